@@ -1,0 +1,80 @@
+//! The two servers that a node talks to. One that brings no answers is swapped for the next.
+
+use rand::{Rng, RngCore};
+
+use crate::membership::{Directory, NodeId};
+use crate::node::{Mark, Outbox};
+
+const CONTACTS: usize = 2;
+/// Heartbeats without an answer before a contact is swapped.
+const PATIENCE: u32 = 2;
+
+pub(super) struct Contacts {
+    pub directory: Directory,
+    /// Each with its count of heartbeats since the last answer.
+    chosen: Vec<(NodeId, u32)>,
+    /// The last server that was tried. Nodes start at different ones, which spreads them.
+    cursor: NodeId,
+}
+
+impl Contacts {
+    pub fn new(me: NodeId, is_server: bool, directory: Directory, rng: &mut impl RngCore) -> Self {
+        let start = rng.random_range(0..directory.servers.len().max(1));
+        let cursor = directory.servers.keys().nth(start).copied().unwrap_or_default();
+        let chosen = is_server.then_some((me, 0)).into_iter().collect();
+        let mut contacts = Self { directory, chosen, cursor };
+        contacts.fill();
+        contacts
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = NodeId> {
+        self.chosen.iter().map(|&(server, _)| server)
+    }
+
+    /// True if the directory is news.
+    pub fn learn(&mut self, directory: Directory) -> bool {
+        let newer = directory.version > self.directory.version;
+        if newer {
+            self.directory = directory;
+            self.fill();
+        }
+        newer
+    }
+
+    pub fn answered(&mut self, from: NodeId) {
+        self.chosen
+            .iter_mut()
+            .filter(|(server, _)| *server == from)
+            .for_each(|(_, silent)| *silent = 0);
+    }
+
+    /// Call before each regular heartbeat.
+    pub fn rotate(&mut self, out: &mut Outbox) {
+        for index in 0..self.chosen.len() {
+            if self.chosen[index].1 >= PATIENCE
+                && let Some(next) = self.next_unchosen()
+            {
+                out.mark(Mark::ContactSwapped);
+                self.chosen[index] = (next, 0);
+            }
+            self.chosen[index].1 = self.chosen[index].1.saturating_add(1);
+        }
+    }
+
+    fn fill(&mut self) {
+        while self.chosen.len() < CONTACTS
+            && let Some(next) = self.next_unchosen()
+        {
+            self.chosen.push((next, 0));
+        }
+    }
+
+    fn next_unchosen(&mut self) -> Option<NodeId> {
+        let servers = self.directory.servers.keys().copied();
+        let in_turn = servers.clone().filter(|&server| server > self.cursor).chain(servers);
+        let next =
+            in_turn.into_iter().find(|&server| self.iter().all(|chosen| chosen != server))?;
+        self.cursor = next;
+        Some(next)
+    }
+}

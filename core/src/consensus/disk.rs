@@ -1,0 +1,228 @@
+//! What a server keeps on disk, and the queue of writes to it. One write is in flight at a time;
+//! whatever comes meanwhile is merged into the next, and a failed one is tried again.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::format::Format;
+use crate::membership::{Founding, MembershipRefusal};
+use crate::node::{Effect, Event, Mark, Outbox};
+use crate::state::State;
+use crate::time::Instant;
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HardState {
+    pub term: u64,
+    pub vote: u64,
+    pub commit: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogEntry {
+    pub term: u64,
+    /// Raft allows one uncommitted change of voters at a time, and must be able to tell them.
+    pub changes_voters: bool,
+    /// Empty for a new leader's first entry.
+    pub command: Bytes,
+}
+
+impl Format for HardState {
+    const NAME: &'static str = "Raft state";
+    const VERSION: u8 = 1;
+}
+
+impl Format for LogEntry {
+    const NAME: &'static str = "stored log entry";
+    const VERSION: u8 = 1;
+}
+
+/// All that is durable. A server that has just joined starts from the default.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stored {
+    pub hard_state: HardState,
+    /// It starts with its own format version.
+    pub snapshot: Option<Bytes>,
+    pub entries: BTreeMap<u64, LogEntry>,
+}
+
+/// One change to [`Stored`], to be made whole or not at all, as [`Stored::absorb`] defines it.
+/// Making it twice is the same as making it once.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Write {
+    pub hard_state: HardState,
+    /// Replaces the stored snapshot, and every entry up to this index.
+    pub snapshot: Option<(u64, Bytes)>,
+    /// Removes the entries from this index on, before `entries` are added.
+    pub truncate_from: Option<u64>,
+    pub entries: BTreeMap<u64, LogEntry>,
+}
+
+impl Stored {
+    pub fn absorb(&mut self, mut write: Write) {
+        self.hard_state = write.hard_state;
+        if let Some((index, bytes)) = write.snapshot {
+            self.snapshot = Some(bytes);
+            self.entries = self.entries.split_off(&(index + 1));
+        }
+        if let Some(from) = write.truncate_from {
+            self.entries.split_off(&from);
+        }
+        self.entries.extend(std::mem::take(&mut write.entries));
+    }
+}
+
+impl Write {
+    /// The first write of a new cluster's first server.
+    pub fn founding(founding: Founding) -> Result<Self, MembershipRefusal> {
+        let state = State::found(founding)?;
+        let index = state.version().0;
+        Ok(Self {
+            hard_state: HardState { term: state.head.term, vote: 0, commit: index },
+            snapshot: Some((index, state.encode())),
+            ..Self::default()
+        })
+    }
+
+    /// Makes this one write do what it and then `later` would.
+    fn merge(&mut self, later: Write) {
+        self.hard_state = later.hard_state;
+        if let Some((index, _)) = later.snapshot {
+            self.entries = self.entries.split_off(&(index + 1));
+            self.snapshot = later.snapshot;
+        }
+        if let Some(from) = later.truncate_from {
+            self.entries.split_off(&from);
+            self.truncate_from = Some(self.truncate_from.map_or(from, |earlier| earlier.min(from)));
+        }
+        self.entries.extend(later.entries);
+    }
+}
+
+/// A write, and what must wait until it is durable.
+#[derive(Default)]
+pub(super) struct Batch {
+    write: Write,
+    /// The number of raft-rs's last `Ready` in it.
+    pub ready: u64,
+    pub messages: Vec<raft::eraftpb::Message>,
+}
+
+#[derive(Default)]
+pub(super) struct Disk {
+    in_flight: Option<Batch>,
+    next: Option<Batch>,
+    /// Set from a failed write until one succeeds.
+    retry_at: Option<Instant>,
+}
+
+impl Disk {
+    pub fn is_idle(&self) -> bool {
+        self.in_flight.is_none() && self.next.is_none()
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.retry_at.is_some()
+    }
+
+    pub fn enqueue(&mut self, write: Write) {
+        self.next.get_or_insert_default().write.merge(write);
+    }
+
+    /// The batch after which everything so far is durable, unless it already is.
+    pub fn last_batch(&mut self) -> Option<&mut Batch> {
+        self.next.as_mut().or(self.in_flight.as_mut())
+    }
+
+    pub fn flush(&mut self, now: Instant, out: &mut Outbox) {
+        if self.in_flight.is_none()
+            && self.retry_at.is_none_or(|at| at <= now)
+            && let Some(batch) = self.next.take()
+        {
+            out.effect(Effect::Write(batch.write.clone()));
+            self.in_flight = Some(batch);
+        }
+    }
+
+    /// The batch that is now durable.
+    pub fn finish(
+        &mut self,
+        result: Result<(), String>,
+        now: Instant,
+        out: &mut Outbox,
+    ) -> Option<Batch> {
+        let mut batch = self.in_flight.take()?;
+        let Err(cause) = result else {
+            if self.retry_at.take().is_some() {
+                out.event(Event::DiskRecovered);
+            }
+            return Some(batch);
+        };
+        out.mark(Mark::WriteRetried);
+        if self.retry_at.replace(now + RETRY_INTERVAL).is_none() {
+            out.event(Event::DiskFailing(cause));
+        }
+        if let Some(next) = self.next.take() {
+            batch.write.merge(next.write);
+            batch.ready = batch.ready.max(next.ready);
+        }
+        // Raft sends again what still matters, so a long failure need not pile messages up.
+        batch.messages.clear();
+        self.next = Some(batch);
+        None
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.retry_at.filter(|_| self.in_flight.is_none())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::state::testing::seeded;
+
+    fn write() -> impl Strategy<Value = Write> {
+        (0..20u64, proptest::option::of(1..20u64), proptest::option::of((1..20u64, 0..5u64)))
+            .prop_map(|(term, snapshot, append)| {
+                let entry = LogEntry { term, changes_voters: false, command: Bytes::new() };
+                let indexes = append.into_iter().flat_map(|(from, count)| from..from + count);
+                Write {
+                    hard_state: HardState { term, ..HardState::default() },
+                    snapshot: snapshot.map(|index| (index, Bytes::from(vec![index as u8]))),
+                    truncate_from: append.map(|(from, _)| from),
+                    entries: indexes.map(|index| (index, entry.clone())).collect(),
+                }
+            })
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_merged_write_does_what_its_parts_would(first in write(), mut rest in prop::collection::vec(write(), 1..5)) {
+            // A server's snapshots only move forward.
+            let mut newest = 0;
+            for write in &mut rest {
+                write.snapshot.take_if(|(index, _)| *index < newest);
+                newest = write.snapshot.as_ref().map_or(newest, |(index, _)| *index);
+            }
+            let mut one_by_one = Stored::default();
+            one_by_one.absorb(first);
+            let mut at_once = one_by_one.clone();
+            let mut merged = Write::default();
+            for write in rest {
+                one_by_one.absorb(write.clone());
+                merged.merge(write);
+            }
+            at_once.absorb(merged);
+            prop_assert_eq!(at_once, one_by_one);
+        }
+    }
+}

@@ -1,0 +1,382 @@
+//! Raft, around raft-rs: the log, the disk's queue, and the replicated [`State`] that they yield.
+//! A message that depends on a write leaves only once that write is durable.
+
+mod disk;
+mod log;
+mod snapshots;
+mod ticker;
+mod transfer;
+mod wire;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use raft::eraftpb::{self, ConfChange, ConfChangeType, Message, MessageType};
+use raft::{ProgressState, RawNode, StateRole};
+use rand::RngCore;
+
+pub use disk::{HardState, LogEntry, Stored, Write};
+pub use snapshots::{Job, JobResult};
+pub use ticker::MAX_ELECTION;
+pub(crate) use transfer::{Chunk, ChunkAck};
+pub(crate) use wire::RaftMessage;
+
+use crate::format::{Format, FormatError};
+use crate::membership::{NodeId, RaftRole};
+use crate::node::{Body, Event, Mark, Outbox};
+use crate::state::{Changes, Entry, State};
+use crate::time::{Instant, earliest};
+
+/// The log is compacted when it has grown by this much, however few entries that is.
+const MAX_LOG_BYTES: usize = 32 << 20;
+const MAX_APPEND_BYTES: u64 = 256 << 10;
+/// Messages that wait for one write. Past this they are dropped, and Raft sends them again.
+const MAX_WAITING_MESSAGES: usize = 4096;
+/// A learner this close to the commit index may vote.
+const CAUGHT_UP_ENTRIES: u64 = 64;
+
+/// Sizes that change how often something happens, and never what is decided.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    pub compact_after_entries: u64,
+    /// Entries kept in memory behind a snapshot, for a follower that is a little behind.
+    pub keep_entries: u64,
+    /// A snapshot up to this size is cheap enough to take whenever the log is long.
+    pub small_snapshot_bytes: usize,
+    pub snapshot_chunk_bytes: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(transparent)]
+    Format(#[from] FormatError),
+    #[error("the stored log is damaged: entry {0} is missing")]
+    MissingEntry(u64),
+}
+
+pub(crate) struct Consensus {
+    raw: RawNode<log::Log>,
+    state: State,
+    disk: disk::Disk,
+    ticker: ticker::Ticker,
+    snapshots: snapshots::Snapshots,
+    /// A snapshot that raft-rs has accepted, until the next `Ready` installs it.
+    incoming: Option<(State, Bytes)>,
+    /// The entry that this binary cannot read. Nothing is applied past it.
+    unreadable: bool,
+    last_read_round: u64,
+}
+
+/// What a round of [`Consensus::advance`] did to the state.
+#[derive(Default)]
+pub(crate) struct Advanced {
+    pub changes: Changes,
+    /// A snapshot replaced the state, so `changes` is not all.
+    pub replaced: bool,
+    /// Read-index rounds that a quorum has confirmed, with their indexes.
+    pub reads: Vec<(ReadRound, u64)>,
+}
+
+/// Unique, so that a late acknowledgement cannot confirm another round.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct ReadRound {
+    term: u64,
+    number: u64,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            compact_after_entries: 8192,
+            keep_entries: 1024,
+            small_snapshot_bytes: 1 << 20,
+            snapshot_chunk_bytes: 512 << 10,
+        }
+    }
+}
+
+impl Consensus {
+    pub fn new(
+        id: NodeId,
+        stored: Stored,
+        tuning: Tuning,
+        now: Instant,
+        rng: &mut impl RngCore,
+    ) -> Result<Self, StoreError> {
+        let state = stored.snapshot.as_deref().map(State::decode).transpose()?.unwrap_or_default();
+        let HardState { term, vote, commit } = stored.hard_state;
+        let applied = state.version().0;
+        let hard_state =
+            eraftpb::HardState { term, vote, commit: commit.max(applied), ..Default::default() };
+        let mut log = log::Log::new(&state, hard_state);
+        for (index, entry) in stored.entries {
+            if index != log.last() + 1 {
+                return Err(StoreError::MissingEntry(log.last() + 1));
+            }
+            if !entry.command.is_empty() {
+                Entry::decode(&entry.command)?;
+            }
+            log.append([entry.into_raft(index)]);
+        }
+        if commit > log.last() {
+            return Err(StoreError::MissingEntry(log.last() + 1));
+        }
+        let config = raft::Config {
+            id: id.0,
+            applied,
+            max_size_per_msg: MAX_APPEND_BYTES,
+            check_quorum: true,
+            pre_vote: true,
+            ..ticker::config()
+        };
+        let logger = slog::Logger::root(slog::Discard, slog::o!());
+        let snapshot_bytes = stored.snapshot.map_or(0, |bytes| bytes.len());
+        Ok(Self {
+            raw: RawNode::new(&config, log, &logger).expect("the configuration is valid"),
+            state,
+            disk: disk::Disk::default(),
+            ticker: ticker::Ticker::new(now, rng),
+            snapshots: snapshots::Snapshots::new(tuning, (applied, snapshot_bytes)),
+            incoming: None,
+            unreadable: false,
+            last_read_round: 0,
+        })
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn term(&self) -> u64 {
+        self.raw.raft.term
+    }
+
+    pub fn leader(&self) -> Option<NodeId> {
+        (self.raw.raft.leader_id != raft::INVALID_ID).then_some(NodeId(self.raw.raft.leader_id))
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.raw.raft.state == StateRole::Leader
+    }
+
+    /// Whether this server leads and is not handing over. A leader that is no longer a voter does
+    /// not step down by itself, and could confirm reads beside its successor.
+    pub fn may_decide(&self) -> bool {
+        self.is_leader() && self.raw.raft.promotable() && self.raw.raft.lead_transferee.is_none()
+    }
+
+    pub fn has_applied_its_log(&self) -> bool {
+        self.state.version().0 == self.raw.raft.raft_log.last_index()
+    }
+
+    pub fn is_disk_failing(&self) -> bool {
+        self.disk.is_failing()
+    }
+
+    /// Whether others have committed entries that this server's disk has yet to take.
+    pub fn is_disk_behind(&self) -> bool {
+        self.raw.raft.raft_log.committed > self.raw.raft.raft_log.persisted
+    }
+
+    pub fn is_caught_up(&self, node: NodeId) -> bool {
+        self.raw.raft.prs().get(node.0).is_some_and(|progress| {
+            progress.state == ProgressState::Replicate
+                && progress.matched + CAUGHT_UP_ENTRIES >= self.raw.raft.raft_log.committed
+        })
+    }
+
+    pub fn is_changing_voters(&self) -> bool {
+        self.raw.raft.has_pending_conf()
+    }
+
+    /// Appends the entries, in order, to the log of this leader.
+    pub fn propose(&mut self, entries: Vec<LogEntry>) {
+        let message = Message {
+            msg_type: MessageType::MsgPropose,
+            from: self.raw.raft.id,
+            entries: entries.into_iter().map(|entry| entry.into_raft(0)).collect(),
+            ..Message::default()
+        };
+        self.raw.raft.step(message).expect("a leader that may decide takes proposals");
+    }
+
+    pub fn start_read_round(&mut self) -> ReadRound {
+        self.last_read_round += 1;
+        let round = ReadRound { term: self.term(), number: self.last_read_round };
+        self.raw.read_index(postcard::to_stdvec(&round).expect("a Vec takes any record"));
+        round
+    }
+
+    /// Offers leadership to the other voter with the longest log.
+    pub fn hand_over(&mut self) {
+        let others = self
+            .state
+            .servers()
+            .filter(|s| s.raft_role == Some(RaftRole::Voter) && s.id.0 != self.raw.raft.id);
+        let matched = |id: &u64| {
+            self.raw.raft.prs().get(*id).map(|progress| (progress.matched, progress.recent_active))
+        };
+        if let Some(successor) = others.map(|server| server.id.0).max_by_key(matched) {
+            self.raw.transfer_leader(successor);
+        }
+    }
+
+    pub fn receive(&mut self, from: NodeId, message: RaftMessage, out: &mut Outbox) {
+        let raft = &self.raw.raft;
+        let Some(message) =
+            message.into_raft(from, NodeId(raft.id), raft.term, raft.raft_log.last_index())
+        else {
+            let what = "its Raft message does not match this server's log; if this server's disk was \
+                        wiped or rolled back, it must join again as a new node";
+            return out.event(Event::Ignored { from, what: what.to_owned() });
+        };
+        if message.msg_type != MessageType::MsgTimeoutNow || self.may_campaign() {
+            // It fails only for an answer from a server that this one does not know yet.
+            let _ = self.raw.step(message);
+        }
+    }
+
+    pub fn written(&mut self, result: Result<(), String>, now: Instant, out: &mut Outbox) {
+        if let Some(batch) = self.disk.finish(result, now, out) {
+            // Sent first: persisting can make raft-rs say more.
+            self.send(batch.messages, out);
+            self.raw.on_persist_ready(batch.ready);
+        }
+    }
+
+    pub fn tick(&mut self, now: Instant, rng: &mut impl RngCore) {
+        let running = self.is_leader() || self.may_campaign();
+        self.ticker.tick(&mut self.raw, running, now, rng);
+    }
+
+    /// Does all that raft-rs has ready. It must follow every other call that takes `&mut self`.
+    pub fn advance(&mut self, now: Instant, out: &mut Outbox) -> Advanced {
+        let mut advanced = Advanced::default();
+        loop {
+            // raft-rs counts an entry as applied only once it is on this disk too.
+            if (self.raw.raft.raft_log.applied + 1..=self.raw.raft.raft_log.persisted)
+                .contains(&self.state.version().0)
+            {
+                self.raw.advance_apply_to(self.state.version().0);
+            }
+            if !self.raw.has_ready() {
+                let sole_voter = self.raw.raft.prs().is_singleton() && self.raw.raft.promotable();
+                if !(sole_voter && !self.is_leader() && self.may_campaign()) {
+                    break;
+                }
+                self.raw.campaign().expect("a voter can campaign");
+                if !self.raw.has_ready() {
+                    break;
+                }
+            }
+            self.take_ready(&mut advanced, out);
+        }
+        self.poll_snapshots(now, out);
+        self.disk.flush(now, out);
+        advanced
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let tick =
+            (self.is_leader() || self.may_campaign()).then(|| self.ticker.next_deadline(&self.raw));
+        earliest([tick.flatten(), self.disk.next_deadline(), self.snapshots.next_deadline()])
+    }
+
+    /// raft-rs asserts that a new leader's log is durable, and a server that cannot write or apply
+    /// would make a useless one.
+    fn may_campaign(&self) -> bool {
+        self.disk.is_idle() && !self.unreadable
+    }
+
+    fn take_ready(&mut self, advanced: &mut Advanced, out: &mut Outbox) {
+        let mut ready = self.raw.ready();
+        self.send(ready.take_messages(), out);
+        // A new commit index alone is not worth a write: it goes with the next.
+        if ready.must_sync() {
+            let mut write = Write { hard_state: self.hard_state(), ..Write::default() };
+            if !ready.snapshot().is_empty() {
+                self.install(&mut write, out);
+                advanced.replaced = true;
+            }
+            let entries = ready.take_entries();
+            if let Some(first) = entries.first() {
+                if first.index <= self.raw.store().last() {
+                    out.mark(Mark::LogOverwritten);
+                }
+                write.truncate_from = Some(first.index);
+            }
+            write.entries =
+                entries.iter().map(|entry| (entry.index, LogEntry::from_raft(entry))).collect();
+            self.raw.mut_store().append(entries);
+            self.disk.enqueue(write);
+        }
+        for read in ready.take_read_states() {
+            advanced.reads.extend(
+                postcard::from_bytes(&read.request_ctx).ok().map(|round| (round, read.index)),
+            );
+        }
+        let (number, committed) = (ready.number(), ready.take_committed_entries());
+        let messages = ready.take_persisted_messages();
+        self.raw.advance_append_async(ready);
+        match self.disk.last_batch() {
+            Some(batch) => {
+                batch.ready = number;
+                let room = MAX_WAITING_MESSAGES.saturating_sub(batch.messages.len());
+                batch.messages.extend(messages.into_iter().take(room));
+            }
+            None => {
+                self.send(messages, out);
+                self.raw.on_persist_ready(number);
+            }
+        }
+        for entry in committed {
+            self.apply(&entry, &mut advanced.changes, out);
+        }
+    }
+
+    fn apply(&mut self, entry: &eraftpb::Entry, changes: &mut Changes, out: &mut Outbox) {
+        if self.unreadable {
+            return;
+        }
+        assert_eq!(entry.index, self.state.version().0 + 1, "entries are applied in order");
+        self.snapshots.log_bytes += entry.context.len();
+        if entry.context.is_empty() {
+            return self.state.skip(entry.term);
+        }
+        match Entry::decode(&entry.context) {
+            Ok(decoded) => drop(self.state.apply(entry.term, &decoded, changes)),
+            Err(error) => {
+                self.unreadable = true;
+                return out.event(Event::CannotApply { index: entry.index, error });
+            }
+        }
+        for (node, role) in changes.raft_roles.drain(..) {
+            let change_type = match role {
+                RaftRole::Voter => ConfChangeType::AddNode,
+                RaftRole::Learner => ConfChangeType::AddLearnerNode,
+            };
+            let change = ConfChange { change_type, node_id: node.0, ..ConfChange::default() };
+            self.raw.apply_conf_change(&change).expect("adding a server is always valid");
+        }
+    }
+
+    fn send(&mut self, messages: Vec<Message>, out: &mut Outbox) {
+        for message in messages {
+            let to = NodeId(message.to);
+            if message.msg_type == MessageType::MsgSnapshot {
+                self.start_transfer(&message);
+            } else if let Some(message) = RaftMessage::from_raft(message) {
+                out.send(to, Body::Raft(message));
+            }
+        }
+    }
+
+    fn hard_state(&self) -> HardState {
+        let raft = &self.raw.raft;
+        HardState { term: raft.term, vote: raft.vote, commit: raft.raft_log.committed }
+    }
+}
+
+/// How long a leader lets its disk lag behind the commit index before it hands over. It can answer
+/// no renewal meanwhile.
+pub(crate) const MAX_DISK_LAG: Duration = Duration::from_millis(400);

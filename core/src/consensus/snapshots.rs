@@ -1,0 +1,223 @@
+//! Taking, sending and installing snapshots, and compacting the log behind them. Encoding and
+//! decoding are [`Job`]s, which a shell runs off the core's thread.
+
+use bytes::Bytes;
+use raft::SnapshotStatus;
+use raft::eraftpb::{Message, MessageType, Snapshot};
+
+use super::transfer::{Chunk, ChunkAck, Receiver, Senders, TransferId};
+use super::{Consensus, Tuning, Write, log};
+use crate::format::FormatError;
+use crate::membership::NodeId;
+use crate::node::{Body, Effect, Event, Mark, Outbox};
+use crate::state::State;
+use crate::time::Instant;
+
+/// Work whose time grows with the size of the cluster.
+#[derive(Clone, Debug)]
+pub struct Job(Work);
+
+#[derive(Clone, Debug)]
+enum Work {
+    Encode(Box<State>),
+    Decode { from: NodeId, id: TransferId, bytes: Bytes },
+}
+
+#[derive(Clone, Debug)]
+pub struct JobResult(Done);
+
+#[derive(Clone, Debug)]
+enum Done {
+    Encoded(Box<Snapshot>, Bytes),
+    Decoded { from: NodeId, id: TransferId, bytes: Bytes, state: Result<Box<State>, FormatError> },
+}
+
+impl Job {
+    pub fn run(self) -> JobResult {
+        JobResult(match self.0 {
+            Work::Encode(state) => Done::Encoded(Box::new(log::metadata(&state)), state.encode()),
+            Work::Decode { from, id, bytes } => {
+                Done::Decoded { from, id, state: State::decode(&bytes).map(Box::new), bytes }
+            }
+        })
+    }
+}
+
+pub(super) struct Snapshots {
+    tuning: Tuning,
+    /// The index and size of the newest snapshot given to the disk.
+    stored: (u64, usize),
+    /// Of the entries applied since the last snapshot was begun.
+    pub log_bytes: usize,
+    encoding: bool,
+    /// The bytes of `Log::offered`.
+    offered: Option<Bytes>,
+    senders: Senders,
+    receiver: Option<Receiver>,
+}
+
+impl Snapshots {
+    pub fn new(tuning: Tuning, stored: (u64, usize)) -> Self {
+        let senders = Senders::new(tuning.snapshot_chunk_bytes);
+        Self {
+            tuning,
+            stored,
+            log_bytes: 0,
+            encoding: false,
+            offered: None,
+            senders,
+            receiver: None,
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.senders.next_deadline()
+    }
+
+    /// A large state waits for a log of half its size, which bounds the cost of each entry.
+    fn is_due(&self, applied: u64) -> bool {
+        let (index, bytes) = self.stored;
+        let long = applied - index >= self.tuning.compact_after_entries
+            || self.log_bytes >= super::MAX_LOG_BYTES;
+        long && (bytes <= self.tuning.small_snapshot_bytes || self.log_bytes >= bytes / 2)
+    }
+}
+
+impl Consensus {
+    pub(super) fn poll_snapshots(&mut self, now: Instant, out: &mut Outbox) {
+        if !self.is_leader() {
+            self.snapshots.senders.clear();
+        }
+        for to in self.snapshots.senders.poll(now, out) {
+            out.mark(Mark::SnapshotAbandoned);
+            self.raw.report_snapshot(to.0, SnapshotStatus::Failure);
+        }
+        let wanted = self.raw.store().snapshot_wanted.get();
+        if !self.snapshots.encoding && (wanted || self.snapshots.is_due(self.state.version().0)) {
+            self.snapshots.encoding = true;
+            self.snapshots.log_bytes = 0;
+            out.effect(Effect::Compute(Job(Work::Encode(Box::new(self.state.clone())))));
+        }
+    }
+
+    pub(super) fn start_transfer(&mut self, message: &Message) {
+        let id =
+            TransferId { term: message.term, index: message.get_snapshot().get_metadata().index };
+        let bytes =
+            self.snapshots.offered.clone().expect("raft-rs sends only what the log offered");
+        self.snapshots.senders.start(NodeId(message.to), id, bytes);
+    }
+
+    pub fn chunk(&mut self, from: NodeId, chunk: &Chunk, out: &mut Outbox) {
+        if chunk.id.index <= self.raw.raft.raft_log.committed {
+            return out.send(from, Body::ChunkAck(ChunkAck::Installed(chunk.id)));
+        }
+        if chunk.id.term < self.term() {
+            return;
+        }
+        let receiver = self.snapshots.receiver.take().filter(|receiver| receiver.id >= chunk.id);
+        let receiver =
+            self.snapshots.receiver.insert(receiver.unwrap_or_else(|| Receiver::new(chunk.id)));
+        if receiver.id == chunk.id
+            && let Some(bytes) = receiver.receive(from, chunk, out)
+        {
+            out.effect(Effect::Compute(Job(Work::Decode { from, id: chunk.id, bytes })));
+        }
+    }
+
+    pub fn chunk_ack(&mut self, from: NodeId, ack: ChunkAck) {
+        if self.snapshots.senders.acknowledge(from, ack) {
+            self.raw.report_snapshot(from.0, SnapshotStatus::Finish);
+            if self.snapshots.senders.oldest_index().is_none() {
+                self.drop_offer();
+            }
+        }
+    }
+
+    pub fn job_done(&mut self, result: JobResult, out: &mut Outbox) {
+        match result.0 {
+            Done::Encoded(metadata, bytes) => self.encoded(*metadata, bytes, out),
+            Done::Decoded { from, id, bytes, state } => {
+                self.snapshots.receiver.take_if(|receiver| receiver.id == id);
+                match state {
+                    Ok(state) => self.decoded(from, id, *state, bytes, out),
+                    Err(error) => out.event(Event::Ignored { from, what: error.to_string() }),
+                }
+            }
+        }
+    }
+
+    /// Makes the snapshot that raft-rs has accepted this server's state.
+    pub(super) fn install(&mut self, write: &mut Write, out: &mut Outbox) {
+        let (state, bytes) = self.incoming.take().expect("raft-rs accepts only what it was given");
+        let index = state.version().0;
+        self.raw.mut_store().reset_to(&state);
+        self.snapshots.stored = (index, bytes.len());
+        self.snapshots.log_bytes = 0;
+        write.snapshot = Some((index, bytes));
+        write.truncate_from = Some(index + 1);
+        self.state = state;
+        out.mark(Mark::SnapshotInstalled);
+    }
+
+    fn drop_offer(&mut self) {
+        self.snapshots.offered = None;
+        self.raw.mut_store().offered = None;
+    }
+
+    fn encoded(&mut self, metadata: Snapshot, bytes: Bytes, out: &mut Outbox) {
+        self.snapshots.encoding = false;
+        let index = metadata.get_metadata().index;
+        if index > self.snapshots.stored.0 {
+            out.mark(Mark::LogCompacted);
+            self.snapshots.stored = (index, bytes.len());
+            self.disk.enqueue(Write {
+                hard_state: self.hard_state(),
+                snapshot: Some((index, bytes.clone())),
+                ..Write::default()
+            });
+            let through = index.saturating_sub(self.snapshots.tuning.keep_entries);
+            let in_transfer = self.snapshots.senders.oldest_index().unwrap_or(u64::MAX);
+            self.raw.mut_store().compact_through(through.min(in_transfer));
+        }
+        self.drop_offer();
+        if self.raw.store().snapshot_wanted.take() {
+            self.snapshots.offered = Some(bytes);
+            self.raw.mut_store().offered = Some(metadata);
+            if self.is_leader() {
+                self.raw.raft.bcast_append();
+            }
+        }
+    }
+
+    fn decoded(
+        &mut self,
+        from: NodeId,
+        id: TransferId,
+        state: State,
+        bytes: Bytes,
+        out: &mut Outbox,
+    ) {
+        if state.version().0 != id.index {
+            return out.event(Event::Ignored {
+                from,
+                what: "the snapshot is not the one announced".to_owned(),
+            });
+        }
+        let mut message = Message {
+            msg_type: MessageType::MsgSnapshot,
+            from: from.0,
+            to: self.raw.raft.id,
+            term: id.term,
+            ..Message::default()
+        };
+        message.set_snapshot(log::metadata(&state));
+        let _ = self.raw.step(message);
+        if self.raw.snap().is_some() {
+            self.incoming = Some((state, bytes));
+        }
+        if id.index <= self.raw.raft.raft_log.committed {
+            out.send(from, Body::ChunkAck(ChunkAck::Installed(id)));
+        }
+    }
+}

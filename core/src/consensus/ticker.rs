@@ -1,0 +1,74 @@
+//! Raft's ticks, from deadlines: a server wakes only when a tick would do something.
+
+use std::time::Duration;
+
+use raft::{RawNode, StateRole};
+use rand::{Rng, RngCore};
+
+use super::log::Log;
+use crate::time::Instant;
+
+const TICK_MILLIS: u64 = 10;
+const HEARTBEAT_TICKS: usize = 10;
+const ELECTION_TICKS: std::ops::Range<usize> = 40..80;
+/// The longest that a voter waits for a leader before it stands.
+pub const MAX_ELECTION: Duration = span(ELECTION_TICKS.end);
+
+pub(super) fn config() -> raft::Config {
+    raft::Config {
+        heartbeat_tick: HEARTBEAT_TICKS,
+        election_tick: ELECTION_TICKS.start,
+        min_election_tick: ELECTION_TICKS.start,
+        max_election_tick: ELECTION_TICKS.end,
+        ..raft::Config::default()
+    }
+}
+
+const fn span(ticks: usize) -> Duration {
+    Duration::from_millis(TICK_MILLIS * ticks as u64)
+}
+
+pub(super) struct Ticker {
+    last_tick: Instant,
+    /// raft-rs draws its own from the thread's generator, which no seed controls.
+    election_ticks: usize,
+}
+
+impl Ticker {
+    pub fn new(now: Instant, rng: &mut impl RngCore) -> Self {
+        Self { last_tick: now, election_ticks: rng.random_range(ELECTION_TICKS) }
+    }
+
+    /// Runs the ticks up to `now`. It stops at the first that does something, so a server that was
+    /// paused does not hold ten elections on waking.
+    pub fn tick(
+        &mut self,
+        raw: &mut RawNode<Log>,
+        running: bool,
+        now: Instant,
+        rng: &mut impl RngCore,
+    ) {
+        let due = (now.since(self.last_tick).as_millis() / u128::from(TICK_MILLIS)) as usize;
+        self.last_tick = self.last_tick + span(due);
+        if !running {
+            return;
+        }
+        for _ in 0..due.min(ELECTION_TICKS.end) {
+            raw.raft.set_randomized_election_timeout(self.election_ticks);
+            if raw.tick() {
+                self.election_ticks = rng.random_range(ELECTION_TICKS);
+                break;
+            }
+        }
+    }
+
+    pub fn next_deadline(&self, raw: &RawNode<Log>) -> Option<Instant> {
+        let raft = &raw.raft;
+        let ticks = match raft.state {
+            StateRole::Leader => HEARTBEAT_TICKS.saturating_sub(raft.heartbeat_elapsed()),
+            _ if raft.promotable() => self.election_ticks.saturating_sub(raft.election_elapsed),
+            _ => return None,
+        };
+        Some(self.last_tick + span(ticks.max(1)))
+    }
+}

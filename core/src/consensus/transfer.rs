@@ -1,0 +1,142 @@
+//! Sending a snapshot in chunks. A transfer may take any time, as long as it makes progress.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use serde::{Deserialize, Serialize};
+
+use crate::membership::NodeId;
+use crate::node::{Body, Mark, Outbox};
+use crate::time::Instant;
+
+const RESEND_INTERVAL: Duration = Duration::from_millis(500);
+/// Sends of one chunk before the transfer is given up.
+const MAX_SENDS: u32 = 10;
+
+/// Within one term there is one sender, so this names one transfer's bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct TransferId {
+    pub term: u64,
+    pub index: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Chunk {
+    pub id: TransferId,
+    offset: u64,
+    last: bool,
+    bytes: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum ChunkAck {
+    /// Send from this offset.
+    Received(TransferId, u64),
+    /// The receiver's log now reaches the snapshot.
+    Installed(TransferId),
+}
+
+pub(super) struct Senders {
+    chunk_bytes: usize,
+    transfers: BTreeMap<NodeId, Sending>,
+}
+
+struct Sending {
+    id: TransferId,
+    bytes: Bytes,
+    offset: usize,
+    sends: u32,
+    send_at: Instant,
+}
+
+impl Senders {
+    pub fn new(chunk_bytes: usize) -> Self {
+        Self { chunk_bytes, transfers: BTreeMap::new() }
+    }
+
+    pub fn start(&mut self, to: NodeId, id: TransferId, bytes: Bytes) {
+        self.transfers
+            .insert(to, Sending { id, bytes, offset: 0, sends: 0, send_at: Instant::ZERO });
+    }
+
+    pub fn clear(&mut self) {
+        self.transfers.clear();
+    }
+
+    /// The log must keep what follows this index, or a receiver would need another snapshot at once.
+    pub fn oldest_index(&self) -> Option<u64> {
+        self.transfers.values().map(|sending| sending.id.index).min()
+    }
+
+    /// True when that completes the transfer.
+    pub fn acknowledge(&mut self, from: NodeId, ack: ChunkAck) -> bool {
+        match (self.transfers.get_mut(&from), ack) {
+            (Some(sending), ChunkAck::Installed(id)) if sending.id == id => {
+                self.transfers.remove(&from).is_some()
+            }
+            (Some(sending), ChunkAck::Received(id, offset)) if sending.id == id => {
+                let offset = usize::try_from(offset).unwrap_or(usize::MAX).min(sending.bytes.len());
+                // Only progress sends at once, so that duplicated acknowledgements cannot multiply.
+                if offset > sending.offset && offset < sending.bytes.len() {
+                    sending.send_at = Instant::ZERO;
+                }
+                sending.offset = offset;
+                sending.sends = 0;
+                false
+            }
+            _ => false,
+        }
+    }
+
+    /// Sends what is due, and returns the receivers that it gives up on.
+    pub fn poll(&mut self, now: Instant, out: &mut Outbox) -> Vec<NodeId> {
+        let silent = self.transfers.extract_if(.., |_, s| s.sends >= MAX_SENDS && s.send_at <= now);
+        let failed = silent.map(|(to, _)| to).collect();
+        for (&to, sending) in self.transfers.iter_mut().filter(|(_, s)| s.send_at <= now) {
+            if sending.sends > 0 {
+                out.mark(Mark::SnapshotChunkResent);
+            }
+            let end = sending.bytes.len().min(sending.offset + self.chunk_bytes);
+            let chunk = Chunk {
+                id: sending.id,
+                offset: sending.offset as u64,
+                last: end == sending.bytes.len(),
+                bytes: sending.bytes.slice(sending.offset..end),
+            };
+            out.send(to, Body::Chunk(chunk));
+            sending.sends += 1;
+            sending.send_at = now + RESEND_INTERVAL;
+        }
+        failed
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.transfers.values().map(|sending| sending.send_at).min()
+    }
+}
+
+pub(super) struct Receiver {
+    pub id: TransferId,
+    bytes: BytesMut,
+    received: u64,
+    complete: bool,
+}
+
+impl Receiver {
+    pub fn new(id: TransferId) -> Self {
+        Self { id, bytes: BytesMut::new(), received: 0, complete: false }
+    }
+
+    /// The whole snapshot, once, when this chunk completes it.
+    pub fn receive(&mut self, from: NodeId, chunk: &Chunk, out: &mut Outbox) -> Option<Bytes> {
+        let expected = !self.complete && chunk.offset == self.received;
+        if expected {
+            self.bytes.extend_from_slice(&chunk.bytes);
+            self.received += chunk.bytes.len() as u64;
+            self.complete = chunk.last;
+        }
+        out.send(from, Body::ChunkAck(ChunkAck::Received(self.id, self.received)));
+        (expected && chunk.last).then(|| std::mem::take(&mut self.bytes).freeze())
+    }
+}

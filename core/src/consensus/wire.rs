@@ -1,0 +1,130 @@
+//! Raft's messages in Berth's own format. No protobuf is ever parsed from the network, and a peer
+//! cannot express a proposal or any message that raft-rs keeps for itself.
+
+use bytes::Bytes;
+use raft::eraftpb::{Entry, EntryType, Message, MessageType};
+use serde::{Deserialize, Serialize};
+
+use super::LogEntry;
+use crate::membership::NodeId;
+
+/// Terms and indexes never get near this, and raft-rs adds to them unchecked.
+const MAX_COUNTER: u64 = 1 << 62;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct RaftMessage {
+    kind: Kind,
+    term: u64,
+    log_term: u64,
+    index: u64,
+    /// They follow `index`.
+    entries: Vec<LogEntry>,
+    commit: u64,
+    commit_term: u64,
+    reject: bool,
+    reject_hint: u64,
+    context: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+enum Kind {
+    Append,
+    AppendResponse,
+    Heartbeat,
+    HeartbeatResponse,
+    PreVote,
+    PreVoteResponse,
+    Vote,
+    VoteResponse,
+    TimeoutNow,
+}
+
+/// In the order of `Kind`.
+const KINDS: [(Kind, MessageType); 9] = [
+    (Kind::Append, MessageType::MsgAppend),
+    (Kind::AppendResponse, MessageType::MsgAppendResponse),
+    (Kind::Heartbeat, MessageType::MsgHeartbeat),
+    (Kind::HeartbeatResponse, MessageType::MsgHeartbeatResponse),
+    (Kind::PreVote, MessageType::MsgRequestPreVote),
+    (Kind::PreVoteResponse, MessageType::MsgRequestPreVoteResponse),
+    (Kind::Vote, MessageType::MsgRequestVote),
+    (Kind::VoteResponse, MessageType::MsgRequestVoteResponse),
+    (Kind::TimeoutNow, MessageType::MsgTimeoutNow),
+];
+
+impl RaftMessage {
+    pub fn from_raft(message: Message) -> Option<Self> {
+        let &(kind, _) = KINDS.iter().find(|(_, raft)| *raft == message.msg_type)?;
+        Some(Self {
+            kind,
+            term: message.term,
+            log_term: message.log_term,
+            index: message.index,
+            entries: message.entries.iter().map(LogEntry::from_raft).collect(),
+            commit: message.commit,
+            commit_term: message.commit_term,
+            reject: message.reject,
+            reject_hint: message.reject_hint,
+            context: message.context,
+        })
+    }
+
+    /// `None` if raft-rs could panic on it, given that our log ends at `last_index`.
+    pub fn into_raft(
+        self,
+        from: NodeId,
+        to: NodeId,
+        term: u64,
+        last_index: u64,
+    ) -> Option<Message> {
+        let counters = [self.term, self.log_term, self.index, self.commit, self.reject_hint];
+        let past_our_log = match self.kind {
+            Kind::Heartbeat => self.term >= term && self.commit > last_index,
+            Kind::AppendResponse => self.term == term && !self.reject && self.index > last_index,
+            _ => false,
+        };
+        if self.term == 0 || past_our_log || counters.iter().any(|&counter| counter > MAX_COUNTER) {
+            return None;
+        }
+        let entries =
+            (self.index + 1..).zip(self.entries).map(|(index, entry)| entry.into_raft(index));
+        Some(Message {
+            msg_type: KINDS[self.kind as usize].1,
+            from: from.0,
+            to: to.0,
+            term: self.term,
+            log_term: self.log_term,
+            index: self.index,
+            entries: entries.collect(),
+            commit: self.commit,
+            commit_term: self.commit_term,
+            reject: self.reject,
+            reject_hint: self.reject_hint,
+            context: self.context,
+            ..Message::default()
+        })
+    }
+
+    pub fn is_bulky(&self) -> bool {
+        matches!(self.kind, Kind::Append)
+    }
+}
+
+/// The command rides in the entry's context, since raft-rs parses the data of a voter change.
+impl LogEntry {
+    pub(super) fn from_raft(entry: &Entry) -> Self {
+        Self {
+            term: entry.term,
+            changes_voters: entry.entry_type == EntryType::EntryConfChange,
+            command: entry.context.clone(),
+        }
+    }
+
+    pub(super) fn into_raft(self, index: u64) -> Entry {
+        let entry_type = match self.changes_voters {
+            true => EntryType::EntryConfChange,
+            false => EntryType::EntryNormal,
+        };
+        Entry { entry_type, term: self.term, index, context: self.command, ..Entry::default() }
+    }
+}

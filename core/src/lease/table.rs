@@ -1,0 +1,82 @@
+//! The leader's side of leases: when it last heard from each node, and which has been silent for
+//! too long. None of it is replicated; a new leader counts from the moment that it took office.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use fnv::FnvBuildHasher;
+use hashbrown::HashMap;
+
+use super::{LeaseCommand, LeaseId, Length, with_drift};
+use crate::membership::NodeId;
+use crate::state::State;
+use crate::time::Instant;
+
+#[derive(Default)]
+pub(crate) struct LeaseTable {
+    watches: HashMap<NodeId, Watch, FnvBuildHasher>,
+    checks: BTreeSet<(Instant, NodeId)>,
+}
+
+struct Watch {
+    lease: LeaseId,
+    heard: Instant,
+    /// No later than the lease could expire. Kill margins are worked out only then.
+    check_at: Option<Instant>,
+}
+
+impl LeaseTable {
+    /// Follows a change in the node's lease or placements.
+    pub fn refresh(&mut self, node: NodeId, state: &State, now: Instant) {
+        let old = self.forget(node);
+        let Some(lease) = state.member(node).and_then(|member| member.live_lease()) else {
+            return;
+        };
+        let heard = old.filter(|old| old.lease == lease.id).map_or(now, |old| old.heard);
+        let check_at = match lease.longest {
+            Length::Bounded(longest) => Some(heard + with_drift(longest)),
+            Length::Unbounded => None,
+        };
+        self.watch(node, Watch { lease: lease.id, heard, check_at });
+    }
+
+    /// Counts from now, unless the lease is over or its expiry has been proposed.
+    pub fn hear(&mut self, node: NodeId, lease: LeaseId, now: Instant) -> bool {
+        let watch = self.watches.get_mut(&node).filter(|watch| watch.lease == lease);
+        watch.map(|watch| watch.heard = now).is_some()
+    }
+
+    /// The next expiry to propose.
+    pub fn pop_expired(&mut self, state: &State, term: u64, now: Instant) -> Option<LeaseCommand> {
+        while let Some(&(at, node)) = self.checks.first()
+            && at <= now
+        {
+            let watch = self.forget(node).expect("every check has its watch");
+            let silence: Duration = now.since(watch.heard);
+            let fatal = state.fatal_silence(node);
+            if fatal.is_some_and(|fatal| silence >= fatal) {
+                return Some(LeaseCommand::Expire { node, lease: watch.lease, term, silence });
+            }
+            let check_at = fatal.map(|fatal| watch.heard + fatal);
+            self.watch(node, Watch { check_at, ..watch });
+        }
+        None
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.checks.first().map(|&(at, _)| at)
+    }
+
+    fn watch(&mut self, node: NodeId, watch: Watch) {
+        self.checks.extend(watch.check_at.map(|at| (at, node)));
+        self.watches.insert(node, watch);
+    }
+
+    fn forget(&mut self, node: NodeId) -> Option<Watch> {
+        let watch = self.watches.remove(&node)?;
+        if let Some(at) = watch.check_at {
+            self.checks.remove(&(at, node));
+        }
+        Some(watch)
+    }
+}

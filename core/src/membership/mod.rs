@@ -1,0 +1,284 @@
+//! The nodes of the cluster. A node's id is also its Raft id, and is never reused.
+
+mod join;
+mod voters;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use imbl::{OrdMap, OrdSet};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use join::JoinToken;
+pub use join::{FOUNDER, Founding, JOIN_TOKEN_TTL, Join, KeyFingerprint, MAX_JOIN_TOKENS};
+pub(crate) use voters::next_voter;
+
+use crate::access::TokenHash;
+use crate::format::encoded_bytes;
+use crate::lease::{DEFAULT_LEASE, Lease, MAX_LEASE, MIN_LEASE};
+use crate::name::NodeName;
+use crate::placement::Amounts;
+use crate::state::{Changes, Outcome, Refusal, RefusalKind, State, Version};
+use crate::time::WallTime;
+
+/// A node's address, capacity and labels, encoded.
+pub const MAX_PROFILE_BYTES: usize = 16 * 1024;
+
+crate::number! {
+    NodeId(u64)
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Member {
+    pub id: NodeId,
+    pub name: NodeName,
+    pub roles: Roles,
+    /// `None` unless it is a server.
+    pub raft_role: Option<RaftRole>,
+    pub profile: Profile,
+    pub joined_at: WallTime,
+    /// Its latest lease, live or expired. `None` until it first starts.
+    pub lease: Option<Lease>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Roles {
+    pub server: bool,
+    pub worker: bool,
+    pub ingress: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum RaftRole {
+    Voter,
+    Learner,
+}
+
+/// What a node says of itself. It may change each time that the node starts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Profile {
+    pub address: SocketAddr,
+    pub capacity: Amounts,
+    pub labels: BTreeMap<String, String>,
+    /// The node has no PID namespaces, so its instances could outlive its keeper.
+    pub weakly_fenced: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum NodeStatus {
+    Ready,
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub lease: Duration,
+    pub max_voters: u8,
+}
+
+/// Where the servers are. Every node keeps the newest that it has seen.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Directory {
+    pub version: Version,
+    pub servers: BTreeMap<NodeId, SocketAddr>,
+}
+
+#[derive(
+    Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum MembershipRefusal {
+    #[error("this join token is unknown or has expired: make another with `berth token create`")]
+    JoinTokenInvalid,
+    #[error("another node has used this join token: make another with `berth token create`")]
+    JoinTokenUsed,
+    #[error("{MAX_JOIN_TOKENS} join tokens are already open: wait until some expire")]
+    TooManyJoinTokens,
+    #[error("a node named {0} is already a member: choose another --name")]
+    NodeNameTaken(NodeName),
+    #[error("the node's labels take more than {MAX_PROFILE_BYTES} bytes")]
+    ProfileTooLarge,
+    #[error("the node's capacity is out of range: {0}")]
+    InvalidCapacity(String),
+    #[error("the first node of a cluster needs the server role")]
+    FounderNotAServer,
+    #[error(
+        "a lease of {0:?} is refused: it must be from {MIN_LEASE:?}, which outlasts two elections \
+         and a redial, to {MAX_LEASE:?}"
+    )]
+    LeaseOutOfRange(Duration),
+    #[error("the most voters must be 1, 3, 5 or 7, not {0}")]
+    InvalidMaxVoters(u8),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum MembershipCommand {
+    CreateJoinToken(TokenHash),
+    Join(Join),
+    Describe(NodeId, Profile),
+    MakeVoter(NodeId),
+    Configure(Settings),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Members {
+    by_id: OrdMap<NodeId, Arc<Member>>,
+    by_name: OrdMap<NodeName, NodeId>,
+    servers: OrdSet<NodeId>,
+}
+
+impl Member {
+    pub fn status(&self) -> NodeStatus {
+        match self.live_lease() {
+            Some(_) => NodeStatus::Ready,
+            None => NodeStatus::Lost,
+        }
+    }
+
+    pub fn live_lease(&self) -> Option<Lease> {
+        self.lease.filter(|lease| lease.expired_at.is_none())
+    }
+}
+
+impl Profile {
+    pub fn check(&self) -> Result<(), MembershipRefusal> {
+        if encoded_bytes(self) > MAX_PROFILE_BYTES {
+            return Err(MembershipRefusal::ProfileTooLarge);
+        }
+        let invalid = |error: crate::placement::InvalidAmount| error.to_string();
+        self.capacity.check().map_err(invalid).map_err(MembershipRefusal::InvalidCapacity)
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { lease: DEFAULT_LEASE, max_voters: 5 }
+    }
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<(), MembershipRefusal> {
+        if !(MIN_LEASE..=MAX_LEASE).contains(&self.lease) {
+            return Err(MembershipRefusal::LeaseOutOfRange(self.lease));
+        }
+        match self.max_voters {
+            1 | 3 | 5 | 7 => Ok(()),
+            other => Err(MembershipRefusal::InvalidMaxVoters(other)),
+        }
+    }
+}
+
+impl MembershipRefusal {
+    pub(crate) fn kind(&self) -> RefusalKind {
+        match self {
+            Self::JoinTokenInvalid
+            | Self::JoinTokenUsed
+            | Self::TooManyJoinTokens
+            | Self::NodeNameTaken(_) => RefusalKind::Conflict,
+            Self::ProfileTooLarge
+            | Self::InvalidCapacity(_)
+            | Self::FounderNotAServer
+            | Self::LeaseOutOfRange(_)
+            | Self::InvalidMaxVoters(_) => RefusalKind::Invalid,
+        }
+    }
+}
+
+impl Members {
+    pub fn insert(&mut self, member: Arc<Member>) {
+        self.by_name.insert(member.name.clone(), member.id);
+        if member.roles.server {
+            self.servers.insert(member.id);
+        }
+        self.by_id.insert(member.id, member);
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &Arc<Member>> {
+        self.by_id.values()
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_id.len()
+    }
+}
+
+impl State {
+    /// In the order of their ids.
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.records().map(Arc::as_ref)
+    }
+
+    pub fn member(&self, id: NodeId) -> Option<&Member> {
+        self.members.by_id.get(&id).map(Arc::as_ref)
+    }
+
+    pub fn member_named(&self, name: &NodeName) -> Option<&Member> {
+        self.member(*self.members.by_name.get(name)?)
+    }
+
+    pub fn servers(&self) -> impl Iterator<Item = &Member> {
+        self.members.servers.iter().filter_map(|&id| self.member(id))
+    }
+
+    pub fn directory(&self) -> Directory {
+        Directory {
+            version: self.head.directory_version,
+            servers: self.servers().map(|server| (server.id, server.profile.address)).collect(),
+        }
+    }
+
+    pub(crate) fn is_live(&self, node: NodeId) -> bool {
+        self.member(node).is_some_and(|member| member.live_lease().is_some())
+    }
+
+    pub(crate) fn edit_member(
+        &mut self,
+        node: NodeId,
+        changes: &mut Changes,
+        edit: impl FnOnce(&mut Member),
+    ) {
+        let member = self.members.by_id.get_mut(&node).expect("the command checked the node");
+        edit(Arc::make_mut(member));
+        changes.nodes.push(node);
+    }
+
+    pub(crate) fn execute_membership(
+        &mut self,
+        command: &MembershipCommand,
+        changes: &mut Changes,
+    ) -> Result<Outcome, Refusal> {
+        match command {
+            MembershipCommand::CreateJoinToken(hash) => return self.create_join_token(*hash),
+            MembershipCommand::Join(join) => return self.join(join, changes),
+            MembershipCommand::Describe(node, profile) => self.describe(*node, profile, changes)?,
+            MembershipCommand::MakeVoter(node) => self.make_voter(*node, changes)?,
+            MembershipCommand::Configure(settings) => {
+                settings.check()?;
+                self.head.settings = *settings;
+                self.revise_lease_lengths(changes);
+            }
+        }
+        Ok(Outcome::Done)
+    }
+
+    fn describe(
+        &mut self,
+        node: NodeId,
+        profile: &Profile,
+        changes: &mut Changes,
+    ) -> Result<(), Refusal> {
+        profile.check()?;
+        let member = self.member(node).ok_or(Refusal::Overtaken)?;
+        Refusal::unless(member.profile != *profile)?;
+        if member.roles.server && member.profile.address != profile.address {
+            self.head.directory_version = self.head.version;
+        }
+        self.edit_member(node, changes, |member| member.profile = profile.clone());
+        changes.room_freed = true;
+        Ok(())
+    }
+}

@@ -1,0 +1,234 @@
+//! The record of one slot, and what it costs the nodes that it is placed on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::keeper::{Exit, SELF_KILL_DELAY};
+use crate::membership::NodeId;
+use crate::placement::{Account, Amounts};
+use crate::reservation::Lifetime;
+use crate::workload::{OnDisconnect, Revision, RevisionIndex, RevisionTable, Template, WorkloadId};
+
+/// From SIGKILL until a tree is gone, apart from its memory.
+const KILL_TIME: Duration = Duration::from_millis(150);
+const KILL_TIME_PER_GIB: Duration = Duration::from_millis(100);
+
+crate::number! {
+    /// Names one placement. Epochs only grow, so a workload can use its own as a fencing token.
+    Epoch(u64)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct InstanceKey {
+    pub workload: WorkloadId,
+    pub slot: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Instance<R = Arc<Revision>> {
+    /// Oldest first. Only the last can be reserved.
+    pub placements: Vec<Placement<R>>,
+    pub hint: Option<Hint>,
+}
+
+/// What the planner should know of the slot's last placement.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hint {
+    /// It ended with the node's lease, and the node is back.
+    Return(NodeId),
+    /// The node did not get it ready, for this reason.
+    Avoid(NodeId, String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Placement<R = Arc<Revision>> {
+    pub epoch: Epoch,
+    pub slot: u32,
+    pub node: NodeId,
+    pub revision: R,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    /// The node has room for it, and may not start it.
+    Reserved {
+        lifetime: Lifetime,
+        prepared: bool,
+    },
+    Granted(Condition),
+    /// The node must stop it, and it may still be running.
+    Revoked,
+}
+
+/// What the node last reported of a grant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Condition {
+    Starting,
+    Running {
+        pid: u32,
+        restarts: u32,
+    },
+    /// It will be started again in place, after a back-off.
+    Exited {
+        exit: Exit,
+        restarts: u32,
+    },
+}
+
+impl Condition {
+    pub fn restarts(&self) -> u32 {
+        match *self {
+            Self::Starting => 0,
+            Self::Running { restarts, .. } | Self::Exited { restarts, .. } => restarts,
+        }
+    }
+}
+
+impl<R> Placement<R> {
+    pub fn is_reserved(&self) -> bool {
+        matches!(self.phase, Phase::Reserved { .. })
+    }
+
+    pub fn is_granted(&self) -> bool {
+        matches!(self.phase, Phase::Granted(_))
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.phase, Phase::Granted(Condition::Running { .. }))
+    }
+
+    pub fn lifetime(&self) -> Option<Lifetime> {
+        match self.phase {
+            Phase::Reserved { lifetime, .. } => Some(lifetime),
+            Phase::Granted(_) | Phase::Revoked => None,
+        }
+    }
+
+    fn with_revision<S>(&self, revision: S) -> Placement<S> {
+        let Self { epoch, slot, node, .. } = *self;
+        Placement { epoch, slot, node, revision, phase: self.phase.clone() }
+    }
+}
+
+impl Placement {
+    pub fn template(&self) -> &Template {
+        &self.revision.spec.template
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.template().on_disconnect == OnDisconnect::Stop
+    }
+
+    /// How long after its lease's deadline the instance may take to die.
+    pub fn kill_margin(&self) -> Duration {
+        let mebibytes = self.template().demand.memory.0.div_ceil(1 << 20) as u32;
+        SELF_KILL_DELAY + KILL_TIME + KILL_TIME_PER_GIB * mebibytes / 1024
+    }
+
+    /// Whether `self` must end before `later` is granted. On one node they would share the room.
+    pub(super) fn blocks(&self, later: &Placement) -> bool {
+        self.epoch < later.epoch
+            && (self.is_fenced() || later.is_fenced() || self.node == later.node)
+    }
+
+    pub(crate) fn pack(&self, table: &mut RevisionTable) -> Placement<RevisionIndex> {
+        self.with_revision(table.index(&self.revision))
+    }
+}
+
+impl Placement<RevisionIndex> {
+    pub(crate) fn unpack(&self, revisions: &[Arc<Revision>]) -> Option<Placement> {
+        Some(self.with_revision(self.revision.resolve(revisions)?))
+    }
+}
+
+/// The longest kill margin of those placements that may have been started.
+pub(crate) fn kill_margin<'a>(placements: impl Iterator<Item = &'a Placement>) -> Duration {
+    let started = placements.filter(|placement| !placement.is_reserved());
+    started.map(Placement::kill_margin).max().unwrap_or_default()
+}
+
+impl Default for Instance {
+    fn default() -> Self {
+        Self { placements: Vec::new(), hint: None }
+    }
+}
+
+impl Instance {
+    /// The reserved placement.
+    pub fn hold(&self) -> Option<&Placement> {
+        self.placements.last().filter(|placement| placement.is_reserved())
+    }
+
+    /// The newest grant that has not been revoked.
+    pub fn current(&self) -> Option<&Placement> {
+        self.placements.iter().rfind(|placement| placement.is_granted())
+    }
+
+    pub fn placement(&self, epoch: Epoch) -> Option<&Placement> {
+        self.placements.iter().find(|placement| placement.epoch == epoch)
+    }
+
+    /// What a new hold on `node` would add to its account. A successor waits for a grant on the
+    /// same node to end and takes over its room, so it needs only what it asks beyond that.
+    pub(crate) fn charge_to_reserve(&self, node: NodeId, demand: Amounts) -> Account {
+        let held = self.charge_on(node);
+        Account { instances: 1 - held.instances, ..Account::reserving(demand.beyond(held.used())) }
+    }
+
+    /// What the slot holds on each of its nodes.
+    pub(super) fn charges(&self) -> Vec<(NodeId, Account)> {
+        let mut nodes: Vec<_> = self.placements.iter().map(|placement| placement.node).collect();
+        nodes.sort_unstable();
+        nodes.dedup();
+        nodes.into_iter().map(|node| (node, self.charge_on(node))).collect()
+    }
+
+    fn charge_on(&self, node: NodeId) -> Account {
+        let mut charge = Account::default();
+        for placement in self.placements.iter().filter(|placement| placement.node == node) {
+            let demand = placement.template().demand;
+            charge.instances = 1;
+            match placement.is_reserved() {
+                true => charge.pending = demand.beyond(charge.active),
+                false => charge.active = charge.active.each_max(demand),
+            }
+        }
+        charge
+    }
+
+    pub(crate) fn set_phase(&mut self, epoch: Epoch, phase: Phase) {
+        let placement = self.placements.iter_mut().find(|placement| placement.epoch == epoch);
+        placement.expect("the command checked the epoch").phase = phase;
+    }
+
+    pub(crate) fn revoke(&mut self, epoch: Epoch) {
+        self.set_phase(epoch, Phase::Revoked);
+    }
+
+    /// Only for a placement that never started, or that is known to have stopped.
+    pub(crate) fn end(&mut self, epoch: Epoch) {
+        self.placements.retain(|placement| placement.epoch != epoch);
+    }
+
+    pub(crate) fn abandon_hold(&mut self, reason: String) {
+        if let Some(hold) = self.placements.pop_if(|placement| placement.is_reserved()) {
+            self.hint = Some(Hint::Avoid(hold.node, reason));
+        }
+    }
+
+    pub(crate) fn pack(&self, table: &mut RevisionTable) -> Instance<RevisionIndex> {
+        let placements = self.placements.iter().map(|placement| placement.pack(table)).collect();
+        Instance { placements, hint: self.hint.clone() }
+    }
+}
+
+impl Instance<RevisionIndex> {
+    pub(crate) fn unpack(self, revisions: &[Arc<Revision>]) -> Option<Instance> {
+        let placements = self.placements.iter().map(|placement| placement.unpack(revisions));
+        Some(Instance { placements: placements.collect::<Option<_>>()?, hint: self.hint })
+    }
+}

@@ -1,0 +1,17 @@
+//! Instances, and how each slot gets from what is declared to what runs.
+//!
+//! A slot's [`Placement`] is reserved, then granted under its epoch, then revoked, and it ends only
+//! when nothing of it can still be running. A fenced grant never coexists with another of its slot.
+
+mod commands;
+mod instance;
+mod status;
+mod steps;
+mod table;
+
+pub(crate) use commands::{InstanceCommand, Progress};
+pub(crate) use instance::kill_margin;
+pub use instance::{Condition, Epoch, Hint, Instance, InstanceKey, Phase, Placement};
+pub use status::{InstanceState, InstanceStatus, Status, Waiting, WorkloadStatus};
+pub(crate) use steps::{Need, Steps};
+pub(crate) use table::Instances;

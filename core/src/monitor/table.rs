@@ -1,0 +1,144 @@
+//! All instances, and the one way to change them. [`State::edit_instance`] keeps the ledger and
+//! every index in step, so no command can forget one.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+
+use super::{Epoch, Instance, InstanceKey, Phase, Placement};
+use crate::membership::NodeId;
+use crate::reservation::Hold;
+use crate::state::{Changes, State};
+use crate::workload::{Workload, WorkloadId};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Instances {
+    /// Every slot below its workload's target, and any other that still has a placement.
+    by_key: OrdMap<InstanceKey, Arc<Instance>>,
+    by_node: OrdMap<(NodeId, Epoch), InstanceKey>,
+}
+
+impl State {
+    pub fn instances(&self) -> impl Iterator<Item = (InstanceKey, &Instance)> {
+        self.instances.by_key.iter().map(|(&key, instance)| (key, instance.as_ref()))
+    }
+
+    pub fn instances_of(
+        &self,
+        workload: WorkloadId,
+    ) -> impl Iterator<Item = (InstanceKey, &Instance)> {
+        let key = |slot| InstanceKey { workload, slot };
+        let slots = self.instances.by_key.range(key(0)..=key(u32::MAX));
+        slots.map(|(&key, instance)| (key, instance.as_ref()))
+    }
+
+    pub fn instance(&self, key: InstanceKey) -> Option<&Instance> {
+        self.instances.by_key.get(&key).map(Arc::as_ref)
+    }
+
+    pub fn placements_on(&self, node: NodeId) -> impl Iterator<Item = (InstanceKey, &Placement)> {
+        let placed = self.instances.by_node.range((node, Epoch(0))..=(node, Epoch(u64::MAX)));
+        placed.filter_map(|(&(_, epoch), &key)| Some((key, self.instance(key)?.placement(epoch)?)))
+    }
+
+    pub(crate) fn placement(
+        &self,
+        node: NodeId,
+        epoch: Epoch,
+    ) -> Option<(InstanceKey, &Placement)> {
+        let key = *self.instances.by_node.get(&(node, epoch))?;
+        Some((key, self.instance(key)?.placement(epoch)?))
+    }
+
+    pub(crate) fn edit_instance(
+        &mut self,
+        key: InstanceKey,
+        changes: &mut Changes,
+        edit: impl FnOnce(&mut Instance),
+    ) {
+        let old = self.instances.by_key.get(&key).cloned().unwrap_or_default();
+        let mut new = Instance::clone(&old);
+        edit(&mut new);
+        new.placements.shrink_to_fit();
+        self.reindex(key, &old, &new, changes);
+        self.recharge(&old, &new);
+        changes.instances.push(key);
+
+        let wanted = self.workload_by_id(key.workload).is_some_and(|w| key.slot < w.target());
+        if wanted || !new.placements.is_empty() {
+            self.instances.by_key.insert(key, Arc::new(new));
+        } else {
+            self.instances.by_key.remove(&key);
+            self.forget_if_ended(key.workload);
+        }
+    }
+
+    /// Edits the instance of each placement on `node`.
+    pub(crate) fn edit_placements_on(
+        &mut self,
+        node: NodeId,
+        changes: &mut Changes,
+        edit: impl Fn(&mut Instance, &Placement),
+    ) {
+        let placed: Vec<_> = self.placements_on(node).map(|(key, p)| (key, p.clone())).collect();
+        for (key, placement) in placed {
+            self.edit_instance(key, changes, |instance| edit(instance, &placement));
+        }
+    }
+
+    /// Opens the slots below the target and closes the rest, and drops holds for an older spec.
+    pub(crate) fn resize_slots(&mut self, workload: &Workload, changes: &mut Changes) {
+        let target = workload.target();
+        let surplus =
+            self.instances_of(workload.id).map(|(key, _)| key.slot).filter(|&slot| slot >= target);
+        for slot in (0..target).chain(surplus).collect::<Vec<_>>() {
+            let key = InstanceKey { workload: workload.id, slot };
+            let hold = self.instance(key).and_then(Instance::hold);
+            let useless =
+                hold.is_some_and(|hold| slot >= target || self.is_outdated(hold, workload));
+            self.edit_instance(key, changes, |instance| {
+                instance.placements.pop_if(|_| useless);
+                if slot >= target {
+                    instance
+                        .placements
+                        .iter_mut()
+                        .for_each(|placement| placement.phase = Phase::Revoked);
+                }
+            });
+        }
+    }
+
+    fn reindex(&mut self, key: InstanceKey, old: &Instance, new: &Instance, changes: &mut Changes) {
+        for placement in old.placements.iter().filter(|p| new.placement(p.epoch).is_none()) {
+            self.instances.by_node.remove(&(placement.node, placement.epoch));
+            changes.placements.push((placement.node, placement.epoch));
+            changes.room_freed = true;
+        }
+        for placement in &new.placements {
+            let before = old.placement(placement.epoch);
+            if before.is_none() {
+                self.instances.by_node.insert((placement.node, placement.epoch), key);
+            }
+            if before.is_none_or(|before| before.phase != placement.phase) {
+                changes.placements.push((placement.node, placement.epoch));
+            }
+        }
+        let lifetime = |instance: &Instance| instance.hold()?.lifetime();
+        if lifetime(old) != lifetime(new) {
+            if let Some(lifetime) = lifetime(old) {
+                self.reservations.unschedule(Hold::Start(key), lifetime);
+            }
+            if let Some(lifetime) = lifetime(new) {
+                self.reservations.schedule(Hold::Start(key), lifetime);
+            }
+        }
+    }
+
+    fn recharge(&mut self, old: &Instance, new: &Instance) {
+        let (old, new) = (old.charges(), new.charges());
+        if old != new {
+            old.iter().for_each(|(node, charge)| self.ledger.refund(*node, charge));
+            new.iter().for_each(|(node, charge)| self.ledger.charge(*node, charge));
+        }
+    }
+}

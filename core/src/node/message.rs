@@ -1,0 +1,138 @@
+//! What nodes say to each other. Any message may be lost, repeated, delayed or reordered.
+
+use serde::{Deserialize, Serialize};
+
+use crate::assignment::Update;
+use crate::consensus::{Chunk, ChunkAck, RaftMessage};
+use crate::format::Format;
+use crate::lease::{Acquire, Renewal, Renewed};
+use crate::membership::{Directory, NodeId, Profile};
+use crate::monitor::{Epoch, Progress};
+use crate::placement::MAX_INSTANCES_PER_NODE;
+use crate::request::Change;
+use crate::server::ReadTicket;
+use crate::state::{Origin, Version};
+use crate::workload::MAX_SPEC_BYTES;
+
+/// The largest frame that a server sends: a full node's assignments, with two of the largest specs
+/// for each instance.
+pub const MAX_SERVER_FRAME_BYTES: usize =
+    2 * MAX_INSTANCES_PER_NODE as usize * (MAX_SPEC_BYTES + 4096);
+/// The largest frame that any other node sends: a report on every placement.
+pub const MAX_WORKER_FRAME_BYTES: usize = 4 << 20;
+
+/// A shell only carries it, as one frame.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Message(pub(crate) Body);
+
+impl Format for Message {
+    const NAME: &'static str = "frame";
+    const VERSION: u8 = 1;
+}
+
+/// Messages of one lane should keep their order, and must not wait behind those of the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Small, and what leases and leadership depend on.
+    Urgent,
+    Bulk,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Body {
+    Raft(RaftMessage),
+    Chunk(Chunk),
+    ChunkAck(ChunkAck),
+    ToServer(ToServer),
+    ToLeader(ToLeader),
+    FromLeader(FromLeader),
+    ToAgent(ToAgent),
+}
+
+/// From any node's agent. It speaks only for the node that sent it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum ToServer {
+    Heartbeat(Heartbeat),
+    Report(Report),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Heartbeat {
+    pub renewal: Option<Renewal>,
+    /// The versions that the node has.
+    pub assignments: Version,
+    pub directory: Version,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Report {
+    Acquire(Acquire),
+    Describe(Profile),
+    Progress(Vec<(Epoch, Progress)>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum ToLeader {
+    Renewals(Vec<(NodeId, Renewal)>),
+    Report(NodeId, Report),
+    Change(Origin, Change),
+    Read(ReadTicket),
+}
+
+/// The answers of one read-index round.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct FromLeader {
+    pub renewed: Vec<(NodeId, Renewed)>,
+    pub index: Version,
+    pub reads: Vec<ReadTicket>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum ToAgent {
+    Assignments(Update),
+    Renewed(Renewed),
+    Directory(Directory),
+}
+
+/// What a message is for, to those who trace or filter traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum MessageKind {
+    Raft,
+    Snapshot,
+    /// On its way to the leader.
+    Renewal,
+    /// The leader's, to renewals and reads.
+    Answer,
+    Report,
+    Request,
+    Assignments,
+}
+
+impl Message {
+    pub fn lane(&self) -> Lane {
+        match (&self.0, self.kind()) {
+            (Body::Raft(raft), _) if !raft.is_bulky() => Lane::Urgent,
+            (_, MessageKind::Renewal | MessageKind::Answer) => Lane::Urgent,
+            _ => Lane::Bulk,
+        }
+    }
+
+    pub fn kind(&self) -> MessageKind {
+        match &self.0 {
+            Body::Raft(_) => MessageKind::Raft,
+            Body::Chunk(_) | Body::ChunkAck(_) => MessageKind::Snapshot,
+            Body::ToServer(ToServer::Heartbeat(_)) | Body::ToLeader(ToLeader::Renewals(_)) => {
+                MessageKind::Renewal
+            }
+            Body::FromLeader(_) | Body::ToAgent(ToAgent::Renewed(_)) => MessageKind::Answer,
+            Body::ToServer(ToServer::Report(_)) | Body::ToLeader(ToLeader::Report(..)) => {
+                MessageKind::Report
+            }
+            Body::ToLeader(ToLeader::Change(..) | ToLeader::Read(_)) => MessageKind::Request,
+            Body::ToAgent(ToAgent::Assignments(_) | ToAgent::Directory(_)) => {
+                MessageKind::Assignments
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! One node: an agent and, if it has the role, a server. This file only wires them together.
+
+mod io;
+mod message;
+mod trace;
+
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+
+pub(crate) use io::Outbox;
+pub use io::{Effect, Input, Peer};
+pub(crate) use message::{Body, FromLeader, Heartbeat, Report, ToAgent, ToLeader, ToServer};
+pub use message::{Lane, MAX_SERVER_FRAME_BYTES, MAX_WORKER_FRAME_BYTES, Message, MessageKind};
+pub use trace::{Event, Mark};
+
+use crate::agent::Agent;
+use crate::consensus::{StoreError, Stored, Tuning};
+use crate::membership::{Directory, NodeId, Profile};
+use crate::name::NodeName;
+use crate::request::{Reply, Unavailable};
+use crate::server::Server;
+use crate::state::State;
+use crate::time::{Instant, Now, earliest};
+
+pub struct Config {
+    pub id: NodeId,
+    pub name: NodeName,
+    pub profile: Profile,
+    /// From the join, or the last `Effect::Directory`.
+    pub directory: Directory,
+    /// `Some` for a server, and only for one.
+    pub stored: Option<Stored>,
+    pub tuning: Tuning,
+    /// It must differ at every start: it is how a node tells answers to itself from answers to its
+    /// earlier runs.
+    pub seed: u64,
+}
+
+pub struct Node {
+    id: NodeId,
+    agent: Agent,
+    server: Option<Server>,
+    rng: ChaCha8Rng,
+}
+
+impl Node {
+    pub fn new(config: Config, now: Instant) -> Result<Self, StoreError> {
+        let mut rng = ChaCha8Rng::seed_from_u64(config.seed);
+        let agent = Agent::new(&config, now, &mut rng);
+        let server = config
+            .stored
+            .map(|stored| Server::new(config.id, stored, config.tuning, now, &mut rng));
+        Ok(Self { id: config.id, agent, server: server.transpose()?, rng })
+    }
+
+    pub fn handle(&mut self, now: Now, input: Input, effects: &mut Vec<Effect>) {
+        let out = &mut Outbox::new(self.id, effects);
+        if let Some(server) = &mut self.server {
+            server.consensus.tick(now.monotonic, &mut self.rng);
+            server.advance(now, out);
+        }
+        self.dispatch(input, now, out);
+        loop {
+            self.poll(now, out);
+            let Some(body) = out.next_to_self() else {
+                break;
+            };
+            self.receive(Peer { id: self.id, is_server: true }, body, now, out);
+        }
+    }
+
+    /// When to send `Input::Timer`, unless another input comes first. It may be in the past.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        earliest([self.agent.next_deadline(), self.server.as_ref().and_then(Server::next_deadline)])
+    }
+
+    /// What this server has applied.
+    pub fn state(&self) -> Option<&State> {
+        Some(self.server.as_ref()?.consensus.state())
+    }
+
+    /// The leader, as far as this server knows, and its term.
+    pub fn leader(&self) -> Option<(NodeId, u64)> {
+        let consensus = &self.server.as_ref()?.consensus;
+        Some((consensus.leader()?, consensus.term()))
+    }
+
+    fn dispatch(&mut self, input: Input, now: Now, out: &mut Outbox) {
+        let at = now.monotonic;
+        match (input, &mut self.server) {
+            (Input::Peer { from, message }, _) => self.receive(from, message.0, now, out),
+            (Input::Keeper(notice), _) => self.agent.notice(notice, at, &mut self.rng, out),
+            (Input::KeeperGone, _) => self.agent.keeper_gone(at),
+            (Input::Prepared { epoch, result }, _) => self.agent.prepared(epoch, result, at),
+            (Input::Call { id, credential, request }, Some(server)) => {
+                server.call(id, credential, request, at, out)
+            }
+            (Input::Call { id, .. }, None) => {
+                let reply =
+                    Reply::Unavailable { cause: Unavailable::NotAServer, maybe_applied: false };
+                out.effect(Effect::Reply(id, reply));
+            }
+            (Input::Written(result), Some(server)) => server.consensus.written(result, at, out),
+            (Input::Computed(result), Some(server)) => server.consensus.job_done(result, out),
+            (Input::Timer, _) | (Input::Written(_) | Input::Computed(_), None) => {}
+        }
+    }
+
+    fn receive(&mut self, from: Peer, body: Body, now: Now, out: &mut Outbox) {
+        let at = now.monotonic;
+        let mut ignore =
+            |what: &str| out.event(Event::Ignored { from: from.id, what: what.to_owned() });
+        match (body, &mut self.server) {
+            (Body::ToServer(message), Some(server)) => server.hear_agent(from.id, message, at, out),
+            _ if !from.is_server => ignore("only a server may send that"),
+            (Body::ToAgent(message), _) => {
+                self.agent.receive(from.id, message, at, &mut self.rng, out)
+            }
+            (_, None) => ignore("this node is not a server"),
+            (Body::Raft(message), Some(server)) => server.consensus.receive(from.id, message, out),
+            (Body::Chunk(chunk), Some(server)) => server.consensus.chunk(from.id, &chunk, out),
+            (Body::ChunkAck(ack), Some(server)) => server.consensus.chunk_ack(from.id, ack),
+            (Body::ToLeader(message), Some(server)) => {
+                server.hear_as_leader(from.id, message, now, out)
+            }
+            (Body::FromLeader(answers), Some(server)) => server.hear_leader(answers, at, out),
+        }
+    }
+
+    fn poll(&mut self, now: Now, out: &mut Outbox) {
+        if let Some(server) = &mut self.server {
+            server.poll(now, out);
+            let state = server.consensus.state();
+            if state.head.directory_version > self.agent.directory_version() {
+                self.agent.learn(state.directory(), out);
+            }
+        }
+        self.agent.poll(now.monotonic, out);
+    }
+}

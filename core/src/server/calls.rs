@@ -1,0 +1,205 @@
+//! Clients' open calls on this server. A change is forwarded to the leader until this server has
+//! itself applied its result; a read waits until it has applied an index that the leader confirmed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::access::TokenHash;
+use crate::format::digest;
+use crate::membership::NodeId;
+use crate::node::{Body, Effect, Mark, Outbox, ToLeader};
+use crate::request::{CALL_TIMEOUT, CallId, MAX_CALLS, MAX_WATCH, Reply, Request, Unavailable};
+use crate::state::{Origin, State, Version};
+use crate::time::{Instant, earliest};
+
+const RESEND_INTERVAL: Duration = Duration::from_millis(400);
+
+crate::number! {
+    /// Pairs a read with the leader's answer. They start at random, so that an answer meant for an
+    /// earlier run of this server matches nothing.
+    ReadTicket(u64)
+}
+
+pub(super) struct Calls {
+    open: BTreeMap<ReadTicket, Call>,
+    last_ticket: ReadTicket,
+    /// What every open call has been checked against.
+    seen: (Version, Option<(NodeId, u64)>),
+    next_poll: Option<Instant>,
+}
+
+/// What calls need to know of the server.
+#[derive(Clone, Copy)]
+pub(super) struct View<'a> {
+    pub state: &'a State,
+    /// With its term.
+    pub leader: Option<(NodeId, u64)>,
+    pub disk_failing: bool,
+}
+
+struct Call {
+    id: CallId,
+    credential: TokenHash,
+    request: Request,
+    origin: Option<Origin>,
+    deadline: Instant,
+    read_index: Option<Version>,
+    /// To which leader, and when it may be sent again.
+    sent: Option<((NodeId, u64), Instant)>,
+    forwarded: bool,
+}
+
+impl Calls {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            open: BTreeMap::new(),
+            last_ticket: ReadTicket(seed >> 1),
+            seen: (Version(0), None),
+            next_poll: None,
+        }
+    }
+
+    pub fn open(
+        &mut self,
+        id: CallId,
+        credential: TokenHash,
+        request: Request,
+        view: View,
+        now: Instant,
+        out: &mut Outbox,
+    ) {
+        let (origin, wait) = match &request {
+            Request::Change { id, change } => {
+                (Some(Origin { id: *id, digest: digest(change) }), CALL_TIMEOUT)
+            }
+            Request::Read | Request::ReadStale => (None, CALL_TIMEOUT),
+            Request::Watch { wait, .. } => (None, MAX_WATCH.min(*wait)),
+        };
+        let call = Call {
+            id,
+            credential,
+            request,
+            origin,
+            deadline: now + wait,
+            read_index: None,
+            sent: None,
+            forwarded: false,
+        };
+        if self.open.len() >= MAX_CALLS {
+            return out.effect(Effect::Reply(id, call.unavailable(Unavailable::Overloaded)));
+        }
+        self.last_ticket.0 += 1;
+        self.open.insert(self.last_ticket, call);
+        self.poll_one(self.last_ticket, view, now, out);
+    }
+
+    pub fn read_confirmed(
+        &mut self,
+        ticket: ReadTicket,
+        index: Version,
+        view: View,
+        now: Instant,
+        out: &mut Outbox,
+    ) {
+        if let Some(call) = self.open.get_mut(&ticket) {
+            call.read_index.get_or_insert(index);
+            self.poll_one(ticket, view, now, out);
+        }
+    }
+
+    pub fn poll(&mut self, view: View, now: Instant, out: &mut Outbox) {
+        let seen = (view.state.version(), view.leader);
+        if self.seen != seen || self.next_poll.is_some_and(|at| at <= now) {
+            (self.seen, self.next_poll) = (seen, None);
+            for ticket in self.open.keys().copied().collect::<Vec<_>>() {
+                self.poll_one(ticket, view, now, out);
+            }
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.next_poll
+    }
+
+    fn poll_one(&mut self, ticket: ReadTicket, view: View, now: Instant, out: &mut Outbox) {
+        let call = self.open.get_mut(&ticket).expect("the caller found it");
+        match call.poll(ticket, view, now, out) {
+            Some(reply) => {
+                out.effect(Effect::Reply(call.id, reply));
+                self.open.remove(&ticket);
+            }
+            None => {
+                let resend_at = call.sent.map(|(_, at)| at).filter(|&at| at > now);
+                self.next_poll = earliest([self.next_poll, Some(call.deadline), resend_at]);
+            }
+        }
+    }
+}
+
+impl Call {
+    fn poll(
+        &mut self,
+        ticket: ReadTicket,
+        view: View,
+        now: Instant,
+        out: &mut Outbox,
+    ) -> Option<Reply> {
+        let state = view.state;
+        let copy = || Box::new(state.clone());
+        let up_to_date = self.read_index.is_some_and(|index| index <= state.version());
+        let overdue = self.deadline <= now;
+        // A token that this server does not know may only be newer than its state.
+        let allowed = state.allows(self.credential, &self.request);
+        if let Some(result) =
+            self.origin.filter(|_| allowed).and_then(|origin| state.requests.recall(origin))
+        {
+            if !self.forwarded {
+                out.mark(Mark::RetryGotFirstOutcome);
+            }
+            return Some(Reply::Changed { result, state: copy() });
+        }
+        match self.request {
+            _ if !allowed && up_to_date => return Some(Reply::Unauthorized),
+            _ if !allowed => {}
+            Request::Read if up_to_date => return Some(Reply::State(copy())),
+            Request::ReadStale => return Some(Reply::State(copy())),
+            Request::Watch { after, .. } => {
+                return (overdue || state.version() > after).then(|| Reply::State(copy()));
+            }
+            Request::Change { .. } if view.disk_failing => {
+                return Some(self.unavailable(Unavailable::DiskFailing));
+            }
+            Request::Change { .. } | Request::Read => {}
+        }
+        if overdue {
+            return Some(self.unavailable(
+                view.leader.map_or(Unavailable::NoLeader, |_| Unavailable::TimedOut),
+            ));
+        }
+
+        let leader = view.leader?;
+        let change = match (&self.request, self.origin) {
+            (Request::Change { change, .. }, Some(origin)) if allowed => Some((origin, change)),
+            _ => None,
+        };
+        let first_forward = change.is_some() && !self.forwarded;
+        if first_forward || self.sent.is_none_or(|(to, at)| to != leader || at <= now) {
+            self.sent = Some((leader, now + RESEND_INTERVAL));
+            self.forwarded |= change.is_some();
+            match change {
+                Some((origin, change)) => {
+                    out.send(leader.0, Body::ToLeader(ToLeader::Change(origin, change.clone())))
+                }
+                None if self.read_index.is_none() => {
+                    out.send(leader.0, Body::ToLeader(ToLeader::Read(ticket)))
+                }
+                None => {}
+            }
+        }
+        None
+    }
+
+    fn unavailable(&self, cause: Unavailable) -> Reply {
+        Reply::Unavailable { cause, maybe_applied: self.forwarded }
+    }
+}

@@ -1,0 +1,169 @@
+//! A server: consensus, its clients' calls, its workers' traffic and, while it leads, the office.
+
+mod calls;
+mod office;
+mod rounds;
+
+use rand::RngCore;
+
+pub(crate) use calls::ReadTicket;
+use calls::{Calls, View};
+use office::Office;
+
+use crate::access::TokenHash;
+use crate::assignment::Feed;
+use crate::consensus::{Consensus, StoreError, Stored, Tuning};
+use crate::lease::relay::Relay;
+use crate::membership::NodeId;
+use crate::node::{Body, Event, FromLeader, Outbox, ToAgent, ToLeader, ToServer};
+use crate::request::{CallId, MAX_CALLS, Request};
+use crate::time::{ClusterClock, Instant, Now, earliest};
+
+pub(crate) struct Server {
+    pub consensus: Consensus,
+    calls: Calls,
+    relay: Relay,
+    feed: Feed,
+    office: Option<Office>,
+    /// What came for a leader that has been elected and has yet to open its office.
+    lobby: Vec<(NodeId, ToLeader)>,
+    clock: ClusterClock,
+    leader: Option<(NodeId, u64)>,
+}
+
+impl Server {
+    pub fn new(
+        id: NodeId,
+        stored: Stored,
+        tuning: Tuning,
+        now: Instant,
+        rng: &mut impl RngCore,
+    ) -> Result<Self, StoreError> {
+        let consensus = Consensus::new(id, stored, tuning, now, rng)?;
+        Ok(Self {
+            clock: ClusterClock { stamp: consensus.state().time(), seen: now },
+            consensus,
+            calls: Calls::new(rng.next_u64()),
+            relay: Relay::default(),
+            feed: Feed::default(),
+            office: None,
+            lobby: Vec::new(),
+            leader: None,
+        })
+    }
+
+    pub fn call(
+        &mut self,
+        id: CallId,
+        credential: TokenHash,
+        request: Request,
+        now: Instant,
+        out: &mut Outbox,
+    ) {
+        self.calls.open(id, credential, request, view(&self.consensus), now, out);
+    }
+
+    pub fn hear_agent(&mut self, node: NodeId, message: ToServer, now: Instant, out: &mut Outbox) {
+        match message {
+            ToServer::Heartbeat(heartbeat) => {
+                heartbeat.renewal.into_iter().for_each(|renewal| self.relay.push(node, renewal));
+                self.feed.heartbeat(node, &heartbeat, self.consensus.state(), now, out);
+            }
+            ToServer::Report(report) => {
+                if let Some(leader) = self.consensus.leader() {
+                    out.send(leader, Body::ToLeader(ToLeader::Report(node, report)));
+                }
+            }
+        }
+    }
+
+    pub fn hear_as_leader(&mut self, via: NodeId, message: ToLeader, now: Now, out: &mut Outbox) {
+        match &mut self.office {
+            Some(office) => office.receive(via, message, self.consensus.state(), now, out),
+            None if self.consensus.is_leader() && self.lobby.len() < MAX_CALLS => {
+                self.lobby.push((via, message))
+            }
+            None => {}
+        }
+    }
+
+    pub fn hear_leader(&mut self, answers: FromLeader, now: Instant, out: &mut Outbox) {
+        for (node, renewed) in answers.renewed {
+            out.send(node, Body::ToAgent(ToAgent::Renewed(renewed)));
+        }
+        for ticket in answers.reads {
+            self.calls.read_confirmed(ticket, answers.index, view(&self.consensus), now, out);
+        }
+    }
+
+    /// Follows up whatever the last input set going.
+    pub fn poll(&mut self, now: Now, out: &mut Outbox) {
+        self.advance(now, out);
+        while self.office.as_mut().is_some_and(|office| office.poll(&mut self.consensus, now, out))
+        {
+            self.advance(now, out);
+            // The rest comes at the next deadline, which is now, once other inputs have had a turn.
+            if self.office.as_ref().is_some_and(Office::is_busy) {
+                break;
+            }
+        }
+        self.relay.flush(self.consensus.leader(), now.monotonic, out);
+        self.calls.poll(view(&self.consensus), now.monotonic, out);
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        earliest([
+            self.consensus.next_deadline(),
+            self.calls.next_deadline(),
+            self.relay.next_deadline(self.consensus.leader()),
+            self.office.as_ref().and_then(Office::next_deadline),
+        ])
+    }
+
+    /// Applies what has committed, and opens or closes the office to match.
+    pub fn advance(&mut self, now: Now, out: &mut Outbox) {
+        let before = self.consensus.state().version();
+        let advanced = self.consensus.advance(now.monotonic, out);
+        let (consensus, state) = (&self.consensus, self.consensus.state());
+        if advanced.replaced {
+            self.feed.reset();
+        }
+        if state.version() != before {
+            self.feed.push(&advanced.changes, state, now.monotonic, out);
+        }
+        if state.time() > self.clock.stamp {
+            self.clock = ClusterClock { stamp: state.time(), seen: now.monotonic };
+        }
+        let leader = view(consensus).leader;
+        if std::mem::replace(&mut self.leader, leader) != leader {
+            self.lobby.clear();
+            if let Some((leader, term)) = leader {
+                out.event(Event::Leader { leader, term });
+            }
+        }
+
+        self.office.take_if(|office| !consensus.may_decide() || office.term != consensus.term());
+        if let Some(office) = &mut self.office {
+            advanced
+                .reads
+                .into_iter()
+                .for_each(|(round, index)| office.rounds.confirm(round, index));
+            if state.version() != before {
+                office.catch_up(state);
+            }
+        } else if consensus.may_decide() && consensus.has_applied_its_log() {
+            let office = self.office.insert(Office::open(consensus, self.clock, now.monotonic));
+            for (via, message) in self.lobby.drain(..) {
+                office.receive(via, message, state, now, out);
+            }
+        }
+    }
+}
+
+fn view(consensus: &Consensus) -> View<'_> {
+    View {
+        state: consensus.state(),
+        leader: consensus.leader().map(|leader| (leader, consensus.term())),
+        disk_failing: consensus.is_disk_failing(),
+    }
+}

@@ -1,0 +1,268 @@
+//! The leader's office: it turns requests, reports and the passing of time into log entries.
+//!
+//! It decides on the *future*: the applied state plus all that it has proposed. A leader's entries
+//! commit in the order proposed or not at all, so each meets exactly the state that it was planned
+//! on, and no duty proposes the same thing twice.
+
+use std::time::Duration;
+
+use super::rounds::Rounds;
+use crate::consensus::{Consensus, LogEntry, MAX_DISK_LAG};
+use crate::format::Format;
+use crate::lease::table::LeaseTable;
+use crate::lease::{LeaseCommand, Renewal};
+use crate::membership::{MembershipCommand, NodeId, next_voter};
+use crate::monitor::{InstanceCommand, Steps};
+use crate::node::{Event, Mark, Outbox, Report, ToLeader};
+use crate::request::Change;
+use crate::reservation::{Hold, ReservationCommand};
+use crate::state::{Changes, Command, Entry, Origin, Refusal, State};
+use crate::time::{ClusterClock, ClusterTime, Instant, Now, earliest};
+use crate::workload::WorkloadCommand;
+
+/// Cluster time is committed this often while a deadline is pending, so an election loses little.
+const TICK_INTERVAL: Duration = Duration::from_secs(1);
+/// With this many entries unapplied, requests and reports are dropped; their senders repeat them.
+const MAX_UNAPPLIED: u64 = 16_384;
+/// Slot commands for one input, so that renewals get their turn.
+const MAX_STEPS: usize = 1024;
+
+pub(super) struct Office {
+    pub term: u64,
+    pub rounds: Rounds,
+    future: State,
+    clock: ClusterClock,
+    proposals: Vec<LogEntry>,
+    leases: LeaseTable,
+    steps: Steps,
+    disk_behind_since: Option<(u64, Instant)>,
+}
+
+impl Office {
+    /// The server must lead, and have applied its whole log.
+    pub fn open(consensus: &Consensus, clock: ClusterClock, now: Instant) -> Self {
+        let future = consensus.state().clone();
+        let mut leases = LeaseTable::default();
+        future.members().for_each(|member| leases.refresh(member.id, &future, now));
+        Self {
+            term: consensus.term(),
+            rounds: Rounds::default(),
+            steps: Steps::new(&future),
+            future,
+            clock,
+            proposals: Vec::new(),
+            leases,
+            disk_behind_since: None,
+        }
+    }
+
+    pub fn receive(
+        &mut self,
+        via: NodeId,
+        message: ToLeader,
+        applied: &State,
+        now: Now,
+        out: &mut Outbox,
+    ) {
+        let backlog = self.future.version().0 - applied.version().0;
+        match message {
+            ToLeader::Renewals(renewals) => {
+                renewals
+                    .into_iter()
+                    .for_each(|(node, renewal)| self.renewal(via, node, renewal, now, out));
+            }
+            ToLeader::Read(ticket) => self.rounds.read(via, ticket),
+            ToLeader::Change(..) | ToLeader::Report(..) if backlog >= MAX_UNAPPLIED => {}
+            ToLeader::Change(origin, _) if self.future.requests.recall(origin).is_some() => {
+                out.mark(Mark::DuplicateRequestDropped);
+            }
+            ToLeader::Change(origin, change) => {
+                let command = plan(&self.future, change).unwrap_or_else(Command::Refuse);
+                self.propose(Some(origin), command, now);
+            }
+            ToLeader::Report(node, report) => {
+                let command = match report {
+                    Report::Acquire(acquire) => {
+                        Command::Lease(LeaseCommand::Acquire(node, acquire))
+                    }
+                    Report::Describe(profile) => {
+                        Command::Membership(MembershipCommand::Describe(node, profile))
+                    }
+                    Report::Progress(items) => {
+                        Command::Instance(InstanceCommand::Report(node, items))
+                    }
+                };
+                self.propose(None, command, now);
+            }
+        }
+    }
+
+    /// Does every duty that is due. True if Raft has more to do because of it.
+    pub fn poll(&mut self, consensus: &mut Consensus, now: Now, out: &mut Outbox) -> bool {
+        let time = self.clock.read(now.monotonic);
+        self.expire_leases(now, out);
+        self.sweep_holds(time, now, out);
+        self.step_slots(time, now);
+        if self.tick_at().is_some_and(|at| at <= time) {
+            self.propose(None, Command::Tick, now);
+        }
+        if !consensus.is_changing_voters()
+            && let Some(node) = next_voter(&self.future, |node| consensus.is_caught_up(node))
+        {
+            self.propose(None, Command::Membership(MembershipCommand::MakeVoter(node)), now);
+        }
+
+        let proposed = !self.proposals.is_empty();
+        if proposed {
+            consensus.propose(std::mem::take(&mut self.proposals));
+        }
+        let began_round = self.rounds.poll(consensus, out);
+        proposed | began_round | self.hand_over_if_disk_lags(consensus, now.monotonic, out)
+    }
+
+    /// Lets the future share its memory with the applied state again.
+    pub fn catch_up(&mut self, applied: &State) {
+        if applied.version() == self.future.version() {
+            self.future = applied.clone();
+        }
+    }
+
+    /// Whether the last poll left slots for the next.
+    pub fn is_busy(&self) -> bool {
+        self.steps.has_work()
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let in_cluster_time = earliest([self.next_cluster_deadline(), self.tick_at()]);
+        earliest([
+            self.leases.next_deadline(),
+            in_cluster_time.map(|time| self.clock.instant_of(time)),
+            self.is_busy().then_some(Instant::ZERO),
+            self.disk_behind_since.map(|(_, since)| since + MAX_DISK_LAG),
+        ])
+    }
+
+    fn renewal(&mut self, via: NodeId, node: NodeId, renewal: Renewal, now: Now, out: &mut Outbox) {
+        if !self.leases.hear(node, renewal.lease, now.monotonic) {
+            return out.mark(Mark::RenewalOfEndedLease);
+        }
+        self.rounds.renewal(via, node, renewal);
+        let lease = self.future.member(node).and_then(|member| member.lease);
+        if lease.is_some_and(|lease| lease.longest > lease.length && lease.terms == renewal.terms) {
+            out.mark(Mark::LeaseLowered);
+            let lower = LeaseCommand::Lower { node, lease: renewal.lease, terms: renewal.terms };
+            self.propose(None, Command::Lease(lower), now);
+        }
+    }
+
+    fn expire_leases(&mut self, now: Now, out: &mut Outbox) {
+        while let Some(expiry) = self.leases.pop_expired(&self.future, self.term, now.monotonic) {
+            if let LeaseCommand::Expire { node, .. } = expiry
+                && let Some(member) = self.future.member(node)
+            {
+                out.event(Event::ExpiryProposed(member.name.clone()));
+            }
+            let accepted = self.propose(None, Command::Lease(expiry), now);
+            assert!(accepted, "an expiry is decided on the state that it meets");
+        }
+    }
+
+    fn sweep_holds(&mut self, time: ClusterTime, now: Now, out: &mut Outbox) {
+        while let Some((_, expiry)) =
+            self.future.reservations.next_expiry().filter(|(at, _)| *at <= time)
+        {
+            out.mark(match expiry {
+                ReservationCommand::Expire(Hold::Start(_), _) => Mark::StartHoldExpired,
+                _ => Mark::ReservationExpired,
+            });
+            let accepted = self.propose(None, Command::Reservation(expiry), now);
+            assert!(accepted, "an expiry is decided on the state that it meets");
+        }
+    }
+
+    fn step_slots(&mut self, time: ClusterTime, now: Now) {
+        while self.proposals.len() < MAX_STEPS {
+            let commands = self.steps.next(&self.future, time);
+            if commands.is_empty() {
+                break;
+            }
+            for command in commands {
+                let accepted = self.propose(None, Command::Instance(command), now);
+                assert!(accepted, "a step is decided on the state that it meets");
+            }
+        }
+    }
+
+    /// A leader applies only what its own disk has, and answers renewals only once it has applied.
+    fn hand_over_if_disk_lags(
+        &mut self,
+        consensus: &mut Consensus,
+        now: Instant,
+        out: &mut Outbox,
+    ) -> bool {
+        let applied = consensus.state().version().0;
+        let since =
+            self.disk_behind_since.filter(|&(at, _)| at == applied).unwrap_or((applied, now));
+        self.disk_behind_since = consensus.is_disk_behind().then_some(since);
+        let lags =
+            self.disk_behind_since.take_if(|(_, since)| *since + MAX_DISK_LAG <= now).is_some();
+        if lags {
+            out.mark(Mark::HandedOverForSlowDisk);
+            consensus.hand_over();
+        }
+        lags
+    }
+
+    fn next_cluster_deadline(&self) -> Option<ClusterTime> {
+        earliest([
+            self.future.reservations.next_expiry().map(|(at, _)| at),
+            self.steps.next_deadline(),
+        ])
+    }
+
+    fn tick_at(&self) -> Option<ClusterTime> {
+        self.next_cluster_deadline().map(|_| self.future.time() + TICK_INTERVAL)
+    }
+
+    /// A refused command that no client waits for is not worth an entry.
+    fn propose(&mut self, origin: Option<Origin>, command: Command, now: Now) -> bool {
+        let changes_voters =
+            matches!(command, Command::Membership(MembershipCommand::MakeVoter(_)));
+        let entry = Entry { time: self.clock.read(now.monotonic), wall: now.wall, origin, command };
+        let (head, mut changes) = (self.future.head, Changes::default());
+        if self.future.apply(self.term, &entry, &mut changes).is_err() && origin.is_none() {
+            self.future.head = head;
+            return false;
+        }
+        self.proposals.push(LogEntry { term: self.term, changes_voters, command: entry.encode() });
+        self.steps.notice(&changes);
+        for &node in &changes.nodes {
+            self.leases.refresh(node, &self.future, now.monotonic);
+        }
+        true
+    }
+}
+
+fn plan(state: &State, change: Change) -> Result<Command, Refusal> {
+    Ok(match change {
+        Change::Apply(group) => {
+            let places = state.plan_group(&group)?;
+            Command::Workload(WorkloadCommand::Admit { group, places })
+        }
+        Change::Delete(name) => Command::Workload(WorkloadCommand::Delete(name)),
+        Change::Reserve(reserve) => {
+            let places = state.plan_reservation(&reserve)?;
+            Command::Reservation(ReservationCommand::Reserve(reserve, places))
+        }
+        Change::RenewReservation { name, ttl } => {
+            Command::Reservation(ReservationCommand::Renew { name, ttl })
+        }
+        Change::PromoteReservation(name) => Command::Reservation(ReservationCommand::Promote(name)),
+        Change::CancelReservation(name) => Command::Reservation(ReservationCommand::Cancel(name)),
+        Change::CreateJoinToken(hash) => {
+            Command::Membership(MembershipCommand::CreateJoinToken(hash))
+        }
+        Change::Join(join) => Command::Membership(MembershipCommand::Join(join)),
+        Change::Configure(settings) => Command::Membership(MembershipCommand::Configure(settings)),
+    })
+}

@@ -1,0 +1,121 @@
+//! The log's vocabulary. This file only routes: each subject owns its commands and its refusals.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Changes, RequestRefusal, State};
+use crate::format::Format;
+use crate::lease::LeaseCommand;
+use crate::membership::{MembershipCommand, MembershipRefusal, NodeId};
+use crate::monitor::InstanceCommand;
+use crate::placement::PlacementRefusal;
+use crate::request::RequestId;
+use crate::reservation::{ReservationCommand, ReservationId, ReservationRefusal};
+use crate::time::{ClusterTime, WallTime};
+use crate::workload::{Admitted, WorkloadCommand, WorkloadRefusal};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub time: ClusterTime,
+    pub wall: WallTime,
+    pub origin: Option<Origin>,
+    pub command: Command,
+}
+
+impl Format for Entry {
+    const NAME: &'static str = "log entry";
+    const VERSION: u8 = 1;
+}
+
+/// The client's request behind a command.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    pub id: RequestId,
+    /// Of the change, to tell a retry from another change under the same id.
+    pub digest: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Command {
+    /// Only advances cluster time.
+    Tick,
+    /// The leader's refusal of a request. It is logged so that a delayed copy of the request cannot
+    /// succeed after its client was told no.
+    Refuse(Refusal),
+    Membership(MembershipCommand),
+    Lease(LeaseCommand),
+    Workload(WorkloadCommand),
+    Instance(InstanceCommand),
+    Reservation(ReservationCommand),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Done,
+    Admitted(Vec<Admitted>),
+    Reserved { id: ReservationId, expires_at: ClusterTime },
+    JoinTokenCreated { expires_at: ClusterTime },
+    Joined(NodeId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    /// A leader's or a worker's command that the state has moved past.
+    #[error("the cluster changed while this was under way: try again")]
+    Overtaken,
+    #[error(transparent)]
+    Request(#[from] RequestRefusal),
+    #[error(transparent)]
+    Membership(#[from] MembershipRefusal),
+    #[error(transparent)]
+    Workload(#[from] WorkloadRefusal),
+    #[error(transparent)]
+    Placement(#[from] PlacementRefusal),
+    #[error(transparent)]
+    Reservation(#[from] ReservationRefusal),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RefusalKind {
+    /// Wrong whatever the state.
+    Invalid,
+    NotFound,
+    /// At odds with the state as it is now.
+    Conflict,
+}
+
+impl Refusal {
+    /// A stable snake_case word for scripts, and the kind of refusal.
+    pub fn classify(&self) -> (&'static str, RefusalKind) {
+        match self {
+            Self::Overtaken => ("overtaken", RefusalKind::Conflict),
+            Self::Request(refusal) => (refusal.into(), RefusalKind::Invalid),
+            Self::Membership(refusal) => (refusal.into(), refusal.kind()),
+            Self::Workload(refusal) => (refusal.into(), refusal.kind()),
+            Self::Placement(refusal) => (refusal.into(), refusal.kind()),
+            Self::Reservation(refusal) => (refusal.into(), refusal.kind()),
+        }
+    }
+
+    pub(crate) fn unless(still_holds: bool) -> Result<(), Refusal> {
+        if still_holds { Ok(()) } else { Err(Self::Overtaken) }
+    }
+}
+
+impl State {
+    pub(super) fn execute(
+        &mut self,
+        command: &Command,
+        changes: &mut Changes,
+    ) -> Result<Outcome, Refusal> {
+        let done = |()| Outcome::Done;
+        match command {
+            Command::Tick => Ok(Outcome::Done),
+            Command::Refuse(refusal) => Err(refusal.clone()),
+            Command::Membership(command) => self.execute_membership(command, changes),
+            Command::Lease(command) => self.execute_lease(command, changes).map(done),
+            Command::Workload(command) => self.execute_workload(command, changes),
+            Command::Instance(command) => self.execute_instance(command, changes).map(done),
+            Command::Reservation(command) => self.execute_reservation(command, changes),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The replicated state. Applying an entry reads no clock and checks everything again, so every
+//! replica reaches the same state, and a refused command changes nothing.
+//!
+//! The maps are persistent: a clone shares their memory and takes constant time. That is how reads,
+//! snapshots and the leader's look-ahead get a state of their own.
+
+mod command;
+mod requests;
+mod snapshot;
+#[cfg(test)]
+pub(crate) mod testing;
+
+use imbl::{OrdMap, OrdSet};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use command::{Command, Entry, Origin};
+pub use command::{Outcome, Refusal, RefusalKind};
+pub use requests::{MAX_REMEMBERED_REQUESTS, REQUEST_MEMORY, RequestRefusal};
+
+use crate::access::TokenHash;
+use crate::membership::{JoinToken, Members, NodeId, RaftRole, Settings};
+use crate::monitor::{Epoch, InstanceKey, Instances};
+use crate::placement::Ledger;
+use crate::reservation::Reservations;
+use crate::time::{ClusterTime, WallTime};
+use crate::workload::Workloads;
+
+crate::number! {
+    /// A log index, as the version of what its entry wrote.
+    Version(u64)
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    pub(crate) head: Head,
+    pub(crate) admin_tokens: OrdSet<TokenHash>,
+    pub(crate) join_tokens: OrdMap<TokenHash, JoinToken>,
+    pub(crate) members: Members,
+    pub(crate) workloads: Workloads,
+    pub(crate) instances: Instances,
+    pub(crate) reservations: Reservations,
+    pub(crate) ledger: Ledger,
+    /// The last entry that changed each node's assignments.
+    pub(crate) assignment_versions: OrdMap<NodeId, Version>,
+    pub(crate) requests: requests::Requests,
+}
+
+/// The state's single values.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Head {
+    pub version: Version,
+    pub term: u64,
+    pub time: ClusterTime,
+    pub wall: WallTime,
+    pub settings: Settings,
+    pub directory_version: Version,
+    pub last_node: u64,
+    pub last_workload: u64,
+    pub last_reservation: u64,
+    pub last_epoch: u64,
+}
+
+/// What entries touched, so that no duty has to scan the state to find its work.
+#[derive(Debug, Default)]
+pub(crate) struct Changes {
+    pub instances: Vec<InstanceKey>,
+    pub placements: Vec<(NodeId, Epoch)>,
+    /// Nodes whose lease or profile changed.
+    pub nodes: Vec<NodeId>,
+    pub raft_roles: Vec<(NodeId, RaftRole)>,
+    /// Something that did not fit may fit now.
+    pub room_freed: bool,
+}
+
+impl State {
+    /// The index of the last applied entry.
+    pub fn version(&self) -> Version {
+        self.head.version
+    }
+
+    pub fn time(&self) -> ClusterTime {
+        self.head.time
+    }
+
+    /// A cluster time by the wall clock of the last entry's leader, for display.
+    pub fn wall_time_of(&self, time: ClusterTime) -> WallTime {
+        let millis = |span: std::time::Duration| span.as_millis() as i64;
+        let ahead = millis(time.since(self.head.time)) - millis(self.head.time.since(time));
+        WallTime(self.head.wall.0.saturating_add(ahead))
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.head.settings
+    }
+
+    /// Applies the next entry, which was written in `term`.
+    pub(crate) fn apply(
+        &mut self,
+        term: u64,
+        entry: &Entry,
+        changes: &mut Changes,
+    ) -> Result<Outcome, Refusal> {
+        self.skip(term);
+        self.head.time = self.head.time.max(entry.time);
+        self.head.wall = entry.wall;
+        if let Some(first) = entry.origin.and_then(|origin| self.requests.recall(origin)) {
+            return first;
+        }
+
+        let (placements, nodes) = (changes.placements.len(), changes.nodes.len());
+        let result = self.execute(&entry.command, changes);
+        let placed_on = changes.placements[placements..].iter().map(|(node, _)| node);
+        for &node in placed_on.chain(&changes.nodes[nodes..]) {
+            self.assignment_versions.insert(node, self.head.version);
+        }
+        if let Some(origin) = entry.origin {
+            self.requests.remember(origin, &self.head, result.clone());
+        }
+        result
+    }
+
+    /// Passes an entry that has no command, such as a new leader's first.
+    pub(crate) fn skip(&mut self, term: u64) {
+        self.head.version.0 += 1;
+        self.head.term = term;
+    }
+
+    /// Runs a command of several steps, and keeps none of them if one is refused.
+    pub(crate) fn atomically<T>(
+        &mut self,
+        changes: &mut Changes,
+        steps: impl FnOnce(&mut State, &mut Changes) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let (mut trial, mut made) = (self.clone(), Changes::default());
+        let value = steps(&mut trial, &mut made)?;
+        *self = trial;
+        changes.instances.append(&mut made.instances);
+        changes.placements.append(&mut made.placements);
+        changes.nodes.append(&mut made.nodes);
+        changes.raft_roles.append(&mut made.raft_roles);
+        changes.room_freed |= made.room_freed;
+        Ok(value)
+    }
+}

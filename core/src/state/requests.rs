@@ -1,0 +1,74 @@
+//! The results of recent requests, so that a retry gets the first outcome and changes nothing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Head, Origin, Outcome, Refusal, Version};
+use crate::request::RequestId;
+use crate::time::ClusterTime;
+
+/// A result is remembered for this long, or until [`MAX_REMEMBERED_REQUESTS`] came after it.
+pub const REQUEST_MEMORY: Duration = Duration::from_secs(15 * 60);
+pub const MAX_REMEMBERED_REQUESTS: usize = 100_000;
+
+#[derive(
+    Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum RequestRefusal {
+    #[error("this request id was already used for a different request: choose a new one")]
+    RequestIdReused,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Requests {
+    by_id: OrdMap<RequestId, Arc<Remembered>>,
+    by_age: OrdMap<Version, Arc<Remembered>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Remembered {
+    origin: Origin,
+    version: Version,
+    time: ClusterTime,
+    result: Result<Outcome, Refusal>,
+}
+
+impl Requests {
+    pub fn recall(&self, origin: Origin) -> Option<Result<Outcome, Refusal>> {
+        let first = self.by_id.get(&origin.id)?;
+        Some(if first.origin.digest == origin.digest {
+            first.result.clone()
+        } else {
+            Err(RequestRefusal::RequestIdReused.into())
+        })
+    }
+
+    pub(super) fn remember(
+        &mut self,
+        origin: Origin,
+        head: &Head,
+        result: Result<Outcome, Refusal>,
+    ) {
+        let Head { version, time, .. } = *head;
+        self.insert(Arc::new(Remembered { origin, version, time, result }));
+        while let Some((_, oldest)) = self.by_age.get_min().cloned()
+            && (self.by_age.len() > MAX_REMEMBERED_REQUESTS || oldest.time + REQUEST_MEMORY < time)
+        {
+            self.by_age.remove(&oldest.version);
+            self.by_id.remove(&oldest.origin.id);
+        }
+    }
+
+    pub(super) fn insert(&mut self, remembered: Arc<Remembered>) {
+        self.by_id.insert(remembered.origin.id, remembered.clone());
+        self.by_age.insert(remembered.version, remembered);
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<Remembered>> {
+        self.by_age.values()
+    }
+}

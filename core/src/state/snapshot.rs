@@ -1,0 +1,102 @@
+//! The state as bytes. A snapshot holds records only; the ledger and every index are rebuilt.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::requests::Remembered;
+use super::{Changes, Head, State, Version};
+use crate::access::TokenHash;
+use crate::format::{Format, FormatError, digest};
+use crate::membership::{JoinToken, Member, NodeId};
+use crate::monitor::{Instance, InstanceKey};
+use crate::reservation::Reservation;
+use crate::workload::{Revision, RevisionIndex, RevisionTable, Workload};
+
+#[derive(Serialize, Deserialize)]
+struct Snapshot {
+    revisions: Vec<Arc<Revision>>,
+    records: Vec<Record>,
+}
+
+impl Format for Snapshot {
+    const NAME: &'static str = "snapshot";
+    const VERSION: u8 = 1;
+}
+
+#[derive(Serialize, Deserialize)]
+enum Record {
+    Head(Box<Head>),
+    AdminToken(TokenHash),
+    JoinToken(TokenHash, JoinToken),
+    Member(Arc<Member>),
+    AssignmentVersion(NodeId, Version),
+    Workload(Workload<RevisionIndex>),
+    Instance(InstanceKey, Instance<RevisionIndex>),
+    Reservation(Arc<Reservation>),
+    Request(Arc<Remembered>),
+}
+
+impl State {
+    /// Equal on every replica at the same version. It visits every record.
+    pub fn digest(&self) -> u64 {
+        digest(&self.snapshot())
+    }
+
+    pub(crate) fn encode(&self) -> Bytes {
+        self.snapshot().encode()
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, FormatError> {
+        let Snapshot { revisions, records } = Snapshot::decode(bytes)?;
+        let mut state = State::default();
+        for record in records {
+            let format = Snapshot::NAME;
+            state.restore(record, &revisions).ok_or(FormatError::Garbled { format })?;
+        }
+        Ok(state)
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let mut table = RevisionTable::default();
+        let mut records = vec![Record::Head(Box::new(self.head))];
+        records.extend(self.admin_tokens.iter().copied().map(Record::AdminToken));
+        for (&hash, &token) in &self.join_tokens {
+            records.push(Record::JoinToken(hash, token));
+        }
+        records.extend(self.members.records().cloned().map(Record::Member));
+        for (&node, &version) in &self.assignment_versions {
+            records.push(Record::AssignmentVersion(node, version));
+        }
+        for workload in self.workloads() {
+            records.push(Record::Workload(workload.pack(&mut table)));
+        }
+        for (key, instance) in self.instances() {
+            records.push(Record::Instance(key, instance.pack(&mut table)));
+        }
+        records.extend(self.reservations.records().cloned().map(Record::Reservation));
+        records.extend(self.requests.iter().cloned().map(Record::Request));
+        Snapshot { revisions: table.into_revisions(), records }
+    }
+
+    fn restore(&mut self, record: Record, revisions: &[Arc<Revision>]) -> Option<()> {
+        match record {
+            Record::Head(head) => self.head = *head,
+            Record::AdminToken(hash) => drop(self.admin_tokens.insert(hash)),
+            Record::JoinToken(hash, token) => drop(self.join_tokens.insert(hash, token)),
+            Record::Member(member) => self.members.insert(member),
+            Record::AssignmentVersion(node, version) => {
+                self.assignment_versions.insert(node, version);
+            }
+            Record::Workload(workload) => self.workloads.insert(workload.unpack(revisions)?),
+            Record::Instance(key, instance) => {
+                let instance = instance.unpack(revisions)?;
+                self.edit_instance(key, &mut Changes::default(), |slot| *slot = instance);
+            }
+            Record::Reservation(reservation) => self.insert_reservation(reservation),
+            Record::Request(remembered) => self.requests.insert(remembered),
+        }
+        Some(())
+    }
+}
