@@ -1,0 +1,5 @@
+//! The HTTPS API.
+
+mod error;
+
+pub use error::{ApiError, ErrorBody, Problem};

@@ -1,0 +1,156 @@
+//! Amounts and durations as people spell them. What parses is within the cluster's limits.
+
+use std::time::Duration;
+
+use berth_core::placement::{MAX_CPU, MAX_MEMORY, Memory, MilliCpu};
+use bytesize::ByteSize;
+
+/// How much of a bad value its error repeats.
+const MAX_QUOTED_CHARS: usize = 40;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is not {what}: {cause}")]
+pub struct InvalidUnit {
+    text: String,
+    what: &'static str,
+    cause: String,
+}
+
+/// Cores (`2`, `0.5`) or thousandths of one (`500m`).
+pub fn parse_cpu(text: &str) -> Result<MilliCpu, InvalidUnit> {
+    let refuse = |cause: &str| InvalidUnit::new(text, "an amount of cpu", cause);
+    let trimmed = positive(text).map_err(refuse)?;
+    let (number, scale) = trimmed.strip_suffix('m').map_or((trimmed, 1000.0), |rest| (rest, 1.0));
+    let number = number.trim_end().parse::<f64>().ok().filter(|number| !number.is_nan());
+    let spelling = "write cores, as in 0.5, or thousandths, as in \"500m\"";
+    let thousandths = number.ok_or_else(|| refuse(spelling))? * scale;
+    if thousandths > MAX_CPU.0 as f64 {
+        return Err(refuse(&format!("the most is {MAX_CPU} cores")));
+    }
+    if thousandths < 1.0 {
+        return Err(refuse("the least is 1m, a thousandth of a core"));
+    }
+    if (thousandths - thousandths.round()).abs() > 1e-6 {
+        return Err(refuse("it must be a whole number of thousandths of a core"));
+    }
+    Ok(MilliCpu(thousandths.round() as u64))
+}
+
+/// A size with its unit. `K`, `M` and `G` are powers of 1000, and `Ki`, `Mi` and `Gi` of 1024.
+pub fn parse_memory(text: &str) -> Result<Memory, InvalidUnit> {
+    let refuse = |cause: &str| InvalidUnit::new(text, "an amount of memory", cause);
+    let trimmed = positive(text).map_err(refuse)?;
+    if trimmed.parse::<f64>().is_ok_and(f64::is_finite) {
+        return Err(refuse("a bare number is ambiguous, so add a unit, as in \"512MiB\""));
+    }
+    let spelling = "write a number and a unit, as in \"512MiB\" or \"1.5GiB\"";
+    match trimmed.parse::<ByteSize>().map_err(|_| refuse(spelling))?.as_u64() {
+        0 => Err(refuse("it must be more than zero")),
+        bytes if bytes > MAX_MEMORY.0 => Err(refuse(&format!("the most is {MAX_MEMORY}"))),
+        bytes => Ok(Memory(bytes)),
+    }
+}
+
+/// A span with its units, such as `90s` or `1m30s`.
+pub fn parse_duration(text: &str) -> Result<Duration, InvalidUnit> {
+    let refuse = |cause: &str| InvalidUnit::new(text, "a duration", cause);
+    humantime::parse_duration(positive(text).map_err(refuse)?).map_err(|error| match error {
+        humantime::DurationError::NumberOverflow => refuse("it is too long"),
+        _ => refuse("write numbers with units, as in \"500ms\", \"90s\" or \"1m30s\""),
+    })
+}
+
+/// A spelling that [`parse_duration`] reads back exactly.
+pub fn format_duration(span: Duration) -> String {
+    humantime::format_duration(span).to_string()
+}
+
+impl InvalidUnit {
+    fn new(text: &str, what: &'static str, cause: &str) -> Self {
+        Self { text: text.chars().take(MAX_QUOTED_CHARS).collect(), what, cause: cause.to_owned() }
+    }
+}
+
+fn positive(text: &str) -> Result<&str, &'static str> {
+    Some(text.trim()).filter(|text| !text.starts_with('-')).ok_or("it cannot be negative")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_refused<T: std::fmt::Debug>(
+        parse: fn(&str) -> Result<T, InvalidUnit>,
+        cases: &[(&str, &str)],
+    ) {
+        for (text, cause) in cases {
+            let message = parse(text).unwrap_err().to_string();
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+
+    #[test]
+    fn cpu_is_cores_or_thousandths() {
+        for text in ["0.5", ".5", "500m", "500 m", " 0.500 "] {
+            assert_eq!(parse_cpu(text), Ok(MilliCpu(500)), "{text}");
+        }
+        assert_eq!(parse_cpu("100000"), Ok(MAX_CPU));
+    }
+
+    #[test]
+    fn every_decimal_with_three_places_is_exact() {
+        for thousandths in (1..5000).chain(MAX_CPU.0 - 5000..MAX_CPU.0) {
+            let text = format!("{}.{:03}", thousandths / 1000, thousandths % 1000);
+            assert_eq!(parse_cpu(&text), Ok(MilliCpu(thousandths)));
+        }
+    }
+
+    #[test]
+    fn bad_cpu_is_refused_with_its_cause() {
+        let cases = [
+            ("-1", "negative"),
+            ("0", "the least"),
+            ("0.5m", "the least"),
+            ("1.0005", "whole number"),
+            ("nan", "write cores"),
+            ("0,5", "write cores"),
+            ("500M", "write cores"),
+            ("inf", "the most"),
+            ("100000.001", "the most"),
+        ];
+        assert_refused(parse_cpu, &cases);
+    }
+
+    #[test]
+    fn memory_takes_decimal_and_binary_units() {
+        for text in ["512Mi", "512MiB", "512 MiB", "512mib", "0.5GiB", "512\u{a0}MiB"] {
+            assert_eq!(parse_memory(text), Ok(Memory(512 << 20)), "{text}");
+        }
+        assert_eq!(parse_memory("512M"), Ok(Memory(512_000_000)));
+        assert_eq!(parse_memory("1.5GiB"), Ok(Memory(3 << 29)));
+        assert_eq!(parse_memory("1PiB"), Ok(MAX_MEMORY));
+    }
+
+    #[test]
+    fn bad_memory_is_refused_with_its_cause() {
+        let cases = [
+            ("512", "ambiguous"),
+            ("-1GiB", "negative"),
+            ("0MiB", "more than zero"),
+            ("NaN", "a number and a unit"),
+            ("1,5GiB", "a number and a unit"),
+            ("1025TiB", "the most"),
+            ("99999999999999999999999EiB", "the most"),
+        ];
+        assert_refused(parse_memory, &cases);
+    }
+
+    #[test]
+    fn a_duration_needs_its_units() {
+        for text in ["90s", "1m30s", "1m 30s", "1.5m", "90 seconds"] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_secs(90)), "{text}");
+        }
+        let cases = [("90", "units"), ("-1s", "negative"), ("99999999999999999999d", "too long")];
+        assert_refused(parse_duration, &cases);
+    }
+}
