@@ -1,3 +1,7 @@
 pub mod api;
 pub mod client;
+pub mod clock;
+pub mod handle;
+pub mod identity;
+pub mod node;
 pub mod units;

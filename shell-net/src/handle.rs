@@ -1,0 +1,37 @@
+//! How the API reaches the running node.
+
+use berth_core::access::TokenHash;
+use berth_core::membership::NodeId;
+use berth_core::request::{Reply, Request, Unavailable};
+use tokio::sync::{oneshot, watch};
+
+use crate::node::engine::{Call, Inbox};
+
+#[derive(Clone)]
+pub struct Handle {
+    pub(crate) inbox: Inbox,
+    pub(crate) leader: watch::Receiver<Option<NodeId>>,
+    pub(crate) ca_fingerprint: [u8; 32],
+}
+
+impl Handle {
+    /// The core checks the credential, and answers within its own time-out.
+    pub async fn call(&self, credential: TokenHash, request: Request) -> Reply {
+        let is_change = matches!(request, Request::Change { .. });
+        let (reply, replied) = oneshot::channel();
+        self.inbox.call(Call { credential, request, reply }).await;
+        // Only a node that is ending leaves a call unanswered.
+        let ended = Reply::Unavailable { cause: Unavailable::TimedOut, maybe_applied: is_change };
+        replied.await.unwrap_or(ended)
+    }
+
+    /// As far as this server knows.
+    pub fn leader(&self) -> Option<NodeId> {
+        *self.leader.borrow()
+    }
+
+    /// The SHA-256 of the cluster's CA certificate.
+    pub fn ca_fingerprint(&self) -> [u8; 32] {
+        self.ca_fingerprint
+    }
+}

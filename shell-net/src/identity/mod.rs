@@ -1,0 +1,34 @@
+//! Who a node or a client is: tokens, and the certificates of the cluster's CA.
+
+mod token;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use berth_core::access::TokenHash;
+use ring::digest::{SHA256, digest};
+use ring::rand::{SecureRandom, SystemRandom};
+
+pub use token::{InvalidJoinToken, JoinToken};
+
+/// In every server's certificate and in no other. Clients verify it whatever address they dial.
+pub const SERVER_NAME: &str = "server.berth.internal";
+
+/// 256 random bits, as text that is safe in a header.
+pub fn new_secret() -> String {
+    URL_SAFE_NO_PAD.encode(random::<32>())
+}
+
+pub fn hash_token(token: &str) -> TokenHash {
+    TokenHash(sha256(token.as_bytes()))
+}
+
+/// From the operating system.
+pub(crate) fn random<const BYTES: usize>() -> [u8; BYTES] {
+    let mut bytes = [0; BYTES];
+    SystemRandom::new().fill(&mut bytes).expect("the operating system gives random bytes");
+    bytes
+}
+
+pub(crate) fn sha256(bytes: &[u8]) -> [u8; 32] {
+    digest(&SHA256, bytes).as_ref().try_into().expect("SHA-256 has 32 bytes")
+}

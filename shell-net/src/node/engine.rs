@@ -1,0 +1,151 @@
+//! The one task that owns the core. It feeds it inputs, most urgent first, keeps its timer and pairs
+//! replies with calls. Every other effect goes to the caller, which must not block.
+
+use std::collections::HashMap;
+
+use berth_core::access::TokenHash;
+use berth_core::membership::NodeId;
+use berth_core::node::{Lane, Message, Peer};
+use berth_core::request::{CallId, Reply, Request};
+use berth_core::{Effect, Input, Node};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::clock;
+
+/// Inputs that wait in each queue. A full queue makes its senders wait.
+const QUEUE_INPUTS: usize = 256;
+/// Urgent inputs in a row before an ordinary one has a turn.
+const URGENT_BURST: u32 = 64;
+
+pub(crate) struct Engine {
+    node: Node,
+    local: mpsc::Receiver<Input>,
+    urgent: mpsc::Receiver<Input>,
+    ordinary: mpsc::Receiver<Ordinary>,
+    urgent_in_a_row: u32,
+    leader: watch::Sender<Option<NodeId>>,
+    calls: HashMap<CallId, oneshot::Sender<Reply>>,
+    last_call: CallId,
+}
+
+/// The sending ends of the engine's queues. What is sent after the engine has ended is dropped.
+#[derive(Clone)]
+pub(crate) struct Inbox {
+    /// For the keeper, the disk and jobs.
+    pub local: mpsc::Sender<Input>,
+    urgent: mpsc::Sender<Input>,
+    ordinary: mpsc::Sender<Ordinary>,
+}
+
+pub(crate) struct Call {
+    pub credential: TokenHash,
+    pub request: Request,
+    pub reply: oneshot::Sender<Reply>,
+}
+
+enum Ordinary {
+    Input(Input),
+    Call(Call),
+}
+
+impl Inbox {
+    pub async fn call(&self, call: Call) {
+        let _ = self.ordinary.send(Ordinary::Call(call)).await;
+    }
+
+    pub async fn deliver(&self, from: Peer, message: Message) {
+        let (lane, input) = (message.lane(), Input::Peer { from, message });
+        match lane {
+            Lane::Urgent => drop(self.urgent.send(input).await),
+            Lane::Bulk => drop(self.ordinary.send(Ordinary::Input(input)).await),
+        }
+    }
+}
+
+impl Engine {
+    pub fn new(node: Node) -> (Self, Inbox) {
+        let (to_local, local) = mpsc::channel(QUEUE_INPUTS);
+        let (to_urgent, urgent) = mpsc::channel(QUEUE_INPUTS);
+        let (to_ordinary, ordinary) = mpsc::channel(QUEUE_INPUTS);
+        let engine = Self {
+            node,
+            local,
+            urgent,
+            ordinary,
+            urgent_in_a_row: 0,
+            leader: watch::Sender::new(None),
+            calls: HashMap::new(),
+            last_call: CallId(0),
+        };
+        (engine, Inbox { local: to_local, urgent: to_urgent, ordinary: to_ordinary })
+    }
+
+    pub fn leader(&self) -> watch::Receiver<Option<NodeId>> {
+        self.leader.subscribe()
+    }
+
+    /// Runs until it is dropped.
+    pub async fn run(mut self, mut carry_out: impl FnMut(Effect)) {
+        let mut effects = Vec::new();
+        let mut input = Input::Timer;
+        loop {
+            self.node.handle(clock::now(), input, &mut effects);
+            let leader = self.node.leader().map(|(leader, _)| leader);
+            self.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader);
+            for effect in effects.drain(..) {
+                match effect {
+                    Effect::Reply(id, reply) => self.reply(id, reply),
+                    other => carry_out(other),
+                }
+            }
+            input = self.next_input().await;
+        }
+    }
+
+    fn reply(&mut self, id: CallId, reply: Reply) {
+        if let Some(caller) = self.calls.remove(&id) {
+            let _ = caller.send(reply);
+        }
+    }
+
+    async fn next_input(&mut self) -> Input {
+        if self.urgent_in_a_row >= URGENT_BURST {
+            self.urgent_in_a_row = 0;
+            if let Ok(ordinary) = self.ordinary.try_recv() {
+                return self.admit(ordinary);
+            }
+        }
+        let wait = self.node.next_deadline().map(|at| at.since(clock::now().monotonic));
+        let timer = async {
+            match wait {
+                // The tasks that carry out effects need a turn even while the core has work left.
+                Some(wait) if wait.is_zero() => tokio::task::yield_now().await,
+                Some(wait) => tokio::time::sleep(wait).await,
+                None => std::future::pending().await,
+            }
+        };
+        // The timer comes last because the core looks at its deadlines on every input.
+        tokio::select! {
+            biased;
+            Some(input) = self.local.recv() => input,
+            Some(input) = self.urgent.recv() => {
+                self.urgent_in_a_row += 1;
+                input
+            }
+            Some(ordinary) = self.ordinary.recv() => self.admit(ordinary),
+            () = timer => Input::Timer,
+        }
+    }
+
+    fn admit(&mut self, ordinary: Ordinary) -> Input {
+        self.urgent_in_a_row = 0;
+        match ordinary {
+            Ordinary::Input(input) => input,
+            Ordinary::Call(Call { credential, request, reply }) => {
+                self.last_call.0 += 1;
+                self.calls.insert(self.last_call, reply);
+                Input::Call { id: self.last_call, credential, request }
+            }
+        }
+    }
+}
