@@ -5,11 +5,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::access::TokenHash;
-use crate::membership::{Join, Settings};
+use crate::membership::{Join, MembershipCommand, Settings};
 use crate::name::FullName;
-use crate::reservation::Reserve;
-use crate::state::{Outcome, Refusal, State, Version};
-use crate::workload::Group;
+use crate::reservation::{ReservationCommand, Reserve};
+use crate::state::{Command, Outcome, Refusal, State, Version};
+use crate::workload::{Group, WorkloadCommand};
 
 /// How long a server works on a call before it answers [`Reply::Unavailable`].
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -88,4 +88,39 @@ pub enum Unavailable {
     DiskFailing,
     #[error("this server already has {MAX_CALLS} open calls")]
     Overloaded,
+}
+
+impl Change {
+    /// The entry that the leader proposes for it, when it is to follow `state`.
+    pub(crate) fn into_command(self, state: &State) -> Command {
+        self.plan(state).unwrap_or_else(Command::Refuse)
+    }
+
+    fn plan(self, state: &State) -> Result<Command, Refusal> {
+        Ok(match self {
+            Self::Apply(group) => {
+                let places = state.plan_group(&group)?;
+                Command::Workload(WorkloadCommand::Admit { group, places })
+            }
+            Self::Delete(name) => Command::Workload(WorkloadCommand::Delete(name)),
+            Self::Reserve(reserve) => {
+                let places = state.plan_reservation(&reserve)?;
+                Command::Reservation(ReservationCommand::Reserve(reserve, places))
+            }
+            Self::RenewReservation { name, ttl } => {
+                Command::Reservation(ReservationCommand::Renew { name, ttl })
+            }
+            Self::PromoteReservation(name) => {
+                Command::Reservation(ReservationCommand::Promote(name))
+            }
+            Self::CancelReservation(name) => Command::Reservation(ReservationCommand::Cancel(name)),
+            Self::CreateJoinToken(hash) => {
+                Command::Membership(MembershipCommand::CreateJoinToken(hash))
+            }
+            Self::Join(join) => Command::Membership(MembershipCommand::Join(join)),
+            Self::Configure(settings) => {
+                Command::Membership(MembershipCommand::Configure(settings))
+            }
+        })
+    }
 }

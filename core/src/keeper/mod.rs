@@ -2,6 +2,8 @@
 //! ones when the lease's deadline passes, whatever has become of the node.
 
 mod protocol;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

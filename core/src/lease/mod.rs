@@ -8,6 +8,8 @@
 pub(crate) mod holder;
 pub(crate) mod relay;
 pub(crate) mod table;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

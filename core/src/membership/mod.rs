@@ -1,6 +1,8 @@
 //! The nodes of the cluster. A node's id is also its Raft id, and is never reused.
 
 mod join;
+#[cfg(test)]
+mod tests;
 mod voters;
 
 use std::collections::BTreeMap;

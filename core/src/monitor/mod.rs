@@ -8,6 +8,8 @@ mod instance;
 mod status;
 mod steps;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use commands::{InstanceCommand, Progress};
 pub(crate) use instance::kill_margin;

@@ -4,6 +4,8 @@
 //! An expiry names the version of the hold that the sweep saw, so it cannot remove one that was
 //! renewed or promoted since.
 
+#[cfg(test)]
+mod tests;
 mod user;
 
 use std::sync::Arc;

@@ -14,11 +14,9 @@ use crate::lease::{LeaseCommand, Renewal};
 use crate::membership::{MembershipCommand, NodeId, next_voter};
 use crate::monitor::{InstanceCommand, Steps};
 use crate::node::{Event, Mark, Outbox, Report, ToLeader};
-use crate::request::Change;
 use crate::reservation::{Hold, ReservationCommand};
-use crate::state::{Changes, Command, Entry, Origin, Refusal, State};
+use crate::state::{Changes, Command, Entry, Origin, State};
 use crate::time::{ClusterClock, ClusterTime, Instant, Now, earliest};
-use crate::workload::WorkloadCommand;
 
 /// Cluster time is committed this often while a deadline is pending, so an election loses little.
 const TICK_INTERVAL: Duration = Duration::from_secs(1);
@@ -77,7 +75,7 @@ impl Office {
                 out.mark(Mark::DuplicateRequestDropped);
             }
             ToLeader::Change(origin, change) => {
-                let command = plan(&self.future, change).unwrap_or_else(Command::Refuse);
+                let command = change.into_command(&self.future);
                 self.propose(Some(origin), command, now);
             }
             ToLeader::Report(node, report) => {
@@ -241,28 +239,4 @@ impl Office {
         }
         true
     }
-}
-
-fn plan(state: &State, change: Change) -> Result<Command, Refusal> {
-    Ok(match change {
-        Change::Apply(group) => {
-            let places = state.plan_group(&group)?;
-            Command::Workload(WorkloadCommand::Admit { group, places })
-        }
-        Change::Delete(name) => Command::Workload(WorkloadCommand::Delete(name)),
-        Change::Reserve(reserve) => {
-            let places = state.plan_reservation(&reserve)?;
-            Command::Reservation(ReservationCommand::Reserve(reserve, places))
-        }
-        Change::RenewReservation { name, ttl } => {
-            Command::Reservation(ReservationCommand::Renew { name, ttl })
-        }
-        Change::PromoteReservation(name) => Command::Reservation(ReservationCommand::Promote(name)),
-        Change::CancelReservation(name) => Command::Reservation(ReservationCommand::Cancel(name)),
-        Change::CreateJoinToken(hash) => {
-            Command::Membership(MembershipCommand::CreateJoinToken(hash))
-        }
-        Change::Join(join) => Command::Membership(MembershipCommand::Join(join)),
-        Change::Configure(settings) => Command::Membership(MembershipCommand::Configure(settings)),
-    })
 }

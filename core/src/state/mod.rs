@@ -9,6 +9,8 @@ mod requests;
 mod snapshot;
 #[cfg(test)]
 pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
 
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};

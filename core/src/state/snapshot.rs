@@ -18,6 +18,8 @@ use crate::workload::{Revision, RevisionIndex, RevisionTable, Workload};
 struct Snapshot {
     revisions: Vec<Arc<Revision>>,
     records: Vec<Record>,
+    /// Of both. Records are trusted to agree with each other, so damage must not pass for data.
+    digest: u64,
 }
 
 impl Format for Snapshot {
@@ -41,7 +43,7 @@ enum Record {
 impl State {
     /// Equal on every replica at the same version. It visits every record.
     pub fn digest(&self) -> u64 {
-        digest(&self.snapshot())
+        self.snapshot().digest
     }
 
     pub(crate) fn encode(&self) -> Bytes {
@@ -49,11 +51,14 @@ impl State {
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, FormatError> {
-        let Snapshot { revisions, records } = Snapshot::decode(bytes)?;
+        let Snapshot { revisions, records, digest: expected } = Snapshot::decode(bytes)?;
+        let garbled = || FormatError::Garbled { format: Snapshot::NAME };
+        if digest(&(&revisions, &records)) != expected {
+            return Err(garbled());
+        }
         let mut state = State::default();
         for record in records {
-            let format = Snapshot::NAME;
-            state.restore(record, &revisions).ok_or(FormatError::Garbled { format })?;
+            state.restore(record, &revisions).ok_or_else(garbled)?;
         }
         Ok(state)
     }
@@ -77,7 +82,8 @@ impl State {
         }
         records.extend(self.reservations.records().cloned().map(Record::Reservation));
         records.extend(self.requests.iter().cloned().map(Record::Request));
-        Snapshot { revisions: table.into_revisions(), records }
+        let revisions = table.into_revisions();
+        Snapshot { digest: digest(&(&revisions, &records)), revisions, records }
     }
 
     fn restore(&mut self, record: Record, revisions: &[Arc<Revision>]) -> Option<()> {

@@ -1,7 +1,218 @@
-//! Helpers for tests that drive the state without a cluster.
+//! A cluster that is only its state: no Raft and no network, and workers that obey at once.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use proptest::test_runner::{Config, RngSeed};
 
+use super::{Changes, Command, Entry, Origin, Outcome, Refusal, State};
+use crate::access::TokenHash;
+use crate::lease::{Acquire, LeaseCommand};
+use crate::membership::{Founding, Join, KeyFingerprint, NodeId, Profile, Roles, Settings};
+use crate::monitor::{Condition, Epoch, InstanceCommand, Phase, Placement, Progress, Steps};
+use crate::name::FullName;
+use crate::placement::{Amounts, Memory, MilliCpu};
+use crate::request::Change;
+use crate::time::{ClusterTime, WallTime};
+use crate::workload::{Group, Spec, Topology};
+
+pub const ALL_ROLES: Roles = Roles { server: true, worker: true, ingress: true };
+
+pub struct Cluster {
+    pub state: State,
+    pub term: u64,
+    pub time: ClusterTime,
+    /// Every entry so far, with its term.
+    pub log: Vec<(u64, Entry)>,
+}
+
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+pub fn name(name: &str) -> FullName {
+    FullName { namespace: "default".parse().unwrap(), name: name.parse().unwrap() }
+}
+
+pub fn spec(name: &str, topology: Topology, cores: u64) -> Spec {
+    let mut spec = Spec::new(name.parse().unwrap(), topology, vec!["serve".to_owned()]);
+    spec.template.demand.cpu = MilliCpu(cores * 1000);
+    spec
+}
+
+pub fn group(specs: impl IntoIterator<Item = Spec>) -> Group {
+    Group { namespace: "default".parse().unwrap(), specs: specs.into_iter().collect() }
+}
+
+pub fn profile(cores: u64) -> Profile {
+    Profile {
+        address: ([127, 0, 0, 1], 7000).into(),
+        capacity: Amounts { cpu: MilliCpu(cores * 1000), memory: Memory(8 << 30) },
+        labels: BTreeMap::new(),
+        weakly_fenced: false,
+    }
+}
+
+pub fn founding(profile: Profile) -> Founding {
+    Founding {
+        name: "n1".parse().unwrap(),
+        roles: ALL_ROLES,
+        profile,
+        settings: Settings::default(),
+        admin_token: TokenHash([0; 32]),
+        wall: WallTime(0),
+    }
+}
+
+pub fn join(number: u8, profile: Profile) -> Join {
+    Join {
+        token: TokenHash([number; 32]),
+        key: KeyFingerprint([number; 32]),
+        name: format!("n{number}").parse().unwrap(),
+        roles: ALL_ROLES,
+        profile,
+    }
+}
+
+impl Cluster {
+    /// Ready nodes n1, n2 and so on, with these numbers of cores.
+    pub fn new(cores: &[u64]) -> Self {
+        Self::of(cores.iter().map(|&cores| profile(cores)))
+    }
+
+    pub fn of(profiles: impl IntoIterator<Item = Profile>) -> Self {
+        let mut profiles = profiles.into_iter();
+        let state = State::found(founding(profiles.next().unwrap())).unwrap();
+        let mut cluster = Self { state, term: 1, time: ClusterTime::ZERO, log: Vec::new() };
+        for (number, profile) in (2..).zip(profiles) {
+            cluster.change(Change::CreateJoinToken(TokenHash([number; 32]))).unwrap();
+            cluster.change(Change::Join(join(number, profile))).unwrap();
+        }
+        (1..=cluster.state.members.len() as u64).for_each(|node| cluster.acquire(node));
+        cluster
+    }
+
+    /// Applies the command, and asserts that a refused one changed nothing.
+    pub fn run(&mut self, command: Command) -> Result<Outcome, Refusal> {
+        let mut before = self.state.clone();
+        let result = self.run_for(None, command);
+        if result.is_err() {
+            let tick = Entry { command: Command::Tick, ..self.log.last().unwrap().1 };
+            before.apply(self.term, &tick, &mut Changes::default()).unwrap();
+            assert_eq!(before.digest(), self.state.digest(), "{result:?} changed the state");
+        }
+        result
+    }
+
+    pub fn run_for(
+        &mut self,
+        origin: Option<Origin>,
+        command: Command,
+    ) -> Result<Outcome, Refusal> {
+        let entry = Entry { time: self.time, wall: WallTime(0), origin, command };
+        self.log.push((self.term, entry.clone()));
+        self.state.apply(self.term, &entry, &mut Changes::default())
+    }
+
+    pub fn change(&mut self, change: Change) -> Result<Outcome, Refusal> {
+        self.run(change.into_command(&self.state))
+    }
+
+    pub fn apply(&mut self, spec: Spec) -> Result<Outcome, Refusal> {
+        self.change(Change::Apply(group([spec])))
+    }
+
+    /// Applies the spec and lets it start.
+    pub fn start(&mut self, spec: Spec) {
+        self.apply(spec).unwrap();
+        self.settle();
+    }
+
+    pub fn wait(&mut self, seconds: u64) {
+        self.time = self.time + Duration::from_secs(seconds);
+    }
+
+    pub fn acquire(&mut self, node: u64) {
+        self.run(self.acquisition(node)).unwrap();
+    }
+
+    pub fn acquisition(&self, node: u64) -> Command {
+        let after = self.state.member(NodeId(node)).unwrap().lease.map(|lease| lease.id);
+        let acquire = Acquire { after, nonce: 7, keeper_age: Duration::MAX };
+        Command::Lease(LeaseCommand::Acquire(NodeId(node), acquire))
+    }
+
+    pub fn lose(&mut self, node: u64) {
+        self.run(self.expiry(node, Duration::MAX)).unwrap();
+    }
+
+    pub fn expiry(&self, node: u64, silence: Duration) -> Command {
+        let lease = self.state.member(NodeId(node)).unwrap().lease.unwrap().id;
+        Command::Lease(LeaseCommand::Expire { node: NodeId(node), lease, term: self.term, silence })
+    }
+
+    pub fn report(
+        &mut self,
+        node: NodeId,
+        epoch: Epoch,
+        progress: Progress,
+    ) -> Result<Outcome, Refusal> {
+        self.run(Command::Instance(InstanceCommand::Report(node, vec![(epoch, progress)])))
+    }
+
+    /// Does the leader's duties to slots, until none is left.
+    pub fn lead(&mut self) {
+        while let commands = Steps::new(&self.state).next(&self.state, self.time)
+            && !commands.is_empty()
+        {
+            for command in commands {
+                self.run(Command::Instance(command)).unwrap();
+            }
+        }
+    }
+
+    /// Lets the leader and every ready node do all that they can.
+    pub fn settle(&mut self) {
+        while self.advance(|_| true) {}
+    }
+
+    /// One report from a ready node, of a kind that `allowed` lets through, after the leader's turn.
+    pub fn advance(&mut self, allowed: impl Fn(&Progress) -> bool) -> bool {
+        self.lead();
+        let placements = self.state.instances().flat_map(|(_, instance)| &instance.placements);
+        let next = placements.filter(|p| self.state.is_live(p.node)).find_map(|placement| {
+            let progress = match placement.phase {
+                Phase::Reserved { prepared: false, .. } => Progress::Prepared,
+                Phase::Granted(Condition::Starting) => {
+                    Progress::Condition(Condition::Running { pid: 1, restarts: 0 })
+                }
+                Phase::Revoked => Progress::Stopped,
+                _ => return None,
+            };
+            allowed(&progress).then_some((placement.node, placement.epoch, progress))
+        });
+        next.map(|(node, epoch, progress)| self.report(node, epoch, progress).unwrap()).is_some()
+    }
+
+    pub fn placements(&self, workload: &str) -> Vec<Placement> {
+        let workload = self.state.workload(&name(workload)).into_iter();
+        let instances = workload.flat_map(|workload| self.state.instances_of(workload.id));
+        instances.flat_map(|(_, instance)| instance.placements.clone()).collect()
+    }
+
+    /// Such as `running n1, reserved n2`, by slot and then newest first.
+    pub fn summary(&self, workload: &str) -> String {
+        let Some(workload) = self.state.workload(&name(workload)) else {
+            return "gone".to_owned();
+        };
+        let rows = self.state.workload_status(workload).instances.into_iter().map(|row| {
+            let state: &str = row.state.into();
+            row.placement.map_or(state.to_owned(), |p| format!("{state} n{}", p.node))
+        });
+        rows.collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn used_cores(&self, node: u64) -> u64 {
+        self.state.account(NodeId(node)).used().cpu.0 / 1000
+    }
 }

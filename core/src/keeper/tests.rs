@@ -1,0 +1,99 @@
+use super::*;
+use crate::state::Version;
+use crate::state::testing::name;
+
+const FENCED: Epoch = Epoch(1);
+const UNFENCED: Epoch = Epoch(2);
+
+fn at(millis: u64) -> Instant {
+    Instant::ZERO + Duration::from_millis(millis)
+}
+
+fn hold(id: u64, terms: u64, deadline_millis: u64) -> Input {
+    let deadline = Some(at(deadline_millis));
+    Input::Order(Order::Hold(HeldLease { id: LeaseId(id), terms: Version(terms), deadline }))
+}
+
+fn start(lease: u64, epoch: Epoch) -> Input {
+    let launch = Launch {
+        epoch,
+        workload: name("db"),
+        slot: 0,
+        fenced: epoch != UNFENCED,
+        command: Vec::new(),
+        env: BTreeMap::new(),
+    };
+    Input::Order(Order::Start { lease: LeaseId(lease), launch })
+}
+
+fn handle(keeper: &mut Keeper, millis: u64, input: Input) -> Vec<Effect> {
+    let mut effects = Vec::new();
+    keeper.handle(at(millis), input, &mut effects);
+    effects
+}
+
+/// Holds lease 1 until 4 s, and runs one fenced tree and one other.
+fn busy() -> Keeper {
+    let mut keeper = Keeper::new(at(0));
+    for input in [Input::Attached, hold(1, 1, 4000), start(1, FENCED), start(1, UNFENCED)] {
+        handle(&mut keeper, 0, input);
+    }
+    keeper
+}
+
+#[test]
+fn at_the_deadline_only_fenced_trees_are_killed_and_only_then_is_the_timer_disarmed() {
+    let mut keeper = busy();
+    handle(&mut keeper, 10, Input::Detached);
+    assert_eq!(keeper.next_deadline(), Some(at(4000)));
+    assert_eq!(handle(&mut keeper, 3999, Input::Timer), []);
+    assert_eq!(
+        handle(&mut keeper, 4000, Input::Timer),
+        [Effect::Kill(FENCED), Effect::SelfKillAt(None)]
+    );
+}
+
+#[test]
+fn a_renewal_that_arrives_after_the_deadline_revives_nothing() {
+    let mut keeper = busy();
+    assert!(handle(&mut keeper, 4001, hold(1, 1, 8000)).contains(&Effect::Kill(FENCED)));
+    let refused = Notice::Exited { epoch: Epoch(3), exit: Exit::Fenced };
+    assert_eq!(handle(&mut keeper, 4002, start(1, Epoch(3))), [Effect::Notify(refused)]);
+}
+
+#[test]
+fn the_self_kill_timer_is_armed_before_a_fenced_tree_is_spawned() {
+    let mut keeper = Keeper::new(at(0));
+    handle(&mut keeper, 0, hold(1, 1, 4000));
+    let effects = handle(&mut keeper, 1, start(1, FENCED));
+    assert!(
+        matches!(effects[..], [Effect::SelfKillAt(Some(time)), Effect::Spawn(_)] if time == at(4100))
+    );
+}
+
+#[test]
+fn newer_terms_shorten_the_lease_and_a_delayed_longer_answer_does_not_undo_that() {
+    let mut keeper = busy();
+    handle(&mut keeper, 1, hold(1, 1, 60_000));
+    handle(&mut keeper, 2, hold(1, 2, 3000));
+    handle(&mut keeper, 3, hold(1, 1, 61_000));
+    handle(&mut keeper, 4, hold(1, 2, 2500));
+    assert_eq!(keeper.next_deadline(), Some(at(3000)));
+}
+
+#[test]
+fn a_tree_that_ignores_its_stop_is_killed_after_the_grace() {
+    let mut keeper = busy();
+    let stop = Order::Stop { epoch: UNFENCED, grace: Duration::from_secs(1) };
+    assert_eq!(handle(&mut keeper, 0, Input::Order(stop)), [Effect::Terminate(UNFENCED)]);
+    assert_eq!(handle(&mut keeper, 1000, Input::Timer), [Effect::Kill(UNFENCED)]);
+}
+
+#[test]
+fn a_keeper_quits_only_with_no_node_and_no_trees() {
+    let mut keeper = busy();
+    handle(&mut keeper, 0, Input::Detached);
+    let exited = |epoch| Input::Exited { epoch, exit: Exit::Code(0) };
+    assert!(!handle(&mut keeper, 60_000, exited(FENCED)).contains(&Effect::Quit));
+    assert!(handle(&mut keeper, 60_000, exited(UNFENCED)).contains(&Effect::Quit));
+}

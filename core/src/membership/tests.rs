@@ -1,0 +1,61 @@
+use super::*;
+use crate::request::Change;
+use crate::state::Command;
+use crate::state::testing::{Cluster, join, profile};
+
+fn with_token() -> Cluster {
+    let mut cluster = Cluster::new(&[4]);
+    cluster.change(Change::CreateJoinToken(TokenHash([2; 32]))).unwrap();
+    cluster
+}
+
+#[test]
+fn a_join_can_be_retried_by_the_same_key_and_by_no_other() {
+    let mut cluster = with_token();
+    for _ in 0..2 {
+        assert_eq!(
+            cluster.change(Change::Join(join(2, profile(4)))),
+            Ok(Outcome::Joined(NodeId(2)))
+        );
+    }
+    let other = Join { key: KeyFingerprint([9; 32]), ..join(2, profile(4)) };
+    assert_eq!(cluster.change(Change::Join(other)), Err(MembershipRefusal::JoinTokenUsed.into()));
+}
+
+#[test]
+fn a_taken_name_is_refused_and_the_token_is_not_spent() {
+    let mut cluster = with_token();
+    let name: NodeName = "n1".parse().unwrap();
+    let namesake = Join { name: name.clone(), ..join(2, profile(4)) };
+    assert_eq!(
+        cluster.change(Change::Join(namesake)),
+        Err(MembershipRefusal::NodeNameTaken(name).into())
+    );
+    assert!(cluster.change(Change::Join(join(2, profile(4)))).is_ok());
+}
+
+#[test]
+fn a_join_token_expires() {
+    let mut cluster = with_token();
+    cluster.wait(JOIN_TOKEN_TTL.as_secs());
+    let refusal = cluster.change(Change::Join(join(2, profile(4))));
+    assert_eq!(refusal, Err(MembershipRefusal::JoinTokenInvalid.into()));
+}
+
+#[test]
+fn voters_rise_to_the_largest_odd_number_within_the_setting() {
+    for (servers, expected) in [(1, 1), (2, 1), (3, 3), (4, 3), (5, 5), (7, 5)] {
+        let mut cluster = Cluster::new(&vec![4; servers]);
+        while let Some(node) = next_voter(&cluster.state, |_| true) {
+            cluster.run(Command::Membership(MembershipCommand::MakeVoter(node))).unwrap();
+        }
+        let voters = cluster.state.servers().filter(|s| s.raft_role == Some(RaftRole::Voter));
+        assert_eq!(voters.count(), expected, "{servers} servers");
+    }
+}
+
+#[test]
+fn a_second_voter_waits_until_a_third_has_caught_up() {
+    let cluster = Cluster::new(&[4, 4, 4]);
+    assert_eq!(next_voter(&cluster.state, |node| node == NodeId(2)), None);
+}

@@ -1,0 +1,125 @@
+use std::fmt::Write as _;
+
+use proptest::prelude::*;
+
+use super::testing::{Cluster, founding, group, name, profile, seeded, spec};
+use super::*;
+use crate::consensus::{HardState, LogEntry};
+use crate::format::{Format, FormatError};
+use crate::keeper::{Exit, Notice, Order};
+use crate::lease::LeaseId;
+use crate::node::{Body, Heartbeat, Message, ToServer};
+use crate::request::{Change, RequestId};
+use crate::reservation::{DEFAULT_TTL, Reserve};
+use crate::workload::Topology;
+
+/// A state with a record of every kind.
+fn busy() -> Cluster {
+    let mut cluster = Cluster::new(&[4, 4]);
+    cluster.start(spec("db", Topology::Failover, 1));
+    cluster.apply(spec("web", Topology::replicas(2), 1)).unwrap();
+    let group = group([spec("later", Topology::Failover, 1)]);
+    let reserve =
+        Change::Reserve(Reserve { name: "mine".parse().unwrap(), group, ttl: DEFAULT_TTL });
+    cluster.run_for(Some(origin(1, 1)), reserve.into_command(&cluster.state)).unwrap();
+    cluster.lose(2);
+    cluster
+}
+
+fn origin(id: u128, digest: u64) -> Origin {
+    Origin { id: RequestId(id), digest }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    let line = |line: &[u8]| line.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    bytes.chunks(48).map(line).collect::<Vec<_>>().join("\n  ")
+}
+
+#[test]
+fn a_retry_gets_the_first_outcome_and_changes_nothing() {
+    let mut cluster = busy();
+    let delete = Change::Delete(name("db")).into_command(&cluster.state);
+    assert_eq!(cluster.run_for(Some(origin(2, 2)), delete.clone()), Ok(Outcome::Done));
+    cluster.settle();
+    cluster.start(spec("db", Topology::Failover, 1));
+    assert_eq!(cluster.run_for(Some(origin(2, 2)), delete), Ok(Outcome::Done));
+    assert_eq!(cluster.summary("db"), "running n1");
+}
+
+#[test]
+fn a_request_id_cannot_be_used_for_another_change_until_it_is_forgotten() {
+    let mut cluster = busy();
+    let reused = cluster.run_for(Some(origin(1, 2)), Command::Tick);
+    assert_eq!(reused, Err(RequestRefusal::RequestIdReused.into()));
+    cluster.wait(REQUEST_MEMORY.as_secs() + 1);
+    cluster.run_for(Some(origin(3, 3)), Command::Tick).unwrap();
+    assert!(cluster.run_for(Some(origin(1, 2)), Command::Tick).is_ok());
+}
+
+#[test]
+fn a_follower_that_replays_the_log_later_reaches_the_leaders_state() {
+    let leader = busy();
+    let mut follower = State::found(founding(profile(4))).unwrap();
+    for (term, entry) in &leader.log {
+        let _ = follower.apply(
+            *term,
+            &Entry::decode(&entry.encode()).unwrap(),
+            &mut Changes::default(),
+        );
+    }
+    assert_eq!(follower.digest(), leader.state.digest());
+}
+
+#[test]
+fn a_snapshot_restores_the_records_and_rebuilds_the_ledger_and_the_sweep() {
+    let state = busy().state;
+    let restored = State::decode(&state.encode()).unwrap();
+    assert_eq!(restored.digest(), state.digest());
+    for node in [NodeId(1), NodeId(2)] {
+        assert_eq!(restored.account(node), state.account(node));
+    }
+    let next = |state: &State| format!("{:?}", state.reservations.next_expiry().unwrap());
+    assert_eq!(next(&restored), next(&state));
+}
+
+#[test]
+fn an_unknown_format_version_is_refused_by_name() {
+    let mut bytes = busy().state.encode().to_vec();
+    bytes[0] = 9;
+    let expected = FormatError::UnknownVersion { format: "snapshot", found: 9, known: 1 };
+    assert_eq!(State::decode(&bytes).unwrap_err(), expected);
+}
+
+/// A change to these bytes breaks stored data or mixed clusters: add a variant or a version instead.
+#[test]
+fn the_bytes_of_every_format_are_pinned() {
+    let cluster = busy();
+    let heartbeat = Heartbeat { renewal: None, assignments: Version(3), directory: Version(2) };
+    let mut samples = vec![
+        ("snapshot", cluster.state.encode()),
+        ("frame", Message(Body::ToServer(ToServer::Heartbeat(heartbeat))).encode()),
+        ("order", Order::Lapse(LeaseId(5)).encode()),
+        ("notice", Notice::Exited { epoch: Epoch(4), exit: Exit::Code(1) }.encode()),
+        ("Raft state", HardState { term: 3, vote: 1, commit: 9 }.encode()),
+        ("stored entry", LogEntry { term: 3, changes_voters: false, command: "x".into() }.encode()),
+    ];
+    samples.extend(cluster.log.iter().map(|(_, entry)| ("entry", entry.encode())));
+    let mut text = String::new();
+    for (format, bytes) in samples {
+        writeln!(text, "{format}\n  {}", hex(&bytes)).unwrap();
+    }
+    insta::assert_snapshot!("formats", text);
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_cut_or_damaged_snapshot_is_refused(at in any::<prop::sample::Index>(), bit in 0..8u8) {
+        let mut bytes = busy().state.encode().to_vec();
+        let at = at.index(bytes.len());
+        prop_assert!(State::decode(&bytes[..at]).is_err());
+        bytes[at] ^= 1 << bit;
+        prop_assert!(State::decode(&bytes).is_err());
+    }
+}
