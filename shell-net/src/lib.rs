@@ -4,4 +4,5 @@ pub mod clock;
 pub mod handle;
 pub mod identity;
 pub mod node;
+pub mod store;
 pub mod units;

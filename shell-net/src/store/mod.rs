@@ -1,0 +1,187 @@
+//! A server's [`Stored`], in one redb file. A write is made whole or not at all, and once it has
+//! returned it survives a power cut. After a failed write the store can be used again.
+
+#[cfg(test)]
+mod tests;
+
+use std::fs::{self, File};
+use std::io;
+use std::ops::RangeBounds;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::Context;
+use berth_core::consensus::{HardState, LogEntry, Stored, Write};
+use berth_core::format::Format;
+use redb::backends::FileBackend;
+use redb::{Database, ReadableDatabase, ReadableTable, StorageBackend, Table, TableDefinition};
+use serde::{Deserialize, Serialize};
+
+/// The core holds all of it in memory, and reads it only at the start.
+const CACHE_BYTES: usize = 2 << 20;
+/// redb rounds a value's room up to a power of two, so a piece stays just under one.
+const SNAPSHOT_PIECE_BYTES: usize = (64 << 10) - 64;
+
+const META: TableDefinition<&str, &[u8]> = TableDefinition::new("meta");
+const SNAPSHOT: TableDefinition<u64, &[u8]> = TableDefinition::new("snapshot");
+const ENTRIES: TableDefinition<u64, &[u8]> = TableDefinition::new("entries");
+const LAYOUT_KEY: &str = "layout";
+const HARD_STATE_KEY: &str = "hard state";
+
+pub struct Store {
+    connect: Connect,
+    /// redb refuses all work after an IO error, so a failed write drops it and the next reopens it.
+    database: Option<Database>,
+}
+
+type Connect = Box<dyn Fn() -> anyhow::Result<Database> + Send>;
+
+impl Store {
+    /// Creates an empty store if there is no file at `path`.
+    pub fn open(path: &Path) -> anyhow::Result<(Store, Stored)> {
+        let open = || {
+            if !path.try_exists()? {
+                create(path)?;
+            }
+            let path = path.to_owned();
+            Self::load(Box::new(move || {
+                let file = File::options().read(true).write(true).open(&path)?;
+                anyhow::ensure!(file.metadata()?.len() > 0, "the file is empty");
+                database_on(FileBackend::new(file)?)
+            }))
+        };
+        open().with_context(|| format!("cannot open the store {}", path.display()))
+    }
+
+    /// Blocks until the write is durable. A write that fails may or may not have been made.
+    pub fn write(&mut self, write: &Write) -> anyhow::Result<()> {
+        let database = self.database.take().map_or_else(&self.connect, Ok)?;
+        commit(&database, write)?;
+        self.database = Some(database);
+        Ok(())
+    }
+
+    fn load(connect: Connect) -> anyhow::Result<(Store, Stored)> {
+        let database = connect()?;
+        let stored = read(&database)?;
+        Ok((Self { connect, database: Some(database) }, stored))
+    }
+}
+
+/// Stands for the set of tables and keys, whose version it carries.
+#[derive(Serialize, Deserialize)]
+struct Layout;
+
+impl Format for Layout {
+    const NAME: &'static str = "store";
+    const VERSION: u8 = 1;
+}
+
+/// redb cannot open a file whose creation was cut short, so it gets its name only when whole.
+fn create(path: &Path) -> anyhow::Result<()> {
+    let draft = path.with_added_extension("new");
+    let mut options = File::options();
+    let file = options.read(true).write(true).create(true).truncate(true).mode(0o600).open(&draft);
+    initialize(&database_on(FileBackend::new(file?)?)?)?;
+    fs::rename(&draft, path)?;
+    let path = std::path::absolute(path)?;
+    Ok(File::open(path.parent().context("it has no directory")?)?.sync_all()?)
+}
+
+fn database_on(backend: impl StorageBackend) -> anyhow::Result<Database> {
+    Ok(Database::builder()
+        .set_cache_size(CACHE_BYTES)
+        .create_with_backend(SyncedLength(backend))?)
+}
+
+fn initialize(database: &Database) -> anyhow::Result<()> {
+    let transaction = database.begin_write()?;
+    transaction.open_table(META)?.insert(LAYOUT_KEY, &*Layout.encode())?;
+    transaction.open_table(SNAPSHOT)?;
+    transaction.commit()?;
+    commit(database, &Write::default())
+}
+
+fn read(database: &Database) -> anyhow::Result<Stored> {
+    let transaction = database.begin_read()?;
+    let meta = transaction.open_table(META)?;
+    let value = |key| meta.get(key)?.with_context(|| format!("it has no {key}"));
+    Layout::decode(value(LAYOUT_KEY)?.value())?;
+    let hard_state = HardState::decode(value(HARD_STATE_KEY)?.value())?;
+
+    let mut stored = Stored { hard_state, ..Stored::default() };
+    let mut snapshot = Vec::new();
+    for piece in transaction.open_table(SNAPSHOT)?.iter()? {
+        snapshot.extend_from_slice(piece?.1.value());
+    }
+    // A snapshot has at least its version byte.
+    stored.snapshot = (!snapshot.is_empty()).then(|| snapshot.into());
+    for entry in transaction.open_table(ENTRIES)?.iter()? {
+        let (index, entry) = entry?;
+        stored.entries.insert(index.value(), LogEntry::decode(entry.value())?);
+    }
+    Ok(stored)
+}
+
+fn commit(database: &Database, write: &Write) -> anyhow::Result<()> {
+    let transaction = database.begin_write()?;
+    transaction.open_table(META)?.insert(HARD_STATE_KEY, &*write.hard_state.encode())?;
+    let mut entries = transaction.open_table(ENTRIES)?;
+    if let Some((index, bytes)) = &write.snapshot {
+        let mut snapshot = transaction.open_table(SNAPSHOT)?;
+        remove(&mut snapshot, ..)?;
+        for (number, piece) in (0..).zip(bytes.chunks(SNAPSHOT_PIECE_BYTES)) {
+            snapshot.insert(number, piece)?;
+        }
+        remove(&mut entries, ..=*index)?;
+    }
+    if let Some(from) = write.truncate_from {
+        remove(&mut entries, from..)?;
+    }
+    for (index, entry) in &write.entries {
+        entries.insert(index, &*entry.encode())?;
+    }
+    drop(entries);
+    Ok(transaction.commit()?)
+}
+
+/// Key by key, because `retain_in` copies a page for every key and frees none until it is done.
+fn remove(table: &mut Table<u64, &[u8]>, range: impl RangeBounds<u64>) -> redb::Result<()> {
+    let keys = table.range(range)?.map(|pair| Ok(pair?.0.value()));
+    for key in keys.collect::<redb::Result<Vec<_>>>()? {
+        table.remove(key)?;
+    }
+    Ok(())
+}
+
+/// Makes a new length durable at once. redb panics on a file that is shorter than its header says,
+/// which is what a power cut leaves if the header reaches the disk before the length does.
+#[derive(Debug)]
+struct SyncedLength<B>(B);
+
+impl<B: StorageBackend> StorageBackend for SyncedLength<B> {
+    fn len(&self) -> io::Result<u64> {
+        self.0.len()
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        self.0.read(offset, out)
+    }
+
+    fn set_len(&self, len: u64) -> io::Result<()> {
+        self.0.set_len(len)?;
+        self.0.sync_data()
+    }
+
+    fn sync_data(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> io::Result<()> {
+        self.0.write(offset, data)
+    }
+
+    fn close(&self) -> io::Result<()> {
+        self.0.close()
+    }
+}
