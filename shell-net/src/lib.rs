@@ -3,6 +3,8 @@ pub mod client;
 pub mod clock;
 pub mod handle;
 pub mod identity;
+pub mod keeper;
+pub mod logs;
 pub mod node;
 pub mod store;
 pub mod units;

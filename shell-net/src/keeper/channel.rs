@@ -1,0 +1,113 @@
+//! A socket between the keeper and one of its children. It carries whole messages, open files, and
+//! the sender's pid as the receiver's namespace knows it.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use berth_core::format::Format;
+use berth_core::keeper::Exit;
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
+
+const MAX_FILES: usize = 3;
+const MAX_MESSAGE_BYTES: usize = 2048;
+const MAX_CAUSE_CHARS: usize = MAX_MESSAGE_BYTES / 4 - 8;
+
+pub(super) struct Channel(pub OwnedFd);
+
+pub(super) struct Received {
+    pub bytes: Vec<u8>,
+    pub files: Vec<OwnedFd>,
+    /// Known only at the keeper's end.
+    pub sender: Option<Pid>,
+}
+
+/// What a tree tells the keeper, in this order. `Ended` may come at any point.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Report {
+    /// From the init, which now dies with the keeper. It starts nothing until it is answered.
+    Ready,
+    /// From the workload's own process, before its exec.
+    Forked,
+    Started,
+    Ended(Exit),
+}
+
+impl Format for Report {
+    const NAME: &'static str = "report from an init";
+    const VERSION: u8 = 1;
+}
+
+impl Channel {
+    /// The keeper's end, which never blocks, and the child's.
+    pub fn pair() -> io::Result<(Self, Self)> {
+        let (ours, theirs) = net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        rustix::io::ioctl_fionbio(&ours, true)?;
+        net::sockopt::set_socket_passcred(&ours, true)?;
+        Ok((Self(ours), Self(theirs)))
+    }
+
+    /// It does not allocate.
+    pub fn send(&self, bytes: &[u8], files: &[BorrowedFd]) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FILES))];
+        let mut extra = SendAncillaryBuffer::new(&mut space);
+        assert!(files.is_empty() || extra.push(SendAncillaryMessage::ScmRights(files)));
+        net::sendmsg(&self.0, &[IoSlice::new(bytes)], &mut extra, SendFlags::NOSIGNAL)?;
+        Ok(())
+    }
+
+    /// A message that is only its files.
+    pub fn pass(&self, files: &[BorrowedFd]) -> io::Result<()> {
+        self.send(&[0], files)
+    }
+
+    pub fn report(&self, report: &Report) -> io::Result<()> {
+        self.send(&report.encode(), &[])
+    }
+
+    pub fn report_failure(&self, cause: &anyhow::Error) {
+        let cause = format!("{cause:#}").chars().take(MAX_CAUSE_CHARS).collect();
+        self.report(&Report::Ended(Exit::NotStarted(cause))).ok();
+    }
+
+    /// Once the other end is closed, this is an error.
+    pub fn receive(&self) -> io::Result<Received> {
+        let mut bytes = [0; MAX_MESSAGE_BYTES];
+        let mut space =
+            [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FILES), ScmCredentials(1))];
+        let mut extra = RecvAncillaryBuffer::new(&mut space);
+        let slices = &mut [IoSliceMut::new(&mut bytes)];
+        let count = rustix::io::retry_on_intr(|| {
+            net::recvmsg(&self.0, slices, &mut extra, RecvFlags::CMSG_CLOEXEC)
+        })?
+        .bytes;
+        if count == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let mut received = Received { bytes: bytes[..count].into(), files: vec![], sender: None };
+        for message in extra.drain() {
+            match message {
+                RecvAncillaryMessage::ScmRights(files) => received.files.extend(files),
+                RecvAncillaryMessage::ScmCredentials(sender) => received.sender = Some(sender.pid),
+                _ => {}
+            }
+        }
+        Ok(received)
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

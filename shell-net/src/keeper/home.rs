@@ -1,0 +1,119 @@
+//! The keeper's files in the node's directory: the lock that makes it the only one, its pid for
+//! people, and its socket. Only the lock is ever trusted to say who the keeper is.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::FlockOperation;
+use rustix::io::Errno;
+use rustix::process::{self, Flock, FlockType, Pid, PidfdFlags, Signal};
+
+use super::SHUTDOWN_GRACE;
+
+const LOCK: &str = "keeper.lock";
+const PID: &str = "keeper.pid";
+const SOCKET: &str = "keeper.sock";
+/// For killed trees to go, and their last lines to be written.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Stops the keeper of `dir`, if it has one, with all that it runs, and waits until it is gone.
+/// Stop the node first, or it will start another.
+pub fn shut_down(dir: &Path) -> anyhow::Result<()> {
+    let found = find(dir).with_context(|| format!("cannot find the keeper of {}", dir.display()));
+    let Some(keeper) = found? else { return Ok(()) };
+    let steps = [
+        (Signal::TERM, Duration::ZERO),
+        (Signal::CONT, SHUTDOWN_GRACE + EXIT_TIMEOUT),
+        (Signal::KILL, EXIT_TIMEOUT),
+    ];
+    for (signal, patience) in steps {
+        match process::pidfd_send_signal(&keeper, signal) {
+            Ok(()) | Err(Errno::SRCH) => {}
+            Err(error) => bail!("cannot stop the keeper of {}: {error}", dir.display()),
+        }
+        let (ended, patience) = (&mut [PollFd::new(&keeper, PollFlags::IN)], patience.try_into()?);
+        if rustix::io::retry_on_intr(|| poll(ended, Some(&patience)))? > 0 {
+            return Ok(());
+        }
+    }
+    bail!("the keeper of {} is still there after SIGKILL", dir.display())
+}
+
+pub(super) struct Home {
+    dir: PathBuf,
+    listener: UnixListener,
+    /// A POSIX lock: no child inherits it, and anyone can ask who holds it.
+    _lock: File,
+}
+
+impl Home {
+    pub fn claim(dir: &Path) -> anyhow::Result<Self> {
+        let path = dir.join(LOCK);
+        let lock = File::options().append(true).create(true).mode(0o600).open(&path);
+        let lock = lock.with_context(|| format!("cannot open {}", path.display()))?;
+        match rustix::fs::fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::AGAIN | Errno::ACCESS) => bail!("{} already has a keeper", dir.display()),
+            other => other.with_context(|| format!("cannot lock {}", path.display()))?,
+        }
+        // Nothing depends on it, so a full disk is no reason to run without a keeper.
+        fs::write(dir.join(PID), format!("{}\n", std::process::id())).ok();
+        let listener =
+            listen(dir).with_context(|| format!("cannot listen in {}", dir.display()))?;
+        Ok(Self { dir: dir.to_owned(), listener, _lock: lock })
+    }
+
+    pub fn listener(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+
+    /// A non-blocking connection from this same user.
+    pub fn accept(&self) -> Option<UnixStream> {
+        let (stream, _) = self.listener.accept().ok()?;
+        stream.set_nonblocking(true).ok()?;
+        let peer = rustix::net::sockopt::socket_peercred(&stream).ok()?;
+        (peer.uid == process::geteuid()).then_some(stream)
+    }
+
+    pub fn leave(self) {
+        fs::remove_file(self.dir.join(SOCKET)).ok();
+        fs::remove_file(self.dir.join(PID)).ok();
+    }
+}
+
+/// A socket's address holds only 107 bytes, so it goes through the open directory.
+pub(super) fn socket_path(dir: &File) -> PathBuf {
+    format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd()).into()
+}
+
+fn listen(dir: &Path) -> io::Result<UnixListener> {
+    let dir = File::open(dir)?;
+    let path = socket_path(&dir);
+    fs::remove_file(&path).ok();
+    let listener = UnixListener::bind(&path)?;
+    fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// A pidfd of the keeper.
+fn find(dir: &Path) -> io::Result<Option<OwnedFd>> {
+    let lock = match File::open(dir.join(LOCK)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        other => other?,
+    };
+    let holder = || -> io::Result<Option<Pid>> {
+        let held = process::fcntl_getlk(&lock, &Flock::from(FlockType::WriteLock))?;
+        Ok(held.and_then(|held| held.pid))
+    };
+    let Some(pid) = holder()? else { return Ok(None) };
+    let keeper = process::pidfd_open(pid, PidfdFlags::empty());
+    // If it still holds the lock, the pid had not passed to a stranger when it was opened.
+    Ok(if holder()? == Some(pid) { Some(keeper?) } else { None })
+}

@@ -1,0 +1,186 @@
+//! The keeper process, a shell around [`berth_core::keeper::Keeper`], and the node's [`Link`] to it.
+//!
+//! ```text
+//! keeper ─┬─ spawner                      clones each init, as a child of the keeper
+//!         ├─ init ── workload ── ...      one PID namespace; it ends with its init
+//!         └─ init ── workload ── ...
+//! ```
+//!
+//! The kernel kills every init when the keeper's main thread ends, however it ends. That thread is
+//! the deadline loop, and waits for nothing but its `poll`: not the disk, the node or a spawn.
+
+mod channel;
+mod connection;
+mod home;
+mod init;
+mod isolation;
+mod link;
+mod spawner;
+#[allow(unsafe_code)]
+mod sys;
+mod trees;
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use berth_core::keeper::{Effect, Input, Keeper};
+use berth_core::monitor::Epoch;
+use berth_core::time::Instant;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::process::Signal;
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+
+pub use home::shut_down;
+pub use isolation::has_namespaces;
+pub use link::Link;
+
+use crate::clock;
+use connection::Connection;
+use home::Home;
+use sys::{SelfKill, Signals};
+use trees::Trees;
+
+/// How long instances have to stop when the keeper itself is told to.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+
+/// Runs the keeper of the node in `dir` until it has nothing left to keep. It takes over the
+/// process: call it on the main thread, with no other thread running and no file open.
+pub fn run(dir: &Path) -> anyhow::Result<()> {
+    sys::close_files(None)?;
+    rustix::thread::set_name(c"berth-keeper")?;
+    let signals = Signals::block()?;
+    let home = Home::claim(dir)?;
+    let mut shell = Shell {
+        keeper: Keeper::new(clock::now().monotonic),
+        trees: Trees::new(dir).context("cannot prepare to start processes")?,
+        node: None,
+        self_kill: SelfKill::new().context("cannot create the keeper's timer")?,
+        alarm: rustix::time::timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)?,
+        inputs: VecDeque::new(),
+        signals,
+        home,
+    };
+    while shell.decide()? {
+        shell.wait()?;
+    }
+    shell.trees.finish();
+    shell.home.leave();
+    Ok(())
+}
+
+struct Shell {
+    keeper: Keeper,
+    trees: Trees,
+    node: Option<Connection>,
+    self_kill: SelfKill,
+    alarm: OwnedFd,
+    inputs: VecDeque<Input>,
+    signals: Signals,
+    home: Home,
+}
+
+#[derive(Clone, Copy)]
+enum Wake {
+    Alarm,
+    Signal,
+    Node,
+    Listener,
+    Spawner,
+    Tree(Epoch),
+}
+
+impl Shell {
+    /// Hands the core every input and carries out its effects. Returns whether to go on.
+    fn decide(&mut self) -> io::Result<bool> {
+        let mut effects = Vec::new();
+        while let Some(input) = self.inputs.pop_front() {
+            self.keeper.handle(clock::now().monotonic, input, &mut effects);
+            for effect in effects.drain(..) {
+                match effect {
+                    Effect::Notify(notice) => {
+                        self.node.iter_mut().for_each(|node| node.queue(&notice));
+                    }
+                    Effect::Spawn(launch) => self.trees.spawn(launch, &mut self.inputs),
+                    Effect::Terminate(epoch) => self.trees.terminate(epoch, &mut self.inputs),
+                    Effect::Kill(epoch) => self.trees.kill(epoch, &mut self.inputs),
+                    Effect::SelfKillAt(at) => self.self_kill.set(once_at(at))?,
+                    Effect::Quit => return Ok(false),
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn wait(&mut self) -> io::Result<()> {
+        let alarm = once_at(self.keeper.next_deadline());
+        rustix::time::timerfd_settime(&self.alarm, TimerfdTimerFlags::ABSTIME, &alarm)?;
+        for wake in self.poll()? {
+            match wake {
+                Wake::Alarm => self.inputs.push_back(Input::Timer),
+                Wake::Signal => self.take_signals(),
+                Wake::Node => {
+                    let inputs = &mut self.inputs;
+                    if self.node.take_if(|node| node.exchange(inputs).is_err()).is_some() {
+                        inputs.push_back(Input::Detached);
+                    }
+                }
+                // What came before is decided first, so that the new node hears none of it.
+                Wake::Listener if !self.inputs.is_empty() => {}
+                Wake::Listener => {
+                    if let Some(stream) = self.home.accept() {
+                        self.node = Some(Connection::new(stream));
+                        self.inputs.push_back(Input::Attached);
+                    }
+                }
+                Wake::Spawner => self.trees.ask_spawner(),
+                Wake::Tree(epoch) => self.trees.hear(epoch, &mut self.inputs),
+            }
+        }
+        Ok(())
+    }
+
+    fn poll(&self) -> io::Result<Vec<Wake>> {
+        let mut sources = vec![
+            (Wake::Alarm, self.alarm.as_fd(), PollFlags::IN),
+            (Wake::Signal, self.signals.as_fd(), PollFlags::IN),
+        ];
+        sources.extend(self.node.iter().map(|node| (Wake::Node, node.as_fd(), node.interest())));
+        sources.extend(self.trees.busy_spawner().map(|fd| (Wake::Spawner, fd, PollFlags::OUT)));
+        let starting = self.trees.starting();
+        sources.extend(starting.map(|(epoch, fd)| (Wake::Tree(epoch), fd, PollFlags::IN)));
+        sources.push((Wake::Listener, self.home.listener(), PollFlags::IN));
+
+        let fds = sources.iter().map(|&(_, fd, flags)| PollFd::from_borrowed_fd(fd, flags));
+        let mut fds: Vec<_> = fds.collect();
+        match poll(&mut fds, None) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let ready = sources.iter().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty());
+        Ok(ready.map(|(&(wake, ..), _)| wake).collect())
+    }
+
+    fn take_signals(&mut self) {
+        while let Some(signal) = self.signals.next() {
+            match signal {
+                Signal::CHILD => self.trees.reap(&mut self.inputs),
+                Signal::TERM | Signal::INT => {
+                    self.inputs.push_back(Input::Shutdown { grace: SHUTDOWN_GRACE });
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// An absolute timer setting. Zero disarms.
+fn once_at(at: Option<Instant>) -> Itimerspec {
+    let uptime = at.map(|at| at.since(Instant::ZERO).max(Duration::from_nanos(1)));
+    let it_value = uptime.unwrap_or_default().try_into().expect("64 bits of nanoseconds fit");
+    Itimerspec { it_interval: Timespec::default(), it_value }
+}

@@ -1,0 +1,84 @@
+//! The process that clones inits, so that the keeper never waits for a clone. It has one thread and
+//! its memory hardly changes, so an init needs no exec and shares almost every page with it.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rustix::process::{Resource, Rlimit, Signal};
+
+use super::channel::Channel;
+use super::isolation::{IdMaps, Isolation};
+use super::{init, sys};
+
+pub(super) struct Spawner {
+    isolation: Isolation,
+    /// What the node had, and what workloads get.
+    file_limit: Rlimit,
+    channel: Channel,
+    /// The inits' ends of their channels. One that is dropped tells the keeper that it failed.
+    waiting: VecDeque<Channel>,
+}
+
+impl Spawner {
+    /// Call this and `flush` on the main thread, which becomes the parent of every init.
+    pub fn start(isolation: Isolation, file_limit: Rlimit) -> io::Result<Self> {
+        let channel = fork(isolation, file_limit)?;
+        Ok(Self { isolation, file_limit, channel, waiting: VecDeque::new() })
+    }
+
+    /// Returns the channel on which the new init will report.
+    pub fn request(&mut self) -> io::Result<Channel> {
+        let (ours, theirs) = Channel::pair()?;
+        self.waiting.push_back(theirs);
+        self.flush();
+        Ok(ours)
+    }
+
+    /// Call `flush` when this can be written to.
+    pub fn busy(&self) -> Option<BorrowedFd<'_>> {
+        (!self.waiting.is_empty()).then(|| self.channel.as_fd())
+    }
+
+    pub fn flush(&mut self) {
+        while let Some(next) = self.waiting.pop_front() {
+            match self.channel.pass(&[next.as_fd()]).map_err(|error| error.kind()) {
+                Err(io::ErrorKind::WouldBlock) => return self.waiting.push_front(next),
+                Err(io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => {
+                    if let Ok(channel) = fork(self.isolation, self.file_limit) {
+                        channel.pass(&[next.as_fd()]).ok();
+                        self.channel = channel;
+                    }
+                }
+                Ok(()) | Err(_) => {}
+            }
+        }
+    }
+}
+
+fn fork(isolation: Isolation, file_limit: Rlimit) -> io::Result<Channel> {
+    let (ours, theirs) = Channel::pair()?;
+    sys::fork(theirs.0, |theirs| serve(Channel(theirs), isolation, file_limit).is_ok())?;
+    Ok(ours)
+}
+
+/// Ends with an error when the keeper is gone.
+fn serve(requests: Channel, isolation: Isolation, file_limit: Rlimit) -> io::Result<()> {
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    rustix::thread::set_name(c"berth-spawner")?;
+    rustix::process::setrlimit(Resource::Nofile, file_limit)?;
+    let (mut requests, maps) = (Some(requests), IdMaps::new());
+    while let Some(request) = requests.as_ref().map(Channel::receive) {
+        for channel in request?.files.into_iter().map(Channel) {
+            let cloned = sys::clone(isolation.clone_flags() | libc::CLONE_PARENT, || {
+                // An init that held this open would hide the spawner's death from the keeper.
+                requests = None;
+                init::run(&channel, isolation, &maps)
+            });
+            if let Err(error) = cloned {
+                channel.report_failure(&anyhow::Error::new(error).context("cannot make a process"));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! The system calls that no safe crate offers. All of Berth's `unsafe` is here.
+
+use std::fs;
+use std::io;
+use std::mem::{self, MaybeUninit};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::panic::{self, AssertUnwindSafe};
+use std::process::Command;
+use std::ptr;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, Signal};
+use rustix::time::Itimerspec;
+
+use super::channel::Channel;
+
+/// SIGCHLD, SIGHUP, SIGINT and SIGTERM, blocked and read from a file. The threads and processes
+/// that the caller starts have them blocked too.
+pub(super) struct Signals(OwnedFd);
+
+impl Signals {
+    pub fn block() -> io::Result<Self> {
+        let set = signal_set(&[libc::SIGCHLD, libc::SIGHUP, libc::SIGINT, libc::SIGTERM]);
+        // SAFETY: `set` is initialised, no handler is installed, and the descriptor is new.
+        unsafe {
+            // If it was inherited as ignored, the kernel would discard every exit status.
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            check(libc::sigprocmask(libc::SIG_BLOCK, &set, ptr::null_mut()))?;
+            let fd = check(libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?;
+            Ok(Self(OwnedFd::from_raw_fd(fd)))
+        }
+    }
+
+    pub fn next(&self) -> Option<Signal> {
+        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
+        rustix::io::read(&self.0, &mut info).ok()?;
+        Signal::from_named_raw(i32::from_ne_bytes(*info.first_chunk()?))
+    }
+
+    pub fn wait(&self) -> Signal {
+        loop {
+            if let Some(signal) = self.next() {
+                return signal;
+            }
+            poll(&mut [PollFd::new(&self.0, PollFlags::IN)], None).ok();
+        }
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A timer with which the kernel SIGKILLs this process, even while it is stopped.
+pub(super) struct SelfKill(libc::timer_t);
+
+impl SelfKill {
+    pub fn new() -> io::Result<Self> {
+        // SAFETY: all zeroes are a valid `sigevent`, and `timer` is read only once it is written.
+        unsafe {
+            let mut event: libc::sigevent = mem::zeroed();
+            event.sigev_notify = libc::SIGEV_SIGNAL;
+            event.sigev_signo = libc::SIGKILL;
+            let mut timer = MaybeUninit::uninit();
+            check(libc::timer_create(libc::CLOCK_BOOTTIME, &mut event, timer.as_mut_ptr()))?;
+            Ok(Self(timer.assume_init()))
+        }
+    }
+
+    pub fn set(&self, at: Itimerspec) -> io::Result<()> {
+        // SAFETY: all zeroes are a valid `itimerspec`, and the timer is never deleted.
+        unsafe {
+            let mut setting: libc::itimerspec = mem::zeroed();
+            setting.it_value.tv_sec = at.it_value.tv_sec as _;
+            setting.it_value.tv_nsec = at.it_value.tv_nsec as _;
+            check(libc::timer_settime(self.0, libc::TIMER_ABSTIME, &setting, ptr::null_mut()))?;
+        }
+        Ok(())
+    }
+}
+
+/// Runs `child` in a copy of this process, in which `kept` is the only open file and the standard
+/// streams are /dev/null. The child may allocate, but must take no other lock.
+pub(super) fn fork(kept: OwnedFd, child: impl FnOnce(OwnedFd) -> bool) -> io::Result<()> {
+    // SAFETY: libc's `fork` leaves the allocator usable, and the child never returns from here.
+    if check(unsafe { libc::fork() })? == 0 {
+        exit_with(|| silence_stdio().is_ok() && close_files(Some(&kept)).is_ok() && child(kept));
+    }
+    Ok(())
+}
+
+/// Runs `child` in a copy of this process, made with these `CLONE_*` flags. If the caller has other
+/// threads, the child must make system calls only.
+pub(super) fn clone(flags: libc::c_int, child: impl FnOnce() -> bool) -> io::Result<Pid> {
+    assert_eq!(flags & (libc::CLONE_VM | libc::CLONE_FILES), 0);
+    let flags = (flags | libc::SIGCHLD) as libc::c_ulong;
+    let (first, second) = if cfg!(target_arch = "s390x") { (0, flags) } else { (flags, 0) };
+    // SAFETY: with no new stack and no shared memory this is a fork, and the child never returns.
+    let pid = unsafe { libc::syscall(libc::SYS_clone, first, second, 0usize, 0usize, 0usize) };
+    Pid::from_raw(check(pid as i32)?).map_or_else(|| exit_with(child), Ok)
+}
+
+/// Closes all but the standard streams and `kept`. Only for a process that will use no others.
+pub(super) fn close_files(kept: Option<&OwnedFd>) -> io::Result<()> {
+    let number = |entry: io::Result<fs::DirEntry>| entry.ok()?.file_name().to_str()?.parse().ok();
+    let open: Vec<RawFd> = fs::read_dir("/proc/self/fd")?.filter_map(number).collect();
+    let kept = kept.map(OwnedFd::as_raw_fd);
+    for fd in open.into_iter().filter(|&fd| fd > libc::STDERR_FILENO && Some(fd) != kept) {
+        // SAFETY: the descriptor is inherited, or its owner is in a frame that is never returned to.
+        unsafe { libc::close(fd) };
+    }
+    Ok(())
+}
+
+/// Makes the command the leader of a new session.
+pub(super) fn in_own_session(command: &mut Command) {
+    // SAFETY: one system call.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+}
+
+/// Gives the command default signal state, makes it die with its parent, and has it send `greeting`
+/// just before its exec.
+pub(super) fn as_workload(command: &mut Command, channel: Channel, greeting: Vec<u8>) {
+    let (none, last) = (signal_set(&[]), libc::SIGRTMAX());
+    let prepare = move || {
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        // SAFETY: `none` is initialised, and no handler is installed.
+        unsafe {
+            (1..=last).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
+            check(libc::sigprocmask(libc::SIG_SETMASK, &none, ptr::null_mut()))?;
+        }
+        channel.send(&greeting, &[])
+    };
+    // SAFETY: the closure makes system calls only.
+    unsafe { command.pre_exec(prepare) };
+}
+
+fn silence_stdio() -> io::Result<()> {
+    let null = fs::File::options().read(true).write(true).open("/dev/null")?;
+    for stream in libc::STDIN_FILENO..=libc::STDERR_FILENO {
+        // SAFETY: the standard streams have no owner, and stay open.
+        check(unsafe { libc::dup2(null.as_raw_fd(), stream) })?;
+    }
+    Ok(())
+}
+
+/// A child must not unwind into the frames that it copied from its parent.
+fn exit_with(body: impl FnOnce() -> bool) -> ! {
+    let succeeded = panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or(false);
+    // SAFETY: it runs no handler and touches no memory.
+    unsafe { libc::_exit(if succeeded { 0 } else { 1 }) }
+}
+
+fn signal_set(signals: &[libc::c_int]) -> libc::sigset_t {
+    // SAFETY: all zeroes are a valid `sigset_t`, and both calls write only to it.
+    unsafe {
+        let mut set = mem::zeroed();
+        libc::sigemptyset(&mut set);
+        signals.iter().for_each(|&signal| _ = libc::sigaddset(&mut set, signal));
+        set
+    }
+}
+
+fn check(result: libc::c_int) -> io::Result<libc::c_int> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

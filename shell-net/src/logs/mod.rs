@@ -1,0 +1,62 @@
+//! What instances print, kept on the node where they ran. The keeper writes it, and the node reads
+//! the same files. Their size is capped as they are written.
+
+mod capture;
+mod files;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use berth_core::monitor::Epoch;
+use berth_core::name::FullName;
+use berth_core::time::WallTime;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use capture::Capture;
+pub(crate) use files::Source;
+pub use reader::read;
+
+/// A longer line is split.
+const MAX_LINE_BYTES: usize = 16 << 10;
+
+const LIMITS: Limits = Limits {
+    instance_bytes: 50 << 20,
+    segment_bytes: 5 << 20,
+    finished_instances: 200,
+    finished_bytes: 500 << 20,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Query {
+    pub workload: FullName,
+    /// Only the last so many of the lines already written.
+    pub tail: Option<usize>,
+    pub follow: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Line {
+    pub time: WallTime,
+    pub slot: u32,
+    pub epoch: Epoch,
+    pub stream: Stream,
+    /// Without its line ending. It may hold any other control character.
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Clone, Copy)]
+struct Limits {
+    instance_bytes: u64,
+    /// An instance's oldest lines are dropped this many at a time.
+    segment_bytes: u64,
+    /// Both of these are for the whole node. The logs that ended first go first.
+    finished_instances: usize,
+    finished_bytes: u64,
+}

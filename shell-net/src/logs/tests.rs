@@ -1,0 +1,136 @@
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+
+use super::writer::Writer;
+use super::*;
+
+const SMALL: Limits = Limits {
+    instance_bytes: 1000,
+    segment_bytes: 100,
+    finished_instances: 3,
+    finished_bytes: 1500,
+};
+
+#[test]
+fn lines_are_whole_however_they_were_written() {
+    let dir = tempfile::tempdir().unwrap();
+    let capture = Capture::start(dir.path().to_owned()).unwrap();
+    let mut pipe = File::from(capture.pipe(&source("db", 7), Stream::Stderr).unwrap());
+    let long = format!("a{}", "é".repeat(MAX_LINE_BYTES));
+    for piece in [&b"one\r\ntw"[..], b"o\n\n\xff\n", long.as_bytes(), b"\nlast words"] {
+        pipe.write_all(piece).unwrap();
+    }
+    drop(pipe);
+    capture.finish();
+
+    let lines = texts(dir.path(), None);
+    assert_eq!(lines[..4], ["one", "two", "", "\u{fffd}"]);
+    assert!(lines.iter().all(|line| line.len() <= MAX_LINE_BYTES));
+    assert!(lines[4..7].concat() == long);
+    assert_eq!(lines[7..], ["last words"]);
+    let line = read(dir.path().to_owned(), query(None, false)).blocking_recv().unwrap();
+    assert_eq!((line.epoch, line.stream), (Epoch(7), Stream::Stderr));
+}
+
+#[test]
+fn a_tail_is_the_end_of_all_instances_merged_by_time() {
+    let dir = tempfile::tempdir().unwrap();
+    let limits = Limits { segment_bytes: 100, ..LIMITS };
+    let mut writer = Writer::new(dir.path().to_owned(), limits);
+    for time in 0..60 {
+        print(&mut writer, &source("db", time * time % 7), time..time + 1);
+        print(&mut writer, &source("db-2", 9), time..time + 1);
+    }
+    assert_eq!(texts(dir.path(), None), numbers(0..60));
+    for tail in 0..70 {
+        assert_eq!(texts(dir.path(), Some(tail as usize)), numbers(60 - tail.min(60)..60));
+    }
+}
+
+#[test]
+fn a_follower_sees_later_lines_and_later_instances_once() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut writer = Writer::new(dir.path().to_owned(), SMALL);
+    print(&mut writer, &source("db", 1), 0..5);
+    let mut lines = read(dir.path().to_owned(), query(Some(2), true));
+    let mut next = |count| Vec::from_iter((0..count).map(|_| lines.blocking_recv().unwrap().text));
+    assert_eq!(next(2), numbers(3..5));
+    print(&mut writer, &source("db", 1), 5..50);
+    assert_eq!(next(45), numbers(5..50));
+    print(&mut writer, &source("db", 2), 50..53);
+    assert_eq!(next(3), numbers(50..53));
+}
+
+#[test]
+fn a_log_keeps_its_newest_lines_within_its_cap_across_restarts() {
+    let dir = tempfile::tempdir().unwrap();
+    let db = source("db", 1);
+    for start in (0..1000).step_by(25) {
+        print(&mut Writer::new(dir.path().to_owned(), SMALL), &db, start..start + 25);
+        let segments = files::segments(&db.dir(dir.path()));
+        assert!(segments.iter().map(|segment| segment.bytes).sum::<u64>() <= SMALL.instance_bytes);
+    }
+    assert!(texts(dir.path(), None).ends_with(&numbers(930..1000)));
+}
+
+#[test]
+fn only_the_newest_finished_logs_are_kept_and_a_live_one_always() {
+    let dir = tempfile::tempdir().unwrap();
+    let kept = || {
+        let mut epochs = Vec::from_iter(Source::all(dir.path()).map(|source| source.epoch.0));
+        epochs.sort_unstable();
+        epochs
+    };
+    let mut writer = Writer::new(dir.path().to_owned(), SMALL);
+    writer.retain(&source("db", 0));
+    (0..10).for_each(|epoch| print(&mut writer, &source("db", epoch), 0..1));
+    assert_eq!(kept(), [0, 7, 8, 9]);
+    (10..13).for_each(|epoch| print(&mut writer, &source("db", epoch), 0..200));
+    assert_eq!(kept(), [0, 12]);
+}
+
+#[test]
+fn writing_resumes_on_a_new_line_after_the_disk_failed() {
+    let dir = tempfile::tempdir().unwrap();
+    let db = source("db", 1);
+    let segment = files::segment_path(&db.dir(dir.path()), 1);
+    let mut writer = Writer::new(dir.path().to_owned(), SMALL);
+    writer.retain(&db);
+    fs::create_dir_all(db.dir(dir.path())).unwrap();
+    std::os::unix::fs::symlink("/dev/full", &segment).unwrap();
+    print(&mut writer, &db, 0..3);
+    fs::remove_file(&segment).unwrap();
+    fs::write(&segment, "3 out 3\n4 o").unwrap();
+    print(&mut writer, &db, 5..6);
+    assert_eq!(texts(dir.path(), None), ["3", "5"]);
+}
+
+fn source(name: &str, epoch: u64) -> Source {
+    let workload = FullName { namespace: "shop".parse().unwrap(), name: name.parse().unwrap() };
+    Source { workload, slot: 0, epoch: Epoch(epoch) }
+}
+
+/// One run of an instance, in which each line is its own time.
+fn print(writer: &mut Writer, source: &Source, times: std::ops::Range<u64>) {
+    writer.retain(source);
+    for time in times {
+        let (mut record, text) = (Vec::new(), time.to_string());
+        files::encode(WallTime(time as i64), Stream::Stdout, text.as_bytes(), &mut record);
+        writer.append(source, &record);
+    }
+    writer.release(source.clone());
+}
+
+fn numbers(range: std::ops::Range<u64>) -> Vec<String> {
+    range.map(|number| number.to_string()).collect()
+}
+
+fn query(tail: Option<usize>, follow: bool) -> Query {
+    Query { workload: source("db", 0).workload, tail, follow }
+}
+
+fn texts(dir: &Path, tail: Option<usize>) -> Vec<String> {
+    let mut lines = read(dir.to_owned(), query(tail, false));
+    std::iter::from_fn(|| Some(lines.blocking_recv()?.text)).collect()
+}
