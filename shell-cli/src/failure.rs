@@ -1,14 +1,41 @@
 //! How a command fails: its exit code, and what it says to a person or to a script.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
-use berth_net::api::{ErrorBody, Problem};
+use berth_net::api::Problem;
+use berth_net::client::ClientError;
+use berth_net::file::{FileError, InvalidFile};
+use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, miette};
+use serde::Serialize;
+
+use crate::output::{self, printable};
+
+/// A file with a longer line near the fault gets no excerpt.
+const MAX_EXCERPT_LINE_BYTES: usize = 500;
 
 #[derive(Debug)]
-pub struct Failure {
+pub struct Failure(Box<Details>);
+
+#[derive(Debug, Serialize)]
+struct Details {
+    #[serde(skip)]
     exit: Exit,
+    #[serde(flatten)]
     problem: Problem,
+    #[serde(flatten)]
+    place: Option<Place>,
+    /// What would help, or an excerpt of the file.
+    #[serde(skip)]
+    advice: Option<String>,
+    #[serde(skip)]
+    no_quorum: bool,
+}
+
+#[derive(Debug, Serialize)]
+struct Place {
+    file: String,
+    line: usize,
+    column: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,19 +61,56 @@ impl Failure {
         Self::new(Exit::NoAnswer, "unavailable", message)
     }
 
-    pub(crate) fn report(self, json: bool) -> ExitCode {
-        let message = &self.problem.message;
-        let _ = writeln!(io::stderr(), "error: {message}");
-        if json {
-            let _ =
-                writeln!(io::stdout(), "{}", serde_json::json!(ErrorBody { error: self.problem }));
+    pub(crate) fn bad_file(file: &str, error: FileError) -> Self {
+        let FileError::Invalid(error) = error else {
+            return Self::new(Exit::BadUsage, "invalid_file", format!("{file}: {error}"));
+        };
+        let (line, column) = error.line_and_column();
+        let message = format!("{file}:{line}:{column}: {error}");
+        let mut failure = Self::new(Exit::BadUsage, "invalid_file", message);
+        failure.0.place = Some(Place { file: file.to_owned(), line, column });
+        failure.0.advice = excerpt(&error, line);
+        failure
+    }
+
+    pub(crate) fn advise(mut self, advice: impl ToString) -> Self {
+        self.0.advice = Some(advice.to_string());
+        self
+    }
+
+    /// For a read that could be tried again with `--stale`.
+    pub(crate) fn offer_stale(self) -> Self {
+        if !self.0.no_quorum {
+            return self;
         }
-        ExitCode::from(self.exit as u8)
+        self.advise("A server is up but has no quorum. Add --stale to see what it last knew.")
+    }
+
+    /// For a failure to see the result of a change that is known to be committed.
+    pub(crate) fn after_commit(mut self) -> Self {
+        let problem = &mut self.0.problem;
+        problem.message.insert_str(0, "the change was made, but then ");
+        problem.maybe_applied = Some(true);
+        self
+    }
+
+    pub(crate) fn report(self, json: bool) -> ExitCode {
+        let label = console::style("error:").for_stderr().red().bold();
+        let lines: Vec<_> = self.0.problem.message.lines().map(printable).collect();
+        output::note(format_args!("{label} {}", lines.join("\n")));
+        if let Some(advice) = &self.0.advice {
+            output::note(advice);
+        }
+        if json {
+            let _ = output::json(&serde_json::json!({ "error": self.0 }));
+        }
+        ExitCode::from(self.0.exit as u8)
     }
 
     fn new(exit: Exit, code: &str, message: impl ToString) -> Self {
         let (code, message) = (code.to_owned(), message.to_string());
-        Self { exit, problem: Problem { code, message, maybe_applied: None } }
+        let problem = Problem { code, message, maybe_applied: None };
+        Self(Box::new(Details { exit, problem, place: None, advice: None, no_quorum: false }))
     }
 }
 
@@ -54,4 +118,44 @@ impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
         Self::failed("failed", format!("{error:#}"))
     }
+}
+
+impl From<ClientError> for Failure {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::Refused(error) => Self::failed(&error.problem.code, &error),
+            ClientError::NoAnswer(error) => {
+                let mut failure = Self::no_answer(&error);
+                failure.0.problem.maybe_applied = error.maybe_applied;
+                failure.0.no_quorum = error.reached_a_server;
+                failure
+            }
+        }
+    }
+}
+
+fn excerpt(error: &InvalidFile, line: usize) -> Option<String> {
+    let mut near = error.text.lines().skip(line.saturating_sub(2)).take(3);
+    if error.span == (0..0) || near.any(|line| line.len() > MAX_EXCERPT_LINE_BYTES) {
+        return None;
+    }
+    let marked = error.text.get(error.span.clone())?.lines().next().unwrap_or_default();
+    // Each stand-in has the bytes of what it replaces, so that the span still holds.
+    let stand_in = |c: char| match c {
+        '\n' | '\t' => c,
+        _ if c.is_ascii_control() => '?',
+        _ if c.is_control() => '¿',
+        _ => c,
+    };
+    let label = LabeledSpan::underline((error.span.start, marked.len()));
+    let report = miette!(labels = vec![label], "")
+        .with_source_code(error.text.chars().map(stand_in).collect::<String>());
+    let theme = match console::colors_enabled_stderr() {
+        true => GraphicalTheme::unicode(),
+        false => GraphicalTheme::unicode_nocolor(),
+    };
+    let mut text = String::new();
+    GraphicalReportHandler::new_themed(theme).render_report(&mut text, report.as_ref()).ok()?;
+    // The first line is the empty message's.
+    Some(text.trim_start_matches('\n').split_once('\n')?.1.trim_end().to_owned())
 }

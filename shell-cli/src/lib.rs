@@ -1,19 +1,33 @@
 //! The `berth` command. Each subcommand is a module with its `Args` and a `run`, and one line in
 //! each of [`Command`] and [`run`].
 
+mod apply;
+mod delete;
 mod failure;
+mod global;
+mod logs;
+mod output;
+mod settings;
+mod status;
+mod token;
+mod wait;
 
-use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use berth_core::name::Name;
 use clap::{Parser, Subcommand};
 
 pub use failure::Failure;
+use global::Global;
 
 pub fn main() -> ExitCode {
-    let Cli { global, command } = Cli::parse();
+    let Cli { global, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() && std::env::args_os().any(|word| word == "--json") => {
+            return Failure::usage(error.to_string().trim().trim_start_matches("error: "))
+                .report(true);
+        }
+        Err(error) => error.exit(),
+    };
     match run(command, &global) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(global.json),
@@ -23,6 +37,8 @@ pub fn main() -> ExitCode {
 /// Places workloads on a cluster and keeps them running, never as two copies
 #[derive(Parser)]
 #[command(name = "berth", version)]
+#[command(after_help = "Example:\n  berth dev docs/examples/hello.toml\n\n\
+    Exit codes: 0 done; 1 refused or failed; 2 bad usage or a bad file; 3 no answer")]
 struct Cli {
     #[command(flatten)]
     global: Global,
@@ -30,34 +46,31 @@ struct Cli {
     command: Command,
 }
 
-#[derive(Clone, Default, clap::Args)]
-#[command(next_help_heading = "Global options")]
-struct Global {
-    /// The cluster's client configuration, such as admin.toml [default: that of `berth dev`]
-    #[arg(long, global = true, env = "BERTH_CONFIG", value_name = "PATH")]
-    config: Option<PathBuf>,
-    /// Ask only this server
-    #[arg(long, global = true, value_name = "IP:PORT")]
-    addr: Option<SocketAddr>,
-    /// The namespace of a name or a file that gives none [default: default]
-    #[arg(short, long, global = true)]
-    namespace: Option<Name>,
-    /// Print JSON, errors included
-    #[arg(long, global = true)]
-    json: bool,
-}
-
 #[derive(Subcommand)]
 enum Command {
-    #[command(external_subcommand)]
-    Unknown(Vec<String>),
+    Apply(apply::Args),
+    Status(status::Args),
+    Logs(logs::Args),
+    Delete(delete::Args),
+    Token(token::Args),
+    Settings(settings::Args),
+    /// Start and fence a node's processes. Only a node runs this
+    #[command(hide = true)]
+    Keeper {
+        #[arg(long)]
+        dir: std::path::PathBuf,
+    },
 }
 
-fn run(command: Command, _global: &Global) -> Result<(), Failure> {
+fn run(command: Command, global: &Global) -> Result<(), Failure> {
     match command {
-        Command::Unknown(words) => {
-            block_on(async { Err(Failure::usage(format!("unknown command {words:?}"))) })
-        }
+        Command::Apply(args) => block_on(apply::run(args, global)),
+        Command::Status(args) => block_on(status::run(args, global)),
+        Command::Logs(args) => block_on(logs::run(args, global)),
+        Command::Delete(args) => block_on(delete::run(args, global)),
+        Command::Token(args) => block_on(token::run(args, global)),
+        Command::Settings(args) => block_on(settings::run(args, global)),
+        Command::Keeper { dir } => Ok(berth_net::keeper::run(&dir)?),
     }
 }
 

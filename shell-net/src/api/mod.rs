@@ -1,5 +1,50 @@
-//! The HTTPS API.
+//! The HTTPS API. Each subject is a module with its handlers and its JSON types, which are apart
+//! from the stored records so that each can evolve. Words such as a status are strings, so that an
+//! older client can show a newer one.
 
+pub mod cluster;
+pub mod logs;
+pub mod status;
+pub mod workloads;
+
+mod caller;
 mod error;
+mod extract;
 
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::http::{Method, StatusCode};
+use axum::routing::{get, post};
+use berth_core::time::WallTime;
+
+pub use caller::{IDEMPOTENCY_KEY, MAX_KEY_BYTES, Tagged};
 pub use error::{ApiError, ErrorBody, Problem};
+pub use extract::MAX_BODY_BYTES;
+
+use crate::handle::Handle;
+
+pub fn router(handle: Handle) -> Router {
+    const WORKLOAD: &str = "/v1/namespaces/{namespace}/workloads/{name}";
+    Router::new()
+        .route("/v1/status", get(status::show))
+        .route("/v1/apply", post(workloads::apply))
+        .route(WORKLOAD, get(workloads::show).delete(workloads::delete))
+        .route(&format!("{WORKLOAD}/logs"), get(logs::stream))
+        .route("/v1/join-tokens", post(cluster::create_join_token))
+        .route("/v1/servers", get(cluster::servers))
+        .route("/v1/settings", get(cluster::settings).put(cluster::configure))
+        .fallback(async || {
+            ApiError::new(StatusCode::NOT_FOUND, "unknown_route", "this server has no such route")
+        })
+        .method_not_allowed_fallback(async |method: Method| {
+            let message = format!("this route does not take {method}");
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
+        })
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .with_state(handle)
+}
+
+/// As RFC 3339, in UTC.
+pub fn format_time(time: WallTime) -> String {
+    format!("{:.3}", jiff::Timestamp::from_millisecond(time.0).unwrap_or_default())
+}

@@ -1,0 +1,83 @@
+//! The options that every command takes: which cluster, which namespace, and which form of output.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use berth_core::name::{FullName, InvalidName, Name};
+use berth_net::client::{Client, ClientConfig, dev_config_path};
+use berth_net::file::default_namespace;
+
+use crate::Failure;
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Global {
+    /// The cluster's client configuration, such as admin.toml [default: that of `berth dev`]
+    #[arg(long, global = true, env = "BERTH_CONFIG", value_name = "PATH")]
+    pub config: Option<PathBuf>,
+    /// Ask only this server
+    #[arg(long, global = true, value_name = "IP:PORT")]
+    pub addr: Option<SocketAddr>,
+    /// The namespace of a name or a file that gives none [default: default]
+    #[arg(short, long, global = true)]
+    pub namespace: Option<Name>,
+    /// Print JSON, errors included
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+/// `NAME` or `NAMESPACE/NAME`.
+#[derive(Clone)]
+pub(crate) struct GivenName {
+    namespace: Option<Name>,
+    name: Name,
+}
+
+impl Global {
+    pub fn client(&self) -> Result<Client, Failure> {
+        let path = self.config.clone().unwrap_or_else(dev_config_path);
+        if self.config.is_none() && !path.exists() {
+            return Err(Failure::usage(
+                "no cluster is given: pass --config DIR/admin.toml, set BERTH_CONFIG, or start \
+                 one with `berth dev`",
+            ));
+        }
+        let config =
+            ClientConfig::load(&path).map_err(|error| Failure::usage(format!("{error:#}")))?;
+        Client::new(config, self.addr)
+            .map_err(|error| Failure::usage(format!("{}: {error:#}", path.display())))
+    }
+
+    pub fn resolve(&self, GivenName { namespace, name }: GivenName) -> Result<FullName, Failure> {
+        match (namespace, self.namespace.clone()) {
+            (Some(given), Some(flag)) if given != flag => {
+                Err(Failure::usage(format!("{given}/{name} is not in --namespace {flag}")))
+            }
+            (given, flag) => {
+                Ok(FullName { namespace: given.or(flag).unwrap_or_else(default_namespace), name })
+            }
+        }
+    }
+}
+
+impl FromStr for GivenName {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        Ok(match text.split_once('/') {
+            Some((namespace, name)) => {
+                Self { namespace: Some(namespace.parse()?), name: name.parse()? }
+            }
+            None => Self { namespace: None, name: text.parse()? },
+        })
+    }
+}
+
+/// A workload's name as a user would type it.
+pub(crate) fn short_name(namespace: &str, name: &str) -> String {
+    match namespace == default_namespace().as_str() {
+        true => name.to_owned(),
+        false => format!("{namespace}/{name}"),
+    }
+}

@@ -1,0 +1,97 @@
+//! Writing to a terminal or a pipe. A closed pipe is no error, colour is only for a terminal, and
+//! text from elsewhere cannot act on one.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use console::{Alignment, measure_text_width, pad_str};
+use serde::Serialize;
+
+use crate::Failure;
+
+pub(crate) fn print(text: impl Display) -> Result<(), Failure> {
+    unless_closed(writeln!(io::stdout(), "{text}"))
+}
+
+pub(crate) fn json(value: &impl Serialize) -> Result<(), Failure> {
+    print(serde_json::to_string(value).map_err(anyhow::Error::from)?)
+}
+
+/// To standard error.
+pub(crate) fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+pub(crate) fn warn(text: &str) {
+    let label = console::style("warning:").for_stderr().yellow().bold();
+    note(format_args!("{label} {}", printable(text)));
+}
+
+pub(crate) fn unless_closed(written: io::Result<()>) -> Result<(), Failure> {
+    match written {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::failed("failed", format!("cannot write the output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Spells out control characters other than the tab, and those that reorder text.
+pub(crate) fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if reorders || (c.is_control() && c != '\t') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// Aligned columns. One with nothing in it is left out, and so an empty cell shows as `-` only
+/// before the last.
+pub(crate) fn table<const COLUMNS: usize>(
+    header: [&str; COLUMNS],
+    rows: impl IntoIterator<Item = [String; COLUMNS]>,
+) -> String {
+    let mut rows: Vec<_> = rows.into_iter().collect();
+    let used = |&column: &usize| rows.iter().any(|row| !row[column].is_empty());
+    let columns: Vec<_> = (0..COLUMNS).filter(used).collect();
+    for row in &mut rows {
+        row[..COLUMNS - 1]
+            .iter_mut()
+            .filter(|cell| cell.is_empty())
+            .for_each(|cell| cell.push('-'));
+    }
+    rows.insert(0, header.map(|title| console::style(title).bold().to_string()));
+    let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
+        rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or_default()
+    });
+    let line = |row: &[String; COLUMNS]| {
+        let cell = |&column: &usize| pad_str(&row[column], widths[column], Alignment::Left, None);
+        columns.iter().map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_escape_sequence_or_line_break_survives_but_other_text_does() {
+        let shown = printable("é\t\x1b[2J\u{9b}1m\r\n\u{202e}");
+        assert_eq!(shown, "é\t\\u{1b}[2J\\u{9b}1m\\r\\n\\u{202e}");
+    }
+
+    #[test]
+    fn columns_align_by_what_is_seen_and_an_empty_one_is_left_out() {
+        let red = console::style("up").red().force_styling(true).to_string();
+        let rows =
+            [[&red, "", "1", "note"], ["日本語", "", "", ""]].map(|row| row.map(String::from));
+        let text = table(["A", "B", "C", "D"], rows);
+        assert_eq!(console::strip_ansi_codes(&text), "A       C  D\nup      1  note\n日本語  -");
+    }
+}

@@ -1,0 +1,159 @@
+//! An authenticated client, and the three things that it can do: read, wait for a change, and make
+//! one. A handler reaches the core only through its [`Caller`].
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use berth_core::request::{Change, MAX_WATCH, Reply, Request, RequestId};
+use berth_core::state::{Outcome, State, Version};
+use ring::hmac;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+
+use super::ApiError;
+use crate::handle::Handle;
+use crate::identity::{hash_token, new_secret, sha256};
+use crate::units::parse_duration;
+
+pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+pub const MAX_KEY_BYTES: usize = 255;
+/// How often a busy cluster makes a long poll build its answer again.
+const REBUILD_INTERVAL: Duration = Duration::from_millis(25);
+
+/// An answer, with the tag that a long poll passes as `seen` to wait for a different one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tagged<T> {
+    #[serde(flatten)]
+    pub value: T,
+    pub tag: String,
+}
+
+#[derive(Clone)]
+pub(super) struct Caller {
+    pub handle: Handle,
+    token: String,
+    idempotency_key: Vec<u8>,
+    /// This server's own state when the call began.
+    local: Arc<State>,
+}
+
+pub(super) struct Poll {
+    pub stale: bool,
+    pub seen: Option<String>,
+    pub wait: Option<String>,
+}
+
+impl FromRequestParts<Handle> for Caller {
+    type Rejection = ApiError;
+
+    /// The token is checked here too, so that a stranger's body is never read.
+    async fn from_request_parts(parts: &mut Parts, handle: &Handle) -> Result<Self, ApiError> {
+        let token = bearer_token(&parts.headers).ok_or_else(ApiError::unauthorized)?.to_owned();
+        let local = state_of(handle.call(hash_token(&token), Request::ReadStale).await)?;
+        let idempotency_key = match parts.headers.get(IDEMPOTENCY_KEY) {
+            None => new_secret().into_bytes(),
+            Some(key) if (1..=MAX_KEY_BYTES).contains(&key.len()) => key.as_bytes().to_vec(),
+            Some(_) => {
+                let message = format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} bytes");
+                return Err(ApiError::invalid("invalid_idempotency_key", message));
+            }
+        };
+        Ok(Self { handle: handle.clone(), token, idempotency_key, local })
+    }
+}
+
+impl Caller {
+    pub async fn read(&self, stale: bool) -> Result<Arc<State>, ApiError> {
+        if stale { Ok(self.local.clone()) } else { state_of(self.call(Request::Read).await) }
+    }
+
+    pub async fn watch(&self, after: Version, wait: Duration) -> Result<Arc<State>, ApiError> {
+        state_of(self.call(Request::Watch { after, wait }).await)
+    }
+
+    /// Answers with `view` of the state, as soon as its tag is not the one that the client has seen.
+    pub async fn poll<T: Serialize>(
+        &self,
+        poll: Poll,
+        view: impl Fn(&State) -> Result<T, ApiError> + Clone + Send + 'static,
+    ) -> Result<Response, ApiError> {
+        let wait = poll.wait.as_deref().map_or(Ok(MAX_WATCH), parse_duration);
+        let wait = wait.map_err(|error| ApiError::invalid("invalid_query", error))?;
+        let deadline = Instant::now() + wait.min(MAX_WATCH);
+        let mut state = self.read(poll.stale).await?;
+        loop {
+            let (version, view) = (state.version(), view.clone());
+            let (tag, response) = off_thread(move || view(&state).and_then(tagged)).await?;
+            if poll.seen != Some(tag) || Instant::now() >= deadline {
+                return Ok(response);
+            }
+            sleep(REBUILD_INTERVAL).await;
+            state = self.watch(version, deadline.saturating_duration_since(Instant::now())).await?;
+        }
+    }
+
+    pub async fn change(&self, change: Change) -> Result<(Outcome, Box<State>), ApiError> {
+        let id = self.derive("request id").as_ref().first_chunk().copied();
+        let id = RequestId(u128::from_le_bytes(id.expect("SHA-256 has 32 bytes")));
+        match self.call(Request::Change { id, change }).await {
+            Reply::Changed { result, state } => Ok((result?, state)),
+            other => Err(error_of(other)),
+        }
+    }
+
+    /// A secret that is the same for every retry of this call, at any server, and that nobody can
+    /// work out without the caller's token.
+    pub fn secret(&self, purpose: &str) -> String {
+        URL_SAFE_NO_PAD.encode(self.derive(purpose))
+    }
+
+    fn derive(&self, purpose: &str) -> hmac::Tag {
+        // HMAC would replace a long key by its SHA-256, which is what the cluster stores.
+        let key = sha256([purpose, "\0", &self.token].concat().as_bytes());
+        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), &self.idempotency_key)
+    }
+
+    async fn call(&self, request: Request) -> Reply {
+        self.handle.call(hash_token(&self.token), request).await
+    }
+}
+
+/// For work that grows with the cluster or the request: the runtime's threads also carry leases.
+pub(super) async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
+}
+
+fn tagged(value: impl Serialize) -> Result<(String, Response), ApiError> {
+    let digest = sha256(&serde_json::to_vec(&value).map_err(ApiError::internal)?);
+    let tag = URL_SAFE_NO_PAD.encode(&digest[..12]);
+    Ok((tag.clone(), Json(Tagged { value, tag }).into_response()))
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+fn state_of(reply: Reply) -> Result<Arc<State>, ApiError> {
+    match reply {
+        Reply::State(state) => Ok(state.into()),
+        other => Err(error_of(other)),
+    }
+}
+
+fn error_of(reply: Reply) -> ApiError {
+    match reply {
+        Reply::Unauthorized => ApiError::unauthorized(),
+        Reply::Unavailable { cause, maybe_applied } => ApiError::unavailable(cause, maybe_applied),
+        Reply::State(_) | Reply::Changed { .. } => ApiError::internal("a reply of the wrong kind"),
+    }
+}

@@ -1,0 +1,70 @@
+//! axum's extractors, made to refuse with the API's own errors.
+
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use berth_core::name::FullName;
+use bytes::Bytes;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::ApiError;
+
+/// Room for the largest workload file, whose text may grow when JSON escapes it.
+pub const MAX_BODY_BYTES: usize = 4 * crate::file::MAX_FILE_BYTES;
+
+/// A JSON body, whatever its `Content-Type` says.
+pub(super) struct Body<T>(pub T);
+
+/// The query string. `T` denies unknown fields, so that no option is silently ignored.
+pub(super) struct Params<T>(pub T);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Nothing {}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Freshness {
+    #[serde(default)]
+    pub stale: bool,
+}
+
+/// The `{namespace}` and `{name}` of the path.
+pub(super) struct Named(pub FullName);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
+        let bytes = Bytes::from_request(request, state).await.map_err(|error| {
+            if error.status() != StatusCode::PAYLOAD_TOO_LARGE {
+                return ApiError::invalid("invalid_body", error.body_text());
+            }
+            let message = format!("a body may have at most {MAX_BODY_BYTES} bytes");
+            ApiError::new(error.status(), "body_too_large", message)
+        })?;
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        serde_json::from_slice(json).map(Self).map_err(|error| {
+            ApiError::invalid("invalid_body", format!("the body is not the JSON expected: {error}"))
+        })
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let query = Query::try_from_uri(&parts.uri);
+        Ok(Self(query.map_err(|error| ApiError::invalid("invalid_query", error.body_text()))?.0))
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Named {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let path = Path::from_request_parts(parts, state).await;
+        Ok(Self(path.map_err(|error| ApiError::invalid("invalid_name", error.body_text()))?.0))
+    }
+}

@@ -1,0 +1,153 @@
+//! The lines that nodes already hold, merged by time with one line a node in memory.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use berth_core::membership::Member;
+use berth_core::state::State;
+use berth_core::time::WallTime;
+use berth_core::workload::WorkloadId;
+use futures_util::future::join_all;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::{Cursor, Item, NODE_TIMEOUT, Sink, ask_node, hosts, silent};
+use crate::handle::Handle;
+use crate::logs::{Line, Query};
+
+/// The state does not say where a workload ran before. Up to this many workers, all are asked.
+const MAX_WORKERS_SEARCHED: usize = 64;
+
+pub(super) struct Source {
+    node: String,
+    lines: Result<mpsc::Receiver<Line>, String>,
+    head: Option<Line>,
+}
+
+pub(super) async fn open(
+    handle: &Handle,
+    state: &State,
+    workload: WorkloadId,
+    query: &Query,
+) -> Vec<Source> {
+    let workers = || state.members().filter(|member| member.roles.worker);
+    let (everywhere, hosts) = (workers().count() <= MAX_WORKERS_SEARCHED, hosts(state, workload));
+    let open = async |member: &Member| {
+        let lines = match member.live_lease() {
+            Some(_) => ask_node(handle, member, query).await,
+            None => Err("it is lost".to_owned()),
+        };
+        let mut source = Source { node: member.name.to_string(), lines, head: None };
+        source.advance().await;
+        source
+    };
+    let mut opening = Vec::new();
+    for member in workers().filter(|member| everywhere || hosts.contains(&member.id)) {
+        opening.push(open(member));
+    }
+    join_all(opening).await
+}
+
+/// Sends the last `tail` of the lines from before `before`, and gives where each node's ended.
+pub(super) async fn merge(
+    mut sources: Vec<Source>,
+    tail: Option<usize>,
+    before: Option<WallTime>,
+    sink: &Sink,
+) -> Option<BTreeMap<String, Cursor>> {
+    let (mut last, mut cursors) = (VecDeque::new(), BTreeMap::new());
+    while let Some((source, line)) = take_oldest(&mut sources)
+        && before.is_none_or(|before| line.time < before)
+    {
+        let next = WallTime(line.time.0.saturating_add(1));
+        cursors.insert(source.node.clone(), Cursor::at(next));
+        let item = Item::line(&source.node, line);
+        match tail {
+            None => sink.send(item).await.ok()?,
+            Some(tail) => {
+                last.push_back(item);
+                last.drain(..last.len().saturating_sub(tail));
+            }
+        }
+        source.advance().await;
+    }
+    last.extend(
+        sources.into_iter().filter_map(|one| Some(Item::gap(&one.node, &one.lines.err()?))),
+    );
+    for item in last {
+        sink.send(item).await.ok()?;
+    }
+    Some(cursors)
+}
+
+fn take_oldest(sources: &mut [Source]) -> Option<(&mut Source, Line)> {
+    let ready = sources.iter_mut().filter(|source| source.head.is_some());
+    let source =
+        ready.min_by_key(|source| source.head.as_ref().map(|line| (line.time, line.epoch)))?;
+    let line = source.head.take()?;
+    Some((source, line))
+}
+
+impl Source {
+    async fn advance(&mut self) {
+        if let Ok(lines) = &mut self.lines {
+            match timeout(NODE_TIMEOUT, lines.recv()).await {
+                Ok(line) => self.head = line,
+                Err(_) => self.lines = Err(silent()),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_core::monitor::Epoch;
+
+    use super::*;
+    use crate::logs::Stream;
+
+    /// The source ends when the sender is dropped.
+    async fn source(node: &str, times: &[i64]) -> (Source, mpsc::Sender<Line>) {
+        let (sender, lines) = mpsc::channel(16);
+        for &time in times {
+            let (time, text) = (WallTime(time), time.to_string());
+            let line = Line { time, slot: 0, epoch: Epoch(1), stream: Stream::Stdout, text };
+            sender.send(line).await.unwrap();
+        }
+        let mut source = Source { node: node.to_owned(), lines: Ok(lines), head: None };
+        source.advance().await;
+        (source, sender)
+    }
+
+    async fn merged(sources: Vec<Source>, tail: Option<usize>, before: Option<i64>) -> String {
+        let (sink, mut items) = mpsc::channel(16);
+        merge(sources, tail, before.map(WallTime), &sink).await.unwrap();
+        let words = std::iter::from_fn(|| items.try_recv().ok()).map(|item| match item {
+            Item::Line(line) => line.node + &line.text,
+            Item::Gap { node, .. } => node + "?",
+            other => panic!("{other:?}"),
+        });
+        words.collect::<Vec<_>>().join(" ")
+    }
+
+    #[tokio::test]
+    async fn lines_are_merged_by_time_and_the_tail_is_of_the_whole() {
+        let cases = [
+            (None, None, "a1 b2 b3 a4 a5"),
+            (Some(3), None, "b3 a4 a5"),
+            (Some(0), None, ""),
+            (None, Some(4), "a1 b2 b3"),
+        ];
+        for (tail, before, expected) in cases {
+            let (a, _) = source("a", &[1, 4, 5]).await;
+            let (b, _) = source("b", &[2, 3]).await;
+            assert_eq!(merged(vec![a, b], tail, before).await, expected);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_node_that_stalls_is_reported_and_the_rest_still_arrives() {
+        let (a, _) = source("a", &[1, 4]).await;
+        let (b, _stalled) = source("b", &[2]).await;
+        assert_eq!(merged(vec![a, b], None, None).await, "a1 b2 a4 b?");
+    }
+}

@@ -1,0 +1,96 @@
+//! New lines as they come, from every node that the workload is on or moves to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_core::membership::{Member, NodeId};
+use berth_core::state::State;
+use berth_core::time::WallTime;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::{Caller, Cursor, HEARTBEAT, Item, Sink, ask_node, hosts};
+use crate::handle::Handle;
+use crate::logs::Query;
+
+/// The pause between looks at the state.
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+const REDIAL_INTERVAL: Duration = Duration::from_millis(500);
+/// The time that a deleted workload's last lines get to arrive.
+const LINGER: Duration = Duration::from_millis(500);
+
+/// The ready nodes that have an instance.
+type Hosts = BTreeMap<NodeId, Member>;
+
+/// Runs until the workload is gone. `None` if the client went first, or this server is ending.
+pub(super) async fn run(
+    caller: &Caller,
+    mut state: Arc<State>,
+    query: &Query,
+    start: WallTime,
+    cursors: BTreeMap<String, Cursor>,
+    sink: &Sink,
+) -> Option<()> {
+    let (current, mut followed) = (watch::Sender::new(Hosts::new()), BTreeSet::new());
+    let (mut readers, mut heartbeat_at) = (JoinSet::new(), Instant::now());
+    while let Some(workload) = state.workload(&query.workload) {
+        if heartbeat_at <= Instant::now() {
+            sink.send(Item::Heartbeat { resume: start.0 }).await.ok()?;
+            heartbeat_at = Instant::now() + HEARTBEAT;
+        }
+        let members = hosts(&state, workload.id).into_iter().filter_map(|node| state.member(node));
+        let ready = members.filter(|member| member.live_lease().is_some());
+        current.send_replace(ready.map(|member| (member.id, member.clone())).collect());
+        for member in current.borrow().values().filter(|member| followed.insert(member.id)) {
+            let reader = Reader {
+                handle: caller.handle.clone(),
+                query: query.clone(),
+                cursor: cursors.get(member.name.as_str()).copied().unwrap_or(Cursor::at(start)),
+                sink: sink.clone(),
+            };
+            readers.spawn(reader.run(member.id, current.subscribe()));
+        }
+        sleep(LOOK_INTERVAL).await;
+        let wait = heartbeat_at.saturating_duration_since(Instant::now());
+        state = caller.watch(state.version(), wait).await.ok()?;
+    }
+    sleep(LINGER).await;
+    Some(())
+}
+
+struct Reader {
+    handle: Handle,
+    query: Query,
+    cursor: Cursor,
+    sink: Sink,
+}
+
+impl Reader {
+    async fn run(mut self, node: NodeId, mut hosts: watch::Receiver<Hosts>) -> Option<()> {
+        let mut reported = false;
+        loop {
+            let member =
+                hosts.wait_for(|hosts| hosts.contains_key(&node)).await.ok()?[&node].clone();
+            let name = member.name.as_str();
+            let cause = match ask_node(&self.handle, &member, &self.query).await {
+                Ok(mut lines) => {
+                    self.cursor.rewind();
+                    while let Some(line) = lines.recv().await {
+                        if self.cursor.is_new(line.time) {
+                            reported = false;
+                            self.sink.send(Item::line(name, line)).await.ok()?;
+                        }
+                    }
+                    "the connection to it broke".to_owned()
+                }
+                Err(cause) => cause,
+            };
+            if !std::mem::replace(&mut reported, true) {
+                self.sink.send(Item::gap(name, &cause)).await.ok()?;
+            }
+            sleep(REDIAL_INTERVAL).await;
+        }
+    }
+}

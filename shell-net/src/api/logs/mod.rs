@@ -1,0 +1,168 @@
+//! A workload's logs, as one JSON object a line: what the nodes already hold, merged by time, and
+//! then, when following, new lines as they come. No node can hang the answer.
+
+mod backlog;
+mod cursor;
+mod follow;
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use berth_core::membership::{Member, NodeId};
+use berth_core::state::State;
+use berth_core::time::WallTime;
+use berth_core::workload::WorkloadId;
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+pub(crate) use cursor::Cursor;
+
+use super::caller::Caller;
+use super::extract::{Named, Params};
+use super::{ApiError, workloads};
+use crate::handle::Handle;
+use crate::logs;
+
+pub const MAX_TAIL: usize = 10_000;
+/// How often a followed stream says that it is alive.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+/// How long a node may take to answer, and then for each line that it already holds.
+pub const NODE_TIMEOUT: Duration = Duration::from_secs(3);
+const BUFFERED_ITEMS: usize = 256;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogsQuery {
+    pub tail: Option<usize>,
+    pub follow: bool,
+    pub stale: bool,
+    /// From a heartbeat: go on following after a broken stream, with no backlog.
+    pub resume: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Item {
+    Line(Line),
+    /// Lines may be missing.
+    Gap {
+        node: String,
+        message: String,
+    },
+    /// The first one ends the backlog.
+    Heartbeat {
+        resume: i64,
+    },
+    /// A stream that stops without this was cut short.
+    End,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Line {
+    /// Since 1970, by the node's clock.
+    pub time_millis: i64,
+    pub node: String,
+    pub slot: u32,
+    pub epoch: u64,
+    pub stream: String,
+    pub text: String,
+}
+
+/// Sending fails once the client has gone.
+type Sink = mpsc::Sender<Item>;
+
+pub(super) async fn stream(
+    caller: Caller,
+    Named(workload): Named,
+    Params(query): Params<LogsQuery>,
+) -> Result<Response, ApiError> {
+    if query.tail.is_some_and(|tail| tail > MAX_TAIL) {
+        let message = format!("`tail` is at most {MAX_TAIL}: leave it out to get every line");
+        return Err(ApiError::invalid("invalid_query", message));
+    }
+    let state = caller.read(query.stale).await?;
+    let id = workloads::find(&state, &workload)?.id;
+    let (sink, mut items) = mpsc::channel(BUFFERED_ITEMS);
+    tokio::spawn(async move {
+        let start = WallTime(query.resume.unwrap_or(jiff::Timestamp::now().as_millisecond()));
+        let mut ask = logs::Query { workload, tail: query.tail, follow: false };
+        let mut cursors = Default::default();
+        if query.resume.is_none() {
+            let sources = backlog::open(&caller.handle, &state, id, &ask).await;
+            let before = query.follow.then_some(start);
+            cursors = backlog::merge(sources, query.tail, before, &sink).await?;
+        }
+        if query.follow {
+            // A backlog of any length may have taken any time to send, so then nothing is skipped.
+            let bounded = query.tail.is_some() || query.resume.is_some();
+            (ask.tail, ask.follow) = (bounded.then_some(MAX_TAIL), true);
+            follow::run(&caller, state, &ask, start, cursors, &sink).await?;
+        }
+        sink.send(Item::End).await.ok()
+    });
+    let chunks = stream::poll_fn(move |context| items.poll_recv(context))
+        .ready_chunks(BUFFERED_ITEMS)
+        .map(|items| Ok::<_, Infallible>(items.iter().map(Item::encode).collect::<String>()));
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(chunks))
+        .into_response())
+}
+
+impl Item {
+    fn line(node: &str, line: logs::Line) -> Self {
+        let stream = match line.stream {
+            logs::Stream::Stdout => "stdout",
+            logs::Stream::Stderr => "stderr",
+        };
+        Self::Line(Line {
+            time_millis: line.time.0,
+            node: node.to_owned(),
+            slot: line.slot,
+            epoch: line.epoch.0,
+            stream: stream.to_owned(),
+            text: line.text,
+        })
+    }
+
+    fn gap(node: &str, cause: &str) -> Self {
+        let message = format!("lines from {node} may be missing: {cause}");
+        Self::Gap { node: node.to_owned(), message }
+    }
+
+    fn encode(&self) -> String {
+        serde_json::to_string(self).expect("an item has only text and numbers") + "\n"
+    }
+}
+
+async fn ask_node(
+    handle: &Handle,
+    node: &Member,
+    query: &logs::Query,
+) -> Result<mpsc::Receiver<logs::Line>, String> {
+    let lines = tokio::time::timeout(NODE_TIMEOUT, handle.logs(node, query.clone())).await;
+    lines.map_err(|_| silent())?.map_err(|error| format!("{error:#}"))
+}
+
+fn silent() -> String {
+    format!("it did not answer within {NODE_TIMEOUT:?}")
+}
+
+/// The nodes where the workload has an instance now.
+fn hosts(state: &State, workload: WorkloadId) -> BTreeSet<NodeId> {
+    let placements = state.instances_of(workload).flat_map(|(_, instance)| &instance.placements);
+    placements.map(|placement| placement.node).collect()
+}
+
+/// Stands in until the handle can reach other nodes: its own method then takes precedence.
+#[allow(dead_code)]
+trait Unconnected {
+    async fn logs(&self, _: &Member, _: logs::Query) -> anyhow::Result<mpsc::Receiver<logs::Line>> {
+        anyhow::bail!("this server cannot fetch logs")
+    }
+}
+
+impl Unconnected for Handle {}

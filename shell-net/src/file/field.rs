@@ -1,0 +1,156 @@
+//! Reading a document one field at a time. Each field knows its path, so each error has a place.
+
+use std::fmt;
+
+use serde_json::{Map, Value};
+
+/// How much of a key an error repeats.
+const MAX_QUOTED_CHARS: usize = 64;
+
+/// What is wrong with a document, and where.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct InvalidDocument {
+    pub(super) path: Vec<Step>,
+    /// The fault is in the last key of the path, and not in its value.
+    pub(super) in_key: bool,
+    pub(super) cause: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    Key(String),
+    Index(usize),
+}
+
+/// The keys of one kind of table.
+pub(super) struct Keys {
+    pub known: &'static [&'static str],
+    /// Reserved for features that this version does not have.
+    pub unsupported: &'static [&'static str],
+}
+
+#[derive(Clone)]
+pub(super) struct Field<'a> {
+    pub value: &'a Value,
+    path: Vec<Step>,
+}
+
+type Read<T> = Result<T, InvalidDocument>;
+
+impl<'a> Field<'a> {
+    pub fn root(value: &'a Value) -> Self {
+        Self { value, path: Vec::new() }
+    }
+
+    pub fn get(&self, key: &str) -> Option<Self> {
+        Some(self.child(Step::Key(key.to_owned()), self.value.get(key)?))
+    }
+
+    /// Overwrites `target` if the table has the key.
+    pub fn set<T>(&self, key: &str, target: &mut T, read: impl Fn(&Self) -> Read<T>) -> Read<()> {
+        if let Some(field) = self.get(key) {
+            *target = read(&field)?;
+        }
+        Ok(())
+    }
+
+    pub fn check_keys(&self, keys: &Keys) -> Read<()> {
+        match self.entries()?.find(|(key, _)| !keys.known.contains(key)) {
+            Some((key, field)) => Err(field.refuse_key(keys.explain(key))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn entries(&self) -> Read<impl Iterator<Item = (&'a str, Self)>> {
+        let table: &Map<_, _> = self.value.as_object().ok_or_else(|| self.expected("a table"))?;
+        Ok(table
+            .iter()
+            .map(|(key, value)| (key.as_str(), self.child(Step::Key(key.clone()), value))))
+    }
+
+    pub fn list<T>(&self, read: impl Fn(&Self) -> Read<T>) -> Read<Vec<T>> {
+        let items = self.value.as_array().ok_or_else(|| self.expected("a list in brackets"))?;
+        let item = |(index, value)| read(&self.child(Step::Index(index), value));
+        items.iter().enumerate().map(item).collect()
+    }
+
+    pub fn text(&self) -> Read<String> {
+        self.value.as_str().map(str::to_owned).ok_or_else(|| self.expected("text in quotes"))
+    }
+
+    pub fn flag(&self) -> Read<bool> {
+        self.value.as_bool().ok_or_else(|| self.expected("true or false"))
+    }
+
+    pub fn count(&self, most: u32) -> Read<u32> {
+        let wanted = format!("a whole number from 0 to {most}");
+        let number = self.value.as_number().ok_or_else(|| self.expected(&wanted))?;
+        let count = number.as_u64().and_then(|count| u32::try_from(count).ok());
+        count
+            .filter(|&count| count <= most)
+            .ok_or_else(|| self.refuse(format!("expected {wanted}, found {number}")))
+    }
+
+    pub fn name<T: std::str::FromStr<Err: ToString>>(&self) -> Read<T> {
+        self.text()?.parse().map_err(|error| self.refuse(error))
+    }
+
+    /// A number reaches `parse` as text, which decides whether it needs a unit.
+    pub fn amount<T, E: ToString>(&self, parse: fn(&str) -> Result<T, E>) -> Read<T> {
+        let text = self.value.as_number().map_or_else(|| self.text(), |n| Ok(n.to_string()))?;
+        parse(&text).map_err(|error| self.refuse(error))
+    }
+
+    pub fn refuse(&self, cause: impl ToString) -> InvalidDocument {
+        InvalidDocument { path: self.path.clone(), in_key: false, cause: cause.to_string() }
+    }
+
+    pub fn refuse_key(&self, cause: impl ToString) -> InvalidDocument {
+        InvalidDocument { in_key: true, ..self.refuse(cause) }
+    }
+
+    fn expected(&self, wanted: &str) -> InvalidDocument {
+        let found = match self.value {
+            Value::Null => "null",
+            Value::Bool(_) => "a boolean",
+            Value::Number(_) => "a number",
+            Value::String(_) => "text",
+            Value::Array(_) => "a list",
+            Value::Object(_) => "a table",
+        };
+        self.refuse(format!("expected {wanted}, found {found}"))
+    }
+
+    fn child(&self, step: Step, value: &'a Value) -> Self {
+        Self { value, path: self.path.iter().cloned().chain([step]).collect() }
+    }
+}
+
+impl Keys {
+    fn explain(&self, key: &str) -> String {
+        if self.unsupported.contains(&key) {
+            return format!("`{key}` is not supported by this version of Berth");
+        }
+        let key = key.chars().take(MAX_QUOTED_CHARS).collect::<String>().to_lowercase();
+        let scored = self.known.iter().map(|known| (strsim::jaro_winkler(&key, known), known));
+        match scored.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(score, _)| *score > 0.75) {
+            Some((_, nearest)) => format!("unknown key: did you mean `{nearest}`?"),
+            None => format!("unknown key: the keys here are {}", self.known.join(", ")),
+        }
+    }
+}
+
+impl fmt::Display for InvalidDocument {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (depth, step) in self.path.iter().enumerate() {
+            match step {
+                Step::Key(key) => {
+                    let key: String = key.chars().take(MAX_QUOTED_CHARS).collect();
+                    write!(f, "{}{}", if depth == 0 { "" } else { "." }, key.escape_debug())?;
+                }
+                Step::Index(index) => write!(f, "[{index}]")?,
+            }
+        }
+        write!(f, "{}{}", if self.path.is_empty() { "" } else { ": " }, self.cause)
+    }
+}

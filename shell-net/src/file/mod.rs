@@ -1,0 +1,156 @@
+//! Workload files. TOML becomes the JSON document that the API takes, and the server checks that
+//! document with the same [`to_group`], so the two cannot disagree.
+
+mod field;
+mod group;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, Read};
+use std::ops::Range;
+
+use berth_core::name::Name;
+use berth_core::workload::Group;
+use serde_json::{Number, Value};
+use toml::Spanned;
+use toml::de::DeValue;
+
+pub use field::InvalidDocument;
+use field::Step;
+pub use group::to_group;
+
+pub const MAX_FILE_BYTES: usize = 1024 * 1024;
+/// Tables and lists within one another.
+pub const MAX_NESTING: usize = 16;
+
+/// A file that has passed every check that needs no cluster.
+#[derive(Clone, Debug)]
+pub struct WorkloadFile {
+    pub document: Value,
+    pub group: Group,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FileError {
+    #[error("cannot read it: {0}")]
+    Unreadable(#[from] io::Error),
+    #[error("it is larger than {MAX_FILE_BYTES} bytes: split it")]
+    TooLarge,
+    #[error(transparent)]
+    Invalid(#[from] InvalidFile),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct InvalidFile {
+    pub message: String,
+    /// The file's text, in which `span` counts bytes.
+    pub text: String,
+    pub span: Range<usize>,
+}
+
+/// An error that has yet to be given its text.
+type Fault = (Range<usize>, String);
+
+pub fn default_namespace() -> Name {
+    "default".parse().expect("it is a valid name")
+}
+
+impl WorkloadFile {
+    /// A file that names no namespace gets `namespace`, and one that names another is refused.
+    pub fn read(source: impl Read, namespace: Option<&Name>) -> Result<Self, FileError> {
+        let mut bytes = Vec::new();
+        if source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_FILE_BYTES {
+            return Err(FileError::TooLarge);
+        }
+        let text = str::from_utf8(&bytes).map_err(|error| {
+            let text = String::from_utf8_lossy(&bytes[..error.valid_up_to()]).into_owned();
+            let message = "this is not UTF-8 text: save the file as UTF-8".to_owned();
+            InvalidFile { message, span: text.len()..text.len(), text }
+        })?;
+        // A carriage return would otherwise reach a script written as a multi-line string.
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        Self::parse(&text, namespace)
+            .map_err(|(span, message)| InvalidFile { message, text, span }.into())
+    }
+
+    fn parse(text: &str, namespace: Option<&Name>) -> Result<Self, Fault> {
+        let tree = toml::de::DeTable::parse(text).map_err(|error| {
+            let deep = error.message().contains("recurs");
+            let message = if deep { too_deep() } else { error.message().to_owned() };
+            (error.span().unwrap_or_default(), message)
+        })?;
+        let tree = Spanned::new(0..0, DeValue::Table(tree.into_inner()));
+        let mut document = to_json(&tree, "", 0)?;
+        if let Some(namespace) = namespace.filter(|_| document.get("namespace").is_none()) {
+            document["namespace"] = namespace.as_str().into();
+        }
+        let group = to_group(&document)
+            .map_err(|error| (locate(&tree, &error.path, error.in_key), error.to_string()))?;
+        if let Some(asked) = namespace.filter(|&asked| *asked != group.namespace) {
+            let span = locate(&tree, &[Step::Key("namespace".to_owned())], false);
+            return Err((
+                span,
+                format!("the file's namespace is not {asked}, which was asked for"),
+            ));
+        }
+        Ok(Self { document, group })
+    }
+}
+
+impl InvalidFile {
+    /// Both count from 1, and the column counts characters.
+    pub fn line_and_column(&self) -> (usize, usize) {
+        let before = &self.text[..self.text.floor_char_boundary(self.span.start)];
+        let column = before.chars().rev().take_while(|&c| c != '\n').count();
+        (before.matches('\n').count() + 1, column + 1)
+    }
+}
+
+/// `key` is the nearest key above the value, for errors.
+fn to_json(value: &Spanned<DeValue>, key: &str, depth: usize) -> Result<Value, Fault> {
+    let refuse = |cause: &str| (value.span(), format!("{key:.64}: {cause}"));
+    if depth > MAX_NESTING {
+        return Err((value.span(), too_deep()));
+    }
+    match value.get_ref() {
+        DeValue::String(text) => Ok(text.as_ref().into()),
+        DeValue::Boolean(flag) => Ok((*flag).into()),
+        DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+            .map(Value::from)
+            .map_err(|_| refuse("this number is too large")),
+        DeValue::Float(number) => (number.as_str().parse().ok().and_then(Number::from_f64))
+            .map(Value::Number)
+            .ok_or_else(|| refuse("expected a finite number")),
+        DeValue::Datetime(_) => Err(refuse("no key takes a date or a time: put it in quotes")),
+        DeValue::Array(items) => items.iter().map(|item| to_json(item, key, depth + 1)).collect(),
+        DeValue::Table(table) => table
+            .iter()
+            .map(|(key, item)| {
+                Ok((key.get_ref().as_ref(), to_json(item, key.get_ref(), depth + 1)?))
+            })
+            .collect(),
+    }
+}
+
+fn too_deep() -> String {
+    format!("tables and lists are nested more than {MAX_NESTING} deep")
+}
+
+fn locate(tree: &Spanned<DeValue>, path: &[Step], in_key: bool) -> Range<usize> {
+    let (mut key_span, mut value) = (tree.span(), tree);
+    for step in path {
+        let next = match (step, value.get_ref()) {
+            (Step::Key(key), DeValue::Table(table)) => {
+                table.get_key_value(key.as_str()).map(|(key, item)| (key.span(), item))
+            }
+            (Step::Index(index), DeValue::Array(items)) => {
+                items.get(*index).map(|item| (item.span(), item))
+            }
+            _ => None,
+        };
+        let Some(next) = next else { break };
+        (key_span, value) = next;
+    }
+    if in_key { key_span } else { value.span() }
+}

@@ -1,0 +1,168 @@
+use std::time::Duration;
+
+use berth_core::placement::{Amounts, Memory, MilliCpu};
+use berth_core::workload::{OnDisconnect, Spec, Topology};
+
+use super::*;
+
+const MINIMAL: &str = "[workload.db]\ncommand = [\"serve\"]\n";
+const FULL: &str = r#"namespace = "shop"
+
+[workload.web]
+command = ["sh", "-c", """
+echo café
+exec ./serve"""]
+cpu = 0.5
+memory = "1.5GiB"
+env = { MODE = "primary" }
+replicas = { min = 2, target = 3, max = 5 }
+on_disconnect = "stop"
+nodes = ["n2", "n1"]
+replace_after = "1m30s"
+stop_timeout = "500ms"
+trust_lease = true
+"#;
+
+fn read(text: impl AsRef<[u8]>) -> Result<Group, FileError> {
+    WorkloadFile::read(text.as_ref(), None).map(|file| file.group)
+}
+
+fn refusal(text: impl AsRef<[u8]>) -> String {
+    match read(text).unwrap_err() {
+        FileError::Invalid(error) => {
+            let (line, column) = error.line_and_column();
+            format!("{line}:{column}: {error}")
+        }
+        other => other.to_string(),
+    }
+}
+
+#[test]
+fn a_minimal_file_gets_the_defaults_of_the_core() {
+    let spec = Spec::new("db".parse().unwrap(), Topology::Failover, vec!["serve".into()]);
+    assert_eq!(read(MINIMAL).unwrap(), Group { namespace: default_namespace(), specs: vec![spec] });
+}
+
+#[test]
+fn every_key_reaches_the_spec() {
+    let command = ["sh", "-c", "echo café\nexec ./serve"].map(String::from).to_vec();
+    let topology = Topology::Flex { min: 2, target: 3, max: 5 };
+    let mut spec = Spec::new("web".parse().unwrap(), topology, command);
+    spec.nodes = vec!["n2".parse().unwrap(), "n1".parse().unwrap()];
+    spec.replace_after = Duration::from_secs(90);
+    spec.template.demand = Amounts { cpu: MilliCpu(500), memory: Memory(3 << 29) };
+    spec.template.env.insert("MODE".into(), "primary".into());
+    spec.template.on_disconnect = OnDisconnect::Stop;
+    spec.template.stop_timeout = Duration::from_millis(500);
+    spec.template.trust_lease = true;
+    assert_eq!(
+        read(FULL).unwrap(),
+        Group { namespace: "shop".parse().unwrap(), specs: vec![spec] }
+    );
+}
+
+#[test]
+fn a_file_saved_on_windows_gives_the_same_group_and_the_same_places() {
+    let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    assert_eq!(read(windows(FULL)).unwrap(), read(FULL).unwrap());
+    for bad in ["namespace = 1".to_owned(), format!("{FULL}memroy = 1\n")] {
+        assert_eq!(refusal(windows(&bad)), refusal(bad));
+    }
+}
+
+#[test]
+fn the_document_survives_the_trip_as_json() {
+    let file = WorkloadFile::read(FULL.as_bytes(), None).unwrap();
+    let received = serde_json::from_str(&file.document.to_string()).unwrap();
+    assert_eq!(to_group(&received).unwrap(), file.group);
+}
+
+#[test]
+fn an_asked_namespace_fills_a_gap_and_never_overrides_the_file() {
+    let asked: Name = "test".parse().unwrap();
+    let file = WorkloadFile::read(MINIMAL.as_bytes(), Some(&asked)).unwrap();
+    assert_eq!(to_group(&file.document).unwrap().namespace, asked);
+    assert!(WorkloadFile::read(FULL.as_bytes(), Some(&asked)).is_err());
+}
+
+#[test]
+fn each_mistake_is_refused_with_its_line_column_and_cause() {
+    let lines = [
+        "memroy = \"1GiB\"",
+        "Replicas = 2",
+        "zzz = 1",
+        "image = \"nginx\"",
+        "ports.http = {}",
+        "memory = 512",
+        "memory = \"512 bananas\"",
+        "memory = 512MiB",
+        "memory = \"0MiB\"",
+        "cpu = -1",
+        "cpu = nan",
+        "cpu = 1e30",
+        "cpu = 99999999999999999999",
+        "cpu = true",
+        "replicas = -1",
+        "replicas = 10001",
+        "replicas = \"3\"",
+        "replicas = { min = 3, target = 2 }",
+        "replicas = { min = 3 }",
+        "replicas = { traget = 3 }",
+        "env = { \"É\" = \"é\", PORT = 80 }",
+        "env = { BERTH_NODE = \"x\" }",
+        "env = { DAY = 2024-01-02 }",
+        "nodes = []",
+        "nodes = [\"n1\", \"N 2\"]",
+        "nodes = [\"n1\", \"n1\"]",
+        "on_disconnect = \"halt\"",
+        "stop_timeout = 10",
+        "replace_after = \"31d\"",
+        "trust_lease = \"yes\"",
+        "command = []",
+    ];
+    let files = [
+        "",
+        "[workloads.db]",
+        "[workload]\ncommand = [\"a\"]",
+        "[[workload]]\nname = \"a\"",
+        "[workload.Db]",
+        "[workload.db]",
+        "[workload.db]\ncommand = \"sleep 1\"",
+        "[workload.db]\ncommand = [\"sleep\", 1]",
+        "[workload.db\n",
+    ];
+    let after_minimal =
+        lines.map(|line| format!("{line}\n    {}\n", refusal([MINIMAL, line].concat())));
+    let whole = files.map(|text| format!("{text:?}\n    {}\n", refusal(text)));
+    insta::assert_snapshot!(after_minimal.concat() + &whole.concat());
+}
+
+#[test]
+fn text_in_another_encoding_is_refused_where_it_first_differs() {
+    assert!(refusal(b"\n# caf\xe9\n").starts_with("2:6: this is not UTF-8"));
+}
+
+#[test]
+fn the_size_limit_is_exact_and_endless_input_is_not_read_to_its_end() {
+    let padded = format!("{MINIMAL}{}", " ".repeat(MAX_FILE_BYTES - MINIMAL.len()));
+    assert!(read(&padded).is_ok());
+    assert!(matches!(read(padded + " "), Err(FileError::TooLarge)));
+    assert!(matches!(WorkloadFile::read(io::repeat(b' '), None), Err(FileError::TooLarge)));
+}
+
+#[test]
+fn deep_nesting_of_any_kind_is_refused_by_name() {
+    let lists = |depth| format!("a = {}{}", "[".repeat(depth), "]".repeat(depth));
+    let dotted = "a.".repeat(70);
+    let texts = [
+        lists(MAX_NESTING + 1),
+        lists(100_000),
+        format!("{}a = 1", "a.".repeat(100_000)),
+        format!("[{}a]", "a.".repeat(100_000)),
+        format!("a = {}1{}", format!("{{ {dotted}a = ").repeat(70), "}".repeat(70)),
+    ];
+    for text in texts {
+        assert!(refusal(&text).contains("nested more than"), "{}", refusal(&text));
+    }
+    assert!(refusal(lists(MAX_NESTING)).contains("unknown key"));
+}
