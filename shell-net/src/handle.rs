@@ -1,14 +1,22 @@
 //! How the API reaches the running node.
 
-use berth_core::access::TokenHash;
-use berth_core::membership::NodeId;
-use berth_core::request::{Reply, Request, Unavailable};
-use tokio::sync::{oneshot, watch};
+use std::path::PathBuf;
 
+use anyhow::Context;
+use berth_core::access::TokenHash;
+use berth_core::membership::{Member, NodeId};
+use berth_core::request::{Reply, Request, Unavailable};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::logs;
 use crate::node::engine::{Call, Inbox};
+use crate::peer::Peers;
 
 #[derive(Clone)]
 pub struct Handle {
+    pub(crate) id: NodeId,
+    pub(crate) dir: PathBuf,
+    pub(crate) peers: Peers,
     pub(crate) inbox: Inbox,
     pub(crate) leader: watch::Receiver<Option<NodeId>>,
     pub(crate) ca_fingerprint: [u8; 32],
@@ -23,6 +31,20 @@ impl Handle {
         // Only a node that is ending leaves a call unanswered.
         let ended = Reply::Unavailable { cause: Unavailable::TimedOut, maybe_applied: is_change };
         replied.await.unwrap_or(ended)
+    }
+
+    /// What instances printed on `node`. The caller must have had the core authorise the reading.
+    pub async fn logs(
+        &self,
+        node: &Member,
+        query: logs::Query,
+    ) -> anyhow::Result<mpsc::Receiver<logs::Line>> {
+        if node.id == self.id {
+            return Ok(logs::read(self.dir.clone(), query));
+        }
+        let (name, address) = (&node.name, node.profile.address);
+        let lines = self.peers.logs(node.id, address, query).await;
+        lines.with_context(|| format!("cannot reach {name} at {address}"))
     }
 
     /// As far as this server knows.

@@ -1,5 +1,7 @@
 //! Who a node or a client is: tokens, and the certificates of the cluster's CA.
 
+mod certificate;
+pub(crate) mod tls;
 mod token;
 
 use base64::Engine as _;
@@ -8,6 +10,9 @@ use berth_core::access::TokenHash;
 use ring::digest::{SHA256, digest};
 use ring::rand::{SecureRandom, SystemRandom};
 
+pub(crate) use certificate::{
+    Applicant, Authority, Grant, Identity, new_key, node_name, peer_of, request_for,
+};
 pub use token::{InvalidJoinToken, JoinToken};
 
 /// In every server's certificate and in no other. Clients verify it whatever address they dial.

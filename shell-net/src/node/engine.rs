@@ -62,6 +62,15 @@ impl Inbox {
     }
 }
 
+#[cfg(test)]
+impl Inbox {
+    /// An inbox with no engine behind it, and the urgent inputs that it is given.
+    pub fn tap() -> (Self, mpsc::Receiver<Input>) {
+        let (urgent, inputs) = mpsc::channel(QUEUE_INPUTS);
+        (Self { local: urgent.clone(), urgent, ordinary: mpsc::channel(1).0 }, inputs)
+    }
+}
+
 impl Engine {
     pub fn new(node: Node) -> (Self, Inbox) {
         let (to_local, local) = mpsc::channel(QUEUE_INPUTS);

@@ -1,22 +1,117 @@
-//! The production node: the core, wired to the disk, the keeper, its peers and the API.
+//! The production node: the core, wired to the disk, the keeper, its peers and the API. If any of
+//! these fails or panics the whole node ends, and the keeper enforces its lease.
 
-#[allow(dead_code)]
+mod data_dir;
+mod effects;
 pub(crate) mod engine;
+mod enrol;
+pub(crate) mod journal;
+mod machine;
+mod options;
 #[cfg(test)]
 pub(crate) mod testing;
-
 #[cfg(test)]
-mod tests {
-    use berth_core::membership::FOUNDER;
-    use berth_core::request::{Reply, Request};
+mod tests;
 
-    use crate::identity::hash_token;
+use std::sync::Arc;
 
-    #[tokio::test]
-    async fn a_handle_serves_the_admin_token_and_no_other() {
-        let handle = super::testing::one_node("right").await;
-        assert_eq!(handle.leader(), Some(FOUNDER));
-        assert!(matches!(handle.call(hash_token("right"), Request::Read).await, Reply::State(_)));
-        assert!(matches!(handle.call(hash_token("no"), Request::Read).await, Reply::Unauthorized));
+use anyhow::{Context, anyhow};
+use berth_core::Node;
+use berth_core::consensus::Tuning;
+use berth_core::membership::Profile;
+use berth_core::node::Config;
+use tokio::task::JoinSet;
+
+pub use crate::join::NoServerAnswered;
+pub use data_dir::{ADMIN_FILE, is_member, running_pid};
+pub use options::{BadOptions, Enrolment, Options};
+
+use data_dir::Membership;
+use effects::Effects;
+use engine::Engine;
+use enrol::Enrolled;
+
+use crate::handle::Handle;
+use crate::identity::random;
+use crate::peer::Peers;
+use crate::{api, clock, https, join};
+
+const FAREWELL: &str = "stopping the node. Its keeper and workloads run on: start it again before \
+    its lease ends, or the fenced ones are stopped. To stop them all now, send SIGTERM to the \
+    process in keeper.pid";
+
+/// Runs a node until `stop`, and leaves its keeper and workloads running. Among its errors are
+/// [`BadOptions`] and [`NoServerAnswered`].
+pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let mut stop = std::pin::pin!(stop);
+    let enrolled = tokio::select! {
+        enrolled = enrol::enrol(options) => enrolled?,
+        () = &mut stop => return Ok(()),
+    };
+    let mut tasks = JoinSet::new();
+    let peers = start(enrolled, &mut tasks)?;
+    let result = tokio::select! {
+        () = stop => {
+            tracing::info!("{FAREWELL}");
+            Ok(())
+        }
+        ended = tasks.join_next() => Err(match ended {
+            Some(Err(panic)) => anyhow!("the node failed: {panic}"),
+            _ => anyhow!("the node failed: one of its tasks ended"),
+        }),
+    };
+    tasks.shutdown().await;
+    peers.close().await;
+    result
+}
+
+fn start(enrolled: Enrolled, tasks: &mut JoinSet<()>) -> anyhow::Result<Peers> {
+    let Enrolled { dir, member, profile, directory, udp, tcp, store } = enrolled;
+    let (store, stored) = store.unzip();
+    let config = Config {
+        id: member.id,
+        name: member.name.clone(),
+        profile: profile.clone(),
+        directory: directory.clone(),
+        stored,
+        tuning: Tuning::default(),
+        seed: u64::from_le_bytes(random()),
+    };
+    let node = Node::new(config, clock::now().monotonic);
+    let node = node.with_context(|| format!("cannot read the store in {}", dir.path.display()))?;
+    let (engine, inbox) = Engine::new(node);
+    let peers = Peers::new(udp, &member.identity, inbox.clone(), dir.path.clone())?;
+    peers.learn(&directory);
+
+    if let Some(tcp) = tcp {
+        let handle = Handle {
+            id: member.id,
+            dir: dir.path.clone(),
+            peers: peers.clone(),
+            inbox: inbox.clone(),
+            leader: engine.leader(),
+            ca_fingerprint: member.identity.ca_fingerprint()?,
+        };
+        let authority = member.identity.authority().context("this server lacks the CA's key")?;
+        let router = api::router(handle.clone()).merge(join::router(handle, authority));
+        tasks.spawn(https::serve(tcp, &member.identity, router)?);
+    }
+    introduce(&member, &profile);
+    let effects = Effects::start(Arc::new(dir), store, peers.clone(), inbox.local, tasks);
+    tasks.spawn(engine.run(move |effect| effects.carry_out(effect)));
+    tasks.spawn(peers.clone().listen());
+    Ok(peers)
+}
+
+fn introduce(member: &Membership, profile: &Profile) {
+    let (name, id, roles) = (&member.name, member.id, options::spell(member.roles));
+    let (address, capacity) = (profile.address, profile.capacity);
+    tracing::info!(
+        "{name} is node {id} at {address}, with roles {roles}, {} cpu and {} of memory",
+        capacity.cpu,
+        capacity.memory
+    );
+    if profile.weakly_fenced {
+        tracing::warn!("this machine allows no PID namespaces, so its instances are weakly fenced");
     }
 }

@@ -1,22 +1,42 @@
 //! A cluster of one real core for this crate's tests, with no disk, network or processes.
 
+use std::net::UdpSocket;
+use std::path::PathBuf;
+
 use berth_core::consensus::{Stored, Tuning, Write};
 use berth_core::keeper::{self, Exit, Keeper};
 use berth_core::membership::{Directory, FOUNDER, Founding, Profile, Roles, Settings};
-use berth_core::node::Config;
+use berth_core::node::{Config, Peer};
 use berth_core::placement::{Amounts, Memory, MilliCpu};
+use berth_core::request::{MAX_WATCH, Reply, Request};
 use berth_core::{Effect, Input, Node};
 
 use super::engine::Engine;
 use crate::clock;
 use crate::handle::Handle;
-use crate::identity::hash_token;
+use crate::identity::{Authority, Identity, hash_token, new_key};
+use crate::peer::Peers;
 
 /// Node `n1`, with 4 cores and 8 GiB, whose instances start and stop the moment that they are told
 /// to. It returns once the node is ready, and runs until the test's runtime ends.
 pub(crate) async fn one_node(admin_token: &str) -> Handle {
+    founded_by(&Authority::generate().unwrap(), admin_token).await
+}
+
+/// As [`one_node`], under a CA that the test can use too.
+pub(crate) async fn founded_by(authority: &Authority, admin_token: &str) -> Handle {
     let (engine, inbox) = Engine::new(founder(admin_token));
-    let handle = Handle { inbox: inbox.clone(), leader: engine.leader(), ca_fingerprint: [7; 32] };
+    let identity = identity(authority, Peer { id: FOUNDER, is_server: true });
+    let dir = PathBuf::from("/nonexistent");
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let handle = Handle {
+        id: FOUNDER,
+        peers: Peers::new(socket, &identity, inbox.clone(), dir.clone()).unwrap(),
+        dir,
+        inbox: inbox.clone(),
+        leader: engine.leader(),
+        ca_fingerprint: identity.ca_fingerprint().unwrap(),
+    };
     let answer = move |input| inbox.local.try_send(input).expect("a test's queue has room");
     let mut keeper = Keeper::new(clock::now().monotonic);
     pretend(&mut keeper, keeper::Input::Attached, &answer);
@@ -29,6 +49,10 @@ pub(crate) async fn one_node(admin_token: &str) -> Handle {
     }));
     until_ready(&handle, admin_token).await;
     handle
+}
+
+pub(crate) fn identity(authority: &Authority, peer: Peer) -> Identity {
+    authority.identity(new_key().unwrap(), peer, [127, 0, 0, 1].into()).unwrap()
 }
 
 pub(crate) fn profile() -> Profile {
@@ -81,8 +105,6 @@ fn pretend(keeper: &mut Keeper, input: keeper::Input, answer: &impl Fn(Input)) {
 }
 
 async fn until_ready(handle: &Handle, admin_token: &str) {
-    use berth_core::request::{MAX_WATCH, Reply, Request};
-
     let mut after = Default::default();
     loop {
         let watch = Request::Watch { after, wait: MAX_WATCH };

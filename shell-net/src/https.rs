@@ -1,0 +1,87 @@
+//! HTTPS on a server's TCP port. Whoever can reach the port can connect, so the number of
+//! connections is bounded, and so is every wait for a client's bytes.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Request;
+use futures_util::{StreamExt, stream};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use rustix::process::{Resource, getrlimit};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_rustls::TlsAcceptor;
+
+use crate::identity::Identity;
+use crate::node::journal::warn;
+
+const MAX_CONNECTIONS: u64 = 4096;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// It also ends a connection that is idle between requests.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_HEADER_BYTES: usize = 64 << 10;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// The future serves until it is dropped.
+pub(crate) fn serve(
+    listener: std::net::TcpListener,
+    identity: &Identity,
+    router: Router,
+) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+    listener.set_nonblocking(true)?;
+    let listener = TcpListener::from_std(listener)?;
+    let mut tls = identity.accept_clients()?;
+    tls.alpn_protocols = vec![b"http/1.1".to_vec()];
+    let tls = TlsAcceptor::from(Arc::new(tls));
+    let router = router.layer(axum::middleware::map_request(with_body_deadline));
+    // Clients must not be able to use up the files that the store needs.
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS.min(files / 2) as usize));
+    Ok(async move {
+        while let Ok(place) = room.clone().acquire_owned().await {
+            match listener.accept().await {
+                Ok((socket, _)) => {
+                    let connection = converse(socket, tls.clone(), router.clone());
+                    tokio::spawn(async move {
+                        // A failed connection is its client's concern.
+                        let _ = connection.await;
+                        drop(place);
+                    });
+                }
+                Err(error) => {
+                    warn(format!("cannot accept an HTTPS connection: {error}"));
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    })
+}
+
+async fn converse(socket: TcpStream, tls: TlsAcceptor, router: Router) -> anyhow::Result<()> {
+    socket.set_nodelay(true)?;
+    // A client that vanishes while it follows a quiet log would otherwise keep its place for ever.
+    rustix::net::sockopt::set_socket_keepalive(&socket, true)?;
+    let stream = timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await??;
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT)
+        .max_buf_size(MAX_HEADER_BYTES);
+    Ok(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await?)
+}
+
+async fn with_body_deadline(request: Request) -> Request {
+    let deadline = Instant::now() + BODY_TIMEOUT;
+    request.map(|body| {
+        Body::from_stream(stream::try_unfold(body.into_data_stream(), move |mut data| async move {
+            let chunk = timeout_at(deadline, data.next()).await?.transpose();
+            io::Result::Ok(chunk.map_err(io::Error::other)?.map(|chunk| (chunk, data)))
+        }))
+    })
+}

@@ -1,0 +1,93 @@
+//! The joiner's side: it asks each of the token's servers in turn until one says yes or no.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use berth_core::format::Format;
+use berth_core::request::CALL_TIMEOUT;
+use bytes::Bytes;
+
+use super::{Admission, Application, PATH};
+use crate::api::ErrorBody;
+use crate::identity::JoinToken;
+use crate::identity::tls::dial_by_fingerprint;
+
+/// No round of the servers begins after this long.
+const PATIENCE: Duration = Duration::from_secs(10);
+const ROUND_PAUSE: Duration = Duration::from_millis(250);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "no server of the join token could admit this node. The join may have been recorded, and the \
+     same command on the same directory can be run again.{0}"
+)]
+pub struct NoServerAnswered(String);
+
+enum Answer {
+    Admitted(Bytes),
+    Refused(String),
+}
+
+pub(crate) async fn apply(
+    token: &JoinToken,
+    application: &Application,
+) -> anyhow::Result<Admission> {
+    let client = reqwest::Client::builder()
+        .use_preconfigured_tls(dial_by_fingerprint(token.ca_fingerprint)?)
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .timeout(CONNECT_TIMEOUT + 2 * CALL_TIMEOUT)
+        .build()?;
+    let began = Instant::now();
+    let mut failures = BTreeMap::new();
+    while began.elapsed() < PATIENCE {
+        for &server in &token.servers {
+            match ask(&client, server, token, application).await {
+                Ok(Answer::Admitted(body)) => return Ok(Admission::decode(&body)?),
+                Ok(Answer::Refused(message)) => bail!("the cluster refused this node: {message}"),
+                Err(error) => drop(failures.insert(server, error)),
+            }
+        }
+        if let Some(server) = token.servers.first().filter(|_| failures.values().all(is_stranger)) {
+            bail!("{server} is not a server of the cluster that made this join token");
+        }
+        tokio::time::sleep(ROUND_PAUSE).await;
+    }
+    let causes =
+        failures.iter().map(|(server, error)| format!("\n  {server}: {}", error.root_cause()));
+    Err(NoServerAnswered(causes.collect()).into())
+}
+
+async fn ask(
+    client: &reqwest::Client,
+    server: SocketAddr,
+    token: &JoinToken,
+    application: &Application,
+) -> anyhow::Result<Answer> {
+    let request = client.post(format!("https://{server}{PATH}")).bearer_auth(&token.secret);
+    let response = request.body(application.encode()).send().await?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(Answer::Admitted(response.bytes().await?));
+    }
+    let body = response.json::<ErrorBody>().await.ok();
+    let message = body.with_context(|| format!("it answered {status}"))?.error.message;
+    if status.is_server_error() {
+        bail!(message);
+    }
+    Ok(Answer::Refused(message))
+}
+
+/// An `io::Error` skips the error that it wraps when asked for its source, so it is opened by hand.
+fn is_stranger(error: &anyhow::Error) -> bool {
+    error.chain().any(|mut cause| {
+        while let Some(inner) = cause.downcast_ref().and_then(std::io::Error::get_ref) {
+            cause = inner;
+        }
+        matches!(cause.downcast_ref(), Some(rustls::Error::InvalidCertificate(_)))
+    })
+}

@@ -1,0 +1,208 @@
+//! A node's directory. One process holds it at a time, every file is replaced whole, and it is a
+//! member's only once `member.toml` is there, which is written last.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use berth_core::membership::{Directory, NodeId, Roles};
+use berth_core::name::NodeName;
+use berth_core::state::Version;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::identity::{Identity, new_key};
+
+pub const ADMIN_FILE: &str = "admin.toml";
+pub(super) const ROOT_KEY_FILE: &str = "root.key";
+pub(super) const STORE_FILE: &str = "store.redb";
+const CA_FILE: &str = "ca.pem";
+const LOCK_FILE: &str = "node.lock";
+const MEMBER_FILE: &str = "member.toml";
+/// The key of a node that is not yet a member. It also marks the files beside it as half-made.
+const PENDING_KEY_FILE: &str = "pending.key";
+const PID_FILE: &str = "node.pid";
+const SERVERS_FILE: &str = "servers.toml";
+
+const FORMAT: u32 = 1;
+/// A node that was killed a moment ago may not have let go yet.
+const LOCK_PATIENCE: Duration = Duration::from_millis(500);
+
+pub(super) struct DataDir {
+    pub path: PathBuf,
+    _lock: File,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Membership {
+    pub id: NodeId,
+    pub name: NodeName,
+    pub roles: Roles,
+    pub addresses: Addresses,
+    pub identity: Identity,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Addresses {
+    pub listen: SocketAddr,
+    pub advertise: SocketAddr,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Servers {
+    version: Version,
+    servers: Vec<(NodeId, SocketAddr)>,
+}
+
+pub fn is_member(dir: &Path) -> bool {
+    dir.join(MEMBER_FILE).exists()
+}
+
+/// The process of the node that is running in `dir`, if one is.
+pub fn running_pid(dir: &Path) -> Option<u32> {
+    let lock = File::open(dir.join(LOCK_FILE)).ok()?;
+    matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)).then_some(())?;
+    fs::read_to_string(dir.join(PID_FILE)).ok()?.trim().parse().ok()
+}
+
+impl DataDir {
+    /// Makes the directory if need be.
+    pub fn lock(path: &Path) -> anyhow::Result<Self> {
+        let name = path.display();
+        let open = || {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+            let lock = File::options().create(true).append(true).open(path.join(LOCK_FILE))?;
+            io::Result::Ok((path.canonicalize()?, lock))
+        };
+        let (path, lock) = open().with_context(|| format!("cannot use the directory {name}"))?;
+        let began = Instant::now();
+        loop {
+            match lock.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::WouldBlock) if began.elapsed() < LOCK_PATIENCE => {
+                    std::thread::sleep(Duration::from_millis(5))
+                }
+                Err(TryLockError::WouldBlock) => {
+                    let pid = running_pid(&path).map(|pid| format!(", as process {pid}"));
+                    bail!("another node is already running in {name}{}", pid.unwrap_or_default());
+                }
+                Err(TryLockError::Error(error)) => bail!("cannot lock {name}: {error}"),
+            }
+        }
+        let dir = Self { path, _lock: lock };
+        dir.write(PID_FILE, &format!("{}\n", std::process::id()))?;
+        Ok(dir)
+    }
+
+    pub fn membership(&self) -> anyhow::Result<Option<Membership>> {
+        if !self.has(MEMBER_FILE)? {
+            return Ok(None);
+        }
+        let membership = self.read(MEMBER_FILE)?;
+        self.remove(PENDING_KEY_FILE)?;
+        Ok(Some(membership))
+    }
+
+    /// The key to found or join with: that of an earlier try, if there was one. `outputs` are the
+    /// files that the caller will write, which must not be anyone else's.
+    pub fn begin_enrolment(&self, outputs: &[&str]) -> anyhow::Result<String> {
+        if self.has(PENDING_KEY_FILE)? {
+            self.remove(STORE_FILE)?;
+            return self.read_text(PENDING_KEY_FILE);
+        }
+        for file in [STORE_FILE, CA_FILE, SERVERS_FILE].iter().chain(outputs) {
+            ensure!(
+                !self.has(file)?,
+                "{} has a {file} but no {MEMBER_FILE}: put that back, or use an empty directory",
+                self.path.display()
+            );
+        }
+        let key = new_key()?;
+        self.write(PENDING_KEY_FILE, &key)?;
+        Ok(key)
+    }
+
+    pub fn finish_enrolment(&self, member: &Membership, servers: &Directory) -> anyhow::Result<()> {
+        self.write(CA_FILE, &member.identity.ca)?;
+        self.save_directory(servers)?;
+        self.save_membership(member)?;
+        self.remove(PENDING_KEY_FILE)
+    }
+
+    pub fn save_membership(&self, membership: &Membership) -> anyhow::Result<()> {
+        self.save(MEMBER_FILE, membership)
+    }
+
+    pub fn directory(&self) -> anyhow::Result<Directory> {
+        let Servers { version, servers } = self.read(SERVERS_FILE)?;
+        Ok(Directory { version, servers: servers.into_iter().collect() })
+    }
+
+    pub fn save_directory(&self, directory: &Directory) -> anyhow::Result<()> {
+        let servers = directory.servers.clone().into_iter().collect();
+        self.save(SERVERS_FILE, &Servers { version: directory.version, servers })
+    }
+
+    pub fn has(&self, file: &str) -> anyhow::Result<bool> {
+        let path = self.path.join(file);
+        path.try_exists().with_context(|| format!("cannot look for {}", path.display()))
+    }
+
+    /// Durably, and for its owner alone.
+    pub fn write(&self, file: &str, text: &str) -> anyhow::Result<()> {
+        let path = self.path.join(file);
+        let write = || {
+            let mut draft = tempfile::NamedTempFile::new_in(&self.path)?;
+            draft.write_all(text.as_bytes())?;
+            draft.as_file().sync_all()?;
+            draft.persist(&path)?;
+            File::open(&self.path)?.sync_all()
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn save(&self, file: &str, value: &impl Serialize) -> anyhow::Result<()> {
+        self.write(file, &format!("format = {FORMAT}\n{}", toml::to_string(value)?))
+    }
+
+    fn read<T: DeserializeOwned>(&self, file: &str) -> anyhow::Result<T> {
+        #[derive(Deserialize)]
+        struct Head {
+            format: u32,
+        }
+
+        let (text, path) = (self.read_text(file)?, self.path.join(file));
+        // The parser's own message may quote a key.
+        let damaged = |_| anyhow::anyhow!("{} is damaged", path.display());
+        let Head { format } = toml::from_str(&text).map_err(damaged)?;
+        ensure!(
+            format == FORMAT,
+            "{} has format version {format}, and this berth knows only version {FORMAT}",
+            path.display()
+        );
+        toml::from_str(&text).map_err(damaged)
+    }
+
+    fn read_text(&self, file: &str) -> anyhow::Result<String> {
+        let path = self.path.join(file);
+        fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    fn remove(&self, file: &str) -> anyhow::Result<()> {
+        let path = self.path.join(file);
+        if self.has(file)? {
+            fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for DataDir {
+    fn drop(&mut self) {
+        let _ = self.remove(PID_FILE);
+    }
+}

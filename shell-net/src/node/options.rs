@@ -1,0 +1,97 @@
+//! What an operator asks of a node, and how that is squared with what its directory remembers.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use berth_core::membership::{Roles, Settings};
+use berth_core::name::NodeName;
+use berth_core::placement::{Memory, MilliCpu};
+
+use super::data_dir::{Addresses, Membership};
+use crate::identity::JoinToken;
+
+const ALL_ROLES: Roles = Roles { server: true, worker: true, ingress: true };
+
+/// A member's name, roles and addresses are remembered, and may be left out.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub dir: PathBuf,
+    pub name: Option<NodeName>,
+    pub listen: Option<SocketAddr>,
+    /// Where others reach it, if that is not `listen`.
+    pub advertise: Option<SocketAddr>,
+    /// Not used by a node that is already a member.
+    pub enrolment: Option<Enrolment>,
+    pub roles: Option<Roles>,
+    pub cpu: Option<MilliCpu>,
+    pub memory: Option<Memory>,
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Enrolment {
+    Init(Settings),
+    Join(JoinToken),
+}
+
+/// The options are wrong or incomplete, whatever the machine or the cluster.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadOptions(pub(super) String);
+
+impl Options {
+    pub(super) fn new_node(&self) -> Result<(NodeName, Roles, &Enrolment), BadOptions> {
+        let Some(enrolment) = &self.enrolment else {
+            return Err(BadOptions(format!(
+                "{} is not the directory of a cluster's member: give --init to found a cluster, \
+                 or --join TOKEN to join one",
+                self.dir.display()
+            )));
+        };
+        let name = self.name.clone().ok_or_else(|| BadOptions("a new node needs --name".into()))?;
+        let roles = self.roles.unwrap_or(ALL_ROLES);
+        if matches!(enrolment, Enrolment::Init(_)) && !roles.server {
+            return Err(BadOptions("--init needs the server role".into()));
+        }
+        Ok((name, roles, enrolment))
+    }
+
+    pub(super) fn check_against(&self, member: &Membership) -> anyhow::Result<()> {
+        let (dir, known) = (self.dir.display(), &member.name);
+        let name = self.name.as_ref().unwrap_or(known);
+        ensure!(name == known, "{dir} is the directory of node {known}, not of {name}");
+        let roles = self.roles.unwrap_or(member.roles);
+        ensure!(
+            roles == member.roles,
+            "node {known} in {dir} has the roles {}, and cannot change them to {}",
+            spell(member.roles),
+            spell(roles)
+        );
+        Ok(())
+    }
+
+    pub(super) fn addresses(&self, known: Option<Addresses>) -> Result<Addresses, BadOptions> {
+        let (listen, advertise) = match (self.listen, known) {
+            (Some(listen), _) => (listen, self.advertise.unwrap_or(listen)),
+            (None, Some(known)) => (known.listen, self.advertise.unwrap_or(known.advertise)),
+            (None, None) => return Err(BadOptions("a new node needs --listen IP:PORT".into())),
+        };
+        if listen.port() == 0 || advertise.port() == 0 {
+            return Err(BadOptions("a node needs a fixed port, not port 0".into()));
+        }
+        if advertise.ip().is_unspecified() {
+            return Err(BadOptions(format!(
+                "other nodes cannot dial {advertise}: give --listen an IP of this machine, or say \
+                 where it is reached with --advertise IP:PORT"
+            )));
+        }
+        Ok(Addresses { listen, advertise })
+    }
+}
+
+pub(super) fn spell(roles: Roles) -> String {
+    let all = [(roles.server, "server"), (roles.worker, "worker"), (roles.ingress, "ingress")];
+    all.into_iter().filter_map(|(has, role)| has.then_some(role)).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,95 @@
+//! Messages over one connection: a stream for each lane in each direction, the urgent one first.
+
+use berth_core::node::{Lane, MAX_SERVER_FRAME_BYTES, MAX_WORKER_FRAME_BYTES, Message, Peer};
+use quinn::{Connection, ConnectionError, VarInt};
+use tokio::sync::mpsc;
+
+use super::frame::{self, FrameError};
+use crate::node::engine::Inbox;
+use crate::node::journal::warn;
+
+/// Messages that wait for one lane of one connection. More are dropped.
+pub(super) const MAX_QUEUED_MESSAGES: usize = 1024;
+/// Closes a connection whose peer broke the rules, with the rule as the reason.
+pub(super) const REFUSED: VarInt = VarInt::from_u32(1);
+
+pub(super) struct Link {
+    pub connection: Connection,
+    urgent: mpsc::Sender<Message>,
+    bulk: mpsc::Sender<Message>,
+}
+
+impl Link {
+    /// The future carries the traffic, and ends with the connection.
+    pub fn open(
+        connection: Connection,
+        peer: Peer,
+        inbox: Inbox,
+    ) -> (Self, impl Future<Output = ()>) {
+        let (urgent, urgent_queue) = mpsc::channel(MAX_QUEUED_MESSAGES);
+        let (bulk, bulk_queue) = mpsc::channel(MAX_QUEUED_MESSAGES);
+        let link = Self { connection: connection.clone(), urgent, bulk };
+        let traffic = async move {
+            tokio::select! {
+                biased;
+                _ = write_lane(&connection, urgent_queue, 1) => {}
+                _ = write_lane(&connection, bulk_queue, 0) => {}
+                () = read_lane(&connection, peer, &inbox) => {}
+                () = read_lane(&connection, peer, &inbox) => {}
+            }
+            match connection.close_reason() {
+                Some(ConnectionError::ApplicationClosed(close)) if close.error_code == REFUSED => {
+                    warn(format!("node {} refused this node: {:?}", peer.id, close.reason))
+                }
+                Some(ConnectionError::ConnectionClosed(close)) => {
+                    warn(format!("node {} refused this node: {:?}", peer.id, close.to_string()))
+                }
+                Some(_) => {}
+                None => connection.close(VarInt::from_u32(0), b""),
+            }
+        };
+        (link, traffic)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.connection.close_reason().is_none()
+    }
+
+    pub fn send(&self, message: Message) {
+        let queue = match message.lane() {
+            Lane::Urgent => &self.urgent,
+            Lane::Bulk => &self.bulk,
+        };
+        let _ = queue.try_send(message);
+    }
+}
+
+pub(super) fn refuse(connection: &Connection, peer: Peer, reason: &str) {
+    warn(format!("closed a connection with node {}: {reason}", peer.id));
+    connection.close(REFUSED, reason.as_bytes());
+}
+
+async fn write_lane(
+    connection: &Connection,
+    mut queue: mpsc::Receiver<Message>,
+    priority: i32,
+) -> anyhow::Result<()> {
+    let mut stream = connection.open_uni().await?;
+    stream.set_priority(priority)?;
+    while let Some(message) = queue.recv().await {
+        frame::write(&mut stream, message).await?;
+    }
+    Ok(())
+}
+
+async fn read_lane(connection: &Connection, peer: Peer, inbox: &Inbox) {
+    let limit = if peer.is_server { MAX_SERVER_FRAME_BYTES } else { MAX_WORKER_FRAME_BYTES };
+    let Ok(mut stream) = connection.accept_uni().await else { return };
+    loop {
+        match frame::read(&mut stream, limit).await {
+            Ok(message) => inbox.deliver(peer, message).await,
+            Err(FrameError::Ended) => return,
+            Err(error) => return refuse(connection, peer, &error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! The other nodes, over QUIC with mutual TLS. Sending is best effort and never waits. Nothing here
+//! retries: the core sends again what matters, and a send is what starts a dial.
+
+mod frame;
+mod link;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod transport;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::net::{SocketAddr, UdpSocket};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use berth_core::membership::{Directory, NodeId};
+use berth_core::node::{Message, Peer};
+use quinn::{Connection, ConnectionError, Incoming};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::timeout;
+
+use link::{Link, MAX_QUEUED_MESSAGES};
+use transport::{HANDSHAKE_TIMEOUT, Purpose, Transport, identify};
+
+use crate::identity::Identity;
+use crate::logs::{Line, Query};
+use crate::node::engine::Inbox;
+use crate::node::journal::warn;
+
+/// Dials overlap, so that one that is backing off does not delay the next, and a slow one can finish.
+const DIAL_INTERVAL: Duration = Duration::from_millis(200);
+/// How long a message waits for a connection.
+const HOLD: Duration = Duration::from_secs(1);
+/// Dials overlap, both ends may dial, and a restarted node leaves its old connections behind.
+const MAX_LINKS_PER_NODE: usize = 8;
+const MAX_HANDSHAKES: usize = 256;
+/// How long a node that is ending waits for its goodbyes to leave.
+const FAREWELL: Duration = Duration::from_millis(50);
+
+#[derive(Clone)]
+pub(crate) struct Peers(Arc<Shared>);
+
+struct Shared {
+    transport: Transport,
+    inbox: Inbox,
+    dir: PathBuf,
+    routes: Mutex<Routes>,
+}
+
+#[derive(Default)]
+struct Routes {
+    /// Oldest first. The newest is the most likely to be alive.
+    links: HashMap<NodeId, Vec<Link>>,
+    servers: BTreeMap<NodeId, Server>,
+}
+
+struct Server {
+    address: SocketAddr,
+    dialled_at: Option<Instant>,
+    held: VecDeque<(Instant, Message)>,
+}
+
+impl Peers {
+    /// `dir` is the node's, whose logs it serves.
+    pub fn new(
+        socket: UdpSocket,
+        identity: &Identity,
+        inbox: Inbox,
+        dir: PathBuf,
+    ) -> anyhow::Result<Self> {
+        let transport = Transport::new(socket, identity)?;
+        Ok(Self(Arc::new(Shared { transport, inbox, dir, routes: Mutex::default() })))
+    }
+
+    /// Accepts connections until [`Peers::close`].
+    pub async fn listen(self) {
+        let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
+        while let Some(incoming) = self.0.transport.endpoint.accept().await {
+            // Forged source addresses can take up no more than half of the handshakes.
+            let crowded = handshakes.available_permits() < MAX_HANDSHAKES / 2;
+            if crowded && !incoming.remote_address_validated() {
+                let _ = incoming.retry();
+            } else if let Ok(permit) = handshakes.clone().try_acquire_owned() {
+                tokio::spawn(self.clone().accept(incoming, permit));
+            } else {
+                incoming.refuse();
+            }
+        }
+    }
+
+    pub fn learn(&self, directory: &Directory) {
+        let mut routes = self.routes();
+        routes.servers.retain(|id, server| directory.servers.get(id) == Some(&server.address));
+        for (&id, &address) in &directory.servers {
+            routes.servers.entry(id).or_insert(Server {
+                address,
+                dialled_at: None,
+                held: [].into(),
+            });
+        }
+    }
+
+    pub fn send(&self, to: NodeId, message: Message) {
+        let mut routes = self.routes();
+        if let Some(link) = routes.links.get(&to).and_then(|all| all.iter().rfind(|l| l.is_open()))
+        {
+            return link.send(message);
+        }
+        let Some(server) = routes.servers.get_mut(&to) else { return };
+        let now = Instant::now();
+        server.forget_stale(now);
+        if server.held.len() < MAX_QUEUED_MESSAGES {
+            server.held.push_back((now, message));
+        }
+        if server.dialled_at.is_none_or(|at| now - at >= DIAL_INTERVAL) {
+            server.dialled_at = Some(now);
+            tokio::spawn(self.clone().dial(to, server.address));
+        }
+    }
+
+    pub async fn logs(
+        &self,
+        node: NodeId,
+        address: SocketAddr,
+        query: Query,
+    ) -> anyhow::Result<mpsc::Receiver<Line>> {
+        let connection = self.0.transport.dial(node, address, Purpose::Stream).await?;
+        stream::ask_for_logs(connection, query).await
+    }
+
+    pub async fn close(&self) {
+        let endpoint = &self.0.transport.endpoint;
+        endpoint.close(0u8.into(), b"");
+        let _ = timeout(FAREWELL, endpoint.wait_idle()).await;
+    }
+
+    async fn dial(self, node: NodeId, address: SocketAddr) {
+        let dialled = self.0.transport.dial(node, address, Purpose::Messages).await;
+        let overtaken =
+            self.routes().links.get(&node).is_some_and(|all| all.iter().any(Link::is_open));
+        match dialled.and_then(|connection| Ok((identify(&connection)?.0, connection))) {
+            Ok((peer, connection)) => self.carry(connection, peer).await,
+            Err(_) if overtaken => {}
+            Err(error) => warn(format!("cannot reach node {node} at {address}: {error}")),
+        }
+    }
+
+    async fn accept(self, incoming: Incoming, handshake: OwnedSemaphorePermit) {
+        let from = incoming.remote_address().ip();
+        let accepted = timeout(HANDSHAKE_TIMEOUT, incoming.into_future()).await;
+        drop(handshake);
+        let connection = match accepted {
+            Ok(Ok(connection)) => connection,
+            Ok(Err(ConnectionError::TransportError(error))) => {
+                return warn(format!("refused a connection from {from}: {error}"));
+            }
+            // The dialler gave up or went away.
+            Ok(Err(_)) | Err(_) => return,
+        };
+        match identify(&connection) {
+            Ok((peer, Purpose::Messages)) => self.carry(connection, peer).await,
+            Ok((peer, Purpose::Stream)) => stream::serve(connection, peer, &self.0.dir).await,
+            Err(error) => warn(format!("refused a connection from {from}: {error}")),
+        }
+    }
+
+    async fn carry(&self, connection: Connection, peer: Peer) {
+        let (link, traffic) = Link::open(connection, peer, self.0.inbox.clone());
+        self.routes().add(peer.id, link);
+        traffic.await;
+        self.routes().prune(peer.id);
+    }
+
+    fn routes(&self) -> MutexGuard<'_, Routes> {
+        self.0.routes.lock().expect("nothing panics with the routes locked")
+    }
+}
+
+impl Routes {
+    fn add(&mut self, node: NodeId, link: Link) {
+        if let Some(server) = self.servers.get_mut(&node) {
+            server.forget_stale(Instant::now());
+            std::mem::take(&mut server.held).into_iter().for_each(|(_, held)| link.send(held));
+        }
+        let links = self.links.entry(node).or_default();
+        if links.len() == MAX_LINKS_PER_NODE {
+            links.remove(0);
+        }
+        links.push(link);
+    }
+
+    fn prune(&mut self, node: NodeId) {
+        if let Some(links) = self.links.get_mut(&node) {
+            links.retain(Link::is_open);
+            if links.is_empty() {
+                self.links.remove(&node);
+            }
+        }
+    }
+}
+
+impl Server {
+    fn forget_stale(&mut self, now: Instant) {
+        while self.held.pop_front_if(|(since, _)| now - *since > HOLD).is_some() {}
+    }
+}

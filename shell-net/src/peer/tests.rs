@@ -1,0 +1,225 @@
+use std::net::{SocketAddr, UdpSocket};
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_core::consensus::Tuning;
+use berth_core::format::Format;
+use berth_core::membership::{Directory, NodeId};
+use berth_core::node::{Config, Lane, MAX_WORKER_FRAME_BYTES, Message, Peer};
+use berth_core::{Effect, Input, Node};
+use quinn::crypto::rustls::QuicClientConfig;
+use quinn::{Connection, ConnectionError};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::Peers;
+use super::link::REFUSED;
+use super::transport::Purpose;
+use crate::clock;
+use crate::identity::{Authority, Identity, node_name, tls};
+use crate::logs::Query;
+use crate::node::engine::Inbox;
+use crate::node::testing::{identity, profile};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const SERVER: Peer = Peer { id: NodeId(1), is_server: true };
+const WORKER: Peer = Peer { id: NodeId(2), is_server: false };
+
+struct End {
+    peers: Peers,
+    address: SocketAddr,
+    inputs: mpsc::Receiver<Input>,
+}
+
+impl End {
+    fn new(identity: &Identity) -> Self {
+        Self::on(UdpSocket::bind("127.0.0.1:0").unwrap(), identity)
+    }
+
+    fn on(socket: UdpSocket, identity: &Identity) -> Self {
+        let (inbox, inputs) = Inbox::tap();
+        let address = socket.local_addr().unwrap();
+        let peers = Peers::new(socket, identity, inbox, "/nonexistent".into()).unwrap();
+        tokio::spawn(peers.clone().listen());
+        Self { peers, address, inputs }
+    }
+
+    /// Sends, again and again as the core would, until `other` hears. Returns whom it heard.
+    async fn reach(&self, id: NodeId, other: &mut End) -> Peer {
+        let resend = async {
+            loop {
+                self.peers.send(id, heartbeat());
+                match timeout(Duration::from_millis(50), other.inputs.recv()).await {
+                    Ok(Some(Input::Peer { from, .. })) => return from,
+                    heard => assert!(heard.is_err()),
+                }
+            }
+        };
+        timeout(PATIENCE, resend).await.expect("it was never heard")
+    }
+
+    async fn dial(&self, server: &End) -> anyhow::Result<Connection> {
+        self.peers.0.transport.dial(SERVER.id, server.address, Purpose::Messages).await
+    }
+}
+
+fn directory(server: SocketAddr) -> Directory {
+    Directory { servers: [(SERVER.id, server)].into(), ..Directory::default() }
+}
+
+fn pair(authority: &Authority) -> (End, End) {
+    let server = End::new(&identity(authority, SERVER));
+    let worker = End::new(&identity(authority, WORKER));
+    worker.peers.learn(&directory(server.address));
+    (server, worker)
+}
+
+/// The first thing that a worker says.
+fn heartbeat() -> Message {
+    let config = Config {
+        id: WORKER.id,
+        name: "w".parse().unwrap(),
+        profile: profile(),
+        directory: directory(profile().address),
+        stored: None,
+        tuning: Tuning::default(),
+        seed: 1,
+    };
+    let mut effects = Vec::new();
+    let mut node = Node::new(config, clock::now().monotonic).unwrap();
+    node.handle(clock::now(), Input::Timer, &mut effects);
+    let urgent = |effect| match effect {
+        Effect::Send { message, .. } if message.lane() == Lane::Urgent => Some(message),
+        _ => None,
+    };
+    effects.into_iter().find_map(urgent).unwrap()
+}
+
+fn framed(body: &[u8]) -> Vec<u8> {
+    [&(body.len() as u32).to_be_bytes(), body].concat()
+}
+
+/// Writes `bytes` on a lane, and returns why the other end closed the connection.
+async fn answer_to(connection: Connection, bytes: &[u8]) -> ConnectionError {
+    let mut lane = connection.open_uni().await;
+    if let Ok(lane) = &mut lane {
+        let _ = lane.write_all(bytes).await;
+    }
+    timeout(PATIENCE, connection.closed()).await.unwrap()
+}
+
+async fn assert_frame_refused(bytes: &[u8], reason: &str) {
+    let (mut server, worker) = pair(&Authority::generate().unwrap());
+    let closed = answer_to(worker.dial(&server).await.unwrap(), bytes).await;
+    assert!(matches!(&closed, ConnectionError::ApplicationClosed(c) if c.error_code == REFUSED));
+    assert!(closed.to_string().contains(reason), "{closed}");
+    assert!(server.inputs.is_empty());
+    assert_eq!(worker.reach(SERVER.id, &mut server).await, WORKER);
+}
+
+async fn assert_handshake_refused(authority: &Authority, mut tls: rustls::ClientConfig) {
+    let (mut server, worker) = pair(authority);
+    tls.alpn_protocols = vec![Purpose::Messages.protocol()];
+    let config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).unwrap()));
+    let endpoint = quinn::Endpoint::client(([127, 0, 0, 1], 0).into()).unwrap();
+    let connecting = endpoint.connect_with(config, server.address, &node_name(SERVER.id));
+    let closed =
+        answer_to(connecting.unwrap().await.unwrap(), &framed(&heartbeat().encode())).await;
+    assert!(closed.to_string().contains("certificate"), "{closed}");
+    assert!(matches!(closed, ConnectionError::ConnectionClosed(_)));
+    assert!(server.inputs.is_empty());
+    assert_eq!(worker.reach(SERVER.id, &mut server).await, WORKER);
+}
+
+#[tokio::test]
+async fn a_server_answers_a_worker_on_the_connection_that_the_worker_made() {
+    let (mut server, mut worker) = pair(&Authority::generate().unwrap());
+    assert_eq!(worker.reach(SERVER.id, &mut server).await, WORKER);
+    assert_eq!(server.reach(WORKER.id, &mut worker).await, SERVER);
+}
+
+#[tokio::test]
+async fn a_message_sent_before_there_is_a_connection_waits_for_it() {
+    let (mut server, worker) = pair(&Authority::generate().unwrap());
+    worker.peers.send(SERVER.id, heartbeat());
+    assert!(timeout(PATIENCE, server.inputs.recv()).await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn a_strangers_certificate_is_refused() {
+    let authority = Authority::generate().unwrap();
+    let stranger = identity(&Authority::generate().unwrap(), WORKER);
+    let stranger = Identity { ca: identity(&authority, WORKER).ca, ..stranger };
+    assert_handshake_refused(&authority, stranger.dial_nodes().unwrap()).await;
+}
+
+#[tokio::test]
+async fn a_peer_with_no_certificate_is_refused() {
+    use rustls::pki_types::{CertificateDer, pem::PemObject};
+
+    let authority = Authority::generate().unwrap();
+    let ca = CertificateDer::from_pem_slice(identity(&authority, WORKER).ca.as_bytes()).unwrap();
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(ca).unwrap();
+    let tls = rustls::ClientConfig::builder_with_provider(tls::provider());
+    let tls = tls.with_safe_default_protocol_versions().unwrap();
+    let tls = tls.with_root_certificates(roots).with_no_client_auth();
+    assert_handshake_refused(&authority, tls).await;
+}
+
+#[tokio::test]
+async fn another_member_at_the_dialled_address_is_refused() {
+    let authority = Authority::generate().unwrap();
+    let other = End::new(&identity(&authority, Peer { id: NodeId(3), is_server: true }));
+    let error = End::new(&identity(&authority, WORKER)).dial(&other).await.unwrap_err();
+    assert!(error.to_string().contains("not valid for name"), "{error}");
+}
+
+#[tokio::test]
+async fn a_garbled_frame_is_refused() {
+    assert_frame_refused(&framed(&[Message::VERSION, 0xff, 0xff]), "garbled").await;
+}
+
+#[tokio::test]
+async fn a_frame_of_an_unknown_version_is_refused_by_name() {
+    assert_frame_refused(&framed(&[200, 0]), "format version 200").await;
+}
+
+#[tokio::test]
+async fn an_oversized_frame_is_refused_before_its_body_comes() {
+    let length = MAX_WORKER_FRAME_BYTES as u32 + 1;
+    assert_frame_refused(&length.to_be_bytes(), "over the limit").await;
+}
+
+#[tokio::test]
+async fn only_a_server_may_read_logs() {
+    let (server, worker) = pair(&Authority::generate().unwrap());
+    let (namespace, name) = ("default".parse().unwrap(), "web".parse().unwrap());
+    let workload = berth_core::name::FullName { namespace, name };
+    let query = Query { workload, tail: None, follow: false };
+    let refused = worker.peers.logs(SERVER.id, server.address, query.clone()).await.unwrap_err();
+    assert!(format!("{refused:#}").contains("only a server"), "{refused:#}");
+    let mut lines = server.peers.logs(WORKER.id, worker.address, query).await.unwrap();
+    assert_eq!(timeout(PATIENCE, lines.recv()).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn a_restarted_node_resets_the_connections_of_its_earlier_run() {
+    let authority = Authority::generate().unwrap();
+    let server_identity = identity(&authority, SERVER);
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let mut first = End::on(socket.try_clone().unwrap(), &server_identity);
+    let worker = End::new(&identity(&authority, WORKER));
+    worker.peers.learn(&directory(first.address));
+    worker.reach(SERVER.id, &mut first).await;
+    let connection = worker.peers.routes().links[&SERVER.id][0].connection.clone();
+
+    // To the worker this is a crash: the first run says nothing more from its address.
+    let elsewhere = UdpSocket::bind("127.0.0.1:0").unwrap();
+    first.peers.0.transport.endpoint.rebind(elsewhere).unwrap();
+    first.peers.0.transport.endpoint.rebind(UdpSocket::bind("127.0.0.1:0").unwrap()).unwrap();
+    let mut second = End::on(socket, &server_identity);
+
+    assert_eq!(worker.reach(SERVER.id, &mut second).await, WORKER);
+    assert!(matches!(connection.close_reason(), Some(ConnectionError::Reset)));
+}
