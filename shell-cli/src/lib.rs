@@ -3,9 +3,11 @@
 
 mod apply;
 mod delete;
+mod dev;
 mod failure;
 mod global;
 mod logs;
+mod node_run;
 mod output;
 mod settings;
 mod status;
@@ -48,6 +50,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a cluster on this machine, to try things out
+    Dev(dev::Args),
+    /// Run a node
+    #[command(subcommand)]
+    Node(NodeCommand),
     Apply(apply::Args),
     Status(status::Args),
     Logs(logs::Args),
@@ -62,8 +69,16 @@ enum Command {
     },
 }
 
+#[derive(Subcommand)]
+enum NodeCommand {
+    /// Found, join or resume a cluster, and stay in the foreground
+    Run(Box<node_run::Args>),
+}
+
 fn run(command: Command, global: &Global) -> Result<(), Failure> {
     match command {
+        Command::Dev(args) => block_on(dev::run(args, global)),
+        Command::Node(NodeCommand::Run(args)) => node_run::run(*args),
         Command::Apply(args) => block_on(apply::run(args, global)),
         Command::Status(args) => block_on(status::run(args, global)),
         Command::Logs(args) => block_on(logs::run(args, global)),

@@ -1,0 +1,223 @@
+//! `berth dev`: a cluster of real node processes on loopback. However it ends, short of SIGKILL, it
+//! stops every node, keeper and workload that it started.
+
+mod guide;
+mod home;
+mod nodes;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+use berth_core::membership::Settings;
+use berth_net::api::status::{Status, StatusQuery};
+use berth_net::client::{Client, ClientConfig};
+use berth_net::file::WorkloadFile;
+use berth_net::node::{ADMIN_FILE, is_member};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::{Failure, Global};
+use guide::Guide;
+use home::Home;
+use nodes::{Exit, Node, Start};
+
+const DEFAULT_NODES: u8 = 3;
+const MAX_NODES: u8 = 32;
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+/// After this, workloads are shown as they are, running or not.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
+const LONG_POLL: Duration = Duration::from_secs(30);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Workload files to apply
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// How many nodes to start [default: 3, or as many as DIR has]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_NODES)))]
+    nodes: Option<u8>,
+    /// Keep the cluster here, and resume it next time [default: a temporary directory]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+}
+
+struct Dev {
+    home: Home,
+    guide: Guide,
+    nodes: Vec<Node>,
+    children: JoinSet<Exit>,
+}
+
+pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
+    let read = |path: &PathBuf| crate::apply::read(path, global);
+    let files = args.files.iter().map(read).collect::<Result<Vec<_>, _>>()?;
+    let stop = stop_signal()?;
+    let home = Home::open(args.dir.as_deref())?;
+    let nodes = plan(&home.path, args.nodes)?;
+    let mut dev = Dev { home, guide: Guide::new(global.json)?, nodes, children: JoinSet::new() };
+    let result = tokio::select! {
+        result = dev.live(&files, global) => result,
+        () = stop => Ok(()),
+    };
+    let stopped = nodes::stop(&dev.nodes, dev.children).await;
+    result?;
+    stopped?;
+    dev.guide.say("Stopped the nodes and their workloads.");
+    Ok(())
+}
+
+fn plan(home: &Path, wanted: Option<u8>) -> Result<Vec<Node>, Failure> {
+    let mut nodes: Vec<_> = (1..=MAX_NODES).map(|number| Node::new(home, number)).collect();
+    if let Some((node, pid)) = nodes.iter().find_map(|node| Some((node, node.pid()?))) {
+        let dir = node.dir.display();
+        return Err(anyhow!("a node is already running in {dir}, as process {pid}").into());
+    }
+    let members = nodes.iter().rposition(|node| is_member(&node.dir)).map(|last| last + 1);
+    let count = wanted.map(usize::from).or(members).unwrap_or(DEFAULT_NODES.into());
+    if let Some(members) = members.filter(|&members| members > count) {
+        let home = home.display();
+        return Err(Failure::usage(format!("{home} holds {members} nodes, more than --nodes")));
+    }
+    if members.is_some() && !is_member(&nodes[0].dir) {
+        return Err(anyhow!("{} has lost n1: use an empty directory", home.display()).into());
+    }
+    nodes.truncate(count);
+    Ok(nodes)
+}
+
+impl Dev {
+    /// It returns only to fail.
+    async fn live(&mut self, files: &[WorkloadFile], global: &Global) -> Result<(), Failure> {
+        let late = |_| Failure::no_answer(format!("the nodes were not ready in {START_TIMEOUT:?}"));
+        let (mut client, config) =
+            tokio::time::timeout(START_TIMEOUT, self.start()).await.map_err(late)??;
+        config.save(&self.home.config_path())?;
+        let published = self.home.publish(&config);
+        if let Err(error) = &published {
+            self.guide.say(&format!("Commands will need --config to find this cluster: {error:#}"));
+        }
+        if published.is_err() || global.config.is_some() {
+            self.guide.name_config(&self.home.config_path());
+        }
+        for file in files {
+            client.apply(&file.document).await?;
+        }
+        let status = status_once(&mut client, SETTLE_TIMEOUT, has_settled).await?;
+        self.guide.welcome(&self.home, &self.nodes, &status);
+
+        let exits = async {
+            while let Some(Ok((node, exit))) = self.children.join_next().await {
+                let (name, restart) = (&node.name, self.guide.restart(&node));
+                let exit = exit.map_or_else(|error| error.to_string(), |exit| exit.to_string());
+                self.guide.say(&format!("{name} ended ({exit}). To start it again:\n  {restart}"));
+            }
+        };
+        tokio::join!(exits, narrate(&mut client, &self.guide, status));
+        Ok(())
+    }
+
+    async fn start(&mut self) -> Result<(Client, ClientConfig), Failure> {
+        let Self { nodes, children, .. } = self;
+        let (members, mut newcomers): (Vec<_>, Vec<_>) =
+            nodes.iter().partition(|node| is_member(&node.dir));
+        for node in &members {
+            children.spawn(node.start(Start::Resume)?);
+        }
+        if members.is_empty() {
+            children.spawn(newcomers.remove(0).start(Start::Init)?);
+        }
+        let founded = async {
+            while !is_member(&nodes[0].dir) {
+                sleep(Duration::from_millis(5)).await;
+            }
+            anyhow::Ok(ClientConfig::load(&nodes[0].dir.join(ADMIN_FILE))?)
+        };
+        let mut config = unless_one_ends(children, founded).await?;
+        let mut client = Client::new(config.clone(), None)?;
+        for node in newcomers {
+            let token = unless_one_ends(children, client.create_join_token()).await?.token;
+            children.spawn(node.start(Start::Join(token))?);
+        }
+        let ready = status_once(&mut client, START_TIMEOUT, |status| is_ready(status, nodes));
+        let status = unless_one_ends(children, ready).await?;
+        let servers = status.nodes.iter().filter(|node| node.raft_role.is_some());
+        config.servers = servers.map(|node| node.address).collect();
+        Ok((Client::new(config.clone(), None)?, config))
+    }
+}
+
+async fn unless_one_ends<T>(
+    children: &mut JoinSet<Exit>,
+    work: impl Future<Output = Result<T, impl Into<Failure>>>,
+) -> Result<T, Failure> {
+    tokio::select! {
+        result = work => result.map_err(Into::into),
+        Some(Ok((node, _))) = children.join_next() => {
+            Err(anyhow!("{} ended while it was starting:{}", node.name, node.last_words()).into())
+        }
+    }
+}
+
+/// The first status that passes, or the last one after `patience`.
+async fn status_once(
+    client: &mut Client,
+    patience: Duration,
+    passes: impl Fn(&Status) -> bool,
+) -> Result<Status, Failure> {
+    let (query, began) = (StatusQuery::default(), Instant::now());
+    let mut seen = client.status(&query).await?;
+    while !passes(&seen.value) && began.elapsed() < patience {
+        seen = client.next_status(&query, &seen.tag, RETRY_PAUSE).await?;
+    }
+    Ok(seen.value)
+}
+
+/// Prints what changes, for ever.
+async fn narrate(client: &mut Client, guide: &Guide, first: Status) {
+    let (mut told, mut tag) = (guide::facts(&first), String::new());
+    loop {
+        match client.next_status(&StatusQuery::default(), &tag, LONG_POLL).await {
+            Ok(seen) => {
+                let facts = guide::facts(&seen.value);
+                facts.difference(&told).for_each(|fact| guide.say(fact));
+                (told, tag) = (facts, seen.tag);
+            }
+            Err(_) => sleep(RETRY_PAUSE).await,
+        }
+    }
+}
+
+fn is_ready(status: &Status, nodes: &[Node]) -> bool {
+    let is_up = |node: &Node| {
+        node.pid().is_some()
+            && status.nodes.iter().any(|n| n.name == node.name && n.status == "ready")
+    };
+    let voters = status.nodes.iter().filter(|node| node.raft_role.as_deref() == Some("voter"));
+    let largest_odd = (nodes.len() - 1) | 1;
+    nodes.iter().all(is_up)
+        && voters.count() >= largest_odd.min(Settings::default().max_voters.into())
+}
+
+/// A resumed cluster at first still believes in the processes of its last run.
+fn has_settled(status: &Status) -> bool {
+    let exists = |pid| Path::new(&format!("/proc/{pid}")).exists();
+    let mut instances = status.workloads.iter().flat_map(|workload| &workload.instances);
+    status.workloads.iter().all(|workload| workload.settled)
+        && instances.all(|instance| instance.pid.is_none_or(exists))
+}
+
+fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+        }
+    })
+}

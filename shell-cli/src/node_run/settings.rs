@@ -1,0 +1,147 @@
+//! A node's options as flags and variables. A file gives the same [`Settings`].
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use berth_core::membership::{self, Roles};
+use berth_core::name::NodeName;
+use berth_core::placement::{Memory, MilliCpu};
+use berth_net::identity::JoinToken;
+use berth_net::node::{Enrolment, Options};
+use berth_net::units::{parse_cpu, parse_duration, parse_memory};
+use clap::builder::BoolishValueParser;
+
+#[derive(Default, clap::Args)]
+pub(super) struct Settings {
+    /// Where the node keeps its identity, its store and its instances' logs
+    #[arg(long, env = "BERTH_NODE_DIR")]
+    pub dir: Option<PathBuf>,
+    /// The node's name in the cluster; a member's DIR remembers it
+    #[arg(long, env = "BERTH_NODE_NAME")]
+    pub name: Option<NodeName>,
+    /// UDP for other nodes and TCP for the API; a member's DIR remembers it
+    #[arg(long, env = "BERTH_NODE_LISTEN", value_name = "IP:PORT", value_parser = parse_listen)]
+    pub listen: Option<SocketAddr>,
+    /// Where others reach this node [default: --listen]
+    #[arg(long, env = "BERTH_NODE_ADVERTISE", value_name = "IP[:PORT]")]
+    #[arg(value_parser = parse_advertise)]
+    pub advertise: Option<(IpAddr, Option<u16>)>,
+    /// Found a cluster, and write DIR/admin.toml and DIR/root.key
+    #[arg(long, env = "BERTH_NODE_INIT", value_parser = BoolishValueParser::new())]
+    pub init: bool,
+    /// Join a cluster with the line that `berth token create` prints
+    // It is parsed later, because clap's error would repeat a secret.
+    #[arg(long, env = "BERTH_NODE_JOIN", hide_env_values = true, value_name = "TOKEN")]
+    pub join: Option<String>,
+    /// What the node does [default: all three]
+    #[arg(long, env = "BERTH_NODE_ROLE", value_delimiter = ',')]
+    pub role: Vec<Role>,
+    /// The cores to offer, such as 4 or 500m [default: all]
+    #[arg(long, env = "BERTH_NODE_CPU", value_parser = parse_cpu)]
+    pub cpu: Option<MilliCpu>,
+    /// The memory to offer, such as 8GiB [default: all]
+    #[arg(long, env = "BERTH_NODE_MEMORY", value_parser = parse_memory)]
+    pub memory: Option<Memory>,
+    /// Describe the node; repeat it, or separate labels with commas
+    #[arg(long, env = "BERTH_NODE_LABEL", value_name = "KEY=VALUE", value_delimiter = ',')]
+    #[arg(value_parser = parse_label)]
+    pub label: Vec<(String, String)>,
+    /// With --init: how long a silent node's fenced instances run on [default: 4s]
+    #[arg(long, env = "BERTH_NODE_LEASE", value_name = "DURATION", value_parser = parse_lease)]
+    pub lease: Option<Duration>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Role {
+    Server,
+    Worker,
+    Ingress,
+}
+
+impl Settings {
+    /// Takes from `under` whatever `self` leaves out.
+    pub fn over(self, under: Self) -> Self {
+        let enrols = self.init || self.join.is_some();
+        let (init, join) = if enrols { (self.init, self.join) } else { (under.init, under.join) };
+        Self {
+            dir: self.dir.or(under.dir),
+            name: self.name.or(under.name),
+            listen: self.listen.or(under.listen),
+            advertise: self.advertise.or(under.advertise),
+            init,
+            join,
+            role: if self.role.is_empty() { under.role } else { self.role },
+            cpu: self.cpu.or(under.cpu),
+            memory: self.memory.or(under.memory),
+            label: [under.label, self.label].concat(),
+            lease: self.lease.or(under.lease),
+        }
+    }
+
+    pub fn into_options(self) -> Result<Options, String> {
+        let enrolment = match (self.init, self.join, self.lease) {
+            (true, Some(_), _) => return Err("give --init or --join, not both".into()),
+            (false, _, Some(_)) => {
+                return Err("--lease is the cluster's, so it needs --init".into());
+            }
+            (true, None, lease) => Some(Enrolment::Init(with_lease(lease))),
+            (false, Some(token), None) => Some(Enrolment::Join(parse_token(&token)?)),
+            (false, None, None) => None,
+        };
+        let has = |role| self.role.contains(&role);
+        let (server, worker, ingress) = (has(Role::Server), has(Role::Worker), has(Role::Ingress));
+        let advertise = self.advertise.map(|(ip, port)| {
+            let port = port.or(self.listen.map(|listen| listen.port()));
+            port.map(|port| SocketAddr::new(ip, port))
+                .ok_or("--advertise needs a port, or --listen")
+        });
+        let dir = self.dir.filter(|dir| !dir.as_os_str().is_empty());
+        Ok(Options {
+            dir: dir.ok_or("a node needs --dir DIR, where it keeps its state")?,
+            name: self.name,
+            listen: self.listen,
+            advertise: advertise.transpose()?,
+            enrolment,
+            roles: (!self.role.is_empty()).then_some(Roles { server, worker, ingress }),
+            cpu: self.cpu,
+            memory: self.memory,
+            labels: self.label.into_iter().collect(),
+        })
+    }
+}
+
+pub(super) fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse().map_err(|_| "write an IP and a port, as in 10.0.0.1:7400 or [fd00::1]:7400")
+}
+
+pub(super) fn parse_advertise(text: &str) -> Result<(IpAddr, Option<u16>), &'static str> {
+    match text.parse() {
+        Ok(ip) => Ok((ip, None)),
+        Err(_) => parse_listen(text).map(|address| (address.ip(), Some(address.port()))),
+    }
+}
+
+pub(super) fn parse_label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE")?;
+    let key = key.trim();
+    if key.is_empty() || text.contains(char::is_control) {
+        return Err("a label needs a key, and may have no control characters");
+    }
+    Ok((key.to_owned(), value.trim().to_owned()))
+}
+
+pub(super) fn parse_lease(text: &str) -> Result<Duration, String> {
+    let lease = parse_duration(text).map_err(|error| error.to_string())?;
+    with_lease(Some(lease)).check().map_err(|refusal| refusal.to_string())?;
+    Ok(lease)
+}
+
+pub(super) fn parse_token(text: &str) -> Result<JoinToken, String> {
+    text.parse::<JoinToken>().map_err(|error| error.to_string())
+}
+
+fn with_lease(lease: Option<Duration>) -> membership::Settings {
+    let usual = membership::Settings::default();
+    membership::Settings { lease: lease.unwrap_or(usual.lease), ..usual }
+}

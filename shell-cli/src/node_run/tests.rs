@@ -1,0 +1,75 @@
+use std::fs;
+use std::time::Duration;
+
+use berth_core::membership::Roles;
+use berth_core::placement::{Memory, MilliCpu};
+use berth_net::node::{Enrolment, Options};
+use clap::Parser;
+
+#[derive(Parser)]
+struct Line {
+    #[command(flatten)]
+    args: super::Args,
+}
+
+fn options(file: &str, flags: &[&str]) -> Result<Options, String> {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("node.toml");
+    fs::write(&path, file).unwrap();
+    let words = [&["run", "--file", path.to_str().unwrap()], flags].concat();
+    Line::try_parse_from(words).map_err(|error| error.to_string())?.args.into_options()
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_every_option() {
+    let file = "\u{feff}dir = 'data'\r\nname = 'n1'\r\nlisten = '0.0.0.0:7400'\r\n\
+        advertise = '10.0.0.1'\r\ninit = true\r\nrole = ['server']\r\ncpu = 1.5\r\n\
+        memory = '1 GiB'\r\nlease = '1m30s'\r\n[label]\r\nrack = 7\r\n";
+    let options = options(file, &[]).unwrap();
+    assert!(options.dir.is_absolute() && options.dir.ends_with("data"));
+    assert_eq!(options.advertise, Some("10.0.0.1:7400".parse().unwrap()));
+    assert_eq!(options.roles, Some(Roles { server: true, worker: false, ingress: false }));
+    assert_eq!((options.cpu, options.memory), (Some(MilliCpu(1500)), Some(Memory(1 << 30))));
+    assert_eq!(options.labels["rack"], "7");
+    let lease = Duration::from_secs(90);
+    assert!(
+        matches!(options.enrolment, Some(Enrolment::Init(settings)) if settings.lease == lease)
+    );
+}
+
+#[test]
+fn a_flag_overrides_the_file_and_labels_add_up() {
+    let file = "dir = '/a'\ncpu = 8\nlabel = ['zone=a', 'disk=ssd']";
+    let options = options(file, &["--cpu", "2", "--label", "zone=b"]).unwrap();
+    assert_eq!(options.cpu, Some(MilliCpu(2000)));
+    assert_eq!((&*options.labels["zone"], &*options.labels["disk"]), ("b", "ssd"));
+}
+
+#[test]
+fn a_bad_file_is_refused_with_its_line_and_column() {
+    for (file, expected) in [
+        ("\nlisen = 'x'", ":2:1: unknown key \"lisen\": the nearest is \"listen\""),
+        ("memory = 512", ":1:10: \"512\" is not an amount of memory"),
+        ("role = ['server', 'boss']", ":1:19: \"boss\" is not a role"),
+        ("lease = '1s'", ":1:9: a lease of 1s is refused"),
+        ("name = ", ":1:"),
+    ] {
+        let error = options(file, &[]).unwrap_err();
+        assert!(error.contains(&format!("node.toml{expected}")), "{error}");
+    }
+}
+
+#[test]
+fn a_bad_token_is_never_repeated() {
+    let from_flag = options("dir = '/a'", &["--join", "berth-join-1.hush"]);
+    for result in [from_flag, options("join = 'berth-join-1.hush'", &[])] {
+        let error = result.unwrap_err();
+        assert!(error.contains("truncated or mistyped") && !error.contains("hush"), "{error}");
+    }
+}
+
+#[test]
+fn options_that_contradict_each_other_are_refused() {
+    assert!(options("dir = '/a'", &["--init", "--join", "x"]).unwrap_err().contains("not both"));
+    assert!(options("dir = '/a'", &["--lease", "9s"]).unwrap_err().contains("needs --init"));
+}
