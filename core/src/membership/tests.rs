@@ -1,4 +1,5 @@
 use super::*;
+use crate::lease::LeaseCommand;
 use crate::request::Change;
 use crate::state::Command;
 use crate::state::testing::{Cluster, join, profile};
@@ -58,4 +59,19 @@ fn voters_rise_to_the_largest_odd_number_within_the_setting() {
 fn a_second_voter_waits_until_a_third_has_caught_up() {
     let cluster = Cluster::new(&[4, 4, 4]);
     assert_eq!(next_voter(&cluster.state, |node| node == NodeId(2)), None);
+}
+
+#[test]
+fn voters_are_added_only_once_the_founder_can_be_failed_over() {
+    let mut cluster = Cluster::new(&[4]);
+    for number in [2, 3] {
+        cluster.change(Change::CreateJoinToken(TokenHash([number; 32]))).unwrap();
+        cluster.change(Change::Join(join(number, profile(4)))).unwrap();
+        cluster.acquire(number.into());
+    }
+    assert_eq!(next_voter(&cluster.state, |_| true), None);
+    let (node, lease) = (NodeId(1), cluster.state.member(NodeId(1)).unwrap().lease.unwrap());
+    let lower = LeaseCommand::Lower { node, lease: lease.id, terms: lease.terms };
+    cluster.run(Command::Lease(lower)).unwrap();
+    assert_eq!(next_voter(&cluster.state, |_| true), Some(NodeId(2)));
 }

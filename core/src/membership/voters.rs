@@ -2,6 +2,7 @@
 //! a time, and a failure never lowers it.
 
 use super::{NodeId, RaftRole};
+use crate::lease::Length;
 use crate::state::{Changes, Refusal, State};
 
 /// The learner to promote now. An even number of voters tolerates no more failures than one fewer,
@@ -11,6 +12,12 @@ pub(crate) fn next_voter(state: &State, caught_up: impl Fn(NodeId) -> bool) -> O
     let voters = with(RaftRole::Voter).count();
     let to_next_odd = 1 + voters % 2;
     if voters + to_next_odd > usize::from(state.settings().max_voters) {
+        return None;
+    }
+    // The founder's lease has no end until its keeper has acknowledged one. More voters would seem
+    // to tolerate its death, yet nothing of it could ever move.
+    let mut leases = with(RaftRole::Voter).filter_map(|server| server.live_lease());
+    if leases.any(|lease| lease.longest == Length::Unbounded) {
         return None;
     }
     let ready = with(RaftRole::Learner).filter(|s| s.live_lease().is_some() && caught_up(s.id));
