@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, anyhow};
 use berth_core::format::Format;
 use berth_core::keeper::{Exit, Launch};
+use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
 use super::channel::{Channel, Report};
@@ -24,10 +25,10 @@ pub(super) fn run(channel: &Channel, isolation: Isolation, maps: &IdMaps) -> boo
         channel.report(&Report::Started).ok();
         let exit = supervise(workload, &signals, isolation);
         channel.report(&Report::Ended(exit)).ok();
+        if isolation == Isolation::Session {
+            kill_descendants(workload);
+        }
     });
-    if isolation == Isolation::Session {
-        kill_descendants();
-    }
     ended.inspect_err(|cause| channel.report_failure(cause)).is_ok()
 }
 
@@ -83,7 +84,6 @@ fn supervise(workload: Pid, signals: &Signals, isolation: Isolation) -> Exit {
     loop {
         let signal = signals.wait();
         if signal == isolation.fatal_signal() {
-            process::kill_process_group(workload, Signal::KILL).ok();
             return Exit::Signal(Signal::KILL.as_raw());
         }
         if signal != Signal::CHILD {
@@ -98,22 +98,15 @@ fn supervise(workload: Pid, signals: &Signals, isolation: Isolation) -> Exit {
 }
 
 /// Without a namespace. Each child that dies leaves its own children to this subreaper.
-fn kill_descendants() {
-    while process::wait(WaitOptions::NOHANG).is_ok() {
-        let children = children();
-        children.iter().for_each(|&child| _ = process::kill_process(child, Signal::KILL));
-        children.iter().for_each(|&child| _ = process::waitpid(Some(child), WaitOptions::empty()));
+fn kill_descendants(workload: Pid) {
+    process::kill_process_group(workload, Signal::KILL).ok();
+    loop {
+        let children = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
+        for child in children.split(' ').filter_map(|pid| Pid::from_raw(pid.parse().ok()?)) {
+            process::kill_process(child, Signal::KILL).ok();
+        }
+        if process::wait(WaitOptions::empty()).is_err_and(|error| error == Errno::CHILD) {
+            return;
+        }
     }
-}
-
-fn children() -> Vec<Pid> {
-    let me = process::getpid().as_raw_pid();
-    let child = |entry: fs::DirEntry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        let parent = stat.rsplit_once(") ")?.1.split(' ').nth(1)?;
-        (parent.parse() == Ok(me)).then_some(pid)
-    };
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child).collect()
 }
