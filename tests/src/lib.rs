@@ -1,1 +1,48 @@
+//! A harness for tests of real Berth processes. It knows only what a user knows: the command line,
+//! its `--json` and its exit codes. A helper that cannot do its job panics and says why.
+//!
+//! Everything runs on loopback inside a [`Sandbox`], which prints the processes' output if the test
+//! fails, and ends them all when it is dropped.
 
+mod cluster;
+mod process;
+mod sandbox;
+mod status;
+mod witness;
+
+use std::fmt::Debug;
+use std::time::{Duration, Instant};
+
+pub use cluster::Cluster;
+pub use process::{Output, Process};
+pub use rustix::process::{Pid, Signal};
+pub use sandbox::{Berth, Sandbox};
+pub use status::{Instance, Node, Status, Workload};
+pub use witness::{Run, Witness, require_namespaces, uptime};
+
+/// Far more than anything needs, even on a busy machine. Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Looks until `judge` finds something in what it sees, and shows the last look if it never does.
+#[track_caller]
+pub fn wait_for<S: Debug, T>(
+    what: &str,
+    mut look: impl FnMut() -> S,
+    mut judge: impl FnMut(&S) -> Option<T>,
+) -> T {
+    let start = Instant::now();
+    loop {
+        let seen = look();
+        if let Some(found) = judge(&seen) {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}; last seen: {seen:#?}");
+        std::thread::sleep(POLL_INTERVAL);
+    }
+}
+
+#[track_caller]
+pub fn wait_until<S: Debug>(what: &str, look: impl FnMut() -> S, holds: impl Fn(&S) -> bool) {
+    wait_for(what, look, |seen| holds(seen).then_some(()));
+}

@@ -1,0 +1,49 @@
+//! How long a fenced instance is gone when its machine dies: from the SIGKILL of a node and its
+//! keeper to the first timestamp that the replacement writes. Every setting is the default.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use berth_tests::{Berth, Witness, require_namespaces, uptime};
+
+const BERTH: Berth = Berth(env!("CARGO_BIN_EXE_berth-under-test"));
+const ROUNDS: u32 = 11;
+/// The time of the kill steps through one of these, because the wait counts from the last renewal.
+const RENEW_INTERVAL: Duration = Duration::from_millis(500);
+
+fn main() -> ExitCode {
+    // `cargo test --all-targets` runs this too, without the flag.
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return ExitCode::SUCCESS;
+    }
+    require_namespaces();
+    println!("{:<24} {:>7} {:>7} {:>7} {:>7}", "killed", "min", "median", "max", "goal");
+    let mut met = true;
+    for (case, leads, goal) in [("owner", false, 5.0), ("owner, which also leads", true, 6.0)] {
+        let mut times: Vec<_> = (0..ROUNDS).map(|round| fail_over(leads, round)).collect();
+        times.sort();
+        let [min, median, max] =
+            [0, ROUNDS / 2, ROUNDS - 1].map(|rank| times[rank as usize].as_secs_f64());
+        println!("{case:<24} {min:>5.2} s {median:>5.2} s {max:>5.2} s {goal:>5.2} s");
+        met &= max <= goal;
+    }
+    if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn fail_over(owner_leads: bool, round: u32) -> Duration {
+    let mut cluster = BERTH.cluster(3);
+    let leader = cluster.status().leader.unwrap();
+    let mut preferred = cluster.names();
+    preferred.sort_by_key(|name| (*name == leader) != owner_leads);
+    let witness = Witness::new(&cluster.sandbox, "db");
+    cluster.apply(&witness.toml(&format!("nodes = {preferred:?}")));
+    let old = witness.first_run();
+    assert_eq!(cluster.status().leader.as_ref() == Some(&old.node), owner_leads);
+
+    std::thread::sleep(RENEW_INTERVAL + RENEW_INTERVAL * round / ROUNDS);
+    let killed = uptime();
+    cluster.crash(&old.node);
+    let new = witness.run_after(killed);
+    witness.assert_never_two_copies();
+    new.first - killed
+}

@@ -1,0 +1,179 @@
+//! Nodes started with `berth node run`, and the faults that a test can cause in them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::SocketAddr;
+use std::process::Command;
+
+use rustix::process::{Pid, Signal};
+
+use crate::{Output, Process, Sandbox, Status, wait_for, wait_until};
+
+/// The same on every machine, so that what fits does not depend on it.
+const CAPACITY: [(&str, &str); 2] = [("--cpu", "4"), ("--memory", "4GiB")];
+
+pub struct Cluster {
+    nodes: BTreeMap<String, Member>,
+    config: String,
+    pub sandbox: Sandbox,
+    /// Words to put before `berth` when a node is started.
+    pub wrapper: Vec<&'static str>,
+}
+
+struct Member {
+    address: SocketAddr,
+    flags: Vec<String>,
+    process: Option<Process>,
+}
+
+impl Cluster {
+    /// With no nodes yet.
+    pub fn new(sandbox: Sandbox) -> Self {
+        Self { nodes: BTreeMap::new(), config: String::new(), sandbox, wrapper: Vec::new() }
+    }
+
+    /// Starts a node and waits until it is ready. The first founds the cluster. Its directory in
+    /// the sandbox has its name.
+    #[track_caller]
+    pub fn add(&mut self, name: &str, flags: &[&str]) {
+        let entry = if self.nodes.is_empty() {
+            self.config = format!("{name}/admin.toml");
+            vec!["--init".to_owned()]
+        } else {
+            vec!["--join".to_owned(), self.join_token()]
+        };
+        let capacity = CAPACITY.iter().filter(|(flag, _)| !flags.contains(flag));
+        let capacity = capacity.flat_map(|&(flag, amount)| [flag, amount]);
+        let flags = flags.iter().copied().chain(capacity).map(String::from).collect();
+        let member = Member { address: self.sandbox.free_address(), flags, process: None };
+        self.nodes.insert(name.to_owned(), member);
+        self.launch(name, &entry);
+        self.wait_until("the new node", |status| status.node_is(name, "ready"));
+    }
+
+    /// Starts a stopped node again on its directory, and does not wait.
+    pub fn start(&mut self, name: &str) {
+        self.launch(name, &[]);
+    }
+
+    /// SIGKILLs the node's own process, and leaves its keeper.
+    pub fn kill(&mut self, name: &str) {
+        self.stop(name, Signal::KILL);
+    }
+
+    pub fn stop(&mut self, name: &str, signal: Signal) -> Output {
+        self.signal(name, signal);
+        self.member(name).process.take().unwrap().wait()
+    }
+
+    /// Kills the node and its keeper, and so all that runs there.
+    pub fn crash(&mut self, name: &str) {
+        self.kill(name);
+        self.signal_keeper(name, Signal::KILL);
+    }
+
+    pub fn signal(&mut self, name: &str, signal: Signal) {
+        self.member(name).process.as_mut().expect("the node is running").signal(signal);
+    }
+
+    pub fn signal_keeper(&self, name: &str, signal: Signal) {
+        self.sandbox.signal(self.keeper(name), signal);
+    }
+
+    pub fn keeper(&self, name: &str) -> Pid {
+        let read = || fs::read_to_string(self.sandbox.path(name).join("keeper.pid"));
+        wait_for("a keeper", read, |text| Pid::from_raw(text.as_ref().ok()?.trim().parse().ok()?))
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.nodes.keys().cloned().collect()
+    }
+
+    pub fn address(&self, name: &str) -> SocketAddr {
+        self.nodes[name].address
+    }
+
+    pub fn join_token(&self) -> String {
+        self.run(&["token", "create"]).ok().stdout.trim().to_owned()
+    }
+
+    /// Runs a client command as the administrator.
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> Output {
+        self.sandbox.run(&[&["--config", &self.config], arguments].concat())
+    }
+
+    /// The same, for a command that does not end by itself.
+    pub fn spawn(&self, arguments: &[&str]) -> Process {
+        let mut command = self.sandbox.command(&[]);
+        self.sandbox.spawn(arguments[0], command.env("BERTH_CONFIG", &self.config).args(arguments))
+    }
+
+    /// Applies this text as `workloads.toml`, and waits for it to run.
+    #[track_caller]
+    pub fn apply(&self, text: &str) {
+        self.try_apply(text, &[]).ok();
+    }
+
+    #[track_caller]
+    pub fn try_apply(&self, text: &str, flags: &[&str]) -> Output {
+        self.sandbox.write("workloads.toml", text);
+        self.run(&[&["apply", "workloads.toml"], flags].concat())
+    }
+
+    /// The first answer, for there is none during an election.
+    #[track_caller]
+    pub fn status(&self) -> Status {
+        self.wait_until("a status", |_| true)
+    }
+
+    #[track_caller]
+    pub fn wait_until(&self, what: &str, holds: impl Fn(&Status) -> bool) -> Status {
+        let answer = |output: &Output| (output.code == Some(0)).then(|| output.json());
+        wait_for(what, || self.run(&["status", "--json"]), |output| answer(output).filter(&holds))
+    }
+
+    /// Every node is ready, and as many vote as make a difference.
+    #[track_caller]
+    pub fn wait_until_healthy(&self) -> Status {
+        self.wait_until("a healthy cluster", |status| {
+            let with_role = |role| {
+                status.nodes.iter().filter(|node| node.raft_role.as_deref() == Some(role)).count()
+            };
+            self.nodes.keys().all(|name| status.node_is(name, "ready"))
+                && (with_role("learner") < 2 || with_role("voter") == 7)
+                && (with_role("voter") % 2 == 1 || with_role("learner") == 0)
+        })
+    }
+
+    /// Waits until `berth logs` has this text, and returns all that it printed.
+    #[track_caller]
+    pub fn wait_for_log(&self, workload: &str, text: &str) -> String {
+        let found = |output: &Output| output.stdout.contains(text).then(|| output.stdout.clone());
+        wait_for(&format!("{text:?} in the logs"), || self.run(&["logs", workload]), found)
+    }
+
+    #[track_caller]
+    pub fn wait_until_no_process_has(&self, text: &str) {
+        let gone = |left: &Vec<(Pid, String)>| !left.iter().any(|(_, line)| line.contains(text));
+        wait_until(&format!("{text:?} to end"), || self.sandbox.processes(), gone);
+    }
+
+    /// `berth node run`, for a node that this harness does not manage.
+    pub fn node_command(&self, dir: &str, name: &str, address: SocketAddr) -> Command {
+        let mut command = self.sandbox.command(&self.wrapper);
+        command.args(["node", "run", "--dir", dir, "--name", name]);
+        command.arg("--listen").arg(address.to_string());
+        command
+    }
+
+    fn launch(&mut self, name: &str, entry: &[String]) {
+        let mut command = self.node_command(name, name, self.address(name));
+        let process = self.sandbox.spawn(name, command.args(&self.nodes[name].flags).args(entry));
+        assert!(self.member(name).process.replace(process).is_none(), "{name} was running");
+    }
+
+    fn member(&mut self, name: &str) -> &mut Member {
+        self.nodes.get_mut(name).unwrap_or_else(|| panic!("there is no node {name}"))
+    }
+}

@@ -1,0 +1,156 @@
+//! A temporary directory that stands for a user's whole machine: home, working directory and all.
+//! Whatever is started in it inherits that working directory, which is how it is found again.
+
+use std::cell::{Cell, RefCell};
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::time::Instant;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::{Cluster, Output, PATIENCE, POLL_INTERVAL, Process};
+
+/// Below the range from which the kernel hands out ports.
+const FIRST_PORT: u16 = 21_000;
+const SHOWN_LINES: usize = 80;
+
+/// The binary under test. Only a test or a benchmark is told its path.
+#[derive(Clone, Copy)]
+pub struct Berth(pub &'static str);
+
+pub struct Sandbox {
+    berth: Berth,
+    dir: TempDir,
+    /// A loopback address of its own, so that a port stays free while its node is down.
+    ip: Ipv4Addr,
+    next_port: Cell<u16>,
+    runs: Cell<u32>,
+    /// The output to show if the test fails.
+    background: RefCell<Vec<PathBuf>>,
+}
+
+impl Berth {
+    pub fn sandbox(self) -> Sandbox {
+        static SANDBOXES: AtomicU8 = AtomicU8::new(0);
+        let [.., high, low] = std::process::id().to_be_bytes();
+        let host = SANDBOXES.fetch_add(1, Ordering::Relaxed) % 250 + 2;
+        let root = std::env::temp_dir().canonicalize().unwrap();
+        let dir = TempDir::with_prefix_in("berth-test-", root).unwrap();
+        fs::create_dir(dir.path().join("output")).unwrap();
+        Sandbox {
+            berth: self,
+            dir,
+            ip: Ipv4Addr::new(127, high, low, host),
+            next_port: Cell::new(FIRST_PORT),
+            runs: Cell::new(0),
+            background: RefCell::default(),
+        }
+    }
+
+    /// Nodes `n1`, `n2` and so on, with every role, once all are ready.
+    pub fn cluster(self, nodes: usize) -> Cluster {
+        let mut cluster = Cluster::new(self.sandbox());
+        (1..=nodes).for_each(|number| cluster.add(&format!("n{number}"), &[]));
+        cluster.wait_until_healthy();
+        cluster
+    }
+}
+
+impl Sandbox {
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    /// Free for both TCP and UDP.
+    pub fn free_address(&self) -> SocketAddr {
+        loop {
+            let address = (self.ip, self.next_port.replace(self.next_port.get() + 1)).into();
+            if TcpListener::bind(address).is_ok() && UdpSocket::bind(address).is_ok() {
+                return address;
+            }
+        }
+    }
+
+    /// Runs `berth` to its end.
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> Output {
+        Process::spawn(self.command(&[]).args(arguments), &self.output_stem("command")).wait()
+    }
+
+    /// Leaves a command running. If the test fails, its output is shown under `label`.
+    pub fn spawn(&self, label: &str, command: &mut Command) -> Process {
+        let stem = self.output_stem(label);
+        self.background.borrow_mut().push(stem.clone());
+        Process::spawn(command, &stem)
+    }
+
+    /// `berth`, started by way of the words of `wrapper`, if there are any.
+    pub fn command(&self, wrapper: &[&str]) -> Command {
+        let mut words = wrapper.iter().chain([&self.berth.0]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).current_dir(&self.dir).env_clear();
+        command.env("PATH", std::env::var_os("PATH").unwrap()).env("RUST_BACKTRACE", "1");
+        command.envs(["HOME", "TMPDIR", "XDG_RUNTIME_DIR"].map(|name| (name, self.dir.path())));
+        command
+    }
+
+    /// Every live process that was started in here, with its command line.
+    pub fn processes(&self) -> Vec<(Pid, String)> {
+        let ours = |entry: fs::DirEntry| {
+            let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+            fs::read_link(entry.path().join("cwd"))
+                .ok()
+                .filter(|cwd| cwd.starts_with(&self.dir))?;
+            Some((pid, fs::read_to_string(entry.path().join("cmdline")).ok()?.replace('\0', " ")))
+        };
+        fs::read_dir("/proc").unwrap().flatten().filter_map(ours).collect()
+    }
+
+    /// Refuses a pid that was not started in here.
+    #[track_caller]
+    pub fn signal(&self, pid: Pid, signal: Signal) {
+        assert!(self.processes().iter().any(|(ours, _)| *ours == pid), "{pid:?} is not ours");
+        kill_process(pid, signal).unwrap();
+    }
+
+    pub(crate) fn helper(&self, name: &str) -> PathBuf {
+        Path::new(self.berth.0).with_file_name(name)
+    }
+
+    fn output_stem(&self, label: &str) -> PathBuf {
+        self.path(&format!("output/{}-{label}", self.runs.replace(self.runs.get() + 1)))
+    }
+
+    fn show_output(&self) {
+        for stem in self.background.borrow().iter() {
+            let read = |ending| fs::read_to_string(stem.with_added_extension(ending));
+            let text = read("out").unwrap_or_default() + &read("err").unwrap_or_default();
+            let lines: Vec<_> = text.lines().collect();
+            let last = &lines[lines.len().saturating_sub(SHOWN_LINES)..];
+            eprintln!("---- {} ----\n{}", stem.file_name().unwrap().display(), last.join("\n"));
+        }
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.show_output();
+        }
+        let start = Instant::now();
+        while let left @ [_, ..] = &self.processes()[..]
+            && start.elapsed() < PATIENCE
+        {
+            left.iter().for_each(|&(pid, _)| _ = kill_process(pid, Signal::KILL));
+            std::thread::sleep(POLL_INTERVAL);
+        }
+    }
+}

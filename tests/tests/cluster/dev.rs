@@ -1,0 +1,41 @@
+//! The first five minutes of a new user.
+
+use berth_tests::{Output, Pid, Signal, Status, require_namespaces, wait_for, wait_until};
+
+use crate::{BERTH, EXAMPLES};
+
+#[test]
+fn dev_runs_the_example_moves_it_as_it_suggests_and_leaves_nothing() {
+    require_namespaces();
+    let sandbox = BERTH.sandbox();
+    let example = format!("{EXAMPLES}/hello.toml");
+    let mut dev = sandbox.spawn("dev", sandbox.command(&[]).args(["dev", &example]));
+    let suggested = wait_for("a node to kill", || dev.output(), suggested_kill);
+
+    let status: Status = sandbox.run(&["status", "--json"]).ok().json();
+    assert_eq!(status.nodes.iter().filter(|node| node.status == "ready").count(), 3);
+    let [old] = &status.running_on("hello")[..] else { panic!("{status:#?}") };
+    sandbox.run(&["status"]).ok().says("hello").says(old);
+
+    sandbox.signal(suggested, Signal::KILL);
+    let moved = |output: &Output| {
+        output.code == Some(0)
+            && matches!(&output.json::<Status>().running_on("hello")[..], [new] if new != old)
+    };
+    wait_until("the example to move", || sandbox.run(&["status", "--json"]), moved);
+
+    dev.signal(Signal::INT);
+    dev.wait().ok();
+    assert_eq!(sandbox.processes(), []);
+    assert_ne!(sandbox.run(&["status"]).code, Some(0));
+}
+
+fn suggested_kill(output: &Output) -> Option<Pid> {
+    let text = output.text();
+    let whole_lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+    let command = whole_lines.filter_map(|line| line.trim().strip_prefix("kill ")).next()?;
+    command
+        .split(' ')
+        .filter(|word| !word.starts_with('-'))
+        .find_map(|word| Pid::from_raw(word.parse().ok()?))
+}

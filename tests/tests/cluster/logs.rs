@@ -1,0 +1,63 @@
+//! `berth logs`.
+
+use crate::{BERTH, script};
+
+#[test]
+fn any_server_has_both_streams_of_every_node() {
+    let cluster = BERTH.cluster(3);
+    let talk = "echo out-$BERTH_NODE; echo err-$BERTH_NODE >&2; exec sleep 300";
+    cluster.apply(&script("web", talk, "replicas = 3"));
+    let names = cluster.names();
+    let lines = names.iter().flat_map(|name| [format!("out-{name}"), format!("err-{name}")]);
+    let lines: Vec<_> = lines.collect();
+    lines.iter().for_each(|line| _ = cluster.wait_for_log("web", line));
+    for name in &names {
+        let address = cluster.address(name).to_string();
+        let text = cluster.run(&["logs", "web", "--addr", &address]).ok().stdout;
+        assert!(lines.iter().all(|line| text.matches(line).count() == 1), "{text}");
+    }
+}
+
+#[test]
+fn a_tail_is_the_last_lines_in_order() {
+    let cluster = BERTH.cluster(1);
+    cluster.apply(&script("count", "seq 5000; exec sleep 300", ""));
+    assert_eq!(cluster.wait_for_log("count", "5000\n").lines().count(), 5000);
+    let tail = cluster.run(&["logs", "count", "--tail", "3"]).ok().stdout;
+    let last_words: Vec<_> = tail.lines().filter_map(|line| line.rsplit(' ').next()).collect();
+    assert_eq!(last_words, ["4998", "4999", "5000"]);
+}
+
+#[test]
+fn the_last_words_of_a_crashed_instance_are_kept() {
+    let cluster = BERTH.cluster(1);
+    let once = "mkdir ran || { echo restarted; exec sleep 300; }; printf dying; kill -KILL $$";
+    cluster.try_apply(&script("db", once, ""), &["--detach"]).ok();
+    let text = cluster.wait_for_log("db", "restarted");
+    assert!(text.lines().next().unwrap().ends_with("dying"), "{text}");
+}
+
+#[test]
+fn following_goes_on_to_a_later_instance_on_another_node() {
+    let cluster = BERTH.cluster(3);
+    let on =
+        |node| script("db", "echo on-$BERTH_NODE; exec sleep 300", &format!("nodes = ['{node}']"));
+    cluster.apply(&on("n2"));
+    let mut follower = cluster.spawn(&["logs", "db", "-f"]);
+    follower.wait_to_print("on-n2");
+    cluster.apply(&on("n3"));
+    follower.wait_to_print("on-n3");
+    assert_eq!(follower.output().stdout.matches("on-n2").count(), 1);
+}
+
+#[test]
+fn nothing_printed_while_the_node_was_down_is_lost() {
+    let mut cluster = BERTH.cluster(1);
+    let later = "until [ -e go ]; do sleep 0.05; done; seq 100000; touch said; exec sleep 300";
+    cluster.apply(&script("db", later, ""));
+    cluster.kill("n1");
+    cluster.sandbox.write("go", "");
+    berth_tests::wait_until("it to speak", || cluster.sandbox.path("said"), |file| file.exists());
+    cluster.start("n1");
+    assert_eq!(cluster.wait_for_log("db", "100000\n").lines().count(), 100_000);
+}

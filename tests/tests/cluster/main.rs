@@ -1,0 +1,23 @@
+//! Black-box tests of real processes. They are one binary, so that they link once and share cores.
+
+mod bad_input;
+mod dev;
+mod fencing;
+mod logs;
+mod processes;
+mod restarts;
+mod workloads;
+
+use std::time::Duration;
+
+use berth_tests::Berth;
+
+const BERTH: Berth = Berth(env!("CARGO_BIN_EXE_berth-under-test"));
+const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/examples");
+/// By when a default lease that was not renewed has ended, on both sides.
+const PAST_A_LEASE: Duration = Duration::from_secs(6);
+
+/// A workload's table, with a shell script as its command and these further lines.
+fn script(name: &str, script: &str, more: &str) -> String {
+    format!("[workload.{name}]\ncommand = [\"sh\", \"-c\", '''{script}\n''']\n{more}\n")
+}
