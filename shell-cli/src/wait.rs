@@ -8,10 +8,12 @@ use berth_net::units::{format_duration, parse_duration};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::Failure;
-use crate::output::printable;
+use crate::output::{self, printable};
 
 /// One long poll. A server that freezes during it is noticed only at its end.
 const POLL: Duration = Duration::from_secs(3);
+/// With no terminal, a long wait says what it is for, at most this often.
+const NOTE_INTERVAL: Duration = Duration::from_secs(2);
 const SPINNER_TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, clap::Args)]
@@ -43,6 +45,7 @@ impl Wait {
             ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
         spinner.enable_steady_tick(SPINNER_TICK);
         let began = Instant::now();
+        let mut noted = (began, String::new());
         let mut answer = client.status(query).await;
         loop {
             let status = answer.map_err(|error| Failure::from(error).after_commit())?;
@@ -56,6 +59,10 @@ impl Wait {
                 return Err(Failure::failed("timed_out", message).after_commit());
             }
             spinner.set_message(printable(&what));
+            if spinner.is_hidden() && noted.0.elapsed() >= NOTE_INTERVAL && noted.1 != what {
+                output::note(printable(&what));
+                noted = (Instant::now(), what);
+            }
             let wait = look_again.unwrap_or(POLL).min(POLL).min(left);
             answer = client.next_status(query, &status.tag, wait).await;
         }

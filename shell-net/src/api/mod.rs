@@ -10,6 +10,8 @@ pub mod workloads;
 mod caller;
 mod error;
 mod extract;
+#[cfg(test)]
+mod tests;
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;

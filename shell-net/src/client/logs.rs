@@ -16,7 +16,7 @@ use crate::api::logs::{Cursor, HEARTBEAT, Item, LogsQuery, NODE_TIMEOUT};
 const RESUME_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Logs<'a> {
-    client: &'a mut Client,
+    pub(super) client: &'a mut Client,
     path: String,
     query: LogsQuery,
     response: Response,
@@ -84,7 +84,8 @@ impl<'a> Logs<'a> {
                 }
             }
             let part = transport::chunk(&mut self.response, silence).await?;
-            self.unread.extend(part.ok_or_else(|| unsure("it ended the stream".to_owned()))?);
+            self.unread
+                .extend_from_slice(&part.ok_or_else(|| unsure("it ended the stream".to_owned()))?);
         }
     }
 

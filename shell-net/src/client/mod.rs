@@ -3,11 +3,13 @@
 mod config;
 mod failover;
 mod logs;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use berth_core::name::FullName;
@@ -39,6 +41,8 @@ pub struct Client {
     /// The user named the one server to ask.
     pinned: bool,
     learned: bool,
+    /// The file that keeps the servers' addresses between runs.
+    memory: PathBuf,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -52,14 +56,7 @@ pub enum ClientError {
 impl Client {
     /// With `only`, it asks no other server.
     pub fn new(config: ClientConfig, only: Option<SocketAddr>) -> anyhow::Result<Self> {
-        let (links, servers, pinned) = (BTreeMap::new(), Vec::new(), only.is_some());
-        let mut client = Self { config, links, servers, pinned, learned: false };
-        let known = || [client.remembered(), client.config.servers.clone()].concat();
-        for server in only.map_or_else(known, |server| vec![server]) {
-            client.add_server(server)?;
-        }
-        anyhow::ensure!(!client.servers.is_empty(), "`servers` is empty");
-        Ok(client)
+        Self::remembering_in(&config::state_directory(), config, only)
     }
 
     pub async fn status(&mut self, query: &StatusQuery) -> Result<Tagged<Status>, ClientError> {
@@ -107,6 +104,25 @@ impl Client {
         self.fetch(&Call::change(Method::PUT, "settings").with_body(settings)).await
     }
 
+    fn remembering_in(
+        directory: &Path,
+        config: ClientConfig,
+        only: Option<SocketAddr>,
+    ) -> anyhow::Result<Self> {
+        // A cluster is known by its certificate authority.
+        let digest = sha256(config.ca.as_bytes());
+        let name: String = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+        let memory = directory.join(format!("servers/{name}.json"));
+        let (links, servers, pinned) = (BTreeMap::new(), Vec::new(), only.is_some());
+        let mut client = Self { config, links, servers, pinned, learned: false, memory };
+        let known = || [client.remembered(), client.config.servers.clone()].concat();
+        for server in only.map_or_else(known, |server| vec![server]) {
+            client.add_server(server)?;
+        }
+        anyhow::ensure!(!client.servers.is_empty(), "`servers` is empty");
+        Ok(client)
+    }
+
     async fn fetch<T: DeserializeOwned>(&mut self, call: &Call) -> Result<T, ClientError> {
         self.send(call, |link| async move { link.fetch(call).await }).await
     }
@@ -139,7 +155,7 @@ impl Client {
         // The next run starts with the server that answered this one.
         servers.sort_by_key(|&server| server != from);
         if servers != self.remembered() {
-            config::write_private(&self.memory_path(), &json!(servers).to_string()).ok()?;
+            config::write_private(&self.memory, &json!(servers).to_string()).ok()?;
         }
         Some(())
     }
@@ -153,15 +169,8 @@ impl Client {
     }
 
     fn remembered(&self) -> Vec<SocketAddr> {
-        let bytes = std::fs::read(self.memory_path()).unwrap_or_default();
+        let bytes = std::fs::read(&self.memory).unwrap_or_default();
         serde_json::from_slice(&bytes).unwrap_or_default()
-    }
-
-    /// A cluster is known by its certificate authority.
-    fn memory_path(&self) -> PathBuf {
-        let digest = sha256(self.config.ca.as_bytes());
-        let name: String = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect();
-        config::state_directory().join(format!("servers/{name}.json"))
     }
 }
 

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::name::Name;
+use berth_core::name::{Name, NodeName};
 use berth_core::placement::InvalidAmount;
 use berth_core::workload::{
     Group, InvalidSpec, MAX_INSTANCES_PER_GROUP, OnDisconnect, Spec, Topology,
@@ -124,7 +124,7 @@ fn replicas(field: &Field) -> Result<Topology, InvalidDocument> {
     Ok(Topology::Flex { min, target, max })
 }
 
-fn nodes(field: &Field) -> Result<Vec<berth_core::name::NodeName>, InvalidDocument> {
+fn nodes(field: &Field) -> Result<Vec<NodeName>, InvalidDocument> {
     // To the core an empty list means any node, which is the opposite of what it says here.
     Some(field.list(Field::name)?)
         .filter(|nodes| !nodes.is_empty())

@@ -71,6 +71,11 @@ fn a_file_saved_on_windows_gives_the_same_group_and_the_same_places() {
 }
 
 #[test]
+fn the_example_of_the_manual_is_valid() {
+    assert_eq!(read(include_str!("../../../docs/examples/shop.toml")).unwrap().specs.len(), 2);
+}
+
+#[test]
 fn the_document_survives_the_trip_as_json() {
     let file = WorkloadFile::read(FULL.as_bytes(), None).unwrap();
     let received = serde_json::from_str(&file.document.to_string()).unwrap();

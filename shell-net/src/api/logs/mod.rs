@@ -156,13 +156,3 @@ fn hosts(state: &State, workload: WorkloadId) -> BTreeSet<NodeId> {
     let placements = state.instances_of(workload).flat_map(|(_, instance)| &instance.placements);
     placements.map(|placement| placement.node).collect()
 }
-
-/// Stands in until the handle can reach other nodes: its own method then takes precedence.
-#[allow(dead_code)]
-trait Unconnected {
-    async fn logs(&self, _: &Member, _: logs::Query) -> anyhow::Result<mpsc::Receiver<logs::Line>> {
-        anyhow::bail!("this server cannot fetch logs")
-    }
-}
-
-impl Unconnected for Handle {}

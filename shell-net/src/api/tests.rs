@@ -1,0 +1,196 @@
+//! The routes, over HTTP to a real core.
+
+use std::net::SocketAddr;
+
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use reqwest::RequestBuilder;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+use super::*;
+use crate::identity::JoinToken;
+use crate::node::testing::one_node;
+
+const DB: &str = "namespaces/default/workloads/db";
+
+struct Api {
+    address: SocketAddr,
+    http: reqwest::Client,
+}
+
+impl Api {
+    async fn start() -> Self {
+        let service = TowerToHyperService::new(router(one_node("admin").await));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                let http = http1::Builder::new();
+                tokio::spawn(http.serve_connection(TokioIo::new(socket), service.clone()));
+            }
+        });
+        Self { address, http: reqwest::Client::builder().no_proxy().build().unwrap() }
+    }
+
+    fn anonymous(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("http://{}/v1/{path}", self.address))
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.anonymous(method, path).bearer_auth("admin")
+    }
+
+    fn get(&self, path: &str) -> RequestBuilder {
+        self.request(Method::GET, path)
+    }
+
+    fn apply(&self, db: Value) -> RequestBuilder {
+        self.request(Method::POST, "apply").json(&json!({ "workload": { "db": db } }))
+    }
+
+    async fn run_db(&self) -> Value {
+        success(self.apply(json!({ "command": ["serve"] }))).await;
+        let mut db = success(self.get(DB)).await;
+        while db["settled"] == false {
+            db = success(self.get(DB).query(&[("seen", &db["tag"])])).await;
+        }
+        db
+    }
+}
+
+async fn success(request: RequestBuilder) -> Value {
+    let response = request.send().await.unwrap();
+    assert!(response.status().is_success(), "{:?}", response.text().await);
+    response.json().await.unwrap()
+}
+
+async fn failure(request: RequestBuilder) -> String {
+    let response = request.send().await.unwrap();
+    let status = response.status().as_u16();
+    let Problem { code, message, .. } = response.json::<ErrorBody>().await.unwrap().error;
+    format!("{status} {code}: {message}")
+}
+
+#[tokio::test]
+async fn the_answers_keep_their_shapes() {
+    let api = Api::start().await;
+    api.run_db().await;
+    let answers = json!({
+        "apply": success(api.apply(json!({ "command": ["serve"] }))).await,
+        "status": success(api.get("status")).await,
+        "servers": success(api.get("servers")).await,
+        "settings": success(api.get("settings")).await,
+        "delete": success(api.request(Method::DELETE, DB)).await,
+    });
+    insta::assert_snapshot!(format!("{answers:#}"));
+}
+
+#[tokio::test]
+async fn each_bad_request_gets_its_status_and_code_and_changes_nothing() {
+    let api = Api::start().await;
+    let post = || api.request(Method::POST, "apply");
+    let settings = |body: Value| api.request(Method::PUT, "settings").json(&body);
+    let requests = [
+        api.get("nothing"),
+        api.get("apply"),
+        api.get(DB),
+        api.request(Method::DELETE, DB),
+        api.get("namespaces/default/workloads/a%2Fb"),
+        api.get("status?stael=true"),
+        api.get("status?wait=soon"),
+        api.get(&format!("{DB}/logs?tail=10001")),
+        api.request(Method::POST, "apply?dry_run=true"),
+        post().body("{"),
+        post().body("[]"),
+        post().body("[".repeat(100_000)),
+        post().body(" ".repeat(MAX_BODY_BYTES + 1)),
+        post().header(IDEMPOTENCY_KEY, "k".repeat(MAX_KEY_BYTES + 1)),
+        api.apply(json!({ "command": ["serve"], "memory": 512 })),
+        api.apply(json!({ "command": ["serve"], "cpu": 5 })),
+        api.apply(json!({ "command": ["serve"], "cpu": 3, "replicas": 2 })),
+        api.apply(json!({ "command": ["serve"], "nodes": ["n9"] })),
+        settings(json!({ "lease": "1s" })),
+        settings(json!({ "lease": "5s", "colour": "red" })),
+    ];
+    let mut lines = Vec::new();
+    for request in requests {
+        lines.push(failure(request).await);
+    }
+    insta::assert_snapshot!(lines.join("\n"));
+    assert_eq!(success(api.get("status")).await["workloads"], json!([]));
+    assert_eq!(success(api.get("settings")).await["lease"], "4s");
+}
+
+#[tokio::test]
+async fn no_route_answers_without_the_admin_token() {
+    let api = Api::start().await;
+    let made = success(api.request(Method::POST, "join-tokens")).await;
+    let join: JoinToken = made["token"].as_str().unwrap().parse().unwrap();
+    let logs = format!("{DB}/logs");
+    let reads = ["status", "status?stale=true", "servers", "settings", DB, &logs];
+    let changes = [
+        (Method::POST, "apply"),
+        (Method::POST, "join-tokens"),
+        (Method::PUT, "settings"),
+        (Method::DELETE, DB),
+    ];
+    for (method, path) in reads.map(|path| (Method::GET, path)).into_iter().chain(changes) {
+        let request = || api.anonymous(method.clone(), path);
+        for request in
+            [request(), request().bearer_auth("guess"), request().bearer_auth(&join.secret)]
+        {
+            assert!(failure(request).await.starts_with("401 unauthorized"), "{method} {path}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_retry_under_the_same_key_gets_the_first_outcome() {
+    let api = Api::start().await;
+    let apply = |program| api.apply(json!({ "command": [program] }));
+    for _ in 0..2 {
+        let answer = success(apply("serve").header(IDEMPOTENCY_KEY, "deploy 1")).await;
+        assert_eq!(answer["workloads"][0]["verdict"], "created");
+    }
+    assert_eq!(success(apply("serve")).await["workloads"][0]["verdict"], "unchanged");
+    let reused = failure(apply("other").header(IDEMPOTENCY_KEY, "deploy 1")).await;
+    assert!(reused.starts_with("400 request_id_reused"), "{reused}");
+}
+
+#[tokio::test]
+async fn a_retried_join_token_is_the_same_token() {
+    let api = Api::start().await;
+    let create = async |key| {
+        let request = api.request(Method::POST, "join-tokens").header(IDEMPOTENCY_KEY, key);
+        success(request).await["token"].take()
+    };
+    assert_eq!(create("a").await, create("a").await);
+    assert_ne!(create("a").await, create("b").await);
+}
+
+#[tokio::test]
+async fn a_long_poll_ends_for_its_own_workload_and_for_no_other_change() {
+    let api = Api::start().await;
+    let db = api.run_db().await;
+    let poll = || api.get(DB).query(&[("seen", &db["tag"])]);
+    assert_eq!(success(poll().query(&[("wait", "10ms")])).await, db);
+
+    let changed = tokio::spawn(success(poll()));
+    let settings = api.request(Method::PUT, "settings").json(&json!({ "lease": "1m30s" }));
+    assert_eq!(success(settings).await["lease"], "1m 30s");
+    success(api.apply(json!({ "command": ["other"] }))).await;
+    assert_eq!(changed.await.unwrap()["revision"], 2);
+}
+
+#[tokio::test]
+async fn followed_logs_end_when_the_workload_is_gone() {
+    let api = Api::start().await;
+    api.run_db().await;
+    let response = api.get(&format!("{DB}/logs?follow=true")).send().await.unwrap();
+    success(api.request(Method::DELETE, DB)).await;
+    let text = response.text().await.unwrap();
+    assert!(text.starts_with(r#"{"type":"heartbeat","resume":"#), "{text}");
+    assert!(text.ends_with("{\"type\":\"end\"}\n"), "{text}");
+}
