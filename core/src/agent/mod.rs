@@ -121,7 +121,11 @@ impl Agent {
                 self.follow_lease(now, rng, out);
                 self.next_heartbeat = now;
             }
-            Notice::Holding(held) => self.holder.keeper_holds(held),
+            Notice::Holding(held) => {
+                if self.holder.keeper_holds(held) {
+                    self.next_heartbeat = now;
+                }
+            }
             Notice::Lapsed(lease) => self.holder.keeper_lapsed(lease, rng, out),
             Notice::Started { epoch, pid } => self.runner(epoch).started(pid),
             Notice::Exited { epoch, exit } => {
@@ -164,13 +168,18 @@ impl Agent {
     }
 
     fn update(&mut self, update: Update, now: Instant, rng: &mut impl RngCore, out: &mut Outbox) {
-        let lease = self.assignments.lease.map(|lease| lease.id);
+        let before = self.assignments.lease;
         let Some(changed) = self.assignments.apply(update) else {
             return;
         };
         self.to_reconcile.extend(changed);
-        if lease != self.assignments.lease.map(|lease| lease.id) {
+        let after = self.assignments.lease;
+        if before.map(|lease| lease.id) != after.map(|lease| lease.id) {
             self.next_request = now;
+        } else if before.map(|lease| lease.terms) != after.map(|lease| lease.terms) {
+            // Until the leader hears that the keeper has the new terms, it waits out the old ones,
+            // which for a founder is for ever.
+            self.next_heartbeat = now;
         }
         self.follow_lease(now, rng, out);
     }

@@ -120,12 +120,14 @@ impl Holder {
         true
     }
 
-    pub fn keeper_holds(&mut self, held: HeldLease) {
-        if let Self::Holding(holding) = self
-            && holding.lease == held.id
-        {
-            holding.acknowledged = Some(held.terms);
-            holding.unanswered_since = None;
+    /// True if the keeper has just exchanged its terms for others.
+    pub fn keeper_holds(&mut self, held: HeldLease) -> bool {
+        match self {
+            Self::Holding(holding) if holding.lease == held.id => {
+                holding.unanswered_since = None;
+                holding.acknowledged.replace(held.terms).is_some_and(|terms| terms != held.terms)
+            }
+            _ => false,
         }
     }
 

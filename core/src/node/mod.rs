@@ -2,6 +2,8 @@
 
 mod io;
 mod message;
+#[cfg(test)]
+mod tests;
 mod trace;
 
 use rand::SeedableRng;
