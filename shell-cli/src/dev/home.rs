@@ -1,5 +1,5 @@
-//! What a dev cluster holds on this machine: its directory, and the published configuration by which
-//! a plain `berth status` finds it. Both are given up when this is dropped.
+//! What a dev cluster holds on this machine: its directory, and the published configuration by
+//! which a plain `berth status` finds it. Both are given up when this is dropped.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};

@@ -1,5 +1,6 @@
-//! The cluster's CA and what it signs. A certificate names its node as `node-ID.berth.internal`, and
-//! a server's also has [`SERVER_NAME`]. Only the CA chooses names: a request gives just its key.
+//! The cluster's CA and what it signs. A certificate names its node as `node-ID.berth.internal`,
+//! and a server's also has [`SERVER_NAME`]. Only the CA chooses names: a request gives just its
+//! key.
 
 use std::net::IpAddr;
 

@@ -1,4 +1,5 @@
-//! The one line that lets a node join: `berth-join-VERSION.BODY`, where the body ends in a checksum.
+//! The one line that lets a node join: `berth-join-VERSION.BODY`, where the body ends in a
+//! checksum.
 
 use std::fmt;
 use std::net::SocketAddr;

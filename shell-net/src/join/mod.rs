@@ -1,5 +1,5 @@
-//! Joining a cluster, over HTTPS. The joiner's key never leaves it, and its token's secret goes only
-//! to a server of the CA that the token names.
+//! Joining a cluster, over HTTPS. The joiner's key never leaves it, and its token's secret goes
+//! only to a server of the CA that the token names.
 
 mod admit;
 mod apply;

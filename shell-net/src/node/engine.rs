@@ -1,5 +1,5 @@
-//! The one task that owns the core. It feeds it inputs, most urgent first, keeps its timer and pairs
-//! replies with calls. Every other effect goes to the caller, which must not block.
+//! The one task that owns the core. It feeds it inputs, most urgent first, keeps its timer and
+//! pairs replies with calls. Every other effect goes to the caller, which must not block.
 
 use std::collections::HashMap;
 

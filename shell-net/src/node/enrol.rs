@@ -1,5 +1,6 @@
-//! From a directory and options to a member that is ready to run: by founding a cluster, joining one
-//! or resuming. The ports are bound first, so that a node that cannot run does not become a member.
+//! From a directory and options to a member that is ready to run: by founding a cluster, joining
+//! one or resuming. The ports are bound first, so that a node that cannot run does not become a
+//! member.
 
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 

@@ -28,7 +28,8 @@ use crate::logs::{Line, Query};
 use crate::node::engine::Inbox;
 use crate::node::journal::warn;
 
-/// Dials overlap, so that one that is backing off does not delay the next, and a slow one can finish.
+/// Dials overlap, so that one that is backing off does not delay the next, and a slow one can
+/// finish.
 const DIAL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a message waits for a connection.
 const HOLD: Duration = Duration::from_secs(1);

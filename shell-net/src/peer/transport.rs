@@ -1,5 +1,5 @@
-//! QUIC's settings. They are chosen so that a connection to a node that died is soon known for dead:
-//! at once by a stateless reset if the node is back, and otherwise by a short idle time-out.
+//! QUIC's settings. They are chosen so that a connection to a node that died is soon known for
+//! dead: at once by a stateless reset if the node is back, and otherwise by a short idle time-out.
 
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
@@ -28,7 +28,8 @@ const INITIAL_RTT: Duration = Duration::from_millis(30);
 const MAX_INCOMING: usize = 1024;
 const INCOMING_BUFFER_BYTES: u64 = 4 << 20;
 
-/// What a connection is for. A stream has a connection of its own, so that it cannot hold up leases.
+/// What a connection is for. A stream has a connection of its own, so that it cannot hold up
+/// leases.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     Messages,
@@ -100,8 +101,8 @@ pub(super) fn identify(connection: &Connection) -> anyhow::Result<(Peer, Purpose
     read().context("its certificate names no node")
 }
 
-/// With keys that outlast the process, a restarted node recognises packets meant for its earlier run
-/// and can tell their sender to dial again.
+/// With keys that outlast the process, a restarted node recognises packets meant for its earlier
+/// run and can tell their sender to dial again.
 fn resetting(identity: &Identity) -> EndpointConfig {
     let secret = hmac::Key::new(hmac::HMAC_SHA256, identity.key.as_bytes());
     let reset_key = hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&secret, b"reset").as_ref());
