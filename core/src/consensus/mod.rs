@@ -2,13 +2,12 @@
 //! A message that depends on a write leaves only once that write is durable.
 
 mod disk;
+mod handover;
 mod log;
 mod snapshots;
 mod ticker;
 mod transfer;
 mod wire;
-
-use std::time::Duration;
 
 use bytes::Bytes;
 use raft::eraftpb::{self, ConfChange, ConfChangeType, Message, MessageType};
@@ -65,6 +64,7 @@ pub(crate) struct Consensus {
     /// The entry that this binary cannot read. Nothing is applied past it.
     unreadable: bool,
     last_read_round: u64,
+    disk_lag: Option<handover::DiskLag>,
 }
 
 /// What a round of [`Consensus::advance`] did to the state.
@@ -140,6 +140,7 @@ impl Consensus {
             incoming: None,
             unreadable: false,
             last_read_round: 0,
+            disk_lag: None,
         })
     }
 
@@ -173,11 +174,6 @@ impl Consensus {
         self.disk.is_failing()
     }
 
-    /// Whether others have committed entries that this server's disk has yet to take.
-    pub fn is_disk_behind(&self) -> bool {
-        self.raw.raft.raft_log.committed > self.raw.raft.raft_log.persisted
-    }
-
     pub fn is_caught_up(&self, node: NodeId) -> bool {
         self.raw.raft.prs().get(node.0).is_some_and(|progress| {
             progress.state == ProgressState::Replicate
@@ -205,20 +201,6 @@ impl Consensus {
         let round = ReadRound { term: self.term(), number: self.last_read_round };
         self.raw.read_index(postcard::to_stdvec(&round).expect("a Vec takes any record"));
         round
-    }
-
-    /// Offers leadership to the other voter with the longest log.
-    pub fn hand_over(&mut self) {
-        let others = self
-            .state
-            .servers()
-            .filter(|s| s.raft_role == Some(RaftRole::Voter) && s.id.0 != self.raw.raft.id);
-        let matched = |id: &u64| {
-            self.raw.raft.prs().get(*id).map(|progress| (progress.matched, progress.recent_active))
-        };
-        if let Some(successor) = others.map(|server| server.id.0).max_by_key(matched) {
-            self.raw.transfer_leader(successor);
-        }
     }
 
     pub fn receive(&mut self, from: NodeId, message: RaftMessage, out: &mut Outbox) {
@@ -252,6 +234,7 @@ impl Consensus {
     /// Does all that raft-rs has ready. It must follow every other call that takes `&mut self`.
     pub fn advance(&mut self, now: Instant, out: &mut Outbox) -> Advanced {
         let mut advanced = Advanced::default();
+        self.hand_over_if_disk_lags(now, out);
         loop {
             // raft-rs counts an entry as applied only once it is on this disk too.
             if (self.raw.raft.raft_log.applied + 1..=self.raw.raft.raft_log.persisted)
@@ -279,7 +262,13 @@ impl Consensus {
     pub fn next_deadline(&self) -> Option<Instant> {
         let tick =
             (self.is_leader() || self.may_campaign()).then(|| self.ticker.next_deadline(&self.raw));
-        earliest([tick.flatten(), self.disk.next_deadline(), self.snapshots.next_deadline()])
+        let handover = self.disk_lag.map(handover::DiskLag::deadline);
+        earliest([
+            tick.flatten(),
+            handover,
+            self.disk.next_deadline(),
+            self.snapshots.next_deadline(),
+        ])
     }
 
     /// raft-rs asserts that a new leader's log is durable, and a server that cannot write or apply
@@ -376,7 +365,3 @@ impl Consensus {
         HardState { term: raft.term, vote: raft.vote, commit: raft.raft_log.committed }
     }
 }
-
-/// How long a leader lets its disk lag behind the commit index before it hands over. It can answer
-/// no renewal meanwhile.
-pub(crate) const MAX_DISK_LAG: Duration = Duration::from_millis(400);

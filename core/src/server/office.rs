@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::rounds::Rounds;
-use crate::consensus::{Consensus, LogEntry, MAX_DISK_LAG};
+use crate::consensus::{Consensus, LogEntry};
 use crate::format::Format;
 use crate::lease::table::LeaseTable;
 use crate::lease::{LeaseCommand, Renewal};
@@ -33,7 +33,6 @@ pub(super) struct Office {
     proposals: Vec<LogEntry>,
     leases: LeaseTable,
     steps: Steps,
-    disk_behind_since: Option<(u64, Instant)>,
 }
 
 impl Office {
@@ -50,7 +49,6 @@ impl Office {
             clock,
             proposals: Vec::new(),
             leases,
-            disk_behind_since: None,
         }
     }
 
@@ -115,7 +113,7 @@ impl Office {
             consensus.propose(std::mem::take(&mut self.proposals));
         }
         let began_round = self.rounds.poll(consensus, out);
-        proposed | began_round | self.hand_over_if_disk_lags(consensus, now.monotonic, out)
+        proposed || began_round
     }
 
     /// Lets the future share its memory with the applied state again.
@@ -136,7 +134,6 @@ impl Office {
             self.leases.next_deadline(),
             in_cluster_time.map(|time| self.clock.instant_of(time)),
             self.is_busy().then_some(Instant::ZERO),
-            self.disk_behind_since.map(|(_, since)| since + MAX_DISK_LAG),
         ])
     }
 
@@ -189,26 +186,6 @@ impl Office {
                 assert!(accepted, "a step is decided on the state that it meets");
             }
         }
-    }
-
-    /// A leader applies only what its own disk has, and answers renewals only once it has applied.
-    fn hand_over_if_disk_lags(
-        &mut self,
-        consensus: &mut Consensus,
-        now: Instant,
-        out: &mut Outbox,
-    ) -> bool {
-        let applied = consensus.state().version().0;
-        let since =
-            self.disk_behind_since.filter(|&(at, _)| at == applied).unwrap_or((applied, now));
-        self.disk_behind_since = consensus.is_disk_behind().then_some(since);
-        let lags =
-            self.disk_behind_since.take_if(|(_, since)| *since + MAX_DISK_LAG <= now).is_some();
-        if lags {
-            out.mark(Mark::HandedOverForSlowDisk);
-            consensus.hand_over();
-        }
-        lags
     }
 
     fn next_cluster_deadline(&self) -> Option<ClusterTime> {
