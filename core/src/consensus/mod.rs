@@ -11,7 +11,7 @@ mod wire;
 
 use bytes::Bytes;
 use raft::eraftpb::{self, ConfChange, ConfChangeType, Message, MessageType};
-use raft::{ProgressState, RawNode, StateRole};
+use raft::{RawNode, StateRole};
 use rand::RngCore;
 
 pub use disk::{HardState, LogEntry, Stored, Write};
@@ -174,9 +174,10 @@ impl Consensus {
         self.disk.is_failing()
     }
 
+    /// Not by raft-rs's state for it: after a snapshot, that stays `Probe` until the next entry.
     pub fn is_caught_up(&self, node: NodeId) -> bool {
         self.raw.raft.prs().get(node.0).is_some_and(|progress| {
-            progress.state == ProgressState::Replicate
+            progress.matched > 0
                 && progress.matched + CAUGHT_UP_ENTRIES >= self.raw.raft.raft_log.committed
         })
     }
