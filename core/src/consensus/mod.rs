@@ -347,6 +347,8 @@ impl Consensus {
             };
             let change = ConfChange { change_type, node_id: node.0, ..ConfChange::default() };
             self.raw.apply_conf_change(&change).expect("adding a server is always valid");
+            // A restart applies only up to the stored commit index, and must not forget who votes.
+            self.disk.enqueue(Write { hard_state: self.hard_state(), ..Write::default() });
         }
     }
 
