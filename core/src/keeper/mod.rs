@@ -17,7 +17,7 @@ use crate::time::{Instant, earliest};
 /// How long after the deadline the keeper kills itself, should it be frozen. Part of every grant's
 /// kill margin.
 pub const SELF_KILL_DELAY: Duration = Duration::from_millis(100);
-/// How long a keeper with no node and nothing to keep stays.
+/// How long a keeper with no node and nothing to keep stays, unless its lease has a later deadline.
 pub const LINGER: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
@@ -235,7 +235,7 @@ impl Keeper {
         match (self.trees.is_empty(), self.shutting_down) {
             (false, _) => None,
             (true, true) => Some(self.born),
-            (true, false) => self.detached_since.map(|since| since + LINGER),
+            (true, false) => self.lease_deadline().max(Some(self.detached_since? + LINGER)),
         }
     }
 }
