@@ -1,1 +1,249 @@
-fn main() {}
+//! The `berth-sim` command. It exits 1 when a rule is broken, and 2 on bad usage or a bad file.
+
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow, bail};
+use berth_sim::{Run, Sabotage, Scenario, generate};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+
+const LISTED_FAILURES: usize = 20;
+
+/// Runs Berth's core under simulated faults
+#[derive(Parser)]
+#[command(bin_name = "cargo sim")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a scenario file
+    Run {
+        file: PathBuf,
+        /// In place of the file's own
+        #[arg(long)]
+        seed: Option<u64>,
+        #[command(flatten)]
+        show: Show,
+    },
+    /// Run the scenario that a seed generates
+    Replay {
+        seed: u64,
+        #[command(flatten)]
+        generator: Generator,
+        #[command(flatten)]
+        show: Show,
+    },
+    /// Run many seeds, on every core
+    Sweep {
+        #[arg(long, value_name = "FROM..TO", default_value = "0..2000", value_parser = range)]
+        seeds: Range<u64>,
+        #[arg(long)]
+        threads: Option<NonZeroUsize>,
+        /// Also fail if a coverage mark is never reached
+        #[arg(long)]
+        require_marks: bool,
+        #[command(flatten)]
+        generator: Generator,
+    },
+    /// Cut a failing seed down to a short scenario file that still fails
+    Shrink {
+        seed: u64,
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        #[command(flatten)]
+        generator: Generator,
+    },
+}
+
+#[derive(Args, Clone, Copy)]
+struct Generator {
+    /// Break one of Berth's assumptions, to watch the checkers at work
+    #[arg(long = "break", value_name = "ASSUMPTION")]
+    sabotage: Option<Sabotage>,
+}
+
+#[derive(Args)]
+struct Show {
+    /// Print every event
+    #[arg(long, conflicts_with = "json")]
+    trace: bool,
+}
+
+/// What a command has to say, both ways.
+struct Output {
+    passed: bool,
+    text: Vec<String>,
+    json: serde_json::Value,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    match execute(cli.command) {
+        Ok(output) => {
+            let text = if cli.json { output.json.to_string() } else { output.text.join("\n") };
+            // A reader that has gone, such as `head`, changes nothing about the verdict.
+            let _ = writeln!(std::io::stdout(), "{text}");
+            ExitCode::from(u8::from(!output.passed))
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<Output> {
+    match command {
+        Command::Run { file, seed, show } => {
+            let text = std::fs::read_to_string(&file)
+                .with_context(|| format!("cannot read {}", file.display()))?;
+            let mut scenario: Scenario =
+                text.parse().map_err(|error| anyhow!("{}:{error}", file.display()))?;
+            scenario.seed = seed.unwrap_or(scenario.seed);
+            let again = format!("cargo sim run {} --seed {}", file.display(), scenario.seed);
+            let run = berth_sim::run(scenario);
+            let mut output = show.run(&run, &again);
+            if !show.trace {
+                output.text.insert(0, run.story() + "\n");
+            }
+            Ok(output)
+        }
+        Command::Replay { seed, generator, show } => {
+            let run = berth_sim::run(generate(seed, generator.sabotage));
+            Ok(show.run(&run, &generator.command("replay", seed)))
+        }
+        Command::Sweep { seeds, threads, require_marks, generator } => {
+            let threads = threads.map_or_else(std::thread::available_parallelism, Ok)?;
+            sweep(seeds, threads, require_marks, generator)
+        }
+        Command::Shrink { seed, out, generator } => shrink(seed, &out, generator),
+    }
+}
+
+impl Show {
+    fn run(&self, run: &Run, again: &str) -> Output {
+        let (seed, hash) = (run.scenario.seed, format!("{:016x}", run.trace.hash));
+        let records = run.trace.records.iter().filter(|_| self.trace);
+        let mut text: Vec<_> = records.map(|record| run.trace.line(record)).collect();
+        text.extend(run.failure_report().map(|report| format!("{report}\n\nReplay: {again}")));
+        text.push(format!(
+            "Seed {seed} {}: {} nodes, {} steps, {:.1} simulated seconds, trace hash {hash}",
+            if run.violation.is_some() { "failed" } else { "passed" },
+            run.scenario.node_count(),
+            run.scenario.steps.len(),
+            run.simulated.as_secs_f64()
+        ));
+        let json = json!({
+            "seed": seed,
+            "trace_hash": hash,
+            "violation": run.violation,
+            "steps": run.scenario.steps.len(),
+            "partitions": run.partitions,
+            "simulated_seconds": run.simulated.as_secs_f64(),
+            "marks": run.trace.marks,
+        });
+        Output { passed: run.violation.is_none(), text, json }
+    }
+}
+
+impl Generator {
+    fn command(self, verb: &str, seed: u64) -> String {
+        let value = self.sabotage.and_then(|sabotage| sabotage.to_possible_value());
+        let flag = value.map(|value| format!(" --break {}", value.get_name()));
+        format!("cargo sim {verb} {seed}{}", flag.unwrap_or_default())
+    }
+}
+
+fn sweep(
+    seeds: Range<u64>,
+    threads: NonZeroUsize,
+    require_marks: bool,
+    generator: Generator,
+) -> Result<Output> {
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} seeds, {msg}, {eta} left")?;
+    let (bar, began) =
+        (ProgressBar::new(seeds.end - seeds.start).with_style(style), Instant::now());
+    let sweep = berth_sim::sweep(seeds, generator.sabotage, threads, |so_far| {
+        bar.set_message(format!("{} failed", so_far.failed.len()));
+        bar.set_position(so_far.seeds);
+    });
+    bar.finish_and_clear();
+    let (wall, simulated) = (began.elapsed().as_secs_f64(), sweep.simulated.as_secs_f64());
+
+    let mut text = vec!["Coverage marks:".to_owned()];
+    text.extend(sweep.marks.iter().map(|(mark, count)| format!("{count:10}  {mark}")));
+    let unreached = sweep.unreached();
+    if !unreached.is_empty() {
+        text.push(format!("Never reached: {}", unreached.join(", ")));
+    }
+    let failures = sweep.failed.iter().take(LISTED_FAILURES);
+    text.extend(failures.map(|(seed, violation)| format!("Seed {seed} broke {violation}")));
+    if let Some(&seed) = sweep.failed.keys().next() {
+        let report = berth_sim::run(generate(seed, generator.sabotage)).failure_report();
+        text.extend(report.map(|report| format!("\nSeed {seed}. {report}\n")));
+        text.push(format!("Replay: {}", generator.command("replay", seed)));
+        text.push(format!("Shrink: {} --out FILE", generator.command("shrink", seed)));
+    }
+    text.push(format!(
+        "{} seeds, {} failed, {} partitions; {simulated:.0} simulated seconds in {wall:.1} s on \
+         {threads} threads, {:.0} times real time per thread",
+        sweep.seeds,
+        sweep.failed.len(),
+        sweep.partitions,
+        simulated / wall / threads.get() as f64
+    ));
+    let json = json!({
+        "seeds": sweep.seeds,
+        "failed": sweep.failed.keys().collect::<Vec<_>>(),
+        "violations": sweep.failed,
+        "partitions": sweep.partitions,
+        "simulated_seconds": simulated,
+        "wall_seconds": wall,
+        "threads": threads,
+        "marks": sweep.marks,
+    });
+    let passed = sweep.failed.is_empty() && (unreached.is_empty() || !require_marks);
+    Ok(Output { passed, text, json })
+}
+
+fn shrink(seed: u64, out: &Path, generator: Generator) -> Result<Output> {
+    let failure = berth_sim::run(generate(seed, generator.sabotage));
+    let Some(violation) = failure.violation.clone() else {
+        bail!("seed {seed} breaks no rule, so there is nothing to shrink");
+    };
+    // A panic is reported as a violation, and each candidate would print it again.
+    std::panic::set_hook(Box::new(|_| {}));
+    let spinner = ProgressBar::new_spinner();
+    let shrunk = berth_sim::shrink(failure, &|scenario| {
+        spinner.set_message(format!("{} steps", scenario.steps.len()));
+    });
+    spinner.finish_and_clear();
+    let file =
+        format!("# It breaks this rule: {}\n\n{}", violation.rule.promise(), shrunk.scenario);
+    std::fs::write(out, file).with_context(|| format!("cannot write {}", out.display()))?;
+    let mut output =
+        Show { trace: false }.run(&shrunk, &format!("cargo sim run {}", out.display()));
+    output.json["out"] = out.display().to_string().into();
+    Ok(output)
+}
+
+fn range(text: &str) -> Result<Range<u64>> {
+    let (from, to) = text.split_once("..").context("write it as 0..2000")?;
+    let range = from.parse()?..to.parse()?;
+    if range.is_empty() {
+        bail!("it holds no seed: the end is left out");
+    }
+    Ok(range)
+}

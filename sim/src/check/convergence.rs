@@ -1,0 +1,167 @@
+//! States that the cluster must reach in time. Each error names what is still pending.
+
+use berth_core::lease::Length;
+use berth_core::membership::{Member, NodeId, RaftRole};
+use berth_core::monitor::{Condition, Instance, Phase, Placement};
+use berth_core::state::State;
+use berth_core::workload::{OnDisconnect, Spec, Workload};
+
+use super::ledger::{Count, Size, recount};
+use super::{Verdict, require};
+use crate::trace;
+use crate::world::{Machine, World};
+
+pub(crate) fn voters(state: &State) -> Vec<NodeId> {
+    let voters = state.members().filter(|member| member.raft_role == Some(RaftRole::Voter));
+    voters.map(|member| member.id).collect()
+}
+
+/// Every node is in, and its last traces of joining are gone.
+pub(crate) fn formed(world: &World) -> Verdict {
+    let state = &world.committed;
+    for machine in world.machines.iter().filter(|machine| machine.joining) {
+        require!(machine.node.is_some(), "{} is not running", machine.name);
+        holds_lease(world, machine)?;
+        let lease = member(world, machine).and_then(|member| member.lease);
+        let long = lease.is_some_and(|lease| lease.longest != lease.length);
+        require!(!long, "{} may still hold a longer lease", machine.name);
+        let unbounded = lease.is_some_and(|lease| lease.length == Length::Unbounded);
+        require!(unbounded == (state.members().count() == 1), "{}'s lease is amiss", machine.name);
+        let applied = machine.node.as_ref().and_then(|node| node.state()).map(State::version);
+        require!(
+            applied.is_none_or(|applied| applied == state.version()),
+            "{} has not applied index {}",
+            machine.name,
+            state.version()
+        );
+    }
+    let servers = state.members().filter(|member| member.roles.server).count();
+    let wanted = (servers.min(world.scenario.cluster.max_voters.into()).max(1) - 1) | 1;
+    let voters = voters(state).len();
+    require!(voters == wanted, "{voters} servers vote, not {wanted}");
+    Ok(())
+}
+
+/// Healed machines hold leases, dead ones are lost, and all that can run on healed ones does.
+pub(crate) fn converged(world: &World) -> Verdict {
+    for client in &world.clients {
+        require!(client.answer.is_some(), "`{}` has no answer", client.text);
+    }
+    if world.phase >= trace::Phase::AllHealed {
+        formed(world)?;
+    }
+    for (index, machine) in world.machines.iter().enumerate().filter(|(_, m)| m.joining) {
+        if world.faults.is_healed(index) {
+            holds_lease(world, machine)?;
+        } else if machine.node.is_none() {
+            // Nobody can take over from a node that may think itself alone.
+            let lease = member(world, machine).and_then(|member| member.lease);
+            let over =
+                lease.is_none_or(|l| l.expired_at.is_some() || l.longest == Length::Unbounded);
+            require!(over, "{} is down, and still has its lease", machine.name);
+        }
+    }
+    for (machine, tree) in world.trees().filter(|&(machine, _)| world.faults.is_healed(machine)) {
+        let mut placements = world.committed.instances().flat_map(|(_, slot)| &slot.placements);
+        let wanted =
+            placements.any(|p| p.epoch == tree.label.epoch && matches!(p.phase, Phase::Granted(_)));
+        require!(wanted, "{} has not stopped on {}", tree.label, world.machines[machine].name);
+    }
+    world.committed.workloads().try_for_each(|workload| runs_if_it_can(world, workload))
+}
+
+pub(crate) fn nothing_leaked(world: &World) -> Verdict {
+    let state = &world.committed;
+    if let Some((machine, tree)) = world.trees().next() {
+        return Err(format!("{} still runs on {}", tree.label, world.machines[machine].name));
+    }
+    if let Some(reservation) = state.reservations().next() {
+        return Err(format!("the reservation {} is still held", reservation.name));
+    }
+    if let Some(workload) = state.workloads().next() {
+        return Err(format!("the name {} is still taken", workload.revision.spec.name));
+    }
+    require!(state.instances().next().is_none(), "a slot has outlived its workload");
+    for machine in &world.machines {
+        let booked = machine.id.map(|id| Count::in_ledger(state, id)).unwrap_or_default();
+        require!(booked == Count::default(), "{} is still charged {booked:?}", machine.name);
+        if let Some(epoch) = machine.node.as_ref().and_then(|node| node.prepared.first()) {
+            return Err(format!("{} has not released epoch {epoch}", machine.name));
+        }
+    }
+    Ok(())
+}
+
+fn member<'a>(world: &'a World, machine: &Machine) -> Option<&'a Member> {
+    world.committed.member(machine.id?)
+}
+
+fn holds_lease(world: &World, machine: &Machine) -> Verdict {
+    let held = machine.keeper.as_ref().and_then(|keeper| keeper.lease).map(|held| held.id);
+    let lease = member(world, machine).and_then(|member| member.lease);
+    let agreed = lease.is_some_and(|lease| lease.expired_at.is_none() && Some(lease.id) == held);
+    require!(agreed, "{} holds no lease", machine.name);
+    Ok(())
+}
+
+fn runs_if_it_can(world: &World, workload: &Workload) -> Verdict {
+    let (state, spec) = (&world.committed, &workload.revision.spec);
+    let mut placements = state.instances_of(workload.id).flat_map(|(_, slot)| &slot.placements);
+    if workload.deleted || placements.any(|placement| is_held_up(world, spec, placement)) {
+        return Ok(());
+    }
+    for slot in 0..spec.topology.target() {
+        let instance = state.instances_of(workload.id).find(|(key, _)| key.slot == slot);
+        let (_, instance) = instance.ok_or_else(|| format!("{} has no slot {slot}", spec.name))?;
+        let runs = instance.placements.iter().any(|placement| runs(world, spec, placement));
+        require!(
+            runs || !has_room(world, spec, instance),
+            "{}[{slot}] does not run its latest spec, though there is room; its placements are {:?}",
+            spec.name,
+            instance.placements.iter().map(|p| (p.epoch, p.node, &p.phase)).collect::<Vec<_>>()
+        );
+    }
+    Ok(())
+}
+
+/// Whether the workload may rightly wait for this placement, on a machine that is still faulty.
+fn is_held_up(world: &World, spec: &Spec, placement: &Placement) -> bool {
+    let Some(machine) = world.machine_of(placement.node).filter(|&m| !world.faults.is_healed(m))
+    else {
+        return false;
+    };
+    let machine = &world.machines[machine];
+    let lease = member(world, machine).and_then(|member| member.lease);
+    let may_still_run = match placement.revision.spec.template.on_disconnect {
+        OnDisconnect::Stop => machine.profile.weakly_fenced,
+        OnDisconnect::Keep => spec.template.on_disconnect == OnDisconnect::Stop,
+    };
+    may_still_run || lease.is_some_and(|lease| lease.expired_at.is_none())
+}
+
+fn runs(world: &World, spec: &Spec, placement: &Placement) -> bool {
+    matches!(placement.phase, Phase::Granted(Condition::Running { .. }))
+        && world.trees().any(|(machine, tree)| {
+            tree.label.epoch == placement.epoch
+                && tree.revision.spec.template == spec.template
+                && may_host(world, machine, spec)
+        })
+}
+
+fn has_room(world: &World, spec: &Spec, instance: &Instance) -> bool {
+    recount(&world.committed).into_iter().any(|(node, count)| {
+        let others = count.total.less(Count::of_slot(instance, node).total);
+        world.machine_of(node).is_some_and(|machine| {
+            let room = Size::of(&world.machines[machine].profile.capacity);
+            may_host(world, machine, spec)
+                && others.plus(Size::of(&spec.template.demand)).fits_in(room)
+        })
+    })
+}
+
+fn may_host(world: &World, index: usize, spec: &Spec) -> bool {
+    let machine = &world.machines[index];
+    world.faults.is_healed(index)
+        && machine.roles.worker
+        && (spec.nodes.is_empty() || spec.nodes.contains(&machine.name))
+}

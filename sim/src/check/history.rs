@@ -1,0 +1,101 @@
+//! Linearizability: some order of the clients' operations, each taking effect between its call and
+//! its answer, must explain every answer by the [`Model`]. The search is Wing and Gong's, with
+//! Lowe's cache of the positions already tried.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use berth_core::request::{Reply, Request};
+
+use super::model::Model;
+use super::{Verdict, require};
+use crate::world::{Client, World};
+
+const MAX_POSITIONS: usize = 1_000_000;
+
+struct Call<'a> {
+    client: &'a Client,
+    answered: Duration,
+    reply: &'a Reply,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Position {
+    model: Model,
+    /// Every call before `next` has taken effect, apart from those in `open`.
+    open: BTreeSet<usize>,
+    next: usize,
+}
+
+pub(crate) fn linearizable(world: &World) -> Verdict {
+    let calls = world.clients.iter().filter_map(|client| {
+        let (answered, reply) = client.answer.as_ref()?;
+        let counts = !matches!(client.request, Request::ReadStale)
+            && !matches!(reply, Reply::Unavailable { .. });
+        counts.then_some(Call { client, answered: *answered, reply })
+    });
+    let calls: Vec<_> = calls.collect();
+    let model = Model::new(world.scenario.cluster.lease.0);
+    let mut stack = vec![Position { model, open: BTreeSet::new(), next: 0 }];
+    let mut tried = HashSet::new();
+    let mut furthest = (Duration::ZERO, 0);
+    while let Some(mut position) = stack.pop() {
+        let Some((horizon, first_due)) = position.open_calls(&calls) else {
+            return Ok(());
+        };
+        furthest = furthest.max((horizon, first_due));
+        if tried.insert(position.clone()) {
+            require!(tried.len() < MAX_POSITIONS, "the history is too tangled to check");
+            stack.extend(position.moves(&calls, horizon));
+        }
+    }
+    let Call { client, answered, reply } = calls[furthest.1];
+    let seconds = |time: Duration| time.as_secs_f64() - world.trace.origin.as_secs_f64();
+    Err(format!(
+        "no order of the operations explains `{}`, called at {:.3}s and answered at {:.3}s with {}",
+        client.text,
+        seconds(client.called),
+        seconds(answered),
+        Model::describe(reply)
+    ))
+}
+
+impl Position {
+    /// Opens the calls that may take effect next, and returns the earliest answer among them.
+    fn open_calls(&mut self, calls: &[Call]) -> Option<(Duration, usize)> {
+        loop {
+            let first_due = self.open.iter().map(|&call| (calls[call].answered, call)).min();
+            match calls.get(self.next) {
+                Some(call) if first_due.is_none_or(|(due, _)| call.client.called <= due) => {
+                    self.open.insert(self.next);
+                    self.next += 1;
+                }
+                _ => return first_due,
+            }
+        }
+    }
+
+    /// The likeliest last.
+    fn moves(&self, calls: &[Call], horizon: Duration) -> Vec<Self> {
+        let with = |model, done: Option<usize>| {
+            let open = self.open.iter().copied().filter(|&call| Some(call) != done).collect();
+            Self { model, open, next: self.next }
+        };
+        let mut moves: Vec<_> =
+            self.model.expiries(horizon).map(|model| with(model, None)).collect();
+        let mut open: Vec<_> = self.open.iter().copied().collect();
+        open.sort_by_key(|&call| std::cmp::Reverse(calls[call].answered));
+        for index in open {
+            let Call { client, reply, .. } = calls[index];
+            let Some(model) = self.model.explain(&client.request, client.called, reply) else {
+                continue;
+            };
+            // What changes nothing wherever it is put may as well be put first.
+            if matches!(reply, Reply::State(_) | Reply::Changed { result: Err(_), .. }) {
+                return vec![with(model, Some(index))];
+            }
+            moves.push(with(model, Some(index)));
+        }
+        moves
+    }
+}

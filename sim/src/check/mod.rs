@@ -1,0 +1,128 @@
+//! The checkers. They judge from the simulated world and from the records of the state, and call
+//! none of the core's logic.
+
+mod convergence;
+mod copies;
+mod expectation;
+mod history;
+mod ledger;
+mod model;
+mod replicas;
+
+use berth_core::state::State;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use convergence::{converged, formed, nothing_leaked, voters};
+pub(crate) use expectation::expectation;
+pub(crate) use history::linearizable;
+
+use crate::trace::Record;
+use crate::world::World;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumIter,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Rule {
+    OneCopy,
+    Grants,
+    Leases,
+    Epochs,
+    Ledger,
+    Capacity,
+    Replicas,
+    Durability,
+    History,
+    Liveness,
+    Leaks,
+    Quiet,
+    Expectation,
+    Sanity,
+    Panic,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, thiserror::Error)]
+#[error("{rule}: {detail}")]
+pub struct Violation {
+    pub rule: Rule,
+    pub detail: String,
+}
+
+/// The error says what is wrong.
+pub(crate) type Verdict = Result<(), String>;
+
+/// A rule that holds at every instant.
+pub(crate) trait Checker: Send {
+    fn happened(&mut self, _world: &World, _record: &Record) -> Verdict {
+        Ok(())
+    }
+
+    /// One server's state has changed, or it has just started.
+    fn applied(&mut self, _world: &World, _server: usize, _state: &State) -> Verdict {
+        Ok(())
+    }
+
+    /// `World::committed` has moved on, by one entry or more.
+    fn committed(&mut self, _world: &World, _before: &State) -> Verdict {
+        Ok(())
+    }
+}
+
+pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
+    vec![
+        (Rule::OneCopy, Box::new(copies::OneCopy)),
+        (Rule::Grants, Box::new(copies::Grants)),
+        (Rule::Leases, Box::new(copies::Leases)),
+        (Rule::Epochs, Box::<copies::Epochs>::default()),
+        (Rule::Quiet, Box::new(copies::Quiet)),
+        (Rule::Ledger, Box::new(ledger::Ledger)),
+        (Rule::Capacity, Box::new(ledger::Capacity)),
+        (Rule::Replicas, Box::<replicas::Agreement>::default()),
+        (Rule::Durability, Box::new(replicas::Durability)),
+    ]
+}
+
+impl Rule {
+    pub fn promise(self) -> &'static str {
+        match self {
+            Self::OneCopy => "A fenced instance never runs beside another copy of its slot.",
+            Self::Grants => "A process runs only while a committed grant covers it.",
+            Self::Leases => "The cluster ends a lease only after its keeper's deadline.",
+            Self::Epochs => "Epochs only grow, and each names one placement.",
+            Self::Ledger => "The ledger equals a recount.",
+            Self::Capacity => "No node is promised or runs more than it has.",
+            Self::Replicas => "Servers have equal states at equal indexes.",
+            Self::Durability => "An entry is applied only once a majority has it on disk.",
+            Self::History => "What clients see is linearizable, and no hold expires early.",
+            Self::Liveness => "The cluster converges once a majority is healthy.",
+            Self::Leaks => "Nothing is left once everything is deleted.",
+            Self::Quiet => "Faults shorter than the lease allows stop nothing.",
+            Self::Expectation => "The scenario's expectations hold.",
+            Self::Sanity => "A node can read its disk and its peers' messages, and never spins.",
+            Self::Panic => "Nothing panics.",
+        }
+    }
+}
+
+/// Fails with the formatted text unless the condition holds.
+macro_rules! require {
+    ($holds:expr, $($detail:tt)+) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err(format!($($detail)+));
+        }
+    };
+}
+use require;

@@ -1,0 +1,40 @@
+//! Replication: servers agree, and what they apply is safe on disk.
+
+use std::collections::BTreeMap;
+
+use berth_core::state::{State, Version};
+
+use super::{Checker, Verdict, require, voters};
+use crate::world::World;
+
+/// The first server to reach each index, and its digest there.
+#[derive(Default)]
+pub(super) struct Agreement(BTreeMap<Version, (usize, u64)>);
+
+pub(super) struct Durability;
+
+impl Checker for Agreement {
+    fn applied(&mut self, world: &World, server: usize, state: &State) -> Verdict {
+        let digest = state.digest();
+        let &mut (first, expected) = self.0.entry(state.version()).or_insert((server, digest));
+        require!(
+            digest == expected,
+            "at index {}, the state of {} is not what {} had",
+            state.version(),
+            world.machines[server].name,
+            world.machines[first].name
+        );
+        Ok(())
+    }
+}
+
+impl Checker for Durability {
+    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+        let index = world.committed.version().0;
+        let copies = world.machines.iter().filter(|m| m.disk.durable_index() >= index).count();
+        // The leader may have counted one voter fewer, if it had yet to apply the last promotion.
+        let needed = voters(before).len().div_ceil(2);
+        require!(copies >= needed, "entry {index} is applied, and is on only {copies} disks");
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+//! A scenario from a seed. Each seed draws its own cluster, and its own few kinds of fault and
+//! operation with their own rates, so that some seeds dwell on what an even mix would dilute.
+
+mod faults;
+mod operations;
+
+use std::ops::RangeInclusive;
+
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::scenario::{
+    Action, Cluster, Event, Fault, NodeSetup, Scenario, Span, Step, Target, node_name,
+};
+
+/// An assumption of Berth's to break on every machine, to watch the checkers at work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Sabotage {
+    /// Servers' clocks run 50% fast
+    Drift,
+    /// Disks report writes that a power cut then loses
+    LyingDisk,
+    /// SIGKILL has no effect
+    DeafKeeper,
+}
+
+struct Draw {
+    rng: ChaCha8Rng,
+    scenario: Scenario,
+    /// When the last step begins.
+    length_millis: u64,
+}
+
+pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    // The world draws from stream 0.
+    rng.set_stream(1);
+    let mut draw =
+        Draw { rng, scenario: Scenario { seed, ..Scenario::default() }, length_millis: 0 };
+    draw.length_millis = draw.rng.random_range(20_000..=45_000);
+    draw.scenario.quiet = draw.chance(8);
+    draw.cluster();
+    draw.workloads();
+    draw.operations();
+    if draw.scenario.quiet {
+        draw.blips();
+    } else {
+        draw.late_joins();
+        draw.faults();
+    }
+    sabotage.into_iter().for_each(|sabotage| draw.sabotage(sabotage));
+    draw.scenario.steps.sort_by_key(|step| step.at);
+    draw.scenario
+}
+
+impl Draw {
+    fn cluster(&mut self) {
+        let servers = self.pick(&[1, 1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7]);
+        let workers = self.pick(&[0, 0, 1, 1, 2, 3]);
+        self.scenario.cluster = Cluster {
+            servers,
+            workers,
+            servers_work: workers == 0 || self.chance(60),
+            lease: self.lease(),
+            max_voters: self.pick(&[3, 5, 5, 7, 7]),
+            latency: Span::millis(self.pick(&[1, 3, 3, 10, 25])),
+            encode: self.chance(30),
+            compact_after_entries: self.pick(&[4, 16, 32, 64, 8192]),
+            keep_entries: self.pick(&[0, 2, 8, 32]),
+            snapshot_chunk_bytes: self.pick(&[128, 512, 4096, 1 << 19]),
+        };
+        for node in 0..servers + workers {
+            let setup = NodeSetup {
+                cpu_millis: self.pick(&[1000, 2000, 4000]),
+                memory_mib: self.pick(&[4096, 8192, 16_384]),
+                weakly_fenced: self.chance(6),
+                joins_late: false,
+            };
+            self.scenario.nodes.insert(node_name(node), setup);
+        }
+    }
+
+    fn late_joins(&mut self) {
+        let percent = self.pick(&[0, 0, 0, 0, 30, 100]);
+        for node in 1..self.scenario.node_count() {
+            if self.chance(percent) {
+                self.scenario.nodes.entry(node_name(node)).or_default().joins_late = true;
+                let at = self.millis(0..=self.length_millis / 2);
+                self.step(at, Action::Event(Event::Join(Target::node(node))));
+            }
+        }
+    }
+
+    fn sabotage(&mut self, sabotage: Sabotage) {
+        for node in 0..self.scenario.node_count() {
+            let fault = match sabotage {
+                Sabotage::Drift if node >= self.scenario.cluster.servers => continue,
+                Sabotage::Drift => Fault::Drift { node: Target::node(node), percent: 50 },
+                Sabotage::LyingDisk => Fault::LyingDisk(Target::node(node)),
+                Sabotage::DeafKeeper => Fault::DeafKeeper(Target::node(node)),
+            };
+            self.step(Span::default(), Action::Fault(fault));
+        }
+    }
+
+    fn step(&mut self, at: Span, action: Action) -> &mut Step {
+        self.scenario.steps.push_mut(Step::new(at, action))
+    }
+
+    fn lease(&mut self) -> Span {
+        Span::millis(self.pick(&[3000, 4000, 4000, 4000, 6000, 10_000]))
+    }
+
+    fn moment(&mut self) -> Span {
+        self.millis(0..=self.length_millis)
+    }
+
+    /// This seed's own mix of `kinds`, to pick from: it leaves some out and favours others.
+    fn mix<T: Copy>(&mut self, kinds: &[T]) -> Vec<T> {
+        let mut mix = vec![self.pick(kinds)];
+        for &kind in kinds {
+            mix.extend(std::iter::repeat_n(kind, self.pick(&[0, 0, 1, 1, 4])));
+        }
+        mix
+    }
+
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices.choose(&mut self.rng).expect("there are choices").clone()
+    }
+
+    fn chance(&mut self, percent: u32) -> bool {
+        self.rng.random_ratio(percent, 100)
+    }
+
+    fn millis(&mut self, range: RangeInclusive<u64>) -> Span {
+        Span::millis(self.rng.random_range(range))
+    }
+}

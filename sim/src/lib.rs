@@ -1,0 +1,30 @@
+//! Berth's core under simulated faults.
+//!
+//! A [`Scenario`] comes from a file or is [`generate`]d from a seed. [`run`] plays it on madsim with
+//! the real node and keeper, while checkers judge what happens in the simulated world. The same
+//! scenario and seed always give the same [`Trace`].
+
+#[cfg(not(madsim))]
+compile_error!(
+    "berth-sim needs `--cfg madsim`, or it would run in real time. `.cargo/config.toml` sets it: \
+     build inside the repository with RUSTFLAGS unset, or add `--cfg madsim` to RUSTFLAGS."
+);
+
+pub mod scenario;
+pub mod trace;
+
+mod check;
+mod generate;
+mod report;
+mod run;
+mod shrink;
+mod sweep;
+mod world;
+
+pub use check::{Rule, Violation};
+pub use generate::{Sabotage, generate};
+pub use run::{Run, run};
+pub use scenario::Scenario;
+pub use shrink::shrink;
+pub use sweep::{Sweep, sweep};
+pub use trace::Trace;

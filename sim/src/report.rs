@@ -1,0 +1,108 @@
+//! A run in words: the report of a failure, and the story of a scenario.
+
+use std::collections::BTreeSet;
+
+use crate::scenario::{Action, Target, node_name};
+use crate::trace::{Happening, Phase, Record};
+use crate::{Rule, Run};
+
+const REPORTED_EVENTS: usize = 25;
+
+impl Run {
+    /// The broken rule and the events that led up to it, if a rule was broken.
+    pub fn failure_report(&self) -> Option<String> {
+        let violation = self.violation.as_ref()?;
+        let records = self.trace.records.iter();
+        let relevant: Vec<_> = records.filter(|r| bears_on(violation.rule, &r.what)).collect();
+        let (earlier, last) = relevant.split_at(relevant.len().saturating_sub(REPORTED_EVENTS));
+        let ended = |fault: usize| {
+            let mut earlier = earlier.iter().map(|record| &record.what);
+            earlier.any(|what| matches!(what, Happening::FaultEnded { id, .. } if *id == fault))
+        };
+        let in_force = earlier
+            .iter()
+            .filter(|record| matches!(record.what, Happening::FaultBegan { id, .. } if !ended(id)));
+        let lines: Vec<_> = in_force.chain(last).map(|record| self.trace.line(record)).collect();
+        Some(format!(
+            "Broken rule: {}. {}\n  {}\n\nThe last events, after the faults then in force:\n{}",
+            violation.rule,
+            violation.rule.promise(),
+            violation.detail,
+            lines.join("\n")
+        ))
+    }
+
+    /// Each step, with what clients and workloads saw before the next. It leaves out what varies
+    /// with the seed: times, epochs, and the names of nodes that the scenario does not name.
+    pub fn story(&self) -> String {
+        let steps = &self.scenario.steps;
+        let (mut lines, mut told, mut aftermath) = (Vec::new(), BTreeSet::new(), Vec::new());
+        let mut repeating = false;
+        let records = self.trace.records.iter();
+        let records = records.skip_while(|r| !matches!(r.what, Happening::Phase(Phase::Steps)));
+        for record in records.skip(1) {
+            match &record.what {
+                Happening::Phase(_) => break,
+                Happening::Step(index) => {
+                    let step = &steps[*index];
+                    repeating = !told.insert(*index);
+                    if !repeating {
+                        lines.append(&mut aftermath);
+                        let lasts = step.lasts.map(|span| format!(", for {span}"));
+                        let repeat = step.repeat.map(|r| format!(", {} times", r.times));
+                        let options = lasts.unwrap_or_default() + &repeat.unwrap_or_default();
+                        lines.push(format!("{}: {}{options}", step.at, step.action));
+                    }
+                }
+                _ if repeating => {}
+                // An answer races with what it announces, so answers are told first.
+                Happening::Answered { .. } => lines.extend(self.tell(record)),
+                _ => aftermath.extend(self.tell(record)),
+            }
+        }
+        lines.append(&mut aftermath);
+        lines.join("\n")
+    }
+
+    fn tell(&self, record: &Record) -> Option<String> {
+        let node = record.node.map(|node| self.alias(node)).unwrap_or_default();
+        let line = match &record.what {
+            Happening::TreeStarted(tree) => {
+                format!("{}[{}] starts on {node}", tree.workload.name, tree.slot)
+            }
+            Happening::TreeGone(tree, how) => {
+                format!("{}[{}] is gone from {node}: {how}", tree.workload.name, tree.slot)
+            }
+            Happening::LeaseExpired(_) => format!("the lease of {node} expires"),
+            Happening::Answered { text, outcome, .. } => format!("{outcome}: {text}"),
+            Happening::Violated(_) => record.what.to_string(),
+            _ => return None,
+        };
+        Some(format!("    {line}"))
+    }
+
+    fn alias(&self, node: usize) -> String {
+        let (name, scenario) = (node_name(node), &self.scenario);
+        let targets = |action: &Action| action.targets().contains(&&Target::node(node));
+        let named = scenario.steps.iter().any(|step| targets(&step.action))
+            || scenario.workloads.values().any(|workload| workload.nodes.contains(&name));
+        if named { name.to_string() } else { "a node".to_owned() }
+    }
+}
+
+fn bears_on(rule: Rule, what: &Happening) -> bool {
+    let about_clients = matches!(rule, Rule::History | Rule::Expectation | Rule::Ledger);
+    match what {
+        Happening::Step(_) => false,
+        Happening::Called { .. } => about_clients,
+        Happening::TreeStarted(_)
+        | Happening::TreeGone(..)
+        | Happening::LeaseHeld(_)
+        | Happening::LeaseLapsed(_)
+        | Happening::KeeperStarted
+        | Happening::KeeperStopped(_) => {
+            !matches!(rule, Rule::History | Rule::Replicas | Rule::Durability)
+        }
+        _ => true,
+    }
+}

@@ -1,0 +1,157 @@
+//! One run: form the cluster, take the steps, heal a majority, heal the rest, delete everything.
+//! The cluster must converge in time after each of the last three.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use berth_core::access::TokenHash;
+use berth_core::request::Change;
+use madsim::runtime::Runtime;
+use madsim::time::sleep;
+use rand::Rng;
+use rand::seq::SliceRandom;
+
+use crate::check::{self, Rule, Verdict, Violation};
+use crate::scenario::Scenario;
+use crate::trace::{Phase, Trace};
+use crate::world::{Machine, NodeSet, World};
+
+/// It allows for a slow preparation, `replace_after` and the longest restart back-off, one after
+/// another, and a rollout.
+const CONVERGENCE_LIMIT: Duration = Duration::from_secs(120);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// At the end, a reservation with a longer TTL is cancelled. The others must expire by themselves.
+const LONGEST_AWAITED_TTL: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub scenario: Arc<Scenario>,
+    pub trace: Trace,
+    pub violation: Option<Violation>,
+    /// Those that cut at least one link between members.
+    pub partitions: u64,
+    pub simulated: Duration,
+}
+
+struct Director(Arc<Mutex<World>>);
+
+pub fn run(scenario: Scenario) -> Run {
+    // madsim can seed a thread's hash maps only once.
+    let thread = std::thread::spawn(move || {
+        let runtime = Runtime::with_seed_and_config(scenario.seed, madsim::Config::default());
+        runtime.block_on(async {
+            let director = Director(World::new(Arc::new(scenario)));
+            director.play().await;
+            director.world().end();
+            sleep(Duration::ZERO).await;
+            let mut world = director.world();
+            Run {
+                scenario: world.scenario.clone(),
+                trace: std::mem::take(&mut world.trace),
+                violation: world.violation.take(),
+                partitions: world.faults.partitions,
+                simulated: world.now,
+            }
+        })
+    });
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+impl Director {
+    /// `None` after a violation.
+    async fn play(&self) -> Option<()> {
+        self.world().enter(Phase::Forming);
+        self.world().found();
+        self.reach(Rule::Liveness, check::formed).await?;
+
+        self.world().enter(Phase::Steps);
+        let length = self.world().schedule_steps();
+        let end = self.world().now + length;
+        while self.world().now < end + POLL_INTERVAL {
+            self.pause().await?;
+        }
+
+        self.heal_a_majority();
+        self.reach(Rule::Liveness, check::converged).await?;
+
+        self.world().enter(Phase::AllHealed);
+        self.world().heal(NodeSet::ALL);
+        self.world().read();
+        self.reach(Rule::Liveness, check::converged).await?;
+
+        self.delete_everything();
+        self.reach(Rule::Leaks, check::nothing_leaked).await?;
+        self.world().read();
+        self.reach(Rule::Liveness, check::converged).await?;
+        let mut world = self.world();
+        let verdict = check::linearizable(&world);
+        world.judge(Rule::History, verdict);
+        Some(())
+    }
+
+    fn heal_a_majority(&self) {
+        let world = &mut *self.world();
+        let voters = check::voters(&world.committed);
+        let mut voters: Vec<_> = voters.into_iter().filter_map(|id| world.machine_of(id)).collect();
+        voters.shuffle(&mut world.rng);
+        // A server counts votes by the promotions that it knows to have committed. Until all know
+        // the last, no smaller set is surely a majority.
+        let servers = world.scenario.cluster.servers;
+        let behind = |machine: &Machine| machine.disk.commit_index() < world.last_promotion.0;
+        let growing = (voters.len() + 1) | 1
+            <= servers.min(world.scenario.cluster.max_voters.into())
+            || world.machines[..servers].iter().any(behind);
+        let majority = &voters[..voters.len() / 2 + 1];
+        let healed = (0..world.machines.len()).filter(|machine| match voters.contains(machine) {
+            _ if growing && *machine < servers => true,
+            true => majority.contains(machine),
+            false => world.rng.random(),
+        });
+        let healed = healed.collect();
+        world.enter(Phase::MajorityHealed);
+        world.heal(healed);
+        world.change("a write".to_owned(), Change::CreateJoinToken(TokenHash([0xff; 32])));
+        world.read();
+    }
+
+    fn delete_everything(&self) {
+        let mut world = self.world();
+        world.enter(Phase::Deleting);
+        let state = world.committed.clone();
+        for workload in state.workloads().filter(|workload| !workload.deleted) {
+            let name = workload.revision.full_name();
+            world.change(format!("delete {name}"), Change::Delete(name));
+        }
+        for held in state.reservations().filter(|held| held.ttl > LONGEST_AWAITED_TTL) {
+            let name = held.name.clone();
+            world.change(format!("cancel {name}"), Change::CancelReservation(name));
+        }
+    }
+
+    async fn reach(&self, rule: Rule, goal: fn(&World) -> Verdict) -> Option<()> {
+        let limit = self.world().now + CONVERGENCE_LIMIT;
+        loop {
+            self.pause().await?;
+            let mut world = self.world();
+            match goal(&world) {
+                Ok(()) => return Some(()),
+                Err(_) if world.now < limit => {}
+                Err(pending) => {
+                    world.judge(rule, Err(format!("after {CONVERGENCE_LIMIT:?}, {pending}")));
+                    return world.violation.is_none().then_some(());
+                }
+            }
+        }
+    }
+
+    async fn pause(&self) -> Option<()> {
+        sleep(POLL_INTERVAL).await;
+        self.world().violation.is_none().then_some(())
+    }
+
+    fn world(&self) -> MutexGuard<'_, World> {
+        let mut world = self.0.lock().expect("panics are caught");
+        world.read_time();
+        world
+    }
+}

@@ -1,0 +1,202 @@
+//! A scenario: a cluster, workloads and timed steps. Files and seeds both yield one. Any subset of
+//! its faults and operations is a scenario too, which is what shrinking relies on.
+
+mod action;
+mod file;
+mod step;
+mod values;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use berth_core::consensus::Tuning;
+use berth_core::lease::DEFAULT_LEASE;
+use berth_core::membership::{Profile, Roles, Settings};
+use berth_core::name::{FullName, Name, NodeName};
+use berth_core::placement::{Amounts, Memory, MilliCpu};
+use berth_core::workload::{Group, OnDisconnect, Spec, Topology};
+use serde::{Deserialize, Serialize};
+
+pub use action::{
+    Action, Consistency, Degrade, Direction, Event, Expect, Fault, Operation, Partition,
+};
+pub use file::BadScenario;
+pub use step::{Repeat, Step};
+pub use values::{Span, Target, Traffic};
+
+use crate::Rule;
+
+/// A set of nodes is one `u64`.
+pub const MAX_NODES: usize = 64;
+/// The argument by which a simulated process knows to ignore SIGTERM.
+pub(crate) const IGNORE_SIGTERM: &str = "--ignore-sigterm";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scenario {
+    /// It decides every latency, time-out and tie.
+    #[serde(skip_serializing)]
+    pub seed: u64,
+    /// No fault is longer than the lease allows, so nothing may stop or restart.
+    pub quiet: bool,
+    /// Judge only these. Empty means all.
+    pub rules: Vec<Rule>,
+    pub cluster: Cluster,
+    #[serde(rename = "node")]
+    pub nodes: BTreeMap<NodeName, NodeSetup>,
+    #[serde(rename = "workload")]
+    pub workloads: BTreeMap<Name, Workload>,
+    #[serde(rename = "step", skip_serializing)]
+    pub steps: Vec<Step>,
+}
+
+/// The nodes are `n1`, `n2` and so on: first the servers, then the dedicated workers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cluster {
+    pub servers: usize,
+    pub workers: usize,
+    pub servers_work: bool,
+    pub lease: Span,
+    pub max_voters: u8,
+    /// The most that a message takes on a healthy link.
+    pub latency: Span,
+    /// Pass every message through its wire format.
+    pub encode: bool,
+    pub compact_after_entries: u64,
+    pub keep_entries: u64,
+    pub snapshot_chunk_bytes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodeSetup {
+    pub cpu_millis: u64,
+    pub memory_mib: u64,
+    /// Its trees outlive its keeper, until the next keeper kills them.
+    pub weakly_fenced: bool,
+    /// It is left out until a `join` step.
+    pub joins_late: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Workload {
+    /// The name in the cluster, if not the table's. This is how one workload has several versions.
+    pub name: Option<Name>,
+    pub replicas: Option<u32>,
+    pub fenced: Option<bool>,
+    pub cpu_millis: Option<u64>,
+    pub memory_mib: Option<u64>,
+    pub nodes: Vec<NodeName>,
+    pub replace_after: Option<Span>,
+    pub stop_timeout: Option<Span>,
+    pub ignores_sigterm: bool,
+}
+
+impl Scenario {
+    pub fn node_count(&self) -> usize {
+        self.cluster.servers.saturating_add(self.cluster.workers)
+    }
+
+    pub(crate) fn node_index(&self, name: &str) -> Option<usize> {
+        (0..self.node_count()).find(|&index| node_name(index).as_str() == name)
+    }
+
+    pub(crate) fn setup(&self, node: usize) -> NodeSetup {
+        self.nodes.get(&node_name(node)).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn roles(&self, node: usize) -> Roles {
+        let server = node < self.cluster.servers;
+        Roles { server, worker: !server || self.cluster.servers_work, ingress: false }
+    }
+
+    pub(crate) fn profile(&self, node: usize) -> Profile {
+        let setup = self.setup(node);
+        Profile {
+            address: SocketAddr::from(([192, 0, 2, node as u8 + 1], 7400)),
+            capacity: amounts(setup.cpu_millis, setup.memory_mib),
+            labels: BTreeMap::new(),
+            weakly_fenced: setup.weakly_fenced,
+        }
+    }
+
+    pub(crate) fn group(&self, tables: &[Name]) -> Group {
+        let specs = tables.iter().map(|table| self.workloads[table].spec(table)).collect();
+        Group { namespace: namespace(), specs }
+    }
+}
+
+impl Cluster {
+    pub(crate) fn settings(&self) -> Settings {
+        Settings { lease: self.lease.0, max_voters: self.max_voters }
+    }
+
+    pub(crate) fn tuning(&self) -> Tuning {
+        Tuning {
+            compact_after_entries: self.compact_after_entries,
+            keep_entries: self.keep_entries,
+            snapshot_chunk_bytes: self.snapshot_chunk_bytes,
+            ..Tuning::default()
+        }
+    }
+}
+
+impl Workload {
+    fn spec(&self, table: &Name) -> Spec {
+        let name = self.name.as_ref().unwrap_or(table).clone();
+        let topology = self.replicas.map_or(Topology::Failover, Topology::replicas);
+        let mut command = vec!["serve".to_owned(), table.to_string()];
+        command.extend(self.ignores_sigterm.then(|| IGNORE_SIGTERM.to_owned()));
+        let mut spec = Spec::new(name, topology, command);
+        spec.nodes = self.nodes.clone();
+        spec.replace_after = self.replace_after.map_or(spec.replace_after, |span| span.0);
+        let template = &mut spec.template;
+        template.demand = amounts(self.cpu_millis.unwrap_or(100), self.memory_mib.unwrap_or(64));
+        template.stop_timeout = self.stop_timeout.map_or(template.stop_timeout, |span| span.0);
+        if let Some(fenced) = self.fenced {
+            template.on_disconnect = if fenced { OnDisconnect::Stop } else { OnDisconnect::Keep };
+        }
+        spec
+    }
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        Self {
+            servers: 3,
+            workers: 0,
+            servers_work: true,
+            lease: Span(DEFAULT_LEASE),
+            max_voters: Settings::default().max_voters,
+            latency: Span::millis(3),
+            encode: true,
+            compact_after_entries: 64,
+            keep_entries: 16,
+            snapshot_chunk_bytes: 1024,
+        }
+    }
+}
+
+impl Default for NodeSetup {
+    fn default() -> Self {
+        Self { cpu_millis: 4000, memory_mib: 8192, weakly_fenced: false, joins_late: false }
+    }
+}
+
+pub fn node_name(index: usize) -> NodeName {
+    format!("n{}", index + 1).parse().expect("a letter and a number make a name")
+}
+
+pub(crate) fn full_name(name: &Name) -> FullName {
+    FullName { namespace: namespace(), name: name.clone() }
+}
+
+fn namespace() -> Name {
+    "default".parse().expect("it is a name")
+}
+
+fn amounts(cpu_millis: u64, memory_mib: u64) -> Amounts {
+    Amounts { cpu: MilliCpu(cpu_millis), memory: Memory(memory_mib.saturating_mul(1 << 20)) }
+}

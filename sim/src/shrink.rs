@@ -1,0 +1,111 @@
+//! Shrinking: the smallest scenario that it can find which still breaks the same rule.
+
+use std::time::Duration;
+
+use crate::scenario::{Cluster, NodeSetup, Scenario, Span, Target};
+use crate::{Rule, Run, run};
+
+/// Any cut shifts every later latency, so a candidate gets a few seeds to hit the same race with.
+const SEEDS_PER_CANDIDATE: u64 = 3;
+
+struct Shrinker<'a> {
+    rule: Rule,
+    best: Run,
+    progress: &'a dyn Fn(&Scenario),
+}
+
+/// A run that broke no rule comes back as it is. `progress` sees each smaller scenario.
+pub fn shrink(failure: Run, progress: &dyn Fn(&Scenario)) -> Run {
+    let Some(rule) = failure.violation.as_ref().map(|violation| violation.rule) else {
+        return failure;
+    };
+    let mut shrinker = Shrinker { rule, best: failure, progress };
+    while shrinker.drop_steps() | shrinker.drop_nodes() {}
+    shrinker.simplify();
+    shrinker.close_gaps();
+    shrinker.best
+}
+
+impl Shrinker<'_> {
+    /// Halves first, then ever smaller runs of steps.
+    fn drop_steps(&mut self) -> bool {
+        let before = self.steps();
+        let mut size = before.div_ceil(2);
+        while size > 0 {
+            let mut end = self.steps();
+            while end > 0 {
+                let start = end.saturating_sub(size);
+                self.attempt(|scenario| drop(scenario.steps.drain(start..end)));
+                end = start;
+            }
+            size /= 2;
+        }
+        self.steps() < before
+    }
+
+    fn drop_nodes(&mut self) -> bool {
+        let fewer = |edit: fn(&mut Cluster)| {
+            move |scenario: &mut Scenario| {
+                edit(&mut scenario.cluster);
+                let all = scenario.clone();
+                let exists = |name: &str| all.node_index(name).is_some();
+                scenario.nodes.retain(|name, _| exists(name.as_str()));
+                for workload in scenario.workloads.values_mut() {
+                    workload.nodes.retain(|name| exists(name.as_str()));
+                }
+            }
+        };
+        self.attempt(fewer(|cluster| cluster.workers = cluster.workers.saturating_sub(1)))
+            | self.attempt(fewer(|cluster| cluster.servers = cluster.servers.saturating_sub(2)))
+            | self.attempt(fewer(|cluster| cluster.servers -= 1))
+    }
+
+    fn simplify(&mut self) {
+        self.attempt(|scenario| {
+            let steps = &scenario.steps;
+            scenario.workloads.retain(|table, workload| {
+                let owner = Target::Owner(workload.name.clone().unwrap_or(table.clone()));
+                let mut actions = steps.iter().map(|step| &step.action);
+                actions.any(|a| a.tables().contains(table) || a.targets().contains(&&owner))
+            });
+        });
+        self.attempt(|scenario| {
+            let Cluster { servers, workers, servers_work, lease, .. } = scenario.cluster;
+            scenario.cluster =
+                Cluster { servers, workers, servers_work, lease, ..Cluster::default() };
+        });
+        for name in self.best.scenario.nodes.keys().cloned().collect::<Vec<_>>() {
+            self.attempt(|scenario| scenario.nodes.retain(|other, _| *other != name));
+        }
+        self.attempt(|scenario| scenario.nodes.retain(|_, setup| *setup != NodeSetup::default()));
+    }
+
+    /// Brings each step, and all after it, to within a second of the one before.
+    fn close_gaps(&mut self) {
+        for index in 0..self.steps() {
+            self.attempt(|scenario| {
+                let earlier = index.checked_sub(1).map(|earlier| scenario.steps[earlier].at.0);
+                let due = earlier.map_or(Duration::ZERO, |at| at + Duration::from_secs(1));
+                let gap = scenario.steps[index].at.0.saturating_sub(due);
+                scenario.steps[index..].iter_mut().for_each(|step| step.at = Span(step.at.0 - gap));
+            });
+        }
+    }
+
+    /// Keeps the edit if the scenario still fails.
+    fn attempt(&mut self, edit: impl FnOnce(&mut Scenario)) -> bool {
+        let mut candidate = Scenario::clone(&self.best.scenario);
+        edit(&mut candidate);
+        if candidate == *self.best.scenario || candidate.check().is_err() {
+            return false;
+        }
+        let seeds = (0..SEEDS_PER_CANDIDATE).map(|offset| candidate.seed.wrapping_add(offset));
+        let mut runs = seeds.map(|seed| run(Scenario { seed, ..candidate.clone() }));
+        let failure = runs.find(|run| run.violation.as_ref().is_some_and(|v| v.rule == self.rule));
+        failure.inspect(|run| (self.progress)(&run.scenario)).map(|run| self.best = run).is_some()
+    }
+
+    fn steps(&self) -> usize {
+        self.best.scenario.steps.len()
+    }
+}

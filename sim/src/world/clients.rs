@@ -1,0 +1,200 @@
+//! Clients. Each makes one request, and repeats it under the same id, at each server in turn, until it is
+//! answered or knows that nothing was changed.
+
+use std::time::Duration;
+
+use berth_core::Input;
+use berth_core::access::TokenHash;
+use berth_core::request::{CALL_TIMEOUT, CallId, Change, Reply, Request, RequestId};
+use berth_core::reservation::Reserve;
+use rand::Rng;
+use rand::seq::IndexedRandom;
+
+use super::{World, WorldMark};
+use crate::Rule;
+use crate::scenario::{Consistency, Operation, full_name};
+use crate::trace::Happening;
+
+pub(super) const ADMIN_TOKEN: TokenHash = TokenHash([0xad; 32]);
+const PATIENCE: Duration = CALL_TIMEOUT.saturating_add(Duration::from_millis(500));
+
+type Sequel = Box<dyn FnOnce(&mut World, &Reply) + Send>;
+
+pub(crate) struct Client {
+    pub text: String,
+    pub request: Request,
+    pub called: Duration,
+    /// An unavailable reply is final only if no attempt can have been applied.
+    pub answer: Option<(Duration, Reply)>,
+    attempt: u32,
+    /// The last that it tried.
+    server: Option<usize>,
+    maybe_applied: bool,
+    /// Without one, the client may give up.
+    sequel: Option<Sequel>,
+}
+
+impl World {
+    /// Returns the client's index.
+    pub fn change(&mut self, text: String, change: Change) -> usize {
+        let request = self.request_for(change);
+        self.call(text, request, None, Some(Box::new(|_, _| {})))
+    }
+
+    pub fn read(&mut self) -> usize {
+        self.call("read".to_owned(), Request::Read, None, Some(Box::new(|_, _| {})))
+    }
+
+    pub(super) fn operate(
+        &mut self,
+        operation: &Operation,
+        text: String,
+        via: Option<usize>,
+        expected: Option<String>,
+    ) {
+        let request = self.request(operation);
+        let about = text.clone();
+        let sequel = expected.map(|expected| -> Sequel {
+            Box::new(move |world, reply| {
+                if outcome(reply) != expected {
+                    let detail = format!("`{about}` got {}, not {expected}", outcome(reply));
+                    world.judge(Rule::Expectation, Err(detail));
+                }
+            })
+        });
+        self.call(text, request, via, sequel);
+    }
+
+    pub(super) fn request_for(&mut self, change: Change) -> Request {
+        Request::Change { id: RequestId(self.rng.random()), change }
+    }
+
+    pub(super) fn call(
+        &mut self,
+        text: String,
+        request: Request,
+        via: Option<usize>,
+        sequel: Option<Sequel>,
+    ) -> usize {
+        let (client, called) = (self.clients.len(), self.now);
+        self.record(None, Happening::Called { client, text: text.clone() });
+        self.clients.push(Client {
+            text,
+            request,
+            called,
+            answer: None,
+            attempt: 0,
+            server: None,
+            maybe_applied: false,
+            sequel,
+        });
+        self.attempt(client, via);
+        client
+    }
+
+    pub(super) fn reply(&mut self, call: CallId, reply: Reply) {
+        if self.chance(self.faults.reply_loss_percent()) {
+            return self.trace.mark(WorldMark::ReplyLost);
+        }
+        let (client, attempt) = ((call.0 >> 32) as usize, call.0 as u32);
+        let latency = self.up_to(self.scenario.cluster.latency.0);
+        self.after(latency, move |world| {
+            if world.awaits(client, attempt) {
+                world.hear(client, reply);
+            }
+        });
+    }
+
+    fn request(&mut self, operation: &Operation) -> Request {
+        let change = match operation {
+            Operation::Read(Consistency::Linearizable) => return Request::Read,
+            Operation::Read(Consistency::Stale) => return Request::ReadStale,
+            Operation::Apply(tables) => Change::Apply(self.scenario.group(tables)),
+            Operation::Delete(name) => Change::Delete(full_name(name)),
+            Operation::Reserve { name, workloads, ttl } => Change::Reserve(Reserve {
+                name: name.clone(),
+                group: self.scenario.group(workloads),
+                ttl: ttl.0,
+            }),
+            Operation::Renew { name, ttl } => {
+                Change::RenewReservation { name: full_name(name), ttl: ttl.map(|ttl| ttl.0) }
+            }
+            Operation::Promote(name) => Change::PromoteReservation(full_name(name)),
+            Operation::Cancel(name) => Change::CancelReservation(full_name(name)),
+            Operation::Configure { lease } => {
+                let mut settings = self.scenario.cluster.settings();
+                settings.lease = lease.0;
+                Change::Configure(settings)
+            }
+        };
+        self.request_for(change)
+    }
+
+    fn attempt(&mut self, index: usize, via: Option<usize>) {
+        let servers = self.machines.iter().enumerate();
+        let servers = servers.filter(|(_, machine)| machine.roles.server && machine.node.is_some());
+        let servers: Vec<_> = servers.map(|(index, _)| index).collect();
+        let next = match self.clients[index].server {
+            Some(last) => servers.iter().find(|&&server| server > last).or(servers.first()),
+            None => servers.choose(&mut self.rng),
+        };
+        let Some(server) = via.or(next.copied()) else {
+            return self.retry(index);
+        };
+        self.clients[index].server = Some(server);
+        let Client { request, attempt, .. } = &self.clients[index];
+        let (request, attempt) = (request.clone(), *attempt);
+        let credential = match &request {
+            Request::Change { change: Change::Join(join), .. } => join.token,
+            _ => ADMIN_TOKEN,
+        };
+        let id = CallId((index as u64) << 32 | u64::from(attempt));
+        let due = self.now + self.up_to(self.scenario.cluster.latency.0);
+        self.tell_node(server, due, Input::Call { id, credential, request });
+        // A hasty client leaves a call open on one server while it tries the next.
+        let hasty = via.is_none() && self.chance(30);
+        let patience = if hasty { self.millis(1..=500) } else { PATIENCE };
+        self.after(patience, move |world| {
+            if world.awaits(index, attempt) {
+                world.clients[index].maybe_applied = true;
+                world.retry(index);
+            }
+        });
+    }
+
+    fn retry(&mut self, client: usize) {
+        self.clients[client].attempt += 1;
+        let pause = self.millis(0..=200);
+        self.after(pause, move |world| world.attempt(client, None));
+    }
+
+    fn hear(&mut self, index: usize, reply: Reply) {
+        if let Reply::Unavailable { maybe_applied, .. } = reply {
+            let client = &mut self.clients[index];
+            client.maybe_applied |= maybe_applied;
+            if client.maybe_applied || client.sequel.is_some() || self.chance(50) {
+                return self.retry(index);
+            }
+            self.trace.mark(WorldMark::ClientGaveUp);
+        }
+        let text = self.clients[index].text.clone();
+        self.record(None, Happening::Answered { client: index, text, outcome: outcome(&reply) });
+        if let Some(sequel) = self.clients[index].sequel.take() {
+            sequel(self, &reply);
+        }
+        self.clients[index].answer = Some((self.now, reply));
+    }
+
+    fn awaits(&self, client: usize, attempt: u32) -> bool {
+        self.clients[client].attempt == attempt && self.clients[client].answer.is_none()
+    }
+}
+
+pub(super) fn outcome(reply: &Reply) -> &'static str {
+    match reply {
+        Reply::Changed { result: Ok(_), .. } | Reply::State(_) => "ok",
+        Reply::Changed { result: Err(refusal), .. } => refusal.classify().0,
+        Reply::Unauthorized => "unauthorized",
+        Reply::Unavailable { .. } => "unavailable",
+    }
+}

@@ -1,0 +1,193 @@
+//! The keeper process: the real [`Keeper`], its ordered connection to the node, and the kernel's
+//! timer that kills it.
+
+use std::time::Duration;
+
+use berth_core::format::Format;
+use berth_core::keeper::{Effect, HeldLease, Input, Keeper, Notice, Order};
+use berth_core::time::Instant;
+
+use super::process::Pid;
+use super::{World, WorldMark};
+use crate::trace::Happening;
+
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(50);
+
+pub(crate) struct KeeperProcess {
+    /// What it last said that it holds.
+    pub lease: Option<HeldLease>,
+    pub(super) pid: Pid,
+    core: Keeper,
+    /// The node that it reads from.
+    node: Option<Pid>,
+    timer: Option<Duration>,
+    self_kill_at: Option<Instant>,
+}
+
+impl World {
+    /// Run by the node, which starts a keeper if there is none.
+    pub(super) fn connect(&mut self, machine: usize) {
+        let node = self.node_mut(machine).pid;
+        if self.machines[machine].keeper.is_none() && !self.machines[machine].health.keeper_down {
+            self.start_keeper(machine);
+        }
+        let Some(keeper) = self.machines[machine].keeper.as_ref().map(|keeper| keeper.pid) else {
+            let due = self.now + RECONNECT_INTERVAL;
+            return self.post(node, due, move |world| world.connect(machine));
+        };
+        self.node_mut(machine).keeper = Some(keeper);
+        self.post(keeper, self.now, move |world| {
+            world.keeper_mut(machine).node = Some(node);
+            world.handle_keeper(machine, Input::Attached);
+        });
+    }
+
+    pub(super) fn disconnect(&mut self, machine: usize, node: Pid) {
+        if let Some(keeper) = &self.machines[machine].keeper {
+            self.post(keeper.pid, self.now, move |world| {
+                if world.keeper_mut(machine).node.take_if(|peer| *peer == node).is_some() {
+                    world.handle_keeper(machine, Input::Detached);
+                }
+            });
+        }
+    }
+
+    pub(super) fn order(&mut self, machine: usize, order: Order) {
+        let order = self.over_the_wire(order);
+        let node = self.node_mut(machine);
+        if let (node, Some(keeper)) = (node.pid, node.keeper) {
+            self.post(keeper, self.now, move |world| {
+                if world.keeper_mut(machine).node == Some(node) {
+                    world.handle_keeper(machine, Input::Order(order));
+                }
+            });
+        }
+    }
+
+    pub(super) fn stop_keeper(&mut self, machine: usize, how: &'static str) {
+        let Some(keeper) = self.machines[machine].keeper.take() else {
+            return;
+        };
+        self.processes.kill(keeper.pid);
+        self.record(Some(machine), Happening::KeeperStopped(how));
+        if let Some(lease) = keeper.lease {
+            self.record(Some(machine), Happening::LeaseLapsed(lease.id));
+        }
+        self.orphan_trees(machine);
+        let node = self.machines[machine].node.as_ref();
+        if let Some(node) = node.filter(|node| node.keeper == Some(keeper.pid)) {
+            self.post(node.pid, self.now, move |world| {
+                world.node_mut(machine).keeper = None;
+                world.handle_node(machine, berth_core::Input::KeeperGone);
+                world.connect(machine);
+            });
+        }
+    }
+
+    pub(super) fn tell_keeper(&mut self, machine: usize, pid: Pid, due: Duration, input: Input) {
+        self.post(pid, due, move |world| world.handle_keeper(machine, input));
+    }
+
+    fn start_keeper(&mut self, machine: usize) {
+        if self.machines[machine].profile.weakly_fenced {
+            self.kill_trees(machine, "killed by the next keeper");
+        }
+        self.machines[machine].keeper = Some(KeeperProcess {
+            lease: None,
+            pid: self.processes.spawn(),
+            core: Keeper::new(self.machines[machine].clock.read(self.now)),
+            node: None,
+            timer: None,
+            self_kill_at: None,
+        });
+        self.record(Some(machine), Happening::KeeperStarted);
+    }
+
+    fn handle_keeper(&mut self, machine: usize, input: Input) {
+        let now = self.machines[machine].clock.read(self.now);
+        let mut effects = Vec::new();
+        let keeper = self.keeper_mut(machine);
+        let pid = keeper.pid;
+        keeper.core.handle(now, input, &mut effects);
+        // A detached keeper sends no notice of a lapse.
+        if let Some(lease) = keeper.lease.take_if(|held| held.deadline.is_some_and(|at| at <= now))
+        {
+            self.record(Some(machine), Happening::LeaseLapsed(lease.id));
+        }
+        for effect in effects {
+            match effect {
+                Effect::Notify(notice) => self.notify(machine, notice),
+                Effect::Spawn(launch) => self.spawn_tree(machine, pid, launch),
+                Effect::Terminate(epoch) => self.terminate_tree(machine, pid, epoch),
+                Effect::Kill(epoch) => self.kill_tree(machine, pid, epoch),
+                Effect::SelfKillAt(at) => {
+                    self.keeper_mut(machine).self_kill_at = at;
+                    at.into_iter().for_each(|at| self.arm_self_kill(machine, at));
+                }
+                Effect::Quit => return self.stop_keeper(machine, "quits"),
+            }
+        }
+        self.set_keeper_timer(machine);
+    }
+
+    fn notify(&mut self, machine: usize, notice: Notice) {
+        let keeper = self.keeper_mut(machine);
+        let (node, before) = (keeper.node, keeper.lease.map(|held| held.id));
+        match notice {
+            Notice::Holding(held) => keeper.lease = Some(held),
+            Notice::Lapsed(lapsed) => drop(keeper.lease.take_if(|held| held.id <= lapsed)),
+            _ => {}
+        }
+        let after = keeper.lease.map(|held| held.id);
+        if before != after {
+            let happenings = [before.map(Happening::LeaseLapsed), after.map(Happening::LeaseHeld)];
+            happenings.into_iter().flatten().for_each(|what| self.record(Some(machine), what));
+        }
+        let input = berth_core::Input::Keeper(self.over_the_wire(notice));
+        if let Some(node) = node {
+            self.post(node, self.now, move |world| world.handle_node(machine, input));
+        }
+    }
+
+    fn arm_self_kill(&mut self, index: usize, at: Instant) {
+        let delay = self.machines[index].clock.when(at).saturating_sub(self.now);
+        self.after(delay, move |world| {
+            let machine = &world.machines[index];
+            let armed = machine.keeper.as_ref().is_some_and(|k| k.self_kill_at == Some(at));
+            if !armed || machine.health.sigkill_ignored {
+                return;
+            }
+            if machine.clock.read(world.now) < at {
+                return world.arm_self_kill(index, at);
+            }
+            world.trace.mark(WorldMark::KeeperKilledItself);
+            world.stop_keeper(index, "is killed by its own timer");
+        });
+    }
+
+    fn set_keeper_timer(&mut self, machine: usize) {
+        let deadline = self.keeper_mut(machine).core.next_deadline();
+        let due = deadline.map(|at| self.machines[machine].clock.when(at));
+        let keeper = self.keeper_mut(machine);
+        if let Some(due) = due.filter(|&due| keeper.timer.is_none_or(|timer| due < timer)) {
+            keeper.timer = Some(due);
+            let pid = keeper.pid;
+            self.post(pid, due, move |world| {
+                if world.keeper_mut(machine).timer.take_if(|timer| *timer == due).is_some() {
+                    world.handle_keeper(machine, Input::Timer);
+                }
+            });
+        }
+    }
+
+    fn over_the_wire<T: Format>(&self, value: T) -> T {
+        match self.scenario.cluster.encode {
+            true => T::decode(&value.encode()).expect("it decodes"),
+            false => value,
+        }
+    }
+
+    fn keeper_mut(&mut self, machine: usize) -> &mut KeeperProcess {
+        self.machines[machine].keeper.as_mut().expect("a dead process runs nothing")
+    }
+}

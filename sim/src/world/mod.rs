@@ -1,0 +1,219 @@
+//! The simulated world: machines that run the real node and keeper, the network between them,
+//! their clients, and the faults that strike them. It is a shell, and so decides nothing for Berth.
+
+mod clients;
+mod clock;
+mod disk;
+mod faults;
+mod join;
+mod keeper;
+mod network;
+mod node;
+mod process;
+mod steps;
+mod trees;
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use berth_core::membership::{Directory, NodeId, Profile, Roles};
+use berth_core::monitor::Epoch;
+use berth_core::name::{Name, NodeName};
+use berth_core::node::Mark;
+use berth_core::state::{State, Version};
+use berth_core::workload::Revision;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use strum::IntoEnumIterator;
+
+pub(crate) use clients::Client;
+pub(crate) use faults::NodeSet;
+pub(crate) use trees::Tree;
+
+use crate::check::{self, Checker, Rule, Verdict, Violation};
+use crate::scenario::{Scenario, node_name};
+use crate::trace::{Happening, Phase, Record, Trace};
+
+pub(crate) struct World {
+    pub scenario: Arc<Scenario>,
+    /// True time.
+    pub now: Duration,
+    pub phase: Phase,
+    pub machines: Vec<Machine>,
+    pub clients: Vec<Client>,
+    /// The newest state that any server has applied.
+    pub committed: State,
+    /// Its version when it last gained a voter.
+    pub last_promotion: Version,
+    pub trace: Trace,
+    pub violation: Option<Violation>,
+    pub faults: faults::Faults,
+    pub rng: ChaCha8Rng,
+    /// The term and machine of the latest election's winner.
+    leader: (u64, usize),
+    aliases: BTreeMap<Name, usize>,
+    network: network::Network,
+    processes: process::Processes,
+    checkers: Vec<(Rule, Box<dyn Checker>)>,
+}
+
+pub(crate) struct Machine {
+    pub name: NodeName,
+    pub roles: Roles,
+    pub profile: Profile,
+    /// `None` until it has joined.
+    pub id: Option<NodeId>,
+    pub clock: clock::Clock,
+    pub disk: disk::Disk,
+    pub node: Option<node::NodeProcess>,
+    pub keeper: Option<keeper::KeeperProcess>,
+    pub trees: Vec<Tree>,
+    pub health: faults::Health,
+    pub joining: bool,
+    directory: Directory,
+    /// What was prepared here, which tells the size of a tree.
+    revisions: BTreeMap<Epoch, Arc<Revision>>,
+}
+
+/// Rare turns of the world, counted beside the core's own marks.
+#[derive(Clone, Copy, strum::IntoStaticStr, strum::EnumIter)]
+#[strum(serialize_all = "snake_case")]
+enum WorldMark {
+    ClientGaveUp,
+    FencedTreeKilledByLapse,
+    KeeperKilledItself,
+    LeaseExpired,
+    MessageDuplicated,
+    ReplyLost,
+    TreeOutlivedKeeper,
+    UnsyncedWriteLost,
+}
+
+pub(crate) fn all_marks() -> impl Iterator<Item = &'static str> {
+    Mark::iter().map(Into::into).chain(WorldMark::iter().map(Into::into))
+}
+
+impl World {
+    /// It must be made and used inside one madsim runtime.
+    pub fn new(scenario: Arc<Scenario>) -> Arc<Mutex<Self>> {
+        Arc::new_cyclic(|shared: &Weak<Mutex<Self>>| {
+            let mut rng = ChaCha8Rng::seed_from_u64(scenario.seed);
+            let machine = |index| Machine {
+                name: node_name(index),
+                roles: scenario.roles(index),
+                profile: scenario.profile(index),
+                id: None,
+                clock: clock::Clock::booted(Duration::ZERO, &mut rng),
+                disk: disk::Disk::default(),
+                node: None,
+                keeper: None,
+                trees: Vec::new(),
+                health: faults::Health::default(),
+                joining: false,
+                directory: Directory::default(),
+                revisions: BTreeMap::new(),
+            };
+            Mutex::new(Self {
+                machines: (0..scenario.node_count()).map(machine).collect(),
+                network: network::Network::new(scenario.node_count()),
+                scenario,
+                now: Duration::ZERO,
+                phase: Phase::Forming,
+                clients: Vec::new(),
+                committed: State::default(),
+                last_promotion: Version(0),
+                trace: Trace::default(),
+                violation: None,
+                faults: faults::Faults::default(),
+                rng,
+                leader: (0, 0),
+                aliases: BTreeMap::new(),
+                processes: process::Processes::new(shared.clone()),
+                checkers: check::checkers(),
+            })
+        })
+    }
+
+    pub fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        if phase == Phase::Steps {
+            self.trace.origin = self.now;
+        }
+        self.record(None, Happening::Phase(phase));
+    }
+
+    pub fn machine_of(&self, id: NodeId) -> Option<usize> {
+        self.machines.iter().position(|machine| machine.id == Some(id))
+    }
+
+    /// Every process tree that exists, with its machine.
+    pub fn trees(&self) -> impl Iterator<Item = (usize, &Tree)> {
+        let machines = self.machines.iter().enumerate();
+        machines.flat_map(|(index, machine)| machine.trees.iter().map(move |tree| (index, tree)))
+    }
+
+    /// The first violation ends the run.
+    pub fn judge(&mut self, rule: Rule, verdict: Verdict) {
+        let rules = &self.scenario.rules;
+        let judged = rules.is_empty() || rules.contains(&rule) || rule == Rule::Panic;
+        if let (Err(detail), true, None) = (verdict, judged, &self.violation) {
+            let violation = Violation { rule, detail };
+            let what = Happening::Violated(violation.clone());
+            self.trace.push(Record { at: self.now, node: None, what });
+            self.violation = Some(violation);
+        }
+    }
+
+    fn record(&mut self, node: Option<usize>, what: Happening) {
+        if self.violation.is_none() {
+            let record = Record { at: self.now, node, what };
+            self.trace.push(record.clone());
+            self.check(|checker, world| checker.happened(world, &record));
+        }
+    }
+
+    fn check(&mut self, ask: impl Fn(&mut dyn Checker, &World) -> Verdict) {
+        let mut checkers = std::mem::take(&mut self.checkers);
+        for (rule, checker) in &mut checkers {
+            let verdict = ask(checker.as_mut(), self);
+            self.judge(*rule, verdict);
+        }
+        self.checkers = checkers;
+    }
+
+    /// A server's state has changed, or it has just started.
+    fn observe(&mut self, server: usize, state: State) {
+        self.check(|checker, world| checker.applied(world, server, &state));
+        if state.version() <= self.committed.version() {
+            return;
+        }
+        let before = std::mem::replace(&mut self.committed, state.clone());
+        if check::voters(&before) != check::voters(&state) {
+            self.last_promotion = state.version();
+        }
+        for member in state.members() {
+            let was = before.member(member.id).and_then(|member| member.lease);
+            if let Some(lease) = member.lease.filter(|lease| lease.expired_at.is_some())
+                && was != Some(lease)
+            {
+                self.trace.mark(WorldMark::LeaseExpired);
+                self.record(self.machine_of(member.id), Happening::LeaseExpired(lease.id));
+            }
+        }
+        self.check(|checker, world| checker.committed(world, &before));
+    }
+
+    fn millis(&mut self, range: RangeInclusive<u64>) -> Duration {
+        Duration::from_micros(self.rng.random_range(range.start() * 1000..=range.end() * 1000))
+    }
+
+    fn up_to(&mut self, most: Duration) -> Duration {
+        Duration::from_micros(self.rng.random_range(0..=most.as_micros() as u64))
+    }
+
+    fn chance(&mut self, percent: u8) -> bool {
+        percent > 0 && self.rng.random_ratio(percent.into(), 100)
+    }
+}

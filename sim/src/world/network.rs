@@ -1,0 +1,67 @@
+//! Messages between nodes. A healthy link keeps the order of each lane and loses nothing.
+
+use std::time::Duration;
+
+use berth_core::Input;
+use berth_core::format::Format;
+use berth_core::membership::NodeId;
+use berth_core::node::{Message, Peer};
+
+use super::{World, WorldMark};
+
+/// A message that takes longer may outlive the process that it was sent to, and reach the next.
+const STRAGGLER: Duration = Duration::from_millis(50);
+
+pub(super) struct Network {
+    /// By sender, receiver and lane: when the last message in order arrives.
+    last_arrival: Vec<Vec<[Duration; 2]>>,
+}
+
+impl Network {
+    pub fn new(machines: usize) -> Self {
+        Self { last_arrival: vec![vec![[Duration::ZERO; 2]; machines]; machines] }
+    }
+}
+
+impl World {
+    pub(super) fn send(&mut self, from: usize, to: NodeId, mut message: Message) {
+        let Some(to) = self.machine_of(to) else {
+            return;
+        };
+        let link = self.faults.link(from, to, message.kind(), self.now);
+        if self.chance(link.loss_percent) {
+            return;
+        }
+        if self.scenario.cluster.encode {
+            message = Message::decode(&message.encode()).expect("a message decodes");
+        }
+        let sender = &self.machines[from];
+        let peer = Peer { id: sender.id.expect("it runs"), is_server: sender.roles.server };
+
+        let due = self.now + self.up_to(self.scenario.cluster.latency.0) + link.delay;
+        let last = &mut self.network.last_arrival[from][to][message.lane() as usize];
+        // A delay that picks out some kinds of message holds up no others.
+        let mut due = due.max(*last);
+        if !link.selective {
+            *last = due;
+        }
+        if self.chance(link.duplicate_percent) {
+            self.trace.mark(WorldMark::MessageDuplicated);
+            let late = self.up_to(link.reorder.max(STRAGGLER));
+            self.deliver(to, due + late, Input::Peer { from: peer, message: message.clone() });
+        }
+        if !link.reorder.is_zero() {
+            // Most are a little late, and a few very late.
+            let most = if self.chance(10) { link.reorder } else { link.reorder / 20 };
+            due += self.up_to(most);
+        }
+        self.deliver(to, due, Input::Peer { from: peer, message });
+    }
+
+    fn deliver(&mut self, to: usize, due: Duration, input: Input) {
+        match due - self.now {
+            delay if delay <= STRAGGLER => self.tell_node(to, due, input),
+            delay => self.after(delay, move |world| world.tell_node(to, world.now, input)),
+        }
+    }
+}

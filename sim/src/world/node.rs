@@ -1,0 +1,206 @@
+//! The node process: it feeds the real [`Node`] its inputs and carries out its effects.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use berth_core::monitor::Epoch;
+use berth_core::node::{Config, Event};
+use berth_core::state::{State, Version};
+use berth_core::time::{Now, WallTime};
+use berth_core::{Effect, Input, Node};
+use rand::Rng;
+
+use super::World;
+use super::process::Pid;
+use crate::Rule;
+use crate::trace::Happening;
+
+/// 2030-01-01, at true time zero.
+const WALL_MILLIS: i64 = 1_893_456_000_000;
+/// Timers in a row that leave the deadline in the past, before the node counts as spinning.
+const MAX_SPINS: u32 = 100;
+
+pub(crate) struct NodeProcess {
+    /// Prepared or being prepared, and not yet released.
+    pub prepared: BTreeSet<Epoch>,
+    pub(super) pid: Pid,
+    /// The keeper that it is connected to.
+    pub(super) keeper: Option<Pid>,
+    core: Node,
+    timer: Option<Duration>,
+    spins: u32,
+    observed: Version,
+    leads: Option<u64>,
+    /// Preparations that wait for the driver to come back.
+    hung: Vec<Epoch>,
+}
+
+impl NodeProcess {
+    pub fn state(&self) -> Option<&State> {
+        self.core.state()
+    }
+}
+
+impl World {
+    pub(super) fn start_node(&mut self, index: usize) {
+        let machine = &self.machines[index];
+        let (Some(id), None, false) = (machine.id, &machine.node, machine.health.node_down) else {
+            return;
+        };
+        let config = Config {
+            id,
+            name: machine.name.clone(),
+            profile: machine.profile.clone(),
+            directory: machine.directory.clone(),
+            stored: machine.roles.server.then(|| machine.disk.read(machine.health.rot.as_ref())),
+            tuning: self.scenario.cluster.tuning(),
+            seed: self.rng.random(),
+        };
+        let core = match Node::new(config, machine.clock.read(self.now)) {
+            Ok(core) => core,
+            Err(error) => {
+                return self.judge(Rule::Sanity, Err(format!("{}: {error}", machine.name)));
+            }
+        };
+        let pid = self.processes.spawn();
+        self.machines[index].node = Some(NodeProcess {
+            prepared: BTreeSet::new(),
+            pid,
+            keeper: None,
+            core,
+            timer: None,
+            spins: 0,
+            observed: Version(0),
+            leads: None,
+            hung: Vec::new(),
+        });
+        self.record(Some(index), Happening::NodeStarted);
+        self.tell_node(index, self.now, Input::Timer);
+        self.post(pid, self.now, move |world| world.connect(index));
+    }
+
+    pub(super) fn stop_node(&mut self, machine: usize) {
+        if let Some(node) = self.machines[machine].node.take() {
+            self.processes.kill(node.pid);
+            if node.leads.is_some() {
+                self.record(Some(machine), Happening::StoppedLeading);
+            }
+            self.record(Some(machine), Happening::NodeStopped);
+            self.abandon_write(machine);
+            self.disconnect(machine, node.pid);
+        }
+    }
+
+    /// For the node process that runs now, if any.
+    pub(super) fn tell_node(&mut self, machine: usize, due: Duration, input: Input) {
+        if let Some(node) = &self.machines[machine].node {
+            self.post(node.pid, due, move |world| world.handle_node(machine, input));
+        }
+    }
+
+    pub(super) fn handle_node(&mut self, machine: usize, input: Input) {
+        let now = self.time_on(machine);
+        let mut effects = Vec::new();
+        self.node_mut(machine).core.handle(now, input, &mut effects);
+        self.watch_node(machine);
+        for effect in effects {
+            self.carry_out(machine, effect);
+        }
+        self.set_node_timer(machine);
+    }
+
+    pub(super) fn resume_driver(&mut self, machine: usize) {
+        let hung = self.machines[machine].node.as_mut().map(|node| std::mem::take(&mut node.hung));
+        hung.into_iter().flatten().for_each(|epoch| self.prepare(machine, epoch));
+    }
+
+    pub(super) fn time_on(&self, machine: usize) -> Now {
+        let machine = &self.machines[machine];
+        let wall = WALL_MILLIS + self.now.as_millis() as i64 + machine.health.wall_seconds * 1000;
+        Now { monotonic: machine.clock.read(self.now), wall: WallTime(wall) }
+    }
+
+    pub(super) fn node_mut(&mut self, machine: usize) -> &mut NodeProcess {
+        self.machines[machine].node.as_mut().expect("a dead process runs nothing")
+    }
+
+    fn carry_out(&mut self, machine: usize, effect: Effect) {
+        match effect {
+            Effect::Send { to, message } => self.send(machine, to, message),
+            Effect::Reply(call, reply) => self.reply(call, reply),
+            Effect::Write(write) => self.write(machine, write),
+            Effect::Compute(job) => {
+                let due = self.now + self.millis(0..=30);
+                self.tell_node(machine, due, Input::Computed(job.run()));
+            }
+            Effect::Prepare { epoch, revision } => {
+                self.machines[machine].revisions.insert(epoch, revision);
+                self.node_mut(machine).prepared.insert(epoch);
+                self.prepare(machine, epoch);
+            }
+            Effect::Release(epoch) => drop(self.node_mut(machine).prepared.remove(&epoch)),
+            Effect::Keeper(order) => self.order(machine, order),
+            Effect::Directory(directory) => self.machines[machine].directory = directory,
+            Effect::Event(event @ (Event::Ignored { .. } | Event::CannotApply { .. })) => {
+                self.judge(Rule::Sanity, Err(format!("{}: {event}", self.machines[machine].name)));
+            }
+            Effect::Event(_) => {}
+            Effect::Mark(mark) => self.trace.mark(mark),
+        }
+    }
+
+    fn prepare(&mut self, machine: usize, epoch: Epoch) {
+        let due = self.now + self.millis(0..=10) + self.machines[machine].health.driver_delay;
+        let health = &self.machines[machine].health;
+        if health.driver_hangs {
+            return self.node_mut(machine).hung.push(epoch);
+        }
+        let result = if health.driver_fails { Err("the driver failed".to_owned()) } else { Ok(()) };
+        self.tell_node(machine, due, Input::Prepared { epoch, result });
+    }
+
+    fn watch_node(&mut self, machine: usize) {
+        let me = self.machines[machine].id;
+        let node = self.node_mut(machine);
+        let leads = node.core.leader().filter(|&(id, _)| Some(id) == me).map(|(_, term)| term);
+        let led = std::mem::replace(&mut node.leads, leads);
+        let state = node.core.state().filter(|state| state.version() != node.observed).cloned();
+        node.observed = state.as_ref().map_or(node.observed, State::version);
+        match leads {
+            _ if leads == led => {}
+            Some(term) => {
+                self.leader = self.leader.max((term, machine));
+                self.record(Some(machine), Happening::Leads { term });
+            }
+            None => self.record(Some(machine), Happening::StoppedLeading),
+        }
+        if let Some(state) = state {
+            self.observe(machine, state);
+        }
+    }
+
+    fn set_node_timer(&mut self, index: usize) {
+        let machine = &mut self.machines[index];
+        let Some(node) = &mut machine.node else {
+            return;
+        };
+        let Some(due) = node.core.next_deadline().map(|at| machine.clock.when(at)) else {
+            return;
+        };
+        node.spins = if due <= self.now { node.spins + 1 } else { 0 };
+        if node.timer.is_some_and(|timer| timer <= due) {
+            return;
+        }
+        if node.spins > MAX_SPINS {
+            let detail = format!("{} spins: its next deadline stays in the past", machine.name);
+            return self.judge(Rule::Sanity, Err(detail));
+        }
+        node.timer = Some(due);
+        let pid = node.pid;
+        self.post(pid, due, move |world| {
+            if world.node_mut(index).timer.take_if(|timer| *timer == due).is_some() {
+                world.handle_node(index, Input::Timer);
+            }
+        });
+    }
+}

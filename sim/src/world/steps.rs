@@ -1,0 +1,67 @@
+//! Taking a scenario's steps.
+
+use std::time::Duration;
+
+use super::World;
+use crate::check::{self, Rule};
+use crate::scenario::{Action, Event, Step, Target};
+use crate::trace::Happening;
+
+impl World {
+    /// Returns how long it is until the last step.
+    pub fn schedule_steps(&mut self) -> Duration {
+        let mut last = Duration::ZERO;
+        for (index, step) in self.scenario.clone().steps.iter().enumerate() {
+            let (every, times) = step.repeat.map_or((Duration::ZERO, 1), |r| (r.every.0, r.times));
+            for at in (0..times).map(|time| step.at.0 + every * time.into()) {
+                last = last.max(at);
+                self.after(at, move |world| {
+                    world.record(None, Happening::Step(index));
+                    world.take(&world.scenario.clone().steps[index]);
+                });
+            }
+        }
+        last
+    }
+
+    pub fn resolve(&self, target: &Target) -> Option<usize> {
+        let leader = self.leader.1;
+        match target {
+            Target::Leader => Some(leader),
+            Target::Follower => (0..self.scenario.cluster.servers).find(|&server| server != leader),
+            Target::Owner(workload) => self.newest_tree(workload).map(|(machine, _)| machine),
+            Target::Named(name) => {
+                self.aliases.get(name).copied().or_else(|| self.scenario.node_index(name.as_str()))
+            }
+        }
+    }
+
+    /// A step does nothing if its target names no node just now.
+    fn take(&mut self, step: &Step) -> Option<()> {
+        match &step.action {
+            Action::Fault(fault) => {
+                let resolve = |side: &[Target]| -> Option<Vec<usize>> {
+                    side.iter().map(|target| self.resolve(target)).collect()
+                };
+                let [near, far] = fault.sides().map(resolve);
+                let lasts = step.lasts.map(|span| span.0);
+                self.begin_fault(fault, step.action.to_string(), [near?, far?], lasts);
+            }
+            Action::Operation(operation) => {
+                let via = step.via.as_ref().and_then(|target| self.resolve(target));
+                self.operate(operation, step.action.to_string(), via, step.outcome.clone());
+            }
+            Action::Event(Event::Join(target)) => self.join(self.resolve(target)?),
+            Action::Event(Event::CrashInstance(workload)) => self.crash_tree(workload),
+            Action::Event(Event::Name(names)) => {
+                for (name, target) in names {
+                    self.aliases.insert(name.clone(), self.resolve(target)?);
+                }
+            }
+            Action::Event(Event::Expect(expect)) => {
+                self.judge(Rule::Expectation, check::expectation(self, expect));
+            }
+        }
+        Some(())
+    }
+}

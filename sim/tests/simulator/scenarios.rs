@@ -1,0 +1,36 @@
+use std::time::Duration;
+
+use berth_sim::{Scenario, run};
+
+use crate::{load, scenarios_dir};
+
+const SEEDS: u64 = 8;
+/// A scenario gets no more seeds once it has had this much simulated time, and two seeds.
+const ENOUGH: Duration = Duration::from_secs(60 * 60);
+
+#[test]
+fn every_scenario_passes_and_tells_the_same_story_on_every_seed() {
+    let paths = std::fs::read_dir(scenarios_dir()).unwrap().map(|entry| entry.unwrap().path());
+    let paths: Vec<_> = paths.filter(|path| path.extension() == Some("toml".as_ref())).collect();
+    assert!(!paths.is_empty());
+    for path in paths {
+        let (name, scenario) = (path.file_stem().unwrap().to_str().unwrap(), load(&path));
+        let mut stories = Vec::new();
+        let mut simulated = Duration::ZERO;
+        for seed in scenario.seed..scenario.seed + SEEDS {
+            let run = run(Scenario { seed, ..scenario.clone() });
+            if let Some(report) = run.failure_report() {
+                panic!("{report}\n\nReplay: cargo sim run scenarios/{name}.toml --seed {seed}");
+            }
+            stories.push(run.story());
+            assert_eq!(run.story(), stories[0], "{name} tells another story on seed {seed}");
+            simulated += run.simulated;
+            if simulated > ENOUGH && stories.len() >= 2 {
+                break;
+            }
+        }
+        insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
+            insta::assert_snapshot!(name, stories[0]);
+        });
+    }
+}
