@@ -78,7 +78,7 @@ impl Caller {
         state_of(self.call(Request::Watch { after, wait }).await)
     }
 
-    /// Answers with `view` of the state, as soon as its tag is not the one that the client has seen.
+    /// Answers with `view` of the state, as soon as its tag is not the one that was seen.
     pub async fn poll<T: Serialize>(
         &self,
         poll: Poll,

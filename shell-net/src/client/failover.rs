@@ -33,7 +33,7 @@ pub(super) struct Miss {
     pub maybe_applied: bool,
 }
 
-/// `expected` is how long a healthy server may take, as in a long poll. `attempt` must end by itself.
+/// `expected` is how long a healthy server may take, as in a long poll. `attempt` must end.
 pub(super) async fn first_answer<T, Attempt: Future<Output = Result<T, Miss>>>(
     servers: &[SocketAddr],
     patience: Duration,

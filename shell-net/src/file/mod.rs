@@ -13,7 +13,7 @@ use berth_core::name::Name;
 use berth_core::workload::Group;
 use serde_json::{Number, Value};
 use toml::Spanned;
-use toml::de::DeValue;
+use toml::de::{DeTable, DeValue};
 
 pub use field::InvalidDocument;
 use field::Step;
@@ -75,11 +75,7 @@ impl WorkloadFile {
     }
 
     fn parse(text: &str, namespace: Option<&Name>) -> Result<Self, Fault> {
-        let tree = toml::de::DeTable::parse(text).map_err(|error| {
-            let deep = error.message().contains("recurs");
-            let message = if deep { too_deep() } else { error.message().to_owned() };
-            (error.span().unwrap_or_default(), message)
-        })?;
+        let tree = DeTable::parse(text).map_err(|error| syntax_fault(text, &error))?;
         let tree = Spanned::new(0..0, DeValue::Table(tree.into_inner()));
         let mut document = to_json(&tree, "", 0)?;
         if let Some(namespace) = namespace.filter(|_| document.get("namespace").is_none()) {
@@ -131,6 +127,22 @@ fn to_json(value: &Spanned<DeValue>, key: &str, depth: usize) -> Result<Value, F
             })
             .collect(),
     }
+}
+
+fn syntax_fault(text: &str, error: &toml::de::Error) -> Fault {
+    let span = error.span().unwrap_or_default();
+    // These come with text pasted from a web page, and look right.
+    let marked = text.get(span.start..text.ceil_char_boundary(span.end + 1)).unwrap_or_default();
+    let message = if error.message().contains("recurs") {
+        too_deep()
+    } else if marked.contains('\u{a0}') {
+        "there is a no-break space here: type a plain one".to_owned()
+    } else if marked.contains(['“', '”', '‘', '’']) {
+        "there is a curly quote here: type a straight one".to_owned()
+    } else {
+        error.message().to_owned()
+    };
+    (span, message)
 }
 
 fn too_deep() -> String {

@@ -143,6 +143,12 @@ fn each_mistake_is_refused_with_its_line_column_and_cause() {
 }
 
 #[test]
+fn a_look_alike_from_a_web_page_is_named() {
+    assert!(refusal("namespace =\u{a0}\"shop\"").contains("no-break space"));
+    assert!(refusal("namespace = “shop”").contains("curly quote"));
+}
+
+#[test]
 fn text_in_another_encoding_is_refused_where_it_first_differs() {
     assert!(refusal(b"\n# caf\xe9\n").starts_with("2:6: this is not UTF-8"));
 }
