@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 pub mod access;
+pub mod catalog;
 pub mod consensus;
 pub mod format;
 pub mod keeper;
@@ -14,12 +15,14 @@ pub mod lease;
 pub mod membership;
 pub mod monitor;
 pub mod name;
+pub mod namespace;
 pub mod node;
 pub mod placement;
 pub mod request;
 pub mod reservation;
 pub mod state;
 pub mod time;
+pub mod volume;
 pub mod workload;
 
 mod agent;

@@ -92,6 +92,13 @@ pub struct FullName {
     pub name: Name,
 }
 
+impl FullName {
+    /// Another name in the same namespace.
+    pub fn sibling(&self, name: &Name) -> FullName {
+        FullName { namespace: self.namespace.clone(), name: name.clone() }
+    }
+}
+
 impl fmt::Display for FullName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)

@@ -1,15 +1,20 @@
 //! What a client can ask of a server, and what it gets back.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::access::TokenHash;
 use crate::membership::{Join, MembershipCommand, Settings};
-use crate::name::FullName;
+use crate::monitor::Switch;
+use crate::name::{FullName, Name, NodeName};
+use crate::namespace::{NamespaceCommand, QuotaKind};
+use crate::placement::{Planner, QueueCommand};
 use crate::reservation::{ReservationCommand, Reserve};
 use crate::state::{Command, Outcome, Refusal, State, Version};
-use crate::workload::{Group, WorkloadCommand};
+use crate::volume::{NewVolume, Pool, VolumeCommand};
+use crate::workload::{Group, LifeChange, WorkloadCommand};
 
 /// How long a server works on a call before it answers [`Reply::Unavailable`].
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -50,12 +55,31 @@ pub enum Change {
     Apply(Group),
     Delete(FullName),
     Reserve(Reserve),
-    RenewReservation { name: FullName, ttl: Option<Duration> },
+    RenewReservation {
+        name: FullName,
+        ttl: Option<Duration>,
+    },
     PromoteReservation(FullName),
     CancelReservation(FullName),
     CreateJoinToken(TokenHash),
-    Join(Join),
+    Join(Box<Join>),
     Configure(Settings),
+    /// As `Apply`, but a group for which there is no room now waits for it.
+    ApplyOrQueue(Group),
+    /// As `Apply`, but refused if one of the names is taken.
+    Create(Group),
+    Life(FullName, LifeChange),
+    Switch(Switch),
+    Giveback(FullName),
+    Drain(NodeName),
+    Undrain(NodeName),
+    /// Sets these limits, removes those that are `None`, and keeps the rest.
+    PutNamespace(Name, BTreeMap<QuotaKind, Option<u64>>),
+    DeleteNamespace(Name),
+    PutPool(Name, Pool),
+    DeletePool(Name),
+    CreateVolume(Box<NewVolume>),
+    DeleteVolume(FullName),
 }
 
 #[derive(Clone, Debug)]
@@ -92,19 +116,19 @@ pub enum Unavailable {
 
 impl Change {
     /// The entry that the leader proposes for it, when it is to follow `state`.
-    pub(crate) fn into_command(self, state: &State) -> Command {
-        self.plan(state).unwrap_or_else(Command::Refuse)
+    pub(crate) fn into_command(self, state: &State, planner: &mut Planner) -> Command {
+        self.plan(state, planner).unwrap_or_else(Command::Refuse)
     }
 
-    fn plan(self, state: &State) -> Result<Command, Refusal> {
+    fn plan(self, state: &State, planner: &mut Planner) -> Result<Command, Refusal> {
         Ok(match self {
             Self::Apply(group) => {
-                let places = state.plan_group(&group)?;
+                let places = state.plan_group(planner, &group)?;
                 Command::Workload(WorkloadCommand::Admit { group, places })
             }
             Self::Delete(name) => Command::Workload(WorkloadCommand::Delete(name)),
             Self::Reserve(reserve) => {
-                let places = state.plan_reservation(&reserve)?;
+                let places = state.plan_reservation(planner, &reserve)?;
                 Command::Reservation(ReservationCommand::Reserve(reserve, places))
             }
             Self::RenewReservation { name, ttl } => {
@@ -117,7 +141,33 @@ impl Change {
             Self::CreateJoinToken(hash) => {
                 Command::Membership(MembershipCommand::CreateJoinToken(hash))
             }
-            Self::Join(join) => Command::Membership(MembershipCommand::Join(join)),
+            Self::Join(join) => Command::Membership(MembershipCommand::Join(*join)),
+            Self::ApplyOrQueue(group) => match state.plan_group(planner, &group) {
+                Err(Refusal::Placement(refusal)) if refusal.is_for_now() => {
+                    Command::Queue(QueueCommand::Enqueue(group))
+                }
+                places => Command::Workload(WorkloadCommand::Admit { places: places?, group }),
+            },
+            Self::Create(group) => {
+                state.check_names_free(&group)?;
+                Command::Workload(WorkloadCommand::Create {
+                    places: state.plan_group(planner, &group)?,
+                    group,
+                })
+            }
+            Self::Life(name, change) => Command::Workload(WorkloadCommand::Life(name, change)),
+            Self::Switch(switch) => Command::Move(state.plan_switch(planner, &switch)?),
+            Self::Giveback(name) => Command::Move(state.plan_giveback(planner, &name)?),
+            Self::Drain(node) => Command::Membership(MembershipCommand::Drain(node, true)),
+            Self::Undrain(node) => Command::Membership(MembershipCommand::Drain(node, false)),
+            Self::PutNamespace(name, limits) => {
+                Command::Namespace(NamespaceCommand::Put(name, limits))
+            }
+            Self::DeleteNamespace(name) => Command::Namespace(NamespaceCommand::Delete(name)),
+            Self::PutPool(name, pool) => Command::Volume(VolumeCommand::PutPool(name, pool)),
+            Self::DeletePool(name) => Command::Volume(VolumeCommand::DeletePool(name)),
+            Self::CreateVolume(volume) => Command::Volume(VolumeCommand::Create(*volume)),
+            Self::DeleteVolume(name) => Command::Volume(VolumeCommand::Delete(name)),
             Self::Configure(settings) => {
                 Command::Membership(MembershipCommand::Configure(settings))
             }

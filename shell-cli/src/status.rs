@@ -1,6 +1,6 @@
 //! `berth status`: the nodes and the workloads, or one workload with all its instances.
 
-use berth_core::placement::{Memory, MilliCpu};
+use berth_core::placement::{ByteCount, MilliCpu};
 use berth_core::state::Refusal;
 use berth_core::workload::WorkloadRefusal;
 use berth_net::api::ApiError;
@@ -79,7 +79,7 @@ fn nodes(status: &Status) -> String {
             node.roles.join(","),
             node.address.to_string(),
             format!("{} / {}", MilliCpu(used.cpu_millis), MilliCpu(all.cpu_millis)),
-            format!("{} / {}", Memory(used.memory_bytes), Memory(all.memory_bytes)),
+            format!("{} / {}", ByteCount(used.memory_bytes), ByteCount(all.memory_bytes)),
             if node.weakly_fenced { "weakly fenced" } else { "" }.to_owned(),
         ]
     };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_core::placement::{MAX_CPU, MAX_MEMORY, Memory, MilliCpu};
+use berth_core::placement::{ByteCount, MAX_BYTES, MAX_CPU, MilliCpu};
 use bytesize::ByteSize;
 
 /// How much of a bad value its error repeats.
@@ -37,7 +37,7 @@ pub fn parse_cpu(text: &str) -> Result<MilliCpu, InvalidUnit> {
 }
 
 /// A size with its unit. `K`, `M` and `G` are powers of 1000, and `Ki`, `Mi` and `Gi` of 1024.
-pub fn parse_memory(text: &str) -> Result<Memory, InvalidUnit> {
+pub fn parse_memory(text: &str) -> Result<ByteCount, InvalidUnit> {
     let refuse = |cause: &str| InvalidUnit::new(text, "an amount of memory", cause);
     let trimmed = positive(text).map_err(refuse)?;
     if trimmed.parse::<f64>().is_ok_and(f64::is_finite) {
@@ -46,8 +46,8 @@ pub fn parse_memory(text: &str) -> Result<Memory, InvalidUnit> {
     let spelling = "write a number and a unit, as in \"512MiB\" or \"1.5GiB\"";
     match trimmed.parse::<ByteSize>().map_err(|_| refuse(spelling))?.as_u64() {
         0 => Err(refuse("it must be more than zero")),
-        bytes if bytes > MAX_MEMORY.0 => Err(refuse(&format!("the most is {MAX_MEMORY}"))),
-        bytes => Ok(Memory(bytes)),
+        bytes if bytes > MAX_BYTES.0 => Err(refuse(&format!("the most is {MAX_BYTES}"))),
+        bytes => Ok(ByteCount(bytes)),
     }
 }
 
@@ -124,11 +124,11 @@ mod tests {
     #[test]
     fn memory_takes_decimal_and_binary_units() {
         for text in ["512Mi", "512MiB", "512 MiB", "512mib", "0.5GiB", "512\u{a0}MiB"] {
-            assert_eq!(parse_memory(text), Ok(Memory(512 << 20)), "{text}");
+            assert_eq!(parse_memory(text), Ok(ByteCount(512 << 20)), "{text}");
         }
-        assert_eq!(parse_memory("512M"), Ok(Memory(512_000_000)));
-        assert_eq!(parse_memory("1.5GiB"), Ok(Memory(3 << 29)));
-        assert_eq!(parse_memory("1PiB"), Ok(MAX_MEMORY));
+        assert_eq!(parse_memory("512M"), Ok(ByteCount(512_000_000)));
+        assert_eq!(parse_memory("1.5GiB"), Ok(ByteCount(3 << 29)));
+        assert_eq!(parse_memory("1PiB"), Ok(MAX_BYTES));
     }
 
     #[test]

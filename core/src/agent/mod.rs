@@ -248,7 +248,8 @@ impl Agent {
             return;
         }
 
-        let context = Context { node: &self.name, lease, now };
+        let context =
+            Context { node: &self.name, has_gpus: !self.profile.gpus.is_empty(), lease, now };
         let mut items = Vec::new();
         for epoch in epochs {
             if let Some(placement) = self.assignments.placements.get(&epoch) {

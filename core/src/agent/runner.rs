@@ -55,6 +55,7 @@ struct Tree {
 
 pub(super) struct Context<'a> {
     pub node: &'a NodeName,
+    pub has_gpus: bool,
     /// Without it nothing starts, and nothing is reported.
     pub lease: Option<LeaseId>,
     pub now: Instant,
@@ -248,6 +249,19 @@ impl Runner {
             ("BERTH_EPOCH", grant.epoch.to_string()),
         ];
         env.extend(own.map(|(name, value)| (name.to_owned(), value)));
+        if context.has_gpus {
+            // Set for those with no GPU too, which would otherwise see every device.
+            let devices =
+                grant.gpus.iter().map(|device| device.to_string()).collect::<Vec<_>>().join(",");
+            let share = grant.template().gpu.as_ref().map_or(0, |gpu| gpu.share());
+            let gpus = [
+                ("BERTH_GPUS", devices.clone()),
+                ("BERTH_GPU_THOUSANDTHS", share.to_string()),
+                ("CUDA_VISIBLE_DEVICES", devices),
+                ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".to_owned()),
+            ];
+            env.extend(gpus.map(|(name, value)| (name.to_owned(), value)));
+        }
         out.event(Event::Starting {
             workload: workload.clone(),
             slot: grant.slot,

@@ -213,7 +213,7 @@ impl State {
         Ok(())
     }
 
-    fn expire_lease(&mut self, node: NodeId, lease: Lease, changes: &mut Changes) {
+    pub(crate) fn expire_lease(&mut self, node: NodeId, lease: Lease, changes: &mut Changes) {
         let expired_at = Some(self.head.time);
         self.set_lease(node, Lease { expired_at, ..lease }, changes);
         let weak = self.member(node).is_some_and(|member| member.profile.weakly_fenced);

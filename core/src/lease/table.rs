@@ -63,6 +63,14 @@ impl LeaseTable {
         None
     }
 
+    /// The nodes that have been silent for over half of their lease.
+    pub fn failing(&self, state: &State, now: Instant) -> impl Iterator<Item = NodeId> {
+        let half = state.settings().lease / 2;
+        let due =
+            self.checks.iter().take_while(move |&&(at, _)| at <= now + state.settings().lease);
+        due.map(|&(_, node)| node).filter(move |node| self.watches[node].heard + half <= now)
+    }
+
     pub fn next_deadline(&self) -> Option<Instant> {
         self.checks.first().map(|&(at, _)| at)
     }

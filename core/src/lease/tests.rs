@@ -72,7 +72,7 @@ fn a_lone_nodes_lease_cannot_expire_until_its_keeper_has_taken_a_bounded_one() {
     let mut cluster = Cluster::new(&[4]);
     assert_eq!(lease(&cluster, 1).length, Length::Unbounded);
     cluster.change(Change::CreateJoinToken(TokenHash([2; 32]))).unwrap();
-    cluster.change(Change::Join(join(2, profile(4)))).unwrap();
+    cluster.change(Change::Join(Box::new(join(2, profile(4))))).unwrap();
     assert_eq!(lease(&cluster, 1).length, Length::Bounded(DEFAULT_LEASE));
     assert!(cluster.run(cluster.expiry(1, Duration::MAX)).is_err());
 

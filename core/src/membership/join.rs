@@ -131,6 +131,7 @@ impl State {
             profile,
             joined_at: self.head.wall,
             lease: None,
+            drained: false,
         }));
         id
     }

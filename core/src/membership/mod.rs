@@ -1,6 +1,8 @@
 //! The nodes of the cluster. A node's id is also its Raft id, and is never reused.
 
+mod drain;
 mod join;
+mod profile;
 #[cfg(test)]
 mod tests;
 mod voters;
@@ -13,20 +15,19 @@ use std::time::Duration;
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
+pub use drain::NodeStatus;
 pub(crate) use join::JoinToken;
 pub use join::{FOUNDER, Founding, JOIN_TOKEN_TTL, Join, KeyFingerprint, MAX_JOIN_TOKENS};
+pub use profile::{MAX_OVERCOMMIT_PERCENT, MAX_PROFILE_BYTES, Overcommit, Profile};
 pub(crate) use voters::next_voter;
 
 use crate::access::TokenHash;
-use crate::format::encoded_bytes;
+use crate::catalog::InvalidLabel;
 use crate::lease::{DEFAULT_LEASE, Lease, MAX_LEASE, MIN_LEASE};
 use crate::name::NodeName;
-use crate::placement::Amounts;
+use crate::placement::recount;
 use crate::state::{Changes, Outcome, Refusal, RefusalKind, State, Version};
 use crate::time::WallTime;
-
-/// A node's address, capacity and labels, encoded.
-pub const MAX_PROFILE_BYTES: usize = 16 * 1024;
 
 crate::number! {
     NodeId(u64)
@@ -43,6 +44,8 @@ pub struct Member {
     pub joined_at: WallTime,
     /// Its latest lease, live or expired. `None` until it first starts.
     pub lease: Option<Lease>,
+    /// An operator wants it empty.
+    pub drained: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,23 +60,6 @@ pub struct Roles {
 pub enum RaftRole {
     Voter,
     Learner,
-}
-
-/// What a node says of itself. It may change each time that the node starts.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Profile {
-    pub address: SocketAddr,
-    pub capacity: Amounts,
-    pub labels: BTreeMap<String, String>,
-    /// The node has no PID namespaces, so its instances could outlive its keeper.
-    pub weakly_fenced: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum NodeStatus {
-    Ready,
-    Lost,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,7 +88,7 @@ pub enum MembershipRefusal {
     TooManyJoinTokens,
     #[error("a node named {0} is already a member: choose another --name")]
     NodeNameTaken(NodeName),
-    #[error("the node's labels take more than {MAX_PROFILE_BYTES} bytes")]
+    #[error("the node's labels, GPUs and pools take more than {MAX_PROFILE_BYTES} bytes")]
     ProfileTooLarge,
     #[error("the node's capacity is out of range: {0}")]
     InvalidCapacity(String),
@@ -115,6 +101,10 @@ pub enum MembershipRefusal {
     LeaseOutOfRange(Duration),
     #[error("the most voters must be 1, 3, 5 or 7, not {0}")]
     InvalidMaxVoters(u8),
+    #[error("there is no node {0}: `berth node list` lists them")]
+    NodeNotFound(NodeName),
+    #[error(transparent)]
+    InvalidLabel(InvalidLabel),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -124,35 +114,26 @@ pub(crate) enum MembershipCommand {
     Describe(NodeId, Profile),
     MakeVoter(NodeId),
     Configure(Settings),
+    Drain(NodeName, bool),
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Members {
-    by_id: OrdMap<NodeId, Arc<Member>>,
+    pub by_id: OrdMap<NodeId, Arc<Member>>,
     by_name: OrdMap<NodeName, NodeId>,
     servers: OrdSet<NodeId>,
+    /// How many devices there are of each.
+    gpu_models: OrdMap<String, u32>,
 }
 
 impl Member {
-    pub fn status(&self) -> NodeStatus {
-        match self.live_lease() {
-            Some(_) => NodeStatus::Ready,
-            None => NodeStatus::Lost,
-        }
+    /// Whether new instances may go to it.
+    pub(crate) fn takes_instances(&self) -> bool {
+        self.roles.worker && self.live_lease().is_some() && !self.drained
     }
 
     pub fn live_lease(&self) -> Option<Lease> {
         self.lease.filter(|lease| lease.expired_at.is_none())
-    }
-}
-
-impl Profile {
-    pub fn check(&self) -> Result<(), MembershipRefusal> {
-        if encoded_bytes(self) > MAX_PROFILE_BYTES {
-            return Err(MembershipRefusal::ProfileTooLarge);
-        }
-        let invalid = |error: crate::placement::InvalidAmount| error.to_string();
-        self.capacity.check().map_err(invalid).map_err(MembershipRefusal::InvalidCapacity)
     }
 }
 
@@ -181,7 +162,9 @@ impl MembershipRefusal {
             | Self::JoinTokenUsed
             | Self::TooManyJoinTokens
             | Self::NodeNameTaken(_) => RefusalKind::Conflict,
+            Self::NodeNotFound(_) => RefusalKind::NotFound,
             Self::ProfileTooLarge
+            | Self::InvalidLabel(_)
             | Self::InvalidCapacity(_)
             | Self::FounderNotAServer
             | Self::LeaseOutOfRange(_)
@@ -196,7 +179,16 @@ impl Members {
         if member.roles.server {
             self.servers.insert(member.id);
         }
-        self.by_id.insert(member.id, member);
+        for gpu in &member.profile.gpus {
+            recount(&mut self.gpu_models, gpu.model.clone(), |count| *count += 1);
+        }
+        for gpu in self.by_id.insert(member.id, member).iter().flat_map(|old| &old.profile.gpus) {
+            recount(&mut self.gpu_models, gpu.model.clone(), |count| *count -= 1);
+        }
+    }
+
+    pub fn record(&self, node: NodeId) -> Option<&Arc<Member>> {
+        self.by_id.get(&node)
     }
 
     pub fn records(&self) -> impl Iterator<Item = &Arc<Member>> {
@@ -233,6 +225,10 @@ impl State {
         }
     }
 
+    pub(crate) fn gpu_models(&self) -> impl Iterator<Item = &String> {
+        self.members.gpu_models.keys()
+    }
+
     pub(crate) fn is_live(&self, node: NodeId) -> bool {
         self.member(node).is_some_and(|member| member.live_lease().is_some())
     }
@@ -243,8 +239,9 @@ impl State {
         changes: &mut Changes,
         edit: impl FnOnce(&mut Member),
     ) {
-        let member = self.members.by_id.get_mut(&node).expect("the command checked the node");
-        edit(Arc::make_mut(member));
+        let mut member = self.member(node).expect("the command checked the node").clone();
+        edit(&mut member);
+        self.members.insert(Arc::new(member));
         changes.nodes.push(node);
     }
 
@@ -258,6 +255,7 @@ impl State {
             MembershipCommand::Join(join) => return self.join(join, changes),
             MembershipCommand::Describe(node, profile) => self.describe(*node, profile, changes)?,
             MembershipCommand::MakeVoter(node) => self.make_voter(*node, changes)?,
+            MembershipCommand::Drain(name, drained) => self.set_drained(name, *drained, changes)?,
             MembershipCommand::Configure(settings) => {
                 settings.check()?;
                 self.head.settings = *settings;

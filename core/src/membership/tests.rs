@@ -15,12 +15,15 @@ fn a_join_can_be_retried_by_the_same_key_and_by_no_other() {
     let mut cluster = with_token();
     for _ in 0..2 {
         assert_eq!(
-            cluster.change(Change::Join(join(2, profile(4)))),
+            cluster.change(Change::Join(Box::new(join(2, profile(4))))),
             Ok(Outcome::Joined(NodeId(2)))
         );
     }
     let other = Join { key: KeyFingerprint([9; 32]), ..join(2, profile(4)) };
-    assert_eq!(cluster.change(Change::Join(other)), Err(MembershipRefusal::JoinTokenUsed.into()));
+    assert_eq!(
+        cluster.change(Change::Join(Box::new(other))),
+        Err(MembershipRefusal::JoinTokenUsed.into())
+    );
 }
 
 #[test]
@@ -29,17 +32,17 @@ fn a_taken_name_is_refused_and_the_token_is_not_spent() {
     let name: NodeName = "n1".parse().unwrap();
     let namesake = Join { name: name.clone(), ..join(2, profile(4)) };
     assert_eq!(
-        cluster.change(Change::Join(namesake)),
+        cluster.change(Change::Join(Box::new(namesake))),
         Err(MembershipRefusal::NodeNameTaken(name).into())
     );
-    assert!(cluster.change(Change::Join(join(2, profile(4)))).is_ok());
+    assert!(cluster.change(Change::Join(Box::new(join(2, profile(4))))).is_ok());
 }
 
 #[test]
 fn a_join_token_expires() {
     let mut cluster = with_token();
     cluster.wait(JOIN_TOKEN_TTL.as_secs());
-    let refusal = cluster.change(Change::Join(join(2, profile(4))));
+    let refusal = cluster.change(Change::Join(Box::new(join(2, profile(4)))));
     assert_eq!(refusal, Err(MembershipRefusal::JoinTokenInvalid.into()));
 }
 
@@ -66,7 +69,7 @@ fn voters_are_added_only_once_the_founder_can_be_failed_over() {
     let mut cluster = Cluster::new(&[4]);
     for number in [2, 3] {
         cluster.change(Change::CreateJoinToken(TokenHash([number; 32]))).unwrap();
-        cluster.change(Change::Join(join(number, profile(4)))).unwrap();
+        cluster.change(Change::Join(Box::new(join(number, profile(4))))).unwrap();
         cluster.acquire(number.into());
     }
     assert_eq!(next_voter(&cluster.state, |_| true), None);

@@ -4,12 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Condition, Epoch, InstanceKey, Need, Phase, Placement};
 use crate::membership::NodeId;
+use crate::placement::{Seat, Want};
 use crate::reservation::DEFAULT_TTL;
 use crate::state::{Changes, Refusal, State, Version};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum InstanceCommand {
-    Reserve(InstanceKey, NodeId),
+    Reserve(InstanceKey, Seat),
     Promote(InstanceKey, Epoch),
     Revoke(InstanceKey, Epoch),
     Report(NodeId, Vec<(Epoch, Progress)>),
@@ -34,7 +35,7 @@ impl State {
         changes: &mut Changes,
     ) -> Result<(), Refusal> {
         match *command {
-            InstanceCommand::Reserve(key, node) => self.reserve_slot(key, node, changes),
+            InstanceCommand::Reserve(key, seat) => self.reserve_slot(key, seat, changes),
             InstanceCommand::Promote(key, epoch) => self.promote(key, epoch, changes),
             InstanceCommand::Revoke(key, epoch) => {
                 let placement = self.instance(key).and_then(|instance| instance.placement(epoch));
@@ -50,33 +51,45 @@ impl State {
         }
     }
 
-    /// Holds room on `node` for the slot's next placement. A grant that is stranded on a lost node
-    /// is revoked only here, once there is somewhere else to go.
+    /// Holds the seat for a slot that needs one.
     pub(crate) fn reserve_slot(
         &mut self,
         key: InstanceKey,
-        node: NodeId,
+        seat: Seat,
         changes: &mut Changes,
     ) -> Result<(), Refusal> {
-        let (Some(workload), Some(instance)) =
-            (self.workload_by_id(key.workload), self.instance(key))
-        else {
-            return Err(Refusal::Overtaken);
-        };
         Refusal::unless(match self.need(key) {
             Need::Nothing => false,
             Need::Now => true,
             Need::At(time) => time <= self.head.time,
         })?;
-        let charge = instance.charge_to_reserve(node, workload.spec().template.demand);
-        self.check_place(node, workload.spec(), &charge)?;
+        self.hold_seat(key, seat, changes)
+    }
+
+    /// Holds the seat for the slot's next placement. A grant that is stranded on a lost node is
+    /// revoked only here, once there is somewhere else to go.
+    pub(crate) fn hold_seat(
+        &mut self,
+        key: InstanceKey,
+        seat: Seat,
+        changes: &mut Changes,
+    ) -> Result<(), Refusal> {
+        let workload =
+            self.workload_by_id(key.workload).filter(|workload| key.slot < workload.target());
+        let instance = self.instance(key).filter(|instance| instance.hold().is_none());
+        let (workload, instance) = workload.zip(instance).ok_or(Refusal::Overtaken)?;
+        self.check_seat(
+            seat,
+            Want { name: &workload.revision.full_name(), spec: workload.spec(), instance },
+        )?;
 
         let stranded =
             instance.current().filter(|grant| !self.is_live(grant.node)).map(|grant| grant.epoch);
         let hold = Placement {
             epoch: Epoch(self.head.last_epoch + 1),
             slot: key.slot,
-            node,
+            node: seat.node,
+            gpus: seat.gpus,
             revision: workload.revision.clone(),
             phase: Phase::Reserved { lifetime: self.lifetime(DEFAULT_TTL), prepared: false },
         };
@@ -99,9 +112,12 @@ impl State {
         Refusal::unless(matches!(hold.phase, Phase::Reserved { prepared: true, .. }))?;
         Refusal::unless(self.is_live(hold.node))?;
         Refusal::unless(!instance.placements.iter().any(|earlier| earlier.blocks(hold)))?;
+        Refusal::unless(self.volume_holder(hold).is_none())?;
+        let node = hold.node;
         self.edit_instance(key, changes, |instance| {
             instance.set_phase(epoch, Phase::Granted(Condition::Starting));
             instance.hint = None;
+            instance.last_start = Some(node);
         });
         Ok(())
     }

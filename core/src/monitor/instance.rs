@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::keeper::{Exit, SELF_KILL_DELAY};
 use crate::membership::NodeId;
-use crate::placement::{Account, Amounts};
+use crate::placement::{Claim, GpuSet, Seat};
 use crate::reservation::Lifetime;
 use crate::workload::{OnDisconnect, Revision, RevisionIndex, RevisionTable, Template, WorkloadId};
 
@@ -31,6 +31,8 @@ pub struct Instance<R = Arc<Revision>> {
     /// Oldest first. Only the last can be reserved.
     pub placements: Vec<Placement<R>>,
     pub hint: Option<Hint>,
+    /// The node of its latest grant, even once that has ended.
+    pub last_start: Option<NodeId>,
 }
 
 /// What the planner should know of the slot's last placement.
@@ -47,6 +49,7 @@ pub struct Placement<R = Arc<Revision>> {
     pub epoch: Epoch,
     pub slot: u32,
     pub node: NodeId,
+    pub gpus: GpuSet,
     pub revision: R,
     pub phase: Phase,
 }
@@ -100,6 +103,10 @@ impl<R> Placement<R> {
         matches!(self.phase, Phase::Granted(Condition::Running { .. }))
     }
 
+    pub fn seat(&self) -> Seat {
+        Seat { node: self.node, gpus: self.gpus }
+    }
+
     pub fn lifetime(&self) -> Option<Lifetime> {
         match self.phase {
             Phase::Reserved { lifetime, .. } => Some(lifetime),
@@ -108,8 +115,8 @@ impl<R> Placement<R> {
     }
 
     fn with_revision<S>(&self, revision: S) -> Placement<S> {
-        let Self { epoch, slot, node, .. } = *self;
-        Placement { epoch, slot, node, revision, phase: self.phase.clone() }
+        let Self { epoch, slot, node, gpus, .. } = *self;
+        Placement { epoch, slot, node, gpus, revision, phase: self.phase.clone() }
     }
 }
 
@@ -153,7 +160,7 @@ pub(crate) fn kill_margin<'a>(placements: impl Iterator<Item = &'a Placement>) -
 
 impl Default for Instance {
     fn default() -> Self {
-        Self { placements: Vec::new(), hint: None }
+        Self { placements: Vec::new(), hint: None, last_start: None }
     }
 }
 
@@ -172,32 +179,17 @@ impl Instance {
         self.placements.iter().find(|placement| placement.epoch == epoch)
     }
 
-    /// What a new hold on `node` would add to its account. A successor waits for a grant on the
-    /// same node to end and takes over its room, so it needs only what it asks beyond that.
-    pub(crate) fn charge_to_reserve(&self, node: NodeId, demand: Amounts) -> Account {
-        let held = self.charge_on(node);
-        Account { instances: 1 - held.instances, ..Account::reserving(demand.beyond(held.used())) }
-    }
-
-    /// What the slot holds on each of its nodes.
-    pub(super) fn charges(&self) -> Vec<(NodeId, Account)> {
-        let mut nodes: Vec<_> = self.placements.iter().map(|placement| placement.node).collect();
-        nodes.sort_unstable();
-        nodes.dedup();
-        nodes.into_iter().map(|node| (node, self.charge_on(node))).collect()
-    }
-
-    fn charge_on(&self, node: NodeId) -> Account {
-        let mut charge = Account::default();
+    pub(crate) fn claim_on(&self, node: NodeId) -> Claim {
+        let mut claim = Claim { node, ..Claim::default() };
         for placement in self.placements.iter().filter(|placement| placement.node == node) {
-            let demand = placement.template().demand;
-            charge.instances = 1;
-            match placement.is_reserved() {
-                true => charge.pending = demand.beyond(charge.active),
-                false => charge.active = charge.active.each_max(demand),
-            }
+            claim.add(
+                placement.template(),
+                placement.gpus,
+                placement.is_reserved(),
+                placement.phase != Phase::Revoked,
+            );
         }
-        charge
+        claim
     }
 
     pub(crate) fn set_phase(&mut self, epoch: Epoch, phase: Phase) {
@@ -222,13 +214,17 @@ impl Instance {
 
     pub(crate) fn pack(&self, table: &mut RevisionTable) -> Instance<RevisionIndex> {
         let placements = self.placements.iter().map(|placement| placement.pack(table)).collect();
-        Instance { placements, hint: self.hint.clone() }
+        Instance { placements, hint: self.hint.clone(), last_start: self.last_start }
     }
 }
 
 impl Instance<RevisionIndex> {
     pub(crate) fn unpack(self, revisions: &[Arc<Revision>]) -> Option<Instance> {
         let placements = self.placements.iter().map(|placement| placement.unpack(revisions));
-        Some(Instance { placements: placements.collect::<Option<_>>()?, hint: self.hint })
+        Some(Instance {
+            placements: placements.collect::<Option<_>>()?,
+            hint: self.hint,
+            last_start: self.last_start,
+        })
     }
 }

@@ -4,7 +4,9 @@
 //! when nothing of it can still be running. A fenced grant never coexists with another of its slot.
 
 mod commands;
+mod duty;
 mod instance;
+mod moves;
 mod status;
 mod steps;
 mod table;
@@ -12,8 +14,10 @@ mod table;
 mod tests;
 
 pub(crate) use commands::{InstanceCommand, Progress};
+pub(crate) use duty::Steps;
 pub(crate) use instance::kill_margin;
 pub use instance::{Condition, Epoch, Hint, Instance, InstanceKey, Phase, Placement};
+pub use moves::{Move, Switch};
 pub use status::{InstanceState, InstanceStatus, Status, Waiting, WorkloadStatus};
-pub(crate) use steps::{Need, Steps};
+pub(crate) use steps::Need;
 pub(crate) use table::Instances;

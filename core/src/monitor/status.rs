@@ -4,10 +4,10 @@ use std::fmt;
 
 use super::steps::Step;
 use super::{Condition, Hint, Instance, InstanceKey, Phase, Placement};
-use crate::name::NodeName;
-use crate::placement::{PlacementRefusal, Planner};
+use crate::name::{Name, NodeName};
+use crate::placement::{PlacementRefusal, Policy};
 use crate::state::State;
-use crate::workload::{Topology, Workload};
+use crate::workload::{Orchestrate, Topology, Workload};
 
 #[derive(Clone, Debug)]
 pub struct WorkloadStatus<'a> {
@@ -52,6 +52,8 @@ pub enum InstanceState {
     Stopping,
     /// Its node is lost, and it may still be running there.
     Lost,
+    /// As `Lost`, and it stays its node's until that returns or an operator moves it.
+    Orphaned,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,6 +63,9 @@ pub enum Waiting {
     Retry(String),
     EarlierCopy(NodeName),
     Turn,
+    Volume(Name),
+    /// Its policy leaves the choice of node to an operator.
+    Operator,
 }
 
 impl fmt::Display for Waiting {
@@ -71,7 +76,13 @@ impl fmt::Display for Waiting {
             Self::EarlierCopy(node) => {
                 write!(f, "waiting until the earlier copy on {node} has stopped")
             }
-            Self::Turn => f.write_str("waiting for its turn in the rollout"),
+            Self::Turn => f.write_str("waiting for its turn: one instance is replaced at a time"),
+            Self::Volume(volume) => {
+                write!(f, "waiting until the volume {volume} has no other writer")
+            }
+            Self::Operator => {
+                f.write_str("waiting for an operator to name a node, with `berth switch --to`")
+            }
         }
     }
 }
@@ -89,16 +100,16 @@ impl State {
 
             // Newest first, so that a slot's first row is the one that matters.
             if matches!(self.step(key, self.time()), Step::Place) {
-                let refusal = room.get_or_insert_with(|| {
-                    Planner::new(self)
-                        .place(&workload.revision.namespace, workload.spec(), key.slot, instance)
-                        .err()
+                settled = false;
+                let waiting = room.get_or_insert_with(|| match workload.spec().policy() {
+                    Policy::None => Some(Waiting::Operator),
+                    _ => self.why_waiting(key).map(Waiting::Room),
                 });
                 instances.push(InstanceStatus {
                     slot: key.slot,
                     state: InstanceState::Pending,
                     placement: None,
-                    waiting: refusal.clone().map(Waiting::Room),
+                    waiting: waiting.clone(),
                     weakly_fenced: false,
                 });
             }
@@ -122,7 +133,11 @@ impl State {
         instance: &Instance,
         placement: &'a Placement,
     ) -> InstanceStatus<'a> {
+        let stays = self
+            .workload_by_id(key.workload)
+            .is_some_and(|w| w.spec().orchestrate != Orchestrate::Ha);
         let state = match placement.phase {
+            Phase::Granted(_) if stays && !self.is_live(placement.node) => InstanceState::Orphaned,
             _ if !self.is_live(placement.node) => InstanceState::Lost,
             Phase::Reserved { .. } => InstanceState::Reserved,
             Phase::Granted(Condition::Starting) => InstanceState::Starting,
@@ -152,7 +167,10 @@ impl State {
                     Some(blocker) => {
                         Some(Waiting::EarlierCopy(self.member(blocker.node)?.name.clone()))
                     }
-                    None => blockers.next().map(|_| Waiting::Turn),
+                    None => blockers
+                        .next()
+                        .map(|_| Waiting::Turn)
+                        .or(self.volume_holder(hold).map(|(volume, _)| Waiting::Volume(volume))),
                 }
             }
             _ => None,

@@ -1,13 +1,9 @@
-//! The leader's duty to slots. The next step of a slot is a pure function of the state, so a new
-//! leader needs no handover; [`Steps`] only remembers which slots are worth looking at, and when.
-
-use std::collections::BTreeSet;
+//! The next step of a slot. It is a pure function of the state, so a new leader needs no handover.
 
 use super::{Instance, InstanceCommand, InstanceKey, Phase, Placement};
-use crate::placement::Planner;
-use crate::state::{Changes, State};
+use crate::state::State;
 use crate::time::ClusterTime;
-use crate::workload::{Workload, WorkloadId};
+use crate::workload::{Orchestrate, Workload, WorkloadId};
 
 /// Whether a slot needs a new placement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,82 +19,10 @@ pub(super) enum Step {
     Propose(InstanceCommand),
     Place,
     WaitUntil(ClusterTime),
-    /// A rollout takes down one running instance at a time.
+    /// A rollout or a drain takes down one running instance at a time.
     WaitForTurn,
-}
-
-#[derive(Default)]
-pub(crate) struct Steps {
-    changed: BTreeSet<InstanceKey>,
-    to_place: BTreeSet<InstanceKey>,
-    without_room: BTreeSet<InstanceKey>,
-    without_turn: BTreeSet<InstanceKey>,
-    timers: BTreeSet<(ClusterTime, InstanceKey)>,
-}
-
-impl Steps {
-    pub fn new(state: &State) -> Self {
-        Self { changed: state.instances().map(|(key, _)| key).collect(), ..Self::default() }
-    }
-
-    pub fn notice(&mut self, changes: &Changes) {
-        for &key in &changes.instances {
-            self.changed.insert(key);
-            self.changed.extend(self.without_turn.extract_if(slots_of(key.workload), |_| true));
-        }
-        if changes.room_freed {
-            self.to_place.append(&mut self.without_room);
-        }
-    }
-
-    /// The next commands to propose. None means that there is nothing to do until something changes.
-    pub fn next(&mut self, state: &State, now: ClusterTime) -> Vec<InstanceCommand> {
-        let due = self.timers.extract_if(.., |&(at, _)| at <= now);
-        self.changed.extend(due.map(|(_, key)| key));
-        while let Some(key) = self.changed.pop_first() {
-            self.without_room.remove(&key);
-            match state.step(key, now) {
-                Step::Rest => {}
-                Step::Propose(command) => return vec![command],
-                Step::Place => drop(self.to_place.insert(key)),
-                Step::WaitUntil(time) => drop(self.timers.insert((time, key))),
-                Step::WaitForTurn => drop(self.without_turn.insert(key)),
-            }
-        }
-        self.place(state, now)
-    }
-
-    pub fn next_deadline(&self) -> Option<ClusterTime> {
-        self.timers.first().map(|&(at, _)| at)
-    }
-
-    pub fn has_work(&self) -> bool {
-        !self.changed.is_empty() || !self.to_place.is_empty()
-    }
-
-    fn place(&mut self, state: &State, now: ClusterTime) -> Vec<InstanceCommand> {
-        if self.to_place.is_empty() {
-            return Vec::new();
-        }
-        let mut planner = Planner::new(state);
-        let mut commands = Vec::new();
-        for key in std::mem::take(&mut self.to_place) {
-            let (Step::Place, Some(workload), Some(instance)) =
-                (state.step(key, now), state.workload_by_id(key.workload), state.instance(key))
-            else {
-                continue;
-            };
-            match planner.place(&workload.revision.namespace, workload.spec(), key.slot, instance) {
-                Ok(node) => commands.push(InstanceCommand::Reserve(key, node)),
-                Err(_) => drop(self.without_room.insert(key)),
-            }
-        }
-        commands
-    }
-}
-
-fn slots_of(workload: WorkloadId) -> std::ops::RangeInclusive<InstanceKey> {
-    InstanceKey { workload, slot: 0 }..=InstanceKey { workload, slot: u32::MAX }
+    /// Another grant still has a single-writer volume attached.
+    WaitForVolume,
 }
 
 impl State {
@@ -114,8 +38,11 @@ impl State {
         let Some(grant) = instance.current() else {
             return Need::Now;
         };
-        match self.member(grant.node).and_then(|member| member.lease?.expired_at) {
+        let member = self.member(grant.node);
+        match member.and_then(|member| member.lease?.expired_at) {
+            Some(_) if workload.spec().orchestrate != Orchestrate::Ha => Need::Nothing,
             Some(lost_at) => Need::At(lost_at + workload.spec().replace_after),
+            None if member.is_some_and(|member| member.drained) => Need::Now,
             None if self.is_outdated(grant, workload) => Need::Now,
             None => Need::Nothing,
         }
@@ -166,7 +93,13 @@ impl State {
         {
             return Step::Rest;
         }
-        match blockers.next() {
+        let writer =
+            self.volume_holder(hold).map(|(_, attachment)| instance.placement(attachment.epoch));
+        let own_writer = writer.flatten().filter(|writer| writer.is_granted());
+        if writer.is_some() && own_writer.is_none() {
+            return Step::WaitForVolume;
+        }
+        match blockers.next().or(own_writer) {
             None => Step::Propose(InstanceCommand::Promote(key, hold.epoch)),
             Some(blocker) if self.is_serving(blocker) && self.is_replacing(key.workload) => {
                 Step::WaitForTurn

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 
 use super::{Epoch, Instance, InstanceKey, Phase, Placement};
+use crate::catalog::Subject;
 use crate::membership::NodeId;
 use crate::reservation::Hold;
 use crate::state::{Changes, State};
@@ -13,7 +14,7 @@ use crate::workload::{Workload, WorkloadId};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Instances {
-    /// Every slot below its workload's target, and any other that still has a placement.
+    /// Every slot that its workload calls for, and any other that still has a placement.
     by_key: OrdMap<InstanceKey, Arc<Instance>>,
     by_node: OrdMap<(NodeId, Epoch), InstanceKey>,
 }
@@ -61,10 +62,16 @@ impl State {
         edit(&mut new);
         new.placements.shrink_to_fit();
         self.reindex(key, &old, &new, changes);
-        self.recharge(&old, &new);
+        self.reattach(key, &old, &new, changes);
+        self.recharge(&old, &new, changes);
         changes.instances.push(key);
 
-        let wanted = self.workload_by_id(key.workload).is_some_and(|w| key.slot < w.target());
+        let workload = self.workload_by_id(key.workload).expect("a slot has its workload");
+        if !matches!(changes.subjects.last(), Some(Subject::Workload(id, _)) if *id == workload.id)
+        {
+            changes.touch(Subject::Workload(workload.id, workload.revision.full_name()));
+        }
+        let wanted = key.slot < workload.slots();
         if wanted || !new.placements.is_empty() {
             self.instances.by_key.insert(key, Arc::new(new));
         } else {
@@ -89,9 +96,11 @@ impl State {
     /// Opens the slots below the target and closes the rest, and drops holds for an older spec.
     pub(crate) fn resize_slots(&mut self, workload: &Workload, changes: &mut Changes) {
         let target = workload.target();
-        let surplus =
-            self.instances_of(workload.id).map(|(key, _)| key.slot).filter(|&slot| slot >= target);
-        for slot in (0..target).chain(surplus).collect::<Vec<_>>() {
+        let surplus = self
+            .instances_of(workload.id)
+            .map(|(key, _)| key.slot)
+            .filter(|&slot| slot >= workload.slots());
+        for slot in (0..workload.slots()).chain(surplus).collect::<Vec<_>>() {
             let key = InstanceKey { workload: workload.id, slot };
             let hold = self.instance(key).and_then(Instance::hold);
             let useless =
@@ -113,6 +122,9 @@ impl State {
             self.instances.by_node.remove(&(placement.node, placement.epoch));
             changes.placements.push((placement.node, placement.epoch));
             changes.room_freed = true;
+            if self.member(placement.node).is_some_and(|member| member.drained) {
+                changes.touch(Subject::Node(placement.node));
+            }
         }
         for placement in &new.placements {
             let before = old.placement(placement.epoch);
@@ -134,11 +146,42 @@ impl State {
         }
     }
 
-    fn recharge(&mut self, old: &Instance, new: &Instance) {
-        let (old, new) = (old.charges(), new.charges());
-        if old != new {
-            old.iter().for_each(|(node, charge)| self.ledger.refund(*node, charge));
-            new.iter().for_each(|(node, charge)| self.ledger.charge(*node, charge));
+    fn reattach(
+        &mut self,
+        key: InstanceKey,
+        old: &Instance,
+        new: &Instance,
+        changes: &mut Changes,
+    ) {
+        for (has, lacks, attached) in [(old, new, false), (new, old, true)] {
+            let grants = has.placements.iter().filter(|placement| !placement.is_reserved());
+            for grant in grants
+                .filter(|grant| lacks.placement(grant.epoch).is_none_or(Placement::is_reserved))
+            {
+                self.set_attached(key, grant, attached, changes);
+            }
+        }
+    }
+
+    fn recharge(&mut self, old: &Instance, new: &Instance, changes: &mut Changes) {
+        let placements = old.placements.iter().chain(&new.placements);
+        for (at, placement) in placements.clone().enumerate() {
+            let node = placement.node;
+            if placements.clone().take(at).all(|earlier| earlier.node != node) {
+                self.exchange_claim(
+                    &placement.revision.full_name(),
+                    &old.claim_on(node),
+                    &new.claim_on(node),
+                    changes,
+                );
+            }
+        }
+    }
+
+    /// Forgets a workload's slots, and leaves what they hold in the ledger. Only for a trial.
+    pub(crate) fn detach_slots(&mut self, workload: WorkloadId) {
+        for key in self.instances_of(workload).map(|(key, _)| key).collect::<Vec<_>>() {
+            self.instances.by_key.remove(&key);
         }
     }
 }

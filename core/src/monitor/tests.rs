@@ -47,7 +47,7 @@ fn an_eviction_is_refused_if_the_node_returns_first() {
     cluster.start(spec("web", Topology::replicas(1), 1));
     cluster.lose(1);
     cluster.wait(30);
-    let eviction = Steps::new(&cluster.state).next(&cluster.state, cluster.time).remove(0);
+    let eviction = cluster.steps().remove(0);
     cluster.acquire(1);
     assert_eq!(cluster.run(Command::Instance(eviction)), Err(Refusal::Overtaken));
     assert_eq!(cluster.summary("web"), "running n1");

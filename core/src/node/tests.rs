@@ -7,7 +7,6 @@ use crate::consensus::{Stored, Tuning, Write};
 use crate::keeper::{self, Keeper};
 use crate::lease::{DEFAULT_LEASE, Length, RENEW_INTERVAL};
 use crate::membership::{FOUNDER, Founding, Join, KeyFingerprint, Profile, Roles};
-use crate::placement::{Amounts, Memory, MilliCpu};
 use crate::request::{CallId, Change, Request, RequestId};
 use crate::time::{Instant, Now, WallTime};
 
@@ -23,12 +22,7 @@ struct Alone {
 }
 
 fn profile() -> Profile {
-    Profile {
-        address: ([127, 0, 0, 1], 1).into(),
-        capacity: Amounts { cpu: MilliCpu(1000), memory: Memory(1 << 30) },
-        labels: Default::default(),
-        weakly_fenced: false,
-    }
+    Profile { address: ([127, 0, 0, 1], 1).into(), ..crate::state::testing::profile(1) }
 }
 
 impl Alone {
@@ -112,7 +106,7 @@ fn a_founders_lease_is_bounded_without_waiting_for_renewals_once_a_second_node_j
     let (name, key) = ("n2".parse().unwrap(), KeyFingerprint([2; 32]));
     alone.change(
         2,
-        Change::Join(Join { token: TOKEN, key, name, roles: ROLES, profile: profile() }),
+        Change::Join(Box::new(Join { token: TOKEN, key, name, roles: ROLES, profile: profile() })),
     );
     alone.run_for(RENEW_INTERVAL / 4);
     assert_eq!(alone.longest_lease(), Length::Bounded(DEFAULT_LEASE));

@@ -66,6 +66,7 @@ pub enum Mark {
     StartHoldExpired,
     TreeAdopted,
     WaitedForFreshAssignments,
+
     WriteRetried,
 }
 

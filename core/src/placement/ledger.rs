@@ -1,11 +1,13 @@
-//! The one count of what each node has promised. It is derived from instances and reservations,
-//! and changes only when they do.
+//! The one count of what each node has promised, and to whom. It is derived from instances and
+//! reservations, and changes only when they do.
 
 use imbl::OrdMap;
 
-use super::{Amounts, Shortage};
-use crate::membership::NodeId;
-use crate::state::State;
+use super::{Amounts, GpuDemand, GpuSet, GpuShares, Shortage, WHOLE_GPU};
+use crate::membership::{NodeId, Profile};
+use crate::name::{FullName, Name};
+use crate::state::{Changes, State};
+use crate::workload::Template;
 
 pub const MAX_INSTANCES_PER_NODE: u32 = 1000;
 
@@ -14,55 +16,201 @@ pub const MAX_INSTANCES_PER_NODE: u32 = 1000;
 pub struct Account {
     /// Held by reservations.
     pub pending: Amounts,
+    pub pending_gpus: GpuShares,
     /// Held by grants, until they have ended.
     pub active: Amounts,
+    pub active_gpus: GpuShares,
+    pub instances: u32,
+}
+
+/// All that one slot holds on one node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Claim {
+    pub node: NodeId,
+    pub account: Account,
+    /// False once it is only waiting to stop.
+    pub wanted: bool,
+    /// The workloads that may not join it.
+    pub shuns: Vec<Name>,
+}
+
+/// A workload's slots on one node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Presence {
+    pub slots: u32,
+    pub wanted: u32,
+}
+
+/// What a node has left.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Room {
+    pub amounts: Amounts,
+    pub gpus: GpuShares,
     pub instances: u32,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Ledger(OrdMap<NodeId, Account>);
+pub(crate) struct Ledger {
+    accounts: OrdMap<NodeId, Account>,
+    presence: OrdMap<(FullName, NodeId), Presence>,
+    /// How many slots on the node shun the workload.
+    shunned: OrdMap<(FullName, NodeId), u32>,
+}
 
 impl Account {
-    pub(crate) fn reserving(demand: Amounts) -> Self {
-        Self { pending: demand, active: Amounts::default(), instances: 1 }
-    }
-
     pub fn used(&self) -> Amounts {
         self.pending.plus(self.active)
     }
 
-    /// What `capacity` lacks to take `charge` as well. An amount that is not asked for is never
-    /// short, even on a node that has shrunk below its promises.
-    pub(crate) fn shortage(&self, charge: &Account, capacity: Amounts) -> Shortage {
+    pub fn used_gpus(&self) -> GpuShares {
+        self.pending_gpus.zip(self.active_gpus, |a, b| a + b)
+    }
+
+    /// What is left beside this account. `own` is the part of it that the asker would take over.
+    pub(crate) fn room(&self, profile: &Profile, own: &Account) -> Room {
+        let whole = GpuShares::of((0..profile.gpus.len()).collect(), WHOLE_GPU);
+        Room {
+            amounts: profile.allocatable().beyond(self.used()).plus(own.used()),
+            gpus: whole
+                .zip(self.used_gpus(), u16::saturating_sub)
+                .zip(own.used_gpus(), |a, b| a + b),
+            instances: MAX_INSTANCES_PER_NODE.saturating_sub(self.instances) + own.instances,
+        }
+    }
+
+    /// The largest share that is promised of anything that the node has, in millionths.
+    pub(crate) fn load(&self, profile: &Profile) -> u64 {
+        let gpus = (self.used_gpus().total() * 1000).checked_div(profile.gpus.len() as u64);
+        self.used().share_of(profile.allocatable()).max(gpus.unwrap_or(0))
+    }
+}
+
+impl Claim {
+    /// Adds a placement. A reserved one waits for the slot's grants on this node to end and then
+    /// takes over their room, so it needs only what it asks beyond theirs; add it last.
+    pub fn add(&mut self, template: &Template, gpus: GpuSet, reserved: bool, wanted: bool) {
+        let gpus = GpuShares::of(gpus, template.gpu.as_ref().map_or(0, GpuDemand::share));
+        let account = &mut self.account;
+        account.instances = 1;
+        if reserved {
+            account.pending = template.demand.beyond(account.active);
+            account.pending_gpus = gpus.zip(account.active_gpus, u16::saturating_sub);
+        } else {
+            account.active = account.active.each_max(template.demand);
+            account.active_gpus = account.active_gpus.zip(gpus, u16::max);
+        }
+        self.wanted |= wanted;
+        self.shuns.extend(template.anti_affinity.iter().cloned());
+        self.shuns.sort();
+        self.shuns.dedup();
+    }
+}
+
+impl Room {
+    /// `eligible` are the devices that the template's GPU demand accepts.
+    pub fn shortage(&self, template: &Template, eligible: GpuSet) -> Shortage {
+        let gpu_thousandths = template.gpu.as_ref().map_or(0, |demand| {
+            let mut lacks = [demand.share(); super::MAX_GPUS];
+            eligible.iter().for_each(|device| {
+                lacks[device] = demand.share().saturating_sub(self.gpus.0[device])
+            });
+            lacks.sort_unstable();
+            lacks.iter().take(demand.devices()).map(|&lack| u64::from(lack)).sum()
+        });
         Shortage {
-            amounts: charge.used().beyond(capacity.beyond(self.used())),
-            instances: self.instances + charge.instances > MAX_INSTANCES_PER_NODE,
+            amounts: template.demand.beyond(self.amounts),
+            gpu_thousandths,
+            instances: self.instances == 0,
         }
     }
 }
 
 impl Ledger {
     pub fn account(&self, node: NodeId) -> Account {
-        self.0.get(&node).copied().unwrap_or_default()
+        self.accounts.get(&node).copied().unwrap_or_default()
     }
 
-    pub fn charge(&mut self, node: NodeId, charge: &Account) {
-        let account = self.0.entry(node).or_default();
-        account.pending = account.pending.plus(charge.pending);
-        account.active = account.active.plus(charge.active);
-        account.instances += charge.instances;
+    pub fn presence(&self, workload: &FullName, node: NodeId) -> Presence {
+        self.presence.get(&(workload.clone(), node)).copied().unwrap_or_default()
     }
 
-    pub fn refund(&mut self, node: NodeId, charge: &Account) {
-        let account = self.0.get_mut(&node).expect("the node was charged");
-        account.pending = account.pending.minus(charge.pending);
-        account.active = account.active.minus(charge.active);
-        account.instances -= charge.instances;
+    /// Each node that the workload is meant to be on, with its number of slots there.
+    pub fn wanted_on(&self, workload: &FullName) -> impl Iterator<Item = (NodeId, u32)> {
+        let nodes = self
+            .presence
+            .range((workload.clone(), NodeId(0))..=(workload.clone(), NodeId(u64::MAX)));
+        nodes
+            .map(|((_, node), presence)| (*node, presence.wanted))
+            .filter(|&(_, wanted)| wanted > 0)
     }
+
+    pub fn shunned(&self, workload: &FullName, node: NodeId) -> u32 {
+        if self.shunned.is_empty() {
+            return 0;
+        }
+        self.shunned.get(&(workload.clone(), node)).copied().unwrap_or(0)
+    }
+
+    /// Replaces one slot's claim on a node. A default claim, apart from its node, holds nothing.
+    fn exchange(&mut self, workload: &FullName, old: &Claim, new: &Claim) {
+        let (node, from, to) = (new.node, &old.account, &new.account);
+        let swap = |held: GpuShares, from, to| held.zip(from, |a, b| a - b).zip(to, |a, b| a + b);
+        if from != to {
+            let account = self.accounts.entry(node).or_default();
+            account.pending = account.pending.minus(from.pending).plus(to.pending);
+            account.active = account.active.minus(from.active).plus(to.active);
+            account.pending_gpus = swap(account.pending_gpus, from.pending_gpus, to.pending_gpus);
+            account.active_gpus = swap(account.active_gpus, from.active_gpus, to.active_gpus);
+            account.instances = account.instances - from.instances + to.instances;
+        }
+        if (from.instances, old.wanted) != (to.instances, new.wanted) {
+            recount(&mut self.presence, (workload.clone(), node), |presence| {
+                presence.slots = presence.slots - from.instances + to.instances;
+                presence.wanted = presence.wanted - u32::from(old.wanted) + u32::from(new.wanted);
+            });
+        }
+        if old.shuns != new.shuns {
+            let key = |name: &Name| (workload.sibling(name), node);
+            old.shuns
+                .iter()
+                .for_each(|name| recount(&mut self.shunned, key(name), |count| *count -= 1));
+            new.shuns
+                .iter()
+                .for_each(|name| recount(&mut self.shunned, key(name), |count| *count += 1));
+        }
+    }
+}
+
+/// Edits a count, and keeps none that is zero.
+pub(crate) fn recount<K: Ord + Clone, V: Clone + Default + PartialEq>(
+    counts: &mut OrdMap<K, V>,
+    key: K,
+    edit: impl FnOnce(&mut V),
+) {
+    let mut count = counts.get(&key).cloned().unwrap_or_default();
+    edit(&mut count);
+    match count == V::default() {
+        true => counts.remove(&key),
+        false => counts.insert(key, count),
+    };
 }
 
 impl State {
     pub fn account(&self, node: NodeId) -> Account {
         self.ledger.account(node)
+    }
+
+    pub(crate) fn exchange_claim(
+        &mut self,
+        workload: &FullName,
+        old: &Claim,
+        new: &Claim,
+        changes: &mut Changes,
+    ) {
+        if old != new {
+            self.ledger.exchange(workload, old, new);
+            changes.accounts.push(new.node);
+            changes.company_arrived |= new.wanted && !old.wanted;
+        }
     }
 }

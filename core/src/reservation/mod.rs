@@ -50,8 +50,7 @@ pub enum ReservationRefusal {
     ReservationDiffers(FullName),
     #[error("the name {workload} is held by the reservation {reservation}: promote or cancel that")]
     NameReserved { workload: FullName, reservation: FullName },
-    #[error("the workload {0} already exists: choose another name")]
-    WorkloadExists(FullName),
+
     #[error("a TTL must be from 1 second to 7 days, not {0:?}")]
     InvalidTtl(Duration),
 }
@@ -67,7 +66,7 @@ pub(crate) enum ReservationCommand {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Reservations {
-    by_id: OrdMap<ReservationId, Arc<Reservation>>,
+    pub by_id: OrdMap<ReservationId, Arc<Reservation>>,
     by_name: OrdMap<FullName, ReservationId>,
     by_workload: OrdMap<FullName, ReservationId>,
     /// Of both kinds of hold.
@@ -78,9 +77,7 @@ impl ReservationRefusal {
     pub(crate) fn kind(&self) -> RefusalKind {
         match self {
             Self::ReservationNotFound(_) => RefusalKind::NotFound,
-            Self::ReservationDiffers(_) | Self::NameReserved { .. } | Self::WorkloadExists(_) => {
-                RefusalKind::Conflict
-            }
+            Self::ReservationDiffers(_) | Self::NameReserved { .. } => RefusalKind::Conflict,
             Self::InvalidTtl(_) => RefusalKind::Invalid,
         }
     }
@@ -118,9 +115,9 @@ impl State {
     ) -> Result<Outcome, Refusal> {
         match command {
             ReservationCommand::Reserve(reserve, places) => {
-                self.atomically(changes, |state, _| state.reserve(reserve, places))
+                self.atomically(changes, |state, changes| state.reserve(reserve, places, changes))
             }
-            ReservationCommand::Renew { name, ttl } => self.renew_reservation(name, *ttl),
+            ReservationCommand::Renew { name, ttl } => self.renew_reservation(name, *ttl, changes),
             ReservationCommand::Promote(name) => {
                 self.atomically(changes, |state, changes| state.promote_reservation(name, changes))
             }

@@ -16,6 +16,7 @@ fn reserve(
         name: holder.parse().unwrap(),
         group,
         ttl: DEFAULT_TTL,
+        nodes: Vec::new(),
     }))
 }
 
@@ -113,4 +114,28 @@ fn a_reservation_holds_its_workloads_names_until_it_is_cancelled() {
     cluster.change(Change::CancelReservation(name("mine"))).unwrap();
     assert_eq!(cluster.used_cores(1), 0);
     assert!(cluster.apply(spec("a", Topology::Failover, 4)).is_ok());
+}
+
+#[test]
+fn room_is_held_on_the_nodes_that_the_holder_names() {
+    let mut cluster = Cluster::new(&[8, 4]);
+    let on = |node: &str, cores| {
+        let (group, nodes) =
+            (group([spec("a", Topology::replicas(2), cores)]), vec![node.parse().unwrap()]);
+        Change::Reserve(Reserve { name: "mine".parse().unwrap(), group, ttl: DEFAULT_TTL, nodes })
+    };
+    assert_eq!(cluster.code(on("n9", 1)), "node_not_found");
+    assert_eq!(cluster.code(on("n2", 3)), "never_fits");
+    assert_eq!(cluster.code(on("n2", 2)), "done");
+    cluster.change(Change::PromoteReservation(name("mine"))).unwrap();
+    cluster.settle();
+    assert_eq!(cluster.summary("a"), "running n2, running n2");
+}
+
+#[test]
+fn a_reservation_takes_over_no_room_from_a_tombstone() {
+    let mut cluster = Cluster::new(&[4]);
+    cluster.start(spec("a", Topology::Failover, 3));
+    cluster.change(Change::Delete(name("a"))).unwrap();
+    assert_eq!(reserve(&mut cluster, "mine", "a", 3).unwrap_err().classify().0, "full");
 }

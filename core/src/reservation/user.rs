@@ -6,11 +6,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Hold, Lifetime, MAX_TTL, MIN_TTL, ReservationRefusal};
-use crate::monitor::InstanceKey;
-use crate::name::{FullName, Name};
-use crate::placement::{Account, Place};
+use crate::catalog::Subject;
+use crate::membership::{MembershipRefusal, NodeId};
+use crate::monitor::{Instance, InstanceKey};
+use crate::name::{FullName, Name, NodeName};
+use crate::placement::{Account, Claim, Place, Planner, Policy, Want};
 use crate::state::{Changes, Outcome, Refusal, State};
-use crate::workload::Group;
+use crate::workload::{Group, WorkloadRefusal};
 
 crate::number! {
     ReservationId(u64)
@@ -22,6 +24,8 @@ pub struct Reserve {
     pub name: Name,
     pub group: Group,
     pub ttl: Duration,
+    /// If not empty, room is held only on these.
+    pub nodes: Vec<NodeName>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +33,8 @@ pub struct Reservation {
     pub id: ReservationId,
     pub name: FullName,
     pub group: Group,
+    /// Those that the holder named.
+    pub nodes: Vec<NodeName>,
     pub places: Vec<Place>,
     pub ttl: Duration,
     pub lifetime: Lifetime,
@@ -41,12 +47,20 @@ impl Reserve {
 }
 
 impl Reservation {
-    fn charge(&self, place: &Place) -> Account {
-        Account::reserving(self.group.specs[place.spec as usize].template.demand)
+    /// What it holds for one of its places.
+    pub fn account(&self, place: &Place) -> Account {
+        self.claim(place).1.account
     }
 
-    fn workloads(&self) -> impl Iterator<Item = FullName> {
-        self.group.specs.iter().map(|spec| spec.full_name(&self.group.namespace))
+    fn claim(&self, place: &Place) -> (FullName, Claim) {
+        let spec = &self.group.specs[place.spec as usize];
+        let mut claim = Claim { node: place.seat.node, ..Claim::default() };
+        claim.add(&spec.template, place.seat.gpus, true, true);
+        (spec.full_name(&self.group.namespace), claim)
+    }
+
+    fn subject(&self) -> Subject {
+        Subject::Reservation(self.id, self.name.clone())
     }
 
     fn outcome(&self) -> Outcome {
@@ -61,44 +75,54 @@ impl State {
     }
 
     pub fn reservation(&self, name: &FullName) -> Option<&Reservation> {
-        let id = self.reservations.by_name.get(name)?;
-        self.reservations.by_id.get(id).map(Arc::as_ref)
+        self.reservation_by_id(*self.reservations.by_name.get(name)?)
     }
 
-    pub(crate) fn plan_reservation(&self, reserve: &Reserve) -> Result<Vec<Place>, Refusal> {
+    pub fn reservation_by_id(&self, id: ReservationId) -> Option<&Reservation> {
+        self.reservations.by_id.get(&id).map(Arc::as_ref)
+    }
+
+    /// The reservation that holds this workload's name.
+    pub fn reservation_of(&self, workload: &FullName) -> Option<&Reservation> {
+        self.reservation_by_id(*self.reservations.by_workload.get(workload)?)
+    }
+
+    pub(crate) fn plan_reservation(
+        &self,
+        planner: &mut Planner,
+        reserve: &Reserve,
+    ) -> Result<Vec<Place>, Refusal> {
         if self.reservation(&reserve.full_name()).is_some() {
             return Ok(Vec::new());
         }
-        self.check_reserve(reserve)?;
-        let mut planner = crate::placement::Planner::new(self);
-        let mut places = Vec::new();
-        for (index, spec) in (0..).zip(&reserve.group.specs) {
-            for slot in 0..spec.topology.target() {
-                let node =
-                    planner.place(&reserve.group.namespace, spec, slot, &Default::default())?;
-                places.push(Place { spec: index, slot, node });
-            }
+        let mut trial = planner.trial(self);
+        trial.only = self.check_reserve(reserve)?;
+        // A reservation takes over no room from a tombstone of the same name.
+        for tombstone in reserve.group.names().filter_map(|name| self.workload(&name)) {
+            trial.state.detach_slots(tombstone.id);
         }
-        Ok(places)
+        let slots = trial.edit(|state, changes| state.declare(&reserve.group, changes))?.unplaced;
+        Ok(trial.place_group(&reserve.group, slots)?)
     }
 
     pub(crate) fn check_name_not_reserved(
         &self,
         workload: &FullName,
     ) -> Result<(), ReservationRefusal> {
-        match self.reservations.by_workload.get(workload) {
-            Some(id) => Err(ReservationRefusal::NameReserved {
+        self.reservation_of(workload).map_or(Ok(()), |held| {
+            Err(ReservationRefusal::NameReserved {
                 workload: workload.clone(),
-                reservation: self.reservations.by_id[id].name.clone(),
-            }),
-            None => Ok(()),
-        }
+                reservation: held.name.clone(),
+            })
+        })
     }
 
-    pub(crate) fn insert_reservation(&mut self, reservation: Arc<Reservation>) {
-        for place in &reservation.places {
-            self.ledger.charge(place.node, &reservation.charge(place));
-        }
+    pub(crate) fn restore_reservation(&mut self, reservation: Arc<Reservation>) {
+        reservation
+            .places
+            .iter()
+            .for_each(|place| self.set_claimed(&reservation, place, true, &mut Changes::default()));
+        self.count_group(&reservation.group, true);
         self.index_reservation(reservation);
     }
 
@@ -106,18 +130,23 @@ impl State {
         &mut self,
         reserve: &Reserve,
         places: &[Place],
+        changes: &mut Changes,
     ) -> Result<Outcome, Refusal> {
-        let name = reserve.full_name();
-        match self.reservation(&name) {
-            Some(held) if held.group == reserve.group => {
-                return self.renew_reservation(&name, Some(reserve.ttl));
+        let (name, group) = (reserve.full_name(), &reserve.group);
+        let only = match self.reservation(&name) {
+            Some(held) if (&held.group, &held.nodes) == (group, &reserve.nodes) => {
+                return self.renew_reservation(&name, Some(reserve.ttl), changes);
             }
             Some(_) => return Err(ReservationRefusal::ReservationDiffers(name).into()),
             None => self.check_reserve(reserve)?,
-        }
+        };
+        let before = self.usage(&group.namespace);
+        self.count_group(group, true);
+        self.check_counted(&group.namespace, group.specs.iter(), &before)?;
+
         let mut slots: Vec<_> = places.iter().map(|place| (place.spec, place.slot)).collect();
         slots.sort_unstable();
-        let specs = (0..).zip(&reserve.group.specs);
+        let specs = (0..).zip(&group.specs);
         let wanted = specs
             .flat_map(|(index, spec)| (0..spec.topology.target()).map(move |slot| (index, slot)));
         Refusal::unless(wanted.eq(slots))?;
@@ -126,35 +155,42 @@ impl State {
         let reservation = Reservation {
             id: ReservationId(self.head.last_reservation),
             name,
-            group: reserve.group.clone(),
+            group: group.clone(),
+            nodes: reserve.nodes.clone(),
             places: places.to_vec(),
             ttl: reserve.ttl,
             lifetime: self.lifetime(reserve.ttl),
         };
         for place in places {
-            let charge = reservation.charge(place);
-            self.check_place(place.node, &reserve.group.specs[place.spec as usize], &charge)?;
-            self.ledger.charge(place.node, &charge);
+            let spec = &group.specs[place.spec as usize];
+            Refusal::unless(only.is_empty() || only.contains(&place.seat.node))?;
+            self.check_seat(
+                place.seat,
+                Want {
+                    name: &spec.full_name(&group.namespace),
+                    spec,
+                    instance: &Instance::default(),
+                },
+            )?;
+            self.set_claimed(&reservation, place, true, changes);
         }
-        let outcome = reservation.outcome();
-        self.index_reservation(Arc::new(reservation));
-        Ok(outcome)
+        self.learn_shapes(group, places);
+        Ok(self.put_reservation(reservation, changes))
     }
 
     pub(super) fn renew_reservation(
         &mut self,
         name: &FullName,
         ttl: Option<Duration>,
+        changes: &mut Changes,
     ) -> Result<Outcome, Refusal> {
         let old = self.held(name)?;
         let ttl = check_ttl(ttl.unwrap_or(old.ttl))?;
-        let renewed = Reservation { ttl, lifetime: self.lifetime(ttl), ..old.clone() };
         self.reservations.unschedule(Hold::User(old.id), old.lifetime);
-        let outcome = renewed.outcome();
-        self.index_reservation(Arc::new(renewed));
-        Ok(outcome)
+        Ok(self.put_reservation(Reservation { ttl, lifetime: self.lifetime(ttl), ..old }, changes))
     }
 
+    /// It inherits the names, the quota and the volumes, so none of them is checked again.
     pub(super) fn promote_reservation(
         &mut self,
         name: &FullName,
@@ -162,11 +198,11 @@ impl State {
     ) -> Result<Outcome, Refusal> {
         let held = self.held(name)?;
         self.remove_reservation(held.id, changes);
-        let admitted = self.declare(&held.group, changes)?;
+        let admitted = self.write_specs(&held.group, changes).admitted;
         for place in &held.places {
             let key = InstanceKey { workload: admitted[place.spec as usize].id, slot: place.slot };
-            // An instance whose node has been lost since waits for another, like any other.
-            let _ = self.reserve_slot(key, place.node, changes);
+            // An instance whose node has been lost or drained since waits for another.
+            let _ = self.reserve_slot(key, place.seat, changes);
         }
         Ok(Outcome::Admitted(admitted))
     }
@@ -175,12 +211,10 @@ impl State {
         let held = self.reservations.by_id.remove(&id).expect("the command checked it");
         self.reservations.by_name.remove(&held.name);
         self.reservations.unschedule(Hold::User(id), held.lifetime);
-        for workload in held.workloads() {
-            self.reservations.by_workload.remove(&workload);
-        }
-        for place in &held.places {
-            self.ledger.refund(place.node, &held.charge(place));
-        }
+        held.group.names().for_each(|workload| _ = self.reservations.by_workload.remove(&workload));
+        held.places.iter().for_each(|place| self.set_claimed(&held, place, false, changes));
+        self.count_group(&held.group, false);
+        changes.touch(held.subject());
         changes.room_freed = true;
     }
 
@@ -189,21 +223,59 @@ impl State {
         held.ok_or_else(|| ReservationRefusal::ReservationNotFound(name.clone()))
     }
 
-    fn check_reserve(&self, reserve: &Reserve) -> Result<(), Refusal> {
+    /// Returns the nodes that it names.
+    fn check_reserve(&self, reserve: &Reserve) -> Result<Vec<NodeId>, Refusal> {
         check_ttl(reserve.ttl)?;
         self.check_group(&reserve.group)?;
-        let mut names =
-            reserve.group.specs.iter().map(|spec| spec.full_name(&reserve.group.namespace));
-        match names.find(|name| self.workload(name).is_some_and(|workload| !workload.deleted)) {
-            Some(name) => Err(ReservationRefusal::WorkloadExists(name).into()),
-            None => Ok(()),
+        self.check_names_free(&reserve.group)?;
+        if let Some(spec) = reserve
+            .group
+            .specs
+            .iter()
+            .find(|spec| spec.policy() == Policy::None && reserve.nodes.is_empty())
+        {
+            return Err(
+                WorkloadRefusal::NodeNeeded(spec.full_name(&reserve.group.namespace)).into()
+            );
         }
+        let id = |name| {
+            self.member_named(name)
+                .map(|member| member.id)
+                .ok_or_else(|| MembershipRefusal::NodeNotFound(name.clone()))
+        };
+        let nodes: std::collections::BTreeSet<_> =
+            reserve.nodes.iter().map(id).collect::<Result<_, _>>()?;
+        Ok(nodes.into_iter().collect())
+    }
+
+    fn count_group(&mut self, group: &Group, counted: bool) {
+        group.specs.iter().for_each(|spec| self.count_spec(&group.namespace, spec, counted));
+    }
+
+    fn set_claimed(
+        &mut self,
+        reservation: &Reservation,
+        place: &Place,
+        claimed: bool,
+        changes: &mut Changes,
+    ) {
+        let (workload, claim) = reservation.claim(place);
+        let nothing = Claim { node: claim.node, ..Claim::default() };
+        let (old, new) = if claimed { (&nothing, &claim) } else { (&claim, &nothing) };
+        self.exchange_claim(&workload, old, new, changes);
+    }
+
+    fn put_reservation(&mut self, reservation: Reservation, changes: &mut Changes) -> Outcome {
+        let outcome = reservation.outcome();
+        changes.touch(reservation.subject());
+        self.index_reservation(Arc::new(reservation));
+        outcome
     }
 
     fn index_reservation(&mut self, reservation: Arc<Reservation>) {
         let (id, reservations) = (reservation.id, &mut self.reservations);
         reservations.by_name.insert(reservation.name.clone(), id);
-        reservations.by_workload.extend(reservation.workloads().map(|name| (name, id)));
+        reservations.by_workload.extend(reservation.group.names().map(|name| (name, id)));
         reservations.schedule(Hold::User(id), reservation.lifetime);
         reservations.by_id.insert(id, reservation);
     }

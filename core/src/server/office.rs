@@ -14,6 +14,7 @@ use crate::lease::{LeaseCommand, Renewal};
 use crate::membership::{MembershipCommand, NodeId, next_voter};
 use crate::monitor::{InstanceCommand, Steps};
 use crate::node::{Event, Mark, Outbox, Report, ToLeader};
+use crate::placement::{Planner, QueueWatch};
 use crate::reservation::{Hold, ReservationCommand};
 use crate::state::{Changes, Command, Entry, Origin, State};
 use crate::time::{ClusterClock, ClusterTime, Instant, Now, earliest};
@@ -33,6 +34,8 @@ pub(super) struct Office {
     proposals: Vec<LogEntry>,
     leases: LeaseTable,
     steps: Steps,
+    planner: Planner,
+    queue: QueueWatch,
 }
 
 impl Office {
@@ -45,6 +48,8 @@ impl Office {
             term: consensus.term(),
             rounds: Rounds::default(),
             steps: Steps::new(&future),
+            planner: Planner::new(&future),
+            queue: QueueWatch::new(),
             future,
             clock,
             proposals: Vec::new(),
@@ -73,7 +78,7 @@ impl Office {
                 out.mark(Mark::DuplicateRequestDropped);
             }
             ToLeader::Change(origin, change) => {
-                let command = change.into_command(&self.future);
+                let command = change.into_command(&self.future, &mut self.planner);
                 self.propose(Some(origin), command, now);
             }
             ToLeader::Report(node, report) => {
@@ -98,7 +103,9 @@ impl Office {
         let time = self.clock.read(now.monotonic);
         self.expire_leases(now, out);
         self.sweep_holds(time, now, out);
+        self.expire_workloads(time, now);
         self.step_slots(time, now);
+        self.admit_queued(time, now);
         if self.tick_at().is_some_and(|at| at <= time) {
             self.propose(None, Command::Tick, now);
         }
@@ -129,7 +136,8 @@ impl Office {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        let in_cluster_time = earliest([self.next_cluster_deadline(), self.tick_at()]);
+        let queue = self.queue.next_deadline(&self.future).filter(|_| !self.steps.is_placing());
+        let in_cluster_time = earliest([self.next_cluster_deadline(), self.tick_at(), queue]);
         earliest([
             self.leases.next_deadline(),
             in_cluster_time.map(|time| self.clock.instant_of(time)),
@@ -157,8 +165,7 @@ impl Office {
             {
                 out.event(Event::ExpiryProposed(member.name.clone()));
             }
-            let accepted = self.propose(None, Command::Lease(expiry), now);
-            assert!(accepted, "an expiry is decided on the state that it meets");
+            self.decide(Command::Lease(expiry), now);
         }
     }
 
@@ -170,20 +177,47 @@ impl Office {
                 ReservationCommand::Expire(Hold::Start(_), _) => Mark::StartHoldExpired,
                 _ => Mark::ReservationExpired,
             });
-            let accepted = self.propose(None, Command::Reservation(expiry), now);
-            assert!(accepted, "an expiry is decided on the state that it meets");
+            self.decide(Command::Reservation(expiry), now);
+        }
+    }
+
+    fn expire_workloads(&mut self, time: ClusterTime, now: Now) {
+        while let Some((_, expiry)) =
+            self.future.workloads.next_expiry().filter(|(at, _)| *at <= time)
+        {
+            self.decide(Command::Workload(expiry), now);
+        }
+    }
+
+    /// Instances that lost their node come first.
+    fn admit_queued(&mut self, time: ClusterTime, now: Now) {
+        if !self.steps.is_placing()
+            && let Some(admission) = self.queue.next(&self.future, &mut self.planner, time)
+        {
+            self.decide(Command::Queue(admission), now);
         }
     }
 
     fn step_slots(&mut self, time: ClusterTime, now: Now) {
         while self.proposals.len() < MAX_STEPS {
-            let commands = self.steps.next(&self.future, time);
+            let endangered = || {
+                let placements = self
+                    .leases
+                    .failing(&self.future, now.monotonic)
+                    .flat_map(|node| self.future.placements_on(node));
+                let moving = placements
+                    .filter(|(_, placement)| placement.is_fenced() || placement.is_reserved());
+                moving
+                    .filter_map(|(key, _)| self.future.workload_by_id(key.workload))
+                    .map(|workload| workload.spec().priority)
+                    .max()
+            };
+            let commands = self.steps.next(&self.future, &mut self.planner, time, endangered);
             if commands.is_empty() {
                 break;
             }
             for command in commands {
-                let accepted = self.propose(None, Command::Instance(command), now);
-                assert!(accepted, "a step is decided on the state that it meets");
+                self.decide(Command::Instance(command), now);
             }
         }
     }
@@ -191,12 +225,20 @@ impl Office {
     fn next_cluster_deadline(&self) -> Option<ClusterTime> {
         earliest([
             self.future.reservations.next_expiry().map(|(at, _)| at),
+            self.future.workloads.next_expiry().map(|(at, _)| at),
             self.steps.next_deadline(),
         ])
     }
 
     fn tick_at(&self) -> Option<ClusterTime> {
         self.next_cluster_deadline().map(|_| self.future.time() + TICK_INTERVAL)
+    }
+
+    fn decide(&mut self, command: Command, now: Now) {
+        assert!(
+            self.propose(None, command, now),
+            "a duty decides on the state that its command meets"
+        );
     }
 
     /// A refused command that no client waits for is not worth an entry.
@@ -211,6 +253,8 @@ impl Office {
         }
         self.proposals.push(LogEntry { term: self.term, changes_voters, command: entry.encode() });
         self.steps.notice(&changes);
+        self.planner.notice(&changes);
+        self.queue.notice(&changes);
         for &node in &changes.nodes {
             self.leases.refresh(node, &self.future, now.monotonic);
         }

@@ -6,11 +6,13 @@ use super::{Changes, RequestRefusal, State};
 use crate::format::Format;
 use crate::lease::LeaseCommand;
 use crate::membership::{MembershipCommand, MembershipRefusal, NodeId};
-use crate::monitor::InstanceCommand;
-use crate::placement::PlacementRefusal;
+use crate::monitor::{InstanceCommand, Move};
+use crate::namespace::{NamespaceCommand, NamespaceRefusal};
+use crate::placement::{PlacementRefusal, QueueCommand, QueueId};
 use crate::request::RequestId;
 use crate::reservation::{ReservationCommand, ReservationId, ReservationRefusal};
 use crate::time::{ClusterTime, WallTime};
+use crate::volume::{VolumeCommand, VolumeId, VolumeRefusal};
 use crate::workload::{Admitted, WorkloadCommand, WorkloadRefusal};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,15 +48,35 @@ pub(crate) enum Command {
     Workload(WorkloadCommand),
     Instance(InstanceCommand),
     Reservation(ReservationCommand),
+    Move(Vec<Move>),
+    Queue(QueueCommand),
+    Namespace(NamespaceCommand),
+    Volume(VolumeCommand),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Done,
     Admitted(Vec<Admitted>),
-    Reserved { id: ReservationId, expires_at: ClusterTime },
-    JoinTokenCreated { expires_at: ClusterTime },
+    Reserved {
+        id: ReservationId,
+        expires_at: ClusterTime,
+    },
+    JoinTokenCreated {
+        expires_at: ClusterTime,
+    },
     Joined(NodeId),
+    Queued(QueueId),
+    /// The new seats are reserved; the instances have yet to move.
+    Moving(Vec<Move>),
+    Volume {
+        id: VolumeId,
+        created: bool,
+    },
+    /// With its source, if no other volume names that data.
+    VolumeDeleted {
+        reclaimable: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -72,6 +94,10 @@ pub enum Refusal {
     Placement(#[from] PlacementRefusal),
     #[error(transparent)]
     Reservation(#[from] ReservationRefusal),
+    #[error(transparent)]
+    Namespace(#[from] NamespaceRefusal),
+    #[error(transparent)]
+    Volume(#[from] VolumeRefusal),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +119,8 @@ impl Refusal {
             Self::Workload(refusal) => (refusal.into(), refusal.kind()),
             Self::Placement(refusal) => (refusal.into(), refusal.kind()),
             Self::Reservation(refusal) => (refusal.into(), refusal.kind()),
+            Self::Namespace(refusal) => (refusal.into(), refusal.kind()),
+            Self::Volume(refusal) => (refusal.into(), refusal.kind()),
         }
     }
 
@@ -116,6 +144,10 @@ impl State {
             Command::Workload(command) => self.execute_workload(command, changes),
             Command::Instance(command) => self.execute_instance(command, changes).map(done),
             Command::Reservation(command) => self.execute_reservation(command, changes),
+            Command::Move(moves) => self.execute_moves(moves, changes),
+            Command::Queue(command) => self.execute_queue(command, changes),
+            Command::Namespace(command) => self.execute_namespace(command, changes),
+            Command::Volume(command) => self.execute_volume(command, changes),
         }
     }
 }

@@ -4,6 +4,7 @@
 //! The maps are persistent: a clone shares their memory and takes constant time. That is how reads,
 //! snapshots and the leader's look-ahead get a state of their own.
 
+mod bench;
 mod command;
 mod requests;
 mod snapshot;
@@ -15,16 +16,20 @@ mod tests;
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
+pub use bench::Bench;
 pub(crate) use command::{Command, Entry, Origin};
 pub use command::{Outcome, Refusal, RefusalKind};
 pub use requests::{MAX_REMEMBERED_REQUESTS, REQUEST_MEMORY, RequestRefusal};
 
 use crate::access::TokenHash;
+use crate::catalog::{Journal, Subject};
 use crate::membership::{JoinToken, Members, NodeId, RaftRole, Settings};
 use crate::monitor::{Epoch, InstanceKey, Instances};
-use crate::placement::Ledger;
+use crate::namespace::Namespaces;
+use crate::placement::{Ledger, Mix, Queue};
 use crate::reservation::Reservations;
 use crate::time::{ClusterTime, WallTime};
+use crate::volume::Volumes;
 use crate::workload::Workloads;
 
 crate::number! {
@@ -42,6 +47,11 @@ pub struct State {
     pub(crate) instances: Instances,
     pub(crate) reservations: Reservations,
     pub(crate) ledger: Ledger,
+    pub(crate) mix: Mix,
+    pub(crate) queue: Queue,
+    pub(crate) namespaces: Namespaces,
+    pub(crate) volumes: Volumes,
+    pub(crate) journal: Journal,
     /// The last entry that changed each node's assignments.
     pub(crate) assignment_versions: OrdMap<NodeId, Version>,
     pub(crate) requests: requests::Requests,
@@ -56,6 +66,8 @@ pub(crate) struct Head {
     pub wall: WallTime,
     pub settings: Settings,
     pub directory_version: Version,
+    /// The journal has every change after this.
+    pub journal_floor: Version,
     pub last_node: u64,
     pub last_workload: u64,
     pub last_reservation: u64,
@@ -72,6 +84,18 @@ pub(crate) struct Changes {
     pub raft_roles: Vec<(NodeId, RaftRole)>,
     /// Something that did not fit may fit now.
     pub room_freed: bool,
+    /// A workload has come to a node, where another with an affinity for it may now go.
+    pub company_arrived: bool,
+    /// Nodes whose account in the ledger changed.
+    pub accounts: Vec<NodeId>,
+    /// For the journal, which takes them after each entry.
+    pub subjects: Vec<Subject>,
+}
+
+impl Changes {
+    pub fn touch(&mut self, subject: Subject) {
+        self.subjects.push(subject);
+    }
 }
 
 impl State {
@@ -115,6 +139,14 @@ impl State {
         for &node in placed_on.chain(&changes.nodes[nodes..]) {
             self.assignment_versions.insert(node, self.head.version);
         }
+        let mut subjects = std::mem::take(&mut changes.subjects);
+        subjects.extend(changes.nodes[nodes..].iter().copied().map(Subject::Node));
+        subjects.sort_unstable();
+        subjects.dedup();
+        subjects.shrink_to_fit();
+        if let Some(forgotten) = self.journal.record(self.head.version, subjects) {
+            self.head.journal_floor = forgotten;
+        }
         if let Some(origin) = entry.origin {
             self.requests.remember(origin, &self.head, result.clone());
         }
@@ -141,6 +173,9 @@ impl State {
         changes.nodes.append(&mut made.nodes);
         changes.raft_roles.append(&mut made.raft_roles);
         changes.room_freed |= made.room_freed;
+        changes.company_arrived |= made.company_arrived;
+        changes.accounts.append(&mut made.accounts);
+        changes.subjects.append(&mut made.subjects);
         Ok(value)
     }
 }

@@ -8,10 +8,15 @@ use serde::{Deserialize, Serialize};
 use super::requests::Remembered;
 use super::{Changes, Head, State, Version};
 use crate::access::TokenHash;
+use crate::catalog::Subject;
 use crate::format::{Format, FormatError, digest};
 use crate::membership::{JoinToken, Member, NodeId};
 use crate::monitor::{Instance, InstanceKey};
+use crate::name::Name;
+use crate::namespace::Quota;
+use crate::placement::{Mix, Queued};
 use crate::reservation::Reservation;
+use crate::volume::{Pool, Volume};
 use crate::workload::{Revision, RevisionIndex, RevisionTable, Workload};
 
 #[derive(Serialize, Deserialize)]
@@ -38,6 +43,12 @@ enum Record {
     Instance(InstanceKey, Instance<RevisionIndex>),
     Reservation(Arc<Reservation>),
     Request(Arc<Remembered>),
+    Mix(Mix),
+    Queued(Arc<Queued>),
+    Quota(Name, Quota),
+    SharedPool(Name, Pool),
+    Volume(Arc<Volume>),
+    Changed(Version, Vec<Subject>),
 }
 
 impl State {
@@ -82,6 +93,26 @@ impl State {
         }
         records.extend(self.reservations.records().cloned().map(Record::Reservation));
         records.extend(self.requests.iter().cloned().map(Record::Request));
+        records.push(Record::Mix(self.mix.clone()));
+        records.extend(self.queue.records().cloned().map(Record::Queued));
+        records.extend(
+            self.namespaces
+                .quotas
+                .clone()
+                .into_iter()
+                .map(|(name, quota)| Record::Quota(name, quota)),
+        );
+        records.extend(
+            self.volumes
+                .shared_pools
+                .clone()
+                .into_iter()
+                .map(|(name, pool)| Record::SharedPool(name, pool)),
+        );
+        records.extend(self.volumes.by_id.values().cloned().map(Record::Volume));
+        records.extend(
+            self.journal.records().map(|(version, subjects)| Record::Changed(version, subjects)),
+        );
         let revisions = table.into_revisions();
         Snapshot { digest: digest(&(&revisions, &records)), revisions, records }
     }
@@ -95,13 +126,19 @@ impl State {
             Record::AssignmentVersion(node, version) => {
                 self.assignment_versions.insert(node, version);
             }
-            Record::Workload(workload) => self.workloads.insert(workload.unpack(revisions)?),
+            Record::Workload(workload) => self.insert_workload(&workload.unpack(revisions)?),
             Record::Instance(key, instance) => {
                 let instance = instance.unpack(revisions)?;
                 self.edit_instance(key, &mut Changes::default(), |slot| *slot = instance);
             }
-            Record::Reservation(reservation) => self.insert_reservation(reservation),
+            Record::Reservation(reservation) => self.restore_reservation(reservation),
             Record::Request(remembered) => self.requests.insert(remembered),
+            Record::Mix(mix) => self.mix = mix,
+            Record::Queued(queued) => self.queue.insert(queued),
+            Record::Quota(name, quota) => _ = self.namespaces.quotas.insert(name, quota),
+            Record::SharedPool(name, pool) => _ = self.volumes.shared_pools.insert(name, pool),
+            Record::Volume(volume) => self.insert_volume(volume),
+            Record::Changed(version, subjects) => _ = self.journal.record(version, subjects),
         }
         Some(())
     }

@@ -1,17 +1,17 @@
 //! A cluster that is only its state: no Raft and no network, and workers that obey at once.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use proptest::test_runner::{Config, RngSeed};
 
 use super::{Changes, Command, Entry, Origin, Outcome, Refusal, State};
 use crate::access::TokenHash;
+use crate::format::digest;
 use crate::lease::{Acquire, LeaseCommand};
 use crate::membership::{Founding, Join, KeyFingerprint, NodeId, Profile, Roles, Settings};
 use crate::monitor::{Condition, Epoch, InstanceCommand, Phase, Placement, Progress, Steps};
 use crate::name::FullName;
-use crate::placement::{Amounts, Memory, MilliCpu};
+use crate::placement::{Amounts, ByteCount, MilliCpu, Planner, QueueWatch};
 use crate::request::Change;
 use crate::time::{ClusterTime, WallTime};
 use crate::workload::{Group, Spec, Topology};
@@ -24,6 +24,8 @@ pub struct Cluster {
     pub time: ClusterTime,
     /// Every entry so far, with its term.
     pub log: Vec<(u64, Entry)>,
+    /// One that has followed every change, as a leader's has.
+    planner: Planner,
 }
 
 pub fn seeded() -> Config {
@@ -45,12 +47,9 @@ pub fn group(specs: impl IntoIterator<Item = Spec>) -> Group {
 }
 
 pub fn profile(cores: u64) -> Profile {
-    Profile {
-        address: ([127, 0, 0, 1], 7000).into(),
-        capacity: Amounts { cpu: MilliCpu(cores * 1000), memory: Memory(8 << 30) },
-        labels: BTreeMap::new(),
-        weakly_fenced: false,
-    }
+    let capacity =
+        Amounts { cpu: MilliCpu(cores * 1000), memory: ByteCount(8 << 30), disk: ByteCount(0) };
+    Profile::new(([127, 0, 0, 1], 7000).into(), capacity)
 }
 
 pub fn founding(profile: Profile) -> Founding {
@@ -83,10 +82,16 @@ impl Cluster {
     pub fn of(profiles: impl IntoIterator<Item = Profile>) -> Self {
         let mut profiles = profiles.into_iter();
         let state = State::found(founding(profiles.next().unwrap())).unwrap();
-        let mut cluster = Self { state, term: 1, time: ClusterTime::ZERO, log: Vec::new() };
+        let mut cluster = Self {
+            planner: Planner::new(&state),
+            state,
+            term: 1,
+            time: ClusterTime::ZERO,
+            log: Vec::new(),
+        };
         for (number, profile) in (2..).zip(profiles) {
             cluster.change(Change::CreateJoinToken(TokenHash([number; 32]))).unwrap();
-            cluster.change(Change::Join(join(number, profile))).unwrap();
+            cluster.change(Change::Join(Box::new(join(number, profile)))).unwrap();
         }
         (1..=cluster.state.members.len() as u64).for_each(|node| cluster.acquire(node));
         cluster
@@ -111,11 +116,38 @@ impl Cluster {
     ) -> Result<Outcome, Refusal> {
         let entry = Entry { time: self.time, wall: WallTime(0), origin, command };
         self.log.push((self.term, entry.clone()));
-        self.state.apply(self.term, &entry, &mut Changes::default())
+        let mut changes = Changes::default();
+        let result = self.state.apply(self.term, &entry, &mut changes);
+        self.planner.notice(&changes);
+        result
+    }
+
+    /// The leader's command for the change. It asserts that a new planner would choose the same.
+    pub fn plan(&mut self, change: Change) -> Command {
+        let command = change.clone().into_command(&self.state, &mut self.planner);
+        let afresh = change.into_command(&self.state, &mut Planner::new(&self.state));
+        assert_eq!(digest(&command), digest(&afresh), "{command:?} is not {afresh:?}");
+        command
+    }
+
+    /// What the leader would propose next for slots.
+    pub fn steps(&mut self) -> Vec<InstanceCommand> {
+        Steps::new(&self.state).next(&self.state, &mut self.planner, self.time, || None)
+    }
+
+    /// One pass over the queue.
+    pub fn admit_queued(&mut self) {
+        let mut watch = QueueWatch::new();
+        while watch.next_deadline(&self.state).is_some() {
+            if let Some(command) = watch.next(&self.state, &mut self.planner, self.time) {
+                self.run(Command::Queue(command)).unwrap();
+            }
+        }
     }
 
     pub fn change(&mut self, change: Change) -> Result<Outcome, Refusal> {
-        self.run(change.into_command(&self.state))
+        let command = self.plan(change);
+        self.run(command)
     }
 
     pub fn apply(&mut self, spec: Spec) -> Result<Outcome, Refusal> {
@@ -162,7 +194,7 @@ impl Cluster {
 
     /// Does the leader's duties to slots, until none is left.
     pub fn lead(&mut self) {
-        while let commands = Steps::new(&self.state).next(&self.state, self.time)
+        while let commands = self.steps()
             && !commands.is_empty()
         {
             for command in commands {
@@ -210,6 +242,10 @@ impl Cluster {
             row.placement.map_or(state.to_owned(), |p| format!("{state} n{}", p.node))
         });
         rows.collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn code(&mut self, change: Change) -> &'static str {
+        self.change(change).map_or_else(|refusal| refusal.classify().0, |_| "done")
     }
 
     pub fn used_cores(&self, node: u64) -> u64 {

@@ -8,9 +8,13 @@ use crate::consensus::{HardState, LogEntry};
 use crate::format::{Format, FormatError};
 use crate::keeper::{Exit, Notice, Order};
 use crate::lease::LeaseId;
+use crate::name::Name;
+use crate::namespace::QuotaKind;
 use crate::node::{Body, Heartbeat, Message, ToServer};
+use crate::placement::ByteCount;
 use crate::request::{Change, RequestId};
 use crate::reservation::{DEFAULT_TTL, Reserve};
+use crate::volume::{NewVolume, Pool, PoolChoice};
 use crate::workload::Topology;
 
 /// A state with a record of every kind.
@@ -19,9 +23,23 @@ fn busy() -> Cluster {
     cluster.start(spec("db", Topology::Failover, 1));
     cluster.apply(spec("web", Topology::replicas(2), 1)).unwrap();
     let group = group([spec("later", Topology::Failover, 1)]);
-    let reserve =
-        Change::Reserve(Reserve { name: "mine".parse().unwrap(), group, ttl: DEFAULT_TTL });
-    cluster.run_for(Some(origin(1, 1)), reserve.into_command(&cluster.state)).unwrap();
+    let reserve = Change::Reserve(Reserve {
+        name: "mine".parse().unwrap(),
+        group,
+        ttl: DEFAULT_TTL,
+        nodes: Vec::new(),
+    });
+    let reserve = cluster.plan(reserve);
+    cluster.run_for(Some(origin(1, 1)), reserve).unwrap();
+
+    let (nfs, size): (Name, _) = ("nfs".parse().unwrap(), ByteCount(1 << 30));
+    let volume = NewVolume::new(name("data"), PoolChoice::Named(nfs.clone()), size);
+    cluster.change(Change::PutPool(nfs.clone(), Pool { class: nfs, size })).unwrap();
+    cluster.change(Change::CreateVolume(Box::new(volume))).unwrap();
+    let quota = [(QuotaKind::Volumes, Some(1))].into();
+    cluster.change(Change::PutNamespace(name("data").namespace, quota)).unwrap();
+    let large = super::testing::group([spec("large", Topology::Failover, 4)]);
+    assert!(matches!(cluster.change(Change::ApplyOrQueue(large)), Ok(Outcome::Queued(_))));
     cluster.lose(2);
     cluster
 }
@@ -38,7 +56,7 @@ fn hex(bytes: &[u8]) -> String {
 #[test]
 fn a_retry_gets_the_first_outcome_and_changes_nothing() {
     let mut cluster = busy();
-    let delete = Change::Delete(name("db")).into_command(&cluster.state);
+    let delete = cluster.plan(Change::Delete(name("db")));
     assert_eq!(cluster.run_for(Some(origin(2, 2)), delete.clone()), Ok(Outcome::Done));
     cluster.settle();
     cluster.start(spec("db", Topology::Failover, 1));
@@ -78,6 +96,7 @@ fn a_snapshot_restores_the_records_and_rebuilds_the_ledger_and_the_sweep() {
     for node in [NodeId(1), NodeId(2)] {
         assert_eq!(restored.account(node), state.account(node));
     }
+    assert_eq!(restored.usage(&name("db").namespace), state.usage(&name("db").namespace));
     let next = |state: &State| format!("{:?}", state.reservations.next_expiry().unwrap());
     assert_eq!(next(&restored), next(&state));
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::WorkloadRefusal;
+use super::{Expiry, WorkloadRefusal};
+use crate::catalog::{InvalidLabel, Labels, check_label_key, check_labels};
 use crate::format::encoded_bytes;
-use crate::membership::Member;
 use crate::name::{FullName, Name, NodeName};
-use crate::placement::{Amounts, InvalidAmount, Memory, MilliCpu};
+use crate::placement::{Amounts, ByteCount, GpuDemand, InvalidAmount, MilliCpu, Policy};
 
 pub const MAX_WORKLOADS_PER_GROUP: usize = 1000;
 pub const MAX_INSTANCES_PER_GROUP: u32 = 10_000;
@@ -17,7 +17,7 @@ pub const MAX_INSTANCES_PER_GROUP: u32 = 10_000;
 pub const MAX_SPEC_BYTES: usize = 32 * 1024;
 /// One group, encoded.
 pub const MAX_GROUP_BYTES: usize = 1024 * 1024;
-/// For `replace_after` and `stop_timeout`.
+/// For every duration in a spec.
 pub const MAX_SPEC_DURATION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// The workloads of one file, which are admitted whole or not at all.
@@ -30,12 +30,37 @@ pub struct Group {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
     pub name: Name,
+    /// Its own, for filtering lists.
+    pub labels: Labels,
     pub topology: Topology,
+    pub orchestrate: Orchestrate,
+    /// When instances or groups wait for room, the higher gets it first. Nothing is evicted for it.
+    pub priority: i32,
     /// The nodes that it may run on, in order of preference. Empty means any.
     pub nodes: Vec<NodeName>,
+    /// A node must have all of these.
+    pub node_labels: Labels,
+    pub os: Option<String>,
+    pub arch: Option<String>,
+    /// `None` for the default: see [`Spec::policy`].
+    pub policy: Option<Policy>,
+    /// The label whose values are the zones that `spread` spreads over.
+    pub spread_over: String,
     /// How long an instance that is not fenced stays with a lost node.
     pub replace_after: Duration,
+    pub expiry: Expiry,
     pub template: Template,
+}
+
+/// What becomes of an instance whose node is lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Orchestrate {
+    /// It moves.
+    Ha,
+    /// It is an orphan, until its node returns or an operator moves it.
+    Start,
+    /// As `Start`.
+    No,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,11 +75,31 @@ pub struct Template {
     pub command: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub demand: Amounts,
+    pub capped: Capped,
+    pub gpu: Option<GpuDemand>,
+    pub volumes: Vec<VolumeUse>,
+    /// It is placed only on a node that has an instance of each of these workloads.
+    pub affinity: Vec<Name>,
+    /// It never shares a node with an instance of these. Its own name keeps its replicas apart.
+    pub anti_affinity: Vec<Name>,
     pub on_disconnect: OnDisconnect,
     /// Fail over on the lease alone, even from a weakly fenced node.
     pub trust_lease: bool,
     /// From SIGTERM to SIGKILL.
     pub stop_timeout: Duration,
+}
+
+/// Which amounts the user gave, and did not leave to the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Capped {
+    pub cpu: bool,
+    pub memory: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeUse {
+    pub name: Name,
+    pub read_only: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,6 +131,26 @@ pub enum InvalidSpec {
     StopTimeout,
     #[error("it takes more than {MAX_SPEC_BYTES} bytes")]
     TooLarge,
+    #[error("`labels`: {0}")]
+    Labels(InvalidLabel),
+    #[error("`node_labels`: {0}")]
+    NodeLabels(InvalidLabel),
+    #[error("`spread_over`: {0}")]
+    SpreadOver(InvalidLabel),
+    #[error("only a workload with orchestrate = \"ha\" can be fenced: drop `on_disconnect`")]
+    FencedWithoutHa,
+    #[error("the policy \"nodes-order\" needs `nodes`")]
+    OrderWithoutNodes,
+    #[error(
+        "`affinity` cannot name {0}: that is the workload itself, or is in `anti_affinity` too"
+    )]
+    Affinity(Name),
+    #[error("`volumes` names {0} twice")]
+    RepeatedVolume(Name),
+    #[error("`max_age` must be from 1 second to 30 days")]
+    MaxAge,
+    #[error("`idle_timeout` must be from 1 second to 30 days")]
+    IdleTimeout,
 }
 
 impl Group {
@@ -108,7 +173,12 @@ impl Group {
         {
             return Err(WorkloadRefusal::GroupTooLarge);
         }
-        Ok(())
+        self.affinity_cycle()
+            .map_or(Ok(()), |name| Err(WorkloadRefusal::AffinityCycle(name.clone())))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = FullName> {
+        self.specs.iter().map(|spec| spec.full_name(&self.namespace))
     }
 }
 
@@ -122,12 +192,32 @@ impl Spec {
         let template = Template {
             command,
             env: BTreeMap::new(),
-            demand: Amounts { cpu: MilliCpu(100), memory: Memory(64 << 20) },
+            demand: Amounts { cpu: MilliCpu(100), memory: ByteCount(64 << 20), disk: ByteCount(0) },
+            capped: Capped::default(),
+            gpu: None,
+            volumes: Vec::new(),
+            affinity: Vec::new(),
+            anti_affinity: Vec::new(),
             on_disconnect,
             trust_lease: false,
             stop_timeout: Duration::from_secs(10),
         };
-        Self { name, topology, nodes: Vec::new(), replace_after: Duration::from_secs(30), template }
+        Self {
+            name,
+            labels: Labels::new(),
+            topology,
+            orchestrate: Orchestrate::Ha,
+            priority: 0,
+            nodes: Vec::new(),
+            node_labels: Labels::new(),
+            os: None,
+            arch: None,
+            policy: None,
+            spread_over: "zone".to_owned(),
+            expiry: Expiry::default(),
+            replace_after: Duration::from_secs(30),
+            template,
+        }
     }
 
     pub fn check(&self) -> Result<(), InvalidSpec> {
@@ -139,9 +229,16 @@ impl Spec {
         {
             return Err(InvalidSpec::Replicas);
         }
-        let mut nodes = BTreeSet::new();
-        if let Some(node) = self.nodes.iter().find(|&node| !nodes.insert(node)) {
-            return Err(InvalidSpec::RepeatedNode(node.clone()));
+        check_labels(&self.labels).map_err(InvalidSpec::Labels)?;
+        self.check_placement()?;
+        let out_of_range = |span: Option<Duration>| {
+            span.is_some_and(|span| span.as_secs() == 0 || span > MAX_SPEC_DURATION)
+        };
+        if out_of_range(self.expiry.max_age) {
+            return Err(InvalidSpec::MaxAge);
+        }
+        if out_of_range(self.expiry.idle_timeout) {
+            return Err(InvalidSpec::IdleTimeout);
         }
         if self.replace_after > MAX_SPEC_DURATION {
             return Err(InvalidSpec::ReplaceAfter);
@@ -153,8 +250,37 @@ impl Spec {
         FullName { namespace: namespace.clone(), name: self.name.clone() }
     }
 
-    pub(crate) fn allows(&self, member: &Member) -> bool {
-        self.nodes.is_empty() || self.nodes.contains(&member.name)
+    pub fn policy(&self) -> Policy {
+        self.policy.unwrap_or(if self.nodes.is_empty() {
+            Policy::Spread
+        } else {
+            Policy::NodesOrder
+        })
+    }
+
+    /// Whether every placement that suits one suits the other.
+    pub(super) fn places_like(&self, other: &Spec) -> bool {
+        (&self.template, &self.nodes, &self.node_labels, &self.os, &self.arch)
+            == (&other.template, &other.nodes, &other.node_labels, &other.os, &other.arch)
+    }
+
+    fn check_placement(&self) -> Result<(), InvalidSpec> {
+        if let Some(node) = repeated(&self.nodes) {
+            return Err(InvalidSpec::RepeatedNode(node.clone()));
+        }
+        if self.policy == Some(Policy::NodesOrder) && self.nodes.is_empty() {
+            return Err(InvalidSpec::OrderWithoutNodes);
+        }
+        if self.orchestrate != Orchestrate::Ha && self.template.on_disconnect == OnDisconnect::Stop
+        {
+            return Err(InvalidSpec::FencedWithoutHa);
+        }
+        let shunned: BTreeSet<_> = self.template.anti_affinity.iter().chain([&self.name]).collect();
+        if let Some(name) = self.template.affinity.iter().find(|name| shunned.contains(name)) {
+            return Err(InvalidSpec::Affinity(name.clone()));
+        }
+        check_labels(&self.node_labels).map_err(InvalidSpec::NodeLabels)?;
+        check_label_key(&self.spread_over).map_err(InvalidSpec::SpreadOver)
     }
 }
 
@@ -188,6 +314,15 @@ impl Template {
         if self.stop_timeout > MAX_SPEC_DURATION {
             return Err(InvalidSpec::StopTimeout);
         }
+        if let Some(volume) = repeated(self.volumes.iter().map(|used| &used.name)) {
+            return Err(InvalidSpec::RepeatedVolume(volume.clone()));
+        }
+        self.gpu.iter().try_for_each(GpuDemand::check)?;
         Ok(self.demand.check()?)
     }
+}
+
+fn repeated<'a, T: Ord>(items: impl IntoIterator<Item = &'a T>) -> Option<&'a T> {
+    let mut seen = BTreeSet::new();
+    items.into_iter().find(|&item| !seen.insert(item))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use berth_core::membership::{self, Roles};
 use berth_core::name::NodeName;
-use berth_core::placement::{Memory, MilliCpu};
+use berth_core::placement::{ByteCount, MilliCpu};
 use berth_net::identity::JoinToken;
 use berth_net::node::{Enrolment, Options};
 use berth_net::units::{parse_cpu, parse_duration, parse_memory};
@@ -42,7 +42,7 @@ pub(super) struct Settings {
     pub cpu: Option<MilliCpu>,
     /// The memory to offer, such as 8GiB [default: all]
     #[arg(long, env = "BERTH_NODE_MEMORY", value_parser = parse_memory)]
-    pub memory: Option<Memory>,
+    pub memory: Option<ByteCount>,
     /// Describe the node; repeat it, or separate labels with commas
     #[arg(long, env = "BERTH_NODE_LABEL", value_name = "KEY=VALUE", value_delimiter = ',')]
     #[arg(value_parser = parse_label)]

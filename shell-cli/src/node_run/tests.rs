@@ -2,7 +2,7 @@ use std::fs;
 use std::time::Duration;
 
 use berth_core::membership::Roles;
-use berth_core::placement::{Memory, MilliCpu};
+use berth_core::placement::{ByteCount, MilliCpu};
 use berth_net::node::{Enrolment, Options};
 use clap::Parser;
 
@@ -29,7 +29,7 @@ fn a_file_as_people_save_it_gives_every_option() {
     assert!(options.dir.is_absolute() && options.dir.ends_with("data"));
     assert_eq!(options.advertise, Some("10.0.0.1:7400".parse().unwrap()));
     assert_eq!(options.roles, Some(Roles { server: true, worker: false, ingress: false }));
-    assert_eq!((options.cpu, options.memory), (Some(MilliCpu(1500)), Some(Memory(1 << 30))));
+    assert_eq!((options.cpu, options.memory), (Some(MilliCpu(1500)), Some(ByteCount(1 << 30))));
     assert_eq!(options.labels["rack"], "7");
     let lease = Duration::from_secs(90);
     assert!(

@@ -144,7 +144,7 @@ impl Node {
         let roles = [(server, "server"), (worker, "worker"), (ingress, "ingress")];
         Self {
             name: member.name.to_string(),
-            status: word(member.status()),
+            status: word(state.node_status(member)),
             raft_role: member.raft_role.map(word),
             roles: roles.into_iter().filter(|(has, _)| *has).map(|(_, role)| word(role)).collect(),
             address: member.profile.address,
@@ -226,6 +226,8 @@ impl From<&Waiting> for Wait {
             Waiting::Retry(_) => "retry",
             Waiting::EarlierCopy(_) => "earlier_copy",
             Waiting::Turn => "turn",
+            Waiting::Volume(_) => "volume",
+            Waiting::Operator => "operator",
         };
         Self { reason: word(reason), message: waiting.to_string() }
     }

@@ -97,7 +97,7 @@ fn culprit<'a>(table: &Field<'a>, cause: &InvalidSpec) -> Option<Field<'a>> {
         InvalidSpec::RepeatedNode(_) => table.get("nodes"),
         InvalidSpec::ReplaceAfter => table.get("replace_after"),
         InvalidSpec::StopTimeout => table.get("stop_timeout"),
-        InvalidSpec::TooLarge => None,
+        _ => None,
     }
 }
 

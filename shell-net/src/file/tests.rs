@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use berth_core::placement::{Amounts, Memory, MilliCpu};
+use berth_core::placement::{Amounts, ByteCount, MilliCpu};
 use berth_core::workload::{OnDisconnect, Spec, Topology};
 
 use super::*;
@@ -50,7 +50,8 @@ fn every_key_reaches_the_spec() {
     let mut spec = Spec::new("web".parse().unwrap(), topology, command);
     spec.nodes = vec!["n2".parse().unwrap(), "n1".parse().unwrap()];
     spec.replace_after = Duration::from_secs(90);
-    spec.template.demand = Amounts { cpu: MilliCpu(500), memory: Memory(3 << 29) };
+    spec.template.demand =
+        Amounts { cpu: MilliCpu(500), memory: ByteCount(3 << 29), disk: ByteCount(0) };
     spec.template.env.insert("MODE".into(), "primary".into());
     spec.template.on_disconnect = OnDisconnect::Stop;
     spec.template.stop_timeout = Duration::from_millis(500);

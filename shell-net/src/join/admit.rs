@@ -40,7 +40,7 @@ async fn admit(
     let join = Join { token, key: applicant.fingerprint(), name, roles, profile };
     // The token and the key already make a join safe to repeat, so each try has an id of its own.
     let id = RequestId(u128::from_le_bytes(random()));
-    match handle.call(token, Request::Change { id, change: Change::Join(join) }).await {
+    match handle.call(token, Request::Change { id, change: Change::Join(Box::new(join)) }).await {
         Reply::Changed { result: Ok(Outcome::Joined(id)), state } => {
             let grant = authority.grant(&applicant, Peer { id, is_server: roles.server }, ip);
             let grant = grant.map_err(ApiError::internal)?;

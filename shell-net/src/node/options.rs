@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use berth_core::membership::{Roles, Settings};
 use berth_core::name::NodeName;
-use berth_core::placement::{Memory, MilliCpu};
+use berth_core::placement::{ByteCount, MilliCpu};
 
 use super::data_dir::{Addresses, Membership};
 use crate::identity::JoinToken;
@@ -26,7 +26,7 @@ pub struct Options {
     pub enrolment: Option<Enrolment>,
     pub roles: Option<Roles>,
     pub cpu: Option<MilliCpu>,
-    pub memory: Option<Memory>,
+    pub memory: Option<ByteCount>,
     pub labels: BTreeMap<String, String>,
 }
 

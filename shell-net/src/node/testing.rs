@@ -7,7 +7,7 @@ use berth_core::consensus::{Stored, Tuning, Write};
 use berth_core::keeper::{self, Exit, Keeper};
 use berth_core::membership::{Directory, FOUNDER, Founding, Profile, Roles, Settings};
 use berth_core::node::{Config, Peer};
-use berth_core::placement::{Amounts, Memory, MilliCpu};
+use berth_core::placement::{Amounts, ByteCount, MilliCpu};
 use berth_core::request::{MAX_WATCH, Reply, Request};
 use berth_core::{Effect, Input, Node};
 
@@ -56,12 +56,8 @@ pub(crate) fn identity(authority: &Authority, peer: Peer) -> Identity {
 }
 
 pub(crate) fn profile() -> Profile {
-    Profile {
-        address: ([127, 0, 0, 1], 7400).into(),
-        capacity: Amounts { cpu: MilliCpu(4000), memory: Memory(8 << 30) },
-        labels: Default::default(),
-        weakly_fenced: false,
-    }
+    let capacity = Amounts { cpu: MilliCpu(4000), memory: ByteCount(8 << 30), disk: ByteCount(0) };
+    Profile::new(([127, 0, 0, 1], 7400).into(), capacity)
 }
 
 fn founder(admin_token: &str) -> Node {

@@ -98,7 +98,7 @@ pub(super) fn recount(state: &State) -> BTreeMap<NodeId, Count> {
         for place in &reservation.places {
             let total = Size::of(&reservation.group.specs[place.spec as usize].template.demand);
             let count = Count { total, active: Size::default(), instances: 1 };
-            counts.entry(place.node).or_default().add(count);
+            counts.entry(place.seat.node).or_default().add(count);
         }
     }
     counts

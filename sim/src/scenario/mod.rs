@@ -13,7 +13,7 @@ use berth_core::consensus::Tuning;
 use berth_core::lease::DEFAULT_LEASE;
 use berth_core::membership::{Profile, Roles, Settings};
 use berth_core::name::{FullName, Name, NodeName};
-use berth_core::placement::{Amounts, Memory, MilliCpu};
+use berth_core::placement::{Amounts, ByteCount, MilliCpu};
 use berth_core::workload::{Group, OnDisconnect, Spec, Topology};
 use serde::{Deserialize, Serialize};
 
@@ -114,12 +114,9 @@ impl Scenario {
 
     pub(crate) fn profile(&self, node: usize) -> Profile {
         let setup = self.setup(node);
-        Profile {
-            address: SocketAddr::from(([192, 0, 2, node as u8 + 1], 7400)),
-            capacity: amounts(setup.cpu_millis, setup.memory_mib),
-            labels: BTreeMap::new(),
-            weakly_fenced: setup.weakly_fenced,
-        }
+        let address = SocketAddr::from(([192, 0, 2, node as u8 + 1], 7400));
+        let plain = Profile::new(address, amounts(setup.cpu_millis, setup.memory_mib));
+        Profile { weakly_fenced: setup.weakly_fenced, ..plain }
     }
 
     pub(crate) fn group(&self, tables: &[Name]) -> Group {
@@ -198,5 +195,9 @@ fn namespace() -> Name {
 }
 
 fn amounts(cpu_millis: u64, memory_mib: u64) -> Amounts {
-    Amounts { cpu: MilliCpu(cpu_millis), memory: Memory(memory_mib.saturating_mul(1 << 20)) }
+    Amounts {
+        cpu: MilliCpu(cpu_millis),
+        memory: ByteCount(memory_mib.saturating_mul(1 << 20)),
+        disk: ByteCount(0),
+    }
 }

@@ -115,6 +115,7 @@ impl World {
                 name: name.clone(),
                 group: self.scenario.group(workloads),
                 ttl: ttl.0,
+                nodes: Vec::new(),
             }),
             Operation::Renew { name, ttl } => {
                 Change::RenewReservation { name: full_name(name), ttl: ttl.map(|ttl| ttl.0) }

@@ -50,7 +50,7 @@ impl World {
         let request = self.request_for(Change::CreateJoinToken(join.token));
         let sequel = move |world: &mut World, _: &Reply| {
             let text = format!("join {}", join.name);
-            let request = world.request_for(Change::Join(join));
+            let request = world.request_for(Change::Join(Box::new(join)));
             let sequel = move |world: &mut World, reply: &Reply| world.joined(index, reply);
             world.call(text, request, None, Some(Box::new(sequel)));
         };

@@ -1,0 +1,97 @@
+//! Why an instance has no place: every objection of every node, or the closest miss as a refusal.
+
+use super::rules::{Fit, Want};
+use super::{Objection, PlacementRefusal};
+use crate::membership::{Member, NodeId};
+use crate::monitor::{Instance, InstanceKey};
+use crate::name::Name;
+use crate::state::State;
+use crate::workload::Spec;
+
+impl State {
+    /// For every node, every rule that it fails. `instance` is the slot's record, if it has one:
+    /// what it holds already does not count against it.
+    pub fn explain(
+        &self,
+        namespace: &Name,
+        spec: &Spec,
+        instance: Option<&Instance>,
+    ) -> Vec<(&Member, Vec<Objection>)> {
+        let (name, empty) = (spec.full_name(namespace), Instance::default());
+        let want = Want { name: &name, spec, instance: instance.unwrap_or(&empty) };
+        self.members()
+            .map(|member| (member, Fit::new(self, member, want).objections().collect()))
+            .collect()
+    }
+
+    /// Why an open slot has no place, unless some node would take it.
+    pub(crate) fn why_waiting(&self, key: InstanceKey) -> Option<PlacementRefusal> {
+        self.why_not_among(key, |_| true)
+    }
+
+    /// `None` if one of the nodes that `among` lets through would take it.
+    pub(crate) fn why_not_among(
+        &self,
+        key: InstanceKey,
+        among: impl Fn(NodeId) -> bool,
+    ) -> Option<PlacementRefusal> {
+        let revision = &self.workload_by_id(key.workload)?.revision;
+        let (workload, slot) = (revision.full_name(), key.slot);
+        let want = Want {
+            name: &revision.full_name(),
+            spec: &revision.spec,
+            instance: self.instance(key)?,
+        };
+        let fits = || {
+            self.members()
+                .filter(|member| member.roles.worker && among(member.id))
+                .map(|member| (member, Fit::new(self, member, want)))
+        };
+        if fits().next().is_none() {
+            return Some(PlacementRefusal::NoWorker { workload });
+        }
+        let possible = |(_, fit): &(_, Fit)| fit.objections_when_empty().next().is_none();
+        if !fits().any(|fit| possible(&fit)) {
+            let (member, fit) =
+                fits().min_by_key(|(_, fit)| distance(fit.objections_when_empty(), want))?;
+            let objections = fit.objections_when_empty().collect();
+            return Some(PlacementRefusal::NeverFits {
+                workload,
+                node: member.name.clone(),
+                objections,
+            });
+        }
+        let mut closest = None;
+        for candidate in fits() {
+            let distance = distance(candidate.1.objections(), want);
+            if closest.as_ref().is_none_or(|(least, _)| distance < *least) && possible(&candidate) {
+                closest = Some((distance, candidate));
+            }
+        }
+        let (_, (member, fit)) = closest?;
+        let objections: Vec<_> = fit.objections().collect();
+        (!objections.is_empty()).then(|| PlacementRefusal::Full {
+            workload,
+            slot,
+            node: member.name.clone(),
+            objections,
+        })
+    }
+}
+
+/// How far a node is from fitting: first the rules that it fails, then the share that it lacks.
+fn distance(objections: impl Iterator<Item = Objection>, want: Want) -> (usize, u64) {
+    let template = &want.spec.template;
+    objections.fold((0, 0), |(rules, lack), objection| match objection {
+        Objection::Short(shortage) => {
+            let gpus = template
+                .gpu
+                .as_ref()
+                .map_or(0, |gpu| shortage.gpu_thousandths * 1_000_000 / u64::from(gpu.thousandths));
+            (rules, 1 + shortage.amounts.share_of(template.demand).max(gpus))
+        }
+        // A node that the user has ruled out is the least useful to name.
+        Objection::NotListed => (rules + 100, lack),
+        _ => (rules + 1, lack),
+    })
+}

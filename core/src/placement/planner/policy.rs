@@ -1,0 +1,246 @@
+//! Placing the slots of one workload: first where a slot has reason to stay, then by the policy,
+//! and last on a node where it has just failed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::Trial;
+use super::pack::Pack;
+use super::spread::Spread;
+use crate::format::digest;
+use crate::membership::NodeId;
+use crate::monitor::{Hint, Instance, InstanceKey};
+use crate::name::FullName;
+use crate::placement::rules::{Fit, Want};
+use crate::placement::{Policy, Seat};
+use crate::state::State;
+use crate::workload::{Revision, WorkloadId};
+
+/// A set of nodes up to this size is walked in place of the index.
+const FEW: usize = 256;
+
+/// The placing of one workload's slots.
+pub(super) struct Session {
+    revision: Arc<Revision>,
+    name: FullName,
+    pub policy: Policy,
+    spread: Option<Spread>,
+}
+
+impl Session {
+    pub fn want<'a>(&'a self, state: &'a State, key: InstanceKey) -> Want<'a> {
+        let instance = state.instance(key).expect("only open slots are placed");
+        Want { name: &self.name, spec: &self.revision.spec, instance }
+    }
+}
+
+impl Trial<'_> {
+    /// Reserves a seat for each slot that can have one, by `policy` in place of the workload's own
+    /// if it is given. With `away`, no slot stays on the node of its grant.
+    pub fn place(
+        &mut self,
+        workload: WorkloadId,
+        slots: &[u32],
+        policy: Option<Policy>,
+        away: bool,
+    ) -> Vec<(InstanceKey, Option<Seat>)> {
+        let mut session = self.session(workload);
+        session.policy =
+            policy.filter(|_| session.policy != Policy::None).unwrap_or(session.policy);
+        let mut seats: Vec<_> =
+            slots.iter().map(|&slot| (InstanceKey { workload, slot }, None)).collect();
+        for (key, seat) in seats.iter_mut().filter(|_| !away) {
+            let want = session.want(&self.state, *key);
+            *seat = home(want.instance, session.policy).and_then(|node| self.seat_on(node, want));
+            seat.iter().for_each(|&seat| self.reserve(*key, seat));
+        }
+        let mut full = false;
+        for (key, seat) in seats.iter_mut().filter(|(_, seat)| seat.is_none()) {
+            let instance = session.want(&self.state, *key).instance;
+            let leaving = instance.current().filter(|_| away).map(|grant| grant.node);
+            let failed = match instance.hint {
+                Some(Hint::Avoid(node, _)) => Some(node),
+                _ => None,
+            };
+            // On its own nodes a slot takes over room, so they may do where no other slot fits.
+            let own = instance.placements.iter().map(|placement| placement.node);
+            let last_resorts: Vec<_> =
+                own.chain(failed).filter(|&node| Some(node) != leaving).collect();
+            if !full {
+                *seat = self.by_policy(&mut session, *key, [leaving, failed]);
+                full = seat.is_none() && leaving.or(failed).is_none();
+            }
+            if seat.is_none() && session.policy != Policy::None {
+                let want = session.want(&self.state, *key);
+                *seat = last_resorts.into_iter().find_map(|node| self.seat_on(node, want));
+                session.spread.take_if(|_| seat.is_some());
+            }
+            if let Some(seat) = *seat {
+                self.reserve(*key, seat);
+                if let (Some(spread), Some(member)) =
+                    (&mut session.spread, self.state.member(seat.node))
+                {
+                    spread.placed(
+                        &self.planner.index.view,
+                        seat.node,
+                        self.state.account(seat.node).load(&member.profile),
+                    );
+                }
+            }
+        }
+        seats
+    }
+
+    pub(super) fn session(&self, workload: WorkloadId) -> Session {
+        let revision =
+            self.state.workload_by_id(workload).expect("a slot has its workload").revision.clone();
+        let policy = match revision.spec.policy() {
+            // The operator has said where.
+            Policy::None if !self.only.is_empty() => Policy::Spread,
+            policy => policy,
+        };
+        Session { name: revision.full_name(), revision, policy, spread: None }
+    }
+
+    pub(super) fn by_policy(
+        &mut self,
+        session: &mut Session,
+        key: InstanceKey,
+        not: [Option<NodeId>; 2],
+    ) -> Option<Seat> {
+        let allowed = |node: &NodeId| !not.contains(&Some(*node));
+        let order: Box<dyn Iterator<Item = NodeId>> = match session.policy {
+            Policy::None => return None,
+            Policy::Spread | Policy::Load | Policy::LastStart => {
+                return self.spread(session, key, allowed);
+            }
+            Policy::Pack => {
+                let (state, only, want) = (&self.state, &self.only, session.want(&self.state, key));
+                let takes = |node| allowed(&node) && takes(state, only, node, want).is_some();
+                return self.planner.pack.sync(state, Pack::refresh).choose(state, want, takes);
+            }
+            Policy::NodesOrder => {
+                let mut nodes = self.listed(session);
+                nodes.sort_by_cached_key(|&node| {
+                    self.state.ledger.presence(&session.name, node).wanted
+                });
+                Box::new(nodes.into_iter())
+            }
+            Policy::Shift if !session.revision.spec.nodes.is_empty() => {
+                Box::new(rotated(self.listed(session), key.slot))
+            }
+            Policy::Shift => {
+                self.index();
+                Box::new(rotated(&self.planner.index.view.by_id, key.slot))
+            }
+            Policy::Hash => {
+                self.index();
+                Box::new(self.planner.index.view.around_ring(digest(&(&session.name, key.slot))))
+            }
+        };
+        let want = session.want(&self.state, key);
+        order.filter(allowed).find_map(|node| self.seat_on(node, want))
+    }
+
+    pub(super) fn new_spread(&mut self, session: &Session) -> Spread {
+        self.index();
+        let zone_label =
+            (session.policy != Policy::Load).then_some(session.revision.spec.spread_over.as_str());
+        Spread::new(
+            &self.planner.index.view,
+            &self.state,
+            &session.name,
+            zone_label,
+            self.few(session).as_deref(),
+        )
+    }
+
+    /// The spec's `nodes`, in its order.
+    pub(super) fn listed(&self, session: &Session) -> Vec<NodeId> {
+        session
+            .revision
+            .spec
+            .nodes
+            .iter()
+            .filter_map(|name| Some(self.state.member_named(name)?.id))
+            .collect()
+    }
+
+    /// The index is left as it is meanwhile, since the spread has a cursor in it.
+    fn spread(
+        &mut self,
+        session: &mut Session,
+        key: InstanceKey,
+        allowed: impl Fn(&NodeId) -> bool,
+    ) -> Option<Seat> {
+        let mut spread = session.spread.take().unwrap_or_else(|| self.new_spread(session));
+        let (index, want) = (&self.planner.index.view, session.want(&self.state, key));
+        let mut passed_over = Vec::new();
+        let seat =
+            std::iter::from_fn(|| spread.take(index)).find_map(|node| match allowed(&node) {
+                true => self.seat_on(node, want),
+                false => {
+                    passed_over.push(node);
+                    None
+                }
+            });
+        for member in passed_over.into_iter().filter_map(|node| self.state.member(node)) {
+            spread.offer(index, member.id, self.state.account(member.id).load(&member.profile));
+        }
+        session.spread = Some(spread);
+        seat
+    }
+
+    /// The smallest known set outside which no node will do, if there is a small one.
+    fn few(&self, session: &Session) -> Option<Vec<NodeId>> {
+        let (index, spec) = (&self.planner.index.view, &session.revision.spec);
+        let small = |nodes: &BTreeSet<NodeId>| {
+            (nodes.len() <= FEW).then(|| nodes.iter().copied().collect())
+        };
+        let named =
+            [self.only.clone(), self.listed(session)].into_iter().filter(|nodes| !nodes.is_empty());
+        let labelled = spec
+            .node_labels
+            .iter()
+            .filter_map(|(key, value)| index.labelled(key, value).map_or(Some(Vec::new()), small));
+        let with_gpus = spec.template.gpu.as_ref().and_then(|_| small(&index.with_gpus));
+        let volumes = spec
+            .template
+            .volumes
+            .iter()
+            .filter_map(|used| self.state.volume(&session.name.sibling(&used.name)));
+        let pinned =
+            volumes.filter(|volume| !volume.nodes.is_empty()).map(|volume| volume.nodes.clone());
+        let companions = spec.template.affinity.iter().map(|other| session.name.sibling(other));
+        let beside = companions
+            .map(|other| self.state.ledger.wanted_on(&other).map(|(node, _)| node).collect());
+        named.chain(labelled).chain(with_gpus).chain(pinned).chain(beside).min_by_key(Vec::len)
+    }
+
+    fn seat_on(&self, node: NodeId, want: Want) -> Option<Seat> {
+        let gpus = *takes(&self.state, &self.only, node, want)?.gpu_choices().first()?;
+        Some(Seat { node, gpus })
+    }
+}
+
+fn takes<'a>(state: &'a State, only: &[NodeId], node: NodeId, want: Want<'a>) -> Option<Fit<'a>> {
+    state.fit(node, want).filter(|fit| (only.is_empty() || only.contains(&node)) && fit.passes())
+}
+
+/// The node that the slot should stay on, or go back to, if it can.
+fn home(instance: &Instance, policy: Policy) -> Option<NodeId> {
+    let last_start = instance.last_start.filter(|_| policy == Policy::LastStart);
+    let home = instance.current().map(|grant| grant.node);
+    match instance.hint {
+        Some(Hint::Return(node)) => home.or(Some(node)),
+        Some(Hint::Avoid(failed, _)) => {
+            home.or(last_start).filter(|&node| node != failed || policy == Policy::None)
+        }
+        None => home.or(last_start),
+    }
+}
+
+fn rotated(nodes: impl AsRef<[NodeId]>, slot: u32) -> impl Iterator<Item = NodeId> {
+    let count = nodes.as_ref().len();
+    (0..count).map(move |step| nodes.as_ref()[(slot as usize + step) % count])
+}

@@ -1,0 +1,243 @@
+//! The rules that a node must meet to take an instance. The planner, the state machine's check of
+//! the planner, and `explain` all read this one list.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::ledger::{Claim, Room};
+use super::{Account, GpuSet, Seat, Shortage};
+use crate::membership::{Member, NodeId};
+use crate::monitor::Instance;
+use crate::name::{FullName, Name};
+use crate::state::{Refusal, State};
+use crate::workload::Spec;
+
+/// Why a node cannot take an instance.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Objection {
+    NotAWorker,
+    NotListed,
+    Os {
+        has: String,
+    },
+    Arch {
+        has: String,
+    },
+    Label {
+        key: String,
+        wanted: String,
+        has: Option<String>,
+    },
+    NoSuchGpu,
+    VolumeElsewhere(Name),
+    Lost,
+    Drained,
+    Affinity(Name),
+    AntiAffinity(Name),
+    /// An instance there has this workload in its own `anti_affinity`.
+    Shunned,
+    Short(Shortage),
+}
+
+/// One slot that needs a node.
+#[derive(Clone, Copy)]
+pub(crate) struct Want<'a> {
+    pub name: &'a FullName,
+    pub spec: &'a Spec,
+    pub instance: &'a Instance,
+}
+
+/// One slot, weighed against one node.
+pub(crate) struct Fit<'a> {
+    state: &'a State,
+    member: &'a Member,
+    want: Want<'a>,
+    /// What the slot already holds there, which its successor takes over.
+    own: Claim,
+    eligible: GpuSet,
+}
+
+impl Spec {
+    /// The objections that lie in the spec and the node alone.
+    fn objections<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = Objection> + 'a {
+        let profile = &member.profile;
+        let differs = |wanted: &Option<String>, has: &String| {
+            wanted.as_ref().is_some_and(|wanted| wanted != has).then(|| has.clone())
+        };
+        let labels = self
+            .node_labels
+            .iter()
+            .filter(|&(key, wanted)| profile.labels.get(key) != Some(wanted));
+        let single = [
+            (!member.roles.worker).then_some(Objection::NotAWorker),
+            (!self.nodes.is_empty() && !self.nodes.contains(&member.name))
+                .then_some(Objection::NotListed),
+            differs(&self.os, &profile.os).map(|has| Objection::Os { has }),
+            differs(&self.arch, &profile.arch).map(|has| Objection::Arch { has }),
+        ];
+        single.into_iter().flatten().chain(labels.map(|(key, wanted)| Objection::Label {
+            key: key.clone(),
+            wanted: wanted.clone(),
+            has: profile.labels.get(key).cloned(),
+        }))
+    }
+
+    pub(crate) fn allows(&self, member: &Member) -> bool {
+        self.objections(member).next().is_none()
+    }
+}
+
+impl<'a> Fit<'a> {
+    pub fn new(state: &'a State, member: &'a Member, want: Want<'a>) -> Self {
+        let gpu = want.spec.template.gpu.as_ref();
+        let eligible = gpu.map(|demand| demand.eligible(&member.profile.gpus)).unwrap_or_default();
+        Self { state, member, want, own: want.instance.claim_on(member.id), eligible }
+    }
+
+    pub fn passes(&self) -> bool {
+        self.short_of(self.room()).is_none()
+            && self.lasting().chain(self.passing()).next().is_none()
+    }
+
+    pub fn objections(&self) -> impl Iterator<Item = Objection> {
+        self.lasting().chain(self.passing()).chain(self.short_of(self.room()))
+    }
+
+    /// Those that would remain if the node were ready and empty.
+    pub fn objections_when_empty(&self) -> impl Iterator<Item = Objection> {
+        self.lasting().chain(self.short_of(self.room_when_empty()))
+    }
+
+    pub fn room(&self) -> Room {
+        self.state.account(self.member.id).room(&self.member.profile, &self.own.account)
+    }
+
+    /// How many such instances the node could hold with nothing else on it.
+    pub fn copies_when_empty(&self) -> u64 {
+        if self.objections_when_empty().next().is_some() {
+            return 0;
+        }
+        let (room, spec) = (self.room_when_empty(), self.want.spec);
+        let alone = spec.template.anti_affinity.contains(&spec.name).then_some(1);
+        let by_gpus = spec.template.gpu.as_ref().map(|demand| {
+            let shares =
+                self.eligible.iter().map(|device| u64::from(room.gpus.0[device] / demand.share()));
+            shares.sum::<u64>() / demand.devices() as u64
+        });
+        let copies = spec.template.demand.copies_in(room.amounts).min(room.instances.into());
+        [alone, by_gpus].into_iter().flatten().fold(copies, u64::min)
+    }
+
+    /// The distinct ways to take the GPUs, best first: those that the slot already has, then the
+    /// fullest. Without a GPU demand there is one way, which takes none.
+    pub fn gpu_choices(&self) -> Vec<GpuSet> {
+        let Some(demand) = &self.want.spec.template.gpu else {
+            return vec![GpuSet::default()];
+        };
+        let (free, held) = (self.room().gpus.0, self.own.account.used_gpus().0);
+        let gpus = &self.member.profile.gpus;
+        let mut devices: Vec<_> =
+            self.eligible.iter().filter(|&device| free[device] >= demand.share()).collect();
+        devices.sort_by_key(|&device| (held[device] == 0, free[device]));
+        if demand.devices() > 1 {
+            return devices
+                .windows(demand.devices())
+                .take(1)
+                .map(|some| some.iter().copied().collect())
+                .collect();
+        }
+        let alike =
+            |a: usize, b: usize| (free[a], held[a], &gpus[a]) == (free[b], held[b], &gpus[b]);
+        let distinct = devices
+            .iter()
+            .enumerate()
+            .filter(|&(at, &device)| !devices[..at].iter().any(|&other| alike(other, device)));
+        distinct.map(|(_, &device)| GpuSet::from_iter([device])).collect()
+    }
+
+    fn room_when_empty(&self) -> Room {
+        Account::default().room(&self.member.profile, &Account::default())
+    }
+
+    fn lasting(&self) -> impl Iterator<Item = Objection> {
+        let Want { name, spec, .. } = self.want;
+        let no_gpu = spec.template.gpu.is_some() && self.eligible.is_empty();
+        let elsewhere = spec.template.volumes.iter().filter(move |used| {
+            let volume = self.state.volume(&name.sibling(&used.name));
+            !volume.is_some_and(|volume| volume.reaches(self.member.id))
+        });
+        spec.objections(self.member)
+            .chain(no_gpu.then_some(Objection::NoSuchGpu))
+            .chain(elsewhere.map(|used| Objection::VolumeElsewhere(used.name.clone())))
+    }
+
+    fn passing(&self) -> impl Iterator<Item = Objection> {
+        let Want { name, spec, .. } = self.want;
+        let (ledger, node) = (&self.state.ledger, self.member.id);
+        let presence = move |other: &Name| ledger.presence(&name.sibling(other), node);
+        let missing =
+            spec.template.affinity.iter().filter(move |other| presence(other).wanted == 0);
+        let unwelcome = spec.template.anti_affinity.iter().filter(move |&other| {
+            presence(other).slots > if *other == spec.name { self.own.account.instances } else { 0 }
+        });
+        // Between replicas, `unwelcome` has said it already.
+        let shunned = ledger.shunned(name, node) > u32::from(self.own.shuns.contains(&spec.name))
+            && unwelcome.clone().all(|other| *other != spec.name);
+        let single = [
+            self.member.live_lease().is_none().then_some(Objection::Lost),
+            self.member.drained.then_some(Objection::Drained),
+            shunned.then_some(Objection::Shunned),
+        ];
+        (single.into_iter().flatten())
+            .chain(missing.cloned().map(Objection::Affinity))
+            .chain(unwelcome.cloned().map(Objection::AntiAffinity))
+    }
+
+    fn short_of(&self, room: Room) -> Option<Objection> {
+        let shortage = room.shortage(&self.want.spec.template, self.eligible);
+        (!shortage.is_none()).then_some(Objection::Short(shortage))
+    }
+}
+
+impl State {
+    pub(crate) fn fit<'a>(&'a self, node: NodeId, want: Want<'a>) -> Option<Fit<'a>> {
+        Some(Fit::new(self, self.member(node)?, want))
+    }
+
+    /// Whether the planner's choice still holds.
+    pub(crate) fn check_seat(&self, seat: Seat, want: Want) -> Result<(), Refusal> {
+        let fit = self.fit(seat.node, want).filter(Fit::passes).ok_or(Refusal::Overtaken)?;
+        let (devices, share) =
+            want.spec.template.gpu.as_ref().map_or((0, 0), |gpu| (gpu.devices(), gpu.share()));
+        let free = fit.room().gpus.0;
+        Refusal::unless(seat.gpus.len() == devices && seat.gpus.is_within(fit.eligible))?;
+        Refusal::unless(seat.gpus.iter().all(|device| free[device] >= share))
+    }
+}
+
+impl fmt::Display for Objection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotAWorker => f.write_str("is not a worker"),
+            Self::NotListed => f.write_str("is not in `nodes`"),
+            Self::Os { has } => write!(f, "has the OS {has:?}"),
+            Self::Arch { has } => write!(f, "has the architecture {has:?}"),
+            Self::Label { key, wanted, has: Some(has) } => {
+                write!(f, "has the label {key} = {has:?}, not {wanted:?}")
+            }
+            Self::Label { key, wanted, has: None } => {
+                write!(f, "lacks the label {key} = {wanted:?}")
+            }
+            Self::NoSuchGpu => f.write_str("has no GPU of the kind asked for"),
+            Self::VolumeElsewhere(volume) => write!(f, "does not have the volume {volume}"),
+            Self::Lost => f.write_str("is lost"),
+            Self::Drained => f.write_str("is drained"),
+            Self::Affinity(other) => write!(f, "has no instance of {other} (affinity)"),
+            Self::AntiAffinity(other) => write!(f, "has an instance of {other} (anti_affinity)"),
+            Self::Shunned => f.write_str("has an instance whose anti_affinity names this workload"),
+            Self::Short(shortage) => write!(f, "is {shortage}"),
+        }
+    }
+}

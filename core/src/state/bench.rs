@@ -1,0 +1,127 @@
+//! The leader's planner and the state machine with no Raft, network or agents around them, for
+//! measuring placement. Every command goes through the same code as in a cluster.
+
+use std::time::Duration;
+
+use super::{Changes, Command, Entry, Outcome, Refusal, State};
+use crate::access::TokenHash;
+use crate::lease::{Acquire, LeaseCommand};
+use crate::membership::{
+    FOUNDER, Founding, Join, KeyFingerprint, NodeId, Profile, Roles, Settings,
+};
+use crate::monitor::{Condition, InstanceCommand, Phase, Progress, Steps};
+use crate::name::NodeName;
+use crate::placement::Planner;
+use crate::request::Change;
+use crate::time::WallTime;
+
+pub struct Bench {
+    state: State,
+    planner: Planner,
+    steps: Steps,
+    /// Placements whose workers have something to report.
+    changed: Vec<(NodeId, crate::monitor::Epoch)>,
+}
+
+impl Bench {
+    /// Ready workers, of which there must be at least one.
+    pub fn new(nodes: impl IntoIterator<Item = (NodeName, Profile)>) -> Result<Self, Refusal> {
+        let mut nodes = nodes.into_iter();
+        let (name, profile) = nodes.next().ok_or(Refusal::Overtaken)?;
+        let roles = Roles { server: true, worker: true, ingress: false };
+        let (settings, admin_token) = (Settings::default(), TokenHash([0; 32]));
+        let state = State::found(Founding {
+            name,
+            roles,
+            profile,
+            settings,
+            admin_token,
+            wall: WallTime(0),
+        })?;
+        let mut bench = Self {
+            planner: Planner::new(&state),
+            steps: Steps::new(&state),
+            state,
+            changed: Vec::new(),
+        };
+        bench.make_ready(FOUNDER)?;
+        for (number, (name, profile)) in (0u64..).zip(nodes) {
+            let token = TokenHash(std::array::from_fn(|at| number.to_le_bytes()[at % 8]));
+            bench.change(Change::CreateJoinToken(token))?;
+            let roles = Roles { server: false, ..roles };
+            if let Outcome::Joined(node) = bench.change(Change::Join(Box::new(Join {
+                token,
+                key: KeyFingerprint(token.0),
+                name,
+                roles,
+                profile,
+            })))? {
+                bench.make_ready(node)?;
+            }
+            bench.state.join_tokens.clear();
+        }
+        Ok(bench)
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Plans the change as the leader would, and applies it.
+    pub fn change(&mut self, change: Change) -> Result<Outcome, Refusal> {
+        let command = change.into_command(&self.state, &mut self.planner);
+        self.run(command)
+    }
+
+    /// Lets the leader and the workers act until nothing is left to do: what was reserved runs.
+    pub fn settle(&mut self) {
+        loop {
+            let commands =
+                self.steps.next(&self.state, &mut self.planner, self.state.time(), || None);
+            let commands = if commands.is_empty() { self.reports() } else { commands };
+            if commands.is_empty() {
+                return;
+            }
+            for command in commands {
+                self.run(Command::Instance(command)).expect("it was decided on this state");
+            }
+        }
+    }
+
+    fn reports(&mut self) -> Vec<InstanceCommand> {
+        let mut changed = std::mem::take(&mut self.changed);
+        changed.sort_unstable();
+        changed.dedup();
+        let report = |on_node: &[(NodeId, _)]| {
+            let items = on_node.iter().filter_map(|&(node, epoch)| {
+                match self.state.placement(node, epoch)?.1.phase {
+                    Phase::Reserved { prepared: false, .. } => Some((epoch, Progress::Prepared)),
+                    Phase::Granted(Condition::Starting) => Some((
+                        epoch,
+                        Progress::Condition(Condition::Running { pid: 1, restarts: 0 }),
+                    )),
+                    Phase::Revoked => Some((epoch, Progress::Stopped)),
+                    Phase::Reserved { .. } | Phase::Granted(_) => None,
+                }
+            });
+            let items: Vec<_> = items.collect();
+            (!items.is_empty()).then(|| InstanceCommand::Report(on_node[0].0, items))
+        };
+        changed.chunk_by(|a, b| a.0 == b.0).filter_map(report).collect()
+    }
+
+    fn make_ready(&mut self, node: NodeId) -> Result<Outcome, Refusal> {
+        let acquire = Acquire { after: None, nonce: 0, keeper_age: Duration::ZERO };
+        self.run(Command::Lease(LeaseCommand::Acquire(node, acquire)))
+    }
+
+    fn run(&mut self, command: Command) -> Result<Outcome, Refusal> {
+        let entry = Entry { time: self.state.time(), wall: WallTime(0), origin: None, command };
+        let mut changes = Changes::default();
+        let result = self.state.apply(1, &entry, &mut changes);
+        self.planner.notice(&changes);
+        self.steps.notice(&changes);
+        self.changed.append(&mut changes.placements);
+        result
+    }
+}

@@ -1,0 +1,256 @@
+//! Volumes: persistent storage that outlives instances, counted against pools and quotas.
+
+mod attach;
+mod create;
+mod pool;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use serde::{Deserialize, Serialize};
+
+pub use attach::Attachment;
+pub use create::{MAX_VOLUME_BYTES, NewVolume, PoolChoice};
+pub use pool::{MAX_SHARED_POOLS, Pool, PoolKey};
+
+use crate::catalog::{InvalidLabel, Subject};
+use crate::membership::NodeId;
+use crate::name::{FullName, Name, NodeName};
+use crate::namespace::QuotaKind;
+use crate::placement::{ByteCount, InvalidAmount, recount};
+use crate::state::{Changes, Outcome, Refusal, RefusalKind, State};
+use crate::time::WallTime;
+
+crate::number! {
+    /// The index of the entry that created a volume.
+    VolumeId(u64)
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Volume {
+    pub id: VolumeId,
+    pub request: NewVolume,
+    pub pool: Name,
+    pub source: String,
+    /// Empty for a shared volume.
+    pub nodes: Vec<NodeId>,
+    pub charges: Vec<(PoolKey, ByteCount)>,
+    pub created_at: WallTime,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum VolumeKind {
+    /// On one node, to which it pins its instances.
+    Local,
+    /// A separate copy on each of its nodes.
+    PerNode,
+    /// Reached from every node.
+    Shared,
+}
+
+#[derive(
+    Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum VolumeRefusal {
+    #[error("there is no volume {0}: `berth volume list` lists them")]
+    VolumeNotFound(FullName),
+    #[error(
+        "{workload} names the volume {volume}, which does not exist: make it with `berth volume create`"
+    )]
+    UnknownVolume { workload: FullName, volume: FullName },
+    #[error(
+        "the volume {0} already exists with other settings: ask for the same, or choose another name"
+    )]
+    VolumeDiffers(FullName),
+    #[error(
+        "the volume {volume} is attached to {count} instance(s): delete their workload, and wait until they have stopped"
+    )]
+    VolumeAttached { volume: FullName, count: usize },
+    #[error("the volume {volume} is named by the workload {workload}: change or delete that first")]
+    VolumeInUse { volume: FullName, workload: Name },
+    #[error(
+        "{workload} may move and is not fenced, so it cannot write to the single-writer volume {volume}: set on_disconnect = \"stop\", or pin it to one node"
+    )]
+    WriterNotFenced { workload: FullName, volume: FullName },
+    #[error(
+        "{workload} may have several instances, and {volume} takes one writer: make it read-only, or drop `replicas`"
+    )]
+    SeveralWriters { workload: FullName, volume: FullName },
+    #[error(
+        "the volume {volume} takes one writer, and {writer} writes to it: make one of them read-only"
+    )]
+    VolumeHasWriter { volume: FullName, writer: Name },
+    #[error(
+        "the volume {volume} has this source; volumes can share one only within a namespace, and if none is single-writer"
+    )]
+    SourceTaken { volume: FullName },
+    #[error("there is no pool {0}: `berth pool list` lists them")]
+    UnknownPool(Name),
+    #[error("no pool has the class {0}: `berth pool list` lists them")]
+    UnknownClass(Name),
+    #[error("the node {node} has no pool {pool}: `berth pool list` shows which nodes do")]
+    PoolNotOnNode { pool: Name, node: NodeName },
+    #[error("no ready worker has the pool {0}: name a node, or wait for one")]
+    PoolHasNoReadyNode(Name),
+    #[error("the pool {pool}{} is short of {short}: ask for less, or delete a volume", node.as_ref().map_or(String::new(), |node| format!(" on {node}")))]
+    PoolFull { pool: Name, node: Option<NodeName>, short: ByteCount },
+    #[error("volumes take {used} of the pool {pool}: delete them first")]
+    PoolInUse { pool: Name, used: ByteCount },
+    #[error("the node {node} has a pool of its own named {pool}: choose another name")]
+    PoolIsLocal { pool: Name, node: NodeName },
+    #[error("there are already {MAX_SHARED_POOLS} shared pools: delete one")]
+    TooManyPools,
+    #[error("{0} is a shared pool, which every node reaches: name no nodes")]
+    NodesOfSharedPool(Name),
+    #[error("only a volume of a shared pool can be single-writer, and {0} is not shared")]
+    SingleWriterOfLocalPool(Name),
+    #[error(transparent)]
+    InvalidSize(InvalidAmount),
+    #[error(transparent)]
+    InvalidLabel(InvalidLabel),
+    #[error("a source cannot be empty or contain control characters")]
+    InvalidSource,
+    #[error("the volume's settings take more than {MAX_VOLUME_BYTES} bytes")]
+    VolumeTooLarge,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum VolumeCommand {
+    Create(NewVolume),
+    Delete(FullName),
+    PutPool(Name, Pool),
+    DeletePool(Name),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Volumes {
+    pub by_id: OrdMap<VolumeId, Arc<Volume>>,
+    pub shared_pools: OrdMap<Name, Pool>,
+    by_name: OrdMap<FullName, VolumeId>,
+    by_source: OrdSet<(String, VolumeId)>,
+    used: OrdMap<PoolKey, u64>,
+    users: OrdMap<FullName, BTreeMap<Name, bool>>,
+    attachments: OrdMap<(FullName, crate::monitor::Epoch), Attachment>,
+}
+
+impl Volume {
+    pub fn name(&self) -> &FullName {
+        &self.request.name
+    }
+
+    pub fn kind(&self) -> VolumeKind {
+        match self.nodes.len() {
+            0 => VolumeKind::Shared,
+            1 => VolumeKind::Local,
+            _ => VolumeKind::PerNode,
+        }
+    }
+
+    pub(crate) fn reaches(&self, node: NodeId) -> bool {
+        self.nodes.is_empty() || self.nodes.contains(&node)
+    }
+
+    fn usage(&self) -> impl Iterator<Item = (QuotaKind, u128)> {
+        let pools = self
+            .charges
+            .iter()
+            .map(|(key, size)| (QuotaKind::Pool(key.name.clone()), size.0.into()));
+        pools.chain([(QuotaKind::Volumes, 1)])
+    }
+}
+
+impl VolumeRefusal {
+    pub(crate) fn kind(&self) -> RefusalKind {
+        match self {
+            Self::VolumeNotFound(_) => RefusalKind::NotFound,
+            Self::InvalidSize(_)
+            | Self::InvalidLabel(_)
+            | Self::InvalidSource
+            | Self::VolumeTooLarge => RefusalKind::Invalid,
+            _ => RefusalKind::Conflict,
+        }
+    }
+}
+
+impl State {
+    /// Newest first.
+    pub fn volumes(&self) -> impl Iterator<Item = &Volume> {
+        self.volumes.by_id.values().rev().map(Arc::as_ref)
+    }
+
+    pub fn volume(&self, name: &FullName) -> Option<&Volume> {
+        self.volume_by_id(*self.volumes.by_name.get(name)?)
+    }
+
+    pub fn volume_by_id(&self, id: VolumeId) -> Option<&Volume> {
+        self.volumes.by_id.get(&id).map(Arc::as_ref)
+    }
+
+    /// Newest first.
+    pub fn volumes_of_source(&self, source: &str) -> impl Iterator<Item = &Volume> {
+        let ids = self
+            .volumes
+            .by_source
+            .range((source.to_owned(), VolumeId(0))..=(source.to_owned(), VolumeId(u64::MAX)));
+        ids.rev().filter_map(|&(_, id)| self.volume_by_id(id))
+    }
+
+    pub(crate) fn execute_volume(
+        &mut self,
+        command: &VolumeCommand,
+        changes: &mut Changes,
+    ) -> Result<Outcome, Refusal> {
+        match command {
+            VolumeCommand::Create(request) => {
+                self.atomically(changes, |state, changes| state.create_volume(request, changes))
+            }
+            VolumeCommand::Delete(name) => self.delete_volume(name, changes),
+            VolumeCommand::PutPool(name, pool) => self.put_pool(name, pool).map(|()| Outcome::Done),
+            VolumeCommand::DeletePool(name) => self.delete_pool(name).map(|()| Outcome::Done),
+        }
+    }
+
+    pub(crate) fn insert_volume(&mut self, volume: Arc<Volume>) {
+        self.add_usage(&volume.name().namespace, volume.usage());
+        for (key, size) in &volume.charges {
+            recount(&mut self.volumes.used, key.clone(), |used| *used += size.0);
+        }
+        self.volumes.by_name.insert(volume.name().clone(), volume.id);
+        self.volumes.by_source.insert((volume.source.clone(), volume.id));
+        self.volumes.by_id.insert(volume.id, volume);
+    }
+
+    fn delete_volume(
+        &mut self,
+        name: &FullName,
+        changes: &mut Changes,
+    ) -> Result<Outcome, Refusal> {
+        let volume =
+            self.volume(name).ok_or_else(|| VolumeRefusal::VolumeNotFound(name.clone()))?.clone();
+        if let count @ 1.. = self.attachments(name).count() {
+            return Err(VolumeRefusal::VolumeAttached { volume: name.clone(), count }.into());
+        }
+        if let Some((workload, _)) = self.users(name).next() {
+            return Err(VolumeRefusal::VolumeInUse {
+                volume: name.clone(),
+                workload: workload.clone(),
+            }
+            .into());
+        }
+        self.remove_usage(&name.namespace, volume.usage());
+        for (key, size) in &volume.charges {
+            recount(&mut self.volumes.used, key.clone(), |used| *used -= size.0);
+        }
+        self.volumes.by_name.remove(name);
+        self.volumes.by_source.remove(&(volume.source.clone(), volume.id));
+        self.volumes.by_id.remove(&volume.id);
+        changes.touch(Subject::Volume(volume.id, name.clone()));
+        let last_of_source = self.volumes_of_source(&volume.source).next().is_none();
+        Ok(Outcome::VolumeDeleted { reclaimable: last_of_source.then_some(volume.source) })
+    }
+}

@@ -1,0 +1,90 @@
+//! Pools of persistent storage. A node declares its own; an operator declares those that every
+//! node can reach.
+
+use serde::{Deserialize, Serialize};
+
+use super::VolumeRefusal;
+use crate::membership::NodeId;
+use crate::name::Name;
+use crate::placement::ByteCount;
+use crate::state::{Refusal, State};
+
+pub const MAX_SHARED_POOLS: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pool {
+    /// A kind of storage, such as `ssd`, that a volume can ask for in place of a pool's name.
+    pub class: Name,
+    pub size: ByteCount,
+}
+
+/// Nodes may each have a pool of the same name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PoolKey {
+    pub name: Name,
+    /// `None` for a shared pool.
+    pub node: Option<NodeId>,
+}
+
+impl State {
+    /// The shared pools, and then each node's.
+    pub fn pools(&self) -> impl Iterator<Item = (PoolKey, &Pool)> {
+        let shared = self.volumes.shared_pools.iter().map(|(name, pool)| (name, None, pool));
+        let local = self.members().flat_map(|member| {
+            member.profile.pools.iter().map(|(name, pool)| (name, Some(member.id), pool))
+        });
+        shared.chain(local).map(|(name, node, pool)| (PoolKey { name: name.clone(), node }, pool))
+    }
+
+    /// What volumes take of the pool.
+    pub fn pool_used(&self, key: &PoolKey) -> ByteCount {
+        ByteCount(self.volumes.used.get(key).copied().unwrap_or(0))
+    }
+
+    /// `None` if there is no such pool.
+    pub(super) fn pool_free(&self, key: &PoolKey) -> Option<ByteCount> {
+        let pool = match key.node {
+            None => self.volumes.shared_pools.get(&key.name),
+            Some(node) => self.member(node)?.profile.pools.get(&key.name),
+        };
+        Some(ByteCount(pool?.size.0.saturating_sub(self.pool_used(key).0)))
+    }
+
+    pub(super) fn put_pool(&mut self, name: &Name, pool: &Pool) -> Result<(), Refusal> {
+        pool.size.check_storage().map_err(VolumeRefusal::InvalidSize)?;
+        let pools = &self.volumes.shared_pools;
+        if !pools.contains_key(name) {
+            if let Some(member) =
+                self.members().find(|member| member.profile.pools.contains_key(name))
+            {
+                return Err(VolumeRefusal::PoolIsLocal {
+                    pool: name.clone(),
+                    node: member.name.clone(),
+                }
+                .into());
+            }
+            if pools.len() >= MAX_SHARED_POOLS {
+                return Err(VolumeRefusal::TooManyPools.into());
+            }
+        }
+        self.check_pool_holds(name, pool.size)?;
+        self.volumes.shared_pools.insert(name.clone(), pool.clone());
+        Ok(())
+    }
+
+    pub(super) fn delete_pool(&mut self, name: &Name) -> Result<(), Refusal> {
+        self.check_pool_holds(name, ByteCount(0))?;
+        self.volumes
+            .shared_pools
+            .remove(name)
+            .ok_or_else(|| VolumeRefusal::UnknownPool(name.clone()))?;
+        Ok(())
+    }
+
+    fn check_pool_holds(&self, name: &Name, size: ByteCount) -> Result<(), VolumeRefusal> {
+        match self.pool_used(&PoolKey { name: name.clone(), node: None }) {
+            used if used > size => Err(VolumeRefusal::PoolInUse { pool: name.clone(), used }),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,200 @@
+use super::*;
+use crate::membership::Profile;
+use crate::monitor::Progress;
+use crate::request::Change;
+use crate::state::testing::{Cluster, group, name, profile, spec};
+use crate::workload::{OnDisconnect, Spec, Topology, VolumeUse};
+
+fn pool(class: &str, size: u64) -> Pool {
+    Pool { class: class.parse().unwrap(), size: ByteCount(size) }
+}
+
+/// n1 and n2 have 10 and 20 bytes of `disk`, n3 has none, and all share 100 bytes of `nfs`.
+fn cluster() -> Cluster {
+    let with_disk = |size| Profile {
+        pools: [("disk".parse().unwrap(), pool("ssd", size))].into(),
+        ..profile(4)
+    };
+    let mut cluster = Cluster::of([with_disk(10), with_disk(20), profile(4)]);
+    cluster.change(Change::PutPool("nfs".parse().unwrap(), pool("slow", 100))).unwrap();
+    cluster
+}
+
+fn volume(volume: &str, pool: &str, size: u64) -> NewVolume {
+    NewVolume::new(name(volume), PoolChoice::Named(pool.parse().unwrap()), ByteCount(size))
+}
+
+fn create(cluster: &mut Cluster, volume: NewVolume) -> &'static str {
+    cluster.code(Change::CreateVolume(Box::new(volume)))
+}
+
+fn with_single_writer() -> Cluster {
+    let mut cluster = cluster();
+    assert_eq!(
+        create(&mut cluster, NewVolume { single_writer: true, ..volume("data", "nfs", 5) }),
+        "done"
+    );
+    cluster
+}
+
+fn user(workload: &str, topology: Topology, read_only: bool) -> Spec {
+    let mut spec = spec(workload, topology, 1);
+    spec.template.volumes.push(VolumeUse { name: "data".parse().unwrap(), read_only });
+    spec
+}
+
+fn writers(cluster: &Cluster) -> usize {
+    cluster.state.attachments(&name("data")).filter(|attachment| !attachment.read_only).count()
+}
+
+#[test]
+fn asking_again_for_a_volume_succeeds_at_the_quota_and_charges_once() {
+    let mut cluster = cluster();
+    let quota =
+        [(QuotaKind::Volumes, Some(2)), (QuotaKind::Pool("nfs".parse().unwrap()), Some(60))];
+    cluster.change(Change::PutNamespace(name("a").namespace, quota.into())).unwrap();
+    for _ in 0..2 {
+        assert_eq!(create(&mut cluster, volume("a", "nfs", 60)), "done");
+    }
+    assert_eq!(create(&mut cluster, volume("a", "nfs", 59)), "volume_differs");
+    assert_eq!(create(&mut cluster, volume("b", "nfs", 1)), "quota_exceeded");
+    assert_eq!(create(&mut cluster, volume("b", "disk", 1)), "done");
+    assert_eq!(create(&mut cluster, volume("c", "disk", 1)), "quota_exceeded");
+}
+
+#[test]
+fn a_volume_is_charged_to_every_pool_and_node_or_to_none() {
+    let mut cluster = cluster();
+    let copies = |size| NewVolume {
+        nodes: vec!["n1".parse().unwrap(), "n2".parse().unwrap()],
+        also_charges: [("nfs".parse().unwrap(), ByteCount(7))].into(),
+        ..volume("data", "disk", size)
+    };
+    let used = |cluster: &Cluster| {
+        cluster.state.pools().map(|(key, _)| cluster.state.pool_used(&key).0).collect::<Vec<_>>()
+    };
+    assert_eq!((create(&mut cluster, copies(11)), used(&cluster)), ("pool_full", vec![0, 0, 0]));
+    assert_eq!((create(&mut cluster, copies(10)), used(&cluster)), ("done", vec![7, 10, 10]));
+    assert_eq!(cluster.code(Change::DeletePool("nfs".parse().unwrap())), "pool_in_use");
+    assert_eq!(
+        (cluster.code(Change::DeleteVolume(name("data"))), used(&cluster)),
+        ("done", vec![0, 0, 0])
+    );
+}
+
+#[test]
+fn bad_volumes_are_refused_by_name() {
+    let mut cluster = cluster();
+    let on =
+        |node: &str, pool| NewVolume { nodes: vec![node.parse().unwrap()], ..volume("a", pool, 1) };
+    let cases = [
+        (volume("a", "tape", 1), "unknown_pool"),
+        (
+            NewVolume { pool: PoolChoice::Class("fast".parse().unwrap()), ..volume("a", "nfs", 1) },
+            "unknown_class",
+        ),
+        (volume("a", "nfs", 0), "invalid_size"),
+        (volume("a", "nfs", u64::MAX), "invalid_size"),
+        (on("n9", "disk"), "node_not_found"),
+        (on("n3", "disk"), "pool_not_on_node"),
+        (on("n1", "nfs"), "nodes_of_shared_pool"),
+    ];
+    for (volume, code) in cases {
+        assert_eq!(create(&mut cluster, volume), code);
+    }
+    assert_eq!(
+        cluster.code(Change::Apply(group([user("db", Topology::Failover, false)]))),
+        "unknown_volume"
+    );
+}
+
+#[test]
+fn a_local_volume_goes_where_there_is_most_room_and_pins_its_instance() {
+    let mut cluster = cluster();
+    create(
+        &mut cluster,
+        NewVolume { pool: PoolChoice::Class("ssd".parse().unwrap()), ..volume("data", "disk", 5) },
+    );
+    cluster.start(user("db", Topology::Failover, false));
+    assert_eq!(cluster.summary("db"), "running n2");
+    cluster.lose(2);
+    cluster.settle();
+    assert_eq!(cluster.summary("db"), "pending");
+}
+
+#[test]
+fn a_single_writer_volume_is_refused_to_whatever_could_make_two_writers() {
+    let mut cluster = with_single_writer();
+    let mut apply = |spec| cluster.code(Change::Apply(group([spec])));
+    let mut unfenced = user("db", Topology::Failover, false);
+    unfenced.template.on_disconnect = OnDisconnect::Keep;
+    let mut pair = user("db", Topology::replicas(2), false);
+    pair.template.on_disconnect = OnDisconnect::Stop;
+    assert_eq!(apply(unfenced), "writer_not_fenced");
+    assert_eq!(apply(pair), "several_writers");
+    assert_eq!(apply(user("db", Topology::Failover, false)), "done");
+    assert_eq!(apply(user("rival", Topology::Failover, false)), "volume_has_writer");
+    assert_eq!(apply(user("readers", Topology::replicas(2), true)), "done");
+}
+
+#[test]
+fn a_new_writer_waits_until_a_deleted_one_has_stopped() {
+    let mut cluster = with_single_writer();
+    cluster.start(user("old", Topology::Failover, false));
+    cluster.change(Change::Delete(name("old"))).unwrap();
+    cluster.apply(user("new", Topology::Failover, false)).unwrap();
+    while cluster.advance(|progress| *progress != Progress::Stopped) {}
+    assert_eq!((cluster.summary("new").as_str(), writers(&cluster)), ("reserved n2", 1));
+    cluster.settle();
+    assert_eq!((cluster.summary("new").as_str(), writers(&cluster)), ("running n2", 1));
+}
+
+#[test]
+fn an_unfenced_writer_that_is_pinned_elsewhere_stops_before_it_starts_again() {
+    let mut cluster = with_single_writer();
+    for node in ["n1", "n2"] {
+        let mut db = user("db", Topology::replicas(1), false);
+        db.nodes = vec![node.parse().unwrap()];
+        cluster.apply(db).unwrap();
+        while cluster.advance(|_| true) {
+            assert!(writers(&cluster) <= 1);
+        }
+        assert_eq!(cluster.summary("db"), format!("running {node}"));
+    }
+}
+
+#[test]
+fn no_attachment_outlives_an_instance_that_is_lost_and_then_deleted() {
+    let mut cluster = with_single_writer();
+    cluster.start(user("db", Topology::Failover, false));
+    assert_eq!(cluster.code(Change::DeleteVolume(name("data"))), "volume_attached");
+    cluster.lose(1);
+    assert_eq!(cluster.code(Change::DeleteVolume(name("data"))), "volume_in_use");
+    cluster.change(Change::Delete(name("db"))).unwrap();
+    assert_eq!((writers(&cluster), cluster.code(Change::DeleteVolume(name("data")))), (0, "done"));
+}
+
+#[test]
+fn data_is_reclaimable_only_once_no_volume_names_its_source() {
+    let mut cluster = cluster();
+    let source = Some("filer:/export".to_owned());
+    for alias in ["a", "b"] {
+        create(&mut cluster, NewVolume { source: source.clone(), ..volume(alias, "nfs", 1) });
+    }
+    let alone = NewVolume { source: source.clone(), single_writer: true, ..volume("c", "nfs", 1) };
+    assert_eq!(create(&mut cluster, alone), "source_taken");
+    let found: Vec<_> = cluster
+        .state
+        .volumes_of_source("filer:/export")
+        .map(|volume| volume.name().clone())
+        .collect();
+    assert_eq!(found, [name("b"), name("a")]);
+    assert_eq!(
+        cluster.change(Change::DeleteVolume(name("a"))),
+        Ok(Outcome::VolumeDeleted { reclaimable: None })
+    );
+    assert_eq!(
+        cluster.change(Change::DeleteVolume(name("b"))),
+        Ok(Outcome::VolumeDeleted { reclaimable: source })
+    );
+}
