@@ -12,6 +12,7 @@ mod error;
 mod extract;
 #[cfg(test)]
 mod tests;
+mod workload_status;
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
