@@ -206,9 +206,13 @@ impl Consensus {
 
     pub fn receive(&mut self, from: NodeId, message: RaftMessage, out: &mut Outbox) {
         let raft = &self.raw.raft;
-        let Some(message) =
-            message.into_raft(from, NodeId(raft.id), raft.term, raft.raft_log.last_index())
-        else {
+        let Some(message) = message.into_raft(
+            from,
+            NodeId(raft.id),
+            raft.term,
+            self.is_leader(),
+            raft.raft_log.last_index(),
+        ) else {
             let what = "its Raft message does not match this server's log; if this server's disk was \
                         wiped or rolled back, it must join again as a new node";
             return out.event(Event::Ignored { from, what: what.to_owned() });

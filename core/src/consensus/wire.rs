@@ -75,12 +75,16 @@ impl RaftMessage {
         from: NodeId,
         to: NodeId,
         term: u64,
+        leads: bool,
         last_index: u64,
     ) -> Option<Message> {
         let counters = [self.term, self.log_term, self.index, self.commit, self.reject_hint];
         let past_our_log = match self.kind {
             Kind::Heartbeat => self.term >= term && self.commit > last_index,
-            Kind::AppendResponse => self.term == term && !self.reject && self.index > last_index,
+            // A leader sends entries before it has stored them, and may have restarted since.
+            Kind::AppendResponse => {
+                leads && self.term == term && !self.reject && self.index > last_index
+            }
             _ => false,
         };
         if self.term == 0 || past_our_log || counters.iter().any(|&counter| counter > MAX_COUNTER) {
