@@ -20,7 +20,7 @@ use crate::world::{Machine, NodeSet, World};
 /// another, and a rollout.
 const CONVERGENCE_LIMIT: Duration = Duration::from_secs(120);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// At the end, a reservation with a longer TTL is cancelled. The others must expire by themselves.
+/// A reservation with a longer TTL is cancelled. The others must expire by themselves.
 const LONGEST_AWAITED_TTL: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
@@ -73,6 +73,8 @@ impl Director {
 
         self.heal_a_majority();
         self.reach(Rule::Liveness, check::converged).await?;
+        self.free_some_room();
+        self.reach(Rule::Liveness, check::converged).await?;
 
         self.world().enter(Phase::AllHealed);
         self.world().heal(NodeSet::ALL);
@@ -114,6 +116,21 @@ impl Director {
         world.read();
     }
 
+    /// Whatever waits for that room must get it, with no election or other change to wake it.
+    fn free_some_room(&self) {
+        let world = &mut *self.world();
+        let state = world.committed.clone();
+        let long: Vec<_> = state.reservations().filter(|r| r.ttl > LONGEST_AWAITED_TTL).collect();
+        for name in long.iter().map(|held| held.name.clone()) {
+            world.change(format!("cancel {name}"), Change::CancelReservation(name));
+        }
+        let first = state.workloads().find(|workload| !workload.deleted);
+        if let Some(workload) = first.filter(|_| long.is_empty() && !world.scenario.quiet) {
+            let name = workload.revision.full_name();
+            world.change(format!("delete {name}"), Change::Delete(name));
+        }
+    }
+
     fn delete_everything(&self) {
         let mut world = self.world();
         world.enter(Phase::Deleting);
@@ -121,10 +138,6 @@ impl Director {
         for workload in state.workloads().filter(|workload| !workload.deleted) {
             let name = workload.revision.full_name();
             world.change(format!("delete {name}"), Change::Delete(name));
-        }
-        for held in state.reservations().filter(|held| held.ttl > LONGEST_AWAITED_TTL) {
-            let name = held.name.clone();
-            world.change(format!("cancel {name}"), Change::CancelReservation(name));
         }
     }
 
@@ -146,7 +159,9 @@ impl Director {
 
     async fn pause(&self) -> Option<()> {
         sleep(POLL_INTERVAL).await;
-        self.world().violation.is_none().then_some(())
+        let mut world = self.world();
+        world.look();
+        world.violation.is_none().then_some(())
     }
 
     fn world(&self) -> MutexGuard<'_, World> {

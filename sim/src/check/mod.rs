@@ -5,6 +5,7 @@ mod convergence;
 mod copies;
 mod expectation;
 mod history;
+mod holds;
 mod ledger;
 mod model;
 mod replicas;
@@ -45,6 +46,7 @@ pub enum Rule {
     Replicas,
     Durability,
     History,
+    Holds,
     Liveness,
     Leaks,
     Quiet,
@@ -74,6 +76,11 @@ pub(crate) trait Checker: Send {
         Ok(())
     }
 
+    /// Five times a second.
+    fn looked(&mut self, _world: &World) -> Verdict {
+        Ok(())
+    }
+
     /// `World::committed` has moved on, by one entry or more.
     fn committed(&mut self, _world: &World, _before: &State) -> Verdict {
         Ok(())
@@ -89,6 +96,7 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::Quiet, Box::new(copies::Quiet)),
         (Rule::Ledger, Box::new(ledger::Ledger)),
         (Rule::Capacity, Box::new(ledger::Capacity)),
+        (Rule::Holds, Box::<holds::Holds>::default()),
         (Rule::Replicas, Box::<replicas::Agreement>::default()),
         (Rule::Durability, Box::new(replicas::Durability)),
     ]
@@ -106,6 +114,7 @@ impl Rule {
             Self::Replicas => "Servers have equal states at equal indexes.",
             Self::Durability => "An entry is applied only once a majority has it on disk.",
             Self::History => "What clients see is linearizable, and no hold expires early.",
+            Self::Holds => "Without faults, cluster time keeps up and holds end within a second.",
             Self::Liveness => "The cluster converges once a majority is healthy.",
             Self::Leaks => "Nothing is left once everything is deleted.",
             Self::Quiet => "Faults shorter than the lease allows stop nothing.",

@@ -77,12 +77,6 @@ impl Draw {
                 self.fault(Span::default(), drift, None);
             }
         }
-        if self.chance(10) {
-            self.blackout();
-        }
-        if self.chance(2) {
-            self.long_preparation();
-        }
     }
 
     /// One short fault at a time.
@@ -98,36 +92,7 @@ impl Draw {
         self.step(Span::millis(at), Action::Operation(Operation::Read(Consistency::Linearizable)));
     }
 
-    fn blackout(&mut self) {
-        let at = self.moment();
-        for node in 0..self.scenario.node_count() {
-            let lasts = self.millis(10..=3000);
-            self.fault(at, Fault::PowerOff(Target::node(node)), Some(lasts));
-        }
-    }
-
-    /// A start's hold lasts two minutes, which is longer than other seeds run.
-    fn long_preparation(&mut self) {
-        let (at, lasts) = (self.length_millis, Span::millis(130_000));
-        for node in (0..self.scenario.node_count()).map(Target::node) {
-            let fault = match self.chance(50) {
-                true => Fault::HangDriver(node),
-                false => {
-                    let only = vec![Traffic(MessageKind::Report)];
-                    Fault::Partition(Partition { nodes: vec![node], only, ..Partition::default() })
-                }
-            };
-            self.fault(Span::millis(at + 15_000), fault, Some(lasts));
-        }
-        let apply = Operation::Apply(self.group());
-        self.step(Span::millis(at + 15_000), Action::Operation(apply));
-        self.step(
-            Span::millis(at + 150_000),
-            Action::Operation(Operation::Read(Consistency::Linearizable)),
-        );
-    }
-
-    fn fault(&mut self, at: Span, fault: Fault, lasts: Option<Span>) {
+    pub(super) fn fault(&mut self, at: Span, fault: Fault, lasts: Option<Span>) {
         self.step(at, Action::Fault(fault)).lasts = lasts;
     }
 

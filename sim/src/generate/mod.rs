@@ -1,6 +1,7 @@
 //! A scenario from a seed. Each seed draws its own cluster, and its own few kinds of fault and
 //! operation with their own rates, so that some seeds dwell on what an even mix would dilute.
 
+mod ambushes;
 mod faults;
 mod operations;
 
@@ -48,6 +49,7 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
     } else {
         draw.late_joins();
         draw.faults();
+        draw.ambushes();
     }
     sabotage.into_iter().for_each(|sabotage| draw.sabotage(sabotage));
     draw.scenario.steps.sort_by_key(|step| step.at);

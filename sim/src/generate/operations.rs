@@ -112,6 +112,6 @@ impl Draw {
     }
 }
 
-fn name(text: &str) -> Name {
+pub(super) fn name(text: &str) -> Name {
     text.parse().expect("it is a name")
 }

@@ -38,10 +38,10 @@ pub enum Fault {
         node: Target,
         by: Span,
     },
-    /// The monotonic clock runs fast. More than 5 breaks an assumption.
+    /// The monotonic clock runs fast. Anything but 0 to 5 breaks an assumption.
     Drift {
         node: Target,
-        percent: u8,
+        percent: i16,
     },
     StepWallClock {
         node: Target,
@@ -231,7 +231,7 @@ impl Fault {
     /// Such a fault is beyond what Berth promises to survive, and healing leaves it in place.
     pub fn breaks_an_assumption(&self) -> bool {
         match self {
-            Self::Drift { percent, .. } => *percent > 5,
+            Self::Drift { percent, .. } => !(0..=5).contains(percent),
             Self::LyingDisk(_)
             | Self::DeafKeeper(_)
             | Self::RotDisk { .. }

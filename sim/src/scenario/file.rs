@@ -189,6 +189,7 @@ fn check_fault(fault: &Fault) -> Result<(), String> {
             Degrade { loss_percent: Some(101..), .. }
             | Degrade { duplicate_percent: Some(101..), .. },
         ) => "a percentage is at most 100",
+        Fault::Drift { percent: ..-99 | 1001.., .. } => "`percent` must be from -99 to 1000",
         Fault::Partition(partition) if partition.nodes.is_empty() => "`nodes` cannot be empty",
         Fault::Partition(partition) if partition.flap.is_some_and(|flap| flap.is_zero()) => {
             "`flap` cannot be 0"

@@ -1,5 +1,5 @@
 //! A machine's monotonic clock, which its node and keeper share. True time is the slowest clock, so
-//! drift only ever makes one fast.
+//! drift within the bound makes one fast.
 
 use std::time::Duration;
 
@@ -28,8 +28,8 @@ impl Clock {
         self.anchor.0 + ahead + Duration::from_nanos(2)
     }
 
-    pub fn set_drift(&mut self, now: Duration, percent: u8) {
+    pub fn set_drift(&mut self, now: Duration, percent: i16) {
         self.anchor = (now, self.read(now));
-        self.speed_percent = 100 + u32::from(percent);
+        self.speed_percent = 100u32.saturating_add_signed(percent.into());
     }
 }

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use berth_core::Input;
 use berth_core::node::MessageKind;
 
 use super::World;
@@ -19,6 +20,8 @@ pub(crate) struct Faults {
     /// No fault strikes these, or a link between two of them. Once it is set, no fault ends by
     /// itself.
     pub healed: Option<NodeSet>,
+    /// Since when nothing has been in force that could hold the cluster up.
+    pub calm_since: Option<Duration>,
     active: Vec<Active>,
     begun: usize,
 }
@@ -45,7 +48,7 @@ pub(crate) struct Health {
     pub(super) disk_delay: Duration,
     disk_lies: bool,
     pub(super) rot: Option<(String, String)>,
-    drift_percent: u8,
+    drift_percent: i16,
     pub(super) wall_seconds: i64,
     pub(super) driver_delay: Duration,
     pub(super) driver_fails: bool,
@@ -215,7 +218,12 @@ impl World {
         self.follow_faults();
     }
 
-    fn follow_faults(&mut self) {
+    pub(super) fn follow_faults(&mut self) {
+        let faults = &mut self.faults;
+        let clocks =
+            |a: &Active| matches!(a.fault, Fault::Drift { .. } | Fault::StepWallClock { .. });
+        let calm = faults.active.iter().all(clocks);
+        faults.calm_since = faults.calm_since.or(Some(self.now)).filter(|_| calm);
         for machine in 0..self.machines.len() {
             let new = self.faults.health(machine);
             let old = std::mem::replace(&mut self.machines[machine].health, new.clone());
@@ -243,13 +251,19 @@ impl World {
             machine.disk.set_lying(new.disk_lies);
         }
         // A pause strikes the process that runs at its start, and not a successor.
-        if let Some(node) = machine.node.as_ref().filter(|_| new.node_paused != old.node_paused) {
-            self.processes.set_paused(node.pid, new.node_paused);
-        }
         if let Some(keeper) = &machine.keeper
             && new.keeper_paused != old.keeper_paused
         {
             self.processes.set_paused(keeper.pid, new.keeper_paused);
+        }
+        if let Some(pid) = machine.node.as_ref().map(|node| node.pid)
+            && new.node_paused != old.node_paused
+        {
+            self.processes.set_paused(pid, new.node_paused);
+            // On waking, its timer and its sockets are all ready, and either may come first.
+            if !new.node_paused && self.chance(50) {
+                self.post_first(pid, move |world| world.handle_node(index, Input::Timer));
+            }
         }
         self.resume_disk(index);
         self.resume_driver(index);

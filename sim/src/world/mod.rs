@@ -140,6 +140,7 @@ impl World {
         self.phase = phase;
         if phase == Phase::Steps {
             self.trace.origin = self.now;
+            self.follow_faults();
         }
         self.record(None, Happening::Phase(phase));
     }
@@ -152,6 +153,10 @@ impl World {
     pub fn trees(&self) -> impl Iterator<Item = (usize, &Tree)> {
         let machines = self.machines.iter().enumerate();
         machines.flat_map(|(index, machine)| machine.trees.iter().map(move |tree| (index, tree)))
+    }
+
+    pub fn look(&mut self) {
+        self.check(|checker, world| checker.looked(world));
     }
 
     /// The first violation ends the run.

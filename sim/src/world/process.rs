@@ -115,6 +115,14 @@ impl World {
         }
     }
 
+    /// Ahead of all the mail that piled up while the process was paused.
+    pub(super) fn post_first(&mut self, pid: Pid, mail: impl FnOnce(&mut World) + Send + 'static) {
+        if let Some(process) = &mut self.processes.all[pid.0] {
+            process.mail.insert((Duration::ZERO, 0), Box::new(mail));
+            process.set_alarm(&self.processes.time, self.now);
+        }
+    }
+
     pub(super) fn after(&mut self, delay: Duration, act: impl FnOnce(&mut World) + Send + 'static) {
         self.post(ENVIRONMENT, self.now + delay, act);
     }

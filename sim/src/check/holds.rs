@@ -1,0 +1,46 @@
+//! Holds end on time. That none ends early is the history's business.
+
+use std::time::Duration;
+
+use berth_core::state::State;
+
+use super::{Checker, Verdict, require};
+use crate::world::World;
+
+/// After the last fault: elections, and a snapshot in small chunks.
+const RECOVERY: Duration = Duration::from_secs(5);
+const SWEEP_LIMIT: Duration = Duration::from_secs(1);
+/// Cluster time is committed every second, and a commit takes a little longer.
+const STAMP_LIMIT: Duration = Duration::from_millis(1500);
+
+#[derive(Default)]
+pub(super) struct Holds {
+    /// The true time at which cluster time last moved.
+    stamped: Duration,
+}
+
+impl Checker for Holds {
+    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+        if world.committed.time() > before.time() {
+            self.stamped = world.now;
+        }
+        Ok(())
+    }
+
+    fn looked(&mut self, world: &World) -> Verdict {
+        if world.faults.calm_since.is_none_or(|since| world.now < since + RECOVERY) {
+            return Ok(());
+        }
+        let age = world.now - self.stamped;
+        for held in world.committed.reservations() {
+            require!(
+                age <= STAMP_LIMIT,
+                "cluster time has stood for {age:?} while {} is held, and a restart would lose that",
+                held.name
+            );
+            let late = (world.committed.time() + age).since(held.lifetime.expires_at);
+            require!(late <= SWEEP_LIMIT, "{} is still held {late:?} after its end", held.name);
+        }
+        Ok(())
+    }
+}

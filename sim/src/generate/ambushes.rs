@@ -1,0 +1,153 @@
+//! Faults in concert. Each of these needs several to line up within a fraction of a lease, which
+//! independent draws almost never do. Their targets and timing are still drawn.
+
+use berth_core::node::MessageKind;
+use rand::Rng;
+
+use super::Draw;
+use super::operations::name;
+use crate::scenario::{
+    Action, Consistency, Direction, Event, Fault, Operation, Partition, Span, Step, Target,
+    Traffic, Workload, node_name,
+};
+
+/// Each with the percentage of seeds that have it. It gets its start and the lease, in milliseconds.
+const AMBUSHES: &[(u32, Ambush)] = &[
+    (10, Draw::blackout),
+    (15, Draw::leader_wakes_deposed),
+    (15, Draw::first_renewal_meets_expiry),
+    (10, Draw::unheard_shortening),
+    (15, Draw::restart_beside_a_laggard),
+    (10, Draw::hold_blocks_a_failover),
+    (2, Draw::long_preparation),
+];
+
+type Ambush = fn(&mut Draw, u64, u64);
+
+impl Draw {
+    pub(super) fn ambushes(&mut self) {
+        let lease = self.scenario.cluster.lease.0.as_millis() as u64;
+        for &(percent, ambush) in AMBUSHES {
+            if self.chance(percent) {
+                // Before the other faults have done much, or after they have mostly ended.
+                let at = self.pick(&[1000, self.length_millis + lease]);
+                let at = self.rng.random_range(at..at + 2000);
+                ambush(self, at, lease);
+            }
+        }
+    }
+
+    fn blackout(&mut self, _: u64, _: u64) {
+        let at = self.moment();
+        for node in 0..self.scenario.node_count() {
+            let lasts = self.millis(10..=3000);
+            self.fault(at, Fault::PowerOff(Target::node(node)), Some(lasts));
+        }
+    }
+
+    /// It finds old acknowledgements in its sockets, and hears nothing newer.
+    fn leader_wakes_deposed(&mut self, at: u64, lease: u64) {
+        let pause = self.rng.random_range(1000..lease - 500);
+        // A read, so that a round is likely to be in flight.
+        self.operation(at, Operation::Read(Consistency::Linearizable)).via = Some(Target::Leader);
+        let latency = self.scenario.cluster.latency.0.as_millis() as u64;
+        let at = at + self.rng.random_range(1..=latency + 2);
+        self.strike(at, Fault::PauseNode(Target::Leader), pause);
+        self.strike(at + 100, Fault::Partition(cut(Target::Leader, None)), 3 * lease);
+        self.linger(at + 2 * lease);
+    }
+
+    /// A lease that no keeper has held yet cannot have lapsed, so only the leader can refuse it.
+    fn first_renewal_meets_expiry(&mut self, at: u64, lease: u64) {
+        let node = self.node();
+        let silence = lease * 105 / 100 + self.rng.random_range(0..1500);
+        self.strike(at, Fault::CrashKeeper(node.clone()), 10);
+        self.strike(at, Fault::Partition(cut(node, Some(MessageKind::Renewal))), silence);
+        let slow = Fault::SlowDisk { node: Target::Leader, by: self.millis(300..=2000) };
+        self.strike(at + lease, slow, 3000);
+        self.linger(at + lease + 3000);
+    }
+
+    fn unheard_shortening(&mut self, at: u64, _: u64) {
+        let node = self.node();
+        let deaf = Partition { direction: Some(Direction::In), ..cut(node.clone(), None) };
+        self.operation(at, Operation::Configure { lease: Span::millis(10_000) });
+        self.strike(at + 1000, Fault::Partition(deaf), 10_000);
+        self.operation(at + 1100, Operation::Configure { lease: Span::millis(3000) });
+        self.strike(at + 2500, Fault::Partition(cut(node, None)), 10_000);
+        self.linger(at + 8000);
+    }
+
+    /// The restarted agent gets its assignments from a server that missed the last changes.
+    fn restart_beside_a_laggard(&mut self, at: u64, _: u64) {
+        let mut servers: Vec<_> = (0..self.scenario.cluster.servers).map(Target::node).collect();
+        let laggard = servers.remove(self.rng.random_range(0..servers.len()));
+        let (owner, target) = (name("owner"), Target::Owner(name("a")));
+        self.step(Span::millis(at), Action::Event(Event::Name([(owner.clone(), target)].into())));
+        self.strike(at, Fault::Partition(cut(laggard, Some(MessageKind::Raft))), 8000);
+        self.operation(at + 100, Operation::Delete(name("a")));
+        let withheld = cut(Target::Named(owner.clone()), Some(MessageKind::Assignments));
+        self.strike(at + 2000, Fault::Partition(Partition { from: servers, ..withheld }), 5000);
+        self.strike(at + 2000, Fault::CrashNode(Target::Named(owner)), 100);
+        self.linger(at + 7000);
+    }
+
+    /// An instance loses its node, and a hold is in the way on the only other that it may use.
+    fn hold_blocks_a_failover(&mut self, at: u64, lease: u64) {
+        let workers = (0..self.scenario.node_count()).filter(|&n| self.scenario.roles(n).worker);
+        let [.., first, second] = workers.collect::<Vec<_>>()[..] else {
+            return;
+        };
+        let table = |nodes: &[usize], cpu_millis| Workload {
+            nodes: nodes.iter().copied().map(node_name).collect(),
+            cpu_millis: Some(cpu_millis),
+            ..Workload::default()
+        };
+        let blocker = table(&[second], self.scenario.setup(second).cpu_millis - 400);
+        let (mover, hold) = (name("mover"), name("blocker"));
+        self.scenario.workloads.insert(mover.clone(), table(&[first, second], 500));
+        self.scenario.workloads.insert(hold.clone(), blocker);
+        let (workloads, ttl) = (vec![hold.clone()], Span::millis(120_000));
+        self.operation(0, Operation::Reserve { name: hold, workloads, ttl });
+        self.operation(0, Operation::Apply(vec![mover]));
+        self.fault(Span::millis(at), Fault::PowerOff(Target::node(first)), None);
+        self.linger(at + lease);
+    }
+
+    /// A start's hold lasts two minutes, which is longer than other seeds run.
+    fn long_preparation(&mut self, _: u64, _: u64) {
+        let at = self.length_millis + 15_000;
+        for node in (0..self.scenario.node_count()).map(Target::node) {
+            let fault = match self.chance(50) {
+                true => Fault::HangDriver(node),
+                false => Fault::Partition(cut(node, Some(MessageKind::Report))),
+            };
+            self.strike(at, fault, 130_000);
+        }
+        let apply = Operation::Apply(self.group());
+        self.operation(at, apply);
+        self.linger(at + 135_000);
+    }
+
+    fn strike(&mut self, at: u64, fault: Fault, millis: u64) {
+        self.fault(Span::millis(at), fault, Some(Span::millis(millis)));
+    }
+
+    fn operation(&mut self, at: u64, operation: Operation) -> &mut Step {
+        self.step(Span::millis(at), Action::Operation(operation))
+    }
+
+    /// Healing begins after the last step.
+    fn linger(&mut self, until: u64) {
+        self.operation(until, Operation::Read(Consistency::Linearizable));
+    }
+
+    fn node(&mut self) -> Target {
+        Target::node(self.rng.random_range(0..self.scenario.node_count()))
+    }
+}
+
+fn cut(node: Target, only: Option<MessageKind>) -> Partition {
+    let only = only.map(Traffic).into_iter().collect();
+    Partition { nodes: vec![node], only, ..Partition::default() }
+}
