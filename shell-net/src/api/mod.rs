@@ -3,8 +3,10 @@
 //! older client can show a newer one.
 
 pub mod cluster;
+pub mod list;
 pub mod logs;
 pub mod status;
+pub mod summaries;
 pub mod workloads;
 
 mod caller;
@@ -33,6 +35,7 @@ pub fn router(handle: Handle) -> Router {
         .route("/v1/apply", post(workloads::apply))
         .route(WORKLOAD, get(workloads::show).delete(workloads::delete))
         .route(&format!("{WORKLOAD}/logs"), get(logs::stream))
+        .route("/v1/workloads", get(summaries::list))
         .route("/v1/join-tokens", post(cluster::create_join_token))
         .route("/v1/servers", get(cluster::servers))
         .route("/v1/settings", get(cluster::settings).put(cluster::configure))

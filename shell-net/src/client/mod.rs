@@ -2,6 +2,7 @@
 
 mod config;
 mod failover;
+mod list;
 mod logs;
 #[cfg(test)]
 mod tests;

@@ -1,0 +1,94 @@
+//! What every list shares: its query and its envelope. Pages go by id, so nothing that stays is
+//! skipped or repeated, whatever comes and goes between two of them.
+
+use std::ops::RangeInclusive;
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use berth_core::catalog::{DEFAULT_PAGE, Filter, MAX_LABELS, MAX_PAGE, Page, Paged, SHARDS};
+use berth_core::name::Name;
+use berth_core::state::State;
+use serde::{Deserialize, Serialize};
+
+use super::ApiError;
+use super::caller::{Caller, off_thread};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ListQuery {
+    pub namespace: Option<Name>,
+    /// Tests that must all hold, such as `zone=a,tier!=db,gpu,!spare`.
+    pub label: Option<String>,
+    /// `N` or `A-B`.
+    pub shard: Option<String>,
+    /// Only for volumes.
+    pub source: Option<String>,
+    /// The `next` of the page before.
+    pub after: Option<u64>,
+    pub limit: Option<usize>,
+    pub stale: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct List<T> {
+    pub items: Vec<T>,
+    /// `None` on the last page.
+    pub next: Option<u64>,
+    /// A watch from the first page's version misses nothing.
+    pub version: u64,
+}
+
+/// Reads `N` or `A-B`.
+pub fn parse_shards(text: &str) -> Result<RangeInclusive<u16>, String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let number = |text: &str| text.trim().parse().ok().filter(|&shard: &u16| shard < SHARDS);
+    let range = number(first).zip(number(last)).map(|(first, last)| first..=last);
+    range.filter(|range| !range.is_empty()).ok_or_else(|| {
+        format!("`shard` is a number from 0 to {}, or a rising range such as 0-8191", SHARDS - 1)
+    })
+}
+
+/// Answers with one page: `find` is such as [`State::list_nodes`], and `describe` makes an item.
+pub(super) async fn answer<Record: 'static, T: Serialize>(
+    caller: &Caller,
+    query: &ListQuery,
+    find: impl for<'a> FnOnce(&'a State, &Filter, Page) -> Paged<'a, Record> + Send + 'static,
+    describe: impl Fn(&State, &Record) -> T + Send + 'static,
+) -> Result<Response, ApiError> {
+    if query.source.is_some() {
+        return Err(invalid("only volumes have a `source`"));
+    }
+    let limit = query.limit.unwrap_or(DEFAULT_PAGE);
+    if !(1..=MAX_PAGE).contains(&limit) {
+        return Err(invalid(format!("`limit` is from 1 to {MAX_PAGE}: follow `next` for more")));
+    }
+    let filter = filter(&query.namespace, &query.label, &query.shard)?;
+    let (page, state) = (Page { after: query.after, limit }, caller.read(query.stale).await?);
+    off_thread(move || {
+        let Paged { items, next } = find(&state, &filter, page);
+        let items = items.into_iter().map(|record| describe(&state, record)).collect();
+        Ok(Json(List { items, next, version: state.version().0 }).into_response())
+    })
+    .await
+}
+
+pub(super) fn filter(
+    namespace: &Option<Name>,
+    label: &Option<String>,
+    shard: &Option<String>,
+) -> Result<Filter, ApiError> {
+    let tests = label.iter().filter(|text| !text.is_empty()).flat_map(|text| text.split(','));
+    if tests.clone().count() > MAX_LABELS {
+        return Err(invalid(format!("`label` may have {MAX_LABELS} tests at most")));
+    }
+    let labels = tests.map(|test| test.trim().parse()).collect::<Result<_, _>>();
+    Ok(Filter {
+        namespace: namespace.clone(),
+        labels: labels.map_err(|error| invalid(format!("in `label`, {error}")))?,
+        shards: shard.as_deref().map(parse_shards).transpose().map_err(invalid)?,
+    })
+}
+
+fn invalid(message: impl ToString) -> ApiError {
+    ApiError::invalid("invalid_query", message)
+}
