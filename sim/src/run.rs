@@ -83,6 +83,8 @@ impl Director {
 
         self.delete_everything();
         self.reach(Rule::Leaks, check::nothing_leaked).await?;
+        self.delete_volumes();
+        self.reach(Rule::Leaks, check::no_storage_leaked).await?;
         self.world().read();
         self.reach(Rule::Liveness, check::converged).await?;
         let mut world = self.world();
@@ -135,9 +137,20 @@ impl Director {
         let mut world = self.world();
         world.enter(Phase::Deleting);
         let state = world.committed.clone();
-        for workload in state.workloads().filter(|workload| !workload.deleted) {
-            let name = workload.revision.full_name();
+        let workloads = state.workloads().filter(|workload| !workload.deleted);
+        let queued = state.queue().flat_map(|queued| queued.group.names());
+        for name in workloads.map(|workload| workload.revision.full_name()).chain(queued) {
             world.change(format!("delete {name}"), Change::Delete(name));
+        }
+    }
+
+    fn delete_volumes(&self) {
+        let mut world = self.world();
+        for volume in world.committed.clone().volumes() {
+            world.change(
+                format!("delete the volume {}", volume.name()),
+                Change::DeleteVolume(volume.name().clone()),
+            );
         }
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::steps::Step;
 use super::{InstanceCommand, InstanceKey};
+use crate::node::Mark;
 use crate::placement::Planner;
 use crate::state::{Changes, State};
 use crate::time::{ClusterTime, earliest};
@@ -93,6 +94,12 @@ impl Steps {
 
     pub fn has_work(&self) -> bool {
         !self.changed.is_empty() || (self.is_placing() && self.deferred_until.is_none())
+    }
+
+    /// The rare kinds of waiting that some slot is in.
+    pub fn marks(&self) -> impl Iterator<Item = Mark> {
+        let deferred = self.deferred_until.map(|_| Mark::PlacementDeferredForPriority);
+        deferred.into_iter().chain(self.without_volume.first().map(|_| Mark::WaitedForVolume))
     }
 
     /// Whether some slot has yet to be offered the room that there is.

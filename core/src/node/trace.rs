@@ -46,6 +46,7 @@ pub enum Event {
 )]
 #[strum(serialize_all = "snake_case")]
 pub enum Mark {
+    AdmittedFromQueue,
     AssignmentsResent,
     ContactSwapped,
     DuplicateRequestDropped,
@@ -56,6 +57,7 @@ pub enum Mark {
     LeaseResumed,
     LogCompacted,
     LogOverwritten,
+    PlacementDeferredForPriority,
     RenewalOfEndedLease,
     ReservationExpired,
     RestartedInPlace,
@@ -66,7 +68,9 @@ pub enum Mark {
     StartHoldExpired,
     TreeAdopted,
     WaitedForFreshAssignments,
+    WaitedForVolume,
 
+    WorkloadExpired,
     WriteRetried,
 }
 

@@ -47,6 +47,7 @@ use crate::state::RefusalKind;
     strum::EnumIter,
 )]
 #[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
 pub enum Policy {
     /// The zone with fewest of its instances, then the node with fewest, then the least loaded.
     Spread,

@@ -103,9 +103,9 @@ impl Office {
         let time = self.clock.read(now.monotonic);
         self.expire_leases(now, out);
         self.sweep_holds(time, now, out);
-        self.expire_workloads(time, now);
+        self.expire_workloads(time, now, out);
         self.step_slots(time, now);
-        self.admit_queued(time, now);
+        self.admit_queued(time, now, out);
         if self.tick_at().is_some_and(|at| at <= time) {
             self.propose(None, Command::Tick, now);
         }
@@ -117,6 +117,7 @@ impl Office {
 
         let proposed = !self.proposals.is_empty();
         if proposed {
+            self.steps.marks().for_each(|mark| out.mark(mark));
             consensus.propose(std::mem::take(&mut self.proposals));
         }
         let began_round = self.rounds.poll(consensus, out);
@@ -181,19 +182,21 @@ impl Office {
         }
     }
 
-    fn expire_workloads(&mut self, time: ClusterTime, now: Now) {
+    fn expire_workloads(&mut self, time: ClusterTime, now: Now, out: &mut Outbox) {
         while let Some((_, expiry)) =
             self.future.workloads.next_expiry().filter(|(at, _)| *at <= time)
         {
+            out.mark(Mark::WorkloadExpired);
             self.decide(Command::Workload(expiry), now);
         }
     }
 
     /// Instances that lost their node come first.
-    fn admit_queued(&mut self, time: ClusterTime, now: Now) {
+    fn admit_queued(&mut self, time: ClusterTime, now: Now, out: &mut Outbox) {
         if !self.steps.is_placing()
             && let Some(admission) = self.queue.next(&self.future, &mut self.planner, time)
         {
+            out.mark(Mark::AdmittedFromQueue);
             self.decide(Command::Queue(admission), now);
         }
     }

@@ -2,11 +2,11 @@
 
 use berth_core::lease::Length;
 use berth_core::membership::{Member, NodeId, RaftRole};
-use berth_core::monitor::{Condition, Instance, Phase, Placement};
+use berth_core::monitor::Phase;
 use berth_core::state::State;
-use berth_core::workload::{OnDisconnect, Spec, Workload};
 
-use super::ledger::{Count, Size, recount};
+use super::ledger::Count;
+use super::progress::all_runs_that_can;
 use super::{Verdict, require};
 use crate::trace;
 use crate::world::{Machine, World};
@@ -67,7 +67,7 @@ pub(crate) fn converged(world: &World) -> Verdict {
             placements.any(|p| p.epoch == tree.label.epoch && matches!(p.phase, Phase::Granted(_)));
         require!(wanted, "{} has not stopped on {}", tree.label, world.machines[machine].name);
     }
-    world.committed.workloads().try_for_each(|workload| runs_if_it_can(world, workload))
+    all_runs_that_can(world)
 }
 
 pub(crate) fn nothing_leaked(world: &World) -> Verdict {
@@ -81,6 +81,7 @@ pub(crate) fn nothing_leaked(world: &World) -> Verdict {
     if let Some(workload) = state.workloads().next() {
         return Err(format!("the name {} is still taken", workload.revision.spec.name));
     }
+    require!(state.queue().next().is_none(), "a group is still queued");
     require!(state.instances().next().is_none(), "a slot has outlived its workload");
     for machine in &world.machines {
         let booked = machine.id.map(|id| Count::in_ledger(state, id)).unwrap_or_default();
@@ -89,6 +90,12 @@ pub(crate) fn nothing_leaked(world: &World) -> Verdict {
             return Err(format!("{} has not released epoch {epoch}", machine.name));
         }
     }
+    Ok(())
+}
+
+pub(crate) fn no_storage_leaked(world: &World) -> Verdict {
+    let usage = world.committed.usage(&crate::scenario::namespace());
+    require!(usage.is_empty(), "the namespace still uses {usage:?}");
     Ok(())
 }
 
@@ -102,66 +109,4 @@ fn holds_lease(world: &World, machine: &Machine) -> Verdict {
     let agreed = lease.is_some_and(|lease| lease.expired_at.is_none() && Some(lease.id) == held);
     require!(agreed, "{} holds no lease", machine.name);
     Ok(())
-}
-
-fn runs_if_it_can(world: &World, workload: &Workload) -> Verdict {
-    let (state, spec) = (&world.committed, &workload.revision.spec);
-    let mut placements = state.instances_of(workload.id).flat_map(|(_, slot)| &slot.placements);
-    if workload.deleted || placements.any(|placement| is_held_up(world, spec, placement)) {
-        return Ok(());
-    }
-    for slot in 0..spec.topology.target() {
-        let instance = state.instances_of(workload.id).find(|(key, _)| key.slot == slot);
-        let (_, instance) = instance.ok_or_else(|| format!("{} has no slot {slot}", spec.name))?;
-        let runs = instance.placements.iter().any(|placement| runs(world, spec, placement));
-        require!(
-            runs || !has_room(world, spec, instance),
-            "{}[{slot}] does not run its latest spec, though there is room; its placements are {:?}",
-            spec.name,
-            instance.placements.iter().map(|p| (p.epoch, p.node, &p.phase)).collect::<Vec<_>>()
-        );
-    }
-    Ok(())
-}
-
-/// Whether the workload may rightly wait for this placement, on a machine that is still faulty.
-fn is_held_up(world: &World, spec: &Spec, placement: &Placement) -> bool {
-    let Some(machine) = world.machine_of(placement.node).filter(|&m| !world.faults.is_healed(m))
-    else {
-        return false;
-    };
-    let machine = &world.machines[machine];
-    let lease = member(world, machine).and_then(|member| member.lease);
-    let may_still_run = match placement.revision.spec.template.on_disconnect {
-        OnDisconnect::Stop => machine.profile.weakly_fenced,
-        OnDisconnect::Keep => spec.template.on_disconnect == OnDisconnect::Stop,
-    };
-    may_still_run || lease.is_some_and(|lease| lease.expired_at.is_none())
-}
-
-fn runs(world: &World, spec: &Spec, placement: &Placement) -> bool {
-    matches!(placement.phase, Phase::Granted(Condition::Running { .. }))
-        && world.trees().any(|(machine, tree)| {
-            tree.label.epoch == placement.epoch
-                && tree.revision.spec.template == spec.template
-                && may_host(world, machine, spec)
-        })
-}
-
-fn has_room(world: &World, spec: &Spec, instance: &Instance) -> bool {
-    recount(&world.committed).into_iter().any(|(node, count)| {
-        let others = count.total.less(Count::of_slot(instance, node).total);
-        world.machine_of(node).is_some_and(|machine| {
-            let room = Size::of(&world.machines[machine].profile.capacity);
-            may_host(world, machine, spec)
-                && others.plus(Size::of(&spec.template.demand)).fits_in(room)
-        })
-    })
-}
-
-fn may_host(world: &World, index: usize, spec: &Spec) -> bool {
-    let machine = &world.machines[index];
-    world.faults.is_healed(index)
-        && machine.roles.worker
-        && (spec.nodes.is_empty() || spec.nodes.contains(&machine.name))
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 
+use berth_core::membership::NodeStatus;
 use berth_core::monitor::Epoch;
 use berth_core::name::Name;
 
@@ -40,6 +41,16 @@ pub(crate) fn expectation(world: &World, expect: &Expect) -> Verdict {
     same("the voters", expect.voters, voters(state).len())?;
     let held = sorted(state.reservations().map(|reservation| reservation.name.name.clone()));
     same("the reservations", expect.reservations.clone().map(sorted), held)?;
+    let queued = state.queue().flat_map(|queued| queued.group.names()).map(|name| name.name);
+    same("the queued workloads", expect.queued.clone().map(sorted), sorted(queued))?;
+    let drained = state.members().filter(|member| state.node_status(member) == NodeStatus::Drained);
+    same(
+        "the drained nodes",
+        expect.drained.clone().map(sorted),
+        sorted(drained.map(|member| member.name.clone())),
+    )?;
+    let attachments = state.volumes().flat_map(|volume| state.attachments(volume.name()));
+    same("the attachments", expect.attachments, attachments.count())?;
     let pending = state.members().map(|member| state.account(member.id).pending.cpu.0).sum();
     same("the pending millicores", expect.pending_cpu_millis, pending)?;
     if let Some(target) = &expect.not_leader {

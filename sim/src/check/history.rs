@@ -82,7 +82,7 @@ impl Position {
             Self { model, open, next: self.next }
         };
         let mut moves: Vec<_> =
-            self.model.expiries(horizon).map(|model| with(model, None)).collect();
+            self.model.unasked(horizon).map(|model| with(model, None)).collect();
         let mut open: Vec<_> = self.open.iter().copied().collect();
         open.sort_by_key(|&call| std::cmp::Reverse(calls[call].answered));
         for index in open {

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use berth_core::membership::NodeId;
+use berth_core::membership::{NodeId, Profile};
 use berth_core::monitor::{Instance, Phase};
-use berth_core::placement::Amounts;
+use berth_core::placement::{Amounts, Consequence, Fate, GpuShares};
 use berth_core::state::State;
+use berth_core::workload::{Group, Template};
 
 use super::{Checker, Verdict, require};
+use crate::scenario::MAX_GPUS;
 use crate::trace::{Happening, Record};
 use crate::world::World;
 
@@ -16,9 +18,9 @@ pub(super) struct Ledger;
 
 pub(super) struct Capacity;
 
-/// Millicores and bytes of memory.
+/// Millicores, bytes of memory and of disk, and thousandths of each GPU.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Size([u64; 2]);
+pub(super) struct Size([u64; 3 + MAX_GPUS]);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Count {
@@ -28,8 +30,30 @@ pub(super) struct Count {
 }
 
 impl Size {
-    pub fn of(amounts: &Amounts) -> Self {
-        Self([amounts.cpu.0, amounts.memory.0])
+    pub fn of_instance(template: &Template, devices: impl IntoIterator<Item = usize>) -> Self {
+        let share = template.gpu.as_ref().map_or(0, |gpu| gpu.thousandths.min(1000));
+        Self::of(&template.demand, devices.into_iter().map(|device| (device, share.into())))
+    }
+
+    pub fn of_machine(profile: &Profile) -> Self {
+        let mut size =
+            Self::of(&profile.capacity, (0..profile.gpus.len()).map(|device| (device, 1000)));
+        size.0[0] = size.0[0] * u64::from(profile.overcommit.cpu_percent) / 100;
+        size
+    }
+
+    fn booked(amounts: &Amounts, gpus: GpuShares) -> Self {
+        Self::of(
+            amounts,
+            gpus.0.into_iter().map(u64::from).enumerate().filter(|&(_, share)| share > 0),
+        )
+    }
+
+    fn of(amounts: &Amounts, gpus: impl Iterator<Item = (usize, u64)>) -> Self {
+        let mut size = Self::default();
+        size.0[..3].copy_from_slice(&[amounts.cpu.0, amounts.memory.0, amounts.disk.0]);
+        gpus.for_each(|(device, share)| size.0[3 + device] = share);
+        size
     }
 
     pub fn plus(self, other: Self) -> Self {
@@ -51,7 +75,8 @@ impl Size {
 
 impl fmt::Debug for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}m and {} MiB", self.0[0], self.0[1] >> 20)
+        let [cpu, memory, disk, gpus @ ..] = self.0;
+        write!(f, "{cpu}m, {} MiB, {} MiB of disk and GPUs {gpus:?}", memory >> 20, disk >> 20)
     }
 }
 
@@ -60,7 +85,7 @@ impl Count {
     pub fn of_slot(instance: &Instance, node: NodeId) -> Self {
         let mut count = Self::default();
         for placement in instance.placements.iter().filter(|placement| placement.node == node) {
-            let size = Size::of(&placement.revision.spec.template.demand);
+            let size = Size::of_instance(&placement.revision.spec.template, placement.gpus.iter());
             count.instances = 1;
             count.total = count.total.zip(size, u64::max);
             if !matches!(placement.phase, Phase::Reserved { .. }) {
@@ -72,9 +97,9 @@ impl Count {
 
     pub fn in_ledger(state: &State, node: NodeId) -> Self {
         let account = state.account(node);
-        let active = Size::of(&account.active);
+        let active = Size::booked(&account.active, account.active_gpus);
         Self {
-            total: active.plus(Size::of(&account.pending)),
+            total: active.plus(Size::booked(&account.pending, account.pending_gpus)),
             active,
             instances: account.instances,
         }
@@ -96,7 +121,10 @@ pub(super) fn recount(state: &State) -> BTreeMap<NodeId, Count> {
     }
     for reservation in state.reservations() {
         for place in &reservation.places {
-            let total = Size::of(&reservation.group.specs[place.spec as usize].template.demand);
+            let total = Size::of_instance(
+                &reservation.group.specs[place.spec as usize].template,
+                place.seat.gpus.iter(),
+            );
             let count = Count { total, active: Size::default(), instances: 1 };
             counts.entry(place.seat.node).or_default().add(count);
         }
@@ -126,21 +154,60 @@ impl Checker for Capacity {
             return Ok(());
         };
         let machine = &world.machines[machine];
-        let sizes = machine.trees.iter().map(|tree| Size::of(&tree.revision.spec.template.demand));
+        let sizes = machine
+            .trees
+            .iter()
+            .map(|tree| Size::of_instance(&tree.revision.spec.template, tree.gpus.iter().copied()));
         let running = sizes.fold(Size::default(), Size::plus);
-        let declared = Size::of(&machine.profile.capacity).0;
+        let declared = Size::of_machine(&machine.profile).0;
         let room = Size(declared.map(|amount| amount >> u8::from(machine.health.capacity_halved)));
         require!(running.fits_in(room), "{} runs {running:?} and has {room:?}", machine.name);
         Ok(())
     }
 
     fn committed(&mut self, world: &World, _: &State) -> Verdict {
-        for (node, Count { total, .. }) in recount(&world.committed) {
-            if let Some(machine) = world.machine_of(node).map(|index| &world.machines[index]) {
-                let room = Size::of(&machine.profile.capacity);
-                require!(total.fits_in(room), "{} has {room:?} and owes {total:?}", machine.name);
-            }
-        }
-        Ok(())
+        nothing_overfull(world, &world.committed)
     }
+}
+
+/// What `plan` and `plan --without` would tell a client holds up too.
+pub(crate) fn previews_fit(world: &World, state: &State, group: &Group) -> Verdict {
+    let after = state.preview(group).map_or_else(|_| state.clone(), |preview| preview.after);
+    nothing_overfull(world, &after)?;
+    for lost in after.members().map(|member| member.id) {
+        let mut counts = recount(&after);
+        for Consequence { key, fate, .. } in after.preview_loss(&[lost]) {
+            let (Fate::Moves(seat), Some(workload), Some(slot)) =
+                (fate, after.workload_by_id(key.workload), after.instance(key))
+            else {
+                continue;
+            };
+            if slot.placements.iter().any(|placement| placement.node == seat.node) {
+                continue;
+            }
+            let size = Size::of_instance(&workload.revision.spec.template, seat.gpus.iter());
+            let count = counts.entry(seat.node).or_default();
+            count.total = count.total.plus(size);
+            require!(
+                seat.node != lost,
+                "without node {lost}, an instance is planned to move to it"
+            );
+        }
+        counts_fit(world, counts)?;
+    }
+    Ok(())
+}
+
+fn nothing_overfull(world: &World, state: &State) -> Verdict {
+    counts_fit(world, recount(state))
+}
+
+fn counts_fit(world: &World, counts: BTreeMap<NodeId, Count>) -> Verdict {
+    for (node, Count { total, .. }) in counts {
+        if let Some(machine) = world.machine_of(node).map(|index| &world.machines[index]) {
+            let room = Size::of_machine(&machine.profile);
+            require!(total.fits_in(room), "{} has {room:?} and owes {total:?}", machine.name);
+        }
+    }
+    Ok(())
 }

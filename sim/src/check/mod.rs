@@ -8,14 +8,18 @@ mod history;
 mod holds;
 mod ledger;
 mod model;
+mod placement;
+mod progress;
+mod records;
 mod replicas;
 
 use berth_core::state::State;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use convergence::{converged, formed, nothing_leaked, voters};
+pub(crate) use convergence::{converged, formed, no_storage_leaked, nothing_leaked, voters};
 pub(crate) use expectation::expectation;
 pub(crate) use history::linearizable;
+pub(crate) use ledger::previews_fit;
 
 use crate::trace::Record;
 use crate::world::World;
@@ -43,6 +47,11 @@ pub enum Rule {
     Epochs,
     Ledger,
     Capacity,
+    Constraints,
+    AntiAffinity,
+    Writers,
+    Names,
+    Quotas,
     Replicas,
     Durability,
     History,
@@ -97,6 +106,13 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::Ledger, Box::new(ledger::Ledger)),
         (Rule::Capacity, Box::new(ledger::Capacity)),
         (Rule::Holds, Box::<holds::Holds>::default()),
+        (Rule::Ledger, Box::new(records::Books)),
+        (Rule::Constraints, Box::new(placement::Constraints)),
+        (Rule::AntiAffinity, Box::new(placement::AntiAffinity)),
+        (Rule::Writers, Box::new(placement::Writers)),
+        (Rule::Names, Box::new(records::Names)),
+        (Rule::Quotas, Box::new(records::Quotas)),
+        (Rule::History, Box::new(records::Journal)),
         (Rule::Replicas, Box::<replicas::Agreement>::default()),
         (Rule::Durability, Box::new(replicas::Durability)),
     ]
@@ -111,6 +127,13 @@ impl Rule {
             Self::Epochs => "Epochs only grow, and each names one placement.",
             Self::Ledger => "The ledger equals a recount.",
             Self::Capacity => "No node is promised or runs more than it has.",
+            Self::Constraints => {
+                "An instance runs only where its spec allows, and a drain is honoured."
+            }
+            Self::AntiAffinity => "Instances that must stay apart never share a node.",
+            Self::Writers => "A single-writer volume has one writer at a time.",
+            Self::Names => "A name has one owner.",
+            Self::Quotas => "A namespace never grows past its quota.",
             Self::Replicas => "Servers have equal states at equal indexes.",
             Self::Durability => "An entry is applied only once a majority has it on disk.",
             Self::History => "What clients see is linearizable, and no hold expires early.",

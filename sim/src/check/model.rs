@@ -1,50 +1,73 @@
-//! What one server that took requests one at a time would answer. It knows names, revisions and
-//! holds, and nothing of room: a refusal that it has no word for may come at any time, and must
-//! change nothing.
+//! What one server that took requests one at a time would answer. It knows names, revisions, holds
+//! and the queue, and nothing of room: a refusal that it has no word for may come at any time, and
+//! must change nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_core::format::digest;
-use berth_core::name::FullName;
+use berth_core::monitor::Switch;
+use berth_core::name::{FullName, NodeName};
 use berth_core::request::{Change, Reply, Request};
+use berth_core::reservation::Reserve;
 use berth_core::state::{Outcome, State};
-use berth_core::workload::{Admitted, Group, Verdict};
+use berth_core::workload::{Admitted, Group, OnExpiry, Verdict};
 
-const MODELLED_REFUSALS: [&str; 7] = [
+const MODELLED_REFUSALS: [&str; 9] = [
     "workload_not_found",
     "workload_exists",
     "name_reserved",
+    "name_queued",
     "reservation_not_found",
     "reservation_differs",
+    "volume_not_found",
     // No client gives cause for these two.
     "request_id_reused",
     "overtaken",
 ];
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct Model {
-    /// The revision and the digest of the spec.
-    workloads: BTreeMap<FullName, (u32, u64)>,
+    workloads: BTreeMap<FullName, Workload>,
     holds: BTreeMap<FullName, Hold>,
     last_hold: u64,
+    /// Each waiting group, and the true time of its request.
+    queue: BTreeMap<Specs, Duration>,
+    volumes: BTreeSet<FullName>,
+    drained: BTreeSet<NodeName>,
     lease: Duration,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Workload {
+    revision: u32,
+    spec: Spec,
+    /// No later than the true time of its creation.
+    born: Duration,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Hold {
     id: u64,
     specs: Specs,
+    nodes: Vec<NodeName>,
     ttl: Duration,
     /// The true time from which it may expire.
     safe_until: Duration,
 }
 
-type Specs = Vec<(FullName, u64)>;
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Spec {
+    digest: u64,
+    /// The least age at which it may delete itself.
+    lifespan: Option<Duration>,
+}
+
+type Specs = Vec<(FullName, Spec)>;
 
 impl Model {
     pub fn new(lease: Duration) -> Self {
-        Self { workloads: BTreeMap::new(), holds: BTreeMap::new(), last_hold: 0, lease }
+        Self { lease, ..Self::default() }
     }
 
     /// The model after the request, if it could give this reply.
@@ -64,13 +87,24 @@ impl Model {
         explained.then_some(next)
     }
 
-    /// The model after each expiry that may have happened by `time`.
-    pub fn expiries(&self, time: Duration) -> impl Iterator<Item = Self> {
-        self.holds.iter().filter(move |(_, hold)| hold.safe_until <= time).map(|(name, _)| {
+    /// The model after each thing that may have happened unasked by `time`: a hold's expiry, a
+    /// workload's, or an admission from the queue.
+    pub fn unasked(&self, time: Duration) -> impl Iterator<Item = Self> {
+        let after = |edit: &dyn Fn(&mut Self)| {
             let mut next = self.clone();
-            next.holds.remove(name);
+            edit(&mut next);
             next
-        })
+        };
+        let holds = self.holds.iter().filter(move |(_, hold)| hold.safe_until <= time);
+        let old = self.workloads.iter().filter(move |(_, w)| {
+            w.spec.lifespan.is_some_and(|span| safe_until(w.born, span) <= time)
+        });
+        let admit = move |(specs, asked): (&Specs, &Duration)| {
+            after(&|next| drop(next.declare(specs, *asked)))
+        };
+        (holds.map(move |(name, _)| after(&|next| drop(next.holds.remove(name)))))
+            .chain(old.map(move |(name, _)| after(&|next| _ = next.workloads.remove(name))))
+            .chain(self.queue.iter().map(admit))
     }
 
     pub fn describe(reply: &Reply) -> String {
@@ -81,7 +115,11 @@ impl Model {
                 let workloads = workloads
                     .map(|w| format!("{} revision {}", w.revision.spec.name, w.revision.number));
                 let holds = state.reservations().map(|held| format!("hold {}", held.name.name));
-                format!("[{}]", workloads.chain(holds).collect::<Vec<_>>().join(", "))
+                let queued = state
+                    .queue()
+                    .flat_map(|queued| queued.group.names())
+                    .map(|name| format!("queued {}", name.name));
+                format!("[{}]", workloads.chain(holds).chain(queued).collect::<Vec<_>>().join(", "))
             }
             other => format!("{other:?}"),
         }
@@ -90,29 +128,51 @@ impl Model {
     /// The codes of all the refusals that the change deserves.
     fn objections(&self, change: &Change) -> Vec<&'static str> {
         let reserved = |specs: &Specs| {
-            let mut held = self.holds.values().flat_map(|hold| &hold.specs);
-            held.any(|(held, _)| specs.iter().any(|(name, _)| name == held))
+            ("name_reserved", self.holds.values().any(|hold| overlap(&hold.specs, specs) > 0))
         };
+        let taken = |specs: &Specs| {
+            let exists = specs.iter().any(|(name, _)| self.workloads.contains_key(name));
+            (
+                "workload_exists",
+                exists || self.queue.keys().any(|queued| overlap(queued, specs) > 0),
+            )
+        };
+        let missing = |name| ("workload_not_found", !self.workloads.contains_key(name));
         let objections = match change {
-            Change::Apply(group) => vec![("name_reserved", reserved(&specs(group)))],
-            Change::Delete(name) => {
-                vec![("workload_not_found", !self.workloads.contains_key(name))]
+            Change::Apply(group) | Change::ApplyOrQueue(group) => {
+                let specs = specs(group);
+                let splits = self
+                    .queue
+                    .keys()
+                    .any(|queued| (1..queued.len()).contains(&overlap(queued, &specs)));
+                vec![reserved(&specs), ("name_queued", splits)]
+            }
+            Change::Create(group) => vec![reserved(&specs(group)), taken(&specs(group))],
+            Change::Delete(name)
+                if self.queue.keys().flatten().any(|(queued, _)| queued == name) =>
+            {
+                Vec::new()
+            }
+            Change::Delete(name)
+            | Change::Life(name, _)
+            | Change::Giveback(name)
+            | Change::Switch(Switch { workload: name, .. }) => {
+                vec![missing(name)]
             }
             Change::Reserve(reserve) => {
                 let specs = specs(&reserve.group);
-                let namespace = reserve.group.namespace.clone();
-                match self.holds.get(&FullName { namespace, name: reserve.name.clone() }) {
-                    Some(hold) => vec![("reservation_differs", hold.specs != specs)],
-                    None => {
-                        let exists =
-                            specs.iter().any(|(name, _)| self.workloads.contains_key(name));
-                        vec![("name_reserved", reserved(&specs)), ("workload_exists", exists)]
-                    }
+                match self.holds.get(&hold_name(reserve)) {
+                    Some(hold) => vec![(
+                        "reservation_differs",
+                        (&hold.specs, &hold.nodes) != (&specs, &reserve.nodes),
+                    )],
+                    None => vec![reserved(&specs), taken(&specs)],
                 }
             }
             Change::RenewReservation { name, .. } | Change::PromoteReservation(name) => {
                 vec![("reservation_not_found", !self.holds.contains_key(name))]
             }
+            Change::DeleteVolume(name) => vec![("volume_not_found", !self.volumes.contains(name))],
             _ => Vec::new(),
         };
         objections.into_iter().filter(|&(_, applies)| applies).map(|(code, _)| code).collect()
@@ -120,22 +180,30 @@ impl Model {
 
     /// True if the outcome is the right one.
     fn make(&mut self, change: &Change, called: Duration, outcome: &Outcome) -> Option<bool> {
-        // The fastest clock gains 5%.
-        let safe_until = |ttl: Duration| called + ttl * 100 / 105;
+        let told = |admitted: &[Admitted]| {
+            admitted.iter().map(|one| (one.revision, one.verdict)).collect::<Vec<_>>()
+        };
         match (change, outcome) {
-            (Change::Apply(group), Outcome::Admitted(admitted)) => {
-                return Some(self.declare(&specs(group), admitted));
+            (
+                Change::Apply(group) | Change::ApplyOrQueue(group) | Change::Create(group),
+                Outcome::Admitted(admitted),
+            ) => {
+                return Some(self.declare(&specs(group), called) == told(admitted));
+            }
+            (Change::ApplyOrQueue(group), Outcome::Queued(_)) => {
+                let specs = specs(group);
+                self.queue.retain(|queued, _| *queued == specs || overlap(queued, &specs) == 0);
+                self.queue.entry(specs).or_insert(called);
             }
             (Change::PromoteReservation(name), Outcome::Admitted(admitted)) => {
                 let hold = self.holds.remove(name)?;
-                return Some(self.declare(&hold.specs, admitted));
+                return Some(self.declare(&hold.specs, called) == told(admitted));
             }
             (Change::Reserve(reserve), Outcome::Reserved { id, .. }) => {
-                let namespace = reserve.group.namespace.clone();
-                let (id, specs, ttl) = (id.0, specs(&reserve.group), reserve.ttl);
-                let hold = Hold { id, specs, ttl, safe_until: safe_until(ttl) };
-                let old =
-                    self.holds.insert(FullName { namespace, name: reserve.name.clone() }, hold);
+                let (id, specs, nodes, ttl) =
+                    (id.0, specs(&reserve.group), reserve.nodes.clone(), reserve.ttl);
+                let hold = Hold { id, specs, nodes, ttl, safe_until: safe_until(called, ttl) };
+                let old = self.holds.insert(hold_name(reserve), hold);
                 let fresh = id > self.last_hold;
                 self.last_hold = self.last_hold.max(id);
                 return Some(old.map_or(fresh, |old| old.id == id));
@@ -143,10 +211,19 @@ impl Model {
             (Change::RenewReservation { name, ttl }, Outcome::Reserved { id, .. }) => {
                 let hold = self.holds.get_mut(name)?;
                 hold.ttl = ttl.unwrap_or(hold.ttl);
-                hold.safe_until = safe_until(hold.ttl);
+                hold.safe_until = safe_until(called, hold.ttl);
                 return Some(hold.id == id.0);
             }
-            (Change::Delete(name), _) => drop(self.workloads.remove(name)),
+            (Change::CreateVolume(volume), Outcome::Volume { created, .. }) => {
+                return Some(self.volumes.insert(volume.name.clone()) == *created);
+            }
+            (Change::Delete(name), _) => {
+                self.workloads.remove(name);
+                self.queue.retain(|queued, _| queued.iter().all(|(queued, _)| queued != name));
+            }
+            (Change::DeleteVolume(name), _) => _ = self.volumes.remove(name),
+            (Change::Drain(node), _) => _ = self.drained.insert(node.clone()),
+            (Change::Undrain(node), _) => _ = self.drained.remove(node),
             (Change::CancelReservation(name), _) => drop(self.holds.remove(name)),
             (Change::Configure(settings), _) => self.lease = settings.lease,
             _ => {}
@@ -154,32 +231,67 @@ impl Model {
         Some(true)
     }
 
-    fn declare(&mut self, specs: &Specs, admitted: &[Admitted]) -> bool {
-        let expected = specs.iter().map(|(name, spec)| {
-            let (revision, verdict) = match self.workloads.get(name) {
-                None => (1, Verdict::Created),
-                Some((revision, old)) if old == spec => (*revision, Verdict::Unchanged),
-                Some((revision, _)) => (revision + 1, Verdict::Updated),
+    /// Returns each workload's revision and verdict.
+    fn declare(&mut self, specs: &Specs, called: Duration) -> Vec<(u32, Verdict)> {
+        self.queue.retain(|queued, _| overlap(queued, specs) == 0);
+        let declare = |(name, spec): &(FullName, Spec)| {
+            let (revision, born, verdict) = match self.workloads.get(name) {
+                None => (1, called, Verdict::Created),
+                Some(old) if old.spec == *spec => (old.revision, old.born, Verdict::Unchanged),
+                Some(old) => (old.revision + 1, old.born, Verdict::Updated),
             };
-            self.workloads.insert(name.clone(), (revision, *spec));
-            (&name.name, revision, verdict)
-        });
-        expected.eq(admitted.iter().map(|one| (&one.name, one.revision, one.verdict)))
+            self.workloads.insert(name.clone(), Workload { revision, spec: *spec, born });
+            (revision, verdict)
+        };
+        specs.iter().map(declare).collect()
     }
 
     fn shows_as(&self, state: &State) -> bool {
-        let workloads = state.workloads().filter(|workload| !workload.deleted).map(|workload| {
-            let revision = &workload.revision;
-            (revision.full_name(), (revision.number, digest(&revision.spec)))
-        });
+        let workloads = state.workloads().filter(|workload| !workload.deleted);
+        let workloads = workloads
+            .map(|w| (w.revision.full_name(), (w.revision.number, digest(&w.revision.spec))));
         let holds = state.reservations().map(|held| (&held.name, (held.id.0, held.ttl)));
-        let expected = self.holds.iter().map(|(name, hold)| (name, (hold.id, hold.ttl)));
+        let drained =
+            state.members().filter(|member| member.drained).map(|member| member.name.clone());
+        let queue: BTreeSet<_> = state.queue().map(|queued| specs(&queued.group)).collect();
         self.lease == state.settings().lease
-            && self.workloads == workloads.collect()
-            && expected.eq(holds.collect::<BTreeMap<_, _>>())
+            && self
+                .workloads
+                .iter()
+                .map(|(name, w)| (name.clone(), (w.revision, w.spec.digest)))
+                .eq(workloads.collect::<BTreeMap<_, _>>())
+            && self
+                .holds
+                .iter()
+                .map(|(name, hold)| (name, (hold.id, hold.ttl)))
+                .eq(holds.collect::<BTreeMap<_, _>>())
+            && self.queue.keys().eq(&queue)
+            && self.volumes == state.volumes().map(|volume| volume.name().clone()).collect()
+            && self.drained == drained.collect()
     }
 }
 
+/// The fastest clock gains 5%.
+fn safe_until(from: Duration, span: Duration) -> Duration {
+    from + span * 100 / 105
+}
+
+fn hold_name(reserve: &Reserve) -> FullName {
+    FullName { namespace: reserve.group.namespace.clone(), name: reserve.name.clone() }
+}
+
+/// How many of `these` have a name that is among `those`.
+fn overlap(these: &Specs, those: &Specs) -> usize {
+    these.iter().filter(|(name, _)| those.iter().any(|(other, _)| other == name)).count()
+}
+
 fn specs(group: &Group) -> Specs {
-    group.specs.iter().map(|spec| (spec.full_name(&group.namespace), digest(spec))).collect()
+    let spec = |spec: &berth_core::workload::Spec| {
+        let limits = [spec.expiry.max_age, spec.expiry.idle_timeout].into_iter().flatten();
+        Spec {
+            digest: digest(spec),
+            lifespan: limits.min().filter(|_| spec.expiry.then == OnExpiry::Delete),
+        }
+    };
+    group.names().zip(group.specs.iter().map(spec)).collect()
 }

@@ -108,7 +108,7 @@ impl Draw {
         self.scenario.workloads.insert(mover.clone(), table(&[first, second], 500));
         self.scenario.workloads.insert(hold.clone(), blocker);
         let (workloads, ttl) = (vec![hold.clone()], Span::millis(120_000));
-        self.operation(0, Operation::Reserve { name: hold, workloads, ttl });
+        self.operation(0, Operation::Reserve { name: hold, workloads, ttl, nodes: Vec::new() });
         self.operation(0, Operation::Apply(vec![mover]));
         self.fault(Span::millis(at), Fault::PowerOff(Target::node(first)), None);
         self.linger(at + lease);

@@ -4,6 +4,7 @@
 mod ambushes;
 mod faults;
 mod operations;
+mod placement;
 
 use std::ops::RangeInclusive;
 
@@ -31,16 +32,23 @@ struct Draw {
     scenario: Scenario,
     /// When the last step begins.
     length_millis: u64,
+    /// The chance that a workload has each of the commoner placement rules.
+    placement_percent: u32,
 }
 
 pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     // The world draws from stream 0.
     rng.set_stream(1);
-    let mut draw =
-        Draw { rng, scenario: Scenario { seed, ..Scenario::default() }, length_millis: 0 };
+    let mut draw = Draw {
+        rng,
+        scenario: Scenario { seed, ..Scenario::default() },
+        length_millis: 0,
+        placement_percent: 0,
+    };
     draw.length_millis = draw.rng.random_range(20_000..=45_000);
     draw.scenario.quiet = draw.chance(8);
+    draw.placement_percent = if draw.scenario.quiet { 0 } else { draw.pick(&[0, 0, 20, 45]) };
     draw.cluster();
     draw.workloads();
     draw.operations();
@@ -77,8 +85,9 @@ impl Draw {
                 cpu_millis: self.pick(&[1000, 2000, 4000]),
                 memory_mib: self.pick(&[4096, 8192, 16_384]),
                 weakly_fenced: self.chance(6),
-                joins_late: false,
+                ..NodeSetup::default()
             };
+            let setup = self.equip(setup);
             self.scenario.nodes.insert(node_name(node), setup);
         }
     }

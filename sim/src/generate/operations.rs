@@ -3,18 +3,23 @@
 use berth_core::name::Name;
 use rand::Rng;
 
-use super::Draw;
+use super::{Draw, placement};
 use crate::scenario::{Action, Consistency, Event, Operation, Span, Workload, node_name};
 
 const WORKLOADS: [&str; 4] = ["a", "b", "c", "d"];
 const VERSIONS: u32 = 2;
 const RESERVATIONS: [&str; 2] = ["r1", "r2"];
 
-type Kind = fn(&mut Draw) -> Operation;
+pub(super) type Kind = fn(&mut Draw) -> Operation;
 
 /// What leaves running instances alone.
 const GENTLE: &[Kind] = &[
-    |draw| Operation::Reserve { name: draw.hold(), workloads: draw.group(), ttl: draw.ttl() },
+    |draw| Operation::Reserve {
+        name: draw.hold(),
+        workloads: draw.group(),
+        ttl: draw.ttl(),
+        nodes: draw.named_nodes(),
+    },
     |draw| Operation::Renew { name: draw.hold(), ttl: draw.chance(50).then(|| draw.ttl()) },
     |draw| Operation::Promote(draw.hold()),
     |draw| Operation::Cancel(draw.hold()),
@@ -47,20 +52,25 @@ impl Draw {
                     replace_after: Some(Span::millis(self.pick(&[0, 2000, 8000]))),
                     stop_timeout: Some(Span::millis(self.pick(&[100, 1000, 5000]))),
                     ignores_sigterm: self.chance(25),
+                    ..Workload::default()
                 };
+                let table = self.constrain(table);
                 self.scenario.workloads.insert(name(&format!("{workload}{version}")), table);
             }
         }
     }
 
     pub(super) fn operations(&mut self) {
-        let quiet = self.scenario.quiet;
+        let (quiet, start) = (self.scenario.quiet, self.storage());
         for workload in &WORKLOADS[..self.rng.random_range(1..=3)] {
             let apply = Operation::Apply(vec![self.version_of(workload)]);
-            self.step(Span::default(), Action::Operation(apply));
+            self.step(start, Action::Operation(apply));
         }
-        let mix = self.mix(&[GENTLE, if quiet { &[] } else { ROUGH }].concat());
-        for _ in 0..self.pick(&[5, 15, 30]) {
+        let placing = self.placement_percent > 0;
+        let rough = if quiet { &[] } else { ROUGH };
+        let mix =
+            self.mix(&[GENTLE, rough, if placing { placement::OPERATIONS } else { &[] }].concat());
+        for _ in 0..self.pick(&[5, 15, 30]) + if placing { 20 } else { 0 } {
             let (at, operation) = (self.moment(), self.pick(&mix)(self));
             if let Operation::Reserve { name, ttl, .. } = &operation {
                 self.race_the_sweep(at, name, *ttl);

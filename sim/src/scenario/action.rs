@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use berth_core::name::Name;
+use berth_core::name::{Name, NodeName};
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantNames};
 
@@ -114,11 +114,61 @@ pub enum Direction {
 pub enum Operation {
     /// These `[workload]` tables, as one group.
     Apply(Vec<Name>),
+    /// As `apply`, but the group waits if there is no room.
+    Queue(Vec<Name>),
+    /// As `apply`, but only under names that are free.
+    Create(Vec<Name>),
+    /// Reads the state, and works out from it what `apply` and the loss of each node would do.
+    Plan(Vec<Name>),
+    /// Applies one table with another number of replicas.
+    Scale {
+        workload: Name,
+        replicas: u32,
+    },
     Delete(Name),
+    Start(Name),
+    Stop(Name),
+    Touch(Name),
+    Extend {
+        name: Name,
+        by: Span,
+    },
+    Switch {
+        name: Name,
+        slot: Option<u32>,
+        to: Option<NodeName>,
+    },
+    Giveback(Name),
+    Drain(NodeName),
+    Undrain(NodeName),
+    /// Of the one namespace. A limit that is not given is lifted.
+    Quota {
+        cpu_millis: Option<u64>,
+        gpu_thousandths: Option<u64>,
+        workloads: Option<u64>,
+        volumes: Option<u64>,
+    },
+    /// Declares the pool `shared`.
+    SharedPool {
+        size_mib: u64,
+    },
+    CreateVolume {
+        name: Name,
+        size_mib: u64,
+        #[serde(default)]
+        shared: bool,
+        #[serde(default)]
+        single_writer: bool,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        nodes: Vec<NodeName>,
+    },
+    DeleteVolume(Name),
     Reserve {
         name: Name,
         workloads: Vec<Name>,
         ttl: Span,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        nodes: Vec<NodeName>,
     },
     Renew {
         name: Name,
@@ -170,6 +220,12 @@ pub struct Expect {
     pub voters: Option<usize>,
     /// All that users hold.
     pub reservations: Option<Vec<Name>>,
+    /// The workloads of all the groups that wait.
+    pub queued: Option<Vec<Name>>,
+    /// All the nodes whose drain is complete.
+    pub drained: Option<Vec<NodeName>>,
+    /// Over all volumes.
+    pub attachments: Option<usize>,
     /// In the ledger, over all nodes.
     pub pending_cpu_millis: Option<u64>,
     /// Coverage marks.
@@ -193,9 +249,14 @@ impl Action {
     /// The `[workload]` tables that it uses.
     pub(crate) fn tables(&self) -> &[Name] {
         match self {
-            Self::Operation(Operation::Apply(workloads) | Operation::Reserve { workloads, .. }) => {
-                workloads
-            }
+            Self::Operation(
+                Operation::Apply(workloads)
+                | Operation::Queue(workloads)
+                | Operation::Create(workloads)
+                | Operation::Plan(workloads)
+                | Operation::Reserve { workloads, .. },
+            ) => workloads,
+            Self::Operation(Operation::Scale { workload, .. }) => std::slice::from_ref(workload),
             _ => &[],
         }
     }

@@ -129,6 +129,9 @@ impl Scenario {
         if node == 0 && self.setup(node).joins_late {
             return Err("n1 founds the cluster, so it cannot join late".into());
         }
+        if self.setup(node).gpus.len() > super::MAX_GPUS {
+            return Err(format!("a simulated node has at most {} GPUs", super::MAX_GPUS));
+        }
         self.profile(node).check().map_err(|refusal| refusal.to_string())
     }
 

@@ -5,6 +5,7 @@ mod action;
 mod file;
 mod step;
 mod values;
+mod workload;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -13,8 +14,9 @@ use berth_core::consensus::Tuning;
 use berth_core::lease::DEFAULT_LEASE;
 use berth_core::membership::{Profile, Roles, Settings};
 use berth_core::name::{FullName, Name, NodeName};
-use berth_core::placement::{Amounts, ByteCount, MilliCpu};
-use berth_core::workload::{Group, OnDisconnect, Spec, Topology};
+use berth_core::placement::{Amounts, ByteCount, Gpu, MilliCpu};
+use berth_core::volume::Pool;
+use berth_core::workload::Group;
 use serde::{Deserialize, Serialize};
 
 pub use action::{
@@ -23,11 +25,15 @@ pub use action::{
 pub use file::BadScenario;
 pub use step::{Repeat, Step};
 pub use values::{Span, Target, Traffic};
+pub use workload::Workload;
 
 use crate::Rule;
 
 /// A set of nodes is one `u64`.
 pub const MAX_NODES: usize = 64;
+/// On one node.
+pub const MAX_GPUS: usize = 4;
+pub(crate) const ZONE: &str = "zone";
 /// The argument by which a simulated process knows to ignore SIGTERM.
 pub(crate) const IGNORE_SIGTERM: &str = "--ignore-sigterm";
 
@@ -73,25 +79,19 @@ pub struct Cluster {
 pub struct NodeSetup {
     pub cpu_millis: u64,
     pub memory_mib: u64,
+    pub disk_mib: u64,
+    /// Of its CPU.
+    pub overcommit_percent: u32,
+    /// The model of each.
+    pub gpus: Vec<String>,
+    /// The size of its pool `local`.
+    pub pool_mib: Option<u64>,
+    pub zone: Option<String>,
+    pub arch: Option<String>,
     /// Its trees outlive its keeper, until the next keeper kills them.
     pub weakly_fenced: bool,
     /// It is left out until a `join` step.
     pub joins_late: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Workload {
-    /// The name in the cluster, if not the table's. This is how one workload has several versions.
-    pub name: Option<Name>,
-    pub replicas: Option<u32>,
-    pub fenced: Option<bool>,
-    pub cpu_millis: Option<u64>,
-    pub memory_mib: Option<u64>,
-    pub nodes: Vec<NodeName>,
-    pub replace_after: Option<Span>,
-    pub stop_timeout: Option<Span>,
-    pub ignores_sigterm: bool,
 }
 
 impl Scenario {
@@ -115,8 +115,18 @@ impl Scenario {
     pub(crate) fn profile(&self, node: usize) -> Profile {
         let setup = self.setup(node);
         let address = SocketAddr::from(([192, 0, 2, node as u8 + 1], 7400));
-        let plain = Profile::new(address, amounts(setup.cpu_millis, setup.memory_mib));
-        Profile { weakly_fenced: setup.weakly_fenced, ..plain }
+        let mut profile =
+            Profile::new(address, amounts(setup.cpu_millis, setup.memory_mib, setup.disk_mib));
+        let gpu = |model| Gpu { vendor: "nvidia".to_owned(), model, memory: mebibytes(16_384) };
+        let pool =
+            |size| (pool_name(false), Pool { class: pool_name(false), size: mebibytes(size) });
+        profile.overcommit.cpu_percent = setup.overcommit_percent;
+        profile.gpus = setup.gpus.into_iter().map(gpu).collect();
+        profile.pools.extend(setup.pool_mib.map(pool));
+        profile.labels.extend(setup.zone.map(|zone| (ZONE.to_owned(), zone)));
+        profile.arch = setup.arch.unwrap_or(profile.arch);
+        profile.weakly_fenced = setup.weakly_fenced;
+        profile
     }
 
     pub(crate) fn group(&self, tables: &[Name]) -> Group {
@@ -140,25 +150,6 @@ impl Cluster {
     }
 }
 
-impl Workload {
-    fn spec(&self, table: &Name) -> Spec {
-        let name = self.name.as_ref().unwrap_or(table).clone();
-        let topology = self.replicas.map_or(Topology::Failover, Topology::replicas);
-        let mut command = vec!["serve".to_owned(), table.to_string()];
-        command.extend(self.ignores_sigterm.then(|| IGNORE_SIGTERM.to_owned()));
-        let mut spec = Spec::new(name, topology, command);
-        spec.nodes = self.nodes.clone();
-        spec.replace_after = self.replace_after.map_or(spec.replace_after, |span| span.0);
-        let template = &mut spec.template;
-        template.demand = amounts(self.cpu_millis.unwrap_or(100), self.memory_mib.unwrap_or(64));
-        template.stop_timeout = self.stop_timeout.map_or(template.stop_timeout, |span| span.0);
-        if let Some(fenced) = self.fenced {
-            template.on_disconnect = if fenced { OnDisconnect::Stop } else { OnDisconnect::Keep };
-        }
-        spec
-    }
-}
-
 impl Default for Cluster {
     fn default() -> Self {
         Self {
@@ -178,7 +169,18 @@ impl Default for Cluster {
 
 impl Default for NodeSetup {
     fn default() -> Self {
-        Self { cpu_millis: 4000, memory_mib: 8192, weakly_fenced: false, joins_late: false }
+        Self {
+            cpu_millis: 4000,
+            memory_mib: 8192,
+            disk_mib: 0,
+            overcommit_percent: 100,
+            gpus: Vec::new(),
+            pool_mib: None,
+            zone: None,
+            arch: None,
+            weakly_fenced: false,
+            joins_late: false,
+        }
     }
 }
 
@@ -190,14 +192,18 @@ pub(crate) fn full_name(name: &Name) -> FullName {
     FullName { namespace: namespace(), name: name.clone() }
 }
 
-fn namespace() -> Name {
+pub(crate) fn namespace() -> Name {
     "default".parse().expect("it is a name")
 }
 
-fn amounts(cpu_millis: u64, memory_mib: u64) -> Amounts {
-    Amounts {
-        cpu: MilliCpu(cpu_millis),
-        memory: ByteCount(memory_mib.saturating_mul(1 << 20)),
-        disk: ByteCount(0),
-    }
+pub(crate) fn pool_name(shared: bool) -> Name {
+    if shared { "shared" } else { "local" }.parse().expect("it is a name")
+}
+
+pub(crate) fn mebibytes(count: u64) -> ByteCount {
+    ByteCount(count.saturating_mul(1 << 20))
+}
+
+fn amounts(cpu_millis: u64, memory_mib: u64, disk_mib: u64) -> Amounts {
+    Amounts { cpu: MilliCpu(cpu_millis), memory: mebibytes(memory_mib), disk: mebibytes(disk_mib) }
 }

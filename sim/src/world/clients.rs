@@ -6,13 +6,13 @@ use std::time::Duration;
 use berth_core::Input;
 use berth_core::access::TokenHash;
 use berth_core::request::{CALL_TIMEOUT, CallId, Change, Reply, Request, RequestId};
-use berth_core::reservation::Reserve;
+
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::{World, WorldMark};
-use crate::Rule;
-use crate::scenario::{Consistency, Operation, full_name};
+use crate::check::{self, Rule};
+use crate::scenario::{Consistency, Operation};
 use crate::trace::Happening;
 
 pub(super) const ADMIN_TOKEN: TokenHash = TokenHash([0xad; 32]);
@@ -62,6 +62,18 @@ impl World {
                 }
             })
         });
+        let sequel = match operation {
+            Operation::Plan(tables) => {
+                let group = self.scenario.group(tables);
+                Some(Box::new(move |world: &mut World, reply: &Reply| {
+                    if let Reply::State(state) = reply {
+                        world.judge(Rule::Capacity, check::previews_fit(world, state, &group));
+                    }
+                    sequel.into_iter().for_each(|sequel| sequel(world, reply));
+                }) as Sequel)
+            }
+            _ => sequel,
+        };
         self.call(text, request, via, sequel);
     }
 
@@ -106,29 +118,11 @@ impl World {
     }
 
     fn request(&mut self, operation: &Operation) -> Request {
-        let change = match operation {
-            Operation::Read(Consistency::Linearizable) => return Request::Read,
-            Operation::Read(Consistency::Stale) => return Request::ReadStale,
-            Operation::Apply(tables) => Change::Apply(self.scenario.group(tables)),
-            Operation::Delete(name) => Change::Delete(full_name(name)),
-            Operation::Reserve { name, workloads, ttl } => Change::Reserve(Reserve {
-                name: name.clone(),
-                group: self.scenario.group(workloads),
-                ttl: ttl.0,
-                nodes: Vec::new(),
-            }),
-            Operation::Renew { name, ttl } => {
-                Change::RenewReservation { name: full_name(name), ttl: ttl.map(|ttl| ttl.0) }
-            }
-            Operation::Promote(name) => Change::PromoteReservation(full_name(name)),
-            Operation::Cancel(name) => Change::CancelReservation(full_name(name)),
-            Operation::Configure { lease } => {
-                let mut settings = self.scenario.cluster.settings();
-                settings.lease = lease.0;
-                Change::Configure(settings)
-            }
-        };
-        self.request_for(change)
+        match self.scenario.change(operation) {
+            Some(change) => self.request_for(change),
+            None if *operation == Operation::Read(Consistency::Stale) => Request::ReadStale,
+            None => Request::Read,
+        }
     }
 
     fn attempt(&mut self, index: usize, via: Option<usize>) {

@@ -10,6 +10,7 @@ mod keeper;
 mod network;
 mod node;
 mod process;
+mod requests;
 mod steps;
 mod trees;
 

@@ -21,6 +21,8 @@ const KILL_TIME_PER_GIB: Duration = Duration::from_millis(100);
 pub(crate) struct Tree {
     pub label: TreeLabel,
     pub revision: Arc<Revision>,
+    /// The devices that its environment names.
+    pub gpus: Vec<usize>,
     keeper: Pid,
     /// Unique, since one epoch may be started many times.
     number: usize,
@@ -28,7 +30,9 @@ pub(crate) struct Tree {
 
 impl World {
     pub(super) fn spawn_tree(&mut self, machine: usize, keeper: Pid, launch: Launch) {
-        let Launch { epoch, workload, slot, fenced, .. } = launch;
+        let Launch { epoch, workload, slot, fenced, env, .. } = launch;
+        let gpus = env.get("BERTH_GPUS").into_iter().flat_map(|devices| devices.split(','));
+        let gpus = gpus.filter_map(|device| device.parse().ok()).collect();
         let due = self.now + self.millis(0..=20);
         if self.machines[machine].health.driver_fails {
             let exit = Exit::NotStarted("the driver failed".to_owned());
@@ -38,7 +42,13 @@ impl World {
         let revision = revision.expect("only what was prepared is started");
         let (label, number) =
             (TreeLabel { workload, slot, epoch, fenced }, self.trace.records.len());
-        self.machines[machine].trees.push(Tree { label: label.clone(), revision, keeper, number });
+        self.machines[machine].trees.push(Tree {
+            label: label.clone(),
+            revision,
+            gpus,
+            keeper,
+            number,
+        });
         self.record(Some(machine), Happening::TreeStarted(label));
         self.tell_keeper(machine, keeper, due, Input::Spawned { epoch, pid: number as u32 });
     }

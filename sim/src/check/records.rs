@@ -1,0 +1,173 @@
+//! What the state's records must add up to: names, quotas, storage and the journal.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_core::catalog::Subject;
+use berth_core::format::digest;
+use berth_core::monitor::Phase;
+use berth_core::namespace::{QuotaKind, Usage};
+use berth_core::state::State;
+use berth_core::workload::Spec;
+
+use super::{Checker, Verdict, require};
+use crate::scenario::namespace;
+use crate::world::World;
+
+pub(super) struct Names;
+
+pub(super) struct Quotas;
+
+/// The counts beside the nodes' accounts.
+pub(super) struct Books;
+
+/// A watcher must be told of everything that differs.
+pub(super) struct Journal;
+
+/// Of workloads and reservations.
+fn specs(state: &State) -> impl Iterator<Item = &Spec> {
+    let workloads = state.workloads().filter(|workload| !workload.deleted);
+    workloads
+        .map(|workload| &workload.revision.spec)
+        .chain(state.reservations().flat_map(|held| &held.group.specs))
+}
+
+fn usage(state: &State, specs: impl Iterator<Item = Spec>) -> Usage {
+    let mut usage = Usage::new();
+    let mut add = |kind, amount: u64| *usage.entry(kind).or_default() += u128::from(amount);
+    for Spec { topology, template, .. } in specs {
+        let replicas = u64::from(topology.target());
+        add(QuotaKind::Cpu, replicas * template.demand.cpu.0);
+        add(QuotaKind::Memory, replicas * template.demand.memory.0);
+        add(QuotaKind::Gpus, replicas * template.gpu.map_or(0, |gpu| u64::from(gpu.thousandths)));
+        add(QuotaKind::Workloads, 1);
+    }
+    for volume in state.volumes() {
+        add(QuotaKind::Volumes, 1);
+        add(
+            QuotaKind::Pool(volume.pool.clone()),
+            volume.request.size.0 * volume.nodes.len().max(1) as u64,
+        );
+    }
+    usage.retain(|_, used| *used > 0);
+    usage
+}
+
+fn journalled<'a>(state: &'a State, before: &State) -> BTreeSet<&'a Subject> {
+    state
+        .changed_since(before.version())
+        .into_iter()
+        .flatten()
+        .map(|(_, subject)| subject)
+        .collect()
+}
+
+impl Checker for Names {
+    fn committed(&mut self, world: &World, _: &State) -> Verdict {
+        let state = &world.committed;
+        let held = state.reservations().flat_map(|held| &held.group.specs);
+        let queued = state.queue().flat_map(|queued| &queued.group.specs);
+        // A waiting group may be an update of a workload, and of nothing else.
+        for specs in [specs(state).collect::<Vec<_>>(), held.chain(queued).collect()] {
+            let mut names = BTreeSet::new();
+            for name in specs.into_iter().map(|spec| world.scenario.as_written(spec).name) {
+                require!(names.insert(name.clone()), "the name {name} has two owners");
+            }
+        }
+        let volumes: BTreeSet<_> = state.volumes().map(|volume| &volume.request.name).collect();
+        require!(volumes.len() == state.volumes().count(), "two volumes have one name");
+        Ok(())
+    }
+}
+
+impl Checker for Quotas {
+    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+        let state = &world.committed;
+        // Entries may commit together, so the quota may have been higher in between.
+        let changed = || journalled(state, before).contains(&Subject::Namespace(namespace()));
+        let Some(quota) = state.quota(&namespace()).filter(|_| !changed()) else {
+            return Ok(());
+        };
+        let written =
+            |state| usage(state, specs(state).map(|spec| world.scenario.as_written(spec)));
+        let (now, then) = (written(state), written(before));
+        for (kind, &used) in now.iter().filter(|&(kind, used)| Some(used) > then.get(kind)) {
+            let limit = quota.get(kind).map_or(u128::MAX, |&limit| limit.into());
+            require!(
+                used <= limit,
+                "the use of {kind} has grown to {used}, past the quota of {limit}"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Checker for Books {
+    fn applied(&mut self, _: &World, _: usize, state: &State) -> Verdict {
+        let (booked, counted) = (state.usage(&namespace()), usage(state, specs(state).cloned()));
+        require!(booked == counted, "the namespace is booked {booked:?}, and uses {counted:?}");
+        for (key, pool) in state.pools() {
+            let there = state.volumes().filter(|v| {
+                v.pool == key.name && key.node.is_none_or(|node| v.nodes.contains(&node))
+            });
+            let (counted, booked) =
+                (there.map(|volume| volume.request.size.0).sum(), state.pool_used(&key).0);
+            require!(
+                booked == counted && counted <= pool.size.0,
+                "{key:?} of {pool:?} is booked {booked}, and holds {counted}"
+            );
+        }
+        let grants = state.instances().flat_map(|(_, slot)| &slot.placements);
+        let grants = grants.filter(|placement| !matches!(placement.phase, Phase::Reserved { .. }));
+        let uses = grants.flat_map(|grant| {
+            grant.revision.spec.template.volumes.iter().map(|used| (&used.name, grant.epoch))
+        });
+        let attached = state.volumes().flat_map(|volume| {
+            state.attachments(volume.name()).map(|one| (&volume.name().name, one.epoch))
+        });
+        let (uses, attached): (BTreeSet<_>, BTreeSet<_>) = (uses.collect(), attached.collect());
+        require!(uses == attached, "the attachments are {attached:?}, and the grants use {uses:?}");
+        Ok(())
+    }
+}
+
+impl Checker for Journal {
+    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+        let (now, then) = (looks(&world.committed), looks(before));
+        let told = journalled(&world.committed, before);
+        // The founder is older than any version that a watch could start from.
+        for subject in now.keys().chain(then.keys()).filter(|_| !then.is_empty()) {
+            let same = now.get(subject) == then.get(subject);
+            require!(
+                same || told.contains(subject),
+                "a watch is not told that {subject:?} changed"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// A digest of all that a watcher sees of each thing.
+fn looks(state: &State) -> BTreeMap<Subject, u64> {
+    let workloads = state.workloads().map(|workload| {
+        let placements = state.instances_of(workload.id).flat_map(|(_, slot)| &slot.placements);
+        let placements: Vec<_> =
+            placements.map(|placement| (placement.epoch, &placement.phase)).collect();
+        let looks = (workload.revision.version, workload.deleted, workload.life, placements);
+        (Subject::Workload(workload.id, workload.revision.full_name()), digest(&looks))
+    });
+    let nodes = state
+        .members()
+        .map(|m| (Subject::Node(m.id), digest(&(<&str>::from(state.node_status(m)), m.raft_role))));
+    let holds = state
+        .reservations()
+        .map(|held| (Subject::Reservation(held.id, held.name.clone()), digest(&held.lifetime)));
+    let queue = state.queue().map(|queued| (Subject::Queued(queued.id, namespace()), 0));
+    let volumes = state.volumes().map(|volume| {
+        let epochs: Vec<_> =
+            state.attachments(volume.name()).map(|attachment| attachment.epoch).collect();
+        (Subject::Volume(volume.id, volume.name().clone()), digest(&epochs))
+    });
+    let quota =
+        state.quota(&namespace()).map(|quota| (Subject::Namespace(namespace()), digest(quota)));
+    workloads.chain(nodes).chain(holds).chain(queue).chain(volumes).chain(quota).collect()
+}
