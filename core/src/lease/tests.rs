@@ -49,6 +49,14 @@ fn an_expiry_waits_for_drift_and_for_the_largest_grant_to_be_reaped() {
 }
 
 #[test]
+fn an_expiry_waits_longer_for_a_node_with_many_instances() {
+    let mut cluster = Cluster::new(&[400, 1]);
+    cluster.start(spec("web", Topology::replicas(101), 2));
+    // 4 s of lease, 0.25625 s for one tree and 0.1 s for the hundred others, and 5% on top.
+    assert_eq!(cluster.state.fatal_silence(NodeId(1)), Some(Duration::from_nanos(4_574_062_500)));
+}
+
+#[test]
 fn a_delayed_request_for_a_lease_does_not_end_what_runs_under_the_new_one() {
     let mut cluster = Cluster::new(&[4, 4]);
     let request = cluster.acquisition(1);

@@ -14,6 +14,8 @@ use crate::workload::{OnDisconnect, Revision, RevisionIndex, RevisionTable, Temp
 /// From SIGKILL until a tree is gone, apart from its memory.
 const KILL_TIME: Duration = Duration::from_millis(150);
 const KILL_TIME_PER_GIB: Duration = Duration::from_millis(100);
+/// A node's trees die together, and share its cores to do so.
+const KILL_TIME_PER_OTHER_TREE: Duration = Duration::from_millis(1);
 
 crate::number! {
     /// Names one placement. Epochs only grow, so a workload can use its own as a fencing token.
@@ -152,10 +154,13 @@ impl Placement<RevisionIndex> {
     }
 }
 
-/// The longest kill margin of those placements that may have been started.
+/// How long it may take until all of a node's placements that may have been started are dead.
 pub(crate) fn kill_margin<'a>(placements: impl Iterator<Item = &'a Placement>) -> Duration {
     let started = placements.filter(|placement| !placement.is_reserved());
-    started.map(Placement::kill_margin).max().unwrap_or_default()
+    let margins = started.map(Placement::kill_margin);
+    let (count, longest) = margins
+        .fold((0u32, Duration::ZERO), |(count, longest), margin| (count + 1, longest.max(margin)));
+    longest + KILL_TIME_PER_OTHER_TREE * count.saturating_sub(1)
 }
 
 impl Default for Instance {
