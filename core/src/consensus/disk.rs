@@ -110,6 +110,8 @@ pub(super) struct Batch {
     /// The number of raft-rs's last `Ready` in it.
     pub ready: u64,
     pub messages: Vec<raft::eraftpb::Message>,
+    /// False if it only compacts, which nothing has to wait for.
+    awaited: bool,
 }
 
 #[derive(Default)]
@@ -130,12 +132,17 @@ impl Disk {
     }
 
     pub fn enqueue(&mut self, write: Write) {
+        self.enqueue_compaction(write);
+        self.next.get_or_insert_default().awaited = true;
+    }
+
+    pub fn enqueue_compaction(&mut self, write: Write) {
         self.next.get_or_insert_default().write.merge(write);
     }
 
     /// The batch after which everything so far is durable, unless it already is.
     pub fn last_batch(&mut self) -> Option<&mut Batch> {
-        self.next.as_mut().or(self.in_flight.as_mut())
+        [&mut self.next, &mut self.in_flight].into_iter().flatten().find(|batch| batch.awaited)
     }
 
     pub fn flush(&mut self, now: Instant, out: &mut Outbox) {
@@ -169,6 +176,7 @@ impl Disk {
         if let Some(next) = self.next.take() {
             batch.write.merge(next.write);
             batch.ready = batch.ready.max(next.ready);
+            batch.awaited |= next.awaited;
         }
         // Raft sends again what still matters, so a long failure need not pile messages up.
         batch.messages.clear();

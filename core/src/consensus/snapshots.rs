@@ -171,7 +171,7 @@ impl Consensus {
         if index > self.snapshots.stored.0 {
             out.mark(Mark::LogCompacted);
             self.snapshots.stored = (index, bytes.len());
-            self.disk.enqueue(Write {
+            self.disk.enqueue_compaction(Write {
                 hard_state: self.hard_state(),
                 snapshot: Some((index, bytes.clone())),
                 ..Write::default()

@@ -79,15 +79,20 @@ impl RaftMessage {
         last_index: u64,
     ) -> Option<Message> {
         let counters = [self.term, self.log_term, self.index, self.commit, self.reject_hint];
-        let past_our_log = match self.kind {
+        let impossible = match self.kind {
             Kind::Heartbeat => self.term >= term && self.commit > last_index,
             // A leader sends entries before it has stored them, and may have restarted since.
             Kind::AppendResponse => {
                 leads && self.term == term && !self.reject && self.index > last_index
             }
+            // raft-rs takes term 0 for that of any index past its log.
+            Kind::Append => {
+                (self.log_term == 0 && self.index > 0)
+                    || self.entries.iter().any(|entry| !(1..=self.term).contains(&entry.term))
+            }
             _ => false,
         };
-        if self.term == 0 || past_our_log || counters.iter().any(|&counter| counter > MAX_COUNTER) {
+        if self.term == 0 || impossible || counters.iter().any(|&counter| counter > MAX_COUNTER) {
             return None;
         }
         let entries =

@@ -21,8 +21,18 @@ pub(crate) struct LeaseTable {
 struct Watch {
     lease: LeaseId,
     heard: Instant,
+    longest: Length,
     /// No later than the lease could expire. Kill margins are worked out only then.
     check_at: Option<Instant>,
+}
+
+impl Watch {
+    fn runs_out(&self) -> Option<Instant> {
+        match self.longest {
+            Length::Bounded(longest) => Some(self.heard + with_drift(longest)),
+            Length::Unbounded => None,
+        }
+    }
 }
 
 impl LeaseTable {
@@ -33,11 +43,8 @@ impl LeaseTable {
             return;
         };
         let heard = old.filter(|old| old.lease == lease.id).map_or(now, |old| old.heard);
-        let check_at = match lease.longest {
-            Length::Bounded(longest) => Some(heard + with_drift(longest)),
-            Length::Unbounded => None,
-        };
-        self.watch(node, Watch { lease: lease.id, heard, check_at });
+        let watch = Watch { lease: lease.id, heard, longest: lease.longest, check_at: None };
+        self.watch(node, Watch { check_at: watch.runs_out(), ..watch });
     }
 
     /// Counts from now, unless the lease is over or its expiry has been proposed.
@@ -63,12 +70,11 @@ impl LeaseTable {
         None
     }
 
-    /// The nodes that have been silent for over half of their lease.
-    pub fn failing(&self, state: &State, now: Instant) -> impl Iterator<Item = NodeId> {
-        let half = state.settings().lease / 2;
-        let due =
-            self.checks.iter().take_while(move |&&(at, _)| at <= now + state.settings().lease);
-        due.map(|&(_, node)| node).filter(move |node| self.watches[node].heard + half <= now)
+    /// The nodes whose leases will run out within `soon`, unless they are heard from.
+    pub fn failing(&self, now: Instant, soon: Duration) -> impl Iterator<Item = NodeId> {
+        let due = self.checks.iter().take_while(move |&&(at, _)| at <= now + soon);
+        due.map(|&(_, node)| node)
+            .filter(move |node| self.watches[node].runs_out().is_some_and(|at| at <= now + soon))
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {

@@ -11,14 +11,17 @@ use crate::node::Mark;
 use crate::placement::Planner;
 use crate::state::{Changes, State};
 use crate::time::{ClusterTime, earliest};
-use crate::workload::WorkloadId;
+use crate::workload::{Workload, WorkloadId};
 
 /// Nodes that fail together are not found lost together. A slot leaves the room to any of higher
 /// priority that will need it within this time.
-const SAME_FAILURE: Duration = Duration::from_secs(2);
+pub(crate) const SAME_FAILURE: Duration = Duration::from_secs(2);
 const DEFERRAL: Duration = Duration::from_millis(50);
-/// Slots planned at once.
-const MAX_BATCH: usize = 1024;
+/// What one call may do, so that renewals get their turn: slots looked at, slots placed, and the
+/// planner's work.
+const MAX_VISITS: usize = 4096;
+const MAX_PLACED: usize = 1024;
+const MAX_WORK: usize = 20_000;
 
 type Ranked = (Reverse<i32>, InstanceKey);
 
@@ -31,6 +34,8 @@ pub(crate) struct Steps {
     /// Those without room that have an affinity, and so may fit once something else is placed.
     without_company: BTreeSet<Ranked>,
     without_turn: BTreeSet<InstanceKey>,
+    /// The workloads in which the turn may have passed on.
+    turns_to_check: BTreeSet<WorkloadId>,
     without_volume: BTreeSet<InstanceKey>,
     timers: BTreeSet<(ClusterTime, InstanceKey)>,
 }
@@ -43,7 +48,9 @@ impl Steps {
     pub fn notice(&mut self, changes: &Changes) {
         for &key in &changes.instances {
             self.changed.insert(key);
-            self.changed.extend(self.without_turn.extract_if(slots_of(key.workload), |_| true));
+            if self.without_turn.range(slots_of(key.workload)).next().is_some() {
+                self.turns_to_check.insert(key.workload);
+            }
         }
         if changes.room_freed {
             self.to_place.extend(std::mem::take(&mut self.without_room));
@@ -54,8 +61,8 @@ impl Steps {
         }
     }
 
-    /// The next commands to propose, in order. `endangered` gives the highest priority among the
-    /// instances of nodes that are about to be found lost.
+    /// The next commands to propose, in order; there may be none, and still be work left.
+    /// `endangered` gives the highest priority on the nodes that are about to be found lost.
     pub fn next(
         &mut self,
         state: &State,
@@ -69,15 +76,24 @@ impl Steps {
             self.timers.pop_first();
             self.changed.insert(key);
         }
-        while let Some(key) = self.changed.pop_first() {
+        for key in std::iter::from_fn(|| self.changed.pop_first()).take(MAX_VISITS) {
             match state.step(key, now) {
                 Step::Rest => {}
                 Step::Propose(command) => return vec![command],
                 Step::Place => _ = self.to_place.insert((Reverse(priority(state, key)), key)),
                 Step::WaitUntil(time) => _ = self.timers.insert((time, key)),
-                Step::WaitForTurn => _ = self.without_turn.insert(key),
+                Step::ProposeInTurn(_) => {
+                    self.without_turn.insert(key);
+                    self.turns_to_check.insert(key.workload);
+                }
                 Step::WaitForVolume => _ = self.without_volume.insert(key),
             }
+        }
+        if !self.changed.is_empty() {
+            return Vec::new();
+        }
+        if let Some(command) = self.take_turn(state, now) {
+            return vec![command];
         }
         self.deferred_until.take_if(|until| *until <= now);
         if self.to_place.is_empty() {
@@ -93,7 +109,9 @@ impl Steps {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.changed.is_empty() || (self.is_placing() && self.deferred_until.is_none())
+        !self.changed.is_empty()
+            || !self.turns_to_check.is_empty()
+            || (!self.to_place.is_empty() && self.deferred_until.is_none())
     }
 
     /// The rare kinds of waiting that some slot is in.
@@ -104,7 +122,21 @@ impl Steps {
 
     /// Whether some slot has yet to be offered the room that there is.
     pub fn is_placing(&self) -> bool {
-        !self.to_place.is_empty()
+        !self.to_place.is_empty() || !self.changed.is_empty()
+    }
+
+    fn take_turn(&mut self, state: &State, now: ClusterTime) -> Option<InstanceCommand> {
+        while let Some(workload) = self.turns_to_check.pop_first() {
+            if state.is_replacing(workload) {
+                continue;
+            }
+            for key in self.without_turn.extract_if(slots_of(workload), |_| true) {
+                if let Step::ProposeInTurn(command) = state.step(key, now) {
+                    return Some(command);
+                }
+            }
+        }
+        None
     }
 
     fn place(
@@ -116,7 +148,9 @@ impl Steps {
     ) -> Vec<InstanceCommand> {
         let (mut trial, mut commands) = (planner.trial(state), Vec::new());
         self.deferred_until = None;
-        while commands.len() < MAX_BATCH
+        let limit = trial.work() + MAX_WORK;
+        while commands.len() < MAX_PLACED
+            && trial.work() < limit
             && let Some(&(rank, InstanceKey { workload, .. })) = self.to_place.first()
         {
             if Some(rank.0) < floor {
@@ -124,21 +158,12 @@ impl Steps {
                 break;
             }
             let (first, last) = slots_of(workload).into_inner();
-            let keys = self
-                .to_place
-                .extract_if((rank, first)..=(rank, last), |_| true)
-                .map(|(_, key)| key);
-            let slots: Vec<_> = keys
-                .filter(|&key| {
-                    matches!(state.step(key, now), Step::Place) && priority(state, key) == rank.0
-                })
-                .map(|key| key.slot)
-                .collect();
-            let Some(spec) = state
-                .workload_by_id(workload)
-                .filter(|_| !slots.is_empty())
-                .map(|workload| workload.spec())
-            else {
+            let keys = self.to_place.extract_if((rank, first)..=(rank, last), |_| true);
+            let still_due =
+                |key| priority(state, key) == rank.0 && matches!(state.step(key, now), Step::Place);
+            let slots: Vec<_> =
+                keys.filter(|&(_, key)| still_due(key)).map(|(_, key)| key.slot).collect();
+            let Some(spec) = state.workload_by_id(workload).map(Workload::spec) else {
                 continue;
             };
             for (key, seat) in trial.place(workload, &slots, None, false) {

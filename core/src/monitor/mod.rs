@@ -14,7 +14,7 @@ mod table;
 mod tests;
 
 pub(crate) use commands::{InstanceCommand, Progress};
-pub(crate) use duty::Steps;
+pub(crate) use duty::{SAME_FAILURE, Steps};
 pub(crate) use instance::kill_margin;
 pub use instance::{Condition, Epoch, Hint, Instance, InstanceKey, Phase, Placement};
 pub use moves::{Move, Switch};

@@ -50,7 +50,15 @@ impl State {
                 state.drop_hold(InstanceKey { workload: workload.id, slot }, changes)
             });
         }
-        let seats = trial.place(workload.id, &slots, None, true);
+        // One that is on its way from there only has to stay.
+        let grant = |slot| self.instance(InstanceKey { workload: workload.id, slot })?.current();
+        let stays =
+            |slot| grant(slot).filter(|grant| Some(grant.node) == to && self.is_live(grant.node));
+        let staying: Vec<_> = slots.extract_if(.., |slot| stays(*slot).is_some()).collect();
+        let mut seats = trial.place(workload.id, &slots, None, true);
+        seats.extend(staying.into_iter().map(|slot| {
+            (InstanceKey { workload: workload.id, slot }, stays(slot).map(|grant| grant.seat()))
+        }));
         let checked = seats.into_iter().map(|(key, seat)| {
             let from =
                 self.instance(key).and_then(|instance| instance.current()).map(|grant| grant.node);
@@ -87,7 +95,8 @@ impl State {
                 Refusal::unless(instance.current().map(|grant| grant.node) == one.from)?;
                 state.drop_hold(one.key, changes);
             }
-            moves.iter().try_for_each(|one| state.hold_seat(one.key, one.to, changes))?;
+            let mut leaving = moves.iter().filter(|one| one.from != Some(one.to.node));
+            leaving.try_for_each(|one| state.hold_seat(one.key, one.to, changes))?;
             Ok(Outcome::Moving(moves.to_vec()))
         })
     }

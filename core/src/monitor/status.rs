@@ -7,7 +7,7 @@ use super::{Condition, Hint, Instance, InstanceKey, Phase, Placement};
 use crate::name::{Name, NodeName};
 use crate::placement::{PlacementRefusal, Policy};
 use crate::state::State;
-use crate::workload::{Orchestrate, Topology, Workload};
+use crate::workload::{Topology, Workload};
 
 #[derive(Clone, Debug)]
 pub struct WorkloadStatus<'a> {
@@ -133,11 +133,11 @@ impl State {
         instance: &Instance,
         placement: &'a Placement,
     ) -> InstanceStatus<'a> {
-        let stays = self
-            .workload_by_id(key.workload)
-            .is_some_and(|w| w.spec().orchestrate != Orchestrate::Ha);
+        let orphan = self.workload_by_id(key.workload).and_then(|w| self.orphan(w, instance));
         let state = match placement.phase {
-            Phase::Granted(_) if stays && !self.is_live(placement.node) => InstanceState::Orphaned,
+            _ if orphan.is_some_and(|orphan| orphan.epoch == placement.epoch) => {
+                InstanceState::Orphaned
+            }
             _ if !self.is_live(placement.node) => InstanceState::Lost,
             Phase::Reserved { .. } => InstanceState::Reserved,
             Phase::Granted(Condition::Starting) => InstanceState::Starting,

@@ -19,8 +19,8 @@ pub(super) enum Step {
     Propose(InstanceCommand),
     Place,
     WaitUntil(ClusterTime),
-    /// A rollout or a drain takes down one running instance at a time.
-    WaitForTurn,
+    /// Once no other slot is being replaced: a rollout or a drain takes down one at a time.
+    ProposeInTurn(InstanceCommand),
     /// Another grant still has a single-writer volume attached.
     WaitForVolume,
 }
@@ -35,17 +35,33 @@ impl State {
         if key.slot >= workload.target() || instance.hold().is_some() {
             return Need::Nothing;
         }
+        if self.orphan(workload, instance).is_some() {
+            return Need::Nothing;
+        }
         let Some(grant) = instance.current() else {
             return Need::Now;
         };
         let member = self.member(grant.node);
         match member.and_then(|member| member.lease?.expired_at) {
-            Some(_) if workload.spec().orchestrate != Orchestrate::Ha => Need::Nothing,
             Some(lost_at) => Need::At(lost_at + workload.spec().replace_after),
             None if member.is_some_and(|member| member.drained) => Need::Now,
             None if self.is_outdated(grant, workload) => Need::Now,
             None => Need::Nothing,
         }
+    }
+
+    /// The slot's latest grant, if that is on a lost node and the workload does not move by itself.
+    /// It may have been revoked, on the way to a new revision on the same node.
+    pub(super) fn orphan<'a>(
+        &self,
+        workload: &Workload,
+        instance: &'a Instance,
+    ) -> Option<&'a Placement> {
+        let latest =
+            instance.placements.last().filter(|latest| instance.last_start == Some(latest.node));
+        instance.current().or(latest).filter(|grant| {
+            workload.spec().orchestrate != Orchestrate::Ha && !self.is_live(grant.node)
+        })
     }
 
     /// Whether the workload's spec now calls for something else in this placement's stead.
@@ -101,15 +117,15 @@ impl State {
         }
         match blockers.next().or(own_writer) {
             None => Step::Propose(InstanceCommand::Promote(key, hold.epoch)),
-            Some(blocker) if self.is_serving(blocker) && self.is_replacing(key.workload) => {
-                Step::WaitForTurn
+            Some(blocker) if self.is_serving(blocker) => {
+                Step::ProposeInTurn(InstanceCommand::Revoke(key, blocker.epoch))
             }
             Some(blocker) => Step::Propose(InstanceCommand::Revoke(key, blocker.epoch)),
         }
     }
 
     /// Whether some slot is down on its way to the current spec, and waits for no lost node.
-    fn is_replacing(&self, id: WorkloadId) -> bool {
+    pub(super) fn is_replacing(&self, id: WorkloadId) -> bool {
         let Some(workload) = self.workload_by_id(id) else {
             return false;
         };

@@ -107,6 +107,7 @@ impl State {
                 hold.is_some_and(|hold| slot >= target || self.is_outdated(hold, workload));
             self.edit_instance(key, changes, |instance| {
                 instance.placements.pop_if(|_| useless);
+                instance.last_start.take_if(|_| slot >= workload.slots());
                 if slot >= target {
                     instance
                         .placements

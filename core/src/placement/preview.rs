@@ -56,7 +56,7 @@ impl State {
             state.head.time = state.head.time + wait;
             let (mut steps, mut planner) = (Steps::new(&state), Planner::new(&state));
             while let commands = steps.next(&state, &mut planner, state.time(), || None)
-                && !commands.is_empty()
+                && (!commands.is_empty() || steps.has_work())
             {
                 for command in commands
                     .iter()

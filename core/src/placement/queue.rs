@@ -18,6 +18,9 @@ use crate::workload::Group;
 pub const MAX_QUEUED_GROUPS: usize = 1000;
 /// The least time between two passes over the queue, for each group in it.
 const PASS_INTERVAL: Duration = Duration::from_millis(5);
+/// The pause after a try, for each unit of the planner's work in it. It is a few times what that
+/// work takes, which leaves most of the leader's time to everything else.
+const PAUSE_PER_WORK: Duration = Duration::from_micros(2);
 
 crate::number! {
     /// The index of the entry that queued a group.
@@ -56,6 +59,7 @@ pub(crate) struct QueueWatch {
     /// A pass starts again only once, so that steady change cannot keep it from ending.
     restarted: bool,
     next_pass: ClusterTime,
+    next_try: ClusterTime,
 }
 
 impl Queued {
@@ -88,6 +92,7 @@ impl QueueWatch {
             wants_company: false,
             restarted: false,
             next_pass: ClusterTime::ZERO,
+            next_try: ClusterTime::ZERO,
         }
     }
 
@@ -103,11 +108,16 @@ impl QueueWatch {
         planner: &mut Planner,
         now: ClusterTime,
     ) -> Option<QueueCommand> {
+        if now < self.next_try {
+            return None;
+        }
         if self.to_try.is_empty() && self.room_may_have_come && self.next_pass <= now {
             self.begin(state, now, false);
         }
         let queued = state.queue.in_order.get(&self.to_try.pop()?)?;
-        let places = state.plan_group(planner, &queued.group).ok()?;
+        let (before, places) = (planner.work(), state.plan_group(planner, &queued.group));
+        self.next_try = now + PAUSE_PER_WORK * (planner.work() - before) as u32;
+        let places = places.ok()?;
         if self.room_may_have_come && !self.restarted {
             // It may fit only thanks to room that those ahead of it have not been offered.
             self.begin(state, now, true);
@@ -118,9 +128,9 @@ impl QueueWatch {
 
     pub fn next_deadline(&self, state: &State) -> Option<ClusterTime> {
         match self.to_try.is_empty() {
-            false => Some(ClusterTime::ZERO),
+            false => Some(self.next_try),
             true => (self.room_may_have_come && !state.queue.in_order.is_empty())
-                .then_some(self.next_pass),
+                .then_some(self.next_pass.max(self.next_try)),
         }
     }
 
@@ -132,6 +142,7 @@ impl QueueWatch {
             wants_company: specs.any(|spec| !spec.template.affinity.is_empty()),
             restarted,
             next_pass: now + PASS_INTERVAL * state.queue.in_order.len() as u32,
+            next_try: self.next_try,
         };
     }
 }

@@ -12,7 +12,7 @@ use crate::format::Format;
 use crate::lease::table::LeaseTable;
 use crate::lease::{LeaseCommand, Renewal};
 use crate::membership::{MembershipCommand, NodeId, next_voter};
-use crate::monitor::{InstanceCommand, Steps};
+use crate::monitor::{InstanceCommand, SAME_FAILURE, Steps};
 use crate::node::{Event, Mark, Outbox, Report, ToLeader};
 use crate::placement::{Planner, QueueWatch};
 use crate::reservation::{Hold, ReservationCommand};
@@ -206,7 +206,7 @@ impl Office {
             let endangered = || {
                 let placements = self
                     .leases
-                    .failing(&self.future, now.monotonic)
+                    .failing(now.monotonic, SAME_FAILURE)
                     .flat_map(|node| self.future.placements_on(node));
                 let moving = placements
                     .filter(|(_, placement)| placement.is_fenced() || placement.is_reserved());

@@ -79,7 +79,7 @@ impl Bench {
             let commands =
                 self.steps.next(&self.state, &mut self.planner, self.state.time(), || None);
             let commands = if commands.is_empty() { self.reports() } else { commands };
-            if commands.is_empty() {
+            if commands.is_empty() && !self.steps.has_work() {
                 return;
             }
             for command in commands {

@@ -138,7 +138,8 @@ impl Cluster {
     /// One pass over the queue.
     pub fn admit_queued(&mut self) {
         let mut watch = QueueWatch::new();
-        while watch.next_deadline(&self.state).is_some() {
+        while let Some(due) = watch.next_deadline(&self.state) {
+            self.time = self.time.max(due);
             if let Some(command) = watch.next(&self.state, &mut self.planner, self.time) {
                 self.run(Command::Queue(command)).unwrap();
             }

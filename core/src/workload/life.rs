@@ -112,7 +112,9 @@ impl State {
             workload.expires().filter(|&(at, _)| at <= self.head.time).ok_or(Refusal::Overtaken)?;
         match workload.spec().expiry.then {
             OnExpiry::Stop => workload.life.stopped = Some((self.head.time, cause)),
-            OnExpiry::Delete => workload.deleted = true,
+            OnExpiry::Delete => {
+                return self.delete_workload(&workload.revision.full_name(), changes);
+            }
         }
         self.put_workload(&workload, changes);
         Ok(Outcome::Done)

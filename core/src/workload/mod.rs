@@ -20,9 +20,9 @@ pub use life::{Expiry, Life, LifeChange, OnExpiry, StopCause};
 pub use revision::Revision;
 pub(crate) use revision::{RevisionIndex, RevisionTable};
 pub use spec::{
-    Capped, Group, InvalidSpec, MAX_GROUP_BYTES, MAX_INSTANCES_PER_GROUP, MAX_SPEC_BYTES,
-    MAX_SPEC_DURATION, MAX_WORKLOADS_PER_GROUP, OnDisconnect, Orchestrate, Spec, Template,
-    Topology, VolumeUse,
+    Capped, Group, InvalidSpec, MAX_GROUP_BYTES, MAX_INSTANCES_PER_GROUP, MAX_LIST_ITEMS,
+    MAX_SPEC_BYTES, MAX_SPEC_DURATION, MAX_WORKLOADS_PER_GROUP, OnDisconnect, Orchestrate, Spec,
+    Template, Topology, VolumeUse,
 };
 
 use crate::catalog::Subject;

@@ -17,6 +17,8 @@ pub const MAX_INSTANCES_PER_GROUP: u32 = 10_000;
 pub const MAX_SPEC_BYTES: usize = 32 * 1024;
 /// One group, encoded.
 pub const MAX_GROUP_BYTES: usize = 1024 * 1024;
+/// In each of `affinity`, `anti_affinity`, `volumes` and the GPU models. Each instance pays for them.
+pub const MAX_LIST_ITEMS: usize = 16;
 /// For every duration in a spec.
 pub const MAX_SPEC_DURATION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
@@ -151,6 +153,9 @@ pub enum InvalidSpec {
     MaxAge,
     #[error("`idle_timeout` must be from 1 second to 30 days")]
     IdleTimeout,
+    /// With the key.
+    #[error("`{0}` may name {MAX_LIST_ITEMS} at most")]
+    ListTooLong(String),
 }
 
 impl Group {
@@ -313,6 +318,15 @@ impl Template {
         }
         if self.stop_timeout > MAX_SPEC_DURATION {
             return Err(InvalidSpec::StopTimeout);
+        }
+        let lists = [
+            ("affinity", self.affinity.len()),
+            ("anti_affinity", self.anti_affinity.len()),
+            ("volumes", self.volumes.len()),
+            ("gpus", self.gpu.as_ref().map_or(0, |gpu| gpu.models.len())),
+        ];
+        if let Some((key, _)) = lists.into_iter().find(|&(_, items)| items > MAX_LIST_ITEMS) {
+            return Err(InvalidSpec::ListTooLong(key.to_owned()));
         }
         if let Some(volume) = repeated(self.volumes.iter().map(|used| &used.name)) {
             return Err(InvalidSpec::RepeatedVolume(volume.clone()));

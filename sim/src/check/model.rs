@@ -103,7 +103,7 @@ impl Model {
             after(&|next| drop(next.declare(specs, *asked)))
         };
         (holds.map(move |(name, _)| after(&|next| drop(next.holds.remove(name)))))
-            .chain(old.map(move |(name, _)| after(&|next| _ = next.workloads.remove(name))))
+            .chain(old.map(move |(name, _)| after(&|next| next.delete(name))))
             .chain(self.queue.iter().map(admit))
     }
 
@@ -217,10 +217,7 @@ impl Model {
             (Change::CreateVolume(volume), Outcome::Volume { created, .. }) => {
                 return Some(self.volumes.insert(volume.name.clone()) == *created);
             }
-            (Change::Delete(name), _) => {
-                self.workloads.remove(name);
-                self.queue.retain(|queued, _| queued.iter().all(|(queued, _)| queued != name));
-            }
+            (Change::Delete(name), _) => self.delete(name),
             (Change::DeleteVolume(name), _) => _ = self.volumes.remove(name),
             (Change::Drain(node), _) => _ = self.drained.insert(node.clone()),
             (Change::Undrain(node), _) => _ = self.drained.remove(node),
@@ -229,6 +226,11 @@ impl Model {
             _ => {}
         }
         Some(true)
+    }
+
+    fn delete(&mut self, name: &FullName) {
+        self.workloads.remove(name);
+        self.queue.retain(|queued, _| queued.iter().all(|(queued, _)| queued != name));
     }
 
     /// Returns each workload's revision and verdict.

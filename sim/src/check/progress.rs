@@ -71,7 +71,7 @@ fn is_held_up(world: &World, spec: &Spec, placement: &Placement, same_volume: bo
         OnDisconnect::Keep => same_volume || spec.template.on_disconnect == OnDisconnect::Stop,
     };
     let is_orphan =
-        spec.orchestrate != Orchestrate::Ha && matches!(placement.phase, Phase::Granted(_));
+        spec.orchestrate != Orchestrate::Ha && !matches!(placement.phase, Phase::Reserved { .. });
     let lease = member(world, machine).and_then(|member| member.lease);
     may_still_run || is_orphan || lease.is_some_and(|lease| lease.expired_at.is_none())
 }

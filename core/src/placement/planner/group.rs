@@ -40,6 +40,7 @@ impl Trial<'_> {
             Err(stuck) => stuck,
         };
         let refusal = self.refusal(group, stuck);
+        self.add_work(self.state.members.len());
         if slots.len() == 1 || !matches!(refusal, PlacementRefusal::Full { .. }) {
             return Err(refusal);
         }
@@ -47,7 +48,7 @@ impl Trial<'_> {
         if let Ok(seats) = self.greedy(&slots, Some(Policy::Pack)) {
             return Ok(places(&slots, seats));
         }
-        match search::search(&start, &slots, &self.only) {
+        match search::search(self, &start, &slots) {
             Found::Seats(seats) => Ok(places(&slots, seats)),
             Found::Nothing | Found::GaveUp => {
                 Err(self.never_fits(&start, group, &slots).unwrap_or(refusal))
@@ -109,10 +110,7 @@ impl Trial<'_> {
             return Some(PlacementRefusal::GroupNeverFits { shortage: Some(shortage) });
         }
         let impossible = search::is_small(slots)
-            && matches!(
-                search::search(&start.emptied(group, slots)?, slots, &self.only),
-                Found::Nothing
-            );
+            && matches!(search::search(self, &start.emptied(group, slots)?, slots), Found::Nothing);
         impossible.then_some(PlacementRefusal::GroupNeverFits { shortage: None })
     }
 }

@@ -13,6 +13,7 @@ mod search;
 mod spread;
 mod stranding;
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 
 pub(crate) use group::Slot;
@@ -26,6 +27,9 @@ use crate::state::{Changes, State};
 pub(crate) struct Planner {
     index: Lazy<index::Index>,
     pack: Lazy<pack::Pack>,
+    /// Roughly, how many times it has weighed a node. It runs on the leader's thread, so callers that
+    /// could go on for long watch this.
+    work: Cell<usize>,
 }
 
 /// A view of the nodes, and those whose entries in it may be out of date.
@@ -49,12 +53,17 @@ impl Planner {
         Self {
             index: Lazy { view: Default::default(), stale: all.clone() },
             pack: Lazy { view: Default::default(), stale: all },
+            work: Cell::new(0),
         }
     }
 
     /// Must be told of every change to the state that it plans on.
     pub fn notice(&mut self, changes: &Changes) {
         changes.nodes.iter().chain(&changes.accounts).for_each(|&node| self.outdate(node));
+    }
+
+    pub fn work(&self) -> usize {
+        self.work.get()
     }
 
     /// A trial of the entry that would follow `state`.
@@ -87,6 +96,14 @@ impl Trial<'_> {
         self.planner.notice(&changes);
         self.touched.extend(changes.nodes.iter().chain(&changes.accounts));
         value
+    }
+
+    pub fn work(&self) -> usize {
+        self.planner.work()
+    }
+
+    fn add_work(&self, nodes: usize) {
+        self.planner.work.update(|work| work + nodes);
     }
 
     /// Goes back to a state that the trial was in before.

@@ -144,9 +144,11 @@ impl Pack {
     }
 
     fn state_of(&mut self, member: &Member, room: Room) -> NodeState {
-        let idle = member.profile.gpus.iter().zip(room.gpus.0).filter(|&(_, free)| free > 0);
+        // Busy devices get their kinds too, since a slot may take over its own.
+        let devices = member.profile.gpus.iter().zip(room.gpus.0);
         let mut devices: Vec<_> =
-            idle.map(|(gpu, free)| Device { kind: self.kind(gpu), free }).collect();
+            devices.map(|(gpu, free)| Device { kind: self.kind(gpu), free }).collect();
+        devices.retain(|device| device.free > 0);
         devices.sort_unstable();
         NodeState { free: room.amounts, devices }
     }

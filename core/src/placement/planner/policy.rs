@@ -4,17 +4,17 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Trial;
 use super::pack::Pack;
-use super::spread::Spread;
+use super::spread::{Ranking, Spread};
+use super::{Planner, Trial};
 use crate::format::digest;
 use crate::membership::NodeId;
-use crate::monitor::{Hint, Instance, InstanceKey};
+use crate::monitor::{Hint, InstanceKey};
 use crate::name::FullName;
 use crate::placement::rules::{Fit, Want};
 use crate::placement::{Policy, Seat};
 use crate::state::State;
-use crate::workload::{Revision, WorkloadId};
+use crate::workload::{Orchestrate, Revision, WorkloadId};
 
 /// A set of nodes up to this size is walked in place of the index.
 const FEW: usize = 256;
@@ -24,7 +24,11 @@ pub(super) struct Session {
     revision: Arc<Revision>,
     name: FullName,
     pub policy: Policy,
+    /// The spec's `nodes`, in its order.
+    listed: Vec<NodeId>,
     spread: Option<Spread>,
+    /// Room only shrinks in a session, so these need not be weighed again.
+    rejected: BTreeSet<NodeId>,
 }
 
 impl Session {
@@ -51,7 +55,7 @@ impl Trial<'_> {
             slots.iter().map(|&slot| (InstanceKey { workload, slot }, None)).collect();
         for (key, seat) in seats.iter_mut().filter(|_| !away) {
             let want = session.want(&self.state, *key);
-            *seat = home(want.instance, session.policy).and_then(|node| self.seat_on(node, want));
+            *seat = home(want, session.policy).and_then(|node| self.seat_on(node, want));
             seat.iter().for_each(|&seat| self.reserve(*key, seat));
         }
         let mut full = false;
@@ -99,7 +103,16 @@ impl Trial<'_> {
             Policy::None if !self.only.is_empty() => Policy::Spread,
             policy => policy,
         };
-        Session { name: revision.full_name(), revision, policy, spread: None }
+        let listed = revision.spec.nodes.iter().filter_map(|name| self.state.member_named(name));
+        let listed = listed.map(|member| member.id).collect();
+        Session {
+            name: revision.full_name(),
+            revision,
+            policy,
+            listed,
+            spread: None,
+            rejected: BTreeSet::new(),
+        }
     }
 
     pub(super) fn by_policy(
@@ -111,23 +124,21 @@ impl Trial<'_> {
         let allowed = |node: &NodeId| !not.contains(&Some(*node));
         let order: Box<dyn Iterator<Item = NodeId>> = match session.policy {
             Policy::None => return None,
-            Policy::Spread | Policy::Load | Policy::LastStart => {
+            Policy::Spread | Policy::Load | Policy::LastStart | Policy::NodesOrder => {
                 return self.spread(session, key, allowed);
             }
             Policy::Pack => {
                 let (state, only, want) = (&self.state, &self.only, session.want(&self.state, key));
-                let takes = |node| allowed(&node) && takes(state, only, node, want).is_some();
-                return self.planner.pack.sync(state, Pack::refresh).choose(state, want, takes);
+                let Planner { pack, work, .. } = &mut *self.planner;
+                let takes = |node| {
+                    work.update(|work| work + 1);
+                    allowed(&node) && takes(state, only, node, want).is_some()
+                };
+                return pack.sync(state, Pack::refresh).choose(state, want, takes);
             }
-            Policy::NodesOrder => {
-                let mut nodes = self.listed(session);
-                nodes.sort_by_cached_key(|&node| {
-                    self.state.ledger.presence(&session.name, node).wanted
-                });
-                Box::new(nodes.into_iter())
-            }
+
             Policy::Shift if !session.revision.spec.nodes.is_empty() => {
-                Box::new(rotated(self.listed(session), key.slot))
+                Box::new(rotated(&session.listed, key.slot))
             }
             Policy::Shift => {
                 self.index();
@@ -139,31 +150,30 @@ impl Trial<'_> {
             }
         };
         let want = session.want(&self.state, key);
-        order.filter(allowed).find_map(|node| self.seat_on(node, want))
+        let mut rejected = Vec::new();
+        let seat = order.filter(|node| allowed(node) && !session.rejected.contains(node)).find_map(
+            |node| {
+                self.seat_on(node, want).or_else(|| {
+                    rejected.push(node);
+                    None
+                })
+            },
+        );
+        session.rejected.extend(rejected);
+        seat
     }
 
     pub(super) fn new_spread(&mut self, session: &Session) -> Spread {
         self.index();
-        let zone_label =
-            (session.policy != Policy::Load).then_some(session.revision.spec.spread_over.as_str());
-        Spread::new(
-            &self.planner.index.view,
-            &self.state,
-            &session.name,
-            zone_label,
-            self.few(session).as_deref(),
-        )
-    }
-
-    /// The spec's `nodes`, in its order.
-    pub(super) fn listed(&self, session: &Session) -> Vec<NodeId> {
-        session
-            .revision
-            .spec
-            .nodes
-            .iter()
-            .filter_map(|name| Some(self.state.member_named(name)?.id))
-            .collect()
+        let ranking = match session.policy {
+            Policy::Load => Ranking::Load,
+            Policy::NodesOrder => {
+                Ranking::Listed(session.listed.iter().copied().zip(0..).collect())
+            }
+            _ => Ranking::Zones(session.revision.spec.spread_over.clone()),
+        };
+        let few = self.few(session);
+        Spread::new(&self.planner.index.view, &self.state, &session.name, ranking, few.as_deref())
     }
 
     /// The index is left as it is meanwhile, since the spread has a cursor in it.
@@ -197,8 +207,9 @@ impl Trial<'_> {
         let small = |nodes: &BTreeSet<NodeId>| {
             (nodes.len() <= FEW).then(|| nodes.iter().copied().collect())
         };
-        let named =
-            [self.only.clone(), self.listed(session)].into_iter().filter(|nodes| !nodes.is_empty());
+        let named = [self.only.clone(), session.listed.clone()]
+            .into_iter()
+            .filter(|nodes| !nodes.is_empty());
         let labelled = spec
             .node_labels
             .iter()
@@ -218,6 +229,7 @@ impl Trial<'_> {
     }
 
     fn seat_on(&self, node: NodeId, want: Want) -> Option<Seat> {
+        self.add_work(1);
         let gpus = *takes(&self.state, &self.only, node, want)?.gpu_choices().first()?;
         Some(Seat { node, gpus })
     }
@@ -228,8 +240,9 @@ fn takes<'a>(state: &'a State, only: &[NodeId], node: NodeId, want: Want<'a>) ->
 }
 
 /// The node that the slot should stay on, or go back to, if it can.
-fn home(instance: &Instance, policy: Policy) -> Option<NodeId> {
-    let last_start = instance.last_start.filter(|_| policy == Policy::LastStart);
+fn home(Want { spec, instance, .. }: Want, policy: Policy) -> Option<NodeId> {
+    let stays = policy == Policy::LastStart || spec.orchestrate != Orchestrate::Ha;
+    let last_start = instance.last_start.filter(|_| stays);
     let home = instance.current().map(|grant| grant.node);
     match instance.hint {
         Some(Hint::Return(node)) => home.or(Some(node)),
@@ -240,7 +253,7 @@ fn home(instance: &Instance, policy: Policy) -> Option<NodeId> {
     }
 }
 
-fn rotated(nodes: impl AsRef<[NodeId]>, slot: u32) -> impl Iterator<Item = NodeId> {
-    let count = nodes.as_ref().len();
-    (0..count).map(move |step| nodes.as_ref()[(slot as usize + step) % count])
+fn rotated(nodes: &[NodeId], slot: u32) -> impl Iterator<Item = NodeId> {
+    let (before, after) = nodes.split_at(slot as usize % nodes.len().max(1));
+    after.iter().chain(before).copied()
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Slot;
+use super::{Slot, Trial};
 use crate::lease::Lease;
 use crate::membership::{Member, NodeId};
 use crate::monitor::Instance;
@@ -36,14 +36,17 @@ pub(super) fn is_small(slots: &[Slot]) -> bool {
     slots.len() <= MAX_SLOTS
 }
 
-pub(super) fn search(state: &State, slots: &[Slot], only: &[NodeId]) -> Found {
+pub(super) fn search(trial: &Trial, state: &State, slots: &[Slot]) -> Found {
+    let only = &trial.only;
     if !is_small(slots) {
         return Found::GaveUp;
     }
     let nodes = state.members().filter(|member| member.takes_instances()).map(|member| member.id);
     let nodes = nodes.filter(|node| only.is_empty() || only.contains(node)).collect();
     let mut search = Search { slots, nodes, seats: Vec::new(), work: 0 };
-    match search.extend(state) {
+    let found = search.extend(state);
+    trial.add_work(search.work);
+    match found {
         true => Found::Seats(search.seats),
         false if search.work > MAX_WORK => Found::GaveUp,
         false => Found::Nothing,

@@ -1,5 +1,6 @@
-//! The `spread` and `load` policies, for the slots of one workload. Nodes are drawn from the index
-//! in order of load, each at most once, and only as far as is needed to be sure of the best.
+//! The `spread`, `load` and `nodes-order` policies, for the slots of one workload. Nodes are drawn
+//! from the index in order of load, each at most once, and only as far as is needed to be sure of
+//! the best.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -10,14 +11,22 @@ use crate::name::FullName;
 use crate::state::State;
 
 type Zone = Option<String>;
-/// A node's siblings, load and id.
+/// A node's siblings, its load or place in the list, and its id.
 type Drawn = (u32, u64, NodeId);
 
+/// What makes one node better than another.
+pub(super) enum Ranking {
+    /// Fewer instances in its zone by this label, then fewer on it, then less load.
+    Zones(String),
+    Load,
+    /// Fewer instances on it, then an earlier place in the workload's list.
+    Listed(BTreeMap<NodeId, u64>),
+}
+
 pub(super) struct Spread {
-    /// `None` for the `load` policy, which counts neither zones nor siblings.
-    zone_label: Option<String>,
+    ranking: Ranking,
     siblings: BTreeMap<NodeId, u32>,
-    /// Each zone's instances, and its drawn nodes by siblings and load.
+    /// Each zone's instances, and its drawn nodes.
     zones: BTreeMap<Zone, (u32, BTreeSet<Drawn>)>,
     /// The last node drawn from the index. `None` once there are no more.
     cursor: Option<Bound<(u64, NodeId)>>,
@@ -29,12 +38,15 @@ impl Spread {
         index: &Index,
         state: &State,
         workload: &FullName,
-        zone_label: Option<&str>,
+        ranking: Ranking,
         few: Option<&[NodeId]>,
     ) -> Self {
-        let zones = zone_label.map_or(vec![None], |label| index.values(label));
+        let zones = match &ranking {
+            Ranking::Zones(label) => index.values(label),
+            Ranking::Load | Ranking::Listed(_) => vec![None],
+        };
         let mut spread = Self {
-            zone_label: zone_label.map(str::to_owned),
+            ranking,
             siblings: BTreeMap::new(),
             zones: zones.into_iter().map(|zone| (zone, Default::default())).collect(),
             cursor: few.is_none().then_some(Bound::Unbounded),
@@ -80,26 +92,40 @@ impl Spread {
         self.offer(index, node, load);
     }
 
-    /// The instances in the node's zone, and on the node.
-    pub fn crowding(&self, index: &Index, node: NodeId) -> (u32, u32) {
-        let zone = self.zones.get(&self.zone(index, node)).map_or(0, |(instances, _)| *instances);
-        (zone, self.siblings.get(&node).copied().unwrap_or(0))
+    /// What the policy minimises, without its tie-breaks.
+    pub fn rank(&self, index: &Index, node: NodeId) -> (u64, u64) {
+        let in_zone =
+            self.zones.get(&self.zone(index, node)).map_or(0, |(instances, _)| *instances);
+        let on_node = self.siblings.get(&node).copied().unwrap_or(0).into();
+        match &self.ranking {
+            Ranking::Zones(_) => (in_zone.into(), on_node),
+            Ranking::Load => (index.load(node).unwrap_or(u64::MAX), 0),
+            Ranking::Listed(places) => (on_node, places.get(&node).copied().unwrap_or(u64::MAX)),
+        }
     }
 
     pub fn offer(&mut self, index: &Index, node: NodeId, load: u64) {
         let siblings = self.siblings.get(&node).copied().unwrap_or(0);
-        self.zones.entry(self.zone(index, node)).or_default().1.insert((siblings, load, node));
+        let then = if matches!(self.ranking, Ranking::Listed(_)) {
+            self.rank(index, node).1
+        } else {
+            load
+        };
+        self.zones.entry(self.zone(index, node)).or_default().1.insert((siblings, then, node));
     }
 
     /// Instances on lost and drained nodes are on their way out, and are not counted.
     fn count(&mut self, index: &Index, node: NodeId, slots: u32) {
-        if self.zone_label.is_some() && index.member(node).is_some() {
+        if !matches!(self.ranking, Ranking::Load) && index.member(node).is_some() {
             *self.siblings.entry(node).or_default() += slots;
             self.zones.entry(self.zone(index, node)).or_default().0 += slots;
         }
     }
 
     fn zone(&self, index: &Index, node: NodeId) -> Zone {
-        index.member(node)?.profile.labels.get(self.zone_label.as_ref()?).cloned()
+        match &self.ranking {
+            Ranking::Zones(label) => index.member(node)?.profile.labels.get(label).cloned(),
+            Ranking::Load | Ranking::Listed(_) => None,
+        }
     }
 }

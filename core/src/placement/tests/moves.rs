@@ -208,3 +208,42 @@ fn a_workload_can_be_scaled_down_while_some_of_it_has_no_room() {
     cluster.settle();
     assert_eq!(code(&mut cluster, [flex("web", 3, 2)]), "done");
 }
+
+#[test]
+fn a_workload_that_does_not_move_is_orphaned_even_in_the_middle_of_an_update() {
+    let mut cluster = Cluster::new(&[4, 4]);
+    cluster.start(stays_put("db"));
+    cluster
+        .apply(with(stays_put("db"), |spec| spec.template.command.push("again".to_owned())))
+        .unwrap();
+    while cluster.advance(|progress| *progress != Progress::Stopped) {}
+    cluster.lose(1);
+    cluster.settle();
+    assert_eq!(cluster.summary("db"), "orphaned n1");
+    cluster.acquire(1);
+    cluster.settle();
+    assert_eq!(
+        (cluster.summary("db").as_str(), cluster.placements("db")[0].revision.number),
+        ("running n1", 2)
+    );
+}
+
+#[test]
+fn a_deleted_orphan_frees_its_name_for_another_node() {
+    let mut cluster = Cluster::new(&[4, 4]);
+    cluster.start(stays_put("db"));
+    cluster.lose(1);
+    cluster.change(Change::Delete(name("db"))).unwrap();
+    cluster.start(stays_put("db"));
+    assert_eq!(cluster.summary("db"), "running n2, lost n1");
+}
+
+#[test]
+fn a_switch_back_to_where_it_still_runs_calls_the_move_off() {
+    let mut cluster = Cluster::new(&[4, 4]);
+    cluster.start(one("db", 1));
+    for to in ["n2", "n1"] {
+        assert_eq!(cluster.code(switch("db", None, Some(to))), "done");
+    }
+    assert_eq!(cluster.summary("db"), "running n1");
+}

@@ -121,3 +121,12 @@ fn none_waits_for_an_operator_and_then_stays_through_a_revision() {
         ("running n2", 2)
     );
 }
+
+#[test]
+fn pack_can_take_over_a_kind_of_gpu_that_is_nowhere_idle() {
+    let mut cluster = Cluster::of([with_gpus(8, &["A100", "T4"])]);
+    let job = by(Policy::Pack, gpu_job("job", 1000));
+    cluster.start(job.clone());
+    cluster.change(Change::Delete(name("job"))).unwrap();
+    assert_eq!(code(&mut cluster, [job]), "done");
+}

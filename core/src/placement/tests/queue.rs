@@ -61,3 +61,19 @@ fn a_waiting_group_holds_its_names_until_one_of_them_is_deleted() {
     assert_eq!(cluster.code(Change::Delete(name("b"))), "done");
     assert_eq!(waiting(&cluster), []);
 }
+
+#[test]
+fn a_workload_that_expires_is_not_brought_back_by_its_queued_update() {
+    use crate::workload::{Expiry, OnExpiry};
+
+    let max_age = Some(std::time::Duration::from_secs(1));
+    let expiry = Expiry { max_age, idle_timeout: None, then: OnExpiry::Delete };
+    let mut cluster = Cluster::new(&[4]);
+    cluster.start(one("other", 2));
+    cluster.start(Spec { expiry, ..one("box", 1) });
+    enqueue(&mut cluster, [one("box", 3)]);
+    cluster.wait(1);
+    let (_, expire) = cluster.state.workloads.next_expiry().unwrap();
+    cluster.run(crate::state::Command::Workload(expire)).unwrap();
+    assert_eq!(waiting(&cluster), []);
+}

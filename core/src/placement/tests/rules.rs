@@ -173,3 +173,19 @@ fn a_preview_shows_the_places_that_apply_then_takes() {
         assert_eq!(placed(&preview.after), placed(&cluster.state));
     }
 }
+
+#[test]
+fn a_list_of_rules_past_its_limit_is_refused() {
+    let shunning = |count| {
+        with(one("a", 1), |spec| {
+            spec.template.anti_affinity =
+                (0..count).map(|n| format!("w{n}").parse().unwrap()).collect()
+        })
+    };
+    let mut cluster = Cluster::new(&[4]);
+    assert_eq!(
+        code(&mut cluster, [shunning(crate::workload::MAX_LIST_ITEMS + 1)]),
+        "invalid_workload"
+    );
+    assert_eq!(code(&mut cluster, [shunning(crate::workload::MAX_LIST_ITEMS)]), "done");
+}
