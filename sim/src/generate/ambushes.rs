@@ -14,6 +14,7 @@ use crate::scenario::{
 /// Each with the percentage of seeds that have it. It gets its start and the lease, in milliseconds.
 const AMBUSHES: &[(u32, Ambush)] = &[
     (10, Draw::blackout),
+    (15, Draw::power_cut_in_a_write),
     (15, Draw::leader_wakes_deposed),
     (15, Draw::first_renewal_meets_expiry),
     (10, Draw::unheard_shortening),
@@ -43,6 +44,20 @@ impl Draw {
             let lasts = self.millis(10..=3000);
             self.fault(at, Fault::PowerOff(Target::node(node)), Some(lasts));
         }
+    }
+
+    /// A healthy disk has a write in flight for only a few milliseconds.
+    fn power_cut_in_a_write(&mut self, at: u64, _: u64) {
+        let apply = Operation::Apply(self.group());
+        self.operation(at + 1, apply);
+        for node in (0..self.scenario.cluster.servers).map(Target::node) {
+            if self.chance(60) {
+                let stall = self.rng.random_range(20..1000);
+                self.strike(at, Fault::StallDisk(node.clone()), stall + 10);
+                self.strike(at + stall, Fault::PowerOff(node), 50);
+            }
+        }
+        self.linger(at + 2000);
     }
 
     /// It finds old acknowledgements in its sockets, and hears nothing newer.
