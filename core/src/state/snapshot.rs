@@ -57,6 +57,22 @@ impl State {
         self.snapshot().digest
     }
 
+    /// A table whose indexes are not what a snapshot would rebuild. Lookups may hide a stale
+    /// entry, so the simulator could not find one otherwise. It visits every record.
+    pub fn table_with_stale_index(&self) -> Option<&'static str> {
+        let rebuilt = Self::decode(&self.encode()).expect("a snapshot decodes");
+        let tables = |state: &Self| {
+            [
+                ("members", format!("{:?}", state.members)),
+                ("workloads", format!("{:?}", state.workloads)),
+                ("instances", format!("{:?}", state.instances)),
+                ("reservations", format!("{:?}", state.reservations)),
+            ]
+        };
+        let mut pairs = tables(self).into_iter().zip(tables(&rebuilt));
+        pairs.find(|(kept, rebuilt)| kept != rebuilt).map(|((table, _), _)| table)
+    }
+
     pub(crate) fn encode(&self) -> Bytes {
         self.snapshot().encode()
     }

@@ -90,7 +90,8 @@ pub(crate) fn nothing_leaked(world: &World) -> Verdict {
             return Err(format!("{} has not released epoch {epoch}", machine.name));
         }
     }
-    Ok(())
+    let stale = state.table_with_stale_index();
+    stale.map_or(Ok(()), |table| Err(format!("an index of the {table} has a stale entry")))
 }
 
 pub(crate) fn no_storage_leaked(world: &World) -> Verdict {
