@@ -1,8 +1,8 @@
 //! Berth's core under simulated faults.
 //!
-//! A [`Scenario`] comes from a file or is [`generate`]d from a seed. [`run`] plays it on madsim with
-//! the real node and keeper, while checkers judge what happens in the simulated world. The same
-//! scenario and seed always give the same [`Trace`].
+//! A [`Scenario`] comes from a file or is [`generate`]d from a seed. [`run`] plays it on madsim
+//! with the real node and keeper, while checkers judge what happens in the simulated world. The
+//! same scenario and seed always give the same [`Trace`].
 
 #[cfg(not(madsim))]
 compile_error!(

@@ -11,7 +11,8 @@ use crate::scenario::{
     Traffic, Workload, node_name,
 };
 
-/// Each with the percentage of seeds that have it. It gets its start and the lease, in milliseconds.
+/// Each with the percentage of seeds that have it. It gets its start and the lease, in
+/// milliseconds.
 const AMBUSHES: &[(u32, Ambush)] = &[
     (10, Draw::blackout),
     (15, Draw::power_cut_in_a_write),

@@ -1,4 +1,5 @@
-//! Drawing faults. They favour the leader and the owners of workloads, and lengths near the lease's.
+//! Drawing faults. They favour the leader and the owners of workloads, and lengths near the
+//! lease's.
 
 use berth_core::node::MessageKind;
 use rand::Rng;

@@ -1,5 +1,5 @@
-//! Clients. Each makes one request, and repeats it under the same id, at each server in turn, until it is
-//! answered or knows that nothing was changed.
+//! Clients. Each makes one request, and repeats it under the same id, at each server in turn, until
+//! it is answered or knows that nothing was changed.
 
 use std::time::Duration;
 
