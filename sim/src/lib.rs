@@ -19,6 +19,7 @@ mod report;
 mod run;
 mod shrink;
 mod sweep;
+mod timeline;
 mod world;
 
 pub use check::{Rule, Violation};

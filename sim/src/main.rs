@@ -74,11 +74,14 @@ struct Generator {
     sabotage: Option<Sabotage>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 struct Show {
     /// Print every event
     #[arg(long, conflicts_with = "json")]
     trace: bool,
+    /// Write the run as one HTML page, with a lane per node
+    #[arg(long, value_name = "OUT.html")]
+    timeline: Option<PathBuf>,
 }
 
 /// What a command has to say, both ways.
@@ -114,7 +117,7 @@ fn execute(command: Command) -> Result<Output> {
             scenario.seed = seed.unwrap_or(scenario.seed);
             let again = format!("cargo sim run {} --seed {}", file.display(), scenario.seed);
             let run = berth_sim::run(scenario);
-            let mut output = show.run(&run, &again);
+            let mut output = show.run(&run, &again)?;
             if !show.trace {
                 output.text.insert(0, run.story() + "\n");
             }
@@ -122,7 +125,7 @@ fn execute(command: Command) -> Result<Output> {
         }
         Command::Replay { seed, generator, show } => {
             let run = berth_sim::run(generate(seed, generator.sabotage));
-            Ok(show.run(&run, &generator.command("replay", seed)))
+            show.run(&run, &generator.command("replay", seed))
         }
         Command::Sweep { seeds, threads, require_marks, generator } => {
             let threads = threads.map_or_else(std::thread::available_parallelism, Ok)?;
@@ -133,7 +136,11 @@ fn execute(command: Command) -> Result<Output> {
 }
 
 impl Show {
-    fn run(&self, run: &Run, again: &str) -> Output {
+    fn run(&self, run: &Run, again: &str) -> Result<Output> {
+        if let Some(out) = &self.timeline {
+            std::fs::write(out, run.timeline(again))
+                .with_context(|| format!("cannot write {}", out.display()))?;
+        }
         let (seed, hash) = (run.scenario.seed, format!("{:016x}", run.trace.hash));
         let records = run.trace.records.iter().filter(|_| self.trace);
         let mut text: Vec<_> = records.map(|record| run.trace.line(record)).collect();
@@ -154,7 +161,7 @@ impl Show {
             "simulated_seconds": run.simulated.as_secs_f64(),
             "marks": run.trace.marks,
         });
-        Output { passed: run.violation.is_none(), text, json }
+        Ok(Output { passed: run.violation.is_none(), text, json })
     }
 }
 
@@ -233,8 +240,7 @@ fn shrink(seed: u64, out: &Path, generator: Generator) -> Result<Output> {
     let file =
         format!("# It breaks this rule: {}\n\n{}", violation.rule.promise(), shrunk.scenario);
     std::fs::write(out, file).with_context(|| format!("cannot write {}", out.display()))?;
-    let mut output =
-        Show { trace: false }.run(&shrunk, &format!("cargo sim run {}", out.display()));
+    let mut output = Show::default().run(&shrunk, &format!("cargo sim run {}", out.display()))?;
     output.json["out"] = out.display().to_string().into();
     Ok(output)
 }

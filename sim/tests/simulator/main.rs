@@ -5,6 +5,7 @@ mod command;
 mod files;
 mod scenarios;
 mod seeds;
+mod timeline;
 
 use std::path::{Path, PathBuf};
 
