@@ -15,8 +15,11 @@ pub mod trace;
 
 mod check;
 mod generate;
+mod pack;
+mod recount;
 mod report;
 mod run;
+mod scale;
 mod shrink;
 mod sweep;
 mod timeline;
@@ -24,7 +27,10 @@ mod world;
 
 pub use check::{Rule, Violation};
 pub use generate::{Sabotage, generate};
+pub use pack::{Lists, Packing, Trial, pack};
+pub use recount::{Recount, recount};
 pub use run::{Run, run};
+pub use scale::{Scaling, scale};
 pub use scenario::Scenario;
 pub use shrink::shrink;
 pub use sweep::{Sweep, sweep};

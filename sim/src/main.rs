@@ -1,14 +1,14 @@
 //! The `berth-sim` command. It exits 1 when a rule is broken, and 2 on bad usage or a bad file.
 
 use std::io::Write;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail};
-use berth_sim::{Run, Sabotage, Scenario, generate};
+use berth_sim::{Lists, Run, Sabotage, Scenario, generate};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
@@ -64,6 +64,26 @@ enum Command {
         out: PathBuf,
         #[command(flatten)]
         generator: Generator,
+    },
+    /// Measure how much of a cluster's GPU the `pack` policy allocates
+    Pack {
+        /// With the columns cpu_milli, memory_mib, gpu and model
+        #[arg(long, value_name = "NODES.csv")]
+        nodes: PathBuf,
+        /// With the columns cpu_milli, memory_mib, num_gpu, gpu_milli and, if need be, gpu_spec
+        #[arg(long, value_name = "TASKS.csv")]
+        tasks: PathBuf,
+        #[arg(long, value_name = "FROM..TO", default_value = "42..52", value_parser = range)]
+        seeds: Range<u64>,
+    },
+    /// Measure the time and memory that it takes to place a large cluster's instances
+    Scale {
+        #[arg(long, default_value = "10000")]
+        nodes: NonZeroU32,
+        #[arg(long, default_value = "1000000")]
+        instances: NonZeroU32,
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
     },
 }
 
@@ -132,6 +152,22 @@ fn execute(command: Command) -> Result<Output> {
             sweep(seeds, threads, require_marks, generator)
         }
         Command::Shrink { seed, out, generator } => shrink(seed, &out, generator),
+        Command::Pack { nodes, tasks, seeds } => {
+            let result = berth_sim::pack(&Lists::read(&nodes, &tasks)?, seeds)?;
+            Ok(Output {
+                passed: result.passed(),
+                text: vec![result.to_string()],
+                json: json!(result),
+            })
+        }
+        Command::Scale { nodes, instances, seed } => {
+            let result = berth_sim::scale(nodes, instances, seed)?;
+            Ok(Output {
+                passed: result.passed(),
+                text: vec![result.to_string()],
+                json: json!(result),
+            })
+        }
     }
 }
 

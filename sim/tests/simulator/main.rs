@@ -3,6 +3,7 @@
 mod checkers;
 mod command;
 mod files;
+mod placement;
 mod scenarios;
 mod seeds;
 mod timeline;
