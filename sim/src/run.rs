@@ -81,6 +81,10 @@ impl Director {
         self.world().read();
         self.reach(Rule::Liveness, check::converged).await?;
 
+        while self.make_room() {
+            self.reach(Rule::Liveness, check::converged).await?;
+        }
+
         self.delete_everything();
         self.reach(Rule::Leaks, check::nothing_leaked).await?;
         self.delete_volumes();
@@ -131,6 +135,25 @@ impl Director {
             let name = workload.revision.full_name();
             world.change(format!("delete {name}"), Change::Delete(name));
         }
+    }
+
+    /// One change that should wake what waits. Under faults, an election would hide it if it did not.
+    fn make_room(&self) -> bool {
+        let mut world = self.world();
+        let state = world.committed.clone();
+        let blocker =
+            state.workloads().find(|workload| !workload.deleted && state.queue().next().is_some());
+        match (state.members().find(|member| member.drained), blocker) {
+            (Some(node), _) => {
+                world.change(format!("undrain {}", node.name), Change::Undrain(node.name.clone()))
+            }
+            (None, Some(workload)) => {
+                let name = workload.revision.full_name();
+                world.change(format!("delete {name}"), Change::Delete(name))
+            }
+            (None, None) => return false,
+        };
+        true
     }
 
     fn delete_everything(&self) {
