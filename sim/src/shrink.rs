@@ -2,15 +2,21 @@
 
 use std::time::Duration;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use toml::Table;
+
 use crate::scenario::{Cluster, NodeSetup, Scenario, Span, Target};
 use crate::{Rule, Run, run};
 
-/// Any cut shifts every later latency, so a candidate gets a few seeds to hit the same race with.
-const SEEDS_PER_CANDIDATE: u64 = 3;
+/// Any cut shifts every later latency, so a candidate gets several seeds to hit the same race with:
+/// few while the scenario is long, and more once that is cheap.
+const SEEDS_PER_CANDIDATE: [u64; 2] = [3, 12];
 
 struct Shrinker<'a> {
     rule: Rule,
     best: Run,
+    seeds: u64,
     progress: &'a dyn Fn(&Scenario),
 }
 
@@ -19,9 +25,12 @@ pub fn shrink(failure: Run, progress: &dyn Fn(&Scenario)) -> Run {
     let Some(rule) = failure.violation.as_ref().map(|violation| violation.rule) else {
         return failure;
     };
-    let mut shrinker = Shrinker { rule, best: failure, progress };
-    while shrinker.drop_steps() | shrinker.drop_nodes() {}
-    shrinker.simplify();
+    let mut shrinker = Shrinker { rule, best: failure, seeds: 0, progress };
+    for seeds in SEEDS_PER_CANDIDATE {
+        shrinker.seeds = seeds;
+        while shrinker.drop_steps() | shrinker.drop_nodes() {}
+        shrinker.simplify();
+    }
     shrinker.close_gaps();
     shrinker.best
 }
@@ -77,7 +86,31 @@ impl Shrinker<'_> {
         for name in self.best.scenario.nodes.keys().cloned().collect::<Vec<_>>() {
             self.attempt(|scenario| scenario.nodes.retain(|other, _| *other != name));
         }
+        for (name, setup) in self.best.scenario.nodes.clone() {
+            self.drop_keys(&setup, |scenario| scenario.nodes.get_mut(&name));
+        }
+        for (name, workload) in self.best.scenario.workloads.clone() {
+            self.drop_keys(&workload, |scenario| scenario.workloads.get_mut(&name));
+        }
         self.attempt(|scenario| scenario.nodes.retain(|_, setup| *setup != NodeSetup::default()));
+    }
+
+    /// Returns the keys of one table to their defaults, one at a time.
+    fn drop_keys<T: Serialize + DeserializeOwned>(
+        &mut self,
+        table: &T,
+        find: impl Fn(&mut Scenario) -> Option<&mut T>,
+    ) {
+        let keys = |table: &T| Table::try_from(table).expect("it is a table of a file");
+        for key in keys(table).keys().filter(|key| *key != "name") {
+            self.attempt(|scenario| {
+                if let Some(table) = find(scenario) {
+                    let mut fewer = keys(table);
+                    fewer.remove(key);
+                    *table = fewer.try_into().expect("every key has a default");
+                }
+            });
+        }
     }
 
     /// Brings each step, and all after it, to within a second of the one before.
@@ -99,7 +132,7 @@ impl Shrinker<'_> {
         if candidate == *self.best.scenario || candidate.check().is_err() {
             return false;
         }
-        let seeds = (0..SEEDS_PER_CANDIDATE).map(|offset| candidate.seed.wrapping_add(offset));
+        let seeds = (0..self.seeds).map(|offset| candidate.seed.wrapping_add(offset));
         let mut runs = seeds.map(|seed| run(Scenario { seed, ..candidate.clone() }));
         let failure = runs.find(|run| run.violation.as_ref().is_some_and(|v| v.rule == self.rule));
         failure.inspect(|run| (self.progress)(&run.scenario)).map(|run| self.best = run).is_some()

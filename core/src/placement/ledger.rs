@@ -156,12 +156,14 @@ impl Ledger {
         let (node, from, to) = (new.node, &old.account, &new.account);
         let swap = |held: GpuShares, from, to| held.zip(from, |a, b| a - b).zip(to, |a, b| a + b);
         if from != to {
-            let account = self.accounts.entry(node).or_default();
-            account.pending = account.pending.minus(from.pending).plus(to.pending);
-            account.active = account.active.minus(from.active).plus(to.active);
-            account.pending_gpus = swap(account.pending_gpus, from.pending_gpus, to.pending_gpus);
-            account.active_gpus = swap(account.active_gpus, from.active_gpus, to.active_gpus);
-            account.instances = account.instances - from.instances + to.instances;
+            recount(&mut self.accounts, node, |account| {
+                account.pending = account.pending.minus(from.pending).plus(to.pending);
+                account.active = account.active.minus(from.active).plus(to.active);
+                account.pending_gpus =
+                    swap(account.pending_gpus, from.pending_gpus, to.pending_gpus);
+                account.active_gpus = swap(account.active_gpus, from.active_gpus, to.active_gpus);
+                account.instances = account.instances - from.instances + to.instances;
+            });
         }
         if (from.instances, old.wanted) != (to.instances, new.wanted) {
             recount(&mut self.presence, (workload.clone(), node), |presence| {

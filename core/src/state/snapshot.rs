@@ -67,6 +67,11 @@ impl State {
                 ("workloads", format!("{:?}", state.workloads)),
                 ("instances", format!("{:?}", state.instances)),
                 ("reservations", format!("{:?}", state.reservations)),
+                ("ledger", format!("{:?}", state.ledger)),
+                ("queue", format!("{:?}", state.queue)),
+                ("namespaces", format!("{:?}", state.namespaces)),
+                ("volumes", format!("{:?}", state.volumes)),
+                ("journal", format!("{:?}", state.journal)),
             ]
         };
         let mut pairs = tables(self).into_iter().zip(tables(&rebuilt));
