@@ -50,6 +50,8 @@ pub enum Request {
     },
 }
 
+/// A workload or a reservation that exists may be given by its id. The leader looks that up, so a
+/// retry is the same change even once the id stands for nothing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
     Apply(Group),
@@ -126,18 +128,23 @@ impl Change {
                 let places = state.plan_group(planner, &group)?;
                 Command::Workload(WorkloadCommand::Admit { group, places })
             }
-            Self::Delete(name) => Command::Workload(WorkloadCommand::Delete(name)),
+            Self::Delete(name) => {
+                Command::Workload(WorkloadCommand::Delete(state.workload_name(&name)))
+            }
             Self::Reserve(reserve) => {
                 let places = state.plan_reservation(planner, &reserve)?;
                 Command::Reservation(ReservationCommand::Reserve(reserve, places))
             }
             Self::RenewReservation { name, ttl } => {
+                let name = state.reservation_name(&name);
                 Command::Reservation(ReservationCommand::Renew { name, ttl })
             }
             Self::PromoteReservation(name) => {
-                Command::Reservation(ReservationCommand::Promote(name))
+                Command::Reservation(ReservationCommand::Promote(state.reservation_name(&name)))
             }
-            Self::CancelReservation(name) => Command::Reservation(ReservationCommand::Cancel(name)),
+            Self::CancelReservation(name) => {
+                Command::Reservation(ReservationCommand::Cancel(state.reservation_name(&name)))
+            }
             Self::CreateJoinToken(hash) => {
                 Command::Membership(MembershipCommand::CreateJoinToken(hash))
             }
@@ -155,9 +162,16 @@ impl Change {
                     group,
                 })
             }
-            Self::Life(name, change) => Command::Workload(WorkloadCommand::Life(name, change)),
-            Self::Switch(switch) => Command::Move(state.plan_switch(planner, &switch)?),
-            Self::Giveback(name) => Command::Move(state.plan_giveback(planner, &name)?),
+            Self::Life(name, change) => {
+                Command::Workload(WorkloadCommand::Life(state.workload_name(&name), change))
+            }
+            Self::Switch(switch) => {
+                let switch = Switch { workload: state.workload_name(&switch.workload), ..switch };
+                Command::Move(state.plan_switch(planner, &switch)?)
+            }
+            Self::Giveback(name) => {
+                Command::Move(state.plan_giveback(planner, &state.workload_name(&name))?)
+            }
             Self::Drain(node) => Command::Membership(MembershipCommand::Drain(node, true)),
             Self::Undrain(node) => Command::Membership(MembershipCommand::Drain(node, false)),
             Self::PutNamespace(name, limits) => {

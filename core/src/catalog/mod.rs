@@ -2,6 +2,7 @@
 
 mod journal;
 mod list;
+mod lookup;
 #[cfg(test)]
 mod tests;
 

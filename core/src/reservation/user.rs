@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::{Hold, Lifetime, MAX_TTL, MIN_TTL, ReservationRefusal};
 use crate::catalog::Subject;
 use crate::membership::{MembershipRefusal, NodeId};
-use crate::monitor::{Instance, InstanceKey};
+use crate::monitor::{Instance, InstanceKey, Phase, Placement};
 use crate::name::{FullName, Name, NodeName};
-use crate::placement::{Account, Claim, Place, Planner, Policy, Want};
+use crate::placement::{Account, Claim, Place, Planner, Policy, Seat, Want};
 use crate::state::{Changes, Outcome, Refusal, State};
-use crate::workload::{Group, WorkloadRefusal};
+use crate::workload::{Group, Revision, WorkloadRefusal};
 
 crate::number! {
     ReservationId(u64)
@@ -50,6 +50,21 @@ impl Reservation {
     /// What it holds for one of its places.
     pub fn account(&self, place: &Place) -> Account {
         self.claim(place).1.account
+    }
+
+    /// One of its places as a slot's record, so that `explain` does not count it against itself.
+    pub fn instance(&self, place: &Place) -> Instance {
+        let revision = Arc::new(Revision {
+            workload: Default::default(),
+            version: self.lifetime.version,
+            number: 1,
+            namespace: self.group.namespace.clone(),
+            spec: self.group.specs[place.spec as usize].clone(),
+        });
+        let (slot, Seat { node, gpus }) = (place.slot, place.seat);
+        let phase = Phase::Reserved { lifetime: self.lifetime, prepared: false };
+        let hold = Placement { epoch: Default::default(), slot, node, gpus, revision, phase };
+        Instance { placements: vec![hold], ..Instance::default() }
     }
 
     fn claim(&self, place: &Place) -> (FullName, Claim) {
