@@ -1,5 +1,6 @@
 //! Reading a document one field at a time. Each field knows its path, so each error has a place.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde_json::{Map, Value};
@@ -78,6 +79,23 @@ impl<'a> Field<'a> {
         self.value.as_str().map(str::to_owned).ok_or_else(|| self.expected("text in quotes"))
     }
 
+    pub fn texts(&self) -> Read<BTreeMap<String, String>> {
+        self.entries()?.map(|(key, value)| Ok((key.to_owned(), value.text()?))).collect()
+    }
+
+    pub fn choice<T: Copy>(&self, words: &[(&str, T)]) -> Read<T> {
+        let (spellings, values): (Vec<_>, Vec<_>) = words.iter().copied().unzip();
+        let found = spellings.iter().position(|&word| self.value.as_str() == Some(word));
+        found.map(|index| values[index]).ok_or_else(|| self.expected_one_of(&spellings))
+    }
+
+    pub fn integer(&self) -> Read<i32> {
+        let integer = self.value.as_i64().and_then(|integer| integer.try_into().ok());
+        let (least, most) = (i32::MIN, i32::MAX);
+        integer
+            .ok_or_else(|| self.refuse(format!("expected a whole number from {least} to {most}")))
+    }
+
     pub fn flag(&self) -> Read<bool> {
         self.value.as_bool().ok_or_else(|| self.expected("true or false"))
     }
@@ -107,6 +125,11 @@ impl<'a> Field<'a> {
 
     pub fn refuse_key(&self, cause: impl ToString) -> InvalidDocument {
         InvalidDocument { in_key: true, ..self.refuse(cause) }
+    }
+
+    pub fn expected_one_of(&self, words: &[&str]) -> InvalidDocument {
+        let (last, others) = words.split_last().expect("there is a choice");
+        self.refuse(format!("expected \"{}\" or \"{last}\"", others.join("\", \"")))
     }
 
     fn expected(&self, wanted: &str) -> InvalidDocument {

@@ -1,19 +1,22 @@
 //! The one conversion from a document, whether it was TOML or JSON, to a checked [`Group`].
 //!
-//! A new key moves from `unsupported` to `known`, and gets a line in [`spec`].
+//! A new key moves from `unsupported` to `known`, and gets a line in [`spec`] and in `diff`.
 
-use std::collections::BTreeMap;
-
-use berth_core::name::{Name, NodeName};
+use berth_core::catalog::InvalidLabel;
+use berth_core::name::Name;
 use berth_core::placement::InvalidAmount;
 use berth_core::workload::{
-    Group, InvalidSpec, MAX_INSTANCES_PER_GROUP, OnDisconnect, Spec, Topology,
+    Capped, Group, InvalidSpec, MAX_INSTANCES_PER_GROUP, OnDisconnect, Orchestrate, Spec, Topology,
+    WorkloadRefusal,
 };
 use serde_json::Value;
 
-use super::default_namespace;
 use super::field::{Field, InvalidDocument, Keys};
-use crate::units::{parse_cpu, parse_duration, parse_memory};
+use super::{default_namespace, placement};
+use crate::units::{parse_cpu, parse_duration, parse_memory, parse_memory as parse_size};
+
+pub(super) const ON_DISCONNECT: [(&str, OnDisconnect); 2] =
+    [("stop", OnDisconnect::Stop), ("keep", OnDisconnect::Keep)];
 
 const DOCUMENT: Keys = Keys { known: &["namespace", "workload"], unsupported: &[] };
 const WORKLOAD: Keys = Keys {
@@ -28,11 +31,26 @@ const WORKLOAD: Keys = Keys {
         "replace_after",
         "stop_timeout",
         "trust_lease",
+        "disk",
+        "gpus",
+        "volumes",
+        "labels",
+        "node_labels",
+        "os",
+        "arch",
+        "policy",
+        "spread_over",
+        "affinity",
+        "anti_affinity",
+        "priority",
+        "orchestrate",
+        "max_age",
+        "idle_timeout",
+        "on_expiry",
     ],
     unsupported: &[
         "health",
         "image",
-        "orchestrate",
         "parents",
         "pidfile",
         "ports",
@@ -58,8 +76,21 @@ pub fn to_group(document: &Value) -> Result<Group, InvalidDocument> {
             group.specs.push(spec(name, &table)?);
         }
     }
-    group.check().map_err(|refusal| root.refuse(refusal))?;
+    group.check().map_err(|refusal| {
+        let culprit = || match &refusal {
+            WorkloadRefusal::AffinityCycle(name) => {
+                root.get("workload")?.get(name.as_str())?.get("affinity")
+            }
+            _ => None,
+        };
+        culprit().as_ref().unwrap_or(&root).refuse(&refusal)
+    })?;
     Ok(group)
+}
+
+/// One workload's table, on its own.
+pub fn to_spec(name: Name, table: &Value) -> Result<Spec, InvalidDocument> {
+    spec(name, &Field::root(table))
 }
 
 fn spec(name: Name, table: &Field) -> Result<Spec, InvalidDocument> {
@@ -69,14 +100,22 @@ fn spec(name: Name, table: &Field) -> Result<Spec, InvalidDocument> {
     let mut spec = Spec::new(name, topology, Vec::new());
     let duration = |field: &Field| field.amount(parse_duration);
 
-    table.set("nodes", &mut spec.nodes, nodes)?;
+    placement::read(table, &mut spec)?;
+    table.set("labels", &mut spec.labels, Field::texts)?;
     table.set("replace_after", &mut spec.replace_after, duration)?;
     let template = &mut spec.template;
     table.set("command", &mut template.command, command)?;
     table.set("cpu", &mut template.demand.cpu, |field| field.amount(parse_cpu))?;
     table.set("memory", &mut template.demand.memory, |field| field.amount(parse_memory))?;
-    table.set("env", &mut template.env, variables)?;
-    table.set("on_disconnect", &mut template.on_disconnect, on_disconnect)?;
+    table.set("disk", &mut template.demand.disk, |field| field.amount(parse_size))?;
+    template.capped =
+        Capped { cpu: table.get("cpu").is_some(), memory: table.get("memory").is_some() };
+    table.set("env", &mut template.env, Field::texts)?;
+    if spec.orchestrate != Orchestrate::Ha {
+        template.on_disconnect = OnDisconnect::Keep;
+    }
+    table
+        .set("on_disconnect", &mut template.on_disconnect, |field| field.choice(&ON_DISCONNECT))?;
     table.set("stop_timeout", &mut template.stop_timeout, duration)?;
     table.set("trust_lease", &mut template.trust_lease, Field::flag)?;
 
@@ -97,7 +136,28 @@ fn culprit<'a>(table: &Field<'a>, cause: &InvalidSpec) -> Option<Field<'a>> {
         InvalidSpec::RepeatedNode(_) => table.get("nodes"),
         InvalidSpec::ReplaceAfter => table.get("replace_after"),
         InvalidSpec::StopTimeout => table.get("stop_timeout"),
-        _ => None,
+        InvalidSpec::Amount(InvalidAmount::Disk(_)) => table.get("disk"),
+        InvalidSpec::Amount(InvalidAmount::Gpus) => {
+            table.get("gpus").map(|gpus| gpus.get("count").unwrap_or(gpus))
+        }
+        InvalidSpec::Labels(cause) => label(table.get("labels")?, cause),
+        InvalidSpec::NodeLabels(cause) => label(table.get("node_labels")?, cause),
+        InvalidSpec::SpreadOver(_) => table.get("spread_over"),
+        InvalidSpec::FencedWithoutHa => table.get("on_disconnect"),
+        InvalidSpec::OrderWithoutNodes => table.get("policy"),
+        InvalidSpec::Affinity(_) => table.get("affinity"),
+        InvalidSpec::RepeatedVolume(_) => table.get("volumes"),
+        InvalidSpec::ListTooLong(key) => table.get(key),
+        InvalidSpec::MaxAge => table.get("max_age"),
+        InvalidSpec::IdleTimeout => table.get("idle_timeout"),
+        InvalidSpec::TooLarge | InvalidSpec::Amount(InvalidAmount::Storage(_)) => None,
+    }
+}
+
+fn label<'a>(labels: Field<'a>, cause: &InvalidLabel) -> Option<Field<'a>> {
+    match cause {
+        InvalidLabel::Key(key) | InvalidLabel::Value(key) => labels.get(key).or(Some(labels)),
+        InvalidLabel::TooMany => Some(labels),
     }
 }
 
@@ -122,23 +182,4 @@ fn replicas(field: &Field) -> Result<Topology, InvalidDocument> {
     field.set("min", &mut min, count)?;
     field.set("max", &mut max, count)?;
     Ok(Topology::Flex { min, target, max })
-}
-
-fn nodes(field: &Field) -> Result<Vec<NodeName>, InvalidDocument> {
-    // To the core an empty list means any node, which is the opposite of what it says here.
-    Some(field.list(Field::name)?)
-        .filter(|nodes| !nodes.is_empty())
-        .ok_or_else(|| field.refuse("name at least one node, or leave `nodes` out to allow any"))
-}
-
-fn variables(field: &Field) -> Result<BTreeMap<String, String>, InvalidDocument> {
-    field.entries()?.map(|(name, value)| Ok((name.to_owned(), value.text()?))).collect()
-}
-
-fn on_disconnect(field: &Field) -> Result<OnDisconnect, InvalidDocument> {
-    match field.value.as_str() {
-        Some("stop") => Ok(OnDisconnect::Stop),
-        Some("keep") => Ok(OnDisconnect::Keep),
-        _ => Err(field.refuse("expected \"stop\" or \"keep\"")),
-    }
 }

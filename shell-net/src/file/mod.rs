@@ -1,8 +1,10 @@
 //! Workload files. TOML becomes the JSON document that the API takes, and the server checks that
 //! document with the same [`to_group`], so the two cannot disagree.
 
+mod diff;
 mod field;
 mod group;
+mod placement;
 #[cfg(test)]
 mod tests;
 
@@ -15,9 +17,10 @@ use serde_json::{Number, Value};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+pub use diff::{KeyChange, diff};
 pub use field::InvalidDocument;
 use field::Step;
-pub use group::to_group;
+pub use group::{to_group, to_spec};
 
 pub const MAX_FILE_BYTES: usize = 1024 * 1024;
 /// Tables and lists within one another.
@@ -28,6 +31,8 @@ pub const MAX_NESTING: usize = 16;
 pub struct WorkloadFile {
     pub document: Value,
     pub group: Group,
+    /// The workload that comes first in the text. The group has them in the order of their names.
+    pub first: Name,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -90,7 +95,12 @@ impl WorkloadFile {
                 format!("the file's namespace is not {asked}, which was asked for"),
             ));
         }
-        Ok(Self { document, group })
+        let start = |name: &&Name| {
+            let path = ["workload", name.as_str()].map(|key| Step::Key(key.to_owned()));
+            locate(&tree, &path, true).start
+        };
+        let first = group.specs.iter().map(|spec| &spec.name).min_by_key(start);
+        Ok(Self { first: first.expect("an empty group is refused").clone(), document, group })
     }
 }
 

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use berth_core::placement::{Amounts, ByteCount, MilliCpu};
-use berth_core::workload::{OnDisconnect, Spec, Topology};
+use berth_core::placement::{Amounts, ByteCount, GpuDemand, MilliCpu, Policy};
+use berth_core::workload::{Capped, OnDisconnect, OnExpiry, Orchestrate, Spec, Topology};
 
 use super::*;
 
@@ -21,6 +21,25 @@ nodes = ["n2", "n1"]
 replace_after = "1m30s"
 stop_timeout = "500ms"
 trust_lease = true
+"#;
+const PLACED: &str = r#"[workload.train]
+command = ["train"]
+disk = "10GB"
+gpus = { count = 0.5, models = ["H100"], vendor = "nvidia", memory = "40GiB" }
+volumes = ["out", { name = "data", read_only = true }]
+labels = { team = "ml" }
+node_labels = { "example.com/rack" = "7" }
+os = "Linux"
+arch = "arm64"
+policy = "last-start"
+spread_over = "rack"
+affinity = ["cache"]
+anti_affinity = ["train"]
+priority = -5
+orchestrate = "start"
+max_age = "2h"
+idle_timeout = "10m"
+on_expiry = "delete"
 "#;
 
 fn read(text: impl AsRef<[u8]>) -> Result<Group, FileError> {
@@ -52,6 +71,7 @@ fn every_key_reaches_the_spec() {
     spec.replace_after = Duration::from_secs(90);
     spec.template.demand =
         Amounts { cpu: MilliCpu(500), memory: ByteCount(3 << 29), disk: ByteCount(0) };
+    spec.template.capped = Capped { cpu: true, memory: true };
     spec.template.env.insert("MODE".into(), "primary".into());
     spec.template.on_disconnect = OnDisconnect::Stop;
     spec.template.stop_timeout = Duration::from_millis(500);
@@ -60,6 +80,59 @@ fn every_key_reaches_the_spec() {
         read(FULL).unwrap(),
         Group { namespace: "shop".parse().unwrap(), specs: vec![spec] }
     );
+}
+
+#[test]
+fn every_key_of_placement_reaches_the_spec() {
+    let name = |text: &str| text.parse::<Name>().unwrap();
+    let mut spec = Spec::new(name("train"), Topology::Failover, vec!["train".into()]);
+    spec.labels.insert("team".into(), "ml".into());
+    spec.node_labels.insert("example.com/rack".into(), "7".into());
+    (spec.os, spec.arch) = (Some("linux".into()), Some("aarch64".into()));
+    (spec.policy, spec.spread_over) = (Some(Policy::LastStart), "rack".into());
+    (spec.priority, spec.orchestrate) = (-5, Orchestrate::Start);
+    spec.expiry.max_age = Some(Duration::from_secs(7200));
+    spec.expiry.idle_timeout = Some(Duration::from_secs(600));
+    spec.expiry.then = OnExpiry::Delete;
+    let template = &mut spec.template;
+    template.demand.disk = ByteCount(10_000_000_000);
+    template.gpu = Some(GpuDemand {
+        thousandths: 500,
+        models: vec!["H100".into()],
+        vendor: Some("nvidia".into()),
+        min_memory: ByteCount(40 << 30),
+    });
+    let volume =
+        |(text, read_only)| berth_core::workload::VolumeUse { name: name(text), read_only };
+    template.volumes = [("out", false), ("data", true)].map(volume).to_vec();
+    (template.affinity, template.anti_affinity) = (vec![name("cache")], vec![name("train")]);
+    template.on_disconnect = OnDisconnect::Keep;
+    assert_eq!(read(PLACED).unwrap().specs, [spec]);
+}
+
+#[test]
+fn what_a_plan_spells_reads_back_as_the_same_spec() {
+    let odd = format!("{MINIMAL}cpu = 2\nmemory = '1000001B'\ngpus = 2\nreplicas = 0");
+    for text in [MINIMAL, FULL, PLACED, &odd] {
+        let spec = read(text).unwrap().specs.remove(0);
+        assert_eq!(to_spec(spec.name.clone(), &diff::spell(&spec)).unwrap(), spec);
+    }
+}
+
+#[test]
+fn a_difference_names_only_the_keys_that_change() {
+    let spec = |more: &str| read([MINIMAL, more].concat()).unwrap().specs.remove(0);
+    let old = spec("memory = '1GiB'\ncpu = 0.5\nenv = { A = '1', B = '2' }");
+    let new = spec("memory = '1024MiB'\ncpu = 2\nenv = { A = '1', 'c.d' = '3' }");
+    let line = |change: KeyChange| format!("{} {} {}", change.key, change.from, change.to);
+    let lines: Vec<_> = diff(Some(&old), &new).into_iter().map(line).collect();
+    assert_eq!(lines, [r#"cpu "500m" 2"#, r#"env.B "2" null"#, r#"env."c.d" null "3""#]);
+}
+
+#[test]
+fn the_first_workload_is_the_first_in_the_text() {
+    let file = WorkloadFile::read([PLACED, MINIMAL].concat().as_bytes(), None).unwrap();
+    assert_eq!(file.first.as_str(), "train");
 }
 
 #[test]
@@ -177,4 +250,44 @@ fn deep_nesting_of_any_kind_is_refused_by_name() {
         assert!(refusal(&text).contains("nested more than"), "{}", refusal(&text));
     }
     assert!(refusal(lists(MAX_NESTING)).contains("unknown key"));
+}
+
+#[test]
+fn each_mistake_in_placement_is_refused_with_its_line_column_and_cause() {
+    let lines = [
+        "disk = 10",
+        "disk = '-1GiB'",
+        "disk = '0GiB'",
+        "disk = '9999PiB'",
+        "gpus = 0",
+        "gpus = -1",
+        "gpus = 1.5",
+        "gpus = 17",
+        "gpus = 0.0001",
+        "gpus = 1e30",
+        "gpus = { count = 4294968 }",
+        "gpus = { model = 'H100' }",
+        "gpus = { models = [] }",
+        "gpus = { models = [' '] }",
+        "gpus = { memory = 40 }",
+        "volumes = ['a', { name = 'a' }]",
+        "volumes = [{ read_only = true }]",
+        "labels = { 'a b' = 'c' }",
+        "node_labels = { zone = 'a,b' }",
+        "os = ''",
+        "policy = 'binpack'",
+        "policy = 'nodes-order'",
+        "spread_over = ''",
+        "affinity = ['db']",
+        "anti_affinity = 'db'",
+        "affinity = ['web']\n[workload.web]\ncommand = ['a']\naffinity = ['db']",
+        "priority = 2147483648",
+        "orchestrate = 'yes'",
+        "orchestrate = 'no'\non_disconnect = 'stop'",
+        "max_age = '0s'",
+        "idle_timeout = '31d'",
+        "on_expiry = 'kill'",
+    ];
+    let refusals = lines.map(|line| format!("{line}\n    {}\n", refusal([MINIMAL, line].concat())));
+    insta::assert_snapshot!(refusals.concat());
 }

@@ -1,0 +1,101 @@
+//! The keys that say where a workload may run, on what, and for how long.
+
+use berth_core::name::NodeName;
+use berth_core::placement::{GpuDemand, InvalidAmount, Policy, WHOLE_GPU};
+use berth_core::workload::{OnExpiry, Orchestrate, Spec, VolumeUse};
+use strum::VariantNames;
+
+use super::field::{Field, InvalidDocument, Keys};
+use crate::units::{parse_duration, parse_memory as parse_size};
+
+pub(super) const ORCHESTRATE: [(&str, Orchestrate); 3] =
+    [("ha", Orchestrate::Ha), ("start", Orchestrate::Start), ("no", Orchestrate::No)];
+pub(super) const ON_EXPIRY: [(&str, OnExpiry); 2] =
+    [("stop", OnExpiry::Stop), ("delete", OnExpiry::Delete)];
+
+const GPUS: Keys = Keys { known: &["count", "models", "vendor", "memory"], unsupported: &[] };
+const VOLUME: Keys = Keys { known: &["name", "read_only"], unsupported: &[] };
+
+pub(super) fn read(table: &Field, spec: &mut Spec) -> Result<(), InvalidDocument> {
+    table.set("nodes", &mut spec.nodes, nodes)?;
+    table.set("node_labels", &mut spec.node_labels, Field::texts)?;
+    table.set("os", &mut spec.os, |field| Ok(Some(word(field)?.to_lowercase())))?;
+    table.set("arch", &mut spec.arch, |field| arch(field).map(Some))?;
+    table.set("policy", &mut spec.policy, |field| policy(field).map(Some))?;
+    table.set("spread_over", &mut spec.spread_over, Field::text)?;
+    table.set("priority", &mut spec.priority, Field::integer)?;
+    table.set("orchestrate", &mut spec.orchestrate, |field| field.choice(&ORCHESTRATE))?;
+
+    let (expiry, span) = (&mut spec.expiry, |field: &Field| field.amount(parse_duration).map(Some));
+    table.set("max_age", &mut expiry.max_age, span)?;
+    table.set("idle_timeout", &mut expiry.idle_timeout, span)?;
+    table.set("on_expiry", &mut expiry.then, |field| field.choice(&ON_EXPIRY))?;
+
+    let template = &mut spec.template;
+    table.set("gpus", &mut template.gpu, |field| gpus(field).map(Some))?;
+    table.set("volumes", &mut template.volumes, |field| field.list(volume))?;
+    table.set("affinity", &mut template.affinity, |field| field.list(Field::name))?;
+    table.set("anti_affinity", &mut template.anti_affinity, |field| field.list(Field::name))
+}
+
+fn nodes(field: &Field) -> Result<Vec<NodeName>, InvalidDocument> {
+    // To the core an empty list means any node, which is the opposite of what it says here.
+    Some(field.list(Field::name)?)
+        .filter(|nodes| !nodes.is_empty())
+        .ok_or_else(|| field.refuse("name at least one node, or leave `nodes` out to allow any"))
+}
+
+fn word(field: &Field) -> Result<String, InvalidDocument> {
+    Some(field.text()?.trim().to_owned())
+        .filter(|word| !word.is_empty())
+        .ok_or_else(|| field.refuse("it cannot be empty"))
+}
+
+fn arch(field: &Field) -> Result<String, InvalidDocument> {
+    Ok(match word(field)?.to_lowercase().as_str() {
+        "amd64" => "x86_64".to_owned(),
+        "arm64" => "aarch64".to_owned(),
+        other => other.to_owned(),
+    })
+}
+
+fn policy(field: &Field) -> Result<Policy, InvalidDocument> {
+    let known = field.value.as_str().and_then(|text| text.parse().ok());
+    known.ok_or_else(|| field.expected_one_of(Policy::VARIANTS))
+}
+
+fn gpus(field: &Field) -> Result<GpuDemand, InvalidDocument> {
+    if !field.value.is_object() {
+        return field.amount(parse_gpus).map(GpuDemand::new);
+    }
+    field.check_keys(&GPUS)?;
+    let mut demand = GpuDemand::new(WHOLE_GPU.into());
+    field.set("count", &mut demand.thousandths, |count| count.amount(parse_gpus))?;
+    field.set("models", &mut demand.models, |models| {
+        Some(models.list(word)?).filter(|models| !models.is_empty()).ok_or_else(|| {
+            models.refuse("name at least one model, or leave `models` out to allow any")
+        })
+    })?;
+    field.set("vendor", &mut demand.vendor, |vendor| word(vendor).map(Some))?;
+    field.set("memory", &mut demand.min_memory, |memory| memory.amount(parse_size))?;
+    Ok(demand)
+}
+
+/// In thousandths. The core checks the range, and a number out of `u32`'s is cut to one out of it.
+fn parse_gpus(text: &str) -> Result<u32, InvalidAmount> {
+    let count: f64 = text.trim().parse().map_err(|_| InvalidAmount::Gpus)?;
+    let thousandths = count * f64::from(WHOLE_GPU);
+    let whole = (thousandths - thousandths.round()).abs() < 1e-6;
+    whole.then_some(thousandths.round() as u32).ok_or(InvalidAmount::Gpus)
+}
+
+fn volume(field: &Field) -> Result<VolumeUse, InvalidDocument> {
+    if !field.value.is_object() {
+        return Ok(VolumeUse { name: field.name()?, read_only: false });
+    }
+    field.check_keys(&VOLUME)?;
+    let name = field.get("name").ok_or_else(|| field.refuse("`name` is missing"))?.name()?;
+    let mut used = VolumeUse { name, read_only: false };
+    field.set("read_only", &mut used.read_only, Field::flag)?;
+    Ok(used)
+}
