@@ -1,32 +1,30 @@
-//! `berth apply`: check a file, commit it, and wait until it runs or is seen to fail.
+//! `berth apply`: check a file, commit it, and wait through the queue and until it runs.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use berth_net::api::status::{Instance, Status, StatusQuery, Workload};
+use berth_net::api::plan::{PlannedWorkload, Question};
+use berth_net::api::status::{Status, StatusQuery};
 use berth_net::api::workloads::{Applied, AppliedWorkload};
+use berth_net::client::{Client, ClientError};
 use berth_net::file::WorkloadFile;
-use serde_json::json;
 
 use crate::global::short_name;
-use crate::output::{self, printable};
 use crate::wait::{Progress, Wait};
-use crate::{Failure, Global};
-
-/// Even a command that fails at once is running for a moment, so success takes this long.
-const STEADY: Duration = Duration::from_secs(1);
-const STEADY_AFTER_AN_EXIT: Duration = Duration::from_secs(5);
-/// An instance that exits after this many restarts "keeps exiting".
-const MAX_RESTARTS: u32 = 2;
+use crate::{Failure, Global, output, rollout};
 
 /// Create or update the workloads of a file, all or none, and wait until they run
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  berth apply shop.toml\n  berth apply - --detach < shop.toml")]
+#[command(
+    after_help = "Examples:\n  berth apply shop.toml\n  berth apply - --detach < shop.toml\n  \
+    berth apply batch.toml --queue --timeout 2h"
+)]
 pub(crate) struct Args {
     /// A workload file, or - for standard input
     file: PathBuf,
+    /// If there is no room now, wait in the queue for it
+    #[arg(long)]
+    queue: bool,
     #[command(flatten)]
     wait: Wait,
 }
@@ -34,35 +32,16 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let file = read(&args.file, global)?;
     let mut client = global.client()?;
-    let applied = client.apply(&file.document).await?;
-    if !global.json {
-        for AppliedWorkload { name, revision, verdict } in &applied.workloads {
-            let name = short_name(&applied.namespace, name);
-            output::print(format_args!("{name}: {verdict} (revision {revision})"))?;
-        }
-    }
-    if args.wait.detach {
-        return if global.json { output::json(&applied) } else { Ok(()) };
-    }
-
-    let only = Some(&file.group.specs).filter(|specs| specs.len() == 1);
-    let name = only.map(|specs| specs[0].name.clone());
-    let query = StatusQuery { namespace: Some(file.group.namespace), name, ..Default::default() };
-    let mut rollout = Rollout::new(&applied);
-    let judge = |status: &Status| rollout.judge(&status.workloads, Instant::now());
-    let status = args.wait.until(&mut client, &query, judge).await?;
-    let workloads = rollout.ours(&status.workloads)?;
-    if !global.json {
-        return workloads.into_iter().try_for_each(|workload| output::print(summary(workload)));
-    }
-    let with_verdict = |(workload, applied): (&Workload, &AppliedWorkload)| {
-        let mut workload = json!(workload);
-        workload["verdict"] = applied.verdict.as_str().into();
-        workload
+    let answer = match args.queue {
+        true => client.apply_or_queue(&file.document).await,
+        false => client.apply(&file.document).await,
     };
-    let workloads: Vec<_> =
-        workloads.into_iter().zip(&applied.workloads).map(with_verdict).collect();
-    output::json(&json!({ "namespace": applied.namespace, "workloads": workloads }))
+    let mut applied = answer.map_err(refused)?;
+    if let Some(id) = applied.queue_id.filter(|_| !args.wait.detach) {
+        rollout::announce(&applied, global)?;
+        applied = through_queue(&mut client, &file, id, &args.wait).await?;
+    }
+    rollout::follow(&mut client, &applied, &args.wait, global).await
 }
 
 pub(crate) fn read(path: &Path, global: &Global) -> Result<WorkloadFile, Failure> {
@@ -76,177 +55,62 @@ pub(crate) fn read(path: &Path, global: &Global) -> Result<WorkloadFile, Failure
     file.map_err(|error| Failure::bad_file(&name, error))
 }
 
-struct Rollout<'a> {
-    applied: &'a Applied,
-    /// How long everything must stay as it is.
-    steady: Duration,
-    /// The settled workloads, and since when they have been just so.
-    settled: Option<(Vec<Workload>, Instant)>,
+/// What to try after a file's refusal with this code.
+pub(crate) fn advice(code: &str) -> Option<&'static str> {
+    match code {
+        "full" | "no_worker" => Some(
+            "`berth apply --queue` waits for room, and `berth explain --file` shows what each \
+             node lacks.",
+        ),
+        "never_fits" => Some("`berth explain --file` shows what each node lacks."),
+        _ => None,
+    }
 }
 
-impl<'a> Rollout<'a> {
-    fn new(applied: &'a Applied) -> Self {
-        let unchanged = applied.workloads.iter().all(|workload| workload.verdict == "unchanged");
-        Self { applied, steady: if unchanged { Duration::ZERO } else { STEADY }, settled: None }
-    }
+fn refused(error: ClientError) -> Failure {
+    let advice = match &error {
+        ClientError::Refused(refusal) => advice(&refusal.problem.code),
+        ClientError::NoAnswer(_) => None,
+    };
+    advice.into_iter().fold(error.into(), Failure::advise)
+}
 
-    fn judge(&mut self, listed: &[Workload], now: Instant) -> Result<Progress, Failure> {
-        let workloads = self.ours(listed)?;
-        for workload in &workloads {
-            for instance in workload.instances.iter().filter(|instance| !instance.outdated) {
-                check(workload, instance)?;
-                if instance.last_exit.is_some() {
-                    self.steady = STEADY_AFTER_AN_EXIT;
-                } else if instance.restarts > 0 {
-                    self.steady = self.steady.max(STEADY);
-                }
-            }
-        }
-        if let Some(workload) = workloads.iter().find(|workload| !workload.settled) {
-            (self.settled, self.steady) = (None, self.steady.max(STEADY));
-            return Ok(Progress::waiting(pending(workload)));
-        }
-        self.settled.take_if(|(before, _)| !before.iter().eq(workloads.iter().copied()));
-        let fresh = || (workloads.into_iter().cloned().collect(), now);
-        let since = self.settled.get_or_insert_with(fresh).1;
-        Ok(match self.steady.saturating_sub(now - since) {
-            Duration::ZERO => Progress::Done,
-            left => Progress::Waiting {
-                what: "checking that it stays up".into(),
-                look_again: Some(left),
-            },
-        })
-    }
-
-    /// In the order in which they were applied.
-    fn ours<'b>(&self, listed: &'b [Workload]) -> Result<Vec<&'b Workload>, Failure> {
-        let listed: BTreeMap<_, _> = listed.iter().map(|one| (&one.name, one)).collect();
-        let find = |applied: &AppliedWorkload| match listed.get(&applied.name) {
-            Some(&now) if now.revision == applied.revision && now.status != "deleting" => Ok(now),
-            _ => {
-                let name = short_name(&self.applied.namespace, &applied.name);
-                let message = format!("another command changed or deleted {name}");
-                Err(Failure::failed("superseded", message).after_commit())
-            }
+async fn through_queue(
+    client: &mut Client,
+    file: &WorkloadFile,
+    id: u64,
+    wait: &Wait,
+) -> Result<Applied, Failure> {
+    let name = short_name(file.group.namespace.as_str(), file.first.as_str());
+    let (namespace, first) = (file.group.namespace.clone(), file.first.clone());
+    let query = StatusQuery { namespace: Some(namespace), name: Some(first), ..Default::default() };
+    let mut told = false;
+    let judge = |status: &Status| {
+        let Some(group) = status.queue.iter().find(|group| group.id == id) else {
+            return Ok(Progress::Done);
         };
-        self.applied.workloads.iter().map(find).collect()
-    }
-}
-
-fn check(workload: &Workload, instance: &Instance) -> Result<(), Failure> {
-    let (code, cause) = match (&instance.last_exit, &instance.waiting) {
-        _ if instance.state == "lost" => return Ok(()),
-        (Some(exit), _) if exit.reason == "not_started" => ("cannot_start", exit.message.clone()),
-        (Some(exit), _) if exit.reason != "fenced" && instance.restarts >= MAX_RESTARTS => {
-            let restarts = instance.restarts;
-            (
-                "keeps_exiting",
-                format!("keeps exiting: after {restarts} restarts it {}", exit.message),
-            )
+        if !std::mem::replace(&mut told, true) {
+            output::note(format_args!(
+                "It stays queued after Ctrl-C: `berth delete {name}` ends that."
+            ));
         }
-        (_, Some(wait)) if wait.reason == "retry" => {
-            ("cannot_start", format!("is {}", wait.message))
-        }
-        _ => return Ok(()),
+        let reason = crate::status::queue_reason(group);
+        Ok(Progress::waiting(format!("number {} in the queue: {reason}", group.position)))
     };
-    let name = short_name(&workload.namespace, &workload.name);
-    let node = instance.node.as_deref().unwrap_or_default();
-    let message = format!("{name} (slot {} on {node}) {}", instance.slot, printable(&cause));
-    Err(Failure::failed(code, message).advise(format!(
-        "It stays applied and is tried again. See `berth logs {name}`, then apply a mended file or \
-         run `berth delete {name}`."
-    )))
-}
+    wait.until(client, &query, judge).await?;
 
-fn pending(workload: &Workload) -> String {
-    let Workload { running, target, instances, .. } = workload;
-    let name = short_name(&workload.namespace, &workload.name);
-    let behind = instances.iter().find(|instance| instance.state != "running");
-    let detail = behind.map_or("replacing earlier instances".to_owned(), crate::status::describe);
-    format!("{name}: {running} of {target} running; {detail}")
-}
-
-fn summary(workload: &Workload) -> String {
-    let name = short_name(&workload.namespace, &workload.name);
-    let running = workload.instances.iter().filter(|instance| instance.state == "running");
-    let nodes: BTreeSet<_> = running.filter_map(|instance| instance.node.as_deref()).collect();
-    let place = match nodes.len() {
-        0 => String::new(),
-        1..=5 => format!(" on {}", Vec::from_iter(nodes).join(", ")),
-        many => format!(" on {many} nodes"),
+    // It was admitted, and not withdrawn or replaced, if the file would now change nothing.
+    let question = Question { file: Some(file.document.clone()), without: Vec::new() };
+    let plan = client.plan(&question).await.map_err(|error| Failure::from(error).after_commit())?;
+    if plan.refusal.is_some() || plan.workloads.iter().any(|one| one.verdict != "unchanged") {
+        let message = format!("another command replaced {name} or took it out of the queue");
+        return Err(Failure::failed("superseded", message).after_commit());
+    }
+    let admitted = |PlannedWorkload { name, revision, .. }| AppliedWorkload {
+        name,
+        revision,
+        verdict: "admitted".to_owned(),
     };
-    format!("{name}: {} of {} running{place}", workload.running, workload.target)
-}
-
-#[cfg(test)]
-mod tests {
-    use berth_net::api::status::Exit;
-
-    use super::*;
-
-    fn applied(verdict: &str) -> Applied {
-        let workload = AppliedWorkload { name: "db".into(), revision: 2, verdict: verdict.into() };
-        Applied { namespace: "default".into(), workloads: vec![workload] }
-    }
-
-    fn db(restarts: u32, exit: Option<&str>) -> [Workload; 1] {
-        let last_exit = exit.map(|reason| Exit {
-            reason: reason.into(),
-            code: None,
-            signal: None,
-            message: reason.into(),
-        });
-        let state = if exit.is_some() { "exited" } else { "running" }.into();
-        [Workload {
-            namespace: "default".into(),
-            name: "db".into(),
-            status: "up".into(),
-            revision: 2,
-            fenced: true,
-            running: exit.is_none().into(),
-            target: 1,
-            settled: exit.is_none(),
-            instances: vec![Instance { state, restarts, last_exit, ..Instance::default() }],
-        }]
-    }
-
-    #[test]
-    fn a_new_workload_is_done_once_it_has_stayed_up_and_an_unchanged_one_at_once() {
-        let (created, unchanged, now) = (applied("created"), applied("unchanged"), Instant::now());
-        let mut rollout = Rollout::new(&created);
-        assert_ne!(rollout.judge(&db(0, None), now).unwrap(), Progress::Done);
-        assert_eq!(rollout.judge(&db(0, None), now + STEADY).unwrap(), Progress::Done);
-        assert_eq!(Rollout::new(&unchanged).judge(&db(0, None), now).unwrap(), Progress::Done);
-    }
-
-    #[test]
-    fn a_restart_between_two_looks_starts_the_count_again() {
-        let (created, now) = (applied("created"), Instant::now());
-        let mut rollout = Rollout::new(&created);
-        rollout.judge(&db(0, None), now).unwrap();
-        assert_ne!(rollout.judge(&db(1, None), now + STEADY).unwrap(), Progress::Done);
-    }
-
-    #[test]
-    fn one_exit_is_forgiven_but_a_third_or_a_failure_to_start_is_not() {
-        let (created, now) = (applied("created"), Instant::now());
-        let judge = |workloads: [Workload; 1]| Rollout::new(&created).judge(&workloads, now);
-        assert!(judge(db(0, Some("exited"))).is_ok());
-        assert!(judge(db(MAX_RESTARTS, Some("exited"))).is_err());
-        assert!(judge(db(0, Some("not_started"))).is_err());
-    }
-
-    #[test]
-    fn the_crashes_of_the_revision_being_replaced_do_not_fail_its_fix() {
-        let mut workloads = db(9, Some("exited"));
-        workloads[0].instances[0].outdated = true;
-        assert!(Rollout::new(&applied("updated")).judge(&workloads, Instant::now()).is_ok());
-    }
-
-    #[test]
-    fn a_later_revision_is_not_taken_for_ours() {
-        let mut workloads = db(0, None);
-        workloads[0].revision += 1;
-        assert!(Rollout::new(&applied("unchanged")).judge(&workloads, Instant::now()).is_err());
-    }
+    let workloads = plan.workloads.into_iter().map(admitted).collect();
+    Ok(Applied { namespace: file.group.namespace.to_string(), workloads, queue_id: None })
 }

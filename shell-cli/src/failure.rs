@@ -29,6 +29,9 @@ struct Details {
     advice: Option<String>,
     #[serde(skip)]
     no_quorum: bool,
+    /// The other fields of the JSON object that has `error`.
+    #[serde(skip)]
+    beside: serde_json::Value,
 }
 
 #[derive(Debug, Serialize)]
@@ -78,6 +81,12 @@ impl Failure {
         self
     }
 
+    /// For a failure that still has an answer, which must be an object, to give a script.
+    pub(crate) fn beside(mut self, answer: serde_json::Value) -> Self {
+        self.0.beside = answer;
+        self
+    }
+
     /// For a read that could be tried again with `--stale`.
     pub(crate) fn offer_stale(self) -> Self {
         if !self.0.no_quorum {
@@ -102,7 +111,9 @@ impl Failure {
             output::note(advice);
         }
         if json {
-            let _ = output::json(&serde_json::json!({ "error": self.0 }));
+            let mut object = self.0.beside.clone();
+            object["error"] = serde_json::json!(self.0);
+            let _ = output::json(&object);
         }
         ExitCode::from(self.0.exit as u8)
     }
@@ -110,7 +121,15 @@ impl Failure {
     fn new(exit: Exit, code: &str, message: impl ToString) -> Self {
         let (code, message) = (code.to_owned(), message.to_string());
         let problem = Problem { code, message, maybe_applied: None };
-        Self(Box::new(Details { exit, problem, place: None, advice: None, no_quorum: false }))
+        let beside = serde_json::Value::Null;
+        Self(Box::new(Details {
+            exit,
+            problem,
+            place: None,
+            advice: None,
+            no_quorum: false,
+            beside,
+        }))
     }
 }
 

@@ -4,11 +4,18 @@
 mod apply;
 mod delete;
 mod dev;
+mod explain;
 mod failure;
 mod global;
+mod life;
 mod logs;
+mod moves;
 mod node_run;
 mod output;
+mod plan;
+mod reservation;
+mod rollout;
+mod sandbox;
 mod settings;
 mod status;
 mod token;
@@ -55,9 +62,24 @@ enum Command {
     /// Run a node
     #[command(subcommand)]
     Node(NodeCommand),
+    Plan(plan::Args),
     Apply(apply::Args),
     Status(status::Args),
+    Explain(explain::Args),
     Logs(logs::Args),
+    /// Start a workload that is stopped, and wait until it runs
+    #[command(after_help = "Example:\n  berth start shop/db")]
+    Start(life::Args),
+    /// Stop a workload's instances, and keep its name and spec for `berth start`
+    #[command(after_help = "Example:\n  berth stop shop/db")]
+    Stop(life::Args),
+    Switch(moves::SwitchArgs),
+    Giveback(moves::GivebackArgs),
+    Reserve(reservation::ReserveArgs),
+    #[command(subcommand)]
+    Reservation(reservation::Command),
+    #[command(subcommand)]
+    Sandbox(sandbox::Command),
     Delete(delete::Args),
     Token(token::Args),
     Settings(settings::Args),
@@ -81,6 +103,15 @@ fn run(command: Command, global: &Global) -> Result<(), Failure> {
         Command::Node(NodeCommand::Run(args)) => node_run::run(*args),
         Command::Apply(args) => block_on(apply::run(args, global)),
         Command::Status(args) => block_on(status::run(args, global)),
+        Command::Plan(args) => block_on(plan::run(args, global)),
+        Command::Explain(args) => block_on(explain::run(args, global)),
+        Command::Start(args) => block_on(life::start(args, global)),
+        Command::Stop(args) => block_on(life::stop(args, global)),
+        Command::Switch(args) => block_on(moves::switch(args, global)),
+        Command::Giveback(args) => block_on(moves::giveback(args, global)),
+        Command::Reserve(args) => block_on(reservation::reserve(args, global)),
+        Command::Reservation(args) => block_on(reservation::run(args, global)),
+        Command::Sandbox(args) => block_on(sandbox::run(args, global)),
         Command::Logs(args) => block_on(logs::run(args, global)),
         Command::Delete(args) => block_on(delete::run(args, global)),
         Command::Token(args) => block_on(token::run(args, global)),

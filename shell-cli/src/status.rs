@@ -4,6 +4,7 @@ use berth_core::placement::{ByteCount, MilliCpu};
 use berth_core::state::Refusal;
 use berth_core::workload::WorkloadRefusal;
 use berth_net::api::ApiError;
+use berth_net::api::queue::QueuedGroup;
 use berth_net::api::status::{Instance, Node, Status, StatusQuery, Workload};
 use berth_net::client::ClientError;
 use console::style;
@@ -33,7 +34,9 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
         StatusQuery { stale: args.stale, ..name.as_ref().map_or_else(all, StatusQuery::of) };
     let answer = global.client()?.status(&query).await;
     let status = answer.map_err(|error| Failure::from(error).offer_stale())?.value;
-    if let Some(name) = name.clone().filter(|_| status.workloads.is_empty()) {
+    if let Some(name) =
+        name.clone().filter(|_| status.workloads.is_empty() && status.queue.is_empty())
+    {
         let missing = Refusal::from(WorkloadRefusal::WorkloadNotFound(name));
         return Err(ClientError::from(ApiError::from(missing)).into());
     }
@@ -49,13 +52,48 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
             }
         });
     }
-    match name {
-        Some(_) => output::print(workloads(&status.workloads, usize::MAX)),
-        None => {
-            let workloads = workloads(&status.workloads, MAX_ROWS);
-            output::print(format_args!("{}\n\n{workloads}", nodes(&status)))
-        }
-    }
+    let max_rows = if name.is_some() { usize::MAX } else { MAX_ROWS };
+    let only_queued = status.workloads.is_empty() && !status.queue.is_empty();
+    let sections = [
+        name.is_none().then(|| nodes(&status)),
+        (!only_queued).then(|| workloads(&status.workloads, max_rows)),
+        (!status.queue.is_empty()).then(|| queue(&status.queue)),
+    ];
+    output::print(Vec::from_iter(sections.into_iter().flatten()).join("\n\n"))
+}
+
+/// When it was stopped or will expire, as a phrase.
+pub(crate) fn life(workload: &Workload) -> Option<String> {
+    let stopped = workload.stopped.as_ref().map(|stopped| match stopped.reason.as_str() {
+        "max_age" => format!("stopped at {} by its max_age", stopped.at),
+        "idle" => format!("stopped at {} by its idle_timeout", stopped.at),
+        _ => format!("stopped at {}", stopped.at),
+    });
+    let end = if workload.on_expiry == "delete" { "deleted" } else { "stopped" };
+    let expires = workload.expires_at.as_ref().map(|at| format!("to be {end} at {at}"));
+    [stopped, expires].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"))
+}
+
+pub(crate) fn queue_reason(group: &QueuedGroup) -> &str {
+    group.reason.as_ref().map_or("waiting to be tried", |reason| &reason.message)
+}
+
+fn queue(groups: &[QueuedGroup]) -> String {
+    let row = |group: &QueuedGroup| {
+        let first = group.workloads.first().map(|name| short_name(&group.namespace, name));
+        let more = match group.workloads.len() {
+            0 | 1 => String::new(),
+            count => format!(" and {} more", count - 1),
+        };
+        [
+            first.unwrap_or_default() + &more,
+            group.position.to_string(),
+            group.priority.to_string(),
+            group.since.clone(),
+            printable(queue_reason(group)),
+        ]
+    };
+    table(["QUEUED", "POSITION", "PRIORITY", "SINCE", "REASON"], groups.iter().map(row))
 }
 
 /// One instance, as a phrase.
@@ -109,13 +147,17 @@ fn workloads(workloads: &[Workload], max_rows: usize) -> String {
             }
             tails.push(last);
         }
+        if let Some(life) = life(workload) {
+            let note = &mut tails[0][6];
+            *note = if note.is_empty() { life } else { format!("{note}; {life}") };
+        }
         rows.extend(tails.into_iter().map(|[slot, node, state, epoch, pid, restarts, note]| {
-            let status = coloured(&workload.status);
-            [name.clone(), status, count.clone(), slot, node, state, epoch, pid, restarts, note]
+            let (id, status) = (workload.id.to_string(), coloured(&workload.status));
+            [name.clone(), id, status, count.clone(), slot, node, state, epoch, pid, restarts, note]
         }));
     }
     let header = [
-        "WORKLOAD", "STATUS", "RUNNING", "SLOT", "NODE", "STATE", "EPOCH", "PID", "RESTARTS",
+        "WORKLOAD", "ID", "STATUS", "RUNNING", "SLOT", "NODE", "STATE", "EPOCH", "PID", "RESTARTS",
         "NOTE",
     ];
     table(header, rows)
@@ -124,8 +166,10 @@ fn workloads(workloads: &[Workload], max_rows: usize) -> String {
 fn instance_cells(instance: &Instance) -> [String; 7] {
     let notes = [
         cause(instance),
-        instance.outdated.then_some("of an earlier revision"),
-        instance.weakly_fenced.then_some("weakly fenced"),
+        (!instance.gpus.is_empty())
+            .then(|| format!("GPU {}", crate::plan::numbers(&instance.gpus))),
+        instance.outdated.then(|| "of an earlier revision".to_owned()),
+        instance.weakly_fenced.then(|| "weakly fenced".to_owned()),
     ];
     [
         instance.slot.to_string(),
@@ -138,15 +182,19 @@ fn instance_cells(instance: &Instance) -> [String; 7] {
     ]
 }
 
-fn cause(instance: &Instance) -> Option<&str> {
-    let waiting = instance.waiting.as_ref().map(|wait| wait.message.as_str());
-    waiting.or(instance.last_exit.as_ref().map(|exit| exit.message.as_str()))
+fn cause(instance: &Instance) -> Option<String> {
+    let orphaned = instance.orphaned.as_ref().map(|orphan| {
+        let (owner, since) = (&orphan.previous_owner, &orphan.since);
+        format!("an orphan of {owner} since {since}, until that returns or `berth switch` moves it")
+    });
+    let waiting = instance.waiting.as_ref().map(|wait| wait.message.clone());
+    orphaned.or(waiting).or(instance.last_exit.as_ref().map(|exit| exit.message.clone()))
 }
 
 fn coloured(word: &str) -> String {
     match word {
         "ready" | "up" | "running" => style(word).green(),
-        "lost" | "down" | "exited" => style(word).red(),
+        "lost" | "orphaned" | "down" | "exited" => style(word).red(),
         _ => style(word).yellow(),
     }
     .to_string()
@@ -169,6 +217,7 @@ mod tests {
             target: instances.len() as u32,
             settled: false,
             instances,
+            ..Workload::default()
         }]
     }
 

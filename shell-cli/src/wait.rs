@@ -11,7 +11,7 @@ use crate::Failure;
 use crate::output::{self, printable};
 
 /// One long poll. A server that freezes during it is noticed only at its end.
-const POLL: Duration = Duration::from_secs(3);
+pub(crate) const POLL: Duration = Duration::from_secs(3);
 /// With no terminal, a long wait says what it is for, at most this often.
 const NOTE_INTERVAL: Duration = Duration::from_secs(2);
 const SPINNER_TICK: Duration = Duration::from_millis(100);

@@ -205,7 +205,7 @@ fn is_ready(status: &Status, nodes: &[Node]) -> bool {
 fn has_settled(status: &Status) -> bool {
     let exists = |pid| Path::new(&format!("/proc/{pid}")).exists();
     let mut instances = status.workloads.iter().flat_map(|workload| &workload.instances);
-    status.workloads.iter().all(|workload| workload.settled)
+    status.workloads.iter().all(crate::rollout::is_at_rest)
         && instances.all(|instance| instance.pid.is_none_or(exists))
 }
 

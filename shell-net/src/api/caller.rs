@@ -25,7 +25,7 @@ use crate::units::parse_duration;
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 pub const MAX_KEY_BYTES: usize = 255;
 /// How often a busy cluster makes a long poll build its answer again.
-const REBUILD_INTERVAL: Duration = Duration::from_millis(25);
+pub(super) const REBUILD_INTERVAL: Duration = Duration::from_millis(25);
 
 /// An answer, with the tag that a long poll passes as `seen` to wait for a different one.
 #[derive(Clone, Debug, Serialize, Deserialize)]

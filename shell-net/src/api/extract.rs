@@ -13,7 +13,7 @@ use super::ApiError;
 /// Room for the largest workload file, whose text may grow when JSON escapes it.
 pub const MAX_BODY_BYTES: usize = 4 * crate::file::MAX_FILE_BYTES;
 
-/// A JSON body, whatever its `Content-Type` says.
+/// A JSON body, whatever its `Content-Type` says. An empty one stands for `{}`.
 pub(super) struct Body<T>(pub T);
 
 /// The query string. `T` denies unknown fields, so that no option is silently ignored.
@@ -45,6 +45,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
             ApiError::new(error.status(), "body_too_large", message)
         })?;
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let json = if json.is_empty() { b"{}" } else { json };
         serde_json::from_slice(json).map(Self).map_err(|error| {
             ApiError::invalid("invalid_body", format!("the body is not the JSON expected: {error}"))
         })

@@ -3,8 +3,14 @@
 //! older client can show a newer one.
 
 pub mod cluster;
+pub mod explain;
+pub mod life;
 pub mod list;
 pub mod logs;
+pub mod plan;
+pub mod queue;
+pub mod reservations;
+pub mod sandboxes;
 pub mod status;
 pub mod summaries;
 pub mod workloads;
@@ -33,6 +39,12 @@ pub fn router(handle: Handle) -> Router {
     Router::new()
         .route("/v1/status", get(status::show))
         .route("/v1/apply", post(workloads::apply))
+        .route("/v1/plan", post(plan::show))
+        .route("/v1/explain", post(explain::file))
+        .route(&format!("{WORKLOAD}/explain"), get(explain::workload))
+        .route("/v1/namespaces/{namespace}/sandboxes", post(sandboxes::create))
+        .merge(life::routes(WORKLOAD))
+        .merge(reservations::routes())
         .route(WORKLOAD, get(workloads::show).delete(workloads::delete))
         .route(&format!("{WORKLOAD}/logs"), get(logs::stream))
         .route("/v1/workloads", get(summaries::list))

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::ApiError;
 use super::caller::{Caller, Poll};
 use super::extract::Params;
-pub use super::workload_status::{Exit, Instance, Wait, Workload};
+use super::queue::{self, QueuedGroup};
+pub use super::workload_status::{Exit, Instance, Orphaned, Stopped, Wait, Workload};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -33,6 +34,7 @@ pub struct Status {
     pub stale: bool,
     pub nodes: Vec<Node>,
     pub workloads: Vec<Workload>,
+    pub queue: Vec<QueuedGroup>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -77,17 +79,11 @@ impl StatusQuery {
 
 impl Status {
     fn new(state: &State, leader: Option<NodeId>, query: &StatusQuery) -> Self {
-        let passes = |filter: &Option<Name>, name| filter.as_ref().is_none_or(|only| only == name);
-        let chosen = state.workloads().filter(|workload| {
-            passes(&query.namespace, &workload.revision.namespace)
-                && passes(&query.name, &workload.spec().name)
-        });
-        let mut workloads: Vec<_> = chosen.map(|workload| Workload::new(state, workload)).collect();
-        workloads.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+        let (workloads, queue) = (Workload::chosen(state, query), queue::chosen(state, query));
         let mut nodes: Vec<_> = state.members().map(|member| Node::new(state, member)).collect();
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         let leader = leader.and_then(|leader| node_name(state, leader));
-        Self { leader, stale: query.stale, nodes, workloads }
+        Self { leader, stale: query.stale, nodes, workloads, queue }
     }
 }
 

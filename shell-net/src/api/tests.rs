@@ -132,6 +132,12 @@ async fn no_route_answers_without_the_admin_token() {
     let reads = ["status", "status?stale=true", "servers", "settings", DB, &logs];
     let changes = [
         (Method::POST, "apply"),
+        (Method::POST, "plan"),
+        (Method::POST, "explain"),
+        (Method::POST, "reservations"),
+        (Method::POST, "namespaces/default/reservations/db/promote"),
+        (Method::POST, "namespaces/default/sandboxes"),
+        (Method::POST, "namespaces/default/workloads/db/stop"),
         (Method::POST, "join-tokens"),
         (Method::PUT, "settings"),
         (Method::DELETE, DB),
@@ -157,6 +163,53 @@ async fn a_retry_under_the_same_key_gets_the_first_outcome() {
     assert_eq!(success(apply("serve")).await["workloads"][0]["verdict"], "unchanged");
     let reused = failure(apply("other").header(IDEMPOTENCY_KEY, "deploy 1")).await;
     assert!(reused.starts_with("400 request_id_reused"), "{reused}");
+}
+
+#[tokio::test]
+async fn a_retried_sandbox_is_the_same_sandbox() {
+    let api = Api::start().await;
+    let create = async |key| {
+        let request = api.request(Method::POST, "namespaces/default/sandboxes");
+        let request = request.header(IDEMPOTENCY_KEY, key).json(&json!({ "command": ["serve"] }));
+        let mut sandbox = success(request).await;
+        assert_eq!(sandbox["ready"], true);
+        sandbox["name"].take()
+    };
+    assert_eq!(create("a").await, create("a").await);
+    assert_ne!(create("a").await, create("b").await);
+    assert_eq!(success(api.get("status")).await["workloads"].as_array().unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn an_id_stands_for_a_name_unless_it_is_one_and_only_in_its_namespace() {
+    let api = Api::start().await;
+    for name in ["db", "web", "2"] {
+        let file = json!({ "workload": { name: { "command": ["serve"] } } });
+        success(api.request(Method::POST, "apply").json(&file)).await;
+    }
+    for (given, name) in [("1", "db"), ("2", "2"), ("3", "2")] {
+        let path = format!("namespaces/default/workloads/{given}");
+        assert_eq!(success(api.get(&path)).await["name"], name);
+        let status = success(api.get(&format!("status?name={given}"))).await;
+        assert_eq!(status["workloads"][0]["name"], name);
+    }
+    for path in ["namespaces/other/workloads/1", "namespaces/default/workloads/01"] {
+        assert!(failure(api.request(Method::DELETE, path)).await.starts_with("404"), "{path}");
+    }
+    let deleted = success(api.request(Method::DELETE, "namespaces/default/workloads/1")).await;
+    assert_eq!(deleted["name"], "db");
+}
+
+#[tokio::test]
+async fn a_retry_by_an_id_that_is_gone_gets_the_first_outcome() {
+    let api = Api::start().await;
+    let file = json!({ "file": { "workload": { "db": { "command": ["serve"] } } } });
+    let held = success(api.request(Method::POST, "reservations").json(&file)).await;
+    let path = format!("namespaces/default/reservations/{}/promote", held["id"]);
+    for _ in 0..2 {
+        let answer = success(api.request(Method::POST, &path).header(IDEMPOTENCY_KEY, "a")).await;
+        assert_eq!(answer["workloads"][0]["verdict"], "created");
+    }
 }
 
 #[tokio::test]

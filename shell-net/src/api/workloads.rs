@@ -2,10 +2,10 @@
 
 use axum::Json;
 use axum::response::Response;
-use berth_core::name::FullName;
+use berth_core::name::{FullName, Name};
 use berth_core::request::Change;
 use berth_core::state::{Outcome, Refusal, State};
-use berth_core::workload::{Admitted, WorkloadRefusal};
+use berth_core::workload::{Admitted, Group, WorkloadRefusal};
 use serde::{Deserialize, Serialize};
 
 use super::caller::{Caller, Poll, off_thread};
@@ -17,13 +17,16 @@ use crate::file;
 pub struct Applied {
     pub namespace: String,
     pub workloads: Vec<AppliedWorkload>,
+    /// If it waits for room: its `id` in the status's `queue`.
+    pub queue_id: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AppliedWorkload {
     pub name: String,
-    pub revision: u32,
-    /// `created`, `updated` or `unchanged`.
+    /// `None` while it is queued.
+    pub revision: Option<u32>,
+    /// `created`, `updated`, `unchanged` or `queued`.
     pub verdict: String,
 }
 
@@ -31,6 +34,8 @@ pub struct AppliedWorkload {
 pub struct Deleted {
     pub namespace: String,
     pub name: String,
+    /// The workloads of the group, if any, that waited in the queue with it when this call began.
+    pub dequeued: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -42,23 +47,32 @@ pub(super) struct ShowQuery {
     wait: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ApplyQuery {
+    #[serde(default)]
+    queue: bool,
+}
+
 pub(super) async fn apply(
     caller: Caller,
-    _: Params<Nothing>,
+    Params(ApplyQuery { queue }): Params<ApplyQuery>,
     Body(document): Body<serde_json::Value>,
 ) -> Result<Json<Applied>, ApiError> {
-    let invalid = |error| ApiError::invalid("invalid_document", error);
-    let group = off_thread(move || file::to_group(&document).map_err(invalid)).await?;
-    let namespace = group.namespace.to_string();
-    let (Outcome::Admitted(admitted), _) = caller.change(Change::Apply(group)).await? else {
-        return Err(ApiError::internal("an outcome of the wrong kind"));
+    let group = read_group(document).await?;
+    let (namespace, names) = (group.namespace.clone(), Vec::from_iter(group.names()));
+    let change = if queue { Change::ApplyOrQueue(group) } else { Change::Apply(group) };
+    let id = match caller.change(change).await?.0 {
+        Outcome::Queued(id) => id,
+        outcome => return Applied::admitted(&namespace, outcome).map(Json),
     };
-    let describe = |one: Admitted| AppliedWorkload {
-        name: one.name.to_string(),
-        revision: one.revision,
-        verdict: status::word(one.verdict),
+    let queued = |FullName { name, .. }| AppliedWorkload {
+        name: name.to_string(),
+        revision: None,
+        verdict: "queued".to_owned(),
     };
-    Ok(Json(Applied { namespace, workloads: admitted.into_iter().map(describe).collect() }))
+    let workloads = names.into_iter().map(queued).collect();
+    Ok(Json(Applied { namespace: namespace.to_string(), workloads, queue_id: Some(id.0) }))
 }
 
 pub(super) async fn show(
@@ -72,18 +86,46 @@ pub(super) async fn show(
 
 pub(super) async fn delete(
     caller: Caller,
-    Named(name): Named,
+    Named(given): Named,
     _: Params<Nothing>,
 ) -> Result<Json<Deleted>, ApiError> {
-    let deleted = Deleted { namespace: name.namespace.to_string(), name: name.name.to_string() };
-    caller.change(Change::Delete(name)).await?;
-    Ok(Json(deleted))
+    let before = caller.read(false).await?;
+    let name = before.workload_name(&given);
+    let queued = before.queued(&name).into_iter().flat_map(|queued| &queued.group.specs);
+    let dequeued = queued.map(|spec| spec.name.to_string()).collect();
+    caller.change(Change::Delete(given)).await?;
+    Ok(Json(Deleted {
+        namespace: name.namespace.to_string(),
+        name: name.name.to_string(),
+        dequeued,
+    }))
 }
 
+pub(super) async fn read_group(document: serde_json::Value) -> Result<Group, ApiError> {
+    let invalid = |error| ApiError::invalid("invalid_document", error);
+    off_thread(move || file::to_group(&document).map_err(invalid)).await
+}
+
+/// By its name or its id.
 pub(super) fn find<'a>(
     state: &'a State,
     name: &FullName,
 ) -> Result<&'a berth_core::workload::Workload, ApiError> {
     let missing = || Refusal::from(WorkloadRefusal::WorkloadNotFound(name.clone())).into();
-    state.workload(name).ok_or_else(missing)
+    state.workload(&state.workload_name(name)).ok_or_else(missing)
+}
+
+impl Applied {
+    pub(super) fn admitted(namespace: &Name, outcome: Outcome) -> Result<Self, ApiError> {
+        let Outcome::Admitted(admitted) = outcome else {
+            return Err(ApiError::internal("an outcome of the wrong kind"));
+        };
+        let describe = |one: Admitted| AppliedWorkload {
+            name: one.name.to_string(),
+            revision: Some(one.revision),
+            verdict: status::word(one.verdict),
+        };
+        let workloads = admitted.into_iter().map(describe).collect();
+        Ok(Self { namespace: namespace.to_string(), workloads, queue_id: None })
+    }
 }

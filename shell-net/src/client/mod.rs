@@ -4,6 +4,7 @@ mod config;
 mod failover;
 mod list;
 mod logs;
+mod placement;
 #[cfg(test)]
 mod tests;
 mod transport;

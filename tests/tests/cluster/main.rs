@@ -4,6 +4,7 @@ mod bad_input;
 mod dev;
 mod fencing;
 mod logs;
+mod placement;
 mod processes;
 mod restarts;
 mod workloads;

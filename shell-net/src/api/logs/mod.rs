@@ -86,7 +86,8 @@ pub(super) async fn stream(
         return Err(ApiError::invalid("invalid_query", message));
     }
     let state = caller.read(query.stale).await?;
-    let id = workloads::find(&state, &workload)?.id;
+    let found = workloads::find(&state, &workload)?;
+    let (id, workload) = (found.id, found.revision.full_name());
     let (sink, mut items) = mpsc::channel(BUFFERED_ITEMS);
     tokio::spawn(async move {
         let start = WallTime(query.resume.unwrap_or(jiff::Timestamp::now().as_millisecond()));

@@ -1,0 +1,128 @@
+//! `berth sandbox`: a workload made without a file, and the two ways to put off its end.
+
+use std::time::Duration;
+
+use berth_core::name::{FullName, Name};
+use berth_net::api::sandboxes::{NewSandbox, Sandbox};
+use berth_net::api::status::{Status, StatusQuery, Workload};
+use berth_net::file::{default_namespace, to_spec};
+use berth_net::units::parse_duration;
+use serde_json::{Map, json};
+
+use crate::global::{GivenName, short_name};
+use crate::wait::{POLL, Progress, Wait};
+use crate::{Failure, Global, output, rollout, status};
+
+/// Run a command as a new workload, or keep one from expiring
+#[derive(clap::Subcommand)]
+#[command(after_help = "Examples:\n  berth sandbox create --max-age 1h --on-expiry delete -- \
+    sleep 9999\n  berth sandbox extend sandbox-1f2e3d4c5b6a 10m")]
+pub(crate) enum Command {
+    /// Create a workload under a name that is free, and wait until it runs
+    Create(Box<CreateArgs>),
+    /// Add to a workload's maximum age
+    Extend {
+        /// NAME or NAMESPACE/NAME
+        name: GivenName,
+        #[arg(value_name = "DURATION", value_parser = parse_duration)]
+        by: Duration,
+    },
+    /// Mark a workload as in use, which starts its idle time-out again
+    Touch {
+        /// NAME or NAMESPACE/NAME
+        name: GivenName,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct CreateArgs {
+    /// [default: a generated one]
+    #[arg(long)]
+    name: Option<Name>,
+    /// Cores, such as 0.5 or 500m [default: 100m]
+    #[arg(long, allow_negative_numbers = true)]
+    cpu: Option<String>,
+    /// Such as 512MiB [default: 64MiB]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<String>,
+    /// A share of one GPU, such as 0.5, or a whole number of them
+    #[arg(long, allow_negative_numbers = true)]
+    gpus: Option<String>,
+    /// It expires this long after it is created
+    #[arg(long, value_name = "DURATION")]
+    max_age: Option<String>,
+    /// It expires this long after it was last touched
+    #[arg(long, value_name = "DURATION")]
+    idle_timeout: Option<String>,
+    /// What expiry does to it [default: stop]
+    #[arg(long, value_name = "stop|delete")]
+    on_expiry: Option<String>,
+    #[command(flatten)]
+    wait: Wait,
+    /// The program and its arguments. No shell sees them
+    #[arg(last = true, required = true, value_name = "CMD")]
+    command: Vec<String>,
+}
+
+pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure> {
+    let workload = match command {
+        Command::Create(args) => return create(*args, global).await,
+        Command::Extend { name, by } => global.client()?.extend(&global.resolve(name)?, by).await?,
+        Command::Touch { name } => global.client()?.touch(&global.resolve(name)?).await?,
+    };
+    if global.json {
+        return output::json(&workload);
+    }
+    let life = status::life(&workload).unwrap_or_else(|| "it does not expire".to_owned());
+    output::print(format_args!("{}: {life}", short_name(&workload.namespace, &workload.name)))
+}
+
+async fn create(args: CreateArgs, global: &Global) -> Result<(), Failure> {
+    let (new, wait) = (args.request()?, &args.wait);
+    let namespace = global.namespace.clone().unwrap_or_else(default_namespace);
+    let mut client = global.client()?;
+    let first_wait = if wait.detach { Duration::ZERO } else { POLL.min(wait.timeout) };
+    let mut sandbox = client.create_sandbox(&namespace, &new, first_wait).await?;
+    if !sandbox.ready && !wait.detach {
+        let name = sandbox.workload.name.parse().map_err(anyhow::Error::from)?;
+        let query = StatusQuery::of(&FullName { namespace, name });
+        let judge = |status: &Status| progress(&sandbox.workload, status.workloads.first());
+        sandbox = wait.until(&mut client, &query, judge).await?.workloads.swap_remove(0).into();
+    }
+    if global.json {
+        return output::json(&sandbox);
+    }
+    let Sandbox { workload, urls, .. } = &sandbox;
+    output::print(rollout::summary(workload))?;
+    urls.iter().try_for_each(|url| output::print(output::printable(url)))
+}
+
+fn progress(created: &Workload, now: Option<&Workload>) -> Result<Progress, Failure> {
+    let Some(now) = now.filter(|now| now.stopped.is_none() && now.status != "deleting") else {
+        let name = short_name(&created.namespace, &created.name);
+        let message = format!("{name} expired, or was stopped or deleted, before it was ready");
+        return Err(Failure::failed("superseded", message).after_commit());
+    };
+    now.instances.iter().try_for_each(|instance| rollout::check(now, instance))?;
+    Ok(if now.settled { Progress::Done } else { Progress::waiting(rollout::pending(now)) })
+}
+
+impl CreateArgs {
+    /// Checked as a file is, before anything is sent.
+    fn request(&self) -> Result<NewSandbox, Failure> {
+        let flags = [
+            ("cpu", &self.cpu),
+            ("memory", &self.memory),
+            ("gpus", &self.gpus),
+            ("max_age", &self.max_age),
+            ("idle_timeout", &self.idle_timeout),
+            ("on_expiry", &self.on_expiry),
+        ];
+        let given = flags.into_iter().filter_map(|(key, text)| Some((key, json!(text.as_ref()?))));
+        let keys = given.chain([("command", json!(self.command))]);
+        let keys: Map<_, _> = keys.map(|(key, value)| (key.to_owned(), value)).collect();
+        let name = self.name.clone().unwrap_or_else(|| "sandbox".parse().expect("it is valid"));
+        to_spec(name, &keys.clone().into()).map_err(Failure::usage)?;
+        Ok(NewSandbox { name: self.name.clone(), keys })
+    }
+}

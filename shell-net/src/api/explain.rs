@@ -1,0 +1,219 @@
+//! For one slot of a workload, every rule that every node fails.
+
+use axum::Json;
+use berth_core::monitor::{Instance, InstanceKey};
+use berth_core::name::{FullName, Name};
+use berth_core::placement::{self, Shortage};
+use berth_core::state::{Refusal, State};
+use berth_core::workload::{Group, Spec, Workload, WorkloadRefusal};
+use serde::{Deserialize, Serialize};
+
+use super::caller::{Caller, off_thread};
+use super::extract::{Body, Freshness, Named, Params};
+use super::status::word;
+use super::workloads::{find, read_group};
+use super::{ApiError, Problem};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ExplainQuery {
+    /// If it is not given: the first that has no ready node, or else 0.
+    pub slot: Option<u32>,
+    pub stale: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FileQuestion {
+    pub file: serde_json::Value,
+    /// If it is not given: each of the file's workloads.
+    pub name: Option<Name>,
+    pub slot: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    /// Why the file, or the queued group, would be refused now.
+    pub refusal: Option<Problem>,
+    pub workloads: Vec<ExplainedSlot>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ExplainedSlot {
+    pub namespace: String,
+    pub name: String,
+    pub slot: u32,
+    /// Where its spec is from: `workload`, `reservation`, `queue` or `file`.
+    pub source: String,
+    pub policy: String,
+    pub nodes: Vec<ExplainedNode>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ExplainedNode {
+    pub name: String,
+    /// The slot is on this node, or has its place here. For a file, it would.
+    pub chosen: bool,
+    /// Empty if the node could take the slot.
+    pub objections: Vec<Objection>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Objection {
+    pub rule: String,
+    /// It follows the node's name in a sentence.
+    pub message: String,
+    /// For an amount: thousandths of a core or a GPU, or bytes.
+    pub short_by: Option<u64>,
+}
+
+/// Workloads times nodes, in the answer about a whole file.
+const MAX_VERDICTS: usize = 100_000;
+
+pub(super) async fn workload(
+    caller: Caller,
+    Named(name): Named,
+    Params(ExplainQuery { slot, stale }): Params<ExplainQuery>,
+) -> Result<Json<Explanation>, ApiError> {
+    let state = caller.read(stale).await?;
+    off_thread(move || of_name(&state, &state.workload_name(&name), slot).map(Json)).await
+}
+
+pub(super) async fn file(
+    caller: Caller,
+    Params(Freshness { stale }): Params<Freshness>,
+    Body(FileQuestion { file, name, slot }): Body<FileQuestion>,
+) -> Result<Json<Explanation>, ApiError> {
+    let (group, state) = (read_group(file).await?, caller.read(stale).await?);
+    let invalid = |message: String| Err(ApiError::invalid("invalid_body", message));
+    match &name {
+        Some(name) if group.specs.iter().all(|spec| spec.name != *name) => {
+            invalid(format!("the file has no workload {name}"))
+        }
+        None if group.specs.len() * state.members().count() > MAX_VERDICTS => {
+            invalid("the file has too many workloads to explain at once: name one".to_owned())
+        }
+        _ => {
+            off_thread(move || of_group(&state, &group, name.as_ref(), slot, "file").map(Json))
+                .await
+        }
+    }
+}
+
+fn of_name(state: &State, name: &FullName, slot: Option<u32>) -> Result<Explanation, ApiError> {
+    if let Some(queued) = state.queued(name) {
+        return of_group(state, &queued.group, Some(&name.name), slot, "queue");
+    }
+    let explained = if let Some(held) = state.reservation_of(name) {
+        let (index, spec) = ((0..).zip(&held.group.specs))
+            .find(|(_, spec)| spec.name == name.name)
+            .expect("a reservation has the workloads that it holds");
+        let slot = slot.unwrap_or(0);
+        let place = held.places.iter().find(|place| (place.spec, place.slot) == (index, slot));
+        let instance = place.map(|place| held.instance(place));
+        weigh(state, &name.namespace, spec, (slot, instance.as_ref()), "reservation")?
+    } else {
+        let workload = find(state, name)?;
+        let slot = choose_slot(state, Some(workload), slot);
+        weigh(state, &name.namespace, workload.spec(), slot, "workload")?
+    };
+    Ok(Explanation { refusal: None, workloads: vec![explained] })
+}
+
+/// A group that fits is weighed as it would be placed, and one that does not against the cluster as
+/// it is.
+fn of_group(
+    state: &State,
+    group: &Group,
+    only: Option<&Name>,
+    slot: Option<u32>,
+    source: &str,
+) -> Result<Explanation, ApiError> {
+    let preview = state.preview(group);
+    let state = preview.as_ref().map_or(state, |preview| &preview.after);
+    let specs = group.specs.iter().filter(|spec| only.is_none_or(|only| spec.name == *only));
+    let explained = specs.map(|spec| {
+        let slot = choose_slot(state, state.workload(&spec.full_name(&group.namespace)), slot);
+        weigh(state, &group.namespace, spec, slot, source)
+    });
+    let workloads = explained.collect::<Result<_, _>>()?;
+    Ok(Explanation { refusal: preview.err().map(|why| ApiError::from(why).problem), workloads })
+}
+
+fn choose_slot<'a>(
+    state: &'a State,
+    workload: Option<&Workload>,
+    asked: Option<u32>,
+) -> (u32, Option<&'a Instance>) {
+    let is_ready = |node| state.member(node).is_some_and(|member| member.live_lease().is_some());
+    let homeless = || {
+        let workload = workload?;
+        let mut slots = state.instances_of(workload.id).take(workload.target() as usize);
+        let found =
+            slots.find(|(_, one)| !one.hold().or(one.current()).is_some_and(|p| is_ready(p.node)));
+        found.map(|(key, _)| key.slot)
+    };
+    let slot = asked.or_else(homeless).unwrap_or(0);
+    (
+        slot,
+        workload.and_then(|workload| state.instance(InstanceKey { workload: workload.id, slot })),
+    )
+}
+
+fn weigh(
+    state: &State,
+    namespace: &Name,
+    spec: &Spec,
+    (slot, instance): (u32, Option<&Instance>),
+    source: &str,
+) -> Result<ExplainedSlot, Refusal> {
+    let slots = spec.topology.target();
+    if slot >= slots.max(1) {
+        let workload = spec.full_name(namespace);
+        return Err(WorkloadRefusal::SlotNotFound { workload, slot, slots }.into());
+    }
+    let home = instance.and_then(|one| one.hold().or(one.current())).map(|newest| newest.node);
+    let verdicts = state.explain(namespace, spec, instance).into_iter();
+    let mut nodes: Vec<_> = verdicts
+        .map(|(member, objections)| ExplainedNode {
+            name: member.name.to_string(),
+            chosen: home == Some(member.id),
+            objections: objections.iter().flat_map(Objection::each_of).collect(),
+        })
+        .collect();
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(ExplainedSlot {
+        namespace: namespace.to_string(),
+        name: spec.name.to_string(),
+        slot,
+        source: source.to_owned(),
+        policy: word(spec.policy()),
+        nodes,
+    })
+}
+
+impl Objection {
+    /// A shortage is one objection for each amount.
+    fn each_of(objection: &placement::Objection) -> Vec<Self> {
+        let &placement::Objection::Short(Shortage { amounts, gpu_thousandths, instances }) =
+            objection
+        else {
+            let (rule, message) = (word(objection), objection.to_string());
+            return vec![Self { rule, message, short_by: None }];
+        };
+        let alone = |rule, by: u64, set: &dyn Fn(&mut Shortage)| {
+            let mut shortage = Shortage::default();
+            set(&mut shortage);
+            let message = placement::Objection::Short(shortage).to_string();
+            (by > 0).then(|| Self { rule: word(rule), message, short_by: Some(by) })
+        };
+        let each = [
+            alone("cpu", amounts.cpu.0, &|it| it.amounts.cpu = amounts.cpu),
+            alone("memory", amounts.memory.0, &|it| it.amounts.memory = amounts.memory),
+            alone("disk", amounts.disk.0, &|it| it.amounts.disk = amounts.disk),
+            alone("gpus", gpu_thousandths, &|it| it.gpu_thousandths = gpu_thousandths),
+            alone("instances", instances.into(), &|it| it.instances = true),
+        ];
+        each.into_iter().flatten().collect()
+    }
+}

@@ -1,0 +1,118 @@
+//! Starting, stopping, prolonging and moving a workload. Each answers once the change is committed,
+//! and the workload's status shows the rest.
+
+use axum::routing::post;
+use axum::{Json, Router};
+use berth_core::monitor::{self, Switch};
+use berth_core::name::{FullName, NodeName};
+use berth_core::request::Change;
+use berth_core::state::Outcome;
+use berth_core::workload::LifeChange;
+use serde::{Deserialize, Serialize};
+
+use super::caller::{Caller, off_thread};
+use super::extract::{Body, Named, Nothing, Params};
+use super::status::{Workload, node_name};
+use super::workloads::find;
+use super::{ApiError, Handle};
+use crate::units::parse_duration;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Extension {
+    /// A duration, which is added to the maximum age.
+    pub by: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Destination {
+    pub to: Option<NodeName>,
+    pub slot: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Moving {
+    pub namespace: String,
+    pub name: String,
+    pub moves: Vec<Move>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Move {
+    pub slot: u32,
+    pub from: Option<String>,
+    pub to: String,
+}
+
+/// `workload` is the path of one.
+pub(super) fn routes(workload: &str) -> Router<Handle> {
+    let plain = |change| {
+        post(move |caller, Named(name), _: Params<Nothing>, _: Body<Nothing>| {
+            change_life(caller, name, change)
+        })
+    };
+    Router::new()
+        .route(&format!("{workload}/start"), plain(LifeChange::Start))
+        .route(&format!("{workload}/stop"), plain(LifeChange::Stop))
+        .route(&format!("{workload}/touch"), plain(LifeChange::Touch))
+        .route(&format!("{workload}/extend"), post(extend))
+        .route(&format!("{workload}/switch"), post(switch))
+        .route(&format!("{workload}/giveback"), post(giveback))
+}
+
+async fn extend(
+    caller: Caller,
+    Named(name): Named,
+    _: Params<Nothing>,
+    Body(Extension { by }): Body<Extension>,
+) -> Result<Json<Workload>, ApiError> {
+    let by = parse_duration(&by).map_err(|error| ApiError::invalid("invalid_body", error))?;
+    change_life(caller, name, LifeChange::Extend(by)).await
+}
+
+async fn switch(
+    caller: Caller,
+    Named(name): Named,
+    _: Params<Nothing>,
+    Body(Destination { to, slot }): Body<Destination>,
+) -> Result<Json<Moving>, ApiError> {
+    begin_moves(caller, &name, Change::Switch(Switch { workload: name.clone(), slot, to })).await
+}
+
+async fn giveback(
+    caller: Caller,
+    Named(name): Named,
+    _: Params<Nothing>,
+    _: Body<Nothing>,
+) -> Result<Json<Moving>, ApiError> {
+    begin_moves(caller, &name, Change::Giveback(name.clone())).await
+}
+
+async fn change_life(
+    caller: Caller,
+    name: FullName,
+    change: LifeChange,
+) -> Result<Json<Workload>, ApiError> {
+    let (_, state) = caller.change(Change::Life(name.clone(), change)).await?;
+    off_thread(move || Ok(Json(Workload::new(&state, find(&state, &name)?)))).await
+}
+
+async fn begin_moves(
+    caller: Caller,
+    name: &FullName,
+    change: Change,
+) -> Result<Json<Moving>, ApiError> {
+    let (Outcome::Moving(moves), state) = caller.change(change).await? else {
+        return Err(ApiError::internal("an outcome of the wrong kind"));
+    };
+    let describe = |one: monitor::Move| Move {
+        slot: one.key.slot,
+        from: one.from.and_then(|node| node_name(&state, node)),
+        to: node_name(&state, one.to.node).unwrap_or_default(),
+    };
+    let mut moves: Vec<_> = moves.into_iter().map(describe).collect();
+    moves.sort_by_key(|one| one.slot);
+    let FullName { namespace, name } = state.workload_name(name);
+    Ok(Json(Moving { namespace: namespace.to_string(), name: name.to_string(), moves }))
+}

@@ -1,0 +1,107 @@
+//! Sandboxes: workloads made by one call, which only creates, and which waits until they run.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::Path;
+use axum::extract::rejection::PathRejection;
+use axum::http::StatusCode;
+use berth_core::name::{FullName, Name};
+use berth_core::request::{Change, MAX_WATCH};
+use berth_core::state::State;
+use berth_core::workload::Group;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tokio::time::{Instant, sleep};
+
+use super::ApiError;
+use super::caller::{Caller, REBUILD_INTERVAL, off_thread};
+use super::extract::{Body, Params};
+use super::status::{Instance, Workload};
+use super::workloads::find;
+use crate::file;
+use crate::identity::sha256;
+use crate::units::parse_duration;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewSandbox {
+    pub name: Option<Name>,
+    /// The keys of a workload's table.
+    #[serde(flatten)]
+    pub keys: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sandbox {
+    #[serde(flatten)]
+    pub workload: Workload,
+    pub ready: bool,
+    pub urls: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CreateQuery {
+    wait: Option<String>,
+}
+
+pub(super) async fn create(
+    caller: Caller,
+    namespace: Result<Path<Name>, PathRejection>,
+    Params(CreateQuery { wait }): Params<CreateQuery>,
+    Body(NewSandbox { name, keys }): Body<NewSandbox>,
+) -> Result<(StatusCode, Json<Sandbox>), ApiError> {
+    let Path(namespace) =
+        namespace.map_err(|error| ApiError::invalid("invalid_name", error.body_text()))?;
+    let wait = wait.as_deref().map_or(Ok(MAX_WATCH), parse_duration);
+    let wait = wait.map_err(|error| ApiError::invalid("invalid_query", error))?;
+    let name = name.unwrap_or_else(|| generated_name(&caller));
+    let invalid = |error| ApiError::invalid("invalid_document", error);
+    let spec = off_thread(move || file::to_spec(name, &keys.into()).map_err(invalid)).await?;
+    let name = spec.full_name(&namespace);
+    let (_, state) = caller.change(Change::Create(Group { namespace, specs: vec![spec] })).await?;
+    let waited = until_ready(&caller, state.into(), name, wait.min(MAX_WATCH)).await;
+    let sandbox = waited.map_err(|mut error| {
+        error.problem.maybe_applied = Some(true);
+        error
+    })?;
+    Ok((if sandbox.ready { StatusCode::CREATED } else { StatusCode::ACCEPTED }, Json(sandbox)))
+}
+
+impl From<Workload> for Sandbox {
+    fn from(workload: Workload) -> Self {
+        let ready = workload.settled && workload.stopped.is_none() && workload.status == "up";
+        // No workload has a port to reach it by.
+        Self { workload, ready, urls: Vec::new() }
+    }
+}
+
+/// It gives up early on a sandbox that is seen to fail, or that only an operator can help.
+async fn until_ready(
+    caller: &Caller,
+    mut state: std::sync::Arc<State>,
+    name: FullName,
+    wait: Duration,
+) -> Result<Sandbox, ApiError> {
+    let deadline = Instant::now() + wait;
+    let stuck = |instance: &Instance| {
+        let retried = instance.waiting.as_ref().is_some_and(|wait| wait.reason == "retry");
+        instance.last_exit.is_some() || retried || instance.needs_operator()
+    };
+    loop {
+        let (version, name) = (state.version(), name.clone());
+        let workload = off_thread(move || Ok(Workload::new(&state, find(&state, &name)?))).await?;
+        if workload.settled || workload.instances.iter().any(stuck) || Instant::now() >= deadline {
+            return Ok(workload.into());
+        }
+        sleep(REBUILD_INTERVAL).await;
+        state = caller.watch(version, deadline.saturating_duration_since(Instant::now())).await?;
+    }
+}
+
+/// The same for every retry of the call.
+fn generated_name(caller: &Caller) -> Name {
+    let digest = sha256(caller.secret("sandbox name").as_bytes());
+    let suffix: String = digest[..6].iter().map(|byte| format!("{byte:02x}")).collect();
+    format!("sandbox-{suffix}").parse().expect("it is a valid name")
+}

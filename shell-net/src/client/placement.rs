@@ -1,0 +1,122 @@
+//! The calls that ask where workloads would run, hold room for them, and start, stop or move them.
+
+use std::time::Duration;
+
+use berth_core::name::{FullName, Name};
+use reqwest::Method;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::transport::Call;
+use super::{Client, ClientError, workload_path};
+use crate::api::explain::{ExplainQuery, Explanation, FileQuestion};
+use crate::api::life::{Destination, Extension, Moving};
+use crate::api::list::{List, ListQuery};
+use crate::api::plan::{Plan, Question};
+use crate::api::reservations::{Cancelled, NewReservation, Renewal, Reservation};
+use crate::api::sandboxes::{NewSandbox, Sandbox};
+use crate::api::status::Workload;
+use crate::api::workloads::Applied;
+use crate::units::format_duration;
+
+type Answer<T> = Result<T, ClientError>;
+
+impl Client {
+    pub async fn apply_or_queue(&mut self, document: &serde_json::Value) -> Answer<Applied> {
+        self.post("apply?queue=true", document).await
+    }
+
+    pub async fn plan(&mut self, question: &Question) -> Answer<Plan> {
+        self.ask("plan", question).await
+    }
+
+    pub async fn explain(&mut self, name: &FullName, query: &ExplainQuery) -> Answer<Explanation> {
+        self.fetch(&Call::read(format!("{}/explain", workload_path(name)), query)).await
+    }
+
+    pub async fn explain_file(&mut self, question: &FileQuestion) -> Answer<Explanation> {
+        self.ask("explain", question).await
+    }
+
+    pub async fn start(&mut self, name: &FullName) -> Answer<Workload> {
+        self.post(format!("{}/start", workload_path(name)), &json!({})).await
+    }
+
+    pub async fn stop(&mut self, name: &FullName) -> Answer<Workload> {
+        self.post(format!("{}/stop", workload_path(name)), &json!({})).await
+    }
+
+    pub async fn touch(&mut self, name: &FullName) -> Answer<Workload> {
+        self.post(format!("{}/touch", workload_path(name)), &json!({})).await
+    }
+
+    pub async fn extend(&mut self, name: &FullName, by: Duration) -> Answer<Workload> {
+        let extension = Extension { by: format_duration(by) };
+        self.post(format!("{}/extend", workload_path(name)), &extension).await
+    }
+
+    pub async fn switch(&mut self, name: &FullName, to: &Destination) -> Answer<Moving> {
+        self.post(format!("{}/switch", workload_path(name)), to).await
+    }
+
+    pub async fn giveback(&mut self, name: &FullName) -> Answer<Moving> {
+        self.post(format!("{}/giveback", workload_path(name)), &json!({})).await
+    }
+
+    /// It answers when the sandbox is ready, or as it is after `wait`.
+    pub async fn create_sandbox(
+        &mut self,
+        namespace: &Name,
+        new: &NewSandbox,
+        wait: Duration,
+    ) -> Answer<Sandbox> {
+        let path = format!("namespaces/{namespace}/sandboxes?wait={}ms", wait.as_millis());
+        let mut call = Call::change(Method::POST, path).with_body(new);
+        call.wait = wait;
+        self.fetch(&call).await
+    }
+
+    pub async fn reserve(&mut self, new: &NewReservation) -> Answer<Reservation> {
+        self.post("reservations", new).await
+    }
+
+    pub async fn reservations(&mut self, query: &ListQuery) -> Answer<List<Reservation>> {
+        self.list("reservations", query).await
+    }
+
+    pub async fn reservation(&mut self, name: &FullName) -> Answer<Reservation> {
+        self.fetch(&Call::read(reservation_path(name), &json!({}))).await
+    }
+
+    pub async fn renew(&mut self, name: &FullName, renewal: &Renewal) -> Answer<Reservation> {
+        self.post(format!("{}/renew", reservation_path(name)), renewal).await
+    }
+
+    pub async fn promote(&mut self, name: &FullName) -> Answer<Applied> {
+        self.post(format!("{}/promote", reservation_path(name)), &json!({})).await
+    }
+
+    pub async fn cancel(&mut self, name: &FullName) -> Answer<Cancelled> {
+        self.fetch(&Call::change(Method::DELETE, reservation_path(name))).await
+    }
+
+    async fn post<T: DeserializeOwned>(
+        &mut self,
+        path: impl Into<String>,
+        body: &impl Serialize,
+    ) -> Answer<T> {
+        self.fetch(&Call::change(Method::POST, path).with_body(body)).await
+    }
+
+    /// A read that needs a body.
+    async fn ask<T: DeserializeOwned>(&mut self, path: &str, body: &impl Serialize) -> Answer<T> {
+        let mut call = Call::change(Method::POST, path).with_body(body);
+        call.idempotency_key = None;
+        self.fetch(&call).await
+    }
+}
+
+fn reservation_path(reservation: &FullName) -> String {
+    format!("namespaces/{}/reservations/{}", reservation.namespace, reservation.name)
+}
