@@ -16,6 +16,7 @@ const MAX_SEATS: usize = 20;
 
 /// Show what applying a file, or losing some nodes, would do. It changes nothing
 #[derive(clap::Args)]
+#[command(override_usage = "berth plan [FILE] [--without <NODE|LABEL=VALUE>]...")]
 #[command(after_help = "Examples:\n  berth plan shop.toml\n  berth plan --without n2\n  \
     berth plan shop.toml --without zone=a")]
 pub(crate) struct Args {

@@ -98,12 +98,14 @@ async fn create(args: CreateArgs, global: &Global) -> Result<(), Failure> {
 }
 
 fn progress(created: &Workload, now: Option<&Workload>) -> Result<Progress, Failure> {
+    let name = short_name(&created.namespace, &created.name);
     let Some(now) = now.filter(|now| now.stopped.is_none() && now.status != "deleting") else {
-        let name = short_name(&created.namespace, &created.name);
         let message = format!("{name} expired, or was stopped or deleted, before it was ready");
         return Err(Failure::failed("superseded", message).after_commit());
     };
-    now.instances.iter().try_for_each(|instance| rollout::check(now, instance))?;
+    now.instances.iter().try_for_each(|instance| rollout::check(now, instance)).map_err(
+        |failure| failure.advise(format!("It is tried again until `berth delete {name}`.")),
+    )?;
     Ok(if now.settled { Progress::Done } else { Progress::waiting(rollout::pending(now)) })
 }
 

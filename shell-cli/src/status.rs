@@ -1,12 +1,8 @@
 //! `berth status`: the nodes and the workloads, or one workload with all its instances.
 
 use berth_core::placement::{ByteCount, MilliCpu};
-use berth_core::state::Refusal;
-use berth_core::workload::WorkloadRefusal;
-use berth_net::api::ApiError;
 use berth_net::api::queue::QueuedGroup;
 use berth_net::api::status::{Instance, Node, Status, StatusQuery, Workload};
-use berth_net::client::ClientError;
 use console::style;
 
 use crate::global::{GivenName, short_name};
@@ -32,13 +28,14 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let all = || StatusQuery { namespace: global.namespace.clone(), ..StatusQuery::default() };
     let query =
         StatusQuery { stale: args.stale, ..name.as_ref().map_or_else(all, StatusQuery::of) };
-    let answer = global.client()?.status(&query).await;
-    let status = answer.map_err(|error| Failure::from(error).offer_stale())?.value;
+    let mut client = global.client()?;
+    let answer = client.status(&query).await;
+    let mut status = answer.map_err(|error| Failure::from(error).offer_stale())?.value;
     if let Some(name) =
         name.clone().filter(|_| status.workloads.is_empty() && status.queue.is_empty())
     {
-        let missing = Refusal::from(WorkloadRefusal::WorkloadNotFound(name));
-        return Err(ClientError::from(ApiError::from(missing)).into());
+        // Its own route says why there is none.
+        status.workloads.push(client.workload(&name, args.stale).await?);
     }
     if global.json {
         return output::json(&status);

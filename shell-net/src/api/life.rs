@@ -6,7 +6,7 @@ use axum::{Json, Router};
 use berth_core::monitor::{self, Switch};
 use berth_core::name::{FullName, NodeName};
 use berth_core::request::Change;
-use berth_core::state::Outcome;
+use berth_core::state::{Outcome, State};
 use berth_core::workload::LifeChange;
 use serde::{Deserialize, Serialize};
 
@@ -94,7 +94,7 @@ async fn change_life(
     name: FullName,
     change: LifeChange,
 ) -> Result<Json<Workload>, ApiError> {
-    let (_, state) = caller.change(Change::Life(name.clone(), change)).await?;
+    let (_, state) = commit(&caller, &name, Change::Life(name.clone(), change)).await?;
     off_thread(move || Ok(Json(Workload::new(&state, find(&state, &name)?)))).await
 }
 
@@ -103,7 +103,7 @@ async fn begin_moves(
     name: &FullName,
     change: Change,
 ) -> Result<Json<Moving>, ApiError> {
-    let (Outcome::Moving(moves), state) = caller.change(change).await? else {
+    let (Outcome::Moving(moves), state) = commit(&caller, name, change).await? else {
         return Err(ApiError::internal("an outcome of the wrong kind"));
     };
     let describe = |one: monitor::Move| Move {
@@ -115,4 +115,18 @@ async fn begin_moves(
     moves.sort_by_key(|one| one.slot);
     let FullName { namespace, name } = state.workload_name(name);
     Ok(Json(Moving { namespace: namespace.to_string(), name: name.to_string(), moves }))
+}
+
+/// A name that is only queued or reserved is refused as that, and not as unknown.
+async fn commit(
+    caller: &Caller,
+    name: &FullName,
+    change: Change,
+) -> Result<(Outcome, Box<State>), ApiError> {
+    match caller.change(change).await {
+        Err(error) if error.problem.code == "workload_not_found" => {
+            Err(find(&*caller.read(true).await?, name).err().unwrap_or(error))
+        }
+        result => result,
+    }
 }

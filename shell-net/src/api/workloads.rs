@@ -111,7 +111,20 @@ pub(super) fn find<'a>(
     state: &'a State,
     name: &FullName,
 ) -> Result<&'a berth_core::workload::Workload, ApiError> {
-    let missing = || Refusal::from(WorkloadRefusal::WorkloadNotFound(name.clone())).into();
+    let missing = || {
+        let mut error =
+            ApiError::from(Refusal::from(WorkloadRefusal::WorkloadNotFound(name.clone())));
+        if state.queued(name).is_some() {
+            error.problem.message =
+                format!("{name} is only queued: `berth explain {name}` says why");
+        } else if let Some(held) = state.reservation_of(name) {
+            error.problem.message = format!(
+                "{name} is only reserved: `berth reservation promote {}` starts it",
+                held.name
+            );
+        }
+        error
+    };
     state.workload(&state.workload_name(name)).ok_or_else(missing)
 }
 

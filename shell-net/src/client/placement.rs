@@ -39,6 +39,10 @@ impl Client {
         self.ask("explain", question).await
     }
 
+    pub async fn workload(&mut self, name: &FullName, stale: bool) -> Answer<Workload> {
+        self.fetch(&Call::read(workload_path(name), &json!({ "stale": stale }))).await
+    }
+
     pub async fn start(&mut self, name: &FullName) -> Answer<Workload> {
         self.post(format!("{}/start", workload_path(name)), &json!({})).await
     }

@@ -53,6 +53,7 @@ fn the_queue_says_why_it_waits_and_admits_by_priority_once_room_is_freed() {
     let (early, urgent) = (queue("early", "cpu = 3"), queue("urgent", "cpu = 3\npriority = 5"));
     let waiting = &json(&cluster, &["status", "early"])["queue"][0];
     assert_eq!((&waiting["position"], &waiting["reason"]["code"]), (&json!(2), &json!("full")));
+    cluster.run(&["start", "early"]).exits(1).says("only queued");
     cluster.run(&["explain", "early"]).ok().says("short of 2 cpu");
 
     cluster.run(&["stop", "first"]).ok().says("first: stopped");
@@ -158,6 +159,7 @@ fn a_reservation_holds_room_until_it_is_promoted_and_an_expired_one_holds_nothin
     assert_eq!((&held["name"], &held["places"][1]["node"]), (&json!("job"), &json!("n1")));
     cluster.try_apply(&sleeper("rival", "cpu = 3"), &[]).exits(1).says("no room now");
     cluster.run(&["explain", "job"]).ok().says("1 of 1 nodes could take it");
+    cluster.run(&["status", "aide"]).exits(1).says("only reserved");
     cluster.run(&["reservation", "list"]).ok().says("aide, job");
 
     cluster.run(&["reservation", "renew", "job", "--ttl", "1s"]).ok();
