@@ -7,19 +7,26 @@ mod dev;
 mod explain;
 mod failure;
 mod global;
+mod inventory;
 mod life;
+mod list;
 mod logs;
 mod moves;
+mod namespace;
 mod node_run;
+mod nodes;
 mod output;
 mod plan;
+mod pool;
 mod reservation;
 mod rollout;
 mod sandbox;
 mod settings;
 mod status;
 mod token;
+mod volume;
 mod wait;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -59,7 +66,7 @@ struct Cli {
 enum Command {
     /// Run a cluster on this machine, to try things out
     Dev(dev::Args),
-    /// Run a node
+    /// Run, list and drain nodes
     #[command(subcommand)]
     Node(NodeCommand),
     Plan(plan::Args),
@@ -81,6 +88,12 @@ enum Command {
     #[command(subcommand)]
     Sandbox(sandbox::Command),
     Delete(delete::Args),
+    List(list::Args),
+    Watch(watch::Args),
+    Inventory(inventory::Args),
+    Namespace(namespace::Args),
+    Pool(pool::Args),
+    Volume(volume::Args),
     Token(token::Args),
     Settings(settings::Args),
     /// Start and fence a node's processes. Only a node runs this
@@ -95,12 +108,15 @@ enum Command {
 enum NodeCommand {
     /// Found, join or resume a cluster, and stay in the foreground
     Run(Box<node_run::Args>),
+    #[command(flatten)]
+    Other(nodes::Command),
 }
 
 fn run(command: Command, global: &Global) -> Result<(), Failure> {
     match command {
         Command::Dev(args) => block_on(dev::run(args, global)),
         Command::Node(NodeCommand::Run(args)) => node_run::run(*args),
+        Command::Node(NodeCommand::Other(command)) => block_on(nodes::run(command, global)),
         Command::Apply(args) => block_on(apply::run(args, global)),
         Command::Status(args) => block_on(status::run(args, global)),
         Command::Plan(args) => block_on(plan::run(args, global)),
@@ -114,6 +130,12 @@ fn run(command: Command, global: &Global) -> Result<(), Failure> {
         Command::Sandbox(args) => block_on(sandbox::run(args, global)),
         Command::Logs(args) => block_on(logs::run(args, global)),
         Command::Delete(args) => block_on(delete::run(args, global)),
+        Command::List(args) => block_on(list::run(args, global)),
+        Command::Watch(args) => block_on(watch::run(args, global)),
+        Command::Inventory(args) => block_on(inventory::run(args, global)),
+        Command::Namespace(args) => block_on(namespace::run(args, global)),
+        Command::Pool(args) => block_on(pool::run(args, global)),
+        Command::Volume(args) => block_on(volume::run(args, global)),
         Command::Token(args) => block_on(token::run(args, global)),
         Command::Settings(args) => block_on(settings::run(args, global)),
         Command::Keeper { dir } => Ok(berth_net::keeper::run(&dir)?),

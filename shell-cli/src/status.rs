@@ -106,7 +106,7 @@ pub(crate) fn describe(instance: &Instance) -> String {
 fn nodes(status: &Status) -> String {
     let row = |node: &Node| {
         let leads = status.leader.as_ref() == Some(&node.name);
-        let (used, all) = (node.used, node.capacity);
+        let (used, all) = (node.used, node.allocatable);
         [
             node.name.clone(),
             coloured(&node.status),
@@ -188,7 +188,7 @@ fn cause(instance: &Instance) -> Option<String> {
     orphaned.or(waiting).or(instance.last_exit.as_ref().map(|exit| exit.message.clone()))
 }
 
-fn coloured(word: &str) -> String {
+pub(crate) fn coloured(word: &str) -> String {
     match word {
         "ready" | "up" | "running" => style(word).green(),
         "lost" | "orphaned" | "down" | "exited" => style(word).red(),

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use berth_net::api::Tagged;
 use berth_net::api::status::{Status, StatusQuery};
-use berth_net::client::Client;
+use berth_net::client::{Client, ClientError};
 use berth_net::units::{format_duration, parse_duration};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -38,15 +39,28 @@ impl Wait {
         &self,
         client: &mut Client,
         query: &StatusQuery,
-        mut judge: impl FnMut(&Status) -> Result<Progress, Failure>,
+        judge: impl FnMut(&Status) -> Result<Progress, Failure>,
     ) -> Result<Status, Failure> {
+        let fetch = async |seen: Option<(&str, Duration)>| match seen {
+            None => client.status(query).await,
+            Some((tag, wait)) => client.next_status(query, tag, wait).await,
+        };
+        self.until_answer(fetch, judge).await
+    }
+
+    /// The same for any long poll. `fetch` is given the tag last seen, and how long to wait.
+    pub async fn until_answer<T>(
+        &self,
+        mut fetch: impl AsyncFnMut(Option<(&str, Duration)>) -> Result<Tagged<T>, ClientError>,
+        mut judge: impl FnMut(&T) -> Result<Progress, Failure>,
+    ) -> Result<T, Failure> {
         let style = ProgressStyle::with_template("{spinner} {wide_msg}").expect("it is valid");
         let spinner =
             ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
         spinner.enable_steady_tick(SPINNER_TICK);
         let began = Instant::now();
         let mut noted = (began, String::new());
-        let mut answer = client.status(query).await;
+        let mut answer = fetch(None).await;
         loop {
             let status = answer.map_err(|error| Failure::from(error).after_commit())?;
             let Progress::Waiting { what, look_again } = judge(&status.value)? else {
@@ -64,7 +78,7 @@ impl Wait {
                 noted = (Instant::now(), what);
             }
             let wait = look_again.unwrap_or(POLL).min(POLL).min(left);
-            answer = client.next_status(query, &status.tag, wait).await;
+            answer = fetch(Some((&status.tag, wait))).await;
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Context;
 use berth_core::access::TokenHash;
 use berth_core::membership::{Member, NodeId};
 use berth_core::request::{Reply, Request, Unavailable};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 
 use crate::logs;
 use crate::node::engine::{Call, Inbox};
@@ -34,13 +34,9 @@ impl Handle {
     }
 
     /// What instances printed on `node`. The caller must have had the core authorise the reading.
-    pub async fn logs(
-        &self,
-        node: &Member,
-        query: logs::Query,
-    ) -> anyhow::Result<mpsc::Receiver<logs::Line>> {
+    pub async fn logs(&self, node: &Member, query: logs::Query) -> anyhow::Result<logs::Feed> {
         if node.id == self.id {
-            return Ok(logs::read(self.dir.clone(), query));
+            return Ok(logs::read(self.dir.clone(), query).into());
         }
         let (name, address) = (&node.name, node.profile.address);
         let lines = self.peers.logs(node.id, address, query).await;

@@ -1,10 +1,19 @@
 //! Amounts and durations as people spell them. What parses is within the cluster's limits.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use berth_core::membership::MAX_OVERCOMMIT_PERCENT;
+use berth_core::namespace::QuotaKind;
 use berth_core::placement::{ByteCount, MAX_BYTES, MAX_CPU, MilliCpu};
 use bytesize::ByteSize;
 
+/// In place of a quota's limit.
+pub const NO_LIMIT: &str = "none";
+/// The highest quota on a number of things.
+const MAX_COUNT: u64 = 1_000_000;
+const MEMORY: &str = "an amount of memory";
+const SIZE: &str = "a size";
 /// How much of a bad value its error repeats.
 const MAX_QUOTED_CHARS: usize = 40;
 
@@ -18,37 +27,40 @@ pub struct InvalidUnit {
 
 /// Cores (`2`, `0.5`) or thousandths of one (`500m`).
 pub fn parse_cpu(text: &str) -> Result<MilliCpu, InvalidUnit> {
-    let refuse = |cause: &str| InvalidUnit::new(text, "an amount of cpu", cause);
-    let trimmed = positive(text).map_err(refuse)?;
-    let (number, scale) = trimmed.strip_suffix('m').map_or((trimmed, 1000.0), |rest| (rest, 1.0));
-    let number = number.trim_end().parse::<f64>().ok().filter(|number| !number.is_nan());
-    let spelling = "write cores, as in 0.5, or thousandths, as in \"500m\"";
-    let thousandths = number.ok_or_else(|| refuse(spelling))? * scale;
-    if thousandths > MAX_CPU.0 as f64 {
-        return Err(refuse(&format!("the most is {MAX_CPU} cores")));
-    }
-    if thousandths < 1.0 {
-        return Err(refuse("the least is 1m, a thousandth of a core"));
-    }
-    if (thousandths - thousandths.round()).abs() > 1e-6 {
-        return Err(refuse("it must be a whole number of thousandths of a core"));
-    }
-    Ok(MilliCpu(thousandths.round() as u64))
+    cpu(text, 1)
 }
 
 /// A size with its unit. `K`, `M` and `G` are powers of 1000, and `Ki`, `Mi` and `Gi` of 1024.
 pub fn parse_memory(text: &str) -> Result<ByteCount, InvalidUnit> {
-    let refuse = |cause: &str| InvalidUnit::new(text, "an amount of memory", cause);
-    let trimmed = positive(text).map_err(refuse)?;
-    if trimmed.parse::<f64>().is_ok_and(f64::is_finite) {
-        return Err(refuse("a bare number is ambiguous, so add a unit, as in \"512MiB\""));
-    }
-    let spelling = "write a number and a unit, as in \"512MiB\" or \"1.5GiB\"";
-    match trimmed.parse::<ByteSize>().map_err(|_| refuse(spelling))?.as_u64() {
-        0 => Err(refuse("it must be more than zero")),
-        bytes if bytes > MAX_BYTES.0 => Err(refuse(&format!("the most is {MAX_BYTES}"))),
-        bytes => Ok(ByteCount(bytes)),
-    }
+    bytes(text, MEMORY, 1)
+}
+
+/// Of a disk, a pool or a volume, spelled as memory is.
+pub fn parse_size(text: &str) -> Result<ByteCount, InvalidUnit> {
+    bytes(text, SIZE, 1)
+}
+
+/// A factor such as `1.5`, as a percentage.
+pub fn parse_overcommit(text: &str) -> Result<u32, InvalidUnit> {
+    let percent = decimal(text, 100, 100..=MAX_OVERCOMMIT_PERCENT.into());
+    let percent = percent.map_err(|cause| InvalidUnit::new(text, "an overcommit factor", &cause));
+    Ok(percent? as u32)
+}
+
+/// A quota's limit, which may be zero. [`NO_LIMIT`] gives `None`.
+pub fn parse_limit(kind: &QuotaKind, text: &str) -> Result<Option<u64>, InvalidUnit> {
+    let number = |what, parts| {
+        decimal(text, parts, 0..=MAX_COUNT * parts)
+            .map_err(|cause| InvalidUnit::new(text, what, &cause))
+    };
+    Ok(Some(match kind {
+        _ if text.trim().eq_ignore_ascii_case(NO_LIMIT) => return Ok(None),
+        QuotaKind::Cpu => cpu(text, 0)?.0,
+        QuotaKind::Memory => bytes(text, MEMORY, 0)?.0,
+        QuotaKind::Pool(_) => bytes(text, SIZE, 0)?.0,
+        QuotaKind::Gpus => number("a number of GPUs", 1000)?,
+        QuotaKind::Workloads | QuotaKind::Volumes => number("a count", 1)?,
+    }))
 }
 
 /// A span with its units, such as `90s` or `1m30s`.
@@ -69,6 +81,51 @@ impl InvalidUnit {
     fn new(text: &str, what: &'static str, cause: &str) -> Self {
         Self { text: text.chars().take(MAX_QUOTED_CHARS).collect(), what, cause: cause.to_owned() }
     }
+}
+
+fn cpu(text: &str, least: u8) -> Result<MilliCpu, InvalidUnit> {
+    let refuse = |cause: &str| InvalidUnit::new(text, "an amount of cpu", cause);
+    let trimmed = positive(text).map_err(refuse)?;
+    let (number, scale) = trimmed.strip_suffix('m').map_or((trimmed, 1000.0), |rest| (rest, 1.0));
+    let number = number.trim_end().parse::<f64>().ok().filter(|number| !number.is_nan());
+    let spelling = "write cores, as in 0.5, or thousandths, as in \"500m\"";
+    let thousandths = number.ok_or_else(|| refuse(spelling))? * scale;
+    if thousandths > MAX_CPU.0 as f64 {
+        return Err(refuse(&format!("the most is {MAX_CPU} cores")));
+    }
+    if thousandths < least.into() {
+        return Err(refuse("the least is 1m, a thousandth of a core"));
+    }
+    let whole = whole(thousandths).map(MilliCpu);
+    whole.ok_or_else(|| refuse("it must be a whole number of thousandths of a core"))
+}
+
+fn bytes(text: &str, what: &'static str, least: u8) -> Result<ByteCount, InvalidUnit> {
+    let refuse = |cause: &str| InvalidUnit::new(text, what, cause);
+    let trimmed = positive(text).map_err(refuse)?;
+    if trimmed.parse::<f64>().is_ok_and(|number| number.is_finite() && number != 0.0) {
+        return Err(refuse("a bare number is ambiguous, so add a unit, as in \"512MiB\""));
+    }
+    let spelling = "write a number and a unit, as in \"512MiB\" or \"1.5GiB\"";
+    match trimmed.parse::<ByteSize>().map_err(|_| refuse(spelling))?.as_u64() {
+        bytes if bytes < least.into() => Err(refuse("it must be more than zero")),
+        bytes if bytes > MAX_BYTES.0 => Err(refuse(&format!("the most is {MAX_BYTES}"))),
+        bytes => Ok(ByteCount(bytes)),
+    }
+}
+
+/// A plain number, counted in `parts` of one. So is `range`.
+fn decimal(text: &str, parts: u64, range: RangeInclusive<u64>) -> Result<u64, String> {
+    let number = positive(text)?.parse::<f64>().map_err(|_| "write a plain number")?;
+    let (scaled, (least, most)) = (number * parts as f64, range.into_inner());
+    if !(least as f64..=most as f64).contains(&scaled) {
+        return Err(format!("it must be from {} to {}", least / parts, most / parts));
+    }
+    whole(scaled).ok_or_else(|| format!("it must be a multiple of {}", 1.0 / parts as f64))
+}
+
+fn whole(number: f64) -> Option<u64> {
+    ((number - number.round()).abs() <= 1e-6).then_some(number.round() as u64)
 }
 
 fn positive(text: &str) -> Result<&str, &'static str> {
@@ -143,6 +200,26 @@ mod tests {
             ("99999999999999999999999EiB", "the most"),
         ];
         assert_refused(parse_memory, &cases);
+    }
+
+    #[test]
+    fn an_overcommit_is_a_factor_in_hundredths() {
+        assert_eq!(["1", "1.15", "100"].map(parse_overcommit), [Ok(100), Ok(115), Ok(10_000)]);
+        let range = "from 1 to 100";
+        let cases = [("0.9", range), ("101", range), ("nan", range), ("1.005", "multiple of 0.01")];
+        assert_refused(parse_overcommit, &cases);
+    }
+
+    #[test]
+    fn a_limit_may_be_zero_or_none_but_not_absurd() {
+        use QuotaKind::*;
+        for kind in [Cpu, Memory, Gpus, Workloads, Pool("fast".parse().unwrap())] {
+            assert_eq!(["0", "none"].map(|text| parse_limit(&kind, text)), [Ok(Some(0)), Ok(None)]);
+            for text in ["-1", "1e30", "nan", "", "0.0001"] {
+                assert!(parse_limit(&kind, text).is_err(), "{kind} {text}");
+            }
+        }
+        assert_eq!(parse_limit(&Gpus, "2.5"), Ok(Some(2500)));
     }
 
     #[test]

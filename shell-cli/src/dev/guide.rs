@@ -71,9 +71,10 @@ impl Guide {
 
     pub fn restart(&self, node: &Node) -> String {
         format!(
-            "{} node run --dir {} >>{} 2>&1 &",
+            "{} node run --dir {} {} >>{} 2>&1 &",
             self.program,
             quote(&node.dir),
+            node.flags.join(" "),
             quote(&node.log)
         )
     }

@@ -10,6 +10,8 @@ use berth_net::client::{ClientConfig, dev_config_path};
 use berth_net::node::ADMIN_FILE;
 use tempfile::TempDir;
 
+use super::nodes::Node;
+
 pub(super) struct Home {
     pub path: PathBuf,
     _lock: File,
@@ -60,6 +62,10 @@ impl Drop for Home {
     fn drop(&mut self) {
         if self.published.is_some() {
             let _ = fs::remove_file(dev_config_path());
+        }
+        if self.is_temporary() {
+            let founded = ClientConfig::load(&Node::new(&self.path, 1).dir.join(ADMIN_FILE));
+            let _ = founded.map(|config| config.forget_servers());
         }
     }
 }

@@ -23,6 +23,8 @@ use crate::node_run::VARIABLE_PREFIX;
 
 /// Below the ports that the kernel hands out, so that a node finds its own still free on a restart.
 const PORTS: Range<u16> = 20_000..32_000;
+const ZONES: [&str; 3] = ["a", "b", "c"];
+const POOL: &str = "name=local,class=disk,size=10GiB";
 const STOP_GRACE: Duration = Duration::from_secs(3);
 const LOG_LINES_SHOWN: usize = 5;
 
@@ -31,6 +33,8 @@ pub(super) struct Node {
     pub name: String,
     pub dir: PathBuf,
     pub log: PathBuf,
+    /// What it says of itself, which its directory does not remember.
+    pub flags: Vec<String>,
 }
 
 pub(super) enum Start {
@@ -44,7 +48,11 @@ pub(super) type Exit = (Node, io::Result<ExitStatus>);
 impl Node {
     pub fn new(cluster: &Path, number: u8) -> Self {
         let name = format!("n{number}");
-        Self { dir: cluster.join(&name), log: cluster.join(format!("{name}.log")), name }
+        let zone = format!("zone={}", ZONES[usize::from(number - 1) % ZONES.len()]);
+        let mut flags = ["--label", &zone, "--pool", POOL].map(String::from).to_vec();
+        // The nodes share a machine, and a device must be promised only once.
+        flags.extend((number > 1).then(|| "--no-gpus".to_owned()));
+        Self { dir: cluster.join(&name), log: cluster.join(format!("{name}.log")), name, flags }
     }
 
     pub fn pid(&self) -> Option<u32> {
@@ -57,6 +65,7 @@ impl Node {
         let log = log.with_context(|| format!("cannot write {}", self.log.display()))?;
         let mut command = Command::new(env::current_exe()?);
         command.args(["node", "run", "--name", &self.name, "--dir"]).arg(&self.dir);
+        command.args(&self.flags);
         for (variable, _) in env::vars_os() {
             if variable.as_encoded_bytes().starts_with(VARIABLE_PREFIX.as_bytes()) {
                 command.env_remove(variable);

@@ -7,11 +7,12 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use berth_net::units::{parse_cpu, parse_memory};
+use berth_net::units::{parse_cpu, parse_memory, parse_overcommit, parse_size};
 use clap::{Args, ValueEnum};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::hardware::{parse_gpus, parse_pool};
 use super::settings::{
     Role, Settings, parse_advertise, parse_label, parse_lease, parse_listen, parse_token,
 };
@@ -54,7 +55,7 @@ fn parse(text: &str) -> Result<Settings, Fault> {
 
 /// Returns whether there is such a key.
 fn set(settings: &mut Settings, key: &str, value: &Value) -> Result<bool, Fault> {
-    match key {
+    match key.replace('_', "-").as_str() {
         "dir" => settings.dir = Some(one(value, str::parse)?),
         "name" => settings.name = Some(one(value, str::parse)?),
         "listen" => settings.listen = Some(one(value, parse_listen)?),
@@ -64,6 +65,12 @@ fn set(settings: &mut Settings, key: &str, value: &Value) -> Result<bool, Fault>
         "role" => settings.role = many(value, parse_role)?,
         "cpu" => settings.cpu = Some(one(value, parse_cpu)?),
         "memory" => settings.memory = Some(one(value, parse_memory)?),
+        "disk" => settings.disk = Some(one(value, parse_size)?),
+        "overcommit-cpu" => settings.overcommit_cpu = Some(one(value, parse_overcommit)?),
+        "overcommit-memory" => settings.overcommit_memory = Some(one(value, parse_overcommit)?),
+        "pool" => settings.pool = records(value, parse_pool)?,
+        "gpu" => settings.gpu = records(value, parse_gpus)?,
+        "no-gpus" => settings.no_gpus = one(value, str::parse)?,
         "label" => settings.label = labels(value)?,
         "lease" => settings.lease = Some(one(value, parse_lease)?),
         _ => return Ok(false),
@@ -92,6 +99,24 @@ fn many<T, E: Display>(
     match value.get_ref() {
         DeValue::Array(items) => items.iter().map(|item| one(item, &parse)).collect(),
         _ => one(value, |text| text.split(',').map(&parse).collect()),
+    }
+}
+
+/// One or a list, each a table or a string as the flag takes.
+fn records<T>(value: &Value, parse: fn(&str) -> Result<T, String>) -> Result<Vec<T>, Fault> {
+    let record = |value: &Value| {
+        let DeValue::Table(table) = value.get_ref() else { return one(value, parse) };
+        let field = |key: &str, text: &str| match text.contains(',') {
+            true => Err("a value here can have no comma"),
+            false => Ok(format!("{key}={text}")),
+        };
+        let fields = table.iter().map(|(key, value)| one(value, |text| field(key.get_ref(), text)));
+        let text = fields.collect::<Result<Vec<_>, _>>()?.join(",");
+        parse(&text).map_err(|error| (value.span(), error))
+    };
+    match value.get_ref() {
+        DeValue::Array(items) => items.iter().map(record).collect(),
+        _ => Ok(vec![record(value)?]),
     }
 }
 

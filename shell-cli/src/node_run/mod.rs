@@ -1,6 +1,7 @@
 //! `berth node run`: one node, in the foreground until it is told to stop.
 
 mod file;
+mod hardware;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Failure;
 use settings::Settings;
+pub(crate) use settings::parse_label;
 
 /// What the name of every variable that configures a node starts with.
 pub(crate) const VARIABLE_PREFIX: &str = "BERTH_NODE_";

@@ -1,16 +1,20 @@
 //! A node's options as flags and variables. A file gives the same [`Settings`].
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use berth_core::membership::{self, Roles};
-use berth_core::name::NodeName;
-use berth_core::placement::{ByteCount, MilliCpu};
+use berth_core::membership::{self, Overcommit, Roles};
+use berth_core::name::{Name, NodeName};
+use berth_core::placement::{ByteCount, Gpu, MAX_GPUS, MilliCpu};
+use berth_core::volume::Pool;
 use berth_net::identity::JoinToken;
 use berth_net::node::{Enrolment, Options};
-use berth_net::units::{parse_cpu, parse_duration, parse_memory};
+use berth_net::units::{parse_cpu, parse_duration, parse_memory, parse_overcommit, parse_size};
 use clap::builder::BoolishValueParser;
+
+use super::hardware::{Devices, parse_gpus, parse_pool};
 
 #[derive(Default, clap::Args)]
 pub(super) struct Settings {
@@ -38,11 +42,33 @@ pub(super) struct Settings {
     #[arg(long, env = "BERTH_NODE_ROLE", value_delimiter = ',')]
     pub role: Vec<Role>,
     /// The cores to offer, such as 4 or 500m [default: all]
-    #[arg(long, env = "BERTH_NODE_CPU", value_parser = parse_cpu)]
+    #[arg(long, env = "BERTH_NODE_CPU", value_parser = parse_cpu, allow_hyphen_values = true)]
     pub cpu: Option<MilliCpu>,
     /// The memory to offer, such as 8GiB [default: all]
     #[arg(long, env = "BERTH_NODE_MEMORY", value_parser = parse_memory)]
+    #[arg(allow_hyphen_values = true)]
     pub memory: Option<ByteCount>,
+    /// The scratch space to offer, such as 100GiB [default: the size of DIR's file system]
+    #[arg(long, env = "BERTH_NODE_DISK", value_parser = parse_size, allow_hyphen_values = true)]
+    pub disk: Option<ByteCount>,
+    /// Promise up to this many times the cores, such as 1.5 [default: 1]
+    #[arg(long, env = "BERTH_NODE_OVERCOMMIT_CPU", value_name = "FACTOR")]
+    #[arg(value_parser = parse_overcommit, allow_hyphen_values = true)]
+    pub overcommit_cpu: Option<u32>,
+    /// The same for memory [default: 1]
+    #[arg(long, env = "BERTH_NODE_OVERCOMMIT_MEMORY", value_name = "FACTOR")]
+    #[arg(value_parser = parse_overcommit, allow_hyphen_values = true)]
+    pub overcommit_memory: Option<u32>,
+    /// Storage for volumes, as name=fast,class=ssd,size=100GiB; repeat it, or use semicolons
+    #[arg(long, env = "BERTH_NODE_POOL", value_delimiter = ';', value_parser = parse_pool)]
+    pub pool: Vec<(Name, Pool)>,
+    /// GPUs to offer, as model=T4,memory=16GiB,count=2,vendor=nvidia; repeat it, or use
+    /// semicolons [default: those that NVML finds]
+    #[arg(long, env = "BERTH_NODE_GPU", value_delimiter = ';', value_parser = parse_gpus)]
+    pub gpu: Vec<Devices>,
+    /// Offer no GPUs, and look for none
+    #[arg(long, env = "BERTH_NODE_NO_GPUS", value_parser = BoolishValueParser::new())]
+    pub no_gpus: bool,
     /// Describe the node; repeat it, or separate labels with commas
     #[arg(long, env = "BERTH_NODE_LABEL", value_name = "KEY=VALUE", value_delimiter = ',')]
     #[arg(value_parser = parse_label)]
@@ -64,6 +90,9 @@ impl Settings {
     pub fn over(self, under: Self) -> Self {
         let enrols = self.init || self.join.is_some();
         let (init, join) = if enrols { (self.init, self.join) } else { (under.init, under.join) };
+        let names_gpus = self.no_gpus || !self.gpu.is_empty();
+        let (gpu, no_gpus) =
+            if names_gpus { (self.gpu, self.no_gpus) } else { (under.gpu, under.no_gpus) };
         Self {
             dir: self.dir.or(under.dir),
             name: self.name.or(under.name),
@@ -74,6 +103,12 @@ impl Settings {
             role: if self.role.is_empty() { under.role } else { self.role },
             cpu: self.cpu.or(under.cpu),
             memory: self.memory.or(under.memory),
+            disk: self.disk.or(under.disk),
+            overcommit_cpu: self.overcommit_cpu.or(under.overcommit_cpu),
+            overcommit_memory: self.overcommit_memory.or(under.overcommit_memory),
+            pool: if self.pool.is_empty() { under.pool } else { self.pool },
+            gpu,
+            no_gpus,
             label: [under.label, self.label].concat(),
             lease: self.lease.or(under.lease),
         }
@@ -97,6 +132,7 @@ impl Settings {
                 .ok_or("--advertise needs a port, or --listen")
         });
         let dir = self.dir.filter(|dir| !dir.as_os_str().is_empty());
+        let usual = Overcommit::default();
         Ok(Options {
             dir: dir.ok_or("a node needs --dir DIR, where it keeps its state")?,
             name: self.name,
@@ -106,6 +142,13 @@ impl Settings {
             roles: (!self.role.is_empty()).then_some(Roles { server, worker, ingress }),
             cpu: self.cpu,
             memory: self.memory,
+            disk: self.disk,
+            overcommit: Overcommit {
+                cpu_percent: self.overcommit_cpu.unwrap_or(usual.cpu_percent),
+                memory_percent: self.overcommit_memory.unwrap_or(usual.memory_percent),
+            },
+            gpus: gpus(self.gpu, self.no_gpus)?,
+            pools: pools(self.pool)?,
             labels: self.label.into_iter().collect(),
         })
     }
@@ -122,7 +165,7 @@ pub(super) fn parse_advertise(text: &str) -> Result<(IpAddr, Option<u16>), &'sta
     }
 }
 
-pub(super) fn parse_label(text: &str) -> Result<(String, String), &'static str> {
+pub(crate) fn parse_label(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write KEY=VALUE")?;
     let key = key.trim();
     if key.is_empty() || text.contains(char::is_control) {
@@ -139,6 +182,26 @@ pub(super) fn parse_lease(text: &str) -> Result<Duration, String> {
 
 pub(super) fn parse_token(text: &str) -> Result<JoinToken, String> {
     text.parse::<JoinToken>().map_err(|error| error.to_string())
+}
+
+fn gpus(declared: Vec<Devices>, none: bool) -> Result<Option<Vec<Gpu>>, String> {
+    let gpus: Vec<_> = declared.into_iter().flat_map(|Devices(gpus)| gpus).collect();
+    match gpus.len() {
+        0 => Ok(none.then_some(gpus)),
+        _ if none => Err("give --gpu or --no-gpus, not both".into()),
+        1..=MAX_GPUS => Ok(Some(gpus)),
+        count => Err(format!("--gpu declares {count} GPUs, and a node may have {MAX_GPUS}")),
+    }
+}
+
+fn pools(declared: Vec<(Name, Pool)>) -> Result<BTreeMap<Name, Pool>, String> {
+    let mut pools = BTreeMap::new();
+    for (name, pool) in declared {
+        if pools.insert(name.clone(), pool).is_some() {
+            return Err(format!("--pool declares {name} twice"));
+        }
+    }
+    Ok(pools)
 }
 
 fn with_lease(lease: Option<Duration>) -> membership::Settings {

@@ -73,3 +73,44 @@ fn options_that_contradict_each_other_are_refused() {
     assert!(options("dir = '/a'", &["--init", "--join", "x"]).unwrap_err().contains("not both"));
     assert!(options("dir = '/a'", &["--lease", "9s"]).unwrap_err().contains("needs --init"));
 }
+
+#[test]
+fn hardware_comes_from_tables_or_from_flags_which_replace_them() {
+    let file = "dir = '/a'\ndisk = '1TiB'\novercommit_cpu = 1.5\nno-gpus = true\n\
+        [[pool]]\nname = 'fast'\nclass = 'ssd'\nsize = '1GiB'\n\
+        [[pool]]\nname = 'slow'\nsize = '2G'";
+    let from_file = options(file, &[]).unwrap();
+    assert_eq!((from_file.disk, from_file.gpus), (Some(ByteCount(1 << 40)), Some(Vec::new())));
+    assert_eq!((from_file.overcommit.cpu_percent, from_file.overcommit.memory_percent), (150, 100));
+    let classes: Vec<_> = from_file.pools.values().map(|pool| pool.class.as_str()).collect();
+    assert_eq!(classes, ["ssd", "slow"]);
+
+    let gpus = "model=T4, memory=16GiB, count=2; model=MI300X,memory=192GB,vendor=amd";
+    let flagged = options(file, &["--gpu", gpus, "--pool", "name=a,size=1MiB"]).unwrap();
+    let gpus = flagged.gpus.unwrap();
+    let gpus: Vec<_> = gpus.iter().map(|gpu| format!("{} {}", gpu.vendor, gpu.model)).collect();
+    assert_eq!(gpus, ["nvidia T4", "nvidia T4", "amd MI300X"]);
+    assert_eq!(flagged.pools.len(), 1);
+}
+
+#[test]
+fn bad_hardware_is_refused_by_name() {
+    let nine = "model=T4,memory=1GiB,count=9";
+    let cases: [(&[&str], &str); 11] = [
+        (&["--disk", "-1GiB"], "cannot be negative"),
+        (&["--disk", "0GiB"], "more than zero"),
+        (&["--overcommit-memory", "0.5"], "from 1 to 100"),
+        (&["--pool", "name=a"], "`size` is missing"),
+        (&["--pool", "name=a,size=9EiB"], "in `size`"),
+        (&["--pool", "name=a,size=1G;name=a,size=2G"], "declares a twice"),
+        (&["--gpu", "modle=T4"], "unknown key \"modle\""),
+        (&["--gpu", "model=,memory=1GiB"], "in `model`"),
+        (&["--gpu", "model=T4,memory=1GiB,count=0"], "in `count`"),
+        (&["--gpu", nine, "--gpu", nine], "18 GPUs"),
+        (&["--gpu", nine, "--no-gpus"], "not both"),
+    ];
+    for (flags, expected) in cases {
+        let error = options("dir = '/a'", flags).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}

@@ -84,9 +84,7 @@ impl Caller {
         poll: Poll,
         view: impl Fn(&State) -> Result<T, ApiError> + Clone + Send + 'static,
     ) -> Result<Response, ApiError> {
-        let wait = poll.wait.as_deref().map_or(Ok(MAX_WATCH), parse_duration);
-        let wait = wait.map_err(|error| ApiError::invalid("invalid_query", error))?;
-        let deadline = Instant::now() + wait.min(MAX_WATCH);
+        let deadline = deadline(poll.wait.as_deref())?;
         let mut state = self.read(poll.stale).await?;
         loop {
             let (version, view) = (state.version(), view.clone());
@@ -130,6 +128,13 @@ pub(super) async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
 ) -> Result<T, ApiError> {
     tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
+}
+
+/// When a long poll with this `wait` ends.
+pub(super) fn deadline(wait: Option<&str>) -> Result<Instant, ApiError> {
+    let wait = wait.map_or(Ok(MAX_WATCH), parse_duration);
+    let wait = wait.map_err(|error| ApiError::invalid("invalid_query", error))?;
+    Ok(Instant::now() + wait.min(MAX_WATCH))
 }
 
 fn tagged(value: impl Serialize) -> Result<(String, Response), ApiError> {

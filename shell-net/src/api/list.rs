@@ -38,6 +38,13 @@ pub struct List<T> {
     pub version: u64,
 }
 
+impl<T> List<T> {
+    /// For a list that has no pages.
+    pub(super) fn whole(state: &State, items: Vec<T>) -> Self {
+        Self { items, next: None, version: state.version().0 }
+    }
+}
+
 /// Reads `N` or `A-B`.
 pub fn parse_shards(text: &str) -> Result<RangeInclusive<u16>, String> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
@@ -58,10 +65,7 @@ pub(super) async fn answer<Record: 'static, T: Serialize>(
     if query.source.is_some() {
         return Err(invalid("only volumes have a `source`"));
     }
-    let limit = query.limit.unwrap_or(DEFAULT_PAGE);
-    if !(1..=MAX_PAGE).contains(&limit) {
-        return Err(invalid(format!("`limit` is from 1 to {MAX_PAGE}: follow `next` for more")));
-    }
+    let limit = limit(query.limit)?;
     let filter = filter(&query.namespace, &query.label, &query.shard)?;
     let (page, state) = (Page { after: query.after, limit }, caller.read(query.stale).await?);
     off_thread(move || {
@@ -70,6 +74,11 @@ pub(super) async fn answer<Record: 'static, T: Serialize>(
         Ok(Json(List { items, next, version: state.version().0 }).into_response())
     })
     .await
+}
+
+pub(super) fn limit(given: Option<usize>) -> Result<usize, ApiError> {
+    let limit = Some(given.unwrap_or(DEFAULT_PAGE)).filter(|limit| (1..=MAX_PAGE).contains(limit));
+    limit.ok_or_else(|| invalid(format!("`limit` is from 1 to {MAX_PAGE}: ask again for more")))
 }
 
 pub(super) fn filter(

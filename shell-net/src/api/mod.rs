@@ -4,15 +4,21 @@
 
 pub mod cluster;
 pub mod explain;
+pub mod inventory;
 pub mod life;
 pub mod list;
 pub mod logs;
+pub mod namespaces;
+pub mod nodes;
 pub mod plan;
+pub mod pools;
 pub mod queue;
 pub mod reservations;
 pub mod sandboxes;
 pub mod status;
 pub mod summaries;
+pub mod volumes;
+pub mod watch;
 pub mod workloads;
 
 mod caller;
@@ -25,7 +31,7 @@ mod workload_status;
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::{Method, StatusCode};
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 use berth_core::time::WallTime;
 
 pub use caller::{IDEMPOTENCY_KEY, MAX_KEY_BYTES, Tagged};
@@ -48,6 +54,8 @@ pub fn router(handle: Handle) -> Router {
         .route(WORKLOAD, get(workloads::show).delete(workloads::delete))
         .route(&format!("{WORKLOAD}/logs"), get(logs::stream))
         .route("/v1/workloads", get(summaries::list))
+        .route("/v1/watch", get(watch::next))
+        .merge(inventory_routes())
         .route("/v1/join-tokens", post(cluster::create_join_token))
         .route("/v1/servers", get(cluster::servers))
         .route("/v1/settings", get(cluster::settings).put(cluster::configure))
@@ -65,4 +73,21 @@ pub fn router(handle: Handle) -> Router {
 /// As RFC 3339, in UTC.
 pub fn format_time(time: WallTime) -> String {
     format!("{:.3}", jiff::Timestamp::from_millisecond(time.0).unwrap_or_default())
+}
+
+fn inventory_routes() -> Router<Handle> {
+    let namespace = get(namespaces::show).patch(namespaces::set).delete(namespaces::delete);
+    let volume = get(volumes::show).put(volumes::ensure).delete(volumes::delete);
+    Router::new()
+        .route("/v1/nodes", get(nodes::list))
+        .route("/v1/nodes/{node}", get(nodes::show))
+        .route("/v1/nodes/{node}/drain", post(nodes::drain))
+        .route("/v1/nodes/{node}/undrain", post(nodes::undrain))
+        .route("/v1/inventory", get(inventory::show))
+        .route("/v1/namespaces", get(namespaces::list))
+        .route("/v1/namespaces/{namespace}", namespace)
+        .route("/v1/pools", get(pools::list))
+        .route("/v1/pools/{pool}", put(pools::put).delete(pools::delete))
+        .route("/v1/volumes", get(volumes::list))
+        .route("/v1/namespaces/{namespace}/volumes/{name}", volume)
 }

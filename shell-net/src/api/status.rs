@@ -1,18 +1,15 @@
 //! The cluster's status: its nodes, its workloads and their instances.
 
-use std::collections::BTreeMap;
-use std::net::SocketAddr;
-
 use axum::response::Response;
-use berth_core::membership::{Member, NodeId, Roles};
+use berth_core::membership::NodeId;
 use berth_core::name::{FullName, Name};
-use berth_core::placement;
 use berth_core::state::State;
 use serde::{Deserialize, Serialize};
 
 use super::ApiError;
 use super::caller::{Caller, Poll};
 use super::extract::Params;
+pub use super::nodes::Node;
 use super::queue::{self, QueuedGroup};
 pub use super::workload_status::{Exit, Instance, Orphaned, Stopped, Wait, Workload};
 
@@ -35,26 +32,6 @@ pub struct Status {
     pub nodes: Vec<Node>,
     pub workloads: Vec<Workload>,
     pub queue: Vec<QueuedGroup>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Node {
-    pub name: String,
-    pub status: String,
-    pub raft_role: Option<String>,
-    pub roles: Vec<String>,
-    pub address: SocketAddr,
-    pub labels: BTreeMap<String, String>,
-    pub capacity: Amounts,
-    /// What is promised to instances and reservations.
-    pub used: Amounts,
-    pub weakly_fenced: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Amounts {
-    pub cpu_millis: u64,
-    pub memory_bytes: u64,
 }
 
 pub(super) async fn show(
@@ -84,30 +61,6 @@ impl Status {
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         let leader = leader.and_then(|leader| node_name(state, leader));
         Self { leader, stale: query.stale, nodes, workloads, queue }
-    }
-}
-
-impl Node {
-    fn new(state: &State, member: &Member) -> Self {
-        let Roles { server, worker, ingress } = member.roles;
-        let roles = [(server, "server"), (worker, "worker"), (ingress, "ingress")];
-        Self {
-            name: member.name.to_string(),
-            status: word(state.node_status(member)),
-            raft_role: member.raft_role.map(word),
-            roles: roles.into_iter().filter(|(has, _)| *has).map(|(_, role)| word(role)).collect(),
-            address: member.profile.address,
-            labels: member.profile.labels.clone(),
-            capacity: member.profile.capacity.into(),
-            used: state.account(member.id).used().into(),
-            weakly_fenced: member.profile.weakly_fenced,
-        }
-    }
-}
-
-impl From<placement::Amounts> for Amounts {
-    fn from(amounts: placement::Amounts) -> Self {
-        Self { cpu_millis: amounts.cpu.0, memory_bytes: amounts.memory.0 }
     }
 }
 

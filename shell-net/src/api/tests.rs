@@ -1,5 +1,7 @@
 //! The routes, over HTTP to a real core.
 
+mod catalog;
+
 use std::net::SocketAddr;
 
 use hyper::server::conn::http1;
@@ -77,9 +79,13 @@ async fn failure(request: RequestBuilder) -> String {
 async fn the_answers_keep_their_shapes() {
     let api = Api::start().await;
     api.run_db().await;
+    let mut status = success(api.get("status")).await;
+    for varies in ["/nodes/0/joined_at", "/tag"] {
+        assert!(status.pointer_mut(varies).unwrap().take().is_string());
+    }
     let answers = json!({
         "apply": success(api.apply(json!({ "command": ["serve"] }))).await,
-        "status": success(api.get("status")).await,
+        "status": status,
         "servers": success(api.get("servers")).await,
         "settings": success(api.get("settings")).await,
         "delete": success(api.request(Method::DELETE, DB)).await,

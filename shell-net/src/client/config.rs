@@ -10,6 +10,8 @@ use std::{env, fs, io};
 use anyhow::{Context, anyhow};
 use serde::{Deserialize, Serialize};
 
+use crate::identity::sha256;
+
 /// The content of `admin.toml`.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClientConfig {
@@ -43,6 +45,18 @@ impl ClientConfig {
     pub fn save(&self, path: &Path) -> anyhow::Result<()> {
         write_private(path, &toml::to_string(self)?)
             .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Removes the addresses that clients have learned, for a cluster that is gone for good.
+    pub fn forget_servers(&self) -> io::Result<()> {
+        fs::remove_file(self.memory_in(&state_directory()))
+    }
+
+    /// The file that keeps the servers' addresses. A cluster is known by its certificate authority.
+    pub(super) fn memory_in(&self, directory: &Path) -> PathBuf {
+        let digest = sha256(self.ca.as_bytes());
+        let name: String = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+        directory.join(format!("servers/{name}.json"))
     }
 }
 

@@ -1,4 +1,6 @@
-//! Reading lists to their end.
+//! Reading lists to their end, and watching for changes.
+
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
@@ -6,10 +8,24 @@ use super::transport::Call;
 use super::{Client, ClientError};
 use crate::api::list::{List, ListQuery};
 use crate::api::summaries::Summary;
+use crate::api::watch::{Batch, WatchQuery};
+use crate::units::format_duration;
 
 impl Client {
     pub async fn workloads(&mut self, query: &ListQuery) -> Result<List<Summary>, ClientError> {
         self.list("workloads", query).await
+    }
+
+    /// The next changes, or none after `wait`.
+    pub async fn watch(
+        &mut self,
+        query: &WatchQuery,
+        wait: Duration,
+    ) -> Result<Batch, ClientError> {
+        let query = WatchQuery { wait: Some(format_duration(wait)), ..query.clone() };
+        let mut call = Call::read("watch", &query);
+        call.wait = wait;
+        self.fetch(&call).await
     }
 
     /// Every page as one, with the version of the first.

@@ -2,6 +2,7 @@
 
 mod config;
 mod failover;
+mod inventory;
 mod list;
 mod logs;
 mod placement;
@@ -29,7 +30,6 @@ use crate::api::logs::LogsQuery;
 use crate::api::status::{Status, StatusQuery};
 use crate::api::workloads::{Applied, Deleted};
 use crate::api::{ApiError, Tagged};
-use crate::identity::sha256;
 use crate::units::format_duration;
 
 /// Learning the servers' addresses is never worth holding a command up for longer.
@@ -111,10 +111,7 @@ impl Client {
         config: ClientConfig,
         only: Option<SocketAddr>,
     ) -> anyhow::Result<Self> {
-        // A cluster is known by its certificate authority.
-        let digest = sha256(config.ca.as_bytes());
-        let name: String = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect();
-        let memory = directory.join(format!("servers/{name}.json"));
+        let memory = config.memory_in(directory);
         let (links, servers, pinned) = (BTreeMap::new(), Vec::new(), only.is_some());
         let mut client = Self { config, links, servers, pinned, learned: false, memory };
         let known = || [client.remembered(), client.config.servers.clone()].concat();

@@ -2,6 +2,7 @@
 //! the same files. Their size is capped as they are written.
 
 mod capture;
+mod feed;
 mod files;
 mod reader;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use berth_core::time::WallTime;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use capture::Capture;
+pub use feed::Feed;
 pub(crate) use files::Source;
 pub use reader::read;
 

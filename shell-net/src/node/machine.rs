@@ -1,31 +1,36 @@
 //! What a node says of its machine. This is the one place where a [`Profile`] is made.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::{fs, thread};
 
+use anyhow::Context;
 use berth_core::membership::Profile;
-use berth_core::placement::{Amounts, ByteCount, MilliCpu};
+use berth_core::placement::{Amounts, ByteCount, MAX_BYTES, MilliCpu};
 
-use super::Options;
+use super::{Options, gpus};
 use crate::keeper;
 
 /// A container's own limit, under cgroups v2 and v1.
 const MEMORY_LIMITS: [&str; 2] =
     ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
 
-pub(super) fn profile(options: &Options, address: SocketAddr) -> Profile {
+pub(super) fn profile(options: &Options, address: SocketAddr) -> anyhow::Result<Profile> {
     let capacity = Amounts {
         cpu: options.cpu.unwrap_or_else(cpu),
         memory: options.memory.unwrap_or_else(memory),
-        disk: ByteCount(0),
+        disk: options.disk.map_or_else(|| disk(&options.dir), Ok)?,
     };
-    Profile {
+    Ok(Profile {
         os: std::env::consts::OS.to_owned(),
         arch: std::env::consts::ARCH.to_owned(),
+        overcommit: options.overcommit,
+        gpus: options.gpus.clone().unwrap_or_else(gpus::detect),
+        pools: options.pools.clone(),
         labels: options.labels.clone(),
         weakly_fenced: !keeper::has_namespaces(),
         ..Profile::new(address, capacity)
-    }
+    })
 }
 
 fn cpu() -> MilliCpu {
@@ -37,4 +42,13 @@ fn memory() -> ByteCount {
     let installed = machine.totalram as u64 * u64::from(machine.mem_unit);
     let limit = |path| fs::read_to_string(path).ok()?.trim().parse().ok();
     ByteCount(MEMORY_LIMITS.into_iter().filter_map(limit).fold(installed, u64::min))
+}
+
+/// The file system's size and not its free space, which would count what instances wrote twice.
+fn disk(dir: &Path) -> anyhow::Result<ByteCount> {
+    let space = rustix::fs::statvfs(dir)
+        .with_context(|| format!("cannot measure the disk of {}: give --disk", dir.display()))?;
+    let kept_for_root = space.f_bfree.saturating_sub(space.f_bavail);
+    let blocks = space.f_blocks.saturating_sub(kept_for_root);
+    Ok(ByteCount(blocks.saturating_mul(space.f_frsize)).min(MAX_BYTES))
 }

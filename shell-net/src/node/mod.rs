@@ -5,6 +5,7 @@ mod data_dir;
 mod effects;
 pub(crate) mod engine;
 mod enrol;
+mod gpus;
 pub(crate) mod journal;
 mod machine;
 mod options;
@@ -107,10 +108,15 @@ fn introduce(member: &Membership, profile: &Profile) {
     let (name, id, roles) = (&member.name, member.id, options::spell(member.roles));
     let (address, capacity) = (profile.address, profile.capacity);
     tracing::info!(
-        "{name} is node {id} at {address}, with roles {roles}, {} cpu and {} of memory",
+        "{name} is node {id} at {address}, with roles {roles}, {} cpu, {} of memory and {} of \
+         disk",
         capacity.cpu,
-        capacity.memory
+        capacity.memory,
+        capacity.disk
     );
+    for (number, gpu) in profile.gpus.iter().enumerate() {
+        tracing::info!("GPU {number} is {:?}, with {}", gpu.model, gpu.memory);
+    }
     if profile.weakly_fenced {
         tracing::warn!("this machine allows no PID namespaces, so its instances are weakly fenced");
     }

@@ -5,9 +5,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use berth_core::membership::{Roles, Settings};
-use berth_core::name::NodeName;
-use berth_core::placement::{ByteCount, MilliCpu};
+use berth_core::membership::{Overcommit, Roles, Settings};
+use berth_core::name::{Name, NodeName};
+use berth_core::placement::{ByteCount, Gpu, MilliCpu};
+use berth_core::volume::Pool;
 
 use super::data_dir::{Addresses, Membership};
 use crate::identity::JoinToken;
@@ -27,6 +28,11 @@ pub struct Options {
     pub roles: Option<Roles>,
     pub cpu: Option<MilliCpu>,
     pub memory: Option<ByteCount>,
+    pub disk: Option<ByteCount>,
+    pub overcommit: Overcommit,
+    /// `None` to detect them.
+    pub gpus: Option<Vec<Gpu>>,
+    pub pools: BTreeMap<Name, Pool>,
     pub labels: BTreeMap<String, String>,
 }
 

@@ -17,14 +17,14 @@ use std::time::{Duration, Instant};
 use berth_core::membership::{Directory, NodeId};
 use berth_core::node::{Message, Peer};
 use quinn::{Connection, ConnectionError, Incoming};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use link::{Link, MAX_QUEUED_MESSAGES};
 use transport::{HANDSHAKE_TIMEOUT, Purpose, Transport, identify};
 
 use crate::identity::Identity;
-use crate::logs::{Line, Query};
+use crate::logs::{Feed, Query};
 use crate::node::engine::Inbox;
 use crate::node::journal::warn;
 
@@ -125,7 +125,7 @@ impl Peers {
         node: NodeId,
         address: SocketAddr,
         query: Query,
-    ) -> anyhow::Result<mpsc::Receiver<Line>> {
+    ) -> anyhow::Result<Feed> {
         let connection = self.0.transport.dial(node, address, Purpose::Stream).await?;
         stream::ask_for_logs(connection, query).await
     }

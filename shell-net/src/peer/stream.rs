@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::frame::{self, FrameError};
 use super::link::refuse;
 use super::transport::HANDSHAKE_TIMEOUT;
-use crate::logs::{self, Line, Query};
+use crate::logs::{self, Feed, Line, Query};
 
 const MAX_OPENING_BYTES: usize = 4096;
 const QUEUED_LINES: usize = 64;
@@ -27,6 +27,8 @@ enum Item {
     /// Comes first, so that a refusal is not taken for an empty log.
     Accepted,
     Line(Line),
+    /// A stream that stops without this was cut short.
+    End,
 }
 
 impl Format for Opening {
@@ -39,11 +41,7 @@ impl Format for Item {
     const VERSION: u8 = 1;
 }
 
-/// The lines end when the node has no more, or the connection is lost.
-pub(super) async fn ask_for_logs(
-    connection: Connection,
-    query: Query,
-) -> anyhow::Result<mpsc::Receiver<Line>> {
+pub(super) async fn ask_for_logs(connection: Connection, query: Query) -> anyhow::Result<Feed> {
     let (mut request, mut items) = connection.open_bi().await?;
     frame::write(&mut request, Opening::Logs(query)).await?;
     let first = frame::read::<Item>(&mut items, MAX_OPENING_BYTES);
@@ -51,11 +49,18 @@ pub(super) async fn ask_for_logs(
         return Err(connection.close_reason().map_or(error.into(), anyhow::Error::from));
     }
     let (lines, receiver) = mpsc::channel(QUEUED_LINES);
+    let feed = Feed::from(receiver);
+    let broken = feed.broken.clone();
     tokio::spawn(async move {
         let relay = async {
-            while let Ok(Item::Line(line)) = frame::read(&mut items, MAX_WORKER_FRAME_BYTES).await {
-                let _ = lines.send(line).await;
+            loop {
+                match frame::read(&mut items, MAX_WORKER_FRAME_BYTES).await {
+                    Ok(Item::Line(line)) => _ = lines.send(line).await,
+                    Ok(Item::End) => return,
+                    Ok(Item::Accepted) | Err(_) => break,
+                }
             }
+            broken.get_or_init(|| "the connection to it broke".to_owned());
         };
         tokio::select! {
             biased;
@@ -63,7 +68,7 @@ pub(super) async fn ask_for_logs(
             () = relay => {}
         }
     });
-    Ok(receiver)
+    Ok(feed)
 }
 
 pub(super) async fn serve(connection: Connection, peer: Peer, dir: &Path) {
@@ -90,5 +95,6 @@ async fn answer(connection: &Connection, peer: Peer, dir: &Path) -> anyhow::Resu
     while let Some(line) = lines.recv().await {
         frame::write(&mut items, Item::Line(line)).await?;
     }
+    frame::write(&mut items, Item::End).await?;
     Ok(items.finish()?)
 }

@@ -27,6 +27,7 @@ fn dev_runs_the_example_moves_it_as_it_suggests_and_leaves_nothing() {
     dev.signal(Signal::INT);
     dev.wait().ok();
     assert_eq!(sandbox.processes(), []);
+    assert_eq!(sandbox.path(".local/state/berth/servers").read_dir().unwrap().count(), 0);
     assert_ne!(sandbox.run(&["status"]).code, Some(0));
 }
 

@@ -3,6 +3,7 @@
 mod bad_input;
 mod dev;
 mod fencing;
+mod inventory;
 mod logs;
 mod placement;
 mod processes;

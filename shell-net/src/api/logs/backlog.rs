@@ -7,19 +7,18 @@ use berth_core::state::State;
 use berth_core::time::WallTime;
 use berth_core::workload::WorkloadId;
 use futures_util::future::join_all;
-use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::{Cursor, Item, NODE_TIMEOUT, Sink, ask_node, hosts, silent};
 use crate::handle::Handle;
-use crate::logs::{Line, Query};
+use crate::logs::{Feed, Line, Query};
 
 /// The state does not say where a workload ran before. Up to this many workers, all are asked.
 const MAX_WORKERS_SEARCHED: usize = 64;
 
 pub(super) struct Source {
     node: String,
-    lines: Result<mpsc::Receiver<Line>, String>,
+    lines: Result<Feed, String>,
     head: Option<Line>,
 }
 
@@ -90,9 +89,9 @@ fn take_oldest(sources: &mut [Source]) -> Option<(&mut Source, Line)> {
 impl Source {
     async fn advance(&mut self) {
         if let Ok(lines) = &mut self.lines {
-            match timeout(NODE_TIMEOUT, lines.recv()).await {
+            match timeout(NODE_TIMEOUT, lines.next()).await.unwrap_or_else(|_| Err(silent())) {
                 Ok(line) => self.head = line,
-                Err(_) => self.lines = Err(silent()),
+                Err(cause) => self.lines = Err(cause),
             }
         }
     }
@@ -101,6 +100,7 @@ impl Source {
 #[cfg(test)]
 mod tests {
     use berth_core::monitor::Epoch;
+    use tokio::sync::mpsc;
 
     use super::*;
     use crate::logs::Stream;
@@ -113,7 +113,7 @@ mod tests {
             let line = Line { time, slot: 0, epoch: Epoch(1), stream: Stream::Stdout, text };
             sender.send(line).await.unwrap();
         }
-        let mut source = Source { node: node.to_owned(), lines: Ok(lines), head: None };
+        let mut source = Source { node: node.to_owned(), lines: Ok(lines.into()), head: None };
         source.advance().await;
         (source, sender)
     }
@@ -142,6 +142,13 @@ mod tests {
             let (b, _) = source("b", &[2, 3]).await;
             assert_eq!(merged(vec![a, b], tail, before).await, expected);
         }
+    }
+
+    #[tokio::test]
+    async fn a_stream_that_breaks_midway_leaves_a_gap_after_what_did_arrive() {
+        let (a, _) = source("a", &[1, 4]).await;
+        a.lines.as_ref().unwrap().broken.set("it broke".to_owned()).unwrap();
+        assert_eq!(merged(vec![a], None, None).await, "a1 a4 a?");
     }
 
     #[tokio::test]

@@ -77,7 +77,7 @@ impl Reader {
             let cause = match ask_node(&self.handle, &member, &self.query).await {
                 Ok(mut lines) => {
                     self.cursor.rewind();
-                    while let Some(line) = lines.recv().await {
+                    while let Ok(Some(line)) = lines.next().await {
                         if self.cursor.is_new(line.time) {
                             reported = false;
                             self.sink.send(Item::line(name, line)).await.ok()?;

@@ -143,7 +143,7 @@ async fn ask_node(
     handle: &Handle,
     node: &Member,
     query: &logs::Query,
-) -> Result<mpsc::Receiver<logs::Line>, String> {
+) -> Result<logs::Feed, String> {
     let lines = tokio::time::timeout(NODE_TIMEOUT, handle.logs(node, query.clone())).await;
     lines.map_err(|_| silent())?.map_err(|error| format!("{error:#}"))
 }

@@ -1,0 +1,79 @@
+//! `berth pool`: the pools that volumes are counted against.
+
+use berth_core::name::Name;
+use berth_core::placement::ByteCount;
+use berth_net::api::pools::{Pool, SharedPool};
+use berth_net::units::parse_size;
+
+use crate::inventory::bytes;
+use crate::list::{Freshness, print_or, unread};
+use crate::output::{self, table};
+use crate::{Failure, Global};
+
+/// List pools of storage, and declare those that every node can reach
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  berth pool set nfs --class network --size 2TiB")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List the shared pools and each node's own
+    List(Freshness),
+    /// Declare a shared pool, or change it. A node declares its own with `node run --pool`
+    #[command(visible_alias = "create")]
+    Set {
+        name: Name,
+        /// What volumes may take of it, such as 2TiB
+        #[arg(long, value_parser = parse_size, allow_hyphen_values = true)]
+        size: ByteCount,
+        /// The kind of storage, which volumes can ask for [default: the one it has, or NAME]
+        #[arg(long)]
+        class: Option<Name>,
+    },
+    /// Forget a shared pool that has no volumes
+    Delete { name: Name },
+}
+
+pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
+    let mut client = global.client()?;
+    match args.command {
+        Command::List(Freshness { stale }) => {
+            let list = client.pools(stale).await.map_err(unread)?;
+            let none = "No pools. `berth pool set` and `berth node run --pool` declare them.";
+            if global.json { output::json(&list) } else { print_or(overview(&list.items), none) }
+        }
+        Command::Set { name, size, class } => {
+            let pool = client.set_pool(&name, &SharedPool { size: exactly(size), class }).await?;
+            if global.json { output::json(&pool) } else { output::print(overview(&[pool])) }
+        }
+        Command::Delete { name } => {
+            let removed = client.delete_pool(&name).await?;
+            match global.json {
+                true => output::json(&removed),
+                false => output::print(format_args!("{name}: deleted")),
+            }
+        }
+    }
+}
+
+pub(crate) fn overview(pools: &[Pool]) -> String {
+    let row = |pool: &Pool| {
+        [
+            pool.name.clone(),
+            pool.class.clone(),
+            pool.node.clone().unwrap_or_else(|| "(shared)".to_owned()),
+            bytes(pool.size_bytes),
+            bytes(pool.used_bytes),
+            bytes(pool.size_bytes.saturating_sub(pool.used_bytes)),
+        ]
+    };
+    table(["POOL", "CLASS", "NODE", "SIZE", "USED", "FREE"], pools.iter().map(row))
+}
+
+/// A spelling for the API that rounds nothing.
+pub(crate) fn exactly(size: ByteCount) -> String {
+    format!("{}B", size.0)
+}

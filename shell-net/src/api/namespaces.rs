@@ -1,0 +1,171 @@
+//! Namespaces, with their quotas and what they use.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use berth_core::name::Name;
+use berth_core::namespace::{NamespaceRefusal, QuotaKind};
+use berth_core::request::Change;
+use berth_core::state::{Refusal, State};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use super::ApiError;
+use super::caller::{Caller, off_thread};
+use super::extract::{Body, Freshness, Nothing, Params, Segment};
+use super::list::List;
+use super::pools::Removed;
+use crate::units::{NO_LIMIT, parse_limit};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Namespace {
+    pub name: String,
+    /// Null where there is no limit.
+    pub quota: Tally<Option<u64>>,
+    pub usage: Tally<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Tally<T> {
+    pub cpu_millis: T,
+    pub memory_bytes: T,
+    pub gpu_thousandths: T,
+    pub workloads: T,
+    pub volumes: T,
+    pub pool_bytes: BTreeMap<Name, T>,
+}
+
+/// The limits to change. One that is left out stays as it is.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub cpu: Limit,
+    pub memory: Limit,
+    pub gpus: Limit,
+    pub workloads: Limit,
+    pub volumes: Limit,
+    pub pools: BTreeMap<Name, Limit>,
+}
+
+/// As [`parse_limit`] reads it. JSON may also give a number.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Limit(pub Option<String>);
+
+pub(super) async fn list(
+    caller: Caller,
+    Params(Freshness { stale }): Params<Freshness>,
+) -> Result<Json<List<Namespace>>, ApiError> {
+    let state = caller.read(stale).await?;
+    off_thread(move || {
+        let items = state.namespaces().map(|name| Namespace::new(&state, name)).collect();
+        Ok(Json(List::whole(&state, items)))
+    })
+    .await
+}
+
+pub(super) async fn show(
+    caller: Caller,
+    Segment(name): Segment<Name>,
+    Params(Freshness { stale }): Params<Freshness>,
+) -> Result<Json<Namespace>, ApiError> {
+    let found = Namespace::find(&*caller.read(stale).await?, &name);
+    Ok(Json(found.ok_or(Refusal::from(NamespaceRefusal::NamespaceNotFound(name)))?))
+}
+
+pub(super) async fn set(
+    caller: Caller,
+    Segment(name): Segment<Name>,
+    _: Params<Nothing>,
+    Body(limits): Body<Limits>,
+) -> Result<Json<Namespace>, ApiError> {
+    let (_, state) = caller.change(Change::PutNamespace(name.clone(), limits.parse()?)).await?;
+    Ok(Json(Namespace::new(&state, &name)))
+}
+
+pub(super) async fn delete(
+    caller: Caller,
+    Segment(name): Segment<Name>,
+    _: Params<Nothing>,
+) -> Result<Json<Removed>, ApiError> {
+    caller.change(Change::DeleteNamespace(name.clone())).await?;
+    Ok(Json(Removed { name: name.to_string() }))
+}
+
+impl Namespace {
+    pub(super) fn find(state: &State, name: &Name) -> Option<Self> {
+        let exists = state.quota(name).is_some() || !state.usage(name).is_empty();
+        exists.then(|| Self::new(state, name))
+    }
+
+    fn new(state: &State, name: &Name) -> Self {
+        let (mut quota, mut usage) = (Tally::default(), Tally::default());
+        for (kind, &limit) in state.quota(name).into_iter().flatten() {
+            *quota.entry(kind) = Some(limit);
+            usage.entry(kind);
+        }
+        for (kind, used) in state.usage(name) {
+            *usage.entry(&kind) = used.try_into().unwrap_or(u64::MAX);
+            quota.entry(&kind);
+        }
+        Self { name: name.to_string(), quota, usage }
+    }
+}
+
+impl<T: Copy + Default> Tally<T> {
+    /// A namespace's quota and its usage give the same kinds, in the same order.
+    pub fn entries(&self) -> impl Iterator<Item = (QuotaKind, T)> {
+        let pools = self.pool_bytes.iter();
+        let fixed = [
+            (QuotaKind::Cpu, self.cpu_millis),
+            (QuotaKind::Memory, self.memory_bytes),
+            (QuotaKind::Gpus, self.gpu_thousandths),
+            (QuotaKind::Workloads, self.workloads),
+            (QuotaKind::Volumes, self.volumes),
+        ];
+        fixed.into_iter().chain(pools.map(|(name, bytes)| (QuotaKind::Pool(name.clone()), *bytes)))
+    }
+
+    fn entry(&mut self, kind: &QuotaKind) -> &mut T {
+        match kind {
+            QuotaKind::Cpu => &mut self.cpu_millis,
+            QuotaKind::Memory => &mut self.memory_bytes,
+            QuotaKind::Gpus => &mut self.gpu_thousandths,
+            QuotaKind::Workloads => &mut self.workloads,
+            QuotaKind::Volumes => &mut self.volumes,
+            QuotaKind::Pool(name) => self.pool_bytes.entry(name.clone()).or_default(),
+        }
+    }
+}
+
+impl Limits {
+    pub fn parse(&self) -> Result<BTreeMap<QuotaKind, Option<u64>>, ApiError> {
+        let pools = self.pools.iter().map(|(name, limit)| (QuotaKind::Pool(name.clone()), limit));
+        let fixed = [
+            (QuotaKind::Cpu, &self.cpu),
+            (QuotaKind::Memory, &self.memory),
+            (QuotaKind::Gpus, &self.gpus),
+            (QuotaKind::Workloads, &self.workloads),
+            (QuotaKind::Volumes, &self.volumes),
+        ];
+        let mut parsed = BTreeMap::new();
+        for (kind, Limit(text)) in fixed.into_iter().chain(pools) {
+            let Some(text) = text else { continue };
+            let limit = parse_limit(&kind, text).map_err(|error| {
+                let message = format!("the quota on {kind}: {error}. {NO_LIMIT:?} lifts a limit");
+                ApiError::invalid("invalid_body", message)
+            })?;
+            parsed.insert(kind, limit);
+        }
+        Ok(parsed)
+    }
+}
+
+impl<'de> Deserialize<'de> for Limit {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(match Value::deserialize(deserializer)? {
+            Value::Null => None,
+            Value::String(text) => Some(text),
+            other => Some(other.to_string()),
+        }))
+    }
+}

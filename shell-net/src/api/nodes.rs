@@ -1,0 +1,169 @@
+//! Nodes: listing them, and draining one. A path names a node by its name, or else by its id.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use axum::Json;
+use axum::response::Response;
+use berth_core::membership::{Member, MembershipRefusal, NodeId, Roles};
+use berth_core::name::NodeName;
+use berth_core::request::Change;
+use berth_core::state::{Refusal, State};
+use serde::{Deserialize, Serialize};
+
+use super::caller::{Caller, Poll, off_thread};
+use super::extract::{Nothing, Params, Segment};
+use super::inventory::{Amounts, Gpu};
+use super::list::{self, ListQuery};
+use super::status::{Wait, node_name, word};
+use super::{ApiError, format_time};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Node {
+    pub id: u64,
+    pub name: String,
+    pub status: String,
+    /// An operator wants it empty. It stays so while the node is lost.
+    pub drained: bool,
+    pub raft_role: Option<String>,
+    pub roles: Vec<String>,
+    pub address: SocketAddr,
+    pub os: String,
+    pub arch: String,
+    pub labels: BTreeMap<String, String>,
+    pub capacity: Amounts,
+    /// What it may promise: a worker's capacity, overcommitted.
+    pub allocatable: Amounts,
+    /// What is promised to instances and reservations.
+    pub used: Amounts,
+    pub gpus: Vec<Gpu>,
+    pub weakly_fenced: bool,
+    pub joined_at: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeDetail {
+    #[serde(flatten)]
+    pub node: Node,
+    pub instances: Vec<Resident>,
+}
+
+/// An instance on a node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Resident {
+    pub namespace: String,
+    pub workload: String,
+    pub slot: u32,
+    pub epoch: u64,
+    pub state: String,
+    /// The node of the slot's next instance.
+    pub moving_to: Option<String>,
+    /// What its slot waits for.
+    pub waiting: Option<Wait>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodeQuery {
+    pub stale: bool,
+    pub seen: Option<String>,
+    pub wait: Option<String>,
+}
+
+pub(super) async fn list(
+    caller: Caller,
+    Params(query): Params<ListQuery>,
+) -> Result<Response, ApiError> {
+    list::answer(&caller, &query, State::list_nodes, Node::new).await
+}
+
+pub(super) async fn show(
+    caller: Caller,
+    Segment(node): Segment<NodeName>,
+    Params(NodeQuery { stale, seen, wait }): Params<NodeQuery>,
+) -> Result<Response, ApiError> {
+    let view = move |state: &State| Ok(NodeDetail::new(state, find(state, &node)?));
+    caller.poll(Poll { stale, seen, wait }, view).await
+}
+
+pub(super) async fn drain(
+    caller: Caller,
+    Segment(node): Segment<NodeName>,
+    _: Params<Nothing>,
+) -> Result<Json<NodeDetail>, ApiError> {
+    change(&caller, &node, Change::Drain).await
+}
+
+pub(super) async fn undrain(
+    caller: Caller,
+    Segment(node): Segment<NodeName>,
+    _: Params<Nothing>,
+) -> Result<Json<NodeDetail>, ApiError> {
+    change(&caller, &node, Change::Undrain).await
+}
+
+pub(super) fn find<'a>(state: &'a State, node: &NodeName) -> Result<&'a Member, ApiError> {
+    let by_id = || state.member(NodeId(node.as_str().parse().ok()?));
+    let missing = || Refusal::from(MembershipRefusal::NodeNotFound(node.clone())).into();
+    state.member_named(node).or_else(by_id).ok_or_else(missing)
+}
+
+async fn change(
+    caller: &Caller,
+    node: &NodeName,
+    change: fn(NodeName) -> Change,
+) -> Result<Json<NodeDetail>, ApiError> {
+    let name = find(&*caller.read(false).await?, node)?.name.clone();
+    let (_, state) = caller.change(change(name.clone())).await?;
+    off_thread(move || Ok(Json(NodeDetail::new(&state, find(&state, &name)?)))).await
+}
+
+impl Node {
+    pub(super) fn new(state: &State, member: &Member) -> Self {
+        let (profile, account) = (&member.profile, state.account(member.id));
+        let Roles { server, worker, ingress } = member.roles;
+        let roles = [(server, "server"), (worker, "worker"), (ingress, "ingress")];
+        Self {
+            id: member.id.0,
+            name: member.name.to_string(),
+            status: word(state.node_status(member)),
+            drained: member.drained,
+            raft_role: member.raft_role.map(word),
+            roles: roles.into_iter().filter(|(has, _)| *has).map(|(_, role)| word(role)).collect(),
+            address: profile.address,
+            os: profile.os.clone(),
+            arch: profile.arch.clone(),
+            labels: profile.labels.clone(),
+            capacity: Amounts::with_devices(profile.capacity, &profile.gpus),
+            allocatable: Amounts::allocatable(member),
+            used: Amounts::new(account.used(), account.used_gpus().total()),
+            gpus: Gpu::all_of(member, &account),
+            weakly_fenced: profile.weakly_fenced,
+            joined_at: format_time(member.joined_at),
+        }
+    }
+}
+
+impl NodeDetail {
+    fn new(state: &State, member: &Member) -> Self {
+        let (mut statuses, mut instances) = (BTreeMap::new(), Vec::new());
+        for (key, placement) in state.placements_on(member.id) {
+            let Some(workload) = state.workload_by_id(key.workload) else { continue };
+            let status =
+                statuses.entry(key.workload).or_insert_with(|| state.workload_status(workload));
+            let slot = || status.instances.iter().filter(|row| row.slot == key.slot);
+            let own = slot().find(|row| row.placement.is_some_and(|p| p.epoch == placement.epoch));
+            let next = slot().filter_map(|row| row.placement).find(|p| p.epoch > placement.epoch);
+            instances.extend(own.map(|own| Resident {
+                namespace: workload.revision.namespace.to_string(),
+                workload: workload.spec().name.to_string(),
+                slot: key.slot,
+                epoch: placement.epoch.0,
+                state: word(own.state),
+                moving_to: next.and_then(|next| node_name(state, next.node)),
+                waiting: slot().find_map(|row| row.waiting.as_ref()).map(Wait::from),
+            }));
+        }
+        Self { node: Node::new(state, member), instances }
+    }
+}

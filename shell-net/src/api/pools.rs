@@ -1,0 +1,97 @@
+//! Pools of storage: every node's own, and the shared ones that an operator declares here.
+
+use axum::Json;
+use axum::http::StatusCode;
+use berth_core::name::Name;
+use berth_core::request::Change;
+use berth_core::state::State;
+use berth_core::volume::{self, PoolKey};
+use serde::{Deserialize, Serialize};
+
+use super::ApiError;
+use super::caller::{Caller, off_thread};
+use super::extract::{Body, Freshness, Nothing, Params, Segment};
+use super::list::List;
+use super::status::node_name;
+use crate::units::parse_size;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pool {
+    pub name: String,
+    pub class: String,
+    /// `None` for a shared pool.
+    pub node: Option<String>,
+    pub size_bytes: u64,
+    pub used_bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SharedPool {
+    pub size: String,
+    /// If it is left out: the class that the pool has, or else its name.
+    pub class: Option<Name>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Removed {
+    pub name: String,
+}
+
+pub(super) async fn list(
+    caller: Caller,
+    Params(Freshness { stale }): Params<Freshness>,
+) -> Result<Json<List<Pool>>, ApiError> {
+    let state = caller.read(stale).await?;
+    off_thread(move || Ok(Json(List::whole(&state, Pool::all(&state))))).await
+}
+
+pub(super) async fn put(
+    caller: Caller,
+    Segment(name): Segment<Name>,
+    _: Params<Nothing>,
+    Body(SharedPool { size, class }): Body<SharedPool>,
+) -> Result<Json<Pool>, ApiError> {
+    let size = parse_size(&size).map_err(|error| ApiError::invalid("invalid_body", error))?;
+    let (key, before) = (PoolKey { name: name.clone(), node: None }, caller.read(false).await?);
+    let old = || Some(before.pools().find(|(other, _)| *other == key)?.1.class.clone());
+    let pool = volume::Pool { class: class.or_else(old).unwrap_or_else(|| name.clone()), size };
+    let (_, state) = caller.change(Change::PutPool(name, pool.clone())).await?;
+    Ok(Json(Pool::new(&state, &key, &pool)))
+}
+
+pub(super) async fn delete(
+    caller: Caller,
+    Segment(name): Segment<Name>,
+    _: Params<Nothing>,
+) -> Result<Json<Removed>, ApiError> {
+    let state = caller.read(false).await?;
+    // The shared pools come first.
+    let first = state.pools().find(|(key, _)| key.name == name);
+    if let Some(node) = first.and_then(|(key, _)| node_name(&state, key.node?)) {
+        let message = format!("{name} is not shared: start {node} again without its --pool");
+        return Err(ApiError::new(StatusCode::CONFLICT, "pool_is_local", message));
+    }
+    caller.change(Change::DeletePool(name.clone())).await?;
+    Ok(Json(Removed { name: name.to_string() }))
+}
+
+impl Pool {
+    /// By name, and then by node.
+    pub(super) fn all(state: &State) -> Vec<Self> {
+        let mut all: Vec<_> =
+            state.pools().map(|(key, pool)| Self::new(state, &key, pool)).collect();
+        all.sort_by(|a, b| (&a.name, &a.node).cmp(&(&b.name, &b.node)));
+        all
+    }
+
+    fn new(state: &State, key: &PoolKey, pool: &volume::Pool) -> Self {
+        Self {
+            name: key.name.to_string(),
+            class: pool.class.to_string(),
+            node: key.node.and_then(|node| node_name(state, node)),
+            size_bytes: pool.size.0,
+            used_bytes: state.pool_used(key).0,
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! Watches: a long poll for what has changed since a version. A watcher that lists, and then
+//! applies each batch in turn, holds exactly what passes its filter.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::http::StatusCode;
+use berth_core::catalog::{Filter, Subject};
+use berth_core::name::Name;
+use berth_core::state::{State, Version};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use strum::VariantNames;
+use tokio::time::{Instant, sleep};
+
+use super::caller::{Caller, REBUILD_INTERVAL, deadline, off_thread};
+use super::extract::Params;
+use super::inventory::Held;
+use super::namespaces::Namespace;
+use super::nodes::Node;
+use super::status::word;
+use super::summaries::Summary;
+use super::volumes::Volume;
+use super::{ApiError, list};
+
+pub const KINDS: &[&str] = Kind::VARIANTS;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WatchQuery {
+    /// Of a list, or of the batch before. Without it, the watch starts now.
+    pub version: Option<u64>,
+    pub wait: Option<String>,
+    /// Some of [`KINDS`], with commas between them.
+    pub kind: Option<String>,
+    pub namespace: Option<Name>,
+    pub label: Option<String>,
+    pub shard: Option<String>,
+    pub limit: Option<usize>,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString, strum::VariantNames,
+)]
+#[strum(serialize_all = "snake_case")]
+enum Kind {
+    Workload,
+    Node,
+    Volume,
+    Reservation,
+    Queued,
+    Namespace,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Batch {
+    /// Oldest first.
+    pub changes: Vec<Changed>,
+    /// To resume from. It is never less than the one that was asked for.
+    pub version: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Changed {
+    pub version: u64,
+    /// `put`, `deleted`, or `unmatched` for one that does not pass the label filter.
+    pub event: String,
+    pub kind: String,
+    pub id: Option<u64>,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    /// With `put`: the thing as it now stands.
+    pub object: Option<Value>,
+}
+
+struct Watcher {
+    filter: Filter,
+    /// Empty for every kind.
+    kinds: Vec<Kind>,
+    limit: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum Event {
+    Put,
+    Unmatched,
+    Deleted,
+}
+
+pub(super) async fn next(
+    caller: Caller,
+    Params(query): Params<WatchQuery>,
+) -> Result<Json<Batch>, ApiError> {
+    let (watcher, deadline) = (Arc::new(Watcher::new(&query)?), deadline(query.wait.as_deref())?);
+    // No list or batch, from any server, can be ahead of this.
+    let mut state = caller.read(false).await?;
+    let (now, mut known) = (state.version(), None);
+    let mut after = query.version.map_or(now, Version);
+    if after > now {
+        let message = format!("this cluster is at version {now}, and has never been at {after}");
+        return Err(ApiError::invalid("version_unknown", message));
+    }
+    loop {
+        let (watcher, current) = (watcher.clone(), state.clone());
+        let before: Option<Arc<State>> = known.take();
+        let batch = off_thread(move || watcher.batch(&current, after, before.as_deref())).await?;
+        if !batch.changes.is_empty() || Instant::now() >= deadline {
+            return Ok(Json(batch));
+        }
+        after = state.version();
+        sleep(REBUILD_INTERVAL).await;
+        let next = caller.watch(after, deadline.saturating_duration_since(Instant::now())).await?;
+        known = Some(std::mem::replace(&mut state, next));
+    }
+}
+
+impl Watcher {
+    fn new(query: &WatchQuery) -> Result<Self, ApiError> {
+        let kinds = query.kind.iter().flat_map(|kinds| kinds.split(','));
+        let kinds = kinds.map(|kind| kind.trim().parse()).collect::<Result<_, _>>();
+        let unknown = |_| {
+            let message = format!("`kind` takes any of {}", KINDS.join(", "));
+            ApiError::invalid("invalid_query", message)
+        };
+        Ok(Self {
+            filter: list::filter(&query.namespace, &query.label, &query.shard)?,
+            kinds: kinds.map_err(unknown)?,
+            limit: list::limit(query.limit)?,
+        })
+    }
+
+    /// `known` is the state at `after`. Without it, the watcher may hold anything that has changed.
+    fn batch(
+        &self,
+        state: &State,
+        after: Version,
+        known: Option<&State>,
+    ) -> Result<Batch, ApiError> {
+        let gone = |gone| ApiError::new(StatusCode::GONE, "version_gone", gone);
+        let mut changes: Vec<Changed> = Vec::new();
+        for (version, subject) in state.changed_since(after).map_err(gone)? {
+            // A watch resumes from a whole version, so one is never split.
+            let full = changes.last().filter(|_| changes.len() >= self.limit);
+            if let Some(last) = full.map(|last| last.version).filter(|&last| last < version.0) {
+                return Ok(Batch { changes, version: last });
+            }
+            let (kind, id, namespace, name) = identify(subject);
+            if !self.covers(kind, id, namespace) {
+                continue;
+            }
+            let event = self.event(state, subject);
+            // A thing that came and went unseen is still news to one who asked for everything.
+            let filtered = !self.filter.labels.is_empty();
+            let unseen =
+                filtered && known.is_some_and(|old| self.event(old, subject) != Event::Put);
+            if event == Event::Put || !unseen {
+                changes.push(Changed {
+                    version: version.0,
+                    event: word(event),
+                    kind: word(kind),
+                    id,
+                    namespace: namespace.map(Name::to_string),
+                    name: name.map(Name::to_string).or_else(|| node_name(state, subject)),
+                    object: (event == Event::Put).then(|| object(state, subject)).flatten(),
+                });
+            }
+        }
+        Ok(Batch { changes, version: state.version().0 })
+    }
+
+    fn covers(&self, kind: Kind, id: Option<u64>, namespace: Option<&Name>) -> bool {
+        let Filter { labels, shards, .. } = &self.filter;
+        (self.kinds.is_empty() || self.kinds.contains(&kind))
+            && (id.is_some() || (labels.is_empty() && shards.is_none()))
+            && self.filter.covers(id.unwrap_or_default(), namespace)
+    }
+
+    fn event(&self, state: &State, subject: &Subject) -> Event {
+        let filter = &self.filter;
+        let passes = match subject {
+            Subject::Workload(id, _) => state.workload_by_id(*id).map(|it| filter.passes(it)),
+            Subject::Node(id) => state.member(*id).map(|it| filter.passes(it)),
+            Subject::Volume(id, _) => state.volume_by_id(*id).map(|it| filter.passes(it)),
+            Subject::Reservation(id, _) => state.reservation_by_id(*id).map(|it| filter.passes(it)),
+            Subject::Queued(id, _) => state.queue().find(|queued| queued.id == *id).map(|queued| {
+                let mut specs = queued.group.specs.iter();
+                specs.any(|spec| filter.labels.iter().all(|test| test.passes(&spec.labels)))
+            }),
+            Subject::Namespace(name) => Namespace::find(state, name).map(|_| true),
+        };
+        passes.map_or(Event::Deleted, |passes| if passes { Event::Put } else { Event::Unmatched })
+    }
+}
+
+/// Its kind, id, namespace and name.
+fn identify(subject: &Subject) -> (Kind, Option<u64>, Option<&Name>, Option<&Name>) {
+    let (kind, id, name) = match subject {
+        Subject::Workload(id, name) => (Kind::Workload, id.0, name),
+        Subject::Volume(id, name) => (Kind::Volume, id.0, name),
+        Subject::Reservation(id, name) => (Kind::Reservation, id.0, name),
+        Subject::Node(id) => return (Kind::Node, Some(id.0), None, None),
+        Subject::Queued(id, namespace) => return (Kind::Queued, Some(id.0), Some(namespace), None),
+        Subject::Namespace(name) => return (Kind::Namespace, None, Some(name), None),
+    };
+    (kind, Some(id), Some(&name.namespace), Some(&name.name))
+}
+
+fn node_name(state: &State, subject: &Subject) -> Option<String> {
+    let Subject::Node(id) = subject else { return None };
+    super::status::node_name(state, *id)
+}
+
+fn object(state: &State, subject: &Subject) -> Option<Value> {
+    Some(match subject {
+        Subject::Workload(id, _) => json!(Summary::new(state, state.workload_by_id(*id)?)),
+        Subject::Node(id) => json!(Node::new(state, state.member(*id)?)),
+        Subject::Volume(id, _) => json!(Volume::new(state, state.volume_by_id(*id)?)),
+        Subject::Reservation(id, _) => json!(Held::new(state, state.reservation_by_id(*id)?)),
+        Subject::Queued(id, _) => {
+            let specs = &state.queue().find(|queued| queued.id == *id)?.group.specs;
+            json!({ "workloads": specs.iter().map(|spec| &spec.name).collect::<Vec<_>>() })
+        }
+        Subject::Namespace(name) => json!(Namespace::find(state, name)?),
+    })
+}

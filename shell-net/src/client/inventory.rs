@@ -1,0 +1,109 @@
+//! Calls about nodes, capacity, namespaces and storage.
+
+use std::time::Duration;
+
+use berth_core::name::{FullName, Name, NodeName};
+use reqwest::Method;
+use serde_json::json;
+
+use super::transport::Call;
+use super::{Client, ClientError};
+use crate::api::Tagged;
+use crate::api::inventory::Inventory;
+use crate::api::list::{List, ListQuery};
+use crate::api::namespaces::{Limits, Namespace};
+use crate::api::nodes::{Node, NodeDetail, NodeQuery};
+use crate::api::pools::{Pool, Removed, SharedPool};
+use crate::api::volumes::{Ensured, Volume, VolumeDeleted, VolumeRequest};
+use crate::units::format_duration;
+
+type Answer<T> = Result<T, ClientError>;
+
+impl Client {
+    pub async fn nodes(&mut self, query: &ListQuery) -> Answer<List<Node>> {
+        self.list("nodes", query).await
+    }
+
+    /// With a tag that was seen: once it differs, or as it is after the wait.
+    pub async fn node(
+        &mut self,
+        node: &NodeName,
+        seen: Option<(&str, Duration)>,
+    ) -> Answer<Tagged<NodeDetail>> {
+        let (seen, wait) = seen.unzip();
+        let (seen, spelled) = (seen.map(str::to_owned), wait.map(format_duration));
+        let query = NodeQuery { stale: false, seen, wait: spelled };
+        let mut call = Call::read(format!("nodes/{node}"), &query);
+        call.wait = wait.unwrap_or_default();
+        self.fetch(&call).await
+    }
+
+    pub async fn drain(&mut self, node: &NodeName) -> Answer<NodeDetail> {
+        self.fetch(&Call::change(Method::POST, format!("nodes/{node}/drain"))).await
+    }
+
+    pub async fn undrain(&mut self, node: &NodeName) -> Answer<NodeDetail> {
+        self.fetch(&Call::change(Method::POST, format!("nodes/{node}/undrain"))).await
+    }
+
+    pub async fn inventory(&mut self, stale: bool) -> Answer<Inventory> {
+        self.fetch(&read("inventory", stale)).await
+    }
+
+    pub async fn namespaces(&mut self, stale: bool) -> Answer<List<Namespace>> {
+        self.fetch(&read("namespaces", stale)).await
+    }
+
+    pub async fn namespace(&mut self, name: &Name, stale: bool) -> Answer<Namespace> {
+        self.fetch(&read(format!("namespaces/{name}"), stale)).await
+    }
+
+    pub async fn set_namespace(&mut self, name: &Name, limits: &Limits) -> Answer<Namespace> {
+        let call = Call::change(Method::PATCH, format!("namespaces/{name}"));
+        self.fetch(&call.with_body(limits)).await
+    }
+
+    pub async fn delete_namespace(&mut self, name: &Name) -> Answer<Removed> {
+        self.fetch(&Call::change(Method::DELETE, format!("namespaces/{name}"))).await
+    }
+
+    pub async fn pools(&mut self, stale: bool) -> Answer<List<Pool>> {
+        self.fetch(&read("pools", stale)).await
+    }
+
+    pub async fn set_pool(&mut self, name: &Name, pool: &SharedPool) -> Answer<Pool> {
+        self.fetch(&Call::change(Method::PUT, format!("pools/{name}")).with_body(pool)).await
+    }
+
+    pub async fn delete_pool(&mut self, name: &Name) -> Answer<Removed> {
+        self.fetch(&Call::change(Method::DELETE, format!("pools/{name}"))).await
+    }
+
+    pub async fn volumes(&mut self, query: &ListQuery) -> Answer<List<Volume>> {
+        self.list("volumes", query).await
+    }
+
+    pub async fn volume(&mut self, name: &FullName, stale: bool) -> Answer<Volume> {
+        self.fetch(&read(volume_path(name), stale)).await
+    }
+
+    pub async fn ensure_volume(
+        &mut self,
+        name: &FullName,
+        request: &VolumeRequest,
+    ) -> Answer<Ensured> {
+        self.fetch(&Call::change(Method::PUT, volume_path(name)).with_body(request)).await
+    }
+
+    pub async fn delete_volume(&mut self, name: &FullName) -> Answer<VolumeDeleted> {
+        self.fetch(&Call::change(Method::DELETE, volume_path(name))).await
+    }
+}
+
+fn read(path: impl Into<String>, stale: bool) -> Call {
+    Call::read(path, &json!({ "stale": stale }))
+}
+
+fn volume_path(volume: &FullName) -> String {
+    format!("namespaces/{}/volumes/{}", volume.namespace, volume.name)
+}
