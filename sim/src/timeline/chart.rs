@@ -153,7 +153,8 @@ fn shape(kind: Kind, from: f64, to: f64, y: usize) -> Markup {
             svg.mark x=(percent(from)) y=(y) { path d=(outline) {} }
         } @else {
             // A rectangle with no width would lose its border too.
-            rect x=(percent(from)) y=(y) width=(percent((to - from).max(0.001))) height=(BAR_PIXELS) {}
+            rect x=(percent(from)) y=(y) width=(percent((to - from).max(0.001)))
+                height=(BAR_PIXELS) {}
         }
     }
 }
