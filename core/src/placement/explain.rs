@@ -90,8 +90,9 @@ fn distance(objections: impl Iterator<Item = Objection>, want: Want) -> (usize, 
                 .map_or(0, |gpu| shortage.gpu_thousandths * 1_000_000 / u64::from(gpu.thousandths));
             (rules, 1 + shortage.amounts.share_of(template.demand).max(gpus))
         }
-        // A node that the user has ruled out is the least useful to name.
+        // A node that is out of the question is the least useful to name.
         Objection::NotListed => (rules + 100, lack),
+        Objection::Lost | Objection::Drained => (rules + 10, lack),
         _ => (rules + 1, lack),
     })
 }
