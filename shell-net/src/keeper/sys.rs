@@ -1,4 +1,4 @@
-//! The system calls that no safe crate offers. All of Berth's `unsafe` is here.
+//! The system calls that no safe crate offers. All of this crate's `unsafe` is here.
 
 use std::fs;
 use std::io;
@@ -127,15 +127,21 @@ pub(super) fn as_workload(command: &mut Command, channel: Channel, greeting: Vec
     let (none, last) = (signal_set(&[]), libc::SIGRTMAX());
     let prepare = move || {
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        // SAFETY: `none` is initialised, and no handler is installed.
-        unsafe {
-            (1..=last).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
-            check(libc::sigprocmask(libc::SIG_SETMASK, &none, ptr::null_mut()))?;
-        }
+        (1..=last).for_each(|signal| reset_signal(signal, last));
+        // SAFETY: `none` is initialised.
+        check(unsafe { libc::sigprocmask(libc::SIG_SETMASK, &none, ptr::null_mut()) })?;
         channel.send(&greeting, &[])
     };
     // SAFETY: the closure makes system calls only.
     unsafe { command.pre_exec(prepare) };
+}
+
+/// By system call: libc refuses to touch the signals that it keeps for itself, and its
+/// `posix_spawn` leaves those ignored in every descendant.
+fn reset_signal(signal: libc::c_int, last: libc::c_int) {
+    let (default, set_bytes) = ([0u64; 8], (last as usize).div_ceil(8));
+    // SAFETY: all zeroes mean SIG_DFL, and are more than any kernel's `sigaction` takes.
+    unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, default.as_ptr(), 0usize, set_bytes) };
 }
 
 fn silence_stdio() -> io::Result<()> {
