@@ -1,13 +1,10 @@
 //! Sandboxes: workloads made by one call, which only creates, and which waits until they run.
 
-use std::time::Duration;
-
 use axum::Json;
-use axum::extract::Path;
-use axum::extract::rejection::PathRejection;
+
 use axum::http::StatusCode;
 use berth_core::name::{FullName, Name};
-use berth_core::request::{Change, MAX_WATCH};
+use berth_core::request::Change;
 use berth_core::state::State;
 use berth_core::workload::Group;
 use serde::{Deserialize, Serialize};
@@ -15,13 +12,12 @@ use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep};
 
 use super::ApiError;
-use super::caller::{Caller, REBUILD_INTERVAL, off_thread};
-use super::extract::{Body, Params};
+use super::caller::{Caller, REBUILD_INTERVAL, deadline, off_thread};
+use super::extract::{Body, Params, Segment};
 use super::status::{Instance, Workload};
 use super::workloads::find;
 use crate::file;
 use crate::identity::sha256;
-use crate::units::parse_duration;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NewSandbox {
@@ -47,20 +43,17 @@ pub(super) struct CreateQuery {
 
 pub(super) async fn create(
     caller: Caller,
-    namespace: Result<Path<Name>, PathRejection>,
+    Segment(namespace): Segment<Name>,
     Params(CreateQuery { wait }): Params<CreateQuery>,
     Body(NewSandbox { name, keys }): Body<NewSandbox>,
 ) -> Result<(StatusCode, Json<Sandbox>), ApiError> {
-    let Path(namespace) =
-        namespace.map_err(|error| ApiError::invalid("invalid_name", error.body_text()))?;
-    let wait = wait.as_deref().map_or(Ok(MAX_WATCH), parse_duration);
-    let wait = wait.map_err(|error| ApiError::invalid("invalid_query", error))?;
+    let deadline = deadline(wait.as_deref())?;
     let name = name.unwrap_or_else(|| generated_name(&caller));
     let invalid = |error| ApiError::invalid("invalid_document", error);
     let spec = off_thread(move || file::to_spec(name, &keys.into()).map_err(invalid)).await?;
     let name = spec.full_name(&namespace);
     let (_, state) = caller.change(Change::Create(Group { namespace, specs: vec![spec] })).await?;
-    let waited = until_ready(&caller, state.into(), name, wait.min(MAX_WATCH)).await;
+    let waited = until_ready(&caller, state.into(), name, deadline).await;
     let sandbox = waited.map_err(|mut error| {
         error.problem.maybe_applied = Some(true);
         error
@@ -81,9 +74,8 @@ async fn until_ready(
     caller: &Caller,
     mut state: std::sync::Arc<State>,
     name: FullName,
-    wait: Duration,
+    deadline: Instant,
 ) -> Result<Sandbox, ApiError> {
-    let deadline = Instant::now() + wait;
     let stuck = |instance: &Instance| {
         let retried = instance.waiting.as_ref().is_some_and(|wait| wait.reason == "retry");
         instance.last_exit.is_some() || retried || instance.needs_operator()

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::field::{Field, InvalidDocument, Keys};
 use super::{default_namespace, placement};
-use crate::units::{parse_cpu, parse_duration, parse_memory, parse_memory as parse_size};
+use crate::units::{parse_cpu, parse_duration, parse_memory, parse_size};
 
 pub(super) const ON_DISCONNECT: [(&str, OnDisconnect); 2] =
     [("stop", OnDisconnect::Stop), ("keep", OnDisconnect::Keep)];

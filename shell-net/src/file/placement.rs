@@ -6,7 +6,7 @@ use berth_core::workload::{OnExpiry, Orchestrate, Spec, VolumeUse};
 use strum::VariantNames;
 
 use super::field::{Field, InvalidDocument, Keys};
-use crate::units::{parse_duration, parse_memory as parse_size};
+use crate::units::{parse_duration, parse_size};
 
 pub(super) const ORCHESTRATE: [(&str, Orchestrate); 3] =
     [("ha", Orchestrate::Ha), ("start", Orchestrate::Start), ("no", Orchestrate::No)];
