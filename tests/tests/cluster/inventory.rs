@@ -149,3 +149,13 @@ fn a_watch_carries_on_at_another_server_and_misses_nothing() {
     watch.wait_to_print("namespace after");
     assert_eq!(watch.output().stdout.lines().count(), 2);
 }
+
+#[test]
+fn a_list_reads_past_its_first_page() {
+    let cluster = BERTH.cluster(1);
+    for numbers in [0..1000, 1000..1001] {
+        let idle = |number| script(&format!("w{number}"), NAP, "replicas = 0");
+        cluster.try_apply(&numbers.map(idle).collect::<String>(), &["--detach"]).ok();
+    }
+    assert_eq!(ask(&cluster, "list")["items"].as_array().unwrap().len(), 1001);
+}

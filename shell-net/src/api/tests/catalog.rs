@@ -174,3 +174,35 @@ async fn none_of_these_routes_answers_a_stranger() {
         assert!(refusal.starts_with("401"), "{path}: {refusal}");
     }
 }
+
+#[tokio::test]
+async fn a_watch_tells_of_reservations_and_queued_groups_and_inventory_of_what_is_held() {
+    let api = Api::start().await;
+    api.run_db().await;
+    let from = api.version().await;
+    let file = |name: &str| json!({ "workload": { name: { "command": ["serve"], "cpu": 3 } } });
+    let reserve = json!({ "file": file("held") });
+    success(api.request(Method::POST, "reservations").json(&reserve)).await;
+    success(api.request(Method::POST, "apply?queue=true").json(&file("waiting"))).await;
+
+    let batch = success(api.get(&format!("watch?version={from}&kind=reservation,queued"))).await;
+    assert_eq!(column(&batch["changes"], "kind"), ["reservation", "queued"]);
+    assert_eq!(batch["changes"][1]["object"]["workloads"], json!(["waiting"]));
+    let inventory = success(api.get("inventory")).await;
+    assert_eq!(column(&inventory["reservations"], "name"), ["held"]);
+    assert_eq!(inventory["total"]["pending"]["cpu_millis"], 3000);
+}
+
+#[tokio::test]
+async fn a_watch_from_before_what_the_cluster_remembers_is_told_to_list_again() {
+    let api = Api::start().await;
+    let from = api.version().await;
+    let idle = |number| (format!("w{number}"), json!({ "command": ["serve"], "replicas": 0 }));
+    let workloads: serde_json::Map<_, _> = (0..1000).map(idle).collect();
+    for batch in 0..=berth_core::catalog::MAX_JOURNAL_SUBJECTS / 1000 {
+        let file = json!({ "namespace": format!("batch{batch}"), "workload": workloads });
+        success(api.request(Method::POST, "apply").json(&file)).await;
+    }
+    let refusal = failure(api.get(&format!("watch?version={from}"))).await;
+    assert!(refusal.starts_with("410 version_gone"), "{refusal}");
+}
