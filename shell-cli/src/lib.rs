@@ -4,6 +4,7 @@
 mod apply;
 mod delete;
 mod dev;
+mod exec;
 mod explain;
 mod failure;
 mod global;
@@ -74,6 +75,7 @@ enum Command {
     Status(status::Args),
     Explain(explain::Args),
     Logs(logs::Args),
+    Exec(exec::Args),
     /// Start a workload that is stopped, and wait until it runs
     #[command(after_help = "Example:\n  berth start shop/db")]
     Start(life::Args),
@@ -129,6 +131,7 @@ fn run(command: Command, global: &Global) -> Result<(), Failure> {
         Command::Reservation(args) => block_on(reservation::run(args, global)),
         Command::Sandbox(args) => block_on(sandbox::run(args, global)),
         Command::Logs(args) => block_on(logs::run(args, global)),
+        Command::Exec(args) => block_on(exec::run(args, global)),
         Command::Delete(args) => block_on(delete::run(args, global)),
         Command::List(args) => block_on(list::run(args, global)),
         Command::Watch(args) => block_on(watch::run(args, global)),

@@ -8,6 +8,7 @@ use berth_core::membership::{Member, NodeId};
 use berth_core::request::{Reply, Request, Unavailable};
 use tokio::sync::{oneshot, watch};
 
+use crate::keeper::exec;
 use crate::logs;
 use crate::node::engine::{Call, Inbox};
 use crate::peer::Peers;
@@ -41,6 +42,20 @@ impl Handle {
         let (name, address) = (&node.name, node.profile.address);
         let lines = self.peers.logs(node.id, address, query).await;
         lines.with_context(|| format!("cannot reach {name} at {address}"))
+    }
+
+    /// Runs a command in an instance on `node`. The caller must have had the core authorise it.
+    pub(crate) async fn exec(
+        &self,
+        node: &Member,
+        request: exec::Request,
+    ) -> anyhow::Result<exec::Session> {
+        if node.id == self.id {
+            return Ok(exec::start(self.dir.clone(), request));
+        }
+        let (name, address) = (&node.name, node.profile.address);
+        let session = self.peers.exec(node.id, address, request).await;
+        session.with_context(|| format!("cannot reach {name} at {address}"))
     }
 
     /// As far as this server knows.

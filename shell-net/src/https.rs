@@ -73,7 +73,8 @@ async fn converse(socket: TcpStream, tls: TlsAcceptor, router: Router) -> anyhow
     http.timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
         .max_buf_size(MAX_HEADER_BYTES);
-    Ok(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await?)
+    let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+    Ok(connection.with_upgrades().await?)
 }
 
 async fn with_body_deadline(request: Request) -> Request {

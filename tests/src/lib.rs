@@ -8,6 +8,7 @@ mod cluster;
 mod process;
 mod sandbox;
 mod status;
+mod terminal;
 mod witness;
 
 use std::fmt::Debug;
@@ -18,6 +19,7 @@ pub use process::{Output, Process};
 pub use rustix::process::{Pid, Signal};
 pub use sandbox::{Berth, Sandbox};
 pub use status::{Instance, Node, Status, Workload};
+pub use terminal::Terminal;
 pub use witness::{Run, Witness, require_namespaces, uptime};
 
 /// Far more than anything needs, even on a busy machine. Only a failing test waits this long.

@@ -106,6 +106,12 @@ impl Caller {
         }
     }
 
+    /// The same client at this moment, for another change in the course of one long call.
+    pub async fn anew(&self) -> Result<Self, ApiError> {
+        let local = state_of(self.call(Request::ReadStale).await)?;
+        Ok(Self { idempotency_key: new_secret().into_bytes(), local, ..self.clone() })
+    }
+
     /// A secret that is the same for every retry of this call, at any server, and that nobody can
     /// work out without the caller's token.
     pub fn secret(&self, purpose: &str) -> String {

@@ -3,6 +3,7 @@
 //! older client can show a newer one.
 
 pub mod cluster;
+pub mod exec;
 pub mod explain;
 pub mod inventory;
 pub mod life;
@@ -53,6 +54,7 @@ pub fn router(handle: Handle) -> Router {
         .merge(reservations::routes())
         .route(WORKLOAD, get(workloads::show).delete(workloads::delete))
         .route(&format!("{WORKLOAD}/logs"), get(logs::stream))
+        .route(&format!("{WORKLOAD}/exec"), get(exec::open))
         .route("/v1/workloads", get(summaries::list))
         .route("/v1/watch", get(watch::next))
         .merge(inventory_routes())

@@ -1,6 +1,7 @@
 //! A client of the public API. It finds a server that answers, and learns where the others are.
 
 mod config;
+mod exec;
 mod failover;
 mod inventory;
 mod list;
@@ -21,6 +22,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 pub use config::{ClientConfig, dev_config_path};
+pub use exec::{Exec, ExecInput, ExecOutput};
 pub use failover::{NoAnswer, PATIENCE};
 pub use logs::Logs;
 use transport::{Answer, Call, Link};

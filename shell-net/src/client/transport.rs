@@ -10,6 +10,7 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
+use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 
 use super::ClientConfig;
 use super::failover::Miss;
@@ -31,6 +32,7 @@ pub(super) struct Call {
     pub idempotency_key: Option<String>,
     /// How long the server is asked to wait before it answers.
     pub wait: Duration,
+    websocket: bool,
 }
 
 /// The pool of connections to one server.
@@ -50,12 +52,17 @@ impl Call {
             fields.retain(|_, value| !value.is_null());
         }
         let (method, path) = (Method::GET, path.into());
-        Self { method, path, query, body: None, idempotency_key: None, wait: Duration::ZERO }
+        let (wait, websocket) = (Duration::ZERO, false);
+        Self { method, path, query, body: None, idempotency_key: None, wait, websocket }
     }
 
     pub fn change(method: Method, path: impl Into<String>) -> Self {
         let read = Self::read(path, &serde_json::Map::new());
         Self { method, idempotency_key: Some(new_secret()), ..read }
+    }
+
+    pub fn for_websocket(self) -> Self {
+        Self { websocket: true, ..self }
     }
 
     pub fn with_body(self, body: &impl Serialize) -> Self {
@@ -91,7 +98,7 @@ impl Link {
     pub async fn open(&self, call: &Call) -> Answer<Response> {
         let response = within(call.wait + SILENCE, self.request(call).send()).await?;
         let status = response.status();
-        if status.is_success() {
+        if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(Ok(response));
         }
         let ErrorBody { error: problem } = decode(response).await?;
@@ -107,6 +114,11 @@ impl Link {
         let mut request = self.http.request(call.method.clone(), url).query(&call.query);
         if let Some(key) = &call.idempotency_key {
             request = request.header(IDEMPOTENCY_KEY, key);
+        }
+        if call.websocket {
+            request = request.header("connection", "upgrade").header("upgrade", "websocket");
+            request = request.header("sec-websocket-version", "13");
+            request = request.header("sec-websocket-key", generate_key());
         }
         if let Some(body) = &call.body {
             request = request.header("content-type", "application/json").body(body.clone());

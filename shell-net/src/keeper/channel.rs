@@ -1,22 +1,23 @@
 //! A socket between the keeper and one of its children. It carries whole messages, open files, and
 //! the sender's pid as the receiver's namespace knows it.
 
-use std::io::{self, IoSlice, IoSliceMut};
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut, Read, Seek, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use berth_core::format::Format;
 use berth_core::keeper::Exit;
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, UCred,
 };
-use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-const MAX_FILES: usize = 3;
+const MAX_FILES: usize = 4;
 const MAX_MESSAGE_BYTES: usize = 2048;
-const MAX_CAUSE_CHARS: usize = MAX_MESSAGE_BYTES / 4 - 8;
+pub(super) const MAX_CAUSE_CHARS: usize = MAX_MESSAGE_BYTES / 4 - 8;
 
 pub(super) struct Channel(pub OwnedFd);
 
@@ -24,15 +25,15 @@ pub(super) struct Received {
     pub bytes: Vec<u8>,
     pub files: Vec<OwnedFd>,
     /// Known only at the keeper's end.
-    pub sender: Option<Pid>,
+    pub sender: Option<UCred>,
 }
 
-/// What a tree tells the keeper, in this order. `Ended` may come at any point.
-#[derive(Serialize, Deserialize)]
+/// What an init tells the keeper, or an attendant the node, in this order. `Ended` may come at any point.
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Report {
-    /// From the init, which now dies with the keeper. It starts nothing until it is answered.
+    /// It now dies with its parent. It starts nothing until it is answered.
     Ready,
-    /// From the workload's own process, before its exec.
+    /// From the command's own process, before its exec.
     Forked,
     Started,
     Ended(Exit),
@@ -43,7 +44,24 @@ impl Format for Report {
     const VERSION: u8 = 1;
 }
 
+/// A memory file, which takes a message of any size without waiting for a reader.
+pub(super) fn pack(bytes: &[u8]) -> io::Result<File> {
+    let mut file = File::from(memfd_create(c"message", MemfdFlags::CLOEXEC)?);
+    file.write_all(bytes)?;
+    Ok(file)
+}
+
+pub(super) fn unpack(file: OwnedFd) -> io::Result<Vec<u8>> {
+    let (mut file, mut bytes) = (File::from(file), Vec::new());
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
 impl Channel {
+    /// The bytes of what [`Channel::pass`] sends.
+    pub const ONLY_FILES: &[u8] = &[0];
+
     /// The keeper's end, which never blocks, and the child's.
     pub fn pair() -> io::Result<(Self, Self)> {
         let (ours, theirs) = net::socketpair(
@@ -57,18 +75,19 @@ impl Channel {
         Ok((Self(ours), Self(theirs)))
     }
 
-    /// It does not allocate.
+    /// It never waits for room.
     pub fn send(&self, bytes: &[u8], files: &[BorrowedFd]) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FILES))];
         let mut extra = SendAncillaryBuffer::new(&mut space);
         assert!(files.is_empty() || extra.push(SendAncillaryMessage::ScmRights(files)));
-        net::sendmsg(&self.0, &[IoSlice::new(bytes)], &mut extra, SendFlags::NOSIGNAL)?;
+        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+        net::sendmsg(&self.0, &[IoSlice::new(bytes)], &mut extra, flags)?;
         Ok(())
     }
 
     /// A message that is only its files.
     pub fn pass(&self, files: &[BorrowedFd]) -> io::Result<()> {
-        self.send(&[0], files)
+        self.send(Self::ONLY_FILES, files)
     }
 
     pub fn report(&self, report: &Report) -> io::Result<()> {
@@ -98,11 +117,17 @@ impl Channel {
         for message in extra.drain() {
             match message {
                 RecvAncillaryMessage::ScmRights(files) => received.files.extend(files),
-                RecvAncillaryMessage::ScmCredentials(sender) => received.sender = Some(sender.pid),
+                RecvAncillaryMessage::ScmCredentials(sender) => received.sender = Some(sender),
                 _ => {}
             }
         }
         Ok(received)
+    }
+}
+
+impl AsRawFd for Channel {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
     }
 }
 

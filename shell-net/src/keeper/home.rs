@@ -1,25 +1,31 @@
 //! The keeper's files in the node's directory: the lock that makes it the only one, its pid for
-//! people, and its socket. Only the lock is ever trusted to say who the keeper is.
+//! people, and its sockets. Only the lock is ever trusted to say who the keeper is.
 
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use berth_core::format::Format;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
+use rustix::net::UCred;
 use rustix::process::{self, Flock, FlockType, Pid, PidfdFlags, Signal};
 
 use super::SHUTDOWN_GRACE;
+use super::channel::Channel;
+use super::exec::Target;
 
 const LOCK: &str = "keeper.lock";
 const PID: &str = "keeper.pid";
 const SOCKET: &str = "keeper.sock";
+/// Takes one datagram for each exec, so the keeper has no connection to wait on.
+const DOOR: &str = "keeper.exec";
 /// For killed trees to go, and their last lines to be written.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -49,6 +55,7 @@ pub fn shut_down(dir: &Path) -> anyhow::Result<()> {
 pub(super) struct Home {
     dir: PathBuf,
     listener: UnixListener,
+    door: Channel,
     /// A POSIX lock: no child inherits it, and anyone can ask who holds it.
     _lock: File,
 }
@@ -64,9 +71,9 @@ impl Home {
         }
         // Nothing depends on it, so a full disk is no reason to run without a keeper.
         fs::write(dir.join(PID), format!("{}\n", std::process::id())).ok();
-        let listener =
+        let (listener, door) =
             listen(dir).with_context(|| format!("cannot listen in {}", dir.display()))?;
-        Ok(Self { dir: dir.to_owned(), listener, _lock: lock })
+        Ok(Self { dir: dir.to_owned(), listener, door, _lock: lock })
     }
 
     pub fn listener(&self) -> BorrowedFd<'_> {
@@ -78,12 +85,25 @@ impl Home {
         let (stream, _) = self.listener.accept().ok()?;
         stream.set_nonblocking(true).ok()?;
         let peer = rustix::net::sockopt::socket_peercred(&stream).ok()?;
-        (peer.uid == process::geteuid()).then_some(stream)
+        is_us(peer).then_some(stream)
+    }
+
+    pub fn door(&self) -> BorrowedFd<'_> {
+        self.door.as_fd()
+    }
+
+    /// The channel of an exec that this same user asks for.
+    pub fn answer_door(&self) -> Option<(Target, Channel)> {
+        let mut knock = self.door.receive().ok()?;
+        let node = Channel(knock.files.pop().filter(|_| knock.sender.is_some_and(is_us))?);
+        let target = Target::decode(&knock.bytes);
+        Some((target.map_err(|error| node.report_failure(&error.into())).ok()?, node))
     }
 
     pub fn leave(self) {
-        fs::remove_file(self.dir.join(SOCKET)).ok();
-        fs::remove_file(self.dir.join(PID)).ok();
+        for name in [SOCKET, DOOR, PID] {
+            fs::remove_file(self.dir.join(name)).ok();
+        }
     }
 }
 
@@ -92,14 +112,24 @@ pub(super) fn socket_path(dir: &File) -> PathBuf {
     format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd()).into()
 }
 
-fn listen(dir: &Path) -> io::Result<UnixListener> {
+pub(super) fn door_path(dir: &File) -> PathBuf {
+    socket_path(dir).with_file_name(DOOR)
+}
+
+fn listen(dir: &Path) -> io::Result<(UnixListener, Channel)> {
     let dir = File::open(dir)?;
-    let path = socket_path(&dir);
-    fs::remove_file(&path).ok();
-    let listener = UnixListener::bind(&path)?;
-    fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+    let paths = [socket_path(&dir), door_path(&dir)];
+    paths.iter().for_each(|path| _ = fs::remove_file(path));
+    let (listener, door) = (UnixListener::bind(&paths[0])?, UnixDatagram::bind(&paths[1])?);
+    paths.iter().try_for_each(|path| fs::set_permissions(path, Permissions::from_mode(0o600)))?;
     listener.set_nonblocking(true)?;
-    Ok(listener)
+    door.set_nonblocking(true)?;
+    rustix::net::sockopt::set_socket_passcred(&door, true)?;
+    Ok((listener, Channel(door.into())))
+}
+
+fn is_us(peer: UCred) -> bool {
+    peer.uid == process::geteuid()
 }
 
 /// A pidfd of the keeper.

@@ -1,105 +1,46 @@
-//! The first process of a tree. It starts the workload, passes SIGTERM on to it, reaps orphans, and
-//! reports how it ended. When the init is gone, so is the tree.
+//! The first process of a tree. It starts the workload, passes a stop on to it, forks for each exec,
+//! reaps orphans, and reports how the workload ended. When the init is gone, so is the tree.
+//!
+//! It keeps the keeper's user and cgroup, so that no limit of the instance can delay its fencing.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek};
-use std::process::{Command, Stdio};
+use std::os::fd::AsFd;
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use berth_core::format::Format;
 use berth_core::keeper::{Exit, Launch};
 use rustix::io::Errno;
-use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
+use rustix::process::{self, Pid, Signal, WaitOptions};
 
-use super::channel::{Channel, Report};
+use super::cgroup::Membership;
+use super::channel::{Channel, Report, unpack};
+use super::exec;
 use super::isolation::{IdMaps, Isolation};
-use super::sys::{self, Signals};
+use super::setting::{Setting, Streams};
+use super::sys::Signals;
 
-/// All that a keeper and its workloads get of the node's environment, with `LC_*`.
-const INHERITED: [&str; 9] =
-    ["HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"];
+struct Init {
+    workload: Pid,
+    stop_signal: Signal,
+    setting: Arc<Setting>,
+    signals: Signals,
+}
 
 pub(super) fn run(channel: &Channel, isolation: Isolation, maps: &IdMaps) -> bool {
-    let ended = start(channel, isolation, maps).map(|(workload, signals)| {
+    let ended = Init::start(channel, isolation, maps).map(|init| {
         channel.report(&Report::Started).ok();
-        let exit = supervise(workload, &signals, isolation);
+        let exit = init.supervise(channel, isolation);
         channel.report(&Report::Ended(exit)).ok();
         if isolation == Isolation::Session {
-            kill_descendants(workload);
+            kill_descendants(init.workload);
         }
     });
     ended.inspect_err(|cause| channel.report_failure(cause)).is_ok()
 }
 
-pub(super) fn inherited_environment() -> impl Iterator<Item = (OsString, OsString)> {
-    let inherited = |name: &str| INHERITED.contains(&name) || name.starts_with("LC_");
-    std::env::vars_os().filter(move |(name, _)| name.to_str().is_some_and(inherited))
-}
-
-pub(super) fn exit_of(status: WaitStatus) -> Exit {
-    match status.terminating_signal() {
-        Some(signal) => Exit::Signal(signal),
-        None => Exit::Code(status.exit_status().expect("it was not stopped or continued")),
-    }
-}
-
-fn start(channel: &Channel, isolation: Isolation, maps: &IdMaps) -> anyhow::Result<(Pid, Signals)> {
-    rustix::thread::set_name(c"berth-init")?;
-    process::setsid()?;
-    isolation.enter(maps).context("cannot set up its namespaces")?;
-    let signals = Signals::block()?;
-    // The keeper's answer proves that it outlived this call, and that it knows whom to kill.
-    process::set_parent_process_death_signal(Some(isolation.fatal_signal()))?;
-    channel.report(&Report::Ready)?;
-    let files = channel.receive()?.files.try_into();
-    let [launch, stdout, stderr] = files.map_err(|_| anyhow!("too many open files"))?;
-
-    let launch = read_launch(launch.into())?;
-    let (program, arguments) = launch.command.split_first().context("its command is empty")?;
-    let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(inherited_environment()).envs(&launch.env);
-    command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
-    sys::in_own_session(&mut command);
-    let greeting = Report::Forked.encode().into();
-    sys::as_workload(&mut command, Channel(channel.0.try_clone()?), greeting);
-    let workload = command.spawn().map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound if program.contains('/') && fs::metadata(program).is_ok() => {
-            anyhow!("the interpreter of {program} is missing")
-        }
-        io::ErrorKind::NotFound => anyhow!("no such program: {program}"),
-        _ => anyhow!("cannot run {program}: {error}"),
-    })?;
-    Ok((Pid::from_child(&workload), signals))
-}
-
-fn read_launch(mut file: File) -> anyhow::Result<Launch> {
-    let mut bytes = Vec::new();
-    file.rewind()?;
-    file.read_to_end(&mut bytes)?;
-    Ok(postcard::from_bytes(&bytes)?)
-}
-
-fn supervise(workload: Pid, signals: &Signals, isolation: Isolation) -> Exit {
-    loop {
-        let signal = signals.wait();
-        if signal == isolation.fatal_signal() {
-            return Exit::Signal(Signal::KILL.as_raw());
-        }
-        if signal != Signal::CHILD {
-            process::kill_process(workload, signal).ok();
-        }
-        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
-            if pid == workload {
-                return exit_of(status);
-            }
-        }
-    }
-}
-
-/// Without a namespace. Each child that dies leaves its own children to this subreaper.
-fn kill_descendants(workload: Pid) {
-    process::kill_process_group(workload, Signal::KILL).ok();
+/// For a subreaper, to which each child that dies leaves its own children.
+pub(super) fn kill_descendants(group: Pid) {
+    process::kill_process_group(group, Signal::KILL).ok();
     loop {
         let children = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
         for child in children.split(' ').filter_map(|pid| Pid::from_raw(pid.parse().ok()?)) {
@@ -107,6 +48,52 @@ fn kill_descendants(workload: Pid) {
         }
         if process::wait(WaitOptions::empty()).is_err_and(|error| error == Errno::CHILD) {
             return;
+        }
+    }
+}
+
+impl Init {
+    fn start(channel: &Channel, isolation: Isolation, maps: &IdMaps) -> anyhow::Result<Self> {
+        rustix::thread::set_name(c"berth-init")?;
+        process::setsid()?;
+        isolation.enter(maps).context("cannot set up its namespaces")?;
+        let signals = Signals::block()?;
+        // The keeper's answer proves that it outlived this call, and that it knows whom to kill.
+        process::set_parent_process_death_signal(Some(isolation.fatal_signal()))?;
+        channel.report(&Report::Ready)?;
+        let files = channel.receive()?.files.try_into();
+        let [launch, cgroup, stdout, stderr] = files.map_err(|_| anyhow!("too many open files"))?;
+
+        let launch: Launch = postcard::from_bytes(&unpack(launch)?)?;
+        let stop_signal = Signal::TERM;
+        let setting = Setting::new(&launch, Membership::receive(Channel(cgroup))?)?;
+        let files = [File::open("/dev/null")?.into(), stdout, stderr];
+        let workload =
+            setting.spawn(&launch.command, Streams { files, terminal: None }, channel)?;
+        Ok(Self { workload, stop_signal, setting, signals })
+    }
+
+    fn supervise(&self, channel: &Channel, isolation: Isolation) -> Exit {
+        let mut keeper = Some(channel.as_fd());
+        loop {
+            match self.signals.wait(keeper) {
+                None => match channel.receive() {
+                    Ok(request) => (request.files.into_iter())
+                        .for_each(|node| exec::attend(&Channel(node), &self.setting)),
+                    Err(_) => keeper = None,
+                },
+                Some(fatal) if fatal == isolation.fatal_signal() => {
+                    return Exit::Signal(Signal::KILL.as_raw());
+                }
+                Some(Signal::CHILD) => {}
+                Some(Signal::TERM) => _ = process::kill_process(self.workload, self.stop_signal),
+                Some(other) => _ = process::kill_process(self.workload, other),
+            }
+            while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+                if pid == self.workload {
+                    return self.setting.exit(status);
+                }
+            }
         }
     }
 }

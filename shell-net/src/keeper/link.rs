@@ -21,7 +21,7 @@ use tokio_util::codec::{FramedRead, FramedWrite};
 
 use super::connection::codec;
 use super::isolation::{self, Isolation};
-use super::{home, init, sys};
+use super::{home, setting, sys};
 
 /// A keeper that is this far behind is connected to afresh.
 const MAX_QUEUED_ORDERS: usize = 1 << 16;
@@ -148,7 +148,7 @@ fn command(dir: &Path) -> Command {
     // This very binary, even if its file has since been replaced.
     let mut command = Command::new("/proc/self/exe");
     command.arg0("berth").args(["keeper", "--dir"]).arg(Path::new(".").join(dir));
-    command.env_clear().envs(init::inherited_environment());
+    command.env_clear().envs(setting::inherited_environment());
     command.env(isolation::VARIABLE, <&str>::from(Isolation::best()));
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     sys::in_own_session(&mut command);

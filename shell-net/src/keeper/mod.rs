@@ -3,18 +3,24 @@
 //! ```text
 //! keeper ─┬─ spawner                      clones each init, as a child of the keeper
 //!         ├─ init ── workload ── ...      one PID namespace; it ends with its init
-//!         └─ init ── workload ── ...
+//!         └─ init ─┬─ workload ── ...
+//!                  └─ attendant ── ...    one for each exec
 //! ```
 //!
 //! The kernel kills every init when the keeper's main thread ends, however it ends. That thread is
-//! the deadline loop, and waits for nothing but its `poll`: not the disk, the node or a spawn.
+//! the deadline loop, and waits for nothing but its `poll`: not the disk, the node, a cgroup or a
+//! spawn.
 
+mod account;
+mod cgroup;
 mod channel;
 mod connection;
+pub(crate) mod exec;
 mod home;
 mod init;
 mod isolation;
 mod link;
+mod setting;
 mod spawner;
 #[allow(unsafe_code)]
 mod sys;
@@ -35,6 +41,8 @@ use rustix::io::Errno;
 use rustix::process::Signal;
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
+pub use account::check_user;
+pub use cgroup::check_cgroups;
 pub use home::shut_down;
 pub use isolation::has_namespaces;
 pub use link::Link;
@@ -51,7 +59,7 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 /// Runs the keeper of the node in `dir` until it has nothing left to keep. It takes over the
 /// process: call it on the main thread, with no other thread running and no file open.
 pub fn run(dir: &Path) -> anyhow::Result<()> {
-    sys::close_files(None)?;
+    sys::close_files(&[])?;
     rustix::thread::set_name(c"berth-keeper")?;
     let signals = Signals::block()?;
     let home = Home::claim(dir)?;
@@ -90,6 +98,7 @@ enum Wake {
     Signal,
     Node,
     Listener,
+    Door,
     Spawner,
     Tree(Epoch),
 }
@@ -137,6 +146,11 @@ impl Shell {
                         self.inputs.push_back(Input::Attached);
                     }
                 }
+                Wake::Door => {
+                    if let Some((target, node)) = self.home.answer_door() {
+                        self.trees.enter(&target, &node);
+                    }
+                }
                 Wake::Spawner => self.trees.ask_spawner(),
                 Wake::Tree(epoch) => self.trees.hear(epoch, &mut self.inputs),
             }
@@ -148,6 +162,7 @@ impl Shell {
         let mut sources = vec![
             (Wake::Alarm, self.alarm.as_fd(), PollFlags::IN),
             (Wake::Signal, self.signals.as_fd(), PollFlags::IN),
+            (Wake::Door, self.home.door(), PollFlags::IN),
         ];
         sources.extend(self.node.iter().map(|node| (Wake::Node, node.as_fd(), node.interest())));
         sources.extend(self.trees.busy_spawner().map(|fd| (Wake::Spawner, fd, PollFlags::OUT)));

@@ -58,27 +58,26 @@ impl Spawner {
 
 fn fork(isolation: Isolation, file_limit: Rlimit) -> io::Result<Channel> {
     let (ours, theirs) = Channel::pair()?;
-    sys::fork(theirs.0, |theirs| serve(Channel(theirs), isolation, file_limit).is_ok())?;
+    sys::fork(&[theirs.as_fd()], || serve(&theirs, isolation, file_limit).is_ok())?;
     Ok(ours)
 }
 
 /// Ends with an error when the keeper is gone.
-fn serve(requests: Channel, isolation: Isolation, file_limit: Rlimit) -> io::Result<()> {
+fn serve(requests: &Channel, isolation: Isolation, file_limit: Rlimit) -> io::Result<()> {
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
     rustix::thread::set_name(c"berth-spawner")?;
     rustix::process::setrlimit(Resource::Nofile, file_limit)?;
-    let (mut requests, maps) = (Some(requests), IdMaps::new());
-    while let Some(request) = requests.as_ref().map(Channel::receive) {
-        for channel in request?.files.into_iter().map(Channel) {
+    let maps = IdMaps::new();
+    loop {
+        for channel in requests.receive()?.files.into_iter().map(Channel) {
             let cloned = sys::clone(isolation.clone_flags() | libc::CLONE_PARENT, || {
-                // An init that held this open would hide the spawner's death from the keeper.
-                requests = None;
-                init::run(&channel, isolation, &maps)
+                // An init that held `requests` open would hide the spawner's death from the keeper.
+                sys::close_files(&[channel.as_fd()]).is_ok()
+                    && init::run(&channel, isolation, &maps)
             });
             if let Err(error) = cloned {
                 channel.report_failure(&anyhow::Error::new(error).context("cannot make a process"));
             }
         }
     }
-    Ok(())
 }

@@ -12,6 +12,7 @@ use std::ptr;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal};
 use rustix::time::Itimerspec;
+use tokio::io::unix::AsyncFd;
 
 use super::channel::Channel;
 
@@ -38,12 +39,16 @@ impl Signals {
         Signal::from_named_raw(i32::from_ne_bytes(*info.first_chunk()?))
     }
 
-    pub fn wait(&self) -> Signal {
+    /// `None` once `other` can be read, and no signal is pending.
+    pub fn wait(&self, other: Option<BorrowedFd>) -> Option<Signal> {
+        let files = [self.as_fd()].into_iter().chain(other);
+        let mut files = Vec::from_iter(files.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
         loop {
-            if let Some(signal) = self.next() {
+            let signal = self.next();
+            if signal.is_some() || files.get(1).is_some_and(|other| !other.revents().is_empty()) {
                 return signal;
             }
-            poll(&mut [PollFd::new(&self.0, PollFlags::IN)], None).ok();
+            poll(&mut files, None).ok();
         }
     }
 }
@@ -82,12 +87,12 @@ impl SelfKill {
     }
 }
 
-/// Runs `child` in a copy of this process, in which `kept` is the only open file and the standard
+/// Runs `child` in a copy of this process, in which `kept` are the only open files and the standard
 /// streams are /dev/null. The child may allocate, but must take no other lock.
-pub(super) fn fork(kept: OwnedFd, child: impl FnOnce(OwnedFd) -> bool) -> io::Result<()> {
+pub(super) fn fork(kept: &[BorrowedFd], child: impl FnOnce() -> bool) -> io::Result<()> {
     // SAFETY: libc's `fork` leaves the allocator usable, and the child never returns from here.
     if check(unsafe { libc::fork() })? == 0 {
-        exit_with(|| silence_stdio().is_ok() && close_files(Some(&kept)).is_ok() && child(kept));
+        exit_with(|| silence_stdio().is_ok() && close_files(kept).is_ok() && child());
     }
     Ok(())
 }
@@ -104,15 +109,25 @@ pub(super) fn clone(flags: libc::c_int, child: impl FnOnce() -> bool) -> io::Res
 }
 
 /// Closes all but the standard streams and `kept`. Only for a process that will use no others.
-pub(super) fn close_files(kept: Option<&OwnedFd>) -> io::Result<()> {
+pub(super) fn close_files(kept: &[BorrowedFd]) -> io::Result<()> {
     let number = |entry: io::Result<fs::DirEntry>| entry.ok()?.file_name().to_str()?.parse().ok();
     let open: Vec<RawFd> = fs::read_dir("/proc/self/fd")?.filter_map(number).collect();
-    let kept = kept.map(OwnedFd::as_raw_fd);
-    for fd in open.into_iter().filter(|&fd| fd > libc::STDERR_FILENO && Some(fd) != kept) {
+    let is_kept = |fd| kept.iter().any(|kept| kept.as_raw_fd() == fd);
+    for fd in open.into_iter().filter(|&fd| fd > libc::STDERR_FILENO && !is_kept(fd)) {
         // SAFETY: the descriptor is inherited, or its owner is in a frame that is never returned to.
         unsafe { libc::close(fd) };
     }
     Ok(())
+}
+
+pub(super) fn watch_file(file: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: it owns the descriptor, and nothing replaces it.
+    Ok(unsafe { AsyncFd::register(file) }?)
+}
+
+pub(super) fn watch_channel(channel: Channel) -> io::Result<AsyncFd<Channel>> {
+    // SAFETY: it owns the descriptor, and nothing replaces it.
+    Ok(unsafe { AsyncFd::register(channel) }?)
 }
 
 /// Makes the command the leader of a new session.
@@ -121,18 +136,20 @@ pub(super) fn in_own_session(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
 }
 
-/// Gives the command default signal state, makes it die with its parent, and has it send `greeting`
-/// just before its exec.
-pub(super) fn as_workload(command: &mut Command, channel: Channel, greeting: Vec<u8>) {
+/// Has the command call `prepare` just before its exec, and then gives it default signal state.
+/// Only for a process with one thread.
+pub(super) fn as_workload(
+    command: &mut Command,
+    prepare: impl Fn() -> io::Result<()> + Send + Sync + 'static,
+) {
     let (none, last) = (signal_set(&[]), libc::SIGRTMAX());
     let prepare = move || {
-        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        prepare()?;
         (1..=last).for_each(|signal| reset_signal(signal, last));
         // SAFETY: `none` is initialised.
-        check(unsafe { libc::sigprocmask(libc::SIG_SETMASK, &none, ptr::null_mut()) })?;
-        channel.send(&greeting, &[])
+        check(unsafe { libc::sigprocmask(libc::SIG_SETMASK, &none, ptr::null_mut()) }).map(drop)
     };
-    // SAFETY: the closure makes system calls only.
+    // SAFETY: the parent has no other thread that could hold a lock.
     unsafe { command.pre_exec(prepare) };
 }
 

@@ -2,20 +2,21 @@
 //! here, so a kill is never too early, and `Exited` is given only once that init is reaped.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
+use anyhow::Context;
 use berth_core::format::Format;
 use berth_core::keeper::{Exit, Input, Launch};
 use berth_core::monitor::Epoch;
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
-use super::channel::{Channel, Report};
-use super::init::exit_of;
+use super::cgroup::{Cgroups, Limits};
+use super::channel::{Channel, Report, pack};
+use super::exec::Target;
 use super::isolation::Isolation;
+use super::setting::exit_of;
 use super::spawner::Spawner;
 use crate::logs::{Capture, Source, Stream};
 
@@ -25,6 +26,7 @@ pub(super) struct Trees {
     isolation: Isolation,
     spawner: Spawner,
     capture: Capture,
+    cgroups: Cgroups,
     trees: BTreeMap<Epoch, Tree>,
 }
 
@@ -51,6 +53,7 @@ impl Trees {
             isolation,
             spawner,
             capture: Capture::start(dir.into())?,
+            cgroups: Cgroups::start()?,
             trees: BTreeMap::new(),
         })
     }
@@ -78,6 +81,19 @@ impl Trees {
         self.signal(epoch, self.isolation.fatal_signal(), inputs);
     }
 
+    pub fn limit(&self, epoch: Epoch, limits: Limits) {
+        self.cgroups.limit(epoch, limits);
+    }
+
+    /// Hands an exec's channel to the tree's init, or says on it why not.
+    pub fn enter(&self, target: &Target, node: &Channel) {
+        let running = self.trees.get(&target.epoch).filter(|tree| !tree.starting);
+        let passed = running.context("the instance is not running").and_then(|tree| {
+            tree.channel.pass(&[node.as_fd()]).context("the instance takes no command now")
+        });
+        passed.unwrap_or_else(|cause| node.report_failure(&cause));
+    }
+
     /// Call `hear` when one of these can be read.
     pub fn starting(&self) -> impl Iterator<Item = (Epoch, BorrowedFd<'_>)> {
         let starting = self.trees.iter().filter(|(_, tree)| tree.starting);
@@ -103,9 +119,10 @@ impl Trees {
                 Err(error) if error.kind() == io::ErrorKind::ConnectionReset => continue,
                 Err(_) => break,
             };
+            let sender = received.sender.map(|sender| sender.pid);
             match Report::decode(&received.bytes) {
-                Ok(Report::Ready) => tree.release(received.sender, &self.capture),
-                Ok(Report::Forked) => tree.workload = received.sender,
+                Ok(Report::Ready) => tree.release(sender, &self.capture, &self.cgroups),
+                Ok(Report::Forked) => tree.workload = sender,
                 Ok(Report::Started) => {
                     tree.starting = false;
                     let pid = tree.workload.map(|pid| pid.as_raw_pid() as u32);
@@ -142,6 +159,7 @@ impl Trees {
 
     pub fn finish(self) {
         self.capture.finish();
+        self.cgroups.finish();
     }
 
     fn signal(&mut self, epoch: Epoch, signal: Signal, inputs: &mut Inputs) {
@@ -157,6 +175,7 @@ impl Trees {
 
     fn end(&mut self, epoch: Epoch, unless_reported: Exit, inputs: &mut Inputs) {
         if let Some(tree) = self.trees.remove(&epoch) {
+            self.cgroups.remove(epoch);
             inputs.push_back(Input::Exited { epoch, exit: tree.exit.unwrap_or(unless_reported) });
         }
     }
@@ -168,22 +187,24 @@ impl Trees {
 
 impl Tree {
     /// Lets the init start the workload.
-    fn release(&mut self, init: Option<Pid>, capture: &Capture) {
+    fn release(&mut self, init: Option<Pid>, capture: &Capture, cgroups: &Cgroups) {
         let (Some(init), Some(launch)) = (init, self.launch.take()) else { return };
         self.init = Some(init);
-        if let Err(error) = self.send(launch, capture) {
+        if let Err(error) = self.send(launch, capture, cgroups) {
             self.exit = Some(Exit::NotStarted(error.to_string()));
             rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Write).ok();
         }
     }
 
-    /// The launch goes in a memory file, which takes any size without waiting for a reader.
-    fn send(&self, launch: Launch, capture: &Capture) -> anyhow::Result<()> {
-        let mut file = File::from(memfd_create(c"launch", MemfdFlags::CLOEXEC)?);
-        file.write_all(&postcard::to_stdvec(&launch)?)?;
+    fn send(&self, launch: Launch, capture: &Capture, cgroups: &Cgroups) -> anyhow::Result<()> {
+        let file = pack(&postcard::to_stdvec(&launch)?)?;
+        let cgroup = cgroups.admit(
+            launch.epoch,
+            Limits { weight: berth_core::placement::MilliCpu(100), ..Default::default() },
+        )?;
         let source = Source { workload: launch.workload, slot: launch.slot, epoch: launch.epoch };
         let stdout = capture.pipe(&source, Stream::Stdout)?;
         let stderr = capture.pipe(&source, Stream::Stderr)?;
-        Ok(self.channel.pass(&[file.as_fd(), stdout.as_fd(), stderr.as_fd()])?)
+        Ok(self.channel.pass(&[file.as_fd(), cgroup.as_fd(), stdout.as_fd(), stderr.as_fd()])?)
     }
 }

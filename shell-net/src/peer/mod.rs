@@ -24,6 +24,7 @@ use link::{Link, MAX_QUEUED_MESSAGES};
 use transport::{HANDSHAKE_TIMEOUT, Purpose, Transport, identify};
 
 use crate::identity::Identity;
+use crate::keeper::exec;
 use crate::logs::{Feed, Query};
 use crate::node::engine::Inbox;
 use crate::node::journal::warn;
@@ -63,7 +64,7 @@ struct Server {
 }
 
 impl Peers {
-    /// `dir` is the node's, whose logs it serves.
+    /// `dir` is the node's, whose logs and execs it serves.
     pub fn new(
         socket: UdpSocket,
         identity: &Identity,
@@ -128,6 +129,16 @@ impl Peers {
     ) -> anyhow::Result<Feed> {
         let connection = self.0.transport.dial(node, address, Purpose::Stream).await?;
         stream::ask_for_logs(connection, query).await
+    }
+
+    pub async fn exec(
+        &self,
+        node: NodeId,
+        address: SocketAddr,
+        request: exec::Request,
+    ) -> anyhow::Result<exec::Session> {
+        let connection = self.0.transport.dial(node, address, Purpose::Stream).await?;
+        stream::ask_to_exec(connection, request).await
     }
 
     pub async fn close(&self) {

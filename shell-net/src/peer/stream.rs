@@ -1,25 +1,31 @@
-//! Bytes that the core does not carry: a server asks a node for logs, on a connection of their own.
+//! Bytes that the core does not carry: a server asks a node for logs or for an exec, each on a
+//! connection of its own. The node learns nothing of the client.
 
 use std::path::Path;
 
 use berth_core::format::Format;
 use berth_core::node::{MAX_WORKER_FRAME_BYTES, Peer};
-use quinn::Connection;
+use quinn::{Connection, RecvStream, SendStream};
 use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::time::timeout;
 
 use super::frame::{self, FrameError};
 use super::link::refuse;
 use super::transport::HANDSHAKE_TIMEOUT;
+use crate::keeper::exec::{self, Session};
 use crate::logs::{self, Feed, Line, Query};
 
-const MAX_OPENING_BYTES: usize = 4096;
+/// Room for any command that the API takes.
+const MAX_OPENING_BYTES: usize = 2 * crate::api::exec::MAX_MESSAGE_BYTES;
+const MAX_CHUNK_FRAME_BYTES: usize = 2 * exec::CHUNK_BYTES;
 const QUEUED_LINES: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 enum Opening {
     Logs(Query),
+    /// After `Item::Accepted`, its input and output follow.
+    Exec(exec::Request),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,12 +48,7 @@ impl Format for Item {
 }
 
 pub(super) async fn ask_for_logs(connection: Connection, query: Query) -> anyhow::Result<Feed> {
-    let (mut request, mut items) = connection.open_bi().await?;
-    frame::write(&mut request, Opening::Logs(query)).await?;
-    let first = frame::read::<Item>(&mut items, MAX_OPENING_BYTES);
-    if let Err(error) = timeout(HANDSHAKE_TIMEOUT, first).await? {
-        return Err(connection.close_reason().map_or(error.into(), anyhow::Error::from));
-    }
+    let (_, mut items) = open(&connection, Opening::Logs(query)).await?;
     let (lines, receiver) = mpsc::channel(QUEUED_LINES);
     let feed = Feed::from(receiver);
     let broken = feed.broken.clone();
@@ -71,6 +72,28 @@ pub(super) async fn ask_for_logs(connection: Connection, query: Query) -> anyhow
     Ok(feed)
 }
 
+pub(super) async fn ask_to_exec(
+    connection: Connection,
+    request: exec::Request,
+) -> anyhow::Result<Session> {
+    let (sending, receiving) = open(&connection, Opening::Exec(request)).await?;
+    let (session, inputs, outputs) = Session::new();
+    tokio::spawn(async move {
+        let send_input = async {
+            send_all(inputs, sending).await.ok();
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = send_input => {}
+            () = outputs.closed() => {}
+            () = receive_all(receiving, &outputs) => {}
+        }
+        // At once, and not after the input that the command has yet to read.
+        connection.close(0u8.into(), b"");
+    });
+    Ok(session)
+}
+
 pub(super) async fn serve(connection: Connection, peer: Peer, dir: &Path) {
     if !peer.is_server {
         return refuse(&connection, peer, "only a server may open a stream");
@@ -82,19 +105,52 @@ pub(super) async fn serve(connection: Connection, peer: Peer, dir: &Path) {
     }
 }
 
+async fn open(
+    connection: &Connection,
+    opening: Opening,
+) -> anyhow::Result<(SendStream, RecvStream)> {
+    let (mut sending, mut receiving) = connection.open_bi().await?;
+    frame::write(&mut sending, opening).await?;
+    let first = frame::read::<Item>(&mut receiving, MAX_OPENING_BYTES);
+    if let Err(error) = timeout(HANDSHAKE_TIMEOUT, first).await? {
+        return Err(connection.close_reason().map_or(error.into(), anyhow::Error::from));
+    }
+    Ok((sending, receiving))
+}
+
 async fn answer(connection: &Connection, peer: Peer, dir: &Path) -> anyhow::Result<()> {
-    let (mut items, mut request) = connection.accept_bi().await?;
-    let opening = frame::read(&mut request, MAX_OPENING_BYTES).await;
-    let Opening::Logs(query) = opening.inspect_err(|error| {
+    let (mut sending, mut receiving) = connection.accept_bi().await?;
+    let opening = frame::read(&mut receiving, MAX_OPENING_BYTES).await.inspect_err(|error| {
         if !matches!(error, FrameError::Ended) {
             refuse(connection, peer, &error.to_string());
         }
     })?;
-    frame::write(&mut items, Item::Accepted).await?;
-    let mut lines = logs::read(dir.to_owned(), query);
-    while let Some(line) = lines.recv().await {
-        frame::write(&mut items, Item::Line(line)).await?;
+    frame::write(&mut sending, Item::Accepted).await?;
+    match opening {
+        Opening::Logs(query) => {
+            let mut lines = logs::read(dir.to_owned(), query);
+            while let Some(line) = lines.recv().await {
+                frame::write(&mut sending, Item::Line(line)).await?;
+            }
+            frame::write(&mut sending, Item::End).await?;
+            Ok(sending.finish()?)
+        }
+        Opening::Exec(request) => {
+            let Session { input, output } = exec::start(dir.to_owned(), request);
+            tokio::join!(send_all(output, sending), receive_all(receiving, &input)).0
+        }
     }
-    frame::write(&mut items, Item::End).await?;
-    Ok(items.finish()?)
+}
+
+async fn send_all(mut queue: Receiver<impl Format>, mut stream: SendStream) -> anyhow::Result<()> {
+    while let Some(next) = queue.recv().await {
+        frame::write(&mut stream, next).await?;
+    }
+    Ok(stream.finish()?)
+}
+
+async fn receive_all(mut stream: RecvStream, queue: &Sender<impl Format>) {
+    while let Ok(next) = frame::read(&mut stream, MAX_CHUNK_FRAME_BYTES).await
+        && queue.send(next).await.is_ok()
+    {}
 }

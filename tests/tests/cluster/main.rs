@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod dev;
+mod exec;
 mod fencing;
 mod inventory;
 mod logs;

@@ -1,0 +1,130 @@
+//! Where this process may make cgroups. It changes no group that it did not make, but for one of v2
+//! that was delegated to it.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, ensure};
+
+/// Under v2, a group whose children have limits can hold no process itself, so the node and its
+/// keeper live in a child of this name.
+const LEAF: &str = "berth-node";
+pub(super) const CONTROLLERS: &str = "+cpu +memory";
+
+/// The node's own cgroup.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Hierarchy {
+    pub version: Version,
+    pub memory: PathBuf,
+    /// The same directory under v2, and where v1 has the two mounted together.
+    pub cpu: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Version {
+    One,
+    Two,
+}
+
+impl Hierarchy {
+    pub fn find() -> anyhow::Result<Self> {
+        let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let groups = read("/proc/self/cgroup").context("this kernel has no cgroups")?;
+        let own = Self::parse(&groups, &read("/proc/self/mountinfo")?);
+        let own = own.context("the cpu and memory cgroups are not both mounted")?;
+        if own.version == Version::Two {
+            let heads_namespace = groups.lines().any(|line| line.trim_end_matches(LEAF) == "0::/");
+            make_room(&own.memory, heads_namespace)?;
+        }
+        Ok(own)
+    }
+
+    /// From the texts of `/proc/self/cgroup` and `/proc/self/mountinfo`.
+    pub fn parse(groups: &str, mounts: &str) -> Option<Self> {
+        let find = |controller| own_directory(controller, groups, mounts);
+        match (find("memory"), find("cpu")) {
+            (Some(memory), Some(cpu)) => Some(Self { version: Version::One, memory, cpu }),
+            (None, None) => {
+                let own = find("")?;
+                let own = if own.ends_with(LEAF) { own.parent()?.to_owned() } else { own };
+                Some(Self { version: Version::Two, memory: own.clone(), cpu: own })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn child(&self, name: impl AsRef<Path>) -> Self {
+        Self { version: self.version, memory: self.memory.join(&name), cpu: self.cpu.join(name) }
+    }
+
+    pub fn directories(&self) -> impl Iterator<Item = &Path> {
+        [&*self.memory].into_iter().chain((self.cpu != self.memory).then_some(&*self.cpu))
+    }
+}
+
+/// It never creates the file.
+pub(super) fn write(group: &Path, file: &str, value: impl ToString) -> io::Result<()> {
+    let path = group.join(file);
+    let written = File::options().write(true).open(&path);
+    written.and_then(|mut file| file.write_all(value.to_string().as_bytes())).map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
+    })
+}
+
+/// No controller means v2.
+fn own_directory(controller: &str, groups: &str, mounts: &str) -> Option<PathBuf> {
+    let lists = |list: &str| list.split(',').any(|item| item == controller);
+    let path = groups.lines().find_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        lists(controllers).then_some(Path::new(path))
+    })?;
+    mounts.lines().rev().find_map(|line| {
+        let (mount, file_system) = line.split_once(" - ")?;
+        let (mut mount, mut file_system) = (mount.split(' '), file_system.split(' '));
+        let (root, point) = (mount.nth(3)?, mount.next()?);
+        let matches = match file_system.next()? {
+            "cgroup" => lists(file_system.nth(1)?),
+            kind => kind == "cgroup2" && controller.is_empty(),
+        };
+        // A container may have only its own part mounted. With `..`, the group is out of its sight.
+        let below = path.strip_prefix(root).ok().filter(|_| matches)?;
+        let visible = below.components().all(|part| part != Component::ParentDir);
+        visible.then(|| Path::new(point).components().chain(below.components()).collect())
+    })
+}
+
+/// Has the controllers of a v2 group handed down to its children.
+fn make_room(own: &Path, heads_namespace: bool) -> anyhow::Result<()> {
+    let has_both = |file| {
+        let listed = fs::read_to_string(own.join(file)).unwrap_or_default();
+        ["cpu", "memory"].iter().all(|wanted| listed.split_whitespace().any(|one| one == *wanted))
+    };
+    if has_both("cgroup.subtree_control") {
+        return Ok(());
+    }
+    let shown = own.display();
+    ensure!(has_both("cgroup.controllers"), "the cgroup {shown} lacks cpu or memory control");
+    let members = fs::read_to_string(own.join("cgroup.procs"))?;
+    ensure!(
+        is_delegated(own, heads_namespace, &members),
+        "the cgroup {shown} is not delegated to the node: under systemd, set Delegate=yes"
+    );
+    let leaf = own.join(LEAF);
+    fs::create_dir_all(&leaf).with_context(|| format!("cannot make {}", leaf.display()))?;
+    // One that has ended needs no moving, and one that stays shows in the next step.
+    members.lines().filter(|&pid| pid != "0").for_each(|pid| _ = write(&leaf, "cgroup.procs", pid));
+    Ok(write(own, "cgroup.subtree_control", CONTROLLERS)?)
+}
+
+fn is_delegated(own: &Path, heads_namespace: bool, members: &str) -> bool {
+    let marked = |name| rustix::fs::getxattr(own, name, &mut [0; 1]).is_ok();
+    // The machine's own root has no type.
+    let is_container = heads_namespace && own.join("cgroup.type").exists();
+    // A user owns the group of each of its terminals too, but is not alone there.
+    let user = rustix::process::geteuid();
+    let is_given = !user.is_root()
+        && rustix::fs::stat(own).is_ok_and(|group| group.st_uid == user.as_raw())
+        && members.lines().all(|pid| pid.parse() == Ok(std::process::id()));
+    marked("user.delegate") || marked("trusted.delegate") || is_container || is_given
+}

@@ -1,0 +1,106 @@
+//! A command inside a running tree. The node hands the keeper one end of a channel, and the keeper
+//! hands it to the tree's init, which forks an attendant. From then on the node and the attendant
+//! deal with each other, so no exec can hold up the keeper or the init.
+
+mod attendant;
+mod session;
+mod streams;
+
+use berth_core::format::Format;
+use berth_core::monitor::Epoch;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::{self, Receiver, Sender};
+
+pub(super) use attendant::attend;
+pub(crate) use session::start;
+
+/// The most that one piece of input or output holds.
+pub const CHUNK_BYTES: usize = 32 << 10;
+const QUEUED_CHUNKS: usize = 4;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Request {
+    pub target: Target,
+    pub command: Vec<String>,
+    /// With one, there is no separate standard error.
+    pub terminal: Option<Terminal>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Target {
+    pub epoch: Epoch,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Terminal {
+    /// For `TERM`.
+    pub kind: String,
+    pub size: Size,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Size {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Input {
+    Stdin(Bytes),
+    EndOfStdin,
+    Resize(Size),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Output {
+    Started,
+    Stdout(Bytes),
+    Stderr(Bytes),
+    /// Output that stops without this was cut short.
+    Ended(End),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum End {
+    Code(i32),
+    Signal(i32),
+    /// It was killed, along with its tree.
+    WithTree,
+    NotStarted(String),
+}
+
+/// Dropping `output` ends the command.
+pub(crate) struct Session {
+    pub input: Sender<Input>,
+    pub output: Receiver<Output>,
+}
+
+impl Session {
+    /// With its other ends.
+    pub fn new() -> (Self, Receiver<Input>, Sender<Output>) {
+        let (input, inputs) = mpsc::channel(QUEUED_CHUNKS);
+        let (outputs, output) = mpsc::channel(QUEUED_CHUNKS);
+        (Self { input, output }, inputs, outputs)
+    }
+}
+
+impl Format for Target {
+    const NAME: &'static str = "request to enter a tree";
+    const VERSION: u8 = 1;
+}
+
+impl Format for Request {
+    const NAME: &'static str = "request for an exec";
+    const VERSION: u8 = 1;
+}
+
+impl Format for Input {
+    const NAME: &'static str = "input of an exec";
+    const VERSION: u8 = 1;
+}
+
+impl Format for Output {
+    const NAME: &'static str = "output of an exec";
+    const VERSION: u8 = 1;
+}

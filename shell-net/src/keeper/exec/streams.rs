@@ -1,0 +1,141 @@
+//! The node's ends of an exec's pipes or pseudo-terminal. Neither direction waits for the other,
+//! and a slow reader holds the writer back.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use anyhow::Context;
+use bytes::Bytes;
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{SpecialCodeIndex, Winsize, tcgetattr, tcsetwinsize};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::mpsc::{Receiver, Sender};
+use tokio_util::sync::CancellationToken;
+
+use super::{CHUNK_BYTES, Input, Output, Size, Terminal};
+use crate::keeper::sys;
+
+/// The most that a pipe can be made to hold, by default. More than this after the command's end
+/// comes from a process that it left behind.
+const MAX_UNREAD_BYTES: usize = 1 << 20;
+
+type End = AsyncFd<OwnedFd>;
+
+pub(super) struct Streams {
+    stdin: End,
+    stdout: End,
+    stderr: Option<End>,
+    /// Held open, so that the terminal outlasts a moment in which no process has it.
+    terminal: Option<OwnedFd>,
+}
+
+impl Streams {
+    /// With the command's standard input, output and error.
+    pub fn open(terminal: Option<&Terminal>) -> anyhow::Result<(Self, [OwnedFd; 3])> {
+        match terminal {
+            Some(terminal) => Self::terminal(terminal.size).context("cannot make a terminal"),
+            None => Self::pipes().context("cannot make a pipe"),
+        }
+    }
+
+    /// Until `over`, and then for as long as what the command had written takes.
+    pub async fn carry(
+        self,
+        inputs: Receiver<Input>,
+        outputs: &Sender<Output>,
+        over: &CancellationToken,
+    ) {
+        let stderr = async { read(self.stderr.as_ref()?, Output::Stderr, outputs, over).await };
+        tokio::join!(
+            over.run_until_cancelled(feed(self.stdin, self.terminal.as_ref(), inputs)),
+            read(&self.stdout, Output::Stdout, outputs, over),
+            stderr,
+        );
+    }
+
+    fn pipes() -> io::Result<(Self, [OwnedFd; 3])> {
+        let pipe = || pipe_with(PipeFlags::CLOEXEC);
+        let (stdin, stdout, stderr) = (pipe()?, pipe()?, pipe()?);
+        let ours = Self {
+            stdin: end(stdin.1)?,
+            stdout: end(stdout.0)?,
+            stderr: Some(end(stderr.0)?),
+            terminal: None,
+        };
+        Ok((ours, [stdin.0, stdout.1, stderr.1]))
+    }
+
+    fn terminal(size: Size) -> io::Result<(Self, [OwnedFd; 3])> {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let master = pty::openpt(flags)?;
+        pty::unlockpt(&master)?;
+        let terminal = pty::ioctl_tiocgptpeer(&master, flags)?;
+        resize(&terminal, size)?;
+        let theirs = [terminal.try_clone()?, terminal.try_clone()?, terminal.try_clone()?];
+        let (stdin, stdout) = (end(master.try_clone()?)?, end(master)?);
+        Ok((Self { stdin, stdout, stderr: None, terminal: Some(terminal) }, theirs))
+    }
+}
+
+fn end(file: OwnedFd) -> io::Result<End> {
+    rustix::io::ioctl_fionbio(&file, true)?;
+    sys::watch_file(file)
+}
+
+fn resize(terminal: &OwnedFd, Size { rows, columns }: Size) -> io::Result<()> {
+    let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+    Ok(tcsetwinsize(terminal, size)?)
+}
+
+/// Input that the command no longer takes is dropped.
+async fn feed(stdin: End, terminal: Option<&OwnedFd>, mut inputs: Receiver<Input>) {
+    let (mut stdin, mut mid_line) = (Some(stdin), false);
+    while let Some(input) = inputs.recv().await {
+        match input {
+            Input::Stdin(bytes) => {
+                mid_line = bytes.last().map_or(mid_line, |&last| !matches!(last, b'\n' | b'\r'));
+                write(stdin.as_ref(), &bytes).await;
+            }
+            Input::EndOfStdin => {
+                // A terminal has no end but its Ctrl-D, of which the first only ends an open line.
+                if let Some(Ok(modes)) = terminal.map(tcgetattr) {
+                    let keys = [modes.special_codes[SpecialCodeIndex::VEOF]; 2];
+                    write(stdin.as_ref(), &keys[usize::from(!mid_line)..]).await;
+                }
+                stdin = None;
+            }
+            Input::Resize(size) => _ = terminal.map(|terminal| resize(terminal, size)),
+        }
+    }
+}
+
+async fn write(end: Option<&End>, mut bytes: &[u8]) -> Option<()> {
+    while !bytes.is_empty() {
+        let write = |file: &OwnedFd| Ok(rustix::io::write(file, bytes)?);
+        bytes = &bytes[end?.async_io(Interest::WRITABLE, write).await.ok()?..];
+    }
+    Some(())
+}
+
+async fn read(
+    end: &End,
+    wrap: fn(Bytes) -> Output,
+    outputs: &Sender<Output>,
+    over: &CancellationToken,
+) -> Option<()> {
+    let (mut buffer, mut allowed) = (vec![0; CHUNK_BYTES], MAX_UNREAD_BYTES);
+    while allowed > 0 {
+        let mut read = |file: &OwnedFd| Ok(rustix::io::read(file, &mut buffer[..])?);
+        let count = tokio::select! {
+            biased;
+            () = over.cancelled() => None,
+            count = end.async_io(Interest::READABLE, &mut read) => Some(count),
+        };
+        let after_the_end = || read(end.get_ref()).inspect(|&n| allowed -= n.min(allowed));
+        let count = count.unwrap_or_else(after_the_end).ok().filter(|&count| count > 0)?;
+        outputs.send(wrap(Bytes::copy_from_slice(&buffer[..count]))).await.ok()?;
+    }
+    Some(())
+}

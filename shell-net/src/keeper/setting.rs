@@ -1,0 +1,136 @@
+//! What every command of a tree starts with: its environment, user, directory and cgroup. The
+//! workload and an exec are started by the same code, so they cannot differ.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use berth_core::keeper::{Exit, Launch};
+use rustix::process::{self, Pid, Signal, WaitStatus};
+
+use super::account::Account;
+use super::cgroup::Membership;
+use super::channel::{Channel, Report};
+use super::sys;
+
+/// All that a keeper and its workloads get of the node's environment, with `LC_*`.
+const INHERITED: [&str; 9] =
+    ["HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"];
+
+pub(super) struct Setting {
+    env: BTreeMap<OsString, OsString>,
+    /// `None` for the keeper's own.
+    account: Option<Account>,
+    directory: Option<PathBuf>,
+    cgroup: Membership,
+}
+
+/// Standard input, output and error.
+pub(super) struct Streams {
+    pub files: [OwnedFd; 3],
+    /// If they are a terminal: its type, for `TERM`.
+    pub terminal: Option<String>,
+}
+
+pub(super) fn inherited_environment() -> impl Iterator<Item = (OsString, OsString)> {
+    let inherited = |name: &str| INHERITED.contains(&name) || name.starts_with("LC_");
+    std::env::vars_os().filter(move |(name, _)| name.to_str().is_some_and(inherited))
+}
+
+pub(super) fn exit_of(status: WaitStatus) -> Exit {
+    match status.terminating_signal() {
+        Some(signal) => Exit::Signal(signal),
+        None => Exit::Code(status.exit_status().expect("it was not stopped or continued")),
+    }
+}
+
+impl Setting {
+    pub fn new(launch: &Launch, cgroup: Membership) -> anyhow::Result<Arc<Self>> {
+        let account = None.map(Account::find).transpose()?;
+        let mut env: BTreeMap<_, _> = inherited_environment().collect();
+        let of_user = account.iter().flat_map(|account| account.env.clone());
+        env.extend(of_user.map(|(name, value)| (name.into(), value)));
+        env.extend(launch.env.iter().map(|(name, value)| (name.into(), value.into())));
+        let account = account.filter(|account| !account.is_current());
+        Ok(Arc::new(Self { env, account, directory: None, cgroup }))
+    }
+
+    /// What must stay open for `spawn` and `exit`.
+    pub fn files(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.cgroup.files()
+    }
+
+    /// The child dies with the caller, which must have one thread. It reports `Forked` on `channel`.
+    pub fn spawn(
+        self: &Arc<Self>,
+        words: &[String],
+        Streams { files, terminal }: Streams,
+        channel: &Channel,
+    ) -> anyhow::Result<Pid> {
+        let (program, arguments) = words.split_first().context("its command is empty")?;
+        if let Some(account) = &self.account {
+            // Or it could not open /dev/stdout. /dev/null is everyone's, and is left alone.
+            let null = rustix::fs::stat("/dev/null")?.st_rdev;
+            let own = |file: &&OwnedFd| rustix::fs::fstat(file).is_ok_and(|it| it.st_rdev != null);
+            for file in files.iter().filter(own) {
+                rustix::fs::fchown(file, Some(account.user), None).ok();
+            }
+        }
+        let mut command = Command::new(program);
+        command.args(arguments).env_clear().envs(&self.env);
+        command.envs(terminal.iter().map(|kind| ("TERM", kind)));
+        let [stdin, stdout, stderr] = files;
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
+        sys::in_own_session(&mut command);
+        let (setting, channel) = (self.clone(), Channel(channel.0.try_clone()?));
+        sys::as_workload(&mut command, move || {
+            setting.enter(terminal.is_some(), &channel).map_err(|cause| {
+                // The parent would learn only an error number.
+                channel.report_failure(&cause);
+                io::ErrorKind::Other.into()
+            })
+        });
+        let child = command.spawn().map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound if program.contains('/') && self.path(program).exists() => {
+                anyhow!("the interpreter of {program} is missing")
+            }
+            io::ErrorKind::NotFound => anyhow!("no such program: {program}"),
+            _ => anyhow!("cannot run {program}: {error}"),
+        })?;
+        Ok(Pid::from_child(&child))
+    }
+
+    pub fn exit(&self, status: WaitStatus) -> Exit {
+        let _ = self.cgroup.ran_out_of_memory();
+        exit_of(status)
+    }
+
+    fn enter(&self, terminal: bool, channel: &Channel) -> anyhow::Result<()> {
+        channel.report(&Report::Forked)?;
+        if terminal {
+            process::ioctl_tiocsctty(io::stdin()).context("cannot take its terminal")?;
+        }
+        let parent = process::getppid();
+        self.cgroup.join().context("cannot enter its cgroup")?;
+        if let Some(account) = &self.account {
+            account.assume().context("cannot become its user")?;
+        }
+        process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        anyhow::ensure!(process::getppid() == parent, "it was stopped first");
+        if let Some(directory) = &self.directory {
+            process::chdir(directory)
+                .map_err(io::Error::from)
+                .with_context(|| format!("cannot enter the directory {}", directory.display()))?;
+        }
+        Ok(())
+    }
+
+    fn path(&self, program: &str) -> PathBuf {
+        self.directory.as_deref().unwrap_or(Path::new("")).join(program)
+    }
+}
