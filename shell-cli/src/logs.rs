@@ -2,6 +2,7 @@
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
+use berth_core::name::Name;
 use berth_core::time::WallTime;
 use berth_net::api::format_time;
 use berth_net::api::logs::{Item, Line, LogsQuery, MAX_TAIL};
@@ -24,6 +25,15 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(0..=MAX_TAIL as u64))]
     tail: Option<usize>,
+    /// Only this slot's instances
+    #[arg(long, value_name = "N")]
+    slot: Option<u32>,
+    /// Only the instance or the run with this epoch
+    #[arg(long, value_name = "N")]
+    epoch: Option<u64>,
+    /// Only this resource's lines
+    #[arg(long, value_name = "ID")]
+    resource: Option<Name>,
     /// Show when each line was written, in UTC
     #[arg(short, long)]
     timestamps: bool,
@@ -33,8 +43,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
-    let workload = global.resolve(args.name)?;
-    let query = LogsQuery { tail: args.tail, follow: args.follow, stale: args.stale, resume: None };
+    let Args { name, follow, tail, slot, epoch, resource, timestamps, stale } = args;
+    let workload = global.resolve(name)?;
+    let query = LogsQuery { slot, epoch, resource, tail, follow, stale, resume: None };
     let mut client = global.client()?;
     let opened = client.logs(&workload, query).await;
     let mut logs = opened.map_err(|error| Failure::from(error).offer_stale())?;
@@ -43,7 +54,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
         let mut written = match &item {
             Item::Heartbeat { .. } | Item::End => Ok(()),
             _ if global.json => writeln!(out, "{}", serde_json::json!(item)),
-            Item::Line(line) => writeln!(out, "{}", format(line, args.timestamps, terminal)),
+            Item::Line(line) => writeln!(out, "{}", format(line, timestamps, terminal)),
             Item::Gap { message, .. } => out.flush().inspect(|()| output::warn(message)),
         };
         if !logs.has_more() {
@@ -60,6 +71,9 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
 fn format(line: &Line, timestamp: bool, terminal: bool) -> String {
     let time =
         if timestamp { format_time(WallTime(line.time_millis)) + " " } else { String::new() };
-    let source = console::style(format!("{time}{}/{} |", line.node, line.slot)).dim();
+    // The one resource of a workload that only gives a `command` goes without saying.
+    let resource = line.resource.iter().filter(|&name| name != "main");
+    let resource: String = resource.map(|name| format!(" {name}")).collect();
+    let source = console::style(format!("{time}{}/{}{resource} |", line.node, line.slot)).dim();
     format!("{source} {}", if terminal { printable(&line.text) } else { line.text.clone() })
 }

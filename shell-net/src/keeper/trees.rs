@@ -203,8 +203,8 @@ impl Tree {
             Limits { weight: berth_core::placement::MilliCpu(100), ..Default::default() },
         )?;
         let source = Source { workload: launch.workload, slot: launch.slot, epoch: launch.epoch };
-        let stdout = capture.pipe(&source, Stream::Stdout)?;
-        let stderr = capture.pipe(&source, Stream::Stderr)?;
+        let stdout = capture.pipe(&source, None, Stream::Stdout)?;
+        let stderr = capture.pipe(&source, None, Stream::Stderr)?;
         Ok(self.channel.pass(&[file.as_fd(), cgroup.as_fd(), stdout.as_fd(), stderr.as_fd()])?)
     }
 }

@@ -11,12 +11,13 @@ use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread;
 use std::time::Duration;
 
+use berth_core::name::Name;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 
-use super::files::{self, Source};
+use super::files::{Head, Source};
 use super::writer::Writer;
 use super::{LIMITS, MAX_LINE_BYTES, Stream};
 use crate::clock;
@@ -35,6 +36,7 @@ pub(crate) struct Capture {
 
 struct Pipe {
     source: Source,
+    resource: Option<Name>,
     stream: Stream,
     file: File,
     /// The start of a line whose end has not come.
@@ -57,10 +59,15 @@ impl Capture {
     }
 
     /// Returns the end to write to. It is read until every copy of that is closed.
-    pub fn pipe(&self, source: &Source, stream: Stream) -> io::Result<OwnedFd> {
+    pub fn pipe(
+        &self,
+        source: &Source,
+        resource: Option<Name>,
+        stream: Stream,
+    ) -> io::Result<OwnedFd> {
         let (reader, writer) = io::pipe()?;
         let file = OwnedFd::from(reader).into();
-        let pipe = Pipe { source: source.clone(), stream, file, partial: Vec::new() };
+        let pipe = Pipe { source: source.clone(), resource, stream, file, partial: Vec::new() };
         self.pipes.send(pipe).map_err(|_| io::Error::other("log capture has stopped"))?;
         ring(&self.bell);
         Ok(writer.into())
@@ -119,15 +126,16 @@ fn pump(poller: &OwnedFd, bell: &OwnedFd, arrivals: &Receiver<Pipe>, mut writer:
 impl Pipe {
     /// No bytes mean the end, which also ends the last line.
     fn take(&mut self, bytes: &[u8], records: &mut Vec<u8>) {
-        let time = clock::now().wall;
+        let resource = self.resource.as_ref().map(Name::as_str);
+        let head = Head { time: clock::now().wall, stream: self.stream, resource };
         let joined = [&self.partial, bytes].concat();
         let mut rest = &joined[..];
         while let Some((line, after)) = split_line(rest) {
-            files::encode(time, self.stream, line, records);
+            head.encode(line, records);
             rest = after;
         }
         if bytes.is_empty() && !rest.is_empty() {
-            files::encode(time, self.stream, rest, records);
+            head.encode(rest, records);
         }
         self.partial = rest.to_vec();
     }

@@ -1,22 +1,34 @@
 //! How logs lie on disk: `DIR/logs/NAMESPACE.NAME.SLOT.EPOCH/SEGMENT.log`, where each line is
-//! `MILLISECONDS out|err TEXT`. Segments are numbered upwards, and only the last one grows.
+//! `MILLISECONDS out|err RESOURCE|- TEXT`. Segments are numbered upwards, and only the last one
+//! grows.
 
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use berth_core::monitor::Epoch;
-use berth_core::name::FullName;
+use berth_core::name::{FullName, MAX_NAME_BYTES, Name};
 use berth_core::time::WallTime;
 
 use super::{Line, Stream};
 
-/// Whose log it is. Restarts in place keep their epoch, and so share one.
+/// Room for all of a line but its text.
+pub(super) const MAX_HEAD_BYTES: usize = 32 + MAX_NAME_BYTES;
+const NO_RESOURCE: &str = "-";
+
+/// Whose log it is. An instance's resources, hooks and restarts have its epoch, and so share one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Source {
     pub workload: FullName,
     pub epoch: Epoch,
     pub slot: u32,
+}
+
+/// All of a line but its text.
+pub(super) struct Head<'a> {
+    pub time: WallTime,
+    pub stream: Stream,
+    pub resource: Option<&'a str>,
 }
 
 #[derive(Clone, Copy)]
@@ -43,26 +55,38 @@ impl Source {
 
     /// `None` for what a full disk or a power cut has left of a line.
     pub(super) fn decode(&self, record: &[u8]) -> Option<Line> {
-        let record = String::from_utf8_lossy(record);
-        let (time, rest) = record.strip_suffix('\n')?.split_once(' ')?;
-        let (stream, text) = match rest.split_once(' ')? {
-            ("out", text) => (Stream::Stdout, text.to_owned()),
-            ("err", text) => (Stream::Stderr, text.to_owned()),
-            _ => return None,
-        };
-        let time = WallTime(time.parse().ok()?);
-        Some(Line { time, slot: self.slot, epoch: self.epoch, stream, text })
+        let (Head { time, stream, resource }, text) = Head::split(record.strip_suffix(b"\n")?)?;
+        let resource = resource.map(str::parse::<Name>).transpose().ok()?;
+        let text = String::from_utf8_lossy(text).into_owned();
+        Some(Line { time, slot: self.slot, epoch: self.epoch, resource, stream, text })
     }
 }
 
-pub(super) fn encode(time: WallTime, stream: Stream, text: &[u8], records: &mut Vec<u8>) {
-    let stream = match stream {
-        Stream::Stdout => "out",
-        Stream::Stderr => "err",
-    };
-    write!(records, "{time} {stream} ").expect("a Vec takes any text");
-    records.extend_from_slice(text);
-    records.push(b'\n');
+impl<'a> Head<'a> {
+    /// With what follows it.
+    pub fn split(record: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let mut fields = record.splitn(4, |&byte| byte == b' ');
+        let mut field = || str::from_utf8(fields.next()?).ok();
+        let time = WallTime(field()?.parse().ok()?);
+        let stream = match field()? {
+            "out" => Stream::Stdout,
+            "err" => Stream::Stderr,
+            _ => return None,
+        };
+        let resource = Some(field()?).filter(|&name| name != NO_RESOURCE);
+        Some((Self { time, stream, resource }, fields.next()?))
+    }
+
+    pub fn encode(&self, text: &[u8], records: &mut Vec<u8>) {
+        let stream = match self.stream {
+            Stream::Stdout => "out",
+            Stream::Stderr => "err",
+        };
+        let (time, resource) = (self.time, self.resource.unwrap_or(NO_RESOURCE));
+        write!(records, "{time} {stream} {resource} ").expect("a Vec takes any text");
+        records.extend_from_slice(text);
+        records.push(b'\n');
+    }
 }
 
 pub(super) fn segment_path(dir: &Path, number: u64) -> PathBuf {

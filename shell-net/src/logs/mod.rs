@@ -10,7 +10,7 @@ mod tests;
 mod writer;
 
 use berth_core::monitor::Epoch;
-use berth_core::name::FullName;
+use berth_core::name::{FullName, Name};
 use berth_core::time::WallTime;
 use serde::{Deserialize, Serialize};
 
@@ -27,14 +27,24 @@ const LIMITS: Limits = Limits {
     segment_bytes: 5 << 20,
     finished_instances: 200,
     finished_bytes: 500 << 20,
+    fair_share: 50,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Query {
     pub workload: FullName,
+    pub filter: Filter,
     /// Only the last so many of the lines already written.
     pub tail: Option<usize>,
     pub follow: bool,
+}
+
+/// A line must match all that is given.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Filter {
+    pub slot: Option<u32>,
+    pub epoch: Option<Epoch>,
+    pub resource: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +52,8 @@ pub struct Line {
     pub time: WallTime,
     pub slot: u32,
     pub epoch: Epoch,
+    /// `None` for a command of the instance as a whole.
+    pub resource: Option<Name>,
     pub stream: Stream,
     /// Without its line ending. It may hold any other control character.
     pub text: String,
@@ -61,4 +73,6 @@ struct Limits {
     /// Both of these are for the whole node. The logs that ended first go first.
     finished_instances: usize,
     finished_bytes: u64,
+    /// But first those of a workload that has more than this, such as a frequent job.
+    fair_share: usize,
 }

@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
+use berth_core::name::Name;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
-use super::files::{self, Segment, Source};
-use super::{Line, Query};
+use super::files::{self, Head, MAX_HEAD_BYTES, Segment, Source};
+use super::{Filter, Line, Query};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 const QUEUED_LINES: usize = 256;
@@ -31,12 +32,16 @@ pub fn read(dir: PathBuf, query: Query) -> Receiver<Line> {
 }
 
 fn serve(node_dir: &Path, mut query: Query, lines: &Sender<Line>) {
-    let mut positions = BTreeMap::new();
+    let (mut positions, Filter { slot, epoch, resource }) = (BTreeMap::new(), &query.filter);
     loop {
-        let sources = Source::all(node_dir).filter(|source| source.workload == query.workload);
+        let sources = Source::all(node_dir).filter(|source| {
+            source.workload == query.workload
+                && slot.is_none_or(|slot| slot == source.slot)
+                && epoch.is_none_or(|epoch| epoch == source.epoch)
+        });
         let cursor = |source| {
             let position = positions.get(&source).copied().unwrap_or_default();
-            Cursor::new(node_dir, source, position)
+            Cursor::new(node_dir, source, resource.clone(), position)
         };
         let mut cursors: Vec<_> = sources.map(cursor).collect();
         cursors.sort_by_key(|cursor| cursor.source.epoch);
@@ -74,6 +79,8 @@ struct Position {
 /// Reads one instance's log as far as it went when the cursor was made.
 struct Cursor {
     source: Source,
+    /// The only one whose lines are wanted.
+    resource: Option<Name>,
     dir: PathBuf,
     unread: VecDeque<Segment>,
     position: Position,
@@ -81,9 +88,10 @@ struct Cursor {
 }
 
 impl Cursor {
-    fn new(node_dir: &Path, source: Source, position: Position) -> Self {
+    fn new(node_dir: &Path, source: Source, resource: Option<Name>, position: Position) -> Self {
         let dir = source.dir(node_dir);
-        Self { source, unread: files::segments(&dir).into(), dir, position, batch: VecDeque::new() }
+        let unread = files::segments(&dir).into();
+        Self { source, resource, unread, dir, position, batch: VecDeque::new() }
     }
 
     fn peek(&mut self) -> Option<&Line> {
@@ -115,34 +123,49 @@ impl Cursor {
                 break;
             }
             self.position.offset += record.len() as u64;
-            self.batch.extend(self.source.decode(&record));
+            if self.wants(&record) {
+                self.batch.extend(self.source.decode(&record));
+            }
         }
         Ok(self.position.offset > start)
     }
 
     /// Moves to the start of the last `lines` lines, and returns how many of them there are.
     fn rewind_from_end(&mut self, lines: usize) -> usize {
-        let mut endings = 0;
-        let mut block = [0; BATCH_BYTES as usize];
+        let mut found = 0;
+        // A line's head may reach into the block after its own.
+        let mut buffer = [0; BATCH_BYTES as usize + MAX_HEAD_BYTES];
         for segment in self.unread.iter().rev() {
             let Ok(file) = File::open(files::segment_path(&self.dir, segment.number)) else {
                 continue;
             };
+            let mut next_is_whole = false;
             for start in (0..segment.bytes.div_ceil(BATCH_BYTES)).rev().map(|n| n * BATCH_BYTES) {
-                let block = &mut block[..(segment.bytes - start).min(BATCH_BYTES) as usize];
+                let length = buffer.len().min((segment.bytes - start) as usize);
+                let block = &mut buffer[..length];
                 if file.read_exact_at(block, start).is_err() {
                     break;
                 }
-                for at in (0..block.len()).rev().filter(|&at| block[at] == b'\n') {
-                    if endings == lines {
+                let own = 0..length.min(BATCH_BYTES as usize);
+                for at in own.rev().filter(|&at| block[at] == b'\n') {
+                    found += usize::from(next_is_whole && self.wants(&block[at + 1..]));
+                    if found == lines {
                         let offset = start + at as u64 + 1;
                         self.position = Position { segment: segment.number, offset };
                         return lines;
                     }
-                    endings += 1;
+                    next_is_whole = true;
                 }
+                found += usize::from(start == 0 && next_is_whole && self.wants(block));
             }
         }
-        endings
+        found
+    }
+
+    /// It looks only at the head of the first line.
+    fn wants(&self, bytes: &[u8]) -> bool {
+        let only = self.resource.as_ref().map(Name::as_str);
+        let head = bytes[..bytes.len().min(MAX_HEAD_BYTES)].split(|&byte| byte == b'\n').next();
+        head.and_then(Head::split).is_some_and(|(head, _)| only.is_none() || only == head.resource)
     }
 }

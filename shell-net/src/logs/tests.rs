@@ -2,6 +2,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
+use super::files::Head;
 use super::writer::Writer;
 use super::*;
 
@@ -10,13 +11,14 @@ const SMALL: Limits = Limits {
     segment_bytes: 100,
     finished_instances: 3,
     finished_bytes: 1500,
+    fair_share: 1,
 };
 
 #[test]
 fn lines_are_whole_however_they_were_written() {
     let dir = tempfile::tempdir().unwrap();
     let capture = Capture::start(dir.path().to_owned()).unwrap();
-    let mut pipe = File::from(capture.pipe(&source("db", 7), Stream::Stderr).unwrap());
+    let mut pipe = File::from(capture.pipe(&source("db", 7), None, Stream::Stderr).unwrap());
     let long = format!("a{}", "é".repeat(MAX_LINE_BYTES));
     for piece in [&b"one\r\ntw"[..], b"o\n\n\xff\n", long.as_bytes(), b"\nlast words"] {
         pipe.write_all(piece).unwrap();
@@ -49,6 +51,38 @@ fn a_tail_is_the_end_of_all_instances_merged_by_time() {
 }
 
 #[test]
+fn a_tail_counts_only_the_lines_of_its_slot_epoch_and_resource() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut writer = Writer::new(dir.path().to_owned(), Limits { segment_bytes: 20_000, ..LIMITS });
+    print(&mut writer, &source("db", 1), 0..3000);
+    print(&mut writer, &source("db", 2), 3000..3010);
+    print(&mut writer, &Source { slot: 1, ..source("db", 3) }, 3010..3020);
+    let all = Filter::default();
+    let by_slot = Filter { slot: Some(0), ..all.clone() };
+    assert_eq!(filtered(dir.path(), by_slot, Some(12)), numbers(2998..3010));
+    let by_epoch = Filter { epoch: Some(Epoch(2)), ..all.clone() };
+    assert_eq!(filtered(dir.path(), by_epoch, Some(12)), numbers(3000..3010));
+
+    let by_resource = Filter { resource: "app".parse().ok(), ..all };
+    let own = Vec::from_iter(numbers(1..3020).into_iter().step_by(3));
+    assert_eq!(filtered(dir.path(), by_resource.clone(), None), own);
+    for tail in (0..1100).step_by(13) {
+        let expected = &own[own.len().saturating_sub(tail)..];
+        assert_eq!(filtered(dir.path(), by_resource.clone(), Some(tail)), expected);
+    }
+}
+
+#[test]
+fn a_frequent_job_does_not_push_out_the_log_of_another_workload() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut writer = Writer::new(dir.path().to_owned(), SMALL);
+    print(&mut writer, &source("db", 0), 0..1);
+    (1..10).for_each(|epoch| print(&mut writer, &source("job", epoch), 1..2));
+    assert_eq!(texts(dir.path(), None), ["0"]);
+    assert_eq!(Source::all(dir.path()).count(), SMALL.finished_instances);
+}
+
+#[test]
 fn a_follower_sees_later_lines_and_later_instances_once() {
     let dir = tempfile::tempdir().unwrap();
     let mut writer = Writer::new(dir.path().to_owned(), SMALL);
@@ -71,7 +105,7 @@ fn a_log_keeps_its_newest_lines_within_its_cap_across_restarts() {
         let segments = files::segments(&db.dir(dir.path()));
         assert!(segments.iter().map(|segment| segment.bytes).sum::<u64>() <= SMALL.instance_bytes);
     }
-    assert!(texts(dir.path(), None).ends_with(&numbers(930..1000)));
+    assert!(texts(dir.path(), None).ends_with(&numbers(940..1000)));
 }
 
 #[test]
@@ -101,7 +135,7 @@ fn writing_resumes_on_a_new_line_after_the_disk_failed() {
     std::os::unix::fs::symlink("/dev/full", &segment).unwrap();
     print(&mut writer, &db, 0..3);
     fs::remove_file(&segment).unwrap();
-    fs::write(&segment, "3 out 3\n4 o").unwrap();
+    fs::write(&segment, "3 out - 3\n4 o").unwrap();
     print(&mut writer, &db, 5..6);
     assert_eq!(texts(dir.path(), None), ["3", "5"]);
 }
@@ -111,12 +145,14 @@ fn source(name: &str, epoch: u64) -> Source {
     Source { workload, slot: 0, epoch: Epoch(epoch) }
 }
 
-/// One run of an instance, in which each line is its own time.
+/// One run of an instance, in which each line is its own time, and the resources take turns.
 fn print(writer: &mut Writer, source: &Source, times: std::ops::Range<u64>) {
     writer.retain(source);
     for time in times {
         let (mut record, text) = (Vec::new(), time.to_string());
-        files::encode(WallTime(time as i64), Stream::Stdout, text.as_bytes(), &mut record);
+        let resource = [None, Some("app"), Some("app-2")][time as usize % 3];
+        let head = Head { time: WallTime(time as i64), stream: Stream::Stdout, resource };
+        head.encode(text.as_bytes(), &mut record);
         writer.append(source, &record);
     }
     writer.release(source.clone());
@@ -127,10 +163,14 @@ fn numbers(range: std::ops::Range<u64>) -> Vec<String> {
 }
 
 fn query(tail: Option<usize>, follow: bool) -> Query {
-    Query { workload: source("db", 0).workload, tail, follow }
+    Query { workload: source("db", 0).workload, filter: Filter::default(), tail, follow }
 }
 
 fn texts(dir: &Path, tail: Option<usize>) -> Vec<String> {
-    let mut lines = read(dir.to_owned(), query(tail, false));
+    filtered(dir, Filter::default(), tail)
+}
+
+fn filtered(dir: &Path, filter: Filter, tail: Option<usize>) -> Vec<String> {
+    let mut lines = read(dir.to_owned(), Query { filter, ..query(tail, false) });
     std::iter::from_fn(|| Some(lines.blocking_recv()?.text)).collect()
 }

@@ -74,9 +74,17 @@ impl Writer {
             || self.finished.iter().map(|(_, bytes)| bytes).sum::<u64>()
                 > self.limits.finished_bytes
         {
-            let (oldest, _) = self.finished.pop_front().expect("an empty list is within limits");
+            let oldest = self.finished.remove(self.oldest_of_a_crowd().unwrap_or(0));
+            let (oldest, _) = oldest.expect("an empty list is within limits");
             fs::remove_dir_all(oldest.dir(&self.node_dir)).ok();
         }
+    }
+
+    fn oldest_of_a_crowd(&self) -> Option<usize> {
+        let workloads = || self.finished.iter().map(|(source, _)| &source.workload);
+        let mut counts = BTreeMap::new();
+        workloads().for_each(|workload| *counts.entry(workload).or_insert(0) += 1);
+        workloads().position(|workload| counts[workload] > self.limits.fair_share)
     }
 }
 

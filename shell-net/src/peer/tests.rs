@@ -196,7 +196,7 @@ async fn only_a_server_may_read_logs() {
     let (server, worker) = pair(&Authority::generate().unwrap());
     let (namespace, name) = ("default".parse().unwrap(), "web".parse().unwrap());
     let workload = berth_core::name::FullName { namespace, name };
-    let query = Query { workload, tail: None, follow: false };
+    let query = Query { workload, filter: Default::default(), tail: None, follow: false };
     let refused = worker.peers.logs(SERVER.id, server.address, query.clone()).await.unwrap_err();
     assert!(format!("{refused:#}").contains("only a server"), "{refused:#}");
     let mut lines = server.peers.logs(WORKER.id, worker.address, query).await.unwrap();
@@ -208,7 +208,7 @@ async fn logs_that_break_off_are_not_taken_for_whole() {
     let (server, worker) = pair(&Authority::generate().unwrap());
     let (namespace, name) = ("default".parse().unwrap(), "web".parse().unwrap());
     let workload = berth_core::name::FullName { namespace, name };
-    let query = Query { workload, tail: None, follow: true };
+    let query = Query { workload, filter: Default::default(), tail: None, follow: true };
     let mut lines = server.peers.logs(WORKER.id, worker.address, query).await.unwrap();
     worker.peers.close().await;
     assert!(timeout(PATIENCE, lines.next()).await.unwrap().is_err());

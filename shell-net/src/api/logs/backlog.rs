@@ -110,7 +110,8 @@ mod tests {
         let (sender, lines) = mpsc::channel(16);
         for &time in times {
             let (time, text) = (WallTime(time), time.to_string());
-            let line = Line { time, slot: 0, epoch: Epoch(1), stream: Stream::Stdout, text };
+            let (epoch, stream) = (Epoch(1), Stream::Stdout);
+            let line = Line { time, slot: 0, epoch, resource: None, stream, text };
             sender.send(line).await.unwrap();
         }
         let mut source = Source { node: node.to_owned(), lines: Ok(lines.into()), head: None };

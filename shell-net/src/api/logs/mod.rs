@@ -13,6 +13,8 @@ use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use berth_core::membership::{Member, NodeId};
+use berth_core::monitor::Epoch;
+use berth_core::name::Name;
 use berth_core::state::State;
 use berth_core::time::WallTime;
 use berth_core::workload::WorkloadId;
@@ -38,6 +40,9 @@ const BUFFERED_ITEMS: usize = 256;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct LogsQuery {
+    pub slot: Option<u32>,
+    pub epoch: Option<u64>,
+    pub resource: Option<Name>,
     pub tail: Option<usize>,
     pub follow: bool,
     pub stale: bool,
@@ -69,6 +74,7 @@ pub struct Line {
     pub node: String,
     pub slot: u32,
     pub epoch: u64,
+    pub resource: Option<String>,
     pub stream: String,
     pub text: String,
 }
@@ -91,7 +97,9 @@ pub(super) async fn stream(
     let (sink, mut items) = mpsc::channel(BUFFERED_ITEMS);
     tokio::spawn(async move {
         let start = WallTime(query.resume.unwrap_or(jiff::Timestamp::now().as_millisecond()));
-        let mut ask = logs::Query { workload, tail: query.tail, follow: false };
+        let (slot, epoch, resource) = (query.slot, query.epoch.map(Epoch), query.resource);
+        let filter = logs::Filter { slot, epoch, resource };
+        let mut ask = logs::Query { workload, filter, tail: query.tail, follow: false };
         let mut cursors = Default::default();
         if query.resume.is_none() {
             let sources = backlog::open(&caller.handle, &state, id, &ask).await;
@@ -124,6 +132,7 @@ impl Item {
             node: node.to_owned(),
             slot: line.slot,
             epoch: line.epoch.0,
+            resource: line.resource.map(|name| name.to_string()),
             stream: stream.to_owned(),
             text: line.text,
         })
