@@ -9,6 +9,7 @@
 pub mod access;
 pub mod catalog;
 pub mod consensus;
+pub mod event;
 pub mod format;
 pub mod keeper;
 pub mod lease;

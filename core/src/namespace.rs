@@ -113,7 +113,13 @@ impl Spec {
             (QuotaKind::Memory, template.demand.memory.0),
             (QuotaKind::Gpus, template.gpu.as_ref().map_or(0, |gpu| gpu.thousandths.into())),
         ];
-        let all = each.into_iter().map(move |(kind, amount)| (kind, u128::from(amount) * replicas));
+        let (standby, nodes) =
+            (template.standby_demand(), (self.nodes.len() + self.drp_nodes.len()) as u128);
+        let all = each.into_iter().zip([standby.cpu.0, standby.memory.0, 0]).map(
+            move |((kind, amount), standby)| {
+                (kind, u128::from(amount) * replicas + u128::from(standby) * nodes)
+            },
+        );
         all.chain([(QuotaKind::Workloads, 1)])
     }
 }
@@ -182,7 +188,8 @@ impl State {
         namespace: &Name,
         spec: &Spec,
     ) -> Result<(), NamespaceRefusal> {
-        let capped = spec.template.capped;
+        let standbys = spec.template.standby_resources().filter_map(|resource| resource.standby);
+        let capped = standbys.fold(spec.template.capped, |all, one| all.both(one.capped));
         let limited =
             |kind: &QuotaKind| self.quota(namespace).is_some_and(|quota| quota.contains_key(kind));
         match [(QuotaKind::Cpu, capped.cpu), (QuotaKind::Memory, capped.memory)]

@@ -6,15 +6,15 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::access::TokenHash;
-use crate::membership::{Join, MembershipCommand, Settings};
-use crate::monitor::Switch;
+use crate::membership::{FenceAgent, Join, MembershipCommand, Settings};
+use crate::monitor::{Intent, Moves, Switch};
 use crate::name::{FullName, Name, NodeName};
 use crate::namespace::{NamespaceCommand, QuotaKind};
 use crate::placement::{Planner, QueueCommand};
 use crate::reservation::{ReservationCommand, Reserve};
 use crate::state::{Command, Outcome, Refusal, State, Version};
 use crate::volume::{NewVolume, Pool, VolumeCommand};
-use crate::workload::{Group, LifeChange, WorkloadCommand};
+use crate::workload::{Cause, Group, LifeChange, Terms, WorkloadCommand};
 
 /// How long a server works on a call before it answers [`Reply::Unavailable`].
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -82,6 +82,14 @@ pub enum Change {
     DeletePool(Name),
     CreateVolume(Box<NewVolume>),
     DeleteVolume(FullName),
+    /// As `Apply`, on these terms.
+    ApplyIf(Group, Terms),
+    Orchestrate(FullName, Intent),
+    Scale(FullName, u32),
+    /// To this revision, or else to the last one that differs and did not fail.
+    Rollback(FullName, Option<u32>),
+    FreezeNode(NodeName, bool),
+    SetFenceAgent(NodeName, Option<FenceAgent>),
 }
 
 #[derive(Clone, Debug)]
@@ -167,10 +175,40 @@ impl Change {
             }
             Self::Switch(switch) => {
                 let switch = Switch { workload: state.workload_name(&switch.workload), ..switch };
-                Command::Move(state.plan_switch(planner, &switch)?)
+                let moves = state.plan_switch(planner, &switch)?;
+                Command::Move(Moves {
+                    workload: switch.workload,
+                    moves,
+                    sent: !switch.to.is_empty(),
+                    live: switch.live,
+                })
             }
             Self::Giveback(name) => {
-                Command::Move(state.plan_giveback(planner, &state.workload_name(&name))?)
+                let workload = state.workload_name(&name);
+                let moves = state.plan_giveback(planner, &workload)?;
+                Command::Move(Moves { workload, moves, sent: false, live: false })
+            }
+            Self::ApplyIf(group, terms) => revise(state, planner, (group, Cause::Applied), terms)?,
+            Self::Scale(name, target) => revise(
+                state,
+                planner,
+                state.scaled(&state.workload_name(&name), target)?,
+                Terms::default(),
+            )?,
+            Self::Rollback(name, to) => revise(
+                state,
+                planner,
+                state.rolled_back(&state.workload_name(&name), to)?,
+                Terms::default(),
+            )?,
+            Self::Orchestrate(name, intent) => {
+                Command::Workload(WorkloadCommand::Orchestrate(state.workload_name(&name), intent))
+            }
+            Self::FreezeNode(node, frozen) => {
+                Command::Membership(MembershipCommand::Freeze(node, frozen))
+            }
+            Self::SetFenceAgent(node, agent) => {
+                Command::Membership(MembershipCommand::SetFenceAgent(node, agent))
             }
             Self::Drain(node) => Command::Membership(MembershipCommand::Drain(node, true)),
             Self::Undrain(node) => Command::Membership(MembershipCommand::Drain(node, false)),
@@ -187,4 +225,14 @@ impl Change {
             }
         })
     }
+}
+
+fn revise(
+    state: &State,
+    planner: &mut Planner,
+    (group, cause): (Group, Cause),
+    terms: Terms,
+) -> Result<Command, Refusal> {
+    let places = state.plan_revision(planner, &group, (cause, terms))?;
+    Ok(Command::Workload(WorkloadCommand::Revise { group, places, cause, terms }))
 }

@@ -1,33 +1,42 @@
 //! The agent: on every node it holds the lease, brings local instances to what is assigned, and
 //! reports. It stores nothing; after a restart the keeper and the servers tell it all again.
 
+mod action;
 mod contacts;
-mod runner;
-
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+mod errand;
+mod health;
+mod instance;
+mod preparation;
+mod resource;
+mod role;
+mod site;
+mod trees;
+mod work;
 
 use rand::RngCore;
 
 use contacts::Contacts;
-use runner::{Context, REPORT_INTERVAL, Runner};
+pub(crate) use resource::STABLE_AFTER;
+use site::Host;
+pub(crate) use trees::cut;
+use work::{REPORT_INTERVAL, Work};
 
 use crate::assignment::{Assignments, Update};
 use crate::format::digest;
-use crate::keeper::{Exit, Notice};
+use crate::keeper::{Notice, Part};
 use crate::lease::holder::Holder;
 use crate::lease::{RENEW_INTERVAL, Renewed, with_drift};
 use crate::membership::{Directory, NodeId, Profile};
 use crate::monitor::{Epoch, kill_margin};
 use crate::name::NodeName;
 use crate::node::{
-    Body, Config, Effect, Event, Heartbeat, Mark, Outbox, Report, ToAgent, ToServer,
+    Body, Config, Effect, Event, Heartbeat, Mark, Outbox, ProbeId, Report, ToAgent, ToServer,
 };
 use crate::state::Version;
 use crate::time::{Instant, earliest};
 
-/// For a tree that the cluster knows nothing of.
-const STRAY_GRACE: Duration = Duration::from_secs(10);
+/// In one message, and so in one log entry.
+const MAX_REPORT_ITEMS: usize = 64;
 
 pub(crate) struct Agent {
     name: NodeName,
@@ -42,11 +51,10 @@ pub(crate) struct Agent {
     floor: Option<Version>,
     /// The same, in the latest answer.
     announced: Version,
-    runners: BTreeMap<Epoch, Runner>,
-    to_reconcile: BTreeSet<Epoch>,
-    /// Whether the runners last saw fresh assignments, and under which lease.
+    work: Work,
+    /// Whether the work last saw fresh assignments, and under which lease.
     footing: (bool, Option<crate::lease::LeaseId>),
-    next_reconcile: Option<Instant>,
+
     next_heartbeat: Instant,
     next_request: Instant,
 }
@@ -68,10 +76,9 @@ impl Agent {
             assignments: Assignments::default(),
             floor: None,
             announced: Version(0),
-            runners: BTreeMap::new(),
-            to_reconcile: BTreeSet::new(),
+            work: Work::default(),
             footing: (false, None),
-            next_reconcile: None,
+
             next_heartbeat: now,
             next_request: now,
         }
@@ -111,13 +118,17 @@ impl Agent {
     ) {
         match notice {
             Notice::Attached { born, lease, trees } => {
-                self.keeper_gone(now);
+                self.keeper_gone();
                 self.keeper_born = born;
                 self.holder = Holder::attach(lease, now, rng, out);
-                for tree in trees {
-                    out.mark(Mark::TreeAdopted);
-                    self.runner(tree.epoch).adopt(tree.fenced, tree.pid, now);
+                for status in &trees {
+                    if status.exit.is_none() {
+                        out.mark(Mark::TreeAdopted);
+                    }
+                    self.work.runner(status.tree.epoch);
                 }
+                self.work.trees.attach(trees, now);
+                self.work.touch_all(&self.assignments);
                 self.follow_lease(now, rng, out);
                 self.next_heartbeat = now;
             }
@@ -127,22 +138,35 @@ impl Agent {
                 }
             }
             Notice::Lapsed(lease) => self.holder.keeper_lapsed(lease, rng, out),
-            Notice::Started { epoch, pid } => self.runner(epoch).started(pid),
-            Notice::Exited { epoch, exit } => {
-                out.event(Event::Exited { epoch, exit: exit.clone() });
-                self.runner(epoch).exited(exit, now);
+            Notice::Started { tree, pid } => {
+                self.work.trees.started(tree, pid);
+                self.work.touch([tree.epoch]);
+            }
+            Notice::Exited { tree, exit } => {
+                if let Part::Resource(_) | Part::Errand = tree.part {
+                    out.event(Event::Exited { epoch: tree.epoch, exit: exit.clone() });
+                }
+                self.work.trees.exited(tree, exit);
+                self.work.touch([tree.epoch]);
+            }
+            Notice::StopFailed { tree, reason } => {
+                self.work.trees.stop_failed(tree, &reason, now);
+                self.work.touch([tree.epoch]);
             }
         }
     }
 
-    /// The trees are taken to have died with it, until a keeper says otherwise.
-    pub fn keeper_gone(&mut self, now: Instant) {
+    /// Nothing is done until a keeper says which trees are left.
+    pub fn keeper_gone(&mut self) {
         self.holder = Holder::Detached;
-        self.runners.values_mut().for_each(|runner| runner.exited(Exit::Fenced, now));
     }
 
-    pub fn prepared(&mut self, epoch: Epoch, result: Result<(), String>, now: Instant) {
-        self.runner(epoch).prepared(result, now);
+    pub fn prepared(&mut self, epoch: Epoch, result: Result<Vec<u16>, String>) {
+        self.work.runner(epoch).preparation.finish(result);
+    }
+
+    pub fn probed(&mut self, id: ProbeId, result: Result<(), String>) {
+        self.work.runner(id.epoch).instance.probed(id, result);
     }
 
     pub fn poll(&mut self, now: Instant, out: &mut Outbox) {
@@ -164,7 +188,7 @@ impl Agent {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        earliest([Some(self.next_heartbeat), self.next_reconcile, self.request_at()])
+        earliest([Some(self.next_heartbeat), self.work.next_deadline(), self.request_at()])
     }
 
     fn update(&mut self, update: Update, now: Instant, rng: &mut impl RngCore, out: &mut Outbox) {
@@ -172,7 +196,7 @@ impl Agent {
         let Some(changed) = self.assignments.apply(update) else {
             return;
         };
-        self.to_reconcile.extend(changed);
+        self.work.touch(changed);
         let after = self.assignments.lease;
         if before.map(|lease| lease.id) != after.map(|lease| lease.id) {
             self.next_request = now;
@@ -214,11 +238,14 @@ impl Agent {
             return Some(self.next_request);
         }
         if !matches!(self.holder, Holder::Seeking { .. })
-            || self.runners.values().any(Runner::has_fenced_tree)
+            || self.work.trees.all().any(|(_, tree)| tree.fenced)
         {
             return None;
         }
-        let dying = with_drift(kill_margin(self.assignments.placements.values()));
+        let dying = with_drift(kill_margin(
+            self.assignments.placements.values(),
+            self.assignments.errands.values(),
+        ));
         Some(self.next_request.max(self.keeper_born + dying))
     }
 
@@ -239,40 +266,16 @@ impl Agent {
         let assigned =
             self.assignments.lease.filter(|lease| lease.expired_at.is_none()).map(|lease| lease.id);
         let lease = self.holder.confirmed().filter(|&held| assigned == Some(held));
-        if self.footing != (fresh, lease) || self.next_reconcile.is_some_and(|at| at <= now) {
-            (self.footing, self.next_reconcile) = ((fresh, lease), None);
-            self.to_reconcile.extend(self.runners.keys().chain(self.assignments.placements.keys()));
+        if std::mem::replace(&mut self.footing, (fresh, lease)) != (fresh, lease) {
+            self.work.touch_all(&self.assignments);
         }
-        let epochs = std::mem::take(&mut self.to_reconcile);
         if !fresh {
-            return;
+            return self.work.suspend();
         }
-
-        let context =
-            Context { node: &self.name, has_gpus: !self.profile.gpus.is_empty(), lease, now };
-        let mut items = Vec::new();
-        for epoch in epochs {
-            if let Some(placement) = self.assignments.placements.get(&epoch) {
-                let (progress, wake_at) =
-                    self.runners.entry(epoch).or_default().reconcile(placement, &context, out);
-                items.extend(progress.map(|progress| (epoch, progress)));
-                self.next_reconcile = earliest([self.next_reconcile, wake_at]);
-            } else if let Some(runner) =
-                self.runners.get_mut(&epoch).filter(|runner| runner.has_tree())
-            {
-                runner.stop(epoch, STRAY_GRACE, out);
-            } else if self.runners.remove(&epoch).is_some() {
-                out.effect(Effect::Release(epoch));
-            }
+        let host = Host { name: &self.name, profile: &self.profile, lease, now };
+        for items in self.work.reconcile(&self.assignments, host, out).chunks(MAX_REPORT_ITEMS) {
+            self.send(&ToServer::Report(Report::Progress(items.to_vec())), out);
         }
-        if !items.is_empty() {
-            self.send(&ToServer::Report(Report::Progress(items)), out);
-        }
-    }
-
-    fn runner(&mut self, epoch: Epoch) -> &mut Runner {
-        self.to_reconcile.insert(epoch);
-        self.runners.entry(epoch).or_default()
     }
 
     fn send(&self, message: &ToServer, out: &mut Outbox) {

@@ -13,7 +13,7 @@ pub(crate) use feed::Feed;
 use crate::format::digest;
 use crate::lease::Lease;
 use crate::membership::NodeId;
-use crate::monitor::{Epoch, Placement};
+use crate::monitor::{Epoch, Errand, Placement};
 use crate::state::{State, Version};
 use crate::workload::{Revision, RevisionIndex, RevisionTable};
 
@@ -26,6 +26,7 @@ pub(crate) struct Update {
     profile_digest: u64,
     revisions: Vec<Arc<Revision>>,
     placed: Vec<Placement<RevisionIndex>>,
+    errands: Vec<Errand<RevisionIndex>>,
     ended: Vec<Epoch>,
 }
 
@@ -37,6 +38,7 @@ pub(crate) struct Assignments {
     pub lease: Option<Lease>,
     pub profile_digest: u64,
     pub placements: BTreeMap<Epoch, Placement>,
+    pub errands: BTreeMap<Epoch, Errand>,
 }
 
 impl Assignments {
@@ -47,15 +49,20 @@ impl Assignments {
         }
         let placed = update.placed.iter().map(|placement| placement.unpack(&update.revisions));
         let placed: Vec<_> = placed.collect::<Option<_>>()?;
+        let errands = update.errands.iter().map(|errand| errand.unpack(&update.revisions));
+        let errands: Vec<_> = errands.collect::<Option<_>>()?;
         let mut changed = match update.base {
             Some(_) => update.ended,
-            None => self.placements.keys().copied().collect(),
+            None => self.placements.keys().chain(self.errands.keys()).copied().collect(),
         };
         for epoch in &changed {
             self.placements.remove(epoch);
+            self.errands.remove(epoch);
         }
         changed.extend(placed.iter().map(|placement| placement.epoch));
         self.placements.extend(placed.into_iter().map(|placement| (placement.epoch, placement)));
+        changed.extend(errands.iter().map(|errand| errand.epoch));
+        self.errands.extend(errands.into_iter().map(|errand| (errand.epoch, errand)));
         self.version = update.version;
         self.lease = update.lease;
         self.profile_digest = update.profile_digest;
@@ -69,7 +76,8 @@ impl State {
     }
 
     fn full_update(&self, node: NodeId) -> Option<Update> {
-        self.update(node, None, self.placements_on(node).map(|(_, placement)| placement.epoch))
+        let placed = self.placements_on(node).map(|(_, placement)| placement.epoch);
+        self.update(node, None, placed.chain(self.errands_on(node).map(|errand| errand.epoch)))
     }
 
     fn update(
@@ -80,10 +88,12 @@ impl State {
     ) -> Option<Update> {
         let member = self.member(node)?;
         let (mut table, mut placed, mut ended) = (RevisionTable::default(), Vec::new(), Vec::new());
+        let mut errands = Vec::new();
         for epoch in epochs {
-            match self.placement(node, epoch) {
-                Some((_, placement)) => placed.push(placement.pack(&mut table)),
-                None => ended.push(epoch),
+            match (self.placement(node, epoch), self.errand(node, epoch)) {
+                (Some((_, placement)), _) => placed.push(placement.pack(&mut table)),
+                (None, Some(errand)) => errands.push(errand.pack(&mut table)),
+                (None, None) => ended.push(epoch),
             }
         }
         Some(Update {
@@ -93,6 +103,7 @@ impl State {
             profile_digest: digest(&member.profile),
             revisions: table.into_revisions(),
             placed,
+            errands,
             ended,
         })
     }

@@ -8,7 +8,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use protocol::{Exit, HeldLease, Launch, Notice, Order, TreeStatus};
+pub use protocol::{Exit, HeldLease, Launch, Limits, Notice, Order, Part, TreeId, TreeStatus};
 
 use crate::lease::LeaseId;
 use crate::monitor::Epoch;
@@ -19,6 +19,8 @@ use crate::time::{Instant, earliest};
 pub const SELF_KILL_DELAY: Duration = Duration::from_millis(100);
 /// How long a keeper with no node and nothing to keep stays, unless its lease has a later deadline.
 pub const LINGER: Duration = Duration::from_secs(5);
+/// Between attempts to stop a fenced resource that has outlived its lease.
+const KILL_RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub enum Input {
@@ -27,14 +29,20 @@ pub enum Input {
     Attached,
     Detached,
     Order(Order),
+    /// The resource is up, or the command is running.
     Spawned {
-        epoch: Epoch,
+        tree: TreeId,
         pid: u32,
     },
     /// The whole tree is gone, or could not be spawned.
     Exited {
-        epoch: Epoch,
+        tree: TreeId,
         exit: Exit,
+    },
+    /// Its driver could not carry out a `Terminate` or a `Kill`.
+    StopFailed {
+        tree: TreeId,
+        reason: String,
     },
     /// Stop everything, then quit.
     Shutdown {
@@ -46,11 +54,14 @@ pub enum Input {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
     Notify(Notice),
-    Spawn(Launch),
+    Spawn(Box<Launch>),
     /// Ask the workload's own process to stop.
-    Terminate(Epoch),
+    Terminate(TreeId),
     /// SIGKILL the whole tree.
-    Kill(Epoch),
+    Kill(TreeId),
+    Limit(Epoch, Limits),
+    /// Remove what the epoch's trees shared.
+    Forget(Epoch),
     /// Set the timer that SIGKILLs the keeper, and with it every tree.
     SelfKillAt(Option<Instant>),
     Quit,
@@ -61,7 +72,8 @@ pub struct Keeper {
     lease: Option<HeldLease>,
     /// No lease up to this one is ever held again.
     lapsed: LeaseId,
-    trees: BTreeMap<Epoch, Tree>,
+    trees: BTreeMap<TreeId, Tree>,
+    exits: BTreeMap<TreeId, Exit>,
     self_kill_at: Option<Instant>,
     detached_since: Option<Instant>,
     shutting_down: bool,
@@ -88,6 +100,7 @@ impl Keeper {
             lease: None,
             lapsed: LeaseId(0),
             trees: BTreeMap::new(),
+            exits: BTreeMap::new(),
             self_kill_at: None,
             detached_since: Some(born),
             shutting_down: false,
@@ -101,23 +114,31 @@ impl Keeper {
             Input::Attached => self.attach(effects),
             Input::Detached => self.detached_since = Some(now),
             Input::Order(order) => self.obey(order, now, effects),
-            Input::Spawned { epoch, pid } => {
-                if let Some(tree) = self.trees.get_mut(&epoch) {
-                    tree.pid = Some(pid);
-                    self.notify(Notice::Started { epoch, pid }, effects);
+            Input::Spawned { tree, pid } => {
+                if let Some(held) = self.trees.get_mut(&tree) {
+                    held.pid = Some(pid);
+                    self.notify(Notice::Started { tree, pid }, effects);
                 }
             }
-            Input::Exited { epoch, exit } => {
-                if let Some(tree) = self.trees.remove(&epoch) {
-                    let fenced = tree.fate == Fate::Killed { by_lapse: true };
+            Input::Exited { tree, exit } => {
+                if let Some(held) = self.trees.remove(&tree) {
+                    let fenced = held.fate == Fate::Killed { by_lapse: true };
                     let exit = if fenced { Exit::Fenced } else { exit };
-                    self.notify(Notice::Exited { epoch, exit }, effects);
+                    self.exits.insert(tree, exit.clone());
+                    self.notify(Notice::Exited { tree, exit }, effects);
+                }
+            }
+            Input::StopFailed { tree, reason } => {
+                if let Some(held) = self.trees.get_mut(&tree) {
+                    let must_go = self.shutting_down || (held.fenced && self.lease.is_none());
+                    held.fate = if must_go { Fate::KillAt(now + KILL_RETRY) } else { Fate::Runs };
+                    self.notify(Notice::StopFailed { tree, reason }, effects);
                 }
             }
             Input::Shutdown { grace } => {
                 self.shutting_down = true;
-                for (&epoch, tree) in &mut self.trees {
-                    tree.stop(epoch, now + grace, effects);
+                for (&id, tree) in &mut self.trees {
+                    tree.stop(id, now + grace, effects);
                 }
             }
         }
@@ -137,25 +158,44 @@ impl Keeper {
     }
 
     fn obey(&mut self, order: Order, now: Instant, effects: &mut Vec<Effect>) {
+        let holds = |lease| self.lease.is_some_and(|held| held.id == lease);
         match order {
             Order::Hold(offered) => self.hold(offered, effects),
             Order::Lapse(lease) => self.lapse(lease, effects),
-            Order::Start { launch, .. } if self.trees.contains_key(&launch.epoch) => {}
-            Order::Start { lease, launch } => {
-                let epoch = launch.epoch;
-                if self.shutting_down || self.lease.is_none_or(|held| held.id != lease) {
-                    return self.notify(Notice::Exited { epoch, exit: Exit::Fenced }, effects);
-                }
-                self.trees
-                    .insert(epoch, Tree { fenced: launch.fenced, pid: None, fate: Fate::Runs });
+            Order::Start { launch, .. } if self.trees.contains_key(&launch.tree) => {}
+            Order::Start { lease, launch } if self.shutting_down || !holds(lease) => {
+                self.notify(Notice::Exited { tree: launch.tree, exit: Exit::Fenced }, effects);
+            }
+            Order::Start { launch, .. } => {
+                self.exits.remove(&launch.tree);
+                let tree = Tree { fenced: launch.fenced, pid: None, fate: Fate::Runs };
+                self.trees.insert(launch.tree, tree);
                 // Armed first: the keeper could freeze between the two effects.
                 self.arm(effects);
                 effects.push(Effect::Spawn(launch));
             }
-            Order::Stop { epoch, grace } => {
-                if let Some(tree) = self.trees.get_mut(&epoch) {
-                    tree.stop(epoch, now + grace, effects);
+            Order::Stop { tree, grace } => {
+                if let Some(held) = self.trees.get_mut(&tree) {
+                    held.stop(tree, now + grace, effects);
                 }
+            }
+            Order::Fence { tree, lease } => {
+                let in_time = holds(lease);
+                if let Some(held) = self.trees.get_mut(&tree) {
+                    held.fenced = true;
+                    if !in_time {
+                        held.fate = Fate::Killed { by_lapse: true };
+                        effects.push(Effect::Kill(tree));
+                    }
+                }
+            }
+            Order::Unfence(tree) => {
+                self.trees.get_mut(&tree).into_iter().for_each(|held| held.fenced = false);
+            }
+            Order::Limit { epoch, limits } => effects.push(Effect::Limit(epoch, limits)),
+            Order::Forget(epoch) => {
+                self.exits.retain(|tree, _| tree.epoch != epoch);
+                effects.push(Effect::Forget(epoch));
             }
         }
     }
@@ -182,10 +222,10 @@ impl Keeper {
         {
             self.lapse(held.id, effects);
         }
-        for (&epoch, tree) in &mut self.trees {
+        for (&id, tree) in &mut self.trees {
             if matches!(tree.fate, Fate::KillAt(at) if at <= now) {
                 tree.fate = Fate::Killed { by_lapse: false };
-                effects.push(Effect::Kill(epoch));
+                effects.push(Effect::Kill(id));
             }
         }
     }
@@ -193,9 +233,9 @@ impl Keeper {
     fn lapse(&mut self, lease: LeaseId, effects: &mut Vec<Effect>) {
         self.lapsed = self.lapsed.max(lease);
         if self.lease.take_if(|held| held.id <= lease).is_some() {
-            for (&epoch, tree) in self.trees.iter_mut().filter(|(_, tree)| tree.needs_lease()) {
+            for (&id, tree) in self.trees.iter_mut().filter(|(_, tree)| tree.needs_lease()) {
                 tree.fate = Fate::Killed { by_lapse: true };
-                effects.push(Effect::Kill(epoch));
+                effects.push(Effect::Kill(id));
             }
         }
         self.notify(Notice::Lapsed(self.lapsed), effects);
@@ -203,12 +243,21 @@ impl Keeper {
 
     fn attach(&mut self, effects: &mut Vec<Effect>) {
         self.detached_since = None;
-        let status = |(&epoch, tree): (&Epoch, &Tree)| TreeStatus {
-            epoch,
-            fenced: tree.fenced,
-            pid: tree.pid,
-        };
-        let trees = self.trees.iter().map(status).collect();
+        let held = self.trees.iter().map(|(&tree, held)| TreeStatus {
+            tree,
+            fenced: held.fenced,
+            pid: held.pid,
+            stopping: held.fate != Fate::Runs,
+            exit: None,
+        });
+        let gone = self.exits.iter().map(|(&tree, exit)| TreeStatus {
+            tree,
+            fenced: false,
+            pid: None,
+            stopping: false,
+            exit: Some(exit.clone()),
+        });
+        let trees = held.chain(gone).collect();
         self.notify(Notice::Attached { born: self.born, lease: self.lease, trees }, effects);
     }
 
@@ -245,11 +294,11 @@ impl Tree {
         self.fenced && !matches!(self.fate, Fate::Killed { .. })
     }
 
-    fn stop(&mut self, epoch: Epoch, kill_at: Instant, effects: &mut Vec<Effect>) {
+    fn stop(&mut self, id: TreeId, kill_at: Instant, effects: &mut Vec<Effect>) {
         match self.fate {
             Fate::Runs => {
                 self.fate = Fate::KillAt(kill_at);
-                effects.push(Effect::Terminate(epoch));
+                effects.push(Effect::Terminate(id));
             }
             Fate::KillAt(at) => self.fate = Fate::KillAt(at.min(kill_at)),
             Fate::Killed { .. } => {}

@@ -10,9 +10,31 @@ use serde::{Deserialize, Serialize};
 use crate::format::Format;
 use crate::lease::LeaseId;
 use crate::monitor::Epoch;
-use crate::name::FullName;
+use crate::name::{FullName, Name};
+use crate::placement::{ByteCount, MilliCpu};
 use crate::state::Version;
 use crate::time::Instant;
+use crate::workload::{Driver, Hook};
+
+/// One thing that the keeper holds: a resource that is up, or a command that is running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TreeId {
+    /// Of a placement or an errand.
+    pub epoch: Epoch,
+    pub part: Part,
+}
+
+/// The numbers are indexes into the template's resources.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Part {
+    Resource(u8),
+    Check(u8),
+    Hook(u8, Hook),
+    PreMonitorAction,
+    /// A `reboot` or a `crash`.
+    MachineAction,
+    Errand,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
@@ -21,13 +43,26 @@ pub enum Order {
     Lapse(LeaseId),
     Start {
         lease: LeaseId,
-        launch: Launch,
+        launch: Box<Launch>,
     },
-    /// Ask the instance to stop, and kill it after `grace`.
+    /// Ask it to stop, and kill it after `grace`.
     Stop {
-        epoch: Epoch,
+        tree: TreeId,
         grace: Duration,
     },
+    /// A standby resource is about to be promoted, and from now on dies with this lease.
+    Fence {
+        tree: TreeId,
+        lease: LeaseId,
+    },
+    /// It has been demoted.
+    Unfence(TreeId),
+    Limit {
+        epoch: Epoch,
+        limits: Limits,
+    },
+    /// The epoch is over, and has no tree left.
+    Forget(Epoch),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,13 +77,18 @@ pub enum Notice {
     /// This lease and all before it are over, and their fenced trees have been sent SIGKILL.
     Lapsed(LeaseId),
     Started {
-        epoch: Epoch,
+        tree: TreeId,
         pid: u32,
     },
     /// Nothing of the tree is left. Every `Order::Start` ends with one of these.
     Exited {
-        epoch: Epoch,
+        tree: TreeId,
         exit: Exit,
+    },
+    /// It may still be up, and takes another `Order::Stop`.
+    StopFailed {
+        tree: TreeId,
+        reason: String,
     },
 }
 
@@ -72,20 +112,45 @@ pub struct HeldLease {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launch {
-    pub epoch: Epoch,
+    pub tree: TreeId,
     pub workload: FullName,
     pub slot: u32,
+    /// The resource that it is, or whose command it is.
+    pub resource: Option<Name>,
     pub fenced: bool,
-    pub command: Vec<String>,
+    /// A process, for anything but a `Part::Resource`.
+    pub driver: Driver,
     pub env: BTreeMap<String, String>,
+    pub user: Option<String>,
+    pub working_dir: Option<String>,
+    /// The container to run it in.
+    pub inside: Option<TreeId>,
+    pub stop_signal: i32,
+    /// Whether the preparation of its epoch wrote files.
+    pub has_files: bool,
+    /// Shared by every tree of its epoch.
+    pub limits: Limits,
+    /// False for a health check, whose output would drown the instance's.
+    pub logged: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    /// Its share when CPU is short.
+    pub cpu_weight: MilliCpu,
+    pub cpu: Option<MilliCpu>,
+    pub memory: Option<ByteCount>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TreeStatus {
-    pub epoch: Epoch,
+    pub tree: TreeId,
     pub fenced: bool,
     /// `None` while it is starting.
     pub pid: Option<u32>,
+    pub stopping: bool,
+    /// An exit is kept until its epoch is forgotten, so that a node that was down still learns it.
+    pub exit: Option<Exit>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,6 +160,16 @@ pub enum Exit {
     NotStarted(String),
     /// Its lease ended or its keeper died.
     Fenced,
+    OutOfMemory,
+    /// With why its last check failed.
+    Unhealthy(String),
+    TimedOut(Duration),
+    /// What it was part of was stopped.
+    Interrupted,
+}
+
+impl Exit {
+    pub const SUCCESS: Self = Self::Code(0);
 }
 
 impl fmt::Display for Exit {
@@ -104,6 +179,10 @@ impl fmt::Display for Exit {
             Self::Signal(signal) => write!(f, "was killed by signal {signal}"),
             Self::NotStarted(cause) => write!(f, "could not start: {cause}"),
             Self::Fenced => f.write_str("was stopped with its node's lease"),
+            Self::OutOfMemory => f.write_str("was killed for going over its memory limit"),
+            Self::Unhealthy(cause) => write!(f, "failed its health check: {cause}"),
+            Self::TimedOut(limit) => write!(f, "timed out after {limit:?}"),
+            Self::Interrupted => f.write_str("was interrupted"),
         }
     }
 }

@@ -16,8 +16,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::consensus::MAX_ELECTION;
+use crate::event::{Object, Reason};
 use crate::membership::NodeId;
-use crate::monitor::{Hint, Phase};
+use crate::monitor::{Activity, Hint, Phase, Placement};
 use crate::state::{Changes, Refusal, State, Version};
 use crate::time::{ClusterTime, Instant};
 
@@ -171,7 +172,16 @@ impl State {
     }
 
     fn kill_margin(&self, node: NodeId) -> Duration {
-        crate::monitor::kill_margin(self.placements_on(node).map(|(_, placement)| placement))
+        crate::monitor::kill_margin(
+            self.placements_on(node).map(|(_, placement)| placement),
+            self.errands_on(node),
+        )
+    }
+
+    /// Whether it is fenced, and could outlive its keeper all the same.
+    pub(crate) fn is_weakly_fenced(&self, placement: &Placement) -> bool {
+        let weak = self.member(placement.node).is_some_and(|member| member.profile.weakly_fenced);
+        placement.is_fenced() && (weak || placement.template().scripts().next().is_some())
     }
 
     fn lease_named(&self, node: NodeId, id: LeaseId) -> Result<Lease, Refusal> {
@@ -202,12 +212,26 @@ impl State {
             longest: length,
             expired_at: None,
         };
-        self.set_lease(node, lease, changes);
+        self.edit_member(node, changes, |member| {
+            (member.lease, member.fence_failure) = (Some(lease), None)
+        });
+        self.tell(
+            Object::Node(node),
+            Some(node),
+            Reason::NodeReady,
+            format!("it has taken lease {}", lease.id),
+        );
+        self.end_errands_on(node, changes);
         changes.room_freed = true;
         self.edit_placements_on(node, changes, |instance, placement| {
             if placement.is_fenced() && !placement.is_reserved() {
                 instance.end(placement.epoch);
                 instance.hint = Some(Hint::Return(node));
+            } else if placement.revision.spec.job.is_some()
+                && placement.condition().is_some_and(|is| is.activity == Activity::Starting)
+            {
+                // It may have run before its machine went down, with no time to say so.
+                instance.revoke(placement.epoch);
             }
         });
         Ok(())
@@ -216,11 +240,25 @@ impl State {
     pub(crate) fn expire_lease(&mut self, node: NodeId, lease: Lease, changes: &mut Changes) {
         let expired_at = Some(self.head.time);
         self.set_lease(node, Lease { expired_at, ..lease }, changes);
-        let weak = self.member(node).is_some_and(|member| member.profile.weakly_fenced);
+        self.tell(
+            Object::Node(node),
+            None,
+            Reason::NodeLost,
+            format!("lease {} has expired", lease.id),
+        );
+        self.end_errands_on(node, changes);
+        let doubtful = |one: &Placement| {
+            one.needs_power_fence() || (self.is_weakly_fenced(one) && !one.template().trust_lease)
+        };
+        let doubted: Vec<_> = self
+            .placements_on(node)
+            .filter(|(_, one)| doubtful(one))
+            .map(|(_, one)| one.epoch)
+            .collect();
         self.edit_placements_on(node, changes, |instance, placement| match placement.phase {
             Phase::Reserved { .. } => instance.end(placement.epoch),
             _ if !placement.is_fenced() => {}
-            _ if weak && !placement.template().trust_lease => instance.revoke(placement.epoch),
+            _ if doubted.contains(&placement.epoch) => instance.revoke(placement.epoch),
             _ => instance.end(placement.epoch),
         });
     }

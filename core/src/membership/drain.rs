@@ -1,6 +1,7 @@
-//! Draining. It is stored intent: it outlives the node, and the slots' ordinary steps carry it out.
+//! Draining and freezing a node. Each is stored intent: it outlives the node, and the slots' ordinary
+//! steps carry it out.
 
-use super::{Member, MembershipRefusal};
+use super::Member;
 use crate::name::NodeName;
 use crate::state::{Changes, Refusal, State};
 
@@ -19,11 +20,39 @@ impl State {
         match (member.live_lease(), member.drained) {
             (None, _) => NodeStatus::Lost,
             (Some(_), false) => NodeStatus::Ready,
-            (Some(_), true) if self.placements_on(member.id).next().is_some() => {
+            (Some(_), true)
+                if self.placements_on(member.id).next().is_some()
+                    || self.errands_on(member.id).next().is_some() =>
+            {
                 NodeStatus::Draining
             }
             (Some(_), true) => NodeStatus::Drained,
         }
+    }
+
+    /// Whether its grants have all been told of their latest orders, such as to freeze.
+    pub fn has_obeyed(&self, member: &Member) -> bool {
+        self.placements_on(member.id).all(|(_, placement)| placement.has_obeyed())
+    }
+
+    pub(super) fn set_node_frozen(
+        &mut self,
+        name: &NodeName,
+        frozen: bool,
+        changes: &mut Changes,
+    ) -> Result<(), Refusal> {
+        let node = self.node_named(name)?;
+        self.edit_member(node, changes, |member| member.frozen = frozen);
+        changes.room_freed |= !frozen;
+        self.edit_placements_on(node, changes, |instance, placement| {
+            if frozen
+                && placement.is_reserved()
+                && !(instance.ordered && instance.last_start == Some(node))
+            {
+                instance.end(placement.epoch);
+            }
+        });
+        Ok(())
     }
 
     pub(super) fn set_drained(
@@ -32,12 +61,13 @@ impl State {
         drained: bool,
         changes: &mut Changes,
     ) -> Result<(), Refusal> {
-        let node = self
-            .member_named(name)
-            .ok_or_else(|| MembershipRefusal::NodeNotFound(name.clone()))?
-            .id;
+        let node = self.node_named(name)?;
         self.edit_member(node, changes, |member| member.drained = drained);
         changes.room_freed |= !drained;
+        let standbys = self.workloads().filter(|workload| workload.standby.is_some());
+        changes.instances.extend(
+            standbys.map(|workload| crate::monitor::InstanceKey::standby(workload.id, node)),
+        );
         self.edit_placements_on(node, changes, |instance, placement| {
             if drained && placement.is_reserved() {
                 instance.end(placement.epoch);

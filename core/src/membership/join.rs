@@ -132,6 +132,9 @@ impl State {
             joined_at: self.head.wall,
             lease: None,
             drained: false,
+            frozen: false,
+            fence_agent: None,
+            fence_failure: None,
         }));
         id
     }

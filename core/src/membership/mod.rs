@@ -1,6 +1,7 @@
 //! The nodes of the cluster. A node's id is also its Raft id, and is never reused.
 
 mod drain;
+mod fence;
 mod join;
 mod profile;
 #[cfg(test)]
@@ -16,6 +17,8 @@ use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
 pub use drain::NodeStatus;
+pub(crate) use fence::Fencer;
+pub use fence::{FENCE_TIMEOUT, FenceAgent, MAX_FENCE_AGENT_BYTES};
 pub(crate) use join::JoinToken;
 pub use join::{FOUNDER, Founding, JOIN_TOKEN_TTL, Join, KeyFingerprint, MAX_JOIN_TOKENS};
 pub use profile::{MAX_OVERCOMMIT_PERCENT, MAX_PROFILE_BYTES, Overcommit, Profile};
@@ -46,6 +49,11 @@ pub struct Member {
     pub lease: Option<Lease>,
     /// An operator wants it empty.
     pub drained: bool,
+    /// Nothing starts, stops or restarts on it by itself.
+    pub frozen: bool,
+    pub fence_agent: Option<FenceAgent>,
+    /// Why the last attempt to fence it failed, until one succeeds or it is back.
+    pub fence_failure: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +113,8 @@ pub enum MembershipRefusal {
     NodeNotFound(NodeName),
     #[error(transparent)]
     InvalidLabel(InvalidLabel),
+    #[error("the fence agent is refused: {0}")]
+    InvalidFenceAgent(String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -115,6 +125,9 @@ pub(crate) enum MembershipCommand {
     MakeVoter(NodeId),
     Configure(Settings),
     Drain(NodeName, bool),
+    Freeze(NodeName, bool),
+    SetFenceAgent(NodeName, Option<FenceAgent>),
+    Fenced(NodeId, crate::lease::LeaseId, Result<(), String>),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -165,6 +178,7 @@ impl MembershipRefusal {
             Self::NodeNotFound(_) => RefusalKind::NotFound,
             Self::ProfileTooLarge
             | Self::InvalidLabel(_)
+            | Self::InvalidFenceAgent(_)
             | Self::InvalidCapacity(_)
             | Self::FounderNotAServer
             | Self::LeaseOutOfRange(_)
@@ -214,6 +228,19 @@ impl State {
         self.member(*self.members.by_name.get(name)?)
     }
 
+    pub(crate) fn node_named(&self, name: &NodeName) -> Result<NodeId, MembershipRefusal> {
+        self.members
+            .by_name
+            .get(name)
+            .copied()
+            .ok_or_else(|| MembershipRefusal::NodeNotFound(name.clone()))
+    }
+
+    /// For a sentence.
+    pub fn node_name(&self, node: NodeId) -> String {
+        self.member(node).map_or_else(|| format!("node {node}"), |member| member.name.to_string())
+    }
+
     pub fn servers(&self) -> impl Iterator<Item = &Member> {
         self.members.servers.iter().filter_map(|&id| self.member(id))
     }
@@ -256,6 +283,15 @@ impl State {
             MembershipCommand::Describe(node, profile) => self.describe(*node, profile, changes)?,
             MembershipCommand::MakeVoter(node) => self.make_voter(*node, changes)?,
             MembershipCommand::Drain(name, drained) => self.set_drained(name, *drained, changes)?,
+            MembershipCommand::Freeze(name, frozen) => {
+                self.set_node_frozen(name, *frozen, changes)?
+            }
+            MembershipCommand::SetFenceAgent(name, agent) => {
+                self.set_fence_agent(name, agent.clone(), changes)?
+            }
+            MembershipCommand::Fenced(node, lease, result) => {
+                self.record_fence(*node, *lease, result, changes)?
+            }
             MembershipCommand::Configure(settings) => {
                 settings.check()?;
                 self.head.settings = *settings;

@@ -1,7 +1,7 @@
 //! What a node says of itself. It may change each time that the node starts; what is already placed
 //! there stays, even if the node has shrunk beneath it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use crate::format::encoded_bytes;
 use crate::name::Name;
 use crate::placement::{Amounts, ByteCount, Gpu, MAX_BYTES, MAX_GPUS, MilliCpu};
 use crate::volume::Pool;
+use crate::workload::{CommandLine, Kind, MonitorAction};
 
 /// Encoded.
 pub const MAX_PROFILE_BYTES: usize = 16 * 1024;
@@ -30,6 +31,12 @@ pub struct Profile {
     pub labels: Labels,
     /// The node has no PID namespaces, so its instances could outlive its keeper.
     pub weakly_fenced: bool,
+    /// The kinds of resource that it can start. Syncs and tasks need none.
+    pub drivers: BTreeSet<Kind>,
+    /// What its operator has given for `reboot` and `crash`.
+    pub machine_actions: BTreeMap<MonitorAction, CommandLine>,
+    /// False if it cannot make cgroups.
+    pub limits_enforced: bool,
 }
 
 /// How much of its capacity a node may promise.
@@ -46,7 +53,7 @@ impl Default for Overcommit {
 }
 
 impl Profile {
-    /// A plain Linux machine, with no GPUs, pools or labels.
+    /// A plain Linux machine, with no GPUs, pools or labels, that runs processes.
     pub fn new(address: SocketAddr, capacity: Amounts) -> Self {
         Self {
             address,
@@ -58,6 +65,9 @@ impl Profile {
             pools: BTreeMap::new(),
             labels: Labels::new(),
             weakly_fenced: false,
+            drivers: [Kind::Process].into(),
+            machine_actions: BTreeMap::new(),
+            limits_enforced: true,
         }
     }
 

@@ -1,12 +1,13 @@
-//! The commands that move a placement through its phases: the leader's, and the workers' reports.
+//! The leader's commands, which move a placement through its phases.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Epoch, InstanceKey, Need, Phase, Placement};
+use super::{Condition, Epoch, InstanceKey, Need, Phase, Placement, Progress};
 use crate::membership::NodeId;
 use crate::placement::{Seat, Want};
 use crate::reservation::DEFAULT_TTL;
-use crate::state::{Changes, Refusal, State, Version};
+use crate::state::{Changes, Refusal, State};
+use crate::workload::WorkloadId;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum InstanceCommand {
@@ -14,18 +15,16 @@ pub(crate) enum InstanceCommand {
     Promote(InstanceKey, Epoch),
     Revoke(InstanceKey, Epoch),
     Report(NodeId, Vec<(Epoch, Progress)>),
-}
-
-/// A worker's word on one of its placements. It repeats each until its assignments show it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Progress {
-    /// Renew the hold, which the worker saw at this version.
-    StillHolding(Version),
-    Prepared,
-    Abandoned(String),
-    Condition(Condition),
-    /// Nothing of this revoked grant runs, and nothing will.
-    Stopped,
+    /// Give up the slot's hold, for this reason.
+    Abandon(InstanceKey, String),
+    /// Run the next `provision` command that the slot's hold needs.
+    Provision(InstanceKey),
+    /// The slot has been up for long enough that its failures no longer count.
+    Forgive(InstanceKey),
+    /// Do what is due for the workload as a whole.
+    Advance(WorkloadId),
+    /// Launch what the workload's schedules call for by the entry's wall time.
+    Launch(WorkloadId),
 }
 
 impl State {
@@ -34,6 +33,7 @@ impl State {
         command: &InstanceCommand,
         changes: &mut Changes,
     ) -> Result<(), Refusal> {
+        let now = self.head.time;
         match *command {
             InstanceCommand::Reserve(key, seat) => self.reserve_slot(key, seat, changes),
             InstanceCommand::Promote(key, epoch) => self.promote(key, epoch, changes),
@@ -48,6 +48,21 @@ impl State {
                     items.iter().filter(|(epoch, item)| self.record(node, *epoch, item, changes));
                 Refusal::unless(news.count() > 0)
             }
+            InstanceCommand::Abandon(key, ref reason) => {
+                Refusal::unless(self.abandon(key, reason.clone(), None, changes))
+            }
+            InstanceCommand::Provision(key) => self.provision_for_hold(key, changes),
+            InstanceCommand::Forgive(key) => {
+                Refusal::unless(
+                    self.instance(key)
+                        .and_then(|slot| slot.forgiven_at())
+                        .is_some_and(|at| at <= now),
+                )?;
+                self.edit_instance(key, changes, |instance| instance.trouble = None);
+                Ok(())
+            }
+            InstanceCommand::Advance(id) => self.advance(id, changes),
+            InstanceCommand::Launch(id) => self.launch_due(id, changes),
         }
     }
 
@@ -75,26 +90,28 @@ impl State {
         changes: &mut Changes,
     ) -> Result<(), Refusal> {
         let workload =
-            self.workload_by_id(key.workload).filter(|workload| key.slot < workload.target());
+            self.workload_by_id(key.workload).filter(|workload| self.wants(workload, key.slot));
+        let revision = workload.and_then(|workload| workload.revision_for(key.slot));
         let instance = self.instance(key).filter(|instance| instance.hold().is_none());
-        let (workload, instance) = workload.zip(instance).ok_or(Refusal::Overtaken)?;
+        let (revision, instance) = revision.zip(instance).ok_or(Refusal::Overtaken)?;
+        Refusal::unless(key.standby_node().is_none_or(|node| node == seat.node))?;
         self.check_seat(
             seat,
-            Want { name: &workload.revision.full_name(), spec: workload.spec(), instance },
+            Want { name: &revision.full_name(), spec: &revision.spec, instance },
         )?;
 
         let stranded =
             instance.current().filter(|grant| !self.is_live(grant.node)).map(|grant| grant.epoch);
-        let hold = Placement {
-            epoch: Epoch(self.head.last_epoch + 1),
-            slot: key.slot,
-            node: seat.node,
-            gpus: seat.gpus,
-            revision: workload.revision.clone(),
-            phase: Phase::Reserved { lifetime: self.lifetime(DEFAULT_TTL), prepared: false },
-        };
+        let epoch = Epoch(self.head.last_epoch + 1);
+        let hold =
+            Placement::hold(epoch, key.slot, seat, revision.clone(), self.lifetime(DEFAULT_TTL));
         self.head.last_epoch += 1;
         self.edit_instance(key, changes, |instance| {
+            // A move that has begun is seen through, even if this hold is lost.
+            instance.ordered |= instance.current().is_some();
+            if let Some(trouble) = &mut instance.trouble {
+                trouble.exhausted |= trouble.nodes.contains(&seat.node);
+            }
             stranded.into_iter().for_each(|epoch| instance.revoke(epoch));
             instance.placements.push(hold);
         });
@@ -113,49 +130,16 @@ impl State {
         Refusal::unless(self.is_live(hold.node))?;
         Refusal::unless(!instance.placements.iter().any(|earlier| earlier.blocks(hold)))?;
         Refusal::unless(self.volume_holder(hold).is_none())?;
-        let node = hold.node;
+        let (node, is_job) = (hold.node, hold.revision.spec.job.is_some());
+        if is_job {
+            self.begin_run(&hold.clone(), changes);
+        }
         self.edit_instance(key, changes, |instance| {
-            instance.set_phase(epoch, Phase::Granted(Condition::Starting));
+            instance.edit(epoch).phase = Phase::Granted(Condition::default());
             instance.hint = None;
             instance.last_start = Some(node);
+            instance.ordered &= !is_job;
         });
         Ok(())
-    }
-
-    /// False if the report is not news.
-    fn record(
-        &mut self,
-        node: NodeId,
-        epoch: Epoch,
-        progress: &Progress,
-        changes: &mut Changes,
-    ) -> bool {
-        let Some((key, placement)) = self.placement(node, epoch) else {
-            return false;
-        };
-        let phase = match (progress, &placement.phase) {
-            (Progress::StillHolding(seen), &Phase::Reserved { lifetime, prepared })
-                if lifetime.version == *seen =>
-            {
-                Phase::Reserved { lifetime: self.lifetime(DEFAULT_TTL), prepared }
-            }
-            (Progress::Prepared, &Phase::Reserved { lifetime, prepared: false }) => {
-                Phase::Reserved { lifetime, prepared: true }
-            }
-            (Progress::Condition(new), Phase::Granted(old)) if new != old => {
-                Phase::Granted(new.clone())
-            }
-            (Progress::Abandoned(reason), Phase::Reserved { .. }) => {
-                self.edit_instance(key, changes, |instance| instance.abandon_hold(reason.clone()));
-                return true;
-            }
-            (Progress::Stopped, Phase::Revoked) => {
-                self.edit_instance(key, changes, |instance| instance.end(epoch));
-                return true;
-            }
-            _ => return false,
-        };
-        self.edit_instance(key, changes, |instance| instance.set_phase(epoch, phase));
-        true
     }
 }

@@ -2,16 +2,17 @@
 //! which slots that compete for room get it, which is by priority.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::steps::Step;
-use super::{InstanceCommand, InstanceKey};
+use super::turn::Turn;
+use super::{InstanceCommand, InstanceKey, Waiting};
 use crate::node::Mark;
 use crate::placement::Planner;
 use crate::state::{Changes, State};
 use crate::time::{ClusterTime, earliest};
-use crate::workload::{Workload, WorkloadId};
+use crate::workload::{Kin, Workload, WorkloadId};
 
 /// Nodes that fail together are not found lost together. A slot leaves the room to any of higher
 /// priority that will need it within this time.
@@ -34,24 +35,37 @@ pub(crate) struct Steps {
     /// Those without room that have an affinity, and so may fit once something else is placed.
     without_company: BTreeSet<Ranked>,
     without_turn: BTreeSet<InstanceKey>,
-    /// The workloads in which the turn may have passed on.
-    turns_to_check: BTreeSet<WorkloadId>,
+    /// Those that wait for another slot of their workload, or for a relative.
+    entwined: BTreeSet<InstanceKey>,
+    /// Those that have changed, or have a slot that has.
+    stirred: BTreeSet<WorkloadId>,
+    /// Those for which something may be due, or in which the turn may have passed on.
+    to_check: BTreeSet<WorkloadId>,
+    alarms: BTreeSet<(ClusterTime, WorkloadId)>,
+    alarm_of: BTreeMap<WorkloadId, ClusterTime>,
     without_volume: BTreeSet<InstanceKey>,
     timers: BTreeSet<(ClusterTime, InstanceKey)>,
 }
 
 impl Steps {
     pub fn new(state: &State) -> Self {
-        Self { changed: state.instances().map(|(key, _)| key).collect(), ..Self::default() }
+        let changed = state.instances().map(|(key, _)| key).collect();
+        Self {
+            changed,
+            to_check: state.workloads().map(|workload| workload.id).collect(),
+            ..Self::default()
+        }
     }
 
     pub fn notice(&mut self, changes: &Changes) {
-        for &key in &changes.instances {
-            self.changed.insert(key);
-            if self.without_turn.range(slots_of(key.workload)).next().is_some() {
-                self.turns_to_check.insert(key.workload);
-            }
-        }
+        self.changed.extend(&changes.instances);
+        self.stirred.extend(
+            changes
+                .instances
+                .iter()
+                .map(|key| key.workload)
+                .chain(changes.workloads.iter().copied()),
+        );
         if changes.room_freed {
             self.to_place.extend(std::mem::take(&mut self.without_room));
             self.changed.extend(std::mem::take(&mut self.without_volume));
@@ -76,6 +90,9 @@ impl Steps {
             self.timers.pop_first();
             self.changed.insert(key);
         }
+        let ringing = self.alarms.iter().take_while(|&&(at, _)| at <= now);
+        self.to_check.extend(ringing.map(|&(_, id)| id));
+        self.spread_stir(state);
         for key in std::iter::from_fn(|| self.changed.pop_first()).take(MAX_VISITS) {
             match state.step(key, now) {
                 Step::Rest => {}
@@ -84,15 +101,16 @@ impl Steps {
                 Step::WaitUntil(time) => _ = self.timers.insert((time, key)),
                 Step::ProposeInTurn(_) => {
                     self.without_turn.insert(key);
-                    self.turns_to_check.insert(key.workload);
+                    self.to_check.insert(key.workload);
                 }
-                Step::WaitForVolume => _ = self.without_volume.insert(key),
+                Step::WaitFor(Waiting::Volume(_)) => _ = self.without_volume.insert(key),
+                Step::WaitFor(_) => _ = self.entwined.insert(key),
             }
         }
         if !self.changed.is_empty() {
             return Vec::new();
         }
-        if let Some(command) = self.take_turn(state, now) {
+        if let Some(command) = self.check_workloads(state, now) {
             return vec![command];
         }
         self.deferred_until.take_if(|until| *until <= now);
@@ -105,12 +123,14 @@ impl Steps {
     }
 
     pub fn next_deadline(&self) -> Option<ClusterTime> {
-        earliest([self.timers.first().map(|&(at, _)| at), self.deferred_until])
+        let alarm = self.alarms.first().map(|&(at, _)| at);
+        earliest([self.timers.first().map(|&(at, _)| at), alarm, self.deferred_until])
     }
 
     pub fn has_work(&self) -> bool {
         !self.changed.is_empty()
-            || !self.turns_to_check.is_empty()
+            || !self.stirred.is_empty()
+            || !self.to_check.is_empty()
             || (!self.to_place.is_empty() && self.deferred_until.is_none())
     }
 
@@ -125,16 +145,48 @@ impl Steps {
         !self.to_place.is_empty() || !self.changed.is_empty()
     }
 
-    fn take_turn(&mut self, state: &State, now: ClusterTime) -> Option<InstanceCommand> {
-        while let Some(workload) = self.turns_to_check.pop_first() {
-            if state.is_replacing(workload) {
-                continue;
+    fn spread_stir(&mut self, state: &State) {
+        for id in std::mem::take(&mut self.stirred) {
+            let relatives = state.workload_by_id(id).into_iter().flat_map(|workload| {
+                [Kin::Parent, Kin::Child].map(|kin| state.relatives(workload, kin))
+            });
+            for id in relatives.flatten().map(|relative| relative.id).chain([id]) {
+                self.to_check.insert(id);
+                self.changed.extend(self.entwined.extract_if(slots_of(id), |_| true));
             }
-            for key in self.without_turn.extract_if(slots_of(workload), |_| true) {
-                if let Step::ProposeInTurn(command) = state.step(key, now) {
-                    return Some(command);
+        }
+    }
+
+    fn check_workloads(&mut self, state: &State, now: ClusterTime) -> Option<InstanceCommand> {
+        while let Some(id) = self.to_check.pop_first() {
+            self.alarm_of.remove(&id).into_iter().for_each(|at| _ = self.alarms.remove(&(at, id)));
+            let mut alarm = state.advance_at(id, now);
+            if alarm.is_some_and(|at| at <= now) {
+                return Some(InstanceCommand::Advance(id));
+            }
+            let queued = self.without_turn.range(slots_of(id)).next().is_some();
+            match state
+                .workload_by_id(id)
+                .filter(|_| queued)
+                .map(|workload| state.turn(workload, now))
+            {
+                Some(Turn::Taken(until)) => alarm = earliest([alarm, until]),
+                // Standbys go before the instance that stands on one.
+                Some(Turn::Free) | None => {
+                    let waiting: Vec<_> = self.without_turn.range(slots_of(id)).copied().collect();
+                    let (standbys, others): (Vec<_>, Vec<_>) =
+                        waiting.into_iter().partition(|key| key.standby_node().is_some());
+                    for key in standbys.into_iter().chain(others) {
+                        self.without_turn.remove(&key);
+                        match state.step(key, now) {
+                            Step::ProposeInTurn(command) => return Some(command),
+                            _ => _ = self.changed.insert(key),
+                        }
+                    }
                 }
             }
+            self.alarms.extend(alarm.map(|at| (at, id)));
+            self.alarm_of.extend(alarm.map(|at| (id, at)));
         }
         None
     }
@@ -161,12 +213,20 @@ impl Steps {
             let keys = self.to_place.extract_if((rank, first)..=(rank, last), |_| true);
             let still_due =
                 |key| priority(state, key) == rank.0 && matches!(state.step(key, now), Step::Place);
-            let slots: Vec<_> =
-                keys.filter(|&(_, key)| still_due(key)).map(|(_, key)| key.slot).collect();
+            let due = keys.map(|(_, key)| key).filter(|&key| still_due(key));
+            let (standbys, slots): (Vec<_>, Vec<_>) =
+                due.partition(|key| key.standby_node().is_some());
+            let slots: Vec<_> = slots.into_iter().map(|key| key.slot).collect();
             let Some(spec) = state.workload_by_id(workload).map(Workload::spec) else {
                 continue;
             };
-            for (key, seat) in trial.place(workload, &slots, None, false) {
+            let mut seats: Vec<_> =
+                standbys.into_iter().map(|key| (key, trial.place_standby(key))).collect();
+            seats.extend(trial.place(workload, &slots, None, false));
+            for (key, seat) in seats {
+                // What waits for this slot may have to give up.
+                self.changed
+                    .extend(self.entwined.extract_if(slots_of(workload), |_| seat.is_none()));
                 match seat {
                     Some(seat) => commands.push(InstanceCommand::Reserve(key, seat)),
                     None if spec.template.affinity.is_empty() => {

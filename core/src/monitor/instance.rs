@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::keeper::{Exit, SELF_KILL_DELAY};
+use super::{Activity, Condition, Errand, Failure, Orders, ResourceState, Trouble};
+use crate::keeper::SELF_KILL_DELAY;
 use crate::membership::NodeId;
-use crate::placement::{Claim, GpuSet, Seat};
+use crate::placement::{ByteCount, Claim, GpuSet, Seat};
 use crate::reservation::Lifetime;
+use crate::time::ClusterTime;
 use crate::workload::{OnDisconnect, Revision, RevisionIndex, RevisionTable, Template, WorkloadId};
 
 /// From SIGKILL until a tree is gone, apart from its memory.
@@ -35,15 +37,20 @@ pub struct Instance<R = Arc<Revision>> {
     pub hint: Option<Hint>,
     /// The node of its latest grant, even once that has ended.
     pub last_start: Option<NodeId>,
+    /// It has been told to start, and is not yet up. Until then it starts even if nothing else would.
+    pub ordered: bool,
+    /// On its own, whatever its workload is.
+    pub frozen: bool,
+    pub trouble: Option<Box<Trouble>>,
 }
 
 /// What the planner should know of the slot's last placement.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hint {
     /// It ended with the node's lease, and the node is back.
     Return(NodeId),
-    /// The node did not get it ready, for this reason.
-    Avoid(NodeId, String),
+    /// An operator is naming its node, which may then be frozen or for disaster recovery.
+    Sent,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,7 +59,14 @@ pub struct Placement<R = Arc<Revision>> {
     pub slot: u32,
     pub node: NodeId,
     pub gpus: GpuSet,
+    /// In the order of the template's, once it is prepared.
+    pub ports: Box<[u16]>,
     pub revision: R,
+    /// Of all the revisions that it has had, since a lowered limit takes back nothing at once.
+    pub(crate) most_memory: ByteCount,
+    pub orders: Orders,
+    /// While it is up: since when, with no restart.
+    pub up_since: Option<ClusterTime>,
     pub phase: Phase,
 }
 
@@ -64,32 +78,10 @@ pub enum Phase {
         prepared: bool,
     },
     Granted(Condition),
-    /// The node must stop it, and it may still be running.
-    Revoked,
-}
-
-/// What the node last reported of a grant.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Condition {
-    Starting,
-    Running {
-        pid: u32,
-        restarts: u32,
+    /// The node must stop it, and it may still be running. With why a stop has failed.
+    Revoked {
+        failure: Option<String>,
     },
-    /// It will be started again in place, after a back-off.
-    Exited {
-        exit: Exit,
-        restarts: u32,
-    },
-}
-
-impl Condition {
-    pub fn restarts(&self) -> u32 {
-        match *self {
-            Self::Starting => 0,
-            Self::Running { restarts, .. } | Self::Exited { restarts, .. } => restarts,
-        }
-    }
 }
 
 impl<R> Placement<R> {
@@ -101,8 +93,57 @@ impl<R> Placement<R> {
         matches!(self.phase, Phase::Granted(_))
     }
 
-    pub fn is_running(&self) -> bool {
-        matches!(self.phase, Phase::Granted(Condition::Running { .. }))
+    pub fn is_revoked(&self) -> bool {
+        matches!(self.phase, Phase::Revoked { .. })
+    }
+
+    pub fn condition(&self) -> Option<&Condition> {
+        match &self.phase {
+            Phase::Granted(condition) => Some(condition),
+            Phase::Reserved { .. } | Phase::Revoked { .. } => None,
+        }
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.condition().is_some_and(|condition| condition.activity == Activity::Up)
+    }
+
+    /// Whether its node has carried out its latest orders.
+    pub fn has_obeyed(&self) -> bool {
+        self.condition().is_none_or(|condition| condition.obeyed >= self.orders.serial)
+    }
+
+    /// One from before it was last told to try again does not count.
+    pub fn failure(&self) -> Option<&Failure> {
+        match self.condition()? {
+            Condition { activity: Activity::Failed(failure), obeyed, .. }
+                if *obeyed >= self.orders.retry =>
+            {
+                Some(failure)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn stop_failure(&self) -> Option<&str> {
+        match &self.phase {
+            Phase::Revoked { failure } => failure.as_deref(),
+            Phase::Reserved { .. } | Phase::Granted(_) => None,
+        }
+    }
+
+    /// Whether there is nothing in it to try again.
+    pub(super) fn is_sound(&self) -> bool {
+        self.condition().is_some_and(|condition| {
+            let stuck = |state| {
+                matches!(
+                    state,
+                    ResourceState::Failed | ResourceState::Halted | ResourceState::Restarting
+                )
+            };
+            matches!(condition.activity, Activity::Starting | Activity::Up)
+                && condition.resources.iter().all(|one| one.spent == 0 && !stuck(one.state))
+        })
     }
 
     pub fn seat(&self) -> Seat {
@@ -112,17 +153,41 @@ impl<R> Placement<R> {
     pub fn lifetime(&self) -> Option<Lifetime> {
         match self.phase {
             Phase::Reserved { lifetime, .. } => Some(lifetime),
-            Phase::Granted(_) | Phase::Revoked => None,
+            Phase::Granted(_) | Phase::Revoked { .. } => None,
         }
     }
 
     fn with_revision<S>(&self, revision: S) -> Placement<S> {
-        let Self { epoch, slot, node, gpus, .. } = *self;
-        Placement { epoch, slot, node, gpus, revision, phase: self.phase.clone() }
+        let Self { epoch, slot, node, gpus, most_memory, orders, up_since, .. } = *self;
+        let (ports, phase) = (self.ports.clone(), self.phase.clone());
+        Placement { epoch, slot, node, gpus, ports, revision, most_memory, orders, up_since, phase }
     }
 }
 
 impl Placement {
+    pub(crate) fn hold(
+        epoch: Epoch,
+        slot: u32,
+        Seat { node, gpus }: Seat,
+        revision: Arc<Revision>,
+        lifetime: Lifetime,
+    ) -> Self {
+        let (most_memory, phase) =
+            (revision.spec.template.demand.memory, Phase::Reserved { lifetime, prepared: false });
+        Self {
+            epoch,
+            slot,
+            node,
+            gpus,
+            ports: Box::default(),
+            revision,
+            most_memory,
+            orders: Orders::default(),
+            up_since: None,
+            phase,
+        }
+    }
+
     pub fn template(&self) -> &Template {
         &self.revision.spec.template
     }
@@ -133,14 +198,33 @@ impl Placement {
 
     /// How long after its lease's deadline the instance may take to die.
     pub fn kill_margin(&self) -> Duration {
-        let mebibytes = self.template().demand.memory.0.div_ceil(1 << 20) as u32;
-        SELF_KILL_DELAY + KILL_TIME + KILL_TIME_PER_GIB * mebibytes / 1024
+        time_to_kill(ByteCount(self.most_memory.0 + self.template().standby_demand().memory.0))
+    }
+
+    pub fn key(&self) -> InstanceKey {
+        InstanceKey { workload: self.revision.workload, slot: self.slot }
+    }
+
+    /// Whether it ends only on the word of its node, or of its node's fence agent.
+    pub(crate) fn needs_power_fence(&self) -> bool {
+        self.revision.spec.recovery.stonith && !self.is_reserved()
+    }
+
+    pub(super) fn required_restarts(&self) -> u64 {
+        let conditions = self.condition().into_iter().flat_map(|condition| &condition.resources);
+        let each = self.template().resources.iter().zip(conditions);
+        each.filter(|(resource, _)| resource.is_required())
+            .map(|(_, is)| u64::from(is.restarts))
+            .sum()
     }
 
     /// Whether `self` must end before `later` is granted. On one node they would share the room.
     pub(super) fn blocks(&self, later: &Placement) -> bool {
         self.epoch < later.epoch
-            && (self.is_fenced() || later.is_fenced() || self.node == later.node)
+            && (self.is_fenced()
+                || later.is_fenced()
+                || self.node == later.node
+                || self.stop_failure().is_some())
     }
 
     pub(crate) fn pack(&self, table: &mut RevisionTable) -> Placement<RevisionIndex> {
@@ -154,18 +238,34 @@ impl Placement<RevisionIndex> {
     }
 }
 
-/// How long it may take until all of a node's placements that may have been started are dead.
-pub(crate) fn kill_margin<'a>(placements: impl Iterator<Item = &'a Placement>) -> Duration {
+/// How long it may take until all that may have been started on a node is dead.
+pub(crate) fn kill_margin<'a>(
+    placements: impl Iterator<Item = &'a Placement>,
+    errands: impl Iterator<Item = &'a Errand>,
+) -> Duration {
     let started = placements.filter(|placement| !placement.is_reserved());
-    let margins = started.map(Placement::kill_margin);
-    let (count, longest) = margins
+    let errands = errands.map(|errand| time_to_kill(errand.revision.spec.template.demand.memory));
+    let (count, longest) = started
+        .map(Placement::kill_margin)
+        .chain(errands)
         .fold((0u32, Duration::ZERO), |(count, longest), margin| (count + 1, longest.max(margin)));
     longest + KILL_TIME_PER_OTHER_TREE * count.saturating_sub(1)
 }
 
+fn time_to_kill(memory: ByteCount) -> Duration {
+    SELF_KILL_DELAY + KILL_TIME + KILL_TIME_PER_GIB * memory.0.div_ceil(1 << 20) as u32 / 1024
+}
+
 impl Default for Instance {
     fn default() -> Self {
-        Self { placements: Vec::new(), hint: None, last_start: None }
+        Self {
+            placements: Vec::new(),
+            hint: None,
+            last_start: None,
+            ordered: false,
+            frozen: false,
+            trouble: None,
+        }
     }
 }
 
@@ -191,19 +291,23 @@ impl Instance {
                 placement.template(),
                 placement.gpus,
                 placement.is_reserved(),
-                placement.phase != Phase::Revoked,
+                !placement.is_revoked(),
             );
+            claim.standby = placement.revision.standby;
         }
         claim
     }
 
-    pub(crate) fn set_phase(&mut self, epoch: Epoch, phase: Phase) {
+    pub(crate) fn edit(&mut self, epoch: Epoch) -> &mut Placement {
         let placement = self.placements.iter_mut().find(|placement| placement.epoch == epoch);
-        placement.expect("the command checked the epoch").phase = phase;
+        placement.expect("the command checked the epoch")
     }
 
     pub(crate) fn revoke(&mut self, epoch: Epoch) {
-        self.set_phase(epoch, Phase::Revoked);
+        let placement = self.edit(epoch);
+        if !placement.is_revoked() {
+            (placement.phase, placement.up_since) = (Phase::Revoked { failure: None }, None);
+        }
     }
 
     /// Only for a placement that never started, or that is known to have stopped.
@@ -211,15 +315,20 @@ impl Instance {
         self.placements.retain(|placement| placement.epoch != epoch);
     }
 
-    pub(crate) fn abandon_hold(&mut self, reason: String) {
-        if let Some(hold) = self.placements.pop_if(|placement| placement.is_reserved()) {
-            self.hint = Some(Hint::Avoid(hold.node, reason));
-        }
+    pub(crate) fn drop_hold(&mut self) -> Option<Placement> {
+        self.placements.pop_if(|placement| placement.is_reserved())
+    }
+
+    /// Nothing that was under way for it goes on.
+    pub(super) fn freeze(&mut self) {
+        self.drop_hold();
+        (self.frozen, self.ordered) = (true, false);
     }
 
     pub(crate) fn pack(&self, table: &mut RevisionTable) -> Instance<RevisionIndex> {
         let placements = self.placements.iter().map(|placement| placement.pack(table)).collect();
-        Instance { placements, hint: self.hint.clone(), last_start: self.last_start }
+        let Self { hint, last_start, ordered, frozen, .. } = *self;
+        Instance { placements, hint, last_start, ordered, frozen, trouble: self.trouble.clone() }
     }
 }
 
@@ -230,6 +339,9 @@ impl Instance<RevisionIndex> {
             placements: placements.collect::<Option<_>>()?,
             hint: self.hint,
             last_start: self.last_start,
+            ordered: self.ordered,
+            frozen: self.frozen,
+            trouble: self.trouble,
         })
     }
 }

@@ -3,20 +3,23 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{InstanceKey, Need};
-use crate::membership::{MembershipRefusal, NodeId};
+use super::{Goal, Hint, InstanceKey, Need, OrchestrationRefusal};
+use crate::membership::NodeId;
 use crate::name::{FullName, NodeName};
 use crate::placement::{Planner, Seat};
 use crate::state::{Changes, Outcome, Refusal, State};
-use crate::workload::{Workload, WorkloadRefusal};
+use crate::workload::{Hook, Workload, WorkloadRefusal};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Switch {
     pub workload: FullName,
     /// If it is not given: the only slot, or else those that have no ready node.
     pub slot: Option<u32>,
-    /// If it is not given: any other node, by the workload's policy.
-    pub to: Option<NodeName>,
+    /// If it is empty: any other node, by the workload's policy. With several and no slot, every slot
+    /// that is not on one of them moves.
+    pub to: Vec<NodeName>,
+    /// By its resources' `migrate` commands.
+    pub live: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +29,16 @@ pub struct Move {
     pub to: Seat,
 }
 
+/// The moves of one `switch` or `giveback`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Moves {
+    pub workload: FullName,
+    pub moves: Vec<Move>,
+    /// An operator named the nodes.
+    pub sent: bool,
+    pub live: bool,
+}
+
 impl State {
     pub(crate) fn plan_switch(
         &self,
@@ -33,27 +46,30 @@ impl State {
         switch: &Switch,
     ) -> Result<Vec<Move>, Refusal> {
         let workload = self.movable(&switch.workload)?;
-        let to = switch.to.as_ref().map(|name| {
-            self.member_named(name).ok_or_else(|| MembershipRefusal::NodeNotFound(name.clone()))
-        });
-        let to = to.transpose()?.map(|member| member.id);
+        let to: Vec<_> =
+            switch.to.iter().map(|name| self.node_named(name)).collect::<Result<_, _>>()?;
         let mut slots = self.slots_to_switch(workload, switch)?;
         // One that is there already, or on its way, needs nothing: a retry is harmless.
         slots.retain(|&slot| {
-            to.is_none() || self.ready_home(InstanceKey { workload: workload.id, slot }) != to
+            self.ready_home(InstanceKey { workload: workload.id, slot })
+                .is_none_or(|home| !to.contains(&home))
         });
 
         let mut trial = planner.trial(self);
-        trial.only.extend(to);
+        trial.only.extend(&to);
         for &slot in &slots {
             trial.edit(|state, changes| {
-                state.drop_hold(InstanceKey { workload: workload.id, slot }, changes)
+                state.clear_for_move(
+                    InstanceKey { workload: workload.id, slot },
+                    !to.is_empty(),
+                    changes,
+                )
             });
         }
         // One that is on its way from there only has to stay.
         let grant = |slot| self.instance(InstanceKey { workload: workload.id, slot })?.current();
         let stays =
-            |slot| grant(slot).filter(|grant| Some(grant.node) == to && self.is_live(grant.node));
+            |slot| grant(slot).filter(|grant| to.contains(&grant.node) && self.is_live(grant.node));
         let staying: Vec<_> = slots.extract_if(.., |slot| stays(*slot).is_some()).collect();
         let mut seats = trial.place(workload.id, &slots, None, true);
         seats.extend(staying.into_iter().map(|slot| {
@@ -62,7 +78,8 @@ impl State {
         let checked = seats.into_iter().map(|(key, seat)| {
             let from =
                 self.instance(key).and_then(|instance| instance.current()).map(|grant| grant.node);
-            let among = |node: NodeId| to.map_or(Some(node) != from, |to| to == node);
+            let among =
+                |node: NodeId| if to.is_empty() { Some(node) != from } else { to.contains(&node) };
             let refusal = || {
                 trial.state.why_not_among(key, among).map_or(
                     WorkloadRefusal::NodeNeeded(switch.workload.clone()).into(),
@@ -86,27 +103,56 @@ impl State {
 
     pub(crate) fn execute_moves(
         &mut self,
-        moves: &[Move],
+        Moves { workload, moves, sent, live }: &Moves,
         changes: &mut Changes,
     ) -> Result<Outcome, Refusal> {
+        let workload = self.movable(workload)?;
+        let id = workload.id;
+        if let Some(running) = workload
+            .monitor
+            .orchestration
+            .as_ref()
+            .filter(|one| moves.is_empty() && matches!(one.goal, Goal::Placed { .. }))
+        {
+            return Ok(Outcome::Moving { moves: Vec::new(), orchestration: running.id });
+        }
+        if *live {
+            self.check_hook(workload, Hook::Migrate)?;
+            let is_up = |one: &Move| {
+                self.instance(one.key)
+                    .and_then(|slot| slot.current())
+                    .is_some_and(|grant| self.is_serving(grant))
+            };
+            if moves.len() > 1 || !moves.iter().all(is_up) {
+                return Err(OrchestrationRefusal::NotLive(workload.revision.full_name()).into());
+            }
+        }
         self.atomically(changes, |state, changes| {
+            state.make_way(id, changes)?;
+            let orchestration =
+                state.begin(id, Goal::Placed { moves: moves.clone(), live: *live }, changes);
             for one in moves {
                 let instance = state.instance(one.key).ok_or(Refusal::Overtaken)?;
                 Refusal::unless(instance.current().map(|grant| grant.node) == one.from)?;
-                state.drop_hold(one.key, changes);
+                state.clear_for_move(one.key, *sent, changes);
             }
-            let mut leaving = moves.iter().filter(|one| one.from != Some(one.to.node));
-            leaving.try_for_each(|one| state.hold_seat(one.key, one.to, changes))?;
-            Ok(Outcome::Moving(moves.to_vec()))
+            for one in moves {
+                if one.from != Some(one.to.node) {
+                    state.hold_seat(one.key, one.to, changes)?;
+                }
+                state.edit_instance(one.key, changes, |instance| {
+                    (instance.hint, instance.trouble, instance.ordered) =
+                        (None, None, instance.hold().is_some());
+                    instance.retry_stops();
+                });
+            }
+            Ok(Outcome::Moving { moves: moves.clone(), orchestration })
         })
     }
 
-    fn movable(&self, name: &FullName) -> Result<&Workload, WorkloadRefusal> {
+    fn movable(&self, name: &FullName) -> Result<&Workload, Refusal> {
         let workload = self.live_workload(name)?;
-        workload
-            .life
-            .stopped
-            .map_or(Ok(workload), |_| Err(WorkloadRefusal::WorkloadStopped(name.clone())))
+        self.check_runs(workload).map(|()| workload)
     }
 
     fn slots_to_switch(
@@ -118,6 +164,7 @@ impl State {
         match switch.slot.or((slots == 1).then_some(0)) {
             Some(slot) if slot < slots => Ok(vec![slot]),
             Some(slot) => Err(WorkloadRefusal::SlotNotFound { workload: name, slot, slots }),
+            None if switch.to.len() > 1 => Ok((0..slots).collect()),
             None => {
                 let key = |slot| InstanceKey { workload: workload.id, slot };
                 let homeless: Vec<_> = (0..slots)
@@ -140,9 +187,10 @@ impl State {
             .filter(|&node| self.is_live(node))
     }
 
-    fn drop_hold(&mut self, key: InstanceKey, changes: &mut Changes) {
+    fn clear_for_move(&mut self, key: InstanceKey, sent: bool, changes: &mut Changes) {
         self.edit_instance(key, changes, |instance| {
-            drop(instance.placements.pop_if(|placement| placement.is_reserved()))
+            instance.drop_hold();
+            instance.hint = sent.then_some(Hint::Sent);
         });
     }
 }

@@ -1,144 +1,200 @@
 //! The next step of a slot. It is a pure function of the state, so a new leader needs no handover.
 
-use super::{Instance, InstanceCommand, InstanceKey, Phase, Placement};
+use super::provision::Provisioning;
+use super::{Goal, Instance, InstanceCommand, InstanceKey, Need, Phase, Placement, Waiting};
 use crate::state::State;
 use crate::time::ClusterTime;
-use crate::workload::{Orchestrate, Workload, WorkloadId};
-
-/// Whether a slot needs a new placement.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Need {
-    Nothing,
-    Now,
-    /// Its grant is on a lost node, and is replaced at this time.
-    At(ClusterTime),
-}
+use crate::workload::{Kin, Topology, Workload};
 
 pub(super) enum Step {
     Rest,
     Propose(InstanceCommand),
     Place,
     WaitUntil(ClusterTime),
-    /// Once no other slot is being replaced: a rollout or a drain takes down one at a time.
+    /// Once few enough other slots are being replaced.
     ProposeInTurn(InstanceCommand),
-    /// Another grant still has a single-writer volume attached.
-    WaitForVolume,
+    WaitFor(Waiting),
 }
 
 impl State {
-    pub(crate) fn need(&self, key: InstanceKey) -> Need {
+    pub(super) fn step(&self, key: InstanceKey, now: ClusterTime) -> Step {
         let (Some(workload), Some(instance)) =
             (self.workload_by_id(key.workload), self.instance(key))
         else {
-            return Need::Nothing;
+            return Step::Rest;
         };
-        if key.slot >= workload.target() || instance.hold().is_some() {
-            return Need::Nothing;
+        let revoke = |grant: &Placement| Step::Propose(InstanceCommand::Revoke(key, grant.epoch));
+        let at = |time, step| if time > now { Step::WaitUntil(time) } else { step };
+        if !self.wants(workload, key.slot) {
+            return match instance.current() {
+                Some(grant) if self.is_kept_by_freeze(workload, grant) => Step::Rest,
+                Some(grant) => {
+                    self.user_of(workload, grant).map_or_else(|| revoke(grant), Step::WaitFor)
+                }
+                None => Step::Rest,
+            };
         }
-        if self.orphan(workload, instance).is_some() {
-            return Need::Nothing;
+        let leaving = self.leaving(workload, instance);
+        if let Some((grant, _)) = leaving.filter(|&(_, time)| time <= now) {
+            return revoke(grant);
         }
-        let Some(grant) = instance.current() else {
-            return Need::Now;
-        };
-        let member = self.member(grant.node);
-        match member.and_then(|member| member.lease?.expired_at) {
-            Some(lost_at) => Need::At(lost_at + workload.spec().replace_after),
-            None if member.is_some_and(|member| member.drained) => Need::Now,
-            None if self.is_outdated(grant, workload) => Need::Now,
-            None => Need::Nothing,
+        if let Some(hold) = instance.hold() {
+            return self.step_towards_promotion(workload, instance, hold);
+        }
+        match (self.need(key), leaving, instance.forgiven_at()) {
+            (Need::Now, ..) => Step::Place,
+            (Need::At(time), ..) => at(time, Step::Place),
+            (Need::Nothing, Some((_, time)), _) => Step::WaitUntil(time),
+            (Need::Nothing, None, Some(time)) => {
+                at(time, Step::Propose(InstanceCommand::Forgive(key)))
+            }
+            (Need::Nothing, None, None) => Step::Rest,
         }
     }
 
-    /// The slot's latest grant, if that is on a lost node and the workload does not move by itself.
-    /// It may have been revoked, on the way to a new revision on the same node.
-    pub(super) fn orphan<'a>(
+    /// A slot that is only surplus stays while it is frozen.
+    pub(super) fn is_kept_by_freeze(&self, workload: &Workload, grant: &Placement) -> bool {
+        grant.is_granted() && grant.orders.frozen && !grant.revision.standby && workload.is_active()
+    }
+
+    /// A grant that is to be revoked with no hold waiting for it, and when. An older grant overlaps
+    /// its successor only while it serves and the successor is not proven.
+    fn leaving<'a>(
         &self,
         workload: &Workload,
         instance: &'a Instance,
-    ) -> Option<&'a Placement> {
-        let latest =
-            instance.placements.last().filter(|latest| instance.last_start == Some(latest.node));
-        instance.current().or(latest).filter(|grant| {
-            workload.spec().orchestrate != Orchestrate::Ha && !self.is_live(grant.node)
-        })
-    }
-
-    /// Whether the workload's spec now calls for something else in this placement's stead.
-    pub(super) fn is_outdated(&self, placement: &Placement, workload: &Workload) -> bool {
-        let spec = workload.spec();
-        placement.revision.version != workload.revision.version
-            && (*placement.template() != spec.template
-                || self.member(placement.node).is_none_or(|member| !spec.allows(member)))
-    }
-
-    pub(super) fn step(&self, key: InstanceKey, now: ClusterTime) -> Step {
-        let Some(instance) = self.instance(key) else {
-            return Step::Rest;
-        };
-        if let Some(grant) = self.superseded(instance) {
-            return Step::Propose(InstanceCommand::Revoke(key, grant.epoch));
-        }
-        if let Some(hold) = instance.hold() {
-            return self.step_towards_promotion(key, instance, hold);
-        }
-        match self.need(key) {
-            Need::Nothing => Step::Rest,
-            Need::At(time) if time > now => Step::WaitUntil(time),
-            Need::Now | Need::At(_) => Step::Place,
-        }
-    }
-
-    /// An older grant overlaps its successor only while it serves and the successor does not.
-    fn superseded<'a>(&self, instance: &'a Instance) -> Option<&'a Placement> {
+    ) -> Option<(&'a Placement, ClusterTime)> {
         let current = instance.current()?;
-        let mut older =
-            instance.placements.iter().filter(|p| p.is_granted() && p.epoch < current.epoch);
-        older.find(|older| self.is_serving(current) || !self.is_serving(older))
+        if workload.spec().job.is_some() {
+            let lost_at = self.member(current.node)?.lease?.expired_at?;
+            return Some((current, lost_at + workload.spec().replace_after));
+        }
+        let older =
+            instance.placements.iter().filter(|one| one.is_granted() && one.epoch < current.epoch);
+        let times = older.filter_map(|older| match self.is_serving(older) {
+            true => Some((older, self.proven_at(workload, current)?)),
+            false => Some((older, ClusterTime::ZERO)),
+        });
+        times.min_by_key(|&(_, time)| time)
     }
 
     fn step_towards_promotion(
         &self,
-        key: InstanceKey,
+        workload: &Workload,
         instance: &Instance,
         hold: &Placement,
     ) -> Step {
-        let mut blockers = instance.placements.iter().filter(|earlier| earlier.blocks(hold));
-        if !matches!(hold.phase, Phase::Reserved { prepared: true, .. })
-            || blockers.clone().any(|blocker| !blocker.is_granted())
-        {
+        let key = hold.key();
+        if !matches!(hold.phase, Phase::Reserved { prepared: true, .. }) {
             return Step::Rest;
         }
-        let writer =
-            self.volume_holder(hold).map(|(_, attachment)| instance.placement(attachment.epoch));
-        let own_writer = writer.flatten().filter(|writer| writer.is_granted());
-        if writer.is_some() && own_writer.is_none() {
-            return Step::WaitForVolume;
+        let mut blockers = instance.placements.iter().filter(|earlier| earlier.blocks(hold));
+        if blockers.clone().any(|blocker| !blocker.is_granted()) {
+            return Step::Rest;
         }
-        match blockers.next().or(own_writer) {
-            None => Step::Propose(InstanceCommand::Promote(key, hold.epoch)),
-            Some(blocker) if self.is_serving(blocker) => {
-                Step::ProposeInTurn(InstanceCommand::Revoke(key, blocker.epoch))
+        if workload.monitor.awaits_parents {
+            return Step::Rest;
+        }
+        if let Some(reason) = self.standby_veto(workload, hold) {
+            return Step::Propose(InstanceCommand::Abandon(key, reason));
+        }
+        match self.provisioning(workload, &hold.revision, hold.node) {
+            Provisioning::Done => {}
+            Provisioning::Next(_) => return Step::Propose(InstanceCommand::Provision(key)),
+            Provisioning::Waiting => return Step::WaitFor(Waiting::Provisioning),
+        }
+        let holder = self.volume_holder(hold);
+        let own_writer =
+            holder.as_ref().and_then(|(_, attachment)| instance.placement(attachment.epoch));
+        let own_writer = own_writer.filter(|writer| writer.is_granted());
+        if let (Some((volume, _)), None) = (holder, own_writer) {
+            return Step::WaitFor(Waiting::Volume(volume));
+        }
+        let (command, waiting, in_turn) = match blockers.next().or(own_writer) {
+            Some(blocker) => {
+                let waiting = self.before_stop(workload, blocker, hold);
+                (InstanceCommand::Revoke(key, blocker.epoch), waiting, self.is_serving(blocker))
             }
-            Some(blocker) => Step::Propose(InstanceCommand::Revoke(key, blocker.epoch)),
+            None => {
+                let rolls =
+                    |old: &Placement| self.is_serving(old) && self.is_outdated(old, workload);
+                let waiting = self.before_start(workload, hold);
+                (
+                    InstanceCommand::Promote(key, hold.epoch),
+                    waiting,
+                    instance.current().is_some_and(rolls),
+                )
+            }
+        };
+        match waiting {
+            Some(waiting) => Step::WaitFor(waiting),
+            None if in_turn => Step::ProposeInTurn(command),
+            None => Step::Propose(command),
         }
     }
 
-    /// Whether some slot is down on its way to the current spec, and waits for no lost node.
-    pub(super) fn is_replacing(&self, id: WorkloadId) -> bool {
-        let Some(workload) = self.workload_by_id(id) else {
-            return false;
+    /// What a grant waits for before it makes way for the hold.
+    fn before_stop(
+        &self,
+        workload: &Workload,
+        grant: &Placement,
+        hold: &Placement,
+    ) -> Option<Waiting> {
+        if !self.is_serving(grant) {
+            return self.user_of(workload, grant);
+        }
+        let stops_first = |child: &&Workload| {
+            child.spec().topology == Topology::Failover
+                && self.switching(child).any(|instance| {
+                    instance.hold().is_some_and(|hold| {
+                        instance
+                            .placements
+                            .iter()
+                            .any(|old| old.blocks(hold) && self.is_live(old.node))
+                    })
+                })
         };
-        self.instances_of(id).filter(|(key, _)| key.slot < workload.target()).any(
-            |(_, instance)| {
-                !instance.placements.is_empty()
-                    && instance.placements.iter().all(|p| !p.is_running() && self.is_live(p.node))
-                    && instance.current().is_none_or(|grant| !self.is_outdated(grant, workload))
-            },
-        )
+        let children = self.relatives_in_switch(workload, Kin::Child);
+        let child = children
+            .into_iter()
+            .find(stops_first)
+            .map(|child| Waiting::Child(child.spec().name.clone()));
+        let standby = (hold.node != grant.node).then(|| self.awaited_standby(workload, hold));
+        let migration = self.is_migrating(workload).then_some(Waiting::Migration);
+        self.user_of(workload, grant).or(child).or(standby.flatten()).or(migration)
+    }
+
+    fn before_start(&self, workload: &Workload, hold: &Placement) -> Option<Waiting> {
+        let starts_first = |parent: &&Workload| {
+            self.switching(parent).any(|instance| {
+                instance.hold().is_some()
+                    || !instance.current().is_some_and(|grant| self.is_serving(grant))
+            })
+        };
+        let parent = self.relatives_in_switch(workload, Kin::Parent).into_iter().find(starts_first);
+        let migration = self.is_migrating(workload).then_some(Waiting::Migration);
+        (parent.map(|parent| Waiting::Parent(parent.spec().name.clone())))
+            .or_else(|| self.awaited_standby(workload, hold))
+            .or(migration)
+    }
+
+    /// Relatives keep their order only when both are being switched.
+    fn relatives_in_switch(&self, workload: &Workload, kin: Kin) -> Vec<&Workload> {
+        match workload.goal() {
+            Some(Goal::Placed { .. }) => self.relatives(workload, kin),
+            _ => Vec::new(),
+        }
+    }
+
+    fn switching<'a>(&'a self, workload: &'a Workload) -> impl Iterator<Item = &'a Instance> {
+        let moves = match workload.goal() {
+            Some(Goal::Placed { moves, .. }) => &moves[..],
+            _ => &[],
+        };
+        moves.iter().filter_map(|one| self.instance(one.key))
     }
 
     pub(super) fn is_serving(&self, placement: &Placement) -> bool {
-        placement.is_running() && self.is_live(placement.node)
+        placement.is_up() && self.is_live(placement.node)
     }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::{Epoch, Instance, InstanceKey, Phase, Placement};
+use super::{Epoch, Instance, InstanceKey, Placement};
 use crate::catalog::Subject;
 use crate::membership::NodeId;
 use crate::reservation::Hold;
 use crate::state::{Changes, State};
-use crate::workload::{Workload, WorkloadId};
+use crate::workload::WorkloadId;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Instances {
@@ -61,22 +61,27 @@ impl State {
         let mut new = Instance::clone(&old);
         edit(&mut new);
         new.placements.shrink_to_fit();
+        let frozen = self.known(key.workload).is_frozen(&new);
+        for placement in &mut new.placements {
+            placement.orders.set_frozen(
+                frozen || self.member(placement.node).is_some_and(|member| member.frozen),
+            );
+        }
         self.reindex(key, &old, &new, changes);
         self.reattach(key, &old, &new, changes);
         self.recharge(&old, &new, changes);
         changes.instances.push(key);
 
-        let workload = self.workload_by_id(key.workload).expect("a slot has its workload");
+        let workload = self.known(key.workload);
         if !matches!(changes.subjects.last(), Some(Subject::Workload(id, _)) if *id == workload.id)
         {
             changes.touch(Subject::Workload(workload.id, workload.revision.full_name()));
         }
-        let wanted = key.slot < workload.slots();
-        if wanted || !new.placements.is_empty() {
+        if workload.keeps(key) || !new.placements.is_empty() {
             self.instances.by_key.insert(key, Arc::new(new));
         } else {
             self.instances.by_key.remove(&key);
-            self.forget_if_ended(key.workload);
+            self.forget_if_ended(key.workload, changes);
         }
     }
 
@@ -90,31 +95,6 @@ impl State {
         let placed: Vec<_> = self.placements_on(node).map(|(key, p)| (key, p.clone())).collect();
         for (key, placement) in placed {
             self.edit_instance(key, changes, |instance| edit(instance, &placement));
-        }
-    }
-
-    /// Opens the slots below the target and closes the rest, and drops holds for an older spec.
-    pub(crate) fn resize_slots(&mut self, workload: &Workload, changes: &mut Changes) {
-        let target = workload.target();
-        let surplus = self
-            .instances_of(workload.id)
-            .map(|(key, _)| key.slot)
-            .filter(|&slot| slot >= workload.slots());
-        for slot in (0..workload.slots()).chain(surplus).collect::<Vec<_>>() {
-            let key = InstanceKey { workload: workload.id, slot };
-            let hold = self.instance(key).and_then(Instance::hold);
-            let useless =
-                hold.is_some_and(|hold| slot >= target || self.is_outdated(hold, workload));
-            self.edit_instance(key, changes, |instance| {
-                instance.placements.pop_if(|_| useless);
-                instance.last_start.take_if(|_| slot >= workload.slots());
-                if slot >= target {
-                    instance
-                        .placements
-                        .iter_mut()
-                        .for_each(|placement| placement.phase = Phase::Revoked);
-                }
-            });
         }
     }
 
@@ -132,9 +112,13 @@ impl State {
             if before.is_none() {
                 self.instances.by_node.insert((placement.node, placement.epoch), key);
             }
-            if before.is_none_or(|before| before.phase != placement.phase) {
+            if before.is_none_or(|before| {
+                (&before.phase, before.orders) != (&placement.phase, placement.orders)
+            }) {
                 changes.placements.push((placement.node, placement.epoch));
             }
+            changes.room_freed |= before
+                .is_some_and(|before| before.template().demand != placement.template().demand);
         }
         let lifetime = |instance: &Instance| instance.hold()?.lifetime();
         if lifetime(old) != lifetime(new) {

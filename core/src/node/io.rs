@@ -2,14 +2,17 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Body, Event, Mark, Message};
 use crate::access::TokenHash;
 use crate::consensus::{Job, JobResult, Write};
 use crate::keeper::{Notice, Order};
-use crate::membership::{Directory, NodeId};
+use crate::membership::{Directory, FenceAgent, NodeId};
 use crate::monitor::Epoch;
+use crate::name::NodeName;
 use crate::request::{CallId, Reply, Request};
+use crate::time::Instant;
 use crate::workload::Revision;
 
 #[derive(Clone, Debug)]
@@ -28,8 +31,18 @@ pub enum Input {
     /// The last `Effect::Write` is durable, or failed and may or may not be.
     Written(Result<(), String>),
     Computed(JobResult),
+    /// With a number for each of the template's ports, in their order.
     Prepared {
         epoch: Epoch,
+        result: Result<Vec<u16>, String>,
+    },
+    Probed {
+        id: ProbeId,
+        result: Result<(), String>,
+    },
+    /// `Ok` only if the machine is known to be off.
+    PowerFenced {
+        id: FenceId,
         result: Result<(), String>,
     },
     Keeper(Notice),
@@ -56,19 +69,56 @@ pub enum Effect {
     Write(Write),
     /// Run it off the core's thread, and answer with `Input::Computed`.
     Compute(Job),
-    /// Get ready to start this placement, and answer with `Input::Prepared`.
+    /// Get ready to start this placement or errand: write its files, find its ports, check its
+    /// programs and users. Answer with `Input::Prepared`. It may come again after a restart.
     Prepare {
         epoch: Epoch,
         revision: Arc<Revision>,
     },
     /// The placement has ended: undo its preparation, finished or not.
     Release(Epoch),
+    /// Answer with `Input::Probed`.
+    Probe(Probe),
+    /// Turn the machine off, confirm it, and answer with `Input::PowerFenced`. Give up after `timeout`.
+    PowerFence {
+        id: FenceId,
+        node: NodeName,
+        agent: FenceAgent,
+        timeout: Duration,
+    },
     /// Drop it if no keeper is attached.
     Keeper(Order),
     /// Dial by this from now on, and keep it for the next start's `Config`.
     Directory(Directory),
     Event(Event),
     Mark(Mark),
+}
+
+/// A health check of a port on this machine.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub id: ProbeId,
+    pub port: u16,
+    /// For an HTTP GET, which passes with a status from 200 to 399. `None`: it only connects.
+    pub path: Option<String>,
+    /// A later answer does not count.
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProbeId {
+    pub epoch: Epoch,
+    /// An index into the template's resources.
+    pub resource: u8,
+    pub(crate) sent: Instant,
+}
+
+/// One attempt to fence a node, after one lease of it has expired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FenceId {
+    pub node: NodeId,
+    pub(crate) lease: crate::lease::LeaseId,
+    pub(crate) sent: Instant,
 }
 
 /// Collects effects. A message to this same node never reaches the shell.

@@ -10,7 +10,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 pub(crate) use io::Outbox;
-pub use io::{Effect, Input, Peer};
+pub use io::{Effect, FenceId, Input, Peer, Probe, ProbeId};
 pub(crate) use message::{Body, FromLeader, Heartbeat, Report, ToAgent, ToLeader, ToServer};
 pub use message::{Lane, MAX_SERVER_FRAME_BYTES, MAX_WORKER_FRAME_BYTES, Message, MessageKind};
 pub use trace::{Event, Mark};
@@ -92,8 +92,12 @@ impl Node {
         match (input, &mut self.server) {
             (Input::Peer { from, message }, _) => self.receive(from, message.0, now, out),
             (Input::Keeper(notice), _) => self.agent.notice(notice, at, &mut self.rng, out),
-            (Input::KeeperGone, _) => self.agent.keeper_gone(at),
-            (Input::Prepared { epoch, result }, _) => self.agent.prepared(epoch, result, at),
+            (Input::KeeperGone, _) => self.agent.keeper_gone(),
+            (Input::Prepared { epoch, result }, _) => self.agent.prepared(epoch, result),
+            (Input::Probed { id, result }, _) => self.agent.probed(id, result),
+            (Input::PowerFenced { id, result }, Some(server)) => {
+                server.power_fenced(id, result, now)
+            }
             (Input::Call { id, credential, request }, Some(server)) => {
                 server.call(id, credential, request, at, out)
             }
@@ -104,7 +108,8 @@ impl Node {
             }
             (Input::Written(result), Some(server)) => server.consensus.written(result, at, out),
             (Input::Computed(result), Some(server)) => server.consensus.job_done(result, out),
-            (Input::Timer, _) | (Input::Written(_) | Input::Computed(_), None) => {}
+            (Input::Timer, _)
+            | (Input::Written(_) | Input::Computed(_) | Input::PowerFenced { .. }, None) => {}
         }
     }
 

@@ -26,7 +26,7 @@ impl State {
 
     /// Why an open slot has no place, unless some node would take it.
     pub(crate) fn why_waiting(&self, key: InstanceKey) -> Option<PlacementRefusal> {
-        self.why_not_among(key, |_| true)
+        self.why_not_among(key, |node| key.standby_node().is_none_or(|own| own == node))
     }
 
     /// `None` if one of the nodes that `among` lets through would take it.
@@ -35,7 +35,7 @@ impl State {
         key: InstanceKey,
         among: impl Fn(NodeId) -> bool,
     ) -> Option<PlacementRefusal> {
-        let revision = &self.workload_by_id(key.workload)?.revision;
+        let revision = self.workload_by_id(key.workload)?.revision_for(key.slot)?;
         let (workload, slot) = (revision.full_name(), key.slot);
         let want = Want {
             name: &revision.full_name(),
@@ -91,8 +91,8 @@ fn distance(objections: impl Iterator<Item = Objection>, want: Want) -> (usize, 
             (rules, 1 + shortage.amounts.share_of(template.demand).max(gpus))
         }
         // A node that is out of the question is the least useful to name.
-        Objection::NotListed => (rules + 100, lack),
-        Objection::Lost | Objection::Drained => (rules + 10, lack),
+        Objection::NotListed | Objection::Drp => (rules + 100, lack),
+        Objection::Lost | Objection::Drained | Objection::Frozen => (rules + 10, lack),
         _ => (rules + 1, lack),
     })
 }

@@ -32,6 +32,8 @@ pub(crate) struct Claim {
     pub wanted: bool,
     /// The workloads that may not join it.
     pub shuns: Vec<Name>,
+    /// It takes room, and does not count as its workload's presence.
+    pub standby: bool,
 }
 
 /// A workload's slots on one node.
@@ -165,7 +167,9 @@ impl Ledger {
                 account.instances = account.instances - from.instances + to.instances;
             });
         }
-        if (from.instances, old.wanted) != (to.instances, new.wanted) {
+        if (from.instances, old.wanted) != (to.instances, new.wanted)
+            && !(old.standby || new.standby)
+        {
             recount(&mut self.presence, (workload.clone(), node), |presence| {
                 presence.slots = presence.slots - from.instances + to.instances;
                 presence.wanted = presence.wanted - u32::from(old.wanted) + u32::from(new.wanted);

@@ -4,11 +4,11 @@ use super::{Place, PlacementRefusal, Planner, Seat};
 use crate::membership::NodeId;
 use crate::monitor::{InstanceCommand, InstanceKey, Need, Steps};
 use crate::state::{Changes, Refusal, State};
-use crate::workload::{Admitted, Group, MAX_SPEC_DURATION};
+use crate::workload::{Admitted, Cause, Group, MAX_SPEC_DURATION, Terms};
 
 #[derive(Clone, Debug)]
 pub struct Preview {
-    /// In the order of the group's specs.
+    /// In the order of the group's specs, and then what it would prune.
     pub admitted: Vec<Admitted>,
     pub places: Vec<Place>,
     /// The state once the group has been admitted.
@@ -34,11 +34,16 @@ pub enum Fate {
 
 impl State {
     /// What applying the group now would do.
-    pub fn preview(&self, group: &Group) -> Result<Preview, Refusal> {
-        let places = self.plan_group(&mut Planner::new(self), group)?;
+    pub fn preview(&self, group: &Group, terms: Terms) -> Result<Preview, Refusal> {
+        let places = self.plan_revision(&mut Planner::new(self), group, (Cause::Applied, terms))?;
         let mut after = self.clone();
         after.skip(after.head.term);
-        let admitted = after.admit_workloads(group, &places, &mut Changes::default())?;
+        let admitted = after.admit_workloads(
+            group,
+            &places,
+            (Cause::Applied, terms),
+            &mut Changes::default(),
+        )?;
         Ok(Preview { admitted, places, after })
     }
 
@@ -76,7 +81,8 @@ impl State {
         let leading = placed.filter(|(key, placement)| {
             let instance =
                 self.instance(*key).and_then(|instance| instance.hold().or(instance.current()));
-            instance.is_some_and(|newest| newest.epoch == placement.epoch)
+            !placement.revision.standby
+                && instance.is_some_and(|newest| newest.epoch == placement.epoch)
         });
         leading
             .map(|(key, placement)| Consequence {

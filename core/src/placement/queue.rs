@@ -208,7 +208,7 @@ impl State {
 
     fn enqueue(&mut self, group: &Group, changes: &mut Changes) -> Result<Outcome, Refusal> {
         // Everything but room must be in order now, the quota included.
-        self.clone().declare(group, &mut Changes::default())?;
+        self.clone().declare(group, Default::default(), &mut Changes::default())?;
         if let Some(same) = group
             .names()
             .next()

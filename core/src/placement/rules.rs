@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::ledger::{Claim, Room};
 use super::{Account, GpuSet, Seat, Shortage};
 use crate::membership::{Member, NodeId};
-use crate::monitor::Instance;
+use crate::monitor::{Hint, Instance};
 use crate::name::{FullName, Name};
 use crate::state::{Refusal, State};
-use crate::workload::Spec;
+use crate::workload::{Kind, MonitorAction, PRODUCTION, Spec};
 
 /// Why a node cannot take an instance.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -30,10 +30,18 @@ pub enum Objection {
         wanted: String,
         has: Option<String>,
     },
+    /// It is for production, and the workload is not.
+    Stage,
+    NoDriver(Kind),
+    NoMachineAction(MonitorAction),
+    NoFenceAgent,
+    /// It is for disaster recovery, and no operator has named it.
+    Drp,
     NoSuchGpu,
     VolumeElsewhere(Name),
     Lost,
     Drained,
+    Frozen,
     Affinity(Name),
     AntiAffinity(Name),
     /// An instance there has this workload in its own `anti_affinity`.
@@ -70,10 +78,21 @@ impl Spec {
             .node_labels
             .iter()
             .filter(|&(key, wanted)| profile.labels.get(key) != Some(wanted));
+        let mut kinds =
+            self.template.resources.iter().filter(|one| one.is_started()).map(|one| one.kind());
         let single = [
             (!member.roles.worker).then_some(Objection::NotAWorker),
-            (!self.nodes.is_empty() && !self.nodes.contains(&member.name))
-                .then_some(Objection::NotListed),
+            (!self.nodes.is_empty()
+                && !self.nodes.contains(&member.name)
+                && !self.drp_nodes.contains(&member.name))
+            .then_some(Objection::NotListed),
+            (self.stage.as_ref().is_some_and(|stage| stage.as_str() != PRODUCTION)
+                && profile.labels.get("stage").is_some_and(|stage| stage == PRODUCTION))
+            .then_some(Objection::Stage),
+            kinds.find(|kind| !profile.drivers.contains(kind)).map(Objection::NoDriver),
+            self.machine_actions()
+                .find(|action| !profile.machine_actions.contains_key(action))
+                .map(Objection::NoMachineAction),
             differs(&self.os, &profile.os).map(|has| Objection::Os { has }),
             differs(&self.arch, &profile.arch).map(|has| Objection::Arch { has }),
         ];
@@ -169,8 +188,23 @@ impl<'a> Fit<'a> {
             !volume.is_some_and(|volume| volume.reaches(self.member.id))
         });
         spec.objections(self.member)
+            .chain(
+                (spec.recovery.stonith && self.member.fence_agent.is_none())
+                    .then_some(Objection::NoFenceAgent),
+            )
+            .chain(
+                (spec.drp_nodes.contains(&self.member.name) && !self.is_chosen())
+                    .then_some(Objection::Drp),
+            )
             .chain(no_gpu.then_some(Objection::NoSuchGpu))
             .chain(elsewhere.map(|used| Objection::VolumeElsewhere(used.name.clone())))
+    }
+
+    /// Whether an operator has put the slot on this node, or is doing so.
+    fn is_chosen(&self) -> bool {
+        let instance = self.want.instance;
+        let grant = instance.current().filter(|grant| grant.failure().is_none());
+        instance.hint == Some(Hint::Sent) || grant.is_some_and(|grant| grant.node == self.member.id)
     }
 
     fn passing(&self) -> impl Iterator<Item = Objection> {
@@ -185,9 +219,14 @@ impl<'a> Fit<'a> {
         // Between replicas, `unwelcome` has said it already.
         let shunned = ledger.shunned(name, node) > u32::from(self.own.shuns.contains(&spec.name))
             && unwelcome.clone().all(|other| *other != spec.name);
+        let told_to_start = self.want.instance.ordered
+            && self.want.instance.last_start == Some(node)
+            && self.want.instance.trouble.is_none();
         let single = [
             self.member.live_lease().is_none().then_some(Objection::Lost),
             self.member.drained.then_some(Objection::Drained),
+            (self.member.frozen && !self.is_chosen() && !told_to_start)
+                .then_some(Objection::Frozen),
             shunned.then_some(Objection::Shunned),
         ];
         (single.into_iter().flatten())
@@ -230,6 +269,16 @@ impl fmt::Display for Objection {
             Self::Label { key, wanted, has: None } => {
                 write!(f, "lacks the label {key} = {wanted:?}")
             }
+            Self::Stage => f.write_str("is for production, and `stage` is not"),
+            Self::NoDriver(kind) => write!(f, "cannot run a resource of the kind {kind}"),
+            Self::NoMachineAction(action) => {
+                write!(f, "has no command for the monitor action {action}")
+            }
+            Self::NoFenceAgent => f.write_str("has no fence agent, which `stonith` needs"),
+            Self::Drp => {
+                f.write_str("is in `drp_nodes`, which only `berth switch --to` starts it on")
+            }
+            Self::Frozen => f.write_str("is frozen"),
             Self::NoSuchGpu => f.write_str("has no GPU of the kind asked for"),
             Self::VolumeElsewhere(volume) => write!(f, "does not have the volume {volume}"),
             Self::Lost => f.write_str("is lost"),

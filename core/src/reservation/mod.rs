@@ -145,9 +145,9 @@ impl State {
             lifetime.is_some_and(|l| l.version == seen && l.expires_at <= self.head.time),
         )?;
         match hold {
-            Hold::Start(key) => self.edit_instance(key, changes, |instance| {
-                instance.abandon_hold("its reservation expired".to_owned());
-            }),
+            Hold::Start(key) => {
+                _ = self.abandon(key, "its reservation expired".to_owned(), None, changes)
+            }
             Hold::User(id) => self.remove_reservation(id, changes),
         }
         Ok(Outcome::Done)

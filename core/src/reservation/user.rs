@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::{Hold, Lifetime, MAX_TTL, MIN_TTL, ReservationRefusal};
 use crate::catalog::Subject;
 use crate::membership::{MembershipRefusal, NodeId};
-use crate::monitor::{Instance, InstanceKey, Phase, Placement};
+use crate::monitor::{Instance, InstanceKey, Placement};
 use crate::name::{FullName, Name, NodeName};
-use crate::placement::{Account, Claim, Place, Planner, Policy, Seat, Want};
+use crate::placement::{Account, Claim, Place, Planner, Policy, Want};
 use crate::state::{Changes, Outcome, Refusal, State};
 use crate::workload::{Group, Revision, WorkloadRefusal};
 
@@ -60,10 +60,12 @@ impl Reservation {
             number: 1,
             namespace: self.group.namespace.clone(),
             spec: self.group.specs[place.spec as usize].clone(),
+            written_at: Default::default(),
+            cause: Default::default(),
+            standby: false,
         });
-        let (slot, Seat { node, gpus }) = (place.slot, place.seat);
-        let phase = Phase::Reserved { lifetime: self.lifetime, prepared: false };
-        let hold = Placement { epoch: Default::default(), slot, node, gpus, revision, phase };
+        let hold =
+            Placement::hold(Default::default(), place.slot, place.seat, revision, self.lifetime);
         Instance { placements: vec![hold], ..Instance::default() }
     }
 
@@ -116,7 +118,9 @@ impl State {
         for tombstone in reserve.group.names().filter_map(|name| self.workload(&name)) {
             trial.state.detach_slots(tombstone.id);
         }
-        let slots = trial.edit(|state, changes| state.declare(&reserve.group, changes))?.unplaced;
+        let slots = trial
+            .edit(|state, changes| state.declare(&reserve.group, Default::default(), changes))?
+            .unplaced;
         Ok(trial.place_group(&reserve.group, slots)?)
     }
 
@@ -213,7 +217,7 @@ impl State {
     ) -> Result<Outcome, Refusal> {
         let held = self.held(name)?;
         self.remove_reservation(held.id, changes);
-        let admitted = self.write_specs(&held.group, changes).admitted;
+        let admitted = self.write_specs(&held.group, Default::default(), changes).admitted;
         for place in &held.places {
             let key = InstanceKey { workload: admitted[place.spec as usize].id, slot: place.slot };
             // An instance whose node has been lost or drained since waits for another.
@@ -243,6 +247,15 @@ impl State {
         check_ttl(reserve.ttl)?;
         self.check_group(&reserve.group)?;
         self.check_names_free(&reserve.group)?;
+        let idle = |spec: &&crate::workload::Spec| {
+            spec.disabled || spec.job.as_ref().is_some_and(|job| job.schedule.is_some())
+        };
+        if let Some(spec) = reserve.group.specs.iter().find(idle) {
+            return Err(WorkloadRefusal::NothingToReserve(
+                spec.full_name(&reserve.group.namespace),
+            )
+            .into());
+        }
         if let Some(spec) = reserve
             .group
             .specs

@@ -15,7 +15,7 @@ use crate::assignment::Feed;
 use crate::consensus::{Consensus, StoreError, Stored, Tuning};
 use crate::lease::relay::Relay;
 use crate::membership::NodeId;
-use crate::node::{Body, Event, FromLeader, Outbox, ToAgent, ToLeader, ToServer};
+use crate::node::{Body, Event, FenceId, FromLeader, Outbox, ToAgent, ToLeader, ToServer};
 use crate::request::{CallId, MAX_CALLS, Request};
 use crate::time::{ClusterClock, Instant, Now, earliest};
 
@@ -94,6 +94,10 @@ impl Server {
         for ticket in answers.reads {
             self.calls.read_confirmed(ticket, answers.index, view(&self.consensus), now, out);
         }
+    }
+
+    pub fn power_fenced(&mut self, id: FenceId, result: Result<(), String>, now: Now) {
+        self.office.iter_mut().for_each(|office| office.power_fenced(id, result.clone(), now));
     }
 
     /// Follows up whatever the last input set going.

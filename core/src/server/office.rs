@@ -11,9 +11,9 @@ use crate::consensus::{Consensus, LogEntry};
 use crate::format::Format;
 use crate::lease::table::LeaseTable;
 use crate::lease::{LeaseCommand, Renewal};
-use crate::membership::{MembershipCommand, NodeId, next_voter};
-use crate::monitor::{InstanceCommand, SAME_FAILURE, Steps};
-use crate::node::{Event, Mark, Outbox, Report, ToLeader};
+use crate::membership::{FENCE_TIMEOUT, Fencer, MembershipCommand, NodeId, next_voter};
+use crate::monitor::{InstanceCommand, SAME_FAILURE, Steps, Timetable};
+use crate::node::{Event, FenceId, Mark, Outbox, Report, ToLeader};
 use crate::placement::{Planner, QueueWatch};
 use crate::reservation::{Hold, ReservationCommand};
 use crate::state::{Changes, Command, Entry, Origin, State};
@@ -36,6 +36,8 @@ pub(super) struct Office {
     steps: Steps,
     planner: Planner,
     queue: QueueWatch,
+    timetable: Timetable,
+    fencer: Fencer,
 }
 
 impl Office {
@@ -43,13 +45,19 @@ impl Office {
     pub fn open(consensus: &Consensus, clock: ClusterClock, now: Instant) -> Self {
         let future = consensus.state().clone();
         let mut leases = LeaseTable::default();
-        future.members().for_each(|member| leases.refresh(member.id, &future, now));
+        let mut fencer = Fencer::default();
+        for member in future.members() {
+            leases.refresh(member.id, &future, now);
+            fencer.refresh(member.id, &future, now);
+        }
         Self {
             term: consensus.term(),
             rounds: Rounds::default(),
             steps: Steps::new(&future),
             planner: Planner::new(&future),
             queue: QueueWatch::new(),
+            timetable: Timetable::new(&future),
+            fencer,
             future,
             clock,
             proposals: Vec::new(),
@@ -104,6 +112,16 @@ impl Office {
         self.expire_leases(now, out);
         self.sweep_holds(time, now, out);
         self.expire_workloads(time, now, out);
+        while let Some(hung) = self.fencer.poll(&self.future, now.monotonic, out) {
+            self.power_fenced(
+                hung,
+                Err(format!("its fence agent gave no answer in {FENCE_TIMEOUT:?}")),
+                now,
+            );
+        }
+        while let Some(launch) = self.timetable.next(&self.future, now) {
+            self.decide(Command::Instance(launch), now);
+        }
         self.step_slots(time, now);
         self.admit_queued(time, now, out);
         if self.tick_at().is_some_and(|at| at <= time) {
@@ -124,6 +142,17 @@ impl Office {
         proposed || began_round
     }
 
+    pub fn power_fenced(&mut self, id: FenceId, result: Result<(), String>, now: Now) {
+        if self.fencer.answered(id, now.monotonic) {
+            let result = result.map_err(|cause| crate::agent::cut(&cause));
+            self.propose(
+                None,
+                Command::Membership(MembershipCommand::Fenced(id.node, id.lease, result)),
+                now,
+            );
+        }
+    }
+
     /// Lets the future share its memory with the applied state again.
     pub fn catch_up(&mut self, applied: &State) {
         if applied.version() == self.future.version() {
@@ -141,6 +170,8 @@ impl Office {
         let in_cluster_time = earliest([self.next_cluster_deadline(), self.tick_at(), queue]);
         earliest([
             self.leases.next_deadline(),
+            self.fencer.next_deadline(),
+            self.timetable.next_deadline(),
             in_cluster_time.map(|time| self.clock.instant_of(time)),
             self.is_busy().then_some(Instant::ZERO),
         ])
@@ -258,8 +289,10 @@ impl Office {
         self.steps.notice(&changes);
         self.planner.notice(&changes);
         self.queue.notice(&changes);
+        self.timetable.notice(&changes);
         for &node in &changes.nodes {
             self.leases.refresh(node, &self.future, now.monotonic);
+            self.fencer.refresh(node, &self.future, now.monotonic);
         }
         true
     }

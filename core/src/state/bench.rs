@@ -9,7 +9,7 @@ use crate::lease::{Acquire, LeaseCommand};
 use crate::membership::{
     FOUNDER, Founding, Join, KeyFingerprint, NodeId, Profile, Roles, Settings,
 };
-use crate::monitor::{Condition, InstanceCommand, Phase, Progress, Steps};
+use crate::monitor::{InstanceCommand, Steps};
 use crate::name::NodeName;
 use crate::placement::Planner;
 use crate::request::Change;
@@ -94,15 +94,7 @@ impl Bench {
         changed.dedup();
         let report = |on_node: &[(NodeId, _)]| {
             let items = on_node.iter().filter_map(|&(node, epoch)| {
-                match self.state.placement(node, epoch)?.1.phase {
-                    Phase::Reserved { prepared: false, .. } => Some((epoch, Progress::Prepared)),
-                    Phase::Granted(Condition::Starting) => Some((
-                        epoch,
-                        Progress::Condition(Condition::Running { pid: 1, restarts: 0 }),
-                    )),
-                    Phase::Revoked => Some((epoch, Progress::Stopped)),
-                    Phase::Reserved { .. } | Phase::Granted(_) => None,
-                }
+                Some((epoch, self.state.placement(node, epoch)?.1.obedient_report()?))
             });
             let items: Vec<_> = items.collect();
             (!items.is_empty()).then(|| InstanceCommand::Report(on_node[0].0, items))

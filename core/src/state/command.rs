@@ -6,7 +6,7 @@ use super::{Changes, RequestRefusal, State};
 use crate::format::Format;
 use crate::lease::LeaseCommand;
 use crate::membership::{MembershipCommand, MembershipRefusal, NodeId};
-use crate::monitor::{InstanceCommand, Move};
+use crate::monitor::{InstanceCommand, Move, Moves, OrchestrationId, OrchestrationRefusal};
 use crate::namespace::{NamespaceCommand, NamespaceRefusal};
 use crate::placement::{PlacementRefusal, QueueCommand, QueueId};
 use crate::request::RequestId;
@@ -48,7 +48,7 @@ pub(crate) enum Command {
     Workload(WorkloadCommand),
     Instance(InstanceCommand),
     Reservation(ReservationCommand),
-    Move(Vec<Move>),
+    Move(Moves),
     Queue(QueueCommand),
     Namespace(NamespaceCommand),
     Volume(VolumeCommand),
@@ -68,7 +68,12 @@ pub enum Outcome {
     Joined(NodeId),
     Queued(QueueId),
     /// The new seats are reserved; the instances have yet to move.
-    Moving(Vec<Move>),
+    Moving {
+        moves: Vec<Move>,
+        orchestration: OrchestrationId,
+    },
+    /// These have begun, or were under way with the same goal. For an abort, the one that it ended.
+    Orchestrating(Vec<OrchestrationId>),
     Volume {
         id: VolumeId,
         created: bool,
@@ -98,6 +103,8 @@ pub enum Refusal {
     Namespace(#[from] NamespaceRefusal),
     #[error(transparent)]
     Volume(#[from] VolumeRefusal),
+    #[error(transparent)]
+    Orchestration(#[from] OrchestrationRefusal),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,6 +128,7 @@ impl Refusal {
             Self::Reservation(refusal) => (refusal.into(), refusal.kind()),
             Self::Namespace(refusal) => (refusal.into(), refusal.kind()),
             Self::Volume(refusal) => (refusal.into(), refusal.kind()),
+            Self::Orchestration(refusal) => (refusal.into(), RefusalKind::Conflict),
         }
     }
 

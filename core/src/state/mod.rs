@@ -13,7 +13,9 @@ pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 
-use imbl::{OrdMap, OrdSet};
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet, Vector};
 use serde::{Deserialize, Serialize};
 
 pub use bench::Bench;
@@ -23,14 +25,15 @@ pub use requests::{MAX_REMEMBERED_REQUESTS, REQUEST_MEMORY, RequestRefusal};
 
 use crate::access::TokenHash;
 use crate::catalog::{Journal, Subject};
+use crate::event::Events;
 use crate::membership::{JoinToken, Members, NodeId, RaftRole, Settings};
-use crate::monitor::{Epoch, InstanceKey, Instances};
+use crate::monitor::{Ending, Epoch, Errands, InstanceKey, Instances};
 use crate::namespace::Namespaces;
 use crate::placement::{Ledger, Mix, Queue};
 use crate::reservation::Reservations;
 use crate::time::{ClusterTime, WallTime};
 use crate::volume::Volumes;
-use crate::workload::Workloads;
+use crate::workload::{WorkloadId, Workloads};
 
 crate::number! {
     /// A log index, as the version of what its entry wrote.
@@ -45,6 +48,9 @@ pub struct State {
     pub(crate) members: Members,
     pub(crate) workloads: Workloads,
     pub(crate) instances: Instances,
+    pub(crate) errands: Errands,
+    pub(crate) endings: Vector<Arc<Ending>>,
+    pub(crate) events: Events,
     pub(crate) reservations: Reservations,
     pub(crate) ledger: Ledger,
     pub(crate) mix: Mix,
@@ -72,12 +78,15 @@ pub(crate) struct Head {
     pub last_workload: u64,
     pub last_reservation: u64,
     pub last_epoch: u64,
+    pub last_orchestration: u64,
 }
 
 /// What entries touched, so that no duty has to scan the state to find its work.
 #[derive(Debug, Default)]
 pub(crate) struct Changes {
     pub instances: Vec<InstanceKey>,
+    /// Those whose own records or errands changed.
+    pub workloads: Vec<WorkloadId>,
     pub placements: Vec<(NodeId, Epoch)>,
     /// Nodes whose lease or profile changed.
     pub nodes: Vec<NodeId>,
@@ -169,6 +178,7 @@ impl State {
         let value = steps(&mut trial, &mut made)?;
         *self = trial;
         changes.instances.append(&mut made.instances);
+        changes.workloads.append(&mut made.workloads);
         changes.placements.append(&mut made.placements);
         changes.nodes.append(&mut made.nodes);
         changes.raft_roles.append(&mut made.raft_roles);

@@ -9,9 +9,10 @@ use super::requests::Remembered;
 use super::{Changes, Head, State, Version};
 use crate::access::TokenHash;
 use crate::catalog::Subject;
+use crate::event::Event;
 use crate::format::{Format, FormatError, digest};
 use crate::membership::{JoinToken, Member, NodeId};
-use crate::monitor::{Instance, InstanceKey};
+use crate::monitor::{Ending, Errand, Instance, InstanceKey};
 use crate::name::Name;
 use crate::namespace::Quota;
 use crate::placement::{Mix, Queued};
@@ -49,6 +50,9 @@ enum Record {
     SharedPool(Name, Pool),
     Volume(Arc<Volume>),
     Changed(Version, Vec<Subject>),
+    Errand(Errand<RevisionIndex>),
+    Ending(Arc<Ending>),
+    Event(Arc<Event>),
 }
 
 impl State {
@@ -66,6 +70,7 @@ impl State {
                 ("members", format!("{:?}", state.members)),
                 ("workloads", format!("{:?}", state.workloads)),
                 ("instances", format!("{:?}", state.instances)),
+                ("errands", format!("{:?}", state.errands)),
                 ("reservations", format!("{:?}", state.reservations)),
                 ("ledger", format!("{:?}", state.ledger)),
                 ("queue", format!("{:?}", state.queue)),
@@ -134,6 +139,9 @@ impl State {
         records.extend(
             self.journal.records().map(|(version, subjects)| Record::Changed(version, subjects)),
         );
+        records.extend(self.errands().map(|errand| Record::Errand(errand.pack(&mut table))));
+        records.extend(self.endings.iter().cloned().map(Record::Ending));
+        records.extend(self.events.0.iter().cloned().map(Record::Event));
         let revisions = table.into_revisions();
         Snapshot { digest: digest(&(&revisions, &records)), revisions, records }
     }
@@ -154,6 +162,9 @@ impl State {
             }
             Record::Reservation(reservation) => self.restore_reservation(reservation),
             Record::Request(remembered) => self.requests.insert(remembered),
+            Record::Errand(errand) => self.errands.insert(errand.unpack(revisions)?),
+            Record::Ending(ending) => self.endings.push_back(ending),
+            Record::Event(event) => self.events.0.push_back(event),
             Record::Mix(mix) => self.mix = mix,
             Record::Queued(queued) => self.queue.insert(queued),
             Record::Quota(name, quota) => _ = self.namespaces.quotas.insert(name, quota),

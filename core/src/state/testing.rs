@@ -9,7 +9,7 @@ use crate::access::TokenHash;
 use crate::format::digest;
 use crate::lease::{Acquire, LeaseCommand};
 use crate::membership::{Founding, Join, KeyFingerprint, NodeId, Profile, Roles, Settings};
-use crate::monitor::{Condition, Epoch, InstanceCommand, Phase, Placement, Progress, Steps};
+use crate::monitor::{Epoch, InstanceCommand, Placement, Progress, Steps};
 use crate::name::FullName;
 use crate::placement::{Amounts, ByteCount, MilliCpu, Planner, QueueWatch};
 use crate::request::Change;
@@ -39,6 +39,7 @@ pub fn name(name: &str) -> FullName {
 pub fn spec(name: &str, topology: Topology, cores: u64) -> Spec {
     let mut spec = Spec::new(name.parse().unwrap(), topology, vec!["serve".to_owned()]);
     spec.template.demand.cpu = MilliCpu(cores * 1000);
+    spec.update.healthy_after = Duration::ZERO;
     spec
 }
 
@@ -214,14 +215,7 @@ impl Cluster {
         self.lead();
         let placements = self.state.instances().flat_map(|(_, instance)| &instance.placements);
         let next = placements.filter(|p| self.state.is_live(p.node)).find_map(|placement| {
-            let progress = match placement.phase {
-                Phase::Reserved { prepared: false, .. } => Progress::Prepared,
-                Phase::Granted(Condition::Starting) => {
-                    Progress::Condition(Condition::Running { pid: 1, restarts: 0 })
-                }
-                Phase::Revoked => Progress::Stopped,
-                _ => return None,
-            };
+            let progress = placement.obedient_report()?;
             allowed(&progress).then_some((placement.node, placement.epoch, progress))
         });
         next.map(|(node, epoch, progress)| self.report(node, epoch, progress).unwrap()).is_some()

@@ -225,6 +225,18 @@ impl State {
         self.volumes.by_id.insert(volume.id, volume);
     }
 
+    /// Those of a purged workload's volumes that nothing else names or has attached.
+    pub(crate) fn delete_unused_volumes(
+        &mut self,
+        revision: &crate::workload::Revision,
+        changes: &mut Changes,
+    ) {
+        for used in &revision.spec.template.volumes {
+            // A refusal says that it is in use.
+            let _ = self.delete_volume(&revision.full_name().sibling(&used.name), changes);
+        }
+    }
+
     fn delete_volume(
         &mut self,
         name: &FullName,

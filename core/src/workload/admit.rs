@@ -1,12 +1,10 @@
 //! Admitting a group: its specs are written and room is reserved for every instance that they call
 //! for, or nothing happens at all.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
-use super::{Group, Life, Revision, Spec, Workload, WorkloadId, WorkloadRefusal};
-use crate::monitor::{InstanceKey, Need};
+use super::{Cause, Group, Spec, Terms, Workload, WorkloadId, WorkloadRefusal};
+use crate::monitor::{InstanceKey, Need, OrchestrationId};
 use crate::name::Name;
 use crate::namespace::Usage;
 use crate::placement::{Place, PlacementRefusal, Planner, Policy, Slot, names_model};
@@ -18,6 +16,8 @@ pub struct Admitted {
     pub name: Name,
     pub revision: u32,
     pub verdict: Verdict,
+    /// What it set going, or found under way. `None` if there is nothing to wait for.
+    pub orchestration: Option<OrchestrationId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -26,6 +26,8 @@ pub enum Verdict {
     Created,
     Updated,
     Unchanged,
+    /// It was pruned.
+    Deleted,
 }
 
 /// A group whose specs have been written.
@@ -43,8 +45,18 @@ impl State {
         planner: &mut Planner,
         group: &Group,
     ) -> Result<Vec<Place>, Refusal> {
+        self.plan_revision(planner, group, Default::default())
+    }
+
+    pub(crate) fn plan_revision(
+        &self,
+        planner: &mut Planner,
+        group: &Group,
+        how: (Cause, Terms),
+    ) -> Result<Vec<Place>, Refusal> {
         let mut trial = planner.trial(self);
-        let mut slots = trial.edit(|state, changes| state.declare(group, changes))?.unplaced;
+        let mut slots =
+            trial.edit(|state, changes| state.declare_on(group, how, changes))?.unplaced;
         slots.retain(|slot| group.specs[slot.spec as usize].policy() != Policy::None);
         Ok(trial.place_group(group, slots)?)
     }
@@ -55,16 +67,17 @@ impl State {
         places: &[Place],
         changes: &mut Changes,
     ) -> Result<Outcome, Refusal> {
-        self.admit_workloads(group, places, changes).map(Outcome::Admitted)
+        self.admit_workloads(group, places, Default::default(), changes).map(Outcome::Admitted)
     }
 
     pub(crate) fn admit_workloads(
         &mut self,
         group: &Group,
         places: &[Place],
+        how: (Cause, Terms),
         changes: &mut Changes,
     ) -> Result<Vec<Admitted>, Refusal> {
-        let Declared { admitted, unplaced } = self.declare(group, changes)?;
+        let Declared { admitted, unplaced } = self.declare_on(group, how, changes)?;
         for place in places {
             let workload = admitted.get(place.spec as usize).ok_or(Refusal::Overtaken)?.id;
             self.reserve_slot(InstanceKey { workload, slot: place.slot }, place.seat, changes)?;
@@ -78,16 +91,40 @@ impl State {
         Ok(admitted)
     }
 
+    /// As `declare`, with the terms met first and room held for standbys. What was pruned comes last.
+    fn declare_on(
+        &mut self,
+        group: &Group,
+        (cause, terms): (Cause, Terms),
+        changes: &mut Changes,
+    ) -> Result<Declared, Refusal> {
+        let pruned = self.meet_terms(group, terms, changes)?;
+        for name in group.names().filter(|_| cause == Cause::Scaled) {
+            let workload = self.live_workload(&name)?;
+            if !matches!(workload.goal(), Some(crate::monitor::Goal::Scaled { .. })) {
+                self.make_way(workload.id, changes)?;
+            }
+        }
+        let mut declared = self.declare(group, cause, changes)?;
+        for changed in declared.admitted.iter().filter(|one| one.verdict != Verdict::Unchanged) {
+            self.hold_standbys(changed.id, changes)?;
+        }
+        declared.admitted.extend(pruned);
+        Ok(declared)
+    }
+
     /// Writes the group's specs, and places nothing. On a refusal the state must be thrown away.
     pub(crate) fn declare(
         &mut self,
         group: &Group,
+        cause: Cause,
         changes: &mut Changes,
     ) -> Result<Declared, Refusal> {
         self.check_group(group)?;
         self.supersede_queued(group, changes)?;
         let before = self.usage(&group.namespace);
-        let declared = self.write_specs(group, changes);
+        let declared = self.write_specs(group, cause, changes);
+        self.check_family(group)?;
         let changed = group
             .specs
             .iter()
@@ -97,21 +134,43 @@ impl State {
         Ok(declared)
     }
 
-    pub(crate) fn write_specs(&mut self, group: &Group, changes: &mut Changes) -> Declared {
+    pub(crate) fn write_specs(
+        &mut self,
+        group: &Group,
+        cause: Cause,
+        changes: &mut Changes,
+    ) -> Declared {
+        // All are written before any is followed up, since one may be another's parent.
+        let written: Vec<_> = group
+            .specs
+            .iter()
+            .map(|spec| self.write_spec(&group.namespace, spec, cause, changes))
+            .collect();
         let mut declared = Declared { admitted: Vec::new(), unplaced: Vec::new() };
-        for (index, spec) in (0..).zip(&group.specs) {
-            let old = self.workload(&spec.full_name(&group.namespace)).filter(|old| !old.deleted);
-            let kept = old.filter(|old| old.spec().places_like(spec)).map_or(0, Workload::target);
-            let admitted = self.write_spec(&group.namespace, spec, changes);
-            if admitted.verdict != Verdict::Unchanged {
-                let keys = (kept..spec.topology.target())
-                    .map(|slot| InstanceKey { workload: admitted.id, slot });
+        for ((index, spec), (id, verdict, old)) in (0..).zip(&group.specs).zip(written) {
+            let monitor = &self.known(id).monitor;
+            let orchestration = match (verdict, &monitor.orchestration) {
+                (Verdict::Unchanged, Some(running)) => {
+                    Some(running.id).filter(|_| running.goal.is_for_revision())
+                }
+                (Verdict::Unchanged, None) => (monitor.halted && cause != Cause::Scaled)
+                    .then(|| self.resume_rollout(id, changes)),
+                _ => self.follow_revision(id, old.as_ref(), changes),
+            };
+            if verdict != Verdict::Unchanged {
+                let kept = old
+                    .filter(|old| old.spec().places_like(spec))
+                    .as_ref()
+                    .map_or(0, Workload::target);
+                let keys =
+                    (kept..spec.topology.target()).map(|slot| InstanceKey { workload: id, slot });
                 declared.unplaced.extend(
                     keys.filter(|&key| self.need(key) == Need::Now)
                         .map(|key| Slot { spec: index, key }),
                 );
             }
-            declared.admitted.push(admitted);
+            let (name, revision) = (spec.name.clone(), self.known(id).revision.number);
+            declared.admitted.push(Admitted { id, name, revision, verdict, orchestration });
         }
         declared
     }
@@ -122,7 +181,12 @@ impl State {
         for spec in &group.specs {
             let workload = spec.full_name(&group.namespace);
             self.check_name_not_reserved(&workload)?;
-            if let Some(node) = spec.nodes.iter().find(|node| self.member_named(node).is_none()) {
+            if let Some(node) = spec
+                .nodes
+                .iter()
+                .chain(&spec.drp_nodes)
+                .find(|node| self.member_named(node).is_none())
+            {
                 return Err(PlacementRefusal::UnknownNode { workload, node: node.clone() }.into());
             }
             let mut models = spec.template.gpu.iter().flat_map(|gpu| &gpu.models);
@@ -166,32 +230,5 @@ impl State {
         for run in places.chunk_by(|a, b| a.spec == b.spec) {
             self.mix.learn(&group.specs[run[0].spec as usize].template, run.len() as u32);
         }
-    }
-
-    fn write_spec(&mut self, namespace: &Name, spec: &Spec, changes: &mut Changes) -> Admitted {
-        let newborn = Life::new(self.head.time);
-        let (id, number, life, verdict) = match self.workload(&spec.full_name(namespace)) {
-            Some(old) if old.deleted => (old.id, 1, newborn, Verdict::Created),
-            Some(old) if old.spec() == spec => {
-                (old.id, old.revision.number, old.life, Verdict::Unchanged)
-            }
-            Some(old) => (
-                old.id,
-                old.revision.number + 1,
-                Life { active_at: self.head.time, ..old.life },
-                Verdict::Updated,
-            ),
-            None => {
-                self.head.last_workload += 1;
-                (WorkloadId(self.head.last_workload), 1, newborn, Verdict::Created)
-            }
-        };
-        if verdict != Verdict::Unchanged {
-            let (version, namespace) = (self.head.version, namespace.clone());
-            let revision =
-                Arc::new(Revision { workload: id, version, number, namespace, spec: spec.clone() });
-            self.put_workload(&Workload { id, revision, deleted: false, life }, changes);
-        }
-        Admitted { id, name: spec.name.clone(), revision: number, verdict }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{MAX_SPEC_DURATION, Workload, WorkloadId, WorkloadRefusal};
+use crate::event::Reason;
 use crate::name::FullName;
 use crate::state::{Changes, Outcome, Refusal, State};
 use crate::time::{ClusterTime, earliest};
@@ -45,8 +46,6 @@ pub enum StopCause {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum LifeChange {
-    Start,
-    Stop,
     /// Adds to its maximum age.
     Extend(Duration),
     /// It is in use, so its idle time-out starts again.
@@ -82,9 +81,6 @@ impl State {
         let (mut workload, now) = (self.live_workload(name)?.clone(), self.head.time);
         let life = &mut workload.life;
         match change {
-            LifeChange::Start if life.stopped.is_some() => *life = Life::new(now),
-            LifeChange::Start => {}
-            LifeChange::Stop => _ = life.stopped.get_or_insert((now, StopCause::Asked)),
             LifeChange::Extend(by) if by.is_zero() || by > MAX_SPEC_DURATION => {
                 return Err(WorkloadRefusal::InvalidExtension(by).into());
             }
@@ -107,16 +103,46 @@ impl State {
         id: WorkloadId,
         changes: &mut Changes,
     ) -> Result<Outcome, Refusal> {
-        let mut workload = self.workload_by_id(id).ok_or(Refusal::Overtaken)?.clone();
+        let workload = self.workload_by_id(id).ok_or(Refusal::Overtaken)?.clone();
         let (_, cause) =
             workload.expires().filter(|&(at, _)| at <= self.head.time).ok_or(Refusal::Overtaken)?;
-        match workload.spec().expiry.then {
-            OnExpiry::Stop => workload.life.stopped = Some((self.head.time, cause)),
-            OnExpiry::Delete => {
-                return self.delete_workload(&workload.revision.full_name(), changes);
-            }
+        let limit = if cause == StopCause::Idle { "idle_timeout" } else { "max_age" };
+        self.tell_of(id, None, Reason::Expired, format!("it has reached its {limit}"));
+        if workload.spec().expiry.then == OnExpiry::Delete {
+            return self.delete_workload(&workload.revision.full_name(), changes);
         }
-        self.put_workload(&workload, changes);
+        self.supersede(id, "its expiry", changes);
+        self.stop_workload(id, cause, changes);
         Ok(Outcome::Done)
+    }
+
+    pub(crate) fn stop_workload(
+        &mut self,
+        id: WorkloadId,
+        cause: StopCause,
+        changes: &mut Changes,
+    ) {
+        self.edit_monitor(id, changes, |monitor| {
+            (monitor.due, monitor.awaits_parents) = (None, false)
+        });
+        let mut workload = self.known(id).clone();
+        workload.life.stopped.get_or_insert((self.head.time, cause));
+        self.put_workload(&workload, changes);
+        // Its standbys may have to go, even if it was stopped already.
+        self.align_slots(id, changes);
+    }
+
+    /// Its age and the age of its copies count from now, if it was stopped.
+    pub(crate) fn resume_workload(&mut self, id: WorkloadId, changes: &mut Changes) {
+        let now = self.head.time;
+        if self.known(id).life.stopped.is_some() {
+            self.edit_monitor(id, changes, |monitor| {
+                monitor.copies.values_mut().for_each(|copy| copy.as_of = now)
+            });
+            self.put_workload(
+                &Workload { life: Life::new(now), ..self.known(id).clone() },
+                changes,
+            );
+        }
     }
 }

@@ -3,32 +3,54 @@
 
 mod admit;
 mod affinity;
+mod conduct;
+mod family;
+mod graph;
+mod history;
 mod life;
+mod refusal;
+mod resource;
 mod revision;
+mod schedule;
 mod spec;
+mod template;
+mod terms;
 #[cfg(test)]
 mod tests;
+mod write;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
 pub use admit::{Admitted, Verdict};
+pub use conduct::{Contradiction, Job, MonitorAction, Recovery, Update};
+pub use family::Kin;
+pub use history::MAX_REVISIONS;
 pub use life::{Expiry, Life, LifeChange, OnExpiry, StopCause};
-pub use revision::Revision;
-pub(crate) use revision::{RevisionIndex, RevisionTable};
-pub use spec::{
-    Capped, Group, InvalidSpec, MAX_GROUP_BYTES, MAX_INSTANCES_PER_GROUP, MAX_LIST_ITEMS,
-    MAX_SPEC_BYTES, MAX_SPEC_DURATION, MAX_WORKLOADS_PER_GROUP, OnDisconnect, Orchestrate, Spec,
-    Template, Topology, VolumeUse,
+pub use refusal::WorkloadRefusal;
+pub use resource::{
+    Check, CommandLine, Context, Driver, Health, Hook, InvalidResource, Kind, MAX_RESOURCES,
+    MAX_RESTARTS, MIN_CHECK_INTERVAL, MIN_RESTART_DELAY, Recurring, Resource, Standby,
 };
+pub use revision::{Cause, Revision};
+pub(crate) use revision::{RevisionIndex, RevisionTable};
+pub use schedule::{InvalidSchedule, Schedule};
+pub use spec::{
+    APP_LABEL, Group, InvalidSpec, MAX_GROUP_BYTES, MAX_INSTANCES_PER_GROUP, MAX_LIST_ITEMS,
+    MAX_SPEC_BYTES, MAX_SPEC_DURATION, MAX_WORKLOADS_PER_GROUP, Orchestrate, PRODUCTION, Spec,
+    Topology,
+};
+use template::check_env;
+pub use template::{Capped, DEFAULT_DEMAND, File, OnDisconnect, Template, VolumeUse};
+pub use terms::Terms;
 
 use crate::catalog::Subject;
+use crate::monitor::{Goal, Intent, Monitor, OrchestrationId};
 use crate::name::{FullName, Name};
 use crate::placement::Place;
-use crate::state::{Changes, Outcome, Refusal, RefusalKind, State};
+use crate::state::{Changes, Outcome, Refusal, State};
 use crate::time::ClusterTime;
 
 crate::number! {
@@ -39,50 +61,13 @@ crate::number! {
 pub struct Workload<R = Arc<Revision>> {
     pub id: WorkloadId,
     pub revision: R,
+    /// What each of its nodes runs of its standby resources, if it has any.
+    pub standby: Option<R>,
+    /// The revisions before it, oldest first.
+    pub(crate) history: Arc<[R]>,
     pub deleted: bool,
     pub life: Life,
-}
-
-#[derive(
-    Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, strum::IntoStaticStr,
-)]
-#[strum(serialize_all = "snake_case")]
-pub enum WorkloadRefusal {
-    #[error("there is no workload {0}: `berth status` lists them")]
-    WorkloadNotFound(FullName),
-    #[error("workload {workload}: {cause}")]
-    InvalidWorkload { workload: Name, cause: InvalidSpec },
-    #[error("the workload {0} is declared twice")]
-    RepeatedWorkload(Name),
-    #[error("no workload is declared: add a [workload.NAME] table")]
-    EmptyGroup,
-    #[error(
-        "one file may hold {MAX_WORKLOADS_PER_GROUP} workloads, {MAX_INSTANCES_PER_GROUP} instances \
-         and {MAX_GROUP_BYTES} bytes: split it"
-    )]
-    GroupTooLarge,
-    #[error("the workload {0} already exists: choose another name")]
-    WorkloadExists(FullName),
-    #[error(
-        "{workload} has an affinity for {other}, which does not exist: apply that first, or in the same file"
-    )]
-    UnknownAffinity { workload: FullName, other: Name },
-    #[error(
-        "the affinity of {0} leads to a cycle, in which nothing could be placed first: drop one link"
-    )]
-    AffinityCycle(Name),
-    #[error("{0} is stopped: start it with `berth start`")]
-    WorkloadStopped(FullName),
-    #[error("{0} has no `max_age` to extend")]
-    NoMaxAge(FullName),
-    #[error("an extension must be more than nothing and at most 30 days, not {0:?}")]
-    InvalidExtension(Duration),
-    #[error("{workload} has {slots} slot(s), counted from 0, so there is no slot {slot}")]
-    SlotNotFound { workload: FullName, slot: u32, slots: u32 },
-    #[error("every instance of {0} has a ready node: say which to move with --slot")]
-    SlotNeeded(FullName),
-    #[error("{0} has the policy \"none\": name a node for it")]
-    NodeNeeded(FullName),
+    pub monitor: Arc<Monitor>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -99,6 +84,14 @@ pub(crate) enum WorkloadCommand {
     },
     Life(FullName, LifeChange),
     Expire(WorkloadId),
+    /// As `Admit`, for another cause or on other terms.
+    Revise {
+        group: Group,
+        places: Vec<Place>,
+        cause: Cause,
+        terms: Terms,
+    },
+    Orchestrate(FullName, Intent),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -106,6 +99,8 @@ pub(crate) struct Workloads {
     pub by_id: OrdMap<WorkloadId, Workload>,
     by_name: OrdMap<FullName, WorkloadId>,
     expiries: OrdSet<(ClusterTime, WorkloadId)>,
+    claims: family::Claims,
+    pub orchestrated: OrdMap<OrchestrationId, WorkloadId>,
 }
 
 impl Workload {
@@ -115,7 +110,12 @@ impl Workload {
 
     /// The slots below this number should each have an instance.
     pub fn target(&self) -> u32 {
-        if self.life.stopped.is_some() { 0 } else { self.slots() }
+        if self.is_active() { self.slots() } else { 0 }
+    }
+
+    /// Whether it is neither stopped, disabled nor deleted.
+    pub fn is_active(&self) -> bool {
+        self.life.stopped.is_none() && !self.deleted && !self.spec().disabled
     }
 
     /// The slots below this number keep their records, even while it is stopped.
@@ -127,6 +127,9 @@ impl Workload {
         Workload {
             id: self.id,
             revision: table.index(&self.revision),
+            standby: self.standby.as_ref().map(|revision| table.index(revision)),
+            history: self.history.iter().map(|revision| table.index(revision)).collect(),
+            monitor: self.monitor.clone(),
             deleted: self.deleted,
             life: self.life,
         }
@@ -138,29 +141,16 @@ impl Workload<RevisionIndex> {
         Some(Workload {
             id: self.id,
             revision: self.revision.resolve(revisions)?,
+            standby: self.standby.map_or(Some(None), |index| index.resolve(revisions).map(Some))?,
+            history: self
+                .history
+                .iter()
+                .map(|index| index.resolve(revisions))
+                .collect::<Option<_>>()?,
+            monitor: self.monitor,
             deleted: self.deleted,
             life: self.life,
         })
-    }
-}
-
-impl WorkloadRefusal {
-    pub(crate) fn kind(&self) -> RefusalKind {
-        match self {
-            Self::WorkloadNotFound(_) | Self::SlotNotFound { .. } => RefusalKind::NotFound,
-            Self::WorkloadExists(_)
-            | Self::UnknownAffinity { .. }
-            | Self::WorkloadStopped(_)
-            | Self::NoMaxAge(_)
-            | Self::SlotNeeded(_)
-            | Self::NodeNeeded(_) => RefusalKind::Conflict,
-            Self::InvalidWorkload { .. }
-            | Self::RepeatedWorkload(_)
-            | Self::EmptyGroup
-            | Self::AffinityCycle(_)
-            | Self::InvalidExtension(_)
-            | Self::GroupTooLarge => RefusalKind::Invalid,
-        }
     }
 }
 
@@ -202,6 +192,14 @@ impl State {
             }
             WorkloadCommand::Life(name, change) => self.change_life(name, *change, changes),
             WorkloadCommand::Expire(id) => self.expire_workload(*id, changes),
+            WorkloadCommand::Revise { group, places, cause, terms } => {
+                self.atomically(changes, |state, changes| {
+                    state
+                        .admit_workloads(group, places, (*cause, *terms), changes)
+                        .map(Outcome::Admitted)
+                })
+            }
+            WorkloadCommand::Orchestrate(name, intent) => self.orchestrate(name, *intent, changes),
         }
     }
 
@@ -220,6 +218,9 @@ impl State {
     /// Stores the record, and counts it in place of any earlier one.
     pub(crate) fn insert_workload(&mut self, workload: &Workload) {
         self.workloads.by_name.insert(workload.revision.full_name(), workload.id);
+        self.workloads
+            .orchestrated
+            .extend(workload.monitor.orchestration.as_ref().map(|one| (one.id, workload.id)));
         if let Some(old) =
             self.workloads.by_id.insert(workload.id, workload.clone()).filter(|old| !old.deleted)
         {
@@ -241,16 +242,36 @@ impl State {
             false => self.remove_usage(namespace, spec.usage()),
         }
         self.set_named(namespace, spec, counted);
+        self.set_related(namespace, spec, counted);
     }
 
     /// Drops a tombstone that has nothing left to hold.
-    pub(crate) fn forget_if_ended(&mut self, id: WorkloadId) {
-        if self.workload_by_id(id).is_some_and(|workload| workload.deleted)
+    pub(crate) fn forget_if_ended(&mut self, id: WorkloadId, changes: &mut Changes) {
+        let tombstone = self.workload_by_id(id).filter(|workload| workload.deleted);
+        if let Some(name) = tombstone.map(|workload| workload.revision.full_name())
             && self.instances_of(id).next().is_none()
-            && let Some(workload) = self.workloads.by_id.remove(&id)
+            && self.errands_of(id).next().is_none()
         {
-            self.workloads.by_name.remove(&workload.revision.full_name());
+            self.conclude(id, crate::monitor::Verdict::Succeeded, None, None, changes);
+            self.workloads.by_id.remove(&id);
+            self.workloads.by_name.remove(&name);
         }
+    }
+
+    pub(crate) fn begin_delete(
+        &mut self,
+        id: WorkloadId,
+        changes: &mut Changes,
+    ) -> OrchestrationId {
+        self.supersede(id, "a delete", changes);
+        let orchestration = self.begin(id, Goal::Deleted, changes);
+        self.bury(id, changes);
+        orchestration
+    }
+
+    /// Makes it a tombstone.
+    pub(crate) fn bury(&mut self, id: WorkloadId, changes: &mut Changes) {
+        self.put_workload(&Workload { deleted: true, ..self.known(id).clone() }, changes);
     }
 
     /// A group that waits in the queue with this workload goes too.
@@ -262,26 +283,32 @@ impl State {
         let was_queued = self.dequeue(name, changes);
         match self.live_workload(name) {
             Ok(workload) => {
-                self.put_workload(&Workload { deleted: true, ..workload.clone() }, changes)
+                Ok(Outcome::Orchestrating(vec![self.begin_delete(workload.id, changes)]))
             }
-            Err(_) if was_queued => {}
-            Err(refusal) => return Err(refusal.into()),
+            Err(_) if was_queued => Ok(Outcome::Done),
+            Err(refusal) => Err(refusal.into()),
         }
-        Ok(Outcome::Done)
     }
 
     /// Stores the workload, and brings its slots in line with it.
     fn put_workload(&mut self, workload: &Workload, changes: &mut Changes) {
-        let shape =
-            |workload: &Workload| (workload.revision.version, workload.slots(), workload.target());
-        let old = self.workload_by_id(workload.id).map(shape);
+        let shape = |one: &Workload| (one.revision.version, one.deleted, one.is_active());
+        let old = self.workload_by_id(workload.id);
+        // The relatives that it had may have been waiting for it.
+        let relatives = old
+            .into_iter()
+            .flat_map(|old| [Kin::Parent, Kin::Child].map(|kin| self.relatives(old, kin)));
+        changes
+            .workloads
+            .extend(relatives.flatten().map(|relative| relative.id).chain([workload.id]));
+        let old = old.map(shape);
         self.insert_workload(workload);
         changes.touch(Subject::Workload(workload.id, workload.revision.full_name()));
         if old != Some(shape(workload)) {
-            self.resize_slots(workload, changes);
+            self.align_slots(workload.id, changes);
             // A group in the queue may have been held back by the quota.
             changes.room_freed |= old.is_some();
         }
-        self.forget_if_ended(workload.id);
+        self.forget_if_ended(workload.id, changes);
     }
 }

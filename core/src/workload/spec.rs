@@ -1,26 +1,34 @@
 //! What a user declares, and the checks that need no cluster.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Expiry, WorkloadRefusal};
+use super::resource::VARIABLE_RULE;
+use super::template::repeated;
+use super::{
+    Contradiction, Driver, Expiry, InvalidResource, InvalidSchedule, Job, MAX_RESOURCES,
+    OnDisconnect, Recovery, Resource, Template, Update, WorkloadRefusal,
+};
 use crate::catalog::{InvalidLabel, Labels, check_label_key, check_labels};
 use crate::format::encoded_bytes;
 use crate::name::{FullName, Name, NodeName};
-use crate::placement::{Amounts, ByteCount, GpuDemand, InvalidAmount, MilliCpu, Policy};
+use crate::placement::{InvalidAmount, Policy};
 
 pub const MAX_WORKLOADS_PER_GROUP: usize = 1000;
 pub const MAX_INSTANCES_PER_GROUP: u32 = 10_000;
-/// One workload's spec, encoded.
-pub const MAX_SPEC_BYTES: usize = 32 * 1024;
+/// One workload's spec with its files, encoded.
+pub const MAX_SPEC_BYTES: usize = 128 * 1024;
 /// One group, encoded.
 pub const MAX_GROUP_BYTES: usize = 1024 * 1024;
-/// In each of `affinity`, `anti_affinity`, `volumes` and the GPU models. Each instance pays for them.
+/// In each list that every instance pays for, such as `affinity`, `parents` or `ports`.
 pub const MAX_LIST_ITEMS: usize = 16;
 /// For every duration in a spec.
 pub const MAX_SPEC_DURATION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+pub const PRODUCTION: &str = "production";
+/// The label that a workload's `app` is.
+pub const APP_LABEL: &str = "app";
 
 /// The workloads of one file, which are admitted whole or not at all.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +48,10 @@ pub struct Spec {
     pub priority: i32,
     /// The nodes that it may run on, in order of preference. Empty means any.
     pub nodes: Vec<NodeName>,
+    /// These get its syncs, and its instance only when an operator says so.
+    pub drp_nodes: Vec<NodeName>,
+    /// Anything but [`PRODUCTION`] keeps it off the nodes whose `stage` label says that.
+    pub stage: Option<Name>,
     /// A node must have all of these.
     pub node_labels: Labels,
     pub os: Option<String>,
@@ -51,17 +63,24 @@ pub struct Spec {
     /// How long an instance that is not fenced stays with a lost node.
     pub replace_after: Duration,
     pub expiry: Expiry,
+    /// It keeps its record and runs nothing.
+    pub disabled: bool,
+    pub parents: Vec<Name>,
+    pub children: Vec<Name>,
+    pub job: Option<Job>,
+    pub update: Update,
+    pub recovery: Recovery,
     pub template: Template,
 }
 
-/// What becomes of an instance whose node is lost.
+/// When a workload is started without being told to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Orchestrate {
-    /// It moves.
+    /// It is kept at its target, and moves when its node is lost.
     Ha,
-    /// It is an orphan, until its node returns or an operator moves it.
+    /// It starts again when its node has booted. On a lost node it is an orphan.
     Start,
-    /// As `Start`.
+    /// Never. On a lost node it is an orphan.
     No,
 }
 
@@ -71,56 +90,43 @@ pub enum Topology {
     Flex { min: u32, target: u32, max: u32 },
 }
 
-/// The part of a spec that is fixed for the life of a grant. A change to it replaces the instances.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Template {
-    pub command: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    pub demand: Amounts,
-    pub capped: Capped,
-    pub gpu: Option<GpuDemand>,
-    pub volumes: Vec<VolumeUse>,
-    /// It is placed only on a node that has an instance of each of these workloads.
-    pub affinity: Vec<Name>,
-    /// It never shares a node with an instance of these. Its own name keeps its replicas apart.
-    pub anti_affinity: Vec<Name>,
-    pub on_disconnect: OnDisconnect,
-    /// Fail over on the lease alone, even from a weakly fenced node.
-    pub trust_lease: bool,
-    /// From SIGTERM to SIGKILL.
-    pub stop_timeout: Duration,
-}
-
-/// Which amounts the user gave, and did not leave to the default.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Capped {
-    pub cpu: bool,
-    pub memory: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct VolumeUse {
-    pub name: Name,
-    pub read_only: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum OnDisconnect {
-    /// Fenced: never two copies.
-    Stop,
-    Keep,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum InvalidSpec {
-    #[error("`command` must name a program")]
-    NoCommand,
-    #[error("`command` cannot contain a NUL character")]
-    NulInCommand,
     #[error(
-        "{0:?} cannot be set: a variable needs a name with no `=` that does not start with BERTH_, and no NUL character"
+        "there is nothing to run: give a `command`, an `image`, or a resource that is not disabled"
     )]
+    NoResource,
+    #[error("it may have {MAX_RESOURCES} resources at most")]
+    TooManyResources,
+    #[error("the resource {0} is declared twice")]
+    RepeatedResource(Name),
+    #[error("resource {id}: {cause}")]
+    Resource { id: Name, cause: InvalidResource },
+    /// In a key of the workload itself.
+    #[error(transparent)]
+    Value(#[from] InvalidResource),
+    #[error("{0:?} cannot be set: {VARIABLE_RULE}")]
     Variable(String),
+    #[error("the health check of {id} names the port {port}, which is not in `ports`")]
+    UnknownPort { id: Name, port: Name },
+    #[error("{id} runs inside {container}, which is not a container that starts with it")]
+    UnknownContainer { id: Name, container: Name },
+    #[error("the resource {id} names the volume {volume}, which is not in `volumes`")]
+    UnlistedVolume { id: Name, volume: Name },
+    #[error("the port {0} is zero or is given twice: leave the number out to get a free one")]
+    Port(u16),
+    #[error("the file {0:?} is given twice, or its path has `.`, `..` or an empty part")]
+    FilePath(String),
+    #[error("the mode of the file {0:?} must be from 0 to 0777")]
+    FileMode(String),
+    #[error("`batch` must be 1 or more")]
+    Batch,
+    #[error("`healthy_after` and `canary_for` must be shorter than `deadline`")]
+    Deadline,
+    #[error(transparent)]
+    Schedule(#[from] InvalidSchedule),
+    #[error(transparent)]
+    Contradiction(Contradiction),
     #[error(transparent)]
     Amount(#[from] InvalidAmount),
     #[error("replicas must have min <= target <= max <= {MAX_INSTANCES_PER_GROUP}")]
@@ -129,8 +135,7 @@ pub enum InvalidSpec {
     RepeatedNode(NodeName),
     #[error("`replace_after` cannot be more than 30 days")]
     ReplaceAfter,
-    #[error("`stop_timeout` cannot be more than 30 days")]
-    StopTimeout,
+
     #[error("it takes more than {MAX_SPEC_BYTES} bytes")]
     TooLarge,
     #[error("`labels`: {0}")]
@@ -178,8 +183,10 @@ impl Group {
         {
             return Err(WorkloadRefusal::GroupTooLarge);
         }
-        self.affinity_cycle()
-            .map_or(Ok(()), |name| Err(WorkloadRefusal::AffinityCycle(name.clone())))
+        if let Some(name) = self.affinity_cycle() {
+            return Err(WorkloadRefusal::AffinityCycle(name.clone()));
+        }
+        self.check_parent_cycle()
     }
 
     pub fn names(&self) -> impl Iterator<Item = FullName> {
@@ -194,19 +201,7 @@ impl Spec {
             Topology::Failover => OnDisconnect::Stop,
             Topology::Flex { .. } => OnDisconnect::Keep,
         };
-        let template = Template {
-            command,
-            env: BTreeMap::new(),
-            demand: Amounts { cpu: MilliCpu(100), memory: ByteCount(64 << 20), disk: ByteCount(0) },
-            capped: Capped::default(),
-            gpu: None,
-            volumes: Vec::new(),
-            affinity: Vec::new(),
-            anti_affinity: Vec::new(),
-            on_disconnect,
-            trust_lease: false,
-            stop_timeout: Duration::from_secs(10),
-        };
+        let template = Template::new(Resource::main(Driver::Process { command }), on_disconnect);
         Self {
             name,
             labels: Labels::new(),
@@ -214,12 +209,20 @@ impl Spec {
             orchestrate: Orchestrate::Ha,
             priority: 0,
             nodes: Vec::new(),
+            drp_nodes: Vec::new(),
+            stage: None,
             node_labels: Labels::new(),
             os: None,
             arch: None,
             policy: None,
             spread_over: "zone".to_owned(),
             expiry: Expiry::default(),
+            disabled: false,
+            parents: Vec::new(),
+            children: Vec::new(),
+            job: None,
+            update: Update::default(),
+            recovery: Recovery::default(),
             replace_after: Duration::from_secs(30),
             template,
         }
@@ -248,7 +251,13 @@ impl Spec {
         if self.replace_after > MAX_SPEC_DURATION {
             return Err(InvalidSpec::ReplaceAfter);
         }
-        self.template.check()
+        for (key, names) in [("parents", &self.parents), ("children", &self.children)] {
+            if names.len() > MAX_LIST_ITEMS {
+                return Err(InvalidSpec::ListTooLong(key.to_owned()));
+            }
+        }
+        self.template.check()?;
+        self.check_conduct()
     }
 
     pub fn full_name(&self, namespace: &Name) -> FullName {
@@ -264,13 +273,16 @@ impl Spec {
     }
 
     /// Whether every placement that suits one suits the other.
-    pub(super) fn places_like(&self, other: &Spec) -> bool {
-        (&self.template, &self.nodes, &self.node_labels, &self.os, &self.arch)
-            == (&other.template, &other.nodes, &other.node_labels, &other.os, &other.arch)
+    pub(crate) fn places_like(&self, other: &Spec) -> bool {
+        fn rules(spec: &Spec) -> impl PartialEq {
+            let nodes = (&spec.nodes, &spec.drp_nodes, &spec.node_labels, &spec.stage);
+            (&spec.template, nodes, &spec.os, &spec.arch, &spec.recovery)
+        }
+        rules(self) == rules(other)
     }
 
     fn check_placement(&self) -> Result<(), InvalidSpec> {
-        if let Some(node) = repeated(&self.nodes) {
+        if let Some(node) = repeated(&self.nodes).or(repeated(&self.drp_nodes)) {
             return Err(InvalidSpec::RepeatedNode(node.clone()));
         }
         if self.policy == Some(Policy::NodesOrder) && self.nodes.is_empty() {
@@ -300,43 +312,4 @@ impl Topology {
             Self::Flex { target, .. } => target,
         }
     }
-}
-
-impl Template {
-    fn check(&self) -> Result<(), InvalidSpec> {
-        if self.command.first().is_none_or(String::is_empty) {
-            return Err(InvalidSpec::NoCommand);
-        }
-        if self.command.iter().any(|word| word.contains('\0')) {
-            return Err(InvalidSpec::NulInCommand);
-        }
-        for (name, value) in &self.env {
-            let reserved = name.is_empty() || name.starts_with("BERTH_");
-            if reserved || name.contains(['=', '\0']) || value.contains('\0') {
-                return Err(InvalidSpec::Variable(name.clone()));
-            }
-        }
-        if self.stop_timeout > MAX_SPEC_DURATION {
-            return Err(InvalidSpec::StopTimeout);
-        }
-        let lists = [
-            ("affinity", self.affinity.len()),
-            ("anti_affinity", self.anti_affinity.len()),
-            ("volumes", self.volumes.len()),
-            ("gpus", self.gpu.as_ref().map_or(0, |gpu| gpu.models.len())),
-        ];
-        if let Some((key, _)) = lists.into_iter().find(|&(_, items)| items > MAX_LIST_ITEMS) {
-            return Err(InvalidSpec::ListTooLong(key.to_owned()));
-        }
-        if let Some(volume) = repeated(self.volumes.iter().map(|used| &used.name)) {
-            return Err(InvalidSpec::RepeatedVolume(volume.clone()));
-        }
-        self.gpu.iter().try_for_each(GpuDemand::check)?;
-        Ok(self.demand.check()?)
-    }
-}
-
-fn repeated<'a, T: Ord>(items: impl IntoIterator<Item = &'a T>) -> Option<&'a T> {
-    let mut seen = BTreeSet::new();
-    items.into_iter().find(|&item| !seen.insert(item))
 }

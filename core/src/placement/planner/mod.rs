@@ -112,6 +112,11 @@ impl Trial<'_> {
         self.touched.iter().for_each(|&node| self.planner.outdate(node));
     }
 
+    /// Reserves the one seat that a standby can have, if it can have it.
+    pub fn place_standby(&mut self, key: InstanceKey) -> Option<Seat> {
+        self.state.standby_seat(key).inspect(|&seat| self.reserve(key, seat))
+    }
+
     fn reserve(&mut self, key: InstanceKey, seat: Seat) {
         let reserved = self.edit(|state, changes| state.hold_seat(key, seat, changes));
         reserved.expect("the planner chooses by the rules that the state checks");

@@ -1,5 +1,5 @@
 //! Placing the slots of one workload: first where a slot has reason to stay, then by the policy,
-//! and last on a node where it has just failed.
+//! and last on a node whose copy is too old or where it has failed.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -55,24 +55,26 @@ impl Trial<'_> {
             slots.iter().map(|&slot| (InstanceKey { workload, slot }, None)).collect();
         for (key, seat) in seats.iter_mut().filter(|_| !away) {
             let want = session.want(&self.state, *key);
-            *seat = home(want, session.policy).and_then(|node| self.seat_on(node, want));
+            *seat = home(want, session.policy, &self.state.last_choices(*key))
+                .and_then(|node| self.seat_on(node, want));
             seat.iter().for_each(|&seat| self.reserve(*key, seat));
         }
         let mut full = false;
         for (key, seat) in seats.iter_mut().filter(|(_, seat)| seat.is_none()) {
             let instance = session.want(&self.state, *key).instance;
             let leaving = instance.current().filter(|_| away).map(|grant| grant.node);
-            let failed = match instance.hint {
-                Some(Hint::Avoid(node, _)) => Some(node),
-                _ => None,
-            };
+            let mut avoided = self.state.last_choices(*key);
             // On its own nodes a slot takes over room, so they may do where no other slot fits.
             let own = instance.placements.iter().map(|placement| placement.node);
-            let last_resorts: Vec<_> =
-                own.chain(failed).filter(|&node| Some(node) != leaving).collect();
+            let last_resorts: Vec<_> = own
+                .filter(|node| !avoided.contains(node))
+                .chain(avoided.iter().copied())
+                .filter(|&node| Some(node) != leaving)
+                .collect();
+            avoided.extend(leaving);
             if !full {
-                *seat = self.by_policy(&mut session, *key, [leaving, failed]);
-                full = seat.is_none() && leaving.or(failed).is_none();
+                *seat = self.by_policy(&mut session, *key, &avoided);
+                full = seat.is_none() && avoided.is_empty();
             }
             if seat.is_none() && session.policy != Policy::None {
                 let want = session.want(&self.state, *key);
@@ -103,8 +105,15 @@ impl Trial<'_> {
             Policy::None if !self.only.is_empty() => Policy::Spread,
             policy => policy,
         };
-        let listed = revision.spec.nodes.iter().filter_map(|name| self.state.member_named(name));
-        let listed = listed.map(|member| member.id).collect();
+        let ids = |names: &[_]| -> Vec<_> {
+            names.iter().filter_map(|name| self.state.node_named(name).ok()).collect()
+        };
+        let mut listed = ids(&revision.spec.nodes);
+        if !listed.is_empty() {
+            listed.extend(
+                ids(&revision.spec.drp_nodes).into_iter().filter(|node| self.only.contains(node)),
+            );
+        }
         Session {
             name: revision.full_name(),
             revision,
@@ -119,9 +128,9 @@ impl Trial<'_> {
         &mut self,
         session: &mut Session,
         key: InstanceKey,
-        not: [Option<NodeId>; 2],
+        not: &[NodeId],
     ) -> Option<Seat> {
-        let allowed = |node: &NodeId| !not.contains(&Some(*node));
+        let allowed = |node: &NodeId| !not.contains(node);
         let order: Box<dyn Iterator<Item = NodeId>> = match session.policy {
             Policy::None => return None,
             Policy::Spread | Policy::Load | Policy::LastStart | Policy::NodesOrder => {
@@ -240,17 +249,17 @@ fn takes<'a>(state: &'a State, only: &[NodeId], node: NodeId, want: Want<'a>) ->
 }
 
 /// The node that the slot should stay on, or go back to, if it can.
-fn home(Want { spec, instance, .. }: Want, policy: Policy) -> Option<NodeId> {
+fn home(Want { spec, instance, .. }: Want, policy: Policy, avoided: &[NodeId]) -> Option<NodeId> {
     let stays = policy == Policy::LastStart || spec.orchestrate != Orchestrate::Ha;
     let last_start = instance.last_start.filter(|_| stays);
     let home = instance.current().map(|grant| grant.node);
-    match instance.hint {
-        Some(Hint::Return(node)) => home.or(Some(node)),
-        Some(Hint::Avoid(failed, _)) => {
-            home.or(last_start).filter(|&node| node != failed || policy == Policy::None)
-        }
-        None => home.or(last_start),
-    }
+    let returned = match instance.hint {
+        Some(Hint::Return(node)) => Some(node),
+        Some(Hint::Sent) | None => None,
+    };
+    home.or(returned)
+        .or(last_start)
+        .filter(|node| !avoided.contains(node) || policy == Policy::None)
 }
 
 fn rotated(nodes: &[NodeId], slot: u32) -> impl Iterator<Item = NodeId> {

@@ -23,6 +23,7 @@ impl Trial<'_> {
         for (key, instance) in self.state.instances_of(workload) {
             if let [grant] = &instance.placements[..]
                 && grant.is_granted()
+                && !grant.revision.standby
                 && self.state.is_live(grant.node)
             {
                 still.push((key, grant.node));
@@ -63,11 +64,10 @@ impl Trial<'_> {
     /// Where the slot would go if it were nowhere, if that is better than `from`. A policy that
     /// ranks the nodes for each slot apart has made that comparison already.
     fn better_seat(&mut self, key: InstanceKey, from: NodeId, by_slot: bool) -> Option<Seat> {
-        let mut lifted = Instance::default();
+        let (mut lifted, avoided) = (Instance::default(), self.state.last_choices(key));
         self.swap_instance(key, &mut lifted);
         let mut session = self.session(key.workload);
-        let mut seat =
-            self.by_policy(&mut session, key, [None; 2]).filter(|seat| seat.node != from);
+        let mut seat = self.by_policy(&mut session, key, &avoided).filter(|seat| seat.node != from);
         if !by_slot {
             let (spread, index) = (self.new_spread(&session), &self.planner.index.view);
             seat = seat.filter(|seat| spread.rank(index, seat.node) < spread.rank(index, from));

@@ -1,0 +1,54 @@
+//! One errand on its node. It is run at most once: the keeper remembers it through a restart of
+//! the agent, and it ends with the lease, which no other keeper can hold.
+
+use super::preparation::Preparation;
+use super::site::Site;
+use crate::keeper::{Exit, Part};
+use crate::monitor::Errand;
+
+#[derive(Default)]
+pub(super) struct ErrandRunner {
+    begun: bool,
+    result: Option<Exit>,
+}
+
+impl ErrandRunner {
+    /// How it ended, once it has. `wanted` is false if it serves an instance that is not up.
+    pub fn run(
+        &mut self,
+        errand: &Errand,
+        wanted: bool,
+        preparation: &mut Preparation,
+        site: &mut Site,
+    ) -> Option<Exit> {
+        if self.result.is_none() {
+            self.result = self.advance(errand, wanted, preparation, site);
+        }
+        self.result.clone()
+    }
+
+    fn advance(
+        &mut self,
+        errand: &Errand,
+        wanted: bool,
+        preparation: &mut Preparation,
+        site: &mut Site,
+    ) -> Option<Exit> {
+        let (resource, command, timeout) = errand.command();
+        self.begun |= site.trees.knows(errand.epoch);
+        if !self.begun {
+            match wanted.then(|| preparation.poll(site)) {
+                None => return Some(Exit::Interrupted),
+                Some(Some(Err(reason))) => return Some(Exit::NotStarted(reason.to_owned())),
+                Some(Some(Ok(_))) if site.run(Part::Errand, Some(resource), command) => {
+                    self.begun = true
+                }
+                Some(_) => return None,
+            }
+        }
+        if !wanted {
+            site.end(site.id(Part::Errand), resource.stop_timeout, Exit::Interrupted);
+        }
+        site.result(Part::Errand, timeout)
+    }
+}

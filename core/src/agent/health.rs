@@ -1,0 +1,102 @@
+//! The health checks of one resource, from its start until it is stopped.
+
+use std::time::Duration;
+
+use super::site::Site;
+use super::trees::cut;
+use crate::keeper::{Exit, Part};
+use crate::node::{Effect, Probe, ProbeId};
+use crate::time::{Instant, backoff};
+use crate::workload::{Check, Health, Resource};
+
+/// Until its first pass a resource is checked this soon, then less and less often.
+const FIRST_INTERVAL: Duration = Duration::from_millis(50);
+const STARTING_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Checker {
+    pub passed: bool,
+    /// Why the last check failed, if it did.
+    pub cause: Option<String>,
+    failures: u32,
+    next: Instant,
+    running: Option<Instant>,
+    answer: Option<Result<(), String>>,
+}
+
+impl Checker {
+    pub fn is_failing(&self, resource: &Resource) -> bool {
+        resource.health.as_ref().is_some_and(|health| self.failures >= health.failures)
+    }
+
+    pub fn probed(&mut self, id: ProbeId, result: Result<(), String>) {
+        if self.running == Some(id.sent) {
+            self.answer = Some(result);
+        }
+    }
+
+    pub fn poll(&mut self, index: u8, resource: &Resource, site: &mut Site) {
+        let Some(health) = &resource.health else {
+            self.passed = true;
+            return;
+        };
+        if let Some(result) = self.running.and_then(|sent| self.result(index, health, sent, site)) {
+            self.running = None;
+            self.count(result, health, site.host.now);
+        }
+        if self.running.is_none() && site.reached(self.next) && begin(index, resource, health, site)
+        {
+            self.running = Some(site.host.now);
+            site.reached(site.host.now + health.timeout);
+        }
+    }
+
+    /// The inner `None` is for a check that says nothing of the resource.
+    fn result(
+        &mut self,
+        index: u8,
+        health: &Health,
+        sent: Instant,
+        site: &mut Site,
+    ) -> Option<Option<Result<(), String>>> {
+        match health.check {
+            Check::Command(_) => {
+                site.result(Part::Check(index), health.timeout).map(|exit| match exit {
+                    Exit::Code(0) => Some(Ok(())),
+                    Exit::Fenced => None,
+                    exit => Some(Err(format!("its command {exit}"))),
+                })
+            }
+            Check::Http { .. } | Check::Tcp { .. } => {
+                let late = || Err(format!("no answer in {:?}", health.timeout));
+                let answer = self.answer.take();
+                answer.or_else(|| site.reached(sent + health.timeout).then(late)).map(Some)
+            }
+        }
+    }
+
+    fn count(&mut self, result: Option<Result<(), String>>, health: &Health, now: Instant) {
+        match result {
+            Some(Ok(())) => (self.passed, self.failures, self.cause) = (true, 0, None),
+            Some(Err(cause)) => {
+                (self.failures, self.cause) = (self.failures.saturating_add(1), Some(cut(&cause)))
+            }
+            None => {}
+        }
+        let starting =
+            backoff(FIRST_INTERVAL, STARTING_INTERVAL.min(health.interval), self.failures);
+        self.next = now + if self.passed { health.interval } else { starting };
+    }
+}
+
+fn begin(index: u8, resource: &Resource, health: &Health, site: &mut Site) -> bool {
+    let (port, path) = match &health.check {
+        Check::Command(command) => return site.run(Part::Check(index), Some(resource), command),
+        Check::Http { port, path } => (port, Some(path.clone())),
+        Check::Tcp { port } => (port, None),
+    };
+    let id = ProbeId { epoch: site.subject.epoch, resource: index, sent: site.host.now };
+    let port = site.port(port).expect("a grant has each of its ports");
+    site.out.effect(Effect::Probe(Probe { id, port, path, timeout: health.timeout }));
+    true
+}

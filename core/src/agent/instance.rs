@@ -1,0 +1,385 @@
+//! One placement on its node: prepare it, start its resources in order, keep them up, stop them in
+//! reverse, and say how it stands.
+
+use std::time::Duration;
+
+use super::action::Verdict;
+use super::preparation::Preparation;
+use super::resource::{Duty, ResourceRunner, Stage};
+use super::role::{Partner, is_fenced};
+use super::site::Site;
+use crate::keeper::{Exit, Order, Part};
+use crate::monitor::{Activity, Condition, FailedAt, Failure, Phase, Placement, Progress};
+use crate::node::{Event, Mark, ProbeId};
+use crate::reservation::DEFAULT_TTL;
+use crate::state::Version;
+use crate::time::Instant;
+use crate::workload::{Hook, MonitorAction, Orchestrate, Resource};
+
+const HOLD_RENEWAL: Duration = Duration::from_secs(DEFAULT_TTL.as_secs() / 4);
+/// A start that is over within this time is reported only as its result.
+const QUIET_START: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub(super) struct InstanceRunner {
+    /// In the order of the template. Empty until it has been granted.
+    resources: Vec<ResourceRunner>,
+    granted_at: Instant,
+    has_been_up: bool,
+    obeyed: u32,
+    verdict: Option<Verdict>,
+    /// The version of the hold, and when it was first seen.
+    hold_seen: Option<(Version, Instant)>,
+    /// How many resources have been vetted for the hold, and whether the next is being.
+    vetted: (usize, bool),
+    veto: Option<String>,
+}
+
+/// What else the node has of the same workload.
+#[derive(Default)]
+pub(super) struct Company {
+    /// For each of the template's resources.
+    pub partners: Vec<Option<Partner>>,
+    pub errand_running: bool,
+    pub migrating: bool,
+}
+
+/// A placement, as one pass sees it.
+#[derive(Clone, Copy)]
+struct View<'a> {
+    placement: &'a Placement,
+    company: &'a Company,
+}
+
+impl<'a> View<'a> {
+    fn duty(self, index: usize) -> Duty<'a> {
+        let (revision, resource) =
+            (&self.placement.revision, &self.placement.template().resources[index]);
+        Duty {
+            index: index as u8,
+            resource,
+            is_role: resource.standby.is_some() && !revision.standby,
+            partner: self.company.partners.get(index).copied().flatten(),
+            frozen: self.placement.orders.frozen || self.company.migrating,
+            starts_at_boot: revision.spec.orchestrate != Orchestrate::No,
+            is_job: revision.spec.job.is_some(),
+        }
+    }
+
+    /// The resources that start together, in order.
+    fn batches(self) -> Vec<Vec<usize>> {
+        let mut ordered = self.placement.template().in_order();
+        ordered.retain(|(_, resource)| resource.is_started());
+        let batches = ordered.chunk_by(|(_, a), (_, b)| a.rank() == b.rank());
+        batches.map(|batch| batch.iter().map(|&(index, _)| index).collect()).collect()
+    }
+}
+
+impl InstanceRunner {
+    pub fn resource_is_up(&self, index: usize) -> bool {
+        self.resources.get(index).is_some_and(ResourceRunner::is_up)
+    }
+
+    pub fn probed(&mut self, id: ProbeId, result: Result<(), String>) {
+        if let Some(runner) = self.resources.get_mut(usize::from(id.resource)) {
+            runner.checker.probed(id, result);
+        }
+    }
+
+    /// Brings the keeper's trees in line with the placement, and returns what is news.
+    pub fn reconcile(
+        &mut self,
+        placement: &Placement,
+        company: &Company,
+        preparation: &mut Preparation,
+        site: &mut Site,
+    ) -> Option<Progress> {
+        let view = View { placement, company };
+        match &placement.phase {
+            Phase::Reserved { lifetime, prepared } => {
+                let news = if *prepared { None } else { self.prepare(view, preparation, site) };
+                news.or_else(|| self.renew(lifetime.version, site))
+            }
+            Phase::Granted(recorded) => {
+                self.run(view, recorded, preparation, site).map(Progress::Condition)
+            }
+            Phase::Revoked { failure } => self.stop(view, failure.is_some(), site),
+        }
+    }
+
+    fn prepare(
+        &mut self,
+        view: View,
+        preparation: &mut Preparation,
+        site: &mut Site,
+    ) -> Option<Progress> {
+        let prepared = match preparation.poll(site)? {
+            Ok(ports) => self.vet(view, site)?.map(|()| ports.into()),
+            Err(reason) => Err(reason.to_owned()),
+        };
+        if prepared.is_err() {
+            site.out.mark(Mark::HoldAbandoned);
+        }
+        Some(prepared.map_or_else(Progress::Abandoned, Progress::Prepared))
+    }
+
+    /// Asks ahead of time what the start will ask again, so that a veto stops nothing elsewhere.
+    fn vet(&mut self, view: View, site: &mut Site) -> Option<Result<(), String>> {
+        while self.veto.is_none() && self.vetted.0 < view.placement.template().resources.len() {
+            let Duty { index, resource, partner, .. } = view.duty(self.vetted.0);
+            let part = Part::Hook(index, Hook::Eligible);
+            let can_answer = partner.is_some_and(|partner| partner.up) && !is_fenced(partner, site);
+            if let Some(command) =
+                resource.hook(Hook::Eligible).filter(|_| can_answer || self.vetted.1)
+            {
+                self.vetted.1 =
+                    self.vetted.1 || site.is_live(part) || site.run(part, Some(resource), command);
+                match self.vetted.1.then(|| site.result(part, resource.start_timeout))?? {
+                    Exit::Code(0) | Exit::Fenced => {}
+                    exit => {
+                        site.out.mark(Mark::TakeoverVetoed);
+                        self.veto =
+                            Some(format!("the `eligible` command of {} {exit}", resource.id));
+                    }
+                }
+            }
+            self.vetted = (self.vetted.0 + 1, false);
+        }
+        Some(self.veto.clone().map_or(Ok(()), Err))
+    }
+
+    fn renew(&mut self, version: Version, site: &mut Site) -> Option<Progress> {
+        let seen = self.hold_seen.filter(|&(seen, _)| seen == version);
+        let (_, since) = *self.hold_seen.insert(seen.unwrap_or((version, site.host.now)));
+        site.reached(since + HOLD_RENEWAL).then(|| {
+            site.out.mark(Mark::HoldRenewedByWorker);
+            Progress::StillHolding(version)
+        })
+    }
+
+    fn run(
+        &mut self,
+        view: View,
+        recorded: &Condition,
+        preparation: &mut Preparation,
+        site: &mut Site,
+    ) -> Option<Condition> {
+        if self.resources.is_empty() {
+            self.adopt(view, recorded, preparation, site);
+        }
+        self.obey(view.placement, preparation, site);
+        let prepared = preparation.poll(site).map(|result| result.map(drop).map_err(str::to_owned));
+        if let (Some(Err(reason)), None) = (&prepared, &self.verdict) {
+            let failure =
+                Failure { stage: FailedAt::Starting, ..Failure::preparing(reason.clone()) };
+            self.verdict = Some(Verdict::new(failure, false));
+        }
+        if !self.is_rolling_back() {
+            self.start_in_order(view, prepared == Some(Ok(())), site);
+            self.judge(view, site);
+        }
+        let rolled_back = !self.is_rolling_back()
+            || self.in_reverse(view, site, ResourceRunner::roll_back)
+            || stop_failure(view, site).is_some();
+        let verdict = self.verdict.as_mut().filter(|_| rolled_back);
+        let failed = verdict.is_some_and(|verdict| verdict.carry_out(&recorded.activity, site));
+
+        let conditions = self.resources.iter().enumerate();
+        let actual = Condition {
+            sequence: recorded.sequence,
+            obeyed: self.obeyed,
+            resources: conditions
+                .map(|(index, runner)| runner.condition(view.duty(index), site))
+                .collect(),
+            activity: self.activity(view, failed),
+        };
+        let quiet = actual.activity == Activity::Starting
+            && recorded.sequence == 0
+            && !site.reached(self.granted_at + QUIET_START);
+        (actual != *recorded && !quiet)
+            .then(|| Condition { sequence: recorded.sequence + 1, ..actual })
+    }
+
+    fn adopt(
+        &mut self,
+        view: View,
+        recorded: &Condition,
+        preparation: &mut Preparation,
+        site: &mut Site,
+    ) {
+        let (placement, now) = (view.placement, site.host.now);
+        let known = site.trees.knows(placement.epoch);
+        let adopt = |index| {
+            let condition = recorded.resources.get(index).cloned().unwrap_or_default();
+            ResourceRunner::adopt(&condition, view.duty(index), site)
+        };
+        self.resources = (0..placement.template().resources.len()).map(adopt).collect();
+        (self.granted_at, self.obeyed) = (now, recorded.obeyed);
+        self.has_been_up = recorded.activity != Activity::Starting;
+        match &recorded.activity {
+            // The machine has gone down as it was told to, and is back.
+            Activity::Failed(failure) if failure.action.is_for_machine() && !known => {
+                self.resources.iter_mut().for_each(ResourceRunner::retry);
+            }
+            Activity::Failed(failure) => {
+                self.verdict = Some(Verdict::adopt(Failure::clone(failure), now))
+            }
+            _ => {}
+        }
+        if site.trees.of(placement.epoch).next().is_some() {
+            *preparation = Preparation::Done(placement.ports.to_vec());
+        }
+        if recorded.sequence == 0 && !known {
+            let workload = placement.revision.full_name();
+            site.out.event(Event::Starting {
+                workload,
+                slot: placement.slot,
+                epoch: placement.epoch,
+            });
+        }
+    }
+
+    fn obey(&mut self, placement: &Placement, preparation: &mut Preparation, site: &mut Site) {
+        let orders = placement.orders;
+        if orders.retry > self.obeyed {
+            self.verdict = None;
+            self.resources.iter_mut().for_each(ResourceRunner::retry);
+            site.trees.forget_failed_stops(placement.epoch);
+            if let Preparation::Failed(_) = preparation {
+                *preparation = Preparation::NotBegun;
+            }
+        }
+        if orders.serial > self.obeyed {
+            site.out.order(Order::Limit { epoch: placement.epoch, limits: site.limits() });
+            self.obeyed = orders.serial;
+        }
+    }
+
+    fn is_rolling_back(&self) -> bool {
+        self.verdict.as_ref().is_some_and(|verdict| verdict.failure.stage == FailedAt::Starting)
+    }
+
+    fn start_in_order(&mut self, view: View, prepared: bool, site: &mut Site) {
+        let mut in_turn = prepared;
+        for batch in view.batches() {
+            batch
+                .iter()
+                .for_each(|&index| self.resources[index].run(view.duty(index), in_turn, site));
+            in_turn &= batch
+                .iter()
+                .all(|&index| self.resources[index].lets_pass(view.duty(index).resource));
+        }
+    }
+
+    /// True once every resource is done.
+    fn in_reverse(
+        &mut self,
+        view: View,
+        site: &mut Site,
+        stop: fn(&mut ResourceRunner, Duty, &mut Site) -> bool,
+    ) -> bool {
+        view.batches().into_iter().rev().all(|batch| {
+            let done = batch
+                .into_iter()
+                .map(|index| stop(&mut self.resources[index], view.duty(index), site));
+            done.fold(true, |all, done| all & done)
+        })
+    }
+
+    /// The first failure of a required resource decides, unless it called for nothing.
+    fn judge(&mut self, view: View, site: &mut Site) {
+        let spec = &view.placement.revision.spec;
+        for (index, runner) in self.resources.iter().enumerate() {
+            let Duty { resource, frozen, is_job, .. } = view.duty(index);
+            let (&Stage::Failed(stage), true) = (&runner.stage, resource.is_required()) else {
+                continue;
+            };
+            let action = match stage {
+                FailedAt::Running if frozen && !is_job => continue,
+                FailedAt::Running if resource.monitored => spec.monitor_action(),
+                FailedAt::Running => MonitorAction::None,
+                FailedAt::Preparing | FailedAt::Starting => MonitorAction::Switch,
+            };
+            let unmonitored = |verdict: &Verdict| {
+                let failed =
+                    verdict.failure.resource.as_ref().and_then(|id| spec.template.resource(id));
+                failed.is_some_and(|failed| !failed.monitored)
+            };
+            if self
+                .verdict
+                .as_ref()
+                .is_none_or(|verdict| unmonitored(verdict) && resource.monitored)
+            {
+                let exit = runner.last_exit.clone().unwrap_or(Exit::Interrupted);
+                let failure = Failure { resource: Some(resource.id.clone()), exit, stage, action };
+                site.out.mark(if stage == FailedAt::Running {
+                    Mark::RestartBudgetSpent
+                } else {
+                    Mark::StartRolledBack
+                });
+                self.verdict = Some(Verdict::new(failure, resource.monitored));
+            }
+        }
+    }
+
+    fn activity(&mut self, view: View, failed: bool) -> Activity {
+        let template = view.placement.template();
+        let each = || {
+            template
+                .resources
+                .iter()
+                .zip(&self.resources)
+                .filter(|(resource, _)| resource.is_required())
+        };
+        let serves = |(resource, runner): (&Resource, &ResourceRunner)| {
+            runner.stage == Stage::Completed
+                || (runner.is_up() && !runner.checker.is_failing(resource))
+        };
+        let mut ending = each().filter(|(resource, _)| resource.runs_to_completion());
+        let completed = view.placement.revision.spec.job.is_some()
+            && ending.all(|(_, runner)| runner.stage == Stage::Completed);
+        let activity = match self.verdict.as_ref().filter(|_| failed) {
+            Some(verdict) => Activity::Failed(Box::new(verdict.failure.clone())),
+            None if completed => Activity::Completed,
+            None if self.verdict.is_none() && each().all(serves) => Activity::Up,
+            None if each().any(|(_, runner)| runner.stage == Stage::Halted) => Activity::Halted,
+            None if self.has_been_up || each().any(|(_, runner)| runner.last_exit.is_some()) => {
+                Activity::Degraded
+            }
+            None => Activity::Starting,
+        };
+        self.has_been_up |= activity == Activity::Up;
+        activity
+    }
+
+    fn stop(&mut self, view: View, known_to_fail: bool, site: &mut Site) -> Option<Progress> {
+        let placement = view.placement;
+        self.resources.resize_with(placement.template().resources.len(), ResourceRunner::default);
+        if placement.orders.retry > std::mem::replace(&mut self.obeyed, placement.orders.serial) {
+            site.trees.forget_failed_stops(placement.epoch);
+        }
+        let actions = [Part::PreMonitorAction, Part::MachineAction].map(|part| site.id(part));
+        let quiet = actions.map(|action| site.stop(action, Duration::ZERO)) == [true; 2];
+        if !view.company.errand_running
+            && self.in_reverse(view, site, ResourceRunner::stop)
+            && quiet
+        {
+            return Some(Progress::Stopped);
+        }
+        let reason = stop_failure(view, site).filter(|_| !known_to_fail)?;
+        Some(Progress::StopFailed { obeyed: self.obeyed, reason })
+    }
+}
+
+fn stop_failure(view: View, site: &Site) -> Option<String> {
+    (0..view.placement.template().resources.len()).find_map(|index| {
+        let duty = view.duty(index);
+        let id = duty.partner.map_or(site.id(Part::Resource(duty.index)), |partner| partner.tree);
+        let tree = site.trees.get(id).filter(|tree| !duty.is_role || tree.fenced)?;
+        Some(format!(
+            "its resource {} did not stop: {}",
+            duty.resource.id,
+            tree.stop_failure.as_ref()?
+        ))
+    })
+}

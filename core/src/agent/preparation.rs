@@ -1,0 +1,45 @@
+//! Getting a placement or an errand ready, which the shell does and the agent times.
+
+use std::time::Duration;
+
+use super::site::Site;
+use super::trees::cut;
+use crate::node::Effect;
+use crate::time::Instant;
+
+const PREPARE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+
+#[derive(Default)]
+pub(super) enum Preparation {
+    #[default]
+    NotBegun,
+    Since(Instant),
+    /// With a number for each of the template's ports.
+    Done(Vec<u16>),
+    Failed(String),
+}
+
+impl Preparation {
+    pub fn finish(&mut self, result: Result<Vec<u16>, String>) {
+        if let Self::Since(_) = self {
+            *self = result.map_or_else(|reason| Self::Failed(cut(&reason)), Self::Done);
+        }
+    }
+
+    /// `None` while it is under way.
+    pub fn poll(&mut self, site: &mut Site) -> Option<Result<&[u16], &str>> {
+        if let Self::NotBegun = self {
+            let (epoch, revision) = (site.subject.epoch, site.subject.revision.clone());
+            site.out.effect(Effect::Prepare { epoch, revision });
+            *self = Self::Since(site.host.now);
+        }
+        if matches!(*self, Self::Since(since) if site.reached(since + PREPARE_TIMEOUT)) {
+            *self = Self::Failed(format!("it was not ready after {PREPARE_TIMEOUT:?}"));
+        }
+        match self {
+            Self::NotBegun | Self::Since(_) => None,
+            Self::Done(ports) => Some(Ok(ports)),
+            Self::Failed(reason) => Some(Err(reason)),
+        }
+    }
+}

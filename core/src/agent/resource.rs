@@ -1,0 +1,273 @@
+//! One resource of a grant: its start, its health, and its restarts within their budget.
+
+use std::time::Duration;
+
+use super::health::Checker;
+use super::role::{Partner, Role, is_fenced};
+use super::site::Site;
+use crate::keeper::{Exit, Part};
+use crate::monitor::{FailedAt, ResourceCondition, ResourceState};
+use crate::node::Mark;
+use crate::time::{Instant, backoff};
+use crate::workload::{Hook, Resource};
+
+const LAST_RESTART: Duration = Duration::from_secs(30);
+/// The budget refills for a resource that has stayed up this long.
+pub(crate) const STABLE_AFTER: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct ResourceRunner {
+    pub stage: Stage,
+    pub checker: Checker,
+    role: Role,
+    has_been_up: bool,
+    restarts: u32,
+    spent: u32,
+    pub last_exit: Option<Exit>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// It starts as soon as those before it are up.
+    #[default]
+    Down,
+    Starting(Instant),
+    Up(Instant),
+    /// What is left of it is being stopped, after this.
+    Ending(Exit),
+    /// It restarts at this time.
+    Resting(Instant),
+    /// It went down with its machine or its keeper.
+    Halted,
+    Failed(FailedAt),
+    Completed,
+}
+
+/// One resource, and what its instance allows it just now.
+#[derive(Clone, Copy)]
+pub(super) struct Duty<'a> {
+    pub index: u8,
+    pub resource: &'a Resource,
+    /// Whether the node's standby runs it, and the instance only takes a role in it.
+    pub is_role: bool,
+    pub partner: Option<Partner>,
+    pub frozen: bool,
+    pub starts_at_boot: bool,
+    pub is_job: bool,
+}
+
+impl Duty<'_> {
+    fn part(&self) -> Part {
+        Part::Resource(self.index)
+    }
+}
+
+impl ResourceRunner {
+    /// Picks up where an earlier run of the agent left off.
+    pub fn adopt(recorded: &ResourceCondition, duty: Duty, site: &mut Site) -> Self {
+        use ResourceState as Was;
+        let (id, now) = (site.id(duty.part()), site.host.now);
+        let was_up = matches!(recorded.state, Was::Up | Was::Unhealthy);
+        let promoted = duty.resource.hook(Hook::Promote).is_none() || is_fenced(duty.partner, site);
+        let known = site.trees.get(id).is_some() || site.trees.has_exit(id);
+        let stage = match recorded.state {
+            _ if site.trees.get(id).is_some_and(|tree| tree.stopping) => {
+                Stage::Ending(Exit::Interrupted)
+            }
+            Was::Failed => Stage::Failed(FailedAt::Running),
+            Was::Completed => Stage::Completed,
+            Was::Up | Was::Unhealthy if promoted || !duty.is_role => Stage::Up(now),
+            _ if known => Stage::Starting(now),
+            Was::Halted => Stage::Halted,
+            Was::Restarting => Stage::Resting(now),
+            Was::Starting if !duty.is_role => Stage::Starting(now),
+            Was::Down | Was::Starting | Was::Up | Was::Unhealthy => Stage::Down,
+        };
+        let mut checker = Checker::default();
+        checker.passed = was_up;
+        Self {
+            role: if matches!(stage, Stage::Up(_)) { Role::Promoted } else { Role::Waiting },
+            stage,
+            checker,
+            has_been_up: was_up || recorded.restarts > 0,
+            restarts: recorded.restarts,
+            spent: recorded.spent,
+            last_exit: recorded.last_exit.as_deref().cloned(),
+        }
+    }
+
+    pub fn is_up(&self) -> bool {
+        matches!(self.stage, Stage::Up(_))
+    }
+
+    /// Whether the resources after it may start.
+    pub fn lets_pass(&self, resource: &Resource) -> bool {
+        match self.stage {
+            Stage::Up(_) | Stage::Completed => true,
+            Stage::Down | Stage::Starting(_) | Stage::Halted => {
+                resource.optional && self.restarts > 0
+            }
+            Stage::Ending(_) | Stage::Resting(_) | Stage::Failed(_) => resource.optional,
+        }
+    }
+
+    /// Forgets its failures. What is down starts again, even if it is frozen.
+    pub fn retry(&mut self) {
+        self.spent = 0;
+        if let Stage::Resting(_) | Stage::Halted | Stage::Failed(_) = self.stage {
+            (self.stage, self.has_been_up) = (Stage::Down, false);
+        }
+    }
+
+    /// `in_turn`: all that comes before it is up.
+    pub fn run(&mut self, duty: Duty, in_turn: bool, site: &mut Site) {
+        while let Some(next) = self.next_stage(duty, in_turn, site) {
+            self.stage = next;
+        }
+    }
+
+    /// True once nothing of it is left.
+    pub fn stop(&mut self, duty: Duty, site: &mut Site) -> bool {
+        let checked = site.stop(site.id(Part::Check(duty.index)), Duration::ZERO);
+        let stopped = match duty.is_role {
+            true => self.role.give_up(duty.index, duty.resource, duty.partner, site),
+            false => site.stop(site.id(duty.part()), duty.resource.stop_timeout),
+        };
+        checked && stopped
+    }
+
+    /// As `stop`, for an instance that stays and may be told to try again.
+    pub fn roll_back(&mut self, duty: Duty, site: &mut Site) -> bool {
+        if !matches!(self.stage, Stage::Failed(_)) {
+            self.stage = Stage::Ending(Exit::Interrupted);
+        }
+        let stopped = self.stop(duty, site);
+        if stopped && !matches!(self.stage, Stage::Failed(_)) {
+            self.stage = Stage::Down;
+        }
+        stopped
+    }
+
+    pub fn condition(&self, duty: Duty, site: &Site) -> ResourceCondition {
+        let state = match self.stage {
+            Stage::Down => ResourceState::Down,
+            Stage::Starting(_) => ResourceState::Starting,
+            Stage::Up(_) if self.checker.is_failing(duty.resource) => ResourceState::Unhealthy,
+            Stage::Up(_) => ResourceState::Up,
+            Stage::Ending(_) => ResourceState::Unhealthy,
+            Stage::Resting(_) => ResourceState::Restarting,
+            Stage::Halted => ResourceState::Halted,
+            Stage::Failed(_) => ResourceState::Failed,
+            Stage::Completed => ResourceState::Completed,
+        };
+        let tree = duty.partner.map_or(site.id(duty.part()), |partner| partner.tree);
+        ResourceCondition {
+            state,
+            pid: site.trees.get(tree).and_then(|tree| tree.pid),
+            restarts: self.restarts,
+            spent: self.spent,
+            last_exit: self.last_exit.clone().map(Box::new),
+        }
+    }
+
+    fn next_stage(&mut self, duty: Duty, in_turn: bool, site: &mut Site) -> Option<Stage> {
+        match self.stage.clone() {
+            Stage::Down => in_turn.then(|| self.start(duty, site))?,
+            Stage::Starting(since) => self.follow_start(since, duty, site),
+            Stage::Up(since) => self.watch(since, duty, site),
+            Stage::Ending(exit) => self.stop(duty, site).then(|| self.after(exit, duty, site)),
+            Stage::Resting(until) => {
+                let due = site.reached(until) && in_turn && !duty.frozen;
+                let starting = due.then(|| self.start(duty, site))??;
+                site.out.mark(Mark::RestartedInPlace);
+                (self.restarts, self.spent) = (self.restarts.saturating_add(1), self.spent + 1);
+                Some(starting)
+            }
+            Stage::Halted => (duty.starts_at_boot && !duty.frozen).then_some(Stage::Down),
+            Stage::Failed(_) | Stage::Completed => None,
+        }
+    }
+
+    fn start(&mut self, duty: Duty, site: &mut Site) -> Option<Stage> {
+        // A promotion that is still under way must not find a new tree, which is not fenced.
+        let promoting =
+            |(id, _): (crate::keeper::TreeId, _)| matches!(id.part, Part::Hook(_, Hook::Promote));
+        if site.subject.revision.standby && site.trees.all().any(promoting) {
+            site.reached(site.host.now + duty.resource.restart_delay);
+            return None;
+        }
+        let started = match duty.is_role {
+            true => site.host.lease.is_some(),
+            false => site.start(duty.part(), Some(duty.resource), duty.resource.driver.clone()),
+        };
+        self.checker = Checker::default();
+        started.then_some(Stage::Starting(site.host.now))
+    }
+
+    /// Whether it is there, or how it ended. It checks the health of one that is.
+    fn presence(&mut self, duty: Duty, site: &mut Site) -> Result<bool, Exit> {
+        if duty.is_role {
+            self.checker.passed = true;
+            return self.role.take(duty.index, duty.resource, duty.partner, site);
+        }
+        let id = site.id(duty.part());
+        let Some(tree) = site.trees.get(id) else {
+            return Err(site.trees.take_exit(id).unwrap_or(Exit::Fenced));
+        };
+        let present = tree.pid.is_some() && !tree.stopping;
+        if present {
+            self.checker.poll(duty.index, duty.resource, site);
+        }
+        Ok(present)
+    }
+
+    fn follow_start(&mut self, since: Instant, duty: Duty, site: &mut Site) -> Option<Stage> {
+        let limit = duty.resource.start_timeout;
+        match self.presence(duty, site) {
+            Err(exit) => Some(Stage::Ending(exit)),
+            Ok(true) if self.checker.passed => {
+                self.has_been_up = true;
+                Some(Stage::Up(site.host.now))
+            }
+            Ok(_) if !site.reached(since + limit) => None,
+            Ok(_) => Some(Stage::Ending(match &self.checker.cause {
+                Some(cause) => Exit::Unhealthy(format!("{cause}, {limit:?} after its start")),
+                None => Exit::NotStarted(format!("it was not up after {limit:?}")),
+            })),
+        }
+    }
+
+    fn watch(&mut self, since: Instant, duty: Duty, site: &mut Site) -> Option<Stage> {
+        if let Err(exit) = self.presence(duty, site) {
+            return Some(Stage::Ending(exit));
+        }
+        if self.spent > 0 && site.reached(since + STABLE_AFTER) {
+            site.out.mark(Mark::RestartBudgetRefilled);
+            self.spent = 0;
+        }
+        // With no lease it could be stopped and not started.
+        let may_restart = !duty.frozen && site.host.lease.is_some();
+        let cause = self.checker.cause.clone().filter(|_| self.checker.is_failing(duty.resource));
+        cause.filter(|_| may_restart).map(|cause| Stage::Ending(Exit::Unhealthy(cause)))
+    }
+
+    fn after(&mut self, exit: Exit, duty: Duty, site: &Site) -> Stage {
+        let resource = duty.resource;
+        let next = match &exit {
+            Exit::Code(0) if duty.is_job && resource.runs_to_completion() => Stage::Completed,
+            Exit::Fenced if duty.is_job => Stage::Failed(FailedAt::Running),
+            Exit::Fenced if self.has_been_up => Stage::Halted,
+            Exit::Fenced | Exit::Interrupted => Stage::Down,
+            Exit::NotStarted(_) | Exit::Unhealthy(_) if !self.has_been_up => {
+                Stage::Failed(FailedAt::Starting)
+            }
+            _ if self.spent >= resource.restarts => Stage::Failed(FailedAt::Running),
+            _ => {
+                let most = LAST_RESTART.max(resource.restart_delay);
+                Stage::Resting(site.host.now + backoff(resource.restart_delay, most, self.spent))
+            }
+        };
+        self.last_exit = Some(exit);
+        next
+    }
+}

@@ -1,0 +1,252 @@
+//! All that a node has been assigned, and which of it needs a look. One pass brings the keeper's
+//! trees in line with it, and gathers what to report.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::errand::ErrandRunner;
+use super::instance::{Company, InstanceRunner};
+use super::preparation::Preparation;
+use super::role::Partner;
+use super::site::{Host, Site, Subject};
+use super::trees::Trees;
+use crate::assignment::Assignments;
+use crate::keeper::{Part, TreeId};
+use crate::monitor::{Epoch, Errand, Placement, Progress, Purpose};
+use crate::node::{Effect, Outbox};
+use crate::placement::GpuSet;
+use crate::time::{Instant, earliest};
+use crate::workload::{Hook, Resource, WorkloadId};
+
+pub(super) const REPORT_INTERVAL: Duration = Duration::from_millis(400);
+/// For a tree that the cluster knows nothing of.
+const STRAY_GRACE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Work {
+    pub trees: Trees,
+    runners: BTreeMap<Epoch, Runner>,
+    to_reconcile: BTreeSet<Epoch>,
+    timers: BTreeSet<(Instant, Epoch)>,
+}
+
+/// An epoch is a placement's or an errand's, and uses only the runner of its kind.
+#[derive(Default)]
+pub(super) struct Runner {
+    pub preparation: Preparation,
+    pub instance: InstanceRunner,
+    errand: ErrandRunner,
+    reported: Option<(Progress, Instant)>,
+    timer: Option<Instant>,
+}
+
+impl Work {
+    pub fn runner(&mut self, epoch: Epoch) -> &mut Runner {
+        self.to_reconcile.insert(epoch);
+        self.runners.entry(epoch).or_default()
+    }
+
+    pub fn touch(&mut self, epochs: impl IntoIterator<Item = Epoch>) {
+        self.to_reconcile.extend(epochs);
+    }
+
+    pub fn touch_all(&mut self, assignments: &Assignments) {
+        let assigned = assignments.placements.keys().chain(assignments.errands.keys());
+        self.to_reconcile.extend(self.runners.keys().chain(assigned));
+    }
+
+    /// Until the next `touch_all`.
+    pub fn suspend(&mut self) {
+        self.to_reconcile.clear();
+        self.timers.clear();
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.timers.first().map(|&(at, _)| at)
+    }
+
+    pub fn reconcile(
+        &mut self,
+        assignments: &Assignments,
+        host: Host,
+        out: &mut Outbox,
+    ) -> Vec<(Epoch, Progress)> {
+        while let Some(&(at, epoch)) = self.timers.first()
+            && at <= host.now
+        {
+            self.timers.pop_first();
+            self.to_reconcile.insert(epoch);
+        }
+        let mut items = Vec::new();
+        for epoch in self.take_due(assignments) {
+            let mut runner = self.runners.remove(&epoch).unwrap_or_default();
+            runner.timer.take().into_iter().for_each(|at| _ = self.timers.remove(&(at, epoch)));
+            let (progress, wake) =
+                match (assignments.placements.get(&epoch), assignments.errands.get(&epoch)) {
+                    (Some(placement), _) => {
+                        self.place(&mut runner, placement, assignments, host, out)
+                    }
+                    (None, Some(errand)) => self.run(&mut runner, errand, assignments, host, out),
+                    (None, None) if self.trees.of(epoch).next().is_some() => {
+                        (None, self.stop_stray(epoch, host.now, out))
+                    }
+                    (None, None) => {
+                        self.trees.forget(epoch, out);
+                        out.effect(Effect::Release(epoch));
+                        continue;
+                    }
+                };
+            items.extend(
+                runner
+                    .report(progress.filter(|_| host.lease.is_some()), host.now)
+                    .map(|news| (epoch, news)),
+            );
+            let repeat = runner.reported.as_ref().map(|&(_, at)| at + REPORT_INTERVAL);
+            runner.timer = earliest([wake, repeat]);
+            self.timers.extend(runner.timer.map(|at| (at, epoch)));
+            self.runners.insert(epoch, runner);
+        }
+        items
+    }
+
+    /// With all that waits on them. Standbys and errands come before the instances that look to them.
+    fn take_due(&mut self, assignments: &Assignments) -> Vec<Epoch> {
+        let mut due = std::mem::take(&mut self.to_reconcile);
+        let placements = due.iter().filter_map(|epoch| assignments.placements.get(epoch));
+        let entwined = |placement: &&Placement| {
+            !assignments.errands.is_empty()
+                || placement.template().standby_resources().next().is_some()
+        };
+        let errands = due.iter().filter_map(|epoch| assignments.errands.get(epoch));
+        let workloads: BTreeSet<WorkloadId> =
+            (placements.filter(entwined).map(|placement| placement.revision.workload))
+                .chain(errands.map(|errand| errand.revision.workload))
+                .collect();
+        if !workloads.is_empty() {
+            let placements =
+                assignments.placements.values().map(|one| (one.epoch, one.revision.workload));
+            let errands =
+                assignments.errands.values().map(|one| (one.epoch, one.revision.workload));
+            due.extend(
+                placements
+                    .chain(errands)
+                    .filter(|(_, id)| workloads.contains(id))
+                    .map(|(epoch, _)| epoch),
+            );
+        }
+        let mut due = Vec::from_iter(due);
+        due.sort_by_key(|epoch| {
+            assignments.placements.get(epoch).is_some_and(|one| !one.revision.standby)
+        });
+        due
+    }
+
+    fn place(
+        &mut self,
+        runner: &mut Runner,
+        placement: &Placement,
+        assignments: &Assignments,
+        host: Host,
+        out: &mut Outbox,
+    ) -> (Option<Progress>, Option<Instant>) {
+        let company = self.company(placement, assignments);
+        let Placement { epoch, slot, gpus, ref revision, ref ports, .. } = *placement;
+        let subject = Subject {
+            epoch,
+            slot,
+            revision,
+            fenced: placement.is_fenced(),
+            gpus,
+            ports,
+            errand: None,
+        };
+        let mut site = Site { host, subject, trees: &mut self.trees, out, wake: None };
+        (
+            runner.instance.reconcile(placement, &company, &mut runner.preparation, &mut site),
+            site.wake,
+        )
+    }
+
+    fn run(
+        &mut self,
+        runner: &mut Runner,
+        errand: &Errand,
+        assignments: &Assignments,
+        host: Host,
+        out: &mut Outbox,
+    ) -> (Option<Progress>, Option<Instant>) {
+        let grant = errand
+            .instance
+            .map(|epoch| assignments.placements.get(&epoch).filter(|grant| grant.is_granted()));
+        let Errand { epoch, slot, ref revision, ref env, instance, .. } = *errand;
+        let ports = grant.flatten().map_or(&[][..], |grant| &grant.ports);
+        let subject = Subject {
+            epoch,
+            slot,
+            revision,
+            fenced: true,
+            gpus: GpuSet::default(),
+            ports,
+            errand: Some((instance, env)),
+        };
+        let wanted = grant.is_none_or(|grant| {
+            grant.is_some_and(|grant| {
+                grant.is_up() || errand.purpose == Purpose::Hook(Hook::Migrate)
+            })
+        });
+        let mut site = Site { host, subject, trees: &mut self.trees, out, wake: None };
+        (
+            runner
+                .errand
+                .run(errand, wanted, &mut runner.preparation, &mut site)
+                .map(Progress::ErrandEnded),
+            site.wake,
+        )
+    }
+
+    fn stop_stray(&mut self, epoch: Epoch, now: Instant, out: &mut Outbox) -> Option<Instant> {
+        let trees: Vec<_> = self.trees.of(epoch).map(|(id, _)| id).collect();
+        earliest(trees.into_iter().map(|id| self.trees.stop(id, STRAY_GRACE, now, out)))
+    }
+
+    fn company(&self, placement: &Placement, assignments: &Assignments) -> Company {
+        let errands = || {
+            assignments.errands.values().filter(|errand| errand.instance == Some(placement.epoch))
+        };
+        let partner = |resource: &Resource| {
+            resource.standby.filter(|_| !placement.revision.standby)?;
+            let standby = assignments.placements.values().find(|other| {
+                other.revision.standby
+                    && other.revision.workload == placement.revision.workload
+                    && !other.is_reserved()
+            })?;
+            let index =
+                standby.template().resources.iter().position(|other| other.id == resource.id)?;
+            let runs = self
+                .runners
+                .get(&standby.epoch)
+                .is_some_and(|runner| runner.instance.resource_is_up(index));
+            let tree = TreeId { epoch: standby.epoch, part: Part::Resource(index as u8) };
+            Some(Partner { tree, up: runs && standby.is_granted() })
+        };
+        Company {
+            partners: placement.template().resources.iter().map(partner).collect(),
+            errand_running: errands().any(|errand| self.trees.of(errand.epoch).next().is_some()),
+            migrating: errands().any(|errand| errand.purpose == Purpose::Hook(Hook::Migrate)),
+        }
+    }
+}
+
+impl Runner {
+    /// A report is repeated until the assignments show it.
+    fn report(&mut self, progress: Option<Progress>, now: Instant) -> Option<Progress> {
+        let fresh = |(last, at): &(Progress, Instant)| {
+            Some(last) == progress.as_ref() && now < *at + REPORT_INTERVAL
+        };
+        if self.reported.as_ref().is_some_and(fresh) {
+            return None;
+        }
+        self.reported = progress.clone().map(|progress| (progress, now));
+        progress
+    }
+}

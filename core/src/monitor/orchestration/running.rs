@@ -1,0 +1,239 @@
+//! The barrier of every goal that ends with instances running.
+
+use super::barrier::{Act, Advancement, Awaited, Next};
+use super::{Goal, Orchestration};
+use crate::monitor::{Activity, Blame, FailedAt, Instance, InstanceKey, Need, Placement};
+use crate::placement::Policy;
+use crate::state::State;
+use crate::time::{ClusterTime, earliest};
+use crate::workload::Workload;
+
+/// How one slot stands towards the goal.
+enum Standing {
+    Done,
+    /// It is up, and done at this time if it stays so.
+    Proving(ClusterTime),
+    Waiting,
+    /// It has left the barrier, for this reason.
+    Excused(Excuse),
+    Failed(String, Option<Blame>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Excuse {
+    LostNode,
+    Frozen,
+    Operator,
+}
+
+#[derive(Default)]
+struct Tally {
+    done: u32,
+    total: u32,
+    waiting: Option<u32>,
+    proving: Option<ClusterTime>,
+    excuse: Option<Excuse>,
+}
+
+impl State {
+    pub(super) fn await_running(
+        &self,
+        workload: &Workload,
+        orchestration: &Orchestration,
+        now: ClusterTime,
+    ) -> Next {
+        let mut tally = Tally::default();
+        for (key, instance) in self.instances_of(workload.id) {
+            if !self.concerns(workload, &orchestration.goal, key) {
+                continue;
+            }
+            if let Some(failed) = instance.placements.iter().find_map(|one| self.failed_stop(one)) {
+                return failed;
+            }
+            let wanted = self.wants(workload, key.slot);
+            tally.total += u32::from(wanted);
+            match self.standing(workload, orchestration, key, instance) {
+                Standing::Done => tally.done += u32::from(wanted),
+                Standing::Proving(at) if at <= now => tally.done += 1,
+                Standing::Proving(at) => tally.proving = earliest([tally.proving, Some(at)]),
+                // One that is on its way says more than one that waits for its turn.
+                Standing::Waiting if instance.current().is_some_and(Placement::is_up) => {
+                    _ = tally.waiting.get_or_insert(key.slot)
+                }
+                Standing::Waiting => tally.waiting = Some(key.slot),
+                Standing::Excused(excuse) => tally.excuse = Some(excuse),
+                Standing::Failed(reason, blame) => return Next::Act(Act::Fail(reason, blame)),
+            }
+        }
+        let Tally { done, total, waiting, proving, excuse } = tally;
+        let canaries = self.canaries_pass_at(workload, orchestration);
+        let parent = self
+            .awaited_parent(workload)
+            .filter(|_| workload.monitor.awaits_parents && waiting.is_some());
+        let awaited = match (parent, waiting) {
+            (Some(parent), _) => Awaited::Parent(parent.spec().name.clone()),
+            _ if canaries.is_some_and(|at| at <= now) => return Next::Act(Act::Stage(Vec::new())),
+            _ if canaries.is_some() => Awaited::Canaries,
+            (None, Some(slot)) => Awaited::Slot(slot),
+            (None, None) if proving.is_some() => Awaited::Health,
+            (None, None) => return Next::Act(conclusion(done, total, excuse)),
+        };
+        let in_turns = matches!(orchestration.goal, Goal::Restarted { .. } | Goal::Placed { .. })
+            || orchestration.goal.is_rollout();
+        if in_turns && done > orchestration.done {
+            return Next::Act(Act::Extend(done));
+        }
+        Next::Wait(Advancement { done, total, awaited, until: earliest([proving, canaries]) })
+    }
+
+    /// The failure that says most about why the slot is not up.
+    pub fn last_failure(&self, instance: &Instance) -> Option<Blame> {
+        let grant = instance.current().filter(|grant| !grant.is_up());
+        let own = grant.and_then(|grant| Some(grant.blame(grant.cause()?)));
+        own.or_else(|| instance.trouble.as_ref().map(|trouble| trouble.last.clone()))
+    }
+
+    fn concerns(&self, workload: &Workload, goal: &Goal, key: InstanceKey) -> bool {
+        match goal {
+            Goal::Placed { moves, .. } => moves.iter().any(|one| one.key == key),
+            Goal::Scaled { from } => key.slot >= workload.target().min(*from),
+            Goal::Restarted { force } => *force || key.standby_node().is_none(),
+            _ => true,
+        }
+    }
+
+    fn standing(
+        &self,
+        workload: &Workload,
+        orchestration: &Orchestration,
+        key: InstanceKey,
+        instance: &Instance,
+    ) -> Standing {
+        let live = || instance.placements.iter().filter(|one| self.is_live(one.node));
+        if !self.wants(workload, key.slot) {
+            return match live().next() {
+                Some(grant) if self.is_kept_by_freeze(workload, grant) => {
+                    Standing::Excused(Excuse::Frozen)
+                }
+                // A standby on a drained node stays for as long as the instance does.
+                Some(grant) if !grant.is_granted() || self.user_of(workload, grant).is_none() => {
+                    Standing::Waiting
+                }
+                Some(_) | None => Standing::Done,
+            };
+        }
+        let failed = |blame: Blame| {
+            Standing::Failed(
+                format!("{}: {}", self.whereabouts(blame.slot, blame.node), blame.failure),
+                Some(blame),
+            )
+        };
+        if let Some(trouble) =
+            instance.trouble.as_ref().filter(|trouble| trouble.last.epoch > orchestration.after)
+        {
+            let fatal = match orchestration.goal {
+                Goal::Placed { .. } => true,
+                Goal::RolledOut => trouble.last.failure.stage != FailedAt::Preparing,
+                _ => false,
+            };
+            if fatal
+                || trouble.exhausted
+                || (instance.current().is_none() && !workload.may_start(instance))
+            {
+                return failed(trouble.last.clone());
+            }
+        }
+        let newest = instance.hold().or(instance.current());
+        if let Goal::Placed { moves, .. } = &orchestration.goal
+            && let Some(one) = moves.iter().find(|one| one.key == key)
+            && newest.is_none_or(|newest| newest.node != one.to.node || !self.is_live(newest.node))
+        {
+            return Standing::Failed(
+                format!("{} was lost or drained on the way", self.node_name(one.to.node)),
+                None,
+            );
+        }
+        let node =
+            key.standby_node().or(newest.or(self.orphan(workload, instance)).map(|one| one.node));
+        if node.is_some_and(|node| !self.is_live(node)) {
+            return Standing::Excused(Excuse::LostNode);
+        }
+        let manual = workload.spec().policy() == Policy::None && key.standby_node().is_none();
+        let node_frozen = || {
+            key.standby_node()
+                .and_then(|node| self.member(node))
+                .is_some_and(|member| member.frozen)
+        };
+        let grant = match newest {
+            None if self.need(key) == Need::Nothing || node_frozen() => {
+                return Standing::Excused(Excuse::Frozen);
+            }
+            None if manual
+                && instance.hint.is_none()
+                && instance.last_start.is_none_or(|node| !self.is_live(node)) =>
+            {
+                return Standing::Excused(Excuse::Operator);
+            }
+            Some(grant)
+                if grant.is_granted()
+                    && grant.has_obeyed()
+                    && !self.is_due_for_replacement(grant, workload)
+                    && !self.switches(workload, instance, grant) =>
+            {
+                grant
+            }
+            None | Some(_) => return Standing::Waiting,
+        };
+        let stuck = grant.condition().is_some_and(|condition| match condition.activity {
+            Activity::Failed(_) | Activity::Halted => true,
+            Activity::Degraded => grant.orders.frozen,
+            Activity::Starting | Activity::Up | Activity::Completed => false,
+        });
+        match (grant.cause().filter(|_| stuck), self.proven_at(workload, grant)) {
+            (Some(cause), _) => failed(grant.blame(cause)),
+            (None, Some(at)) if live().count() == 1 => Standing::Proving(at),
+            (None, _) => Standing::Waiting,
+        }
+    }
+
+    /// When a rollout may go past its canaries, if they are all up.
+    fn canaries_pass_at(
+        &self,
+        workload: &Workload,
+        orchestration: &Orchestration,
+    ) -> Option<ClusterTime> {
+        if !workload.is_trying_canaries() {
+            return None;
+        }
+        let update = workload.spec().update;
+        let grants = || self.wanted_slots(workload).filter_map(|(_, instance)| instance.current());
+        grants().find(|grant| self.is_live(grant.node) && self.is_outdated(grant, workload))?;
+        let renewed = grants().filter(|grant| !self.is_outdated(grant, workload));
+        let watched = |grant: &Placement| {
+            let proven = self.proven_at(workload, grant)?;
+            // One that was in date already has been watched for long enough.
+            Some(if grant.epoch > orchestration.after {
+                proven.max(grant.up_since? + update.canary_for)
+            } else {
+                proven
+            })
+        };
+        let mut times: Vec<_> = renewed.filter_map(watched).collect();
+        times.sort_unstable();
+        times.get(update.canaries as usize - 1).copied()
+    }
+}
+
+fn conclusion(done: u32, total: u32, excuse: Option<Excuse>) -> Act {
+    let note = excuse.map(|excuse| match excuse {
+        Excuse::LostNode => "an instance is on a lost node",
+        Excuse::Frozen => "it is frozen, so the rest waits for `berth unfreeze`",
+        Excuse::Operator => "it waits for an operator to name a node, with `berth switch --to`",
+    });
+    match note.map(str::to_owned) {
+        Some(note) if done == 0 && total > 0 && excuse == Some(Excuse::LostNode) => {
+            Act::Fail(note, None)
+        }
+        note => Act::Succeed(note),
+    }
+}

@@ -1,0 +1,122 @@
+//! Bringing a workload's slots in line with a change to its record.
+
+use std::collections::BTreeSet;
+
+use super::{Instance, InstanceKey, Placement};
+use crate::placement::{GpuSet, Want};
+use crate::state::{Changes, State};
+use crate::workload::{Spec, Workload, WorkloadId};
+
+impl Workload {
+    /// Whether the slot has a record even with nothing placed.
+    pub(super) fn keeps(&self, key: InstanceKey) -> bool {
+        key.standby_node()
+            .map_or(key.slot < self.slots(), |node| self.standby_nodes().contains(&node))
+    }
+}
+
+impl State {
+    /// Opens the slots that are called for and closes the rest, drops holds for an older spec, and
+    /// hands the new one to the grants that can take it as they run.
+    pub(crate) fn align_slots(&mut self, id: WorkloadId, changes: &mut Changes) {
+        let workload = &self.known(id).clone();
+        let standbys = workload.standby_nodes().iter().map(|&node| InstanceKey::standby(id, node));
+        let keys: BTreeSet<_> = (0..workload.slots())
+            .map(|slot| InstanceKey { workload: id, slot })
+            .chain(standbys)
+            .chain(self.instances_of(id).map(|(key, _)| key))
+            .collect();
+        for key in keys {
+            let mut instance = self.instance(key).cloned().unwrap_or_default();
+            self.align(workload, key, &mut instance);
+            self.edit_instance(key, changes, |slot| *slot = instance);
+        }
+    }
+
+    /// Edits each of the workload's slots.
+    pub(super) fn edit_slots(
+        &mut self,
+        id: WorkloadId,
+        changes: &mut Changes,
+        edit: impl Fn(InstanceKey, &mut Instance),
+    ) {
+        for key in self.instances_of(id).map(|(key, _)| key).collect::<Vec<_>>() {
+            self.edit_instance(key, changes, |instance| edit(key, instance));
+        }
+    }
+
+    /// Has the leader look at each slot again, after a change to what they wait for.
+    pub(super) fn rouse_slots(&self, id: WorkloadId, changes: &mut Changes) {
+        changes.instances.extend(self.instances_of(id).map(|(key, _)| key));
+    }
+
+    fn align(&self, workload: &Workload, key: InstanceKey, instance: &mut Instance) {
+        let wanted = self.wants(workload, key.slot);
+        if instance.hold().is_some_and(|hold| !wanted || self.is_outdated(hold, workload)) {
+            instance.drop_hold();
+        }
+        instance.last_start.take_if(|_| !workload.keeps(key));
+        instance.ordered &= wanted;
+        let is_job = |spec: &Spec| spec.job.is_some();
+        let serving_in_date = instance
+            .placements
+            .iter()
+            .find(|one| self.is_serving(one) && !self.is_outdated(one, workload))
+            .map(|one| one.epoch);
+        let ends = |one: &&Placement| {
+            let surplus = !wanted
+                && !self.is_kept_by_freeze(workload, one)
+                && self.user_of(workload, one).is_none();
+            // After a rollback, the copy that was to be replaced is the one to keep.
+            let backed_out = serving_in_date.is_some_and(|kept| kept < one.epoch)
+                && self.is_outdated(one, workload);
+            surplus || backed_out || is_job(&one.revision.spec) != is_job(workload.spec())
+        };
+        let ending: Vec<_> = instance
+            .placements
+            .iter()
+            .filter(|one| !one.is_revoked())
+            .filter(ends)
+            .map(|one| one.epoch)
+            .collect();
+        ending.into_iter().for_each(|epoch| instance.revoke(epoch));
+
+        let Some(latest) = workload.revision_for(key.slot).filter(|_| wanted) else {
+            return;
+        };
+        for at in 0..instance.placements.len() {
+            if self.takes_live(workload, instance, &instance.placements[at]) {
+                let placement = &mut instance.placements[at];
+                placement.most_memory =
+                    placement.most_memory.max(latest.spec.template.demand.memory);
+                placement.revision = latest.clone();
+                placement.orders.serial += 1;
+            }
+        }
+    }
+
+    /// Whether the latest revision has news for the placement's node that needs no restart.
+    fn takes_live(&self, workload: &Workload, instance: &Instance, placement: &Placement) -> bool {
+        let Some(latest) = workload
+            .revision_for(placement.slot)
+            .filter(|latest| latest.version != placement.revision.version)
+        else {
+            return false;
+        };
+        let (old, new) = (&placement.revision.spec, &latest.spec);
+        let news = (&old.template, &old.recovery, old.orchestrate)
+            != (&new.template, &new.recovery, new.orchestrate);
+        let want = Want { name: &latest.full_name(), spec: new, instance };
+        let fits = || {
+            let room = self
+                .fit(placement.node, want)
+                .map(|fit| fit.room().shortage(&new.template, GpuSet::default()));
+            let grows = new.template.demand.beyond(old.template.demand) != Default::default();
+            !grows || room.is_some_and(|shortage| shortage.amounts == Default::default())
+        };
+        news && !placement.is_revoked()
+            && old.template.runs_like(&new.template)
+            && self.member(placement.node).is_some_and(|member| new.allows(member))
+            && fits()
+    }
+}

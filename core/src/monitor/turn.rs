@@ -1,0 +1,91 @@
+//! Whose turn it is: a rollout, a restart or a drain takes down only a batch of slots at a time,
+//! and the next only once those have proven themselves.
+
+use std::time::Duration;
+
+use super::{Goal, Instance, InstanceKey, Placement};
+use crate::agent::STABLE_AFTER;
+use crate::state::State;
+use crate::time::{ClusterTime, backoff, earliest};
+use crate::workload::{Topology, Workload};
+
+/// How long an instance of a known revision must stay up to count, at most.
+const SETTLE: Duration = Duration::from_secs(1);
+
+pub(super) enum Turn {
+    Free,
+    /// Until something changes, or this time comes.
+    Taken(Option<ClusterTime>),
+}
+
+impl Workload {
+    /// Whether only the canaries of a rollout may go.
+    pub(super) fn is_trying_canaries(&self) -> bool {
+        let orchestration = self.monitor.orchestration.as_ref();
+        self.spec().update.canaries > 0
+            && orchestration.is_some_and(|one| one.goal == Goal::RolledOut && one.stage == 0)
+    }
+}
+
+impl State {
+    /// When the grant will have been up for long enough to be trusted, if it is up.
+    pub(super) fn proven_at(&self, workload: &Workload, grant: &Placement) -> Option<ClusterTime> {
+        let healthy_after = workload.spec().update.healthy_after;
+        let span = match workload.goal() {
+            Some(Goal::RolledOut | Goal::Restarted { .. }) => healthy_after,
+            _ => healthy_after.min(SETTLE),
+        };
+        let spent = grant.condition()?.resources.iter().map(|resource| resource.spent).max();
+        let span = backoff(span, span.max(STABLE_AFTER), spent.unwrap_or(0));
+        grant.up_since.filter(|_| self.is_live(grant.node)).map(|since| since + span)
+    }
+
+    pub(super) fn turn(&self, workload: &Workload, now: ClusterTime) -> Turn {
+        let (mut in_flight, mut renewed, mut serving, mut until) = (0, 0, 0, None);
+        for (key, instance) in self.wanted_slots(workload) {
+            let main = key.standby_node().is_none();
+            serving +=
+                u32::from(main && instance.placements.iter().any(|one| self.is_serving(one)));
+            match instance.current() {
+                _ if !self.is_within_reach(instance) => {}
+                Some(grant) if self.is_due_for_replacement(grant, workload) => {}
+                Some(grant) => {
+                    let proven = self.proven_at(workload, grant);
+                    in_flight += u32::from(proven.is_none_or(|at| at > now));
+                    until = earliest([until, proven.filter(|&at| at > now)]);
+                    renewed += 1;
+                }
+                None => (in_flight, renewed) = (in_flight + 1, renewed + 1),
+            }
+        }
+        let update = workload.spec().update;
+        let batch = match (workload.goal(), workload.spec().topology) {
+            (Some(Goal::Restarted { .. }), _) | (_, Topology::Failover) => 1,
+            (_, Topology::Flex { .. }) => update.batch,
+        };
+        // Where the minimum is the target, as by default, only the batch can bound what is down.
+        let at_minimum = matches!(workload.spec().topology, Topology::Flex { min, target, .. } if min < target && serving <= min);
+        let canaries_out = workload.is_trying_canaries() && renewed >= update.canaries;
+        if in_flight >= batch || at_minimum || canaries_out {
+            Turn::Taken(until)
+        } else {
+            Turn::Free
+        }
+    }
+
+    pub(super) fn wanted_slots<'a>(
+        &'a self,
+        workload: &'a Workload,
+    ) -> impl Iterator<Item = (InstanceKey, &'a Instance)> {
+        self.instances_of(workload.id).filter(|(key, _)| self.wants(workload, key.slot))
+    }
+
+    /// A slot that has no node, or waits for a lost one, holds up nobody's turn.
+    fn is_within_reach(&self, instance: &Instance) -> bool {
+        let newest = instance.current().or(instance.placements.last());
+        newest.is_some_and(|newest| {
+            let mut earlier = instance.placements.iter().filter(|one| one.blocks(newest));
+            self.is_live(newest.node) && earlier.all(|one| self.is_live(one.node))
+        })
+    }
+}

@@ -1,0 +1,386 @@
+//! The resources that make an instance, and the order in which they start.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Capped, InvalidSchedule, MAX_SPEC_DURATION, Schedule, check_env};
+use crate::name::Name;
+use crate::placement::{Amounts, InvalidAmount};
+
+pub const MAX_RESOURCES: usize = 32;
+pub const MAX_RESTARTS: u32 = 100;
+pub const MIN_RESTART_DELAY: Duration = Duration::from_millis(500);
+pub const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+const SIGTERM: i32 = 15;
+
+/// A program and its arguments. It never passes through a shell.
+pub type CommandLine = Vec<String>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resource {
+    pub id: Name,
+    pub driver: Driver,
+    pub context: Context,
+    /// Resources of one kind that name the same subset start together, and stop together.
+    pub parallel: Option<Name>,
+    /// Its failure only warns.
+    pub optional: bool,
+    pub disabled: bool,
+    /// Whether a spent restart budget calls for the workload's monitor action.
+    pub monitored: bool,
+    /// It is provisioned once, by the leader instance, and not on each node.
+    pub shared: bool,
+    pub standby: Option<Standby>,
+    pub health: Option<Health>,
+    pub hooks: BTreeMap<Hook, CommandLine>,
+    /// The restart budget.
+    pub restarts: u32,
+    /// Before the first restart. It doubles with each.
+    pub restart_delay: Duration,
+    /// Until it is up and has passed its health check.
+    pub start_timeout: Duration,
+    /// From `stop_signal` to SIGKILL.
+    pub stop_timeout: Duration,
+    pub stop_signal: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumDiscriminants)]
+#[strum_discriminants(name(Kind), derive(PartialOrd, Ord, Serialize, Deserialize, strum::Display))]
+#[strum_discriminants(derive(strum::IntoStaticStr, strum::EnumIter))]
+#[strum_discriminants(strum(serialize_all = "snake_case"))]
+#[strum_discriminants(doc = "The kinds of resource, in the order in which they start.")]
+pub enum Driver {
+    Address {
+        ip: IpAddr,
+        prefix: u8,
+        interface: String,
+    },
+    Volume {
+        name: Name,
+    },
+    /// Its status command is its health check.
+    Script {
+        start: CommandLine,
+        stop: CommandLine,
+    },
+    Container {
+        image: String,
+        command: CommandLine,
+    },
+    Process {
+        command: CommandLine,
+    },
+    /// Run once for each other node of the workload.
+    Sync {
+        job: Recurring,
+        max_delay: Option<Duration>,
+    },
+    Task {
+        job: Recurring,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recurring {
+    pub command: CommandLine,
+    pub schedule: Schedule,
+    pub timeout: Duration,
+}
+
+/// How a resource's commands are run: its own, its hooks and its health check.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Context {
+    pub user: Option<String>,
+    pub working_dir: Option<String>,
+    /// On top of the workload's.
+    pub env: BTreeMap<String, String>,
+    /// The container resource in which it is encapsulated.
+    pub inside: Option<Name>,
+}
+
+/// A standby resource runs on every node of its workload, and takes this there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standby {
+    pub demand: Amounts,
+    pub capped: Capped,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::EnumIter,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum Hook {
+    /// Vetoes a takeover by failing.
+    Eligible,
+    Promote,
+    Demote,
+    Provision,
+    Unprovision,
+    Resize,
+    Migrate,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Health {
+    pub check: Check,
+    pub interval: Duration,
+    pub timeout: Duration,
+    /// This many in a row make a healthy resource unhealthy.
+    pub failures: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Check {
+    Http { port: Name, path: String },
+    Tcp { port: Name },
+    Command(CommandLine),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum InvalidResource {
+    /// With the key.
+    #[error("`{0}` must name a program, and cannot contain a NUL character")]
+    Command(String),
+    #[error("`{0}` cannot be empty or contain a control character")]
+    Text(String),
+    #[error("{0:?} cannot be set: {VARIABLE_RULE}")]
+    Variable(String),
+    #[error("`{0}` must be more than nothing and at most 30 days")]
+    Duration(String),
+    #[error("`restarts` may be {MAX_RESTARTS} at most, and at least {MIN_RESTART_DELAY:?} apart")]
+    Restarts,
+    #[error("`stop_signal` is not a signal")]
+    Signal,
+    #[error("a health check needs `failures` of 1 or more, and an `interval` of at least 100ms")]
+    Health,
+    #[error(
+        "the path of an HTTP check must start with `/`, and have only visible ASCII characters"
+    )]
+    Path,
+    #[error("`{0}` is only for a standby resource: set standby = true")]
+    NotStandby(Hook),
+    #[error("`promote` and `demote` go together: give both")]
+    HalfPromoted,
+    #[error("`shared` says who runs `provision`, and there is none")]
+    NothingShared,
+    #[error(
+        "a sync or a task runs on its schedule, so it cannot be standby or have a health check"
+    )]
+    Scheduled,
+    #[error("only a process or a script can run inside a container")]
+    Inside,
+    #[error("{ip}/{prefix} is not an address")]
+    Prefix { ip: IpAddr, prefix: u8 },
+    #[error(transparent)]
+    Schedule(#[from] InvalidSchedule),
+    #[error(transparent)]
+    Amount(#[from] InvalidAmount),
+}
+
+pub(super) const VARIABLE_RULE: &str =
+    "a variable needs a name with no `=` that does not start with BERTH_, and no NUL character";
+
+impl Resource {
+    /// A resource with every default.
+    pub fn new(id: Name, driver: Driver) -> Self {
+        Self {
+            id,
+            driver,
+            context: Context::default(),
+            parallel: None,
+            optional: false,
+            disabled: false,
+            monitored: true,
+            shared: false,
+            standby: None,
+            health: None,
+            hooks: BTreeMap::new(),
+            restarts: 3,
+            restart_delay: MIN_RESTART_DELAY,
+            start_timeout: Duration::from_secs(30),
+            stop_timeout: Duration::from_secs(10),
+            stop_signal: SIGTERM,
+        }
+    }
+
+    /// The one resource of a workload that gives only a `command` or an `image`.
+    pub fn main(driver: Driver) -> Self {
+        Self::new("main".parse().expect("it is a name"), driver)
+    }
+
+    pub fn kind(&self) -> Kind {
+        Kind::from(&self.driver)
+    }
+
+    /// The command and schedule of a sync or a task that is not disabled.
+    pub fn recurring(&self) -> Option<&Recurring> {
+        match &self.driver {
+            Driver::Sync { job, .. } | Driver::Task { job } if !self.disabled => Some(job),
+            _ => None,
+        }
+    }
+
+    /// Whether it is started with its instance, and kept up.
+    pub fn is_started(&self) -> bool {
+        !self.disabled && self.kind() < Kind::Sync
+    }
+
+    /// Whether the instance is up only when this is.
+    pub fn is_required(&self) -> bool {
+        self.is_started() && !self.optional
+    }
+
+    /// Whether a job is over only once this has ended by itself.
+    pub(crate) fn runs_to_completion(&self) -> bool {
+        self.is_required() && matches!(self.kind(), Kind::Container | Kind::Process)
+    }
+
+    pub fn hook(&self, hook: Hook) -> Option<&CommandLine> {
+        self.hooks.get(&hook).filter(|_| !self.disabled)
+    }
+
+    /// Resources start in the order of this, and those with equal ranks together.
+    pub fn rank(&self) -> (Kind, &Name) {
+        let kind = if self.context.inside.is_some() { Kind::Process } else { self.kind() };
+        (kind, self.parallel.as_ref().unwrap_or(&self.id))
+    }
+
+    pub(super) fn check(&self) -> Result<(), InvalidResource> {
+        self.check_driver()?;
+        check_env(&self.context.env).map_err(InvalidResource::Variable)?;
+        self.context.user.iter().try_for_each(|user| check_text("user", user))?;
+        self.context.working_dir.iter().try_for_each(|dir| check_text("working_dir", dir))?;
+        check_span("start_timeout", self.start_timeout)?;
+        check_span("restart_delay", self.restart_delay)?;
+        if self.stop_timeout > MAX_SPEC_DURATION {
+            return Err(InvalidResource::Duration("stop_timeout".to_owned()));
+        }
+        if self.restarts > MAX_RESTARTS || self.restart_delay < MIN_RESTART_DELAY {
+            return Err(InvalidResource::Restarts);
+        }
+        if !(1..=64).contains(&self.stop_signal) {
+            return Err(InvalidResource::Signal);
+        }
+        if self.context.inside.is_some() && !matches!(self.kind(), Kind::Process | Kind::Script) {
+            return Err(InvalidResource::Inside);
+        }
+        if self.kind() >= Kind::Sync && (self.standby.is_some() || self.health.is_some()) {
+            return Err(InvalidResource::Scheduled);
+        }
+        self.standby.iter().try_for_each(|standby| standby.demand.check())?;
+        self.health.iter().try_for_each(Health::check)?;
+        self.check_hooks()
+    }
+
+    fn check_hooks(&self) -> Result<(), InvalidResource> {
+        for (&hook, command) in &self.hooks {
+            check_command(hook.into(), command)?;
+            if hook <= Hook::Demote && self.standby.is_none() {
+                return Err(InvalidResource::NotStandby(hook));
+            }
+        }
+        let has = |hook| self.hooks.contains_key(&hook);
+        if has(Hook::Promote) != has(Hook::Demote) {
+            return Err(InvalidResource::HalfPromoted);
+        }
+        if self.shared && !has(Hook::Provision) {
+            return Err(InvalidResource::NothingShared);
+        }
+        Ok(())
+    }
+
+    fn check_driver(&self) -> Result<(), InvalidResource> {
+        match &self.driver {
+            &Driver::Address { ip, prefix, .. } if prefix > if ip.is_ipv4() { 32 } else { 128 } => {
+                Err(InvalidResource::Prefix { ip, prefix })
+            }
+            Driver::Address { interface, .. } => check_text("interface", interface),
+            Driver::Volume { .. } => Ok(()),
+            Driver::Script { start, stop } => {
+                check_command("start", start).and(check_command("stop", stop))
+            }
+            Driver::Container { image, command } if command.is_empty() => {
+                check_text("image", image)
+            }
+            Driver::Container { image, command } => {
+                check_text("image", image).and(check_command("command", command))
+            }
+            Driver::Process { command } => check_command("command", command),
+            Driver::Sync { job, max_delay } => {
+                max_delay.iter().try_for_each(|&delay| check_span("max_delay", delay))?;
+                job.check("sync")
+            }
+            Driver::Task { job } => job.check("task"),
+        }
+    }
+}
+
+impl Recurring {
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+
+    fn check(&self, key: &str) -> Result<(), InvalidResource> {
+        check_command(key, &self.command)?;
+        check_span("timeout", self.timeout)?;
+        Ok(self.schedule.check()?)
+    }
+}
+
+impl Health {
+    /// A check with every default.
+    pub fn new(check: Check) -> Self {
+        let two_seconds = Duration::from_secs(2);
+        Self { check, interval: two_seconds, timeout: two_seconds, failures: 3 }
+    }
+
+    pub fn port(&self) -> Option<&Name> {
+        match &self.check {
+            Check::Http { port, .. } | Check::Tcp { port } => Some(port),
+            Check::Command(_) => None,
+        }
+    }
+
+    fn check(&self) -> Result<(), InvalidResource> {
+        check_span("interval", self.interval).and(check_span("timeout", self.timeout))?;
+        let is_path =
+            |path: &str| path.starts_with('/') && path.bytes().all(|b| b.is_ascii_graphic());
+        match &self.check {
+            _ if self.failures == 0 || self.interval < MIN_CHECK_INTERVAL => {
+                Err(InvalidResource::Health)
+            }
+            Check::Http { path, .. } if !is_path(path) => Err(InvalidResource::Path),
+            Check::Http { .. } | Check::Tcp { .. } => Ok(()),
+            Check::Command(command) => check_command("health", command),
+        }
+    }
+}
+
+pub(super) fn check_command(key: &str, command: &[String]) -> Result<(), InvalidResource> {
+    let named = command.first().is_some_and(|program| !program.is_empty());
+    let valid = named && !command.iter().any(|word| word.contains('\0'));
+    valid.then_some(()).ok_or_else(|| InvalidResource::Command(key.to_owned()))
+}
+
+pub(super) fn check_text(key: &str, text: &str) -> Result<(), InvalidResource> {
+    let valid = !text.is_empty() && !text.contains(char::is_control);
+    valid.then_some(()).ok_or_else(|| InvalidResource::Text(key.to_owned()))
+}
+
+pub(super) fn check_span(key: &str, span: Duration) -> Result<(), InvalidResource> {
+    let valid = !span.is_zero() && span <= MAX_SPEC_DURATION;
+    valid.then_some(()).ok_or_else(|| InvalidResource::Duration(key.to_owned()))
+}

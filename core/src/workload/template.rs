@@ -1,0 +1,244 @@
+//! What an instance is made of: the part of a spec whose change replaces the instances.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::resource::check_text;
+use super::{Driver, Hook, InvalidSpec, Kind, MAX_LIST_ITEMS, MAX_RESOURCES, Resource};
+use crate::name::Name;
+use crate::placement::{Amounts, ByteCount, GpuDemand, MilliCpu};
+
+/// What an instance, or a standby resource, takes unless its file says otherwise.
+pub const DEFAULT_DEMAND: Amounts =
+    Amounts { cpu: MilliCpu(100), memory: ByteCount(64 << 20), disk: ByteCount(0) };
+
+/// Only its CPU and memory can change in the life of a grant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Template {
+    pub resources: Vec<Resource>,
+    pub env: BTreeMap<String, String>,
+    /// `None` for one that the node picks.
+    pub ports: BTreeMap<Name, Option<u16>>,
+    pub files: Vec<File>,
+    pub demand: Amounts,
+    pub capped: Capped,
+    pub gpu: Option<GpuDemand>,
+    pub volumes: Vec<VolumeUse>,
+    /// It is placed only on a node that has an instance of each of these workloads.
+    pub affinity: Vec<Name>,
+    /// It never shares a node with an instance of these. Its own name keeps its replicas apart.
+    pub anti_affinity: Vec<Name>,
+    pub on_disconnect: OnDisconnect,
+    /// Fail over on the lease alone, even when weakly fenced.
+    pub trust_lease: bool,
+}
+
+/// Which amounts the user gave, and did not leave to the default. Those are limits too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Capped {
+    pub cpu: bool,
+    pub memory: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeUse {
+    pub name: Name,
+    pub read_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct File {
+    /// Absolute, or within the instance's own directory.
+    pub path: String,
+    pub content: Bytes,
+    pub mode: u32,
+    pub owner: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OnDisconnect {
+    /// Fenced: never two copies.
+    Stop,
+    Keep,
+}
+
+impl Capped {
+    pub(crate) fn both(self, other: Self) -> Self {
+        Self { cpu: self.cpu && other.cpu, memory: self.memory && other.memory }
+    }
+}
+
+impl Template {
+    /// One resource, and every default.
+    pub fn new(resource: Resource, on_disconnect: OnDisconnect) -> Self {
+        Self {
+            resources: vec![resource],
+            env: BTreeMap::new(),
+            ports: BTreeMap::new(),
+            files: Vec::new(),
+            demand: DEFAULT_DEMAND,
+            capped: Capped::default(),
+            gpu: None,
+            volumes: Vec::new(),
+            affinity: Vec::new(),
+            anti_affinity: Vec::new(),
+            on_disconnect,
+            trust_lease: false,
+        }
+    }
+
+    pub fn resource(&self, id: &Name) -> Option<&Resource> {
+        self.resources.iter().find(|resource| resource.id == *id)
+    }
+
+    /// The resources with their indexes, in the order in which they start.
+    pub fn in_order(&self) -> Vec<(usize, &Resource)> {
+        let mut resources: Vec<_> = self.resources.iter().enumerate().collect();
+        resources.sort_by_key(|(_, resource)| resource.rank());
+        resources
+    }
+
+    pub fn has_hook(&self, hook: Hook) -> bool {
+        self.resources.iter().any(|resource| resource.hook(hook).is_some())
+    }
+
+    /// As `in_order`.
+    pub(crate) fn with_hook(&self, hook: Hook) -> Vec<(usize, &Resource)> {
+        let mut resources = self.in_order();
+        resources.retain(|(_, resource)| resource.hook(hook).is_some());
+        resources
+    }
+
+    pub fn standby_resources(&self) -> impl Iterator<Item = &Resource> + Clone {
+        self.resources.iter().filter(|resource| resource.standby.is_some() && !resource.disabled)
+    }
+
+    /// What the standby resources take on each node.
+    pub fn standby_demand(&self) -> Amounts {
+        let each = self.standby_resources().filter_map(|resource| resource.standby);
+        each.fold(Amounts::default(), |sum, standby| sum.plus(standby.demand))
+    }
+
+    /// The resources that only a command can stop, which no keeper can promise.
+    pub(crate) fn scripts(&self) -> impl Iterator<Item = &Resource> {
+        let on_host = self.resources.iter().filter(|resource| resource.context.inside.is_none());
+        on_host.filter(|resource| resource.kind() == Kind::Script && !resource.disabled)
+    }
+
+    /// Whether a running instance of one can become one of the other, by a change of its limits.
+    pub(crate) fn runs_like(&self, other: &Self) -> bool {
+        fn fixed(template: &Template) -> impl PartialEq {
+            let Template {
+                resources,
+                env,
+                ports,
+                files,
+                demand: Amounts { cpu: _, memory: _, disk },
+                capped: _,
+                gpu,
+                volumes,
+                affinity,
+                anti_affinity,
+                on_disconnect,
+                trust_lease,
+            } = template;
+            let placing = (disk, gpu, volumes, affinity, anti_affinity);
+            (resources, env, ports, files, placing, on_disconnect, trust_lease)
+        }
+        fixed(self) == fixed(other)
+    }
+
+    pub(super) fn check(&self) -> Result<(), InvalidSpec> {
+        check_env(&self.env).map_err(InvalidSpec::Variable)?;
+        let lists = [
+            ("affinity", self.affinity.len()),
+            ("anti_affinity", self.anti_affinity.len()),
+            ("volumes", self.volumes.len()),
+            ("ports", self.ports.len()),
+            ("files", self.files.len()),
+            ("gpus", self.gpu.as_ref().map_or(0, |gpu| gpu.models.len())),
+        ];
+        if let Some((key, _)) = lists.into_iter().find(|&(_, items)| items > MAX_LIST_ITEMS) {
+            return Err(InvalidSpec::ListTooLong(key.to_owned()));
+        }
+        if let Some(volume) = repeated(self.volumes.iter().map(|used| &used.name)) {
+            return Err(InvalidSpec::RepeatedVolume(volume.clone()));
+        }
+        let numbers = self.ports.values().flatten();
+        if let Some(&port) = repeated(numbers.clone()).or(numbers.clone().find(|&&port| port == 0))
+        {
+            return Err(InvalidSpec::Port(port));
+        }
+        self.check_files()?;
+        self.check_resources()?;
+        self.gpu.iter().try_for_each(GpuDemand::check)?;
+        Ok(self.demand.check()?)
+    }
+
+    fn check_files(&self) -> Result<(), InvalidSpec> {
+        let twice = repeated(self.files.iter().map(|file| &file.path));
+        for file in &self.files {
+            let mut parts = file.path.strip_prefix('/').unwrap_or(&file.path).split('/');
+            let plain = parts.all(|part| !["", ".", ".."].contains(&part));
+            if !plain || check_text("path", &file.path).is_err() || twice == Some(&file.path) {
+                return Err(InvalidSpec::FilePath(file.path.clone()));
+            }
+            if file.mode > 0o777 {
+                return Err(InvalidSpec::FileMode(file.path.clone()));
+            }
+            file.owner.iter().try_for_each(|owner| check_text("owner", owner))?;
+        }
+        Ok(())
+    }
+
+    fn check_resources(&self) -> Result<(), InvalidSpec> {
+        if self.resources.len() > MAX_RESOURCES {
+            return Err(InvalidSpec::TooManyResources);
+        }
+        if self.resources.iter().all(|resource| resource.disabled) {
+            return Err(InvalidSpec::NoResource);
+        }
+        if let Some(id) = repeated(self.resources.iter().map(|resource| &resource.id)) {
+            return Err(InvalidSpec::RepeatedResource(id.clone()));
+        }
+        for resource in &self.resources {
+            let id = || resource.id.clone();
+            resource.check().map_err(|cause| InvalidSpec::Resource { id: id(), cause })?;
+            let port = resource.health.as_ref().and_then(|health| health.port());
+            if let Some(port) = port.filter(|port| !self.ports.contains_key(port)) {
+                return Err(InvalidSpec::UnknownPort { id: id(), port: port.clone() });
+            }
+            let holds = |host: &Resource| {
+                host.kind() == Kind::Container
+                    && (resource.disabled || !host.disabled)
+                    && host.standby.is_some() == resource.standby.is_some()
+            };
+            let inside = resource.context.inside.as_ref();
+            if let Some(host) = inside.filter(|host| !self.resource(host).is_some_and(holds)) {
+                return Err(InvalidSpec::UnknownContainer { id: id(), container: host.clone() });
+            }
+            if let Driver::Volume { name } = &resource.driver
+                && self.volumes.iter().all(|used| used.name != *name)
+            {
+                return Err(InvalidSpec::UnlistedVolume { id: id(), volume: name.clone() });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The error is the name of a variable that cannot be set.
+pub(super) fn check_env(env: &BTreeMap<String, String>) -> Result<(), String> {
+    let invalid = env.iter().find(|(name, value)| {
+        let reserved = name.is_empty() || name.starts_with("BERTH_");
+        reserved || name.contains(['=', '\0']) || value.contains('\0')
+    });
+    invalid.map_or(Ok(()), |(name, _)| Err(name.clone()))
+}
+
+pub(super) fn repeated<'a, T: Ord>(items: impl IntoIterator<Item = &'a T>) -> Option<&'a T> {
+    let mut seen = BTreeSet::new();
+    items.into_iter().find(|&item| !seen.insert(item))
+}
