@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod dev;
+mod examples;
 mod exec;
 mod fencing;
 mod inventory;
@@ -9,6 +10,7 @@ mod logs;
 mod placement;
 mod processes;
 mod restarts;
+mod workload_files;
 mod workloads;
 
 use std::time::Duration;

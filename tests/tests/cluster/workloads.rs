@@ -1,26 +1,8 @@
 //! Applying, changing and deleting workloads.
 
-use std::fs;
-
 use berth_tests::{Cluster, Witness};
 
-use crate::{BERTH, EXAMPLES, script};
-
-#[test]
-fn every_example_runs() {
-    let cluster = BERTH.cluster(3);
-    let examples: Vec<_> = fs::read_dir(EXAMPLES).unwrap().map(|file| file.unwrap()).collect();
-    assert!(!examples.is_empty());
-    for example in examples {
-        cluster.run(&["apply", example.path().to_str().unwrap()]).ok();
-        let workloads = cluster.status().workloads;
-        assert!(!workloads.is_empty(), "{example:?}");
-        for workload in workloads {
-            assert_eq!(workload.status, "up", "{example:?}");
-            cluster.run(&["delete", &workload.name, "--namespace", &workload.namespace]).ok();
-        }
-    }
-}
+use crate::{BERTH, script};
 
 #[test]
 fn replicas_spread_are_replaced_and_scale_down() {
