@@ -2,6 +2,7 @@
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
+use berth_core::monitor::FIRST_STANDBY_SLOT;
 use berth_core::name::Name;
 use berth_core::time::WallTime;
 use berth_net::api::format_time;
@@ -74,6 +75,8 @@ fn format(line: &Line, timestamp: bool, terminal: bool) -> String {
     // The one resource of a workload that only gives a `command` goes without saying.
     let resource = line.resource.iter().filter(|&name| name != "main");
     let resource: String = resource.map(|name| format!(" {name}")).collect();
-    let source = console::style(format!("{time}{}/{}{resource} |", line.node, line.slot)).dim();
+    let slot =
+        if line.slot < FIRST_STANDBY_SLOT { line.slot.to_string() } else { "standby".into() };
+    let source = console::style(format!("{time}{}/{slot}{resource} |", line.node)).dim();
     format!("{source} {}", if terminal { printable(&line.text) } else { line.text.clone() })
 }

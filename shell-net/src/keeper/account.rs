@@ -18,13 +18,23 @@ pub(super) struct Account {
 }
 
 /// Whether this node can run a process as `USER` or `USER:GROUP`, and if not, why.
-pub fn check_user(spelled: &str) -> anyhow::Result<()> {
+pub(crate) fn check_user(spelled: &str) -> anyhow::Result<()> {
     Account::find(spelled).map(drop)
 }
 
 impl Account {
-    /// A number needs no entry in the database. Its group is then the same number, unless given.
+    /// One that this node can run a process as.
     pub fn find(spelled: &str) -> anyhow::Result<Self> {
+        let account = Self::look_up(spelled)?;
+        ensure!(
+            account.is_current() || geteuid().is_root(),
+            "only a node that runs as root can start a process as {spelled}"
+        );
+        Ok(account)
+    }
+
+    /// A number needs no entry in the database. Its group is then the same number, unless given.
+    pub fn look_up(spelled: &str) -> anyhow::Result<Self> {
         let (name, group) = spelled.split_once(':').map_or((spelled, None), |(a, b)| (a, Some(b)));
         let entry = uzers::get_user_by_name(name).or_else(|| uzers::get_user_by_uid(id(name)?));
         let user = entry.as_ref().map(uzers::User::uid).or(id(name));
@@ -42,17 +52,12 @@ impl Account {
             }
             None => (OsString::from(name), "/".into(), "/bin/sh".into(), Vec::new()),
         };
-        let account = Self {
+        Ok(Self {
             user: Uid::from_raw(user),
             group: Gid::from_raw(group),
             groups: groups.iter().map(|group| Gid::from_raw(group.gid())).collect(),
             env: [("USER", login.clone()), ("LOGNAME", login), ("HOME", home), ("SHELL", shell)],
-        };
-        ensure!(
-            account.is_current() || geteuid().is_root(),
-            "only a node that runs as root can start a process as {spelled}"
-        );
-        Ok(account)
+        })
     }
 
     pub fn is_current(&self) -> bool {

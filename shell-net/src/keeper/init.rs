@@ -5,29 +5,33 @@
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
-use berth_core::keeper::{Exit, Launch};
+use anyhow::{Context, anyhow, bail};
+use berth_core::keeper::{Exit, Launch, Part};
+use berth_core::workload::Driver;
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::cgroup::Membership;
 use super::channel::{Channel, Report, unpack};
 use super::exec;
+use super::files::Files;
 use super::isolation::{IdMaps, Isolation};
 use super::setting::{Setting, Streams};
-use super::sys::Signals;
+use super::sys::{self, Signals};
 
 struct Init {
     workload: Pid,
-    stop_signal: Signal,
+    stop_signal: i32,
     setting: Arc<Setting>,
     signals: Signals,
+    _mount_points: Vec<File>,
 }
 
-pub(super) fn run(channel: &Channel, isolation: Isolation, maps: &IdMaps) -> bool {
-    let ended = Init::start(channel, isolation, maps).map(|init| {
+pub(super) fn run(channel: &Channel, dir: &Path, isolation: Isolation, maps: &IdMaps) -> bool {
+    let ended = Init::start(channel, dir, isolation, maps).map(|init| {
         channel.report(&Report::Started).ok();
         let exit = init.supervise(channel, isolation);
         channel.report(&Report::Ended(exit)).ok();
@@ -53,7 +57,12 @@ pub(super) fn kill_descendants(group: Pid) {
 }
 
 impl Init {
-    fn start(channel: &Channel, isolation: Isolation, maps: &IdMaps) -> anyhow::Result<Self> {
+    fn start(
+        channel: &Channel,
+        dir: &Path,
+        isolation: Isolation,
+        maps: &IdMaps,
+    ) -> anyhow::Result<Self> {
         rustix::thread::set_name(c"berth-init")?;
         process::setsid()?;
         isolation.enter(maps).context("cannot set up its namespaces")?;
@@ -65,12 +74,18 @@ impl Init {
         let [launch, cgroup, stdout, stderr] = files.map_err(|_| anyhow!("too many open files"))?;
 
         let launch: Launch = postcard::from_bytes(&unpack(launch)?)?;
-        let stop_signal = Signal::TERM;
-        let setting = Setting::new(&launch, Membership::receive(Channel(cgroup))?)?;
+        let Driver::Process { command } = &launch.driver else { bail!("it is not a process") };
+        let own = launch.has_files.then(|| Files::of(dir, launch.tree.epoch));
+        let setting = match launch.tree.part {
+            Part::MachineAction => Setting::of_operator(&launch),
+            _ => Setting::new(&launch, own.as_ref(), Membership::receive(Channel(cgroup))?)?,
+        };
+        // Without a namespace the mounts would be the machine's.
+        let mounted = own.filter(|_| isolation != Isolation::Session).map(|own| own.mount());
+        let _mount_points = mounted.transpose()?.unwrap_or_default();
         let files = [File::open("/dev/null")?.into(), stdout, stderr];
-        let workload =
-            setting.spawn(&launch.command, Streams { files, terminal: None }, channel)?;
-        Ok(Self { workload, stop_signal, setting, signals })
+        let workload = setting.spawn(command, Streams { files, terminal: None }, channel)?;
+        Ok(Self { workload, stop_signal: launch.stop_signal, setting, signals, _mount_points })
     }
 
     fn supervise(&self, channel: &Channel, isolation: Isolation) -> Exit {
@@ -86,7 +101,7 @@ impl Init {
                     return Exit::Signal(Signal::KILL.as_raw());
                 }
                 Some(Signal::CHILD) => {}
-                Some(Signal::TERM) => _ = process::kill_process(self.workload, self.stop_signal),
+                Some(Signal::TERM) => sys::kill(self.workload, self.stop_signal),
                 Some(other) => _ = process::kill_process(self.workload, other),
             }
             while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {

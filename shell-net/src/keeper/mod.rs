@@ -16,6 +16,7 @@ mod cgroup;
 mod channel;
 mod connection;
 pub(crate) mod exec;
+mod files;
 mod home;
 mod init;
 mod isolation;
@@ -33,19 +34,20 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
-use berth_core::keeper::{Effect, Input, Keeper};
-use berth_core::monitor::Epoch;
+use berth_core::keeper::{Effect, Input, Keeper, TreeId};
 use berth_core::time::Instant;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::Signal;
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-pub use account::check_user;
-pub use cgroup::check_cgroups;
+pub(crate) use account::check_user;
+pub(crate) use cgroup::check_cgroups;
+pub(crate) use files::{Files, make_directories};
 pub use home::shut_down;
 pub use isolation::has_namespaces;
 pub use link::Link;
+pub(crate) use setting::{inherited_environment, no_such_program, working_directory};
 
 use crate::clock;
 use connection::Connection;
@@ -100,7 +102,7 @@ enum Wake {
     Listener,
     Door,
     Spawner,
-    Tree(Epoch),
+    Tree(TreeId),
 }
 
 impl Shell {
@@ -114,9 +116,11 @@ impl Shell {
                     Effect::Notify(notice) => {
                         self.node.iter_mut().for_each(|node| node.queue(&notice));
                     }
-                    Effect::Spawn(launch) => self.trees.spawn(launch, &mut self.inputs),
-                    Effect::Terminate(epoch) => self.trees.terminate(epoch, &mut self.inputs),
-                    Effect::Kill(epoch) => self.trees.kill(epoch, &mut self.inputs),
+                    Effect::Spawn(launch) => self.trees.spawn(*launch, &mut self.inputs),
+                    Effect::Terminate(tree) => self.trees.terminate(tree, &mut self.inputs),
+                    Effect::Kill(tree) => self.trees.kill(tree, &mut self.inputs),
+                    Effect::Limit(epoch, limits) => self.trees.limit(epoch, limits),
+                    Effect::Forget(epoch) => self.trees.forget(epoch),
                     Effect::SelfKillAt(at) => self.self_kill.set(once_at(at))?,
                     Effect::Quit => return Ok(false),
                 }
@@ -148,11 +152,11 @@ impl Shell {
                 }
                 Wake::Door => {
                     if let Some((target, node)) = self.home.answer_door() {
-                        self.trees.enter(&target, &node);
+                        self.trees.enter(target.tree, &node);
                     }
                 }
                 Wake::Spawner => self.trees.ask_spawner(),
-                Wake::Tree(epoch) => self.trees.hear(epoch, &mut self.inputs),
+                Wake::Tree(tree) => self.trees.hear(tree, &mut self.inputs),
             }
         }
         Ok(())
@@ -167,7 +171,7 @@ impl Shell {
         sources.extend(self.node.iter().map(|node| (Wake::Node, node.as_fd(), node.interest())));
         sources.extend(self.trees.busy_spawner().map(|fd| (Wake::Spawner, fd, PollFlags::OUT)));
         let starting = self.trees.starting();
-        sources.extend(starting.map(|(epoch, fd)| (Wake::Tree(epoch), fd, PollFlags::IN)));
+        sources.extend(starting.map(|(tree, fd)| (Wake::Tree(tree), fd, PollFlags::IN)));
         sources.push((Wake::Listener, self.home.listener(), PollFlags::IN));
 
         let fds = sources.iter().map(|&(_, fd, flags)| PollFd::from_borrowed_fd(fd, flags));

@@ -16,6 +16,7 @@ use rustix::process::{self, Pid, Signal, WaitStatus};
 use super::account::Account;
 use super::cgroup::Membership;
 use super::channel::{Channel, Report};
+use super::files::Files;
 use super::sys;
 
 /// All that a keeper and its workloads get of the node's environment, with `LC_*`.
@@ -37,9 +38,26 @@ pub(super) struct Streams {
     pub terminal: Option<String>,
 }
 
-pub(super) fn inherited_environment() -> impl Iterator<Item = (OsString, OsString)> {
+pub(crate) fn inherited_environment() -> impl Iterator<Item = (OsString, OsString)> {
     let inherited = |name: &str| INHERITED.contains(&name) || name.starts_with("LC_");
     std::env::vars_os().filter(move |(name, _)| name.to_str().is_some_and(inherited))
+}
+
+/// `None` for the node's own.
+pub(crate) fn working_directory(given: Option<&str>, own: Option<&Files>) -> Option<PathBuf> {
+    match (own.map(Files::own_directory), given) {
+        (Some(own), Some(given)) => Some(own.join(given)),
+        (own, given) => own.or(given.map(PathBuf::from)),
+    }
+}
+
+pub(crate) fn no_such_program(program: &str, directory: Option<&Path>) -> anyhow::Error {
+    let is_relative = program.contains('/') && !program.starts_with('/');
+    let directory = directory.map(Path::to_owned).or_else(|| std::env::current_dir().ok());
+    match directory.filter(|_| is_relative) {
+        Some(directory) => anyhow!("no such program: {program} in {}", directory.display()),
+        None => anyhow!("no such program: {program}"),
+    }
 }
 
 pub(super) fn exit_of(status: WaitStatus) -> Exit {
@@ -50,14 +68,28 @@ pub(super) fn exit_of(status: WaitStatus) -> Exit {
 }
 
 impl Setting {
-    pub fn new(launch: &Launch, cgroup: Membership) -> anyhow::Result<Arc<Self>> {
-        let account = None.map(Account::find).transpose()?;
+    pub fn new(
+        launch: &Launch,
+        own: Option<&Files>,
+        cgroup: Membership,
+    ) -> anyhow::Result<Arc<Self>> {
+        let account = launch.user.as_deref().map(Account::find).transpose()?;
         let mut env: BTreeMap<_, _> = inherited_environment().collect();
         let of_user = account.iter().flat_map(|account| account.env.clone());
         env.extend(of_user.map(|(name, value)| (name.into(), value)));
         env.extend(launch.env.iter().map(|(name, value)| (name.into(), value.into())));
+        env.extend(own.map(|own| ("BERTH_FILES".into(), own.own_directory().into())));
         let account = account.filter(|account| !account.is_current());
-        Ok(Arc::new(Self { env, account, directory: None, cgroup }))
+        let directory = working_directory(launch.working_dir.as_deref(), own);
+        Ok(Arc::new(Self { env, account, directory, cgroup }))
+    }
+
+    /// For a command that the node's operator gave. No `PATH` or limit of a workload bears on it.
+    pub fn of_operator(launch: &Launch) -> Arc<Self> {
+        let berths = launch.env.iter().filter(|(name, _)| name.starts_with("BERTH_"));
+        let berths = berths.map(|(name, value)| (name.into(), value.into()));
+        let env = inherited_environment().chain(berths).collect();
+        Arc::new(Self { env, account: None, directory: None, cgroup: Membership::default() })
     }
 
     /// What must stay open for `spawn` and `exit`.
@@ -99,15 +131,18 @@ impl Setting {
             io::ErrorKind::NotFound if program.contains('/') && self.path(program).exists() => {
                 anyhow!("the interpreter of {program} is missing")
             }
-            io::ErrorKind::NotFound => anyhow!("no such program: {program}"),
+            io::ErrorKind::NotFound => no_such_program(program, self.directory.as_deref()),
             _ => anyhow!("cannot run {program}: {error}"),
         })?;
         Ok(Pid::from_child(&child))
     }
 
     pub fn exit(&self, status: WaitStatus) -> Exit {
-        let _ = self.cgroup.ran_out_of_memory();
-        exit_of(status)
+        let kill = Signal::KILL.as_raw();
+        // A shell passes a child's death on as a code.
+        let exit = exit_of(status);
+        let killed = exit == Exit::Signal(kill) || exit == Exit::Code(128 + kill);
+        if killed && self.cgroup.ran_out_of_memory() { Exit::OutOfMemory } else { exit }
     }
 
     fn enter(&self, terminal: bool, channel: &Channel) -> anyhow::Result<()> {

@@ -130,6 +130,12 @@ pub(super) fn watch_channel(channel: Channel) -> io::Result<AsyncFd<Channel>> {
     Ok(unsafe { AsyncFd::register(channel) }?)
 }
 
+/// Unlike a [`Signal`], the number may be that of a real-time signal.
+pub(super) fn kill(process: Pid, signal: libc::c_int) {
+    // SAFETY: it touches no memory, and the signal goes to another program.
+    unsafe { libc::kill(process.as_raw_pid(), signal) };
+}
+
 /// Makes the command the leader of a new session.
 pub(super) fn in_own_session(command: &mut Command) {
     // SAFETY: one system call.

@@ -2,19 +2,20 @@
 //! here, so a kill is never too early, and `Exited` is given only once that init is reaped.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use berth_core::format::Format;
-use berth_core::keeper::{Exit, Input, Launch};
+use berth_core::keeper::{Exit, Input, Launch, Limits, Part, TreeId};
 use berth_core::monitor::Epoch;
+use berth_core::workload::{Driver, Kind};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
-use super::cgroup::{Cgroups, Limits};
+use super::cgroup::Cgroups;
 use super::channel::{Channel, Report, pack};
-use super::exec::Target;
 use super::isolation::Isolation;
 use super::setting::exit_of;
 use super::spawner::Spawner;
@@ -27,10 +28,11 @@ pub(super) struct Trees {
     spawner: Spawner,
     capture: Capture,
     cgroups: Cgroups,
-    trees: BTreeMap<Epoch, Tree>,
+    trees: BTreeMap<TreeId, Tree>,
 }
 
 struct Tree {
+    isolation: Isolation,
     channel: Channel,
     /// Until the init is ready for it.
     launch: Option<Launch>,
@@ -48,7 +50,7 @@ impl Trees {
         let limit = process::getrlimit(Resource::Nofile);
         // A tree takes four files here, and the usual soft limit is 1,024.
         process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
-        let spawner = Spawner::start(isolation, limit)?;
+        let spawner = Spawner::start(dir, limit)?;
         Ok(Self {
             isolation,
             spawner,
@@ -59,35 +61,33 @@ impl Trees {
     }
 
     pub fn spawn(&mut self, launch: Launch, inputs: &mut Inputs) {
-        let epoch = launch.epoch;
-        match self.spawner.request() {
-            Ok(channel) => {
-                let (launch, starting) = (Some(launch), true);
-                let tree =
-                    Tree { channel, launch, init: None, workload: None, starting, exit: None };
-                self.trees.insert(epoch, tree);
-            }
-            Err(error) => {
-                inputs.push_back(Input::Exited { epoch, exit: Exit::NotStarted(error.to_string()) })
-            }
+        let id = launch.tree;
+        if let Err(cause) = self.request(launch) {
+            inputs.push_back(Input::Exited { tree: id, exit: Exit::NotStarted(cause.to_string()) });
         }
     }
 
-    pub fn terminate(&mut self, epoch: Epoch, inputs: &mut Inputs) {
-        self.signal(epoch, Signal::TERM, inputs);
+    pub fn terminate(&mut self, id: TreeId, inputs: &mut Inputs) {
+        self.signal(id, Signal::TERM, inputs);
     }
 
-    pub fn kill(&mut self, epoch: Epoch, inputs: &mut Inputs) {
-        self.signal(epoch, self.isolation.fatal_signal(), inputs);
+    pub fn kill(&mut self, id: TreeId, inputs: &mut Inputs) {
+        if let Some(tree) = self.trees.get(&id) {
+            self.signal(id, tree.isolation.fatal_signal(), inputs);
+        }
     }
 
     pub fn limit(&self, epoch: Epoch, limits: Limits) {
         self.cgroups.limit(epoch, limits);
     }
 
+    pub fn forget(&self, epoch: Epoch) {
+        self.cgroups.remove(epoch);
+    }
+
     /// Hands an exec's channel to the tree's init, or says on it why not.
-    pub fn enter(&self, target: &Target, node: &Channel) {
-        let running = self.trees.get(&target.epoch).filter(|tree| !tree.starting);
+    pub fn enter(&self, id: TreeId, node: &Channel) {
+        let running = self.trees.get(&id).filter(|tree| !tree.starting);
         let passed = running.context("the instance is not running").and_then(|tree| {
             tree.channel.pass(&[node.as_fd()]).context("the instance takes no command now")
         });
@@ -95,9 +95,9 @@ impl Trees {
     }
 
     /// Call `hear` when one of these can be read.
-    pub fn starting(&self) -> impl Iterator<Item = (Epoch, BorrowedFd<'_>)> {
+    pub fn starting(&self) -> impl Iterator<Item = (TreeId, BorrowedFd<'_>)> {
         let starting = self.trees.iter().filter(|(_, tree)| tree.starting);
-        starting.map(|(&epoch, tree)| (epoch, tree.channel.as_fd()))
+        starting.map(|(&id, tree)| (id, tree.channel.as_fd()))
     }
 
     /// Call `ask_spawner` when this can be written to.
@@ -109,8 +109,8 @@ impl Trees {
         self.spawner.flush();
     }
 
-    pub fn hear(&mut self, epoch: Epoch, inputs: &mut Inputs) {
-        let Some(tree) = self.trees.get_mut(&epoch) else { return };
+    pub fn hear(&mut self, id: TreeId, inputs: &mut Inputs) {
+        let Some(tree) = self.trees.get_mut(&id) else { return };
         loop {
             let received = match tree.channel.receive() {
                 Ok(received) => received,
@@ -126,7 +126,7 @@ impl Trees {
                 Ok(Report::Started) => {
                     tree.starting = false;
                     let pid = tree.workload.map(|pid| pid.as_raw_pid() as u32);
-                    inputs.extend(pid.map(|pid| Input::Spawned { epoch, pid }));
+                    inputs.extend(pid.map(|pid| Input::Spawned { tree: id, pid }));
                 }
                 Ok(Report::Ended(exit)) => _ = tree.exit.get_or_insert(exit),
                 Err(_) => {}
@@ -134,26 +134,26 @@ impl Trees {
         }
         tree.starting = false;
         if tree.init.is_none() {
-            self.end(epoch, Exit::NotStarted("its init did not start".into()), inputs);
+            self.end(id, Exit::NotStarted("its init did not start".into()), inputs);
         }
     }
 
     pub fn reap(&mut self, inputs: &mut Inputs) {
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
-            if self.epoch_of(pid).is_none() {
+            if self.tree_of(pid).is_none() {
                 // Its `Ready` may be unread, and must not name it later, when the pid is free.
-                let starting: Vec<_> = self.starting().map(|(epoch, _)| epoch).collect();
-                starting.into_iter().for_each(|epoch| self.hear(epoch, inputs));
+                let starting: Vec<_> = self.starting().map(|(id, _)| id).collect();
+                starting.into_iter().for_each(|id| self.hear(id, inputs));
             }
-            let Some(epoch) = self.epoch_of(pid) else { continue };
-            self.hear(epoch, inputs);
-            if self.isolation == Isolation::Session
+            let Some(id) = self.tree_of(pid) else { continue };
+            self.hear(id, inputs);
+            if self.trees[&id].isolation == Isolation::Session
                 && status.signaled()
-                && let Some(workload) = self.trees[&epoch].workload
+                && let Some(workload) = self.trees[&id].workload
             {
                 process::kill_process_group(workload, Signal::KILL).ok();
             }
-            self.end(epoch, exit_of(status), inputs);
+            self.end(id, exit_of(status), inputs);
         }
     }
 
@@ -162,26 +162,48 @@ impl Trees {
         self.cgroups.finish();
     }
 
-    fn signal(&mut self, epoch: Epoch, signal: Signal, inputs: &mut Inputs) {
-        match self.trees.get(&epoch).and_then(|tree| tree.init) {
+    fn request(&mut self, launch: Launch) -> anyhow::Result<()> {
+        let is_process = matches!(launch.driver, Driver::Process { .. });
+        ensure!(
+            is_process,
+            "this node has no driver for a resource of kind {}",
+            Kind::from(&launch.driver)
+        );
+        ensure!(launch.inside.is_none(), "this node cannot run a command inside a container");
+        // In a PID namespace, the system call to reboot would end only that namespace.
+        let on_machine = launch.tree.part == Part::MachineAction;
+        let isolation = if on_machine { Isolation::Session } else { self.isolation };
+        let (id, channel) = (launch.tree, self.spawner.request(isolation)?);
+        let (launch, starting) = (Some(launch), true);
+        let tree =
+            Tree { isolation, channel, launch, init: None, workload: None, starting, exit: None };
+        self.trees.insert(id, tree);
+        Ok(())
+    }
+
+    fn signal(&mut self, id: TreeId, signal: Signal, inputs: &mut Inputs) {
+        match self.trees.get(&id).and_then(|tree| tree.init) {
             Some(init) => {
-                process::kill_process(init, signal).ok();
+                if let Err(error) = process::kill_process(init, signal) {
+                    let reason = format!("cannot signal process {init}: {error}");
+                    inputs.push_back(Input::StopFailed { tree: id, reason });
+                }
                 process::kill_process(init, Signal::CONT).ok();
             }
             // Its init will find the channel closed, and start nothing.
-            None => self.end(epoch, Exit::NotStarted("it was stopped first".into()), inputs),
+            None => self.end(id, Exit::NotStarted("it was stopped first".into()), inputs),
         }
     }
 
-    fn end(&mut self, epoch: Epoch, unless_reported: Exit, inputs: &mut Inputs) {
-        if let Some(tree) = self.trees.remove(&epoch) {
-            self.cgroups.remove(epoch);
-            inputs.push_back(Input::Exited { epoch, exit: tree.exit.unwrap_or(unless_reported) });
+    fn end(&mut self, id: TreeId, unless_reported: Exit, inputs: &mut Inputs) {
+        if let Some(tree) = self.trees.remove(&id) {
+            inputs
+                .push_back(Input::Exited { tree: id, exit: tree.exit.unwrap_or(unless_reported) });
         }
     }
 
-    fn epoch_of(&self, init: Pid) -> Option<Epoch> {
-        self.trees.iter().find(|(_, tree)| tree.init == Some(init)).map(|(&epoch, _)| epoch)
+    fn tree_of(&self, init: Pid) -> Option<TreeId> {
+        self.trees.iter().find(|(_, tree)| tree.init == Some(init)).map(|(&id, _)| id)
     }
 }
 
@@ -198,13 +220,14 @@ impl Tree {
 
     fn send(&self, launch: Launch, capture: &Capture, cgroups: &Cgroups) -> anyhow::Result<()> {
         let file = pack(&postcard::to_stdvec(&launch)?)?;
-        let cgroup = cgroups.admit(
-            launch.epoch,
-            Limits { weight: berth_core::placement::MilliCpu(100), ..Default::default() },
-        )?;
-        let source = Source { workload: launch.workload, slot: launch.slot, epoch: launch.epoch };
-        let stdout = capture.pipe(&source, None, Stream::Stdout)?;
-        let stderr = capture.pipe(&source, None, Stream::Stderr)?;
+        let Launch { tree: TreeId { epoch, .. }, workload, slot, resource, .. } = launch;
+        let cgroup = cgroups.admit(epoch, launch.limits)?;
+        let source = Source { workload, slot, epoch };
+        let output = |stream| match launch.logged {
+            true => capture.pipe(&source, resource.clone(), stream),
+            false => File::options().write(true).open("/dev/null").map(OwnedFd::from),
+        };
+        let (stdout, stderr) = (output(Stream::Stdout)?, output(Stream::Stderr)?);
         Ok(self.channel.pass(&[file.as_fd(), cgroup.as_fd(), stdout.as_fd(), stderr.as_fd()])?)
     }
 }

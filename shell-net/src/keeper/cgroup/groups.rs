@@ -6,10 +6,10 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use anyhow::{Context, bail};
+use berth_core::keeper::Limits;
 use berth_core::monitor::Epoch;
 use rustix::fs::{FlockOperation, flock};
 
-use super::Limits;
 use super::hierarchy::{CONTROLLERS, Hierarchy, Version, write};
 use crate::identity::random;
 
@@ -133,13 +133,13 @@ fn set_limits(group: &Hierarchy, limits: Limits) -> io::Result<()> {
     let bytes = limits.memory.map(|memory| memory.0);
     // In both versions, one core has the default weight.
     if group.version == Version::Two {
-        write(cpu, "cpu.weight", (limits.weight.0 / 10).clamp(1, 10_000))?;
+        write(cpu, "cpu.weight", (limits.cpu_weight.0 / 10).clamp(1, 10_000))?;
         write(cpu, "cpu.max", format!("{} {PERIOD_MICROS}", or(quota, "max")))?;
         let swap = write(memory, "memory.swap.max", or(bytes.and(Some(0)), "max"));
         unless(ErrorKind::NotFound, swap, || Ok(()))?;
         return write(memory, "memory.max", or(bytes, "max"));
     }
-    write(cpu, "cpu.shares", (limits.weight.0 * 1024 / 1000).clamp(2, 1 << 18))?;
+    write(cpu, "cpu.shares", (limits.cpu_weight.0 * 1024 / 1000).clamp(2, 1 << 18))?;
     // It refuses more than an ancestor has, which is then the limit anyway.
     let set_quota = |quota| write(cpu, "cpu.cfs_quota_us", or(quota, "-1"));
     unless(ErrorKind::InvalidInput, set_quota(quota), || set_quota(None))?;

@@ -1,4 +1,4 @@
-//! One cgroup for each instance, which all its commands share. A thread does the work, because the
+//! One cgroup for each epoch, which all its trees share. A thread does the work, because the
 //! kernel can take long over it. Where cgroups cannot be had, instances run without limits.
 //!
 //! ```text
@@ -21,8 +21,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use berth_core::keeper::Limits;
 use berth_core::monitor::Epoch;
-use berth_core::placement::{ByteCount, MilliCpu};
+use berth_core::placement::MilliCpu;
 
 use super::channel::{Channel, MAX_CAUSE_CHARS};
 use groups::Groups;
@@ -33,18 +34,11 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a keeper that is quitting waits for its groups to be removed.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Limits {
-    pub weight: MilliCpu,
-    pub cpu: Option<MilliCpu>,
-    pub memory: Option<ByteCount>,
-}
-
 /// Why this node cannot limit its instances, if it cannot. Call it before a keeper is started: in a
 /// cgroup v2 that was delegated to the node, it first moves the node to a leaf.
-pub fn check_cgroups() -> anyhow::Result<()> {
+pub(crate) fn check_cgroups() -> anyhow::Result<()> {
     let mut groups = Groups::create(Hierarchy::find()?)?;
-    let limits = Limits { weight: MilliCpu(1), cpu: Some(MilliCpu(1)), memory: None };
+    let limits = Limits { cpu_weight: MilliCpu(1), cpu: Some(MilliCpu(1)), memory: None };
     groups.admit(Epoch(0), limits).map(drop)
 }
 
@@ -61,7 +55,8 @@ enum Job {
     Remove(Epoch),
 }
 
-/// An init's hold on its instance's group.
+/// An init's hold on its instance's group. The default is a hold on none.
+#[derive(Default)]
 pub(super) struct Membership {
     /// The counters of memory events, then what to write to in order to join. Empty without cgroups.
     files: Vec<File>,

@@ -7,7 +7,7 @@ mod session;
 mod streams;
 
 use berth_core::format::Format;
-use berth_core::monitor::Epoch;
+use berth_core::keeper::TreeId;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{self, Receiver, Sender};
@@ -29,7 +29,7 @@ pub(crate) struct Request {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Target {
-    pub epoch: Epoch,
+    pub tree: TreeId,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,17 +1,17 @@
 //! A command in a running instance, over a WebSocket. The client's first message is the command,
 //! so opening the socket runs nothing and is safe to retry. The command ends with the socket.
 
+mod place;
+
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::response::Response;
-use berth_core::membership::Member;
 use berth_core::name::FullName;
 use berth_core::request::Change;
-use berth_core::state::State;
-use berth_core::workload::{LifeChange, Workload};
+use berth_core::workload::LifeChange;
 use bytes::Bytes;
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
@@ -30,6 +30,7 @@ use super::caller::Caller;
 use super::extract::{Named, Params};
 use super::{ApiError, Problem, workloads};
 use crate::keeper::exec::{self, End, Input, Output, Session, Size, Target};
+use place::Place;
 
 pub use crate::keeper::exec::CHUNK_BYTES;
 
@@ -95,13 +96,6 @@ pub struct Exit {
 
 type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
-struct Place {
-    workload: FullName,
-    member: Member,
-    slot: u32,
-    target: Target,
-}
-
 pub(crate) fn socket_settings() -> WebSocketConfig {
     let limit = Some(MAX_MESSAGE_BYTES);
     WebSocketConfig::default()
@@ -143,31 +137,6 @@ pub(super) async fn open(
         converse(socket, &caller, &place).await
     });
     Ok(response)
-}
-
-impl Place {
-    fn choose(state: &State, workload: &Workload, query: &ExecQuery) -> Result<Self, ApiError> {
-        let name = workload.revision.full_name();
-        let asked = |slot| query.slot.is_none_or(|asked| asked == slot);
-        let mut instances =
-            state.instances_of(workload.id).filter(|(key, _)| asked(key.slot)).peekable();
-        if let (Some(slot), None) = (query.slot, instances.peek()) {
-            let message = format!("{name} has no instance in slot {slot}");
-            return Err(ApiError::new(StatusCode::NOT_FOUND, "slot_not_found", message));
-        }
-        let running = instances.flat_map(|(_, instance)| instance.placements.iter().rev());
-        let found = running.filter(|placement| placement.is_running()).find_map(|placement| {
-            let member = state.member(placement.node).filter(|it| it.live_lease().is_some())?;
-            Some((placement, member.clone()))
-        });
-        let (placement, member) = found.ok_or_else(|| {
-            let which = query.slot.map_or(String::new(), |slot| format!("slot {slot} of "));
-            let message = format!("{which}{name} is not running: `berth status {name}` says why");
-            ApiError::new(StatusCode::CONFLICT, "not_running", message)
-        })?;
-        let target = Target { epoch: placement.epoch };
-        Ok(Self { workload: name, member, slot: placement.slot, target })
-    }
 }
 
 async fn converse(socket: Socket, caller: &Caller, place: &Place) -> Option<()> {
@@ -254,7 +223,7 @@ async fn pass_output(
             // This also finds a client that went while its input was held back.
             Err(_) => Message::Ping(Bytes::new()),
             Ok(Some(Output::Started)) => {
-                let (node, epoch) = (member.name.to_string(), target.epoch.0);
+                let (node, epoch) = (member.name.to_string(), target.tree.epoch.0);
                 text(&Notice::Started { node, slot: *slot, epoch })
             }
             Ok(Some(Output::Stdout(bytes))) => binary(STDOUT, &bytes),

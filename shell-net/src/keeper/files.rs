@@ -1,0 +1,199 @@
+//! An epoch's copy of its template's `files`. The node writes it, and each init mounts from it.
+//!
+//! ```text
+//! DIR/instances/EPOCH/files/     those with a relative path: the instance's own directory
+//!                    /mounts/    those with an absolute one, which only its trees see there
+//! ```
+//!
+//! No file of the machine is changed, so two revisions can run side by side.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use berth_core::monitor::Epoch;
+use berth_core::workload;
+use tempfile::NamedTempFile;
+
+use super::account::Account;
+
+const INSTANCES: &str = "instances";
+/// A mount needs a file to cover. This text is how one that was made for the purpose is known.
+const PLACEHOLDER: &[u8] = b"# Berth mounts a file here, which only its instance sees.\n";
+/// Another node of this machine may remove a placeholder in the moment before it is locked.
+const ATTEMPTS: usize = 5;
+
+#[derive(Clone)]
+pub(crate) struct Files {
+    root: PathBuf,
+}
+
+impl Files {
+    pub fn of(node_dir: &Path, epoch: Epoch) -> Self {
+        Self { root: node_dir.join(INSTANCES).join(epoch.to_string()) }
+    }
+
+    /// Those that have a directory.
+    pub fn epochs(node_dir: &Path) -> Vec<Epoch> {
+        let entries = fs::read_dir(node_dir.join(INSTANCES)).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Epoch)).collect()
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn own_directory(&self) -> PathBuf {
+        self.root.join("files")
+    }
+
+    /// Where the file that a template has at `path` is kept.
+    pub fn copy_of(&self, path: &Path) -> PathBuf {
+        match path.strip_prefix("/") {
+            Ok(below) => self.mounts().join(below),
+            Err(_) => self.own_directory().join(path),
+        }
+    }
+
+    /// Any user may pass through it, to reach what the files' own modes allow.
+    pub fn make_root(&self) -> io::Result<()> {
+        make_directories(&self.root, 0o711)
+    }
+
+    /// Each is replaced whole. None is synced, because all are written again after a power cut.
+    pub fn write(&self, files: &[workload::File]) -> anyhow::Result<()> {
+        let make = || {
+            self.make_root()?;
+            make_directories(&self.own_directory(), 0o755)?;
+            make_directories(&self.mounts(), 0o700)
+        };
+        make().with_context(|| format!("cannot make {}", self.root.display()))?;
+        files.iter().try_for_each(|file| {
+            self.write_one(file).with_context(|| format!("cannot write the file {}", file.path))
+        })
+    }
+
+    /// For an init with a mount namespace of its own, which must keep what this returns.
+    pub fn mount(&self) -> anyhow::Result<Vec<File>> {
+        let mount = |path: &Path| -> anyhow::Result<_> {
+            let lock = claim_mount_point(path)?;
+            rustix::mount::mount_bind(self.copy_of(path), path).map_err(io::Error::from)?;
+            Ok(lock)
+        };
+        let paths = self.absolute_paths().context("cannot find its files")?;
+        let locks = paths.iter().filter_map(|path| {
+            mount(path).with_context(|| format!("cannot mount {}", path.display())).transpose()
+        });
+        locks.collect()
+    }
+
+    /// With each placeholder that no tree is using: removing one would unmount it everywhere.
+    pub fn remove(&self) -> io::Result<()> {
+        for path in self.absolute_paths().unwrap_or_default() {
+            if let Some(unused) = open_placeholder(&path).filter(|file| file.try_lock().is_ok())
+                && is_linked(&unused)
+            {
+                fs::remove_file(path).ok();
+            }
+        }
+        match fs::remove_dir_all(&self.root) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            other => other,
+        }
+    }
+
+    fn write_one(&self, file: &workload::File) -> anyhow::Result<()> {
+        let (path, copy) = (Path::new(&file.path), self.copy_of(Path::new(&file.path)));
+        let draft = draft(&copy, &file.content)?;
+        if let Some(owner) = &file.owner {
+            let Account { user, group, .. } = Account::look_up(owner)?;
+            rustix::fs::fchown(&draft, Some(user), Some(group))
+                .map_err(io::Error::from)
+                .with_context(|| format!("cannot give it to {owner}"))?;
+        }
+        // Only now, so that the node's own group never has the rights that are meant for another.
+        draft.as_file().set_permissions(Permissions::from_mode(file.mode))?;
+        draft.persist(copy).map_err(io::Error::from)?;
+        if path.is_absolute() {
+            claim_mount_point(path)?;
+        }
+        Ok(())
+    }
+
+    fn mounts(&self) -> PathBuf {
+        self.root.join("mounts")
+    }
+
+    fn absolute_paths(&self) -> io::Result<Vec<PathBuf>> {
+        let (mut files, mut directories) = (Vec::new(), vec![PathBuf::from("/")]);
+        while let Some(directory) = directories.pop() {
+            for entry in fs::read_dir(self.copy_of(&directory))? {
+                let entry = entry?;
+                let found = if entry.file_type()?.is_dir() { &mut directories } else { &mut files };
+                found.push(directory.join(entry.file_name()));
+            }
+        }
+        Ok(files)
+    }
+}
+
+/// Sees to it that there is a file at `path`. If that is a placeholder, it stays for as long as the
+/// result is kept.
+fn claim_mount_point(path: &Path) -> anyhow::Result<Option<File>> {
+    for _ in 0..ATTEMPTS {
+        if let Some(placeholder) = open_placeholder(path) {
+            if placeholder.try_lock_shared().is_ok() && is_linked(&placeholder) {
+                return Ok(Some(placeholder));
+            }
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        } else if path.symlink_metadata().is_ok() {
+            ensure!(path.is_file(), "this machine has something other than a file there");
+            return Ok(None);
+        } else {
+            let draft = draft(path, PLACEHOLDER)?;
+            draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
+            match draft.persist_noclobber(path).map_err(io::Error::from) {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
+                _ => {}
+            }
+        }
+    }
+    anyhow::bail!("another process keeps locking or removing it")
+}
+
+fn open_placeholder(path: &Path) -> Option<File> {
+    let found = path.symlink_metadata().ok()?;
+    (found.is_file() && found.len() == PLACEHOLDER.len() as u64).then_some(())?;
+    let (mut file, mut text) = (File::open(path).ok()?, [0; PLACEHOLDER.len()]);
+    file.read_exact(&mut text).ok()?;
+    (text == PLACEHOLDER).then_some(file)
+}
+
+fn is_linked(file: &File) -> bool {
+    file.metadata().is_ok_and(|metadata| metadata.nlink() > 0)
+}
+
+/// Beside `path`, and for its owner alone.
+fn draft(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
+    let directory = path.parent().ok_or(ErrorKind::IsADirectory)?;
+    make_directories(directory, 0o755)?;
+    // Its own error names a random path.
+    let mut draft = NamedTempFile::new_in(directory).map_err(|error| error.kind())?;
+    draft.as_file_mut().write_all(content)?;
+    Ok(draft)
+}
+
+/// Those that are missing get exactly this mode, whatever the umask.
+pub(crate) fn make_directories(path: &Path, mode: u32) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let missing = Vec::from_iter(path.ancestors().take_while(|directory| !directory.exists()));
+    missing.into_iter().rev().try_for_each(|directory| {
+        match DirBuilder::new().mode(mode).create(directory) {
+            Ok(()) => fs::set_permissions(directory, Permissions::from_mode(mode)),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+            Err(error) => Err(error),
+        }
+    })
+}
