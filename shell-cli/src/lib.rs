@@ -28,7 +28,6 @@ mod token;
 mod volume;
 mod wait;
 mod watch;
-mod workload_file;
 
 use std::process::ExitCode;
 

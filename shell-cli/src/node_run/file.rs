@@ -14,7 +14,8 @@ use toml::de::{DeTable, DeValue};
 
 use super::hardware::{parse_gpus, parse_pool};
 use super::settings::{
-    Role, Settings, parse_advertise, parse_label, parse_lease, parse_listen, parse_token,
+    Role, Settings, check_command, parse_advertise, parse_command, parse_label, parse_lease,
+    parse_listen, parse_token,
 };
 
 const MAX_FILE_BYTES: usize = 64 << 10;
@@ -72,6 +73,8 @@ fn set(settings: &mut Settings, key: &str, value: &Value) -> Result<bool, Fault>
         "gpu" => settings.gpu = records(value, parse_gpus)?,
         "no-gpus" => settings.no_gpus = one(value, str::parse)?,
         "label" => settings.label = labels(value)?,
+        "reboot-command" => settings.reboot_command = Some(command(value)?),
+        "crash-command" => settings.crash_command = Some(command(value)?),
         "lease" => settings.lease = Some(one(value, parse_lease)?),
         _ => return Ok(false),
     }
@@ -118,6 +121,12 @@ fn records<T>(value: &Value, parse: fn(&str) -> Result<T, String>) -> Result<Vec
         DeValue::Array(items) => items.iter().map(record).collect(),
         _ => Ok(vec![record(value)?]),
     }
+}
+
+/// A list of words, or one string as the flag takes.
+fn command(value: &Value) -> Result<Vec<String>, Fault> {
+    let DeValue::Array(_) = value.get_ref() else { return one(value, parse_command) };
+    check_command(many(value, str::parse)?).map_err(|error| (value.span(), error.to_owned()))
 }
 
 fn labels(value: &Value) -> Result<Vec<(String, String)>, Fault> {

@@ -9,6 +9,7 @@ use berth_core::membership::{self, Overcommit, Roles};
 use berth_core::name::{Name, NodeName};
 use berth_core::placement::{ByteCount, Gpu, MAX_GPUS, MilliCpu};
 use berth_core::volume::Pool;
+use berth_core::workload::{CommandLine, MonitorAction};
 use berth_net::identity::JoinToken;
 use berth_net::node::{Enrolment, Options};
 use berth_net::units::{parse_cpu, parse_duration, parse_memory, parse_overcommit, parse_size};
@@ -73,6 +74,14 @@ pub(super) struct Settings {
     #[arg(long, env = "BERTH_NODE_LABEL", value_name = "KEY=VALUE", value_delimiter = ',')]
     #[arg(value_parser = parse_label)]
     pub label: Vec<(String, String)>,
+    /// What the monitor action `reboot` runs, as in "systemctl reboot" [default: it is refused]
+    #[arg(long, env = "BERTH_NODE_REBOOT_COMMAND", value_name = "CMD")]
+    #[arg(value_parser = parse_command)]
+    pub reboot_command: Option<CommandLine>,
+    /// The same for the monitor action `crash`
+    #[arg(long, env = "BERTH_NODE_CRASH_COMMAND", value_name = "CMD")]
+    #[arg(value_parser = parse_command)]
+    pub crash_command: Option<CommandLine>,
     /// With --init: how long a silent node's fenced instances run on [default: 4s]
     #[arg(long, env = "BERTH_NODE_LEASE", value_name = "DURATION", value_parser = parse_lease)]
     pub lease: Option<Duration>,
@@ -110,6 +119,8 @@ impl Settings {
             gpu,
             no_gpus,
             label: [under.label, self.label].concat(),
+            reboot_command: self.reboot_command.or(under.reboot_command),
+            crash_command: self.crash_command.or(under.crash_command),
             lease: self.lease.or(under.lease),
         }
     }
@@ -133,6 +144,11 @@ impl Settings {
         });
         let dir = self.dir.filter(|dir| !dir.as_os_str().is_empty());
         let usual = Overcommit::default();
+        let actions = [
+            (MonitorAction::Reboot, self.reboot_command),
+            (MonitorAction::Crash, self.crash_command),
+        ];
+        let actions = actions.into_iter().filter_map(|(action, command)| Some((action, command?)));
         Ok(Options {
             dir: dir.ok_or("a node needs --dir DIR, where it keeps its state")?,
             name: self.name,
@@ -150,6 +166,7 @@ impl Settings {
             gpus: gpus(self.gpu, self.no_gpus)?,
             pools: pools(self.pool)?,
             labels: self.label.into_iter().collect(),
+            machine_actions: actions.collect(),
         })
     }
 }
@@ -172,6 +189,17 @@ pub(crate) fn parse_label(text: &str) -> Result<(String, String), &'static str> 
         return Err("a label needs a key, and may have no control characters");
     }
     Ok((key.to_owned(), value.trim().to_owned()))
+}
+
+/// Words are quoted as in a shell, and nothing is expanded.
+pub(super) fn parse_command(text: &str) -> Result<CommandLine, &'static str> {
+    check_command(shlex::split(text).ok_or("a quotation is not closed")?)
+}
+
+pub(super) fn check_command(words: CommandLine) -> Result<CommandLine, &'static str> {
+    let named = words.first().is_some_and(|program| !program.is_empty());
+    let valid = named && !words.iter().any(|word| word.contains('\0'));
+    valid.then_some(words).ok_or("a command must name a program, and can have no NUL character")
 }
 
 pub(super) fn parse_lease(text: &str) -> Result<Duration, String> {

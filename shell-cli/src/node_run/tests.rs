@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use berth_core::membership::Roles;
 use berth_core::placement::{ByteCount, MilliCpu};
+use berth_core::workload::MonitorAction;
 use berth_net::node::{Enrolment, Options};
 use clap::Parser;
 
@@ -52,11 +53,22 @@ fn a_bad_file_is_refused_with_its_line_and_column() {
         ("memory = 512", ":1:10: \"512\" is not an amount of memory"),
         ("role = ['server', 'boss']", ":1:19: \"boss\" is not a role"),
         ("lease = '1s'", ":1:9: a lease of 1s is refused"),
+        ("crash_command = []", ":1:17: a command must name a program"),
+        ("reboot-command = 'say \"it'", ":1:18: a quotation is not closed"),
         ("name = ", ":1:"),
     ] {
         let error = options(file, &[]).unwrap_err();
         assert!(error.contains(&format!("node.toml{expected}")), "{error}");
     }
+}
+
+#[test]
+fn a_machine_action_is_a_list_or_quoted_words_and_there_is_none_by_default() {
+    assert!(options("dir = '/a'", &[]).unwrap().machine_actions.is_empty());
+    let file = "dir = '/a'\nreboot-command = 'old'\ncrash_command = ['say', 'a, b']";
+    let actions = options(file, &["--reboot-command", "say 'a b' $c"]).unwrap().machine_actions;
+    assert_eq!(actions[&MonitorAction::Reboot], ["say", "a b", "$c"]);
+    assert_eq!(actions[&MonitorAction::Crash], ["say", "a, b"]);
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -74,8 +74,10 @@ impl DataDir {
     pub fn lock(path: &Path) -> anyhow::Result<Self> {
         let name = path.display();
         let open = || {
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-            let lock = File::options().create(true).append(true).open(path.join(LOCK_FILE))?;
+            // An instance's user must reach its files. Whatever is private here has its own mode.
+            crate::keeper::make_directories(path, 0o711)?;
+            let lock =
+                File::options().create(true).append(true).mode(0o600).open(path.join(LOCK_FILE))?;
             io::Result::Ok((path.canonicalize()?, lock))
         };
         let (path, lock) = open().with_context(|| format!("cannot use the directory {name}"))?;

@@ -5,28 +5,30 @@ use std::sync::Arc;
 
 use berth_core::consensus::Write;
 use berth_core::membership::Directory;
+use berth_core::node::Probe;
 use berth_core::{Effect, Input};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 
+use super::chores::{Chores, on_thread};
 use super::data_dir::DataDir;
-use super::journal;
+use super::prepare::Preparer;
+use super::probe::Prober;
+use super::{fence, journal};
 use crate::keeper::Link;
 use crate::peer::Peers;
 use crate::store::Store;
 
-/// The core bounds what it has under way: one write, and few jobs and preparations.
+/// The core bounds what it has under way: one write, few jobs, and one chore for each preparation,
+/// health check and lost node.
 pub(super) struct Effects {
     peers: Peers,
     keeper: Link,
     writes: mpsc::UnboundedSender<Write>,
-    chores: mpsc::UnboundedSender<Chore>,
+    chores: Chores,
+    preparer: Arc<Preparer>,
+    prober: Prober,
     directory: watch::Sender<Directory>,
-}
-
-enum Chore {
-    Compute(berth_core::consensus::Job),
-    Answer(Input),
 }
 
 impl Effects {
@@ -35,9 +37,11 @@ impl Effects {
         dir: Arc<DataDir>,
         store: Option<Store>,
         peers: Peers,
+        preparer: Preparer,
         inputs: mpsc::Sender<Input>,
         tasks: &mut JoinSet<()>,
-    ) -> Self {
+    ) -> anyhow::Result<Self> {
+        let (preparer, prober) = (Arc::new(preparer), Prober::new()?);
         let keeper = Link::spawn(dir.path.clone(), inputs.clone());
         let (writes, queued_writes) = mpsc::unbounded_channel();
         if let Some(store) = store {
@@ -48,33 +52,56 @@ impl Effects {
                 drop(dir);
             });
         }
-        let (chores, queued_chores) = mpsc::unbounded_channel();
-        tasks.spawn(do_chores(queued_chores, inputs));
+        let chores = Chores::start(inputs, tasks);
         let (directory, newest) = watch::channel(Directory::default());
         tasks.spawn(keep_directory(dir, newest));
-        Self { peers, keeper, writes, chores, directory }
+        Ok(Self { peers, keeper, writes, chores, preparer, prober, directory })
     }
 
     /// A send to a task fails only once that task has ended, which ends the node.
-    pub fn carry_out(&self, effect: Effect) {
+    pub fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Send { to, message } => self.peers.send(to, message),
             Effect::Write(write) => drop(self.writes.send(write)),
-            Effect::Compute(job) => drop(self.chores.send(Chore::Compute(job))),
-            // A process needs no preparation.
-            Effect::Prepare { epoch, .. } => {
-                drop(self.chores.send(Chore::Answer(Input::Prepared { epoch, result: Ok(()) })))
+            Effect::Compute(job) => self.chores.run(on_thread(|| Input::Computed(job.run()))),
+            Effect::Prepare { epoch, revision } => {
+                let preparer = self.preparer.clone();
+                self.chores.in_turn(epoch, move || {
+                    let result = preparer.prepare(epoch, &revision.spec).map_err(cause);
+                    Some(Input::Prepared { epoch, result })
+                });
             }
+            Effect::Release(epoch) => {
+                let preparer = self.preparer.clone();
+                self.chores.in_turn(epoch, move || {
+                    preparer.release(epoch);
+                    None
+                });
+            }
+            Effect::Probe(Probe { id, port, path, timeout }) => {
+                let prober = self.prober.clone();
+                self.chores.run(async move {
+                    Input::Probed { id, result: prober.probe(port, path.as_deref(), timeout).await }
+                });
+            }
+            Effect::PowerFence { id, node, agent, timeout } => self.chores.run(async move {
+                let result = fence::power_off(&node, &agent.command, &agent.options, timeout).await;
+                Input::PowerFenced { id, result: result.map_err(cause) }
+            }),
             Effect::Keeper(order) => self.keeper.send(order),
             Effect::Directory(directory) => {
                 self.peers.learn(&directory);
                 self.directory.send_replace(directory);
             }
             Effect::Event(event) => journal::record(&event),
-            Effect::Release(_) | Effect::Mark(_) => {}
+            Effect::Mark(_) => {}
             Effect::Reply(..) => unreachable!("the engine delivers replies"),
         }
     }
+}
+
+fn cause(error: anyhow::Error) -> String {
+    format!("{error:#}")
 }
 
 fn write_all(
@@ -83,26 +110,8 @@ fn write_all(
     inputs: &mpsc::Sender<Input>,
 ) {
     while let Some(write) = writes.blocking_recv() {
-        let result = store.write(&write).map_err(|error| format!("{error:#}"));
+        let result = store.write(&write).map_err(cause);
         let _ = inputs.blocking_send(Input::Written(result));
-    }
-}
-
-async fn do_chores(mut chores: mpsc::UnboundedReceiver<Chore>, inputs: mpsc::Sender<Input>) {
-    let mut jobs = JoinSet::new();
-    loop {
-        let input = tokio::select! {
-            Some(done) = jobs.join_next() => Input::Computed(done.expect("a job does not panic")),
-            chore = chores.recv() => match chore {
-                Some(Chore::Compute(job)) => {
-                    jobs.spawn_blocking(|| job.run());
-                    continue;
-                }
-                Some(Chore::Answer(input)) => input,
-                None => return,
-            },
-        };
-        let _ = inputs.send(input).await;
     }
 }
 

@@ -93,9 +93,9 @@ impl Engine {
         self.leader.subscribe()
     }
 
-    /// Runs until it is dropped.
-    pub async fn run(mut self, mut carry_out: impl FnMut(Effect)) {
-        let mut effects = Vec::new();
+    /// Runs until it is dropped. `first` comes before anything in the queues.
+    pub async fn run(mut self, first: Vec<Input>, mut carry_out: impl FnMut(Effect)) {
+        let (mut first, mut effects) = (first.into_iter(), Vec::new());
         let mut input = Input::Timer;
         loop {
             self.node.handle(clock::now(), input, &mut effects);
@@ -107,7 +107,10 @@ impl Engine {
                     other => carry_out(other),
                 }
             }
-            input = self.next_input().await;
+            input = match first.next() {
+                Some(input) => input,
+                None => self.next_input().await,
+            };
         }
     }
 

@@ -53,7 +53,7 @@ pub(super) async fn enrol(options: &Options) -> anyhow::Result<Enrolled> {
         None => options.new_node()?.1,
     };
     let addresses = options.addresses(known.as_ref().map(|member| member.addresses))?;
-    let profile = machine::profile(options, addresses.advertise)?;
+    let profile = machine::profile(options, roles, addresses.advertise)?;
     profile.check().map_err(|refusal| BadOptions(refusal.to_string()))?;
     let (udp, tcp) = bind(addresses.listen, roles)?;
 

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::{fs, thread};
 
 use anyhow::Context;
-use berth_core::membership::Profile;
+use berth_core::membership::{Profile, Roles};
 use berth_core::placement::{Amounts, ByteCount, MAX_BYTES, MilliCpu};
+use berth_core::workload::Kind;
 
 use super::{Options, gpus};
 use crate::keeper;
@@ -15,7 +16,11 @@ use crate::keeper;
 const MEMORY_LIMITS: [&str; 2] =
     ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
 
-pub(super) fn profile(options: &Options, address: SocketAddr) -> anyhow::Result<Profile> {
+pub(super) fn profile(
+    options: &Options,
+    roles: Roles,
+    address: SocketAddr,
+) -> anyhow::Result<Profile> {
     let capacity = Amounts {
         cpu: options.cpu.unwrap_or_else(cpu),
         memory: options.memory.unwrap_or_else(memory),
@@ -29,8 +34,17 @@ pub(super) fn profile(options: &Options, address: SocketAddr) -> anyhow::Result<
         pools: options.pools.clone(),
         labels: options.labels.clone(),
         weakly_fenced: !keeper::has_namespaces(),
+        drivers: [Kind::Process].into(),
+        limits_enforced: roles.worker && can_limit(),
+        machine_actions: options.machine_actions.clone(),
         ..Profile::new(address, capacity)
     })
+}
+
+fn can_limit() -> bool {
+    let warn =
+        |cause: &_| tracing::warn!("instances will run with no CPU or memory limit: {cause:#}");
+    keeper::check_cgroups().inspect_err(warn).is_ok()
 }
 
 fn cpu() -> MilliCpu {

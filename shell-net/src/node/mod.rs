@@ -1,14 +1,18 @@
 //! The production node: the core, wired to the disk, the keeper, its peers and the API. If any of
 //! these fails or panics the whole node ends, and the keeper enforces its lease.
 
+mod chores;
 mod data_dir;
 mod effects;
 pub(crate) mod engine;
 mod enrol;
+mod fence;
 mod gpus;
 pub(crate) mod journal;
 mod machine;
 mod options;
+mod prepare;
+mod probe;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
@@ -17,10 +21,10 @@ mod tests;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use berth_core::Node;
 use berth_core::consensus::Tuning;
 use berth_core::membership::Profile;
 use berth_core::node::Config;
+use berth_core::{Input, Node};
 use tokio::task::JoinSet;
 
 pub use crate::join::NoServerAnswered;
@@ -31,6 +35,7 @@ use data_dir::Membership;
 use effects::Effects;
 use engine::Engine;
 use enrol::Enrolled;
+use prepare::Preparer;
 
 use crate::handle::Handle;
 use crate::identity::random;
@@ -98,8 +103,14 @@ fn start(enrolled: Enrolled, tasks: &mut JoinSet<()>) -> anyhow::Result<Peers> {
         tasks.spawn(https::serve(tcp, &member.identity, router)?);
     }
     introduce(&member, &profile);
-    let effects = Effects::start(Arc::new(dir), store, peers.clone(), inbox.local, tasks);
-    tasks.spawn(engine.run(move |effect| effects.carry_out(effect)));
+    let (preparer, earlier) = Preparer::resume(&dir.path);
+    // The core releases each epoch that it hears of and is not assigned. It hears of these before
+    // it can ask for any, so it takes none of them for an answer.
+    let unasked = |epoch| Input::Prepared { epoch, result: Err("nothing asked for it".into()) };
+    let first = earlier.into_iter().map(unasked).collect();
+    let mut effects =
+        Effects::start(Arc::new(dir), store, peers.clone(), preparer, inbox.local, tasks)?;
+    tasks.spawn(engine.run(first, move |effect| effects.carry_out(effect)));
     tasks.spawn(peers.clone().listen());
     Ok(peers)
 }

@@ -9,6 +9,7 @@ use berth_core::membership::{Overcommit, Roles, Settings};
 use berth_core::name::{Name, NodeName};
 use berth_core::placement::{ByteCount, Gpu, MilliCpu};
 use berth_core::volume::Pool;
+use berth_core::workload::{CommandLine, MonitorAction};
 
 use super::data_dir::{Addresses, Membership};
 use crate::identity::JoinToken;
@@ -34,6 +35,8 @@ pub struct Options {
     pub gpus: Option<Vec<Gpu>>,
     pub pools: BTreeMap<Name, Pool>,
     pub labels: BTreeMap<String, String>,
+    /// What the monitor actions `reboot` and `crash` run.
+    pub machine_actions: BTreeMap<MonitorAction, CommandLine>,
 }
 
 #[derive(Clone, Debug)]

@@ -40,10 +40,15 @@ pub(crate) async fn founded_by(authority: &Authority, admin_token: &str) -> Hand
     let answer = move |input| inbox.local.try_send(input).expect("a test's queue has room");
     let mut keeper = Keeper::new(clock::now().monotonic);
     pretend(&mut keeper, keeper::Input::Attached, &answer);
-    tokio::spawn(engine.run(move |effect| match effect {
+    tokio::spawn(engine.run(Vec::new(), move |effect| match effect {
         Effect::Write(_) => answer(Input::Written(Ok(()))),
         Effect::Compute(job) => answer(Input::Computed(job.run())),
-        Effect::Prepare { epoch, .. } => answer(Input::Prepared { epoch, result: Ok(()) }),
+        Effect::Prepare { epoch, revision } => {
+            let ports = revision.spec.template.ports.values().zip(22_000..);
+            let ports = ports.map(|(fixed, free)| fixed.unwrap_or(free)).collect();
+            answer(Input::Prepared { epoch, result: Ok(ports) })
+        }
+        Effect::Probe(probe) => answer(Input::Probed { id: probe.id, result: Ok(()) }),
         Effect::Keeper(order) => pretend(&mut keeper, keeper::Input::Order(order), &answer),
         _ => {}
     }));
@@ -90,10 +95,10 @@ fn pretend(keeper: &mut Keeper, input: keeper::Input, answer: &impl Fn(Input)) {
         match effect {
             keeper::Effect::Notify(notice) => answer(Input::Keeper(notice)),
             keeper::Effect::Spawn(launch) => {
-                pretend(keeper, keeper::Input::Spawned { epoch: launch.epoch, pid: 2 }, answer)
+                pretend(keeper, keeper::Input::Spawned { tree: launch.tree, pid: 2 }, answer)
             }
-            keeper::Effect::Terminate(epoch) | keeper::Effect::Kill(epoch) => {
-                pretend(keeper, keeper::Input::Exited { epoch, exit: Exit::Code(0) }, answer)
+            keeper::Effect::Terminate(tree) | keeper::Effect::Kill(tree) => {
+                pretend(keeper, keeper::Input::Exited { tree, exit: Exit::Code(0) }, answer)
             }
             _ => {}
         }
