@@ -1,7 +1,6 @@
 //! `berth apply`: check a file, commit it, and wait through the queue and until it runs.
 
-use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::path::PathBuf;
 
 use berth_net::api::plan::{PlannedWorkload, Question};
 use berth_net::api::status::{Status, StatusQuery};
@@ -11,6 +10,7 @@ use berth_net::file::WorkloadFile;
 
 use crate::global::short_name;
 use crate::wait::{Progress, Wait};
+use crate::workload_file::Reader;
 use crate::{Failure, Global, output, rollout};
 
 /// Create or update the workloads of a file, all or none, and wait until they run
@@ -22,6 +22,8 @@ use crate::{Failure, Global, output, rollout};
 pub(crate) struct Args {
     /// A workload file, or - for standard input
     file: PathBuf,
+    #[command(flatten)]
+    reader: Reader,
     /// If there is no room now, wait in the queue for it
     #[arg(long)]
     queue: bool,
@@ -30,7 +32,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
-    let file = read(&args.file, global)?;
+    let file = args.reader.read(&args.file, global)?;
     let mut client = global.client()?;
     let answer = match args.queue {
         true => client.apply_or_queue(&file.document).await,
@@ -42,17 +44,6 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
         applied = through_queue(&mut client, &file, id, &args.wait).await?;
     }
     rollout::follow(&mut client, &applied, &args.wait, global).await
-}
-
-pub(crate) fn read(path: &Path, global: &Global) -> Result<WorkloadFile, Failure> {
-    let namespace = global.namespace.as_ref();
-    let (name, file) = if path == Path::new("-") {
-        ("<stdin>".to_owned(), WorkloadFile::read(io::stdin(), namespace))
-    } else {
-        let opened = fs::File::open(path).map_err(Into::into);
-        (path.display().to_string(), opened.and_then(|file| WorkloadFile::read(file, namespace)))
-    };
-    file.map_err(|error| Failure::bad_file(&name, error))
 }
 
 /// What to try after a file's refusal with this code.

@@ -7,7 +7,8 @@ use console::style;
 
 use crate::global::{GivenName, short_name};
 use crate::output::{self, printable, table};
-use crate::{Failure, Global, apply};
+use crate::workload_file::Reader;
+use crate::{Failure, Global};
 
 /// Show, for every node, every rule that keeps a workload off it
 #[derive(clap::Args)]
@@ -24,11 +25,13 @@ pub(crate) struct Args {
     /// Explain the workloads of this file, without applying it
     #[arg(long)]
     file: Option<PathBuf>,
+    #[command(flatten)]
+    reader: Reader,
 }
 
-pub(crate) async fn run(Args { name, slot, file }: Args, global: &Global) -> Result<(), Failure> {
-    let file = file.map(|path| apply::read(&path, global)).transpose()?;
-    let explanation = match file {
+pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
+    let Args { name, slot, file, reader } = args;
+    let explanation = match reader.read_all(file, global)?.pop() {
         Some(file) => {
             let within = Global { namespace: Some(file.group.namespace), ..global.clone() };
             let name = name.map(|name| within.resolve(name)).transpose()?.map(|name| name.name);

@@ -28,6 +28,7 @@ mod token;
 mod volume;
 mod wait;
 mod watch;
+mod workload_file;
 
 use std::process::ExitCode;
 

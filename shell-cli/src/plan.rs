@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::global::short_name;
 use crate::output::{self, printable, table};
+use crate::workload_file::Reader;
 use crate::{Failure, Global, apply};
 
 /// Of one workload's starts, or its stops.
@@ -23,13 +24,15 @@ pub(crate) struct Args {
     /// A workload file, or - for standard input
     #[arg(required_unless_present = "without")]
     file: Option<PathBuf>,
+    #[command(flatten)]
+    reader: Reader,
     /// Show what would move if these nodes were lost, after the file. May be repeated
     #[arg(long, value_name = "NODE|LABEL=VALUE")]
     without: Vec<String>,
 }
 
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
-    let file = args.file.map(|path| apply::read(&path, global)).transpose()?;
+    let file = args.reader.read_all(args.file, global)?.pop();
     let question = Question { file: file.map(|file| file.document), without: args.without };
     let plan = global.client()?.plan(&question).await?;
     if !global.json {

@@ -14,7 +14,8 @@ use crate::global::{GivenName, short_name};
 use crate::output::{self, table};
 use crate::plan::numbers;
 use crate::wait::Wait;
-use crate::{Failure, Global, apply, rollout};
+use crate::workload_file::Reader;
+use crate::{Failure, Global, rollout};
 
 /// Hold room and names for the workloads of a file, without starting them
 #[derive(clap::Args)]
@@ -23,6 +24,8 @@ use crate::{Failure, Global, apply, rollout};
 pub(crate) struct ReserveArgs {
     /// A workload file, or - for standard input
     file: PathBuf,
+    #[command(flatten)]
+    reader: Reader,
     /// How long to hold it, from 1s to 7d [default: 2m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     ttl: Option<Duration>,
@@ -73,7 +76,7 @@ pub(crate) struct Which {
 }
 
 pub(crate) async fn reserve(args: ReserveArgs, global: &Global) -> Result<(), Failure> {
-    let file = apply::read(&args.file, global)?;
+    let file = args.reader.read(&args.file, global)?;
     let (name, ttl) = (args.name.or(Some(file.first)), args.ttl.map(format_duration));
     let new = NewReservation { file: file.document, name, ttl, nodes: args.nodes };
     let held = global.client()?.reserve(&new).await?;

@@ -18,6 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use crate::workload_file::Reader;
 use crate::{Failure, Global};
 use guide::Guide;
 use home::Home;
@@ -36,6 +37,8 @@ pub(crate) struct Args {
     /// Workload files to apply
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    reader: Reader,
     /// How many nodes to start [default: 3, or as many as DIR has]
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_NODES)))]
     nodes: Option<u8>,
@@ -52,8 +55,7 @@ struct Dev {
 }
 
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
-    let read = |path: &PathBuf| crate::apply::read(path, global);
-    let files = args.files.iter().map(read).collect::<Result<Vec<_>, _>>()?;
+    let files = args.reader.read_all(&args.files, global)?;
     let stop = stop_signal()?;
     let home = Home::open(args.dir.as_deref())?;
     let nodes = plan(&home.path, args.nodes)?;

@@ -1,22 +1,21 @@
 //! The difference between two specs, key by key, in spellings that a file would take back exactly.
+//! Only the content of a file is not shown: its size and digest stand for it.
 
 use std::collections::BTreeSet;
 
-use berth_core::placement::{ByteCount, GpuDemand, WHOLE_GPU};
-use berth_core::workload::{Spec, Template, Topology, VolumeUse};
+use berth_core::workload::{File, Spec, Topology};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::group::ON_DISCONNECT;
-use super::placement::{ON_EXPIRY, ORCHESTRATE};
-use crate::units::format_duration;
+use super::spell::{self, spell};
+use crate::identity::sha256;
 
-/// Those whose entries are compared one by one.
-const OPEN_TABLES: [&str; 3] = ["env", "labels", "node_labels"];
+/// Enough to tell two contents apart by eye, and to compare with `sha256sum`.
+const DIGEST_BYTES: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyChange {
-    /// Such as `cpu` or `env.MODE`.
+    /// Such as `cpu`, `env.MODE` or `resource.db.command`.
     pub key: String,
     /// Null where the key is not set.
     pub from: Value,
@@ -27,133 +26,45 @@ pub struct KeyChange {
 pub fn diff(old: Option<&Spec>, new: &Spec) -> Vec<KeyChange> {
     let blank = Spec::new(new.name.clone(), Topology::Failover, Vec::new());
     let mut changes = Vec::new();
-    compare("", &spell(old.unwrap_or(&blank)), &spell(new), &mut changes);
+    compare(&[], &outline(old.unwrap_or(&blank)), &outline(new), &mut changes);
     changes.iter_mut().filter(|_| old.is_none()).for_each(|change| change.from = Value::Null);
     changes
 }
 
-/// Its table in a file. It takes the spec apart, so that a new field cannot be forgotten.
-pub(super) fn spell(spec: &Spec) -> Value {
-    let Spec {
-        name: _,
-        labels,
-        topology,
-        orchestrate,
-        priority,
-        nodes,
-        node_labels,
-        os,
-        arch,
-        policy,
-        spread_over,
-        replace_after,
-        expiry,
-        template,
-    } = spec;
-    let mut table = set_keys(json!({
-        "labels": labels,
-        "replicas": match *topology {
-            Topology::Failover => Value::Null,
-            Topology::Flex { min, max, .. } if min == max => json!(min),
-            Topology::Flex { min, target, max } => json!({ "min": min, "target": target, "max": max }),
-        },
-        "orchestrate": word(&ORCHESTRATE, orchestrate),
-        "priority": priority,
-        "nodes": nodes,
-        "node_labels": node_labels,
-        "os": os,
-        "arch": arch,
-        "policy": policy.map(<&str>::from),
-        "spread_over": spread_over,
-        "replace_after": format_duration(*replace_after),
-        "max_age": expiry.max_age.map(format_duration),
-        "idle_timeout": expiry.idle_timeout.map(format_duration),
-        "on_expiry": word(&ON_EXPIRY, &expiry.then),
-    }));
-    table.extend(spell_template(template));
-    table.into()
+/// Its table, with `files` by path and without their contents.
+fn outline(spec: &Spec) -> Value {
+    let file = |file: &File| {
+        let mut table = spell::file(file);
+        table.retain(|key, _| ["mode", "owner"].contains(&key.as_str()));
+        let digest = sha256(&file.content);
+        let digest: String = digest[..DIGEST_BYTES].iter().map(|b| format!("{b:02x}")).collect();
+        table.insert("bytes".to_owned(), file.content.len().into());
+        table.insert("sha256".to_owned(), digest.into());
+        (file.path.clone(), table)
+    };
+    let mut table = spell(spec);
+    table["files"] = spec.template.files.iter().map(file).collect();
+    table
 }
 
-fn spell_template(template: &Template) -> Map<String, Value> {
-    let Template {
-        command,
-        env,
-        demand,
-        capped,
-        gpu,
-        volumes,
-        affinity,
-        anti_affinity,
-        on_disconnect,
-        trust_lease,
-        stop_timeout,
-    } = template;
-    let volume = |VolumeUse { name, read_only }: &VolumeUse| match read_only {
-        true => json!({ "name": name, "read_only": true }),
-        false => json!(name),
-    };
-    let cpu = match demand.cpu.0 % 1000 {
-        0 => json!(demand.cpu.0 / 1000),
-        _ => json!(demand.cpu.to_string()),
-    };
-    set_keys(json!({
-        "command": command,
-        "env": env,
-        "cpu": capped.cpu.then_some(cpu),
-        "memory": size(demand.memory).filter(|_| capped.memory),
-        "disk": size(demand.disk),
-        "gpus": gpu.as_ref().map(gpus),
-        "volumes": volumes.iter().map(volume).collect::<Value>(),
-        "affinity": affinity,
-        "anti_affinity": anti_affinity,
-        "on_disconnect": word(&ON_DISCONNECT, on_disconnect),
-        "trust_lease": trust_lease,
-        "stop_timeout": format_duration(*stop_timeout),
-    }))
-}
-
-fn compare(prefix: &str, old: &Value, new: &Value, changes: &mut Vec<KeyChange>) {
-    let tables = [old, new].into_iter().filter_map(Value::as_object);
-    for key in tables.flat_map(Map::keys).collect::<BTreeSet<_>>() {
-        let (from, to) = (&old[key], &new[key]);
-        if prefix.is_empty() && OPEN_TABLES.contains(&key.as_str()) {
-            compare(&format!("{key}."), from, to, changes);
-        } else if from != to {
-            let bare = key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-            let key =
-                if bare { format!("{prefix}{key}") } else { format!("{prefix}{}", json!(key)) };
-            changes.push(KeyChange { key, from: from.clone(), to: to.clone() });
+fn compare(path: &[&str], old: &Value, new: &Value, changes: &mut Vec<KeyChange>) {
+    let by_entry = matches!(
+        path,
+        [] | ["env" | "labels" | "node_labels" | "ports" | "files" | "update" | "resource"]
+            | ["resource", _]
+            | ["resource", _, "env"]
+    );
+    if by_entry {
+        let tables = [old, new].into_iter().filter_map(Value::as_object);
+        for key in tables.flat_map(Map::keys).collect::<BTreeSet<_>>() {
+            compare(&[path, &[key]].concat(), &old[key], &new[key], changes);
         }
+    } else if old != new {
+        let quoted = |key: &&str| {
+            let bare = key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+            if bare { key.to_string() } else { json!(key).to_string() }
+        };
+        let key = Vec::from_iter(path.iter().map(quoted)).join(".");
+        changes.push(KeyChange { key, from: old.clone(), to: new.clone() });
     }
-}
-
-fn gpus(GpuDemand { thousandths, models, vendor, min_memory }: &GpuDemand) -> Value {
-    let count = match thousandths / u32::from(WHOLE_GPU) {
-        0 => json!(f64::from(*thousandths) / f64::from(WHOLE_GPU)),
-        whole => json!(whole),
-    };
-    let memory = size(*min_memory);
-    let table =
-        set_keys(json!({ "count": count, "models": models, "vendor": vendor, "memory": memory }));
-    if table.len() == 1 { count } else { table.into() }
-}
-
-/// In the largest unit of which it is a whole number. `None` for nothing.
-fn size(ByteCount(bytes): ByteCount) -> Option<String> {
-    let units = ["K", "M", "G", "T"].into_iter().zip(1..).flat_map(|(prefix, power)| {
-        [(1000u64.pow(power), format!("{prefix}B")), (1024u64.pow(power), format!("{prefix}iB"))]
-    });
-    let whole = units.filter(|(unit, _)| bytes % unit == 0).last();
-    let (unit, name) = whole.unwrap_or((1, "B".to_owned()));
-    (bytes > 0).then(|| format!("{}{name}", bytes / unit))
-}
-
-fn word<T: PartialEq>(words: &[(&'static str, T)], value: &T) -> &'static str {
-    words.iter().find(|(_, meant)| meant == value).expect("every value has its word").0
-}
-
-fn set_keys(table: Value) -> Map<String, Value> {
-    let entries = table.as_object().into_iter().flatten();
-    let set = entries.filter(|(_, value)| !value.is_null() && **value != json!([]));
-    set.map(|(key, value)| (key.clone(), value.clone())).collect()
 }

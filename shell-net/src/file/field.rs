@@ -2,8 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
 
+use berth_core::name::Name;
 use serde_json::{Map, Value};
+use strum::VariantNames;
+
+use crate::units::parse_duration;
 
 /// How much of a key an error repeats.
 const MAX_QUOTED_CHARS: usize = 64;
@@ -24,8 +30,8 @@ pub(super) enum Step {
 }
 
 /// The keys of one kind of table.
-pub(super) struct Keys {
-    pub known: &'static [&'static str],
+pub(super) struct Keys<'a> {
+    pub known: &'a [&'static str],
     /// Reserved for features that this version does not have.
     pub unsupported: &'static [&'static str],
 }
@@ -36,7 +42,7 @@ pub(super) struct Field<'a> {
     path: Vec<Step>,
 }
 
-type Read<T> = Result<T, InvalidDocument>;
+pub(super) type Read<T> = Result<T, InvalidDocument>;
 
 impl<'a> Field<'a> {
     pub fn root(value: &'a Value) -> Self {
@@ -45,6 +51,29 @@ impl<'a> Field<'a> {
 
     pub fn get(&self, key: &str) -> Option<Self> {
         Some(self.child(Step::Key(key.to_owned()), self.value.get(key)?))
+    }
+
+    pub fn at(&self, keys: &[&str]) -> Option<Self> {
+        keys.iter().try_fold(self.clone(), |table, key| table.get(key))
+    }
+
+    pub fn require(&self, key: &str) -> Read<Self> {
+        self.get(key).ok_or_else(|| self.refuse(format!("`{key}` is missing")))
+    }
+
+    /// Whichever of these keys the table has. Two are refused.
+    pub fn one_of<'k>(&self, keys: &[&'k str]) -> Read<Option<(&'k str, Self)>> {
+        let mut found = keys.iter().filter_map(|&key| Some((key, self.get(key)?)));
+        match (found.next(), found.next()) {
+            (Some((first, _)), Some((second, field))) => {
+                Err(field.refuse_key(format!("give `{first}` or `{second}`, and not both")))
+            }
+            (only, _) => Ok(only),
+        }
+    }
+
+    pub fn forbid(&self, keys: &[&str], cause: &str) -> Read<()> {
+        keys.iter().find_map(|key| self.get(key)).map_or(Ok(()), |key| Err(key.refuse_key(cause)))
     }
 
     /// Overwrites `target` if the table has the key.
@@ -69,10 +98,39 @@ impl<'a> Field<'a> {
             .map(|(key, value)| (key.as_str(), self.child(Step::Key(key.clone()), value))))
     }
 
-    pub fn list<T>(&self, read: impl Fn(&Self) -> Read<T>) -> Read<Vec<T>> {
+    /// `what` is one of them, and `header` is how one is written.
+    pub fn named_tables(&self, what: &str, header: &str) -> Read<Vec<(Name, Self)>> {
+        let named = |(name, table): (&str, Self)| {
+            if !table.value.is_object() {
+                return Err(table.refuse_key(format!("{what} is a table with a name: {header}")));
+            }
+            Ok((name.parse().map_err(|error| table.refuse_key(error))?, table))
+        };
+        self.entries()?.map(named).collect()
+    }
+
+    pub fn items(&self) -> Read<impl Iterator<Item = Self>> {
         let items = self.value.as_array().ok_or_else(|| self.expected("a list in brackets"))?;
-        let item = |(index, value)| read(&self.child(Step::Index(index), value));
-        items.iter().enumerate().map(item).collect()
+        Ok(items.iter().enumerate().map(|(index, value)| self.child(Step::Index(index), value)))
+    }
+
+    pub fn list<T>(&self, read: impl Fn(&Self) -> Read<T>) -> Read<Vec<T>> {
+        self.items()?.map(|item| read(&item)).collect()
+    }
+
+    pub fn command(&self) -> Read<Vec<String>> {
+        if self.value.is_string() {
+            return Err(self.refuse(
+                "a command is a list of arguments and passes through no shell: write \
+                 [\"program\", \"argument\"], or [\"sh\", \"-c\", \"...\"]",
+            ));
+        }
+        self.list(Self::text)
+    }
+
+    /// A user's name or number.
+    pub fn account(&self) -> Read<String> {
+        self.value.as_u64().map_or_else(|| self.text(), |number| Ok(number.to_string()))
     }
 
     pub fn text(&self) -> Read<String> {
@@ -89,27 +147,35 @@ impl<'a> Field<'a> {
         found.map(|index| values[index]).ok_or_else(|| self.expected_one_of(&spellings))
     }
 
+    pub fn variant<T: FromStr + VariantNames>(&self) -> Read<T> {
+        let known = self.value.as_str().and_then(|text| text.parse().ok());
+        known.ok_or_else(|| self.expected_one_of(T::VARIANTS))
+    }
+
     pub fn integer(&self) -> Read<i32> {
-        let integer = self.value.as_i64().and_then(|integer| integer.try_into().ok());
+        let integer = self.unquoted().and_then(|integer| integer.as_i64()?.try_into().ok());
         let (least, most) = (i32::MIN, i32::MAX);
         integer
             .ok_or_else(|| self.refuse(format!("expected a whole number from {least} to {most}")))
     }
 
     pub fn flag(&self) -> Read<bool> {
-        self.value.as_bool().ok_or_else(|| self.expected("true or false"))
+        self.unquoted()
+            .and_then(|flag| flag.as_bool())
+            .ok_or_else(|| self.expected("true or false"))
     }
 
     pub fn count(&self, most: u32) -> Read<u32> {
         let wanted = format!("a whole number from 0 to {most}");
-        let number = self.value.as_number().ok_or_else(|| self.expected(&wanted))?;
+        let number =
+            self.unquoted().filter(Value::is_number).ok_or_else(|| self.expected(&wanted))?;
         let count = number.as_u64().and_then(|count| u32::try_from(count).ok());
         count
             .filter(|&count| count <= most)
             .ok_or_else(|| self.refuse(format!("expected {wanted}, found {number}")))
     }
 
-    pub fn name<T: std::str::FromStr<Err: ToString>>(&self) -> Read<T> {
+    pub fn name<T: FromStr<Err: ToString>>(&self) -> Read<T> {
         self.text()?.parse().map_err(|error| self.refuse(error))
     }
 
@@ -117,6 +183,10 @@ impl<'a> Field<'a> {
     pub fn amount<T, E: ToString>(&self, parse: fn(&str) -> Result<T, E>) -> Read<T> {
         let text = self.value.as_number().map_or_else(|| self.text(), |n| Ok(n.to_string()))?;
         parse(&text).map_err(|error| self.refuse(error))
+    }
+
+    pub fn duration(&self) -> Read<Duration> {
+        self.amount(parse_duration)
     }
 
     pub fn refuse(&self, cause: impl ToString) -> InvalidDocument {
@@ -127,7 +197,7 @@ impl<'a> Field<'a> {
         InvalidDocument { in_key: true, ..self.refuse(cause) }
     }
 
-    pub fn expected_one_of(&self, words: &[&str]) -> InvalidDocument {
+    fn expected_one_of(&self, words: &[&str]) -> InvalidDocument {
         let (last, others) = words.split_last().expect("there is a choice");
         self.refuse(format!("expected \"{}\" or \"{last}\"", others.join("\", \"")))
     }
@@ -137,11 +207,23 @@ impl<'a> Field<'a> {
             Value::Null => "null",
             Value::Bool(_) => "a boolean",
             Value::Number(_) => "a number",
-            Value::String(_) => "text",
+            Value::String(text) => &format!("{:?}", format!("{text:.MAX_QUOTED_CHARS$}")),
             Value::Array(_) => "a list",
             Value::Object(_) => "a table",
         };
         self.refuse(format!("expected {wanted}, found {found}"))
+    }
+
+    /// A number or a flag may be in quotes, as it is when it comes from a variable.
+    fn unquoted(&self) -> Option<Value> {
+        match self.value {
+            Value::String(text) => {
+                let number = text.parse::<i64>().map(Value::from).ok();
+                number.or(text.parse::<bool>().map(Value::from).ok())
+            }
+            Value::Number(_) | Value::Bool(_) => Some(self.value.clone()),
+            Value::Null | Value::Array(_) | Value::Object(_) => None,
+        }
     }
 
     fn child(&self, step: Step, value: &'a Value) -> Self {
@@ -149,7 +231,7 @@ impl<'a> Field<'a> {
     }
 }
 
-impl Keys {
+impl Keys<'_> {
     fn explain(&self, key: &str) -> String {
         if self.unsupported.contains(&key) {
             return format!("`{key}` is not supported by this version of Berth");

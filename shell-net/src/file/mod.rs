@@ -1,15 +1,24 @@
 //! Workload files. TOML becomes the JSON document that the API takes, and the server checks that
 //! document with the same [`to_group`], so the two cannot disagree.
 
+mod conduct;
+mod culprit;
 mod diff;
 mod field;
+mod files;
 mod group;
+mod health;
 mod placement;
+mod resource;
+mod spell;
 #[cfg(test)]
 mod tests;
+mod variables;
 
+use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::ops::Range;
+use std::path::Path;
 
 use berth_core::name::Name;
 use berth_core::workload::Group;
@@ -21,6 +30,9 @@ pub use diff::{KeyChange, diff};
 pub use field::InvalidDocument;
 use field::Step;
 pub use group::{to_group, to_spec};
+pub use spell::spell;
+use variables::{BadReference, Substitution};
+pub use variables::{Variables, is_variable_name};
 
 pub const MAX_FILE_BYTES: usize = 1024 * 1024;
 /// Tables and lists within one another.
@@ -33,6 +45,17 @@ pub struct WorkloadFile {
     pub group: Group,
     /// The workload that comes first in the text. The group has them in the order of their names.
     pub first: Name,
+    pub used_variables: BTreeSet<String>,
+}
+
+/// What a file is read with.
+#[derive(Clone, Copy, Debug)]
+pub struct Surroundings<'a> {
+    /// A file that names no namespace gets this one, and one that names another is refused.
+    pub namespace: Option<&'a Name>,
+    pub variables: &'a Variables,
+    /// Where a relative `source` starts.
+    pub directory: &'a Path,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,8 +85,7 @@ pub fn default_namespace() -> Name {
 }
 
 impl WorkloadFile {
-    /// A file that names no namespace gets `namespace`, and one that names another is refused.
-    pub fn read(source: impl Read, namespace: Option<&Name>) -> Result<Self, FileError> {
+    pub fn read(source: impl Read, surroundings: Surroundings) -> Result<Self, FileError> {
         let mut bytes = Vec::new();
         if source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_FILE_BYTES {
             return Err(FileError::TooLarge);
@@ -75,18 +97,24 @@ impl WorkloadFile {
         })?;
         // A carriage return would otherwise reach a script written as a multi-line string.
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        Self::parse(&text, namespace)
+        Self::parse(&text, surroundings)
             .map_err(|(span, message)| InvalidFile { message, text, span }.into())
     }
 
-    fn parse(text: &str, namespace: Option<&Name>) -> Result<Self, Fault> {
+    fn parse(text: &str, surroundings: Surroundings) -> Result<Self, Fault> {
+        let Surroundings { namespace, variables, directory } = surroundings;
         let tree = DeTable::parse(text).map_err(|error| syntax_fault(text, &error))?;
         let tree = Spanned::new(0..0, DeValue::Table(tree.into_inner()));
-        let mut document = to_json(&tree, "", 0)?;
+        let mut substitution = Substitution::new(variables);
+        let mut fill = |value: &str, span| {
+            substitution.apply(value).map_err(|bad| reference_fault(text, span, bad))
+        };
+        let mut document = to_json(&tree, "", 0, &mut fill)?;
         if let Some(namespace) = namespace.filter(|_| document.get("namespace").is_none()) {
             document["namespace"] = namespace.as_str().into();
         }
-        let group = to_group(&document)
+        let group = files::attach(&mut document, directory)
+            .and_then(|()| to_group(&document))
             .map_err(|error| (locate(&tree, &error.path, error.in_key), error.to_string()))?;
         if let Some(asked) = namespace.filter(|&asked| *asked != group.namespace) {
             let span = locate(&tree, &[Step::Key("namespace".to_owned())], false);
@@ -100,7 +128,8 @@ impl WorkloadFile {
             locate(&tree, &path, true).start
         };
         let first = group.specs.iter().map(|spec| &spec.name).min_by_key(start);
-        Ok(Self { first: first.expect("an empty group is refused").clone(), document, group })
+        let first = first.expect("an empty group is refused").clone();
+        Ok(Self { first, document, group, used_variables: substitution.used })
     }
 }
 
@@ -113,14 +142,19 @@ impl InvalidFile {
     }
 }
 
-/// `key` is the nearest key above the value, for errors.
-fn to_json(value: &Spanned<DeValue>, key: &str, depth: usize) -> Result<Value, Fault> {
+/// `key` is the nearest key above the value, for errors. `fill` puts the variables in a text.
+fn to_json(
+    value: &Spanned<DeValue>,
+    key: &str,
+    depth: usize,
+    fill: &mut impl FnMut(&str, Range<usize>) -> Result<String, Fault>,
+) -> Result<Value, Fault> {
     let refuse = |cause: &str| (value.span(), format!("{key:.64}: {cause}"));
     if depth > MAX_NESTING {
         return Err((value.span(), too_deep()));
     }
     match value.get_ref() {
-        DeValue::String(text) => Ok(text.as_ref().into()),
+        DeValue::String(text) => fill(text, value.span()).map(Value::String),
         DeValue::Boolean(flag) => Ok((*flag).into()),
         DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
             .map(Value::from)
@@ -129,14 +163,23 @@ fn to_json(value: &Spanned<DeValue>, key: &str, depth: usize) -> Result<Value, F
             .map(Value::Number)
             .ok_or_else(|| refuse("expected a finite number")),
         DeValue::Datetime(_) => Err(refuse("no key takes a date or a time: put it in quotes")),
-        DeValue::Array(items) => items.iter().map(|item| to_json(item, key, depth + 1)).collect(),
+        DeValue::Array(items) => {
+            items.iter().map(|item| to_json(item, key, depth + 1, fill)).collect()
+        }
         DeValue::Table(table) => table
             .iter()
             .map(|(key, item)| {
-                Ok((key.get_ref().as_ref(), to_json(item, key.get_ref(), depth + 1)?))
+                Ok((key.get_ref().as_ref(), to_json(item, key.get_ref(), depth + 1, fill)?))
             })
             .collect(),
     }
+}
+
+/// At the reference itself, unless TOML's escapes hide it within its text.
+fn reference_fault(text: &str, value: Range<usize>, bad: BadReference) -> Fault {
+    let written = text[value.clone()].match_indices(&bad.reference);
+    let start = written.map(|(at, _)| value.start + at).find(|&at| !text[..at].ends_with('$'));
+    (start.map_or(value, |start| start..start + bad.reference.len()), bad.cause)
 }
 
 fn syntax_fault(text: &str, error: &toml::de::Error) -> Fault {
@@ -149,10 +192,19 @@ fn syntax_fault(text: &str, error: &toml::de::Error) -> Fault {
         "there is a no-break space here: type a plain one".to_owned()
     } else if marked.contains(['“', '”', '‘', '’']) {
         "there is a curly quote here: type a straight one".to_owned()
+    } else if is_bare_variable(text, span.start) {
+        "a variable goes in quotes, even for a number: \"${var.NAME}\"".to_owned()
     } else {
         error.message().to_owned()
     };
     (span, message)
+}
+
+/// Whether the value in which the parser stopped starts with a variable.
+fn is_bare_variable(text: &str, stop: usize) -> bool {
+    let before = &text[..text.floor_char_boundary(stop)];
+    let start = before.rfind(['=', '[', ',', '\n']).map_or(0, |at| at + 1);
+    text[start..].trim_start_matches([' ', '\t']).starts_with(variables::OPENING)
 }
 
 fn too_deep() -> String {

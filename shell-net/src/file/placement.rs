@@ -1,32 +1,52 @@
 //! The keys that say where a workload may run, on what, and for how long.
 
 use berth_core::name::NodeName;
-use berth_core::placement::{GpuDemand, InvalidAmount, Policy, WHOLE_GPU};
+use berth_core::placement::{GpuDemand, InvalidAmount, WHOLE_GPU};
 use berth_core::workload::{OnExpiry, Orchestrate, Spec, VolumeUse};
-use strum::VariantNames;
 
 use super::field::{Field, InvalidDocument, Keys};
-use crate::units::{parse_duration, parse_size};
+use crate::units::parse_size;
 
 pub(super) const ORCHESTRATE: [(&str, Orchestrate); 3] =
     [("ha", Orchestrate::Ha), ("start", Orchestrate::Start), ("no", Orchestrate::No)];
 pub(super) const ON_EXPIRY: [(&str, OnExpiry); 2] =
     [("stop", OnExpiry::Stop), ("delete", OnExpiry::Delete)];
 
+pub(super) const KEYS: &[&str] = &[
+    "nodes",
+    "drp_nodes",
+    "stage",
+    "node_labels",
+    "os",
+    "arch",
+    "policy",
+    "spread_over",
+    "priority",
+    "orchestrate",
+    "max_age",
+    "idle_timeout",
+    "on_expiry",
+    "gpus",
+    "volumes",
+    "affinity",
+    "anti_affinity",
+];
 const GPUS: Keys = Keys { known: &["count", "models", "vendor", "memory"], unsupported: &[] };
 const VOLUME: Keys = Keys { known: &["name", "read_only"], unsupported: &[] };
 
 pub(super) fn read(table: &Field, spec: &mut Spec) -> Result<(), InvalidDocument> {
     table.set("nodes", &mut spec.nodes, nodes)?;
+    table.set("drp_nodes", &mut spec.drp_nodes, |field| field.list(Field::name))?;
+    table.set("stage", &mut spec.stage, |field| field.name().map(Some))?;
     table.set("node_labels", &mut spec.node_labels, Field::texts)?;
     table.set("os", &mut spec.os, |field| Ok(Some(word(field)?.to_lowercase())))?;
     table.set("arch", &mut spec.arch, |field| arch(field).map(Some))?;
-    table.set("policy", &mut spec.policy, |field| policy(field).map(Some))?;
+    table.set("policy", &mut spec.policy, |field| field.variant().map(Some))?;
     table.set("spread_over", &mut spec.spread_over, Field::text)?;
     table.set("priority", &mut spec.priority, Field::integer)?;
     table.set("orchestrate", &mut spec.orchestrate, |field| field.choice(&ORCHESTRATE))?;
 
-    let (expiry, span) = (&mut spec.expiry, |field: &Field| field.amount(parse_duration).map(Some));
+    let (expiry, span) = (&mut spec.expiry, |field: &Field| field.duration().map(Some));
     table.set("max_age", &mut expiry.max_age, span)?;
     table.set("idle_timeout", &mut expiry.idle_timeout, span)?;
     table.set("on_expiry", &mut expiry.then, |field| field.choice(&ON_EXPIRY))?;
@@ -59,11 +79,6 @@ fn arch(field: &Field) -> Result<String, InvalidDocument> {
     })
 }
 
-fn policy(field: &Field) -> Result<Policy, InvalidDocument> {
-    let known = field.value.as_str().and_then(|text| text.parse().ok());
-    known.ok_or_else(|| field.expected_one_of(Policy::VARIANTS))
-}
-
 fn gpus(field: &Field) -> Result<GpuDemand, InvalidDocument> {
     if !field.value.is_object() {
         return field.amount(parse_gpus).map(GpuDemand::new);
@@ -94,7 +109,7 @@ fn volume(field: &Field) -> Result<VolumeUse, InvalidDocument> {
         return Ok(VolumeUse { name: field.name()?, read_only: false });
     }
     field.check_keys(&VOLUME)?;
-    let name = field.get("name").ok_or_else(|| field.refuse("`name` is missing"))?.name()?;
+    let name = field.require("name")?.name()?;
     let mut used = VolumeUse { name, read_only: false };
     field.set("read_only", &mut used.read_only, Field::flag)?;
     Ok(used)

@@ -1,3 +1,9 @@
+mod conduct;
+mod contents;
+mod mistakes;
+mod resources;
+mod round_trip;
+
 use std::time::Duration;
 
 use berth_core::placement::{Amounts, ByteCount, GpuDemand, MilliCpu, Policy};
@@ -43,11 +49,38 @@ on_expiry = "delete"
 "#;
 
 fn read(text: impl AsRef<[u8]>) -> Result<Group, FileError> {
-    WorkloadFile::read(text.as_ref(), None).map(|file| file.group)
+    WorkloadFile::read(text.as_ref(), plain()).map(|file| file.group)
+}
+
+fn plain() -> Surroundings<'static> {
+    static NONE: Variables = Variables::new();
+    Surroundings { namespace: None, variables: &NONE, directory: Path::new("") }
+}
+
+/// [`MINIMAL`] with these further lines.
+fn spec_with(more: &str) -> Spec {
+    read([MINIMAL, more].concat()).unwrap().specs.remove(0)
+}
+
+fn name(text: &str) -> Name {
+    text.parse().unwrap()
+}
+
+fn words(line: &str) -> Vec<String> {
+    line.split(' ').map(String::from).collect()
+}
+
+fn changes(old: Option<&Spec>, new: &Spec) -> Vec<String> {
+    let line = |change: KeyChange| format!("{} {} {}", change.key, change.from, change.to);
+    diff(old, new).into_iter().map(line).collect()
 }
 
 fn refusal(text: impl AsRef<[u8]>) -> String {
-    match read(text).unwrap_err() {
+    describe(read(text).unwrap_err())
+}
+
+fn describe(error: FileError) -> String {
+    match error {
         FileError::Invalid(error) => {
             let (line, column) = error.line_and_column();
             format!("{line}:{column}: {error}")
@@ -74,7 +107,7 @@ fn every_key_reaches_the_spec() {
     spec.template.capped = Capped { cpu: true, memory: true };
     spec.template.env.insert("MODE".into(), "primary".into());
     spec.template.on_disconnect = OnDisconnect::Stop;
-    spec.template.stop_timeout = Duration::from_millis(500);
+    spec.template.resources[0].stop_timeout = Duration::from_millis(500);
     spec.template.trust_lease = true;
     assert_eq!(
         read(FULL).unwrap(),
@@ -84,7 +117,6 @@ fn every_key_reaches_the_spec() {
 
 #[test]
 fn every_key_of_placement_reaches_the_spec() {
-    let name = |text: &str| text.parse::<Name>().unwrap();
     let mut spec = Spec::new(name("train"), Topology::Failover, vec!["train".into()]);
     spec.labels.insert("team".into(), "ml".into());
     spec.node_labels.insert("example.com/rack".into(), "7".into());
@@ -115,23 +147,21 @@ fn what_a_plan_spells_reads_back_as_the_same_spec() {
     let odd = format!("{MINIMAL}cpu = 2\nmemory = '1000001B'\ngpus = 2\nreplicas = 0");
     for text in [MINIMAL, FULL, PLACED, &odd] {
         let spec = read(text).unwrap().specs.remove(0);
-        assert_eq!(to_spec(spec.name.clone(), &diff::spell(&spec)).unwrap(), spec);
+        assert_eq!(to_spec(spec.name.clone(), &spell(&spec)).unwrap(), spec);
     }
 }
 
 #[test]
 fn a_difference_names_only_the_keys_that_change() {
-    let spec = |more: &str| read([MINIMAL, more].concat()).unwrap().specs.remove(0);
-    let old = spec("memory = '1GiB'\ncpu = 0.5\nenv = { A = '1', B = '2' }");
-    let new = spec("memory = '1024MiB'\ncpu = 2\nenv = { A = '1', 'c.d' = '3' }");
-    let line = |change: KeyChange| format!("{} {} {}", change.key, change.from, change.to);
-    let lines: Vec<_> = diff(Some(&old), &new).into_iter().map(line).collect();
+    let old = spec_with("memory = '1GiB'\ncpu = 0.5\nenv = { A = '1', B = '2' }");
+    let new = spec_with("memory = '1024MiB'\ncpu = 2\nenv = { A = '1', 'c.d' = '3' }");
+    let lines = changes(Some(&old), &new);
     assert_eq!(lines, [r#"cpu "500m" 2"#, r#"env.B "2" null"#, r#"env."c.d" null "3""#]);
 }
 
 #[test]
 fn the_first_workload_is_the_first_in_the_text() {
-    let file = WorkloadFile::read([PLACED, MINIMAL].concat().as_bytes(), None).unwrap();
+    let file = WorkloadFile::read([PLACED, MINIMAL].concat().as_bytes(), plain()).unwrap();
     assert_eq!(file.first.as_str(), "train");
 }
 
@@ -145,13 +175,8 @@ fn a_file_saved_on_windows_gives_the_same_group_and_the_same_places() {
 }
 
 #[test]
-fn the_example_of_the_manual_is_valid() {
-    assert_eq!(read(include_str!("../../../docs/examples/shop.toml")).unwrap().specs.len(), 2);
-}
-
-#[test]
 fn the_document_survives_the_trip_as_json() {
-    let file = WorkloadFile::read(FULL.as_bytes(), None).unwrap();
+    let file = WorkloadFile::read(FULL.as_bytes(), plain()).unwrap();
     let received = serde_json::from_str(&file.document.to_string()).unwrap();
     assert_eq!(to_group(&received).unwrap(), file.group);
 }
@@ -159,9 +184,10 @@ fn the_document_survives_the_trip_as_json() {
 #[test]
 fn an_asked_namespace_fills_a_gap_and_never_overrides_the_file() {
     let asked: Name = "test".parse().unwrap();
-    let file = WorkloadFile::read(MINIMAL.as_bytes(), Some(&asked)).unwrap();
+    let within = Surroundings { namespace: Some(&asked), ..plain() };
+    let file = WorkloadFile::read(MINIMAL.as_bytes(), within).unwrap();
     assert_eq!(to_group(&file.document).unwrap().namespace, asked);
-    assert!(WorkloadFile::read(FULL.as_bytes(), Some(&asked)).is_err());
+    assert!(WorkloadFile::read(FULL.as_bytes(), within).is_err());
 }
 
 #[test]
@@ -170,8 +196,8 @@ fn each_mistake_is_refused_with_its_line_column_and_cause() {
         "memroy = \"1GiB\"",
         "Replicas = 2",
         "zzz = 1",
-        "image = \"nginx\"",
-        "ports.http = {}",
+        "secrets = { A = \"a\" }",
+        "pidfile = \"/run/db.pid\"",
         "memory = 512",
         "memory = \"512 bananas\"",
         "memory = 512MiB",
@@ -183,7 +209,7 @@ fn each_mistake_is_refused_with_its_line_column_and_cause() {
         "cpu = true",
         "replicas = -1",
         "replicas = 10001",
-        "replicas = \"3\"",
+        "replicas = \"three\"",
         "replicas = { min = 3, target = 2 }",
         "replicas = { min = 3 }",
         "replicas = { traget = 3 }",
@@ -232,7 +258,7 @@ fn the_size_limit_is_exact_and_endless_input_is_not_read_to_its_end() {
     let padded = format!("{MINIMAL}{}", " ".repeat(MAX_FILE_BYTES - MINIMAL.len()));
     assert!(read(&padded).is_ok());
     assert!(matches!(read(padded + " "), Err(FileError::TooLarge)));
-    assert!(matches!(WorkloadFile::read(io::repeat(b' '), None), Err(FileError::TooLarge)));
+    assert!(matches!(WorkloadFile::read(io::repeat(b' '), plain()), Err(FileError::TooLarge)));
 }
 
 #[test]

@@ -1,0 +1,179 @@
+//! Where in a document the core's refusals belong.
+
+use berth_core::catalog::InvalidLabel;
+use berth_core::name::Name;
+use berth_core::placement::InvalidAmount;
+use berth_core::workload::{
+    APP_LABEL, Contradiction, Hook, InvalidResource, InvalidSchedule, InvalidSpec, WorkloadRefusal,
+};
+
+use super::field::{Field, InvalidDocument};
+
+pub(super) fn blame_group(root: &Field, refusal: &WorkloadRefusal) -> InvalidDocument {
+    let culprit = || {
+        let workloads = root.get("workload")?;
+        match refusal {
+            WorkloadRefusal::AffinityCycle(name) => workloads.at(&[name.as_str(), "affinity"]),
+            WorkloadRefusal::ParentCycle(name) => {
+                let adopts = |(_, other): (_, Field<'_>)| {
+                    let children = other.get("children")?;
+                    let child =
+                        children.items().ok()?.find(|child| child.value == name.as_str())?;
+                    Some(child.refuse(refusal))
+                };
+                let parents = workloads.at(&[name.as_str(), "parents"]);
+                let parents = parents.filter(|parents| parents.value.get(0).is_some());
+                let own = parents.map(|parents| parents.refuse(refusal));
+                return own.or_else(|| workloads.entries().ok()?.find_map(adopts));
+            }
+            _ => None,
+        }
+        .map(|field| field.refuse(refusal))
+    };
+    culprit().unwrap_or_else(|| root.refuse(refusal))
+}
+
+pub(super) fn blame_spec(table: &Field, cause: &InvalidSpec) -> InvalidDocument {
+    // The path names the resource, and the short form has no name to give.
+    let (table, field, cause) = match cause {
+        InvalidSpec::Resource { id, cause } => {
+            let resource = resource(table, id);
+            let field = in_resource(&resource, cause);
+            (resource, field, cause.to_string())
+        }
+        _ => (table.clone(), in_spec(table, cause), cause.to_string()),
+    };
+    field.map_or_else(|| table.refuse_key(&cause), |field| field.refuse(&cause))
+}
+
+fn in_spec<'a>(table: &Field<'a>, cause: &InvalidSpec) -> Option<Field<'a>> {
+    match cause {
+        InvalidSpec::NoResource | InvalidSpec::TooManyResources => None,
+        InvalidSpec::RepeatedResource(id) => table.at(&["resource", id.as_str()]),
+        InvalidSpec::Resource { id, cause } => in_resource(&resource(table, id), cause),
+        InvalidSpec::Value(InvalidResource::Duration(key)) => table.at(&["update", key]),
+        InvalidSpec::Value(InvalidResource::Text(key)) => {
+            let owners = table.get("files")?;
+            let mut owners = owners.items().ok()?.filter_map(|file| file.get(key));
+            let is_bad = |text: &str| text.is_empty() || text.contains(char::is_control);
+            owners.find(|owner| owner.value.as_str().is_some_and(is_bad))
+        }
+        InvalidSpec::Value(cause) => in_resource(table, cause),
+        InvalidSpec::Variable(name) => table.at(&["env", name]),
+        InvalidSpec::UnknownPort { id, .. } => resource(table, id).at(&["health", "port"]),
+        InvalidSpec::UnknownContainer { id, .. } => resource(table, id).get("inside"),
+        InvalidSpec::UnlistedVolume { id, .. } => resource(table, id).get("volume"),
+        InvalidSpec::Port(number) => {
+            let ports = table.get("ports")?;
+            let numbers = ports.entries().ok()?.filter_map(|(_, port)| port.get("port"));
+            numbers.filter(|field| field.integer() == Ok((*number).into())).last()
+        }
+        InvalidSpec::FilePath(path) => file(table, path)?.get("path"),
+        InvalidSpec::FileMode(path) => file(table, path)?.get("mode"),
+        InvalidSpec::Batch => table.at(&["update", "batch"]),
+        InvalidSpec::Deadline => table.get("update"),
+        InvalidSpec::Schedule(cause) => in_schedule(table, cause),
+        InvalidSpec::Contradiction(found) => contradicting(table, *found),
+        InvalidSpec::Amount(cause) => in_amounts(table, cause),
+        InvalidSpec::Replicas => table.get("replicas"),
+        InvalidSpec::RepeatedNode(node) => {
+            let again = |key| {
+                let list = table.get(key)?;
+                list.items().ok()?.filter(|item| item.value == node.as_str()).nth(1)
+            };
+            again("nodes").or_else(|| again("drp_nodes"))
+        }
+        InvalidSpec::ReplaceAfter => table.get("replace_after"),
+        InvalidSpec::Labels(cause) => {
+            let is_app = matches!(cause, InvalidLabel::Value(key) if key == APP_LABEL);
+            table.get("app").filter(|_| is_app).or_else(|| label(table.get("labels")?, cause))
+        }
+        InvalidSpec::NodeLabels(cause) => label(table.get("node_labels")?, cause),
+        InvalidSpec::SpreadOver(_) => table.get("spread_over"),
+        InvalidSpec::FencedWithoutHa => table.get("on_disconnect"),
+        InvalidSpec::OrderWithoutNodes => table.get("policy"),
+        InvalidSpec::Affinity(_) => table.get("affinity"),
+        InvalidSpec::RepeatedVolume(_) => table.get("volumes"),
+        InvalidSpec::ListTooLong(key) => table.get(key),
+        InvalidSpec::MaxAge => table.get("max_age"),
+        InvalidSpec::IdleTimeout => table.get("idle_timeout"),
+        InvalidSpec::TooLarge => None,
+    }
+}
+
+fn in_resource<'a>(table: &Field<'a>, cause: &InvalidResource) -> Option<Field<'a>> {
+    match cause {
+        InvalidResource::Command(key) if key == "health" => {
+            table.get("status").or_else(|| table.at(&["health", "command"]))
+        }
+        InvalidResource::Command(key) | InvalidResource::Text(key) => table.get(key),
+        InvalidResource::Duration(key) => table.get(key).or_else(|| table.at(&["health", key])),
+        InvalidResource::Variable(name) => table.at(&["env", name]),
+        InvalidResource::Restarts => table.get("restart_delay"),
+        InvalidResource::Signal => table.get("stop_signal"),
+        InvalidResource::Health => table.get("health"),
+        InvalidResource::Path => table.at(&["health", "http"]),
+        InvalidResource::NotStandby(hook) => table.get(hook.into()),
+        InvalidResource::HalfPromoted => table.get("promote").or_else(|| table.get("demote")),
+        InvalidResource::NothingShared => table.get("shared"),
+        InvalidResource::Scheduled => table.get("health").or_else(|| table.get("standby")),
+        InvalidResource::Inside => table.get("inside"),
+        InvalidResource::Prefix { .. } => table.get("address"),
+        InvalidResource::Schedule(cause) => in_schedule(table, cause),
+        InvalidResource::Amount(cause) => in_amounts(&table.get("standby")?, cause),
+    }
+}
+
+fn contradicting<'a>(table: &Field<'a>, found: Contradiction) -> Option<Field<'a>> {
+    let of_a_resource = |key| {
+        let resources = table.get("resource")?;
+        let mut fields = resources.entries().ok()?.filter_map(|(_, resource)| resource.get(key));
+        fields.find(|field| field.flag() != Ok(false))
+    };
+    match found {
+        Contradiction::SwitchWithoutHa | Contradiction::Fallback | Contradiction::JobAction => {
+            table.get("monitor_action")
+        }
+        Contradiction::StonithNotFenced => table.get("stonith"),
+        Contradiction::PromoteNotFenced => of_a_resource(Hook::Promote.into()),
+        Contradiction::Standby => of_a_resource("standby"),
+        Contradiction::SyncWithoutNodes => of_a_resource("sync"),
+        Contradiction::DrpNodeListed => table.get("drp_nodes"),
+        Contradiction::JobShape => {
+            ["replicas", "job", "schedule"].into_iter().find_map(|key| table.get(key))
+        }
+        Contradiction::JobPolicy => table.get("policy"),
+        Contradiction::Canaries => table.at(&["update", "canaries"]),
+    }
+}
+
+fn in_schedule<'a>(table: &Field<'a>, cause: &InvalidSchedule) -> Option<Field<'a>> {
+    table.get(if matches!(cause, InvalidSchedule::TimeZone(_)) { "time_zone" } else { "schedule" })
+}
+
+fn in_amounts<'a>(table: &Field<'a>, cause: &InvalidAmount) -> Option<Field<'a>> {
+    match cause {
+        InvalidAmount::Cpu(_) => table.get("cpu"),
+        InvalidAmount::Memory(_) => table.get("memory"),
+        InvalidAmount::Disk(_) => table.get("disk"),
+        InvalidAmount::Gpus => table.get("gpus").map(|gpus| gpus.get("count").unwrap_or(gpus)),
+        InvalidAmount::Storage(_) => None,
+    }
+}
+
+/// Its own table, or for the short form the workload's.
+fn resource<'a>(workload: &Field<'a>, id: &Name) -> Field<'a> {
+    workload.at(&["resource", id.as_str()]).unwrap_or_else(|| workload.clone())
+}
+
+fn file<'a>(workload: &Field<'a>, path: &str) -> Option<Field<'a>> {
+    let files = workload.get("files")?;
+    files.items().ok()?.filter(|file| file.value["path"] == path).last()
+}
+
+fn label<'a>(labels: Field<'a>, cause: &InvalidLabel) -> Option<Field<'a>> {
+    match cause {
+        InvalidLabel::Key(key) | InvalidLabel::Value(key) => labels.get(key).or(Some(labels)),
+        InvalidLabel::TooMany => Some(labels),
+    }
+}

@@ -1,0 +1,109 @@
+use berth_core::workload::{
+    Check, Context, DEFAULT_DEMAND, Driver, Health, Hook, Recurring, Resource, Schedule, Standby,
+};
+use strum::IntoEnumIterator;
+
+use super::*;
+
+fn resources(text: &str) -> Vec<Resource> {
+    read(format!("[workload.db]\n{text}")).unwrap().specs.remove(0).template.resources
+}
+
+#[test]
+fn the_short_forms_are_one_resource_named_main() {
+    let keys = "user = 1000\nworking_dir = '/srv'\nrestarts = 9\nrestart_delay = '1s'
+        start_timeout = '1m'\nstop_timeout = '0s'\nstop_signal = 'quit'\nhealth.command = ['ok']";
+    for kind in ["command = ['a']", "image = 'i'", "image = 'i'\ncommand = ['a']"] {
+        let long = resources(&format!("[workload.db.resource.main]\n{kind}\n{keys}"));
+        assert_eq!(resources(&format!("{kind}\n{keys}")), long);
+    }
+    let mut main = Resource::main(Driver::Container { image: "i".into(), command: Vec::new() });
+    (main.context.user, main.context.working_dir) = (Some("1000".into()), Some("/srv".into()));
+    [main.restart_delay, main.start_timeout, main.stop_timeout] =
+        [1, 60, 0].map(Duration::from_secs);
+    (main.restarts, main.stop_signal) = (9, 3);
+    main.health = Some(Health::new(Check::Command(words("ok"))));
+    assert_eq!(resources(&format!("image = 'i'\n{keys}")), [main]);
+}
+
+#[test]
+fn each_kind_is_told_by_its_keys() {
+    let read = resources(
+        "nodes = ['n1']\nvolumes = ['data']
+        [workload.db.resource]
+        g = { task = ['t'], schedule = '@daily' }
+        f = { sync = ['s'], schedule = '@daily', timeout = '1m', max_delay = '2m' }
+        e = { command = ['p'] }
+        d = { image = 'i', command = ['c'] }
+        c = { start = ['up'], stop = ['down'], status = ['ok'], health.failures = 1 }
+        b = { volume = 'data' }
+        a = { address = '2001:db8::1/64', interface = 'eth0' }",
+    );
+    let daily = |command, seconds| Recurring {
+        command: words(command),
+        schedule: Schedule { cron: "@daily".into(), time_zone: "UTC".into() },
+        timeout: Duration::from_secs(seconds),
+    };
+    let drivers = [
+        Driver::Address {
+            ip: "2001:db8::1".parse().unwrap(),
+            prefix: 64,
+            interface: "eth0".into(),
+        },
+        Driver::Volume { name: name("data") },
+        Driver::Script { start: words("up"), stop: words("down") },
+        Driver::Container { image: "i".into(), command: words("c") },
+        Driver::Process { command: words("p") },
+        Driver::Sync { job: daily("s", 60), max_delay: Some(Duration::from_secs(120)) },
+        Driver::Task { job: daily("t", 3600) },
+    ];
+    let ids = words("a b c d e f g").into_iter().map(|id| name(&id));
+    let mut expected: Vec<_> = ids.zip(drivers).map(|(id, kind)| Resource::new(id, kind)).collect();
+    expected[2].health = Some(Health { failures: 1, ..Health::new(Check::Command(words("ok"))) });
+    assert_eq!(read, expected);
+}
+
+#[test]
+fn every_key_of_a_resource_reaches_it() {
+    let read = resources(
+        "nodes = ['n1']\nresource.box = { image = 'i', standby = true }
+        [workload.db.resource.pg]
+        command = ['pg']\nenv.A = 'b'\ninside = 'box'\nparallel = 'all'\nstandby.cpu = 2
+        optional = true\ndisabled = true\nmonitored = false\nshared = true
+        eligible = ['eligible']\npromote = ['promote']\ndemote = ['demote']\nresize = ['resize']
+        provision = ['provision']\nunprovision = ['unprovision']\nmigrate = ['migrate']",
+    );
+    let env = [("A".into(), "b".into())].into();
+    let expected = Resource {
+        context: Context { env, inside: Some(name("box")), ..Context::default() },
+        parallel: Some(name("all")),
+        optional: true,
+        disabled: true,
+        monitored: false,
+        shared: true,
+        standby: Some(Standby {
+            demand: Amounts { cpu: MilliCpu(2000), ..DEFAULT_DEMAND },
+            capped: Capped { cpu: true, memory: false },
+        }),
+        hooks: Hook::iter().map(|hook| (hook, words(hook.into()))).collect(),
+        ..Resource::new(name("pg"), Driver::Process { command: words("pg") })
+    };
+    assert_eq!(read[1], expected);
+    assert_eq!(read[0].standby.unwrap().demand, DEFAULT_DEMAND);
+}
+
+#[test]
+fn a_check_takes_the_only_port_unless_it_names_one() {
+    let health = |more| spec_with(more).template.resources.remove(0).health.unwrap();
+    let http = Check::Http { port: name("web"), path: "/ok".into() };
+    assert_eq!(health("ports.web = {}\nhealth.http = '/ok'"), Health::new(http));
+    let tcp = health(
+        "ports = { a = {}, b = { port = 80 } }
+        health = { tcp = true, port = 'b', interval = '5s', timeout = '1s', failures = 2 }",
+    );
+    let [interval, timeout] = [5, 1].map(Duration::from_secs);
+    assert_eq!(
+        tcp,
+        Health { check: Check::Tcp { port: name("b") }, interval, timeout, failures: 2 }
+    );
+}

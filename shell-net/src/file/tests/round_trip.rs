@@ -1,0 +1,259 @@
+//! Random specs, written back and read again.
+
+use std::net::IpAddr;
+
+use berth_core::workload::{
+    Check, Context, DEFAULT_DEMAND, Driver, Expiry, File, Health, Hook, Job, Kind, MonitorAction,
+    Recovery, Recurring, Resource, Schedule, Standby, Template, Update, VolumeUse,
+};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use strum::IntoEnumIterator;
+
+use super::*;
+
+const SEEDS: u64 = 1000;
+const TEXTS: [&str; 7] = ["a", "3", "true", "é \"'\\", "${X}", "a.b = [", "#"];
+
+#[test]
+fn any_spec_reads_back_from_its_spelling_as_json_and_as_toml() {
+    let mut spelled = BTreeSet::new();
+    for seed in 0..SEEDS {
+        let spec = Dice(ChaCha8Rng::seed_from_u64(seed)).valid_spec();
+        let document = serde_json::json!({ "workload": { "db": spell(&spec) } });
+        let json = to_group(&serde_json::from_str(&document.to_string()).unwrap());
+        let toml = read(toml::to_string(&document).unwrap()).map_err(describe);
+        for again in [json.map_err(|error| error.to_string()), toml] {
+            assert_eq!(again.map(|group| group.specs), Ok(vec![spec.clone()]), "seed {seed}");
+        }
+        let table = &document["workload"]["db"];
+        let resources = table["resource"].as_object().into_iter().flat_map(|all| all.values());
+        spelled
+            .extend(resources.chain([table]).flat_map(|t| t.as_object().unwrap().keys()).cloned());
+    }
+    let mut missed = [group::keys(), resource::keys()].concat();
+    missed.retain(|&key| !spelled.contains(key));
+    assert_eq!(missed, ["app"], "only this key, which is spelled as a label, may go untried");
+}
+
+#[test]
+fn a_difference_is_empty_only_between_equal_specs() {
+    for seed in 0..SEEDS {
+        let mut dice = Dice(ChaCha8Rng::seed_from_u64(seed));
+        let (old, other) = (dice.valid_spec(), dice.valid_spec());
+        let mut new = old.clone();
+        match seed % 6 {
+            0 => new.template.files = other.template.files,
+            1 => new.template.ports = other.template.ports,
+            2 => new.template.resources[0].health = other.template.resources[0].health.clone(),
+            3 => new.update = other.update,
+            4 => new.recovery = other.recovery,
+            _ => new.job = other.job,
+        }
+        assert_eq!(diff(Some(&old), &new).is_empty(), old == new, "seed {seed}");
+    }
+}
+
+struct Dice(ChaCha8Rng);
+
+impl Dice {
+    fn valid_spec(&mut self) -> Spec {
+        std::iter::repeat_with(|| self.spec()).find(|spec| spec.check().is_ok()).unwrap()
+    }
+
+    fn spec(&mut self) -> Spec {
+        use MonitorAction as M;
+        let (min, more) = (self.0.random_range(0..3), self.0.random_range(0..2));
+        let flex = Topology::Flex { min, target: min + more, max: min + 2 * more };
+        let node = |text: &str| text.parse().unwrap();
+        Spec {
+            name: name("db"),
+            labels: self
+                .maybe(|dice| (dice.pick(&["app", "a/b"]).into(), dice.text()))
+                .into_iter()
+                .collect(),
+            topology: self.maybe(|_| flex).unwrap_or(Topology::Failover),
+            orchestrate: self
+                .maybe(|dice| dice.pick(&placement::ORCHESTRATE).1)
+                .unwrap_or(Orchestrate::Ha),
+            priority: self.0.random(),
+            nodes: self.pick(&[vec![], vec![node("n2"), node("n1")]]),
+            drp_nodes: self.maybe(|_| node("far.example")).into_iter().collect(),
+            stage: self.maybe(|_| name("test")),
+            node_labels: self.maybe(|dice| ("zone".into(), dice.text())).into_iter().collect(),
+            os: self.maybe(|_| "linux".into()),
+            arch: self.maybe(|_| "aarch64".into()),
+            policy: self.maybe(|dice| dice.pick(&[Policy::Pack, Policy::LastStart])),
+            spread_over: self.pick(&["zone", "rack"]).into(),
+            replace_after: self.span(),
+            expiry: Expiry {
+                max_age: self.maybe(Self::span),
+                idle_timeout: self.maybe(Self::span),
+                then: self.pick(&placement::ON_EXPIRY).1,
+            },
+            disabled: self.rarely(),
+            parents: self.maybe(|_| name("net")).into_iter().collect(),
+            children: self.maybe(|_| name("web")).into_iter().collect(),
+            job: self
+                .maybe(|dice| Job { schedule: dice.0.random::<bool>().then(|| dice.schedule()) }),
+            update: Update {
+                batch: self.0.random_range(1..4),
+                canaries: self.rarely().into(),
+                canary_for: self.span(),
+                healthy_after: self.span(),
+                deadline: self.span() * 2,
+                auto_rollback: self.0.random(),
+            },
+            recovery: self.maybe(Self::command).map_or_else(Recovery::default, |command| {
+                Recovery {
+                    pre_monitor_action: Some(command),
+                    monitor_action: Some(self.pick(&[M::None, M::FreezeStop, M::Reboot, M::Crash])),
+                    fallback: self.maybe(|_| M::Switch),
+                    stonith: self.rarely(),
+                }
+            }),
+            template: self.template(),
+        }
+    }
+
+    fn template(&mut self) -> Template {
+        let ids = self.pick(&[&["main"][..], &["a"], &["a", "main"], &["a", "main", "z"]]);
+        let (mut demand, capped) = self.demand();
+        demand.disk = self.maybe(Self::size).unwrap_or_default();
+        let file = |dice: &mut Self| File {
+            path: dice.pick(&["a.conf", "/etc/é"]).into(),
+            content: dice.pick(&[&b""[..], b"a\r\nb\0\n", b"\xff\xfe"]).into(),
+            mode: dice.0.random_range(0..=0o777),
+            owner: dice.maybe(Self::text),
+        };
+        let ports = [(name("http"), self.maybe(|dice| dice.0.random())), (name("z"), None)];
+        Template {
+            resources: ids.iter().map(|id| self.resource(name(id))).collect(),
+            env: self.maybe(|dice| (dice.text(), dice.text())).into_iter().collect(),
+            ports: ports.into_iter().take(self.0.random_range(0..3)).collect(),
+            files: self.maybe(file).into_iter().collect(),
+            demand,
+            capped,
+            gpu: self.maybe(|dice| GpuDemand::new(dice.pick(&[1, 333, 1000, 4000]))),
+            volumes: vec![VolumeUse { name: name("data"), read_only: self.rarely() }],
+            affinity: self.maybe(|_| name("cache")).into_iter().collect(),
+            anti_affinity: self.maybe(|_| name("db")).into_iter().collect(),
+            on_disconnect: self.pick(&group::ON_DISCONNECT).1,
+            trust_lease: self.rarely(),
+        }
+    }
+
+    fn resource(&mut self, id: Name) -> Resource {
+        let mut resource = Resource::new(id, self.driver());
+        resource.context.user = self.maybe(Self::text);
+        resource.context.working_dir = self.maybe(Self::text);
+        resource.stop_timeout = self.maybe(Self::span).unwrap_or(resource.stop_timeout);
+        resource.stop_signal = self.maybe(|dice| dice.0.random_range(1..=64)).unwrap_or(15);
+        if resource.kind() < Kind::Sync {
+            resource.health = self.maybe(Self::health);
+            resource.restarts = self.0.random_range(0..5);
+            (resource.restart_delay, resource.start_timeout) = (self.span(), self.span());
+            resource.parallel = self.maybe(|_| name("all"));
+        }
+        if self.0.random() {
+            return resource;
+        }
+        let standby = self.maybe(Self::demand).map(|(demand, capped)| Standby { demand, capped });
+        let (env, inside) =
+            (self.maybe(|dice| (dice.text(), dice.text())), self.maybe(|_| name("a")));
+        let hooks = Hook::iter().filter(|&hook| hook > Hook::Demote || standby.is_some());
+        Resource {
+            context: Context { env: env.into_iter().collect(), inside, ..resource.context },
+            optional: self.rarely(),
+            disabled: self.rarely(),
+            monitored: !self.rarely(),
+            shared: self.rarely(),
+            standby,
+            hooks: hooks
+                .filter_map(|hook| (!self.rarely()).then(|| (hook, self.command())))
+                .collect(),
+            ..resource
+        }
+    }
+
+    fn driver(&mut self) -> Driver {
+        let recurring = |dice: &mut Self| Recurring {
+            command: dice.command(),
+            schedule: dice.schedule(),
+            timeout: dice.span(),
+        };
+        let ips: [IpAddr; 2] =
+            [self.0.random::<[u8; 4]>().into(), self.0.random::<[u8; 16]>().into()];
+        match self.pick(&Vec::from_iter(Kind::iter().chain([Kind::Process, Kind::Container]))) {
+            Kind::Address => {
+                let prefix = self.0.random_range(0..=32);
+                Driver::Address { ip: self.pick(&ips), prefix, interface: self.text() }
+            }
+            Kind::Volume => Driver::Volume { name: name("data") },
+            Kind::Script => Driver::Script { start: self.command(), stop: self.command() },
+            Kind::Container => {
+                let command = self.maybe(Self::command).unwrap_or_default();
+                Driver::Container { image: self.text(), command }
+            }
+            Kind::Process => Driver::Process { command: self.command() },
+            Kind::Sync => Driver::Sync { job: recurring(self), max_delay: self.maybe(Self::span) },
+            Kind::Task => Driver::Task { job: recurring(self) },
+        }
+    }
+
+    fn health(&mut self) -> Health {
+        let (port, path) = (name("http"), "/a?b=c".to_owned());
+        let command = Check::Command(self.command());
+        let check =
+            self.pick(&[Check::Tcp { port: port.clone() }, Check::Http { port, path }, command]);
+        let (interval, timeout, failures) = (self.span(), self.span(), self.0.random());
+        self.pick(&[Health::new(check.clone()), Health { check, interval, timeout, failures }])
+    }
+
+    fn demand(&mut self) -> (Amounts, Capped) {
+        let cpu = self.maybe(|dice| MilliCpu(dice.0.random_range(1..50) * dice.pick(&[1, 100])));
+        let memory = self.maybe(Self::size);
+        let demand = Amounts {
+            cpu: cpu.unwrap_or(DEFAULT_DEMAND.cpu),
+            memory: memory.unwrap_or(DEFAULT_DEMAND.memory),
+            ..DEFAULT_DEMAND
+        };
+        (demand, Capped { cpu: cpu.is_some(), memory: memory.is_some() })
+    }
+
+    fn schedule(&mut self) -> Schedule {
+        let cron = self.pick(&["@daily", "*/5 * * * *", "0 30 2 * * MON"]).into();
+        Schedule { cron, time_zone: self.pick(&["UTC", "Europe/Paris"]).into() }
+    }
+
+    fn size(&mut self) -> ByteCount {
+        ByteCount(self.0.random_range(1..1 << 20) * self.pick(&[1, 1000, 1 << 10, 1 << 30]))
+    }
+
+    fn span(&mut self) -> Duration {
+        let odd = Duration::from_nanos(self.0.random_range(1_000_000_000..1 << 50));
+        self.pick(&[odd, Duration::from_secs(30), Duration::from_secs(2)])
+    }
+
+    fn command(&mut self) -> Vec<String> {
+        let mut command = vec![self.text()];
+        command.extend(self.maybe(|dice| dice.pick(&["", "a\r\n'''\n"]).into()));
+        command
+    }
+
+    fn text(&mut self) -> String {
+        self.pick(&TEXTS).to_owned()
+    }
+
+    fn maybe<T>(&mut self, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        self.rarely().then(|| make(self))
+    }
+
+    fn rarely(&mut self) -> bool {
+        self.0.random_ratio(1, 4)
+    }
+
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.0.random_range(0..choices.len())].clone()
+    }
+}
