@@ -129,7 +129,7 @@ fn of_group(
     slot: Option<u32>,
     source: &str,
 ) -> Result<Explanation, ApiError> {
-    let preview = state.preview(group);
+    let preview = state.preview(group, Default::default());
     let state = preview.as_ref().map_or(state, |preview| &preview.after);
     let specs = group.specs.iter().filter(|spec| only.is_none_or(|only| spec.name == *only));
     let explained = specs.map(|spec| {

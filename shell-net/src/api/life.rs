@@ -3,7 +3,7 @@
 
 use axum::routing::post;
 use axum::{Json, Router};
-use berth_core::monitor::{self, Switch};
+use berth_core::monitor::{self, Intent, Switch};
 use berth_core::name::{FullName, NodeName};
 use berth_core::request::Change;
 use berth_core::state::{Outcome, State};
@@ -47,15 +47,23 @@ pub struct Move {
 
 /// `workload` is the path of one.
 pub(super) fn routes(workload: &str) -> Router<Handle> {
-    let plain = |change| {
+    let plain = |change: fn(FullName) -> Change| {
         post(move |caller, Named(name), _: Params<Nothing>, _: Body<Nothing>| {
-            change_life(caller, name, change)
+            change_life(caller, name.clone(), change(name))
         })
     };
     Router::new()
-        .route(&format!("{workload}/start"), plain(LifeChange::Start))
-        .route(&format!("{workload}/stop"), plain(LifeChange::Stop))
-        .route(&format!("{workload}/touch"), plain(LifeChange::Touch))
+        .route(
+            &format!("{workload}/start"),
+            plain(|name| Change::Orchestrate(name, Intent::Start { recursive: false })),
+        )
+        .route(
+            &format!("{workload}/stop"),
+            plain(|name| {
+                Change::Orchestrate(name, Intent::Stop { recursive: false, interrupt: false })
+            }),
+        )
+        .route(&format!("{workload}/touch"), plain(|name| Change::Life(name, LifeChange::Touch)))
         .route(&format!("{workload}/extend"), post(extend))
         .route(&format!("{workload}/switch"), post(switch))
         .route(&format!("{workload}/giveback"), post(giveback))
@@ -68,7 +76,7 @@ async fn extend(
     Body(Extension { by }): Body<Extension>,
 ) -> Result<Json<Workload>, ApiError> {
     let by = parse_duration(&by).map_err(|error| ApiError::invalid("invalid_body", error))?;
-    change_life(caller, name, LifeChange::Extend(by)).await
+    change_life(caller, name.clone(), Change::Life(name, LifeChange::Extend(by))).await
 }
 
 async fn switch(
@@ -77,7 +85,17 @@ async fn switch(
     _: Params<Nothing>,
     Body(Destination { to, slot }): Body<Destination>,
 ) -> Result<Json<Moving>, ApiError> {
-    begin_moves(caller, &name, Change::Switch(Switch { workload: name.clone(), slot, to })).await
+    begin_moves(
+        caller,
+        &name,
+        Change::Switch(Switch {
+            workload: name.clone(),
+            slot,
+            to: to.into_iter().collect(),
+            live: false,
+        }),
+    )
+    .await
 }
 
 async fn giveback(
@@ -92,9 +110,9 @@ async fn giveback(
 async fn change_life(
     caller: Caller,
     name: FullName,
-    change: LifeChange,
+    change: Change,
 ) -> Result<Json<Workload>, ApiError> {
-    let (_, state) = commit(&caller, &name, Change::Life(name.clone(), change)).await?;
+    let (_, state) = commit(&caller, &name, change).await?;
     off_thread(move || Ok(Json(Workload::new(&state, find(&state, &name)?)))).await
 }
 
@@ -103,7 +121,7 @@ async fn begin_moves(
     name: &FullName,
     change: Change,
 ) -> Result<Json<Moving>, ApiError> {
-    let (Outcome::Moving(moves), state) = commit(&caller, name, change).await? else {
+    let (Outcome::Moving { moves, .. }, state) = commit(&caller, name, change).await? else {
         return Err(ApiError::internal("an outcome of the wrong kind"));
     };
     let describe = |one: monitor::Move| Move {

@@ -114,7 +114,7 @@ impl Plan {
         };
         let describe = |spec| PlannedWorkload::new(state, group, spec);
         let mut workloads: Vec<_> = group.specs.iter().map(describe).collect();
-        Ok(match state.preview(group) {
+        Ok(match state.preview(group, Default::default()) {
             Ok(preview) => {
                 (0..)
                     .zip(&mut workloads)

@@ -34,7 +34,9 @@ pub(super) fn chosen(state: &State, query: &StatusQuery) -> Vec<QueuedGroup> {
             && group.specs.iter().any(|spec| passes(&name, &spec.name))
     });
     let describe = |(index, (queued, position)): (usize, (&Queued, usize))| {
-        let refusal = (index < MAX_REASONS).then(|| state.preview(&queued.group).err()).flatten();
+        let refusal = (index < MAX_REASONS)
+            .then(|| state.preview(&queued.group, Default::default()).err())
+            .flatten();
         QueuedGroup {
             id: queued.id.0,
             namespace: queued.group.namespace.to_string(),

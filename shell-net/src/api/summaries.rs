@@ -44,7 +44,7 @@ impl Summary {
             name: workload.spec().name.to_string(),
             labels: workload.spec().labels.clone(),
             shard: shard(workload.id.0),
-            status: word(status.status),
+            status: if workload.deleted { word("deleting") } else { word(status.status) },
             revision: workload.revision.number,
             running: status.running,
             target: workload.target(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_core::keeper;
-use berth_core::monitor::{Condition, InstanceState, InstanceStatus, Phase, Waiting};
+use berth_core::monitor::{Condition, InstanceState, InstanceStatus, Waiting};
 use berth_core::name::{FullName, Name};
 use berth_core::state::State;
 use berth_core::time::ClusterTime;
@@ -124,7 +124,7 @@ impl Workload {
             id: workload.id.0,
             namespace: workload.revision.namespace.to_string(),
             name: workload.spec().name.to_string(),
-            status: word(status.status),
+            status: if workload.deleted { word("deleting") } else { word(status.status) },
             revision: workload.revision.number,
             fenced: workload.spec().template.on_disconnect == OnDisconnect::Stop,
             running: status.running,
@@ -152,15 +152,11 @@ impl Instance {
 
     fn new(state: &State, workload: &workload::Workload, status: &InstanceStatus) -> Self {
         let placement = status.placement;
-        let (pid, restarts, last_exit) = match placement.map(|placement| &placement.phase) {
-            Some(Phase::Granted(Condition::Running { pid, restarts })) => {
-                (Some(*pid), *restarts, None)
-            }
-            Some(Phase::Granted(Condition::Exited { exit, restarts })) => {
-                (None, *restarts, Some(exit.into()))
-            }
-            _ => (None, 0, None),
-        };
+        let condition = placement.and_then(|placement| placement.condition());
+        let pid = condition.and_then(|is| is.resources.iter().find_map(|one| one.pid));
+        let restarts = condition.map_or(0, Condition::restarts);
+        let cause = placement.and_then(|placement| placement.cause());
+        let last_exit = cause.map(|cause| Exit::from(&cause.exit));
         let orphaned = || {
             let owner = state.member(placement?.node)?;
             let since = format_second(state, owner.lease?.expired_at?);
@@ -176,7 +172,7 @@ impl Instance {
             restarts,
             last_exit,
             waiting: status.waiting.as_ref().map(Wait::from),
-            outdated: placement.is_some_and(|old| *old.template() != workload.spec().template),
+            outdated: placement.is_some_and(|old| state.is_outdated(old, workload)),
             weakly_fenced: status.weakly_fenced,
             orphaned: orphaned().filter(|_| status.state == InstanceState::Orphaned),
         }
@@ -190,6 +186,10 @@ impl From<&keeper::Exit> for Exit {
             keeper::Exit::Signal(signal) => ("signalled", None, Some(signal)),
             keeper::Exit::NotStarted(_) => ("not_started", None, None),
             keeper::Exit::Fenced => ("fenced", None, None),
+            keeper::Exit::OutOfMemory => ("out_of_memory", None, None),
+            keeper::Exit::Unhealthy(_) => ("unhealthy", None, None),
+            keeper::Exit::TimedOut(_) => ("timed_out", None, None),
+            keeper::Exit::Interrupted => ("interrupted", None, None),
         };
         Self { reason: word(reason), code, signal, message: exit.to_string() }
     }
@@ -204,6 +204,17 @@ impl From<&Waiting> for Wait {
             Waiting::Turn => "turn",
             Waiting::Volume(_) => "volume",
             Waiting::Operator => "operator",
+            Waiting::BackOff(_) => "back_off",
+            Waiting::Fence(..) => "fence",
+            Waiting::StopFailed(..) => "stop_failed",
+            Waiting::Frozen => "frozen",
+            Waiting::Start => "start",
+            Waiting::Parent(_) => "parent",
+            Waiting::Child(_) => "child",
+            Waiting::Provisioning => "provisioning",
+            Waiting::Migration => "migration",
+            Waiting::Standby => "standby",
+            Waiting::Instance => "instance",
         };
         Self { reason: word(reason), message: waiting.to_string() }
     }
