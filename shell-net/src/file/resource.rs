@@ -88,7 +88,8 @@ fn short_kind(workload: &Field) -> Option<Kind> {
 
 /// Running a job's command again may do its work twice, so that must be asked for.
 pub(super) fn with_defaults(resource: Resource, spec: &Spec) -> Resource {
-    if spec.job.is_some() { Resource { restarts: 0, ..resource } } else { resource }
+    let in_job = spec.job.is_some() && resource.kind() < Kind::Sync;
+    if in_job { Resource { restarts: 0, ..resource } } else { resource }
 }
 
 fn resource(id: Name, table: &Field, spec: &Spec) -> Read<Resource> {
