@@ -26,7 +26,7 @@ pub fn recount(state: &State, nodes: &[(NodeName, Profile)]) -> Result<Recount, 
         amounts_fit(profile, &held).and(rules_hold(profile, &held)).map_err(blame)?;
         total.gpu_thousandths += gpu_thousandths(profile, &held).map_err(blame)?;
         total.placed += held.len() as u64;
-        total.running += held.iter().filter(|placement| placement.is_running()).count() as u64;
+        total.running += held.iter().filter(|placement| placement.is_up()).count() as u64;
     }
     Ok(total)
 }

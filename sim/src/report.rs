@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::scenario::{Action, Target, node_name};
+use crate::scenario::{Action, Story, Target, node_name};
 use crate::trace::{Happening, Phase, Record};
 use crate::{Rule, Run};
 
@@ -47,7 +47,7 @@ impl Run {
                     let step = &steps[*index];
                     repeating = !told.insert(*index);
                     if !repeating {
-                        lines.append(&mut aftermath);
+                        lines.extend(self.in_order(&mut aftermath));
                         let lasts = step.lasts.map(|span| format!(", for {span}"));
                         let repeat = step.repeat.map(|r| format!(", {} times", r.times));
                         let options = lasts.unwrap_or_default() + &repeat.unwrap_or_default();
@@ -60,19 +60,31 @@ impl Run {
                 _ => aftermath.extend(self.tell(record)),
             }
         }
-        lines.append(&mut aftermath);
+        lines.extend(self.in_order(&mut aftermath));
         lines.join("\n")
+    }
+
+    fn in_order(&self, lines: &mut Vec<String>) -> Vec<String> {
+        match self.scenario.story {
+            Story::InOrder => {}
+            Story::Sorted => lines.sort(),
+            Story::Answers => lines.clear(),
+        }
+        std::mem::take(lines)
     }
 
     fn tell(&self, record: &Record) -> Option<String> {
         let node = record.node.map(|node| self.alias(node)).unwrap_or_default();
         let line = match &record.what {
-            Happening::TreeStarted(tree) => {
-                format!("{}[{}] starts on {node}", tree.workload.name, tree.slot)
+            what if what.is_routine() => return None,
+            Happening::TreeStarted(tree) if tree.command.is_some() => return None,
+            Happening::TreeGone(tree, how) if tree.command.is_some() => {
+                format!("{} on {node}: {how}", tree.title())
             }
-            Happening::TreeGone(tree, how) => {
-                format!("{}[{}] is gone from {node}: {how}", tree.workload.name, tree.slot)
-            }
+            Happening::TreeStarted(tree) => format!("{} starts on {node}", tree.title()),
+            Happening::TreeRefused(tree) => format!("{} fails to start on {node}", tree.title()),
+            Happening::TreeGone(tree, how) => format!("{} is gone from {node}: {how}", tree.title()),
+            Happening::TurnedOff(by) => format!("{node} is turned off by {by}"),
             Happening::LeaseExpired(_) => format!("the lease of {node} expires"),
             Happening::Answered { text, outcome, .. } => format!("{outcome}: {text}"),
             Happening::Violated(_) => record.what.to_string(),
@@ -92,9 +104,12 @@ impl Run {
 
 fn bears_on(rule: Rule, what: &Happening) -> bool {
     let about_clients = matches!(rule, Rule::History | Rule::Expectation | Rule::Ledger);
+    let about_order = matches!(rule, Rule::Order | Rule::Family | Rule::Availability);
     match what {
         Happening::Step(_) => false,
         Happening::Called { .. } => about_clients,
+        what if what.is_routine() => false,
+        Happening::TreeReady(_) | Happening::TreeStopping(_) => about_order,
         Happening::TreeStarted(_)
         | Happening::TreeGone(..)
         | Happening::LeaseHeld(_)

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_core::access::TokenHash;
+use berth_core::monitor::Intent;
 use berth_core::request::Change;
 use madsim::runtime::Runtime;
 use madsim::time::sleep;
@@ -81,6 +82,7 @@ impl Director {
         self.world().read();
         self.reach(Rule::Liveness, check::converged).await?;
 
+        self.tend().await?;
         while self.make_room() {
             self.reach(Rule::Liveness, check::converged).await?;
         }
@@ -95,6 +97,25 @@ impl Director {
         let verdict = check::linearizable(&world);
         world.judge(Rule::History, verdict);
         Some(())
+    }
+
+    /// Does what an operator must for all that is frozen, or has failed for good.
+    async fn tend(&self) -> Option<()> {
+        let state = self.world().committed.clone();
+        let needy = state.workloads().filter(|one| check::needs_tending(&self.world(), one));
+        let needy: Vec<_> = needy.map(|workload| workload.revision.full_name()).collect();
+        for node in state.members().filter(|member| member.frozen) {
+            let unfreeze = Change::FreezeNode(node.name.clone(), false);
+            self.world().change(format!("unfreeze {}", node.name), unfreeze);
+        }
+        let intents = [Intent::Unfreeze { slot: None }, Intent::Clear, Intent::Start { recursive: false }];
+        for intent in intents.into_iter().filter(|_| !needy.is_empty()) {
+            for name in &needy {
+                self.world().change(format!("{intent:?} {name}"), Change::Orchestrate(name.clone(), intent));
+            }
+            self.reach(Rule::Liveness, check::converged).await?;
+        }
+        self.reach(Rule::Liveness, check::tended).await
     }
 
     fn heal_a_majority(&self) {

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use berth_core::lease::LeaseId;
 use berth_core::monitor::Epoch;
-use berth_core::name::FullName;
+use berth_core::name::{FullName, Name};
 
 use crate::Violation;
-use crate::scenario::node_name;
+use crate::scenario::{Command, node_name};
 
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
@@ -52,7 +52,19 @@ pub enum Happening {
     /// The cluster committed its expiry.
     LeaseExpired(LeaseId),
     TreeStarted(TreeLabel),
-    TreeGone(TreeLabel, &'static str),
+    /// It was to be started, and could not be.
+    TreeRefused(TreeLabel),
+    /// A resource is up, and has passed a health check if it has one.
+    TreeReady(TreeLabel),
+    /// Its keeper has asked it to stop.
+    TreeStopping(TreeLabel),
+    TreeGone(TreeLabel, Ending),
+    Promoted(TreeLabel),
+    Demoted(TreeLabel),
+    /// By Berth, and by this means.
+    TurnedOff(&'static str),
+    /// By anything.
+    PowerCut,
     FaultBegan {
         id: usize,
         nodes: Vec<usize>,
@@ -87,9 +99,74 @@ pub enum Phase {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TreeLabel {
     pub workload: FullName,
-    pub slot: u32,
+    /// `None` for a standby's.
+    pub slot: Option<u32>,
     pub epoch: Epoch,
+    /// The resource that it is, or whose command it is.
+    pub resource: Option<Name>,
+    pub command: Option<Command>,
+    /// By the scenario's word.
     pub fenced: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
+pub enum Ending {
+    #[strum(to_string = "succeeded")]
+    Succeeded,
+    #[strum(to_string = "failed")]
+    Failed,
+    #[strum(to_string = "crashed")]
+    Crashed,
+    #[strum(to_string = "stopped")]
+    Stopped,
+    #[strum(to_string = "killed by its keeper")]
+    Killed,
+    #[strum(to_string = "killed with its lease")]
+    Lapsed,
+    #[strum(to_string = "killed with its keeper")]
+    WithKeeper,
+    #[strum(to_string = "killed by the next keeper")]
+    ByNextKeeper,
+    #[strum(to_string = "its container is gone")]
+    WithContainer,
+    #[strum(to_string = "the power is off")]
+    PowerCut,
+}
+
+impl TreeLabel {
+    /// It is one of an instance's resources, and not a standby's or a command.
+    pub fn is_of_instance(&self) -> bool {
+        self.slot.is_some() && self.command.is_none()
+    }
+
+    /// Such as `db[0]`, `db[standby].engine` or `db[0].engine promote`.
+    pub fn title(&self) -> String {
+        let slot = self.slot.map_or("standby".to_owned(), |slot| slot.to_string());
+        let resource = self.resource.as_ref().filter(|id| id.as_str() != "main");
+        let resource = resource.map(|id| format!(".{id}")).unwrap_or_default();
+        let command = self.command.map(|command| format!(" {command}")).unwrap_or_default();
+        format!("{}[{slot}]{resource}{command}", self.workload.name)
+    }
+}
+
+impl Happening {
+    pub fn tree(&self) -> Option<&TreeLabel> {
+        match self {
+            Self::TreeStarted(tree)
+            | Self::TreeRefused(tree)
+            | Self::TreeReady(tree)
+            | Self::TreeStopping(tree)
+            | Self::TreeGone(tree, _)
+            | Self::Promoted(tree)
+            | Self::Demoted(tree) => Some(tree),
+            _ => None,
+        }
+    }
+
+    /// Health checks come and go all the time, and reports leave them out.
+    pub fn is_routine(&self) -> bool {
+        self.tree().is_some_and(|tree| tree.command == Some(Command::Check))
+    }
 }
 
 impl Trace {
@@ -135,6 +212,13 @@ impl fmt::Display for Happening {
             Self::LeaseLapsed(lease) => write!(f, "lease {lease} lapses"),
             Self::LeaseExpired(lease) => write!(f, "the cluster expires lease {lease}"),
             Self::TreeStarted(tree) => write!(f, "{tree} starts"),
+            Self::TreeRefused(tree) => write!(f, "{tree} fails to start"),
+            Self::TreeReady(tree) => write!(f, "{tree} is ready"),
+            Self::TreeStopping(tree) => write!(f, "{tree} is asked to stop"),
+            Self::Promoted(tree) => write!(f, "{tree} is promoted"),
+            Self::Demoted(tree) => write!(f, "{tree} is demoted"),
+            Self::TurnedOff(by) => write!(f, "the machine is turned off by {by}"),
+            Self::PowerCut => f.write_str("the power is off"),
             Self::TreeGone(tree, how) => write!(f, "{tree} is gone: {how}"),
             Self::FaultBegan { nodes, text, .. } => {
                 write!(f, "begins: {text}")?;
@@ -153,6 +237,6 @@ impl fmt::Display for Happening {
 
 impl fmt::Display for TreeLabel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}[{}] epoch {}", self.workload.name, self.slot, self.epoch)
+        write!(f, "{} epoch {}", self.title(), self.epoch)
     }
 }

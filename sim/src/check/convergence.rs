@@ -1,5 +1,7 @@
 //! States that the cluster must reach in time. Each error names what is still pending.
 
+use std::time::Duration;
+
 use berth_core::lease::Length;
 use berth_core::membership::{Member, NodeId, RaftRole};
 use berth_core::monitor::Phase;
@@ -10,6 +12,9 @@ use super::progress::all_runs_that_can;
 use super::{Verdict, require};
 use crate::trace;
 use crate::world::{Machine, World};
+
+/// An orchestration with a longer one may outlast the wait.
+const LONGEST_AWAITED_DEADLINE: Duration = Duration::from_secs(40);
 
 pub(crate) fn voters(state: &State) -> Vec<NodeId> {
     let voters = state.members().filter(|member| member.raft_role == Some(RaftRole::Voter));
@@ -24,6 +29,9 @@ pub(crate) fn formed(world: &World) -> Verdict {
         holds_lease(world, machine)?;
         let lease = member(world, machine).and_then(|member| member.lease);
         let long = lease.is_some_and(|lease| lease.longest != lease.length);
+        let agent = member(world, machine).is_some_and(|member| member.fence_agent.is_some());
+        let wanted = !machine.profile.machine_actions.is_empty();
+        require!(agent == wanted, "{} has no fence agent yet", machine.name);
         require!(!long, "{} may still hold a longer lease", machine.name);
         let unbounded = lease.is_some_and(|lease| lease.length == Length::Unbounded);
         require!(unbounded == (state.members().count() == 1), "{}'s lease is amiss", machine.name);
@@ -44,6 +52,15 @@ pub(crate) fn formed(world: &World) -> Verdict {
 
 /// Healed machines hold leases, dead ones are lost, and all that can run on healed ones does.
 pub(crate) fn converged(world: &World) -> Verdict {
+    settled(world).and_then(|()| all_runs_that_can(world, false))
+}
+
+/// As `converged`, once an operator has unfrozen, cleared and started all that needed it.
+pub(crate) fn tended(world: &World) -> Verdict {
+    settled(world).and_then(|()| all_runs_that_can(world, true))
+}
+
+fn settled(world: &World) -> Verdict {
     for client in &world.clients {
         require!(client.answer.is_some(), "`{}` has no answer", client.text);
     }
@@ -61,13 +78,20 @@ pub(crate) fn converged(world: &World) -> Verdict {
             require!(over, "{} is down, and still has its lease", machine.name);
         }
     }
-    for (machine, tree) in world.trees().filter(|&(machine, _)| world.faults.is_healed(machine)) {
+    for workload in world.committed.workloads() {
+        let awaited = workload.spec().update.deadline <= LONGEST_AWAITED_DEADLINE;
+        if let Some(goal) = workload.goal().filter(|_| awaited) {
+            return Err(format!("{} is not yet {}", workload.spec().name, goal.name()));
+        }
+    }
+    let resources = world.trees().filter(|(_, tree)| tree.label.command.is_none());
+    for (machine, tree) in resources.filter(|&(machine, _)| world.faults.is_healed(machine)) {
         let mut placements = world.committed.instances().flat_map(|(_, slot)| &slot.placements);
         let wanted =
             placements.any(|p| p.epoch == tree.label.epoch && matches!(p.phase, Phase::Granted(_)));
         require!(wanted, "{} has not stopped on {}", tree.label, world.machines[machine].name);
     }
-    all_runs_that_can(world)
+    Ok(())
 }
 
 pub(crate) fn nothing_leaked(world: &World) -> Verdict {
@@ -83,7 +107,11 @@ pub(crate) fn nothing_leaked(world: &World) -> Verdict {
     }
     require!(state.queue().next().is_none(), "a group is still queued");
     require!(state.instances().next().is_none(), "a slot has outlived its workload");
+    require!(state.errands().next().is_none(), "an errand has outlived its workload");
     for machine in &world.machines {
+        if let Some(epoch) = machine.keeper.as_ref().and_then(|keeper| keeper.epochs.first()) {
+            return Err(format!("the keeper of {} has not forgotten epoch {epoch}", machine.name));
+        }
         let booked = machine.id.map(|id| Count::in_ledger(state, id)).unwrap_or_default();
         require!(booked == Count::default(), "{} is still charged {booked:?}", machine.name);
         if let Some(epoch) = machine.node.as_ref().and_then(|node| node.prepared.first()) {

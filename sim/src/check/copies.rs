@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::monitor::{Epoch, Phase};
+use berth_core::keeper::Part;
+use berth_core::membership::NodeId;
+use berth_core::monitor::{Epoch, Placement};
 use berth_core::name::FullName;
 use berth_core::state::State;
 
 use super::{Checker, Verdict, require};
+use crate::scenario::Command;
 use crate::trace::{self, Happening, Record, TreeLabel};
-use crate::world::World;
+use crate::world::{Tree, World};
 
 pub(super) struct OneCopy;
 
@@ -27,23 +30,41 @@ pub(super) struct Epochs {
 
 pub(super) struct Quiet;
 
+impl Tree {
+    /// The slot of whose one copy it is a part, if any.
+    fn slot(&self) -> Option<u32> {
+        let own = self.label.slot.filter(|_| self.label.command.is_none_or(|c| c.needs_its_instance()));
+        own.or(self.promoted.then_some(0))
+    }
+}
+
 impl Checker for OneCopy {
     fn happened(&mut self, world: &World, record: &Record) -> Verdict {
-        let Happening::TreeStarted(new) = &record.what else {
+        let (Happening::TreeStarted(label) | Happening::Promoted(label), Some(machine)) =
+            (&record.what, record.node)
+        else {
             return Ok(());
         };
-        let copies = world.trees().map(|(machine, tree)| (machine, &tree.label));
-        let copies: Vec<_> = copies
-            .filter(|(_, tree)| (&tree.workload, tree.slot) == (&new.workload, new.slot))
-            .collect();
-        let place = |(machine, tree): &(usize, &TreeLabel)| {
-            format!("{tree} on {}", world.machines[*machine].name)
-        };
-        require!(
-            copies.len() == 1 || copies.iter().all(|(_, tree)| !tree.fenced),
-            "these run at once: {}",
-            copies.iter().map(place).collect::<Vec<_>>().join(", ")
-        );
+        let mut trees = world.machines[machine].trees.iter();
+        let new = trees.rfind(|tree| tree.label == *label).expect("it has just been recorded");
+        let copies = world.trees().filter(|(_, old)| {
+            new.slot().is_some()
+                && (&old.label.workload, old.slot()) == (&label.workload, new.slot())
+                && !std::ptr::eq(*old, new)
+        });
+        for (host, old) in copies {
+            // A standby has an epoch of its own, and belongs to whichever instance is on its node.
+            let promoted = old.promoted || new.promoted;
+            let together = host == machine && (promoted || old.instance == new.instance);
+            let twins = old.label == *label && label.command.is_none();
+            require!(
+                (together && !twins) || !(promoted || old.label.fenced || label.fenced),
+                "these run at once: {} on {}, {label} on {}",
+                old.label,
+                world.machines[host].name,
+                world.machines[machine].name
+            );
+        }
         Ok(())
     }
 }
@@ -51,7 +72,7 @@ impl Checker for OneCopy {
 impl Checker for Grants {
     fn happened(&mut self, world: &World, record: &Record) -> Verdict {
         match record.what {
-            Happening::TreeStarted(_) => self.committed(world, &world.committed),
+            Happening::TreeStarted(_) | Happening::Promoted(_) => self.committed(world, &world.committed),
             _ => Ok(()),
         }
     }
@@ -59,16 +80,28 @@ impl Checker for Grants {
     fn committed(&mut self, world: &World, _: &State) -> Verdict {
         for (machine, tree) in world.trees() {
             let (machine, label) = (&world.machines[machine], &tree.label);
-            let mut slots = world.committed.instances_of(tree.revision.workload);
-            let slot = slots.find(|(key, _)| key.slot == label.slot);
-            let granted =
-                slot.into_iter().flat_map(|(_, slot)| &slot.placements).any(|placement| {
-                    (placement.epoch, Some(placement.node)) == (label.epoch, machine.id)
-                        && !matches!(placement.phase, Phase::Reserved { .. })
-                });
+            let granted = machine.id.is_some_and(|node| is_covered(&world.committed, node, tree));
             require!(granted, "{label} runs on {} without a grant", machine.name);
         }
         Ok(())
+    }
+}
+
+fn is_covered(state: &State, node: NodeId, tree: &Tree) -> bool {
+    let slots = state.instances_of(tree.revision.workload).flat_map(|(_, slot)| &slot.placements);
+    let grants: Vec<_> = slots.filter(|one| one.node == node && !one.is_reserved()).collect();
+    let mut grants = grants.into_iter();
+    let own = |grant: &Placement| {
+        grant.epoch == tree.instance && tree.label.slot.is_none_or(|slot| slot == grant.slot)
+    };
+    match (tree.launch.tree.part, tree.label.command) {
+        // It is asked ahead of the grant, and changes nothing.
+        (_, Some(Command::Eligible)) => true,
+        (Part::Errand, command) => {
+            let needs_one = command.is_some_and(Command::needs_its_instance);
+            state.errand(node, tree.label.epoch).is_some() && (!needs_one || grants.any(own))
+        }
+        _ => grants.clone().any(own) && (!tree.promoted || grants.any(|grant| grant.slot == 0)),
     }
 }
 
@@ -105,8 +138,12 @@ impl Checker for Epochs {
             return Ok(());
         };
         let first = self.started.entry(tree.epoch).or_insert_with(|| (machine, tree.clone()));
-        require!(*first == (machine, tree.clone()), "{tree} reuses the epoch of {}", first.1);
-        let slot = (tree.workload.clone(), tree.slot);
+        let same = (first.0, &first.1.workload, first.1.slot) == (machine, &tree.workload, tree.slot);
+        require!(same, "{tree} reuses the epoch of {}", first.1);
+        let Some(slot) = tree.slot.filter(|_| tree.command.is_none()) else {
+            return Ok(());
+        };
+        let slot = (tree.workload.clone(), slot);
         let newest = self.newest_of_slot.entry(slot).or_insert_with(|| tree.clone());
         if newest.epoch <= tree.epoch {
             *newest = tree.clone();

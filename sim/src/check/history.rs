@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use berth_core::request::{Reply, Request};
 
-use super::model::Model;
+use super::model::{Model, Rollbacks};
 use super::{Verdict, require};
 use crate::world::{Client, World};
 
@@ -46,7 +46,7 @@ pub(crate) fn linearizable(world: &World) -> Verdict {
         furthest = furthest.max((horizon, first_due));
         if tried.insert(position.clone()) {
             require!(tried.len() < MAX_POSITIONS, "the history is too tangled to check");
-            stack.extend(position.moves(&calls, horizon));
+            stack.extend(position.moves(&calls, horizon, &world.rollbacks));
         }
     }
     let Call { client, answered, reply } = calls[furthest.1];
@@ -76,18 +76,18 @@ impl Position {
     }
 
     /// The likeliest last.
-    fn moves(&self, calls: &[Call], horizon: Duration) -> Vec<Self> {
+    fn moves(&self, calls: &[Call], horizon: Duration, rollbacks: &Rollbacks) -> Vec<Self> {
         let with = |model, done: Option<usize>| {
             let open = self.open.iter().copied().filter(|&call| Some(call) != done).collect();
             Self { model, open, next: self.next }
         };
         let mut moves: Vec<_> =
-            self.model.unasked(horizon).map(|model| with(model, None)).collect();
+            self.model.unasked(horizon, rollbacks).map(|model| with(model, None)).collect();
         let mut open: Vec<_> = self.open.iter().copied().collect();
         open.sort_by_key(|&call| std::cmp::Reverse(calls[call].answered));
         for index in open {
             let Call { client, reply, .. } = calls[index];
-            let Some(model) = self.model.explain(&client.request, client.called, reply) else {
+            let Some(model) = self.model.explain(&client.request, client.called, reply, rollbacks) else {
                 continue;
             };
             // What changes nothing wherever it is put may as well be put first.

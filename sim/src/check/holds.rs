@@ -8,7 +8,7 @@ use super::{Checker, Verdict, require};
 use crate::world::World;
 
 /// After the last fault: elections, and a snapshot in small chunks.
-const RECOVERY: Duration = Duration::from_secs(5);
+pub(super) const RECOVERY: Duration = Duration::from_secs(5);
 const SWEEP_LIMIT: Duration = Duration::from_secs(1);
 /// Cluster time is committed every second, and a commit takes a little longer.
 const STAMP_LIMIT: Duration = Duration::from_millis(1500);

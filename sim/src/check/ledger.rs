@@ -12,7 +12,7 @@ use berth_core::workload::{Group, Template};
 use super::{Checker, Verdict, require};
 use crate::scenario::MAX_GPUS;
 use crate::trace::{Happening, Record};
-use crate::world::World;
+use crate::world::{Tree, World};
 
 pub(super) struct Ledger;
 
@@ -33,6 +33,14 @@ impl Size {
     pub fn of_instance(template: &Template, devices: impl IntoIterator<Item = usize>) -> Self {
         let share = template.gpu.as_ref().map_or(0, |gpu| gpu.thousandths.min(1000));
         Self::of(&template.demand, devices.into_iter().map(|device| (device, share.into())))
+    }
+
+    /// Of all the trees of its epoch, under the limits that its keeper last set.
+    fn of_tree(tree: &Tree) -> Self {
+        let (mut size, limits) = (Self::of_instance(&tree.revision.spec.template, tree.gpus()), tree.launch.limits);
+        size.0[0] = limits.cpu_weight.0;
+        size.0[1] = limits.memory.map_or(size.0[1], |memory| memory.0);
+        size
     }
 
     pub fn of_machine(profile: &Profile) -> Self {
@@ -154,11 +162,9 @@ impl Checker for Capacity {
             return Ok(());
         };
         let machine = &world.machines[machine];
-        let sizes = machine
-            .trees
-            .iter()
-            .map(|tree| Size::of_instance(&tree.revision.spec.template, tree.gpus.iter().copied()));
-        let running = sizes.fold(Size::default(), Size::plus);
+        let resources = machine.trees.iter().filter(|tree| tree.label.command.is_none());
+        let sizes: BTreeMap<_, _> = resources.map(|tree| (tree.label.epoch, Size::of_tree(tree))).collect();
+        let running = sizes.into_values().fold(Size::default(), Size::plus);
         let declared = Size::of_machine(&machine.profile).0;
         let room = Size(declared.map(|amount| amount >> u8::from(machine.health.capacity_halved)));
         require!(running.fits_in(room), "{} runs {running:?} and has {room:?}", machine.name);
@@ -172,7 +178,7 @@ impl Checker for Capacity {
 
 /// What `plan` and `plan --without` would tell a client holds up too.
 pub(crate) fn previews_fit(world: &World, state: &State, group: &Group) -> Verdict {
-    let after = state.preview(group).map_or_else(|_| state.clone(), |preview| preview.after);
+    let after = state.preview(group, Default::default()).map_or_else(|_| state.clone(), |preview| preview.after);
     nothing_overfull(world, &after)?;
     for lost in after.members().map(|member| member.id) {
         let mut counts = recount(&after);

@@ -1,25 +1,37 @@
 //! The checkers. They judge from the simulated world and from the records of the state, and call
 //! none of the core's logic.
 
+mod availability;
 mod convergence;
 mod copies;
+mod deadlines;
 mod expectation;
+mod family;
 mod history;
 mod holds;
 mod ledger;
 mod model;
+mod order;
 mod placement;
 mod progress;
 mod records;
 mod replicas;
+mod restraint;
+mod room;
+mod schedules;
+mod stonith;
 
+use berth_core::membership::NodeId;
+use berth_core::monitor::{Epoch, Placement};
 use berth_core::state::State;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use convergence::{converged, formed, no_storage_leaked, nothing_leaked, voters};
+pub(crate) use convergence::{converged, formed, no_storage_leaked, nothing_leaked, tended, voters};
 pub(crate) use expectation::expectation;
 pub(crate) use history::linearizable;
 pub(crate) use ledger::previews_fit;
+pub(crate) use model::Rollbacks;
+pub(crate) use progress::needs_tending;
 
 use crate::trace::Record;
 use crate::world::World;
@@ -56,6 +68,13 @@ pub enum Rule {
     Durability,
     History,
     Holds,
+    Deadlines,
+    Order,
+    Family,
+    Restraint,
+    Availability,
+    Schedules,
+    Stonith,
     Liveness,
     Leaks,
     Quiet,
@@ -115,6 +134,13 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::History, Box::new(records::Journal)),
         (Rule::Replicas, Box::<replicas::Agreement>::default()),
         (Rule::Durability, Box::new(replicas::Durability)),
+        (Rule::Deadlines, Box::<deadlines::Deadlines>::default()),
+        (Rule::Order, Box::<order::Order>::default()),
+        (Rule::Family, Box::<family::Family>::default()),
+        (Rule::Restraint, Box::<restraint::Restraint>::default()),
+        (Rule::Availability, Box::<availability::Availability>::default()),
+        (Rule::Schedules, Box::<schedules::Schedules>::default()),
+        (Rule::Stonith, Box::<stonith::Stonith>::default()),
     ]
 }
 
@@ -138,6 +164,13 @@ impl Rule {
             Self::Durability => "An entry is applied only once a majority has it on disk.",
             Self::History => "What clients see is linearizable, and no hold expires early.",
             Self::Holds => "Without faults, cluster time keeps up and holds end within a second.",
+            Self::Deadlines => "Every orchestration ends by its deadline.",
+            Self::Order => "An instance's resources start in order, and stop in reverse.",
+            Self::Family => "Parents start before their children, and stop after them.",
+            Self::Restraint => "What is frozen or stopped starts only when it is told to.",
+            Self::Availability => "A rollout or a restart keeps its minimum available.",
+            Self::Schedules => "No run is made twice.",
+            Self::Stonith => "A workload with `stonith` is taken only from a machine that is off.",
             Self::Liveness => "The cluster converges once a majority is healthy.",
             Self::Leaks => "Nothing is left once everything is deleted.",
             Self::Quiet => "Faults shorter than the lease allows stop nothing.",
@@ -146,6 +179,16 @@ impl Rule {
             Self::Panic => "Nothing panics.",
         }
     }
+}
+
+fn placement_of(world: &World, epoch: Epoch) -> Option<&Placement> {
+    world.committed.instances().find_map(|(_, instance)| instance.placement(epoch))
+}
+
+/// Whether the node has had one live lease through all the entries since `before`.
+fn keeps_lease(world: &World, before: &State, node: NodeId) -> bool {
+    let lease = |state: &State| state.member(node)?.lease.filter(|lease| lease.expired_at.is_none());
+    lease(before).zip(lease(&world.committed)).is_some_and(|(old, new)| old.id == new.id)
 }
 
 /// Fails with the formatted text unless the condition holds.

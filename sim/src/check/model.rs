@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_core::format::digest;
-use berth_core::monitor::Switch;
+use berth_core::monitor::{Intent, Switch};
 use berth_core::name::{FullName, NodeName};
 use berth_core::request::{Change, Reply, Request};
 use berth_core::reservation::Reserve;
-use berth_core::state::{Outcome, State};
-use berth_core::workload::{Admitted, Group, OnExpiry, Verdict};
+use berth_core::state::{Outcome, State, Version};
+use berth_core::workload::{self, Admitted, Cause, Group, OnExpiry, Topology, Verdict};
 
 const MODELLED_REFUSALS: [&str; 9] = [
     "workload_not_found",
@@ -36,6 +36,18 @@ pub(super) struct Model {
     volumes: BTreeSet<FullName>,
     drained: BTreeSet<NodeName>,
     lease: Duration,
+    /// A purge may take any volume along.
+    volumes_at_risk: bool,
+}
+
+/// Which spec each rollback went back to. That depends on what had worked, which no client sees.
+#[derive(Default)]
+pub(crate) struct Rollbacks {
+    /// The workload, its revision and spec until then, and its spec after.
+    made: BTreeSet<(FullName, u32, Spec, Spec)>,
+    /// The revisions whose rollouts failed, and were rolled back unasked.
+    failed: BTreeSet<(FullName, u32)>,
+    seen: Version,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -44,6 +56,9 @@ struct Workload {
     spec: Spec,
     /// No later than the true time of its creation.
     born: Duration,
+    earlier: BTreeSet<Spec>,
+    /// It is being purged, and so may go at any time.
+    doomed: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -58,12 +73,38 @@ struct Hold {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Spec {
+    /// Of all but its replicas.
     digest: u64,
+    /// The least, the target and the most.
+    replicas: Option<[u32; 3]>,
     /// The least age at which it may delete itself.
     lifespan: Option<Duration>,
 }
 
 type Specs = Vec<(FullName, Spec)>;
+
+impl Rollbacks {
+    pub fn note(&mut self, state: &State) {
+        for workload in state.workloads().filter(|one| one.revision.version > self.seen) {
+            let name = workload.revision.full_name();
+            for (old, new) in workload.revisions().zip(workload.revisions().skip(1)) {
+                if let Cause::RolledBack(_) = new.cause {
+                    self.made.insert((name.clone(), old.number, spec(&old.spec), spec(&new.spec)));
+                }
+            }
+            self.failed.extend(workload.monitor.failed.iter().map(|&number| (name.clone(), number)));
+        }
+        self.seen = state.version();
+    }
+
+    /// It must be one that the workload has had.
+    fn target(&self, name: &FullName, workload: &Workload) -> Option<Specs> {
+        let found = self.made.iter().find(|(of, number, from, to)| {
+            (of, *number, *from) == (name, workload.revision, workload.spec) && workload.earlier.contains(to)
+        });
+        found.map(|&(.., to)| vec![(name.clone(), to)])
+    }
+}
 
 impl Model {
     pub fn new(lease: Duration) -> Self {
@@ -71,11 +112,11 @@ impl Model {
     }
 
     /// The model after the request, if it could give this reply.
-    pub fn explain(&self, request: &Request, called: Duration, reply: &Reply) -> Option<Self> {
+    pub fn explain(&self, request: &Request, called: Duration, reply: &Reply, rollbacks: &Rollbacks) -> Option<Self> {
         let mut next = self.clone();
         let explained = match (request, reply) {
             (Request::Change { change, .. }, Reply::Changed { result: Ok(outcome), .. }) => {
-                self.objections(change).is_empty() && next.make(change, called, outcome)?
+                self.objections(change).is_empty() && next.make(change, called, outcome, rollbacks)?
             }
             (Request::Change { change, .. }, Reply::Changed { result: Err(refusal), .. }) => {
                 let code = refusal.classify().0;
@@ -88,8 +129,8 @@ impl Model {
     }
 
     /// The model after each thing that may have happened unasked by `time`: a hold's expiry, a
-    /// workload's, or an admission from the queue.
-    pub fn unasked(&self, time: Duration) -> impl Iterator<Item = Self> {
+    /// workload's, an admission from the queue, a rollback, or the end of a purge.
+    pub fn unasked(&self, time: Duration, rollbacks: &Rollbacks) -> impl Iterator<Item = Self> {
         let after = |edit: &dyn Fn(&mut Self)| {
             let mut next = self.clone();
             edit(&mut next);
@@ -102,9 +143,16 @@ impl Model {
         let admit = move |(specs, asked): (&Specs, &Duration)| {
             after(&|next| drop(next.declare(specs, *asked)))
         };
+        let failed = self.workloads.iter().filter(|&(name, w)| rollbacks.failed.contains(&(name.clone(), w.revision)));
+        let earlier = failed.filter_map(|(name, workload)| rollbacks.target(name, workload));
+        let doomed = self.workloads.iter().filter(|(_, workload)| workload.doomed);
+        let volumes = self.volumes.iter().filter(|_| self.volumes_at_risk);
         (holds.map(move |(name, _)| after(&|next| drop(next.holds.remove(name)))))
             .chain(old.map(move |(name, _)| after(&|next| next.delete(name))))
             .chain(self.queue.iter().map(admit))
+            .chain(earlier.map(move |specs| after(&|next| drop(next.declare(&specs, time)))))
+            .chain(doomed.map(move |(name, _)| after(&|next| drop(next.workloads.remove(name)))))
+            .chain(volumes.map(move |name| after(&|next| _ = next.volumes.remove(name))))
     }
 
     pub fn describe(reply: &Reply) -> String {
@@ -153,7 +201,12 @@ impl Model {
             {
                 Vec::new()
             }
+            Change::Scale(name, _) | Change::Rollback(name, _) => {
+                let mut groups = self.queue.keys().filter(|queued| queued.len() > 1).flatten();
+                vec![missing(name), ("name_queued", groups.any(|(queued, _)| queued == name))]
+            }
             Change::Delete(name)
+            | Change::Orchestrate(name, _)
             | Change::Life(name, _)
             | Change::Giveback(name)
             | Change::Switch(Switch { workload: name, .. }) => {
@@ -179,7 +232,7 @@ impl Model {
     }
 
     /// True if the outcome is the right one.
-    fn make(&mut self, change: &Change, called: Duration, outcome: &Outcome) -> Option<bool> {
+    fn make(&mut self, change: &Change, called: Duration, outcome: &Outcome, rollbacks: &Rollbacks) -> Option<bool> {
         let told = |admitted: &[Admitted]| {
             admitted.iter().map(|one| (one.revision, one.verdict)).collect::<Vec<_>>()
         };
@@ -189,6 +242,20 @@ impl Model {
                 Outcome::Admitted(admitted),
             ) => {
                 return Some(self.declare(&specs(group), called) == told(admitted));
+            }
+            (Change::Scale(name, target), Outcome::Admitted(admitted)) => {
+                let old = self.workloads.get(name)?.spec;
+                let [min, _, max] = old.replicas?;
+                let replicas = Some(if min == max { [*target; 3] } else { [min, *target, max] });
+                let specs = vec![(name.clone(), Spec { replicas, ..old })];
+                return Some(self.declare(&specs, called) == told(admitted));
+            }
+            (Change::Rollback(name, _), Outcome::Admitted(admitted)) => {
+                let specs = rollbacks.target(name, self.workloads.get(name)?)?;
+                return Some(self.declare(&specs, called) == told(admitted));
+            }
+            (Change::Orchestrate(name, Intent::Purge), _) => {
+                (self.workloads.get_mut(name)?.doomed, self.volumes_at_risk) = (true, true);
             }
             (Change::ApplyOrQueue(group), Outcome::Queued(_)) => {
                 let specs = specs(group);
@@ -237,13 +304,18 @@ impl Model {
     fn declare(&mut self, specs: &Specs, called: Duration) -> Vec<(u32, Verdict)> {
         self.queue.retain(|queued, _| overlap(queued, specs) == 0);
         let declare = |(name, spec): &(FullName, Spec)| {
-            let (revision, born, verdict) = match self.workloads.get(name) {
-                None => (1, called, Verdict::Created),
-                Some(old) if old.spec == *spec => (old.revision, old.born, Verdict::Unchanged),
-                Some(old) => (old.revision + 1, old.born, Verdict::Updated),
+            let Some(old) = self.workloads.get_mut(name) else {
+                let (spec, earlier) = (*spec, BTreeSet::new());
+                let new = Workload { revision: 1, spec, born: called, earlier, doomed: false };
+                self.workloads.insert(name.clone(), new);
+                return (1, Verdict::Created);
             };
-            self.workloads.insert(name.clone(), Workload { revision, spec: *spec, born });
-            (revision, verdict)
+            if old.spec == *spec {
+                return (old.revision, Verdict::Unchanged);
+            }
+            old.earlier.insert(std::mem::replace(&mut old.spec, *spec));
+            old.revision += 1;
+            (old.revision, Verdict::Updated)
         };
         specs.iter().map(declare).collect()
     }
@@ -251,7 +323,7 @@ impl Model {
     fn shows_as(&self, state: &State) -> bool {
         let workloads = state.workloads().filter(|workload| !workload.deleted);
         let workloads = workloads
-            .map(|w| (w.revision.full_name(), (w.revision.number, digest(&w.revision.spec))));
+            .map(|w| (w.revision.full_name(), (w.revision.number, spec(&w.revision.spec))));
         let holds = state.reservations().map(|held| (&held.name, (held.id.0, held.ttl)));
         let drained =
             state.members().filter(|member| member.drained).map(|member| member.name.clone());
@@ -260,7 +332,7 @@ impl Model {
             && self
                 .workloads
                 .iter()
-                .map(|(name, w)| (name.clone(), (w.revision, w.spec.digest)))
+                .map(|(name, w)| (name.clone(), (w.revision, w.spec)))
                 .eq(workloads.collect::<BTreeMap<_, _>>())
             && self
                 .holds
@@ -288,12 +360,17 @@ fn overlap(these: &Specs, those: &Specs) -> usize {
 }
 
 fn specs(group: &Group) -> Specs {
-    let spec = |spec: &berth_core::workload::Spec| {
-        let limits = [spec.expiry.max_age, spec.expiry.idle_timeout].into_iter().flatten();
-        Spec {
-            digest: digest(spec),
-            lifespan: limits.min().filter(|_| spec.expiry.then == OnExpiry::Delete),
-        }
-    };
     group.names().zip(group.specs.iter().map(spec)).collect()
+}
+
+fn spec(spec: &workload::Spec) -> Spec {
+    let limits = [spec.expiry.max_age, spec.expiry.idle_timeout].into_iter().flatten();
+    Spec {
+        digest: digest(&workload::Spec { topology: Topology::Failover, ..spec.clone() }),
+        replicas: match spec.topology {
+            Topology::Failover => None,
+            Topology::Flex { min, target, max } => Some([min, target, max]),
+        },
+        lifespan: limits.min().filter(|_| spec.expiry.then == OnExpiry::Delete),
+    }
 }

@@ -1,9 +1,10 @@
 //! Where instances may run, and beside what. The rules come from the scenario, as clients wrote them.
 
 use berth_core::monitor::Phase;
-use berth_core::name::Name;
+use berth_core::name::{FullName, Name};
+use berth_core::request::Change;
 use berth_core::state::State;
-use berth_core::workload::Spec;
+use berth_core::workload::{MonitorAction, Spec};
 
 use super::{Checker, Verdict, require};
 use crate::scenario::{ZONE, full_name};
@@ -21,7 +22,8 @@ pub(super) fn suits(world: &World, machine: &Machine, spec: &Spec) -> bool {
     let mut volumes =
         spec.template.volumes.iter().map(|used| world.committed.volume(&full_name(&used.name)));
     machine.roles.worker
-        && (spec.nodes.is_empty() || spec.nodes.contains(&machine.name))
+        && (spec.nodes.is_empty() || spec.nodes.iter().chain(&spec.drp_nodes).any(|node| *node == machine.name))
+        && (!turns_off(spec) || !machine.profile.machine_actions.is_empty())
         && spec
             .node_labels
             .get(ZONE)
@@ -32,6 +34,20 @@ pub(super) fn suits(world: &World, machine: &Machine, spec: &Spec) -> bool {
                 v.nodes.is_empty() || machine.id.is_some_and(|id| v.nodes.contains(&id))
             })
         })
+}
+
+fn turns_off(Spec { recovery, .. }: &Spec) -> bool {
+    let mut actions = recovery.monitor_action.into_iter().chain(recovery.fallback);
+    recovery.stonith || actions.any(|action| matches!(action, MonitorAction::Reboot | MonitorAction::Crash))
+}
+
+/// Whether an operator has sent the workload there, or some version of it may go there unasked.
+fn was_named(world: &World, workload: &FullName, machine: &Machine) -> bool {
+    let mut changes = world.clients.iter().filter_map(|client| client.change());
+    let mut versions = world.scenario.workloads.iter().map(|(name, table)| table.spec(name));
+    changes.any(|change| {
+        matches!(change, Change::Switch(it) if it.workload == *workload && it.to.contains(&machine.name))
+    }) || versions.any(|spec| spec.name == workload.name && !spec.drp_nodes.contains(&machine.name))
 }
 
 pub(super) fn gpu_suits(machine: &Machine, device: usize, spec: &Spec) -> bool {
@@ -63,13 +79,14 @@ impl Checker for Constraints {
             return Ok(());
         };
         let machine = &world.machines[machine];
-        for tree in machine.trees.iter().filter(|tree| tree.label == *label) {
-            let spec = world.scenario.as_written(&tree.revision.spec);
-            require!(suits(world, machine, &spec), "{label} may not run on {}", machine.name);
+        for tree in machine.trees.iter().filter(|tree| tree.label == *label && tree.is_of_instance()) {
+            let (spec, gpus) = (&tree.written.spec, tree.gpus());
+            let unasked = spec.drp_nodes.contains(&machine.name) && !was_named(world, &label.workload, machine);
+            require!(suits(world, machine, spec) && !unasked, "{label} may not run on {}", machine.name);
             let wanted = spec.template.gpu.as_ref().map_or(0, |gpu| gpu.thousandths.div_ceil(1000));
-            let right = tree.gpus.len() == wanted as usize
-                && tree.gpus.iter().all(|&device| gpu_suits(machine, device, &spec));
-            require!(right, "{label} is given the GPUs {:?} of {}", tree.gpus, machine.name);
+            let right = gpus.len() == wanted as usize
+                && gpus.iter().all(|&device| gpu_suits(machine, device, spec));
+            require!(right, "{label} is given the GPUs {gpus:?} of {}", machine.name);
         }
         Ok(())
     }
@@ -82,7 +99,7 @@ impl Checker for Constraints {
                 .any(|p| p.node == member.id && matches!(p.phase, Phase::Reserved { .. }));
             require!(!held, "an instance is on its way to {}, which is drained", member.name);
             let busy =
-                world.trees().any(|(machine, _)| world.machines[machine].id == Some(member.id));
+                world.instance_trees().any(|(machine, _)| world.machines[machine].id == Some(member.id));
             let status: &str = state.node_status(member).into();
             require!(
                 !(busy && status == "drained"),
@@ -103,11 +120,12 @@ impl Checker for AntiAffinity {
         let trees: Vec<_> = machine
             .trees
             .iter()
-            .map(|tree| (&tree.label, world.scenario.as_written(&tree.revision.spec)))
+            .filter(|tree| tree.is_of_instance())
+            .map(|tree| (&tree.label, &tree.written.spec))
             .collect();
         for (at, (label, spec)) in trees.iter().enumerate() {
             if let Some((other, _)) =
-                trees[..at].iter().find(|(_, other)| must_stay_apart(spec, other))
+                trees[..at].iter().find(|(other, its)| other.epoch != label.epoch && must_stay_apart(spec, its))
             {
                 return Err(format!("{label} and {other} both run on {}", machine.name));
             }
@@ -122,10 +140,9 @@ impl Checker for Writers {
             return Ok(());
         }
         let mut writers = std::collections::BTreeMap::new();
-        for (_, tree) in world.trees() {
-            let spec = world.scenario.as_written(&tree.revision.spec);
-            for volume in written_alone(&world.committed, &spec) {
-                if let Some(other) = writers.insert(volume.clone(), &tree.label) {
+        for (_, tree) in world.instance_trees() {
+            for volume in written_alone(&world.committed, &tree.written.spec) {
+                if let Some(other) = writers.insert(volume.clone(), &tree.label) && other.epoch != tree.label.epoch {
                     return Err(format!("{} and {other} both write to {volume}", tree.label));
                 }
             }

@@ -1,30 +1,31 @@
-//! Whether all that can run does. It works out for itself where an instance would have room.
+//! Whether all that can run does.
 
-use berth_core::membership::{Member, NodeId};
-use berth_core::monitor::{Condition, Instance, Phase, Placement};
-use berth_core::name::Name;
+use berth_core::monitor::{Activity, Instance, InstanceKey, Placement, RunResult};
 use berth_core::placement::Policy;
-use berth_core::workload::{OnDisconnect, Orchestrate, Spec, Workload};
+use berth_core::workload::{MonitorAction, OnDisconnect, Orchestrate, Spec, Topology, Workload};
 
-use super::ledger::{Count, Size, recount};
-use super::placement::{gpu_suits, must_stay_apart, suits, written_alone};
-use super::{Verdict, require};
-use crate::scenario::namespace;
+use super::placement::written_alone;
+use super::room::{has_room, may_keep, member};
+use super::{Verdict, keeps_lease, require};
+use crate::scenario::{Command, namespace};
 use crate::world::World;
 
-pub(super) fn all_runs_that_can(world: &World) -> Verdict {
+/// What is frozen, or has failed for good, is let off until an operator has `tended` it.
+pub(super) fn all_runs_that_can(world: &World, tended: bool) -> Verdict {
     let state = &world.committed;
-    state.workloads().try_for_each(|workload| runs_if_it_can(world, workload))?;
+    state.workloads().try_for_each(|workload| runs_if_it_can(world, workload, tended))?;
     // Only a lone new instance, for which nothing but room can stand in the way.
     for queued in state.queue().filter(|_| state.quota(&namespace()).is_none()) {
         if let [spec] = &queued.group.specs[..]
             && spec.topology.target() == 1
             && spec.template.volumes.is_empty()
             && spec.template.affinity.is_empty()
+            && spec.parents.is_empty()
+            && spec.template.standby_resources().next().is_none()
             && state.workloads().all(|workload| workload.revision.spec.name != spec.name)
         {
             require!(
-                !has_room(world, spec, &Instance::default()),
+                !has_room(world, spec, &Instance::default(), |_| true),
                 "{} is queued, though there is room",
                 spec.name
             );
@@ -33,7 +34,30 @@ pub(super) fn all_runs_that_can(world: &World) -> Verdict {
     Ok(())
 }
 
-fn runs_if_it_can(world: &World, workload: &Workload) -> Verdict {
+/// Whether some slot of it will not run, or move on, until an operator does something.
+pub(crate) fn needs_tending(world: &World, workload: &Workload) -> bool {
+    let mut slots = world.committed.instances_of(workload.id);
+    workload.is_active()
+        && workload.spec().job.is_none()
+        && (workload.monitor.halted || slots.any(|(_, slot)| is_left_alone(world, workload, slot)))
+}
+
+fn is_left_alone(world: &World, workload: &Workload, instance: &Instance) -> bool {
+    let grant = instance.current();
+    let node = grant.and_then(|grant| world.committed.member(grant.node));
+    let given_up = grant.and_then(Placement::condition).is_some_and(|is| match &is.activity {
+        Activity::Failed(failure) => failure.action != MonitorAction::Switch,
+        _ => false,
+    });
+    let by_hand = workload.spec().orchestrate != Orchestrate::Ha;
+    workload.monitor.frozen
+        || instance.frozen
+        || node.is_some_and(|node| node.frozen)
+        || given_up
+        || (by_hand && !instance.ordered && !grant.is_some_and(Placement::is_up))
+}
+
+fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Verdict {
     let (state, spec) = (&world.committed, &workload.revision.spec);
     let mut placements = state.instances().flat_map(|(_, slot)| &slot.placements);
     let awaits = |placement: &Placement| {
@@ -43,21 +67,72 @@ fn runs_if_it_can(world: &World, workload: &Workload) -> Verdict {
             theirs.any(|volume| written_alone(state, spec).any(|ours| ours == volume));
         (own || same_volume) && is_held_up(world, spec, placement, same_volume)
     };
-    if workload.deleted || workload.life.stopped.is_some() || placements.any(awaits) {
+    if !workload.is_active() || placements.any(awaits) || awaits_a_parent(world, workload) {
         return Ok(());
     }
+    // A request that it was too busy for has done nothing.
+    let tended = tended && workload.monitor.orchestration.is_none();
+    let let_off = |instance: &Instance| !tended && is_left_alone(world, workload, instance);
+    let slots: Vec<_> = state.instances_of(workload.id).collect();
+    let serving = |instance: &Instance| instance.placements.iter().any(|one| runs(world, one));
+    let up = slots.iter().filter(|(key, slot)| key.standby_node().is_none() && serving(slot)).count();
+    let at_minimum = matches!(spec.topology, Topology::Flex { min, target, .. } if min < target && up <= min as usize);
+    let no_turn = at_minimum || slots.iter().any(|(_, slot)| let_off(slot));
     for slot in 0..spec.topology.target() {
-        let instance = state.instances_of(workload.id).find(|(key, _)| key.slot == slot);
-        let (_, instance) = instance.ok_or_else(|| format!("{} has no slot {slot}", spec.name))?;
-        let runs = instance.placements.iter().any(|placement| runs(world, spec, placement));
+        let instance = state.instance(InstanceKey { workload: workload.id, slot });
+        let instance = instance.ok_or_else(|| format!("{} has no slot {slot}", spec.name))?;
+        let is_latest = |one: &Placement| {
+            let machine = world.machine_of(one.node).expect("it runs there");
+            workload.monitor.halted || (*one.template() == spec.template && may_keep(world, machine, spec))
+        };
+        let runs = instance.placements.iter().any(|one| runs(world, one) && (no_turn || is_latest(one)));
+        let idle = spec.job.is_some() && (!instance.ordered || instance.current().is_some());
+        let stands = |node| {
+            let standby = state.instance(InstanceKey::standby(workload.id, node));
+            workload.standby.is_none() || standby.is_some_and(serving)
+        };
         require!(
-            runs || spec.policy == Some(Policy::None) || !has_room(world, spec, instance),
-            "{}[{slot}] does not run its latest spec, though there is room; its placements are {:?}",
+            runs || idle || let_off(instance) || spec.policy == Some(Policy::None) || !has_room(world, spec, instance, stands),
+            "{}[{slot}] does not run its latest spec, though there is room; {}",
             spec.name,
-            instance.placements.iter().map(|p| (p.epoch, p.node, &p.phase)).collect::<Vec<_>>()
+            describe(instance)
+        );
+    }
+    for (node, instance) in slots.iter().filter_map(|&(key, slot)| Some((key.standby_node()?, slot))) {
+        let standby = workload.standby.as_ref().filter(|_| !workload.monitor.dismantled);
+        let room = standby.is_some_and(|it| has_room(world, &it.spec, instance, |one| one == node));
+        require!(
+            serving(instance) || let_off(instance) || !room,
+            "{} has no standby on node {node}, though there is room; {}",
+            spec.name,
+            describe(instance)
         );
     }
     Ok(())
+}
+
+fn describe(instance: &Instance) -> String {
+    let placements = instance.placements.iter().map(|one| (one.epoch, one.node, &one.phase));
+    format!("its placements are {:?}", placements.collect::<Vec<_>>())
+}
+
+/// Whether it has yet to have its first start, and some parent is not wholly up.
+fn awaits_a_parent(world: &World, child: &Workload) -> bool {
+    let (state, ours) = (&world.committed, child.spec());
+    let mut parents = state.workloads().filter(|one| {
+        let theirs = one.spec();
+        !one.deleted && (ours.parents.contains(&theirs.name) || theirs.children.contains(&ours.name))
+    });
+    let is_down = |parent: &Workload| match parent.spec().job {
+        Some(_) => {
+            let last = parent.monitor.runs.last();
+            let ordered = state.instances_of(parent.id).any(|(_, slot)| slot.ordered);
+            ordered || !last.is_some_and(|run| run.result() == Some(&RunResult::Succeeded))
+        }
+        None => (state.instances_of(parent.id))
+            .any(|(_, slot)| !slot.placements.iter().any(|one| one.is_up() && keeps_lease(world, state, one.node))),
+    };
+    child.monitor.awaits_parents && parents.any(is_down)
 }
 
 /// Whether the workload may rightly wait for this placement, on a machine that is still faulty.
@@ -66,68 +141,46 @@ fn is_held_up(world: &World, spec: &Spec, placement: &Placement, same_volume: bo
     else {
         return false;
     };
-    let may_still_run = match placement.revision.spec.template.on_disconnect {
-        OnDisconnect::Stop => world.machines[machine].profile.weakly_fenced,
-        OnDisconnect::Keep => same_volume || spec.template.on_disconnect == OnDisconnect::Stop,
+    let written = world.written(&placement.revision.spec);
+    let may_still_run = match written.spec.template.on_disconnect {
+        _ if placement.revision.standby => false,
+        OnDisconnect::Stop if written.table.stonith => !world.can_be_fenced(machine),
+        OnDisconnect::Stop => {
+            let scripts = written.resources.values().any(|one| one.is_started() && one.is_bare_script());
+            scripts || world.machines[machine].profile.weakly_fenced
+        }
+        OnDisconnect::Keep => {
+            same_volume || spec.template.on_disconnect == OnDisconnect::Stop || placement.stop_failure().is_some()
+        }
     };
-    let is_orphan =
-        spec.orchestrate != Orchestrate::Ha && !matches!(placement.phase, Phase::Reserved { .. });
+    let is_orphan = spec.orchestrate != Orchestrate::Ha && !placement.is_reserved();
     let lease = member(world, machine).and_then(|member| member.lease);
     may_still_run || is_orphan || lease.is_some_and(|lease| lease.expired_at.is_none())
 }
 
-fn runs(world: &World, spec: &Spec, placement: &Placement) -> bool {
-    matches!(placement.phase, Phase::Granted(Condition::Running { .. }))
-        && world.trees().any(|(machine, tree)| {
-            tree.label.epoch == placement.epoch
-                && tree.revision.spec.template == spec.template
-                && may_host(world, machine, spec)
-        })
-}
-
-fn has_room(world: &World, spec: &Spec, instance: &Instance) -> bool {
-    recount(&world.committed).into_iter().any(|(node, count)| {
-        let Some(index) = world.machine_of(node).filter(|&index| may_host(world, index, spec))
-        else {
-            return false;
-        };
-        let machine = &world.machines[index];
-        let free = Size::of_machine(&machine.profile)
-            .less(count.total.less(Count::of_slot(instance, node).total));
-        let thousandths = spec.template.gpu.as_ref().map_or(0, |gpu| gpu.thousandths);
-        let usable = (0..machine.profile.gpus.len()).filter(|&device| {
-            gpu_suits(machine, device, spec)
-                && Size::of_instance(&spec.template, [device]).fits_in(free)
-        });
-        Size::of_instance(&spec.template, []).fits_in(free)
-            && usable.count() >= thousandths.div_ceil(1000) as usize
-            && likes_neighbours(world, node, spec, instance)
-    })
-}
-
-fn likes_neighbours(world: &World, node: NodeId, spec: &Spec, instance: &Instance) -> bool {
-    let state = &world.committed;
-    let placed = state.instances().flat_map(|(_, slot)| &slot.placements);
-    let placed = placed
-        .filter(|p| p.node == node && instance.placements.iter().all(|own| own.epoch != p.epoch));
-    let held = state.reservations().flat_map(|held| {
-        let here = held.places.iter().filter(|place| place.seat.node == node);
-        here.map(|place| (&held.group.specs[place.spec as usize], true))
+/// Whether it is said to be up on a healed machine, and all that it needs is really there.
+fn runs(world: &World, placement: &Placement) -> bool {
+    let machine = world.machine_of(placement.node).filter(|&machine| world.faults.is_healed(machine));
+    let Some(trees) = machine.map(|machine| &world.machines[machine].trees) else {
+        return false;
+    };
+    let resources = world.written(&placement.revision.spec).resources.iter();
+    let mut required = resources.filter(|(_, one)| {
+        one.is_started() && !one.optional && (one.standby || !placement.revision.standby)
     });
-    let neighbours: Vec<_> =
-        placed.map(|p| (&p.revision.spec, p.phase != Phase::Revoked)).chain(held).collect();
-    let has =
-        |name: &Name| neighbours.iter().any(|&(other, staying)| staying && other.name == *name);
-    spec.template.affinity.iter().all(has)
-        && !neighbours.iter().any(|(other, _)| must_stay_apart(spec, other))
-}
-
-fn may_host(world: &World, index: usize, spec: &Spec) -> bool {
-    world.faults.is_healed(index)
-        && member(world, index).is_some_and(|member| !member.drained)
-        && suits(world, &world.machines[index], spec)
-}
-
-fn member(world: &World, machine: usize) -> Option<&Member> {
-    world.committed.member(world.machines[machine].id?)
+    placement.is_up()
+        && required.all(|(id, resource)| {
+            let promotes = resource.hooks.contains(&Command::Promote);
+            let mut trees = trees.iter().filter(|tree| {
+                (tree.label.resource.as_ref(), tree.label.command) == (Some(id), None)
+                    && tree.revision.workload == placement.revision.workload
+            });
+            trees.any(|tree| match resource.standby && !placement.revision.standby {
+                true => tree.label.slot.is_none() && tree.promoted == promotes,
+                false => {
+                    tree.label.epoch == placement.epoch
+                        && tree.launch.limits.cpu_weight == placement.template().demand.cpu
+                }
+            })
+        })
 }

@@ -34,8 +34,11 @@ fn specs(state: &State) -> impl Iterator<Item = &Spec> {
 fn usage(state: &State, specs: impl Iterator<Item = Spec>) -> Usage {
     let mut usage = Usage::new();
     let mut add = |kind, amount: u64| *usage.entry(kind).or_default() += u128::from(amount);
-    for Spec { topology, template, .. } in specs {
+    for Spec { topology, template, nodes, drp_nodes, .. } in specs {
         let replicas = u64::from(topology.target());
+        let (each, homes) = (template.standby_demand(), (nodes.len() + drp_nodes.len()) as u64);
+        add(QuotaKind::Cpu, homes * each.cpu.0);
+        add(QuotaKind::Memory, homes * each.memory.0);
         add(QuotaKind::Cpu, replicas * template.demand.cpu.0);
         add(QuotaKind::Memory, replicas * template.demand.memory.0);
         add(QuotaKind::Gpus, replicas * template.gpu.map_or(0, |gpu| u64::from(gpu.thousandths)));
@@ -69,7 +72,7 @@ impl Checker for Names {
         // A waiting group may be an update of a workload, and of nothing else.
         for specs in [specs(state).collect::<Vec<_>>(), held.chain(queued).collect()] {
             let mut names = BTreeSet::new();
-            for name in specs.into_iter().map(|spec| world.scenario.as_written(spec).name) {
+            for name in specs.into_iter().map(|spec| &world.written(spec).spec.name) {
                 require!(names.insert(name.clone()), "the name {name} has two owners");
             }
         }
@@ -88,7 +91,7 @@ impl Checker for Quotas {
             return Ok(());
         };
         let written =
-            |state| usage(state, specs(state).map(|spec| world.scenario.as_written(spec)));
+            |state| usage(state, specs(state).map(|spec| Spec { topology: spec.topology, ..world.written(spec).spec.clone() }));
         let (now, then) = (written(state), written(before));
         for (kind, &used) in now.iter().filter(|&(kind, used)| Some(used) > then.get(kind)) {
             let limit = quota.get(kind).map_or(u128::MAX, |&limit| limit.into());
@@ -151,13 +154,13 @@ fn looks(state: &State) -> BTreeMap<Subject, u64> {
     let workloads = state.workloads().map(|workload| {
         let placements = state.instances_of(workload.id).flat_map(|(_, slot)| &slot.placements);
         let placements: Vec<_> =
-            placements.map(|placement| (placement.epoch, &placement.phase)).collect();
-        let looks = (workload.revision.version, workload.deleted, workload.life, placements);
+            placements.map(|placement| (placement.epoch, &placement.phase, placement.orders)).collect();
+        let looks = (workload.revision.version, workload.deleted, workload.life, &workload.monitor, placements);
         (Subject::Workload(workload.id, workload.revision.full_name()), digest(&looks))
     });
     let nodes = state
         .members()
-        .map(|m| (Subject::Node(m.id), digest(&(<&str>::from(state.node_status(m)), m.raft_role))));
+        .map(|m| (Subject::Node(m.id), digest(&(<&str>::from(state.node_status(m)), m.raft_role, m.frozen, &m.fence_failure))));
     let holds = state
         .reservations()
         .map(|held| (Subject::Reservation(held.id, held.name.clone()), digest(&held.lifetime)));

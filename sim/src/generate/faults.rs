@@ -66,8 +66,10 @@ impl Draw {
         let partitions = self.mix(PARTITIONS);
         let others = self.mix(OTHERS);
         let counts = [self.pick(&[3, 7, 10, 16]), self.pick(&[2, 6, 12, 20])];
+        // Under many faults few orchestrations would get far.
+        let thinning = if self.conduct_percent > 0 { self.pick(&[1, 2, 4, 20]) } else { 1 };
         for (mix, count) in [partitions, others].into_iter().zip(counts) {
-            for _ in 0..count {
+            for _ in 0..count / thinning {
                 let (at, fault, lasts) = (self.onset(), self.pick(&mix)(self), self.length());
                 self.fault(at, fault, Some(lasts));
             }
@@ -98,7 +100,7 @@ impl Draw {
     }
 
     /// Often just after an earlier step, while the cluster is still dealing with that one.
-    fn onset(&mut self) -> Span {
+    pub(super) fn onset(&mut self) -> Span {
         if self.chance(60) {
             return self.moment();
         }
@@ -115,7 +117,7 @@ impl Draw {
         self.millis(range)
     }
 
-    fn target(&mut self) -> Target {
+    pub(super) fn target(&mut self) -> Target {
         match self.rng.random_range(0..10) {
             0..3 => Target::Leader,
             3..5 => Target::Owner(self.workload()),

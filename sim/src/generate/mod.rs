@@ -2,7 +2,9 @@
 //! operation with their own rates, so that some seeds dwell on what an even mix would dilute.
 
 mod ambushes;
+mod conduct;
 mod faults;
+mod flaws;
 mod operations;
 mod placement;
 
@@ -34,6 +36,8 @@ struct Draw {
     length_millis: u64,
     /// The chance that a workload has each of the commoner placement rules.
     placement_percent: u32,
+    /// The same, for the features of the instance monitor.
+    conduct_percent: u32,
 }
 
 pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
@@ -45,10 +49,12 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
         scenario: Scenario { seed, ..Scenario::default() },
         length_millis: 0,
         placement_percent: 0,
+        conduct_percent: 0,
     };
     draw.length_millis = draw.rng.random_range(20_000..=45_000);
     draw.scenario.quiet = draw.chance(8);
     draw.placement_percent = if draw.scenario.quiet { 0 } else { draw.pick(&[0, 0, 20, 45]) };
+    draw.conduct_percent = if draw.scenario.quiet { 0 } else { draw.pick(&[0, 0, 40, 80, 80]) };
     draw.cluster();
     draw.workloads();
     draw.operations();
@@ -58,6 +64,9 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
         draw.late_joins();
         draw.faults();
         draw.ambushes();
+    }
+    if draw.conduct_percent > 0 {
+        draw.flaws();
     }
     sabotage.into_iter().for_each(|sabotage| draw.sabotage(sabotage));
     draw.scenario.steps.sort_by_key(|step| step.at);
@@ -85,6 +94,8 @@ impl Draw {
                 cpu_millis: self.pick(&[1000, 2000, 4000]),
                 memory_mib: self.pick(&[4096, 8192, 16_384]),
                 weakly_fenced: self.chance(6),
+                can_be_turned_off: self.conduct_percent > 0 && self.chance(90),
+                boot_time: Span::millis(self.pick(&[1000, 10_000])),
                 ..NodeSetup::default()
             };
             let setup = self.equip(setup);

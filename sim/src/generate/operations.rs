@@ -1,12 +1,14 @@
 //! Drawing workloads and what clients do with them. There are few names, so that they collide.
 
+use std::time::Duration;
+
 use berth_core::name::Name;
 use rand::Rng;
 
 use super::{Draw, placement};
 use crate::scenario::{Action, Consistency, Event, Operation, Span, Workload, node_name};
 
-const WORKLOADS: [&str; 4] = ["a", "b", "c", "d"];
+pub(super) const WORKLOADS: [&str; 4] = ["a", "b", "c", "d"];
 const VERSIONS: u32 = 2;
 const RESERVATIONS: [&str; 2] = ["r1", "r2"];
 
@@ -35,9 +37,40 @@ const ROUGH: &[Kind] = &[
     |draw| Operation::Configure { lease: draw.lease() },
 ];
 
+const ORCHESTRATIONS: &[Kind] = {
+    use Operation as Op;
+    &[
+        |draw| Op::Apply(draw.group()),
+        |draw| Op::Apply(draw.group()),
+        |draw| Op::Apply(draw.group()),
+        |draw| Op::Rollback(draw.elder()),
+        |draw| Op::Scale { workload: draw.elder(), replicas: draw.pick(&[1, 2, 3, 5]) },
+        |draw| draw.pick(&[Op::Start, Op::StartFamily])(draw.elder()),
+        |draw| draw.pick(&[Op::Stop, Op::StopFamily, Op::Interrupt, Op::Start])(draw.elder()),
+        |draw| draw.pick(&[Op::Restart, Op::ForceRestart])(draw.elder()),
+        |draw| draw.pick(&[Op::Freeze, Op::Freeze, Op::Unfreeze])(draw.elder()),
+        |draw| match (draw.elder(), draw.pick(&[0, 1]), draw.chance(60)) {
+            (name, slot, true) => Op::FreezeSlot { name, slot },
+            (name, slot, false) => Op::UnfreezeSlot { name, slot },
+        },
+        |draw| draw.pick(&[Op::FreezeNode, Op::UnfreezeNode])(draw.node_name()),
+        |draw| draw.pick(&[Op::Drain, Op::Undrain])(draw.node_name()),
+        |draw| draw.pick(&[Op::Provision, Op::Unprovision, Op::Resize, Op::Purge])(draw.elder()),
+        |draw| draw.pick(&[Op::Abort, Op::Clear])(draw.elder()),
+        |draw| Op::Giveback(draw.elder()),
+        |draw| Op::Switch {
+            name: draw.elder(),
+            slot: draw.chance(50).then_some(0),
+            to: draw.chance(50).then(|| draw.node_name()),
+            live: draw.chance(25),
+        },
+    ]
+};
+
 impl Draw {
     pub(super) fn workloads(&mut self) {
-        for workload in WORKLOADS {
+        for (place, workload) in WORKLOADS.into_iter().enumerate() {
+            let shape = self.shape();
             for version in 1..=VERSIONS {
                 let pinned = self.chance(20);
                 let nodes = (0..self.scenario.node_count()).filter(|_| pinned && self.chance(60));
@@ -55,21 +88,41 @@ impl Draw {
                     ..Workload::default()
                 };
                 let table = self.constrain(table);
+                let table = self.conduct(table, shape, place);
                 self.scenario.workloads.insert(name(&format!("{workload}{version}")), table);
+            }
+            if self.conduct_percent > 0 && self.chance(50) {
+                self.derive_second_version(workload);
             }
         }
     }
 
+    /// It differs from the first only in its programs, or only in its limits.
+    fn derive_second_version(&mut self, workload: &str) {
+        let [first, second] = [1, 2].map(|version| name(&format!("{workload}{version}")));
+        let mut table = self.scenario.workloads[&first].clone();
+        if self.chance(35) {
+            table.build = Some(first);
+            table.cpu_millis = Some(self.pick(&[200, 700]));
+            table.memory_mib = Some(self.pick(&[128, 1024]));
+        }
+        self.scenario.workloads.insert(second, table);
+    }
+
     pub(super) fn operations(&mut self) {
         let (quiet, start) = (self.scenario.quiet, self.storage());
+        let mut at = start;
         for workload in &WORKLOADS[..self.rng.random_range(1..=3)] {
             let apply = Operation::Apply(vec![self.version_of(workload)]);
-            self.step(start, Action::Operation(apply));
+            self.step(at, Action::Operation(apply));
+            // A parent must exist before its child is applied.
+            at.0 += Duration::from_millis(if self.conduct_percent > 0 { 150 } else { 0 });
         }
         let placing = self.placement_percent > 0;
         let rough = if quiet { &[] } else { ROUGH };
-        let mix =
-            self.mix(&[GENTLE, rough, if placing { placement::OPERATIONS } else { &[] }].concat());
+        let orchestrations = if self.conduct_percent > 0 { ORCHESTRATIONS } else { &[] };
+        let placements = if placing { placement::OPERATIONS } else { &[] };
+        let mix = self.mix(&[GENTLE, rough, placements, orchestrations].concat());
         for _ in 0..self.pick(&[5, 15, 30]) + if placing { 20 } else { 0 } {
             let (at, operation) = (self.moment(), self.pick(&mix)(self));
             if let Operation::Reserve { name, ttl, .. } = &operation {
@@ -85,6 +138,11 @@ impl Draw {
 
     pub(super) fn workload(&mut self) -> Name {
         name(self.pick(&WORKLOADS))
+    }
+
+    /// The first names are the likeliest to exist.
+    fn elder(&mut self) -> Name {
+        name(WORKLOADS[self.pick(&[0, 0, 0, 1, 1, 2, 3])])
     }
 
     pub(super) fn group(&mut self) -> Vec<Name> {

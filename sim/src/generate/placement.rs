@@ -8,7 +8,7 @@ use strum::IntoEnumIterator;
 
 use super::Draw;
 use super::operations::{Kind, name};
-use crate::scenario::{Action, NodeSetup, Operation, Span, Workload, node_name};
+use crate::scenario::{Action, NodeSetup, Operation, Orchestrate, Span, Workload, node_name};
 
 const VOLUMES: [&str; 2] = ["v1", "v2"];
 const ZONES: [&str; 2] = ["east", "west"];
@@ -20,7 +20,7 @@ pub(super) const OPERATIONS: &[Kind] = &[
     |draw| Operation::Create(draw.group()),
     |draw| Operation::Plan(draw.group()),
     |draw| Operation::Scale {
-        workload: draw.group().remove(0),
+        workload: draw.workload(),
         replicas: draw.pick(&[0, 1, 2, 4]),
     },
     |draw| Operation::Delete(draw.workload()),
@@ -30,6 +30,7 @@ pub(super) const OPERATIONS: &[Kind] = &[
         name: draw.workload(),
         slot: draw.chance(50).then(|| draw.pick(&[0, 0, 1])),
         to: draw.chance(60).then(|| draw.node_name()),
+        live: false,
     },
     |draw| Operation::Giveback(draw.workload()),
     |draw| draw.pick(&[Operation::Drain, Operation::Drain, Operation::Undrain])(draw.node_name()),
@@ -80,7 +81,8 @@ impl Draw {
         table
             .reads
             .extend(self.sometimes(4, Self::volume).filter(|read| !table.writes.contains(read)));
-        table.stays = table.fenced != Some(true) && self.sometimes(3, |_| ()).is_some();
+        let stays = self.sometimes(3, |draw| draw.pick(&[Orchestrate::No, Orchestrate::Start]));
+        table.orchestrate = stays.filter(|_| table.fenced != Some(true)).unwrap_or_default();
         table.max_age = self.sometimes(3, |draw| draw.millis(1000..=15_000));
         table.idle_timeout = self.sometimes(4, |draw| draw.millis(1000..=15_000));
         table.deleted_on_expiry = self.sometimes(1, |_| ()).is_some();
@@ -129,7 +131,7 @@ impl Draw {
         name(self.pick(&VOLUMES))
     }
 
-    fn node_name(&mut self) -> NodeName {
+    pub(super) fn node_name(&mut self) -> NodeName {
         node_name(self.rng.random_range(0..self.scenario.node_count()))
     }
 }

@@ -158,15 +158,18 @@ impl Scenario {
             return Err("only a client's operation takes `via` or `outcome`".into());
         }
         match &step.action {
+            Action::Fault(Fault::Flaw(flaw)) => {
+                let builds = self.workloads.iter().map(|(name, table)| table.build.as_ref().unwrap_or(name));
+                let is_build = builds.into_iter().any(|build| *build == flaw.of);
+                if is_build { Ok(()) } else { self.check_workload(&flaw.of) }
+            }
             Action::Fault(fault) => check_fault(fault),
             Action::Event(Event::CrashInstance(name)) => self.check_workload(name),
             Action::Event(Event::Expect(expect)) if **expect == Default::default() => {
                 Err("this step expects nothing".into())
             }
             Action::Event(Event::Expect(expect)) => {
-                let running = expect.running.iter().flat_map(BTreeMap::keys);
-                let started = expect.starts.iter().chain(&expect.epochs).flat_map(BTreeMap::keys);
-                running.chain(started).try_for_each(|name| self.check_workload(name))
+                expect.workloads().into_iter().try_for_each(|name| self.check_workload(name))
             }
             Action::Event(_) | Action::Operation(_) => Ok(()),
         }

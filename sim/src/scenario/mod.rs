@@ -2,7 +2,10 @@
 //! its faults and operations is a scenario too, which is what shrinking relies on.
 
 mod action;
+mod expect;
+mod fault;
 mod file;
+mod resource;
 mod step;
 mod values;
 mod workload;
@@ -16,16 +19,19 @@ use berth_core::membership::{Profile, Roles, Settings};
 use berth_core::name::{FullName, Name, NodeName};
 use berth_core::placement::{Amounts, ByteCount, Gpu, MilliCpu};
 use berth_core::volume::Pool;
-use berth_core::workload::Group;
+use berth_core::workload::{Group, Kind as DriverKind, MonitorAction};
 use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
 
-pub use action::{
-    Action, Consistency, Degrade, Direction, Event, Expect, Fault, Operation, Partition,
-};
+pub use action::{Action, Consistency, Event, Operation};
+pub use expect::{Bounds, Expect};
+pub use fault::{Degrade, Direction, Fault, Flaw, Partition, Symptom};
+pub use resource::{Command, HealthCheck, Kind, Resource};
 pub use file::BadScenario;
 pub use step::{Repeat, Step};
 pub use values::{Span, Target, Traffic};
-pub use workload::Workload;
+pub(crate) use workload::{BUILD, Written, table_of};
+pub use workload::{Orchestrate, Workload};
 
 use crate::Rule;
 
@@ -34,8 +40,6 @@ pub const MAX_NODES: usize = 64;
 /// On one node.
 pub const MAX_GPUS: usize = 4;
 pub(crate) const ZONE: &str = "zone";
-/// The argument by which a simulated process knows to ignore SIGTERM.
-pub(crate) const IGNORE_SIGTERM: &str = "--ignore-sigterm";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -45,6 +49,7 @@ pub struct Scenario {
     pub seed: u64,
     /// No fault is longer than the lease allows, so nothing may stop or restart.
     pub quiet: bool,
+    pub story: Story,
     /// Judge only these. Empty means all.
     pub rules: Vec<Rule>,
     pub cluster: Cluster,
@@ -54,6 +59,18 @@ pub struct Scenario {
     pub workloads: BTreeMap<Name, Workload>,
     #[serde(rename = "step", skip_serializing)]
     pub steps: Vec<Step>,
+}
+
+/// How much of what follows each step is the same on every seed, and so is told.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Story {
+    #[default]
+    InOrder,
+    /// Its instances race each other.
+    Sorted,
+    /// Only what clients are told.
+    Answers,
 }
 
 /// The nodes are `n1`, `n2` and so on: first the servers, then the dedicated workers.
@@ -92,6 +109,10 @@ pub struct NodeSetup {
     pub weakly_fenced: bool,
     /// It is left out until a `join` step.
     pub joins_late: bool,
+    /// Its operator has configured a fence agent, and commands to reboot and to crash it.
+    pub can_be_turned_off: bool,
+    /// After any of those.
+    pub boot_time: Span,
 }
 
 impl Scenario {
@@ -126,6 +147,11 @@ impl Scenario {
         profile.labels.extend(setup.zone.map(|zone| (ZONE.to_owned(), zone)));
         profile.arch = setup.arch.unwrap_or(profile.arch);
         profile.weakly_fenced = setup.weakly_fenced;
+        profile.drivers = DriverKind::iter().collect();
+        if setup.can_be_turned_off {
+            profile.machine_actions.insert(MonitorAction::Reboot, Command::Reboot.line());
+            profile.machine_actions.insert(MonitorAction::Crash, Command::Crash.line());
+        }
         profile
     }
 
@@ -180,6 +206,8 @@ impl Default for NodeSetup {
             arch: None,
             weakly_fenced: false,
             joins_late: false,
+            can_be_turned_off: false,
+            boot_time: Span::millis(10_000),
         }
     }
 }

@@ -1,23 +1,34 @@
 //! A `[workload]` table, and the spec that a client makes of it.
 
+use std::collections::BTreeMap;
+
 use berth_core::name::{Name, NodeName};
 use berth_core::placement::{GpuDemand, Policy};
-use berth_core::workload::{
-    Capped, Expiry, OnDisconnect, OnExpiry, Orchestrate, Spec, Topology, VolumeUse,
-};
+use berth_core::workload::{self as spec, Capped, Expiry, Job, MonitorAction, OnDisconnect};
+use berth_core::workload::{OnExpiry, Recovery, Spec, Template, Topology, Update, VolumeUse};
 use serde::{Deserialize, Serialize};
 
-use super::{IGNORE_SIGTERM, Scenario, Span, ZONE, amounts};
+use super::resource::schedule;
+use super::{Command, HealthCheck, Resource, Scenario, Span, ZONE, amounts};
+
+/// The label that names a spec's table.
+const TABLE: &str = "table";
+/// The variable that tells a simulated program which version it is.
+pub(crate) const BUILD: &str = "BUILD";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Workload {
     /// The name in the cluster, if not the table's. This is how one workload has several versions.
     pub name: Option<Name>,
+    /// The version of its programs, if not the table's name. A change of it replaces instances.
+    pub build: Option<Name>,
     pub replicas: Option<u32>,
+    /// The least and the most, if not `replicas`.
+    pub range: Option<[u32; 2]>,
     pub fenced: Option<bool>,
-    /// It does not move when its node is lost.
-    pub stays: bool,
+    pub orchestrate: Orchestrate,
+    pub disabled: bool,
     pub priority: i32,
     pub cpu_millis: Option<u64>,
     pub memory_mib: Option<u64>,
@@ -25,70 +36,162 @@ pub struct Workload {
     pub gpu_thousandths: Option<u32>,
     pub gpu_models: Vec<String>,
     pub nodes: Vec<NodeName>,
+    pub drp_nodes: Vec<NodeName>,
     pub zone: Option<String>,
     pub arch: Option<String>,
     pub policy: Option<Policy>,
     pub affinity: Vec<Name>,
     pub anti_affinity: Vec<Name>,
+    pub parents: Vec<Name>,
+    pub children: Vec<Name>,
     /// Volumes.
     pub writes: Vec<Name>,
     pub reads: Vec<Name>,
     pub replace_after: Option<Span>,
-    pub stop_timeout: Option<Span>,
     pub ignores_sigterm: bool,
     pub max_age: Option<Span>,
     pub idle_timeout: Option<Span>,
     pub deleted_on_expiry: bool,
+    /// It is a job, whose processes end after this long.
+    pub runs_for: Option<Span>,
+    pub schedule: Option<String>,
+    pub time_zone: Option<String>,
+    pub batch: Option<u32>,
+    pub canaries: u32,
+    pub canary_for: Option<Span>,
+    pub healthy_after: Option<Span>,
+    pub deadline: Option<Span>,
+    pub auto_rollback: Option<bool>,
+    pub pre_monitor_action: bool,
+    pub monitor_action: Option<MonitorAction>,
+    pub fallback: Option<MonitorAction>,
+    pub stonith: bool,
+    /// These three are of the one process that it has if it lists no resource.
+    pub health: Option<HealthCheck>,
+    pub restarts: Option<u32>,
+    pub stop_timeout: Option<Span>,
+    pub resource: BTreeMap<Name, Resource>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Orchestrate {
+    #[default]
+    Ha,
+    Start,
+    No,
 }
 
 impl Workload {
+    pub(crate) fn is_fenced(&self) -> bool {
+        self.fenced.unwrap_or(self.replicas.is_none() && self.orchestrate == Orchestrate::Ha)
+    }
+
+    pub(crate) fn resources(&self) -> BTreeMap<Name, Resource> {
+        let Self { health, restarts, stop_timeout, .. } = *self;
+        let main = Resource { health, restarts, stop_timeout, ..Resource::default() };
+        match self.resource.is_empty() {
+            true => [("main".parse().expect("it is a name"), main)].into(),
+            false => self.resource.clone(),
+        }
+    }
+
     pub(crate) fn spec(&self, table: &Name) -> Spec {
         let name = self.name.as_ref().unwrap_or(table).clone();
-        let topology = self.replicas.map_or(Topology::Failover, Topology::replicas);
-        let mut command = vec!["serve".to_owned(), table.to_string()];
-        command.extend(self.ignores_sigterm.then(|| IGNORE_SIGTERM.to_owned()));
-        let mut spec = Spec::new(name, topology, command);
-        spec.orchestrate = if self.stays { Orchestrate::No } else { Orchestrate::Ha };
-        spec.priority = self.priority;
-        spec.nodes = self.nodes.clone();
-        spec.node_labels.extend(self.zone.clone().map(|zone| (ZONE.to_owned(), zone)));
-        spec.arch = self.arch.clone();
-        spec.policy = self.policy;
-        spec.replace_after = self.replace_after.map_or(spec.replace_after, |span| span.0);
-        spec.expiry = Expiry {
-            max_age: self.max_age.map(|span| span.0),
-            idle_timeout: self.idle_timeout.map(|span| span.0),
-            then: if self.deleted_on_expiry { OnExpiry::Delete } else { OnExpiry::Stop },
-        };
+        let topology = self.replicas.map_or(Topology::Failover, |target| {
+            let [min, max] = self.range.unwrap_or([target; 2]);
+            Topology::Flex { min, target, max }
+        });
+        let plain = Spec::new(name, topology, Vec::new());
+        let time_zone = self.time_zone.as_deref();
+        let schedule = self.schedule.as_ref().map(|cron| schedule(cron, time_zone));
+        Spec {
+            labels: [(TABLE.to_owned(), table.to_string())].into(),
+            orchestrate: match self.orchestrate {
+                Orchestrate::Ha => spec::Orchestrate::Ha,
+                Orchestrate::Start => spec::Orchestrate::Start,
+                Orchestrate::No => spec::Orchestrate::No,
+            },
+            priority: self.priority,
+            nodes: self.nodes.clone(),
+            drp_nodes: self.drp_nodes.clone(),
+            node_labels: self.zone.iter().map(|zone| (ZONE.to_owned(), zone.clone())).collect(),
+            arch: self.arch.clone(),
+            policy: self.policy,
+            replace_after: self.replace_after.map_or(plain.replace_after, |span| span.0),
+            expiry: Expiry {
+                max_age: self.max_age.map(|span| span.0),
+                idle_timeout: self.idle_timeout.map(|span| span.0),
+                then: if self.deleted_on_expiry { OnExpiry::Delete } else { OnExpiry::Stop },
+            },
+            disabled: self.disabled,
+            parents: self.parents.clone(),
+            children: self.children.clone(),
+            job: self.runs_for.map(|_| Job { schedule }),
+            update: self.update(),
+            recovery: Recovery {
+                pre_monitor_action: self.pre_monitor_action.then(|| Command::PreMonitorAction.line()),
+                monitor_action: self.monitor_action,
+                fallback: self.fallback,
+                stonith: self.stonith,
+            },
+            template: self.template(table, plain.template.clone()),
+            ..plain
+        }
+    }
 
-        let template = &mut spec.template;
-        template.demand =
-            amounts(self.cpu_millis.unwrap_or(100), self.memory_mib.unwrap_or(64), self.disk_mib);
-        template.capped =
-            Capped { cpu: self.cpu_millis.is_some(), memory: self.memory_mib.is_some() };
-        template.gpu = (self.gpu_thousandths)
-            .map(|count| GpuDemand { models: self.gpu_models.clone(), ..GpuDemand::new(count) });
-        template.affinity = self.affinity.clone();
-        template.anti_affinity = self.anti_affinity.clone();
-        for (names, read_only) in [(&self.writes, false), (&self.reads, true)] {
-            template
-                .volumes
-                .extend(names.iter().map(|name| VolumeUse { name: name.clone(), read_only }));
+    fn update(&self) -> Update {
+        let plain = Update::default();
+        Update {
+            batch: self.batch.unwrap_or(plain.batch),
+            canaries: self.canaries,
+            canary_for: self.canary_for.map_or(plain.canary_for, |span| span.0),
+            healthy_after: self.healthy_after.map_or(plain.healthy_after, |span| span.0),
+            deadline: self.deadline.map_or(plain.deadline, |span| span.0),
+            auto_rollback: self.auto_rollback.unwrap_or(plain.auto_rollback),
         }
-        template.stop_timeout = self.stop_timeout.map_or(template.stop_timeout, |span| span.0);
-        if let Some(fenced) = self.fenced.or(self.stays.then_some(false)) {
-            template.on_disconnect = if fenced { OnDisconnect::Stop } else { OnDisconnect::Keep };
+    }
+
+    fn template(&self, table: &Name, plain: Template) -> Template {
+        let resources: Vec<_> = self.resources().iter().map(|(id, one)| one.spec(id)).collect();
+        let ports = resources.iter().filter_map(|resource| resource.health.as_ref()?.port());
+        let used = |names: &[Name], read_only| -> Vec<_> {
+            names.iter().map(|name| VolumeUse { name: name.clone(), read_only }).collect()
+        };
+        let (cpu, memory) = (self.cpu_millis, self.memory_mib);
+        Template {
+            env: [(BUILD.to_owned(), self.build.as_ref().unwrap_or(table).to_string())].into(),
+            ports: ports.map(|port| (port.clone(), None)).collect(),
+            demand: amounts(cpu.unwrap_or(100), memory.unwrap_or(64), self.disk_mib),
+            capped: Capped { cpu: cpu.is_some(), memory: memory.is_some() },
+            gpu: (self.gpu_thousandths)
+                .map(|count| GpuDemand { models: self.gpu_models.clone(), ..GpuDemand::new(count) }),
+            volumes: [used(&self.writes, false), used(&self.reads, true)].concat(),
+            affinity: self.affinity.clone(),
+            anti_affinity: self.anti_affinity.clone(),
+            on_disconnect: if self.is_fenced() { OnDisconnect::Stop } else { OnDisconnect::Keep },
+            resources,
+            ..plain
         }
-        spec
     }
 }
 
+/// What a client asked for, which a checker trusts over the cluster's copy of it.
+pub(crate) struct Written {
+    pub table: Workload,
+    pub resources: BTreeMap<Name, Resource>,
+    pub spec: Spec,
+}
+
 impl Scenario {
-    /// What the client asked for, which a checker trusts over the cluster's copy of it. The table's
-    /// name rides in the command.
-    pub(crate) fn as_written(&self, stored: &Spec) -> Spec {
-        let table = stored.template.command.get(1).and_then(|table| table.parse().ok());
-        let written = table.and_then(|table: Name| Some(self.workloads.get(&table)?.spec(&table)));
-        Spec { topology: stored.topology, ..written.unwrap_or_else(|| stored.clone()) }
+    pub(crate) fn written(&self) -> impl Iterator<Item = (String, Written)> {
+        self.workloads.iter().map(|(name, table)| {
+            let (resources, spec) = (table.resources(), table.spec(name));
+            (name.to_string(), Written { table: table.clone(), resources, spec })
+        })
     }
+}
+
+pub(crate) fn table_of(stored: &Spec) -> &str {
+    &stored.labels[TABLE]
 }

@@ -60,6 +60,7 @@ enum Subject<'a> {
     Down(usize),
     Lease(usize, LeaseId),
     Tree(usize, &'a TreeLabel),
+    Promotion(usize, &'a TreeLabel),
     Fault(usize),
 }
 
@@ -105,6 +106,7 @@ impl<'a> Builder<'a> {
         let (lane, what) =
             (record.node.map_or(RUN_LANE, |node| FIRST_NODE_LANE + node), &record.what);
         match what {
+            what if what.is_routine() => {}
             Happening::Phase(phase) => {
                 self.finish(&Subject::Phase);
                 self.begin(Subject::Phase, lane, Kind::Phase, phase_name(*phase), what);
@@ -147,6 +149,7 @@ impl<'a> Builder<'a> {
                 );
             }
             Happening::TreeGone(tree, how) => {
+                self.finish(&Subject::Promotion(lane, tree));
                 if let Some(bar) = self.finish_oldest(&Subject::Tree(lane, tree)) {
                     bar.details += &format!("; gone: {how}");
                 }
@@ -157,7 +160,18 @@ impl<'a> Builder<'a> {
                 self.begin(Subject::Client(*client), CLIENT_LANE, Kind::Unanswered, text, what);
             }
             Happening::Answered { client, outcome, .. } => self.answer(*client, outcome),
-            Happening::KeeperStarted | Happening::Violated(_) => {}
+            Happening::Promoted(tree) => {
+                let label = format!("{} promoted", tree.title());
+                self.begin(Subject::Promotion(lane, tree), lane, Kind::Fenced, label, what);
+            }
+            Happening::Demoted(tree) => self.finish(&Subject::Promotion(lane, tree)),
+            Happening::TurnedOff(_) => self.add(lane, Kind::KeeperEnd, String::new(), what),
+            Happening::TreeRefused(_)
+            | Happening::TreeReady(_)
+            | Happening::TreeStopping(_)
+            | Happening::PowerCut
+            | Happening::KeeperStarted
+            | Happening::Violated(_) => {}
         }
     }
 

@@ -34,6 +34,15 @@ pub(crate) struct Client {
     sequel: Option<Sequel>,
 }
 
+impl Client {
+    pub fn change(&self) -> Option<&Change> {
+        match &self.request {
+            Request::Change { change, .. } => Some(change),
+            _ => None,
+        }
+    }
+}
+
 impl World {
     /// Returns the client's index.
     pub fn change(&mut self, text: String, change: Change) -> usize {

@@ -8,7 +8,7 @@ use berth_core::node::MessageKind;
 
 use super::World;
 use super::clock::Clock;
-use crate::scenario::{Direction, Fault, Traffic};
+use crate::scenario::{Direction, Fault, Flaw, Traffic};
 use crate::trace::Happening;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,6 +22,8 @@ pub(crate) struct Faults {
     pub healed: Option<NodeSet>,
     /// Since when nothing has been in force that could hold the cluster up.
     pub calm_since: Option<Duration>,
+    /// The machines that Berth has turned off, and that have yet to boot.
+    pub(super) outages: Vec<usize>,
     active: Vec<Active>,
     begun: usize,
 }
@@ -42,7 +44,7 @@ pub(crate) struct Health {
     pub capacity_halved: bool,
     pub(super) keeper_down: bool,
     keeper_paused: bool,
-    powered_off: bool,
+    pub powered_off: bool,
     pub(super) disk_stalled: bool,
     pub(super) disk_full: bool,
     pub(super) disk_delay: Duration,
@@ -53,7 +55,12 @@ pub(crate) struct Health {
     pub(super) driver_delay: Duration,
     pub(super) driver_fails: bool,
     pub(super) driver_hangs: bool,
+    pub(super) driver_lies: bool,
     pub(super) sigkill_ignored: bool,
+    pub(super) fence_fails: bool,
+    pub(super) fence_hangs: bool,
+    pub(super) fence_lies: bool,
+    pub(super) flaws: Vec<Flaw>,
 }
 
 /// What becomes of one message.
@@ -128,7 +135,7 @@ impl Faults {
     }
 
     fn health(&self, node: usize) -> Health {
-        let mut health = Health::default();
+        let mut health = Health { powered_off: self.outages.contains(&node), ..Health::default() };
         let faults = self.active.iter().filter(|active| active.nodes.contains(node));
         let faults = faults.map(|active| &active.fault);
         for fault in faults.filter(|fault| !self.is_healed(node) || fault.breaks_an_assumption()) {
@@ -136,9 +143,7 @@ impl Faults {
                 Fault::Partition(_) | Fault::Degrade(_) | Fault::LoseReplies(_) => {}
                 Fault::CrashNode(_) => health.node_down = true,
                 Fault::CrashKeeper(_) => health.keeper_down = true,
-                Fault::PowerOff(_) => {
-                    (health.powered_off, health.node_down, health.keeper_down) = (true, true, true);
-                }
+                Fault::PowerOff(_) => health.powered_off = true,
                 Fault::PauseNode(_) => health.node_paused = true,
                 Fault::PauseKeeper(_) => health.keeper_paused = true,
                 Fault::StallDisk(_) => health.disk_stalled = true,
@@ -149,6 +154,11 @@ impl Faults {
                 Fault::SlowDriver { by, .. } => health.driver_delay = by.0,
                 Fault::FailDriver(_) => health.driver_fails = true,
                 Fault::HangDriver(_) => health.driver_hangs = true,
+                Fault::Flaw(flaw) => health.flaws.push(flaw.clone()),
+                Fault::FailFence(_) => health.fence_fails = true,
+                Fault::HangFence(_) => health.fence_hangs = true,
+                Fault::LyingFence(_) => health.fence_lies = true,
+                Fault::LyingDriver(_) => health.driver_lies = true,
                 Fault::LyingDisk(_) => health.disk_lies = true,
                 Fault::DeafKeeper(_) => health.sigkill_ignored = true,
                 Fault::RotDisk { find, replace, .. } => {
@@ -157,6 +167,8 @@ impl Faults {
                 Fault::OverstateCapacity(_) => health.capacity_halved = true,
             }
         }
+        health.node_down |= health.powered_off;
+        health.keeper_down |= health.powered_off;
         health
     }
 }
@@ -220,9 +232,7 @@ impl World {
 
     pub(super) fn follow_faults(&mut self) {
         let faults = &mut self.faults;
-        let clocks =
-            |a: &Active| matches!(a.fault, Fault::Drift { .. } | Fault::StepWallClock { .. });
-        let calm = faults.active.iter().all(clocks);
+        let calm = faults.outages.is_empty() && faults.active.iter().all(|a| a.fault.spares_servers());
         faults.calm_since = faults.calm_since.or(Some(self.now)).filter(|_| calm);
         for machine in 0..self.machines.len() {
             let new = self.faults.health(machine);
@@ -241,6 +251,7 @@ impl World {
             self.stop_keeper(index, "is killed");
         }
         if new.powered_off && !old.powered_off {
+            self.record(Some(index), Happening::PowerCut);
             self.cut_power_to_trees(index);
             self.machines[index].disk.lose_power();
             self.machines[index].clock = Clock::booted(self.now, &mut self.rng);

@@ -27,6 +27,7 @@ impl World {
         let servers = [(FOUNDER, founder.profile.address)].into();
         founder.directory = Directory { version: Version(0), servers };
         self.start_node(0);
+        self.equip(0);
         for machine in 1..self.machines.len() {
             if !self.scenario.setup(machine).joins_late {
                 self.join(machine);
@@ -65,5 +66,6 @@ impl World {
         };
         (machine.id, machine.directory) = (Some(*id), state.directory());
         self.start_node(index);
+        self.equip(index);
     }
 }

@@ -1,21 +1,25 @@
 //! The keeper process: the real [`Keeper`], its ordered connection to the node, and the kernel's
 //! timer that kills it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use berth_core::format::Format;
 use berth_core::keeper::{Effect, HeldLease, Input, Keeper, Notice, Order};
+use berth_core::monitor::Epoch;
 use berth_core::time::Instant;
 
 use super::process::Pid;
 use super::{World, WorldMark};
-use crate::trace::Happening;
+use crate::trace::{Ending, Happening};
 
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) struct KeeperProcess {
     /// What it last said that it holds.
     pub lease: Option<HeldLease>,
+    /// Those that it has spawned trees of, and has not been told to forget.
+    pub epochs: BTreeSet<Epoch>,
     pub(super) pid: Pid,
     core: Keeper,
     /// The node that it reads from.
@@ -28,7 +32,8 @@ impl World {
     /// Run by the node, which starts a keeper if there is none.
     pub(super) fn connect(&mut self, machine: usize) {
         let node = self.node_mut(machine).pid;
-        if self.machines[machine].keeper.is_none() && !self.machines[machine].health.keeper_down {
+        let super::Machine { keeper, health, .. } = &self.machines[machine];
+        if keeper.is_none() && !health.keeper_down && self.stop_orphaned_scripts(machine) {
             self.start_keeper(machine);
         }
         let Some(keeper) = self.machines[machine].keeper.as_ref().map(|keeper| keeper.pid) else {
@@ -90,10 +95,11 @@ impl World {
 
     fn start_keeper(&mut self, machine: usize) {
         if self.machines[machine].profile.weakly_fenced {
-            self.kill_trees(machine, "killed by the next keeper");
+            self.kill_trees(machine, Ending::ByNextKeeper);
         }
         self.machines[machine].keeper = Some(KeeperProcess {
             lease: None,
+            epochs: BTreeSet::new(),
             pid: self.processes.spawn(),
             core: Keeper::new(self.machines[machine].clock.read(self.now)),
             node: None,
@@ -117,9 +123,14 @@ impl World {
         for effect in effects {
             match effect {
                 Effect::Notify(notice) => self.notify(machine, notice),
-                Effect::Spawn(launch) => self.spawn_tree(machine, pid, launch),
-                Effect::Terminate(epoch) => self.terminate_tree(machine, pid, epoch),
-                Effect::Kill(epoch) => self.kill_tree(machine, pid, epoch),
+                Effect::Spawn(launch) => {
+                    self.keeper_mut(machine).epochs.insert(launch.tree.epoch);
+                    self.spawn_tree(machine, pid, *launch);
+                }
+                Effect::Terminate(tree) => self.terminate_tree(machine, pid, tree),
+                Effect::Kill(tree) => self.kill_tree(machine, pid, tree),
+                Effect::Limit(epoch, limits) => self.limit_trees(machine, epoch, limits),
+                Effect::Forget(epoch) => _ = self.keeper_mut(machine).epochs.remove(&epoch),
                 Effect::SelfKillAt(at) => {
                     self.keeper_mut(machine).self_kill_at = at;
                     at.into_iter().for_each(|at| self.arm_self_kill(machine, at));

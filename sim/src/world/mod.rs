@@ -3,15 +3,19 @@
 
 mod clients;
 mod clock;
+mod commands;
 mod disk;
 mod faults;
 mod join;
 mod keeper;
 mod network;
 mod node;
+mod power;
 mod process;
+mod readiness;
 mod requests;
 mod steps;
+mod stops;
 mod trees;
 
 use std::collections::BTreeMap;
@@ -24,17 +28,18 @@ use berth_core::monitor::Epoch;
 use berth_core::name::{Name, NodeName};
 use berth_core::node::Mark;
 use berth_core::state::{State, Version};
-use berth_core::workload::Revision;
+use berth_core::workload::{Revision, Spec};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use strum::IntoEnumIterator;
 
 pub(crate) use clients::Client;
 pub(crate) use faults::NodeSet;
+pub(crate) use power::FENCE_AGENT;
 pub(crate) use trees::Tree;
 
 use crate::check::{self, Checker, Rule, Verdict, Violation};
-use crate::scenario::{Scenario, node_name};
+use crate::scenario::{Scenario, Written, node_name, table_of};
 use crate::trace::{Happening, Phase, Record, Trace};
 
 pub(crate) struct World {
@@ -51,10 +56,14 @@ pub(crate) struct World {
     pub trace: Trace,
     pub violation: Option<Violation>,
     pub faults: faults::Faults,
+    pub readiness: readiness::Readiness,
+    pub rollbacks: check::Rollbacks,
+    pub costs: Costs,
     pub rng: ChaCha8Rng,
     /// The term and machine of the latest election's winner.
     leader: (u64, usize),
     aliases: BTreeMap<Name, usize>,
+    written: BTreeMap<String, Arc<Written>>,
     network: network::Network,
     processes: process::Processes,
     checkers: Vec<(Rule, Box<dyn Checker>)>,
@@ -76,6 +85,15 @@ pub(crate) struct Machine {
     directory: Directory,
     /// What was prepared here, which tells the size of a tree.
     revisions: BTreeMap<Epoch, Arc<Revision>>,
+    last_port: u16,
+}
+
+#[derive(Default)]
+pub(crate) struct Costs {
+    /// The largest message that has been encoded from a dedicated worker, and to one.
+    pub report_bytes: u64,
+    pub assignment_bytes: u64,
+    pub inputs: u64,
 }
 
 /// Rare turns of the world, counted beside the core's own marks.
@@ -83,11 +101,14 @@ pub(crate) struct Machine {
 #[strum(serialize_all = "snake_case")]
 enum WorldMark {
     ClientGaveUp,
+    FenceFailed,
     FencedTreeKilledByLapse,
     KeeperKilledItself,
     LeaseExpired,
+    MachineFenced,
     MessageDuplicated,
     ReplyLost,
+    StopFailed,
     TreeOutlivedKeeper,
     UnsyncedWriteLost,
 }
@@ -115,10 +136,14 @@ impl World {
                 joining: false,
                 directory: Directory::default(),
                 revisions: BTreeMap::new(),
+                last_port: 1024,
             };
+            let mut checkers = check::checkers();
+            checkers.retain(|(rule, _)| scenario.rules.is_empty() || scenario.rules.contains(rule));
             Mutex::new(Self {
                 machines: (0..scenario.node_count()).map(machine).collect(),
                 network: network::Network::new(scenario.node_count()),
+                written: scenario.written().map(|(name, one)| (name, Arc::new(one))).collect(),
                 scenario,
                 now: Duration::ZERO,
                 phase: Phase::Forming,
@@ -128,11 +153,14 @@ impl World {
                 trace: Trace::default(),
                 violation: None,
                 faults: faults::Faults::default(),
+                readiness: readiness::Readiness::default(),
+                rollbacks: check::Rollbacks::default(),
+                costs: Costs::default(),
                 rng,
                 leader: (0, 0),
                 aliases: BTreeMap::new(),
                 processes: process::Processes::new(shared.clone()),
-                checkers: check::checkers(),
+                checkers,
             })
         })
     }
@@ -154,6 +182,15 @@ impl World {
     pub fn trees(&self) -> impl Iterator<Item = (usize, &Tree)> {
         let machines = self.machines.iter().enumerate();
         machines.flat_map(|(index, machine)| machine.trees.iter().map(move |tree| (index, tree)))
+    }
+
+    /// The resources of instances, without standbys and commands.
+    pub fn instance_trees(&self) -> impl Iterator<Item = (usize, &Tree)> {
+        self.trees().filter(|(_, tree)| tree.is_of_instance())
+    }
+
+    pub fn written(&self, stored: &Spec) -> &Arc<Written> {
+        &self.written[table_of(stored)]
     }
 
     pub fn look(&mut self) {
@@ -196,6 +233,7 @@ impl World {
             return;
         }
         let before = std::mem::replace(&mut self.committed, state.clone());
+        self.rollbacks.note(&state);
         if check::voters(&before) != check::voters(&state) {
             self.last_promotion = state.version();
         }

@@ -7,7 +7,7 @@ use berth_core::format::Format;
 use berth_core::membership::NodeId;
 use berth_core::node::{Message, Peer};
 
-use super::{World, WorldMark};
+use super::{Costs, World, WorldMark};
 
 /// A message that takes longer may outlive the process that it was sent to, and reach the next.
 const STRAGGLER: Duration = Duration::from_millis(50);
@@ -33,7 +33,14 @@ impl World {
             return;
         }
         if self.scenario.cluster.encode {
-            message = Message::decode(&message.encode()).expect("a message decodes");
+            let bytes = message.encode();
+            message = Message::decode(&bytes).expect("a message decodes");
+            let Costs { report_bytes, assignment_bytes, .. } = &mut self.costs;
+            for (worker, most) in [(from, report_bytes), (to, assignment_bytes)] {
+                if !self.machines[worker].roles.server {
+                    *most = (bytes.len() as u64).max(*most);
+                }
+            }
         }
         let sender = &self.machines[from];
         let peer = Peer { id: sender.id.expect("it runs"), is_server: sender.roles.server };

@@ -102,6 +102,7 @@ impl World {
         let now = self.time_on(machine);
         let mut effects = Vec::new();
         self.node_mut(machine).core.handle(now, input, &mut effects);
+        self.costs.inputs += 1;
         self.watch_node(machine);
         for effect in effects {
             self.carry_out(machine, effect);
@@ -139,6 +140,8 @@ impl World {
                 self.prepare(machine, epoch);
             }
             Effect::Release(epoch) => drop(self.node_mut(machine).prepared.remove(&epoch)),
+            Effect::Probe(probe) => self.probe(machine, probe),
+            Effect::PowerFence { id, timeout, .. } => self.power_fence(machine, id, timeout),
             Effect::Keeper(order) => self.order(machine, order),
             Effect::Directory(directory) => self.machines[machine].directory = directory,
             Effect::Event(event @ (Event::Ignored { .. } | Event::CannotApply { .. })) => {
@@ -151,11 +154,16 @@ impl World {
 
     fn prepare(&mut self, machine: usize, epoch: Epoch) {
         let due = self.now + self.millis(0..=10) + self.machines[machine].health.driver_delay;
-        let health = &self.machines[machine].health;
+        let super::Machine { health, revisions, last_port, .. } = &mut self.machines[machine];
         if health.driver_hangs {
             return self.node_mut(machine).hung.push(epoch);
         }
-        let result = if health.driver_fails { Err("the driver failed".to_owned()) } else { Ok(()) };
+        let ports = revisions[&epoch].spec.template.ports.keys().map(|_| {
+            *last_port += 1;
+            *last_port
+        });
+        let result =
+            if health.driver_fails { Err("the driver failed".to_owned()) } else { Ok(ports.collect()) };
         self.tell_node(machine, due, Input::Prepared { epoch, result });
     }
 

@@ -1,12 +1,12 @@
 //! The change that a client asks for, for each operation of a scenario.
 
 use berth_core::membership::Settings;
-use berth_core::monitor::Switch;
+use berth_core::monitor::{Intent, Switch};
 use berth_core::namespace::QuotaKind;
 use berth_core::request::Change;
 use berth_core::reservation::Reserve;
 use berth_core::volume::{NewVolume, Pool, PoolChoice};
-use berth_core::workload::{LifeChange, Topology};
+use berth_core::workload::LifeChange;
 
 use crate::scenario::{Operation, Scenario, full_name, mebibytes, namespace, pool_name};
 
@@ -14,23 +14,39 @@ impl Scenario {
     /// `None` for a read.
     pub(super) fn change(&self, operation: &Operation) -> Option<Change> {
         let life = |name, change| Change::Life(full_name(name), change);
+        let ask = |name, intent| Change::Orchestrate(full_name(name), intent);
+        let stop = |recursive, interrupt| Intent::Stop { recursive, interrupt };
         Some(match operation {
             Operation::Read(_) | Operation::Plan(_) => return None,
             Operation::Apply(tables) => Change::Apply(self.group(tables)),
             Operation::Queue(tables) => Change::ApplyOrQueue(self.group(tables)),
             Operation::Create(tables) => Change::Create(self.group(tables)),
-            Operation::Scale { workload, replicas } => {
-                let mut group = self.group(std::slice::from_ref(workload));
-                group.specs[0].topology = Topology::replicas(*replicas);
-                Change::Apply(group)
-            }
+            Operation::Scale { workload, replicas } => Change::Scale(full_name(workload), *replicas),
+            Operation::Rollback(name) => Change::Rollback(full_name(name), None),
             Operation::Delete(name) => Change::Delete(full_name(name)),
-            Operation::Start(name) => life(name, LifeChange::Start),
-            Operation::Stop(name) => life(name, LifeChange::Stop),
+            Operation::Start(name) => ask(name, Intent::Start { recursive: false }),
+            Operation::StartFamily(name) => ask(name, Intent::Start { recursive: true }),
+            Operation::Stop(name) => ask(name, stop(false, false)),
+            Operation::StopFamily(name) => ask(name, stop(true, false)),
+            Operation::Interrupt(name) => ask(name, stop(false, true)),
+            Operation::Restart(name) => ask(name, Intent::Restart { force: false }),
+            Operation::ForceRestart(name) => ask(name, Intent::Restart { force: true }),
+            Operation::Freeze(name) => ask(name, Intent::Freeze { slot: None }),
+            Operation::Unfreeze(name) => ask(name, Intent::Unfreeze { slot: None }),
+            &Operation::FreezeSlot { ref name, slot } => ask(name, Intent::Freeze { slot: Some(slot) }),
+            &Operation::UnfreezeSlot { ref name, slot } => ask(name, Intent::Unfreeze { slot: Some(slot) }),
+            Operation::FreezeNode(node) => Change::FreezeNode(node.clone(), true),
+            Operation::UnfreezeNode(node) => Change::FreezeNode(node.clone(), false),
+            Operation::Provision(name) => ask(name, Intent::Provision),
+            Operation::Unprovision(name) => ask(name, Intent::Unprovision),
+            Operation::Purge(name) => ask(name, Intent::Purge),
+            Operation::Resize(name) => ask(name, Intent::Resize { size: mebibytes(1024) }),
+            Operation::Abort(name) => ask(name, Intent::Abort),
+            Operation::Clear(name) => ask(name, Intent::Clear),
             Operation::Touch(name) => life(name, LifeChange::Touch),
             Operation::Extend { name, by } => life(name, LifeChange::Extend(by.0)),
-            Operation::Switch { name, slot, to } => {
-                Change::Switch(Switch { workload: full_name(name), slot: *slot, to: to.clone() })
+            Operation::Switch { name, slot, to, live } => {
+                Change::Switch(Switch { workload: full_name(name), slot: *slot, to: to.iter().cloned().collect(), live: *live })
             }
             Operation::Giveback(name) => Change::Giveback(full_name(name)),
             Operation::Drain(node) => Change::Drain(node.clone()),

@@ -1,135 +1,232 @@
-//! Workloads' process trees. One counts as running from the order to spawn it until its last
-//! process is gone, which after SIGKILL takes as long as Berth allows for, more often than not.
+//! What keepers start: resources and commands. Each is a tree, which counts as running from the
+//! order to spawn it until the last of it is gone.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_core::keeper::{Exit, Input, Launch};
+use berth_core::keeper::{Exit, Input, Launch, Limits, Part, TreeId};
 use berth_core::monitor::Epoch;
 use berth_core::name::Name;
-use berth_core::workload::Revision;
+use berth_core::workload::{Driver, Revision};
 
+use super::World;
 use super::process::Pid;
-use super::{World, WorldMark};
-use crate::scenario::IGNORE_SIGTERM;
-use crate::trace::{Happening, TreeLabel};
+use crate::scenario::{BUILD, Resource, Symptom, Written};
+use crate::trace::{Ending, Happening, TreeLabel};
 
-/// The promised 150 ms, less the four timers of madsim, each 1 ms late at most, that lead up to it.
-const KILL_TIME: Duration = Duration::from_millis(146);
-const KILL_TIME_PER_GIB: Duration = Duration::from_millis(100);
+/// How often something that hangs looks whether it still does.
+pub(super) const HANG_POLL: Duration = Duration::from_millis(500);
 
 pub(crate) struct Tree {
     pub label: TreeLabel,
+    /// The epoch in its environment, which for an errand is that of the instance that it serves.
+    pub instance: Epoch,
     pub revision: Arc<Revision>,
+    pub written: Arc<Written>,
+    pub launch: Launch,
+    /// It has been up, and has passed a health check if it has one.
+    pub was_ready: bool,
+    /// Its node has had cause to think it unhealthy.
+    pub doubted: bool,
+    /// From the start of its promotion until a demotion has succeeded.
+    pub promoted: bool,
+    pub stopping: bool,
+    /// From when it would pass a health check.
+    pub(super) warm_at: Option<Duration>,
+    pub(super) keeper: Pid,
+    /// Unique, since one id may be started many times.
+    pub(super) number: usize,
+}
+
+impl Tree {
+    /// It is one of an instance's resources, and not a standby's or a command.
+    pub fn is_of_instance(&self) -> bool {
+        self.label.is_of_instance()
+    }
+
+    /// The resource that it is, or whose command it is.
+    pub fn resource(&self) -> Option<&Resource> {
+        self.written.resources.get(self.label.resource.as_ref()?)
+    }
+
+    pub fn is_bare_script(&self) -> bool {
+        self.label.command.is_none() && self.resource().is_some_and(Resource::is_bare_script)
+    }
+
+    pub fn build(&self) -> &str {
+        &self.launch.env[BUILD]
+    }
+
     /// The devices that its environment names.
-    pub gpus: Vec<usize>,
-    keeper: Pid,
-    /// Unique, since one epoch may be started many times.
-    number: usize,
+    pub fn gpus(&self) -> Vec<usize> {
+        let devices = self.launch.env.get("BERTH_GPUS").into_iter().flat_map(|all| all.split(','));
+        devices.filter_map(|device| device.parse().ok()).collect()
+    }
 }
 
 impl World {
     pub(super) fn spawn_tree(&mut self, machine: usize, keeper: Pid, launch: Launch) {
-        let Launch { epoch, workload, slot, fenced, env, .. } = launch;
-        let gpus = env.get("BERTH_GPUS").into_iter().flat_map(|devices| devices.split(','));
-        let gpus = gpus.filter_map(|device| device.parse().ok()).collect();
+        let (id, container) = (launch.tree, launch.inside);
+        let tree = self.grow(machine, keeper, launch);
         let due = self.now + self.millis(0..=20);
-        if self.machines[machine].health.driver_fails {
-            let exit = Exit::NotStarted("the driver failed".to_owned());
-            return self.tell_keeper(machine, keeper, due, Input::Exited { epoch, exit });
-        }
-        let revision = self.machines[machine].revisions.get(&epoch).cloned();
-        let revision = revision.expect("only what was prepared is started");
-        let (label, number) =
-            (TreeLabel { workload, slot, epoch, fenced }, self.trace.records.len());
-        self.machines[machine].trees.push(Tree {
-            label: label.clone(),
-            revision,
-            gpus,
-            keeper,
-            number,
-        });
-        self.record(Some(machine), Happening::TreeStarted(label));
-        self.tell_keeper(machine, keeper, due, Input::Spawned { epoch, pid: number as u32 });
-    }
-
-    pub(super) fn terminate_tree(&mut self, machine: usize, keeper: Pid, epoch: Epoch) {
-        let Some(tree) = self.tree(machine, keeper, epoch) else {
-            return;
+        let refusal = if self.machines[machine].health.driver_fails {
+            Some("the driver failed")
+        } else if container.is_some_and(|host| self.held(machine, keeper, host).is_none()) {
+            Some("its container is not running")
+        } else {
+            self.symptom(machine, &tree, Symptom::StartFails).map(|_| "its program is missing")
         };
-        if !tree.revision.spec.template.command.iter().any(|word| word == IGNORE_SIGTERM) {
-            let (number, delay) = (tree.number, self.millis(20..=300));
-            self.after(delay, move |world| world.end_tree(machine, number, 15, "stopped"));
+        if let Some(cause) = refusal {
+            self.record(Some(machine), Happening::TreeRefused(tree.label));
+            let exit = Exit::NotStarted(cause.to_owned());
+            return self.tell_keeper(machine, keeper, due, Input::Exited { tree: id, exit });
+        }
+        let (label, number) = (tree.label.clone(), tree.number);
+        let slowness = self.symptom(machine, &tree, Symptom::Slow).unwrap_or_default();
+        let crash = self.symptom(machine, &tree, Symptom::Exits);
+        self.machines[machine].trees.push(tree);
+        self.record(Some(machine), Happening::TreeStarted(label.clone()));
+        if label.command.is_some() || self.machines[machine].health.driver_lies {
+            self.tell_keeper(machine, keeper, due, Input::Spawned { tree: id, pid: number as u32 });
+        }
+        let delay = due - self.now + slowness;
+        match label.command {
+            Some(command) => self.begin_command(machine, number, command, delay, crash),
+            None => self.after(delay, move |world| world.come_up(machine, number, crash)),
         }
     }
 
-    pub(super) fn kill_tree(&mut self, machine: usize, keeper: Pid, epoch: Epoch) {
-        if let Some(tree) = self.tree(machine, keeper, epoch) {
-            let number = tree.number;
-            let now = self.machines[machine].keeper.as_ref();
-            if tree.label.fenced && now.is_some_and(|keeper| keeper.lease.is_none()) {
-                self.trace.mark(WorldMark::FencedTreeKilledByLapse);
-            }
-            self.sigkill(machine, number, "killed by its keeper");
-        }
+    pub(super) fn limit_trees(&mut self, machine: usize, epoch: Epoch, limits: Limits) {
+        let trees = self.machines[machine].trees.iter_mut();
+        trees.filter(|tree| tree.label.epoch == epoch).for_each(|tree| tree.launch.limits = limits);
     }
 
-    /// The keeper has died. Without PID namespaces, nothing takes its trees along.
-    pub(super) fn orphan_trees(&mut self, machine: usize) {
-        if !self.machines[machine].profile.weakly_fenced {
-            self.kill_trees(machine, "killed with its keeper");
-        } else if !self.machines[machine].trees.is_empty() {
-            self.trace.mark(WorldMark::TreeOutlivedKeeper);
-        }
+    /// How long it takes, if the tree has this symptom just now.
+    pub(super) fn symptom(&self, machine: usize, tree: &Tree, how: Symptom) -> Option<Duration> {
+        let label = &tree.label;
+        let flaw = self.machines[machine].health.flaws.iter().find(|flaw| {
+            (flaw.how, flaw.command) == (how, label.command)
+                && (flaw.of == label.workload.name || flaw.of.as_str() == tree.build())
+                && (flaw.resource.is_none() || flaw.resource == label.resource)
+        });
+        flaw.map(|flaw| flaw.takes.0)
     }
 
-    pub(super) fn kill_trees(&mut self, machine: usize, how: &'static str) {
-        let numbers: Vec<_> = self.machines[machine].trees.iter().map(|tree| tree.number).collect();
-        numbers.into_iter().for_each(|number| self.sigkill(machine, number, how));
-    }
-
-    pub(super) fn cut_power_to_trees(&mut self, machine: usize) {
-        for tree in std::mem::take(&mut self.machines[machine].trees) {
-            self.record(Some(machine), Happening::TreeGone(tree.label, "the power is off"));
-        }
+    /// Whether it would pass a health check.
+    pub fn is_healthy(&self, machine: usize, tree: &Tree) -> bool {
+        tree.warm_at.is_some_and(|at| at <= self.now)
+            && self.symptom(machine, tree, Symptom::Unhealthy).is_none()
     }
 
     pub(super) fn crash_tree(&mut self, workload: &Name) {
         if let Some((machine, number)) = self.newest_tree(workload) {
-            self.end_tree(machine, number, 11, "crashed");
+            self.end_tree(machine, number, Exit::Signal(11), Ending::Crashed);
         }
     }
 
     /// Its machine and number.
     pub(super) fn newest_tree(&self, workload: &Name) -> Option<(usize, usize)> {
-        let trees = self.trees().filter(|(_, tree)| tree.label.workload.name == *workload);
+        let trees = self.instance_trees().filter(|(_, tree)| tree.label.workload.name == *workload);
         trees.map(|(machine, tree)| (machine, tree.number)).max_by_key(|&(_, number)| number)
     }
 
-    fn sigkill(&mut self, machine: usize, number: usize, how: &'static str) {
-        let super::Machine { trees, health, .. } = &self.machines[machine];
-        if let Some(tree) = trees.iter().find(|tree| tree.number == number)
-            && !health.sigkill_ignored
-        {
-            let mebibytes = (tree.revision.spec.template.demand.memory.0 >> 20) as u32;
-            let longest = KILL_TIME + KILL_TIME_PER_GIB * mebibytes / 1024;
-            let delay = if self.chance(60) { longest } else { self.up_to(longest) };
-            self.after(delay, move |world| world.end_tree(machine, number, 9, how));
-        }
-    }
-
-    fn end_tree(&mut self, machine: usize, number: usize, signal: i32, how: &'static str) {
+    pub(super) fn end_tree(&mut self, machine: usize, number: usize, exit: Exit, how: Ending) {
         let trees = &mut self.machines[machine].trees;
-        if let Some(position) = trees.iter().position(|tree| tree.number == number) {
-            let Tree { label, keeper, .. } = trees.remove(position);
-            let exited = Input::Exited { epoch: label.epoch, exit: Exit::Signal(signal) };
-            self.record(Some(machine), Happening::TreeGone(label, how));
-            self.tell_keeper(machine, keeper, self.now, exited);
+        let Some(position) = trees.iter().position(|tree| tree.number == number) else {
+            return;
+        };
+        let Tree { label, keeper, launch, .. } = trees.remove(position);
+        let inside = trees.iter().filter(|tree| tree.launch.inside == Some(launch.tree));
+        let inside: Vec<_> = inside.map(|tree| tree.number).collect();
+        if how == Ending::Succeeded && label.is_of_instance() {
+            self.readiness.note_completed(label.epoch);
+        }
+        self.record(Some(machine), Happening::TreeGone(label, how));
+        self.tell_keeper(machine, keeper, self.now, Input::Exited { tree: launch.tree, exit });
+        for number in inside {
+            self.end_tree(machine, number, Exit::Signal(9), Ending::WithContainer);
         }
     }
 
-    fn tree(&self, machine: usize, keeper: Pid, epoch: Epoch) -> Option<&Tree> {
+    /// The one that this keeper knows by this id.
+    pub(super) fn held(&self, machine: usize, keeper: Pid, id: TreeId) -> Option<&Tree> {
         let mut trees = self.machines[machine].trees.iter();
-        trees.find(|tree| tree.keeper == keeper && tree.label.epoch == epoch)
+        trees.find(|tree| tree.keeper == keeper && tree.launch.tree == id)
+    }
+
+    pub(super) fn tree(&self, machine: usize, number: usize) -> Option<&Tree> {
+        self.machines[machine].trees.iter().find(|tree| tree.number == number)
+    }
+
+    pub(super) fn tree_mut(&mut self, machine: usize, number: usize) -> Option<&mut Tree> {
+        self.machines[machine].trees.iter_mut().find(|tree| tree.number == number)
+    }
+
+    pub(super) fn become_ready(&mut self, machine: usize, number: usize) {
+        let mut trees = self.machines[machine].trees.iter_mut();
+        if let Some(tree) = trees.find(|tree| tree.number == number && !tree.was_ready) {
+            tree.was_ready = true;
+            self.readiness.note_ready(tree);
+            let label = tree.label.clone();
+            self.record(Some(machine), Happening::TreeReady(label));
+        }
+    }
+
+    fn grow(&self, machine: usize, keeper: Pid, launch: Launch) -> Tree {
+        let TreeId { epoch, part } = launch.tree;
+        let revision = self.machines[machine].revisions.get(&epoch).cloned();
+        let revision = revision.expect("only what was prepared is started");
+        let written = self.written(&revision.spec).clone();
+        let command = match (part, &launch.driver) {
+            (Part::Resource(_), _) => None,
+            (_, Driver::Process { command }) => command[0].parse().ok(),
+            (_, driver) => panic!("a command is to be run as {driver:?}"),
+        };
+        let label = TreeLabel {
+            workload: launch.workload.clone(),
+            slot: (!revision.standby).then_some(launch.slot),
+            epoch,
+            resource: launch.resource.clone(),
+            command,
+            fenced: written.table.is_fenced() && !revision.standby,
+        };
+        Tree {
+            label,
+            instance: Epoch(launch.env["BERTH_EPOCH"].parse().expect("an epoch is a number")),
+            revision,
+            written,
+            launch,
+            was_ready: false,
+            doubted: false,
+            promoted: false,
+            stopping: false,
+            warm_at: None,
+            keeper,
+            number: self.trace.records.len(),
+        }
+    }
+
+    fn come_up(&mut self, machine: usize, number: usize, crash: Option<Duration>) {
+        let Some(tree) = self.tree(machine, number).filter(|tree| !tree.stopping) else {
+            return;
+        };
+        if self.symptom(machine, tree, Symptom::Hangs).is_some() {
+            return self.after(HANG_POLL, move |world| world.come_up(machine, number, crash));
+        }
+        let resource = tree.resource().expect("it is a resource");
+        let (checked, ends) = (resource.health.is_some(), resource.kind.is_program());
+        let work = tree.written.table.runs_for.filter(|_| ends);
+        let (keeper, id) = (tree.keeper, tree.launch.tree);
+        let warm_at = self.now + if checked { self.millis(0..=300) } else { Duration::ZERO };
+        self.tree_mut(machine, number).expect("it was just there").warm_at = Some(warm_at);
+        if !checked {
+            self.become_ready(machine, number);
+        }
+        self.tell_keeper(machine, keeper, self.now, Input::Spawned { tree: id, pid: number as u32 });
+        let crash = crash.map(|after| (after, Exit::Code(1), Ending::Crashed));
+        let done = work.map(|span| (span.0, Exit::SUCCESS, Ending::Succeeded));
+        if let Some((after, exit, how)) = crash.or(done) {
+            self.after(after, move |world| world.end_tree(machine, number, exit, how));
+        }
     }
 }

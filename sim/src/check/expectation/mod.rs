@@ -1,40 +1,26 @@
 //! A scenario's `expect` steps.
 
-use std::collections::BTreeSet;
+mod workloads;
+
 use std::fmt::Debug;
 
+use berth_core::event::EventId;
 use berth_core::membership::NodeStatus;
-use berth_core::monitor::Epoch;
-use berth_core::name::Name;
 
 use super::{Verdict, require, voters};
-use crate::scenario::{Expect, Target, node_name};
+use crate::scenario::{Bounds, Expect, Target, node_name};
 use crate::trace::Happening;
 use crate::world::World;
 
 pub(crate) fn expectation(world: &World, expect: &Expect) -> Verdict {
     let state = &world.committed;
-    let nodes = |targets: &[Target]| {
-        sorted(targets.iter().map(|target| match world.resolve(target) {
-            Some(machine) => node_name(machine).to_string(),
-            None => target.to_string(),
-        }))
-    };
-    for (name, targets) in expect.running.iter().flatten() {
-        let trees = world.trees().filter(|(_, tree)| tree.label.workload.name == *name);
-        let found = sorted(trees.map(|(machine, _)| node_name(machine).to_string()));
-        same(&format!("the nodes of {name}"), Some(nodes(targets)), found)?;
-    }
-    for (name, &starts) in expect.starts.iter().flatten() {
-        same(&format!("the starts of {name}"), Some(starts), started(world, name).count())?;
-    }
-    for (name, &epochs) in expect.epochs.iter().flatten() {
-        let found: BTreeSet<_> = started(world, name).collect();
-        same(&format!("the epochs of {name}"), Some(epochs), found.len())?;
-    }
+    workloads::present(world, expect)?;
+    workloads::past(world, expect)?;
+    workloads::told(world, expect)?;
+    expect.at_most.iter().try_for_each(|bounds| within(world, bounds))?;
     let lost = state.members().filter(|m| m.lease.is_none_or(|lease| lease.expired_at.is_some()));
     let lost = sorted(lost.map(|member| member.name.to_string()));
-    same("the lost nodes", expect.lost.as_deref().map(nodes), lost)?;
+    same("the lost nodes", expect.lost.as_deref().map(|lost| nodes(world, lost)), lost)?;
     let expiries =
         world.trace.records.iter().filter(|r| matches!(r.what, Happening::LeaseExpired(_)));
     same("the expiries", expect.expiries, expiries.count())?;
@@ -62,11 +48,26 @@ pub(crate) fn expectation(world: &World, expect: &Expect) -> Verdict {
     Ok(())
 }
 
-fn started(world: &World, workload: &Name) -> impl Iterator<Item = Epoch> {
-    world.trace.records.iter().filter_map(move |record| match &record.what {
-        Happening::TreeStarted(tree) if tree.workload.name == *workload => Some(tree.epoch),
-        _ => None,
-    })
+fn within(world: &World, bounds: &Bounds) -> Verdict {
+    let state = &world.committed;
+    let measures = [
+        ("events", bounds.events, state.events_after(EventId(0)).count() as u64),
+        ("entries", bounds.entries, state.version().0),
+        ("bytes in a worker's message", bounds.report_bytes, world.costs.report_bytes),
+        ("bytes in a message to a worker", bounds.assignment_bytes, world.costs.assignment_bytes),
+        ("inputs to nodes", bounds.inputs, world.costs.inputs),
+    ];
+    for (what, most, found) in measures {
+        require!(most.is_none_or(|most| found <= most), "there have been {found} {what}");
+    }
+    Ok(())
+}
+
+fn nodes(world: &World, targets: &[Target]) -> Vec<String> {
+    sorted(targets.iter().map(|target| match world.resolve(target) {
+        Some(machine) => node_name(machine).to_string(),
+        None => target.to_string(),
+    }))
 }
 
 fn same<T: Debug + PartialEq>(what: &str, expected: Option<T>, found: T) -> Verdict {

@@ -1,0 +1,91 @@
+//! A rollout or a restart takes down no more than a batch of good instances until their successors
+//! have really been ready, and none that the workload's minimum needs.
+
+use std::collections::BTreeMap;
+
+use berth_core::monitor::{Epoch, Goal, InstanceKey, OrchestrationId, Placement};
+use berth_core::state::State;
+use berth_core::workload::{Topology, Workload};
+
+use super::{Checker, Verdict, keeps_lease, require};
+use crate::world::World;
+
+/// The slots that each orchestration has taken down, with the epoch that each had.
+#[derive(Default)]
+pub(super) struct Availability(BTreeMap<OrchestrationId, BTreeMap<InstanceKey, Epoch>>);
+
+impl Checker for Availability {
+    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+        for workload in world.committed.workloads().filter(|workload| workload.is_active()) {
+            let Some(running) = &workload.monitor.orchestration else { continue };
+            let batch = match running.goal {
+                Goal::RolledOut | Goal::RolledBack => world.written(workload.spec()).table.batch,
+                Goal::Restarted { .. } => None,
+                _ => continue,
+            };
+            // What was revoked in these entries may be the work of an earlier one.
+            let old = before.workload_by_id(workload.id).filter(|old| {
+                old.monitor.orchestration.as_ref().is_some_and(|one| one.id == running.id)
+            });
+            if old.is_some() {
+                let down = self.0.entry(running.id).or_default();
+                judge(world, before, workload, down, batch.unwrap_or(1))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn judge(
+    world: &World,
+    before: &State,
+    workload: &Workload,
+    down: &mut BTreeMap<InstanceKey, Epoch>,
+    batch: u32,
+) -> Verdict {
+    let (state, name) = (&world.committed, &workload.spec().name);
+    let live = |one: &Placement| keeps_lease(world, before, one.node);
+    let was_ready = |one: &Placement| world.readiness.has_been_ready(one);
+    let (mut taken, mut available) = (None, 0);
+    for slot in 0..workload.target() {
+        let key = InstanceKey { workload: workload.id, slot };
+        let [old, new] = [before, state].map(|state| state.instance(key).map_or(&[][..], |one| &one.placements));
+        let stays = |one: &Placement| new.iter().any(|now| now.epoch == one.epoch && now.is_granted());
+        let both = || old.iter().chain(new);
+        let serves = both().any(|one| one.is_up() && stays(one) && was_ready(one) && keeps_lease(world, state, one.node));
+        let revoked = old.iter().find(|one| one.is_up() && live(one) && !stays(one) && is_sound(world, one));
+        if let Some(revoked) = revoked.filter(|_| !serves) {
+            down.insert(key, revoked.epoch);
+            taken = Some(revoked);
+        }
+        let replaced = |epoch| both().any(|one| one.epoch > epoch && was_ready(one));
+        // A lost node leaves every barrier, and so does a slot that has nowhere to go.
+        if down.get(&key).is_some_and(|&epoch| replaced(epoch) || new.is_empty() || !both().all(live)) {
+            down.remove(&key);
+        }
+        available += u32::from(serves || old.iter().any(|one| one.is_up() && !live(one)));
+    }
+    let Some(Placement { slot, .. }) = taken else {
+        return Ok(());
+    };
+    require!(
+        down.len() <= batch as usize,
+        "{name}[{slot}] is taken down, which makes {} that have no ready successor",
+        down.len()
+    );
+    if let Topology::Flex { min, target, .. } = workload.spec().topology {
+        require!(
+            min == target || available >= min,
+            "{name}[{slot}] is taken down, which leaves {available} of a minimum of {min}"
+        );
+    }
+    Ok(())
+}
+
+/// Whether nothing has happened to it that the cluster could have heard of in the same entries.
+fn is_sound(world: &World, grant: &Placement) -> bool {
+    let trees = world.instance_trees().filter(|(_, tree)| tree.label.epoch == grant.epoch);
+    let sound = trees.filter(|(_, tree)| tree.was_ready && !tree.doubted && !tree.stopping);
+    let resources = world.written(&grant.revision.spec).resources.values();
+    sound.count() == resources.filter(|one| one.is_started() && !one.standby).count()
+}

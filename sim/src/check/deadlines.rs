@@ -1,0 +1,73 @@
+//! Every orchestration ends by its deadline, which only progress may put off.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use berth_core::monitor::OrchestrationId;
+use berth_core::state::State;
+use berth_core::time::ClusterTime;
+
+use super::holds::RECOVERY;
+use super::{Checker, Verdict, require};
+use crate::world::World;
+
+const SLACK: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Deadlines(BTreeMap<OrchestrationId, Running>);
+
+struct Running {
+    title: String,
+    /// As its workload's table has it.
+    allowed: Duration,
+    deadline: ClusterTime,
+    /// The true time at which that was set.
+    since: Duration,
+    /// How often it may yet be put off: once for each slot.
+    extensions: usize,
+}
+
+impl Checker for Deadlines {
+    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+        let (state, mut earlier) = (&world.committed, std::mem::take(&mut self.0));
+        for workload in state.workloads() {
+            let Some(one) = &workload.monitor.orchestration else { continue };
+            let specs = workload.revisions().filter(|revision| revision.number >= one.revision);
+            let allowed = specs.map(|revision| world.written(&revision.spec).spec.update.deadline);
+            let allowed = allowed.max().ok_or("an orchestration is of no revision")?;
+            let mut running = earlier.remove(&one.id).unwrap_or_else(|| Running {
+                title: format!("orchestration {} of {}", one.id, workload.spec().name),
+                allowed,
+                deadline: one.deadline,
+                since: world.now,
+                extensions: state.instances_of(workload.id).count(),
+            });
+            let title = &running.title;
+            require!(one.deadline <= state.time() + allowed, "{title} has more than {allowed:?}");
+            if running.deadline != one.deadline {
+                require!(running.extensions > 0, "{title} is put off more often than it has slots");
+                running.extensions -= 1;
+                (running.deadline, running.since, running.allowed) = (one.deadline, world.now, allowed);
+            }
+            // A leader that was frozen may stamp one batch of entries before it sees to this.
+            let passed = before.time() > one.deadline && state.time() > before.time() + SLACK;
+            require!(!passed, "{title} goes on, {:?} too long", state.time().since(one.deadline));
+            self.0.insert(one.id, running);
+        }
+        for (id, Running { title, .. }) in earlier {
+            require!(state.ending(id).is_some(), "{title} has vanished with no verdict");
+        }
+        Ok(())
+    }
+
+    fn looked(&mut self, world: &World) -> Verdict {
+        let Some(calm) = world.faults.calm_since else {
+            return Ok(());
+        };
+        for Running { title, allowed, since, .. } in self.0.values() {
+            let due = (calm + RECOVERY).max(*since) + *allowed + SLACK;
+            require!(world.now <= due, "{title} has not ended in {allowed:?}");
+        }
+        Ok(())
+    }
+}

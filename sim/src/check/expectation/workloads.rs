@@ -1,0 +1,121 @@
+//! The keys of `expect` that say something of each workload.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+
+use berth_core::name::Name;
+use berth_core::state::State;
+use berth_core::workload::Workload;
+
+use super::{nodes, same, sorted};
+use crate::check::{Verdict, require};
+use crate::scenario::{Expect, Target, full_name, node_name};
+use crate::trace::{Happening, TreeLabel};
+use crate::world::{Tree, World};
+
+/// What runs now.
+pub(super) fn present(world: &World, expect: &Expect) -> Verdict {
+    let places = |targets: &Vec<Target>| nodes(world, targets);
+    let host = |(machine, _): (usize, &Tree)| node_name(machine).to_string();
+    let instances = |name: &Name| epochs(world, name, |tree| tree.is_of_instance());
+    let standby = |tree: &Tree| (tree.label.slot, tree.label.command) == (None, None);
+    each("the nodes", &expect.running, places, |name| sorted(instances(name).map(host)))?;
+    each("the standbys", &expect.standbys, places, |name| {
+        sorted(epochs(world, name, standby).map(host))
+    })?;
+    each("the promoted standbys", &expect.promoted, places, |name| {
+        sorted(epochs(world, name, |tree| tree.promoted).map(host))
+    })?;
+    each("the builds", &expect.builds, |all| sorted(all.clone()), |name| {
+        sorted(instances(name).map(|(_, tree)| tree.build().to_owned()))
+    })?;
+    each("the CPU limits", &expect.cpu_millis, |all| sorted(all.clone()), |name| {
+        sorted(instances(name).filter_map(|(_, tree)| Some(tree.launch.limits.cpu?.0)))
+    })?;
+    each("the resources", &expect.resources, |all| sorted(all.clone()), |name| {
+        let trees = world.instance_trees().filter(|(_, tree)| tree.label.workload.name == *name);
+        sorted(trees.filter_map(|(_, tree)| tree.label.resource.clone()))
+    })
+}
+
+/// What has happened so far.
+pub(super) fn past(world: &World, expect: &Expect) -> Verdict {
+    let records = || world.trace.records.iter().map(|record| &record.what);
+    let started = |name: &Name| -> Vec<&TreeLabel> {
+        let trees = records().filter(|what| matches!(what, Happening::TreeStarted(_)));
+        trees.filter_map(Happening::tree).filter(|tree| tree.workload.name == *name).collect()
+    };
+    let own = |name: &Name| started(name).into_iter().filter(|tree| tree.is_of_instance());
+    each("the starts", &expect.starts, |&count| count, |name| own(name).count())?;
+    each("the epochs", &expect.epochs, |&count| count, |name| {
+        BTreeSet::from_iter(own(name).map(|tree| tree.epoch)).len()
+    })?;
+    for (name, counts) in expect.ran.iter().flatten() {
+        for (&command, &count) in counts {
+            let found = started(name).iter().filter(|tree| tree.command == Some(command)).count();
+            same(&format!("the runs of {name}'s {command}"), Some(count), found)?;
+        }
+    }
+    for (name, &[least, most]) in expect.attempts.iter().flatten() {
+        let refused = records().filter(|what| matches!(what, Happening::TreeRefused(_)));
+        let refused = refused.filter_map(Happening::tree).filter(|tree| tree.workload.name == *name);
+        let found = refused.count() + own(name).count();
+        require!((least..=most).contains(&found), "{name} has had {found} attempts to start");
+    }
+    Ok(())
+}
+
+/// What the cluster would tell a user.
+pub(super) fn told(world: &World, expect: &Expect) -> Verdict {
+    let state = &world.committed;
+    each("the last orchestration's goal and verdict", &expect.orchestration, Clone::clone, |name| {
+        let running = state.workload(&full_name(name)).and_then(Workload::goal);
+        let ended = state.endings().rfind(|ending| ending.workload.name == *name);
+        let ended = ended.map(|one| (one.orchestration.goal.name(), one.verdict.into()));
+        let last = running.map(|goal| (goal.name(), "running")).or(ended);
+        last.map_or("none".to_owned(), |(goal, verdict)| format!("{goal} {verdict}"))
+    })?;
+    each("the breached copies", &expect.rpo_breached, |targets| nodes(world, targets), |name| {
+        let breaches = state.workload(&full_name(name)).into_iter().flat_map(Workload::rpo_breaches);
+        sorted(breaches.map(|(_, node, _)| state.node_name(node)))
+    })?;
+    for (name, words) in expect.says.iter().flatten() {
+        let reasons = reasons(state, name);
+        require!(reasons.iter().any(|one| one.contains(words)), "{name}'s status says {reasons:?}");
+    }
+    Ok(())
+}
+
+/// What it waits for, why it has failed, and why its last two orchestrations ended as they did.
+fn reasons(state: &State, name: &Name) -> Vec<String> {
+    let endings = state.endings().rev().filter(|ending| ending.workload.name == *name);
+    let mut reasons: Vec<_> = endings.take(2).filter_map(|ending| ending.reason.clone()).collect();
+    if let Some(workload) = state.workload(&full_name(name)) {
+        let status = state.workload_status(workload);
+        let waits = status.instances.iter().filter_map(|instance| instance.waiting.as_ref());
+        reasons.extend(waits.map(ToString::to_string));
+        reasons.extend(status.failure.map(|blame| blame.failure.to_string()));
+        reasons.extend(state.advancement(workload).map(|is| state.describe_wait(workload, &is.awaited)));
+    }
+    reasons
+}
+
+/// One tree of each epoch of the workload that has any such.
+fn epochs<'a, F: Fn(&Tree) -> bool>(
+    world: &'a World,
+    name: &Name,
+    wanted: F,
+) -> impl Iterator<Item = (usize, &'a Tree)> + use<'a, F> {
+    let trees = world.trees().filter(|(_, tree)| tree.label.workload.name == *name && wanted(tree));
+    BTreeMap::from_iter(trees.map(|found| (found.1.label.epoch, found))).into_values()
+}
+
+fn each<E, T: Debug + PartialEq>(
+    what: &str,
+    expected: &Option<BTreeMap<Name, E>>,
+    read: impl Fn(&E) -> T,
+    find: impl Fn(&Name) -> T,
+) -> Verdict {
+    let mut all = expected.iter().flatten();
+    all.try_for_each(|(name, value)| same(&format!("{what} of {name}"), Some(read(value)), find(name)))
+}

@@ -1,0 +1,129 @@
+//! What is frozen or stopped starts only when somebody asks. It goes by what clients asked for and
+//! were told.
+
+use std::collections::BTreeMap;
+
+use berth_core::monitor::{Ending, Epoch, Intent, Verdict as Result};
+use berth_core::name::FullName;
+use berth_core::request::{Change, Reply};
+use berth_core::state::{Outcome, State};
+
+use super::{Checker, Verdict, placement_of, require};
+use crate::trace::{Happening, Record, TreeLabel};
+use crate::world::{Client, World};
+
+#[derive(Default)]
+pub(super) struct Restraint {
+    /// The grants that have been up while frozen, with the serial of their orders then.
+    up_and_frozen: BTreeMap<Epoch, u32>,
+}
+
+/// Whether the change could be a call to start an instance of the workload.
+pub(super) fn may_start(change: &Change, workload: &FullName) -> bool {
+    match change {
+        Change::Apply(group) | Change::ApplyOrQueue(group) | Change::Create(group) => {
+            group.names().any(|name| name == *workload)
+        }
+        Change::Orchestrate(_, Intent::Start { recursive: true }) => true,
+        Change::Orchestrate(name, intent) => {
+            use Intent::{Clear, Restart, Start, Unfreeze};
+            name == workload && matches!(intent, Start { .. } | Restart { .. } | Unfreeze { .. } | Clear)
+        }
+        Change::Switch(switch) => switch.workload == *workload,
+        Change::Giveback(name) | Change::Scale(name, _) | Change::Rollback(name, _) => {
+            name == workload
+        }
+        Change::PromoteReservation(_) | Change::Drain(_) => true,
+        _ => false,
+    }
+}
+
+impl Checker for Restraint {
+    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+        let (Happening::TreeStarted(label), Some(machine)) = (&record.what, record.node) else {
+            return Ok(());
+        };
+        if label.command.is_some() {
+            return Ok(());
+        }
+        let serial = placement_of(world, label.epoch).map(|placement| placement.orders.serial);
+        let mut trees = world.machines[machine].trees.iter();
+        let optional = trees.any(|t| t.label == *label && t.resource().is_some_and(|r| r.optional));
+        require!(
+            optional || serial.is_none() || self.up_and_frozen.get(&label.epoch) != serial.as_ref(),
+            "{label} is restarted while it is frozen"
+        );
+        world.clients.iter().try_for_each(|client| obeys(world, client, label))
+    }
+
+    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+        let state = &world.committed;
+        for (key, instance) in state.instances() {
+            let workload = state.workload_by_id(key.workload).ok_or("a slot has no workload")?;
+            let stopped = workload.life.stopped;
+            let was = before.workload_by_id(key.workload).and_then(|old| old.life.stopped);
+            for placement in &instance.placements {
+                let known = before.instance(key).and_then(|old| old.placement(placement.epoch));
+                require!(
+                    known.is_some() || placement.revision.standby || stopped.is_none() || stopped != was,
+                    "{} is stopped, and is placed under epoch {}",
+                    workload.spec().name,
+                    placement.epoch
+                );
+                let node_frozen = state.member(placement.node).is_some_and(|member| member.frozen);
+                let frozen = workload.monitor.frozen || instance.frozen || node_frozen;
+                if frozen && placement.is_up() && placement.has_obeyed() {
+                    self.up_and_frozen.insert(placement.epoch, placement.orders.serial);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// If this client's stop or freeze has succeeded and still stands, the tree must not be starting.
+fn obeys(world: &World, client: &Client, label: &TreeLabel) -> Verdict {
+    let Some((intent, ending)) = succeeded(world, client, &label.workload) else {
+        return Ok(());
+    };
+    let is_stop = match intent {
+        Intent::Stop { .. } if label.slot.is_some() => true,
+        Intent::Freeze { slot } if slot.is_none() || slot == label.slot => false,
+        _ => return Ok(()),
+    };
+    let deletes = world.scenario.workloads.values().any(|table| table.deleted_on_expiry);
+    let lifts = |other: &Client| {
+        let is_later = other.answer.as_ref().is_none_or(|&(at, _)| at >= client.called);
+        match other.change() {
+            // These take effect at some later time.
+            Some(change @ Change::ApplyOrQueue(_)) if !is_stop => may_start(change, &label.workload),
+            Some(Change::Drain(_)) => !is_stop,
+            _ if !is_later => false,
+            Some(Change::Delete(name) | Change::Orchestrate(name, Intent::Purge)) => {
+                *name == label.workload
+            }
+            Some(change @ Change::Orchestrate(_, Intent::Start { .. })) => {
+                may_start(change, &label.workload)
+            }
+            Some(change) => (!is_stop || deletes) && may_start(change, &label.workload),
+            None => false,
+        }
+    };
+    let is_new = is_stop || label.epoch > ending.orchestration.after;
+    require!(!is_new || world.clients.iter().any(lifts), "{label} starts after `{}`", client.text);
+    Ok(())
+}
+
+fn succeeded<'a>(world: &'a World, client: &Client, workload: &FullName) -> Option<(Intent, &'a Ending)> {
+    let (Some(Change::Orchestrate(_, intent)), Some((_, Reply::Changed { result, .. }))) =
+        (client.change(), &client.answer)
+    else {
+        return None;
+    };
+    let Ok(Outcome::Orchestrating(ids)) = result else {
+        return None;
+    };
+    let mut endings = ids.iter().filter_map(|&id| world.committed.ending(id));
+    let ending = endings.find(|ending| ending.workload == *workload)?;
+    (ending.verdict == Result::Succeeded).then_some((*intent, ending))
+}

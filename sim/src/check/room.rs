@@ -1,0 +1,64 @@
+//! Where an instance would have room, worked out without the planner.
+
+use berth_core::membership::{Member, NodeId};
+use berth_core::monitor::Instance;
+use berth_core::name::Name;
+use berth_core::workload::Spec;
+
+use super::ledger::{Count, Size, recount};
+use super::placement::{gpu_suits, must_stay_apart, suits};
+use crate::world::World;
+
+/// On a node that is `wanted`.
+pub(super) fn has_room(world: &World, spec: &Spec, instance: &Instance, wanted: impl Fn(NodeId) -> bool) -> bool {
+    recount(&world.committed).into_iter().any(|(node, count)| {
+        let Some(index) = world.machine_of(node).filter(|&index| wanted(node) && may_host(world, index, spec))
+        else {
+            return false;
+        };
+        let machine = &world.machines[index];
+        let free = Size::of_machine(&machine.profile)
+            .less(count.total.less(Count::of_slot(instance, node).total));
+        let thousandths = spec.template.gpu.as_ref().map_or(0, |gpu| gpu.thousandths);
+        let usable = (0..machine.profile.gpus.len()).filter(|&device| {
+            gpu_suits(machine, device, spec)
+                && Size::of_instance(&spec.template, [device]).fits_in(free)
+        });
+        Size::of_instance(&spec.template, []).fits_in(free)
+            && usable.count() >= thousandths.div_ceil(1000) as usize
+            && likes_neighbours(world, node, spec, instance)
+    })
+}
+
+fn likes_neighbours(world: &World, node: NodeId, spec: &Spec, instance: &Instance) -> bool {
+    let state = &world.committed;
+    let placed = state.instances().flat_map(|(_, slot)| &slot.placements);
+    let placed = placed
+        .filter(|p| p.node == node && !p.revision.standby && instance.placements.iter().all(|own| own.epoch != p.epoch));
+    let held = state.reservations().flat_map(|held| {
+        let here = held.places.iter().filter(|place| place.seat.node == node);
+        here.map(|place| (&held.group.specs[place.spec as usize], true))
+    });
+    let neighbours: Vec<_> =
+        placed.map(|p| (&p.revision.spec, !p.is_revoked())).chain(held).collect();
+    let has =
+        |name: &Name| neighbours.iter().any(|&(other, staying)| staying && other.name == *name);
+    spec.template.affinity.iter().all(has)
+        && !neighbours.iter().any(|(other, _)| must_stay_apart(spec, other))
+}
+
+fn may_host(world: &World, index: usize, spec: &Spec) -> bool {
+    let open = member(world, index).is_some_and(|member| !member.frozen);
+    open && may_keep(world, index, spec) && !spec.drp_nodes.contains(&world.machines[index].name)
+}
+
+/// Whether an instance that is on this machine may stay.
+pub(super) fn may_keep(world: &World, index: usize, spec: &Spec) -> bool {
+    world.faults.is_healed(index)
+        && member(world, index).is_some_and(|member| !member.drained)
+        && suits(world, &world.machines[index], spec)
+}
+
+pub(super) fn member(world: &World, machine: usize) -> Option<&Member> {
+    world.committed.member(world.machines[machine].id?)
+}

@@ -1,0 +1,63 @@
+//! A workload with `stonith` is taken over only from a machine that is known to be off, or is back.
+
+use std::collections::BTreeMap;
+
+use berth_core::lease::LeaseId;
+use berth_core::monitor::Epoch;
+use berth_core::name::FullName;
+
+use super::{Checker, Verdict, require};
+use crate::scenario::Command;
+use crate::trace::{Ending, Happening, Record};
+use crate::world::{FENCE_AGENT, World};
+
+#[derive(Default)]
+pub(super) struct Stonith {
+    /// The epochs that have asked for it.
+    guarded: Vec<Epoch>,
+    /// Each slot that went down with no way to say so: on which machine, and under which lease.
+    lost: BTreeMap<(FullName, u32), (usize, LeaseId)>,
+    /// The last lease of each machine under which its agent really turned it off.
+    fenced: BTreeMap<usize, LeaseId>,
+}
+
+fn lease_of(world: &World, machine: usize) -> Option<LeaseId> {
+    Some(world.committed.member(world.machines[machine].id?)?.lease?.id)
+}
+
+impl Checker for Stonith {
+    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+        let Some((machine, lease)) = record.node.and_then(|at| Some((at, lease_of(world, at)?)))
+        else {
+            return Ok(());
+        };
+        let slot = record.what.tree().and_then(|tree| Some((tree.workload.clone(), tree.slot?)));
+        match (&record.what, slot) {
+            (Happening::TurnedOff(FENCE_AGENT), _) => _ = self.fenced.insert(machine, lease),
+            (Happening::TreeGone(tree, how), Some(slot)) if tree.command.is_none() => {
+                use Ending::{ByNextKeeper, Lapsed, PowerCut, WithKeeper};
+                let unheard = matches!(how, Lapsed | WithKeeper | ByNextKeeper | PowerCut);
+                if unheard && self.guarded.contains(&tree.epoch) {
+                    self.lost.insert(slot, (machine, lease));
+                }
+            }
+            (Happening::TreeStarted(tree), Some(slot))
+                if matches!(tree.command, None | Some(Command::Promote)) =>
+            {
+                let mut trees = world.machines[machine].trees.iter();
+                if trees.any(|one| one.label == *tree && one.written.table.stonith) {
+                    self.guarded.push(tree.epoch);
+                }
+                if let Some((old, held)) = self.lost.remove(&slot) {
+                    require!(
+                        lease_of(world, old) != Some(held) || self.fenced.get(&old) == Some(&held),
+                        "{tree} takes over from {}, which no agent has turned off",
+                        world.machines[old].name
+                    );
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! An `expect` step.
+
+use std::collections::BTreeMap;
+
+use berth_core::name::{Name, NodeName};
+use serde::{Deserialize, Serialize};
+
+use super::{Command, Target};
+
+/// For each of some workloads.
+type Each<T> = Option<BTreeMap<Name, T>>;
+
+/// What must be so at the time of the step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Expect {
+    /// The node of every instance of which anything runs.
+    pub running: Each<Vec<Target>>,
+    pub standbys: Each<Vec<Target>>,
+    pub promoted: Each<Vec<Target>>,
+    /// Of every instance that runs.
+    pub builds: Each<Vec<String>>,
+    /// The limit of every instance that runs.
+    pub cpu_millis: Each<Vec<u64>>,
+    /// All that run, in any instance.
+    pub resources: Each<Vec<Name>>,
+    /// How many resources were started so far.
+    pub starts: Each<usize>,
+    /// Under how many epochs those were.
+    pub epochs: Each<usize>,
+    /// The least and the most starts, those that failed included.
+    pub attempts: Each<[usize; 2]>,
+    /// How often each command was run so far.
+    pub ran: Each<BTreeMap<Command, usize>>,
+    /// The goal of the latest, and its verdict or `running`.
+    pub orchestration: Each<String>,
+    /// Words of the reasons that its status gives.
+    pub says: Each<String>,
+    pub rpo_breached: Each<Vec<Target>>,
+    pub at_most: Option<Bounds>,
+    /// All the nodes that have no live lease.
+    pub lost: Option<Vec<Target>>,
+    /// How many leases have expired so far.
+    pub expiries: Option<usize>,
+    pub not_leader: Option<Target>,
+    pub voters: Option<usize>,
+    /// All that users hold.
+    pub reservations: Option<Vec<Name>>,
+    /// The workloads of all the groups that wait.
+    pub queued: Option<Vec<Name>>,
+    /// All the nodes whose drain is complete.
+    pub drained: Option<Vec<NodeName>>,
+    /// Over all volumes.
+    pub attachments: Option<usize>,
+    /// In the ledger, over all nodes.
+    pub pending_cpu_millis: Option<u64>,
+    /// Coverage marks.
+    pub reached: Option<Vec<String>>,
+}
+
+/// On what the run has cost so far.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bounds {
+    /// That the state keeps.
+    pub events: Option<u64>,
+    pub entries: Option<u64>,
+    /// Of the largest message from a dedicated worker, and to one.
+    pub report_bytes: Option<u64>,
+    pub assignment_bytes: Option<u64>,
+    /// That all nodes have handled.
+    pub inputs: Option<u64>,
+}
+
+impl Expect {
+    pub(super) fn targets(&self) -> impl Iterator<Item = &Target> {
+        let each = [&self.running, &self.standbys, &self.promoted, &self.rpo_breached];
+        let lists = each.into_iter().flatten().flat_map(BTreeMap::values).chain(&self.lost);
+        lists.flatten().chain(&self.not_leader)
+    }
+
+    pub(super) fn workloads(&self) -> Vec<&Name> {
+        fn keys<T>(each: &Each<T>) -> Vec<&Name> {
+            each.iter().flat_map(BTreeMap::keys).collect()
+        }
+        let places = [&self.running, &self.standbys, &self.promoted, &self.rpo_breached].map(keys);
+        let present = [keys(&self.builds), keys(&self.cpu_millis), keys(&self.resources)];
+        let past = [keys(&self.starts), keys(&self.epochs), keys(&self.attempts), keys(&self.ran)];
+        let told = [&self.orchestration, &self.says].map(keys);
+        [places.concat(), present.concat(), past.concat(), told.concat()].concat()
+    }
+}

@@ -1,0 +1,120 @@
+//! What hooks, errands and health checks do to the world.
+
+use std::time::Duration;
+
+use berth_core::Input;
+use berth_core::keeper::Exit;
+use berth_core::node::Probe;
+
+use super::trees::HANG_POLL;
+use super::{Tree, World};
+use crate::scenario::{Command, Symptom};
+use crate::trace::{Ending, Happening};
+
+impl World {
+    /// `failure` is how long it takes to fail, if it will.
+    pub(super) fn begin_command(
+        &mut self,
+        machine: usize,
+        number: usize,
+        command: Command,
+        delay: Duration,
+        failure: Option<Duration>,
+    ) {
+        if command == Command::Promote {
+            self.set_promoted(machine, number, true);
+        }
+        let work = if command == Command::Check { 1..=30 } else { 20..=300 };
+        let delay = delay + failure.unwrap_or_else(|| self.millis(work));
+        self.after(delay, move |world| world.end_command(machine, number, failure.is_some()));
+    }
+
+    pub(super) fn probe(&mut self, machine: usize, probe: Probe) {
+        let (pid, sent) = (self.node_mut(machine).pid, self.now);
+        let due = self.now + self.millis(0..=5);
+        self.post(pid, due, move |world| {
+            let listens = |tree: &&Tree| {
+                let variable = tree.label.resource.as_ref().map(|id| id.as_str().to_uppercase());
+                let port = variable.and_then(|id| tree.launch.env.get(&format!("BERTH_PORT_{id}")));
+                tree.label.command.is_none() && port == Some(&probe.port.to_string())
+            };
+            let listener = world.machines[machine].trees.iter().find(listens).map(|t| t.number);
+            let in_time = world.now < sent + probe.timeout / 2;
+            let passed = listener.is_some_and(|number| world.examine(machine, number, in_time));
+            let result = if passed { Ok(()) } else { Err("the connection was refused".to_owned()) };
+            world.handle_node(machine, Input::Probed { id: probe.id, result });
+        });
+    }
+
+    /// A check that has to be stopped has timed out.
+    pub(super) fn doubt_for_check(&mut self, machine: usize, number: usize) {
+        let check = self.tree(machine, number).filter(|t| t.label.command == Some(Command::Check));
+        if let Some(subject) = check.and_then(|check| self.subject(machine, check)) {
+            self.tree_mut(machine, subject).expect("it was just there").doubted = true;
+        }
+    }
+
+    fn end_command(&mut self, machine: usize, number: usize, fails: bool) {
+        let Some(tree) = self.tree(machine, number).filter(|tree| !tree.stopping) else {
+            return;
+        };
+        if self.symptom(machine, tree, Symptom::Hangs).is_some() {
+            return self.after(HANG_POLL, move |world| world.end_command(machine, number, fails));
+        }
+        let (command, subject) = (tree.label.command, self.subject(machine, tree));
+        let succeeds = match command {
+            Some(Command::Check) => {
+                subject.is_some_and(|subject| self.examine(machine, subject, !fails)) && !fails
+            }
+            Some(Command::Promote) => subject.is_some() && !fails,
+            _ => !fails,
+        };
+        match command.filter(|_| succeeds) {
+            Some(Command::Demote) => self.set_promoted(machine, number, false),
+            Some(Command::Reboot | Command::Crash) => {
+                let delay = self.millis(100..=1000);
+                self.after(delay, move |world| world.restart_machine(machine, "its own command"));
+            }
+            _ => {}
+        }
+        match succeeds {
+            true => self.end_tree(machine, number, Exit::SUCCESS, Ending::Succeeded),
+            false => self.end_tree(machine, number, Exit::Code(1), Ending::Failed),
+        }
+    }
+
+    /// Whether the check passes. Its node may take one that is not `sound` for a failure anyway.
+    fn examine(&mut self, machine: usize, number: usize, sound: bool) -> bool {
+        let healthy = self.tree(machine, number).is_some_and(|tree| self.is_healthy(machine, tree));
+        if healthy {
+            self.become_ready(machine, number);
+        }
+        if let Some(tree) = self.tree_mut(machine, number) {
+            tree.doubted |= tree.was_ready && !(healthy && sound);
+        }
+        healthy || self.machines[machine].health.driver_lies
+    }
+
+    fn set_promoted(&mut self, machine: usize, hook: usize, promoted: bool) {
+        let subject = self.tree(machine, hook).and_then(|hook| self.subject(machine, hook));
+        if let Some(tree) = subject.and_then(|number| self.tree_mut(machine, number))
+            && std::mem::replace(&mut tree.promoted, promoted) != promoted
+        {
+            let what = if promoted { Happening::Promoted } else { Happening::Demoted };
+            let what = what(tree.label.clone());
+            self.record(Some(machine), what);
+        }
+    }
+
+    /// The resource that a command is about: its own instance's, or else the machine's standby's.
+    fn subject(&self, machine: usize, command: &Tree) -> Option<usize> {
+        let subject = self.machines[machine].trees.iter().find(|Tree { label, .. }| {
+            label.command.is_none()
+                && (&label.workload, &label.resource)
+                    == (&command.label.workload, &command.label.resource)
+                && (label.epoch == command.instance
+                    || (label.slot.is_none() && command.label.slot.is_some()))
+        });
+        subject.map(|tree| tree.number)
+    }
+}

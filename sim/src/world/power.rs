@@ -1,0 +1,64 @@
+//! Machines that Berth itself turns off, by a fence agent or a command. Each boots again later.
+
+use std::time::Duration;
+
+use berth_core::Input;
+use berth_core::membership::FenceAgent;
+use berth_core::node::FenceId;
+use berth_core::request::Change;
+
+use super::{World, WorldMark};
+use crate::trace::Happening;
+
+pub(crate) const FENCE_AGENT: &str = "its fence agent";
+
+impl World {
+    /// Gives a machine that has joined its fence agent, if it is to have one.
+    pub(super) fn equip(&mut self, machine: usize) {
+        if self.scenario.setup(machine).can_be_turned_off {
+            let name = self.machines[machine].name.clone();
+            let agent = FenceAgent { command: vec!["fence".to_owned()], options: Default::default() };
+            self.change(format!("a fence agent for {name}"), Change::SetFenceAgent(name, Some(agent)));
+        }
+    }
+
+    pub fn can_be_fenced(&self, machine: usize) -> bool {
+        let health = &self.machines[machine].health;
+        !health.fence_fails && !health.fence_hangs
+    }
+
+    /// The server at `machine` runs the agent, which dies with it.
+    pub(super) fn power_fence(&mut self, machine: usize, id: FenceId, timeout: Duration) {
+        let victim = self.machine_of(id.node).expect("only a member is fenced");
+        let (pid, health) = (self.node_mut(machine).pid, self.machines[victim].health.clone());
+        let (delay, result) = match (health.fence_hangs, health.fence_fails) {
+            (true, _) => (timeout, Err(format!("it timed out after {timeout:?}"))),
+            (false, true) => (self.millis(50..=500), Err("it exited with code 1".to_owned())),
+            (false, false) => (self.millis(200..=1500), Ok(())),
+        };
+        self.post(pid, self.now + delay, move |world| {
+            match &result {
+                Ok(()) if health.fence_lies => {}
+                Ok(()) => {
+                    world.trace.mark(WorldMark::MachineFenced);
+                    world.restart_machine(victim, FENCE_AGENT);
+                }
+                Err(_) => world.trace.mark(WorldMark::FenceFailed),
+            }
+            world.post(pid, world.now, move |world| {
+                world.handle_node(machine, Input::PowerFenced { id, result });
+            });
+        });
+    }
+
+    pub(super) fn restart_machine(&mut self, machine: usize, by: &'static str) {
+        self.record(Some(machine), Happening::TurnedOff(by));
+        self.faults.outages.push(machine);
+        self.follow_faults();
+        self.after(self.scenario.setup(machine).boot_time.0, move |world| {
+            let outage = world.faults.outages.iter().position(|&off| off == machine);
+            world.faults.outages.remove(outage.expect("each outage ends once"));
+            world.follow_faults();
+        });
+    }
+}

@@ -1,0 +1,44 @@
+//! Which instances have really been ready, whatever their nodes have said.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_core::monitor::{Epoch, Placement};
+use berth_core::name::Name;
+
+use super::Tree;
+
+#[derive(Default)]
+pub(crate) struct Readiness {
+    /// For each instance that has started, the required resources that have yet to be ready.
+    awaited: BTreeMap<Epoch, BTreeSet<Name>>,
+    completed: BTreeSet<Epoch>,
+}
+
+impl Readiness {
+    /// Every required resource of its own has been ready at some time.
+    pub fn has_been_ready(&self, grant: &Placement) -> bool {
+        let mut required = grant.template().resources.iter().filter(|one| one.is_required());
+        let awaited = self.awaited.get(&grant.epoch);
+        !grant.revision.standby
+            && !grant.is_reserved()
+            && awaited.map_or_else(|| required.all(|one| one.standby.is_some()), BTreeSet::is_empty)
+    }
+
+    /// A program of this run of a job has ended well.
+    pub fn has_completed(&self, epoch: Epoch) -> bool {
+        self.completed.contains(&epoch)
+    }
+
+    pub(super) fn note_ready(&mut self, tree: &Tree) {
+        let awaited = self.awaited.entry(tree.label.epoch).or_insert_with(|| {
+            let all = tree.written.resources.iter();
+            let required = all.filter(|(_, one)| one.is_started() && !one.optional && !one.standby);
+            required.map(|(id, _)| id.clone()).collect()
+        });
+        awaited.retain(|id| Some(id) != tree.label.resource.as_ref());
+    }
+
+    pub(super) fn note_completed(&mut self, epoch: Epoch) {
+        self.completed.insert(epoch);
+    }
+}

@@ -1,0 +1,120 @@
+//! How trees are stopped and killed. After SIGKILL one takes as long as Berth allows for, more
+//! often than not. A script is different: only its own stop command ends it, or a power cut.
+
+use std::time::Duration;
+
+use berth_core::keeper::{Exit, Input, TreeId};
+
+use super::process::Pid;
+use super::{Tree, World, WorldMark};
+use crate::scenario::{Kind, Symptom};
+use crate::trace::{Ending, Happening};
+
+/// The promised 150 ms, less the four timers of madsim, each 1 ms late at most, that lead up to it.
+const KILL_TIME: Duration = Duration::from_millis(146);
+const KILL_TIME_PER_GIB: Duration = Duration::from_millis(100);
+
+impl World {
+    pub(super) fn terminate_tree(&mut self, machine: usize, keeper: Pid, id: TreeId) {
+        if let Some(tree) = self.held(machine, keeper, id) {
+            let (number, label) = (tree.number, tree.label.clone());
+            self.record(Some(machine), Happening::TreeStopping(label));
+            self.doubt_for_check(machine, number);
+            self.ask_to_stop(machine, number, Ending::Stopped);
+        }
+    }
+
+    pub(super) fn kill_tree(&mut self, machine: usize, keeper: Pid, id: TreeId) {
+        let Some(tree) = self.held(machine, keeper, id) else {
+            return;
+        };
+        let now = self.machines[machine].keeper.as_ref();
+        let lapsed = (tree.label.fenced || tree.promoted) && now.is_some_and(|k| k.lease.is_none());
+        let (number, script) = (tree.number, tree.is_bare_script());
+        let how = if lapsed { Ending::Lapsed } else { Ending::Killed };
+        if lapsed {
+            self.trace.mark(WorldMark::FencedTreeKilledByLapse);
+        }
+        match script {
+            true => self.ask_to_stop(machine, number, how),
+            false => self.sigkill(machine, number, how),
+        }
+    }
+
+    /// The keeper has died. Without PID namespaces, nothing takes its trees along.
+    pub(super) fn orphan_trees(&mut self, machine: usize) {
+        let super::Machine { trees, profile, .. } = &self.machines[machine];
+        let weakly_fenced = profile.weakly_fenced;
+        if trees.iter().any(|tree| weakly_fenced || tree.is_bare_script()) {
+            self.trace.mark(WorldMark::TreeOutlivedKeeper);
+        }
+        if !weakly_fenced {
+            self.kill_trees(machine, Ending::WithKeeper);
+        }
+    }
+
+    /// All but scripts.
+    pub(super) fn kill_trees(&mut self, machine: usize, how: Ending) {
+        for number in self.numbers(machine, |tree| !tree.is_bare_script()) {
+            self.sigkill(machine, number, how);
+        }
+    }
+
+    /// A new keeper takes no orders until this is true.
+    pub(super) fn stop_orphaned_scripts(&mut self, machine: usize) -> bool {
+        for number in self.numbers(machine, |tree| tree.is_bare_script() && !tree.stopping) {
+            self.ask_to_stop(machine, number, Ending::ByNextKeeper);
+        }
+        !self.machines[machine].trees.iter().any(Tree::is_bare_script)
+    }
+
+    pub(super) fn cut_power_to_trees(&mut self, machine: usize) {
+        for tree in std::mem::take(&mut self.machines[machine].trees) {
+            self.record(Some(machine), Happening::TreeGone(tree.label, Ending::PowerCut));
+        }
+    }
+
+    fn ask_to_stop(&mut self, machine: usize, number: usize, how: Ending) {
+        let delay = self.millis(20..=300);
+        let tree = self.tree(machine, number).expect("the caller found it");
+        let signalled =
+            tree.label.command.is_some() || tree.resource().is_some_and(|r| r.kind == Kind::Process);
+        let deaf = signalled && tree.written.table.ignores_sigterm;
+        let fails = !signalled && self.symptom(machine, tree, Symptom::StopFails).is_some();
+        let delay = delay + self.symptom(machine, tree, Symptom::SlowStop).unwrap_or_default();
+        self.tree_mut(machine, number).expect("it was just there").stopping = true;
+        if fails {
+            self.after(delay, move |world| world.fail_to_stop(machine, number));
+        } else if !deaf {
+            self.after(delay, move |world| world.end_tree(machine, number, Exit::Signal(15), how));
+        }
+    }
+
+    fn fail_to_stop(&mut self, machine: usize, number: usize) {
+        if let Some(tree) = self.tree_mut(machine, number) {
+            tree.stopping = false;
+            let (keeper, reason) = (tree.keeper, "its stop command exited with code 1".to_owned());
+            let failed = Input::StopFailed { tree: tree.launch.tree, reason };
+            self.trace.mark(WorldMark::StopFailed);
+            self.tell_keeper(machine, keeper, self.now, failed);
+        }
+    }
+
+    fn sigkill(&mut self, machine: usize, number: usize, how: Ending) {
+        if !self.machines[machine].health.sigkill_ignored
+            && let Some(tree) = self.tree_mut(machine, number)
+        {
+            tree.stopping = true;
+            let mebibytes = (tree.revision.spec.template.demand.memory.0 >> 20) as u32;
+            let limit = tree.launch.limits.memory.map_or(mebibytes, |limit| (limit.0 >> 20) as u32);
+            let longest = KILL_TIME + KILL_TIME_PER_GIB * limit / 1024;
+            let delay = if self.chance(60) { longest } else { self.up_to(longest) };
+            self.after(delay, move |world| world.end_tree(machine, number, Exit::Signal(9), how));
+        }
+    }
+
+    fn numbers(&self, machine: usize, wanted: impl Fn(&Tree) -> bool) -> Vec<usize> {
+        let trees = self.machines[machine].trees.iter().filter(|tree| wanted(tree));
+        trees.map(|tree| tree.number).collect()
+    }
+}
