@@ -98,6 +98,27 @@ fn what_cannot_be_run_is_refused_with_its_cause() {
 }
 
 #[test]
+fn a_command_runs_beside_the_resource_that_is_named_even_a_standby() {
+    let cluster = two_nodes(&[]);
+    cluster.apply(
+        "[workload.box]
+        nodes = ['n2', 'n1']
+        resource.a = { command = ['sleep', '300'] }
+        resource.b = { command = ['sleep', '300'], working_dir = '/usr' }
+        resource.c = { command = ['sleep', '300'], standby = true }
+        resource.tidy = { task = ['true'], schedule = '@yearly' }",
+    );
+    let look = "echo $BERTH_NODE $BERTH_RESOURCE $PWD";
+    let beside = |id| cluster.run(&["exec", "box", "--resource", id, "--", "sh", "-c", look]);
+    sh(&cluster, look).ok().says("n2 a ");
+    assert_eq!(beside("b").ok().stdout, "n2 b /usr\n");
+    beside("c").ok().says("n2 c ");
+    for id in ["tidy", "d"] {
+        beside(id).exits(1).says("its processes are a, b, c");
+    }
+}
+
+#[test]
 fn a_command_ends_with_its_client_its_node_and_its_instance() {
     ends_with_each(with_box("nodes = ['n2']"));
 }

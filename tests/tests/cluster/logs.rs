@@ -61,3 +61,29 @@ fn nothing_printed_while_the_node_was_down_is_lost() {
     cluster.start("n1");
     assert_eq!(cluster.wait_for_log("db", "100000\n").lines().count(), 100_000);
 }
+
+#[test]
+fn each_line_names_its_resource_and_a_health_check_prints_none() {
+    let cluster = BERTH.cluster(1);
+    cluster.apply(
+        "[workload.site.resource]
+        front.command = ['sh', '-c', 'echo first; exec sleep 300']
+        front.health.command = ['echo', 'checked']
+        proxy.command = ['sh', '-c', 'echo second; exec sleep 300']",
+    );
+    assert_eq!(cluster.wait_for_log("site", "second"), "n1/0 front | first\nn1/0 proxy | second\n");
+    let own = cluster.run(&["logs", "site", "--resource", "proxy"]).ok().stdout;
+    assert_eq!(own, "n1/0 proxy | second\n");
+}
+
+#[test]
+fn the_log_of_a_revision_that_was_rolled_back_is_read_by_its_epoch() {
+    let cluster = BERTH.cluster(1);
+    cluster.apply(&script("db", "echo good; exec sleep 300", ""));
+    cluster.try_apply(&script("db", "echo bad $BERTH_EPOCH; exit 3", ""), &[]).exits(1);
+    cluster.wait_until("the old revision", |status| status.workloads[0].status == "up");
+    let all = cluster.wait_for_log("db", "bad");
+    let epoch = all.lines().find_map(|line| line.strip_prefix("n1/0 | bad ")).unwrap();
+    let own = cluster.run(&["logs", "db", "--epoch", epoch]).ok().says("bad").stdout;
+    assert!(own.lines().all(|line| line.ends_with(&format!("bad {epoch}"))), "{own}");
+}
