@@ -98,11 +98,14 @@ fn spec(name: Name, table: &Field) -> Read<Spec> {
 }
 
 fn check_keys(table: &Field) -> Read<()> {
-    let (known, mut misplaced) = (keys(), resource::keys());
-    // A lone `volume` is more likely a slip for `volumes`.
-    misplaced.retain(|key| !known.contains(key) && *key != "volume");
-    table.forbid(&misplaced, "this is a key of a resource's table: [workload.NAME.resource.ID]")?;
-    table.check_keys(&Keys { known: &known, unsupported: UNSUPPORTED })
+    let known = keys();
+    table.check_keys(&Keys { known: &known, unsupported: UNSUPPORTED }).or_else(|unknown| {
+        let mut misplaced = resource::KEYS.clone();
+        // A lone `volume` is more likely a slip for `volumes`.
+        misplaced.retain(|key| !known.contains(key) && *key != "volume");
+        let cause = "this is a key of a resource's table: [workload.NAME.resource.ID]";
+        table.forbid(&misplaced, cause).and(Err(unknown))
+    })
 }
 
 fn replicas(field: &Field) -> Read<Topology> {

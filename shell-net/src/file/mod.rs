@@ -186,13 +186,14 @@ fn syntax_fault(text: &str, error: &toml::de::Error) -> Fault {
     let span = error.span().unwrap_or_default();
     // These come with text pasted from a web page, and look right.
     let marked = text.get(span.start..text.ceil_char_boundary(span.end + 1)).unwrap_or_default();
+    let value = value_at(text, span.start);
     let message = if error.message().contains("recurs") {
         too_deep()
-    } else if marked.contains('\u{a0}') {
+    } else if marked.contains('\u{a0}') || value.starts_with('\u{a0}') {
         "there is a no-break space here: type a plain one".to_owned()
     } else if marked.contains(['“', '”', '‘', '’']) {
         "there is a curly quote here: type a straight one".to_owned()
-    } else if is_bare_variable(text, span.start) {
+    } else if value.starts_with(variables::OPENING) {
         "a variable goes in quotes, even for a number: \"${var.NAME}\"".to_owned()
     } else {
         error.message().to_owned()
@@ -200,11 +201,11 @@ fn syntax_fault(text: &str, error: &toml::de::Error) -> Fault {
     (span, message)
 }
 
-/// Whether the value in which the parser stopped starts with a variable.
-fn is_bare_variable(text: &str, stop: usize) -> bool {
+/// The text from the start of the value in which the parser stopped.
+fn value_at(text: &str, stop: usize) -> &str {
     let before = &text[..text.floor_char_boundary(stop)];
     let start = before.rfind(['=', '[', ',', '\n']).map_or(0, |at| at + 1);
-    text[start..].trim_start_matches([' ', '\t']).starts_with(variables::OPENING)
+    text[start..].trim_start_matches([' ', '\t'])
 }
 
 fn too_deep() -> String {

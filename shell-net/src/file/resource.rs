@@ -1,6 +1,7 @@
 //! A workload's resources: its `resource` tables, and the one that `command` or `image` stands for.
 
 use std::net::IpAddr;
+use std::sync::LazyLock;
 
 use berth_core::name::Name;
 use berth_core::workload::{
@@ -52,14 +53,14 @@ pub(super) const SIGNALS: [(&str, i32); 10] = [
 ];
 
 /// Every key of a resource's table.
-pub(super) fn keys() -> Vec<&'static str> {
+pub(super) static KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
     let of_kinds = KINDS.iter().flat_map(|(_, keys)| *keys);
     let mut keys: Vec<_> = of_kinds.chain(SHORT_KEYS).chain(LONG_KEYS).copied().collect();
     keys.extend(Hook::iter().map(<&str>::from));
     keys.sort_unstable();
     keys.dedup();
     keys
-}
+});
 
 /// In the order of their ids. `spec` must have its ports and its `job`.
 pub(super) fn read(workload: &Field, spec: &Spec) -> Read<Vec<Resource>> {
@@ -93,10 +94,7 @@ pub(super) fn with_defaults(resource: Resource, spec: &Spec) -> Resource {
 }
 
 fn resource(id: Name, table: &Field, spec: &Spec) -> Read<Resource> {
-    let (known, mut misplaced) = (keys(), group::keys());
-    misplaced.retain(|key| !known.contains(key));
-    table.forbid(&misplaced, "this is a key of the workload: move it up, to [workload.NAME]")?;
-    table.check_keys(&Keys { known: &known, unsupported: group::UNSUPPORTED })?;
+    check_keys(table)?;
     let resource = with_defaults(Resource::new(id, driver(kind(table)?, table)?), spec);
     let mut resource = read_short_keys(table, resource, spec)?;
     table.set("env", &mut resource.context.env, Field::texts)?;
@@ -113,6 +111,15 @@ fn resource(id: Name, table: &Field, spec: &Spec) -> Read<Resource> {
         }
     }
     Ok(resource)
+}
+
+fn check_keys(table: &Field) -> Read<()> {
+    table.check_keys(&Keys { known: &KEYS, unsupported: group::UNSUPPORTED }).or_else(|unknown| {
+        let mut misplaced = group::keys();
+        misplaced.retain(|key| !KEYS.contains(key));
+        let cause = "this is a key of the workload: move it up, to [workload.NAME]";
+        table.forbid(&misplaced, cause).and(Err(unknown))
+    })
 }
 
 fn read_short_keys(table: &Field, mut resource: Resource, spec: &Spec) -> Read<Resource> {

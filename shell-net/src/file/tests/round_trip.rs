@@ -31,7 +31,7 @@ fn any_spec_reads_back_from_its_spelling_as_json_and_as_toml() {
         spelled
             .extend(resources.chain([table]).flat_map(|t| t.as_object().unwrap().keys()).cloned());
     }
-    let mut missed = [group::keys(), resource::keys()].concat();
+    let mut missed = [group::keys(), resource::KEYS.clone()].concat();
     missed.retain(|&key| !spelled.contains(key));
     assert_eq!(missed, ["app"], "only this key, which is spelled as a label, may go untried");
 }
