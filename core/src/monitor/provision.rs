@@ -158,6 +158,8 @@ impl State {
             return Err(Refusal::Overtaken);
         };
         self.send_errand(Errand { slot: key.slot, ..*errand }, changes);
+        // It now waits for the errand, and the leader must know to wake it.
+        changes.instances.push(key);
         Ok(())
     }
 
