@@ -33,6 +33,8 @@ struct Tally {
     waiting: Option<u32>,
     proving: Option<ClusterTime>,
     excuse: Option<Excuse>,
+    /// A slot on a lost node that will be placed anew.
+    stranded: Option<u32>,
 }
 
 impl State {
@@ -61,11 +63,18 @@ impl State {
                     _ = tally.waiting.get_or_insert(key.slot)
                 }
                 Standing::Waiting => tally.waiting = Some(key.slot),
-                Standing::Excused(excuse) => tally.excuse = Some(excuse),
+                Standing::Excused(excuse) => {
+                    let moves_on = key.standby_node().is_none() && self.need(key) != Need::Nothing;
+                    let stranded = excuse == Excuse::LostNode && moves_on;
+                    tally.stranded = tally.stranded.or(stranded.then_some(key.slot));
+                    tally.excuse = Some(excuse);
+                }
                 Standing::Failed(reason, blame) => return Next::Act(Act::Fail(reason, blame)),
             }
         }
-        let Tally { done, total, waiting, proving, excuse } = tally;
+        let Tally { done, total, waiting, proving, excuse, stranded } = tally;
+        // With nothing else to judge by, a lost node is no verdict on the goal.
+        let waiting = waiting.or(stranded.filter(|_| done == 0 && proving.is_none()));
         let canaries = self.canaries_pass_at(workload, orchestration);
         let parent = self
             .awaited_parent(workload)
