@@ -240,6 +240,20 @@ impl Steps {
     }
 }
 
+impl State {
+    /// What a leader that took office at `now` would propose first. The simulator asks, to find a
+    /// change that failed to wake the sitting one.
+    pub fn overdue_step(&self, now: ClusterTime) -> Option<String> {
+        let (mut steps, mut planner) = (Steps::new(self), Planner::new(self));
+        while steps.has_work() {
+            if let Some(command) = steps.next(self, &mut planner, now, || None).first() {
+                return Some(format!("{command:?}"));
+            }
+        }
+        None
+    }
+}
+
 fn priority(state: &State, key: InstanceKey) -> i32 {
     state.workload_by_id(key.workload).map_or(i32::MIN, |workload| workload.spec().priority)
 }

@@ -19,6 +19,7 @@ mod replicas;
 mod restraint;
 mod room;
 mod schedules;
+mod stalls;
 mod stonith;
 
 use berth_core::membership::NodeId;
@@ -134,6 +135,7 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::History, Box::new(records::Journal)),
         (Rule::Replicas, Box::<replicas::Agreement>::default()),
         (Rule::Durability, Box::new(replicas::Durability)),
+        (Rule::Liveness, Box::<stalls::Stalls>::default()),
         (Rule::Deadlines, Box::<deadlines::Deadlines>::default()),
         (Rule::Order, Box::<order::Order>::default()),
         (Rule::Family, Box::<family::Family>::default()),

@@ -4,6 +4,7 @@ use berth_core::monitor::{Activity, Instance, InstanceKey, Placement, RunResult}
 use berth_core::placement::Policy;
 use berth_core::workload::{MonitorAction, OnDisconnect, Orchestrate, Spec, Topology, Workload};
 
+use super::expectation::reasons;
 use super::placement::written_alone;
 use super::room::{has_room, may_keep, member};
 use super::{Verdict, keeps_lease, require};
@@ -13,7 +14,10 @@ use crate::world::World;
 /// What is frozen, or has failed for good, is let off until an operator has `tended` it.
 pub(super) fn all_runs_that_can(world: &World, tended: bool) -> Verdict {
     let state = &world.committed;
-    state.workloads().try_for_each(|workload| runs_if_it_can(world, workload, tended))?;
+    for workload in state.workloads() {
+        runs_if_it_can(world, workload, tended)
+            .map_err(|stuck| format!("{stuck}; its status says {:?}", reasons(state, &workload.spec().name)))?;
+    }
     // Only a lone new instance, for which nothing but room can stand in the way.
     for queued in state.queue().filter(|_| state.quota(&namespace()).is_none()) {
         if let [spec] = &queued.group.specs[..]

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::monitor::{Ending, Epoch, Intent, Verdict as Result};
+use berth_core::monitor::{Ending, Epoch, Intent, OrchestrationId, Verdict as Result};
 use berth_core::name::FullName;
 use berth_core::request::{Change, Reply};
 use berth_core::state::{Outcome, State};
@@ -16,6 +16,8 @@ use crate::world::{Client, World};
 pub(super) struct Restraint {
     /// The grants that have been up while frozen, with the serial of their orders then.
     up_and_frozen: BTreeMap<Epoch, u32>,
+    /// The orchestrations that have succeeded, each with the last epoch before it.
+    succeeded: BTreeMap<OrchestrationId, (FullName, Epoch)>,
 }
 
 /// Whether the change could be a call to start an instance of the workload.
@@ -53,11 +55,17 @@ impl Checker for Restraint {
             optional || serial.is_none() || self.up_and_frozen.get(&label.epoch) != serial.as_ref(),
             "{label} is restarted while it is frozen"
         );
-        world.clients.iter().try_for_each(|client| obeys(world, client, label))
+        world.clients.iter().try_for_each(|client| self.obeys(world, client, label))
     }
 
     fn committed(&mut self, world: &World, before: &State) -> Verdict {
         let state = &world.committed;
+        let news = state.endings().count().saturating_sub(before.endings().count());
+        for Ending { workload, orchestration, verdict, .. } in state.endings().rev().take(news) {
+            if *verdict == Result::Succeeded {
+                self.succeeded.insert(orchestration.id, (workload.clone(), orchestration.after));
+            }
+        }
         for (key, instance) in state.instances() {
             let workload = state.workload_by_id(key.workload).ok_or("a slot has no workload")?;
             let stopped = workload.life.stopped;
@@ -81,9 +89,10 @@ impl Checker for Restraint {
     }
 }
 
+impl Restraint {
 /// If this client's stop or freeze has succeeded and still stands, the tree must not be starting.
-fn obeys(world: &World, client: &Client, label: &TreeLabel) -> Verdict {
-    let Some((intent, ending)) = succeeded(world, client, &label.workload) else {
+fn obeys(&self, world: &World, client: &Client, label: &TreeLabel) -> Verdict {
+    let Some((intent, after)) = self.success(client, &label.workload) else {
         return Ok(());
     };
     let is_stop = match intent {
@@ -109,12 +118,12 @@ fn obeys(world: &World, client: &Client, label: &TreeLabel) -> Verdict {
             None => false,
         }
     };
-    let is_new = is_stop || label.epoch > ending.orchestration.after;
+    let is_new = is_stop || label.epoch > after;
     require!(!is_new || world.clients.iter().any(lifts), "{label} starts after `{}`", client.text);
     Ok(())
 }
 
-fn succeeded<'a>(world: &'a World, client: &Client, workload: &FullName) -> Option<(Intent, &'a Ending)> {
+fn success(&self, client: &Client, workload: &FullName) -> Option<(Intent, Epoch)> {
     let (Some(Change::Orchestrate(_, intent)), Some((_, Reply::Changed { result, .. }))) =
         (client.change(), &client.answer)
     else {
@@ -123,7 +132,7 @@ fn succeeded<'a>(world: &'a World, client: &Client, workload: &FullName) -> Opti
     let Ok(Outcome::Orchestrating(ids)) = result else {
         return None;
     };
-    let mut endings = ids.iter().filter_map(|&id| world.committed.ending(id));
-    let ending = endings.find(|ending| ending.workload == *workload)?;
-    (ending.verdict == Result::Succeeded).then_some((*intent, ending))
+    let mut all = ids.iter().filter_map(|id| self.succeeded.get(id));
+    all.find(|(name, _)| name == workload).map(|&(_, after)| (*intent, after))
+}
 }

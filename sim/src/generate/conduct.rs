@@ -24,7 +24,7 @@ pub(super) enum Shape {
 impl Draw {
     pub(super) fn shape(&mut self) -> Shape {
         use Shape::{Database, Job, Plain, Replicas, Stack};
-        let shapes = [Replicas, Replicas, Replicas, Stack, Stack, Database, Job];
+        let shapes = [Replicas, Replicas, Replicas, Stack, Stack, Stack, Database, Database, Job];
         self.at_times(1, |draw| draw.pick(&shapes)).unwrap_or(Plain)
     }
 
@@ -34,6 +34,9 @@ impl Draw {
         table.healthy_after = Some(Span::millis(self.pick(&[0, 500, 3000])));
         if self.conduct_percent == 0 {
             return table;
+        }
+        if self.chance(80) {
+            (table.cpu_millis, table.memory_mib) = (Some(100), Some(self.pick(&[64, 512])));
         }
         table.health = self.health();
         table.restarts = self.at_times(1, |draw| draw.pick(&[0, 1]));
@@ -63,8 +66,6 @@ impl Draw {
     fn replicas(&mut self, table: &mut Workload) {
         table.replicas = Some(self.pick(&[2, 3, 3, 4]));
         table.range = self.chance(60).then_some([1, 5]);
-        table.cpu_millis = Some(self.pick(&[100, 100, 300]));
-        table.memory_mib = Some(self.pick(&[64, 512]));
         table.batch = self.chance(30).then_some(2);
         table.canaries = self.pick(&[0, 0, 1]);
         table.canary_for = Some(Span::millis(self.pick(&[1000, 5000])));

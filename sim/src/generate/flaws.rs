@@ -4,16 +4,19 @@ use super::Draw;
 use crate::scenario::{Command, Fault, Flaw, HealthCheck, Kind, Resource, Span, Symptom, Target, Workload};
 
 impl Draw {
-    pub(super) fn flaws(&mut self) {
-        for _ in 0..self.pick(&[0, 2, 5, 10]) {
-            let flaw = self.flaw();
+    pub(super) fn flaws(&mut self, workload: &str) {
+        for _ in 0..self.pick(&[0, 1, 3, 6]) {
+            let flaw = self.flaw(workload);
             // A bad revision is bad from the start, and for good.
-            let (at, lasts) = match self.chance(25) {
+            let (at, lasts) = match self.chance(30) {
                 true => (Span::default(), None),
-                false => (self.onset(), Some(self.millis(500..=20_000))),
+                false => (self.moment(), Some(self.millis(2000..=25_000))),
             };
             self.fault(at, Fault::Flaw(flaw), lasts);
         }
+    }
+
+    pub(super) fn fence_faults(&mut self) {
         for _ in 0..self.pick(&[0, 0, 1, 3]) {
             let fault = self.pick(&[Fault::FailFence, Fault::HangFence])(self.target());
             let (at, lasts) = (self.onset(), self.millis(2000..=20_000));
@@ -21,9 +24,10 @@ impl Draw {
         }
     }
 
-    fn flaw(&mut self) -> Flaw {
-        let tables: Vec<_> = self.scenario.workloads.clone().into_iter().collect();
-        let (build, table) = self.pick(&tables);
+    fn flaw(&mut self, workload: &str) -> Flaw {
+        let version = self.version_of(workload);
+        let table = self.scenario.workloads[&version].clone();
+        let build = table.build.clone().unwrap_or(version);
         let (id, resource) = self.pick(&Vec::from_iter(table.resources()));
         let commands = commands(&table, &resource);
         let needs_one = resource.kind >= Kind::Sync;
@@ -33,12 +37,12 @@ impl Draw {
         symptoms.extend([Symptom::Hangs, Symptom::Slow, Symptom::SlowStop]);
         if command.is_none() {
             symptoms.extend(resource.health.iter().flat_map(|_| [Symptom::Unhealthy; 3]));
-            symptoms.extend([Symptom::StopFails; 3].iter().filter(|_| resource.kind < Kind::Process));
+            symptoms.extend([Symptom::StopFails; 5].iter().filter(|_| resource.kind < Kind::Process));
         }
         let of_workload = command.is_some_and(|command| command >= Command::PreMonitorAction);
         let nodes: Vec<Target> = (0..self.pick(&[0, 0, 1, 2])).map(|_| self.target()).collect();
         Flaw {
-            of: if self.chance(60) { build } else { table.name.unwrap_or(build) },
+            of: if self.chance(50) { build } else { table.name.unwrap_or(build) },
             resource: (!of_workload).then_some(id),
             command,
             nodes,

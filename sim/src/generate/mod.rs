@@ -6,6 +6,7 @@ mod conduct;
 mod faults;
 mod flaws;
 mod operations;
+mod orchestrations;
 mod placement;
 
 use std::ops::RangeInclusive;
@@ -54,7 +55,10 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
     draw.length_millis = draw.rng.random_range(20_000..=45_000);
     draw.scenario.quiet = draw.chance(8);
     draw.placement_percent = if draw.scenario.quiet { 0 } else { draw.pick(&[0, 0, 20, 45]) };
-    draw.conduct_percent = if draw.scenario.quiet { 0 } else { draw.pick(&[0, 0, 40, 80, 80]) };
+    draw.conduct_percent = if draw.scenario.quiet { 0 } else { draw.pick(&[0, 0, 0, 60, 90, 90]) };
+    if draw.conduct_percent > 0 && draw.chance(60) {
+        draw.placement_percent = 0;
+    }
     draw.cluster();
     draw.workloads();
     draw.operations();
@@ -66,7 +70,7 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
         draw.ambushes();
     }
     if draw.conduct_percent > 0 {
-        draw.flaws();
+        draw.fence_faults();
     }
     sabotage.into_iter().for_each(|sabotage| draw.sabotage(sabotage));
     draw.scenario.steps.sort_by_key(|step| step.at);
@@ -77,6 +81,7 @@ impl Draw {
     fn cluster(&mut self) {
         let servers = self.pick(&[1, 1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7]);
         let workers = self.pick(&[0, 0, 1, 1, 2, 3]);
+        let workers = if self.conduct_percent > 0 && self.chance(80) { workers.max(2) } else { workers };
         self.scenario.cluster = Cluster {
             servers,
             workers,
@@ -94,7 +99,7 @@ impl Draw {
                 cpu_millis: self.pick(&[1000, 2000, 4000]),
                 memory_mib: self.pick(&[4096, 8192, 16_384]),
                 weakly_fenced: self.chance(6),
-                can_be_turned_off: self.conduct_percent > 0 && self.chance(90),
+                can_be_turned_off: self.conduct_percent > 0 && self.chance(95),
                 boot_time: Span::millis(self.pick(&[1000, 10_000])),
                 ..NodeSetup::default()
             };

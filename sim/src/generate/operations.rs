@@ -37,36 +37,6 @@ const ROUGH: &[Kind] = &[
     |draw| Operation::Configure { lease: draw.lease() },
 ];
 
-const ORCHESTRATIONS: &[Kind] = {
-    use Operation as Op;
-    &[
-        |draw| Op::Apply(draw.group()),
-        |draw| Op::Apply(draw.group()),
-        |draw| Op::Apply(draw.group()),
-        |draw| Op::Rollback(draw.elder()),
-        |draw| Op::Scale { workload: draw.elder(), replicas: draw.pick(&[1, 2, 3, 5]) },
-        |draw| draw.pick(&[Op::Start, Op::StartFamily])(draw.elder()),
-        |draw| draw.pick(&[Op::Stop, Op::StopFamily, Op::Interrupt, Op::Start])(draw.elder()),
-        |draw| draw.pick(&[Op::Restart, Op::ForceRestart])(draw.elder()),
-        |draw| draw.pick(&[Op::Freeze, Op::Freeze, Op::Unfreeze])(draw.elder()),
-        |draw| match (draw.elder(), draw.pick(&[0, 1]), draw.chance(60)) {
-            (name, slot, true) => Op::FreezeSlot { name, slot },
-            (name, slot, false) => Op::UnfreezeSlot { name, slot },
-        },
-        |draw| draw.pick(&[Op::FreezeNode, Op::UnfreezeNode])(draw.node_name()),
-        |draw| draw.pick(&[Op::Drain, Op::Undrain])(draw.node_name()),
-        |draw| draw.pick(&[Op::Provision, Op::Unprovision, Op::Resize, Op::Purge])(draw.elder()),
-        |draw| draw.pick(&[Op::Abort, Op::Clear])(draw.elder()),
-        |draw| Op::Giveback(draw.elder()),
-        |draw| Op::Switch {
-            name: draw.elder(),
-            slot: draw.chance(50).then_some(0),
-            to: draw.chance(50).then(|| draw.node_name()),
-            live: draw.chance(25),
-        },
-    ]
-};
-
 impl Draw {
     pub(super) fn workloads(&mut self) {
         for (place, workload) in WORKLOADS.into_iter().enumerate() {
@@ -91,7 +61,7 @@ impl Draw {
                 let table = self.conduct(table, shape, place);
                 self.scenario.workloads.insert(name(&format!("{workload}{version}")), table);
             }
-            if self.conduct_percent > 0 && self.chance(50) {
+            if self.conduct_percent > 0 && self.chance(70) {
                 self.derive_second_version(workload);
             }
         }
@@ -115,15 +85,19 @@ impl Draw {
         for workload in &WORKLOADS[..self.rng.random_range(1..=3)] {
             let apply = Operation::Apply(vec![self.version_of(workload)]);
             self.step(at, Action::Operation(apply));
-            // A parent must exist before its child is applied.
-            at.0 += Duration::from_millis(if self.conduct_percent > 0 { 150 } else { 0 });
+            if self.conduct_percent > 0 {
+                self.orchestrations(workload);
+                self.flaws(workload);
+                // A parent must exist before its child is applied.
+                at.0 += Duration::from_millis(150);
+            }
         }
         let placing = self.placement_percent > 0;
         let rough = if quiet { &[] } else { ROUGH };
-        let orchestrations = if self.conduct_percent > 0 { ORCHESTRATIONS } else { &[] };
         let placements = if placing { placement::OPERATIONS } else { &[] };
-        let mix = self.mix(&[GENTLE, rough, placements, orchestrations].concat());
-        for _ in 0..self.pick(&[5, 15, 30]) + if placing { 20 } else { 0 } {
+        let mix = self.mix(&[GENTLE, rough, placements].concat());
+        let count = self.pick(&[5, 15, 30]) + if placing { 20 } else { 0 };
+        for _ in 0..if self.conduct_percent > 0 { count / 4 } else { count } {
             let (at, operation) = (self.moment(), self.pick(&mix)(self));
             if let Operation::Reserve { name, ttl, .. } = &operation {
                 self.race_the_sweep(at, name, *ttl);
@@ -138,11 +112,6 @@ impl Draw {
 
     pub(super) fn workload(&mut self) -> Name {
         name(self.pick(&WORKLOADS))
-    }
-
-    /// The first names are the likeliest to exist.
-    fn elder(&mut self) -> Name {
-        name(WORKLOADS[self.pick(&[0, 0, 0, 1, 1, 2, 3])])
     }
 
     pub(super) fn group(&mut self) -> Vec<Name> {
@@ -167,7 +136,7 @@ impl Draw {
         }
     }
 
-    fn version_of(&mut self, workload: &str) -> Name {
+    pub(super) fn version_of(&mut self, workload: &str) -> Name {
         name(&format!("{workload}{}", self.rng.random_range(1..=VERSIONS)))
     }
 

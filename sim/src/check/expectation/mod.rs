@@ -7,6 +7,8 @@ use std::fmt::Debug;
 use berth_core::event::EventId;
 use berth_core::membership::NodeStatus;
 
+pub(super) use workloads::reasons;
+
 use super::{Verdict, require, voters};
 use crate::scenario::{Bounds, Expect, Target, node_name};
 use crate::trace::Happening;

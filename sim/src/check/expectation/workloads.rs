@@ -87,7 +87,7 @@ pub(super) fn told(world: &World, expect: &Expect) -> Verdict {
 }
 
 /// What it waits for, why it has failed, and why its last two orchestrations ended as they did.
-fn reasons(state: &State, name: &Name) -> Vec<String> {
+pub(in crate::check) fn reasons(state: &State, name: &Name) -> Vec<String> {
     let endings = state.endings().rev().filter(|ending| ending.workload.name == *name);
     let mut reasons: Vec<_> = endings.take(2).filter_map(|ending| ending.reason.clone()).collect();
     if let Some(workload) = state.workload(&full_name(name)) {
