@@ -161,7 +161,8 @@ impl Dice {
         let standby = self.maybe(Self::demand).map(|(demand, capped)| Standby { demand, capped });
         let (env, inside) =
             (self.maybe(|dice| (dice.text(), dice.text())), self.maybe(|_| name("a")));
-        let hooks = Hook::iter().filter(|&hook| hook > Hook::Demote || standby.is_some());
+        let allowed = Hook::iter().filter(|&hook| hook > Hook::Demote || standby.is_some());
+        let hooks: Vec<_> = allowed.filter(|_| !self.rarely()).collect();
         Resource {
             context: Context { env: env.into_iter().collect(), inside, ..resource.context },
             optional: self.rarely(),
@@ -169,9 +170,7 @@ impl Dice {
             monitored: !self.rarely(),
             shared: self.rarely(),
             standby,
-            hooks: hooks
-                .filter_map(|hook| (!self.rarely()).then(|| (hook, self.command())))
-                .collect(),
+            hooks: hooks.into_iter().map(|hook| (hook, self.command())).collect(),
             ..resource
         }
     }
