@@ -61,6 +61,7 @@ fn shards_are_fnv_1a_of_the_decimal_id_and_split_a_list_whole() {
 #[test]
 fn a_watch_gets_each_changed_thing_once_deletions_included() {
     let mut cluster = with_workloads(2);
+    cluster.settle();
     let from = cluster.state.version();
     cluster.start(spec("db", Topology::Failover, 1));
     cluster.change(Change::Delete(name("w1"))).unwrap();

@@ -1,9 +1,15 @@
 use super::*;
+use crate::monitor::Epoch;
 use crate::state::Version;
 use crate::state::testing::name;
+use crate::workload::Driver;
 
-const FENCED: Epoch = Epoch(1);
-const UNFENCED: Epoch = Epoch(2);
+const FENCED: TreeId = tree(1);
+const UNFENCED: TreeId = tree(2);
+
+const fn tree(epoch: u64) -> TreeId {
+    TreeId { epoch: Epoch(epoch), part: Part::Resource(0) }
+}
 
 fn at(millis: u64) -> Instant {
     Instant::ZERO + Duration::from_millis(millis)
@@ -14,16 +20,24 @@ fn hold(id: u64, terms: u64, deadline_millis: u64) -> Input {
     Input::Order(Order::Hold(HeldLease { id: LeaseId(id), terms: Version(terms), deadline }))
 }
 
-fn start(lease: u64, epoch: Epoch) -> Input {
+fn start(lease: u64, tree: TreeId) -> Input {
     let launch = Launch {
-        epoch,
+        tree,
         workload: name("db"),
         slot: 0,
-        fenced: epoch != UNFENCED,
-        command: Vec::new(),
+        resource: None,
+        fenced: tree != UNFENCED,
+        driver: Driver::Process { command: Vec::new() },
         env: BTreeMap::new(),
+        user: None,
+        working_dir: None,
+        inside: None,
+        stop_signal: 15,
+        has_files: false,
+        limits: Limits { cpu_weight: Default::default(), cpu: None, memory: None },
+        logged: true,
     };
-    Input::Order(Order::Start { lease: LeaseId(lease), launch })
+    Input::Order(Order::Start { lease: LeaseId(lease), launch: Box::new(launch) })
 }
 
 fn handle(keeper: &mut Keeper, millis: u64, input: Input) -> Vec<Effect> {
@@ -57,8 +71,8 @@ fn at_the_deadline_only_fenced_trees_are_killed_and_only_then_is_the_timer_disar
 fn a_renewal_that_arrives_after_the_deadline_revives_nothing() {
     let mut keeper = busy();
     assert!(handle(&mut keeper, 4001, hold(1, 1, 8000)).contains(&Effect::Kill(FENCED)));
-    let refused = Notice::Exited { epoch: Epoch(3), exit: Exit::Fenced };
-    assert_eq!(handle(&mut keeper, 4002, start(1, Epoch(3))), [Effect::Notify(refused)]);
+    let refused = Notice::Exited { tree: tree(3), exit: Exit::Fenced };
+    assert_eq!(handle(&mut keeper, 4002, start(1, tree(3))), [Effect::Notify(refused)]);
 }
 
 #[test]
@@ -84,7 +98,7 @@ fn newer_terms_shorten_the_lease_and_a_delayed_longer_answer_does_not_undo_that(
 #[test]
 fn a_tree_that_ignores_its_stop_is_killed_after_the_grace() {
     let mut keeper = busy();
-    let stop = Order::Stop { epoch: UNFENCED, grace: Duration::from_secs(1) };
+    let stop = Order::Stop { tree: UNFENCED, grace: Duration::from_secs(1) };
     assert_eq!(handle(&mut keeper, 0, Input::Order(stop)), [Effect::Terminate(UNFENCED)]);
     assert_eq!(handle(&mut keeper, 1000, Input::Timer), [Effect::Kill(UNFENCED)]);
 }
@@ -93,7 +107,19 @@ fn a_tree_that_ignores_its_stop_is_killed_after_the_grace() {
 fn a_keeper_quits_only_with_no_node_and_no_trees() {
     let mut keeper = busy();
     handle(&mut keeper, 0, Input::Detached);
-    let exited = |epoch| Input::Exited { epoch, exit: Exit::Code(0) };
+    let exited = |tree| Input::Exited { tree, exit: Exit::Code(0) };
     assert!(!handle(&mut keeper, 60_000, exited(FENCED)).contains(&Effect::Quit));
     assert!(handle(&mut keeper, 60_000, exited(UNFENCED)).contains(&Effect::Quit));
+}
+
+#[test]
+fn a_standby_dies_with_the_lease_only_while_it_is_promoted() {
+    let fence = Order::Fence { tree: UNFENCED, lease: LeaseId(1) };
+    for (orders, dies) in
+        [(vec![fence.clone()], true), (vec![fence, Order::Unfence(UNFENCED)], false)]
+    {
+        let mut keeper = busy();
+        orders.into_iter().for_each(|order| drop(handle(&mut keeper, 1, Input::Order(order))));
+        assert_eq!(handle(&mut keeper, 4000, Input::Timer).contains(&Effect::Kill(UNFENCED)), dies);
+    }
 }

@@ -46,7 +46,7 @@ fn a_workers_late_promotion_loses_to_expiry() {
     let (node, epoch) = (hold.node, hold.epoch);
     cluster.wait(120);
     cluster.run(sweep(&cluster)).unwrap();
-    assert!(cluster.report(node, epoch, Progress::Prepared).is_err());
+    assert!(cluster.report(node, epoch, Progress::Prepared([].into())).is_err());
     assert!(cluster.run(Command::Instance(InstanceCommand::Promote(key, epoch))).is_err());
     assert_eq!(cluster.used_cores(1), 0);
 }

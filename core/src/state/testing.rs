@@ -22,6 +22,7 @@ pub struct Cluster {
     pub state: State,
     pub term: u64,
     pub time: ClusterTime,
+    pub wall: WallTime,
     /// Every entry so far, with its term.
     pub log: Vec<(u64, Entry)>,
     /// One that has followed every change, as a leader's has.
@@ -40,6 +41,12 @@ pub fn spec(name: &str, topology: Topology, cores: u64) -> Spec {
     let mut spec = Spec::new(name.parse().unwrap(), topology, vec!["serve".to_owned()]);
     spec.template.demand.cpu = MilliCpu(cores * 1000);
     spec.update.healthy_after = Duration::ZERO;
+    spec
+}
+
+/// The same workload, with something new that needs a restart.
+pub fn revised(mut spec: Spec) -> Spec {
+    spec.template.env.entry("NEW".to_owned()).or_default().push('!');
     spec
 }
 
@@ -88,6 +95,7 @@ impl Cluster {
             state,
             term: 1,
             time: ClusterTime::ZERO,
+            wall: WallTime(0),
             log: Vec::new(),
         };
         for (number, profile) in (2..).zip(profiles) {
@@ -115,7 +123,7 @@ impl Cluster {
         origin: Option<Origin>,
         command: Command,
     ) -> Result<Outcome, Refusal> {
-        let entry = Entry { time: self.time, wall: WallTime(0), origin, command };
+        let entry = Entry { time: self.time, wall: self.wall, origin, command };
         self.log.push((self.term, entry.clone()));
         let mut changes = Changes::default();
         let result = self.state.apply(self.term, &entry, &mut changes);

@@ -57,10 +57,10 @@ fn hex(bytes: &[u8]) -> String {
 fn a_retry_gets_the_first_outcome_and_changes_nothing() {
     let mut cluster = busy();
     let delete = cluster.plan(Change::Delete(name("db")));
-    assert_eq!(cluster.run_for(Some(origin(2, 2)), delete.clone()), Ok(Outcome::Done));
+    let first = cluster.run_for(Some(origin(2, 2)), delete.clone()).unwrap();
     cluster.settle();
     cluster.start(spec("db", Topology::Failover, 1));
-    assert_eq!(cluster.run_for(Some(origin(2, 2)), delete), Ok(Outcome::Done));
+    assert_eq!(cluster.run_for(Some(origin(2, 2)), delete), Ok(first));
     assert_eq!(cluster.summary("db"), "running n1");
 }
 
@@ -118,7 +118,17 @@ fn the_bytes_of_every_format_are_pinned() {
         ("snapshot", cluster.state.encode()),
         ("frame", Message(Body::ToServer(ToServer::Heartbeat(heartbeat))).encode()),
         ("order", Order::Lapse(LeaseId(5)).encode()),
-        ("notice", Notice::Exited { epoch: Epoch(4), exit: Exit::Code(1) }.encode()),
+        (
+            "notice",
+            Notice::Exited {
+                tree: crate::keeper::TreeId {
+                    epoch: Epoch(4),
+                    part: crate::keeper::Part::Resource(0),
+                },
+                exit: Exit::Code(1),
+            }
+            .encode(),
+        ),
         ("Raft state", HardState { term: 3, vote: 1, commit: 9 }.encode()),
         ("stored entry", LogEntry { term: 3, changes_voters: false, command: "x".into() }.encode()),
     ];

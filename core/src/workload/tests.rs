@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use super::*;
 use crate::namespace::QuotaKind;
 use crate::request::Change;
@@ -108,7 +110,7 @@ fn an_idle_workload_is_stopped_and_stays_stopped_until_it_is_started() {
     cluster.start(spec("box", Topology::Failover, 2));
     assert_eq!((cluster.summary("box").as_str(), cluster.used_cores(1)), ("", 0));
 
-    cluster.change(Change::Life(name("box"), LifeChange::Start)).unwrap();
+    cluster.change(Change::Orchestrate(name("box"), Intent::Start { recursive: false })).unwrap();
     cluster.settle();
     assert_eq!(cluster.summary("box"), "running n1");
 }

@@ -246,11 +246,19 @@ impl State {
         self.conclude(id, verdict, reason, blame, changes);
         self.edit_monitor(id, changes, |monitor| monitor.halted |= halts);
         let scheduled = workload.monitor.due.is_some();
-        self.edit_slots(id, changes, |_, instance| {
+        // An orphan that was being replaced is still owed its start, when its node is back.
+        let owed =
+            |instance| self.orphan(&workload, instance).is_some() && !workload.is_frozen(instance);
+        let owed: Vec<_> = self
+            .instances_of(id)
+            .filter(|(_, instance)| owed(instance))
+            .map(|(key, _)| key)
+            .collect();
+        self.edit_slots(id, changes, |key, instance| {
             if !scheduled && (instance.current().is_some() || !workload.heals(instance)) {
                 instance.drop_hold();
             }
-            instance.ordered &= scheduled;
+            instance.ordered &= scheduled || owed.contains(&key);
         });
     }
 }

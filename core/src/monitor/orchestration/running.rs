@@ -54,7 +54,7 @@ impl State {
             }
             let wanted = self.wants(workload, key.slot);
             tally.total += u32::from(wanted);
-            match self.standing(workload, orchestration, key, instance) {
+            match self.standing(workload, orchestration, (key, instance), now) {
                 Standing::Done => tally.done += u32::from(wanted),
                 Standing::Proving(at) if at <= now => tally.done += 1,
                 Standing::Proving(at) => tally.proving = earliest([tally.proving, Some(at)]),
@@ -85,7 +85,9 @@ impl State {
             _ if canaries.is_some() => Awaited::Canaries,
             (None, Some(slot)) => Awaited::Slot(slot),
             (None, None) if proving.is_some() => Awaited::Health,
-            (None, None) => return Next::Act(conclusion(done, total, excuse)),
+            (None, None) => {
+                return Next::Act(conclusion(&orchestration.goal, done == 0 && total > 0, excuse));
+            }
         };
         let in_turns = matches!(orchestration.goal, Goal::Restarted { .. } | Goal::Placed { .. })
             || orchestration.goal.is_rollout();
@@ -115,8 +117,8 @@ impl State {
         &self,
         workload: &Workload,
         orchestration: &Orchestration,
-        key: InstanceKey,
-        instance: &Instance,
+        (key, instance): (InstanceKey, &Instance),
+        now: ClusterTime,
     ) -> Standing {
         let live = || instance.placements.iter().filter(|one| self.is_live(one.node));
         if !self.wants(workload, key.slot) {
@@ -164,7 +166,9 @@ impl State {
         }
         let node =
             key.standby_node().or(newest.or(self.orphan(workload, instance)).map(|one| one.node));
-        if node.is_some_and(|node| !self.is_live(node)) {
+        let replaced_now =
+            matches!(self.need(key), Need::At(time) if time <= now) && key.standby_node().is_none();
+        if node.is_some_and(|node| !self.is_live(node)) && !replaced_now {
             return Standing::Excused(Excuse::LostNode);
         }
         let manual = workload.spec().policy() == Policy::None && key.standby_node().is_none();
@@ -233,14 +237,15 @@ impl State {
     }
 }
 
-fn conclusion(done: u32, total: u32, excuse: Option<Excuse>) -> Act {
+/// A lost node is no reason to go back on a revision.
+fn conclusion(goal: &Goal, nothing_done: bool, excuse: Option<Excuse>) -> Act {
     let note = excuse.map(|excuse| match excuse {
         Excuse::LostNode => "an instance is on a lost node",
         Excuse::Frozen => "it is frozen, so the rest waits for `berth unfreeze`",
         Excuse::Operator => "it waits for an operator to name a node, with `berth switch --to`",
     });
     match note.map(str::to_owned) {
-        Some(note) if done == 0 && total > 0 && excuse == Some(Excuse::LostNode) => {
+        Some(note) if nothing_done && !goal.is_rollout() && excuse == Some(Excuse::LostNode) => {
             Act::Fail(note, None)
         }
         note => Act::Succeed(note),

@@ -1,6 +1,6 @@
 use super::*;
 use crate::membership::NodeStatus;
-use crate::monitor::{Progress, Switch};
+use crate::monitor::{Intent, Progress, Switch};
 use crate::state::{Command, Outcome};
 use crate::workload::{OnDisconnect, Orchestrate};
 
@@ -8,7 +8,8 @@ pub fn switch(workload: &str, slot: Option<u32>, to: Option<&str>) -> Change {
     Change::Switch(Switch {
         workload: name(workload),
         slot,
-        to: to.map(|node| node.parse().unwrap()),
+        to: to.iter().map(|node| node.parse().unwrap()).collect(),
+        live: false,
     })
 }
 
@@ -23,7 +24,7 @@ fn status(cluster: &Cluster, node: u64) -> NodeStatus {
 }
 
 fn giveback(cluster: &mut Cluster, workload: &str) -> usize {
-    let Ok(Outcome::Moving(moves)) = cluster.change(Change::Giveback(name(workload))) else {
+    let Ok(Outcome::Moving { moves, .. }) = cluster.change(Change::Giveback(name(workload))) else {
         panic!("the giveback was refused");
     };
     cluster.settle();
@@ -76,7 +77,8 @@ fn a_switch_of_a_healthy_flex_workload_must_name_its_slot() {
     cluster.start(flex("web", 2, 1));
     assert_eq!(cluster.code(switch("web", None, None)), "slot_needed");
     assert_eq!(cluster.code(switch("web", Some(2), None)), "slot_not_found");
-    assert_eq!(cluster.change(switch("web", Some(1), Some("n2"))), Ok(Outcome::Moving(Vec::new())));
+    let outcome = cluster.change(switch("web", Some(1), Some("n2")));
+    assert!(matches!(outcome, Ok(Outcome::Moving { moves, .. }) if moves.is_empty()));
 }
 
 #[test]
@@ -84,7 +86,7 @@ fn a_drain_starts_the_new_flex_instance_first_and_completes_only_after_the_old_h
     let mut cluster = Cluster::new(&[4, 4]);
     cluster.start(flex("web", 1, 1));
     cluster.change(Change::Drain("n1".parse().unwrap())).unwrap();
-    while cluster.advance(|progress| *progress == Progress::Prepared) {}
+    while cluster.advance(|progress| matches!(progress, Progress::Prepared(_))) {}
     assert_eq!(cluster.summary("web"), "starting n2, running n1");
     while cluster.advance(|progress| *progress != Progress::Stopped) {}
     assert_eq!(
@@ -214,7 +216,9 @@ fn a_workload_that_does_not_move_is_orphaned_even_in_the_middle_of_an_update() {
     let mut cluster = Cluster::new(&[4, 4]);
     cluster.start(stays_put("db"));
     cluster
-        .apply(with(stays_put("db"), |spec| spec.template.command.push("again".to_owned())))
+        .apply(with(stays_put("db"), |spec| {
+            _ = spec.template.env.insert("NEW".to_owned(), "again".to_owned())
+        }))
         .unwrap();
     while cluster.advance(|progress| *progress != Progress::Stopped) {}
     cluster.lose(1);
@@ -239,11 +243,11 @@ fn a_deleted_orphan_frees_its_name_for_another_node() {
 }
 
 #[test]
-fn a_switch_back_to_where_it_still_runs_calls_the_move_off() {
+fn an_abort_calls_off_a_switch_that_has_stopped_nothing() {
     let mut cluster = Cluster::new(&[4, 4]);
     cluster.start(one("db", 1));
-    for to in ["n2", "n1"] {
-        assert_eq!(cluster.code(switch("db", None, Some(to))), "done");
-    }
+    assert_eq!(cluster.code(switch("db", None, Some("n2"))), "done");
+    assert_eq!(cluster.code(switch("db", None, Some("n1"))), "busy");
+    assert_eq!(cluster.code(Change::Orchestrate(name("db"), Intent::Abort)), "done");
     assert_eq!(cluster.summary("db"), "running n1");
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::workload::LifeChange;
+use crate::monitor::Intent;
 
 fn by(policy: Policy, spec: Spec) -> Spec {
     with(spec, |spec| spec.policy = Some(policy))
@@ -97,10 +97,17 @@ fn last_start_returns_to_its_node_after_a_stop() {
     for (policy, expected) in [(Policy::LastStart, 1), (Policy::Spread, 2)] {
         let mut cluster = Cluster::new(&[4, 4]);
         cluster.start(by(policy, one("db", 1)));
-        cluster.change(Change::Life(name("db"), LifeChange::Stop)).unwrap();
+        cluster
+            .change(Change::Orchestrate(
+                name("db"),
+                Intent::Stop { recursive: false, interrupt: false },
+            ))
+            .unwrap();
         cluster.settle();
         cluster.start(with(one("other", 2), |spec| spec.nodes = names(&["n1"])));
-        cluster.change(Change::Life(name("db"), LifeChange::Start)).unwrap();
+        cluster
+            .change(Change::Orchestrate(name("db"), Intent::Start { recursive: false }))
+            .unwrap();
         cluster.settle();
         assert_eq!(nodes_of(&cluster, "db"), [expected]);
     }
@@ -115,7 +122,8 @@ fn none_waits_for_an_operator_and_then_stays_through_a_revision() {
     assert_eq!(cluster.code(super::moves::switch("db", None, None)), "node_needed");
     assert_eq!(cluster.code(super::moves::switch("db", None, Some("n2"))), "done");
     cluster.settle();
-    cluster.start(with(db, |spec| spec.template.command.push("again".to_owned())));
+    cluster
+        .start(with(db, |spec| _ = spec.template.env.insert("NEW".to_owned(), "again".to_owned())));
     assert_eq!(
         (cluster.summary("db").as_str(), cluster.placements("db")[0].revision.number),
         ("running n2", 2)

@@ -92,7 +92,9 @@ fn a_gpu_is_chosen_by_model_and_kept_across_a_revision() {
         spec.template.gpu.as_mut().unwrap().models = names(&["a10"])
     });
     cluster.start(job.clone());
-    cluster.start(with(job, |spec| spec.template.command.push("again".to_owned())));
+    cluster.start(with(job, |spec| {
+        _ = spec.template.env.insert("NEW".to_owned(), "again".to_owned())
+    }));
     assert_eq!(cluster.placements("a")[0].gpus.iter().collect::<Vec<_>>(), [1]);
 }
 
@@ -135,7 +137,9 @@ fn replicas_that_shun_their_own_name_get_a_node_each_and_update_in_place() {
     };
     assert_eq!(code(&mut cluster, [web(3)]), "never_fits");
     cluster.start(web(2));
-    cluster.start(with(web(2), |spec| spec.template.command.push("again".to_owned())));
+    cluster.start(with(web(2), |spec| {
+        _ = spec.template.env.insert("NEW".to_owned(), "again".to_owned())
+    }));
     assert_eq!(nodes_of(&cluster, "web"), [1, 2]);
 }
 
@@ -164,7 +168,7 @@ fn a_preview_shows_the_places_that_apply_then_takes() {
     let mut cluster = Cluster::of(["a", "a", "b"].map(in_zone));
     cluster.start(one("db", 3));
     let both = group([flex("web", 3, 1), one("cache", 2)]);
-    let preview = cluster.state.preview(&both).unwrap();
+    let preview = cluster.state.preview(&both, Default::default()).unwrap();
     cluster.change(Change::Apply(both)).unwrap();
     for node in (1..=3).map(NodeId) {
         let placed = |state: &crate::state::State| {

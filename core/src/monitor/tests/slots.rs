@@ -1,13 +1,7 @@
 use super::*;
-use crate::request::Change;
-use crate::state::testing::{Cluster, group, name, spec};
-use crate::state::{Command, Refusal};
-use crate::workload::{OnDisconnect, Spec, Topology};
 
-fn revised(mut spec: Spec) -> Spec {
-    spec.template.command.push("--new".to_owned());
-    spec
-}
+use crate::state::{Command, Refusal};
+use crate::workload::OnDisconnect;
 
 fn until_a_stop_is_needed(cluster: &mut Cluster) {
     while cluster.advance(|progress| *progress != Progress::Stopped) {}
@@ -98,9 +92,9 @@ fn a_rollout_takes_down_one_instance_at_a_time() {
     cluster.start(web.clone());
     cluster.apply(revised(web)).unwrap();
     while cluster.advance(|_| true) {
-        assert!(cluster.placements("web").iter().filter(|p| p.is_running()).count() >= 2);
+        assert!(cluster.placements("web").iter().filter(|p| p.is_up()).count() >= 2);
     }
-    assert!(cluster.placements("web").iter().all(|p| p.is_running() && p.revision.number == 2));
+    assert!(cluster.placements("web").iter().all(|p| p.is_up() && p.revision.number == 2));
 }
 
 #[test]
