@@ -109,6 +109,20 @@ impl State {
         (!standby.current().is_some_and(ready)).then_some(Waiting::Standby)
     }
 
+    /// An instance is replaced last, so that a bad revision is found out on another node's standby.
+    pub(super) fn standby_to_renew_before(
+        &self,
+        workload: &Workload,
+        grant: &Placement,
+    ) -> Option<Waiting> {
+        let others = workload.standby_nodes().iter().filter(|&&node| {
+            node != grant.node && self.is_live(node) && self.wants_standby(workload, node)
+        });
+        let due = |grant: &Placement| self.is_due_for_replacement(grant, workload);
+        let mut grants = others.filter_map(|&node| self.standby_on(workload, node)?.current());
+        (!grant.revision.standby && due(grant) && grants.any(due)).then_some(Waiting::Turn)
+    }
+
     /// If the grant is a standby's, whether the instance on its node keeps it from being stopped.
     pub(super) fn user_of(&self, workload: &Workload, grant: &Placement) -> Option<Waiting> {
         let main = self

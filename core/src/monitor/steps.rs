@@ -113,7 +113,11 @@ impl State {
         let (command, waiting, in_turn) = match blockers.next().or(own_writer) {
             Some(blocker) => {
                 let waiting = self.before_stop(workload, blocker, hold);
-                (InstanceCommand::Revoke(key, blocker.epoch), waiting, self.is_serving(blocker))
+                (
+                    InstanceCommand::Revoke(key, blocker.epoch),
+                    waiting,
+                    self.needs_turn(workload, instance, blocker),
+                )
             }
             None => {
                 let rolls =
@@ -160,8 +164,9 @@ impl State {
             .find(stops_first)
             .map(|child| Waiting::Child(child.spec().name.clone()));
         let standby = (hold.node != grant.node).then(|| self.awaited_standby(workload, hold));
+        let standby = standby.flatten().or_else(|| self.standby_to_renew_before(workload, grant));
         let migration = self.is_migrating(workload).then_some(Waiting::Migration);
-        self.user_of(workload, grant).or(child).or(standby.flatten()).or(migration)
+        self.user_of(workload, grant).or(child).or(standby).or(migration)
     }
 
     fn before_start(&self, workload: &Workload, hold: &Placement) -> Option<Waiting> {

@@ -40,6 +40,23 @@ impl State {
         grant.up_since.filter(|_| self.is_live(grant.node)).map(|since| since + span)
     }
 
+    /// Whether stopping the grant to make way for its successor has to wait for a turn.
+    pub(super) fn needs_turn(
+        &self,
+        workload: &Workload,
+        instance: &Instance,
+        grant: &Placement,
+    ) -> bool {
+        let main = self.instance(workload.first_slot());
+        let awaited = grant.revision.standby
+            && main.and_then(Instance::hold).is_some_and(|hold| hold.node == grant.node);
+        let asked = matches!(workload.goal(), Some(Goal::Placed { moves, .. }) if moves.len() == 1);
+        let alone = workload.spec().topology == Topology::Failover
+            && !self.is_due_for_replacement(grant, workload);
+        self.is_serving(grant)
+            && !(awaited || asked || alone || self.switches(workload, instance, grant))
+    }
+
     pub(super) fn turn(&self, workload: &Workload, now: ClusterTime) -> Turn {
         let (mut in_flight, mut renewed, mut serving, mut until) = (0, 0, 0, None);
         for (key, instance) in self.wanted_slots(workload) {
