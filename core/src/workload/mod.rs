@@ -39,8 +39,8 @@ pub(crate) use revision::{RevisionIndex, RevisionTable};
 pub use schedule::{InvalidSchedule, Schedule};
 pub use spec::{
     APP_LABEL, Group, InvalidSpec, MAX_GROUP_BYTES, MAX_INSTANCES_PER_GROUP, MAX_LIST_ITEMS,
-    MAX_SPEC_BYTES, MAX_SPEC_DURATION, MAX_WORKLOADS_PER_GROUP, Orchestrate, PRODUCTION, Spec,
-    Topology,
+    MAX_SCHEDULES_PER_GROUP, MAX_SPEC_BYTES, MAX_SPEC_DURATION, MAX_WORKLOADS_PER_GROUP,
+    Orchestrate, PRODUCTION, Spec, Topology,
 };
 use template::check_env;
 pub use template::{Capped, DEFAULT_DEMAND, File, OnDisconnect, Template, VolumeUse};

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{InvalidSpec, MAX_GROUP_BYTES, MAX_INSTANCES_PER_GROUP, MAX_WORKLOADS_PER_GROUP};
+use super::{
+    InvalidSpec, MAX_GROUP_BYTES, MAX_INSTANCES_PER_GROUP, MAX_SCHEDULES_PER_GROUP,
+    MAX_WORKLOADS_PER_GROUP,
+};
 use crate::name::{FullName, Name};
 use crate::state::RefusalKind;
 
@@ -22,8 +25,8 @@ pub enum WorkloadRefusal {
     #[error("no workload is declared: add a [workload.NAME] table")]
     EmptyGroup,
     #[error(
-        "one file may hold {MAX_WORKLOADS_PER_GROUP} workloads, {MAX_INSTANCES_PER_GROUP} instances \
-         and {MAX_GROUP_BYTES} bytes: split it"
+        "one file may hold {MAX_WORKLOADS_PER_GROUP} workloads, {MAX_INSTANCES_PER_GROUP} instances, \
+         {MAX_SCHEDULES_PER_GROUP} schedules and {MAX_GROUP_BYTES} bytes: split it"
     )]
     GroupTooLarge,
     #[error("the workload {0} already exists: choose another name")]

@@ -283,7 +283,8 @@ impl Resource {
             return Err(InvalidResource::Scheduled);
         }
         self.standby.iter().try_for_each(|standby| standby.demand.check())?;
-        self.health.iter().try_for_each(Health::check)?;
+        let key = if self.kind() == Kind::Script { "status" } else { "health" };
+        self.health.iter().try_for_each(|health| health.check(key))?;
         self.check_hooks()
     }
 
@@ -354,7 +355,7 @@ impl Health {
         }
     }
 
-    fn check(&self) -> Result<(), InvalidResource> {
+    fn check(&self, key: &str) -> Result<(), InvalidResource> {
         check_span("interval", self.interval).and(check_span("timeout", self.timeout))?;
         let is_path =
             |path: &str| path.starts_with('/') && path.bytes().all(|b| b.is_ascii_graphic());
@@ -364,7 +365,7 @@ impl Health {
             }
             Check::Http { path, .. } if !is_path(path) => Err(InvalidResource::Path),
             Check::Http { .. } | Check::Tcp { .. } => Ok(()),
-            Check::Command(command) => check_command("health", command),
+            Check::Command(command) => check_command(key, command),
         }
     }
 }

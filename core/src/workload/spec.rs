@@ -22,6 +22,8 @@ pub const MAX_INSTANCES_PER_GROUP: u32 = 10_000;
 pub const MAX_SPEC_BYTES: usize = 128 * 1024;
 /// One group, encoded.
 pub const MAX_GROUP_BYTES: usize = 1024 * 1024;
+/// Of its jobs, syncs and tasks. The leader works out the due times of each.
+pub const MAX_SCHEDULES_PER_GROUP: usize = 1000;
 /// In each list that every instance pays for, such as `affinity`, `parents` or `ports`.
 pub const MAX_LIST_ITEMS: usize = 16;
 /// For every duration in a spec.
@@ -131,7 +133,7 @@ pub enum InvalidSpec {
     Amount(#[from] InvalidAmount),
     #[error("replicas must have min <= target <= max <= {MAX_INSTANCES_PER_GROUP}")]
     Replicas,
-    #[error("`nodes` names {0} twice")]
+    #[error("the node {0} is listed twice")]
     RepeatedNode(NodeName),
     #[error("`replace_after` cannot be more than 30 days")]
     ReplaceAfter,
@@ -167,6 +169,9 @@ impl Group {
     pub fn check(&self) -> Result<(), WorkloadRefusal> {
         if self.specs.is_empty() {
             return Err(WorkloadRefusal::EmptyGroup);
+        }
+        if self.specs.iter().flat_map(Spec::schedules).count() > MAX_SCHEDULES_PER_GROUP {
+            return Err(WorkloadRefusal::GroupTooLarge);
         }
         let mut names = BTreeSet::new();
         for spec in &self.specs {

@@ -103,9 +103,7 @@ fn in_spec<'a>(table: &Field<'a>, cause: &InvalidSpec) -> Option<Field<'a>> {
 
 fn in_resource<'a>(table: &Field<'a>, cause: &InvalidResource) -> Option<Field<'a>> {
     match cause {
-        InvalidResource::Command(key) if key == "health" => {
-            table.get("status").or_else(|| table.at(&["health", "command"]))
-        }
+        InvalidResource::Command(key) if key == "health" => table.at(&["health", "command"]),
         InvalidResource::Command(key) | InvalidResource::Text(key) => table.get(key),
         InvalidResource::Duration(key) => table.get(key).or_else(|| table.at(&["health", key])),
         InvalidResource::Variable(name) => table.at(&["env", name]),
