@@ -72,6 +72,8 @@ impl State {
                     until = earliest([until, proven.filter(|&at| at > now)]);
                     renewed += 1;
                 }
+                // It is down until its node's standby has had a turn.
+                None if instance.hold().is_some_and(|hold| self.awaited_standby(workload, hold).is_some()) => {}
                 None => (in_flight, renewed) = (in_flight + 1, renewed + 1),
             }
         }
