@@ -1,7 +1,8 @@
 //! Draining and freezing a node. Each is stored intent: it outlives the node, and the slots' ordinary
 //! steps carry it out.
 
-use super::Member;
+use super::{Member, NodeId};
+use crate::catalog::Subject;
 use crate::name::NodeName;
 use crate::state::{Changes, Refusal, State};
 
@@ -27,6 +28,13 @@ impl State {
                 NodeStatus::Draining
             }
             (Some(_), true) => NodeStatus::Drained,
+        }
+    }
+
+    /// What a drained node has decides its status, so its watchers must hear of each change to that.
+    pub(crate) fn touch_if_drained(&self, node: NodeId, changes: &mut Changes) {
+        if self.member(node).is_some_and(|member| member.drained) {
+            changes.touch(Subject::Node(node));
         }
     }
 

@@ -173,6 +173,7 @@ impl State {
         changes.placements.push((errand.node, errand.epoch));
         changes.workloads.push(errand.revision.workload);
         changes.touch(Subject::Workload(errand.revision.workload, errand.revision.full_name()));
+        self.touch_if_drained(errand.node, changes);
         self.errands.insert(errand);
     }
 
@@ -205,6 +206,7 @@ impl State {
             (errand.revision.workload, &errand.resource().id, self.head.wall);
         self.errands.by_workload.remove(&(id, node, epoch));
         changes.placements.push((node, epoch));
+        self.touch_if_drained(node, changes);
         let what = match errand.purpose {
             Purpose::Task => format!("the task {resource}"),
             Purpose::Sync(target) => format!("the sync {resource} to {}", self.node_name(target)),

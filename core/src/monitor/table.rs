@@ -103,9 +103,7 @@ impl State {
             self.instances.by_node.remove(&(placement.node, placement.epoch));
             changes.placements.push((placement.node, placement.epoch));
             changes.room_freed = true;
-            if self.member(placement.node).is_some_and(|member| member.drained) {
-                changes.touch(Subject::Node(placement.node));
-            }
+            self.touch_if_drained(placement.node, changes);
         }
         for placement in &new.placements {
             let before = old.placement(placement.epoch);
