@@ -23,7 +23,7 @@ mod stalls;
 mod stonith;
 
 use berth_core::membership::NodeId;
-use berth_core::monitor::{Epoch, Placement};
+use berth_core::monitor::{Ending, Epoch, Placement};
 use berth_core::state::State;
 use serde::{Deserialize, Serialize};
 
@@ -136,6 +136,7 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::Replicas, Box::<replicas::Agreement>::default()),
         (Rule::Durability, Box::new(replicas::Durability)),
         (Rule::Liveness, Box::<stalls::Stalls>::default()),
+        (Rule::Liveness, Box::<stalls::Standstills>::default()),
         (Rule::Deadlines, Box::<deadlines::Deadlines>::default()),
         (Rule::Order, Box::<order::Order>::default()),
         (Rule::Family, Box::<family::Family>::default()),
@@ -181,6 +182,11 @@ impl Rule {
             Self::Panic => "Nothing panics.",
         }
     }
+}
+
+pub(crate) fn new_endings<'a>(before: &State, after: &'a State) -> impl Iterator<Item = &'a Ending> + use<'a> {
+    let last = before.endings().next_back().map(|ending| ending.orchestration.id);
+    after.endings().rev().take_while(move |ending| Some(ending.orchestration.id) != last)
 }
 
 fn placement_of(world: &World, epoch: Epoch) -> Option<&Placement> {

@@ -8,7 +8,7 @@ use berth_core::name::FullName;
 use berth_core::request::{Change, Reply};
 use berth_core::state::{Outcome, State};
 
-use super::{Checker, Verdict, placement_of, require};
+use super::{Checker, Verdict, new_endings, placement_of, require};
 use crate::trace::{Happening, Record, TreeLabel};
 use crate::world::{Client, World};
 
@@ -60,8 +60,7 @@ impl Checker for Restraint {
 
     fn committed(&mut self, world: &World, before: &State) -> Verdict {
         let state = &world.committed;
-        let news = state.endings().count().saturating_sub(before.endings().count());
-        for Ending { workload, orchestration, verdict, .. } in state.endings().rev().take(news) {
+        for Ending { workload, orchestration, verdict, .. } in new_endings(before, state) {
             if *verdict == Result::Succeeded {
                 self.succeeded.insert(orchestration.id, (workload.clone(), orchestration.after));
             }

@@ -1,17 +1,24 @@
-//! A leader misses no wake-up: it leaves nothing undone that a new leader would do at once. An
-//! election or a deadline would hide such a stall from every other checker.
+//! Stalls that an election or a deadline would end, and so hide from every other checker.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use berth_core::format::digest;
+use berth_core::monitor::{Awaited, OrchestrationId, Placement, ResourceState, Waiting};
 use berth_core::state::State;
+use berth_core::workload::Workload;
 
+use super::expectation::reasons;
 use super::holds::RECOVERY;
 use super::{Checker, Verdict, require};
 use crate::world::World;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(3);
+/// Longer than a stop and a proof of health take.
+const STANDSTILL: Duration = Duration::from_secs(14);
 
+/// A leader misses no wake-up: it leaves nothing undone that a new leader would do at once.
 #[derive(Default)]
 pub(super) struct Stalls {
     /// The true time at which cluster time last moved.
@@ -48,4 +55,54 @@ impl Checker for Stalls {
         }
         Ok(())
     }
+}
+
+/// With nothing wrong in the world, an orchestration moves on unless it has something to wait for.
+/// Its deadline would end a deadlock too, and a rollback would hide it.
+#[derive(Default)]
+pub(super) struct Standstills {
+    /// How each one's placements stand, and since when.
+    seen: BTreeMap<OrchestrationId, (u64, Duration)>,
+}
+
+impl Checker for Standstills {
+    fn committed(&mut self, world: &World, _: &State) -> Verdict {
+        let (state, earlier) = (&world.committed, std::mem::take(&mut self.seen));
+        for workload in state.workloads() {
+            let Some(running) = &workload.monitor.orchestration else { continue };
+            let placements = state.instances_of(workload.id).flat_map(|(_, slot)| &slot.placements);
+            let steps: Vec<_> = placements.map(|one| (one.epoch, one.condition(), one.is_revoked())).collect();
+            let looks = digest(&steps);
+            let same = earlier.get(&running.id).filter(|&&(before, _)| before == looks);
+            self.seen.insert(running.id, same.copied().unwrap_or((looks, world.now)));
+        }
+        Ok(())
+    }
+
+    fn looked(&mut self, world: &World) -> Verdict {
+        let (state, Some(well)) = (&world.committed, world.faults.well_since) else {
+            return Ok(());
+        };
+        let idle = self.seen.iter().filter(|&(_, &(_, since))| since.max(well) + STANDSTILL < world.now);
+        for workload in idle.filter_map(|(&id, _)| state.orchestrated_by(id)) {
+            let name = &workload.spec().name;
+            require!(has_cause(state, workload), "{name} stands still: {:?}", reasons(state, name));
+        }
+        Ok(())
+    }
+}
+
+/// Whether it waits for something that only time, another workload or an operator can give.
+fn has_cause(state: &State, workload: &Workload) -> bool {
+    use Waiting::{BackOff, Frozen, Operator, Room, Start, Volume};
+    let timed = state.advancement(workload).is_some_and(|is| {
+        matches!(is.awaited, Awaited::Parent(_) | Awaited::Child(_) | Awaited::Canaries | Awaited::Health)
+    });
+    let mut rows = state.workload_status(workload).instances.into_iter();
+    timed
+        || rows.any(|row| {
+            let mut resources = row.placement.and_then(Placement::condition).into_iter().flat_map(|is| &is.resources);
+            matches!(row.waiting, Some(Room(_) | BackOff(_) | Volume(_) | Operator | Frozen | Start))
+                || resources.any(|resource| resource.spent > 0 && resource.state == ResourceState::Up)
+        })
 }

@@ -22,6 +22,8 @@ const AMBUSHES: &[(u32, Ambush)] = &[
     (15, Draw::restart_beside_a_laggard),
     (10, Draw::hold_blocks_a_failover),
     (2, Draw::long_preparation),
+    (4, Draw::long_calm),
+    (50, Draw::stonith_owner_is_lost),
 ];
 
 type Ambush = fn(&mut Draw, u64, u64);
@@ -143,6 +145,24 @@ impl Draw {
         let apply = Operation::Apply(self.group());
         self.operation(at, apply);
         self.linger(at + 135_000);
+    }
+
+    /// A restart budget refills, and failures are forgiven, only after a minute.
+    fn long_calm(&mut self, _: u64, _: u64) {
+        self.linger(self.length_millis + 70_000);
+    }
+
+    fn stonith_owner_is_lost(&mut self, at: u64, lease: u64) {
+        let guarded = self.scenario.workloads.values().find(|table| table.stonith);
+        let Some(owner) = guarded.and_then(|table| table.name.clone()).map(Target::Owner) else {
+            return;
+        };
+        let (agent, lasts) = (self.pick(&[Fault::FailFence, Fault::HangFence]), self.pick(&[0, 2, 3]));
+        self.strike(at, agent(owner.clone()), lasts * lease);
+        let loss = self.pick(&[Fault::PauseNode, Fault::PowerOff, |node| Fault::Partition(cut(node, None))]);
+        let lasts = self.rng.random_range(lease..4 * lease);
+        self.strike(at, loss(owner), lasts);
+        self.linger(at + 3 * lease);
     }
 
     fn strike(&mut self, at: u64, fault: Fault, millis: u64) {

@@ -46,11 +46,15 @@ impl World {
         });
     }
 
-    /// A check that has to be stopped has timed out.
-    pub(super) fn doubt_for_check(&mut self, machine: usize, number: usize) {
-        let check = self.tree(machine, number).filter(|t| t.label.command == Some(Command::Check));
-        if let Some(subject) = check.and_then(|check| self.subject(machine, check)) {
-            self.tree_mut(machine, subject).expect("it was just there").doubted = true;
+    /// The resource that this tree checks, if it is a health check.
+    pub(super) fn checked_by(&self, machine: usize, tree: &Tree) -> Option<usize> {
+        self.subject(machine, tree).filter(|_| tree.label.command == Some(Command::Check))
+    }
+
+    /// Its check could not be run, or has timed out.
+    pub(super) fn doubt(&mut self, machine: usize, number: Option<usize>) {
+        if let Some(tree) = number.and_then(|number| self.tree_mut(machine, number)) {
+            tree.doubted = true;
         }
     }
 

@@ -22,6 +22,8 @@ pub(crate) struct Faults {
     pub healed: Option<NodeSet>,
     /// Since when nothing has been in force that could hold the cluster up.
     pub calm_since: Option<Duration>,
+    /// Since when nothing has been wrong with any driver or workload either.
+    pub well_since: Option<Duration>,
     /// The machines that Berth has turned off, and that have yet to boot.
     pub(super) outages: Vec<usize>,
     active: Vec<Active>,
@@ -234,6 +236,9 @@ impl World {
         let faults = &mut self.faults;
         let calm = faults.outages.is_empty() && faults.active.iter().all(|a| a.fault.spares_servers());
         faults.calm_since = faults.calm_since.or(Some(self.now)).filter(|_| calm);
+        let clocks = |a: &Active| matches!(a.fault, Fault::Drift { .. } | Fault::StepWallClock { .. });
+        let well = calm && faults.active.iter().all(clocks);
+        faults.well_since = faults.well_since.or(Some(self.now)).filter(|_| well);
         for machine in 0..self.machines.len() {
             let new = self.faults.health(machine);
             let old = std::mem::replace(&mut self.machines[machine].health, new.clone());

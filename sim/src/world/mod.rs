@@ -24,7 +24,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use berth_core::membership::{Directory, NodeId, Profile, Roles};
-use berth_core::monitor::Epoch;
+use berth_core::monitor::{self, Epoch};
 use berth_core::name::{Name, NodeName};
 use berth_core::node::Mark;
 use berth_core::state::{State, Version};
@@ -113,8 +113,15 @@ enum WorldMark {
     UnsyncedWriteLost,
 }
 
+/// The goal of each orchestration that succeeds is a mark, and so is the verdict of any other.
+const ENDINGS: [&str; 17] = [
+    "started", "stopped", "restarted", "placed", "frozen", "unfrozen", "provisioned",
+    "unprovisioned", "deleted", "purged", "scaled", "capped", "resized", "rolled_out",
+    "rolled_back", "failed", "aborted",
+];
+
 pub(crate) fn all_marks() -> impl Iterator<Item = &'static str> {
-    Mark::iter().map(Into::into).chain(WorldMark::iter().map(Into::into))
+    Mark::iter().map(Into::into).chain(WorldMark::iter().map(Into::into)).chain(ENDINGS)
 }
 
 impl World {
@@ -234,6 +241,10 @@ impl World {
         }
         let before = std::mem::replace(&mut self.committed, state.clone());
         self.rollbacks.note(&state);
+        for ending in check::new_endings(&before, &state) {
+            let succeeded = ending.verdict == monitor::Verdict::Succeeded;
+            self.trace.mark(if succeeded { ending.orchestration.goal.name() } else { ending.verdict.into() });
+        }
         if check::voters(&before) != check::voters(&state) {
             self.last_promotion = state.version();
         }

@@ -18,8 +18,8 @@ impl World {
     pub(super) fn terminate_tree(&mut self, machine: usize, keeper: Pid, id: TreeId) {
         if let Some(tree) = self.held(machine, keeper, id) {
             let (number, label) = (tree.number, tree.label.clone());
+            self.doubt(machine, self.checked_by(machine, tree));
             self.record(Some(machine), Happening::TreeStopping(label));
-            self.doubt_for_check(machine, number);
             self.ask_to_stop(machine, number, Ending::Stopped);
         }
     }

@@ -77,6 +77,7 @@ impl World {
             self.symptom(machine, &tree, Symptom::StartFails).map(|_| "its program is missing")
         };
         if let Some(cause) = refusal {
+            self.doubt(machine, self.checked_by(machine, &tree));
             self.record(Some(machine), Happening::TreeRefused(tree.label));
             let exit = Exit::NotStarted(cause.to_owned());
             return self.tell_keeper(machine, keeper, due, Input::Exited { tree: id, exit });
