@@ -65,6 +65,8 @@ pub enum Happening {
     TurnedOff(&'static str),
     /// By anything.
     PowerCut,
+    /// The cluster committed an orchestration's verdict, which this tells.
+    Concluded(String),
     FaultBegan {
         id: usize,
         nodes: Vec<usize>,
@@ -218,6 +220,7 @@ impl fmt::Display for Happening {
             Self::Promoted(tree) => write!(f, "{tree} is promoted"),
             Self::Demoted(tree) => write!(f, "{tree} is demoted"),
             Self::TurnedOff(by) => write!(f, "the machine is turned off by {by}"),
+            Self::Concluded(text) => f.write_str(text),
             Self::PowerCut => f.write_str("the power is off"),
             Self::TreeGone(tree, how) => write!(f, "{tree} is gone: {how}"),
             Self::FaultBegan { nodes, text, .. } => {

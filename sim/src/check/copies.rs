@@ -36,6 +36,11 @@ impl Tree {
         let own = self.label.slot.filter(|_| self.label.command.is_none_or(|c| c.needs_its_instance()));
         own.or(self.promoted.then_some(0))
     }
+
+    fn works_on_shared(&self) -> bool {
+        let hook = matches!(self.label.command, Some(Command::Provision | Command::Unprovision | Command::Resize));
+        hook && self.resource().is_some_and(|resource| resource.shared)
+    }
 }
 
 impl Checker for OneCopy {
@@ -47,6 +52,12 @@ impl Checker for OneCopy {
         };
         let mut trees = world.machines[machine].trees.iter();
         let new = trees.rfind(|tree| tree.label == *label).expect("it has just been recorded");
+        if new.works_on_shared() {
+            let mut others = world.trees().filter(|(_, old)| old.works_on_shared() && old.label != *label);
+            if let Some((_, old)) = others.find(|(_, old)| old.label.workload == label.workload) {
+                return Err(format!("{label} and {} work on what is shared at once", old.label));
+            }
+        }
         let copies = world.trees().filter(|(_, old)| {
             new.slot().is_some()
                 && (&old.label.workload, old.slot()) == (&label.workload, new.slot())

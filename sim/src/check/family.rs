@@ -43,6 +43,9 @@ fn unchanged(state: &State, marked: (WorkloadId, Version)) -> Option<&Workload> 
 /// Whether enough of what the cluster has granted it has really been ready.
 fn has_been_up(world: &World, states: [&State; 2], parent: &Workload) -> bool {
     let table = &world.written(parent.spec()).table;
+    if table.disabled {
+        return true;
+    }
     if table.runs_for.is_some() {
         let done = |run: &Run| world.readiness.has_completed(run.epoch);
         let mut records = states.iter().filter_map(|state| state.workload_by_id(parent.id));
@@ -56,7 +59,7 @@ fn has_been_up(world: &World, states: [&State; 2], parent: &Workload) -> bool {
     let grants = slots.flat_map(|(_, instance)| &instance.placements);
     let ready = grants.filter(|one| one.is_granted() && world.readiness.has_been_ready(one));
     let slots: BTreeSet<_> = ready.map(|one| one.slot).collect();
-    table.disabled || slots.len() >= needed as usize
+    slots.len() >= needed as usize
 }
 
 impl Checker for Family {

@@ -42,20 +42,23 @@ pub(super) fn may_start(change: &Change, workload: &FullName) -> bool {
 
 impl Checker for Restraint {
     fn happened(&mut self, world: &World, record: &Record) -> Verdict {
-        let (Happening::TreeStarted(label), Some(machine)) = (&record.what, record.node) else {
+        let (Happening::TreeStarted(label) | Happening::TreeStopping(label), Some(machine)) = (&record.what, record.node) else {
             return Ok(());
         };
         if label.command.is_some() {
             return Ok(());
         }
-        let serial = placement_of(world, label.epoch).map(|placement| placement.orders.serial);
+        let starts = matches!(record.what, Happening::TreeStarted(_));
+        let placement = placement_of(world, label.epoch).filter(|one| starts || one.is_granted());
+        let serial = placement.map(|placement| placement.orders.serial);
         let mut trees = world.machines[machine].trees.iter();
-        let optional = trees.any(|t| t.label == *label && t.resource().is_some_and(|r| r.optional));
+        // An optional resource may be on its first start, and one that stays promoted must die.
+        let exempt = trees.any(|t| t.label == *label && (t.promoted || t.resource().is_some_and(|r| r.optional)));
         require!(
-            optional || serial.is_none() || self.up_and_frozen.get(&label.epoch) != serial.as_ref(),
-            "{label} is restarted while it is frozen"
+            exempt || serial.is_none() || self.up_and_frozen.get(&label.epoch) != serial.as_ref(),
+            "{}, though it is frozen", record.what
         );
-        world.clients.iter().try_for_each(|client| self.obeys(world, client, label))
+        world.clients.iter().filter(|_| starts).try_for_each(|client| self.obeys(world, client, label))
     }
 
     fn committed(&mut self, world: &World, before: &State) -> Verdict {

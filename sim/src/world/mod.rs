@@ -24,7 +24,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use berth_core::membership::{Directory, NodeId, Profile, Roles};
-use berth_core::monitor::{self, Epoch};
+use berth_core::monitor::{self, Ending, Epoch};
 use berth_core::name::{Name, NodeName};
 use berth_core::node::Mark;
 use berth_core::state::{State, Version};
@@ -242,8 +242,7 @@ impl World {
         let before = std::mem::replace(&mut self.committed, state.clone());
         self.rollbacks.note(&state);
         for ending in check::new_endings(&before, &state) {
-            let succeeded = ending.verdict == monitor::Verdict::Succeeded;
-            self.trace.mark(if succeeded { ending.orchestration.goal.name() } else { ending.verdict.into() });
+            self.note_ending(ending);
         }
         if check::voters(&before) != check::voters(&state) {
             self.last_promotion = state.version();
@@ -258,6 +257,13 @@ impl World {
             }
         }
         self.check(|checker, world| checker.committed(world, &before));
+    }
+
+    fn note_ending(&mut self, Ending { workload, orchestration, verdict, reason, .. }: &Ending) {
+        let (goal, word) = (orchestration.goal.name(), <&str>::from(verdict));
+        self.trace.mark(if *verdict == monitor::Verdict::Succeeded { goal } else { word });
+        let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        self.record(None, Happening::Concluded(format!("{} {goal} {word}{reason}", workload.name)));
     }
 
     fn millis(&mut self, range: RangeInclusive<u64>) -> Duration {
