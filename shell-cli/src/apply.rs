@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use berth_net::api::orchestrations::{Orchestration, OrchestrationsQuery};
 use berth_net::api::plan::{PlannedWorkload, Question};
 use berth_net::api::status::{Status, StatusQuery};
-use berth_net::api::workloads::{Applied, AppliedWorkload};
+use berth_net::api::workloads::{Applied, AppliedWorkload, ApplyQuery};
 use berth_net::client::{Client, ClientError};
 use berth_net::file::WorkloadFile;
 
@@ -17,7 +18,7 @@ use crate::{Failure, Global, output, rollout};
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  berth apply shop.toml\n  berth apply - --detach < shop.toml\n  \
-    berth apply batch.toml --queue --timeout 2h"
+    berth apply batch.toml --queue --timeout 2h\n  berth apply shop.toml --if-revision 7 --prune"
 )]
 pub(crate) struct Args {
     /// A workload file, or - for standard input
@@ -25,23 +26,38 @@ pub(crate) struct Args {
     #[command(flatten)]
     reader: Reader,
     /// If there is no room now, wait in the queue for it
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["if_revision", "prune"])]
     queue: bool,
     #[command(flatten)]
+    terms: Terms,
+    #[command(flatten)]
     wait: Wait,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Terms {
+    /// Refuse unless each workload that the file changes is at this revision, or absent for 0
+    #[arg(long, value_name = "N", requires = "file")]
+    pub if_revision: Option<u32>,
+    /// Delete the namespace's other workloads: only those of the file's apps, if each has an `app`
+    #[arg(long, requires = "file")]
+    pub prune: bool,
 }
 
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let file = args.reader.read(&args.file, global)?;
     let mut client = global.client()?;
-    let answer = match args.queue {
-        true => client.apply_or_queue(&file.document).await,
-        false => client.apply(&file.document).await,
-    };
-    let mut applied = answer.map_err(refused)?;
+    let Terms { if_revision, prune } = args.terms;
+    let query = ApplyQuery { queue: args.queue, if_revision, prune };
+    let mut last = None;
+    if args.queue && !args.wait.detach {
+        last = orchestrations(&mut client, &file).await?.pop().map(|one| one.id);
+    }
+    let mut applied = client.apply(&file.document, query).await.map_err(refused)?;
     if let Some(id) = applied.queue_id.filter(|_| !args.wait.detach) {
         rollout::announce(&applied, global)?;
-        applied = through_queue(&mut client, &file, id, &args.wait).await?;
+        through_queue(&mut client, &file, id, &args.wait).await?;
+        applied = admitted(&mut client, &file, last).await?;
     }
     rollout::follow(&mut client, &applied, &args.wait, global).await
 }
@@ -71,7 +87,7 @@ async fn through_queue(
     file: &WorkloadFile,
     id: u64,
     wait: &Wait,
-) -> Result<Applied, Failure> {
+) -> Result<(), Failure> {
     let name = short_name(file.group.namespace.as_str(), file.first.as_str());
     let (namespace, first) = (file.group.namespace.clone(), file.first.clone());
     let query = StatusQuery { namespace: Some(namespace), name: Some(first), ..Default::default() };
@@ -86,22 +102,50 @@ async fn through_queue(
             ));
         }
         let reason = crate::status::queue_reason(group);
-        Ok(Progress::waiting(format!("number {} in the queue: {reason}", group.position)))
+        Ok(Progress::Waiting(format!("number {} in the queue: {reason}", group.position)))
     };
-    wait.until(client, &query, judge).await?;
+    wait.until(client, &query, judge).await.map(drop)
+}
 
-    // It was admitted, and not withdrawn or replaced, if the file would now change nothing.
-    let question = Question { file: Some(file.document.clone()), without: Vec::new() };
-    let plan = client.plan(&question).await.map_err(|error| Failure::from(error).after_commit())?;
-    if plan.refusal.is_some() || plan.workloads.iter().any(|one| one.verdict != "unchanged") {
-        let message = format!("another command replaced {name} or took it out of the queue");
-        return Err(Failure::failed("superseded", message).after_commit());
+/// What became of a file that has left the queue. No orchestration up to `last` is its own.
+async fn admitted(
+    client: &mut Client,
+    file: &WorkloadFile,
+    last: Option<u64>,
+) -> Result<Applied, Failure> {
+    let after_commit = |error| Failure::from(error).after_commit();
+    let question = Question { file: Some(file.document.clone()), ..Question::default() };
+    let plan = client.plan(&question).await.map_err(after_commit)?;
+    let mut begun = orchestrations(client, file).await.map_err(after_commit)?;
+    begun.retain(|one| {
+        Some(one.id) > last && matches!(&*one.goal, "started" | "rolled_out" | "scaled" | "capped")
+    });
+    let mut workloads = Vec::new();
+    for PlannedWorkload { name, verdict, revision, .. } in plan.workloads {
+        let own = begun.iter().rfind(|one| one.workload == name);
+        // It was admitted if the file would now change nothing, or if it has been rolled back.
+        let rolled_back = own.filter(|one| one.followed_by.is_some());
+        if verdict != "unchanged" && rolled_back.is_none() {
+            let name = short_name(file.group.namespace.as_str(), &name);
+            let message = format!("another command replaced {name} or took it out of the queue");
+            return Err(Failure::failed("superseded", message).after_commit());
+        }
+        workloads.push(AppliedWorkload {
+            name,
+            revision: rolled_back.map(|one| one.revision).or(revision),
+            verdict: "admitted".to_owned(),
+            orchestration_id: own.map(|one| one.id),
+        });
     }
-    let admitted = |PlannedWorkload { name, revision, .. }| AppliedWorkload {
-        name,
-        revision,
-        verdict: "admitted".to_owned(),
-    };
-    let workloads = plan.workloads.into_iter().map(admitted).collect();
     Ok(Applied { namespace: file.group.namespace.to_string(), workloads, queue_id: None })
+}
+
+/// Those of the file's namespace.
+async fn orchestrations(
+    client: &mut Client,
+    file: &WorkloadFile,
+) -> Result<Vec<Orchestration>, ClientError> {
+    let namespace = Some(file.group.namespace.clone());
+    let query = OrchestrationsQuery { namespace, ..OrchestrationsQuery::default() };
+    Ok(client.orchestrations(query, None).await?.value.items)
 }

@@ -4,11 +4,14 @@
 mod apply;
 mod delete;
 mod dev;
+mod events;
 mod exec;
 mod explain;
 mod failure;
+mod follow;
 mod global;
 mod inventory;
+mod last_lines;
 mod life;
 mod list;
 mod logs;
@@ -20,6 +23,7 @@ mod output;
 mod plan;
 mod pool;
 mod reservation;
+mod revisions;
 mod rollout;
 mod sandbox;
 mod settings;
@@ -68,7 +72,7 @@ struct Cli {
 enum Command {
     /// Run a cluster on this machine, to try things out
     Dev(dev::Args),
-    /// Run, list and drain nodes
+    /// Run, list, drain and freeze nodes
     #[command(subcommand)]
     Node(NodeCommand),
     Plan(plan::Args),
@@ -77,12 +81,11 @@ enum Command {
     Explain(explain::Args),
     Logs(logs::Args),
     Exec(exec::Args),
-    /// Start a workload that is stopped, and wait until it runs
-    #[command(after_help = "Example:\n  berth start shop/db")]
-    Start(life::Args),
-    /// Stop a workload's instances, and keep its name and spec for `berth start`
-    #[command(after_help = "Example:\n  berth stop shop/db")]
-    Stop(life::Args),
+    Events(events::Args),
+    #[command(flatten)]
+    Life(life::Command),
+    #[command(flatten)]
+    Revisions(revisions::Command),
     Switch(moves::SwitchArgs),
     Giveback(moves::GivebackArgs),
     Reserve(reservation::ReserveArgs),
@@ -124,8 +127,9 @@ fn run(command: Command, global: &Global) -> Result<(), Failure> {
         Command::Status(args) => block_on(status::run(args, global)),
         Command::Plan(args) => block_on(plan::run(args, global)),
         Command::Explain(args) => block_on(explain::run(args, global)),
-        Command::Start(args) => block_on(life::start(args, global)),
-        Command::Stop(args) => block_on(life::stop(args, global)),
+        Command::Events(args) => block_on(events::run(args, global)),
+        Command::Life(command) => block_on(life::run(command, global)),
+        Command::Revisions(command) => block_on(revisions::run(command, global)),
         Command::Switch(args) => block_on(moves::switch(args, global)),
         Command::Giveback(args) => block_on(moves::giveback(args, global)),
         Command::Reserve(args) => block_on(reservation::reserve(args, global)),

@@ -1,25 +1,29 @@
 //! `berth switch` and `berth giveback`: move instances, and wait until they run at their new nodes.
 
-use berth_core::name::{FullName, NodeName};
+use berth_core::name::NodeName;
 use berth_net::api::life::{Destination, Move, Moving};
-use berth_net::api::status::{Status, StatusQuery, Workload};
 use berth_net::client::Client;
+use serde_json::json;
 
-use crate::delete::is_out_of_touch;
 use crate::global::{GivenName, short_name};
-use crate::status::describe;
-use crate::wait::{Progress, Wait};
-use crate::{Failure, Global, output, rollout};
+use crate::status::phrases::summary;
+use crate::wait::Wait;
+use crate::{Failure, Global, follow, output, rollout};
 
 /// Move an instance to another node, or give an orphan a new one
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  berth switch db\n  berth switch web --slot 2 --to n3")]
+#[command(after_help = "Examples:\n  berth switch db\n  berth switch web --slot 2 --to n3\n  \
+    berth switch web --to n3,n4")]
 pub(crate) struct SwitchArgs {
     /// NAME or NAMESPACE/NAME
     name: GivenName,
-    /// [default: another node, by the workload's policy]
-    #[arg(long, value_name = "NODE")]
-    to: Option<NodeName>,
+    /// With several, every slot that is on none of them moves [default: another node, by the
+    /// workload's policy]
+    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    to: Vec<NodeName>,
+    /// Hand it over with its resources' `migrate` commands
+    #[arg(long)]
+    live: bool,
     /// [default: the only slot, or else those that have no ready node]
     #[arg(long, value_name = "N")]
     slot: Option<u32>,
@@ -39,19 +43,20 @@ pub(crate) struct GivebackArgs {
 
 pub(crate) async fn switch(args: SwitchArgs, global: &Global) -> Result<(), Failure> {
     let (name, mut client) = (global.resolve(args.name)?, global.client()?);
-    let moving = client.switch(&name, &Destination { to: args.to, slot: args.slot }).await?;
-    follow(&mut client, &name, &moving, &args.wait, global).await
+    let moving = client
+        .switch(&name, &Destination { to: args.to, slot: args.slot, live: args.live })
+        .await?;
+    follow(&mut client, &moving, &args.wait, global).await
 }
 
 pub(crate) async fn giveback(args: GivebackArgs, global: &Global) -> Result<(), Failure> {
     let (name, mut client) = (global.resolve(args.name)?, global.client()?);
     let moving = client.giveback(&name).await?;
-    follow(&mut client, &name, &moving, &args.wait, global).await
+    follow(&mut client, &moving, &args.wait, global).await
 }
 
 async fn follow(
     client: &mut Client,
-    given: &FullName,
     moving: &Moving,
     wait: &Wait,
     global: &Global,
@@ -65,36 +70,14 @@ async fn follow(
     }
     if moving.moves.is_empty() {
         say("nothing to move".to_owned())?;
-    } else if !wait.detach {
-        let judge = |status: &Status| {
-            let Some(workload) = status.workloads.first() else {
-                return Err(
-                    Failure::failed("superseded", format!("{name} was deleted")).after_commit()
-                );
-            };
-            let behind = moving.moves.iter().map(|one| lag(workload, one));
-            let behind = behind.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().next();
-            Ok(behind.map_or(Progress::Done, |what| Progress::waiting(format!("{name}: {what}"))))
-        };
-        let status = wait.until(client, &StatusQuery::of(given), judge).await?;
-        if !global.json {
-            output::print(rollout::summary(&status.workloads[0]))?;
+    }
+    let mut answer = json!(moving);
+    if !wait.detach {
+        answer["outcomes"] = json!(follow::follow(client, &[moving.orchestration_id], wait).await?);
+        if !global.json && !moving.moves.is_empty() {
+            let now = rollout::look(client, &moving.namespace, &[&*moving.name].into()).await?;
+            now.values().try_for_each(|workload| output::print(summary(workload)))?;
         }
     }
-    if global.json { output::json(moving) } else { Ok(()) }
-}
-
-/// What the move still waits for.
-fn lag(workload: &Workload, Move { slot, to, .. }: &Move) -> Result<Option<String>, Failure> {
-    let mut instances = workload.instances.iter().filter(|instance| instance.slot == *slot);
-    let newest = instances.next();
-    let Some(new) = newest.filter(|new| new.node.as_ref() == Some(to)) else {
-        let now = newest.map_or("it is stopped".to_owned(), describe);
-        let message =
-            format!("the move of slot {slot} to {to} was given up: {}", output::printable(&now));
-        return Err(Failure::failed("move_abandoned", message).after_commit());
-    };
-    rollout::check(workload, new)?;
-    let old = instances.find(|old| !is_out_of_touch(&old.state));
-    Ok(if new.state == "running" { old.map(describe) } else { Some(describe(new)) })
+    if global.json { output::json(&answer) } else { Ok(()) }
 }

@@ -1,16 +1,18 @@
-//! `berth node list`, `drain` and `undrain`.
+//! `berth node list`, `drain`, `freeze`, `fence-agent` and their like.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_core::name::NodeName;
-use berth_net::api::nodes::{Node, NodeDetail, Resident};
+use berth_net::api::nodes::{NewFenceAgent, Node, NodeDetail, Resident};
+use berth_net::client::Client;
 
 use crate::global::short_name;
 use crate::inventory::RESOURCES;
 use crate::list::{Freshness, Selection, labels, print_or, unread};
 use crate::output::{self, printable, table};
 use crate::status::coloured;
+use crate::status::phrases::{joined, slot};
 use crate::wait::{Progress, Wait};
 use crate::{Failure, Global};
 
@@ -41,6 +43,36 @@ pub(crate) enum Command {
         /// Its name or id
         node: NodeName,
     },
+    /// Keep anything from starting, stopping or restarting on a node by itself
+    #[command(after_help = "Example:\n  berth node freeze n2")]
+    Freeze(Freezing),
+    /// Let a frozen node look after its instances again
+    #[command(after_help = "Example:\n  berth node unfreeze n2")]
+    Unfreeze(Freezing),
+    /// Say how the servers turn a lost node off, for workloads with `stonith`
+    #[command(after_help = "Examples:\n  berth node fence-agent n2 --option ip=192.0.2.7 -- \
+        fence_ipmilan\n  berth node fence-agent n2 --remove")]
+    FenceAgent {
+        /// Its name or id
+        node: NodeName,
+        /// A line of the agent's standard input, which is never shown. May be repeated
+        #[arg(long = "option", value_name = "KEY=VALUE")]
+        options: Vec<String>,
+        /// Take the node's agent away
+        #[arg(long, conflicts_with_all = ["options", "command"])]
+        remove: bool,
+        /// A program that every server has, and its arguments
+        #[arg(last = true, required_unless_present = "remove", value_name = "CMD")]
+        command: Vec<String>,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Freezing {
+    /// Its name or id
+    node: NodeName,
+    #[command(flatten)]
+    wait: Wait,
 }
 
 pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure> {
@@ -66,6 +98,20 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
             detail
         }
         Command::Undrain { node } => client.undrain(&node).await?,
+        Command::Freeze(args) => set_frozen(&mut client, args, true).await?,
+        Command::Unfreeze(args) => set_frozen(&mut client, args, false).await?,
+        Command::FenceAgent { node, options, remove, command } => {
+            let agent = NewFenceAgent { command, options: Some(read_options(&options)?) };
+            let detail = client.set_fence_agent(&node, (!remove).then_some(&agent)).await?;
+            if !global.json {
+                let has = if detail.node.has_fence_agent { "a" } else { "no" };
+                return output::print(format_args!(
+                    "{}: it has {has} fence agent",
+                    detail.node.name
+                ));
+            }
+            detail
+        }
     };
     match global.json {
         true => output::json(&detail),
@@ -73,7 +119,56 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
     }
 }
 
-fn progress(NodeDetail { node, instances }: &NodeDetail) -> Result<Progress, Failure> {
+/// What is amiss with a node, or unusual.
+pub(crate) fn remarks(node: &Node) -> String {
+    let is_worker = node.roles.iter().any(|role| role == "worker");
+    let remarks = [
+        node.weakly_fenced.then(|| "weakly fenced".to_owned()),
+        (is_worker && !node.limits_enforced).then(|| "limits not enforced".to_owned()),
+        node.fence_failure.as_ref().map(|cause| format!("not fenced: {cause}")),
+    ];
+    printable(&joined(remarks).unwrap_or_default())
+}
+
+async fn set_frozen(
+    client: &mut Client,
+    Freezing { node, wait }: Freezing,
+    frozen: bool,
+) -> Result<NodeDetail, Failure> {
+    let mut detail = client.set_frozen(&node, frozen).await?;
+    let judge = |now: &NodeDetail| match &now.node {
+        Node { name, .. } if now.node.frozen != frozen => {
+            let message = format!("another command undid it before {name} had obeyed");
+            Err(Failure::failed("superseded", message).after_commit())
+        }
+        Node { status, .. } if now.obeyed || status == "lost" => Ok(Progress::Done),
+        Node { name, .. } => Ok(Progress::Waiting(format!("waiting for {name} to obey"))),
+    };
+    if !wait.detach {
+        let fetch = async |seen: Option<(&str, Duration)>| client.node(&node, seen).await;
+        detail = wait.until_answer(fetch, judge).await?;
+    }
+    if detail.node.status == "lost" {
+        output::warn(&format!("{} is lost, and obeys once it returns", detail.node.name));
+    }
+    Ok(detail)
+}
+
+/// Not a parser of clap's, whose errors would quote a password.
+fn read_options(options: &[String]) -> Result<serde_json::Value, Failure> {
+    let mut table = serde_json::Map::new();
+    for option in options {
+        let (key, value) = option
+            .split_once('=')
+            .ok_or_else(|| Failure::usage("write each --option as KEY=VALUE"))?;
+        if table.insert(key.to_owned(), value.into()).is_some() {
+            return Err(Failure::usage(format!("--option {key} is given twice")));
+        }
+    }
+    Ok(table.into())
+}
+
+fn progress(NodeDetail { node, instances, .. }: &NodeDetail) -> Result<Progress, Failure> {
     if !node.drained {
         let message = format!("{} was undrained before it was empty", node.name);
         return Err(Failure::failed("undrained", message));
@@ -85,20 +180,20 @@ fn progress(NodeDetail { node, instances }: &NodeDetail) -> Result<Progress, Fai
     // Those that are stuck come first, and one that only waits for its turn is not stuck.
     left.sort_by_key(|one| one.waiting.as_ref().is_none_or(|wait| wait.reason == "turn"));
     let named: Vec<_> = left.iter().take(MAX_NAMED).map(|one| describe(one)).collect();
-    Ok(Progress::waiting(format!("{} left on {}: {}", left.len(), node.name, named.join("; "))))
+    Ok(Progress::Waiting(format!("{} left on {}: {}", left.len(), node.name, named.join("; "))))
 }
 
 fn describe(instance: &Resident) -> String {
-    let Resident { slot, state, .. } = instance;
+    let (slot, state) = (slot(instance.slot), &instance.state);
     let name = short_name(&instance.namespace, &instance.workload);
     match (&instance.moving_to, &instance.waiting) {
-        (Some(next), _) => format!("{name} slot {slot} is {state}, on its way to {next}"),
-        (None, Some(wait)) => format!("{name} slot {slot} cannot move: {}", wait.message),
-        (None, None) => format!("{name} slot {slot} is {state}"),
+        (Some(next), _) => format!("{name} {slot} is {state}, on its way to {next}"),
+        (None, Some(wait)) => format!("{name} {slot} cannot move: {}", wait.message),
+        (None, None) => format!("{name} {slot} is {state}"),
     }
 }
 
-fn lost(NodeDetail { node, instances }: &NodeDetail) -> String {
+fn lost(NodeDetail { node, instances, .. }: &NodeDetail) -> String {
     let left = match instances.len() {
         0 => String::new(),
         count => format!(" {count} instance(s) may still be running there."),
@@ -106,9 +201,9 @@ fn lost(NodeDetail { node, instances }: &NodeDetail) -> String {
     format!("{} is lost. It is recorded as drained, and stays so if it returns.{left}", node.name)
 }
 
-fn status(node: &Node) -> String {
+pub(crate) fn status(node: &Node) -> String {
     let intent = if node.drained && node.status == "lost" { ", drained" } else { "" };
-    coloured(&node.status) + intent
+    coloured(&node.status) + intent + if node.frozen { ", frozen" } else { "" }
 }
 
 fn overview(mut nodes: Vec<Node>) -> String {
@@ -132,11 +227,12 @@ fn overview(mut nodes: Vec<Node>) -> String {
             format!("{gpus} {}", models(node)).trim().to_owned(),
             to_the_second(&node.joined_at),
             labels(&node.labels),
+            remarks(node),
         ]
     };
     let header = [
         "NODE", "ID", "STATUS", "RAFT", "ROLES", "ADDRESS", "CPU", "MEMORY", "DISK", "GPUS",
-        "JOINED", "LABELS",
+        "JOINED", "LABELS", "NOTE",
     ];
     table(header, nodes.iter().map(row))
 }

@@ -26,6 +26,8 @@ pub(crate) struct Args {
     file: Option<PathBuf>,
     #[command(flatten)]
     reader: Reader,
+    #[command(flatten)]
+    terms: apply::Terms,
     /// Show what would move if these nodes were lost, after the file. May be repeated
     #[arg(long, value_name = "NODE|LABEL=VALUE")]
     without: Vec<String>,
@@ -33,7 +35,13 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let file = args.reader.read_all(args.file, global)?.pop();
-    let question = Question { file: file.map(|file| file.document), without: args.without };
+    let apply::Terms { if_revision, prune } = args.terms;
+    let question = Question {
+        file: file.map(|file| file.document),
+        without: args.without,
+        if_revision,
+        prune,
+    };
     let plan = global.client()?.plan(&question).await?;
     if !global.json {
         output::print(sections(&plan).join("\n\n"))?;

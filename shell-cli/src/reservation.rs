@@ -13,6 +13,7 @@ use berth_net::units::{format_duration, parse_duration};
 use crate::global::{GivenName, short_name};
 use crate::output::{self, table};
 use crate::plan::numbers;
+use crate::status::phrases::some_of;
 use crate::wait::Wait;
 use crate::workload_file::Reader;
 use crate::{Failure, Global, rollout};
@@ -163,8 +164,8 @@ fn overview(reservations: &[Reservation]) -> String {
             held.id.to_string(),
             countdown(held),
             held.places.len().to_string(),
-            rollout::some_of(nodes, "nodes"),
-            rollout::some_of(held.workloads.iter().map(String::as_str).collect(), "workloads"),
+            some_of(nodes, "nodes"),
+            some_of(held.workloads.iter().map(String::as_str).collect(), "workloads"),
         ]
     };
     let header = ["RESERVATION", "ID", "EXPIRES IN", "PLACES", "NODES", "WORKLOADS"];

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use berth_core::name::{FullName, Name};
+use berth_core::name::Name;
 use berth_net::api::sandboxes::{NewSandbox, Sandbox};
-use berth_net::api::status::{Status, StatusQuery, Workload};
 use berth_net::file::{default_namespace, to_spec};
 use berth_net::units::parse_duration;
 use serde_json::{Map, json};
 
+use crate::follow::follow;
 use crate::global::{GivenName, short_name};
-use crate::wait::{POLL, Progress, Wait};
-use crate::{Failure, Global, output, rollout, status};
+use crate::status::phrases;
+use crate::wait::{POLL, Wait};
+use crate::{Failure, Global, output, rollout};
 
 /// Run a command as a new workload, or keep one from expiring
 #[derive(clap::Subcommand)]
@@ -73,7 +74,7 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
     if global.json {
         return output::json(&workload);
     }
-    let life = status::life(&workload).unwrap_or_else(|| "it does not expire".to_owned());
+    let life = phrases::life(&workload).unwrap_or_else(|| "it does not expire".to_owned());
     output::print(format_args!("{}: {life}", short_name(&workload.namespace, &workload.name)))
 }
 
@@ -81,32 +82,22 @@ async fn create(args: CreateArgs, global: &Global) -> Result<(), Failure> {
     let (new, wait) = (args.request()?, &args.wait);
     let namespace = global.namespace.clone().unwrap_or_else(default_namespace);
     let mut client = global.client()?;
-    let first_wait = if wait.detach { Duration::ZERO } else { POLL.min(wait.timeout) };
+    let first_wait =
+        if wait.detach { Duration::ZERO } else { POLL.min(wait.timeout.unwrap_or(POLL)) };
     let mut sandbox = client.create_sandbox(&namespace, &new, first_wait).await?;
     if !sandbox.ready && !wait.detach {
-        let name = sandbox.workload.name.parse().map_err(anyhow::Error::from)?;
-        let query = StatusQuery::of(&FullName { namespace, name });
-        let judge = |status: &Status| progress(&sandbox.workload, status.workloads.first());
-        sandbox = wait.until(&mut client, &query, judge).await?.workloads.swap_remove(0).into();
+        let (name, id) = (sandbox.workload.name, sandbox.orchestration_id);
+        follow(&mut client, id.as_slice(), wait).await?;
+        let mut now = rollout::look(&mut client, namespace.as_str(), &[&*name].into()).await?;
+        let gone = || Failure::failed("superseded", format!("{name} was deleted")).after_commit();
+        sandbox = Sandbox::new(now.remove(&name).ok_or_else(gone)?, id);
     }
     if global.json {
         return output::json(&sandbox);
     }
     let Sandbox { workload, urls, .. } = &sandbox;
-    output::print(rollout::summary(workload))?;
+    output::print(phrases::summary(workload))?;
     urls.iter().try_for_each(|url| output::print(output::printable(url)))
-}
-
-fn progress(created: &Workload, now: Option<&Workload>) -> Result<Progress, Failure> {
-    let name = short_name(&created.namespace, &created.name);
-    let Some(now) = now.filter(|now| now.stopped.is_none() && now.status != "deleting") else {
-        let message = format!("{name} expired, or was stopped or deleted, before it was ready");
-        return Err(Failure::failed("superseded", message).after_commit());
-    };
-    now.instances.iter().try_for_each(|instance| rollout::check(now, instance)).map_err(
-        |failure| failure.advise(format!("It is tried again until `berth delete {name}`.")),
-    )?;
-    Ok(if now.settled { Progress::Done } else { Progress::waiting(rollout::pending(now)) })
 }
 
 impl CreateArgs {

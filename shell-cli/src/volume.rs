@@ -16,6 +16,7 @@ use crate::node_run::parse_label;
 use crate::nodes::to_the_second;
 use crate::output::{self, printable, table};
 use crate::pool::exactly;
+use crate::status::phrases::slot_cell;
 use crate::{Failure, Global};
 
 const EXAMPLES: &str = "Examples:\n  berth volume create data --pool local --size 1GiB\n  \
@@ -213,7 +214,7 @@ fn details(volume: &Volume) -> String {
     let attachment = |one: &Attachment| {
         [
             short_name(&volume.namespace, &one.workload),
-            one.slot.to_string(),
+            slot_cell(one.slot),
             one.node.clone().unwrap_or_default(),
             one.epoch.to_string(),
             if one.read_only { "read-only" } else { "read-write" }.to_owned(),

@@ -1,4 +1,4 @@
-//! Waiting for the result of a committed change, with progress on a terminal.
+//! Waiting for the result of a committed change, with a bar on a terminal and plain lines elsewhere.
 
 use std::time::{Duration, Instant};
 
@@ -13,8 +13,12 @@ use crate::output::{self, printable};
 
 /// One long poll. A server that freezes during it is noticed only at its end.
 pub(crate) const POLL: Duration = Duration::from_secs(3);
-/// With no terminal, a long wait says what it is for, at most this often.
-const NOTE_INTERVAL: Duration = Duration::from_secs(2);
+/// With no terminal, a wait says what has changed at most this often.
+const NOTE_INTERVAL: Duration = Duration::from_millis(500);
+/// For a wait that is not for an orchestration, and so has no deadline of its own.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+const SPINNER: &str = "{spinner} {wide_msg}";
+const BAR: &str = "{spinner} {bar:20} {wide_msg}";
 const SPINNER_TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, clap::Args)]
@@ -22,15 +26,25 @@ pub(crate) struct Wait {
     /// Return once the change is committed, without waiting for its result
     #[arg(long)]
     pub detach: bool,
-    /// Fail if the result takes longer. The change stays in force
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
-    pub timeout: Duration,
+    /// Fail if the result takes longer. The change stays in force [default: the workload's deadline,
+    /// or 5m for a node or the queue]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Progress {
     Done,
-    Waiting { what: String, look_again: Option<Duration> },
+    Waiting(String),
+}
+
+/// Shows one wait, and keeps its time.
+pub(crate) struct Meter {
+    bar: ProgressBar,
+    timeout: Option<Duration>,
+    began: Instant,
+    /// The last plain line, and when it was written.
+    noted: (Instant, String),
 }
 
 impl Wait {
@@ -54,37 +68,57 @@ impl Wait {
         mut fetch: impl AsyncFnMut(Option<(&str, Duration)>) -> Result<Tagged<T>, ClientError>,
         mut judge: impl FnMut(&T) -> Result<Progress, Failure>,
     ) -> Result<T, Failure> {
-        let style = ProgressStyle::with_template("{spinner} {wide_msg}").expect("it is valid");
-        let spinner =
-            ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
-        spinner.enable_steady_tick(SPINNER_TICK);
-        let began = Instant::now();
-        let mut noted = (began, String::new());
+        let mut meter = Meter::new(self.timeout.or(Some(DEFAULT_TIMEOUT)));
         let mut answer = fetch(None).await;
         loop {
             let status = answer.map_err(|error| Failure::from(error).after_commit())?;
-            let Progress::Waiting { what, look_again } = judge(&status.value)? else {
+            let Progress::Waiting(what) = judge(&status.value)? else {
                 return Ok(status.value);
             };
-            let left = self.timeout.saturating_sub(began.elapsed());
-            if left.is_zero() {
-                let timeout = format_duration(self.timeout);
-                let message = format!("it was not done after {timeout}: {}", printable(&what));
-                return Err(Failure::failed("timed_out", message).after_commit());
-            }
-            spinner.set_message(printable(&what));
-            if spinner.is_hidden() && noted.0.elapsed() >= NOTE_INTERVAL && noted.1 != what {
-                output::note(printable(&what));
-                noted = (Instant::now(), what);
-            }
-            let wait = look_again.unwrap_or(POLL).min(POLL).min(left);
-            answer = fetch(Some((&status.tag, wait))).await;
+            answer = fetch(Some((&status.tag, meter.show(&what, (0, 0))?))).await;
         }
     }
 }
 
-impl Progress {
-    pub fn waiting(what: String) -> Self {
-        Self::Waiting { what, look_again: None }
+impl Meter {
+    pub fn new(timeout: Option<Duration>) -> Self {
+        let bar = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+        bar.enable_steady_tick(SPINNER_TICK);
+        let began = Instant::now();
+        Self { bar, timeout, began, noted: (began, String::new()) }
+    }
+
+    /// Gives how long the next poll may wait, or fails if the time is up. An empty `what` is no news.
+    pub fn show(&mut self, what: &str, (done, total): (u32, u32)) -> Result<Duration, Failure> {
+        if !what.is_empty() {
+            let template = if total > 1 { BAR } else { SPINNER };
+            self.bar.set_style(ProgressStyle::with_template(template).expect("it is valid"));
+            self.bar.set_length(total.into());
+            self.bar.set_position(done.into());
+            self.bar.set_message(printable(what));
+        }
+        let (what, mut wait) = (self.bar.message(), POLL);
+        if let Some(timeout) = self.timeout {
+            wait = wait.min(timeout.saturating_sub(self.began.elapsed()));
+            if wait.is_zero() {
+                let message = format!("it was not done after {}: {what}", format_duration(timeout));
+                return Err(Failure::failed("timed_out", message).after_commit());
+            }
+        }
+        if self.bar.is_hidden() && self.noted.1 != what {
+            match NOTE_INTERVAL.checked_sub(self.noted.0.elapsed()) {
+                Some(early) => wait = wait.min(early),
+                None => {
+                    output::note(&what);
+                    self.noted = (Instant::now(), what);
+                }
+            }
+        }
+        Ok(wait)
+    }
+
+    /// A line that stays.
+    pub fn note(&self, text: &str) {
+        self.bar.suspend(|| output::note(printable(text)));
     }
 }

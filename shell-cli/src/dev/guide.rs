@@ -120,7 +120,11 @@ fn instances(status: &Status) -> Vec<String> {
 }
 
 fn describe(workload: &Workload, instance: &Instance) -> String {
-    let slot = if workload.target > 1 { format!(" slot {}", instance.slot) } else { String::new() };
+    let slot = instance
+        .slot
+        .filter(|_| workload.target > 1)
+        .map(|slot| format!(" slot {slot}"))
+        .unwrap_or_default();
     let node = instance.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
     let waiting = instance.waiting.as_ref().map(|wait| &wait.message);
     let cause = waiting.or(instance.last_exit.as_ref().map(|exit| &exit.message));

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use berth_core::membership::Settings;
-use berth_net::api::status::{Status, StatusQuery};
+use berth_net::api::status::{Instance, Status, StatusQuery, Workload};
 use berth_net::client::{Client, ClientConfig};
 use berth_net::file::WorkloadFile;
 use berth_net::node::{ADMIN_FILE, is_member};
@@ -105,7 +105,7 @@ impl Dev {
             self.guide.name_config(&self.home.config_path());
         }
         for file in files {
-            client.apply(&file.document).await?;
+            client.apply(&file.document, Default::default()).await?;
         }
         let status = status_once(&mut client, SETTLE_TIMEOUT, has_settled).await?;
         self.guide.welcome(&self.home, &self.nodes, &status);
@@ -206,8 +206,11 @@ fn is_ready(status: &Status, nodes: &[Node]) -> bool {
 /// A resumed cluster at first still believes in the processes of its last run.
 fn has_settled(status: &Status) -> bool {
     let exists = |pid| Path::new(&format!("/proc/{pid}")).exists();
+    let is_left_waiting = |workload: &Workload| {
+        workload.orchestration.is_none() && workload.instances.iter().any(Instance::needs_operator)
+    };
     let mut instances = status.workloads.iter().flat_map(|workload| &workload.instances);
-    status.workloads.iter().all(crate::rollout::is_at_rest)
+    status.workloads.iter().all(|one| one.settled || is_left_waiting(one))
         && instances.all(|instance| instance.pid.is_none_or(exists))
 }
 

@@ -44,6 +44,8 @@ pub(super) struct Caller {
     local: Arc<State>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub(super) struct Poll {
     pub stale: bool,
     pub seen: Option<String>,

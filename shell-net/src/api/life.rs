@@ -1,19 +1,20 @@
-//! Starting, stopping, prolonging and moving a workload. Each answers once the change is committed,
-//! and the workload's status shows the rest.
+//! Prolonging and moving a workload. Each answers once the change is committed.
 
 use axum::routing::post;
 use axum::{Json, Router};
-use berth_core::monitor::{self, Intent, Switch};
+use berth_core::monitor::{self, Switch};
 use berth_core::name::{FullName, NodeName};
 use berth_core::request::Change;
-use berth_core::state::{Outcome, State};
+use berth_core::state::Outcome;
 use berth_core::workload::LifeChange;
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
 use super::caller::{Caller, off_thread};
 use super::extract::{Body, Named, Nothing, Params};
 use super::status::{Workload, node_name};
-use super::workloads::find;
+use super::workloads::{commit, find};
 use super::{ApiError, Handle};
 use crate::units::parse_duration;
 
@@ -24,11 +25,13 @@ pub struct Extension {
     pub by: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Destination {
-    pub to: Option<NodeName>,
+    #[serde(deserialize_with = "one_or_more")]
+    pub to: Vec<NodeName>,
     pub slot: Option<u32>,
+    pub live: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +39,7 @@ pub struct Moving {
     pub namespace: String,
     pub name: String,
     pub moves: Vec<Move>,
+    pub orchestration_id: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,23 +51,8 @@ pub struct Move {
 
 /// `workload` is the path of one.
 pub(super) fn routes(workload: &str) -> Router<Handle> {
-    let plain = |change: fn(FullName) -> Change| {
-        post(move |caller, Named(name), _: Params<Nothing>, _: Body<Nothing>| {
-            change_life(caller, name.clone(), change(name))
-        })
-    };
     Router::new()
-        .route(
-            &format!("{workload}/start"),
-            plain(|name| Change::Orchestrate(name, Intent::Start { recursive: false })),
-        )
-        .route(
-            &format!("{workload}/stop"),
-            plain(|name| {
-                Change::Orchestrate(name, Intent::Stop { recursive: false, interrupt: false })
-            }),
-        )
-        .route(&format!("{workload}/touch"), plain(|name| Change::Life(name, LifeChange::Touch)))
+        .route(&format!("{workload}/touch"), post(touch))
         .route(&format!("{workload}/extend"), post(extend))
         .route(&format!("{workload}/switch"), post(switch))
         .route(&format!("{workload}/giveback"), post(giveback))
@@ -76,26 +65,26 @@ async fn extend(
     Body(Extension { by }): Body<Extension>,
 ) -> Result<Json<Workload>, ApiError> {
     let by = parse_duration(&by).map_err(|error| ApiError::invalid("invalid_body", error))?;
-    change_life(caller, name.clone(), Change::Life(name, LifeChange::Extend(by))).await
+    change_life(caller, name, LifeChange::Extend(by)).await
+}
+
+async fn touch(
+    caller: Caller,
+    Named(name): Named,
+    _: Params<Nothing>,
+    _: Body<Nothing>,
+) -> Result<Json<Workload>, ApiError> {
+    change_life(caller, name, LifeChange::Touch).await
 }
 
 async fn switch(
     caller: Caller,
     Named(name): Named,
     _: Params<Nothing>,
-    Body(Destination { to, slot }): Body<Destination>,
+    Body(Destination { to, slot, live }): Body<Destination>,
 ) -> Result<Json<Moving>, ApiError> {
-    begin_moves(
-        caller,
-        &name,
-        Change::Switch(Switch {
-            workload: name.clone(),
-            slot,
-            to: to.into_iter().collect(),
-            live: false,
-        }),
-    )
-    .await
+    let switch = Switch { workload: name.clone(), slot, to, live };
+    begin_moves(caller, &name, Change::Switch(switch)).await
 }
 
 async fn giveback(
@@ -110,9 +99,9 @@ async fn giveback(
 async fn change_life(
     caller: Caller,
     name: FullName,
-    change: Change,
+    change: LifeChange,
 ) -> Result<Json<Workload>, ApiError> {
-    let (_, state) = commit(&caller, &name, change).await?;
+    let (_, state) = commit(&caller, &name, Change::Life(name.clone(), change)).await?;
     off_thread(move || Ok(Json(Workload::new(&state, find(&state, &name)?)))).await
 }
 
@@ -121,7 +110,8 @@ async fn begin_moves(
     name: &FullName,
     change: Change,
 ) -> Result<Json<Moving>, ApiError> {
-    let (Outcome::Moving { moves, .. }, state) = commit(&caller, name, change).await? else {
+    let (Outcome::Moving { moves, orchestration }, state) = commit(&caller, name, change).await?
+    else {
         return Err(ApiError::internal("an outcome of the wrong kind"));
     };
     let describe = |one: monitor::Move| Move {
@@ -132,19 +122,19 @@ async fn begin_moves(
     let mut moves: Vec<_> = moves.into_iter().map(describe).collect();
     moves.sort_by_key(|one| one.slot);
     let FullName { namespace, name } = state.workload_name(name);
-    Ok(Json(Moving { namespace: namespace.to_string(), name: name.to_string(), moves }))
+    Ok(Json(Moving {
+        namespace: namespace.to_string(),
+        name: name.to_string(),
+        moves,
+        orchestration_id: orchestration.0,
+    }))
 }
 
-/// A name that is only queued or reserved is refused as that, and not as unknown.
-async fn commit(
-    caller: &Caller,
-    name: &FullName,
-    change: Change,
-) -> Result<(Outcome, Box<State>), ApiError> {
-    match caller.change(change).await {
-        Err(error) if error.problem.code == "workload_not_found" => {
-            Err(find(&*caller.read(true).await?, name).err().unwrap_or(error))
-        }
-        result => result,
-    }
+fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<NodeName>, D::Error> {
+    let nodes = match Value::deserialize(deserializer)? {
+        Value::Null => Vec::new(),
+        Value::Array(nodes) => nodes,
+        node => vec![node],
+    };
+    serde_json::from_value(nodes.into()).map_err(D::Error::custom)
 }

@@ -3,18 +3,22 @@
 //! older client can show a newer one.
 
 pub mod cluster;
+pub mod events;
 pub mod exec;
 pub mod explain;
+pub mod intents;
 pub mod inventory;
 pub mod life;
 pub mod list;
 pub mod logs;
 pub mod namespaces;
 pub mod nodes;
+pub mod orchestrations;
 pub mod plan;
 pub mod pools;
 pub mod queue;
 pub mod reservations;
+pub mod revisions;
 pub mod sandboxes;
 pub mod status;
 pub mod summaries;
@@ -25,6 +29,8 @@ pub mod workloads;
 mod caller;
 mod error;
 mod extract;
+mod instance_status;
+mod run_status;
 #[cfg(test)]
 mod tests;
 mod workload_status;
@@ -51,6 +57,11 @@ pub fn router(handle: Handle) -> Router {
         .route(&format!("{WORKLOAD}/explain"), get(explain::workload))
         .route("/v1/namespaces/{namespace}/sandboxes", post(sandboxes::create))
         .merge(life::routes(WORKLOAD))
+        .merge(intents::routes(WORKLOAD))
+        .merge(revisions::routes(WORKLOAD))
+        .route("/v1/orchestrations", get(orchestrations::list))
+        .route("/v1/orchestrations/{id}", get(orchestrations::show))
+        .route("/v1/events", get(events::list))
         .merge(reservations::routes())
         .route(WORKLOAD, get(workloads::show).delete(workloads::delete))
         .route(&format!("{WORKLOAD}/logs"), get(logs::stream))
@@ -85,6 +96,12 @@ fn inventory_routes() -> Router<Handle> {
         .route("/v1/nodes/{node}", get(nodes::show))
         .route("/v1/nodes/{node}/drain", post(nodes::drain))
         .route("/v1/nodes/{node}/undrain", post(nodes::undrain))
+        .route("/v1/nodes/{node}/freeze", post(nodes::freeze))
+        .route("/v1/nodes/{node}/unfreeze", post(nodes::unfreeze))
+        .route(
+            "/v1/nodes/{node}/fence-agent",
+            put(nodes::set_fence_agent).delete(nodes::remove_fence_agent),
+        )
         .route("/v1/inventory", get(inventory::show))
         .route("/v1/namespaces", get(namespaces::list))
         .route("/v1/namespaces/{namespace}", namespace)

@@ -1,18 +1,21 @@
-//! Nodes: listing them, and draining one. A path names a node by its name, or else by its id.
+//! Nodes: listing them, draining or freezing one, and giving it a fence agent. A path names a node
+//! by its name, or else by its id.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use axum::Json;
 use axum::response::Response;
-use berth_core::membership::{Member, MembershipRefusal, NodeId, Roles};
+use berth_core::membership::{FenceAgent, Member, MembershipRefusal, NodeId, Roles};
 use berth_core::name::NodeName;
 use berth_core::request::Change;
 use berth_core::state::{Refusal, State};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::caller::{Caller, Poll, off_thread};
-use super::extract::{Nothing, Params, Segment};
+use super::extract::{Body, Nothing, Params, Segment};
+use super::instance_status::plain_slot;
 use super::inventory::{Amounts, Gpu};
 use super::list::{self, ListQuery};
 use super::status::{Wait, node_name, word};
@@ -25,6 +28,7 @@ pub struct Node {
     pub status: String,
     /// An operator wants it empty. It stays so while the node is lost.
     pub drained: bool,
+    pub frozen: bool,
     pub raft_role: Option<String>,
     pub roles: Vec<String>,
     pub address: SocketAddr,
@@ -38,6 +42,11 @@ pub struct Node {
     pub used: Amounts,
     pub gpus: Vec<Gpu>,
     pub weakly_fenced: bool,
+    pub limits_enforced: bool,
+    /// The agent itself is never given, since it may hold a password.
+    pub has_fence_agent: bool,
+    /// Why the last attempt to turn it off failed, until one succeeds or it is back.
+    pub fence_failure: Option<String>,
     pub joined_at: String,
 }
 
@@ -45,6 +54,8 @@ pub struct Node {
 pub struct NodeDetail {
     #[serde(flatten)]
     pub node: Node,
+    /// It has carried out its instances' latest orders, such as to freeze.
+    pub obeyed: bool,
     pub instances: Vec<Resident>,
 }
 
@@ -53,7 +64,8 @@ pub struct NodeDetail {
 pub struct Resident {
     pub namespace: String,
     pub workload: String,
-    pub slot: u32,
+    /// `None` for a standby.
+    pub slot: Option<u32>,
     pub epoch: u64,
     pub state: String,
     /// The node of the slot's next instance.
@@ -68,6 +80,14 @@ pub struct NodeQuery {
     pub stale: bool,
     pub seen: Option<String>,
     pub wait: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewFenceAgent {
+    pub command: Vec<String>,
+    /// A table of text. It is read by hand, because serde's errors quote what they refuse.
+    pub options: Option<Value>,
 }
 
 pub(super) async fn list(
@@ -102,6 +122,42 @@ pub(super) async fn undrain(
     change(&caller, &node, Change::Undrain).await
 }
 
+pub(super) async fn freeze(
+    caller: Caller,
+    Segment(node): Segment<NodeName>,
+    _: Params<Nothing>,
+) -> Result<Json<NodeDetail>, ApiError> {
+    change(&caller, &node, |name| Change::FreezeNode(name, true)).await
+}
+
+pub(super) async fn unfreeze(
+    caller: Caller,
+    Segment(node): Segment<NodeName>,
+    _: Params<Nothing>,
+) -> Result<Json<NodeDetail>, ApiError> {
+    change(&caller, &node, |name| Change::FreezeNode(name, false)).await
+}
+
+pub(super) async fn remove_fence_agent(
+    caller: Caller,
+    Segment(node): Segment<NodeName>,
+    _: Params<Nothing>,
+) -> Result<Json<NodeDetail>, ApiError> {
+    change(&caller, &node, |name| Change::SetFenceAgent(name, None)).await
+}
+
+pub(super) async fn set_fence_agent(
+    caller: Caller,
+    Segment(node): Segment<NodeName>,
+    _: Params<Nothing>,
+    Body(NewFenceAgent { command, options }): Body<NewFenceAgent>,
+) -> Result<Json<NodeDetail>, ApiError> {
+    let invalid = |_| ApiError::invalid("invalid_body", "`options` must be a table of text");
+    let options = options.map(serde_json::from_value).transpose().map_err(invalid)?;
+    let agent = FenceAgent { command, options: options.unwrap_or_default() };
+    change(&caller, &node, |name| Change::SetFenceAgent(name, Some(agent))).await
+}
+
 pub(super) fn find<'a>(state: &'a State, node: &NodeName) -> Result<&'a Member, ApiError> {
     let by_id = || state.member(NodeId(node.as_str().parse().ok()?));
     let missing = || Refusal::from(MembershipRefusal::NodeNotFound(node.clone())).into();
@@ -111,7 +167,7 @@ pub(super) fn find<'a>(state: &'a State, node: &NodeName) -> Result<&'a Member, 
 async fn change(
     caller: &Caller,
     node: &NodeName,
-    change: fn(NodeName) -> Change,
+    change: impl FnOnce(NodeName) -> Change,
 ) -> Result<Json<NodeDetail>, ApiError> {
     let name = find(&*caller.read(false).await?, node)?.name.clone();
     let (_, state) = caller.change(change(name.clone())).await?;
@@ -128,6 +184,7 @@ impl Node {
             name: member.name.to_string(),
             status: word(state.node_status(member)),
             drained: member.drained,
+            frozen: member.frozen,
             raft_role: member.raft_role.map(word),
             roles: roles.into_iter().filter(|(has, _)| *has).map(|(_, role)| word(role)).collect(),
             address: profile.address,
@@ -139,6 +196,9 @@ impl Node {
             used: Amounts::new(account.used(), account.used_gpus().total()),
             gpus: Gpu::all_of(member, &account),
             weakly_fenced: profile.weakly_fenced,
+            limits_enforced: profile.limits_enforced,
+            has_fence_agent: member.fence_agent.is_some(),
+            fence_failure: member.fence_failure.clone(),
             joined_at: format_time(member.joined_at),
         }
     }
@@ -157,13 +217,13 @@ impl NodeDetail {
             instances.extend(own.map(|own| Resident {
                 namespace: workload.revision.namespace.to_string(),
                 workload: workload.spec().name.to_string(),
-                slot: key.slot,
+                slot: plain_slot(key.slot),
                 epoch: placement.epoch.0,
                 state: word(own.state),
                 moving_to: next.and_then(|next| node_name(state, next.node)),
                 waiting: slot().find_map(|row| row.waiting.as_ref()).map(Wait::from),
             }));
         }
-        Self { node: Node::new(state, member), instances }
+        Self { node: Node::new(state, member), obeyed: state.has_obeyed(member), instances }
     }
 }

@@ -9,11 +9,12 @@ use berth_core::monitor::{InstanceState, Waiting};
 use berth_core::name::NodeName;
 use berth_core::placement::{self, Consequence, Fate, Preview};
 use berth_core::state::{Refusal, State};
-use berth_core::workload::{Group, Spec, Verdict};
+use berth_core::workload::{Group, Spec, Terms, Verdict};
 use serde::{Deserialize, Serialize};
 
 use super::caller::{Caller, off_thread};
 use super::extract::{Body, Freshness, Params};
+use super::instance_status::plain_slot;
 use super::status::{node_name, word};
 use super::workloads::read_group;
 use super::{ApiError, Problem};
@@ -22,13 +23,17 @@ use crate::file::{KeyChange, diff};
 /// In one request.
 pub const MAX_WITHOUT: usize = 1000;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Question {
     pub file: Option<serde_json::Value>,
     /// Each is a node's name, or `LABEL=VALUE`.
     #[serde(default)]
     pub without: Vec<String>,
+    /// As for `apply`.
+    #[serde(default)]
+    pub prune: bool,
+    pub if_revision: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -39,11 +44,11 @@ pub struct Plan {
     pub loss: Option<Loss>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PlannedWorkload {
     pub namespace: String,
     pub name: String,
-    /// `created`, `updated` or `unchanged`.
+    /// `created`, `updated`, `unchanged`, or `deleted` if it would be pruned.
     pub verdict: String,
     /// `None` with a refusal.
     pub revision: Option<u32>,
@@ -88,7 +93,7 @@ pub struct Displaced {
 pub(super) async fn show(
     caller: Caller,
     Params(Freshness { stale }): Params<Freshness>,
-    Body(Question { file, without }): Body<Question>,
+    Body(Question { file, without, prune, if_revision }): Body<Question>,
 ) -> Result<Json<Plan>, ApiError> {
     if (file.is_none() && without.is_empty()) || without.len() > MAX_WITHOUT {
         let message = format!("give a `file`, or 1 to {MAX_WITHOUT} items of `without`, or both");
@@ -99,11 +104,17 @@ pub(super) async fn show(
         None => None,
     };
     let state = caller.read(stale).await?;
-    off_thread(move || Plan::new(&state, group.as_ref(), &without).map(Json)).await
+    let terms = Terms { if_revision, prune };
+    off_thread(move || Plan::new(&state, group.as_ref(), terms, &without).map(Json)).await
 }
 
 impl Plan {
-    fn new(state: &State, group: Option<&Group>, without: &[String]) -> Result<Self, ApiError> {
+    fn new(
+        state: &State,
+        group: Option<&Group>,
+        terms: Terms,
+        without: &[String],
+    ) -> Result<Self, ApiError> {
         let mut lost = BTreeSet::new();
         for selector in without {
             lost.extend(select(state, selector)?);
@@ -114,8 +125,15 @@ impl Plan {
         };
         let describe = |spec| PlannedWorkload::new(state, group, spec);
         let mut workloads: Vec<_> = group.specs.iter().map(describe).collect();
-        Ok(match state.preview(group, Default::default()) {
+        Ok(match state.preview(group, terms) {
             Ok(preview) => {
+                let pruned = preview.admitted[group.specs.len()..].iter();
+                workloads.extend(pruned.map(|one| PlannedWorkload {
+                    namespace: group.namespace.to_string(),
+                    name: one.name.to_string(),
+                    verdict: word(one.verdict),
+                    ..PlannedWorkload::default()
+                }));
                 (0..)
                     .zip(&mut workloads)
                     .for_each(|(index, one)| one.place(&preview, index, state));
@@ -149,10 +167,12 @@ impl PlannedWorkload {
         }
     }
 
-    /// `index` is its spec's in the group.
+    /// `index` is its place in the preview.
     fn place(&mut self, preview: &Preview, index: u32, before: &State) {
         let (admitted, after) = (&preview.admitted[index as usize], &preview.after);
-        let workload = after.workload_by_id(admitted.id).expect("it was just admitted");
+        // One that is pruned and has no instance is gone at once.
+        let workload = after.workload_by_id(admitted.id);
+        let target = workload.map_or(0, |workload| workload.target());
         self.revision = Some(admitted.revision);
         let places = preview.places.iter().filter(|place| place.spec == index);
         self.starts = places.map(|place| Seat::new(after, place.slot, place.seat)).collect();
@@ -161,11 +181,12 @@ impl PlannedWorkload {
         let grants =
             before.instances_of(admitted.id).filter_map(|(_, instance)| instance.current());
         let ending = grants
-            .filter(|grant| grant.slot >= workload.target() || replaced.contains(&grant.slot));
+            .filter(|grant| !grant.revision.standby)
+            .filter(|grant| grant.slot >= target || replaced.contains(&grant.slot));
         self.stops = ending.map(|grant| Seat::new(before, grant.slot, grant.seat())).collect();
-        let instances = after.workload_status(workload).instances.into_iter();
+        let instances = workload.into_iter().flat_map(|one| after.workload_status(one).instances);
         let pending = instances.filter(|instance| instance.state == InstanceState::Pending);
-        self.unplaced = pending.map(|instance| instance.slot).collect();
+        self.unplaced = pending.filter_map(|instance| plain_slot(instance.slot)).collect();
     }
 }
 

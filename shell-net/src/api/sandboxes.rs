@@ -15,7 +15,7 @@ use super::ApiError;
 use super::caller::{Caller, REBUILD_INTERVAL, deadline, off_thread};
 use super::extract::{Body, Params, Segment};
 use super::status::{Instance, Workload};
-use super::workloads::find;
+use super::workloads::{Applied, find};
 use crate::file;
 use crate::identity::sha256;
 
@@ -33,6 +33,8 @@ pub struct Sandbox {
     pub workload: Workload,
     pub ready: bool,
     pub urls: Vec<String>,
+    /// Of its start.
+    pub orchestration_id: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -52,20 +54,24 @@ pub(super) async fn create(
     let invalid = |error| ApiError::invalid("invalid_document", error);
     let spec = off_thread(move || file::to_spec(name, &keys.into()).map_err(invalid)).await?;
     let name = spec.full_name(&namespace);
-    let (_, state) = caller.change(Change::Create(Group { namespace, specs: vec![spec] })).await?;
+    let (outcome, state) =
+        caller.change(Change::Create(Group { namespace, specs: vec![spec] })).await?;
+    let orchestration_id =
+        Applied::admitted(&name.namespace, outcome)?.workloads[0].orchestration_id;
     let waited = until_ready(&caller, state.into(), name, deadline).await;
-    let sandbox = waited.map_err(|mut error| {
+    let workload = waited.map_err(|mut error| {
         error.problem.maybe_applied = Some(true);
         error
     })?;
+    let sandbox = Sandbox::new(workload, orchestration_id);
     Ok((if sandbox.ready { StatusCode::CREATED } else { StatusCode::ACCEPTED }, Json(sandbox)))
 }
 
-impl From<Workload> for Sandbox {
-    fn from(workload: Workload) -> Self {
+impl Sandbox {
+    pub fn new(workload: Workload, orchestration_id: Option<u64>) -> Self {
         let ready = workload.settled && workload.stopped.is_none() && workload.status == "up";
-        // No workload has a port to reach it by.
-        Self { workload, ready, urls: Vec::new() }
+        // No workload has a hostname to reach it by.
+        Self { workload, ready, urls: Vec::new(), orchestration_id }
     }
 }
 
@@ -75,16 +81,14 @@ async fn until_ready(
     mut state: std::sync::Arc<State>,
     name: FullName,
     deadline: Instant,
-) -> Result<Sandbox, ApiError> {
-    let stuck = |instance: &Instance| {
-        let retried = instance.waiting.as_ref().is_some_and(|wait| wait.reason == "retry");
-        instance.last_exit.is_some() || retried || instance.needs_operator()
-    };
+) -> Result<Workload, ApiError> {
     loop {
         let (version, name) = (state.version(), name.clone());
         let workload = off_thread(move || Ok(Workload::new(&state, find(&state, &name)?))).await?;
-        if workload.settled || workload.instances.iter().any(stuck) || Instant::now() >= deadline {
-            return Ok(workload.into());
+        let stuck =
+            workload.failure.is_some() || workload.instances.iter().any(Instance::needs_operator);
+        if workload.settled || stuck || Instant::now() >= deadline {
+            return Ok(workload);
         }
         sleep(REBUILD_INTERVAL).await;
         state = caller.watch(version, deadline.saturating_duration_since(Instant::now())).await?;

@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::ApiError;
 use super::caller::{Caller, Poll};
 use super::extract::Params;
+pub use super::instance_status::{Exit, Instance, Orphaned, Resource, Wait};
 pub use super::nodes::Node;
 use super::queue::{self, QueuedGroup};
-pub use super::workload_status::{Exit, Instance, Orphaned, Stopped, Wait, Workload};
+pub use super::run_status::{Breach, Job, Run, Running, Scheduled};
+pub use super::workload_status::{Relative, Replicas, Stopped, Workload};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -12,7 +12,7 @@ use super::ApiError;
 use super::caller::Caller;
 use super::extract::Params;
 use super::list::{self, ListQuery};
-use super::status::word;
+use super::workload_status::status_word;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
@@ -44,7 +44,7 @@ impl Summary {
             name: workload.spec().name.to_string(),
             labels: workload.spec().labels.clone(),
             shard: shard(workload.id.0),
-            status: if workload.deleted { word("deleting") } else { word(status.status) },
+            status: status_word(workload, status.status),
             revision: workload.revision.number,
             running: status.running,
             target: workload.target(),

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::caller::Caller;
 use super::extract::{Body, Freshness, Named, Nothing, Params};
+use super::instance_status::plain_slot;
 use super::list::{self, ListQuery};
 use super::status::{node_name, word};
 use super::{ApiError, format_time, nodes};
@@ -47,7 +48,8 @@ pub struct Charge {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Attachment {
     pub workload: String,
-    pub slot: u32,
+    /// `None` for a standby.
+    pub slot: Option<u32>,
     pub epoch: u64,
     pub node: Option<String>,
     pub read_only: bool,
@@ -157,7 +159,7 @@ impl Volume {
             let grant = state.instance(attachment.instance)?.placement(attachment.epoch)?;
             Some(Attachment {
                 workload: grant.revision.spec.name.to_string(),
-                slot: attachment.instance.slot,
+                slot: plain_slot(attachment.instance.slot),
                 epoch: attachment.epoch.0,
                 node: node_name(state, grant.node),
                 read_only: attachment.read_only,

@@ -1,15 +1,17 @@
-//! What the status says of a workload and its instances.
+//! What the status says of a workload as a whole.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::keeper;
-use berth_core::monitor::{Condition, InstanceState, InstanceStatus, Waiting};
+use berth_core::monitor::{Status, WorkloadStatus};
 use berth_core::name::{FullName, Name};
 use berth_core::state::State;
 use berth_core::time::ClusterTime;
-use berth_core::workload::{self, OnDisconnect, OnExpiry, WorkloadId};
+use berth_core::workload::{self, Kin, OnDisconnect, OnExpiry, WorkloadId};
 use serde::{Deserialize, Serialize};
 
+use super::instance_status::Instance;
+use super::orchestrations::{Blame, Orchestration};
+use super::run_status::{Job, Scheduled};
 use super::status::{StatusQuery, node_name, word};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,20 +20,43 @@ pub struct Workload {
     pub namespace: String,
     pub name: String,
     pub status: String,
+    /// As `status`, but a warning too for an optional resource, a standby, a sync or a task.
+    pub overall: String,
     pub revision: u32,
+    /// That of its oldest instance that has yet to be replaced, or else `revision`.
+    pub observed_revision: u32,
     pub fenced: bool,
     pub running: u32,
     pub target: u32,
+    pub replicas: Replicas,
     /// Every slot runs the current spec, and nothing is left to stop on a ready node.
     pub settled: bool,
     pub labels: BTreeMap<String, String>,
     pub priority: i32,
+    pub frozen: bool,
+    /// Its rollout was aborted or has failed, so outdated instances are left as they are.
+    pub halted: bool,
+    pub disabled: bool,
+    /// `true`, `false` or `mixed`. `None` if it has nothing to provision.
+    pub provisioned: Option<String>,
     pub stopped: Option<Stopped>,
+    pub stopped_at: Option<String>,
+    /// When time alone will next change its status.
+    pub outdated_at: Option<String>,
     /// By its maximum age or its idle time-out, whichever is sooner.
     pub expires_at: Option<String>,
     /// `stop` or `delete`.
     pub on_expiry: String,
+    pub orchestration: Option<Orchestration>,
+    /// What says most about why a slot is not up, or why a job's last run failed.
+    pub failure: Option<Blame>,
+    pub parents: Vec<Relative>,
+    pub children: Vec<Relative>,
+    pub job: Option<Job>,
+    /// Its syncs and tasks.
+    pub scheduled: Vec<Scheduled>,
     pub instances: Vec<Instance>,
+    pub standbys: Vec<Instance>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,45 +66,22 @@ pub struct Stopped {
     pub reason: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Instance {
-    pub slot: u32,
-    pub node: Option<String>,
-    pub state: String,
-    pub epoch: Option<u64>,
-    pub pid: Option<u32>,
-    /// Device numbers on its node.
-    pub gpus: Vec<usize>,
-    pub restarts: u32,
-    /// While it waits to be started again.
-    pub last_exit: Option<Exit>,
-    pub waiting: Option<Wait>,
-    /// It was made from an earlier spec, and will be replaced.
-    pub outdated: bool,
-    pub weakly_fenced: bool,
-    pub orphaned: Option<Orphaned>,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replicas {
+    /// Slots that have a node.
+    pub total: u32,
+    /// Up, on a ready node.
+    pub ready: u32,
+    /// Ready for long enough to be trusted.
+    pub available: u32,
+    /// With the current spec.
+    pub updated: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Orphaned {
-    pub previous_owner: String,
-    pub since: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Exit {
-    /// `exited`, `signalled`, `not_started` or `fenced`.
-    pub reason: String,
-    pub code: Option<i32>,
-    pub signal: Option<i32>,
-    pub message: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wait {
-    /// `room`, `retry`, `earlier_copy`, `turn`, `volume` or `operator`.
-    pub reason: String,
-    pub message: String,
+pub struct Relative {
+    pub name: String,
+    pub status: String,
 }
 
 /// The name that the query asks for, or that of the workload whose id it gives.
@@ -118,104 +120,81 @@ impl Workload {
 
     pub(super) fn new(state: &State, workload: &workload::Workload) -> Self {
         let status = state.workload_status(workload);
-        let instances = status.instances.iter().map(|one| Instance::new(state, workload, one));
+        let (instances, standbys) = rows(state, workload, &status);
+        let placed: BTreeSet<_> =
+            instances.iter().filter(|one| one.node.is_some()).map(|one| one.slot).collect();
+        let behind = instances.iter().chain(&standbys).filter(|one| one.outdated);
+        let oldest = behind.filter_map(|one| one.revision).min();
         let stopped = |(at, cause)| Stopped { at: format_second(state, at), reason: word(cause) };
         Self {
             id: workload.id.0,
             namespace: workload.revision.namespace.to_string(),
             name: workload.spec().name.to_string(),
-            status: if workload.deleted { word("deleting") } else { word(status.status) },
+            status: status_word(workload, status.status),
+            overall: status_word(workload, status.overall),
+            observed_revision: oldest.unwrap_or(workload.revision.number),
             revision: workload.revision.number,
             fenced: workload.spec().template.on_disconnect == OnDisconnect::Stop,
             running: status.running,
             target: workload.target(),
+            replicas: Replicas {
+                total: placed.len() as u32,
+                ready: status.running,
+                available: status.available,
+                updated: status.updated,
+            },
             settled: status.settled,
             labels: workload.spec().labels.clone(),
             priority: workload.spec().priority,
+            frozen: workload.monitor.frozen,
+            halted: workload.monitor.halted,
+            disabled: workload.spec().disabled,
+            provisioned: state.provisioned(workload).map(word),
             stopped: workload.life.stopped.map(stopped),
+            stopped_at: workload.life.stopped.map(|(at, _)| format_second(state, at)),
+            outdated_at: status.outdated_at.map(|at| format_second(state, at)),
             expires_at: workload.expires().map(|(at, _)| format_second(state, at)),
             on_expiry: word(match workload.spec().expiry.then {
                 OnExpiry::Stop => "stop",
                 OnExpiry::Delete => "delete",
             }),
-            instances: instances.collect(),
+            orchestration: Orchestration::running_on(state, workload),
+            failure: status.failure.as_ref().map(|blame| Blame::new(state, blame)),
+            parents: relatives(state, workload, Kin::Parent),
+            children: relatives(state, workload, Kin::Child),
+            job: Job::of(state, workload),
+            scheduled: Scheduled::all_of(state, workload),
+            instances,
+            standbys,
         }
     }
 }
 
-impl Instance {
-    /// It stays as it is until someone runs `switch`, or its lost node returns.
-    pub fn needs_operator(&self) -> bool {
-        self.orphaned.is_some()
-            || self.waiting.as_ref().is_some_and(|wait| wait.reason == "operator")
-    }
-
-    fn new(state: &State, workload: &workload::Workload, status: &InstanceStatus) -> Self {
-        let placement = status.placement;
-        let condition = placement.and_then(|placement| placement.condition());
-        let pid = condition.and_then(|is| is.resources.iter().find_map(|one| one.pid));
-        let restarts = condition.map_or(0, Condition::restarts);
-        let cause = placement.and_then(|placement| placement.cause());
-        let last_exit = cause.map(|cause| Exit::from(&cause.exit));
-        let orphaned = || {
-            let owner = state.member(placement?.node)?;
-            let since = format_second(state, owner.lease?.expired_at?);
-            Some(Orphaned { previous_owner: owner.name.to_string(), since })
-        };
-        Self {
-            slot: status.slot,
-            node: placement.and_then(|placement| node_name(state, placement.node)),
-            state: word(status.state),
-            epoch: placement.map(|placement| placement.epoch.0),
-            pid,
-            gpus: placement.iter().flat_map(|placement| placement.gpus.iter()).collect(),
-            restarts,
-            last_exit,
-            waiting: status.waiting.as_ref().map(Wait::from),
-            outdated: placement.is_some_and(|old| state.is_outdated(old, workload)),
-            weakly_fenced: status.weakly_fenced,
-            orphaned: orphaned().filter(|_| status.state == InstanceState::Orphaned),
-        }
-    }
+/// A tombstone has no status but this.
+pub(super) fn status_word(workload: &workload::Workload, status: Status) -> String {
+    if workload.deleted { word("deleting") } else { word(status) }
 }
 
-impl From<&keeper::Exit> for Exit {
-    fn from(exit: &keeper::Exit) -> Self {
-        let (reason, code, signal) = match *exit {
-            keeper::Exit::Code(code) => ("exited", Some(code), None),
-            keeper::Exit::Signal(signal) => ("signalled", None, Some(signal)),
-            keeper::Exit::NotStarted(_) => ("not_started", None, None),
-            keeper::Exit::Fenced => ("fenced", None, None),
-            keeper::Exit::OutOfMemory => ("out_of_memory", None, None),
-            keeper::Exit::Unhealthy(_) => ("unhealthy", None, None),
-            keeper::Exit::TimedOut(_) => ("timed_out", None, None),
-            keeper::Exit::Interrupted => ("interrupted", None, None),
-        };
-        Self { reason: word(reason), code, signal, message: exit.to_string() }
+/// Its instances, and its standbys.
+fn rows(
+    state: &State,
+    workload: &workload::Workload,
+    status: &WorkloadStatus,
+) -> (Vec<Instance>, Vec<Instance>) {
+    let rows = status.instances.iter().map(|one| Instance::new(state, workload, one));
+    let (mut instances, mut standbys): (Vec<_>, Vec<_>) = rows.partition(|one| one.slot.is_some());
+    let leader = state.leader_node(workload).and_then(|node| node_name(state, node));
+    if let Some(first) = instances.iter_mut().find(|one| one.node.is_some() && one.node == leader) {
+        first.leader = true;
     }
+    standbys.sort_by(|a, b| a.node.cmp(&b.node));
+    (instances, standbys)
 }
 
-impl From<&Waiting> for Wait {
-    fn from(waiting: &Waiting) -> Self {
-        let reason = match waiting {
-            Waiting::Room(_) => "room",
-            Waiting::Retry(_) => "retry",
-            Waiting::EarlierCopy(_) => "earlier_copy",
-            Waiting::Turn => "turn",
-            Waiting::Volume(_) => "volume",
-            Waiting::Operator => "operator",
-            Waiting::BackOff(_) => "back_off",
-            Waiting::Fence(..) => "fence",
-            Waiting::StopFailed(..) => "stop_failed",
-            Waiting::Frozen => "frozen",
-            Waiting::Start => "start",
-            Waiting::Parent(_) => "parent",
-            Waiting::Child(_) => "child",
-            Waiting::Provisioning => "provisioning",
-            Waiting::Migration => "migration",
-            Waiting::Standby => "standby",
-            Waiting::Instance => "instance",
-        };
-        Self { reason: word(reason), message: waiting.to_string() }
-    }
+fn relatives(state: &State, workload: &workload::Workload, kin: Kin) -> Vec<Relative> {
+    let describe = |one: &workload::Workload| Relative {
+        name: one.spec().name.to_string(),
+        status: status_word(one, state.workload_status(one).status),
+    };
+    state.relatives(workload, kin).into_iter().map(describe).collect()
 }

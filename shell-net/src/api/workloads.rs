@@ -5,7 +5,7 @@ use axum::response::Response;
 use berth_core::name::{FullName, Name};
 use berth_core::request::Change;
 use berth_core::state::{Outcome, Refusal, State};
-use berth_core::workload::{Admitted, Group, WorkloadRefusal};
+use berth_core::workload::{Admitted, Group, Terms, WorkloadRefusal};
 use serde::{Deserialize, Serialize};
 
 use super::caller::{Caller, Poll, off_thread};
@@ -26,8 +26,10 @@ pub struct AppliedWorkload {
     pub name: String,
     /// `None` while it is queued.
     pub revision: Option<u32>,
-    /// `created`, `updated`, `unchanged` or `queued`.
+    /// `created`, `updated`, `unchanged`, `queued`, or `deleted` if it was pruned.
     pub verdict: String,
+    /// `None` if there is nothing to wait for.
+    pub orchestration_id: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,32 +38,34 @@ pub struct Deleted {
     pub name: String,
     /// The workloads of the group, if any, that waited in the queue with it when this call began.
     pub dequeued: Vec<String>,
+    /// `None` if it was only queued.
+    pub orchestration_id: Option<u64>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct ShowQuery {
-    #[serde(default)]
-    stale: bool,
-    seen: Option<String>,
-    wait: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct ApplyQuery {
-    #[serde(default)]
-    queue: bool,
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ApplyQuery {
+    pub queue: bool,
+    pub if_revision: Option<u32>,
+    pub prune: bool,
 }
 
 pub(super) async fn apply(
     caller: Caller,
-    Params(ApplyQuery { queue }): Params<ApplyQuery>,
+    Params(ApplyQuery { queue, if_revision, prune }): Params<ApplyQuery>,
     Body(document): Body<serde_json::Value>,
 ) -> Result<Json<Applied>, ApiError> {
     let group = read_group(document).await?;
     let (namespace, names) = (group.namespace.clone(), Vec::from_iter(group.names()));
-    let change = if queue { Change::ApplyOrQueue(group) } else { Change::Apply(group) };
+    let change = match (queue, if_revision.is_some() || prune) {
+        (false, false) => Change::Apply(group),
+        (false, true) => Change::ApplyIf(group, Terms { if_revision, prune }),
+        (true, false) => Change::ApplyOrQueue(group),
+        (true, true) => {
+            let message = "`queue` does not go with `if_revision` or `prune`";
+            return Err(ApiError::invalid("invalid_query", message));
+        }
+    };
     let id = match caller.change(change).await?.0 {
         Outcome::Queued(id) => id,
         outcome => return Applied::admitted(&namespace, outcome).map(Json),
@@ -70,6 +74,7 @@ pub(super) async fn apply(
         name: name.to_string(),
         revision: None,
         verdict: "queued".to_owned(),
+        orchestration_id: None,
     };
     let workloads = names.into_iter().map(queued).collect();
     Ok(Json(Applied { namespace: namespace.to_string(), workloads, queue_id: Some(id.0) }))
@@ -78,10 +83,10 @@ pub(super) async fn apply(
 pub(super) async fn show(
     caller: Caller,
     Named(name): Named,
-    Params(ShowQuery { stale, seen, wait }): Params<ShowQuery>,
+    Params(poll): Params<Poll>,
 ) -> Result<Response, ApiError> {
     let view = move |state: &State| Ok(status::Workload::new(state, find(state, &name)?));
-    caller.poll(Poll { stale, seen, wait }, view).await
+    caller.poll(poll, view).await
 }
 
 pub(super) async fn delete(
@@ -93,17 +98,35 @@ pub(super) async fn delete(
     let name = before.workload_name(&given);
     let queued = before.queued(&name).into_iter().flat_map(|queued| &queued.group.specs);
     let dequeued = queued.map(|spec| spec.name.to_string()).collect();
-    caller.change(Change::Delete(given)).await?;
+    let orchestration_id = match caller.change(Change::Delete(given)).await?.0 {
+        Outcome::Orchestrating(ids) => ids.first().map(|id| id.0),
+        _ => None,
+    };
     Ok(Json(Deleted {
         namespace: name.namespace.to_string(),
         name: name.name.to_string(),
         dequeued,
+        orchestration_id,
     }))
 }
 
 pub(super) async fn read_group(document: serde_json::Value) -> Result<Group, ApiError> {
     let invalid = |error| ApiError::invalid("invalid_document", error);
     off_thread(move || file::to_group(&document).map_err(invalid)).await
+}
+
+/// A name that is only queued or reserved is refused as that, and not as unknown.
+pub(super) async fn commit(
+    caller: &Caller,
+    name: &FullName,
+    change: Change,
+) -> Result<(Outcome, Box<State>), ApiError> {
+    match caller.change(change).await {
+        Err(error) if error.problem.code == "workload_not_found" => {
+            Err(find(&*caller.read(true).await?, name).err().unwrap_or(error))
+        }
+        result => result,
+    }
 }
 
 /// By its name or its id.
@@ -137,6 +160,7 @@ impl Applied {
             name: one.name.to_string(),
             revision: Some(one.revision),
             verdict: status::word(one.verdict),
+            orchestration_id: one.orchestration.map(|id| id.0),
         };
         let workloads = admitted.into_iter().map(describe).collect();
         Ok(Self { namespace: namespace.to_string(), workloads, queue_id: None })

@@ -12,7 +12,7 @@ use crate::api::Tagged;
 use crate::api::inventory::Inventory;
 use crate::api::list::{List, ListQuery};
 use crate::api::namespaces::{Limits, Namespace};
-use crate::api::nodes::{Node, NodeDetail, NodeQuery};
+use crate::api::nodes::{NewFenceAgent, Node, NodeDetail, NodeQuery};
 use crate::api::pools::{Pool, Removed, SharedPool};
 use crate::api::volumes::{Ensured, Volume, VolumeDeleted, VolumeRequest};
 use crate::units::format_duration;
@@ -44,6 +44,24 @@ impl Client {
 
     pub async fn undrain(&mut self, node: &NodeName) -> Answer<NodeDetail> {
         self.fetch(&Call::change(Method::POST, format!("nodes/{node}/undrain"))).await
+    }
+
+    pub async fn set_frozen(&mut self, node: &NodeName, frozen: bool) -> Answer<NodeDetail> {
+        let verb = if frozen { "freeze" } else { "unfreeze" };
+        self.fetch(&Call::change(Method::POST, format!("nodes/{node}/{verb}"))).await
+    }
+
+    pub async fn set_fence_agent(
+        &mut self,
+        node: &NodeName,
+        agent: Option<&NewFenceAgent>,
+    ) -> Answer<NodeDetail> {
+        let path = format!("nodes/{node}/fence-agent");
+        let call = match agent {
+            Some(agent) => Call::change(Method::PUT, path).with_body(agent),
+            None => Call::change(Method::DELETE, path),
+        };
+        self.fetch(&call).await
     }
 
     pub async fn inventory(&mut self, stale: bool) -> Answer<Inventory> {

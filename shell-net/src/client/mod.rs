@@ -6,6 +6,7 @@ mod failover;
 mod inventory;
 mod list;
 mod logs;
+mod monitor;
 mod placement;
 #[cfg(test)]
 mod tests;
@@ -30,7 +31,7 @@ use transport::{Answer, Call, Link};
 use crate::api::cluster::{NewJoinToken, Servers, Settings};
 use crate::api::logs::LogsQuery;
 use crate::api::status::{Status, StatusQuery};
-use crate::api::workloads::{Applied, Deleted};
+use crate::api::workloads::{Applied, ApplyQuery, Deleted};
 use crate::api::{ApiError, Tagged};
 use crate::units::format_duration;
 
@@ -80,8 +81,13 @@ impl Client {
         self.fetch(&call).await
     }
 
-    pub async fn apply(&mut self, document: &serde_json::Value) -> Result<Applied, ClientError> {
-        self.fetch(&Call::change(Method::POST, "apply").with_body(document)).await
+    pub async fn apply(
+        &mut self,
+        document: &serde_json::Value,
+        query: ApplyQuery,
+    ) -> Result<Applied, ClientError> {
+        self.fetch(&Call::change(Method::POST, "apply").with_query(&query).with_body(document))
+            .await
     }
 
     pub async fn delete(&mut self, workload: &FullName) -> Result<Deleted, ClientError> {

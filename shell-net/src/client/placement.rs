@@ -1,4 +1,4 @@
-//! The calls that ask where workloads would run, hold room for them, and start, stop or move them.
+//! The calls that ask where workloads would run, hold room for them, and move them.
 
 use std::time::Duration;
 
@@ -23,10 +23,6 @@ use crate::units::format_duration;
 type Answer<T> = Result<T, ClientError>;
 
 impl Client {
-    pub async fn apply_or_queue(&mut self, document: &serde_json::Value) -> Answer<Applied> {
-        self.post("apply?queue=true", document).await
-    }
-
     pub async fn plan(&mut self, question: &Question) -> Answer<Plan> {
         self.ask("plan", question).await
     }
@@ -41,14 +37,6 @@ impl Client {
 
     pub async fn workload(&mut self, name: &FullName, stale: bool) -> Answer<Workload> {
         self.fetch(&Call::read(workload_path(name), &json!({ "stale": stale }))).await
-    }
-
-    pub async fn start(&mut self, name: &FullName) -> Answer<Workload> {
-        self.post(format!("{}/start", workload_path(name)), &json!({})).await
-    }
-
-    pub async fn stop(&mut self, name: &FullName) -> Answer<Workload> {
-        self.post(format!("{}/stop", workload_path(name)), &json!({})).await
     }
 
     pub async fn touch(&mut self, name: &FullName) -> Answer<Workload> {
@@ -105,7 +93,7 @@ impl Client {
         self.fetch(&Call::change(Method::DELETE, reservation_path(name))).await
     }
 
-    async fn post<T: DeserializeOwned>(
+    pub(super) async fn post<T: DeserializeOwned>(
         &mut self,
         path: impl Into<String>,
         body: &impl Serialize,

@@ -67,7 +67,8 @@ async fn a_change_whose_answer_was_lost_is_made_once() {
     let first = cluster.serve(Router::new().route("/v1/apply", any_service(forgetful)), vec![]);
     let second = cluster.serve(Router::new(), vec![]);
     let document = json!({ "workload": { "db": { "command": ["serve"] } } });
-    let applied = cluster.client(&[first, second], None).apply(&document).await.unwrap();
+    let applied =
+        cluster.client(&[first, second], None).apply(&document, Default::default()).await.unwrap();
     assert_eq!(applied.workloads[0].verdict, "created");
 }
 

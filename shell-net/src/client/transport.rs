@@ -65,6 +65,10 @@ impl Call {
         Self { websocket: true, ..self }
     }
 
+    pub fn with_query(self, query: &impl Serialize) -> Self {
+        Self { query: Self::read("", query).query, ..self }
+    }
+
     pub fn with_body(self, body: &impl Serialize) -> Self {
         Self { body: Some(serde_json::json!(body).to_string().into()), ..self }
     }

@@ -1,5 +1,8 @@
 //! `berth status`: the nodes and the workloads, or one workload with all its instances.
 
+mod detail;
+pub(crate) mod phrases;
+
 use berth_core::placement::{ByteCount, MilliCpu};
 use berth_net::api::queue::QueuedGroup;
 use berth_net::api::status::{Instance, Node, Status, StatusQuery, Workload};
@@ -7,7 +10,9 @@ use console::style;
 
 use crate::global::{GivenName, short_name};
 use crate::output::{self, printable, table};
-use crate::{Failure, Global};
+use crate::{Failure, Global, follow};
+use detail::Evidence;
+use phrases::joined;
 
 /// Of one workload's instances in the overview.
 const MAX_ROWS: usize = 10;
@@ -37,8 +42,17 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
         // Its own route says why there is none.
         status.workloads.push(client.workload(&name, args.stale).await?);
     }
+    let named = status.workloads.first().filter(|_| name.is_some());
+    let evidence = match named {
+        Some(workload) => Some(Evidence::gather(&mut client, workload, args.stale).await),
+        None => None,
+    };
     if global.json {
-        return output::json(&status);
+        let mut answer = serde_json::json!(status);
+        if let Some(logs) = evidence.and_then(|evidence| evidence.logs) {
+            answer["last_lines"] = serde_json::json!(logs.lines);
+        }
+        return output::json(&answer);
     }
     if status.stale {
         output::warn(match status.leader {
@@ -56,19 +70,9 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
         (!only_queued).then(|| workloads(&status.workloads, max_rows)),
         (!status.queue.is_empty()).then(|| queue(&status.queue)),
     ];
-    output::print(Vec::from_iter(sections.into_iter().flatten()).join("\n\n"))
-}
-
-/// When it was stopped or will expire, as a phrase.
-pub(crate) fn life(workload: &Workload) -> Option<String> {
-    let stopped = workload.stopped.as_ref().map(|stopped| match stopped.reason.as_str() {
-        "max_age" => format!("stopped at {} by its max_age", stopped.at),
-        "idle" => format!("stopped at {} by its idle_timeout", stopped.at),
-        _ => format!("stopped at {}", stopped.at),
-    });
-    let end = if workload.on_expiry == "delete" { "deleted" } else { "stopped" };
-    let expires = workload.expires_at.as_ref().map(|at| format!("to be {end} at {at}"));
-    [stopped, expires].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"))
+    let details = named.zip(evidence).map(|(one, evidence)| detail::sections(one, &evidence));
+    let details = details.into_iter().flatten();
+    output::print(Vec::from_iter(sections.into_iter().flatten().chain(details)).join("\n\n"))
 }
 
 pub(crate) fn queue_reason(group: &QueuedGroup) -> &str {
@@ -93,29 +97,19 @@ fn queue(groups: &[QueuedGroup]) -> String {
     table(["QUEUED", "POSITION", "PRIORITY", "SINCE", "REASON"], groups.iter().map(row))
 }
 
-/// One instance, as a phrase.
-pub(crate) fn describe(instance: &Instance) -> String {
-    let Instance { slot, state, .. } = instance;
-    let node = instance.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
-    match cause(instance) {
-        Some(cause) => format!("slot {slot}{node}: {cause}"),
-        None => format!("slot {slot} is {state}{node}"),
-    }
-}
-
 fn nodes(status: &Status) -> String {
     let row = |node: &Node| {
         let leads = status.leader.as_ref() == Some(&node.name);
         let (used, all) = (node.used, node.allocatable);
         [
             node.name.clone(),
-            coloured(&node.status),
+            crate::nodes::status(node),
             if leads { "leader".to_owned() } else { node.raft_role.clone().unwrap_or_default() },
             node.roles.join(","),
             node.address.to_string(),
             format!("{} / {}", MilliCpu(used.cpu_millis), MilliCpu(all.cpu_millis)),
             format!("{} / {}", ByteCount(used.memory_bytes), ByteCount(all.memory_bytes)),
-            if node.weakly_fenced { "weakly fenced" } else { "" }.to_owned(),
+            crate::nodes::remarks(node),
         ]
     };
     let header = ["NODE", "STATUS", "RAFT", "ROLES", "ADDRESS", "CPU", "MEMORY", "NOTE"];
@@ -130,13 +124,14 @@ fn workloads(workloads: &[Workload], max_rows: usize) -> String {
     for workload in workloads {
         let name = short_name(&workload.namespace, &workload.name);
         let count = format!("{}/{}", workload.running, workload.target);
-        let mut shown: Vec<_> = workload.instances.iter().collect();
+        let mut shown: Vec<_> = workload.instances.iter().chain(&workload.standbys).collect();
         let hidden = shown.len().saturating_sub(max_rows);
         if hidden > 0 {
             shown.sort_by_key(|instance| instance.state == "running");
             shown.truncate(max_rows);
         }
-        let mut tails: Vec<_> = shown.into_iter().map(instance_cells).collect();
+        let mut tails: Vec<_> =
+            shown.into_iter().map(|one| instance_cells(workload, one)).collect();
         if hidden > 0 || tails.is_empty() {
             let mut last: [String; 7] = Default::default();
             if hidden > 0 {
@@ -144,9 +139,9 @@ fn workloads(workloads: &[Workload], max_rows: usize) -> String {
             }
             tails.push(last);
         }
-        if let Some(life) = life(workload) {
+        if let Some(remarks) = remarks(workload) {
             let note = &mut tails[0][6];
-            *note = if note.is_empty() { life } else { format!("{note}; {life}") };
+            *note = if note.is_empty() { remarks } else { format!("{note}; {remarks}") };
         }
         rows.extend(tails.into_iter().map(|[slot, node, state, epoch, pid, restarts, note]| {
             let (id, status) = (workload.id.to_string(), coloured(&workload.status));
@@ -160,38 +155,48 @@ fn workloads(workloads: &[Workload], max_rows: usize) -> String {
     table(header, rows)
 }
 
-fn instance_cells(instance: &Instance) -> [String; 7] {
+fn instance_cells(workload: &Workload, instance: &Instance) -> [String; 7] {
+    let ports = instance.ports.iter().map(|(name, port)| Some(format!("{name} on port {port}")));
     let notes = [
-        cause(instance),
+        phrases::cause(instance),
+        (instance.frozen && !workload.frozen).then(|| "frozen".to_owned()),
+        joined(ports),
         (!instance.gpus.is_empty())
             .then(|| format!("GPU {}", crate::plan::numbers(&instance.gpus))),
         instance.outdated.then(|| "of an earlier revision".to_owned()),
         instance.weakly_fenced.then(|| "weakly fenced".to_owned()),
     ];
     [
-        instance.slot.to_string(),
+        phrases::slot_cell(instance.slot),
         instance.node.clone().unwrap_or_default(),
         coloured(&instance.state),
         instance.epoch.map(|epoch| epoch.to_string()).unwrap_or_default(),
         instance.pid.map(|pid| pid.to_string()).unwrap_or_default(),
         instance.restarts.to_string(),
-        printable(&notes.into_iter().flatten().collect::<Vec<_>>().join("; ")),
+        printable(&joined(notes).unwrap_or_default()),
     ]
 }
 
-fn cause(instance: &Instance) -> Option<String> {
-    let orphaned = instance.orphaned.as_ref().map(|orphan| {
-        let (owner, since) = (&orphan.previous_owner, &orphan.since);
-        format!("an orphan of {owner} since {since}, until that returns or `berth switch` moves it")
-    });
-    let waiting = instance.waiting.as_ref().map(|wait| wait.message.clone());
-    orphaned.or(waiting).or(instance.last_exit.as_ref().map(|exit| exit.message.clone()))
+/// What holds for a workload as a whole.
+fn remarks(workload: &Workload) -> Option<String> {
+    let flags = [
+        (workload.frozen, "frozen"),
+        (workload.disabled, "disabled"),
+        (workload.halted, "its rollout is halted"),
+        (workload.status == "up" && workload.overall == "warn", "with warnings"),
+    ];
+    let flags = flags.map(|(is, word)| is.then(|| word.to_owned()));
+    let task = workload.orchestration.as_ref().map(|one| follow::task(one) + " is under way");
+    let rest = [task, workload.job.as_ref().and_then(phrases::job), phrases::life(workload)];
+    joined(flags.into_iter().chain(rest)).map(|text| printable(&text))
 }
 
 pub(crate) fn coloured(word: &str) -> String {
     match word {
-        "ready" | "up" | "running" => style(word).green(),
-        "lost" | "orphaned" | "down" | "exited" => style(word).red(),
+        "ready" | "up" | "running" | "standby_up" | "succeeded" => style(word).green(),
+        "lost" | "orphaned" | "down" | "exited" | "standby_down" => style(word).red(),
+        "failed" | "start_failed" | "stop_failed" => style(word).red(),
+        "n/a" => style(word),
         _ => style(word).yellow(),
     }
     .to_string()
@@ -229,7 +234,7 @@ mod tests {
     fn a_long_list_is_cut_but_never_hides_trouble_behind_health() {
         let instance = |slot| {
             let state = if slot == 99 { "exited" } else { "running" }.into();
-            Instance { slot, state, ..Instance::default() }
+            Instance { slot: Some(slot), state, ..Instance::default() }
         };
         let text = workloads(&web((0..100).map(instance).collect()), MAX_ROWS);
         assert!(

@@ -1,0 +1,221 @@
+//! Orchestrations: how far each has got, or how it ended.
+
+use axum::http::StatusCode;
+use axum::response::Response;
+use berth_core::monitor::{self, Awaited, Ending, Goal, MAX_ENDED_ORCHESTRATIONS, OrchestrationId};
+use berth_core::name::{FullName, Name};
+use berth_core::state::State;
+use berth_core::workload::{Cause, Workload};
+use serde::{Deserialize, Serialize};
+
+use super::caller::{Caller, Poll};
+use super::extract::{Params, Segment};
+use super::instance_status::{Exit, plain_slot};
+use super::status::{node_name, word};
+use super::workload_status::format_second;
+use super::{ApiError, format_time};
+
+/// In one request.
+pub const MAX_IDS: usize = 1000;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Orchestration {
+    pub id: u64,
+    pub namespace: String,
+    pub workload: String,
+    pub goal: String,
+    /// The workload's when it began.
+    pub revision: u32,
+    /// Of a rollback: the revision whose spec it goes back to.
+    pub restores: Option<u32>,
+    /// `running`, `succeeded`, `failed` or `aborted`.
+    pub state: String,
+    pub began_at: String,
+    /// While it runs.
+    pub deadline: Option<String>,
+    /// While it runs, unless it is between two steps.
+    pub progress: Option<Progress>,
+    pub ended_at: Option<String>,
+    /// Why it did not succeed, or what a success left undone.
+    pub reason: Option<String>,
+    pub failure: Option<Blame>,
+    /// The rollback that its failure began.
+    pub followed_by: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// Of its slots. Both are 0 for a goal that does not count them.
+    pub done: u32,
+    pub total: u32,
+    /// `parent`, `child`, `syncs`, `command`, `slot`, `canaries` or `health`.
+    pub awaits: String,
+    pub message: String,
+}
+
+/// What failed. Its logs are those of `epoch`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blame {
+    /// `None` for a standby.
+    pub slot: Option<u32>,
+    pub node: Option<String>,
+    pub epoch: u64,
+    pub revision: u32,
+    pub resource: Option<String>,
+    /// `preparing`, `starting` or `running`.
+    pub stage: String,
+    pub exit: Exit,
+}
+
+/// In the order of their ids.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Orchestrations {
+    pub items: Vec<Orchestration>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct OrchestrationsQuery {
+    /// With commas between them.
+    pub ids: Option<String>,
+    pub namespace: Option<Name>,
+    pub name: Option<Name>,
+    pub stale: bool,
+    pub seen: Option<String>,
+    pub wait: Option<String>,
+}
+
+pub(super) async fn show(
+    caller: Caller,
+    Segment(id): Segment<u64>,
+    Params(poll): Params<Poll>,
+) -> Result<Response, ApiError> {
+    caller.poll(poll, move |state| find(state, OrchestrationId(id))).await
+}
+
+pub(super) async fn list(
+    caller: Caller,
+    Params(query): Params<OrchestrationsQuery>,
+) -> Result<Response, ApiError> {
+    let OrchestrationsQuery { ids, namespace, name, stale, seen, wait } = query;
+    let ids = ids.as_deref().map(parse_ids).transpose()?;
+    let view = move |state: &State| {
+        let passes = |of: &FullName| {
+            namespace.as_ref().is_none_or(|only| *only == of.namespace)
+                && name.as_ref().is_none_or(|only| *only == of.name)
+        };
+        let mut items = Vec::new();
+        if let Some(ids) = &ids {
+            items = ids.iter().map(|&id| find(state, id)).collect::<Result<_, _>>()?;
+        } else {
+            let ended = state.endings().filter(|ending| passes(&ending.workload));
+            items.extend(ended.map(|ending| Orchestration::ended(state, ending)));
+            let workloads = state.workloads().filter(|one| passes(&one.revision.full_name()));
+            items.extend(workloads.filter_map(|one| Orchestration::running_on(state, one)));
+        }
+        items.sort_by_key(|one| one.id);
+        Ok(Orchestrations { items })
+    };
+    caller.poll(Poll { stale, seen, wait }, view).await
+}
+
+impl Orchestration {
+    pub fn is_running(&self) -> bool {
+        self.state == "running"
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.state == "succeeded"
+    }
+
+    pub(super) fn running_on(state: &State, workload: &Workload) -> Option<Self> {
+        let running = workload.monitor.orchestration.as_ref()?;
+        let progress = state.advancement(workload).map(|so_far| Progress {
+            done: so_far.done,
+            total: so_far.total,
+            awaits: word(match so_far.awaited {
+                Awaited::Parent(_) => "parent",
+                Awaited::Child(_) => "child",
+                Awaited::Syncs => "syncs",
+                Awaited::Command(_) => "command",
+                Awaited::Slot(_) => "slot",
+                Awaited::Canaries => "canaries",
+                Awaited::Health => "health",
+            }),
+            message: state.describe_wait(workload, &so_far.awaited),
+        });
+        Some(Self {
+            state: word("running"),
+            deadline: Some(format_second(state, running.deadline)),
+            progress,
+            ..Self::begun(state, &workload.revision.full_name(), running)
+        })
+    }
+
+    fn ended(state: &State, ending: &Ending) -> Self {
+        Self {
+            state: word(ending.verdict),
+            ended_at: Some(format_time(ending.at)),
+            reason: ending.reason.clone(),
+            failure: ending.blame.as_ref().map(|blame| Blame::new(state, blame)),
+            followed_by: ending.followed_by.map(|next| next.0),
+            ..Self::begun(state, &ending.workload, &ending.orchestration)
+        }
+    }
+
+    fn begun(state: &State, name: &FullName, orchestration: &monitor::Orchestration) -> Self {
+        let workload = state.workload(name).filter(|_| orchestration.goal == Goal::RolledBack);
+        let revision = workload.and_then(|one| one.revision_numbered(orchestration.revision));
+        Self {
+            id: orchestration.id.0,
+            namespace: name.namespace.to_string(),
+            workload: name.name.to_string(),
+            goal: word(orchestration.goal.name()),
+            revision: orchestration.revision,
+            restores: revision.and_then(|revision| restored_by(revision.cause)),
+            began_at: format_time(orchestration.began_at),
+            ..Self::default()
+        }
+    }
+}
+
+impl Blame {
+    pub(super) fn new(state: &State, blame: &monitor::Blame) -> Self {
+        Self {
+            slot: plain_slot(blame.slot),
+            node: node_name(state, blame.node),
+            epoch: blame.epoch.0,
+            revision: blame.revision,
+            resource: blame.failure.resource.as_ref().map(Name::to_string),
+            stage: word(blame.failure.stage),
+            exit: Exit::from(&blame.failure.exit),
+        }
+    }
+}
+
+pub(super) fn restored_by(cause: Cause) -> Option<u32> {
+    match cause {
+        Cause::RolledBack(number) => Some(number),
+        Cause::Applied | Cause::Scaled => None,
+    }
+}
+
+fn find(state: &State, id: OrchestrationId) -> Result<Orchestration, ApiError> {
+    let running = state.orchestrated_by(id).and_then(|one| Orchestration::running_on(state, one));
+    running.or_else(|| Some(Orchestration::ended(state, state.ending(id)?))).ok_or_else(|| {
+        let message = format!(
+            "orchestration {id} is neither running nor one of the last \
+             {MAX_ENDED_ORCHESTRATIONS} to end"
+        );
+        ApiError::new(StatusCode::NOT_FOUND, "orchestration_not_found", message)
+    })
+}
+
+fn parse_ids(text: &str) -> Result<Vec<OrchestrationId>, ApiError> {
+    let ids: Option<Vec<_>> =
+        text.split(',').map(|id| id.parse().ok().map(OrchestrationId)).collect();
+    ids.filter(|ids| ids.len() <= MAX_IDS).ok_or_else(|| {
+        let message = format!("`ids` is 1 to {MAX_IDS} numbers, with commas between them");
+        ApiError::invalid("invalid_query", message)
+    })
+}

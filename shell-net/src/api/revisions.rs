@@ -1,0 +1,120 @@
+//! A workload's history, and the revisions that are made without a file: `scale` and `rollback`.
+
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use berth_core::name::FullName;
+use berth_core::request::Change;
+use berth_core::workload::{Cause, Workload};
+use serde::{Deserialize, Serialize};
+
+use super::caller::{Caller, off_thread};
+use super::extract::{Body, Freshness, Named, Nothing, Params};
+use super::orchestrations::restored_by;
+use super::status::word;
+use super::workloads::{Applied, commit, find};
+use super::{ApiError, Handle, format_time};
+use crate::file::{KeyChange, diff};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct History {
+    pub namespace: String,
+    pub name: String,
+    /// Oldest first, and the current one last.
+    pub revisions: Vec<Revision>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Revision {
+    pub revision: u32,
+    pub written_at: String,
+    /// `applied`, `scaled` or `rolled_back`.
+    pub cause: String,
+    /// Of a rollback: the revision whose spec it has.
+    pub restores: Option<u32>,
+    /// It is the last that was seen to work, to which a failed rollout goes back.
+    pub good: bool,
+    /// Its rollout failed.
+    pub failed: bool,
+    /// From the one listed before it.
+    pub changes: Vec<KeyChange>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scale {
+    pub replicas: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rollback {
+    pub to_revision: Option<u32>,
+}
+
+/// `workload` is the path of one.
+pub(super) fn routes(workload: &str) -> Router<Handle> {
+    Router::new()
+        .route(&format!("{workload}/history"), get(history))
+        .route(&format!("{workload}/scale"), post(scale))
+        .route(&format!("{workload}/rollback"), post(rollback))
+}
+
+async fn history(
+    caller: Caller,
+    Named(name): Named,
+    Params(Freshness { stale }): Params<Freshness>,
+) -> Result<Json<History>, ApiError> {
+    let state = caller.read(stale).await?;
+    off_thread(move || Ok(Json(History::new(find(&state, &name)?)))).await
+}
+
+async fn scale(
+    caller: Caller,
+    Named(name): Named,
+    _: Params<Nothing>,
+    Body(Scale { replicas }): Body<Scale>,
+) -> Result<Json<Applied>, ApiError> {
+    revise(caller, &name, Change::Scale(name.clone(), replicas)).await
+}
+
+async fn rollback(
+    caller: Caller,
+    Named(name): Named,
+    _: Params<Nothing>,
+    Body(Rollback { to_revision }): Body<Rollback>,
+) -> Result<Json<Applied>, ApiError> {
+    revise(caller, &name, Change::Rollback(name.clone(), to_revision)).await
+}
+
+async fn revise(
+    caller: Caller,
+    name: &FullName,
+    change: Change,
+) -> Result<Json<Applied>, ApiError> {
+    let (outcome, _) = commit(&caller, name, change).await?;
+    Applied::admitted(&name.namespace, outcome).map(Json)
+}
+
+impl History {
+    fn new(workload: &Workload) -> Self {
+        let earlier = [None].into_iter().chain(workload.revisions().map(|one| Some(&one.spec)));
+        let revisions = workload.revisions().zip(earlier).map(|(one, earlier)| Revision {
+            revision: one.number,
+            written_at: format_time(one.written_at),
+            cause: word(match one.cause {
+                Cause::Applied => "applied",
+                Cause::Scaled => "scaled",
+                Cause::RolledBack(_) => "rolled_back",
+            }),
+            restores: restored_by(one.cause),
+            good: workload.monitor.good == Some(one.number),
+            failed: workload.monitor.failed.contains(&one.number),
+            changes: diff(earlier, &one.spec),
+        });
+        Self {
+            namespace: workload.revision.namespace.to_string(),
+            name: workload.spec().name.to_string(),
+            revisions: revisions.collect(),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The calls that begin and follow orchestrations, and that read events and histories.
+
+use std::time::Duration;
+
+use berth_core::monitor::Intent;
+use berth_core::name::FullName;
+use serde_json::json;
+
+use super::transport::Call;
+use super::{Client, ClientError, workload_path};
+use crate::api::Tagged;
+use crate::api::events::{Events, EventsQuery};
+use crate::api::intents::Begun;
+use crate::api::orchestrations::{Orchestrations, OrchestrationsQuery};
+use crate::api::revisions::{History, Rollback, Scale};
+use crate::api::workloads::Applied;
+use crate::units::format_duration;
+
+type Answer<T> = Result<T, ClientError>;
+
+impl Client {
+    pub async fn orchestrate(&mut self, name: &FullName, intent: Intent) -> Answer<Begun> {
+        let (verb, body) = match intent {
+            Intent::Start { recursive } => ("start", json!({ "recursive": recursive })),
+            Intent::Stop { recursive, interrupt } => {
+                ("stop", json!({ "recursive": recursive, "interrupt": interrupt }))
+            }
+            Intent::Restart { force } => ("restart", json!({ "force": force })),
+            Intent::Freeze { slot } => ("freeze", json!({ "slot": slot })),
+            Intent::Unfreeze { slot } => ("unfreeze", json!({ "slot": slot })),
+            Intent::Provision => ("provision", json!({})),
+            Intent::Unprovision => ("unprovision", json!({})),
+            Intent::Purge => ("purge", json!({})),
+            Intent::Resize { size } => ("resize", json!({ "size": format!("{}B", size.0) })),
+            Intent::Abort => ("abort", json!({})),
+            Intent::Clear => ("clear", json!({})),
+        };
+        self.post(format!("{}/{verb}", workload_path(name)), &body).await
+    }
+
+    pub async fn scale(&mut self, name: &FullName, replicas: u32) -> Answer<Applied> {
+        self.post(format!("{}/scale", workload_path(name)), &Scale { replicas }).await
+    }
+
+    pub async fn rollback(&mut self, name: &FullName, to_revision: Option<u32>) -> Answer<Applied> {
+        self.post(format!("{}/rollback", workload_path(name)), &Rollback { to_revision }).await
+    }
+
+    pub async fn history(&mut self, name: &FullName, stale: bool) -> Answer<History> {
+        let path = format!("{}/history", workload_path(name));
+        self.fetch(&Call::read(path, &json!({ "stale": stale }))).await
+    }
+
+    /// With a tag that was seen: once it differs, or as it is after the wait.
+    pub async fn orchestrations(
+        &mut self,
+        query: OrchestrationsQuery,
+        seen: Option<(&str, Duration)>,
+    ) -> Answer<Tagged<Orchestrations>> {
+        let (seen, wait) = seen.unzip();
+        let (seen, spelled) = (seen.map(str::to_owned), wait.map(format_duration));
+        let query = OrchestrationsQuery { seen, wait: spelled, ..query };
+        let mut call = Call::read("orchestrations", &query);
+        call.wait = wait.unwrap_or_default();
+        self.fetch(&call).await
+    }
+
+    /// While there is none, it waits for at most `wait`.
+    pub async fn events(&mut self, query: &EventsQuery, wait: Duration) -> Answer<Events> {
+        let query = EventsQuery { wait: Some(format_duration(wait)), ..query.clone() };
+        let mut call = Call::read("events", &query);
+        call.wait = wait;
+        self.fetch(&call).await
+    }
+}
