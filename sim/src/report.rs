@@ -83,7 +83,9 @@ impl Run {
             }
             Happening::TreeStarted(tree) => format!("{} starts on {node}", tree.title()),
             Happening::TreeRefused(tree) => format!("{} fails to start on {node}", tree.title()),
-            Happening::TreeGone(tree, how) => format!("{} is gone from {node}: {how}", tree.title()),
+            Happening::TreeGone(tree, how) => {
+                format!("{} is gone from {node}: {how}", tree.title())
+            }
             Happening::TurnedOff(by) => format!("{node} is turned off by {by}"),
             Happening::LeaseExpired(_) => format!("the lease of {node} expires"),
             Happening::Answered { text, outcome, .. } => format!("{outcome}: {text}"),

@@ -108,10 +108,14 @@ impl Director {
             let unfreeze = Change::FreezeNode(node.name.clone(), false);
             self.world().change(format!("unfreeze {}", node.name), unfreeze);
         }
-        let intents = [Intent::Unfreeze { slot: None }, Intent::Clear, Intent::Start { recursive: false }];
+        let intents =
+            [Intent::Unfreeze { slot: None }, Intent::Clear, Intent::Start { recursive: false }];
         for intent in intents.into_iter().filter(|_| !needy.is_empty()) {
             for name in &needy {
-                self.world().change(format!("{intent:?} {name}"), Change::Orchestrate(name.clone(), intent));
+                self.world().change(
+                    format!("{intent:?} {name}"),
+                    Change::Orchestrate(name.clone(), intent),
+                );
             }
             self.reach(Rule::Liveness, check::converged).await?;
         }

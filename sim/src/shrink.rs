@@ -93,9 +93,14 @@ impl Shrinker<'_> {
             self.drop_keys(&workload, |scenario| scenario.workloads.get_mut(&name));
             for (id, resource) in &workload.resource {
                 self.attempt(|scenario| {
-                    scenario.workloads.entry(name.clone()).and_modify(|one| _ = one.resource.remove(id));
+                    scenario
+                        .workloads
+                        .entry(name.clone())
+                        .and_modify(|one| _ = one.resource.remove(id));
                 });
-                self.drop_keys(resource, |scenario| scenario.workloads.get_mut(&name)?.resource.get_mut(id));
+                self.drop_keys(resource, |scenario| {
+                    scenario.workloads.get_mut(&name)?.resource.get_mut(id)
+                });
             }
         }
         self.attempt(|scenario| scenario.nodes.retain(|_, setup| *setup != NodeSetup::default()));

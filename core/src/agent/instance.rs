@@ -219,7 +219,7 @@ impl InstanceRunner {
         match &recorded.activity {
             // The machine has gone down as it was told to, and is back.
             Activity::Failed(failure) if failure.action.is_for_machine() && !known => {
-                self.resources.iter_mut().for_each(ResourceRunner::retry);
+                self.resources.iter_mut().for_each(ResourceRunner::halt);
             }
             Activity::Failed(failure) => {
                 self.verdict = Some(Verdict::adopt(Failure::clone(failure), now))

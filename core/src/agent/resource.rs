@@ -119,6 +119,11 @@ impl ResourceRunner {
         }
     }
 
+    /// It went down with its machine, which also pays for its failures.
+    pub fn halt(&mut self) {
+        (self.stage, self.spent) = (Stage::Halted, 0);
+    }
+
     /// `in_turn`: all that comes before it is up.
     pub fn run(&mut self, duty: Duty, in_turn: bool, site: &mut Site) {
         while let Some(next) = self.next_stage(duty, in_turn, site) {

@@ -36,6 +36,8 @@ pub(super) struct Runner {
     pub preparation: Preparation,
     pub instance: InstanceRunner,
     errand: ErrandRunner,
+    /// The grant that the errand serves, which may be waiting for its end.
+    serves: Option<Epoch>,
     reported: Option<(Progress, Instant)>,
     timer: Option<Instant>,
 }
@@ -112,6 +114,9 @@ impl Work {
     /// With all that waits on them. Standbys and errands come before the instances that look to them.
     fn take_due(&mut self, assignments: &Assignments) -> Vec<Epoch> {
         let mut due = std::mem::take(&mut self.to_reconcile);
+        let served: Vec<_> =
+            due.iter().filter_map(|epoch| self.runners.get(epoch)?.serves).collect();
+        due.extend(served.into_iter().filter(|epoch| assignments.placements.contains_key(epoch)));
         let placements = due.iter().filter_map(|epoch| assignments.placements.get(epoch));
         let entwined = |placement: &&Placement| {
             !assignments.errands.is_empty()
@@ -179,6 +184,7 @@ impl Work {
             .instance
             .map(|epoch| assignments.placements.get(&epoch).filter(|grant| grant.is_granted()));
         let Errand { epoch, slot, ref revision, ref env, instance, .. } = *errand;
+        runner.serves = instance;
         let ports = grant.flatten().map_or(&[][..], |grant| &grant.ports);
         let subject = Subject {
             epoch,

@@ -12,7 +12,7 @@ use crate::format::encoded_bytes;
 use crate::lease::LeaseId;
 use crate::name::NodeName;
 use crate::node::{Effect, FenceId, Outbox};
-use crate::state::{Changes, Refusal, State};
+use crate::state::{Changes, Refusal, State, Version};
 use crate::time::{Instant, backoff};
 use crate::workload::CommandLine;
 
@@ -41,6 +41,8 @@ struct Attempt {
     failures: u32,
     /// When the one that is under way began.
     sent: Option<Instant>,
+    /// The entry that must commit before the next begins.
+    proof: Option<Version>,
     /// When to try, or to give up on the one that is under way.
     due: Instant,
 }
@@ -79,22 +81,43 @@ impl Fencer {
             Some(lease)
                 if self.attempts.get(&node).is_some_and(|attempt| attempt.lease == lease) => {}
             Some(lease) => {
-                _ = self.attempts.insert(node, Attempt { lease, failures: 0, sent: None, due: now })
+                _ = self
+                    .attempts
+                    .insert(node, Attempt { lease, failures: 0, sent: None, proof: None, due: now })
             }
             None => _ = self.attempts.remove(&node),
         }
     }
 
-    /// Begins the attempts that are due. Returns one that has hung, which has then failed.
-    pub fn poll(&mut self, state: &State, now: Instant, out: &mut Outbox) -> Option<FenceId> {
+    /// Whether the leader must propose an entry, since an attempt is due. One that has been deposed, as
+    /// in a pause, finds every node silent; it cannot commit, and so turns nothing off.
+    pub fn wants_proof(&mut self, future: &State, now: Instant) -> bool {
         self.attempts
-            .retain(|&node, attempt| attempt.due > now || state.lease_to_fence(node).is_some());
-        for (&node, attempt) in self.attempts.iter_mut().filter(|(_, attempt)| attempt.due <= now) {
+            .retain(|&node, attempt| attempt.due > now || future.lease_to_fence(node).is_some());
+        let due = self
+            .attempts
+            .values_mut()
+            .filter(|one| one.due <= now && one.sent.is_none() && one.proof.is_none());
+        due.map(|attempt| attempt.proof = Some(Version(future.version().0 + 1))).count() > 0
+    }
+
+    /// Begins the attempts whose proof is `applied`. Returns one that has hung, which has then failed.
+    pub fn poll(
+        &mut self,
+        state: &State,
+        applied: Version,
+        now: Instant,
+        out: &mut Outbox,
+    ) -> Option<FenceId> {
+        let ready = |attempt: &Attempt| {
+            attempt.due <= now && attempt.proof.is_none_or(|proof| proof <= applied)
+        };
+        for (&node, attempt) in self.attempts.iter_mut().filter(|(_, attempt)| ready(attempt)) {
             let id = FenceId { node, lease: attempt.lease, sent: attempt.sent.unwrap_or(now) };
             if attempt.sent.replace(id.sent).is_some() {
                 return Some(id);
             }
-            attempt.due = now + FENCE_TIMEOUT + FIRST_RETRY;
+            (attempt.proof, attempt.due) = (None, now + FENCE_TIMEOUT + FIRST_RETRY);
             let member = state.member(node).expect("it has a lease");
             let agent = member.fence_agent.clone().expect("it is to be fenced");
             out.effect(Effect::PowerFence {
@@ -122,7 +145,7 @@ impl Fencer {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.attempts.values().map(|attempt| attempt.due).min()
+        self.attempts.values().filter(|one| one.proof.is_none()).map(|attempt| attempt.due).min()
     }
 }
 

@@ -78,3 +78,24 @@ fn voters_are_added_only_once_the_founder_can_be_failed_over() {
     cluster.run(Command::Lease(lower)).unwrap();
     assert_eq!(next_voter(&cluster.state, |_| true), Some(NodeId(2)));
 }
+
+#[test]
+fn a_leader_turns_no_node_off_until_it_has_committed_an_entry_since_the_attempt_came_due() {
+    use crate::state::testing::spec;
+    let mut cluster = Cluster::new(&[4, 4]);
+    let agent = FenceAgent { command: vec!["fence".to_owned()], options: BTreeMap::new() };
+    cluster.change(Change::SetFenceAgent("n1".parse().unwrap(), Some(agent))).unwrap();
+    let mut db = spec("db", crate::workload::Topology::Failover, 1);
+    db.recovery.stonith = true;
+    cluster.start(db);
+    cluster.lose(1);
+
+    let (mut fencer, now, future) = (Fencer::default(), crate::time::Instant::ZERO, &cluster.state);
+    fencer.refresh(NodeId(1), future, now);
+    assert!(fencer.wants_proof(future, now));
+    for (ahead, attempts) in [(0, 0), (1, 1)] {
+        let (applied, mut effects) = (Version(future.version().0 + ahead), Vec::new());
+        fencer.poll(future, applied, now, &mut crate::node::Outbox::new(NodeId(2), &mut effects));
+        assert_eq!(effects.len(), attempts);
+    }
+}

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::steps::Step;
-use super::turn::Turn;
-use super::{InstanceCommand, InstanceKey, Waiting};
+
+use super::{FIRST_STANDBY_SLOT, InstanceCommand, InstanceKey, Waiting};
 use crate::node::Mark;
 use crate::placement::Planner;
 use crate::state::{Changes, State};
@@ -92,33 +92,32 @@ impl Steps {
         }
         let ringing = self.alarms.iter().take_while(|&&(at, _)| at <= now);
         self.to_check.extend(ringing.map(|&(_, id)| id));
-        self.spread_stir(state);
-        for key in std::iter::from_fn(|| self.changed.pop_first()).take(MAX_VISITS) {
-            match state.step(key, now) {
-                Step::Rest => {}
-                Step::Propose(command) => return vec![command],
-                Step::Place => _ = self.to_place.insert((Reverse(priority(state, key)), key)),
-                Step::WaitUntil(time) => _ = self.timers.insert((time, key)),
-                Step::ProposeInTurn(_) => {
-                    self.without_turn.insert(key);
-                    self.to_check.insert(key.workload);
-                }
-                Step::WaitFor(Waiting::Volume(_)) => _ = self.without_volume.insert(key),
-                Step::WaitFor(_) => _ = self.entwined.insert(key),
+        // Those that wait for others are looked at again only once the others have had their say.
+        while !self.changed.is_empty() || !self.stirred.is_empty() {
+            if self.changed.is_empty() {
+                self.spread_stir(state);
+            }
+            let command = self.visit(state, now);
+            if command.is_some() || !self.changed.is_empty() {
+                return command.into_iter().collect();
             }
         }
-        if !self.changed.is_empty() {
-            return Vec::new();
-        }
-        if let Some(command) = self.check_workloads(state, now) {
-            return vec![command];
+        let commands = self.check_workloads(state, now);
+        if !commands.is_empty() {
+            return commands;
         }
         self.deferred_until.take_if(|until| *until <= now);
         if self.to_place.is_empty() {
             return Vec::new();
         }
         let soon = self.timers.iter().take_while(|&&(at, _)| at <= now + SAME_FAILURE);
-        let floor = soon.map(|&(_, key)| priority(state, key)).chain(endangered()).max();
+        let stranded =
+            |key| state.instance(key)?.current().filter(|grant| !state.is_live(grant.node));
+        let floor = soon
+            .filter(|&&(_, key)| stranded(key).is_some())
+            .map(|&(_, key)| priority(state, key))
+            .chain(endangered())
+            .max();
         self.place(state, planner, now, floor)
     }
 
@@ -145,6 +144,24 @@ impl Steps {
         !self.to_place.is_empty() || !self.changed.is_empty()
     }
 
+    fn visit(&mut self, state: &State, now: ClusterTime) -> Option<InstanceCommand> {
+        for key in std::iter::from_fn(|| self.changed.pop_first()).take(MAX_VISITS) {
+            match state.step(key, now) {
+                Step::Rest => {}
+                Step::Propose(command) => return Some(command),
+                Step::Place => _ = self.to_place.insert((Reverse(priority(state, key)), key)),
+                Step::WaitUntil(time) => _ = self.timers.insert((time, key)),
+                Step::ProposeInTurn(_) => {
+                    self.without_turn.insert(key);
+                    self.to_check.insert(key.workload);
+                }
+                Step::WaitFor(Waiting::Volume(_)) => _ = self.without_volume.insert(key),
+                Step::WaitFor(_) => _ = self.entwined.insert(key),
+            }
+        }
+        None
+    }
+
     fn spread_stir(&mut self, state: &State) {
         for id in std::mem::take(&mut self.stirred) {
             let relatives = state.workload_by_id(id).into_iter().flat_map(|workload| {
@@ -157,38 +174,54 @@ impl Steps {
         }
     }
 
-    fn check_workloads(&mut self, state: &State, now: ClusterTime) -> Option<InstanceCommand> {
+    fn check_workloads(&mut self, state: &State, now: ClusterTime) -> Vec<InstanceCommand> {
         while let Some(id) = self.to_check.pop_first() {
             self.alarm_of.remove(&id).into_iter().for_each(|at| _ = self.alarms.remove(&(at, id)));
             let mut alarm = state.advance_at(id, now);
             if alarm.is_some_and(|at| at <= now) {
-                return Some(InstanceCommand::Advance(id));
+                return vec![InstanceCommand::Advance(id)];
             }
             let queued = self.without_turn.range(slots_of(id)).next().is_some();
-            match state
+            let turns = state
                 .workload_by_id(id)
                 .filter(|_| queued)
-                .map(|workload| state.turn(workload, now))
-            {
-                Some(Turn::Taken(until)) => alarm = earliest([alarm, until]),
-                // Standbys go before the instance that stands on one.
-                Some(Turn::Free) | None => {
-                    let waiting: Vec<_> = self.without_turn.range(slots_of(id)).copied().collect();
-                    let (standbys, others): (Vec<_>, Vec<_>) =
-                        waiting.into_iter().partition(|key| key.standby_node().is_some());
-                    for key in standbys.into_iter().chain(others) {
-                        self.without_turn.remove(&key);
-                        match state.step(key, now) {
-                            Step::ProposeInTurn(command) => return Some(command),
-                            _ => _ = self.changed.insert(key),
-                        }
-                    }
-                }
+                .map(|workload| state.turns(workload, now));
+            let commands =
+                self.take_turns(state, id, turns.map_or(u32::MAX, |turns| turns.free), now);
+            if !commands.is_empty() {
+                return commands;
             }
+            alarm = earliest([alarm, turns.and_then(|turns| turns.until)]);
             self.alarms.extend(alarm.map(|at| (at, id)));
             self.alarm_of.extend(alarm.map(|at| (id, at)));
         }
-        None
+        Vec::new()
+    }
+
+    /// Standbys go before the instance that stands on one.
+    fn take_turns(
+        &mut self,
+        state: &State,
+        id: WorkloadId,
+        free: u32,
+        now: ClusterTime,
+    ) -> Vec<InstanceCommand> {
+        let mut commands = Vec::new();
+        let standbys = InstanceKey { workload: id, slot: FIRST_STANDBY_SLOT }..=*slots_of(id).end();
+        while commands.len() < MAX_PLACED.min(free as usize)
+            && let Some(&key) = self
+                .without_turn
+                .range(standbys.clone())
+                .chain(self.without_turn.range(slots_of(id)))
+                .next()
+        {
+            self.without_turn.remove(&key);
+            match state.step(key, now) {
+                Step::ProposeInTurn(command) => commands.push(command),
+                _ => _ = self.changed.insert(key),
+            }
+        }
+        commands
     }
 
     fn place(

@@ -129,8 +129,10 @@ impl State {
         }
         self.atomically(changes, |state, changes| {
             state.make_way(id, changes)?;
+            let mut sorted = moves.clone();
+            sorted.sort_by_key(|one| one.key);
             let orchestration =
-                state.begin(id, Goal::Placed { moves: moves.clone(), live: *live }, changes);
+                state.begin(id, Goal::Placed { moves: sorted, live: *live }, changes);
             for one in moves {
                 let instance = state.instance(one.key).ok_or(Refusal::Overtaken)?;
                 Refusal::unless(instance.current().map(|grant| grant.node) == one.from)?;
@@ -145,6 +147,13 @@ impl State {
                         (None, None, instance.hold().is_some());
                     instance.retry_stops();
                 });
+                let standby = InstanceKey::standby(id, one.to.node);
+                if state.instance(standby).is_some() {
+                    state.edit_instance(standby, changes, |instance| {
+                        instance.retry();
+                        instance.ordered = true;
+                    });
+                }
             }
             Ok(Outcome::Moving { moves: moves.clone(), orchestration })
         })

@@ -200,6 +200,11 @@ impl State {
             .is_some_and(|hold| hold.node == node && hold.epoch < epoch);
         match errand.orchestration {
             Some(_) if errand.orchestration == current && !excused => {
+                // A command that has failed has moved nothing.
+                let undone = u32::from(matches!(exit, Exit::Code(_) | Exit::NotStarted(_)));
+                self.edit_monitor(id, changes, |monitor| {
+                    monitor.orchestration.iter_mut().for_each(|one| one.stage -= undone)
+                });
                 self.fail(id, note, Some(blame), changes)
             }
             None if held_here && *exit != Exit::Fenced => {

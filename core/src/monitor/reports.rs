@@ -178,12 +178,10 @@ impl State {
             (_, None) => None,
         };
         let blame = failure.map(|failure| new.blame(failure));
-        let (up, frozen) = (new.is_up(), new.orders.frozen);
+        let frozen = new.orders.frozen;
         self.edit_instance(key, changes, |instance| {
             *instance.edit(epoch) = new;
-            instance.ordered &= !(up
-                && old.revision.spec.job.is_none()
-                && instance.placements.last().is_some_and(|last| last.epoch == epoch));
+
             match blame {
                 _ if ended.is_some() => instance.revoke(epoch),
                 Some(blame) if blame.failure.action == MonitorAction::FreezeStop && !frozen => {

@@ -144,8 +144,9 @@ impl State {
         grant: &Placement,
         hold: &Placement,
     ) -> Option<Waiting> {
+        let migration = self.is_migrating(workload).then_some(Waiting::Migration);
         if !self.is_serving(grant) {
-            return self.user_of(workload, grant);
+            return self.user_of(workload, grant).or(migration);
         }
         let stops_first = |child: &&Workload| {
             child.spec().topology == Topology::Failover
@@ -165,7 +166,6 @@ impl State {
             .map(|child| Waiting::Child(child.spec().name.clone()));
         let standby = (hold.node != grant.node).then(|| self.awaited_standby(workload, hold));
         let standby = standby.flatten().or_else(|| self.standby_to_renew_before(workload, grant));
-        let migration = self.is_migrating(workload).then_some(Waiting::Migration);
         self.user_of(workload, grant).or(child).or(standby).or(migration)
     }
 

@@ -61,6 +61,9 @@ impl State {
         let mut new = Instance::clone(&old);
         edit(&mut new);
         new.placements.shrink_to_fit();
+        // A start has been carried out once it is up. A job's is used up by its grant.
+        let is_up = |grant: &Placement| grant.is_up() && grant.revision.spec.job.is_none();
+        new.ordered &= new.hold().is_some() || !new.current().is_some_and(is_up);
         let frozen = self.known(key.workload).is_frozen(&new);
         for placement in &mut new.placements {
             placement.orders.set_frozen(

@@ -81,10 +81,14 @@ impl Instance {
 
     /// Forgets its failures, and tells its nodes to try again what has failed there.
     pub(super) fn retry(&mut self) {
-        self.trouble = None;
-        self.retry_stops();
+        self.forget_failures();
         let down = self.placements.iter_mut().filter(|one| one.is_granted() && !one.is_sound());
         down.for_each(|grant| grant.orders.order_retry());
+    }
+
+    pub(super) fn forget_failures(&mut self) {
+        self.trouble = None;
+        self.retry_stops();
     }
 
     pub(super) fn retry_stops(&mut self) {

@@ -12,10 +12,12 @@ use crate::workload::{Topology, Workload};
 /// How long an instance of a known revision must stay up to count, at most.
 const SETTLE: Duration = Duration::from_secs(1);
 
-pub(super) enum Turn {
-    Free,
-    /// Until something changes, or this time comes.
-    Taken(Option<ClusterTime>),
+#[derive(Clone, Copy)]
+pub(super) struct Turns {
+    /// How many more slots may be taken down now.
+    pub free: u32,
+    /// When there may be more, if nothing changes.
+    pub until: Option<ClusterTime>,
 }
 
 impl Workload {
@@ -57,7 +59,7 @@ impl State {
             && !(awaited || asked || alone || self.switches(workload, instance, grant))
     }
 
-    pub(super) fn turn(&self, workload: &Workload, now: ClusterTime) -> Turn {
+    pub(super) fn turns(&self, workload: &Workload, now: ClusterTime) -> Turns {
         let (mut in_flight, mut renewed, mut serving, mut until) = (0, 0, 0, None);
         for (key, instance) in self.wanted_slots(workload) {
             let main = key.standby_node().is_none();
@@ -65,6 +67,7 @@ impl State {
                 u32::from(main && instance.placements.iter().any(|one| self.is_serving(one)));
             match instance.current() {
                 _ if !self.is_within_reach(instance) => {}
+                _ if !main && workload.goal() == Some(&Goal::Restarted { force: false }) => {}
                 Some(grant) if self.is_due_for_replacement(grant, workload) => {}
                 Some(grant) => {
                     let proven = self.proven_at(workload, grant);
@@ -73,7 +76,9 @@ impl State {
                     renewed += 1;
                 }
                 // It is down until its node's standby has had a turn.
-                None if instance.hold().is_some_and(|hold| self.awaited_standby(workload, hold).is_some()) => {}
+                None if instance
+                    .hold()
+                    .is_some_and(|hold| self.awaited_standby(workload, hold).is_some()) => {}
                 None => (in_flight, renewed) = (in_flight + 1, renewed + 1),
             }
         }
@@ -83,13 +88,16 @@ impl State {
             (_, Topology::Flex { .. }) => update.batch,
         };
         // Where the minimum is the target, as by default, only the batch can bound what is down.
-        let at_minimum = matches!(workload.spec().topology, Topology::Flex { min, target, .. } if min < target && serving <= min);
-        let canaries_out = workload.is_trying_canaries() && renewed >= update.canaries;
-        if in_flight >= batch || at_minimum || canaries_out {
-            Turn::Taken(until)
+        let spare = match workload.spec().topology {
+            Topology::Flex { min, target, .. } if min < target => serving.saturating_sub(min),
+            Topology::Flex { .. } | Topology::Failover => u32::MAX,
+        };
+        let canaries = if workload.is_trying_canaries() {
+            update.canaries.saturating_sub(renewed)
         } else {
-            Turn::Free
-        }
+            u32::MAX
+        };
+        Turns { free: batch.saturating_sub(in_flight).min(spare).min(canaries), until }
     }
 
     pub(super) fn wanted_slots<'a>(

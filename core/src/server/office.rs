@@ -86,6 +86,7 @@ impl Office {
                 out.mark(Mark::DuplicateRequestDropped);
             }
             ToLeader::Change(origin, change) => {
+                self.planner.now = self.clock.read(now.monotonic);
                 let command = change.into_command(&self.future, &mut self.planner);
                 self.propose(Some(origin), command, now);
             }
@@ -109,16 +110,11 @@ impl Office {
     /// Does every duty that is due. True if Raft has more to do because of it.
     pub fn poll(&mut self, consensus: &mut Consensus, now: Now, out: &mut Outbox) -> bool {
         let time = self.clock.read(now.monotonic);
+        self.planner.now = time;
         self.expire_leases(now, out);
         self.sweep_holds(time, now, out);
         self.expire_workloads(time, now, out);
-        while let Some(hung) = self.fencer.poll(&self.future, now.monotonic, out) {
-            self.power_fenced(
-                hung,
-                Err(format!("its fence agent gave no answer in {FENCE_TIMEOUT:?}")),
-                now,
-            );
-        }
+        self.fence_lost_nodes(consensus.state(), now, out);
         while let Some(launch) = self.timetable.next(&self.future, now) {
             self.decide(Command::Instance(launch), now);
         }
@@ -198,6 +194,20 @@ impl Office {
                 out.event(Event::ExpiryProposed(member.name.clone()));
             }
             self.decide(Command::Lease(expiry), now);
+        }
+    }
+
+    fn fence_lost_nodes(&mut self, applied: &State, now: Now, out: &mut Outbox) {
+        if self.fencer.wants_proof(&self.future, now.monotonic) {
+            self.decide(Command::Tick, now);
+        }
+        while let Some(hung) = self.fencer.poll(&self.future, applied.version(), now.monotonic, out)
+        {
+            self.power_fenced(
+                hung,
+                Err(format!("its fence agent gave no answer in {FENCE_TIMEOUT:?}")),
+                now,
+            );
         }
     }
 

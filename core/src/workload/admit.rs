@@ -181,6 +181,11 @@ impl State {
         for spec in &group.specs {
             let workload = spec.full_name(&group.namespace);
             self.check_name_not_reserved(&workload)?;
+            // A new revision would give up the hold to which a resource is migrating.
+            let migrating = self
+                .workload(&workload)
+                .filter(|old| old.migrated_slot().is_some() && old.spec() != spec);
+            migrating.and_then(Workload::busy).map_or(Ok(()), Err)?;
             if let Some(node) = spec
                 .nodes
                 .iter()

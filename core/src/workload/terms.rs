@@ -1,5 +1,7 @@
 //! The terms on which a group is applied: a revision that must still be current, and what to prune.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{APP_LABEL, Admitted, Group, Spec, Verdict, Workload, WorkloadRefusal};
@@ -24,12 +26,8 @@ impl State {
         changes: &mut Changes,
     ) -> Result<Vec<Admitted>, WorkloadRefusal> {
         terms.if_revision.iter().try_for_each(|&expected| self.check_revision(group, expected))?;
-        let doomed: Vec<_> = self
-            .workloads()
-            .take_while(|_| terms.prune)
-            .filter(|one| group.prunes(one))
-            .cloned()
-            .collect();
+        let doomed: Vec<_> =
+            if terms.prune { self.pruned_by(group).cloned().collect() } else { Vec::new() };
         let delete = |workload: Workload| Admitted {
             id: workload.id,
             name: workload.spec().name.clone(),
@@ -38,6 +36,17 @@ impl State {
             orchestration: Some(self.begin_delete(workload.id, changes)),
         };
         Ok(doomed.into_iter().map(delete).collect())
+    }
+
+    fn pruned_by(&self, group: &Group) -> impl Iterator<Item = &Workload> {
+        let names: BTreeSet<_> = group.specs.iter().map(|spec| &spec.name).collect();
+        let apps: BTreeSet<_> = group.specs.iter().map(|spec| spec.labels.get(APP_LABEL)).collect();
+        self.workloads().filter(move |one| {
+            !one.deleted
+                && one.revision.namespace == group.namespace
+                && !names.contains(&one.spec().name)
+                && (apps.contains(&None) || apps.contains(&one.spec().labels.get(APP_LABEL)))
+        })
     }
 
     fn check_revision(&self, group: &Group, expected: u32) -> Result<(), WorkloadRefusal> {
@@ -53,17 +62,5 @@ impl State {
             let workload = spec.full_name(&group.namespace);
             Err(WorkloadRefusal::RevisionChanged { workload, expected, actual: number(spec) })
         })
-    }
-}
-
-impl Group {
-    fn prunes(&self, workload: &Workload) -> bool {
-        let app = |spec: &Spec| spec.labels.get(APP_LABEL).cloned();
-        let specs = || self.specs.iter();
-        let in_scope = specs().any(|spec| app(spec).is_none() || app(spec) == app(workload.spec()));
-        !workload.deleted
-            && workload.revision.namespace == self.namespace
-            && in_scope
-            && specs().all(|spec| spec.name != workload.spec().name)
     }
 }

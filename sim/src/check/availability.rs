@@ -49,18 +49,26 @@ fn judge(
     let (mut taken, mut available) = (None, 0);
     for slot in 0..workload.target() {
         let key = InstanceKey { workload: workload.id, slot };
-        let [old, new] = [before, state].map(|state| state.instance(key).map_or(&[][..], |one| &one.placements));
-        let stays = |one: &Placement| new.iter().any(|now| now.epoch == one.epoch && now.is_granted());
+        let [old, new] =
+            [before, state].map(|state| state.instance(key).map_or(&[][..], |one| &one.placements));
+        let stays =
+            |one: &Placement| new.iter().any(|now| now.epoch == one.epoch && now.is_granted());
         let both = || old.iter().chain(new);
-        let serves = both().any(|one| one.is_up() && stays(one) && was_ready(one) && keeps_lease(world, state, one.node));
-        let revoked = old.iter().find(|one| one.is_up() && live(one) && !stays(one) && is_sound(world, one));
+        let serves = both().any(|one| {
+            one.is_up() && stays(one) && was_ready(one) && keeps_lease(world, state, one.node)
+        });
+        let revoked =
+            old.iter().find(|one| one.is_up() && live(one) && !stays(one) && is_sound(world, one));
         if let Some(revoked) = revoked.filter(|_| !serves) {
             down.insert(key, revoked.epoch);
             taken = Some(revoked);
         }
         let replaced = |epoch| both().any(|one| one.epoch > epoch && was_ready(one));
         // A lost node leaves every barrier, and so does a slot that has nowhere to go.
-        if down.get(&key).is_some_and(|&epoch| replaced(epoch) || new.is_empty() || !both().all(live)) {
+        if down
+            .get(&key)
+            .is_some_and(|&epoch| replaced(epoch) || new.is_empty() || !both().all(live))
+        {
             down.remove(&key);
         }
         available += u32::from(serves || old.iter().any(|one| one.is_up() && !live(one)));

@@ -33,12 +33,16 @@ pub(super) struct Quiet;
 impl Tree {
     /// The slot of whose one copy it is a part, if any.
     fn slot(&self) -> Option<u32> {
-        let own = self.label.slot.filter(|_| self.label.command.is_none_or(|c| c.needs_its_instance()));
+        let own =
+            self.label.slot.filter(|_| self.label.command.is_none_or(|c| c.needs_its_instance()));
         own.or(self.promoted.then_some(0))
     }
 
     fn works_on_shared(&self) -> bool {
-        let hook = matches!(self.label.command, Some(Command::Provision | Command::Unprovision | Command::Resize));
+        let hook = matches!(
+            self.label.command,
+            Some(Command::Provision | Command::Unprovision | Command::Resize)
+        );
         hook && self.resource().is_some_and(|resource| resource.shared)
     }
 }
@@ -53,7 +57,8 @@ impl Checker for OneCopy {
         let mut trees = world.machines[machine].trees.iter();
         let new = trees.rfind(|tree| tree.label == *label).expect("it has just been recorded");
         if new.works_on_shared() {
-            let mut others = world.trees().filter(|(_, old)| old.works_on_shared() && old.label != *label);
+            let mut others =
+                world.trees().filter(|(_, old)| old.works_on_shared() && old.label != *label);
             if let Some((_, old)) = others.find(|(_, old)| old.label.workload == label.workload) {
                 return Err(format!("{label} and {} work on what is shared at once", old.label));
             }
@@ -83,7 +88,9 @@ impl Checker for OneCopy {
 impl Checker for Grants {
     fn happened(&mut self, world: &World, record: &Record) -> Verdict {
         match record.what {
-            Happening::TreeStarted(_) | Happening::Promoted(_) => self.committed(world, &world.committed),
+            Happening::TreeStarted(_) | Happening::Promoted(_) => {
+                self.committed(world, &world.committed)
+            }
             _ => Ok(()),
         }
     }
@@ -149,7 +156,8 @@ impl Checker for Epochs {
             return Ok(());
         };
         let first = self.started.entry(tree.epoch).or_insert_with(|| (machine, tree.clone()));
-        let same = (first.0, &first.1.workload, first.1.slot) == (machine, &tree.workload, tree.slot);
+        let same =
+            (first.0, &first.1.workload, first.1.slot) == (machine, &tree.workload, tree.slot);
         require!(same, "{tree} reuses the epoch of {}", first.1);
         let Some(slot) = tree.slot.filter(|_| tree.command.is_none()) else {
             return Ok(());

@@ -47,7 +47,8 @@ impl Checker for Deadlines {
             if running.deadline != one.deadline {
                 require!(running.extensions > 0, "{title} is put off more often than it has slots");
                 running.extensions -= 1;
-                (running.deadline, running.since, running.allowed) = (one.deadline, world.now, allowed);
+                (running.deadline, running.since, running.allowed) =
+                    (one.deadline, world.now, allowed);
             }
             // A leader that was frozen may stamp one batch of entries before it sees to this.
             let passed = before.time() > one.deadline && state.time() > before.time() + SLACK;

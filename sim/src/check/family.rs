@@ -67,7 +67,9 @@ impl Checker for Family {
         let (Happening::TreeStarted(label), state) = (&record.what, &world.committed) else {
             return Ok(());
         };
-        for wait in self.waits.iter().filter(|wait| label.is_of_instance() && label.epoch > wait.after) {
+        for wait in
+            self.waits.iter().filter(|wait| label.is_of_instance() && label.epoch > wait.after)
+        {
             let relatives = unchanged(state, wait.child).zip(unchanged(state, wait.parent));
             if let Some((child, parent)) = relatives {
                 require!(

@@ -87,7 +87,8 @@ impl Position {
         open.sort_by_key(|&call| std::cmp::Reverse(calls[call].answered));
         for index in open {
             let Call { client, reply, .. } = calls[index];
-            let Some(model) = self.model.explain(&client.request, client.called, reply, rollbacks) else {
+            let Some(model) = self.model.explain(&client.request, client.called, reply, rollbacks)
+            else {
                 continue;
             };
             // What changes nothing wherever it is put may as well be put first.

@@ -37,7 +37,8 @@ impl Size {
 
     /// Of all the trees of its epoch, under the limits that its keeper last set.
     fn of_tree(tree: &Tree) -> Self {
-        let (mut size, limits) = (Self::of_instance(&tree.revision.spec.template, tree.gpus()), tree.launch.limits);
+        let (mut size, limits) =
+            (Self::of_instance(&tree.revision.spec.template, tree.gpus()), tree.launch.limits);
         size.0[0] = limits.cpu_weight.0;
         size.0[1] = limits.memory.map_or(size.0[1], |memory| memory.0);
         size
@@ -163,7 +164,8 @@ impl Checker for Capacity {
         };
         let machine = &world.machines[machine];
         let resources = machine.trees.iter().filter(|tree| tree.label.command.is_none());
-        let sizes: BTreeMap<_, _> = resources.map(|tree| (tree.label.epoch, Size::of_tree(tree))).collect();
+        let sizes: BTreeMap<_, _> =
+            resources.map(|tree| (tree.label.epoch, Size::of_tree(tree))).collect();
         let running = sizes.into_values().fold(Size::default(), Size::plus);
         let declared = Size::of_machine(&machine.profile).0;
         let room = Size(declared.map(|amount| amount >> u8::from(machine.health.capacity_halved)));
@@ -178,7 +180,9 @@ impl Checker for Capacity {
 
 /// What `plan` and `plan --without` would tell a client holds up too.
 pub(crate) fn previews_fit(world: &World, state: &State, group: &Group) -> Verdict {
-    let after = state.preview(group, Default::default()).map_or_else(|_| state.clone(), |preview| preview.after);
+    let after = state
+        .preview(group, Default::default())
+        .map_or_else(|_| state.clone(), |preview| preview.after);
     nothing_overfull(world, &after)?;
     for lost in after.members().map(|member| member.id) {
         let mut counts = recount(&after);

@@ -27,7 +27,9 @@ use berth_core::monitor::{Ending, Epoch, Placement};
 use berth_core::state::State;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use convergence::{converged, formed, no_storage_leaked, nothing_leaked, tended, voters};
+pub(crate) use convergence::{
+    converged, formed, no_storage_leaked, nothing_leaked, tended, voters,
+};
 pub(crate) use expectation::expectation;
 pub(crate) use history::linearizable;
 pub(crate) use ledger::previews_fit;
@@ -184,7 +186,10 @@ impl Rule {
     }
 }
 
-pub(crate) fn new_endings<'a>(before: &State, after: &'a State) -> impl Iterator<Item = &'a Ending> + use<'a> {
+pub(crate) fn new_endings<'a>(
+    before: &State,
+    after: &'a State,
+) -> impl Iterator<Item = &'a Ending> + use<'a> {
     let last = before.endings().next_back().map(|ending| ending.orchestration.id);
     after.endings().rev().take_while(move |ending| Some(ending.orchestration.id) != last)
 }
@@ -195,7 +200,8 @@ fn placement_of(world: &World, epoch: Epoch) -> Option<&Placement> {
 
 /// Whether the node has had one live lease through all the entries since `before`.
 fn keeps_lease(world: &World, before: &State, node: NodeId) -> bool {
-    let lease = |state: &State| state.member(node)?.lease.filter(|lease| lease.expired_at.is_none());
+    let lease =
+        |state: &State| state.member(node)?.lease.filter(|lease| lease.expired_at.is_none());
     lease(before).zip(lease(&world.committed)).is_some_and(|(old, new)| old.id == new.id)
 }
 

@@ -92,7 +92,8 @@ impl Rollbacks {
                     self.made.insert((name.clone(), old.number, spec(&old.spec), spec(&new.spec)));
                 }
             }
-            self.failed.extend(workload.monitor.failed.iter().map(|&number| (name.clone(), number)));
+            self.failed
+                .extend(workload.monitor.failed.iter().map(|&number| (name.clone(), number)));
         }
         self.seen = state.version();
     }
@@ -100,7 +101,8 @@ impl Rollbacks {
     /// It must be one that the workload has had.
     fn target(&self, name: &FullName, workload: &Workload) -> Option<Specs> {
         let found = self.made.iter().find(|(of, number, from, to)| {
-            (of, *number, *from) == (name, workload.revision, workload.spec) && workload.earlier.contains(to)
+            (of, *number, *from) == (name, workload.revision, workload.spec)
+                && workload.earlier.contains(to)
         });
         found.map(|&(.., to)| vec![(name.clone(), to)])
     }
@@ -112,11 +114,18 @@ impl Model {
     }
 
     /// The model after the request, if it could give this reply.
-    pub fn explain(&self, request: &Request, called: Duration, reply: &Reply, rollbacks: &Rollbacks) -> Option<Self> {
+    pub fn explain(
+        &self,
+        request: &Request,
+        called: Duration,
+        reply: &Reply,
+        rollbacks: &Rollbacks,
+    ) -> Option<Self> {
         let mut next = self.clone();
         let explained = match (request, reply) {
             (Request::Change { change, .. }, Reply::Changed { result: Ok(outcome), .. }) => {
-                self.objections(change).is_empty() && next.make(change, called, outcome, rollbacks)?
+                self.objections(change).is_empty()
+                    && next.make(change, called, outcome, rollbacks)?
             }
             (Request::Change { change, .. }, Reply::Changed { result: Err(refusal), .. }) => {
                 let code = refusal.classify().0;
@@ -143,7 +152,10 @@ impl Model {
         let admit = move |(specs, asked): (&Specs, &Duration)| {
             after(&|next| drop(next.declare(specs, *asked)))
         };
-        let failed = self.workloads.iter().filter(|&(name, w)| rollbacks.failed.contains(&(name.clone(), w.revision)));
+        let failed = self
+            .workloads
+            .iter()
+            .filter(|&(name, w)| rollbacks.failed.contains(&(name.clone(), w.revision)));
         let earlier = failed.filter_map(|(name, workload)| rollbacks.target(name, workload));
         let doomed = self.workloads.iter().filter(|(_, workload)| workload.doomed);
         let volumes = self.volumes.iter().filter(|_| self.volumes_at_risk);
@@ -232,7 +244,13 @@ impl Model {
     }
 
     /// True if the outcome is the right one.
-    fn make(&mut self, change: &Change, called: Duration, outcome: &Outcome, rollbacks: &Rollbacks) -> Option<bool> {
+    fn make(
+        &mut self,
+        change: &Change,
+        called: Duration,
+        outcome: &Outcome,
+        rollbacks: &Rollbacks,
+    ) -> Option<bool> {
         let told = |admitted: &[Admitted]| {
             admitted.iter().map(|one| (one.revision, one.verdict)).collect::<Vec<_>>()
         };

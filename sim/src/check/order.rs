@@ -104,7 +104,8 @@ fn rank_of(tree: &Tree) -> Option<(Kind, &Name)> {
 /// The resources that start with it, itself included.
 fn others(tree: &Tree) -> impl Iterator<Item = (&Name, &Resource)> {
     let resources = tree.written.resources.iter();
-    resources.filter(|(_, other)| other.is_started() && (other.standby || tree.label.slot.is_some()))
+    resources
+        .filter(|(_, other)| other.is_started() && (other.standby || tree.label.slot.is_some()))
 }
 
 fn standby<'a>(trees: &'a [Tree], of: &TreeLabel, id: &Name) -> Option<&'a Tree> {

@@ -22,7 +22,8 @@ pub(super) fn suits(world: &World, machine: &Machine, spec: &Spec) -> bool {
     let mut volumes =
         spec.template.volumes.iter().map(|used| world.committed.volume(&full_name(&used.name)));
     machine.roles.worker
-        && (spec.nodes.is_empty() || spec.nodes.iter().chain(&spec.drp_nodes).any(|node| *node == machine.name))
+        && (spec.nodes.is_empty()
+            || spec.nodes.iter().chain(&spec.drp_nodes).any(|node| *node == machine.name))
         && (!turns_off(spec) || !machine.profile.machine_actions.is_empty())
         && spec
             .node_labels
@@ -38,7 +39,8 @@ pub(super) fn suits(world: &World, machine: &Machine, spec: &Spec) -> bool {
 
 fn turns_off(Spec { recovery, .. }: &Spec) -> bool {
     let mut actions = recovery.monitor_action.into_iter().chain(recovery.fallback);
-    recovery.stonith || actions.any(|action| matches!(action, MonitorAction::Reboot | MonitorAction::Crash))
+    recovery.stonith
+        || actions.any(|action| matches!(action, MonitorAction::Reboot | MonitorAction::Crash))
 }
 
 /// Whether an operator has sent the workload there, or some version of it may go there unasked.
@@ -79,10 +81,17 @@ impl Checker for Constraints {
             return Ok(());
         };
         let machine = &world.machines[machine];
-        for tree in machine.trees.iter().filter(|tree| tree.label == *label && tree.is_of_instance()) {
+        for tree in
+            machine.trees.iter().filter(|tree| tree.label == *label && tree.is_of_instance())
+        {
             let (spec, gpus) = (&tree.written.spec, tree.gpus());
-            let unasked = spec.drp_nodes.contains(&machine.name) && !was_named(world, &label.workload, machine);
-            require!(suits(world, machine, spec) && !unasked, "{label} may not run on {}", machine.name);
+            let unasked = spec.drp_nodes.contains(&machine.name)
+                && !was_named(world, &label.workload, machine);
+            require!(
+                suits(world, machine, spec) && !unasked,
+                "{label} may not run on {}",
+                machine.name
+            );
             let wanted = spec.template.gpu.as_ref().map_or(0, |gpu| gpu.thousandths.div_ceil(1000));
             let right = gpus.len() == wanted as usize
                 && gpus.iter().all(|&device| gpu_suits(machine, device, spec));
@@ -98,8 +107,9 @@ impl Checker for Constraints {
             let held = placements
                 .any(|p| p.node == member.id && matches!(p.phase, Phase::Reserved { .. }));
             require!(!held, "an instance is on its way to {}, which is drained", member.name);
-            let busy =
-                world.instance_trees().any(|(machine, _)| world.machines[machine].id == Some(member.id));
+            let busy = world
+                .instance_trees()
+                .any(|(machine, _)| world.machines[machine].id == Some(member.id));
             let status: &str = state.node_status(member).into();
             require!(
                 !(busy && status == "drained"),
@@ -124,8 +134,9 @@ impl Checker for AntiAffinity {
             .map(|tree| (&tree.label, &tree.written.spec))
             .collect();
         for (at, (label, spec)) in trees.iter().enumerate() {
-            if let Some((other, _)) =
-                trees[..at].iter().find(|(other, its)| other.epoch != label.epoch && must_stay_apart(spec, its))
+            if let Some((other, _)) = trees[..at]
+                .iter()
+                .find(|(other, its)| other.epoch != label.epoch && must_stay_apart(spec, its))
             {
                 return Err(format!("{label} and {other} both run on {}", machine.name));
             }
@@ -142,7 +153,9 @@ impl Checker for Writers {
         let mut writers = std::collections::BTreeMap::new();
         for (_, tree) in world.instance_trees() {
             for volume in written_alone(&world.committed, &tree.written.spec) {
-                if let Some(other) = writers.insert(volume.clone(), &tree.label) && other.epoch != tree.label.epoch {
+                if let Some(other) = writers.insert(volume.clone(), &tree.label)
+                    && other.epoch != tree.label.epoch
+                {
                     return Err(format!("{} and {other} both write to {volume}", tree.label));
                 }
             }

@@ -15,8 +15,9 @@ use crate::world::World;
 pub(super) fn all_runs_that_can(world: &World, tended: bool) -> Verdict {
     let state = &world.committed;
     for workload in state.workloads() {
-        runs_if_it_can(world, workload, tended)
-            .map_err(|stuck| format!("{stuck}; its status says {:?}", reasons(state, &workload.spec().name)))?;
+        runs_if_it_can(world, workload, tended).map_err(|stuck| {
+            format!("{stuck}; its status says {:?}", reasons(state, &workload.spec().name))
+        })?;
     }
     // Only a lone new instance, for which nothing but room can stand in the way.
     for queued in state.queue().filter(|_| state.quota(&namespace()).is_none()) {
@@ -79,7 +80,8 @@ fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Verdict {
     let let_off = |instance: &Instance| !tended && is_left_alone(world, workload, instance);
     let slots: Vec<_> = state.instances_of(workload.id).collect();
     let serving = |instance: &Instance| instance.placements.iter().any(|one| runs(world, one));
-    let up = slots.iter().filter(|(key, slot)| key.standby_node().is_none() && serving(slot)).count();
+    let up =
+        slots.iter().filter(|(key, slot)| key.standby_node().is_none() && serving(slot)).count();
     let at_minimum = matches!(spec.topology, Topology::Flex { min, target, .. } if min < target && up <= min as usize);
     let no_turn = at_minimum || slots.iter().any(|(_, slot)| let_off(slot));
     for slot in 0..spec.topology.target() {
@@ -87,22 +89,29 @@ fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Verdict {
         let instance = instance.ok_or_else(|| format!("{} has no slot {slot}", spec.name))?;
         let is_latest = |one: &Placement| {
             let machine = world.machine_of(one.node).expect("it runs there");
-            workload.monitor.halted || (*one.template() == spec.template && may_keep(world, machine, spec))
+            workload.monitor.halted
+                || (*one.template() == spec.template && may_keep(world, machine, spec))
         };
-        let runs = instance.placements.iter().any(|one| runs(world, one) && (no_turn || is_latest(one)));
+        let runs =
+            instance.placements.iter().any(|one| runs(world, one) && (no_turn || is_latest(one)));
         let idle = spec.job.is_some() && (!instance.ordered || instance.current().is_some());
         let stands = |node| {
             let standby = state.instance(InstanceKey::standby(workload.id, node));
             workload.standby.is_none() || standby.is_some_and(serving)
         };
         require!(
-            runs || idle || let_off(instance) || spec.policy == Some(Policy::None) || !has_room(world, spec, instance, stands),
+            runs || idle
+                || let_off(instance)
+                || spec.policy == Some(Policy::None)
+                || !has_room(world, spec, instance, stands),
             "{}[{slot}] does not run its latest spec, though there is room; {}",
             spec.name,
             describe(instance)
         );
     }
-    for (node, instance) in slots.iter().filter_map(|&(key, slot)| Some((key.standby_node()?, slot))) {
+    for (node, instance) in
+        slots.iter().filter_map(|&(key, slot)| Some((key.standby_node()?, slot)))
+    {
         let standby = workload.standby.as_ref().filter(|_| !workload.monitor.dismantled);
         let room = standby.is_some_and(|it| has_room(world, &it.spec, instance, |one| one == node));
         require!(
@@ -125,7 +134,8 @@ fn awaits_a_parent(world: &World, child: &Workload) -> bool {
     let (state, ours) = (&world.committed, child.spec());
     let mut parents = state.workloads().filter(|one| {
         let theirs = one.spec();
-        !one.deleted && (ours.parents.contains(&theirs.name) || theirs.children.contains(&ours.name))
+        !one.deleted
+            && (ours.parents.contains(&theirs.name) || theirs.children.contains(&ours.name))
     });
     let is_down = |parent: &Workload| match parent.spec().job {
         Some(_) => {
@@ -133,8 +143,9 @@ fn awaits_a_parent(world: &World, child: &Workload) -> bool {
             let ordered = state.instances_of(parent.id).any(|(_, slot)| slot.ordered);
             ordered || !last.is_some_and(|run| run.result() == Some(&RunResult::Succeeded))
         }
-        None => (state.instances_of(parent.id))
-            .any(|(_, slot)| !slot.placements.iter().any(|one| one.is_up() && keeps_lease(world, state, one.node))),
+        None => (state.instances_of(parent.id)).any(|(_, slot)| {
+            !slot.placements.iter().any(|one| one.is_up() && keeps_lease(world, state, one.node))
+        }),
     };
     child.monitor.awaits_parents && parents.any(is_down)
 }
@@ -150,11 +161,14 @@ fn is_held_up(world: &World, spec: &Spec, placement: &Placement, same_volume: bo
         _ if placement.revision.standby => false,
         OnDisconnect::Stop if written.table.stonith => !world.can_be_fenced(machine),
         OnDisconnect::Stop => {
-            let scripts = written.resources.values().any(|one| one.is_started() && one.is_bare_script());
+            let scripts =
+                written.resources.values().any(|one| one.is_started() && one.is_bare_script());
             scripts || world.machines[machine].profile.weakly_fenced
         }
         OnDisconnect::Keep => {
-            same_volume || spec.template.on_disconnect == OnDisconnect::Stop || placement.stop_failure().is_some()
+            same_volume
+                || spec.template.on_disconnect == OnDisconnect::Stop
+                || placement.stop_failure().is_some()
         }
     };
     let is_orphan = spec.orchestrate != Orchestrate::Ha && !placement.is_reserved();
@@ -164,7 +178,8 @@ fn is_held_up(world: &World, spec: &Spec, placement: &Placement, same_volume: bo
 
 /// Whether it is said to be up on a healed machine, and all that it needs is really there.
 fn runs(world: &World, placement: &Placement) -> bool {
-    let machine = world.machine_of(placement.node).filter(|&machine| world.faults.is_healed(machine));
+    let machine =
+        world.machine_of(placement.node).filter(|&machine| world.faults.is_healed(machine));
     let Some(trees) = machine.map(|machine| &world.machines[machine].trees) else {
         return false;
     };

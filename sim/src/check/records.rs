@@ -90,8 +90,15 @@ impl Checker for Quotas {
         let Some(quota) = state.quota(&namespace()).filter(|_| !changed()) else {
             return Ok(());
         };
-        let written =
-            |state| usage(state, specs(state).map(|spec| Spec { topology: spec.topology, ..world.written(spec).spec.clone() }));
+        let written = |state| {
+            usage(
+                state,
+                specs(state).map(|spec| Spec {
+                    topology: spec.topology,
+                    ..world.written(spec).spec.clone()
+                }),
+            )
+        };
         let (now, then) = (written(state), written(before));
         for (kind, &used) in now.iter().filter(|&(kind, used)| Some(used) > then.get(kind)) {
             let limit = quota.get(kind).map_or(u128::MAX, |&limit| limit.into());
@@ -153,14 +160,24 @@ impl Checker for Journal {
 fn looks(state: &State) -> BTreeMap<Subject, u64> {
     let workloads = state.workloads().map(|workload| {
         let placements = state.instances_of(workload.id).flat_map(|(_, slot)| &slot.placements);
-        let placements: Vec<_> =
-            placements.map(|placement| (placement.epoch, &placement.phase, placement.orders)).collect();
-        let looks = (workload.revision.version, workload.deleted, workload.life, &workload.monitor, placements);
+        let placements: Vec<_> = placements
+            .map(|placement| (placement.epoch, &placement.phase, placement.orders))
+            .collect();
+        let looks = (
+            workload.revision.version,
+            workload.deleted,
+            workload.life,
+            &workload.monitor,
+            placements,
+        );
         (Subject::Workload(workload.id, workload.revision.full_name()), digest(&looks))
     });
-    let nodes = state
-        .members()
-        .map(|m| (Subject::Node(m.id), digest(&(<&str>::from(state.node_status(m)), m.raft_role, m.frozen, &m.fence_failure))));
+    let nodes = state.members().map(|m| {
+        (
+            Subject::Node(m.id),
+            digest(&(<&str>::from(state.node_status(m)), m.raft_role, m.frozen, &m.fence_failure)),
+        )
+    });
     let holds = state
         .reservations()
         .map(|held| (Subject::Reservation(held.id, held.name.clone()), digest(&held.lifetime)));

@@ -29,7 +29,8 @@ pub(super) fn may_start(change: &Change, workload: &FullName) -> bool {
         Change::Orchestrate(_, Intent::Start { recursive: true }) => true,
         Change::Orchestrate(name, intent) => {
             use Intent::{Clear, Restart, Start, Unfreeze};
-            name == workload && matches!(intent, Start { .. } | Restart { .. } | Unfreeze { .. } | Clear)
+            name == workload
+                && matches!(intent, Start { .. } | Restart { .. } | Unfreeze { .. } | Clear)
         }
         Change::Switch(switch) => switch.workload == *workload,
         Change::Giveback(name) | Change::Scale(name, _) | Change::Rollback(name, _) => {
@@ -42,7 +43,9 @@ pub(super) fn may_start(change: &Change, workload: &FullName) -> bool {
 
 impl Checker for Restraint {
     fn happened(&mut self, world: &World, record: &Record) -> Verdict {
-        let (Happening::TreeStarted(label) | Happening::TreeStopping(label), Some(machine)) = (&record.what, record.node) else {
+        let (Happening::TreeStarted(label) | Happening::TreeStopping(label), Some(machine)) =
+            (&record.what, record.node)
+        else {
             return Ok(());
         };
         if label.command.is_some() {
@@ -53,12 +56,18 @@ impl Checker for Restraint {
         let serial = placement.map(|placement| placement.orders.serial);
         let mut trees = world.machines[machine].trees.iter();
         // An optional resource may be on its first start, and one that stays promoted must die.
-        let exempt = trees.any(|t| t.label == *label && (t.promoted || t.resource().is_some_and(|r| r.optional)));
+        let exempt = trees
+            .any(|t| t.label == *label && (t.promoted || t.resource().is_some_and(|r| r.optional)));
         require!(
             exempt || serial.is_none() || self.up_and_frozen.get(&label.epoch) != serial.as_ref(),
-            "{}, though it is frozen", record.what
+            "{}, though it is frozen",
+            record.what
         );
-        world.clients.iter().filter(|_| starts).try_for_each(|client| self.obeys(world, client, label))
+        world
+            .clients
+            .iter()
+            .filter(|_| starts)
+            .try_for_each(|client| self.obeys(world, client, label))
     }
 
     fn committed(&mut self, world: &World, before: &State) -> Verdict {
@@ -75,7 +84,10 @@ impl Checker for Restraint {
             for placement in &instance.placements {
                 let known = before.instance(key).and_then(|old| old.placement(placement.epoch));
                 require!(
-                    known.is_some() || placement.revision.standby || stopped.is_none() || stopped != was,
+                    known.is_some()
+                        || placement.revision.standby
+                        || stopped.is_none()
+                        || stopped != was,
                     "{} is stopped, and is placed under epoch {}",
                     workload.spec().name,
                     placement.epoch
@@ -92,49 +104,55 @@ impl Checker for Restraint {
 }
 
 impl Restraint {
-/// If this client's stop or freeze has succeeded and still stands, the tree must not be starting.
-fn obeys(&self, world: &World, client: &Client, label: &TreeLabel) -> Verdict {
-    let Some((intent, after)) = self.success(client, &label.workload) else {
-        return Ok(());
-    };
-    let is_stop = match intent {
-        Intent::Stop { .. } if label.slot.is_some() => true,
-        Intent::Freeze { slot } if slot.is_none() || slot == label.slot => false,
-        _ => return Ok(()),
-    };
-    let deletes = world.scenario.workloads.values().any(|table| table.deleted_on_expiry);
-    let lifts = |other: &Client| {
-        let is_later = other.answer.as_ref().is_none_or(|&(at, _)| at >= client.called);
-        match other.change() {
-            // These take effect at some later time.
-            Some(change @ Change::ApplyOrQueue(_)) if !is_stop => may_start(change, &label.workload),
-            Some(Change::Drain(_)) => !is_stop,
-            _ if !is_later => false,
-            Some(Change::Delete(name) | Change::Orchestrate(name, Intent::Purge)) => {
-                *name == label.workload
+    /// If this client's stop or freeze has succeeded and still stands, the tree must not be starting.
+    fn obeys(&self, world: &World, client: &Client, label: &TreeLabel) -> Verdict {
+        let Some((intent, after)) = self.success(client, &label.workload) else {
+            return Ok(());
+        };
+        let is_stop = match intent {
+            Intent::Stop { .. } if label.slot.is_some() => true,
+            Intent::Freeze { slot } if slot.is_none() || slot == label.slot => false,
+            _ => return Ok(()),
+        };
+        let deletes = world.scenario.workloads.values().any(|table| table.deleted_on_expiry);
+        let lifts = |other: &Client| {
+            let is_later = other.answer.as_ref().is_none_or(|&(at, _)| at >= client.called);
+            match other.change() {
+                // These take effect at some later time.
+                Some(change @ Change::ApplyOrQueue(_)) if !is_stop => {
+                    may_start(change, &label.workload)
+                }
+                Some(Change::Drain(_)) => !is_stop,
+                _ if !is_later => false,
+                Some(Change::Delete(name) | Change::Orchestrate(name, Intent::Purge)) => {
+                    *name == label.workload
+                }
+                Some(change @ Change::Orchestrate(_, Intent::Start { .. })) => {
+                    may_start(change, &label.workload)
+                }
+                Some(change) => (!is_stop || deletes) && may_start(change, &label.workload),
+                None => false,
             }
-            Some(change @ Change::Orchestrate(_, Intent::Start { .. })) => {
-                may_start(change, &label.workload)
-            }
-            Some(change) => (!is_stop || deletes) && may_start(change, &label.workload),
-            None => false,
-        }
-    };
-    let is_new = is_stop || label.epoch > after;
-    require!(!is_new || world.clients.iter().any(lifts), "{label} starts after `{}`", client.text);
-    Ok(())
-}
+        };
+        let is_new = is_stop || label.epoch > after;
+        require!(
+            !is_new || world.clients.iter().any(lifts),
+            "{label} starts after `{}`",
+            client.text
+        );
+        Ok(())
+    }
 
-fn success(&self, client: &Client, workload: &FullName) -> Option<(Intent, Epoch)> {
-    let (Some(Change::Orchestrate(_, intent)), Some((_, Reply::Changed { result, .. }))) =
-        (client.change(), &client.answer)
-    else {
-        return None;
-    };
-    let Ok(Outcome::Orchestrating(ids)) = result else {
-        return None;
-    };
-    let mut all = ids.iter().filter_map(|id| self.succeeded.get(id));
-    all.find(|(name, _)| name == workload).map(|&(_, after)| (*intent, after))
-}
+    fn success(&self, client: &Client, workload: &FullName) -> Option<(Intent, Epoch)> {
+        let (Some(Change::Orchestrate(_, intent)), Some((_, Reply::Changed { result, .. }))) =
+            (client.change(), &client.answer)
+        else {
+            return None;
+        };
+        let Ok(Outcome::Orchestrating(ids)) = result else {
+            return None;
+        };
+        let mut all = ids.iter().filter_map(|id| self.succeeded.get(id));
+        all.find(|(name, _)| name == workload).map(|&(_, after)| (*intent, after))
+    }
 }

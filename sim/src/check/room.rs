@@ -10,9 +10,15 @@ use super::placement::{gpu_suits, must_stay_apart, suits};
 use crate::world::World;
 
 /// On a node that is `wanted`.
-pub(super) fn has_room(world: &World, spec: &Spec, instance: &Instance, wanted: impl Fn(NodeId) -> bool) -> bool {
+pub(super) fn has_room(
+    world: &World,
+    spec: &Spec,
+    instance: &Instance,
+    wanted: impl Fn(NodeId) -> bool,
+) -> bool {
     recount(&world.committed).into_iter().any(|(node, count)| {
-        let Some(index) = world.machine_of(node).filter(|&index| wanted(node) && may_host(world, index, spec))
+        let Some(index) =
+            world.machine_of(node).filter(|&index| wanted(node) && may_host(world, index, spec))
         else {
             return false;
         };
@@ -33,8 +39,11 @@ pub(super) fn has_room(world: &World, spec: &Spec, instance: &Instance, wanted: 
 fn likes_neighbours(world: &World, node: NodeId, spec: &Spec, instance: &Instance) -> bool {
     let state = &world.committed;
     let placed = state.instances().flat_map(|(_, slot)| &slot.placements);
-    let placed = placed
-        .filter(|p| p.node == node && !p.revision.standby && instance.placements.iter().all(|own| own.epoch != p.epoch));
+    let placed = placed.filter(|p| {
+        p.node == node
+            && !p.revision.standby
+            && instance.placements.iter().all(|own| own.epoch != p.epoch)
+    });
     let held = state.reservations().flat_map(|held| {
         let here = held.places.iter().filter(|place| place.seat.node == node);
         here.map(|place| (&held.group.specs[place.spec as usize], true))

@@ -90,7 +90,11 @@ impl Schedules {
         runs.extend(run.map(|run| run.epoch));
         let changes = world.clients.iter().filter_map(|client| client.change());
         let calls = changes.filter(|change| may_start(change, &label.workload)).count();
-        require!(runs.len() <= calls, "{label} is run {} of {calls} that were asked for", runs.len());
+        require!(
+            runs.len() <= calls,
+            "{label} is run {} of {calls} that were asked for",
+            runs.len()
+        );
         Ok(())
     }
 

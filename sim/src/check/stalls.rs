@@ -71,7 +71,8 @@ impl Checker for Standstills {
         for workload in state.workloads() {
             let Some(running) = &workload.monitor.orchestration else { continue };
             let placements = state.instances_of(workload.id).flat_map(|(_, slot)| &slot.placements);
-            let steps: Vec<_> = placements.map(|one| (one.epoch, one.condition(), one.is_revoked())).collect();
+            let steps: Vec<_> =
+                placements.map(|one| (one.epoch, one.condition(), one.is_revoked())).collect();
             let looks = digest(&steps);
             let same = earlier.get(&running.id).filter(|&&(before, _)| before == looks);
             self.seen.insert(running.id, same.copied().unwrap_or((looks, world.now)));
@@ -83,7 +84,8 @@ impl Checker for Standstills {
         let (state, Some(well)) = (&world.committed, world.faults.well_since) else {
             return Ok(());
         };
-        let idle = self.seen.iter().filter(|&(_, &(_, since))| since.max(well) + STANDSTILL < world.now);
+        let idle =
+            self.seen.iter().filter(|&(_, &(_, since))| since.max(well) + STANDSTILL < world.now);
         for workload in idle.filter_map(|(&id, _)| state.orchestrated_by(id)) {
             let name = &workload.spec().name;
             require!(has_cause(state, workload), "{name} stands still: {:?}", reasons(state, name));
@@ -96,13 +98,22 @@ impl Checker for Standstills {
 fn has_cause(state: &State, workload: &Workload) -> bool {
     use Waiting::{BackOff, Frozen, Operator, Room, Start, Volume};
     let timed = state.advancement(workload).is_some_and(|is| {
-        matches!(is.awaited, Awaited::Parent(_) | Awaited::Child(_) | Awaited::Canaries | Awaited::Health)
+        matches!(
+            is.awaited,
+            Awaited::Parent(_) | Awaited::Child(_) | Awaited::Canaries | Awaited::Health
+        )
     });
     let mut rows = state.workload_status(workload).instances.into_iter();
     timed
         || rows.any(|row| {
-            let mut resources = row.placement.and_then(Placement::condition).into_iter().flat_map(|is| &is.resources);
-            matches!(row.waiting, Some(Room(_) | BackOff(_) | Volume(_) | Operator | Frozen | Start))
-                || resources.any(|resource| resource.spent > 0 && resource.state == ResourceState::Up)
+            let mut resources = row
+                .placement
+                .and_then(Placement::condition)
+                .into_iter()
+                .flat_map(|is| &is.resources);
+            matches!(
+                row.waiting,
+                Some(Room(_) | BackOff(_) | Volume(_) | Operator | Frozen | Start)
+            ) || resources.any(|resource| resource.spent > 0 && resource.state == ResourceState::Up)
         })
 }

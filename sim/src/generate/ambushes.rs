@@ -157,9 +157,11 @@ impl Draw {
         let Some(owner) = guarded.and_then(|table| table.name.clone()).map(Target::Owner) else {
             return;
         };
-        let (agent, lasts) = (self.pick(&[Fault::FailFence, Fault::HangFence]), self.pick(&[0, 2, 3]));
+        let (agent, lasts) =
+            (self.pick(&[Fault::FailFence, Fault::HangFence]), self.pick(&[0, 2, 3]));
         self.strike(at, agent(owner.clone()), lasts * lease);
-        let loss = self.pick(&[Fault::PauseNode, Fault::PowerOff, |node| Fault::Partition(cut(node, None))]);
+        let loss = self
+            .pick(&[Fault::PauseNode, Fault::PowerOff, |node| Fault::Partition(cut(node, None))]);
         let lasts = self.rng.random_range(lease..4 * lease);
         self.strike(at, loss(owner), lasts);
         self.linger(at + 3 * lease);

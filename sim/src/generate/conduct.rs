@@ -9,7 +9,9 @@ use rand::Rng;
 
 use super::Draw;
 use super::operations::{WORKLOADS, name};
-use crate::scenario::{Command, HealthCheck, Kind, Orchestrate, Resource, Span, Workload, node_name};
+use crate::scenario::{
+    Command, HealthCheck, Kind, Orchestrate, Resource, Span, Workload, node_name,
+};
 
 /// What the versions of one workload have in common.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -88,14 +90,18 @@ impl Draw {
         }
         if all.contains_key(&name("box")) && self.chance(40) {
             let kind = self.pick(&[Kind::Script, Kind::Process]);
-            all.insert(name("guest"), Resource { inside: Some(name("box")), ..self.resource(kind) });
+            all.insert(
+                name("guest"),
+                Resource { inside: Some(name("box")), ..self.resource(kind) },
+            );
         }
         for volume in table.writes.clone() {
             all.insert(volume, self.resource(Kind::Volume));
         }
         if self.chance(50) {
             let (shared, kind) = (self.chance(60), self.pick(&[Kind::Script, Kind::Container]));
-            let hooks = vec![Command::Provision, Command::Unprovision, Command::Resize, Command::Migrate];
+            let hooks =
+                vec![Command::Provision, Command::Unprovision, Command::Resize, Command::Migrate];
             all.insert(name("store"), Resource { shared, hooks, ..self.resource(kind) });
         }
         self.errands(table, &mut all);
@@ -186,7 +192,8 @@ impl Draw {
     /// The last worker may be for disaster recovery.
     fn name_nodes(&mut self, table: &mut Workload) {
         if table.nodes.is_empty() {
-            let workers = (0..self.scenario.node_count()).filter(|&n| self.scenario.roles(n).worker);
+            let workers =
+                (0..self.scenario.node_count()).filter(|&n| self.scenario.roles(n).worker);
             let mut workers: Vec<NodeName> = workers.map(node_name).collect();
             workers.drain(..workers.len().saturating_sub(self.rng.random_range(2..=4)));
             if workers.len() > 1 && self.chance(30) {

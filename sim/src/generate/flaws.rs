@@ -1,7 +1,9 @@
 //! Drawing what goes wrong with workloads' own programs. Each flaw is of something that they have.
 
 use super::Draw;
-use crate::scenario::{Command, Fault, Flaw, HealthCheck, Kind, Resource, Span, Symptom, Target, Workload};
+use crate::scenario::{
+    Command, Fault, Flaw, HealthCheck, Kind, Resource, Span, Symptom, Target, Workload,
+};
 
 impl Draw {
     pub(super) fn flaws(&mut self, workload: &str) {
@@ -31,13 +33,14 @@ impl Draw {
         let (id, resource) = self.pick(&Vec::from_iter(table.resources()));
         let commands = commands(&table, &resource);
         let needs_one = resource.kind >= Kind::Sync;
-        let command = (!commands.is_empty() && (needs_one || self.chance(50)))
-            .then(|| self.pick(&commands));
+        let command =
+            (!commands.is_empty() && (needs_one || self.chance(50))).then(|| self.pick(&commands));
         let mut symptoms = vec![Symptom::StartFails, Symptom::Exits, Symptom::Exits];
         symptoms.extend([Symptom::Hangs, Symptom::Slow, Symptom::SlowStop]);
         if command.is_none() {
             symptoms.extend(resource.health.iter().flat_map(|_| [Symptom::Unhealthy; 3]));
-            symptoms.extend([Symptom::StopFails; 5].iter().filter(|_| resource.kind < Kind::Process));
+            symptoms
+                .extend([Symptom::StopFails; 5].iter().filter(|_| resource.kind < Kind::Process));
         }
         let of_workload = command.is_some_and(|command| command >= Command::PreMonitorAction);
         let nodes: Vec<Target> = (0..self.pick(&[0, 0, 1, 2])).map(|_| self.target()).collect();

@@ -81,7 +81,8 @@ impl Draw {
     fn cluster(&mut self) {
         let servers = self.pick(&[1, 1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7]);
         let workers = self.pick(&[0, 0, 1, 1, 2, 3]);
-        let workers = if self.conduct_percent > 0 && self.chance(80) { workers.max(2) } else { workers };
+        let workers =
+            if self.conduct_percent > 0 && self.chance(80) { workers.max(2) } else { workers };
         self.scenario.cluster = Cluster {
             servers,
             workers,

@@ -20,7 +20,9 @@ const FOR_ALL: &[Kind] = &[
         (stop, Some(draw.pick(&[Op::Start, Op::StartFamily])(it)))
     },
     |draw, it| (Op::Freeze(it.clone()), Some(draw.pick(&[Op::Unfreeze, Op::Start])(it))),
-    |_, name| (Op::FreezeSlot { name: name.clone(), slot: 0 }, Some(Op::UnfreezeSlot { name, slot: 0 })),
+    |_, name| {
+        (Op::FreezeSlot { name: name.clone(), slot: 0 }, Some(Op::UnfreezeSlot { name, slot: 0 }))
+    },
     |draw, _| {
         let node = draw.node_name();
         (Op::FreezeNode(node.clone()), Some(Op::UnfreezeNode(node)))

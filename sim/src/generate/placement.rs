@@ -19,10 +19,7 @@ pub(super) const OPERATIONS: &[Kind] = &[
     |draw| Operation::Queue(draw.group()),
     |draw| Operation::Create(draw.group()),
     |draw| Operation::Plan(draw.group()),
-    |draw| Operation::Scale {
-        workload: draw.workload(),
-        replicas: draw.pick(&[0, 1, 2, 4]),
-    },
+    |draw| Operation::Scale { workload: draw.workload(), replicas: draw.pick(&[0, 1, 2, 4]) },
     |draw| Operation::Delete(draw.workload()),
     |draw| draw.pick(&[Operation::Start, Operation::Stop, Operation::Touch])(draw.workload()),
     |draw| Operation::Extend { name: draw.workload(), by: draw.millis(1..=5000) },

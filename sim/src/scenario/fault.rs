@@ -173,7 +173,9 @@ impl Fault {
 
     /// Whether the servers decide and commit as fast as ever under it.
     pub(crate) fn spares_servers(&self) -> bool {
-        use Fault::{Drift, FailDriver, FailFence, HangDriver, HangFence, SlowDriver, StepWallClock};
+        use Fault::{
+            Drift, FailDriver, FailFence, HangDriver, HangFence, SlowDriver, StepWallClock,
+        };
         matches!(self, Drift { .. } | StepWallClock { .. } | FailFence(_) | HangFence(_))
             || matches!(self, Self::Flaw(_) | FailDriver(_) | HangDriver(_) | SlowDriver { .. })
     }

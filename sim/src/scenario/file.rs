@@ -159,7 +159,8 @@ impl Scenario {
         }
         match &step.action {
             Action::Fault(Fault::Flaw(flaw)) => {
-                let builds = self.workloads.iter().map(|(name, table)| table.build.as_ref().unwrap_or(name));
+                let builds =
+                    self.workloads.iter().map(|(name, table)| table.build.as_ref().unwrap_or(name));
                 let is_build = builds.into_iter().any(|build| *build == flaw.of);
                 if is_build { Ok(()) } else { self.check_workload(&flaw.of) }
             }

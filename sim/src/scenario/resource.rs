@@ -60,8 +60,20 @@ pub enum HealthCheck {
 }
 
 /// A program that ends by itself. The world knows each by its name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[derive(strum::Display, strum::EnumString)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Command {
@@ -166,9 +178,10 @@ impl Resource {
             Kind::Script => Driver::Script { start: line("start"), stop: line("stop") },
             Kind::Container => Driver::Container { image: "image".to_owned(), command: Vec::new() },
             Kind::Process => Driver::Process { command: line("serve") },
-            Kind::Sync => {
-                Driver::Sync { job: job(Command::Sync), max_delay: self.max_delay.map(|span| span.0) }
-            }
+            Kind::Sync => Driver::Sync {
+                job: job(Command::Sync),
+                max_delay: self.max_delay.map(|span| span.0),
+            },
             Kind::Task => Driver::Task { job: job(Command::Task) },
         }
     }

@@ -130,7 +130,9 @@ impl Workload {
             job: self.runs_for.map(|_| Job { schedule }),
             update: self.update(),
             recovery: Recovery {
-                pre_monitor_action: self.pre_monitor_action.then(|| Command::PreMonitorAction.line()),
+                pre_monitor_action: self
+                    .pre_monitor_action
+                    .then(|| Command::PreMonitorAction.line()),
                 monitor_action: self.monitor_action,
                 fallback: self.fallback,
                 stonith: self.stonith,
@@ -164,8 +166,10 @@ impl Workload {
             ports: ports.map(|port| (port.clone(), None)).collect(),
             demand: amounts(cpu.unwrap_or(100), memory.unwrap_or(64), self.disk_mib),
             capped: Capped { cpu: cpu.is_some(), memory: memory.is_some() },
-            gpu: (self.gpu_thousandths)
-                .map(|count| GpuDemand { models: self.gpu_models.clone(), ..GpuDemand::new(count) }),
+            gpu: (self.gpu_thousandths).map(|count| GpuDemand {
+                models: self.gpu_models.clone(),
+                ..GpuDemand::new(count)
+            }),
             volumes: [used(&self.writes, false), used(&self.reads, true)].concat(),
             affinity: self.affinity.clone(),
             anti_affinity: self.anti_affinity.clone(),

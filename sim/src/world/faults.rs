@@ -234,9 +234,11 @@ impl World {
 
     pub(super) fn follow_faults(&mut self) {
         let faults = &mut self.faults;
-        let calm = faults.outages.is_empty() && faults.active.iter().all(|a| a.fault.spares_servers());
+        let calm =
+            faults.outages.is_empty() && faults.active.iter().all(|a| a.fault.spares_servers());
         faults.calm_since = faults.calm_since.or(Some(self.now)).filter(|_| calm);
-        let clocks = |a: &Active| matches!(a.fault, Fault::Drift { .. } | Fault::StepWallClock { .. });
+        let clocks =
+            |a: &Active| matches!(a.fault, Fault::Drift { .. } | Fault::StepWallClock { .. });
         let well = calm && faults.active.iter().all(clocks);
         faults.well_since = faults.well_since.or(Some(self.now)).filter(|_| well);
         for machine in 0..self.machines.len() {

@@ -115,9 +115,23 @@ enum WorldMark {
 
 /// The goal of each orchestration that succeeds is a mark, and so is the verdict of any other.
 const ENDINGS: [&str; 17] = [
-    "started", "stopped", "restarted", "placed", "frozen", "unfrozen", "provisioned",
-    "unprovisioned", "deleted", "purged", "scaled", "capped", "resized", "rolled_out",
-    "rolled_back", "failed", "aborted",
+    "started",
+    "stopped",
+    "restarted",
+    "placed",
+    "frozen",
+    "unfrozen",
+    "provisioned",
+    "unprovisioned",
+    "deleted",
+    "purged",
+    "scaled",
+    "capped",
+    "resized",
+    "rolled_out",
+    "rolled_back",
+    "failed",
+    "aborted",
 ];
 
 pub(crate) fn all_marks() -> impl Iterator<Item = &'static str> {

@@ -162,8 +162,11 @@ impl World {
             *last_port += 1;
             *last_port
         });
-        let result =
-            if health.driver_fails { Err("the driver failed".to_owned()) } else { Ok(ports.collect()) };
+        let result = if health.driver_fails {
+            Err("the driver failed".to_owned())
+        } else {
+            Ok(ports.collect())
+        };
         self.tell_node(machine, due, Input::Prepared { epoch, result });
     }
 

@@ -17,8 +17,12 @@ impl World {
     pub(super) fn equip(&mut self, machine: usize) {
         if self.scenario.setup(machine).can_be_turned_off {
             let name = self.machines[machine].name.clone();
-            let agent = FenceAgent { command: vec!["fence".to_owned()], options: Default::default() };
-            self.change(format!("a fence agent for {name}"), Change::SetFenceAgent(name, Some(agent)));
+            let agent =
+                FenceAgent { command: vec!["fence".to_owned()], options: Default::default() };
+            self.change(
+                format!("a fence agent for {name}"),
+                Change::SetFenceAgent(name, Some(agent)),
+            );
         }
     }
 

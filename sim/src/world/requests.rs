@@ -21,7 +21,9 @@ impl Scenario {
             Operation::Apply(tables) => Change::Apply(self.group(tables)),
             Operation::Queue(tables) => Change::ApplyOrQueue(self.group(tables)),
             Operation::Create(tables) => Change::Create(self.group(tables)),
-            Operation::Scale { workload, replicas } => Change::Scale(full_name(workload), *replicas),
+            Operation::Scale { workload, replicas } => {
+                Change::Scale(full_name(workload), *replicas)
+            }
             Operation::Rollback(name) => Change::Rollback(full_name(name), None),
             Operation::Delete(name) => Change::Delete(full_name(name)),
             Operation::Start(name) => ask(name, Intent::Start { recursive: false }),
@@ -33,8 +35,12 @@ impl Scenario {
             Operation::ForceRestart(name) => ask(name, Intent::Restart { force: true }),
             Operation::Freeze(name) => ask(name, Intent::Freeze { slot: None }),
             Operation::Unfreeze(name) => ask(name, Intent::Unfreeze { slot: None }),
-            &Operation::FreezeSlot { ref name, slot } => ask(name, Intent::Freeze { slot: Some(slot) }),
-            &Operation::UnfreezeSlot { ref name, slot } => ask(name, Intent::Unfreeze { slot: Some(slot) }),
+            &Operation::FreezeSlot { ref name, slot } => {
+                ask(name, Intent::Freeze { slot: Some(slot) })
+            }
+            &Operation::UnfreezeSlot { ref name, slot } => {
+                ask(name, Intent::Unfreeze { slot: Some(slot) })
+            }
             Operation::FreezeNode(node) => Change::FreezeNode(node.clone(), true),
             Operation::UnfreezeNode(node) => Change::FreezeNode(node.clone(), false),
             Operation::Provision(name) => ask(name, Intent::Provision),
@@ -45,9 +51,12 @@ impl Scenario {
             Operation::Clear(name) => ask(name, Intent::Clear),
             Operation::Touch(name) => life(name, LifeChange::Touch),
             Operation::Extend { name, by } => life(name, LifeChange::Extend(by.0)),
-            Operation::Switch { name, slot, to, live } => {
-                Change::Switch(Switch { workload: full_name(name), slot: *slot, to: to.iter().cloned().collect(), live: *live })
-            }
+            Operation::Switch { name, slot, to, live } => Change::Switch(Switch {
+                workload: full_name(name),
+                slot: *slot,
+                to: to.iter().cloned().collect(),
+                live: *live,
+            }),
             Operation::Giveback(name) => Change::Giveback(full_name(name)),
             Operation::Drain(node) => Change::Drain(node.clone()),
             Operation::Undrain(node) => Change::Undrain(node.clone()),

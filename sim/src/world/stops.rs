@@ -77,8 +77,8 @@ impl World {
     fn ask_to_stop(&mut self, machine: usize, number: usize, how: Ending) {
         let delay = self.millis(20..=300);
         let tree = self.tree(machine, number).expect("the caller found it");
-        let signalled =
-            tree.label.command.is_some() || tree.resource().is_some_and(|r| r.kind == Kind::Process);
+        let signalled = tree.label.command.is_some()
+            || tree.resource().is_some_and(|r| r.kind == Kind::Process);
         let deaf = signalled && tree.written.table.ignores_sigterm;
         let fails = !signalled && self.symptom(machine, tree, Symptom::StopFails).is_some();
         let delay = delay + self.symptom(machine, tree, Symptom::SlowStop).unwrap_or_default();

@@ -223,7 +223,12 @@ impl World {
         if !checked {
             self.become_ready(machine, number);
         }
-        self.tell_keeper(machine, keeper, self.now, Input::Spawned { tree: id, pid: number as u32 });
+        self.tell_keeper(
+            machine,
+            keeper,
+            self.now,
+            Input::Spawned { tree: id, pid: number as u32 },
+        );
         let crash = crash.map(|after| (after, Exit::Code(1), Ending::Crashed));
         let done = work.map(|span| (span.0, Exit::SUCCESS, Ending::Succeeded));
         if let Some((after, exit, how)) = crash.or(done) {

@@ -44,7 +44,12 @@ impl State {
         match self.due(workload, self.head.time).map_err(|_| Refusal::Overtaken)? {
             Due::ParentsUp => {
                 self.edit_monitor(id, changes, |monitor| monitor.awaits_parents = false);
-                self.rouse_slots(id, changes);
+                let is_service = self.known(id).spec().job.is_none();
+                self.edit_slots(id, changes, |_, instance| {
+                    if instance.ordered && is_service && instance.current().is_some() {
+                        instance.retry()
+                    }
+                });
             }
             Due::RunInterrupted(epoch) => self.end_run(id, epoch, RunResult::Interrupted, changes),
             Due::RunHopeless(blame) => self.give_up_run(id, blame, changes),
@@ -147,7 +152,7 @@ impl State {
     }
 
     /// A job that runs once must have succeeded. Anything else must have its minimum up.
-    fn lets_children_start(&self, parent: &Workload) -> bool {
+    pub(super) fn lets_children_start(&self, parent: &Workload) -> bool {
         let spec = parent.spec();
         let needed = match spec.topology {
             Topology::Failover => 1,

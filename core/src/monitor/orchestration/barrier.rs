@@ -255,9 +255,9 @@ impl State {
         now: ClusterTime,
     ) -> Next {
         let instance = moves.first().and_then(|one| self.instance(one.key));
-        let Some((grant, hold)) =
-            instance.and_then(|instance| instance.current().zip(instance.hold()))
-        else {
+        let Some((grant, hold)) = instance.and_then(|instance| {
+            instance.current().filter(|grant| self.is_live(grant.node)).zip(instance.hold())
+        }) else {
             let blame = instance.and_then(|instance| self.last_failure(instance));
             return Next::Act(Act::Fail(
                 "one of its two nodes dropped out before it had migrated".to_owned(),
@@ -267,7 +267,7 @@ impl State {
         if let Some(errand) = self.errands_of(workload.id).find(|errand| errand.is_hook()) {
             return Next::wait(Awaited::Command(errand.node));
         }
-        if !self.waits_for_migration(hold.key(), now) && self.is_serving(grant) {
+        if !self.waits_for_migration(hold.key(), now) {
             return Next::wait(Awaited::Slot(hold.slot));
         }
         let stages = grant.template().with_hook(Hook::Migrate);

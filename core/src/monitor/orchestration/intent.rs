@@ -66,6 +66,15 @@ pub enum OrchestrationRefusal {
     NotLive(FullName),
 }
 
+impl Workload {
+    /// The refusal of a request while its orchestration runs.
+    pub(crate) fn busy(&self) -> Option<Refusal> {
+        let orchestration = self.monitor.orchestration.as_ref()?;
+        let (id, goal) = (orchestration.id, orchestration.goal.name().to_owned());
+        Some(OrchestrationRefusal::Busy { workload: self.revision.full_name(), id, goal }.into())
+    }
+}
+
 impl State {
     /// With `recursive`, the named workload's orchestration comes first in the outcome.
     pub(crate) fn orchestrate(
@@ -80,8 +89,16 @@ impl State {
             Intent::Stop { recursive: true, .. } => self.lineage(named, &[Kin::Child]),
             _ => named,
         };
-        let enabled =
-            workloads.iter().enumerate().filter(|(at, one)| *at == 0 || !one.spec().disabled);
+        // A parent job that has done its work is not run again.
+        let done = |one: &Workload| {
+            matches!(intent, Intent::Start { .. })
+                && one.spec().job.is_some()
+                && self.lets_children_start(one)
+        };
+        let enabled = workloads
+            .iter()
+            .enumerate()
+            .filter(|(at, one)| *at == 0 || !(one.spec().disabled || done(one)));
         let ids: Vec<_> = enabled.map(|(_, workload)| workload.id).collect();
         self.atomically(changes, |state, changes| {
             let begun = ids.into_iter().map(|id| state.intend(id, intent, changes));
@@ -107,15 +124,7 @@ impl State {
             {
                 Act::Succeed(None)
             }
-            Next::Act(_) | Next::Wait(_) => {
-                let (id, goal) = (orchestration.id, orchestration.goal.name().to_owned());
-                return Err(OrchestrationRefusal::Busy {
-                    workload: workload.revision.full_name(),
-                    id,
-                    goal,
-                }
-                .into());
-            }
+            Next::Act(_) | Next::Wait(_) => return workload.busy().map_or(Ok(()), Err),
         };
         self.act(id, act, changes);
         Ok(())
@@ -165,9 +174,7 @@ impl State {
             Intent::Restart { force } => {
                 self.check_runs(&workload)?;
                 self.make_way(id, changes)?;
-                self.order_starts(id, changes, |instance| {
-                    (instance.trouble = None, instance.retry_stops()).1
-                });
+                self.order_starts(id, changes, Instance::forget_failures);
                 Ok(self.begin(id, Goal::Restarted { force }, changes))
             }
             Intent::Freeze { slot } => self.set_frozen(&workload, slot, true, changes),
@@ -229,7 +236,7 @@ impl State {
             .instances_of(id)
             .filter_map(|(_, instance)| instance.current())
             .all(|grant| grant.revision.standby || !grant.is_up());
-        let awaits_parents = is_down && self.awaited_parent(&workload).is_some();
+        let awaits_parents = is_down && !self.relatives(&workload, Kin::Parent).is_empty();
         let wall = self.head.wall;
         self.edit_monitor(id, changes, |monitor| {
             (monitor.dismantled, monitor.awaits_parents) = (false, awaits_parents);
@@ -239,6 +246,8 @@ impl State {
         });
         self.resume_workload(id, changes);
         match &workload.spec().job {
+            // What has failed in place is told to try again once its parents are up.
+            None if awaits_parents => self.order_starts(id, changes, Instance::forget_failures),
             None => self.order_starts(id, changes, Instance::retry),
             // Starting a stopped schedule is not a call for a run.
             Some(job) if job.schedule.is_some() && workload.life.stopped.is_some() => {}
@@ -300,6 +309,7 @@ impl State {
         let begun =
             self.join_or_begin(id, if frozen { Goal::Frozen } else { Goal::Unfrozen }, changes)?;
         // To thaw one slot of a frozen workload, the others are frozen each on its own.
+        let runs = self.serving_slots(workload) > 0;
         let splits = workload.monitor.frozen && !frozen && slot.is_some();
         self.edit_monitor(id, changes, |monitor| {
             monitor.frozen = if slot.is_none() { frozen } else { monitor.frozen && frozen }
@@ -311,7 +321,12 @@ impl State {
                     instance.freeze();
                     instance.frozen = own;
                 }
-                (true, false) => instance.frozen = false,
+                (true, false) => {
+                    instance.frozen = false;
+                    // It was added while frozen.
+                    instance.ordered |=
+                        runs && key.slot < workload.target() && instance.last_start.is_none();
+                }
                 (false, _) => instance.frozen |= splits,
             }
         });

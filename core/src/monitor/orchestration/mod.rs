@@ -7,6 +7,7 @@ mod intent;
 mod rollout;
 mod running;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use barrier::{Advancement, Awaited};
 pub use intent::{Intent, OrchestrationRefusal};
 
-use super::{Blame, Epoch, Move};
+use super::{Blame, Epoch, Instance, InstanceKey, Move};
 use crate::event::Reason;
 use crate::name::FullName;
 use crate::placement::ByteCount;
@@ -57,6 +58,7 @@ pub enum Goal {
     Restarted {
         force: bool,
     },
+    /// The moves are in the order of their slots.
     Placed {
         moves: Vec<Move>,
         live: bool,
@@ -113,6 +115,18 @@ impl Goal {
 
     pub(crate) fn is_rollout(&self) -> bool {
         matches!(self, Self::RolledOut | Self::RolledBack)
+    }
+}
+
+impl Workload {
+    /// The slot of a live switch, from the moment that some of it may be running on the other node.
+    pub(crate) fn migrated_slot(&self) -> Option<InstanceKey> {
+        match self.monitor.orchestration.as_ref()? {
+            Orchestration { goal: Goal::Placed { moves, live: true }, stage: 1.., .. } => {
+                Some(moves.first()?.key)
+            }
+            _ => None,
+        }
     }
 }
 
@@ -245,20 +259,42 @@ impl State {
             || (verdict == Verdict::Aborted && workload.goal() == Some(&Goal::RolledBack));
         self.conclude(id, verdict, reason, blame, changes);
         self.edit_monitor(id, changes, |monitor| monitor.halted |= halts);
-        let scheduled = workload.monitor.due.is_some();
-        // An orphan that was being replaced is still owed its start, when its node is back.
-        let owed =
-            |instance| self.orphan(&workload, instance).is_some() && !workload.is_frozen(instance);
-        let owed: Vec<_> = self
+        let owed: BTreeSet<_> = self
             .instances_of(id)
-            .filter(|(_, instance)| owed(instance))
+            .filter(|(_, instance)| self.is_owed_start(&workload, instance))
             .map(|(key, _)| key)
             .collect();
+        let migrated = workload.migrated_slot();
         self.edit_slots(id, changes, |key, instance| {
-            if !scheduled && (instance.current().is_some() || !workload.heals(instance)) {
-                instance.drop_hold();
+            match instance.current().map(|grant| grant.epoch) {
+                // What has migrated must not be restarted where it was.
+                Some(source) if migrated == Some(key) && instance.hold().is_some() => {
+                    instance.revoke(source);
+                    instance.ordered = true;
+                }
+                _ if owed.contains(&key) => {}
+                grant => {
+                    if grant.is_some() || !workload.heals(instance) {
+                        instance.drop_hold();
+                    }
+                    instance.ordered = false;
+                }
             }
-            instance.ordered &= scheduled || owed.contains(&key);
         });
+    }
+
+    /// Whether the slot's start stands even though the orchestration is given up: a schedule called for
+    /// it, or its instance has been taken down to make way.
+    fn is_owed_start(&self, workload: &Workload, instance: &Instance) -> bool {
+        let replaces = matches!(
+            workload.goal(),
+            Some(Goal::Restarted { .. } | Goal::Placed { .. } | Goal::RolledOut | Goal::RolledBack)
+        );
+        let made_way = replaces
+            && instance.current().is_none()
+            && instance.hold().is_some()
+            && instance.last_start.is_some();
+        let orphaned = self.orphan(workload, instance).is_some() && !workload.is_frozen(instance);
+        workload.monitor.due.is_some() || made_way || orphaned
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Goal, OrchestrationId, Verdict};
 use crate::monitor::{Blame, Instance};
 use crate::state::{Changes, State};
-use crate::workload::{Cause, Group, Workload, WorkloadId};
+use crate::workload::{Cause, Group, Kin, Workload, WorkloadId};
 
 impl State {
     /// Whether it has instances, and each slot's is up and in date.
@@ -27,7 +27,7 @@ impl State {
         let workload = self.known(id).clone();
         let goal = old.map_or(Some(Goal::Started), |old| self.goal_of_revision(old, &workload));
         let starts = old.is_none_or(|old| old.spec().disabled);
-        let awaits_parents = starts && self.awaited_parent(&workload).is_some();
+        let awaits_parents = starts && !self.relatives(&workload, Kin::Parent).is_empty();
         let carries_on =
             goal.is_none() && old.is_some_and(|old| old.monitor.good == Some(old.revision.number));
         self.edit_monitor(id, changes, |monitor| {
@@ -42,10 +42,11 @@ impl State {
         for key in wanted.into_iter().filter(|key| goal != Goal::Capped && key.slot >= from) {
             self.edit_instance(key, changes, |instance| {
                 instance.frozen &= old.is_some();
-                instance.trouble = None;
-                instance.retry_stops();
-                let down = instance.current().is_none() || workload.spec().job.is_some();
-                instance.ordered |= down && !scheduled && !workload.is_frozen(instance);
+                instance.forget_failures();
+                instance.ordered |= match workload.spec().job {
+                    Some(_) => !scheduled,
+                    None => instance.current().is_none() && !workload.is_frozen(instance),
+                };
             });
         }
         Some(self.begin(id, goal, changes))

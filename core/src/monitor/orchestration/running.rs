@@ -2,7 +2,7 @@
 
 use super::barrier::{Act, Advancement, Awaited, Next};
 use super::{Goal, Orchestration};
-use crate::monitor::{Activity, Blame, FailedAt, Instance, InstanceKey, Need, Placement};
+use crate::monitor::{Activity, Blame, FailedAt, Instance, InstanceKey, Move, Need, Placement};
 use crate::placement::Policy;
 use crate::state::State;
 use crate::time::{ClusterTime, earliest};
@@ -106,7 +106,7 @@ impl State {
 
     fn concerns(&self, workload: &Workload, goal: &Goal, key: InstanceKey) -> bool {
         match goal {
-            Goal::Placed { moves, .. } => moves.iter().any(|one| one.key == key),
+            Goal::Placed { moves, .. } => move_of(moves, key).is_some(),
             Goal::Scaled { from } => key.slot >= workload.target().min(*from),
             Goal::Restarted { force } => *force || key.standby_node().is_none(),
             _ => true,
@@ -156,7 +156,7 @@ impl State {
         }
         let newest = instance.hold().or(instance.current());
         if let Goal::Placed { moves, .. } = &orchestration.goal
-            && let Some(one) = moves.iter().find(|one| one.key == key)
+            && let Some(one) = move_of(moves, key)
             && newest.is_none_or(|newest| newest.node != one.to.node || !self.is_live(newest.node))
         {
             return Standing::Failed(
@@ -202,7 +202,10 @@ impl State {
             Activity::Degraded => grant.orders.frozen,
             Activity::Starting | Activity::Up | Activity::Completed => false,
         });
-        match (grant.cause().filter(|_| stuck), self.proven_at(workload, grant)) {
+        match (
+            grant.cause().filter(|_| stuck && !workload.monitor.awaits_parents),
+            self.proven_at(workload, grant),
+        ) {
             (Some(cause), _) => failed(grant.blame(cause)),
             (None, Some(at)) if live().count() == 1 => Standing::Proving(at),
             (None, _) => Standing::Waiting,
@@ -250,4 +253,8 @@ fn conclusion(goal: &Goal, nothing_done: bool, excuse: Option<Excuse>) -> Act {
         }
         note => Act::Succeed(note),
     }
+}
+
+fn move_of(moves: &[Move], key: InstanceKey) -> Option<&Move> {
+    moves.get(moves.binary_search_by_key(&key, |one| one.key).ok()?)
 }

@@ -184,3 +184,32 @@ fn a_child_of_a_job_starts_once_that_has_succeeded() {
     cluster.settle();
     assert_eq!(cluster.summary("web"), "running n1");
 }
+
+#[test]
+fn a_live_switch_that_breaks_off_half_way_never_leaves_the_instance_where_it_was() {
+    for (migrated, expected) in [(0, "running n1"), (1, "running n2")] {
+        let mut cluster = Cluster::new(&[4, 4]);
+        let mut spec = with_hooks(&[Hook::Migrate]);
+        spec.template.resources[1].shared = false;
+        cluster.start(spec.clone());
+        cluster
+            .change(Change::Switch(Switch {
+                workload: name("db"),
+                slot: None,
+                to: Vec::new(),
+                live: true,
+            }))
+            .unwrap();
+        for exit in std::iter::repeat_n(Exit::SUCCESS, migrated).chain([Exit::Code(1)]) {
+            cluster.settle();
+            assert_eq!(cluster.code(Change::Apply(group([revised(spec.clone())]))), "busy");
+            let errand = cluster.state.errands().next().unwrap().clone();
+            cluster.end(&errand, exit);
+        }
+        cluster.settle();
+        assert_eq!(
+            (cluster.summary("db").as_str(), cluster.story("db").as_str()),
+            (expected, "started succeeded, placed failed")
+        );
+    }
+}

@@ -195,3 +195,39 @@ fn a_workload_of_another_stage_keeps_off_production_nodes() {
     let refusal = cluster.apply(Spec { stage: Some("test".parse().unwrap()), ..db() }).unwrap_err();
     assert!(refusal.to_string().contains("is for production"), "{refusal}");
 }
+
+#[test]
+fn an_abort_leaves_nothing_down_that_was_taken_down_for_it() {
+    let mut cluster = Cluster::new(&[4]);
+    cluster.start(db());
+    cluster.ask("db", Intent::Freeze { slot: None });
+    cluster.change(ask("db", Intent::Restart { force: false })).unwrap();
+    while cluster.advance(|progress| *progress != Progress::Stopped) {}
+    cluster.ask("db", Intent::Abort);
+    assert_eq!(cluster.summary("db"), "running n1");
+}
+
+#[test]
+fn a_child_that_failed_in_place_is_started_again_only_after_its_parent() {
+    let mut cluster = family();
+    cluster.settle();
+    for workload in ["db", "app"] {
+        cluster.crash(workload, 0, MonitorAction::None);
+    }
+    cluster.ask("app", START);
+    assert_eq!(both(&cluster), "failed n1; failed n1");
+    cluster.ask("db", START);
+    assert_eq!(cluster.story("app"), "started succeeded, started succeeded");
+}
+
+#[test]
+fn a_frozen_workload_is_owed_no_start_by_a_rollout_that_stopped_nothing() {
+    let mut cluster = Cluster::new(&[4, 4]);
+    cluster.start(db());
+    cluster.ask("db", Intent::Freeze { slot: None });
+    cluster.apply(revised(db())).unwrap();
+    cluster.start(db());
+    cluster.lose(1);
+    cluster.settle();
+    assert_eq!(cluster.summary("db"), "idle");
+}

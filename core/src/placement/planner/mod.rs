@@ -23,8 +23,11 @@ use super::Seat;
 use crate::membership::NodeId;
 use crate::monitor::InstanceKey;
 use crate::state::{Changes, State};
+use crate::time::ClusterTime;
 
 pub(crate) struct Planner {
+    /// The time of the entry that it plans, if that is later than the state's.
+    pub now: ClusterTime,
     index: Lazy<index::Index>,
     pack: Lazy<pack::Pack>,
     /// Roughly, how many times it has weighed a node. It runs on the leader's thread, so callers that
@@ -54,6 +57,7 @@ impl Planner {
             index: Lazy { view: Default::default(), stale: all.clone() },
             pack: Lazy { view: Default::default(), stale: all },
             work: Cell::new(0),
+            now: ClusterTime::ZERO,
         }
     }
 
@@ -70,6 +74,7 @@ impl Planner {
     pub fn trial(&mut self, state: &State) -> Trial<'_> {
         let mut state = state.clone();
         state.skip(state.head.term);
+        state.head.time = state.head.time.max(self.now);
         Trial { planner: self, state, touched: BTreeSet::new(), only: Vec::new() }
     }
 

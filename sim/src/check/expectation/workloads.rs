@@ -26,16 +26,28 @@ pub(super) fn present(world: &World, expect: &Expect) -> Verdict {
     each("the promoted standbys", &expect.promoted, places, |name| {
         sorted(epochs(world, name, |tree| tree.promoted).map(host))
     })?;
-    each("the builds", &expect.builds, |all| sorted(all.clone()), |name| {
-        sorted(instances(name).map(|(_, tree)| tree.build().to_owned()))
-    })?;
-    each("the CPU limits", &expect.cpu_millis, |all| sorted(all.clone()), |name| {
-        sorted(instances(name).filter_map(|(_, tree)| Some(tree.launch.limits.cpu?.0)))
-    })?;
-    each("the resources", &expect.resources, |all| sorted(all.clone()), |name| {
-        let trees = world.instance_trees().filter(|(_, tree)| tree.label.workload.name == *name);
-        sorted(trees.filter_map(|(_, tree)| tree.label.resource.clone()))
-    })
+    each(
+        "the builds",
+        &expect.builds,
+        |all| sorted(all.clone()),
+        |name| sorted(instances(name).map(|(_, tree)| tree.build().to_owned())),
+    )?;
+    each(
+        "the CPU limits",
+        &expect.cpu_millis,
+        |all| sorted(all.clone()),
+        |name| sorted(instances(name).filter_map(|(_, tree)| Some(tree.launch.limits.cpu?.0))),
+    )?;
+    each(
+        "the resources",
+        &expect.resources,
+        |all| sorted(all.clone()),
+        |name| {
+            let trees =
+                world.instance_trees().filter(|(_, tree)| tree.label.workload.name == *name);
+            sorted(trees.filter_map(|(_, tree)| tree.label.resource.clone()))
+        },
+    )
 }
 
 /// What has happened so far.
@@ -47,9 +59,12 @@ pub(super) fn past(world: &World, expect: &Expect) -> Verdict {
     };
     let own = |name: &Name| started(name).into_iter().filter(|tree| tree.is_of_instance());
     each("the starts", &expect.starts, |&count| count, |name| own(name).count())?;
-    each("the epochs", &expect.epochs, |&count| count, |name| {
-        BTreeSet::from_iter(own(name).map(|tree| tree.epoch)).len()
-    })?;
+    each(
+        "the epochs",
+        &expect.epochs,
+        |&count| count,
+        |name| BTreeSet::from_iter(own(name).map(|tree| tree.epoch)).len(),
+    )?;
     for (name, counts) in expect.ran.iter().flatten() {
         for (&command, &count) in counts {
             let found = started(name).iter().filter(|tree| tree.command == Some(command)).count();
@@ -58,7 +73,8 @@ pub(super) fn past(world: &World, expect: &Expect) -> Verdict {
     }
     for (name, &[least, most]) in expect.attempts.iter().flatten() {
         let refused = records().filter(|what| matches!(what, Happening::TreeRefused(_)));
-        let refused = refused.filter_map(Happening::tree).filter(|tree| tree.workload.name == *name);
+        let refused =
+            refused.filter_map(Happening::tree).filter(|tree| tree.workload.name == *name);
         let found = refused.count() + own(name).count();
         require!((least..=most).contains(&found), "{name} has had {found} attempts to start");
     }
@@ -68,17 +84,28 @@ pub(super) fn past(world: &World, expect: &Expect) -> Verdict {
 /// What the cluster would tell a user.
 pub(super) fn told(world: &World, expect: &Expect) -> Verdict {
     let state = &world.committed;
-    each("the last orchestration's goal and verdict", &expect.orchestration, Clone::clone, |name| {
-        let running = state.workload(&full_name(name)).and_then(Workload::goal);
-        let ended = state.endings().rfind(|ending| ending.workload.name == *name);
-        let ended = ended.map(|one| (one.orchestration.goal.name(), one.verdict.into()));
-        let last = running.map(|goal| (goal.name(), "running")).or(ended);
-        last.map_or("none".to_owned(), |(goal, verdict)| format!("{goal} {verdict}"))
-    })?;
-    each("the breached copies", &expect.rpo_breached, |targets| nodes(world, targets), |name| {
-        let breaches = state.workload(&full_name(name)).into_iter().flat_map(Workload::rpo_breaches);
-        sorted(breaches.map(|(_, node, _)| state.node_name(node)))
-    })?;
+    each(
+        "the last orchestration's goal and verdict",
+        &expect.orchestration,
+        Clone::clone,
+        |name| {
+            let running = state.workload(&full_name(name)).and_then(Workload::goal);
+            let ended = state.endings().rfind(|ending| ending.workload.name == *name);
+            let ended = ended.map(|one| (one.orchestration.goal.name(), one.verdict.into()));
+            let last = running.map(|goal| (goal.name(), "running")).or(ended);
+            last.map_or("none".to_owned(), |(goal, verdict)| format!("{goal} {verdict}"))
+        },
+    )?;
+    each(
+        "the breached copies",
+        &expect.rpo_breached,
+        |targets| nodes(world, targets),
+        |name| {
+            let breaches =
+                state.workload(&full_name(name)).into_iter().flat_map(Workload::rpo_breaches);
+            sorted(breaches.map(|(_, node, _)| state.node_name(node)))
+        },
+    )?;
     for (name, words) in expect.says.iter().flatten() {
         let reasons = reasons(state, name);
         require!(reasons.iter().any(|one| one.contains(words)), "{name}'s status says {reasons:?}");
@@ -95,7 +122,9 @@ pub(in crate::check) fn reasons(state: &State, name: &Name) -> Vec<String> {
         let waits = status.instances.iter().filter_map(|instance| instance.waiting.as_ref());
         reasons.extend(waits.map(ToString::to_string));
         reasons.extend(status.failure.map(|blame| blame.failure.to_string()));
-        reasons.extend(state.advancement(workload).map(|is| state.describe_wait(workload, &is.awaited)));
+        reasons.extend(
+            state.advancement(workload).map(|is| state.describe_wait(workload, &is.awaited)),
+        );
     }
     reasons
 }
@@ -117,5 +146,7 @@ fn each<E, T: Debug + PartialEq>(
     find: impl Fn(&Name) -> T,
 ) -> Verdict {
     let mut all = expected.iter().flatten();
-    all.try_for_each(|(name, value)| same(&format!("{what} of {name}"), Some(read(value)), find(name)))
+    all.try_for_each(|(name, value)| {
+        same(&format!("{what} of {name}"), Some(read(value)), find(name))
+    })
 }
