@@ -14,6 +14,7 @@ mod placement;
 mod processes;
 mod resources;
 mod restarts;
+mod stonith;
 mod workload_files;
 mod workloads;
 
