@@ -1,6 +1,7 @@
 //! The routes, over HTTP to a real core.
 
 mod catalog;
+mod monitor;
 
 use std::net::SocketAddr;
 
@@ -53,13 +54,17 @@ impl Api {
     }
 
     async fn run_db(&self) -> Value {
-        success(self.apply(json!({ "command": ["serve"] }))).await;
+        success(self.apply(db())).await;
         let mut db = success(self.get(DB)).await;
-        while db["settled"] == false {
+        while !db["orchestration"].is_null() {
             db = success(self.get(DB).query(&[("seen", &db["tag"])])).await;
         }
         db
     }
+}
+
+fn db() -> Value {
+    json!({ "command": ["serve"], "update": { "healthy_after": "0s" } })
 }
 
 async fn success(request: RequestBuilder) -> Value {
@@ -80,11 +85,11 @@ async fn the_answers_keep_their_shapes() {
     let api = Api::start().await;
     api.run_db().await;
     let mut status = success(api.get("status")).await;
-    for varies in ["/nodes/0/joined_at", "/tag"] {
+    for varies in ["/nodes/0/joined_at", "/workloads/0/instances/0/up_since", "/tag"] {
         assert!(status.pointer_mut(varies).unwrap().take().is_string());
     }
     let answers = json!({
-        "apply": success(api.apply(json!({ "command": ["serve"] }))).await,
+        "apply": success(api.apply(db())).await,
         "status": status,
         "servers": success(api.get("servers")).await,
         "settings": success(api.get("settings")).await,
@@ -117,6 +122,15 @@ async fn each_bad_request_gets_its_status_and_code_and_changes_nothing() {
         api.apply(json!({ "command": ["serve"], "cpu": 5 })),
         api.apply(json!({ "command": ["serve"], "cpu": 3, "replicas": 2 })),
         api.apply(json!({ "command": ["serve"], "nodes": ["n9"] })),
+        api.request(Method::POST, "apply?queue=true&prune=true")
+            .json(&json!({ "workload": { "db": { "command": ["serve"] } } })),
+        api.request(Method::POST, &format!("{DB}/stop")).json(&json!({ "force": true })),
+        api.request(Method::POST, &format!("{DB}/resize")).json(&json!({ "size": "big" })),
+        api.request(Method::PUT, "nodes/n1/fence-agent")
+            .json(&json!({ "command": ["off"], "options": { "password": 1234 } })),
+        api.get("orchestrations/1"),
+        api.get("orchestrations?ids=1,two"),
+        api.get("events?limit=0"),
         settings(json!({ "lease": "1s" })),
         settings(json!({ "lease": "5s", "colour": "red" })),
     ];
@@ -135,7 +149,16 @@ async fn no_route_answers_without_the_admin_token() {
     let made = success(api.request(Method::POST, "join-tokens")).await;
     let join: JoinToken = made["token"].as_str().unwrap().parse().unwrap();
     let logs = format!("{DB}/logs");
-    let reads = ["status", "status?stale=true", "servers", "settings", DB, &logs];
+    let reads = [
+        "status",
+        "status?stale=true",
+        "servers",
+        "settings",
+        DB,
+        &logs,
+        "events",
+        "orchestrations/1",
+    ];
     let changes = [
         (Method::POST, "apply"),
         (Method::POST, "plan"),
@@ -146,6 +169,7 @@ async fn no_route_answers_without_the_admin_token() {
         (Method::POST, "namespaces/default/workloads/db/stop"),
         (Method::POST, "join-tokens"),
         (Method::PUT, "settings"),
+        (Method::PUT, "nodes/n1/fence-agent"),
         (Method::DELETE, DB),
     ];
     for (method, path) in reads.map(|path| (Method::GET, path)).into_iter().chain(changes) {

@@ -3,14 +3,10 @@
 use berth_tests::{Cluster, Process};
 use serde_json::{Value, json};
 
-use crate::{BERTH, script};
+use crate::{BERTH, json, script};
 
 fn sleeper(name: &str, more: &str) -> String {
     script(name, "exec sleep 300", more)
-}
-
-fn json(cluster: &Cluster, arguments: &[&str]) -> Value {
-    cluster.run(&[arguments, &["--json"]].concat()).ok().json()
 }
 
 #[test]
@@ -138,7 +134,7 @@ fn stop_and_delete_warn_of_an_orphan_and_do_not_wait_for_it() {
     cluster.kill("worker");
     cluster.wait_until("its loss", |status| status.node_is("worker", "lost"));
     for command in ["stop", "delete"] {
-        cluster.run(&[command, "job"]).ok().says("may still be running on worker");
+        cluster.run(&[command, "job"]).ok().says("worker is lost, and it may run there");
     }
 }
 
