@@ -115,6 +115,9 @@ impl State {
             stranded.into_iter().for_each(|epoch| instance.revoke(epoch));
             instance.placements.push(hold);
         });
+        if key.standby_node().is_some() {
+            self.rouse_slots(key.workload, changes);
+        }
         Ok(())
     }
 

@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::steps::Step;
-
 use super::{FIRST_STANDBY_SLOT, InstanceCommand, InstanceKey, Waiting};
 use crate::node::Mark;
 use crate::placement::Planner;
@@ -23,6 +22,11 @@ const DEFERRAL: Duration = Duration::from_millis(50);
 const MAX_VISITS: usize = 4096;
 const MAX_PLACED: usize = 1024;
 const MAX_WORK: usize = 20_000;
+
+/// A look at a workload visits all its slots, and each of those may ask for one. So after a look
+/// that found nothing to do, a workload of at least this many slots rests for a time for each.
+const MANY_SLOTS: u32 = 256;
+const REST_PER_SLOT: Duration = Duration::from_micros(20);
 
 type Ranked = (Reverse<i32>, InstanceKey);
 
@@ -43,6 +47,7 @@ pub(crate) struct Steps {
     to_check: BTreeSet<WorkloadId>,
     alarms: BTreeSet<(ClusterTime, WorkloadId)>,
     alarm_of: BTreeMap<WorkloadId, ClusterTime>,
+    resting_until: BTreeMap<WorkloadId, ClusterTime>,
     without_volume: BTreeSet<InstanceKey>,
     timers: BTreeSet<(ClusterTime, InstanceKey)>,
 }
@@ -177,6 +182,11 @@ impl Steps {
     fn check_workloads(&mut self, state: &State, now: ClusterTime) -> Vec<InstanceCommand> {
         while let Some(id) = self.to_check.pop_first() {
             self.alarm_of.remove(&id).into_iter().for_each(|at| _ = self.alarms.remove(&(at, id)));
+            if let Some(until) = self.resting_until.remove(&id).filter(|&until| until > now) {
+                self.resting_until.insert(id, until);
+                self.set_alarm(id, Some(until));
+                continue;
+            }
             let mut alarm = state.advance_at(id, now);
             if alarm.is_some_and(|at| at <= now) {
                 return vec![InstanceCommand::Advance(id)];
@@ -192,8 +202,11 @@ impl Steps {
                 return commands;
             }
             alarm = earliest([alarm, turns.and_then(|turns| turns.until)]);
-            self.alarms.extend(alarm.map(|at| (at, id)));
-            self.alarm_of.extend(alarm.map(|at| (id, at)));
+            self.set_alarm(id, alarm);
+            let slots = state.workload_by_id(id).map_or(0, Workload::slots);
+            if slots >= MANY_SLOTS {
+                self.resting_until.insert(id, now + REST_PER_SLOT * slots);
+            }
         }
         Vec::new()
     }
@@ -222,6 +235,11 @@ impl Steps {
             }
         }
         commands
+    }
+
+    fn set_alarm(&mut self, id: WorkloadId, at: Option<ClusterTime>) {
+        self.alarms.extend(at.map(|at| (at, id)));
+        self.alarm_of.extend(at.map(|at| (id, at)));
     }
 
     fn place(

@@ -110,7 +110,9 @@ impl State {
         });
         let told = workload.goal().is_some_and(Goal::is_rollout);
         let rolls = told || !(workload.monitor.halted || grant.orders.frozen);
-        restarts || (rolls && self.is_outdated(grant, workload))
+        restarts
+            || (rolls && self.is_outdated(grant, workload))
+            || self.pins_standby(workload, grant)
     }
 
     /// Whether the grant has failed, and the answer to that is another placement.

@@ -123,6 +123,13 @@ impl State {
         (!grant.revision.standby && due(grant) && grants.any(due)).then_some(Waiting::Turn)
     }
 
+    /// Whether the standby beneath the grant has a replacement, which must wait until it has gone.
+    pub(super) fn pins_standby(&self, workload: &Workload, grant: &Placement) -> bool {
+        let standby = self.standby_on(workload, grant.node).filter(|_| !grant.revision.standby);
+        let old = standby.filter(|standby| standby.hold().is_some()).and_then(Instance::current);
+        old.is_some_and(|old| self.is_due_for_replacement(old, workload))
+    }
+
     /// If the grant is a standby's, whether the instance on its node keeps it from being stopped.
     pub(super) fn user_of(&self, workload: &Workload, grant: &Placement) -> Option<Waiting> {
         let main = self

@@ -103,9 +103,11 @@ fn has_cause(state: &State, workload: &Workload) -> bool {
             Awaited::Parent(_) | Awaited::Child(_) | Awaited::Canaries | Awaited::Health
         )
     });
-    let mut rows = state.workload_status(workload).instances.into_iter();
+    let rows = state.workload_status(workload).instances;
+    // One that has been restarted takes longer to prove itself.
+    let proves = rows.iter().all(|row| row.waiting != Some(Waiting::Instance));
     timed
-        || rows.any(|row| {
+        || rows.iter().any(|row| {
             let mut resources = row
                 .placement
                 .and_then(Placement::condition)
@@ -114,6 +116,6 @@ fn has_cause(state: &State, workload: &Workload) -> bool {
             matches!(
                 row.waiting,
                 Some(Room(_) | BackOff(_) | Volume(_) | Operator | Frozen | Start)
-            ) || resources.any(|resource| resource.spent > 0 && resource.state == ResourceState::Up)
+            ) || resources.any(|one| proves && one.spent > 0 && one.state == ResourceState::Up)
         })
 }
