@@ -37,7 +37,7 @@ impl Run {
     pub fn story(&self) -> String {
         let steps = &self.scenario.steps;
         let (mut lines, mut told, mut aftermath) = (Vec::new(), BTreeSet::new(), Vec::new());
-        let mut repeating = false;
+        let (mut answers, mut repeating) = (Vec::new(), false);
         let records = self.trace.records.iter();
         let records = records.skip_while(|r| !matches!(r.what, Happening::Phase(Phase::Steps)));
         for record in records.skip(1) {
@@ -47,7 +47,7 @@ impl Run {
                     let step = &steps[*index];
                     repeating = !told.insert(*index);
                     if !repeating {
-                        lines.extend(self.in_order(&mut aftermath));
+                        lines.extend(self.in_order(&mut answers, &mut aftermath));
                         let lasts = step.lasts.map(|span| format!(", for {span}"));
                         let repeat = step.repeat.map(|r| format!(", {} times", r.times));
                         let options = lasts.unwrap_or_default() + &repeat.unwrap_or_default();
@@ -55,22 +55,23 @@ impl Run {
                     }
                 }
                 _ if repeating => {}
-                // An answer races with what it announces, so answers are told first.
-                Happening::Answered { .. } => lines.extend(self.tell(record)),
+                Happening::Answered { .. } => answers.extend(self.tell(record)),
                 _ => aftermath.extend(self.tell(record)),
             }
         }
-        lines.extend(self.in_order(&mut aftermath));
+        lines.extend(self.in_order(&mut answers, &mut aftermath));
         lines.join("\n")
     }
 
-    fn in_order(&self, lines: &mut Vec<String>) -> Vec<String> {
+    /// Answers race with each other and with what they announce, so they are sorted and come first.
+    fn in_order(&self, answers: &mut Vec<String>, lines: &mut Vec<String>) -> Vec<String> {
+        answers.sort();
         match self.scenario.story {
             Story::InOrder => {}
             Story::Sorted => lines.sort(),
             Story::Answers => lines.clear(),
         }
-        std::mem::take(lines)
+        answers.drain(..).chain(lines.drain(..)).collect()
     }
 
     fn tell(&self, record: &Record) -> Option<String> {

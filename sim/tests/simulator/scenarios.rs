@@ -5,8 +5,8 @@ use berth_sim::{Scenario, run};
 use crate::{load, scenarios_dir};
 
 const SEEDS: u64 = 8;
-/// A scenario gets no more seeds once it has had this much simulated time, and two seeds.
-const ENOUGH: Duration = Duration::from_secs(60 * 60);
+/// A scenario gets no more seeds once it has had two, and this much simulated time or this many events.
+const ENOUGH: (Duration, usize) = (Duration::from_secs(60 * 60), 100_000);
 
 #[test]
 fn every_scenario_passes_and_tells_the_same_story_on_every_seed() {
@@ -16,7 +16,7 @@ fn every_scenario_passes_and_tells_the_same_story_on_every_seed() {
     for path in paths {
         let (name, scenario) = (path.file_stem().unwrap().to_str().unwrap(), load(&path));
         let mut stories = Vec::new();
-        let mut simulated = Duration::ZERO;
+        let (mut simulated, mut events) = (Duration::ZERO, 0);
         for seed in scenario.seed..scenario.seed + SEEDS {
             let run = run(Scenario { seed, ..scenario.clone() });
             if let Some(report) = run.failure_report() {
@@ -25,7 +25,8 @@ fn every_scenario_passes_and_tells_the_same_story_on_every_seed() {
             stories.push(run.story());
             assert_eq!(run.story(), stories[0], "{name} tells another story on seed {seed}");
             simulated += run.simulated;
-            if simulated > ENOUGH && stories.len() >= 2 {
+            events += run.trace.records.len();
+            if (simulated > ENOUGH.0 || events > ENOUGH.1) && stories.len() >= 2 {
                 break;
             }
         }

@@ -21,6 +21,20 @@ fn a_node_that_restarts_within_its_lease_keeps_its_instances_untouched() {
 }
 
 #[test]
+fn a_restarted_node_stops_the_whole_tree_that_it_adopted() {
+    let mut cluster = BERTH.cluster(1);
+    let witness = Witness::new(&cluster.sandbox, "db");
+    cluster.apply(&witness.toml(""));
+    witness.first_run();
+    cluster.kill("n1");
+    cluster.start("n1");
+    cluster.wait_until_healthy();
+    cluster.run(&["stop", "db"]).ok();
+    let left = cluster.sandbox.processes();
+    assert!(left.iter().all(|(_, line)| !line.contains("db.witness")), "{left:#?}");
+}
+
+#[test]
 fn a_lone_node_may_stay_away_for_longer_than_a_lease() {
     let mut cluster = Cluster::new(BERTH.sandbox());
     // Longer than the address of a Unix socket may be.

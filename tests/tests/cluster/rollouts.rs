@@ -95,7 +95,7 @@ fn if_revision_refuses_a_stale_file_and_prune_deletes_what_plan_showed() {
     cluster.try_apply(&version(2, ""), &["--if-revision", "0"]).exits(1).says("at revision 1");
     cluster.try_apply(&version(2, ""), &["--prune", "--queue"]).exits(2).says("--prune");
     let plan = cluster.run(&["plan", "workloads.toml", "--prune"]).ok();
-    plan.says("old: would be deleted\n  stop  slot 0 on n1");
+    plan.says("old: would be deleted (revision 1)\n  stop  slot 0 on n1");
     assert_eq!(cluster.status().workloads.len(), 2);
 
     let applied = cluster.try_apply(&version(2, ""), &["--if-revision", "1", "--prune"]);

@@ -51,7 +51,9 @@ fn lose_a_node(agent_does: &str) -> (Cluster, Witness) {
     cluster.add("n2", &["--role", "worker"]);
     cluster.sandbox.write("agent", AGENT);
     cluster.sandbox.write(agent_does, "");
-    cluster.run(&["node", "fence-agent", "n2", "--option", "plug=7", "--", "sh", "agent"]).ok();
+    for (node, plug) in [("n1", "plug=6"), ("n2", "plug=7")] {
+        cluster.run(&["node", "fence-agent", node, "--option", plug, "--", "sh", "agent"]).ok();
+    }
     let (plain, nodes) = (Witness::new(&cluster.sandbox, "plain"), "nodes = ['n2', 'n1']");
     let db =
         script("db", "touch on-$BERTH_NODE; exec sleep 300", &format!("{nodes}\nstonith = true"));
