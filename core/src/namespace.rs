@@ -27,6 +27,7 @@ pub enum QuotaKind {
     Volumes,
     /// Bytes of the pools of this name.
     Pool(Name),
+    Addresses,
 }
 
 /// A kind that is missing has no limit.
@@ -75,7 +76,7 @@ impl QuotaKind {
             Self::Cpu => MilliCpu(clamped).to_string(),
             Self::Memory | Self::Pool(_) => ByteCount(clamped).to_string(),
             Self::Gpus => thousandths(amount),
-            Self::Workloads | Self::Volumes => amount.to_string(),
+            Self::Workloads | Self::Volumes | Self::Addresses => amount.to_string(),
         }
     }
 }
@@ -88,6 +89,7 @@ impl fmt::Display for QuotaKind {
             Self::Gpus => f.write_str("gpus"),
             Self::Workloads => f.write_str("workloads"),
             Self::Volumes => f.write_str("volumes"),
+            Self::Addresses => f.write_str("addresses"),
             Self::Pool(name) => write!(f, "pool {name}"),
         }
     }
@@ -120,7 +122,10 @@ impl Spec {
                 (kind, u128::from(amount) * replicas + u128::from(standby) * nodes)
             },
         );
-        all.chain([(QuotaKind::Workloads, 1)])
+        all.chain([
+            (QuotaKind::Workloads, 1),
+            (QuotaKind::Addresses, template.addresses().count() as u128),
+        ])
     }
 }
 

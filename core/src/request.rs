@@ -82,6 +82,7 @@ pub enum Change {
     DeletePool(Name),
     CreateVolume(Box<NewVolume>),
     DeleteVolume(FullName),
+    GrowVolume(FullName, crate::placement::ByteCount),
     /// As `Apply`, on these terms.
     ApplyIf(Group, Terms),
     Orchestrate(FullName, Intent),
@@ -220,6 +221,7 @@ impl Change {
             Self::DeletePool(name) => Command::Volume(VolumeCommand::DeletePool(name)),
             Self::CreateVolume(volume) => Command::Volume(VolumeCommand::Create(*volume)),
             Self::DeleteVolume(name) => Command::Volume(VolumeCommand::Delete(name)),
+            Self::GrowVolume(name, size) => Command::Volume(VolumeCommand::Grow(name, size)),
             Self::Configure(settings) => {
                 Command::Membership(MembershipCommand::Configure(settings))
             }

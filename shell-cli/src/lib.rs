@@ -108,6 +108,9 @@ enum Command {
         #[arg(long)]
         dir: std::path::PathBuf,
     },
+    /// Fence a container. Only a node runs this
+    #[command(hide = true)]
+    Guard,
 }
 
 #[derive(Subcommand)]
@@ -147,6 +150,7 @@ fn run(command: Command, global: &Global) -> Result<(), Failure> {
         Command::Token(args) => block_on(token::run(args, global)),
         Command::Settings(args) => block_on(settings::run(args, global)),
         Command::Keeper { dir } => Ok(berth_net::keeper::run(&dir)?),
+        Command::Guard => Ok(berth_net::keeper::guard()?),
     }
 }
 

@@ -57,6 +57,9 @@ struct Set {
     /// How many volumes
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
     volumes: Option<String>,
+    /// How many floating addresses
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    addresses: Option<String>,
     /// What its volumes may take of the pools of this name; repeat it for others
     #[arg(long, value_name = "POOL=SIZE", value_parser = parse_pool_and)]
     pool: Vec<(Name, String)>,
@@ -100,6 +103,7 @@ impl Set {
             gpus: Limit(self.gpus),
             workloads: Limit(self.workloads),
             volumes: Limit(self.volumes),
+            addresses: Limit(self.addresses),
             pools: by_key("--pool", pools)?,
         };
         limits.parse().map_err(Failure::usage)?;
@@ -134,11 +138,12 @@ fn overview(namespaces: &[Namespace]) -> String {
             let cell = kind.amount(used.into()) + &limit.unwrap_or_default();
             if let QuotaKind::Pool(pool) = kind { format!("{pool} {cell}") } else { cell }
         });
-        let [cpu, memory, gpus, workloads, volumes] =
+        let [cpu, memory, gpus, workloads, volumes, addresses] =
             std::array::from_fn(|_| cells.next().unwrap_or_default());
         let pools = cells.collect::<Vec<_>>().join(", ");
-        [namespace.name.clone(), cpu, memory, gpus, workloads, volumes, pools]
+        [namespace.name.clone(), cpu, memory, gpus, workloads, volumes, addresses, pools]
     };
-    let header = ["NAMESPACE", "CPU", "MEMORY", "GPUS", "WORKLOADS", "VOLUMES", "POOLS"];
+    let header =
+        ["NAMESPACE", "CPU", "MEMORY", "GPUS", "WORKLOADS", "VOLUMES", "ADDRESSES", "POOLS"];
     table(header, namespaces.iter().map(row))
 }

@@ -1,4 +1,4 @@
-//! `berth pool`: the pools that volumes are counted against.
+//! `berth pool`: the pools that volumes are kept in.
 
 use berth_core::name::Name;
 use berth_core::placement::ByteCount;
@@ -12,7 +12,9 @@ use crate::{Failure, Global};
 
 /// List pools of storage, and declare those that every node can reach
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  berth pool set nfs --class network --size 2TiB")]
+#[command(
+    after_help = "Example:\n  berth pool set nfs --class network --size 2TiB --path /mnt/nfs"
+)]
 pub(crate) struct Args {
     #[command(subcommand)]
     command: Command,
@@ -32,6 +34,9 @@ enum Command {
         /// The kind of storage, which volumes can ask for [default: the one it has, or NAME]
         #[arg(long)]
         class: Option<Name>,
+        /// Where every node has it mounted [default: the path that it has, or /mnt/NAME]
+        #[arg(long)]
+        path: Option<String>,
     },
     /// Forget a shared pool that has no volumes
     Delete { name: Name },
@@ -45,8 +50,9 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
             let none = "No pools. `berth pool set` and `berth node run --pool` declare them.";
             if global.json { output::json(&list) } else { print_or(overview(&list.items), none) }
         }
-        Command::Set { name, size, class } => {
-            let pool = client.set_pool(&name, &SharedPool { size: exactly(size), class }).await?;
+        Command::Set { name, size, class, path } => {
+            let pool =
+                client.set_pool(&name, &SharedPool { size: exactly(size), class, path }).await?;
             if global.json { output::json(&pool) } else { output::print(overview(&[pool])) }
         }
         Command::Delete { name } => {
@@ -68,9 +74,10 @@ pub(crate) fn overview(pools: &[Pool]) -> String {
             bytes(pool.size_bytes),
             bytes(pool.used_bytes),
             bytes(pool.size_bytes.saturating_sub(pool.used_bytes)),
+            output::printable(&pool.path).to_string(),
         ]
     };
-    table(["POOL", "CLASS", "NODE", "SIZE", "USED", "FREE"], pools.iter().map(row))
+    table(["POOL", "CLASS", "NODE", "SIZE", "USED", "FREE", "PATH"], pools.iter().map(row))
 }
 
 /// A spelling for the API that rounds nothing.

@@ -1,4 +1,4 @@
-//! `berth volume`: persistent storage, as the cluster counts, pins and attaches it.
+//! `berth volume`: persistent storage, which outlives instances.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -6,7 +6,7 @@ use std::fmt::Display;
 use berth_core::name::{Name, NodeName};
 use berth_core::placement::ByteCount;
 use berth_net::api::list::ListQuery;
-use berth_net::api::volumes::{Attachment, Charge, Ensured, Volume, VolumeRequest};
+use berth_net::api::volumes::{Attachment, Charge, Ensured, NewSize, Volume, VolumeRequest};
 use berth_net::units::parse_size;
 
 use crate::global::{GivenName, short_name};
@@ -22,7 +22,7 @@ use crate::{Failure, Global};
 const EXAMPLES: &str = "Examples:\n  berth volume create data --pool local --size 1GiB\n  \
     berth volume create shop/orders --class network --size 50GiB --single-writer";
 
-/// Keep account of persistent storage. Berth makes, mounts and erases no directory
+/// Make, list and delete volumes: directories of a pool that outlive instances
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
@@ -32,7 +32,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Record a volume and charge its pool. Asking again for the same changes nothing
+    /// Make a volume and charge its pool. Asking again for the same changes nothing
     #[command(after_help = EXAMPLES)]
     Create(Box<Create>),
     /// List volumes, newest first
@@ -52,7 +52,15 @@ enum Command {
         #[command(flatten)]
         freshness: Freshness,
     },
-    /// Forget a volume that no workload names, and give its room back. No data is erased
+    /// Give a volume more of its pool
+    Resize {
+        /// NAME or NAMESPACE/NAME
+        name: GivenName,
+        /// Such as 20GiB
+        #[arg(value_parser = parse_size, allow_hyphen_values = true)]
+        size: ByteCount,
+    },
+    /// Delete a volume that no workload names, and erase its data
     Delete {
         /// NAME or ID, alone or after NAMESPACE/
         name: GivenName,
@@ -79,7 +87,7 @@ struct Create {
     /// In a shared pool: attach it for writing to one instance at a time
     #[arg(long)]
     single_writer: bool,
-    /// Where its data is, such as nas:/export/data. Berth only records this
+    /// The name of its directory in the pool, which may exist already [default: a new one]
     #[arg(long)]
     source: Option<String>,
     /// Also take room in another pool; repeat it for others
@@ -111,6 +119,12 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
             let volume = client.volume(&name, freshness.stale).await.map_err(unread)?;
             if global.json { output::json(&volume) } else { output::print(details(&volume)) }
         }
+        Command::Resize { name, size } => {
+            let volume = client
+                .resize_volume(&global.resolve(name)?, &NewSize { size: exactly(size) })
+                .await?;
+            if global.json { output::json(&volume) } else { output::print(overview(&[volume])) }
+        }
         Command::Delete { name } => {
             let given = global.resolve(name)?;
             // It may have been given by its id.
@@ -120,8 +134,12 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
             match global.json {
                 true => output::json(&deleted),
                 false => output::print(format_args!(
-                    "{}: deleted. No data was erased.",
-                    short_name(&deleted.namespace, &deleted.name)
+                    "{}: deleted. {}",
+                    short_name(&deleted.namespace, &deleted.name),
+                    match deleted.reclaimable {
+                        Some(_) => "Its data is being erased.",
+                        None => "Another volume has the same source, and keeps its data.",
+                    }
                 )),
             }
         }
@@ -178,7 +196,7 @@ fn verdict(Ensured { created, volume }: &Ensured) -> String {
     format!(
         "{}: {}, {} of {place}",
         short_name(&volume.namespace, &volume.name),
-        if *created { "recorded" } else { "unchanged" },
+        if *created { "created" } else { "unchanged" },
         bytes(volume.size_bytes),
     )
 }

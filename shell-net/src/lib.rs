@@ -1,6 +1,7 @@
 pub mod api;
 pub mod client;
 pub mod clock;
+pub mod engine;
 pub mod file;
 pub mod handle;
 mod https;

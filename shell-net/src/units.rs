@@ -59,7 +59,7 @@ pub fn parse_limit(kind: &QuotaKind, text: &str) -> Result<Option<u64>, InvalidU
         QuotaKind::Memory => bytes(text, MEMORY, 0)?.0,
         QuotaKind::Pool(_) => bytes(text, SIZE, 0)?.0,
         QuotaKind::Gpus => number("a number of GPUs", 1000)?,
-        QuotaKind::Workloads | QuotaKind::Volumes => number("a count", 1)?,
+        QuotaKind::Workloads | QuotaKind::Volumes | QuotaKind::Addresses => number("a count", 1)?,
     }))
 }
 

@@ -63,6 +63,8 @@ pub enum Happening {
     Demoted(TreeLabel),
     /// By Berth, and by this means.
     TurnedOff(&'static str),
+    /// A volume's directory.
+    Erased(String),
     /// By anything.
     PowerCut,
     /// The cluster committed an orchestration's verdict, which this tells.
@@ -220,6 +222,7 @@ impl fmt::Display for Happening {
             Self::Promoted(tree) => write!(f, "{tree} is promoted"),
             Self::Demoted(tree) => write!(f, "{tree} is demoted"),
             Self::TurnedOff(by) => write!(f, "the machine is turned off by {by}"),
+            Self::Erased(path) => write!(f, "{path} is erased"),
             Self::Concluded(text) => f.write_str(text),
             Self::PowerCut => f.write_str("the power is off"),
             Self::TreeGone(tree, how) => write!(f, "{tree} is gone: {how}"),

@@ -5,12 +5,14 @@ use std::fs;
 use std::net::SocketAddr;
 use std::process::Command;
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{Output, Process, Sandbox, Status, wait_for, wait_until};
+use crate::{Network, Output, Process, Sandbox, Status, wait_for, wait_until};
 
 /// The same on every machine, so that what fits does not depend on it.
 const CAPACITY: [(&str, &str); 2] = [("--cpu", "4"), ("--memory", "4GiB")];
+
+const AGENTS: &str = "/run/resource-agents";
 
 pub struct Cluster {
     nodes: BTreeMap<String, Member>,
@@ -18,6 +20,8 @@ pub struct Cluster {
     pub sandbox: Sandbox,
     /// Words to put before `berth` when a node is started.
     pub wrapper: Vec<&'static str>,
+    /// After the sandbox, so that it is dropped once nothing runs in it.
+    network: Option<Network>,
 }
 
 struct Member {
@@ -29,7 +33,23 @@ struct Member {
 impl Cluster {
     /// With no nodes yet.
     pub fn new(sandbox: Sandbox) -> Self {
-        Self { nodes: BTreeMap::new(), config: String::new(), sandbox, wrapper: Vec::new() }
+        Self {
+            nodes: BTreeMap::new(),
+            config: String::new(),
+            sandbox,
+            wrapper: Vec::new(),
+            network: None,
+        }
+    }
+
+    /// Each node will be a host of a new [`Network`], and have `NAME.agents` in the sandbox as the
+    /// directory in which OCF agents keep their state.
+    pub fn networked(sandbox: Sandbox) -> Self {
+        Self { network: Some(Network::new()), ..Self::new(sandbox) }
+    }
+
+    pub fn network(&self) -> &Network {
+        self.network.as_ref().expect("the cluster is networked")
     }
 
     /// Starts a node and waits until it is ready. The first founds the cluster. Its directory in
@@ -45,7 +65,12 @@ impl Cluster {
         let capacity = CAPACITY.iter().filter(|(flag, _)| !flags.contains(flag));
         let capacity = capacity.flat_map(|&(flag, amount)| [flag, amount]);
         let flags = flags.iter().copied().chain(capacity).map(String::from).collect();
-        let member = Member { address: self.sandbox.free_address(), flags, process: None };
+        let own = self.network.as_mut().map(|network| (network.add(name), 7400).into());
+        let member = Member {
+            address: own.unwrap_or_else(|| self.sandbox.free_address()),
+            flags,
+            process: None,
+        };
         self.nodes.insert(name.to_owned(), member);
         self.launch(name, &entry);
         self.wait_until("the new node", |status| status.node_is(name, "ready"));
@@ -70,6 +95,23 @@ impl Cluster {
     pub fn crash(&mut self, name: &str) {
         self.kill(name);
         self.signal_keeper(name, Signal::KILL);
+    }
+
+    /// As `crash`, and the keeper's drivers have no time to stop anything.
+    pub fn kill_everything(&mut self, name: &str) {
+        self.kill(name);
+        self.signal_keeper(name, Signal::STOP);
+        for child in self.children_of_keeper(name) {
+            kill_process(child, Signal::KILL).ok();
+        }
+        self.signal_keeper(name, Signal::KILL);
+    }
+
+    pub fn children_of_keeper(&self, name: &str) -> Vec<Pid> {
+        let keeper = self.keeper(name);
+        let children =
+            fs::read_to_string(format!("/proc/{keeper}/task/{keeper}/children")).unwrap();
+        children.split(' ').filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
     }
 
     pub fn signal(&mut self, name: &str, signal: Signal) {
@@ -100,12 +142,12 @@ impl Cluster {
     /// Runs a client command as the administrator.
     #[track_caller]
     pub fn run(&self, arguments: &[&str]) -> Output {
-        self.sandbox.run(&[&["--config", &self.config], arguments].concat())
+        self.sandbox.finish(self.client().args(["--config", &self.config]).args(arguments))
     }
 
     /// The same, for a command that does not end by itself.
     pub fn spawn(&self, arguments: &[&str]) -> Process {
-        let mut command = self.sandbox.command(&[]);
+        let mut command = self.client();
         self.sandbox.spawn(arguments[0], command.env("BERTH_CONFIG", &self.config).args(arguments))
     }
 
@@ -161,10 +203,25 @@ impl Cluster {
 
     /// `berth node run`, for a node that this harness does not manage.
     pub fn node_command(&self, dir: &str, name: &str, address: SocketAddr) -> Command {
-        let mut command = self.sandbox.command(&self.wrapper);
+        let host = self.network.iter().flat_map(|network| network.wrapper(Some(name)));
+        let mut wrapper = Vec::from_iter(host);
+        if self.network.is_some() {
+            let mount = format!(
+                "mkdir -p {name}.agents {AGENTS} && mount --bind {name}.agents {AGENTS} && exec \"$@\""
+            );
+            wrapper.extend(["unshare", "--mount", "sh", "-c", &mount, "-"].map(String::from));
+        }
+        let words = wrapper.iter().map(String::as_str).chain(self.wrapper.iter().copied());
+        let mut command = self.sandbox.command(&Vec::from_iter(words));
         command.args(["node", "run", "--dir", dir, "--name", name]);
         command.arg("--listen").arg(address.to_string());
         command
+    }
+
+    fn client(&self) -> Command {
+        let wrapper =
+            self.network.as_ref().map(|network| network.wrapper(None)).unwrap_or_default();
+        self.sandbox.command(&Vec::from_iter(wrapper.iter().map(String::as_str)))
     }
 
     fn launch(&mut self, name: &str, entry: &[String]) {

@@ -1,10 +1,12 @@
 //! A harness for tests of real Berth processes. It knows only what a user knows: the command line,
 //! its `--json` and its exit codes. A helper that cannot do its job panics and says why.
 //!
-//! Everything runs on loopback inside a [`Sandbox`], which prints the processes' output if the test
+//! Everything runs on loopback or a [`Network`] of its own, inside a [`Sandbox`], which prints the processes' output if the test
 //! fails, and ends them all when it is dropped.
 
 mod cluster;
+mod docker;
+mod network;
 mod process;
 mod sandbox;
 mod status;
@@ -15,6 +17,8 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
+pub use docker::Docker;
+pub use network::Network;
 pub use process::{Output, Process};
 pub use rustix::process::{Pid, Signal};
 pub use sandbox::{Berth, Sandbox};
@@ -47,4 +51,12 @@ pub fn wait_for<S: Debug, T>(
 #[track_caller]
 pub fn wait_until<S: Debug>(what: &str, look: impl FnMut() -> S, holds: impl Fn(&S) -> bool) {
     wait_for(what, look, |seen| holds(seen).then_some(()));
+}
+
+/// What a program other than `berth` prints. It must succeed.
+#[track_caller]
+pub fn output_of(command: &mut std::process::Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
 }

@@ -82,7 +82,12 @@ impl Sandbox {
     /// Runs `berth` to its end.
     #[track_caller]
     pub fn run(&self, arguments: &[&str]) -> Output {
-        Process::spawn(self.command(&[]).args(arguments), &self.output_stem("command")).wait()
+        self.finish(self.command(&[]).args(arguments))
+    }
+
+    #[track_caller]
+    pub(crate) fn finish(&self, command: &mut Command) -> Output {
+        Process::spawn(command, &self.output_stem("command")).wait()
     }
 
     /// Leaves a command running. If the test fails, its output is shown under `label`.

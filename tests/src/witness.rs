@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -61,6 +61,11 @@ impl Witness {
             "[workload.{}]\ncommand = [{:?}, {:?}]\n{more}\n",
             self.name, self.program, self.file
         )
+    }
+
+    /// What a container must mount, besides the machine's libraries.
+    pub fn paths(&self) -> [&Path; 2] {
+        [&self.program, &self.file]
     }
 
     /// In the order in which they began.

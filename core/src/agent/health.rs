@@ -7,7 +7,7 @@ use super::trees::cut;
 use crate::keeper::{Exit, Part};
 use crate::node::{Effect, Probe, ProbeId};
 use crate::time::{Instant, backoff};
-use crate::workload::{Check, Health, Resource};
+use crate::workload::{Check, Finding, Health, Hook, Ocf, Resource};
 
 /// Until its first pass a resource is checked this soon, then less and less often.
 const FIRST_INTERVAL: Duration = Duration::from_millis(50);
@@ -22,6 +22,8 @@ pub(super) struct Checker {
     next: Instant,
     running: Option<Instant>,
     answer: Option<Result<(), String>>,
+    /// As `promotion` gave it when the running check began.
+    promoted: Option<bool>,
 }
 
 impl Checker {
@@ -40,13 +42,16 @@ impl Checker {
             self.passed = true;
             return;
         };
-        if let Some(result) = self.running.and_then(|sent| self.result(index, health, sent, site)) {
+        if let Some(result) =
+            self.running.and_then(|sent| self.result(index, resource, health, sent, site))
+        {
             self.running = None;
             self.count(result, health, site.host.now);
         }
         if self.running.is_none() && site.reached(self.next) && begin(index, resource, health, site)
         {
             self.running = Some(site.host.now);
+            self.promoted = promotion(index, site);
             site.reached(site.host.now + health.timeout);
         }
     }
@@ -55,17 +60,23 @@ impl Checker {
     fn result(
         &mut self,
         index: u8,
+        resource: &Resource,
         health: &Health,
         sent: Instant,
         site: &mut Site,
     ) -> Option<Option<Result<(), String>>> {
         match health.check {
             Check::Command(_) => {
-                site.result(Part::Check(index), health.timeout).map(|exit| match exit {
-                    Exit::Code(0) => Some(Ok(())),
-                    Exit::Fenced => None,
-                    exit => Some(Err(format!("its command {exit}"))),
-                })
+                let exit = site.result(Part::Check(index), health.timeout)?;
+                let promoted = self.promoted.filter(|&was| Some(was) == promotion(index, site));
+                let (what, passed) = match resource.driver.ocf().map(|_| Ocf::finding(&exit)) {
+                    None => ("command", exit == Exit::SUCCESS),
+                    Some(Finding::Running) => ("monitor", promoted != Some(true)),
+                    Some(Finding::Promoted) => ("monitor", promoted != Some(false)),
+                    Some(_) => ("monitor", false),
+                };
+                let cause = || format!("its {what} {}", resource.driver.explain(&exit));
+                Some((exit != Exit::Fenced).then(|| passed.then_some(()).ok_or_else(cause)))
             }
             Check::Http { .. } | Check::Tcp { .. } => {
                 let late = || Err(format!("no answer in {:?}", health.timeout));
@@ -89,6 +100,16 @@ impl Checker {
     }
 }
 
+/// Whether the resource is promoted. `None` while that may be changing.
+fn promotion(index: u8, site: &Site) -> Option<bool> {
+    if !site.subject.revision.standby {
+        return Some(false);
+    }
+    let changes = |part| matches!(part, Part::Hook(_, Hook::Promote | Hook::Demote));
+    let tree = site.trees.get(site.id(Part::Resource(index)))?;
+    (!site.trees.all().any(|(id, _)| changes(id.part))).then_some(tree.fenced)
+}
+
 fn begin(index: u8, resource: &Resource, health: &Health, site: &mut Site) -> bool {
     let (port, path) = match &health.check {
         Check::Command(command) => return site.run(Part::Check(index), Some(resource), command),
@@ -96,7 +117,8 @@ fn begin(index: u8, resource: &Resource, health: &Health, site: &mut Site) -> bo
         Check::Tcp { port } => (port, None),
     };
     let id = ProbeId { epoch: site.subject.epoch, resource: index, sent: site.host.now };
+    let proxied = site.template().container_of_port(port).is_some();
     let port = site.port(port).expect("a grant has each of its ports");
-    site.out.effect(Effect::Probe(Probe { id, port, path, timeout: health.timeout }));
+    site.out.effect(Effect::Probe(Probe { id, port, path, proxied, timeout: health.timeout }));
     true
 }

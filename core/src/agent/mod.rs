@@ -3,9 +3,11 @@
 
 mod action;
 mod contacts;
+mod eraser;
 mod errand;
 mod health;
 mod instance;
+mod launch;
 mod preparation;
 mod resource;
 mod role;
@@ -16,6 +18,8 @@ mod work;
 use rand::RngCore;
 
 use contacts::Contacts;
+use eraser::Eraser;
+pub(crate) use launch::variable;
 pub(crate) use resource::STABLE_AFTER;
 use site::Host;
 pub(crate) use trees::cut;
@@ -34,6 +38,8 @@ use crate::node::{
 };
 use crate::state::Version;
 use crate::time::{Instant, earliest};
+use crate::volume::VolumeId;
+use crate::workload::Kind;
 
 /// In one message, and so in one log entry.
 const MAX_REPORT_ITEMS: usize = 64;
@@ -52,6 +58,7 @@ pub(crate) struct Agent {
     /// The same, in the latest answer.
     announced: Version,
     work: Work,
+    eraser: Eraser,
     /// Whether the work last saw fresh assignments, and under which lease.
     footing: (bool, Option<crate::lease::LeaseId>),
 
@@ -77,6 +84,7 @@ impl Agent {
             floor: None,
             announced: Version(0),
             work: Work::default(),
+            eraser: Eraser::default(),
             footing: (false, None),
 
             next_heartbeat: now,
@@ -169,6 +177,24 @@ impl Agent {
         self.work.runner(id.epoch).instance.probed(id, result);
     }
 
+    pub fn erased(
+        &mut self,
+        id: VolumeId,
+        result: Result<(), String>,
+        now: Instant,
+        out: &mut Outbox,
+    ) {
+        self.eraser.finished(id, result, now, out);
+    }
+
+    pub fn set_engine(&mut self, answers: bool) {
+        match answers {
+            true => self.profile.drivers.insert(Kind::Container),
+            false => self.profile.drivers.remove(&Kind::Container),
+        };
+        self.profile_digest = digest(&self.profile);
+    }
+
     pub fn poll(&mut self, now: Instant, out: &mut Outbox) {
         if self.next_heartbeat <= now {
             self.next_heartbeat = now + RENEW_INTERVAL;
@@ -188,7 +214,8 @@ impl Agent {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        earliest([Some(self.next_heartbeat), self.work.next_deadline(), self.request_at()])
+        let erasure = self.eraser.next_deadline().filter(|_| self.footing.0);
+        earliest([Some(self.next_heartbeat), self.work.next_deadline(), self.request_at(), erasure])
     }
 
     fn update(&mut self, update: Update, now: Instant, rng: &mut impl RngCore, out: &mut Outbox) {
@@ -238,7 +265,7 @@ impl Agent {
             return Some(self.next_request);
         }
         if !matches!(self.holder, Holder::Seeking { .. })
-            || self.work.trees.all().any(|(_, tree)| tree.fenced)
+            || self.work.trees.all().any(|(_, tree)| tree.fenced && tree.stop_failure.is_none())
         {
             return None;
         }
@@ -251,8 +278,10 @@ impl Agent {
 
     fn request(&mut self, now: Instant, out: &mut Outbox) {
         let report = if self.assignments.profile_digest == self.profile_digest {
+            let lingering = self.work.trees.all().filter(|(_, tree)| tree.fenced);
+            let lingering = lingering.map(|(id, _)| id.epoch).collect();
             self.holder
-                .acquire(self.assignments.lease, now.since(self.keeper_born))
+                .acquire(self.assignments.lease, now.since(self.keeper_born), lingering)
                 .map(Report::Acquire)
         } else {
             Some(Report::Describe(self.profile.clone()))
@@ -271,6 +300,9 @@ impl Agent {
         }
         if !fresh {
             return self.work.suspend();
+        }
+        for id in self.eraser.poll(&self.assignments.erasures, &self.profile, now, out) {
+            self.send(&ToServer::Report(Report::Erased(id)), out);
         }
         let host = Host { name: &self.name, profile: &self.profile, lease, now };
         for items in self.work.reconcile(&self.assignments, host, out).chunks(MAX_REPORT_ITEMS) {

@@ -30,8 +30,16 @@ impl Preparation {
     pub fn poll(&mut self, site: &mut Site) -> Option<Result<&[u16], &str>> {
         if let Self::NotBegun = self {
             let (epoch, revision) = (site.subject.epoch, site.subject.revision.clone());
-            site.out.effect(Effect::Prepare { epoch, revision });
-            *self = Self::Since(site.host.now);
+            let volumes = site.subject.volumes.iter().map(|(name, location)| {
+                site.volume(name).map(|found| (name.clone(), found)).ok_or(&location.pool)
+            });
+            *self = match volumes.collect() {
+                Ok(volumes) => {
+                    site.out.effect(Effect::Prepare { epoch, revision, volumes });
+                    Self::Since(site.host.now)
+                }
+                Err(pool) => Self::Failed(format!("its node no longer has the pool {pool}")),
+            };
         }
         if matches!(*self, Self::Since(since) if site.reached(since + PREPARE_TIMEOUT)) {
             *self = Self::Failed(format!("it was not ready after {PREPARE_TIMEOUT:?}"));

@@ -177,10 +177,12 @@ impl ResourceRunner {
 
     fn next_stage(&mut self, duty: Duty, in_turn: bool, site: &mut Site) -> Option<Stage> {
         match self.stage.clone() {
+            Stage::Down if site.is_live(duty.part()) => Some(Stage::Ending(Exit::Interrupted)),
             Stage::Down => in_turn.then(|| self.start(duty, site))?,
             Stage::Starting(since) => self.follow_start(since, duty, site),
             Stage::Up(since) => self.watch(since, duty, site),
-            Stage::Ending(exit) => self.stop(duty, site).then(|| self.after(exit, duty, site)),
+            Stage::Ending(exit) if self.stop(duty, site) => Some(self.after(exit, duty, site)),
+            Stage::Ending(_) => self.stuck(duty, site),
             Stage::Resting(until) => {
                 let due = site.reached(until) && in_turn && !duty.frozen;
                 let starting = due.then(|| self.start(duty, site))??;
@@ -219,6 +221,9 @@ impl ResourceRunner {
         let Some(tree) = site.trees.get(id) else {
             return Err(site.trees.take_exit(id).unwrap_or(Exit::Fenced));
         };
+        if tree.stop_failure.is_some() {
+            return Err(Exit::Interrupted);
+        }
         let present = tree.pid.is_some() && !tree.stopping;
         if present {
             self.checker.poll(duty.index, duty.resource, site);
@@ -254,6 +259,17 @@ impl ResourceRunner {
         let may_restart = !duty.frozen && site.host.lease.is_some();
         let cause = self.checker.cause.clone().filter(|_| self.checker.is_failing(duty.resource));
         cause.filter(|_| may_restart).map(|cause| Stage::Ending(Exit::Unhealthy(cause)))
+    }
+
+    /// What cannot be stopped cannot be restarted, so it has failed whatever its budget.
+    fn stuck(&mut self, duty: Duty, site: &Site) -> Option<Stage> {
+        let cause = site.trees.get(site.id(duty.part()))?.stop_failure.clone()?;
+        let (exit, at) = match self.has_been_up {
+            true => (Exit::Vanished(cause), FailedAt::Running),
+            false => (Exit::NotStarted(cause), FailedAt::Starting),
+        };
+        self.last_exit = Some(exit);
+        Some(Stage::Failed(at))
     }
 
     fn after(&mut self, exit: Exit, duty: Duty, site: &Site) -> Stage {

@@ -24,7 +24,7 @@ pub(super) enum Role {
     Promoting,
     Promoted,
     Demoting,
-    /// Its demotion failed, and only its death ends its promotion.
+    /// It has no demotion or that failed, and only its death ends its promotion.
     Killing,
 }
 
@@ -42,9 +42,13 @@ impl Role {
         site: &mut Site,
     ) -> Result<bool, Exit> {
         let up = partner.filter(|partner| partner.up);
+        let explain = |hook, exit: &Exit| match hook {
+            Hook::Promote => resource.driver.explain(exit),
+            _ => exit.to_string(),
+        };
         let failed = |hook, exit| match exit {
             Exit::Fenced => Exit::Fenced,
-            exit => Exit::NotStarted(format!("its `{hook}` command {exit}")),
+            exit => Exit::NotStarted(format!("its `{hook}` command {}", explain(hook, &exit))),
         };
         let hook = match *self {
             Self::Vetting => Hook::Eligible,
@@ -95,10 +99,15 @@ impl Role {
         }
         let demote = Part::Hook(index, Hook::Demote);
         let promoted = partner.filter(|_| is_fenced(partner, site));
-        let (Some(Partner { tree, .. }), Some(command)) = (promoted, resource.hook(Hook::Demote))
-        else {
+        let Some(Partner { tree, .. }) = promoted else {
             *self = Self::Waiting;
             return site.stop(site.id(demote), Duration::ZERO);
+        };
+        let Some(command) = resource.hook(Hook::Demote) else {
+            // Its standby starts it afresh, and does not count that as a failure.
+            *self = Self::Killing;
+            site.end(tree, resource.stop_timeout, Exit::Interrupted);
+            return false;
         };
         if !matches!(self, Self::Demoting | Self::Killing)
             && (site.is_live(demote) || site.run(demote, Some(resource), command))

@@ -1,22 +1,23 @@
-//! The means of one placement or errand during one pass of the agent: its keeper's trees, the
-//! environment of its commands, and its timer.
+//! The means of one placement or errand during one pass of the agent: its keeper's trees and
+//! its timer.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::role::Partner;
 use super::trees::Trees;
-use crate::keeper::{Exit, Launch, Limits, Part, TreeId};
+use crate::assignment::Locations;
+use crate::keeper::{Exit, Limits, Part, TreeId};
 use crate::lease::LeaseId;
 use crate::membership::Profile;
 use crate::monitor::Epoch;
-use crate::name::NodeName;
+use crate::name::{Name, NodeName};
 use crate::node::Outbox;
 use crate::placement::GpuSet;
 use crate::time::{Instant, earliest};
-use crate::workload::{Context, Driver, Resource, Revision, Template};
-
-const SIGTERM: i32 = 15;
+use crate::volume::VolumeDirectory;
+use crate::workload::{Driver, Resource, Revision, Template};
 
 #[derive(Clone, Copy)]
 pub(super) struct Host<'a> {
@@ -36,6 +37,11 @@ pub(super) struct Subject<'a> {
     pub fenced: bool,
     pub gpus: GpuSet,
     pub ports: &'a [u16],
+    pub volumes: &'a Locations,
+    /// For each of the template's resources.
+    pub partners: &'a [Option<Partner>],
+    /// False while it is only reserved.
+    pub granted: bool,
     /// The grant that an errand serves, and the errand's own variables.
     pub errand: Option<(Option<Epoch>, &'a BTreeMap<String, String>)>,
 }
@@ -119,67 +125,13 @@ impl<'a> Site<'a, '_> {
         }
     }
 
-    pub fn port(&self, name: &crate::name::Name) -> Option<u16> {
+    pub fn port(&self, name: &Name) -> Option<u16> {
         let index = self.template().ports.keys().position(|port| port == name)?;
         self.subject.ports.get(index).copied()
     }
 
-    fn launch(&self, part: Part, resource: Option<&Resource>, driver: Driver) -> Launch {
-        let (subject, template) = (self.subject, self.template());
-        let Context { user, working_dir, env: own_env, inside } =
-            resource.map(|resource| resource.context.clone()).unwrap_or_default();
-        let instance = subject.errand.and_then(|(instance, _)| instance).unwrap_or(subject.epoch);
-        let container =
-            template.resources.iter().position(|host| Some(&host.id) == inside.as_ref());
-        let mut env = template.env.clone();
-        env.extend(own_env);
-        env.extend(self.variables(instance));
-        env.extend(resource.map(|resource| ("BERTH_RESOURCE".to_owned(), resource.id.to_string())));
-        Launch {
-            tree: self.id(part),
-            workload: subject.revision.full_name(),
-            slot: subject.slot,
-            resource: resource.map(|resource| resource.id.clone()),
-            fenced: subject.fenced,
-            driver,
-            env,
-            user,
-            working_dir,
-            inside: container
-                .map(|index| TreeId { epoch: instance, part: Part::Resource(index as u8) }),
-            stop_signal: resource.map_or(SIGTERM, |resource| resource.stop_signal),
-            has_files: !template.files.is_empty(),
-            limits: self.limits(),
-            logged: !matches!(part, Part::Check(_)),
-        }
-    }
-
-    fn variables(&self, instance: Epoch) -> Vec<(String, String)> {
-        let Subject { revision, slot, gpus, ports, errand, .. } = self.subject;
-        let mut own = vec![
-            ("BERTH_NODE", self.host.name.to_string()),
-            ("BERTH_NAMESPACE", revision.namespace.to_string()),
-            ("BERTH_WORKLOAD", revision.spec.name.to_string()),
-            ("BERTH_SLOT", if revision.standby { 0 } else { slot }.to_string()),
-            ("BERTH_EPOCH", instance.to_string()),
-        ];
-        if !self.host.profile.gpus.is_empty() {
-            // Set for those with no GPU too, which would otherwise see every device.
-            let devices =
-                gpus.iter().map(|device| device.to_string()).collect::<Vec<_>>().join(",");
-            let gpu = self.template().gpu.as_ref().filter(|_| errand.is_none());
-            own.extend([
-                ("BERTH_GPUS", devices.clone()),
-                ("BERTH_GPU_THOUSANDTHS", gpu.map_or(0, |gpu| gpu.share()).to_string()),
-                ("CUDA_VISIBLE_DEVICES", devices),
-                ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".to_owned()),
-            ]);
-        }
-        let ports = self.template().ports.keys().zip(ports).map(|(name, port)| {
-            let name = name.as_str().to_ascii_uppercase().replace('-', "_");
-            (format!("BERTH_PORT_{name}"), port.to_string())
-        });
-        let own = own.into_iter().map(|(name, value)| (name.to_owned(), value));
-        own.chain(ports).chain(errand.into_iter().flat_map(|(_, env)| env.clone())).collect()
+    /// `None` if this node does not have it.
+    pub fn volume(&self, name: &Name) -> Option<VolumeDirectory> {
+        self.subject.volumes.get(name)?.on(self.host.profile)
     }
 }

@@ -144,6 +144,7 @@ fn parts_of(epoch: Epoch) -> std::ops::RangeInclusive<TreeId> {
 fn cut_exit(exit: Exit) -> Exit {
     match exit {
         Exit::NotStarted(reason) => Exit::NotStarted(cut(&reason)),
+        Exit::Vanished(reason) => Exit::Vanished(cut(&reason)),
         other => other,
     }
 }

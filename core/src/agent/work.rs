@@ -163,6 +163,9 @@ impl Work {
             fenced: placement.is_fenced(),
             gpus,
             ports,
+            volumes: assignments.volumes_of(epoch),
+            partners: &company.partners,
+            granted: !placement.is_reserved(),
             errand: None,
         };
         let mut site = Site { host, subject, trees: &mut self.trees, out, wake: None };
@@ -185,6 +188,8 @@ impl Work {
             .map(|epoch| assignments.placements.get(&epoch).filter(|grant| grant.is_granted()));
         let Errand { epoch, slot, ref revision, ref env, instance, .. } = *errand;
         runner.serves = instance;
+        let company = grant.flatten().map(|grant| self.company(grant, assignments));
+        let company = company.unwrap_or_default();
         let ports = grant.flatten().map_or(&[][..], |grant| &grant.ports);
         let subject = Subject {
             epoch,
@@ -193,6 +198,9 @@ impl Work {
             fenced: true,
             gpus: GpuSet::default(),
             ports,
+            volumes: assignments.volumes_of(epoch),
+            partners: &company.partners,
+            granted: true,
             errand: Some((instance, env)),
         };
         let wanted = grant.is_none_or(|grant| {

@@ -14,7 +14,9 @@ use crate::format::digest;
 use crate::lease::Lease;
 use crate::membership::NodeId;
 use crate::monitor::{Epoch, Errand, Placement};
+use crate::name::Name;
 use crate::state::{State, Version};
+use crate::volume::{Location, VolumeId};
 use crate::workload::{Revision, RevisionIndex, RevisionTable};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,6 +30,10 @@ pub(crate) struct Update {
     placed: Vec<Placement<RevisionIndex>>,
     errands: Vec<Errand<RevisionIndex>>,
     ended: Vec<Epoch>,
+    /// For those of `placed` and `errands` that have any.
+    volumes: Vec<(Epoch, Locations)>,
+    /// Not a delta.
+    erasures: BTreeMap<VolumeId, Location>,
 }
 
 /// A node's copy.
@@ -39,9 +45,17 @@ pub(crate) struct Assignments {
     pub profile_digest: u64,
     pub placements: BTreeMap<Epoch, Placement>,
     pub errands: BTreeMap<Epoch, Errand>,
+    volumes: BTreeMap<Epoch, Locations>,
+    pub erasures: BTreeMap<VolumeId, Location>,
 }
 
+pub(crate) type Locations = BTreeMap<Name, Location>;
+
 impl Assignments {
+    pub fn volumes_of(&self, epoch: Epoch) -> &Locations {
+        self.volumes.get(&epoch).unwrap_or(const { &BTreeMap::new() })
+    }
+
     /// The epochs that may have changed, or `None` if the update is old or does not follow on.
     pub fn apply(&mut self, update: Update) -> Option<Vec<Epoch>> {
         if update.version <= self.version || update.base.is_some_and(|base| base > self.version) {
@@ -58,11 +72,14 @@ impl Assignments {
         for epoch in &changed {
             self.placements.remove(epoch);
             self.errands.remove(epoch);
+            self.volumes.remove(epoch);
         }
         changed.extend(placed.iter().map(|placement| placement.epoch));
         self.placements.extend(placed.into_iter().map(|placement| (placement.epoch, placement)));
         changed.extend(errands.iter().map(|errand| errand.epoch));
         self.errands.extend(errands.into_iter().map(|errand| (errand.epoch, errand)));
+        self.volumes.extend(update.volumes);
+        self.erasures = update.erasures;
         self.version = update.version;
         self.lease = update.lease;
         self.profile_digest = update.profile_digest;
@@ -88,13 +105,24 @@ impl State {
     ) -> Option<Update> {
         let member = self.member(node)?;
         let (mut table, mut placed, mut ended) = (RevisionTable::default(), Vec::new(), Vec::new());
-        let mut errands = Vec::new();
+        let (mut errands, mut volumes) = (Vec::new(), Vec::new());
         for epoch in epochs {
-            match (self.placement(node, epoch), self.errand(node, epoch)) {
-                (Some((_, placement)), _) => placed.push(placement.pack(&mut table)),
-                (None, Some(errand)) => errands.push(errand.pack(&mut table)),
-                (None, None) => ended.push(epoch),
-            }
+            let revision = match (self.placement(node, epoch), self.errand(node, epoch)) {
+                (Some((_, placement)), _) => {
+                    placed.push(placement.pack(&mut table));
+                    &placement.revision
+                }
+                (None, Some(errand)) => {
+                    errands.push(errand.pack(&mut table));
+                    &errand.revision
+                }
+                (None, None) => {
+                    ended.push(epoch);
+                    continue;
+                }
+            };
+            let locations = self.locations(revision, node);
+            volumes.extend((!locations.is_empty()).then_some((epoch, locations)));
         }
         Some(Update {
             base,
@@ -105,6 +133,8 @@ impl State {
             placed,
             errands,
             ended,
+            volumes,
+            erasures: self.erasures_on(node),
         })
     }
 }

@@ -8,11 +8,14 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use protocol::{Exit, HeldLease, Launch, Limits, Notice, Order, Part, TreeId, TreeStatus};
+pub use protocol::{
+    Bind, Exit, Forward, HeldLease, Launch, Limits, Notice, Order, Part, Place, TreeId, TreeStatus,
+};
 
 use crate::lease::LeaseId;
 use crate::monitor::Epoch;
 use crate::time::{Instant, earliest};
+use crate::workload::Driver;
 
 /// How long after the deadline the keeper kills itself, should it be frozen. Part of every grant's
 /// kill margin.
@@ -21,6 +24,10 @@ pub const SELF_KILL_DELAY: Duration = Duration::from_millis(100);
 pub const LINGER: Duration = Duration::from_secs(5);
 /// Between attempts to stop a fenced resource that has outlived its lease.
 const KILL_RETRY: Duration = Duration::from_secs(5);
+/// How long past its lifetime the kernel may keep an address. Linux looks at most once a second, and
+/// may round that up by a quarter of a second. Part of the kill margin of a grant that has one.
+pub const ADDRESS_LINGER: Duration = Duration::from_millis(1250);
+const FEED_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub enum Input {
@@ -59,6 +66,9 @@ pub enum Effect {
     Terminate(TreeId),
     /// SIGKILL the whole tree.
     Kill(TreeId),
+    /// An address's lifetime now ends at this time, or never.
+    Extend(TreeId, Option<Instant>),
+    FeedWatchdog,
     Limit(Epoch, Limits),
     /// Remove what the epoch's trees shared.
     Forget(Epoch),
@@ -77,19 +87,25 @@ pub struct Keeper {
     self_kill_at: Option<Instant>,
     detached_since: Option<Instant>,
     shutting_down: bool,
+    /// `None` without a watchdog.
+    next_feed: Option<Instant>,
 }
 
 struct Tree {
     fenced: bool,
     pid: Option<u32>,
     fate: Fate,
+    /// It has outlived its lease or its keeper, and is stopped until that succeeds.
+    doomed: bool,
+    /// The kernel ends it by itself, unless its lifetime is extended.
+    fades: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fate {
     Runs,
     KillAt(Instant),
-    Killed { by_lapse: bool },
+    Killed,
 }
 
 impl Keeper {
@@ -104,7 +120,20 @@ impl Keeper {
             self_kill_at: None,
             detached_since: Some(born),
             shutting_down: false,
+            next_feed: None,
         }
+    }
+
+    /// It is fed only while nothing fenced has outlived its lease, so the machine resets if such a
+    /// resource will not stop.
+    pub fn feed_watchdog(&mut self) {
+        self.next_feed = Some(self.born);
+    }
+
+    /// A resource that an earlier keeper started and did not see stop. Call it before `handle`.
+    pub fn inherit(&mut self, id: TreeId, fenced: bool) {
+        let fate = Fate::KillAt(self.born);
+        self.trees.insert(id, Tree { fenced, pid: None, fate, doomed: true, fades: false });
     }
 
     pub fn handle(&mut self, now: Instant, input: Input, effects: &mut Vec<Effect>) {
@@ -122,15 +151,14 @@ impl Keeper {
             }
             Input::Exited { tree, exit } => {
                 if let Some(held) = self.trees.remove(&tree) {
-                    let fenced = held.fate == Fate::Killed { by_lapse: true };
-                    let exit = if fenced { Exit::Fenced } else { exit };
+                    let exit = if held.doomed { Exit::Fenced } else { exit };
                     self.exits.insert(tree, exit.clone());
                     self.notify(Notice::Exited { tree, exit }, effects);
                 }
             }
             Input::StopFailed { tree, reason } => {
                 if let Some(held) = self.trees.get_mut(&tree) {
-                    let must_go = self.shutting_down || (held.fenced && self.lease.is_none());
+                    let must_go = self.shutting_down || held.doomed;
                     held.fate = if must_go { Fate::KillAt(now + KILL_RETRY) } else { Fate::Runs };
                     self.notify(Notice::StopFailed { tree, reason }, effects);
                 }
@@ -144,6 +172,12 @@ impl Keeper {
         }
         self.enforce(now, effects);
         self.arm(effects);
+        if self.next_feed.is_some_and(|at| at <= now) {
+            self.next_feed = Some(now + FEED_INTERVAL);
+            if !self.trees.values().any(|tree| tree.fenced && tree.doomed) {
+                effects.push(Effect::FeedWatchdog);
+            }
+        }
         if self.quit_at().is_some_and(|at| at <= now) {
             effects.push(Effect::Quit);
         }
@@ -152,9 +186,9 @@ impl Keeper {
     pub fn next_deadline(&self) -> Option<Instant> {
         let kills = self.trees.values().map(|tree| match tree.fate {
             Fate::KillAt(at) => Some(at),
-            Fate::Runs | Fate::Killed { .. } => None,
+            Fate::Runs | Fate::Killed => None,
         });
-        earliest(kills.chain([self.lease_deadline(), self.quit_at()]))
+        earliest(kills.chain([self.lease_deadline(), self.quit_at(), self.next_feed]))
     }
 
     fn obey(&mut self, order: Order, now: Instant, effects: &mut Vec<Effect>) {
@@ -166,9 +200,12 @@ impl Keeper {
             Order::Start { lease, launch } if self.shutting_down || !holds(lease) => {
                 self.notify(Notice::Exited { tree: launch.tree, exit: Exit::Fenced }, effects);
             }
-            Order::Start { launch, .. } => {
+            Order::Start { mut launch, .. } => {
                 self.exits.remove(&launch.tree);
-                let tree = Tree { fenced: launch.fenced, pid: None, fate: Fate::Runs };
+                let (fenced, fate) = (launch.fenced, Fate::Runs);
+                let fades = fenced && matches!(launch.driver, Driver::Address { .. });
+                launch.until = self.lease_deadline().filter(|_| fades);
+                let tree = Tree { fenced, pid: None, fate, doomed: false, fades };
                 self.trees.insert(launch.tree, tree);
                 // Armed first: the keeper could freeze between the two effects.
                 self.arm(effects);
@@ -184,7 +221,7 @@ impl Keeper {
                 if let Some(held) = self.trees.get_mut(&tree) {
                     held.fenced = true;
                     if !in_time {
-                        held.fate = Fate::Killed { by_lapse: true };
+                        (held.fate, held.doomed) = (Fate::Killed, true);
                         effects.push(Effect::Kill(tree));
                     }
                 }
@@ -213,6 +250,8 @@ impl Keeper {
         self.lease = Some(held);
         // The node will tell the leader of these terms, so the timer must already follow them.
         self.arm(effects);
+        let fading = self.trees.iter().filter(|(_, tree)| tree.fades && tree.needs_lease());
+        effects.extend(fading.map(|(&id, _)| Effect::Extend(id, held.deadline)));
         self.notify(Notice::Holding(held), effects);
     }
 
@@ -224,7 +263,7 @@ impl Keeper {
         }
         for (&id, tree) in &mut self.trees {
             if matches!(tree.fate, Fate::KillAt(at) if at <= now) {
-                tree.fate = Fate::Killed { by_lapse: false };
+                tree.fate = Fate::Killed;
                 effects.push(Effect::Kill(id));
             }
         }
@@ -233,9 +272,11 @@ impl Keeper {
     fn lapse(&mut self, lease: LeaseId, effects: &mut Vec<Effect>) {
         self.lapsed = self.lapsed.max(lease);
         if self.lease.take_if(|held| held.id <= lease).is_some() {
-            for (&id, tree) in self.trees.iter_mut().filter(|(_, tree)| tree.needs_lease()) {
-                tree.fate = Fate::Killed { by_lapse: true };
-                effects.push(Effect::Kill(id));
+            for (&id, tree) in self.trees.iter_mut().filter(|(_, tree)| tree.fenced) {
+                tree.doomed = true;
+                if std::mem::replace(&mut tree.fate, Fate::Killed) != Fate::Killed {
+                    effects.push(Effect::Kill(id));
+                }
             }
         }
         self.notify(Notice::Lapsed(self.lapsed), effects);
@@ -291,7 +332,7 @@ impl Keeper {
 
 impl Tree {
     fn needs_lease(&self) -> bool {
-        self.fenced && !matches!(self.fate, Fate::Killed { .. })
+        self.fenced && !self.doomed && self.fate != Fate::Killed
     }
 
     fn stop(&mut self, id: TreeId, kill_at: Instant, effects: &mut Vec<Effect>) {
@@ -301,7 +342,7 @@ impl Tree {
                 effects.push(Effect::Terminate(id));
             }
             Fate::KillAt(at) => self.fate = Fate::KillAt(at.min(kill_at)),
-            Fate::Killed { .. } => {}
+            Fate::Killed => {}
         }
     }
 }

@@ -118,20 +118,55 @@ pub struct Launch {
     /// The resource that it is, or whose command it is.
     pub resource: Option<Name>,
     pub fenced: bool,
+    /// It is a standby resource that an `Order::Fence` may follow.
+    pub promotable: bool,
+    /// For a fenced address: the lease's deadline, which the keeper fills in.
+    pub until: Option<Instant>,
     /// A process, for anything but a `Part::Resource`.
     pub driver: Driver,
     pub env: BTreeMap<String, String>,
     pub user: Option<String>,
     pub working_dir: Option<String>,
-    /// The container to run it in.
-    pub inside: Option<TreeId>,
+    pub place: Place,
+    /// For a volume resource: its directory.
+    pub binds: Vec<Bind>,
+    /// These two are for a container.
+    pub forwards: Vec<Forward>,
+    pub gpus: Vec<u32>,
     pub stop_signal: i32,
+    pub stop_timeout: Duration,
     /// Whether the preparation of its epoch wrote files.
     pub has_files: bool,
     /// Shared by every tree of its epoch.
     pub limits: Limits,
     /// False for a health check, whose output would drown the instance's.
     pub logged: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Place {
+    /// In namespaces of its own.
+    Apart,
+    /// In the machine's namespaces, where what it starts or mounts stays when it has ended.
+    Machine,
+    Container(TreeId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bind {
+    pub root: String,
+    /// It is made if it is missing, and must not lead out of `root`.
+    pub subpath: Option<String>,
+    pub path: String,
+    pub read_only: bool,
+}
+
+/// A port of the node that leads into a container.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Forward {
+    pub outside: u16,
+    pub inside: u16,
+    pub udp: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -166,6 +201,14 @@ pub enum Exit {
     TimedOut(Duration),
     /// What it was part of was stopped.
     Interrupted,
+    /// Its driver no longer has it in hand, and says why.
+    Vanished(String),
+}
+
+impl Launch {
+    pub fn container(&self) -> Option<TreeId> {
+        if let Place::Container(container) = self.place { Some(container) } else { None }
+    }
 }
 
 impl Exit {
@@ -182,6 +225,7 @@ impl fmt::Display for Exit {
             Self::OutOfMemory => f.write_str("was killed for going over its memory limit"),
             Self::Unhealthy(cause) => write!(f, "failed its health check: {cause}"),
             Self::TimedOut(limit) => write!(f, "timed out after {limit:?}"),
+            Self::Vanished(cause) => write!(f, "was lost: {cause}"),
             Self::Interrupted => f.write_str("was interrupted"),
         }
     }

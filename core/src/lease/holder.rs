@@ -70,10 +70,15 @@ impl Holder {
     }
 
     /// The request for a lease to follow `latest`, if one is needed.
-    pub fn acquire(&self, latest: Option<Lease>, keeper_age: Duration) -> Option<Acquire> {
+    pub fn acquire(
+        &self,
+        latest: Option<Lease>,
+        keeper_age: Duration,
+        lingering: Vec<crate::monitor::Epoch>,
+    ) -> Option<Acquire> {
         let after = latest.map(|lease| lease.id);
         match *self {
-            Self::Seeking { nonce } => Some(Acquire { after, nonce, keeper_age }),
+            Self::Seeking { nonce } => Some(Acquire { after, nonce, keeper_age, lingering }),
             _ => None,
         }
     }

@@ -11,6 +11,7 @@ pub(crate) mod table;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,7 @@ use crate::membership::NodeId;
 use crate::monitor::{Activity, Hint, Phase, Placement};
 use crate::state::{Changes, Refusal, State, Version};
 use crate::time::{ClusterTime, Instant};
+use crate::workload::Resource;
 
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(4);
 pub const RENEW_INTERVAL: Duration = Duration::from_millis(500);
@@ -59,13 +61,15 @@ pub struct Lease {
 }
 
 /// A node's request for a new lease. It promises that nothing fenced runs under `after` or any
-/// earlier lease, and that nothing ever will.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// earlier lease, and that nothing ever will, except what is `lingering`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Acquire {
     pub after: Option<LeaseId>,
     pub nonce: u64,
     /// The age of the keeper. What an earlier keeper ran has been dying for at least this long.
     pub keeper_age: Duration,
+    /// The epochs of fenced resources whose stop has failed. Their workloads' grants stay.
+    pub lingering: Vec<crate::monitor::Epoch>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -136,7 +140,7 @@ impl State {
         changes: &mut Changes,
     ) -> Result<(), Refusal> {
         match *command {
-            LeaseCommand::Acquire(node, acquire) => self.acquire_lease(node, acquire, changes),
+            LeaseCommand::Acquire(node, ref acquire) => self.acquire_lease(node, acquire, changes),
             LeaseCommand::Lower { node, lease, terms } => {
                 let lease = self.lease_named(node, lease)?;
                 Refusal::unless(lease.terms == terms && lease.longest > lease.length)?;
@@ -181,7 +185,8 @@ impl State {
     /// Whether it is fenced, and could outlive its keeper all the same.
     pub(crate) fn is_weakly_fenced(&self, placement: &Placement) -> bool {
         let weak = self.member(placement.node).is_some_and(|member| member.profile.weakly_fenced);
-        placement.is_fenced() && (weak || placement.template().scripts().next().is_some())
+        placement.is_fenced()
+            && (weak || placement.template().resources.iter().any(Resource::can_outlive_keeper))
     }
 
     fn lease_named(&self, node: NodeId, id: LeaseId) -> Result<Lease, Refusal> {
@@ -196,7 +201,7 @@ impl State {
     fn acquire_lease(
         &mut self,
         node: NodeId,
-        acquire: Acquire,
+        acquire: &Acquire,
         changes: &mut Changes,
     ) -> Result<(), Refusal> {
         let member = self.member(node).ok_or(Refusal::Overtaken)?;
@@ -223,9 +228,14 @@ impl State {
         );
         self.end_errands_on(node, changes);
         changes.room_freed = true;
+        let lingering = acquire.lingering.iter().filter_map(|&epoch| self.placement(node, epoch));
+        let lingering: BTreeSet<_> = lingering.map(|(key, _)| key.workload).collect();
         self.edit_placements_on(node, changes, |instance, placement| {
             if placement.is_fenced() && !placement.is_reserved() {
-                instance.end(placement.epoch);
+                match lingering.contains(&placement.revision.workload) {
+                    true => instance.revoke(placement.epoch),
+                    false => instance.end(placement.epoch),
+                }
                 instance.hint = Some(Hint::Return(node));
             } else if placement.revision.spec.job.is_some()
                 && placement.condition().is_some_and(|is| is.activity == Activity::Starting)

@@ -71,7 +71,8 @@ fn a_new_keeper_gets_no_lease_while_the_old_ones_trees_may_be_dying() {
     let mut cluster = Cluster::new(&[4, 4]);
     cluster.start(spec("db", Topology::Failover, 1));
     let after = Some(lease(&cluster, 1).id);
-    let hasty = Acquire { after, nonce: 1, keeper_age: Duration::from_millis(200) };
+    let hasty =
+        Acquire { after, nonce: 1, keeper_age: Duration::from_millis(200), lingering: Vec::new() };
     assert!(cluster.run(Command::Lease(LeaseCommand::Acquire(NodeId(1), hasty))).is_err());
 }
 

@@ -89,7 +89,7 @@ impl Profile {
         check_labels(&self.labels).map_err(MembershipRefusal::InvalidLabel)?;
         self.capacity.check().map_err(|cause| invalid(&cause))?;
         for pool in self.pools.values() {
-            pool.size.check_storage().map_err(|cause| invalid(&cause))?;
+            pool.check().map_err(|cause| invalid(&cause))?;
         }
         let Overcommit { cpu_percent, memory_percent } = self.overcommit;
         if ![cpu_percent, memory_percent]

@@ -132,7 +132,7 @@ impl State {
         Refusal::unless(matches!(hold.phase, Phase::Reserved { prepared: true, .. }))?;
         Refusal::unless(self.is_live(hold.node))?;
         Refusal::unless(!instance.placements.iter().any(|earlier| earlier.blocks(hold)))?;
-        Refusal::unless(self.volume_holder(hold).is_none())?;
+        Refusal::unless(self.rival(hold).is_none())?;
         let (node, is_job) = (hold.node, hold.revision.spec.job.is_some());
         if is_job {
             self.begin_run(&hold.clone(), changes);

@@ -160,7 +160,9 @@ impl Steps {
                     self.without_turn.insert(key);
                     self.to_check.insert(key.workload);
                 }
-                Step::WaitFor(Waiting::Volume(_)) => _ = self.without_volume.insert(key),
+                Step::WaitFor(Waiting::Volume(_) | Waiting::Address(_)) => {
+                    _ = self.without_volume.insert(key)
+                }
                 Step::WaitFor(_) => _ = self.entwined.insert(key),
             }
         }

@@ -178,8 +178,15 @@ impl State {
     }
 
     /// An errand that tells its command where the other node is.
-    pub(super) fn towards(&self, errand: Errand, target: NodeId) -> Errand {
-        let address = self.member(target).map(|member| member.profile.address.ip().to_string());
+    pub(super) fn towards(&self, mut errand: Errand, target: NodeId) -> Errand {
+        let profile = self.member(target).map(|member| &member.profile);
+        let address = profile.map(|profile| profile.address.ip().to_string());
+        for (name, location) in self.locations(&errand.revision, target) {
+            let path = profile.and_then(|profile| location.on(profile)).map(|found| found.path());
+            errand
+                .env
+                .extend(path.map(|path| (crate::agent::variable("TARGET_VOLUME", &name), path)));
+        }
         errand
             .with("BERTH_TARGET_NODE", self.node_name(target))
             .with("BERTH_TARGET_ADDRESS", address.unwrap_or_default())

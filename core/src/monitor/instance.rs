@@ -198,7 +198,13 @@ impl Placement {
 
     /// How long after its lease's deadline the instance may take to die.
     pub fn kill_margin(&self) -> Duration {
-        time_to_kill(ByteCount(self.most_memory.0 + self.template().standby_demand().memory.0))
+        let template = self.template();
+        let stopped = template.resources.iter().filter(|one| one.can_outlive_keeper());
+        let stops = stopped.filter(|_| template.trust_lease).map(|one| one.stop_timeout);
+        let fades = template.addresses().map(|_| crate::keeper::ADDRESS_LINGER);
+        let lingers = stops.chain(fades).max().filter(|_| self.is_fenced());
+        time_to_kill(ByteCount(self.most_memory.0 + template.standby_demand().memory.0))
+            + lingers.unwrap_or_default()
     }
 
     pub fn key(&self) -> InstanceKey {

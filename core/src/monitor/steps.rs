@@ -103,12 +103,11 @@ impl State {
             Provisioning::Next(_) => return Step::Propose(InstanceCommand::Provision(key)),
             Provisioning::Waiting => return Step::WaitFor(Waiting::Provisioning),
         }
-        let holder = self.volume_holder(hold);
-        let own_writer =
-            holder.as_ref().and_then(|(_, attachment)| instance.placement(attachment.epoch));
+        let holder = self.rival(hold);
+        let own_writer = holder.as_ref().and_then(|&(_, epoch)| instance.placement(epoch));
         let own_writer = own_writer.filter(|writer| writer.is_granted());
-        if let (Some((volume, _)), None) = (holder, own_writer) {
-            return Step::WaitFor(Waiting::Volume(volume));
+        if let (Some((waiting, _)), None) = (holder, own_writer) {
+            return Step::WaitFor(waiting);
         }
         let (command, waiting, in_turn) = match blockers.next().or(own_writer) {
             Some(blocker) => {
@@ -135,6 +134,14 @@ impl State {
             None if in_turn => Step::ProposeInTurn(command),
             None => Step::Propose(command),
         }
+    }
+
+    /// A grant that still has a single-writer volume or an address that the hold needs.
+    pub(super) fn rival(&self, hold: &Placement) -> Option<(Waiting, super::Epoch)> {
+        let writer = self.volume_holder(hold).map(|(name, it)| (Waiting::Volume(name), it.epoch));
+        writer.or_else(|| {
+            self.addresses.holder(hold).map(|(ip, epoch)| (Waiting::Address(ip), epoch))
+        })
     }
 
     /// What a grant waits for before it makes way for the hold.

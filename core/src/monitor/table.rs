@@ -145,6 +145,7 @@ impl State {
                 .filter(|grant| lacks.placement(grant.epoch).is_none_or(Placement::is_reserved))
             {
                 self.set_attached(key, grant, attached, changes);
+                self.addresses.set_held(grant, attached);
             }
         }
     }

@@ -1,6 +1,6 @@
 //! All that passes between a [`Node`](super::Node) and its shell.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,9 +10,10 @@ use crate::consensus::{Job, JobResult, Write};
 use crate::keeper::{Notice, Order};
 use crate::membership::{Directory, FenceAgent, NodeId};
 use crate::monitor::Epoch;
-use crate::name::NodeName;
+use crate::name::{Name, NodeName};
 use crate::request::{CallId, Reply, Request};
 use crate::time::Instant;
+use crate::volume::{VolumeDirectory, VolumeId};
 use crate::workload::Revision;
 
 #[derive(Clone, Debug)]
@@ -45,6 +46,14 @@ pub enum Input {
         id: FenceId,
         result: Result<(), String>,
     },
+    Erased {
+        id: VolumeId,
+        result: Result<(), String>,
+    },
+    /// The node's container engine has begun or ceased to answer.
+    Engine {
+        answers: bool,
+    },
     Keeper(Notice),
     /// The connection to the keeper broke. The shell connects again, to a new keeper if need be.
     KeeperGone,
@@ -69,14 +78,21 @@ pub enum Effect {
     Write(Write),
     /// Run it off the core's thread, and answer with `Input::Computed`.
     Compute(Job),
-    /// Get ready to start this placement or errand: write its files, find its ports, check its
-    /// programs and users. Answer with `Input::Prepared`. It may come again after a restart.
+    /// Get ready to start this placement or errand: write its files, make its volumes' directories,
+    /// pull its images, find its ports, check its programs and users.
+    /// Answer with `Input::Prepared`. It may come again after a restart.
     Prepare {
         epoch: Epoch,
         revision: Arc<Revision>,
+        volumes: BTreeMap<Name, VolumeDirectory>,
     },
     /// The placement has ended: undo its preparation, finished or not.
     Release(Epoch),
+    /// Remove a deleted volume's directory, and answer with `Input::Erased`.
+    Erase {
+        id: VolumeId,
+        directory: VolumeDirectory,
+    },
     /// Answer with `Input::Probed`.
     Probe(Probe),
     /// Turn the machine off, confirm it, and answer with `Input::PowerFenced`. Give up after `timeout`.
@@ -101,6 +117,8 @@ pub struct Probe {
     pub port: u16,
     /// For an HTTP GET, which passes with a status from 200 to 399. `None`: it only connects.
     pub path: Option<String>,
+    /// It leads into a container, by way of a proxy that accepts a connection even if that does not.
+    pub proxied: bool,
     /// A later answer does not count.
     pub timeout: Duration,
 }

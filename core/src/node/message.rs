@@ -69,6 +69,7 @@ pub(crate) enum Report {
     Acquire(Acquire),
     Describe(Profile),
     Progress(Vec<(Epoch, Progress)>),
+    Erased(crate::volume::VolumeId),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -94,6 +94,8 @@ impl Node {
             (Input::Keeper(notice), _) => self.agent.notice(notice, at, &mut self.rng, out),
             (Input::KeeperGone, _) => self.agent.keeper_gone(),
             (Input::Prepared { epoch, result }, _) => self.agent.prepared(epoch, result),
+            (Input::Erased { id, result }, _) => self.agent.erased(id, result, at, out),
+            (Input::Engine { answers }, _) => self.agent.set_engine(answers),
             (Input::Probed { id, result }, _) => self.agent.probed(id, result),
             (Input::PowerFenced { id, result }, Some(server)) => {
                 server.power_fenced(id, result, now)

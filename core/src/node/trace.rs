@@ -29,6 +29,9 @@ pub enum Event {
     },
     DiskFailing(String),
     DiskRecovered,
+    CannotErase {
+        cause: String,
+    },
     /// A peer's message was refused.
     Ignored {
         from: NodeId,
@@ -87,6 +90,7 @@ impl Event {
             Self::LeaseLapsed(_)
                 | Self::ExpiryProposed(_)
                 | Self::DiskFailing(_)
+                | Self::CannotErase { .. }
                 | Self::Ignored { .. }
                 | Self::CannotApply { .. }
         )
@@ -110,6 +114,9 @@ impl fmt::Display for Event {
                 write!(f, "cannot write to the disk, and will keep trying: {cause}")
             }
             Self::DiskRecovered => f.write_str("the disk takes writes again"),
+            Self::CannotErase { cause } => {
+                write!(f, "a deleted volume's data stays for now: {cause}")
+            }
             Self::Ignored { from, what } => write!(f, "ignored a message from node {from}: {what}"),
             Self::CannotApply { index, error } => {
                 write!(f, "cannot apply entry {index} or any after it: {error}")

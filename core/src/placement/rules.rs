@@ -270,6 +270,8 @@ impl fmt::Display for Objection {
                 write!(f, "lacks the label {key} = {wanted:?}")
             }
             Self::Stage => f.write_str("is for production, and `stage` is not"),
+            Self::NoDriver(Kind::Container) => f.write_str("has no container engine that answers"),
+            Self::NoDriver(Kind::Address) => f.write_str("lacks the right to add an address"),
             Self::NoDriver(kind) => write!(f, "cannot run a resource of the kind {kind}"),
             Self::NoMachineAction(action) => {
                 write!(f, "has no command for the monitor action {action}")

@@ -98,6 +98,9 @@ impl Office {
                     Report::Describe(profile) => {
                         Command::Membership(MembershipCommand::Describe(node, profile))
                     }
+                    Report::Erased(id) => {
+                        Command::Volume(crate::volume::VolumeCommand::Erased(node, id))
+                    }
                     Report::Progress(items) => {
                         Command::Instance(InstanceCommand::Report(node, items))
                     }

@@ -103,7 +103,8 @@ impl Bench {
     }
 
     fn make_ready(&mut self, node: NodeId) -> Result<Outcome, Refusal> {
-        let acquire = Acquire { after: None, nonce: 0, keeper_age: Duration::ZERO };
+        let acquire =
+            Acquire { after: None, nonce: 0, keeper_age: Duration::ZERO, lingering: Vec::new() };
         self.run(Command::Lease(LeaseCommand::Acquire(node, acquire)))
     }
 

@@ -78,7 +78,7 @@ pub enum Outcome {
         id: VolumeId,
         created: bool,
     },
-    /// With its source, if no other volume names that data.
+    /// With its source, if no other volume names that data, which is then erased.
     VolumeDeleted {
         reclaimable: Option<String>,
     },

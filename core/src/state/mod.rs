@@ -33,7 +33,7 @@ use crate::placement::{Ledger, Mix, Queue};
 use crate::reservation::Reservations;
 use crate::time::{ClusterTime, WallTime};
 use crate::volume::Volumes;
-use crate::workload::{WorkloadId, Workloads};
+use crate::workload::{Addresses, WorkloadId, Workloads};
 
 crate::number! {
     /// A log index, as the version of what its entry wrote.
@@ -57,6 +57,7 @@ pub struct State {
     pub(crate) queue: Queue,
     pub(crate) namespaces: Namespaces,
     pub(crate) volumes: Volumes,
+    pub(crate) addresses: Addresses,
     pub(crate) journal: Journal,
     /// The last entry that changed each node's assignments.
     pub(crate) assignment_versions: OrdMap<NodeId, Version>,

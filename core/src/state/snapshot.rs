@@ -17,7 +17,7 @@ use crate::name::Name;
 use crate::namespace::Quota;
 use crate::placement::{Mix, Queued};
 use crate::reservation::Reservation;
-use crate::volume::{Pool, Volume};
+use crate::volume::{Location, Pool, Volume, VolumeId};
 use crate::workload::{Revision, RevisionIndex, RevisionTable, Workload};
 
 #[derive(Serialize, Deserialize)]
@@ -53,6 +53,7 @@ enum Record {
     Errand(Errand<RevisionIndex>),
     Ending(Arc<Ending>),
     Event(Arc<Event>),
+    Erasure(NodeId, VolumeId, Location),
 }
 
 impl State {
@@ -76,6 +77,7 @@ impl State {
                 ("queue", format!("{:?}", state.queue)),
                 ("namespaces", format!("{:?}", state.namespaces)),
                 ("volumes", format!("{:?}", state.volumes)),
+                ("addresses", format!("{:?}", state.addresses)),
                 ("journal", format!("{:?}", state.journal)),
             ]
         };
@@ -142,6 +144,7 @@ impl State {
         records.extend(self.errands().map(|errand| Record::Errand(errand.pack(&mut table))));
         records.extend(self.endings.iter().cloned().map(Record::Ending));
         records.extend(self.events.0.iter().cloned().map(Record::Event));
+        records.extend(self.erasures().map(|(node, id, at)| Record::Erasure(node, id, at.clone())));
         let revisions = table.into_revisions();
         Snapshot { digest: digest(&(&revisions, &records)), revisions, records }
     }
@@ -170,6 +173,7 @@ impl State {
             Record::Quota(name, quota) => _ = self.namespaces.quotas.insert(name, quota),
             Record::SharedPool(name, pool) => _ = self.volumes.shared_pools.insert(name, pool),
             Record::Volume(volume) => self.insert_volume(volume),
+            Record::Erasure(node, id, at) => _ = self.volumes.erasures.insert((node, id), at),
             Record::Changed(version, subjects) => _ = self.journal.record(version, subjects),
         }
         Some(())

@@ -180,7 +180,7 @@ impl Cluster {
 
     pub fn acquisition(&self, node: u64) -> Command {
         let after = self.state.member(NodeId(node)).unwrap().lease.map(|lease| lease.id);
-        let acquire = Acquire { after, nonce: 7, keeper_age: Duration::MAX };
+        let acquire = Acquire { after, nonce: 7, keeper_age: Duration::MAX, lingering: Vec::new() };
         Command::Lease(LeaseCommand::Acquire(NodeId(node), acquire))
     }
 

@@ -34,7 +34,9 @@ fn busy() -> Cluster {
 
     let (nfs, size): (Name, _) = ("nfs".parse().unwrap(), ByteCount(1 << 30));
     let volume = NewVolume::new(name("data"), PoolChoice::Named(nfs.clone()), size);
-    cluster.change(Change::PutPool(nfs.clone(), Pool { class: nfs, size })).unwrap();
+    cluster
+        .change(Change::PutPool(nfs.clone(), Pool { class: nfs, size, path: "/nfs".to_owned() }))
+        .unwrap();
     cluster.change(Change::CreateVolume(Box::new(volume))).unwrap();
     let quota = [(QuotaKind::Volumes, Some(1))].into();
     cluster.change(Change::PutNamespace(name("data").namespace, quota)).unwrap();

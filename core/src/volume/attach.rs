@@ -6,7 +6,7 @@ use crate::catalog::Subject;
 use crate::monitor::{Epoch, InstanceKey, Placement};
 use crate::name::{FullName, Name};
 use crate::state::{Changes, State};
-use crate::workload::{OnDisconnect, Orchestrate, Spec, Template, Topology};
+use crate::workload::{MountSource, OnDisconnect, Orchestrate, Spec, Template, Topology};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Attachment {
@@ -73,6 +73,14 @@ impl State {
                 volume: workload.sibling(&missing.name),
                 workload,
             });
+        }
+        let mounts = spec.template.standby_resources().flat_map(|one| &one.context.mounts);
+        for mount in mounts {
+            let MountSource::Volume { name, .. } = &mount.source else { continue };
+            let volume = workload.sibling(name);
+            if self.written_alone(&workload, &spec.template).any(|one| *one.name() == volume) {
+                return Err(VolumeRefusal::StandbyWriter { workload, volume });
+            }
         }
         for written in self.written_alone(&workload, &spec.template) {
             let (workload, volume) = (workload.clone(), written.name().clone());

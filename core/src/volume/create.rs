@@ -1,4 +1,4 @@
-//! Creating a volume: finding its pool and its nodes, and charging them and its namespace.
+//! Creating or growing a volume: finding its pool and its nodes, and charging them and its namespace.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,9 +13,12 @@ use crate::membership::{MembershipRefusal, NodeId};
 use crate::name::{FullName, Name, NodeName};
 use crate::placement::ByteCount;
 use crate::state::{Changes, Outcome, Refusal, State};
+use crate::workload::is_plain_path;
 
 /// One volume's request, encoded.
 pub const MAX_VOLUME_BYTES: usize = 16 * 1024;
+/// The longest name that a directory can have.
+const MAX_SOURCE_BYTES: usize = 255;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NewVolume {
@@ -29,7 +32,7 @@ pub struct NewVolume {
     pub nodes: Vec<NodeName>,
     /// For a shared pool: it is attached for writing to one epoch at a time.
     pub single_writer: bool,
-    /// Where its data is. Volumes that give the same source name the same data.
+    /// Its directory in the pool. Volumes that give the same source name the same data.
     pub source: Option<String>,
     pub labels: Labels,
 }
@@ -63,11 +66,9 @@ impl NewVolume {
             size.check_storage().map_err(VolumeRefusal::InvalidSize)?;
         }
         check_labels(&self.labels).map_err(VolumeRefusal::InvalidLabel)?;
-        if self
-            .source
-            .as_ref()
-            .is_some_and(|source| source.is_empty() || source.contains(char::is_control))
-        {
+        if self.source.as_ref().is_some_and(|source| {
+            !is_plain_path(source) || source.contains('/') || source.len() > MAX_SOURCE_BYTES
+        }) {
             return Err(VolumeRefusal::InvalidSource);
         }
         (encoded_bytes(self) <= MAX_VOLUME_BYTES).then_some(()).ok_or(VolumeRefusal::VolumeTooLarge)
@@ -91,8 +92,11 @@ impl State {
         }
         let (pool, (nodes, charges)) = self.site(request)?;
         let id = VolumeId(self.head.version.0);
-        let source =
-            request.source.clone().unwrap_or_else(|| format!("{pool}/{}-{id}", request.name));
+        let FullName { namespace, name } = &request.name;
+        let source = request.source.clone().unwrap_or_else(|| format!("{namespace}.{name}.{id}"));
+        if let Some((node, ..)) = self.erasures().find(|(_, _, at)| at.source == source) {
+            return Err(VolumeRefusal::SourceBeingErased(self.node_name(node)).into());
+        }
         // One writer for each volume would not be one writer of the data.
         if let Some(alias) = self.volumes_of_source(&source).find(|alias| {
             alias.name().namespace != request.name.namespace
@@ -115,6 +119,29 @@ impl State {
         self.check_quota(&request.name.namespace, &before)?;
         changes.touch(Subject::Volume(id, request.name.clone()));
         Ok(Outcome::Volume { id, created: true })
+    }
+
+    /// On a refusal the state must be thrown away.
+    pub(crate) fn grow_volume(
+        &mut self,
+        name: &FullName,
+        size: ByteCount,
+        changes: &mut Changes,
+    ) -> Result<Outcome, Refusal> {
+        size.check_storage().map_err(VolumeRefusal::InvalidSize)?;
+        let found = self.volume(name).ok_or_else(|| VolumeRefusal::VolumeNotFound(name.clone()));
+        let (mut volume, before) = (found?.clone(), self.usage(&name.namespace));
+        if size < volume.request.size {
+            let (volume, size) = (name.clone(), volume.request.size);
+            return Err(VolumeRefusal::VolumeCannotShrink { volume, size }.into());
+        }
+        self.remove_volume(&volume, changes);
+        volume.request.size = size;
+        (_, volume.charges) = self.charges(&volume.pool, &volume.request, volume.nodes.clone())?;
+        let id = volume.id;
+        self.insert_volume(Arc::new(volume));
+        self.check_quota(&name.namespace, &before)?;
+        Ok(Outcome::Volume { id, created: false })
     }
 
     fn site(&self, request: &NewVolume) -> Result<(Name, Siting), Refusal> {

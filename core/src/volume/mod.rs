@@ -2,6 +2,7 @@
 
 mod attach;
 mod create;
+mod data;
 mod pool;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use attach::Attachment;
 pub use create::{MAX_VOLUME_BYTES, NewVolume, PoolChoice};
+pub use data::{Location, VolumeDirectory};
 pub use pool::{MAX_SHARED_POOLS, Pool, PoolKey};
 
 use crate::catalog::{InvalidLabel, Subject};
@@ -82,6 +84,10 @@ pub enum VolumeRefusal {
     )]
     SeveralWriters { workload: FullName, volume: FullName },
     #[error(
+        "a standby resource of {workload} runs on every node, so it cannot mount the single-writer volume {volume}"
+    )]
+    StandbyWriter { workload: FullName, volume: FullName },
+    #[error(
         "the volume {volume} takes one writer, and {writer} writes to it: make one of them read-only"
     )]
     VolumeHasWriter { volume: FullName, writer: Name },
@@ -113,8 +119,20 @@ pub enum VolumeRefusal {
     InvalidSize(InvalidAmount),
     #[error(transparent)]
     InvalidLabel(InvalidLabel),
-    #[error("a source cannot be empty or contain control characters")]
+    #[error(
+        "a source is the name of one directory in the pool, with no `/`, and cannot be `.` or `..`"
+    )]
     InvalidSource,
+    #[error(
+        "the data of a deleted volume with this source is still to be erased by {0}: wait for that node, or choose another source"
+    )]
+    SourceBeingErased(String),
+    #[error("a pool needs an absolute path, with no `.` or `..`")]
+    InvalidPoolPath,
+    #[error("the pool {0} has volumes, so its path cannot change")]
+    PoolCannotMove(Name),
+    #[error("the volume {volume} has {size}, and a volume cannot shrink")]
+    VolumeCannotShrink { volume: FullName, size: ByteCount },
     #[error("the volume's settings take more than {MAX_VOLUME_BYTES} bytes")]
     VolumeTooLarge,
 }
@@ -125,12 +143,16 @@ pub(crate) enum VolumeCommand {
     Delete(FullName),
     PutPool(Name, Pool),
     DeletePool(Name),
+    Grow(FullName, ByteCount),
+    /// A node's word.
+    Erased(NodeId, VolumeId),
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Volumes {
     pub by_id: OrdMap<VolumeId, Arc<Volume>>,
     pub shared_pools: OrdMap<Name, Pool>,
+    pub erasures: OrdMap<(NodeId, VolumeId), Location>,
     by_name: OrdMap<FullName, VolumeId>,
     by_source: OrdSet<(String, VolumeId)>,
     used: OrdMap<PoolKey, u64>,
@@ -171,6 +193,7 @@ impl VolumeRefusal {
             Self::InvalidSize(_)
             | Self::InvalidLabel(_)
             | Self::InvalidSource
+            | Self::InvalidPoolPath
             | Self::VolumeTooLarge => RefusalKind::Invalid,
             _ => RefusalKind::Conflict,
         }
@@ -210,6 +233,12 @@ impl State {
                 self.atomically(changes, |state, changes| state.create_volume(request, changes))
             }
             VolumeCommand::Delete(name) => self.delete_volume(name, changes),
+            VolumeCommand::Grow(name, size) => {
+                self.atomically(changes, |state, changes| state.grow_volume(name, *size, changes))
+            }
+            &VolumeCommand::Erased(node, id) => {
+                self.confirm_erasure(node, id, changes).map(|()| Outcome::Done)
+            }
             VolumeCommand::PutPool(name, pool) => self.put_pool(name, pool).map(|()| Outcome::Done),
             VolumeCommand::DeletePool(name) => self.delete_pool(name).map(|()| Outcome::Done),
         }
@@ -254,15 +283,19 @@ impl State {
             }
             .into());
         }
-        self.remove_usage(&name.namespace, volume.usage());
+        self.remove_volume(&volume, changes);
+        let erased = self.order_erasure(&volume, changes);
+        Ok(Outcome::VolumeDeleted { reclaimable: erased.then_some(volume.source) })
+    }
+
+    fn remove_volume(&mut self, volume: &Volume, changes: &mut Changes) {
+        self.remove_usage(&volume.name().namespace, volume.usage());
         for (key, size) in &volume.charges {
             recount(&mut self.volumes.used, key.clone(), |used| *used -= size.0);
         }
-        self.volumes.by_name.remove(name);
+        self.volumes.by_name.remove(volume.name());
         self.volumes.by_source.remove(&(volume.source.clone(), volume.id));
         self.volumes.by_id.remove(&volume.id);
-        changes.touch(Subject::Volume(volume.id, name.clone()));
-        let last_of_source = self.volumes_of_source(&volume.source).next().is_none();
-        Ok(Outcome::VolumeDeleted { reclaimable: last_of_source.then_some(volume.source) })
+        changes.touch(Subject::Volume(volume.id, volume.name().clone()));
     }
 }

@@ -8,14 +8,27 @@ use crate::membership::NodeId;
 use crate::name::Name;
 use crate::placement::ByteCount;
 use crate::state::{Refusal, State};
+use crate::workload::is_plain_path;
 
 pub const MAX_SHARED_POOLS: usize = 1000;
+const MAX_PATH_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pool {
     /// A kind of storage, such as `ssd`, that a volume can ask for in place of a pool's name.
     pub class: Name,
     pub size: ByteCount,
+    /// The directory that holds its volumes.
+    pub path: String,
+}
+
+impl Pool {
+    pub fn check(&self) -> Result<(), VolumeRefusal> {
+        self.size.check_storage().map_err(VolumeRefusal::InvalidSize)?;
+        let below_root = self.path.strip_prefix('/').map(|path| path.trim_end_matches('/'));
+        let valid = below_root.is_some_and(is_plain_path) && self.path.len() <= MAX_PATH_BYTES;
+        valid.then_some(()).ok_or(VolumeRefusal::InvalidPoolPath)
+    }
 }
 
 /// Nodes may each have a pool of the same name.
@@ -51,8 +64,13 @@ impl State {
     }
 
     pub(super) fn put_pool(&mut self, name: &Name, pool: &Pool) -> Result<(), Refusal> {
-        pool.size.check_storage().map_err(VolumeRefusal::InvalidSize)?;
+        pool.check()?;
         let pools = &self.volumes.shared_pools;
+        if pools.get(name).is_some_and(|old| old.path != pool.path)
+            && self.check_pool_holds(name, ByteCount(0)).is_err()
+        {
+            return Err(VolumeRefusal::PoolCannotMove(name.clone()).into());
+        }
         if !pools.contains_key(name) {
             if let Some(member) =
                 self.members().find(|member| member.profile.pools.contains_key(name))

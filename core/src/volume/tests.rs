@@ -6,7 +6,7 @@ use crate::state::testing::{Cluster, group, name, profile, spec};
 use crate::workload::{OnDisconnect, Spec, Topology, VolumeUse};
 
 fn pool(class: &str, size: u64) -> Pool {
-    Pool { class: class.parse().unwrap(), size: ByteCount(size) }
+    Pool { class: class.parse().unwrap(), size: ByteCount(size), path: "/pool".to_owned() }
 }
 
 /// n1 and n2 have 10 and 20 bytes of `disk`, n3 has none, and all share 100 bytes of `nfs`.

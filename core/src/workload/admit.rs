@@ -221,6 +221,7 @@ impl State {
         for spec in specs {
             self.check_capped(namespace, spec)?;
             self.check_volumes(namespace, spec)?;
+            self.check_addresses(namespace, spec)?;
         }
         Ok(self.check_quota(namespace, before)?)
     }

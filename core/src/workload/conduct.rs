@@ -130,6 +130,9 @@ impl Spec {
         let recurs = template.resources.iter().any(|resource| resource.recurring().is_some());
         let syncs = template.resources.iter().any(|resource| resource.kind() == super::Kind::Sync);
         let ends = template.resources.iter().any(super::Resource::runs_to_completion);
+        let floats = template.addresses().next().is_some();
+        let several = matches!(self.topology, Topology::Flex { max: 2.., .. });
+        let strays = !fenced && !stays && self.nodes.len() != 1;
         let rules = [
             (stays && switches, C::SwitchWithoutHa),
             (recovery.fallback.is_some() && !self.monitor_action().is_for_machine(), C::Fallback),
@@ -142,6 +145,7 @@ impl Spec {
             (job && recovery.monitor_action.is_some(), C::JobAction),
             (job && self.policy == Some(Policy::None), C::JobPolicy),
             (self.update.canaries > 0 && !flex, C::Canaries),
+            (floats && (several || strays), C::Address),
         ];
         rules.into_iter().find_map(|(broken, rule)| broken.then_some(rule))
     }
@@ -176,4 +180,8 @@ pub enum Contradiction {
     JobPolicy,
     #[error("`canaries` is for a workload with `replicas`")]
     Canaries,
+    #[error(
+        "an address is on one node at a time: its workload must have one instance, and be fenced if that may move"
+    )]
+    Address,
 }

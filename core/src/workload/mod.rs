@@ -1,13 +1,16 @@
 //! Workloads: what users have declared. A deleted one stays as a tombstone until its last grant has
 //! ended, and applying its name again takes over those slots, so the new copy waits for the old.
 
+mod address;
 mod admit;
 mod affinity;
 mod conduct;
+mod container;
 mod family;
 mod graph;
 mod history;
 mod life;
+mod ocf;
 mod refusal;
 mod resource;
 mod revision;
@@ -24,11 +27,15 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use address::Addresses;
 pub use admit::{Admitted, Verdict};
 pub use conduct::{Contradiction, Job, MonitorAction, Recovery, Update};
+pub(crate) use container::is_plain_path;
+pub use container::{Container, Mount, MountSource, Published};
 pub use family::Kin;
 pub use history::MAX_REVISIONS;
 pub use life::{Expiry, Life, LifeChange, OnExpiry, StopCause};
+pub use ocf::{DEFAULT_OCF_ROOT, Finding, Ocf};
 pub use refusal::WorkloadRefusal;
 pub use resource::{
     Check, CommandLine, Context, Driver, Health, Hook, InvalidResource, Kind, MAX_RESOURCES,
@@ -242,6 +249,7 @@ impl State {
             false => self.remove_usage(namespace, spec.usage()),
         }
         self.set_named(namespace, spec, counted);
+        self.addresses.set_named(namespace, spec, counted);
         self.set_related(namespace, spec, counted);
     }
 

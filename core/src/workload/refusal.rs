@@ -31,6 +31,8 @@ pub enum WorkloadRefusal {
     GroupTooLarge,
     #[error("the workload {0} already exists: choose another name")]
     WorkloadExists(FullName),
+    #[error("the address {ip} is {owner}'s: choose another, or change that workload first")]
+    AddressTaken { ip: std::net::IpAddr, owner: FullName },
     #[error(
         "{workload} has an affinity for {other}, which does not exist: apply that first, or in the same file"
     )]
@@ -82,6 +84,7 @@ impl WorkloadRefusal {
             | Self::SlotNotFound { .. }
             | Self::RevisionNotFound { .. } => RefusalKind::NotFound,
             Self::WorkloadExists(_)
+            | Self::AddressTaken { .. }
             | Self::UnknownAffinity { .. }
             | Self::WorkloadStopped(_)
             | Self::NoMaxAge(_)

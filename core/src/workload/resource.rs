@@ -6,7 +6,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Capped, InvalidSchedule, MAX_SPEC_DURATION, Schedule, check_env};
+use super::container::check_mounts;
+use super::{
+    Capped, Container, InvalidSchedule, MAX_LIST_ITEMS, MAX_SPEC_DURATION, Mount, Ocf, Schedule,
+    check_env,
+};
 use crate::name::Name;
 use crate::placement::{Amounts, InvalidAmount};
 
@@ -65,11 +69,10 @@ pub enum Driver {
     Script {
         start: CommandLine,
         stop: CommandLine,
+        /// The agent whose actions these are.
+        ocf: Option<Box<Ocf>>,
     },
-    Container {
-        image: String,
-        command: CommandLine,
-    },
+    Container(Box<Container>),
     Process {
         command: CommandLine,
     },
@@ -99,6 +102,7 @@ pub struct Context {
     pub env: BTreeMap<String, String>,
     /// The container resource in which it is encapsulated.
     pub inside: Option<Name>,
+    pub mounts: Vec<Mount>,
 }
 
 /// A standby resource runs on every node of its workload, and takes this there.
@@ -174,7 +178,7 @@ pub enum InvalidResource {
     Path,
     #[error("`{0}` is only for a standby resource: set standby = true")]
     NotStandby(Hook),
-    #[error("`promote` and `demote` go together: give both")]
+    #[error("`demote` undoes `promote`: give that too")]
     HalfPromoted,
     #[error("`shared` says who runs `provision`, and there is none")]
     NothingShared,
@@ -182,9 +186,30 @@ pub enum InvalidResource {
         "a sync or a task runs on its schedule, so it cannot be standby or have a health check"
     )]
     Scheduled,
-    #[error("only a process or a script can run inside a container")]
+    #[error("only a process, a script, a sync or a task can run inside a container")]
     Inside,
-    #[error("{ip}/{prefix} is not an address")]
+    #[error("this is not an image's name, such as \"nginx:1.27\" or \"example.com/shop/web:2\"")]
+    Image,
+    #[error("write PROVIDER:AGENT, as in \"heartbeat:IPaddr2\"")]
+    Agent,
+    #[error("`ocf_root` must be an absolute path")]
+    OcfRoot,
+    #[error("{0:?} cannot be a parameter: its name is letters, digits and `_`, and it has no NUL")]
+    Param(String),
+    #[error("only a container, or a process, a sync or a task that is not inside one, has mounts")]
+    Mounts,
+    #[error("there may be {MAX_LIST_ITEMS} mounts at most")]
+    TooManyMounts,
+    /// These three come with the mount's index.
+    #[error("a mount needs an absolute `path` of its own, with no `.`, `..` or empty part")]
+    MountPath(usize),
+    #[error("`host` must be an absolute path, with no `.`, `..` or empty part")]
+    MountHost(usize),
+    #[error("`subpath` must stay within its volume: give a relative path with no `.` or `..`")]
+    Subpath(usize),
+    #[error("an address is on one node at a time, so it cannot be standby")]
+    StandbyAddress,
+    #[error("{ip}/{prefix} is not an address that a machine can have")]
     Prefix { ip: IpAddr, prefix: u8 },
     #[error(transparent)]
     Schedule(#[from] InvalidSchedule),
@@ -254,9 +279,23 @@ impl Resource {
         self.hooks.get(&hook).filter(|_| !self.disabled)
     }
 
+    /// Whether only a command or its engine can end it, which no keeper can promise.
+    pub(crate) fn can_outlive_keeper(&self) -> bool {
+        match &self.driver {
+            _ if self.disabled => false,
+            Driver::Script { .. } => self.context.inside.is_none(),
+            Driver::Container(container) => !container.is_guarded(),
+            _ => false,
+        }
+    }
+
     /// Resources start in the order of this, and those with equal ranks together.
     pub fn rank(&self) -> (Kind, &Name) {
-        let kind = if self.context.inside.is_some() { Kind::Process } else { self.kind() };
+        let kind = if self.context.inside.is_some() {
+            self.kind().max(Kind::Process)
+        } else {
+            self.kind()
+        };
         (kind, self.parallel.as_ref().unwrap_or(&self.id))
     }
 
@@ -276,8 +315,9 @@ impl Resource {
         if !(1..=64).contains(&self.stop_signal) {
             return Err(InvalidResource::Signal);
         }
-        if self.context.inside.is_some() && !matches!(self.kind(), Kind::Process | Kind::Script) {
-            return Err(InvalidResource::Inside);
+        self.check_context()?;
+        if self.kind() == Kind::Address && self.standby.is_some() {
+            return Err(InvalidResource::StandbyAddress);
         }
         if self.kind() >= Kind::Sync && (self.standby.is_some() || self.health.is_some()) {
             return Err(InvalidResource::Scheduled);
@@ -288,6 +328,18 @@ impl Resource {
         self.check_hooks()
     }
 
+    fn check_context(&self) -> Result<(), InvalidResource> {
+        let Context { inside, mounts, .. } = &self.context;
+        if inside.is_some() && matches!(self.kind(), Kind::Address | Kind::Volume | Kind::Container)
+        {
+            return Err(InvalidResource::Inside);
+        }
+        if !mounts.is_empty() && (inside.is_some() || self.kind() < Kind::Container) {
+            return Err(InvalidResource::Mounts);
+        }
+        check_mounts(mounts)
+    }
+
     fn check_hooks(&self) -> Result<(), InvalidResource> {
         for (&hook, command) in &self.hooks {
             check_command(hook.into(), command)?;
@@ -296,7 +348,7 @@ impl Resource {
             }
         }
         let has = |hook| self.hooks.contains_key(&hook);
-        if has(Hook::Promote) != has(Hook::Demote) {
+        if has(Hook::Demote) && !has(Hook::Promote) {
             return Err(InvalidResource::HalfPromoted);
         }
         if self.shared && !has(Hook::Provision) {
@@ -307,20 +359,20 @@ impl Resource {
 
     fn check_driver(&self) -> Result<(), InvalidResource> {
         match &self.driver {
-            &Driver::Address { ip, prefix, .. } if prefix > if ip.is_ipv4() { 32 } else { 128 } => {
+            &Driver::Address { ip, prefix, .. }
+                if ip.is_unspecified()
+                    || ip.is_multicast()
+                    || !(1..=if ip.is_ipv4() { 32 } else { 128 }).contains(&prefix) =>
+            {
                 Err(InvalidResource::Prefix { ip, prefix })
             }
             Driver::Address { interface, .. } => check_text("interface", interface),
             Driver::Volume { .. } => Ok(()),
-            Driver::Script { start, stop } => {
+            Driver::Script { start, stop, ocf } => {
+                ocf.iter().try_for_each(|ocf| ocf.check())?;
                 check_command("start", start).and(check_command("stop", stop))
             }
-            Driver::Container { image, command } if command.is_empty() => {
-                check_text("image", image)
-            }
-            Driver::Container { image, command } => {
-                check_text("image", image).and(check_command("command", command))
-            }
+            Driver::Container(container) => container.check(),
             Driver::Process { command } => check_command("command", command),
             Driver::Sync { job, max_delay } => {
                 max_delay.iter().try_for_each(|&delay| check_span("max_delay", delay))?;

@@ -115,6 +115,8 @@ pub enum InvalidSpec {
     UnknownContainer { id: Name, container: Name },
     #[error("the resource {id} names the volume {volume}, which is not in `volumes`")]
     UnlistedVolume { id: Name, volume: Name },
+    #[error("the address {0} is given twice")]
+    RepeatedAddress(std::net::IpAddr),
     #[error("the port {0} is zero or is given twice: leave the number out to get a free one")]
     Port(u16),
     #[error("the file {0:?} is given twice, or its path has `.`, `..` or an empty part")]

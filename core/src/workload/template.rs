@@ -6,7 +6,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::resource::check_text;
-use super::{Driver, Hook, InvalidSpec, Kind, MAX_LIST_ITEMS, MAX_RESOURCES, Resource};
+use super::{
+    Driver, Hook, InvalidSpec, Kind, MAX_LIST_ITEMS, MAX_RESOURCES, MountSource, Published,
+    Resource, is_plain_path,
+};
 use crate::name::Name;
 use crate::placement::{Amounts, ByteCount, GpuDemand, MilliCpu};
 
@@ -121,10 +124,12 @@ impl Template {
         each.fold(Amounts::default(), |sum, standby| sum.plus(standby.demand))
     }
 
-    /// The resources that only a command can stop, which no keeper can promise.
-    pub(crate) fn scripts(&self) -> impl Iterator<Item = &Resource> {
-        let on_host = self.resources.iter().filter(|resource| resource.context.inside.is_none());
-        on_host.filter(|resource| resource.kind() == Kind::Script && !resource.disabled)
+    /// The container that the port leads into.
+    pub fn container_of_port(&self, port: &Name) -> Option<(&Resource, Published)> {
+        self.resources.iter().find_map(|resource| match &resource.driver {
+            Driver::Container(container) => Some((resource, *container.ports.get(port)?)),
+            _ => None,
+        })
     }
 
     /// Whether a running instance of one can become one of the other, by a change of its limits.
@@ -167,8 +172,9 @@ impl Template {
             return Err(InvalidSpec::RepeatedVolume(volume.clone()));
         }
         let numbers = self.ports.values().flatten();
-        if let Some(&port) = repeated(numbers.clone()).or(numbers.clone().find(|&&port| port == 0))
-        {
+        let inside = self.ports.keys().filter_map(|name| self.container_of_port(name)?.1.port);
+        let zero = numbers.clone().copied().chain(inside).find(|&port| port == 0);
+        if let Some(port) = repeated(numbers).copied().or(zero) {
             return Err(InvalidSpec::Port(port));
         }
         self.check_files()?;
@@ -180,9 +186,8 @@ impl Template {
     fn check_files(&self) -> Result<(), InvalidSpec> {
         let twice = repeated(self.files.iter().map(|file| &file.path));
         for file in &self.files {
-            let mut parts = file.path.strip_prefix('/').unwrap_or(&file.path).split('/');
-            let plain = parts.all(|part| !["", ".", ".."].contains(&part));
-            if !plain || check_text("path", &file.path).is_err() || twice == Some(&file.path) {
+            let plain = is_plain_path(file.path.strip_prefix('/').unwrap_or(&file.path));
+            if !plain || twice == Some(&file.path) {
                 return Err(InvalidSpec::FilePath(file.path.clone()));
             }
             if file.mode > 0o777 {
@@ -213,19 +218,25 @@ impl Template {
             let holds = |host: &Resource| {
                 host.kind() == Kind::Container
                     && (resource.disabled || !host.disabled)
-                    && host.standby.is_some() == resource.standby.is_some()
+                    && (host.standby.is_some() == resource.standby.is_some()
+                        || resource.kind() >= Kind::Sync)
             };
             let inside = resource.context.inside.as_ref();
             if let Some(host) = inside.filter(|host| !self.resource(host).is_some_and(holds)) {
                 return Err(InvalidSpec::UnknownContainer { id: id(), container: host.clone() });
             }
-            if let Driver::Volume { name } = &resource.driver
-                && self.volumes.iter().all(|used| used.name != *name)
-            {
+            let mounted = resource.context.mounts.iter().filter_map(|mount| match &mount.source {
+                MountSource::Volume { name, .. } => Some(name),
+                MountSource::Host(_) => None,
+            });
+            let own =
+                if let Driver::Volume { name } = &resource.driver { Some(name) } else { None };
+            let unlisted = |name: &&Name| self.volumes.iter().all(|used| used.name != **name);
+            if let Some(name) = mounted.chain(own).find(unlisted) {
                 return Err(InvalidSpec::UnlistedVolume { id: id(), volume: name.clone() });
             }
         }
-        Ok(())
+        repeated(self.addresses()).map_or(Ok(()), |&ip| Err(InvalidSpec::RepeatedAddress(ip)))
     }
 }
 

@@ -75,6 +75,8 @@ fn set(settings: &mut Settings, key: &str, value: &Value) -> Result<bool, Fault>
         "label" => settings.label = labels(value)?,
         "reboot-command" => settings.reboot_command = Some(command(value)?),
         "crash-command" => settings.crash_command = Some(command(value)?),
+        "container-socket" => settings.container_socket = Some(one(value, str::parse)?),
+        "watchdog" => settings.watchdog = Some(one(value, str::parse)?),
         "lease" => settings.lease = Some(one(value, parse_lease)?),
         _ => return Ok(false),
     }

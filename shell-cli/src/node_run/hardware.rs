@@ -11,10 +11,11 @@ use berth_net::units::{parse_memory, parse_size};
 struct Fields<'a>(BTreeMap<&'a str, &'a str>);
 
 pub(super) fn parse_pool(text: &str) -> Result<(Name, Pool), String> {
-    let fields = Fields::parse(text, &["name", "class", "size"])?;
+    let fields = Fields::parse(text, &["name", "class", "size", "path"])?;
     let name: Name = fields.needed("name", str::parse)?;
     let class = fields.get("class", str::parse)?.unwrap_or_else(|| name.clone());
-    Ok((name, Pool { class, size: fields.needed("size", parse_size)? }))
+    let path = fields.get("path", plain)?.unwrap_or_default();
+    Ok((name, Pool { class, size: fields.needed("size", parse_size)?, path }))
 }
 
 /// As many devices as its `count` says.

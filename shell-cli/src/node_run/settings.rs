@@ -60,7 +60,8 @@ pub(super) struct Settings {
     #[arg(long, env = "BERTH_NODE_OVERCOMMIT_MEMORY", value_name = "FACTOR")]
     #[arg(value_parser = parse_overcommit, allow_hyphen_values = true)]
     pub overcommit_memory: Option<u32>,
-    /// Storage for volumes, as name=fast,class=ssd,size=100GiB; repeat it, or use semicolons
+    /// Storage for volumes, as name=fast,class=ssd,size=100GiB,path=/mnt/fast; repeat it, or use
+    /// semicolons [default path: in DIR]
     #[arg(long, env = "BERTH_NODE_POOL", value_delimiter = ';', value_parser = parse_pool)]
     pub pool: Vec<(Name, Pool)>,
     /// GPUs to offer, as model=T4,memory=16GiB,count=2,vendor=nvidia; repeat it, or use
@@ -82,6 +83,12 @@ pub(super) struct Settings {
     #[arg(long, env = "BERTH_NODE_CRASH_COMMAND", value_name = "CMD")]
     #[arg(value_parser = parse_command)]
     pub crash_command: Option<CommandLine>,
+    /// The socket of Docker's or Podman's engine [default: /var/run/docker.sock]
+    #[arg(long, env = "BERTH_NODE_CONTAINER_SOCKET", value_name = "PATH")]
+    pub container_socket: Option<PathBuf>,
+    /// A watchdog device, which resets the machine if the keeper dies or cannot stop what is fenced
+    #[arg(long, env = "BERTH_NODE_WATCHDOG", value_name = "PATH")]
+    pub watchdog: Option<PathBuf>,
     /// With --init: how long a silent node's fenced instances run on [default: 4s]
     #[arg(long, env = "BERTH_NODE_LEASE", value_name = "DURATION", value_parser = parse_lease)]
     pub lease: Option<Duration>,
@@ -121,6 +128,8 @@ impl Settings {
             label: [under.label, self.label].concat(),
             reboot_command: self.reboot_command.or(under.reboot_command),
             crash_command: self.crash_command.or(under.crash_command),
+            container_socket: self.container_socket.or(under.container_socket),
+            watchdog: self.watchdog.or(under.watchdog),
             lease: self.lease.or(under.lease),
         }
     }
@@ -167,6 +176,8 @@ impl Settings {
             pools: pools(self.pool)?,
             labels: self.label.into_iter().collect(),
             machine_actions: actions.collect(),
+            container_socket: self.container_socket,
+            watchdog: self.watchdog,
         })
     }
 }

@@ -191,6 +191,7 @@ impl From<&keeper::Exit> for Exit {
             keeper::Exit::Unhealthy(_) => ("unhealthy", None, None),
             keeper::Exit::TimedOut(_) => ("timed_out", None, None),
             keeper::Exit::Interrupted => ("interrupted", None, None),
+            keeper::Exit::Vanished(_) => ("lost", None, None),
         };
         Self { reason: word(reason), code, signal, message: exit.to_string() }
     }
@@ -204,6 +205,7 @@ impl From<&Waiting> for Wait {
             Waiting::EarlierCopy(_) => "earlier_copy",
             Waiting::Turn => "turn",
             Waiting::Volume(_) => "volume",
+            Waiting::Address(_) => "address",
             Waiting::Operator => "operator",
             Waiting::BackOff(_) => "back_off",
             Waiting::Fence(..) => "fence",

@@ -109,4 +109,5 @@ fn inventory_routes() -> Router<Handle> {
         .route("/v1/pools/{pool}", put(pools::put).delete(pools::delete))
         .route("/v1/volumes", get(volumes::list))
         .route("/v1/namespaces/{namespace}/volumes/{name}", volume)
+        .route("/v1/namespaces/{namespace}/volumes/{name}/resize", post(volumes::resize))
 }

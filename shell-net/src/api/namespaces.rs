@@ -32,6 +32,7 @@ pub struct Tally<T> {
     pub gpu_thousandths: T,
     pub workloads: T,
     pub volumes: T,
+    pub addresses: T,
     pub pool_bytes: BTreeMap<Name, T>,
 }
 
@@ -44,6 +45,7 @@ pub struct Limits {
     pub gpus: Limit,
     pub workloads: Limit,
     pub volumes: Limit,
+    pub addresses: Limit,
     pub pools: BTreeMap<Name, Limit>,
 }
 
@@ -121,6 +123,7 @@ impl<T: Copy + Default> Tally<T> {
             (QuotaKind::Gpus, self.gpu_thousandths),
             (QuotaKind::Workloads, self.workloads),
             (QuotaKind::Volumes, self.volumes),
+            (QuotaKind::Addresses, self.addresses),
         ];
         fixed.into_iter().chain(pools.map(|(name, bytes)| (QuotaKind::Pool(name.clone()), *bytes)))
     }
@@ -132,6 +135,7 @@ impl<T: Copy + Default> Tally<T> {
             QuotaKind::Gpus => &mut self.gpu_thousandths,
             QuotaKind::Workloads => &mut self.workloads,
             QuotaKind::Volumes => &mut self.volumes,
+            QuotaKind::Addresses => &mut self.addresses,
             QuotaKind::Pool(name) => self.pool_bytes.entry(name.clone()).or_default(),
         }
     }
@@ -146,6 +150,7 @@ impl Limits {
             (QuotaKind::Gpus, &self.gpus),
             (QuotaKind::Workloads, &self.workloads),
             (QuotaKind::Volumes, &self.volumes),
+            (QuotaKind::Addresses, &self.addresses),
         ];
         let mut parsed = BTreeMap::new();
         for (kind, Limit(text)) in fixed.into_iter().chain(pools) {

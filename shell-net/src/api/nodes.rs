@@ -41,6 +41,8 @@ pub struct Node {
     /// What is promised to instances and reservations.
     pub used: Amounts,
     pub gpus: Vec<Gpu>,
+    /// The kinds of resource that it can start.
+    pub drivers: Vec<String>,
     pub weakly_fenced: bool,
     pub limits_enforced: bool,
     /// The agent itself is never given, since it may hold a password.
@@ -196,6 +198,7 @@ impl Node {
             used: Amounts::new(account.used(), account.used_gpus().total()),
             gpus: Gpu::all_of(member, &account),
             weakly_fenced: profile.weakly_fenced,
+            drivers: profile.drivers.iter().map(ToString::to_string).collect(),
             limits_enforced: profile.limits_enforced,
             has_fence_agent: member.fence_agent.is_some(),
             fence_failure: member.fence_failure.clone(),

@@ -21,6 +21,7 @@ pub struct Pool {
     pub class: String,
     /// `None` for a shared pool.
     pub node: Option<String>,
+    pub path: String,
     pub size_bytes: u64,
     pub used_bytes: u64,
 }
@@ -31,6 +32,8 @@ pub struct SharedPool {
     pub size: String,
     /// If it is left out: the class that the pool has, or else its name.
     pub class: Option<Name>,
+    /// Where every node has it mounted. If it is left out: the path that it has, or else `/mnt/NAME`.
+    pub path: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,12 +53,14 @@ pub(super) async fn put(
     caller: Caller,
     Segment(name): Segment<Name>,
     _: Params<Nothing>,
-    Body(SharedPool { size, class }): Body<SharedPool>,
+    Body(SharedPool { size, class, path }): Body<SharedPool>,
 ) -> Result<Json<Pool>, ApiError> {
     let size = parse_size(&size).map_err(|error| ApiError::invalid("invalid_body", error))?;
     let (key, before) = (PoolKey { name: name.clone(), node: None }, caller.read(false).await?);
-    let old = || Some(before.pools().find(|(other, _)| *other == key)?.1.class.clone());
-    let pool = volume::Pool { class: class.or_else(old).unwrap_or_else(|| name.clone()), size };
+    let old = before.pools().find(|(other, _)| *other == key).map(|(_, old)| old);
+    let class = class.or(old.map(|old| old.class.clone())).unwrap_or_else(|| name.clone());
+    let path = path.or(old.map(|old| old.path.clone())).unwrap_or_else(|| format!("/mnt/{name}"));
+    let pool = volume::Pool { class, size, path };
     let (_, state) = caller.change(Change::PutPool(name, pool.clone())).await?;
     Ok(Json(Pool::new(&state, &key, &pool)))
 }
@@ -90,6 +95,7 @@ impl Pool {
             name: key.name.to_string(),
             class: pool.class.to_string(),
             node: key.node.and_then(|node| node_name(state, node)),
+            path: pool.path.clone(),
             size_bytes: pool.size.0,
             used_bytes: state.pool_used(key).0,
         }

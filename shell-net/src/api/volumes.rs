@@ -75,6 +75,12 @@ pub struct VolumeRequest {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewSize {
+    pub size: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ensured {
     /// False if it was there already.
     pub created: bool,
@@ -86,7 +92,7 @@ pub struct Ensured {
 pub struct VolumeDeleted {
     pub namespace: String,
     pub name: String,
-    /// Its source, if no other volume names that.
+    /// Its source, if no other volume names that. The data is then erased.
     pub reclaimable: Option<String>,
 }
 
@@ -133,6 +139,17 @@ pub(super) async fn ensure(
     };
     let volume = state.volume_by_id(id).ok_or_else(|| missing(name))?;
     Ok(Json(Ensured { created, volume: Volume::new(&state, volume) }))
+}
+
+pub(super) async fn resize(
+    caller: Caller,
+    Named(name): Named,
+    _: Params<Nothing>,
+    Body(NewSize { size }): Body<NewSize>,
+) -> Result<Json<Volume>, ApiError> {
+    let size = parse_size(&size).map_err(|why| ApiError::invalid("invalid_body", why))?;
+    let (_, state) = caller.change(Change::GrowVolume(name.clone(), size)).await?;
+    Ok(Json(Volume::new(&state, state.volume(&name).ok_or_else(|| missing(name))?)))
 }
 
 pub(super) async fn delete(

@@ -14,7 +14,7 @@ use crate::api::list::{List, ListQuery};
 use crate::api::namespaces::{Limits, Namespace};
 use crate::api::nodes::{NewFenceAgent, Node, NodeDetail, NodeQuery};
 use crate::api::pools::{Pool, Removed, SharedPool};
-use crate::api::volumes::{Ensured, Volume, VolumeDeleted, VolumeRequest};
+use crate::api::volumes::{Ensured, NewSize, Volume, VolumeDeleted, VolumeRequest};
 use crate::units::format_duration;
 
 type Answer<T> = Result<T, ClientError>;
@@ -111,6 +111,10 @@ impl Client {
         request: &VolumeRequest,
     ) -> Answer<Ensured> {
         self.fetch(&Call::change(Method::PUT, volume_path(name)).with_body(request)).await
+    }
+
+    pub async fn resize_volume(&mut self, name: &FullName, size: &NewSize) -> Answer<Volume> {
+        self.fetch(&Call::change(Method::POST, volume_path(name) + "/resize").with_body(size)).await
     }
 
     pub async fn delete_volume(&mut self, name: &FullName) -> Answer<VolumeDeleted> {

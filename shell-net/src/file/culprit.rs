@@ -62,10 +62,22 @@ fn in_spec<'a>(table: &Field<'a>, cause: &InvalidSpec) -> Option<Field<'a>> {
         InvalidSpec::Variable(name) => table.at(&["env", name]),
         InvalidSpec::UnknownPort { id, .. } => resource(table, id).at(&["health", "port"]),
         InvalidSpec::UnknownContainer { id, .. } => resource(table, id).get("inside"),
-        InvalidSpec::UnlistedVolume { id, .. } => resource(table, id).get("volume"),
+        InvalidSpec::UnlistedVolume { id, volume } => {
+            let resource = resource(table, id);
+            let mounted = |mounts: Field<'a>| {
+                let mut names = mounts.items().ok()?.filter_map(|mount| mount.get("volume"));
+                names.find(|name| name.value == volume.as_str())
+            };
+            resource.get("volume").or_else(|| mounted(resource.get("mounts")?))
+        }
+        InvalidSpec::RepeatedAddress(_) => contradicting(table, Contradiction::Address),
         InvalidSpec::Port(number) => {
             let ports = table.get("ports")?;
-            let numbers = ports.entries().ok()?.filter_map(|(_, port)| port.get("port"));
+            let numbers = ports
+                .entries()
+                .ok()?
+                .flat_map(|(_, port)| [port.get("port"), port.get("host_port")])
+                .flatten();
             numbers.filter(|field| field.integer() == Ok((*number).into())).last()
         }
         InvalidSpec::FilePath(path) => file(table, path)?.get("path"),
@@ -102,6 +114,7 @@ fn in_spec<'a>(table: &Field<'a>, cause: &InvalidSpec) -> Option<Field<'a>> {
 }
 
 fn in_resource<'a>(table: &Field<'a>, cause: &InvalidResource) -> Option<Field<'a>> {
+    let of_mount = |index, key| table.get("mounts")?.items().ok()?.nth(index)?.get(key);
     match cause {
         InvalidResource::Command(key) if key == "health" => table.at(&["health", "command"]),
         InvalidResource::Command(key) | InvalidResource::Text(key) => table.get(key),
@@ -112,7 +125,16 @@ fn in_resource<'a>(table: &Field<'a>, cause: &InvalidResource) -> Option<Field<'
         InvalidResource::Health => table.get("health"),
         InvalidResource::Path => table.at(&["health", "http"]),
         InvalidResource::NotStandby(hook) => table.get(hook.into()),
-        InvalidResource::HalfPromoted => table.get("promote").or_else(|| table.get("demote")),
+        InvalidResource::HalfPromoted => table.get("demote"),
+        InvalidResource::Image => table.get("image"),
+        InvalidResource::Agent => table.get("ocf"),
+        InvalidResource::OcfRoot => table.get("ocf_root"),
+        InvalidResource::Param(name) => table.at(&["params", name]),
+        InvalidResource::Mounts | InvalidResource::TooManyMounts => table.get("mounts"),
+        &InvalidResource::MountPath(index) => of_mount(index, "path"),
+        &InvalidResource::MountHost(index) => of_mount(index, "host"),
+        &InvalidResource::Subpath(index) => of_mount(index, "subpath"),
+        InvalidResource::StandbyAddress => table.get("standby"),
         InvalidResource::NothingShared => table.get("shared"),
         InvalidResource::Scheduled => table.get("health").or_else(|| table.get("standby")),
         InvalidResource::Inside => table.get("inside"),
@@ -133,7 +155,10 @@ fn contradicting<'a>(table: &Field<'a>, found: Contradiction) -> Option<Field<'a
             table.get("monitor_action")
         }
         Contradiction::StonithNotFenced => table.get("stonith"),
-        Contradiction::PromoteNotFenced => of_a_resource(Hook::Promote.into()),
+        Contradiction::PromoteNotFenced => {
+            of_a_resource(Hook::Promote.into()).or_else(|| of_a_resource("promotable"))
+        }
+        Contradiction::Address => of_a_resource("address"),
         Contradiction::Standby => of_a_resource("standby"),
         Contradiction::SyncWithoutNodes => of_a_resource("sync"),
         Contradiction::DrpNodeListed => table.get("drp_nodes"),

@@ -7,13 +7,13 @@ use berth_core::name::Name;
 use berth_core::placement::Amounts;
 use berth_core::workload::{
     Capped, DEFAULT_DEMAND, Group, MAX_INSTANCES_PER_GROUP, OnDisconnect, Orchestrate, Spec,
-    Topology,
+    Template, Topology,
 };
 use serde_json::Value;
 
 use super::culprit::{blame_group, blame_spec};
 use super::field::{Field, InvalidDocument, Keys, Read};
-use super::{conduct, default_namespace, files, health, placement, resource};
+use super::{conduct, container, default_namespace, files, health, placement, resource};
 use crate::units::{parse_cpu, parse_memory, parse_size};
 
 pub(super) const ON_DISCONNECT: [(&str, OnDisconnect); 2] =
@@ -34,7 +34,7 @@ const KEYS: &[&str] = &[
     "replace_after",
     "trust_lease",
 ];
-pub(super) const UNSUPPORTED: &[&str] = &["ocf", "params", "pidfile", "secrets"];
+pub(super) const UNSUPPORTED: &[&str] = &["pidfile", "secrets"];
 const REPLICAS: Keys = Keys { known: &["min", "target", "max"], unsupported: &[] };
 
 pub fn to_group(document: &Value) -> Result<Group, InvalidDocument> {
@@ -92,6 +92,11 @@ fn spec(name: Name, table: &Field) -> Read<Spec> {
         .set("on_disconnect", &mut template.on_disconnect, |field| field.choice(&ON_DISCONNECT))?;
     table.set("trust_lease", &mut template.trust_lease, Field::flag)?;
     spec.template.resources = resource::read(table, &spec)?;
+    let Template { ports, resources, .. } = &mut spec.template;
+    for (name, number) in ports {
+        let port = table.at(&["ports", name.as_str()]).expect("it was read from there");
+        *number = container::route(name.as_str(), &port, resources)?;
+    }
 
     spec.check().map_err(|cause| blame_spec(table, &cause))?;
     Ok(spec)

@@ -9,13 +9,15 @@ use super::field::{Field, Keys, Read};
 
 pub(super) type Ports = BTreeMap<Name, Option<u16>>;
 
-const PORT: Keys = Keys { known: &["port"], unsupported: &["hostnames"] };
+const PORT: Keys =
+    Keys { known: &["port", "host_port", "protocol", "resource"], unsupported: &["hostnames"] };
 const CHECKS: [&str; 3] = ["http", "tcp", "command"];
 const HEALTH: Keys = Keys {
     known: &["http", "tcp", "command", "port", "interval", "timeout", "failures"],
     unsupported: &[],
 };
 
+/// Only their names. What a number means depends on the resources.
 pub(super) fn ports(field: &Field) -> Read<Ports> {
     let spelling = "write ports.NAME = {} for a free port, or ports.NAME = { port = 80 }";
     let port = |(name, table): (&str, Field)| {
@@ -23,35 +25,40 @@ pub(super) fn ports(field: &Field) -> Read<Ports> {
             return Err(table.refuse(spelling));
         }
         table.check_keys(&PORT)?;
-        let number = table.get("port").map(|number| number.count(u16::MAX.into())).transpose()?;
-        Ok((name.parse().map_err(|error| table.refuse_key(error))?, number.map(|n| n as u16)))
+        Ok((name.parse().map_err(|error| table.refuse_key(error))?, None))
     };
     field.entries().map_err(|_| field.refuse(spelling))?.map(port).collect()
 }
 
-/// From a resource's `health` and `status`. With `status`, `health` only says when it is run.
-pub(super) fn read(resource: &Field, ports: &Ports) -> Read<Option<Health>> {
+/// From a resource's `health` and `status`. With `status` or an agent's `monitor`, `health` only says
+/// when that is run.
+pub(super) fn read(
+    resource: &Field,
+    monitor: Option<Health>,
+    ports: &Ports,
+) -> Read<Option<Health>> {
     let status = resource.get("status").map(|field| field.command()).transpose()?;
+    let own = monitor.or(status.map(|command| Health::new(Check::Command(command))));
     let Some(table) = resource.get("health") else {
-        return Ok(status.map(|command| Health::new(Check::Command(command))));
+        return Ok(own);
     };
     table.check_keys(&HEALTH)?;
-    let check = match (table.one_of(&CHECKS)?, status) {
-        (None, Some(command)) => Check::Command(command),
+    let mut health = match (table.one_of(&CHECKS)?, own) {
+        (None, Some(own)) => own,
         (None, None) => return Err(table.refuse("give one of `http`, `tcp` and `command`")),
+        (Some((_, field)), Some(_)) if resource.get("ocf").is_some() => {
+            return Err(field.refuse_key("an agent's `monitor` is its health check: drop this"));
+        }
         (Some((_, field)), Some(_)) => {
             return Err(field.refuse_key("`status` is this script's health check: drop one"));
         }
-        (Some(("http", path)), _) => Check::Http { path: path.text()?, port: port(&table, ports)? },
-        (Some(("tcp", flag)), _) if flag.flag() == Ok(true) => {
-            Check::Tcp { port: port(&table, ports)? }
-        }
-        (Some(("tcp", other)), _) => {
-            return Err(other.refuse("write { tcp = true, port = \"NAME\" }"));
-        }
-        (Some((_, command)), _) => Check::Command(command.command()?),
+        (Some((key, field)), None) => Health::new(match key {
+            "http" => Check::Http { path: field.text()?, port: port(&table, ports)? },
+            "tcp" if field.flag() == Ok(true) => Check::Tcp { port: port(&table, ports)? },
+            "tcp" => return Err(field.refuse("write { tcp = true, port = \"NAME\" }")),
+            _ => Check::Command(field.command()?),
+        }),
     };
-    let mut health = Health::new(check);
     if health.port().is_none() {
         table.forbid(&["port"], "only an `http` or a `tcp` check has a port")?;
     }

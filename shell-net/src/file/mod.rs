@@ -2,12 +2,14 @@
 //! document with the same [`to_group`], so the two cannot disagree.
 
 mod conduct;
+mod container;
 mod culprit;
 mod diff;
 mod field;
 mod files;
 mod group;
 mod health;
+mod ocf;
 mod placement;
 mod resource;
 mod spell;

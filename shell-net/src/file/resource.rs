@@ -11,12 +11,17 @@ use strum::IntoEnumIterator;
 
 use super::conduct::schedule;
 use super::field::{Field, Keys, Read};
-use super::{group, health};
+use super::{container, group, health, ocf};
 
 /// Those that a workload's own table takes too, for its short form.
 pub(super) const SHORT_KEYS: &[&str] = &[
     "command",
     "image",
+    "entrypoint",
+    "network",
+    "runtime",
+    "guard",
+    "mounts",
     "user",
     "working_dir",
     "health",
@@ -29,13 +34,14 @@ pub(super) const SHORT_KEYS: &[&str] = &[
 const LONG_KEYS: &[&str] =
     &["env", "inside", "parallel", "optional", "disabled", "monitored", "shared", "standby"];
 /// The keys that only some kinds have. A table is of the first kind whose first key it has.
-const KINDS: [(Kind, &[&str]); 7] = [
+const KINDS: [(Kind, &[&str]); 8] = [
     (Kind::Address, &["address", "interface"]),
     (Kind::Volume, &["volume"]),
     (Kind::Sync, &["sync", "schedule", "time_zone", "timeout", "max_delay"]),
     (Kind::Task, &["task", "schedule", "time_zone", "timeout"]),
-    (Kind::Container, &["image", "command"]),
+    (Kind::Container, container::KEYS),
     (Kind::Process, &["command"]),
+    (Kind::Script, ocf::KEYS),
     (Kind::Script, &["start", "stop", "status"]),
 ];
 const STANDBY: Keys = Keys { known: &["cpu", "memory"], unsupported: &[] };
@@ -66,6 +72,12 @@ pub(super) static KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
 pub(super) fn read(workload: &Field, spec: &Spec) -> Read<Vec<Resource>> {
     let mut resources = Vec::new();
     if let Some(kind) = short_kind(workload) {
+        if kind == Kind::Process {
+            workload.forbid(
+                &container::KEYS[2..],
+                "this is for a container, and there is no `image`",
+            )?;
+        }
         let main = Resource::main(driver(kind, workload)?);
         resources.push(read_short_keys(workload, with_defaults(main, spec), spec)?);
     } else if workload.get("resource").is_some() {
@@ -90,7 +102,7 @@ fn short_kind(workload: &Field) -> Option<Kind> {
 /// Running a job's command again may do its work twice, so that must be asked for.
 pub(super) fn with_defaults(resource: Resource, spec: &Spec) -> Resource {
     let in_job = spec.job.is_some() && resource.kind() < Kind::Sync;
-    if in_job { Resource { restarts: 0, ..resource } } else { resource }
+    ocf::with_actions(if in_job { Resource { restarts: 0, ..resource } } else { resource })
 }
 
 fn resource(id: Name, table: &Field, spec: &Spec) -> Read<Resource> {
@@ -105,6 +117,9 @@ fn resource(id: Name, table: &Field, spec: &Spec) -> Read<Resource> {
     table.set("monitored", &mut resource.monitored, Field::flag)?;
     table.set("shared", &mut resource.shared, Field::flag)?;
     table.set("standby", &mut resource.standby, standby)?;
+    if resource.standby.is_none() && resource.driver.ocf().is_some_and(|ocf| ocf.promotable) {
+        table.forbid(&["promotable"], "only a standby resource is promoted: set standby = true")?;
+    }
     for hook in Hook::iter() {
         if let Some(field) = table.get(hook.into()) {
             resource.hooks.insert(hook, field.command()?);
@@ -130,7 +145,8 @@ fn read_short_keys(table: &Field, mut resource: Resource, spec: &Spec) -> Read<R
     table.set("start_timeout", &mut resource.start_timeout, Field::duration)?;
     table.set("stop_timeout", &mut resource.stop_timeout, Field::duration)?;
     table.set("stop_signal", &mut resource.stop_signal, signal)?;
-    resource.health = health::read(table, &spec.template.ports)?;
+    table.set("mounts", &mut resource.context.mounts, |field| field.list(container::mount))?;
+    resource.health = health::read(table, resource.health, &spec.template.ports)?;
     Ok(resource)
 }
 
@@ -138,8 +154,8 @@ fn kind(table: &Field) -> Read<Kind> {
     let found = KINDS.iter().find(|(_, keys)| table.get(keys[0]).is_some());
     let &(kind, own) = found.ok_or_else(|| {
         table.refuse_key(
-            "a resource needs one of `command`, `image`, `start`, `address`, `volume`, `sync` and \
-             `task`, which says what kind it is",
+            "a resource needs one of `command`, `image`, `start`, `ocf`, `address`, `volume`, \
+             `sync` and `task`, which says what kind it is",
         )
     })?;
     let others = KINDS.iter().flat_map(|(_, keys)| *keys).filter(|key| !own.contains(key));
@@ -159,11 +175,11 @@ fn driver(kind: Kind, table: &Field) -> Read<Driver> {
             Driver::Address { ip, prefix, interface: table.require("interface")?.text()? }
         }
         Kind::Volume => Driver::Volume { name: table.require("volume")?.name()? },
-        Kind::Script => Driver::Script { start: command("start")?, stop: command("stop")? },
-        Kind::Container => Driver::Container {
-            image: table.require("image")?.text()?,
-            command: table.get("command").map_or(Ok(Vec::new()), |field| field.command())?,
-        },
+        Kind::Script if table.get("ocf").is_some() => ocf::read(table)?.into_driver(),
+        Kind::Script => {
+            Driver::Script { start: command("start")?, stop: command("stop")?, ocf: None }
+        }
+        Kind::Container => Driver::Container(Box::new(container::read(table)?)),
         Kind::Process => Driver::Process { command: command("command")? },
         Kind::Sync => Driver::Sync {
             job: recurring("sync", table)?,

@@ -4,15 +4,18 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_core::placement::{Amounts, ByteCount, GpuDemand, WHOLE_GPU};
 use berth_core::workload::{
-    Capped, Check, Context, Driver, File, Health, Kind, Recovery, Recurring, Resource, Schedule,
-    Spec, Standby, Template, Topology, Update, VolumeUse,
+    Capped, Check, Container, Context, DEFAULT_OCF_ROOT, Driver, File, Health, Kind, Mount,
+    MountSource, Ocf, Published, Recovery, Recurring, Resource, Schedule, Spec, Standby, Template,
+    Topology, Update, VolumeUse,
 };
 use serde_json::{Map, Value, json};
 
+use super::container::{has_own_network, listeners};
 use super::group::ON_DISCONNECT;
 use super::placement::{ON_EXPIRY, ORCHESTRATE};
 use super::resource::{SHORT_KEYS, SIGNALS, with_defaults};
 use crate::units::format_duration;
+use berth_core::name::Name;
 
 type Table = Map<String, Value>;
 
@@ -108,7 +111,8 @@ fn template(spec: &Spec) -> Table {
         true => json!({ "name": name, "read_only": true }),
         false => json!(name),
     };
-    let ports = ports.iter().map(|(name, port)| (name.as_str(), set_keys(json!({ "port": port }))));
+    let ports =
+        ports.iter().map(|(name, &number)| (name.as_str(), port(&spec.template, name, number)));
     let (mut table, mut tables) = (amounts(demand, capped), Table::new());
     for one in resources {
         let keys = resource(one, spec);
@@ -133,6 +137,34 @@ fn template(spec: &Spec) -> Table {
     table
 }
 
+fn port(template: &Template, name: &Name, number: Option<u16>) -> Table {
+    let listeners = listeners(&template.resources);
+    let ambiguous = listeners.iter().any(|one| has_own_network(one));
+    set_keys(match template.container_of_port(name) {
+        Some((container, Published { port, udp })) => json!({
+            "port": port,
+            "host_port": number,
+            "protocol": udp.then_some("udp"),
+            "resource": (listeners.len() > 1).then_some(&container.id),
+        }),
+        // The spec does not say whose it is, and any resource of the node's network will do.
+        None => {
+            let mut others = template.resources.iter().filter(|one| one.context.inside.is_none());
+            let other = others.find(|one| ambiguous && !has_own_network(one));
+            json!({ "port": number, "resource": other.map(|one| &one.id) })
+        }
+    })
+}
+
+fn mount(Mount { source, path, read_only }: &Mount) -> Table {
+    let mut table = match source {
+        MountSource::Volume { name, subpath } => json!({ "volume": name, "subpath": subpath }),
+        MountSource::Host(host) => json!({ "host": host }),
+    };
+    (table["path"], table["read_only"]) = (json!(path), json!(read_only.then_some(true)));
+    set_keys(table)
+}
+
 /// Without the keys that are at their defaults.
 fn resource(resource: &Resource, spec: &Spec) -> Table {
     let default = with_defaults(Resource::new(resource.id.clone(), resource.driver.clone()), spec);
@@ -145,7 +177,7 @@ fn settings(resource: &Resource) -> Table {
     let Resource {
         id: _,
         driver: _,
-        context: Context { user, working_dir, env, inside },
+        context: Context { user, working_dir, env, inside, mounts },
         parallel,
         optional,
         disabled,
@@ -164,7 +196,8 @@ fn settings(resource: &Resource) -> Table {
         table if table.is_empty() => json!(true),
         table => table.into(),
     });
-    let mut health = check.as_ref().map(health).unwrap_or_default();
+    let monitor = resource.driver.ocf().map(Ocf::health);
+    let mut health = check.as_ref().map(|check| health(check, monitor)).unwrap_or_default();
     let status = (resource.kind() == Kind::Script).then(|| health.remove("command"));
     let signal = SIGNALS.iter().find(|(_, number)| number == stop_signal);
     let mut table = set_keys(json!({
@@ -172,6 +205,7 @@ fn settings(resource: &Resource) -> Table {
         "working_dir": working_dir,
         "env": env,
         "inside": inside,
+        "mounts": mounts.iter().map(mount).collect::<Value>(),
         "parallel": parallel,
         "optional": optional,
         "disabled": disabled,
@@ -201,8 +235,28 @@ fn driver(driver: &Driver) -> Table {
             json!({ "address": format!("{ip}/{prefix}"), "interface": interface })
         }
         Driver::Volume { name } => json!({ "volume": name }),
-        Driver::Script { start, stop } => json!({ "start": start, "stop": stop }),
-        Driver::Container { image, command } => json!({ "image": image, "command": command }),
+        Driver::Script { start, stop, ocf: None } => json!({ "start": start, "stop": stop }),
+        Driver::Script { ocf: Some(ocf), .. } => {
+            let Ocf { root, provider, agent, params, promotable } = ocf.as_ref();
+            json!({
+                "ocf": format!("{provider}:{agent}"),
+                "ocf_root": (root != DEFAULT_OCF_ROOT).then_some(root),
+                "params": params,
+                "promotable": promotable.then_some(true),
+            })
+        }
+        Driver::Container(container) => {
+            let Container { image, entrypoint, command, network, runtime, guard, ports: _ } =
+                container.as_ref();
+            json!({
+                "image": image,
+                "entrypoint": entrypoint,
+                "command": command,
+                "network": network,
+                "runtime": runtime,
+                "guard": (!guard).then_some(false),
+            })
+        }
         Driver::Process { command } => json!({ "command": command }),
         Driver::Sync { job, max_delay } => {
             let mut table = recurring("sync", job);
@@ -213,12 +267,13 @@ fn driver(driver: &Driver) -> Table {
     })
 }
 
-fn health(health: &Health) -> Table {
+fn health(health: &Health, default: Option<Health>) -> Table {
     let timing = |Health { check: _, interval, timeout, failures }: &Health| {
         let [interval, timeout] = [*interval, *timeout].map(format_duration);
         set_keys(json!({ "interval": interval, "timeout": timeout, "failures": failures }))
     };
-    let mut table = beyond(timing(health), &timing(&Health::new(health.check.clone())));
+    let default = default.unwrap_or_else(|| Health::new(health.check.clone()));
+    let mut table = beyond(timing(health), &timing(&default));
     table.extend(set_keys(match &health.check {
         Check::Http { port, path } => json!({ "http": path, "port": port }),
         Check::Tcp { port } => json!({ "tcp": true, "port": port }),

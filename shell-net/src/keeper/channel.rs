@@ -7,7 +7,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use berth_core::format::Format;
-use berth_core::keeper::Exit;
+use berth_core::keeper::{Exit, Limits};
+use berth_core::time::Instant;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -37,6 +38,22 @@ pub(super) enum Report {
     Forked,
     Started,
     Ended(Exit),
+    /// A driver's `Started`, with the resource's own process if it has one.
+    Up(Option<u32>),
+    /// A driver's last word, in place of `Ended`.
+    StopFailed(String),
+}
+
+/// What the keeper tells a driver whenever it changes.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Terms {
+    pub until: Option<Instant>,
+    pub limits: Limits,
+}
+
+impl Format for Terms {
+    const NAME: &'static str = "terms of a driver";
+    const VERSION: u8 = 1;
 }
 
 impl Format for Report {

@@ -75,6 +75,14 @@ impl Files {
         })
     }
 
+    /// Finds out now whether `mount` will have a file to cover at each path.
+    pub fn make_mount_points(&self) -> anyhow::Result<()> {
+        self.absolute_paths()?.iter().try_for_each(|path| {
+            let claimed = claim_mount_point(path).map(drop);
+            claimed.with_context(|| format!("cannot write the file {}", path.display()))
+        })
+    }
+
     /// For an init with a mount namespace of its own, which must keep what this returns.
     pub fn mount(&self) -> anyhow::Result<Vec<File>> {
         let mount = |path: &Path| -> anyhow::Result<_> {
@@ -105,7 +113,7 @@ impl Files {
     }
 
     fn write_one(&self, file: &workload::File) -> anyhow::Result<()> {
-        let (path, copy) = (Path::new(&file.path), self.copy_of(Path::new(&file.path)));
+        let copy = self.copy_of(Path::new(&file.path));
         let draft = draft(&copy, &file.content)?;
         if let Some(owner) = &file.owner {
             let Account { user, group, .. } = Account::look_up(owner)?;
@@ -116,9 +124,6 @@ impl Files {
         // Only now, so that the node's own group never has the rights that are meant for another.
         draft.as_file().set_permissions(Permissions::from_mode(file.mode))?;
         draft.persist(copy).map_err(io::Error::from)?;
-        if path.is_absolute() {
-            claim_mount_point(path)?;
-        }
         Ok(())
     }
 
@@ -126,7 +131,7 @@ impl Files {
         self.root.join("mounts")
     }
 
-    fn absolute_paths(&self) -> io::Result<Vec<PathBuf>> {
+    pub fn absolute_paths(&self) -> io::Result<Vec<PathBuf>> {
         let (mut files, mut directories) = (Vec::new(), vec![PathBuf::from("/")]);
         while let Some(directory) = directories.pop() {
             for entry in fs::read_dir(self.copy_of(&directory))? {
@@ -183,6 +188,26 @@ fn draft(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
     let mut draft = NamedTempFile::new_in(directory).map_err(|error| error.kind())?;
     draft.as_file_mut().write_all(content)?;
     Ok(draft)
+}
+
+/// It appears with its owner, or not at all.
+pub(crate) fn make_owned_directory(path: &Path, owner: Option<&str>) -> anyhow::Result<()> {
+    let parent = path.parent().context("it is the root")?;
+    let mut draft = tempfile::tempdir_in(parent).map_err(|error| io::Error::from(error.kind()))?;
+    fs::set_permissions(&draft, Permissions::from_mode(0o755))?;
+    if let Some(owner) = owner {
+        let Account { user, group, .. } = Account::look_up(owner)?;
+        rustix::fs::chown(draft.path(), Some(user), Some(group))
+            .map_err(io::Error::from)
+            .with_context(|| format!("cannot give it to {owner}"))?;
+    }
+    match fs::rename(&draft, path) {
+        Ok(()) => draft.disable_cleanup(true),
+        // Another instance was first, and has written to it.
+        Err(_) if path.is_dir() => {}
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
 }
 
 /// Those that are missing get exactly this mode, whatever the umask.

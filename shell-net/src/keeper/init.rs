@@ -1,5 +1,6 @@
 //! The first process of a tree. It starts the workload, passes a stop on to it, forks for each exec,
-//! reaps orphans, and reports how the workload ended. When the init is gone, so is the tree.
+//! reaps orphans, and reports how the workload ended. When the init is gone, so is the tree. For
+//! anything but a process on the node, it becomes a [`driver`].
 //!
 //! It keeps the keeper's user and cgroup, so that no limit of the instance can delay its fencing.
 
@@ -8,19 +9,20 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, bail};
-use berth_core::keeper::{Exit, Launch, Part};
+use anyhow::{Context, anyhow, ensure};
+use berth_core::keeper::{Exit, Launch, Part, Place};
 use berth_core::workload::Driver;
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::cgroup::Membership;
 use super::channel::{Channel, Report, unpack};
-use super::exec;
+use super::driver::{self, Job};
 use super::files::Files;
 use super::isolation::{IdMaps, Isolation};
 use super::setting::{Setting, Streams};
 use super::sys::{self, Signals};
+use super::{binds, exec};
 
 struct Init {
     workload: Pid,
@@ -31,15 +33,50 @@ struct Init {
 }
 
 pub(super) fn run(channel: &Channel, dir: &Path, isolation: Isolation, maps: &IdMaps) -> bool {
-    let ended = Init::start(channel, dir, isolation, maps).map(|init| {
+    let run = || {
+        let (job, signals) = take_job(channel, dir, isolation, maps)?;
+        if driver::is_driven(&job.launch) {
+            return driver::run(&job, channel, signals);
+        }
+        let on_machine = job.launch.place == Place::Machine;
+        let init = Init::start(job, channel, isolation, signals)?;
         channel.report(&Report::Started).ok();
         let exit = init.supervise(channel, isolation);
+        // A script's hook may start daemons, as its `start` does.
+        let leaves = on_machine && matches!(exit, Exit::Code(_));
         channel.report(&Report::Ended(exit)).ok();
-        if isolation == Isolation::Session {
+        if isolation == Isolation::Session && !leaves {
             kill_descendants(init.workload);
         }
-    });
-    ended.inspect_err(|cause| channel.report_failure(cause)).is_ok()
+        Ok(())
+    };
+    run().inspect_err(|cause| channel.report_failure(cause)).is_ok()
+}
+
+fn take_job<'a>(
+    channel: &Channel,
+    dir: &'a Path,
+    isolation: Isolation,
+    maps: &IdMaps,
+) -> anyhow::Result<(Job<'a>, Signals)> {
+    rustix::thread::set_name(c"berth-init")?;
+    process::setsid()?;
+    isolation.enter(maps).context("cannot set up its namespaces")?;
+    let signals = Signals::block()?;
+    // The keeper's answer proves that it outlived this call, and that it knows whom to kill.
+    process::set_parent_process_death_signal(Some(isolation.fatal_signal()))?;
+    channel.report(&Report::Ready)?;
+    let files = channel.receive()?.files.try_into();
+    let [launch, cgroup, stdout, stderr] = files.map_err(|_| anyhow!("too many open files"))?;
+
+    let (launch, cleans): (Launch, bool) = postcard::from_bytes(&unpack(launch)?)?;
+    let own = launch.has_files.then(|| Files::of(dir, launch.tree.epoch));
+    let setting = match launch.tree.part {
+        Part::MachineAction => Some(Setting::of_operator(&launch)),
+        _ if driver::is_driven(&launch) && !driver::needs_setting(&launch) => None,
+        _ => Some(Setting::new(&launch, own.as_ref(), Membership::receive(Channel(cgroup))?)?),
+    };
+    Ok((Job { launch, cleans, dir, setting, output: [stdout, stderr] }, signals))
 }
 
 /// For a subreaper, to which each child that dies leaves its own children.
@@ -58,33 +95,23 @@ pub(super) fn kill_descendants(group: Pid) {
 
 impl Init {
     fn start(
+        job: Job,
         channel: &Channel,
-        dir: &Path,
         isolation: Isolation,
-        maps: &IdMaps,
+        signals: Signals,
     ) -> anyhow::Result<Self> {
-        rustix::thread::set_name(c"berth-init")?;
-        process::setsid()?;
-        isolation.enter(maps).context("cannot set up its namespaces")?;
-        let signals = Signals::block()?;
-        // The keeper's answer proves that it outlived this call, and that it knows whom to kill.
-        process::set_parent_process_death_signal(Some(isolation.fatal_signal()))?;
-        channel.report(&Report::Ready)?;
-        let files = channel.receive()?.files.try_into();
-        let [launch, cgroup, stdout, stderr] = files.map_err(|_| anyhow!("too many open files"))?;
-
-        let launch: Launch = postcard::from_bytes(&unpack(launch)?)?;
-        let Driver::Process { command } = &launch.driver else { bail!("it is not a process") };
-        let own = launch.has_files.then(|| Files::of(dir, launch.tree.epoch));
-        let setting = match launch.tree.part {
-            Part::MachineAction => Setting::of_operator(&launch),
-            _ => Setting::new(&launch, own.as_ref(), Membership::receive(Channel(cgroup))?)?,
+        let Job { launch, dir, setting: Some(setting), output: [stdout, stderr], .. } = job else {
+            unreachable!("a process has a setting")
         };
+        let Driver::Process { command } = &launch.driver else { unreachable!("it has no driver") };
         // Without a namespace the mounts would be the machine's.
-        let mounted = own.filter(|_| isolation != Isolation::Session).map(|own| own.mount());
-        let _mount_points = mounted.transpose()?.unwrap_or_default();
+        let apart = isolation != Isolation::Session;
+        ensure!(apart || launch.binds.is_empty(), "this node has no mount namespaces");
+        launch.binds.iter().try_for_each(binds::mount)?;
+        let own = (apart && launch.has_files).then(|| Files::of(dir, launch.tree.epoch));
+        let _mount_points = own.map(|own| own.mount()).transpose()?.unwrap_or_default();
         let files = [File::open("/dev/null")?.into(), stdout, stderr];
-        let workload = setting.spawn(command, Streams { files, terminal: None }, channel)?;
+        let workload = setting.spawn(command, &[], Streams { files, terminal: None }, channel)?;
         Ok(Self { workload, stop_signal: launch.stop_signal, setting, signals, _mount_points })
     }
 

@@ -28,6 +28,24 @@ const MAX_QUEUED_ORDERS: usize = 1 << 16;
 const CONNECT_INTERVAL: Duration = Duration::from_millis(10);
 const RESTART_INTERVAL: Duration = Duration::from_millis(500);
 
+const ENGINE_VARIABLE: &str = "BERTH_KEEPER_ENGINE";
+const WATCHDOG_VARIABLE: &str = "BERTH_KEEPER_WATCHDOG";
+
+/// What a keeper is told when it is started, and keeps for its life.
+#[derive(Clone, Debug)]
+pub struct Equipment {
+    /// The container engine's socket.
+    pub engine: PathBuf,
+    pub watchdog: Option<PathBuf>,
+}
+
+impl Equipment {
+    pub(super) fn given() -> Self {
+        let [engine, watchdog] = [ENGINE_VARIABLE, WATCHDOG_VARIABLE].map(std::env::var_os);
+        Self { engine: engine.unwrap_or_default().into(), watchdog: watchdog.map(PathBuf::from) }
+    }
+}
+
 /// Dropping it closes the connection, and leaves the keeper running.
 pub struct Link {
     orders: Orders,
@@ -41,9 +59,9 @@ struct Orders(Arc<Mutex<Option<Sender<Order>>>>);
 impl Link {
     /// Whoever receives `inputs` must send the orders of one input before it takes the next. That
     /// is how an order for a keeper that has gone is told from one for its successor.
-    pub fn spawn(dir: PathBuf, inputs: Sender<Input>) -> Link {
+    pub fn spawn(dir: PathBuf, equipment: Equipment, inputs: Sender<Input>) -> Link {
         let orders = Orders::default();
-        Link { task: tokio::spawn(maintain(dir, inputs, orders.clone())), orders }
+        Link { task: tokio::spawn(maintain(dir, equipment, inputs, orders.clone())), orders }
     }
 
     /// Never blocks. With no keeper attached, the order is dropped.
@@ -65,9 +83,9 @@ impl Orders {
     }
 }
 
-async fn maintain(dir: PathBuf, inputs: Sender<Input>, orders: Orders) {
+async fn maintain(dir: PathBuf, equipment: Equipment, inputs: Sender<Input>, orders: Orders) {
     loop {
-        let stream = match connect_or_start(&dir).await {
+        let stream = match connect_or_start(&dir, &equipment).await {
             Ok(stream) => stream,
             Err(error) => {
                 tracing::warn!("cannot start the keeper: {error:#}");
@@ -122,11 +140,11 @@ async fn converse(
     }
 }
 
-async fn connect_or_start(dir: &Path) -> anyhow::Result<UnixStream> {
+async fn connect_or_start(dir: &Path, equipment: &Equipment) -> anyhow::Result<UnixStream> {
     if let Ok(stream) = connect(dir).await {
         return Ok(stream);
     }
-    let keeper = tokio::process::Command::from(command(dir)).spawn()?;
+    let keeper = tokio::process::Command::from(command(dir, equipment)).spawn()?;
     // A task of its own, which goes on to reap the keeper whenever it dies.
     let ended = tokio::spawn(keeper.wait_with_output());
     while !ended.is_finished() {
@@ -144,12 +162,15 @@ async fn connect(dir: &Path) -> io::Result<UnixStream> {
     UnixStream::connect(home::socket_path(&dir)).await
 }
 
-fn command(dir: &Path) -> Command {
+fn command(dir: &Path, Equipment { engine, watchdog }: &Equipment) -> Command {
     // This very binary, even if its file has since been replaced.
     let mut command = Command::new("/proc/self/exe");
     command.arg0("berth").args(["keeper", "--dir"]).arg(Path::new(".").join(dir));
     command.env_clear().envs(setting::inherited_environment());
     command.env(isolation::VARIABLE, <&str>::from(Isolation::best()));
+    command
+        .env(ENGINE_VARIABLE, engine)
+        .envs(watchdog.iter().map(|path| (WATCHDOG_VARIABLE, path)));
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     sys::in_own_session(&mut command);
     command

@@ -3,6 +3,7 @@
 //! ```text
 //! keeper ─┬─ spawner                      clones each init, as a child of the keeper
 //!         ├─ init ── workload ── ...      one PID namespace; it ends with its init
+//!         ├─ driver                       for any other kind of resource
 //!         └─ init ─┬─ workload ── ...
 //!                  └─ attendant ── ...    one for each exec
 //! ```
@@ -12,20 +13,24 @@
 //! spawn.
 
 mod account;
+pub(crate) mod binds;
 mod cgroup;
 mod channel;
 mod connection;
+mod driver;
 pub(crate) mod exec;
 mod files;
 mod home;
 mod init;
 mod isolation;
 mod link;
+mod record;
 mod setting;
 mod spawner;
 #[allow(unsafe_code)]
 mod sys;
 mod trees;
+mod watchdog;
 
 use std::collections::VecDeque;
 use std::io;
@@ -43,10 +48,12 @@ use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, 
 
 pub(crate) use account::check_user;
 pub(crate) use cgroup::check_cgroups;
-pub(crate) use files::{Files, make_directories};
+pub use driver::guard::run as guard;
+pub(crate) use files::{Files, make_directories, make_owned_directory};
 pub use home::shut_down;
 pub use isolation::has_namespaces;
-pub use link::Link;
+pub use link::{Equipment, Link};
+pub(crate) use record::{directory as record_directory, name as record_name};
 pub(crate) use setting::{inherited_environment, no_such_program, working_directory};
 
 use crate::clock;
@@ -54,6 +61,7 @@ use connection::Connection;
 use home::Home;
 use sys::{SelfKill, Signals};
 use trees::Trees;
+use watchdog::Watchdog;
 
 /// How long instances have to stop when the keeper itself is told to.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
@@ -65,9 +73,18 @@ pub fn run(dir: &Path) -> anyhow::Result<()> {
     rustix::thread::set_name(c"berth-keeper")?;
     let signals = Signals::block()?;
     let home = Home::claim(dir)?;
+    let mut keeper = Keeper::new(clock::now().monotonic);
+    let mut trees = Trees::new(dir).context("cannot prepare to start processes")?;
+    for launch in record::inherit(dir)? {
+        keeper.inherit(launch.tree, launch.fenced || launch.promotable);
+        trees.inherit(launch);
+    }
+    let watchdog = Equipment::given().watchdog.map(|path| Watchdog::arm(&path)).transpose()?;
+    watchdog.iter().for_each(|_| keeper.feed_watchdog());
     let mut shell = Shell {
-        keeper: Keeper::new(clock::now().monotonic),
-        trees: Trees::new(dir).context("cannot prepare to start processes")?,
+        keeper,
+        trees,
+        watchdog,
         node: None,
         self_kill: SelfKill::new().context("cannot create the keeper's timer")?,
         alarm: rustix::time::timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)?,
@@ -78,14 +95,20 @@ pub fn run(dir: &Path) -> anyhow::Result<()> {
     while shell.decide()? {
         shell.wait()?;
     }
+    shell.watchdog.into_iter().for_each(Watchdog::disarm);
     shell.trees.finish();
     shell.home.leave();
     Ok(())
 }
 
+fn engine_site(dir: &Path) -> crate::engine::Site {
+    crate::engine::Site { socket: Equipment::given().engine, node_dir: dir.to_owned() }
+}
+
 struct Shell {
     keeper: Keeper,
     trees: Trees,
+    watchdog: Option<Watchdog>,
     node: Option<Connection>,
     self_kill: SelfKill,
     alarm: OwnedFd,
@@ -120,6 +143,8 @@ impl Shell {
                     Effect::Terminate(tree) => self.trees.terminate(tree, &mut self.inputs),
                     Effect::Kill(tree) => self.trees.kill(tree, &mut self.inputs),
                     Effect::Limit(epoch, limits) => self.trees.limit(epoch, limits),
+                    Effect::Extend(tree, until) => self.trees.extend(tree, until),
+                    Effect::FeedWatchdog => self.watchdog.iter_mut().for_each(Watchdog::feed),
                     Effect::Forget(epoch) => self.trees.forget(epoch),
                     Effect::SelfKillAt(at) => self.self_kill.set(once_at(at))?,
                     Effect::Quit => return Ok(false),

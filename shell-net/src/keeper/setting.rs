@@ -101,6 +101,7 @@ impl Setting {
     pub fn spawn(
         self: &Arc<Self>,
         words: &[String],
+        more_env: &[(String, String)],
         Streams { files, terminal }: Streams,
         channel: &Channel,
     ) -> anyhow::Result<Pid> {
@@ -114,7 +115,7 @@ impl Setting {
             }
         }
         let mut command = Command::new(program);
-        command.args(arguments).env_clear().envs(&self.env);
+        command.args(arguments).env_clear().envs(&self.env).envs(more_env.iter().cloned());
         command.envs(terminal.iter().map(|kind| ("TERM", kind)));
         let [stdin, stdout, stderr] = files;
         command.stdin(stdin).stdout(stdout).stderr(stderr);

@@ -1,5 +1,6 @@
 //! The system calls that no safe crate offers. All of this crate's `unsafe` is here.
 
+use std::ffi::CStr;
 use std::fs;
 use std::io;
 use std::mem::{self, MaybeUninit};
@@ -134,6 +135,52 @@ pub(super) fn watch_channel(channel: Channel) -> io::Result<AsyncFd<Channel>> {
 pub(super) fn kill(process: Pid, signal: libc::c_int) {
     // SAFETY: it touches no memory, and the signal goes to another program.
     unsafe { libc::kill(process.as_raw_pid(), signal) };
+}
+
+/// Has the kernel reap this process's children, the orphans that it is left included.
+pub(super) fn discard_children() {
+    // SAFETY: it installs no handler.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
+}
+
+/// The paths by which the dynamic loader found itself and each library.
+pub(super) fn loaded_libraries() -> Vec<String> {
+    unsafe extern "C" fn note(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        all: *mut libc::c_void,
+    ) -> libc::c_int {
+        // SAFETY: the loader gives a valid entry with a terminated name, and `all` is the vector below.
+        let (name, all) =
+            unsafe { (CStr::from_ptr((*info).dlpi_name), &mut *all.cast::<Vec<String>>()) };
+        all.push(name.to_string_lossy().into_owned());
+        0
+    }
+    let mut all = Vec::<String>::new();
+    // SAFETY: `note` is called only until this returns.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut all).cast()) };
+    // The first is the program, and the kernel's own has no path.
+    all.into_iter().skip(1).filter(|name| name.starts_with('/')).collect()
+}
+
+/// One frame of this EtherType, to all on an Ethernet link.
+pub(super) fn broadcast(interface: u32, ether_type: u16, payload: &[u8]) -> io::Result<()> {
+    let socket = socket2::Socket::new(socket2::Domain::PACKET, socket2::Type::DGRAM, None)?;
+    let everyone = libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET as u16,
+        sll_protocol: ether_type.to_be(),
+        sll_ifindex: interface as i32,
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 6,
+        sll_addr: [0xff; 8],
+    };
+    let (to, length) = ((&raw const everyone).cast(), size_of_val(&everyone) as libc::socklen_t);
+    // SAFETY: both pointers are valid for the lengths that go with them.
+    let sent = unsafe {
+        libc::sendto(socket.as_raw_fd(), payload.as_ptr().cast(), payload.len(), 0, to, length)
+    };
+    check(sent as libc::c_int).map(drop)
 }
 
 /// Makes the command the leader of a new session.

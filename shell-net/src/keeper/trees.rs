@@ -1,5 +1,6 @@
 //! The keeper's side of every process tree. A workload starts only once its init's pid is known
 //! here, so a kill is never too early, and `Exited` is given only once that init is reaped.
+//! A resource with a record is gone only on its driver's word.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
@@ -7,15 +8,16 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use berth_core::format::Format;
-use berth_core::keeper::{Exit, Input, Launch, Limits, Part, TreeId};
+use berth_core::keeper::{Exit, Input, Launch, Limits, Part, Place, TreeId};
 use berth_core::monitor::Epoch;
-use berth_core::workload::{Driver, Kind};
+use berth_core::time::Instant;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
 use super::cgroup::Cgroups;
-use super::channel::{Channel, Report, pack};
+use super::channel::{Channel, Report, Terms, pack};
+use super::driver;
 use super::isolation::Isolation;
 use super::setting::exit_of;
 use super::spawner::Spawner;
@@ -29,19 +31,24 @@ pub(super) struct Trees {
     capture: Capture,
     cgroups: Cgroups,
     trees: BTreeMap<TreeId, Tree>,
+    /// Resources that may be up, and have no driver until they are next told to stop.
+    abandoned: BTreeMap<TreeId, Launch>,
 }
 
 struct Tree {
     isolation: Isolation,
     channel: Channel,
-    /// Until the init is ready for it.
-    launch: Option<Launch>,
+    /// Until the init is ready for it, and for as long as it has a driver.
+    launch: Option<Box<Launch>>,
+    /// Its driver is only to stop it. If that succeeds, this is how it ended.
+    cleans: Option<Exit>,
     /// A child of the keeper, so the pid is safe to signal until it is reaped.
     init: Option<Pid>,
     workload: Option<Pid>,
     /// Whether a report is awaited. The last one is read only when the init is reaped.
     starting: bool,
     exit: Option<Exit>,
+    stop_failure: Option<String>,
 }
 
 impl Trees {
@@ -57,12 +64,17 @@ impl Trees {
             capture: Capture::start(dir.into())?,
             cgroups: Cgroups::start()?,
             trees: BTreeMap::new(),
+            abandoned: BTreeMap::new(),
         })
+    }
+
+    pub fn inherit(&mut self, launch: Launch) {
+        self.abandoned.insert(launch.tree, launch);
     }
 
     pub fn spawn(&mut self, launch: Launch, inputs: &mut Inputs) {
         let id = launch.tree;
-        if let Err(cause) = self.request(launch) {
+        if let Err(cause) = self.request(&launch, None) {
             inputs.push_back(Input::Exited { tree: id, exit: Exit::NotStarted(cause.to_string()) });
         }
     }
@@ -72,13 +84,21 @@ impl Trees {
     }
 
     pub fn kill(&mut self, id: TreeId, inputs: &mut Inputs) {
-        if let Some(tree) = self.trees.get(&id) {
-            self.signal(id, tree.isolation.fatal_signal(), inputs);
-        }
+        let fatal = self.trees.get(&id).map(|tree| match tree.driven() {
+            Some(launch) => driver::fatal_signal(launch),
+            None => tree.isolation.fatal_signal(),
+        });
+        self.signal(id, fatal.unwrap_or(Signal::KILL), inputs);
     }
 
-    pub fn limit(&self, epoch: Epoch, limits: Limits) {
+    pub fn limit(&mut self, epoch: Epoch, limits: Limits) {
         self.cgroups.limit(epoch, limits);
+        let trees = self.trees.iter_mut().filter(|(id, _)| id.epoch == epoch);
+        trees.for_each(|(_, tree)| tree.amend(|launch| launch.limits = limits));
+    }
+
+    pub fn extend(&mut self, id: TreeId, until: Option<Instant>) {
+        self.trees.get_mut(&id).into_iter().for_each(|tree| tree.amend(|it| it.until = until));
     }
 
     pub fn forget(&self, epoch: Epoch) {
@@ -128,6 +148,12 @@ impl Trees {
                     let pid = tree.workload.map(|pid| pid.as_raw_pid() as u32);
                     inputs.extend(pid.map(|pid| Input::Spawned { tree: id, pid }));
                 }
+                Ok(Report::Up(pid)) => {
+                    tree.starting = false;
+                    let pid = pid.or(tree.init.map(|pid| pid.as_raw_pid() as u32));
+                    inputs.extend(pid.map(|pid| Input::Spawned { tree: id, pid }));
+                }
+                Ok(Report::StopFailed(cause)) => tree.stop_failure = Some(cause),
                 Ok(Report::Ended(exit)) => _ = tree.exit.get_or_insert(exit),
                 Err(_) => {}
             }
@@ -162,27 +188,33 @@ impl Trees {
         self.cgroups.finish();
     }
 
-    fn request(&mut self, launch: Launch) -> anyhow::Result<()> {
-        let is_process = matches!(launch.driver, Driver::Process { .. });
-        ensure!(
-            is_process,
-            "this node has no driver for a resource of kind {}",
-            Kind::from(&launch.driver)
-        );
-        ensure!(launch.inside.is_none(), "this node cannot run a command inside a container");
+    fn request(&mut self, launch: &Launch, cleans: Option<Exit>) -> io::Result<()> {
         // In a PID namespace, the system call to reboot would end only that namespace.
-        let on_machine = launch.tree.part == Part::MachineAction;
-        let isolation = if on_machine { Isolation::Session } else { self.isolation };
-        let (id, channel) = (launch.tree, self.spawner.request(isolation)?);
-        let (launch, starting) = (Some(launch), true);
-        let tree =
-            Tree { isolation, channel, launch, init: None, workload: None, starting, exit: None };
-        self.trees.insert(id, tree);
+        let apart = launch.place == Place::Apart && launch.tree.part != Part::MachineAction;
+        let isolation =
+            if apart && !driver::is_driven(launch) { self.isolation } else { Isolation::Session };
+        let tree = Tree {
+            isolation,
+            channel: self.spawner.request(isolation)?,
+            launch: Some(Box::new(launch.clone())),
+            cleans,
+            init: None,
+            workload: None,
+            starting: true,
+            exit: None,
+            stop_failure: None,
+        };
+        self.trees.insert(launch.tree, tree);
         Ok(())
     }
 
     fn signal(&mut self, id: TreeId, signal: Signal, inputs: &mut Inputs) {
-        match self.trees.get(&id).and_then(|tree| tree.init) {
+        if let Some(launch) = self.abandoned.remove(&id) {
+            return self.clean(launch, Exit::Interrupted, inputs);
+        }
+        // One that is being cleaned up ends in a bounded time, and cannot be hurried.
+        let Some(tree) = self.trees.get(&id).filter(|tree| tree.cleans.is_none()) else { return };
+        match tree.init {
             Some(init) => {
                 if let Err(error) = process::kill_process(init, signal) {
                     let reason = format!("cannot signal process {init}: {error}");
@@ -196,10 +228,33 @@ impl Trees {
     }
 
     fn end(&mut self, id: TreeId, unless_reported: Exit, inputs: &mut Inputs) {
-        if let Some(tree) = self.trees.remove(&id) {
-            inputs
-                .push_back(Input::Exited { tree: id, exit: tree.exit.unwrap_or(unless_reported) });
+        let Some(tree) = self.trees.remove(&id) else { return };
+        let recorded = tree.launch.filter(|launch| driver::is_recorded(launch));
+        let exit = match (recorded, tree.cleans, tree.exit, tree.stop_failure) {
+            (Some(launch), .., Some(cause))
+            | (Some(launch), Some(_), Some(Exit::NotStarted(cause)), _) => {
+                return self.abandon(*launch, cause, inputs);
+            }
+            (Some(launch), Some(_), None, _) => {
+                return self.abandon(*launch, format!("its driver {unless_reported}"), inputs);
+            }
+            (Some(launch), None, None, _) if tree.init.is_some() => {
+                return self.clean(*launch, unless_reported, inputs);
+            }
+            (_, cleaned, exit, failure) => cleaned.or(exit).or(failure.map(Exit::Vanished)),
+        };
+        inputs.push_back(Input::Exited { tree: id, exit: exit.unwrap_or(unless_reported) });
+    }
+
+    fn clean(&mut self, launch: Launch, exit: Exit, inputs: &mut Inputs) {
+        if let Err(error) = self.request(&launch, Some(exit)) {
+            self.abandon(launch, format!("cannot make a process: {error}"), inputs);
         }
+    }
+
+    fn abandon(&mut self, launch: Launch, reason: String, inputs: &mut Inputs) {
+        inputs.push_back(Input::StopFailed { tree: launch.tree, reason });
+        self.inherit(launch);
     }
 
     fn tree_of(&self, init: Pid) -> Option<TreeId> {
@@ -208,18 +263,33 @@ impl Trees {
 }
 
 impl Tree {
+    fn driven(&self) -> Option<&Launch> {
+        self.launch.as_deref().filter(|launch| driver::is_driven(launch))
+    }
+
+    /// A driver that does not read is not waited for.
+    fn amend(&mut self, edit: impl FnOnce(&mut Launch)) {
+        let Some(launch) = self.launch.as_deref_mut() else { return };
+        edit(launch);
+        if self.init.is_some() {
+            let terms = Terms { until: launch.until, limits: launch.limits };
+            self.channel.send(&terms.encode(), &[]).ok();
+        }
+    }
+
     /// Lets the init start the workload.
     fn release(&mut self, init: Option<Pid>, capture: &Capture, cgroups: &Cgroups) {
         let (Some(init), Some(launch)) = (init, self.launch.take()) else { return };
         self.init = Some(init);
-        if let Err(error) = self.send(launch, capture, cgroups) {
+        self.launch = driver::is_driven(&launch).then(|| launch.clone());
+        if let Err(error) = self.send(*launch, capture, cgroups) {
             self.exit = Some(Exit::NotStarted(error.to_string()));
             rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Write).ok();
         }
     }
 
     fn send(&self, launch: Launch, capture: &Capture, cgroups: &Cgroups) -> anyhow::Result<()> {
-        let file = pack(&postcard::to_stdvec(&launch)?)?;
+        let file = pack(&postcard::to_stdvec(&(&launch, self.cleans.is_some()))?)?;
         let Launch { tree: TreeId { epoch, .. }, workload, slot, resource, .. } = launch;
         let cgroup = cgroups.admit(epoch, launch.limits)?;
         let source = Source { workload, slot, epoch };

@@ -12,10 +12,10 @@ use tokio::task::{JoinSet, spawn_blocking};
 
 use super::chores::{Chores, on_thread};
 use super::data_dir::DataDir;
-use super::prepare::Preparer;
+use super::prepare::{self, Preparer};
 use super::probe::Prober;
 use super::{fence, journal};
-use crate::keeper::Link;
+use crate::keeper::{Equipment, Link};
 use crate::peer::Peers;
 use crate::store::Store;
 
@@ -38,11 +38,12 @@ impl Effects {
         store: Option<Store>,
         peers: Peers,
         preparer: Preparer,
+        equipment: Equipment,
         inputs: mpsc::Sender<Input>,
         tasks: &mut JoinSet<()>,
     ) -> anyhow::Result<Self> {
         let (preparer, prober) = (Arc::new(preparer), Prober::new()?);
-        let keeper = Link::spawn(dir.path.clone(), inputs.clone());
+        let keeper = Link::spawn(dir.path.clone(), equipment, inputs.clone());
         let (writes, queued_writes) = mpsc::unbounded_channel();
         if let Some(store) = store {
             let (inputs, dir) = (inputs.clone(), dir.clone());
@@ -64,10 +65,10 @@ impl Effects {
             Effect::Send { to, message } => self.peers.send(to, message),
             Effect::Write(write) => drop(self.writes.send(write)),
             Effect::Compute(job) => self.chores.run(on_thread(|| Input::Computed(job.run()))),
-            Effect::Prepare { epoch, revision } => {
+            Effect::Prepare { epoch, revision, volumes } => {
                 let preparer = self.preparer.clone();
                 self.chores.in_turn(epoch, move || {
-                    let result = preparer.prepare(epoch, &revision.spec).map_err(cause);
+                    let result = preparer.prepare(epoch, &revision.spec, &volumes).map_err(cause);
                     Some(Input::Prepared { epoch, result })
                 });
             }
@@ -78,10 +79,17 @@ impl Effects {
                     None
                 });
             }
-            Effect::Probe(Probe { id, port, path, timeout }) => {
+            Effect::Erase { id, directory } => self.chores.run(on_thread(move || Input::Erased {
+                id,
+                result: prepare::erase(&directory).map_err(cause),
+            })),
+            Effect::Probe(Probe { id, port, path, proxied, timeout }) => {
                 let prober = self.prober.clone();
                 self.chores.run(async move {
-                    Input::Probed { id, result: prober.probe(port, path.as_deref(), timeout).await }
+                    Input::Probed {
+                        id,
+                        result: prober.probe(port, path.as_deref(), proxied, timeout).await,
+                    }
                 });
             }
             Effect::PowerFence { id, node, agent, timeout } => self.chores.run(async move {

@@ -1,10 +1,11 @@
 //! Turns a machine off with a fence agent. By their convention an agent reads `key=value` lines on
-//! standard input, and exits with 0 only once it has verified that the machine is off.
+//! standard input, exits with 0 when an action has worked, and answers `status` with 2 if the machine
+//! is off. Only that answer counts.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::process::{ExitStatus, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use berth_core::name::NodeName;
@@ -15,6 +16,7 @@ use tokio::time::timeout;
 
 use crate::keeper;
 
+const OFF: i32 = 2;
 /// Of each stream, to quote its last line.
 const KEPT_BYTES: usize = 4096;
 /// For the end of its output, which a process that it left behind can put off for ever.
@@ -30,8 +32,24 @@ pub(super) async fn power_off(
     options: &BTreeMap<String, String>,
     limit: Duration,
 ) -> anyhow::Result<()> {
+    let (begun, options) = (Instant::now(), input(node, options)?);
+    ask(command, &options, "off", 0, begun, limit).await?;
+    ask(command, &options, "status", OFF, begun, limit)
+        .await
+        .context("it is not confirmed to be off")
+}
+
+/// Of a repeated key an agent takes the last, so `action` comes last.
+async fn ask(
+    command: &[String],
+    options: &str,
+    action: &str,
+    expected: i32,
+    begun: Instant,
+    limit: Duration,
+) -> anyhow::Result<()> {
     let (program, arguments) = command.split_first().context("the fence agent has no program")?;
-    let input = input(node, options)?;
+    let input = format!("{options}action={action}\n");
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(keeper::inherited_environment()).process_group(0);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -40,23 +58,23 @@ pub(super) async fn power_off(
         _ => anyhow!("cannot run {program}: {error}"),
     })?);
     let mut said = [Vec::new(), Vec::new()];
-    let failure = match agent.converse(&input, limit, &mut said).await {
-        Some(Ok(status)) if status.success() => return Ok(()),
-        Some(Ok(status)) => match status.code() {
-            Some(code) => format!("exited with code {code}"),
-            None => format!("was killed by {status}"),
-        },
-        Some(Err(error)) => format!("was lost: {error}"),
-        None => format!("timed out after {limit:?}"),
-    };
+    let failure =
+        match agent.converse(&input, limit.saturating_sub(begun.elapsed()), &mut said).await {
+            Some(Ok(status)) if status.code() == Some(expected) => return Ok(()),
+            Some(Ok(status)) => match status.code() {
+                Some(code) => format!("exited with code {code}"),
+                None => format!("was killed by {status}"),
+            },
+            Some(Err(error)) => format!("was lost: {error}"),
+            None => format!("timed out after {limit:?}"),
+        };
     match said.iter().find_map(|bytes| last_line(bytes)) {
         Some(line) => bail!("{program} {failure}: {line}"),
         None => bail!("{program} {failure}"),
     }
 }
 
-/// Of a repeated key an agent takes the last, so `action` comes last. No error quotes a value, which
-/// may be a password.
+/// No error quotes a value, which may be a password.
 fn input(node: &NodeName, options: &BTreeMap<String, String>) -> anyhow::Result<String> {
     let mut lines = format!("nodename={node}\n");
     for (key, value) in options {
@@ -68,7 +86,7 @@ fn input(node: &NodeName, options: &BTreeMap<String, String>) -> anyhow::Result<
         );
         lines += &format!("{key}={value}\n");
     }
-    Ok(lines + "action=off\n")
+    Ok(lines)
 }
 
 impl Agent {
@@ -139,16 +157,27 @@ mod tests {
         let command = ["sh", "-c", script, file.to_str().unwrap()].map(String::from);
         let options = options.iter().map(|&(key, value)| (key.into(), value.into())).collect();
         let result = power_off(&"n2".parse().unwrap(), &command, &options, limit).await;
-        result.map_err(|error| error.to_string())
+        result.map_err(|error| format!("{error:#}"))
     }
 
     #[tokio::test]
-    async fn an_agent_is_given_its_options_and_told_last_to_turn_the_node_off() {
+    async fn an_agent_is_given_its_options_and_told_last_to_turn_the_node_off_and_to_confirm_that()
+    {
         let dir = tempfile::tempdir().unwrap();
         let (file, options) = (dir.path().join("asked"), [("action", "on"), ("plug", "a=b $c")]);
-        assert_eq!(run("cat > $0", &file, &options, PATIENCE).await, Ok(()));
+        assert_eq!(
+            run("tee -a $0 | grep -q status && exit 2; exit 0", &file, &options, PATIENCE).await,
+            Ok(())
+        );
         let asked = fs::read_to_string(file).unwrap();
-        assert_eq!(asked, "nodename=n2\naction=on\nplug=a=b $c\naction=off\n");
+        let options = "nodename=n2\naction=on\nplug=a=b $c\n";
+        assert_eq!(asked, format!("{options}action=off\n{options}action=status\n"));
+    }
+
+    #[tokio::test]
+    async fn an_agent_that_finds_the_node_on_after_turning_it_off_has_failed() {
+        let error = run("echo Status: ON", Path::new("sh"), &[], PATIENCE).await.unwrap_err();
+        assert_eq!(error, "it is not confirmed to be off: sh exited with code 0: Status: ON");
     }
 
     #[tokio::test]

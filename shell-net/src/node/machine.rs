@@ -1,13 +1,17 @@
 //! What a node says of its machine. This is the one place where a [`Profile`] is made.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, thread};
 
 use anyhow::Context;
 use berth_core::membership::{Profile, Roles};
+use berth_core::name::Name;
 use berth_core::placement::{Amounts, ByteCount, MAX_BYTES, MilliCpu};
+use berth_core::volume::Pool;
 use berth_core::workload::Kind;
+use rustix::thread::CapabilitySet;
 
 use super::{Options, gpus};
 use crate::keeper;
@@ -31,14 +35,41 @@ pub(super) fn profile(
         arch: std::env::consts::ARCH.to_owned(),
         overcommit: options.overcommit,
         gpus: options.gpus.clone().unwrap_or_else(gpus::detect),
-        pools: options.pools.clone(),
+        pools: pools(options)?,
         labels: options.labels.clone(),
         weakly_fenced: !keeper::has_namespaces(),
-        drivers: [Kind::Process].into(),
+        drivers: [Kind::Process, Kind::Script, Kind::Volume]
+            .into_iter()
+            .chain(can_address().then_some(Kind::Address))
+            .collect(),
         limits_enforced: roles.worker && can_limit(),
         machine_actions: options.machine_actions.clone(),
         ..Profile::new(address, capacity)
     })
+}
+
+/// One with no path is in the node's directory. Any other must be there: it may be a mount point.
+fn pools(options: &Options) -> anyhow::Result<BTreeMap<Name, Pool>> {
+    let mut pools = options.pools.clone();
+    for (name, pool) in &mut pools {
+        let mut path = PathBuf::from(&pool.path);
+        if pool.path.is_empty() {
+            path = options.dir.join("pools").join(name.as_str());
+            keeper::make_directories(&path, 0o755)
+                .with_context(|| format!("cannot make {}", path.display()))?;
+        }
+        let found = path.canonicalize().ok().filter(|found| found.is_dir());
+        let found = found
+            .with_context(|| format!("the pool {name} has no directory {}", path.display()))?;
+        pool.path =
+            found.into_os_string().into_string().ok().context("a pool's path must be UTF-8")?;
+    }
+    Ok(pools)
+}
+
+fn can_address() -> bool {
+    let needed = CapabilitySet::NET_ADMIN | CapabilitySet::NET_RAW;
+    rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(needed))
 }
 
 fn can_limit() -> bool {

@@ -2,6 +2,7 @@
 //! these fails or panics the whole node ends, and the keeper enforces its lease.
 
 mod chores;
+mod containers;
 mod data_dir;
 mod effects;
 pub(crate) mod engine;
@@ -20,10 +21,13 @@ mod tests;
 
 use std::sync::Arc;
 
+use crate::engine::{DEFAULT_SOCKET, Site};
+use crate::keeper::Equipment;
 use anyhow::{Context, anyhow};
 use berth_core::consensus::Tuning;
 use berth_core::membership::Profile;
 use berth_core::node::Config;
+use berth_core::workload::Kind;
 use berth_core::{Input, Node};
 use tokio::task::JoinSet;
 
@@ -50,12 +54,13 @@ const FAREWELL: &str = "stopping the node. Its keeper and workloads run on: star
 /// [`BadOptions`] and [`NoServerAnswered`].
 pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let mut stop = std::pin::pin!(stop);
+    let equipment = equipment(options)?;
     let enrolled = tokio::select! {
         enrolled = enrol::enrol(options) => enrolled?,
         () = &mut stop => return Ok(()),
     };
     let mut tasks = JoinSet::new();
-    let peers = start(enrolled, &mut tasks)?;
+    let peers = start(enrolled, equipment, &mut tasks).await?;
     let result = tokio::select! {
         () = stop => {
             tracing::info!("{FAREWELL}");
@@ -71,8 +76,24 @@ pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::R
     result
 }
 
-fn start(enrolled: Enrolled, tasks: &mut JoinSet<()>) -> anyhow::Result<Peers> {
-    let Enrolled { dir, member, profile, directory, udp, tcp, store } = enrolled;
+fn equipment(options: &Options) -> anyhow::Result<Equipment> {
+    let engine = options.container_socket.clone().unwrap_or_else(|| DEFAULT_SOCKET.into());
+    // It is not opened, which would arm it.
+    let watchdog = options.watchdog.as_ref().map(|path| {
+        path.canonicalize().with_context(|| format!("there is no watchdog at {}", path.display()))
+    });
+    Ok(Equipment { engine: std::path::absolute(engine)?, watchdog: watchdog.transpose()? })
+}
+
+async fn start(
+    enrolled: Enrolled,
+    equipment: Equipment,
+    tasks: &mut JoinSet<()>,
+) -> anyhow::Result<Peers> {
+    let Enrolled { dir, member, mut profile, directory, udp, tcp, store } = enrolled;
+    let site = Site { socket: equipment.engine.clone(), node_dir: dir.path.clone() };
+    let has_engine = member.roles.worker && containers::answers(&site).await;
+    profile.drivers.extend(has_engine.then_some(Kind::Container));
     let (store, stored) = store.unzip();
     let config = Config {
         id: member.id,
@@ -103,13 +124,23 @@ fn start(enrolled: Enrolled, tasks: &mut JoinSet<()>) -> anyhow::Result<Peers> {
         tasks.spawn(https::serve(tcp, &member.identity, router)?);
     }
     introduce(&member, &profile);
-    let (preparer, earlier) = Preparer::resume(&dir.path);
+    if member.roles.worker {
+        tasks.spawn(containers::watch(site.clone(), has_engine, inbox.local.clone()));
+    }
+    let (preparer, earlier) = Preparer::resume(site);
     // The core releases each epoch that it hears of and is not assigned. It hears of these before
     // it can ask for any, so it takes none of them for an answer.
     let unasked = |epoch| Input::Prepared { epoch, result: Err("nothing asked for it".into()) };
     let first = earlier.into_iter().map(unasked).collect();
-    let mut effects =
-        Effects::start(Arc::new(dir), store, peers.clone(), preparer, inbox.local, tasks)?;
+    let mut effects = Effects::start(
+        Arc::new(dir),
+        store,
+        peers.clone(),
+        preparer,
+        equipment,
+        inbox.local,
+        tasks,
+    )?;
     tasks.spawn(engine.run(first, move |effect| effects.carry_out(effect)));
     tasks.spawn(peers.clone().listen());
     Ok(peers)

@@ -33,10 +33,14 @@ pub struct Options {
     pub overcommit: Overcommit,
     /// `None` to detect them.
     pub gpus: Option<Vec<Gpu>>,
+    /// One with an empty path is kept in `dir`.
     pub pools: BTreeMap<Name, Pool>,
     pub labels: BTreeMap<String, String>,
     /// What the monitor actions `reboot` and `crash` run.
     pub machine_actions: BTreeMap<MonitorAction, CommandLine>,
+    /// `None` for the usual one.
+    pub container_socket: Option<PathBuf>,
+    pub watchdog: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug)]

@@ -6,6 +6,8 @@ use std::time::Duration;
 use reqwest::redirect;
 use tokio::net::TcpStream;
 
+const PROXY_TIME: Duration = Duration::from_millis(250);
+
 #[derive(Clone)]
 pub(super) struct Prober(reqwest::Client);
 
@@ -26,12 +28,14 @@ impl Prober {
         &self,
         port: u16,
         path: Option<&str>,
+        proxied: bool,
         timeout: Duration,
     ) -> Result<(), String> {
         let probe = async {
             match path {
                 Some(path) => self.get(port, path).await,
-                None => connect(port).await,
+                None if proxied => stays_open(connect(port).await?, port).await,
+                None => connect(port).await.map(drop),
             }
         };
         let late = |_| Err(format!("no answer in {timeout:?}"));
@@ -52,13 +56,21 @@ impl Prober {
     }
 }
 
-async fn connect(port: u16) -> Result<(), String> {
+async fn connect(port: u16) -> Result<TcpStream, String> {
     let [v4, v6] = loopback(port);
     match TcpStream::connect(v4).await {
-        Err(error) if TcpStream::connect(v6).await.is_err() => {
-            Err(format!("cannot connect to port {port}: {error}"))
-        }
-        _ => Ok(()),
+        Ok(stream) => Ok(stream),
+        Err(error) => TcpStream::connect(v6)
+            .await
+            .map_err(|_| format!("cannot connect to port {port}: {error}")),
+    }
+}
+
+/// An engine's proxy accepts every connection, and closes those that the container refuses.
+async fn stays_open(stream: TcpStream, port: u16) -> Result<(), String> {
+    match tokio::time::timeout(PROXY_TIME, stream.peek(&mut [0])).await {
+        Ok(Ok(0) | Err(_)) => Err(format!("nothing in the container listens behind port {port}")),
+        Ok(Ok(_)) | Err(_) => Ok(()),
     }
 }
 
@@ -76,7 +88,7 @@ mod tests {
     const PATIENCE: Duration = Duration::from_secs(60);
 
     async fn check(port: u16, path: Option<&str>, timeout: Duration) -> Result<(), String> {
-        Prober::new().unwrap().probe(port, path, timeout).await
+        Prober::new().unwrap().probe(port, path, false, timeout).await
     }
 
     /// With the request that the server got.

@@ -43,7 +43,7 @@ pub(crate) async fn founded_by(authority: &Authority, admin_token: &str) -> Hand
     tokio::spawn(engine.run(Vec::new(), move |effect| match effect {
         Effect::Write(_) => answer(Input::Written(Ok(()))),
         Effect::Compute(job) => answer(Input::Computed(job.run())),
-        Effect::Prepare { epoch, revision } => {
+        Effect::Prepare { epoch, revision, .. } => {
             let ports = revision.spec.template.ports.values().zip(22_000..);
             let ports = ports.map(|(fixed, free)| fixed.unwrap_or(free)).collect();
             answer(Input::Prepared { epoch, result: Ok(ports) })

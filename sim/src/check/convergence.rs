@@ -125,6 +125,11 @@ pub(crate) fn nothing_leaked(world: &World) -> Verdict {
 pub(crate) fn no_storage_leaked(world: &World) -> Verdict {
     let usage = world.committed.usage(&crate::scenario::namespace());
     require!(usage.is_empty(), "the namespace still uses {usage:?}");
+    require!(world.committed.erasures().next().is_none(), "a volume has not been erased");
+    for machine in &world.machines {
+        let left = machine.directories.iter().find(|path| path.starts_with("/local/"));
+        require!(left.is_none(), "{} still has {left:?}", machine.name);
+    }
     Ok(())
 }
 

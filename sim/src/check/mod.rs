@@ -2,6 +2,7 @@
 //! none of the core's logic.
 
 mod availability;
+mod belongings;
 mod convergence;
 mod copies;
 mod deadlines;
@@ -65,6 +66,8 @@ pub enum Rule {
     Constraints,
     AntiAffinity,
     Writers,
+    Addresses,
+    Erasure,
     Names,
     Quotas,
     Replicas,
@@ -132,6 +135,8 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::Constraints, Box::new(placement::Constraints)),
         (Rule::AntiAffinity, Box::new(placement::AntiAffinity)),
         (Rule::Writers, Box::new(placement::Writers)),
+        (Rule::Addresses, Box::new(belongings::Addresses)),
+        (Rule::Erasure, Box::new(belongings::Erasure)),
         (Rule::Names, Box::new(records::Names)),
         (Rule::Quotas, Box::new(records::Quotas)),
         (Rule::History, Box::new(records::Journal)),
@@ -163,6 +168,8 @@ impl Rule {
             }
             Self::AntiAffinity => "Instances that must stay apart never share a node.",
             Self::Writers => "A single-writer volume has one writer at a time.",
+            Self::Addresses => "An address is on one machine, for one instance, at a time.",
+            Self::Erasure => "Data is erased only when no volume names it and nothing uses it.",
             Self::Names => "A name has one owner.",
             Self::Quotas => "A namespace never grows past its quota.",
             Self::Replicas => "Servers have equal states at equal indexes.",

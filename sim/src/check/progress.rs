@@ -70,7 +70,10 @@ fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Verdict {
         let mut theirs = written_alone(state, &placement.revision.spec);
         let same_volume =
             theirs.any(|volume| written_alone(state, spec).any(|ours| ours == volume));
-        (own || same_volume) && is_held_up(world, spec, placement, same_volume)
+        let mut addresses = placement.template().addresses();
+        let rivals =
+            same_volume || addresses.any(|ip| spec.template.addresses().any(|ours| ours == ip));
+        (own || rivals) && is_held_up(world, spec, placement, rivals)
     };
     if !workload.is_active() || placements.any(awaits) || awaits_a_parent(world, workload) {
         return Ok(());
@@ -151,7 +154,7 @@ fn awaits_a_parent(world: &World, child: &Workload) -> bool {
 }
 
 /// Whether the workload may rightly wait for this placement, on a machine that is still faulty.
-fn is_held_up(world: &World, spec: &Spec, placement: &Placement, same_volume: bool) -> bool {
+fn is_held_up(world: &World, spec: &Spec, placement: &Placement, rivals: bool) -> bool {
     let Some(machine) = world.machine_of(placement.node).filter(|&m| !world.faults.is_healed(m))
     else {
         return false;
@@ -162,11 +165,11 @@ fn is_held_up(world: &World, spec: &Spec, placement: &Placement, same_volume: bo
         OnDisconnect::Stop if written.table.stonith => !world.can_be_fenced(machine),
         OnDisconnect::Stop => {
             let scripts =
-                written.resources.values().any(|one| one.is_started() && one.is_bare_script());
+                written.resources.values().any(|one| one.is_started() && one.outlives_its_keeper());
             scripts || world.machines[machine].profile.weakly_fenced
         }
         OnDisconnect::Keep => {
-            same_volume
+            rivals
                 || spec.template.on_disconnect == OnDisconnect::Stop
                 || placement.stop_failure().is_some()
         }

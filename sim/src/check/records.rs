@@ -41,8 +41,12 @@ fn usage(state: &State, specs: impl Iterator<Item = Spec>) -> Usage {
         add(QuotaKind::Memory, homes * each.memory.0);
         add(QuotaKind::Cpu, replicas * template.demand.cpu.0);
         add(QuotaKind::Memory, replicas * template.demand.memory.0);
-        add(QuotaKind::Gpus, replicas * template.gpu.map_or(0, |gpu| u64::from(gpu.thousandths)));
+        add(
+            QuotaKind::Gpus,
+            replicas * template.gpu.as_ref().map_or(0, |gpu| u64::from(gpu.thousandths)),
+        );
         add(QuotaKind::Workloads, 1);
+        add(QuotaKind::Addresses, template.addresses().count() as u64);
     }
     for volume in state.volumes() {
         add(QuotaKind::Volumes, 1);
@@ -185,7 +189,7 @@ fn looks(state: &State) -> BTreeMap<Subject, u64> {
     let volumes = state.volumes().map(|volume| {
         let epochs: Vec<_> =
             state.attachments(volume.name()).map(|attachment| attachment.epoch).collect();
-        (Subject::Volume(volume.id, volume.name().clone()), digest(&epochs))
+        (Subject::Volume(volume.id, volume.name().clone()), digest(&(epochs, volume.request.size)))
     });
     let quota =
         state.quota(&namespace()).map(|quota| (Subject::Namespace(namespace()), digest(quota)));

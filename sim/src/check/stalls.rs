@@ -96,7 +96,7 @@ impl Checker for Standstills {
 
 /// Whether it waits for something that only time, another workload or an operator can give.
 fn has_cause(state: &State, workload: &Workload) -> bool {
-    use Waiting::{BackOff, Frozen, Operator, Room, Start, Volume};
+    use Waiting::{Address, BackOff, Frozen, Operator, Room, Start, Volume};
     let timed = state.advancement(workload).is_some_and(|is| {
         matches!(
             is.awaited,
@@ -115,7 +115,7 @@ fn has_cause(state: &State, workload: &Workload) -> bool {
                 .flat_map(|is| &is.resources);
             matches!(
                 row.waiting,
-                Some(Room(_) | BackOff(_) | Volume(_) | Operator | Frozen | Start)
+                Some(Room(_) | BackOff(_) | Volume(_) | Address(_) | Operator | Frozen | Start)
             ) || resources.any(|one| proves && one.spent > 0 && one.state == ResourceState::Up)
         })
 }

@@ -77,7 +77,7 @@ impl Draw {
         let mut all = BTreeMap::from([(name("main"), self.resource(Kind::Process))]);
         let kinds = [("ip", Kind::Address), ("mount", Kind::Script), ("box", Kind::Container)];
         for (id, kind) in kinds.into_iter().chain([("aide", Kind::Process)]) {
-            if self.chance(50) {
+            if self.chance(50) && (kind != Kind::Address || can_have_an_address(table)) {
                 let resource = Resource {
                     optional: self.chance(20),
                     disabled: kind != Kind::Container && self.chance(5),
@@ -112,7 +112,7 @@ impl Draw {
         (table.replicas, table.fenced, table.orchestrate) = (None, None, Orchestrate::Ha);
         self.name_nodes(table);
         let hooks = [Command::Promote, Command::Demote, Command::Eligible];
-        let hooks = hooks[..self.pick(&[0, 2, 2, 3, 3, 3])].to_vec();
+        let hooks = hooks[..self.pick(&[0, 1, 2, 2, 3, 3, 3])].to_vec();
         let kind = self.pick(&[Kind::Process, Kind::Process, Kind::Container, Kind::Script]);
         let engine = Resource { standby: true, hooks, ..self.resource(kind) };
         let mut all = BTreeMap::from([(name("engine"), engine)]);
@@ -172,6 +172,8 @@ impl Draw {
     fn resource(&mut self, kind: Kind) -> Resource {
         Resource {
             kind,
+            unguarded: kind == Kind::Container && self.chance(20),
+            address_of: (kind == Kind::Address && self.chance(40)).then(|| name(WORKLOADS[0])),
             health: self.health(),
             restarts: self.chance(40).then(|| self.pick(&[0, 1])),
             start_timeout: self.chance(60).then(|| Span::millis(5000)),
@@ -207,4 +209,8 @@ impl Draw {
     fn at_times<T>(&mut self, rarity: u32, draw: impl FnOnce(&mut Self) -> T) -> Option<T> {
         (self.conduct_percent > 0 && self.chance(self.conduct_percent / rarity)).then(|| draw(self))
     }
+}
+
+fn can_have_an_address(table: &Workload) -> bool {
+    table.replicas.is_none() && (table.is_fenced() || table.orchestrate != Orchestrate::Ha)
 }

@@ -38,6 +38,7 @@ pub(super) const OPERATIONS: &[Kind] = &[
         volumes: draw.chance(30).then_some(1),
     },
     |draw| Operation::DeleteVolume(draw.volume()),
+    |draw| Operation::GrowVolume { name: draw.volume(), size_mib: draw.pick(&[120, 400]) },
     |draw| {
         let name = draw.volume();
         draw.create_volume(name)
@@ -114,6 +115,7 @@ impl Draw {
             size_mib: 100,
             shared,
             single_writer: shared && self.chance(80),
+            source: self.chance(30).then(|| "kept".to_owned()),
             nodes,
         }
     }

@@ -98,10 +98,15 @@ pub enum Operation {
         shared: bool,
         #[serde(default)]
         single_writer: bool,
+        source: Option<String>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         nodes: Vec<NodeName>,
     },
     DeleteVolume(Name),
+    GrowVolume {
+        name: Name,
+        size_mib: u64,
+    },
     Reserve {
         name: Name,
         workloads: Vec<Name>,

@@ -113,6 +113,8 @@ pub struct NodeSetup {
     pub can_be_turned_off: bool,
     /// After any of those.
     pub boot_time: Span,
+    /// It has a watchdog, which resets it if it is not fed for this long.
+    pub watchdog: Option<Span>,
 }
 
 impl Scenario {
@@ -139,11 +141,10 @@ impl Scenario {
         let mut profile =
             Profile::new(address, amounts(setup.cpu_millis, setup.memory_mib, setup.disk_mib));
         let gpu = |model| Gpu { vendor: "nvidia".to_owned(), model, memory: mebibytes(16_384) };
-        let pool =
-            |size| (pool_name(false), Pool { class: pool_name(false), size: mebibytes(size) });
+        let own = |size| (pool_name(false), pool(false, size));
         profile.overcommit.cpu_percent = setup.overcommit_percent;
         profile.gpus = setup.gpus.into_iter().map(gpu).collect();
-        profile.pools.extend(setup.pool_mib.map(pool));
+        profile.pools.extend(setup.pool_mib.map(own));
         profile.labels.extend(setup.zone.map(|zone| (ZONE.to_owned(), zone)));
         profile.arch = setup.arch.unwrap_or(profile.arch);
         profile.weakly_fenced = setup.weakly_fenced;
@@ -206,6 +207,7 @@ impl Default for NodeSetup {
             arch: None,
             weakly_fenced: false,
             joins_late: false,
+            watchdog: None,
             can_be_turned_off: false,
             boot_time: Span::millis(10_000),
         }
@@ -234,4 +236,9 @@ pub(crate) fn mebibytes(count: u64) -> ByteCount {
 
 fn amounts(cpu_millis: u64, memory_mib: u64, disk_mib: u64) -> Amounts {
     Amounts { cpu: MilliCpu(cpu_millis), memory: mebibytes(memory_mib), disk: mebibytes(disk_mib) }
+}
+
+pub(crate) fn pool(shared: bool, size_mib: u64) -> Pool {
+    let class = pool_name(shared);
+    Pool { path: format!("/{class}"), class, size: mebibytes(size_mib) }
 }

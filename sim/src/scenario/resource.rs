@@ -1,7 +1,8 @@
 //! A `[workload.NAME.resource.ID]` table, and the commands that a simulated resource has.
 
-use std::net::Ipv4Addr;
+use std::net::Ipv6Addr;
 
+use berth_core::format::digest;
 use berth_core::name::Name;
 use berth_core::workload::{self as spec, Capped, Check, DEFAULT_DEMAND, Driver, Health, Hook};
 use berth_core::workload::{Recurring, Schedule, Standby};
@@ -28,6 +29,11 @@ pub struct Resource {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hooks: Vec<Command>,
     pub restarts: Option<u32>,
+    /// Of a container.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unguarded: bool,
+    /// Of an address: the workload whose address it is, if not its own.
+    pub address_of: Option<Name>,
     pub start_timeout: Option<Span>,
     pub stop_timeout: Option<Span>,
     /// Of a sync or a task.
@@ -130,14 +136,15 @@ impl Resource {
         !self.disabled && self.kind < Kind::Sync
     }
 
-    /// Whether nothing but its own stop command, or a power cut, can end it.
-    pub(crate) fn is_bare_script(&self) -> bool {
-        self.kind == Kind::Script && self.inside.is_none()
+    /// Whether nothing but a stop command or its engine, or a power cut, can end it.
+    pub(crate) fn outlives_its_keeper(&self) -> bool {
+        (self.kind == Kind::Script && self.inside.is_none())
+            || (self.kind == Kind::Container && self.unguarded)
     }
 
     /// A check of a port uses the one that has the resource's name.
-    pub(super) fn spec(&self, id: &Name) -> spec::Resource {
-        let plain = spec::Resource::new(id.clone(), self.driver(id));
+    pub(super) fn spec(&self, workload: &Name, id: &Name) -> spec::Resource {
+        let plain = spec::Resource::new(id.clone(), self.driver(workload, id));
         let check = |check| match check {
             HealthCheck::Http => Check::Http { port: id.clone(), path: "/".to_owned() },
             HealthCheck::Tcp => Check::Tcp { port: id.clone() },
@@ -162,7 +169,7 @@ impl Resource {
         }
     }
 
-    fn driver(&self, id: &Name) -> Driver {
+    fn driver(&self, workload: &Name, id: &Name) -> Driver {
         let line = |program: &str| vec![program.to_owned()];
         let job = |command: Command| Recurring {
             command: command.line(),
@@ -171,12 +178,16 @@ impl Resource {
         };
         match self.kind {
             Kind::Address => {
-                let ip = Ipv4Addr::new(198, 51, 100, 1).into();
-                Driver::Address { ip, prefix: 24, interface: "eth0".to_owned() }
+                let host = digest(&(self.address_of.as_ref().unwrap_or(workload), id));
+                let ip = Ipv6Addr::from(0x2001_0db8 << 96 | u128::from(host)).into();
+                Driver::Address { ip, prefix: 64, interface: "eth0".to_owned() }
             }
             Kind::Volume => Driver::Volume { name: id.clone() },
-            Kind::Script => Driver::Script { start: line("start"), stop: line("stop") },
-            Kind::Container => Driver::Container { image: "image".to_owned(), command: Vec::new() },
+            Kind::Script => Driver::Script { start: line("start"), stop: line("stop"), ocf: None },
+            Kind::Container => Driver::Container(Box::new(spec::Container {
+                guard: !self.unguarded,
+                ..spec::Container::new("image".to_owned())
+            })),
             Kind::Process => Driver::Process { command: line("serve") },
             Kind::Sync => Driver::Sync {
                 job: job(Command::Sync),

@@ -66,6 +66,7 @@ pub struct Workload {
     pub monitor_action: Option<MonitorAction>,
     pub fallback: Option<MonitorAction>,
     pub stonith: bool,
+    pub trust_lease: bool,
     /// These three are of the one process that it has if it lists no resource.
     pub health: Option<HealthCheck>,
     pub restarts: Option<u32>,
@@ -155,7 +156,11 @@ impl Workload {
     }
 
     fn template(&self, table: &Name, plain: Template) -> Template {
-        let resources: Vec<_> = self.resources().iter().map(|(id, one)| one.spec(id)).collect();
+        let resources: Vec<_> = self
+            .resources()
+            .iter()
+            .map(|(id, one)| one.spec(self.name.as_ref().unwrap_or(table), id))
+            .collect();
         let ports = resources.iter().filter_map(|resource| resource.health.as_ref()?.port());
         let used = |names: &[Name], read_only| -> Vec<_> {
             names.iter().map(|name| VolumeUse { name: name.clone(), read_only }).collect()
@@ -175,6 +180,7 @@ impl Workload {
             anti_affinity: self.anti_affinity.clone(),
             on_disconnect: if self.is_fenced() { OnDisconnect::Stop } else { OnDisconnect::Keep },
             resources,
+            trust_lease: self.trust_lease,
             ..plain
         }
     }

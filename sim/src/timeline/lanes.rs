@@ -165,7 +165,9 @@ impl<'a> Builder<'a> {
                 self.begin(Subject::Promotion(lane, tree), lane, Kind::Fenced, label, what);
             }
             Happening::Demoted(tree) => self.finish(&Subject::Promotion(lane, tree)),
-            Happening::Concluded(_) => self.add(lane, Kind::Step, String::new(), what),
+            Happening::Concluded(_) | Happening::Erased(_) => {
+                self.add(lane, Kind::Step, String::new(), what)
+            }
             Happening::TurnedOff(_) => self.add(lane, Kind::KeeperEnd, String::new(), what),
             Happening::TreeRefused(_)
             | Happening::TreeReady(_)

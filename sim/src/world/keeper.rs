@@ -33,7 +33,7 @@ impl World {
     pub(super) fn connect(&mut self, machine: usize) {
         let node = self.node_mut(machine).pid;
         let super::Machine { keeper, health, .. } = &self.machines[machine];
-        if keeper.is_none() && !health.keeper_down && self.stop_orphaned_scripts(machine) {
+        if keeper.is_none() && !health.keeper_down {
             self.start_keeper(machine);
         }
         let Some(keeper) = self.machines[machine].keeper.as_ref().map(|keeper| keeper.pid) else {
@@ -97,11 +97,15 @@ impl World {
         if self.machines[machine].profile.weakly_fenced {
             self.kill_trees(machine, Ending::ByNextKeeper);
         }
+        let pid = self.processes.spawn();
+        let mut core = Keeper::new(self.machines[machine].clock.read(self.now));
+        self.bequeath(machine, pid, &mut core);
+        self.scenario.setup(machine).watchdog.into_iter().for_each(|_| core.feed_watchdog());
         self.machines[machine].keeper = Some(KeeperProcess {
             lease: None,
             epochs: BTreeSet::new(),
-            pid: self.processes.spawn(),
-            core: Keeper::new(self.machines[machine].clock.read(self.now)),
+            pid,
+            core,
             node: None,
             timer: None,
             self_kill_at: None,
@@ -130,12 +134,17 @@ impl World {
                 Effect::Terminate(tree) => self.terminate_tree(machine, pid, tree),
                 Effect::Kill(tree) => self.kill_tree(machine, pid, tree),
                 Effect::Limit(epoch, limits) => self.limit_trees(machine, epoch, limits),
+                Effect::Extend(tree, until) => self.extend_tree(machine, pid, tree, until),
+                Effect::FeedWatchdog => self.feed_watchdog(machine),
                 Effect::Forget(epoch) => _ = self.keeper_mut(machine).epochs.remove(&epoch),
                 Effect::SelfKillAt(at) => {
                     self.keeper_mut(machine).self_kill_at = at;
                     at.into_iter().for_each(|at| self.arm_self_kill(machine, at));
                 }
-                Effect::Quit => return self.stop_keeper(machine, "quits"),
+                Effect::Quit => {
+                    self.machines[machine].fed_at = None;
+                    return self.stop_keeper(machine, "quits");
+                }
             }
         }
         self.set_keeper_timer(machine);

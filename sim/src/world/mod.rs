@@ -18,7 +18,7 @@ mod steps;
 mod stops;
 mod trees;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -82,6 +82,10 @@ pub(crate) struct Machine {
     pub trees: Vec<Tree>,
     pub health: faults::Health,
     pub joining: bool,
+    /// Of volumes.
+    pub directories: BTreeSet<String>,
+    /// When its watchdog was last fed, while that is armed.
+    fed_at: Option<Duration>,
     directory: Directory,
     /// What was prepared here, which tells the size of a tree.
     revisions: BTreeMap<Epoch, Arc<Revision>>,
@@ -100,6 +104,7 @@ pub(crate) struct Costs {
 #[derive(Clone, Copy, strum::IntoStaticStr, strum::EnumIter)]
 #[strum(serialize_all = "snake_case")]
 enum WorldMark {
+    AddressRanOut,
     ClientGaveUp,
     FenceFailed,
     FencedTreeKilledByLapse,
@@ -111,6 +116,7 @@ enum WorldMark {
     StopFailed,
     TreeOutlivedKeeper,
     UnsyncedWriteLost,
+    VolumeErased,
 }
 
 /// The goal of each orchestration that succeeds is a mark, and so is the verdict of any other.
@@ -155,6 +161,8 @@ impl World {
                 trees: Vec::new(),
                 health: faults::Health::default(),
                 joining: false,
+                directories: BTreeSet::new(),
+                fed_at: None,
                 directory: Directory::default(),
                 revisions: BTreeMap::new(),
                 last_port: 1024,

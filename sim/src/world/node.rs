@@ -7,6 +7,7 @@ use berth_core::monitor::Epoch;
 use berth_core::node::{Config, Event};
 use berth_core::state::{State, Version};
 use berth_core::time::{Now, WallTime};
+use berth_core::volume::{VolumeDirectory, VolumeId};
 use berth_core::{Effect, Input, Node};
 use rand::Rng;
 
@@ -134,12 +135,16 @@ impl World {
                 let due = self.now + self.millis(0..=30);
                 self.tell_node(machine, due, Input::Computed(job.run()));
             }
-            Effect::Prepare { epoch, revision } => {
+            Effect::Prepare { epoch, revision, volumes } => {
+                self.machines[machine]
+                    .directories
+                    .extend(volumes.values().map(VolumeDirectory::path));
                 self.machines[machine].revisions.insert(epoch, revision);
                 self.node_mut(machine).prepared.insert(epoch);
                 self.prepare(machine, epoch);
             }
             Effect::Release(epoch) => drop(self.node_mut(machine).prepared.remove(&epoch)),
+            Effect::Erase { id, directory } => self.erase(machine, id, directory.path()),
             Effect::Probe(probe) => self.probe(machine, probe),
             Effect::PowerFence { id, timeout, .. } => self.power_fence(machine, id, timeout),
             Effect::Keeper(order) => self.order(machine, order),
@@ -150,6 +155,20 @@ impl World {
             Effect::Event(_) => {}
             Effect::Mark(mark) => self.trace.mark(mark),
         }
+    }
+
+    fn erase(&mut self, machine: usize, id: VolumeId, path: String) {
+        let (pid, due) = (self.node_mut(machine).pid, self.now + self.millis(0..=2000));
+        self.post(pid, due, move |world| {
+            let fails = world.machines[machine].health.driver_fails;
+            if !fails {
+                world.machines[machine].directories.remove(&path);
+                world.trace.mark(super::WorldMark::VolumeErased);
+                world.record(Some(machine), Happening::Erased(path));
+            }
+            let result = if fails { Err("the driver failed".to_owned()) } else { Ok(()) };
+            world.handle_node(machine, Input::Erased { id, result });
+        });
     }
 
     fn prepare(&mut self, machine: usize, epoch: Epoch) {

@@ -1,4 +1,4 @@
-//! Machines that Berth itself turns off, by a fence agent or a command. Each boots again later.
+//! Machines that Berth itself turns off, by a fence agent, a command or a watchdog. Each boots again later.
 
 use std::time::Duration;
 
@@ -52,6 +52,17 @@ impl World {
             world.post(pid, world.now, move |world| {
                 world.handle_node(machine, Input::PowerFenced { id, result });
             });
+        });
+    }
+
+    pub(super) fn feed_watchdog(&mut self, machine: usize) {
+        let (timeout, now) =
+            (self.scenario.setup(machine).watchdog.expect("it has one").0, self.now);
+        self.machines[machine].fed_at = Some(now);
+        self.after(timeout, move |world| {
+            if world.machines[machine].fed_at.take_if(|last| *last == now).is_some() {
+                world.restart_machine(machine, "its watchdog");
+            }
         });
     }
 

@@ -5,10 +5,10 @@ use berth_core::monitor::{Intent, Switch};
 use berth_core::namespace::QuotaKind;
 use berth_core::request::Change;
 use berth_core::reservation::Reserve;
-use berth_core::volume::{NewVolume, Pool, PoolChoice};
+use berth_core::volume::{NewVolume, PoolChoice};
 use berth_core::workload::LifeChange;
 
-use crate::scenario::{Operation, Scenario, full_name, mebibytes, namespace, pool_name};
+use crate::scenario::{Operation, Scenario, full_name, mebibytes, namespace, pool, pool_name};
 
 impl Scenario {
     /// `None` for a read.
@@ -46,7 +46,7 @@ impl Scenario {
             Operation::Provision(name) => ask(name, Intent::Provision),
             Operation::Unprovision(name) => ask(name, Intent::Unprovision),
             Operation::Purge(name) => ask(name, Intent::Purge),
-            Operation::Resize(name) => ask(name, Intent::Resize { size: mebibytes(1024) }),
+            Operation::Resize(name) => ask(name, Intent::Resize { size: mebibytes(128) }),
             Operation::Abort(name) => ask(name, Intent::Abort),
             Operation::Clear(name) => ask(name, Intent::Clear),
             Operation::Touch(name) => life(name, LifeChange::Touch),
@@ -83,11 +83,10 @@ impl Scenario {
                 ];
                 Change::PutNamespace(namespace(), limits.into())
             }
-            Operation::SharedPool { size_mib } => Change::PutPool(
-                pool_name(true),
-                Pool { class: pool_name(true), size: mebibytes(*size_mib) },
-            ),
-            Operation::CreateVolume { name, size_mib, shared, single_writer, nodes } => {
+            Operation::SharedPool { size_mib } => {
+                Change::PutPool(pool_name(true), pool(true, *size_mib))
+            }
+            Operation::CreateVolume { name, size_mib, shared, single_writer, source, nodes } => {
                 let plain = NewVolume::new(
                     full_name(name),
                     PoolChoice::Named(pool_name(*shared)),
@@ -95,11 +94,15 @@ impl Scenario {
                 );
                 Change::CreateVolume(Box::new(NewVolume {
                     single_writer: *single_writer,
+                    source: source.clone(),
                     nodes: nodes.clone(),
                     ..plain
                 }))
             }
             Operation::DeleteVolume(name) => Change::DeleteVolume(full_name(name)),
+            Operation::GrowVolume { name, size_mib } => {
+                Change::GrowVolume(full_name(name), mebibytes(*size_mib))
+            }
         })
     }
 }

@@ -1,9 +1,11 @@
 //! How trees are stopped and killed. After SIGKILL one takes as long as Berth allows for, more
-//! often than not. A script is different: only its own stop command ends it, or a power cut.
+//! often than not. A script is different: only its own stop command ends it, or a power cut. When
+//! a keeper dies, its drivers are taken to die with it, and to stop nothing.
 
 use std::time::Duration;
 
-use berth_core::keeper::{Exit, Input, TreeId};
+use berth_core::keeper::{Exit, Input, Keeper, TreeId};
+use berth_core::time::Instant;
 
 use super::process::Pid;
 use super::{Tree, World, WorldMark};
@@ -12,6 +14,8 @@ use crate::trace::{Ending, Happening};
 
 /// The promised 150 ms, less the four timers of madsim, each 1 ms late at most, that lead up to it.
 const KILL_TIME: Duration = Duration::from_millis(146);
+/// How late Linux may be in removing an address.
+const ADDRESS_LINGER: Duration = Duration::from_millis(1250);
 const KILL_TIME_PER_GIB: Duration = Duration::from_millis(100);
 
 impl World {
@@ -30,7 +34,7 @@ impl World {
         };
         let now = self.machines[machine].keeper.as_ref();
         let lapsed = (tree.label.fenced || tree.promoted) && now.is_some_and(|k| k.lease.is_none());
-        let (number, script) = (tree.number, tree.is_bare_script());
+        let (number, script) = (tree.number, tree.outlives_its_keeper());
         let how = if lapsed { Ending::Lapsed } else { Ending::Killed };
         if lapsed {
             self.trace.mark(WorldMark::FencedTreeKilledByLapse);
@@ -45,30 +49,64 @@ impl World {
     pub(super) fn orphan_trees(&mut self, machine: usize) {
         let super::Machine { trees, profile, .. } = &self.machines[machine];
         let weakly_fenced = profile.weakly_fenced;
-        if trees.iter().any(|tree| weakly_fenced || tree.is_bare_script()) {
+        if trees.iter().any(|tree| weakly_fenced || tree.outlives_its_keeper()) {
             self.trace.mark(WorldMark::TreeOutlivedKeeper);
         }
         if !weakly_fenced {
             self.kill_trees(machine, Ending::WithKeeper);
         }
+        for number in self.numbers(machine, Tree::is_address) {
+            self.let_run_out(machine, number);
+        }
     }
 
-    /// All but scripts.
+    pub(super) fn extend_tree(
+        &mut self,
+        machine: usize,
+        keeper: Pid,
+        id: TreeId,
+        until: Option<Instant>,
+    ) {
+        let number = self.held(machine, keeper, id).map(|tree| tree.number);
+        number
+            .and_then(|number| self.tree_mut(machine, number))
+            .into_iter()
+            .for_each(|tree| tree.launch.until = until);
+    }
+
+    fn let_run_out(&mut self, machine: usize, number: usize) {
+        let Some(until) = self.tree(machine, number).and_then(|tree| tree.launch.until) else {
+            return;
+        };
+        let due = self.machines[machine].clock.when(until + ADDRESS_LINGER);
+        self.after(due.saturating_sub(self.now), move |world| {
+            if world.tree(machine, number).is_some() {
+                world.trace.mark(WorldMark::AddressRanOut);
+                world.end_tree(machine, number, Exit::Fenced, Ending::WithKeeper);
+            }
+        });
+    }
+
+    /// All that a signal can end.
     pub(super) fn kill_trees(&mut self, machine: usize, how: Ending) {
-        for number in self.numbers(machine, |tree| !tree.is_bare_script()) {
+        for number in
+            self.numbers(machine, |tree| !tree.outlives_its_keeper() && !tree.is_address())
+        {
             self.sigkill(machine, number, how);
         }
     }
 
-    /// A new keeper takes no orders until this is true.
-    pub(super) fn stop_orphaned_scripts(&mut self, machine: usize) -> bool {
-        for number in self.numbers(machine, |tree| tree.is_bare_script() && !tree.stopping) {
-            self.ask_to_stop(machine, number, Ending::ByNextKeeper);
+    /// A new keeper finds the records of these.
+    pub(super) fn bequeath(&mut self, machine: usize, keeper: Pid, core: &mut Keeper) {
+        let trees = self.machines[machine].trees.iter_mut();
+        for tree in trees.filter(|tree| tree.outlives_its_keeper() || tree.is_address()) {
+            tree.keeper = keeper;
+            core.inherit(tree.launch.tree, tree.launch.fenced || tree.launch.promotable);
         }
-        !self.machines[machine].trees.iter().any(Tree::is_bare_script)
     }
 
     pub(super) fn cut_power_to_trees(&mut self, machine: usize) {
+        self.machines[machine].fed_at = None;
         for tree in std::mem::take(&mut self.machines[machine].trees) {
             self.record(Some(machine), Happening::TreeGone(tree.label, Ending::PowerCut));
         }

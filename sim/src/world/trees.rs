@@ -49,8 +49,12 @@ impl Tree {
         self.written.resources.get(self.label.resource.as_ref()?)
     }
 
-    pub fn is_bare_script(&self) -> bool {
-        self.label.command.is_none() && self.resource().is_some_and(Resource::is_bare_script)
+    pub fn outlives_its_keeper(&self) -> bool {
+        self.label.command.is_none() && self.resource().is_some_and(Resource::outlives_its_keeper)
+    }
+
+    pub fn is_address(&self) -> bool {
+        matches!(self.launch.driver, Driver::Address { .. })
     }
 
     pub fn build(&self) -> &str {
@@ -66,7 +70,7 @@ impl Tree {
 
 impl World {
     pub(super) fn spawn_tree(&mut self, machine: usize, keeper: Pid, launch: Launch) {
-        let (id, container) = (launch.tree, launch.inside);
+        let (id, container) = (launch.tree, launch.container());
         let tree = self.grow(machine, keeper, launch);
         let due = self.now + self.millis(0..=20);
         let refusal = if self.machines[machine].health.driver_fails {
@@ -137,7 +141,7 @@ impl World {
             return;
         };
         let Tree { label, keeper, launch, .. } = trees.remove(position);
-        let inside = trees.iter().filter(|tree| tree.launch.inside == Some(launch.tree));
+        let inside = trees.iter().filter(|tree| tree.launch.container() == Some(launch.tree));
         let inside: Vec<_> = inside.map(|tree| tree.number).collect();
         if how == Ending::Succeeded && label.is_of_instance() {
             self.readiness.note_completed(label.epoch);

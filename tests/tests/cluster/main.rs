@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod dev;
+mod drivers;
 mod examples;
 mod exec;
 mod fencing;

@@ -1,4 +1,4 @@
-//! A takeover that waits for a fence agent. The agent is a script that only writes files.
+//! A takeover that waits for a fence agent. Every agent here only writes files.
 
 use std::fs;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use berth_tests::{Cluster, Witness, require_namespaces, uptime, wait_until};
 
 use crate::{BERTH, script};
 
-const AGENT: &str = "cat >> asked
+const AGENT: &str = "if tee -a asked | grep -q action=status; then exit 2; fi
     if [ -e hangs ]; then sleep 301; fi
     if [ -e fails ]; then echo 'the switch did not answer' >&2; exit 1; fi";
 const ASKED: &str = "nodename=n2\nplug=7\naction=off\n";
@@ -16,7 +16,7 @@ const ASKED: &str = "nodename=n2\nplug=7\naction=off\n";
 fn a_takeover_follows_once_the_agent_has_turned_the_node_off() {
     let (cluster, _) = lose_a_node("succeeds");
     wait_for_the_takeover(&cluster);
-    assert_eq!(asked(&cluster), ASKED);
+    assert_eq!(asked(&cluster), format!("{ASKED}{}", ASKED.replace("off", "status")));
 }
 
 #[test]
@@ -42,6 +42,34 @@ fn an_agent_that_hangs_blocks_the_takeover_until_it_is_killed_and_tried_again() 
     assert!(!cluster.sandbox.path("on-n1").exists());
     fs::remove_file(cluster.sandbox.path("fails")).unwrap();
     wait_for_the_takeover(&cluster);
+}
+
+#[test]
+#[ignore = "needs fence-agents"]
+fn fence_dummy_blocks_the_takeover_while_it_fails_and_allows_it_once_it_confirms() {
+    let mut cluster = BERTH.cluster(1);
+    cluster.add("n2", &["--role", "worker"]);
+    let (unused, power) = (cluster.sandbox.path("unused"), cluster.sandbox.path("power"));
+    fs::write(&power, "on").unwrap();
+    let set_agent = |cluster: &Cluster, node, options: &[String]| {
+        let options = options.iter().flat_map(|option| ["--option", option]);
+        let words =
+            ["node", "fence-agent", node].into_iter().chain(options).chain(["--", "fence_dummy"]);
+        cluster.run(&Vec::from_iter(words)).ok();
+    };
+    set_agent(&cluster, "n1", &[format!("status_file={}", unused.display())]);
+    set_agent(&cluster, "n2", &["type=fail", "power_timeout=1"].map(String::from));
+    // A script is weakly fenced, so its lease says nothing.
+    cluster.apply(
+        "[workload.db]\nnodes = ['n2', 'n1']\nstonith = true
+        resource.a = { start = ['sh', '-c', 'touch on-$BERTH_NODE'], stop = ['true'] }",
+    );
+    cluster.kill_everything("n2");
+    wait_for_status(&cluster, "no takeover, since n2 could not be fenced: fence_dummy exited");
+    assert!(!cluster.sandbox.path("on-n1").exists());
+    set_agent(&cluster, "n2", &[format!("status_file={}", power.display())]);
+    wait_for_the_takeover(&cluster);
+    assert_eq!(fs::read_to_string(power).unwrap(), "off");
 }
 
 /// It returns once a workload with no `stonith` has failed over from that node, and returns that.

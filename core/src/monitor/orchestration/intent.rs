@@ -192,8 +192,15 @@ impl State {
                 self.begin_stop(id, Goal::Purged, changes)
             }
             Intent::Resize { size } => {
-                self.check_hook(&workload, Hook::Resize)?;
+                let volumes = workload.spec().template.volumes.iter();
+                let mut written = volumes.filter(|used| !used.read_only).peekable();
+                if written.peek().is_none() {
+                    self.check_hook(&workload, Hook::Resize)?;
+                }
                 self.make_way(id, changes)?;
+                for used in written {
+                    self.grow_volume(&name.sibling(&used.name), size, changes)?;
+                }
                 Ok(self.begin(id, Goal::Resized { size }, changes))
             }
             Intent::Abort => {

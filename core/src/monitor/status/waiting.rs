@@ -23,6 +23,7 @@ pub enum Waiting {
     StopFailed(NodeName, String),
     Turn,
     Volume(Name),
+    Address(std::net::IpAddr),
     /// Its policy leaves the choice of node to an operator.
     Operator,
     Frozen,
@@ -61,6 +62,7 @@ impl fmt::Display for Waiting {
             Self::Volume(volume) => {
                 write!(f, "waiting until the volume {volume} has no other writer")
             }
+            Self::Address(ip) => write!(f, "waiting until no other instance has the address {ip}"),
             Self::Operator => {
                 f.write_str("waiting for an operator to name a node, with `berth switch --to`")
             }

@@ -1,4 +1,4 @@
-//! Which running process an exec goes beside.
+//! Which running process or container an exec goes beside.
 
 use axum::http::StatusCode;
 use berth_core::keeper::{Part, TreeId};
@@ -51,6 +51,10 @@ impl Place {
     }
 }
 
+fn is_program(resource: &Resource) -> bool {
+    matches!(resource.kind(), Kind::Container | Kind::Process)
+}
+
 /// Those that run, in the order in which they start.
 fn processes(placement: &Placement) -> impl Iterator<Item = (TreeId, &Resource)> {
     let runs = |index: usize| match &placement.phase {
@@ -60,7 +64,7 @@ fn processes(placement: &Placement) -> impl Iterator<Item = (TreeId, &Resource)>
         _ => false,
     };
     let resources = placement.template().in_order().into_iter();
-    let running = resources.filter(move |&(index, it)| it.kind() == Kind::Process && runs(index));
+    let running = resources.filter(move |&(index, it)| is_program(it) && runs(index));
     running.map(|(index, it)| {
         (TreeId { epoch: placement.epoch, part: Part::Resource(index as u8) }, it)
     })
@@ -76,7 +80,7 @@ fn standby(state: &State, placement: &Placement, resource: &Resource) -> Option<
 fn why_not(workload: &Workload, query: &ExecQuery) -> ApiError {
     let name = workload.revision.full_name();
     let resources = workload.spec().template.in_order().into_iter().map(|(_, resource)| resource);
-    let processes = resources.filter(|resource| resource.kind() == Kind::Process);
+    let processes = resources.filter(|resource| is_program(resource));
     let ids = Vec::from_iter(processes.map(|resource| resource.id.as_str()));
     if let Some(id) = query.resource.as_deref().filter(|id| !ids.contains(id)) {
         let ids = if ids.is_empty() { "none".to_owned() } else { ids.join(", ") };

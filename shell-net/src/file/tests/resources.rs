@@ -1,5 +1,6 @@
 use berth_core::workload::{
-    Check, Context, DEFAULT_DEMAND, Driver, Health, Hook, Recurring, Resource, Schedule, Standby,
+    Check, Container, Context, DEFAULT_DEMAND, Driver, Health, Hook, Published, Recurring,
+    Resource, Schedule, Standby,
 };
 use strum::IntoEnumIterator;
 
@@ -17,7 +18,7 @@ fn the_short_forms_are_one_resource_named_main() {
         let long = resources(&format!("[workload.db.resource.main]\n{kind}\n{keys}"));
         assert_eq!(resources(&format!("{kind}\n{keys}")), long);
     }
-    let mut main = Resource::main(Driver::Container { image: "i".into(), command: Vec::new() });
+    let mut main = Resource::main(Driver::Container(Box::new(Container::new("i".into()))));
     (main.context.user, main.context.working_dir) = (Some("1000".into()), Some("/srv".into()));
     [main.restart_delay, main.start_timeout, main.stop_timeout] =
         [1, 60, 0].map(Duration::from_secs);
@@ -51,8 +52,11 @@ fn each_kind_is_told_by_its_keys() {
             interface: "eth0".into(),
         },
         Driver::Volume { name: name("data") },
-        Driver::Script { start: words("up"), stop: words("down") },
-        Driver::Container { image: "i".into(), command: words("c") },
+        Driver::Script { start: words("up"), stop: words("down"), ocf: None },
+        Driver::Container(Box::new(Container {
+            command: words("c"),
+            ..Container::new("i".into())
+        })),
         Driver::Process { command: words("p") },
         Driver::Sync { job: daily("s", 60), max_delay: Some(Duration::from_secs(120)) },
         Driver::Task { job: daily("t", 3600) },
@@ -106,4 +110,47 @@ fn a_check_takes_the_only_port_unless_it_names_one() {
         tcp,
         Health { check: Check::Tcp { port: name("b") }, interval, timeout, failures: 2 }
     );
+}
+
+#[test]
+fn a_port_of_a_container_has_its_number_inside_and_a_free_one_on_the_node() {
+    let template =
+        |keys: &str| read(format!("[workload.db]\n{keys}")).unwrap().specs.remove(0).template;
+    let seen = |keys: &str| {
+        let template = template(keys);
+        let inside =
+            template.container_of_port(&name("p")).map(|(one, port)| (one.id.clone(), port));
+        (template.ports[&name("p")], inside)
+    };
+    let into = |id, port, udp| Some((name(id), Published { port, udp }));
+    assert_eq!(seen("image = 'i'\nports.p = { port = 80 }"), (None, into("main", Some(80), false)));
+    let fixed = "image = 'i'\nports.p = { port = 53, host_port = 5353, protocol = 'udp' }";
+    assert_eq!(seen(fixed), (Some(5353), into("main", Some(53), true)));
+    assert_eq!(seen("image = 'i'\nnetwork = 'host'\nports.p = { port = 80 }"), (Some(80), None));
+    let two =
+        "resource = { a.image = 'i', b = { command = ['c'], inside = 'a' }, c.command = ['c'] }";
+    assert_eq!(seen(&format!("{two}\nports.p.resource = 'b'")), (None, into("a", None, false)));
+    assert_eq!(seen(&format!("{two}\nports.p = {{ resource = 'c', port = 1 }}")), (Some(1), None));
+}
+
+#[test]
+fn an_agent_is_a_script_whose_commands_are_its_actions() {
+    let read = resources(
+        "nodes = ['n1']
+        [workload.db.resource.a]
+        ocf = 'ocf:heartbeat:Stateful'
+        params = { state = 'x', n = 1, on = true }
+        standby = true
+        promotable = true
+        health.interval = '1s'",
+    );
+    let action = |action| words(&format!("/usr/lib/ocf/resource.d/heartbeat/Stateful {action}"));
+    let Driver::Script { start, stop, ocf: Some(ocf) } = &read[0].driver else {
+        panic!("{read:?}")
+    };
+    assert_eq!([start, stop], [&action("start"), &action("stop")]);
+    assert_eq!(Vec::from_iter(read[0].hooks.values()), [&action("promote"), &action("demote")]);
+    assert_eq!(Vec::from_iter(ocf.params.values()), ["1", "true", "x"]);
+    let health = read[0].health.clone().unwrap();
+    assert_eq!((health.check, health.interval.as_secs()), (Check::Command(action("monitor")), 1));
 }

@@ -1,10 +1,12 @@
 //! Random specs, written back and read again.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use berth_core::workload::{
-    Check, Context, DEFAULT_DEMAND, Driver, Expiry, File, Health, Hook, Job, Kind, MonitorAction,
-    Recovery, Recurring, Resource, Schedule, Standby, Template, Update, VolumeUse,
+    Check, Container, Context, DEFAULT_DEMAND, Driver, Expiry, File, Health, Hook, Job, Kind,
+    MonitorAction, Mount, MountSource, Ocf, Published, Recovery, Recurring, Resource, Schedule,
+    Standby, Template, Update, VolumeUse,
 };
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -52,6 +54,15 @@ fn a_difference_is_empty_only_between_equal_specs() {
         }
         assert_eq!(diff(Some(&old), &new).is_empty(), old == new, "seed {seed}");
     }
+}
+
+/// An agent's check and its role's hooks are its actions.
+fn with_agents_own(mut resource: Resource) -> Resource {
+    let Some(ocf) = resource.driver.ocf() else { return resource };
+    let (monitor, timing) = (ocf.health(), resource.health.take());
+    resource.hooks.retain(|hook, _| !matches!(hook, Hook::Promote | Hook::Demote));
+    let health = Some(Health { check: monitor.check.clone(), ..timing.unwrap_or(monitor) });
+    Resource { health, ..ocf::with_actions(resource) }
 }
 
 struct Dice(ChaCha8Rng);
@@ -127,10 +138,14 @@ impl Dice {
             owner: dice.maybe(Self::text),
         };
         let ports = [(name("http"), self.maybe(|dice| dice.0.random())), (name("z"), None)];
+        let ports: BTreeMap<_, _> = ports.into_iter().take(self.0.random_range(0..3)).collect();
+        let mut resources: Vec<_> =
+            ids.iter().map(|id| self.resource(name(id))).map(with_agents_own).collect();
+        ports.keys().for_each(|port| self.publish(port, &mut resources));
         Template {
-            resources: ids.iter().map(|id| self.resource(name(id))).collect(),
+            resources,
             env: self.maybe(|dice| (dice.text(), dice.text())).into_iter().collect(),
-            ports: ports.into_iter().take(self.0.random_range(0..3)).collect(),
+            ports,
             files: self.maybe(file).into_iter().collect(),
             demand,
             capped,
@@ -143,10 +158,33 @@ impl Dice {
         }
     }
 
+    /// A port must be some resource's, and that may be a container.
+    fn publish(&mut self, port: &Name, resources: &mut [Resource]) {
+        let outer = resources.iter_mut().filter(|one| one.context.inside.is_none());
+        let mut outer = Vec::from_iter(outer);
+        let chosen = self.0.random_range(0..outer.len().max(1));
+        let owner = outer.get_mut(chosen).filter(|one| container::has_own_network(one));
+        if let Some(Driver::Container(container)) = owner.map(|one| &mut one.driver) {
+            let published =
+                Published { port: self.maybe(|dice| dice.0.random()), udp: self.rarely() };
+            container.ports.insert(port.clone(), published);
+        }
+    }
+
+    fn mount(&mut self) -> Mount {
+        let volume = MountSource::Volume { name: name("data"), subpath: self.maybe(Self::text) };
+        let source = self.pick(&[volume, MountSource::Host("/etc/é".into())]);
+        Mount { source, path: "/data".into(), read_only: self.rarely() }
+    }
+
     fn resource(&mut self, id: Name) -> Resource {
         let mut resource = Resource::new(id, self.driver());
         resource.context.user = self.maybe(Self::text);
         resource.context.working_dir = self.maybe(Self::text);
+        resource
+            .context
+            .mounts
+            .extend(self.maybe(Self::mount).filter(|_| resource.driver.ocf().is_none()));
         resource.stop_timeout = self.maybe(Self::span).unwrap_or(resource.stop_timeout);
         resource.stop_signal = self.maybe(|dice| dice.0.random_range(1..=64)).unwrap_or(15);
         if resource.kind() < Kind::Sync {
@@ -189,11 +227,25 @@ impl Dice {
                 Driver::Address { ip: self.pick(&ips), prefix, interface: self.text() }
             }
             Kind::Volume => Driver::Volume { name: name("data") },
-            Kind::Script => Driver::Script { start: self.command(), stop: self.command() },
-            Kind::Container => {
-                let command = self.maybe(Self::command).unwrap_or_default();
-                Driver::Container { image: self.text(), command }
+            Kind::Script if self.0.random() => Ocf {
+                root: self.pick(&["/usr/lib/ocf", "/opt/é"]).into(),
+                provider: "heartbeat".into(),
+                agent: "IPaddr2".into(),
+                params: self.maybe(|dice| ("ip".into(), dice.text())).into_iter().collect(),
+                promotable: self.0.random(),
             }
+            .into_driver(),
+            Kind::Script => {
+                Driver::Script { start: self.command(), stop: self.command(), ocf: None }
+            }
+            Kind::Container => Driver::Container(Box::new(Container {
+                entrypoint: self.maybe(Self::command).unwrap_or_default(),
+                command: self.maybe(Self::command).unwrap_or_default(),
+                network: self.maybe(|dice| dice.pick(&["host", "é"]).into()),
+                runtime: self.maybe(Self::text),
+                guard: !self.rarely(),
+                ..Container::new(self.pick(&["a", "example.com:1/a@sha256:00"]).into())
+            })),
             Kind::Process => Driver::Process { command: self.command() },
             Kind::Sync => Driver::Sync { job: recurring(self), max_delay: self.maybe(Self::span) },
             Kind::Task => Driver::Task { job: recurring(self) },

@@ -3,21 +3,17 @@
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use berth_core::format::Format;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
-use super::Request;
+use super::{HANGUP_GRACE, Request};
 use crate::keeper::channel::{Channel, Report, unpack};
 use crate::keeper::init::kill_descendants;
 use crate::keeper::setting::{Setting, Streams};
 use crate::keeper::sys::{self, Signals};
-
-/// From SIGHUP to SIGKILL.
-const HANGUP_GRACE: Duration = Duration::from_secs(1);
 
 /// For an init. It only forks.
 pub(in crate::keeper) fn attend(node: &Channel, setting: &Arc<Setting>) {
@@ -41,7 +37,7 @@ fn run(node: &Channel, setting: &Arc<Setting>, init: Pid) -> anyhow::Result<()> 
     let [request, files @ ..]: [_; 4] = files.map_err(|_| anyhow!("too many open files"))?;
     let request = Request::decode(&unpack(request)?)?;
     let streams = Streams { files, terminal: request.terminal.map(|terminal| terminal.kind) };
-    let command = setting.spawn(&request.command, streams, node)?;
+    let command = setting.spawn(&request.command, &[], streams, node)?;
     node.report(&Report::Started).ok();
 
     if !await_end(node, setting, &signals, command) {

@@ -18,6 +18,8 @@ pub(crate) use session::start;
 /// The most that one piece of input or output holds.
 pub const CHUNK_BYTES: usize = 32 << 10;
 const QUEUED_CHUNKS: usize = 4;
+/// From SIGHUP to SIGKILL, for a command whose node has gone.
+pub(super) const HANGUP_GRACE: std::time::Duration = std::time::Duration::from_secs(1);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Request {

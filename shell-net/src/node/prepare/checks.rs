@@ -7,7 +7,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, bail, ensure};
-use berth_core::workload::{Check, CommandLine, Context, Driver, Hook, Resource, Spec, Template};
+use berth_core::workload::{
+    Check, CommandLine, Context, Driver, Hook, MountSource, Resource, Spec, Template,
+};
 
 use crate::keeper::{self, Files};
 
@@ -29,7 +31,7 @@ pub(super) fn check(spec: &Spec, own: Option<&Files>) -> anyhow::Result<()> {
     }
     let resources = &spec.template.resources;
     for resource in resources.iter().filter(|resource| !resource.disabled && !resource.optional) {
-        let checked = view.check(&resource.context, commands(resource));
+        let checked = view.check_resource(resource);
         match resources.len() {
             1 => checked?,
             _ => checked.with_context(|| format!("resource {}", resource.id))?,
@@ -40,8 +42,9 @@ pub(super) fn check(spec: &Spec, own: Option<&Files>) -> anyhow::Result<()> {
 
 fn commands(resource: &Resource) -> impl Iterator<Item = &CommandLine> {
     let own = match &resource.driver {
-        Driver::Process { command } => Some(command),
-        _ => resource.recurring().map(|job| &job.command),
+        Driver::Process { command } => vec![command],
+        Driver::Script { start, stop, .. } => vec![start, stop],
+        _ => resource.recurring().map(|job| &job.command).into_iter().collect(),
     };
     let health = resource.health.as_ref().and_then(|health| match &health.check {
         Check::Command(command) => Some(command),
@@ -51,6 +54,46 @@ fn commands(resource: &Resource) -> impl Iterator<Item = &CommandLine> {
 }
 
 impl View<'_> {
+    /// What is in an image is found out only by starting it.
+    fn check_resource(&self, resource: &Resource) -> anyhow::Result<()> {
+        let context = &resource.context;
+        for mount in &context.mounts {
+            if let MountSource::Host(path) = &mount.source {
+                keeper::binds::resolve(path, None)?;
+            }
+        }
+        if !super::is_on_node(resource) {
+            let signalled = context.inside.is_some() || resource.hook(Hook::Promote).is_some();
+            ensure!(
+                !signalled || rustix::process::geteuid().is_root(),
+                "only a node that runs as root can stop a command inside a container"
+            );
+            return Ok(());
+        }
+        if let Driver::Address { interface, .. } = &resource.driver {
+            let socket = std::os::unix::net::UnixDatagram::unbound()?;
+            let found = rustix::net::netdevice::name_to_index(socket, interface);
+            ensure!(found.is_ok(), "no such interface: {interface}");
+        }
+        if let Some(ocf) = resource.driver.ocf() {
+            let (provider, agent, path) = (&ocf.provider, &ocf.agent, &ocf.action("start")[0]);
+            ensure!(
+                Path::new(path).exists(),
+                "no such OCF agent: {provider}:{agent} is not at {path}"
+            );
+        }
+        let mounted =
+            |path: &str| context.mounts.iter().any(|one| Path::new(path).starts_with(&one.path));
+        ensure!(
+            context.mounts.is_empty() || keeper::has_namespaces(),
+            "this node has no mount namespaces"
+        );
+        if context.working_dir.as_deref().is_some_and(mounted) {
+            return context.user.as_deref().map_or(Ok(()), keeper::check_user);
+        }
+        self.check(context, commands(resource).filter(|command| !mounted(&command[0])))
+    }
+
     fn check<'a>(
         &self,
         context: &Context,

@@ -5,33 +5,46 @@ mod checks;
 mod ports;
 #[cfg(test)]
 mod tests;
+mod volumes;
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
 
 use anyhow::ensure;
 use berth_core::monitor::Epoch;
-use berth_core::workload::Spec;
+use berth_core::name::Name;
+use berth_core::volume::VolumeDirectory;
+use berth_core::workload::{Driver, Kind, Resource, Spec, Template};
 
 use super::journal;
+use crate::engine::Site;
 use crate::keeper::{self, Files};
 use ports::Ports;
+pub(super) use volumes::erase;
 
 pub(super) struct Preparer {
-    dir: PathBuf,
+    site: Site,
     ports: Ports,
 }
 
 impl Preparer {
     /// With the epochs that an earlier run of the node prepared and did not release.
-    pub fn resume(dir: &Path) -> (Self, Vec<Epoch>) {
-        let epochs = Files::epochs(dir);
-        (Self { dir: dir.to_owned(), ports: Ports::resume(dir, &epochs) }, epochs)
+    pub fn resume(site: Site) -> (Self, Vec<Epoch>) {
+        let epochs = Files::epochs(&site.node_dir);
+        (Self { ports: Ports::resume(&site.node_dir, &epochs), site }, epochs)
     }
 
     /// Returns a number for each of the template's ports.
-    pub fn prepare(&self, epoch: Epoch, spec: &Spec) -> anyhow::Result<Vec<u16>> {
-        let (template, files) = (&spec.template, Files::of(&self.dir, epoch));
-        if let Some(file) = template.files.iter().find(|file| file.path.starts_with('/')) {
+    pub fn prepare(
+        &self,
+        epoch: Epoch,
+        spec: &Spec,
+        volumes: &BTreeMap<Name, VolumeDirectory>,
+    ) -> anyhow::Result<Vec<u16>> {
+        let (template, files) = (&spec.template, Files::of(&self.site.node_dir, epoch));
+        let mounts =
+            template.resources.iter().any(|one| is_on_node(one) && one.kind() >= Kind::Process);
+        if let Some(file) = template.files.iter().find(|file| mounts && file.path.starts_with('/'))
+        {
             ensure!(
                 keeper::has_namespaces(),
                 "this node has no mount namespaces, so it cannot put a file at {}: give a relative \
@@ -41,15 +54,38 @@ impl Preparer {
         }
         let own = (!template.files.is_empty()).then_some(&files);
         own.map(|own| own.write(&template.files)).transpose()?;
+        own.filter(|_| mounts).map(Files::make_mount_points).transpose()?;
         checks::check(spec, own)?;
+        volumes::make(template, volumes)?;
+        self.pull(template)?;
         self.ports.assign(epoch, Vec::from_iter(template.ports.values().copied()), &files)
     }
 
     pub fn release(&self, epoch: Epoch) {
         self.ports.release(epoch);
-        let files = Files::of(&self.dir, epoch);
+        let files = Files::of(&self.site.node_dir, epoch);
         if let Err(error) = files.remove() {
             journal::warn(format!("cannot remove {}: {error}", files.root().display()));
         }
     }
+
+    fn pull(&self, template: &Template) -> anyhow::Result<()> {
+        for resource in template.resources.iter().filter(|resource| !resource.disabled) {
+            let Driver::Container(container) = &resource.driver else { continue };
+            let pulled = tokio::runtime::Handle::current().block_on(async {
+                let engine = self.site.connect().await?;
+                if container.is_guarded() {
+                    engine.make_guard_image().await?;
+                }
+                engine.pull(&container.image).await
+            });
+            pulled.or_else(|cause| if resource.optional { Ok(()) } else { Err(cause) })?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether its own commands run on the node, and not in a container.
+fn is_on_node(resource: &Resource) -> bool {
+    resource.kind() != Kind::Container && resource.context.inside.is_none()
 }

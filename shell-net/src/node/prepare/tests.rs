@@ -10,7 +10,7 @@ use super::*;
 
 fn node() -> (TempDir, Preparer) {
     let dir = tempfile::tempdir().unwrap();
-    let preparer = Preparer::resume(dir.path()).0;
+    let preparer = resume(dir.path()).0;
     (dir, preparer)
 }
 
@@ -30,7 +30,9 @@ fn file(path: &str, mode: u32) -> File {
 
 fn verdict(spec: Spec) -> String {
     let (_dir, preparer) = node();
-    preparer.prepare(Epoch(1), &spec).map_or_else(|cause| format!("{cause:#}"), |_| "ready".into())
+    preparer
+        .prepare(Epoch(1), &spec, &BTreeMap::new())
+        .map_or_else(|cause| format!("{cause:#}"), |_| "ready".into())
 }
 
 #[test]
@@ -81,15 +83,15 @@ fn files_are_written_again_by_a_repeat_and_leave_with_their_epoch() {
     let spec = spec("sh", |it| it.template.files.push(file("conf/app.ini", 0o640)));
     let path = Files::of(dir.path(), Epoch(1)).own_directory().join("conf/app.ini");
     for _ in 0..2 {
-        preparer.prepare(Epoch(1), &spec).unwrap();
+        preparer.prepare(Epoch(1), &spec, &BTreeMap::new()).unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), "text");
         assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o7777, 0o640);
         assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);
         fs::write(&path, "").unwrap();
     }
-    preparer.prepare(Epoch(2), &spec).unwrap();
+    preparer.prepare(Epoch(2), &spec, &BTreeMap::new()).unwrap();
     preparer.release(Epoch(1));
-    assert_eq!(Preparer::resume(dir.path()).1, [Epoch(2)]);
+    assert_eq!(resume(dir.path()).1, [Epoch(2)]);
 }
 
 #[test]
@@ -115,10 +117,12 @@ fn an_epoch_keeps_its_ports_through_a_restart_and_shares_none() {
         it.template.ports = (0..16).map(|at| (name(at), (at == 0).then_some(80))).collect();
     });
     let prepare = |preparer: &Preparer, epochs: std::ops::Range<u64>| {
-        Vec::from_iter(epochs.map(|epoch| preparer.prepare(Epoch(epoch), &spec).unwrap()))
+        Vec::from_iter(
+            epochs.map(|epoch| preparer.prepare(Epoch(epoch), &spec, &BTreeMap::new()).unwrap()),
+        )
     };
     let before = prepare(&preparer, 0..100);
-    let after = prepare(&Preparer::resume(dir.path()).0, 0..200);
+    let after = prepare(&resume(dir.path()).0, 0..200);
     assert_eq!(before, after[..100]);
     assert!(after.iter().all(|numbers| numbers[0] == 80));
     assert_eq!(BTreeSet::from_iter(after.iter().flat_map(|numbers| &numbers[1..])).len(), 200 * 15);
@@ -133,4 +137,8 @@ fn a_port_that_is_bound_is_not_free() {
     let others = ports::RANGE.filter(|port| ![tcp, udp].contains(port)).collect();
     let refusal = ports::pick(&[None], &others).unwrap_err().to_string();
     assert_eq!(refusal, "no port from 22000 to 31999 is free");
+}
+
+fn resume(dir: &std::path::Path) -> (Preparer, Vec<Epoch>) {
+    Preparer::resume(Site { socket: dir.join("no engine"), node_dir: dir.to_owned() })
 }

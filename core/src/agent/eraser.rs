@@ -1,0 +1,78 @@
+//! Erasing the data of deleted volumes, which the shell does and the agent repeats until it is done.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::work::REPORT_INTERVAL;
+use crate::membership::Profile;
+use crate::node::{Effect, Event, Outbox};
+use crate::time::Instant;
+use crate::volume::{Location, VolumeId};
+
+const RETRY: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct Eraser(BTreeMap<VolumeId, Stage>);
+
+enum Stage {
+    Due(Instant),
+    Running,
+    /// It is reported at this time, and never done again: the source may be a new volume's by then.
+    Done(Instant),
+}
+
+impl Eraser {
+    /// Returns those to report.
+    pub fn poll(
+        &mut self,
+        assigned: &BTreeMap<VolumeId, Location>,
+        profile: &Profile,
+        now: Instant,
+        out: &mut Outbox,
+    ) -> Vec<VolumeId> {
+        self.0.retain(|id, stage| assigned.contains_key(id) || matches!(stage, Stage::Running));
+        let mut done = Vec::new();
+        for (&id, location) in assigned {
+            let stage = self.0.entry(id).or_insert(Stage::Due(now));
+            *stage = match (&*stage, location.on(profile)) {
+                (&Stage::Due(at), Some(directory)) if at <= now => {
+                    out.effect(Effect::Erase { id, directory });
+                    Stage::Running
+                }
+                // Its pool may be back at the node's next start.
+                (&Stage::Due(at), None) if at <= now => Stage::Due(now + RETRY),
+                (&Stage::Done(at), _) if at <= now => {
+                    done.push(id);
+                    Stage::Done(now + REPORT_INTERVAL)
+                }
+                _ => continue,
+            };
+        }
+        done
+    }
+
+    pub fn finished(
+        &mut self,
+        id: VolumeId,
+        result: Result<(), String>,
+        now: Instant,
+        out: &mut Outbox,
+    ) {
+        let stage = result.map_or_else(
+            |cause| {
+                out.event(Event::CannotErase { cause });
+                Stage::Due(now + RETRY)
+            },
+            |()| Stage::Done(now),
+        );
+        self.0.insert(id, stage);
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let times = self.0.values().filter_map(|stage| match *stage {
+            Stage::Due(at) | Stage::Done(at) => Some(at),
+            Stage::Running => None,
+        });
+        times.min()
+    }
+}

@@ -1,0 +1,176 @@
+//! What the keeper is told in order to start one resource or command: where it runs, and with which
+//! variables, mounts and ports.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::site::{Site, Subject};
+use crate::keeper::{Bind, Forward, Launch, Part, Place, TreeId};
+use crate::monitor::Epoch;
+use crate::name::Name;
+use crate::workload::{Context, Driver, Hook, Kind, Mount, MountSource, Ocf, Resource};
+
+const SIGTERM: i32 = 15;
+
+impl Site<'_, '_> {
+    pub(super) fn launch(&self, part: Part, resource: Option<&Resource>, driver: Driver) -> Launch {
+        let (subject, template) = (self.subject, self.template());
+        let Context { user, working_dir, env: own_env, mounts, .. } =
+            resource.map(|resource| resource.context.clone()).unwrap_or_default();
+        let place = resource.map_or(Place::Apart, |resource| self.place(part, resource));
+        let is_resource = matches!(part, Part::Resource(_));
+        let forwards = resource.filter(|_| is_resource || matches!(place, Place::Container(_)));
+        let forwards = forwards.map(|resource| self.forwards(resource)).unwrap_or_default();
+        let mut env = template.env.clone();
+        env.extend(own_env);
+        env.extend(self.variables());
+        env.extend(
+            forwards.iter().map(|(name, one)| (variable("PORT", name), one.inside.to_string())),
+        );
+        env.extend(resource.into_iter().flat_map(|resource| self.variables_of(part, resource)));
+        // Such a command runs on the node, where the container's user and paths mean nothing.
+        let foreign =
+            place == Place::Machine && resource.is_some_and(|one| one.kind() == Kind::Container);
+        let mounts = mounts.iter().filter(|_| !foreign);
+        let mut binds: Vec<_> = mounts.filter_map(|mount| self.bind(mount)).collect();
+        if let Driver::Volume { name } = &driver {
+            let source = MountSource::Volume { name: name.clone(), subpath: None };
+            binds.extend(self.bind(&Mount { source, path: String::new(), read_only: false }));
+        }
+        Launch {
+            tree: self.id(part),
+            workload: subject.revision.full_name(),
+            slot: subject.slot,
+            resource: resource.map(|resource| resource.id.clone()),
+            fenced: subject.fenced,
+            promotable: resource
+                .is_some_and(|one| is_resource && one.hook(Hook::Promote).is_some()),
+            until: None,
+            driver,
+            env,
+            user: user.filter(|_| !foreign),
+            working_dir: working_dir.filter(|_| !foreign),
+            place,
+            binds,
+            forwards: forwards.into_values().collect(),
+            gpus: subject.gpus.iter().map(|device| device as u32).collect(),
+            stop_signal: resource.map_or(SIGTERM, |resource| resource.stop_signal),
+            stop_timeout: resource.map_or(Duration::ZERO, |resource| resource.stop_timeout),
+            has_files: !template.files.is_empty(),
+            limits: self.limits(),
+            logged: !matches!(part, Part::Check(_)),
+        }
+    }
+
+    /// The grant that it is, or that it serves.
+    fn instance(&self) -> Epoch {
+        self.subject.errand.and_then(|(instance, _)| instance).unwrap_or(self.subject.epoch)
+    }
+
+    fn place(&self, part: Part, resource: &Resource) -> Place {
+        let container = match (resource.kind(), part) {
+            (Kind::Container, Part::Check(_) | Part::Hook(..)) => Some(&resource.id),
+            _ => resource.context.inside.as_ref(),
+        };
+        let resources = &self.template().resources;
+        if let Some(index) = resources.iter().position(|host| Some(&host.id) == container) {
+            let own = TreeId { epoch: self.instance(), part: Part::Resource(index as u8) };
+            let partner = self.subject.partners.get(index).copied().flatten();
+            return Place::Container(partner.map_or(own, |partner| partner.tree));
+        }
+        match resource.kind() {
+            Kind::Container if matches!(part, Part::Resource(_)) => Place::Apart,
+            Kind::Address | Kind::Volume | Kind::Script | Kind::Container => Place::Machine,
+            Kind::Process | Kind::Sync | Kind::Task => Place::Apart,
+        }
+    }
+
+    /// The ports of the container that the resource is, or is inside.
+    fn forwards(&self, resource: &Resource) -> BTreeMap<Name, Forward> {
+        let host = resource.context.inside.as_ref().and_then(|id| self.template().resource(id));
+        let Driver::Container(container) = &host.unwrap_or(resource).driver else {
+            return BTreeMap::new();
+        };
+        let forwards = container.ports.iter().filter_map(|(name, published)| {
+            let (outside, udp) = (self.port(name)?, published.udp);
+            Some((
+                name.clone(),
+                Forward { outside, inside: published.port.unwrap_or(outside), udp },
+            ))
+        });
+        forwards.collect()
+    }
+
+    fn bind(&self, Mount { source, path, read_only }: &Mount) -> Option<Bind> {
+        let (root, subpath, locked) = match source {
+            MountSource::Host(host) => (host.clone(), None, false),
+            MountSource::Volume { name, subpath } => {
+                let used = self.template().volumes.iter().find(|used| used.name == *name)?;
+                (self.volume(name)?.path(), subpath.clone(), used.read_only)
+            }
+        };
+        Some(Bind { root, subpath, path: path.clone(), read_only: *read_only || locked })
+    }
+
+    fn variables(&self) -> Vec<(String, String)> {
+        let Subject { revision, slot, gpus, ports, errand, volumes, .. } = self.subject;
+        let mut own = vec![
+            ("BERTH_NODE", self.host.name.to_string()),
+            ("BERTH_NAMESPACE", revision.namespace.to_string()),
+            ("BERTH_WORKLOAD", revision.spec.name.to_string()),
+            ("BERTH_SLOT", if revision.standby { 0 } else { slot }.to_string()),
+            ("BERTH_EPOCH", self.instance().to_string()),
+        ];
+        if !self.host.profile.gpus.is_empty() {
+            // Set for those with no GPU too, which would otherwise see every device.
+            let devices =
+                gpus.iter().map(|device| device.to_string()).collect::<Vec<_>>().join(",");
+            let gpu = self.template().gpu.as_ref().filter(|_| errand.is_none());
+            own.extend([
+                ("BERTH_GPUS", devices.clone()),
+                ("BERTH_GPU_THOUSANDTHS", gpu.map_or(0, |gpu| gpu.share()).to_string()),
+                ("CUDA_VISIBLE_DEVICES", devices),
+                ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".to_owned()),
+            ]);
+        }
+        let ports = self.template().ports.keys().zip(ports);
+        let ports = ports.map(|(name, port)| (variable("PORT", name), port.to_string()));
+        let volumes = volumes.keys();
+        let volumes =
+            volumes.filter_map(|name| Some((variable("VOLUME", name), self.volume(name)?.path())));
+        let own = own.into_iter().map(|(name, value)| (name.to_owned(), value));
+        let errand = errand.into_iter().flat_map(|(_, env)| env.clone());
+        own.chain(ports).chain(volumes).chain(errand).collect()
+    }
+
+    fn variables_of(&self, part: Part, resource: &Resource) -> Vec<(String, String)> {
+        let Subject { revision, slot, granted, .. } = self.subject;
+        let mut own = vec![("BERTH_RESOURCE".to_owned(), resource.id.to_string())];
+        if let Part::Hook(_, Hook::Eligible) = part {
+            let vetting = if granted { "final" } else { "early" };
+            own.push(("BERTH_VETTING".to_owned(), vetting.to_owned()));
+        }
+        if let Some(ocf) = resource.driver.ocf() {
+            let spec = &revision.spec;
+            let mut instance = format!("{}.{}.{}", revision.namespace, spec.name, resource.id);
+            if spec.topology != crate::workload::Topology::Failover {
+                instance += &format!(":{slot}");
+            }
+            let copies = resource.standby.map(|_| spec.nodes.len() + spec.drp_nodes.len());
+            own.extend(ocf.variables(instance, self.host.name.as_str(), copies));
+            own.extend(match (part, &resource.health) {
+                (Part::Check(_), Some(health)) => Ocf::timing(health.timeout, health.interval),
+                (Part::Hook(_, Hook::Demote), _) => {
+                    Ocf::timing(resource.stop_timeout, Duration::ZERO)
+                }
+                _ => Ocf::timing(resource.start_timeout, Duration::ZERO),
+            });
+        }
+        own
+    }
+}
+
+/// `BERTH_KIND_NAME`
+pub(crate) fn variable(kind: &str, name: &Name) -> String {
+    format!("BERTH_{kind}_{}", name.as_str().to_ascii_uppercase().replace('-', "_"))
+}

@@ -1,0 +1,51 @@
+//! What passes from one instance or volume to another: floating addresses, and data.
+
+use std::collections::BTreeMap;
+
+use berth_core::workload::Driver;
+
+use super::{Checker, Verdict, require};
+use crate::trace::{Happening, Record};
+use crate::world::World;
+
+pub(super) struct Addresses;
+
+pub(super) struct Erasure;
+
+impl Checker for Addresses {
+    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+        if !matches!(record.what, Happening::TreeStarted(_)) {
+            return Ok(());
+        }
+        let mut holders = BTreeMap::new();
+        for (_, tree) in world.trees() {
+            if let Driver::Address { ip, .. } = tree.launch.driver
+                && let Some(other) = holders.insert(ip, &tree.label)
+            {
+                return Err(format!("{} and {other} both have {ip}", tree.label));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Checker for Erasure {
+    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+        let (Happening::Erased(path), Some(machine)) = (&record.what, record.node) else {
+            return Ok(());
+        };
+        let reaches = |host: usize| host == machine || path.starts_with("/shared/");
+        for (_, tree) in
+            world.trees().filter(|(host, tree)| reaches(*host) && tree.label.command.is_none())
+        {
+            let uses = tree.launch.env.values().any(|value| value == path);
+            require!(!uses, "{path} is erased while {} uses it", tree.label);
+        }
+        let named = world.committed.volumes().find(|volume| {
+            let here = volume.nodes.iter().any(|&node| world.machines[machine].id == Some(node));
+            *path == format!("/{}/{}", volume.pool, volume.source)
+                && (here || volume.nodes.is_empty())
+        });
+        named.map_or(Ok(()), |volume| Err(format!("{path} is erased, and is {}'s", volume.name())))
+    }
+}

@@ -1,0 +1,100 @@
+//! The machine's Docker engine, an image and a network of the test's own, and a socket to that engine
+//! that the test can make hang. It needs the `docker` command and Debian's busybox-static.
+
+use std::io::{Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, thread};
+
+use crate::{POLL_INTERVAL, Sandbox, output_of};
+
+const ENGINE: &str = "/var/run/docker.sock";
+
+/// When it is dropped, all that it and the sandbox's nodes have made is removed. Drop those first.
+pub struct Docker {
+    /// It has busybox's commands, and nothing else.
+    pub image: String,
+    pub network: String,
+    /// For `--container-socket`.
+    pub socket: String,
+    sandbox: PathBuf,
+    hangs: Arc<AtomicBool>,
+}
+
+impl Docker {
+    pub fn new(sandbox: &Sandbox) -> Self {
+        let (root, socket) = (sandbox.path("image"), sandbox.path("engine.sock"));
+        let name = root.parent().unwrap().file_name().unwrap().to_str().unwrap().to_lowercase();
+        let docker = Self {
+            image: name.clone(),
+            network: name,
+            socket: socket.to_str().unwrap().to_owned(),
+            sandbox: sandbox.path(""),
+            hangs: Arc::default(),
+        };
+        let build = "mkdir -p $0/bin $0/tmp && cd $0 && cp /bin/busybox bin
+            for applet in $(bin/busybox --list); do [ -e bin/$applet ] || ln -s busybox bin/$applet; done
+            tar c . | docker import - $1";
+        output_of(Command::new("sh").args(["-ec", build]).arg(root).arg(&docker.image));
+        docker.run(&["network", "create", &docker.network]);
+        let (listener, hangs) = (UnixListener::bind(socket).unwrap(), docker.hangs.clone());
+        thread::spawn(move || listener.incoming().flatten().for_each(|node| relay(node, &hangs)));
+        docker
+    }
+
+    /// While it hangs, the socket takes connections and passes nothing on.
+    pub fn set_hanging(&self, hangs: bool) {
+        self.hangs.store(hangs, Ordering::Relaxed);
+    }
+
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> String {
+        output_of(Command::new("docker").args(arguments)).trim().to_owned()
+    }
+
+    /// The names of those of the sandbox's nodes, running or not.
+    pub fn containers(&self) -> Vec<String> {
+        let all = self.run(&["ps", "--all", "--format", r#"{{.Names}} {{.Label "berth.node"}}"#]);
+        let labelled = all.lines().filter_map(|line| line.split_once(' '));
+        let ours = labelled.filter(|(_, node)| node.starts_with(self.sandbox.to_str().unwrap()));
+        ours.map(|(name, _)| name.to_owned()).collect()
+    }
+}
+
+impl Drop for Docker {
+    fn drop(&mut self) {
+        self.set_hanging(false);
+        let docker = |words: &[&str]| Command::new("docker").args(words).output().ok();
+        let of_image = self.run(&["ps", "-aq", "--filter", &format!("ancestor={}", self.image)]);
+        for container in self.containers().iter().map(String::as_str).chain(of_image.lines()) {
+            docker(&["rm", "--force", container]);
+        }
+        docker(&["network", "rm", &self.network]);
+        let id = self.run(&["images", "--quiet", &self.image]);
+        docker(&["rmi", "--force", &id]);
+        fs::remove_file(&self.socket).ok();
+    }
+}
+
+fn relay(node: UnixStream, hangs: &Arc<AtomicBool>) {
+    let engine = UnixStream::connect(ENGINE).unwrap();
+    for (from, to) in [(&node, &engine), (&engine, &node)] {
+        let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+        let (hangs, mut buffer) = (hangs.clone(), [0; 8192]);
+        thread::spawn(move || {
+            loop {
+                let count = from.read(&mut buffer).unwrap_or(0);
+                while hangs.load(Ordering::Relaxed) {
+                    thread::sleep(POLL_INTERVAL);
+                }
+                if count == 0 || to.write_all(&buffer[..count]).is_err() {
+                    return to.shutdown(Shutdown::Write).ok();
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,197 @@
+//! What a container gets, and what can be done with it.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use berth_tests::{Terminal, wait_until};
+
+use super::{Yard, wait_for_status};
+use crate::{QUICK, json, workload};
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_container_has_its_variables_files_mounts_user_and_stop_signal() {
+    let yard = Yard::new(1);
+    let cluster = &yard.cluster;
+    cluster
+        .run(&["volume", "create", "data", "--pool", "local", "--size", "1MiB", "--source", "d"])
+        .ok();
+    let script = "echo $MODE $BERTH_NODE $(id -u) $PWD $(cat /etc/a.conf $BERTH_FILES/b) $(ls /all)
+        echo kept > /data/note; touch /all/x 2>&1 >&- | cat >&2
+        trap 'echo told to quit; exit' QUIT; echo ready; while :; do sleep 0.1; done";
+    let keys = "env.MODE = 'test'\nuser = 54321\nworking_dir = '/tmp'\nstop_signal = 'QUIT'
+        volumes = ['data']
+        files = [{ path = '/etc/a.conf', content = 'one' }, { path = 'b', content = 'two' }]
+        mounts = [
+            { volume = 'data', subpath = 'deep/er', path = '/data' },
+            { volume = 'data', path = '/all', read_only = true },
+        ]";
+    cluster.apply(&yard.container("box", script, keys));
+    cluster.wait_for_log("box", "ready");
+    cluster.run(&["stop", "box"]).ok();
+    let log = cluster.wait_for_log("box", "told to quit");
+    assert!(log.contains("test n1 54321 /tmp onetwo deep") && log.contains("Read-only"), "{log}");
+    let note = cluster.sandbox.path("n1/pools/local/d/deep/er/note");
+    assert_eq!(fs::read_to_string(note).unwrap(), "kept\n");
+    assert!(!fs::exists("/etc/a.conf").unwrap());
+    yard.wait_until_nothing_is_left();
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn replicas_each_get_a_port_of_the_node_and_are_checked_through_it() {
+    let yard = Yard::new(1);
+    let serve = "echo $BERTH_SLOT:$BERTH_PORT_HTTP > /tmp/index.html; exec httpd -f -p 80 -h /tmp";
+    let keys = "replicas = 2\nports.http = { port = 80 }\nhealth = { http = '/' }";
+    yard.cluster.apply(&yard.container("web", serve, keys));
+    for (slot, instance) in
+        workload(&yard.cluster, "web")["instances"].as_array().unwrap().iter().enumerate()
+    {
+        let port = instance["ports"]["http"].as_u64().unwrap() as u16;
+        let (mut stream, mut answer) =
+            (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
+        stream.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
+        stream.read_to_string(&mut answer).unwrap();
+        assert!(answer.ends_with(&format!("{slot}:80\n")), "{answer}");
+    }
+    let tcp = "ports.p = { port = 80 }\nhealth = { tcp = true }\nstart_timeout = '8s'";
+    yard.cluster.apply(&yard.container("open", serve, tcp));
+    let deaf = yard.cluster.try_apply(&yard.container("deaf", "exec sleep 300", tcp), &[]);
+    deaf.exits(1).says("failed its health check");
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn new_limits_reach_a_running_container_and_its_memory_limit_kills() {
+    let yard = Yard::new(1);
+    let script = "until [ -e /tmp/eat ]; do sleep 0.1; done; exec tail /dev/zero";
+    let apply = |limits: &str| {
+        yard.cluster.apply(&yard.container(
+            "box",
+            script,
+            &format!("restarts = 0\nmonitor_action = 'none'\n{limits}"),
+        ))
+    };
+    apply("cpu = '200m'\nmemory = '64MiB'");
+    let name = yard.docker.containers().into_iter().find(|name| !name.ends_with("guard")).unwrap();
+    let format = "{{.HostConfig.CpuQuota}} {{.HostConfig.Memory}} {{.State.Pid}}";
+    let limits = || yard.docker.run(&["inspect", "--format", format, &name]);
+    let pid = workload(&yard.cluster, "box")["instances"][0]["pid"].clone();
+    assert_eq!(limits(), format!("20000 67108864 {pid}"));
+    apply("");
+    wait_until("no limits", limits, |now| *now == format!("-1 {} {pid}", 1u64 << 60));
+    apply("cpu = 1\nmemory = '32MiB'");
+    wait_until("new limits", limits, |now| *now == format!("100000 33554432 {pid}"));
+    yard.cluster.run(&["exec", "box", "--", "touch", "/tmp/eat"]);
+    wait_for_status(&yard.cluster, "box", "going over its memory limit");
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn exec_runs_in_the_container_with_input_an_exit_code_and_a_terminal() {
+    let yard = Yard::new(1);
+    let cluster = &yard.cluster;
+    cluster.apply(&yard.container("box", "echo inside > /tmp/mark; exec sleep 300", ""));
+    let output =
+        cluster.run(&["exec", "box", "--", "sh", "-c", "cat /tmp/mark; echo no >&2; exit 7"]);
+    assert_eq!((output.code, &*output.stdout, &*output.stderr), (Some(7), "inside\n", "no\n"));
+    let mut piped = cluster.sandbox.command(&["sh", "-c", "seq 100000 | \"$0\" \"$@\""]);
+    piped.env("BERTH_CONFIG", "n1/admin.toml").args(["exec", "box", "--", "wc", "-l"]);
+    cluster.sandbox.spawn("exec", &mut piped).wait().ok().says("100000");
+
+    let program = "trap 'stty size' WINCH; trap 'exit 5' INT; echo $TERM
+        read name; echo hello $name; while :; do sleep 0.05; done";
+    let mut command = cluster.sandbox.command(&Terminal::WRAPPER);
+    command.env("BERTH_CONFIG", "n1/admin.toml").env("TERM", "vt100");
+    let mut terminal =
+        Terminal::run(command.args(["exec", "box", "--", "sh", "-c", program]), 31, 97);
+    terminal.wait_to_show("vt100\r\n");
+    terminal.press("wordl\x7f\x7fld\r");
+    terminal.wait_to_show("hello world\r\n");
+    terminal.resize(50, 132);
+    terminal.wait_to_show("50 132\r\n");
+    terminal.press("\x03");
+    assert_eq!(terminal.wait(), Some(5));
+
+    let processes = || cluster.run(&["exec", "box", "--", "ps"]).ok().stdout;
+    let abandoned = cluster.spawn(&["exec", "box", "--", "sleep", "301"]);
+    wait_until("its start", processes, |all| all.contains("sleep 301"));
+    drop(abandoned);
+    wait_until("its end", processes, |all| !all.contains("sleep 301"));
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn encapsulated_resources_start_restart_and_stop_inside_their_container() {
+    let yard = Yard::new(1);
+    let cluster = &yard.cluster;
+    cluster.apply(&format!(
+        "[workload.app]\n{QUICK}
+        [workload.app.resource.box]\n{}\ncommand = ['sleep', '300']
+        health.command = ['test', '-e', '/bin/busybox', '-a', '!', '-e', '/usr']
+        [workload.app.resource.flag]\ninside = 'box'
+        start = ['touch', '/tmp/up']\nstatus = ['test', '-e', '/tmp/up']
+        stop = ['sh', '-c', 'rm /tmp/up && echo flag is down']
+        [workload.app.resource.worker]\ninside = 'box'
+        command = ['sh', '-c', '''trap \"echo worker is down; exit\" TERM; ls /tmp/up; echo $$ > /tmp/pid
+            while :; do sleep 0.1; done''']
+        [workload.app.resource.chore]\ninside = 'box'\nschedule = '* * * * * *'
+        task = ['sh', '-c', 'test -e /tmp/pid && echo chore is inside']",
+        yard.keys()
+    ));
+    cluster.wait_for_log("app", "worker | /tmp/up");
+    cluster.wait_for_log("app", "chore is inside");
+    cluster.run(&["exec", "app", "--", "sh", "-c", "kill -9 $(cat /tmp/pid)"]).ok();
+    let worker = || {
+        let mut resources = workload(cluster, "app")["instances"][0]["resources"].take();
+        resources
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .find(|one| one["id"] == "worker")
+            .unwrap()
+            .take()
+    };
+    wait_until("its restart", worker, |now| now["restarts"] == 1 && now["state"] == "up");
+    json(cluster, &["delete", "app"]);
+    yard.wait_until_nothing_is_left();
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_job_in_a_container_ends_with_its_code_and_its_last_words() {
+    let yard = Yard::new(1);
+    let job = |script| yard.container("once", script, "job = true").replace(QUICK, "");
+    yard.cluster
+        .try_apply(&job("echo no such table; exit 3"), &[])
+        .exits(1)
+        .says("code 3")
+        .says("no such table");
+    yard.cluster.apply(&job("sleep 300 & echo done"));
+    wait_for_status(&yard.cluster, "once", "succeeded");
+    yard.wait_until_nothing_is_left();
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn only_a_container_that_asks_for_a_gpu_or_a_runtime_is_given_one() {
+    let mut yard = Yard::new(0);
+    let flags = ["--container-socket", &yard.docker.socket, "--gpu", "model=T4,memory=1GiB"];
+    yard.cluster.add("n1", &flags);
+    yard.cluster.apply(&yard.container(
+        "plain",
+        "echo $NVIDIA_VISIBLE_DEVICES; sleep 300",
+        "runtime = 'runc'",
+    ));
+    yard.cluster.wait_for_log("plain", "void");
+    // The engine has neither, and its refusal shows what it was asked for.
+    for (key, cause) in
+        [("gpus = 1", "capabilities: [[gpu]]"), ("runtime = 'unheard-of'", "unheard-of")]
+    {
+        yard.cluster.try_apply(&yard.container("odd", "true", key), &[]).exits(1).says(cause);
+        yard.cluster.run(&["delete", "odd"]).ok();
+    }
+    yard.cluster.run(&["delete", "plain"]).ok();
+    yard.wait_until_nothing_is_left();
+}

@@ -1,0 +1,114 @@
+//! An engine that is missing, hangs, lacks an image, or has containers that are not the node's.
+
+use std::fs;
+use std::net::TcpStream;
+use std::process::Command;
+
+use berth_tests::{Cluster, output_of, wait_until};
+
+use super::Yard;
+use crate::{BERTH, json, quick};
+
+#[test]
+fn a_node_with_no_engine_says_so_and_gets_no_container() {
+    let mut cluster = Cluster::new(BERTH.sandbox());
+    cluster.add("n1", &["--container-socket", "nothing.sock"]);
+    assert!(!has_engine(&cluster));
+    let refused = cluster.try_apply("[workload.web]\nimage = 'web:1'", &[]);
+    refused.exits(1).says("n1, has no container engine that answers");
+    cluster.stop("n1", berth_tests::Signal::TERM).says("there is no container engine at");
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_hung_engine_fails_a_start_with_its_cause_and_holds_up_nothing_else() {
+    let yard = Yard::new(1);
+    let cluster = &yard.cluster;
+    cluster.apply(&yard.container("old", "exec sleep 300", "stop_timeout = '1s'"));
+    let pid = crate::workload(cluster, "old")["instances"][0]["pid"].clone();
+    yard.docker.set_hanging(true);
+    cluster.sandbox.write("new.toml", yard.container("new", "exec sleep 300", ""));
+    let new = cluster.spawn(&["apply", "new.toml"]);
+    cluster.apply(&quick("plain", "exec sleep 300", ""));
+    cluster.run(&["delete", "old"]).ok();
+    assert!(!fs::exists(format!("/proc/{pid}")).unwrap());
+    new.wait().exits(1).says("the container engine did not answer");
+    wait_until("the node to say so", || has_engine(cluster), |has| !has);
+
+    yard.docker.set_hanging(false);
+    cluster.wait_until("the next try", |status| status.running_on("new") == ["n1"]);
+    ["new", "plain"].iter().for_each(|name| _ = cluster.run(&["delete", name]).ok());
+    yard.wait_until_nothing_is_left();
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_node_removes_its_own_leftovers_and_nothing_else() {
+    let yard = Yard::new(1);
+    let create = |labels: &[(&str, &str)]| {
+        let labels = labels.iter().map(|(key, value)| format!("--label={key}={value}"));
+        output_of(
+            Command::new("docker").arg("create").args(labels).args([&yard.docker.image, "true"]),
+        )
+    };
+    let [own, other] =
+        ["n1", "n10"].map(|node| yard.cluster.sandbox.path(node).display().to_string());
+    let kept = [create(&[]), create(&[("berth.node", &other), ("berth.tree", "9-0")])];
+    let leftover = create(&[("berth.node", &own), ("berth.tree", "9-0")]);
+    let all = || yard.docker.run(&["ps", "--all", "--quiet", "--no-trunc"]);
+    wait_until("the sweep", all, |all| !all.contains(leftover.trim()));
+    assert!(kept.iter().all(|id| all().contains(id.trim())));
+}
+
+#[test]
+#[ignore = "needs root, Docker, docker-registry and apache2-utils"]
+fn an_image_is_pulled_with_the_nodes_credentials_and_a_missing_one_stops_nothing() {
+    let yard = Yard::new(1);
+    let (cluster, sandbox) = (&yard.cluster, &yard.cluster.sandbox);
+    let address = sandbox.free_address();
+    sandbox.write("users", output_of(Command::new("htpasswd").args(["-Bbn", "ann", "sesame"])));
+    let settings = format!(
+        "version: 0.1\nstorage: {{ filesystem: {{ rootdirectory: {:?} }} }}\nhttp: {{ addr: '{address}' }}\n\
+         auth: {{ htpasswd: {{ realm: test, path: users }} }}",
+        sandbox.path("registry")
+    );
+    sandbox.write("registry.yml", settings);
+    let mut registry = Command::new("docker-registry");
+    let _registry = sandbox
+        .spawn("registry", registry.args(["serve", "registry.yml"]).current_dir(sandbox.path("")));
+    wait_until("the registry", || TcpStream::connect(address), Result::is_ok);
+    let (image, login) = (format!("{address}/box"), sandbox.path("login"));
+    fs::create_dir(&login).unwrap();
+    // ann:sesame
+    fs::write(
+        login.join("config.json"),
+        format!(r#"{{"auths": {{"{address}": {{"auth": "YW5uOnNlc2FtZQ=="}}}}}}"#),
+    )
+    .unwrap();
+    yard.docker.run(&["tag", &yard.docker.image, &image]);
+    yard.docker.run(&["--config", login.to_str().unwrap(), "push", &image]);
+    yard.docker.run(&["rmi", &image]);
+
+    let of = |image: &str| {
+        let file = yard.container("box", "exec sleep 300", "");
+        file.replace(&format!("image = '{}'", yard.docker.image), &format!("image = '{image}'"))
+    };
+    cluster.try_apply(&of(&image), &[]).exits(1).says("cannot pull the image").says("auth");
+    cluster.run(&["delete", "box"]).ok();
+    fs::rename(login, sandbox.path(".docker")).unwrap();
+    cluster.apply(&of(&image));
+    let running = yard.docker.containers();
+    cluster
+        .try_apply(&of(&format!("{image}:missing")), &[])
+        .exits(1)
+        .says("box:missing")
+        .says("not found");
+    assert_eq!(yard.docker.containers(), running);
+}
+
+fn has_engine(cluster: &Cluster) -> bool {
+    json(cluster, &["status"])["nodes"][0]["drivers"]
+        .as_array()
+        .unwrap()
+        .contains(&"container".into())
+}
