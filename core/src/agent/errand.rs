@@ -13,7 +13,7 @@ pub(super) struct ErrandRunner {
 }
 
 impl ErrandRunner {
-    /// How it ended, once it has. `wanted` is false if it serves an instance that is not up.
+    /// How it ended, once it has. `wanted` is false if it is called off, or serves an instance that is not up.
     pub fn run(
         &mut self,
         errand: &Errand,

@@ -203,11 +203,12 @@ impl Work {
             granted: true,
             errand: Some((instance, env)),
         };
-        let wanted = grant.is_none_or(|grant| {
-            grant.is_some_and(|grant| {
-                grant.is_up() || errand.purpose == Purpose::Hook(Hook::Migrate)
-            })
-        });
+        let wanted = !errand.called_off
+            && grant.is_none_or(|grant| {
+                grant.is_some_and(|grant| {
+                    grant.is_up() || errand.purpose == Purpose::Hook(Hook::Migrate)
+                })
+            });
         let mut site = Site { host, subject, trees: &mut self.trees, out, wake: None };
         (
             runner

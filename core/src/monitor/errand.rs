@@ -33,6 +33,8 @@ pub struct Errand<R = Arc<Revision>> {
     /// Its result counts for no other.
     pub orchestration: Option<OrchestrationId>,
     pub since: ClusterTime,
+    /// Its node is to stop it, and its failure counts for nothing.
+    pub called_off: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +66,7 @@ impl<R> Errand<R> {
             instance,
             orchestration,
             since,
+            called_off: self.called_off,
         }
     }
 }
@@ -87,6 +90,7 @@ impl Errand {
             instance: None,
             orchestration: None,
             since: ClusterTime::ZERO,
+            called_off: false,
         }
     }
 
@@ -177,6 +181,16 @@ impl State {
         self.errands.insert(errand);
     }
 
+    /// So that one that hangs does not hold up what an operator does about it.
+    pub(crate) fn call_off(&mut self, id: WorkloadId, hooks: &[Hook], changes: &mut Changes) {
+        let named =
+            |errand: &&Errand| hooks.iter().any(|&hook| errand.purpose == Purpose::Hook(hook));
+        for errand in self.errands_of(id).filter(named).cloned().collect::<Vec<_>>() {
+            changes.placements.push((errand.node, errand.epoch));
+            self.errands.insert(Errand { called_off: true, ..errand });
+        }
+    }
+
     /// An errand that tells its command where the other node is.
     pub(super) fn towards(&self, mut errand: Errand, target: NodeId) -> Errand {
         let profile = self.member(target).map(|member| &member.profile);
@@ -232,6 +246,7 @@ impl State {
             (Purpose::Task, _) | (Purpose::Sync(_), false) => {}
             (Purpose::Sync(target), true) => self.record_copy(&errand, target, changes),
             (Purpose::Hook(hook), true) => self.record_hook(&errand, hook, changes),
+            (Purpose::Hook(_), false) if errand.called_off => self.rouse_slots(id, changes),
             (Purpose::Hook(hook), false) => self.hook_failed(&errand, hook, exit, note, changes),
         }
         self.forget_if_ended(id, changes);

@@ -272,6 +272,7 @@ impl State {
         changes: &mut Changes,
     ) -> OrchestrationId {
         self.supersede(id, "a delete", changes);
+        self.call_off(id, &[Hook::Provision], changes);
         let orchestration = self.begin(id, Goal::Deleted, changes);
         self.bury(id, changes);
         orchestration

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Cause, Kind, Life, Revision, Spec, Verdict, VolumeUse, Workload, WorkloadId};
+use super::{Cause, Hook, Kind, Life, Revision, Spec, Verdict, VolumeUse, Workload, WorkloadId};
 use crate::monitor::{Monitor, SyncCopy};
 use crate::name::Name;
 use crate::state::{Changes, State};
@@ -28,6 +28,9 @@ impl State {
         let id = found.as_ref().map_or(WorkloadId(self.head.last_workload + 1), |found| found.id);
         self.head.last_workload = self.head.last_workload.max(id.0);
         found.iter().for_each(|_| self.supersede(id, "a new revision", changes));
+        if found.as_ref().is_some_and(|found| !found.spec().template.runs_like(&spec.template)) {
+            self.call_off(id, &[Hook::Provision], changes);
+        }
 
         let number = old.as_ref().map_or(1, |old| old.revision.number + 1);
         let (version, written_at) = (self.head.version, self.head.wall);

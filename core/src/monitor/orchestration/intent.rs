@@ -188,6 +188,7 @@ impl State {
             Intent::Purge => {
                 if workload.goal() != Some(&Goal::Purged) {
                     self.supersede(id, "a purge", changes);
+                    self.call_off(id, &[Hook::Provision], changes);
                 }
                 self.begin_stop(id, Goal::Purged, changes)
             }
@@ -205,6 +206,7 @@ impl State {
             }
             Intent::Abort => {
                 let aborted = running.ok_or(OrchestrationRefusal::NothingToAbort(name))?;
+                self.call_off(id, &[Hook::Provision, Hook::Unprovision, Hook::Resize], changes);
                 self.give_up(
                     id,
                     Verdict::Aborted,

@@ -100,8 +100,8 @@ fn exec_runs_in_the_container_with_input_an_exit_code_and_a_terminal() {
     piped.env("BERTH_CONFIG", "n1/admin.toml").args(["exec", "box", "--", "wc", "-l"]);
     cluster.sandbox.spawn("exec", &mut piped).wait().ok().says("100000");
 
-    let program = "trap 'stty size' WINCH; trap 'exit 5' INT; echo $TERM
-        read name; echo hello $name; while :; do sleep 0.05; done";
+    let program = "trap 'exit 5' INT; echo $TERM
+        read name; trap 'stty size' WINCH; echo hello $name; while :; do sleep 0.05; done";
     let mut command = cluster.sandbox.command(&Terminal::WRAPPER);
     command.env("BERTH_CONFIG", "n1/admin.toml").env("TERM", "vt100");
     let mut terminal =
@@ -176,9 +176,7 @@ fn a_job_in_a_container_ends_with_its_code_and_its_last_words() {
 #[test]
 #[ignore = "needs root and Docker"]
 fn only_a_container_that_asks_for_a_gpu_or_a_runtime_is_given_one() {
-    let mut yard = Yard::new(0);
-    let flags = ["--container-socket", &yard.docker.socket, "--gpu", "model=T4,memory=1GiB"];
-    yard.cluster.add("n1", &flags);
+    let yard = Yard::with(1, &["--gpu", "model=T4,memory=1GiB"]);
     yard.cluster.apply(&yard.container(
         "plain",
         "echo $NVIDIA_VISIBLE_DEVICES; sleep 300",

@@ -24,10 +24,14 @@ struct Yard {
 
 impl Yard {
     fn new(nodes: usize) -> Self {
+        Self::with(nodes, &["--pool", "name=local,size=1GiB"])
+    }
+
+    fn with(nodes: usize, flags: &[&str]) -> Self {
         let cluster = Cluster::new(BERTH.sandbox());
         let docker = Docker::new(&cluster.sandbox);
         let mut yard = Self { cluster, docker };
-        let flags = ["--container-socket", &yard.docker.socket, "--pool", "name=local,size=1GiB"];
+        let flags = [&["--container-socket", &yard.docker.socket], flags].concat();
         (1..=nodes).for_each(|number| yard.cluster.add(&format!("n{number}"), &flags));
         yard.cluster.wait_until_healthy();
         yard

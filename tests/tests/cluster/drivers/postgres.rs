@@ -24,7 +24,7 @@ fn postgres_loses_no_row_and_never_has_two_primaries_through_a_kill_a_cut_and_a_
     query(&cluster, "create table rows (id int primary key)");
     let watch = format!(
         "for try in $(seq 9000); do echo 'select extract(epoch from clock_timestamp())
-            where not pg_is_in_recovery() \\watch 0.02' | {PSQL} --host 127.0.0.1; sleep 0.1; done"
+            where not pg_is_in_recovery() \\watch 0.02' | {PSQL} --host 127.0.0.1 2>/dev/null; sleep 0.1; done"
     );
     let nodes = cluster.names();
     let mut watchers = Vec::from_iter(nodes.iter().map(|node| run(&cluster, Some(node), &watch)));

@@ -89,6 +89,24 @@ fn a_script_is_stopped_when_its_keeper_dies_or_else_by_the_next_keeper() {
     assert!(!runs(&cluster));
 }
 
+#[test]
+fn a_provision_that_never_returns_is_stopped_by_a_new_revision_or_a_delete() {
+    let cluster = BERTH.cluster(1);
+    let file =
+        |command: &str| daemon(START, STOP, &format!("provision = ['sh', '-c', '{command}']"));
+    let hang = |seconds: &str| {
+        cluster
+            .try_apply(&file(&format!("echo hangs {seconds}; sleep {seconds}")), &["--detach"])
+            .ok();
+        cluster.wait_for_log("app", &format!("hangs {seconds}"));
+    };
+    hang("303");
+    cluster.run(&["delete", "app"]).ok();
+    hang("304");
+    cluster.apply(&file("true"));
+    ["sleep 303", "sleep 304"].iter().for_each(|text| cluster.wait_until_no_process_has(text));
+}
+
 fn daemon(start: &str, stop: &str, more: &str) -> String {
     format!(
         "[workload.app]\n{QUICK}\n[workload.app.resource.daemon]

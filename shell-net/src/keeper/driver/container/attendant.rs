@@ -42,7 +42,7 @@ async fn run(node: &AsyncFd<Channel>, inside: &Inside) -> anyhow::Result<()> {
         tcsetattr(&stdin, OptionalActions::Now, &modes)?;
     }
     let env = Vec::from_iter(terminal.iter().map(|it| ("TERM".to_owned(), it.kind.clone())));
-    let begun = inside.begin(&words, &env, true, terminal.is_some()).await?;
+    let begun = inside.begin(&words, &env, true, terminal.map(|it| it.size)).await?;
     let (command, input, output) = begun.context("the instance has ended")?;
     node.get_ref().report(&Report::Started)?;
 

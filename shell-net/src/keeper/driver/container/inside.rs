@@ -24,6 +24,7 @@ use super::super::sink::Sink;
 use super::{Driver, Job, REMOVAL_TIMEOUT, attendant, body};
 use crate::engine::{Engine, cause, has_status};
 use crate::keeper::channel::Channel;
+use crate::keeper::exec::Size;
 use crate::keeper::{engine_site, sys};
 
 pub(super) type Output = Pin<Box<dyn Stream<Item = Result<LogOutput, Error>> + Send>>;
@@ -88,7 +89,7 @@ impl Inside {
         env: &[(String, String)],
         files: &[OwnedFd; 2],
     ) -> anyhow::Result<Option<Exit>> {
-        let Some((command, _, output)) = self.begin(words, env, false, false).await? else {
+        let Some((command, _, output)) = self.begin(words, env, false, None).await? else {
             return Ok(None);
         };
         pump(output, &files.each_ref().map(Sink::new)).await;
@@ -101,9 +102,10 @@ impl Inside {
         words: &[String],
         env: &[(String, String)],
         stdin: bool,
-        tty: bool,
+        terminal: Option<Size>,
     ) -> anyhow::Result<Option<(Command, Input, Output)>> {
-        let (api, mut config) = (&self.engine.api, self.config.clone());
+        let (api, mut config, tty) = (&self.engine.api, self.config.clone(), terminal.is_some());
+        config.console_size = terminal.map(|size| vec![size.rows.into(), size.columns.into()]);
         let more = env.iter().map(|(name, value)| format!("{name}={value}"));
         config.env.get_or_insert_default().extend(more);
         (config.cmd, config.attach_stdin, config.tty) =
@@ -192,7 +194,7 @@ impl<'a> Guest<'a> {
 impl Driver for Guest<'_> {
     async fn start(&self) -> anyhow::Result<Option<u32>> {
         let inside = Inside::host_of(self.job).await?;
-        let begun = inside.begin(self.words, &[], false, false).await?;
+        let begun = inside.begin(self.words, &[], false, None).await?;
         let (command, _, output) = begun.context("its container is not running")?;
         let pid = command.running().map(|pid| pid.as_raw_pid() as u32);
         self.output.replace(Some(output));
