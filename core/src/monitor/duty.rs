@@ -151,6 +151,7 @@ impl Steps {
 
     fn visit(&mut self, state: &State, now: ClusterTime) -> Option<InstanceCommand> {
         for key in std::iter::from_fn(|| self.changed.pop_first()).take(MAX_VISITS) {
+            self.timers.extend(state.leaves_at(key).filter(|&at| at > now).map(|at| (at, key)));
             match state.step(key, now) {
                 Step::Rest => {}
                 Step::Propose(command) => return Some(command),

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Failure, Instance, InstanceKey, Need, Placement, Waiting};
+use super::{Activity, Failure, Instance, InstanceKey, Need, Placement, Waiting};
 use crate::membership::NodeId;
 use crate::placement::{PlacementRefusal, Seat, Want};
 use crate::state::{Changes, Refusal, State};
@@ -97,7 +97,21 @@ impl State {
             (Some(trouble), None) => {
                 Some(format!("its standby has failed there: {}", trouble.last.failure))
             }
+            (None, None) if self.stays_down(workload, standby) => {
+                Some("its standby is down there, and does not start by itself".to_owned())
+            }
             (None, None) => no_room().as_ref().map(PlacementRefusal::to_string),
+        }
+    }
+
+    /// Whether the standby waits for an operator, as a frozen one does.
+    fn stays_down(&self, workload: &Workload, standby: &Instance) -> bool {
+        match standby.current().filter(|grant| grant.has_obeyed()) {
+            Some(grant) => {
+                grant.orders.frozen
+                    && grant.condition().is_some_and(|is| is.activity == Activity::Halted)
+            }
+            None => standby.current().is_none() && !workload.may_start(standby),
         }
     }
 

@@ -52,6 +52,12 @@ impl State {
         }
     }
 
+    /// When an older grant of the slot is to be revoked, whatever else the slot waits for.
+    pub(super) fn leaves_at(&self, key: InstanceKey) -> Option<ClusterTime> {
+        let instance = self.instance(key).filter(|instance| instance.placements.len() > 1)?;
+        Some(self.leaving(self.workload_by_id(key.workload)?, instance)?.1)
+    }
+
     /// A slot that is only surplus stays while it is frozen.
     pub(super) fn is_kept_by_freeze(&self, workload: &Workload, grant: &Placement) -> bool {
         grant.is_granted() && grant.orders.frozen && !grant.revision.standby && workload.is_active()

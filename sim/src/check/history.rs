@@ -5,7 +5,8 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
-use berth_core::request::{Reply, Request};
+use berth_core::monitor::Intent;
+use berth_core::request::{Change, Reply, Request};
 
 use super::model::{Model, Rollbacks};
 use super::{Verdict, require};
@@ -92,11 +93,23 @@ impl Position {
                 continue;
             };
             // What changes nothing wherever it is put may as well be put first.
-            if matches!(reply, Reply::State(_) | Reply::Changed { result: Err(_), .. }) {
+            if matches!(reply, Reply::State(_) | Reply::Changed { result: Err(_), .. })
+                || client.change().is_some_and(is_unmodelled)
+            {
                 return vec![with(model, Some(index))];
             }
             moves.push(with(model, Some(index)));
         }
         moves
+    }
+}
+
+/// Whether the model has nothing of what the change does.
+fn is_unmodelled(change: &Change) -> bool {
+    use Change::{FreezeNode, Giveback, GrowVolume, Orchestrate, Switch};
+    match change {
+        Orchestrate(_, intent) => *intent != Intent::Purge,
+        Switch(_) | Giveback(_) | FreezeNode(..) | GrowVolume(..) => true,
+        _ => false,
     }
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_core::format::digest;
-use berth_core::monitor::{Intent, Switch};
+use berth_core::monitor::{Goal, Intent, Switch, Verdict as Ended};
 use berth_core::name::{FullName, NodeName};
 use berth_core::request::{Change, Reply, Request};
 use berth_core::reservation::Reserve;
@@ -47,6 +47,8 @@ pub(crate) struct Rollbacks {
     made: BTreeSet<(FullName, u32, Spec, Spec)>,
     /// The revisions whose rollouts failed, and were rolled back unasked.
     failed: BTreeSet<(FullName, u32)>,
+    /// The revisions made by rollbacks that were superseded, perhaps before any state showed them.
+    superseded: BTreeSet<(FullName, u32)>,
     seen: Version,
 }
 
@@ -95,6 +97,11 @@ impl Rollbacks {
             self.failed
                 .extend(workload.monitor.failed.iter().map(|&number| (name.clone(), number)));
         }
+        let endings = state.endings().rev().take(32).filter(|ending| {
+            ending.orchestration.goal == Goal::RolledBack && ending.verdict == Ended::Aborted
+        });
+        self.superseded
+            .extend(endings.map(|one| (one.workload.clone(), one.orchestration.revision)));
         self.seen = state.version();
     }
 
@@ -104,7 +111,9 @@ impl Rollbacks {
             (of, *number, *from) == (name, workload.revision, workload.spec)
                 && workload.earlier.contains(to)
         });
-        found.map(|&(.., to)| vec![(name.clone(), to)])
+        let unseen = self.superseded.contains(&(name.clone(), workload.revision + 1));
+        let any = || workload.earlier.iter().find(|&&spec| unseen && spec != workload.spec);
+        found.map(|(.., to)| to).or_else(any).map(|&to| vec![(name.clone(), to)])
     }
 }
 
@@ -237,7 +246,9 @@ impl Model {
             Change::RenewReservation { name, .. } | Change::PromoteReservation(name) => {
                 vec![("reservation_not_found", !self.holds.contains_key(name))]
             }
-            Change::DeleteVolume(name) => vec![("volume_not_found", !self.volumes.contains(name))],
+            Change::DeleteVolume(name) | Change::GrowVolume(name, _) => {
+                vec![("volume_not_found", !self.volumes.contains(name))]
+            }
             _ => Vec::new(),
         };
         objections.into_iter().filter(|&(_, applies)| applies).map(|(code, _)| code).collect()

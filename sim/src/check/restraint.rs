@@ -1,7 +1,7 @@
 //! What is frozen or stopped starts only when somebody asks. It goes by what clients asked for and
 //! were told.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_core::monitor::{Ending, Epoch, Intent, OrchestrationId, Verdict as Result};
 use berth_core::name::FullName;
@@ -9,6 +9,7 @@ use berth_core::request::{Change, Reply};
 use berth_core::state::{Outcome, State};
 
 use super::{Checker, Verdict, new_endings, placement_of, require};
+use crate::scenario::Command;
 use crate::trace::{Happening, Record, TreeLabel};
 use crate::world::{Client, World};
 
@@ -16,6 +17,8 @@ use crate::world::{Client, World};
 pub(super) struct Restraint {
     /// The grants that have been up while frozen, with the serial of their orders then.
     up_and_frozen: BTreeMap<Epoch, u32>,
+    /// The standbys that were stopped while promoted and have no `demote`, for which a restart stands.
+    demoted: BTreeSet<Epoch>,
     /// The orchestrations that have succeeded, each with the last epoch before it.
     succeeded: BTreeMap<OrchestrationId, (FullName, Epoch)>,
 }
@@ -56,8 +59,15 @@ impl Checker for Restraint {
         let serial = placement.map(|placement| placement.orders.serial);
         let mut trees = world.machines[machine].trees.iter();
         // An optional resource may be on its first start, and one that stays promoted must die.
-        let exempt = trees
-            .any(|t| t.label == *label && (t.promoted || t.resource().is_some_and(|r| r.optional)));
+        let tree = trees.find(|tree| tree.label == *label);
+        let resource = tree.and_then(|tree| tree.resource());
+        let promoted = tree.is_some_and(|tree| tree.promoted);
+        if promoted && resource.is_some_and(|one| !one.hooks.contains(&Command::Demote)) {
+            self.demoted.insert(label.epoch);
+        }
+        let exempt = promoted
+            || resource.is_some_and(|one| one.optional)
+            || (starts && self.demoted.remove(&label.epoch));
         require!(
             exempt || serial.is_none() || self.up_and_frozen.get(&label.epoch) != serial.as_ref(),
             "{}, though it is frozen",

@@ -84,9 +84,16 @@ impl Checker for Standstills {
         let (state, Some(well)) = (&world.committed, world.faults.well_since) else {
             return Ok(());
         };
-        let idle =
-            self.seen.iter().filter(|&(_, &(_, since))| since.max(well) + STANDSTILL < world.now);
-        for workload in idle.filter_map(|(&id, _)| state.orchestrated_by(id)) {
+        let idle = self.seen.iter().filter_map(|(&id, &(_, since))| {
+            let workload = state.orchestrated_by(id)?;
+            let placements = state.instances_of(workload.id).flat_map(|(_, slot)| &slot.placements);
+            let deaf =
+                placements.filter(|one| world.written(&one.revision.spec).table.ignores_sigterm);
+            // Its resources are stopped one after another, and it reports only the last.
+            let stops = deaf.map(|one| one.template().resources.len() as u32).max().unwrap_or(1);
+            (since.max(well) + STANDSTILL * stops < world.now).then_some(workload)
+        });
+        for workload in idle {
             let name = &workload.spec().name;
             require!(has_cause(state, workload), "{name} stands still: {:?}", reasons(state, name));
         }

@@ -24,6 +24,7 @@ impl Trial<'_> {
             if let [grant] = &instance.placements[..]
                 && grant.is_granted()
                 && !grant.revision.standby
+                && self.state.workload_by_id(workload).is_some_and(|it| key.slot < it.target())
                 && self.state.is_live(grant.node)
             {
                 still.push((key, grant.node));
