@@ -103,6 +103,8 @@ impl Sandbox {
         let mut command = Command::new(words.next().unwrap());
         command.args(words).current_dir(&self.dir).env_clear();
         command.env("PATH", std::env::var_os("PATH").unwrap()).env("RUST_BACKTRACE", "1");
+        // The machine's own engine would ask a registry for an image that it lacks.
+        command.env("BERTH_NODE_CONTAINER_SOCKET", self.path("no-engine.sock"));
         command.envs(["HOME", "TMPDIR", "XDG_RUNTIME_DIR"].map(|name| (name, self.dir.path())));
         command
     }

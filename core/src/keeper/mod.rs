@@ -91,6 +91,7 @@ pub struct Keeper {
     next_feed: Option<Instant>,
 }
 
+#[derive(Default)]
 struct Tree {
     fenced: bool,
     pid: Option<u32>,
@@ -99,10 +100,15 @@ struct Tree {
     doomed: bool,
     /// The kernel ends it by itself, unless its lifetime is extended.
     fades: bool,
+    /// The container that it runs inside.
+    host: Option<TreeId>,
+    /// Why it did not stop there. It then ends with its container, which is killed for it.
+    stranded: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Fate {
+    #[default]
     Runs,
     KillAt(Instant),
     Killed,
@@ -132,8 +138,8 @@ impl Keeper {
 
     /// A resource that an earlier keeper started and did not see stop. Call it before `handle`.
     pub fn inherit(&mut self, id: TreeId, fenced: bool) {
-        let fate = Fate::KillAt(self.born);
-        self.trees.insert(id, Tree { fenced, pid: None, fate, doomed: true, fades: false });
+        let tree = Tree { fenced, fate: Fate::KillAt(self.born), doomed: true, ..Tree::default() };
+        self.trees.insert(id, tree);
     }
 
     pub fn handle(&mut self, now: Instant, input: Input, effects: &mut Vec<Effect>) {
@@ -149,20 +155,8 @@ impl Keeper {
                     self.notify(Notice::Started { tree, pid }, effects);
                 }
             }
-            Input::Exited { tree, exit } => {
-                if let Some(held) = self.trees.remove(&tree) {
-                    let exit = if held.doomed { Exit::Fenced } else { exit };
-                    self.exits.insert(tree, exit.clone());
-                    self.notify(Notice::Exited { tree, exit }, effects);
-                }
-            }
-            Input::StopFailed { tree, reason } => {
-                if let Some(held) = self.trees.get_mut(&tree) {
-                    let must_go = self.shutting_down || held.doomed;
-                    held.fate = if must_go { Fate::KillAt(now + KILL_RETRY) } else { Fate::Runs };
-                    self.notify(Notice::StopFailed { tree, reason }, effects);
-                }
-            }
+            Input::Exited { tree, exit } => self.exited(tree, exit, effects),
+            Input::StopFailed { tree, reason } => self.stop_failed(tree, reason, now, effects),
             Input::Shutdown { grace } => {
                 self.shutting_down = true;
                 for (&id, tree) in &mut self.trees {
@@ -191,6 +185,43 @@ impl Keeper {
         earliest(kills.chain([self.lease_deadline(), self.quit_at(), self.next_feed]))
     }
 
+    fn exited(&mut self, tree: TreeId, exit: Exit, effects: &mut Vec<Effect>) {
+        let Some(held) = self.trees.remove(&tree) else { return };
+        let exit = if held.doomed { Exit::Fenced } else { exit };
+        self.exits.insert(tree, exit.clone());
+        self.notify(Notice::Exited { tree, exit }, effects);
+        for (guest, reason) in self.stranded_in(tree) {
+            self.exited(guest, Exit::Vanished(reason), effects);
+        }
+    }
+
+    fn stop_failed(
+        &mut self,
+        tree: TreeId,
+        reason: String,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        let awaited = self.shutting_down || !self.stranded_in(tree).is_empty();
+        let Some(held) = self.trees.get_mut(&tree) else { return };
+        let Some(host) = held.host else {
+            held.fate =
+                if awaited || held.doomed { Fate::KillAt(now + KILL_RETRY) } else { Fate::Runs };
+            return self.notify(Notice::StopFailed { tree, reason }, effects);
+        };
+        (held.fate, held.stranded) = (Fate::Killed, Some(reason.clone()));
+        match self.trees.get_mut(&host) {
+            Some(container) if container.fate != Fate::Killed => container.fate = Fate::KillAt(now),
+            Some(_) => {}
+            None => self.exited(tree, Exit::Vanished(reason), effects),
+        }
+    }
+
+    fn stranded_in(&self, container: TreeId) -> Vec<(TreeId, String)> {
+        let guests = self.trees.iter().filter(|(_, tree)| tree.host == Some(container));
+        guests.filter_map(|(&id, tree)| Some((id, tree.stranded.clone()?))).collect()
+    }
+
     fn obey(&mut self, order: Order, now: Instant, effects: &mut Vec<Effect>) {
         let holds = |lease| self.lease.is_some_and(|held| held.id == lease);
         match order {
@@ -202,10 +233,10 @@ impl Keeper {
             }
             Order::Start { mut launch, .. } => {
                 self.exits.remove(&launch.tree);
-                let (fenced, fate) = (launch.fenced, Fate::Runs);
+                let (fenced, host) = (launch.fenced, launch.container());
                 let fades = fenced && matches!(launch.driver, Driver::Address { .. });
                 launch.until = self.lease_deadline().filter(|_| fades);
-                let tree = Tree { fenced, pid: None, fate, doomed: false, fades };
+                let tree = Tree { fenced, fades, host, ..Tree::default() };
                 self.trees.insert(launch.tree, tree);
                 // Armed first: the keeper could freeze between the two effects.
                 self.arm(effects);

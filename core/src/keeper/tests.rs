@@ -129,3 +129,17 @@ fn a_standby_dies_with_the_lease_only_while_it_is_promoted() {
         assert_eq!(handle(&mut keeper, 4000, Input::Timer).contains(&Effect::Kill(UNFENCED)), dies);
     }
 }
+
+#[test]
+fn what_will_not_stop_inside_a_container_is_gone_only_with_that() {
+    let (mut keeper, guest, mut order) = (busy(), tree(3), start(1, tree(3)));
+    if let Input::Order(Order::Start { launch, .. }) = &mut order {
+        launch.place = Place::Container(UNFENCED);
+    }
+    handle(&mut keeper, 1, order);
+    let failed = Input::StopFailed { tree: guest, reason: "stuck".to_owned() };
+    assert_eq!(handle(&mut keeper, 2, failed), [Effect::Kill(UNFENCED)]);
+    let effects = handle(&mut keeper, 3, Input::Exited { tree: UNFENCED, exit: Exit::Signal(9) });
+    let gone = Notice::Exited { tree: guest, exit: Exit::Vanished("stuck".to_owned()) };
+    assert_eq!(effects.last(), Some(&Effect::Notify(gone)));
+}

@@ -88,7 +88,8 @@ impl Profile {
         }
         check_labels(&self.labels).map_err(MembershipRefusal::InvalidLabel)?;
         self.capacity.check().map_err(|cause| invalid(&cause))?;
-        for pool in self.pools.values() {
+        for (name, pool) in &self.pools {
+            pool.check_apart(name, self.pools.iter()).map_err(|cause| invalid(&cause))?;
             pool.check().map_err(|cause| invalid(&cause))?;
         }
         let Overcommit { cpu_percent, memory_percent } = self.overcommit;

@@ -129,6 +129,8 @@ pub enum VolumeRefusal {
     SourceBeingErased(String),
     #[error("a pool needs an absolute path, with no `.` or `..`")]
     InvalidPoolPath,
+    #[error("the pools {0} and {1} would share a directory: give each its own")]
+    PoolsOverlap(Name, Name),
     #[error("the pool {0} has volumes, so its path cannot change")]
     PoolCannotMove(Name),
     #[error("the volume {volume} has {size}, and a volume cannot shrink")]

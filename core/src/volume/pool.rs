@@ -1,6 +1,8 @@
 //! Pools of persistent storage. A node declares its own; an operator declares those that every
 //! node can reach.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 use super::VolumeRefusal;
@@ -28,6 +30,20 @@ impl Pool {
         let below_root = self.path.strip_prefix('/').map(|path| path.trim_end_matches('/'));
         let valid = below_root.is_some_and(is_plain_path) && self.path.len() <= MAX_PATH_BYTES;
         valid.then_some(()).ok_or(VolumeRefusal::InvalidPoolPath)
+    }
+
+    /// Erasing a volume of one pool must never reach into another.
+    pub(crate) fn check_apart<'a>(
+        &self,
+        name: &Name,
+        mut others: impl Iterator<Item = (&'a Name, &'a Pool)>,
+    ) -> Result<(), VolumeRefusal> {
+        let within = |a: &Pool, b: &Pool| Path::new(&a.path).starts_with(&b.path);
+        let found =
+            others.find(|(other, its)| *other != name && (within(self, its) || within(its, self)));
+        found.map_or(Ok(()), |(other, _)| {
+            Err(VolumeRefusal::PoolsOverlap(name.clone(), other.clone()))
+        })
     }
 }
 
@@ -66,6 +82,10 @@ impl State {
     pub(super) fn put_pool(&mut self, name: &Name, pool: &Pool) -> Result<(), Refusal> {
         pool.check()?;
         let pools = &self.volumes.shared_pools;
+        pool.check_apart(
+            name,
+            pools.iter().chain(self.members().flat_map(|one| &one.profile.pools)),
+        )?;
         if pools.get(name).is_some_and(|old| old.path != pool.path)
             && self.check_pool_holds(name, ByteCount(0)).is_err()
         {

@@ -6,7 +6,7 @@ use crate::state::testing::{Cluster, group, name, profile, spec};
 use crate::workload::{OnDisconnect, Spec, Topology, VolumeUse};
 
 fn pool(class: &str, size: u64) -> Pool {
-    Pool { class: class.parse().unwrap(), size: ByteCount(size), path: "/pool".to_owned() }
+    Pool { class: class.parse().unwrap(), size: ByteCount(size), path: format!("/{class}") }
 }
 
 /// n1 and n2 have 10 and 20 bytes of `disk`, n3 has none, and all share 100 bytes of `nfs`.
@@ -177,24 +177,41 @@ fn no_attachment_outlives_an_instance_that_is_lost_and_then_deleted() {
 #[test]
 fn data_is_reclaimable_only_once_no_volume_names_its_source() {
     let mut cluster = cluster();
-    let source = Some("filer:/export".to_owned());
+    let source = Some("export".to_owned());
     for alias in ["a", "b"] {
         create(&mut cluster, NewVolume { source: source.clone(), ..volume(alias, "nfs", 1) });
     }
     let alone = NewVolume { source: source.clone(), single_writer: true, ..volume("c", "nfs", 1) };
     assert_eq!(create(&mut cluster, alone), "source_taken");
-    let found: Vec<_> = cluster
-        .state
-        .volumes_of_source("filer:/export")
-        .map(|volume| volume.name().clone())
-        .collect();
+    let found: Vec<_> =
+        cluster.state.volumes_of_source("export").map(|volume| volume.name().clone()).collect();
     assert_eq!(found, [name("b"), name("a")]);
     assert_eq!(
         cluster.change(Change::DeleteVolume(name("a"))),
         Ok(Outcome::VolumeDeleted { reclaimable: None })
     );
+    assert_eq!(cluster.state.erasures().count(), 0);
     assert_eq!(
         cluster.change(Change::DeleteVolume(name("b"))),
         Ok(Outcome::VolumeDeleted { reclaimable: source })
+    );
+    assert_eq!(cluster.state.erasures().count(), 1);
+}
+
+#[test]
+fn no_pool_is_within_another_and_one_with_volumes_does_not_move() {
+    let mut cluster = cluster();
+    create(&mut cluster, volume("a", "nfs", 1));
+    let mut put = |name: &str, path: &str| {
+        let pool = Pool { path: path.to_owned(), ..pool("slow", 100) };
+        cluster.code(Change::PutPool(name.parse().unwrap(), pool))
+    };
+    assert_eq!(
+        [put("b", "/slow/b"), put("b", "/ssd/"), put("b", "/slower")],
+        ["pools_overlap", "pools_overlap", "done"]
+    );
+    assert_eq!(
+        [put("nfs", "/new"), put("b", "/new"), put("b", "/a/../b")],
+        ["pool_cannot_move", "done", "invalid_pool_path"]
     );
 }

@@ -207,6 +207,8 @@ pub enum InvalidResource {
     MountHost(usize),
     #[error("`subpath` must stay within its volume: give a relative path with no `.` or `..`")]
     Subpath(usize),
+    #[error("what is promoted is fenced, and only a whole container can be: give it the hooks")]
+    PromotedInside,
     #[error("an address is on one node at a time, so it cannot be standby")]
     StandbyAddress,
     #[error("{ip}/{prefix} is not an address that a machine can have")]
@@ -350,6 +352,9 @@ impl Resource {
         let has = |hook| self.hooks.contains_key(&hook);
         if has(Hook::Demote) && !has(Hook::Promote) {
             return Err(InvalidResource::HalfPromoted);
+        }
+        if has(Hook::Promote) && self.context.inside.is_some() {
+            return Err(InvalidResource::PromotedInside);
         }
         if self.shared && !has(Hook::Provision) {
             return Err(InvalidResource::NothingShared);

@@ -121,6 +121,10 @@ pub enum InvalidSpec {
     Port(u16),
     #[error("the file {0:?} is given twice, or its path has `.`, `..` or an empty part")]
     FilePath(String),
+    #[error(
+        "only a process or a container would see the file {0:?}: give a script a relative path"
+    )]
+    FileUnseen(String),
     #[error("the mode of the file {0:?} must be from 0 to 0777")]
     FileMode(String),
     #[error("`batch` must be 1 or more")]

@@ -190,6 +190,10 @@ impl Template {
             if !plain || twice == Some(&file.path) {
                 return Err(InvalidSpec::FilePath(file.path.clone()));
             }
+            let seen = self.resources.iter().any(|resource| resource.kind() >= Kind::Container);
+            if file.path.starts_with('/') && !seen && !self.resources.is_empty() {
+                return Err(InvalidSpec::FileUnseen(file.path.clone()));
+            }
             if file.mode > 0o777 {
                 return Err(InvalidSpec::FileMode(file.path.clone()));
             }

@@ -48,10 +48,17 @@ END
     mv draft data
 }
 
-# The old data stays until the new is whole.
+identity_of() { LC_ALL=C pg_controldata "$1" | grep 'system identifier'; }
+
+# The old data stays until the new is whole, and for good if the primary is another database.
 clone() {
     rm -rf draft old
     pg_basebackup --host "$ADDRESS" --pgdata draft --checkpoint fast || return 0
+    if [[ -d data && ! -e founder && $(identity_of data) != "$(identity_of draft)" ]]; then
+        echo 'the primary is not of this database: keeping the data here' >&2
+        rm -rf draft diverged
+        return
+    fi
     [[ ! -d data ]] || mv data old
     mv draft data
     rm -rf old diverged founder

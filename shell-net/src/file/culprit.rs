@@ -80,7 +80,9 @@ fn in_spec<'a>(table: &Field<'a>, cause: &InvalidSpec) -> Option<Field<'a>> {
                 .flatten();
             numbers.filter(|field| field.integer() == Ok((*number).into())).last()
         }
-        InvalidSpec::FilePath(path) => file(table, path)?.get("path"),
+        InvalidSpec::FilePath(path) | InvalidSpec::FileUnseen(path) => {
+            file(table, path)?.get("path")
+        }
         InvalidSpec::FileMode(path) => file(table, path)?.get("mode"),
         InvalidSpec::Batch => table.at(&["update", "batch"]),
         InvalidSpec::Deadline => table.get("update"),
@@ -137,7 +139,7 @@ fn in_resource<'a>(table: &Field<'a>, cause: &InvalidResource) -> Option<Field<'
         InvalidResource::StandbyAddress => table.get("standby"),
         InvalidResource::NothingShared => table.get("shared"),
         InvalidResource::Scheduled => table.get("health").or_else(|| table.get("standby")),
-        InvalidResource::Inside => table.get("inside"),
+        InvalidResource::Inside | InvalidResource::PromotedInside => table.get("inside"),
         InvalidResource::Prefix { .. } => table.get("address"),
         InvalidResource::Schedule(cause) => in_schedule(table, cause),
         InvalidResource::Amount(cause) => in_amounts(&table.get("standby")?, cause),

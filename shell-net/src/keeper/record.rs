@@ -22,11 +22,9 @@ pub(super) struct Record {
     _lock: File,
 }
 
+/// It follows the boot's id, so that one that a power cut has torn is never decoded.
 #[derive(Serialize, Deserialize)]
-struct Contents {
-    boot: String,
-    launch: Launch,
-}
+struct Contents(Launch);
 
 impl Format for Contents {
     const NAME: &'static str = "record of a resource";
@@ -45,22 +43,22 @@ pub(crate) fn name(TreeId { epoch, part }: TreeId) -> String {
 
 /// Those of this boot. All else is removed, except what this version cannot read, which is an error.
 pub(super) fn inherit(node_dir: &Path) -> anyhow::Result<Vec<Launch>> {
-    let (boot, mut launches) = (fs::read_to_string(BOOT_ID)?, Vec::new());
+    let (boot, mut launches) = (fs::read(BOOT_ID)?, Vec::new());
     super::make_directories(&directory(node_dir), 0o700)?;
     for entry in fs::read_dir(directory(node_dir))? {
         let path = entry?.path();
         let is_record =
             path.file_name().is_some_and(|name| !name.as_encoded_bytes().contains(&b'.'));
-        // Its driver may have just removed it, or a power cut left it empty.
-        let bytes = is_record.then(|| fs::read(&path).ok()).flatten().filter(|all| !all.is_empty());
-        let contents =
-            bytes.map(|bytes| Contents::decode(&bytes)).transpose().with_context(|| {
-                format!("cannot read {}: remove it once its resource is stopped", path.display())
-            })?;
-        match contents.filter(|contents| contents.boot == boot) {
-            Some(contents) => launches.push(contents.launch),
-            None => _ = fs::remove_file(path),
-        }
+        // Its driver may have just removed it.
+        let bytes = is_record.then(|| fs::read(&path).ok()).flatten().unwrap_or_default();
+        let Some(contents) = bytes.strip_prefix(boot.as_slice()) else {
+            fs::remove_file(path).ok();
+            continue;
+        };
+        let Contents(launch) = Contents::decode(contents).with_context(|| {
+            format!("cannot read {}: remove it once its resource is stopped", path.display())
+        })?;
+        launches.push(launch);
     }
     Ok(launches)
 }
@@ -69,9 +67,9 @@ impl Record {
     pub fn write(node_dir: &Path, launch: &Launch) -> anyhow::Result<Self> {
         let path = directory(node_dir).join(name(launch.tree));
         let write = || -> io::Result<File> {
-            let contents = Contents { boot: fs::read_to_string(BOOT_ID)?, launch: launch.clone() };
+            let contents = [&fs::read(BOOT_ID)?[..], &Contents(launch.clone()).encode()].concat();
             let draft = NamedTempFile::new_in(directory(node_dir))?;
-            fs::write(&draft, contents.encode())?;
+            fs::write(&draft, contents)?;
             draft.as_file().lock()?;
             Ok(draft.persist(&path)?)
         };

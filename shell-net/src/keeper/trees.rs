@@ -229,6 +229,11 @@ impl Trees {
 
     fn end(&mut self, id: TreeId, unless_reported: Exit, inputs: &mut Inputs) {
         let Some(tree) = self.trees.remove(&id) else { return };
+        let is_guest = tree.driven().is_some_and(|launch| launch.container().is_some());
+        if is_guest && tree.init.is_some() && tree.exit.is_none() && !driver::is_harmless(id.part) {
+            let reason = tree.stop_failure.unwrap_or(format!("its driver {unless_reported}"));
+            return inputs.push_back(Input::StopFailed { tree: id, reason });
+        }
         let recorded = tree.launch.filter(|launch| driver::is_recorded(launch));
         let exit = match (recorded, tree.cleans, tree.exit, tree.stop_failure) {
             (Some(launch), .., Some(cause))
@@ -241,7 +246,7 @@ impl Trees {
             (Some(launch), None, None, _) if tree.init.is_some() => {
                 return self.clean(*launch, unless_reported, inputs);
             }
-            (_, cleaned, exit, failure) => cleaned.or(exit).or(failure.map(Exit::Vanished)),
+            (_, cleaned, exit, _) => cleaned.or(exit),
         };
         inputs.push_back(Input::Exited { tree: id, exit: exit.unwrap_or(unless_reported) });
     }

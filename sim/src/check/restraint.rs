@@ -17,8 +17,9 @@ use crate::world::{Client, World};
 pub(super) struct Restraint {
     /// The grants that have been up while frozen, with the serial of their orders then.
     up_and_frozen: BTreeMap<Epoch, u32>,
-    /// The standbys that were stopped while promoted and have no `demote`, for which a restart stands.
-    demoted: BTreeSet<Epoch>,
+    /// The machines on which a promotion was tried, until their standby is next ready. With no
+    /// `demote`, a restart stands for that.
+    tried: BTreeSet<(usize, FullName)>,
     /// The orchestrations that have succeeded, each with the last epoch before it.
     succeeded: BTreeMap<OrchestrationId, (FullName, Epoch)>,
 }
@@ -46,6 +47,7 @@ pub(super) fn may_start(change: &Change, workload: &FullName) -> bool {
 
 impl Checker for Restraint {
     fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+        self.note_promotions(record);
         let (Happening::TreeStarted(label) | Happening::TreeStopping(label), Some(machine)) =
             (&record.what, record.node)
         else {
@@ -62,12 +64,10 @@ impl Checker for Restraint {
         let tree = trees.find(|tree| tree.label == *label);
         let resource = tree.and_then(|tree| tree.resource());
         let promoted = tree.is_some_and(|tree| tree.promoted);
-        if promoted && resource.is_some_and(|one| !one.hooks.contains(&Command::Demote)) {
-            self.demoted.insert(label.epoch);
-        }
-        let exempt = promoted
-            || resource.is_some_and(|one| one.optional)
-            || (starts && self.demoted.remove(&label.epoch));
+        let is_demoted = label.slot.is_none()
+            && resource.is_some_and(|one| !one.hooks.contains(&Command::Demote))
+            && self.tried.contains(&(machine, label.workload.clone()));
+        let exempt = promoted || resource.is_some_and(|one| one.optional) || is_demoted;
         require!(
             exempt || serial.is_none() || self.up_and_frozen.get(&label.epoch) != serial.as_ref(),
             "{}, though it is frozen",
@@ -114,6 +114,17 @@ impl Checker for Restraint {
 }
 
 impl Restraint {
+    fn note_promotions(&mut self, record: &Record) {
+        let (Some(tree), Some(machine)) = (record.what.tree(), record.node) else { return };
+        match (&record.what, tree.command) {
+            (_, Some(Command::Promote)) => self.tried.insert((machine, tree.workload.clone())),
+            (Happening::TreeReady(_), None) if tree.slot.is_none() => {
+                self.tried.remove(&(machine, tree.workload.clone()))
+            }
+            _ => false,
+        };
+    }
+
     /// If this client's stop or freeze has succeeded and still stands, the tree must not be starting.
     fn obeys(&self, world: &World, client: &Client, label: &TreeLabel) -> Verdict {
         let Some((intent, after)) = self.success(client, &label.workload) else {

@@ -1,7 +1,7 @@
 //! Every workload file that the manual shows really runs.
 //!
 //! An example may have comments of the form `# $ berth ...`. That of `apply` gives its flags, after
-//! the file's name. The others are run first.
+//! the file's name. The others are run first. One with `# needs ...` must only be a valid file.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -47,6 +47,10 @@ fn try_out(cluster: &Cluster, Example { file, text }: &Example) {
             ["apply", _, flags @ ..] => arguments.extend(flags),
             words => _ = cluster.run(words).ok(),
         }
+    }
+    if text.lines().any(|line| line.starts_with("# needs ")) {
+        let planned = cluster.run(&[&["plan"], &arguments[..]].concat());
+        return assert!(matches!(planned.code, Some(0 | 1)), "{planned:?}");
     }
     let run = |command| cluster.run(&[&[command, "--json"], &arguments[..]].concat()).ok();
     let plan: Value = run("plan").json();

@@ -42,19 +42,19 @@ fn column(rows: &Value, key: &str) -> Vec<String> {
 async fn a_page_goes_on_where_the_last_ended_whatever_came_and_went() {
     let api = Api::with_pool().await;
     for name in ["a", "b", "c", "d"] {
-        success(api.volume(name, json!({ "source": "nas:/x" }))).await;
+        success(api.volume(name, json!({ "source": "x" }))).await;
     }
     let first = success(api.get("volumes?limit=2")).await;
     assert_eq!(column(&first["items"], "name"), ["d", "c"]);
     success(api.request(Method::DELETE, &volume_path("c"))).await;
     api.labelled("e", "web").await;
-    for query in ["", "&source=nas:/x"] {
+    for query in ["", "&source=x"] {
         let rest =
             success(api.get(&format!("volumes?limit=2&after={}{query}", first["next"]))).await;
         assert_eq!(column(&rest["items"], "name"), ["b", "a"]);
         assert_eq!(rest["next"], Value::Null);
     }
-    assert_eq!(api.names("volumes?source=nas:/x").await, ["d", "b", "a"]);
+    assert_eq!(api.names("volumes?source=x").await, ["d", "b", "a"]);
     assert_eq!(api.names("volumes?label=tier,tier!=db").await, ["e"]);
     assert!(api.names("volumes?namespace=other").await.is_empty());
 }

@@ -109,7 +109,7 @@ fn each_mistake_in_a_resource_has_its_place_and_cause() {
         "command = ['a']\nshared = true",
         "command = ['a']\neligible = ['a']",
         "command = ['a']\nstandby = true",
-        "command = ['a']\nstandby = true\npromote = ['a']",
+        "command = ['a']\nstandby = true\ndemote = ['a']",
         "command = ['a']\nprovision = 'mkdir a'",
         "start = ['a']",
         "start = ['a']\nstop = ['a']\nstatus = []",
@@ -127,4 +127,35 @@ fn each_mistake_in_a_resource_has_its_place_and_cause() {
     ];
     let short = refusals("[workload.db]\n", &of_the_workload);
     insta::assert_snapshot!(short + &refusals("[workload.db.resource.a]\n", &of_a_table));
+}
+
+#[test]
+fn each_mistake_in_containers_mounts_agents_and_addresses_has_its_place_and_cause() {
+    let cases = [
+        "network = 'host'",
+        "image = '../../containers/x'",
+        "image = 'a b'",
+        "ports.p = { port = 80, host_port = 8080 }",
+        "image = 'i'\nports.p = { protocol = 'sctp' }",
+        "image = 'i'\nports.p = { resource = 'other' }",
+        "resource.box.image = 'i'\nports.p = {}",
+        "mounts = [{ path = '/a' }]",
+        "mounts = [{ host = 'etc', path = '/a' }]",
+        "mounts = [{ host = '/etc', path = '/a/../b' }]",
+        "mounts = [{ volume = 'data', path = '/a' }]",
+        "volumes = ['data']\nmounts = [{ volume = 'data', subpath = '/etc', path = '/a' }]",
+        "resource.a = { ocf = 'a:b', mounts = [{ host = '/etc', path = '/a' }] }",
+        "resource.a.ocf = 'Dummy'",
+        "resource.a.ocf = 'heartbeat:../../../bin/sh'",
+        "resource.a = { ocf = 'a:b', params = { 'a=b' = 1 } }",
+        "resource.a = { ocf = 'a:b', promotable = true }",
+        "resource.a = { ocf = 'a:b', standby = true, promote = ['x'] }",
+        "resource.a = { ocf = 'a:b', health.command = ['x'] }",
+        "resource.a = { ocf = 'a:b', stop = ['x'] }",
+        "resource.a = { command = ['a'], inside = 'b', standby = true, promote = ['x'] }",
+        "resource.a = { address = '0.0.0.0/24', interface = 'eth0' }",
+        "replicas = 2\nresource.a = { address = '192.0.2.1/24', interface = 'eth0' }",
+        "on_disconnect = 'keep'\nresource.a = { address = '192.0.2.1/24', interface = 'eth0' }",
+    ];
+    insta::assert_snapshot!(refusals(MINIMAL, &cases));
 }

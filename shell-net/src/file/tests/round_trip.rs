@@ -47,7 +47,9 @@ fn a_difference_is_empty_only_between_equal_specs() {
         match seed % 6 {
             0 => new.template.files = other.template.files,
             1 => new.template.ports = other.template.ports,
-            2 => new.template.resources[0].health = other.template.resources[0].health.clone(),
+            2 if old.template.resources[0].driver.ocf().is_none() => {
+                new.template.resources[0].health = other.template.resources[0].health.clone()
+            }
             3 => new.update = other.update,
             4 => new.recovery = other.recovery,
             _ => new.job = other.job,

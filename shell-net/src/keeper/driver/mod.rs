@@ -18,8 +18,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use berth_core::format::Format;
-use berth_core::keeper::{Exit, Launch, Place};
-use berth_core::workload::Driver as Kind;
+use berth_core::keeper::{Exit, Launch, Part, Place};
+use berth_core::workload::{Driver as Kind, Hook};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use rustix::process::{self, Signal};
@@ -84,6 +84,11 @@ pub(super) fn is_recorded(launch: &Launch) -> bool {
     let lasts =
         matches!(launch.driver, Kind::Address { .. } | Kind::Script { .. } | Kind::Container(_));
     lasts && launch.container().is_none()
+}
+
+/// Whether it changes nothing, and so may be left to end with its container.
+pub(super) fn is_harmless(part: Part) -> bool {
+    matches!(part, Part::Check(_) | Part::Hook(_, Hook::Eligible))
 }
 
 pub(super) fn needs_setting(launch: &Launch) -> bool {

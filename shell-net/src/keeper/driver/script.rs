@@ -1,7 +1,7 @@
 //! A resource that one command starts and another stops, which may be actions of an OCF agent. What
 //! `start` leaves running is the resource, and only `stop` can say that it is gone.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::fs::File;
 use std::time::Duration;
 
@@ -25,6 +25,7 @@ pub(super) struct Script<'a> {
     start: &'a [String],
     stop: &'a [String],
     started: Cell<Started>,
+    inside: OnceCell<Inside>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +42,7 @@ struct Child(Option<Pid>);
 
 impl<'a> Script<'a> {
     pub fn new(job: &'a Job, start: &'a [String], stop: &'a [String]) -> Self {
-        Self { job, start, stop, started: Cell::new(Started::Maybe) }
+        Self { job, start, stop, started: Cell::new(Started::Maybe), inside: OnceCell::new() }
     }
 
     /// `None` if it runs inside a container, and that has ended.
@@ -50,10 +51,13 @@ impl<'a> Script<'a> {
         words: &[String],
         env: &[(String, String)],
     ) -> anyhow::Result<Option<Exit>> {
-        match &self.job.setting {
-            Some(setting) => self.run_on_machine(setting, words, env).await.map(Some),
-            None => Inside::host_of(self.job).await?.run(words, env, &self.job.output).await,
+        if let Some(setting) = &self.job.setting {
+            return self.run_on_machine(setting, words, env).await.map(Some);
         }
+        let connected = Inside::host_of(self.job).await?;
+        let inside = self.inside.get_or_init(|| connected);
+        ensure!(!inside.untracked.get(), "its `start` command may still be running");
+        inside.run(words, env, &self.job.output).await
     }
 
     async fn run_on_machine(
@@ -126,7 +130,8 @@ impl Driver for Script<'_> {
         let env = Vec::from_iter(ocf.into_iter().flat_map(|_| Ocf::timing(limit, Duration::ZERO)));
         let stop = async {
             if let Some(ocf) = ocf.filter(|ocf| ocf.promotable) {
-                self.demote(ocf, &env).await?;
+                // An agent may hang on what it is asked to stop, and `stop` must have its turn.
+                tokio::time::timeout(limit / 2, self.demote(ocf, &env)).await.ok();
             }
             self.run(self.stop, &env).await
         };

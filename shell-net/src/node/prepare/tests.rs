@@ -101,8 +101,10 @@ fn an_absolute_path_changes_no_file_of_the_machine_and_leaves_none() {
     fs::write(&old, "the operator's").unwrap();
     let files = Files::of(dir.path(), Epoch(1));
     files.write(&[&new, &old].map(|path| file(path.to_str().unwrap(), 0o600))).unwrap();
+    files.make_mount_points().unwrap();
     assert!(fs::read_to_string(&new).unwrap().starts_with("# Berth mounts"));
-    let directory = files.write(&[file(dir.path().to_str().unwrap(), 0o600)]).unwrap_err();
+    files.write(&[file(dir.path().join("instances").to_str().unwrap(), 0o600)]).unwrap();
+    let directory = files.make_mount_points().unwrap_err();
     assert!(directory.to_string().starts_with("cannot write the file"), "{directory}");
     files.remove().unwrap();
     assert!(!new.exists());

@@ -7,7 +7,7 @@ use std::net::TcpStream;
 use berth_tests::{Terminal, wait_until};
 
 use super::{Yard, wait_for_status};
-use crate::{QUICK, json, workload};
+use crate::{QUICK, workload};
 
 #[test]
 #[ignore = "needs root and Docker"]
@@ -154,7 +154,9 @@ fn encapsulated_resources_start_restart_and_stop_inside_their_container() {
             .take()
     };
     wait_until("its restart", worker, |now| now["restarts"] == 1 && now["state"] == "up");
-    json(cluster, &["delete", "app"]);
+    // A stop that fails in there is made good by the container's end.
+    cluster.run(&["exec", "app", "--", "rm", "/bin/rm"]).ok();
+    cluster.run(&["delete", "app"]).ok();
     yard.wait_until_nothing_is_left();
 }
 

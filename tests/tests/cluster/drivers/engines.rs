@@ -11,8 +11,7 @@ use crate::{BERTH, json, quick};
 
 #[test]
 fn a_node_with_no_engine_says_so_and_gets_no_container() {
-    let mut cluster = Cluster::new(BERTH.sandbox());
-    cluster.add("n1", &["--container-socket", "nothing.sock"]);
+    let mut cluster = BERTH.cluster(1);
     assert!(!has_engine(&cluster));
     let refused = cluster.try_apply("[workload.web]\nimage = 'web:1'", &[]);
     refused.exits(1).says("n1, has no container engine that answers");

@@ -1,14 +1,14 @@
 //! Commands inside a running container: encapsulated resources, checks, hooks and execs. The engine
 //! has no call to signal one, so that goes by its pid, and needs the right to signal its user.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use berth_core::keeper::{Exit, Part, TreeId};
+use berth_core::keeper::{Exit, TreeId};
 use bollard::container::LogOutput;
 use bollard::errors::Error;
 use bollard::exec::{StartExecOptions, StartExecResults};
@@ -20,6 +20,7 @@ use tokio::io::AsyncWrite;
 use tokio::io::unix::AsyncFd;
 use tokio::time::{sleep, timeout};
 
+use super::super::is_harmless;
 use super::super::sink::Sink;
 use super::{Driver, Job, REMOVAL_TIMEOUT, attendant, body};
 use crate::engine::{Engine, cause, has_status};
@@ -37,6 +38,8 @@ pub(in crate::keeper::driver) struct Inside {
     pub(super) engine: Engine,
     pub(super) container: String,
     config: ExecConfig,
+    /// A command may have started that there is no [`Command`] for.
+    pub untracked: Cell<bool>,
 }
 
 /// Dropping it before it has ended kills it, with its process group.
@@ -74,7 +77,12 @@ impl Inside {
             attach_stderr: Some(true),
             ..Default::default()
         };
-        Ok(Self { container: engine.name(&launch.workload, container), engine, config })
+        Ok(Self {
+            container: engine.name(&launch.workload, container),
+            engine,
+            config,
+            untracked: Cell::new(false),
+        })
     }
 
     /// The container that the job is placed in.
@@ -113,9 +121,12 @@ impl Inside {
         // These would otherwise be taken out of a terminal's input.
         config.detach_keys = Some("ctrl-@,ctrl-],ctrl-^,ctrl-_".to_owned());
         let id = match api.create_exec(&self.container, config).await {
-            Err(error) if has_status(&error, &[404, 409]) => return Ok(None),
+            Err(error) if has_status(&error, &[404, 409]) && !self.may_be_running().await => {
+                return Ok(None);
+            }
             other => other.map_err(cause)?.id,
         };
+        self.untracked.set(true);
         let options = StartExecOptions { tty, ..Default::default() };
         let StartExecResults::Attached { input, output } =
             api.start_exec(&id, Some(options)).await.map_err(cause)?
@@ -130,7 +141,16 @@ impl Inside {
                 None => sleep(POLL_INTERVAL).await,
             }
         };
+        self.untracked.set(false);
         Ok(Some((Command { engine: self.engine.clone(), id, process }, input, output)))
+    }
+
+    /// One that is paused is, and takes no command either.
+    async fn may_be_running(&self) -> bool {
+        match self.engine.api.inspect_container(&self.container, None).await {
+            Ok(found) => found.state.is_none_or(|state| state.running != Some(false)),
+            Err(error) => !has_status(&error, &[404]),
+        }
     }
 }
 
@@ -166,8 +186,9 @@ impl Command {
     }
 
     pub async fn ended(&self) {
-        if let Some((_, handle)) = &self.process {
-            drop(handle.readable().await);
+        match &self.process {
+            Some((_, handle)) => drop(handle.readable().await),
+            None => drop(self.exit().await),
         }
     }
 
@@ -193,12 +214,12 @@ impl<'a> Guest<'a> {
 
 impl Driver for Guest<'_> {
     async fn start(&self) -> anyhow::Result<Option<u32>> {
-        let inside = Inside::host_of(self.job).await?;
+        let connected = Inside::host_of(self.job).await?;
+        let inside = self.inside.get_or_init(|| connected);
         let begun = inside.begin(self.words, &[], false, None).await?;
         let (command, _, output) = begun.context("its container is not running")?;
         let pid = command.running().map(|pid| pid.as_raw_pid() as u32);
         self.output.replace(Some(output));
-        self.inside.set(inside).ok();
         self.command.set(command).ok();
         Ok(pid)
     }
@@ -219,11 +240,12 @@ impl Driver for Guest<'_> {
     }
 
     async fn stop(&self) -> anyhow::Result<()> {
-        let Some(command) = self.command.get() else { return Ok(()) };
-        command.signal_group(Signal::KILL);
-        // A check changes nothing, and may be left to end with its container.
-        let harmless = matches!(self.job.launch.tree.part, Part::Check(_));
-        let ended = harmless || timeout(REMOVAL_TIMEOUT, command.ended()).await.is_ok();
+        self.command.get().into_iter().for_each(|command| command.signal_group(Signal::KILL));
+        let ended = match self.command.get() {
+            _ if is_harmless(self.job.launch.tree.part) => true,
+            Some(command) => timeout(REMOVAL_TIMEOUT, command.ended()).await.is_ok(),
+            None => self.inside.get().is_none_or(|inside| !inside.untracked.get()),
+        };
         ensure!(ended, "its process in the container did not end");
         Ok(())
     }
