@@ -1,8 +1,6 @@
 //! Pools of persistent storage. A node declares its own; an operator declares those that every
 //! node can reach.
 
-use std::path::Path;
-
 use serde::{Deserialize, Serialize};
 
 use super::VolumeRefusal;
@@ -38,7 +36,8 @@ impl Pool {
         name: &Name,
         mut others: impl Iterator<Item = (&'a Name, &'a Pool)>,
     ) -> Result<(), VolumeRefusal> {
-        let within = |a: &Pool, b: &Pool| Path::new(&a.path).starts_with(&b.path);
+        let directory = |pool: &Pool| format!("{}/", pool.path.trim_end_matches('/'));
+        let within = |a: &Pool, b: &Pool| directory(a).starts_with(&directory(b));
         let found =
             others.find(|(other, its)| *other != name && (within(self, its) || within(its, self)));
         found.map_or(Ok(()), |(other, _)| {

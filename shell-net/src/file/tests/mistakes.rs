@@ -98,7 +98,6 @@ fn each_mistake_in_a_resource_has_its_place_and_cause() {
     let of_a_table = [
         "optional = true",
         "comand = ['a']",
-        "ocf = 'heartbeat:exportfs'",
         "command = ['a']\ndisabled = true",
         "command = ['a']\ncpu = 1",
         "command = ['a']\nschedule = '@daily'",

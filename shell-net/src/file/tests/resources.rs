@@ -71,15 +71,16 @@ fn each_kind_is_told_by_its_keys() {
 fn every_key_of_a_resource_reaches_it() {
     let read = resources(
         "nodes = ['n1']\nresource.box = { image = 'i', standby = true }
+        resource.in = { command = ['c'], inside = 'box' }
         [workload.db.resource.pg]
-        command = ['pg']\nenv.A = 'b'\ninside = 'box'\nparallel = 'all'\nstandby.cpu = 2
+        command = ['pg']\nenv.A = 'b'\nparallel = 'all'\nstandby.cpu = 2
         optional = true\ndisabled = true\nmonitored = false\nshared = true
         eligible = ['eligible']\npromote = ['promote']\ndemote = ['demote']\nresize = ['resize']
         provision = ['provision']\nunprovision = ['unprovision']\nmigrate = ['migrate']",
     );
     let env = [("A".into(), "b".into())].into();
     let expected = Resource {
-        context: Context { env, inside: Some(name("box")), ..Context::default() },
+        context: Context { env, ..Context::default() },
         parallel: Some(name("all")),
         optional: true,
         disabled: true,
@@ -92,7 +93,8 @@ fn every_key_of_a_resource_reaches_it() {
         hooks: Hook::iter().map(|hook| (hook, words(hook.into()))).collect(),
         ..Resource::new(name("pg"), Driver::Process { command: words("pg") })
     };
-    assert_eq!(read[1], expected);
+    assert_eq!(read[1].context.inside, Some(name("box")));
+    assert_eq!(read[2], expected);
     assert_eq!(read[0].standby.unwrap().demand, DEFAULT_DEMAND);
 }
 
