@@ -70,7 +70,8 @@ fn each_kind_is_told_by_its_keys() {
 #[test]
 fn every_key_of_a_resource_reaches_it() {
     let read = resources(
-        "nodes = ['n1']\nresource.box = { image = 'i', standby = true }
+        "nodes = ['n1']\nresource.box.image = 'i'
+        resource.spare = { image = 'i', standby = true }
         resource.in = { command = ['c'], inside = 'box' }
         [workload.db.resource.pg]
         command = ['pg']\nenv.A = 'b'\nparallel = 'all'\nstandby.cpu = 2
@@ -95,7 +96,7 @@ fn every_key_of_a_resource_reaches_it() {
     };
     assert_eq!(read[1].context.inside, Some(name("box")));
     assert_eq!(read[2], expected);
-    assert_eq!(read[0].standby.unwrap().demand, DEFAULT_DEMAND);
+    assert_eq!(read[3].standby.unwrap().demand, DEFAULT_DEMAND);
 }
 
 #[test]
