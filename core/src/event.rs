@@ -57,6 +57,8 @@ pub enum Reason {
     NodeLost,
     NodeFenced,
     FenceFailed,
+    NodeJoined,
+    NodeRemoved,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -73,6 +75,8 @@ impl Reason {
             | Self::InstanceStopped
             | Self::RunSucceeded
             | Self::Expired
+            | Self::NodeJoined
+            | Self::NodeRemoved
             | Self::NodeReady => false,
             Self::OrchestrationFailed
             | Self::InstanceDegraded

@@ -5,13 +5,17 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::access::TokenHash;
-use crate::membership::{FenceAgent, Join, MembershipCommand, Settings};
+use crate::access::{AccessCommand, AccessRefusal, NewApiToken, Use};
+use crate::format::digest;
+use crate::membership::{
+    Departure, FenceAgent, Join, MembershipCommand, NewJoinToken, NodeId, Settings, Vitals,
+};
 use crate::monitor::{Intent, Moves, Switch};
 use crate::name::{FullName, Name, NodeName};
 use crate::namespace::{NamespaceCommand, QuotaKind};
 use crate::placement::{Planner, QueueCommand};
 use crate::reservation::{ReservationCommand, Reserve};
+use crate::secret::{NewSecret, SecretCommand};
 use crate::state::{Command, Outcome, Refusal, State, Version};
 use crate::volume::{NewVolume, Pool, VolumeCommand};
 use crate::workload::{Cause, Group, LifeChange, Terms, WorkloadCommand};
@@ -48,6 +52,8 @@ pub enum Request {
         after: Version,
         wait: Duration,
     },
+    /// What the leader has last heard of each node.
+    Vitals,
 }
 
 /// A workload or a reservation that exists may be given by its id. The leader looks that up, so a
@@ -63,7 +69,7 @@ pub enum Change {
     },
     PromoteReservation(FullName),
     CancelReservation(FullName),
-    CreateJoinToken(TokenHash),
+    CreateJoinToken(NewJoinToken),
     Join(Box<Join>),
     Configure(Settings),
     /// As `Apply`, but a group for which there is no room now waits for it.
@@ -91,6 +97,17 @@ pub enum Change {
     Rollback(FullName, Option<u32>),
     FreezeNode(NodeName, bool),
     SetFenceAgent(NodeName, Option<FenceAgent>),
+    RevokeJoinToken(Name),
+    Depart(Departure),
+    /// `None` ends the maintenance.
+    Maintain(NodeName, Option<Duration>),
+    RaiseFloor,
+    SetSecret(Box<NewSecret>),
+    DeleteSecret(FullName),
+    RotateKey,
+    CreateApiToken(Box<NewApiToken>),
+    RevokeApiToken(Name),
+    Use(Use),
 }
 
 #[derive(Clone, Debug)]
@@ -103,7 +120,8 @@ pub enum Reply {
     },
     /// A copy that costs nothing to take, and that another thread can read at leisure.
     State(Box<State>),
-    Unauthorized,
+    Vitals(BTreeMap<NodeId, Vitals>),
+    Denied(AccessRefusal),
     /// Ask again, here or at another server, under the same [`RequestId`].
     Unavailable {
         cause: Unavailable,
@@ -126,12 +144,22 @@ pub enum Unavailable {
 }
 
 impl Change {
+    /// The same for every retry.
+    pub(crate) fn digest(&self) -> u64 {
+        match self {
+            Self::SetSecret(new) => digest(&(&new.name, new.fingerprint)),
+            other => digest(other),
+        }
+    }
+
     /// The entry that the leader proposes for it, when it is to follow `state`.
     pub(crate) fn into_command(self, state: &State, planner: &mut Planner) -> Command {
         self.plan(state, planner).unwrap_or_else(Command::Refuse)
     }
 
+    #[expect(clippy::too_many_lines, reason = "it is a table, with a row for each change")]
     fn plan(self, state: &State, planner: &mut Planner) -> Result<Command, Refusal> {
+        let membership = Command::Membership;
         Ok(match self {
             Self::Apply(group) => {
                 let places = state.plan_group(planner, &group)?;
@@ -154,10 +182,8 @@ impl Change {
             Self::CancelReservation(name) => {
                 Command::Reservation(ReservationCommand::Cancel(state.reservation_name(&name)))
             }
-            Self::CreateJoinToken(hash) => {
-                Command::Membership(MembershipCommand::CreateJoinToken(hash))
-            }
-            Self::Join(join) => Command::Membership(MembershipCommand::Join(*join)),
+            Self::CreateJoinToken(new) => membership(MembershipCommand::CreateJoinToken(new)),
+            Self::Join(join) => membership(MembershipCommand::Join(join)),
             Self::ApplyOrQueue(group) => match state.plan_group(planner, &group) {
                 Err(Refusal::Placement(refusal)) if refusal.is_for_now() => {
                     Command::Queue(QueueCommand::Enqueue(group))
@@ -205,14 +231,12 @@ impl Change {
             Self::Orchestrate(name, intent) => {
                 Command::Workload(WorkloadCommand::Orchestrate(state.workload_name(&name), intent))
             }
-            Self::FreezeNode(node, frozen) => {
-                Command::Membership(MembershipCommand::Freeze(node, frozen))
-            }
+            Self::FreezeNode(node, frozen) => membership(MembershipCommand::Freeze(node, frozen)),
             Self::SetFenceAgent(node, agent) => {
-                Command::Membership(MembershipCommand::SetFenceAgent(node, agent))
+                membership(MembershipCommand::SetFenceAgent(node, agent))
             }
-            Self::Drain(node) => Command::Membership(MembershipCommand::Drain(node, true)),
-            Self::Undrain(node) => Command::Membership(MembershipCommand::Drain(node, false)),
+            Self::Drain(node) => membership(MembershipCommand::Drain(node, true)),
+            Self::Undrain(node) => membership(MembershipCommand::Drain(node, false)),
             Self::PutNamespace(name, limits) => {
                 Command::Namespace(NamespaceCommand::Put(name, limits))
             }
@@ -222,9 +246,22 @@ impl Change {
             Self::CreateVolume(volume) => Command::Volume(VolumeCommand::Create(*volume)),
             Self::DeleteVolume(name) => Command::Volume(VolumeCommand::Delete(name)),
             Self::GrowVolume(name, size) => Command::Volume(VolumeCommand::Grow(name, size)),
-            Self::Configure(settings) => {
-                Command::Membership(MembershipCommand::Configure(settings))
+            Self::Configure(settings) => membership(MembershipCommand::Configure(settings)),
+            Self::RevokeJoinToken(id) => membership(MembershipCommand::RevokeJoinToken(id)),
+            Self::Depart(departure) => membership(MembershipCommand::Depart(departure)),
+            Self::Maintain(node, Some(lease)) => {
+                membership(MembershipCommand::Maintain(state.node_named(&node)?, lease))
             }
+            Self::Maintain(node, None) => {
+                membership(MembershipCommand::EndMaintenance(state.node_named(&node)?))
+            }
+            Self::RaiseFloor => membership(MembershipCommand::RaiseFloor),
+            Self::SetSecret(new) => Command::Secret(SecretCommand::Set(*new)),
+            Self::DeleteSecret(name) => Command::Secret(SecretCommand::Delete(name)),
+            Self::RotateKey => Command::Secret(SecretCommand::AskRotation),
+            Self::CreateApiToken(new) => Command::Access(AccessCommand::Create(*new)),
+            Self::RevokeApiToken(name) => Command::Access(AccessCommand::Revoke(name)),
+            Self::Use(_) => Command::Tick,
         })
     }
 }

@@ -1,5 +1,5 @@
 //! The three kinds of time. Leases run on [`Instant`], replicated deadlines on [`ClusterTime`], and
-//! [`WallTime`] is only for people.
+//! [`WallTime`] is for people, schedules and the ends of credentials.
 
 use std::ops::Add;
 use std::time::Duration;
@@ -16,6 +16,14 @@ pub struct Now {
 crate::number! {
     /// Milliseconds since 1970. It may step either way.
     WallTime(i64)
+}
+
+impl Add<Duration> for WallTime {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_millis().try_into().unwrap_or(i64::MAX)))
+    }
 }
 
 macro_rules! monotonic {

@@ -7,8 +7,9 @@ use std::str::FromStr;
 use berth_core::name::{FullName, InvalidName, Name};
 use berth_net::client::{Client, ClientConfig, dev_config_path};
 use berth_net::file::default_namespace;
+use serde::Serialize;
 
-use crate::Failure;
+use crate::{Failure, output};
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -19,12 +20,15 @@ pub(crate) struct Global {
     /// Ask only this server
     #[arg(long, global = true, value_name = "IP:PORT")]
     pub addr: Option<SocketAddr>,
-    /// The namespace of a name or a file that gives none [default: default]
+    /// The namespace of a name or a file that gives none [default: the token's, or default]
     #[arg(short, long, global = true)]
     pub namespace: Option<Name>,
     /// Print JSON, errors included
     #[arg(long, global = true)]
     pub json: bool,
+    /// The namespace that the configuration gives.
+    #[arg(skip)]
+    pub home: Option<Name>,
 }
 
 /// `NAME` or `NAMESPACE/NAME`.
@@ -35,6 +39,27 @@ pub(crate) struct GivenName {
 }
 
 impl Global {
+    /// A configuration that cannot be read is reported when a client is needed.
+    pub fn find_home(&mut self) {
+        // A pipe can be read only once.
+        let config = self.config.as_deref().filter(|path| path.is_file());
+        self.home = config.and_then(|path| ClientConfig::load(path).ok()?.namespace);
+    }
+
+    /// For what names none.
+    pub fn usual_namespace(&self) -> Name {
+        self.namespace.clone().or(self.home.clone()).unwrap_or_else(default_namespace)
+    }
+
+    /// An answer as JSON, or else as `text` has it.
+    pub fn show<T: Serialize>(
+        &self,
+        answer: &T,
+        text: impl FnOnce(&T) -> String,
+    ) -> Result<(), Failure> {
+        if self.json { output::json(answer) } else { output::print(text(answer)) }
+    }
+
     pub fn client(&self) -> Result<Client, Failure> {
         let path = self.config.clone().unwrap_or_else(dev_config_path);
         if self.config.is_none() && !path.exists() {
@@ -54,9 +79,7 @@ impl Global {
             (Some(given), Some(flag)) if given != flag => {
                 Err(Failure::usage(format!("{given}/{name} is not in --namespace {flag}")))
             }
-            (given, flag) => {
-                Ok(FullName { namespace: given.or(flag).unwrap_or_else(default_namespace), name })
-            }
+            (given, _) => Ok(FullName { namespace: given.unwrap_or(self.usual_namespace()), name }),
         }
     }
 }

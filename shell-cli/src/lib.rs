@@ -1,7 +1,9 @@
 //! The `berth` command. Each subcommand is a module with its `Args` and a `run`, and one line in
 //! each of [`Command`] and [`run`].
 
+mod api_token;
 mod apply;
+mod audit;
 mod delete;
 mod dev;
 mod events;
@@ -15,6 +17,7 @@ mod last_lines;
 mod life;
 mod list;
 mod logs;
+mod membership;
 mod moves;
 mod namespace;
 mod node_run;
@@ -26,7 +29,9 @@ mod reservation;
 mod revisions;
 mod rollout;
 mod sandbox;
+mod secret;
 mod settings;
+mod snapshot;
 mod status;
 mod token;
 mod volume;
@@ -42,7 +47,7 @@ pub use failure::Failure;
 use global::Global;
 
 pub fn main() -> ExitCode {
-    let Cli { global, command } = match Cli::try_parse() {
+    let Cli { mut global, command } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() && std::env::args_os().any(|word| word == "--json") => {
             return Failure::usage(error.to_string().trim().trim_start_matches("error: "))
@@ -50,6 +55,9 @@ pub fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
+    if !matches!(command, Command::Keeper { .. } | Command::Guard) {
+        global.find_home();
+    }
     match run(command, &global) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(global.json),
@@ -72,7 +80,7 @@ struct Cli {
 enum Command {
     /// Run a cluster on this machine, to try things out
     Dev(dev::Args),
-    /// Run, list, drain and freeze nodes
+    /// Run, list, drain, maintain and remove nodes
     #[command(subcommand)]
     Node(NodeCommand),
     Plan(plan::Args),
@@ -100,7 +108,11 @@ enum Command {
     Namespace(namespace::Args),
     Pool(pool::Args),
     Volume(volume::Args),
+    Secret(secret::Args),
     Token(token::Args),
+    ApiToken(api_token::Args),
+    Audit(audit::Args),
+    Snapshot(snapshot::Args),
     Settings(settings::Args),
     /// Start and fence a node's processes. Only a node runs this
     #[command(hide = true)]
@@ -119,6 +131,8 @@ enum NodeCommand {
     Run(Box<node_run::Args>),
     #[command(flatten)]
     Other(nodes::Command),
+    #[command(flatten)]
+    Membership(membership::Command),
 }
 
 fn run(command: Command, global: &Global) -> Result<(), Failure> {
@@ -126,6 +140,9 @@ fn run(command: Command, global: &Global) -> Result<(), Failure> {
         Command::Dev(args) => block_on(dev::run(args, global)),
         Command::Node(NodeCommand::Run(args)) => node_run::run(*args),
         Command::Node(NodeCommand::Other(command)) => block_on(nodes::run(command, global)),
+        Command::Node(NodeCommand::Membership(command)) => {
+            block_on(membership::run(command, global))
+        }
         Command::Apply(args) => block_on(apply::run(args, global)),
         Command::Status(args) => block_on(status::run(args, global)),
         Command::Plan(args) => block_on(plan::run(args, global)),
@@ -147,6 +164,10 @@ fn run(command: Command, global: &Global) -> Result<(), Failure> {
         Command::Namespace(args) => block_on(namespace::run(args, global)),
         Command::Pool(args) => block_on(pool::run(args, global)),
         Command::Volume(args) => block_on(volume::run(args, global)),
+        Command::Secret(args) => block_on(secret::run(args, global)),
+        Command::ApiToken(args) => block_on(api_token::run(args, global)),
+        Command::Audit(args) => block_on(audit::run(args, global)),
+        Command::Snapshot(args) => block_on(snapshot::run(args, global)),
         Command::Token(args) => block_on(token::run(args, global)),
         Command::Settings(args) => block_on(settings::run(args, global)),
         Command::Keeper { dir } => Ok(berth_net::keeper::run(&dir)?),

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use berth_core::catalog::LabelTest;
-use berth_net::api::list::{ListQuery, parse_shards};
+use berth_net::api::list::{List, ListQuery, NamespaceQuery, parse_shards};
 use berth_net::api::summaries::Summary;
 use berth_net::client::ClientError;
+use serde::Serialize;
 
 use crate::global::short_name;
 use crate::output::{self, printable, table};
@@ -74,9 +75,29 @@ impl Selection {
     }
 }
 
+impl Freshness {
+    pub fn query(self, global: &Global) -> NamespaceQuery {
+        NamespaceQuery { namespace: global.namespace.clone(), stale: self.stale }
+    }
+}
+
 /// For a read that has `--stale`.
 pub(crate) fn unread(error: ClientError) -> Failure {
     Failure::from(error).offer_stale()
+}
+
+/// As JSON, or as a table with a row for each item.
+pub(crate) fn show_list<T: Serialize, const COLUMNS: usize>(
+    global: &Global,
+    list: &List<T>,
+    header: [&str; COLUMNS],
+    row: impl Fn(&T) -> [String; COLUMNS],
+    otherwise: &str,
+) -> Result<(), Failure> {
+    match global.json {
+        true => output::json(list),
+        false => print_or(table(header, list.items.iter().map(row)), otherwise),
+    }
 }
 
 /// A table with no rows is empty, and then the words go to standard error.

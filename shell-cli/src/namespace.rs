@@ -3,7 +3,6 @@
 use berth_core::name::Name;
 use berth_core::namespace::QuotaKind;
 use berth_net::api::namespaces::{Limit, Limits, Namespace};
-use berth_net::file::default_namespace;
 
 use crate::list::{Freshness, print_or, unread};
 use crate::output::{self, table};
@@ -76,7 +75,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
             };
         }
         Command::Show { name, freshness } => {
-            let name = name.or(global.namespace.clone()).unwrap_or_else(default_namespace);
+            let name = name.unwrap_or(global.usual_namespace());
             global.client()?.namespace(&name, freshness.stale).await.map_err(unread)?
         }
         Command::Set(set) => {

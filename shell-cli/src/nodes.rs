@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_core::name::NodeName;
-use berth_net::api::nodes::{NewFenceAgent, Node, NodeDetail, Resident};
+use berth_core::placement::MilliCpu;
+use berth_net::api::nodes::{ListedNode, NewFenceAgent, Node, NodeDetail, Resident};
 use berth_net::client::Client;
 
 use crate::global::short_name;
@@ -21,7 +22,7 @@ const MAX_NAMED: usize = 3;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// List the nodes, with what each has promised of what it may
+    /// List the nodes, with what each has promised of what it may, and what it uses
     #[command(after_help = "Examples:\n  berth node list\n  berth node list -l zone=a --json")]
     List {
         #[command(flatten)]
@@ -125,6 +126,7 @@ pub(crate) fn remarks(node: &Node) -> String {
     let remarks = [
         node.weakly_fenced.then(|| "weakly fenced".to_owned()),
         (is_worker && !node.limits_enforced).then(|| "limits not enforced".to_owned()),
+        (!node.hosts.is_empty()).then(|| format!("hosts only {}", node.hosts.join(" "))),
         node.fence_failure.as_ref().map(|cause| format!("not fenced: {cause}")),
     ];
     printable(&joined(remarks).unwrap_or_default())
@@ -206,9 +208,21 @@ pub(crate) fn status(node: &Node) -> String {
     coloured(&node.status) + intent + if node.frozen { ", frozen" } else { "" }
 }
 
-fn overview(mut nodes: Vec<Node>) -> String {
-    nodes.sort_by(|a, b| a.name.cmp(&b.name));
-    let row = |node: &Node| {
+fn overview(mut nodes: Vec<ListedNode>) -> String {
+    nodes.sort_by(|a, b| a.node.name.cmp(&b.node.name));
+    let row = |ListedNode { node, last_heartbeat, live }: &ListedNode| {
+        let others = [("data", node.data_ip), ("public", node.public_ip)]
+            .into_iter()
+            .filter(|&(_, ip)| ip != node.address.ip());
+        let others: String = others.map(|(kind, ip)| format!(" {kind} {ip}")).collect();
+        let live = live.map(|it| {
+            format!(
+                "{}, {:.1}GiB",
+                MilliCpu(it.cpu_millis),
+                it.memory_bytes as f64 / f64::from(1 << 30)
+            )
+        });
+
         let [cpu, memory, disk, gpus] = RESOURCES.map(|resource| {
             let (used, all) = (resource.show(node.used), resource.show(node.allocatable));
             let has = resource.is_in(node.allocatable) || resource.is_in(node.used);
@@ -220,19 +234,40 @@ fn overview(mut nodes: Vec<Node>) -> String {
             status(node),
             node.raft_role.clone().unwrap_or_default(),
             node.roles.join(","),
-            node.address.to_string(),
+            node.mode.clone(),
+            format!("{}{others}", node.address),
+            node.overlay_address.clone(),
             cpu,
             memory,
             disk,
             format!("{gpus} {}", models(node)).trim().to_owned(),
+            live.unwrap_or_default(),
+            node.version.clone(),
             to_the_second(&node.joined_at),
+            last_heartbeat.as_deref().map(to_the_second).unwrap_or_default(),
             labels(&node.labels),
             remarks(node),
         ]
     };
     let header = [
-        "NODE", "ID", "STATUS", "RAFT", "ROLES", "ADDRESS", "CPU", "MEMORY", "DISK", "GPUS",
-        "JOINED", "LABELS", "NOTE",
+        "NODE",
+        "ID",
+        "STATUS",
+        "RAFT",
+        "ROLES",
+        "MODE",
+        "ADDRESS",
+        "OVERLAY",
+        "CPU",
+        "MEMORY",
+        "DISK",
+        "GPUS",
+        "LIVE USE",
+        "VERSION",
+        "JOINED",
+        "HEARTBEAT",
+        "LABELS",
+        "NOTE",
     ];
     table(header, nodes.iter().map(row))
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_core::name::Name;
 use berth_net::api::sandboxes::{NewSandbox, Sandbox};
-use berth_net::file::{default_namespace, to_spec};
+use berth_net::file::to_spec;
 use berth_net::units::parse_duration;
 use serde_json::{Map, json};
 
@@ -80,7 +80,7 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
 
 async fn create(args: CreateArgs, global: &Global) -> Result<(), Failure> {
     let (new, wait) = (args.request()?, &args.wait);
-    let namespace = global.namespace.clone().unwrap_or_else(default_namespace);
+    let namespace = global.usual_namespace();
     let mut client = global.client()?;
     let first_wait =
         if wait.detach { Duration::ZERO } else { POLL.min(wait.timeout.unwrap_or(POLL)) };

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use berth_net::api::cluster::Settings;
+use berth_net::api::cluster::{NewSettings, Settings};
 use berth_net::units::{format_duration, parse_duration};
 
-use crate::{Failure, Global, output};
+use crate::list::unread;
+use crate::{Failure, Global};
 
 /// Show or change the cluster's settings
 #[derive(clap::Args)]
@@ -14,21 +15,31 @@ pub(crate) struct Args {
     /// How long a node that is cut off keeps its fenced instances. Failover takes a little longer
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     lease: Option<Duration>,
+    /// The most servers that vote: 1, 3, 5 or 7
+    #[arg(long, value_name = "N")]
+    max_voters: Option<u8>,
+    /// How long a node's certificate lasts. It is renewed after a third of that
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    certificate_lifetime: Option<Duration>,
     /// Show one server's own view, which needs no quorum and may be behind
-    #[arg(long, conflicts_with = "lease")]
+    #[arg(long, conflicts_with_all = ["lease", "max_voters", "certificate_lifetime"])]
     stale: bool,
 }
 
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let mut client = global.client()?;
-    let settings = match args.lease {
-        Some(lease) => client.configure(&Settings { lease: format_duration(lease) }).await?,
-        None => {
-            client.settings(args.stale).await.map_err(|error| Failure::from(error).offer_stale())?
-        }
+    let new = NewSettings {
+        lease: args.lease.map(format_duration),
+        max_voters: args.max_voters,
+        certificate_lifetime: args.certificate_lifetime.map(format_duration),
     };
-    match global.json {
-        true => output::json(&settings),
-        false => output::print(format_args!("lease: {}", settings.lease)),
-    }
+    let settings = match new == NewSettings::default() {
+        true => client.settings(args.stale).await.map_err(unread)?,
+        false => client.configure(&new).await?,
+    };
+    global.show(&settings, |Settings { lease, max_voters, certificate_lifetime }| {
+        format!(
+            "lease: {lease}\nmax-voters: {max_voters}\ncertificate-lifetime: {certificate_lifetime}"
+        )
+    })
 }

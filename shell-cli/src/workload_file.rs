@@ -41,7 +41,12 @@ impl Reader {
 
 fn read(path: &Path, variables: &Variables, global: &Global) -> Result<WorkloadFile, Failure> {
     let directory = path.parent().unwrap_or(path);
-    let with = Surroundings { namespace: global.namespace.as_ref(), variables, directory };
+    let with = Surroundings {
+        namespace: global.namespace.as_ref(),
+        home: global.home.as_ref(),
+        variables,
+        directory,
+    };
     let (name, file) = if path == Path::new("-") {
         ("<stdin>".to_owned(), WorkloadFile::read(io::stdin(), with))
     } else {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use berth_core::access::TokenHash;
+use berth_core::keys::SecretKey;
 use berth_core::membership::{Member, NodeId};
 use berth_core::request::{Reply, Request, Unavailable};
 use tokio::sync::{oneshot, watch};
@@ -21,6 +22,8 @@ pub struct Handle {
     pub(crate) inbox: Inbox,
     pub(crate) leader: watch::Receiver<Option<NodeId>>,
     pub(crate) ca_fingerprint: [u8; 32],
+    /// This server's own, which opens the cluster key.
+    pub(crate) key: SecretKey,
 }
 
 impl Handle {

@@ -1,4 +1,5 @@
 pub mod api;
+pub mod backup;
 pub mod client;
 pub mod clock;
 pub mod engine;

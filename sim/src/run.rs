@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_core::access::TokenHash;
+use berth_core::membership::NewJoinToken;
 use berth_core::monitor::Intent;
 use berth_core::request::Change;
 use madsim::runtime::Runtime;
@@ -133,17 +134,22 @@ impl Director {
         let behind = |machine: &Machine| machine.disk.commit_index() < world.last_promotion.0;
         let growing = (voters.len() + 1) | 1
             <= servers.min(world.scenario.cluster.max_voters.into())
-            || world.machines[..servers].iter().any(behind);
+            || world.machines[..servers].iter().any(behind)
+            || world.departures > 0;
         let majority = &voters[..voters.len() / 2 + 1];
         let healed = (0..world.machines.len()).filter(|machine| match voters.contains(machine) {
             _ if growing && *machine < servers => true,
             true => majority.contains(machine),
-            false => world.rng.random(),
+            // A learner may take the place of a voter that is dead.
+            false => *machine < servers || world.rng.random(),
         });
         let healed = healed.collect();
         world.enter(Phase::MajorityHealed);
         world.heal(healed);
-        world.change("a write".to_owned(), Change::CreateJoinToken(TokenHash([0xff; 32])));
+        world.change(
+            "a write".to_owned(),
+            Change::CreateJoinToken(NewJoinToken::new(TokenHash([0xff; 32]))),
+        );
         world.read();
     }
 
@@ -168,7 +174,7 @@ impl Director {
         let state = world.committed.clone();
         let blocker =
             state.workloads().find(|workload| !workload.deleted && state.queue().next().is_some());
-        match (state.members().find(|member| member.drained), blocker) {
+        match (state.remaining_members().find(|member| member.drained), blocker) {
             (Some(node), _) => {
                 world.change(format!("undrain {}", node.name), Change::Undrain(node.name.clone()))
             }

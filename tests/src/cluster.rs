@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::{Seek, Write};
 use std::net::SocketAddr;
 use std::process::Command;
 
@@ -16,7 +17,8 @@ const AGENTS: &str = "/run/resource-agents";
 
 pub struct Cluster {
     nodes: BTreeMap<String, Member>,
-    config: String,
+    /// The client configuration, in the sandbox.
+    pub config: String,
     pub sandbox: Sandbox,
     /// Words to put before `berth` when a node is started.
     pub wrapper: Vec<&'static str>,
@@ -107,6 +109,47 @@ impl Cluster {
         self.signal_keeper(name, Signal::KILL);
     }
 
+    /// Kills all that is left of the node, and erases its directory.
+    pub fn destroy(&mut self, name: &str) {
+        let keeper = fs::read_to_string(self.sandbox.path(name).join("keeper.pid"));
+        drop(self.nodes.remove(name));
+        let is_keeper =
+            |pid: &Pid| keeper.as_ref().is_ok_and(|text| text.trim() == pid.to_string());
+        for (pid, _) in self.sandbox.processes().into_iter().filter(|(pid, _)| is_keeper(pid)) {
+            kill_process(pid, Signal::KILL).ok();
+        }
+        let erase = || fs::remove_dir_all(self.sandbox.path(name));
+        wait_until("its directory to go", erase, Result::is_ok);
+    }
+
+    /// Waits for a node that ends by itself.
+    pub fn wait_for_end(&mut self, name: &str) -> Output {
+        self.member(name).process.take().unwrap().wait()
+    }
+
+    /// Starts a node on a directory that is already a member's, and uses its `admin.toml`.
+    pub fn take_over(&mut self, name: &str, address: SocketAddr) {
+        let flags =
+            CAPACITY.iter().flat_map(|&(flag, amount)| [flag.into(), amount.into()]).collect();
+        self.nodes.insert(name.to_owned(), Member { address, flags, process: None });
+        self.config = format!("{name}/admin.toml");
+        self.start(name);
+    }
+
+    /// Starts a stopped node again with a new join token, and on a new port.
+    pub fn rejoin(&mut self, name: &str) {
+        self.member(name).address = self.sandbox.free_address();
+        self.launch(name, &["--join".to_owned(), self.join_token()]);
+    }
+
+    #[track_caller]
+    pub fn set_secret(&self, name: &str, value: &str) -> Output {
+        let mut input = tempfile::tempfile().unwrap();
+        input.write_all(value.as_bytes()).and_then(|()| input.rewind()).unwrap();
+        let words = ["--config", &self.config, "secret", "set", name];
+        self.sandbox.finish(self.client().args(words).stdin(input))
+    }
+
     pub fn children_of_keeper(&self, name: &str) -> Vec<Pid> {
         let keeper = self.keeper(name);
         let children =
@@ -183,7 +226,7 @@ impl Cluster {
                 status.nodes.iter().filter(|node| node.raft_role.as_deref() == Some(role)).count()
             };
             self.nodes.keys().all(|name| status.node_is(name, "ready"))
-                && (with_role("learner") < 2 || with_role("voter") == 7)
+                && (with_role("learner") < 2 || with_role("voter") == 5)
                 && (with_role("voter") % 2 == 1 || with_role("learner") == 0)
         })
     }
@@ -218,7 +261,8 @@ impl Cluster {
         command
     }
 
-    fn client(&self) -> Command {
+    /// `berth`, on the clients' host.
+    pub fn client(&self) -> Command {
         let wrapper =
             self.network.as_ref().map(|network| network.wrapper(None)).unwrap_or_default();
         self.sandbox.command(&Vec::from_iter(wrapper.iter().map(String::as_str)))

@@ -6,6 +6,7 @@ use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::process::Stdio;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Instant;
 
@@ -24,6 +25,7 @@ pub struct Berth(pub &'static str);
 
 pub struct Sandbox {
     berth: Berth,
+    installed: String,
     dir: TempDir,
     /// A loopback address of its own, so that a port stays free while its node is down.
     ip: Ipv4Addr,
@@ -43,6 +45,7 @@ impl Berth {
         fs::create_dir(dir.path().join("output")).unwrap();
         Sandbox {
             berth: self,
+            installed: self.0.to_owned(),
             dir,
             ip: Ipv4Addr::new(127, high, low, host),
             next_port: Cell::new(FIRST_PORT),
@@ -67,6 +70,15 @@ impl Sandbox {
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         fs::write(self.path(name), content).unwrap();
+    }
+
+    /// From now on `berth` is a copy of itself. Returns where that is.
+    pub fn install_new_binary(&mut self) -> PathBuf {
+        let path = self.path("new-berth");
+        // A child of another thread could inherit a descriptor of our own, and keep the copy busy.
+        crate::output_of(Command::new("cp").arg(self.berth.0).arg(&path));
+        self.installed = path.to_str().unwrap().to_owned();
+        path
     }
 
     /// Free for both TCP and UDP.
@@ -99,9 +111,9 @@ impl Sandbox {
 
     /// `berth`, started by way of the words of `wrapper`, if there are any.
     pub fn command(&self, wrapper: &[&str]) -> Command {
-        let mut words = wrapper.iter().chain([&self.berth.0]);
+        let mut words = wrapper.iter().copied().chain([self.installed.as_str()]);
         let mut command = Command::new(words.next().unwrap());
-        command.args(words).current_dir(&self.dir).env_clear();
+        command.args(words).current_dir(&self.dir).env_clear().stdin(Stdio::null());
         command.env("PATH", std::env::var_os("PATH").unwrap()).env("RUST_BACKTRACE", "1");
         // The machine's own engine would ask a registry for an image that it lacks.
         command.env("BERTH_NODE_CONTAINER_SOCKET", self.path("no-engine.sock"));

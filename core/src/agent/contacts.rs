@@ -36,6 +36,7 @@ impl Contacts {
         let newer = directory.version > self.directory.version;
         if newer {
             self.directory = directory;
+            self.chosen.retain(|&(server, _)| !self.directory.has_removed(server));
             self.fill();
         }
         newer

@@ -37,6 +37,10 @@ impl Site<'_, '_> {
             let source = MountSource::Volume { name: name.clone(), subpath: None };
             binds.extend(self.bind(&Mount { source, path: String::new(), read_only: false }));
         }
+        let secrets = template.secrets.iter();
+        let secrets = secrets.filter_map(|(variable, name)| {
+            Some((variable.clone(), subject.secrets?.get(name)?.clone()))
+        });
         Launch {
             tree: self.id(part),
             workload: subject.revision.full_name(),
@@ -48,6 +52,7 @@ impl Site<'_, '_> {
             until: None,
             driver,
             env,
+            secrets: secrets.collect(),
             user: user.filter(|_| !foreign),
             working_dir: working_dir.filter(|_| !foreign),
             place,

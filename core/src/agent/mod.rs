@@ -2,6 +2,7 @@
 //! reports. It stores nothing; after a restart the keeper and the servers tell it all again.
 
 mod action;
+mod certificate;
 mod contacts;
 mod eraser;
 mod errand;
@@ -17,6 +18,7 @@ mod work;
 
 use rand::RngCore;
 
+use certificate::Certificate;
 use contacts::Contacts;
 use eraser::Eraser;
 pub(crate) use launch::variable;
@@ -30,14 +32,14 @@ use crate::format::digest;
 use crate::keeper::{Notice, Part};
 use crate::lease::holder::Holder;
 use crate::lease::{RENEW_INTERVAL, Renewed, with_drift};
-use crate::membership::{Directory, NodeId, Profile};
+use crate::membership::{Directory, Load, NodeId, Profile, Validity};
 use crate::monitor::{Epoch, kill_margin};
 use crate::name::NodeName;
 use crate::node::{
     Body, Config, Effect, Event, Heartbeat, Mark, Outbox, ProbeId, Report, ToAgent, ToServer,
 };
 use crate::state::Version;
-use crate::time::{Instant, earliest};
+use crate::time::{Instant, Now, earliest};
 use crate::volume::VolumeId;
 use crate::workload::Kind;
 
@@ -45,6 +47,10 @@ use crate::workload::Kind;
 const MAX_REPORT_ITEMS: usize = 64;
 
 pub(crate) struct Agent {
+    pub load: Option<Load>,
+    /// Its own id, if it is a server.
+    server: Option<NodeId>,
+    certificate: Certificate,
     name: NodeName,
     profile: Profile,
     profile_digest: u64,
@@ -69,6 +75,9 @@ pub(crate) struct Agent {
 impl Agent {
     pub fn new(config: &Config, now: Instant, rng: &mut impl RngCore) -> Self {
         Self {
+            load: None,
+            server: config.stored.is_some().then_some(config.id),
+            certificate: Certificate::new(config.certificate, None),
             name: config.name.clone(),
             profile: config.profile.clone(),
             profile_digest: digest(&config.profile),
@@ -104,11 +113,17 @@ impl Agent {
             ToAgent::Assignments(update) => self.update(update, now, rng, out),
             ToAgent::Renewed(renewed) => self.renewed(from, renewed, now, out),
             ToAgent::Directory(directory) => self.learn(directory, out),
+            ToAgent::Secrets(epoch, secrets) => self.work.deliver(epoch, secrets),
+            ToAgent::Certificate(certificate) => out.effect(Effect::Certificate(certificate)),
         }
     }
 
-    pub fn directory_version(&self) -> Version {
-        self.contacts.directory.version
+    pub fn directory(&self) -> &Directory {
+        &self.contacts.directory
+    }
+
+    pub fn certified(&mut self, validity: Validity, now: Instant) {
+        self.certificate = Certificate::new(validity, Some(now));
     }
 
     pub fn learn(&mut self, directory: Directory, out: &mut Outbox) {
@@ -195,16 +210,18 @@ impl Agent {
         self.profile_digest = digest(&self.profile);
     }
 
-    pub fn poll(&mut self, now: Instant, out: &mut Outbox) {
+    pub fn poll(&mut self, time: Now, out: &mut Outbox) {
+        let now = time.monotonic;
         if self.next_heartbeat <= now {
             self.next_heartbeat = now + RENEW_INTERVAL;
             self.contacts.rotate(out);
             let heartbeat = Heartbeat {
-                renewal: self.holder.renewal(now),
+                renewal: self.holder.renewal(self.load, now),
                 assignments: self.assignments.version,
-                directory: self.directory_version(),
+                directory: self.directory().version,
             };
             self.send(&ToServer::Heartbeat(heartbeat), out);
+            self.ask_for_certificate(time, out);
         }
         self.reconcile(now, out);
         if self.request_at().is_some_and(|at| at <= now) {
@@ -216,6 +233,17 @@ impl Agent {
     pub fn next_deadline(&self) -> Option<Instant> {
         let erasure = self.eraser.next_deadline().filter(|_| self.footing.0);
         earliest([Some(self.next_heartbeat), self.work.next_deadline(), self.request_at(), erasure])
+    }
+
+    /// A server can make its own, even once it has expired and no other node will listen.
+    fn ask_for_certificate(&self, now: Now, out: &mut Outbox) {
+        let lifetime = self.directory().certificate_lifetime;
+        if self.certificate.is_due(lifetime, self.profile.address.ip(), now) {
+            let others = self.contacts.iter().filter(|&server| Some(server) != self.server);
+            for server in others.chain(self.server) {
+                out.send(server, Body::ToServer(ToServer::Certificate));
+            }
+        }
     }
 
     fn update(&mut self, update: Update, now: Instant, rng: &mut impl RngCore, out: &mut Outbox) {
@@ -307,6 +335,9 @@ impl Agent {
         let host = Host { name: &self.name, profile: &self.profile, lease, now };
         for items in self.work.reconcile(&self.assignments, host, out).chunks(MAX_REPORT_ITEMS) {
             self.send(&ToServer::Report(Report::Progress(items.to_vec())), out);
+        }
+        for epochs in std::mem::take(&mut self.work.lack_secrets).chunks(MAX_REPORT_ITEMS) {
+            self.send(&ToServer::Secrets(epochs.to_vec()), out);
         }
     }
 

@@ -29,16 +29,21 @@ impl Preparation {
     /// `None` while it is under way.
     pub fn poll(&mut self, site: &mut Site) -> Option<Result<&[u16], &str>> {
         if let Self::NotBegun = self {
+            let secrets = site.subject.secrets?.clone();
+            let missing = site.template().secret_names().find(|name| !secrets.contains_key(name));
             let (epoch, revision) = (site.subject.epoch, site.subject.revision.clone());
             let volumes = site.subject.volumes.iter().map(|(name, location)| {
                 site.volume(name).map(|found| (name.clone(), found)).ok_or(&location.pool)
             });
-            *self = match volumes.collect() {
-                Ok(volumes) => {
-                    site.out.effect(Effect::Prepare { epoch, revision, volumes });
+            *self = match (missing, volumes.collect()) {
+                (Some(secret), _) => Self::Failed(format!("there is no secret {secret}")),
+                (None, Ok(volumes)) => {
+                    site.out.effect(Effect::Prepare { epoch, revision, volumes, secrets });
                     Self::Since(site.host.now)
                 }
-                Err(pool) => Self::Failed(format!("its node no longer has the pool {pool}")),
+                (None, Err(pool)) => {
+                    Self::Failed(format!("its node no longer has the pool {pool}"))
+                }
             };
         }
         if matches!(*self, Self::Since(since) if site.reached(since + PREPARE_TIMEOUT)) {

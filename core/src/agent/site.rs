@@ -9,6 +9,7 @@ use super::role::Partner;
 use super::trees::Trees;
 use crate::assignment::Locations;
 use crate::keeper::{Exit, Limits, Part, TreeId};
+use crate::keys::Sealed;
 use crate::lease::LeaseId;
 use crate::membership::Profile;
 use crate::monitor::Epoch;
@@ -18,6 +19,9 @@ use crate::placement::GpuSet;
 use crate::time::{Instant, earliest};
 use crate::volume::VolumeDirectory;
 use crate::workload::{Driver, Resource, Revision, Template};
+
+/// Sealed to this node.
+pub(super) type Secrets = BTreeMap<Name, Sealed>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Host<'a> {
@@ -38,6 +42,8 @@ pub(super) struct Subject<'a> {
     pub gpus: GpuSet,
     pub ports: &'a [u16],
     pub volumes: &'a Locations,
+    /// `None` until a server has sent them, and nothing starts.
+    pub secrets: Option<&'a Secrets>,
     /// For each of the template's resources.
     pub partners: &'a [Option<Partner>],
     /// False while it is only reserved.
@@ -75,9 +81,10 @@ impl<'a> Site<'a, '_> {
         self.trees.get(self.id(part)).is_some()
     }
 
-    /// False if it cannot be started yet: there is no lease, or its last run has not ended.
+    /// False if it cannot be started yet: it has no lease or no secrets, or its last run has not ended.
     pub fn start(&mut self, part: Part, resource: Option<&Resource>, driver: Driver) -> bool {
-        let Some(lease) = self.host.lease.filter(|_| !self.is_live(part)) else {
+        let ready = self.subject.secrets.is_some() && !self.is_live(part);
+        let Some(lease) = self.host.lease.filter(|_| ready) else {
             return false;
         };
         let launch = self.launch(part, resource, driver);

@@ -8,7 +8,7 @@ use super::errand::ErrandRunner;
 use super::instance::{Company, InstanceRunner};
 use super::preparation::Preparation;
 use super::role::Partner;
-use super::site::{Host, Site, Subject};
+use super::site::{Host, Secrets, Site, Subject};
 use super::trees::Trees;
 use crate::assignment::Assignments;
 use crate::keeper::{Part, TreeId};
@@ -16,7 +16,7 @@ use crate::monitor::{Epoch, Errand, Placement, Progress, Purpose};
 use crate::node::{Effect, Outbox};
 use crate::placement::GpuSet;
 use crate::time::{Instant, earliest};
-use crate::workload::{Hook, Resource, WorkloadId};
+use crate::workload::{Hook, Resource, Revision, WorkloadId};
 
 pub(super) const REPORT_INTERVAL: Duration = Duration::from_millis(400);
 /// For a tree that the cluster knows nothing of.
@@ -25,6 +25,8 @@ const STRAY_GRACE: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(super) struct Work {
     pub trees: Trees,
+    /// The epochs whose secrets are to be asked for now.
+    pub lack_secrets: Vec<Epoch>,
     runners: BTreeMap<Epoch, Runner>,
     to_reconcile: BTreeSet<Epoch>,
     timers: BTreeSet<(Instant, Epoch)>,
@@ -36,6 +38,8 @@ pub(super) struct Runner {
     pub preparation: Preparation,
     pub instance: InstanceRunner,
     errand: ErrandRunner,
+    secrets: Option<Secrets>,
+    next_ask: Instant,
     /// The grant that the errand serves, which may be waiting for its end.
     serves: Option<Epoch>,
     reported: Option<(Progress, Instant)>,
@@ -46,6 +50,12 @@ impl Work {
     pub fn runner(&mut self, epoch: Epoch) -> &mut Runner {
         self.to_reconcile.insert(epoch);
         self.runners.entry(epoch).or_default()
+    }
+
+    pub fn deliver(&mut self, epoch: Epoch, secrets: Secrets) {
+        if self.runners.get(&epoch).is_some_and(|runner| runner.secrets.is_none()) {
+            self.runner(epoch).secrets = Some(secrets);
+        }
     }
 
     pub fn touch(&mut self, epochs: impl IntoIterator<Item = Epoch>) {
@@ -83,6 +93,10 @@ impl Work {
         for epoch in self.take_due(assignments) {
             let mut runner = self.runners.remove(&epoch).unwrap_or_default();
             runner.timer.take().into_iter().for_each(|at| _ = self.timers.remove(&(at, epoch)));
+            let placed = assignments.placements.get(&epoch).map(|placement| &placement.revision);
+            let revision = placed.or_else(|| Some(&assignments.errands.get(&epoch)?.revision));
+            let ask =
+                revision.and_then(|of| self.ask_for_secrets(&mut runner, epoch, of, host.now));
             let (progress, wake) =
                 match (assignments.placements.get(&epoch), assignments.errands.get(&epoch)) {
                     (Some(placement), _) => {
@@ -104,11 +118,29 @@ impl Work {
                     .map(|news| (epoch, news)),
             );
             let repeat = runner.reported.as_ref().map(|&(_, at)| at + REPORT_INTERVAL);
-            runner.timer = earliest([wake, repeat]);
+            runner.timer = earliest([wake, repeat, ask]);
             self.timers.extend(runner.timer.map(|at| (at, epoch)));
             self.runners.insert(epoch, runner);
         }
         items
+    }
+
+    /// Returns when to ask again.
+    fn ask_for_secrets(
+        &mut self,
+        runner: &mut Runner,
+        epoch: Epoch,
+        revision: &Revision,
+        now: Instant,
+    ) -> Option<Instant> {
+        if revision.spec.template.secret_names().next().is_none() {
+            runner.secrets = Some(Secrets::new());
+        }
+        if runner.secrets.is_none() && runner.next_ask <= now {
+            runner.next_ask = now + REPORT_INTERVAL;
+            self.lack_secrets.push(epoch);
+        }
+        runner.secrets.is_none().then_some(runner.next_ask)
     }
 
     /// With all that waits on them. Standbys and errands come before the instances that look to them.
@@ -164,6 +196,7 @@ impl Work {
             gpus,
             ports,
             volumes: assignments.volumes_of(epoch),
+            secrets: runner.secrets.as_ref(),
             partners: &company.partners,
             granted: !placement.is_reserved(),
             errand: None,
@@ -199,6 +232,7 @@ impl Work {
             gpus: GpuSet::default(),
             ports,
             volumes: assignments.volumes_of(epoch),
+            secrets: runner.secrets.as_ref(),
             partners: &company.partners,
             granted: true,
             errand: Some((instance, env)),

@@ -117,7 +117,8 @@ impl State {
 
     pub fn list_nodes(&self, filter: &Filter, page: Page) -> Paged<'_, Member> {
         let members = self.members.by_id.range((page.start(NodeId), Bound::Unbounded));
-        filter.page(members.map(|(_, member)| member.as_ref()), page)
+        let members = members.map(|(_, member)| member.as_ref());
+        filter.page(members.filter(|member| !member.removed), page)
     }
 
     pub fn list_reservations(&self, filter: &Filter, page: Page) -> Paged<'_, Reservation> {

@@ -7,10 +7,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::StoreError;
 use crate::format::Format;
-use crate::membership::{Founding, MembershipRefusal};
+
 use crate::node::{Effect, Event, Mark, Outbox};
-use crate::state::State;
+use crate::state::{Changes, Entry, State};
 use crate::time::Instant;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
@@ -63,6 +64,26 @@ pub struct Write {
 }
 
 impl Stored {
+    /// The state after every entry, committed or not.
+    pub(crate) fn replay(&self) -> Result<State, StoreError> {
+        let mut state =
+            self.snapshot.as_deref().map(State::decode).transpose()?.unwrap_or_default();
+        for (&index, entry) in &self.entries {
+            if index != state.version().0 + 1 {
+                return Err(StoreError::MissingEntry(state.version().0 + 1));
+            }
+            match entry.command.is_empty() {
+                true => state.skip(entry.term),
+                false => drop(state.apply(
+                    entry.term,
+                    &Entry::decode(&entry.command)?,
+                    &mut Changes::default(),
+                )),
+            }
+        }
+        Ok(state)
+    }
+
     pub fn absorb(&mut self, mut write: Write) {
         self.hard_state = write.hard_state;
         if let Some((index, bytes)) = write.snapshot {
@@ -77,15 +98,14 @@ impl Stored {
 }
 
 impl Write {
-    /// The first write of a new cluster's first server.
-    pub fn founding(founding: Founding) -> Result<Self, MembershipRefusal> {
-        let state = State::found(founding)?;
+    /// The first write of the only server of a cluster, or of an incarnation.
+    pub fn starting_from(state: &State) -> Self {
         let index = state.version().0;
-        Ok(Self {
+        Self {
             hard_state: HardState { term: state.head.term, vote: 0, commit: index },
             snapshot: Some((index, state.encode())),
             ..Self::default()
-        })
+        }
     }
 
     /// Makes this one write do what it and then `later` would.

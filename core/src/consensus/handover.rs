@@ -1,14 +1,30 @@
-//! A leader whose disk has stopped hands over. It applies only what its own disk has, so it could
-//! answer no client and no renewal, while its heartbeats kept every other server from standing.
+//! Handing leadership over: before a clean stop or a removal, and when the disk has stopped.
 
 use std::time::Duration;
 
 use super::Consensus;
-use crate::node::{Mark, Outbox};
+use crate::membership::NodeId;
+use crate::node::{Effect, Mark, Outbox};
 use crate::time::Instant;
 
 /// How long a leader's disk may stand still while another voter's is ahead of it.
 const MAX_DISK_LAG: Duration = Duration::from_millis(400);
+
+/// How long a leader that is stopping waits for its successor.
+const MAX_FAREWELL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Leaving {
+    No,
+    By(Instant),
+    Done,
+}
+
+impl Leaving {
+    pub fn deadline(self) -> Option<Instant> {
+        if let Self::By(deadline) = self { Some(deadline) } else { None }
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct DiskLag {
@@ -23,6 +39,32 @@ impl DiskLag {
 }
 
 impl Consensus {
+    pub fn leave(&mut self, now: Instant) {
+        let patience = if self.hand_over(now) { MAX_FAREWELL } else { Duration::ZERO };
+        self.leaving = Leaving::By(now + patience);
+    }
+
+    /// False unless this server leads, and another voter could.
+    pub fn hand_over(&mut self, now: Instant) -> bool {
+        let others = self.state.voters().map(|voter| voter.id).filter(|&voter| voter != self.id());
+        let matched = |voter: &NodeId| self.raw.raft.prs().get(voter.0).map(|it| it.matched);
+        let best = others.filter(|&voter| self.is_in_touch(voter, now)).max_by_key(matched);
+        best.filter(|_| self.is_leader())
+            .map(|successor| self.raw.transfer_leader(successor.0))
+            .is_some()
+    }
+
+    /// It stays until its successor leads, since that may need its vote.
+    pub(super) fn hand_over_if_leaving(&mut self, now: Instant, out: &mut Outbox) {
+        let succeeded = || self.leader().is_some_and(|leader| leader != self.id());
+        if self.leaving.deadline().is_some_and(|deadline| deadline <= now || succeeded()) {
+            self.leaving = Leaving::Done;
+            out.effect(Effect::MayStop);
+        }
+    }
+
+    /// A leader applies only what its own disk has, so it could answer no client and no renewal,
+    /// while its heartbeats kept every other server from standing.
     pub(super) fn hand_over_if_disk_lags(&mut self, now: Instant, out: &mut Outbox) {
         let Some(successor) = self.voter_ahead() else {
             self.disk_lag = None;

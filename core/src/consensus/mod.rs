@@ -9,6 +9,9 @@ mod ticker;
 mod transfer;
 mod wire;
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use bytes::Bytes;
 use raft::eraftpb::{self, ConfChange, ConfChangeType, Message, MessageType};
 use raft::{RawNode, StateRole};
@@ -33,6 +36,8 @@ const MAX_APPEND_BYTES: u64 = 256 << 10;
 const MAX_WAITING_MESSAGES: usize = 4096;
 /// A learner this close to the commit index may vote.
 const CAUGHT_UP_ENTRIES: u64 = 64;
+/// A server that has said nothing for this long is out of touch.
+const IN_TOUCH: Duration = Duration::from_secs(1);
 
 /// Sizes that change how often something happens, and never what is decided.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +70,8 @@ pub(crate) struct Consensus {
     unreadable: bool,
     last_read_round: u64,
     disk_lag: Option<handover::DiskLag>,
+    leaving: handover::Leaving,
+    heard: BTreeMap<NodeId, Instant>,
 }
 
 /// What a round of [`Consensus::advance`] did to the state.
@@ -141,6 +148,8 @@ impl Consensus {
             unreadable: false,
             last_read_round: 0,
             disk_lag: None,
+            leaving: handover::Leaving::No,
+            heard: BTreeMap::new(),
         })
     }
 
@@ -160,8 +169,7 @@ impl Consensus {
         self.raw.raft.state == StateRole::Leader
     }
 
-    /// Whether this server leads and is not handing over. A leader that is no longer a voter does
-    /// not step down by itself, and could confirm reads beside its successor.
+    /// Whether this server leads and is not handing over.
     pub fn may_decide(&self) -> bool {
         self.is_leader() && self.raw.raft.promotable() && self.raw.raft.lead_transferee.is_none()
     }
@@ -180,6 +188,14 @@ impl Consensus {
             progress.matched > 0
                 && progress.matched + CAUGHT_UP_ENTRIES >= self.raw.raft.raft_log.committed
         })
+    }
+
+    pub fn id(&self) -> NodeId {
+        NodeId(self.raw.raft.id)
+    }
+
+    pub fn is_in_touch(&self, node: NodeId, now: Instant) -> bool {
+        node == self.id() || self.heard.get(&node).is_some_and(|&heard| now < heard + IN_TOUCH)
     }
 
     pub fn is_changing_voters(&self) -> bool {
@@ -204,7 +220,7 @@ impl Consensus {
         round
     }
 
-    pub fn receive(&mut self, from: NodeId, message: RaftMessage, out: &mut Outbox) {
+    pub fn receive(&mut self, from: NodeId, message: RaftMessage, now: Instant, out: &mut Outbox) {
         let raft = &self.raw.raft;
         let Some(message) = message.into_raft(
             from,
@@ -217,6 +233,7 @@ impl Consensus {
                         wiped or rolled back, it must join again as a new node";
             return out.event(Event::Ignored { from, what: what.to_owned() });
         };
+        self.heard.insert(from, now);
         if message.msg_type != MessageType::MsgTimeoutNow || self.may_campaign() {
             // It fails only for an answer from a server that this one does not know yet.
             let _ = self.raw.step(message);
@@ -240,6 +257,7 @@ impl Consensus {
     pub fn advance(&mut self, now: Instant, out: &mut Outbox) -> Advanced {
         let mut advanced = Advanced::default();
         self.hand_over_if_disk_lags(now, out);
+        self.hand_over_if_leaving(now, out);
         loop {
             // raft-rs counts an entry as applied only once it is on this disk too.
             if (self.raw.raft.raft_log.applied + 1..=self.raw.raft.raft_log.persisted)
@@ -271,6 +289,7 @@ impl Consensus {
         earliest([
             tick.flatten(),
             handover,
+            self.leaving.deadline(),
             self.disk.next_deadline(),
             self.snapshots.next_deadline(),
         ])
@@ -279,7 +298,7 @@ impl Consensus {
     /// raft-rs asserts that a new leader's log is durable, and a server that cannot write or apply
     /// would make a useless one.
     fn may_campaign(&self) -> bool {
-        self.disk.is_idle() && !self.unreadable
+        self.disk.is_idle() && !self.unreadable && self.leaving == handover::Leaving::No
     }
 
     fn take_ready(&mut self, advanced: &mut Advanced, out: &mut Outbox) {
@@ -346,11 +365,16 @@ impl Consensus {
         }
         for (node, role) in changes.raft_roles.drain(..) {
             let change_type = match role {
-                RaftRole::Voter => ConfChangeType::AddNode,
-                RaftRole::Learner => ConfChangeType::AddLearnerNode,
+                Some(RaftRole::Voter) => ConfChangeType::AddNode,
+                Some(RaftRole::Learner) => ConfChangeType::AddLearnerNode,
+                None => ConfChangeType::RemoveNode,
             };
             let change = ConfChange { change_type, node_id: node.0, ..ConfChange::default() };
-            self.raw.apply_conf_change(&change).expect("adding a server is always valid");
+            self.raw.apply_conf_change(&change).expect("the state keeps a voter");
+            if self.is_leader() && !self.raw.raft.promotable() {
+                // raft-rs would lead on, and could confirm reads beside its successor.
+                self.raw.raft.become_follower(self.term(), raft::INVALID_ID);
+            }
             // A restart applies only up to the stored commit index, and must not forget who votes.
             self.disk.enqueue(Write { hard_state: self.hard_state(), ..Write::default() });
         }

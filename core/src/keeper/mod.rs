@@ -8,6 +8,8 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 pub use protocol::{
     Bind, Exit, Forward, HeldLease, Launch, Limits, Notice, Order, Part, Place, TreeId, TreeStatus,
 };
@@ -77,6 +79,8 @@ pub enum Effect {
     Quit,
 }
 
+/// It can be carried across an exec. `Input::Detached` must then come first.
+#[derive(Serialize, Deserialize)]
 pub struct Keeper {
     born: Instant,
     lease: Option<HeldLease>,
@@ -84,6 +88,8 @@ pub struct Keeper {
     lapsed: LeaseId,
     trees: BTreeMap<TreeId, Tree>,
     exits: BTreeMap<TreeId, Exit>,
+    /// An exec deletes the timer.
+    #[serde(skip)]
     self_kill_at: Option<Instant>,
     detached_since: Option<Instant>,
     shutting_down: bool,
@@ -91,7 +97,7 @@ pub struct Keeper {
     next_feed: Option<Instant>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Tree {
     fenced: bool,
     pid: Option<u32>,
@@ -106,7 +112,7 @@ struct Tree {
     stranded: Option<String>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum Fate {
     #[default]
     Runs,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::format::Format;
+use crate::keys::Sealed;
 use crate::lease::LeaseId;
 use crate::monitor::Epoch;
 use crate::name::{FullName, Name};
@@ -125,6 +126,8 @@ pub struct Launch {
     /// A process, for anything but a `Part::Resource`.
     pub driver: Driver,
     pub env: BTreeMap<String, String>,
+    /// More variables, sealed to the node.
+    pub secrets: BTreeMap<String, Sealed>,
     pub user: Option<String>,
     pub working_dir: Option<String>,
     pub place: Place,

@@ -29,6 +29,7 @@ fn start(lease: u64, tree: TreeId) -> Input {
         fenced: tree != UNFENCED,
         driver: Driver::Process { command: Vec::new() },
         env: BTreeMap::new(),
+        secrets: BTreeMap::new(),
         user: None,
         working_dir: None,
         place: Place::Apart,

@@ -7,6 +7,7 @@ use rand::RngCore;
 
 use super::{Acquire, Lease, LeaseId, Renewal, Renewed};
 use crate::keeper::{HeldLease, Order};
+use crate::membership::Load;
 use crate::node::{Event, Mark, Outbox};
 use crate::state::Version;
 use crate::time::Instant;
@@ -57,7 +58,7 @@ impl Holder {
         }
     }
 
-    pub fn renewal(&self, now: Instant) -> Option<Renewal> {
+    pub fn renewal(&self, load: Option<Load>, now: Instant) -> Option<Renewal> {
         let Self::Holding(holding) = self else {
             return None;
         };
@@ -66,6 +67,7 @@ impl Holder {
             lease: holding.lease,
             sent: now,
             terms: holding.acknowledged.unwrap_or_default(),
+            load,
         })
     }
 

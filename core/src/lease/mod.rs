@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::consensus::MAX_ELECTION;
 use crate::event::{Object, Reason};
-use crate::membership::NodeId;
+use crate::membership::{Load, NodeId};
 use crate::monitor::{Activity, Hint, Phase, Placement};
 use crate::state::{Changes, Refusal, State, Version};
 use crate::time::{ClusterTime, Instant};
@@ -57,6 +57,8 @@ pub struct Lease {
     pub(crate) terms: Version,
     /// What the keeper may still hold from earlier terms. The leader waits this long.
     pub longest: Length,
+    /// A maintenance has set the terms, and the keeper has yet to acknowledge them.
+    pub(crate) awaits_keeper: bool,
     pub expired_at: Option<ClusterTime>,
 }
 
@@ -79,6 +81,7 @@ pub(crate) struct Renewal {
     pub sent: Instant,
     /// The newest terms that its keeper has acknowledged.
     pub terms: Version,
+    pub load: Option<Load>,
 }
 
 /// The leader's yes to a renewal. It never says no: the assignments show a lease that has ended.
@@ -108,6 +111,13 @@ pub(crate) enum LeaseCommand {
         term: u64,
         silence: Duration,
     },
+}
+
+impl Lease {
+    /// Whether the keeper's acknowledgement of its terms is worth an entry.
+    pub(crate) fn is_unsettled(self) -> bool {
+        self.longest > self.length || self.awaits_keeper
+    }
 }
 
 impl Length {
@@ -143,8 +153,9 @@ impl State {
             LeaseCommand::Acquire(node, ref acquire) => self.acquire_lease(node, acquire, changes),
             LeaseCommand::Lower { node, lease, terms } => {
                 let lease = self.lease_named(node, lease)?;
-                Refusal::unless(lease.terms == terms && lease.longest > lease.length)?;
-                self.set_lease(node, Lease { longest: lease.length, ..lease }, changes);
+                Refusal::unless(lease.terms == terms && lease.is_unsettled())?;
+                let settled = Lease { longest: lease.length, awaits_keeper: false, ..lease };
+                self.set_lease(node, settled, changes);
                 Ok(())
             }
             LeaseCommand::Expire { node, lease, term, silence } => {
@@ -159,19 +170,22 @@ impl State {
 
     /// Brings every live lease to the length that the cluster now calls for.
     pub(crate) fn revise_lease_lengths(&mut self, changes: &mut Changes) {
-        let (length, terms) = (self.lease_length(), self.head.version);
-        let leases = self.members().filter_map(|member| Some((member.id, member.live_lease()?)));
-        let outdated: Vec<_> = leases.filter(|(_, lease)| lease.length != length).collect();
-        for (node, lease) in outdated {
-            let longest = lease.longest.max(length);
-            self.set_lease(node, Lease { length, terms, longest, ..lease }, changes);
+        let leases = self.remaining_members().filter_map(|it| Some((it.id, it.live_lease()?)));
+        let outdated = leases.filter(|&(node, lease)| lease.length != self.lease_length(node));
+        for (node, lease) in outdated.collect::<Vec<_>>() {
+            let (length, terms) = (self.lease_length(node), self.head.version);
+            let (longest, awaits_keeper) =
+                (lease.longest.max(length), self.maintenance_lease(node).is_some());
+            self.set_lease(node, Lease { length, terms, longest, awaits_keeper, ..lease }, changes);
         }
     }
 
-    fn lease_length(&self) -> Length {
-        match self.members.len() {
+    fn lease_length(&self, node: NodeId) -> Length {
+        match self.members.remaining() {
             1 => Length::Unbounded,
-            _ => Length::Bounded(self.settings().lease),
+            _ => Length::Bounded(
+                self.settings().lease.max(self.maintenance_lease(node).unwrap_or_default()),
+            ),
         }
     }
 
@@ -208,13 +222,15 @@ impl State {
         Refusal::unless(member.lease.map(|lease| lease.id) == acquire.after)?;
         Refusal::unless(acquire.keeper_age >= with_drift(self.kill_margin(node)))?;
 
-        let (length, terms) = (self.lease_length(), self.head.version);
+        Refusal::unless(!member.removed && self.head.no_lease_before <= self.head.time)?;
+        let (length, terms) = (self.lease_length(node), self.head.version);
         let lease = Lease {
             id: LeaseId(terms.0),
             nonce: acquire.nonce,
             length,
             terms,
             longest: length,
+            awaits_keeper: false,
             expired_at: None,
         };
         self.edit_member(node, changes, |member| {

@@ -1,10 +1,10 @@
 use std::time::Duration;
 
 use super::*;
-use crate::access::TokenHash;
 use crate::membership::{MembershipRefusal, Profile, Settings};
 use crate::request::Change;
 use crate::state::Command;
+use crate::state::testing::token;
 use crate::state::testing::{Cluster, join, profile, spec};
 use crate::workload::Topology;
 
@@ -80,7 +80,7 @@ fn a_new_keeper_gets_no_lease_while_the_old_ones_trees_may_be_dying() {
 fn a_lone_nodes_lease_cannot_expire_until_its_keeper_has_taken_a_bounded_one() {
     let mut cluster = Cluster::new(&[4]);
     assert_eq!(lease(&cluster, 1).length, Length::Unbounded);
-    cluster.change(Change::CreateJoinToken(TokenHash([2; 32]))).unwrap();
+    cluster.change(token(2)).unwrap();
     cluster.change(Change::Join(Box::new(join(2, profile(4))))).unwrap();
     assert_eq!(lease(&cluster, 1).length, Length::Bounded(DEFAULT_LEASE));
     assert!(cluster.run(cluster.expiry(1, Duration::MAX)).is_err());

@@ -13,6 +13,7 @@ pub enum NodeStatus {
     Draining,
     /// Every instance that it had has exited.
     Drained,
+    Maintenance,
     Lost,
 }
 
@@ -20,14 +21,15 @@ impl State {
     pub fn node_status(&self, member: &Member) -> NodeStatus {
         match (member.live_lease(), member.drained) {
             (None, _) => NodeStatus::Lost,
-            (Some(_), false) => NodeStatus::Ready,
             (Some(_), true)
                 if self.placements_on(member.id).next().is_some()
                     || self.errands_on(member.id).next().is_some() =>
             {
                 NodeStatus::Draining
             }
+            _ if member.maintenance.is_some() => NodeStatus::Maintenance,
             (Some(_), true) => NodeStatus::Drained,
+            (Some(_), false) => NodeStatus::Ready,
         }
     }
 

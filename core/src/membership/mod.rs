@@ -1,35 +1,52 @@
 //! The nodes of the cluster. A node's id is also its Raft id, and is never reused.
 
+mod certificate;
+mod directory;
 mod drain;
 mod fence;
 mod join;
+mod maintenance;
+mod overlay;
 mod profile;
+mod refusal;
+mod release;
+mod removal;
 #[cfg(test)]
 mod tests;
 mod voters;
 
-use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
+pub use certificate::{
+    Certification, DEFAULT_CERTIFICATE_LIFETIME, MAX_CERTIFICATE_LIFETIME,
+    MIN_CERTIFICATE_LIFETIME, Validity,
+};
+pub use directory::Directory;
 pub use drain::NodeStatus;
 pub(crate) use fence::Fencer;
 pub use fence::{FENCE_TIMEOUT, FenceAgent, MAX_FENCE_AGENT_BYTES};
-pub(crate) use join::JoinToken;
-pub use join::{FOUNDER, Founding, JOIN_TOKEN_TTL, Join, KeyFingerprint, MAX_JOIN_TOKENS};
-pub use profile::{MAX_OVERCOMMIT_PERCENT, MAX_PROFILE_BYTES, Overcommit, Profile};
-pub(crate) use voters::next_voter;
+pub use join::{
+    FOUNDER, Founding, JOIN_TOKEN_TTL, Join, JoinToken, MAX_JOIN_TOKEN_TTL, MAX_JOIN_TOKENS, Mode,
+    NewJoinToken, Newcomer, NodeKeys, join_token_id,
+};
+pub use maintenance::{MAX_MAINTENANCE, Maintenance};
+pub use overlay::{InvalidOverlay, Overlay};
+pub use profile::{Load, MAX_OVERCOMMIT_PERCENT, MAX_PROFILE_BYTES, Overcommit, Profile, Vitals};
+pub use refusal::MembershipRefusal;
+pub use release::Release;
+pub use removal::Departure;
+pub(crate) use removal::DepartureStep;
+pub(crate) use voters::Outlook;
+pub use voters::SWAP_AFTER;
 
-use crate::access::TokenHash;
-use crate::catalog::InvalidLabel;
 use crate::lease::{DEFAULT_LEASE, Lease, MAX_LEASE, MIN_LEASE};
-use crate::name::NodeName;
+use crate::name::{Name, NodeName};
 use crate::placement::recount;
-use crate::state::{Changes, Outcome, Refusal, RefusalKind, State, Version};
+use crate::state::{Changes, Outcome, Refusal, State};
 use crate::time::WallTime;
 
 crate::number! {
@@ -41,16 +58,23 @@ pub struct Member {
     pub id: NodeId,
     pub name: NodeName,
     pub roles: Roles,
+    pub mode: Mode,
     /// `None` unless it is a server.
     pub raft_role: Option<RaftRole>,
+    pub keys: NodeKeys,
+    /// Its number in the overlay range.
+    pub slice: u32,
     pub profile: Profile,
     pub joined_at: WallTime,
     /// Its latest lease, live or expired. `None` until it first starts.
     pub lease: Option<Lease>,
+    pub maintenance: Option<Maintenance>,
     /// An operator wants it empty.
     pub drained: bool,
     /// Nothing starts, stops or restarts on it by itself.
     pub frozen: bool,
+    /// This is its tombstone, with no roles and another name.
+    pub removed: bool,
     pub fence_agent: Option<FenceAgent>,
     /// Why the last attempt to fence it failed, until one succeeds or it is back.
     pub fence_failure: Option<String>,
@@ -74,60 +98,25 @@ pub enum RaftRole {
 pub struct Settings {
     pub lease: Duration,
     pub max_voters: u8,
-}
-
-/// Where the servers are. Every node keeps the newest that it has seen.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Directory {
-    pub version: Version,
-    pub servers: BTreeMap<NodeId, SocketAddr>,
-}
-
-#[derive(
-    Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, strum::IntoStaticStr,
-)]
-#[strum(serialize_all = "snake_case")]
-pub enum MembershipRefusal {
-    #[error("this join token is unknown or has expired: make another with `berth token create`")]
-    JoinTokenInvalid,
-    #[error("another node has used this join token: make another with `berth token create`")]
-    JoinTokenUsed,
-    #[error("{MAX_JOIN_TOKENS} join tokens are already open: wait until some expire")]
-    TooManyJoinTokens,
-    #[error("a node named {0} is already a member: choose another --name")]
-    NodeNameTaken(NodeName),
-    #[error("the node's labels, GPUs and pools take more than {MAX_PROFILE_BYTES} bytes")]
-    ProfileTooLarge,
-    #[error("the node's capacity is out of range: {0}")]
-    InvalidCapacity(String),
-    #[error("the first node of a cluster needs the server role")]
-    FounderNotAServer,
-    #[error(
-        "a lease of {0:?} is refused: it must be from {MIN_LEASE:?}, which outlasts two elections \
-         and a redial, to {MAX_LEASE:?}"
-    )]
-    LeaseOutOfRange(Duration),
-    #[error("the most voters must be 1, 3, 5 or 7, not {0}")]
-    InvalidMaxVoters(u8),
-    #[error("there is no node {0}: `berth node list` lists them")]
-    NodeNotFound(NodeName),
-    #[error(transparent)]
-    InvalidLabel(InvalidLabel),
-    #[error("the fence agent is refused: {0}")]
-    InvalidFenceAgent(String),
+    pub certificate_lifetime: Duration,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum MembershipCommand {
-    CreateJoinToken(TokenHash),
-    Join(Join),
+    CreateJoinToken(NewJoinToken),
+    Join(Box<Join>),
     Describe(NodeId, Profile),
-    MakeVoter(NodeId),
+    SetRaftRole(NodeId, RaftRole),
     Configure(Settings),
     Drain(NodeName, bool),
     Freeze(NodeName, bool),
     SetFenceAgent(NodeName, Option<FenceAgent>),
     Fenced(NodeId, crate::lease::LeaseId, Result<(), String>),
+    RevokeJoinToken(Name),
+    Depart(Departure),
+    Maintain(NodeId, Duration),
+    EndMaintenance(NodeId),
+    RaiseFloor,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -135,6 +124,9 @@ pub(crate) struct Members {
     pub by_id: OrdMap<NodeId, Arc<Member>>,
     by_name: OrdMap<NodeName, NodeId>,
     servers: OrdSet<NodeId>,
+    removed: OrdSet<NodeId>,
+    maintained: OrdSet<NodeId>,
+    by_slice: OrdMap<u32, NodeId>,
     /// How many devices there are of each.
     gpu_models: OrdMap<String, u32>,
 }
@@ -142,7 +134,10 @@ pub(crate) struct Members {
 impl Member {
     /// Whether new instances may go to it.
     pub(crate) fn takes_instances(&self) -> bool {
-        self.roles.worker && self.live_lease().is_some() && !self.drained
+        self.roles.worker
+            && self.live_lease().is_some()
+            && !self.drained
+            && self.maintenance.is_none()
     }
 
     pub fn live_lease(&self) -> Option<Lease> {
@@ -152,7 +147,11 @@ impl Member {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { lease: DEFAULT_LEASE, max_voters: 5 }
+        Self {
+            lease: DEFAULT_LEASE,
+            max_voters: 5,
+            certificate_lifetime: DEFAULT_CERTIFICATE_LIFETIME,
+        }
     }
 }
 
@@ -161,6 +160,11 @@ impl Settings {
         if !(MIN_LEASE..=MAX_LEASE).contains(&self.lease) {
             return Err(MembershipRefusal::LeaseOutOfRange(self.lease));
         }
+        if !(MIN_CERTIFICATE_LIFETIME..=MAX_CERTIFICATE_LIFETIME)
+            .contains(&self.certificate_lifetime)
+        {
+            return Err(MembershipRefusal::CertificateLifetimeOutOfRange);
+        }
         match self.max_voters {
             1 | 3 | 5 | 7 => Ok(()),
             other => Err(MembershipRefusal::InvalidMaxVoters(other)),
@@ -168,35 +172,29 @@ impl Settings {
     }
 }
 
-impl MembershipRefusal {
-    pub(crate) fn kind(&self) -> RefusalKind {
-        match self {
-            Self::JoinTokenInvalid
-            | Self::JoinTokenUsed
-            | Self::TooManyJoinTokens
-            | Self::NodeNameTaken(_) => RefusalKind::Conflict,
-            Self::NodeNotFound(_) => RefusalKind::NotFound,
-            Self::ProfileTooLarge
-            | Self::InvalidLabel(_)
-            | Self::InvalidFenceAgent(_)
-            | Self::InvalidCapacity(_)
-            | Self::FounderNotAServer
-            | Self::LeaseOutOfRange(_)
-            | Self::InvalidMaxVoters(_) => RefusalKind::Invalid,
-        }
-    }
-}
-
 impl Members {
     pub fn insert(&mut self, member: Arc<Member>) {
-        self.by_name.insert(member.name.clone(), member.id);
-        if member.roles.server {
-            self.servers.insert(member.id);
-        }
-        for gpu in &member.profile.gpus {
+        let id = member.id;
+        self.remove(id);
+        self.by_name.insert(member.name.clone(), id);
+        self.by_slice.insert(member.slice, id);
+        self.servers.extend(member.roles.server.then_some(id));
+        self.removed.extend(member.removed.then_some(id));
+        self.maintained.extend(member.maintenance.map(|_| id));
+        for gpu in member.profile.gpus.iter().filter(|_| !member.removed) {
             recount(&mut self.gpu_models, gpu.model.clone(), |count| *count += 1);
         }
-        for gpu in self.by_id.insert(member.id, member).iter().flat_map(|old| &old.profile.gpus) {
+        self.by_id.insert(id, member);
+    }
+
+    fn remove(&mut self, node: NodeId) {
+        let Some(old) = self.by_id.remove(&node) else { return };
+        self.by_name.remove(&old.name);
+        self.by_slice.remove(&old.slice);
+        for index in [&mut self.servers, &mut self.removed, &mut self.maintained] {
+            index.remove(&node);
+        }
+        for gpu in old.profile.gpus.iter().filter(|_| !old.removed) {
             recount(&mut self.gpu_models, gpu.model.clone(), |count| *count -= 1);
         }
     }
@@ -212,12 +210,21 @@ impl Members {
     pub fn len(&self) -> usize {
         self.by_id.len()
     }
+
+    /// Without tombstones.
+    pub fn remaining(&self) -> usize {
+        self.by_id.len() - self.removed.len()
+    }
 }
 
 impl State {
-    /// In the order of their ids.
+    /// In the order of their ids, tombstones included.
     pub fn members(&self) -> impl Iterator<Item = &Member> {
         self.members.records().map(Arc::as_ref)
+    }
+
+    pub fn remaining_members(&self) -> impl Iterator<Item = &Member> {
+        self.members().filter(|member| !member.removed)
     }
 
     pub fn member(&self, id: NodeId) -> Option<&Member> {
@@ -228,12 +235,14 @@ impl State {
         self.member(*self.members.by_name.get(name)?)
     }
 
+    /// By its name, or else by its id.
+    pub fn find_member(&self, given: &NodeName) -> Option<&Member> {
+        self.member_named(given).or_else(|| self.member(NodeId(given.as_str().parse().ok()?)))
+    }
+
     pub(crate) fn node_named(&self, name: &NodeName) -> Result<NodeId, MembershipRefusal> {
-        self.members
-            .by_name
-            .get(name)
-            .copied()
-            .ok_or_else(|| MembershipRefusal::NodeNotFound(name.clone()))
+        let member = self.member_named(name).filter(|member| !member.removed);
+        member.map(|member| member.id).ok_or_else(|| MembershipRefusal::NodeNotFound(name.clone()))
     }
 
     /// For a sentence.
@@ -243,13 +252,6 @@ impl State {
 
     pub fn servers(&self) -> impl Iterator<Item = &Member> {
         self.members.servers.iter().filter_map(|&id| self.member(id))
-    }
-
-    pub fn directory(&self) -> Directory {
-        Directory {
-            version: self.head.directory_version,
-            servers: self.servers().map(|server| (server.id, server.profile.address)).collect(),
-        }
     }
 
     pub(crate) fn gpu_models(&self) -> impl Iterator<Item = &String> {
@@ -278,10 +280,17 @@ impl State {
         changes: &mut Changes,
     ) -> Result<Outcome, Refusal> {
         match command {
-            MembershipCommand::CreateJoinToken(hash) => return self.create_join_token(*hash),
+            MembershipCommand::CreateJoinToken(new) => return self.create_join_token(*new),
+            MembershipCommand::RevokeJoinToken(id) => self.revoke_join_token(id)?,
+            MembershipCommand::Depart(departure) => return self.depart(departure, changes),
+            MembershipCommand::Maintain(node, lease) => self.maintain(*node, *lease, changes)?,
+            MembershipCommand::EndMaintenance(node) => self.end_maintenance(*node, changes),
+            MembershipCommand::RaiseFloor => self.raise_floor()?,
             MembershipCommand::Join(join) => return self.join(join, changes),
             MembershipCommand::Describe(node, profile) => self.describe(*node, profile, changes)?,
-            MembershipCommand::MakeVoter(node) => self.make_voter(*node, changes)?,
+            MembershipCommand::SetRaftRole(node, role) => {
+                self.set_raft_role(*node, *role, changes)?
+            }
             MembershipCommand::Drain(name, drained) => self.set_drained(name, *drained, changes)?,
             MembershipCommand::Freeze(name, frozen) => {
                 self.set_node_frozen(name, *frozen, changes)?
@@ -295,6 +304,7 @@ impl State {
             MembershipCommand::Configure(settings) => {
                 settings.check()?;
                 self.head.settings = *settings;
+                self.revise_directory();
                 self.revise_lease_lengths(changes);
             }
         }
@@ -308,13 +318,17 @@ impl State {
         changes: &mut Changes,
     ) -> Result<(), Refusal> {
         profile.check()?;
-        let member = self.member(node).ok_or(Refusal::Overtaken)?;
-        Refusal::unless(member.profile != *profile)?;
-        if member.roles.server && member.profile.address != profile.address {
-            self.head.directory_version = self.head.version;
+        self.check_release(&profile.release)?;
+        Refusal::unless(self.member(node).is_some_and(|member| member.profile != *profile))?;
+        self.set_profile(node, profile, changes);
+        Ok(())
+    }
+
+    fn set_profile(&mut self, node: NodeId, profile: &Profile, changes: &mut Changes) {
+        if self.servers().any(|it| it.id == node && it.profile.address != profile.address) {
+            self.revise_directory();
         }
         self.edit_member(node, changes, |member| member.profile = profile.clone());
         changes.room_freed = true;
-        Ok(())
     }
 }

@@ -2,15 +2,16 @@
 //! there stays, even if the node has shrunk beneath it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::MembershipRefusal;
+use super::{MembershipRefusal, Release};
 use crate::catalog::{Labels, check_labels};
 use crate::format::encoded_bytes;
-use crate::name::Name;
+use crate::name::{FullName, Name};
 use crate::placement::{Amounts, ByteCount, Gpu, MAX_BYTES, MAX_GPUS, MilliCpu};
+use crate::time::WallTime;
 use crate::volume::Pool;
 use crate::workload::{CommandLine, Kind, MonitorAction};
 
@@ -20,7 +21,14 @@ pub const MAX_OVERCOMMIT_PERCENT: u32 = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
+    /// Where other nodes and clients reach it.
     pub address: SocketAddr,
+    /// For its instances' traffic, within the cluster and from outside it.
+    pub data_ip: IpAddr,
+    pub public_ip: IpAddr,
+    pub release: Release,
+    /// The only workloads that it takes. Empty means any.
+    pub hosts: Vec<FullName>,
     pub os: String,
     pub arch: String,
     pub capacity: Amounts,
@@ -37,6 +45,20 @@ pub struct Profile {
     pub machine_actions: BTreeMap<MonitorAction, CommandLine>,
     /// False if it cannot make cgroups.
     pub limits_enforced: bool,
+}
+
+/// What a whole machine is using. It is never in the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Load {
+    pub cpu: MilliCpu,
+    pub memory: ByteCount,
+}
+
+/// What the leader has last heard of a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vitals {
+    pub heard_at: WallTime,
+    pub load: Option<Load>,
 }
 
 /// How much of its capacity a node may promise.
@@ -57,6 +79,10 @@ impl Profile {
     pub fn new(address: SocketAddr, capacity: Amounts) -> Self {
         Self {
             address,
+            data_ip: address.ip(),
+            public_ip: address.ip(),
+            release: Release::of_this_binary(),
+            hosts: Vec::new(),
             os: "linux".to_owned(),
             arch: "x86_64".to_owned(),
             capacity,

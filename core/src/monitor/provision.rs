@@ -63,13 +63,14 @@ impl State {
         })
     }
 
-    /// The nodes that it lists, is on, or was last on.
+    /// The members that it lists, is on, or was last on.
     pub(super) fn homes(&self, workload: &Workload) -> BTreeSet<NodeId> {
         let instances = self.instances_of(workload.id).map(|(_, instance)| instance);
         let placed = instances.flat_map(|instance| {
             instance.placements.iter().map(|one| one.node).chain(instance.last_start)
         });
-        placed.chain(workload.monitor.listed.iter().copied()).collect()
+        let homes = placed.chain(workload.monitor.listed.iter().copied());
+        homes.filter(|&node| !self.is_removed(node)).collect()
     }
 
     pub(super) fn provisioning(

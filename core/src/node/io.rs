@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::{Body, Event, Mark, Message};
 use crate::access::TokenHash;
 use crate::consensus::{Job, JobResult, Write};
 use crate::keeper::{Notice, Order};
-use crate::membership::{Directory, FenceAgent, NodeId};
+use crate::keys::{KeyJob, KeyResult, Sealed};
+use crate::membership::{Directory, FenceAgent, Load, NodeId, Validity};
 use crate::monitor::Epoch;
 use crate::name::{Name, NodeName};
 use crate::request::{CallId, Reply, Request};
@@ -32,6 +35,10 @@ pub enum Input {
     /// The last `Effect::Write` is durable, or failed and may or may not be.
     Written(Result<(), String>),
     Computed(JobResult),
+    Keys(KeyResult),
+    /// The node has this certificate now.
+    Certified(Validity),
+    Load(Load),
     /// With a number for each of the template's ports, in their order.
     Prepared {
         epoch: Epoch,
@@ -57,6 +64,12 @@ pub enum Input {
     Keeper(Notice),
     /// The connection to the keeper broke. The shell connects again, to a new keeper if need be.
     KeeperGone,
+    /// This peer has carried out an `Effect::Expel` on this node.
+    Expelled {
+        by: Peer,
+    },
+    /// The node is about to stop. It hands over, and answers with `Effect::MayStop`.
+    Leave,
 }
 
 /// Who a peer is, by its certificate.
@@ -78,6 +91,10 @@ pub enum Effect {
     Write(Write),
     /// Run it off the core's thread, and answer with `Input::Computed`.
     Compute(Job),
+    /// Run it with the node's own key, and answer with `Input::Keys`.
+    Keys(KeyJob),
+    /// Use it from now on and keep it, and answer with `Input::Certified`, unless it is not valid.
+    Certificate(Bytes),
     /// Get ready to start this placement or errand: write its files, make its volumes' directories,
     /// pull its images, find its ports, check its programs and users.
     /// Answer with `Input::Prepared`. It may come again after a restart.
@@ -85,6 +102,8 @@ pub enum Effect {
         epoch: Epoch,
         revision: Arc<Revision>,
         volumes: BTreeMap<Name, VolumeDirectory>,
+        /// Sealed to this node.
+        secrets: BTreeMap<Name, Sealed>,
     },
     /// The placement has ended: undo its preparation, finished or not.
     Release(Epoch),
@@ -106,6 +125,11 @@ pub enum Effect {
     Keeper(Order),
     /// Dial by this from now on, and keep it for the next start's `Config`.
     Directory(Directory),
+    /// The node has been removed: end every connection with it, and tell it so.
+    Expel(NodeId),
+    /// This node has been removed: shut the keeper down, and end.
+    Retire,
+    MayStop,
     Event(Event),
     Mark(Mark),
 }

@@ -1,13 +1,19 @@
 //! What nodes say to each other. Any message may be lost, repeated, delayed or reordered.
 
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::access::TokenHash;
 use crate::assignment::Update;
 use crate::consensus::{Chunk, ChunkAck, RaftMessage};
 use crate::format::Format;
+use crate::keys::Sealed;
 use crate::lease::{Acquire, Renewal, Renewed};
-use crate::membership::{Directory, NodeId, Profile};
+use crate::membership::{Directory, NodeId, Profile, Vitals};
 use crate::monitor::{Epoch, Progress};
+use crate::name::Name;
 use crate::placement::MAX_INSTANCES_PER_NODE;
 use crate::request::Change;
 use crate::server::ReadTicket;
@@ -39,6 +45,7 @@ pub enum Lane {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::EnumCount))]
 pub(crate) enum Body {
     Raft(RaftMessage),
     Chunk(Chunk),
@@ -47,13 +54,19 @@ pub(crate) enum Body {
     ToLeader(ToLeader),
     FromLeader(FromLeader),
     ToAgent(ToAgent),
+    Vitals(ReadTicket, BTreeMap<NodeId, Vitals>),
 }
 
 /// From any node's agent. It speaks only for the node that sent it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::EnumCount))]
 pub(crate) enum ToServer {
     Heartbeat(Heartbeat),
     Report(Report),
+    /// Asks for those of these placements and errands.
+    Secrets(Vec<Epoch>),
+    /// Asks for its next one.
+    Certificate,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -65,6 +78,7 @@ pub(crate) struct Heartbeat {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::EnumCount))]
 pub(crate) enum Report {
     Acquire(Acquire),
     Describe(Profile),
@@ -73,11 +87,13 @@ pub(crate) enum Report {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::EnumCount))]
 pub(crate) enum ToLeader {
     Renewals(Vec<(NodeId, Renewal)>),
     Report(NodeId, Report),
-    Change(Origin, Change),
+    Change(Origin, TokenHash, Change),
     Read(ReadTicket),
+    Vitals(ReadTicket),
 }
 
 /// The answers of one read-index round.
@@ -89,10 +105,14 @@ pub(crate) struct FromLeader {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::EnumCount))]
 pub(crate) enum ToAgent {
     Assignments(Update),
     Renewed(Renewed),
     Directory(Directory),
+    /// Sealed to the node.
+    Secrets(Epoch, BTreeMap<Name, Sealed>),
+    Certificate(Bytes),
 }
 
 /// What a message is for, to those who trace or filter traffic.
@@ -127,13 +147,9 @@ impl Message {
                 MessageKind::Renewal
             }
             Body::FromLeader(_) | Body::ToAgent(ToAgent::Renewed(_)) => MessageKind::Answer,
-            Body::ToServer(ToServer::Report(_)) | Body::ToLeader(ToLeader::Report(..)) => {
-                MessageKind::Report
-            }
-            Body::ToLeader(ToLeader::Change(..) | ToLeader::Read(_)) => MessageKind::Request,
-            Body::ToAgent(ToAgent::Assignments(_) | ToAgent::Directory(_)) => {
-                MessageKind::Assignments
-            }
+            Body::ToServer(_) | Body::ToLeader(ToLeader::Report(..)) => MessageKind::Report,
+            Body::ToLeader(_) | Body::Vitals(..) => MessageKind::Request,
+            Body::ToAgent(_) => MessageKind::Assignments,
         }
     }
 }

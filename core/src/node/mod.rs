@@ -2,6 +2,7 @@
 
 mod io;
 mod message;
+mod specimens;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -17,7 +18,7 @@ pub use trace::{Event, Mark};
 
 use crate::agent::Agent;
 use crate::consensus::{StoreError, Stored, Tuning};
-use crate::membership::{Directory, NodeId, Profile};
+use crate::membership::{Directory, NodeId, Profile, Validity};
 use crate::name::NodeName;
 use crate::request::{Reply, Unavailable};
 use crate::server::Server;
@@ -30,6 +31,7 @@ pub struct Config {
     pub profile: Profile,
     /// From the join, or the last `Effect::Directory`.
     pub directory: Directory,
+    pub certificate: Validity,
     /// `Some` for a server, and only for one.
     pub stored: Option<Stored>,
     pub tuning: Tuning,
@@ -96,12 +98,22 @@ impl Node {
             (Input::Prepared { epoch, result }, _) => self.agent.prepared(epoch, result),
             (Input::Erased { id, result }, _) => self.agent.erased(id, result, at, out),
             (Input::Engine { answers }, _) => self.agent.set_engine(answers),
+            (Input::Load(load), _) => self.agent.load = Some(load),
+            (Input::Certified(validity), _) => self.agent.certified(validity, at),
+            (Input::Expelled { by }, _) => {
+                if by.is_server && !self.knows_removed(by) {
+                    out.effect(Effect::Retire);
+                }
+            }
+            (Input::Leave, Some(server)) => server.consensus.leave(at),
+            (Input::Leave, None) => out.effect(Effect::MayStop),
+            (Input::Keys(result), Some(server)) => server.keys_done(result, now, out),
             (Input::Probed { id, result }, _) => self.agent.probed(id, result),
             (Input::PowerFenced { id, result }, Some(server)) => {
                 server.power_fenced(id, result, now)
             }
             (Input::Call { id, credential, request }, Some(server)) => {
-                server.call(id, credential, request, at, out)
+                server.call(id, credential, request, now, out)
             }
             (Input::Call { id, .. }, None) => {
                 let reply =
@@ -111,28 +123,49 @@ impl Node {
             (Input::Written(result), Some(server)) => server.consensus.written(result, at, out),
             (Input::Computed(result), Some(server)) => server.consensus.job_done(result, out),
             (Input::Timer, _)
-            | (Input::Written(_) | Input::Computed(_) | Input::PowerFenced { .. }, None) => {}
+            | (
+                Input::Written(_) | Input::Computed(_) | Input::Keys(_) | Input::PowerFenced { .. },
+                None,
+            ) => {}
         }
     }
 
+    fn knows_removed(&self, peer: Peer) -> bool {
+        self.state().is_some_and(|state| state.is_removed(peer.id))
+            || (peer.is_server && self.agent.directory().has_removed(peer.id))
+    }
+
     fn receive(&mut self, from: Peer, body: Body, now: Now, out: &mut Outbox) {
+        if self.knows_removed(from) {
+            out.mark(Mark::RemovedNodeExpelled);
+            return out.effect(if from.id == self.id {
+                Effect::Retire
+            } else {
+                Effect::Expel(from.id)
+            });
+        }
         let at = now.monotonic;
         let mut ignore =
             |what: &str| out.event(Event::Ignored { from: from.id, what: what.to_owned() });
         match (body, &mut self.server) {
-            (Body::ToServer(message), Some(server)) => server.hear_agent(from.id, message, at, out),
+            (Body::ToServer(message), Some(server)) => {
+                server.hear_agent(from.id, message, now, out)
+            }
             _ if !from.is_server => ignore("only a server may send that"),
             (Body::ToAgent(message), _) => {
                 self.agent.receive(from.id, message, at, &mut self.rng, out)
             }
             (_, None) => ignore("this node is not a server"),
-            (Body::Raft(message), Some(server)) => server.consensus.receive(from.id, message, out),
+            (Body::Raft(message), Some(server)) => {
+                server.consensus.receive(from.id, message, at, out)
+            }
             (Body::Chunk(chunk), Some(server)) => server.consensus.chunk(from.id, &chunk, out),
             (Body::ChunkAck(ack), Some(server)) => server.consensus.chunk_ack(from.id, ack),
             (Body::ToLeader(message), Some(server)) => {
                 server.hear_as_leader(from.id, message, now, out)
             }
-            (Body::FromLeader(answers), Some(server)) => server.hear_leader(answers, at, out),
+            (Body::FromLeader(answers), Some(server)) => server.hear_leader(answers, now, out),
+            (Body::Vitals(ticket, vitals), Some(server)) => server.hear_vitals(ticket, vitals, out),
         }
     }
 
@@ -140,10 +173,10 @@ impl Node {
         if let Some(server) = &mut self.server {
             server.poll(now, out);
             let state = server.consensus.state();
-            if state.head.directory_version > self.agent.directory_version() {
+            if state.head.directory_version > self.agent.directory().version {
                 self.agent.learn(state.directory(), out);
             }
         }
-        self.agent.poll(now.monotonic, out);
+        self.agent.poll(now, out);
     }
 }

@@ -2,16 +2,18 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::{Config, Effect, Input, Node};
-use crate::access::TokenHash;
+use crate::membership::Departure;
+use crate::membership::NodeId;
+use crate::node::{Event, Message, Peer};
+use crate::state::State;
+
 use crate::consensus::{Stored, Tuning, Write};
 use crate::keeper::{self, Keeper};
 use crate::lease::{DEFAULT_LEASE, Length, RENEW_INTERVAL};
-use crate::membership::{FOUNDER, Founding, Join, KeyFingerprint, Profile, Roles};
+use crate::membership::{FOUNDER, Validity};
 use crate::request::{CallId, Change, Request, RequestId};
+use crate::state::testing::{ADMIN, founding, join, profile, token};
 use crate::time::{Instant, Now, WallTime};
-
-const TOKEN: TokenHash = TokenHash([1; 32]);
-const ROLES: Roles = Roles { server: true, worker: true, ingress: true };
 
 /// A founder and its keeper, with an instant disk and no network.
 struct Alone {
@@ -21,26 +23,16 @@ struct Alone {
     inputs: VecDeque<Input>,
 }
 
-fn profile() -> Profile {
-    Profile { address: ([127, 0, 0, 1], 1).into(), ..crate::state::testing::profile(1) }
-}
-
 impl Alone {
     fn new() -> Self {
-        let founding = Founding {
-            name: "n1".parse().unwrap(),
-            roles: ROLES,
-            profile: profile(),
-            settings: Default::default(),
-            admin_token: TOKEN,
-            wall: WallTime(0),
-        };
+        let founding = founding(profile(1));
         let mut stored = Stored::default();
-        stored.absorb(Write::founding(founding.clone()).unwrap());
+        stored.absorb(Write::starting_from(&State::found(founding.clone()).unwrap()));
         let config = Config {
             id: FOUNDER,
-            name: founding.name,
-            profile: founding.profile,
+            name: founding.founder.name,
+            profile: founding.founder.profile,
+            certificate: Validity { until: WallTime(i64::MAX), ip: None },
             directory: Default::default(),
             stored: Some(stored),
             tuning: Tuning::default(),
@@ -54,8 +46,9 @@ impl Alone {
     }
 
     fn change(&mut self, id: u64, change: Change) {
+        let credential = if let Change::Join(join) = &change { join.token } else { ADMIN };
         let request = Request::Change { id: RequestId(id.into()), change };
-        self.inputs.push_back(Input::Call { id: CallId(id), credential: TOKEN, request });
+        self.inputs.push_back(Input::Call { id: CallId(id), credential, request });
     }
 
     fn run_for(&mut self, span: Duration) {
@@ -99,15 +92,55 @@ impl Alone {
 #[test]
 fn a_founders_lease_is_bounded_without_waiting_for_renewals_once_a_second_node_joins() {
     let mut alone = Alone::new();
-    alone.change(1, Change::CreateJoinToken(TOKEN));
+    alone.change(1, token(2));
     alone.run_for(4 * RENEW_INTERVAL);
     assert_eq!(alone.longest_lease(), Length::Unbounded);
 
-    let (name, key) = ("n2".parse().unwrap(), KeyFingerprint([2; 32]));
-    alone.change(
-        2,
-        Change::Join(Box::new(Join { token: TOKEN, key, name, roles: ROLES, profile: profile() })),
-    );
+    alone.change(2, Change::Join(Box::new(join(2, profile(1)))));
     alone.run_for(RENEW_INTERVAL / 4);
     assert_eq!(alone.longest_lease(), Length::Bounded(DEFAULT_LEASE));
+}
+
+#[test]
+fn only_a_server_may_send_a_message_that_is_not_listed_here_and_a_removed_node_none() {
+    const FROM_A_WORKER: [&str; 7] = [
+        "heartbeat",
+        "acquire",
+        "describe",
+        "progress",
+        "erased",
+        "ask_secrets",
+        "ask_certificate",
+    ];
+    let mut alone = Alone::new();
+    for number in [2, 3] {
+        alone.change(number.into(), token(number));
+        alone.run_for(RENEW_INTERVAL);
+        let mut join = join(number, profile(1));
+        join.node.roles.server = false;
+        alone.change(u64::from(number) + 10, Change::Join(Box::new(join)));
+        alone.run_for(RENEW_INTERVAL);
+    }
+    let removal = Departure { node: "n3".parse().unwrap(), remove: true, force: true, off: false };
+    alone.change(20, Change::Depart(removal));
+    alone.run_for(RENEW_INTERVAL);
+    let mut answer = |id, is_server, message: &Message| {
+        let (from, mut effects) = (Peer { id: NodeId(id), is_server }, Vec::new());
+        let now = Now { monotonic: alone.now, wall: WallTime(0) };
+        alone.node.handle(now, Input::Peer { from, message: message.clone() }, &mut effects);
+        let refusal = effects.iter().find_map(|effect| match effect {
+            Effect::Expel(node) if *node == from.id => Some("expelled"),
+            Effect::Event(Event::Ignored { what, .. }) if what.contains("only a server") => {
+                Some("ignored")
+            }
+            _ => None,
+        });
+        refusal.unwrap_or("heard")
+    };
+    for (kind, message) in Message::specimens() {
+        let expected = if FROM_A_WORKER.contains(&kind) { "heard" } else { "ignored" };
+        assert_eq!(answer(2, false, &message), expected, "{kind}");
+        assert_eq!(answer(3, false, &message), "expelled", "{kind}");
+        assert_eq!(answer(3, true, &message), "expelled", "{kind}");
+    }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::format::FormatError;
 use crate::keeper::Exit;
+use crate::keys::Locked;
 use crate::lease::LeaseId;
 use crate::membership::NodeId;
 use crate::monitor::Epoch;
@@ -41,6 +42,7 @@ pub enum Event {
         index: u64,
         error: FormatError,
     },
+    Locked(Locked),
 }
 
 /// A rare branch was taken. A sweep that never reaches one of these has not tested it.
@@ -54,15 +56,19 @@ pub enum Mark {
     ContactSwapped,
     DuplicateRequestDropped,
     HandedOverForSlowDisk,
+    HandedOverToBeRemoved,
     HoldAbandoned,
     HoldRenewedByWorker,
     KilledForFailedDemotion,
+    KeyRotationOvertaken,
     LeaseLowered,
     LeaseResumed,
     LogCompacted,
     LogOverwritten,
+    MaintenanceRanOut,
     MonitorActionFellBack,
     PlacementDeferredForPriority,
+    RemovedNodeExpelled,
     RenewalOfEndedLease,
     ReservationExpired,
     RestartBudgetRefilled,
@@ -76,6 +82,7 @@ pub enum Mark {
     StartRolledBack,
     TakeoverVetoed,
     TreeAdopted,
+    VoterDemoted,
     WaitedForFreshAssignments,
     WaitedForVolume,
     WorkloadExpired,
@@ -93,6 +100,7 @@ impl Event {
                 | Self::CannotErase { .. }
                 | Self::Ignored { .. }
                 | Self::CannotApply { .. }
+                | Self::Locked(_)
         )
     }
 }
@@ -118,6 +126,7 @@ impl fmt::Display for Event {
                 write!(f, "a deleted volume's data stays for now: {cause}")
             }
             Self::Ignored { from, what } => write!(f, "ignored a message from node {from}: {what}"),
+            Self::Locked(cause) => write!(f, "cannot use the cluster key: {cause}"),
             Self::CannotApply { index, error } => {
                 write!(f, "cannot apply entry {index} or any after it: {error}")
             }

@@ -19,7 +19,7 @@ impl State {
     ) -> Vec<(&Member, Vec<Objection>)> {
         let (name, empty) = (spec.full_name(namespace), Instance::default());
         let want = Want { name: &name, spec, instance: instance.unwrap_or(&empty) };
-        self.members()
+        self.remaining_members()
             .map(|member| (member, Fit::new(self, member, want).objections().collect()))
             .collect()
     }
@@ -91,8 +91,10 @@ fn distance(objections: impl Iterator<Item = Objection>, want: Want) -> (usize, 
             (rules, 1 + shortage.amounts.share_of(template.demand).max(gpus))
         }
         // A node that is out of the question is the least useful to name.
-        Objection::NotListed | Objection::Drp => (rules + 100, lack),
-        Objection::Lost | Objection::Drained | Objection::Frozen => (rules + 10, lack),
+        Objection::NotListed | Objection::NotHosted | Objection::Drp => (rules + 100, lack),
+        Objection::Lost | Objection::Drained | Objection::Maintenance | Objection::Frozen => {
+            (rules + 10, lack)
+        }
         _ => (rules + 1, lack),
     })
 }

@@ -47,6 +47,9 @@ pub enum Objection {
     /// An instance there has this workload in its own `anti_affinity`.
     Shunned,
     Short(Shortage),
+    Maintenance,
+    /// The node lists the only workloads that it takes.
+    NotHosted,
 }
 
 /// One slot that needs a node.
@@ -182,6 +185,7 @@ impl<'a> Fit<'a> {
 
     fn lasting(&self) -> impl Iterator<Item = Objection> {
         let Want { name, spec, .. } = self.want;
+        let hosts = &self.member.profile.hosts;
         let no_gpu = spec.template.gpu.is_some() && self.eligible.is_empty();
         let elsewhere = spec.template.volumes.iter().filter(move |used| {
             let volume = self.state.volume(&name.sibling(&used.name));
@@ -196,6 +200,7 @@ impl<'a> Fit<'a> {
                 (spec.drp_nodes.contains(&self.member.name) && !self.is_chosen())
                     .then_some(Objection::Drp),
             )
+            .chain((!hosts.is_empty() && !hosts.contains(name)).then_some(Objection::NotHosted))
             .chain(no_gpu.then_some(Objection::NoSuchGpu))
             .chain(elsewhere.map(|used| Objection::VolumeElsewhere(used.name.clone())))
     }
@@ -225,6 +230,7 @@ impl<'a> Fit<'a> {
         let single = [
             self.member.live_lease().is_none().then_some(Objection::Lost),
             self.member.drained.then_some(Objection::Drained),
+            self.member.maintenance.map(|_| Objection::Maintenance),
             (self.member.frozen && !self.is_chosen() && !told_to_start)
                 .then_some(Objection::Frozen),
             shunned.then_some(Objection::Shunned),
@@ -285,6 +291,8 @@ impl fmt::Display for Objection {
             Self::VolumeElsewhere(volume) => write!(f, "does not have the volume {volume}"),
             Self::Lost => f.write_str("is lost"),
             Self::Drained => f.write_str("is drained"),
+            Self::Maintenance => f.write_str("is in maintenance"),
+            Self::NotHosted => f.write_str("does not have it in `--hosts`"),
             Self::Affinity(other) => write!(f, "has no instance of {other} (affinity)"),
             Self::AntiAffinity(other) => write!(f, "has an instance of {other} (anti_affinity)"),
             Self::Shunned => f.write_str("has an instance whose anti_affinity names this workload"),

@@ -2,15 +2,16 @@
 //! itself applied its result; a read waits until it has applied an index that the leader confirmed.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use crate::access::TokenHash;
-use crate::format::digest;
-use crate::membership::NodeId;
+
+use crate::membership::{NodeId, Vitals};
 use crate::node::{Body, Effect, Mark, Outbox, ToLeader};
 use crate::request::{CALL_TIMEOUT, CallId, MAX_CALLS, MAX_WATCH, Reply, Request, Unavailable};
 use crate::state::{Origin, State, Version};
-use crate::time::{Instant, earliest};
+use crate::time::{Instant, WallTime, earliest};
 
 const RESEND_INTERVAL: Duration = Duration::from_millis(400);
 
@@ -35,6 +36,7 @@ pub(super) struct View<'a> {
     /// With its term.
     pub leader: Option<(NodeId, u64)>,
     pub disk_failing: bool,
+    pub wall: WallTime,
 }
 
 struct Call {
@@ -70,9 +72,9 @@ impl Calls {
     ) {
         let (origin, wait) = match &request {
             Request::Change { id, change } => {
-                (Some(Origin { id: *id, digest: digest(change) }), CALL_TIMEOUT)
+                (Some(Origin { id: *id, digest: change.digest() }), CALL_TIMEOUT)
             }
-            Request::Read | Request::ReadStale => (None, CALL_TIMEOUT),
+            Request::Read | Request::ReadStale | Request::Vitals => (None, CALL_TIMEOUT),
             Request::Watch { wait, .. } => (None, MAX_WATCH.min(*wait)),
         };
         let call = Call {
@@ -104,6 +106,19 @@ impl Calls {
         if let Some(call) = self.open.get_mut(&ticket) {
             call.read_index.get_or_insert(index);
             self.poll_one(ticket, view, now, out);
+        }
+    }
+
+    pub fn vitals(
+        &mut self,
+        ticket: ReadTicket,
+        vitals: BTreeMap<NodeId, Vitals>,
+        out: &mut Outbox,
+    ) {
+        if let Entry::Occupied(call) = self.open.entry(ticket)
+            && matches!(call.get().request, Request::Vitals)
+        {
+            out.effect(Effect::Reply(call.remove().id, Reply::Vitals(vitals)));
         }
     }
 
@@ -149,9 +164,13 @@ impl Call {
         let up_to_date = self.read_index.is_some_and(|index| index <= state.version());
         let overdue = self.deadline <= now;
         // A token that this server does not know may only be newer than its state.
-        let allowed = state.allows(self.credential, &self.request);
-        if let Some(result) =
-            self.origin.filter(|_| allowed).and_then(|origin| state.requests.recall(origin))
+        let denial = state.authorise(self.credential, &self.request, view.wall).err();
+        let allowed = denial.is_none();
+        // The change may itself have taken the right away.
+        if let Some(result) = self
+            .origin
+            .filter(|_| allowed || self.forwarded)
+            .and_then(|origin| state.requests.recall(origin))
         {
             if !self.forwarded {
                 out.mark(Mark::RetryGotFirstOutcome);
@@ -159,7 +178,7 @@ impl Call {
             return Some(Reply::Changed { result, state: copy() });
         }
         match self.request {
-            _ if !allowed && up_to_date => return Some(Reply::Unauthorized),
+            _ if !allowed && up_to_date && !self.forwarded => return denial.map(Reply::Denied),
             _ if !allowed => {}
             Request::Read if up_to_date => return Some(Reply::State(copy())),
             Request::ReadStale => return Some(Reply::State(copy())),
@@ -169,7 +188,7 @@ impl Call {
             Request::Change { .. } if view.disk_failing => {
                 return Some(self.unavailable(Unavailable::DiskFailing));
             }
-            Request::Change { .. } | Request::Read => {}
+            Request::Change { .. } | Request::Read | Request::Vitals => {}
         }
         if overdue {
             return Some(self.unavailable(
@@ -179,7 +198,9 @@ impl Call {
 
         let leader = view.leader?;
         let change = match (&self.request, self.origin) {
-            (Request::Change { change, .. }, Some(origin)) if allowed => Some((origin, change)),
+            (Request::Change { change, .. }, Some(origin)) if allowed || self.forwarded => {
+                Some((origin, change))
+            }
             _ => None,
         };
         let first_forward = change.is_some() && !self.forwarded;
@@ -187,8 +208,12 @@ impl Call {
             self.sent = Some((leader, now + RESEND_INTERVAL));
             self.forwarded |= change.is_some();
             match change {
-                Some((origin, change)) => {
-                    out.send(leader.0, Body::ToLeader(ToLeader::Change(origin, change.clone())))
+                Some((origin, change)) => out.send(
+                    leader.0,
+                    Body::ToLeader(ToLeader::Change(origin, self.credential, change.clone())),
+                ),
+                None if allowed && matches!(self.request, Request::Vitals) => {
+                    out.send(leader.0, Body::ToLeader(ToLeader::Vitals(ticket)))
                 }
                 None if self.read_index.is_none() => {
                     out.send(leader.0, Body::ToLeader(ToLeader::Read(ticket)))

@@ -3,6 +3,9 @@
 mod calls;
 mod office;
 mod rounds;
+mod steward;
+
+use std::collections::BTreeMap;
 
 use rand::RngCore;
 
@@ -13,17 +16,19 @@ use office::Office;
 use crate::access::TokenHash;
 use crate::assignment::Feed;
 use crate::consensus::{Consensus, StoreError, Stored, Tuning};
+use crate::keys::{Custodian, KeyResult};
 use crate::lease::relay::Relay;
-use crate::membership::NodeId;
-use crate::node::{Body, Event, FenceId, FromLeader, Outbox, ToAgent, ToLeader, ToServer};
+use crate::membership::{NodeId, Vitals};
+use crate::node::{Body, Effect, Event, FenceId, FromLeader, Outbox, ToAgent, ToLeader, ToServer};
 use crate::request::{CallId, MAX_CALLS, Request};
-use crate::time::{ClusterClock, Instant, Now, earliest};
+use crate::time::{ClusterClock, Instant, Now, WallTime, earliest};
 
 pub(crate) struct Server {
     pub consensus: Consensus,
     calls: Calls,
     relay: Relay,
     feed: Feed,
+    custodian: Custodian,
     office: Option<Office>,
     /// What came for a leader that has been elected and has yet to open its office.
     lobby: Vec<(NodeId, ToLeader)>,
@@ -46,6 +51,7 @@ impl Server {
             calls: Calls::new(rng.next_u64()),
             relay: Relay::default(),
             feed: Feed::default(),
+            custodian: Custodian::new(id),
             office: None,
             lobby: Vec::new(),
             leader: None,
@@ -57,17 +63,27 @@ impl Server {
         id: CallId,
         credential: TokenHash,
         request: Request,
-        now: Instant,
+        now: Now,
         out: &mut Outbox,
     ) {
-        self.calls.open(id, credential, request, view(&self.consensus), now, out);
+        self.calls.open(
+            id,
+            credential,
+            request,
+            view(&self.consensus, now.wall),
+            now.monotonic,
+            out,
+        );
     }
 
-    pub fn hear_agent(&mut self, node: NodeId, message: ToServer, now: Instant, out: &mut Outbox) {
+    pub fn hear_agent(&mut self, node: NodeId, message: ToServer, now: Now, out: &mut Outbox) {
+        let state = self.consensus.state();
         match message {
+            ToServer::Secrets(epochs) => self.custodian.deliver(node, &epochs, state, out),
+            ToServer::Certificate => self.custodian.certify(node, state, now.wall, out),
             ToServer::Heartbeat(heartbeat) => {
                 heartbeat.renewal.into_iter().for_each(|renewal| self.relay.push(node, renewal));
-                self.feed.heartbeat(node, &heartbeat, self.consensus.state(), now, out);
+                self.feed.heartbeat(node, &heartbeat, state, now.monotonic, out);
             }
             ToServer::Report(report) => {
                 if let Some(leader) = self.consensus.leader() {
@@ -87,12 +103,35 @@ impl Server {
         }
     }
 
-    pub fn hear_leader(&mut self, answers: FromLeader, now: Instant, out: &mut Outbox) {
+    pub fn hear_leader(&mut self, answers: FromLeader, now: Now, out: &mut Outbox) {
         for (node, renewed) in answers.renewed {
             out.send(node, Body::ToAgent(ToAgent::Renewed(renewed)));
         }
         for ticket in answers.reads {
-            self.calls.read_confirmed(ticket, answers.index, view(&self.consensus), now, out);
+            self.calls.read_confirmed(
+                ticket,
+                answers.index,
+                view(&self.consensus, now.wall),
+                now.monotonic,
+                out,
+            );
+        }
+    }
+
+    pub fn hear_vitals(
+        &mut self,
+        ticket: ReadTicket,
+        vitals: BTreeMap<NodeId, Vitals>,
+        out: &mut Outbox,
+    ) {
+        self.calls.vitals(ticket, vitals, out);
+    }
+
+    pub fn keys_done(&mut self, result: KeyResult, now: Now, out: &mut Outbox) {
+        if let (Some(keyring), Some(office)) =
+            (self.custodian.finish(result, out), &mut self.office)
+        {
+            office.rotated(keyring, now, out);
         }
     }
 
@@ -103,7 +142,10 @@ impl Server {
     /// Follows up whatever the last input set going.
     pub fn poll(&mut self, now: Now, out: &mut Outbox) {
         self.advance(now, out);
-        while self.office.as_mut().is_some_and(|office| office.poll(&mut self.consensus, now, out))
+        while self
+            .office
+            .as_mut()
+            .is_some_and(|office| office.poll(&mut self.consensus, &mut self.custodian, now, out))
         {
             self.advance(now, out);
             // The rest comes at the next deadline, which is now, once other inputs have had a turn.
@@ -112,7 +154,7 @@ impl Server {
             }
         }
         self.relay.flush(self.consensus.leader(), now.monotonic, out);
-        self.calls.poll(view(&self.consensus), now.monotonic, out);
+        self.calls.poll(view(&self.consensus, now.wall), now.monotonic, out);
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
@@ -134,11 +176,18 @@ impl Server {
         }
         if state.version() != before {
             self.feed.push(&advanced.changes, state, now.monotonic, out);
+            for &node in advanced.changes.nodes.iter().filter(|&&node| state.is_removed(node)) {
+                out.effect(if node == consensus.id() {
+                    Effect::Retire
+                } else {
+                    Effect::Expel(node)
+                });
+            }
         }
         if state.time() > self.clock.stamp {
             self.clock = ClusterClock { stamp: state.time(), seen: now.monotonic };
         }
-        let leader = view(consensus).leader;
+        let leader = view(consensus, now.wall).leader;
         if std::mem::replace(&mut self.leader, leader) != leader {
             self.lobby.clear();
             if let Some((leader, term)) = leader {
@@ -164,8 +213,9 @@ impl Server {
     }
 }
 
-fn view(consensus: &Consensus) -> View<'_> {
+fn view(consensus: &Consensus, wall: WallTime) -> View<'_> {
     View {
+        wall,
         state: consensus.state(),
         leader: consensus.leader().map(|leader| (leader, consensus.term())),
         disk_failing: consensus.is_disk_failing(),

@@ -4,18 +4,24 @@
 //! commit in the order proposed or not at all, so each meets exactly the state that it was planned
 //! on, and no duty proposes the same thing twice.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::rounds::Rounds;
+use super::steward::{self, Step, Steward};
+use crate::access::{Deed, TokenHash};
 use crate::consensus::{Consensus, LogEntry};
 use crate::format::Format;
+use crate::keys::{Custodian, Keyring};
 use crate::lease::table::LeaseTable;
 use crate::lease::{LeaseCommand, Renewal};
-use crate::membership::{FENCE_TIMEOUT, Fencer, MembershipCommand, NodeId, next_voter};
+use crate::membership::{FENCE_TIMEOUT, Fencer, MembershipCommand, NodeId, RaftRole};
 use crate::monitor::{InstanceCommand, SAME_FAILURE, Steps, Timetable};
-use crate::node::{Event, FenceId, Mark, Outbox, Report, ToLeader};
+use crate::node::{Body, Event, FenceId, Mark, Outbox, Report, ToLeader};
 use crate::placement::{Planner, QueueWatch};
+use crate::request::Change;
 use crate::reservation::{Hold, ReservationCommand};
+use crate::secret::SecretCommand;
 use crate::state::{Changes, Command, Entry, Origin, State};
 use crate::time::{ClusterClock, ClusterTime, Instant, Now, earliest};
 
@@ -38,6 +44,7 @@ pub(super) struct Office {
     queue: QueueWatch,
     timetable: Timetable,
     fencer: Fencer,
+    steward: Steward,
 }
 
 impl Office {
@@ -58,6 +65,7 @@ impl Office {
             queue: QueueWatch::new(),
             timetable: Timetable::new(&future),
             fencer,
+            steward: Steward::new(now),
             future,
             clock,
             proposals: Vec::new(),
@@ -81,16 +89,19 @@ impl Office {
                     .for_each(|(node, renewal)| self.renewal(via, node, renewal, now, out));
             }
             ToLeader::Read(ticket) => self.rounds.read(via, ticket),
+            ToLeader::Vitals(ticket) => {
+                out.send(via, Body::Vitals(ticket, self.steward.vitals(now)))
+            }
+            ToLeader::Report(node, _) if self.future.is_removed(node) => {}
             ToLeader::Change(..) | ToLeader::Report(..) if backlog >= MAX_UNAPPLIED => {}
-            ToLeader::Change(origin, _) if self.future.requests.recall(origin).is_some() => {
+            ToLeader::Change(origin, ..) if self.future.requests.recall(origin).is_some() => {
                 out.mark(Mark::DuplicateRequestDropped);
             }
-            ToLeader::Change(origin, change) => {
-                self.planner.now = self.clock.read(now.monotonic);
-                let command = change.into_command(&self.future, &mut self.planner);
-                self.propose(Some(origin), command, now);
+            ToLeader::Change(origin, credential, change) => {
+                self.change(origin, credential, change, now)
             }
             ToLeader::Report(node, report) => {
+                self.steward.hear(node, None, now.monotonic);
                 let command = match report {
                     Report::Acquire(acquire) => {
                         Command::Lease(LeaseCommand::Acquire(node, acquire))
@@ -111,10 +122,17 @@ impl Office {
     }
 
     /// Does every duty that is due. True if Raft has more to do because of it.
-    pub fn poll(&mut self, consensus: &mut Consensus, now: Now, out: &mut Outbox) -> bool {
+    pub fn poll(
+        &mut self,
+        consensus: &mut Consensus,
+        custodian: &mut Custodian,
+        now: Now,
+        out: &mut Outbox,
+    ) -> bool {
         let time = self.clock.read(now.monotonic);
         self.planner.now = time;
         self.expire_leases(now, out);
+        self.end_maintenances(time, now, out);
         self.sweep_holds(time, now, out);
         self.expire_workloads(time, now, out);
         self.fence_lost_nodes(consensus.state(), now, out);
@@ -126,19 +144,25 @@ impl Office {
         if self.tick_at().is_some_and(|at| at <= time) {
             self.propose(None, Command::Tick, now);
         }
-        if !consensus.is_changing_voters()
-            && let Some(node) = next_voter(&self.future, |node| consensus.is_caught_up(node))
-        {
-            self.propose(None, Command::Membership(MembershipCommand::MakeVoter(node)), now);
+        let hands_over = self.tend_members(consensus, time, now, out);
+        if let Some(job) = self.steward.rotation(&self.future, now.monotonic) {
+            custodian.rotate(job, out);
         }
-
         let proposed = !self.proposals.is_empty();
         if proposed {
             self.steps.marks().for_each(|mark| out.mark(mark));
             consensus.propose(std::mem::take(&mut self.proposals));
         }
         let began_round = self.rounds.poll(consensus, out);
-        proposed || began_round
+        proposed || began_round || (hands_over && consensus.hand_over(now.monotonic))
+    }
+
+    /// It is refused if a server has come or gone since the rotation began.
+    pub fn rotated(&mut self, keyring: Arc<Keyring>, now: Now, out: &mut Outbox) {
+        self.steward.rotated(now.monotonic);
+        if !self.propose(None, Command::Secret(SecretCommand::Rotate(keyring)), now) {
+            out.mark(Mark::KeyRotationOvertaken);
+        }
     }
 
     pub fn power_fenced(&mut self, id: FenceId, result: Result<(), String>, now: Now) {
@@ -176,13 +200,71 @@ impl Office {
         ])
     }
 
+    /// Its server has authorised it too, on a state that may have been behind.
+    fn change(&mut self, origin: Origin, credential: TokenHash, change: Change, now: Now) {
+        let deed = self.future.deed(credential, &change);
+        self.planner.now = self.clock.read(now.monotonic);
+        let command = match (self.future.authorise_change(credential, &change, now.wall), change) {
+            (Err(refusal), _) => Command::Refuse(refusal.into()),
+            (Ok(()), Change::Depart(departure)) => {
+                return self
+                    .steward
+                    .depart(steward::Request { origin, deed, departure }, now.monotonic);
+            }
+            (Ok(()), change) => change.into_command(&self.future, &mut self.planner),
+        };
+        self.propose(Some((origin, deed)), command, now);
+    }
+
+    /// True if this leader is to be removed, and must hand over first.
+    fn tend_members(
+        &mut self,
+        consensus: &Consensus,
+        time: ClusterTime,
+        now: Now,
+        out: &mut Outbox,
+    ) -> bool {
+        if consensus.is_changing_voters() {
+            return false;
+        }
+        match self.steward.next(&self.future, consensus, time, now.monotonic) {
+            Some(Step::Propose(command)) => {
+                if let MembershipCommand::SetRaftRole(_, RaftRole::Learner) = command {
+                    out.mark(Mark::VoterDemoted);
+                }
+                self.decide(Command::Membership(command), now);
+            }
+            Some(Step::Answer(request, command)) => {
+                _ = self.propose(Some((request.origin, request.deed)), *command, now)
+            }
+            Some(Step::HandOver) => {
+                out.mark(Mark::HandedOverToBeRemoved);
+                return true;
+            }
+            None => {}
+        }
+        false
+    }
+
+    fn end_maintenances(&mut self, time: ClusterTime, now: Now, out: &mut Outbox) {
+        while let Some((_, end)) = self.future.next_maintenance_end().filter(|(at, _)| *at <= time)
+        {
+            out.mark(Mark::MaintenanceRanOut);
+            self.decide(Command::Membership(end), now);
+        }
+    }
+
     fn renewal(&mut self, via: NodeId, node: NodeId, renewal: Renewal, now: Now, out: &mut Outbox) {
+        if self.future.is_removed(node) {
+            return;
+        }
+        self.steward.hear(node, renewal.load, now.monotonic);
         if !self.leases.hear(node, renewal.lease, now.monotonic) {
             return out.mark(Mark::RenewalOfEndedLease);
         }
         self.rounds.renewal(via, node, renewal);
         let lease = self.future.member(node).and_then(|member| member.lease);
-        if lease.is_some_and(|lease| lease.longest > lease.length && lease.terms == renewal.terms) {
+        if lease.is_some_and(|lease| lease.is_unsettled() && lease.terms == renewal.terms) {
             out.mark(Mark::LeaseLowered);
             let lower = LeaseCommand::Lower { node, lease: renewal.lease, terms: renewal.terms };
             self.propose(None, Command::Lease(lower), now);
@@ -273,6 +355,7 @@ impl Office {
         earliest([
             self.future.reservations.next_expiry().map(|(at, _)| at),
             self.future.workloads.next_expiry().map(|(at, _)| at),
+            self.future.next_maintenance_end().map(|(at, _)| at),
             self.steps.next_deadline(),
         ])
     }
@@ -289,10 +372,22 @@ impl Office {
     }
 
     /// A refused command that no client waits for is not worth an entry.
-    fn propose(&mut self, origin: Option<Origin>, command: Command, now: Now) -> bool {
+    fn propose(
+        &mut self,
+        request: Option<(Origin, Option<Box<Deed>>)>,
+        command: Command,
+        now: Now,
+    ) -> bool {
+        let (origin, deed) = request.unzip();
         let changes_voters =
-            matches!(command, Command::Membership(MembershipCommand::MakeVoter(_)));
-        let entry = Entry { time: self.clock.read(now.monotonic), wall: now.wall, origin, command };
+            matches!(command, Command::Membership(MembershipCommand::SetRaftRole(..)));
+        let entry = Entry {
+            time: self.clock.read(now.monotonic),
+            wall: now.wall,
+            origin,
+            deed: deed.flatten(),
+            command,
+        };
         let (head, mut changes) = (self.future.head, Changes::default());
         if self.future.apply(self.term, &entry, &mut changes).is_err() && origin.is_none() {
             self.future.head = head;
@@ -303,6 +398,7 @@ impl Office {
         self.planner.notice(&changes);
         self.queue.notice(&changes);
         self.timetable.notice(&changes);
+        self.steward.notice(&changes);
         for &node in &changes.nodes {
             self.leases.refresh(node, &self.future, now.monotonic);
             self.fencer.refresh(node, &self.future, now.monotonic);

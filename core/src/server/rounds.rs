@@ -75,7 +75,11 @@ impl Rounds {
 
 /// From the applied state: a longer lease is granted only once its length has committed.
 fn answer(state: &State, node: NodeId, renewal: Renewal) -> Option<Renewed> {
-    let lease = state.member(node)?.live_lease().filter(|lease| lease.id == renewal.lease)?;
+    let lease = state
+        .member(node)
+        .filter(|member| !member.removed)?
+        .live_lease()
+        .filter(|lease| lease.id == renewal.lease)?;
     Some(Renewed {
         lease: lease.id,
         sent: renewal.sent,

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use super::{Changes, Command, Entry, Outcome, Refusal, State};
 use crate::access::TokenHash;
+use crate::keys::Pretend;
 use crate::lease::{Acquire, LeaseCommand};
-use crate::membership::{
-    FOUNDER, Founding, Join, KeyFingerprint, NodeId, Profile, Roles, Settings,
-};
+use crate::membership::{FOUNDER, Founding, Join, NewJoinToken, Newcomer, NodeId, Profile, Roles};
 use crate::monitor::{InstanceCommand, Steps};
 use crate::name::NodeName;
 use crate::placement::Planner;
@@ -29,15 +28,13 @@ impl Bench {
         let mut nodes = nodes.into_iter();
         let (name, profile) = nodes.next().ok_or(Refusal::Overtaken)?;
         let roles = Roles { server: true, worker: true, ingress: false };
-        let (settings, admin_token) = (Settings::default(), TokenHash([0; 32]));
-        let state = State::found(Founding {
-            name,
-            roles,
-            profile,
-            settings,
-            admin_token,
-            wall: WallTime(0),
-        })?;
+        let mut founding = Founding::pretend(
+            Newcomer::pretend(name, roles, profile, 0),
+            &mut Pretend::default(),
+            TokenHash([0; 32]),
+        );
+        founding.overlay = "10.0.0.0/8".parse().expect("it is a range");
+        let state = State::found(founding)?;
         let mut bench = Self {
             planner: Planner::new(&state),
             steps: Steps::new(&state),
@@ -47,15 +44,12 @@ impl Bench {
         bench.make_ready(FOUNDER)?;
         for (number, (name, profile)) in (0u64..).zip(nodes) {
             let token = TokenHash(std::array::from_fn(|at| number.to_le_bytes()[at % 8]));
-            bench.change(Change::CreateJoinToken(token))?;
-            let roles = Roles { server: false, ..roles };
-            if let Outcome::Joined(node) = bench.change(Change::Join(Box::new(Join {
-                token,
-                key: KeyFingerprint(token.0),
-                name,
-                roles,
-                profile,
-            })))? {
+            bench.change(Change::CreateJoinToken(NewJoinToken::new(token)))?;
+            let node =
+                Newcomer::pretend(name, Roles { server: false, ..roles }, profile, number + 1);
+            if let Outcome::Joined(node) =
+                bench.change(Change::Join(Box::new(Join { token, node, returning: None })))?
+            {
                 bench.make_ready(node)?;
             }
             bench.state.join_tokens.clear();
@@ -109,7 +103,8 @@ impl Bench {
     }
 
     fn run(&mut self, command: Command) -> Result<Outcome, Refusal> {
-        let entry = Entry { time: self.state.time(), wall: WallTime(0), origin: None, command };
+        let entry =
+            Entry { time: self.state.time(), wall: WallTime(0), origin: None, deed: None, command };
         let mut changes = Changes::default();
         let result = self.state.apply(1, &entry, &mut changes);
         self.planner.notice(&changes);

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Changes, RequestRefusal, State};
+use crate::access::{AccessCommand, AccessRefusal, Deed};
 use crate::format::Format;
+use crate::keys::Generation;
 use crate::lease::LeaseCommand;
 use crate::membership::{MembershipCommand, MembershipRefusal, NodeId};
 use crate::monitor::{InstanceCommand, Move, Moves, OrchestrationId, OrchestrationRefusal};
@@ -11,6 +13,7 @@ use crate::namespace::{NamespaceCommand, NamespaceRefusal};
 use crate::placement::{PlacementRefusal, QueueCommand, QueueId};
 use crate::request::RequestId;
 use crate::reservation::{ReservationCommand, ReservationId, ReservationRefusal};
+use crate::secret::{SecretCommand, SecretRefusal};
 use crate::time::{ClusterTime, WallTime};
 use crate::volume::{VolumeCommand, VolumeId, VolumeRefusal};
 use crate::workload::{Admitted, WorkloadCommand, WorkloadRefusal};
@@ -20,6 +23,7 @@ pub(crate) struct Entry {
     pub time: ClusterTime,
     pub wall: WallTime,
     pub origin: Option<Origin>,
+    pub deed: Option<Box<Deed>>,
     pub command: Command,
 }
 
@@ -38,7 +42,7 @@ pub(crate) struct Origin {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
-    /// Only advances cluster time.
+    /// Only advances cluster time, or carries a deed.
     Tick,
     /// The leader's refusal of a request. It is logged so that a delayed copy of the request cannot
     /// succeed after its client was told no.
@@ -52,6 +56,8 @@ pub(crate) enum Command {
     Queue(QueueCommand),
     Namespace(NamespaceCommand),
     Volume(VolumeCommand),
+    Secret(SecretCommand),
+    Access(AccessCommand),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,7 +69,7 @@ pub enum Outcome {
         expires_at: ClusterTime,
     },
     JoinTokenCreated {
-        expires_at: ClusterTime,
+        expires_at: WallTime,
     },
     Joined(NodeId),
     Queued(QueueId),
@@ -82,6 +88,11 @@ pub enum Outcome {
     VolumeDeleted {
         reclaimable: Option<String>,
     },
+    Departed(NodeId),
+    /// With its version's number.
+    SecretSet(u32),
+    /// To this generation.
+    Rotating(Generation),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -105,6 +116,10 @@ pub enum Refusal {
     Volume(#[from] VolumeRefusal),
     #[error(transparent)]
     Orchestration(#[from] OrchestrationRefusal),
+    #[error(transparent)]
+    Secret(#[from] SecretRefusal),
+    #[error(transparent)]
+    Access(#[from] AccessRefusal),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +129,8 @@ pub enum RefusalKind {
     NotFound,
     /// At odds with the state as it is now.
     Conflict,
+    Unauthorized,
+    Forbidden,
 }
 
 impl Refusal {
@@ -129,6 +146,8 @@ impl Refusal {
             Self::Namespace(refusal) => (refusal.into(), refusal.kind()),
             Self::Volume(refusal) => (refusal.into(), refusal.kind()),
             Self::Orchestration(refusal) => (refusal.into(), RefusalKind::Conflict),
+            Self::Secret(refusal) => (refusal.into(), refusal.kind()),
+            Self::Access(refusal) => (refusal.into(), refusal.kind()),
         }
     }
 
@@ -156,6 +175,8 @@ impl State {
             Command::Queue(command) => self.execute_queue(command, changes),
             Command::Namespace(command) => self.execute_namespace(command, changes),
             Command::Volume(command) => self.execute_volume(command, changes),
+            Command::Secret(command) => self.execute_secret(command),
+            Command::Access(command) => Ok(self.execute_access(command)?),
         }
     }
 }

@@ -7,6 +7,7 @@
 mod bench;
 mod command;
 mod requests;
+mod revival;
 mod snapshot;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -15,22 +16,25 @@ mod tests;
 
 use std::sync::Arc;
 
-use imbl::{OrdMap, OrdSet, Vector};
+use imbl::{OrdMap, Vector};
 use serde::{Deserialize, Serialize};
 
 pub use bench::Bench;
 pub(crate) use command::{Command, Entry, Origin};
 pub use command::{Outcome, Refusal, RefusalKind};
 pub use requests::{MAX_REMEMBERED_REQUESTS, REQUEST_MEMORY, RequestRefusal};
+pub use revival::{Revival, RevivalError};
 
-use crate::access::TokenHash;
+use crate::access::{ApiTokens, Audit, TokenHash};
 use crate::catalog::{Journal, Subject};
 use crate::event::Events;
-use crate::membership::{JoinToken, Members, NodeId, RaftRole, Settings};
+use crate::keys::Keyring;
+use crate::membership::{JoinToken, Members, NodeId, Overlay, RaftRole, Settings};
 use crate::monitor::{Ending, Epoch, Errands, InstanceKey, Instances};
 use crate::namespace::Namespaces;
 use crate::placement::{Ledger, Mix, Queue};
 use crate::reservation::Reservations;
+use crate::secret::Secrets;
 use crate::time::{ClusterTime, WallTime};
 use crate::volume::Volumes;
 use crate::workload::{Addresses, WorkloadId, Workloads};
@@ -43,7 +47,10 @@ crate::number! {
 #[derive(Clone, Debug, Default)]
 pub struct State {
     pub(crate) head: Head,
-    pub(crate) admin_tokens: OrdSet<TokenHash>,
+    pub(crate) api_tokens: ApiTokens,
+    pub(crate) audit: Audit,
+    pub(crate) keyring: Arc<Keyring>,
+    pub(crate) secrets: Secrets,
     pub(crate) join_tokens: OrdMap<TokenHash, JoinToken>,
     pub(crate) members: Members,
     pub(crate) workloads: Workloads,
@@ -72,10 +79,19 @@ pub(crate) struct Head {
     pub time: ClusterTime,
     pub wall: WallTime,
     pub settings: Settings,
+    pub overlay: Overlay,
+    pub root_key: [u8; 32],
+    pub floor: u32,
+    pub incarnation: Version,
+    /// Until then, a lease of the incarnation before may be in force.
+    pub no_lease_before: ClusterTime,
+    pub rotation_asked: bool,
     pub directory_version: Version,
+    pub directory_last_node: NodeId,
     /// The journal has every change after this.
     pub journal_floor: Version,
     pub last_node: u64,
+    pub last_slice: Option<u32>,
     pub last_workload: u64,
     pub last_reservation: u64,
     pub last_epoch: u64,
@@ -91,7 +107,8 @@ pub(crate) struct Changes {
     pub placements: Vec<(NodeId, Epoch)>,
     /// Nodes whose lease or profile changed.
     pub nodes: Vec<NodeId>,
-    pub raft_roles: Vec<(NodeId, RaftRole)>,
+    /// `None` for a server that was removed.
+    pub raft_roles: Vec<(NodeId, Option<RaftRole>)>,
     /// Something that did not fit may fit now.
     pub room_freed: bool,
     /// A workload has come to a node, where another with an affinity for it may now go.
@@ -157,6 +174,7 @@ impl State {
         if let Some(forgotten) = self.journal.record(self.head.version, subjects) {
             self.head.journal_floor = forgotten;
         }
+        entry.deed.iter().for_each(|deed| self.record_deed(deed, &result));
         if let Some(origin) = entry.origin {
             self.requests.remember(origin, &self.head, result.clone());
         }

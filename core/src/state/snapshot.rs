@@ -7,16 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use super::requests::Remembered;
 use super::{Changes, Head, State, Version};
-use crate::access::TokenHash;
+use crate::access::{ApiToken, AuditRecord, TokenHash};
 use crate::catalog::Subject;
 use crate::event::Event;
 use crate::format::{Format, FormatError, digest};
+use crate::keys::Keyring;
 use crate::membership::{JoinToken, Member, NodeId};
 use crate::monitor::{Ending, Errand, Instance, InstanceKey};
 use crate::name::Name;
 use crate::namespace::Quota;
 use crate::placement::{Mix, Queued};
 use crate::reservation::Reservation;
+use crate::secret::Secret;
 use crate::volume::{Location, Pool, Volume, VolumeId};
 use crate::workload::{Revision, RevisionIndex, RevisionTable, Workload};
 
@@ -36,7 +38,7 @@ impl Format for Snapshot {
 #[derive(Serialize, Deserialize)]
 enum Record {
     Head(Box<Head>),
-    AdminToken(TokenHash),
+    ApiToken(TokenHash, ApiToken),
     JoinToken(TokenHash, JoinToken),
     Member(Arc<Member>),
     AssignmentVersion(NodeId, Version),
@@ -54,6 +56,9 @@ enum Record {
     Ending(Arc<Ending>),
     Event(Arc<Event>),
     Erasure(NodeId, VolumeId, Location),
+    Keyring(Arc<Keyring>),
+    Secret(Arc<Secret>),
+    Audit(Arc<AuditRecord>),
 }
 
 impl State {
@@ -85,11 +90,12 @@ impl State {
         pairs.find(|(kept, rebuilt)| kept != rebuilt).map(|((table, _), _)| table)
     }
 
-    pub(crate) fn encode(&self) -> Bytes {
+    /// It visits every record.
+    pub fn encode(&self) -> Bytes {
         self.snapshot().encode()
     }
 
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, FormatError> {
+    pub fn decode(bytes: &[u8]) -> Result<Self, FormatError> {
         let Snapshot { revisions, records, digest: expected } = Snapshot::decode(bytes)?;
         let garbled = || FormatError::Garbled { format: Snapshot::NAME };
         if digest(&(&revisions, &records)) != expected {
@@ -105,7 +111,8 @@ impl State {
     fn snapshot(&self) -> Snapshot {
         let mut table = RevisionTable::default();
         let mut records = vec![Record::Head(Box::new(self.head))];
-        records.extend(self.admin_tokens.iter().copied().map(Record::AdminToken));
+        records
+            .extend(self.api_tokens.iter().map(|(&hash, it)| Record::ApiToken(hash, it.clone())));
         for (&hash, &token) in &self.join_tokens {
             records.push(Record::JoinToken(hash, token));
         }
@@ -145,6 +152,9 @@ impl State {
         records.extend(self.endings.iter().cloned().map(Record::Ending));
         records.extend(self.events.0.iter().cloned().map(Record::Event));
         records.extend(self.erasures().map(|(node, id, at)| Record::Erasure(node, id, at.clone())));
+        records.push(Record::Keyring(self.keyring.clone()));
+        records.extend(self.secrets.values().cloned().map(Record::Secret));
+        records.extend(self.audit.iter().cloned().map(Record::Audit));
         let revisions = table.into_revisions();
         Snapshot { digest: digest(&(&revisions, &records)), revisions, records }
     }
@@ -152,7 +162,10 @@ impl State {
     fn restore(&mut self, record: Record, revisions: &[Arc<Revision>]) -> Option<()> {
         match record {
             Record::Head(head) => self.head = *head,
-            Record::AdminToken(hash) => drop(self.admin_tokens.insert(hash)),
+            Record::ApiToken(hash, token) => drop(self.api_tokens.insert(hash, token)),
+            Record::Keyring(keyring) => self.keyring = keyring,
+            Record::Secret(secret) => drop(self.secrets.insert(secret.name.clone(), secret)),
+            Record::Audit(record) => self.audit.push_back(record),
             Record::JoinToken(hash, token) => drop(self.join_tokens.insert(hash, token)),
             Record::Member(member) => self.members.insert(member),
             Record::AssignmentVersion(node, version) => {

@@ -7,12 +7,16 @@ use proptest::test_runner::{Config, RngSeed};
 use super::{Changes, Command, Entry, Origin, Outcome, Refusal, State};
 use crate::access::TokenHash;
 use crate::format::digest;
+use crate::keys::Cipher;
+use crate::keys::{Done, Holder, KeyJob, Pretend};
 use crate::lease::{Acquire, LeaseCommand};
-use crate::membership::{Founding, Join, KeyFingerprint, NodeId, Profile, Roles, Settings};
+use crate::membership::{Founding, Join, NewJoinToken, Newcomer, NodeId, Profile, Roles};
 use crate::monitor::{Epoch, InstanceCommand, Placement, Progress, Steps};
 use crate::name::FullName;
 use crate::placement::{Amounts, ByteCount, MilliCpu, Planner, QueueWatch};
 use crate::request::Change;
+use crate::secret::NewSecret;
+use crate::secret::SecretCommand;
 use crate::time::{ClusterTime, WallTime};
 use crate::workload::{Group, Spec, Topology};
 
@@ -60,25 +64,22 @@ pub fn profile(cores: u64) -> Profile {
     Profile::new(([127, 0, 0, 1], 7000).into(), capacity)
 }
 
+pub const ADMIN: TokenHash = TokenHash([0; 32]);
+
+pub fn newcomer(number: u8, profile: Profile) -> Newcomer {
+    Newcomer::pretend(format!("n{number}").parse().unwrap(), ALL_ROLES, profile, number.into())
+}
+
 pub fn founding(profile: Profile) -> Founding {
-    Founding {
-        name: "n1".parse().unwrap(),
-        roles: ALL_ROLES,
-        profile,
-        settings: Settings::default(),
-        admin_token: TokenHash([0; 32]),
-        wall: WallTime(0),
-    }
+    Founding::pretend(newcomer(1, profile), &mut Pretend::default(), ADMIN)
+}
+
+pub fn token(number: u8) -> Change {
+    Change::CreateJoinToken(NewJoinToken::new(TokenHash([number; 32])))
 }
 
 pub fn join(number: u8, profile: Profile) -> Join {
-    Join {
-        token: TokenHash([number; 32]),
-        key: KeyFingerprint([number; 32]),
-        name: format!("n{number}").parse().unwrap(),
-        roles: ALL_ROLES,
-        profile,
-    }
+    Join { token: TokenHash([number; 32]), node: newcomer(number, profile), returning: None }
 }
 
 impl Cluster {
@@ -99,11 +100,54 @@ impl Cluster {
             log: Vec::new(),
         };
         for (number, profile) in (2..).zip(profiles) {
-            cluster.change(Change::CreateJoinToken(TokenHash([number; 32]))).unwrap();
+            cluster.change(token(number)).unwrap();
             cluster.change(Change::Join(Box::new(join(number, profile)))).unwrap();
         }
         (1..=cluster.state.members.len() as u64).for_each(|node| cluster.acquire(node));
+        cluster.rotate();
         cluster
+    }
+
+    /// As a new leader would take it over.
+    pub fn replace(&mut self, state: State) {
+        (self.planner, self.term) = (Planner::new(&state), state.head.term);
+        self.state = state;
+    }
+
+    pub fn set_secret(&mut self, secret: &str, value: &str) -> &'static str {
+        let change = self.sealed(secret, value);
+        self.code(change)
+    }
+
+    pub fn sealed(&self, secret: &str, value: &str) -> Change {
+        let keyring = self.state.keyring();
+        let sealed = Pretend::default().seal(keyring.public, value.as_bytes());
+        let generation = keyring.generation;
+        Change::SetSecret(Box::new(NewSecret {
+            name: name(secret),
+            generation,
+            sealed,
+            fingerprint: 0,
+        }))
+    }
+
+    /// As the first server would, if a rotation is due.
+    pub fn rotate(&mut self) {
+        if self.state.is_rotation_due() {
+            self.run(self.rotation()).unwrap();
+        }
+    }
+
+    pub fn rotation(&self) -> Command {
+        let server = self.state.servers().next().unwrap().id;
+        let mut cipher = Pretend::after(self.state.version().0 * 2);
+        match KeyJob::rotation(&self.state)
+            .run(&mut cipher, Holder::Server(server, &Pretend::key(server.0)))
+            .0
+        {
+            Ok(Done::Rotated(keyring)) => Command::Secret(SecretCommand::Rotate(keyring)),
+            other => panic!("{other:?}"),
+        }
     }
 
     /// Applies the command, and asserts that a refused one changed nothing.
@@ -111,7 +155,7 @@ impl Cluster {
         let mut before = self.state.clone();
         let result = self.run_for(None, command);
         if result.is_err() {
-            let tick = Entry { command: Command::Tick, ..self.log.last().unwrap().1 };
+            let tick = Entry { command: Command::Tick, ..self.log.last().unwrap().1.clone() };
             before.apply(self.term, &tick, &mut Changes::default()).unwrap();
             assert_eq!(before.digest(), self.state.digest(), "{result:?} changed the state");
         }
@@ -123,7 +167,7 @@ impl Cluster {
         origin: Option<Origin>,
         command: Command,
     ) -> Result<Outcome, Refusal> {
-        let entry = Entry { time: self.time, wall: self.wall, origin, command };
+        let entry = Entry { time: self.time, wall: self.wall, origin, deed: None, command };
         self.log.push((self.term, entry.clone()));
         let mut changes = Changes::default();
         let result = self.state.apply(self.term, &entry, &mut changes);

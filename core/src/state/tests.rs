@@ -42,6 +42,7 @@ fn busy() -> Cluster {
     cluster.change(Change::PutNamespace(name("data").namespace, quota)).unwrap();
     let large = super::testing::group([spec("large", Topology::Failover, 4)]);
     assert!(matches!(cluster.change(Change::ApplyOrQueue(large)), Ok(Outcome::Queued(_))));
+    assert_eq!(cluster.set_secret("password", "hush"), "done");
     cluster.lose(2);
     cluster
 }

@@ -67,10 +67,9 @@ impl State {
     pub(super) fn order_erasure(&mut self, volume: &Volume, changes: &mut Changes) -> bool {
         let aliases = self.volumes_of_source(&volume.source);
         let aliases: Vec<_> = aliases.filter(|alias| alias.pool == volume.pool).collect();
-        let workers = self.members().filter(|member| member.roles.worker);
-        let any = workers.min_by_key(|member| member.live_lease().is_none()).map(|one| one.id);
         let mut nodes = volume.nodes.clone();
-        nodes.extend(any.filter(|_| volume.nodes.is_empty()));
+        nodes.retain(|&node| !self.is_removed(node));
+        nodes.extend(self.any_worker().filter(|_| volume.nodes.is_empty()));
         let copies = nodes.len();
         nodes.retain(|&node| !aliases.iter().any(|alias| alias.reaches(node)));
         for &node in &nodes {
@@ -78,6 +77,18 @@ impl State {
             changes.nodes.push(node);
         }
         nodes.len() == copies
+    }
+
+    /// What a removed node had to erase of its own pools has gone with it.
+    pub(crate) fn pass_erasures_on(&mut self, removed: NodeId, changes: &mut Changes) {
+        let own = self.erasures().filter(|&(node, ..)| node == removed);
+        for (id, location) in own.map(|(_, id, at)| (id, at.clone())).collect::<Vec<_>>() {
+            self.volumes.erasures.remove(&(removed, id));
+            if let Some(heir) = self.any_worker().filter(|_| location.pool_path.is_some()) {
+                self.volumes.erasures.insert((heir, id), location);
+                changes.nodes.push(heir);
+            }
+        }
     }
 
     pub(super) fn confirm_erasure(
@@ -89,6 +100,11 @@ impl State {
         self.volumes.erasures.remove(&(node, id)).ok_or(Refusal::Overtaken)?;
         changes.nodes.push(node);
         Ok(())
+    }
+
+    fn any_worker(&self) -> Option<NodeId> {
+        let workers = self.members().filter(|member| member.roles.worker);
+        workers.min_by_key(|member| member.live_lease().is_none()).map(|one| one.id)
     }
 
     fn location(&self, volume: &Volume) -> Location {

@@ -181,6 +181,7 @@ impl State {
         for spec in &group.specs {
             let workload = spec.full_name(&group.namespace);
             self.check_name_not_reserved(&workload)?;
+            self.check_secrets(&workload, spec)?;
             // A new revision would give up the hold to which a resource is migrating.
             let migrating = self
                 .workload(&workload)

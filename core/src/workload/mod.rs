@@ -174,6 +174,21 @@ impl State {
         self.workloads.by_id.values()
     }
 
+    /// In the order of their names, tombstones included.
+    pub(crate) fn workloads_in<'a>(
+        &'a self,
+        namespace: &'a Name,
+    ) -> impl Iterator<Item = &'a Workload> {
+        let first = FullName {
+            namespace: namespace.clone(),
+            name: "0".parse().expect("it is the least name"),
+        };
+        let names = self.workloads.by_name.range(first..);
+        names
+            .take_while(move |(name, _)| name.namespace == *namespace)
+            .map(|(_, &id)| self.known(id))
+    }
+
     /// It may be a tombstone.
     pub fn workload(&self, name: &FullName) -> Option<&Workload> {
         self.workload_by_id(*self.workloads.by_name.get(name)?)

@@ -169,6 +169,10 @@ pub enum InvalidSpec {
     /// With the key.
     #[error("`{0}` may name {MAX_LIST_ITEMS} at most")]
     ListTooLong(String),
+    #[error("`secrets` may set {} variables at most", crate::secret::MAX_SECRET_VARIABLES)]
+    TooManySecrets,
+    #[error("{0:?} is in both `env` and `secrets`")]
+    SecretInEnv(String),
 }
 
 impl Group {

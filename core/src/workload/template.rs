@@ -12,6 +12,7 @@ use super::{
 };
 use crate::name::Name;
 use crate::placement::{Amounts, ByteCount, GpuDemand, MilliCpu};
+use crate::secret::MAX_SECRET_VARIABLES;
 
 /// What an instance, or a standby resource, takes unless its file says otherwise.
 pub const DEFAULT_DEMAND: Amounts =
@@ -22,6 +23,8 @@ pub const DEFAULT_DEMAND: Amounts =
 pub struct Template {
     pub resources: Vec<Resource>,
     pub env: BTreeMap<String, String>,
+    /// Variables, each with the secret that is its value.
+    pub secrets: BTreeMap<String, Name>,
     /// `None` for one that the node picks.
     pub ports: BTreeMap<Name, Option<u16>>,
     pub files: Vec<File>,
@@ -56,6 +59,8 @@ pub struct File {
     /// Absolute, or within the instance's own directory.
     pub path: String,
     pub content: Bytes,
+    /// In place of `content`.
+    pub secret: Option<Name>,
     pub mode: u32,
     pub owner: Option<String>,
 }
@@ -79,6 +84,7 @@ impl Template {
         Self {
             resources: vec![resource],
             env: BTreeMap::new(),
+            secrets: BTreeMap::new(),
             ports: BTreeMap::new(),
             files: Vec::new(),
             demand: DEFAULT_DEMAND,
@@ -101,6 +107,11 @@ impl Template {
         let mut resources: Vec<_> = self.resources.iter().enumerate().collect();
         resources.sort_by_key(|(_, resource)| resource.rank());
         resources
+    }
+
+    /// Of its variables and its files. One may come twice.
+    pub fn secret_names(&self) -> impl Iterator<Item = &Name> {
+        self.secrets.values().chain(self.files.iter().filter_map(|file| file.secret.as_ref()))
     }
 
     pub fn has_hook(&self, hook: Hook) -> bool {
@@ -138,6 +149,7 @@ impl Template {
             let Template {
                 resources,
                 env,
+                secrets,
                 ports,
                 files,
                 demand: Amounts { cpu: _, memory: _, disk },
@@ -150,13 +162,14 @@ impl Template {
                 trust_lease,
             } = template;
             let placing = (disk, gpu, volumes, affinity, anti_affinity);
-            (resources, env, ports, files, placing, on_disconnect, trust_lease)
+            (resources, env, secrets, ports, files, placing, on_disconnect, trust_lease)
         }
         fixed(self) == fixed(other)
     }
 
     pub(super) fn check(&self) -> Result<(), InvalidSpec> {
         check_env(&self.env).map_err(InvalidSpec::Variable)?;
+        self.check_secrets()?;
         let lists = [
             ("affinity", self.affinity.len()),
             ("anti_affinity", self.anti_affinity.len()),
@@ -181,6 +194,18 @@ impl Template {
         self.check_resources()?;
         self.gpu.iter().try_for_each(GpuDemand::check)?;
         Ok(self.demand.check()?)
+    }
+
+    fn check_secrets(&self) -> Result<(), InvalidSpec> {
+        if self.secrets.len() > MAX_SECRET_VARIABLES {
+            return Err(InvalidSpec::TooManySecrets);
+        }
+        let variables = self.secrets.keys().map(|name| (name.clone(), String::new())).collect();
+        check_env(&variables).map_err(InvalidSpec::Variable)?;
+        let envs =
+            || self.resources.iter().map(|resource| &resource.context.env).chain([&self.env]);
+        let twice = self.secrets.keys().find(|&name| envs().any(|env| env.contains_key(name)));
+        twice.map_or(Ok(()), |name| Err(InvalidSpec::SecretInEnv(name.clone())))
     }
 
     fn check_files(&self) -> Result<(), InvalidSpec> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Cause, Hook, Kind, Life, Revision, Spec, Verdict, VolumeUse, Workload, WorkloadId};
 use crate::monitor::{Monitor, SyncCopy};
-use crate::name::Name;
+use crate::name::{Name, NodeName};
 use crate::state::{Changes, State};
 
 impl State {
@@ -72,6 +72,18 @@ impl State {
         };
         self.put_workload(&workload, changes);
         (id, if old.is_some() { Verdict::Updated } else { Verdict::Created }, old)
+    }
+
+    /// The name has come to stand for another node, or for none.
+    pub(crate) fn relist(&mut self, node: &NodeName, changes: &mut Changes) {
+        let lists = |spec: &Spec| spec.nodes.contains(node) || spec.drp_nodes.contains(node);
+        let affected = self.workloads().filter(|workload| lists(workload.spec()));
+        for workload in affected.cloned().collect::<Vec<_>>() {
+            let mut fitted = Monitor::clone(&workload.monitor);
+            self.fit_monitor(&mut fitted, Some(workload.spec()), workload.spec());
+            self.edit_monitor(workload.id, changes, |monitor| *monitor = fitted);
+            self.align_slots(workload.id, changes);
+        }
     }
 
     /// A revision that is still being rolled out has not, even if it looks well so far.

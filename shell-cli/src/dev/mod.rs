@@ -140,7 +140,9 @@ impl Dev {
         let mut config = unless_one_ends(children, founded).await?;
         let mut client = Client::new(config.clone(), None)?;
         for node in newcomers {
-            let token = unless_one_ends(children, client.create_join_token()).await?.token;
+            let token = unless_one_ends(children, client.create_join_token(&Default::default()))
+                .await?
+                .token;
             children.spawn(node.start(Start::Join(token))?);
         }
         let ready = status_once(&mut client, START_TIMEOUT, |status| is_ready(status, nodes));

@@ -15,7 +15,7 @@ use toml::de::{DeTable, DeValue};
 use super::hardware::{parse_gpus, parse_pool};
 use super::settings::{
     Role, Settings, check_command, parse_advertise, parse_command, parse_label, parse_lease,
-    parse_listen, parse_token,
+    parse_listen, parse_mode, parse_token, parse_workload,
 };
 
 const MAX_FILE_BYTES: usize = 64 << 10;
@@ -61,6 +61,11 @@ fn set(settings: &mut Settings, key: &str, value: &Value) -> Result<bool, Fault>
         "name" => settings.name = Some(one(value, str::parse)?),
         "listen" => settings.listen = Some(one(value, parse_listen)?),
         "advertise" => settings.advertise = Some(one(value, parse_advertise)?),
+        "data-ip" => settings.data_ip = Some(one(value, str::parse)?),
+        "public-ip" => settings.public_ip = Some(one(value, str::parse)?),
+        "mode" => settings.mode = Some(one(value, parse_mode)?),
+        "hosts" => settings.hosts = many(value, parse_workload)?,
+        "overlay" => settings.overlay = Some(one(value, str::parse)?),
         "init" => settings.init = one(value, str::parse)?,
         "join" => settings.join = Some(one(value, |text| parse_token(text).map(|_| text.into()))?),
         "role" => settings.role = many(value, parse_role)?,

@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Failure;
 use settings::Settings;
-pub(crate) use settings::parse_label;
+pub(crate) use settings::{Role, parse_label};
 
 /// What the name of every variable that configures a node starts with.
 pub(crate) const VARIABLE_PREFIX: &str = "BERTH_NODE_";
@@ -42,19 +42,21 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
         // Reporting a closed standard error on standard error would panic.
         .log_internal_errors(false)
         .init();
-    serve(&options).map_err(|error| {
-        if error.is::<BadOptions>() {
-            Failure::usage(error)
-        } else if error.is::<NoServerAnswered>() {
-            Failure::no_answer(error)
-        } else {
-            error.into()
-        }
-    })
+    serve(&options).map_err(failure)
+}
+
+pub(crate) fn failure(error: anyhow::Error) -> Failure {
+    if error.is::<BadOptions>() {
+        Failure::usage(error)
+    } else if error.is::<NoServerAnswered>() {
+        Failure::no_answer(error)
+    } else {
+        error.into()
+    }
 }
 
 impl Args {
-    fn into_options(self) -> Result<Options, String> {
+    pub fn into_options(self) -> Result<Options, String> {
         let from_file = self.file.as_deref().map(file::read).transpose()?;
         self.settings.over(from_file.unwrap_or_default()).into_options()
     }

@@ -5,8 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use berth_core::membership::{self, Overcommit, Roles};
-use berth_core::name::{Name, NodeName};
+use berth_core::membership::{self, Mode, Overcommit, Overlay, Roles};
+use berth_core::name::{FullName, InvalidName, Name, NodeName};
 use berth_core::placement::{ByteCount, Gpu, MAX_GPUS, MilliCpu};
 use berth_core::volume::Pool;
 use berth_core::workload::{CommandLine, MonitorAction};
@@ -32,6 +32,12 @@ pub(super) struct Settings {
     #[arg(long, env = "BERTH_NODE_ADVERTISE", value_name = "IP[:PORT]")]
     #[arg(value_parser = parse_advertise)]
     pub advertise: Option<(IpAddr, Option<u16>)>,
+    /// Where other nodes reach its instances [default: the advertised IP]
+    #[arg(long, env = "BERTH_NODE_DATA_IP", value_name = "IP")]
+    pub data_ip: Option<IpAddr>,
+    /// Where the outside world reaches it [default: the advertised IP]
+    #[arg(long, env = "BERTH_NODE_PUBLIC_IP", value_name = "IP")]
+    pub public_ip: Option<IpAddr>,
     /// Found a cluster, and write DIR/admin.toml and DIR/root.key
     #[arg(long, env = "BERTH_NODE_INIT", value_parser = BoolishValueParser::new())]
     pub init: bool,
@@ -42,6 +48,13 @@ pub(super) struct Settings {
     /// What the node does [default: all three]
     #[arg(long, env = "BERTH_NODE_ROLE", value_delimiter = ',')]
     pub role: Vec<Role>,
+    /// `full`, or `replicate` for a server that has the whole state and never votes [default: full]
+    #[arg(long, env = "BERTH_NODE_MODE", value_parser = parse_mode)]
+    pub mode: Option<Mode>,
+    /// The only workloads that it takes, as NAME or NAMESPACE/NAME [default: any]
+    #[arg(long, env = "BERTH_NODE_HOSTS", value_name = "WORKLOADS", value_delimiter = ',')]
+    #[arg(value_parser = parse_workload)]
+    pub hosts: Vec<FullName>,
     /// The cores to offer, such as 4 or 500m [default: all]
     #[arg(long, env = "BERTH_NODE_CPU", value_parser = parse_cpu, allow_hyphen_values = true)]
     pub cpu: Option<MilliCpu>,
@@ -92,10 +105,13 @@ pub(super) struct Settings {
     /// With --init: how long a silent node's fenced instances run on [default: 4s]
     #[arg(long, env = "BERTH_NODE_LEASE", value_name = "DURATION", value_parser = parse_lease)]
     pub lease: Option<Duration>,
+    /// With --init: the range of which each node gets a /24 [default: 10.192.0.0/10]
+    #[arg(long, env = "BERTH_NODE_OVERLAY", value_name = "CIDR")]
+    pub overlay: Option<Overlay>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub(super) enum Role {
+pub(crate) enum Role {
     Server,
     Worker,
     Ingress,
@@ -114,6 +130,10 @@ impl Settings {
             name: self.name.or(under.name),
             listen: self.listen.or(under.listen),
             advertise: self.advertise.or(under.advertise),
+            data_ip: self.data_ip.or(under.data_ip),
+            public_ip: self.public_ip.or(under.public_ip),
+            mode: self.mode.or(under.mode),
+            hosts: if self.hosts.is_empty() { under.hosts } else { self.hosts },
             init,
             join,
             role: if self.role.is_empty() { under.role } else { self.role },
@@ -131,6 +151,7 @@ impl Settings {
             container_socket: self.container_socket.or(under.container_socket),
             watchdog: self.watchdog.or(under.watchdog),
             lease: self.lease.or(under.lease),
+            overlay: self.overlay.or(under.overlay),
         }
     }
 
@@ -140,7 +161,12 @@ impl Settings {
             (false, _, Some(_)) => {
                 return Err("--lease is the cluster's, so it needs --init".into());
             }
-            (true, None, lease) => Some(Enrolment::Init(with_lease(lease))),
+            (false, ..) if self.overlay.is_some() => {
+                return Err("--overlay is the cluster's, so it needs --init".into());
+            }
+            (true, None, lease) => {
+                Some(Enrolment::Init(with_lease(lease), self.overlay.unwrap_or_default()))
+            }
             (false, Some(token), None) => Some(Enrolment::Join(parse_token(&token)?)),
             (false, None, None) => None,
         };
@@ -163,6 +189,10 @@ impl Settings {
             name: self.name,
             listen: self.listen,
             advertise: advertise.transpose()?,
+            data_ip: self.data_ip,
+            public_ip: self.public_ip,
+            mode: self.mode,
+            hosts: self.hosts,
             enrolment,
             roles: (!self.role.is_empty()).then_some(Roles { server, worker, ingress }),
             cpu: self.cpu,
@@ -191,6 +221,15 @@ pub(super) fn parse_advertise(text: &str) -> Result<(IpAddr, Option<u16>), &'sta
         Ok(ip) => Ok((ip, None)),
         Err(_) => parse_listen(text).map(|address| (address.ip(), Some(address.port()))),
     }
+}
+
+pub(super) fn parse_mode(text: &str) -> Result<Mode, &'static str> {
+    text.parse().map_err(|_| "write full or replicate")
+}
+
+pub(super) fn parse_workload(text: &str) -> Result<FullName, InvalidName> {
+    let (namespace, name) = text.trim().split_once('/').unwrap_or(("default", text.trim()));
+    Ok(FullName { namespace: namespace.parse()?, name: name.parse()? })
 }
 
 pub(crate) fn parse_label(text: &str) -> Result<(String, String), &'static str> {

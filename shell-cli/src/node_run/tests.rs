@@ -34,7 +34,7 @@ fn a_file_as_people_save_it_gives_every_option() {
     assert_eq!(options.labels["rack"], "7");
     let lease = Duration::from_secs(90);
     assert!(
-        matches!(options.enrolment, Some(Enrolment::Init(settings)) if settings.lease == lease)
+        matches!(options.enrolment, Some(Enrolment::Init(settings, _)) if settings.lease == lease)
     );
 }
 

@@ -1,6 +1,7 @@
 //! An authenticated client, and the three things that it can do: read, wait for a change, and make
 //! one. A handler reaches the core only through its [`Caller`].
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,13 +12,18 @@ use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use berth_core::access::{Rights, Role, TokenHash};
+use berth_core::membership::{NodeId, Vitals};
+use berth_core::name::Name;
 use berth_core::request::{Change, MAX_WATCH, Reply, Request, RequestId};
-use berth_core::state::{Outcome, State, Version};
+use berth_core::state::{Outcome, Refusal, State, Version};
 use ring::hmac;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use super::ApiError;
+use super::extract::{Params, Segment};
+use crate::clock;
 use crate::handle::Handle;
 use crate::identity::{hash_token, new_secret, sha256};
 use crate::units::parse_duration;
@@ -26,6 +32,9 @@ pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 pub const MAX_KEY_BYTES: usize = 255;
 /// How often a busy cluster makes a long poll build its answer again.
 pub(super) const REBUILD_INTERVAL: Duration = Duration::from_millis(25);
+
+/// Of the token behind a call that stays open.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// An answer, with the tag that a long poll passes as `seen` to wait for a different one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,6 +51,32 @@ pub(super) struct Caller {
     idempotency_key: Vec<u8>,
     /// This server's own state when the call began.
     local: Arc<State>,
+    rights: Rights,
+}
+
+/// Who may call a route.
+#[derive(Clone, Copy)]
+pub(super) struct Access {
+    pub role: Role,
+    pub scope: Scope,
+}
+
+/// What a token for one namespace gets of a route.
+#[derive(Clone, Copy)]
+pub(super) enum Scope {
+    /// Nothing.
+    Cluster,
+    /// The `{namespace}` must be its own.
+    Path,
+    /// The query's `namespace` must be its own, and is if none is given.
+    Query,
+    /// The handler or the core sees to it.
+    Own,
+}
+
+#[derive(Deserialize)]
+struct Within {
+    namespace: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -67,11 +102,72 @@ impl FromRequestParts<Handle> for Caller {
                 return Err(ApiError::invalid("invalid_idempotency_key", message));
             }
         };
-        Ok(Self { handle: handle.clone(), token, idempotency_key, local })
+        let known = local.api_token(hash_token(&token), clock::now().wall);
+        let rights = known.ok_or_else(ApiError::unauthorized)?.rights.clone();
+        admit(&rights, parts).await?;
+        Ok(Self { handle: handle.clone(), token, idempotency_key, local, rights })
     }
 }
 
+async fn admit(rights: &Rights, parts: &mut Parts) -> Result<(), ApiError> {
+    let Access { role, scope } = *parts.extensions.get().ok_or_else(ApiError::unauthorized)?;
+    let namespace = match (scope, &rights.namespace) {
+        (Scope::Cluster, _) | (_, None) => None,
+        (Scope::Own, Some(own)) => Some(own.clone()),
+        (Scope::Path, Some(_)) => {
+            Segment::<Within>::from_request_parts(parts, &()).await?.0.namespace
+        }
+        (Scope::Query, Some(own)) => {
+            let asked = Params::<Within>::from_request_parts(parts, &()).await?.0.namespace;
+            if asked.is_none() {
+                let (path, query) = (parts.uri.path(), parts.uri.query().unwrap_or_default());
+                parts.uri = format!("{path}?namespace={own}&{query}")
+                    .parse()
+                    .map_err(ApiError::internal)?;
+            }
+            asked.or(Some(own.clone()))
+        }
+    };
+    Ok(rights.cover(&Rights { role, namespace, host: false }).map_err(Refusal::from)?)
+}
+
 impl Caller {
+    pub fn hash(&self) -> TokenHash {
+        hash_token(&self.token)
+    }
+
+    /// `None` for a token of the whole cluster.
+    pub fn namespace(&self) -> Option<Name> {
+        self.rights.namespace.clone()
+    }
+
+    pub fn may_read(&self, namespace: &Name) -> Result<(), ApiError> {
+        let needed = Rights { role: Role::Reader, namespace: Some(namespace.clone()), host: false };
+        Ok(self.rights.cover(&needed).map_err(Refusal::from)?)
+    }
+
+    pub async fn vitals(&self) -> Result<BTreeMap<NodeId, Vitals>, ApiError> {
+        match self.call(Request::Vitals).await {
+            Reply::Vitals(vitals) => Ok(vitals),
+            other => Err(other.into()),
+        }
+    }
+
+    /// Returns once the token has been revoked or has expired.
+    pub async fn until_denied(&self) -> ApiError {
+        loop {
+            sleep(RECHECK_INTERVAL).await;
+            if let denied @ Reply::Denied(_) = self.call(Request::ReadStale).await {
+                return denied.into();
+            }
+        }
+    }
+
+    /// The same call, for its next attempt at a change that was refused for now.
+    pub fn again(&self) -> Self {
+        Self { idempotency_key: self.secret("again").into_bytes(), ..self.clone() }
+    }
+
     pub async fn read(&self, stale: bool) -> Result<Arc<State>, ApiError> {
         if stale { Ok(self.local.clone()) } else { state_of(self.call(Request::Read).await) }
     }
@@ -104,7 +200,7 @@ impl Caller {
         let id = RequestId(u128::from_le_bytes(id.expect("SHA-256 has 32 bytes")));
         match self.call(Request::Change { id, change }).await {
             Reply::Changed { result, state } => Ok((result?, state)),
-            other => Err(error_of(other)),
+            other => Err(other.into()),
         }
     }
 
@@ -127,7 +223,7 @@ impl Caller {
     }
 
     async fn call(&self, request: Request) -> Reply {
-        self.handle.call(hash_token(&self.token), request).await
+        self.handle.call(self.hash(), request).await
     }
 }
 
@@ -151,7 +247,7 @@ fn tagged(value: impl Serialize) -> Result<(String, Response), ApiError> {
     Ok((tag.clone(), Json(Tagged { value, tag }).into_response()))
 }
 
-fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+pub(crate) fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
@@ -159,14 +255,6 @@ fn bearer_token(headers: &HeaderMap) -> Option<&str> {
 fn state_of(reply: Reply) -> Result<Arc<State>, ApiError> {
     match reply {
         Reply::State(state) => Ok(state.into()),
-        other => Err(error_of(other)),
-    }
-}
-
-fn error_of(reply: Reply) -> ApiError {
-    match reply {
-        Reply::Unauthorized => ApiError::unauthorized(),
-        Reply::Unavailable { cause, maybe_applied } => ApiError::unavailable(cause, maybe_applied),
-        Reply::State(_) | Reply::Changed { .. } => ApiError::internal("a reply of the wrong kind"),
+        other => Err(other.into()),
     }
 }

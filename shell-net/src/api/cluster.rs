@@ -1,39 +1,39 @@
-//! The cluster itself: its servers, its join tokens and its settings.
+//! The cluster itself: its servers, its settings and its snapshot.
 
 use std::net::SocketAddr;
 
 use axum::Json;
+use berth_core::access::Use;
+use berth_core::membership;
 use berth_core::request::Change;
-use berth_core::state::{Outcome, State};
+use berth_core::state::State;
 use serde::{Deserialize, Serialize};
 
-use super::caller::Caller;
-use super::extract::{Body, Freshness, Nothing, Params};
-use super::{ApiError, format_time};
-use crate::identity::{JoinToken, hash_token};
-use crate::units::{format_duration, parse_duration};
+use super::ApiError;
+use super::caller::{Caller, off_thread};
+use super::extract::{Body, Freshness, Nothing, Params, duration};
+use crate::backup;
+use crate::units::format_duration;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Servers {
     pub servers: Vec<SocketAddr>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct NewJoinToken {
-    pub token: String,
-    pub expires_at: String,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
     pub lease: String,
+    pub max_voters: u8,
+    pub certificate_lifetime: String,
 }
 
-/// [`Settings`] as a request, where an unknown key is a mistake and not a newer server's.
-#[derive(Deserialize)]
+/// One that is left out stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct NewSettings {
-    lease: String,
+pub struct NewSettings {
+    pub lease: Option<String>,
+    pub max_voters: Option<u8>,
+    pub certificate_lifetime: Option<String>,
 }
 
 pub(super) async fn servers(
@@ -41,20 +41,6 @@ pub(super) async fn servers(
     Params(Freshness { stale }): Params<Freshness>,
 ) -> Result<Json<Servers>, ApiError> {
     Ok(Json(Servers { servers: addresses(&*caller.read(stale).await?) }))
-}
-
-pub(super) async fn create_join_token(
-    caller: Caller,
-    _: Params<Nothing>,
-) -> Result<Json<NewJoinToken>, ApiError> {
-    let secret = caller.secret("join token");
-    let (outcome, state) = caller.change(Change::CreateJoinToken(hash_token(&secret))).await?;
-    let Outcome::JoinTokenCreated { expires_at } = outcome else {
-        return Err(ApiError::internal("an outcome of the wrong kind"));
-    };
-    let ca_fingerprint = caller.handle.ca_fingerprint();
-    let token = JoinToken { servers: addresses(&state), ca_fingerprint, secret }.to_string();
-    Ok(Json(NewJoinToken { token, expires_at: format_time(state.wall_time_of(expires_at)) }))
 }
 
 pub(super) async fn settings(
@@ -69,19 +55,32 @@ pub(super) async fn configure(
     _: Params<Nothing>,
     Body(new): Body<NewSettings>,
 ) -> Result<Json<Settings>, ApiError> {
-    let mut settings = caller.read(false).await?.settings();
-    settings.lease =
-        parse_duration(&new.lease).map_err(|error| ApiError::invalid("invalid_body", error))?;
+    let old = caller.read(false).await?.settings();
+    let given = |text: Option<String>, old| text.as_deref().map_or(Ok(old), duration);
+    let settings = membership::Settings {
+        lease: given(new.lease, old.lease)?,
+        max_voters: new.max_voters.unwrap_or(old.max_voters),
+        certificate_lifetime: given(new.certificate_lifetime, old.certificate_lifetime)?,
+    };
     caller.change(Change::Configure(settings)).await?;
     Ok(Json(settings.into()))
 }
 
-impl From<berth_core::membership::Settings> for Settings {
-    fn from(settings: berth_core::membership::Settings) -> Self {
-        Self { lease: format_duration(settings.lease) }
+/// It has every change that was acknowledged before the call.
+pub(super) async fn snapshot(caller: Caller, _: Params<Nothing>) -> Result<Vec<u8>, ApiError> {
+    let (_, state) = caller.change(Change::Use(Use::SaveSnapshot)).await?;
+    off_thread(move || Ok(backup::save(&state))).await
+}
+
+impl From<membership::Settings> for Settings {
+    fn from(
+        membership::Settings { lease, max_voters, certificate_lifetime }: membership::Settings,
+    ) -> Self {
+        let [lease, certificate_lifetime] = [lease, certificate_lifetime].map(format_duration);
+        Self { lease, max_voters, certificate_lifetime }
     }
 }
 
-fn addresses(state: &State) -> Vec<SocketAddr> {
+pub(super) fn addresses(state: &State) -> Vec<SocketAddr> {
     state.directory().servers.into_values().collect()
 }

@@ -3,7 +3,8 @@
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use berth_core::request::Unavailable;
+use berth_core::access::AccessRefusal;
+use berth_core::request::{Reply, Unavailable};
 use berth_core::state::{Refusal, RefusalKind};
 use serde::{Deserialize, Serialize};
 
@@ -40,8 +41,7 @@ impl ApiError {
     }
 
     pub fn unauthorized() -> Self {
-        let message = "the bearer token is missing, or is not one of this cluster's";
-        Self::new(StatusCode::UNAUTHORIZED, "unauthorized", message)
+        Refusal::from(AccessRefusal::Unauthorized).into()
     }
 
     pub fn unavailable(cause: Unavailable, maybe_applied: bool) -> Self {
@@ -57,6 +57,10 @@ impl ApiError {
         error
     }
 
+    pub(crate) fn wrong_outcome() -> Self {
+        Self::internal("an outcome of the wrong kind")
+    }
+
     pub fn internal(message: impl ToString) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", message)
     }
@@ -69,8 +73,23 @@ impl From<Refusal> for ApiError {
             RefusalKind::Invalid => StatusCode::BAD_REQUEST,
             RefusalKind::NotFound => StatusCode::NOT_FOUND,
             RefusalKind::Conflict => StatusCode::CONFLICT,
+            RefusalKind::Unauthorized => StatusCode::UNAUTHORIZED,
+            RefusalKind::Forbidden => StatusCode::FORBIDDEN,
         };
         Self::new(status, code, refusal)
+    }
+}
+
+/// For a reply that is not the one that was wanted.
+impl From<Reply> for ApiError {
+    fn from(reply: Reply) -> Self {
+        match reply {
+            Reply::Denied(refusal) => Refusal::from(refusal).into(),
+            Reply::Unavailable { cause, maybe_applied } => Self::unavailable(cause, maybe_applied),
+            Reply::State(_) | Reply::Changed { .. } | Reply::Vitals(_) => {
+                Self::internal("a reply of the wrong kind")
+            }
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! axum's extractors, made to refuse with the API's own errors.
 
+use std::time::Duration;
+
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
@@ -9,6 +11,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::ApiError;
+use crate::units::parse_duration;
 
 /// Room for the largest workload file, whose text may grow when JSON escapes it.
 pub const MAX_BODY_BYTES: usize = 4 * crate::file::MAX_FILE_BYTES;
@@ -35,6 +38,11 @@ pub(super) struct Named(pub FullName);
 
 /// The path's only variable.
 pub(super) struct Segment<T>(pub T);
+
+/// A duration that a body gives.
+pub(super) fn duration(text: &str) -> Result<Duration, ApiError> {
+    parse_duration(text).map_err(|error| ApiError::invalid("invalid_body", error))
+}
 
 impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = ApiError;

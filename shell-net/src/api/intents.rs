@@ -1,18 +1,20 @@
 //! Asking for an orchestration. Each route answers once it has begun, with the id to follow it by.
 
-use axum::routing::{MethodRouter, post};
-use axum::{Json, Router};
+use axum::Json;
+use axum::http::Method;
+use berth_core::access::Role;
 use berth_core::monitor::Intent;
 use berth_core::request::Change;
 use berth_core::state::Outcome;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::caller::{Caller, off_thread};
+use super::ApiError;
+use super::caller::{self, Caller, off_thread};
 use super::extract::{Body, Named, Nothing, Params};
+use super::routes::Table;
 use super::status::Workload;
 use super::workloads::{commit, find};
-use super::{ApiError, Handle};
 use crate::units::parse_size;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,23 +58,18 @@ struct Resize {
 }
 
 /// `workload` is the path of one.
-pub(super) fn routes(workload: &str) -> Router<Handle> {
-    let routes = [
-        ("start", asks(|Start { recursive }| Ok(Intent::Start { recursive }))),
-        ("stop", asks(|Stop { recursive, interrupt }| Ok(Intent::Stop { recursive, interrupt }))),
-        ("restart", asks(|Restart { force }| Ok(Intent::Restart { force }))),
-        ("freeze", asks(|Scope { slot }| Ok(Intent::Freeze { slot }))),
-        ("unfreeze", asks(|Scope { slot }| Ok(Intent::Unfreeze { slot }))),
-        ("provision", asks(|Nothing {}| Ok(Intent::Provision))),
-        ("unprovision", asks(|Nothing {}| Ok(Intent::Unprovision))),
-        ("purge", asks(|Nothing {}| Ok(Intent::Purge))),
-        ("resize", asks(resize)),
-        ("abort", asks(|Nothing {}| Ok(Intent::Abort))),
-        ("clear", asks(|Nothing {}| Ok(Intent::Clear))),
-    ];
-    routes.into_iter().fold(Router::new(), |router, (verb, route)| {
-        router.route(&format!("{workload}/{verb}"), route)
-    })
+pub(super) fn add_routes(table: &mut Table) {
+    asks(table, "start", |Start { recursive }| Ok(Intent::Start { recursive }));
+    asks(table, "stop", |Stop { recursive, interrupt }| Ok(Intent::Stop { recursive, interrupt }));
+    asks(table, "restart", |Restart { force }| Ok(Intent::Restart { force }));
+    asks(table, "freeze", |Scope { slot }| Ok(Intent::Freeze { slot }));
+    asks(table, "unfreeze", |Scope { slot }| Ok(Intent::Unfreeze { slot }));
+    asks(table, "provision", |Nothing {}| Ok(Intent::Provision));
+    asks(table, "unprovision", |Nothing {}| Ok(Intent::Unprovision));
+    asks(table, "purge", |Nothing {}| Ok(Intent::Purge));
+    asks(table, "resize", resize);
+    asks(table, "abort", |Nothing {}| Ok(Intent::Abort));
+    asks(table, "clear", |Nothing {}| Ok(Intent::Clear));
 }
 
 fn resize(Resize { size }: Resize) -> Result<Intent, ApiError> {
@@ -81,12 +78,14 @@ fn resize(Resize { size }: Resize) -> Result<Intent, ApiError> {
 }
 
 fn asks<T: DeserializeOwned + Send + 'static>(
+    table: &mut Table,
+    verb: &str,
     intent: fn(T) -> Result<Intent, ApiError>,
-) -> MethodRouter<Handle> {
-    post(move |caller: Caller, Named(name), _: Params<Nothing>, Body(body): Body<T>| async move {
+) {
+    let handler = move |caller: Caller, Named(name), _: Params<Nothing>, Body(body): Body<T>| async move {
         let change = Change::Orchestrate(name.clone(), intent(body)?);
         let (Outcome::Orchestrating(ids), state) = commit(&caller, &name, change).await? else {
-            return Err(ApiError::internal("an outcome of the wrong kind"));
+            return Err(ApiError::wrong_outcome());
         };
         let orchestration_ids = ids.into_iter().map(|id| id.0).collect();
         off_thread(move || {
@@ -94,5 +93,12 @@ fn asks<T: DeserializeOwned + Send + 'static>(
             Ok(Json(Begun { workload, orchestration_ids }))
         })
         .await
-    })
+    };
+    table.add(
+        Method::POST,
+        &format!("@/workloads/{{name}}/{verb}"),
+        Role::Operator,
+        caller::Scope::Path,
+        handler,
+    );
 }

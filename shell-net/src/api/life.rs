@@ -1,7 +1,6 @@
 //! Prolonging and moving a workload. Each answers once the change is committed.
 
-use axum::routing::post;
-use axum::{Json, Router};
+use axum::Json;
 use berth_core::monitor::{self, Switch};
 use berth_core::name::{FullName, NodeName};
 use berth_core::request::Change;
@@ -11,11 +10,11 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+use super::ApiError;
 use super::caller::{Caller, off_thread};
 use super::extract::{Body, Named, Nothing, Params};
 use super::status::{Workload, node_name};
 use super::workloads::{commit, find};
-use super::{ApiError, Handle};
 use crate::units::parse_duration;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,15 +49,7 @@ pub struct Move {
 }
 
 /// `workload` is the path of one.
-pub(super) fn routes(workload: &str) -> Router<Handle> {
-    Router::new()
-        .route(&format!("{workload}/touch"), post(touch))
-        .route(&format!("{workload}/extend"), post(extend))
-        .route(&format!("{workload}/switch"), post(switch))
-        .route(&format!("{workload}/giveback"), post(giveback))
-}
-
-async fn extend(
+pub(super) async fn extend(
     caller: Caller,
     Named(name): Named,
     _: Params<Nothing>,
@@ -68,7 +59,7 @@ async fn extend(
     change_life(caller, name, LifeChange::Extend(by)).await
 }
 
-async fn touch(
+pub(super) async fn touch(
     caller: Caller,
     Named(name): Named,
     _: Params<Nothing>,
@@ -77,7 +68,7 @@ async fn touch(
     change_life(caller, name, LifeChange::Touch).await
 }
 
-async fn switch(
+pub(super) async fn switch(
     caller: Caller,
     Named(name): Named,
     _: Params<Nothing>,
@@ -87,7 +78,7 @@ async fn switch(
     begin_moves(caller, &name, Change::Switch(switch)).await
 }
 
-async fn giveback(
+pub(super) async fn giveback(
     caller: Caller,
     Named(name): Named,
     _: Params<Nothing>,
@@ -112,7 +103,7 @@ async fn begin_moves(
 ) -> Result<Json<Moving>, ApiError> {
     let (Outcome::Moving { moves, orchestration }, state) = commit(&caller, name, change).await?
     else {
-        return Err(ApiError::internal("an outcome of the wrong kind"));
+        return Err(ApiError::wrong_outcome());
     };
     let describe = |one: monitor::Move| Move {
         slot: one.key.slot,

@@ -29,6 +29,20 @@ pub struct ListQuery {
     pub stale: bool,
 }
 
+/// For a list that has no pages.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NamespaceQuery {
+    pub namespace: Option<Name>,
+    pub stale: bool,
+}
+
+impl NamespaceQuery {
+    pub(super) fn covers(&self, namespace: Option<&Name>) -> bool {
+        self.namespace.is_none() || self.namespace.as_ref() == namespace
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct List<T> {
     pub items: Vec<T>,

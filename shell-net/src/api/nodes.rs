@@ -2,11 +2,11 @@
 //! by its name, or else by its id.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use axum::Json;
 use axum::response::Response;
-use berth_core::membership::{FenceAgent, Member, MembershipRefusal, NodeId, Roles};
+use berth_core::membership::{FenceAgent, Member, MembershipRefusal, Roles};
 use berth_core::name::NodeName;
 use berth_core::request::Change;
 use berth_core::state::{Refusal, State};
@@ -19,6 +19,7 @@ use super::instance_status::plain_slot;
 use super::inventory::{Amounts, Gpu};
 use super::list::{self, ListQuery};
 use super::status::{Wait, node_name, word};
+use super::workload_status::format_second;
 use super::{ApiError, format_time};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,7 +32,17 @@ pub struct Node {
     pub frozen: bool,
     pub raft_role: Option<String>,
     pub roles: Vec<String>,
+    pub mode: String,
+    /// The only workloads that it takes. Empty means any.
+    pub hosts: Vec<String>,
     pub address: SocketAddr,
+    pub data_ip: IpAddr,
+    pub public_ip: IpAddr,
+    /// Its own overlay IP, with the prefix of its slice.
+    pub overlay_address: String,
+    pub version: String,
+    pub level: u32,
+    pub maintenance: Option<Maintenance>,
     pub os: String,
     pub arch: String,
     pub labels: BTreeMap<String, String>,
@@ -50,6 +61,31 @@ pub struct Node {
     /// Why the last attempt to turn it off failed, until one succeeds or it is back.
     pub fence_failure: Option<String>,
     pub joined_at: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Maintenance {
+    pub until: String,
+    /// The quorum depends on the node, so every node's lease is as long.
+    pub all_leases: bool,
+    /// Every keeper that it bears on has the longer lease.
+    pub safe_to_stop: bool,
+}
+
+/// With what the leader has last heard of it, unless the read is stale.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListedNode {
+    #[serde(flatten)]
+    pub node: Node,
+    pub last_heartbeat: Option<String>,
+    /// What the whole machine is using.
+    pub live: Option<Live>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Live {
+    pub cpu_millis: u64,
+    pub memory_bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -96,7 +132,17 @@ pub(super) async fn list(
     caller: Caller,
     Params(query): Params<ListQuery>,
 ) -> Result<Response, ApiError> {
-    list::answer(&caller, &query, State::list_nodes, Node::new).await
+    let vitals = if query.stale { BTreeMap::new() } else { caller.vitals().await? };
+    let describe = move |state: &State, member: &Member| {
+        let heard = vitals.get(&member.id);
+        let load = heard.and_then(|it| it.load).filter(|_| member.live_lease().is_some());
+        ListedNode {
+            node: Node::new(state, member),
+            last_heartbeat: heard.map(|it| format_time(it.heard_at)),
+            live: load.map(|load| Live { cpu_millis: load.cpu.0, memory_bytes: load.memory.0 }),
+        }
+    };
+    list::answer(&caller, &query, State::list_nodes, describe).await
 }
 
 pub(super) async fn show(
@@ -161,12 +207,11 @@ pub(super) async fn set_fence_agent(
 }
 
 pub(super) fn find<'a>(state: &'a State, node: &NodeName) -> Result<&'a Member, ApiError> {
-    let by_id = || state.member(NodeId(node.as_str().parse().ok()?));
     let missing = || Refusal::from(MembershipRefusal::NodeNotFound(node.clone())).into();
-    state.member_named(node).or_else(by_id).ok_or_else(missing)
+    state.find_member(node).filter(|member| !member.removed).ok_or_else(missing)
 }
 
-async fn change(
+pub(super) async fn change(
     caller: &Caller,
     node: &NodeName,
     change: impl FnOnce(NodeName) -> Change,
@@ -189,7 +234,19 @@ impl Node {
             frozen: member.frozen,
             raft_role: member.raft_role.map(word),
             roles: roles.into_iter().filter(|(has, _)| *has).map(|(_, role)| word(role)).collect(),
+            mode: word(member.mode),
+            hosts: profile.hosts.iter().map(ToString::to_string).collect(),
             address: profile.address,
+            data_ip: profile.data_ip,
+            public_ip: profile.public_ip,
+            overlay_address: state.overlay_address(member).to_string(),
+            version: profile.release.version.clone(),
+            level: profile.release.level,
+            maintenance: member.maintenance.map(|it| Maintenance {
+                until: format_second(state, it.until),
+                all_leases: it.for_all,
+                safe_to_stop: state.is_safe_to_stop(member),
+            }),
             os: profile.os.clone(),
             arch: profile.arch.clone(),
             labels: profile.labels.clone(),

@@ -90,7 +90,8 @@ pub(super) async fn show(
     Segment(id): Segment<u64>,
     Params(poll): Params<Poll>,
 ) -> Result<Response, ApiError> {
-    caller.poll(poll, move |state| find(state, OrchestrationId(id))).await
+    let within = caller.namespace();
+    caller.poll(poll, move |state| find(state, OrchestrationId(id), within.as_ref())).await
 }
 
 pub(super) async fn list(
@@ -106,7 +107,10 @@ pub(super) async fn list(
         };
         let mut items = Vec::new();
         if let Some(ids) = &ids {
-            items = ids.iter().map(|&id| find(state, id)).collect::<Result<_, _>>()?;
+            items = ids
+                .iter()
+                .map(|&id| find(state, id, namespace.as_ref()))
+                .collect::<Result<_, _>>()?;
         } else {
             let ended = state.endings().filter(|ending| passes(&ending.workload));
             items.extend(ended.map(|ending| Orchestration::ended(state, ending)));
@@ -200,9 +204,14 @@ pub(super) fn restored_by(cause: Cause) -> Option<u32> {
     }
 }
 
-fn find(state: &State, id: OrchestrationId) -> Result<Orchestration, ApiError> {
+fn find(
+    state: &State,
+    id: OrchestrationId,
+    within: Option<&Name>,
+) -> Result<Orchestration, ApiError> {
     let running = state.orchestrated_by(id).and_then(|one| Orchestration::running_on(state, one));
-    running.or_else(|| Some(Orchestration::ended(state, state.ending(id)?))).ok_or_else(|| {
+    let found = running.or_else(|| Some(Orchestration::ended(state, state.ending(id)?)));
+    found.filter(|it| within.is_none_or(|only| only.as_str() == it.namespace)).ok_or_else(|| {
         let message = format!(
             "orchestration {id} is neither running nor one of the last \
              {MAX_ENDED_ORCHESTRATIONS} to end"

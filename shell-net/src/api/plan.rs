@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use axum::Json;
 use axum::http::StatusCode;
+use berth_core::access::AccessRefusal;
 use berth_core::membership::{Member, MembershipRefusal, NodeId, RaftRole};
 use berth_core::monitor::{InstanceState, Waiting};
 use berth_core::name::NodeName;
@@ -103,6 +104,10 @@ pub(super) async fn show(
         Some(file) => Some(read_group(file).await?),
         None => None,
     };
+    group.iter().try_for_each(|group| caller.may_read(&group.namespace))?;
+    if let Some(own) = caller.namespace().filter(|_| !without.is_empty()) {
+        return Err(Refusal::from(AccessRefusal::OutsideNamespace(own)).into());
+    }
     let state = caller.read(stale).await?;
     let terms = Terms { if_revision, prune };
     off_thread(move || Plan::new(&state, group.as_ref(), terms, &without).map(Json)).await

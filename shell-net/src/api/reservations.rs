@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use axum::Json;
 use axum::response::Response;
-use axum::routing::{get, post};
-use axum::{Json, Router};
 use berth_core::name::{FullName, Name, NodeName};
 use berth_core::placement::Place;
 use berth_core::request::Change;
@@ -17,7 +16,7 @@ use super::extract::{Body, Freshness, Named, Nothing, Params};
 use super::list::{self, ListQuery};
 use super::plan::Seat;
 use super::workloads::{Applied, read_group};
-use super::{ApiError, Handle, format_time};
+use super::{ApiError, format_time};
 use crate::clock;
 use crate::units::{format_duration, parse_duration};
 
@@ -70,20 +69,14 @@ pub struct Cancelled {
     pub was_held: bool,
 }
 
-pub(super) fn routes() -> Router<Handle> {
-    const ONE: &str = "/v1/namespaces/{namespace}/reservations/{name}";
-    Router::new()
-        .route("/v1/reservations", get(list).post(reserve))
-        .route(ONE, get(show).delete(cancel))
-        .route(&format!("{ONE}/renew"), post(renew))
-        .route(&format!("{ONE}/promote"), post(promote))
-}
-
-async fn list(caller: Caller, Params(query): Params<ListQuery>) -> Result<Response, ApiError> {
+pub(super) async fn list(
+    caller: Caller,
+    Params(query): Params<ListQuery>,
+) -> Result<Response, ApiError> {
     list::answer(&caller, &query, State::list_reservations, Reservation::new).await
 }
 
-async fn reserve(
+pub(super) async fn reserve(
     caller: Caller,
     _: Params<Nothing>,
     Body(NewReservation { file, name, ttl, nodes }): Body<NewReservation>,
@@ -95,7 +88,7 @@ async fn reserve(
     describe(&state, &full_name)
 }
 
-async fn show(
+pub(super) async fn show(
     caller: Caller,
     Named(name): Named,
     Params(Freshness { stale }): Params<Freshness>,
@@ -103,7 +96,7 @@ async fn show(
     describe(&*caller.read(stale).await?, &name)
 }
 
-async fn renew(
+pub(super) async fn renew(
     caller: Caller,
     Named(name): Named,
     _: Params<Nothing>,
@@ -113,7 +106,7 @@ async fn renew(
     describe(&caller.change(change).await?.1, &name)
 }
 
-async fn promote(
+pub(super) async fn promote(
     caller: Caller,
     Named(name): Named,
     _: Params<Nothing>,
@@ -123,7 +116,7 @@ async fn promote(
     Applied::admitted(&name.namespace, outcome).map(Json)
 }
 
-async fn cancel(
+pub(super) async fn cancel(
     caller: Caller,
     Named(given): Named,
     _: Params<Nothing>,

@@ -1,7 +1,6 @@
 //! A workload's history, and the revisions that are made without a file: `scale` and `rollback`.
 
-use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::Json;
 use berth_core::name::FullName;
 use berth_core::request::Change;
 use berth_core::workload::{Cause, Workload};
@@ -12,7 +11,7 @@ use super::extract::{Body, Freshness, Named, Nothing, Params};
 use super::orchestrations::restored_by;
 use super::status::word;
 use super::workloads::{Applied, commit, find};
-use super::{ApiError, Handle, format_time};
+use super::{ApiError, format_time};
 use crate::file::{KeyChange, diff};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,14 +51,7 @@ pub struct Rollback {
 }
 
 /// `workload` is the path of one.
-pub(super) fn routes(workload: &str) -> Router<Handle> {
-    Router::new()
-        .route(&format!("{workload}/history"), get(history))
-        .route(&format!("{workload}/scale"), post(scale))
-        .route(&format!("{workload}/rollback"), post(rollback))
-}
-
-async fn history(
+pub(super) async fn history(
     caller: Caller,
     Named(name): Named,
     Params(Freshness { stale }): Params<Freshness>,
@@ -68,7 +60,7 @@ async fn history(
     off_thread(move || Ok(Json(History::new(find(&state, &name)?)))).await
 }
 
-async fn scale(
+pub(super) async fn scale(
     caller: Caller,
     Named(name): Named,
     _: Params<Nothing>,
@@ -77,7 +69,7 @@ async fn scale(
     revise(caller, &name, Change::Scale(name.clone(), replicas)).await
 }
 
-async fn rollback(
+pub(super) async fn rollback(
     caller: Caller,
     Named(name): Named,
     _: Params<Nothing>,

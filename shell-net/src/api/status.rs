@@ -59,7 +59,8 @@ impl StatusQuery {
 impl Status {
     fn new(state: &State, leader: Option<NodeId>, query: &StatusQuery) -> Self {
         let (workloads, queue) = (Workload::chosen(state, query), queue::chosen(state, query));
-        let mut nodes: Vec<_> = state.members().map(|member| Node::new(state, member)).collect();
+        let mut nodes: Vec<_> =
+            state.remaining_members().map(|member| Node::new(state, member)).collect();
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         let leader = leader.and_then(|leader| node_name(state, leader));
         Self { leader, stale: query.stale, nodes, workloads, queue }

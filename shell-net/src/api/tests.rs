@@ -1,5 +1,6 @@
 //! The routes, over HTTP to a real core.
 
+mod access;
 mod catalog;
 mod monitor;
 
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::*;
-use crate::identity::JoinToken;
+
 use crate::node::testing::one_node;
 
 const DB: &str = "namespaces/default/workloads/db";
@@ -141,45 +142,6 @@ async fn each_bad_request_gets_its_status_and_code_and_changes_nothing() {
     insta::assert_snapshot!(lines.join("\n"));
     assert_eq!(success(api.get("status")).await["workloads"], json!([]));
     assert_eq!(success(api.get("settings")).await["lease"], "4s");
-}
-
-#[tokio::test]
-async fn no_route_answers_without_the_admin_token() {
-    let api = Api::start().await;
-    let made = success(api.request(Method::POST, "join-tokens")).await;
-    let join: JoinToken = made["token"].as_str().unwrap().parse().unwrap();
-    let logs = format!("{DB}/logs");
-    let reads = [
-        "status",
-        "status?stale=true",
-        "servers",
-        "settings",
-        DB,
-        &logs,
-        "events",
-        "orchestrations/1",
-    ];
-    let changes = [
-        (Method::POST, "apply"),
-        (Method::POST, "plan"),
-        (Method::POST, "explain"),
-        (Method::POST, "reservations"),
-        (Method::POST, "namespaces/default/reservations/db/promote"),
-        (Method::POST, "namespaces/default/sandboxes"),
-        (Method::POST, "namespaces/default/workloads/db/stop"),
-        (Method::POST, "join-tokens"),
-        (Method::PUT, "settings"),
-        (Method::PUT, "nodes/n1/fence-agent"),
-        (Method::DELETE, DB),
-    ];
-    for (method, path) in reads.map(|path| (Method::GET, path)).into_iter().chain(changes) {
-        let request = || api.anonymous(method.clone(), path);
-        for request in
-            [request(), request().bearer_auth("guess"), request().bearer_auth(&join.secret)]
-        {
-            assert!(failure(request).await.starts_with("401 unauthorized"), "{method} {path}");
-        }
-    }
 }
 
 #[tokio::test]

@@ -135,7 +135,7 @@ pub(super) async fn ensure(
     let new = request.parse(name.clone(), &*caller.read(false).await?)?;
     let (outcome, state) = caller.change(Change::CreateVolume(Box::new(new))).await?;
     let Outcome::Volume { id, created } = outcome else {
-        return Err(ApiError::internal("an outcome of the wrong kind"));
+        return Err(ApiError::wrong_outcome());
     };
     let volume = state.volume_by_id(id).ok_or_else(|| missing(name))?;
     Ok(Json(Ensured { created, volume: Volume::new(&state, volume) }))
@@ -159,7 +159,7 @@ pub(super) async fn delete(
 ) -> Result<Json<VolumeDeleted>, ApiError> {
     let (outcome, _) = caller.change(Change::DeleteVolume(name.clone())).await?;
     let Outcome::VolumeDeleted { reclaimable } = outcome else {
-        return Err(ApiError::internal("an outcome of the wrong kind"));
+        return Err(ApiError::wrong_outcome());
     };
     let (namespace, name) = (name.namespace.to_string(), name.name.to_string());
     Ok(Json(VolumeDeleted { namespace, name, reclaimable }))

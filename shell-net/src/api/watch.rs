@@ -180,7 +180,9 @@ impl Watcher {
         let filter = &self.filter;
         let passes = match subject {
             Subject::Workload(id, _) => state.workload_by_id(*id).map(|it| filter.passes(it)),
-            Subject::Node(id) => state.member(*id).map(|it| filter.passes(it)),
+            Subject::Node(id) => {
+                state.member(*id).filter(|it| !it.removed).map(|it| filter.passes(it))
+            }
             Subject::Volume(id, _) => state.volume_by_id(*id).map(|it| filter.passes(it)),
             Subject::Reservation(id, _) => state.reservation_by_id(*id).map(|it| filter.passes(it)),
             Subject::Queued(id, _) => state.queue().find(|queued| queued.id == *id).map(|queued| {

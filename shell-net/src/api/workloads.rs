@@ -154,7 +154,7 @@ pub(super) fn find<'a>(
 impl Applied {
     pub(super) fn admitted(namespace: &Name, outcome: Outcome) -> Result<Self, ApiError> {
         let Outcome::Admitted(admitted) = outcome else {
-            return Err(ApiError::internal("an outcome of the wrong kind"));
+            return Err(ApiError::wrong_outcome());
         };
         let describe = |one: Admitted| AppliedWorkload {
             name: one.name.to_string(),

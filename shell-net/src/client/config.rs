@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use anyhow::{Context, anyhow};
+use berth_core::name::Name;
 use serde::{Deserialize, Serialize};
 
 use crate::identity::sha256;
@@ -19,6 +20,8 @@ pub struct ClientConfig {
     /// The cluster's certificate authority, as PEM.
     pub ca: String,
     pub token: String,
+    /// For a name or a file that gives none.
+    pub namespace: Option<Name>,
 }
 
 /// Where `berth dev` publishes its configuration, and where a client looks when it is given none.
@@ -43,8 +46,12 @@ impl ClientConfig {
 
     /// Makes any missing directory, for its owner alone.
     pub fn save(&self, path: &Path) -> anyhow::Result<()> {
-        write_private(path, &toml::to_string(self)?)
+        write_private(path, self.to_toml()?.as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub fn to_toml(&self) -> anyhow::Result<String> {
+        Ok(toml::to_string(self)?)
     }
 
     /// Removes the addresses that clients have learned, for a cluster that is gone for good.
@@ -66,12 +73,13 @@ pub(super) fn state_directory() -> PathBuf {
     given.unwrap_or_else(usual).join("berth")
 }
 
-pub(super) fn write_private(path: &Path, text: &str) -> io::Result<()> {
+/// Whole or not at all, durably, and for its owner alone.
+pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let directory = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
     fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
     let mut file = tempfile::NamedTempFile::new_in(directory)?;
-    file.write_all(text.as_bytes())?;
+    file.write_all(bytes)?;
     file.as_file().sync_all()?;
     file.persist(&path)?;
     fs::File::open(directory)?.sync_all()
@@ -88,7 +96,8 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("new/admin.toml");
         let servers = vec!["127.0.0.1:7400".parse().unwrap()];
-        let config = ClientConfig { servers, ca: "a\nb\n".into(), token: "secret".into() };
+        let config =
+            ClientConfig { servers, ca: "a\nb\n".into(), token: "secret".into(), namespace: None };
         config.save(&path).unwrap();
         assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
         assert!(ClientConfig::load(&path).unwrap() == config);

@@ -12,15 +12,15 @@ use crate::api::Tagged;
 use crate::api::inventory::Inventory;
 use crate::api::list::{List, ListQuery};
 use crate::api::namespaces::{Limits, Namespace};
-use crate::api::nodes::{NewFenceAgent, Node, NodeDetail, NodeQuery};
+use crate::api::nodes::{ListedNode, NewFenceAgent, NodeDetail, NodeQuery};
 use crate::api::pools::{Pool, Removed, SharedPool};
 use crate::api::volumes::{Ensured, NewSize, Volume, VolumeDeleted, VolumeRequest};
 use crate::units::format_duration;
 
-type Answer<T> = Result<T, ClientError>;
+pub(super) type Answer<T> = Result<T, ClientError>;
 
 impl Client {
-    pub async fn nodes(&mut self, query: &ListQuery) -> Answer<List<Node>> {
+    pub async fn nodes(&mut self, query: &ListQuery) -> Answer<List<ListedNode>> {
         self.list("nodes", query).await
     }
 
@@ -122,7 +122,7 @@ impl Client {
     }
 }
 
-fn read(path: impl Into<String>, stale: bool) -> Call {
+pub(super) fn read(path: impl Into<String>, stale: bool) -> Call {
     Call::read(path, &json!({ "stale": stale }))
 }
 

@@ -1,11 +1,13 @@
 //! A client of the public API. It finds a server that answers, and learns where the others are.
 
+mod access;
 mod config;
 mod exec;
 mod failover;
 mod inventory;
 mod list;
 mod logs;
+mod membership;
 mod monitor;
 mod placement;
 #[cfg(test)]
@@ -22,13 +24,13 @@ use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-pub use config::{ClientConfig, dev_config_path};
+pub use config::{ClientConfig, dev_config_path, write_private};
 pub use exec::{Exec, ExecInput, ExecOutput};
 pub use failover::{NoAnswer, PATIENCE};
 pub use logs::Logs;
 use transport::{Answer, Call, Link};
 
-use crate::api::cluster::{NewJoinToken, Servers, Settings};
+use crate::api::cluster::{NewSettings, Servers, Settings};
 use crate::api::logs::LogsQuery;
 use crate::api::status::{Status, StatusQuery};
 use crate::api::workloads::{Applied, ApplyQuery, Deleted};
@@ -102,15 +104,11 @@ impl Client {
         Logs::open(self, format!("{}/logs", workload_path(workload)), query).await
     }
 
-    pub async fn create_join_token(&mut self) -> Result<NewJoinToken, ClientError> {
-        self.fetch(&Call::change(Method::POST, "join-tokens")).await
-    }
-
     pub async fn settings(&mut self, stale: bool) -> Result<Settings, ClientError> {
         self.fetch(&Call::read("settings", &json!({ "stale": stale }))).await
     }
 
-    pub async fn configure(&mut self, settings: &Settings) -> Result<Settings, ClientError> {
+    pub async fn configure(&mut self, settings: &NewSettings) -> Result<Settings, ClientError> {
         self.fetch(&Call::change(Method::PUT, "settings").with_body(settings)).await
     }
 
@@ -162,7 +160,7 @@ impl Client {
         // The next run starts with the server that answered this one.
         servers.sort_by_key(|&server| server != from);
         if servers != self.remembered() {
-            config::write_private(&self.memory, &json!(servers).to_string()).ok()?;
+            config::write_private(&self.memory, json!(servers).to_string().as_bytes()).ok()?;
         }
         Some(())
     }

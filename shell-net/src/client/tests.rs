@@ -39,7 +39,7 @@ impl Cluster {
 
     fn client(&self, servers: &[SocketAddr], only: Option<SocketAddr>) -> Client {
         let (ca, token) = (self.identity.ca.clone(), "admin".to_owned());
-        let config = ClientConfig { servers: servers.to_vec(), ca, token };
+        let config = ClientConfig { servers: servers.to_vec(), ca, token, namespace: None };
         Client::remembering_in(self.memory.path(), config, only).unwrap()
     }
 }
@@ -105,7 +105,12 @@ async fn no_answer_says_whether_the_change_may_have_been_made() {
     ];
     let checks = cases.map(|(server, expected)| {
         let mut client = cluster.client(&[server], None);
-        async move { assert_eq!(maybe_applied(client.create_join_token().await), Some(expected)) }
+        async move {
+            assert_eq!(
+                maybe_applied(client.create_join_token(&Default::default()).await),
+                Some(expected)
+            )
+        }
     });
     futures_util::future::join_all(checks).await;
 }

@@ -70,7 +70,11 @@ impl Call {
     }
 
     pub fn with_body(self, body: &impl Serialize) -> Self {
-        Self { body: Some(serde_json::json!(body).to_string().into()), ..self }
+        self.with_bytes(serde_json::json!(body).to_string().into())
+    }
+
+    pub fn with_bytes(self, body: Bytes) -> Self {
+        Self { body: Some(body), ..self }
     }
 }
 
@@ -94,6 +98,13 @@ impl Link {
     pub async fn fetch<T: DeserializeOwned>(&self, call: &Call) -> Answer<T> {
         match self.open(call).await? {
             Ok(response) => decode(response).await.map(Ok),
+            Err(refusal) => Ok(Err(refusal)),
+        }
+    }
+
+    pub async fn fetch_bytes(&self, call: &Call) -> Answer<Bytes> {
+        match self.open(call).await? {
+            Ok(mut response) => Ok(Ok(whole(&mut response).await?.into())),
             Err(refusal) => Ok(Err(refusal)),
         }
     }
@@ -139,12 +150,16 @@ pub(super) async fn chunk(
     within(silence, response.chunk()).await
 }
 
-async fn decode<T: DeserializeOwned>(mut response: Response) -> Result<T, Miss> {
+async fn whole(response: &mut Response) -> Result<Vec<u8>, Miss> {
     let mut body = Vec::new();
-    while let Some(part) = chunk(&mut response, SILENCE).await? {
+    while let Some(part) = chunk(response, SILENCE).await? {
         body.extend_from_slice(&part);
     }
-    let status = response.status();
+    Ok(body)
+}
+
+async fn decode<T: DeserializeOwned>(mut response: Response) -> Result<T, Miss> {
+    let (status, body) = (response.status(), whole(&mut response).await?);
     serde_json::from_slice(&body)
         .map_err(|error| unsure(format!("its answer ({status}) is not understood: {error}")))
 }

@@ -59,7 +59,9 @@ fn in_spec<'a>(table: &Field<'a>, cause: &InvalidSpec) -> Option<Field<'a>> {
             owners.find(|owner| owner.value.as_str().is_some_and(is_bad))
         }
         InvalidSpec::Value(cause) => in_resource(table, cause),
-        InvalidSpec::Variable(name) => table.at(&["env", name]),
+        InvalidSpec::Variable(name) => table.at(&["env", name]).or(table.at(&["secrets", name])),
+        InvalidSpec::SecretInEnv(name) => table.at(&["secrets", name]),
+        InvalidSpec::TooManySecrets => table.get("secrets"),
         InvalidSpec::UnknownPort { id, .. } => resource(table, id).at(&["health", "port"]),
         InvalidSpec::UnknownContainer { id, .. } => resource(table, id).get("inside"),
         InvalidSpec::UnlistedVolume { id, volume } => {

@@ -35,7 +35,10 @@ pub fn diff(old: Option<&Spec>, new: &Spec) -> Vec<KeyChange> {
 fn outline(spec: &Spec) -> Value {
     let file = |file: &File| {
         let mut table = spell::file(file);
-        table.retain(|key, _| ["mode", "owner"].contains(&key.as_str()));
+        table.retain(|key, _| ["mode", "owner", "secret"].contains(&key.as_str()));
+        if file.secret.is_some() {
+            return (file.path.clone(), table);
+        }
         let digest = sha256(&file.content);
         let digest: String = digest[..DIGEST_BYTES].iter().map(|b| format!("{b:02x}")).collect();
         table.insert("bytes".to_owned(), file.content.len().into());
@@ -50,7 +53,14 @@ fn outline(spec: &Spec) -> Value {
 fn compare(path: &[&str], old: &Value, new: &Value, changes: &mut Vec<KeyChange>) {
     let by_entry = matches!(
         path,
-        [] | ["env" | "labels" | "node_labels" | "ports" | "files" | "update" | "resource"]
+        [] | ["env"
+            | "secrets"
+            | "labels"
+            | "node_labels"
+            | "ports"
+            | "files"
+            | "update"
+            | "resource"]
             | ["resource", _]
             | ["resource", _, "env"]
     );

@@ -10,12 +10,13 @@ use serde_json::Value;
 
 use super::field::{Field, Keys, Read};
 
-const CONTENTS: [&str; 3] = ["content", "source", "base64"];
+const CONTENTS: [&str; 4] = ["content", "source", "base64", "secret"];
 const FILE: Keys = Keys {
-    known: &["path", "content", "source", "base64", "mode", "owner"],
-    unsupported: &["secret"],
+    known: &["path", "content", "source", "base64", "secret", "mode", "owner"],
+    unsupported: &[],
 };
 const DEFAULT_MODE: u32 = 0o644;
+const SECRET_MODE: u32 = 0o400;
 
 /// In the order of their paths, so that moving one in the list rolls nothing out.
 pub(super) fn read(field: &Field) -> Read<Vec<File>> {
@@ -69,8 +70,10 @@ fn file(table: &Field) -> Read<File> {
     table.check_keys(&FILE)?;
     let path = table.require("path")?.text()?;
     let given = table.one_of(&CONTENTS)?;
-    let (key, field) = given.ok_or_else(|| table.refuse("give its `content`, or a `source`"))?;
+    let (key, field) =
+        given.ok_or_else(|| table.refuse("give its `content`, a `source` or a `secret`"))?;
     let content = match key {
+        "secret" => Vec::new(),
         "content" => field.text()?.into_bytes(),
         "base64" => {
             let mut text = field.text()?;
@@ -81,7 +84,9 @@ fn file(table: &Field) -> Read<File> {
         _ => return Err(field.refuse_key("a server opens no path: send `content` or `base64`")),
     };
     check_size(&field, &content)?;
-    let mut file = File { path, content: content.into(), mode: DEFAULT_MODE, owner: None };
+    let secret = (key == "secret").then(|| field.name()).transpose()?;
+    let usual = if secret.is_some() { SECRET_MODE } else { DEFAULT_MODE };
+    let mut file = File { path, content: content.into(), secret, mode: usual, owner: None };
     table.set("mode", &mut file.mode, mode)?;
     table.set("owner", &mut file.owner, |field| field.account().map(Some))?;
     Ok(file)

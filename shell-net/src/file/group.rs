@@ -26,6 +26,7 @@ const KEYS: &[&str] = &[
     "memory",
     "disk",
     "env",
+    "secrets",
     "ports",
     "files",
     "replicas",
@@ -34,7 +35,7 @@ const KEYS: &[&str] = &[
     "replace_after",
     "trust_lease",
 ];
-pub(super) const UNSUPPORTED: &[&str] = &["pidfile", "secrets"];
+pub(super) const UNSUPPORTED: &[&str] = &["pidfile"];
 const REPLICAS: Keys = Keys { known: &["min", "target", "max"], unsupported: &[] };
 
 pub fn to_group(document: &Value) -> Result<Group, InvalidDocument> {
@@ -84,6 +85,12 @@ fn spec(name: Name, table: &Field) -> Read<Spec> {
     (template.demand, template.capped) = demand(table)?;
     table.set("env", &mut template.env, Field::texts)?;
     table.set("ports", &mut template.ports, health::ports)?;
+    table.set("secrets", &mut template.secrets, |field| {
+        field
+            .entries()?
+            .map(|(variable, secret)| Ok((variable.to_owned(), secret.name()?)))
+            .collect()
+    })?;
     table.set("files", &mut template.files, files::read)?;
     if spec.orchestrate != Orchestrate::Ha {
         template.on_disconnect = OnDisconnect::Keep;

@@ -55,6 +55,8 @@ pub struct WorkloadFile {
 pub struct Surroundings<'a> {
     /// A file that names no namespace gets this one, and one that names another is refused.
     pub namespace: Option<&'a Name>,
+    /// Without that, a file that names no namespace gets this one.
+    pub home: Option<&'a Name>,
     pub variables: &'a Variables,
     /// Where a relative `source` starts.
     pub directory: &'a Path,
@@ -104,7 +106,7 @@ impl WorkloadFile {
     }
 
     fn parse(text: &str, surroundings: Surroundings) -> Result<Self, Fault> {
-        let Surroundings { namespace, variables, directory } = surroundings;
+        let Surroundings { namespace, home, variables, directory } = surroundings;
         let tree = DeTable::parse(text).map_err(|error| syntax_fault(text, &error))?;
         let tree = Spanned::new(0..0, DeValue::Table(tree.into_inner()));
         let mut substitution = Substitution::new(variables);
@@ -112,7 +114,8 @@ impl WorkloadFile {
             substitution.apply(value).map_err(|bad| reference_fault(text, span, bad))
         };
         let mut document = to_json(&tree, "", 0, &mut fill)?;
-        if let Some(namespace) = namespace.filter(|_| document.get("namespace").is_none()) {
+        if let Some(namespace) = namespace.or(home).filter(|_| document.get("namespace").is_none())
+        {
             document["namespace"] = namespace.as_str().into();
         }
         let group = files::attach(&mut document, directory)

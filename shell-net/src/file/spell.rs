@@ -96,6 +96,7 @@ fn template(spec: &Spec) -> Table {
     let Template {
         resources,
         env,
+        secrets,
         ports,
         files,
         demand,
@@ -125,6 +126,7 @@ fn template(spec: &Spec) -> Table {
     table.extend(set_keys(json!({
         "resource": tables,
         "env": env,
+        "secrets": secrets,
         "ports": ports.collect::<Value>(),
         "files": files.iter().map(file).collect::<Value>(),
         "gpus": gpu.as_ref().map(gpus),
@@ -286,11 +288,12 @@ fn schedule(Schedule { cron, time_zone }: &Schedule) -> Table {
     set_keys(json!({ "schedule": cron, "time_zone": time_zone }))
 }
 
-pub(super) fn file(File { path, content, mode, owner }: &File) -> Table {
+pub(super) fn file(File { path, content, secret, mode, owner }: &File) -> Table {
     let text = str::from_utf8(content).ok();
     set_keys(json!({
         "path": path,
-        "content": text,
+        "content": text.filter(|_| secret.is_none()),
+        "secret": secret,
         "base64": text.is_none().then(|| BASE64_STANDARD.encode(content)),
         "mode": format!("{mode:04o}"),
         "owner": owner,

@@ -55,7 +55,7 @@ fn read(text: impl AsRef<[u8]>) -> Result<Group, FileError> {
 
 fn plain() -> Surroundings<'static> {
     static NONE: Variables = Variables::new();
-    Surroundings { namespace: None, variables: &NONE, directory: Path::new("") }
+    Surroundings { namespace: None, home: None, variables: &NONE, directory: Path::new("") }
 }
 
 /// [`MINIMAL`] with these further lines.
@@ -170,7 +170,7 @@ fn each_mistake_is_refused_with_its_line_column_and_cause() {
         "memroy = \"1GiB\"",
         "Replicas = 2",
         "zzz = 1",
-        "secrets = { A = \"a\" }",
+        "secrets = { A = \"No Name\" }",
         "pidfile = \"/run/db.pid\"",
         "memory = 512",
         "memory = \"512 bananas\"",

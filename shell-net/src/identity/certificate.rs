@@ -3,45 +3,34 @@
 //! key.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use anyhow::Context;
-use berth_core::membership::{KeyFingerprint, NodeId};
+use berth_core::keys::Plain;
+use berth_core::membership::{Certification, NodeId, Validity};
 use berth_core::node::Peer;
+use berth_core::time::WallTime;
+use bytes::Bytes;
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DnType,
     ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SanType,
+    SubjectPublicKeyInfo,
 };
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use serde::{Deserialize, Serialize};
 use x509_parser::extensions::GeneralName;
+use zeroize::Zeroizing;
 
-use super::{SERVER_NAME, sha256};
+use super::{SERVER_NAME, random, sha256};
 
 const NODE_PREFIX: &str = "node-";
 const NODE_SUFFIX: &str = ".berth.internal";
 
-/// What a node proves itself with, and whom it trusts. All of it is PEM.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Identity {
-    pub key: String,
-    pub certificate: String,
-    pub ca: String,
-    /// Only a server has it.
-    pub ca_key: Option<String>,
-}
-
+/// Both are PEM. It is kept only under the cluster key.
 #[derive(Clone)]
 pub(crate) struct Authority {
-    certificate: String,
-    key: String,
-}
-
-/// A key whose owner has proved that it holds the private half.
-pub(crate) struct Applicant(rcgen::PublicKey);
-
-pub(crate) fn new_key() -> anyhow::Result<String> {
-    Ok(KeyPair::generate()?.serialize_pem())
+    pub certificate: String,
+    key: Zeroizing<String>,
 }
 
 /// A certificate signing request, as DER.
@@ -72,14 +61,26 @@ pub(super) fn der_of(pem: &str) -> anyhow::Result<CertificateDer<'static>> {
     CertificateDer::from_pem_slice(pem.as_bytes()).context("a certificate is damaged")
 }
 
-impl Identity {
-    pub fn ca_fingerprint(&self) -> anyhow::Result<[u8; 32]> {
-        Ok(sha256(&der_of(&self.ca)?))
-    }
+pub(crate) fn fingerprint(pem: &str) -> anyhow::Result<[u8; 32]> {
+    Ok(sha256(&der_of(pem)?))
+}
 
-    pub fn authority(&self) -> Option<Authority> {
-        Some(Authority { certificate: self.ca.clone(), key: self.ca_key.clone()? })
-    }
+pub(crate) fn validity_of(pem: &str) -> anyhow::Result<Validity> {
+    let der = der_of(pem)?;
+    let (_, certificate) = x509_parser::parse_x509_certificate(&der)?;
+    let names = certificate.subject_alternative_name()?.context("a certificate has no names")?;
+    let ip = names.value.general_names.iter().find_map(|name| {
+        let GeneralName::IPAddress(bytes) = *name else { return None };
+        let short = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+        short.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+    });
+    Ok(Validity { until: WallTime(certificate.validity().not_after.timestamp() * 1000), ip })
+}
+
+/// The key of a signing request, whose signature proves that its sender has the private half.
+pub(crate) fn key_of_request(request: &[u8]) -> Result<Bytes, rcgen::Error> {
+    let request = CertificateSigningRequestParams::from_der(&request.into())?;
+    Ok(request.public_key.subject_public_key_info().into())
 }
 
 impl Authority {
@@ -89,58 +90,38 @@ impl Authority {
         params.distinguished_name.push(DnType::CommonName, "Berth cluster CA");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+        Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem().into() })
     }
 
-    /// The identity of a node whose private key is at hand.
-    pub fn identity(&self, key: String, peer: Peer, ip: IpAddr) -> anyhow::Result<Identity> {
-        let grant = self.grant(&Applicant::of(&request_for(&key)?)?, peer, ip)?;
-        Ok(grant.with_key(key))
+    pub fn pack(&self) -> Plain {
+        [self.certificate.as_bytes(), b"\0", self.key.as_bytes()].concat().into()
     }
 
-    pub fn grant(&self, applicant: &Applicant, peer: Peer, ip: IpAddr) -> anyhow::Result<Grant> {
+    pub fn unpack(bytes: &[u8]) -> anyhow::Result<Self> {
+        let (certificate, key) =
+            str::from_utf8(bytes)?.split_once('\0').context("the CA has no key")?;
+        Ok(Self { certificate: certificate.to_owned(), key: key.to_owned().into() })
+    }
+
+    /// As PEM.
+    pub fn certify(
+        &self,
+        Certification { peer, key, validity }: &Certification,
+    ) -> anyhow::Result<String> {
         let mut params = CertificateParams::new([node_name(peer.id)])?;
         params.distinguished_name.push(DnType::CommonName, format!("Berth node {}", peer.id));
-        // A node chooses its own address, so a worker with it in its certificate could pass for
-        // the API at a server's.
-        if peer.is_server {
-            let name = SanType::DnsName(SERVER_NAME.try_into()?);
-            params.subject_alt_names.extend([name, SanType::IpAddress(ip)]);
-        }
+        let server_name = SanType::DnsName(SERVER_NAME.try_into()?);
+        params.subject_alt_names.extend(peer.is_server.then_some(server_name));
+        params.subject_alt_names.extend(validity.ip.map(SanType::IpAddress));
+        params.serial_number = Some(random::<16>().to_vec().into());
+        let since_1970 = Duration::from_millis(validity.until.0.try_into()?);
+        params.not_after = rcgen::date_time_ymd(1970, 1, 1) + since_1970;
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?;
-        Ok(Grant {
-            certificate: params.signed_by(&applicant.0, &issuer)?.pem(),
-            ca: self.certificate.clone(),
-            ca_key: peer.is_server.then(|| self.key.clone()),
-        })
-    }
-}
-
-/// An [`Identity`], less the key that only its node has.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Grant {
-    certificate: String,
-    ca: String,
-    ca_key: Option<String>,
-}
-
-impl Grant {
-    pub fn with_key(self, key: String) -> Identity {
-        Identity { key, certificate: self.certificate, ca: self.ca, ca_key: self.ca_key }
-    }
-}
-
-impl Applicant {
-    pub fn of(request: &[u8]) -> Result<Self, rcgen::Error> {
-        CertificateSigningRequestParams::from_der(&request.into()).map(|csr| Self(csr.public_key))
-    }
-
-    pub fn fingerprint(&self) -> KeyFingerprint {
-        KeyFingerprint(sha256(&self.0.subject_public_key_info()))
+        Ok(params.signed_by(&SubjectPublicKeyInfo::from_der(key)?, &issuer)?.pem())
     }
 }
 
@@ -149,23 +130,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_request_cannot_choose_its_names_and_only_a_server_gets_the_ca_key() {
-        let authority = Authority::generate().unwrap();
+    fn a_certificate_says_what_the_cluster_chose_and_not_what_was_asked() {
+        let authority = Authority::unpack(&Authority::generate().unwrap().pack()).unwrap();
         let greedy = CertificateParams::new([SERVER_NAME.to_owned(), node_name(NodeId(1))]);
         let request = greedy.unwrap().serialize_request(&KeyPair::generate().unwrap()).unwrap();
-        let applicant = Applicant::of(request.der()).unwrap();
-        for is_server in [false, true] {
-            let peer = Peer { id: NodeId(7), is_server };
-            let grant = authority.grant(&applicant, peer, [127, 0, 0, 1].into()).unwrap();
-            assert_eq!(peer_of(&der_of(&grant.certificate).unwrap()), Some(peer));
-            assert_eq!(grant.ca_key.is_some(), is_server);
+        let key = key_of_request(request.der()).unwrap();
+        for ip in [None, "10.0.0.1".parse().ok(), "fd00::1".parse().ok()] {
+            let peer = Peer { id: NodeId(7), is_server: ip.is_some() };
+            let validity = Validity { until: WallTime(1_800_000_000_000), ip };
+            let pem =
+                authority.certify(&Certification { peer, key: key.clone(), validity }).unwrap();
+            assert_eq!(peer_of(&der_of(&pem).unwrap()), Some(peer));
+            assert_eq!(validity_of(&pem).unwrap(), validity);
         }
     }
 
     #[test]
     fn a_request_that_its_key_did_not_sign_is_refused() {
-        let mut request = request_for(&new_key().unwrap()).unwrap();
+        let mut request = request_for(&KeyPair::generate().unwrap().serialize_pem()).unwrap();
         *request.last_mut().unwrap() ^= 1;
-        assert!(Applicant::of(&request).is_err());
+        assert!(key_of_request(&request).is_err());
     }
 }

@@ -1,6 +1,8 @@
-//! Who a node or a client is: tokens, and the certificates of the cluster's CA.
+//! Who a node or a client is: tokens, keys, and the certificates of the cluster's CA.
 
 mod certificate;
+mod cipher;
+pub(crate) mod keys;
 pub(crate) mod tls;
 mod token;
 
@@ -11,8 +13,12 @@ use ring::digest::{SHA256, digest};
 use ring::rand::{SecureRandom, SystemRandom};
 
 pub(crate) use certificate::{
-    Applicant, Authority, Grant, Identity, new_key, node_name, peer_of, request_for,
+    Authority, fingerprint, key_of_request, node_name, peer_of, request_for, validity_of,
 };
+pub(crate) use cipher::Boxes;
+pub(crate) use keys::OwnKeys;
+pub use keys::RootKey;
+pub(crate) use tls::Identity;
 pub use token::{InvalidJoinToken, JoinToken};
 
 /// In every server's certificate and in no other. Clients verify it whatever address they dial.

@@ -1,15 +1,20 @@
 //! TLS 1.3 settings. Nothing here trusts any CA but the cluster's own.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
-use anyhow::Context;
+use rustls::sign::CertifiedKey;
+use zeroize::Zeroizing;
+
+use anyhow::{Context, ensure};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{Resumption, WebPkiServerVerifier};
+use rustls::client::{ResolvesClientCert, Resumption, WebPkiServerVerifier};
 use rustls::crypto::{CryptoProvider, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
-use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::server::{
+    ClientHello, NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier,
+};
 use rustls::version::TLS13;
 use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, PeerIncompatible,
@@ -17,48 +22,103 @@ use rustls::{
 };
 
 use super::certificate::der_of;
-use super::{Identity, SERVER_NAME, sha256};
+use super::{SERVER_NAME, peer_of, sha256};
+
+/// What a node proves itself with, and whom it trusts. A renewal reaches every clone, and every
+/// setting that was made from one.
+#[derive(Clone)]
+pub(crate) struct Identity {
+    /// Both are PEM.
+    pub key: Zeroizing<String>,
+    pub ca: String,
+    shown: Arc<Shown>,
+}
+
+/// The chain includes the CA, because a joiner knows only its fingerprint.
+#[derive(Debug)]
+struct Shown(RwLock<Arc<CertifiedKey>>);
 
 impl Identity {
-    /// For accepting other nodes, which must show a certificate.
-    pub fn accept_nodes(&self) -> anyhow::Result<ServerConfig> {
-        let roots = roots(der_of(&self.ca)?)?;
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider()).build()?;
-        self.server(verifier, vec![der_of(&self.certificate)?])
+    pub fn new(key: Zeroizing<String>, certificate: &str, ca: String) -> anyhow::Result<Self> {
+        let shown = Arc::new(Shown(RwLock::new(certified(&key, certificate, &ca)?)));
+        Ok(Self { key, ca, shown })
     }
 
-    /// For the API. The chain includes the CA, because a joiner knows only its fingerprint.
+    /// It must be the CA's, in date, and for the same key and node.
+    pub fn renew(&self, certificate: &str) -> anyhow::Result<()> {
+        let new = certified(&self.key, certificate, &self.ca)?;
+        self.verifier()?.verify_client_cert(&new.cert[0], &[], UnixTime::now())?;
+        ensure!(
+            peer_of(&new.cert[0]) == peer_of(&self.shown.get().cert[0]),
+            "it is another node's"
+        );
+        *self.shown.0.write().unwrap_or_else(PoisonError::into_inner) = new;
+        Ok(())
+    }
+
+    /// For accepting other nodes, which must show a certificate.
+    pub fn accept_nodes(&self) -> anyhow::Result<ServerConfig> {
+        self.server(self.verifier()?)
+    }
+
+    /// For the API.
     pub fn accept_clients(&self) -> anyhow::Result<ServerConfig> {
-        let chain = vec![der_of(&self.certificate)?, der_of(&self.ca)?];
-        self.server(WebPkiClientVerifier::no_client_auth(), chain)
+        self.server(WebPkiClientVerifier::no_client_auth())
     }
 
     pub fn dial_nodes(&self) -> anyhow::Result<ClientConfig> {
         let mut config = client()?
             .with_root_certificates(roots(der_of(&self.ca)?)?)
-            .with_client_auth_cert(vec![der_of(&self.certificate)?], self.private_key()?)?;
+            .with_client_cert_resolver(self.shown.clone());
         config.resumption = Resumption::disabled();
         Ok(config)
     }
 
-    fn server(
-        &self,
-        verifier: Arc<dyn ClientCertVerifier>,
-        chain: Vec<CertificateDer<'static>>,
-    ) -> anyhow::Result<ServerConfig> {
+    fn verifier(&self) -> anyhow::Result<Arc<dyn ClientCertVerifier>> {
+        let roots = roots(der_of(&self.ca)?)?;
+        Ok(WebPkiClientVerifier::builder_with_provider(roots, provider()).build()?)
+    }
+
+    fn server(&self, verifier: Arc<dyn ClientCertVerifier>) -> anyhow::Result<ServerConfig> {
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(verifier)
-            .with_single_cert(chain, self.private_key()?)?;
+            .with_cert_resolver(self.shown.clone());
         // Without resumption, every connection shows its certificate afresh.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
         Ok(config)
     }
+}
 
-    fn private_key(&self) -> anyhow::Result<PrivateKeyDer<'static>> {
-        PrivateKeyDer::from_pem_slice(self.key.as_bytes()).ok().context("the node's key is damaged")
+impl Shown {
+    fn get(&self) -> Arc<CertifiedKey> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
+}
+
+impl ResolvesServerCert for Shown {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        Some(self.get())
+    }
+}
+
+impl ResolvesClientCert for Shown {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        Some(self.get())
+    }
+
+    fn has_certs(&self) -> bool {
+        true
+    }
+}
+
+fn certified(key: &str, certificate: &str, ca: &str) -> anyhow::Result<Arc<CertifiedKey>> {
+    let key =
+        PrivateKeyDer::from_pem_slice(key.as_bytes()).ok().context("the node's key is damaged")?;
+    let certified =
+        CertifiedKey::from_der(vec![der_of(certificate)?, der_of(ca)?], key, &provider());
+    Ok(Arc::new(certified.context("the node's certificate is not for its key")?))
 }
 
 /// For a joiner: it accepts a server, and no other node, of the CA with this fingerprint.

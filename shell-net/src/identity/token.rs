@@ -7,9 +7,11 @@ use std::str::FromStr;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use berth_core::membership::join_token_id;
+use berth_core::name::Name;
 use serde::{Deserialize, Serialize};
 
-use super::sha256;
+use super::{hash_token, sha256};
 
 const PREFIX: &str = "berth-join-";
 const VERSION: u32 = 1;
@@ -32,6 +34,13 @@ pub enum InvalidJoinToken {
     UnknownVersion(u32),
     #[error("the join token is truncated or mistyped: copy the whole line again")]
     Damaged,
+}
+
+impl JoinToken {
+    /// What it is listed and revoked by.
+    pub fn id(&self) -> Name {
+        join_token_id(hash_token(&self.secret))
+    }
 }
 
 impl fmt::Display for JoinToken {

@@ -14,8 +14,7 @@ use crate::api::ErrorBody;
 use crate::identity::JoinToken;
 use crate::identity::tls::dial_by_fingerprint;
 
-/// No round of the servers begins after this long.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 const ROUND_PAUSE: Duration = Duration::from_millis(250);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -31,9 +30,11 @@ enum Answer {
     Refused(String),
 }
 
+/// No second round of the servers begins after `patience`.
 pub(crate) async fn apply(
     token: &JoinToken,
     application: &Application,
+    patience: Duration,
 ) -> anyhow::Result<Admission> {
     let client = reqwest::Client::builder()
         .use_preconfigured_tls(dial_by_fingerprint(token.ca_fingerprint)?)
@@ -44,7 +45,7 @@ pub(crate) async fn apply(
         .build()?;
     let began = Instant::now();
     let mut failures = BTreeMap::new();
-    while began.elapsed() < PATIENCE {
+    loop {
         for &server in &token.servers {
             match ask(&client, server, token, application).await {
                 Ok(Answer::Admitted(body)) => return Ok(Admission::decode(&body)?),
@@ -54,6 +55,9 @@ pub(crate) async fn apply(
         }
         if let Some(server) = token.servers.first().filter(|_| failures.values().all(is_stranger)) {
             bail!("{server} is not a server of the cluster that made this join token");
+        }
+        if began.elapsed() >= patience {
+            break;
         }
         tokio::time::sleep(ROUND_PAUSE).await;
     }

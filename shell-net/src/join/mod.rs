@@ -7,23 +7,20 @@ mod apply;
 mod tests;
 
 use berth_core::format::Format;
-use berth_core::membership::{Directory, NodeId, Profile, Roles};
-use berth_core::name::NodeName;
+use berth_core::membership::{Directory, Newcomer, NodeId};
+
 use serde::{Deserialize, Serialize};
 
-pub(crate) use admit::router;
+pub(crate) use admit::admit;
 pub use apply::NoServerAnswered;
-pub(crate) use apply::apply;
+pub(crate) use apply::{PATIENCE, apply};
 
-use crate::identity::Grant;
-
-const PATH: &str = "/v1/join";
+pub(crate) const PATH: &str = "/v1/join";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Application {
-    pub name: NodeName,
-    pub roles: Roles,
-    pub profile: Profile,
+    pub node: Newcomer,
+    pub returning: Option<NodeId>,
     /// A certificate signing request. Its signature is what keeps a used token from serving anyone
     /// who merely knows the public key.
     pub request: Vec<u8>,
@@ -32,7 +29,10 @@ pub(crate) struct Application {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Admission {
     pub id: NodeId,
-    pub grant: Grant,
+    /// Both are PEM.
+    pub certificate: String,
+    pub ca: String,
+    pub root_key: [u8; 32],
     pub directory: Directory,
 }
 

@@ -1,13 +1,13 @@
 use std::net::{SocketAddr, TcpListener};
 
-use berth_core::membership::{FOUNDER, NodeId, Roles};
+use berth_core::membership::{FOUNDER, Mode, NewJoinToken, Newcomer, NodeId, Roles};
 use berth_core::node::Peer;
 use berth_core::request::{Change, Reply, Request, RequestId};
 
-use super::{Admission, Application, apply, router};
-use crate::https;
-use crate::identity::{Authority, JoinToken, hash_token, new_key, request_for};
+use super::{Admission, Application, PATIENCE, apply};
+use crate::identity::{Authority, JoinToken, OwnKeys, hash_token, request_for, validity_of};
 use crate::node::testing::{founded_by, identity, profile};
+use crate::{api, https};
 
 const SERVER: Peer = Peer { id: FOUNDER, is_server: true };
 
@@ -15,7 +15,7 @@ const SERVER: Peer = Peer { id: FOUNDER, is_server: true };
 async fn cluster(shown: Peer) -> JoinToken {
     let authority = Authority::generate().unwrap();
     let handle = founded_by(&authority, "admin").await;
-    let change = Change::CreateJoinToken(hash_token("secret"));
+    let change = Change::CreateJoinToken(NewJoinToken::new(hash_token("secret")));
     let made = handle.call(hash_token("admin"), Request::Change { id: RequestId(1), change }).await;
     assert!(matches!(made, Reply::Changed { result: Ok(_), .. }));
 
@@ -24,32 +24,32 @@ async fn cluster(shown: Peer) -> JoinToken {
     let token =
         JoinToken { servers, ca_fingerprint: handle.ca_fingerprint(), secret: "secret".into() };
     let shown = identity(&authority, shown);
-    tokio::spawn(https::serve(listener, &shown, router(handle, authority)).unwrap());
+    tokio::spawn(https::serve(listener, &shown, api::router(handle)).unwrap());
     token
 }
 
-async fn join(token: &JoinToken, name: &str, key: &str) -> Result<Admission, String> {
-    let application = Application {
-        name: name.parse().unwrap(),
-        roles: Roles { server: false, worker: true, ingress: false },
-        profile: profile(),
-        request: request_for(key).unwrap(),
-    };
-    apply(token, &application).await.map_err(|error| format!("{error:#}"))
+async fn join(token: &JoinToken, name: &str, key: &OwnKeys) -> Result<Admission, String> {
+    let (name, keys) = (name.parse().unwrap(), key.public().unwrap());
+    let roles = Roles { server: false, worker: true, ingress: false };
+    let node = Newcomer { name, roles, mode: Mode::Full, keys, profile: profile() };
+    let request = request_for(&key.tls).unwrap();
+    apply(token, &Application { node, returning: None, request }, PATIENCE)
+        .await
+        .map_err(|error| format!("{error:#}"))
 }
 
 async fn refusal(token: &JoinToken, name: &str) -> String {
-    join(token, name, &new_key().unwrap()).await.err().expect("it was admitted")
+    join(token, name, &OwnKeys::generate().unwrap()).await.err().expect("it was admitted")
 }
 
 #[tokio::test]
 async fn a_token_admits_one_key_as_often_as_it_asks() {
-    let (token, key) = (cluster(SERVER).await, new_key().unwrap());
+    let (token, key) = (cluster(SERVER).await, OwnKeys::generate().unwrap());
     for _ in 0..2 {
         let admission = join(&token, "n2", &key).await.unwrap();
         assert_eq!(admission.id, NodeId(2));
         assert!(admission.directory.servers.contains_key(&FOUNDER));
-        assert!(admission.grant.with_key(key.clone()).ca_key.is_none());
+        assert_eq!(validity_of(&admission.certificate).unwrap().ip, None);
     }
     assert!(refusal(&token, "n2").await.contains("another node has used this join token"));
 }
@@ -58,7 +58,7 @@ async fn a_token_admits_one_key_as_often_as_it_asks() {
 async fn a_refused_join_does_not_use_up_the_token() {
     let token = cluster(SERVER).await;
     assert!(refusal(&token, "n1").await.contains("already a member"));
-    assert!(join(&token, "n2", &new_key().unwrap()).await.is_ok());
+    assert!(join(&token, "n2", &OwnKeys::generate().unwrap()).await.is_ok());
 }
 
 #[tokio::test]
@@ -66,7 +66,7 @@ async fn neither_a_wrong_secret_nor_the_admin_token_admits_a_node() {
     let token = cluster(SERVER).await;
     for secret in ["guess", "admin"] {
         let token = JoinToken { secret: secret.into(), ..token.clone() };
-        assert!(refusal(&token, "n2").await.contains("unknown or has expired"));
+        assert!(refusal(&token, "n2").await.contains("unknown, revoked"));
     }
 }
 
@@ -86,5 +86,5 @@ async fn a_server_that_is_down_is_passed_over() {
     let down = tokio::net::TcpSocket::new_v4().unwrap();
     down.bind(SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
     token.servers.insert(0, down.local_addr().unwrap());
-    assert!(join(&token, "n2", &new_key().unwrap()).await.is_ok());
+    assert!(join(&token, "n2", &OwnKeys::generate().unwrap()).await.is_ok());
 }

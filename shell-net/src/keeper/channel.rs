@@ -20,7 +20,8 @@ const MAX_FILES: usize = 4;
 const MAX_MESSAGE_BYTES: usize = 2048;
 pub(super) const MAX_CAUSE_CHARS: usize = MAX_MESSAGE_BYTES / 4 - 8;
 
-pub(super) struct Channel(pub OwnedFd);
+#[derive(Serialize, Deserialize)]
+pub(super) struct Channel(#[serde(with = "super::carried")] pub OwnedFd);
 
 pub(super) struct Received {
     pub bytes: Vec<u8>,

@@ -5,21 +5,29 @@
 //!                    /mounts/    those with an absolute one, which only its trees see there
 //! ```
 //!
-//! No file of the machine is changed, so two revisions can run side by side.
+//! No file of the machine is changed, so two revisions can run side by side. If either directory
+//! has a secret, it is in memory instead, under the path that `EPOCH/memory` gives.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use berth_core::keys::Plain;
 use berth_core::monitor::Epoch;
+use berth_core::name::Name;
 use berth_core::workload;
 use tempfile::NamedTempFile;
 
 use super::account::Account;
 
 const INSTANCES: &str = "instances";
+const OWN: &str = "files";
+const MOUNTS: &str = "mounts";
+const MEMORY: &str = "memory";
+const TMPFS: &str = "/dev/shm";
 /// A mount needs a file to cover. This text is how one that was made for the purpose is known.
 const PLACEHOLDER: &[u8] = b"# Berth mounts a file here, which only its instance sees.\n";
 /// Another node of this machine may remove a placeholder in the moment before it is locked.
@@ -46,7 +54,7 @@ impl Files {
     }
 
     pub fn own_directory(&self) -> PathBuf {
-        self.root.join("files")
+        self.part(OWN)
     }
 
     /// Where the file that a template has at `path` is kept.
@@ -63,15 +71,26 @@ impl Files {
     }
 
     /// Each is replaced whole. None is synced, because all are written again after a power cut.
-    pub fn write(&self, files: &[workload::File]) -> anyhow::Result<()> {
-        let make = || {
+    pub fn write(
+        &self,
+        files: &[workload::File],
+        secrets: &BTreeMap<Name, Plain>,
+    ) -> anyhow::Result<()> {
+        let make = |part, mode| {
+            let is_in_it = |file: &&workload::File| file.path.starts_with('/') == (part == MOUNTS);
             self.make_root()?;
-            make_directories(&self.own_directory(), 0o755)?;
-            make_directories(&self.mounts(), 0o700)
+            match files.iter().filter(is_in_it).any(|file| file.secret.is_some()) {
+                true => make_directories(&self.make_memory()?.join(part), mode),
+                false => make_directories(&self.root.join(part), mode),
+            }
         };
-        make().with_context(|| format!("cannot make {}", self.root.display()))?;
+        make(OWN, 0o755)
+            .and_then(|()| make(MOUNTS, 0o700))
+            .with_context(|| format!("cannot make {}", self.root.display()))?;
         files.iter().try_for_each(|file| {
-            self.write_one(file).with_context(|| format!("cannot write the file {}", file.path))
+            let content = file.secret.as_ref().map_or(&file.content[..], |name| &secrets[name]);
+            self.write_one(file, content)
+                .with_context(|| format!("cannot write the file {}", file.path))
         })
     }
 
@@ -106,15 +125,16 @@ impl Files {
                 fs::remove_file(path).ok();
             }
         }
+        self.remove_secrets()?;
         match fs::remove_dir_all(&self.root) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             other => other,
         }
     }
 
-    fn write_one(&self, file: &workload::File) -> anyhow::Result<()> {
+    fn write_one(&self, file: &workload::File, content: &[u8]) -> anyhow::Result<()> {
         let copy = self.copy_of(Path::new(&file.path));
-        let draft = draft(&copy, &file.content)?;
+        let draft = draft(&copy, content)?;
         if let Some(owner) = &file.owner {
             let Account { user, group, .. } = Account::look_up(owner)?;
             rustix::fs::fchown(&draft, Some(user), Some(group))
@@ -128,7 +148,33 @@ impl Files {
     }
 
     fn mounts(&self) -> PathBuf {
-        self.root.join("mounts")
+        self.part(MOUNTS)
+    }
+
+    fn part(&self, name: &str) -> PathBuf {
+        let in_memory = self.memory().map(|memory| memory.join(name)).filter(|part| part.exists());
+        in_memory.unwrap_or_else(|| self.root.join(name))
+    }
+
+    /// After a reboot, anyone may have made a directory of the same name.
+    fn memory(&self) -> Option<PathBuf> {
+        let path = PathBuf::from(fs::read_to_string(self.root.join(MEMORY)).ok()?);
+        let found = path.symlink_metadata().ok()?;
+        (found.is_dir() && found.uid() == rustix::process::geteuid().as_raw()).then_some(path)
+    }
+
+    fn make_memory(&self) -> io::Result<PathBuf> {
+        if let Some(memory) = self.memory() {
+            return Ok(memory);
+        }
+        let memory = tempfile::Builder::new().prefix("berth-").tempdir_in(TMPFS)?;
+        fs::set_permissions(&memory, Permissions::from_mode(0o711))?;
+        fs::write(self.root.join(MEMORY), memory.path().as_os_str().as_encoded_bytes())?;
+        Ok(memory.keep())
+    }
+
+    pub fn remove_secrets(&self) -> io::Result<()> {
+        self.memory().map_or(Ok(()), fs::remove_dir_all)
     }
 
     pub fn absolute_paths(&self) -> io::Result<Vec<PathBuf>> {

@@ -16,10 +16,11 @@ use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 use rustix::net::UCred;
 use rustix::process::{self, Flock, FlockType, Pid, PidfdFlags, Signal};
+use serde::{Deserialize, Serialize};
 
-use super::SHUTDOWN_GRACE;
 use super::channel::Channel;
 use super::exec::Target;
+use super::{Files, SHUTDOWN_GRACE};
 
 const LOCK: &str = "keeper.lock";
 const PID: &str = "keeper.pid";
@@ -32,6 +33,12 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Stops the keeper of `dir`, if it has one, with all that it runs, and waits until it is gone.
 /// Stop the node first, or it will start another.
 pub fn shut_down(dir: &Path) -> anyhow::Result<()> {
+    stop(dir)?;
+    let mut epochs = Files::epochs(dir).into_iter();
+    Ok(epochs.try_for_each(|epoch| Files::of(dir, epoch).remove_secrets())?)
+}
+
+fn stop(dir: &Path) -> anyhow::Result<()> {
     let found = find(dir).with_context(|| format!("cannot find the keeper of {}", dir.display()));
     let Some(keeper) = found? else { return Ok(()) };
     let steps = [
@@ -52,11 +59,27 @@ pub fn shut_down(dir: &Path) -> anyhow::Result<()> {
     bail!("the keeper of {} is still there after SIGKILL", dir.display())
 }
 
+/// What the node asks for at the door. One open file comes with it.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Knock {
+    Exec(Target),
+    /// With the versions of the keeper's state that the node's binary reads.
+    Upgrade(Vec<u8>),
+}
+
+impl Format for Knock {
+    const NAME: &'static str = "request to the keeper";
+    const VERSION: u8 = 1;
+}
+
+#[derive(Serialize, Deserialize)]
 pub(super) struct Home {
     dir: PathBuf,
+    #[serde(with = "super::carried")]
     listener: UnixListener,
     door: Channel,
     /// A POSIX lock: no child inherits it, and anyone can ask who holds it.
+    #[serde(with = "super::carried")]
     _lock: File,
 }
 
@@ -92,12 +115,17 @@ impl Home {
         self.door.as_fd()
     }
 
-    /// The channel of an exec that this same user asks for.
-    pub fn answer_door(&self) -> Option<(Target, Channel)> {
-        let mut knock = self.door.receive().ok()?;
-        let node = Channel(knock.files.pop().filter(|_| knock.sender.is_some_and(is_us))?);
-        let target = Target::decode(&knock.bytes);
-        Some((target.map_err(|error| node.report_failure(&error.into())).ok()?, node))
+    /// What this same user asks for.
+    pub fn answer_door(&self) -> Option<(Knock, OwnedFd)> {
+        let mut received = self.door.receive().ok()?;
+        let file = received.files.pop().filter(|_| received.sender.is_some_and(is_us))?;
+        match Knock::decode(&received.bytes) {
+            Ok(knock) => Some((knock, file)),
+            Err(error) => {
+                Channel(file).report_failure(&error.into());
+                None
+            }
+        }
     }
 
     pub fn leave(self) {
@@ -110,6 +138,12 @@ impl Home {
 /// A socket's address holds only 107 bytes, so it goes through the open directory.
 pub(super) fn socket_path(dir: &File) -> PathBuf {
     format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd()).into()
+}
+
+pub(super) fn knock(dir: &Path, knock: &Knock, file: BorrowedFd) -> io::Result<()> {
+    let door = UnixDatagram::unbound()?;
+    door.connect(door_path(&File::open(dir)?))?;
+    Channel(door.into()).send(&knock.encode(), &[file])
 }
 
 pub(super) fn door_path(dir: &File) -> PathBuf {

@@ -70,11 +70,10 @@ fn take_job<'a>(
     let [launch, cgroup, stdout, stderr] = files.map_err(|_| anyhow!("too many open files"))?;
 
     let (launch, cleans): (Launch, bool) = postcard::from_bytes(&unpack(launch)?)?;
-    let own = launch.has_files.then(|| Files::of(dir, launch.tree.epoch));
     let setting = match launch.tree.part {
         Part::MachineAction => Some(Setting::of_operator(&launch)),
         _ if driver::is_driven(&launch) && !driver::needs_setting(&launch) => None,
-        _ => Some(Setting::new(&launch, own.as_ref(), Membership::receive(Channel(cgroup))?)?),
+        _ => Some(Setting::new(&launch, dir, Membership::receive(Channel(cgroup))?)?),
     };
     Ok((Job { launch, cleans, dir, setting, output: [stdout, stderr] }, signals))
 }

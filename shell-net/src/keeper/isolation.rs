@@ -19,7 +19,17 @@ pub fn has_namespaces() -> bool {
     Isolation::best() != Isolation::Session
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[derive(
+    serde::Serialize,
+    serde::Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
 pub(super) enum Isolation {
     Namespaces,
     /// The same, inside a user namespace in which the user is still itself.

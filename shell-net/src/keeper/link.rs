@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -21,6 +22,7 @@ use tokio_util::codec::{FramedRead, FramedWrite};
 
 use super::connection::codec;
 use super::isolation::{self, Isolation};
+use super::succession::Heir;
 use super::{home, setting, sys};
 
 /// A keeper that is this far behind is connected to afresh.
@@ -93,6 +95,9 @@ async fn maintain(dir: PathBuf, equipment: Equipment, inputs: Sender<Input>, ord
                 continue;
             }
         };
+        if let Err(error) = offer_binary(&dir) {
+            tracing::warn!("cannot offer the keeper this binary: {error}");
+        }
         if let Err(error) = converse(stream, &inputs, &orders).await {
             tracing::warn!("lost the keeper: {error:#}");
         }
@@ -106,6 +111,12 @@ async fn maintain(dir: PathBuf, equipment: Equipment, inputs: Sender<Input>, ord
         }
         sleep(CONNECT_INTERVAL).await;
     }
+}
+
+/// A keeper that runs another becomes this one, and the connection is then made again.
+fn offer_binary(dir: &Path) -> io::Result<()> {
+    let (binary, reads) = Heir::offer()?;
+    home::knock(dir, &home::Knock::Upgrade(reads), binary.as_fd())
 }
 
 async fn converse(

@@ -25,8 +25,10 @@ mod init;
 mod isolation;
 mod link;
 mod record;
+mod secrets;
 mod setting;
 mod spawner;
+mod succession;
 #[allow(unsafe_code)]
 mod sys;
 mod trees;
@@ -54,11 +56,15 @@ pub use home::shut_down;
 pub use isolation::has_namespaces;
 pub use link::{Equipment, Link};
 pub(crate) use record::{directory as record_directory, name as record_name};
+pub(crate) use secrets::as_variable;
 pub(crate) use setting::{inherited_environment, no_such_program, working_directory};
+pub(crate) use sys::carried;
 
 use crate::clock;
+use channel::Channel;
 use connection::Connection;
-use home::Home;
+use home::{Home, Knock};
+use succession::{Estate, Heir, Sentry};
 use sys::{SelfKill, Signals};
 use trees::Trees;
 use watchdog::Watchdog;
@@ -69,30 +75,15 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 /// Runs the keeper of the node in `dir` until it has nothing left to keep. It takes over the
 /// process: call it on the main thread, with no other thread running and no file open.
 pub fn run(dir: &Path) -> anyhow::Result<()> {
-    sys::close_files(&[])?;
-    rustix::thread::set_name(c"berth-keeper")?;
-    let signals = Signals::block()?;
-    let home = Home::claim(dir)?;
-    let mut keeper = Keeper::new(clock::now().monotonic);
-    let mut trees = Trees::new(dir).context("cannot prepare to start processes")?;
-    for launch in record::inherit(dir)? {
-        keeper.inherit(launch.tree, launch.fenced || launch.promotable);
-        trees.inherit(launch);
-    }
-    let watchdog = Equipment::given().watchdog.map(|path| Watchdog::arm(&path)).transpose()?;
-    watchdog.iter().for_each(|_| keeper.feed_watchdog());
-    let mut shell = Shell {
-        keeper,
-        trees,
-        watchdog,
-        node: None,
-        self_kill: SelfKill::new().context("cannot create the keeper's timer")?,
-        alarm: rustix::time::timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)?,
-        inputs: VecDeque::new(),
-        signals,
-        home,
+    let mut shell = match Estate::inherit()? {
+        Some(estate) => Shell::resume(dir, estate)?,
+        None => Shell::begin(dir)?,
     };
     while shell.decide()? {
+        if let Some((heir, sentry, trees)) = shell.make_way() {
+            let Shell { keeper, watchdog, home, .. } = shell;
+            return Estate { keeper, trees, watchdog, home, sentry }.leave_to(&heir);
+        }
         shell.wait()?;
     }
     shell.watchdog.into_iter().for_each(Watchdog::disarm);
@@ -111,6 +102,9 @@ struct Shell {
     watchdog: Option<Watchdog>,
     node: Option<Connection>,
     self_kill: SelfKill,
+    /// What that is set to.
+    kill_at: Option<Instant>,
+    heir: Option<Heir>,
     alarm: OwnedFd,
     inputs: VecDeque<Input>,
     signals: Signals,
@@ -129,6 +123,64 @@ enum Wake {
 }
 
 impl Shell {
+    fn begin(dir: &Path) -> anyhow::Result<Self> {
+        sys::close_files(&[])?;
+        let (signals, home) = (Signals::block()?, Home::claim(dir)?);
+        let mut keeper = Keeper::new(clock::now().monotonic);
+        let mut trees = Trees::new(dir).context("cannot prepare to start processes")?;
+        for launch in record::inherit(dir)? {
+            keeper.inherit(launch.tree, launch.fenced || launch.promotable);
+            trees.inherit(launch);
+        }
+        let watchdog = Equipment::given().watchdog.map(|path| Watchdog::arm(&path)).transpose()?;
+        watchdog.iter().for_each(|_| keeper.feed_watchdog());
+        Self::new(keeper, trees, watchdog, signals, home)
+    }
+
+    fn resume(
+        dir: &Path,
+        Estate { keeper, trees, watchdog, home, sentry }: Estate,
+    ) -> anyhow::Result<Self> {
+        let (signals, trees) = (Signals::block()?, Trees::resume(dir, trees)?);
+        let mut shell = Self::new(keeper, trees, watchdog, signals, home)?;
+        shell.inputs.push_back(Input::Detached);
+        // That sets the self-kill timer.
+        shell.decide()?;
+        drop(sentry);
+        shell.trees.reap(&mut shell.inputs);
+        Ok(shell)
+    }
+
+    fn new(
+        keeper: Keeper,
+        trees: Trees,
+        watchdog: Option<Watchdog>,
+        signals: Signals,
+        home: Home,
+    ) -> anyhow::Result<Self> {
+        rustix::thread::set_name(c"berth-keeper")?;
+        Ok(Self {
+            keeper,
+            trees,
+            watchdog,
+            node: None,
+            self_kill: SelfKill::new().context("cannot create the keeper's timer")?,
+            kill_at: None,
+            heir: None,
+            alarm: rustix::time::timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)?,
+            inputs: VecDeque::new(),
+            signals,
+            home,
+        })
+    }
+
+    /// An upgrade that cannot be made now is tried again at the next wake.
+    fn make_way(&mut self) -> Option<(Heir, Sentry, trees::Estate)> {
+        self.heir.as_ref().filter(|_| self.trees.is_at_rest())?;
+        let (sentry, trees) = (Sentry::post(self.kill_at).ok()?, self.trees.bequeath()?);
+        Some((self.heir.take()?, sentry, trees))
+    }
+
     /// Hands the core every input and carries out its effects. Returns whether to go on.
     fn decide(&mut self) -> io::Result<bool> {
         let mut effects = Vec::new();
@@ -146,7 +198,10 @@ impl Shell {
                     Effect::Extend(tree, until) => self.trees.extend(tree, until),
                     Effect::FeedWatchdog => self.watchdog.iter_mut().for_each(Watchdog::feed),
                     Effect::Forget(epoch) => self.trees.forget(epoch),
-                    Effect::SelfKillAt(at) => self.self_kill.set(once_at(at))?,
+                    Effect::SelfKillAt(at) => {
+                        self.self_kill.set(once_at(at))?;
+                        self.kill_at = at;
+                    }
                     Effect::Quit => return Ok(false),
                 }
             }
@@ -175,11 +230,15 @@ impl Shell {
                         self.inputs.push_back(Input::Attached);
                     }
                 }
-                Wake::Door => {
-                    if let Some((target, node)) = self.home.answer_door() {
-                        self.trees.enter(target.tree, &node);
+                Wake::Door => match self.home.answer_door() {
+                    Some((Knock::Exec(target), node)) => {
+                        self.trees.enter(target.tree, &Channel(node))
                     }
-                }
+                    Some((Knock::Upgrade(reads), binary)) => {
+                        self.heir = Heir::accept(binary, &reads)
+                    }
+                    None => {}
+                },
                 Wake::Spawner => self.trees.ask_spawner(),
                 Wake::Tree(tree) => self.trees.hear(tree, &mut self.inputs),
             }

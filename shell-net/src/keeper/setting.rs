@@ -17,7 +17,7 @@ use super::account::Account;
 use super::cgroup::Membership;
 use super::channel::{Channel, Report};
 use super::files::Files;
-use super::sys;
+use super::{secrets, sys};
 
 /// All that a keeper and its workloads get of the node's environment, with `LC_*`.
 const INHERITED: [&str; 9] =
@@ -68,16 +68,16 @@ pub(super) fn exit_of(status: WaitStatus) -> Exit {
 }
 
 impl Setting {
-    pub fn new(
-        launch: &Launch,
-        own: Option<&Files>,
-        cgroup: Membership,
-    ) -> anyhow::Result<Arc<Self>> {
+    pub fn new(launch: &Launch, node_dir: &Path, cgroup: Membership) -> anyhow::Result<Arc<Self>> {
+        let own = launch.has_files.then(|| Files::of(node_dir, launch.tree.epoch));
+        let own = own.as_ref();
         let account = launch.user.as_deref().map(Account::find).transpose()?;
         let mut env: BTreeMap<_, _> = inherited_environment().collect();
         let of_user = account.iter().flat_map(|account| account.env.clone());
         env.extend(of_user.map(|(name, value)| (name.into(), value)));
         env.extend(launch.env.iter().map(|(name, value)| (name.into(), value.into())));
+        let secrets = secrets::variables(launch, node_dir)?.into_iter();
+        env.extend(secrets.map(|(name, value)| (name.into(), value.into())));
         env.extend(own.map(|own| ("BERTH_FILES".into(), own.own_directory().into())));
         let account = account.filter(|account| !account.is_current());
         let directory = working_directory(launch.working_dir.as_deref(), own);

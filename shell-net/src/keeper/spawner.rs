@@ -15,7 +15,7 @@ use super::{init, sys};
 pub(super) struct Spawner {
     dir: PathBuf,
     /// What the node had, and what workloads get.
-    file_limit: Rlimit,
+    pub file_limit: Rlimit,
     channel: Channel,
     /// The inits' ends of their channels. One that is dropped tells the keeper that it failed.
     waiting: VecDeque<(Isolation, Channel)>,

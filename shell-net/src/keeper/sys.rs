@@ -121,6 +121,56 @@ pub(super) fn close_files(kept: &[BorrowedFd]) -> io::Result<()> {
     Ok(())
 }
 
+/// For serde's `with`: an open file, as a number that still stands for it after an exec.
+pub(crate) mod carried {
+    use rustix::io::{FdFlags, fcntl_setfd};
+    use serde::{Deserialize, Deserializer, Serializer, de, ser};
+
+    use super::*;
+
+    pub fn keep_open(file: BorrowedFd) -> io::Result<RawFd> {
+        fcntl_setfd(file, FdFlags::empty())?;
+        Ok(file.as_raw_fd())
+    }
+
+    /// For a number that `keep_open` gave before this program's exec.
+    pub fn claim(number: RawFd) -> io::Result<OwnedFd> {
+        // SAFETY: it touches no memory.
+        if check(unsafe { libc::fcntl(number, libc::F_GETFD) })? != 0 {
+            return Err(io::Error::other("the file has an owner"));
+        }
+        // SAFETY: it is open and has no owner, since every owned file is closed on exec.
+        let file = unsafe { OwnedFd::from_raw_fd(number) };
+        fcntl_setfd(&file, FdFlags::CLOEXEC)?;
+        Ok(file)
+    }
+
+    pub fn serialize<S: Serializer>(file: &impl AsFd, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_i32(keep_open(file.as_fd()).map_err(ser::Error::custom)?)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>, T: From<OwnedFd>>(
+        from: D,
+    ) -> Result<T, D::Error> {
+        claim(RawFd::deserialize(from)?).map(T::from).map_err(de::Error::custom)
+    }
+}
+
+/// For serde's `with`.
+pub(super) mod pid {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::Pid;
+
+    pub fn serialize<S: Serializer>(pid: &Option<Pid>, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_i32(Pid::as_raw(*pid))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Pid>, D::Error> {
+        i32::deserialize(from).map(Pid::from_raw)
+    }
+}
+
 pub(super) fn watch_file(file: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: it owns the descriptor, and nothing replaces it.
     Ok(unsafe { AsyncFd::register(file) }?)

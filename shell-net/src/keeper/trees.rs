@@ -14,14 +14,15 @@ use berth_core::keeper::{Exit, Input, Launch, Limits, Part, Place, TreeId};
 use berth_core::monitor::Epoch;
 use berth_core::time::Instant;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
+use serde::{Deserialize, Serialize};
 
-use super::cgroup::Cgroups;
+use super::cgroup::{self, Cgroups};
 use super::channel::{Channel, Report, Terms, pack};
 use super::driver;
 use super::isolation::Isolation;
 use super::setting::exit_of;
 use super::spawner::Spawner;
-use crate::logs::{Capture, Source, Stream};
+use crate::logs::{Capture, Pipe, Source, Stream};
 
 type Inputs = VecDeque<Input>;
 
@@ -35,6 +36,18 @@ pub(super) struct Trees {
     abandoned: BTreeMap<TreeId, Launch>,
 }
 
+/// What a keeper has of its trees after an exec.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Estate {
+    /// The soft one, as the node had it.
+    file_limit: Option<u64>,
+    pipes: Vec<Pipe>,
+    cgroups: cgroup::Estate,
+    trees: BTreeMap<TreeId, Tree>,
+    abandoned: BTreeMap<TreeId, Launch>,
+}
+
+#[derive(Serialize, Deserialize)]
 struct Tree {
     isolation: Isolation,
     channel: Channel,
@@ -43,7 +56,9 @@ struct Tree {
     /// Its driver is only to stop it. If that succeeds, this is how it ended.
     cleans: Option<Exit>,
     /// A child of the keeper, so the pid is safe to signal until it is reaped.
+    #[serde(with = "super::sys::pid")]
     init: Option<Pid>,
+    #[serde(with = "super::sys::pid")]
     workload: Option<Pid>,
     /// Whether a report is awaited. The last one is read only when the init is reaped.
     starting: bool,
@@ -53,18 +68,40 @@ struct Tree {
 
 impl Trees {
     pub fn new(dir: &Path) -> io::Result<Self> {
+        let file_limit = process::getrlimit(Resource::Nofile).current;
+        let (pipes, cgroups, trees, abandoned) = Default::default();
+        Self::resume(dir, Estate { file_limit, pipes, cgroups, trees, abandoned })
+    }
+
+    pub fn resume(
+        dir: &Path,
+        Estate { file_limit, pipes, cgroups, trees, abandoned }: Estate,
+    ) -> io::Result<Self> {
         let isolation = Isolation::given().unwrap_or_else(Isolation::best);
-        let limit = process::getrlimit(Resource::Nofile);
+        let maximum = process::getrlimit(Resource::Nofile).maximum;
         // A tree takes four files here, and the usual soft limit is 1,024.
-        process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
-        let spawner = Spawner::start(dir, limit)?;
-        Ok(Self {
-            isolation,
-            spawner,
-            capture: Capture::start(dir.into())?,
-            cgroups: Cgroups::start()?,
-            trees: BTreeMap::new(),
-            abandoned: BTreeMap::new(),
+        process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+        let spawner = Spawner::start(dir, Rlimit { current: file_limit, maximum })?;
+        let (capture, cgroups) = (Capture::start(dir.into(), pipes)?, Cgroups::start(cgroups)?);
+        Ok(Self { isolation, spawner, capture, cgroups, trees, abandoned })
+    }
+
+    /// Whether nothing is under way that an exec would lose.
+    pub fn is_at_rest(&self) -> bool {
+        self.starting().next().is_none() && self.cgroups.is_ready()
+    }
+
+    /// For trees that are at rest. `None`, with nothing changed, if the logs' disk does not answer.
+    pub fn bequeath(&mut self) -> Option<Estate> {
+        let (pipes, cgroups) = (self.capture.give_up()?, self.cgroups.bequeath());
+        let (trees, abandoned) =
+            (std::mem::take(&mut self.trees), std::mem::take(&mut self.abandoned));
+        Some(Estate {
+            file_limit: self.spawner.file_limit.current,
+            pipes,
+            cgroups,
+            trees,
+            abandoned,
         })
     }
 
@@ -101,7 +138,7 @@ impl Trees {
         self.trees.get_mut(&id).into_iter().for_each(|tree| tree.amend(|it| it.until = until));
     }
 
-    pub fn forget(&self, epoch: Epoch) {
+    pub fn forget(&mut self, epoch: Epoch) {
         self.cgroups.remove(epoch);
     }
 
@@ -141,7 +178,7 @@ impl Trees {
             };
             let sender = received.sender.map(|sender| sender.pid);
             match Report::decode(&received.bytes) {
-                Ok(Report::Ready) => tree.release(sender, &self.capture, &self.cgroups),
+                Ok(Report::Ready) => tree.release(sender, &self.capture, &mut self.cgroups),
                 Ok(Report::Forked) => tree.workload = sender,
                 Ok(Report::Started) => {
                     tree.starting = false;
@@ -283,7 +320,7 @@ impl Tree {
     }
 
     /// Lets the init start the workload.
-    fn release(&mut self, init: Option<Pid>, capture: &Capture, cgroups: &Cgroups) {
+    fn release(&mut self, init: Option<Pid>, capture: &Capture, cgroups: &mut Cgroups) {
         let (Some(init), Some(launch)) = (init, self.launch.take()) else { return };
         self.init = Some(init);
         self.launch = driver::is_driven(&launch).then(|| launch.clone());
@@ -293,7 +330,7 @@ impl Tree {
         }
     }
 
-    fn send(&self, launch: Launch, capture: &Capture, cgroups: &Cgroups) -> anyhow::Result<()> {
+    fn send(&self, launch: Launch, capture: &Capture, cgroups: &mut Cgroups) -> anyhow::Result<()> {
         let file = pack(&postcard::to_stdvec(&(&launch, self.cleans.is_some()))?)?;
         let Launch { tree: TreeId { epoch, .. }, workload, slot, resource, .. } = launch;
         let cgroup = cgroups.admit(epoch, launch.limits)?;

@@ -7,8 +7,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::Context;
+use serde::{Deserialize, Serialize};
 
-pub(super) struct Watchdog(File);
+#[derive(Serialize, Deserialize)]
+pub(super) struct Watchdog(#[serde(with = "super::carried")] File);
 
 impl Watchdog {
     pub fn arm(path: &Path) -> anyhow::Result<Self> {

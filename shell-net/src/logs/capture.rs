@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::sync::mpsc::{self, Receiver, SendError, Sender, SyncSender, TryRecvError};
 use std::thread;
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 use super::files::{Head, Source};
 use super::writer::Writer;
@@ -27,26 +28,37 @@ const EVENTS_AT_ONCE: usize = 64;
 /// How long a keeper that is quitting waits for the last lines to be written.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The deadline loop waits this out, so it is less than the delay of the self-kill timer.
+const GIVE_UP_TIMEOUT: Duration = Duration::from_millis(50);
+
 pub(crate) struct Capture {
-    pipes: Sender<Pipe>,
+    pipes: Sender<Arrival>,
     bell: Arc<OwnedFd>,
     /// Closes when the thread ends.
     running: Receiver<()>,
 }
 
-struct Pipe {
+enum Arrival {
+    Pipe(Pipe),
+    GiveUp(SyncSender<HashMap<u64, Pipe>>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Pipe {
     source: Source,
     resource: Option<Name>,
     stream: Stream,
+    #[serde(with = "crate::keeper::carried")]
     file: File,
     /// The start of a line whose end has not come.
     partial: Vec<u8>,
 }
 
 impl Capture {
-    pub fn start(node_dir: PathBuf) -> io::Result<Self> {
+    pub fn start(node_dir: PathBuf, open: Vec<Pipe>) -> io::Result<Self> {
         let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let (pipes, arrivals) = mpsc::channel();
+        open.into_iter().for_each(|pipe| _ = pipes.send(Arrival::Pipe(pipe)));
         let (alive, running) = mpsc::channel();
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         watch(&poller, &*bell)?;
@@ -68,9 +80,19 @@ impl Capture {
         let (reader, writer) = io::pipe()?;
         let file = OwnedFd::from(reader).into();
         let pipe = Pipe { source: source.clone(), resource, stream, file, partial: Vec::new() };
-        self.pipes.send(pipe).map_err(|_| io::Error::other("log capture has stopped"))?;
+        self.pipes
+            .send(Arrival::Pipe(pipe))
+            .map_err(|_| io::Error::other("log capture has stopped"))?;
         ring(&self.bell);
         Ok(writer.into())
+    }
+
+    /// Ends the thread and returns its pipes, unless it is held up. It then carries on.
+    pub fn give_up(&self) -> Option<Vec<Pipe>> {
+        let (reply, pipes) = mpsc::sync_channel(0);
+        self.pipes.send(Arrival::GiveUp(reply)).ok()?;
+        ring(&self.bell);
+        Some(pipes.recv_timeout(GIVE_UP_TIMEOUT).ok()?.into_values().collect())
     }
 
     pub fn finish(self) {
@@ -88,14 +110,19 @@ fn watch(poller: &OwnedFd, fd: &(impl AsRawFd + std::os::fd::AsFd)) -> io::Resul
     Ok(epoll::add(poller, fd, EventData::new_u64(fd.as_raw_fd() as u64), EventFlags::IN)?)
 }
 
-fn pump(poller: &OwnedFd, bell: &OwnedFd, arrivals: &Receiver<Pipe>, mut writer: Writer) {
+fn pump(poller: &OwnedFd, bell: &OwnedFd, arrivals: &Receiver<Arrival>, mut writer: Writer) {
     let mut pipes = HashMap::new();
     let mut events = Vec::with_capacity(EVENTS_AT_ONCE);
     let (mut buffer, mut records) = (vec![0; READ_BYTES], Vec::new());
     loop {
         rustix::io::read(bell, &mut [0; 8]).ok();
         match arrivals.try_recv() {
-            Ok(pipe) => {
+            Ok(Arrival::GiveUp(reply)) => {
+                let Err(SendError(unwanted)) = reply.send(pipes) else { return };
+                pipes = unwanted;
+                continue;
+            }
+            Ok(Arrival::Pipe(pipe)) => {
                 if watch(poller, &pipe.file).is_ok() {
                     writer.retain(&pipe.source);
                     pipes.insert(pipe.file.as_raw_fd() as u64, pipe);

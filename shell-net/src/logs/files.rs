@@ -17,7 +17,7 @@ pub(super) const MAX_HEAD_BYTES: usize = 32 + MAX_NAME_BYTES;
 const NO_RESOURCE: &str = "-";
 
 /// Whose log it is. An instance's resources, hooks and restarts have its epoch, and so share one.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Source {
     pub workload: FullName,
     pub epoch: Epoch,

@@ -14,7 +14,7 @@ use berth_core::name::{FullName, Name};
 use berth_core::time::WallTime;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use capture::Capture;
+pub(crate) use capture::{Capture, Pipe};
 pub use feed::Feed;
 pub(crate) use files::Source;
 pub use reader::read;

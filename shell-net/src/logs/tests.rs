@@ -17,7 +17,7 @@ const SMALL: Limits = Limits {
 #[test]
 fn lines_are_whole_however_they_were_written() {
     let dir = tempfile::tempdir().unwrap();
-    let capture = Capture::start(dir.path().to_owned()).unwrap();
+    let capture = Capture::start(dir.path().to_owned(), Vec::new()).unwrap();
     let mut pipe = File::from(capture.pipe(&source("db", 7), None, Stream::Stderr).unwrap());
     let long = format!("a{}", "é".repeat(MAX_LINE_BYTES));
     for piece in [&b"one\r\ntw"[..], b"o\n\n\xff\n", long.as_bytes(), b"\nlast words"] {

@@ -31,6 +31,10 @@ impl Chores {
         self.queue.send(chore.map(Some).boxed()).ok();
     }
 
+    pub fn on_thread(&self, work: impl FnOnce() -> Option<Input> + Send + 'static) {
+        self.queue.send(on_thread(work).boxed()).ok();
+    }
+
     /// On a thread, once the epoch's earlier chores are done. One that hangs holds up no other epoch.
     pub fn in_turn(&mut self, epoch: Epoch, work: impl FnOnce() -> Option<Input> + Send + 'static) {
         self.latest.retain(|_, done| done.try_recv() == Err(TryRecvError::Empty));

@@ -9,13 +9,15 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use berth_core::membership::{Directory, NodeId, Roles};
-use berth_core::name::NodeName;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use berth_core::membership::{Directory, Mode, NodeId, Roles};
+use berth_core::name::{Name, NodeName};
 use berth_core::state::Version;
-use serde::de::DeserializeOwned;
+
 use serde::{Deserialize, Serialize};
 
-use crate::identity::{Identity, new_key};
+use crate::identity::keys::{NODE_KEY_FILE, load, spell};
+use crate::identity::{OwnKeys, sha256};
 
 pub const ADMIN_FILE: &str = "admin.toml";
 pub(super) const ROOT_KEY_FILE: &str = "root.key";
@@ -23,12 +25,11 @@ pub(super) const STORE_FILE: &str = "store.redb";
 const CA_FILE: &str = "ca.pem";
 const LOCK_FILE: &str = "node.lock";
 const MEMBER_FILE: &str = "member.toml";
-/// The key of a node that is not yet a member. It also marks the files beside it as half-made.
+/// The keys of a node that is not yet a member. It also marks the files beside it as half-made.
 const PENDING_KEY_FILE: &str = "pending.key";
 const PID_FILE: &str = "node.pid";
 const SERVERS_FILE: &str = "servers.toml";
 
-const FORMAT: u32 = 1;
 /// A node that was killed a moment ago may not have let go yet.
 const LOCK_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -43,7 +44,14 @@ pub(super) struct Membership {
     pub name: NodeName,
     pub roles: Roles,
     pub addresses: Addresses,
-    pub identity: Identity,
+    pub mode: Mode,
+    /// Both are PEM.
+    pub certificate: String,
+    pub ca: String,
+    /// The digest of the cluster's root key, which its state has too.
+    pub cluster: String,
+    /// The id of the last join token that it used.
+    pub token: Option<Name>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,10 +64,17 @@ pub(super) struct Addresses {
 struct Servers {
     version: Version,
     servers: Vec<(NodeId, SocketAddr)>,
+    last_node: NodeId,
+    floor: u32,
+    certificate_seconds: u64,
 }
 
 pub fn is_member(dir: &Path) -> bool {
     dir.join(MEMBER_FILE).exists()
+}
+
+pub(super) fn cluster_of(root_key: [u8; 32]) -> String {
+    BASE64_STANDARD.encode(sha256(&root_key))
 }
 
 /// The process of the node that is running in `dir`, if one is.
@@ -104,32 +119,38 @@ impl DataDir {
         if !self.has(MEMBER_FILE)? {
             return Ok(None);
         }
-        let membership = self.read(MEMBER_FILE)?;
+        let membership = load(&self.path.join(MEMBER_FILE))?;
         self.remove(PENDING_KEY_FILE)?;
         Ok(Some(membership))
     }
 
-    /// The key to found or join with: that of an earlier try, if there was one. `outputs` are the
+    /// The keys to found or join with: those of an earlier try, if there was one. `outputs` are the
     /// files that the caller will write, which must not be anyone else's.
-    pub fn begin_enrolment(&self, outputs: &[&str]) -> anyhow::Result<String> {
+    pub fn begin_enrolment(&self, outputs: &[&str]) -> anyhow::Result<OwnKeys> {
         if self.has(PENDING_KEY_FILE)? {
             self.remove(STORE_FILE)?;
-            return self.read_text(PENDING_KEY_FILE);
+            return load(&self.path.join(PENDING_KEY_FILE));
         }
-        for file in [STORE_FILE, CA_FILE, SERVERS_FILE].iter().chain(outputs) {
+        for file in [STORE_FILE, CA_FILE, SERVERS_FILE, NODE_KEY_FILE].iter().chain(outputs) {
             ensure!(
                 !self.has(file)?,
                 "{} has a {file} but no {MEMBER_FILE}: put that back, or use an empty directory",
                 self.path.display()
             );
         }
-        let key = new_key()?;
-        self.write(PENDING_KEY_FILE, &key)?;
-        Ok(key)
+        let keys = OwnKeys::generate()?;
+        self.save(PENDING_KEY_FILE, &keys)?;
+        Ok(keys)
     }
 
-    pub fn finish_enrolment(&self, member: &Membership, servers: &Directory) -> anyhow::Result<()> {
-        self.write(CA_FILE, &member.identity.ca)?;
+    pub fn finish_enrolment(
+        &self,
+        member: &Membership,
+        keys: &OwnKeys,
+        servers: &Directory,
+    ) -> anyhow::Result<()> {
+        self.save(NODE_KEY_FILE, keys)?;
+        self.write(CA_FILE, &member.ca)?;
         self.save_directory(servers)?;
         self.save_membership(member)?;
         self.remove(PENDING_KEY_FILE)
@@ -140,13 +161,22 @@ impl DataDir {
     }
 
     pub fn directory(&self) -> anyhow::Result<Directory> {
-        let Servers { version, servers } = self.read(SERVERS_FILE)?;
-        Ok(Directory { version, servers: servers.into_iter().collect() })
+        let Servers { version, servers, last_node, floor, certificate_seconds } =
+            load(&self.path.join(SERVERS_FILE))?;
+        let servers = servers.into_iter().collect();
+        let certificate_lifetime = Duration::from_secs(certificate_seconds);
+        Ok(Directory { version, servers, last_node, floor, certificate_lifetime })
     }
 
     pub fn save_directory(&self, directory: &Directory) -> anyhow::Result<()> {
-        let servers = directory.servers.clone().into_iter().collect();
-        self.save(SERVERS_FILE, &Servers { version: directory.version, servers })
+        let Directory { version, servers, last_node, floor, certificate_lifetime } =
+            directory.clone();
+        let (servers, certificate_seconds) =
+            (servers.into_iter().collect(), certificate_lifetime.as_secs());
+        self.save(
+            SERVERS_FILE,
+            &Servers { version, servers, last_node, floor, certificate_seconds },
+        )
     }
 
     pub fn has(&self, file: &str) -> anyhow::Result<bool> {
@@ -167,31 +197,8 @@ impl DataDir {
         write().with_context(|| format!("cannot write {}", path.display()))
     }
 
-    fn save(&self, file: &str, value: &impl Serialize) -> anyhow::Result<()> {
-        self.write(file, &format!("format = {FORMAT}\n{}", toml::to_string(value)?))
-    }
-
-    fn read<T: DeserializeOwned>(&self, file: &str) -> anyhow::Result<T> {
-        #[derive(Deserialize)]
-        struct Head {
-            format: u32,
-        }
-
-        let (text, path) = (self.read_text(file)?, self.path.join(file));
-        // The parser's own message may quote a key.
-        let damaged = |_| anyhow::anyhow!("{} is damaged", path.display());
-        let Head { format } = toml::from_str(&text).map_err(damaged)?;
-        ensure!(
-            format == FORMAT,
-            "{} has format version {format}, and this berth knows only version {FORMAT}",
-            path.display()
-        );
-        toml::from_str(&text).map_err(damaged)
-    }
-
-    fn read_text(&self, file: &str) -> anyhow::Result<String> {
-        let path = self.path.join(file);
-        fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+    pub fn save(&self, file: &str, value: &impl Serialize) -> anyhow::Result<()> {
+        self.write(file, &spell(value)?)
     }
 
     fn remove(&self, file: &str) -> anyhow::Result<()> {

@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use berth_core::consensus::Write;
-use berth_core::membership::Directory;
+use berth_core::keys::{Holder, SecretKey};
+use berth_core::membership::{Directory, NodeId};
 use berth_core::node::Probe;
 use berth_core::{Effect, Input};
 use tokio::sync::{mpsc, watch};
@@ -14,7 +15,9 @@ use super::chores::{Chores, on_thread};
 use super::data_dir::DataDir;
 use super::prepare::{self, Preparer};
 use super::probe::Prober;
+use super::renewal::Renewal;
 use super::{fence, journal};
+use crate::identity::Boxes;
 use crate::keeper::{Equipment, Link};
 use crate::peer::Peers;
 use crate::store::Store;
@@ -29,19 +32,36 @@ pub(super) struct Effects {
     preparer: Arc<Preparer>,
     prober: Prober,
     directory: watch::Sender<Directory>,
+    renewal: Arc<Renewal>,
+    holder: (NodeId, SecretKey),
+    ending: watch::Sender<Option<Ending>>,
+}
+
+/// What the core has said of the node's end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    MayStop,
+    Removed,
+}
+
+/// What effects are carried out with.
+pub(super) struct Means {
+    pub renewal: Renewal,
+    pub holder: (NodeId, SecretKey),
+    pub store: Option<Store>,
+    pub peers: Peers,
+    pub preparer: Preparer,
+    pub equipment: Equipment,
 }
 
 impl Effects {
     /// What it adds to `tasks` ends when it is dropped.
     pub fn start(
-        dir: Arc<DataDir>,
-        store: Option<Store>,
-        peers: Peers,
-        preparer: Preparer,
-        equipment: Equipment,
+        Means { renewal, holder, store, peers, preparer, equipment }: Means,
         inputs: mpsc::Sender<Input>,
         tasks: &mut JoinSet<()>,
     ) -> anyhow::Result<Self> {
+        let (dir, renewal) = (renewal.dir.clone(), Arc::new(renewal));
         let (preparer, prober) = (Arc::new(preparer), Prober::new()?);
         let keeper = Link::spawn(dir.path.clone(), equipment, inputs.clone());
         let (writes, queued_writes) = mpsc::unbounded_channel();
@@ -56,7 +76,23 @@ impl Effects {
         let chores = Chores::start(inputs, tasks);
         let (directory, newest) = watch::channel(Directory::default());
         tasks.spawn(keep_directory(dir, newest));
-        Ok(Self { peers, keeper, writes, chores, preparer, prober, directory })
+        let ending = watch::Sender::new(None);
+        Ok(Self {
+            peers,
+            keeper,
+            writes,
+            chores,
+            preparer,
+            prober,
+            directory,
+            renewal,
+            holder,
+            ending,
+        })
+    }
+
+    pub fn ending(&self) -> watch::Receiver<Option<Ending>> {
+        self.ending.subscribe()
     }
 
     /// A send to a task fails only once that task has ended, which ends the node.
@@ -65,10 +101,26 @@ impl Effects {
             Effect::Send { to, message } => self.peers.send(to, message),
             Effect::Write(write) => drop(self.writes.send(write)),
             Effect::Compute(job) => self.chores.run(on_thread(|| Input::Computed(job.run()))),
-            Effect::Prepare { epoch, revision, volumes } => {
+            Effect::Keys(job) => {
+                let (id, key) = self.holder.clone();
+                self.chores.on_thread(move || {
+                    Some(Input::Keys(job.run(&mut Boxes, Holder::Server(id, &key))))
+                });
+            }
+            Effect::Certificate(certificate) => {
+                let renewal = self.renewal.clone();
+                self.chores.on_thread(move || renewal.install(&certificate));
+            }
+            Effect::Expel(node) => self.peers.expel(node),
+            Effect::Retire => _ = self.ending.send_replace(Some(Ending::Removed)),
+            Effect::MayStop => {
+                self.ending.send_modify(|end| _ = end.get_or_insert(Ending::MayStop))
+            }
+            Effect::Prepare { epoch, revision, volumes, secrets } => {
                 let preparer = self.preparer.clone();
                 self.chores.in_turn(epoch, move || {
-                    let result = preparer.prepare(epoch, &revision.spec, &volumes).map_err(cause);
+                    let result =
+                        preparer.prepare(epoch, &revision.spec, &volumes, &secrets).map_err(cause);
                     Some(Input::Prepared { epoch, result })
                 });
             }

@@ -64,10 +64,16 @@ impl Inbox {
 
 #[cfg(test)]
 impl Inbox {
-    /// An inbox with no engine behind it, and the urgent inputs that it is given.
+    /// An inbox with no engine behind it, and the inputs that it is given.
     pub fn tap() -> (Self, mpsc::Receiver<Input>) {
         let (urgent, inputs) = mpsc::channel(QUEUE_INPUTS);
-        (Self { local: urgent.clone(), urgent, ordinary: mpsc::channel(1).0 }, inputs)
+        let ((ordinary, mut queued), merged) = (mpsc::channel(1), urgent.clone());
+        tokio::spawn(async move {
+            while let Some(Ordinary::Input(input)) = queued.recv().await {
+                merged.send(input).await.ok();
+            }
+        });
+        (Self { local: urgent.clone(), urgent, ordinary }, inputs)
     }
 }
 

@@ -3,27 +3,34 @@
 //! member.
 
 use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use berth_core::consensus::{Stored, Write};
-use berth_core::membership::{Directory, FOUNDER, Founding, Profile, Roles, Settings};
-use berth_core::name::NodeName;
-use berth_core::node::Peer;
-use rcgen::{KeyPair, PKCS_ED25519};
+use berth_core::keys::Keyring;
+use berth_core::membership::{
+    Directory, FOUNDER, Founding, Newcomer, NodeId, Overlay, Profile, Roles, Settings,
+};
+use berth_core::name::Name;
+use berth_core::state::State;
 
 use super::data_dir::{
-    ADMIN_FILE, Addresses, DataDir, Membership, ROOT_KEY_FILE, STORE_FILE, is_member,
+    ADMIN_FILE, Addresses, DataDir, Membership, ROOT_KEY_FILE, STORE_FILE, cluster_of, is_member,
 };
 use super::{BadOptions, Enrolment, Options, machine};
 use crate::client::ClientConfig;
 use crate::clock;
-use crate::identity::{Authority, JoinToken, hash_token, new_secret, request_for};
-use crate::join::{self, Application};
+use crate::identity::{
+    Authority, Boxes, JoinToken, OwnKeys, RootKey, fingerprint, hash_token, new_secret,
+    request_for, validity_of,
+};
+use crate::join::{self, Admission, Application};
 use crate::store::Store;
 
 pub(super) struct Enrolled {
     pub dir: DataDir,
     pub member: Membership,
+    pub keys: OwnKeys,
     pub profile: Profile,
     pub directory: Directory,
     pub udp: UdpSocket,
@@ -32,17 +39,18 @@ pub(super) struct Enrolled {
     pub store: Option<(Store, Stored)>,
 }
 
-struct Newcomer<'a> {
+/// A node that has made its keys, and is not yet a member.
+pub(super) struct Applicant<'a> {
     dir: &'a DataDir,
-    name: NodeName,
-    roles: Roles,
     addresses: Addresses,
-    profile: Profile,
+    keys: OwnKeys,
+    pub node: Newcomer,
 }
 
 pub(super) async fn enrol(options: &Options) -> anyhow::Result<Enrolled> {
     if !is_member(&options.dir) {
         // A mistyped command should not leave a directory behind.
+        options.enrolment()?;
         options.new_node()?;
         options.addresses(None)?;
     }
@@ -54,22 +62,24 @@ pub(super) async fn enrol(options: &Options) -> anyhow::Result<Enrolled> {
     };
     let addresses = options.addresses(known.as_ref().map(|member| member.addresses))?;
     let profile = machine::profile(options, roles, addresses.advertise)?;
-    profile.check().map_err(|refusal| BadOptions(refusal.to_string()))?;
     let (udp, tcp) = bind(addresses.listen, roles)?;
-
     let member = match known {
-        Some(member) => resume(&dir, member, addresses, options)?,
+        Some(member) => resume(&dir, member, addresses, &profile, options).await?,
         None => {
-            let (name, roles, enrolment) = options.new_node()?;
-            let newcomer = Newcomer { dir: &dir, name, roles, addresses, profile: profile.clone() };
+            let enrolment = options.enrolment()?;
+            let founds = matches!(enrolment, Enrolment::Init(..));
+            let outputs: &[_] = if founds { &[ADMIN_FILE, ROOT_KEY_FILE] } else { &[] };
+            let applicant = Applicant::new(&dir, options, profile.clone(), outputs)?;
             match enrolment {
-                Enrolment::Init(settings) => newcomer.found(*settings)?,
-                Enrolment::Join(token) => newcomer.join(token).await?,
+                Enrolment::Init(settings, overlay) => applicant.found(*settings, *overlay)?,
+                Enrolment::Join(token) => applicant.join(token).await?,
             }
         }
     };
+    let (directory, keys) = (dir.directory()?, OwnKeys::of(&dir.path)?);
+    profile.release.check(directory.floor)?;
     let store = roles.server.then(|| open_store(&dir, &member)).transpose()?;
-    Ok(Enrolled { directory: dir.directory()?, dir, member, profile, udp, tcp, store })
+    Ok(Enrolled { dir, member, keys, profile, directory, udp, tcp, store })
 }
 
 fn bind(listen: SocketAddr, roles: Roles) -> anyhow::Result<(UdpSocket, Option<TcpListener>)> {
@@ -79,78 +89,175 @@ fn bind(listen: SocketAddr, roles: Roles) -> anyhow::Result<(UdpSocket, Option<T
     Ok((udp, tcp.with_context(|| format!("cannot listen on {listen} (TCP)"))?))
 }
 
-fn resume(
+async fn resume(
     dir: &DataDir,
     mut member: Membership,
     addresses: Addresses,
+    profile: &Profile,
     options: &Options,
 ) -> anyhow::Result<Membership> {
-    if let Some(Enrolment::Join(token)) = &options.enrolment
-        && token.ca_fingerprint != member.identity.ca_fingerprint()?
-    {
-        tracing::warn!("the join token is another cluster's: this node stays in its own");
-    }
-    if member.addresses != addresses {
-        member.addresses = addresses;
-        if let Some(authority) = member.identity.authority() {
-            let (key, peer) = (member.identity.key, Peer { id: member.id, is_server: true });
-            member.identity = authority.identity(key, peer, addresses.advertise.ip())?;
+    if let Some(Enrolment::Join(token)) = &options.enrolment {
+        ensure!(
+            token.ca_fingerprint == fingerprint(&member.ca)?,
+            "{} is the directory of another cluster than the join token's: use an empty directory",
+            dir.path.display()
+        );
+        if member.token != Some(token.id())
+            && let Err(error) = rejoin(dir, &mut member, token, profile).await
+        {
+            tracing::warn!("resuming without the join token: {error:#}");
         }
+    }
+    // A server signs its own.
+    ensure!(
+        member.roles.server || clock::now().wall < validity_of(&member.certificate)?.until,
+        "the certificate of {} has expired: run it again with --join and a new token",
+        member.name
+    );
+    if std::mem::replace(&mut member.addresses, addresses) != addresses {
         dir.save_membership(&member)?;
     }
     Ok(member)
 }
 
+/// Gets a new certificate, and the servers' addresses. Each server is asked only once, because a
+/// lease may be running out.
+async fn rejoin(
+    dir: &DataDir,
+    member: &mut Membership,
+    token: &JoinToken,
+    profile: &Profile,
+) -> anyhow::Result<()> {
+    let own = OwnKeys::of(&dir.path)?;
+    let Membership { id, name, roles, mode, .. } = member.clone();
+    let node = Newcomer { name, roles, mode, keys: own.public()?, profile: profile.clone() };
+    let application = Application { node, returning: Some(id), request: request_for(&own.tls)? };
+    let admission = join::apply(token, &application, Duration::ZERO).await?;
+    (member.certificate, member.token) = (admission.certificate, Some(token.id()));
+    dir.save_directory(&admission.directory)?;
+    dir.save_membership(member)?;
+    tracing::info!("rejoined the cluster");
+    Ok(())
+}
+
 /// A server that forgot its votes and its log could undo what the cluster has acknowledged.
-fn open_store(dir: &DataDir, member: &Membership) -> anyhow::Result<(Store, Stored)> {
-    let path = dir.path.join(STORE_FILE);
+pub(super) fn open_store(dir: &DataDir, member: &Membership) -> anyhow::Result<(Store, Stored)> {
+    let (path, name) = (dir.path.join(STORE_FILE), &member.name);
     ensure!(
         dir.has(STORE_FILE)?,
-        "{} is missing, and server {} cannot safely start without it: join a new node instead, \
-         with an empty directory and another name",
-        path.display(),
-        member.name
+        "{} is missing, and server {name} cannot safely start without it: run `berth node remove \
+ {name}`, and join again with an empty directory",
+        path.display()
     );
     Store::open(&path)
 }
 
-impl Newcomer<'_> {
-    fn found(self, settings: Settings) -> anyhow::Result<Membership> {
-        let Self { dir, name, roles, addresses, profile } = self;
-        let token = new_secret();
-        let (admin_token, wall) = (hash_token(&token), clock::now().wall);
-        let founding = Founding { name: name.clone(), roles, profile, settings, admin_token, wall };
-        let write = Write::founding(founding).map_err(|refusal| BadOptions(refusal.to_string()))?;
+/// A server that has only just joined has no state yet.
+pub(super) fn check_state(dir: &DataDir, member: &Membership, state: &State) -> anyhow::Result<()> {
+    ensure!(
+        state.version().0 == 0 || cluster_of(state.root_key()) == member.cluster,
+        "{} is the store of another cluster than {}'s",
+        dir.path.join(STORE_FILE).display(),
+        member.name
+    );
+    Ok(())
+}
 
-        let key = dir.begin_enrolment(&[ADMIN_FILE, ROOT_KEY_FILE])?;
-        let (peer, address) = (Peer { id: FOUNDER, is_server: true }, addresses.advertise);
-        let identity = Authority::generate()?.identity(key, peer, address.ip())?;
-        Store::open(&dir.path.join(STORE_FILE))?.0.write(&write)?;
-        dir.write(ROOT_KEY_FILE, &KeyPair::generate_for(&PKCS_ED25519)?.serialize_pem())?;
-        let admin = dir.path.join(ADMIN_FILE);
-        ClientConfig { servers: vec![address], ca: identity.ca.clone(), token }.save(&admin)?;
+/// For a server that is the only one.
+pub(super) fn admit_self(
+    authority: &Authority,
+    state: &State,
+    id: NodeId,
+) -> anyhow::Result<Admission> {
+    let what = state.certification(id, clock::now().wall).context("it is not a member")?;
+    let (certificate, ca) = (authority.certify(&what)?, authority.certificate.clone());
+    Ok(Admission { id, certificate, ca, root_key: state.root_key(), directory: state.directory() })
+}
 
-        let member = Membership { id: FOUNDER, name, roles, addresses, identity };
-        let directory = Directory { servers: [(FOUNDER, address)].into(), ..Directory::default() };
-        dir.finish_enrolment(&member, &directory)?;
+pub(super) fn save_admin(
+    dir: &DataDir,
+    admission: &Admission,
+    token: String,
+) -> anyhow::Result<()> {
+    let servers = admission.directory.servers.values().copied().collect();
+    let config = ClientConfig { servers, ca: admission.ca.clone(), token, namespace: None };
+    config.save(&dir.path.join(ADMIN_FILE))
+}
+
+impl<'a> Applicant<'a> {
+    /// `outputs` are as for [`DataDir::begin_enrolment`].
+    pub fn new(
+        dir: &'a DataDir,
+        options: &Options,
+        profile: Profile,
+        outputs: &[&str],
+    ) -> anyhow::Result<Self> {
+        let ((name, roles), addresses) = (options.new_node()?, options.addresses(None)?);
+        let (keys, mode) = (dir.begin_enrolment(outputs)?, options.mode.unwrap_or_default());
+        let node = Newcomer { name, roles, mode, keys: keys.public()?, profile };
+        Ok(Self { dir, addresses, keys, node })
+    }
+
+    /// As the first server of a cluster, whose admin has `token`.
+    pub fn lead(
+        self,
+        write: &Write,
+        admission: Admission,
+        token: String,
+    ) -> anyhow::Result<Membership> {
+        Store::open(&self.dir.path.join(STORE_FILE))?.0.write(write)?;
+        save_admin(self.dir, &admission, token)?;
+        self.finish(admission, None)
+    }
+
+    fn found(self, settings: Settings, overlay: Overlay) -> anyhow::Result<Membership> {
+        let (root, authority, token) = (RootKey::generate(), Authority::generate()?, new_secret());
+        let keyring = Keyring::found(
+            &mut Boxes,
+            authority.pack(),
+            self.node.keys.sealing,
+            root.recovery_key(),
+        );
+        let founding = Founding {
+            founder: self.node.clone(),
+            settings,
+            overlay,
+            keyring,
+            root_key: root.verifying_key(),
+            admin_token: hash_token(&token),
+            wall: clock::now().wall,
+        };
+        let state = State::found(founding).map_err(|refusal| BadOptions(refusal.to_string()))?;
+        let dir = self.dir;
+        dir.save(ROOT_KEY_FILE, &root)?;
+        let member = self.lead(
+            &Write::starting_from(&state),
+            admit_self(&authority, &state, FOUNDER)?,
+            token,
+        )?;
+        let [admin, root] = [ADMIN_FILE, ROOT_KEY_FILE].map(|file| dir.path.join(file));
         tracing::info!("founded a cluster: reach it with --config {}", admin.display());
-        tracing::info!("move {} off this machine", dir.path.join(ROOT_KEY_FILE).display());
+        tracing::info!("move {} off this machine: no snapshot opens without it", root.display());
         Ok(member)
     }
 
     async fn join(self, token: &JoinToken) -> anyhow::Result<Membership> {
-        let Self { dir, name, roles, addresses, profile } = self;
-        let key = dir.begin_enrolment(&[])?;
-        let application =
-            Application { name: name.clone(), roles, profile, request: request_for(&key)? };
-        let admission = join::apply(token, &application).await?;
-        if roles.server {
-            Store::open(&dir.path.join(STORE_FILE))?;
+        let request = request_for(&self.keys.tls)?;
+        let application = Application { node: self.node.clone(), returning: None, request };
+        let admission = join::apply(token, &application, join::PATIENCE).await?;
+        if self.node.roles.server {
+            Store::open(&self.dir.path.join(STORE_FILE))?;
         }
-        let identity = admission.grant.with_key(key);
-        let member = Membership { id: admission.id, name, roles, addresses, identity };
-        dir.finish_enrolment(&member, &admission.directory)?;
-        tracing::info!("joined the cluster");
+        self.finish(admission, Some(token.id())).inspect(|_| tracing::info!("joined the cluster"))
+    }
+
+    fn finish(self, admission: Admission, token: Option<Name>) -> anyhow::Result<Membership> {
+        let Self { dir, addresses, keys, node: Newcomer { name, roles, mode, .. } } = self;
+        let Admission { id, certificate, ca, root_key, directory } = admission;
+        let cluster = cluster_of(root_key);
+        let member =
+            Membership { id, name, roles, addresses, mode, certificate, ca, cluster, token };
+        dir.finish_enrolment(&member, &keys, &directory)?;
         Ok(member)
     }
 }

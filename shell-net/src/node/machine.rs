@@ -13,7 +13,7 @@ use berth_core::volume::Pool;
 use berth_core::workload::Kind;
 use rustix::thread::CapabilitySet;
 
-use super::{Options, gpus};
+use super::{BadOptions, Options, gpus};
 use crate::keeper;
 
 /// A container's own limit, under cgroups v2 and v1.
@@ -30,7 +30,10 @@ pub(super) fn profile(
         memory: options.memory.unwrap_or_else(memory),
         disk: options.disk.map_or_else(|| disk(&options.dir), Ok)?,
     };
-    Ok(Profile {
+    let profile = Profile {
+        data_ip: options.data_ip.unwrap_or(address.ip()),
+        public_ip: options.public_ip.unwrap_or(address.ip()),
+        hosts: options.hosts.clone(),
         os: std::env::consts::OS.to_owned(),
         arch: std::env::consts::ARCH.to_owned(),
         overcommit: options.overcommit,
@@ -45,7 +48,9 @@ pub(super) fn profile(
         limits_enforced: roles.worker && can_limit(),
         machine_actions: options.machine_actions.clone(),
         ..Profile::new(address, capacity)
-    })
+    };
+    profile.check().map_err(|refusal| BadOptions(refusal.to_string()))?;
+    Ok(profile)
 }
 
 /// One with no path is in the node's directory. Any other must be there: it may be a mount point.

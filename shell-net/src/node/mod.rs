@@ -10,45 +10,61 @@ mod enrol;
 mod fence;
 mod gpus;
 pub(crate) mod journal;
+mod load;
 mod machine;
 mod options;
 mod prepare;
 mod probe;
+mod renewal;
+mod revive;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::engine::{DEFAULT_SOCKET, Site};
 use crate::keeper::Equipment;
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use berth_core::consensus::Tuning;
 use berth_core::membership::Profile;
 use berth_core::node::Config;
 use berth_core::workload::Kind;
 use berth_core::{Input, Node};
-use tokio::task::JoinSet;
+use tokio::sync::{mpsc, watch};
+use tokio::task::{JoinSet, spawn_blocking};
 
 pub use crate::join::NoServerAnswered;
 pub use data_dir::{ADMIN_FILE, is_member, running_pid};
 pub use options::{BadOptions, Enrolment, Options};
+pub use revive::{Revived, recover, restore};
 
 use data_dir::Membership;
-use effects::Effects;
+use effects::{Effects, Ending, Means};
 use engine::Engine;
 use enrol::Enrolled;
 use prepare::Preparer;
+use renewal::Renewal;
 
 use crate::handle::Handle;
-use crate::identity::random;
+use crate::identity::{Identity, fingerprint, random, validity_of};
 use crate::peer::Peers;
-use crate::{api, clock, https, join};
+use crate::{api, clock, https, keeper};
 
 const FAREWELL: &str = "stopping the node. Its keeper and workloads run on: start it again before \
     its lease ends, or the fenced ones are stopped. To stop them all now, send SIGTERM to the \
     process in keeper.pid";
+
+/// The core gives up on a hand-over sooner than this.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
+
+struct Running {
+    peers: Peers,
+    inputs: mpsc::Sender<Input>,
+    ending: watch::Receiver<Option<Ending>>,
+}
 
 /// Runs a node until `stop`, and leaves its keeper and workloads running. Among its errors are
 /// [`BadOptions`] and [`NoServerAnswered`].
@@ -60,12 +76,15 @@ pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::R
         () = &mut stop => return Ok(()),
     };
     let mut tasks = JoinSet::new();
-    let peers = start(enrolled, equipment, &mut tasks).await?;
+    let Running { peers, inputs, mut ending } = start(enrolled, equipment, &mut tasks).await?;
+    let leave = async {
+        stop.await;
+        inputs.send(Input::Leave).await.ok();
+        tokio::time::sleep(LEAVE_TIMEOUT).await;
+    };
     let result = tokio::select! {
-        () = stop => {
-            tracing::info!("{FAREWELL}");
-            Ok(())
-        }
+        () = leave => Ok(Ending::MayStop),
+        Ok(end) = ending.wait_for(Option::is_some) => Ok(end.expect("it was waited for")),
         ended = tasks.join_next() => Err(match ended {
             Some(Err(panic)) => anyhow!("the node failed: {panic}"),
             _ => anyhow!("the node failed: one of its tasks ended"),
@@ -73,7 +92,16 @@ pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::R
     };
     tasks.shutdown().await;
     peers.close().await;
-    result
+    if result? == Ending::Removed {
+        let dir = options.dir.clone();
+        spawn_blocking(move || keeper::shut_down(&dir)).await??;
+        bail!(
+            "this node has been removed from its cluster, and its instances are stopped: to join \
+again, use an empty directory"
+        );
+    }
+    tracing::info!("{FAREWELL}");
+    Ok(())
 }
 
 fn equipment(options: &Options) -> anyhow::Result<Equipment> {
@@ -89,8 +117,8 @@ async fn start(
     enrolled: Enrolled,
     equipment: Equipment,
     tasks: &mut JoinSet<()>,
-) -> anyhow::Result<Peers> {
-    let Enrolled { dir, member, mut profile, directory, udp, tcp, store } = enrolled;
+) -> anyhow::Result<Running> {
+    let Enrolled { dir, member, keys, mut profile, directory, udp, tcp, store } = enrolled;
     let site = Site { socket: equipment.engine.clone(), node_dir: dir.path.clone() };
     let has_engine = member.roles.worker && containers::answers(&site).await;
     profile.drivers.extend(has_engine.then_some(Kind::Container));
@@ -100,14 +128,17 @@ async fn start(
         name: member.name.clone(),
         profile: profile.clone(),
         directory: directory.clone(),
+        certificate: validity_of(&member.certificate)?,
         stored,
         tuning: Tuning::default(),
         seed: u64::from_le_bytes(random()),
     };
     let node = Node::new(config, clock::now().monotonic);
     let node = node.with_context(|| format!("cannot read the store in {}", dir.path.display()))?;
+    node.state().map_or(Ok(()), |state| enrol::check_state(&dir, &member, state))?;
+    let identity = Identity::new(keys.tls, &member.certificate, member.ca.clone())?;
     let (engine, inbox) = Engine::new(node);
-    let peers = Peers::new(udp, &member.identity, inbox.clone(), dir.path.clone())?;
+    let peers = Peers::new(udp, &identity, inbox.clone(), dir.path.clone())?;
     peers.learn(&directory);
 
     if let Some(tcp) = tcp {
@@ -117,12 +148,12 @@ async fn start(
             peers: peers.clone(),
             inbox: inbox.clone(),
             leader: engine.leader(),
-            ca_fingerprint: member.identity.ca_fingerprint()?,
+            ca_fingerprint: fingerprint(&member.ca)?,
+            key: keys.sealing.clone(),
         };
-        let authority = member.identity.authority().context("this server lacks the CA's key")?;
-        let router = api::router(handle.clone()).merge(join::router(handle, authority));
-        tasks.spawn(https::serve(tcp, &member.identity, router)?);
+        tasks.spawn(https::serve(tcp, &identity, api::router(handle))?);
     }
+    tasks.spawn(load::watch(inbox.local.clone()));
     introduce(&member, &profile);
     if member.roles.worker {
         tasks.spawn(containers::watch(site.clone(), has_engine, inbox.local.clone()));
@@ -132,18 +163,14 @@ async fn start(
     // it can ask for any, so it takes none of them for an answer.
     let unasked = |epoch| Input::Prepared { epoch, result: Err("nothing asked for it".into()) };
     let first = earlier.into_iter().map(unasked).collect();
-    let mut effects = Effects::start(
-        Arc::new(dir),
-        store,
-        peers.clone(),
-        preparer,
-        equipment,
-        inbox.local,
-        tasks,
-    )?;
+    let holder = (member.id, keys.sealing);
+    let renewal = Renewal { identity, dir: Arc::new(dir), member: member.into() };
+    let means = Means { renewal, holder, store, peers: peers.clone(), preparer, equipment };
+    let mut effects = Effects::start(means, inbox.local.clone(), tasks)?;
+    let ending = effects.ending();
     tasks.spawn(engine.run(first, move |effect| effects.carry_out(effect)));
     tasks.spawn(peers.clone().listen());
-    Ok(peers)
+    Ok(Running { peers, inputs: inbox.local, ending })
 }
 
 fn introduce(member: &Membership, profile: &Profile) {

@@ -1,12 +1,12 @@
 //! What an operator asks of a node, and how that is squared with what its directory remembers.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use berth_core::membership::{Overcommit, Roles, Settings};
-use berth_core::name::{Name, NodeName};
+use berth_core::membership::{Mode, Overcommit, Overlay, Roles, Settings};
+use berth_core::name::{FullName, Name, NodeName};
 use berth_core::placement::{ByteCount, Gpu, MilliCpu};
 use berth_core::volume::Pool;
 use berth_core::workload::{CommandLine, MonitorAction};
@@ -24,9 +24,15 @@ pub struct Options {
     pub listen: Option<SocketAddr>,
     /// Where others reach it, if that is not `listen`.
     pub advertise: Option<SocketAddr>,
-    /// Not used by a node that is already a member.
+    /// Both are the advertised IP unless given.
+    pub data_ip: Option<IpAddr>,
+    pub public_ip: Option<IpAddr>,
+    /// A member does not found again, and joins again only with a token that it has not used.
     pub enrolment: Option<Enrolment>,
     pub roles: Option<Roles>,
+    pub mode: Option<Mode>,
+    /// The only workloads that it takes. Empty means any.
+    pub hosts: Vec<FullName>,
     pub cpu: Option<MilliCpu>,
     pub memory: Option<ByteCount>,
     pub disk: Option<ByteCount>,
@@ -45,7 +51,7 @@ pub struct Options {
 
 #[derive(Clone, Debug)]
 pub enum Enrolment {
-    Init(Settings),
+    Init(Settings, Overlay),
     Join(JoinToken),
 }
 
@@ -55,7 +61,7 @@ pub enum Enrolment {
 pub struct BadOptions(pub(super) String);
 
 impl Options {
-    pub(super) fn new_node(&self) -> Result<(NodeName, Roles, &Enrolment), BadOptions> {
+    pub(super) fn enrolment(&self) -> Result<&Enrolment, BadOptions> {
         let Some(enrolment) = &self.enrolment else {
             return Err(BadOptions(format!(
                 "{} is not the directory of a cluster's member: give --init to found a cluster, \
@@ -63,12 +69,21 @@ impl Options {
                 self.dir.display()
             )));
         };
+        Ok(enrolment)
+    }
+
+    pub(super) fn new_node(&self) -> Result<(NodeName, Roles), BadOptions> {
         let name = self.name.clone().ok_or_else(|| BadOptions("a new node needs --name".into()))?;
         let roles = self.roles.unwrap_or(ALL_ROLES);
-        if matches!(enrolment, Enrolment::Init(_)) && !roles.server {
+        if matches!(self.enrolment, Some(Enrolment::Init(..))) && !roles.server {
             return Err(BadOptions("--init needs the server role".into()));
         }
-        Ok((name, roles, enrolment))
+        if self.mode == Some(Mode::Replicate)
+            && !(roles.server && matches!(self.enrolment, Some(Enrolment::Join(_))))
+        {
+            return Err(BadOptions("--mode replicate needs the server role, and --join".into()));
+        }
+        Ok((name, roles))
     }
 
     pub(super) fn check_against(&self, member: &Membership) -> anyhow::Result<()> {
@@ -81,6 +96,11 @@ impl Options {
             "node {known} in {dir} has the roles {}, and cannot change them to {}",
             spell(member.roles),
             spell(roles)
+        );
+        let mode: &str = member.mode.into();
+        ensure!(
+            self.mode.is_none_or(|given| given == member.mode),
+            "node {known} in {dir} has the mode {mode}, and cannot change it"
         );
         Ok(())
     }

@@ -2,19 +2,24 @@
 
 use std::net::UdpSocket;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use berth_core::consensus::{Stored, Tuning, Write};
 use berth_core::keeper::{self, Exit, Keeper};
-use berth_core::membership::{Directory, FOUNDER, Founding, Profile, Roles, Settings};
+use berth_core::keys::{Holder, Keyring};
+use berth_core::membership::{
+    Certification, FOUNDER, Founding, Mode, Newcomer, Overlay, Profile, Roles, Settings, Validity,
+};
 use berth_core::node::{Config, Peer};
 use berth_core::placement::{Amounts, ByteCount, MilliCpu};
 use berth_core::request::{MAX_WATCH, Reply, Request};
+use berth_core::state::State;
 use berth_core::{Effect, Input, Node};
 
 use super::engine::Engine;
 use crate::clock;
 use crate::handle::Handle;
-use crate::identity::{Authority, Identity, hash_token, new_key};
+use crate::identity::{Authority, Boxes, Identity, OwnKeys, RootKey, fingerprint, hash_token};
 use crate::peer::Peers;
 
 /// Node `n1`, with 4 cores and 8 GiB, whose instances start and stop the moment that they are told
@@ -25,7 +30,8 @@ pub(crate) async fn one_node(admin_token: &str) -> Handle {
 
 /// As [`one_node`], under a CA that the test can use too.
 pub(crate) async fn founded_by(authority: &Authority, admin_token: &str) -> Handle {
-    let (engine, inbox) = Engine::new(founder(admin_token));
+    let keys = OwnKeys::generate().unwrap();
+    let (engine, inbox) = Engine::new(founder(authority, &keys, admin_token));
     let identity = identity(authority, Peer { id: FOUNDER, is_server: true });
     let dir = PathBuf::from("/nonexistent");
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
@@ -35,7 +41,8 @@ pub(crate) async fn founded_by(authority: &Authority, admin_token: &str) -> Hand
         dir,
         inbox: inbox.clone(),
         leader: engine.leader(),
-        ca_fingerprint: identity.ca_fingerprint().unwrap(),
+        ca_fingerprint: fingerprint(&identity.ca).unwrap(),
+        key: keys.sealing.clone(),
     };
     let answer = move |input| inbox.local.try_send(input).expect("a test's queue has room");
     let mut keeper = Keeper::new(clock::now().monotonic);
@@ -43,6 +50,9 @@ pub(crate) async fn founded_by(authority: &Authority, admin_token: &str) -> Hand
     tokio::spawn(engine.run(Vec::new(), move |effect| match effect {
         Effect::Write(_) => answer(Input::Written(Ok(()))),
         Effect::Compute(job) => answer(Input::Computed(job.run())),
+        Effect::Keys(job) => {
+            answer(Input::Keys(job.run(&mut Boxes, Holder::Server(FOUNDER, &keys.sealing))))
+        }
         Effect::Prepare { epoch, revision, .. } => {
             let ports = revision.spec.template.ports.values().zip(22_000..);
             let ports = ports.map(|(fixed, free)| fixed.unwrap_or(free)).collect();
@@ -57,7 +67,14 @@ pub(crate) async fn founded_by(authority: &Authority, admin_token: &str) -> Hand
 }
 
 pub(crate) fn identity(authority: &Authority, peer: Peer) -> Identity {
-    authority.identity(new_key().unwrap(), peer, [127, 0, 0, 1].into()).unwrap()
+    let keys = OwnKeys::generate().unwrap();
+    let what = Certification { peer, key: keys.public().unwrap().tls, validity: validity() };
+    Identity::new(keys.tls, &authority.certify(&what).unwrap(), authority.certificate.clone())
+        .unwrap()
+}
+
+pub(crate) fn validity() -> Validity {
+    Validity { until: clock::now().wall + Duration::from_hours(90 * 24), ip: None }
 }
 
 pub(crate) fn profile() -> Profile {
@@ -65,22 +82,32 @@ pub(crate) fn profile() -> Profile {
     Profile::new(([127, 0, 0, 1], 7400).into(), capacity)
 }
 
-fn founder(admin_token: &str) -> Node {
+pub(crate) fn founder(authority: &Authority, keys: &OwnKeys, admin_token: &str) -> Node {
+    let (root, keys) = (RootKey::generate(), keys.public().unwrap());
+    let roles = Roles { server: true, worker: true, ingress: true };
     let founding = Founding {
-        name: "n1".parse().unwrap(),
-        roles: Roles { server: true, worker: true, ingress: true },
-        profile: profile(),
+        keyring: Keyring::found(&mut Boxes, authority.pack(), keys.sealing, root.recovery_key()),
+        founder: Newcomer {
+            name: "n1".parse().unwrap(),
+            roles,
+            mode: Mode::Full,
+            keys,
+            profile: profile(),
+        },
         settings: Settings::default(),
+        overlay: Overlay::default(),
+        root_key: root.verifying_key(),
         admin_token: hash_token(admin_token),
         wall: clock::now().wall,
     };
-    let mut stored = Stored::default();
-    stored.absorb(Write::founding(founding.clone()).unwrap());
+    let (state, mut stored) = (State::found(founding).unwrap(), Stored::default());
+    stored.absorb(Write::starting_from(&state));
     let config = Config {
         id: FOUNDER,
-        name: founding.name,
-        profile: founding.profile,
-        directory: Directory::default(),
+        name: "n1".parse().unwrap(),
+        profile: profile(),
+        directory: state.directory(),
+        certificate: validity(),
         stored: Some(stored),
         tuning: Tuning::default(),
         seed: 1,

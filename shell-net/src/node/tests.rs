@@ -22,7 +22,7 @@ fn resume(dir: &Path) -> Options {
 }
 
 fn init(dir: &Path) -> Options {
-    let enrolment = Some(Enrolment::Init(Settings::default()));
+    let enrolment = Some(Enrolment::Init(Settings::default(), Default::default()));
     Options { name: Some("n1".parse().unwrap()), enrolment, ..resume(dir) }
 }
 
@@ -41,19 +41,19 @@ async fn a_handle_serves_the_admin_token_and_no_other() {
     let handle = super::testing::one_node("right").await;
     assert_eq!(handle.leader(), Some(FOUNDER));
     assert!(matches!(handle.call(hash_token("right"), Request::Read).await, Reply::State(_)));
-    assert!(matches!(handle.call(hash_token("no"), Request::Read).await, Reply::Unauthorized));
+    assert!(matches!(handle.call(hash_token("no"), Request::Read).await, Reply::Denied(_)));
 }
 
 #[tokio::test]
 async fn a_founders_secrets_are_private_and_a_second_init_resumes() {
     let (dir, first) = founded().await;
-    for file in ["admin.toml", "root.key", "member.toml"] {
+    for file in ["admin.toml", "root.key", "node.key", "member.toml", "store.redb"] {
         let mode = fs::metadata(dir.path().join(file)).unwrap().permissions().mode();
         assert_eq!(mode & 0o777, 0o600, "{file}");
     }
-    let ca = first.member.identity.ca.clone();
+    let ca = first.member.ca.clone();
     drop(first);
-    assert_eq!(enrol(&init(dir.path())).await.unwrap().member.identity.ca, ca);
+    assert_eq!(enrol(&init(dir.path())).await.unwrap().member.ca, ca);
 }
 
 #[tokio::test]
@@ -82,14 +82,14 @@ async fn a_server_without_its_store_is_not_started_empty() {
 #[tokio::test]
 async fn a_half_made_cluster_is_founded_again_but_a_whole_one_is_never_overwritten() {
     let (dir, first) = founded().await;
-    let identity = first.member.identity.clone();
+    let ca = first.member.ca.clone();
     drop(first);
     fs::remove_file(dir.path().join("member.toml")).unwrap();
     assert!(refusal(init(dir.path())).await.contains("but no member.toml"));
 
-    fs::write(dir.path().join("pending.key"), &identity.key).unwrap();
+    fs::rename(dir.path().join("node.key"), dir.path().join("pending.key")).unwrap();
     assert!(refusal(resume(dir.path())).await.contains("give --init"));
-    assert_ne!(enrol(&init(dir.path())).await.unwrap().member.identity.ca, identity.ca);
+    assert_ne!(enrol(&init(dir.path())).await.unwrap().member.ca, ca);
 }
 
 #[tokio::test]

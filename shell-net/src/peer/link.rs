@@ -1,5 +1,6 @@
 //! Messages over one connection: a stream for each lane in each direction, the urgent one first.
 
+use berth_core::Input;
 use berth_core::node::{Lane, MAX_SERVER_FRAME_BYTES, MAX_WORKER_FRAME_BYTES, Message, Peer};
 use quinn::{Connection, ConnectionError, VarInt};
 use tokio::sync::mpsc;
@@ -12,6 +13,9 @@ use crate::node::journal::warn;
 pub(super) const MAX_QUEUED_MESSAGES: usize = 1024;
 /// Closes a connection whose peer broke the rules, with the rule as the reason.
 pub(super) const REFUSED: VarInt = VarInt::from_u32(1);
+
+/// Closes a connection whose peer has been removed from the cluster.
+pub(super) const EXPELLED: VarInt = VarInt::from_u32(2);
 
 pub(super) struct Link {
     pub connection: Connection,
@@ -38,6 +42,9 @@ impl Link {
                 () = read_lane(&connection, peer, &inbox) => {}
             }
             match connection.close_reason() {
+                Some(ConnectionError::ApplicationClosed(close)) if close.error_code == EXPELLED => {
+                    inbox.local.send(Input::Expelled { by: peer }).await.ok();
+                }
                 Some(ConnectionError::ApplicationClosed(close)) if close.error_code == REFUSED => {
                     warn(format!("node {} refused this node: {:?}", peer.id, close.reason))
                 }
@@ -62,6 +69,10 @@ impl Link {
         };
         let _ = queue.try_send(message);
     }
+}
+
+pub(super) fn expel(connection: &Connection) {
+    connection.close(EXPELLED, b"this node has been removed");
 }
 
 pub(super) fn refuse(connection: &Connection, peer: Peer, reason: &str) {

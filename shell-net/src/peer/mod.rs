@@ -55,6 +55,9 @@ struct Routes {
     /// Oldest first. The newest is the most likely to be alive.
     links: HashMap<NodeId, Vec<Link>>,
     servers: BTreeMap<NodeId, Server>,
+    directory: Directory,
+    /// Every connection that is being served, by its stable id.
+    served: HashMap<usize, (Peer, Connection)>,
 }
 
 struct Server {
@@ -93,6 +96,9 @@ impl Peers {
 
     pub fn learn(&self, directory: &Directory) {
         let mut routes = self.routes();
+        routes.directory = directory.clone();
+        let removed = routes.served.values().filter(|(peer, _)| routes.has_removed(*peer));
+        removed.for_each(|(_, connection)| link::expel(connection));
         routes.servers.retain(|id, server| directory.servers.get(id) == Some(&server.address));
         for (&id, &address) in &directory.servers {
             routes.servers.entry(id).or_insert(Server {
@@ -101,6 +107,12 @@ impl Peers {
                 held: [].into(),
             });
         }
+    }
+
+    pub fn expel(&self, node: NodeId) {
+        let routes = self.routes();
+        let own = routes.served.values().filter(|(peer, _)| peer.id == node);
+        own.for_each(|(_, connection)| link::expel(connection));
     }
 
     pub fn send(&self, to: NodeId, message: Message) {
@@ -152,7 +164,7 @@ impl Peers {
         let overtaken =
             self.routes().links.get(&node).is_some_and(|all| all.iter().any(Link::is_open));
         match dialled.and_then(|connection| Ok((identify(&connection)?.0, connection))) {
-            Ok((peer, connection)) => self.carry(connection, peer).await,
+            Ok((peer, connection)) => self.serve(connection, peer, Purpose::Messages).await,
             Err(_) if overtaken => {}
             Err(error) => warn(format!("cannot reach node {node} at {address}: {error}")),
         }
@@ -171,10 +183,23 @@ impl Peers {
             Ok(Err(_)) | Err(_) => return,
         };
         match identify(&connection) {
-            Ok((peer, Purpose::Messages)) => self.carry(connection, peer).await,
-            Ok((peer, Purpose::Stream)) => stream::serve(connection, peer, &self.0.dir).await,
+            Ok((peer, purpose)) => self.serve(connection, peer, purpose).await,
             Err(error) => warn(format!("refused a connection from {from}: {error}")),
         }
+    }
+
+    /// The core knows of every removed node and expels it at its first message, but a stream never
+    /// reaches the core.
+    async fn serve(&self, connection: Connection, peer: Peer, purpose: Purpose) {
+        let id = connection.stable_id();
+        self.routes().served.insert(id, (peer, connection.clone()));
+        let is_removed = self.routes().has_removed(peer);
+        match purpose {
+            _ if is_removed => link::expel(&connection),
+            Purpose::Messages => self.carry(connection, peer).await,
+            Purpose::Stream => stream::serve(connection, peer, &self.0.dir).await,
+        }
+        self.routes().served.remove(&id);
     }
 
     async fn carry(&self, connection: Connection, peer: Peer) {
@@ -190,6 +215,10 @@ impl Peers {
 }
 
 impl Routes {
+    fn has_removed(&self, peer: Peer) -> bool {
+        peer.is_server && self.directory.has_removed(peer.id)
+    }
+
     fn add(&mut self, node: NodeId, link: Link) {
         if let Some(server) = self.servers.get_mut(&node) {
             server.forget_stale(Instant::now());

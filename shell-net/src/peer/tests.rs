@@ -19,7 +19,7 @@ use crate::clock;
 use crate::identity::{Authority, Identity, node_name, tls};
 use crate::logs::Query;
 use crate::node::engine::Inbox;
-use crate::node::testing::{identity, profile};
+use crate::node::testing::{identity, profile, validity};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const SERVER: Peer = Peer { id: NodeId(1), is_server: true };
@@ -81,6 +81,7 @@ fn heartbeat() -> Message {
         name: "w".parse().unwrap(),
         profile: profile(),
         directory: directory(profile().address),
+        certificate: validity(),
         stored: None,
         tuning: Tuning::default(),
         seed: 1,
@@ -148,8 +149,8 @@ async fn a_message_sent_before_there_is_a_connection_waits_for_it() {
 #[tokio::test]
 async fn a_strangers_certificate_is_refused() {
     let authority = Authority::generate().unwrap();
-    let stranger = identity(&Authority::generate().unwrap(), WORKER);
-    let stranger = Identity { ca: identity(&authority, WORKER).ca, ..stranger };
+    let mut stranger = identity(&Authority::generate().unwrap(), WORKER);
+    stranger.ca = authority.certificate.clone();
     assert_handshake_refused(&authority, stranger.dial_nodes().unwrap()).await;
 }
 
@@ -233,4 +234,46 @@ async fn a_restarted_node_resets_the_connections_of_its_earlier_run() {
 
     assert_eq!(worker.reach(SERVER.id, &mut second).await, WORKER);
     assert!(matches!(connection.close_reason(), Some(ConnectionError::Reset)));
+}
+
+#[tokio::test]
+async fn removing_a_server_ends_the_streams_that_it_has_open_and_admits_no_more() {
+    let (server, worker) = pair(&Authority::generate().unwrap());
+    let (namespace, name) = ("default".parse().unwrap(), "web".parse().unwrap());
+    let workload = berth_core::name::FullName { namespace, name };
+    let query = Query { workload, filter: Default::default(), tail: None, follow: true };
+    let mut lines = server.peers.logs(WORKER.id, worker.address, query.clone()).await.unwrap();
+    worker.peers.learn(&Directory { last_node: WORKER.id, ..Directory::default() });
+    assert!(timeout(PATIENCE, lines.next()).await.unwrap().is_err());
+    let refused = server.peers.logs(WORKER.id, worker.address, query).await.unwrap_err();
+    assert!(format!("{refused:#}").contains("has been removed"), "{refused:#}");
+}
+
+#[tokio::test]
+async fn an_expelled_node_is_told_so() {
+    let (mut server, mut worker) = pair(&Authority::generate().unwrap());
+    worker.reach(SERVER.id, &mut server).await;
+    server.peers.expel(WORKER.id);
+    let told = timeout(PATIENCE, worker.inputs.recv()).await.unwrap();
+    assert!(matches!(told, Some(Input::Expelled { by: SERVER })));
+}
+
+/// What each message may do once it is in is the core's own table.
+#[tokio::test]
+async fn no_message_comes_in_under_a_strangers_certificate_and_each_under_a_members() {
+    let authority = Authority::generate().unwrap();
+    let mut stranger = identity(&Authority::generate().unwrap(), SERVER);
+    stranger.ca = authority.certificate.clone();
+    let ((mut server, worker), stranger) = (pair(&authority), End::new(&stranger));
+    for (name, message) in Message::specimens() {
+        let bytes = framed(&message.encode());
+        if let Ok(connection) = stranger.dial(&server).await {
+            let closed = answer_to(connection, &bytes).await.to_string();
+            assert!(closed.contains("certificate"), "{name}: {closed}");
+        }
+        assert!(server.inputs.is_empty(), "{name}");
+        worker.peers.send(SERVER.id, message);
+        let heard = timeout(PATIENCE, server.inputs.recv()).await.unwrap();
+        assert!(matches!(heard, Some(Input::Peer { from: WORKER, .. })), "{name}");
+    }
 }

@@ -44,7 +44,8 @@ fn judge(
     batch: u32,
 ) -> Verdict {
     let (state, name) = (&world.committed, &workload.spec().name);
-    let live = |one: &Placement| keeps_lease(world, before, one.node);
+    let is_member = |one: &Placement| state.member(one.node).is_some_and(|node| !node.removed);
+    let live = |one: &Placement| keeps_lease(world, before, one.node) && is_member(one);
     let was_ready = |one: &Placement| world.readiness.has_been_ready(one);
     let (mut taken, mut available) = (None, 0);
     for slot in 0..workload.target() {

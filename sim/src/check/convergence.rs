@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_core::lease::Length;
-use berth_core::membership::{Member, NodeId, RaftRole};
+use berth_core::membership::{Member, Mode, NodeId, RaftRole};
 use berth_core::monitor::Phase;
 use berth_core::state::State;
 
@@ -34,7 +34,11 @@ pub(crate) fn formed(world: &World) -> Verdict {
         require!(agent == wanted, "{} has no fence agent yet", machine.name);
         require!(!long, "{} may still hold a longer lease", machine.name);
         let unbounded = lease.is_some_and(|lease| lease.length == Length::Unbounded);
-        require!(unbounded == (state.members().count() == 1), "{}'s lease is amiss", machine.name);
+        require!(
+            unbounded == (state.remaining_members().count() == 1),
+            "{}'s lease is amiss",
+            machine.name
+        );
         let applied = machine.node.as_ref().and_then(|node| node.state()).map(State::version);
         require!(
             applied.is_none_or(|applied| applied == state.version()),
@@ -43,7 +47,12 @@ pub(crate) fn formed(world: &World) -> Verdict {
             state.version()
         );
     }
-    let servers = state.members().filter(|member| member.roles.server).count();
+    let holders = state.keyring().holders();
+    require!(
+        holders.eq(state.servers().map(|server| server.id)),
+        "the cluster key is not sealed to just the servers"
+    );
+    let servers = state.servers().filter(|server| server.mode == Mode::Full).count();
     let wanted = (servers.min(world.scenario.cluster.max_voters.into()).max(1) - 1) | 1;
     let voters = voters(state).len();
     require!(voters == wanted, "{voters} servers vote, not {wanted}");
@@ -64,6 +73,11 @@ fn settled(world: &World) -> Verdict {
     for client in &world.clients {
         require!(client.answer.is_some(), "`{}` has no answer", client.text);
     }
+    require!(world.departures == 0, "a node is still being removed");
+    require!(
+        world.committed.members().all(|member| member.maintenance.is_none()),
+        "a maintenance has not ended"
+    );
     if world.phase >= trace::Phase::AllHealed {
         formed(world)?;
     }

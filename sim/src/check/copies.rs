@@ -179,7 +179,11 @@ impl Checker for Epochs {
             let old = before.instance(key).map_or(&[][..], |old| &old.placements);
             for epoch in instance.placements.iter().map(|placement| placement.epoch) {
                 let known = old.iter().any(|placement| placement.epoch == epoch);
-                require!(known || epoch > floor, "epoch {epoch} is given out after {floor}");
+                let restored = before.incarnation() != world.committed.incarnation();
+                require!(
+                    known || restored || epoch > floor,
+                    "epoch {epoch} is given out after {floor}"
+                );
                 self.newest_committed = self.newest_committed.max(epoch);
             }
         }

@@ -110,6 +110,10 @@ fn is_unmodelled(change: &Change) -> bool {
     match change {
         Orchestrate(_, intent) => *intent != Intent::Purge,
         Switch(_) | Giveback(_) | FreezeNode(..) | GrowVolume(..) => true,
+        Change::Maintain(..)
+        | Change::SetSecret(_)
+        | Change::DeleteSecret(_)
+        | Change::RotateKey => true,
         _ => false,
     }
 }

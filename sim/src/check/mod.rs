@@ -11,6 +11,7 @@ mod family;
 mod history;
 mod holds;
 mod ledger;
+mod members;
 mod model;
 mod order;
 mod placement;
@@ -20,6 +21,7 @@ mod replicas;
 mod restraint;
 mod room;
 mod schedules;
+mod secrets;
 mod stalls;
 mod stonith;
 
@@ -81,6 +83,8 @@ pub enum Rule {
     Availability,
     Schedules,
     Stonith,
+    Members,
+    Secrets,
     Liveness,
     Leaks,
     Quiet,
@@ -151,6 +155,8 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::Availability, Box::<availability::Availability>::default()),
         (Rule::Schedules, Box::<schedules::Schedules>::default()),
         (Rule::Stonith, Box::<stonith::Stonith>::default()),
+        (Rule::Members, Box::<members::Members>::default()),
+        (Rule::Secrets, Box::new(secrets::Secrets)),
     ]
 }
 
@@ -183,6 +189,8 @@ impl Rule {
             Self::Availability => "A rollout or a restart keeps its minimum available.",
             Self::Schedules => "No run is made twice.",
             Self::Stonith => "A workload with `stonith` is taken only from a machine that is off.",
+            Self::Members => "Names, ids and slices are unique, and no failure costs a voter.",
+            Self::Secrets => "Every secret stays readable, and an instance gets its own.",
             Self::Liveness => "The cluster converges once a majority is healthy.",
             Self::Leaks => "Nothing is left once everything is deleted.",
             Self::Quiet => "Faults shorter than the lease allows stop nothing.",

@@ -317,6 +317,9 @@ impl Model {
             (Change::DeleteVolume(name), _) => _ = self.volumes.remove(name),
             (Change::Drain(node), _) => _ = self.drained.insert(node.clone()),
             (Change::Undrain(node), _) => _ = self.drained.remove(node),
+            (Change::Depart(departure), _) if departure.remove => {
+                _ = self.drained.remove(&departure.node)
+            }
             (Change::CancelReservation(name), _) => drop(self.holds.remove(name)),
             (Change::Configure(settings), _) => self.lease = settings.lease,
             _ => {}
@@ -354,8 +357,10 @@ impl Model {
         let workloads = workloads
             .map(|w| (w.revision.full_name(), (w.revision.number, spec(&w.revision.spec))));
         let holds = state.reservations().map(|held| (&held.name, (held.id.0, held.ttl)));
-        let drained =
-            state.members().filter(|member| member.drained).map(|member| member.name.clone());
+        let drained = state
+            .remaining_members()
+            .filter(|member| member.drained)
+            .map(|member| member.name.clone());
         let queue: BTreeSet<_> = state.queue().map(|queued| specs(&queued.group)).collect();
         self.lease == state.settings().lease
             && self

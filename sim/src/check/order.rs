@@ -46,6 +46,8 @@ impl Checker for Order {
                 self.ready.insert(key);
                 Ok(())
             }
+            // A removed node has its keeper stop everything at once.
+            (Happening::TreeStopping(_), None) if world.machines[machine].retired => Ok(()),
             (Happening::TreeStopping(_), None) if self.is_part_of_a_stop(world, tree(), &key) => {
                 later_are_gone(trees, tree())
             }

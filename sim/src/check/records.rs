@@ -176,7 +176,7 @@ fn looks(state: &State) -> BTreeMap<Subject, u64> {
         );
         (Subject::Workload(workload.id, workload.revision.full_name()), digest(&looks))
     });
-    let nodes = state.members().map(|m| {
+    let nodes = state.remaining_members().map(|m| {
         (
             Subject::Node(m.id),
             digest(&(<&str>::from(state.node_status(m)), m.raft_role, m.frozen, &m.fence_failure)),

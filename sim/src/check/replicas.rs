@@ -31,9 +31,11 @@ impl Checker for Agreement {
 impl Checker for Durability {
     fn committed(&mut self, world: &World, before: &State) -> Verdict {
         let index = world.committed.version().0;
-        let copies = world.machines.iter().filter(|m| m.disk.durable_index() >= index).count();
+        let copies = world.machines.iter().map(|machine| machine.disk.durable_index());
+        let copies =
+            copies.chain(world.wiped_indexes.iter().copied()).filter(|&last| last >= index).count();
         // The leader may have counted one voter fewer, if it had yet to apply the last promotion.
-        let needed = voters(before).len().div_ceil(2);
+        let needed = voters(before).len().min(voters(&world.committed).len()).div_ceil(2);
         require!(copies >= needed, "entry {index} is applied, and is on only {copies} disks");
         Ok(())
     }

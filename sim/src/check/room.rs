@@ -57,7 +57,8 @@ fn likes_neighbours(world: &World, node: NodeId, spec: &Spec, instance: &Instanc
 }
 
 fn may_host(world: &World, index: usize, spec: &Spec) -> bool {
-    let open = member(world, index).is_some_and(|member| !member.frozen);
+    let open =
+        member(world, index).is_some_and(|member| !member.frozen && member.maintenance.is_none());
     open && may_keep(world, index, spec) && !spec.drp_nodes.contains(&world.machines[index].name)
 }
 

@@ -9,7 +9,7 @@ use berth_core::name::FullName;
 use super::{Checker, Verdict, require};
 use crate::scenario::Command;
 use crate::trace::{Ending, Happening, Record};
-use crate::world::{FENCE_AGENT, World};
+use crate::world::{FENCE_AGENT, OPERATOR, World};
 
 #[derive(Default)]
 pub(super) struct Stonith {
@@ -33,7 +33,9 @@ impl Checker for Stonith {
         };
         let slot = record.what.tree().and_then(|tree| Some((tree.workload.clone(), tree.slot?)));
         match (&record.what, slot) {
-            (Happening::TurnedOff(FENCE_AGENT), _) => _ = self.fenced.insert(machine, lease),
+            (Happening::TurnedOff(FENCE_AGENT | OPERATOR), _) => {
+                _ = self.fenced.insert(machine, lease)
+            }
             (Happening::TreeGone(tree, how), Some(slot)) if tree.command.is_none() => {
                 use Ending::{ByNextKeeper, Lapsed, PowerCut, WithKeeper};
                 let unheard = matches!(how, Lapsed | WithKeeper | ByNextKeeper | PowerCut);

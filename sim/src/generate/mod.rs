@@ -5,6 +5,7 @@ mod ambushes;
 mod conduct;
 mod faults;
 mod flaws;
+mod membership;
 mod operations;
 mod orchestrations;
 mod placement;
@@ -62,6 +63,9 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
     draw.cluster();
     draw.workloads();
     draw.operations();
+    if draw.chance(35) {
+        draw.membership();
+    }
     if draw.scenario.quiet {
         draw.blips();
     } else {
@@ -94,6 +98,7 @@ impl Draw {
             compact_after_entries: self.pick(&[4, 16, 32, 64, 8192]),
             keep_entries: self.pick(&[0, 2, 8, 32]),
             snapshot_chunk_bytes: self.pick(&[128, 512, 4096, 1 << 19]),
+            ..Cluster::default()
         };
         for node in 0..servers + workers {
             let setup = NodeSetup {

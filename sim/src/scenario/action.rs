@@ -124,6 +124,29 @@ pub enum Operation {
         lease: Span,
     },
     Read(Consistency),
+    Maintain {
+        node: NodeName,
+        lease: Span,
+    },
+    EndMaintenance(NodeName),
+    SetSecret(Name),
+    DeleteSecret(Name),
+    RotateKey {},
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Removal {
+    pub node: Target,
+    /// Its disk is lost first. Otherwise it is removed while it runs.
+    #[serde(default)]
+    pub wiped: bool,
+    /// From its removal until it is turned off, and confirmed to be.
+    #[serde(default)]
+    pub lingers: Span,
+    /// It then joins again, as a new node with the same name.
+    #[serde(default)]
+    pub rejoins: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -139,6 +162,17 @@ pub enum Consistency {
 #[strum(serialize_all = "snake_case")]
 pub enum Event {
     Join(Target),
+    Remove(Removal),
+    /// A clean stop, and a start soon after.
+    RestartNode(Target),
+    UpgradeKeeper(Target),
+    SaveSnapshot {},
+    /// Every server is destroyed, and the last snapshot is restored on this machine.
+    RestoreOn(Target),
+    /// Every other server is destroyed.
+    RecoverFrom(Target),
+    /// A worker learns where the servers now are.
+    Rejoin(Target),
     /// The workload's newest process exits by itself.
     CrashInstance(Name),
     /// Names nodes for later steps: `name = { old = "leader" }`.
@@ -150,10 +184,20 @@ impl Action {
     pub(crate) fn targets(&self) -> Vec<&Target> {
         match self {
             Self::Fault(fault) => fault.sides().into_iter().flatten().collect(),
-            Self::Event(Event::Join(node)) => vec![node],
+            Self::Event(
+                Event::Join(node)
+                | Event::Remove(Removal { node, .. })
+                | Event::RestartNode(node)
+                | Event::UpgradeKeeper(node)
+                | Event::RestoreOn(node)
+                | Event::RecoverFrom(node)
+                | Event::Rejoin(node),
+            ) => vec![node],
             Self::Event(Event::Name(names)) => names.values().collect(),
             Self::Event(Event::Expect(expect)) => expect.targets().collect(),
-            Self::Event(Event::CrashInstance(_)) | Self::Operation(_) => Vec::new(),
+            Self::Event(Event::CrashInstance(_) | Event::SaveSnapshot {}) | Self::Operation(_) => {
+                Vec::new()
+            }
         }
     }
 

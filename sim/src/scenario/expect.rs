@@ -44,6 +44,10 @@ pub struct Expect {
     pub expiries: Option<usize>,
     pub not_leader: Option<Target>,
     pub voters: Option<usize>,
+    /// Without those that have been removed.
+    pub members: Option<usize>,
+    /// The least that the cluster key has.
+    pub generation: Option<u32>,
     /// All that users hold.
     pub reservations: Option<Vec<Name>>,
     /// The workloads of all the groups that wait.

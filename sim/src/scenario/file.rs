@@ -129,6 +129,9 @@ impl Scenario {
         if node == 0 && self.setup(node).joins_late {
             return Err("n1 founds the cluster, so it cannot join late".into());
         }
+        if self.setup(node).replicates && !(1..self.cluster.servers).contains(&node) {
+            return Err("only a server other than n1 can have `replicates`".into());
+        }
         if self.setup(node).gpus.len() > super::MAX_GPUS {
             return Err(format!("a simulated node has at most {} GPUs", super::MAX_GPUS));
         }
@@ -165,6 +168,11 @@ impl Scenario {
                 if is_build { Ok(()) } else { self.check_workload(&flaw.of) }
             }
             Action::Fault(fault) => check_fault(fault),
+            Action::Event(Event::RestoreOn(target) | Event::RecoverFrom(target))
+                if !(0..self.cluster.servers).any(|server| *target == Target::node(server)) =>
+            {
+                Err("name a server".into())
+            }
             Action::Event(Event::CrashInstance(name)) => self.check_workload(name),
             Action::Event(Event::Expect(expect)) if **expect == Default::default() => {
                 Err("this step expects nothing".into())

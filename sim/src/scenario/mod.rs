@@ -23,14 +23,14 @@ use berth_core::workload::{Group, Kind as DriverKind, MonitorAction};
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
-pub use action::{Action, Consistency, Event, Operation};
+pub use action::{Action, Consistency, Event, Operation, Removal};
 pub use expect::{Bounds, Expect};
 pub use fault::{Degrade, Direction, Fault, Flaw, Partition, Symptom};
 pub use file::BadScenario;
 pub use resource::{Command, HealthCheck, Kind, Resource};
 pub use step::{Repeat, Step};
 pub use values::{Span, Target, Traffic};
-pub(crate) use workload::{BUILD, Written, table_of};
+pub(crate) use workload::{BUILD, SECRET, Written, table_of};
 pub use workload::{Orchestrate, Workload};
 
 use crate::Rule;
@@ -82,6 +82,7 @@ pub struct Cluster {
     pub servers_work: bool,
     pub lease: Span,
     pub max_voters: u8,
+    pub certificate_lifetime: Span,
     /// The most that a message takes on a healthy link.
     pub latency: Span,
     /// Pass every message through its wire format.
@@ -109,6 +110,10 @@ pub struct NodeSetup {
     pub weakly_fenced: bool,
     /// It is left out until a `join` step.
     pub joins_late: bool,
+    /// It tries to join with the token of this node, and stays out if that has been used.
+    pub token_of: Option<NodeName>,
+    /// It is a server that never votes.
+    pub replicates: bool,
     /// Its operator has configured a fence agent, and commands to reboot and to crash it.
     pub can_be_turned_off: bool,
     /// After any of those.
@@ -164,7 +169,11 @@ impl Scenario {
 
 impl Cluster {
     pub(crate) fn settings(&self) -> Settings {
-        Settings { lease: self.lease.0, max_voters: self.max_voters }
+        Settings {
+            lease: self.lease.0,
+            max_voters: self.max_voters,
+            certificate_lifetime: self.certificate_lifetime.0,
+        }
     }
 
     pub(crate) fn tuning(&self) -> Tuning {
@@ -185,6 +194,7 @@ impl Default for Cluster {
             servers_work: true,
             lease: Span(DEFAULT_LEASE),
             max_voters: Settings::default().max_voters,
+            certificate_lifetime: Span(Settings::default().certificate_lifetime),
             latency: Span::millis(3),
             encode: true,
             compact_after_entries: 64,
@@ -207,6 +217,8 @@ impl Default for NodeSetup {
             arch: None,
             weakly_fenced: false,
             joins_late: false,
+            token_of: None,
+            replicates: false,
             watchdog: None,
             can_be_turned_off: false,
             boot_time: Span::millis(10_000),

@@ -15,6 +15,7 @@ use super::{Command, HealthCheck, Resource, Scenario, Span, ZONE, amounts};
 const TABLE: &str = "table";
 /// The variable that tells a simulated program which version it is.
 pub(crate) const BUILD: &str = "BUILD";
+pub(crate) const SECRET: &str = "SECRET";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -47,6 +48,8 @@ pub struct Workload {
     /// Volumes.
     pub writes: Vec<Name>,
     pub reads: Vec<Name>,
+    /// It has this one as a variable.
+    pub secret: Option<Name>,
     pub replace_after: Option<Span>,
     pub ignores_sigterm: bool,
     pub max_age: Option<Span>,
@@ -168,6 +171,7 @@ impl Workload {
         let (cpu, memory) = (self.cpu_millis, self.memory_mib);
         Template {
             env: [(BUILD.to_owned(), self.build.as_ref().unwrap_or(table).to_string())].into(),
+            secrets: self.secret.iter().map(|name| (SECRET.to_owned(), name.clone())).collect(),
             ports: ports.map(|port| (port.clone(), None)).collect(),
             demand: amounts(cpu.unwrap_or(100), memory.unwrap_or(64), self.disk_mib),
             capped: Capped { cpu: cpu.is_some(), memory: memory.is_some() },

@@ -50,6 +50,16 @@ impl World {
         self.call(text, request, None, Some(Box::new(|_, _| {})))
     }
 
+    pub(super) fn change_then(
+        &mut self,
+        text: String,
+        change: Change,
+        sequel: impl FnOnce(&mut World, &Reply) + Send + 'static,
+    ) {
+        let request = self.request_for(change);
+        self.call(text, request, None, Some(Box::new(sequel)));
+    }
+
     pub fn read(&mut self) -> usize {
         self.call("read".to_owned(), Request::Read, None, Some(Box::new(|_, _| {})))
     }
@@ -127,7 +137,11 @@ impl World {
     }
 
     fn request(&mut self, operation: &Operation) -> Request {
-        match self.scenario.change(operation) {
+        let change = match operation {
+            Operation::SetSecret(name) => Some(self.set_secret(name)),
+            other => self.scenario.change(other),
+        };
+        match change {
             Some(change) => self.request_for(change),
             None if *operation == Operation::Read(Consistency::Stale) => Request::ReadStale,
             None => Request::Read,
@@ -196,9 +210,9 @@ impl World {
 
 pub(super) fn outcome(reply: &Reply) -> &'static str {
     match reply {
-        Reply::Changed { result: Ok(_), .. } | Reply::State(_) => "ok",
+        Reply::Changed { result: Ok(_), .. } | Reply::State(_) | Reply::Vitals(_) => "ok",
         Reply::Changed { result: Err(refusal), .. } => refusal.classify().0,
-        Reply::Unauthorized => "unauthorized",
+        Reply::Denied(refusal) => refusal.into(),
         Reply::Unavailable { .. } => "unavailable",
     }
 }

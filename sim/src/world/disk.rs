@@ -62,6 +62,13 @@ impl Disk {
         stored
     }
 
+    /// Returns the last index that it had.
+    pub(super) fn wipe(&mut self) -> u64 {
+        let index = self.durable_index();
+        *self = Self { writes: self.writes + 1, ..Self::default() };
+        index
+    }
+
     pub(super) fn set_lying(&mut self, lying: bool) {
         self.really_synced = lying.then(|| self.contents.clone());
     }

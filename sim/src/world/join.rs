@@ -2,9 +2,11 @@
 
 use berth_core::access::TokenHash;
 use berth_core::consensus::Write;
-use berth_core::membership::{Directory, FOUNDER, Founding, Join, KeyFingerprint};
+use berth_core::membership::{
+    FOUNDER, Founding, Join, MAX_JOIN_TOKEN_TTL, Mode, NewJoinToken, Newcomer, NodeId,
+};
 use berth_core::request::{Change, Reply};
-use berth_core::state::{Outcome, Version};
+use berth_core::state::{Outcome, State};
 
 use super::World;
 use super::clients::{ADMIN_TOKEN, outcome};
@@ -12,22 +14,15 @@ use crate::Rule;
 
 impl World {
     pub fn found(&mut self) {
-        let wall = self.time_on(0).wall;
-        let founder = &mut self.machines[0];
+        let (settings, wall) = (self.scenario.cluster.settings(), self.time_on(0).wall);
         let founding = Founding {
-            name: founder.name.clone(),
-            roles: founder.roles,
-            profile: founder.profile.clone(),
-            settings: self.scenario.cluster.settings(),
-            admin_token: ADMIN_TOKEN,
+            settings,
             wall,
+            ..Founding::pretend(self.newcomer(0), &mut self.cipher, ADMIN_TOKEN)
         };
-        founder.disk.absorb(Write::founding(founding).expect("the scenario was checked"));
-        (founder.id, founder.joining) = (Some(FOUNDER), true);
-        let servers = [(FOUNDER, founder.profile.address)].into();
-        founder.directory = Directory { version: Version(0), servers };
-        self.start_node(0);
-        self.equip(0);
+        let state = State::found(founding).expect("the scenario was checked");
+        self.machines[0].disk.absorb(Write::starting_from(&state));
+        self.admit(0, FOUNDER, &state);
         for machine in 1..self.machines.len() {
             if !self.scenario.setup(machine).joins_late {
                 self.join(machine);
@@ -36,36 +31,67 @@ impl World {
     }
 
     pub(super) fn join(&mut self, index: usize) {
-        let machine = &mut self.machines[index];
-        if std::mem::replace(&mut machine.joining, true) {
+        if std::mem::replace(&mut self.machines[index].joining, true) {
             return;
         }
-        let join = Join {
-            token: TokenHash([index as u8; 32]),
-            key: KeyFingerprint([index as u8; 32]),
-            name: machine.name.clone(),
-            roles: machine.roles,
-            profile: machine.profile.clone(),
-        };
-        let text = format!("a join token for {}", join.name);
-        let request = self.request_for(Change::CreateJoinToken(join.token));
-        let sequel = move |world: &mut World, _: &Reply| {
-            let text = format!("join {}", join.name);
-            let request = world.request_for(Change::Join(Box::new(join)));
-            let sequel = move |world: &mut World, reply: &Reply| world.joined(index, reply);
-            world.call(text, request, None, Some(Box::new(sequel)));
-        };
-        self.call(text, request, None, Some(Box::new(sequel)));
+        let shared = self
+            .scenario
+            .setup(index)
+            .token_of
+            .and_then(|of| self.scenario.node_index(of.as_str()));
+        let token = token(self.machines[shared.unwrap_or(index)].key);
+        let join = Join { token, node: self.newcomer(index), returning: None };
+        let text = format!("a join token for {}", join.node.name);
+        // Servers' wall clocks step by days.
+        let new = NewJoinToken { ttl: MAX_JOIN_TOKEN_TTL, ..NewJoinToken::new(token) };
+        self.change_then(text, Change::CreateJoinToken(new), move |world, _| {
+            let text = format!("join {}", join.node.name);
+            world.change_then(text, Change::Join(Box::new(join)), move |world, reply| {
+                world.joined(index, reply, shared.is_some())
+            });
+        });
     }
 
-    fn joined(&mut self, index: usize, reply: &Reply) {
+    pub(super) fn newcomer(&self, index: usize) -> Newcomer {
+        let machine = &self.machines[index];
+        let mode = if self.scenario.setup(index).replicates { Mode::Replicate } else { Mode::Full };
+        Newcomer {
+            mode,
+            ..Newcomer::pretend(
+                machine.name.clone(),
+                machine.roles,
+                machine.profile.clone(),
+                machine.key,
+            )
+        }
+    }
+
+    pub(super) fn admit(&mut self, index: usize, id: NodeId, state: &State) {
+        let certification = state.certification(id, self.time_on(index).wall);
         let machine = &mut self.machines[index];
-        let Reply::Changed { result: Ok(Outcome::Joined(id)), state } = reply else {
-            let detail = format!("{} could not join: {}", machine.name, outcome(reply));
-            return self.judge(Rule::History, Err(detail));
-        };
-        (machine.id, machine.directory) = (Some(*id), state.directory());
+        (machine.id, machine.joining, machine.directory) = (Some(id), true, state.directory());
+        machine.certificate = certification.map_or(machine.certificate, |it| it.validity);
         self.start_node(index);
         self.equip(index);
     }
+
+    fn joined(&mut self, index: usize, reply: &Reply, races: bool) {
+        match reply {
+            Reply::Changed { result: Ok(Outcome::Joined(id)), state } => {
+                self.admit(index, *id, state)
+            }
+            _ if races && outcome(reply) == "join_token_used" => {
+                self.machines[index].joining = false
+            }
+            _ => {
+                let detail =
+                    format!("{} could not join: {}", self.machines[index].name, outcome(reply));
+                self.judge(Rule::History, Err(detail));
+            }
+        }
+    }
+}
+
+fn token(key: u64) -> TokenHash {
+    TokenHash(std::array::from_fn(|at| key.to_le_bytes()[at % 8]))
 }

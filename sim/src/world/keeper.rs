@@ -79,14 +79,35 @@ impl World {
             self.record(Some(machine), Happening::LeaseLapsed(lease.id));
         }
         self.orphan_trees(machine);
-        let node = self.machines[machine].node.as_ref();
-        if let Some(node) = node.filter(|node| node.keeper == Some(keeper.pid)) {
-            self.post(node.pid, self.now, move |world| {
-                world.node_mut(machine).keeper = None;
+        if let Some(node) = &self.machines[machine].node {
+            self.lose_keeper(machine, node.pid, keeper.pid);
+        }
+    }
+
+    /// It execs: its state goes through bytes, and its connection and its timer are lost.
+    pub(super) fn upgrade_keeper(&mut self, machine: usize) {
+        let Some(pid) = self.machines[machine].keeper.as_ref().map(|keeper| keeper.pid) else {
+            return;
+        };
+        self.post(pid, self.now, move |world| {
+            let keeper = world.keeper_mut(machine);
+            let bytes = postcard::to_stdvec(&keeper.core).expect("a Vec takes any record");
+            (keeper.core, keeper.self_kill_at) =
+                (postcard::from_bytes(&bytes).expect("it decodes"), None);
+            let node = keeper.node.take();
+            world.trace.mark(WorldMark::KeeperUpgraded);
+            world.handle_keeper(machine, Input::Detached);
+            node.into_iter().for_each(|node| world.lose_keeper(machine, node, pid));
+        });
+    }
+
+    fn lose_keeper(&mut self, machine: usize, node: Pid, keeper: Pid) {
+        self.post(node, self.now, move |world| {
+            if world.node_mut(machine).keeper.take_if(|known| *known == keeper).is_some() {
                 world.handle_node(machine, berth_core::Input::KeeperGone);
                 world.connect(machine);
-            });
-        }
+            }
+        });
     }
 
     pub(super) fn tell_keeper(&mut self, machine: usize, pid: Pid, due: Duration, input: Input) {

@@ -4,10 +4,12 @@
 mod clients;
 mod clock;
 mod commands;
+mod departures;
 mod disk;
 mod faults;
 mod join;
 mod keeper;
+mod keys;
 mod network;
 mod node;
 mod power;
@@ -23,17 +25,20 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use berth_core::membership::{Directory, NodeId, Profile, Roles};
+use berth_core::keys::Pretend;
+use berth_core::membership::{Directory, NodeId, Profile, Roles, Validity};
 use berth_core::monitor::{self, Ending, Epoch};
 use berth_core::name::{Name, NodeName};
 use berth_core::node::Mark;
 use berth_core::state::{State, Version};
+use berth_core::time::WallTime;
 use berth_core::workload::{Revision, Spec};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use strum::IntoEnumIterator;
 
 pub(crate) use clients::Client;
+pub(crate) use departures::OPERATOR;
 pub(crate) use faults::NodeSet;
 pub(crate) use power::FENCE_AGENT;
 pub(crate) use trees::Tree;
@@ -51,7 +56,7 @@ pub(crate) struct World {
     pub clients: Vec<Client>,
     /// The newest state that any server has applied.
     pub committed: State,
-    /// Its version when it last gained a voter.
+    /// Its version when its voters last changed.
     pub last_promotion: Version,
     pub trace: Trace,
     pub violation: Option<Violation>,
@@ -60,6 +65,14 @@ pub(crate) struct World {
     pub rollbacks: check::Rollbacks,
     pub costs: Costs,
     pub rng: ChaCha8Rng,
+    /// How many are under way.
+    pub departures: usize,
+    /// The last index that each wiped disk had.
+    pub wiped_indexes: Vec<u64>,
+    /// Every value that a client has sent, with its secret.
+    pub secret_values: BTreeMap<Vec<u8>, Name>,
+    cipher: Pretend,
+    backup: Option<Vec<u8>>,
     /// The term and machine of the latest election's winner.
     leader: (u64, usize),
     aliases: BTreeMap<Name, usize>,
@@ -82,6 +95,11 @@ pub(crate) struct Machine {
     pub trees: Vec<Tree>,
     pub health: faults::Health,
     pub joining: bool,
+    /// Its node has been wiped or knows that it was removed, and does not start again.
+    pub retired: bool,
+    /// The number of its own key.
+    pub key: u64,
+    certificate: Validity,
     /// Of volumes.
     pub directories: BTreeSet<String>,
     /// When its watchdog was last fed, while that is armed.
@@ -105,13 +123,18 @@ pub(crate) struct Costs {
 #[strum(serialize_all = "snake_case")]
 enum WorldMark {
     AddressRanOut,
+    CertificateRenewed,
     ClientGaveUp,
     FenceFailed,
     FencedTreeKilledByLapse,
     KeeperKilledItself,
+    KeeperUpgraded,
     LeaseExpired,
     MachineFenced,
+    MachineWiped,
     MessageDuplicated,
+    NodeRemoved,
+    NodeRetired,
     ReplyLost,
     StopFailed,
     TreeOutlivedKeeper,
@@ -161,6 +184,9 @@ impl World {
                 trees: Vec::new(),
                 health: faults::Health::default(),
                 joining: false,
+                retired: false,
+                key: index as u64 + 1,
+                certificate: Validity { until: WallTime(0), ip: None },
                 directories: BTreeSet::new(),
                 fed_at: None,
                 directory: Directory::default(),
@@ -186,6 +212,11 @@ impl World {
                 rollbacks: check::Rollbacks::default(),
                 costs: Costs::default(),
                 rng,
+                departures: 0,
+                wiped_indexes: Vec::new(),
+                secret_values: BTreeMap::new(),
+                cipher: Pretend::default(),
+                backup: None,
                 leader: (0, 0),
                 aliases: BTreeMap::new(),
                 processes: process::Processes::new(shared.clone()),

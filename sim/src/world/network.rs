@@ -5,7 +5,7 @@ use std::time::Duration;
 use berth_core::Input;
 use berth_core::format::Format;
 use berth_core::membership::NodeId;
-use berth_core::node::{Message, Peer};
+use berth_core::node::{Message, MessageKind, Peer};
 
 use super::{Costs, World, WorldMark};
 
@@ -29,7 +29,10 @@ impl World {
             return;
         };
         let link = self.faults.link(from, to, message.kind(), self.now);
-        if self.chance(link.loss_percent) {
+        if self.chance(link.loss_percent)
+            || !self.has_certificate(from)
+            || !self.has_certificate(to)
+        {
             return;
         }
         if self.scenario.cluster.encode {
@@ -42,8 +45,7 @@ impl World {
                 }
             }
         }
-        let sender = &self.machines[from];
-        let peer = Peer { id: sender.id.expect("it runs"), is_server: sender.roles.server };
+        let peer = self.peer(from);
 
         let due = self.now + self.up_to(self.scenario.cluster.latency.0) + link.delay;
         let last = &mut self.network.last_arrival[from][to][message.lane() as usize];
@@ -65,10 +67,32 @@ impl World {
         self.deliver(to, due, Input::Peer { from: peer, message });
     }
 
+    pub(super) fn expel(&mut self, from: usize, node: NodeId) {
+        if let Some(to) = self.machine_of(node)
+            && !self.chance(self.faults.link(from, to, MessageKind::Raft, self.now).loss_percent)
+        {
+            let due = self.now + self.up_to(self.scenario.cluster.latency.0);
+            self.tell_node(to, due, Input::Expelled { by: self.peer(from) });
+        }
+    }
+
+    fn peer(&self, index: usize) -> Peer {
+        let machine = &self.machines[index];
+        Peer { id: machine.id.expect("it runs"), is_server: machine.roles.server }
+    }
+
     fn deliver(&mut self, to: usize, due: Duration, input: Input) {
         match due - self.now {
             delay if delay <= STRAGGLER => self.tell_node(to, due, input),
-            delay => self.after(delay, move |world| world.tell_node(to, world.now, input)),
+            delay => {
+                // A dialler checks who is at an address.
+                let id = self.machines[to].id;
+                self.after(delay, move |world| {
+                    if world.machines[to].id == id {
+                        world.tell_node(to, world.now, input)
+                    }
+                })
+            }
         }
     }
 }

@@ -45,7 +45,9 @@ impl NodeProcess {
 impl World {
     pub(super) fn start_node(&mut self, index: usize) {
         let machine = &self.machines[index];
-        let (Some(id), None, false) = (machine.id, &machine.node, machine.health.node_down) else {
+        let (Some(id), None, false) =
+            (machine.id, &machine.node, machine.health.node_down || machine.retired)
+        else {
             return;
         };
         let config = Config {
@@ -53,6 +55,7 @@ impl World {
             name: machine.name.clone(),
             profile: machine.profile.clone(),
             directory: machine.directory.clone(),
+            certificate: machine.certificate,
             stored: machine.roles.server.then(|| machine.disk.read(machine.health.rot.as_ref())),
             tuning: self.scenario.cluster.tuning(),
             seed: self.rng.random(),
@@ -135,7 +138,16 @@ impl World {
                 let due = self.now + self.millis(0..=30);
                 self.tell_node(machine, due, Input::Computed(job.run()));
             }
-            Effect::Prepare { epoch, revision, volumes } => {
+            Effect::Keys(job) => self.run_key_job(machine, job),
+            Effect::Certificate(certificate) => self.take_certificate(machine, &certificate),
+            Effect::Expel(node) => self.expel(machine, node),
+            Effect::Retire => self.in_turn(machine, move |world| world.retire(machine)),
+            Effect::MayStop => self.in_turn(machine, move |world| {
+                world.stop_node(machine);
+                let pause = world.millis(20..=300);
+                world.after(pause, move |world| world.start_node(machine));
+            }),
+            Effect::Prepare { epoch, revision, volumes, .. } => {
                 self.machines[machine]
                     .directories
                     .extend(volumes.values().map(VolumeDirectory::path));
@@ -152,8 +164,27 @@ impl World {
             Effect::Event(event @ (Event::Ignored { .. } | Event::CannotApply { .. })) => {
                 self.judge(Rule::Sanity, Err(format!("{}: {event}", self.machines[machine].name)));
             }
+            Effect::Event(event @ Event::Locked(_)) => {
+                self.judge(Rule::Secrets, Err(event.to_string()))
+            }
             Effect::Event(_) => {}
             Effect::Mark(mark) => self.trace.mark(mark),
+        }
+    }
+
+    /// Once the node's other effects are carried out.
+    fn in_turn(&mut self, machine: usize, act: impl FnOnce(&mut World) + Send + 'static) {
+        let pid = self.node_mut(machine).pid;
+        self.post(pid, self.now, act);
+    }
+
+    fn retire(&mut self, machine: usize) {
+        self.trace.mark(super::WorldMark::NodeRetired);
+        self.machines[machine].retired = true;
+        self.stop_node(machine);
+        if let Some(keeper) = &self.machines[machine].keeper {
+            let shutdown = berth_core::keeper::Input::Shutdown { grace: Duration::from_secs(5) };
+            self.tell_keeper(machine, keeper.pid, self.now, shutdown);
         }
     }
 

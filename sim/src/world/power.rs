@@ -33,7 +33,7 @@ impl World {
 
     /// The server at `machine` runs the agent, which dies with it.
     pub(super) fn power_fence(&mut self, machine: usize, id: FenceId, timeout: Duration) {
-        let victim = self.machine_of(id.node).expect("only a member is fenced");
+        let Some(victim) = self.machine_of(id.node) else { return };
         let (pid, health) = (self.node_mut(machine).pid, self.machines[victim].health.clone());
         let (delay, result) = match (health.fence_hangs, health.fence_fails) {
             (true, _) => (timeout, Err(format!("it timed out after {timeout:?}"))),

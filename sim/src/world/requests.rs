@@ -11,13 +11,17 @@ use berth_core::workload::LifeChange;
 use crate::scenario::{Operation, Scenario, full_name, mebibytes, namespace, pool, pool_name};
 
 impl Scenario {
-    /// `None` for a read.
+    /// `None` for a read, and for what needs the cluster key.
     pub(super) fn change(&self, operation: &Operation) -> Option<Change> {
         let life = |name, change| Change::Life(full_name(name), change);
         let ask = |name, intent| Change::Orchestrate(full_name(name), intent);
         let stop = |recursive, interrupt| Intent::Stop { recursive, interrupt };
         Some(match operation {
-            Operation::Read(_) | Operation::Plan(_) => return None,
+            Operation::Read(_) | Operation::Plan(_) | Operation::SetSecret(_) => return None,
+            Operation::DeleteSecret(name) => Change::DeleteSecret(full_name(name)),
+            Operation::RotateKey {} => Change::RotateKey,
+            Operation::Maintain { node, lease } => Change::Maintain(node.clone(), Some(lease.0)),
+            Operation::EndMaintenance(node) => Change::Maintain(node.clone(), None),
             Operation::Apply(tables) => Change::Apply(self.group(tables)),
             Operation::Queue(tables) => Change::ApplyOrQueue(self.group(tables)),
             Operation::Create(tables) => Change::Create(self.group(tables)),

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use berth_core::Input;
+
 use super::World;
 use crate::check::{self, Rule};
 use crate::scenario::{Action, Event, Step, Target};
@@ -52,6 +54,25 @@ impl World {
                 self.operate(operation, step.action.to_string(), via, step.outcome.clone());
             }
             Action::Event(Event::Join(target)) => self.join(self.resolve(target)?),
+            Action::Event(Event::Remove(removal)) => {
+                self.depart(self.resolve(&removal.node)?, removal)?
+            }
+            Action::Event(Event::RestartNode(target)) => {
+                self.tell_node(self.resolve(target)?, self.now, Input::Leave)
+            }
+            Action::Event(Event::UpgradeKeeper(target)) => {
+                self.upgrade_keeper(self.resolve(target)?)
+            }
+            Action::Event(Event::SaveSnapshot {}) => {
+                self.backup = Some(self.committed.encode().into())
+            }
+            Action::Event(Event::RestoreOn(target)) => {
+                self.revive(self.resolve(target)?, Some(&self.backup.clone()?))?
+            }
+            Action::Event(Event::RecoverFrom(target)) => {
+                self.revive(self.resolve(target)?, None)?
+            }
+            Action::Event(Event::Rejoin(target)) => self.rejoin(self.resolve(target)?),
             Action::Event(Event::CrashInstance(workload)) => self.crash_tree(workload),
             Action::Event(Event::Name(names)) => {
                 for (name, target) in names {

@@ -1,5 +1,6 @@
 //! Black-box tests of real processes. They are one binary, so that they link once and share cores.
 
+mod access;
 mod bad_input;
 mod dev;
 mod drivers;
@@ -12,12 +13,15 @@ mod inventory;
 mod jobs;
 mod limits;
 mod logs;
+mod membership;
 mod orchestrations;
 mod placement;
 mod processes;
+mod recovery;
 mod resources;
 mod restarts;
 mod rollouts;
+mod secrets;
 mod stonith;
 mod workload_files;
 mod workloads;

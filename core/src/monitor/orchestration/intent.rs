@@ -12,7 +12,8 @@ use crate::placement::ByteCount;
 use crate::state::{Changes, Outcome, Refusal, State};
 use crate::workload::{Hook, Kin, Workload, WorkloadId, WorkloadRefusal};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Intent {
     /// `recursive`: its parents too, and theirs.
     Start {

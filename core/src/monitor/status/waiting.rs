@@ -18,6 +18,8 @@ pub enum Waiting {
     /// It has failed, and is tried again after this long.
     BackOff(Duration),
     EarlierCopy(NodeName),
+    /// The earlier copy is on a node that can no longer say that it has stopped.
+    Confirmation(NodeName),
     /// With why the last attempt failed, if one has.
     Fence(NodeName, Option<String>),
     StopFailed(NodeName, String),
@@ -47,6 +49,10 @@ impl fmt::Display for Waiting {
             Self::EarlierCopy(node) => {
                 write!(f, "waiting until the earlier copy on {node} has stopped")
             }
+            Self::Confirmation(node) => write!(
+                f,
+                "the earlier copy may be running on {node}: start that node, or once it is off, run `berth node confirm-off {node}`"
+            ),
             Self::Fence(node, None) => {
                 write!(f, "waiting until the fence agent of {node} has turned it off")
             }
@@ -163,6 +169,7 @@ impl State {
                     Waiting::Fence(node, member.fence_failure.clone())
                 }
                 Some(cause) => Waiting::StopFailed(node, cause.to_owned()),
+                None if member.live_lease().is_none() => Waiting::Confirmation(node),
                 None => Waiting::EarlierCopy(node),
             });
         }

@@ -104,10 +104,15 @@ impl State {
         }
         let mut empty =
             State { instances: Default::default(), ledger: Default::default(), ..self.clone() };
-        for member in self.members().filter(|member| !member.takes_instances()) {
+        for member in self.remaining_members().filter(|member| !member.takes_instances()) {
             let lease = member.lease.or(self.members().find_map(|other| other.lease))?;
             let lease = Some(Lease { expired_at: None, ..lease });
-            empty.members.insert(Arc::new(Member { lease, drained: false, ..member.clone() }));
+            empty.members.insert(Arc::new(Member {
+                lease,
+                drained: false,
+                maintenance: None,
+                ..member.clone()
+            }));
         }
         for slot in slots {
             empty.edit_instance(slot.key, &mut Changes::default(), |instance| {

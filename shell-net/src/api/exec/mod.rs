@@ -9,6 +9,7 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::response::Response;
+use berth_core::access::Use;
 use berth_core::name::FullName;
 use berth_core::request::Change;
 use berth_core::workload::LifeChange;
@@ -129,6 +130,8 @@ pub(super) async fn open(
     })?;
     let state = caller.read(false).await?;
     let place = Place::choose(&state, workloads::find(&state, &name)?, &query)?;
+    let (workload, on_host) = (place.workload.clone(), place.on_host);
+    caller.change(Change::Use(Use::Exec { workload, on_host })).await?;
     let upgrade = hyper::upgrade::on(&mut request);
     tokio::spawn(async move {
         let _room = room;
@@ -171,6 +174,7 @@ async fn run(
     let ended = tokio::select! {
         gone = pass_input(source, input) => gone.map(|()| None),
         ended = pass_output(sink, output, place) => ended,
+        denied = caller.until_denied() => Err(denied),
         () = keep_active(caller, &place.workload) => Ok(None),
     };
     let (caller, workload) = (caller.clone(), place.workload.clone());

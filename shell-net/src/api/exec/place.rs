@@ -17,6 +17,8 @@ pub(super) struct Place {
     pub member: Member,
     pub slot: u32,
     pub target: Target,
+    /// The command could reach beyond a container.
+    pub on_host: bool,
 }
 
 impl Place {
@@ -45,7 +47,8 @@ impl Place {
                 tree
             };
             let (workload, member) = (name.clone(), member.clone());
-            Some(Self { workload, member, slot: placement.slot, target: Target { tree } })
+            let on_host = placement.revision.spec.runs_on_host();
+            Some(Self { workload, member, slot: placement.slot, target: Target { tree }, on_host })
         });
         found.ok_or_else(|| why_not(workload, query))
     }

@@ -69,8 +69,20 @@ fn a_source_is_sent_byte_for_byte_and_its_path_is_not() {
     let sent = beside(directory.path(), lines).unwrap().document.to_string();
     assert!(!sent.contains("local"), "{sent}");
     let expected = [
-        File { path: "/a".into(), content: Vec::new().into(), mode: 0o644, owner: None },
-        File { path: "b".into(), content: content.into(), mode: 0o600, owner: Some("me".into()) },
+        File {
+            path: "/a".into(),
+            content: Vec::new().into(),
+            mode: 0o644,
+            owner: None,
+            secret: None,
+        },
+        File {
+            path: "b".into(),
+            content: content.into(),
+            mode: 0o600,
+            owner: Some("me".into()),
+            secret: None,
+        },
     ];
     let received = to_group(&serde_json::from_str(&sent).unwrap()).unwrap();
     assert_eq!(received.specs[0].template.files, expected);

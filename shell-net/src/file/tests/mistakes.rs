@@ -70,7 +70,7 @@ fn each_mistake_in_ports_checks_and_files_has_its_place_and_cause() {
         "files = [{ path = 'a' }]",
         "files = [{ path = 'a', content = '', source = 'b' }]",
         "files = [{ path = 'a', base64 = '!' }]",
-        "files = [{ path = 'a', secret = 'b' }]",
+        "files = [{ path = 'a', secret = 'b', content = 'c' }]",
         "files = [{ path = 'b', content = '' }, { path = '../a', content = '' }]",
         "files = [{ path = 'a', content = '' }, { path = 'a', content = '' }]",
         "files = [{ path = 'a', content = '', mode = 644 }]",

@@ -60,6 +60,9 @@ fn a_difference_is_empty_only_between_equal_specs() {
 
 /// An agent's check and its role's hooks are its actions.
 fn with_agents_own(mut resource: Resource) -> Resource {
+    if let Driver::Script { ocf: Some(ocf), .. } = &mut resource.driver {
+        ocf.promotable = resource.hooks.contains_key(&Hook::Promote);
+    }
     let Some(ocf) = resource.driver.ocf() else { return resource };
     let (monitor, timing) = (ocf.health(), resource.health.take());
     resource.hooks.retain(|hook, _| !matches!(hook, Hook::Promote | Hook::Demote));
@@ -71,7 +74,13 @@ struct Dice(ChaCha8Rng);
 
 impl Dice {
     fn valid_spec(&mut self) -> Spec {
-        std::iter::repeat_with(|| self.spec()).find(|spec| spec.check().is_ok()).unwrap()
+        // Few specs with a standby are valid, so they would hardly come up by themselves.
+        let standby = self.rarely();
+        let suits = |spec: &Spec| !standby || spec.template.has_hook(Hook::Promote);
+        let specs = std::iter::repeat_with(|| self.spec());
+        let single = |spec| Spec { topology: Topology::Failover, job: None, ..spec };
+        let mut specs = specs.map(|spec| if standby { single(spec) } else { spec });
+        specs.find(|spec| suits(spec) && spec.check().is_ok()).unwrap()
     }
 
     fn spec(&mut self) -> Spec {
@@ -133,11 +142,16 @@ impl Dice {
         let ids = self.pick(&[&["main"][..], &["a"], &["a", "main"], &["a", "main", "z"]]);
         let (mut demand, capped) = self.demand();
         demand.disk = self.maybe(Self::size).unwrap_or_default();
-        let file = |dice: &mut Self| File {
-            path: dice.pick(&["a.conf", "/etc/é"]).into(),
-            content: dice.pick(&[&b""[..], b"a\r\nb\0\n", b"\xff\xfe"]).into(),
-            mode: dice.0.random_range(0..=0o777),
-            owner: dice.maybe(Self::text),
+        let file = |dice: &mut Self| {
+            let secret = dice.maybe(|_| name("key"));
+            let content = dice.pick(&[&b""[..], b"a\r\nb\0\n", b"\xff\xfe"]);
+            File {
+                path: dice.pick(&["a.conf", "/etc/é"]).into(),
+                content: secret.as_ref().map_or(content, |_| b"").into(),
+                mode: dice.0.random_range(0..=0o777),
+                owner: dice.maybe(Self::text),
+                secret,
+            }
         };
         let ports = [(name("http"), self.maybe(|dice| dice.0.random())), (name("z"), None)];
         let ports: BTreeMap<_, _> = ports.into_iter().take(self.0.random_range(0..3)).collect();
@@ -148,6 +162,7 @@ impl Dice {
             resources,
             env: self.maybe(|dice| (dice.text(), dice.text())).into_iter().collect(),
             ports,
+            secrets: self.maybe(|_| ("PASSWORD".into(), name("db"))).into_iter().collect(),
             files: self.maybe(file).into_iter().collect(),
             demand,
             capped,
@@ -234,7 +249,7 @@ impl Dice {
                 provider: "heartbeat".into(),
                 agent: "IPaddr2".into(),
                 params: self.maybe(|dice| ("ip".into(), dice.text())).into_iter().collect(),
-                promotable: self.0.random(),
+                promotable: false,
             }
             .into_driver(),
             Kind::Script => {

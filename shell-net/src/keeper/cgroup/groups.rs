@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use berth_core::keeper::Limits;
 use berth_core::monitor::Epoch;
 use rustix::fs::{FlockOperation, flock};
+use serde::{Deserialize, Serialize};
 
 use super::hierarchy::{CONTROLLERS, Hierarchy, Version, write};
 use crate::identity::random;
@@ -24,7 +26,7 @@ const MIN_QUOTA_MICROS: u64 = 1000;
 pub(super) struct Groups {
     node: Hierarchy,
     home: Hierarchy,
-    _locks: Vec<File>,
+    pub claim: Claim,
     limits: BTreeMap<Epoch, Limits>,
     /// The kernel has not taken their limits yet.
     behind: BTreeSet<Epoch>,
@@ -32,22 +34,38 @@ pub(super) struct Groups {
     untidy: bool,
 }
 
+/// The name of a keeper's cgroup, and its lock in each hierarchy.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Claim {
+    name: String,
+    locks: Arc<Vec<Lock>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Lock(#[serde(with = "crate::keeper::carried")] File);
+
 impl Groups {
     pub fn create(node: Hierarchy) -> anyhow::Result<Self> {
         for _ in 0..ATTEMPTS {
-            let home = node.child(format!("{PREFIX}{:016x}", u64::from_le_bytes(random())));
-            let (limits, behind) = Default::default();
+            let name = format!("{PREFIX}{:016x}", u64::from_le_bytes(random()));
             let mut groups =
-                Self { node: node.clone(), home, _locks: vec![], limits, behind, untidy: true };
+                Self::resume(node.clone(), Claim { name, locks: Arc::default() }, BTreeMap::new());
             make(&groups.home)?;
             let Some(locks) = groups.home.directories().map(lock).collect() else { continue };
-            groups._locks = locks;
+            groups.claim.locks = Arc::new(locks);
             if node.version == Version::Two {
                 write(&groups.home.memory, "cgroup.subtree_control", CONTROLLERS)?;
             }
             return Ok(groups);
         }
         bail!("cannot lock a cgroup in {}", node.memory.display())
+    }
+
+    /// Each limit is set again, since the last change may not have been made.
+    pub fn resume(node: Hierarchy, claim: Claim, mut limits: BTreeMap<Epoch, Limits>) -> Self {
+        let home = node.child(claim.name.clone());
+        limits.retain(|epoch, _| home.child(epoch.to_string()).memory.exists());
+        Self { node, home, claim, behind: limits.keys().copied().collect(), limits, untidy: true }
     }
 
     /// Returns the files of a [`super::Membership`].
@@ -168,10 +186,10 @@ fn make(group: &Hierarchy) -> anyhow::Result<()> {
 }
 
 /// `None` if it is another's, or gone.
-fn lock(directory: &Path) -> Option<File> {
+fn lock(directory: &Path) -> Option<Lock> {
     let file = File::open(directory).ok()?;
     flock(&file, FlockOperation::NonBlockingLockExclusive).ok()?;
-    directory.exists().then_some(file)
+    directory.exists().then_some(Lock(file))
 }
 
 /// With the groups inside it. The kernel keeps one that has a process.

@@ -12,11 +12,13 @@ mod hierarchy;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -24,9 +26,10 @@ use anyhow::{Context, anyhow};
 use berth_core::keeper::Limits;
 use berth_core::monitor::Epoch;
 use berth_core::placement::MilliCpu;
+use serde::{Deserialize, Serialize};
 
 use super::channel::{Channel, MAX_CAUSE_CHARS};
-use groups::Groups;
+use groups::{Claim, Groups};
 use hierarchy::Hierarchy;
 
 /// For what the kernel refused as busy.
@@ -47,6 +50,17 @@ pub(super) struct Cgroups {
     jobs: Sender<Job>,
     /// Closes when the thread ends.
     running: Receiver<()>,
+    /// As they were last asked for.
+    limits: BTreeMap<Epoch, Limits>,
+    /// Set once the thread has made or found it.
+    home: Arc<OnceLock<Option<Claim>>>,
+}
+
+/// What a keeper has of its cgroups after an exec.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Estate {
+    home: Option<Claim>,
+    limits: BTreeMap<Epoch, Limits>,
 }
 
 enum Job {
@@ -64,28 +78,46 @@ pub(super) struct Membership {
 }
 
 impl Cgroups {
-    pub fn start() -> io::Result<Self> {
+    pub fn start(Estate { home: inherited, limits }: Estate) -> io::Result<Self> {
         let (jobs, queued) = mpsc::channel();
         let (alive, running) = mpsc::channel();
+        let cgroups = Self { jobs, running, limits: limits.clone(), home: Arc::default() };
+        let home = cgroups.home.clone();
         thread::Builder::new().name("cgroups".into()).spawn(move || {
             let _alive = alive;
-            work(&queued, Hierarchy::find().and_then(Groups::create).ok());
+            let groups = Hierarchy::find().and_then(|node| match inherited {
+                Some(claim) => Ok(Groups::resume(node, claim, limits)),
+                None => Groups::create(node),
+            });
+            home.get_or_init(|| groups.as_ref().ok().map(|groups| groups.claim.clone()));
+            work(&queued, groups.ok());
         })?;
-        Ok(Self { jobs, running })
+        Ok(cgroups)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.home.get().is_some()
+    }
+
+    pub fn bequeath(&self) -> Estate {
+        Estate { home: self.home.get().cloned().flatten(), limits: self.limits.clone() }
     }
 
     /// Makes the group unless it is there. The init gives the channel to [`Membership::receive`].
-    pub fn admit(&self, epoch: Epoch, limits: Limits) -> io::Result<Channel> {
+    pub fn admit(&mut self, epoch: Epoch, limits: Limits) -> io::Result<Channel> {
+        self.limits.insert(epoch, limits);
         let (ours, theirs) = Channel::pair()?;
         self.jobs.send(Job::Admit(epoch, limits, ours)).ok();
         Ok(theirs)
     }
 
-    pub fn limit(&self, epoch: Epoch, limits: Limits) {
+    pub fn limit(&mut self, epoch: Epoch, limits: Limits) {
+        self.limits.entry(epoch).and_modify(|old| *old = limits);
         self.jobs.send(Job::Limit(epoch, limits)).ok();
     }
 
-    pub fn remove(&self, epoch: Epoch) {
+    pub fn remove(&mut self, epoch: Epoch) {
+        self.limits.remove(&epoch);
         self.jobs.send(Job::Remove(epoch)).ok();
     }
 

@@ -87,11 +87,6 @@ impl Session {
     }
 }
 
-impl Format for Target {
-    const NAME: &'static str = "request to enter a tree";
-    const VERSION: u8 = 1;
-}
-
 impl Format for Request {
     const NAME: &'static str = "request for an exec";
     const VERSION: u8 = 1;

@@ -84,7 +84,9 @@ async fn enter(dir: &Path, target: &Target) -> anyhow::Result<AsyncFd<Channel>> 
         let socket = UnixDatagram::unbound()?;
         socket.connect(home::door_path(&File::open(dir)?))?;
         let door = sys::watch_channel(Channel(socket.into()))?;
-        let send = |door: &Channel| door.send(&target.encode(), &[theirs.as_fd()]);
+        let send = |door: &Channel| {
+            door.send(&home::Knock::Exec(target.clone()).encode(), &[theirs.as_fd()])
+        };
         door.async_io(Interest::WRITABLE, send).await
     };
     knock.await.context("cannot reach the instance's keeper")?;

@@ -9,7 +9,8 @@ mod volumes;
 
 use std::collections::BTreeMap;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
+use berth_core::keys::{Plain, Sealed};
 use berth_core::monitor::Epoch;
 use berth_core::name::Name;
 use berth_core::volume::VolumeDirectory;
@@ -17,6 +18,7 @@ use berth_core::workload::{Driver, Kind, Resource, Spec, Template};
 
 use super::journal;
 use crate::engine::Site;
+use crate::identity::OwnKeys;
 use crate::keeper::{self, Files};
 use ports::Ports;
 pub(super) use volumes::erase;
@@ -39,6 +41,7 @@ impl Preparer {
         epoch: Epoch,
         spec: &Spec,
         volumes: &BTreeMap<Name, VolumeDirectory>,
+        secrets: &BTreeMap<Name, Sealed>,
     ) -> anyhow::Result<Vec<u16>> {
         let (template, files) = (&spec.template, Files::of(&self.site.node_dir, epoch));
         let mounts =
@@ -53,7 +56,8 @@ impl Preparer {
             );
         }
         let own = (!template.files.is_empty()).then_some(&files);
-        own.map(|own| own.write(&template.files)).transpose()?;
+        let secrets = self.open(template, secrets)?;
+        own.map(|own| own.write(&template.files, &secrets)).transpose()?;
         own.filter(|_| mounts).map(Files::make_mount_points).transpose()?;
         checks::check(spec, own)?;
         volumes::make(template, volumes)?;
@@ -67,6 +71,27 @@ impl Preparer {
         if let Err(error) = files.remove() {
             journal::warn(format!("cannot remove {}: {error}", files.root().display()));
         }
+    }
+
+    /// One that cannot be a variable is found now, before anything is stopped to make room.
+    fn open(
+        &self,
+        template: &Template,
+        secrets: &BTreeMap<Name, Sealed>,
+    ) -> anyhow::Result<BTreeMap<Name, Plain>> {
+        let mut opened = BTreeMap::new();
+        for name in template.secret_names() {
+            let sealed = secrets.get(name).with_context(|| format!("there is no secret {name}"))?;
+            let mut open = || {
+                let value = OwnKeys::of(&self.site.node_dir)?.open(sealed)?;
+                if template.secrets.values().any(|used| used == name) {
+                    keeper::as_variable(&value)?;
+                }
+                anyhow::Ok(opened.insert(name.clone(), value))
+            };
+            open().with_context(|| format!("cannot use the secret {name}"))?;
+        }
+        Ok(opened)
     }
 
     fn pull(&self, template: &Template) -> anyhow::Result<()> {

@@ -25,13 +25,13 @@ fn main(spec: &mut Spec) -> &mut Resource {
 }
 
 fn file(path: &str, mode: u32) -> File {
-    File { path: path.into(), content: "text".into(), mode, owner: None }
+    File { path: path.into(), content: "text".into(), mode, owner: None, secret: None }
 }
 
 fn verdict(spec: Spec) -> String {
     let (_dir, preparer) = node();
     preparer
-        .prepare(Epoch(1), &spec, &BTreeMap::new())
+        .prepare(Epoch(1), &spec, &BTreeMap::new(), &BTreeMap::new())
         .map_or_else(|cause| format!("{cause:#}"), |_| "ready".into())
 }
 
@@ -83,13 +83,13 @@ fn files_are_written_again_by_a_repeat_and_leave_with_their_epoch() {
     let spec = spec("sh", |it| it.template.files.push(file("conf/app.ini", 0o640)));
     let path = Files::of(dir.path(), Epoch(1)).own_directory().join("conf/app.ini");
     for _ in 0..2 {
-        preparer.prepare(Epoch(1), &spec, &BTreeMap::new()).unwrap();
+        preparer.prepare(Epoch(1), &spec, &BTreeMap::new(), &BTreeMap::new()).unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), "text");
         assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o7777, 0o640);
         assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);
         fs::write(&path, "").unwrap();
     }
-    preparer.prepare(Epoch(2), &spec, &BTreeMap::new()).unwrap();
+    preparer.prepare(Epoch(2), &spec, &BTreeMap::new(), &BTreeMap::new()).unwrap();
     preparer.release(Epoch(1));
     assert_eq!(resume(dir.path()).1, [Epoch(2)]);
 }
@@ -100,10 +100,14 @@ fn an_absolute_path_changes_no_file_of_the_machine_and_leaves_none() {
     let [new, old] = ["new", "old"].map(|name| dir.path().join(name));
     fs::write(&old, "the operator's").unwrap();
     let files = Files::of(dir.path(), Epoch(1));
-    files.write(&[&new, &old].map(|path| file(path.to_str().unwrap(), 0o600))).unwrap();
+    files
+        .write(&[&new, &old].map(|path| file(path.to_str().unwrap(), 0o600)), &BTreeMap::new())
+        .unwrap();
     files.make_mount_points().unwrap();
     assert!(fs::read_to_string(&new).unwrap().starts_with("# Berth mounts"));
-    files.write(&[file(dir.path().join("instances").to_str().unwrap(), 0o600)]).unwrap();
+    files
+        .write(&[file(dir.path().join("instances").to_str().unwrap(), 0o600)], &BTreeMap::new())
+        .unwrap();
     let directory = files.make_mount_points().unwrap_err();
     assert!(directory.to_string().starts_with("cannot write the file"), "{directory}");
     files.remove().unwrap();
@@ -119,9 +123,9 @@ fn an_epoch_keeps_its_ports_through_a_restart_and_shares_none() {
         it.template.ports = (0..16).map(|at| (name(at), (at == 0).then_some(80))).collect();
     });
     let prepare = |preparer: &Preparer, epochs: std::ops::Range<u64>| {
-        Vec::from_iter(
-            epochs.map(|epoch| preparer.prepare(Epoch(epoch), &spec, &BTreeMap::new()).unwrap()),
-        )
+        Vec::from_iter(epochs.map(|epoch| {
+            preparer.prepare(Epoch(epoch), &spec, &BTreeMap::new(), &BTreeMap::new()).unwrap()
+        }))
     };
     let before = prepare(&preparer, 0..100);
     let after = prepare(&resume(dir.path()).0, 0..200);

@@ -20,18 +20,24 @@ pub(crate) fn expectation(world: &World, expect: &Expect) -> Verdict {
     workloads::past(world, expect)?;
     workloads::told(world, expect)?;
     expect.at_most.iter().try_for_each(|bounds| within(world, bounds))?;
-    let lost = state.members().filter(|m| m.lease.is_none_or(|lease| lease.expired_at.is_some()));
+    let lost = state
+        .remaining_members()
+        .filter(|m| m.lease.is_none_or(|lease| lease.expired_at.is_some()));
     let lost = sorted(lost.map(|member| member.name.to_string()));
     same("the lost nodes", expect.lost.as_deref().map(|lost| nodes(world, lost)), lost)?;
     let expiries =
         world.trace.records.iter().filter(|r| matches!(r.what, Happening::LeaseExpired(_)));
     same("the expiries", expect.expiries, expiries.count())?;
     same("the voters", expect.voters, voters(state).len())?;
+    same("the members", expect.members, state.remaining_members().count())?;
+    let generation = state.keyring().generation.0;
+    require!(expect.generation <= Some(generation), "the cluster key has generation {generation}");
     let held = sorted(state.reservations().map(|reservation| reservation.name.name.clone()));
     same("the reservations", expect.reservations.clone().map(sorted), held)?;
     let queued = state.queue().flat_map(|queued| queued.group.names()).map(|name| name.name);
     same("the queued workloads", expect.queued.clone().map(sorted), sorted(queued))?;
-    let drained = state.members().filter(|member| state.node_status(member) == NodeStatus::Drained);
+    let drained =
+        state.remaining_members().filter(|member| state.node_status(member) == NodeStatus::Drained);
     same(
         "the drained nodes",
         expect.drained.clone().map(sorted),

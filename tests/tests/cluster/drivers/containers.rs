@@ -195,3 +195,16 @@ fn only_a_container_that_asks_for_a_gpu_or_a_runtime_is_given_one() {
     yard.cluster.run(&["delete", "plain"]).ok();
     yard.wait_until_nothing_is_left();
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_container_gets_its_secret_as_a_variable_and_as_a_file() {
+    use crate::secrets::{GIVEN, READER, VALUE, assert_nowhere};
+    let yard = Yard::new(1);
+    yard.cluster.set_secret("password", VALUE).ok();
+    yard.cluster.apply(&yard.container("db", READER, GIVEN));
+    yard.cluster.wait_for_log("db", "length 21.");
+    assert_nowhere(&yard.cluster);
+    yard.cluster.run(&["delete", "db"]).ok();
+    yard.wait_until_nothing_is_left();
+}

@@ -84,6 +84,7 @@ fn postgres_loses_no_row_and_never_has_two_primaries_through_a_kill_a_cut_and_a_
 }
 
 fn apply(cluster: &Cluster) {
+    cluster.set_secret("pg-password", PASSWORD).ok();
     cluster
         .run(&["volume", "create", "pg", "--pool", "local", "--size", "1GiB", "--node", "n1,n2,n3"])
         .ok();
@@ -94,7 +95,6 @@ fn apply(cluster: &Cluster) {
         format!("--var=prefix={}", Network::SPARE.1),
         "--var=interface=eth0".to_owned(),
         format!("--var=peers={}", peers.join(",")),
-        format!("--var=password={PASSWORD}"),
     ];
     let file = format!("{EXAMPLES}/postgres/postgres.toml");
     cluster.run(&[&["apply", &file][..], &variables.each_ref().map(String::as_str)].concat()).ok();

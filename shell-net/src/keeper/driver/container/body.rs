@@ -11,7 +11,7 @@ use bollard::models::{
     HostConfigLogConfig, Mount, MountType, PortBinding, RestartPolicy, RestartPolicyNameEnum,
 };
 
-use crate::keeper::{Files, binds};
+use crate::keeper::{Files, binds, secrets};
 
 /// Where a container finds the files that have a relative path.
 const FILES: &str = "/berth/files";
@@ -43,7 +43,7 @@ pub(super) fn create(
         image: Some(spec.image.clone()),
         entrypoint: given(&spec.entrypoint),
         cmd: given(&spec.command),
-        env: Some(environment(launch)),
+        env: Some(environment(launch, node_dir)?),
         user: launch.user.clone(),
         working_dir: launch.working_dir.clone(),
         labels: Some(labels),
@@ -84,8 +84,9 @@ pub(super) fn update(Limits { cpu_weight, cpu, memory }: Limits) -> ContainerUpd
 }
 
 /// Without the paths and device numbers of the node, which mean nothing inside.
-pub(super) fn environment(launch: &Launch) -> Vec<String> {
+pub(super) fn environment(launch: &Launch, node_dir: &Path) -> anyhow::Result<Vec<String>> {
     let mut env = launch.env.clone();
+    env.extend(secrets::variables(launch, node_dir)?);
     env.retain(|name, _| !name.starts_with("BERTH_VOLUME_"));
     if env.contains_key("BERTH_GPUS") {
         env.remove("CUDA_VISIBLE_DEVICES");
@@ -94,7 +95,7 @@ pub(super) fn environment(launch: &Launch) -> Vec<String> {
         env.insert("NVIDIA_VISIBLE_DEVICES".to_owned(), devices.unwrap_or("void".to_owned()));
     }
     env.extend(launch.has_files.then(|| ("BERTH_FILES".to_owned(), FILES.to_owned())));
-    env.into_iter().map(|(name, value)| format!("{name}={value}")).collect()
+    Ok(env.into_iter().map(|(name, value)| format!("{name}={value}")).collect())
 }
 
 pub(super) fn bind(source: impl AsRef<Path>, target: impl AsRef<Path>, read_only: bool) -> Mount {

@@ -70,7 +70,7 @@ impl Inside {
     pub(super) async fn of(job: &Job<'_>, container: TreeId) -> anyhow::Result<Self> {
         let (launch, engine) = (&job.launch, engine_site(job.dir).connect().await?);
         let config = ExecConfig {
-            env: Some(body::environment(launch)),
+            env: Some(body::environment(launch, job.dir)?),
             user: launch.user.clone(),
             working_dir: launch.working_dir.clone(),
             attach_stdout: Some(true),

@@ -1,0 +1,113 @@
+//! The rights that each change needs. A new kind of change does not compile until it is here.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Rights, Role};
+use crate::name::{FullName, Name};
+use crate::request::Change;
+use crate::state::State;
+use crate::workload::{Driver, Group, Hook, MountSource, Resource, Spec};
+
+/// What changes nothing, and is authorised and audited as a change is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Use {
+    /// `on_host`: the command would not be in a container that is confined.
+    Exec {
+        workload: FullName,
+        on_host: bool,
+    },
+    SaveSnapshot,
+}
+
+impl Change {
+    pub(super) fn needs(&self, state: &State) -> Rights {
+        let cluster = |role, host| Rights { role, namespace: None, host };
+        let within = |namespace: &Name, host| Rights {
+            role: Role::Operator,
+            namespace: Some(namespace.clone()),
+            host,
+        };
+        let of_group =
+            |group: &Group| within(&group.namespace, group.specs.iter().any(Spec::runs_on_host));
+        match self {
+            Self::Apply(group)
+            | Self::ApplyOrQueue(group)
+            | Self::Create(group)
+            | Self::ApplyIf(group, _) => of_group(group),
+            Self::Reserve(reserve) => of_group(&reserve.group),
+            Self::Delete(name)
+            | Self::RenewReservation { name, .. }
+            | Self::PromoteReservation(name)
+            | Self::CancelReservation(name)
+            | Self::Life(name, _)
+            | Self::Giveback(name)
+            | Self::Orchestrate(name, _)
+            | Self::Scale(name, _)
+            | Self::Rollback(name, _)
+            | Self::DeleteVolume(name)
+            | Self::GrowVolume(name, _)
+            | Self::DeleteSecret(name) => within(&name.namespace, false),
+            Self::Switch(switch) => within(&switch.workload.namespace, false),
+            // A source names a directory of the pool, which may be another namespace's.
+            Self::CreateVolume(volume) => within(&volume.name.namespace, volume.source.is_some()),
+            // A variable or a file can decide what a program does.
+            Self::SetSecret(new) => {
+                let host = state.users_of_secret(&new.name).any(Spec::runs_on_host);
+                within(&new.name.namespace, host)
+            }
+            Self::Use(Use::Exec { workload, on_host }) => within(&workload.namespace, *on_host),
+            Self::Drain(_) | Self::Undrain(_) | Self::FreezeNode(..) | Self::Maintain(..) => {
+                cluster(Role::Operator, false)
+            }
+            Self::Configure(_)
+            | Self::PutNamespace(..)
+            | Self::DeleteNamespace(_)
+            | Self::DeletePool(_)
+            | Self::RevokeJoinToken(_)
+            | Self::Depart(_)
+            | Self::RaiseFloor
+            | Self::RotateKey
+            | Self::Use(Use::SaveSnapshot) => cluster(Role::Admin, false),
+            Self::CreateJoinToken(_)
+            | Self::Join(_)
+            | Self::SetFenceAgent(..)
+            | Self::PutPool(..) => Rights::ALL,
+            Self::CreateApiToken(new) => Rights { role: Role::Admin, ..new.rights.clone() },
+            Self::RevokeApiToken(name) => match state.api_token_named(name) {
+                Some((_, token)) => Rights { role: Role::Admin, ..token.rights.clone() },
+                None => cluster(Role::Admin, false),
+            },
+        }
+    }
+}
+
+impl Spec {
+    /// Whether anything of it runs outside a container, or reaches out of one.
+    pub fn runs_on_host(&self) -> bool {
+        self.recovery.pre_monitor_action.is_some()
+            || self.recovery.stonith
+            || self.machine_actions().next().is_some()
+            || self.template.resources.iter().any(Resource::runs_on_host)
+    }
+}
+
+impl Resource {
+    fn runs_on_host(&self) -> bool {
+        let from_host =
+            |mount: &crate::workload::Mount| matches!(mount.source, MountSource::Host(_));
+        self.context.mounts.iter().any(from_host)
+            || match &self.driver {
+                Driver::Container(container) => {
+                    let on_node = |hook: &Hook| !matches!(hook, Hook::Promote | Hook::Demote);
+                    !matches!(container.network.as_deref(), None | Some("bridge" | "none"))
+                        || self.hooks.keys().any(on_node)
+                }
+                Driver::Volume { .. } => !self.hooks.is_empty() || self.health.is_some(),
+                Driver::Address { .. } => true,
+                Driver::Script { .. }
+                | Driver::Process { .. }
+                | Driver::Sync { .. }
+                | Driver::Task { .. } => self.context.inside.is_none(),
+            }
+    }
+}

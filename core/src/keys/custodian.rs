@@ -1,0 +1,71 @@
+//! A server's use of the cluster key for other nodes: their instances' secrets, and their
+//! certificates. A node asks again for what it does not get.
+
+use super::{Done, KeyJob, KeyResult, Keyring, Work};
+use crate::membership::NodeId;
+use crate::monitor::Epoch;
+use crate::node::{Body, Effect, Event, Outbox, ToAgent};
+use crate::state::State;
+use crate::time::WallTime;
+
+/// Under way at once.
+const MAX_JOBS: usize = 64;
+
+pub(crate) struct Custodian {
+    me: NodeId,
+    jobs: usize,
+}
+
+impl Custodian {
+    pub fn new(me: NodeId) -> Self {
+        Self { me, jobs: 0 }
+    }
+
+    /// Only for what is placed on the node that asks.
+    pub fn deliver(&mut self, node: NodeId, epochs: &[Epoch], state: &State, out: &mut Outbox) {
+        let Some(to) = state.member(node).map(|member| member.keys.sealing) else { return };
+        for &epoch in epochs.iter().take(MAX_JOBS) {
+            if let Some(secrets) = state.secrets_of(node, epoch) {
+                self.begin(state, Work::Deliver { node, to, epoch, secrets }, out);
+            }
+        }
+    }
+
+    pub fn certify(&mut self, node: NodeId, state: &State, now: WallTime, out: &mut Outbox) {
+        if let Some(what) = state.certification(node, now) {
+            self.begin(state, Work::Certify(what), out);
+        }
+    }
+
+    pub fn rotate(&mut self, job: KeyJob, out: &mut Outbox) {
+        self.jobs += 1;
+        out.effect(Effect::Keys(job));
+    }
+
+    /// A new keyring is the leader's to propose.
+    pub fn finish(
+        &mut self,
+        KeyResult(result): KeyResult,
+        out: &mut Outbox,
+    ) -> Option<std::sync::Arc<Keyring>> {
+        self.jobs = self.jobs.saturating_sub(1);
+        match result {
+            Ok(Done::Rotated(keyring)) => return Some(keyring),
+            Ok(Done::Delivered { node, epoch, secrets }) => {
+                out.send(node, Body::ToAgent(ToAgent::Secrets(epoch, secrets)))
+            }
+            Ok(Done::Certified(node, certificate)) => {
+                out.send(node, Body::ToAgent(ToAgent::Certificate(certificate)))
+            }
+            Err(locked) => out.event(Event::Locked(locked)),
+        }
+        None
+    }
+
+    fn begin(&mut self, state: &State, work: Work, out: &mut Outbox) {
+        if self.jobs < MAX_JOBS && state.keyring.is_held_by(self.me) {
+            self.jobs += 1;
+            out.effect(Effect::Keys(KeyJob::new(state, work)));
+        }
+    }
+}

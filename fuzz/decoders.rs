@@ -1,0 +1,72 @@
+//! Each target refuses its input, or takes it for a value that then survives encoding.
+
+use berth_core::format::Format;
+use berth_core::membership::Profile;
+use berth_core::node::Message;
+use berth_core::state::{Bench, State};
+use berth_core::workload::DEFAULT_DEMAND;
+use berth_net::backup::Backup;
+use berth_net::identity::JoinToken;
+
+pub struct Target {
+    pub name: &'static str,
+    /// What the input is encoded as again, if it is taken.
+    recode: fn(&[u8]) -> Option<Vec<u8>>,
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+pub const TARGETS: [Target; 3] = [
+    Target {
+        name: "frame",
+        recode: |bytes| Some(Message::decode(bytes).ok()?.encode().into()),
+        seeds: || Message::specimens().iter().map(|(_, message)| message.encode().into()).collect(),
+    },
+    Target {
+        name: "token",
+        recode: |bytes| {
+            Some(str::from_utf8(bytes).ok()?.parse::<JoinToken>().ok()?.to_string().into())
+        },
+        seeds: || {
+            let servers = vec![([127, 0, 0, 1], 7400).into()];
+            vec![
+                JoinToken { servers, ca_fingerprint: [1; 32], secret: "seed".into() }
+                    .to_string()
+                    .into(),
+            ]
+        },
+    },
+    Target {
+        name: "snapshot",
+        recode: |bytes| {
+            drop(Backup::read(&bytes.to_vec().into()));
+            Some(State::decode(bytes).ok()?.encode().into())
+        },
+        seeds: || {
+            let profile = Profile::new(([127, 0, 0, 1], 7400).into(), DEFAULT_DEMAND);
+            let nodes =
+                ["n1", "n2"].map(|name| (name.parse().expect("it is a name"), profile.clone()));
+            vec![Bench::new(nodes).expect("they are valid").state().encode().into()]
+        },
+    },
+];
+
+impl Target {
+    /// Whether the input was taken.
+    pub fn check(&self, input: &[u8]) -> bool {
+        let encoded = (self.recode)(input);
+        encoded.inspect(|once| assert_eq!((self.recode)(once).as_ref(), Some(once))).is_some()
+    }
+}
+
+#[test]
+fn every_seed_is_taken_and_none_that_is_cut_short() {
+    for target in TARGETS {
+        for seed in (target.seeds)() {
+            assert!(
+                target.check(&seed) && !target.check(&seed[..seed.len() - 1]),
+                "{}",
+                target.name
+            );
+        }
+    }
+}

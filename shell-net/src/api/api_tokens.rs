@@ -1,0 +1,113 @@
+//! API tokens. Only the call that makes one ever shows it.
+
+use std::time::Duration;
+
+use axum::Json;
+use berth_core::access::{self, Rights, Role};
+use berth_core::name::Name;
+use berth_core::request::Change;
+use serde::{Deserialize, Serialize};
+
+use super::caller::Caller;
+use super::extract::{Body, Nothing, Params, Segment, duration};
+use super::list::{List, NamespaceQuery};
+use super::pools::Removed;
+use super::{ApiError, format_time};
+use crate::clock;
+use crate::identity::{hash_token, sha256};
+
+/// The `ttl` of a token that does not expire.
+pub const NEVER: &str = "never";
+const DEFAULT_TTL: Duration = Duration::from_hours(30 * 24);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TokenTerms {
+    pub name: Option<Name>,
+    pub role: Role,
+    pub namespace: Option<Name>,
+    #[serde(default)]
+    pub host: bool,
+    pub ttl: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ApiToken {
+    pub name: String,
+    pub role: String,
+    pub namespace: Option<Name>,
+    pub host: bool,
+    pub created_at: String,
+    pub expires_at: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct NewApiToken {
+    pub token: String,
+    #[serde(flatten)]
+    pub about: ApiToken,
+}
+
+pub(super) async fn create(
+    caller: Caller,
+    _: Params<Nothing>,
+    Body(TokenTerms { name, role, namespace, host, ttl }): Body<TokenTerms>,
+) -> Result<Json<NewApiToken>, ApiError> {
+    let ttl = match ttl.as_deref() {
+        Some(NEVER) => None,
+        given => Some(given.map_or(Ok(DEFAULT_TTL), duration)?),
+    };
+    if ttl.is_some_and(|ttl| ttl < Duration::from_secs(1)) {
+        return Err(ApiError::invalid("invalid_body", "a token must last a second or more"));
+    }
+    let token = caller.secret("API token");
+    let name = name.unwrap_or_else(|| {
+        let [a, b, c, d, ..] = sha256(caller.secret("name").as_bytes());
+        format!("{role}-{:08x}", u32::from_le_bytes([a, b, c, d]))
+            .parse()
+            .expect("it is a valid name")
+    });
+    let (hash, rights) = (hash_token(&token), Rights { role, namespace, host });
+    let new = access::NewApiToken { hash, name, rights, ttl, maker: caller.hash() };
+    let (_, state) = caller.change(Change::CreateApiToken(Box::new(new))).await?;
+    let made = state.api_token(hash, clock::now().wall).ok_or_else(|| {
+        ApiError::invalid("token_gone", "the new token has already expired or been revoked")
+    })?;
+    Ok(Json(NewApiToken { token, about: made.into() }))
+}
+
+pub(super) async fn list(
+    caller: Caller,
+    Params(query): Params<NamespaceQuery>,
+) -> Result<Json<List<ApiToken>>, ApiError> {
+    let state = caller.read(query.stale).await?;
+    let tokens = state
+        .api_tokens(clock::now().wall)
+        .filter(|token| query.covers(token.rights.namespace.as_ref()));
+    let mut items = Vec::from_iter(tokens.map(ApiToken::from));
+    items.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(Json(List::whole(&state, items)))
+}
+
+pub(super) async fn revoke(
+    caller: Caller,
+    Segment(name): Segment<Name>,
+    _: Params<Nothing>,
+) -> Result<Json<Removed>, ApiError> {
+    caller.change(Change::RevokeApiToken(name.clone())).await?;
+    Ok(Json(Removed { name: name.to_string() }))
+}
+
+impl From<&access::ApiToken> for ApiToken {
+    fn from(token: &access::ApiToken) -> Self {
+        let Rights { role, namespace, host } = token.rights.clone();
+        Self {
+            name: token.name.to_string(),
+            role: role.to_string(),
+            namespace,
+            host,
+            created_at: format_time(token.created_at),
+            expires_at: token.expires_at.map(format_time),
+        }
+    }
+}

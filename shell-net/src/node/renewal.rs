@@ -1,0 +1,38 @@
+//! Takes each new certificate into use, and keeps it for the next start.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use berth_core::Input;
+
+use super::data_dir::{DataDir, Membership};
+use super::journal::warn;
+use crate::api::format_time;
+use crate::identity::{Identity, validity_of};
+
+pub(super) struct Renewal {
+    pub identity: Identity,
+    pub dir: Arc<DataDir>,
+    pub member: Mutex<Membership>,
+}
+
+impl Renewal {
+    /// It waits for the disk. With a full one, the certificate still serves until a restart.
+    pub fn install(&self, certificate: &[u8]) -> Option<Input> {
+        let mut member = self.member.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut take = || {
+            let certificate = str::from_utf8(certificate)?;
+            self.identity.renew(certificate)?;
+            member.certificate = certificate.to_owned();
+            validity_of(certificate)
+        };
+        let refuse = |error: &anyhow::Error| warn(format!("refused a new certificate: {error:#}"));
+        let validity = take().inspect_err(refuse).ok()?;
+        match self.dir.save_membership(&member) {
+            Ok(()) => {
+                tracing::info!("renewed the certificate, until {}", format_time(validity.until))
+            }
+            Err(error) => warn(format!("the next start will use the old certificate: {error:#}")),
+        }
+        Some(Input::Certified(validity))
+    }
+}

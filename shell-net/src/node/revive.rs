@@ -1,0 +1,98 @@
+//! Begins a new incarnation in a directory whose node is not running: from a backup, or from what the
+//! one surviving server has. Either way it leaves a member's directory with a new `admin.toml`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use berth_core::consensus::Write;
+use berth_core::keys::Holder;
+use berth_core::state::Revival;
+use serde::Serialize;
+
+use super::data_dir::{ADMIN_FILE, DataDir, STORE_FILE, is_member};
+use super::enrol::{Applicant, admit_self, check_state, open_store, save_admin};
+use super::{Options, machine};
+use crate::backup::Backup;
+use crate::clock;
+use crate::identity::{Authority, Boxes, OwnKeys, RootKey, hash_token, new_secret};
+use crate::join::Admission;
+use crate::store::Store;
+
+#[derive(Serialize)]
+pub struct Revived {
+    pub incarnation: u64,
+    pub server: String,
+    pub config: PathBuf,
+    pub workloads: usize,
+    pub secrets: usize,
+    /// Those that may still run instances of the incarnation before.
+    pub awaited_nodes: Vec<String>,
+}
+
+/// `options` describe a new server.
+pub fn restore(backup: &Backup, root: &RootKey, options: &Options) -> anyhow::Result<Revived> {
+    let snapshot = backup.open(root)?;
+    let ((_, roles), addresses) = (options.new_node()?, options.addresses(None)?);
+    let dir = DataDir::lock(&options.dir)?;
+    ensure!(
+        !is_member(&dir.path),
+        "{} is a member's directory: restore into an empty one",
+        dir.path.display()
+    );
+    let profile = machine::profile(options, roles, addresses.advertise)?;
+    let (applicant, token) = (Applicant::new(&dir, options, profile, &[ADMIN_FILE])?, new_secret());
+    let mut revival =
+        Revival::restore(&snapshot, &applicant.node, hash_token(&token), clock::now().wall)?;
+    let (write, admission) = finish(&mut revival, Holder::Recovery(&root.recovery))?;
+    applicant.lead(&write, admission, token)?;
+    Ok(Revived::new(&revival, &dir))
+}
+
+/// The root key is needed only by a server that never got the cluster key.
+pub fn recover(path: &Path, root: Option<&RootKey>) -> anyhow::Result<Revived> {
+    ensure!(is_member(path), "{} is not the directory of a cluster's member", path.display());
+    let dir = DataDir::lock(path)?;
+    let mut member = dir.membership()?.context("it is no longer a member's directory")?;
+    ensure!(member.roles.server, "{} is not a server, so it has no state to recover", member.name);
+    let ((_, stored), keys, token) = (open_store(&dir, &member)?, OwnKeys::of(path)?, new_secret());
+    let mut revival = Revival::recover(&stored, member.id, hash_token(&token), clock::now().wall)?;
+    check_state(&dir, &member, &revival.state)?;
+    let own = Holder::Server(member.id, &keys.sealing);
+    let (write, admission) =
+        finish(&mut revival, root.map_or(own, |root| Holder::Recovery(&root.recovery)))?;
+    // The old store is kept, and the new one takes its place in one step.
+    let (store, incarnation) = (dir.path.join(STORE_FILE), revival.state.incarnation());
+    let [old, new] =
+        ["before", "of"].map(|word| store.with_added_extension(format!("{word}-{incarnation}")));
+    Store::open(&new)?.0.write(&write)?;
+    let replace = || fs::hard_link(&store, &old).and_then(|()| fs::rename(&new, &store));
+    replace().with_context(|| format!("cannot replace {}", store.display()))?;
+    save_admin(&dir, &admission, token)?;
+    dir.save_directory(&admission.directory)?;
+    (member.certificate, member.mode) = (admission.certificate, Default::default());
+    dir.save_membership(&member)?;
+    Ok(Revived::new(&revival, &dir))
+}
+
+fn finish(revival: &mut Revival, holder: Holder) -> anyhow::Result<(Write, Admission)> {
+    let authority = revival.state.keyring().authority(&Boxes, holder);
+    let authority = authority.context("the cluster's own --root-key is needed")?;
+    let write = revival.finish(&mut Boxes, holder)?;
+    Ok((write, admit_self(&Authority::unpack(&authority)?, &revival.state, revival.server)?))
+}
+
+impl Revived {
+    fn new(Revival { state, server }: &Revival, dir: &DataDir) -> Self {
+        let others = state.members().filter(|member| member.id != *server);
+        let awaited = others.filter(|member| state.placements_on(member.id).next().is_some());
+        Self {
+            incarnation: state.incarnation().0,
+            server: state.node_name(*server),
+            config: dir.path.join(ADMIN_FILE),
+            workloads: state.workloads().count(),
+            secrets: state.secrets().count(),
+            awaited_nodes: awaited.map(|member| member.name.to_string()).collect(),
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Every secret stays readable, and an instance gets its own.
+
+use berth_core::keys::{Cipher, Holder, Pretend};
+use berth_core::name::Name;
+use berth_core::state::State;
+
+use super::{Checker, Verdict, require};
+use crate::scenario::SECRET;
+use crate::trace::{Happening, Record};
+use crate::world::World;
+
+pub(super) struct Secrets;
+
+fn was_set(world: &World, name: &Name, value: Option<&Vec<u8>>) -> bool {
+    value.and_then(|value| world.secret_values.get(value)) == Some(name)
+}
+
+impl Checker for Secrets {
+    fn applied(&mut self, world: &World, server: usize, state: &State) -> Verdict {
+        let (machine, keyring) = (&world.machines[server], state.keyring());
+        let [own, recovery] = [machine.key, Pretend::RECOVERY].map(Pretend::key);
+        let own =
+            machine.id.filter(|&id| keyring.is_held_by(id)).map(|id| Holder::Server(id, &own));
+        for secret in state.secrets() {
+            for (version, holder) in secret.versions.iter().flat_map(|one| {
+                own.into_iter()
+                    .chain([Holder::Recovery(&recovery)])
+                    .map(move |holder| (one, holder))
+            }) {
+                let value = keyring.value(&Pretend::default(), holder, version).ok();
+                require!(
+                    was_set(world, &secret.name.name, value.as_deref()),
+                    "on {}, version {} of {} is not what was set",
+                    machine.name,
+                    version.number,
+                    secret.name
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+        let (Happening::TreeStarted(label), Some(machine)) = (&record.what, record.node) else {
+            return Ok(());
+        };
+        let machine = &world.machines[machine];
+        let tree = machine.trees.last().expect("it has just been recorded");
+        let sealed = tree.launch.secrets.get(SECRET);
+        let value =
+            sealed.and_then(|sealed| Pretend::default().open(&Pretend::key(machine.key), sealed));
+        let is_right = tree
+            .written
+            .table
+            .secret
+            .as_ref()
+            .map_or(sealed.is_none(), |name| was_set(world, name, value.as_deref()));
+        require!(is_right, "{label} starts without its secret, or with another");
+        Ok(())
+    }
+}

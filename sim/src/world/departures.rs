@@ -1,0 +1,144 @@
+//! What an operator does to take a machine out of the cluster, or to bring a cluster back. A
+//! departure has these steps, and a wipe comes first or third: remove the node, let it linger, turn
+//! it off and wipe it, confirm that it is off, and perhaps join it as a new node.
+
+use std::time::Duration;
+
+use berth_core::keys::{Holder, Pretend};
+use berth_core::membership::{Departure, NodeId, RaftRole};
+use berth_core::request::Change;
+use berth_core::state::Revival;
+
+use super::clients::{ADMIN_TOKEN, outcome};
+use super::{World, WorldMark};
+use crate::Rule;
+use crate::check::voters;
+use crate::scenario::{MAX_NODES, Removal};
+
+pub(crate) const OPERATOR: &str = "an operator";
+const RETRY_INTERVAL: Duration = Duration::from_millis(700);
+
+impl World {
+    /// It does nothing during another, or if the cluster could not outlive it.
+    pub(super) fn depart(&mut self, machine: usize, removal: &Removal) -> Option<()> {
+        let member =
+            self.committed.member(self.machines[machine].id?).filter(|_| self.departures == 0)?;
+        let (id, name) = (member.id, member.name.clone());
+        let voters = voters(&self.committed).len();
+        let heirs = self
+            .committed
+            .servers()
+            .filter(|it| it.id != id && it.mode == Default::default())
+            .count();
+        let survivable = if removal.wiped {
+            voters >= 3
+        } else {
+            heirs > 0 || member.raft_role != Some(RaftRole::Voter)
+        };
+        (survivable || !member.roles.server).then_some(())?;
+        self.departures += 1;
+        let Removal { wiped, lingers, rejoins, .. } = *removal;
+        if wiped {
+            self.wipe(machine);
+        }
+        let departure = Departure { node: name, remove: true, force: true, off: false };
+        self.insist(format!("remove {}", departure.node), departure, move |world| {
+            world.trace.mark(WorldMark::NodeRemoved);
+            world.after(lingers.0, move |world| {
+                if !wiped {
+                    world.wipe(machine);
+                }
+                world.confirm_off(machine, id, rejoins);
+            });
+        });
+        Some(())
+    }
+
+    /// Every other server is destroyed. `backup` is `None` to go on from this one's own store.
+    pub(super) fn revive(&mut self, machine: usize, backup: Option<&[u8]>) -> Option<()> {
+        let (own, wall) = (self.machines[machine].id?, self.time_on(machine).wall);
+        self.stop_node(machine);
+        let doomed = |&other: &usize| other != machine || backup.is_some();
+        let old: Vec<_> = (0..self.scenario.cluster.servers)
+            .filter(doomed)
+            .filter_map(|at| Some((at, self.machines[at].id?)))
+            .collect();
+        old.iter().for_each(|&(server, _)| self.wipe(server));
+        let revival = match backup {
+            Some(backup) => Revival::restore(backup, &self.newcomer(machine), ADMIN_TOKEN, wall),
+            None => {
+                Revival::recover(&self.machines[machine].disk.read(None), own, ADMIN_TOKEN, wall)
+            }
+        };
+        let mut revival =
+            revival.map_err(|error| self.judge(Rule::Sanity, Err(error.to_string()))).ok()?;
+        let write =
+            revival.finish(&mut self.cipher, Holder::Recovery(&Pretend::key(Pretend::RECOVERY)));
+        let write =
+            write.map_err(|error| self.judge(Rule::Secrets, Err(error.to_string()))).ok()?;
+        (self.machines[machine].disk, self.machines[machine].retired) = Default::default();
+        self.machines[machine].disk.absorb(write);
+        self.leader = (0, machine);
+        self.admit(machine, revival.server, &revival.state);
+        for (server, id) in old {
+            self.departures += 1;
+            self.confirm_off(server, id, false);
+        }
+        Some(())
+    }
+
+    /// As with a new join token: the node restarts, with the servers' addresses.
+    pub(super) fn rejoin(&mut self, machine: usize) {
+        self.stop_node(machine);
+        self.machines[machine].directory = self.committed.directory();
+        self.start_node(machine);
+    }
+
+    fn wipe(&mut self, index: usize) {
+        self.machines[index].retired = true;
+        self.restart_machine(index, OPERATOR);
+        let machine = &mut self.machines[index];
+        self.wiped_indexes.push(machine.disk.wipe());
+        machine.directories.retain(|path| !path.starts_with("/local/"));
+        machine.key += MAX_NODES as u64;
+        self.trace.mark(WorldMark::MachineWiped);
+    }
+
+    fn confirm_off(&mut self, index: usize, id: NodeId, rejoins: bool) {
+        let node = id.to_string().parse().expect("digits make a name");
+        let text = format!("confirm that {} is off", self.machines[index].name);
+        self.insist(
+            text,
+            Departure { node, remove: false, force: false, off: true },
+            move |world| {
+                world.departures -= 1;
+                let machine = &mut world.machines[index];
+                if machine.id.take_if(|own| *own == id).is_some() {
+                    (machine.joining, machine.retired) = (false, false);
+                }
+                if rejoins {
+                    world.join(index);
+                }
+            },
+        );
+    }
+
+    /// A node that is no longer known has left nothing to confirm.
+    fn insist(
+        &mut self,
+        text: String,
+        departure: Departure,
+        then: impl FnOnce(&mut World) + Send + 'static,
+    ) {
+        self.change_then(text.clone(), Change::Depart(departure.clone()), move |world, reply| {
+            match outcome(reply) {
+                "ok" => then(world),
+                "node_not_found" if !departure.remove => then(world),
+                "node_answers" | "quorum_at_stake" => {
+                    world.after(RETRY_INTERVAL, move |world| world.insist(text, departure, then))
+                }
+                other => world.judge(Rule::Members, Err(format!("`{text}` got {other}"))),
+            }
+        });
+    }
+}
