@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 pub mod access;
+pub mod backfill;
 pub mod catalog;
 pub mod consensus;
 pub mod event;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{AccessCommand, AccessRefusal, NewApiToken, Use};
+use crate::backfill::BackfillChange;
 use crate::format::digest;
 use crate::membership::{
     Departure, FenceAgent, Join, MembershipCommand, NewJoinToken, NodeId, Settings, Vitals,
@@ -108,6 +109,7 @@ pub enum Change {
     CreateApiToken(Box<NewApiToken>),
     RevokeApiToken(Name),
     Use(Use),
+    Backfill(BackfillChange),
 }
 
 #[derive(Clone, Debug)]
@@ -154,7 +156,13 @@ impl Change {
 
     /// The entry that the leader proposes for it, when it is to follow `state`.
     pub(crate) fn into_command(self, state: &State, planner: &mut Planner) -> Command {
-        self.plan(state, planner).unwrap_or_else(Command::Refuse)
+        let change = match self {
+            Self::Apply(group) => Self::Apply(state.as_adopted(group)),
+            Self::ApplyOrQueue(group) => Self::ApplyOrQueue(state.as_adopted(group)),
+            Self::ApplyIf(group, terms) => Self::ApplyIf(state.as_adopted(group), terms),
+            other => other,
+        };
+        change.plan(state, planner).unwrap_or_else(Command::Refuse)
     }
 
     #[expect(clippy::too_many_lines, reason = "it is a table, with a row for each change")]
@@ -261,6 +269,7 @@ impl Change {
             Self::RotateKey => Command::Secret(SecretCommand::AskRotation),
             Self::CreateApiToken(new) => Command::Access(AccessCommand::Create(*new)),
             Self::RevokeApiToken(name) => Command::Access(AccessCommand::Revoke(name)),
+            Self::Backfill(change) => Command::Backfill(change),
             Self::Use(_) => Command::Tick,
         })
     }

@@ -28,6 +28,9 @@ pub(crate) struct Args {
     /// If there is no room now, wait in the queue for it
     #[arg(long, conflicts_with_all = ["if_revision", "prune"])]
     queue: bool,
+    /// Only record the workloads, for `berth backfill` to find where they already run
+    #[arg(long, conflicts_with_all = ["queue", "if_revision", "prune"])]
+    unclaimed: bool,
     #[command(flatten)]
     terms: Terms,
     #[command(flatten)]
@@ -48,7 +51,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let file = args.reader.read(&args.file, global)?;
     let mut client = global.client()?;
     let Terms { if_revision, prune } = args.terms;
-    let query = ApplyQuery { queue: args.queue, if_revision, prune };
+    let query = ApplyQuery { queue: args.queue, if_revision, prune, unclaimed: args.unclaimed };
     let mut last = None;
     if args.queue && !args.wait.detach {
         last = orchestrations(&mut client, &file).await?.pop().map(|one| one.id);

@@ -4,6 +4,7 @@
 mod api_token;
 mod apply;
 mod audit;
+mod backfill;
 mod delete;
 mod dev;
 mod events;
@@ -112,6 +113,7 @@ enum Command {
     Token(token::Args),
     ApiToken(api_token::Args),
     Audit(audit::Args),
+    Backfill(backfill::Args),
     Snapshot(snapshot::Args),
     Settings(settings::Args),
     /// Start and fence a node's processes. Only a node runs this
@@ -167,6 +169,7 @@ fn run(command: Command, global: &Global) -> Result<(), Failure> {
         Command::Secret(args) => block_on(secret::run(args, global)),
         Command::ApiToken(args) => block_on(api_token::run(args, global)),
         Command::Audit(args) => block_on(audit::run(args, global)),
+        Command::Backfill(args) => block_on(backfill::run(args, global)),
         Command::Snapshot(args) => block_on(snapshot::run(args, global)),
         Command::Token(args) => block_on(token::run(args, global)),
         Command::Settings(args) => block_on(settings::run(args, global)),

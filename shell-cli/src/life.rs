@@ -23,6 +23,9 @@ pub(crate) enum Command {
         /// Start its parents too, and theirs
         #[arg(long)]
         recursive: bool,
+        /// Start an unclaimed record even though no census has shown that it runs nowhere
+        #[arg(long, conflicts_with = "recursive")]
+        force: bool,
     },
     /// Stop a workload once its children are down, and keep it for `berth start`
     #[command(after_help = "Examples:\n  berth stop shop/web\n  berth stop db --recursive")]
@@ -124,9 +127,10 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
     outcomes.iter().try_for_each(|one| {
         let name = short_name(namespace, &one.workload);
         output::print(match (intent, now.get(&one.workload)) {
-            (Intent::Start { .. } | Intent::Restart { .. } | Intent::Clear, Some(workload)) => {
-                summary(workload)
-            }
+            (
+                Intent::Start { .. } | Intent::ForceStart | Intent::Restart { .. } | Intent::Clear,
+                Some(workload),
+            ) => summary(workload),
             (Intent::Freeze { slot: Some(slot) } | Intent::Unfreeze { slot: Some(slot) }, _) => {
                 format!("{name}: slot {slot} is {}", one.goal)
             }
@@ -138,7 +142,8 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
 impl Command {
     fn into_intent(self) -> (Target, Intent) {
         match self {
-            Self::Start { target, recursive } => (target, Intent::Start { recursive }),
+            Self::Start { target, force: true, .. } => (target, Intent::ForceStart),
+            Self::Start { target, recursive, .. } => (target, Intent::Start { recursive }),
             Self::Stop { target, recursive, interrupt } => {
                 (target, Intent::Stop { recursive, interrupt })
             }

@@ -12,5 +12,6 @@ pub mod keeper;
 pub mod logs;
 pub mod node;
 mod peer;
+mod process;
 pub mod store;
 pub mod units;

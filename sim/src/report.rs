@@ -70,6 +70,7 @@ impl Run {
             Story::InOrder => {}
             Story::Sorted => lines.sort(),
             Story::Answers => lines.clear(),
+            Story::Steps => (*answers, *lines) = Default::default(),
         }
         answers.drain(..).chain(lines.drain(..)).collect()
     }
@@ -81,6 +82,9 @@ impl Run {
             Happening::TreeStarted(tree) if tree.command.is_some() => return None,
             Happening::TreeGone(tree, how) if tree.command.is_some() => {
                 format!("{} on {node}: {how}", tree.title())
+            }
+            Happening::TreeStarted(tree) if tree.adopted => {
+                format!("{} is taken over on {node}", tree.title())
             }
             Happening::TreeStarted(tree) => format!("{} starts on {node}", tree.title()),
             Happening::TreeRefused(tree) => format!("{} fails to start on {node}", tree.title()),

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_core::access::TokenHash;
+use berth_core::backfill;
 use berth_core::membership::NewJoinToken;
 use berth_core::monitor::Intent;
 use berth_core::request::Change;
@@ -75,6 +76,9 @@ impl Director {
 
         self.heal_a_majority();
         self.reach(Rule::Liveness, check::converged).await?;
+        if self.world().scenario.seed.is_multiple_of(2) {
+            self.abort_any_plan().await?;
+        }
         self.free_some_room();
         self.reach(Rule::Liveness, check::converged).await?;
 
@@ -83,6 +87,7 @@ impl Director {
         self.world().read();
         self.reach(Rule::Liveness, check::converged).await?;
 
+        self.abort_any_plan().await?;
         self.tend().await?;
         while self.make_room() {
             self.reach(Rule::Liveness, check::converged).await?;
@@ -97,6 +102,17 @@ impl Director {
         let mut world = self.world();
         let verdict = check::linearizable(&world);
         world.judge(Rule::History, verdict);
+        Some(())
+    }
+
+    async fn abort_any_plan(&self) -> Option<()> {
+        let plan = self.world().committed.backfill().plan.clone().filter(|plan| plan.is_open());
+        if let Some(id) = plan.map(|plan| plan.id) {
+            let abort = self.world().backfill_step(backfill::Action::Abort(id.clone()));
+            self.world().change(format!("abort {id}"), abort);
+            self.reach(Rule::Backfill, check::no_plan_is_open).await?;
+            self.reach(Rule::Liveness, check::converged).await?;
+        }
         Some(())
     }
 
@@ -213,6 +229,7 @@ impl Director {
         loop {
             self.pause().await?;
             let mut world = self.world();
+            world.rejoin_the_stranded();
             match goal(&world) {
                 Ok(()) => return Some(()),
                 Err(_) if world.now < limit => {}

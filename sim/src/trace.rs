@@ -65,6 +65,8 @@ pub enum Happening {
     TurnedOff(&'static str),
     /// A volume's directory.
     Erased(String),
+    /// What somebody did to a service, in words.
+    ByHand(String),
     /// By anything.
     PowerCut,
     /// The cluster committed an orchestration's verdict, which this tells.
@@ -109,6 +111,8 @@ pub struct TreeLabel {
     /// The resource that it is, or whose command it is.
     pub resource: Option<Name>,
     pub command: Option<Command>,
+    /// It takes over what was started by hand.
+    pub adopted: bool,
     /// By the scenario's word.
     pub fenced: bool,
 }
@@ -133,6 +137,8 @@ pub enum Ending {
     ByNextKeeper,
     #[strum(to_string = "its container is gone")]
     WithContainer,
+    #[strum(to_string = "handed back, still running")]
+    LetGo,
     #[strum(to_string = "the power is off")]
     PowerCut,
 }
@@ -215,6 +221,7 @@ impl fmt::Display for Happening {
             Self::LeaseHeld(lease) => write!(f, "holds lease {lease}"),
             Self::LeaseLapsed(lease) => write!(f, "lease {lease} lapses"),
             Self::LeaseExpired(lease) => write!(f, "the cluster expires lease {lease}"),
+            Self::TreeStarted(tree) if tree.adopted => write!(f, "{tree} is taken over"),
             Self::TreeStarted(tree) => write!(f, "{tree} starts"),
             Self::TreeRefused(tree) => write!(f, "{tree} fails to start"),
             Self::TreeReady(tree) => write!(f, "{tree} is ready"),
@@ -223,7 +230,7 @@ impl fmt::Display for Happening {
             Self::Demoted(tree) => write!(f, "{tree} is demoted"),
             Self::TurnedOff(by) => write!(f, "the machine is turned off by {by}"),
             Self::Erased(path) => write!(f, "{path} is erased"),
-            Self::Concluded(text) => f.write_str(text),
+            Self::Concluded(text) | Self::ByHand(text) => f.write_str(text),
             Self::PowerCut => f.write_str("the power is off"),
             Self::TreeGone(tree, how) => write!(f, "{tree} is gone: {how}"),
             Self::FaultBegan { nodes, text, .. } => {

@@ -6,6 +6,7 @@ use imbl::Vector;
 use serde::{Deserialize, Serialize};
 
 use super::{TokenHash, Use};
+use crate::backfill::BackfillChange;
 use crate::membership::join_token_id;
 use crate::name::{FullName, Name};
 use crate::request::Change;
@@ -123,6 +124,12 @@ impl Change {
             Self::PutPool(name, _) => global("set_pool", name),
             Self::DeletePool(name) => global("delete_pool", name),
             Self::Configure(_) => global("configure", &""),
+            Self::Backfill(BackfillChange::Record(group)) => of_group("apply_unclaimed", group),
+            Self::Backfill(BackfillChange::Release(name)) => named("backfill_release", name),
+            Self::Backfill(BackfillChange::Step(step)) => {
+                let (action, object) = step.body.action.describe();
+                global(action, &format!("{object:.64}"))
+            }
             Self::RaiseFloor => global("raise_floor", &""),
             Self::RotateKey => global("rotate_key", &""),
             Self::Use(Use::SaveSnapshot) => global("save_snapshot", &""),

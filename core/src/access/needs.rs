@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Rights, Role};
+use crate::backfill::BackfillChange;
 use crate::name::{FullName, Name};
 use crate::request::Change;
 use crate::state::State;
@@ -47,6 +48,9 @@ impl Change {
             | Self::DeleteVolume(name)
             | Self::GrowVolume(name, _)
             | Self::DeleteSecret(name) => within(&name.namespace, false),
+            Self::Backfill(BackfillChange::Record(group)) => of_group(group),
+            Self::Backfill(BackfillChange::Release(name)) => within(&name.namespace, true),
+            Self::Backfill(BackfillChange::Step(_)) => cluster(Role::Admin, false),
             Self::Switch(switch) => within(&switch.workload.namespace, false),
             // A source names a directory of the pool, which may be another namespace's.
             Self::CreateVolume(volume) => within(&volume.name.namespace, volume.source.is_some()),
@@ -86,6 +90,7 @@ impl Spec {
     pub fn runs_on_host(&self) -> bool {
         self.recovery.pre_monitor_action.is_some()
             || self.recovery.stonith
+            || !self.adoption.finders.is_empty()
             || self.machine_actions().next().is_some()
             || self.template.resources.iter().any(Resource::runs_on_host)
     }

@@ -60,6 +60,7 @@ impl<'a> View<'a> {
             resource,
             is_role: resource.standby.is_some() && !revision.standby,
             partner: self.company.partners.get(index).copied().flatten(),
+            found: self.placement.found.as_ref().and_then(|found| found.get(&(index as u8))),
             frozen: self.placement.orders.frozen || self.company.migrating,
             starts_at_boot: revision.spec.orchestrate != Orchestrate::No,
             is_job: revision.spec.job.is_some(),
@@ -169,7 +170,10 @@ impl InstanceRunner {
         }
         self.obey(view.placement, preparation, site);
         let prepared = preparation.poll(site).map(|result| result.map(drop).map_err(str::to_owned));
-        if let (Some(Err(reason)), None) = (&prepared, &self.verdict) {
+        // A failed preparation is no reason to stop what runs without it.
+        let as_found =
+            (0..).zip(&self.resources).any(|(index, it)| it.is_as_found(view.duty(index)));
+        if let (Some(Err(reason)), None, false) = (&prepared, &self.verdict, as_found) {
             let failure =
                 Failure { stage: FailedAt::Starting, ..Failure::preparing(reason.clone()) };
             self.verdict = Some(Verdict::new(failure, false));
@@ -226,10 +230,10 @@ impl InstanceRunner {
             }
             _ => {}
         }
-        if site.trees.of(placement.epoch).next().is_some() {
+        if site.trees.of(placement.epoch).next().is_some() && placement.found.is_none() {
             *preparation = Preparation::Done(placement.ports.to_vec());
         }
-        if recorded.sequence == 0 && !known {
+        if recorded.sequence == 0 && !known && placement.found.is_none() {
             let workload = placement.revision.full_name();
             site.out.event(Event::Starting {
                 workload,
@@ -360,9 +364,7 @@ impl InstanceRunner {
         }
         let actions = [Part::PreMonitorAction, Part::MachineAction].map(|part| site.id(part));
         let quiet = actions.map(|action| site.stop(action, Duration::ZERO)) == [true; 2];
-        if !view.company.errand_running
-            && self.in_reverse(view, site, ResourceRunner::stop)
-            && quiet
+        if !view.company.errand_running && self.in_reverse(view, site, ResourceRunner::end) && quiet
         {
             return Some(Progress::Stopped);
         }

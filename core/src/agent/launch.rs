@@ -49,6 +49,8 @@ impl Site<'_, '_> {
             fenced: subject.fenced,
             promotable: resource
                 .is_some_and(|one| is_resource && one.hook(Hook::Promote).is_some()),
+            found: self.adopted_host(place),
+            status: None,
             until: None,
             driver,
             env,
@@ -65,6 +67,17 @@ impl Site<'_, '_> {
             limits: self.limits(),
             logged: !matches!(part, Part::Check(_)),
         }
+    }
+
+    fn adopted_host(&self, place: Place) -> Option<crate::backfill::Found> {
+        let Place::Container(host @ TreeId { part: Part::Resource(index), .. }) = place else {
+            return None;
+        };
+        self.subject
+            .found?
+            .get(&index)
+            .filter(|_| self.trees.get(host).is_some_and(|it| it.adopted))
+            .cloned()
     }
 
     /// The grant that it is, or that it serves.

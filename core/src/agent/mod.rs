@@ -2,10 +2,12 @@
 //! reports. It stores nothing; after a restart the keeper and the servers tell it all again.
 
 mod action;
+mod census;
 mod certificate;
 mod contacts;
 mod eraser;
 mod errand;
+mod grip;
 mod health;
 mod instance;
 mod launch;
@@ -15,6 +17,8 @@ mod role;
 mod site;
 mod trees;
 mod work;
+
+use std::sync::Arc;
 
 use rand::RngCore;
 
@@ -27,7 +31,9 @@ use site::Host;
 pub(crate) use trees::cut;
 use work::{REPORT_INTERVAL, Work};
 
+use self::census::CensusTaker;
 use crate::assignment::{Assignments, Update};
+use crate::backfill::{Census, Signed, Summons};
 use crate::format::digest;
 use crate::keeper::{Notice, Part};
 use crate::lease::holder::Holder;
@@ -64,6 +70,7 @@ pub(crate) struct Agent {
     /// The same, in the latest answer.
     announced: Version,
     work: Work,
+    census: CensusTaker,
     eraser: Eraser,
     /// Whether the work last saw fresh assignments, and under which lease.
     footing: (bool, Option<crate::lease::LeaseId>),
@@ -93,6 +100,7 @@ impl Agent {
             floor: None,
             announced: Version(0),
             work: Work::default(),
+            census: CensusTaker::default(),
             eraser: Eraser::default(),
             footing: (false, None),
 
@@ -202,6 +210,12 @@ impl Agent {
         self.eraser.finished(id, result, now, out);
     }
 
+    pub fn took_census(&mut self, census: Arc<Signed<Census>>, now: Instant, out: &mut Outbox) {
+        if let Some(report) = self.census.finished(census, self.assignments.summons.as_ref(), now) {
+            self.send(&ToServer::Report(report), out);
+        }
+    }
+
     pub fn set_engine(&mut self, answers: bool) {
         match answers {
             true => self.profile.drivers.insert(Kind::Container),
@@ -232,7 +246,15 @@ impl Agent {
 
     pub fn next_deadline(&self) -> Option<Instant> {
         let erasure = self.eraser.next_deadline().filter(|_| self.footing.0);
-        earliest([Some(self.next_heartbeat), self.work.next_deadline(), self.request_at(), erasure])
+        let summons = self.summons().filter(|_| matches!(self.footing, (true, Some(_))));
+        let census = summons.and_then(|summons| self.census.next_deadline(summons));
+        earliest([
+            Some(self.next_heartbeat),
+            self.work.next_deadline(),
+            self.request_at(),
+            erasure,
+            census,
+        ])
     }
 
     /// A server can make its own, even once it has expired and no other node will listen.
@@ -284,6 +306,13 @@ impl Agent {
         self.announced = self.announced.max(renewed.assignments);
     }
 
+    /// A census waits for the end of all that has no grant, which it might not recognise.
+    fn summons(&self) -> Option<&Summons> {
+        let Assignments { placements, errands, summons, .. } = &self.assignments;
+        let is_assigned = |epoch| placements.contains_key(&epoch) || errands.contains_key(&epoch);
+        summons.as_ref().filter(|_| self.work.trees.all().all(|(id, _)| is_assigned(id.epoch)))
+    }
+
     /// When to ask for a lease or to correct the profile, if either is called for.
     fn request_at(&self) -> Option<Instant> {
         if self.assignments.version == Version(0) {
@@ -331,6 +360,9 @@ impl Agent {
         }
         for id in self.eraser.poll(&self.assignments.erasures, &self.profile, now, out) {
             self.send(&ToServer::Report(Report::Erased(id)), out);
+        }
+        if let Some((summons, lease)) = self.summons().cloned().zip(lease) {
+            self.census.poll(&summons, lease, now, out);
         }
         let host = Host { name: &self.name, profile: &self.profile, lease, now };
         for items in self.work.reconcile(&self.assignments, host, out).chunks(MAX_REPORT_ITEMS) {

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use super::grip::Grip;
 use super::health::Checker;
 use super::role::{Partner, Role, is_fenced};
 use super::site::Site;
+use crate::backfill::Found;
 use crate::keeper::{Exit, Part};
 use crate::monitor::{FailedAt, ResourceCondition, ResourceState};
 use crate::node::Mark;
@@ -20,6 +22,7 @@ pub(super) struct ResourceRunner {
     pub stage: Stage,
     pub checker: Checker,
     role: Role,
+    grip: Grip,
     has_been_up: bool,
     restarts: u32,
     spent: u32,
@@ -51,6 +54,7 @@ pub(super) struct Duty<'a> {
     /// Whether the node's standby runs it, and the instance only takes a role in it.
     pub is_role: bool,
     pub partner: Option<Partner>,
+    pub found: Option<&'a Found>,
     pub frozen: bool,
     pub starts_at_boot: bool,
     pub is_job: bool,
@@ -89,6 +93,7 @@ impl ResourceRunner {
             role: if matches!(stage, Stage::Up(_)) { Role::Promoted } else { Role::Waiting },
             stage,
             checker,
+            grip: Grip::default(),
             has_been_up: was_up || recorded.restarts > 0,
             restarts: recorded.restarts,
             spent: recorded.spent,
@@ -131,6 +136,16 @@ impl ResourceRunner {
         }
     }
 
+    /// Whether what a census found of it may still be running.
+    pub fn is_as_found(&self, duty: Duty) -> bool {
+        !self.grip.is_over(duty)
+    }
+
+    /// As `stop`, for good: what was found is stopped too, even if it was never taken over.
+    pub fn end(&mut self, duty: Duty, site: &mut Site) -> bool {
+        self.grip.secure(duty, site) && self.stop(duty, site) && self.grip.is_over(duty)
+    }
+
     /// True once nothing of it is left.
     pub fn stop(&mut self, duty: Duty, site: &mut Site) -> bool {
         let checked = site.stop(site.id(Part::Check(duty.index)), Duration::ZERO);
@@ -169,6 +184,7 @@ impl ResourceRunner {
         ResourceCondition {
             state,
             pid: site.trees.get(tree).and_then(|tree| tree.pid),
+            adopted: site.trees.get(tree).is_some_and(|tree| tree.adopted),
             restarts: self.restarts,
             spent: self.spent,
             last_exit: self.last_exit.clone().map(Box::new),
@@ -176,6 +192,8 @@ impl ResourceRunner {
     }
 
     fn next_stage(&mut self, duty: Duty, in_turn: bool, site: &mut Site) -> Option<Stage> {
+        // It runs already, so it waits for no turn.
+        let in_turn = self.grip.found(duty, site).is_some() || in_turn;
         match self.stage.clone() {
             Stage::Down if site.is_live(duty.part()) => Some(Stage::Ending(Exit::Interrupted)),
             Stage::Down => in_turn.then(|| self.start(duty, site))?,
@@ -203,9 +221,10 @@ impl ResourceRunner {
             site.reached(site.host.now + duty.resource.restart_delay);
             return None;
         }
-        let started = match duty.is_role {
-            true => site.host.lease.is_some(),
-            false => site.start(duty.part(), Some(duty.resource), duty.resource.driver.clone()),
+        let started = match (duty.is_role, self.grip.found(duty, site)) {
+            (true, _) => site.host.lease.is_some(),
+            (_, Some(found)) => site.take_over(duty, found),
+            (_, None) => site.start(duty.part(), Some(duty.resource), duty.resource.driver.clone()),
         };
         self.checker = Checker::default();
         started.then_some(Stage::Starting(site.host.now))
@@ -276,6 +295,7 @@ impl ResourceRunner {
         let resource = duty.resource;
         let next = match &exit {
             Exit::Code(0) if duty.is_job && resource.runs_to_completion() => Stage::Completed,
+            Exit::Absent => return Stage::Down,
             Exit::Fenced if duty.is_job => Stage::Failed(FailedAt::Running),
             Exit::Fenced if self.has_been_up => Stage::Halted,
             Exit::Fenced | Exit::Interrupted => Stage::Down,

@@ -5,9 +5,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::resource::Duty;
 use super::role::Partner;
 use super::trees::Trees;
 use crate::assignment::Locations;
+use crate::backfill::{Found, Founds};
+use crate::keeper::Launch;
 use crate::keeper::{Exit, Limits, Part, TreeId};
 use crate::keys::Sealed;
 use crate::lease::LeaseId;
@@ -46,6 +49,7 @@ pub(super) struct Subject<'a> {
     pub secrets: Option<&'a Secrets>,
     /// For each of the template's resources.
     pub partners: &'a [Option<Partner>],
+    pub found: Option<&'a Founds>,
     /// False while it is only reserved.
     pub granted: bool,
     /// The grant that an errand serves, and the errand's own variables.
@@ -83,12 +87,25 @@ impl<'a> Site<'a, '_> {
 
     /// False if it cannot be started yet: it has no lease or no secrets, or its last run has not ended.
     pub fn start(&mut self, part: Part, resource: Option<&Resource>, driver: Driver) -> bool {
-        let ready = self.subject.secrets.is_some() && !self.is_live(part);
-        let Some(lease) = self.host.lease.filter(|_| ready) else {
-            return false;
-        };
+        let Some(lease) = self.lease_to_start(part) else { return false };
         let launch = self.launch(part, resource, driver);
         self.trees.start(launch, lease, self.host.now, self.out);
+        true
+    }
+
+    /// As `start`, for what already runs.
+    pub fn take_over(&mut self, duty: Duty, found: &Found) -> bool {
+        let part = Part::Resource(duty.index);
+        let Some(lease) = self.lease_to_start(part) else { return false };
+        let launch = self.launch(part, Some(duty.resource), duty.resource.driver.clone());
+        let status =
+            duty.resource.status_command().map(|(command, timeout)| (command.clone(), timeout));
+        self.trees.start(
+            Launch { found: Some(found.clone()), status, ..launch },
+            lease,
+            self.host.now,
+            self.out,
+        );
         true
     }
 
@@ -140,5 +157,9 @@ impl<'a> Site<'a, '_> {
     /// `None` if this node does not have it.
     pub fn volume(&self, name: &Name) -> Option<VolumeDirectory> {
         self.subject.volumes.get(name)?.on(self.host.profile)
+    }
+
+    fn lease_to_start(&self, part: Part) -> Option<LeaseId> {
+        self.host.lease.filter(|_| self.subject.secrets.is_some() && !self.is_live(part))
     }
 }

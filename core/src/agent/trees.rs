@@ -25,6 +25,7 @@ pub(super) struct Trees {
 pub(super) struct Tree {
     pub fenced: bool,
     pub pid: Option<u32>,
+    pub adopted: bool,
     pub since: Instant,
     pub stopping: bool,
     pub stop_failure: Option<String>,
@@ -38,12 +39,14 @@ impl Trees {
     /// What the keeper no longer knows of has died with an earlier keeper.
     pub fn attach(&mut self, statuses: Vec<TreeStatus>, now: Instant) {
         self.exits.extend(std::mem::take(&mut self.live).into_keys().map(|id| (id, Exit::Fenced)));
-        for TreeStatus { tree: id, fenced, pid, stopping, exit } in statuses {
+        for TreeStatus { tree: id, fenced, adopted, pid, stopping, exit } in statuses {
             match (exit, id.part) {
                 (None, _) => {
                     self.exits.remove(&id);
-                    self.live
-                        .insert(id, Tree { fenced, pid, stopping, since: now, ..Tree::default() });
+                    self.live.insert(
+                        id,
+                        Tree { fenced, adopted, pid, stopping, since: now, ..Tree::default() },
+                    );
                 }
                 (Some(exit), Part::Resource(_) | Part::Errand) => {
                     _ = self.exits.insert(id, cut_exit(exit))
@@ -84,6 +87,10 @@ impl Trees {
         self.exits.contains_key(&id)
     }
 
+    pub fn exit(&self, id: TreeId) -> Option<&Exit> {
+        self.exits.get(&id)
+    }
+
     pub fn take_exit(&mut self, id: TreeId) -> Option<Exit> {
         self.exits.remove(&id)
     }
@@ -103,8 +110,15 @@ impl Trees {
 
     pub fn start(&mut self, launch: Launch, lease: LeaseId, now: Instant, out: &mut Outbox) {
         self.exits.remove(&launch.tree);
-        self.live
-            .insert(launch.tree, Tree { fenced: launch.fenced, since: now, ..Tree::default() });
+        self.live.insert(
+            launch.tree,
+            Tree {
+                fenced: launch.fenced,
+                adopted: launch.adopts().is_some(),
+                since: now,
+                ..Tree::default()
+            },
+        );
         out.order(Order::Start { lease, launch: Box::new(launch) });
     }
 

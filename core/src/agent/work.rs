@@ -9,6 +9,7 @@ use super::instance::{Company, InstanceRunner};
 use super::preparation::Preparation;
 use super::role::Partner;
 use super::site::{Host, Secrets, Site, Subject};
+use super::trees::Tree;
 use super::trees::Trees;
 use crate::assignment::Assignments;
 use crate::keeper::{Part, TreeId};
@@ -198,6 +199,7 @@ impl Work {
             volumes: assignments.volumes_of(epoch),
             secrets: runner.secrets.as_ref(),
             partners: &company.partners,
+            found: placement.found.as_deref(),
             granted: !placement.is_reserved(),
             errand: None,
         };
@@ -234,6 +236,7 @@ impl Work {
             volumes: assignments.volumes_of(epoch),
             secrets: runner.secrets.as_ref(),
             partners: &company.partners,
+            found: None,
             granted: true,
             errand: Some((instance, env)),
         };
@@ -253,9 +256,19 @@ impl Work {
         )
     }
 
+    /// What was adopted under it has been handed back, and is let go.
     fn stop_stray(&mut self, epoch: Epoch, now: Instant, out: &mut Outbox) -> Option<Instant> {
-        let trees: Vec<_> = self.trees.of(epoch).map(|(id, _)| id).collect();
-        earliest(trees.into_iter().map(|id| self.trees.stop(id, STRAY_GRACE, now, out)))
+        let is_as_found =
+            |tree: &Tree| tree.adopted && !tree.stopping && tree.stop_failure.is_none();
+        let trees = Vec::from_iter(self.trees.of(epoch).map(|(id, tree)| (id, is_as_found(tree))));
+        let end = |(id, adopted)| match adopted {
+            true => {
+                out.order(crate::keeper::Order::LetGo(id));
+                Some(now + REPORT_INTERVAL)
+            }
+            false => self.trees.stop(id, STRAY_GRACE, now, out),
+        };
+        earliest(trees.into_iter().map(end))
     }
 
     fn company(&self, placement: &Placement, assignments: &Assignments) -> Company {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use feed::Feed;
 
+use crate::backfill::Summons;
 use crate::format::digest;
 use crate::lease::Lease;
 use crate::membership::NodeId;
@@ -32,8 +33,9 @@ pub(crate) struct Update {
     ended: Vec<Epoch>,
     /// For those of `placed` and `errands` that have any.
     volumes: Vec<(Epoch, Locations)>,
-    /// Not a delta.
+    /// These are not deltas.
     erasures: BTreeMap<VolumeId, Location>,
+    summons: Option<Summons>,
 }
 
 /// A node's copy.
@@ -46,6 +48,7 @@ pub(crate) struct Assignments {
     pub placements: BTreeMap<Epoch, Placement>,
     pub errands: BTreeMap<Epoch, Errand>,
     volumes: BTreeMap<Epoch, Locations>,
+    pub summons: Option<Summons>,
     pub erasures: BTreeMap<VolumeId, Location>,
 }
 
@@ -79,6 +82,7 @@ impl Assignments {
         changed.extend(errands.iter().map(|errand| errand.epoch));
         self.errands.extend(errands.into_iter().map(|errand| (errand.epoch, errand)));
         self.volumes.extend(update.volumes);
+        self.summons = update.summons;
         self.erasures = update.erasures;
         self.version = update.version;
         self.lease = update.lease;
@@ -134,6 +138,7 @@ impl State {
             errands,
             ended,
             volumes,
+            summons: self.summons(node),
             erasures: self.erasures_on(node),
         })
     }

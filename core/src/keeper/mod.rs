@@ -70,6 +70,8 @@ pub enum Effect {
     Kill(TreeId),
     /// An address's lifetime now ends at this time, or never.
     Extend(TreeId, Option<Instant>),
+    /// End the tree, and leave running what it has adopted.
+    LetGo(TreeId),
     FeedWatchdog,
     Limit(Epoch, Limits),
     /// Remove what the epoch's trees shared.
@@ -101,6 +103,7 @@ pub struct Keeper {
 struct Tree {
     fenced: bool,
     pid: Option<u32>,
+    adopted: bool,
     fate: Fate,
     /// It has outlived its lease or its keeper, and is stopped until that succeeds.
     doomed: bool,
@@ -242,7 +245,13 @@ impl Keeper {
                 let (fenced, host) = (launch.fenced, launch.container());
                 let fades = fenced && matches!(launch.driver, Driver::Address { .. });
                 launch.until = self.lease_deadline().filter(|_| fades);
-                let tree = Tree { fenced, fades, host, ..Tree::default() };
+                let tree = Tree {
+                    fenced,
+                    adopted: launch.adopts().is_some(),
+                    fades,
+                    host,
+                    ..Tree::default()
+                };
                 self.trees.insert(launch.tree, tree);
                 // Armed first: the keeper could freeze between the two effects.
                 self.arm(effects);
@@ -262,6 +271,11 @@ impl Keeper {
                         effects.push(Effect::Kill(tree));
                     }
                 }
+            }
+            Order::LetGo(tree) => {
+                let is_up =
+                    |held: &&Tree| held.adopted && held.pid.is_some() && held.fate == Fate::Runs;
+                effects.extend(self.trees.get(&tree).filter(is_up).map(|_| Effect::LetGo(tree)));
             }
             Order::Unfence(tree) => {
                 self.trees.get_mut(&tree).into_iter().for_each(|held| held.fenced = false);
@@ -324,6 +338,7 @@ impl Keeper {
         let held = self.trees.iter().map(|(&tree, held)| TreeStatus {
             tree,
             fenced: held.fenced,
+            adopted: held.adopted,
             pid: held.pid,
             stopping: held.fate != Fate::Runs,
             exit: None,
@@ -331,6 +346,7 @@ impl Keeper {
         let gone = self.exits.iter().map(|(&tree, exit)| TreeStatus {
             tree,
             fenced: false,
+            adopted: false,
             pid: None,
             stopping: false,
             exit: Some(exit.clone()),

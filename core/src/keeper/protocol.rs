@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::backfill::Found;
 use crate::format::Format;
 use crate::keys::Sealed;
 use crate::lease::LeaseId;
@@ -64,6 +65,8 @@ pub enum Order {
     },
     /// The epoch is over, and has no tree left.
     Forget(Epoch),
+    /// Cease to supervise an adopted resource that is up, and leave it running.
+    LetGo(TreeId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,6 +128,10 @@ pub struct Launch {
     pub until: Option<Instant>,
     /// A process, for anything but a `Part::Resource`.
     pub driver: Driver,
+    /// For a resource, what to take over. For a command, the adopted container that it runs in.
+    pub found: Option<Found>,
+    /// For a script that is taken over: the command that says whether it is there, and its time-out.
+    pub status: Option<(Vec<String>, Duration)>,
     pub env: BTreeMap<String, String>,
     /// More variables, sealed to the node.
     pub secrets: BTreeMap<String, Sealed>,
@@ -186,6 +193,7 @@ pub struct TreeStatus {
     pub fenced: bool,
     /// `None` while it is starting.
     pub pid: Option<u32>,
+    pub adopted: bool,
     pub stopping: bool,
     /// An exit is kept until its epoch is forgotten, so that a node that was down still learns it.
     pub exit: Option<Exit>,
@@ -206,11 +214,19 @@ pub enum Exit {
     Interrupted,
     /// Its driver no longer has it in hand, and says why.
     Vanished(String),
+    /// What was to be taken over is not there.
+    Absent,
+    LetGo,
 }
 
 impl Launch {
     pub fn container(&self) -> Option<TreeId> {
         if let Place::Container(container) = self.place { Some(container) } else { None }
+    }
+
+    /// What it takes over, in place of starting anything.
+    pub fn adopts(&self) -> Option<&Found> {
+        self.found.as_ref().filter(|_| matches!(self.tree.part, Part::Resource(_)))
     }
 }
 
@@ -229,6 +245,8 @@ impl fmt::Display for Exit {
             Self::Unhealthy(cause) => write!(f, "failed its health check: {cause}"),
             Self::TimedOut(limit) => write!(f, "timed out after {limit:?}"),
             Self::Vanished(cause) => write!(f, "was lost: {cause}"),
+            Self::Absent => f.write_str("had ended before it was taken over"),
+            Self::LetGo => f.write_str("was handed back"),
             Self::Interrupted => f.write_str("was interrupted"),
         }
     }

@@ -34,6 +34,8 @@ fn start(lease: u64, tree: TreeId) -> Input {
         working_dir: None,
         place: Place::Apart,
         promotable: false,
+        found: None,
+        status: None,
         until: None,
         binds: Vec::new(),
         forwards: Vec::new(),

@@ -4,7 +4,7 @@
 //! A rotation is one entry, whose keyring carries the earlier keys that secrets still need. So there
 //! is no step at which a crash could leave a secret unreadable.
 //!
-//! The core makes no key and does no cryptography. It asks for a [`KeyJob`], which the shell runs with
+//! The core makes no key and encrypts nothing. It asks for a [`KeyJob`], which the shell runs with
 //! its [`Cipher`] and the node's own key.
 
 mod custodian;
@@ -38,7 +38,7 @@ crate::number! {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PublicKey(pub [u8; 32]);
 
-/// X25519.
+/// X25519, or an Ed25519 seed.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SecretKey(pub Zeroizing<[u8; 32]>);
 

@@ -5,6 +5,7 @@ use zeroize::Zeroizing;
 
 use super::{Cipher, Keyring, Plain, PublicKey, Sealed, SecretKey};
 use crate::access::TokenHash;
+use crate::backfill::verifying_key;
 use crate::membership::{
     Certification, Founding, Mode, Newcomer, NodeKeys, Overlay, Profile, Roles, Settings,
 };
@@ -22,7 +23,7 @@ impl Default for Pretend {
 }
 
 impl Pretend {
-    /// The number of the recovery key. Nodes take lower ones.
+    /// The number of the operator's keys. Nodes take lower ones.
     pub const RECOVERY: u64 = 1 << 32;
 
     /// One that makes none of the first so many keys.
@@ -39,8 +40,12 @@ impl Newcomer {
     /// With the key of this number.
     pub fn pretend(name: NodeName, roles: Roles, profile: Profile, key: u64) -> Self {
         let public = PublicKey(*Pretend::key(key).0);
-        let keys =
-            NodeKeys { tls: key.to_le_bytes().to_vec().into(), sealing: public, wireguard: public };
+        let keys = NodeKeys {
+            tls: key.to_le_bytes().to_vec().into(),
+            sealing: public,
+            wireguard: public,
+            census: verifying_key(&Pretend::key(key)),
+        };
         Self { name, roles, mode: Mode::Full, keys, profile }
     }
 }
@@ -56,7 +61,7 @@ impl Founding {
             settings,
             overlay,
             keyring,
-            root_key: [0; 32],
+            root_key: verifying_key(&Pretend::key(Pretend::RECOVERY)),
             admin_token,
             wall: WallTime(0),
         }

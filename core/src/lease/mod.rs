@@ -200,7 +200,9 @@ impl State {
     pub(crate) fn is_weakly_fenced(&self, placement: &Placement) -> bool {
         let weak = self.member(placement.node).is_some_and(|member| member.profile.weakly_fenced);
         placement.is_fenced()
-            && (weak || placement.template().resources.iter().any(Resource::can_outlive_keeper))
+            && (weak
+                || placement.found.is_some()
+                || placement.template().resources.iter().any(Resource::can_outlive_keeper))
     }
 
     fn lease_named(&self, node: NodeId, id: LeaseId) -> Result<Lease, Refusal> {
@@ -248,7 +250,9 @@ impl State {
         let lingering: BTreeSet<_> = lingering.map(|(key, _)| key.workload).collect();
         self.edit_placements_on(node, changes, |instance, placement| {
             if placement.is_fenced() && !placement.is_reserved() {
-                match lingering.contains(&placement.revision.workload) {
+                // What was found may run with no keeper having it in hand.
+                match lingering.contains(&placement.revision.workload) || placement.found.is_some()
+                {
                     true => instance.revoke(placement.epoch),
                     false => instance.end(placement.epoch),
                 }
@@ -274,7 +278,9 @@ impl State {
         );
         self.end_errands_on(node, changes);
         let doubtful = |one: &Placement| {
-            one.needs_power_fence() || (self.is_weakly_fenced(one) && !one.template().trust_lease)
+            one.needs_power_fence()
+                || (self.is_weakly_fenced(one)
+                    && (!one.template().trust_lease || one.found.is_some()))
         };
         let doubted: Vec<_> = self
             .placements_on(node)

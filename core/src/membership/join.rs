@@ -29,6 +29,8 @@ pub struct NodeKeys {
     /// Secrets and the cluster key are sealed to it.
     pub sealing: PublicKey,
     pub wireguard: PublicKey,
+    /// Ed25519. It signs the node's census in a backfill.
+    pub census: [u8; 32],
 }
 
 #[derive(

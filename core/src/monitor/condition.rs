@@ -48,6 +48,8 @@ pub enum Activity {
 pub struct ResourceCondition {
     pub state: ResourceState,
     pub pid: Option<u32>,
+    /// It is what a backfill found, and not something that Berth started.
+    pub adopted: bool,
     pub restarts: u32,
     /// Of its restart budget.
     pub spent: u32,

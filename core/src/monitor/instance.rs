@@ -64,6 +64,8 @@ pub struct Placement<R = Arc<Revision>> {
     pub revision: R,
     /// Of all the revisions that it has had, since a lowered limit takes back nothing at once.
     pub(crate) most_memory: ByteCount,
+    /// What ran before the grant was made, and is taken over and not started.
+    pub found: Option<Arc<crate::backfill::Founds>>,
     pub orders: Orders,
     /// While it is up: since when, with no restart.
     pub up_since: Option<ClusterTime>,
@@ -159,8 +161,20 @@ impl<R> Placement<R> {
 
     fn with_revision<S>(&self, revision: S) -> Placement<S> {
         let Self { epoch, slot, node, gpus, most_memory, orders, up_since, .. } = *self;
-        let (ports, phase) = (self.ports.clone(), self.phase.clone());
-        Placement { epoch, slot, node, gpus, ports, revision, most_memory, orders, up_since, phase }
+        let (ports, phase, found) = (self.ports.clone(), self.phase.clone(), self.found.clone());
+        Placement {
+            epoch,
+            slot,
+            node,
+            gpus,
+            ports,
+            revision,
+            most_memory,
+            found,
+            orders,
+            up_since,
+            phase,
+        }
     }
 }
 
@@ -182,6 +196,7 @@ impl Placement {
             ports: Box::default(),
             revision,
             most_memory,
+            found: None,
             orders: Orders::default(),
             up_since: None,
             phase,

@@ -18,6 +18,9 @@ use crate::workload::{Workload, WorkloadId};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Monitor {
     pub orchestration: Option<Orchestration>,
+    pub unclaimed: Option<crate::backfill::Unclaimed>,
+    /// The nodes to which its adoption has pinned it.
+    pub home: Option<Vec<crate::name::NodeName>>,
     pub frozen: bool,
     /// Its rollout was aborted or has failed, so outdated instances are left as they are.
     pub halted: bool,

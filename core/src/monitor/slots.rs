@@ -34,7 +34,7 @@ impl State {
     }
 
     /// Edits each of the workload's slots.
-    pub(super) fn edit_slots(
+    pub(crate) fn edit_slots(
         &mut self,
         id: WorkloadId,
         changes: &mut Changes,

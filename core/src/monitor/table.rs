@@ -72,6 +72,7 @@ impl State {
         }
         self.reindex(key, &old, &new, changes);
         self.reattach(key, &old, &new, changes);
+        self.follow_adoption(&old, &new);
         self.recharge(&old, &new, changes);
         changes.instances.push(key);
 

@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::{Body, Event, Mark, Message};
 use crate::access::TokenHash;
+use crate::backfill::{Census, Inquiry, Signed};
 use crate::consensus::{Job, JobResult, Write};
 use crate::keeper::{Notice, Order};
 use crate::keys::{KeyJob, KeyResult, Sealed};
@@ -61,6 +62,7 @@ pub enum Input {
     Engine {
         answers: bool,
     },
+    Census(Arc<Signed<Census>>),
     Keeper(Notice),
     /// The connection to the keeper broke. The shell connects again, to a new keeper if need be.
     KeeperGone,
@@ -112,6 +114,8 @@ pub enum Effect {
         id: VolumeId,
         directory: VolumeDirectory,
     },
+    /// Make its searches, and answer with `Input::Census`, signed with the node's census key.
+    Census(Inquiry),
     /// Answer with `Input::Probed`.
     Probe(Probe),
     /// Turn the machine off, confirm it, and answer with `Input::PowerFenced`. Give up after `timeout`.

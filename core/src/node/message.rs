@@ -84,6 +84,7 @@ pub(crate) enum Report {
     Describe(Profile),
     Progress(Vec<(Epoch, Progress)>),
     Erased(crate::volume::VolumeId),
+    Census(std::sync::Arc<crate::backfill::Signed<crate::backfill::Census>>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -98,6 +98,7 @@ impl Node {
             (Input::Prepared { epoch, result }, _) => self.agent.prepared(epoch, result),
             (Input::Erased { id, result }, _) => self.agent.erased(id, result, at, out),
             (Input::Engine { answers }, _) => self.agent.set_engine(answers),
+            (Input::Census(census), _) => self.agent.took_census(census, at, out),
             (Input::Load(load), _) => self.agent.load = Some(load),
             (Input::Certified(validity), _) => self.agent.certified(validity, at),
             (Input::Expelled { by }, _) => {

@@ -20,6 +20,7 @@ impl Message {
             ("describe", report(Report::Describe(profile))),
             ("progress", report(Report::Progress(zero()))),
             ("erased", report(Report::Erased(zero()))),
+            ("census", report(Report::Census(zero()))),
             ("ask_secrets", Body::ToServer(ToServer::Secrets(zero()))),
             ("ask_certificate", Body::ToServer(ToServer::Certificate)),
             ("renewals", Body::ToLeader(ToLeader::Renewals(zero()))),

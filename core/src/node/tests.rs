@@ -103,12 +103,13 @@ fn a_founders_lease_is_bounded_without_waiting_for_renewals_once_a_second_node_j
 
 #[test]
 fn only_a_server_may_send_a_message_that_is_not_listed_here_and_a_removed_node_none() {
-    const FROM_A_WORKER: [&str; 7] = [
+    const FROM_A_WORKER: [&str; 8] = [
         "heartbeat",
         "acquire",
         "describe",
         "progress",
         "erased",
+        "census",
         "ask_secrets",
         "ask_certificate",
     ];

@@ -109,6 +109,7 @@ impl Office {
                     Report::Describe(profile) => {
                         Command::Membership(MembershipCommand::Describe(node, profile))
                     }
+                    Report::Census(census) => Command::Census(node, census),
                     Report::Erased(id) => {
                         Command::Volume(crate::volume::VolumeCommand::Erased(node, id))
                     }
@@ -228,11 +229,11 @@ impl Office {
             return false;
         }
         match self.steward.next(&self.future, consensus, time, now.monotonic) {
-            Some(Step::Propose(command)) => {
-                if let MembershipCommand::SetRaftRole(_, RaftRole::Learner) = command {
+            Some(Step::SetRole(node, role)) => {
+                if role == RaftRole::Learner {
                     out.mark(Mark::VoterDemoted);
                 }
-                self.decide(Command::Membership(command), now);
+                self.decide(Command::Membership(MembershipCommand::SetRaftRole(node, role)), now);
             }
             Some(Step::Answer(request, command)) => {
                 _ = self.propose(Some((request.origin, request.deed)), *command, now)

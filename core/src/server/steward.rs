@@ -8,7 +8,7 @@ use crate::access::Deed;
 use crate::consensus::Consensus;
 use crate::keys::KeyJob;
 use crate::membership::{
-    Departure, DepartureStep, Load, MembershipCommand, NodeId, Outlook, Vitals,
+    Departure, DepartureStep, Load, MembershipCommand, NodeId, Outlook, RaftRole, Vitals,
 };
 use crate::state::{Changes, Command, Origin, State};
 use crate::time::{ClusterTime, Instant, Now, WallTime};
@@ -38,7 +38,7 @@ pub(super) struct Request {
 }
 
 pub(super) enum Step {
-    Propose(MembershipCommand),
+    SetRole(NodeId, RaftRole),
     Answer(Request, Box<Command>),
     HandOver,
 }
@@ -99,7 +99,7 @@ impl Steward {
             in_touch: &|node| consensus.is_in_touch(node, now),
             caught_up: &|node| consensus.is_caught_up(node),
         };
-        let set_role = |(node, role)| Step::Propose(MembershipCommand::SetRaftRole(node, role));
+        let set_role = |(node, role)| Step::SetRole(node, role);
         self.departing.take_if(|(_, until)| *until <= now);
         let Some((Request { departure, .. }, _)) = &self.departing else {
             return future.next_voter_change(&outlook).map(set_role);

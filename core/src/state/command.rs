@@ -1,9 +1,12 @@
 //! The log's vocabulary. This file only routes: each subject owns its commands and its refusals.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Changes, RequestRefusal, State};
 use crate::access::{AccessCommand, AccessRefusal, Deed};
+use crate::backfill::{BackfillChange, BackfillRefusal, Census, Signed};
 use crate::format::Format;
 use crate::keys::Generation;
 use crate::lease::LeaseCommand;
@@ -58,6 +61,8 @@ pub(crate) enum Command {
     Volume(VolumeCommand),
     Secret(SecretCommand),
     Access(AccessCommand),
+    Backfill(BackfillChange),
+    Census(NodeId, Arc<Signed<Census>>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,6 +125,8 @@ pub enum Refusal {
     Secret(#[from] SecretRefusal),
     #[error(transparent)]
     Access(#[from] AccessRefusal),
+    #[error(transparent)]
+    Backfill(#[from] BackfillRefusal),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,6 +154,7 @@ impl Refusal {
             Self::Volume(refusal) => (refusal.into(), refusal.kind()),
             Self::Orchestration(refusal) => (refusal.into(), RefusalKind::Conflict),
             Self::Secret(refusal) => (refusal.into(), refusal.kind()),
+            Self::Backfill(refusal) => (refusal.into(), refusal.kind()),
             Self::Access(refusal) => (refusal.into(), refusal.kind()),
         }
     }
@@ -176,6 +184,8 @@ impl State {
             Command::Namespace(command) => self.execute_namespace(command, changes),
             Command::Volume(command) => self.execute_volume(command, changes),
             Command::Secret(command) => self.execute_secret(command),
+            Command::Backfill(change) => self.execute_backfill(change, changes),
+            Command::Census(node, report) => self.take_report(*node, report, changes).map(done),
             Command::Access(command) => Ok(self.execute_access(command)?),
         }
     }

@@ -49,6 +49,7 @@ pub struct State {
     pub(crate) head: Head,
     pub(crate) api_tokens: ApiTokens,
     pub(crate) audit: Audit,
+    pub(crate) backfill: Arc<crate::backfill::Backfill>,
     pub(crate) keyring: Arc<Keyring>,
     pub(crate) secrets: Secrets,
     pub(crate) join_tokens: OrdMap<TokenHash, JoinToken>,

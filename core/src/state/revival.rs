@@ -117,6 +117,13 @@ impl State {
         self.head.no_lease_before = self.head.time + with_drift(longest + KILL_MARGIN);
 
         let changes = &mut Changes::default();
+        // What a census had found nowhere may have been started since.
+        for record in self.unclaimed() {
+            let id = self.workload(&record.name).expect("it was just listed").id;
+            self.edit_monitor(id, changes, |it| {
+                it.unclaimed.iter_mut().for_each(|it| it.absent = false)
+            });
+        }
         let members = self.members().map(|it| (it.id, it.lease, it.roles.server));
         for (node, lease, is_server) in members.collect::<Vec<_>>() {
             // Its keeper may hold a later lease than the one that is known.

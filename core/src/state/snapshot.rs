@@ -59,6 +59,7 @@ enum Record {
     Keyring(Arc<Keyring>),
     Secret(Arc<Secret>),
     Audit(Arc<AuditRecord>),
+    Backfill(Arc<crate::backfill::Backfill>),
 }
 
 impl State {
@@ -155,6 +156,7 @@ impl State {
         records.push(Record::Keyring(self.keyring.clone()));
         records.extend(self.secrets.values().cloned().map(Record::Secret));
         records.extend(self.audit.iter().cloned().map(Record::Audit));
+        records.push(Record::Backfill(self.backfill.clone()));
         let revisions = table.into_revisions();
         Snapshot { digest: digest(&(&revisions, &records)), revisions, records }
     }
@@ -163,6 +165,7 @@ impl State {
         match record {
             Record::Head(head) => self.head = *head,
             Record::ApiToken(hash, token) => drop(self.api_tokens.insert(hash, token)),
+            Record::Backfill(backfill) => self.backfill = backfill,
             Record::Keyring(keyring) => self.keyring = keyring,
             Record::Secret(secret) => drop(self.secrets.insert(secret.name.clone(), secret)),
             Record::Audit(record) => self.audit.push_back(record),

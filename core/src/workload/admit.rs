@@ -177,6 +177,11 @@ impl State {
 
     /// The checks that come before anything is written.
     pub(crate) fn check_group(&self, group: &Group) -> Result<(), Refusal> {
+        group.names().try_for_each(|name| self.check_claimed(&name))?;
+        self.check_specs(group)
+    }
+
+    pub(crate) fn check_specs(&self, group: &Group) -> Result<(), Refusal> {
         group.check()?;
         for spec in &group.specs {
             let workload = spec.full_name(&group.namespace);

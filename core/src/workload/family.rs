@@ -70,7 +70,7 @@ impl State {
     }
 
     /// Checks a group that has been written. A child may be applied later, and a parent may not.
-    pub(super) fn check_family(&self, group: &Group) -> Result<(), WorkloadRefusal> {
+    pub(crate) fn check_family(&self, group: &Group) -> Result<(), WorkloadRefusal> {
         for spec in &group.specs {
             let workload = spec.full_name(&group.namespace);
             let unknown = |parent: &&Name| self.declared_spec(&workload.sibling(parent)).is_none();

@@ -120,9 +120,12 @@ impl Workload {
         if self.is_active() { self.slots() } else { 0 }
     }
 
-    /// Whether it is neither stopped, disabled nor deleted.
+    /// Whether it is neither stopped, disabled, unclaimed nor deleted.
     pub fn is_active(&self) -> bool {
-        self.life.stopped.is_none() && !self.deleted && !self.spec().disabled
+        self.life.stopped.is_none()
+            && !self.deleted
+            && !self.spec().disabled
+            && self.monitor.unclaimed.is_none()
     }
 
     /// The slots below this number keep their records, even while it is stopped.
@@ -304,6 +307,7 @@ impl State {
         name: &FullName,
         changes: &mut Changes,
     ) -> Result<Outcome, Refusal> {
+        self.check_not_frozen(name)?;
         let was_queued = self.dequeue(name, changes);
         match self.live_workload(name) {
             Ok(workload) => {

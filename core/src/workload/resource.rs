@@ -213,6 +213,10 @@ pub enum InvalidResource {
     StandbyAddress,
     #[error("{ip}/{prefix} is not an address that a machine can have")]
     Prefix { ip: IpAddr, prefix: u8 },
+    #[error("only a process has a `pidfile`, which is an absolute path")]
+    Pidfile,
+    #[error("only a container has a `container_name`, which is letters, digits, `_`, `.` and `-`")]
+    ContainerName,
     #[error(transparent)]
     Schedule(#[from] InvalidSchedule),
     #[error(transparent)]

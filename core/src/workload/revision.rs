@@ -32,6 +32,8 @@ pub enum Cause {
     Scaled,
     /// To the spec of this revision.
     RolledBack(u32),
+    /// It was pinned to where a backfill found it.
+    Adopted,
 }
 
 impl Revision {

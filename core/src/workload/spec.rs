@@ -11,6 +11,7 @@ use super::{
     Contradiction, Driver, Expiry, InvalidResource, InvalidSchedule, Job, MAX_RESOURCES,
     OnDisconnect, Recovery, Resource, Template, Update, WorkloadRefusal,
 };
+use crate::backfill::Adoption;
 use crate::catalog::{InvalidLabel, Labels, check_label_key, check_labels};
 use crate::format::encoded_bytes;
 use crate::name::{FullName, Name, NodeName};
@@ -72,6 +73,7 @@ pub struct Spec {
     pub job: Option<Job>,
     pub update: Update,
     pub recovery: Recovery,
+    pub adoption: Adoption,
     pub template: Template,
 }
 
@@ -236,6 +238,7 @@ impl Spec {
             parents: Vec::new(),
             children: Vec::new(),
             job: None,
+            adoption: Adoption::default(),
             update: Update::default(),
             recovery: Recovery::default(),
             replace_after: Duration::from_secs(30),
@@ -272,6 +275,7 @@ impl Spec {
             }
         }
         self.template.check()?;
+        self.check_finders()?;
         self.check_conduct()
     }
 

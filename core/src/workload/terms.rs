@@ -43,6 +43,7 @@ impl State {
         let apps: BTreeSet<_> = group.specs.iter().map(|spec| spec.labels.get(APP_LABEL)).collect();
         self.workloads().filter(move |one| {
             !one.deleted
+                && self.check_claimed(&one.revision.full_name()).is_ok()
                 && one.revision.namespace == group.namespace
                 && !names.contains(&one.spec().name)
                 && (apps.contains(&None) || apps.contains(&one.spec().labels.get(APP_LABEL)))

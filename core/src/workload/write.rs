@@ -9,7 +9,7 @@ use crate::state::{Changes, State};
 
 impl State {
     /// Returns the workload as it was before, unless it is new.
-    pub(super) fn write_spec(
+    pub(crate) fn write_spec(
         &mut self,
         namespace: &Name,
         spec: &Spec,
@@ -98,6 +98,7 @@ impl State {
         let listed =
             spec.nodes.iter().chain(&spec.drp_nodes).filter_map(|name| self.member_named(name));
         monitor.listed = listed.map(|member| member.id).collect();
+        monitor.home.take_if(|home| *home != spec.nodes);
         let declared = |id: &Name| spec.template.resource(id).is_some();
         monitor.provisioned.retain(|(id, _)| declared(id));
         monitor.results.retain(|id, _| declared(id));

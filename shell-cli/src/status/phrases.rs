@@ -25,6 +25,9 @@ pub(crate) fn summary(workload: &Workload) -> String {
         _ if workload.stopped.is_some() => {
             [life(workload), Some(format!("`berth start {name}` runs it")), None]
         }
+        _ if workload.unclaimed => {
+            [Some("unclaimed, until `berth backfill` adopts it".to_owned()), None, None]
+        }
         _ if workload.disabled => [Some("disabled".to_owned()), None, None],
         Some(runs) => [job(runs), life(workload), None],
         None => [Some(count), stuck, life(workload)],

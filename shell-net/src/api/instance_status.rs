@@ -190,8 +190,8 @@ impl From<&keeper::Exit> for Exit {
             keeper::Exit::OutOfMemory => ("out_of_memory", None, None),
             keeper::Exit::Unhealthy(_) => ("unhealthy", None, None),
             keeper::Exit::TimedOut(_) => ("timed_out", None, None),
-            keeper::Exit::Interrupted => ("interrupted", None, None),
-            keeper::Exit::Vanished(_) => ("lost", None, None),
+            keeper::Exit::Interrupted | keeper::Exit::LetGo => ("interrupted", None, None),
+            keeper::Exit::Vanished(_) | keeper::Exit::Absent => ("lost", None, None),
         };
         Self { reason: word(reason), code, signal, message: exit.to_string() }
     }

@@ -30,6 +30,7 @@ pub struct Begun {
 #[serde(default, deny_unknown_fields)]
 struct Start {
     recursive: bool,
+    force: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -59,7 +60,13 @@ struct Resize {
 
 /// `workload` is the path of one.
 pub(super) fn add_routes(table: &mut Table) {
-    asks(table, "start", |Start { recursive }| Ok(Intent::Start { recursive }));
+    asks(table, "start", |Start { recursive, force }| match (recursive, force) {
+        (true, true) => {
+            Err(ApiError::invalid("invalid_body", "`force` does not go with `recursive`"))
+        }
+        (_, true) => Ok(Intent::ForceStart),
+        (_, false) => Ok(Intent::Start { recursive }),
+    });
     asks(table, "stop", |Stop { recursive, interrupt }| Ok(Intent::Stop { recursive, interrupt }));
     asks(table, "restart", |Restart { force }| Ok(Intent::Restart { force }));
     asks(table, "freeze", |Scope { slot }| Ok(Intent::Freeze { slot }));

@@ -4,6 +4,7 @@
 
 pub mod api_tokens;
 pub mod audit;
+pub mod backfill;
 pub mod cluster;
 pub mod events;
 pub mod exec;

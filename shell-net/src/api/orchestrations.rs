@@ -200,7 +200,7 @@ impl Blame {
 pub(super) fn restored_by(cause: Cause) -> Option<u32> {
     match cause {
         Cause::RolledBack(number) => Some(number),
-        Cause::Applied | Cause::Scaled => None,
+        Cause::Applied | Cause::Scaled | Cause::Adopted => None,
     }
 }
 

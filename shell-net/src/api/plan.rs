@@ -110,7 +110,10 @@ pub(super) async fn show(
     }
     let state = caller.read(stale).await?;
     let terms = Terms { if_revision, prune };
-    off_thread(move || Plan::new(&state, group.as_ref(), terms, &without).map(Json)).await
+    off_thread(move || {
+        Plan::new(&state, group.map(|it| state.as_adopted(it)).as_ref(), terms, &without).map(Json)
+    })
+    .await
 }
 
 impl Plan {

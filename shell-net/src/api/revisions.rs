@@ -96,6 +96,7 @@ impl History {
             cause: word(match one.cause {
                 Cause::Applied => "applied",
                 Cause::Scaled => "scaled",
+                Cause::Adopted => "adopted",
                 Cause::RolledBack(_) => "rolled_back",
             }),
             restores: restored_by(one.cause),

@@ -8,9 +8,9 @@ use berth_core::access::Role::{self, Admin, Operator, Reader};
 
 use super::caller::{Access, Scope};
 use super::{
-    api_tokens, audit, cluster, events, exec, explain, intents, inventory, join_tokens, life, logs,
-    membership, namespaces, nodes, orchestrations, plan, pools, reservations, revisions, sandboxes,
-    secrets, status, summaries, volumes, watch, workloads,
+    api_tokens, audit, backfill, cluster, events, exec, explain, intents, inventory, join_tokens,
+    life, logs, membership, namespaces, nodes, orchestrations, plan, pools, reservations,
+    revisions, sandboxes, secrets, status, summaries, volumes, watch, workloads,
 };
 use crate::handle::Handle;
 
@@ -110,6 +110,10 @@ pub(super) fn all() -> Vec<Route> {
         GET "api-tokens" Admin Query api_tokens::list;
         POST "api-tokens" Admin Own api_tokens::create;
         DELETE "api-tokens/{name}" Admin Own api_tokens::revoke;
+        GET "backfill" Reader Cluster backfill::show;
+        POST "backfill/draft" Admin Cluster backfill::draft;
+        POST "backfill/steps" Admin Cluster backfill::take;
+        POST "@/workloads/{name}/release" Operator Path backfill::release;
         GET "audit" Admin Query audit::list;
     };
     intents::add_routes(&mut table);

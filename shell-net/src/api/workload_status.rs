@@ -36,6 +36,8 @@ pub struct Workload {
     pub frozen: bool,
     /// Its rollout was aborted or has failed, so outdated instances are left as they are.
     pub halted: bool,
+    /// It is a record that a backfill may adopt, and nothing starts it.
+    pub unclaimed: bool,
     pub disabled: bool,
     /// `true`, `false` or `mixed`. `None` if it has nothing to provision.
     pub provisioned: Option<String>,
@@ -148,6 +150,7 @@ impl Workload {
             priority: workload.spec().priority,
             frozen: workload.monitor.frozen,
             halted: workload.monitor.halted,
+            unclaimed: workload.monitor.unclaimed.is_some(),
             disabled: workload.spec().disabled,
             provisioned: state.provisioned(workload).map(word),
             stopped: workload.life.stopped.map(stopped),
@@ -170,9 +173,13 @@ impl Workload {
     }
 }
 
-/// A tombstone has no status but this.
+/// A tombstone or a record has no status but that.
 pub(super) fn status_word(workload: &workload::Workload, status: Status) -> String {
-    if workload.deleted { word("deleting") } else { word(status) }
+    match (workload.deleted, workload.monitor.unclaimed) {
+        (true, _) => word("deleting"),
+        (_, Some(_)) => word("unclaimed"),
+        _ => word(status),
+    }
 }
 
 /// Its instances, and its standbys.

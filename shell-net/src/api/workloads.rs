@@ -2,6 +2,7 @@
 
 use axum::Json;
 use axum::response::Response;
+use berth_core::backfill::BackfillChange;
 use berth_core::name::{FullName, Name};
 use berth_core::request::Change;
 use berth_core::state::{Outcome, Refusal, State};
@@ -48,16 +49,24 @@ pub struct ApplyQuery {
     pub queue: bool,
     pub if_revision: Option<u32>,
     pub prune: bool,
+    pub unclaimed: bool,
 }
 
 pub(super) async fn apply(
     caller: Caller,
-    Params(ApplyQuery { queue, if_revision, prune }): Params<ApplyQuery>,
+    Params(ApplyQuery { queue, if_revision, prune, unclaimed }): Params<ApplyQuery>,
     Body(document): Body<serde_json::Value>,
 ) -> Result<Json<Applied>, ApiError> {
     let group = read_group(document).await?;
     let (namespace, names) = (group.namespace.clone(), Vec::from_iter(group.names()));
     let change = match (queue, if_revision.is_some() || prune) {
+        (false, false) if unclaimed => Change::Backfill(BackfillChange::Record(group)),
+        _ if unclaimed => {
+            return Err(ApiError::invalid(
+                "invalid_query",
+                "`unclaimed` goes with no other option",
+            ));
+        }
         (false, false) => Change::Apply(group),
         (false, true) => Change::ApplyIf(group, Terms { if_revision, prune }),
         (true, false) => Change::ApplyOrQueue(group),

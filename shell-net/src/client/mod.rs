@@ -1,6 +1,7 @@
 //! A client of the public API. It finds a server that answers, and learns where the others are.
 
 mod access;
+mod backfill;
 mod config;
 mod exec;
 mod failover;

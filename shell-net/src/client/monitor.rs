@@ -28,6 +28,7 @@ impl Client {
             Intent::Restart { force } => ("restart", json!({ "force": force })),
             Intent::Freeze { slot } => ("freeze", json!({ "slot": slot })),
             Intent::Unfreeze { slot } => ("unfreeze", json!({ "slot": slot })),
+            Intent::ForceStart => ("start", json!({ "force": true })),
             Intent::Provision => ("provision", json!({})),
             Intent::Unprovision => ("unprovision", json!({})),
             Intent::Purge => ("purge", json!({})),

@@ -24,7 +24,7 @@ pub(super) const SILENCE: Duration = CALL_TIMEOUT.saturating_add(Duration::from_
 
 /// A request that can be sent any number of times.
 pub(super) struct Call {
-    method: Method,
+    pub method: Method,
     path: String,
     query: serde_json::Value,
     body: Option<Bytes>,

@@ -130,6 +130,8 @@ fn in_resource<'a>(table: &Field<'a>, cause: &InvalidResource) -> Option<Field<'
         InvalidResource::Path => table.at(&["health", "http"]),
         InvalidResource::NotStandby(hook) => table.get(hook.into()),
         InvalidResource::HalfPromoted => table.get("demote"),
+        InvalidResource::Pidfile => table.get("pidfile"),
+        InvalidResource::ContainerName => table.get("container_name"),
         InvalidResource::Image => table.get("image"),
         InvalidResource::Agent => table.get("ocf"),
         InvalidResource::OcfRoot => table.get("ocf_root"),

@@ -1,7 +1,6 @@
 //! The one conversion from a document, whether it was TOML or JSON, to a checked [`Group`].
 //!
-//! A new key leaves `UNSUPPORTED` for the keys of the module that reads it, and gets a line in
-//! `spell`.
+//! A new key joins those of the module that reads it, and gets a line in `spell`.
 
 use berth_core::name::Name;
 use berth_core::placement::Amounts;
@@ -35,7 +34,7 @@ const KEYS: &[&str] = &[
     "replace_after",
     "trust_lease",
 ];
-pub(super) const UNSUPPORTED: &[&str] = &["pidfile"];
+
 const REPLICAS: Keys = Keys { known: &["min", "target", "max"], unsupported: &[] };
 
 pub fn to_group(document: &Value) -> Result<Group, InvalidDocument> {
@@ -105,13 +104,14 @@ fn spec(name: Name, table: &Field) -> Read<Spec> {
         *number = container::route(name.as_str(), &port, resources)?;
     }
 
+    super::backfill::read(table, &mut spec)?;
     spec.check().map_err(|cause| blame_spec(table, &cause))?;
     Ok(spec)
 }
 
 fn check_keys(table: &Field) -> Read<()> {
     let known = keys();
-    table.check_keys(&Keys { known: &known, unsupported: UNSUPPORTED }).or_else(|unknown| {
+    table.check_keys(&Keys { known: &known, unsupported: &[] }).or_else(|unknown| {
         let mut misplaced = resource::KEYS.clone();
         // A lone `volume` is more likely a slip for `volumes`.
         misplaced.retain(|key| !known.contains(key) && *key != "volume");

@@ -1,6 +1,7 @@
 //! Workload files. TOML becomes the JSON document that the API takes, and the server checks that
 //! document with the same [`to_group`], so the two cannot disagree.
 
+mod backfill;
 mod conduct;
 mod container;
 mod culprit;

@@ -30,6 +30,8 @@ pub(super) const SHORT_KEYS: &[&str] = &[
     "start_timeout",
     "stop_timeout",
     "stop_signal",
+    "pidfile",
+    "container_name",
 ];
 const LONG_KEYS: &[&str] =
     &["env", "inside", "parallel", "optional", "disabled", "monitored", "shared", "standby"];
@@ -129,7 +131,7 @@ fn resource(id: Name, table: &Field, spec: &Spec) -> Read<Resource> {
 }
 
 fn check_keys(table: &Field) -> Read<()> {
-    table.check_keys(&Keys { known: &KEYS, unsupported: group::UNSUPPORTED }).or_else(|unknown| {
+    table.check_keys(&Keys { known: &KEYS, unsupported: &[] }).or_else(|unknown| {
         let mut misplaced = group::keys();
         misplaced.retain(|key| !KEYS.contains(key));
         let cause = "this is a key of the workload: move it up, to [workload.NAME]";

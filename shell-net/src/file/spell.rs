@@ -43,6 +43,7 @@ pub fn spell(spec: &Spec) -> Value {
         job,
         update,
         recovery: Recovery { pre_monitor_action, monitor_action, fallback, stonith },
+        adoption: _,
         template: _,
     } = spec;
     let mut table = set_keys(json!({
@@ -108,6 +109,7 @@ fn template(spec: &Spec) -> Table {
         on_disconnect,
         trust_lease,
     } = &spec.template;
+    let implied = spec.is_findable() && !spec.adoption.disconnect_given;
     let volume = |VolumeUse { name, read_only }: &VolumeUse| match read_only {
         true => json!({ "name": name, "read_only": true }),
         false => json!(name),
@@ -133,7 +135,7 @@ fn template(spec: &Spec) -> Table {
         "volumes": volumes.iter().map(volume).collect::<Value>(),
         "affinity": affinity,
         "anti_affinity": anti_affinity,
-        "on_disconnect": word(&ON_DISCONNECT, on_disconnect),
+        "on_disconnect": Some(word(&ON_DISCONNECT, on_disconnect)).filter(|_| !implied),
         "trust_lease": trust_lease,
     })));
     table
@@ -172,6 +174,7 @@ fn resource(resource: &Resource, spec: &Spec) -> Table {
     let default = with_defaults(Resource::new(resource.id.clone(), resource.driver.clone()), spec);
     let mut table = beyond(settings(resource), &settings(&default));
     table.extend(driver(&resource.driver));
+    table.extend(spec.adoption.finders.get(&resource.id).map(super::backfill::spell));
     table
 }
 

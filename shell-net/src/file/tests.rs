@@ -171,7 +171,7 @@ fn each_mistake_is_refused_with_its_line_column_and_cause() {
         "Replicas = 2",
         "zzz = 1",
         "secrets = { A = \"No Name\" }",
-        "pidfile = \"/run/db.pid\"",
+        "pidfile = \"db.pid\"",
         "memory = 512",
         "memory = \"512 bananas\"",
         "memory = 512MiB",

@@ -6,10 +6,10 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
+use berth_core::backfill::{Signed, Statement, verifying_key};
 use berth_core::keys::{Cipher, Plain, PublicKey, Sealed, SecretKey};
 use berth_core::membership::NodeKeys;
 use rcgen::{KeyPair, PublicKeyData};
-use ring::signature::{Ed25519KeyPair, KeyPair as _};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -28,6 +28,9 @@ pub(crate) struct OwnKeys {
     pub sealing: SecretKey,
     #[serde(with = "spelled")]
     pub wireguard: SecretKey,
+    /// An Ed25519 seed.
+    #[serde(with = "spelled")]
+    pub census: SecretKey,
 }
 
 /// The cluster has only its public halves.
@@ -44,7 +47,12 @@ pub struct RootKey {
 impl OwnKeys {
     pub fn generate() -> anyhow::Result<Self> {
         let tls = KeyPair::generate()?.serialize_pem().into();
-        Ok(Self { tls, sealing: Boxes.new_key(), wireguard: Boxes.new_key() })
+        Ok(Self {
+            tls,
+            sealing: Boxes.new_key(),
+            wireguard: Boxes.new_key(),
+            census: Boxes.new_key(),
+        })
     }
 
     pub fn of(node_dir: &Path) -> anyhow::Result<Self> {
@@ -56,6 +64,7 @@ impl OwnKeys {
             tls: KeyPair::from_pem(&self.tls)?.subject_public_key_info().into(),
             sealing: Boxes.public_key(&self.sealing),
             wireguard: Boxes.public_key(&self.wireguard),
+            census: verifying_key(&self.census),
         })
     }
 
@@ -74,15 +83,15 @@ impl RootKey {
     }
 
     pub(crate) fn verifying_key(&self) -> [u8; 32] {
-        self.signer().public_key().as_ref().try_into().expect("an Ed25519 key has 32 bytes")
+        verifying_key(&self.signing)
     }
 
     pub(crate) fn recovery_key(&self) -> PublicKey {
         Boxes.public_key(&self.recovery)
     }
 
-    fn signer(&self) -> Ed25519KeyPair {
-        Ed25519KeyPair::from_seed_unchecked(&*self.signing.0).expect("any 32 bytes are a seed")
+    pub(crate) fn sign(&self, statement: Statement) -> Signed<Statement> {
+        Signed::new(statement, &self.signing)
     }
 }
 

@@ -22,6 +22,20 @@ pub(crate) fn check_user(spelled: &str) -> anyhow::Result<()> {
     Account::find(spelled).map(drop)
 }
 
+pub(crate) fn has_user(spelled: &str) -> bool {
+    Account::look_up(spelled).is_ok()
+}
+
+/// Has the command run as `USER` or `USER:GROUP`, without that user's further groups.
+pub(crate) fn run_as(spelled: &str, command: &mut tokio::process::Command) -> anyhow::Result<()> {
+    let account = Account::find(spelled)?;
+    if !account.is_current() {
+        command.uid(account.user.as_raw()).gid(account.group.as_raw());
+    }
+    command.envs(account.env);
+    Ok(())
+}
+
 impl Account {
     /// One that this node can run a process as.
     pub fn find(spelled: &str) -> anyhow::Result<Self> {

@@ -50,6 +50,8 @@ pub(super) enum Report {
 pub(super) struct Terms {
     pub until: Option<Instant>,
     pub limits: Limits,
+    /// It is to end, and to leave running what it has adopted.
+    pub let_go: bool,
 }
 
 impl Format for Terms {

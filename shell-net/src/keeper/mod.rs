@@ -48,7 +48,7 @@ use rustix::io::Errno;
 use rustix::process::Signal;
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-pub(crate) use account::check_user;
+pub(crate) use account::{check_user, has_user, run_as};
 pub(crate) use cgroup::check_cgroups;
 pub use driver::guard::run as guard;
 pub(crate) use files::{Files, make_directories, make_owned_directory};
@@ -194,6 +194,7 @@ impl Shell {
                     Effect::Spawn(launch) => self.trees.spawn(*launch, &mut self.inputs),
                     Effect::Terminate(tree) => self.trees.terminate(tree, &mut self.inputs),
                     Effect::Kill(tree) => self.trees.kill(tree, &mut self.inputs),
+                    Effect::LetGo(tree) => self.trees.let_go(tree),
                     Effect::Limit(epoch, limits) => self.trees.limit(epoch, limits),
                     Effect::Extend(tree, until) => self.trees.extend(tree, until),
                     Effect::FeedWatchdog => self.watchdog.iter_mut().for_each(Watchdog::feed),

@@ -138,6 +138,14 @@ impl Trees {
         self.trees.get_mut(&id).into_iter().for_each(|tree| tree.amend(|it| it.until = until));
     }
 
+    pub fn let_go(&self, id: TreeId) {
+        if let Some((tree, &Launch { until, limits, .. })) =
+            self.trees.get(&id).and_then(|it| Some((it, it.driven()?)))
+        {
+            tree.channel.send(&Terms { until, limits, let_go: true }.encode(), &[]).ok();
+        }
+    }
+
     pub fn forget(&mut self, epoch: Epoch) {
         self.cgroups.remove(epoch);
     }
@@ -314,7 +322,7 @@ impl Tree {
         let Some(launch) = self.launch.as_deref_mut() else { return };
         edit(launch);
         if self.init.is_some() {
-            let terms = Terms { until: launch.until, limits: launch.limits };
+            let terms = Terms { until: launch.until, limits: launch.limits, let_go: false };
             self.channel.send(&terms.encode(), &[]).ok();
         }
     }

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use berth_core::backfill::Signed;
 use berth_core::consensus::Write;
 use berth_core::keys::{Holder, SecretKey};
 use berth_core::membership::{Directory, NodeId};
@@ -17,6 +18,7 @@ use super::prepare::{self, Preparer};
 use super::probe::Prober;
 use super::renewal::Renewal;
 use super::{fence, journal};
+use crate::engine::Site;
 use crate::identity::Boxes;
 use crate::keeper::{Equipment, Link};
 use crate::peer::Peers;
@@ -34,6 +36,7 @@ pub(super) struct Effects {
     directory: watch::Sender<Directory>,
     renewal: Arc<Renewal>,
     holder: (NodeId, SecretKey),
+    census: (Site, SecretKey),
     ending: watch::Sender<Option<Ending>>,
 }
 
@@ -48,6 +51,8 @@ pub(super) enum Ending {
 pub(super) struct Means {
     pub renewal: Renewal,
     pub holder: (NodeId, SecretKey),
+    /// Where to look, and the key that signs what is found.
+    pub census: (Site, SecretKey),
     pub store: Option<Store>,
     pub peers: Peers,
     pub preparer: Preparer,
@@ -57,7 +62,7 @@ pub(super) struct Means {
 impl Effects {
     /// What it adds to `tasks` ends when it is dropped.
     pub fn start(
-        Means { renewal, holder, store, peers, preparer, equipment }: Means,
+        Means { renewal, holder, census, store, peers, preparer, equipment }: Means,
         inputs: mpsc::Sender<Input>,
         tasks: &mut JoinSet<()>,
     ) -> anyhow::Result<Self> {
@@ -87,6 +92,7 @@ impl Effects {
             directory,
             renewal,
             holder,
+            census,
             ending,
         })
     }
@@ -110,6 +116,15 @@ impl Effects {
             Effect::Certificate(certificate) => {
                 let renewal = self.renewal.clone();
                 self.chores.on_thread(move || renewal.install(&certificate));
+            }
+            Effect::Census(inquiry) => {
+                let (site, key) = self.census.clone();
+                self.chores.run(async move {
+                    Input::Census(Arc::new(Signed::new(
+                        super::census::take(inquiry, site).await,
+                        &key,
+                    )))
+                });
             }
             Effect::Expel(node) => self.peers.expel(node),
             Effect::Retire => _ = self.ending.send_replace(Some(Ending::Removed)),

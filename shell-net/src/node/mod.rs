@@ -1,6 +1,7 @@
 //! The production node: the core, wired to the disk, the keeper, its peers and the API. If any of
 //! these fails or panics the whole node ends, and the keeper enforces its lease.
 
+mod census;
 mod chores;
 mod containers;
 mod data_dir;
@@ -158,14 +159,22 @@ async fn start(
     if member.roles.worker {
         tasks.spawn(containers::watch(site.clone(), has_engine, inbox.local.clone()));
     }
-    let (preparer, earlier) = Preparer::resume(site);
+    let (preparer, earlier) = Preparer::resume(site.clone());
     // The core releases each epoch that it hears of and is not assigned. It hears of these before
     // it can ask for any, so it takes none of them for an answer.
     let unasked = |epoch| Input::Prepared { epoch, result: Err("nothing asked for it".into()) };
     let first = earlier.into_iter().map(unasked).collect();
     let holder = (member.id, keys.sealing);
     let renewal = Renewal { identity, dir: Arc::new(dir), member: member.into() };
-    let means = Means { renewal, holder, store, peers: peers.clone(), preparer, equipment };
+    let means = Means {
+        renewal,
+        holder,
+        census: (site, keys.census),
+        store,
+        peers: peers.clone(),
+        preparer,
+        equipment,
+    };
     let mut effects = Effects::start(means, inbox.local.clone(), tasks)?;
     let ending = effects.ending();
     tasks.spawn(engine.run(first, move |effect| effects.carry_out(effect)));

@@ -80,6 +80,7 @@ fn settled(world: &World) -> Verdict {
     );
     if world.phase >= trace::Phase::AllHealed {
         formed(world)?;
+        super::backfill::plan_has_settled(world)?;
     }
     for (index, machine) in world.machines.iter().enumerate().filter(|(_, m)| m.joining) {
         if world.faults.is_healed(index) {

@@ -67,6 +67,8 @@ impl Checker for OneCopy {
             new.slot().is_some()
                 && (&old.label.workload, old.slot()) == (&label.workload, new.slot())
                 && !std::ptr::eq(*old, new)
+                && !world.is_handed_back(&old.label)
+                && !world.is_handed_back(label)
         });
         for (host, old) in copies {
             // A standby has an epoch of its own, and belongs to whichever instance is on its node.
@@ -99,7 +101,11 @@ impl Checker for Grants {
         for (machine, tree) in world.trees() {
             let (machine, label) = (&world.machines[machine], &tree.label);
             let granted = machine.id.is_some_and(|node| is_covered(&world.committed, node, tree));
-            require!(granted, "{label} runs on {} without a grant", machine.name);
+            require!(
+                granted || world.is_handed_back(label),
+                "{label} runs on {} without a grant",
+                machine.name
+            );
         }
         Ok(())
     }
@@ -151,7 +157,7 @@ impl Checker for Leases {
 }
 
 impl Checker for Epochs {
-    fn happened(&mut self, _: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
         let (Happening::TreeStarted(tree), Some(machine)) = (&record.what, record.node) else {
             return Ok(());
         };
@@ -159,7 +165,9 @@ impl Checker for Epochs {
         let same =
             (first.0, &first.1.workload, first.1.slot) == (machine, &tree.workload, tree.slot);
         require!(same, "{tree} reuses the epoch of {}", first.1);
-        let Some(slot) = tree.slot.filter(|_| tree.command.is_none()) else {
+        let Some(slot) =
+            tree.slot.filter(|_| tree.command.is_none() && !world.is_handed_back(tree))
+        else {
             return Ok(());
         };
         let slot = (tree.workload.clone(), slot);

@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use berth_core::monitor::Intent;
+use berth_core::name::FullName;
 use berth_core::request::{Change, Reply, Request};
 
 use super::model::{Model, Rollbacks};
@@ -32,7 +33,8 @@ pub(crate) fn linearizable(world: &World) -> Verdict {
     let calls = world.clients.iter().filter_map(|client| {
         let (answered, reply) = client.answer.as_ref()?;
         let counts = !matches!(client.request, Request::ReadStale)
-            && !matches!(reply, Reply::Unavailable { .. });
+            && !matches!(reply, Reply::Unavailable { .. })
+            && !client.change().is_some_and(|change| is_of_a_backfill(world, change));
         counts.then_some(Call { client, answered: *answered, reply })
     });
     let calls: Vec<_> = calls.collect();
@@ -114,6 +116,20 @@ fn is_unmodelled(change: &Change) -> bool {
         | Change::SetSecret(_)
         | Change::DeleteSecret(_)
         | Change::RotateKey => true,
+        _ => false,
+    }
+}
+
+/// The `backfill` rule judges these.
+fn is_of_a_backfill(world: &World, change: &Change) -> bool {
+    let is_findable = |name: &FullName| {
+        let mut tables = world.scenario.workloads.iter();
+        tables.any(|(id, table)| table.pidfile && *table.name.as_ref().unwrap_or(id) == name.name)
+    };
+    match change {
+        Change::Backfill(_) => true,
+        Change::Apply(group) => group.names().any(|name| is_findable(&name)),
+        Change::Delete(name) | Change::Orchestrate(name, _) => is_findable(name),
         _ => false,
     }
 }

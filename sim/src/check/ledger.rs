@@ -163,7 +163,10 @@ impl Checker for Capacity {
             return Ok(());
         };
         let machine = &world.machines[machine];
-        let resources = machine.trees.iter().filter(|tree| tree.label.command.is_none());
+        let resources = machine
+            .trees
+            .iter()
+            .filter(|tree| tree.label.command.is_none() && !world.is_handed_back(&tree.label));
         let sizes: BTreeMap<_, _> =
             resources.map(|tree| (tree.label.epoch, Size::of_tree(tree))).collect();
         let running = sizes.into_values().fold(Size::default(), Size::plus);

@@ -2,6 +2,7 @@
 //! none of the core's logic.
 
 mod availability;
+mod backfill;
 mod belongings;
 mod convergence;
 mod copies;
@@ -30,6 +31,7 @@ use berth_core::monitor::{Ending, Epoch, Placement};
 use berth_core::state::State;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use backfill::no_plan_is_open;
 pub(crate) use convergence::{
     converged, formed, no_storage_leaked, nothing_leaked, tended, voters,
 };
@@ -85,6 +87,7 @@ pub enum Rule {
     Stonith,
     Members,
     Secrets,
+    Backfill,
     Liveness,
     Leaks,
     Quiet,
@@ -157,6 +160,7 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::Stonith, Box::<stonith::Stonith>::default()),
         (Rule::Members, Box::<members::Members>::default()),
         (Rule::Secrets, Box::new(secrets::Secrets)),
+        (Rule::Backfill, Box::<backfill::Backfill>::default()),
     ]
 }
 
@@ -191,6 +195,7 @@ impl Rule {
             Self::Stonith => "A workload with `stonith` is taken only from a machine that is off.",
             Self::Members => "Names, ids and slices are unique, and no failure costs a voter.",
             Self::Secrets => "Every secret stays readable, and an instance gets its own.",
+            Self::Backfill => "A plan only moves forward, and adopts what was found, once.",
             Self::Liveness => "The cluster converges once a majority is healthy.",
             Self::Leaks => "Nothing is left once everything is deleted.",
             Self::Quiet => "Faults shorter than the lease allows stop nothing.",

@@ -11,7 +11,7 @@ use berth_core::name::{FullName, NodeName};
 use berth_core::request::{Change, Reply, Request};
 use berth_core::reservation::Reserve;
 use berth_core::state::{Outcome, State, Version};
-use berth_core::workload::{self, Admitted, Cause, Group, OnExpiry, Topology, Verdict};
+use berth_core::workload::{self, Admitted, Cause, Group, OnExpiry, Topology, Verdict, WorkloadId};
 
 const MODELLED_REFUSALS: [&str; 9] = [
     "workload_not_found",
@@ -43,8 +43,8 @@ pub(super) struct Model {
 /// Which spec each rollback went back to. That depends on what had worked, which no client sees.
 #[derive(Default)]
 pub(crate) struct Rollbacks {
-    /// The workload, its revision and spec until then, and its spec after.
-    made: BTreeSet<(FullName, u32, Spec, Spec)>,
+    /// The name, its revision and spec until then, its spec after, and which bearer of the name.
+    made: BTreeSet<(FullName, u32, Spec, Spec, WorkloadId)>,
     /// The revisions whose rollouts failed, and were rolled back unasked.
     failed: BTreeSet<(FullName, u32)>,
     /// The revisions made by rollbacks that were superseded, perhaps before any state showed them.
@@ -91,7 +91,8 @@ impl Rollbacks {
             let name = workload.revision.full_name();
             for (old, new) in workload.revisions().zip(workload.revisions().skip(1)) {
                 if let Cause::RolledBack(_) = new.cause {
-                    self.made.insert((name.clone(), old.number, spec(&old.spec), spec(&new.spec)));
+                    let (from, to) = (spec(&old.spec), spec(&new.spec));
+                    self.made.insert((name.clone(), old.number, from, to, workload.id));
                 }
             }
             self.failed
@@ -106,14 +107,20 @@ impl Rollbacks {
     }
 
     /// It must be one that the workload has had.
-    fn target(&self, name: &FullName, workload: &Workload) -> Option<Specs> {
-        let found = self.made.iter().find(|(of, number, from, to)| {
+    fn target(
+        &self,
+        name: &FullName,
+        workload: &Workload,
+        id: Option<WorkloadId>,
+    ) -> Option<Specs> {
+        let found = self.made.iter().find(|(of, number, from, to, bearer)| {
             (of, *number, *from) == (name, workload.revision, workload.spec)
+                && id.is_none_or(|id| id == *bearer)
                 && workload.earlier.contains(to)
         });
         let unseen = self.superseded.contains(&(name.clone(), workload.revision + 1));
         let any = || workload.earlier.iter().find(|&&spec| unseen && spec != workload.spec);
-        found.map(|(.., to)| to).or_else(any).map(|&to| vec![(name.clone(), to)])
+        found.map(|(.., to, _)| to).or_else(any).map(|&to| vec![(name.clone(), to)])
     }
 }
 
@@ -165,7 +172,7 @@ impl Model {
             .workloads
             .iter()
             .filter(|&(name, w)| rollbacks.failed.contains(&(name.clone(), w.revision)));
-        let earlier = failed.filter_map(|(name, workload)| rollbacks.target(name, workload));
+        let earlier = failed.filter_map(|(name, workload)| rollbacks.target(name, workload, None));
         let doomed = self.workloads.iter().filter(|(_, workload)| workload.doomed);
         let volumes = self.volumes.iter().filter(|_| self.volumes_at_risk);
         (holds.map(move |(name, _)| after(&|next| drop(next.holds.remove(name)))))
@@ -280,7 +287,11 @@ impl Model {
                 return Some(self.declare(&specs, called) == told(admitted));
             }
             (Change::Rollback(name, _), Outcome::Admitted(admitted)) => {
-                let specs = rollbacks.target(name, self.workloads.get(name)?)?;
+                let specs = rollbacks.target(
+                    name,
+                    self.workloads.get(name)?,
+                    Some(admitted.first()?.id),
+                )?;
                 return Some(self.declare(&specs, called) == told(admitted));
             }
             (Change::Orchestrate(name, Intent::Purge), _) => {
@@ -353,7 +364,8 @@ impl Model {
     }
 
     fn shows_as(&self, state: &State) -> bool {
-        let workloads = state.workloads().filter(|workload| !workload.deleted);
+        let workloads =
+            state.workloads().filter(|one| !one.deleted && one.spec().adoption.finders.is_empty());
         let workloads = workloads
             .map(|w| (w.revision.full_name(), (w.revision.number, spec(&w.revision.spec))));
         let holds = state.reservations().map(|held| (&held.name, (held.id.0, held.ttl)));

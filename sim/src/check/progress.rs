@@ -64,8 +64,9 @@ fn is_left_alone(world: &World, workload: &Workload, instance: &Instance) -> boo
 
 fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Verdict {
     let (state, spec) = (&world.committed, &workload.revision.spec);
-    let mut placements = state.instances().flat_map(|(_, slot)| &slot.placements);
-    let awaits = |placement: &Placement| {
+    let mut placements =
+        state.instances().flat_map(|(_, slot)| slot.placements.iter().map(move |one| (slot, one)));
+    let awaits = |(slot, placement): (&Instance, &Placement)| {
         let own = placement.revision.workload == workload.id;
         let mut theirs = written_alone(state, &placement.revision.spec);
         let same_volume =
@@ -73,7 +74,14 @@ fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Verdict {
         let mut addresses = placement.template().addresses();
         let rivals =
             same_volume || addresses.any(|ip| spec.template.addresses().any(|ours| ours == ip));
+        // A rival gives way only once its successor is prepared.
+        let awaits_its_successor = || {
+            slot.placements
+                .iter()
+                .any(|next| next.is_reserved() && is_held_up(world, spec, next, rivals))
+        };
         (own || rivals) && is_held_up(world, spec, placement, rivals)
+            || !own && rivals && awaits_its_successor()
     };
     if !workload.is_active() || placements.any(awaits) || awaits_a_parent(world, workload) {
         return Ok(());
@@ -166,7 +174,7 @@ fn is_held_up(world: &World, spec: &Spec, placement: &Placement, rivals: bool) -
         OnDisconnect::Stop => {
             let scripts =
                 written.resources.values().any(|one| one.is_started() && one.outlives_its_keeper());
-            scripts || world.machines[machine].profile.weakly_fenced
+            scripts || placement.found.is_some() || world.machines[machine].profile.weakly_fenced
         }
         OnDisconnect::Keep => {
             rivals

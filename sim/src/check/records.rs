@@ -124,7 +124,7 @@ impl Checker for Books {
                 v.pool == key.name && key.node.is_none_or(|node| v.nodes.contains(&node))
             });
             let (counted, booked) =
-                (there.map(|volume| volume.request.size.0).sum(), state.pool_used(&key).0);
+                (there.map(|volume| volume.request.size.0).sum::<u64>(), state.pool_used(&key).0);
             require!(
                 booked == counted && counted <= pool.size.0,
                 "{key:?} of {pool:?} is booked {booked}, and holds {counted}"

@@ -32,9 +32,12 @@ pub(super) fn may_start(change: &Change, workload: &FullName) -> bool {
         }
         Change::Orchestrate(_, Intent::Start { recursive: true }) => true,
         Change::Orchestrate(name, intent) => {
-            use Intent::{Clear, Restart, Start, Unfreeze};
+            use Intent::{Clear, ForceStart, Restart, Start, Unfreeze};
             name == workload
-                && matches!(intent, Start { .. } | Restart { .. } | Unfreeze { .. } | Clear)
+                && matches!(
+                    intent,
+                    Start { .. } | ForceStart | Restart { .. } | Unfreeze { .. } | Clear
+                )
         }
         Change::Switch(switch) => switch.workload == *workload,
         Change::Giveback(name) | Change::Scale(name, _) | Change::Rollback(name, _) => {
@@ -148,9 +151,9 @@ impl Restraint {
                 Some(Change::Delete(name) | Change::Orchestrate(name, Intent::Purge)) => {
                     *name == label.workload
                 }
-                Some(change @ Change::Orchestrate(_, Intent::Start { .. })) => {
-                    may_start(change, &label.workload)
-                }
+                Some(
+                    change @ Change::Orchestrate(_, Intent::Start { .. } | Intent::ForceStart),
+                ) => may_start(change, &label.workload),
                 Some(change) => (!is_stop || deletes) && may_start(change, &label.workload),
                 None => false,
             }

@@ -2,6 +2,7 @@
 //! operation with their own rates, so that some seeds dwell on what an even mix would dilute.
 
 mod ambushes;
+mod backfill;
 mod conduct;
 mod faults;
 mod flaws;
@@ -65,6 +66,9 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
     draw.operations();
     if draw.chance(35) {
         draw.membership();
+    }
+    if draw.chance(20) {
+        draw.backfill();
     }
     if draw.scenario.quiet {
         draw.blips();

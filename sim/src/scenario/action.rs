@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use berth_core::backfill;
 use berth_core::name::{Name, NodeName};
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
@@ -132,6 +133,22 @@ pub enum Operation {
     SetSecret(Name),
     DeleteSecret(Name),
     RotateKey {},
+    /// These `[workload]` tables, as unclaimed records.
+    Record(Vec<Name>),
+    Backfill(PlanStep),
+    Release(Name),
+    ForceStart(Name),
+}
+
+/// With a plan's id, or for `publish` the home region.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PlanStep {
+    Publish(String),
+    Collect(String),
+    Adopt(String),
+    Done(String),
+    Abort(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -175,9 +192,27 @@ pub enum Event {
     Rejoin(Target),
     /// The workload's newest process exits by itself.
     CrashInstance(Name),
+    /// A process of a workload that has `pidfile`, which Berth knows nothing of.
+    StartByHand {
+        name: Name,
+        node: Target,
+    },
+    KillByHand(Name),
     /// Names nodes for later steps: `name = { old = "leader" }`.
     Name(BTreeMap<Name, Target>),
     Expect(Box<Expect>),
+}
+
+impl PlanStep {
+    pub(crate) fn action(&self) -> backfill::Action {
+        match self.clone() {
+            Self::Publish(home_region) => backfill::Action::Publish { home_region },
+            Self::Collect(id) => backfill::Action::Collect(id),
+            Self::Adopt(id) => backfill::Action::Adopt(id),
+            Self::Done(id) => backfill::Action::Done(id),
+            Self::Abort(id) => backfill::Action::Abort(id),
+        }
+    }
 }
 
 impl Action {
@@ -191,13 +226,15 @@ impl Action {
                 | Event::UpgradeKeeper(node)
                 | Event::RestoreOn(node)
                 | Event::RecoverFrom(node)
+                | Event::StartByHand { node, .. }
                 | Event::Rejoin(node),
             ) => vec![node],
             Self::Event(Event::Name(names)) => names.values().collect(),
             Self::Event(Event::Expect(expect)) => expect.targets().collect(),
-            Self::Event(Event::CrashInstance(_) | Event::SaveSnapshot {}) | Self::Operation(_) => {
-                Vec::new()
-            }
+            Self::Event(
+                Event::CrashInstance(_) | Event::KillByHand(_) | Event::SaveSnapshot {},
+            )
+            | Self::Operation(_) => Vec::new(),
         }
     }
 
@@ -209,6 +246,7 @@ impl Action {
                 | Operation::Queue(workloads)
                 | Operation::Create(workloads)
                 | Operation::Plan(workloads)
+                | Operation::Record(workloads)
                 | Operation::Reserve { workloads, .. },
             ) => workloads,
             _ => &[],

@@ -18,6 +18,8 @@ pub struct Expect {
     pub running: Each<Vec<Target>>,
     pub standbys: Each<Vec<Target>>,
     pub promoted: Each<Vec<Target>>,
+    /// Where what was started by hand still runs, adopted or not.
+    pub by_hand: Each<Vec<Target>>,
     /// Of every instance that runs.
     pub builds: Each<Vec<String>>,
     /// The limit of every instance that runs.
@@ -58,6 +60,9 @@ pub struct Expect {
     pub attachments: Option<usize>,
     /// In the ledger, over all nodes.
     pub pending_cpu_millis: Option<u64>,
+    /// The phase of the latest backfill, or `none`.
+    pub backfill: Option<String>,
+    pub unclaimed: Option<Vec<Name>>,
     /// Coverage marks.
     pub reached: Option<Vec<String>>,
 }
@@ -78,7 +83,8 @@ pub struct Bounds {
 
 impl Expect {
     pub(super) fn targets(&self) -> impl Iterator<Item = &Target> {
-        let each = [&self.running, &self.standbys, &self.promoted, &self.rpo_breached];
+        let each =
+            [&self.running, &self.standbys, &self.promoted, &self.by_hand, &self.rpo_breached];
         let lists = each.into_iter().flatten().flat_map(BTreeMap::values).chain(&self.lost);
         lists.flatten().chain(&self.not_leader)
     }
@@ -87,7 +93,9 @@ impl Expect {
         fn keys<T>(each: &Each<T>) -> Vec<&Name> {
             each.iter().flat_map(BTreeMap::keys).collect()
         }
-        let places = [&self.running, &self.standbys, &self.promoted, &self.rpo_breached].map(keys);
+        let places =
+            [&self.running, &self.standbys, &self.promoted, &self.by_hand, &self.rpo_breached]
+                .map(keys);
         let present = [keys(&self.builds), keys(&self.cpu_millis), keys(&self.resources)];
         let past = [keys(&self.starts), keys(&self.epochs), keys(&self.attempts), keys(&self.ran)];
         let told = [&self.orchestration, &self.says].map(keys);

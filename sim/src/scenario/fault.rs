@@ -46,6 +46,10 @@ pub enum Fault {
     /// The agent that would turn this node off fails.
     FailFence(Target),
     HangFence(Target),
+    /// The node's reports are signed with another key than its own.
+    ForgeCensus(Target),
+    /// Breaks an assumption: the node's census finds nothing, whatever runs.
+    LyingCensus(Target),
     /// Breaks an assumption: the agent says that this node is off, and leaves it on.
     LyingFence(Target),
     /// Breaks an assumption: a resource is said to be up and healthy as soon as it is asked for.
@@ -162,6 +166,8 @@ impl Fault {
             | Self::HangDriver(node)
             | Self::FailFence(node)
             | Self::HangFence(node)
+            | Self::ForgeCensus(node)
+            | Self::LyingCensus(node)
             | Self::LyingFence(node)
             | Self::LyingDriver(node)
             | Self::LyingDisk(node)
@@ -177,6 +183,7 @@ impl Fault {
             Drift, FailDriver, FailFence, HangDriver, HangFence, SlowDriver, StepWallClock,
         };
         matches!(self, Drift { .. } | StepWallClock { .. } | FailFence(_) | HangFence(_))
+            || matches!(self, Self::ForgeCensus(_))
             || matches!(self, Self::Flaw(_) | FailDriver(_) | HangDriver(_) | SlowDriver { .. })
     }
 
@@ -186,6 +193,7 @@ impl Fault {
             Self::Drift { percent, .. } => !(0..=5).contains(percent),
             Self::LyingDisk(_)
             | Self::LyingFence(_)
+            | Self::LyingCensus(_)
             | Self::LyingDriver(_)
             | Self::DeafKeeper(_)
             | Self::RotDisk { .. }

@@ -173,7 +173,11 @@ impl Scenario {
             {
                 Err("name a server".into())
             }
-            Action::Event(Event::CrashInstance(name)) => self.check_workload(name),
+            Action::Event(
+                Event::CrashInstance(name)
+                | Event::KillByHand(name)
+                | Event::StartByHand { name, .. },
+            ) => self.check_workload(name),
             Action::Event(Event::Expect(expect)) if **expect == Default::default() => {
                 Err("this step expects nothing".into())
             }

@@ -23,14 +23,14 @@ use berth_core::workload::{Group, Kind as DriverKind, MonitorAction};
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
-pub use action::{Action, Consistency, Event, Operation, Removal};
+pub use action::{Action, Consistency, Event, Operation, PlanStep, Removal};
 pub use expect::{Bounds, Expect};
 pub use fault::{Degrade, Direction, Fault, Flaw, Partition, Symptom};
 pub use file::BadScenario;
 pub use resource::{Command, HealthCheck, Kind, Resource};
 pub use step::{Repeat, Step};
 pub use values::{Span, Target, Traffic};
-pub(crate) use workload::{BUILD, SECRET, Written, table_of};
+pub(crate) use workload::{ADOPTED, BUILD, SECRET, Written, table_of};
 pub use workload::{Orchestrate, Workload};
 
 use crate::Rule;
@@ -71,6 +71,8 @@ pub enum Story {
     Sorted,
     /// Only what clients are told.
     Answers,
+    /// Even that varies.
+    Steps,
 }
 
 /// The nodes are `n1`, `n2` and so on: first the servers, then the dedicated workers.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use berth_core::backfill::{Adoption, Finder};
 use berth_core::name::{Name, NodeName};
 use berth_core::placement::{GpuDemand, Policy};
 use berth_core::workload::{self as spec, Capped, Expiry, Job, MonitorAction, OnDisconnect};
@@ -16,6 +17,8 @@ const TABLE: &str = "table";
 /// The variable that tells a simulated program which version it is.
 pub(crate) const BUILD: &str = "BUILD";
 pub(crate) const SECRET: &str = "SECRET";
+/// After a table's name: the table as adoption leaves it.
+pub(crate) const ADOPTED: &str = " adopted";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -70,6 +73,8 @@ pub struct Workload {
     pub fallback: Option<MonitorAction>,
     pub stonith: bool,
     pub trust_lease: bool,
+    /// A census can find its one process. What clients see of it is left out of the history.
+    pub pidfile: bool,
     /// These three are of the one process that it has if it lists no resource.
     pub health: Option<HealthCheck>,
     pub restarts: Option<u32>,
@@ -133,6 +138,7 @@ impl Workload {
             children: self.children.clone(),
             job: self.runs_for.map(|_| Job { schedule }),
             update: self.update(),
+            adoption: self.adoption(),
             recovery: Recovery {
                 pre_monitor_action: self
                     .pre_monitor_action
@@ -143,6 +149,15 @@ impl Workload {
             },
             template: self.template(table, plain.template.clone()),
             ..plain
+        }
+    }
+
+    fn adoption(&self) -> Adoption {
+        let finder =
+            |id| (id, Finder::Pidfile { path: "/run/service.pid".to_owned(), program: None });
+        Adoption {
+            finders: self.resources().into_keys().filter(|_| self.pidfile).map(finder).collect(),
+            disconnect_given: self.pidfile && self.fenced.is_some(),
         }
     }
 
@@ -199,9 +214,13 @@ pub(crate) struct Written {
 
 impl Scenario {
     pub(crate) fn written(&self) -> impl Iterator<Item = (String, Written)> {
-        self.workloads.iter().map(|(name, table)| {
-            let (resources, spec) = (table.resources(), table.spec(name));
-            (name.to_string(), Written { table: table.clone(), resources, spec })
+        self.workloads.iter().flat_map(|(name, table)| {
+            let adopted = (table.pidfile && table.fenced.is_none())
+                .then(|| (ADOPTED, Workload { fenced: Some(false), ..table.clone() }));
+            adopted.into_iter().chain([("", table.clone())]).map(move |(suffix, table)| {
+                let (resources, spec) = (table.resources(), table.spec(name));
+                (format!("{name}{suffix}"), Written { table, resources, spec })
+            })
         })
     }
 }

@@ -139,6 +139,8 @@ impl World {
     fn request(&mut self, operation: &Operation) -> Request {
         let change = match operation {
             Operation::SetSecret(name) => Some(self.set_secret(name)),
+            Operation::Backfill(step) => Some(self.backfill_step(step.action())),
+
             other => self.scenario.change(other),
         };
         match change {

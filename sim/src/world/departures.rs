@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use berth_core::keys::{Holder, Pretend};
-use berth_core::membership::{Departure, NodeId, RaftRole};
+use berth_core::membership::{Departure, Directory, NodeId, RaftRole};
 use berth_core::request::Change;
 use berth_core::state::Revival;
 
@@ -92,6 +92,27 @@ impl World {
         self.stop_node(machine);
         self.machines[machine].directory = self.committed.directory();
         self.start_node(machine);
+    }
+
+    /// What the manual asks for a healed node that has heard of no server that it can reach.
+    pub fn rejoin_the_stranded(&mut self) {
+        for index in 0..self.machines.len() {
+            let is_there = |at: usize| {
+                let machine = &self.machines[at];
+                self.faults.is_healed(at) && machine.id.is_some() && !machine.retired
+            };
+            let leads_somewhere = |directory: &Directory| {
+                directory.servers.keys().any(|&id| self.machine_of(id).is_some_and(is_there))
+            };
+            let machine = &self.machines[index];
+            if is_there(index)
+                && machine.node.is_some()
+                && !leads_somewhere(&machine.directory)
+                && leads_somewhere(&self.committed.directory())
+            {
+                self.rejoin(index);
+            }
+        }
     }
 
     fn wipe(&mut self, index: usize) {

@@ -62,6 +62,8 @@ pub(crate) struct Health {
     pub(super) fence_fails: bool,
     pub(super) fence_hangs: bool,
     pub(super) fence_lies: bool,
+    pub(super) census_forged: bool,
+    pub(super) census_lies: bool,
     pub(super) flaws: Vec<Flaw>,
 }
 
@@ -160,6 +162,8 @@ impl Faults {
                 Fault::FailFence(_) => health.fence_fails = true,
                 Fault::HangFence(_) => health.fence_hangs = true,
                 Fault::LyingFence(_) => health.fence_lies = true,
+                Fault::ForgeCensus(_) => health.census_forged = true,
+                Fault::LyingCensus(_) => health.census_lies = true,
                 Fault::LyingDriver(_) => health.driver_lies = true,
                 Fault::LyingDisk(_) => health.disk_lies = true,
                 Fault::DeafKeeper(_) => health.sigkill_ignored = true,

@@ -156,6 +156,7 @@ impl World {
                 Effect::Kill(tree) => self.kill_tree(machine, pid, tree),
                 Effect::Limit(epoch, limits) => self.limit_trees(machine, epoch, limits),
                 Effect::Extend(tree, until) => self.extend_tree(machine, pid, tree, until),
+                Effect::LetGo(tree) => self.let_go(machine, pid, tree),
                 Effect::FeedWatchdog => self.feed_watchdog(machine),
                 Effect::Forget(epoch) => _ = self.keeper_mut(machine).epochs.remove(&epoch),
                 Effect::SelfKillAt(at) => {

@@ -16,6 +16,7 @@ mod power;
 mod process;
 mod readiness;
 mod requests;
+mod services;
 mod steps;
 mod stops;
 mod trees;
@@ -44,6 +45,7 @@ pub(crate) use power::FENCE_AGENT;
 pub(crate) use trees::Tree;
 
 use crate::check::{self, Checker, Rule, Verdict, Violation};
+use crate::scenario::ADOPTED;
 use crate::scenario::{Scenario, Written, node_name, table_of};
 use crate::trace::{Happening, Phase, Record, Trace};
 
@@ -63,6 +65,7 @@ pub(crate) struct World {
     pub faults: faults::Faults,
     pub readiness: readiness::Readiness,
     pub rollbacks: check::Rollbacks,
+    pub services: services::Services,
     pub costs: Costs,
     pub rng: ChaCha8Rng,
     /// How many are under way.
@@ -123,6 +126,7 @@ pub(crate) struct Costs {
 #[strum(serialize_all = "snake_case")]
 enum WorldMark {
     AddressRanOut,
+    CensusForged,
     CertificateRenewed,
     ClientGaveUp,
     FenceFailed,
@@ -136,6 +140,9 @@ enum WorldMark {
     NodeRemoved,
     NodeRetired,
     ReplyLost,
+    ServiceAbsent,
+    ServiceLetGo,
+    ServiceTakenOver,
     StopFailed,
     TreeOutlivedKeeper,
     UnsyncedWriteLost,
@@ -210,6 +217,7 @@ impl World {
                 faults: faults::Faults::default(),
                 readiness: readiness::Readiness::default(),
                 rollbacks: check::Rollbacks::default(),
+                services: services::Services::default(),
                 costs: Costs::default(),
                 rng,
                 departures: 0,
@@ -250,7 +258,12 @@ impl World {
     }
 
     pub fn written(&self, stored: &Spec) -> &Arc<Written> {
-        &self.written[table_of(stored)]
+        let table = table_of(stored);
+        let adopted = stored
+            .adoption
+            .disconnect_given
+            .then(|| self.written.get(&format!("{table}{ADOPTED}")));
+        adopted.flatten().unwrap_or(&self.written[table])
     }
 
     pub fn look(&mut self) {
@@ -288,6 +301,9 @@ impl World {
 
     /// A server's state has changed, or it has just started.
     fn observe(&mut self, server: usize, state: State) {
+        if !self.services.all.is_empty() {
+            self.services.note_grants(&state);
+        }
         self.check(|checker, world| checker.applied(world, server, &state));
         if state.version() <= self.committed.version() {
             return;

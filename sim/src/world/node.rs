@@ -157,6 +157,7 @@ impl World {
             }
             Effect::Release(epoch) => drop(self.node_mut(machine).prepared.remove(&epoch)),
             Effect::Erase { id, directory } => self.erase(machine, id, directory.path()),
+            Effect::Census(inquiry) => self.take_census(machine, inquiry),
             Effect::Probe(probe) => self.probe(machine, probe),
             Effect::PowerFence { id, timeout, .. } => self.power_fence(machine, id, timeout),
             Effect::Keeper(order) => self.order(machine, order),

@@ -1,5 +1,6 @@
 //! The change that a client asks for, for each operation of a scenario.
 
+use berth_core::backfill::BackfillChange;
 use berth_core::membership::Settings;
 use berth_core::monitor::{Intent, Switch};
 use berth_core::namespace::QuotaKind;
@@ -11,18 +12,20 @@ use berth_core::workload::LifeChange;
 use crate::scenario::{Operation, Scenario, full_name, mebibytes, namespace, pool, pool_name};
 
 impl Scenario {
-    /// `None` for a read, and for what needs the cluster key.
+    /// `None` for a read, and for what depends on the cluster's state.
     pub(super) fn change(&self, operation: &Operation) -> Option<Change> {
         let life = |name, change| Change::Life(full_name(name), change);
-        let ask = |name, intent| Change::Orchestrate(full_name(name), intent);
-        let stop = |recursive, interrupt| Intent::Stop { recursive, interrupt };
         Some(match operation {
-            Operation::Read(_) | Operation::Plan(_) | Operation::SetSecret(_) => return None,
+            Operation::Apply(tables) => Change::Apply(self.group(tables)),
+            Operation::Record(tables) => {
+                Change::Backfill(BackfillChange::Record(self.group(tables)))
+            }
+            Operation::Release(name) => Change::Backfill(BackfillChange::Release(full_name(name))),
             Operation::DeleteSecret(name) => Change::DeleteSecret(full_name(name)),
             Operation::RotateKey {} => Change::RotateKey,
             Operation::Maintain { node, lease } => Change::Maintain(node.clone(), Some(lease.0)),
             Operation::EndMaintenance(node) => Change::Maintain(node.clone(), None),
-            Operation::Apply(tables) => Change::Apply(self.group(tables)),
+
             Operation::Queue(tables) => Change::ApplyOrQueue(self.group(tables)),
             Operation::Create(tables) => Change::Create(self.group(tables)),
             Operation::Scale { workload, replicas } => {
@@ -30,29 +33,8 @@ impl Scenario {
             }
             Operation::Rollback(name) => Change::Rollback(full_name(name), None),
             Operation::Delete(name) => Change::Delete(full_name(name)),
-            Operation::Start(name) => ask(name, Intent::Start { recursive: false }),
-            Operation::StartFamily(name) => ask(name, Intent::Start { recursive: true }),
-            Operation::Stop(name) => ask(name, stop(false, false)),
-            Operation::StopFamily(name) => ask(name, stop(true, false)),
-            Operation::Interrupt(name) => ask(name, stop(false, true)),
-            Operation::Restart(name) => ask(name, Intent::Restart { force: false }),
-            Operation::ForceRestart(name) => ask(name, Intent::Restart { force: true }),
-            Operation::Freeze(name) => ask(name, Intent::Freeze { slot: None }),
-            Operation::Unfreeze(name) => ask(name, Intent::Unfreeze { slot: None }),
-            &Operation::FreezeSlot { ref name, slot } => {
-                ask(name, Intent::Freeze { slot: Some(slot) })
-            }
-            &Operation::UnfreezeSlot { ref name, slot } => {
-                ask(name, Intent::Unfreeze { slot: Some(slot) })
-            }
             Operation::FreezeNode(node) => Change::FreezeNode(node.clone(), true),
             Operation::UnfreezeNode(node) => Change::FreezeNode(node.clone(), false),
-            Operation::Provision(name) => ask(name, Intent::Provision),
-            Operation::Unprovision(name) => ask(name, Intent::Unprovision),
-            Operation::Purge(name) => ask(name, Intent::Purge),
-            Operation::Resize(name) => ask(name, Intent::Resize { size: mebibytes(128) }),
-            Operation::Abort(name) => ask(name, Intent::Abort),
-            Operation::Clear(name) => ask(name, Intent::Clear),
             Operation::Touch(name) => life(name, LifeChange::Touch),
             Operation::Extend { name, by } => life(name, LifeChange::Extend(by.0)),
             Operation::Switch { name, slot, to, live } => Change::Switch(Switch {
@@ -107,6 +89,35 @@ impl Scenario {
             Operation::GrowVolume { name, size_mib } => {
                 Change::GrowVolume(full_name(name), mebibytes(*size_mib))
             }
+            other => return orchestration(other),
         })
     }
+}
+
+fn orchestration(operation: &Operation) -> Option<Change> {
+    let ask = |name, intent| Change::Orchestrate(full_name(name), intent);
+    let stop = |recursive, interrupt| Intent::Stop { recursive, interrupt };
+    Some(match operation {
+        Operation::Start(name) => ask(name, Intent::Start { recursive: false }),
+        Operation::StartFamily(name) => ask(name, Intent::Start { recursive: true }),
+        Operation::Stop(name) => ask(name, stop(false, false)),
+        Operation::StopFamily(name) => ask(name, stop(true, false)),
+        Operation::Interrupt(name) => ask(name, stop(false, true)),
+        Operation::Restart(name) => ask(name, Intent::Restart { force: false }),
+        Operation::ForceRestart(name) => ask(name, Intent::Restart { force: true }),
+        Operation::Freeze(name) => ask(name, Intent::Freeze { slot: None }),
+        Operation::Unfreeze(name) => ask(name, Intent::Unfreeze { slot: None }),
+        &Operation::FreezeSlot { ref name, slot } => ask(name, Intent::Freeze { slot: Some(slot) }),
+        &Operation::UnfreezeSlot { ref name, slot } => {
+            ask(name, Intent::Unfreeze { slot: Some(slot) })
+        }
+        Operation::Provision(name) => ask(name, Intent::Provision),
+        Operation::Unprovision(name) => ask(name, Intent::Unprovision),
+        Operation::Purge(name) => ask(name, Intent::Purge),
+        Operation::Resize(name) => ask(name, Intent::Resize { size: mebibytes(128) }),
+        Operation::Abort(name) => ask(name, Intent::Abort),
+        Operation::Clear(name) => ask(name, Intent::Clear),
+        Operation::ForceStart(name) => ask(name, Intent::ForceStart),
+        _ => return None,
+    })
 }

@@ -73,6 +73,10 @@ impl World {
                 self.revive(self.resolve(target)?, None)?
             }
             Action::Event(Event::Rejoin(target)) => self.rejoin(self.resolve(target)?),
+            Action::Event(Event::StartByHand { name, node }) => {
+                self.start_by_hand(self.resolve(node)?, name)
+            }
+            Action::Event(Event::KillByHand(name)) => self.kill_by_hand(name)?,
             Action::Event(Event::CrashInstance(workload)) => self.crash_tree(workload),
             Action::Event(Event::Name(names)) => {
                 for (name, target) in names {

@@ -106,6 +106,7 @@ impl World {
     }
 
     pub(super) fn cut_power_to_trees(&mut self, machine: usize) {
+        self.cut_power_to_services(machine);
         self.machines[machine].fed_at = None;
         for tree in std::mem::take(&mut self.machines[machine].trees) {
             self.record(Some(machine), Happening::TreeGone(tree.label, Ending::PowerCut));

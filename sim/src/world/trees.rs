@@ -86,6 +86,14 @@ impl World {
             let exit = Exit::NotStarted(cause.to_owned());
             return self.tell_keeper(machine, keeper, due, Input::Exited { tree: id, exit });
         }
+        if !self.grip(machine, &tree) {
+            return self.tell_keeper(
+                machine,
+                keeper,
+                due,
+                Input::Exited { tree: id, exit: Exit::Absent },
+            );
+        }
         let (label, number) = (tree.label.clone(), tree.number);
         let slowness = self.symptom(machine, &tree, Symptom::Slow).unwrap_or_default();
         let crash = self.symptom(machine, &tree, Symptom::Exits);
@@ -143,6 +151,7 @@ impl World {
         let Tree { label, keeper, launch, .. } = trees.remove(position);
         let inside = trees.iter().filter(|tree| tree.launch.container() == Some(launch.tree));
         let inside: Vec<_> = inside.map(|tree| tree.number).collect();
+        self.lose_grip(number, how);
         if how == Ending::Succeeded && label.is_of_instance() {
             self.readiness.note_completed(label.epoch);
         }
@@ -179,7 +188,8 @@ impl World {
 
     fn grow(&self, machine: usize, keeper: Pid, launch: Launch) -> Tree {
         let TreeId { epoch, part } = launch.tree;
-        let revision = self.machines[machine].revisions.get(&epoch).cloned();
+        let found = launch.adopts().and(self.services.revisions.get(&epoch));
+        let revision = self.machines[machine].revisions.get(&epoch).or(found).cloned();
         let revision = revision.expect("only what was prepared is started");
         let written = self.written(&revision.spec).clone();
         let command = match (part, &launch.driver) {
@@ -193,6 +203,7 @@ impl World {
             epoch,
             resource: launch.resource.clone(),
             command,
+            adopted: launch.adopts().is_some(),
             fenced: written.table.is_fenced() && !revision.standby,
         };
         Tree {

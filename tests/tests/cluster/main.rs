@@ -1,6 +1,7 @@
 //! Black-box tests of real processes. They are one binary, so that they link once and share cores.
 
 mod access;
+mod backfill;
 mod bad_input;
 mod dev;
 mod drivers;

@@ -44,6 +44,8 @@ pub enum Intent {
     Abort,
     /// Forget failures, and try again.
     Clear,
+    /// As `Start`, even for an unclaimed record that may be running somewhere.
+    ForceStart,
 }
 
 #[derive(
@@ -84,6 +86,8 @@ impl State {
         intent: Intent,
         changes: &mut Changes,
     ) -> Result<Outcome, Refusal> {
+        let force = intent == Intent::ForceStart;
+        let intent = if force { Intent::Start { recursive: false } } else { intent };
         let named = vec![self.live_workload(name)?];
         let workloads = match intent {
             Intent::Start { recursive: true } => self.lineage(named, &[Kin::Parent]),
@@ -96,13 +100,18 @@ impl State {
                 && one.spec().job.is_some()
                 && self.lets_children_start(one)
         };
-        let enabled = workloads
-            .iter()
-            .enumerate()
-            .filter(|(at, one)| *at == 0 || !(one.spec().disabled || done(one)));
+        let enabled = workloads.iter().enumerate().filter(|(at, one)| {
+            *at == 0 || !(one.spec().disabled || done(one) || one.monitor.unclaimed.is_some())
+        });
         let ids: Vec<_> = enabled.map(|(_, workload)| workload.id).collect();
         self.atomically(changes, |state, changes| {
-            let begun = ids.into_iter().map(|id| state.intend(id, intent, changes));
+            let begun = ids.into_iter().map(|id| {
+                if let Intent::Start { .. } = intent {
+                    state.claim(id, force, changes)?;
+                }
+                state.check_claimed(&state.known(id).revision.full_name())?;
+                state.intend(id, intent, changes)
+            });
             begun.collect::<Result<_, _>>().map(Outcome::Orchestrating)
         })
     }
@@ -134,6 +143,7 @@ impl State {
     /// For a request that needs a service with instances.
     pub(crate) fn check_runs(&self, workload: &Workload) -> Result<(), Refusal> {
         let name = workload.revision.full_name();
+        self.check_claimed(&name)?;
         match workload.life.stopped {
             _ if workload.spec().disabled => {
                 Err(OrchestrationRefusal::WorkloadDisabled(name).into())
@@ -164,7 +174,7 @@ impl State {
             Intent::Start { .. } if workload.spec().disabled => {
                 Err(OrchestrationRefusal::WorkloadDisabled(name).into())
             }
-            Intent::Start { .. } => {
+            Intent::Start { .. } | Intent::ForceStart => {
                 let begun = self.join_or_begin(id, Goal::Started, changes)?;
                 self.start(id, changes);
                 Ok(begun)

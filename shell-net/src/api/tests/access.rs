@@ -20,7 +20,7 @@ const LISTED: [(&str, bool, &str); 6] = [
         false,
         "GET @, GET %, GET %/explain, GET %/history, GET %/logs, GET @/reservations/{name}, \
       GET @/volumes/{name}, GET namespaces, GET inventory, GET nodes, GET nodes/{node}, GET floor, \
-      GET cluster-key",
+      GET cluster-key, GET backfill",
     ),
     ("operator", true, "POST apply, POST reservations"),
     (
@@ -34,7 +34,7 @@ const LISTED: [(&str, bool, &str); 6] = [
       DELETE @/volumes/{name}, POST @/volumes/{name}/resize, PUT @/secrets/{name}, \
       DELETE @/secrets/{name}, POST nodes/{node}/drain, POST nodes/{node}/undrain, \
       POST nodes/{node}/freeze, POST nodes/{node}/unfreeze, PUT nodes/{node}/maintenance, \
-      DELETE nodes/{node}/maintenance",
+      DELETE nodes/{node}/maintenance, POST %/release",
     ),
     ("admin", true, "GET api-tokens, POST api-tokens, DELETE api-tokens/{name}, GET audit"),
     (
@@ -43,7 +43,8 @@ const LISTED: [(&str, bool, &str); 6] = [
         "PATCH @, DELETE @, PUT pools/{pool}, DELETE pools/{pool}, DELETE nodes/{node}, \
       POST nodes/{node}/confirm-off, PUT nodes/{node}/fence-agent, DELETE nodes/{node}/fence-agent, \
       PUT settings, POST floor/raise, POST snapshot, GET join-tokens, POST join-tokens, \
-      DELETE join-tokens/{id}, POST cluster-key/rotate",
+      DELETE join-tokens/{id}, POST cluster-key/rotate, POST backfill/draft, \
+         POST backfill/steps",
     ),
 ];
 const ROLES: [&str; 3] = ["reader", "operator", "admin"];

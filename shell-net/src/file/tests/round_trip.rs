@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use berth_core::backfill::Finder;
 use berth_core::workload::{
     Check, Container, Context, DEFAULT_DEMAND, Driver, Expiry, File, Health, Hook, Job, Kind,
     MonitorAction, Mount, MountSource, Ocf, Published, Recovery, Recurring, Resource, Schedule,
@@ -84,6 +85,22 @@ impl Dice {
     }
 
     fn spec(&mut self) -> Spec {
+        let mut spec = self.unfindable_spec();
+        for resource in &spec.template.resources {
+            let finder = match resource.kind() {
+                Kind::Container => Finder::ContainerName("old-db".into()),
+                Kind::Process => {
+                    Finder::Pidfile { path: "/run/é".into(), program: self.maybe(Self::text) }
+                }
+                _ => continue,
+            };
+            spec.adoption.finders.extend(self.maybe(|_| (resource.id.clone(), finder)));
+        }
+        spec.adoption.disconnect_given = spec.is_findable();
+        spec
+    }
+
+    fn unfindable_spec(&mut self) -> Spec {
         use MonitorAction as M;
         let (min, more) = (self.0.random_range(0..3), self.0.random_range(0..2));
         let flex = Topology::Flex { min, target: min + more, max: min + 2 * more };
@@ -134,6 +151,7 @@ impl Dice {
                     stonith: self.rarely(),
                 }
             }),
+            adoption: Default::default(),
             template: self.template(),
         }
     }

@@ -5,6 +5,7 @@
 //! is gone only if that succeeds. If it fails, or the driver dies, a new driver is made only to stop.
 
 mod address;
+mod adopted;
 mod announce;
 mod container;
 mod script;
@@ -17,6 +18,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
+use berth_core::backfill::Found;
 use berth_core::format::Format;
 use berth_core::keeper::{Exit, Launch, Part, Place};
 use berth_core::workload::{Driver as Kind, Hook};
@@ -39,6 +41,11 @@ trait Driver {
     /// Finds what would make the start fail, and changes nothing.
     async fn check(&self) -> anyhow::Result<()> {
         Ok(())
+    }
+
+    /// Whether what it is to take over still runs. It changes nothing.
+    async fn is_there(&self) -> anyhow::Result<bool> {
+        Ok(false)
     }
 
     /// Returns once it is up, with its process if it has one.
@@ -76,14 +83,16 @@ pub(super) struct Job<'a> {
 
 /// Whether it needs a driver, and not an init that starts it as a child.
 pub(super) fn is_driven(launch: &Launch) -> bool {
-    !matches!(launch.driver, Kind::Process { .. }) || launch.container().is_some()
+    !matches!(launch.driver, Kind::Process { .. })
+        || launch.container().is_some()
+        || launch.adopts().is_some()
 }
 
 /// Whether it has a [`Record`]. What runs inside a container ends with that.
 pub(super) fn is_recorded(launch: &Launch) -> bool {
     let lasts =
         matches!(launch.driver, Kind::Address { .. } | Kind::Script { .. } | Kind::Container(_));
-    lasts && launch.container().is_none()
+    (lasts || launch.adopts().is_some()) && launch.container().is_none()
 }
 
 /// Whether it changes nothing, and so may be left to end with its container.
@@ -98,7 +107,9 @@ pub(super) fn needs_setting(launch: &Launch) -> bool {
 /// What ends it at once. A guard needs only that its driver is gone, which the kernel sees to.
 pub(super) fn fatal_signal(launch: &Launch) -> Signal {
     match &launch.driver {
-        Kind::Container(container) if container.is_guarded() => Signal::KILL,
+        Kind::Container(container) if container.is_guarded() && launch.adopts().is_none() => {
+            Signal::KILL
+        }
         Kind::Volume { .. } => Signal::KILL,
         _ => Signal::HUP,
     }
@@ -112,7 +123,7 @@ pub(super) fn run(job: &Job, channel: &Channel, signals: Signals) -> anyhow::Res
     process::set_parent_process_death_signal(Some(fatal_signal(&job.launch)))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let Launch { until, limits, .. } = job.launch;
-    let (news, terms) = watch::channel(Terms { until, limits });
+    let (news, terms) = watch::channel(Terms { until, limits, let_go: false });
     let last_word = runtime.block_on(async {
         let keeper = Channel(channel.0.try_clone()?);
         rustix::io::ioctl_fionbio(&keeper, true)?;
@@ -129,12 +140,21 @@ pub(super) fn run(job: &Job, channel: &Channel, signals: Signals) -> anyhow::Res
             Kind::Container(spec) => {
                 line.drive(job, container::Container::new(job, spec, terms)).await
             }
-            Kind::Process { command } => line.drive(job, container::Guest::new(job, command)).await,
+            Kind::Process { command } => match job.launch.adopts() {
+                Some(found @ &Found::Process { pid, .. }) => {
+                    line.drive(job, adopted::Adopted::new(found, pid, job.launch.stop_signal)).await
+                }
+                _ => line.drive(job, container::Guest::new(job, command)).await,
+            },
             Kind::Sync { .. } | Kind::Task { .. } => unreachable!("each run of these is a process"),
         })
     })?;
     Ok(channel.report(&last_word)?)
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("what was to be taken over is not there")]
+struct Absent;
 
 /// A driver's line to its keeper.
 struct Line {
@@ -151,9 +171,11 @@ impl Line {
             Ok(None) if job.cleans => return Report::Ended(Exit::Interrupted),
             Ok(record) if job.cleans => (Exit::Interrupted, record),
             Ok(record) => (self.supervise(&driver).await, record),
+            Err(cause) if cause.is::<Absent>() => return Report::Ended(Exit::Absent),
             Err(cause) => return Report::Ended(Exit::NotStarted(words(&cause))),
         };
-        match (driver.stop().await, exit) {
+        let stopped = if exit == Exit::LetGo { Ok(()) } else { driver.stop().await };
+        match (stopped, exit) {
             (Ok(()), exit) => {
                 record.into_iter().for_each(Record::remove);
                 Report::Ended(exit)
@@ -171,10 +193,15 @@ impl Line {
             let taken = tokio::time::timeout(patience, Record::take_over(job.dir, job.launch.tree));
             return Ok(taken.await.context("an earlier attempt to stop it has not ended")??);
         }
+        let check = async {
+            driver.check().await?;
+            anyhow::ensure!(job.launch.adopts().is_none() || driver.is_there().await?, Absent);
+            Ok(())
+        };
         tokio::select! {
             biased;
             _ = self.next_signal() => anyhow::bail!("it was stopped first"),
-            checked = driver.check() => checked?,
+            checked = check => checked?,
         }
         let record = is_recorded(&job.launch).then(|| Record::write(job.dir, &job.launch));
         let record = record.transpose()?;
@@ -210,20 +237,23 @@ impl Line {
             biased;
             exit = told => exit,
             exit = life => exit,
-            () = self.listen(driver) => Exit::Interrupted,
+            exit = self.listen(driver) => exit,
         }
     }
 
-    /// Until the keeper is gone.
-    async fn listen(&self, driver: &impl Driver) {
+    /// Until the keeper is gone, or lets go.
+    async fn listen(&self, driver: &impl Driver) -> Exit {
         let mut execs = FuturesUnordered::new();
         loop {
             tokio::select! {
                 Some(()) = execs.next() => {}
                 received = self.keeper.async_io(Interest::READABLE, Channel::receive) => {
-                    let Ok(received) = received else { return };
+                    let Ok(received) = received else { return Exit::Interrupted };
                     execs.extend(received.files.into_iter().map(|node| driver.exec(Channel(node))));
                     if let Ok(terms) = Terms::decode(&received.bytes) {
+                        if terms.let_go {
+                            return Exit::LetGo;
+                        }
                         self.news.send_replace(terms);
                     }
                 }

@@ -5,6 +5,7 @@ use std::cell::{Cell, OnceCell};
 use std::fs::File;
 use std::time::Duration;
 
+use anyhow::Context;
 use anyhow::{anyhow, bail, ensure};
 use berth_core::format::Format;
 use berth_core::keeper::Exit;
@@ -103,7 +104,17 @@ impl<'a> Script<'a> {
 }
 
 impl Driver for Script<'_> {
+    async fn is_there(&self) -> anyhow::Result<bool> {
+        let (status, limit) =
+            self.job.launch.status.as_ref().context("it has no status command")?;
+        let exit = tokio::time::timeout(*limit, self.run(status, &[])).await;
+        Ok(exit.context("its status command gave no answer")?? == Some(Exit::SUCCESS))
+    }
+
     async fn start(&self) -> anyhow::Result<Option<u32>> {
+        if self.job.launch.adopts().is_some() {
+            return Ok(None);
+        }
         let is_agent = self.job.launch.driver.ocf().is_some();
         match self.run(self.start, &[]).await? {
             Some(Exit::SUCCESS) => Ok(None),

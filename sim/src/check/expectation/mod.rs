@@ -47,6 +47,15 @@ pub(crate) fn expectation(world: &World, expect: &Expect) -> Verdict {
     same("the attachments", expect.attachments, attachments.count())?;
     let pending = state.members().map(|member| state.account(member.id).pending.cpu.0).sum();
     same("the pending millicores", expect.pending_cpu_millis, pending)?;
+    let phase =
+        state.backfill().plan.as_ref().map_or("none".to_owned(), |plan| plan.phase.to_string());
+    same("the backfill's phases", expect.backfill.clone(), phase)?;
+    let records = state.workloads().filter(|one| !one.deleted && one.monitor.unclaimed.is_some());
+    same(
+        "the unclaimed records",
+        expect.unclaimed.clone().map(sorted),
+        sorted(records.map(|one| one.spec().name.clone())),
+    )?;
     if let Some(target) = &expect.not_leader {
         require!(world.resolve(target) != world.resolve(&Target::Leader), "{target} still leads");
     }

@@ -23,6 +23,11 @@ pub(super) fn present(world: &World, expect: &Expect) -> Verdict {
     each("the standbys", &expect.standbys, places, |name| {
         sorted(epochs(world, name, standby).map(host))
     })?;
+    each("the nodes of what was started by hand", &expect.by_hand, places, |name| {
+        sorted(
+            world.services.running(&full_name(name)).map(|one| node_name(one.machine).to_string()),
+        )
+    })?;
     each("the promoted standbys", &expect.promoted, places, |name| {
         sorted(epochs(world, name, |tree| tree.promoted).map(host))
     })?;
@@ -57,7 +62,9 @@ pub(super) fn past(world: &World, expect: &Expect) -> Verdict {
         let trees = records().filter(|what| matches!(what, Happening::TreeStarted(_)));
         trees.filter_map(Happening::tree).filter(|tree| tree.workload.name == *name).collect()
     };
-    let own = |name: &Name| started(name).into_iter().filter(|tree| tree.is_of_instance());
+    let own = |name: &Name| {
+        started(name).into_iter().filter(|tree| tree.is_of_instance() && !tree.adopted)
+    };
     each("the starts", &expect.starts, |&count| count, |name| own(name).count())?;
     each(
         "the epochs",

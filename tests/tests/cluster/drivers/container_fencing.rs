@@ -67,7 +67,7 @@ fn a_container_with_no_guard_is_weakly_fenced_and_moves_only_once_it_is_seen_to_
     assert_eq!(workload(&yard.cluster, "db")["instances"][0]["weakly_fenced"], true);
     yard.cluster.kill_everything(&old.node);
     yard.cluster.wait_until("its loss", |status| status.node_is(&old.node, "lost"));
-    wait_for_status(&yard.cluster, "db", &format!("copy on {}", old.node));
+    wait_for_status(&yard.cluster, "db", &format!("may be running on {}", old.node));
     witness.watch_for(PAST_A_LEASE);
     assert_eq!(witness.runs().len(), 1);
     yard.cluster.start(&old.node);

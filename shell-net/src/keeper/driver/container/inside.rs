@@ -8,6 +8,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use berth_core::backfill::Found;
 use berth_core::keeper::{Exit, TreeId};
 use bollard::container::LogOutput;
 use bollard::errors::Error;
@@ -78,7 +79,10 @@ impl Inside {
             ..Default::default()
         };
         Ok(Self {
-            container: engine.name(&launch.workload, container),
+            container: match &launch.found {
+                Some(Found::Container(id)) => id.clone(),
+                _ => engine.name(&launch.workload, container),
+            },
             engine,
             config,
             untracked: Cell::new(false),

@@ -127,6 +127,29 @@ impl<'a> Container<'a> {
         }
     }
 
+    /// Its process, if it runs.
+    async fn process(&self) -> anyhow::Result<Option<u32>> {
+        let Inside { engine, container, .. } = self.connect().await?;
+        match engine.api.inspect_container(container, None).await {
+            Err(error) if has_status(&error, &[404]) => Ok(None),
+            found => Ok(found
+                .map_err(cause)?
+                .state
+                .and_then(|it| it.pid?.try_into().ok())
+                .filter(|&pid| pid > 0)),
+        }
+    }
+
+    /// One that was adopted is not Berth's to remove. A stop also suspends its restart policy.
+    async fn stop_adopted(&self) -> anyhow::Result<()> {
+        let Inside { engine, container, .. } = self.connect().await?;
+        let options = bollard::query_parameters::StopContainerOptions { t: Some(0), signal: None };
+        match engine.api.stop_container(container, Some(options)).await {
+            Err(error) if !has_status(&error, &[304, 404]) => Err(cause(error)),
+            Ok(()) | Err(_) => Ok(()),
+        }
+    }
+
     async fn remove(&self) -> anyhow::Result<()> {
         let Inside { engine, container, .. } = self.connect().await?;
         engine.remove(container).await?;
@@ -139,7 +162,15 @@ impl Driver for Container<'_> {
         self.connect().await.map(drop)
     }
 
+    async fn is_there(&self) -> anyhow::Result<bool> {
+        Ok(self.process().await?.is_some())
+    }
+
     async fn start(&self) -> anyhow::Result<Option<u32>> {
+        if self.job.launch.adopts().is_some() {
+            self.output.replace(self.attach().await.ok());
+            return Ok(self.process().await.unwrap_or_default());
+        }
         let (Inside { engine, container, .. }, launch) = (self.connected(), &self.job.launch);
         let labels = engine.labels(&launch.workload, launch.tree);
         let mut body = body::create(launch, self.spec, self.job.dir, labels.clone())?;
@@ -155,8 +186,7 @@ impl Driver for Container<'_> {
         self.output.replace(Some(self.attach().await.map_err(cause)?));
         self.begun.set(true);
         engine.api.start_container(container, None).await.map_err(cause)?;
-        let found = engine.api.inspect_container(container, None).await.map_err(cause)?;
-        Ok(found.state.and_then(|state| state.pid?.try_into().ok()).filter(|&pid| pid > 0))
+        self.process().await
     }
 
     async fn watch(&self) -> Exit {
@@ -187,6 +217,9 @@ impl Driver for Container<'_> {
     }
 
     async fn stop(&self) -> anyhow::Result<()> {
+        if self.job.launch.adopts().is_some() {
+            return within(REMOVAL_TIMEOUT, self.stop_adopted()).await?;
+        }
         let removal = async || within(REMOVAL_TIMEOUT, self.remove()).await?;
         match (self.guard.get(), self.spec.is_guarded()) {
             (Some(guard), _) => {

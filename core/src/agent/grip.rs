@@ -1,0 +1,54 @@
+//! A node's hold on something that a census found. Until that is known to be gone, a start only takes
+//! it over, so it never gets a second copy; and a stop takes it over first, so it is never left behind.
+
+use std::time::Duration;
+
+use super::resource::Duty;
+use super::site::Site;
+use crate::backfill::Found;
+use crate::keeper::{Exit, Part};
+use crate::time::Instant;
+
+/// Between attempts to take over what is to be stopped.
+const RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(super) struct Grip {
+    /// The keeper's present or last tree had it in hand.
+    held: bool,
+    gone: bool,
+    next_attempt: Instant,
+}
+
+impl Grip {
+    /// What was found, unless it is gone. Call it before the tree's exit is taken.
+    pub fn found<'a>(&mut self, duty: Duty<'a>, site: &Site) -> Option<&'a Found> {
+        let (found, id) = (duty.found?, site.id(Part::Resource(duty.index)));
+        match (site.trees.get(id), site.trees.exit(id)) {
+            (Some(tree), _) => {
+                (self.held, self.gone) = (tree.pid.is_some(), self.gone || !tree.adopted)
+            }
+            (None, Some(Exit::Absent)) => self.gone = true,
+            (None, None | Some(Exit::Fenced)) => self.held = false,
+            (None, Some(_)) => self.gone |= self.held,
+        }
+        (!self.gone).then_some(found)
+    }
+
+    /// True once what was found is gone, or is in the keeper's hands.
+    pub fn secure(&mut self, duty: Duty, site: &mut Site) -> bool {
+        let Some(found) = self.found(duty, site) else { return true };
+        if !site.is_live(Part::Resource(duty.index))
+            && site.reached(self.next_attempt)
+            && site.take_over(duty, found)
+        {
+            self.next_attempt = site.host.now + RETRY;
+        }
+        self.held
+    }
+
+    /// Whether a stop that has just ended has left nothing.
+    pub fn is_over(&self, duty: Duty) -> bool {
+        duty.found.is_none() || self.gone
+    }
+}

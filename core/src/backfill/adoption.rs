@@ -1,0 +1,230 @@
+//! From findings to grants, and back. A grant that ends without being revoked is *let go*: its node
+//! ceases to supervise what was found, and leaves it running.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::{BackfillRefusal as R, Found, Founds, Phase, Plan};
+use crate::membership::NodeId;
+use crate::monitor::{self, Activity, Condition, Epoch, Instance, InstanceKey, Placement};
+use crate::name::FullName;
+use crate::placement::{Objection, Seat, Want};
+use crate::state::{Changes, Refusal, State};
+use crate::workload::{Cause, Group, WorkloadId};
+
+impl State {
+    /// The group as it is to be applied, so that the file of an adopted workload changes nothing.
+    pub fn as_adopted(&self, mut group: Group) -> Group {
+        for spec in &mut group.specs {
+            let workload = self.live_workload(&spec.full_name(&group.namespace)).ok();
+            let home = workload.and_then(|workload| workload.monitor.home.as_ref());
+            let home =
+                home.filter(|home| home.iter().all(|node| self.member_named(node).is_some()));
+            if let Some(adopted) = home.and_then(|home| spec.adopted_on(home)) {
+                *spec = adopted;
+            }
+        }
+        group
+    }
+
+    /// After each change to a slot.
+    pub(crate) fn follow_adoption(&mut self, old: &Instance, new: &Instance) {
+        for grant in old.placements.iter().filter(|one| one.found.is_some()) {
+            let key = (grant.node, grant.epoch);
+            let condition = new.placement(grant.epoch).and_then(Placement::condition);
+            let waits = condition.is_some_and(|is| is.activity == Activity::Starting);
+            if !waits && self.open_plan().is_some_and(|plan| plan.awaited.contains(&key)) {
+                self.plan_mut().awaited.remove(&key);
+                self.finish_if_taken_over();
+            }
+        }
+    }
+
+    pub(super) fn adopt(&mut self, plan: &Plan, changes: &mut Changes) -> Result<(), R> {
+        let mut found = BTreeMap::<_, BTreeMap<NodeId, Founds>>::new();
+        for (node, finding) in plan.findings() {
+            if let Some(one) = finding.seen.found.clone() {
+                found
+                    .entry(&finding.record)
+                    .or_default()
+                    .entry(node)
+                    .or_default()
+                    .insert(finding.resource, one);
+            }
+        }
+        let mut owners = BTreeMap::new();
+        for (name, mut copies) in found {
+            let spec = self.recorded(name).spec();
+            // Nodes that share a machine see the same process, and `nodes` says whose it is.
+            let listed = |node| spec.nodes.contains(&plan.node_name(node));
+            let theirs: Vec<_> = copies
+                .iter()
+                .filter(|(node, _)| listed(**node))
+                .map(|(_, it)| it.clone())
+                .collect();
+            copies.retain(|&node, it| {
+                listed(node) || !theirs.contains(it) || it.values().all(|one| *one == Found::Script)
+            });
+            let (wanted, nodes) = (
+                spec.topology.target(),
+                Vec::from_iter(copies.keys().map(|&it| plan.node_name(it))),
+            );
+            let distinct = BTreeSet::from_iter(copies.values()).len();
+            let shared = distinct < copies.len()
+                && copies.values().flatten().any(|(_, it)| *it != Found::Script);
+            if copies.len() > wanted as usize || shared {
+                return Err(R::FoundTwice { workload: name.clone(), wanted, nodes });
+            }
+            let (id, pinned) = (self.recorded(name).id, spec.adopted_on(&nodes));
+            self.set_unclaimed(id, false, changes);
+            if let Some(spec) = pinned {
+                self.write_spec(&name.namespace, &spec, Cause::Adopted, changes);
+                self.edit_monitor(id, changes, |monitor| monitor.home = Some(nodes));
+            }
+            owners.insert(name.clone(), copies.keys().copied().collect());
+            for (slot, (node, founds)) in (0..).zip(copies) {
+                let epoch =
+                    self.grant_found(InstanceKey { workload: id, slot }, node, founds, changes)?;
+                self.plan_mut().awaited.insert((node, epoch));
+            }
+        }
+        self.plan_mut().owners = Some(Arc::new(owners));
+        self.finish_if_taken_over();
+        Ok(())
+    }
+
+    /// A workload of which nothing has been taken over is a record again.
+    pub(super) fn abort_adoption(&mut self, changes: &mut Changes) {
+        let plan = self.plan_mut().clone();
+        (self.plan_mut().phase, self.plan_mut().awaited) = (Phase::Aborted, Default::default());
+        for record in plan.records.iter() {
+            let workload = self.recorded(&record.name).clone();
+            let grants =
+                self.instances_of(workload.id).flat_map(|(_, instance)| &instance.placements);
+            let awaited =
+                grants.filter(|one| plan.awaited.contains(&(one.node, one.epoch))).count();
+            if plan.owners.as_ref().and_then(|all| all.get(&record.name)).map(Vec::len)
+                == Some(awaited)
+            {
+                self.let_go(workload.id, changes);
+                let recorded = workload
+                    .revision_numbered(record.revision)
+                    .expect("it has had one since, at most");
+                self.write_spec(
+                    &record.name.namespace,
+                    &recorded.spec,
+                    Cause::RolledBack(record.revision),
+                    changes,
+                );
+                Arc::make_mut(&mut self.plan_mut().returned).insert(record.name.clone());
+            }
+        }
+    }
+
+    pub(super) fn release(
+        &mut self,
+        name: &FullName,
+        changes: &mut Changes,
+    ) -> Result<(), Refusal> {
+        let workload = self.live_workload(name)?;
+        if let Some(plan) = self.open_plan() {
+            return Err(R::RecordFrozen { workload: name.clone(), plan: plan.id.clone() }.into());
+        }
+        if workload.monitor.unclaimed.is_some() {
+            return Ok(());
+        }
+        workload.busy().map_or(Ok(()), Err)?;
+        let is_as_found = |grant: &Placement| {
+            let conditions = grant.condition().into_iter().flat_map(|is| &is.resources);
+            let mut started = grant
+                .template()
+                .resources
+                .iter()
+                .zip(conditions)
+                .filter(|(one, _)| one.is_started());
+            grant.is_up() && self.is_live(grant.node) && started.all(|(_, is)| is.adopted)
+        };
+        let grants = || self.instances_of(workload.id).flat_map(|(_, it)| &it.placements);
+        if grants().next().is_none() || !grants().all(is_as_found) {
+            return Err(R::NotAsAdopted(name.clone()).into());
+        }
+        self.let_go(workload.id, changes);
+        Ok(())
+    }
+
+    fn let_go(&mut self, id: WorkloadId, changes: &mut Changes) {
+        self.edit_slots(id, changes, |_, instance| {
+            instance.placements.retain(|one| one.found.is_none() || !one.is_granted());
+            instance.trouble = None;
+        });
+        self.set_unclaimed(id, true, changes);
+    }
+
+    fn finish_if_taken_over(&mut self) {
+        let plan = self.plan_mut();
+        if plan.awaited.is_empty() {
+            plan.phase = Phase::Done;
+        }
+    }
+
+    fn grant_found(
+        &mut self,
+        key: InstanceKey,
+        node: NodeId,
+        founds: Founds,
+        changes: &mut Changes,
+    ) -> Result<Epoch, R> {
+        let revision = self.known(key.workload).revision.clone();
+        let (workload, instance) = (revision.full_name(), Instance::default());
+        let name = self.member(node).expect("it has reported").name.clone();
+        let is_taken =
+            |one: &Found| *one != Found::Script && founds.values().any(|ours| ours == one);
+        if let Some(other) = self
+            .placements_on(node)
+            .map(|(_, other)| other)
+            .find(|other| other.found.iter().flat_map(|it| it.values()).any(is_taken))
+        {
+            return Err(R::FoundForTwo { workload, other: other.revision.full_name(), node: name });
+        }
+        let fit =
+            self.fit(node, Want { name: &workload, spec: &revision.spec, instance: &instance });
+        let fit = fit.expect("it has reported");
+        // These only steer what has yet to start.
+        let steers = |it: &Objection| {
+            matches!(
+                it,
+                Objection::Affinity(_)
+                    | Objection::Frozen
+                    | Objection::Maintenance
+                    | Objection::Drp
+            )
+        };
+        if let Some(objection) = fit.objections().find(|it| !steers(it)) {
+            let (workload, node, objection) = (workload.clone(), name, Box::new(objection));
+            return Err(match *objection {
+                Objection::Short(_) => R::CapacityExceeded { workload, node, objection },
+                _ => R::NodeUnsuitable { workload, node, objection },
+            });
+        }
+        let seat = Seat { node, gpus: fit.gpu_choices().first().copied().unwrap_or_default() };
+        self.head.last_epoch += 1;
+        let epoch = Epoch(self.head.last_epoch);
+        let grant = Placement {
+            phase: monitor::Phase::Granted(Condition::default()),
+            ports: revision.spec.template.ports.values().flatten().copied().collect(),
+            found: Some(Arc::new(founds)),
+            ..Placement::hold(
+                epoch,
+                key.slot,
+                seat,
+                revision.clone(),
+                self.lifetime(Default::default()),
+            )
+        };
+        self.edit_instance(key, changes, |instance| {
+            *instance =
+                Instance { placements: vec![grant], last_start: Some(node), ..Instance::default() }
+        });
+        Ok(epoch)
+    }
+}

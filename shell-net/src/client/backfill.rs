@@ -1,0 +1,91 @@
+//! A backfill's calls. The client signs only a statement of the step that it asked for, and believes
+//! only what it reads back under its own signature.
+
+use std::time::Duration;
+
+use axum::http::{Method, StatusCode};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use berth_core::backfill::{BackfillRefusal, Signable, Statement};
+use berth_core::name::FullName;
+use berth_core::state::Refusal;
+use serde_json::json;
+
+use super::transport::Call;
+use super::{Client, ClientError, workload_path};
+use crate::api::backfill::{Backfill, Draft, SignedStep, Step};
+use crate::api::status::Workload;
+use crate::api::{ApiError, Tagged};
+use crate::identity::RootKey;
+use crate::units::format_duration;
+
+impl Client {
+    /// With a tag that was seen: once it differs, or as it is after the wait.
+    pub async fn backfill(
+        &mut self,
+        seen: Option<(&str, Duration)>,
+    ) -> Result<Tagged<Backfill>, ClientError> {
+        let (seen, wait) = seen.unzip();
+        let mut call =
+            Call::read("backfill", &json!({ "seen": seen, "wait": wait.map(format_duration) }));
+        call.wait = wait.unwrap_or_default();
+        self.fetch(&call).await
+    }
+
+    /// Takes the step, or with `dry_run` only says what would come of it.
+    pub async fn backfill_step(
+        &mut self,
+        step: &Step,
+        key: &RootKey,
+        dry_run: bool,
+    ) -> Result<Backfill, ClientError> {
+        let mut call = Call::read("backfill/draft", &json!({})).with_body(step);
+        call.method = Method::POST;
+        let Draft { statement, root_key, after } = self.fetch(&call).await?;
+        if root_key != BASE64_STANDARD.encode(key.verifying_key()) {
+            return Err(ApiError::from(Refusal::from(BackfillRefusal::WrongRootKey)).into());
+        }
+        if dry_run {
+            return Ok(after);
+        }
+        let mut signed = None;
+        if let Some(drafted) = statement {
+            let drafted =
+                BASE64_STANDARD.decode(drafted).ok().and_then(|it| Statement::from_message(&it));
+            let drafted = drafted.filter(|it| it.action == step.clone().into());
+            let step = signed.insert(
+                key.sign(drafted.ok_or_else(|| unverified("the server drafted another step"))?),
+            );
+            let _: Backfill = self
+                .fetch(
+                    &Call::change(Method::POST, "backfill/steps").with_body(&SignedStep::new(step)),
+                )
+                .await?;
+        }
+        let read = self.backfill(None).await?.value;
+        match read.last_step.as_ref().and_then(SignedStep::decode) {
+            Some(last)
+                if last.is_by(key.verifying_key())
+                    && signed.is_none_or(|ours| ours.body.action == last.body.action) =>
+            {
+                Ok(read)
+            }
+            _ => Err(unverified(
+                "what was read back is not this step under the root key's signature",
+            )),
+        }
+    }
+
+    pub async fn release(&mut self, workload: &FullName) -> Result<Workload, ClientError> {
+        self.fetch(&Call::change(Method::POST, format!("{}/release", workload_path(workload))))
+            .await
+    }
+}
+
+fn unverified(what: &str) -> ClientError {
+    ApiError::new(
+        StatusCode::CONFLICT,
+        "unverified",
+        format!("{what}: see `berth backfill status`"),
+    )
+    .into()
+}
