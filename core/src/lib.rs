@@ -23,6 +23,7 @@ pub mod node;
 pub mod placement;
 pub mod request;
 pub mod reservation;
+pub mod routing;
 pub mod secret;
 pub mod state;
 pub mod time;

@@ -122,9 +122,10 @@ impl Spec {
                 (kind, u128::from(amount) * replicas + u128::from(standby) * nodes)
             },
         );
+        let leases = self.routes.values().filter(|route| route.ip.is_some()).count();
         all.chain([
             (QuotaKind::Workloads, 1),
-            (QuotaKind::Addresses, template.addresses().count() as u128),
+            (QuotaKind::Addresses, (template.addresses().count() + leases) as u128),
         ])
     }
 }

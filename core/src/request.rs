@@ -16,6 +16,7 @@ use crate::name::{FullName, Name, NodeName};
 use crate::namespace::{NamespaceCommand, QuotaKind};
 use crate::placement::{Planner, QueueCommand};
 use crate::reservation::{ReservationCommand, Reserve};
+use crate::routing::RoutingChange;
 use crate::secret::{NewSecret, SecretCommand};
 use crate::state::{Command, Outcome, Refusal, State, Version};
 use crate::volume::{NewVolume, Pool, VolumeCommand};
@@ -110,6 +111,7 @@ pub enum Change {
     RevokeApiToken(Name),
     Use(Use),
     Backfill(BackfillChange),
+    Routing(RoutingChange),
 }
 
 #[derive(Clone, Debug)]
@@ -270,6 +272,7 @@ impl Change {
             Self::CreateApiToken(new) => Command::Access(AccessCommand::Create(*new)),
             Self::RevokeApiToken(name) => Command::Access(AccessCommand::Revoke(name)),
             Self::Backfill(change) => Command::Backfill(change),
+            Self::Routing(change) => Command::Routing(change),
             Self::Use(_) => Command::Tick,
         })
     }

@@ -11,6 +11,7 @@ use crate::keys::{Generation, Keyring, Sealed};
 use crate::membership::NodeId;
 use crate::monitor::Epoch;
 use crate::name::{FullName, Name};
+use crate::state::Changes;
 use crate::state::{Outcome, Refusal, RefusalKind, State};
 use crate::time::WallTime;
 use crate::workload::{Revision, Spec};
@@ -112,7 +113,7 @@ impl State {
         let groups = groups.chain(self.queue().map(|queued| &queued.group));
         let promised = groups.filter(|group| group.namespace == name.namespace);
         (declared.map(|workload| workload.spec()).chain(promised.flat_map(|group| &group.specs)))
-            .filter(|spec| spec.template.secret_names().any(|used| *used == name.name))
+            .filter(|spec| spec.secret_names().any(|used| *used == name.name))
             .chain(self.holders_of_secret(name).map(|(_, revision)| &revision.spec))
     }
 
@@ -147,15 +148,23 @@ impl State {
 
     pub(crate) fn check_secrets(&self, workload: &FullName, spec: &Spec) -> Result<(), Refusal> {
         let missing = |name: &&Name| self.secret(&workload.sibling(name)).is_none();
-        spec.template.secret_names().find(missing).map_or(Ok(()), |secret| {
+        spec.secret_names().find(missing).map_or(Ok(()), |secret| {
             let (workload, secret) = (workload.clone(), secret.clone());
             Err(SecretRefusal::SecretMissing { workload, secret }.into())
         })
     }
 
-    pub(crate) fn execute_secret(&mut self, command: &SecretCommand) -> Result<Outcome, Refusal> {
+    pub(crate) fn execute_secret(
+        &mut self,
+        command: &SecretCommand,
+        changes: &mut Changes,
+    ) -> Result<Outcome, Refusal> {
         match command {
-            SecretCommand::Set(new) => return Ok(Outcome::SecretSet(self.set_secret(new)?)),
+            SecretCommand::Set(new) => {
+                let number = self.set_secret(new)?;
+                self.touch_users_of_certificate(&new.name, changes);
+                return Ok(Outcome::SecretSet(number));
+            }
             SecretCommand::Delete(name) => self.delete_secret(name)?,
             SecretCommand::AskRotation => {
                 self.head.rotation_asked = true;

@@ -13,7 +13,9 @@ mod explain;
 mod failure;
 mod follow;
 mod global;
+mod hostname;
 mod inventory;
+mod ip;
 mod last_lines;
 mod life;
 mod list;
@@ -24,6 +26,7 @@ mod namespace;
 mod node_run;
 mod nodes;
 mod output;
+mod overlay;
 mod plan;
 mod pool;
 mod reservation;
@@ -109,6 +112,9 @@ enum Command {
     Namespace(namespace::Args),
     Pool(pool::Args),
     Volume(volume::Args),
+    Hostname(hostname::Args),
+    Ip(ip::Args),
+    Overlay(overlay::Args),
     Secret(secret::Args),
     Token(token::Args),
     ApiToken(api_token::Args),
@@ -166,6 +172,9 @@ fn run(command: Command, global: &Global) -> Result<(), Failure> {
         Command::Namespace(args) => block_on(namespace::run(args, global)),
         Command::Pool(args) => block_on(pool::run(args, global)),
         Command::Volume(args) => block_on(volume::run(args, global)),
+        Command::Hostname(args) => block_on(hostname::run(args, global)),
+        Command::Ip(args) => block_on(ip::run(args, global)),
+        Command::Overlay(args) => block_on(overlay::run(args, global)),
         Command::Secret(args) => block_on(secret::run(args, global)),
         Command::ApiToken(args) => block_on(api_token::run(args, global)),
         Command::Audit(args) => block_on(audit::run(args, global)),

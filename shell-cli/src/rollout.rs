@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::global::short_name;
 use crate::status::phrases::summary;
+use crate::status::routes;
 use crate::wait::Wait;
 use crate::{Failure, Global, follow, output};
 
@@ -26,11 +27,22 @@ pub(crate) async fn follow(
     let ids: Vec<_> = applied.workloads.iter().filter_map(|one| one.orchestration_id).collect();
     let outcomes = follow::follow(client, &ids, wait).await?;
     let names = applied.workloads.iter().map(|one| one.name.as_str()).collect();
-    let now = look(client, &applied.namespace, &names).await?;
+    let mut now = look(client, &applied.namespace, &names).await?;
+    let mut waits = true;
+    for workload in now.values_mut() {
+        // What holds up one holds up the rest, so only one wait is made in vain.
+        if waits {
+            *workload = routes::installed(client, workload.clone()).await?;
+        }
+        waits &= workload.routing.as_ref().is_none_or(|it| it.installed);
+        routes::warn(workload);
+    }
     let kept = |one: &AppliedWorkload| now.get(&one.name).filter(|_| one.verdict != "deleted");
     if !global.json {
         let mut workloads = applied.workloads.iter().filter_map(kept);
-        return workloads.try_for_each(|workload| output::print(summary(workload)));
+        return workloads.try_for_each(|workload| {
+            output::print(summary(workload) + &routes::addresses(workload))
+        });
     }
     let with_verdict = |one: &AppliedWorkload| {
         let mut workload = kept(one).map_or(json!(one), |workload| json!(workload));

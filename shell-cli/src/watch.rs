@@ -78,6 +78,12 @@ fn standing(kind: &str, object: &Value) -> String {
             object["running"], object["target"], object["revision"]
         ),
         "volume" => format!("{} attached", object["attachments"].as_array().map_or(0, Vec::len)),
+        "hostname" => format!("owned by {}", object["workload"].as_str().unwrap_or_default()),
+        "ip_lease" => format!(
+            "{} on {}",
+            object["address"].as_str().unwrap_or_default(),
+            object["node"].as_str().unwrap_or("no node")
+        ),
         "reservation" => "held".to_owned(),
         "queued" => format!("waiting, with {}", object["workloads"]),
         _ => status.to_owned(),

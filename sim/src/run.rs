@@ -25,6 +25,8 @@ const CONVERGENCE_LIMIT: Duration = Duration::from_secs(120);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// A reservation with a longer TTL is cancelled. The others must expire by themselves.
 const LONGEST_AWAITED_TTL: Duration = Duration::from_secs(30);
+/// A reboot that has been ordered begins within this.
+const REBOOT_TIME: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Debug)]
 pub struct Run {
@@ -128,6 +130,8 @@ impl Director {
         let intents =
             [Intent::Unfreeze { slot: None }, Intent::Clear, Intent::Start { recursive: false }];
         for intent in intents.into_iter().filter(|_| !needy.is_empty()) {
+            sleep(REBOOT_TIME).await;
+            self.reach(Rule::Liveness, check::converged).await?;
             for name in &needy {
                 self.world().change(
                     format!("{intent:?} {name}"),

@@ -67,6 +67,8 @@ pub enum Happening {
     Erased(String),
     /// What somebody did to a service, in words.
     ByHand(String),
+    /// A leased one.
+    AddressAdded(std::net::IpAddr),
     /// By anything.
     PowerCut,
     /// The cluster committed an orchestration's verdict, which this tells.
@@ -229,6 +231,7 @@ impl fmt::Display for Happening {
             Self::Promoted(tree) => write!(f, "{tree} is promoted"),
             Self::Demoted(tree) => write!(f, "{tree} is demoted"),
             Self::TurnedOff(by) => write!(f, "the machine is turned off by {by}"),
+            Self::AddressAdded(ip) => write!(f, "adds {ip}"),
             Self::Erased(path) => write!(f, "{path} is erased"),
             Self::Concluded(text) | Self::ByHand(text) => f.write_str(text),
             Self::PowerCut => f.write_str("the power is off"),

@@ -4,6 +4,7 @@
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
@@ -36,10 +37,7 @@ impl Docker {
             sandbox: sandbox.path(""),
             hangs: Arc::default(),
         };
-        let build = "mkdir -p $0/bin $0/tmp && cd $0 && cp /bin/busybox bin
-            for applet in $(bin/busybox --list); do [ -e bin/$applet ] || ln -s busybox bin/$applet; done
-            tar c . | docker import - $1";
-        output_of(Command::new("sh").args(["-ec", build]).arg(root).arg(&docker.image));
+        import(&root, &docker.image, ENGINE);
         docker.run(&["network", "create", &docker.network]);
         let (listener, hangs) = (UnixListener::bind(socket).unwrap(), docker.hangs.clone());
         thread::spawn(move || listener.incoming().flatten().for_each(|node| relay(node, &hangs)));
@@ -78,6 +76,13 @@ impl Drop for Docker {
         docker(&["rmi", "--force", &id]);
         fs::remove_file(&self.socket).ok();
     }
+}
+
+pub(crate) fn import(root: &Path, image: &str, socket: &str) {
+    let build = "mkdir -p $0/bin $0/tmp && cd $0 && cp /bin/busybox bin
+        for applet in $(bin/busybox --list); do [ -e bin/$applet ] || ln -s busybox bin/$applet; done
+        tar c . | docker -H unix://$2 import - $1";
+    output_of(Command::new("sh").args(["-ec", build]).arg(root).args([image, socket]));
 }
 
 fn relay(node: UnixStream, hangs: &Arc<AtomicBool>) {

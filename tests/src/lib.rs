@@ -7,6 +7,7 @@
 mod cluster;
 mod docker;
 mod network;
+mod own_engine;
 mod process;
 mod sandbox;
 mod status;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 pub use cluster::Cluster;
 pub use docker::Docker;
 pub use network::Network;
+pub use own_engine::OwnEngine;
 pub use process::{Output, Process};
 pub use rustix::process::{Pid, Signal};
 pub use sandbox::{Berth, Sandbox};

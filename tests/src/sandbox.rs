@@ -140,7 +140,7 @@ impl Sandbox {
         kill_process(pid, signal).unwrap();
     }
 
-    pub(crate) fn helper(&self, name: &str) -> PathBuf {
+    pub fn helper(&self, name: &str) -> PathBuf {
         Path::new(self.berth.0).with_file_name(name)
     }
 

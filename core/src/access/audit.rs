@@ -10,6 +10,7 @@ use crate::backfill::BackfillChange;
 use crate::membership::join_token_id;
 use crate::name::{FullName, Name};
 use crate::request::Change;
+use crate::routing::RoutingChange;
 use crate::state::{Outcome, Refusal, State, Version};
 use crate::time::WallTime;
 use crate::workload::{Group, LifeChange};
@@ -130,9 +131,32 @@ impl Change {
                 let (action, object) = step.body.action.describe();
                 global(action, &format!("{object:.64}"))
             }
+            Self::Routing(change) => change.describe(),
             Self::RaiseFloor => global("raise_floor", &""),
             Self::RotateKey => global("rotate_key", &""),
             Self::Use(Use::SaveSnapshot) => global("save_snapshot", &""),
         })
+    }
+}
+
+impl RoutingChange {
+    fn describe(&self) -> (&'static str, Option<Name>, String) {
+        match self {
+            Self::Transfer(to, _) => {
+                ("transfer_hostnames", Some(to.namespace.clone()), to.name.to_string())
+            }
+            Self::ReleaseHostname(namespace, hostname) => {
+                ("release_hostname", Some(namespace.clone()), hostname.to_string())
+            }
+            Self::ReleaseIpLease(of, _) => {
+                ("release_ip_lease", Some(of.namespace.clone()), of.name.to_string())
+            }
+            Self::EditBlocklist { .. } => ("edit_blocklist", None, String::new()),
+            Self::SetIpPool(name, Some(_)) => ("set_ip_pool", None, name.to_string()),
+            Self::SetIpPool(name, None) => ("delete_ip_pool", None, name.to_string()),
+            Self::SetOverlay(on) => {
+                ("set_overlay", None, if *on { "on" } else { "off" }.to_owned())
+            }
+        }
     }
 }

@@ -6,6 +6,7 @@ use super::{Rights, Role};
 use crate::backfill::BackfillChange;
 use crate::name::{FullName, Name};
 use crate::request::Change;
+use crate::routing::RoutingChange;
 use crate::state::State;
 use crate::workload::{Driver, Group, Hook, MountSource, Resource, Spec};
 
@@ -51,6 +52,14 @@ impl Change {
             Self::Backfill(BackfillChange::Record(group)) => of_group(group),
             Self::Backfill(BackfillChange::Release(name)) => within(&name.namespace, true),
             Self::Backfill(BackfillChange::Step(_)) => cluster(Role::Admin, false),
+            Self::Routing(
+                RoutingChange::Transfer(name, _) | RoutingChange::ReleaseIpLease(name, _),
+            ) => within(&name.namespace, false),
+            Self::Routing(RoutingChange::ReleaseHostname(namespace, _)) => within(namespace, false),
+            Self::Routing(RoutingChange::EditBlocklist { .. }) => cluster(Role::Admin, false),
+            Self::Routing(RoutingChange::SetIpPool(..) | RoutingChange::SetOverlay(_)) => {
+                Rights::ALL
+            }
             Self::Switch(switch) => within(&switch.workload.namespace, false),
             // A source names a directory of the pool, which may be another namespace's.
             Self::CreateVolume(volume) => within(&volume.name.namespace, volume.source.is_some()),

@@ -104,6 +104,10 @@ impl InstanceRunner {
             Phase::Granted(recorded) => {
                 self.run(view, recorded, preparation, site).map(Progress::Condition)
             }
+            Phase::Revoked { .. } if placement.orders.withdrawing => {
+                site.out.mark(Mark::StopAwaitedWithdrawal);
+                None
+            }
             Phase::Revoked { failure } => self.stop(view, failure.is_some(), site),
         }
     }

@@ -10,7 +10,7 @@ use crate::monitor::Epoch;
 use crate::name::Name;
 use crate::workload::{Context, Driver, Hook, Kind, Mount, MountSource, Ocf, Resource};
 
-const SIGTERM: i32 = 15;
+pub(super) const SIGTERM: i32 = 15;
 
 impl Site<'_, '_> {
     pub(super) fn launch(&self, part: Part, resource: Option<&Resource>, driver: Driver) -> Launch {
@@ -60,6 +60,11 @@ impl Site<'_, '_> {
             place,
             binds,
             forwards: forwards.into_values().collect(),
+            overlay: subject
+                .overlay
+                .iter()
+                .find(|&&(index, _)| part == Part::Resource(index))
+                .map(|&(_, ip)| ip),
             gpus: subject.gpus.iter().map(|device| device as u32).collect(),
             stop_signal: resource.map_or(SIGTERM, |resource| resource.stop_signal),
             stop_timeout: resource.map_or(Duration::ZERO, |resource| resource.stop_timeout),

@@ -2,6 +2,7 @@
 //! reports. It stores nothing; after a restart the keeper and the servers tell it all again.
 
 mod action;
+mod address;
 mod census;
 mod certificate;
 mod contacts;
@@ -14,6 +15,7 @@ mod launch;
 mod preparation;
 mod resource;
 mod role;
+mod router;
 mod site;
 mod trees;
 mod work;
@@ -32,6 +34,7 @@ pub(crate) use trees::cut;
 use work::{REPORT_INTERVAL, Work};
 
 use self::census::CensusTaker;
+use self::router::Router;
 use crate::assignment::{Assignments, Update};
 use crate::backfill::{Census, Signed, Summons};
 use crate::format::digest;
@@ -40,10 +43,12 @@ use crate::lease::holder::Holder;
 use crate::lease::{RENEW_INTERVAL, Renewed, with_drift};
 use crate::membership::{Directory, Load, NodeId, Profile, Validity};
 use crate::monitor::{Epoch, kill_margin};
+use crate::name::FullName;
 use crate::name::NodeName;
 use crate::node::{
     Body, Config, Effect, Event, Heartbeat, Mark, Outbox, ProbeId, Report, ToAgent, ToServer,
 };
+use crate::routing::{HeldAddress, Installed};
 use crate::state::Version;
 use crate::time::{Instant, Now, earliest};
 use crate::volume::VolumeId;
@@ -71,6 +76,7 @@ pub(crate) struct Agent {
     announced: Version,
     work: Work,
     census: CensusTaker,
+    router: Router,
     eraser: Eraser,
     /// Whether the work last saw fresh assignments, and under which lease.
     footing: (bool, Option<crate::lease::LeaseId>),
@@ -101,6 +107,7 @@ impl Agent {
             announced: Version(0),
             work: Work::default(),
             census: CensusTaker::default(),
+            router: Router::new(config.profile.ingress.https.is_some()),
             eraser: Eraser::default(),
             footing: (false, None),
 
@@ -118,10 +125,15 @@ impl Agent {
         out: &mut Outbox,
     ) {
         match message {
-            ToAgent::Assignments(update) => self.update(update, now, rng, out),
+            ToAgent::Assignments(update) => self.update(*update, now, rng, out),
             ToAgent::Renewed(renewed) => self.renewed(from, renewed, now, out),
             ToAgent::Directory(directory) => self.learn(directory, out),
             ToAgent::Secrets(epoch, secrets) => self.work.deliver(epoch, secrets),
+            ToAgent::Routes(update) => self.router.update(update, now),
+            ToAgent::RouteSecret(secret, stamp, sealed) => {
+                self.router.deliver(secret, stamp, sealed, now)
+            }
+            ToAgent::Endpoints(name, endpoints) => out.effect(Effect::Endpoints(name, endpoints)),
             ToAgent::Certificate(certificate) => out.effect(Effect::Certificate(certificate)),
         }
     }
@@ -216,6 +228,14 @@ impl Agent {
         }
     }
 
+    pub fn routed(&mut self, installed: Installed, now: Instant, out: &mut Outbox) {
+        self.router.installed(installed, now, out);
+    }
+
+    pub fn look_up(&self, name: FullName, out: &mut Outbox) {
+        self.send(&ToServer::Lookup(name), out);
+    }
+
     pub fn set_engine(&mut self, answers: bool) {
         match answers {
             true => self.profile.drivers.insert(Kind::Container),
@@ -233,11 +253,18 @@ impl Agent {
                 renewal: self.holder.renewal(self.load, now),
                 assignments: self.assignments.version,
                 directory: self.directory().version,
+                routes: self.router.table.version,
             };
             self.send(&ToServer::Heartbeat(heartbeat), out);
             self.ask_for_certificate(time, out);
         }
         self.reconcile(now, out);
+        if self.has_caught_up() {
+            self.router
+                .poll(&self.assignments.receipt, now, out)
+                .iter()
+                .for_each(|it| self.send(it, out));
+        }
         if self.request_at().is_some_and(|at| at <= now) {
             self.next_request = now + REPORT_INTERVAL;
             self.request(now, out);
@@ -254,6 +281,7 @@ impl Agent {
             self.request_at(),
             erasure,
             census,
+            self.router.next_deadline(&self.assignments.receipt).filter(|_| self.has_caught_up()),
         ])
     }
 
@@ -269,11 +297,14 @@ impl Agent {
     }
 
     fn update(&mut self, update: Update, now: Instant, rng: &mut impl RngCore, out: &mut Outbox) {
-        let before = self.assignments.lease;
+        let (before, receipt) = (self.assignments.lease, self.assignments.receipt.serial);
         let Some(changed) = self.assignments.apply(update) else {
             return;
         };
         self.work.touch(changed);
+        if receipt != self.assignments.receipt.serial {
+            self.router.heard_back(now);
+        }
         let after = self.assignments.lease;
         if before.map(|lease| lease.id) != after.map(|lease| lease.id) {
             self.next_request = now;
@@ -308,9 +339,12 @@ impl Agent {
 
     /// A census waits for the end of all that has no grant, which it might not recognise.
     fn summons(&self) -> Option<&Summons> {
-        let Assignments { placements, errands, summons, .. } = &self.assignments;
-        let is_assigned = |epoch| placements.contains_key(&epoch) || errands.contains_key(&epoch);
-        summons.as_ref().filter(|_| self.work.trees.all().all(|(id, _)| is_assigned(id.epoch)))
+        let all_assigned = || self.work.trees.all().all(|(id, _)| self.assignments.has(id.epoch));
+        self.assignments.summons.as_ref().filter(|_| all_assigned())
+    }
+
+    fn has_caught_up(&self) -> bool {
+        self.floor.is_some_and(|floor| self.assignments.version >= floor)
     }
 
     /// When to ask for a lease or to correct the profile, if either is called for.
@@ -326,10 +360,15 @@ impl Agent {
         {
             return None;
         }
-        let dying = with_drift(kill_margin(
-            self.assignments.placements.values(),
-            self.assignments.errands.values(),
-        ));
+        let dying = with_drift(
+            kill_margin(self.assignments.placements.values(), self.assignments.errands.values())
+                .max(
+                    self.assignments
+                        .addresses
+                        .first_key_value()
+                        .map_or(Default::default(), |_| HeldAddress::KILL_MARGIN),
+                ),
+        );
         Some(self.next_request.max(self.keeper_born + dying))
     }
 
@@ -341,14 +380,14 @@ impl Agent {
                 .acquire(self.assignments.lease, now.since(self.keeper_born), lingering)
                 .map(Report::Acquire)
         } else {
-            Some(Report::Describe(self.profile.clone()))
+            Some(Report::Describe(Box::new(self.profile.clone())))
         };
         report.into_iter().for_each(|report| self.send(&ToServer::Report(report), out));
     }
 
     fn reconcile(&mut self, now: Instant, out: &mut Outbox) {
         let attached = !matches!(self.holder, Holder::Detached);
-        let fresh = attached && self.floor.is_some_and(|floor| self.assignments.version >= floor);
+        let fresh = attached && self.has_caught_up();
         let assigned =
             self.assignments.lease.filter(|lease| lease.expired_at.is_none()).map(|lease| lease.id);
         let lease = self.holder.confirmed().filter(|&held| assigned == Some(held));

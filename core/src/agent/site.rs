@@ -44,6 +44,7 @@ pub(super) struct Subject<'a> {
     pub fenced: bool,
     pub gpus: GpuSet,
     pub ports: &'a [u16],
+    pub overlay: &'a [(u8, std::net::Ipv4Addr)],
     pub volumes: &'a Locations,
     /// `None` until a server has sent them, and nothing starts.
     pub secrets: Option<&'a Secrets>,

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::address::AddressRunner;
 use super::errand::ErrandRunner;
 use super::instance::{Company, InstanceRunner};
 use super::preparation::Preparation;
@@ -33,12 +34,13 @@ pub(super) struct Work {
     timers: BTreeSet<(Instant, Epoch)>,
 }
 
-/// An epoch is a placement's or an errand's, and uses only the runner of its kind.
+/// An epoch is a placement's, an errand's or an address's, and uses only the runner of its kind.
 #[derive(Default)]
 pub(super) struct Runner {
     pub preparation: Preparation,
     pub instance: InstanceRunner,
     errand: ErrandRunner,
+    address: AddressRunner,
     secrets: Option<Secrets>,
     next_ask: Instant,
     /// The grant that the errand serves, which may be waiting for its end.
@@ -64,8 +66,8 @@ impl Work {
     }
 
     pub fn touch_all(&mut self, assignments: &Assignments) {
-        let assigned = assignments.placements.keys().chain(assignments.errands.keys());
-        self.to_reconcile.extend(self.runners.keys().chain(assigned));
+        let assigned = assignments.epochs();
+        self.to_reconcile.extend(self.runners.keys().copied().chain(assigned));
     }
 
     /// Until the next `touch_all`.
@@ -104,6 +106,9 @@ impl Work {
                         self.place(&mut runner, placement, assignments, host, out)
                     }
                     (None, Some(errand)) => self.run(&mut runner, errand, assignments, host, out),
+                    (None, None) if let Some(address) = assignments.addresses.get(&epoch) => {
+                        runner.address.run(address, &mut self.trees, host, out)
+                    }
                     (None, None) if self.trees.of(epoch).next().is_some() => {
                         (None, self.stop_stray(epoch, host.now, out))
                     }
@@ -196,6 +201,7 @@ impl Work {
             fenced: placement.is_fenced(),
             gpus,
             ports,
+            overlay: &placement.overlay,
             volumes: assignments.volumes_of(epoch),
             secrets: runner.secrets.as_ref(),
             partners: &company.partners,
@@ -233,6 +239,7 @@ impl Work {
             fenced: true,
             gpus: GpuSet::default(),
             ports,
+            overlay: &[],
             volumes: assignments.volumes_of(epoch),
             secrets: runner.secrets.as_ref(),
             partners: &company.partners,

@@ -1,4 +1,4 @@
-//! A server's feed of assignments to the nodes that call it. Deltas are pushed as entries apply,
+//! A server's feed of assignments and routes to the nodes that call it. Deltas are pushed as entries apply,
 //! and a node whose heartbeat shows that it missed one gets everything again.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,12 +25,38 @@ pub(crate) struct Feed {
 #[derive(Default)]
 struct Subscriber {
     heard: Instant,
+    assignments: Stream,
+    routes: Stream,
+}
+
+#[derive(Default)]
+struct Stream {
     /// Every change up to this version has been sent.
     sent: Version,
     /// What had been sent by its previous heartbeat, and so should have arrived by now.
     due: Version,
     repeats: u32,
     next_repeat: Instant,
+}
+
+impl Stream {
+    fn at(version: Version) -> Self {
+        Self { sent: version, due: version, ..Self::default() }
+    }
+
+    /// At a heartbeat of a node that `has` this version: whether to send again what it has missed.
+    fn is_owed(&mut self, has: Version, now: Instant) -> bool {
+        if has >= std::mem::replace(&mut self.due, self.sent) {
+            (self.repeats, self.next_repeat) = (0, now);
+            return false;
+        }
+        let owed = self.next_repeat <= now;
+        if owed {
+            self.next_repeat = now + backoff(FIRST_REPEAT, LAST_REPEAT, self.repeats);
+            self.repeats += 1;
+        }
+        owed
+    }
 }
 
 impl Feed {
@@ -42,22 +68,25 @@ impl Feed {
         now: Instant,
         out: &mut Outbox,
     ) {
-        let version = state.assignment_version(node);
-        let new = Subscriber { sent: version, due: version, ..Subscriber::default() };
-        let subscriber = self.subscribers.entry(node).or_insert(new);
-        if heartbeat.assignments >= subscriber.due {
-            (subscriber.repeats, subscriber.next_repeat) = (0, now);
-        } else if subscriber.next_repeat <= now
+        let subscriber = self.subscribers.entry(node).or_insert_with(|| Subscriber {
+            heard: now,
+            assignments: Stream::at(state.assignment_version(node)),
+            routes: Stream::at(state.table_version(node)),
+        });
+        subscriber.heard = now;
+        if subscriber.assignments.is_owed(heartbeat.assignments, now)
             && let Some(update) = state.full_update(node)
         {
-            out.send(node, Body::ToAgent(ToAgent::Assignments(update)));
-            subscriber.next_repeat = now + backoff(FIRST_REPEAT, LAST_REPEAT, subscriber.repeats);
-            subscriber.repeats += 1;
+            out.send(node, Body::ToAgent(ToAgent::Assignments(Box::new(update))));
             if heartbeat.assignments > Version(0) {
                 out.mark(Mark::AssignmentsResent);
             }
         }
-        (subscriber.heard, subscriber.due) = (now, subscriber.sent);
+        if subscriber.routes.is_owed(heartbeat.routes, now)
+            && let Some(update) = state.table_update(node, heartbeat.routes)
+        {
+            out.send(node, Body::ToAgent(ToAgent::Routes(update)));
+        }
         if heartbeat.directory < state.head.directory_version {
             out.send(node, Body::ToAgent(ToAgent::Directory(state.directory())));
         }
@@ -65,7 +94,8 @@ impl Feed {
 
     pub fn push(&mut self, changes: &Changes, state: &State, now: Instant, out: &mut Outbox) {
         let mut changed: BTreeMap<NodeId, BTreeSet<Epoch>> = BTreeMap::new();
-        changed.extend(changes.nodes.iter().map(|&node| (node, BTreeSet::new())));
+        changed
+            .extend(changes.nodes.iter().chain(&changes.told).map(|&node| (node, BTreeSet::new())));
         for &(node, epoch) in
             changes.placements.iter().filter(|(node, _)| self.subscribers.contains_key(node))
         {
@@ -80,20 +110,42 @@ impl Feed {
                 continue;
             }
             // A node that called before this server knew of it has nothing to build on.
-            let update = match subscriber.sent {
+            let update = match subscriber.assignments.sent {
                 Version(0) => state.full_update(node),
                 sent => state.update(node, Some(sent), epochs.into_iter()),
             };
-            update
-                .into_iter()
-                .for_each(|update| out.send(node, Body::ToAgent(ToAgent::Assignments(update))));
-            subscriber.sent = state.assignment_version(node);
+            update.into_iter().for_each(|update| {
+                out.send(node, Body::ToAgent(ToAgent::Assignments(Box::new(update))))
+            });
+            subscriber.assignments.sent = state.assignment_version(node);
+        }
+        if changes.routes || !changes.nodes.is_empty() {
+            self.push_routes(changes, state, now, out);
         }
         if self.directory_version < state.head.directory_version {
             self.directory_version = state.head.directory_version;
             self.subscribers.retain(|_, subscriber| now <= subscriber.heard + SUBSCRIPTION);
             for &node in self.subscribers.keys() {
                 out.send(node, Body::ToAgent(ToAgent::Directory(state.directory())));
+            }
+        }
+    }
+
+    fn push_routes(&mut self, changes: &Changes, state: &State, now: Instant, out: &mut Outbox) {
+        let nodes = if changes.routes {
+            self.subscribers.keys().copied().collect()
+        } else {
+            changes.nodes.clone()
+        };
+        for node in nodes {
+            let Some(subscriber) = self.subscribers.get_mut(&node) else { continue };
+            let (sent, version) = (subscriber.routes.sent, state.table_version(node));
+            subscriber.routes.sent = version;
+            if version > sent
+                && now <= subscriber.heard + SUBSCRIPTION
+                && let Some(update) = state.table_update(node, sent)
+            {
+                out.send(node, Body::ToAgent(ToAgent::Routes(update)));
             }
         }
     }

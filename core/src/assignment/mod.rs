@@ -16,6 +16,7 @@ use crate::lease::Lease;
 use crate::membership::NodeId;
 use crate::monitor::{Epoch, Errand, Placement};
 use crate::name::Name;
+use crate::routing::{HeldAddress, Receipt};
 use crate::state::{State, Version};
 use crate::volume::{Location, VolumeId};
 use crate::workload::{Revision, RevisionIndex, RevisionTable};
@@ -36,6 +37,8 @@ pub(crate) struct Update {
     /// These are not deltas.
     erasures: BTreeMap<VolumeId, Location>,
     summons: Option<Summons>,
+    addresses: BTreeMap<Epoch, HeldAddress>,
+    receipt: Option<Arc<Receipt>>,
 }
 
 /// A node's copy.
@@ -49,12 +52,24 @@ pub(crate) struct Assignments {
     pub errands: BTreeMap<Epoch, Errand>,
     volumes: BTreeMap<Epoch, Locations>,
     pub summons: Option<Summons>,
+    pub addresses: BTreeMap<Epoch, HeldAddress>,
+    pub receipt: Arc<Receipt>,
     pub erasures: BTreeMap<VolumeId, Location>,
 }
 
 pub(crate) type Locations = BTreeMap<Name, Location>;
 
 impl Assignments {
+    pub fn epochs(&self) -> impl Iterator<Item = Epoch> {
+        self.placements.keys().chain(self.errands.keys()).chain(self.addresses.keys()).copied()
+    }
+
+    pub fn has(&self, epoch: Epoch) -> bool {
+        self.placements.contains_key(&epoch)
+            || self.errands.contains_key(&epoch)
+            || self.addresses.contains_key(&epoch)
+    }
+
     pub fn volumes_of(&self, epoch: Epoch) -> &Locations {
         self.volumes.get(&epoch).unwrap_or(const { &BTreeMap::new() })
     }
@@ -83,6 +98,9 @@ impl Assignments {
         self.errands.extend(errands.into_iter().map(|errand| (errand.epoch, errand)));
         self.volumes.extend(update.volumes);
         self.summons = update.summons;
+        changed.extend(self.addresses.keys().chain(update.addresses.keys()));
+        self.addresses = update.addresses;
+        self.receipt = update.receipt.unwrap_or_default();
         self.erasures = update.erasures;
         self.version = update.version;
         self.lease = update.lease;
@@ -139,6 +157,8 @@ impl State {
             ended,
             volumes,
             summons: self.summons(node),
+            addresses: self.addresses_on(node),
+            receipt: self.receipt(node).cloned(),
             erasures: self.erasures_on(node),
         })
     }

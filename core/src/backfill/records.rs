@@ -105,6 +105,7 @@ impl State {
             group.specs.iter().map(|spec| self.write_record(group, spec, changes)).collect();
         self.check_family(group)?;
         self.check_counted(&group.namespace, group.specs.iter(), &before)?;
+        self.claim_routes(group, changes)?;
         let records = self.unclaimed();
         if records.len() > MAX_RECORDS || encoded_bytes(&self.searches(&records)) > MAX_SEARCH_BYTES
         {

@@ -31,6 +31,10 @@ pub enum Subject {
     Queued(QueueId, Name),
     /// Its quota.
     Namespace(Name),
+    /// With its namespace.
+    Hostname(u64, Name, crate::routing::Hostname),
+    /// With its workload.
+    IpLease(u64, FullName),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

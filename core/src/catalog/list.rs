@@ -74,7 +74,11 @@ impl Filter {
             && self.shards.as_ref().is_none_or(|shards| shards.contains(&shard(id)))
     }
 
-    fn page<'a, T: Listed>(&self, items: impl Iterator<Item = &'a T>, page: Page) -> Paged<'a, T> {
+    pub(crate) fn page<'a, T: Listed>(
+        &self,
+        items: impl Iterator<Item = &'a T>,
+        page: Page,
+    ) -> Paged<'a, T> {
         let mut passing = items.filter(|item| self.passes(*item));
         let items: Vec<_> = passing.by_ref().take(page.limit.clamp(1, MAX_PAGE)).collect();
         Paged { next: passing.next().and(items.last()).map(|last| last.id()), items }
@@ -104,7 +108,7 @@ impl FromStr for LabelTest {
 }
 
 impl Page {
-    fn start<Id>(self, id: fn(u64) -> Id) -> Bound<Id> {
+    pub(crate) fn start<Id>(self, id: fn(u64) -> Id) -> Bound<Id> {
         self.after.map_or(Bound::Unbounded, |after| Bound::Excluded(id(after)))
     }
 }

@@ -140,8 +140,9 @@ pub struct Launch {
     pub place: Place,
     /// For a volume resource: its directory.
     pub binds: Vec<Bind>,
-    /// These two are for a container.
+    /// These three are for a container.
     pub forwards: Vec<Forward>,
+    pub overlay: Option<std::net::Ipv4Addr>,
     pub gpus: Vec<u32>,
     pub stop_signal: i32,
     pub stop_timeout: Duration,

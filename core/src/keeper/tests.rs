@@ -36,6 +36,7 @@ fn start(lease: u64, tree: TreeId) -> Input {
         promotable: false,
         found: None,
         status: None,
+        overlay: None,
         until: None,
         binds: Vec::new(),
         forwards: Vec::new(),

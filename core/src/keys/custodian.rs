@@ -4,6 +4,7 @@
 use super::{Done, KeyJob, KeyResult, Keyring, Work};
 use crate::membership::NodeId;
 use crate::monitor::Epoch;
+use crate::name::FullName;
 use crate::node::{Body, Effect, Event, Outbox, ToAgent};
 use crate::state::State;
 use crate::time::WallTime;
@@ -31,6 +32,26 @@ impl Custodian {
         }
     }
 
+    /// Only the certificates with which the node that asks ends TLS.
+    pub fn deliver_for_routes(
+        &mut self,
+        node: NodeId,
+        asked: &[(FullName, FullName)],
+        state: &State,
+        out: &mut Outbox,
+    ) {
+        let Some(to) = state.member(node).map(|member| member.keys.sealing) else { return };
+        for (workload, secret) in asked.iter().take(MAX_JOBS) {
+            if let Some(version) = state.certificate_for(node, workload, secret) {
+                self.begin(
+                    state,
+                    Work::DeliverForRoute { node, to, secret: secret.clone(), version },
+                    out,
+                );
+            }
+        }
+    }
+
     pub fn certify(&mut self, node: NodeId, state: &State, now: WallTime, out: &mut Outbox) {
         if let Some(what) = state.certification(node, now) {
             self.begin(state, Work::Certify(what), out);
@@ -53,6 +74,9 @@ impl Custodian {
             Ok(Done::Rotated(keyring)) => return Some(keyring),
             Ok(Done::Delivered { node, epoch, secrets }) => {
                 out.send(node, Body::ToAgent(ToAgent::Secrets(epoch, secrets)))
+            }
+            Ok(Done::DeliveredForRoute { node, secret, stamp, sealed }) => {
+                out.send(node, Body::ToAgent(ToAgent::RouteSecret(secret, stamp, sealed)))
             }
             Ok(Done::Certified(node, certificate)) => {
                 out.send(node, Body::ToAgent(ToAgent::Certificate(certificate)))

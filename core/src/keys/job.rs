@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use super::{Cipher, Generation, Keyring, Plain, PublicKey, Sealed, SecretKey};
+use crate::format::digest;
 use crate::membership::{Certification, FOUNDER, NodeId};
 use crate::monitor::Epoch;
+use crate::name::FullName;
 use crate::name::Name;
 use crate::secret::SecretVersion;
 use crate::state::State;
@@ -44,6 +46,7 @@ pub enum Locked {
 pub(crate) enum Work {
     Rotate { servers: BTreeMap<NodeId, PublicKey>, in_use: BTreeSet<Generation> },
     Deliver { node: NodeId, to: PublicKey, epoch: Epoch, secrets: Vec<(Name, SecretVersion)> },
+    DeliverForRoute { node: NodeId, to: PublicKey, secret: FullName, version: SecretVersion },
     Certify(Certification),
 }
 
@@ -51,6 +54,7 @@ pub(crate) enum Work {
 pub(crate) enum Done {
     Rotated(Arc<Keyring>),
     Delivered { node: NodeId, epoch: Epoch, secrets: BTreeMap<Name, Sealed> },
+    DeliveredForRoute { node: NodeId, secret: FullName, stamp: u64, sealed: Sealed },
     Certified(NodeId, Bytes),
 }
 
@@ -90,6 +94,15 @@ impl KeyJob {
                 };
                 let secrets = secrets.into_iter().map(reseal).collect::<Result<_, _>>()?;
                 Ok(Done::Delivered { node, epoch, secrets })
+            }
+            Work::DeliverForRoute { node, to, secret, version } => {
+                let value = vault.value(cipher, &version)?;
+                Ok(Done::DeliveredForRoute {
+                    node,
+                    secret,
+                    stamp: digest(&version.sealed),
+                    sealed: cipher.seal(to, &value),
+                })
             }
             Work::Certify(what) => {
                 let certificate = cipher.certify(&vault.authority, &what);

@@ -20,6 +20,7 @@ use crate::consensus::MAX_ELECTION;
 use crate::event::{Object, Reason};
 use crate::membership::{Load, NodeId};
 use crate::monitor::{Activity, Hint, Phase, Placement};
+use crate::routing::HeldAddress;
 use crate::state::{Changes, Refusal, State, Version};
 use crate::time::{ClusterTime, Instant};
 use crate::workload::Resource;
@@ -193,6 +194,11 @@ impl State {
         crate::monitor::kill_margin(
             self.placements_on(node).map(|(_, placement)| placement),
             self.errands_on(node),
+        )
+        .max(
+            self.addresses_on(node)
+                .first_key_value()
+                .map_or(Duration::ZERO, |_| HeldAddress::KILL_MARGIN),
         )
     }
 

@@ -34,7 +34,7 @@ pub use join::{
     NewJoinToken, Newcomer, NodeKeys, join_token_id,
 };
 pub use maintenance::{MAX_MAINTENANCE, Maintenance};
-pub use overlay::{InvalidOverlay, Overlay};
+pub use overlay::{InvalidOverlay, Overlay, slice_of};
 pub use profile::{Load, MAX_OVERCOMMIT_PERCENT, MAX_PROFILE_BYTES, Overcommit, Profile, Vitals};
 pub use refusal::MembershipRefusal;
 pub use release::Release;
@@ -105,7 +105,7 @@ pub struct Settings {
 pub(crate) enum MembershipCommand {
     CreateJoinToken(NewJoinToken),
     Join(Box<Join>),
-    Describe(NodeId, Profile),
+    Describe(NodeId, Box<Profile>),
     SetRaftRole(NodeId, RaftRole),
     Configure(Settings),
     Drain(NodeName, bool),

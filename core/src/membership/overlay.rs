@@ -50,6 +50,10 @@ impl Overlay {
     }
 }
 
+pub fn slice_of(ip: Ipv4Addr) -> Ipv4Net {
+    Ipv4Net::new_assert(ip, SLICE_PREFIX).trunc()
+}
+
 impl State {
     pub fn overlay(&self) -> Overlay {
         self.head.overlay

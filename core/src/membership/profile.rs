@@ -11,6 +11,7 @@ use crate::catalog::{Labels, check_labels};
 use crate::format::encoded_bytes;
 use crate::name::{FullName, Name};
 use crate::placement::{Amounts, ByteCount, Gpu, MAX_BYTES, MAX_GPUS, MilliCpu};
+use crate::routing::{Hostname, Listeners};
 use crate::time::WallTime;
 use crate::volume::Pool;
 use crate::workload::{CommandLine, Kind, MonitorAction};
@@ -26,6 +27,8 @@ pub struct Profile {
     /// For its instances' traffic, within the cluster and from outside it.
     pub data_ip: IpAddr,
     pub public_ip: IpAddr,
+    pub public_name: Option<Hostname>,
+    pub ingress: Listeners,
     pub release: Release,
     /// The only workloads that it takes. Empty means any.
     pub hosts: Vec<FullName>,
@@ -81,6 +84,8 @@ impl Profile {
             address,
             data_ip: address.ip(),
             public_ip: address.ip(),
+            public_name: None,
+            ingress: Listeners::default(),
             release: Release::of_this_binary(),
             hosts: Vec::new(),
             os: "linux".to_owned(),

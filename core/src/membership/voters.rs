@@ -51,7 +51,7 @@ impl State {
         if voters > target {
             return demote();
         }
-        if voters % 2 == 0 {
+        if voters.is_multiple_of(2) {
             return promote.or_else(|| demote().filter(|_| has_dead));
         }
         // An even number tolerates no more failures than one fewer, so the step from an odd number

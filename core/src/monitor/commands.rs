@@ -134,11 +134,13 @@ impl State {
         Refusal::unless(!instance.placements.iter().any(|earlier| earlier.blocks(hold)))?;
         Refusal::unless(self.rival(hold).is_none())?;
         let (node, is_job) = (hold.node, hold.revision.spec.job.is_some());
+        let overlay = self.overlay_addresses_for(hold);
         if is_job {
             self.begin_run(&hold.clone(), changes);
         }
         self.edit_instance(key, changes, |instance| {
             instance.edit(epoch).phase = Phase::Granted(Condition::default());
+            instance.edit(epoch).overlay = overlay;
             instance.hint = None;
             instance.last_start = Some(node);
             instance.ordered &= !is_job;

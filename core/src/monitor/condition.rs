@@ -16,6 +16,8 @@ pub struct Orders {
     /// The serial at which it was last told to forget its failures, and try again.
     pub retry: u32,
     pub frozen: bool,
+    /// A proxy may still send it requests, so it is not to be stopped yet.
+    pub withdrawing: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -61,6 +61,8 @@ pub struct Placement<R = Arc<Revision>> {
     pub gpus: GpuSet,
     /// In the order of the template's, once it is prepared.
     pub ports: Box<[u16]>,
+    /// The addresses of its containers on the overlay, each with the index of its resource.
+    pub overlay: Box<[(u8, std::net::Ipv4Addr)]>,
     pub revision: R,
     /// Of all the revisions that it has had, since a lowered limit takes back nothing at once.
     pub(crate) most_memory: ByteCount,
@@ -168,6 +170,7 @@ impl<R> Placement<R> {
             node,
             gpus,
             ports,
+            overlay: self.overlay.clone(),
             revision,
             most_memory,
             found,
@@ -194,6 +197,7 @@ impl Placement {
             node,
             gpus,
             ports: Box::default(),
+            overlay: Box::default(),
             revision,
             most_memory,
             found: None,

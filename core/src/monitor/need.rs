@@ -112,7 +112,7 @@ impl State {
         let rolls = told || !(workload.monitor.halted || grant.orders.frozen);
         restarts
             || (rolls && self.is_outdated(grant, workload))
-            || self.pins_standby(workload, grant)
+            || ((told || !grant.orders.frozen) && self.pins_standby(workload, grant))
     }
 
     /// Whether the grant has failed, and the answer to that is another placement.

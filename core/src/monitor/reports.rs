@@ -12,7 +12,8 @@ use crate::reservation::DEFAULT_TTL;
 use crate::state::{Changes, State, Version};
 use crate::workload::MonitorAction;
 
-/// A worker's word on a placement or an errand. It repeats each until its assignments show it.
+/// A worker's word on a placement, an errand or a leased address. It repeats each until its
+/// assignments show it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Progress {
     /// Renew the hold, which the worker saw at this version.
@@ -81,7 +82,10 @@ impl State {
         changes: &mut Changes,
     ) -> bool {
         let Some((key, placement)) = self.placement(node, epoch) else {
-            return matches!(progress, Progress::ErrandEnded(exit) if self.end_errand(node, epoch, exit, changes));
+            return match progress {
+                Progress::ErrandEnded(exit) => self.end_errand(node, epoch, exit, changes),
+                _ => self.record_holder(node, epoch, progress, changes),
+            };
         };
         let mut new = placement.clone();
         match (progress, &mut new.phase) {

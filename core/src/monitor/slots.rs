@@ -89,6 +89,13 @@ impl State {
                 let placement = &mut instance.placements[at];
                 placement.most_memory =
                     placement.most_memory.max(latest.spec.template.demand.memory);
+                let ports = latest
+                    .spec
+                    .template
+                    .ports
+                    .iter()
+                    .map(|(name, number)| number.or(placement.port(name)));
+                placement.ports = ports.collect::<Option<_>>().unwrap_or_default();
                 placement.revision = latest.clone();
                 placement.orders.serial += 1;
             }

@@ -14,8 +14,10 @@ use crate::keeper::{Notice, Order};
 use crate::keys::{KeyJob, KeyResult, Sealed};
 use crate::membership::{Directory, FenceAgent, Load, NodeId, Validity};
 use crate::monitor::Epoch;
+use crate::name::FullName;
 use crate::name::{Name, NodeName};
 use crate::request::{CallId, Reply, Request};
+use crate::routing::{Endpoints, Installed, Table};
 use crate::time::Instant;
 use crate::volume::{VolumeDirectory, VolumeId};
 use crate::workload::Revision;
@@ -63,6 +65,9 @@ pub enum Input {
         answers: bool,
     },
     Census(Arc<Signed<Census>>),
+    Routed(Installed),
+    /// It is answered with an `Effect::Endpoints` for each server that can be reached.
+    Lookup(FullName),
     Keeper(Notice),
     /// The connection to the keeper broke. The shell connects again, to a new keeper if need be.
     KeeperGone,
@@ -116,6 +121,10 @@ pub enum Effect {
     },
     /// Make its searches, and answer with `Input::Census`, signed with the node's census key.
     Census(Inquiry),
+    /// Route by this table from now on. Answer each in turn with `Input::Routed`, once the requests to
+    /// the backends that it lacks have ended, or after `DRAIN_TIME`.
+    Route(Table),
+    Endpoints(FullName, Endpoints),
     /// Answer with `Input::Probed`.
     Probe(Probe),
     /// Turn the machine off, confirm it, and answer with `Input::PowerFenced`. Give up after `timeout`.

@@ -13,9 +13,11 @@ use crate::keys::Sealed;
 use crate::lease::{Acquire, Renewal, Renewed};
 use crate::membership::{Directory, NodeId, Profile, Vitals};
 use crate::monitor::{Epoch, Progress};
+use crate::name::FullName;
 use crate::name::Name;
 use crate::placement::MAX_INSTANCES_PER_NODE;
 use crate::request::Change;
+use crate::routing::{Endpoints, Receipt, TableUpdate};
 use crate::server::ReadTicket;
 use crate::state::{Origin, Version};
 use crate::workload::MAX_SPEC_BYTES;
@@ -67,6 +69,9 @@ pub(crate) enum ToServer {
     Secrets(Vec<Epoch>),
     /// Asks for its next one.
     Certificate,
+    /// Asks for certificates, each as a workload and its secret.
+    RouteSecrets(Vec<(FullName, FullName)>),
+    Lookup(FullName),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -75,16 +80,18 @@ pub(crate) struct Heartbeat {
     /// The versions that the node has.
     pub assignments: Version,
     pub directory: Version,
+    pub routes: Version,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(strum::EnumCount))]
 pub(crate) enum Report {
     Acquire(Acquire),
-    Describe(Profile),
+    Describe(Box<Profile>),
     Progress(Vec<(Epoch, Progress)>),
     Erased(crate::volume::VolumeId),
     Census(std::sync::Arc<crate::backfill::Signed<crate::backfill::Census>>),
+    Installed(std::sync::Arc<Receipt>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -108,12 +115,16 @@ pub(crate) struct FromLeader {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(strum::EnumCount))]
 pub(crate) enum ToAgent {
-    Assignments(Update),
+    Assignments(Box<Update>),
     Renewed(Renewed),
     Directory(Directory),
     /// Sealed to the node.
     Secrets(Epoch, BTreeMap<Name, Sealed>),
     Certificate(Bytes),
+    Routes(TableUpdate),
+    /// With its stamp, and sealed to the node.
+    RouteSecret(FullName, u64, Sealed),
+    Endpoints(FullName, Endpoints),
 }
 
 /// What a message is for, to those who trace or filter traffic.

@@ -99,6 +99,8 @@ impl Node {
             (Input::Erased { id, result }, _) => self.agent.erased(id, result, at, out),
             (Input::Engine { answers }, _) => self.agent.set_engine(answers),
             (Input::Census(census), _) => self.agent.took_census(census, at, out),
+            (Input::Routed(installed), _) => self.agent.routed(installed, at, out),
+            (Input::Lookup(name), _) => self.agent.look_up(name, out),
             (Input::Load(load), _) => self.agent.load = Some(load),
             (Input::Certified(validity), _) => self.agent.certified(validity, at),
             (Input::Expelled { by }, _) => {

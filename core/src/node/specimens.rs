@@ -11,18 +11,23 @@ impl Message {
     pub fn specimens() -> Vec<(&'static str, Message)> {
         let report = |report| Body::ToServer(ToServer::Report(report));
         let profile = Profile::new(([127, 0, 0, 1], 1).into(), zero());
+        let word: crate::name::Name = "a".parse().expect("it is a name");
+        let name = crate::name::FullName { namespace: word.clone(), name: word };
         let bodies = [
             ("raft", Body::Raft(zero())),
             ("chunk", Body::Chunk(zero())),
             ("chunk_ack", Body::ChunkAck(zero())),
             ("heartbeat", Body::ToServer(ToServer::Heartbeat(zero()))),
             ("acquire", report(Report::Acquire(zero()))),
-            ("describe", report(Report::Describe(profile))),
+            ("describe", report(Report::Describe(Box::new(profile)))),
             ("progress", report(Report::Progress(zero()))),
             ("erased", report(Report::Erased(zero()))),
             ("census", report(Report::Census(zero()))),
             ("ask_secrets", Body::ToServer(ToServer::Secrets(zero()))),
             ("ask_certificate", Body::ToServer(ToServer::Certificate)),
+            ("installed", report(Report::Installed(zero()))),
+            ("ask_route_secrets", Body::ToServer(ToServer::RouteSecrets(zero()))),
+            ("lookup", Body::ToServer(ToServer::Lookup(name.clone()))),
             ("renewals", Body::ToLeader(ToLeader::Renewals(zero()))),
             ("relayed_report", Body::ToLeader(ToLeader::Report(zero(), zero()))),
             ("change", Body::ToLeader(ToLeader::Change(zero(), zero(), Change::RotateKey))),
@@ -34,6 +39,9 @@ impl Message {
             ("directory", Body::ToAgent(ToAgent::Directory(zero()))),
             ("secrets", Body::ToAgent(ToAgent::Secrets(zero(), zero()))),
             ("certificate", Body::ToAgent(ToAgent::Certificate(zero()))),
+            ("routes", Body::ToAgent(ToAgent::Routes(zero()))),
+            ("route_secret", Body::ToAgent(ToAgent::RouteSecret(name.clone(), 0, zero()))),
+            ("endpoints", Body::ToAgent(ToAgent::Endpoints(name, zero()))),
             ("vitals", Body::Vitals(zero(), zero())),
         ];
         bodies.map(|(name, body)| (name, Message(body))).into()

@@ -103,7 +103,7 @@ fn a_founders_lease_is_bounded_without_waiting_for_renewals_once_a_second_node_j
 
 #[test]
 fn only_a_server_may_send_a_message_that_is_not_listed_here_and_a_removed_node_none() {
-    const FROM_A_WORKER: [&str; 8] = [
+    const FROM_A_WORKER: [&str; 11] = [
         "heartbeat",
         "acquire",
         "describe",
@@ -112,6 +112,9 @@ fn only_a_server_may_send_a_message_that_is_not_listed_here_and_a_removed_node_n
         "census",
         "ask_secrets",
         "ask_certificate",
+        "installed",
+        "ask_route_secrets",
+        "lookup",
     ];
     let mut alone = Alone::new();
     for number in [2, 3] {

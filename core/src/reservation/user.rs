@@ -162,6 +162,7 @@ impl State {
         let before = self.usage(&group.namespace);
         self.count_group(group, true);
         self.check_counted(&group.namespace, group.specs.iter(), &before)?;
+        self.claim_routes(group, changes)?;
 
         let mut slots: Vec<_> = places.iter().map(|place| (place.spec, place.slot)).collect();
         slots.sort_unstable();
@@ -209,14 +210,14 @@ impl State {
         Ok(self.put_reservation(Reservation { ttl, lifetime: self.lifetime(ttl), ..old }, changes))
     }
 
-    /// It inherits the names, the quota and the volumes, so none of them is checked again.
+    /// It inherits the names, the quota, the claims and the volumes, so none of them is checked again.
     pub(super) fn promote_reservation(
         &mut self,
         name: &FullName,
         changes: &mut Changes,
     ) -> Result<Outcome, Refusal> {
         let held = self.held(name)?;
-        self.remove_reservation(held.id, changes);
+        self.forget_reservation(held.id, changes);
         let admitted = self.write_specs(&held.group, Default::default(), changes).admitted;
         for place in &held.places {
             let key = InstanceKey { workload: admitted[place.spec as usize].id, slot: place.slot };
@@ -227,6 +228,12 @@ impl State {
     }
 
     pub(super) fn remove_reservation(&mut self, id: ReservationId, changes: &mut Changes) {
+        let held = self.reservations.by_id[&id].clone();
+        held.group.names().for_each(|workload| self.drop_claims(&workload, changes));
+        self.forget_reservation(id, changes);
+    }
+
+    fn forget_reservation(&mut self, id: ReservationId, changes: &mut Changes) {
         let held = self.reservations.by_id.remove(&id).expect("the command checked it");
         self.reservations.by_name.remove(&held.name);
         self.reservations.unschedule(Hold::User(id), held.lifetime);

@@ -80,6 +80,13 @@ impl Server {
         let state = self.consensus.state();
         match message {
             ToServer::Secrets(epochs) => self.custodian.deliver(node, &epochs, state, out),
+            ToServer::RouteSecrets(asked) => {
+                self.custodian.deliver_for_routes(node, &asked, state, out)
+            }
+            ToServer::Lookup(name) => {
+                let endpoints = state.endpoints(&name);
+                out.send(node, Body::ToAgent(ToAgent::Endpoints(name, endpoints)));
+            }
             ToServer::Certificate => self.custodian.certify(node, state, now.wall, out),
             ToServer::Heartbeat(heartbeat) => {
                 heartbeat.renewal.into_iter().for_each(|renewal| self.relay.push(node, renewal));

@@ -110,6 +110,7 @@ impl Office {
                         Command::Membership(MembershipCommand::Describe(node, profile))
                     }
                     Report::Census(census) => Command::Census(node, census),
+                    Report::Installed(receipt) => Command::Installed(node, receipt),
                     Report::Erased(id) => {
                         Command::Volume(crate::volume::VolumeCommand::Erased(node, id))
                     }
@@ -136,6 +137,10 @@ impl Office {
         self.end_maintenances(time, now, out);
         self.sweep_holds(time, now, out);
         self.expire_workloads(time, now, out);
+        if self.future.next_withdrawal_end().is_some_and(|at| at <= time) {
+            out.mark(Mark::WithdrawalTimedOut);
+            self.decide(Command::Tick, now);
+        }
         self.fence_lost_nodes(consensus.state(), now, out);
         while let Some(launch) = self.timetable.next(&self.future, now) {
             self.decide(Command::Instance(launch), now);
@@ -357,6 +362,7 @@ impl Office {
             self.future.reservations.next_expiry().map(|(at, _)| at),
             self.future.workloads.next_expiry().map(|(at, _)| at),
             self.future.next_maintenance_end().map(|(at, _)| at),
+            self.future.next_withdrawal_end(),
             self.steps.next_deadline(),
         ])
     }

@@ -16,6 +16,7 @@ use crate::namespace::{NamespaceCommand, NamespaceRefusal};
 use crate::placement::{PlacementRefusal, QueueCommand, QueueId};
 use crate::request::RequestId;
 use crate::reservation::{ReservationCommand, ReservationId, ReservationRefusal};
+use crate::routing::{Receipt, RoutingChange, RoutingRefusal};
 use crate::secret::{SecretCommand, SecretRefusal};
 use crate::time::{ClusterTime, WallTime};
 use crate::volume::{VolumeCommand, VolumeId, VolumeRefusal};
@@ -63,6 +64,8 @@ pub(crate) enum Command {
     Access(AccessCommand),
     Backfill(BackfillChange),
     Census(NodeId, Arc<Signed<Census>>),
+    Routing(RoutingChange),
+    Installed(NodeId, Arc<Receipt>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,6 +130,8 @@ pub enum Refusal {
     Access(#[from] AccessRefusal),
     #[error(transparent)]
     Backfill(#[from] BackfillRefusal),
+    #[error(transparent)]
+    Routing(#[from] RoutingRefusal),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,6 +160,7 @@ impl Refusal {
             Self::Orchestration(refusal) => (refusal.into(), RefusalKind::Conflict),
             Self::Secret(refusal) => (refusal.into(), refusal.kind()),
             Self::Backfill(refusal) => (refusal.into(), refusal.kind()),
+            Self::Routing(refusal) => (refusal.into(), refusal.kind()),
             Self::Access(refusal) => (refusal.into(), refusal.kind()),
         }
     }
@@ -183,9 +189,13 @@ impl State {
             Command::Queue(command) => self.execute_queue(command, changes),
             Command::Namespace(command) => self.execute_namespace(command, changes),
             Command::Volume(command) => self.execute_volume(command, changes),
-            Command::Secret(command) => self.execute_secret(command),
+            Command::Secret(command) => self.execute_secret(command, changes),
             Command::Backfill(change) => self.execute_backfill(change, changes),
             Command::Census(node, report) => self.take_report(*node, report, changes).map(done),
+            Command::Routing(change) => self.execute_routing(change, changes),
+            Command::Installed(node, receipt) => {
+                self.take_receipt(*node, receipt, changes).map(done)
+            }
             Command::Access(command) => Ok(self.execute_access(command)?),
         }
     }

@@ -60,6 +60,7 @@ pub struct State {
     pub(crate) endings: Vector<Arc<Ending>>,
     pub(crate) events: Events,
     pub(crate) reservations: Reservations,
+    pub(crate) routing: Arc<crate::routing::Routing>,
     pub(crate) ledger: Ledger,
     pub(crate) mix: Mix,
     pub(crate) queue: Queue,
@@ -108,6 +109,10 @@ pub(crate) struct Changes {
     pub placements: Vec<(NodeId, Epoch)>,
     /// Nodes whose lease or profile changed.
     pub nodes: Vec<NodeId>,
+    /// Other nodes whose assignments changed.
+    pub told: Vec<NodeId>,
+    /// Some node's table of routes may have changed.
+    pub routes: bool,
     /// `None` for a server that was removed.
     pub raft_roles: Vec<(NodeId, Option<RaftRole>)>,
     /// Something that did not fit may fit now.
@@ -161,10 +166,14 @@ impl State {
             return first;
         }
 
-        let (placements, nodes) = (changes.placements.len(), changes.nodes.len());
+        let (placements, nodes, told) =
+            (changes.placements.len(), changes.nodes.len(), changes.told.len());
         let result = self.execute(&entry.command, changes);
+        if result.is_ok() {
+            self.follow_routing(nodes, changes);
+        }
         let placed_on = changes.placements[placements..].iter().map(|(node, _)| node);
-        for &node in placed_on.chain(&changes.nodes[nodes..]) {
+        for &node in placed_on.chain(&changes.nodes[nodes..]).chain(&changes.told[told..]) {
             self.assignment_versions.insert(node, self.head.version);
         }
         let mut subjects = std::mem::take(&mut changes.subjects);
@@ -201,6 +210,8 @@ impl State {
         changes.workloads.append(&mut made.workloads);
         changes.placements.append(&mut made.placements);
         changes.nodes.append(&mut made.nodes);
+        changes.told.append(&mut made.told);
+        changes.routes |= made.routes;
         changes.raft_roles.append(&mut made.raft_roles);
         changes.room_freed |= made.room_freed;
         changes.company_arrived |= made.company_arrived;

@@ -142,5 +142,6 @@ impl State {
                 self.remove_member(node, changes);
             }
         }
+        self.follow_routing(0, changes);
     }
 }

@@ -60,6 +60,7 @@ enum Record {
     Secret(Arc<Secret>),
     Audit(Arc<AuditRecord>),
     Backfill(Arc<crate::backfill::Backfill>),
+    Routing(Arc<crate::routing::Routing>),
 }
 
 impl State {
@@ -157,6 +158,7 @@ impl State {
         records.extend(self.secrets.values().cloned().map(Record::Secret));
         records.extend(self.audit.iter().cloned().map(Record::Audit));
         records.push(Record::Backfill(self.backfill.clone()));
+        records.push(Record::Routing(self.routing.clone()));
         let revisions = table.into_revisions();
         Snapshot { digest: digest(&(&revisions, &records)), revisions, records }
     }
@@ -166,6 +168,7 @@ impl State {
             Record::Head(head) => self.head = *head,
             Record::ApiToken(hash, token) => drop(self.api_tokens.insert(hash, token)),
             Record::Backfill(backfill) => self.backfill = backfill,
+            Record::Routing(routing) => self.routing = routing,
             Record::Keyring(keyring) => self.keyring = keyring,
             Record::Secret(secret) => drop(self.secrets.insert(secret.name.clone(), secret)),
             Record::Audit(record) => self.audit.push_back(record),

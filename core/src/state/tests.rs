@@ -116,7 +116,12 @@ fn an_unknown_format_version_is_refused_by_name() {
 #[test]
 fn the_bytes_of_every_format_are_pinned() {
     let cluster = busy();
-    let heartbeat = Heartbeat { renewal: None, assignments: Version(3), directory: Version(2) };
+    let heartbeat = Heartbeat {
+        renewal: None,
+        assignments: Version(3),
+        directory: Version(2),
+        routes: Version(4),
+    };
     let mut samples = vec![
         ("snapshot", cluster.state.encode()),
         ("frame", Message(Body::ToServer(ToServer::Heartbeat(heartbeat))).encode()),

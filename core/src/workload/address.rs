@@ -48,6 +48,10 @@ impl Addresses {
         }
     }
 
+    pub fn in_use(&self) -> impl Iterator<Item = IpAddr> {
+        self.named.keys().chain(self.held.iter().map(|(ip, _)| ip)).copied()
+    }
+
     /// An address that the hold needs, and the grant that still has it.
     pub fn holder(&self, hold: &Placement) -> Option<(IpAddr, Epoch)> {
         let holder = |&ip| self.held.range((ip, Epoch(0))..=(ip, Epoch(u64::MAX))).next();

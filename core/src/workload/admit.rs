@@ -131,6 +131,7 @@ impl State {
             .zip(&declared.admitted)
             .filter(|(_, one)| one.verdict != Verdict::Unchanged);
         self.check_counted(&group.namespace, changed.map(|(spec, _)| spec), &before)?;
+        self.claim_routes(group, changes)?;
         Ok(declared)
     }
 
@@ -228,6 +229,7 @@ impl State {
             self.check_capped(namespace, spec)?;
             self.check_volumes(namespace, spec)?;
             self.check_addresses(namespace, spec)?;
+            self.check_outside_pools(spec)?;
         }
         Ok(self.check_quota(namespace, before)?)
     }

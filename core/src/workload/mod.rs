@@ -298,6 +298,7 @@ impl State {
 
     /// Makes it a tombstone.
     pub(crate) fn bury(&mut self, id: WorkloadId, changes: &mut Changes) {
+        self.drop_claims(&self.known(id).revision.full_name(), changes);
         self.put_workload(&Workload { deleted: true, ..self.known(id).clone() }, changes);
     }
 

@@ -1,5 +1,6 @@
 //! What a user declares, and the checks that need no cluster.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use crate::catalog::{InvalidLabel, Labels, check_label_key, check_labels};
 use crate::format::encoded_bytes;
 use crate::name::{FullName, Name, NodeName};
 use crate::placement::{InvalidAmount, Policy};
+use crate::routing::{InvalidRoute, Route};
 
 pub const MAX_WORKLOADS_PER_GROUP: usize = 1000;
 pub const MAX_INSTANCES_PER_GROUP: u32 = 10_000;
@@ -74,6 +76,8 @@ pub struct Spec {
     pub update: Update,
     pub recovery: Recovery,
     pub adoption: Adoption,
+    /// By the name of the port.
+    pub routes: BTreeMap<Name, Route>,
     pub template: Template,
 }
 
@@ -175,6 +179,8 @@ pub enum InvalidSpec {
     TooManySecrets,
     #[error("{0:?} is in both `env` and `secrets`")]
     SecretInEnv(String),
+    #[error("port {port}: {cause}")]
+    Route { port: Name, cause: InvalidRoute },
 }
 
 impl Group {
@@ -239,6 +245,7 @@ impl Spec {
             children: Vec::new(),
             job: None,
             adoption: Adoption::default(),
+            routes: BTreeMap::new(),
             update: Update::default(),
             recovery: Recovery::default(),
             replace_after: Duration::from_secs(30),
@@ -276,6 +283,7 @@ impl Spec {
         }
         self.template.check()?;
         self.check_finders()?;
+        self.check_routes()?;
         self.check_conduct()
     }
 

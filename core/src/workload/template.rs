@@ -18,7 +18,7 @@ use crate::secret::MAX_SECRET_VARIABLES;
 pub const DEFAULT_DEMAND: Amounts =
     Amounts { cpu: MilliCpu(100), memory: ByteCount(64 << 20), disk: ByteCount(0) };
 
-/// Only its CPU and memory can change in the life of a grant.
+/// In the life of a grant only its CPU and memory can change, and ports with a number come and go.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Template {
     pub resources: Vec<Resource>,
@@ -143,14 +143,14 @@ impl Template {
         })
     }
 
-    /// Whether a running instance of one can become one of the other, by a change of its limits.
+    /// Whether a running instance of one can become one of the other, with no restart.
     pub(crate) fn runs_like(&self, other: &Self) -> bool {
         fn fixed(template: &Template) -> impl PartialEq {
             let Template {
                 resources,
                 env,
                 secrets,
-                ports,
+                ports: _,
                 files,
                 demand: Amounts { cpu: _, memory: _, disk },
                 capped: _,
@@ -162,9 +162,14 @@ impl Template {
                 trust_lease,
             } = template;
             let placing = (disk, gpu, volumes, affinity, anti_affinity);
-            (resources, env, secrets, ports, files, placing, on_disconnect, trust_lease)
+            (resources, env, secrets, files, placing, on_disconnect, trust_lease)
         }
-        fixed(self) == fixed(other)
+        let keeps_ports = |one: &Self, two: &Self| {
+            one.ports.iter().all(|(name, number)| {
+                two.ports.get(name).map_or(number.is_some(), |its| its == number)
+            })
+        };
+        fixed(self) == fixed(other) && keeps_ports(self, other) && keeps_ports(other, self)
     }
 
     pub(super) fn check(&self) -> Result<(), InvalidSpec> {

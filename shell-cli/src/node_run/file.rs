@@ -14,8 +14,8 @@ use toml::de::{DeTable, DeValue};
 
 use super::hardware::{parse_gpus, parse_pool};
 use super::settings::{
-    Role, Settings, check_command, parse_advertise, parse_command, parse_label, parse_lease,
-    parse_listen, parse_mode, parse_token, parse_workload,
+    Role, Settings, check_command, parse_advertise, parse_command, parse_fixed, parse_label,
+    parse_lease, parse_listen, parse_mode, parse_network, parse_token, parse_workload,
 };
 
 const MAX_FILE_BYTES: usize = 64 << 10;
@@ -63,6 +63,11 @@ fn set(settings: &mut Settings, key: &str, value: &Value) -> Result<bool, Fault>
         "advertise" => settings.advertise = Some(one(value, parse_advertise)?),
         "data-ip" => settings.data_ip = Some(one(value, str::parse)?),
         "public-ip" => settings.public_ip = Some(one(value, str::parse)?),
+        "public-name" => settings.public_name = Some(one(value, str::parse)?),
+        "ingress-http" => settings.ingress_http = Some(one(value, parse_fixed)?),
+        "ingress-https" => settings.ingress_https = Some(one(value, parse_fixed)?),
+        "ingress-trust" => settings.ingress_trust = many(value, parse_network)?,
+        "dns" => settings.dns = Some(one(value, parse_fixed)?),
         "mode" => settings.mode = Some(one(value, parse_mode)?),
         "hosts" => settings.hosts = many(value, parse_workload)?,
         "overlay" => settings.overlay = Some(one(value, str::parse)?),

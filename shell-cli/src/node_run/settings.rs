@@ -1,5 +1,6 @@
 //! A node's options as flags and variables. A file gives the same [`Settings`].
 
+use ipnet::IpNet;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
@@ -8,9 +9,11 @@ use std::time::Duration;
 use berth_core::membership::{self, Mode, Overcommit, Overlay, Roles};
 use berth_core::name::{FullName, InvalidName, Name, NodeName};
 use berth_core::placement::{ByteCount, Gpu, MAX_GPUS, MilliCpu};
+use berth_core::routing::Hostname;
 use berth_core::volume::Pool;
 use berth_core::workload::{CommandLine, MonitorAction};
 use berth_net::identity::JoinToken;
+use berth_net::node::TrafficOptions;
 use berth_net::node::{Enrolment, Options};
 use berth_net::units::{parse_cpu, parse_duration, parse_memory, parse_overcommit, parse_size};
 use clap::builder::BoolishValueParser;
@@ -38,6 +41,22 @@ pub(super) struct Settings {
     /// Where the outside world reaches it [default: the advertised IP]
     #[arg(long, env = "BERTH_NODE_PUBLIC_IP", value_name = "IP")]
     pub public_ip: Option<IpAddr>,
+    /// Its name in public DNS, at which hostnames may point
+    #[arg(long, env = "BERTH_NODE_PUBLIC_NAME", value_name = "HOSTNAME")]
+    pub public_name: Option<Hostname>,
+    /// Serve workloads' hostnames over HTTP here [default: nowhere]
+    #[arg(long, env = "BERTH_NODE_INGRESS_HTTP", value_name = "IP:PORT", value_parser = parse_fixed)]
+    pub ingress_http: Option<SocketAddr>,
+    /// The same over TLS [default: nowhere]
+    #[arg(long, env = "BERTH_NODE_INGRESS_HTTPS", value_name = "IP:PORT", value_parser = parse_fixed)]
+    pub ingress_https: Option<SocketAddr>,
+    /// Believe the forwarding headers of the proxies at these addresses [default: none]
+    #[arg(long, env = "BERTH_NODE_INGRESS_TRUST", value_name = "CIDRS", value_delimiter = ',')]
+    #[arg(value_parser = parse_network)]
+    pub ingress_trust: Vec<IpNet>,
+    /// Answer for NAME.NAMESPACE.berth here [default: only on the overlay]
+    #[arg(long, env = "BERTH_NODE_DNS", value_name = "IP:PORT", value_parser = parse_fixed)]
+    pub dns: Option<SocketAddr>,
     /// Found a cluster, and write DIR/admin.toml and DIR/root.key
     #[arg(long, env = "BERTH_NODE_INIT", value_parser = BoolishValueParser::new())]
     pub init: bool,
@@ -132,6 +151,15 @@ impl Settings {
             advertise: self.advertise.or(under.advertise),
             data_ip: self.data_ip.or(under.data_ip),
             public_ip: self.public_ip.or(under.public_ip),
+            public_name: self.public_name.or(under.public_name),
+            ingress_http: self.ingress_http.or(under.ingress_http),
+            ingress_https: self.ingress_https.or(under.ingress_https),
+            ingress_trust: if self.ingress_trust.is_empty() {
+                under.ingress_trust
+            } else {
+                self.ingress_trust
+            },
+            dns: self.dns.or(under.dns),
             mode: self.mode.or(under.mode),
             hosts: if self.hosts.is_empty() { under.hosts } else { self.hosts },
             init,
@@ -191,6 +219,13 @@ impl Settings {
             advertise: advertise.transpose()?,
             data_ip: self.data_ip,
             public_ip: self.public_ip,
+            public_name: self.public_name,
+            traffic: TrafficOptions {
+                http: self.ingress_http,
+                https: self.ingress_https,
+                trusted: self.ingress_trust,
+                dns: self.dns,
+            },
             mode: self.mode,
             hosts: self.hosts,
             enrolment,
@@ -214,6 +249,17 @@ impl Settings {
 
 pub(super) fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
     text.parse().map_err(|_| "write an IP and a port, as in 10.0.0.1:7400 or [fd00::1]:7400")
+}
+
+pub(super) fn parse_fixed(text: &str) -> Result<SocketAddr, &'static str> {
+    Some(parse_listen(text)?)
+        .filter(|address| address.port() != 0)
+        .ok_or("give a fixed port, not port 0")
+}
+
+pub(super) fn parse_network(text: &str) -> Result<IpNet, &'static str> {
+    let network = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
+    network.map_err(|_| "write an IP or a network, as in 10.0.0.0/8")
 }
 
 pub(super) fn parse_advertise(text: &str) -> Result<(IpAddr, Option<u16>), &'static str> {

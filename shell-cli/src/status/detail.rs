@@ -44,6 +44,7 @@ pub(super) fn sections(workload: &Workload, evidence: &Evidence) -> Vec<String> 
     let sections = [
         Some(facts(workload, evidence.failed.as_ref())),
         resources(workload),
+        super::routes::table(workload),
         runs.map(|job| runs_table(&job.runs)),
         evidence.logs.as_ref().and_then(LastLines::text),
     ];

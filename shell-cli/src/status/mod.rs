@@ -2,6 +2,7 @@
 
 mod detail;
 pub(crate) mod phrases;
+pub(crate) mod routes;
 
 use berth_core::placement::{ByteCount, MilliCpu};
 use berth_net::api::queue::QueuedGroup;

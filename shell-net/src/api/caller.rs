@@ -92,7 +92,8 @@ impl FromRequestParts<Handle> for Caller {
 
     /// The token is checked here too, so that a stranger's body is never read.
     async fn from_request_parts(parts: &mut Parts, handle: &Handle) -> Result<Self, ApiError> {
-        let token = bearer_token(&parts.headers).ok_or_else(ApiError::unauthorized)?.to_owned();
+        let token = bearer_token(&parts.headers).map(str::to_owned).or_else(|| password(parts));
+        let token = token.ok_or_else(ApiError::unauthorized)?;
         let local = state_of(handle.call(hash_token(&token), Request::ReadStale).await)?;
         let idempotency_key = match parts.headers.get(IDEMPOTENCY_KEY) {
             None => new_secret().into_bytes(),
@@ -250,6 +251,16 @@ fn tagged(value: impl Serialize) -> Result<(String, Response), ApiError> {
 pub(crate) fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+/// Caddy's `ask` can send no header, but makes this one of a URL's user and password.
+fn password(parts: &Parts) -> Option<String> {
+    let given =
+        parts.headers.get(header::AUTHORIZATION).filter(|_| parts.uri.path() == "/v1/ask")?;
+    let pair = base64::prelude::BASE64_STANDARD
+        .decode(given.to_str().ok()?.strip_prefix("Basic ")?)
+        .ok()?;
+    Some(str::from_utf8(&pair).ok()?.split_once(':')?.1.to_owned())
 }
 
 fn state_of(reply: Reply) -> Result<Arc<State>, ApiError> {

@@ -8,9 +8,10 @@ use berth_core::access::Role::{self, Admin, Operator, Reader};
 
 use super::caller::{Access, Scope};
 use super::{
-    api_tokens, audit, backfill, cluster, events, exec, explain, intents, inventory, join_tokens,
-    life, logs, membership, namespaces, nodes, orchestrations, plan, pools, reservations,
-    revisions, sandboxes, secrets, status, summaries, volumes, watch, workloads,
+    api_tokens, audit, backfill, cluster, events, exec, explain, hostnames, intents, inventory,
+    ip_leases, join_tokens, life, logs, membership, namespaces, nodes, orchestrations, overlay,
+    plan, pools, reservations, revisions, sandboxes, secrets, status, summaries, volumes, watch,
+    workloads,
 };
 use crate::handle::Handle;
 
@@ -114,6 +115,21 @@ pub(super) fn all() -> Vec<Route> {
         POST "backfill/draft" Admin Cluster backfill::draft;
         POST "backfill/steps" Admin Cluster backfill::take;
         POST "@/workloads/{name}/release" Operator Path backfill::release;
+        GET "hostnames" Reader Query hostnames::list;
+        GET "ask" Reader Own hostnames::ask;
+        GET "dns-targets" Reader Own hostnames::dns_targets;
+        POST "@/check-hostnames" Reader Path hostnames::check;
+        DELETE "@/hostnames/{hostname}" Operator Path hostnames::release;
+        POST "@/workloads/{name}/transfer" Operator Path hostnames::transfer;
+        GET "blocklist" Reader Cluster hostnames::blocklist;
+        PATCH "blocklist" Admin Cluster hostnames::edit_blocklist;
+        GET "ip-leases" Reader Query ip_leases::list;
+        DELETE "@/workloads/{name}/ip-leases/{port}" Operator Path ip_leases::release;
+        GET "ip-pools" Reader Own ip_leases::pools;
+        PUT "ip-pools/{pool}" Admin Cluster ip_leases::put_pool;
+        DELETE "ip-pools/{pool}" Admin Cluster ip_leases::delete_pool;
+        GET "overlay" Reader Cluster overlay::show;
+        PUT "overlay" Admin Cluster overlay::switch;
         GET "audit" Admin Query audit::list;
     };
     intents::add_routes(&mut table);

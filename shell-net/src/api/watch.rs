@@ -15,7 +15,9 @@ use tokio::time::{Instant, sleep};
 
 use super::caller::{Caller, REBUILD_INTERVAL, deadline, off_thread};
 use super::extract::Params;
+use super::hostnames::Hostname;
 use super::inventory::Held;
+use super::ip_leases::IpLease;
 use super::namespaces::Namespace;
 use super::nodes::Node;
 use super::status::word;
@@ -50,6 +52,8 @@ enum Kind {
     Reservation,
     Queued,
     Namespace,
+    Hostname,
+    IpLease,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -161,7 +165,7 @@ impl Watcher {
                     kind: word(kind),
                     id,
                     namespace: namespace.map(Name::to_string),
-                    name: name.map(Name::to_string).or_else(|| node_name(state, subject)),
+                    name: name.map(Name::to_string).or_else(|| other_name(state, subject)),
                     object: (event == Event::Put).then(|| object(state, subject)).flatten(),
                 });
             }
@@ -189,6 +193,8 @@ impl Watcher {
                 let mut specs = queued.group.specs.iter();
                 specs.any(|spec| filter.labels.iter().all(|test| test.passes(&spec.labels)))
             }),
+            Subject::Hostname(id, ..) => state.hostname_by_id(*id).map(|it| filter.passes(it)),
+            Subject::IpLease(id, _) => state.ip_lease(*id).map(|it| filter.passes(it)),
             Subject::Namespace(name) => Namespace::find(state, name).map(|_| true),
         };
         passes.map_or(Event::Deleted, |passes| if passes { Event::Put } else { Event::Unmatched })
@@ -201,6 +207,10 @@ fn identify(subject: &Subject) -> (Kind, Option<u64>, Option<&Name>, Option<&Nam
         Subject::Workload(id, name) => (Kind::Workload, id.0, name),
         Subject::Volume(id, name) => (Kind::Volume, id.0, name),
         Subject::Reservation(id, name) => (Kind::Reservation, id.0, name),
+        Subject::IpLease(id, workload) => (Kind::IpLease, *id, workload),
+        Subject::Hostname(id, namespace, _) => {
+            return (Kind::Hostname, Some(*id), Some(namespace), None);
+        }
         Subject::Node(id) => return (Kind::Node, Some(id.0), None, None),
         Subject::Queued(id, namespace) => return (Kind::Queued, Some(id.0), Some(namespace), None),
         Subject::Namespace(name) => return (Kind::Namespace, None, Some(name), None),
@@ -208,9 +218,13 @@ fn identify(subject: &Subject) -> (Kind, Option<u64>, Option<&Name>, Option<&Nam
     (kind, Some(id), Some(&name.namespace), Some(&name.name))
 }
 
-fn node_name(state: &State, subject: &Subject) -> Option<String> {
-    let Subject::Node(id) = subject else { return None };
-    super::status::node_name(state, *id)
+/// One that is not a [`Name`].
+fn other_name(state: &State, subject: &Subject) -> Option<String> {
+    match subject {
+        Subject::Node(id) => super::status::node_name(state, *id),
+        Subject::Hostname(.., hostname) => Some(hostname.to_string()),
+        _ => None,
+    }
 }
 
 fn object(state: &State, subject: &Subject) -> Option<Value> {
@@ -223,6 +237,8 @@ fn object(state: &State, subject: &Subject) -> Option<Value> {
             let specs = &state.queue().find(|queued| queued.id == *id)?.group.specs;
             json!({ "workloads": specs.iter().map(|spec| &spec.name).collect::<Vec<_>>() })
         }
+        Subject::Hostname(id, ..) => json!(Hostname::from(state.hostname_by_id(*id)?)),
+        Subject::IpLease(id, _) => json!(IpLease::new(state, state.ip_lease(*id)?)),
         Subject::Namespace(name) => json!(Namespace::find(state, name)?),
     })
 }

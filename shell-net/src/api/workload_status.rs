@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::instance_status::Instance;
 use super::orchestrations::{Blame, Orchestration};
+use super::route_status::Routing;
 use super::run_status::{Job, Scheduled};
 use super::status::{StatusQuery, node_name, word};
 
@@ -55,6 +56,8 @@ pub struct Workload {
     pub parents: Vec<Relative>,
     pub children: Vec<Relative>,
     pub job: Option<Job>,
+    /// `None` if no port of it has a route.
+    pub routing: Option<Routing>,
     /// Its syncs and tasks.
     pub scheduled: Vec<Scheduled>,
     pub instances: Vec<Instance>,
@@ -166,6 +169,7 @@ impl Workload {
             parents: relatives(state, workload, Kin::Parent),
             children: relatives(state, workload, Kin::Child),
             job: Job::of(state, workload),
+            routing: Routing::of(state, workload),
             scheduled: Scheduled::all_of(state, workload),
             instances,
             standbys,

@@ -13,6 +13,7 @@ mod monitor;
 mod placement;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod transport;
 
 use std::collections::BTreeMap;

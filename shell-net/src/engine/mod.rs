@@ -2,6 +2,7 @@
 //! one engine, so every container has a label with its node's directory, and no other is touched.
 
 mod image;
+mod network;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use bollard::errors::Error;
 use bollard::query_parameters::{ListContainersOptions, RemoveContainerOptions};
 
 pub(crate) use image::GUARD_IMAGE;
+pub(crate) use network::gateway;
 
 use crate::keeper::record_name;
 

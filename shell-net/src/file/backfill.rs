@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::field::{Field, Keys, Read};
 
-const PIDFILE: Keys = Keys { known: &["path", "program"], unsupported: &[] };
+const PIDFILE: Keys = Keys { known: &["path", "program"] };
 
 /// `spec` must have its resources.
 pub(super) fn read(workload: &Field, spec: &mut Spec) -> Read<()> {

@@ -22,7 +22,6 @@ pub(super) const KEYS: &[&str] = &[
 ];
 const UPDATE: Keys = Keys {
     known: &["batch", "canaries", "canary_for", "healthy_after", "deadline", "auto_rollback"],
-    unsupported: &[],
 };
 
 /// `spec` must have its labels.

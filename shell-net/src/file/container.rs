@@ -5,11 +5,7 @@ use berth_core::workload::{Container, Driver, Kind, Mount, MountSource, Publishe
 use super::field::{Field, Keys, Read};
 
 pub(super) const KEYS: &[&str] = &["image", "command", "entrypoint", "network", "runtime", "guard"];
-/// Those of a port's keys that say how it leads into a container.
-const FORWARDING: [&str; 2] = ["host_port", "protocol"];
-const PROTOCOLS: [(&str, bool); 2] = [("tcp", false), ("udp", true)];
-const MOUNT: Keys =
-    Keys { known: &["volume", "subpath", "host", "path", "read_only"], unsupported: &[] };
+const MOUNT: Keys = Keys { known: &["volume", "subpath", "host", "path", "read_only"] };
 
 pub(super) fn read(table: &Field) -> Read<Container> {
     let mut container = Container::new(table.require("image")?.text()?);
@@ -70,11 +66,16 @@ pub(super) fn route(name: &str, port: &Field, resources: &mut [Resource]) -> Rea
     let owner =
         resources.iter_mut().find(|one| Some(&one.id) == owner.as_ref() && has_own_network(one));
     let Some(Driver::Container(container)) = owner.map(|owner| &mut owner.driver) else {
-        port.forbid(&FORWARDING, "this is for a port that leads into a container's own network")?;
+        port.forbid(
+            &["host_port"],
+            "this is for a port that leads into a container's own network",
+        )?;
         return number("port");
     };
-    let mut published = Published { port: number("port")?, udp: false };
-    port.set("protocol", &mut published.udp, |field| field.choice(&PROTOCOLS))?;
+    let published = Published {
+        port: number("port")?,
+        udp: port.get("protocol").is_some_and(|it| it.value == "udp"),
+    };
     container.ports.insert(name.parse().map_err(|error| port.refuse_key(error))?, published);
     number("host_port")
 }

@@ -41,6 +41,9 @@ pub(super) fn blame_spec(table: &Field, cause: &InvalidSpec) -> InvalidDocument 
             let field = in_resource(&resource, cause);
             (resource, field, cause.to_string())
         }
+        InvalidSpec::Route { cause: inner, .. } => {
+            (table.clone(), in_spec(table, cause), inner.to_string())
+        }
         _ => (table.clone(), in_spec(table, cause), cause.to_string()),
     };
     field.map_or_else(|| table.refuse_key(&cause), |field| field.refuse(&cause))
@@ -113,6 +116,9 @@ fn in_spec<'a>(table: &Field<'a>, cause: &InvalidSpec) -> Option<Field<'a>> {
         InvalidSpec::ListTooLong(key) => table.get(key),
         InvalidSpec::MaxAge => table.get("max_age"),
         InvalidSpec::IdleTimeout => table.get("idle_timeout"),
+        InvalidSpec::Route { port, cause } => {
+            table.at(&["ports", port.as_str(), super::route::culprit(cause)])
+        }
         InvalidSpec::TooLarge => None,
     }
 }

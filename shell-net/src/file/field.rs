@@ -32,8 +32,6 @@ pub(super) enum Step {
 /// The keys of one kind of table.
 pub(super) struct Keys<'a> {
     pub known: &'a [&'static str],
-    /// Reserved for features that this version does not have.
-    pub unsupported: &'static [&'static str],
 }
 
 #[derive(Clone)]
@@ -233,9 +231,6 @@ impl<'a> Field<'a> {
 
 impl Keys<'_> {
     fn explain(&self, key: &str) -> String {
-        if self.unsupported.contains(&key) {
-            return format!("`{key}` is not supported by this version of Berth");
-        }
         let key = key.chars().take(MAX_QUOTED_CHARS).collect::<String>().to_lowercase();
         let scored = self.known.iter().map(|known| (strsim::jaro_winkler(&key, known), known));
         match scored.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(score, _)| *score > 0.75) {

@@ -11,10 +11,8 @@ use serde_json::Value;
 use super::field::{Field, Keys, Read};
 
 const CONTENTS: [&str; 4] = ["content", "source", "base64", "secret"];
-const FILE: Keys = Keys {
-    known: &["path", "content", "source", "base64", "secret", "mode", "owner"],
-    unsupported: &[],
-};
+const FILE: Keys =
+    Keys { known: &["path", "content", "source", "base64", "secret", "mode", "owner"] };
 const DEFAULT_MODE: u32 = 0o644;
 const SECRET_MODE: u32 = 0o400;
 

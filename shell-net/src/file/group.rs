@@ -18,7 +18,7 @@ use crate::units::{parse_cpu, parse_memory, parse_size};
 pub(super) const ON_DISCONNECT: [(&str, OnDisconnect); 2] =
     [("stop", OnDisconnect::Stop), ("keep", OnDisconnect::Keep)];
 
-const DOCUMENT: Keys = Keys { known: &["namespace", "workload"], unsupported: &[] };
+const DOCUMENT: Keys = Keys { known: &["namespace", "workload"] };
 const KEYS: &[&str] = &[
     "resource",
     "cpu",
@@ -35,7 +35,7 @@ const KEYS: &[&str] = &[
     "trust_lease",
 ];
 
-const REPLICAS: Keys = Keys { known: &["min", "target", "max"], unsupported: &[] };
+const REPLICAS: Keys = Keys { known: &["min", "target", "max"] };
 
 pub fn to_group(document: &Value) -> Result<Group, InvalidDocument> {
     let root = Field::root(document);
@@ -102,6 +102,7 @@ fn spec(name: Name, table: &Field) -> Read<Spec> {
     for (name, number) in ports {
         let port = table.at(&["ports", name.as_str()]).expect("it was read from there");
         *number = container::route(name.as_str(), &port, resources)?;
+        spec.routes.extend(super::route::read(&port)?.map(|route| (name.clone(), route)));
     }
 
     super::backfill::read(table, &mut spec)?;
@@ -111,7 +112,7 @@ fn spec(name: Name, table: &Field) -> Read<Spec> {
 
 fn check_keys(table: &Field) -> Read<()> {
     let known = keys();
-    table.check_keys(&Keys { known: &known, unsupported: &[] }).or_else(|unknown| {
+    table.check_keys(&Keys { known: &known }).or_else(|unknown| {
         let mut misplaced = resource::KEYS.clone();
         // A lone `volume` is more likely a slip for `volumes`.
         misplaced.retain(|key| !known.contains(key) && *key != "volume");

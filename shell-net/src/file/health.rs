@@ -9,13 +9,10 @@ use super::field::{Field, Keys, Read};
 
 pub(super) type Ports = BTreeMap<Name, Option<u16>>;
 
-const PORT: Keys =
-    Keys { known: &["port", "host_port", "protocol", "resource"], unsupported: &["hostnames"] };
+const PORT: [&str; 4] = ["port", "host_port", "protocol", "resource"];
 const CHECKS: [&str; 3] = ["http", "tcp", "command"];
-const HEALTH: Keys = Keys {
-    known: &["http", "tcp", "command", "port", "interval", "timeout", "failures"],
-    unsupported: &[],
-};
+const HEALTH: Keys =
+    Keys { known: &["http", "tcp", "command", "port", "interval", "timeout", "failures"] };
 
 /// Only their names. What a number means depends on the resources.
 pub(super) fn ports(field: &Field) -> Read<Ports> {
@@ -24,7 +21,7 @@ pub(super) fn ports(field: &Field) -> Read<Ports> {
         if !table.value.is_object() {
             return Err(table.refuse(spelling));
         }
-        table.check_keys(&PORT)?;
+        table.check_keys(&Keys { known: &[&PORT[..], &super::route::KEYS].concat() })?;
         Ok((name.parse().map_err(|error| table.refuse_key(error))?, None))
     };
     field.entries().map_err(|_| field.refuse(spelling))?.map(port).collect()

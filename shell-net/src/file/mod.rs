@@ -13,6 +13,7 @@ mod health;
 mod ocf;
 mod placement;
 mod resource;
+mod route;
 mod spell;
 #[cfg(test)]
 mod tests;

@@ -31,8 +31,8 @@ pub(super) const KEYS: &[&str] = &[
     "affinity",
     "anti_affinity",
 ];
-const GPUS: Keys = Keys { known: &["count", "models", "vendor", "memory"], unsupported: &[] };
-const VOLUME: Keys = Keys { known: &["name", "read_only"], unsupported: &[] };
+const GPUS: Keys = Keys { known: &["count", "models", "vendor", "memory"] };
+const VOLUME: Keys = Keys { known: &["name", "read_only"] };
 
 pub(super) fn read(table: &Field, spec: &mut Spec) -> Result<(), InvalidDocument> {
     table.set("nodes", &mut spec.nodes, nodes)?;

@@ -46,7 +46,7 @@ const KINDS: [(Kind, &[&str]); 8] = [
     (Kind::Script, ocf::KEYS),
     (Kind::Script, &["start", "stop", "status"]),
 ];
-const STANDBY: Keys = Keys { known: &["cpu", "memory"], unsupported: &[] };
+const STANDBY: Keys = Keys { known: &["cpu", "memory"] };
 pub(super) const SIGNALS: [(&str, i32); 10] = [
     ("SIGTERM", libc::SIGTERM),
     ("SIGINT", libc::SIGINT),
@@ -131,7 +131,7 @@ fn resource(id: Name, table: &Field, spec: &Spec) -> Read<Resource> {
 }
 
 fn check_keys(table: &Field) -> Read<()> {
-    table.check_keys(&Keys { known: &KEYS, unsupported: &[] }).or_else(|unknown| {
+    table.check_keys(&Keys { known: &KEYS }).or_else(|unknown| {
         let mut misplaced = group::keys();
         misplaced.retain(|key| !KEYS.contains(key));
         let cause = "this is a key of the workload: move it up, to [workload.NAME]";

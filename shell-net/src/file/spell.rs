@@ -17,7 +17,7 @@ use super::resource::{SHORT_KEYS, SIGNALS, with_defaults};
 use crate::units::format_duration;
 use berth_core::name::Name;
 
-type Table = Map<String, Value>;
+pub(super) type Table = Map<String, Value>;
 
 /// The inverse of [`super::to_spec`]. It has the contents of the spec's files.
 pub fn spell(spec: &Spec) -> Value {
@@ -44,6 +44,7 @@ pub fn spell(spec: &Spec) -> Value {
         update,
         recovery: Recovery { pre_monitor_action, monitor_action, fallback, stonith },
         adoption: _,
+        routes: _,
         template: _,
     } = spec;
     let mut table = set_keys(json!({
@@ -114,8 +115,11 @@ fn template(spec: &Spec) -> Table {
         true => json!({ "name": name, "read_only": true }),
         false => json!(name),
     };
-    let ports =
-        ports.iter().map(|(name, &number)| (name.as_str(), port(&spec.template, name, number)));
+    let ports = ports.iter().map(|(name, &number)| {
+        let mut keys = port(&spec.template, name, number);
+        keys.extend(spec.routes.get(name).into_iter().flat_map(super::route::spell));
+        (name.as_str(), keys)
+    });
     let (mut table, mut tables) = (amounts(demand, capped), Table::new());
     for one in resources {
         let keys = resource(one, spec);
@@ -327,7 +331,7 @@ fn gpus(GpuDemand { thousandths, models, vendor, min_memory }: &GpuDemand) -> Va
 }
 
 /// In the largest unit of which it is a whole number. `None` for nothing.
-fn size(ByteCount(bytes): ByteCount) -> Option<String> {
+pub(super) fn size(ByteCount(bytes): ByteCount) -> Option<String> {
     let units = ["K", "M", "G", "T"].into_iter().zip(1..).flat_map(|(prefix, power)| {
         [(1000u64.pow(power), format!("{prefix}B")), (1024u64.pow(power), format!("{prefix}iB"))]
     });
@@ -340,12 +344,12 @@ fn word<T: PartialEq>(words: &[(&'static str, T)], value: &T) -> &'static str {
     words.iter().find(|(_, meant)| meant == value).expect("every value has its word").0
 }
 
-fn beyond(mut table: Table, defaults: &Table) -> Table {
+pub(super) fn beyond(mut table: Table, defaults: &Table) -> Table {
     table.retain(|key, value| defaults.get(key) != Some(value));
     table
 }
 
-fn set_keys(table: Value) -> Table {
+pub(super) fn set_keys(table: Value) -> Table {
     let Value::Object(mut table) = table else { unreachable!("it is written as a table") };
     table.retain(|_, value| ![Value::Null, json!([]), json!({})].contains(value));
     table

@@ -234,9 +234,15 @@ pub(super) fn broadcast(interface: u32, ether_type: u16, payload: &[u8]) -> io::
 }
 
 /// Makes the command the leader of a new session.
+/// With the limit on open files that this process was given.
 pub(super) fn in_own_session(command: &mut Command) {
-    // SAFETY: one system call.
-    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+    let files = crate::open_files::original_limit();
+    let prepare = move || {
+        rustix::process::setsid()?;
+        Ok(rustix::process::setrlimit(rustix::process::Resource::Nofile, files)?)
+    };
+    // SAFETY: two system calls.
+    unsafe { command.pre_exec(prepare) };
 }
 
 /// Has the command call `prepare` just before its exec, and then gives it default signal state.

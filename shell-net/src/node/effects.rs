@@ -20,6 +20,7 @@ use super::renewal::Renewal;
 use super::{fence, journal};
 use crate::engine::Site;
 use crate::identity::Boxes;
+use crate::ingress::Ingress;
 use crate::keeper::{Equipment, Link};
 use crate::peer::Peers;
 use crate::store::Store;
@@ -33,6 +34,7 @@ pub(super) struct Effects {
     chores: Chores,
     preparer: Arc<Preparer>,
     prober: Prober,
+    ingress: Ingress,
     directory: watch::Sender<Directory>,
     renewal: Arc<Renewal>,
     holder: (NodeId, SecretKey),
@@ -57,12 +59,13 @@ pub(super) struct Means {
     pub peers: Peers,
     pub preparer: Preparer,
     pub equipment: Equipment,
+    pub ingress: Ingress,
 }
 
 impl Effects {
     /// What it adds to `tasks` ends when it is dropped.
     pub fn start(
-        Means { renewal, holder, census, store, peers, preparer, equipment }: Means,
+        Means { renewal, holder, census, store, peers, preparer, equipment, ingress }: Means,
         inputs: mpsc::Sender<Input>,
         tasks: &mut JoinSet<()>,
     ) -> anyhow::Result<Self> {
@@ -89,6 +92,7 @@ impl Effects {
             chores,
             preparer,
             prober,
+            ingress,
             directory,
             renewal,
             holder,
@@ -126,6 +130,8 @@ impl Effects {
                     )))
                 });
             }
+            Effect::Route(table) => self.ingress.install(table),
+            Effect::Endpoints(name, endpoints) => self.ingress.learn(&name, endpoints),
             Effect::Expel(node) => self.peers.expel(node),
             Effect::Retire => _ = self.ending.send_replace(Some(Ending::Removed)),
             Effect::MayStop => {

@@ -53,6 +53,11 @@ impl Inbox {
         let _ = self.ordinary.send(Ordinary::Call(call)).await;
     }
 
+    /// It is dropped if the core is busy.
+    pub fn offer(&self, input: Input) {
+        self.ordinary.try_send(Ordinary::Input(input)).ok();
+    }
+
     pub async fn deliver(&self, from: Peer, message: Message) {
         let (lane, input) = (message.lane(), Input::Peer { from, message });
         match lane {

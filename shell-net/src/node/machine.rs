@@ -9,6 +9,7 @@ use anyhow::Context;
 use berth_core::membership::{Profile, Roles};
 use berth_core::name::Name;
 use berth_core::placement::{Amounts, ByteCount, MAX_BYTES, MilliCpu};
+use berth_core::routing::Listeners;
 use berth_core::volume::Pool;
 use berth_core::workload::Kind;
 use rustix::thread::CapabilitySet;
@@ -30,8 +31,22 @@ pub(super) fn profile(
         memory: options.memory.unwrap_or_else(memory),
         disk: options.disk.map_or_else(|| disk(&options.dir), Ok)?,
     };
+    let data_ip = options.data_ip.unwrap_or(address.ip());
+    let reached =
+        |at: SocketAddr| if at.ip().is_unspecified() { (data_ip, at.port()).into() } else { at };
+    let ingress = Listeners {
+        http: options.traffic.http.map(reached),
+        https: options.traffic.https.map(reached),
+    };
+    if ingress != Listeners::default() && !roles.ingress {
+        return Err(
+            BadOptions("--ingress-http and --ingress-https need the ingress role".into()).into()
+        );
+    }
     let profile = Profile {
-        data_ip: options.data_ip.unwrap_or(address.ip()),
+        data_ip,
+        ingress,
+        public_name: options.public_name.clone(),
         public_ip: options.public_ip.unwrap_or(address.ip()),
         hosts: options.hosts.clone(),
         os: std::env::consts::OS.to_owned(),

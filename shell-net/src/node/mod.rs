@@ -27,6 +27,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::{DEFAULT_SOCKET, Site};
+use crate::ingress::{Ingress, Setup};
 use crate::keeper::Equipment;
 use anyhow::{Context, anyhow, bail};
 use berth_core::consensus::Tuning;
@@ -37,6 +38,7 @@ use berth_core::{Input, Node};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 
+pub use crate::ingress::TrafficOptions;
 pub use crate::join::NoServerAnswered;
 pub use data_dir::{ADMIN_FILE, is_member, running_pid};
 pub use options::{BadOptions, Enrolment, Options};
@@ -77,7 +79,8 @@ pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::R
         () = &mut stop => return Ok(()),
     };
     let mut tasks = JoinSet::new();
-    let Running { peers, inputs, mut ending } = start(enrolled, equipment, &mut tasks).await?;
+    let Running { peers, inputs, mut ending } =
+        start(enrolled, equipment, options.traffic.clone(), &mut tasks).await?;
     let leave = async {
         stop.await;
         inputs.send(Input::Leave).await.ok();
@@ -117,6 +120,7 @@ fn equipment(options: &Options) -> anyhow::Result<Equipment> {
 async fn start(
     enrolled: Enrolled,
     equipment: Equipment,
+    traffic: TrafficOptions,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<Running> {
     let Enrolled { dir, member, keys, mut profile, directory, udp, tcp, store } = enrolled;
@@ -139,6 +143,10 @@ async fn start(
     node.state().map_or(Ok(()), |state| enrol::check_state(&dir, &member, state))?;
     let identity = Identity::new(keys.tls, &member.certificate, member.ca.clone())?;
     let (engine, inbox) = Engine::new(node);
+    let ip = traffic.http.or(traffic.https).unwrap_or(member.addresses.listen).ip();
+    let (sealing, wireguard) = (keys.sealing.clone(), keys.wireguard.clone());
+    let ingress =
+        Ingress::start(Setup { options: traffic, ip, sealing, wireguard, inbox: inbox.clone() })?;
     let peers = Peers::new(udp, &identity, inbox.clone(), dir.path.clone())?;
     peers.learn(&directory);
 
@@ -174,6 +182,7 @@ async fn start(
         peers: peers.clone(),
         preparer,
         equipment,
+        ingress,
     };
     let mut effects = Effects::start(means, inbox.local.clone(), tasks)?;
     let ending = effects.ending();

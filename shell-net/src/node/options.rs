@@ -27,6 +27,8 @@ pub struct Options {
     /// Both are the advertised IP unless given.
     pub data_ip: Option<IpAddr>,
     pub public_ip: Option<IpAddr>,
+    pub public_name: Option<berth_core::routing::Hostname>,
+    pub traffic: super::TrafficOptions,
     /// A member does not found again, and joins again only with a token that it has not used.
     pub enrolment: Option<Enrolment>,
     pub roles: Option<Roles>,

@@ -14,6 +14,13 @@ pub(super) struct Erasure;
 
 impl Checker for Addresses {
     fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+        if let Happening::AddressAdded(ip) = record.what {
+            let holders =
+                Vec::from_iter(world.machines.iter().flat_map(|it| {
+                    it.leased.iter().filter(move |it| it.ip == ip).map(|_| &it.name)
+                }));
+            require!(holders.len() == 1, "{ip} is on {holders:?}");
+        }
         if !matches!(record.what, Happening::TreeStarted(_)) {
             return Ok(());
         }

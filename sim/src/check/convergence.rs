@@ -61,7 +61,9 @@ pub(crate) fn formed(world: &World) -> Verdict {
 
 /// Healed machines hold leases, dead ones are lost, and all that can run on healed ones does.
 pub(crate) fn converged(world: &World) -> Verdict {
-    settled(world).and_then(|()| all_runs_that_can(world, false))
+    settled(world)?;
+    all_runs_that_can(world, false)?;
+    super::routes::routes_have_converged(world)
 }
 
 /// As `converged`, once an operator has unfrozen, cleared and started all that needed it.
@@ -133,6 +135,7 @@ pub(crate) fn nothing_leaked(world: &World) -> Verdict {
             return Err(format!("{} has not released epoch {epoch}", machine.name));
         }
     }
+    super::routes::no_route_leaked(world)?;
     let stale = state.table_with_stale_index();
     stale.map_or(Ok(()), |table| Err(format!("an index of the {table} has a stale entry")))
 }

@@ -111,6 +111,7 @@ fn is_unmodelled(change: &Change) -> bool {
     use Change::{FreezeNode, Giveback, GrowVolume, Orchestrate, Switch};
     match change {
         Orchestrate(_, intent) => *intent != Intent::Purge,
+        Change::Routing(change) => super::model::released(change) == 0,
         Switch(_) | Giveback(_) | FreezeNode(..) | GrowVolume(..) => true,
         Change::Maintain(..)
         | Change::SetSecret(_)

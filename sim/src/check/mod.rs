@@ -4,6 +4,7 @@
 mod availability;
 mod backfill;
 mod belongings;
+mod claims;
 mod convergence;
 mod copies;
 mod deadlines;
@@ -21,6 +22,7 @@ mod records;
 mod replicas;
 mod restraint;
 mod room;
+mod routes;
 mod schedules;
 mod secrets;
 mod stalls;
@@ -88,6 +90,8 @@ pub enum Rule {
     Members,
     Secrets,
     Backfill,
+    Claims,
+    Withdrawal,
     Liveness,
     Leaks,
     Quiet,
@@ -160,6 +164,8 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::Stonith, Box::<stonith::Stonith>::default()),
         (Rule::Members, Box::<members::Members>::default()),
         (Rule::Secrets, Box::new(secrets::Secrets)),
+        (Rule::Claims, Box::new(claims::Claims)),
+        (Rule::Withdrawal, Box::<routes::Withdrawal>::default()),
         (Rule::Backfill, Box::<backfill::Backfill>::default()),
     ]
 }
@@ -196,6 +202,10 @@ impl Rule {
             Self::Members => "Names, ids and slices are unique, and no failure costs a voter.",
             Self::Secrets => "Every secret stays readable, and an instance gets its own.",
             Self::Backfill => "A plan only moves forward, and adopts what was found, once.",
+            Self::Claims => {
+                "Each hostname, host port and IP lease has one owner, which asks for it."
+            }
+            Self::Withdrawal => "Every proxy withdraws an instance before it is stopped.",
             Self::Liveness => "The cluster converges once a majority is healthy.",
             Self::Leaks => "Nothing is left once everything is deleted.",
             Self::Quiet => "Faults shorter than the lease allows stop nothing.",

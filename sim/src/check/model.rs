@@ -10,9 +10,11 @@ use berth_core::monitor::{Goal, Intent, Switch, Verdict as Ended};
 use berth_core::name::{FullName, NodeName};
 use berth_core::request::{Change, Reply, Request};
 use berth_core::reservation::Reserve;
+use berth_core::routing::{Hostname, RoutingChange};
 use berth_core::state::{Outcome, State, Version};
 use berth_core::workload::{self, Admitted, Cause, Group, OnExpiry, Topology, Verdict, WorkloadId};
 
+const IP_LEASE_BIT: u64 = 1 << 63;
 const MODELLED_REFUSALS: [&str; 9] = [
     "workload_not_found",
     "workload_exists",
@@ -75,8 +77,10 @@ struct Hold {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Spec {
-    /// Of all but its replicas.
+    /// Of all but its replicas and its routes.
     digest: u64,
+    /// A bit for each claim that can be released.
+    claims: u64,
     /// The least, the target and the most.
     replicas: Option<[u32; 3]>,
     /// The least age at which it may delete itself.
@@ -99,7 +103,9 @@ impl Rollbacks {
                 .extend(workload.monitor.failed.iter().map(|&number| (name.clone(), number)));
         }
         let endings = state.endings().rev().take(32).filter(|ending| {
-            ending.orchestration.goal == Goal::RolledBack && ending.verdict == Ended::Aborted
+            // A job is started, whichever way its revision came.
+            matches!(ending.orchestration.goal, Goal::RolledBack | Goal::Started)
+                && ending.verdict == Ended::Aborted
         });
         self.superseded
             .extend(endings.map(|one| (one.workload.clone(), one.orchestration.revision)));
@@ -253,6 +259,17 @@ impl Model {
             Change::RenewReservation { name, .. } | Change::PromoteReservation(name) => {
                 vec![("reservation_not_found", !self.holds.contains_key(name))]
             }
+            Change::Routing(RoutingChange::Transfer(name, _)) => vec![missing(name)],
+            Change::Routing(change) => {
+                let mut held = self.holds.values().flat_map(|hold| &hold.specs);
+                let specs = self.after_release(change);
+                let splits =
+                    self.queue.keys().any(|queued| queued.len() > 1 && overlap(queued, &specs) > 0);
+                vec![
+                    ("name_reserved", held.any(|(name, spec)| releases(change, name, spec))),
+                    ("name_queued", splits),
+                ]
+            }
             Change::DeleteVolume(name) | Change::GrowVolume(name, _) => {
                 vec![("volume_not_found", !self.volumes.contains(name))]
             }
@@ -324,6 +341,7 @@ impl Model {
             (Change::CreateVolume(volume), Outcome::Volume { created, .. }) => {
                 return Some(self.volumes.insert(volume.name.clone()) == *created);
             }
+            (Change::Routing(change), _) => drop(self.declare(&self.after_release(change), called)),
             (Change::Delete(name), _) => self.delete(name),
             (Change::DeleteVolume(name), _) => _ = self.volumes.remove(name),
             (Change::Drain(node), _) => _ = self.drained.insert(node.clone()),
@@ -336,6 +354,16 @@ impl Model {
             _ => {}
         }
         Some(true)
+    }
+
+    /// The specs that it changes.
+    fn after_release(&self, change: &RoutingChange) -> Specs {
+        let claimants = self.workloads.iter().filter(|(name, it)| releases(change, name, &it.spec));
+        claimants
+            .map(|(name, it)| {
+                (name.clone(), Spec { claims: it.spec.claims & !released(change), ..it.spec })
+            })
+            .collect()
     }
 
     fn delete(&mut self, name: &FullName) {
@@ -391,6 +419,24 @@ impl Model {
     }
 }
 
+fn hostname_bit(hostname: &Hostname) -> u64 {
+    1 << (digest(hostname) % 63)
+}
+
+/// The bit of the claim that the change releases, if any.
+pub(super) fn released(change: &RoutingChange) -> u64 {
+    match change {
+        RoutingChange::ReleaseHostname(_, hostname) => hostname_bit(hostname),
+        RoutingChange::ReleaseIpLease(..) => IP_LEASE_BIT,
+        _ => 0,
+    }
+}
+
+fn releases(change: &RoutingChange, name: &FullName, spec: &Spec) -> bool {
+    spec.claims & released(change) != 0
+        && !matches!(change, RoutingChange::ReleaseIpLease(of, _) if of != name)
+}
+
 /// The fastest clock gains 5%.
 fn safe_until(from: Duration, span: Duration) -> Duration {
     from + span * 100 / 105
@@ -412,7 +458,16 @@ fn specs(group: &Group) -> Specs {
 fn spec(spec: &workload::Spec) -> Spec {
     let limits = [spec.expiry.max_age, spec.expiry.idle_timeout].into_iter().flatten();
     Spec {
-        digest: digest(&workload::Spec { topology: Topology::Failover, ..spec.clone() }),
+        digest: digest(&workload::Spec {
+            topology: Topology::Failover,
+            routes: BTreeMap::new(),
+            ..spec.clone()
+        }),
+        claims: spec
+            .hostnames()
+            .map(hostname_bit)
+            .chain(spec.routes.values().filter_map(|it| it.ip.as_ref().and(Some(IP_LEASE_BIT))))
+            .fold(0, |all, bit| all | bit),
         replicas: match spec.topology {
             Topology::Failover => None,
             Topology::Flex { min, target, max } => Some([min, target, max]),

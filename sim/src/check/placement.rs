@@ -6,10 +6,10 @@ use berth_core::request::Change;
 use berth_core::state::State;
 use berth_core::workload::{MonitorAction, Spec};
 
-use super::{Checker, Verdict, require};
+use super::{Checker, Verdict, placement_of, require};
 use crate::scenario::{ZONE, full_name};
 use crate::trace::{Happening, Record};
-use crate::world::{Machine, World};
+use crate::world::{Machine, Tree, World};
 
 pub(super) struct Constraints;
 
@@ -107,8 +107,12 @@ impl Checker for Constraints {
             let held = placements
                 .any(|p| p.node == member.id && matches!(p.phase, Phase::Reserved { .. }));
             require!(!held, "an instance is on its way to {}, which is drained", member.name);
+            let is_handed_back = |tree: &Tree| {
+                tree.launch.adopts().is_some() && placement_of(world, tree.label.epoch).is_none()
+            };
             let busy = world
                 .instance_trees()
+                .filter(|(_, tree)| !is_handed_back(tree))
                 .any(|(machine, _)| world.machines[machine].id == Some(member.id));
             let status: &str = state.node_status(member).into();
             require!(

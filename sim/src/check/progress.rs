@@ -54,7 +54,8 @@ fn is_left_alone(world: &World, workload: &Workload, instance: &Instance) -> boo
         Activity::Failed(failure) => failure.action != MonitorAction::Switch,
         _ => false,
     });
-    let by_hand = workload.spec().orchestrate != Orchestrate::Ha;
+    let by_hand = workload.spec().orchestrate != Orchestrate::Ha
+        || grant.is_some_and(|grant| grant.revision.spec.orchestrate == Orchestrate::No);
     workload.monitor.frozen
         || instance.frozen
         || node.is_some_and(|node| node.frozen)

@@ -24,7 +24,7 @@ pub(super) struct Books;
 pub(super) struct Journal;
 
 /// Of workloads and reservations.
-fn specs(state: &State) -> impl Iterator<Item = &Spec> {
+pub(super) fn specs(state: &State) -> impl Iterator<Item = &Spec> {
     let workloads = state.workloads().filter(|workload| !workload.deleted);
     workloads
         .map(|workload| &workload.revision.spec)
@@ -34,7 +34,7 @@ fn specs(state: &State) -> impl Iterator<Item = &Spec> {
 fn usage(state: &State, specs: impl Iterator<Item = Spec>) -> Usage {
     let mut usage = Usage::new();
     let mut add = |kind, amount: u64| *usage.entry(kind).or_default() += u128::from(amount);
-    for Spec { topology, template, nodes, drp_nodes, .. } in specs {
+    for Spec { topology, template, nodes, drp_nodes, routes, .. } in specs {
         let replicas = u64::from(topology.target());
         let (each, homes) = (template.standby_demand(), (nodes.len() + drp_nodes.len()) as u64);
         add(QuotaKind::Cpu, homes * each.cpu.0);
@@ -46,7 +46,11 @@ fn usage(state: &State, specs: impl Iterator<Item = Spec>) -> Usage {
             replicas * template.gpu.as_ref().map_or(0, |gpu| u64::from(gpu.thousandths)),
         );
         add(QuotaKind::Workloads, 1);
-        add(QuotaKind::Addresses, template.addresses().count() as u64);
+        add(
+            QuotaKind::Addresses,
+            (template.addresses().count() + routes.values().filter(|it| it.ip.is_some()).count())
+                as u64,
+        );
     }
     for volume in state.volumes() {
         add(QuotaKind::Volumes, 1);
@@ -193,5 +197,22 @@ fn looks(state: &State) -> BTreeMap<Subject, u64> {
     });
     let quota =
         state.quota(&namespace()).map(|quota| (Subject::Namespace(namespace()), digest(quota)));
-    workloads.chain(nodes).chain(holds).chain(queue).chain(volumes).chain(quota).collect()
+    let hostnames = state
+        .hostnames()
+        .map(|it| (Subject::Hostname(it.id, namespace(), it.hostname.clone()), digest(it)));
+    let leases = state.ip_leases().map(|it| {
+        (
+            Subject::IpLease(it.id, it.workload.clone()),
+            digest(&state.leased_address(it.ip).map(|it| &it.holder)),
+        )
+    });
+    workloads
+        .chain(nodes)
+        .chain(hostnames)
+        .chain(leases)
+        .chain(holds)
+        .chain(queue)
+        .chain(volumes)
+        .chain(quota)
+        .collect()
 }

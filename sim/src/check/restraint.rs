@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_core::monitor::{Ending, Epoch, Intent, OrchestrationId, Verdict as Result};
 use berth_core::name::FullName;
 use berth_core::request::{Change, Reply};
+use berth_core::routing::RoutingChange;
 use berth_core::state::{Outcome, State};
 
 use super::{Checker, Verdict, new_endings, placement_of, require};
@@ -44,6 +45,9 @@ pub(super) fn may_start(change: &Change, workload: &FullName) -> bool {
             name == workload
         }
         Change::PromoteReservation(_) | Change::Drain(_) => true,
+        Change::Routing(RoutingChange::ReleaseHostname(..) | RoutingChange::ReleaseIpLease(..)) => {
+            true
+        }
         _ => false,
     }
 }

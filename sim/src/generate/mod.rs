@@ -10,6 +10,7 @@ mod membership;
 mod operations;
 mod orchestrations;
 mod placement;
+mod traffic;
 
 use std::ops::RangeInclusive;
 
@@ -66,6 +67,9 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
     draw.operations();
     if draw.chance(35) {
         draw.membership();
+    }
+    if draw.chance(30) {
+        draw.routes();
     }
     if draw.chance(20) {
         draw.backfill();

@@ -5,6 +5,7 @@ use std::fmt;
 
 use berth_core::backfill;
 use berth_core::name::{Name, NodeName};
+use berth_core::routing::Hostname;
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 
@@ -138,6 +139,16 @@ pub enum Operation {
     Backfill(PlanStep),
     Release(Name),
     ForceStart(Name),
+    Transfer {
+        hostname: Hostname,
+        to: Name,
+    },
+    ReleaseHostname(Hostname),
+    ReleaseIpLease(Name),
+    Block(Hostname),
+    /// Declares the one pool, with this many addresses.
+    IpPool(u8),
+    Overlay(bool),
 }
 
 /// With a plan's id, or for `publish` the home region.

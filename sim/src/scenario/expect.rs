@@ -20,6 +20,14 @@ pub struct Expect {
     pub promoted: Each<Vec<Target>>,
     /// Where what was started by hand still runs, adopted or not.
     pub by_hand: Each<Vec<Target>>,
+    /// The nodes to which every ingress node that runs sends its traffic, and those that DNS gives.
+    pub routed: Each<Vec<Target>>,
+    pub resolved: Each<Vec<Target>>,
+    /// The ingress nodes on which its routes are not reported installed.
+    pub uninstalled: Each<Vec<Target>>,
+    /// Those that have its leased address.
+    pub address_on: Each<Vec<Target>>,
+    pub host_port: Each<u16>,
     /// Of every instance that runs.
     pub builds: Each<Vec<String>>,
     /// The limit of every instance that runs.
@@ -85,7 +93,9 @@ impl Expect {
     pub(super) fn targets(&self) -> impl Iterator<Item = &Target> {
         let each =
             [&self.running, &self.standbys, &self.promoted, &self.by_hand, &self.rpo_breached];
-        let lists = each.into_iter().flatten().flat_map(BTreeMap::values).chain(&self.lost);
+        let traffic = [&self.routed, &self.resolved, &self.uninstalled, &self.address_on];
+        let lists =
+            each.into_iter().chain(traffic).flatten().flat_map(BTreeMap::values).chain(&self.lost);
         lists.flatten().chain(&self.not_leader)
     }
 
@@ -99,6 +109,15 @@ impl Expect {
         let present = [keys(&self.builds), keys(&self.cpu_millis), keys(&self.resources)];
         let past = [keys(&self.starts), keys(&self.epochs), keys(&self.attempts), keys(&self.ran)];
         let told = [&self.orchestration, &self.says].map(keys);
-        [places.concat(), present.concat(), past.concat(), told.concat()].concat()
+        let traffic = [&self.routed, &self.resolved, &self.uninstalled, &self.address_on].map(keys);
+        [
+            traffic.concat(),
+            keys(&self.host_port),
+            places.concat(),
+            present.concat(),
+            past.concat(),
+            told.concat(),
+        ]
+        .concat()
     }
 }

@@ -50,6 +50,10 @@ pub enum Fault {
     ForgeCensus(Target),
     /// Breaks an assumption: the node's census finds nothing, whatever runs.
     LyingCensus(Target),
+    /// The node cannot install any route.
+    FailRoutes(Target),
+    /// Breaks an assumption: the node says that it has installed each table, and keeps its old one.
+    LyingProxy(Target),
     /// Breaks an assumption: the agent says that this node is off, and leaves it on.
     LyingFence(Target),
     /// Breaks an assumption: a resource is said to be up and healthy as soon as it is asked for.
@@ -168,6 +172,8 @@ impl Fault {
             | Self::HangFence(node)
             | Self::ForgeCensus(node)
             | Self::LyingCensus(node)
+            | Self::FailRoutes(node)
+            | Self::LyingProxy(node)
             | Self::LyingFence(node)
             | Self::LyingDriver(node)
             | Self::LyingDisk(node)
@@ -183,7 +189,7 @@ impl Fault {
             Drift, FailDriver, FailFence, HangDriver, HangFence, SlowDriver, StepWallClock,
         };
         matches!(self, Drift { .. } | StepWallClock { .. } | FailFence(_) | HangFence(_))
-            || matches!(self, Self::ForgeCensus(_))
+            || matches!(self, Self::ForgeCensus(_) | Self::FailRoutes(_))
             || matches!(self, Self::Flaw(_) | FailDriver(_) | HangDriver(_) | SlowDriver { .. })
     }
 
@@ -194,6 +200,7 @@ impl Fault {
             Self::LyingDisk(_)
             | Self::LyingFence(_)
             | Self::LyingCensus(_)
+            | Self::LyingProxy(_)
             | Self::LyingDriver(_)
             | Self::DeafKeeper(_)
             | Self::RotDisk { .. }

@@ -18,6 +18,7 @@ use berth_core::lease::DEFAULT_LEASE;
 use berth_core::membership::{Profile, Roles, Settings};
 use berth_core::name::{FullName, Name, NodeName};
 use berth_core::placement::{Amounts, ByteCount, Gpu, MilliCpu};
+use berth_core::routing::Listeners;
 use berth_core::volume::Pool;
 use berth_core::workload::{Group, Kind as DriverKind, MonitorAction};
 use serde::{Deserialize, Serialize};
@@ -116,6 +117,8 @@ pub struct NodeSetup {
     pub token_of: Option<NodeName>,
     /// It is a server that never votes.
     pub replicates: bool,
+    /// It has the ingress role, and listens for hostnames.
+    pub ingress: bool,
     /// Its operator has configured a fence agent, and commands to reboot and to crash it.
     pub can_be_turned_off: bool,
     /// After any of those.
@@ -139,7 +142,11 @@ impl Scenario {
 
     pub(crate) fn roles(&self, node: usize) -> Roles {
         let server = node < self.cluster.servers;
-        Roles { server, worker: !server || self.cluster.servers_work, ingress: false }
+        Roles {
+            server,
+            worker: !server || self.cluster.servers_work,
+            ingress: self.setup(node).ingress,
+        }
     }
 
     pub(crate) fn profile(&self, node: usize) -> Profile {
@@ -154,6 +161,8 @@ impl Scenario {
         profile.pools.extend(setup.pool_mib.map(own));
         profile.labels.extend(setup.zone.map(|zone| (ZONE.to_owned(), zone)));
         profile.arch = setup.arch.unwrap_or(profile.arch);
+        let listener = |port| setup.ingress.then_some(SocketAddr::new(address.ip(), port));
+        profile.ingress = Listeners { http: listener(80), https: listener(443) };
         profile.weakly_fenced = setup.weakly_fenced;
         profile.drivers = DriverKind::iter().collect();
         if setup.can_be_turned_off {
@@ -221,6 +230,7 @@ impl Default for NodeSetup {
             joins_late: false,
             token_of: None,
             replicates: false,
+            ingress: false,
             watchdog: None,
             can_be_turned_off: false,
             boot_time: Span::millis(10_000),
@@ -238,6 +248,11 @@ pub(crate) fn full_name(name: &Name) -> FullName {
 
 pub(crate) fn namespace() -> Name {
     "default".parse().expect("it is a name")
+}
+
+/// The one port of a workload that has a route.
+pub(crate) fn public_port() -> Name {
+    "public".parse().expect("it is a name")
 }
 
 pub(crate) fn pool_name(shared: bool) -> Name {

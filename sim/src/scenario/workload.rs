@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use berth_core::backfill::{Adoption, Finder};
 use berth_core::name::{Name, NodeName};
 use berth_core::placement::{GpuDemand, Policy};
+use berth_core::routing::{Expose, Hostname, IpRequest, Protocol, Route};
 use berth_core::workload::{self as spec, Capped, Expiry, Job, MonitorAction, OnDisconnect};
 use berth_core::workload::{OnExpiry, Recovery, Spec, Template, Topology, Update, VolumeUse};
 use serde::{Deserialize, Serialize};
@@ -75,6 +76,12 @@ pub struct Workload {
     pub trust_lease: bool,
     /// A census can find its one process. What clients see of it is left out of the history.
     pub pidfile: bool,
+    /// These four make the route to its one public port. With `hostnames`, its `secret` is also its
+    /// certificate.
+    pub hostnames: Vec<Hostname>,
+    pub expose: bool,
+    pub ip_port: Option<u16>,
+    pub sharing_key: Option<Name>,
     /// These three are of the one process that it has if it lists no resource.
     pub health: Option<HealthCheck>,
     pub restarts: Option<u32>,
@@ -139,6 +146,7 @@ impl Workload {
             job: self.runs_for.map(|_| Job { schedule }),
             update: self.update(),
             adoption: self.adoption(),
+            routes: self.route().map(|route| (super::public_port(), route)).into_iter().collect(),
             recovery: Recovery {
                 pre_monitor_action: self
                     .pre_monitor_action
@@ -150,6 +158,22 @@ impl Workload {
             template: self.template(table, plain.template.clone()),
             ..plain
         }
+    }
+
+    pub(crate) fn route(&self) -> Option<Route> {
+        let route = Route {
+            protocol: Protocol::Http,
+            hostnames: self.hostnames.iter().cloned().collect(),
+            certificate: self.secret.clone().filter(|_| !self.hostnames.is_empty()),
+            expose: self.expose.then_some(Expose::AnyPort),
+            ip: self.ip_port.map(|port| IpRequest {
+                pool: None,
+                port,
+                sharing_key: self.sharing_key.clone(),
+            }),
+            ..Route::default()
+        };
+        (!route.is_idle()).then_some(route)
     }
 
     fn adoption(&self) -> Adoption {
@@ -187,7 +211,11 @@ impl Workload {
         Template {
             env: [(BUILD.to_owned(), self.build.as_ref().unwrap_or(table).to_string())].into(),
             secrets: self.secret.iter().map(|name| (SECRET.to_owned(), name.clone())).collect(),
-            ports: ports.map(|port| (port.clone(), None)).collect(),
+            ports: ports
+                .cloned()
+                .chain(self.route().map(|_| super::public_port()))
+                .map(|port| (port, None))
+                .collect(),
             demand: amounts(cpu.unwrap_or(100), memory.unwrap_or(64), self.disk_mib),
             capped: Capped { cpu: cpu.is_some(), memory: memory.is_some() },
             gpu: (self.gpu_thousandths).map(|count| GpuDemand {

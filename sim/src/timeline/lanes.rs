@@ -165,9 +165,10 @@ impl<'a> Builder<'a> {
                 self.begin(Subject::Promotion(lane, tree), lane, Kind::Fenced, label, what);
             }
             Happening::Demoted(tree) => self.finish(&Subject::Promotion(lane, tree)),
-            Happening::Concluded(_) | Happening::Erased(_) | Happening::ByHand(_) => {
-                self.add(lane, Kind::Step, String::new(), what)
-            }
+            Happening::Concluded(_)
+            | Happening::Erased(_)
+            | Happening::ByHand(_)
+            | Happening::AddressAdded(_) => self.add(lane, Kind::Step, String::new(), what),
             Happening::TurnedOff(_) => self.add(lane, Kind::KeeperEnd, String::new(), what),
             Happening::TreeRefused(_)
             | Happening::TreeReady(_)

@@ -64,6 +64,8 @@ pub(crate) struct Health {
     pub(super) fence_lies: bool,
     pub(super) census_forged: bool,
     pub(super) census_lies: bool,
+    pub(super) routes_fail: bool,
+    pub(super) proxy_lies: bool,
     pub(super) flaws: Vec<Flaw>,
 }
 
@@ -164,6 +166,8 @@ impl Faults {
                 Fault::LyingFence(_) => health.fence_lies = true,
                 Fault::ForgeCensus(_) => health.census_forged = true,
                 Fault::LyingCensus(_) => health.census_lies = true,
+                Fault::FailRoutes(_) => health.routes_fail = true,
+                Fault::LyingProxy(_) => health.proxy_lies = true,
                 Fault::LyingDriver(_) => health.driver_lies = true,
                 Fault::LyingDisk(_) => health.disk_lies = true,
                 Fault::DeafKeeper(_) => health.sigkill_ignored = true,

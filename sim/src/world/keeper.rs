@@ -150,7 +150,9 @@ impl World {
                 Effect::Notify(notice) => self.notify(machine, notice),
                 Effect::Spawn(launch) => {
                     self.keeper_mut(machine).epochs.insert(launch.tree.epoch);
-                    self.spawn_tree(machine, pid, *launch);
+                    if !self.add_leased(machine, pid, &launch) {
+                        self.spawn_tree(machine, pid, *launch);
+                    }
                 }
                 Effect::Terminate(tree) => self.terminate_tree(machine, pid, tree),
                 Effect::Kill(tree) => self.kill_tree(machine, pid, tree),

@@ -7,6 +7,7 @@ mod commands;
 mod departures;
 mod disk;
 mod faults;
+mod ingress;
 mod join;
 mod keeper;
 mod keys;
@@ -96,6 +97,7 @@ pub(crate) struct Machine {
     pub node: Option<node::NodeProcess>,
     pub keeper: Option<keeper::KeeperProcess>,
     pub trees: Vec<Tree>,
+    pub leased: Vec<ingress::Leased>,
     pub health: faults::Health,
     pub joining: bool,
     /// Its node has been wiped or knows that it was removed, and does not start again.
@@ -134,6 +136,7 @@ enum WorldMark {
     KeeperKilledItself,
     KeeperUpgraded,
     LeaseExpired,
+    LeasedAddressAdded,
     MachineFenced,
     MachineWiped,
     MessageDuplicated,
@@ -143,6 +146,7 @@ enum WorldMark {
     ServiceAbsent,
     ServiceLetGo,
     ServiceTakenOver,
+    ShardForwarded,
     StopFailed,
     TreeOutlivedKeeper,
     UnsyncedWriteLost,
@@ -189,6 +193,7 @@ impl World {
                 node: None,
                 keeper: None,
                 trees: Vec::new(),
+                leased: Vec::new(),
                 health: faults::Health::default(),
                 joining: false,
                 retired: false,

@@ -24,6 +24,7 @@ const MAX_SPINS: u32 = 100;
 pub(crate) struct NodeProcess {
     /// Prepared or being prepared, and not yet released.
     pub prepared: BTreeSet<Epoch>,
+    pub proxy: super::ingress::Proxy,
     pub(super) pid: Pid,
     /// The keeper that it is connected to.
     pub(super) keeper: Option<Pid>,
@@ -69,6 +70,7 @@ impl World {
         let pid = self.processes.spawn();
         self.machines[index].node = Some(NodeProcess {
             prepared: BTreeSet::new(),
+            proxy: Default::default(),
             pid,
             keeper: None,
             core,
@@ -158,6 +160,7 @@ impl World {
             Effect::Release(epoch) => drop(self.node_mut(machine).prepared.remove(&epoch)),
             Effect::Erase { id, directory } => self.erase(machine, id, directory.path()),
             Effect::Census(inquiry) => self.take_census(machine, inquiry),
+            Effect::Route(table) => self.route(machine, table),
             Effect::Probe(probe) => self.probe(machine, probe),
             Effect::PowerFence { id, timeout, .. } => self.power_fence(machine, id, timeout),
             Effect::Keeper(order) => self.order(machine, order),
@@ -168,7 +171,7 @@ impl World {
             Effect::Event(event @ Event::Locked(_)) => {
                 self.judge(Rule::Secrets, Err(event.to_string()))
             }
-            Effect::Event(_) => {}
+            Effect::Event(_) | Effect::Endpoints(..) => {}
             Effect::Mark(mark) => self.trace.mark(mark),
         }
     }

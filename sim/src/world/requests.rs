@@ -6,9 +6,14 @@ use berth_core::monitor::{Intent, Switch};
 use berth_core::namespace::QuotaKind;
 use berth_core::request::Change;
 use berth_core::reservation::Reserve;
+use berth_core::routing::IpPool;
+use berth_core::routing::RoutingChange::{
+    EditBlocklist, ReleaseHostname, ReleaseIpLease, SetIpPool, SetOverlay, Transfer,
+};
 use berth_core::volume::{NewVolume, PoolChoice};
 use berth_core::workload::LifeChange;
 
+use crate::scenario::public_port;
 use crate::scenario::{Operation, Scenario, full_name, mebibytes, namespace, pool, pool_name};
 
 impl Scenario {
@@ -21,6 +26,23 @@ impl Scenario {
                 Change::Backfill(BackfillChange::Record(self.group(tables)))
             }
             Operation::Release(name) => Change::Backfill(BackfillChange::Release(full_name(name))),
+            Operation::Transfer { hostname, to } => {
+                Change::Routing(Transfer(full_name(to), vec![hostname.clone()]))
+            }
+            Operation::ReleaseHostname(hostname) => {
+                Change::Routing(ReleaseHostname(namespace(), hostname.clone()))
+            }
+            Operation::ReleaseIpLease(name) => {
+                Change::Routing(ReleaseIpLease(full_name(name), public_port()))
+            }
+            Operation::Block(hostname) => Change::Routing(EditBlocklist {
+                add: hostname.as_str().parse().into_iter().collect(),
+                remove: Vec::new(),
+            }),
+            Operation::IpPool(addresses) => {
+                Change::Routing(SetIpPool(pool_name(true), Some(ip_pool(*addresses))))
+            }
+            Operation::Overlay(on) => Change::Routing(SetOverlay(*on)),
             Operation::DeleteSecret(name) => Change::DeleteSecret(full_name(name)),
             Operation::RotateKey {} => Change::RotateKey,
             Operation::Maintain { node, lease } => Change::Maintain(node.clone(), Some(lease.0)),
@@ -120,4 +142,9 @@ fn orchestration(operation: &Operation) -> Option<Change> {
         Operation::ForceStart(name) => ask(name, Intent::ForceStart),
         _ => return None,
     })
+}
+
+fn ip_pool(addresses: u8) -> IpPool {
+    let [first, last] = [1, addresses].map(|host| [198, 51, 100, host].into());
+    IpPool { first, last, prefix: 24, interface: "eth0".to_owned() }
 }

@@ -15,11 +15,12 @@ use crate::trace::{Ending, Happening};
 /// The promised 150 ms, less the four timers of madsim, each 1 ms late at most, that lead up to it.
 const KILL_TIME: Duration = Duration::from_millis(146);
 /// How late Linux may be in removing an address.
-const ADDRESS_LINGER: Duration = Duration::from_millis(1250);
+pub(super) const ADDRESS_LINGER: Duration = Duration::from_millis(1250);
 const KILL_TIME_PER_GIB: Duration = Duration::from_millis(100);
 
 impl World {
     pub(super) fn terminate_tree(&mut self, machine: usize, keeper: Pid, id: TreeId) {
+        self.stop_leased(machine, id);
         if let Some(tree) = self.held(machine, keeper, id) {
             let (number, label) = (tree.number, tree.label.clone());
             self.doubt(machine, self.checked_by(machine, tree));
@@ -29,6 +30,7 @@ impl World {
     }
 
     pub(super) fn kill_tree(&mut self, machine: usize, keeper: Pid, id: TreeId) {
+        self.stop_leased(machine, id);
         let Some(tree) = self.held(machine, keeper, id) else {
             return;
         };
@@ -47,6 +49,7 @@ impl World {
 
     /// The keeper has died. Without PID namespaces, nothing takes its trees along.
     pub(super) fn orphan_trees(&mut self, machine: usize) {
+        self.let_leased_run_out(machine);
         let super::Machine { trees, profile, .. } = &self.machines[machine];
         let weakly_fenced = profile.weakly_fenced;
         if trees.iter().any(|tree| weakly_fenced || tree.outlives_its_keeper()) {
@@ -67,6 +70,7 @@ impl World {
         id: TreeId,
         until: Option<Instant>,
     ) {
+        self.extend_leased(machine, id, until);
         let number = self.held(machine, keeper, id).map(|tree| tree.number);
         number
             .and_then(|number| self.tree_mut(machine, number))
@@ -98,6 +102,7 @@ impl World {
 
     /// A new keeper finds the records of these.
     pub(super) fn bequeath(&mut self, machine: usize, keeper: Pid, core: &mut Keeper) {
+        self.bequeath_leased(machine, keeper, core);
         let trees = self.machines[machine].trees.iter_mut();
         for tree in trees.filter(|tree| tree.outlives_its_keeper() || tree.is_address()) {
             tree.keeper = keeper;
@@ -107,6 +112,7 @@ impl World {
 
     pub(super) fn cut_power_to_trees(&mut self, machine: usize) {
         self.cut_power_to_services(machine);
+        self.machines[machine].leased.clear();
         self.machines[machine].fed_at = None;
         for tree in std::mem::take(&mut self.machines[machine].trees) {
             self.record(Some(machine), Happening::TreeGone(tree.label, Ending::PowerCut));

@@ -24,6 +24,7 @@ mod restarts;
 mod rollouts;
 mod secrets;
 mod stonith;
+mod traffic;
 mod workload_files;
 mod workloads;
 

@@ -77,7 +77,7 @@ fn a_full_overlay_is_refused_until_a_node_is_gone_and_its_id_is_not_used_again()
 fn a_node_can_go_back_a_level_until_the_floor_is_raised() {
     let mut cluster = Cluster::new(&[4, 4]);
     let describe = |cluster: &mut Cluster, node, level| {
-        let command = MembershipCommand::Describe(NodeId(node), at_level(level));
+        let command = MembershipCommand::Describe(NodeId(node), at_level(level).into());
         cluster.run(Command::Membership(command)).map_or_else(|it| it.classify().0, |_| "done")
     };
     assert_eq!(describe(&mut cluster, 1, 3), "too_far_above_floor");

@@ -13,14 +13,15 @@ const LISTED: [(&str, bool, &str); 6] = [
         true,
         "GET status, GET workloads, GET watch, GET events, GET orchestrations, GET reservations, \
       GET volumes, GET pools, GET servers, GET settings, GET secrets, GET orchestrations/{id}, \
-      POST plan, POST explain",
+      POST plan, POST explain, GET hostnames, GET ask, GET dns-targets, GET ip-leases, \
+         GET ip-pools",
     ),
     (
         "reader",
         false,
         "GET @, GET %, GET %/explain, GET %/history, GET %/logs, GET @/reservations/{name}, \
       GET @/volumes/{name}, GET namespaces, GET inventory, GET nodes, GET nodes/{node}, GET floor, \
-      GET cluster-key, GET backfill",
+      GET cluster-key, GET backfill, POST @/check-hostnames, GET blocklist, GET overlay",
     ),
     ("operator", true, "POST apply, POST reservations"),
     (
@@ -34,7 +35,8 @@ const LISTED: [(&str, bool, &str); 6] = [
       DELETE @/volumes/{name}, POST @/volumes/{name}/resize, PUT @/secrets/{name}, \
       DELETE @/secrets/{name}, POST nodes/{node}/drain, POST nodes/{node}/undrain, \
       POST nodes/{node}/freeze, POST nodes/{node}/unfreeze, PUT nodes/{node}/maintenance, \
-      DELETE nodes/{node}/maintenance, POST %/release",
+      DELETE nodes/{node}/maintenance, POST %/release, POST %/transfer, \
+         DELETE @/hostnames/{hostname}, DELETE %/ip-leases/{port}",
     ),
     ("admin", true, "GET api-tokens, POST api-tokens, DELETE api-tokens/{name}, GET audit"),
     (
@@ -44,7 +46,8 @@ const LISTED: [(&str, bool, &str); 6] = [
       POST nodes/{node}/confirm-off, PUT nodes/{node}/fence-agent, DELETE nodes/{node}/fence-agent, \
       PUT settings, POST floor/raise, POST snapshot, GET join-tokens, POST join-tokens, \
       DELETE join-tokens/{id}, POST cluster-key/rotate, POST backfill/draft, \
-         POST backfill/steps",
+         POST backfill/steps, PATCH blocklist, PUT ip-pools/{pool}, DELETE ip-pools/{pool}, \
+         PUT overlay",
     ),
 ];
 const ROLES: [&str; 3] = ["reader", "operator", "admin"];

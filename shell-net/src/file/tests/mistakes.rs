@@ -53,7 +53,7 @@ fn each_mistake_in_ports_checks_and_files_has_its_place_and_cause() {
         "ports.http.port = 0",
         "ports.http.port = 65536",
         "ports.a.port = 80\nports.b.port = 80",
-        "ports.http.hostnames = ['a.example']",
+        "ports.http.hostnames = ['*.a.example']",
         "health = {}",
         "health.http = '/'",
         "health.http = '/'\nports = { a = {}, b = {} }",

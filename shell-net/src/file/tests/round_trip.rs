@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use berth_core::backfill::Finder;
+use berth_core::routing::{Expose, IpRequest, Protocol, ProxyTerms, RetryCase, Route};
 use berth_core::workload::{
     Check, Container, Context, DEFAULT_DEMAND, Driver, Expiry, File, Health, Hook, Job, Kind,
     MonitorAction, Mount, MountSource, Ocf, Published, Recovery, Recurring, Resource, Schedule,
@@ -96,8 +97,44 @@ impl Dice {
             };
             spec.adoption.finders.extend(self.maybe(|_| (resource.id.clone(), finder)));
         }
+        if let Some(port) = spec.template.ports.keys().next().filter(|_| self.rarely()) {
+            let udp =
+                spec.template.container_of_port(port).is_some_and(|(_, published)| published.udp);
+            spec.routes.insert(port.clone(), self.route(udp));
+        }
         spec.adoption.disconnect_given = spec.is_findable();
         spec
+    }
+
+    fn route(&mut self, udp: bool) -> Route {
+        let protocol = if udp {
+            Protocol::Udp
+        } else {
+            self.pick(&[Protocol::Http, Protocol::Tcp, Protocol::Tls])
+        };
+        let retry_on = [RetryCase::Error, RetryCase::Timeout, RetryCase::Status(503)]
+            .into_iter()
+            .filter(|_| self.rarely())
+            .collect();
+        Route {
+            protocol,
+            hostnames: self.maybe(|_| "é.example".parse().unwrap()).into_iter().collect(),
+            certificate: self.maybe(|_| name("tls")),
+            expose: self.maybe(|dice| dice.pick(&[Expose::AnyPort, Expose::Port(22_005)])),
+            ip: self.maybe(|dice| IpRequest {
+                pool: dice.maybe(|_| name("p")),
+                port: 80,
+                sharing_key: dice.maybe(|_| name("k")),
+            }),
+            terms: ProxyTerms {
+                max_body: self.size(),
+                tries: self.pick(&[1, 3]),
+                retry_for: self.maybe(|_| std::time::Duration::from_millis(1500)),
+                retry_on,
+                proxy_protocol: self.rarely(),
+                ..ProxyTerms::default()
+            },
+        }
     }
 
     fn unfindable_spec(&mut self) -> Spec {
@@ -152,6 +189,7 @@ impl Dice {
                 }
             }),
             adoption: Default::default(),
+            routes: Default::default(),
             template: self.template(),
         }
     }

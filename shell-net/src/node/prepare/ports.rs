@@ -16,8 +16,9 @@ use crate::identity::random;
 use crate::keeper::Files;
 use crate::node::journal;
 
-/// Below the kernel's own range, from which any outgoing connection could take a picked number.
-pub(super) const RANGE: Range<u16> = 22_000..32_000;
+/// Above the exposed ports, and below the kernel's own range, from which any outgoing connection
+/// could take a picked number.
+pub(super) const RANGE: Range<u16> = *berth_core::routing::EXPOSED_PORTS.end() + 1..32_000;
 /// A number on each line.
 const RECORD: &str = "ports";
 

@@ -142,7 +142,7 @@ fn a_port_that_is_bound_is_not_free() {
     let (udp, _socket) = ports::RANGE.rev().find_map(bind).unwrap();
     let others = ports::RANGE.filter(|port| ![tcp, udp].contains(port)).collect();
     let refusal = ports::pick(&[None], &others).unwrap_err().to_string();
-    assert_eq!(refusal, "no port from 22000 to 31999 is free");
+    assert_eq!(refusal, "no port from 23001 to 31999 is free");
 }
 
 fn resume(dir: &std::path::Path) -> (Preparer, Vec<Epoch>) {

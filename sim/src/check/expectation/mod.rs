@@ -19,6 +19,7 @@ pub(crate) fn expectation(world: &World, expect: &Expect) -> Verdict {
     workloads::present(world, expect)?;
     workloads::past(world, expect)?;
     workloads::told(world, expect)?;
+    workloads::traffic(world, expect)?;
     expect.at_most.iter().try_for_each(|bounds| within(world, bounds))?;
     let lost = state
         .remaining_members()

@@ -55,6 +55,49 @@ pub(super) fn present(world: &World, expect: &Expect) -> Verdict {
     )
 }
 
+pub(super) fn traffic(world: &World, expect: &Expect) -> Verdict {
+    let (state, places) = (&world.committed, |targets: &Vec<Target>| nodes(world, targets));
+    let proxies =
+        world.machines.iter().filter(|it| it.roles.ingress).filter_map(|it| it.node.as_ref());
+    for table in proxies.map(|node| &node.proxy.table) {
+        each("the backends", &expect.routed, places, |name| {
+            let routes =
+                table.services().filter(|it| it.workload.name == *name).flat_map(|it| &it.routes);
+            sorted(routes.flat_map(|route| &route.backends).map(|it| state.node_name(it.node)))
+        })?;
+    }
+    each("the nodes in DNS", &expect.resolved, places, |name| {
+        let healthy = state.endpoints(&full_name(name)).healthy.into_iter().flatten();
+        sorted(
+            healthy
+                .filter_map(|it| state.members().find(|node| node.profile.data_ip == it.ip))
+                .map(|node| node.name.to_string()),
+        )
+    })?;
+    each("the nodes without the routes", &expect.uninstalled, places, |name| {
+        sorted(state.not_installed_on(&full_name(name)).iter().map(|it| state.node_name(it.0)))
+    })?;
+    each("the holders of the address", &expect.address_on, places, |name| {
+        let is_its =
+            |ip| state.ip_leases().any(|lease| lease.workload.name == *name && lease.ip == ip);
+        sorted(
+            world
+                .machines
+                .iter()
+                .filter(|it| it.leased.iter().any(|it| is_its(it.ip)))
+                .map(|it| it.name.to_string()),
+        )
+    })?;
+    each(
+        "the host ports",
+        &expect.host_port,
+        |&port| vec![port],
+        |name| {
+            state.host_ports().filter(|(_, of)| of.name == *name).map(|(port, _)| port).collect()
+        },
+    )
+}
+
 /// What has happened so far.
 pub(super) fn past(world: &World, expect: &Expect) -> Verdict {
     let records = || world.trace.records.iter().map(|record| &record.what);

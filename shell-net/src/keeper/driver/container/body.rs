@@ -10,11 +10,14 @@ use bollard::models::{
     ContainerCreateBody, ContainerUpdateBody, DeviceRequest, HealthConfig, HostConfig,
     HostConfigLogConfig, Mount, MountType, PortBinding, RestartPolicy, RestartPolicyNameEnum,
 };
+use bollard::models::{EndpointIpamConfig, EndpointSettings, NetworkingConfig};
 
 use crate::keeper::{Files, binds, secrets};
 
 /// Where a container finds the files that have a relative path.
 const FILES: &str = "/berth/files";
+/// The second has the servers behind systemd's stub, which a container cannot reach.
+const RESOLVERS: [&str; 2] = ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"];
 const CPU_PERIOD_MICROS: i64 = 100_000;
 /// An update takes nothing to mean no change, so a limit is lifted by one that nothing reaches.
 const ALL_MEMORY: i64 = 1 << 60;
@@ -69,6 +72,29 @@ pub(super) fn create(
         }),
         ..Default::default()
     })
+}
+
+/// The engine asks each name server in turn, and the node's refuses all names but its own.
+pub(super) fn join_overlay(
+    body: &mut ContainerCreateBody,
+    network: String,
+    ip: std::net::Ipv4Addr,
+) {
+    let address = EndpointIpamConfig { ipv4_address: Some(ip.to_string()), ..Default::default() };
+    let endpoint = EndpointSettings { ipam_config: Some(address), ..Default::default() };
+    body.networking_config =
+        Some(NetworkingConfig { endpoints_config: Some([(network.clone(), endpoint)].into()) });
+    let files = RESOLVERS
+        .iter()
+        .filter_map(|path| resolv_conf::Config::parse(std::fs::read(path).ok()?).ok());
+    let others = files
+        .flat_map(|file| file.nameservers)
+        .map(std::net::IpAddr::from)
+        .filter(|ip| !ip.is_loopback());
+    let servers =
+        [crate::engine::gateway(ip).into()].into_iter().chain(others).map(|ip| ip.to_string());
+    let config = body.host_config.get_or_insert_default();
+    (config.network_mode, config.dns) = (Some(network), Some(servers.collect()));
 }
 
 pub(super) fn update(Limits { cpu_weight, cpu, memory }: Limits) -> ContainerUpdateBody {

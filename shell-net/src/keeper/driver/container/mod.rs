@@ -174,6 +174,9 @@ impl Driver for Container<'_> {
         let (Inside { engine, container, .. }, launch) = (self.connected(), &self.job.launch);
         let labels = engine.labels(&launch.workload, launch.tree);
         let mut body = body::create(launch, self.spec, self.job.dir, labels.clone())?;
+        if let Some(ip) = launch.overlay {
+            body::join_overlay(&mut body, engine.overlay_network(ip).await?, ip);
+        }
         self.remove().await?;
         if self.spec.is_guarded() {
             let (guard, id) = Guard::start(engine, container, self.job, labels)

@@ -1,0 +1,113 @@
+//! A node's routes: it has its shell install each table, tries again what fails, and reports how they
+//! stand. With no server in reach, the last table stays.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::work::REPORT_INTERVAL;
+use crate::keys::Sealed;
+use crate::name::FullName;
+use crate::node::{Effect, Mark, Outbox, Report, ToServer};
+use crate::routing::{Installed, Receipt, Table, TableUpdate};
+use crate::time::{Instant, earliest};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// In one request.
+const MAX_CERTIFICATES: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Router {
+    pub table: Table,
+    /// The node listens for TLS, and so needs certificates.
+    ends_tls: bool,
+    /// Those that it lacks, each with a workload that uses it, and its stamp.
+    lacking: BTreeMap<FullName, (FullName, u64)>,
+    install_at: Option<Instant>,
+    installed: Option<Installed>,
+    next_report: Instant,
+    next_ask: Instant,
+}
+
+impl Router {
+    pub fn new(ends_tls: bool) -> Self {
+        Self { ends_tls, ..Self::default() }
+    }
+
+    pub fn update(&mut self, update: TableUpdate, now: Instant) {
+        if !self.table.apply(update) {
+            return;
+        }
+        let services = self.table.services().filter(|_| self.ends_tls);
+        let needed = services.flat_map(|it| {
+            it.certificates().map(|(secret, stamp)| (secret, (it.workload.clone(), stamp)))
+        });
+        (self.lacking, self.install_at, self.next_ask) = (needed.collect(), Some(now), now);
+        self.table.certificates.retain(|secret, _| self.lacking.contains_key(secret));
+        self.lacking.retain(|secret, (_, stamp)| {
+            self.table.certificates.get(secret).is_none_or(|(has, _)| has != stamp)
+        });
+    }
+
+    pub fn deliver(&mut self, secret: FullName, stamp: u64, sealed: Sealed, now: Instant) {
+        if self.lacking.get(&secret).is_some_and(|(_, wanted)| *wanted == stamp) {
+            self.lacking.remove(&secret);
+            self.table.certificates.insert(secret, (stamp, sealed));
+            self.install_at = Some(now);
+        }
+    }
+
+    pub fn installed(&mut self, installed: Installed, now: Instant, out: &mut Outbox) {
+        if installed.has_failed() {
+            out.mark(Mark::RouteRetried);
+            self.install_at.get_or_insert(now + RETRY_INTERVAL);
+        }
+        let installed = Some(installed.bounded());
+        if installed != self.installed {
+            (self.installed, self.next_report) = (installed, now);
+        }
+    }
+
+    /// `recorded` is its last receipt that the cluster has. Returns what to send.
+    pub fn poll(&mut self, recorded: &Receipt, now: Instant, out: &mut Outbox) -> Vec<ToServer> {
+        let mut messages = Vec::new();
+        if self.install_time(recorded).is_some_and(|at| at <= now) {
+            self.install_at = None;
+            out.effect(Effect::Route(self.table.clone()));
+        }
+        if let Some(installed) = self.news(recorded).filter(|_| self.next_report <= now) {
+            let receipt = Receipt { serial: recorded.serial + 1, installed: installed.clone() };
+            messages.push(ToServer::Report(Report::Installed(Arc::new(receipt))));
+            self.next_report = now + REPORT_INTERVAL;
+        }
+        if !self.lacking.is_empty() && self.next_ask <= now {
+            let lacking = self.lacking.iter().take(MAX_CERTIFICATES);
+            messages.push(ToServer::RouteSecrets(
+                lacking.map(|(secret, (user, _))| (user.clone(), secret.clone())).collect(),
+            ));
+            self.next_ask = now + REPORT_INTERVAL;
+        }
+        messages
+    }
+
+    /// The cluster has recorded a receipt, so the next need not wait.
+    pub fn heard_back(&mut self, now: Instant) {
+        self.next_report = now;
+    }
+
+    pub fn next_deadline(&self, recorded: &Receipt) -> Option<Instant> {
+        let ask = (!self.lacking.is_empty()).then_some(self.next_ask);
+        earliest([self.install_time(recorded), self.news(recorded).map(|_| self.next_report), ask])
+    }
+
+    /// After a restart, a server that is behind could bring back what the node has withdrawn.
+    fn install_time(&self, recorded: &Receipt) -> Option<Instant> {
+        self.install_at.filter(|_| self.table.version >= recorded.installed.version)
+    }
+
+    fn news(&self, recorded: &Receipt) -> Option<&Installed> {
+        self.installed
+            .as_ref()
+            .filter(|it| **it != recorded.installed && it.version >= recorded.installed.version)
+    }
+}

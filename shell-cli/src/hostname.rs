@@ -1,0 +1,133 @@
+//! `berth hostname`: the names by which the proxy routes.
+
+use berth_core::name::Name;
+use berth_core::routing::{Blocked, Hostname};
+use berth_net::api::hostnames::{self, BlocklistEdit, Check, Checked, Transfer};
+use berth_net::api::list::ListQuery;
+
+use crate::global::{GivenName, short_name};
+use crate::list::{Freshness, show_list, unread};
+use crate::status::routes;
+use crate::{Failure, Global};
+
+/// List, check, transfer, release and block hostnames
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  berth hostname check shop.example.com\n  berth hostname transfer shop.example.com --to green"
+)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List them, each with its workload
+    List(Freshness),
+    /// Say whether a workload could have them, and fail if not
+    Check {
+        #[arg(required = true)]
+        hostnames: Vec<Hostname>,
+        /// That would ask for them [default: a new one]
+        #[arg(long)]
+        workload: Option<Name>,
+    },
+    /// Give them, all at once, to a workload from which they are withheld
+    Transfer {
+        #[arg(required = true)]
+        hostnames: Vec<Hostname>,
+        #[arg(long, value_name = "WORKLOAD")]
+        to: GivenName,
+    },
+    /// Take one out of every workload of the namespace, as a new revision
+    Release { hostname: Hostname },
+    /// Let nobody claim these: x.com is that name, and .x.com all below it too
+    Block {
+        #[arg(required = true)]
+        names: Vec<Blocked>,
+    },
+    /// Take these off the blocklist
+    Unblock {
+        #[arg(required = true)]
+        names: Vec<Blocked>,
+    },
+    /// List what is blocked
+    Blocklist(Freshness),
+    /// Show the names and IPs at which DNS should point
+    Targets(Freshness),
+}
+
+pub(crate) async fn run(Args { command }: Args, global: &Global) -> Result<(), Failure> {
+    let client = &mut global.client()?;
+    let blocked = match command {
+        Command::List(Freshness { stale }) => {
+            let query =
+                ListQuery { namespace: global.namespace.clone(), stale, ..ListQuery::default() };
+            let row = |it: &hostnames::Hostname| {
+                [
+                    it.hostname.clone(),
+                    short_name(&it.namespace, &it.workload),
+                    it.withheld_from.join(", "),
+                ]
+            };
+            let list = client.hostnames(&query).await.map_err(unread)?;
+            return show_list(
+                global,
+                &list,
+                ["HOSTNAME", "WORKLOAD", "WITHHELD FROM"],
+                row,
+                "No hostnames. A port's `hostnames` claims them.",
+            );
+        }
+        Command::Check { hostnames, workload } => {
+            let list = client
+                .check_hostnames(
+                    &global.usual_namespace(),
+                    &Check { hostnames: texts(&hostnames), workload },
+                )
+                .await?;
+            let refused =
+                list.items.iter().filter(|it| !["free", "owned"].contains(&it.verdict.as_str()));
+            let refused =
+                Vec::from_iter(refused.map(|it| format!("{} is {}", it.hostname, it.verdict)));
+            if !refused.is_empty() {
+                return Err(Failure::failed("hostname_unavailable", refused.join(", ")));
+            }
+            return show_list(
+                global,
+                &list,
+                ["HOSTNAME", "VERDICT"],
+                |it: &Checked| [it.hostname.clone(), it.verdict.clone()],
+                "",
+            );
+        }
+        Command::Transfer { hostnames, to } => {
+            let workload = client
+                .transfer(&global.resolve(to)?, &Transfer { hostnames: texts(&hostnames) })
+                .await?;
+            let workload = routes::installed(client, workload).await?;
+            return global.show(&workload, |it| routes::table(it).unwrap_or_default());
+        }
+        Command::Release { hostname } => {
+            let released = client.release_hostname(&global.usual_namespace(), &hostname).await?;
+            return global.show(&released, |it| format!("{}: released", it.name));
+        }
+        Command::Targets(Freshness { stale }) => {
+            return global.show(&client.dns_targets(stale).await.map_err(unread)?, |it| {
+                [it.names.clone(), texts(&it.ips)].concat().join("\n")
+            });
+        }
+        Command::Block { names } => {
+            client.edit_blocklist(&BlocklistEdit { add: texts(&names), remove: Vec::new() }).await?
+        }
+        Command::Unblock { names } => {
+            client.edit_blocklist(&BlocklistEdit { add: Vec::new(), remove: texts(&names) }).await?
+        }
+        Command::Blocklist(Freshness { stale }) => client.blocklist(stale).await.map_err(unread)?,
+    };
+    show_list(global, &blocked, ["BLOCKED"], |name| [name.clone()], "Nothing is blocked.")
+}
+
+fn texts(all: &[impl ToString]) -> Vec<String> {
+    all.iter().map(ToString::to_string).collect()
+}

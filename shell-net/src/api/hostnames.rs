@@ -1,0 +1,194 @@
+//! Hostnames: who has each, whether one could be had, and where DNS should point them.
+
+use std::net::IpAddr;
+
+use axum::Json;
+use axum::extract::Path;
+use axum::response::Response;
+use berth_core::name::Name;
+use berth_core::request::Change;
+use berth_core::routing::{self, HeldHostname, RoutingChange, RoutingRefusal};
+use berth_core::state::{Refusal, State};
+use serde::{Deserialize, Serialize};
+
+use super::ApiError;
+use super::caller::Caller;
+use super::extract::{Body, Freshness, Named, Nothing, Params, Segment};
+use super::list::{self, List, ListQuery};
+use super::pools::Removed;
+use super::status::{Workload, word};
+use super::workloads::{commit, find};
+
+/// In one request.
+const MAX_NAMES: usize = 1000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hostname {
+    pub id: u64,
+    pub hostname: String,
+    pub namespace: String,
+    pub workload: String,
+    /// The other workloads of the namespace that ask for it.
+    pub withheld_from: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Check {
+    pub hostnames: Vec<String>,
+    /// That would ask for them. By default, a new one.
+    pub workload: Option<Name>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checked {
+    pub hostname: String,
+    /// `free`, `owned`, `withheld`, `taken` or `blocked`.
+    pub verdict: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Transfer {
+    pub hostnames: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BlocklistEdit {
+    pub add: Vec<String>,
+    pub remove: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DnsTargets {
+    pub names: Vec<String>,
+    pub ips: Vec<IpAddr>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Question {
+    domain: String,
+}
+
+pub(super) async fn list(
+    caller: Caller,
+    Params(query): Params<ListQuery>,
+) -> Result<Response, ApiError> {
+    list::answer(&caller, &query, State::list_hostnames, |_, held| Hostname::from(held)).await
+}
+
+/// It is this server's own view, so that a proxy in front can get certificates with no quorum.
+pub(super) async fn ask(
+    caller: Caller,
+    Params(Question { domain }): Params<Question>,
+) -> Result<Json<Hostname>, ApiError> {
+    let (hostname, state) = (parse(&domain)?, caller.read(true).await?);
+    let held =
+        state.hostname(&hostname).filter(|held| caller.may_read(&held.owner.namespace).is_ok());
+    Ok(Json(held.ok_or_else(|| Refusal::from(RoutingRefusal::HostnameNotFound(hostname)))?.into()))
+}
+
+pub(super) async fn check(
+    caller: Caller,
+    Segment(namespace): Segment<Name>,
+    _: Params<Nothing>,
+    Body(check): Body<Check>,
+) -> Result<Json<List<Checked>>, ApiError> {
+    let (hostnames, state) =
+        (parse_all::<routing::Hostname>(&check.hostnames)?, caller.read(false).await?);
+    let checked = hostnames.iter().map(|hostname| Checked {
+        hostname: hostname.to_string(),
+        verdict: word(state.availability(hostname, &namespace, check.workload.as_ref())),
+    });
+    Ok(Json(List::whole(&state, checked.collect())))
+}
+
+pub(super) async fn transfer(
+    caller: Caller,
+    Named(to): Named,
+    _: Params<Nothing>,
+    Body(Transfer { hostnames }): Body<Transfer>,
+) -> Result<Json<Workload>, ApiError> {
+    let change = Change::Routing(RoutingChange::Transfer(to.clone(), parse_all(&hostnames)?));
+    let (_, state) = commit(&caller, &to, change).await?;
+    Ok(Json(Workload::new(&state, find(&state, &to)?)))
+}
+
+pub(super) async fn release(
+    caller: Caller,
+    _: Params<Nothing>,
+    Path((namespace, hostname)): Path<(String, String)>,
+) -> Result<Json<Removed>, ApiError> {
+    let namespace =
+        namespace.parse::<Name>().map_err(|error| ApiError::invalid("invalid_name", error))?;
+    let hostname: routing::Hostname = parse(&hostname)?;
+    caller
+        .change(Change::Routing(RoutingChange::ReleaseHostname(namespace, hostname.clone())))
+        .await?;
+    Ok(Json(Removed { name: hostname.to_string() }))
+}
+
+pub(super) async fn blocklist(
+    caller: Caller,
+    Params(Freshness { stale }): Params<Freshness>,
+) -> Result<Json<List<String>>, ApiError> {
+    Ok(blocked(&*caller.read(stale).await?))
+}
+
+pub(super) async fn edit_blocklist(
+    caller: Caller,
+    _: Params<Nothing>,
+    Body(edit): Body<BlocklistEdit>,
+) -> Result<Json<List<String>>, ApiError> {
+    let change = RoutingChange::EditBlocklist {
+        add: parse_all(&edit.add)?,
+        remove: parse_all(&edit.remove)?,
+    };
+    Ok(blocked(&caller.change(Change::Routing(change)).await?.1))
+}
+
+pub(super) async fn dns_targets(
+    caller: Caller,
+    Params(Freshness { stale }): Params<Freshness>,
+) -> Result<Json<DnsTargets>, ApiError> {
+    let state = caller.read(stale).await?;
+    let (names, ips) = state.dns_targets();
+    Ok(Json(DnsTargets {
+        names: names.iter().map(ToString::to_string).collect(),
+        ips: ips.into_iter().collect(),
+    }))
+}
+
+impl From<&HeldHostname> for Hostname {
+    fn from(HeldHostname { id, hostname, owner, withheld_from }: &HeldHostname) -> Self {
+        Self {
+            id: *id,
+            hostname: hostname.to_string(),
+            namespace: owner.namespace.to_string(),
+            workload: owner.name.to_string(),
+            withheld_from: withheld_from.iter().map(Name::to_string).collect(),
+        }
+    }
+}
+
+fn blocked(state: &State) -> Json<List<String>> {
+    Json(List::whole(state, state.blocklist().map(ToString::to_string).collect()))
+}
+
+fn parse<T: std::str::FromStr<Err = routing::InvalidHostname>>(text: &str) -> Result<T, ApiError> {
+    text.parse().map_err(|error| ApiError::invalid("invalid_hostname", error))
+}
+
+fn parse_all<T: std::str::FromStr<Err = routing::InvalidHostname>>(
+    texts: &[String],
+) -> Result<Vec<T>, ApiError> {
+    if texts.len() > MAX_NAMES {
+        return Err(ApiError::invalid(
+            "invalid_body",
+            format!("one request may have {MAX_NAMES} hostnames"),
+        ));
+    }
+    texts.iter().map(|text| parse(text)).collect()
+}

@@ -1,0 +1,81 @@
+//! The servers' latest word on each name that has been asked for. It is used again for as long as its
+//! records live, and for longer while no server answers.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use berth_core::Input;
+use berth_core::name::FullName;
+use berth_core::routing::Endpoints;
+use tokio::sync::watch;
+
+use crate::node::engine::Inbox;
+
+pub(super) const TTL: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_millis(500);
+const MAX_NAMES: usize = 4096;
+
+pub(in crate::ingress) struct Resolver {
+    inbox: Inbox,
+    names: Mutex<HashMap<FullName, Entry>>,
+}
+
+struct Entry {
+    asked_at: Instant,
+    /// With when it came.
+    known: watch::Sender<Option<(Arc<Endpoints>, Instant)>>,
+}
+
+impl Resolver {
+    pub fn new(inbox: Inbox) -> Self {
+        Self { inbox, names: Mutex::default() }
+    }
+
+    pub fn learn(&self, name: &FullName, endpoints: Endpoints) {
+        if let Some(entry) = self.names().get(name) {
+            entry.known.send_if_modified(|known| {
+                let is_current =
+                    known.as_ref().is_none_or(|(old, _)| old.version <= endpoints.version);
+                is_current.then(|| *known = Some((Arc::new(endpoints), Instant::now()))).is_some()
+            });
+        }
+    }
+
+    /// `None` if no server has ever answered for it.
+    pub(super) async fn resolve(&self, name: &FullName) -> Option<Arc<Endpoints>> {
+        let (mut known, asked_at) = self.ask(name)?;
+        let answered = known.wait_for(|it| it.as_ref().is_some_and(|(_, at)| *at >= asked_at));
+        drop(tokio::time::timeout_at((asked_at + PATIENCE).into(), answered).await);
+        known.borrow().as_ref().map(|(endpoints, _)| endpoints.clone())
+    }
+
+    /// Unless it has lately been asked for. Returns when that was.
+    #[expect(clippy::type_complexity, reason = "it is an entry's two fields")]
+    fn ask(
+        &self,
+        name: &FullName,
+    ) -> Option<(watch::Receiver<Option<(Arc<Endpoints>, Instant)>>, Instant)> {
+        let (mut names, now) = (self.names(), Instant::now());
+        if names.len() >= MAX_NAMES && !names.contains_key(name) {
+            let (oldest, _) = names
+                .iter()
+                .min_by_key(|(_, it)| it.asked_at)
+                .filter(|(_, it)| now - it.asked_at >= TTL)?;
+            let oldest = oldest.clone();
+            names.remove(&oldest);
+        }
+        let entry = names
+            .entry(name.clone())
+            .or_insert_with(|| Entry { asked_at: now, known: watch::Sender::default() });
+        if entry.asked_at == now || now - entry.asked_at >= TTL {
+            entry.asked_at = now;
+            self.inbox.offer(Input::Lookup(name.clone()));
+        }
+        Some((entry.known.subscribe(), entry.asked_at))
+    }
+
+    fn names(&self) -> MutexGuard<'_, HashMap<FullName, Entry>> {
+        self.names.lock().expect("nothing panics under this lock")
+    }
+}

@@ -1,0 +1,74 @@
+//! Listening sockets. They are shared, so that nodes on one machine can each serve an exposed port, and
+//! they bind to addresses that the machine does not have yet, so that a leased one works on arrival.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::Proxy;
+use crate::node::journal::warn;
+
+const BACKLOG: i32 = 4096;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) struct Client {
+    pub socket: TcpStream,
+    pub address: SocketAddr,
+    /// Its place among the connections.
+    pub place: OwnedSemaphorePermit,
+}
+
+pub(super) fn tcp(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = bound(address, Type::STREAM)?;
+    // Accepted sockets inherit these.
+    socket.set_tcp_nodelay(true)?;
+    socket.set_keepalive(true)?;
+    socket.listen(BACKLOG)?;
+    TcpListener::from_std(socket.into())
+}
+
+/// As `tcp`, unless another listens there already, or the address is not the machine's.
+pub(super) fn tcp_alone(address: SocketAddr) -> io::Result<TcpListener> {
+    drop(std::net::TcpListener::bind(address)?);
+    tcp(address)
+}
+
+pub(super) fn udp(address: SocketAddr) -> io::Result<UdpSocket> {
+    UdpSocket::from_std(bound(address, Type::DGRAM)?.into())
+}
+
+pub(super) async fn accept<Serving: Future<Output = io::Result<()>> + Send + 'static>(
+    listener: TcpListener,
+    proxy: Arc<Proxy>,
+    serve: impl Fn(Arc<Proxy>, Client) -> Serving,
+) {
+    loop {
+        match listener.accept().await {
+            Ok((socket, address)) => {
+                let Ok(place) = proxy.connections.clone().acquire_owned().await else { return };
+                let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+                // A failed connection is its client's concern.
+                tokio::spawn(serve(proxy.clone(), Client { socket, address, place }));
+            }
+            Err(error) => {
+                warn(format!("the proxy cannot accept a connection: {error}"));
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+fn bound(address: SocketAddr, kind: Type) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
+    socket.set_reuse_address(kind == Type::STREAM)?;
+    socket.set_reuse_port(true)?;
+    // This option of IPv4 holds for IPv6 too.
+    socket.set_freebind_v4(true)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}

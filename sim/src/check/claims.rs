@@ -1,0 +1,103 @@
+//! Hostnames, host ports and IP leases, counted again from the specs: each is had once, by one that asks
+//! for it, and is kept for as long as that does.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_core::name::FullName;
+use berth_core::state::State;
+
+use super::{Checker, Verdict, require};
+use crate::scenario::full_name;
+use crate::world::World;
+
+pub(super) struct Claims;
+
+impl Checker for Claims {
+    fn applied(&mut self, world: &World, _: usize, state: &State) -> Verdict {
+        let (mut named, mut exposed, mut leasing) =
+            (BTreeMap::<_, BTreeSet<_>>::new(), Vec::new(), Vec::new());
+        for (spec, route) in super::records::specs(state)
+            .flat_map(|spec| spec.routes.values().map(move |route| (spec, route)))
+        {
+            let (name, written) = (full_name(&spec.name), &world.written(spec).table);
+            for hostname in &route.hostnames {
+                require!(
+                    written.hostnames.contains(hostname),
+                    "{name} has {hostname}, which nobody gave it"
+                );
+                named.entry(hostname).or_default().insert(spec.name.clone());
+            }
+            exposed.extend(route.expose.map(|_| name.clone()));
+            leasing.extend(route.ip.as_ref().map(|ip| (name, ip.port, ip.sharing_key.clone())));
+        }
+        let held = Vec::from_iter(state.hostnames().map(|it| {
+            (&it.hostname, it.withheld_from.iter().chain([&it.owner.name]).cloned().collect())
+        }));
+        same("hostnames", held, named.into_iter().collect())?;
+        same("host ports", state.host_ports().map(|(_, of)| of.clone()).collect(), exposed)?;
+        same(
+            "IP leases",
+            state
+                .ip_leases()
+                .map(|it| (it.workload.clone(), it.external_port, it.sharing_key.clone()))
+                .collect(),
+            leasing,
+        )?;
+        for (one, other) in state.ip_leases().flat_map(|one| {
+            state
+                .ip_leases()
+                .filter(move |it| it.id < one.id && it.ip == one.ip)
+                .map(move |it| (one, it))
+        }) {
+            let shares = one.sharing_key.is_some()
+                && one.sharing_key == other.sharing_key
+                && one.external_port != other.external_port;
+            require!(shares, "{} and {} both have {}", one.workload, other.workload, one.ip);
+        }
+        let routes = || state.services().flat_map(|service| &service.routes);
+        let (hostnames, sockets) =
+            (routes().flat_map(|it| &it.hostnames), routes().flat_map(|it| &it.sockets));
+        require!(
+            is_distinct(hostnames) && is_distinct(sockets),
+            "two routes have one hostname or port"
+        );
+        Ok(())
+    }
+
+    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+        let revision = |state: &State, name: &FullName| {
+            state.workload(name).filter(|it| !it.deleted).map(|it| it.revision.version)
+        };
+        let stays = |name| {
+            revision(before, name).is_some()
+                && revision(before, name) == revision(&world.committed, name)
+        };
+        for (port, name) in before.host_ports().filter(|(_, name)| stays(name)) {
+            require!(
+                world.committed.host_ports().any(|it| it == (port, name)),
+                "{name} has lost the port {port}"
+            );
+        }
+        for lease in before.ip_leases().filter(|it| stays(&it.workload)) {
+            require!(
+                world.committed.ip_lease(lease.id).is_some_and(|it| it.ip == lease.ip),
+                "{} has lost {}",
+                lease.workload,
+                lease.ip
+            );
+        }
+        Ok(())
+    }
+}
+
+fn same<T: Ord + std::fmt::Debug>(what: &str, mut held: Vec<T>, mut asked: Vec<T>) -> Verdict {
+    held.sort();
+    asked.sort();
+    require!(held == asked, "the {what} are {held:?}, and the specs ask for {asked:?}");
+    Ok(())
+}
+
+fn is_distinct<T: Ord>(mut items: impl Iterator<Item = T>) -> bool {
+    let mut seen = BTreeSet::new();
+    items.all(|item| seen.insert(item))
+}

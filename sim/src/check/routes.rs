@@ -1,0 +1,178 @@
+//! The proxies' tables: an instance leaves each before it is stopped, and in the end each is right.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_core::lease::LeaseId;
+use berth_core::membership::NodeId;
+use berth_core::monitor::Epoch;
+use berth_core::routing::{MAX_UNSHARDED, Service, Table, WITHDRAWAL_TIME};
+use berth_core::state::State;
+use berth_core::time::ClusterTime;
+
+use super::{Checker, Verdict, placement_of, require};
+use crate::scenario::public_port;
+use crate::trace::{Happening, Record};
+use crate::world::{Machine, World};
+
+/// For each grant that has been a backend: a time and the live leases from while it still was.
+#[derive(Default)]
+pub(super) struct Withdrawal(BTreeMap<Epoch, (ClusterTime, BTreeMap<NodeId, LeaseId>)>);
+
+fn backends<'a>(services: impl Iterator<Item = &'a Service>) -> BTreeSet<Epoch> {
+    services.flat_map(|it| &it.routes).flat_map(|it| &it.backends).map(|it| it.epoch).collect()
+}
+
+fn leases(state: &State) -> BTreeMap<NodeId, LeaseId> {
+    state
+        .remaining_members()
+        .filter_map(|it| Some((it.id, it.lease.filter(|it| it.expired_at.is_none())?.id)))
+        .collect()
+}
+
+fn tables(world: &World) -> impl Iterator<Item = (usize, &Machine, &Table)> {
+    let machines = world.machines.iter().enumerate().filter(|(_, it)| it.roles.ingress);
+    machines
+        .filter_map(|(index, machine)| Some((index, machine, &machine.node.as_ref()?.proxy.table)))
+}
+
+impl Checker for Withdrawal {
+    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+        for &epoch in backends(before.services()).difference(&backends(world.committed.services()))
+        {
+            self.0.insert(epoch, (before.time(), leases(before)));
+        }
+        Ok(())
+    }
+
+    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+        let (Happening::TreeStopping(label), Some(host)) =
+            (&record.what, record.node.map(|it| &world.machines[it]))
+        else {
+            return Ok(());
+        };
+        let Some((since, then)) = self.0.get(&label.epoch) else { return Ok(()) };
+        // A node may stop what has failed without asking.
+        let is_sound = |tree: &crate::world::Tree| {
+            tree.label == *label
+                && tree.is_of_instance()
+                && tree.was_ready
+                && !tree.doubted
+                && tree.written.resources.len() == 1
+        };
+        let is_ordered =
+            placement_of(world, label.epoch).is_some_and(|it| it.is_revoked()) && !host.retired;
+        if !is_ordered
+            || !host.trees.iter().any(is_sound)
+            || world.committed.time() >= *since + WITHDRAWAL_TIME
+        {
+            return Ok(());
+        }
+        let now = leases(&world.committed);
+        for (_, machine, table) in tables(world) {
+            let is_ready = machine
+                .id
+                .is_some_and(|id| now.get(&id).is_some_and(|lease| then.get(&id) == Some(lease)));
+            require!(
+                !is_ready || !backends(table.services()).contains(&label.epoch),
+                "{label} is stopped while {} sends it requests",
+                machine.name
+            );
+        }
+        Ok(())
+    }
+}
+
+/// On every healed ingress node.
+pub(super) fn routes_have_converged(world: &World) -> Verdict {
+    let state = &world.committed;
+    let is_healed = |node| world.machine_of(node).is_some_and(|it| world.faults.is_healed(it));
+    let live = leases(state);
+    let proxies = state
+        .remaining_members()
+        .filter(|it| it.roles.ingress && live.contains_key(&it.id))
+        .count();
+    for workload in state.workloads().filter(|it| !it.deleted) {
+        let name = workload.revision.full_name();
+        let Some(route) = workload.spec().routes.get(&public_port()) else { continue };
+        let grants = state.instances_of(workload.id).flat_map(|(_, slot)| &slot.placements);
+        let healthy = grants.filter(|it| {
+            it.is_up()
+                && !it.revision.standby
+                && live.contains_key(&it.node)
+                && it.template().ports.contains_key(&public_port())
+        });
+        let healthy = BTreeSet::from_iter(healthy.map(|it| it.epoch));
+        let owned = Vec::from_iter(
+            route
+                .hostnames
+                .iter()
+                .filter(|it| state.hostname(it).is_some_and(|it| it.owner == name)),
+        );
+        let (has_port, mut owners) = (route.expose.is_some() || route.ip.is_some(), 0);
+        for (_, machine, table) in
+            tables(world).filter(|(index, ..)| world.faults.is_healed(*index))
+        {
+            let own = || table.services().filter(|it| it.workload == name);
+            let forwards = table.shards.values().any(|it| {
+                !it.owners.is_empty() && it.services.iter().any(|it| it.workload == name)
+            });
+            let expected = if has_port || !(forwards || owned.is_empty()) {
+                healthy.clone()
+            } else {
+                BTreeSet::new()
+            };
+            let hostnames =
+                Vec::from_iter(own().flat_map(|it| &it.routes).flat_map(|it| &it.hostnames));
+            let certified = own().flat_map(Service::certificates).all(|(secret, stamp)| {
+                table.certificates.get(&secret).is_some_and(|it| it.0 == stamp)
+            });
+            require!(
+                backends(own()) == expected && hostnames == owned && certified,
+                "{} has the wrong routes of {name}",
+                machine.name
+            );
+            require!(
+                !forwards || proxies > MAX_UNSHARDED,
+                "{} forwards {name}, among {proxies} proxies",
+                machine.name
+            );
+            owners += usize::from(!forwards && !owned.is_empty());
+        }
+        require!(proxies <= MAX_UNSHARDED || owners <= 2, "{name} has {owners} owners");
+        require!(
+            !state.not_installed_on(&name).iter().any(|it| is_healed(it.0)),
+            "the routes of {name} are not reported installed"
+        );
+    }
+    let can_hold = tables(world).any(|(index, ..)| world.faults.is_healed(index));
+    for (ip, address) in state
+        .leased_addresses()
+        .filter(|(_, it)| can_hold && it.holder.as_ref().is_none_or(|it| is_healed(it.node)))
+    {
+        let is_there = world.machines.iter().any(|it| it.leased.iter().any(|it| it.ip == ip));
+        require!(
+            is_there && address.holder.as_ref().is_some_and(|it| it.up && !it.revoked),
+            "{ip} is on no machine"
+        );
+    }
+    let unmeshed = state
+        .remaining_members()
+        .find(|it| state.overlay_is_on() && is_healed(it.id) && state.overlay_on(it.id).is_none());
+    unmeshed.map_or(Ok(()), |it| Err(format!("{} is not on the overlay", it.name)))
+}
+
+pub(super) fn no_route_leaked(world: &World) -> Verdict {
+    let state = &world.committed;
+    require!(
+        state.services().next().is_none() && state.leased_addresses().next().is_none(),
+        "a route or an address has outlived its workload"
+    );
+    for (_, machine, table) in tables(world) {
+        require!(
+            machine.leased.is_empty() && table.services().next().is_none(),
+            "{} still has a route or an address",
+            machine.name
+        );
+    }
+    Ok(())
+}
