@@ -93,7 +93,10 @@ fn judge(
 
 /// Whether nothing has happened to it that the cluster could have heard of in the same entries.
 fn is_sound(world: &World, grant: &Placement) -> bool {
-    let trees = world.instance_trees().filter(|(_, tree)| tree.label.epoch == grant.epoch);
+    let reported = || grant.condition().into_iter().flat_map(|is| &is.resources);
+    let trees = world.instance_trees().filter(|(_, tree)| {
+        tree.label.epoch == grant.epoch && reported().any(|one| one.pid == Some(tree.number as u32))
+    });
     let sound = trees.filter(|(_, tree)| tree.was_ready && !tree.doubted && !tree.stopping);
     let resources = world.written(&grant.revision.spec).resources.values();
     sound.count() == resources.filter(|one| one.is_started() && !one.standby).count()

@@ -34,8 +34,8 @@ pub(crate) struct Tree {
     /// From when it would pass a health check.
     pub(super) warm_at: Option<Duration>,
     pub(super) keeper: Pid,
-    /// Unique, since one id may be started many times.
-    pub(super) number: usize,
+    /// Unique, since one id may be started many times. It is also its PID.
+    pub number: usize,
 }
 
 impl Tree {
