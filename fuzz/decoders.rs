@@ -70,3 +70,15 @@ fn every_seed_is_taken_and_none_that_is_cut_short() {
         }
     }
 }
+
+#[test]
+fn a_length_that_lies_is_not_allocated() {
+    for target in TARGETS {
+        for seed in (target.seeds)() {
+            // Each is cut short after a varint that claims petabytes. Only a last number can be that.
+            let lies = (1..seed.len()).map(|at| [&seed[..at], &[0xff; 7], &[0x7f]].concat());
+            let taken = lies.filter(|lie| target.check(lie)).count();
+            assert!(taken <= 1, "{} took {taken} inputs that were cut short", target.name);
+        }
+    }
+}

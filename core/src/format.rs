@@ -5,8 +5,8 @@
 use std::hash::Hasher;
 
 use bytes::Bytes;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// Something that crosses a process boundary or reaches a disk.
 pub trait Format: Serialize + DeserializeOwned {
@@ -58,4 +58,19 @@ pub fn digest(value: &impl Serialize) -> u64 {
 pub(crate) fn encoded_bytes(value: &impl Serialize) -> usize {
     let size = postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default());
     size.expect("a counter takes any record")
+}
+
+/// For imbl's collections, whose own decoders allocate whatever length the input claims.
+pub(crate) fn collect<'de, D: Deserializer<'de>, C>(input: D) -> Result<C, D::Error>
+where
+    C: IntoIterator<Item: Deserialize<'de>> + FromIterator<<C as IntoIterator>::Item>,
+{
+    Vec::<C::Item>::deserialize(input).map(C::from_iter)
+}
+
+pub(crate) fn maybe_collect<'de, D: Deserializer<'de>, C>(input: D) -> Result<Option<C>, D::Error>
+where
+    C: IntoIterator<Item: Deserialize<'de>> + FromIterator<<C as IntoIterator>::Item>,
+{
+    Ok(Option::<Vec<C::Item>>::deserialize(input)?.map(C::from_iter))
 }

@@ -66,12 +66,14 @@ pub struct Plan {
     pub records: Arc<[Record]>,
     searches: Arc<[Search]>,
     /// Each node's latest.
+    #[serde(deserialize_with = "crate::format::collect")]
     pub reports: OrdMap<NodeId, Arc<Signed<Census>>>,
     /// Who had no valid report when collecting ended.
     missed: Arc<[NodeId]>,
     /// The nodes of each adopted record, by slot. `None` until `adopt`.
     pub owners: Option<Arc<BTreeMap<FullName, Vec<NodeId>>>>,
     /// The grants that their nodes have yet to take over.
+    #[serde(deserialize_with = "crate::format::collect")]
     awaited: OrdSet<(NodeId, Epoch)>,
     /// The adopted records that an abort left unclaimed.
     pub returned: Arc<BTreeSet<FullName>>,

@@ -24,6 +24,7 @@ pub(crate) struct Shape {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub(crate) struct Mix {
+    #[serde(deserialize_with = "crate::format::collect")]
     seen: OrdMap<Shape, u64>,
     /// Instances to see before `typical` is worked out again. In between it stands still, which is
     /// what lets the planner keep its scores.

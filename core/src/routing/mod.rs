@@ -69,29 +69,42 @@ pub enum RoutingChange {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Routing {
     /// Of each declared or reserved workload that has a route.
+    #[serde(deserialize_with = "crate::format::collect")]
     claims: OrdMap<FullName, Arc<Claims>>,
+    #[serde(deserialize_with = "crate::format::collect")]
     hostnames: OrdMap<u64, HeldHostname>,
+    #[serde(deserialize_with = "crate::format::collect")]
     hostname_ids: OrdMap<Hostname, u64>,
+    #[serde(deserialize_with = "crate::format::collect")]
     blocklist: imbl::OrdSet<Blocked>,
+    #[serde(deserialize_with = "crate::format::collect")]
     host_ports: OrdMap<u16, FullName>,
     last_host_port: u16,
+    #[serde(deserialize_with = "crate::format::collect")]
     pools: OrdMap<Name, IpPool>,
+    #[serde(deserialize_with = "crate::format::collect")]
     leases: OrdMap<u64, IpLease>,
+    #[serde(deserialize_with = "crate::format::collect")]
     addresses: OrdMap<IpAddr, LeasedAddress>,
     /// Of hostnames and leases.
     last_id: u64,
+    #[serde(deserialize_with = "crate::format::collect")]
     shards: OrdMap<u8, shards::Shard>,
     /// The ready ingress nodes that listen for hostnames.
+    #[serde(deserialize_with = "crate::format::collect")]
     proxies: OrdMap<NodeId, Listeners>,
     /// Each shard's. Empty while every proxy has every route.
     owners: Arc<[[NodeId; 2]]>,
     /// The last entry that changed `proxies`.
     layout: Version,
     /// `None` while the overlay is off.
+    #[serde(deserialize_with = "crate::format::maybe_collect")]
     mesh: Option<OrdMap<NodeId, MeshPeer>>,
     mesh_version: Version,
+    #[serde(deserialize_with = "crate::format::collect")]
     receipts: OrdMap<NodeId, Arc<Receipt>>,
     /// Oldest first.
+    #[serde(deserialize_with = "crate::format::collect")]
     withdrawals: Vector<withdrawal::Withdrawal>,
 }
 

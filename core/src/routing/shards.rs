@@ -41,6 +41,7 @@ pub(super) type Versions = [Version; 3];
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Shard {
     pub versions: Versions,
+    #[serde(deserialize_with = "crate::format::collect")]
     pub services: OrdMap<FullName, (Versions, Arc<Service>)>,
 }
 
