@@ -1,10 +1,12 @@
 //! Names that users choose. Each is checked once, where it is parsed or decoded, and is then safe
 //! in a path, a URL and an environment variable.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 pub const MAX_NAME_BYTES: usize = 63;
@@ -61,6 +63,17 @@ macro_rules! name {
             }
         }
 
+        impl JsonSchema for $name {
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                let pattern = format!("^[a-z0-9]([{}a-z0-9]*[a-z0-9])?$", $punctuation);
+                json_schema!({ "type": "string", "pattern": pattern, "maxLength": MAX_NAME_BYTES })
+            }
+        }
+
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.pad(&self.0)
@@ -86,7 +99,9 @@ name! {
 }
 
 /// A name within its namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct FullName {
     pub namespace: Name,
     pub name: Name,

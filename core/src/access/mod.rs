@@ -35,6 +35,7 @@ pub struct TokenHash(pub [u8; 32]);
     Ord,
     Serialize,
     Deserialize,
+    schemars::JsonSchema,
     strum::Display,
     strum::EnumString,
 )]

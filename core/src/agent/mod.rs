@@ -138,6 +138,11 @@ impl Agent {
         }
     }
 
+    /// Whether it holds a lease and has its current assignments.
+    pub fn is_ready(&self) -> bool {
+        matches!(self.footing, (true, Some(_)))
+    }
+
     pub fn directory(&self) -> &Directory {
         &self.contacts.directory
     }

@@ -89,6 +89,11 @@ impl Node {
         Some((consensus.leader()?, consensus.term()))
     }
 
+    /// Whether it holds a lease, has its current assignments and, if it is a server, knows a leader.
+    pub fn is_ready(&self) -> bool {
+        self.agent.is_ready() && (self.server.is_none() || self.leader().is_some())
+    }
+
     fn dispatch(&mut self, input: Input, now: Now, out: &mut Outbox) {
         let at = now.monotonic;
         match (input, &mut self.server) {
