@@ -45,7 +45,7 @@ pub(super) fn udp(address: SocketAddr) -> io::Result<UdpSocket> {
 pub(super) async fn accept<Serving: Future<Output = io::Result<()>> + Send + 'static>(
     listener: TcpListener,
     proxy: Arc<Proxy>,
-    serve: impl Fn(Arc<Proxy>, Client) -> Serving,
+    serve: impl Fn(Arc<Proxy>, Client) -> Serving + Copy + Send + 'static,
 ) {
     loop {
         match listener.accept().await {
@@ -53,7 +53,11 @@ pub(super) async fn accept<Serving: Future<Output = io::Result<()>> + Send + 'st
                 let Ok(place) = proxy.connections.clone().acquire_owned().await else { return };
                 let address = SocketAddr::new(address.ip().to_canonical(), address.port());
                 // A failed connection is its client's concern.
-                tokio::spawn(serve(proxy.clone(), Client { socket, address, place }));
+                let (own, socket) = (proxy.clone(), socket.into_std());
+                proxy.lanes.next().spawn(async move {
+                    let socket = TcpStream::from_std(socket?)?;
+                    serve(own, Client { socket, address, place }).await
+                });
             }
             Err(error) => {
                 warn(format!("the proxy cannot accept a connection: {error}"));

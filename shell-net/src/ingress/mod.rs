@@ -6,6 +6,7 @@ mod datagrams;
 mod dns;
 mod http;
 mod installer;
+mod lanes;
 mod listen;
 mod overlay;
 mod routes;
@@ -22,7 +23,9 @@ use berth_core::routing::{Endpoints, Table};
 use ipnet::IpNet;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, mpsc};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
+use self::lanes::Lanes;
 pub(crate) use self::overlay::{INTERFACE as OVERLAY_INTERFACE, MTU as OVERLAY_MTU};
 use self::routes::Routes;
 use crate::node::engine::Inbox;
@@ -60,11 +63,13 @@ struct Running {
     runtime: Runtime,
     tables: mpsc::UnboundedSender<Table>,
     resolver: Arc<dns::Resolver>,
+    _lanes: DropGuard,
 }
 
 /// What every connection needs.
 struct Proxy {
     routes: RwLock<Arc<Routes>>,
+    lanes: Lanes,
     trusted: Vec<IpNet>,
     connections: Arc<Semaphore>,
     requests: Arc<Semaphore>,
@@ -108,8 +113,8 @@ impl Drop for Ingress {
 
 impl Running {
     fn start(setup: &Arc<Setup>) -> anyhow::Result<Self> {
-        // On Linux each thread has a niceness of its own.
-        let yield_to_the_node = || _ = rustix::process::nice(NICENESS);
+        let stop = CancellationToken::new();
+        let (_lanes, lanes) = (stop.clone().drop_guard(), Lanes::start(&stop)?);
         let runtime = Builder::new_multi_thread()
             .thread_name("berth-ingress")
             .on_thread_start(yield_to_the_node)
@@ -120,6 +125,7 @@ impl Running {
         };
         let proxy = Arc::new(Proxy {
             routes: RwLock::default(),
+            lanes,
             trusted: setup.options.trusted.clone(),
             connections: room(),
             requests: room(),
@@ -135,8 +141,13 @@ impl Running {
             return Err(error);
         }
         runtime.spawn(installer::run(setup.clone(), proxy, resolver.clone(), queued));
-        Ok(Self { runtime, tables, resolver })
+        Ok(Self { runtime, tables, resolver, _lanes })
     }
+}
+
+/// On Linux each thread has a niceness of its own.
+fn yield_to_the_node() {
+    rustix::process::nice(NICENESS).ok();
 }
 
 fn open(
