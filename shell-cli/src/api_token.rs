@@ -39,8 +39,10 @@ enum Command {
         ttl: Option<String>,
     },
     /// List the tokens that have not expired
+    #[command(after_help = "Example:\n  berth api-token list")]
     List(Freshness),
     /// Make a token useless, and end the calls that it has open
+    #[command(after_help = "Example:\n  berth api-token revoke ci")]
     Revoke { name: Name },
 }
 

@@ -23,8 +23,10 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// List them, each with its workload
+    #[command(after_help = "Example:\n  berth hostname list -n shop")]
     List(Freshness),
     /// Say whether a workload could have them, and fail if not
+    #[command(after_help = "Example:\n  berth hostname check shop.example.com")]
     Check {
         #[arg(required = true)]
         hostnames: Vec<Hostname>,
@@ -33,6 +35,7 @@ enum Command {
         workload: Option<Name>,
     },
     /// Give them, all at once, to a workload from which they are withheld
+    #[command(after_help = "Example:\n  berth hostname transfer shop.example.com --to web-next")]
     Transfer {
         #[arg(required = true)]
         hostnames: Vec<Hostname>,
@@ -40,20 +43,25 @@ enum Command {
         to: GivenName,
     },
     /// Take one out of every workload of the namespace, as a new revision
+    #[command(after_help = "Example:\n  berth hostname release shop.example.com")]
     Release { hostname: Hostname },
     /// Let nobody claim these: x.com is that name, and .x.com all below it too
+    #[command(after_help = "Example:\n  berth hostname block .internal.example.com")]
     Block {
         #[arg(required = true)]
         names: Vec<Blocked>,
     },
     /// Take these off the blocklist
+    #[command(after_help = "Example:\n  berth hostname unblock .internal.example.com")]
     Unblock {
         #[arg(required = true)]
         names: Vec<Blocked>,
     },
     /// List what is blocked
+    #[command(after_help = "Example:\n  berth hostname blocklist")]
     Blocklist(Freshness),
     /// Show the names and IPs at which DNS should point
+    #[command(after_help = "Example:\n  berth hostname targets")]
     Targets(Freshness),
 }
 

@@ -26,10 +26,13 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// List the leases, each with the node that holds its address
+    #[command(after_help = "Example:\n  berth ip list")]
     List(Freshness),
     /// Take a port's lease out of its workload, as a new revision
+    #[command(after_help = "Example:\n  berth ip release web http")]
     Release { workload: GivenName, port: Name },
     /// List, declare and delete pools
+    #[command(after_help = "Example:\n  berth ip pool list")]
     #[command(subcommand)]
     Pool(PoolCommand),
 }
@@ -37,8 +40,12 @@ enum Command {
 #[derive(clap::Subcommand)]
 enum PoolCommand {
     /// List them
+    #[command(after_help = "Example:\n  berth ip pool list")]
     List(Freshness),
     /// Declare one, or change it
+    #[command(
+        after_help = "Example:\n  berth ip pool set public 192.0.2.10-192.0.2.20/24 --interface eth0"
+    )]
     Set {
         name: Name,
         /// With the prefix of their subnet
@@ -49,6 +56,7 @@ enum PoolCommand {
         interface: String,
     },
     /// Forget one that has no leases
+    #[command(after_help = "Example:\n  berth ip pool delete public")]
     Delete { name: Name },
 }
 

@@ -25,6 +25,7 @@ mod moves;
 mod namespace;
 mod node_run;
 mod nodes;
+mod offline;
 mod output;
 mod overlay;
 mod plan;
@@ -71,7 +72,7 @@ pub fn main() -> ExitCode {
 /// Places workloads on a cluster and keeps them running, never as two copies
 #[derive(Parser)]
 #[command(name = "berth", version)]
-#[command(after_help = "Example:\n  berth dev docs/examples/hello.toml\n\n\
+#[command(after_help = "Example:\n  berth dev hello.toml\n\n\
     Exit codes: 0 done; 1 refused or failed; 2 bad usage or a bad file; 3 no answer")]
 struct Cli {
     #[command(flatten)]
@@ -83,9 +84,11 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a cluster on this machine, to try things out
+    #[command(after_help = "Examples:\n  berth dev\n  berth dev shop.toml --nodes 5")]
     Dev(dev::Args),
     /// Run, list, drain, maintain and remove nodes
     #[command(subcommand)]
+    #[command(after_help = "Examples:\n  berth node list\n  berth node drain n2")]
     Node(NodeCommand),
     Plan(plan::Args),
     Apply(apply::Args),
@@ -122,6 +125,8 @@ enum Command {
     Backfill(backfill::Args),
     Snapshot(snapshot::Args),
     Settings(settings::Args),
+    #[command(flatten)]
+    Offline(offline::Command),
     /// Start and fence a node's processes. Only a node runs this
     #[command(hide = true)]
     Keeper {
@@ -136,6 +141,10 @@ enum Command {
 #[derive(Subcommand)]
 enum NodeCommand {
     /// Found, join or resume a cluster, and stay in the foreground
+    #[command(
+        after_help = "Examples:\n  berth node run --dir n1 --name n1 --listen 10.0.0.1:7400 --init\n  \
+        berth node run --file /etc/berth/node.toml"
+    )]
     Run(Box<node_run::Args>),
     #[command(flatten)]
     Other(nodes::Command),
@@ -146,7 +155,7 @@ enum NodeCommand {
 fn run(command: Command, global: &Global) -> Result<(), Failure> {
     match command {
         Command::Dev(args) => block_on(dev::run(args, global)),
-        Command::Node(NodeCommand::Run(args)) => node_run::run(*args),
+        Command::Node(NodeCommand::Run(args)) => node_run::run(*args, global.json),
         Command::Node(NodeCommand::Other(command)) => block_on(nodes::run(command, global)),
         Command::Node(NodeCommand::Membership(command)) => {
             block_on(membership::run(command, global))
@@ -182,6 +191,7 @@ fn run(command: Command, global: &Global) -> Result<(), Failure> {
         Command::Snapshot(args) => block_on(snapshot::run(args, global)),
         Command::Token(args) => block_on(token::run(args, global)),
         Command::Settings(args) => block_on(settings::run(args, global)),
+        Command::Offline(command) => offline::run(command, global),
         Command::Keeper { dir } => Ok(berth_net::keeper::run(&dir)?),
         Command::Guard => Ok(berth_net::keeper::guard()?),
     }
@@ -191,4 +201,38 @@ fn run(command: Command, global: &Global) -> Result<(), Failure> {
 fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(anyhow::Error::from)?.block_on(command)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    /// Each visible command's full name, and the help that follows its options.
+    fn helps(command: &clap::Command, path: &str) -> Vec<(String, String)> {
+        let name = format!("{path} {}", command.get_name()).trim().to_owned();
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let visible = command.get_subcommands().filter(|it| !it.is_hide_set());
+        visible.flat_map(|it| helps(it, &name)).chain([(name.clone(), help)]).collect()
+    }
+
+    #[test]
+    fn every_help_has_an_example_of_its_command_and_every_example_parses() {
+        let mut faults = Vec::new();
+        for (name, help) in helps(&Cli::command(), "") {
+            if !help.contains(&name) {
+                faults.push(format!("{name} has no example"));
+            }
+            let help = help.replace("\\\n", " ");
+            for line in
+                help.lines().filter(|line| line.starts_with("  berth ") && !line.contains('$'))
+            {
+                let words = shlex::split(line).unwrap().into_iter();
+                let words = words.take_while(|word| !["|", "<", ">", "&&"].contains(&&**word));
+                faults.extend(Cli::try_parse_from(words).err().map(|it| format!("{line}: {it}")));
+            }
+        }
+        assert!(faults.is_empty(), "{}", faults.join("\n"));
+    }
 }

@@ -23,8 +23,10 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// List the namespaces that are declared or have something in them
+    #[command(after_help = "Example:\n  berth namespace list")]
     List(Freshness),
     /// Show what a namespace uses, beside its quota
+    #[command(after_help = "Example:\n  berth namespace show shop")]
     Show {
         /// [default: --namespace]
         name: Option<Name>,
@@ -35,6 +37,7 @@ enum Command {
     #[command(visible_alias = "create", after_help = EXAMPLES)]
     Set(Box<Set>),
     /// Forget an empty namespace and its quota
+    #[command(after_help = "Example:\n  berth namespace delete shop")]
     Delete { name: Name },
 }
 

@@ -23,8 +23,12 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// List the shared pools and each node's own
+    #[command(after_help = "Example:\n  berth pool list")]
     List(Freshness),
     /// Declare a shared pool, or change it. A node declares its own with `node run --pool`
+    #[command(
+        after_help = "Example:\n  berth pool set nfs --class network --size 2TiB --path /mnt/nfs"
+    )]
     #[command(visible_alias = "create")]
     Set {
         name: Name,
@@ -39,6 +43,7 @@ enum Command {
         path: Option<String>,
     },
     /// Forget a shared pool that has no volumes
+    #[command(after_help = "Example:\n  berth pool delete nfs")]
     Delete { name: Name },
 }
 

@@ -44,14 +44,17 @@ pub(crate) struct ReserveArgs {
     berth reservation promote job")]
 pub(crate) enum Command {
     /// List the reservations, or those of --namespace
+    #[command(after_help = "Example:\n  berth reservation list -n shop")]
     List {
         /// Only those with a workload that passes these tests, such as team=ml,!spare
         #[arg(short, long, value_name = "TESTS")]
         label: Option<String>,
     },
     /// Show one, with its places
+    #[command(after_help = "Example:\n  berth reservation show job")]
     Show(Which),
     /// Start its TTL again
+    #[command(after_help = "Example:\n  berth reservation renew job --ttl 10m")]
     Renew {
         #[command(flatten)]
         which: Which,
@@ -60,6 +63,7 @@ pub(crate) enum Command {
         ttl: Option<Duration>,
     },
     /// Start its workloads in the places that it holds, and wait until they run
+    #[command(after_help = "Example:\n  berth reservation promote job")]
     Promote {
         #[command(flatten)]
         which: Which,
@@ -67,6 +71,7 @@ pub(crate) enum Command {
         wait: Wait,
     },
     /// Give back all that it holds
+    #[command(after_help = "Example:\n  berth reservation cancel job")]
     Cancel(Which),
 }
 

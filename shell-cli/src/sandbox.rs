@@ -20,8 +20,12 @@ use crate::{Failure, Global, output, rollout};
     sleep 9999\n  berth sandbox extend sandbox-1f2e3d4c5b6a 10m")]
 pub(crate) enum Command {
     /// Create a workload under a name that is free, and wait until it runs
+    #[command(
+        after_help = "Example:\n  berth sandbox create --max-age 1h --on-expiry delete -- sleep 9999"
+    )]
     Create(Box<CreateArgs>),
     /// Add to a workload's maximum age
+    #[command(after_help = "Example:\n  berth sandbox extend sandbox-1f2e3d4c5b6a 10m")]
     Extend {
         /// NAME or NAMESPACE/NAME
         name: GivenName,
@@ -29,6 +33,7 @@ pub(crate) enum Command {
         by: Duration,
     },
     /// Mark a workload as in use, which starts its idle time-out again
+    #[command(after_help = "Example:\n  berth sandbox touch sandbox-1f2e3d4c5b6a")]
     Touch {
         /// NAME or NAMESPACE/NAME
         name: GivenName,

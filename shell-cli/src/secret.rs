@@ -32,10 +32,13 @@ enum Command {
         name: GivenName,
     },
     /// List the secrets, with the workloads that use them
+    #[command(after_help = "Example:\n  berth secret list -n shop")]
     List(Freshness),
     /// Delete a secret that no workload uses
+    #[command(after_help = "Example:\n  berth secret delete db-password")]
     Delete { name: GivenName },
     /// Replace the cluster key. It is also replaced whenever a server joins or is removed
+    #[command(after_help = "Example:\n  berth secret rotate-key")]
     RotateKey,
 }
 

@@ -25,6 +25,7 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Write the cluster's whole state to a file that only the root key opens
+    #[command(after_help = "Example:\n  berth snapshot save backup.snap")]
     Save {
         #[arg(value_name = "FILE")]
         snapshot: PathBuf,
@@ -41,6 +42,7 @@ enum Command {
         node: Box<node_run::Args>,
     },
     /// Make a stopped server the only one, and remove the others. Use it only if they are gone for good
+    #[command(after_help = "Example:\n  berth snapshot recover --dir n2")]
     Recover {
         /// The surviving server's directory
         #[arg(long)]

@@ -36,8 +36,10 @@ enum Command {
         role: Vec<Role>,
     },
     /// List the tokens that have not expired
+    #[command(after_help = "Example:\n  berth token list")]
     List(Freshness),
     /// Make a token useless. A node that has joined with it stays
+    #[command(after_help = "Example:\n  berth token revoke \"$TOKEN\"")]
     Revoke {
         /// Its id, or the token itself
         token: String,

@@ -36,6 +36,7 @@ enum Command {
     #[command(after_help = EXAMPLES)]
     Create(Box<Create>),
     /// List volumes, newest first
+    #[command(after_help = "Example:\n  berth volume list -n shop")]
     List {
         /// Only those with this source
         #[arg(long)]
@@ -46,6 +47,7 @@ enum Command {
         freshness: Freshness,
     },
     /// Show a volume, and the instances that it is attached to
+    #[command(after_help = "Example:\n  berth volume show data")]
     Show {
         /// NAME or ID, alone or after NAMESPACE/
         name: GivenName,
@@ -53,6 +55,7 @@ enum Command {
         freshness: Freshness,
     },
     /// Give a volume more of its pool
+    #[command(after_help = "Example:\n  berth volume resize data 20GiB")]
     Resize {
         /// NAME or NAMESPACE/NAME
         name: GivenName,
@@ -61,6 +64,7 @@ enum Command {
         size: ByteCount,
     },
     /// Delete a volume that no workload names, and erase its data
+    #[command(after_help = "Example:\n  berth volume delete data")]
     Delete {
         /// NAME or ID, alone or after NAMESPACE/
         name: GivenName,

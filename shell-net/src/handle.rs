@@ -1,6 +1,7 @@
 //! How the API reaches the running node.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Context;
 use berth_core::access::TokenHash;
@@ -11,6 +12,7 @@ use tokio::sync::{oneshot, watch};
 
 use crate::keeper::exec;
 use crate::logs;
+use crate::metrics::Metrics;
 use crate::node::engine::{Call, Inbox};
 use crate::peer::Peers;
 
@@ -21,6 +23,7 @@ pub struct Handle {
     pub(crate) peers: Peers,
     pub(crate) inbox: Inbox,
     pub(crate) leader: watch::Receiver<Option<NodeId>>,
+    pub(crate) metrics: Arc<Metrics>,
     pub(crate) ca_fingerprint: [u8; 32],
     /// This server's own, which opens the cluster key.
     pub(crate) key: SecretKey,

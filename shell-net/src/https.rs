@@ -1,5 +1,5 @@
-//! HTTPS on a server's TCP port. Whoever can reach the port can connect, so the number of
-//! connections is bounded, and so is every wait for a client's bytes.
+//! HTTPS on a server's TCP port, and HTTP for metrics. Whoever can reach a port can connect, so the
+//! number of connections is bounded, and so is every wait for a client's bytes.
 
 use std::io;
 use std::sync::Arc;
@@ -17,11 +17,13 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::either::Either;
 
 use crate::identity::Identity;
 use crate::node::journal::warn;
 
 const MAX_CONNECTIONS: u64 = 4096;
+const MAX_PLAIN_CONNECTIONS: u64 = 64;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// It also ends a connection that is idle between requests.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,15 +37,30 @@ pub(crate) fn serve(
     identity: &Identity,
     router: Router,
 ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
-    listener.set_nonblocking(true)?;
-    let listener = TcpListener::from_std(listener)?;
     let mut tls = identity.accept_clients()?;
     tls.alpn_protocols = vec![b"http/1.1".to_vec()];
-    let tls = TlsAcceptor::from(Arc::new(tls));
+    listen(listener, Some(TlsAcceptor::from(Arc::new(tls))), router, MAX_CONNECTIONS)
+}
+
+pub(crate) fn serve_plain(
+    listener: std::net::TcpListener,
+    router: Router,
+) -> anyhow::Result<impl Future<Output = ()>> {
+    listen(listener, None, router, MAX_PLAIN_CONNECTIONS)
+}
+
+fn listen(
+    listener: std::net::TcpListener,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    most: u64,
+) -> anyhow::Result<impl Future<Output = ()>> {
+    listener.set_nonblocking(true)?;
+    let listener = TcpListener::from_std(listener)?;
     let router = router.layer(axum::middleware::map_request(with_body_deadline));
     // Clients must not be able to use up the files that the store needs.
     let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS.min(files / 2) as usize));
+    let room = Arc::new(Semaphore::new(most.min(files / 2) as usize));
     Ok(async move {
         while let Ok(place) = room.clone().acquire_owned().await {
             match listener.accept().await {
@@ -64,11 +81,18 @@ pub(crate) fn serve(
     })
 }
 
-async fn converse(socket: TcpStream, tls: TlsAcceptor, router: Router) -> anyhow::Result<()> {
+async fn converse(
+    socket: TcpStream,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+) -> anyhow::Result<()> {
     socket.set_nodelay(true)?;
     // A client that vanishes while it follows a quiet log would otherwise keep its place for ever.
     rustix::net::sockopt::set_socket_keepalive(&socket, true)?;
-    let stream = timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await??;
+    let stream = match tls {
+        Some(tls) => Either::Left(timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await??),
+        None => Either::Right(socket),
+    };
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)

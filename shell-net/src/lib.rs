@@ -11,6 +11,7 @@ mod ingress;
 mod join;
 pub mod keeper;
 pub mod logs;
+mod metrics;
 pub mod node;
 mod open_files;
 mod peer;

@@ -13,6 +13,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::hardware::{parse_gpus, parse_pool};
+use super::log::LogFormat;
 use super::settings::{
     Role, Settings, check_command, parse_advertise, parse_command, parse_fixed, parse_label,
     parse_lease, parse_listen, parse_mode, parse_network, parse_token, parse_workload,
@@ -68,6 +69,8 @@ fn set(settings: &mut Settings, key: &str, value: &Value) -> Result<bool, Fault>
         "ingress-https" => settings.ingress_https = Some(one(value, parse_fixed)?),
         "ingress-trust" => settings.ingress_trust = many(value, parse_network)?,
         "dns" => settings.dns = Some(one(value, parse_fixed)?),
+        "metrics" => settings.metrics = Some(one(value, parse_fixed)?),
+        "log-format" => settings.log_format = Some(one(value, parse_log_format)?),
         "mode" => settings.mode = Some(one(value, parse_mode)?),
         "hosts" => settings.hosts = many(value, parse_workload)?,
         "overlay" => settings.overlay = Some(one(value, str::parse)?),
@@ -150,6 +153,10 @@ fn labels(value: &Value) -> Result<Vec<(String, String)>, Fault> {
 fn parse_role(text: &str) -> Result<Role, String> {
     Role::from_str(text.trim(), false)
         .map_err(|_| format!("{text:?} is not a role: write server, worker or ingress"))
+}
+
+fn parse_log_format(text: &str) -> Result<LogFormat, &'static str> {
+    LogFormat::from_str(text, false).or(Err("write text or json"))
 }
 
 fn unknown(key: &str) -> String {

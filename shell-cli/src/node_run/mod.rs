@@ -2,11 +2,11 @@
 
 mod file;
 mod hardware;
+mod log;
 mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use berth_net::node::{self, BadOptions, NoServerAnswered, Options};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Failure;
+use log::LogFormat;
 use settings::Settings;
 pub(crate) use settings::{Role, parse_label};
 
@@ -33,15 +34,10 @@ pub(crate) struct Args {
     settings: Settings,
 }
 
-pub(crate) fn run(args: Args) -> Result<(), Failure> {
-    let options = args.into_options().map_err(Failure::usage)?;
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        // Reporting a closed standard error on standard error would panic.
-        .log_internal_errors(false)
-        .init();
+pub(crate) fn run(args: Args, json: bool) -> Result<(), Failure> {
+    let settings = args.into_settings().map_err(Failure::usage)?;
+    settings.log_format.or(json.then_some(LogFormat::Json)).unwrap_or_default().install();
+    let options = settings.into_options().map_err(Failure::usage)?;
     serve(&options).map_err(failure)
 }
 
@@ -57,8 +53,12 @@ pub(crate) fn failure(error: anyhow::Error) -> Failure {
 
 impl Args {
     pub fn into_options(self) -> Result<Options, String> {
+        self.into_settings()?.into_options()
+    }
+
+    fn into_settings(self) -> Result<Settings, String> {
         let from_file = self.file.as_deref().map(file::read).transpose()?;
-        self.settings.over(from_file.unwrap_or_default()).into_options()
+        Ok(self.settings.over(from_file.unwrap_or_default()))
     }
 }
 

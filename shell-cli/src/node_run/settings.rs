@@ -19,6 +19,7 @@ use berth_net::units::{parse_cpu, parse_duration, parse_memory, parse_overcommit
 use clap::builder::BoolishValueParser;
 
 use super::hardware::{Devices, parse_gpus, parse_pool};
+use super::log::LogFormat;
 
 #[derive(Default, clap::Args)]
 pub(super) struct Settings {
@@ -57,6 +58,12 @@ pub(super) struct Settings {
     /// Answer for NAME.NAMESPACE.berth here [default: only on the overlay]
     #[arg(long, env = "BERTH_NODE_DNS", value_name = "IP:PORT", value_parser = parse_fixed)]
     pub dns: Option<SocketAddr>,
+    /// Serve the node's own metrics, health and readiness here, with no token [default: nowhere]
+    #[arg(long, env = "BERTH_NODE_METRICS", value_name = "IP:PORT", value_parser = parse_fixed)]
+    pub metrics: Option<SocketAddr>,
+    /// How the node writes its own log to standard error [default: text]
+    #[arg(long, env = "BERTH_NODE_LOG_FORMAT", value_name = "FORMAT")]
+    pub log_format: Option<LogFormat>,
     /// Found a cluster, and write DIR/admin.toml and DIR/root.key
     #[arg(long, env = "BERTH_NODE_INIT", value_parser = BoolishValueParser::new())]
     pub init: bool,
@@ -160,6 +167,8 @@ impl Settings {
                 self.ingress_trust
             },
             dns: self.dns.or(under.dns),
+            metrics: self.metrics.or(under.metrics),
+            log_format: self.log_format.or(under.log_format),
             mode: self.mode.or(under.mode),
             hosts: if self.hosts.is_empty() { under.hosts } else { self.hosts },
             init,
@@ -226,6 +235,7 @@ impl Settings {
                 trusted: self.ingress_trust,
                 dns: self.dns,
             },
+            metrics: self.metrics,
             mode: self.mode,
             hosts: self.hosts,
             enrolment,

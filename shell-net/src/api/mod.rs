@@ -40,6 +40,7 @@ mod caller;
 mod error;
 mod extract;
 mod instance_status;
+pub(crate) mod probes;
 mod routes;
 mod run_status;
 #[cfg(test)]

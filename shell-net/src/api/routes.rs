@@ -130,6 +130,7 @@ pub(super) fn all() -> Vec<Route> {
         DELETE "ip-pools/{pool}" Admin Cluster ip_leases::delete_pool;
         GET "overlay" Reader Cluster overlay::show;
         PUT "overlay" Admin Cluster overlay::switch;
+        GET "metrics" Reader Cluster super::probes::metrics;
         GET "audit" Admin Query audit::list;
     };
     intents::add_routes(&mut table);

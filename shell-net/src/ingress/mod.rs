@@ -28,6 +28,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use self::lanes::Lanes;
 pub(crate) use self::overlay::{INTERFACE as OVERLAY_INTERFACE, MTU as OVERLAY_MTU};
 use self::routes::Routes;
+use crate::metrics::Metrics;
 use crate::node::engine::Inbox;
 
 const NICENESS: i32 = 5;
@@ -51,6 +52,7 @@ pub(crate) struct Setup {
     pub sealing: SecretKey,
     pub wireguard: SecretKey,
     pub inbox: Inbox,
+    pub metrics: Arc<Metrics>,
 }
 
 /// A node with nothing to route starts no thread for it.
@@ -70,6 +72,7 @@ struct Running {
 struct Proxy {
     routes: RwLock<Arc<Routes>>,
     lanes: Lanes,
+    metrics: Arc<Metrics>,
     trusted: Vec<IpNet>,
     connections: Arc<Semaphore>,
     requests: Arc<Semaphore>,
@@ -126,6 +129,7 @@ impl Running {
         let proxy = Arc::new(Proxy {
             routes: RwLock::default(),
             lanes,
+            metrics: setup.metrics.clone(),
             trusted: setup.options.trusted.clone(),
             connections: room(),
             requests: room(),

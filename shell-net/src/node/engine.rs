@@ -2,6 +2,7 @@
 //! pairs replies with calls. Every other effect goes to the caller, which must not block.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use berth_core::access::TokenHash;
 use berth_core::membership::NodeId;
@@ -11,6 +12,7 @@ use berth_core::{Effect, Input, Node};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::clock;
+use crate::metrics::{Metrics, Recorder};
 
 /// Inputs that wait in each queue. A full queue makes its senders wait.
 const QUEUE_INPUTS: usize = 256;
@@ -19,6 +21,7 @@ const URGENT_BURST: u32 = 64;
 
 pub(crate) struct Engine {
     node: Node,
+    recorder: Recorder,
     local: mpsc::Receiver<Input>,
     urgent: mpsc::Receiver<Input>,
     ordinary: mpsc::Receiver<Ordinary>,
@@ -83,12 +86,13 @@ impl Inbox {
 }
 
 impl Engine {
-    pub fn new(node: Node) -> (Self, Inbox) {
+    pub fn new(id: NodeId, node: Node) -> (Self, Inbox) {
         let (to_local, local) = mpsc::channel(QUEUE_INPUTS);
         let (to_urgent, urgent) = mpsc::channel(QUEUE_INPUTS);
         let (to_ordinary, ordinary) = mpsc::channel(QUEUE_INPUTS);
         let engine = Self {
             node,
+            recorder: Recorder::new(id),
             local,
             urgent,
             ordinary,
@@ -104,12 +108,18 @@ impl Engine {
         self.leader.subscribe()
     }
 
+    pub fn metrics(&self) -> Arc<Metrics> {
+        self.recorder.metrics.clone()
+    }
+
     /// Runs until it is dropped. `first` comes before anything in the queues.
     pub async fn run(mut self, first: Vec<Input>, mut carry_out: impl FnMut(Effect)) {
         let (mut first, mut effects) = (first.into_iter(), Vec::new());
         let mut input = Input::Timer;
         loop {
+            let began = self.recorder.before_turn(&input);
             self.node.handle(clock::now(), input, &mut effects);
+            self.recorder.after_turn(began, &self.node, &effects);
             let leader = self.node.leader().map(|(leader, _)| leader);
             self.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader);
             for effect in effects.drain(..) {

@@ -14,19 +14,43 @@ const MAX_WARNINGS: usize = 256;
 static RECENT: Mutex<Recent> = Mutex::new(Recent(BTreeMap::new()));
 
 pub(crate) fn record(event: &Event) {
-    if event.is_warning() {
-        warn(event.to_string());
-    } else {
-        tracing::info!("{event}");
+    let (mut workload, mut slot, mut epoch) = (None, None, None);
+    let kind = match event {
+        Event::Leader { .. } => "leader",
+        Event::LeaseAcquired(_) => "lease_acquired",
+        Event::LeaseLapsed(_) => "lease_lapsed",
+        Event::ExpiryProposed(_) => "expiry_proposed",
+        Event::Starting { workload: name, slot: number, epoch: grant } => {
+            (workload, slot, epoch) = (Some(name.to_string()), Some(*number), Some(grant.0));
+            "starting"
+        }
+        Event::Exited { epoch: grant, .. } => {
+            epoch = Some(grant.0);
+            "exited"
+        }
+        Event::DiskFailing(_) => "disk_failing",
+        Event::DiskRecovered => "disk_recovered",
+        Event::CannotErase { .. } => "cannot_erase",
+        Event::Ignored { .. } => "ignored",
+        Event::CannotApply { .. } => "cannot_apply",
+        Event::Locked(_) => "locked",
+    };
+    let text = event.to_string();
+    if !event.is_warning() {
+        tracing::info!(event = kind, workload, slot, epoch, "{text}");
+    } else if is_news(&text) {
+        tracing::warn!(event = kind, workload, slot, epoch, "{text}");
     }
 }
 
 pub(crate) fn warn(text: String) {
-    let is_news =
-        RECENT.lock().unwrap_or_else(PoisonError::into_inner).admit(&text, Instant::now());
-    if is_news {
+    if is_news(&text) {
         tracing::warn!("{text}");
     }
+}
+
+fn is_news(text: &str) -> bool {
+    RECENT.lock().unwrap_or_else(PoisonError::into_inner).admit(text, Instant::now())
 }
 
 struct Recent(BTreeMap<String, Instant>);

@@ -54,7 +54,7 @@ use renewal::Renewal;
 use crate::handle::Handle;
 use crate::identity::{Identity, fingerprint, random, validity_of};
 use crate::peer::Peers;
-use crate::{api, clock, https, keeper};
+use crate::{api, clock, https, keeper, metrics};
 
 const FAREWELL: &str = "stopping the node. Its keeper and workloads run on: start it again before \
     its lease ends, or the fenced ones are stopped. To stop them all now, send SIGTERM to the \
@@ -80,7 +80,7 @@ pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::R
     };
     let mut tasks = JoinSet::new();
     let Running { peers, inputs, mut ending } =
-        start(enrolled, equipment, options.traffic.clone(), &mut tasks).await?;
+        start(enrolled, equipment, options, &mut tasks).await?;
     let leave = async {
         stop.await;
         inputs.send(Input::Leave).await.ok();
@@ -120,7 +120,7 @@ fn equipment(options: &Options) -> anyhow::Result<Equipment> {
 async fn start(
     enrolled: Enrolled,
     equipment: Equipment,
-    traffic: TrafficOptions,
+    Options { traffic, metrics: metrics_at, .. }: &Options,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<Running> {
     let Enrolled { dir, member, keys, mut profile, directory, udp, tcp, store } = enrolled;
@@ -142,11 +142,15 @@ async fn start(
     let node = node.with_context(|| format!("cannot read the store in {}", dir.path.display()))?;
     node.state().map_or(Ok(()), |state| enrol::check_state(&dir, &member, state))?;
     let identity = Identity::new(keys.tls, &member.certificate, member.ca.clone())?;
-    let (engine, inbox) = Engine::new(node);
+    let (engine, inbox) = Engine::new(member.id, node);
     let ip = traffic.http.or(traffic.https).unwrap_or(member.addresses.listen).ip();
     let (sealing, wireguard) = (keys.sealing.clone(), keys.wireguard.clone());
+    let (options, metrics) = (traffic.clone(), engine.metrics());
     let ingress =
-        Ingress::start(Setup { options: traffic, ip, sealing, wireguard, inbox: inbox.clone() })?;
+        Ingress::start(Setup { options, ip, sealing, wireguard, inbox: inbox.clone(), metrics })?;
+    if let Some(address) = *metrics_at {
+        tasks.spawn(metrics::serve(address, engine.metrics())?);
+    }
     let peers = Peers::new(udp, &identity, inbox.clone(), dir.path.clone())?;
     peers.learn(&directory);
 
@@ -157,6 +161,7 @@ async fn start(
             peers: peers.clone(),
             inbox: inbox.clone(),
             leader: engine.leader(),
+            metrics: engine.metrics(),
             ca_fingerprint: fingerprint(&member.ca)?,
             key: keys.sealing.clone(),
         };

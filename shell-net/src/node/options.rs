@@ -29,6 +29,8 @@ pub struct Options {
     pub public_ip: Option<IpAddr>,
     pub public_name: Option<berth_core::routing::Hostname>,
     pub traffic: super::TrafficOptions,
+    /// Where its own metrics, health and readiness are served, over plain HTTP.
+    pub metrics: Option<SocketAddr>,
     /// A member does not found again, and joins again only with a token that it has not used.
     pub enrolment: Option<Enrolment>,
     pub roles: Option<Roles>,

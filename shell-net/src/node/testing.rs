@@ -31,7 +31,7 @@ pub(crate) async fn one_node(admin_token: &str) -> Handle {
 /// As [`one_node`], under a CA that the test can use too.
 pub(crate) async fn founded_by(authority: &Authority, admin_token: &str) -> Handle {
     let keys = OwnKeys::generate().unwrap();
-    let (engine, inbox) = Engine::new(founder(authority, &keys, admin_token));
+    let (engine, inbox) = Engine::new(FOUNDER, founder(authority, &keys, admin_token));
     let identity = identity(authority, Peer { id: FOUNDER, is_server: true });
     let dir = PathBuf::from("/nonexistent");
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
@@ -41,6 +41,7 @@ pub(crate) async fn founded_by(authority: &Authority, admin_token: &str) -> Hand
         dir,
         inbox: inbox.clone(),
         leader: engine.leader(),
+        metrics: engine.metrics(),
         ca_fingerprint: fingerprint(&identity.ca).unwrap(),
         key: keys.sealing.clone(),
     };

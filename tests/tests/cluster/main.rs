@@ -15,6 +15,8 @@ mod jobs;
 mod limits;
 mod logs;
 mod membership;
+mod metrics;
+mod offline;
 mod orchestrations;
 mod placement;
 mod processes;

@@ -91,9 +91,10 @@ pub(super) async fn serve(
     let service = service_fn(move |request| {
         let connection = own.clone();
         async move {
-            Ok::<_, Infallible>(
-                connection.answer(request).await.unwrap_or_else(Refusal::into_response),
-            )
+            let answer = connection.clone().answer(request).await;
+            let answer = answer.unwrap_or_else(Refusal::into_response);
+            connection.proxy.metrics.count_answer(answer.status().as_u16());
+            Ok::<_, Infallible>(answer)
         }
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
