@@ -6,6 +6,7 @@ use axum::Json;
 use berth_core::access::{self, Rights, Role};
 use berth_core::name::Name;
 use berth_core::request::Change;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::caller::Caller;
@@ -20,7 +21,7 @@ use crate::identity::{hash_token, sha256};
 pub const NEVER: &str = "never";
 const DEFAULT_TTL: Duration = Duration::from_hours(30 * 24);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TokenTerms {
     pub name: Option<Name>,
@@ -28,20 +29,23 @@ pub struct TokenTerms {
     pub namespace: Option<Name>,
     #[serde(default)]
     pub host: bool,
+    /// A duration, or `never`. By default, 30 days.
     pub ttl: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ApiToken {
     pub name: String,
     pub role: String,
     pub namespace: Option<Name>,
     pub host: bool,
+    #[schemars(extend("format" = "date-time"))]
     pub created_at: String,
+    #[schemars(extend("format" = "date-time"))]
     pub expires_at: Option<String>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct NewApiToken {
     pub token: String,
     #[serde(flatten)]

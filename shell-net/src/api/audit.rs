@@ -2,18 +2,21 @@
 
 use axum::Json;
 use berth_core::access::AuditRecord;
+use berth_core::catalog::MAX_PAGE;
 use berth_core::name::Name;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::caller::Caller;
 use super::extract::Params;
-use super::list::{self, List, ListQuery, NamespaceQuery};
+use super::list::{self, List, NamespaceQuery};
 use super::{ApiError, format_time};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Deed {
     /// Of the change, and so the same at every server.
     pub version: u64,
+    #[schemars(extend("format" = "date-time"))]
     pub at: String,
     /// An API token's name, or `join-token:ID`.
     pub actor: String,
@@ -24,18 +27,22 @@ pub struct Deed {
     pub outcome: String,
 }
 
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct AuditQuery {
+    namespace: Option<Name>,
+    /// The `next` of the page before.
+    after: Option<u64>,
+    #[schemars(range(min = 1, max = MAX_PAGE))]
+    limit: Option<usize>,
+    /// One server answers alone: it needs no quorum, and may be behind.
+    stale: bool,
+}
+
 pub(super) async fn list(
     caller: Caller,
-    Params(query): Params<ListQuery>,
+    Params(AuditQuery { namespace, after, limit, stale }): Params<AuditQuery>,
 ) -> Result<Json<List<Deed>>, ApiError> {
-    let ListQuery { namespace, label: None, shard: None, source: None, after, limit, stale } =
-        query
-    else {
-        return Err(ApiError::invalid(
-            "invalid_query",
-            "the audit trail is filtered only by `namespace`",
-        ));
-    };
     let (query, state) = (NamespaceQuery { namespace, stale }, caller.read(stale).await?);
     let wanted =
         |it: &&AuditRecord| Some(it.version.0) > after && query.covers(it.namespace.as_ref());

@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Json;
-use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_core::backfill::{
     self, Action, BackfillChange, Finding, Found, Phase, Plan, Signable, Signed, Statement,
@@ -13,15 +12,17 @@ use berth_core::membership::NodeId;
 use berth_core::name::FullName;
 use berth_core::request::Change;
 use berth_core::state::State;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ApiError;
-use super::caller::{Caller, Poll, off_thread};
+use super::answer::Encoded;
+use super::caller::{Caller, Poll, Tagged, off_thread};
 use super::extract::{Body, Named, Nothing, Params};
 use super::status::Workload;
 use super::workloads::{commit, find};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Backfill {
     /// Of the latest plan, open or not.
     #[serde(flatten)]
@@ -32,7 +33,8 @@ pub struct Backfill {
     pub last_step: Option<SignedStep>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "BackfillSummary")]
 pub struct Summary {
     pub id: String,
     pub phase: String,
@@ -48,7 +50,8 @@ pub struct Summary {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "BackfillRecord")]
 pub struct Record {
     pub namespace: String,
     pub name: String,
@@ -59,7 +62,7 @@ pub struct Record {
     pub installations: Vec<Installation>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Installation {
     pub node: String,
     pub region: String,
@@ -67,7 +70,7 @@ pub struct Installation {
     pub container: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Roster {
     pub revision: u64,
     pub home_region: String,
@@ -76,7 +79,7 @@ pub struct Roster {
     pub nodes: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "step", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Step {
     Publish { home_region: String },
@@ -86,7 +89,7 @@ pub enum Step {
     Abort { id: String },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Draft {
     /// The bytes to sign, in base64. `None` if the step has been taken already.
     pub statement: Option<String>,
@@ -96,14 +99,17 @@ pub struct Draft {
 }
 
 /// Both are in base64.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SignedStep {
     pub statement: String,
     pub signature: String,
 }
 
-pub(super) async fn show(caller: Caller, Params(poll): Params<Poll>) -> Result<Response, ApiError> {
+pub(super) async fn show(
+    caller: Caller,
+    Params(poll): Params<Poll>,
+) -> Result<Encoded<Tagged<Backfill>>, ApiError> {
     caller.poll(poll, |state| Ok(Backfill::new(state))).await
 }
 

@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
-use axum::response::{IntoResponse, Response};
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use berth_core::access::{Rights, Role, TokenHash};
@@ -18,12 +16,15 @@ use berth_core::name::Name;
 use berth_core::request::{Change, MAX_WATCH, Reply, Request, RequestId};
 use berth_core::state::{Outcome, Refusal, State, Version};
 use ring::hmac;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use super::ApiError;
+use super::answer::Encoded;
 use super::extract::{Params, Segment};
 use crate::clock;
+use crate::file::schema::DurationText;
 use crate::handle::Handle;
 use crate::identity::{hash_token, new_secret, sha256};
 use crate::units::parse_duration;
@@ -37,7 +38,8 @@ pub(super) const REBUILD_INTERVAL: Duration = Duration::from_millis(25);
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// An answer, with the tag that a long poll passes as `seen` to wait for a different one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Tagged{T}")]
 pub struct Tagged<T> {
     #[serde(flatten)]
     pub value: T,
@@ -79,11 +81,15 @@ struct Within {
     namespace: Option<Name>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Poll {
+    /// One server answers alone: it needs no quorum, and may be behind.
     pub stale: bool,
+    /// The `tag` of an earlier answer. This one comes when it would differ.
     pub seen: Option<String>,
+    /// How long to wait: at most and by default `60s`.
+    #[schemars(with = "Option<DurationText>")]
     pub wait: Option<String>,
 }
 
@@ -178,11 +184,11 @@ impl Caller {
     }
 
     /// Answers with `view` of the state, as soon as its tag is not the one that was seen.
-    pub async fn poll<T: Serialize>(
+    pub async fn poll<T: Serialize + 'static>(
         &self,
         poll: Poll,
         view: impl Fn(&State) -> Result<T, ApiError> + Clone + Send + 'static,
-    ) -> Result<Response, ApiError> {
+    ) -> Result<Encoded<Tagged<T>>, ApiError> {
         let deadline = deadline(poll.wait.as_deref())?;
         let mut state = self.read(poll.stale).await?;
         loop {
@@ -242,10 +248,10 @@ pub(super) fn deadline(wait: Option<&str>) -> Result<Instant, ApiError> {
     Ok(Instant::now() + wait.min(MAX_WATCH))
 }
 
-fn tagged(value: impl Serialize) -> Result<(String, Response), ApiError> {
+fn tagged<T: Serialize>(value: T) -> Result<(String, Encoded<Tagged<T>>), ApiError> {
     let digest = sha256(&serde_json::to_vec(&value).map_err(ApiError::internal)?);
     let tag = URL_SAFE_NO_PAD.encode(&digest[..12]);
-    Ok((tag.clone(), Json(Tagged { value, tag }).into_response()))
+    Ok((tag.clone(), Encoded::new(Tagged { value, tag })))
 }
 
 pub(crate) fn bearer_token(headers: &HeaderMap) -> Option<&str> {

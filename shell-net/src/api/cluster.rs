@@ -7,20 +7,22 @@ use berth_core::access::Use;
 use berth_core::membership;
 use berth_core::request::Change;
 use berth_core::state::State;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ApiError;
 use super::caller::{Caller, off_thread};
 use super::extract::{Body, Freshness, Nothing, Params, duration};
 use crate::backup;
+use crate::file::schema::DurationText;
 use crate::units::format_duration;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Servers {
     pub servers: Vec<SocketAddr>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Settings {
     pub lease: String,
     pub max_voters: u8,
@@ -28,11 +30,13 @@ pub struct Settings {
 }
 
 /// One that is left out stays as it is.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewSettings {
+    #[schemars(with = "Option<DurationText>")]
     pub lease: Option<String>,
     pub max_voters: Option<u8>,
+    #[schemars(with = "Option<DurationText>")]
     pub certificate_lifetime: Option<String>,
 }
 

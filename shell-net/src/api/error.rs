@@ -6,6 +6,7 @@ use axum::response::{IntoResponse, Response};
 use berth_core::access::AccessRefusal;
 use berth_core::request::{Reply, Unavailable};
 use berth_core::state::{Refusal, RefusalKind};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -16,13 +17,14 @@ pub struct ApiError {
 }
 
 /// The body of every answer that is not a success.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorBody {
     pub error: Problem,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
+    /// It is stable, and for programs.
     pub code: String,
     pub message: String,
     /// With a 503: whether the change may have been made.

@@ -4,6 +4,7 @@ use axum::Json;
 use berth_core::event::{self, EventId, Object};
 use berth_core::name::{FullName, Name};
 use berth_core::state::State;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
@@ -13,11 +14,12 @@ use super::status::{node_name, word};
 use super::workloads::find;
 use super::{ApiError, format_time};
 use crate::file::default_namespace;
+use crate::file::schema::DurationText;
 
 /// In one page.
 pub const MAX_LIMIT: usize = 500;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EventsQuery {
     /// With either of these, the events of nodes are left out.
@@ -25,13 +27,16 @@ pub struct EventsQuery {
     pub name: Option<Name>,
     /// Without it, from the oldest that is kept.
     pub after: Option<u64>,
+    #[schemars(range(min = 1, max = MAX_LIMIT))]
     pub limit: Option<usize>,
     /// How long to wait while there is none. Without it, the answer comes at once.
+    #[schemars(with = "Option<DurationText>")]
     pub wait: Option<String>,
+    /// One server answers alone: it needs no quorum, and may be behind.
     pub stale: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Events {
     /// Oldest first.
     pub items: Vec<Event>,
@@ -43,9 +48,10 @@ pub struct Events {
     pub missed: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     pub id: u64,
+    #[schemars(extend("format" = "date-time"))]
     pub at: String,
     /// `normal` or `warning`.
     #[serde(rename = "type")]
@@ -57,7 +63,7 @@ pub struct Event {
     pub reporter: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EventObject {
     /// `workload` or `node`.
     pub kind: String,

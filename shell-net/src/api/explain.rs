@@ -6,6 +6,7 @@ use berth_core::name::{FullName, Name};
 use berth_core::placement::{self, Shortage};
 use berth_core::state::{Refusal, State};
 use berth_core::workload::{Group, Spec, Workload, WorkloadRefusal};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::caller::{Caller, off_thread};
@@ -13,32 +14,35 @@ use super::extract::{Body, Freshness, Named, Params};
 use super::status::word;
 use super::workloads::{find, read_group};
 use super::{ApiError, Problem};
+use crate::file::schema::FileJson;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ExplainQuery {
     /// If it is not given: the first that has no ready node, or else 0.
     pub slot: Option<u32>,
+    /// One server answers alone: it needs no quorum, and may be behind.
     pub stale: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileQuestion {
+    #[schemars(with = "FileJson")]
     pub file: serde_json::Value,
     /// If it is not given: each of the file's workloads.
     pub name: Option<Name>,
     pub slot: Option<u32>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
     /// Why the file, or the queued group, would be refused now.
     pub refusal: Option<Problem>,
     pub workloads: Vec<ExplainedSlot>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ExplainedSlot {
     pub namespace: String,
     pub name: String,
@@ -49,7 +53,7 @@ pub struct ExplainedSlot {
     pub nodes: Vec<ExplainedNode>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ExplainedNode {
     pub name: String,
     /// The slot is on this node, or has its place here. For a file, it would.
@@ -58,7 +62,7 @@ pub struct ExplainedNode {
     pub objections: Vec<Objection>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Objection {
     pub rule: String,
     /// It follows the node's name in a sentence.

@@ -1,5 +1,6 @@
 //! axum's extractors, made to refuse with the API's own errors.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
@@ -7,6 +8,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use berth_core::name::FullName;
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -22,13 +24,14 @@ pub(super) struct Body<T>(pub T);
 /// The query string. `T` denies unknown fields, so that no option is silently ignored.
 pub(super) struct Params<T>(pub T);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Nothing {}
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Freshness {
+    /// One server answers alone: it needs no quorum, and may be behind.
     #[serde(default)]
     pub stale: bool,
 }
@@ -44,22 +47,37 @@ pub(super) fn duration(text: &str) -> Result<Duration, ApiError> {
     parse_duration(text).map_err(|error| ApiError::invalid("invalid_body", error))
 }
 
+/// `limit` is the request's [`axum::extract::DefaultBodyLimit`].
+pub(super) async fn read_body(
+    request: Request,
+    what: &str,
+    limit: usize,
+) -> Result<Bytes, ApiError> {
+    Bytes::from_request(request, &()).await.map_err(|error| {
+        if error.status() != StatusCode::PAYLOAD_TOO_LARGE {
+            return ApiError::invalid("invalid_body", error.body_text());
+        }
+        let message = format!("{what} may have at most {limit} bytes");
+        ApiError::new(error.status(), "body_too_large", message)
+    })
+}
+
 impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        let bytes = Bytes::from_request(request, state).await.map_err(|error| {
-            if error.status() != StatusCode::PAYLOAD_TOO_LARGE {
-                return ApiError::invalid("invalid_body", error.body_text());
-            }
-            let message = format!("a body may have at most {MAX_BODY_BYTES} bytes");
-            ApiError::new(error.status(), "body_too_large", message)
-        })?;
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        let bytes = read_body(request, "a body", MAX_BODY_BYTES).await?;
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let json = if json.is_empty() { b"{}" } else { json };
-        serde_json::from_slice(json).map(Self).map_err(|error| {
-            ApiError::invalid("invalid_body", format!("the body is not the JSON expected: {error}"))
-        })
+        let unexpected = |cause: &dyn Display| {
+            ApiError::invalid("invalid_body", format!("the body is not the JSON expected: {cause}"))
+        };
+        let body = serde_json::from_slice(json).map_err(|error| unexpected(&error))?;
+        // serde would take a list for the values of the keys, in their order.
+        match json.trim_ascii_start().starts_with(b"{") {
+            true => Ok(Self(body)),
+            false => Err(unexpected(&"it must be an object")),
+        }
     }
 }
 

@@ -3,15 +3,15 @@
 use std::net::IpAddr;
 
 use axum::Json;
-use axum::extract::Path;
-use axum::response::Response;
 use berth_core::name::Name;
 use berth_core::request::Change;
 use berth_core::routing::{self, HeldHostname, RoutingChange, RoutingRefusal};
 use berth_core::state::{Refusal, State};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ApiError;
+use super::answer::Encoded;
 use super::caller::Caller;
 use super::extract::{Body, Freshness, Named, Nothing, Params, Segment};
 use super::list::{self, List, ListQuery};
@@ -22,7 +22,7 @@ use super::workloads::{commit, find};
 /// In one request.
 const MAX_NAMES: usize = 1000;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Hostname {
     pub id: u64,
     pub hostname: String,
@@ -32,50 +32,61 @@ pub struct Hostname {
     pub withheld_from: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "HostnameCheck")]
 pub struct Check {
+    #[schemars(length(max = MAX_NAMES))]
     pub hostnames: Vec<String>,
     /// That would ask for them. By default, a new one.
     pub workload: Option<Name>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Checked {
     pub hostname: String,
     /// `free`, `owned`, `withheld`, `taken` or `blocked`.
     pub verdict: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Transfer {
+    #[schemars(length(max = MAX_NAMES))]
     pub hostnames: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct BlocklistEdit {
+    #[schemars(length(max = MAX_NAMES))]
     pub add: Vec<String>,
+    #[schemars(length(max = MAX_NAMES))]
     pub remove: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DnsTargets {
     pub names: Vec<String>,
     pub ips: Vec<IpAddr>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Question {
     domain: String,
 }
 
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct HostnameOf {
+    namespace: Name,
+    hostname: String,
+}
+
 pub(super) async fn list(
     caller: Caller,
     Params(query): Params<ListQuery>,
-) -> Result<Response, ApiError> {
+) -> Result<Encoded<List<Hostname>>, ApiError> {
     list::answer(&caller, &query, State::list_hostnames, |_, held| Hostname::from(held)).await
 }
 
@@ -118,11 +129,9 @@ pub(super) async fn transfer(
 
 pub(super) async fn release(
     caller: Caller,
+    Segment(HostnameOf { namespace, hostname }): Segment<HostnameOf>,
     _: Params<Nothing>,
-    Path((namespace, hostname)): Path<(String, String)>,
 ) -> Result<Json<Removed>, ApiError> {
-    let namespace =
-        namespace.parse::<Name>().map_err(|error| ApiError::invalid("invalid_name", error))?;
     let hostname: routing::Hostname = parse(&hostname)?;
     caller
         .change(Change::Routing(RoutingChange::ReleaseHostname(namespace, hostname.clone())))

@@ -9,12 +9,13 @@ use berth_core::monitor::{
 };
 use berth_core::state::State;
 use berth_core::workload::Workload;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::status::{node_name, word};
 use super::workload_status::format_second;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Instance {
     /// `None` for a standby.
     pub slot: Option<u32>,
@@ -29,6 +30,7 @@ pub struct Instance {
     /// It provisions the shared resources.
     pub leader: bool,
     pub frozen: bool,
+    #[schemars(extend("format" = "date-time"))]
     pub up_since: Option<String>,
     /// Of its first resource that has one.
     pub pid: Option<u32>,
@@ -50,7 +52,7 @@ pub struct Instance {
     pub orphaned: Option<Orphaned>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Resource {
     pub id: String,
     pub kind: String,
@@ -64,13 +66,14 @@ pub struct Resource {
     pub last_exit: Option<Exit>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Orphaned {
     pub previous_owner: String,
+    #[schemars(extend("format" = "date-time"))]
     pub since: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Exit {
     pub reason: String,
     pub code: Option<i32>,
@@ -78,7 +81,7 @@ pub struct Exit {
     pub message: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Wait {
     pub reason: String,
     pub message: String,

@@ -1,23 +1,22 @@
 //! Asking for an orchestration. Each route answers once it has begun, with the id to follow it by.
 
 use axum::Json;
-use axum::http::Method;
-use berth_core::access::Role;
 use berth_core::monitor::Intent;
+use berth_core::name::FullName;
 use berth_core::request::Change;
 use berth_core::state::Outcome;
-use serde::de::DeserializeOwned;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ApiError;
-use super::caller::{self, Caller, off_thread};
+use super::caller::{Caller, off_thread};
 use super::extract::{Body, Named, Nothing, Params};
-use super::routes::Table;
 use super::status::Workload;
 use super::workloads::{commit, find};
+use crate::file::schema::SizeText;
 use crate::units::parse_size;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Begun {
     /// Only a late retry finds it gone.
     #[serde(flatten)]
@@ -26,86 +25,85 @@ pub struct Begun {
     pub orchestration_ids: Vec<u64>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Start {
+pub(super) struct Start {
     recursive: bool,
     force: bool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Stop {
+pub(super) struct Stop {
     recursive: bool,
     interrupt: bool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Restart {
+pub(super) struct Restart {
     force: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Scope {
+pub(super) struct Slot {
+    /// If it is not given: the whole workload.
     slot: Option<u32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Resize {
+pub(super) struct Resize {
+    #[schemars(with = "SizeText")]
     size: String,
 }
 
-/// `workload` is the path of one.
-pub(super) fn add_routes(table: &mut Table) {
-    asks(table, "start", |Start { recursive, force }| match (recursive, force) {
-        (true, true) => {
-            Err(ApiError::invalid("invalid_body", "`force` does not go with `recursive`"))
+/// Each handler turns its body into an intent.
+macro_rules! handlers {
+    ($($verb:ident($body:ident $fields:tt) => $intent:expr;)*) => {$(
+        pub(super) async fn $verb(
+            caller: Caller,
+            Named(name): Named,
+            _: Params<Nothing>,
+            Body($body $fields): Body<$body>,
+        ) -> Result<Json<Begun>, ApiError> {
+            begin(caller, name, $intent).await
         }
-        (_, true) => Ok(Intent::ForceStart),
-        (_, false) => Ok(Intent::Start { recursive }),
-    });
-    asks(table, "stop", |Stop { recursive, interrupt }| Ok(Intent::Stop { recursive, interrupt }));
-    asks(table, "restart", |Restart { force }| Ok(Intent::Restart { force }));
-    asks(table, "freeze", |Scope { slot }| Ok(Intent::Freeze { slot }));
-    asks(table, "unfreeze", |Scope { slot }| Ok(Intent::Unfreeze { slot }));
-    asks(table, "provision", |Nothing {}| Ok(Intent::Provision));
-    asks(table, "unprovision", |Nothing {}| Ok(Intent::Unprovision));
-    asks(table, "purge", |Nothing {}| Ok(Intent::Purge));
-    asks(table, "resize", resize);
-    asks(table, "abort", |Nothing {}| Ok(Intent::Abort));
-    asks(table, "clear", |Nothing {}| Ok(Intent::Clear));
+    )*};
 }
 
-fn resize(Resize { size }: Resize) -> Result<Intent, ApiError> {
-    let size = parse_size(&size).map_err(|error| ApiError::invalid("invalid_body", error))?;
-    Ok(Intent::Resize { size })
-}
-
-fn asks<T: DeserializeOwned + Send + 'static>(
-    table: &mut Table,
-    verb: &str,
-    intent: fn(T) -> Result<Intent, ApiError>,
-) {
-    let handler = move |caller: Caller, Named(name), _: Params<Nothing>, Body(body): Body<T>| async move {
-        let change = Change::Orchestrate(name.clone(), intent(body)?);
-        let (Outcome::Orchestrating(ids), state) = commit(&caller, &name, change).await? else {
-            return Err(ApiError::wrong_outcome());
-        };
-        let orchestration_ids = ids.into_iter().map(|id| id.0).collect();
-        off_thread(move || {
-            let workload = find(&state, &name).ok().map(|found| Workload::new(&state, found));
-            Ok(Json(Begun { workload, orchestration_ids }))
-        })
-        .await
+handlers! {
+    start(Start { recursive, force }) => match (recursive, force) {
+        (true, true) => return Err(invalid("`force` does not go with `recursive`")),
+        (_, true) => Intent::ForceStart,
+        (_, false) => Intent::Start { recursive },
     };
-    table.add(
-        Method::POST,
-        &format!("@/workloads/{{name}}/{verb}"),
-        Role::Operator,
-        caller::Scope::Path,
-        handler,
-    );
+    stop(Stop { recursive, interrupt }) => Intent::Stop { recursive, interrupt };
+    restart(Restart { force }) => Intent::Restart { force };
+    freeze(Slot { slot }) => Intent::Freeze { slot };
+    unfreeze(Slot { slot }) => Intent::Unfreeze { slot };
+    provision(Nothing {}) => Intent::Provision;
+    unprovision(Nothing {}) => Intent::Unprovision;
+    purge(Nothing {}) => Intent::Purge;
+    resize(Resize { size }) => Intent::Resize { size: parse_size(&size).map_err(invalid)? };
+    abort(Nothing {}) => Intent::Abort;
+    clear(Nothing {}) => Intent::Clear;
+}
+
+async fn begin(caller: Caller, name: FullName, intent: Intent) -> Result<Json<Begun>, ApiError> {
+    let change = Change::Orchestrate(name.clone(), intent);
+    let (Outcome::Orchestrating(ids), state) = commit(&caller, &name, change).await? else {
+        return Err(ApiError::wrong_outcome());
+    };
+    let orchestration_ids = ids.into_iter().map(|id| id.0).collect();
+    off_thread(move || {
+        let workload = find(&state, &name).ok().map(|found| Workload::new(&state, found));
+        Ok(Json(Begun { workload, orchestration_ids }))
+    })
+    .await
+}
+
+fn invalid(message: impl ToString) -> ApiError {
+    ApiError::invalid("invalid_body", message)
 }

@@ -3,20 +3,21 @@
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
-use axum::response::{IntoResponse, Response};
 use berth_core::membership::{Member, NodeStatus};
 use berth_core::placement::{self, Account, WHOLE_GPU};
 use berth_core::reservation::Reservation;
 use berth_core::state::State;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ApiError;
+use super::answer::Encoded;
 use super::caller::{Caller, off_thread};
 use super::extract::{Freshness, Params};
 use super::pools::Pool;
 use super::status::{node_name, word};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Inventory {
     /// The sum of `nodes`.
     pub total: Balance,
@@ -29,7 +30,7 @@ pub struct Inventory {
     pub version: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Amounts {
     pub cpu_millis: u64,
     pub memory_bytes: u64,
@@ -37,7 +38,7 @@ pub struct Amounts {
     pub gpu_thousandths: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Balance {
     pub allocatable: Amounts,
     /// Held by reservations, and by instances that have yet to be granted.
@@ -48,7 +49,7 @@ pub struct Balance {
     pub free: Amounts,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NodeInventory {
     pub name: String,
     pub status: String,
@@ -58,7 +59,7 @@ pub struct NodeInventory {
 }
 
 /// One device. A node lists them in the order of their numbers.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Gpu {
     pub vendor: String,
     pub model: String,
@@ -69,7 +70,7 @@ pub struct Gpu {
 }
 
 /// The devices of one vendor, model and memory, with their thousandths added up.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GpuModel {
     pub devices: u64,
     #[serde(flatten)]
@@ -77,7 +78,7 @@ pub struct GpuModel {
 }
 
 /// A user's reservation. All that it holds is pending.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Held {
     pub id: u64,
     pub namespace: String,
@@ -87,7 +88,7 @@ pub struct Held {
 }
 
 /// The pools of one class, added up.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Class {
     pub name: String,
     pub size_bytes: u64,
@@ -97,9 +98,9 @@ pub struct Class {
 pub(super) async fn show(
     caller: Caller,
     Params(Freshness { stale }): Params<Freshness>,
-) -> Result<Response, ApiError> {
+) -> Result<Encoded<Inventory>, ApiError> {
     let state = caller.read(stale).await?;
-    off_thread(move || Ok(axum::Json(Inventory::new(&state)).into_response())).await
+    off_thread(move || Ok(Encoded::new(Inventory::new(&state)))).await
 }
 
 impl Inventory {

@@ -3,21 +3,23 @@
 use std::net::{IpAddr, SocketAddr};
 
 use axum::Json;
-use axum::response::Response;
 use berth_core::name::{FullName, Name};
 use berth_core::request::Change;
 use berth_core::routing::{self, RoutingChange, RoutingRefusal};
 use berth_core::state::{Refusal, State};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ApiError;
+use super::answer::Encoded;
 use super::caller::Caller;
 use super::extract::{Body, Freshness, Nothing, Params, Segment};
 use super::list::{self, List, ListQuery};
+use super::openapi::ip_address;
 use super::pools::Removed;
 use super::status::word;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct IpLease {
     pub id: u64,
     pub namespace: String,
@@ -34,16 +36,18 @@ pub struct IpLease {
     pub failure: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewIpPool {
+    #[schemars(schema_with = "ip_address")]
     pub first: IpAddr,
+    #[schemars(schema_with = "ip_address")]
     pub last: IpAddr,
     pub prefix: u8,
     pub interface: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct IpPool {
     pub name: String,
     pub first: IpAddr,
@@ -53,7 +57,7 @@ pub struct IpPool {
     pub used: usize,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub(super) struct PortOf {
     namespace: Name,
     name: Name,
@@ -63,7 +67,7 @@ pub(super) struct PortOf {
 pub(super) async fn list(
     caller: Caller,
     Params(query): Params<ListQuery>,
-) -> Result<Response, ApiError> {
+) -> Result<Encoded<List<IpLease>>, ApiError> {
     list::answer(&caller, &query, State::list_ip_leases, IpLease::new).await
 }
 

@@ -5,6 +5,7 @@ use berth_core::membership::{self, JOIN_TOKEN_TTL, join_token_id};
 use berth_core::name::Name;
 use berth_core::request::Change;
 use berth_core::state::Outcome;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::caller::Caller;
@@ -13,26 +14,30 @@ use super::list::List;
 use super::pools::Removed;
 use super::{ApiError, cluster, format_time};
 use crate::clock;
+use crate::file::schema::DurationText;
 use crate::identity::{JoinToken, hash_token};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JoinTerms {
+    #[schemars(with = "Option<DurationText>")]
     pub ttl: Option<String>,
     /// False for a token that admits no server.
     pub server: Option<bool>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct NewJoinToken {
     pub token: String,
     pub id: String,
+    #[schemars(extend("format" = "date-time"))]
     pub expires_at: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OpenJoinToken {
     pub id: String,
+    #[schemars(extend("format" = "date-time"))]
     pub expires_at: String,
     pub server: bool,
     pub used_by: Option<String>,

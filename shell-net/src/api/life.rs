@@ -6,6 +6,7 @@ use berth_core::name::{FullName, NodeName};
 use berth_core::request::Change;
 use berth_core::state::Outcome;
 use berth_core::workload::LifeChange;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -15,25 +16,28 @@ use super::caller::{Caller, off_thread};
 use super::extract::{Body, Named, Nothing, Params};
 use super::status::{Workload, node_name};
 use super::workloads::{commit, find};
+use crate::file::schema::DurationText;
 use crate::units::parse_duration;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Extension {
     /// A duration, which is added to the maximum age.
+    #[schemars(with = "DurationText")]
     pub by: String,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Destination {
     #[serde(deserialize_with = "one_or_more")]
+    #[schemars(schema_with = "node_or_nodes")]
     pub to: Vec<NodeName>,
     pub slot: Option<u32>,
     pub live: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Moving {
     pub namespace: String,
     pub name: String,
@@ -41,14 +45,13 @@ pub struct Moving {
     pub orchestration_id: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Move {
     pub slot: u32,
     pub from: Option<String>,
     pub to: String,
 }
 
-/// `workload` is the path of one.
 pub(super) async fn extend(
     caller: Caller,
     Named(name): Named,
@@ -119,6 +122,11 @@ async fn begin_moves(
         moves,
         orchestration_id: orchestration.0,
     }))
+}
+
+fn node_or_nodes(generator: &mut SchemaGenerator) -> Schema {
+    let one = generator.subschema_for::<NodeName>();
+    json_schema!({ "anyOf": [one, generator.subschema_for::<Option<Vec<NodeName>>>()] })
 }
 
 fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<NodeName>, D::Error> {

@@ -3,17 +3,17 @@
 
 use std::ops::RangeInclusive;
 
-use axum::Json;
-use axum::response::{IntoResponse, Response};
 use berth_core::catalog::{DEFAULT_PAGE, Filter, MAX_LABELS, MAX_PAGE, Page, Paged, SHARDS};
 use berth_core::name::Name;
 use berth_core::state::State;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ApiError;
+use super::answer::Encoded;
 use super::caller::{Caller, off_thread};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ListQuery {
     pub namespace: Option<Name>,
@@ -22,18 +22,22 @@ pub struct ListQuery {
     /// `N` or `A-B`.
     pub shard: Option<String>,
     /// Only for volumes.
+    #[schemars(skip)]
     pub source: Option<String>,
     /// The `next` of the page before.
     pub after: Option<u64>,
+    #[schemars(range(min = 1, max = MAX_PAGE))]
     pub limit: Option<usize>,
+    /// One server answers alone: it needs no quorum, and may be behind.
     pub stale: bool,
 }
 
 /// For a list that has no pages.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NamespaceQuery {
     pub namespace: Option<Name>,
+    /// One server answers alone: it needs no quorum, and may be behind.
     pub stale: bool,
 }
 
@@ -43,7 +47,8 @@ impl NamespaceQuery {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}List")]
 pub struct List<T> {
     pub items: Vec<T>,
     /// `None` on the last page.
@@ -70,12 +75,12 @@ pub fn parse_shards(text: &str) -> Result<RangeInclusive<u16>, String> {
 }
 
 /// Answers with one page: `find` is such as [`State::list_nodes`], and `describe` makes an item.
-pub(super) async fn answer<Record: 'static, T: Serialize>(
+pub(super) async fn answer<Record: 'static, T: Serialize + 'static>(
     caller: &Caller,
     query: &ListQuery,
     find: impl for<'a> FnOnce(&'a State, &Filter, Page) -> Paged<'a, Record> + Send + 'static,
     describe: impl Fn(&State, &Record) -> T + Send + 'static,
-) -> Result<Response, ApiError> {
+) -> Result<Encoded<List<T>>, ApiError> {
     if query.source.is_some() {
         return Err(invalid("only volumes have a `source`"));
     }
@@ -85,7 +90,7 @@ pub(super) async fn answer<Record: 'static, T: Serialize>(
     off_thread(move || {
         let Paged { items, next } = find(&state, &filter, page);
         let items = items.into_iter().map(|record| describe(&state, record)).collect();
-        Ok(Json(List { items, next, version: state.version().0 }).into_response())
+        Ok(Encoded::new(List { items, next, version: state.version().0 }))
     })
     .await
 }

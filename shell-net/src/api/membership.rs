@@ -5,14 +5,16 @@ use berth_core::membership::Departure;
 use berth_core::name::NodeName;
 use berth_core::request::Change;
 use berth_core::state::{Outcome, State};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ApiError;
 use super::caller::Caller;
 use super::extract::{Body, Freshness, Nothing, Params, Segment, duration};
 use super::nodes::{NodeDetail, change};
+use crate::file::schema::DurationText;
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RemovalQuery {
     /// Even though it is live.
@@ -21,21 +23,22 @@ pub struct RemovalQuery {
     pub off: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Departed {
     pub id: u64,
     /// The instances that are not yet known to have ended.
     pub instances_left: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewMaintenance {
     #[serde(rename = "for")]
+    #[schemars(with = "DurationText")]
     pub length: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Floor {
     pub floor: u32,
     /// The nodes that are past it, and those that are at it.

@@ -36,10 +36,12 @@ pub mod volumes;
 pub mod watch;
 pub mod workloads;
 
+mod answer;
 mod caller;
 mod error;
 mod extract;
 mod instance_status;
+mod openapi;
 mod routes;
 mod run_status;
 #[cfg(test)]

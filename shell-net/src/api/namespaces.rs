@@ -1,5 +1,6 @@
 //! Namespaces, with their quotas and what they use.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use axum::Json;
@@ -7,6 +8,7 @@ use berth_core::name::Name;
 use berth_core::namespace::{NamespaceRefusal, QuotaKind};
 use berth_core::request::Change;
 use berth_core::state::{Refusal, State};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
@@ -17,7 +19,7 @@ use super::list::List;
 use super::pools::Removed;
 use crate::units::{NO_LIMIT, parse_limit};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Namespace {
     pub name: String,
     /// Null where there is no limit.
@@ -25,7 +27,8 @@ pub struct Namespace {
     pub usage: Tally<u64>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Tally<T> {
     pub cpu_millis: T,
     pub memory_bytes: T,
@@ -37,7 +40,7 @@ pub struct Tally<T> {
 }
 
 /// The limits to change. One that is left out stays as it is.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     pub cpu: Limit,
@@ -162,6 +165,20 @@ impl Limits {
             parsed.insert(kind, limit);
         }
         Ok(parsed)
+    }
+}
+
+impl JsonSchema for Limit {
+    fn schema_name() -> Cow<'static, str> {
+        "Limit".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "description": format!("A number, an amount with its unit, or {NO_LIMIT:?} to lift it."),
+            "type": ["number", "string", "null"],
+            "minimum": 0,
+        })
     }
 }
 

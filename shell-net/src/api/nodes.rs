@@ -5,24 +5,26 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use axum::Json;
-use axum::response::Response;
 use berth_core::membership::{FenceAgent, Member, MembershipRefusal, Roles};
 use berth_core::name::NodeName;
 use berth_core::request::Change;
 use berth_core::state::{Refusal, State};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::caller::{Caller, Poll, off_thread};
+use super::answer::Encoded;
+use super::caller::{Caller, Poll, Tagged, off_thread};
 use super::extract::{Body, Nothing, Params, Segment};
 use super::instance_status::plain_slot;
 use super::inventory::{Amounts, Gpu};
-use super::list::{self, ListQuery};
+use super::list::{self, List, ListQuery};
 use super::status::{Wait, node_name, word};
 use super::workload_status::format_second;
 use super::{ApiError, format_time};
+use crate::file::schema::DurationText;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Node {
     pub id: u64,
     pub name: String,
@@ -60,11 +62,13 @@ pub struct Node {
     pub has_fence_agent: bool,
     /// Why the last attempt to turn it off failed, until one succeeds or it is back.
     pub fence_failure: Option<String>,
+    #[schemars(extend("format" = "date-time"))]
     pub joined_at: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Maintenance {
+    #[schemars(extend("format" = "date-time"))]
     pub until: String,
     /// The quorum depends on the node, so every node's lease is as long.
     pub all_leases: bool,
@@ -73,22 +77,23 @@ pub struct Maintenance {
 }
 
 /// With what the leader has last heard of it, unless the read is stale.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ListedNode {
     #[serde(flatten)]
     pub node: Node,
+    #[schemars(extend("format" = "date-time"))]
     pub last_heartbeat: Option<String>,
     /// What the whole machine is using.
     pub live: Option<Live>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Live {
     pub cpu_millis: u64,
     pub memory_bytes: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NodeDetail {
     #[serde(flatten)]
     pub node: Node,
@@ -98,7 +103,7 @@ pub struct NodeDetail {
 }
 
 /// An instance on a node.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Resident {
     pub namespace: String,
     pub workload: String,
@@ -112,26 +117,31 @@ pub struct Resident {
     pub waiting: Option<Wait>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NodeQuery {
+    /// One server answers alone: it needs no quorum, and may be behind.
     pub stale: bool,
+    /// The `tag` of an earlier answer. This one comes when it would differ.
     pub seen: Option<String>,
+    /// How long to wait: at most and by default `60s`.
+    #[schemars(with = "Option<DurationText>")]
     pub wait: Option<String>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewFenceAgent {
     pub command: Vec<String>,
-    /// A table of text. It is read by hand, because serde's errors quote what they refuse.
+    // It is read by hand, because serde's errors quote what they refuse.
+    #[schemars(with = "Option<BTreeMap<String, String>>")]
     pub options: Option<Value>,
 }
 
 pub(super) async fn list(
     caller: Caller,
     Params(query): Params<ListQuery>,
-) -> Result<Response, ApiError> {
+) -> Result<Encoded<List<ListedNode>>, ApiError> {
     let vitals = if query.stale { BTreeMap::new() } else { caller.vitals().await? };
     let describe = move |state: &State, member: &Member| {
         let heard = vitals.get(&member.id);
@@ -149,7 +159,7 @@ pub(super) async fn show(
     caller: Caller,
     Segment(node): Segment<NodeName>,
     Params(NodeQuery { stale, seen, wait }): Params<NodeQuery>,
-) -> Result<Response, ApiError> {
+) -> Result<Encoded<Tagged<NodeDetail>>, ApiError> {
     let view = move |state: &State| Ok(NodeDetail::new(state, find(state, &node)?));
     caller.poll(Poll { stale, seen, wait }, view).await
 }

@@ -1,24 +1,26 @@
 //! Orchestrations: how far each has got, or how it ended.
 
 use axum::http::StatusCode;
-use axum::response::Response;
 use berth_core::monitor::{self, Awaited, Ending, Goal, MAX_ENDED_ORCHESTRATIONS, OrchestrationId};
 use berth_core::name::{FullName, Name};
 use berth_core::state::State;
 use berth_core::workload::{Cause, Workload};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::caller::{Caller, Poll};
+use super::answer::Encoded;
+use super::caller::{Caller, Poll, Tagged};
 use super::extract::{Params, Segment};
 use super::instance_status::{Exit, plain_slot};
 use super::status::{node_name, word};
 use super::workload_status::format_second;
 use super::{ApiError, format_time};
+use crate::file::schema::DurationText;
 
 /// In one request.
 pub const MAX_IDS: usize = 1000;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Orchestration {
     pub id: u64,
     pub namespace: String,
@@ -30,11 +32,14 @@ pub struct Orchestration {
     pub restores: Option<u32>,
     /// `running`, `succeeded`, `failed` or `aborted`.
     pub state: String,
+    #[schemars(extend("format" = "date-time"))]
     pub began_at: String,
     /// While it runs.
+    #[schemars(extend("format" = "date-time"))]
     pub deadline: Option<String>,
     /// While it runs, unless it is between two steps.
     pub progress: Option<Progress>,
+    #[schemars(extend("format" = "date-time"))]
     pub ended_at: Option<String>,
     /// Why it did not succeed, or what a success left undone.
     pub reason: Option<String>,
@@ -43,7 +48,7 @@ pub struct Orchestration {
     pub followed_by: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     /// Of its slots. Both are 0 for a goal that does not count them.
     pub done: u32,
@@ -54,7 +59,7 @@ pub struct Progress {
 }
 
 /// What failed. Its logs are those of `epoch`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Blame {
     /// `None` for a standby.
     pub slot: Option<u32>,
@@ -68,20 +73,24 @@ pub struct Blame {
 }
 
 /// In the order of their ids.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Orchestrations {
     pub items: Vec<Orchestration>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct OrchestrationsQuery {
     /// With commas between them.
     pub ids: Option<String>,
     pub namespace: Option<Name>,
     pub name: Option<Name>,
+    /// One server answers alone: it needs no quorum, and may be behind.
     pub stale: bool,
+    /// The `tag` of an earlier answer. This one comes when it would differ.
     pub seen: Option<String>,
+    /// How long to wait: at most and by default `60s`.
+    #[schemars(with = "Option<DurationText>")]
     pub wait: Option<String>,
 }
 
@@ -89,7 +98,7 @@ pub(super) async fn show(
     caller: Caller,
     Segment(id): Segment<u64>,
     Params(poll): Params<Poll>,
-) -> Result<Response, ApiError> {
+) -> Result<Encoded<Tagged<Orchestration>>, ApiError> {
     let within = caller.namespace();
     caller.poll(poll, move |state| find(state, OrchestrationId(id), within.as_ref())).await
 }
@@ -97,7 +106,7 @@ pub(super) async fn show(
 pub(super) async fn list(
     caller: Caller,
     Params(query): Params<OrchestrationsQuery>,
-) -> Result<Response, ApiError> {
+) -> Result<Encoded<Tagged<Orchestrations>>, ApiError> {
     let OrchestrationsQuery { ids, namespace, name, stale, seen, wait } = query;
     let ids = ids.as_deref().map(parse_ids).transpose()?;
     let view = move |state: &State| {

@@ -3,25 +3,26 @@
 use std::net::Ipv4Addr;
 
 use axum::Json;
-use axum::response::Response;
 use berth_core::request::Change;
 use berth_core::routing::RoutingChange;
 use berth_core::state::State;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ApiError;
-use super::caller::{Caller, Poll, off_thread};
+use super::answer::Encoded;
+use super::caller::{Caller, Poll, Tagged, off_thread};
 use super::extract::{Body, Nothing, Params};
 use super::status::word;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Overlay {
     pub on: bool,
     pub range: String,
     pub nodes: Vec<OverlayNode>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OverlayNode {
     pub name: String,
     pub ip: Ipv4Addr,
@@ -30,13 +31,17 @@ pub struct OverlayNode {
     pub failure: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "OverlaySwitch")]
 pub struct Switch {
     pub on: bool,
 }
 
-pub(super) async fn show(caller: Caller, Params(poll): Params<Poll>) -> Result<Response, ApiError> {
+pub(super) async fn show(
+    caller: Caller,
+    Params(poll): Params<Poll>,
+) -> Result<Encoded<Tagged<Overlay>>, ApiError> {
     caller.poll(poll, |state| Ok(Overlay::new(state))).await
 }
 

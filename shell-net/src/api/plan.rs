@@ -11,6 +11,7 @@ use berth_core::name::NodeName;
 use berth_core::placement::{self, Consequence, Fate, Preview};
 use berth_core::state::{Refusal, State};
 use berth_core::workload::{Group, Spec, Terms, Verdict};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::caller::{Caller, off_thread};
@@ -19,17 +20,21 @@ use super::instance_status::plain_slot;
 use super::status::{node_name, word};
 use super::workloads::read_group;
 use super::{ApiError, Problem};
+use crate::file::schema::FileJson;
 use crate::file::{KeyChange, diff};
 
 /// In one request.
 pub const MAX_WITHOUT: usize = 1000;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "PlanQuestion")]
 pub struct Question {
+    #[schemars(with = "Option<FileJson>")]
     pub file: Option<serde_json::Value>,
     /// Each is a node's name, or `LABEL=VALUE`.
     #[serde(default)]
+    #[schemars(length(max = MAX_WITHOUT))]
     pub without: Vec<String>,
     /// As for `apply`.
     #[serde(default)]
@@ -37,7 +42,7 @@ pub struct Question {
     pub if_revision: Option<u32>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     pub workloads: Vec<PlannedWorkload>,
     /// What `apply` would say. With a refusal nothing starts or stops, and there is no `loss`.
@@ -45,7 +50,7 @@ pub struct Plan {
     pub loss: Option<Loss>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct PlannedWorkload {
     pub namespace: String,
     pub name: String,
@@ -62,7 +67,7 @@ pub struct PlannedWorkload {
     pub stopped: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Seat {
     pub slot: u32,
     pub node: String,
@@ -70,7 +75,7 @@ pub struct Seat {
     pub gpus: Vec<usize>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Loss {
     pub nodes: Vec<String>,
     /// Whether a majority of the voters would be left. If not, nothing moves until one is back.
@@ -78,7 +83,7 @@ pub struct Loss {
     pub instances: Vec<Displaced>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Displaced {
     pub namespace: String,
     pub name: String,

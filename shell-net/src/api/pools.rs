@@ -6,6 +6,7 @@ use berth_core::name::Name;
 use berth_core::request::Change;
 use berth_core::state::State;
 use berth_core::volume::{self, PoolKey};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ApiError;
@@ -13,9 +14,10 @@ use super::caller::{Caller, off_thread};
 use super::extract::{Body, Freshness, Nothing, Params, Segment};
 use super::list::List;
 use super::status::node_name;
+use crate::file::schema::SizeText;
 use crate::units::parse_size;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Pool {
     pub name: String,
     pub class: String,
@@ -26,9 +28,10 @@ pub struct Pool {
     pub used_bytes: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SharedPool {
+    #[schemars(with = "SizeText")]
     pub size: String,
     /// If it is left out: the class that the pool has, or else its name.
     pub class: Option<Name>,
@@ -36,7 +39,7 @@ pub struct SharedPool {
     pub path: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Removed {
     pub name: String,
 }

@@ -3,6 +3,7 @@
 use berth_core::name::Name;
 use berth_core::placement::Queued;
 use berth_core::state::State;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::status::StatusQuery;
@@ -12,7 +13,7 @@ use super::{ApiError, Problem};
 /// Of the groups in one answer. Each reason takes a run of the planner.
 const MAX_REASONS: usize = 32;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct QueuedGroup {
     pub id: u64,
     pub namespace: String,
@@ -20,6 +21,7 @@ pub struct QueuedGroup {
     pub priority: i32,
     /// In the whole cluster's queue, from 1.
     pub position: usize,
+    #[schemars(extend("format" = "date-time"))]
     pub since: String,
     /// Why it would be refused now. `None` if it fits, or is too far down the answer.
     pub reason: Option<Problem>,

@@ -3,54 +3,60 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::response::Response;
 use berth_core::name::{FullName, Name, NodeName};
 use berth_core::placement::Place;
 use berth_core::request::Change;
 use berth_core::reservation::{self, DEFAULT_TTL, ReservationRefusal, Reserve};
 use berth_core::state::{Refusal, State};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::answer::Encoded;
 use super::caller::Caller;
 use super::extract::{Body, Freshness, Named, Nothing, Params};
-use super::list::{self, ListQuery};
+use super::list::{self, List, ListQuery};
 use super::plan::Seat;
 use super::workloads::{Applied, read_group};
 use super::{ApiError, format_time};
 use crate::clock;
+use crate::file::schema::{DurationText, FileJson};
 use crate::units::{format_duration, parse_duration};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewReservation {
+    #[schemars(with = "FileJson")]
     pub file: serde_json::Value,
     /// If it is not given: the first of the workloads' names.
     pub name: Option<Name>,
+    #[schemars(with = "Option<DurationText>")]
     pub ttl: Option<String>,
     #[serde(default)]
     pub nodes: Vec<NodeName>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Renewal {
     /// If it is not given: the one that it had.
+    #[schemars(with = "Option<DurationText>")]
     pub ttl: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Reservation {
     pub id: u64,
     pub namespace: String,
     pub name: String,
     pub workloads: Vec<String>,
     pub ttl: String,
+    #[schemars(extend("format" = "date-time"))]
     pub expires_at: String,
     pub expires_in_millis: u64,
     pub places: Vec<HeldPlace>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HeldPlace {
     pub workload: String,
     #[serde(flatten)]
@@ -61,7 +67,7 @@ pub struct HeldPlace {
     pub gpu_thousandths: u32,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Cancelled {
     pub namespace: String,
     pub name: String,
@@ -72,7 +78,7 @@ pub struct Cancelled {
 pub(super) async fn list(
     caller: Caller,
     Params(query): Params<ListQuery>,
-) -> Result<Response, ApiError> {
+) -> Result<Encoded<List<Reservation>>, ApiError> {
     list::answer(&caller, &query, State::list_reservations, Reservation::new).await
 }
 

@@ -4,6 +4,7 @@ use axum::Json;
 use berth_core::name::FullName;
 use berth_core::request::Change;
 use berth_core::workload::{Cause, Workload};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::caller::{Caller, off_thread};
@@ -14,7 +15,7 @@ use super::workloads::{Applied, commit, find};
 use super::{ApiError, format_time};
 use crate::file::{KeyChange, diff};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct History {
     pub namespace: String,
     pub name: String,
@@ -22,9 +23,10 @@ pub struct History {
     pub revisions: Vec<Revision>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Revision {
     pub revision: u32,
+    #[schemars(extend("format" = "date-time"))]
     pub written_at: String,
     /// `applied`, `scaled` or `rolled_back`.
     pub cause: String,
@@ -38,19 +40,18 @@ pub struct Revision {
     pub changes: Vec<KeyChange>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Scale {
     pub replicas: u32,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rollback {
     pub to_revision: Option<u32>,
 }
 
-/// `workload` is the path of one.
 pub(super) async fn history(
     caller: Caller,
     Named(name): Named,

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use berth_core::routing::route_shard;
 use berth_core::state::State;
 use berth_core::workload::Workload;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::status::word;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Routing {
     pub ports: Vec<RoutedPort>,
     pub shard: u8,
@@ -21,7 +22,7 @@ pub struct Routing {
     pub pending: BTreeMap<String, Option<String>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RoutedPort {
     pub name: String,
     pub protocol: String,

@@ -5,6 +5,7 @@ use berth_core::monitor::{self, Errand, Purpose, RunResult};
 use berth_core::name::Name;
 use berth_core::state::State;
 use berth_core::workload::{Resource, Workload};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::format_time;
@@ -12,21 +13,25 @@ use super::instance_status::Exit;
 use super::status::{node_name, word};
 use super::workload_status::format_second;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Job {
+    #[schemars(extend("format" = "date-time"))]
     pub next_run_at: Option<String>,
     /// Oldest first.
     pub runs: Vec<Run>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     pub epoch: u64,
     pub node: Option<String>,
     pub revision: u32,
     /// `None` for one that no schedule called for.
+    #[schemars(extend("format" = "date-time"))]
     pub due_at: Option<String>,
+    #[schemars(extend("format" = "date-time"))]
     pub started_at: String,
+    #[schemars(extend("format" = "date-time"))]
     pub ended_at: Option<String>,
     /// `running`, `succeeded`, `failed` or `interrupted`.
     pub state: String,
@@ -34,30 +39,34 @@ pub struct Run {
 }
 
 /// A sync or a task.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Scheduled {
     pub id: String,
     pub kind: String,
+    #[schemars(extend("format" = "date-time"))]
     pub next_run_at: Option<String>,
     pub running: Vec<Running>,
+    #[schemars(extend("format" = "date-time"))]
     pub last_ended_at: Option<String>,
     pub last_exit: Option<Exit>,
     pub breaches: Vec<Breach>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Running {
     pub node: Option<String>,
     /// The node that a sync copies to.
     pub to: Option<String>,
     pub epoch: u64,
+    #[schemars(extend("format" = "date-time"))]
     pub since: String,
 }
 
 /// A node whose copy is older than the sync's `max_delay`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Breach {
     pub node: Option<String>,
+    #[schemars(extend("format" = "date-time"))]
     pub rpo_breached_at: String,
 }
 

@@ -1,22 +1,25 @@
 //! Sandboxes: workloads made by one call, which only creates, and which waits until they run.
 
-use axum::Json;
+use std::borrow::Cow;
 
-use axum::http::StatusCode;
 use berth_core::name::{FullName, Name};
 use berth_core::request::Change;
 use berth_core::state::State;
 use berth_core::workload::Group;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep};
 
 use super::ApiError;
+use super::answer::Whether;
 use super::caller::{Caller, REBUILD_INTERVAL, deadline, off_thread};
 use super::extract::{Body, Params, Segment};
 use super::status::{Instance, Workload};
 use super::workloads::{Applied, find};
 use crate::file;
+use crate::file::schema::DurationText;
+use crate::file::schema::WorkloadKeys;
 use crate::identity::sha256;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,7 +30,7 @@ pub struct NewSandbox {
     pub keys: Map<String, Value>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Sandbox {
     #[serde(flatten)]
     pub workload: Workload,
@@ -37,9 +40,11 @@ pub struct Sandbox {
     pub orchestration_id: Option<u64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct CreateQuery {
+    /// How long to wait: at most and by default `60s`.
+    #[schemars(with = "Option<DurationText>")]
     wait: Option<String>,
 }
 
@@ -48,7 +53,7 @@ pub(super) async fn create(
     Segment(namespace): Segment<Name>,
     Params(CreateQuery { wait }): Params<CreateQuery>,
     Body(NewSandbox { name, keys }): Body<NewSandbox>,
-) -> Result<(StatusCode, Json<Sandbox>), ApiError> {
+) -> Result<Whether<Sandbox, 201, 202>, ApiError> {
     let deadline = deadline(wait.as_deref())?;
     let name = name.unwrap_or_else(|| generated_name(&caller));
     let invalid = |error| ApiError::invalid("invalid_document", error);
@@ -64,7 +69,20 @@ pub(super) async fn create(
         error
     })?;
     let sandbox = Sandbox::new(workload, orchestration_id);
-    Ok((if sandbox.ready { StatusCode::CREATED } else { StatusCode::ACCEPTED }, Json(sandbox)))
+    Ok(Whether(sandbox.ready, sandbox))
+}
+
+impl JsonSchema for NewSandbox {
+    fn schema_name() -> Cow<'static, str> {
+        "NewSandbox".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let mut table = WorkloadKeys::json_schema(generator);
+        table.ensure_object()["properties"]["name"] =
+            generator.subschema_for::<Option<Name>>().into();
+        table
+    }
 }
 
 impl Sandbox {

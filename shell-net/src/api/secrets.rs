@@ -5,19 +5,21 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use axum::Json;
-use axum::body::{Body, to_bytes};
+use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::http::StatusCode;
 use berth_core::keys::{Cipher, Plain};
 use berth_core::name::Name;
 use berth_core::request::{Change, Unavailable};
 use berth_core::secret::{self, MAX_SECRET_BYTES, NewSecret};
 use berth_core::state::{Outcome, State};
+use schemars::{JsonSchema, json_schema};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::caller::{Caller, off_thread};
-use super::extract::{Freshness, Named, Nothing, Params};
+use super::extract::{Freshness, Named, Nothing, Params, read_body};
 use super::list::{List, NamespaceQuery};
+use super::openapi::{Describe, Operation};
 use super::pools::Removed;
 use super::{ApiError, format_time};
 use crate::identity::{Boxes, sha256};
@@ -25,23 +27,27 @@ use crate::identity::{Boxes, sha256};
 /// For a rotation, which takes one entry.
 const ROTATION_PATIENCE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Secret {
     pub namespace: String,
     pub name: String,
     pub version: u32,
+    #[schemars(extend("format" = "date-time"))]
     pub set_at: String,
     pub used_by: BTreeSet<Name>,
     /// Those that have an instance with an earlier version, until it restarts.
     pub behind: BTreeSet<Name>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterKey {
     pub generation: u32,
     /// The servers that it is sealed to.
     pub holders: Vec<String>,
 }
+
+/// The whole body, as it is.
+pub(super) struct SecretValue(Plain);
 
 pub(super) async fn list(
     caller: Caller,
@@ -55,14 +61,12 @@ pub(super) async fn list(
     .await
 }
 
-/// The body is the value.
 pub(super) async fn set(
     mut caller: Caller,
     Named(name): Named,
     _: Params<Nothing>,
-    body: Body,
+    SecretValue(value): SecretValue,
 ) -> Result<Json<Secret>, ApiError> {
-    let value = read_value(body).await?;
     let tag = sha256(caller.secret(&format!("{:?}", sha256(&value))).as_bytes());
     let fingerprint = u64::from_le_bytes(*tag.first_chunk().expect("SHA-256 has 32 bytes"));
     let (mut state, deadline) = (caller.read(false).await?, Instant::now() + ROTATION_PATIENCE);
@@ -121,16 +125,24 @@ pub(super) async fn rotate(
     Ok(Json(ClusterKey::new(&state)))
 }
 
-async fn read_value(body: Body) -> Result<Plain, ApiError> {
-    let value = to_bytes(body, MAX_SECRET_BYTES).await.map_err(|error| {
-        ApiError::invalid(
-            "invalid_body",
-            format!("cannot read the value, which may have {MAX_SECRET_BYTES} bytes: {error}"),
-        )
-    })?;
-    match value.is_empty() {
-        true => Err(ApiError::invalid("invalid_body", "the value is empty")),
-        false => Ok(Vec::from(value).into()),
+impl<S: Send + Sync> FromRequest<S> for SecretValue {
+    type Rejection = ApiError;
+
+    async fn from_request(mut request: Request, _: &S) -> Result<Self, ApiError> {
+        DefaultBodyLimit::max(MAX_SECRET_BYTES).apply(&mut request);
+        let value = read_body(request, "a secret's value", MAX_SECRET_BYTES).await?;
+        match value.is_empty() {
+            true => Err(ApiError::invalid("invalid_body", "the value is empty")),
+            false => Ok(Self(Vec::from(value).into())),
+        }
+    }
+}
+
+impl Describe for SecretValue {
+    fn describe(operation: &mut Operation) {
+        operation.body("application/octet-stream", true, |_| {
+            json_schema!({ "type": "string", "format": "binary", "minLength": 1, "maxLength": MAX_SECRET_BYTES })
+        });
     }
 }
 

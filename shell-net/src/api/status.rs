@@ -1,32 +1,38 @@
 //! The cluster's status: its nodes, its workloads and their instances.
 
-use axum::response::Response;
 use berth_core::membership::NodeId;
 use berth_core::name::{FullName, Name};
 use berth_core::state::State;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ApiError;
-use super::caller::{Caller, Poll};
+use super::answer::Encoded;
+use super::caller::{Caller, Poll, Tagged};
 use super::extract::Params;
 pub use super::instance_status::{Exit, Instance, Orphaned, Resource, Wait};
 pub use super::nodes::Node;
 use super::queue::{self, QueuedGroup};
 pub use super::run_status::{Breach, Job, Run, Running, Scheduled};
 pub use super::workload_status::{Relative, Replicas, Stopped, Workload};
+use crate::file::schema::DurationText;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct StatusQuery {
     /// With `name`, these choose the workloads. Every node is always listed.
     pub namespace: Option<Name>,
     pub name: Option<Name>,
+    /// One server answers alone: it needs no quorum, and may be behind.
     pub stale: bool,
+    /// The `tag` of an earlier answer. This one comes when it would differ.
     pub seen: Option<String>,
+    /// How long to wait: at most and by default `60s`.
+    #[schemars(with = "Option<DurationText>")]
     pub wait: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub leader: Option<String>,
     /// It is one server's own view, which no quorum has confirmed.
@@ -39,7 +45,7 @@ pub struct Status {
 pub(super) async fn show(
     caller: Caller,
     Params(query): Params<StatusQuery>,
-) -> Result<Response, ApiError> {
+) -> Result<Encoded<Tagged<Status>>, ApiError> {
     let poll = Poll { stale: query.stale, seen: query.seen.clone(), wait: query.wait.clone() };
     let handle = caller.handle.clone();
     caller.poll(poll, move |state| Ok(Status::new(state, handle.leader(), &query))).await

@@ -2,19 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use axum::response::Response;
 use berth_core::catalog::shard;
 use berth_core::state::State;
 use berth_core::workload::Workload;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ApiError;
+use super::answer::Encoded;
 use super::caller::Caller;
 use super::extract::Params;
-use super::list::{self, ListQuery};
+use super::list::{self, List, ListQuery};
 use super::workload_status::status_word;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "WorkloadSummary")]
 pub struct Summary {
     pub id: u64,
     pub namespace: String,
@@ -31,7 +33,7 @@ pub struct Summary {
 pub(super) async fn list(
     caller: Caller,
     Params(query): Params<ListQuery>,
-) -> Result<Response, ApiError> {
+) -> Result<Encoded<List<Summary>>, ApiError> {
     list::answer(&caller, &query, State::list_workloads, Summary::new).await
 }
 

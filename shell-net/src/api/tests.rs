@@ -3,6 +3,7 @@
 mod access;
 mod catalog;
 mod monitor;
+mod openapi;
 
 use std::net::SocketAddr;
 

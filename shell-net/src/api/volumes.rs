@@ -1,25 +1,28 @@
 //! Volumes, with what they are charged to and attached to.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use axum::Json;
-use axum::response::Response;
 use berth_core::catalog::{Filter, Page, Paged};
 use berth_core::name::{FullName, Name, NodeName};
 use berth_core::request::Change;
 use berth_core::state::{Outcome, Refusal, State};
 use berth_core::volume::{self, NewVolume, PoolChoice, VolumeId, VolumeRefusal};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
+use super::answer::Encoded;
 use super::caller::Caller;
 use super::extract::{Body, Freshness, Named, Nothing, Params};
 use super::instance_status::plain_slot;
-use super::list::{self, ListQuery};
+use super::list::{self, List, ListQuery};
 use super::status::{node_name, word};
 use super::{ApiError, format_time, nodes};
+use crate::file::schema::SizeText;
 use crate::units::parse_size;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Volume {
     pub id: u64,
     pub namespace: String,
@@ -34,18 +37,19 @@ pub struct Volume {
     pub labels: BTreeMap<String, String>,
     pub charges: Vec<Charge>,
     pub attachments: Vec<Attachment>,
+    #[schemars(extend("format" = "date-time"))]
     pub created_at: String,
 }
 
 /// What a volume takes of one pool.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Charge {
     pub pool: String,
     pub node: Option<String>,
     pub size_bytes: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Attachment {
     pub workload: String,
     /// `None` for a standby.
@@ -55,12 +59,13 @@ pub struct Attachment {
     pub read_only: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct VolumeRequest {
     /// Exactly one of this and `class`.
     pub pool: Option<Name>,
     pub class: Option<Name>,
+    #[schemars(with = "SizeText")]
     pub size: String,
     #[serde(default)]
     pub nodes: Vec<NodeName>,
@@ -74,13 +79,14 @@ pub struct VolumeRequest {
     pub labels: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewSize {
+    #[schemars(with = "SizeText")]
     pub size: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Ensured {
     /// False if it was there already.
     pub created: bool,
@@ -88,7 +94,7 @@ pub struct Ensured {
     pub volume: Volume,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct VolumeDeleted {
     pub namespace: String,
     pub name: String,
@@ -96,10 +102,15 @@ pub struct VolumeDeleted {
     pub reclaimable: Option<String>,
 }
 
+/// The only list that takes a `source`.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub(super) struct VolumeQuery(ListQuery);
+
 pub(super) async fn list(
     caller: Caller,
-    Params(mut query): Params<ListQuery>,
-) -> Result<Response, ApiError> {
+    Params(VolumeQuery(mut query)): Params<VolumeQuery>,
+) -> Result<Encoded<List<Volume>>, ApiError> {
     let source = query.source.take();
     list::answer(
         &caller,
@@ -197,6 +208,18 @@ impl Volume {
             attachments: attachments.collect(),
             created_at: format_time(volume.created_at),
         }
+    }
+}
+
+impl JsonSchema for VolumeQuery {
+    fn schema_name() -> Cow<'static, str> {
+        "VolumeQuery".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let mut query = ListQuery::json_schema(generator);
+        query.ensure_object()["properties"]["source"] = String::json_schema(generator).into();
+        query
     }
 }
 

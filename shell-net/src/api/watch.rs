@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::http::StatusCode;
-use berth_core::catalog::{Filter, Subject};
+use berth_core::catalog::{Filter, MAX_PAGE, Subject};
 use berth_core::name::Name;
 use berth_core::state::{State, Version};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use strum::VariantNames;
@@ -24,20 +25,25 @@ use super::status::word;
 use super::summaries::Summary;
 use super::volumes::Volume;
 use super::{ApiError, list};
+use crate::file::schema::DurationText;
 
 pub const KINDS: &[&str] = Kind::VARIANTS;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct WatchQuery {
     /// Of a list, or of the batch before. Without it, the watch starts now.
     pub version: Option<u64>,
+    /// How long to wait: at most and by default `60s`.
+    #[schemars(with = "Option<DurationText>")]
     pub wait: Option<String>,
-    /// Some of [`KINDS`], with commas between them.
+    /// Some of `workload`, `node`, `volume`, `reservation`, `queued`, `namespace`, `hostname` and
+    /// `ip_lease`, with commas between them.
     pub kind: Option<String>,
     pub namespace: Option<Name>,
     pub label: Option<String>,
     pub shard: Option<String>,
+    #[schemars(range(min = 1, max = MAX_PAGE))]
     pub limit: Option<usize>,
 }
 
@@ -56,7 +62,7 @@ enum Kind {
     IpLease,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Batch {
     /// Oldest first.
     pub changes: Vec<Changed>,
@@ -64,7 +70,7 @@ pub struct Batch {
     pub version: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Changed {
     pub version: u64,
     /// `put`, `deleted`, or `unmatched` for one that does not pass the label filter.

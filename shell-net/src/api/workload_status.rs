@@ -7,6 +7,7 @@ use berth_core::name::{FullName, Name};
 use berth_core::state::State;
 use berth_core::time::ClusterTime;
 use berth_core::workload::{self, Kin, OnDisconnect, OnExpiry, WorkloadId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::instance_status::Instance;
@@ -15,7 +16,7 @@ use super::route_status::Routing;
 use super::run_status::{Job, Scheduled};
 use super::status::{StatusQuery, node_name, word};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Workload {
     pub id: u64,
     pub namespace: String,
@@ -43,10 +44,13 @@ pub struct Workload {
     /// `true`, `false` or `mixed`. `None` if it has nothing to provision.
     pub provisioned: Option<String>,
     pub stopped: Option<Stopped>,
+    #[schemars(extend("format" = "date-time"))]
     pub stopped_at: Option<String>,
     /// When time alone will next change its status.
+    #[schemars(extend("format" = "date-time"))]
     pub outdated_at: Option<String>,
     /// By its maximum age or its idle time-out, whichever is sooner.
+    #[schemars(extend("format" = "date-time"))]
     pub expires_at: Option<String>,
     /// `stop` or `delete`.
     pub on_expiry: String,
@@ -64,14 +68,15 @@ pub struct Workload {
     pub standbys: Vec<Instance>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Stopped {
+    #[schemars(extend("format" = "date-time"))]
     pub at: String,
     /// `asked`, `max_age` or `idle`.
     pub reason: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Replicas {
     /// Slots that have a node.
     pub total: u32,
@@ -83,7 +88,7 @@ pub struct Replicas {
     pub updated: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Relative {
     pub name: String,
     pub status: String,

@@ -1,20 +1,22 @@
 //! Applying, reading and deleting workloads.
 
 use axum::Json;
-use axum::response::Response;
 use berth_core::backfill::BackfillChange;
 use berth_core::name::{FullName, Name};
 use berth_core::request::Change;
 use berth_core::state::{Outcome, Refusal, State};
 use berth_core::workload::{Admitted, Group, Terms, WorkloadRefusal};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::caller::{Caller, Poll, off_thread};
+use super::answer::Encoded;
+use super::caller::{Caller, Poll, Tagged, off_thread};
 use super::extract::{Body, Named, Nothing, Params};
 use super::{ApiError, status};
 use crate::file;
+use crate::file::schema::FileJson;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Applied {
     pub namespace: String,
     pub workloads: Vec<AppliedWorkload>,
@@ -22,7 +24,7 @@ pub struct Applied {
     pub queue_id: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AppliedWorkload {
     pub name: String,
     /// `None` while it is queued.
@@ -33,7 +35,7 @@ pub struct AppliedWorkload {
     pub orchestration_id: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Deleted {
     pub namespace: String,
     pub name: String,
@@ -43,7 +45,7 @@ pub struct Deleted {
     pub orchestration_id: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApplyQuery {
     pub queue: bool,
@@ -52,10 +54,15 @@ pub struct ApplyQuery {
     pub unclaimed: bool,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+#[schemars(inline)]
+pub(super) struct Document(#[schemars(with = "FileJson")] serde_json::Value);
+
 pub(super) async fn apply(
     caller: Caller,
     Params(ApplyQuery { queue, if_revision, prune, unclaimed }): Params<ApplyQuery>,
-    Body(document): Body<serde_json::Value>,
+    Body(Document(document)): Body<Document>,
 ) -> Result<Json<Applied>, ApiError> {
     let group = read_group(document).await?;
     let (namespace, names) = (group.namespace.clone(), Vec::from_iter(group.names()));
@@ -93,7 +100,7 @@ pub(super) async fn show(
     caller: Caller,
     Named(name): Named,
     Params(poll): Params<Poll>,
-) -> Result<Response, ApiError> {
+) -> Result<Encoded<Tagged<status::Workload>>, ApiError> {
     let view = move |state: &State| Ok(status::Workload::new(state, find(state, &name)?));
     caller.poll(poll, view).await
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use berth_core::workload::{File, Spec, Topology};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -13,7 +14,7 @@ use crate::identity::sha256;
 /// Enough to tell two contents apart by eye, and to compare with `sha256sum`.
 const DIGEST_BYTES: usize = 8;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct KeyChange {
     /// Such as `cpu`, `env.MODE` or `resource.db.command`.
     pub key: String,

@@ -14,6 +14,7 @@ mod ocf;
 mod placement;
 mod resource;
 mod route;
+pub(crate) mod schema;
 mod spell;
 #[cfg(test)]
 mod tests;
@@ -34,6 +35,7 @@ pub use diff::{KeyChange, diff};
 pub use field::InvalidDocument;
 use field::Step;
 pub use group::{to_group, to_spec};
+pub use schema::schema;
 pub use spell::spell;
 use variables::{BadReference, Substitution};
 pub use variables::{Variables, is_variable_name};

@@ -4,6 +4,7 @@ mod mistakes;
 mod placing;
 mod resources;
 mod round_trip;
+mod schema;
 
 use std::time::Duration;
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::StatusCode;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use berth_core::access::Use;
 use berth_core::name::FullName;
 use berth_core::request::Change;
@@ -18,6 +18,7 @@ use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
+use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{Receiver, Sender};
@@ -29,6 +30,7 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 
 use super::caller::Caller;
 use super::extract::{Named, Params};
+use super::openapi::{Describe, Operation};
 use super::{ApiError, Problem, workloads};
 use crate::keeper::exec::{self, End, Input, Output, Session, Size, Target};
 use place::Place;
@@ -53,7 +55,7 @@ const SIGKILL: i32 = 9;
 
 static ROOM: Semaphore = Semaphore::const_new(MAX_SOCKETS);
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ExecQuery {
     pub slot: Option<u32>,
@@ -61,15 +63,16 @@ pub struct ExecQuery {
 }
 
 /// A client's text message.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+#[schemars(rename = "ExecControl")]
 pub enum Control {
     Start { command: Vec<String>, tty: Option<Tty> },
     Resize { rows: u16, columns: u16 },
     Eof,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tty {
     pub rows: u16,
@@ -78,15 +81,17 @@ pub struct Tty {
 }
 
 /// A server's text message. The last is `Exit` or `Error`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[schemars(rename = "ExecNotice")]
 pub enum Notice {
     Started { node: String, slot: u32, epoch: u64 },
     Exit(Exit),
     Error(Problem),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "ExecExit")]
 pub struct Exit {
     /// As a shell gives it: for a signal, 128 and its number.
     pub code: i32,
@@ -94,6 +99,8 @@ pub struct Exit {
     /// Why, if Berth killed it.
     pub message: Option<String>,
 }
+
+pub(super) struct Opened(Response);
 
 type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
@@ -118,7 +125,7 @@ pub(super) async fn open(
     Named(name): Named,
     Params(query): Params<ExecQuery>,
     mut request: Request,
-) -> Result<Response, ApiError> {
+) -> Result<Opened, ApiError> {
     let response = create_response_with_body(&request, Body::empty).map_err(|error| {
         ApiError::invalid("not_a_websocket", format!("this route is a WebSocket: {error}"))
     })?;
@@ -139,7 +146,29 @@ pub(super) async fn open(
         let socket = Socket::from_raw_socket(stream, Role::Server, Some(socket_settings())).await;
         converse(socket, &caller, &place).await
     });
-    Ok(response)
+    Ok(Opened(response))
+}
+
+impl Describe for Request {
+    fn describe(operation: &mut Operation) {
+        operation.refuses(&[400]);
+    }
+}
+
+impl IntoResponse for Opened {
+    fn into_response(self) -> Response {
+        self.0
+    }
+}
+
+impl Describe for Opened {
+    fn describe(operation: &mut Operation) {
+        operation.answers_empty(101);
+        operation.websocket(
+            SchemaGenerator::subschema_for::<Control>,
+            SchemaGenerator::subschema_for::<Notice>,
+        );
+    }
 }
 
 async fn converse(socket: Socket, caller: &Caller, place: &Place) -> Option<()> {

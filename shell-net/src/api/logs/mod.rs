@@ -19,6 +19,7 @@ use berth_core::state::State;
 use berth_core::time::WallTime;
 use berth_core::workload::WorkloadId;
 use futures_util::{StreamExt, stream};
+use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
@@ -26,6 +27,7 @@ pub(crate) use cursor::Cursor;
 
 use super::caller::Caller;
 use super::extract::{Named, Params};
+use super::openapi::{Describe, Operation};
 use super::{ApiError, workloads};
 use crate::handle::Handle;
 use crate::logs;
@@ -35,23 +37,28 @@ pub const MAX_TAIL: usize = 10_000;
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// How long a node may take to answer, and then for each line that it already holds.
 pub const NODE_TIMEOUT: Duration = Duration::from_secs(3);
+const MEDIA_TYPE: &str = "application/x-ndjson";
 const BUFFERED_ITEMS: usize = 256;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LogsQuery {
     pub slot: Option<u32>,
     pub epoch: Option<u64>,
     pub resource: Option<Name>,
+    /// Only this many of the last lines.
+    #[schemars(range(max = MAX_TAIL))]
     pub tail: Option<usize>,
     pub follow: bool,
+    /// One server answers alone: it needs no quorum, and may be behind.
     pub stale: bool,
     /// From a heartbeat: go on following after a broken stream, with no backlog.
     pub resume: Option<i64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[schemars(rename = "LogItem")]
 pub enum Item {
     Line(Line),
     /// Lines may be missing.
@@ -67,7 +74,8 @@ pub enum Item {
     End,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "LogLine")]
 pub struct Line {
     /// Since 1970, by the node's clock.
     pub time_millis: i64,
@@ -82,11 +90,13 @@ pub struct Line {
 /// Sending fails once the client has gone.
 type Sink = mpsc::Sender<Item>;
 
+pub(super) struct Lines(mpsc::Receiver<Item>);
+
 pub(super) async fn stream(
     caller: Caller,
     Named(workload): Named,
     Params(query): Params<LogsQuery>,
-) -> Result<Response, ApiError> {
+) -> Result<Lines, ApiError> {
     if query.tail.is_some_and(|tail| tail > MAX_TAIL) {
         let message = format!("`tail` is at most {MAX_TAIL}: leave it out to get every line");
         return Err(ApiError::invalid("invalid_query", message));
@@ -94,7 +104,7 @@ pub(super) async fn stream(
     let state = caller.read(query.stale).await?;
     let found = workloads::find(&state, &workload)?;
     let (id, workload) = (found.id, found.revision.full_name());
-    let (sink, mut items) = mpsc::channel(BUFFERED_ITEMS);
+    let (sink, items) = mpsc::channel(BUFFERED_ITEMS);
     tokio::spawn(async move {
         let start = WallTime(query.resume.unwrap_or(jiff::Timestamp::now().as_millisecond()));
         let (slot, epoch, resource) = (query.slot, query.epoch.map(Epoch), query.resource);
@@ -114,11 +124,22 @@ pub(super) async fn stream(
         }
         sink.send(Item::End).await.ok()
     });
-    let chunks = stream::poll_fn(move |context| items.poll_recv(context))
-        .ready_chunks(BUFFERED_ITEMS)
-        .map(|items| Ok::<_, Infallible>(items.iter().map(Item::encode).collect::<String>()));
-    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(chunks))
-        .into_response())
+    Ok(Lines(items))
+}
+
+impl IntoResponse for Lines {
+    fn into_response(mut self) -> Response {
+        let chunks = stream::poll_fn(move |context| self.0.poll_recv(context))
+            .ready_chunks(BUFFERED_ITEMS)
+            .map(|items| Ok::<_, Infallible>(items.iter().map(Item::encode).collect::<String>()));
+        ([(header::CONTENT_TYPE, MEDIA_TYPE)], Body::from_stream(chunks)).into_response()
+    }
+}
+
+impl Describe for Lines {
+    fn describe(operation: &mut Operation) {
+        operation.answers(200, MEDIA_TYPE, SchemaGenerator::subschema_for::<Item>);
+    }
 }
 
 impl Item {

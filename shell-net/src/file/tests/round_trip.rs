@@ -60,6 +60,12 @@ fn a_difference_is_empty_only_between_equal_specs() {
     }
 }
 
+/// Each is a whole file, as JSON.
+pub(super) fn documents() -> impl Iterator<Item = Value> {
+    let specs = (0..SEEDS).map(|seed| Dice(ChaCha8Rng::seed_from_u64(seed)).valid_spec());
+    specs.map(|spec| serde_json::json!({ "workload": { "db": spell(&spec) } }))
+}
+
 /// An agent's check and its role's hooks are its actions.
 fn with_agents_own(mut resource: Resource) -> Resource {
     if let Driver::Script { ocf: Some(ocf), .. } = &mut resource.driver {
