@@ -122,7 +122,10 @@ pub(crate) async fn run(Args { command }: Args, global: &Global) -> Result<(), F
         }
         Command::Targets(Freshness { stale }) => {
             return global.show(&client.dns_targets(stale).await.map_err(unread)?, |it| {
-                [it.names.clone(), texts(&it.ips)].concat().join("\n")
+                match &[it.names.clone(), texts(&it.ips)].concat()[..] {
+                    [] => "No ready node has --ingress-http or --ingress-https.".to_owned(),
+                    targets => targets.join("\n"),
+                }
             });
         }
         Command::Block { names } => {

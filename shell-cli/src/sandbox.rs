@@ -57,7 +57,10 @@ pub(crate) struct CreateArgs {
     /// It expires this long after it is created
     #[arg(long, value_name = "DURATION")]
     max_age: Option<String>,
-    /// It expires this long after it was last touched
+    /// Serve HTTP for this name from the port in $BERTH_PORT_HTTP. May be repeated
+    #[arg(long)]
+    hostname: Vec<String>,
+    /// It expires this long after its last traffic, exec or touch
     #[arg(long, value_name = "DURATION")]
     idle_timeout: Option<String>,
     /// What expiry does to it [default: stop]
@@ -118,6 +121,11 @@ impl CreateArgs {
         ];
         let given = flags.into_iter().filter_map(|(key, text)| Some((key, json!(text.as_ref()?))));
         let keys = given.chain([("command", json!(self.command))]);
+        let served = [
+            ("ports", json!({ "http": { "hostnames": self.hostname } })),
+            ("health", json!({ "tcp": true, "port": "http", "interval": "1s" })),
+        ];
+        let keys = keys.chain(served.into_iter().filter(|_| !self.hostname.is_empty()));
         let keys: Map<_, _> = keys.map(|(key, value)| (key.to_owned(), value)).collect();
         let name = self.name.clone().unwrap_or_else(|| "sandbox".parse().expect("it is valid"));
         to_spec(name, &keys.clone().into()).map_err(Failure::usage)?;

@@ -27,6 +27,7 @@ enum Command {
     /// Write the cluster's whole state to a file that only the root key opens
     #[command(after_help = "Example:\n  berth snapshot save backup.snap")]
     Save {
+        /// What `berth snapshot save` wrote
         #[arg(value_name = "FILE")]
         snapshot: PathBuf,
     },

@@ -74,7 +74,14 @@ pub fn parse_duration(text: &str) -> Result<Duration, InvalidUnit> {
 
 /// A spelling that [`parse_duration`] reads back exactly.
 pub fn format_duration(span: Duration) -> String {
-    humantime::format_duration(span).to_string()
+    // humantime would go on to months, of 30.44 days.
+    let days = span.as_secs() / 86_400;
+    let rest = span - Duration::from_secs(days * 86_400);
+    match (days, humantime::format_duration(rest)) {
+        (0, text) => text.to_string(),
+        _ if rest.is_zero() => format!("{days}d"),
+        (_, text) => format!("{days}d {text}"),
+    }
 }
 
 impl InvalidUnit {

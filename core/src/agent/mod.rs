@@ -18,6 +18,7 @@ mod role;
 mod router;
 mod site;
 mod trees;
+mod usage;
 mod work;
 
 use std::sync::Arc;
@@ -77,6 +78,7 @@ pub(crate) struct Agent {
     work: Work,
     census: CensusTaker,
     router: Router,
+    usage: usage::Usage,
     eraser: Eraser,
     /// Whether the work last saw fresh assignments, and under which lease.
     footing: (bool, Option<crate::lease::LeaseId>),
@@ -107,6 +109,7 @@ impl Agent {
             announced: Version(0),
             work: Work::default(),
             census: CensusTaker::default(),
+            usage: usage::Usage::default(),
             router: Router::new(config.profile.ingress.https.is_some()),
             eraser: Eraser::default(),
             footing: (false, None),
@@ -237,6 +240,10 @@ impl Agent {
         self.router.installed(installed, now, out);
     }
 
+    pub fn used(&mut self, names: &[FullName], now: Instant) {
+        self.usage.note(names, &self.router.table, now);
+    }
+
     pub fn look_up(&self, name: FullName, out: &mut Outbox) {
         self.send(&ToServer::Lookup(name), out);
     }
@@ -270,6 +277,9 @@ impl Agent {
                 .iter()
                 .for_each(|it| self.send(it, out));
         }
+        for names in self.usage.poll(now).chunks(MAX_REPORT_ITEMS) {
+            self.send(&ToServer::Report(Report::Used(names.to_vec())), out);
+        }
         if self.request_at().is_some_and(|at| at <= now) {
             self.next_request = now + REPORT_INTERVAL;
             self.request(now, out);
@@ -286,6 +296,7 @@ impl Agent {
             self.request_at(),
             erasure,
             census,
+            self.usage.next_deadline(),
             self.router.next_deadline(&self.assignments.receipt).filter(|_| self.has_caught_up()),
         ])
     }

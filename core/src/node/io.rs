@@ -68,6 +68,9 @@ pub enum Input {
     Routed(Installed),
     /// It is answered with an `Effect::Endpoints` for each server that can be reached.
     Lookup(FullName),
+    /// These workloads, which have an idle time-out, have had traffic since the last such input, or
+    /// have a connection open.
+    Used(Vec<FullName>),
     Keeper(Notice),
     /// The connection to the keeper broke. The shell connects again, to a new keeper if need be.
     KeeperGone,

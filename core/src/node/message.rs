@@ -92,6 +92,7 @@ pub(crate) enum Report {
     Erased(crate::volume::VolumeId),
     Census(std::sync::Arc<crate::backfill::Signed<crate::backfill::Census>>),
     Installed(std::sync::Arc<Receipt>),
+    Used(Vec<crate::name::FullName>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

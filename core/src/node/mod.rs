@@ -106,6 +106,7 @@ impl Node {
             (Input::Census(census), _) => self.agent.took_census(census, at, out),
             (Input::Routed(installed), _) => self.agent.routed(installed, at, out),
             (Input::Lookup(name), _) => self.agent.look_up(name, out),
+            (Input::Used(names), _) => self.agent.used(&names, at),
             (Input::Load(load), _) => self.agent.load = Some(load),
             (Input::Certified(validity), _) => self.agent.certified(validity, at),
             (Input::Expelled { by }, _) => {

@@ -26,6 +26,7 @@ impl Message {
             ("ask_secrets", Body::ToServer(ToServer::Secrets(zero()))),
             ("ask_certificate", Body::ToServer(ToServer::Certificate)),
             ("installed", report(Report::Installed(zero()))),
+            ("used", report(Report::Used(zero()))),
             ("ask_route_secrets", Body::ToServer(ToServer::RouteSecrets(zero()))),
             ("lookup", Body::ToServer(ToServer::Lookup(name.clone()))),
             ("renewals", Body::ToLeader(ToLeader::Renewals(zero()))),

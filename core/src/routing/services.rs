@@ -19,6 +19,8 @@ use crate::workload::Workload;
 pub struct Service {
     pub workload: FullName,
     pub routes: Vec<Served>,
+    /// If it has one, its traffic is reported.
+    pub idle_timeout: Option<std::time::Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,7 +62,7 @@ impl Service {
             route.backends.retain(|_| view == View::Owner || !route.sockets.is_empty());
             !route.hostnames.is_empty() || !route.sockets.is_empty()
         });
-        (!routes.is_empty()).then(|| Self { workload: self.workload.clone(), routes })
+        (!routes.is_empty()).then(|| Self { workload: self.workload.clone(), routes, ..*self })
     }
 
     pub fn certificates(&self) -> impl Iterator<Item = (FullName, u64)> {
@@ -119,7 +121,8 @@ impl State {
                 .map(|(port, route)| self.served(workload, port, route, claims));
             let routes =
                 routes.filter(|route| !route.hostnames.is_empty() || !route.sockets.is_empty());
-            Service { workload: name.clone(), routes: routes.collect() }
+            let idle_timeout = workload.spec().expiry.idle_timeout;
+            Service { workload: name.clone(), routes: routes.collect(), idle_timeout }
         });
         let (old, new) = (self.service(name), new.filter(|it| !it.routes.is_empty()));
         if old == new.as_ref() {

@@ -76,6 +76,13 @@ impl State {
         )
     }
 
+    /// The ports of HTTP and of TLS on the first proxy that has each.
+    pub fn ingress_ports(&self) -> [Option<u16>; 2] {
+        let all = || self.routing.proxies.keys().filter_map(|&node| self.member(node));
+        let http = all().find_map(|it| it.profile.ingress.http);
+        [http, all().find_map(|it| it.profile.ingress.https)].map(|at| Some(at?.port()))
+    }
+
     pub fn shard_owners(&self, shard: u8) -> Vec<NodeId> {
         let sharded = self.routing.owners.get(usize::from(shard));
         sharded.map_or_else(

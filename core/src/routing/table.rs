@@ -47,6 +47,11 @@ pub(crate) struct TableUpdate {
 }
 
 impl Table {
+    pub(crate) fn idle_timeout(&self, name: &FullName) -> Option<std::time::Duration> {
+        let shard = self.shards.get(&super::route_shard(name))?;
+        shard.services.iter().find(|it| it.workload == *name)?.idle_timeout
+    }
+
     pub fn services(&self) -> impl Iterator<Item = &Service> {
         self.shards.values().flat_map(|shard| &shard.services)
     }

@@ -111,6 +111,7 @@ impl Office {
                     }
                     Report::Census(census) => Command::Census(node, census),
                     Report::Installed(receipt) => Command::Installed(node, receipt),
+                    Report::Used(names) => Command::Used(node, names),
                     Report::Erased(id) => {
                         Command::Volume(crate::volume::VolumeCommand::Erased(node, id))
                     }

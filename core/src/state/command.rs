@@ -66,6 +66,8 @@ pub(crate) enum Command {
     Census(NodeId, Arc<Signed<Census>>),
     Routing(RoutingChange),
     Installed(NodeId, Arc<Receipt>),
+    /// These have had traffic through this node.
+    Used(NodeId, Vec<crate::name::FullName>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -196,6 +198,7 @@ impl State {
             Command::Installed(node, receipt) => {
                 self.take_receipt(*node, receipt, changes).map(done)
             }
+            Command::Used(node, names) => self.take_usage(*node, names, changes),
             Command::Access(command) => Ok(self.execute_access(command)?),
         }
     }

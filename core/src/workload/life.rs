@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{MAX_SPEC_DURATION, Workload, WorkloadId, WorkloadRefusal};
 use crate::event::Reason;
+use crate::membership::NodeId;
 use crate::name::FullName;
 use crate::state::{Changes, Outcome, Refusal, State};
 use crate::time::{ClusterTime, earliest};
@@ -94,6 +95,22 @@ impl State {
             LifeChange::Touch => life.active_at = now,
         }
         self.put_workload(&workload, changes);
+        Ok(Outcome::Done)
+    }
+
+    pub(crate) fn take_usage(
+        &mut self,
+        node: NodeId,
+        names: &[FullName],
+        changes: &mut Changes,
+    ) -> Result<Outcome, Refusal> {
+        self.member(node).filter(|member| member.roles.ingress).ok_or(Refusal::Overtaken)?;
+        for name in names {
+            let idles = |it: &Workload| it.spec().expiry.idle_timeout.is_some();
+            if self.live_workload(name).is_ok_and(idles) {
+                self.change_life(name, LifeChange::Touch, changes)?;
+            }
+        }
         Ok(Outcome::Done)
     }
 

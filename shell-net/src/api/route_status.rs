@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::routing::route_shard;
+use berth_core::routing::{Protocol, Route, route_shard};
 use berth_core::state::State;
 use berth_core::workload::Workload;
 use schemars::JsonSchema;
@@ -33,6 +33,8 @@ pub struct RoutedPort {
     /// Of its IP lease.
     pub address: Option<std::net::SocketAddr>,
     pub backends: usize,
+    /// One for each of its hostnames, if it speaks HTTP.
+    pub urls: Vec<String>,
 }
 
 impl Routing {
@@ -44,7 +46,13 @@ impl Routing {
             let (own, withheld): (Vec<_>, Vec<_>) = held.partition(|it| it.owner == name);
             let served =
                 state.service(&name).and_then(|it| it.routes.iter().find(|it| it.port == *port));
+            let origin = origin(state, route);
+            let url = |(scheme, port): &(_, _), host| format!("{scheme}://{host}{port}/");
             RoutedPort {
+                urls: own
+                    .iter()
+                    .filter_map(|it| Some(url(origin.as_ref()?, &it.hostname)))
+                    .collect(),
                 name: port.to_string(),
                 protocol: word(route.protocol),
                 hostnames: own.iter().map(|it| it.hostname.to_string()).collect(),
@@ -70,4 +78,15 @@ impl Routing {
             state.shard_owners(shard).into_iter().map(|node| state.node_name(node)).collect();
         Some(Self { ports: ports.collect(), shard, owners, installed: pending.is_empty(), pending })
     }
+}
+
+/// The scheme of a route's URLs, and what follows their host.
+fn origin(state: &State, route: &Route) -> Option<(&'static str, String)> {
+    let [http, https] = state.ingress_ports();
+    let (scheme, port, usual) = match https.filter(|_| route.certificate.is_some()) {
+        Some(port) => ("https", port, 443),
+        None => ("http", http?, 80),
+    };
+    let port = if port == usual { String::new() } else { format!(":{port}") };
+    (route.protocol == Protocol::Http).then_some((scheme, port))
 }

@@ -88,8 +88,9 @@ impl JsonSchema for NewSandbox {
 impl Sandbox {
     pub fn new(workload: Workload, orchestration_id: Option<u64>) -> Self {
         let ready = workload.settled && workload.stopped.is_none() && workload.status == "up";
-        // No workload has a hostname to reach it by.
-        Self { workload, ready, urls: Vec::new(), orchestration_id }
+        let ports = workload.routing.iter().flat_map(|routing| &routing.ports);
+        let urls = ports.flat_map(|port| port.urls.clone()).collect();
+        Self { workload, ready, urls, orchestration_id }
     }
 }
 

@@ -28,6 +28,7 @@ struct Session {
     active_at: Instant,
     /// It is the session's place among the connections.
     _place: tokio::sync::OwnedSemaphorePermit,
+    _visit: Option<super::usage::Visit>,
     waiter: tokio::task::AbortHandle,
 }
 
@@ -94,6 +95,7 @@ impl Session {
             idle_timeout: route.terms.read_timeout,
             active_at: Instant::now(),
             _place: place,
+            _visit: route.visit(),
             waiter,
         })
     }

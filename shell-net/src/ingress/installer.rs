@@ -19,10 +19,13 @@ use super::certificate::Certificates;
 use super::dns::Resolver;
 use super::overlay::Overlay;
 use super::routes::{Backend, Choice, Ending, Route, Routes};
+use super::usage::Usage;
 use super::{Proxy, Setup, datagrams, listen, stream};
 use crate::node::journal::warn;
 
 const DRAIN_POLL: Duration = Duration::from_millis(5);
+/// Well within the shortest idle time-out.
+const USAGE_POLL: Duration = Duration::from_millis(200);
 
 /// Another proxy has no epoch.
 type Backends = HashMap<(Option<Epoch>, SocketAddr), Arc<Backend>>;
@@ -34,6 +37,7 @@ struct Installer {
     certificates: Certificates,
     listeners: HashMap<Socket, AbortOnDropHandle<()>>,
     failures: BTreeMap<FullName, String>,
+    usage: BTreeMap<FullName, Arc<Usage>>,
 }
 
 pub(super) async fn run(
@@ -45,9 +49,20 @@ pub(super) async fn run(
     let (answers, queued) = mpsc::unbounded_channel();
     tokio::spawn(answer(queued, setup.inbox.local.clone()));
     let mut overlay = Overlay::new(setup.wireguard.clone(), resolver);
-    let (backends, certificates, listeners, failures) = Default::default();
-    let mut installer = Installer { setup, proxy, backends, certificates, listeners, failures };
-    while let Some(mut table) = tables.recv().await {
+    let (backends, certificates, listeners, failures, usage) = Default::default();
+    let mut installer =
+        Installer { setup, proxy, backends, certificates, listeners, failures, usage };
+    let mut usage_poll = tokio::time::interval(USAGE_POLL);
+    usage_poll.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        let table = tokio::select! {
+            table = tables.recv() => table,
+            _ = usage_poll.tick(), if !installer.usage.is_empty() => {
+                installer.report_usage().await;
+                continue;
+            }
+        };
+        let Some(mut table) = table else { return };
         // The answer to a later one answers for both.
         while let Ok(later) = tables.try_recv() {
             table = later;
@@ -78,6 +93,14 @@ async fn answer(
 }
 
 impl Installer {
+    async fn report_usage(&self) {
+        let used = self.usage.iter().filter(|(_, usage)| usage.take());
+        let names = Vec::from_iter(used.map(|(name, _)| name.clone()));
+        if !names.is_empty() {
+            self.setup.inbox.local.send(Input::Used(names)).await.ok();
+        }
+    }
+
     /// Returns the backends that it no longer has.
     fn install(&mut self, table: &Table) -> Backends {
         let mut old = std::mem::take(&mut self.backends);
@@ -87,6 +110,9 @@ impl Installer {
         };
         self.failures.clear();
         self.certificates.keep_for(table);
+        let idling = table.services().filter(|it| it.idle_timeout.is_some()).map(|it| &it.workload);
+        let usage = idling.map(|name| (name.clone(), self.usage.remove(name).unwrap_or_default()));
+        self.usage = usage.collect();
         let mut wanted = Vec::new();
         for shard in table.shards.values() {
             for (name, served) in shard
@@ -149,7 +175,8 @@ impl Installer {
             self.failures.extend(failure.map(|cause| (name.clone(), cause)));
             config.map_or(Ending::Broken, Ending::Here)
         });
-        Route { protocol: served.protocol, terms: served.terms.clone(), backends, owners, tls }
+        let (terms, usage) = (served.terms.clone(), self.usage.get(name).cloned());
+        Route { protocol: served.protocol, terms, backends, owners, tls, usage }
     }
 
     fn listen(&mut self, socket: Socket) -> Result<(), String> {

@@ -12,6 +12,7 @@ mod overlay;
 mod routes;
 mod stream;
 mod tls;
+mod usage;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, RwLock};

@@ -13,6 +13,7 @@ use rustls::ServerConfig;
 use tokio::net::TcpStream;
 
 use super::http::Pool;
+use super::usage::{Usage, Visit};
 
 /// So that a machine which is gone costs little of a request's time.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -34,6 +35,8 @@ pub(super) struct Route {
     /// The HTTP and the TLS listeners of the proxies that have its backends, if this one has not.
     pub owners: Option<[Choice; 2]>,
     pub tls: Ending,
+    /// If its workload has an idle time-out.
+    pub usage: Option<Arc<Usage>>,
 }
 
 /// What becomes of TLS.
@@ -76,6 +79,12 @@ impl Routes {
     /// It compares digests, so the time that it takes gives nothing of the key away.
     pub fn is_relay_key(&self, given: &[u8]) -> bool {
         self.relay_key.as_ref().is_some_and(|key| sha256(key.as_bytes()) == sha256(given))
+    }
+}
+
+impl Route {
+    pub fn visit(&self) -> Option<Visit> {
+        self.usage.as_ref().map(Usage::visit)
     }
 }
 

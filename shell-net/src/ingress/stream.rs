@@ -30,6 +30,7 @@ pub(super) async fn to_backend(
     client: impl AsyncRead + AsyncWrite + Unpin,
     ends: [SocketAddr; 2],
 ) -> io::Result<()> {
+    let _visit = route.visit();
     let header = if route.terms.proxy_protocol { proxy_header(ends) } else { String::new() };
     pipe(&route.backends, &route.terms, header.as_bytes(), client).await
 }

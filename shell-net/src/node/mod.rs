@@ -29,7 +29,7 @@ use std::time::Duration;
 use crate::engine::{DEFAULT_SOCKET, Site};
 use crate::ingress::{Ingress, Setup};
 use crate::keeper::Equipment;
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
 use berth_core::consensus::Tuning;
 use berth_core::membership::Profile;
 use berth_core::node::Config;
@@ -59,6 +59,9 @@ use crate::{api, clock, https, keeper, metrics};
 const FAREWELL: &str = "stopping the node. Its keeper and workloads run on: start it again before \
     its lease ends, or the fenced ones are stopped. To stop them all now, send SIGTERM to the \
     process in keeper.pid";
+
+const REMOVED: &str = "this node has been removed from its cluster, and its instances are stopped: \
+    to join again, use an empty directory";
 
 /// The core gives up on a hand-over sooner than this.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -99,10 +102,8 @@ pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::R
     if result? == Ending::Removed {
         let dir = options.dir.clone();
         spawn_blocking(move || keeper::shut_down(&dir)).await??;
-        bail!(
-            "this node has been removed from its cluster, and its instances are stopped: to join \
-again, use an empty directory"
-        );
+        // Starting it again cannot help, which this kind of error tells a supervisor.
+        return Err(BadOptions(REMOVED.into()).into());
     }
     tracing::info!("{FAREWELL}");
     Ok(())

@@ -50,6 +50,12 @@ impl Draw {
             let (at, node, lasts) = (self.onset(), self.target(), self.millis(500..=8000));
             self.fault(at, Fault::FailRoutes(node), Some(lasts));
         }
+        if self.scenario.workloads.values().any(|table| table.idle_timeout.is_some()) {
+            for _ in 0..self.pick(&[0, 8]) {
+                let (at, workload) = (self.onset(), self.workload());
+                self.step(at, Action::Event(crate::scenario::Event::Visit(workload)));
+            }
+        }
     }
 
     fn hostname(&mut self) -> Hostname {

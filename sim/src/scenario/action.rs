@@ -209,6 +209,8 @@ pub enum Event {
         node: Target,
     },
     KillByHand(Name),
+    /// A request for the workload passes through a proxy.
+    Visit(Name),
     /// Names nodes for later steps: `name = { old = "leader" }`.
     Name(BTreeMap<Name, Target>),
     Expect(Box<Expect>),
@@ -243,7 +245,10 @@ impl Action {
             Self::Event(Event::Name(names)) => names.values().collect(),
             Self::Event(Event::Expect(expect)) => expect.targets().collect(),
             Self::Event(
-                Event::CrashInstance(_) | Event::KillByHand(_) | Event::SaveSnapshot {},
+                Event::CrashInstance(_)
+                | Event::KillByHand(_)
+                | Event::Visit(_)
+                | Event::SaveSnapshot {},
             )
             | Self::Operation(_) => Vec::new(),
         }

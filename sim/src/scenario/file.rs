@@ -176,6 +176,7 @@ impl Scenario {
             Action::Event(
                 Event::CrashInstance(name)
                 | Event::KillByHand(name)
+                | Event::Visit(name)
                 | Event::StartByHand { name, .. },
             ) => self.check_workload(name),
             Action::Event(Event::Expect(expect)) if **expect == Default::default() => {

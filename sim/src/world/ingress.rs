@@ -54,6 +54,19 @@ impl World {
         self.tell_node(machine, due, Input::Routed(installed));
     }
 
+    /// Through any proxy that has a route to it.
+    pub(super) fn visit(&mut self, workload: &berth_core::name::Name) {
+        let routes = self.machines.iter().enumerate().filter_map(|(at, machine)| {
+            let mut services = machine.node.as_ref()?.proxy.table.services();
+            Some((at, services.find(|it| it.workload.name == *workload)?.workload.clone()))
+        });
+        let mut routes = Vec::from_iter(routes);
+        if !routes.is_empty() {
+            let (machine, name) = routes.swap_remove(self.now.as_millis() as usize % routes.len());
+            self.tell_node(machine, self.now, Input::Used(vec![name]));
+        }
+    }
+
     /// False unless it is a leased address.
     pub(super) fn add_leased(&mut self, machine: usize, keeper: Pid, launch: &Launch) -> bool {
         let (&Driver::Address { ip, .. }, None, tree) =

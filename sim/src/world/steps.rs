@@ -77,6 +77,7 @@ impl World {
                 self.start_by_hand(self.resolve(node)?, name)
             }
             Action::Event(Event::KillByHand(name)) => self.kill_by_hand(name)?,
+            Action::Event(Event::Visit(workload)) => self.visit(workload),
             Action::Event(Event::CrashInstance(workload)) => self.crash_tree(workload),
             Action::Event(Event::Name(names)) => {
                 for (name, target) in names {

@@ -78,7 +78,7 @@ fn a_cluster_grows_to_five_servers_and_outlives_them_all_while_a_client_writes()
         cluster.add(&format!("m{number}"), &[]);
         cluster.run(&["node", "remove", &old]).exits(1).says("--force");
         cluster.run(&["node", "remove", &old, "--force"]).ok();
-        cluster.wait_for_end(&old).says("removed");
+        cluster.wait_for_end(&old).exits(2).says("removed");
         cluster.destroy(&old);
         writer.wait_for_another();
     }

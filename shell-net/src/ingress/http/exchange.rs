@@ -20,6 +20,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::bodies::{Answer, Gauge, Upload};
 use super::{MAX_HEAD_BYTES, Open, Refusal, headers, pool};
 use crate::ingress::routes::{Backend, Choice};
+use crate::ingress::usage::Visit;
 
 /// A body of known length up to this is read first, so that it can be sent again.
 const MAX_KEPT_BYTES: u64 = 64 << 10;
@@ -44,7 +45,7 @@ pub(super) async fn run(
     upgrades: bool,
     choice: &Choice,
     terms: &ProxyTerms,
-    open: Open,
+    mut open: Open,
 ) -> Result<Response<Answer>, Refusal> {
     let client = upgrades.then(|| upgrade::on(&mut request));
     let mut exchange = Exchange::new(request, terms, &open).await?;
@@ -74,18 +75,19 @@ pub(super) async fn run(
         let client = client
             .ok_or(Refusal(StatusCode::BAD_GATEWAY, "the instance switched protocols unasked"))?;
         headers::upgrade(response.headers_mut());
-        tokio::spawn(tunnel(client, upgrade::on(&mut response), open.connection.clone()));
+        let held = (open.connection.clone(), open.visit.take());
+        tokio::spawn(tunnel(client, upgrade::on(&mut response), held));
         return Ok(response.map(|_| Answer::own(String::new())));
     }
     let sender = exchange.gauge.is_none_or(|it| it.ended.load(Relaxed)).then_some(sender);
     Ok(response.map(|body| Answer::relayed(body, sender, turn, open, terms.read_timeout)))
 }
 
-/// It keeps its connection's place.
+/// It keeps its connection's place, and its workload in use.
 async fn tunnel(
     client: OnUpgrade,
     backend: OnUpgrade,
-    _connection: Arc<super::Connection>,
+    _held: (Arc<super::Connection>, Option<Visit>),
 ) -> anyhow::Result<()> {
     let (client, backend) = tokio::try_join!(client, backend)?;
     tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(backend)).await?;

@@ -27,6 +27,7 @@ use self::bodies::Answer;
 pub(super) use self::pool::Pool;
 use super::Proxy;
 use super::listen::Client;
+use super::usage::Visit;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_STREAMS: u32 = 100;
@@ -55,6 +56,7 @@ struct Connection {
 /// A request, until its answer has been sent.
 struct Open {
     connection: Arc<Connection>,
+    visit: Option<Visit>,
     _place: OwnedSemaphorePermit,
 }
 
@@ -176,7 +178,7 @@ impl Connection {
             upgrades,
             choice,
             &route.terms,
-            Open { connection: self, _place: place },
+            Open { connection: self, visit: route.visit(), _place: place },
         )
         .await
     }

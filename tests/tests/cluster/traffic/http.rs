@@ -179,3 +179,30 @@ fn an_ingress_node_that_has_lost_the_servers_serves_its_last_routes() {
         |()| berth_tests::uptime() > began + crate::PAST_A_LEASE,
     );
 }
+
+#[test]
+fn a_sandbox_gives_its_url_and_idles_only_once_its_traffic_ends() {
+    let edge = Edge::new(1);
+    let (cluster, origin) = (&edge.cluster, edge.cluster.sandbox.helper("origin"));
+    let create = |name: &str| {
+        let flags = ["--name", name, "--idle-timeout", "5s", "--hostname", &format!("{name}.test")];
+        let words = [&["sandbox", "create"], &flags[..], &["--", origin.to_str().unwrap()]];
+        cluster.run(&words.concat()).ok()
+    };
+    let has_stopped = |name| !crate::workload(cluster, name)["stopped"].is_null();
+    let visit = || edge.get("busy.test", "/").0;
+    std::thread::scope(|scope| {
+        let (http, (_going_on, ended)) = (edge.nodes[0].http, std::sync::mpsc::channel::<()>());
+        scope.spawn(move || {
+            let pause = std::time::Duration::from_millis(100);
+            while ended.recv_timeout(pause) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
+                Browser::open(http).send("GET / HTTP/1.1\r\nHost: busy.test\r\n\r\n").ok();
+            }
+        });
+        create("busy").says(&format!("http://busy.test:{}/", http.port()));
+        create("quiet");
+        wait_until("the younger to idle", || has_stopped("quiet"), |it| *it);
+        assert_eq!((has_stopped("busy"), visit()), (false, 200));
+    });
+    wait_until("the older to idle", || has_stopped("busy"), |it| *it);
+}

@@ -1,0 +1,56 @@
+//! Tells the cluster which workloads with an idle time-out have had traffic through this node, as
+//! seldom as their time-outs allow.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::name::FullName;
+use crate::routing::Table;
+use crate::time::Instant;
+
+/// A workload is reported this many times in its time-out, at most.
+const REPORTS_PER_TIMEOUT: u32 = 4;
+const MAX_INTERVAL: Duration = Duration::from_secs(60);
+/// No report is acknowledged, so the last use is told of again in case one is lost.
+const REPEATS: u8 = 2;
+
+#[derive(Default)]
+pub(super) struct Usage {
+    recent: BTreeMap<FullName, Use>,
+    due: Option<Instant>,
+}
+
+struct Use {
+    interval: Duration,
+    next: Instant,
+    owed: u8,
+}
+
+impl Usage {
+    pub fn note(&mut self, names: &[FullName], table: &Table, now: Instant) {
+        for (name, timeout) in names.iter().filter_map(|it| Some((it, table.idle_timeout(it)?))) {
+            let interval = (timeout / REPORTS_PER_TIMEOUT).min(MAX_INTERVAL);
+            let next = self.recent.get(name).map_or(now, |last| last.next.min(now + interval));
+            self.recent.insert(name.clone(), Use { interval, next, owed: REPEATS });
+            self.due = Some(self.due.map_or(next, |due| due.min(next)));
+        }
+    }
+
+    /// Those to report now.
+    pub fn poll(&mut self, now: Instant) -> Vec<FullName> {
+        let mut names = Vec::new();
+        if self.due.is_some_and(|due| due <= now) {
+            self.recent.retain(|_, it| it.owed > 0 || now < it.next);
+            for (name, it) in self.recent.iter_mut().filter(|(_, it)| it.next <= now) {
+                (it.next, it.owed) = (now + it.interval, it.owed - 1);
+                names.push(name.clone());
+            }
+            self.due = self.recent.values().map(|it| it.next).min();
+        }
+        names
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.due
+    }
+}
