@@ -35,6 +35,7 @@ pub struct Settings {
 pub struct NewSettings {
     #[schemars(with = "Option<DurationText>")]
     pub lease: Option<String>,
+    /// 1, 3, 5 or 7.
     pub max_voters: Option<u8>,
     #[schemars(with = "Option<DurationText>")]
     pub certificate_lifetime: Option<String>,

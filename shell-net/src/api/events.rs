@@ -22,7 +22,7 @@ pub const MAX_LIMIT: usize = 500;
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EventsQuery {
-    /// With either of these, the events of nodes are left out.
+    /// With this or `name`, the events of nodes are left out.
     pub namespace: Option<Name>,
     pub name: Option<Name>,
     /// Without it, from the oldest that is kept.

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::ApiError;
 use crate::units::parse_duration;
@@ -62,6 +63,18 @@ pub(super) async fn read_body(
     })
 }
 
+/// To JSON `3.0` is an integer, and to serde it is not. `None` if no key has such a value.
+fn with_integers(json: &[u8]) -> Option<Vec<u8>> {
+    let mut body: Value = serde_json::from_slice(json).ok()?;
+    let mut found = false;
+    for value in body.as_object_mut()?.values_mut().filter(|value| value.is_f64()) {
+        if let Some(whole) = value.as_f64().filter(|&number| f64::from(number as u32) == number) {
+            (*value, found) = ((whole as u32).into(), true);
+        }
+    }
+    found.then(|| body.to_string().into_bytes())
+}
+
 impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
@@ -72,7 +85,9 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
         let unexpected = |cause: &dyn Display| {
             ApiError::invalid("invalid_body", format!("the body is not the JSON expected: {cause}"))
         };
-        let body = serde_json::from_slice(json).map_err(|error| unexpected(&error))?;
+        let body = serde_json::from_slice(json)
+            .or_else(|error| serde_json::from_slice(&with_integers(json).ok_or(error)?));
+        let body = body.map_err(|error| unexpected(&error))?;
         // serde would take a list for the values of the keys, in their order.
         match json.trim_ascii_start().starts_with(b"{") {
             true => Ok(Self(body)),

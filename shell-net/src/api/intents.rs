@@ -28,20 +28,25 @@ pub struct Begun {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Start {
+    /// Its parents too.
     recursive: bool,
+    /// Even a record that no backfill has found. It does not go with `recursive`.
     force: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Stop {
+    /// Its children too.
     recursive: bool,
+    /// Do not wait for its running syncs.
     interrupt: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Restart {
+    /// Its standby resources too.
     force: bool,
 }
 

@@ -13,6 +13,8 @@ use super::ApiError;
 use super::answer::Encoded;
 use super::caller::{Caller, off_thread};
 
+pub(super) const SHARD_PATTERN: &str = r"^\s*\+?[0-9]+\s*(-\s*\+?[0-9]+\s*)?$";
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ListQuery {
@@ -20,6 +22,7 @@ pub struct ListQuery {
     /// Tests that must all hold, such as `zone=a,tier!=db,gpu,!spare`.
     pub label: Option<String>,
     /// `N` or `A-B`.
+    #[schemars(pattern(SHARD_PATTERN))]
     pub shard: Option<String>,
     /// Only for volumes.
     #[schemars(skip)]

@@ -46,11 +46,13 @@ mod routes;
 mod run_status;
 #[cfg(test)]
 mod tests;
+mod unread;
 mod workload_status;
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::{Method, StatusCode};
+use axum::middleware::map_request;
 use axum::routing::post;
 use berth_core::time::WallTime;
 
@@ -75,6 +77,7 @@ pub fn router(handle: Handle) -> Router {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
         })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(map_request(unread::discard_later))
         .with_state(handle)
 }
 

@@ -132,6 +132,7 @@ pub struct NodeQuery {
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewFenceAgent {
+    #[schemars(length(min = 1))]
     pub command: Vec<String>,
     // It is read by hand, because serde's errors quote what they refuse.
     #[schemars(with = "Option<BTreeMap<String, String>>")]

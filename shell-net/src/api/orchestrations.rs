@@ -82,6 +82,7 @@ pub struct Orchestrations {
 #[serde(default, deny_unknown_fields)]
 pub struct OrchestrationsQuery {
     /// With commas between them.
+    #[schemars(pattern(r"^\+?[0-9]+(,\+?[0-9]+)*$"))]
     pub ids: Option<String>,
     pub namespace: Option<Name>,
     pub name: Option<Name>,

@@ -128,13 +128,13 @@ table! {
         provision: POST "@/workloads/{name}/provision" Operator Path intents::provision;
         /// Run a workload's `unprovision` hooks
         unprovision: POST "@/workloads/{name}/unprovision" Operator Path intents::unprovision;
-        /// Stop, unprovision and delete a workload
+        /// Unprovision and delete a workload, and erase the volumes that only it uses
         purge: POST "@/workloads/{name}/purge" Operator Path intents::purge;
-        /// Run a workload's `resize` hooks
+        /// Grow a workload's storage
         resize: POST "@/workloads/{name}/resize" Operator Path intents::resize;
         /// End a workload's running orchestration
         abort: POST "@/workloads/{name}/abort" Operator Path intents::abort;
-        /// Forget a workload's failures
+        /// Forget a workload's failures, and try again
         clear: POST "@/workloads/{name}/clear" Operator Path intents::clear;
         /// Change a workload's number of replicas
         scale: POST "@/workloads/{name}/scale" Operator Path revisions::scale;
@@ -142,7 +142,7 @@ table! {
         roll_back: POST "@/workloads/{name}/rollback" Operator Path revisions::rollback;
         /// Move instances to other nodes
         switch: POST "@/workloads/{name}/switch" Operator Path life::switch;
-        /// Move instances back to the nodes that they prefer
+        /// Move instances to where their policy would have them now
         give_back: POST "@/workloads/{name}/giveback" Operator Path life::giveback;
     }
     reservations {
@@ -263,7 +263,7 @@ table! {
         draft_step: POST "backfill/draft" Admin Cluster backfill::draft;
         /// Take a step that is signed with the root key
         take_step: POST "backfill/steps" Admin Cluster backfill::take;
-        /// Let the cluster start an unclaimed record
+        /// Hand an adopted workload back, still running
         release_record: POST "@/workloads/{name}/release" Operator Path backfill::release;
     }
     traffic {

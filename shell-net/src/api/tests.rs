@@ -7,12 +7,14 @@ mod openapi;
 
 use std::net::SocketAddr;
 
+use berth_core::secret::MAX_SECRET_BYTES;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
 
@@ -133,6 +135,11 @@ async fn each_bad_request_gets_its_status_and_code_and_changes_nothing() {
         api.get("orchestrations/1"),
         api.get("orchestrations?ids=1,two"),
         api.get("events?limit=0"),
+        settings(json!(["5s", 3, null])),
+        settings(json!({ "max_voters": 3.5 })),
+        api.request(Method::DELETE, "namespaces/default/hostnames/%FF"),
+        api.request(Method::PUT, "namespaces/default/secrets/a")
+            .body(vec![0; MAX_SECRET_BYTES + 1]),
         settings(json!({ "lease": "1s" })),
         settings(json!({ "lease": "5s", "colour": "red" })),
     ];
@@ -143,6 +150,26 @@ async fn each_bad_request_gets_its_status_and_code_and_changes_nothing() {
     insta::assert_snapshot!(lines.join("\n"));
     assert_eq!(success(api.get("status")).await["workloads"], json!([]));
     assert_eq!(success(api.get("settings")).await["lease"], "4s");
+}
+
+#[tokio::test]
+async fn a_whole_number_may_be_written_with_a_point() {
+    let request = Api::start().await.request(Method::PUT, "settings");
+    assert_eq!(success(request.body(r#"{"max_voters": 3.0}"#)).await["max_voters"], 3);
+}
+
+#[tokio::test]
+async fn a_client_that_is_refused_while_it_sends_may_finish_and_ask_again() {
+    let mut socket = TcpStream::connect(Api::start().await.address).await.unwrap();
+    let body = vec![b' '; 100_000];
+    let head = format!("POST /v1/apply HTTP/1.1\r\ncontent-length: {}\r\n\r\n", body.len());
+    socket.write_all(head.as_bytes()).await.unwrap();
+    socket.peek(&mut [0]).await.unwrap();
+    socket.write_all(&body).await.unwrap();
+    socket.write_all(b"GET /v1/nothing HTTP/1.1\r\nconnection: close\r\n\r\n").await.unwrap();
+    let mut answers = String::new();
+    socket.read_to_string(&mut answers).await.unwrap();
+    assert!(answers.contains("unauthorized") && answers.contains("unknown_route"), "{answers}");
 }
 
 #[tokio::test]

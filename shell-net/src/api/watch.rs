@@ -41,7 +41,9 @@ pub struct WatchQuery {
     /// `ip_lease`, with commas between them.
     pub kind: Option<String>,
     pub namespace: Option<Name>,
+    /// As for a list.
     pub label: Option<String>,
+    #[schemars(pattern(list::SHARD_PATTERN))]
     pub shard: Option<String>,
     #[schemars(range(min = 1, max = MAX_PAGE))]
     pub limit: Option<usize>,

@@ -48,9 +48,13 @@ pub struct Deleted {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApplyQuery {
+    /// Wait for room, if there is none. It goes with no other option.
     pub queue: bool,
+    /// Refuse unless each workload that changes is at this revision. 0 means that it is new.
     pub if_revision: Option<u32>,
+    /// Also delete the workloads that the file lacks: of its apps, or else of its namespace.
     pub prune: bool,
+    /// Only record the workloads, for a backfill to adopt. It goes with no other option.
     pub unclaimed: bool,
 }
 

@@ -3,6 +3,7 @@
 mod access;
 mod backfill;
 mod bad_input;
+mod contract;
 mod dev;
 mod drivers;
 mod examples;

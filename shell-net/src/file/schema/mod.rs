@@ -88,7 +88,12 @@ macro_rules! stand_ins {
 }
 
 stand_ins! {
-    FileJson: |writer| writer.shape(Shape::Table(&tables::DOCUMENT));
+    FileJson: |writer| {
+        let mut file = writer.table(&tables::DOCUMENT);
+        let web = json!({ "command": ["sleep", "infinity"], "memory": "256MiB", "replicas": 2 });
+        file.insert("examples".to_owned(), json!([{ "workload": { "web": web } }]));
+        writer.define(tables::DOCUMENT.name, file)
+    };
     WorkloadKeys: |writer| writer.table(&tables::WORKLOAD);
     DurationText: |writer| writer.shape(Shape::Duration);
     SizeText: |writer| writer.shape(Shape::Size);

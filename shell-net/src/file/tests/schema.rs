@@ -57,6 +57,8 @@ fn tables<'a>(root: &'a Value, place: Place<'a>, value: &Value, found: &mut Vec<
 /// For each table of the schema, a valid document that has one, and where.
 fn samples(root: &Value) -> Vec<(Value, Place<'_>)> {
     let mut samples: Vec<(Value, Place)> = Vec::new();
+    let defined = root["definitions"].as_object().unwrap().values();
+    let all = 1 + defined.filter(|one| one.get("properties").is_some()).count();
     let written = [FULL, PLACED].map(|text| toml::from_str(text).unwrap());
     for document in written.into_iter().chain(round_trip::documents()) {
         let mut found = Vec::new();
@@ -66,10 +68,11 @@ fn samples(root: &Value) -> Vec<(Value, Place<'_>)> {
                 samples.push((document.clone(), place));
             }
         }
+        if samples.len() == all {
+            return samples;
+        }
     }
-    let defined = root["definitions"].as_object().unwrap().values();
-    assert_eq!(samples.len(), 1 + defined.filter(|one| one.get("properties").is_some()).count());
-    samples
+    panic!("a table of the schema is in no document");
 }
 
 #[test]
