@@ -42,6 +42,7 @@ mod error;
 mod extract;
 mod instance_status;
 mod openapi;
+pub(crate) mod probes;
 mod routes;
 mod run_status;
 #[cfg(test)]

@@ -11,7 +11,7 @@ use super::openapi::{self, Operation, Signature};
 use super::{
     api_tokens, audit, backfill, cluster, events, exec, explain, hostnames, intents, inventory,
     ip_leases, join_tokens, life, logs, membership, namespaces, nodes, orchestrations, overlay,
-    plan, pools, reservations, revisions, sandboxes, secrets, status, summaries, volumes, watch,
+    plan, pools, probes, reservations, revisions, sandboxes, secrets, status, summaries, volumes, watch,
     workloads,
 };
 use crate::handle::Handle;
@@ -73,6 +73,12 @@ table! {
         list_events: GET "events" Reader Query events::list [404];
         /// Show what the workers have, and what is promised
         get_inventory: GET "inventory" Reader Cluster inventory::show;
+        /// Get this server's metrics and the cluster's, for Prometheus
+        get_metrics: GET "metrics" Reader Cluster probes::metrics;
+        /// Ask whether this node's core is running
+        get_health: GET "health" Anyone Own probes::health [503];
+        /// Ask whether this node holds a lease and knows a leader
+        get_readiness: GET "ready" Anyone Own probes::ready [503];
         /// Get this document
         get_openapi: GET "openapi.json" Anyone Own openapi::show;
     }

@@ -11,7 +11,7 @@ use crate::api::ApiError;
 use crate::api::answer::{Encoded, Whether};
 use crate::api::caller::Caller;
 use crate::api::extract::{Body, Named, Params, Segment};
-use crate::handle::Handle;
+use crate::api::probes::Exposition;
 
 const JSON: &str = "application/json";
 
@@ -45,7 +45,7 @@ impl Describe for Caller {
     }
 }
 
-impl Describe for State<Handle> {
+impl<T> Describe for State<T> {
     fn describe(_: &mut Operation) {}
 }
 
@@ -102,6 +102,12 @@ impl<T: JsonSchema, const YES: u16, const NO: u16> Describe for Whether<T, YES, 
 impl Describe for String {
     fn describe(operation: &mut Operation) {
         operation.answers(200, "text/plain", Self::json_schema);
+    }
+}
+
+impl Describe for Exposition {
+    fn describe(operation: &mut Operation) {
+        String::describe(operation);
     }
 }
 
