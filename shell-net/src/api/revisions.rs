@@ -3,7 +3,7 @@
 use axum::Json;
 use berth_core::name::FullName;
 use berth_core::request::Change;
-use berth_core::workload::{Cause, Workload};
+use berth_core::workload::{Cause, MAX_INSTANCES_PER_GROUP, Workload};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +43,7 @@ pub struct Revision {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Scale {
+    #[schemars(range(max = MAX_INSTANCES_PER_GROUP))]
     pub replicas: u32,
 }
 

@@ -21,7 +21,8 @@ const LISTED: [(&str, bool, &str); 6] = [
         false,
         "GET @, GET %, GET %/explain, GET %/history, GET %/logs, GET @/reservations/{name}, \
       GET @/volumes/{name}, GET namespaces, GET inventory, GET nodes, GET nodes/{node}, GET floor, \
-      GET cluster-key, GET backfill, POST @/check-hostnames, GET blocklist, GET overlay",
+      GET cluster-key, GET backfill, POST @/check-hostnames, GET blocklist, GET overlay, \
+      GET metrics",
     ),
     ("operator", true, "POST apply, POST reservations"),
     (
