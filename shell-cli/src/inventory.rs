@@ -26,8 +26,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) struct Resource {
-    name: &'static str,
-    of: fn(Amounts) -> u64,
+    pub name: &'static str,
+    pub of: fn(Amounts) -> u64,
     show: fn(u64) -> String,
 }
 

@@ -38,6 +38,7 @@ mod settings;
 mod snapshot;
 mod status;
 mod token;
+mod ui;
 mod volume;
 mod wait;
 mod watch;
@@ -94,6 +95,7 @@ enum Command {
     Logs(logs::Args),
     Exec(exec::Args),
     Events(events::Args),
+    Ui(ui::Args),
     #[command(flatten)]
     Life(life::Command),
     #[command(flatten)]
@@ -156,6 +158,7 @@ fn run(command: Command, global: &Global) -> Result<(), Failure> {
         Command::Plan(args) => block_on(plan::run(args, global)),
         Command::Explain(args) => block_on(explain::run(args, global)),
         Command::Events(args) => block_on(events::run(args, global)),
+        Command::Ui(args) => block_on(ui::run(args, global)),
         Command::Life(command) => block_on(life::run(command, global)),
         Command::Revisions(command) => block_on(revisions::run(command, global)),
         Command::Switch(args) => block_on(moves::switch(args, global)),

@@ -4,8 +4,10 @@
 //! Everything runs on loopback or a [`Network`] of its own, inside a [`Sandbox`], which prints the processes' output if the test
 //! fails, and ends them all when it is dropped.
 
+mod browser;
 mod cluster;
 mod docker;
+mod http;
 mod network;
 mod own_engine;
 mod process;
@@ -17,8 +19,10 @@ mod witness;
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
+pub use browser::Browser;
 pub use cluster::Cluster;
 pub use docker::Docker;
+pub use http::{Reply, http};
 pub use network::Network;
 pub use own_engine::OwnEngine;
 pub use process::{Output, Process};

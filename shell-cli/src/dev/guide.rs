@@ -39,7 +39,7 @@ impl Guide {
         };
     }
 
-    pub fn welcome(&self, home: &Home, nodes: &[Node], status: &Status) {
+    pub fn welcome(&self, home: &Home, nodes: &[Node], status: &Status, dashboard: &str) {
         let address =
             |node: &Node| Some(status.nodes.iter().find(|n| n.name == node.name)?.address);
         if self.json {
@@ -47,6 +47,7 @@ impl Guide {
             let ready = json!({
                 "dir": home.path.to_string_lossy(),
                 "config": home.config_path().to_string_lossy(),
+                "dashboard": dashboard,
                 "nodes": nodes.iter().map(node).collect::<Vec<_>>(),
             });
             let _ = writeln!(io::stdout(), "{ready}");
@@ -58,6 +59,7 @@ impl Guide {
             Some(format!("  {name}  {}  pid {}  log {log}", address(node)?, node.pid()?))
         }));
         lines.push(format!("  client configuration: {}", home.config_path().display()));
+        lines.push(format!("  dashboard: {dashboard}"));
         lines.extend(status.workloads.first().map(|_| String::new()));
         lines.extend(instances(status).iter().map(|instance| format!("  {instance}")));
         lines.push("\nIn another terminal, try:\n".into());

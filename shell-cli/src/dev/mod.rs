@@ -18,6 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use crate::ui::{self, Dashboard};
 use crate::workload_file::Reader;
 use crate::{Failure, Global};
 use guide::Guide;
@@ -45,6 +46,8 @@ pub(crate) struct Args {
     /// Keep the cluster here, and resume it next time [default: a temporary directory]
     #[arg(long)]
     dir: Option<PathBuf>,
+    #[command(flatten)]
+    dashboard: ui::Options,
 }
 
 struct Dev {
@@ -57,11 +60,12 @@ struct Dev {
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let files = args.reader.read_all(&args.files, global)?;
     let stop = stop_signal()?;
+    let dashboard = Dashboard::listen(&args.dashboard).await?;
     let home = Home::open(args.dir.as_deref())?;
     let nodes = plan(&home.path, args.nodes)?;
     let mut dev = Dev { home, guide: Guide::new(global.json)?, nodes, children: JoinSet::new() };
     let result = tokio::select! {
-        result = dev.live(&files, global) => result,
+        result = dev.live(&files, dashboard, global) => result,
         () = stop => Ok(()),
     };
     let stopped = nodes::stop(&dev.nodes, dev.children).await;
@@ -92,7 +96,12 @@ fn plan(home: &Path, wanted: Option<u8>) -> Result<Vec<Node>, Failure> {
 
 impl Dev {
     /// It returns only to fail.
-    async fn live(&mut self, files: &[WorkloadFile], global: &Global) -> Result<(), Failure> {
+    async fn live(
+        &mut self,
+        files: &[WorkloadFile],
+        dashboard: Dashboard,
+        global: &Global,
+    ) -> Result<(), Failure> {
         let late = |_| Failure::no_answer(format!("the nodes were not ready in {START_TIMEOUT:?}"));
         let (mut client, config) =
             tokio::time::timeout(START_TIMEOUT, self.start()).await.map_err(late)??;
@@ -108,7 +117,8 @@ impl Dev {
             client.apply(&file.document, Default::default()).await?;
         }
         let status = status_once(&mut client, SETTLE_TIMEOUT, has_settled).await?;
-        self.guide.welcome(&self.home, &self.nodes, &status);
+        self.guide.welcome(&self.home, &self.nodes, &status, &dashboard.url());
+        let dashboard = dashboard.serve(client.clone(), None);
 
         let exits = async {
             while let Some(Ok((node, exit))) = self.children.join_next().await {
@@ -117,8 +127,11 @@ impl Dev {
                 self.guide.say(&format!("{name} ended ({exit}). To start it again:\n  {restart}"));
             }
         };
-        tokio::join!(exits, narrate(&mut client, &self.guide, status));
-        Ok(())
+        let news = async { tokio::join!(exits, narrate(&mut client, &self.guide, status)) };
+        tokio::select! {
+            _ = news => Ok(()),
+            failed = dashboard => failed,
+        }
     }
 
     async fn start(&mut self) -> Result<(Client, ClientConfig), Failure> {
@@ -216,7 +229,7 @@ fn has_settled(status: &Status) -> bool {
         && instances.all(|instance| instance.pid.is_none_or(exists))
 }
 
-fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
+pub(crate) fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hangup = signal(SignalKind::hangup())?;

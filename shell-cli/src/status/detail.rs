@@ -91,7 +91,7 @@ fn relatives(relatives: &[Relative]) -> Option<String> {
     joined(relatives.iter().map(|one| Some(format!("{} is {}", one.name, one.status))))
 }
 
-fn scheduled(one: &Scheduled) -> String {
+pub(crate) fn scheduled(one: &Scheduled) -> String {
     let node = |node: &Option<String>| node.clone().unwrap_or_default();
     let running = one.running.iter().map(|run| {
         let to = run.to.as_ref().map(|to| format!(" to {to}")).unwrap_or_default();

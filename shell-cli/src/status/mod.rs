@@ -1,6 +1,6 @@
 //! `berth status`: the nodes and the workloads, or one workload with all its instances.
 
-mod detail;
+pub(crate) mod detail;
 pub(crate) mod phrases;
 pub(crate) mod routes;
 

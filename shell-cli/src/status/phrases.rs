@@ -47,7 +47,7 @@ pub(crate) fn life(workload: &Workload) -> Option<String> {
 }
 
 /// Its last run, and its next.
-pub(super) fn job(job: &Job) -> Option<String> {
+pub(crate) fn job(job: &Job) -> Option<String> {
     let last = job.runs.last().map(|run| {
         let node = run.node.as_deref().unwrap_or_default();
         match (run.state.as_str(), &run.exit) {
@@ -65,7 +65,7 @@ pub(super) fn next_run(at: &Option<String>) -> Option<String> {
 }
 
 /// Why an instance is not running.
-pub(super) fn cause(instance: &Instance) -> Option<String> {
+pub(crate) fn cause(instance: &Instance) -> Option<String> {
     let orphaned = instance.orphaned.as_ref().map(|orphan| {
         let (owner, since) = (&orphan.previous_owner, &orphan.since);
         format!("an orphan of {owner} since {since}, until that returns or `berth switch` moves it")
@@ -74,7 +74,7 @@ pub(super) fn cause(instance: &Instance) -> Option<String> {
     orphaned.or(joined([instance.last_exit.as_ref().map(|exit| exit.message.clone()), waiting]))
 }
 
-pub(super) fn blame(blame: &Blame) -> String {
+pub(crate) fn blame(blame: &Blame) -> String {
     let resource = blame.resource.as_ref().filter(|resource| *resource != "main");
     let what = resource.map_or("it".to_owned(), |resource| format!("its resource {resource}"));
     let node = blame.node.as_deref().unwrap_or_default();

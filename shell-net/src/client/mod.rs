@@ -42,6 +42,8 @@ use crate::units::format_duration;
 /// Learning the servers' addresses is never worth holding a command up for longer.
 const LEARN_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// A clone shares the connections.
+#[derive(Clone)]
 pub struct Client {
     config: ClientConfig,
     links: BTreeMap<SocketAddr, Link>,
@@ -66,6 +68,11 @@ impl Client {
     /// With `only`, it asks no other server.
     pub fn new(config: ClientConfig, only: Option<SocketAddr>) -> anyhow::Result<Self> {
         Self::remembering_in(&config::state_directory(), config, only)
+    }
+
+    /// With the next answer it asks again where the servers are, as one that lives long must.
+    pub fn learn_again(&mut self) {
+        self.learned = false;
     }
 
     pub async fn status(&mut self, query: &StatusQuery) -> Result<Tagged<Status>, ClientError> {

@@ -2,6 +2,7 @@
 
 use berth_tests::{Output, Pid, Signal, Status, require_namespaces, wait_for, wait_until};
 
+use crate::dashboard::Dashboard;
 use crate::{BERTH, EXAMPLES};
 
 #[test]
@@ -16,6 +17,9 @@ fn dev_runs_the_example_moves_it_as_it_suggests_and_leaves_nothing() {
     assert_eq!(status.nodes.iter().filter(|node| node.status == "ready").count(), 3);
     let [old] = &status.running_on("hello")[..] else { panic!("{status:#?}") };
     sandbox.run(&["status"]).ok().says("hello").says(old);
+    let printed = dev.output().stdout;
+    let url = printed.lines().find_map(|line| line.trim().strip_prefix("dashboard: ")).unwrap();
+    assert!(Dashboard::at(url).ask("GET /view/map").body.contains(">hello<"));
 
     sandbox.signal(suggested, Signal::KILL);
     let moved = |output: &Output| {

@@ -3,6 +3,7 @@
 mod access;
 mod backfill;
 mod bad_input;
+mod dashboard;
 mod dev;
 mod drivers;
 mod examples;

@@ -1,0 +1,61 @@
+//! The dashboard's pages. Each is the inside of `main`, and the script asks for it again and again.
+
+mod backfill;
+mod events;
+mod history;
+mod logs;
+mod map;
+mod nodes;
+mod orchestrations;
+mod overview;
+mod placement;
+mod reservations;
+mod workload;
+mod workloads;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::response::Html;
+use axum::routing::get;
+use maud::{Markup, html};
+
+use super::source::{Cluster, Source, Trouble};
+
+type Page = Result<Html<String>, Trouble>;
+
+pub(super) fn routes() -> Router<Arc<Cluster>> {
+    let missing = || async { Trouble(StatusCode::NOT_FOUND, "there is no such page".into()) };
+    Router::new()
+        .route("/overview", get(overview::page))
+        .route("/map", get(map::page))
+        .route("/nodes", get(nodes::list))
+        .route("/nodes/{node}", get(nodes::one))
+        .route("/workloads", get(workloads::page))
+        .route("/workloads/{namespace}/{name}", get(workload::page))
+        .route("/workloads/{namespace}/{name}/logs", get(logs::page))
+        .route("/workloads/{namespace}/{name}/placement", get(placement::page))
+        .route("/workloads/{namespace}/{name}/history", get(history::page))
+        .route("/orchestrations", get(orchestrations::page))
+        .route("/reservations", get(reservations::page))
+        .route("/events", get(events::page))
+        .route("/backfill", get(backfill::page))
+        .route("/{*other}", get(missing))
+}
+
+/// `beside` follows the title on its line.
+fn page(source: &Source, title: &str, beside: Markup, body: Markup) -> Page {
+    let page = html! {
+        @if source.stale {
+            p.banner.warn role="alert" data-key="stale" {
+                strong { "No quorum answers. " }
+                "This is one server's own view, and may be behind. Without a quorum nothing can \
+                 be changed, and fenced instances stop once their leases end."
+            }
+        }
+        header.title data-key="title" { h1 { (title) } (beside) }
+        (body)
+    };
+    Ok(Html(page.into_string()))
+}

@@ -1,0 +1,136 @@
+//! The list of nodes, and one node with its instances.
+
+use axum::extract::Path;
+use axum::http::StatusCode;
+use berth_core::name::NodeName;
+use berth_net::api::status::Node;
+use maud::{Markup, html};
+
+use super::Page;
+use super::map::{Berth, Map, Mark};
+use crate::global::short_name;
+use crate::inventory::bytes;
+use crate::nodes::remarks;
+use crate::status::phrases::{cause, slot_cell};
+use crate::ui::listing::{Listing, ROWS_PER_PAGE};
+use crate::ui::parts::{
+    action, badge, capacity, card, facts, label_words, labels, node_link, note, optional, table,
+    time, workload_link,
+};
+use crate::ui::source::{Source, Trouble};
+
+pub(super) async fn list(mut source: Source, listing: Listing) -> Page {
+    let (status, held) = (source.status().await?, source.reservations().await?);
+    let mut berths = Map::new(&status, &held).berths;
+    berths.retain(|berth| listing.finds(|| words(berth.node)));
+    let (shown, pager) = listing.page(&berths, ROWS_PER_PAGE);
+    let row = |berth: &Berth| {
+        let node = berth.node;
+        html! {
+            tr data-key=(node.name) {
+                td { (node_link(&node.name)) div.note { (node.address.to_string()) } }
+                td { (badges(node)) }
+                td { (optional(raft_role(berth))) div.note { (node.roles.join(", ")) } }
+                td.gauges { (capacity(node.used, berth.held, node.allocatable)) }
+                td { (berth.marks.iter().filter(|it| matches!(it, Mark::Instance(..))).count()) }
+                td { (labels(&node.labels)) (note(Some(remarks(node)))) }
+                td.actions { (drain(node)) }
+            }
+        }
+    };
+    let headings = ["Node", "Status", "Roles", "Promised", "Instances", "Labels", ""];
+    let body = html! {
+        (listing.form("Filter by name, status, role or label", &[]))
+        section.card { (table(&headings, shown.iter().map(row), "Nothing matches.")) }
+        (pager)
+    };
+    super::page(&source, "Nodes", html! {}, body)
+}
+
+pub(super) async fn one(mut source: Source, Path(name): Path<NodeName>, listing: Listing) -> Page {
+    let (status, held) = (source.status().await?, source.reservations().await?);
+    let mut berths = Map::new(&status, &held).berths.into_iter();
+    let missing = || Trouble(StatusCode::NOT_FOUND, format!("there is no node {name}"));
+    let mut berth = berths.find(|berth| berth.node.name == name.as_str()).ok_or_else(missing)?;
+    berth.marks.retain(|mark| listing.finds(|| mark.words()));
+    let (node, (shown, pager)) = (berth.node, listing.page(&berth.marks, ROWS_PER_PAGE));
+    let headings = ["Workload", "Slot", "State", "Up since", "Restarts", "Note"];
+    let promised = html! { div.padded { (capacity(node.used, berth.held, node.allocatable)) } };
+    let body = html! {
+        section.card data-key="facts" { (details(&berth)) }
+        @if node.roles.iter().any(|role| role == "worker") { (card("Promised", None, promised)) }
+        (listing.form("Filter its instances", &[]))
+        section.card { (table(&headings, shown.iter().map(resident), listing.or("Nothing runs here."))) }
+        (pager)
+    };
+    super::page(&source, &node.name, html! { (badges(node)) div.actions { (drain(node)) } }, body)
+}
+
+pub(super) fn words(node: &Node) -> String {
+    let Node { name, status, address, .. } = node;
+    format!("{name} {status} {address} {} {}", node.roles.join(" "), label_words(&node.labels))
+}
+
+pub(super) fn badges(node: &Node) -> Markup {
+    html! {
+        (badge(&node.status))
+        @if node.drained && node.status == "lost" { " " (badge("drained")) }
+        @if node.frozen { " " (badge("frozen")) }
+    }
+}
+
+fn raft_role<'a>(berth: &Berth<'a>) -> Option<&'a str> {
+    if berth.leads { Some("leader") } else { berth.node.raft_role.as_deref() }
+}
+
+fn drain(Node { name, drained, .. }: &Node) -> Markup {
+    let question = format!("Drain {name}? Its instances move to other nodes, and it gets no more.");
+    match drained {
+        true => action("Undrain", &format!("/nodes/{name}/undrain"), None),
+        false => action("Drain", &format!("/nodes/{name}/drain"), Some(question)),
+    }
+}
+
+fn details(berth: &Berth) -> Markup {
+    let node = berth.node;
+    let gpus = html! {
+        @for gpu in &node.gpus { div { (note(Some(&gpu.model))) ", " (bytes(gpu.memory_bytes)) } }
+    };
+    facts([
+        ("Address", html! { (node.address.to_string()) }),
+        ("Roles", html! { (node.roles.join(", ")) }),
+        ("Raft", optional(raft_role(berth))),
+        ("System", html! { (node.os) " on " (node.arch) }),
+        ("Version", html! { (node.version) }),
+        ("Joined", time(&node.joined_at)),
+        ("Maintenance ends", optional(node.maintenance.as_ref().map(|it| time(&it.until)))),
+        ("Drivers", html! { (node.drivers.join(", ")) }),
+        ("GPUs", gpus),
+        ("Labels", labels(&node.labels)),
+        ("Note", html! { (remarks(node)) }),
+    ])
+}
+
+fn resident(mark: &Mark) -> Markup {
+    html! {
+        tr {
+            @match mark {
+                Mark::Instance(workload, instance) => {
+                    td { (workload_link(&workload.namespace, &workload.name)) }
+                    td { (slot_cell(instance.slot)) }
+                    td { (badge(&instance.state)) }
+                    td { (optional(instance.up_since.as_deref().map(time))) }
+                    td { (instance.restarts) }
+                    td { (note(cause(instance))) }
+                }
+                Mark::Held(held, place) => {
+                    td { a.name href="#/reservations" { (short_name(&held.namespace, &place.workload)) } }
+                    td { (place.seat.slot) }
+                    td { (badge("reserved")) }
+                    td colspan="2" {}
+                    td.note { "held by the reservation " (held.name) }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! How a request reaches the cluster: by a server that answers, and without a quorum by that
+//! server's own view.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use berth_core::event::MAX_EVENTS;
+use berth_core::name::{FullName, Name};
+use berth_net::api::events::{Event, EventsQuery};
+use berth_net::api::list::ListQuery;
+use berth_net::api::reservations::Reservation;
+use berth_net::api::status::{Status, StatusQuery};
+use berth_net::client::{Client, ClientError};
+use tokio::time::timeout;
+
+/// It outlasts most elections.
+const QUORUM_WAIT: Duration = Duration::from_secs(2);
+/// Servers come and go while a dashboard stays open.
+const LEARN_INTERVAL: Duration = Duration::from_secs(30);
+
+pub(super) struct Cluster {
+    /// With when it last asked where the servers are.
+    client: Mutex<(Client, Instant)>,
+    namespace: Option<Name>,
+    /// Oldest first. They are kept so that each look fetches only the new ones.
+    events: Mutex<VecDeque<Arc<Event>>>,
+}
+
+/// For one page.
+pub(super) struct Source {
+    pub client: Client,
+    /// No quorum answered.
+    pub stale: bool,
+    cluster: Arc<Cluster>,
+}
+
+/// It reaches the browser as plain text.
+pub(super) struct Trouble(pub StatusCode, pub String);
+
+impl Cluster {
+    pub fn new(client: Client, namespace: Option<Name>) -> Self {
+        Self { client: Mutex::new((client, Instant::now())), namespace, events: Mutex::default() }
+    }
+
+    pub fn client(&self) -> Client {
+        let (client, learned) = &mut *self.client.lock().expect("no holder panics");
+        if learned.elapsed() > LEARN_INTERVAL {
+            client.learn_again();
+            *learned = Instant::now();
+        }
+        client.clone()
+    }
+}
+
+impl FromRequestParts<Arc<Cluster>> for Source {
+    type Rejection = Trouble;
+
+    async fn from_request_parts(_: &mut Parts, cluster: &Arc<Cluster>) -> Result<Self, Trouble> {
+        let mut client = cluster.client();
+        let stale = !matches!(timeout(QUORUM_WAIT, client.settings(false)).await, Ok(Ok(_)));
+        if stale {
+            client.settings(true).await?;
+        }
+        // The next request starts with the server that answered this one.
+        cluster.client.lock().expect("no holder panics").0 = client.clone();
+        Ok(Self { client, stale, cluster: cluster.clone() })
+    }
+}
+
+impl Source {
+    /// The only one that the lists show.
+    pub fn namespace(&self) -> Option<Name> {
+        self.cluster.namespace.clone()
+    }
+
+    pub async fn status(&mut self) -> Result<Status, Trouble> {
+        let (namespace, stale) = (self.namespace(), self.stale);
+        let query = StatusQuery { namespace, stale, ..StatusQuery::default() };
+        Ok(self.client.status(&query).await?.value)
+    }
+
+    pub async fn status_of(&mut self, workload: &FullName) -> Result<Status, Trouble> {
+        let query = StatusQuery { stale: self.stale, ..StatusQuery::of(workload) };
+        Ok(self.client.status(&query).await?.value)
+    }
+
+    /// The soonest to expire first.
+    pub async fn reservations(&mut self) -> Result<Vec<Reservation>, Trouble> {
+        let (namespace, stale) = (self.namespace(), self.stale);
+        let query = ListQuery { namespace, stale, ..ListQuery::default() };
+        let mut held = self.client.reservations(&query).await?.items;
+        held.sort_by_key(|one| one.expires_in_millis);
+        Ok(held)
+    }
+
+    /// Newest first.
+    pub async fn events(&mut self) -> Result<Vec<Arc<Event>>, Trouble> {
+        let mut kept = self.cluster.events.lock().expect("no holder panics").clone();
+        let (namespace, stale) = (self.namespace(), self.stale);
+        // The last one is fetched again, since a restored cluster gives its id to another event.
+        let mut last = kept.pop_back();
+        let after = last.as_ref().map(|last| last.id.saturating_sub(1));
+        let mut query = EventsQuery { namespace, after, stale, ..EventsQuery::default() };
+        loop {
+            let page = self.client.events(&query, Duration::ZERO).await?;
+            let first = page.items.first().map(|first| (first.id, &first.at));
+            if last.take().is_some_and(|last| first != Some((last.id, &last.at))) {
+                (kept, query.after) = Default::default();
+                continue;
+            }
+            kept.extend(page.items.into_iter().map(Arc::new));
+            query.after = Some(page.next);
+            if !page.more {
+                break;
+            }
+        }
+        kept.drain(..kept.len().saturating_sub(MAX_EVENTS));
+        let events = kept.iter().rev().cloned().collect();
+        *self.cluster.events.lock().expect("no holder panics") = kept;
+        Ok(events)
+    }
+}
+
+impl From<ClientError> for Trouble {
+    fn from(error: ClientError) -> Self {
+        let status = match &error {
+            // The browser takes 401 to be about the dashboard's own token.
+            ClientError::Refused(refusal) if refusal.status == StatusCode::UNAUTHORIZED => {
+                StatusCode::FORBIDDEN
+            }
+            ClientError::Refused(refusal) => refusal.status,
+            ClientError::NoAnswer(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self(status, error.to_string())
+    }
+}
+
+impl IntoResponse for Trouble {
+    fn into_response(self) -> Response {
+        (self.0, self.1).into_response()
+    }
+}

@@ -1,0 +1,144 @@
+//! An operator's hour with the dashboard, in Chromium.
+
+use berth_tests::{Browser, Cluster, Signal, require_namespaces, wait_for, wait_until};
+use serde_json::json;
+
+use super::{Dashboard, MARKUP};
+use crate::{BERTH, quick};
+
+const NODES: [&str; 3] = ["n1", "n2", "n3"];
+
+#[test]
+#[ignore = "needs Chromium"]
+fn the_dashboard_follows_a_failover_takes_orders_and_shows_markup_as_text() {
+    require_namespaces();
+    let mut cluster = Cluster::new(BERTH.sandbox());
+    NODES.iter().for_each(|node| cluster.add(node, &["--label", &format!("rack={MARKUP}")]));
+    cluster.wait_until_healthy();
+    let (mut process, ui) = Dashboard::serve(&cluster);
+    let browser = Browser::new(&cluster.sandbox);
+    browser.open(&format!("http://{}/", ui.address));
+    browser.wait_to_show("#trouble", "with its token");
+    browser.open(&ui.url);
+    browser.wait_to_show("main", "n3");
+    assert_eq!(browser.evaluate("return location.hash + document.cookie"), "#/overview");
+    browser.reload();
+    browser.wait_to_show("main", "n3");
+
+    let more = format!("labels.tier = '{MARKUP}'\nenv.TEXT = '{MARKUP}'");
+    cluster.apply(&quick("db", "echo \"$TEXT\"; exec sleep 600", &more));
+    markup_stays_text(&cluster, &browser);
+    a_reservation_counts_down(&cluster, &browser);
+    let leader = buttons_work(&cluster, &browser);
+
+    // The leader, which has the instance too, dies under a page that is not touched again.
+    browser.click("a", "Map");
+    browser.wait_to_show(&format!("[data-key={leader}] .marks .good"), "db");
+    cluster.crash(&leader);
+    browser.wait_to_show(&format!("[data-key={leader}] .badge"), "lost");
+    let on = |node: &&str| browser.texts(&format!("[data-key={node}] .marks .good")) == ["db"];
+    let look = || Vec::from_iter(NODES.into_iter().filter(on));
+    let heir = wait_for("db to move", look, |hosts| hosts.iter().copied().find(|it| *it != leader));
+    assert_eq!((look(), cluster.status().running_on("db")), (vec![heir], vec![heir.to_owned()]));
+    browser.click("a", "Events");
+    browser.wait_to_show("tr", &format!("node lost\t{leader}"));
+
+    let last = NODES.into_iter().find(|node| ![heir, &leader].contains(node)).unwrap();
+    cluster.crash(heir);
+    browser.wait_to_show("main .banner", "No quorum answers");
+    cluster.crash(last);
+    browser.wait_to_show("#trouble", "he cluster did not answer");
+    [heir, last].into_iter().for_each(|node| cluster.start(node));
+    browser.wait_to_show("#pulse", "live");
+    assert_eq!(browser.texts(".banner"), [""; 0]);
+
+    process.signal(Signal::INT);
+    process.wait().ok();
+    browser.wait_to_show("#trouble", "server is gone");
+    let mut errors = browser.errors();
+    assert!(!errors.is_empty(), "the console has not even told of the failed requests");
+    errors.retain(|error| error["source"] != "network");
+    assert!(errors.is_empty(), "{errors:#?}");
+}
+
+fn markup_stays_text(cluster: &Cluster, browser: &Browser) {
+    let shows_as_text = |selector: &str, text: &str| {
+        browser.wait_to_show(selector, text);
+        assert_eq!(browser.evaluate("return document.querySelector('#injected')"), json!(null));
+    };
+    browser.click("a", "Nodes");
+    shows_as_text(".label", &format!("rack={MARKUP}"));
+    browser.click("a", "Workloads");
+    shows_as_text(".label", &format!("tier={MARKUP}"));
+    browser.press("filter", &format!("{MARKUP}?"));
+    shows_as_text("main", "Nothing matches");
+    browser.reload();
+    shows_as_text("main", "Nothing matches");
+    let typed = browser.evaluate("return document.querySelector('[name=filter]').value");
+    assert_eq!(typed, format!("{MARKUP}?"));
+
+    // No name can hold markup, so it can come only in the refusal of one.
+    cluster.try_apply(&quick("'<b>'", "true", ""), &[]).exits(2).says("not a valid name");
+    browser.evaluate("location.hash = '#/workloads/default/<img id=injected>'");
+    shows_as_text("#trouble", "<img id=injected>");
+
+    browser.click("a", "Workloads");
+    browser.click("a", "db");
+    browser.click("a", "Logs");
+    shows_as_text(".logs", MARKUP);
+    browser.click("a", "History");
+    shows_as_text(".changes", &MARKUP[1..]);
+}
+
+fn a_reservation_counts_down(cluster: &Cluster, browser: &Browser) {
+    cluster.sandbox.write("later.toml", quick("later", "true", ""));
+    cluster.run(&["reserve", "later.toml", "--ttl", "10m"]).ok();
+    browser.click("a", "Reservations");
+    browser.wait_to_show(".countdown", "9m ");
+    cluster.run(&["reservation", "cancel", "later"]).ok();
+    browser.wait_to_show("main", "No reservations");
+}
+
+/// It leaves `db` on the leader, and returns that.
+fn buttons_work(cluster: &Cluster, browser: &Browser) -> String {
+    let confirm = |verb: &str| {
+        browser.click("main//button", verb);
+        browser.click("dialog//button", verb);
+    };
+    let settled = || {
+        let at_rest = |cards: &Vec<String>| cards == &["Instances", "Latest events"];
+        wait_until("its orchestration to end", || browser.texts("h2"), at_rest);
+    };
+    let open_db = || ["Workloads", "db"].map(|link| browser.click("a", link));
+    open_db();
+    confirm("Stop");
+    browser.wait_to_show(".title .badge", "stopped");
+    assert_eq!(cluster.status().running_on("db"), [""; 0]);
+    settled();
+    browser.click("button", "Start");
+    browser.wait_to_show(".title .badge", "up");
+    settled();
+
+    let old = cluster.status().running_on("db").remove(0);
+    browser.click("a", &old);
+    browser.click("main//button", "Drain");
+    browser.click("button", "Cancel");
+    assert!(cluster.status().node_is(&old, "ready"));
+    confirm("Drain");
+    browser.wait_to_show(".title .badge", "drained");
+    browser.click("button", "Undrain");
+    browser.wait_to_show(".title .badge", "ready");
+
+    let status = cluster.wait_until("db elsewhere", |it| it.running_on("db").len() == 1);
+    let (now, leader) = (status.running_on("db").remove(0), status.leader.unwrap());
+    assert_ne!(now, old);
+    open_db();
+    for node in (now == leader).then_some(&old).into_iter().chain([&leader]) {
+        browser.click("option", &format!("to {node}"));
+        confirm("Switch");
+        browser.wait_to_show("[data-key=Instances] tr", &format!("{node}\trunning"));
+        settled();
+    }
+    assert_eq!(cluster.status().running_on("db"), [&*leader]);
+    leader
+}
