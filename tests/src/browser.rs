@@ -1,5 +1,6 @@
 //! Headless Chromium, driven by WebDriver as a person would use it. It can reach only 127.0.0.1.
 
+use std::fmt::Display;
 use std::net::SocketAddr;
 use std::process::Command;
 
@@ -96,15 +97,12 @@ impl Browser {
     fn act(&self, path: &str, verb: &str, body: &Value) {
         let attempt = || {
             let found = self.post("/element", json!({ "using": "xpath", "value": path }))?;
-            self.post(
-                &format!("/element/{}/{verb}", found[ELEMENT].as_str().unwrap()),
-                body.clone(),
-            )
+            self.post(&format!("/element/{}/{verb}", found[ELEMENT].as_str().unwrap()), body)
         };
         wait_until(path, attempt, Result::is_ok);
     }
 
-    fn post(&self, path: &str, body: Value) -> Result<Value, Value> {
+    fn post(&self, path: &str, body: impl Display) -> Result<Value, Value> {
         let (line, host) = (format!("POST {}{path}", self.session), self.address.to_string());
         let reply = http(self.address, &line, &[("host", &host)], &body.to_string()).unwrap();
         let mut value = serde_json::from_str::<Value>(&reply.body).unwrap()["value"].take();

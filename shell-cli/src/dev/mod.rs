@@ -18,7 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::ui::{self, Dashboard};
+use crate::ui::Dashboard;
 use crate::workload_file::Reader;
 use crate::{Failure, Global};
 use guide::Guide;
@@ -46,8 +46,12 @@ pub(crate) struct Args {
     /// Keep the cluster here, and resume it next time [default: a temporary directory]
     #[arg(long)]
     dir: Option<PathBuf>,
-    #[command(flatten)]
-    dashboard: ui::Options,
+    /// The dashboard's port on 127.0.0.1 [default: a free one]
+    #[arg(long, value_name = "PORT")]
+    ui_port: Option<u16>,
+    /// Print the dashboard's address, but do not open a browser
+    #[arg(long)]
+    no_open: bool,
 }
 
 struct Dev {
@@ -60,7 +64,7 @@ struct Dev {
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let files = args.reader.read_all(&args.files, global)?;
     let stop = stop_signal()?;
-    let dashboard = Dashboard::listen(&args.dashboard).await?;
+    let dashboard = Dashboard::listen(args.ui_port, !args.no_open).await?;
     let home = Home::open(args.dir.as_deref())?;
     let nodes = plan(&home.path, args.nodes)?;
     let mut dev = Dev { home, guide: Guide::new(global.json)?, nodes, children: JoinSet::new() };

@@ -103,7 +103,7 @@ pub(crate) fn joined(parts: impl IntoIterator<Item = Option<String>>) -> Option<
     parts.into_iter().flatten().reduce(|first, second| format!("{first}; {second}"))
 }
 
-fn describe(instance: &Instance) -> String {
+pub(crate) fn describe(instance: &Instance) -> String {
     let slot = slot(instance.slot);
     let node = instance.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
     match cause(instance) {

@@ -39,16 +39,10 @@ const ASSETS: [(&str, &str, &str); 4] = [
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  berth ui\n  berth ui --no-open --port 7480")]
 pub(crate) struct Args {
-    #[command(flatten)]
-    options: Options,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Options {
-    /// The dashboard's port on 127.0.0.1 [default: a free one]
+    /// The port on 127.0.0.1 [default: a free one]
     #[arg(long)]
     port: Option<u16>,
-    /// Print the dashboard's address, but do not open a browser
+    /// Print the address, but do not open a browser
     #[arg(long)]
     no_open: bool,
 }
@@ -62,7 +56,7 @@ pub(crate) struct Dashboard {
 
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let (mut client, stop) = (global.client()?, stop_signal()?);
-    let dashboard = Dashboard::listen(&args.options).await?;
+    let dashboard = Dashboard::listen(args.port, !args.no_open).await?;
     // A wrong token or address is better told here than in a browser. This needs no quorum.
     client.settings(true).await?;
     let url = dashboard.url();
@@ -76,13 +70,14 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
 }
 
 impl Dashboard {
-    pub async fn listen(options: &Options) -> anyhow::Result<Self> {
-        let wanted = SocketAddr::from((Ipv4Addr::LOCALHOST, options.port.unwrap_or(0)));
+    /// With `opens`, serving it opens a browser if there is one at hand.
+    pub async fn listen(port: Option<u16>, opens: bool) -> anyhow::Result<Self> {
+        let wanted = SocketAddr::from((Ipv4Addr::LOCALHOST, port.unwrap_or(0)));
         let listener = TcpListener::bind(wanted).await;
         let listener =
             listener.with_context(|| format!("cannot serve the dashboard on {wanted}"))?;
         let address = listener.local_addr()?;
-        Ok(Self { listener, address, token: new_secret(), opens: !options.no_open })
+        Ok(Self { listener, address, token: new_secret(), opens })
     }
 
     /// A browser sends a fragment to no server.

@@ -1,4 +1,4 @@
-//! The pieces that pages share. A `data-key` lets the script keep an element while its list changes.
+//! The pieces that pages share. By its `data-key`, the script knows an element again.
 
 use std::collections::BTreeMap;
 

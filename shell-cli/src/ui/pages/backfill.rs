@@ -83,7 +83,9 @@ fn records(plan: &Summary, listing: &Listing) -> Markup {
                         div {
                             (node_link(&place.node)) " in " (note(Some(&place.region)))
                             @if let Some(pid) = place.pid { ", pid " (pid) }
-                            @if let Some(id) = &place.container { ", container " (format!("{id:.12}")) }
+                            @if let Some(id) = &place.container {
+                                ", container " (format!("{id:.12}"))
+                            }
                         }
                     }
                 }

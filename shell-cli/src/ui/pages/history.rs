@@ -47,7 +47,9 @@ fn row(revision: &Revision, is_current: bool) -> Markup {
                 @for change in &revision.changes {
                     div {
                         (printable(&change.key)) " "
-                        @if !change.from.is_null() { del { (printable(&change.from.to_string())) } " " }
+                        @if !change.from.is_null() {
+                            del { (printable(&change.from.to_string())) } " "
+                        }
                         @if !change.to.is_null() { ins { (printable(&change.to.to_string())) } }
                     }
                 }

@@ -46,9 +46,13 @@ pub(super) async fn page(
     let body = html! {
         form.filter role="search" data-key="filter" {
             (listing.field(&format!("Filter the last {MAX_LINES} lines")))
-            @if let Some(one) = status.workloads.first() { (workload::slot_choice(one, "every slot", slot)) }
+            @if let Some(one) = status.workloads.first() {
+                (workload::slot_choice(one, Some("every slot"), slot))
+            }
             @if let Some(epoch) = epoch {
-                label { input type="checkbox" name="epoch" value=(epoch) checked; " only epoch " (epoch) }
+                label {
+                    input type="checkbox" name="epoch" value=(epoch) checked; " only epoch " (epoch)
+                }
             }
         }
         @for gap in gaps { p.banner.warn { (note(Some(gap))) } }
@@ -71,7 +75,9 @@ fn line(line: &Line) -> Markup {
             time.clock datetime=(format_time(WallTime(line.time_millis))) {}
             span.from {
                 (line.node) "/" (slot)
-                @if let Some(resource) = line.resource.as_ref().filter(|it| *it != "main") { " " (resource) }
+                @if let Some(resource) = line.resource.as_ref().filter(|it| *it != "main") {
+                    " " (resource)
+                }
             }
             span.text { (printable(&text[..cut.unwrap_or(text.len())])) @if cut.is_some() { "…" } }
         }

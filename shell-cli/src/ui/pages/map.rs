@@ -17,6 +17,7 @@ use crate::ui::source::Source;
 const NODES_PER_PAGE: usize = 24;
 /// On one node. With more, each instance is a square with its name in a tooltip.
 const MAX_NAMED: usize = 24;
+const MAX_NAMED_UNPLACED: usize = 100;
 const MAX_SQUARES: usize = 240;
 
 pub(super) struct Map<'a> {
@@ -66,7 +67,8 @@ pub(super) async fn page(mut source: Source, listing: Listing) -> Page {
         @if shown.is_empty() && unplaced.is_empty() { p.empty { "Nothing matches." } }
         (pager)
         @if !unplaced.is_empty() {
-            (card("Not placed", None, html! { div.padded { (marks(&unplaced)) } }))
+            @let marks = marks(&unplaced, MAX_NAMED_UNPLACED);
+            (card("Not placed", None, html! { div.padded { (marks) } }))
         }
     };
     super::page(&source, "Map", legend, body)
@@ -115,7 +117,7 @@ impl Berth<'_> {
                 }
                 div.padded {
                     (capacity(node.used, self.held, node.allocatable))
-                    (marks(&self.marks))
+                    (marks(&self.marks, MAX_NAMED))
                 }
             }
         }
@@ -175,8 +177,8 @@ impl Mark<'_> {
 }
 
 /// A long list is cut, but never hides trouble behind health.
-fn marks(marks: &[Mark]) -> Markup {
-    let (named, mut shown) = (marks.len() <= MAX_NAMED, marks.to_vec());
+fn marks(marks: &[Mark], max_named: usize) -> Markup {
+    let (named, mut shown) = (marks.len() <= max_named, marks.to_vec());
     if !named {
         shown.sort_by_key(Mark::is_well);
         shown.truncate(MAX_SQUARES);
@@ -185,7 +187,9 @@ fn marks(marks: &[Mark]) -> Markup {
         div.marks.squares[!named] {
             @for mark in &shown { (mark.render(named)) }
             @if marks.is_empty() { span.note { "No instances" } }
-            @if marks.len() > shown.len() { span.note { "and " (marks.len() - shown.len()) " more" } }
+            @if marks.len() > shown.len() {
+                span.note { "and " (marks.len() - shown.len()) " more" }
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use axum::extract::Path;
 use axum::http::StatusCode;
 use berth_core::name::NodeName;
-use berth_net::api::status::Node;
+use berth_net::api::status::{Instance, Node, Workload};
 use maud::{Markup, html};
 
 use super::Page;
@@ -60,7 +60,9 @@ pub(super) async fn one(mut source: Source, Path(name): Path<NodeName>, listing:
         section.card data-key="facts" { (details(&berth)) }
         @if node.roles.iter().any(|role| role == "worker") { (card("Promised", None, promised)) }
         (listing.form("Filter its instances", &[]))
-        section.card { (table(&headings, shown.iter().map(resident), listing.or("Nothing runs here."))) }
+        section.card {
+            (table(&headings, shown.iter().map(resident), listing.or("Nothing runs here.")))
+        }
         (pager)
     };
     super::page(&source, &node.name, html! { (badges(node)) div.actions { (drain(node)) } }, body)
@@ -111,6 +113,12 @@ fn details(berth: &Berth) -> Markup {
     ])
 }
 
+/// What its replacement waits for, which is why a drain is not over.
+fn held_up(workload: &Workload, instance: &Instance) -> Option<String> {
+    let same_slot = workload.instances.iter().filter(|other| other.slot == instance.slot);
+    same_slot.filter_map(|other| other.waiting.as_ref()).map(|wait| wait.message.clone()).next()
+}
+
 fn resident(mark: &Mark) -> Markup {
     html! {
         tr {
@@ -121,10 +129,14 @@ fn resident(mark: &Mark) -> Markup {
                     td { (badge(&instance.state)) }
                     td { (optional(instance.up_since.as_deref().map(time))) }
                     td { (instance.restarts) }
-                    td { (note(cause(instance))) }
+                    td { (note(cause(instance).or_else(|| held_up(workload, instance)))) }
                 }
                 Mark::Held(held, place) => {
-                    td { a.name href="#/reservations" { (short_name(&held.namespace, &place.workload)) } }
+                    td {
+                        a.name href="#/reservations" {
+                            (short_name(&held.namespace, &place.workload))
+                        }
+                    }
                     td { (place.seat.slot) }
                     td { (badge("reserved")) }
                     td colspan="2" {}

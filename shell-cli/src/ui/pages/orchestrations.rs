@@ -38,7 +38,11 @@ fn row(one: &Orchestration) -> Markup {
         tr data-key=(one.id) {
             td { (workload_link(&one.namespace, &one.workload)) }
             td.whole { (task(one).trim_start_matches("the ")) }
-            td { @if one.is_running() { (toned_badge("busy", &one.state)) } @else { (badge(&one.state)) } }
+            td {
+                @if one.is_running() { (toned_badge("busy", &one.state)) } @else {
+                    (badge(&one.state))
+                }
+            }
             td { (time(&one.began_at)) }
             td.wide {
                 @if let Some(so_far) = &one.progress {

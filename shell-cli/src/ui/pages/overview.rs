@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use super::map::Map;
 use super::workloads::{self, Standing};
 use super::{Page, events, orchestrations, reservations};
-use crate::inventory::RESOURCES;
+use crate::inventory::{RESOURCES, Resource};
 use crate::ui::parts::{bar, card, node_link, table};
 use crate::ui::source::Source;
 
@@ -19,18 +19,23 @@ pub(super) async fn page(mut source: Source) -> Page {
     let status = source.status().await?;
     let (held, events) = (source.reservations().await?, source.events().await?);
     let mut map = Map::new(&status, &held);
-    map.berths.sort_by_key(|berth| berth.node.status == "ready");
+    if map.berths.len() > MAX_NODES {
+        map.berths.sort_by_key(|berth| berth.node.status == "ready");
+    }
     let workloads = status.workloads.iter();
     let troubled: Vec<_> =
         workloads.clone().filter(|one| Standing::of(one) == Standing::Troubled).collect();
     let running: Vec<_> = workloads.filter_map(|one| one.orchestration.as_ref()).collect();
-    let all = |count: usize| format!("All {count}");
+    let all =
+        |count: usize| if count > MAX_ROWS { format!("See all {count}") } else { "See all".into() };
     let body = html! {
         (totals(&status))
         div.map data-key="map" {
             @for berth in map.berths.iter().take(MAX_NODES) { (berth.card()) }
         }
-        @if map.berths.len() > MAX_NODES { p { a href="#/map" { (all(map.berths.len())) " nodes" } } }
+        @if map.berths.len() > MAX_NODES {
+            p { a href="#/map" { (all(map.berths.len())) " nodes" } }
+        }
         @if !troubled.is_empty() {
             @let rows = troubled.iter().take(MAX_ROWS).map(|one| workloads::row(one));
             @let link = ("/workloads?show=troubled", &*all(troubled.len()));
@@ -46,7 +51,7 @@ pub(super) async fn page(mut source: Source) -> Page {
             (card("Reservations", Some(("/reservations", &all(held.len()))), rows))
         }
         @let latest = events::list(events.iter().take(MAX_ROWS), "Nothing has happened yet.");
-        (card("Latest events", Some(("/events", "All events")), latest))
+        (card("Latest events", Some(("/events", "See all")), latest))
     };
     let leader = html! {
         span.note {
@@ -82,6 +87,8 @@ fn totals(status: &Status) -> Markup {
         used += node.used;
         all += node.allocatable;
     }
+    // Every node has a disk, though few clusters promise any of it.
+    let matters = |it: &&Resource| it.is_in(if it.name == "disk" { used } else { all });
     let tile = |what: &str, link: &str, [part, whole]: [String; 2], bar: Markup| {
         html! {
             a.tile href=(link) {
@@ -97,7 +104,7 @@ fn totals(status: &Status) -> Markup {
                 @let bar = bar(if part < whole { "warn" } else { "good" }, part, 0, whole);
                 (tile(what, link, [part, whole].map(|count| count.to_string()), bar))
             }
-            @for resource in RESOURCES.iter().filter(|it| it.is_in(used) || it.name != "disk" && it.is_in(all)) {
+            @for resource in RESOURCES.iter().filter(matters) {
                 @let bar = bar("busy", (resource.of)(used), 0, (resource.of)(all));
                 @let figures = [used, all].map(|amounts| resource.show(amounts));
                 (tile(&format!("{} promised", resource.name), "#/nodes", figures, bar))

@@ -29,7 +29,7 @@ pub(super) async fn page(
         form.filter role="search" data-key="filter" {
             (listing.field("Filter by node or rule"))
             @if let Some(one) = status.workloads.first() {
-                (workload::slot_choice(one, "first slot in need", slot))
+                (workload::slot_choice(one, Some("first slot in need"), slot))
             }
         }
         @if let Some(refusal) = &explanation.refusal {

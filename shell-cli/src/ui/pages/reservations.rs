@@ -21,7 +21,9 @@ pub(super) async fn page(mut source: Source, listing: Listing) -> Page {
     let (shown, pager) = listing.page(&held, ROWS_PER_PAGE);
     let body = html! {
         (listing.form("Filter by name or workload", &[]))
-        section.card { (list(shown, listing.or("No reservations. `berth reserve FILE` makes one."))) }
+        section.card {
+            (list(shown, listing.or("No reservations. `berth reserve FILE` makes one.")))
+        }
         (pager)
     };
     super::page(&source, "Reservations", html! {}, body)

@@ -6,7 +6,7 @@ use berth_net::api::route_status::RoutedPort;
 use berth_net::api::status::{Instance, Node, Relative, Run, Status, Workload};
 use maud::{Markup, html};
 
-use super::workloads::badges;
+use super::workloads::{badges, is_wanted};
 use super::{Page, events, orchestrations};
 use crate::global::short_name;
 use crate::status::detail::scheduled;
@@ -66,7 +66,7 @@ pub(super) async fn page(mut source: Source, Path(name): Path<FullName>, listing
             (card("Runs", None, table(&headings, rows, "It has not run.")))
         }
         @let latest = events::list(own.take(MAX_EVENTS), "Nothing has happened lately.");
-        (card("Latest events", Some((&all_events, "All events")), latest))
+        (card("Latest events", Some((&all_events, "See all")), latest))
     };
     tab(&source, &name, &status, "", body)
 }
@@ -83,13 +83,15 @@ pub(super) fn tab(
         let title = short_name(name.namespace.as_str(), name.name.as_str());
         return super::page(source, &title, html! {}, body);
     };
-    let beside = html! { (badges(workload)) div.actions data-key="actions" { (buttons(workload, &status.nodes)) } };
+    let beside = html! {
+        (badges(workload))
+        div.actions data-key="actions" { (buttons(workload, &status.nodes)) }
+    };
     let body = html! {
         nav.tabs data-key="tabs" {
             @for (end, label) in TABS {
-                a href={ "#" (path(workload)) (end) } aria-current=[(end == tab).then_some("page")] {
-                    (label)
-                }
+                @let current = (end == tab).then_some("page");
+                a href={ "#" (path(workload)) (end) } aria-current=[current] { (label) }
             }
         }
         (body)
@@ -97,16 +99,18 @@ pub(super) fn tab(
     super::page(source, &short_name(&workload.namespace, &workload.name), beside, body)
 }
 
-/// A choice among a workload's slots, if it has several.
-pub(super) fn slot_choice(workload: &Workload, none: &str, chosen: Option<u32>) -> Markup {
+/// A choice among a workload's slots, if it has several. `none` is the option of naming none.
+pub(super) fn slot_choice(workload: &Workload, none: Option<&str>, chosen: Option<u32>) -> Markup {
     let mut slots: Vec<_> = workload.instances.iter().filter_map(|one| one.slot).collect();
     slots.dedup();
     html! {
         @if slots.len() > 1 {
             select name="slot" aria-label="Slot" data-key="slot" {
-                option value="" { (none) }
+                @if let Some(none) = none { option value="" { (none) } }
                 @for slot in slots {
-                    option value=(slot) selected[chosen == Some(slot)] data-key=(slot) { "slot " (slot) }
+                    option value=(slot) selected[chosen == Some(slot)] data-key=(slot) {
+                        "slot " (slot)
+                    }
                 }
             }
         }
@@ -125,13 +129,16 @@ fn buttons(workload: &Workload, nodes: &[Node]) -> Markup {
     };
     let takes_work =
         |node: &&Node| node.status == "ready" && node.roles.iter().any(|it| it == "worker");
-    let is_wanted = workload.stopped.is_none() && !workload.unclaimed && !workload.disabled;
+    let has_strays =
+        workload.instances.iter().any(|one| ["lost", "orphaned"].contains(&&*one.state));
+    let is_placed = workload.instances.iter().any(|one| one.node.is_some());
+    let is_wanted = is_wanted(workload);
     html! {
-        @if is_wanted && workload.instances.iter().any(|one| one.node.is_some()) {
+        @if is_wanted && is_placed {
             form.joined data-action={ (path) "/switch" } data-key="switch"
-                data-question={ "Switch " (name) "? The instance stops on its node, and starts on the other." }
+                data-question={ "Switch " (name) "? The instance restarts on the other node." }
             {
-                (slot_choice(workload, "slots on no ready node", None))
+                (slot_choice(workload, has_strays.then_some("slots on no ready node"), None))
                 select name="to" aria-label="Switch to" data-key="to" {
                     option value="" { "to the best node" }
                     @for node in nodes.iter().filter(takes_work) {
@@ -146,10 +153,10 @@ fn buttons(workload: &Workload, nodes: &[Node]) -> Markup {
         }
         @if workload.failure.is_some() || workload.halted { (button("Clear", None)) }
         @if !is_wanted || workload.running < workload.target { (button("Start", None)) }
-        @if is_wanted {
+        @if is_wanted && is_placed {
             (button("Restart", Some("Each instance is healthy again before the next restarts.")))
-            (button("Stop", Some("It stays stopped until it is started.")))
         }
+        @if is_wanted { (button("Stop", Some("It stays stopped until it is started."))) }
     }
 }
 
@@ -174,7 +181,9 @@ fn details(workload: &Workload) -> Markup {
     };
     let next_run = workload.job.as_ref().and_then(|job| job.next_run_at.as_deref());
     let recurring = html! {
-        @for one in &workload.scheduled { div { (one.kind) " " (one.id) ": " (note(Some(scheduled(one)))) } }
+        @for one in &workload.scheduled {
+            div { (one.kind) " " (one.id) ": " (note(Some(scheduled(one)))) }
+        }
     };
     facts([
         ("Running", html! { (workload.running) " of " (workload.target) }),
@@ -193,20 +202,25 @@ fn details(workload: &Workload) -> Markup {
 }
 
 fn instance(workload: &Workload, instance: &Instance) -> Markup {
+    let is_due = instance.state != "reserved";
     let unplaced = instance.slot.filter(|_| instance.state == "pending");
     html! {
         tr {
             td { (slot_cell(instance.slot)) }
             td { (optional(instance.node.as_deref().map(node_link))) }
             td { (badge(&instance.state)) }
-            td { (optional(instance.revision)) @if instance.outdated { " " (badge("outdated")) } }
+            td.whole {
+                (optional(instance.revision))
+                @if instance.outdated { " " (badge("outdated")) }
+            }
             td { (optional(instance.epoch)) }
             td { (optional(instance.up_since.as_deref().map(time))) }
             td { (instance.restarts) }
             td {
                 div.marks {
                     @for one in &instance.resources {
-                        span class=(tone(&one.status)) title={ (one.kind) ": " (one.status) } {
+                        @let tone = if is_due { tone(&one.status) } else { "idle" };
+                        span class=(tone) title={ (one.kind) ": " (one.status) } {
                             (one.id) @if let Some(pid) = one.pid { span { "pid " (pid) } }
                         }
                     }
@@ -230,9 +244,13 @@ fn route(port: &RoutedPort) -> Markup {
             td { (port.protocol) }
             td {
                 @for hostname in &port.hostnames { div { (hostname) } }
-                @if let Some(number) = port.host_port { div { "port " (number) " of each ingress node" } }
+                @if let Some(number) = port.host_port {
+                    div { "port " (number) " of each ingress node" }
+                }
                 @if let Some(address) = port.address { div { (address.to_string()) } }
-                @for (hostname, owner) in &port.withheld { div.note { (hostname) " is held by " (owner) } }
+                @for (hostname, owner) in &port.withheld {
+                    div.note { (hostname) " is held by " (owner) }
+                }
             }
             td { (port.backends) }
         }

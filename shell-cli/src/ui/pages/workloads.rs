@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use berth_net::api::queue::QueuedGroup;
-use berth_net::api::status::Workload;
+use berth_net::api::status::{Instance, Workload};
 use maud::{Markup, html};
 
 use super::Page;
@@ -55,15 +55,19 @@ pub(super) async fn page(mut source: Source, listing: Listing) -> Page {
 impl Standing {
     pub fn of(workload: &Workload) -> Self {
         let last_run = workload.job.as_ref().map(|job| job.runs.last().map(|run| &*run.state));
-        let is_pending = workload.instances.iter().any(|one| one.state == "pending");
+
+        let lacks_room =
+            |one: &Instance| one.waiting.as_ref().is_some_and(|it| it.reason == "room");
+        let is_stuck = workload.instances.iter().any(|one| lacks_room(one) || one.needs_operator());
+        let is_wanted = is_wanted(workload);
         match last_run {
+            _ if is_wanted && is_stuck => Self::Troubled,
+            None if is_wanted && workload.failure.is_some() => Self::Troubled,
             _ if workload.orchestration.is_some() => Self::Changing,
-            _ if workload.stopped.is_some() || workload.disabled || workload.unclaimed => {
-                Self::Idle
-            }
+            _ if !is_wanted && workload.running == 0 => Self::Idle,
             Some(Some("running")) => Self::Up,
             Some(Some("failed" | "interrupted")) => Self::Troubled,
-            Some(_) if !is_pending => Self::Idle,
+            Some(_) => Self::Idle,
             None if workload.target == 0 => Self::Idle,
             _ if workload.overall == "up" && !workload.halted => Self::Up,
             _ => Self::Troubled,
@@ -80,6 +84,10 @@ impl Standing {
     }
 }
 
+pub(super) fn is_wanted(workload: &Workload) -> bool {
+    workload.stopped.is_none() && !workload.unclaimed && !workload.disabled
+}
+
 pub(super) fn row(workload: &Workload) -> Markup {
     let Workload { namespace, name, running, target, .. } = workload;
     let is_unplaced = workload.instances.iter().any(|one| one.state == "pending");
@@ -88,15 +96,19 @@ pub(super) fn row(workload: &Workload) -> Markup {
             td { (workload_link(namespace, name)) " " (labels(&workload.labels)) }
             td { (badges(workload)) }
             td {
-                div.progress {
-                    (bar(tone(&workload.status), (*running).into(), 0, (*target).into()))
-                    (running) "/" (target)
+                @if *running > 0 || Standing::of(workload) != Standing::Idle {
+                    div.progress {
+                        (bar(tone(&workload.status), (*running).into(), 0, (*target).into()))
+                        (running) "/" (target)
+                    }
                 }
             }
-            td { (some_of(hosts(workload), "nodes")) }
-            td {
+            td.whole { (some_of(hosts(workload), "nodes")) }
+            td.wide {
                 (note(remark(workload)))
-                @if is_unplaced { " " a href={ "#" (workload_path(namespace, name)) "/placement" } { "Why?" } }
+                @if is_unplaced {
+                    " " a href={ "#" (workload_path(namespace, name)) "/placement" } { "Why?" }
+                }
             }
         }
     }
@@ -160,11 +172,11 @@ fn hosts(workload: &Workload) -> BTreeSet<&str> {
 fn remark(workload: &Workload) -> Option<String> {
     let under_way =
         workload.orchestration.as_ref().map(|it| format!("{}: {}", task(it), doing(it)));
-    let unwell = workload.instances.iter().filter(|one| one.state != "running");
+    let unwell = workload.instances.iter().find(|one| !["running", "idle"].contains(&&*one.state));
     under_way
         .or_else(|| phrases::life(workload).filter(|_| workload.stopped.is_some()))
         .or_else(|| workload.job.as_ref().and_then(phrases::job))
-        .or_else(|| unwell.filter_map(phrases::cause).next())
+        .or_else(|| unwell.map(phrases::describe))
         .or_else(|| workload.failure.as_ref().map(phrases::blame))
         .or_else(|| phrases::life(workload))
 }

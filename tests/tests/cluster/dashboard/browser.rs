@@ -1,4 +1,4 @@
-//! An operator's hour with the dashboard, in Chromium.
+//! The dashboard in Chromium, used as an operator would.
 
 use berth_tests::{Browser, Cluster, Signal, require_namespaces, wait_for, wait_until};
 use serde_json::json;
