@@ -50,7 +50,7 @@ fn the_dashboard_follows_a_failover_takes_orders_and_shows_markup_as_text() {
     browser.wait_to_show("#trouble", "he cluster did not answer");
     [heir, last].into_iter().for_each(|node| cluster.start(node));
     browser.wait_to_show("#pulse", "live");
-    assert_eq!(browser.texts(".banner"), [""; 0]);
+    wait_until("the banners to go", || browser.texts(".banner"), Vec::is_empty);
 
     process.signal(Signal::INT);
     process.wait().ok();
