@@ -36,10 +36,13 @@ pub mod volumes;
 pub mod watch;
 pub mod workloads;
 
+mod answer;
 mod caller;
 mod error;
 mod extract;
 mod instance_status;
+mod openapi;
+pub(crate) mod probes;
 mod routes;
 mod run_status;
 #[cfg(test)]
