@@ -11,8 +11,8 @@ use super::openapi::{self, Operation, Signature};
 use super::{
     api_tokens, audit, backfill, cluster, events, exec, explain, hostnames, intents, inventory,
     ip_leases, join_tokens, life, logs, membership, namespaces, nodes, orchestrations, overlay,
-    plan, pools, probes, reservations, revisions, sandboxes, secrets, status, summaries, volumes, watch,
-    workloads,
+    plan, pools, probes, reservations, revisions, sandboxes, secrets, status, summaries, volumes,
+    watch, workloads,
 };
 use crate::handle::Handle;
 
