@@ -4,6 +4,7 @@ mod access;
 mod backfill;
 mod bad_input;
 mod contract;
+mod dashboard;
 mod dev;
 mod drivers;
 mod examples;
