@@ -58,6 +58,7 @@ fn read(path: &Path, variables: &Variables, global: &Global) -> Result<WorkloadF
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let parts = text.split_once('=').filter(|(key, _)| is_variable_name(key));
-    let (key, value) = parts.ok_or("write KEY=VALUE, with letters, digits, `_` and `-` in KEY")?;
+    let (key, value) =
+        parts.ok_or("write KEY=VALUE, with 1 to 64 letters, digits, `_` and `-` in KEY")?;
     Ok((key.to_owned(), value.to_owned()))
 }

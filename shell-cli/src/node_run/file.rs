@@ -24,16 +24,19 @@ type Fault = (Range<usize>, String);
 type Value<'a> = Spanned<DeValue<'a>>;
 
 pub(super) fn read(path: &Path) -> Result<Settings, String> {
-    let (name, mut text) = (path.display(), String::new());
+    let (name, mut bytes) = (path.display(), Vec::new());
     let limit = MAX_FILE_BYTES as u64 + 1;
     File::open(path)
-        .and_then(|file| file.take(limit).read_to_string(&mut text))
+        .and_then(|file| file.take(limit).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {name}: {error}"))?;
-    if text.len() > MAX_FILE_BYTES {
+    if bytes.len() > MAX_FILE_BYTES {
         return Err(format!("{name} is larger than {MAX_FILE_BYTES} bytes"));
     }
-    let text = text.trim_start_matches('\u{feff}');
-    let mut settings = parse(text).map_err(|(span, message)| {
+    let text = str::from_utf8(&bytes)
+        .map_err(|_| format!("{name} is not UTF-8 text: save the file as UTF-8"))?;
+    // A carriage return would otherwise reach a command written as a multi-line string.
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let mut settings = parse(&text).map_err(|(span, message)| {
         let before = &text[..text.floor_char_boundary(span.start)];
         let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
         format!("{name}:{}:{column}: {message}", before.matches('\n').count() + 1)

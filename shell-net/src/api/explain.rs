@@ -91,9 +91,9 @@ pub(super) async fn file(
         Some(name) if group.specs.iter().all(|spec| spec.name != *name) => {
             invalid(format!("the file has no workload {name}"))
         }
-        None if group.specs.len() * state.members().count() > MAX_VERDICTS => {
-            invalid("the file has too many workloads to explain at once: name one".to_owned())
-        }
+        None if group.specs.len() * state.members().count() > MAX_VERDICTS => invalid(format!(
+            "{MAX_VERDICTS} workloads times nodes can be explained at once: name one"
+        )),
         _ => {
             off_thread(move || of_group(&state, &group, name.as_ref(), slot, "file").map(Json))
                 .await

@@ -2,6 +2,7 @@
 
 mod access;
 mod catalog;
+mod limits;
 mod monitor;
 
 use std::net::SocketAddr;
@@ -26,7 +27,11 @@ struct Api {
 
 impl Api {
     async fn start() -> Self {
-        let service = TowerToHyperService::new(router(one_node("admin").await));
+        Self::serving(one_node("admin").await).await
+    }
+
+    async fn serving(handle: Handle) -> Self {
+        let service = TowerToHyperService::new(router(handle));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         tokio::spawn(async move {

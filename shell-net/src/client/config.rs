@@ -33,6 +33,7 @@ impl ClientConfig {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let name = path.display();
         let text = fs::read_to_string(path).with_context(|| format!("cannot read {name}"))?;
+        let text = text.replace("\r\n", "\n");
         // The parser's own message may quote the token.
         toml::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
@@ -100,6 +101,10 @@ mod tests {
             ClientConfig { servers, ca: "a\nb\n".into(), token: "secret".into(), namespace: None };
         config.save(&path).unwrap();
         assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+        assert!(ClientConfig::load(&path).unwrap() == config);
+
+        let edited = fs::read_to_string(&path).unwrap().replace('\n', "\r\n");
+        fs::write(&path, format!("\u{feff}{edited}")).unwrap();
         assert!(ClientConfig::load(&path).unwrap() == config);
     }
 

@@ -16,7 +16,7 @@ use super::routes::Ending;
 use super::{Proxy, http, stream};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_HELLO_BYTES: usize = 32 << 10;
+const MAX_HELLO_BYTES: u64 = 32 << 10;
 /// Before the hello, from another proxy: this, the relay key, a space, the client's address and a newline.
 const RELAYED: &str = "BERTH ";
 const MAX_RELAY_BYTES: u64 = 128;
@@ -90,9 +90,10 @@ async fn relayed_client(
 /// The server's name, which may be empty, and all the bytes that were read.
 async fn read_hello(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<(String, Vec<u8>)> {
     let (mut acceptor, mut bytes) = (Acceptor::default(), Vec::with_capacity(2048));
+    let mut reader = reader.take(MAX_HELLO_BYTES);
     loop {
         let start = bytes.len();
-        if start > MAX_HELLO_BYTES || reader.read_buf(&mut bytes).await? == 0 {
+        if reader.read_buf(&mut bytes).await? == 0 {
             return Err(ErrorKind::InvalidData.into());
         }
         let mut new = &bytes[start..];

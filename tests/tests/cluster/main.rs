@@ -3,6 +3,7 @@
 mod access;
 mod backfill;
 mod bad_input;
+mod bounds;
 mod dev;
 mod drivers;
 mod examples;
@@ -22,6 +23,7 @@ mod recovery;
 mod resources;
 mod restarts;
 mod rollouts;
+mod saved_files;
 mod secrets;
 mod stonith;
 mod traffic;

@@ -79,3 +79,25 @@ impl Resolver {
         self.names.lock().expect("nothing panics under this lock")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_name_beyond_the_most_takes_only_the_place_of_one_that_is_out_of_date() {
+        let resolver = Resolver::new(Inbox::tap().0);
+        let name = |number: usize| FullName {
+            namespace: "default".parse().unwrap(),
+            name: number.to_string().parse().unwrap(),
+        };
+        let date = |number, at| resolver.names().get_mut(&name(number)).unwrap().asked_at = at;
+        for number in 0..4096 {
+            assert!(resolver.ask(&name(number)).is_some());
+            date(number, Instant::now() + Duration::from_hours(1));
+        }
+        assert!(resolver.ask(&name(4096)).is_none());
+        date(7, Instant::now() - TTL);
+        assert!(resolver.ask(&name(4096)).is_some() && !resolver.names().contains_key(&name(7)));
+    }
+}

@@ -29,7 +29,10 @@ pub(super) fn look(path: &str, words: &[String]) -> anyhow::Result<Option<Seen>>
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         file => file.with_context(|| format!("cannot read {path}"))?,
     };
-    ensure!(file.is_file() && file.len() <= MAX_BYTES, "{path} is not a pidfile");
+    ensure!(
+        file.is_file() && file.len() <= MAX_BYTES,
+        "{path} is not a pidfile, which is a regular file of at most {MAX_BYTES} bytes"
+    );
     let text = fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
     let doubt = |why| Ok(Some(Seen { found: None, warning: Some(why) }));
     let Some(word) = text.trim_start_matches('\u{feff}').split_whitespace().next() else {
@@ -138,6 +141,16 @@ mod tests {
         );
         child.kill().and_then(|()| child.wait()).unwrap();
         assert_eq!(look(&pid, 0, "sleep"), "absent");
+    }
+
+    #[test]
+    fn a_pidfile_is_only_so_large() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let [at, past] = [4096, 4097].map(|bytes| {
+            fs::write(&file, " ".repeat(bytes)).unwrap();
+            look(file.path().to_str().unwrap(), &[])
+        });
+        assert!(at.is_ok() && past.is_err_and(|error| error.to_string().contains("4096 bytes")));
     }
 
     #[test]

@@ -89,7 +89,7 @@ impl Browser {
 }
 
 /// A workload's table, with these keys of its port `http` and these further lines.
-fn origin(cluster: &Cluster, name: &str, port: &str, more: &str) -> String {
+pub fn origin(cluster: &Cluster, name: &str, port: &str, more: &str) -> String {
     let program = cluster.sandbox.helper("origin");
     format!(
         "[workload.{name}]\ncommand = [{program:?}]\n{QUICK}\nports.http = {{ {port} }}
