@@ -55,7 +55,9 @@ impl FenceAgent {
                 && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
         };
         let cause = match self.command.first() {
-            _ if encoded_bytes(self) > MAX_FENCE_AGENT_BYTES => "it is too long",
+            _ if encoded_bytes(self) > MAX_FENCE_AGENT_BYTES => {
+                &format!("it takes more than {MAX_FENCE_AGENT_BYTES} bytes")
+            }
             None => "it must name a program",
             Some(program)
                 if program.is_empty() || self.command.iter().any(|word| word.contains('\0')) =>

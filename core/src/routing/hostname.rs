@@ -29,7 +29,7 @@ pub struct Blocked {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "{0:?} is not a hostname such as shop.example.com: it has letters, digits and inner hyphens, and no wildcard, port or IP address"
+    "{0:?} is not a hostname such as shop.example.com: it has letters, digits and inner hyphens, and no wildcard, port or IP address, in {MAX_BYTES} bytes at most and {MAX_LABEL_BYTES} between dots"
 )]
 pub struct InvalidHostname(String);
 

@@ -15,7 +15,7 @@ use crate::workload::Spec;
 
 pub const MAX_IP_LEASES: usize = 1000;
 /// Linux's limit.
-const MAX_INTERFACE_BYTES: usize = 15;
+pub(super) const MAX_INTERFACE_BYTES: usize = 15;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IpPool {

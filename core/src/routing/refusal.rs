@@ -49,7 +49,8 @@ pub enum RoutingRefusal {
     #[error("the port {port} of {workload} has no IP lease: `berth ip list` lists them")]
     IpLeaseNotFound { workload: FullName, port: Name },
     #[error(
-        "an IP pool is a rising range of unicast addresses within one subnet, and an interface's name; there may be {MAX_IP_LEASES} pools"
+        "an IP pool is a rising range of unicast addresses within one subnet, and an interface's name of at most {} bytes; there may be {MAX_IP_LEASES} pools",
+        super::leases::MAX_INTERFACE_BYTES
     )]
     InvalidIpPool,
     #[error("{0} is in another IP pool, or is a workload's own address")]

@@ -18,7 +18,7 @@ use crate::workload::is_plain_path;
 /// One volume's request, encoded.
 pub const MAX_VOLUME_BYTES: usize = 16 * 1024;
 /// The longest name that a directory can have.
-const MAX_SOURCE_BYTES: usize = 255;
+pub(super) const MAX_SOURCE_BYTES: usize = 255;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NewVolume {

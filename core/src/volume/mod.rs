@@ -120,14 +120,18 @@ pub enum VolumeRefusal {
     #[error(transparent)]
     InvalidLabel(InvalidLabel),
     #[error(
-        "a source is the name of one directory in the pool, with no `/`, and cannot be `.` or `..`"
+        "a source is the name of one directory in the pool, with no `/` and at most {} bytes, and cannot be `.` or `..`",
+        create::MAX_SOURCE_BYTES
     )]
     InvalidSource,
     #[error(
         "the data of a deleted volume with this source is still to be erased by {0}: wait for that node, or choose another source"
     )]
     SourceBeingErased(String),
-    #[error("a pool needs an absolute path, with no `.` or `..`")]
+    #[error(
+        "a pool needs an absolute path of at most {} bytes, with no `.` or `..`",
+        pool::MAX_PATH_BYTES
+    )]
     InvalidPoolPath,
     #[error("the pools {0} and {1} would share a directory: give each its own")]
     PoolsOverlap(Name, Name),

@@ -11,7 +11,7 @@ use crate::name::Name;
 /// Runtimes that are known to put a container in the PID namespace that they are given. A sandbox
 /// or a virtual machine may not.
 const GUARDED_RUNTIMES: [&str; 3] = ["runc", "crun", "nvidia"];
-const MAX_IMAGE_BYTES: usize = 512;
+pub(super) const MAX_IMAGE_BYTES: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Container {

@@ -188,7 +188,10 @@ pub enum InvalidResource {
     Scheduled,
     #[error("only a process, a script, a sync or a task can run inside a container")]
     Inside,
-    #[error("this is not an image's name, such as \"nginx:1.27\" or \"example.com/shop/web:2\"")]
+    #[error(
+        "this is not an image's name, such as \"nginx:1.27\" or \"example.com/shop/web:2\", of at most {} bytes",
+        super::container::MAX_IMAGE_BYTES
+    )]
     Image,
     #[error("write PROVIDER:AGENT, as in \"heartbeat:IPaddr2\"")]
     Agent,

@@ -40,16 +40,16 @@ impl FromStr for Scenario {
     type Err = BadScenario;
 
     fn from_str(text: &str) -> Result<Self, BadScenario> {
-        let text = text.trim_start_matches('\u{feff}');
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let refuse = |span: Option<std::ops::Range<usize>>, message: String| {
             let before = &text[..text.floor_char_boundary(span.map_or(0, |span| span.start))];
             let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
             BadScenario { line: before.matches('\n').count() + 1, column, message }
         };
         let scenario: Self =
-            toml::from_str(text).map_err(|error| refuse(error.span(), error.message().into()))?;
+            toml::from_str(&text).map_err(|error| refuse(error.span(), error.message().into()))?;
         scenario.check().map_err(|(part, message)| {
-            let positions: Positions = toml::from_str(text).unwrap_or_default();
+            let positions: Positions = toml::from_str(&text).unwrap_or_default();
             let position = match part {
                 Part::Cluster => positions.cluster.as_ref(),
                 Part::Node(name) => positions.node.get(&name),

@@ -59,6 +59,18 @@ fn a_failure_that_a_sweep_finds_can_be_replayed_shrunk_and_run() {
 }
 
 #[test]
+fn a_file_saved_on_windows_under_any_name_runs_the_same() {
+    let plain = crate::scenarios_dir().join("failed_or_hung_fence_blocks_the_takeover.toml");
+    let text = std::fs::read_to_string(&plain).unwrap().replace('\n', "\r\n");
+    let directory = tempfile::TempDir::with_prefix("my scénarios ").unwrap();
+    let saved = directory.path().join("panne à 東京.toml");
+    std::fs::write(&saved, format!("\u{feff}# Nœud\r\n{text}")).unwrap();
+    let [plain, saved] = [plain, saved].map(|path| json(&["run", path.to_str().unwrap()]));
+    assert!(plain.1["trace_hash"].is_string());
+    assert_eq!((saved.0, &saved.1["trace_hash"]), (0, &plain.1["trace_hash"]));
+}
+
+#[test]
 fn bad_usage_and_bad_files_exit_with_2() {
     assert_eq!(sim(&["sweep", "--seeds", "5..5"]).0, 2);
     assert_eq!(sim(&["run", "no-such-file.toml"]).0, 2);

@@ -37,3 +37,15 @@ fn a_byte_order_mark_crlf_and_other_spellings_change_nothing() {
     let saved = format!("\u{feff}{}", GOOD.replace('\n', "\r\n").replace("1500ms", "1.5s"));
     assert_eq!(saved.parse::<Scenario>().unwrap(), GOOD.parse().unwrap());
 }
+
+#[test]
+fn crlf_changes_neither_a_text_of_several_lines_nor_the_place_of_a_mistake() {
+    let read = |text: &str| {
+        let saved = format!("\u{feff}{}", text.replace('\n', "\r\n")).parse::<Scenario>();
+        assert_eq!(saved, text.parse());
+        saved
+    };
+    read("# Nœud\n[node.n1]\ngpus = ['''\né\n東京''']\n").unwrap();
+    let error = read("[node.n1]\ngpus = ['é', 1]\n").unwrap_err();
+    assert_eq!((error.line, error.column), (2, 14));
+}

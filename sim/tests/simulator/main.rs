@@ -3,6 +3,7 @@
 mod checkers;
 mod command;
 mod files;
+mod limits;
 mod placement;
 mod scenarios;
 mod seeds;
