@@ -7,7 +7,7 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 use berth_core::access::Role;
 
 use super::caller::{Access, Scope};
-use super::openapi::{self, Operation, Signature};
+use super::openapi::{self, Parts, Signature};
 use super::{
     api_tokens, audit, backfill, cluster, events, exec, explain, hostnames, intents, inventory,
     ip_leases, join_tokens, life, logs, membership, namespaces, nodes, orchestrations, overlay,
@@ -22,7 +22,7 @@ pub(super) struct Route {
     /// `None` if it takes no token.
     pub access: Option<Access>,
     pub about: About,
-    pub parts: &'static [fn(&mut Operation)],
+    pub parts: Parts,
     pub handler: MethodRouter<Handle>,
 }
 
@@ -314,7 +314,7 @@ impl Route {
         path: &str,
         access: Option<Access>,
         about: About,
-        parts: &'static [fn(&mut Operation)],
+        parts: Parts,
         mut handler: MethodRouter<Handle>,
     ) -> Self {
         let path = format!("/v1/{}", path.replace('@', "namespaces/{namespace}"));
@@ -329,7 +329,7 @@ impl Route {
 fn typed<F, Extracted: 'static, Arguments>(
     method: &Method,
     handler: F,
-) -> (MethodRouter<Handle>, &'static [fn(&mut Operation)])
+) -> (MethodRouter<Handle>, Parts)
 where
     F: axum::handler::Handler<Extracted, Handle> + Signature<Arguments>,
 {

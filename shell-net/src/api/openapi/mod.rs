@@ -13,7 +13,7 @@ use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
 pub(super) use operation::Operation;
-pub(super) use signature::{Describe, Signature};
+pub(super) use signature::{Describe, Parts, Signature};
 
 use super::answer::Encoded;
 use super::caller::off_thread;

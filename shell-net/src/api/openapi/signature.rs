@@ -15,13 +15,15 @@ use crate::api::probes::Exposition;
 
 const JSON: &str = "application/json";
 
+/// For each of a handler's arguments, and then for its answer.
+pub(in crate::api) type Parts = &'static [fn(&mut Operation)];
+
 pub(in crate::api) trait Describe {
     fn describe(operation: &mut Operation);
 }
 
 pub(in crate::api) trait Signature<Arguments> {
-    /// For each argument, and then for the answer.
-    const PARTS: &'static [fn(&mut Operation)];
+    const PARTS: Parts;
 }
 
 macro_rules! signatures {
@@ -31,7 +33,7 @@ macro_rules! signatures {
             F: FnOnce($($argument),*) -> Answer,
             Answer: Future<Output: Describe>,
         {
-            const PARTS: &'static [fn(&mut Operation)] =
+            const PARTS: Parts =
                 &[$($argument::describe,)* Answer::Output::describe];
         }
     )*};
