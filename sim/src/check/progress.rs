@@ -126,8 +126,12 @@ fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Verdict {
     {
         let standby = workload.standby.as_ref().filter(|_| !workload.monitor.dismantled);
         let room = standby.is_some_and(|it| has_room(world, &it.spec, instance, |one| one == node));
+        // To replace it would stop the frozen instance that stands on it.
+        let bears_a_frozen_one = slots.iter().any(|(_, slot)| {
+            slot.frozen && let_off(slot) && slot.current().is_some_and(|one| one.node == node)
+        });
         require!(
-            serving(instance) || let_off(instance) || !room,
+            serving(instance) || let_off(instance) || bears_a_frozen_one || !room,
             "{} has no standby on node {node}, though there is room; {}",
             spec.name,
             describe(instance)
