@@ -103,7 +103,7 @@ fn a_founders_lease_is_bounded_without_waiting_for_renewals_once_a_second_node_j
 
 #[test]
 fn only_a_server_may_send_a_message_that_is_not_listed_here_and_a_removed_node_none() {
-    const FROM_A_WORKER: [&str; 11] = [
+    const FROM_A_WORKER: [&str; 12] = [
         "heartbeat",
         "acquire",
         "describe",
@@ -113,6 +113,7 @@ fn only_a_server_may_send_a_message_that_is_not_listed_here_and_a_removed_node_n
         "ask_secrets",
         "ask_certificate",
         "installed",
+        "used",
         "ask_route_secrets",
         "lookup",
     ];

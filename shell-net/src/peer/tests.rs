@@ -6,6 +6,7 @@ use berth_core::consensus::Tuning;
 use berth_core::format::Format;
 use berth_core::membership::{Directory, NodeId};
 use berth_core::node::{Config, Lane, MAX_WORKER_FRAME_BYTES, Message, Peer};
+use berth_core::state::Version;
 use berth_core::{Effect, Input, Node};
 use quinn::crypto::rustls::QuicClientConfig;
 use quinn::{Connection, ConnectionError};
@@ -13,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::Peers;
-use super::link::REFUSED;
+use super::link::{Link, REFUSED};
 use super::transport::Purpose;
 use crate::clock;
 use crate::identity::{Authority, Identity, node_name, tls};
@@ -76,11 +77,15 @@ fn pair(authority: &Authority) -> (End, End) {
 
 /// The first thing that a worker says.
 fn heartbeat() -> Message {
+    heartbeat_knowing(Version(0))
+}
+
+fn heartbeat_knowing(version: Version) -> Message {
     let config = Config {
         id: WORKER.id,
         name: "w".parse().unwrap(),
         profile: profile(),
-        directory: directory(profile().address),
+        directory: Directory { version, ..directory(profile().address) },
         certificate: validity(),
         stored: None,
         tuning: Tuning::default(),
@@ -275,5 +280,22 @@ async fn no_message_comes_in_under_a_strangers_certificate_and_each_under_a_memb
         worker.peers.send(SERVER.id, message);
         let heard = timeout(PATIENCE, server.inputs.recv()).await.unwrap();
         assert!(matches!(heard, Some(Input::Peer { from: WORKER, .. })), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_message_beyond_those_that_may_wait_for_a_peer_is_dropped() {
+    let (mut server, worker) = pair(&Authority::generate().unwrap());
+    let (link, traffic) = Link::open(worker.dial(&server).await.unwrap(), SERVER, Inbox::tap().0);
+    let numbered = |number| heartbeat_knowing(Version(number));
+    (1..=1025).for_each(|number| link.send(numbered(number)));
+    tokio::spawn(traffic);
+    for number in (1..=1024).chain([2000]) {
+        if number == 2000 {
+            link.send(numbered(number));
+        }
+        let heard = timeout(PATIENCE, server.inputs.recv()).await.unwrap();
+        let Some(Input::Peer { message, .. }) = heard else { panic!("it is no message") };
+        assert_eq!(message.encode(), numbered(number).encode(), "{number}");
     }
 }

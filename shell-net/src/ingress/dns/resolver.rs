@@ -100,4 +100,34 @@ mod tests {
         date(7, Instant::now() - TTL);
         assert!(resolver.ask(&name(4096)).is_some() && !resolver.names().contains_key(&name(7)));
     }
+
+    #[tokio::test]
+    async fn a_query_beyond_those_that_may_be_open_is_dropped() {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+        let resolver = Arc::new(Resolver::new(Inbox::tap().0));
+        let name = FullName { namespace: "a".parse().unwrap(), name: "b".parse().unwrap() };
+        resolver.ask(&name);
+        // Its queries wait for as long.
+        resolver.names().get_mut(&name).unwrap().asked_at += Duration::from_hours(1);
+        let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        tokio::spawn(super::super::serve(address, resolver.clone()).unwrap());
+        let query =
+            |name: &[u8]| [b"\0\x01\0\0\0\x01\0\0\0\0\0\0", name, b"\0\0\x01\0\x01"].concat();
+        let (held, refused) = (query(b"\x01b\x01a\x05berth"), query(b"\x04test"));
+        let udp = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        let mut tcp = tokio::net::TcpStream::connect(address).await.unwrap();
+        let mut open = Vec::new();
+        for _ in 0..513 {
+            udp.send_to(&held, address).unwrap();
+            // By the second answer, the one thread has seen to the datagram.
+            for _ in 0..2 {
+                tcp.write_all(&[&[0, refused.len() as u8], &refused[..]].concat()).await.unwrap();
+                let mut answer = vec![0; tcp.read_u16().await.unwrap().into()];
+                tcp.read_exact(&mut answer).await.unwrap();
+            }
+            open.push(resolver.names()[&name].known.receiver_count());
+        }
+        assert_eq!(open[510..], [511, 512, 512]);
+    }
 }
