@@ -21,6 +21,12 @@ fn validate_names_the_workloads_of_good_files_and_the_place_of_a_mistake() {
 }
 
 #[test]
+fn the_schema_that_is_printed_describes_workloads() {
+    let schema: Value = BERTH.sandbox().run(&["schema"]).ok().json();
+    assert!(schema["$schema"].is_string() && schema["properties"]["workload"].is_object());
+}
+
+#[test]
 fn bash_completes_a_command_with_the_script_that_is_printed() {
     let sandbox = BERTH.sandbox();
     sandbox.write("script", sandbox.run(&["completions", "bash"]).ok().stdout);

@@ -165,3 +165,14 @@ fn the_longest_idle_udp_client_makes_way_for_one_more() {
     assert_eq!([0, 2].map(session), [sessions[0], sessions[2]]);
     assert_ne!(session(1), sessions[1]);
 }
+
+#[test]
+fn the_port_for_metrics_takes_only_so_many_connections() {
+    let mut cluster = Cluster::new(BERTH.sandbox());
+    let metrics = cluster.sandbox.free_address();
+    cluster.add("n1", &["--metrics", &metrics.to_string()]);
+    waits_beyond(64, metrics, || {
+        let request = "GET /v1/health HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
+        assert_eq!(exchange(connect(metrics), request).unwrap().0, 200);
+    });
+}

@@ -28,9 +28,11 @@ fn a_head_and_a_body_are_only_so_large() {
         api.ask("PUT namespaces/default/secrets/key", &"x".repeat(n))
     });
 
-    let nested = |depth| api.ask("POST apply", &("[".repeat(depth) + &"]".repeat(depth)));
+    let lists = |depth| "[".repeat(depth) + &"]".repeat(depth);
+    let nested =
+        |depth: usize| api.ask("POST apply", &format!("{{\"workload\": {}}}", lists(depth - 1)));
     let [at, past] = [127, 128].map(|depth| nested(depth).unwrap_err());
-    assert!(at.contains("expected a table") && past.contains("recursion limit"), "{at}{past}");
+    assert!(at.contains("invalid_document") && past.contains("recursion limit"), "{at}{past}");
 }
 
 #[test]
