@@ -48,6 +48,7 @@ struct Shared {
     inbox: Inbox,
     dir: PathBuf,
     routes: Mutex<Routes>,
+    handshakes: Arc<Semaphore>,
 }
 
 #[derive(Default)]
@@ -75,12 +76,13 @@ impl Peers {
         dir: PathBuf,
     ) -> anyhow::Result<Self> {
         let transport = Transport::new(socket, identity)?;
-        Ok(Self(Arc::new(Shared { transport, inbox, dir, routes: Mutex::default() })))
+        let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
+        Ok(Self(Arc::new(Shared { transport, inbox, dir, routes: Mutex::default(), handshakes })))
     }
 
     /// Accepts connections until [`Peers::close`].
     pub async fn listen(self) {
-        let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
+        let handshakes = &self.0.handshakes;
         while let Some(incoming) = self.0.transport.endpoint.accept().await {
             // Forged source addresses can take up no more than half of the handshakes.
             let crowded = handshakes.available_permits() < MAX_HANDSHAKES / 2;

@@ -182,6 +182,21 @@ async fn another_member_at_the_dialled_address_is_refused() {
 }
 
 #[tokio::test]
+async fn the_handshake_past_256_at_once_is_refused() {
+    let (mut server, worker) = pair(&Authority::generate().unwrap());
+    let handshakes = server.peers.0.handshakes.clone();
+    let others = handshakes.try_acquire_many(255).unwrap();
+    assert_eq!(worker.reach(SERVER.id, &mut server).await, WORKER);
+
+    let last = timeout(PATIENCE, handshakes.acquire()).await.unwrap().unwrap();
+    let error = worker.dial(&server).await.unwrap_err();
+    assert!(error.to_string().contains("refused"), "{error}");
+
+    drop((others, last));
+    worker.dial(&server).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_garbled_frame_is_refused() {
     assert_frame_refused(&framed(&[Message::VERSION, 0xff, 0xff]), "garbled").await;
 }

@@ -36,8 +36,7 @@ pub(super) struct Tunnel {
 struct Switch {
     secret: StaticSecret,
     public: PublicKey,
-    limiter: Arc<RateLimiter>,
-    tun: AsyncDevice,
+    limiter: RateLimiter,
     udp: UdpSocket,
     /// By a number, which boringtun puts in the upper 24 bits of each session's index.
     peers: HashMap<u32, (MeshPeer, Tunn)>,
@@ -54,22 +53,9 @@ impl Tunnel {
         let udp = std::net::UdpSocket::bind(SocketAddr::new(mesh.listen, OVERLAY_PORT));
         let udp = udp.with_context(|| format!("cannot listen on UDP port {OVERLAY_PORT}"))?;
         udp.set_nonblocking(true)?;
-        let secret = StaticSecret::from(*key.0);
-        let public = PublicKey::from(&secret);
-        let (limiter, (peers, by_slice)) =
-            (Arc::new(RateLimiter::new(&public, MAX_HANDSHAKES)), Default::default());
-        let switch = Switch {
-            secret,
-            public,
-            limiter,
-            tun,
-            udp: UdpSocket::from_std(udp)?,
-            peers,
-            by_slice,
-            last_number: 0,
-        };
+        let switch = Switch::new(key, UdpSocket::from_std(udp)?);
         let (mesh, changes) = watch::channel(mesh);
-        Ok(Self { mesh, _task: AbortOnDropHandle::new(tokio::spawn(switch.run(changes))) })
+        Ok(Self { mesh, _task: AbortOnDropHandle::new(tokio::spawn(switch.run(tun, changes))) })
     }
 
     pub fn set_peers(&self, mesh: Arc<Mesh>) {
@@ -78,7 +64,15 @@ impl Tunnel {
 }
 
 impl Switch {
-    async fn run(mut self, mut mesh: watch::Receiver<Arc<Mesh>>) {
+    fn new(key: &SecretKey, udp: UdpSocket) -> Self {
+        let secret = StaticSecret::from(*key.0);
+        let public = PublicKey::from(&secret);
+        let limiter = RateLimiter::new(&public, MAX_HANDSHAKES);
+        let (peers, by_slice) = Default::default();
+        Self { secret, public, limiter, udp, peers, by_slice, last_number: 0 }
+    }
+
+    async fn run(mut self, tun: AsyncDevice, mut mesh: watch::Receiver<Arc<Mesh>>) {
         let [mut inward, mut outward] = [(); 2].map(|()| vec![0; MAX_PACKET_BYTES]);
         let (mut made, mut tick) =
             (vec![0; MAX_PACKET_BYTES + OVERHEAD_BYTES], tokio::time::interval(TICK));
@@ -86,8 +80,12 @@ impl Switch {
         loop {
             tokio::select! {
                 Ok(()) = mesh.changed() => self.follow(&mesh.borrow().peers),
-                Ok(length) = self.tun.recv(&mut outward) => { _ = self.send(&outward[..length], &mut made).await }
-                Ok((length, from)) = self.udp.recv_from(&mut inward) => { _ = self.receive(&inward[..length], from, &mut made).await }
+                Ok(length) = tun.recv(&mut outward) => { _ = self.send(&outward[..length], &mut made).await }
+                Ok((length, from)) = self.udp.recv_from(&mut inward) => {
+                    if let Some(length) = self.receive(&inward[..length], from, &mut made).await {
+                        tun.send(&made[..length]).await.ok();
+                    }
+                }
                 _ = tick.tick() => {
                     self.limiter.reset_count();
                     for (peer, session) in self.peers.values_mut() {
@@ -105,6 +103,8 @@ impl Switch {
         self.peers.retain(|_, (peer, _)| {
             wanted.get(&peer.slice()) == Some(peer) && wanted.remove(&peer.slice()).is_some()
         });
+        // `receive` has counted each handshake by the time that a session sees it.
+        let unlimited = Arc::new(RateLimiter::new(&self.public, u64::MAX));
         for peer in wanted.into_values() {
             self.last_number += 1;
             let session = Tunn::new(
@@ -113,7 +113,7 @@ impl Switch {
                 None,
                 None,
                 self.last_number,
-                Some(self.limiter.clone()),
+                Some(unlimited.clone()),
             );
             self.peers.insert(self.last_number, (peer, session));
         }
@@ -130,12 +130,13 @@ impl Switch {
         Some(())
     }
 
+    /// If the datagram carried a packet, that is at the start of `made`, and this is its length.
     async fn receive(
         &mut self,
         mut datagram: &[u8],
         from: SocketAddr,
         made: &mut [u8],
-    ) -> Option<()> {
+    ) -> Option<usize> {
         let number = match self.limiter.verify_packet(Some(from.ip()), datagram, made) {
             Ok(Packet::HandshakeInit(hello)) => {
                 let key = parse_handshake_anon(&self.secret, &self.public, &hello)
@@ -147,7 +148,8 @@ impl Switch {
             Ok(Packet::PacketCookieReply(it)) => it.receiver_idx >> 8,
             Ok(Packet::PacketData(it)) => it.receiver_idx >> 8,
             Err(TunnResult::WriteToNetwork(cookie)) => {
-                return self.udp.send_to(cookie, from).await.ok().map(drop);
+                self.udp.send_to(cookie, from).await.ok();
+                return None;
             }
             Err(_) => return None,
         };
@@ -159,10 +161,48 @@ impl Switch {
                     datagram = (self.udp.send_to(packet, peer.endpoint).await, &[]).1
                 }
                 TunnResult::WriteToTunnelV4(packet, source) if peer.slice().contains(&source) => {
-                    return self.tun.send(packet).await.ok().map(drop);
+                    return Some(packet.len());
                 }
                 _ => return None,
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_handshake_past_a_hundred_needs_a_cookie() {
+        let bind = || UdpSocket::bind("127.0.0.1:0");
+        let mut switch = Switch::new(&SecretKey([1; 32].into()), bind().await.unwrap());
+        let (udp, secret) = (bind().await.unwrap(), StaticSecret::from([2; 32]));
+        let endpoint = udp.local_addr().unwrap();
+        let key = berth_core::keys::PublicKey(PublicKey::from(&secret).to_bytes());
+        switch.follow(&[MeshPeer { key, endpoint, ip: [10, 0, 1, 1].into() }]);
+        let mut caller = Tunn::new(secret, switch.public, None, None, 1, None);
+
+        let mut is_welcomed = async || {
+            let [mut hello, mut answer, mut made] = [[0; 256]; 3];
+            let TunnResult::WriteToNetwork(hello) =
+                caller.format_handshake_initiation(&mut hello, true)
+            else {
+                panic!("the caller made no handshake");
+            };
+            assert_eq!(switch.receive(hello, endpoint, &mut made).await, None);
+            let heard = tokio::time::timeout(Duration::from_secs(30), udp.recv(&mut answer)).await;
+            let answer = &answer[..heard.unwrap().unwrap()];
+            let packet = Tunn::parse_incoming_packet(answer).unwrap();
+            if let Packet::PacketCookieReply(_) = packet {
+                caller.decapsulate(None, answer, &mut made);
+            }
+            matches!(packet, Packet::HandshakeResponse(_))
+        };
+        for count in 1..=100 {
+            assert!(is_welcomed().await, "handshake {count}");
+        }
+        assert!(!is_welcomed().await);
+        assert!(is_welcomed().await, "with the cookie");
     }
 }
