@@ -145,6 +145,11 @@ impl State {
         }
     }
 
+    /// Long enough for a node that has just booted to take a new lease.
+    pub(crate) fn time_to_return(&self, node: NodeId) -> Duration {
+        with_drift(self.settings().lease + self.kill_margin(node))
+    }
+
     pub(crate) fn execute_lease(
         &mut self,
         command: &LeaseCommand,

@@ -77,6 +77,16 @@ impl FenceAgent {
 }
 
 impl Fencer {
+    /// A new leader lets each lost node come back first. A voter that the quorum needs may have
+    /// been turned off with nobody left to record it, and would be again after every boot.
+    pub fn new(state: &State, now: Instant) -> Self {
+        let mut fencer = Self::default();
+        for member in state.members() {
+            fencer.refresh(member.id, state, now + state.time_to_return(member.id));
+        }
+        fencer
+    }
+
     /// Must be told of each change to a node's lease or fence agent.
     pub fn refresh(&mut self, node: NodeId, state: &State, now: Instant) {
         match state.lease_to_fence(node) {

@@ -52,10 +52,8 @@ impl Office {
     pub fn open(consensus: &Consensus, clock: ClusterClock, now: Instant) -> Self {
         let future = consensus.state().clone();
         let mut leases = LeaseTable::default();
-        let mut fencer = Fencer::default();
         for member in future.members() {
             leases.refresh(member.id, &future, now);
-            fencer.refresh(member.id, &future, now);
         }
         Self {
             term: consensus.term(),
@@ -64,7 +62,7 @@ impl Office {
             planner: Planner::new(&future),
             queue: QueueWatch::new(),
             timetable: Timetable::new(&future),
-            fencer,
+            fencer: Fencer::new(&future, now),
             steward: Steward::new(now),
             future,
             clock,
