@@ -9,6 +9,7 @@ mod convergence;
 mod copies;
 mod deadlines;
 mod expectation;
+mod expiry;
 mod family;
 mod history;
 mod holds;
@@ -66,6 +67,7 @@ pub enum Rule {
     OneCopy,
     Grants,
     Leases,
+    Expiry,
     Epochs,
     Ledger,
     Capacity,
@@ -137,6 +139,7 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::OneCopy, Box::new(copies::OneCopy)),
         (Rule::Grants, Box::new(copies::Grants)),
         (Rule::Leases, Box::new(copies::Leases)),
+        (Rule::Expiry, Box::<expiry::Expiry>::default()),
         (Rule::Epochs, Box::<copies::Epochs>::default()),
         (Rule::Quiet, Box::new(copies::Quiet)),
         (Rule::Ledger, Box::new(ledger::Ledger)),
@@ -176,6 +179,7 @@ impl Rule {
             Self::OneCopy => "A fenced instance never runs beside another copy of its slot.",
             Self::Grants => "A process runs only while a committed grant covers it.",
             Self::Leases => "The cluster ends a lease only after its keeper's deadline.",
+            Self::Expiry => "While the servers are well, a dead worker's lease expires on time.",
             Self::Epochs => "Epochs only grow, and each names one placement.",
             Self::Ledger => "The ledger equals a recount.",
             Self::Capacity => "No node is promised or runs more than it has.",

@@ -24,6 +24,7 @@ const AMBUSHES: &[(u32, Ambush)] = &[
     (2, Draw::long_preparation),
     (4, Draw::long_calm),
     (50, Draw::stonith_owner_is_lost),
+    (8, Draw::work_for_a_dead_worker),
 ];
 
 type Ambush = fn(&mut Draw, u64, u64);
@@ -164,6 +165,20 @@ impl Draw {
             .pick(&[Fault::PauseNode, Fault::PowerOff, |node| Fault::Partition(cut(node, None))]);
         let lasts = self.rng.random_range(lease..4 * lease);
         self.strike(at, loss(owner), lasts);
+        self.linger(at + 3 * lease);
+    }
+
+    /// The node's assignments keep changing, which is no sign of life.
+    fn work_for_a_dead_worker(&mut self, _: u64, lease: u64) {
+        if self.scenario.cluster.workers == 0 {
+            return;
+        }
+        let (at, worker) = (self.length_millis + 15_000, self.scenario.node_count() - 1);
+        let table = Workload { nodes: vec![node_name(worker)], ..Workload::default() };
+        self.scenario.workloads.insert(name("late"), table);
+        self.strike(at, Fault::PowerOff(Target::node(worker)), 3 * lease);
+        self.operation(at + lease * 3 / 4, Operation::Apply(vec![name("late")]));
+        self.operation(at + lease * 3 / 2, Operation::Delete(name("late")));
         self.linger(at + 3 * lease);
     }
 

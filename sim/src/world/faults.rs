@@ -22,6 +22,8 @@ pub(crate) struct Faults {
     pub healed: Option<NodeSet>,
     /// Since when nothing has been in force that could hold the cluster up.
     pub calm_since: Option<Duration>,
+    /// The same, apart from dedicated workers that are down.
+    pub servers_calm_since: Option<Duration>,
     /// Since when nothing has been wrong with any driver or workload either.
     pub well_since: Option<Duration>,
     /// The machines that Berth has turned off, and that have yet to boot.
@@ -245,6 +247,16 @@ impl World {
         let calm =
             faults.outages.is_empty() && faults.active.iter().all(|a| a.fault.spares_servers());
         faults.calm_since = faults.calm_since.or(Some(self.now)).filter(|_| calm);
+        let servers = self.machines.iter().enumerate().filter(|(_, m)| m.roles.server);
+        let servers: NodeSet = servers.map(|(index, _)| index).collect();
+        let fells_worker = |a: &Active| {
+            matches!(a.fault, Fault::CrashNode(_) | Fault::PowerOff(_))
+                && a.nodes.0 & servers.0 == 0
+        };
+        let servers_calm = !faults.outages.iter().any(|&node| servers.contains(node))
+            && faults.active.iter().all(|a| a.fault.spares_servers() || fells_worker(a));
+        faults.servers_calm_since =
+            faults.servers_calm_since.or(Some(self.now)).filter(|_| servers_calm);
         let clocks =
             |a: &Active| matches!(a.fault, Fault::Drift { .. } | Fault::StepWallClock { .. });
         let well = calm && faults.active.iter().all(clocks);

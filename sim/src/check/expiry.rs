@@ -1,0 +1,59 @@
+//! Leases end on time, which bounds a failover. [`super::copies`] checks that none ends early.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use berth_core::lease::{LeaseId, Length};
+
+use super::holds::RECOVERY;
+use super::{Checker, Verdict, require};
+use crate::trace::{Happening, Record};
+use crate::world::{Machine, World};
+
+/// The kill margin of the largest instance or of an address, and a commit.
+const MARGIN: Duration = Duration::from_millis(2500);
+
+#[derive(Default)]
+pub(super) struct Expiry {
+    /// Since when each lease has been a dead node's, at one length and under one leader.
+    silent: BTreeMap<(LeaseId, Duration), Duration>,
+}
+
+impl Checker for Expiry {
+    fn happened(&mut self, _: &World, record: &Record) -> Verdict {
+        if let Happening::Leads { .. } | Happening::NodeStarted = record.what {
+            self.silent.clear();
+        }
+        Ok(())
+    }
+
+    fn looked(&mut self, world: &World) -> Verdict {
+        let earlier = std::mem::take(&mut self.silent);
+        if world.faults.servers_calm_since.is_none_or(|since| world.now < since + RECOVERY) {
+            return Ok(());
+        }
+        for machine in world.machines.iter().filter(|machine| machine.node.is_none()) {
+            let Some(lease @ (id, length)) = live_lease(world, machine) else { continue };
+            let since = earlier.get(&lease).copied().unwrap_or(world.now);
+            self.silent.insert(lease, since);
+            let silence = world.now - since;
+            require!(
+                silence <= length * 105 / 100 + MARGIN,
+                "{} has been dead for {silence:?}, and its lease {id} of {length:?} has not expired",
+                machine.name
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Unless the leader must also wait for a script to stop.
+fn live_lease(world: &World, machine: &Machine) -> Option<(LeaseId, Duration)> {
+    let (state, node) = (&world.committed, machine.id?);
+    let lease = state.member(node)?.lease.filter(|lease| lease.expired_at.is_none())?;
+    let waits = state.placements_on(node).any(|(_, one)| one.template().trust_lease);
+    match lease.longest {
+        Length::Bounded(length) if !waits => Some((lease.id, length)),
+        _ => None,
+    }
+}
