@@ -63,8 +63,13 @@ impl State {
         }
         let mut closest = None;
         for candidate in fits() {
+            let closer = |distance| closest.as_ref().is_none_or(|(least, _)| distance < *least);
+            // The other rules can only add to the distance, and cost far more to weigh.
+            if !closer(distance(candidate.1.shortage().into_iter(), want)) {
+                continue;
+            }
             let distance = distance(candidate.1.objections(), want);
-            if closest.as_ref().is_none_or(|(least, _)| distance < *least) && possible(&candidate) {
+            if closer(distance) && possible(&candidate) {
                 closest = Some((distance, candidate));
             }
         }

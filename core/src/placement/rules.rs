@@ -119,12 +119,16 @@ impl<'a> Fit<'a> {
     }
 
     pub fn passes(&self) -> bool {
-        self.short_of(self.room()).is_none()
-            && self.lasting().chain(self.passing()).next().is_none()
+        self.shortage().is_none() && self.lasting().chain(self.passing()).next().is_none()
     }
 
     pub fn objections(&self) -> impl Iterator<Item = Objection> {
-        self.lasting().chain(self.passing()).chain(self.short_of(self.room()))
+        self.lasting().chain(self.passing()).chain(self.shortage())
+    }
+
+    /// The objection that the node has too little room left, if it has.
+    pub fn shortage(&self) -> Option<Objection> {
+        self.short_of(self.room())
     }
 
     /// Those that would remain if the node were ready and empty.
