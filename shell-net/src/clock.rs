@@ -14,3 +14,23 @@ pub fn now() -> Now {
         wall: WallTime(wall.tv_sec * 1000 + wall.tv_nsec / 1_000_000),
     }
 }
+
+/// `None` if the deadline comes first. Work that is ready wins over a deadline that has passed.
+pub(crate) async fn before<T>(
+    deadline: Option<Instant>,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    let passed = async {
+        match deadline.map(|at| at.since(now().monotonic)) {
+            // Other tasks need a turn even while the caller always has something due.
+            Some(wait) if wait.is_zero() => tokio::task::yield_now().await,
+            Some(wait) => tokio::time::sleep(wait).await,
+            None => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        biased;
+        done = work => Some(done),
+        () = passed => None,
+    }
+}

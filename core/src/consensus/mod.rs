@@ -174,6 +174,10 @@ impl Consensus {
         self.is_leader() && self.raw.raft.promotable() && self.raw.raft.lead_transferee.is_none()
     }
 
+    pub fn has_committed_its_log(&self) -> bool {
+        self.raw.raft.raft_log.committed == self.raw.raft.raft_log.last_index()
+    }
+
     pub fn has_applied_its_log(&self) -> bool {
         self.state.version().0 == self.raw.raft.raft_log.last_index()
     }

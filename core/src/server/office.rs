@@ -29,8 +29,9 @@ use crate::time::{ClusterClock, ClusterTime, Instant, Now, earliest};
 const TICK_INTERVAL: Duration = Duration::from_secs(1);
 /// With this many entries unapplied, requests and reports are dropped; their senders repeat them.
 const MAX_UNAPPLIED: u64 = 16_384;
-/// Slot commands for one input, so that renewals get their turn.
-const MAX_STEPS: usize = 1024;
+/// Proposals that may gather. It also bounds the slot commands for one input, so that renewals get
+/// their turn.
+const MAX_BATCH: usize = 1024;
 
 pub(super) struct Office {
     pub term: u64,
@@ -153,7 +154,7 @@ impl Office {
         if let Some(job) = self.steward.rotation(&self.future, now.monotonic) {
             custodian.rotate(job, out);
         }
-        let proposed = !self.proposals.is_empty();
+        let proposed = self.is_batch_due(consensus);
         if proposed {
             self.steps.marks().for_each(|mark| out.mark(mark));
             consensus.propose(std::mem::take(&mut self.proposals));
@@ -203,6 +204,16 @@ impl Office {
             in_cluster_time.map(|time| self.clock.instant_of(time)),
             self.is_busy().then_some(Instant::ZERO),
         ])
+    }
+
+    /// Proposals gather while earlier ones commit, so that under load many share each message and
+    /// each write. A change of voters does not wait, since the next is planned on Raft's word.
+    fn is_batch_due(&self, consensus: &Consensus) -> bool {
+        self.proposals.last().is_some_and(|last| {
+            consensus.has_committed_its_log()
+                || last.changes_voters
+                || self.proposals.len() >= MAX_BATCH
+        })
     }
 
     /// Its server has authorised it too, on a state that may have been behind.
@@ -333,7 +344,7 @@ impl Office {
     }
 
     fn step_slots(&mut self, time: ClusterTime, now: Now) {
-        while self.proposals.len() < MAX_STEPS {
+        while self.proposals.len() < MAX_BATCH {
             let endangered = || {
                 let placements = self
                     .leases

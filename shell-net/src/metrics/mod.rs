@@ -33,8 +33,9 @@ pub(crate) struct Metrics {
     turns: Histogram,
     writes: Histogram,
     failed_writes: Counter,
-    lapses: Counter,
-    starts: Counter,
+    snapshots: Counter,
+    pub lapses: Counter,
+    pub starts: Counter,
     exits: Counter,
     /// The proxy's, by the first digit of the status less one.
     answers: [Counter; 5],
@@ -80,6 +81,7 @@ impl Metrics {
         }
         for (name, help, counter) in [
             ("store_write_failures", "Writes that the disk refused", &self.failed_writes),
+            ("store_snapshots", "Snapshots that were given to the disk", &self.snapshots),
             ("lease_lapses", "Leases that this node has lost", &self.lapses),
             ("instance_starts", "Instances that this node has started", &self.starts),
             ("instance_exits", "Exits of instances on this node", &self.exits),
@@ -112,7 +114,7 @@ impl Recorder {
     pub fn new(id: NodeId) -> Self {
         let seconds = |least| Histogram::new(exponential_buckets(least, 4.0, 9));
         let (last_turn_millis, ready, leads, term, applied) = Default::default();
-        let (failed_writes, lapses, starts, exits, answers) = Default::default();
+        let (failed_writes, snapshots, lapses, starts, exits, answers) = Default::default();
         let metrics = Metrics {
             began: Instant::now(),
             last_turn_millis,
@@ -123,6 +125,7 @@ impl Recorder {
             turns: seconds(25e-6),
             writes: seconds(250e-6),
             failed_writes,
+            snapshots,
             lapses,
             starts,
             exits,
@@ -154,7 +157,10 @@ impl Recorder {
         metrics.applied.set(node.state().map_or(0, |state| state.version().0 as i64));
         for effect in effects {
             match effect {
-                Effect::Write(_) => self.writing_since = Some(now),
+                Effect::Write(write) => {
+                    self.writing_since = Some(now);
+                    metrics.snapshots.inc_by(write.snapshot.is_some().into());
+                }
                 Effect::Event(Event::LeaseLapsed(_)) => _ = metrics.lapses.inc(),
                 Effect::Event(Event::Starting { .. }) => _ = metrics.starts.inc(),
                 Effect::Event(Event::Exited { .. }) => _ = metrics.exits.inc(),

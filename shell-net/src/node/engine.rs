@@ -148,26 +148,21 @@ impl Engine {
                 return self.admit(ordinary);
             }
         }
-        let wait = self.node.next_deadline().map(|at| at.since(clock::now().monotonic));
-        let timer = async {
-            match wait {
-                // The tasks that carry out effects need a turn even while the core has work left.
-                Some(wait) if wait.is_zero() => tokio::task::yield_now().await,
-                Some(wait) => tokio::time::sleep(wait).await,
-                None => std::future::pending().await,
+        let deadline = self.node.next_deadline();
+        let queued = async {
+            tokio::select! {
+                biased;
+                Some(input) = self.local.recv() => input,
+                Some(input) = self.urgent.recv() => {
+                    self.urgent_in_a_row += 1;
+                    input
+                }
+                Some(ordinary) = self.ordinary.recv() => self.admit(ordinary),
+                else => std::future::pending().await,
             }
         };
         // The timer comes last because the core looks at its deadlines on every input.
-        tokio::select! {
-            biased;
-            Some(input) = self.local.recv() => input,
-            Some(input) = self.urgent.recv() => {
-                self.urgent_in_a_row += 1;
-                input
-            }
-            Some(ordinary) = self.ordinary.recv() => self.admit(ordinary),
-            () = timer => Input::Timer,
-        }
+        clock::before(deadline, queued).await.unwrap_or(Input::Timer)
     }
 
     fn admit(&mut self, ordinary: Ordinary) -> Input {

@@ -15,9 +15,13 @@ mod load;
 mod machine;
 mod options;
 mod prepare;
+#[cfg(any(test, feature = "stand-in"))]
+mod pretend;
 mod probe;
 mod renewal;
 mod revive;
+#[cfg(feature = "stand-in")]
+mod stand_in;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
@@ -43,6 +47,8 @@ pub use crate::join::NoServerAnswered;
 pub use data_dir::{ADMIN_FILE, is_member, running_pid};
 pub use options::{BadOptions, Enrolment, Options};
 pub use revive::{Revived, recover, restore};
+#[cfg(feature = "stand-in")]
+pub use stand_in::StandIn;
 
 use data_dir::Membership;
 use effects::{Effects, Ending, Means};

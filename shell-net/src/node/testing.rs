@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use berth_core::consensus::{Stored, Tuning, Write};
-use berth_core::keeper::{self, Exit, Keeper};
 use berth_core::keys::{Holder, Keyring};
 use berth_core::membership::{
     Certification, FOUNDER, Founding, Mode, Newcomer, Overlay, Profile, Roles, Settings, Validity,
@@ -17,6 +16,7 @@ use berth_core::state::State;
 use berth_core::{Effect, Input, Node};
 
 use super::engine::Engine;
+use super::pretend;
 use crate::clock;
 use crate::handle::Handle;
 use crate::identity::{Authority, Boxes, Identity, OwnKeys, RootKey, fingerprint, hash_token};
@@ -45,23 +45,15 @@ pub(crate) async fn founded_by(authority: &Authority, admin_token: &str) -> Hand
         ca_fingerprint: fingerprint(&identity.ca).unwrap(),
         key: keys.sealing.clone(),
     };
+    let machine = pretend::machine(inbox.local.clone());
     let answer = move |input| inbox.local.try_send(input).expect("a test's queue has room");
-    let mut keeper = Keeper::new(clock::now().monotonic);
-    pretend(&mut keeper, keeper::Input::Attached, &answer);
     tokio::spawn(engine.run(Vec::new(), move |effect| match effect {
         Effect::Write(_) => answer(Input::Written(Ok(()))),
         Effect::Compute(job) => answer(Input::Computed(job.run())),
         Effect::Keys(job) => {
             answer(Input::Keys(job.run(&mut Boxes, Holder::Server(FOUNDER, &keys.sealing))))
         }
-        Effect::Prepare { epoch, revision, .. } => {
-            let ports = revision.spec.template.ports.values().zip(22_000..);
-            let ports = ports.map(|(fixed, free)| fixed.unwrap_or(free)).collect();
-            answer(Input::Prepared { epoch, result: Ok(ports) })
-        }
-        Effect::Probe(probe) => answer(Input::Probed { id: probe.id, result: Ok(()) }),
-        Effect::Keeper(order) => pretend(&mut keeper, keeper::Input::Order(order), &answer),
-        _ => {}
+        other => machine(other),
     }));
     until_ready(&handle, admin_token).await;
     handle
@@ -114,23 +106,6 @@ pub(crate) fn founder(authority: &Authority, keys: &OwnKeys, admin_token: &str) 
         seed: 1,
     };
     Node::new(config, clock::now().monotonic).unwrap()
-}
-
-fn pretend(keeper: &mut Keeper, input: keeper::Input, answer: &impl Fn(Input)) {
-    let mut effects = Vec::new();
-    keeper.handle(clock::now().monotonic, input, &mut effects);
-    for effect in effects {
-        match effect {
-            keeper::Effect::Notify(notice) => answer(Input::Keeper(notice)),
-            keeper::Effect::Spawn(launch) => {
-                pretend(keeper, keeper::Input::Spawned { tree: launch.tree, pid: 2 }, answer)
-            }
-            keeper::Effect::Terminate(tree) | keeper::Effect::Kill(tree) => {
-                pretend(keeper, keeper::Input::Exited { tree, exit: Exit::Code(0) }, answer)
-            }
-            _ => {}
-        }
-    }
 }
 
 async fn until_ready(handle: &Handle, admin_token: &str) {

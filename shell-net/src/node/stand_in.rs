@@ -1,0 +1,83 @@
+//! A worker for benchmarks, of which one process can hold thousands: the real agent over real QUIC,
+//! on a machine that [runs nothing](super::pretend). It keeps nothing on disk.
+
+use std::net::{IpAddr, UdpSocket};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use berth_core::consensus::Tuning;
+use berth_core::membership::{Mode, Newcomer, Profile, Roles};
+use berth_core::node::Config;
+use berth_core::placement::{Amounts, ByteCount, MilliCpu};
+use berth_core::{Effect, Node};
+use tokio::task::JoinSet;
+
+use super::engine::Engine;
+use super::pretend;
+use crate::clock;
+use crate::identity::{Identity, OwnKeys, random, request_for, validity_of};
+use crate::join::{self, Application};
+use crate::metrics::Metrics;
+use crate::peer::Peers;
+
+const CAPACITY: Amounts =
+    Amounts { cpu: MilliCpu(16_000), memory: ByteCount(32 << 30), disk: ByteCount(500 << 30) };
+
+/// It has 16 cores and 32 GiB, and falls silent when it is dropped.
+pub struct StandIn {
+    metrics: Arc<Metrics>,
+    _tasks: JoinSet<()>,
+}
+
+impl StandIn {
+    /// It listens on a free port of `ip`.
+    pub async fn join(name: &str, ip: IpAddr, token: &str) -> anyhow::Result<Self> {
+        let (socket, keys) = (UdpSocket::bind((ip, 0))?, OwnKeys::generate()?);
+        let node = Newcomer {
+            name: name.parse()?,
+            roles: Roles { server: false, worker: true, ingress: false },
+            mode: Mode::Full,
+            keys: keys.public()?,
+            profile: Profile::new(socket.local_addr()?, CAPACITY),
+        };
+        let application = Application { node, returning: None, request: request_for(&keys.tls)? };
+        let admission = join::apply(&token.parse()?, &application, join::PATIENCE).await?;
+        let config = Config {
+            id: admission.id,
+            name: application.node.name,
+            profile: application.node.profile,
+            directory: admission.directory.clone(),
+            certificate: validity_of(&admission.certificate)?,
+            stored: None,
+            tuning: Tuning::default(),
+            seed: u64::from_le_bytes(random()),
+        };
+        let (engine, inbox) = Engine::new(admission.id, Node::new(config, clock::now().monotonic)?);
+        let identity = Identity::new(keys.tls, &admission.certificate, admission.ca)?;
+        let machine = pretend::machine(inbox.local.clone());
+        let peers = Peers::new(socket, &identity, inbox, PathBuf::from("/nonexistent"))?;
+        peers.learn(&admission.directory);
+
+        let (metrics, mut tasks) = (engine.metrics(), JoinSet::new());
+        tasks.spawn(peers.clone().listen());
+        tasks.spawn(engine.run(Vec::new(), move |effect| match effect {
+            Effect::Send { to, message } => peers.send(to, message),
+            Effect::Directory(directory) => peers.learn(&directory),
+            other => machine(other),
+        }));
+        Ok(Self { metrics, _tasks: tasks })
+    }
+
+    /// Whether it holds a lease and has its current assignments.
+    pub fn is_ready(&self) -> bool {
+        self.metrics.is_ready()
+    }
+
+    pub fn leases_lost(&self) -> u64 {
+        self.metrics.lapses.get()
+    }
+
+    pub fn instances_started(&self) -> u64 {
+        self.metrics.starts.get()
+    }
+}

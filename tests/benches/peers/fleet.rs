@@ -1,0 +1,99 @@
+//! 1,000 stand-in workers with 100,000 fenced instances must keep every lease while each server
+//! takes a snapshot, while the leader is killed, and while that comes back.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use berth_net::node::StandIn;
+use hyper::Method;
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::berth::{Berth, metric};
+use crate::http::{Call, Server};
+use crate::machine::Machine;
+use crate::measures::{STAND_INS, send_all};
+use crate::orchestrator::{Orchestrator, SERVERS, Shape};
+use crate::site::Site;
+use crate::until;
+
+const WORKLOADS: u32 = 1000;
+const SHAPE: Shape = Shape { instances: 100, cpu_millis: 100, memory_mib: 128 };
+const PADDING_BYTES: usize = 32 << 10;
+/// Several leases long.
+const WATCH: Duration = Duration::from_secs(15);
+const SLOW_INTERVAL: Duration = Duration::from_secs(1);
+
+pub async fn run(binary: &Path) -> bool {
+    let mut cluster = Berth::start_servers(Site::new(binary)).await;
+    let stand_ins = Berth::add_stand_ins(&cluster, STAND_INS).await;
+    let sum = |count: fn(&StandIn) -> u64| stand_ins.all.iter().map(count).sum::<u64>();
+    let report = |stage: &str, began: Instant, servers: &[Machine]| {
+        let memory = servers.iter().map(Machine::anonymous_mib).fold(0.0, f64::max);
+        let (lost, started) = (sum(StandIn::leases_lost), sum(StandIn::instances_started));
+        let took = began.elapsed().as_secs_f64();
+        println!(
+            "{stage:<32} {took:>5.1} s {started:>7} starts {lost:>5} leases lost {memory:>5.0} MiB"
+        );
+    };
+    let (api, all) = (cluster.leader_api().await, u64::from(WORKLOADS * SHAPE.instances));
+
+    let began = Instant::now();
+    let submit = |number| Berth::submit(&cluster.site, &format!("w{number}"), SHAPE);
+    send_all(api, (0..WORKLOADS).map(submit).collect()).await;
+    let started = async || Ok((sum(StandIn::instances_started) >= all).then_some(()));
+    until("running instances", SLOW_INTERVAL, started).await;
+    wait_until_settled(api).await;
+    report("All are running", began, &cluster.servers);
+
+    let began = Instant::now();
+    write_until_snapshots(api, &cluster.apis).await;
+    report("Each server has taken a snapshot", began, &cluster.servers);
+
+    let (leader, began) = (cluster.leader().await, Instant::now());
+    cluster.servers[leader].kill();
+    let mut others = cluster.apis.clone();
+    others.remove(leader);
+    sleep(WATCH).await;
+    write_until_snapshots(&others[0], &others).await;
+    cluster.servers[leader].start();
+    wait_until_settled(&cluster.apis[leader]).await;
+    sleep(WATCH).await;
+    stand_ins.wait_until_ready().await;
+    report("The killed leader is back", began, &cluster.servers);
+
+    let whole = Berth::leader_if_whole(&cluster.apis[leader], STAND_INS).await.unwrap().is_some();
+    whole && sum(StandIn::leases_lost) == 0 && sum(StandIn::instances_started) == all
+}
+
+async fn wait_until_settled(api: &Server) {
+    let look = async || {
+        let list = api.get("/v1/workloads?limit=5000").await?;
+        let items = list["items"].as_array().into_iter().flatten();
+        let settled = items.filter(|it| it["settled"] == true && it["running"] == SHAPE.instances);
+        Ok((settled.count() == WORKLOADS as usize).then_some(()))
+    };
+    until("settled workloads", SLOW_INTERVAL, look).await;
+}
+
+/// Large writes, since a server takes a snapshot once its log is half the size of the last.
+async fn write_until_snapshots(api: &Server, servers: &[Server]) {
+    let mut before = Vec::with_capacity(SERVERS);
+    for server in servers {
+        before.push(snapshots(server).await);
+    }
+    let padding = json!({ "command": ["true"], "replicas": 0, "env": { "PADDING": "x".repeat(PADDING_BYTES) } });
+    let call =
+        |_| Call::new(Method::POST, "/v1/apply", &json!({ "workload": { "padding": padding } }));
+    for (server, before) in servers.iter().zip(before) {
+        let write = async || {
+            send_all(api, (0..100).map(call).collect()).await;
+            Ok((snapshots(server).await > before).then_some(()))
+        };
+        until("snapshot", Duration::ZERO, write).await;
+    }
+}
+
+async fn snapshots(server: &Server) -> f64 {
+    metric(server, "berth_store_snapshots_total").await.unwrap()
+}

@@ -1,0 +1,189 @@
+//! Berth beside Nomad and etcd: one method for all, in one run, on one machine. It fails if Berth
+//! misses a goal. Everything runs in namespaces of its own, where loopback is the only network.
+
+mod berth;
+mod churn;
+mod fleet;
+mod http;
+mod machine;
+mod measures;
+mod nomad;
+mod orchestrator;
+mod site;
+mod writes;
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
+
+use berth::Berth;
+use berth_tests::output_of;
+use clap::{Parser, ValueEnum};
+use nomad::Nomad;
+use orchestrator::Orchestrator;
+
+const BERTH: &str = env!("CARGO_BIN_EXE_berth-under-test");
+const PATIENCE: Duration = Duration::from_secs(180);
+
+#[derive(Parser)]
+struct Args {
+    /// All but `fleet` and `churn`, which have no peer, unless some are named
+    measures: Vec<Measure>,
+    #[arg(long, value_name = "BINARY")]
+    nomad: Option<PathBuf>,
+    #[arg(long, value_name = "BINARY")]
+    etcd: Option<PathBuf>,
+    /// `cargo test --all-targets` runs this too, without the flag.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd, ValueEnum)]
+enum Measure {
+    Latency,
+    Burst,
+    Placements,
+    Writes,
+    Worker,
+    Leader,
+    Cold,
+    Idle,
+    Fleet,
+    Churn,
+}
+
+/// Berth's figure over the peer's.
+#[derive(Clone, Copy)]
+enum Goal {
+    OneIn(u32),
+    Times(u32),
+}
+
+struct Figure {
+    what: &'static str,
+    unit: &'static str,
+    goal: Goal,
+    value: f64,
+}
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    if !args.bench {
+        return ExitCode::SUCCESS;
+    }
+    isolate();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    if runtime.block_on(run(args)) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Returns as the first process of a PID namespace, so that nothing outlives it.
+fn isolate() {
+    if std::process::id() != 1 {
+        assert!(rustix::process::geteuid().is_root(), "it needs root, to make namespaces");
+        let mut again = Command::new("unshare");
+        again.args(["--net", "--pid", "--fork", "--kill-child", "--mount-proc"]);
+        panic!("{}", again.args(std::env::args_os()).exec());
+    }
+    let links = output_of(Command::new("ip").args(["-oneline", "link", "show", "up"]));
+    assert!(links.is_empty(), "this is not a new network namespace: {links}");
+    output_of(Command::new("ip").args(["link", "set", "lo", "up"]));
+    let mut files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    files.current = files.maximum;
+    rustix::process::setrlimit(rustix::process::Resource::Nofile, files).unwrap();
+}
+
+async fn run(Args { mut measures, nomad, etcd, .. }: Args) -> bool {
+    if measures.is_empty() {
+        measures.extend(Measure::value_variants().iter().filter(|&&it| it < Measure::Fleet));
+    }
+    for binary in [Path::new(BERTH)].into_iter().chain(nomad.as_deref()).chain(etcd.as_deref()) {
+        let version = output_of(Command::new(binary).arg("--version").env_clear());
+        println!("{}", version.lines().next().unwrap_or_default());
+    }
+    println!("{:<46} {:>13} {:>13} {:>9} {:>6}", "", "Berth", "peer", "ratio", "goal");
+    let mut met = true;
+    for measure in measures {
+        let berth = Path::new(BERTH);
+        let (own, peer) = match (measure, &nomad, &etcd) {
+            (Measure::Fleet, ..) => {
+                met &= fleet::run(berth).await;
+                continue;
+            }
+            (Measure::Churn, ..) => {
+                met &= churn::run(berth).await;
+                continue;
+            }
+            (Measure::Writes, _, None) => (vec![writes::of_berth(berth).await], Vec::new()),
+            (Measure::Writes, _, Some(etcd)) => {
+                (vec![writes::of_berth(berth).await], vec![writes::of_etcd(etcd).await])
+            }
+            (_, None, _) => (take::<Berth>(measure, berth).await, Vec::new()),
+            (_, Some(nomad), _) => {
+                (take::<Berth>(measure, berth).await, take::<Nomad>(measure, nomad).await)
+            }
+        };
+        for (row, figure) in own.iter().enumerate() {
+            met &= figure.report(peer.get(row));
+        }
+    }
+    met
+}
+
+async fn take<O: Orchestrator>(measure: Measure, binary: &Path) -> Vec<Figure> {
+    match measure {
+        Measure::Latency => vec![measures::latency::<O>(binary).await],
+        Measure::Burst => vec![measures::burst::<O>(binary).await],
+        Measure::Placements => measures::placements::<O>(binary).await,
+        Measure::Worker => vec![measures::worker_killed::<O>(binary).await],
+        Measure::Leader => vec![measures::leader_killed::<O>(binary).await],
+        Measure::Cold => vec![measures::cold_start::<O>(binary).await],
+        Measure::Idle => measures::footprint::<O>(binary).await,
+        Measure::Writes | Measure::Fleet | Measure::Churn => unreachable!("Nomad has no part"),
+    }
+}
+
+impl Figure {
+    /// Prints its row. False if it misses its goal.
+    fn report(&self, peer: Option<&Figure>) -> bool {
+        let show = |figure: &Figure| {
+            let decimals = (2.0 - figure.value.log10().floor()).clamp(0.0, 3.0) as usize;
+            format!("{:.decimals$} {}", figure.value, figure.unit)
+        };
+        let Some(peer) = peer else {
+            println!("{:<46} {:>13}", self.what, show(self));
+            return true;
+        };
+        let (better_by, goal, spell): (_, _, fn(f64, usize) -> String) = match self.goal {
+            Goal::OneIn(goal) => (peer.value / self.value, goal, |n, to| format!("1/{n:.to$}")),
+            Goal::Times(goal) => (self.value / peer.value, goal, |n, to| format!("{n:.to$}x")),
+        };
+        let met = better_by >= f64::from(goal);
+        let (ratio, goal) = (spell(better_by, 1), spell(goal.into(), 0));
+        let verdict = if met { "" } else { "  MISSED" };
+        let (own, peer) = (show(self), show(peer));
+        println!("{:<46} {own:>13} {peer:>13} {ratio:>9} {goal:>6}{verdict}", self.what);
+        met
+    }
+}
+
+/// Looks every `interval` until it finds something. An error means "not yet".
+async fn until<T>(
+    what: &str,
+    interval: Duration,
+    mut look: impl AsyncFnMut() -> anyhow::Result<Option<T>>,
+) -> T {
+    let began = Instant::now();
+    loop {
+        match look().await {
+            Ok(Some(found)) => return found,
+            last => assert!(began.elapsed() < PATIENCE, "no {what}; last error: {:?}", last.err()),
+        }
+        tokio::time::sleep(interval).await;
+    }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

@@ -1,0 +1,183 @@
+//! The measures that Berth shares with Nomad. Each starts clusters of its own.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
+
+use futures_util::future::join_all;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::Goal::{OneIn, Times};
+use crate::http::{Call, Server};
+use crate::machine::Machine;
+use crate::orchestrator::{Cluster, EAGER_INTERVAL, Orchestrator, POLL_INTERVAL, SERVERS, Shape};
+use crate::site::Site;
+use crate::{Figure, PATIENCE, median, until};
+
+const LATENCY_ROUNDS: u32 = 31;
+const ROUNDS: u32 = 5;
+const BURST: usize = 200;
+pub const STAND_INS: usize = 1000;
+const SUBMITTERS: usize = 32;
+/// Between writes that look for a new leader. One that hangs must not hide the recovery.
+const WRITE_INTERVAL: Duration = Duration::from_millis(50);
+const SETTLE: Duration = Duration::from_secs(10);
+const IDLE: Duration = Duration::from_secs(30);
+const FOOTPRINT_INSTANCES: u32 = 20;
+
+pub async fn latency<O: Orchestrator>(binary: &Path) -> Figure {
+    let cluster = Cluster::<O>::ready(binary).await;
+    cluster.run("warm", Shape::ONE_SMALL).await;
+    let (api, mut times) = (cluster.leader_api().await, Vec::new());
+    for round in 0..LATENCY_ROUNDS {
+        let name = format!("timed-{round:02}");
+        let (call, began) = (O::submit(&cluster.site, &name, Shape::ONE_SMALL), SystemTime::now());
+        api.send(&call).await.unwrap();
+        times.push(1000.0 * cluster.site.stamps(&name, 1).await[0].seconds_after(began));
+        sleep(Duration::from_millis(300)).await;
+        api.send(&O::delete(&name)).await.unwrap();
+        // Each round meets the orchestrator's timers at another point.
+        sleep(Duration::from_millis(500) + Duration::from_millis(500) * round / LATENCY_ROUNDS)
+            .await;
+    }
+    let what = "Submit to process running, median";
+    Figure { what, unit: "ms", goal: OneIn(10), value: median(times) }
+}
+
+pub async fn burst<O: Orchestrator>(binary: &Path) -> Figure {
+    let cluster = Cluster::<O>::ready(binary).await;
+    let submit = |number| O::submit(&cluster.site, &format!("burst-{number}"), Shape::ONE_SMALL);
+    let (calls, began) = (Vec::from_iter((0..BURST).map(submit)), SystemTime::now());
+    let sent = calls.iter().zip(cluster.apis.iter().cycle()).map(|(call, api)| api.send(call));
+    join_all(sent).await.into_iter().for_each(|answer| drop(answer.unwrap()));
+    let stamps = cluster.site.stamps("burst", BURST).await;
+    assert_eq!(BTreeSet::from_iter(stamps.iter().map(|it| &it.workload)).len(), BURST);
+    let value = stamps[BURST - 1].seconds_after(began);
+    Figure { what: "200 one-process workloads, all running", unit: "s", goal: OneIn(20), value }
+}
+
+pub async fn placements<O: Orchestrator>(binary: &Path) -> Vec<Figure> {
+    let mut figures = Vec::new();
+    for (what, workloads, instances) in [
+        ("Placements committed, 100 workloads of 100", 100, 100),
+        ("Placements committed, 1,000 workloads of 1", 1000, 1),
+    ] {
+        let cluster = O::start_servers(Site::new(binary)).await;
+        let api = cluster.leader_api().await;
+        let _stand_ins = O::add_stand_ins(&cluster, STAND_INS).await;
+        let shape = Shape { instances, cpu_millis: 500, memory_mib: 256 };
+        let calls =
+            (0..workloads).map(|number| O::submit(&cluster.site, &format!("w{number}"), shape));
+        let (calls, all) = (calls.collect(), u64::from(workloads * instances));
+        let began = Instant::now();
+        send_all(api, calls).await;
+        let look = async || Ok((O::placed(api, shape).await? >= all).then_some(()));
+        until("placements", POLL_INTERVAL * 2, look).await;
+        let value = all as f64 / began.elapsed().as_secs_f64();
+        figures.push(Figure { what, unit: "/s", goal: Times(20), value });
+    }
+    figures
+}
+
+pub async fn worker_killed<O: Orchestrator>(binary: &Path) -> Figure {
+    let (mut cluster, mut times) = (Cluster::<O>::ready(binary).await, Vec::new());
+    for round in 0..ROUNDS {
+        let name = format!("moved-{round}");
+        cluster.run(&name, Shape::ONE_SMALL).await;
+        // Steps through both Nomad's 10 s between heartbeats and Berth's 500 ms.
+        sleep(Duration::from_millis(2100) * round).await;
+        let node = cluster.site.stamps(&name, 1).await.remove(0).node;
+        let victim = cluster.workers.iter_mut().find(|worker| worker.name == node).unwrap();
+        let killed = SystemTime::now();
+        victim.kill();
+        times.push(cluster.site.stamps(&name, 2).await[1].seconds_after(killed));
+        cluster.apis[0].send(&O::delete(&name)).await.unwrap();
+        victim.start();
+        cluster.leader().await;
+    }
+    let what = "Worker killed, to replacement running, median";
+    Figure { what, unit: "s", goal: OneIn(3), value: median(times) }
+}
+
+pub async fn leader_killed<O: Orchestrator>(binary: &Path) -> Figure {
+    let (mut cluster, mut times) = (Cluster::<O>::ready(binary).await, Vec::new());
+    let nothing = Shape { instances: 0, ..Shape::ONE_SMALL };
+    for round in 0..2 * ROUNDS - 1 {
+        cluster.leader().await;
+        sleep(Duration::from_secs(3)).await;
+        let (leader, mut writes) = (cluster.leader().await, JoinSet::new());
+        let others = (0..SERVERS).filter(|&server| server != leader);
+        let killed = Instant::now();
+        cluster.servers[leader].kill();
+        for (number, api) in others.cycle().map(|it| cluster.apis[it].clone()).enumerate() {
+            assert!(killed.elapsed() < PATIENCE, "no write succeeded");
+            let call = O::submit(&cluster.site, &format!("write-{round}-{number}"), nothing);
+            writes.spawn(async move { api.send(&call).await.is_ok() });
+            if timeout(WRITE_INTERVAL, first_success(&mut writes)).await.is_ok() {
+                break;
+            }
+        }
+        times.push(killed.elapsed().as_secs_f64());
+        cluster.servers[leader].start();
+        let look = async || O::leader_if_whole(&cluster.apis[leader], cluster.workers.len()).await;
+        until("return of the old leader", POLL_INTERVAL, look).await;
+    }
+    let what = "Leader killed, to first write, median";
+    Figure { what, unit: "s", goal: OneIn(4), value: median(times) }
+}
+
+pub async fn cold_start<O: Orchestrator>(binary: &Path) -> Figure {
+    let mut times = Vec::new();
+    for _ in 0..ROUNDS {
+        let (site, began) = (Site::new(binary), SystemTime::now());
+        let cluster = O::start(site, 3).await;
+        let call = O::submit(&cluster.site, "first", Shape::ONE_SMALL);
+        let send = async || cluster.apis[0].send(&call).await.map(Some);
+        until("accepted workload", EAGER_INTERVAL, send).await;
+        times.push(cluster.site.stamps("first", 1).await[0].seconds_after(began));
+    }
+    let what = "Cold start to first process, median";
+    Figure { what, unit: "s", goal: OneIn(2), value: median(times) }
+}
+
+pub async fn footprint<O: Orchestrator>(binary: &Path) -> Vec<Figure> {
+    let cluster = Cluster::<O>::ready(binary).await;
+    let memory = |machines: &[Machine]| machines.iter().map(Machine::anonymous_mib).sum::<f64>();
+    sleep(SETTLE).await;
+    let leader = &cluster.servers[cluster.leader().await];
+    let before = leader.cpu_time();
+    sleep(IDLE).await;
+    let cpu = 100.0 * (leader.cpu_time() - before).div_duration_f64(IDLE);
+    let (server, empty) = (memory(&cluster.servers) / SERVERS as f64, memory(&cluster.workers));
+    cluster.run("many", Shape { instances: FOOTPRINT_INSTANCES, ..Shape::ONE_SMALL }).await;
+    sleep(SETTLE).await;
+    let instance = (memory(&cluster.workers) - empty) / f64::from(FOOTPRINT_INSTANCES);
+    let figure = |what, unit, goal, value| Figure { what, unit, goal: OneIn(goal), value };
+    vec![
+        figure("Anonymous memory per running instance", "MiB", 50, instance),
+        figure("Anonymous memory of an idle server", "MiB", 2, server),
+        figure("CPU of an idle leader", "%", 2, cpu),
+    ]
+}
+
+pub async fn send_all(api: &Server, calls: Vec<Call>) {
+    let left = RefCell::new(calls.into_iter());
+    let submitter = async |_| {
+        let mut connection = api.connect().await.unwrap();
+        while let Some(call) = { left.borrow_mut().next() } {
+            connection.send(&call).await.unwrap();
+        }
+    };
+    join_all((0..SUBMITTERS).map(submitter)).await;
+}
+
+async fn first_success(writes: &mut JoinSet<bool>) {
+    while let Some(succeeded) = writes.join_next().await {
+        if succeeded.unwrap() {
+            return;
+        }
+    }
+    std::future::pending().await
+}
