@@ -23,6 +23,7 @@ mod scale;
 mod shrink;
 mod sweep;
 mod timeline;
+mod usage;
 mod world;
 
 pub use check::{Rule, Violation};
@@ -30,7 +31,7 @@ pub use generate::{Sabotage, generate};
 pub use pack::{Lists, Packing, Trial, pack};
 pub use recount::{Recount, recount};
 pub use run::{Run, run};
-pub use scale::{Scaling, scale};
+pub use scale::{Scaling, scale, scale_with_tenth};
 pub use scenario::Scenario;
 pub use shrink::shrink;
 pub use sweep::{Sweep, sweep};

@@ -1,5 +1,6 @@
 //! The `berth-sim` command. It exits 1 when a rule is broken, and 2 on bad usage or a bad file.
 
+use std::fmt::Display;
 use std::io::Write;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::ops::Range;
@@ -11,6 +12,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use berth_sim::{Lists, Run, Sabotage, Scenario, generate};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
 use serde_json::json;
 
 const LISTED_FAILURES: usize = 20;
@@ -84,6 +86,9 @@ enum Command {
         instances: NonZeroU32,
         #[arg(long, default_value_t = 0)]
         seed: u64,
+        /// Run a tenth of the size first, and compare the cost of an instance
+        #[arg(long)]
+        with_tenth: bool,
     },
 }
 
@@ -154,20 +159,19 @@ fn execute(command: Command) -> Result<Output> {
         Command::Shrink { seed, out, generator } => shrink(seed, &out, generator),
         Command::Pack { nodes, tasks, seeds } => {
             let result = berth_sim::pack(&Lists::read(&nodes, &tasks)?, seeds)?;
-            Ok(Output {
-                passed: result.passed(),
-                text: vec![result.to_string()],
-                json: json!(result),
-            })
+            Ok(Output::of(&result, result.passed()))
         }
-        Command::Scale { nodes, instances, seed } => {
-            let result = berth_sim::scale(nodes, instances, seed)?;
-            Ok(Output {
-                passed: result.passed(),
-                text: vec![result.to_string()],
-                json: json!(result),
-            })
+        Command::Scale { nodes, instances, seed, with_tenth } => {
+            let scale = if with_tenth { berth_sim::scale_with_tenth } else { berth_sim::scale };
+            let result = scale(nodes, instances, seed)?;
+            Ok(Output::of(&result, result.passed()))
         }
+    }
+}
+
+impl Output {
+    fn of(result: &(impl Display + Serialize), passed: bool) -> Self {
+        Self { passed, text: vec![result.to_string()], json: json!(result) }
     }
 }
 

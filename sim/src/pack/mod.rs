@@ -22,9 +22,10 @@ use rand_chacha::ChaCha8Rng;
 use serde::Serialize;
 
 pub use lists::Lists;
+use lists::Task;
 
 use crate::recount;
-use lists::Task;
+use crate::scenario::namespace;
 
 /// Of the cluster's GPU.
 const DEMAND_PERCENT: u64 = 130;
@@ -173,7 +174,7 @@ fn group(number: usize, task: &Task) -> Group {
     spec.policy = Some(Policy::Pack);
     spec.template.demand = task.demand;
     spec.template.gpu = task.gpu.clone();
-    Group { namespace: "default".parse().expect("it is a name"), specs: vec![spec] }
+    Group { namespace: namespace(), specs: vec![spec] }
 }
 
 fn capacity(lists: &Lists) -> u64 {

@@ -142,6 +142,19 @@ fn scale_runs_every_instance_on_a_cluster_of_any_size() {
 }
 
 #[test]
+fn scale_compares_the_cost_of_an_instance_with_a_tenth_of_the_size() {
+    let arguments = "scale --nodes 50 --instances 2000 --with-tenth --json".split(' ');
+    let (code, text) = run(Command::new(env!("CARGO_BIN_EXE_berth-sim")).args(arguments));
+    let result: Value = serde_json::from_str(&text).expect(&text);
+    assert_eq!((code, &result["tenth"]["placed"]), (0, &json!(200)), "{result}");
+    assert_eq!(result["tenth"]["placement_hash"], scale("5", "200").1["placement_hash"]);
+    assert_ne!(result["tenth"]["placement_hash"], result["placement_hash"]);
+    let cost = |run: &Value| run["cpu_seconds"].as_f64().unwrap() / run["placed"].as_f64().unwrap();
+    let ratio = result["cost_ratio"].as_f64().unwrap();
+    assert!((ratio - cost(&result) / cost(&result["tenth"])).abs() < 1e-6, "{result}");
+}
+
+#[test]
 fn scale_fails_when_the_instances_cannot_fit() {
     let (code, result) = scale("1", "1001");
     assert!(code == 1 && result["placed"].as_u64().unwrap() <= 1000, "{result}");
