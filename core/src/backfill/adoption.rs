@@ -199,7 +199,7 @@ impl State {
                     | Objection::Drp
             )
         };
-        if let Some(objection) = fit.objections().find(|it| !steers(it)) {
+        if let Some(objection) = fit.objections().into_iter().find(|it| !steers(it)) {
             let (workload, node, objection) = (workload.clone(), name, Box::new(objection));
             return Err(match *objection {
                 Objection::Short(_) => R::CapacityExceeded { workload, node, objection },

@@ -20,7 +20,7 @@ impl State {
         let (name, empty) = (spec.full_name(namespace), Instance::default());
         let want = Want { name: &name, spec, instance: instance.unwrap_or(&empty) };
         self.remaining_members()
-            .map(|member| (member, Fit::new(self, member, want).objections().collect()))
+            .map(|member| (member, Fit::new(self, member, want).objections()))
             .collect()
     }
 
@@ -50,11 +50,11 @@ impl State {
         if fits().next().is_none() {
             return Some(PlacementRefusal::NoWorker { workload });
         }
-        let possible = |(_, fit): &(_, Fit)| fit.objections_when_empty().next().is_none();
+        let possible = |(_, fit): &(_, Fit)| fit.objections_when_empty().is_empty();
         if !fits().any(|fit| possible(&fit)) {
             let (member, fit) =
                 fits().min_by_key(|(_, fit)| distance(fit.objections_when_empty(), want))?;
-            let objections = fit.objections_when_empty().collect();
+            let objections = fit.objections_when_empty();
             return Some(PlacementRefusal::NeverFits {
                 workload,
                 node: member.name.clone(),
@@ -65,7 +65,7 @@ impl State {
         for candidate in fits() {
             let closer = |distance| closest.as_ref().is_none_or(|(least, _)| distance < *least);
             // The other rules can only add to the distance, and cost far more to weigh.
-            if !closer(distance(candidate.1.shortage().into_iter(), want)) {
+            if !closer(distance(candidate.1.shortage(), want)) {
                 continue;
             }
             let distance = distance(candidate.1.objections(), want);
@@ -74,7 +74,7 @@ impl State {
             }
         }
         let (_, (member, fit)) = closest?;
-        let objections: Vec<_> = fit.objections().collect();
+        let objections = fit.objections();
         (!objections.is_empty()).then(|| PlacementRefusal::Full {
             workload,
             slot,
@@ -85,9 +85,9 @@ impl State {
 }
 
 /// How far a node is from fitting: first the rules that it fails, then the share that it lacks.
-fn distance(objections: impl Iterator<Item = Objection>, want: Want) -> (usize, u64) {
+fn distance(objections: impl IntoIterator<Item = Objection>, want: Want) -> (usize, u64) {
     let template = &want.spec.template;
-    objections.fold((0, 0), |(rules, lack), objection| match objection {
+    objections.into_iter().fold((0, 0), |(rules, lack), objection| match objection {
         Objection::Short(shortage) => {
             let gpus = template
                 .gpu

@@ -87,6 +87,11 @@ impl GpuDemand {
 }
 
 impl GpuSet {
+    /// All the devices of a node that has this many.
+    pub(crate) fn first(count: usize) -> Self {
+        Self(((1u32 << count) - 1) as u16)
+    }
+
     pub fn iter(self) -> impl Iterator<Item = usize> + Clone {
         (0..MAX_GPUS).filter(move |device| self.0 & (1 << device) != 0)
     }
@@ -116,9 +121,7 @@ impl GpuShares {
     }
 
     pub(crate) fn of(devices: GpuSet, share: u16) -> Self {
-        let mut shares = Self::default();
-        devices.iter().for_each(|device| shares.0[device] = share);
-        shares
+        Self(std::array::from_fn(|device| share * (devices.0 >> device & 1)))
     }
 
     pub(crate) fn zip(self, other: Self, combine: impl Fn(u16, u16) -> u16) -> Self {

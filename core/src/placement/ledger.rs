@@ -70,7 +70,7 @@ impl Account {
 
     /// What is left beside this account. `own` is the part of it that the asker would take over.
     pub(crate) fn room(&self, profile: &Profile, own: &Account) -> Room {
-        let whole = GpuShares::of((0..profile.gpus.len()).collect(), WHOLE_GPU);
+        let whole = GpuShares::of(GpuSet::first(profile.gpus.len()), WHOLE_GPU);
         Room {
             amounts: profile.allocatable().beyond(self.used()).plus(own.used()),
             gpus: whole

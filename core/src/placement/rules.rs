@@ -2,6 +2,7 @@
 //! the planner, and `explain` all read this one list.
 
 use std::fmt;
+use std::ops::ControlFlow::{self, Break, Continue};
 
 use serde::{Deserialize, Serialize};
 
@@ -70,44 +71,67 @@ pub(crate) struct Fit<'a> {
     eligible: GpuSet,
 }
 
+/// Takes each objection as it is found, and says whether to look for more.
+trait Hearer: FnMut(Objection) -> ControlFlow<()> {
+    fn hear_if(&mut self, fails: bool, objection: Objection) -> ControlFlow<()> {
+        if fails { self(objection) } else { Continue(()) }
+    }
+
+    fn hear_all(&mut self, objections: impl IntoIterator<Item = Objection>) -> ControlFlow<()> {
+        objections.into_iter().try_for_each(self)
+    }
+}
+
+impl<F: FnMut(Objection) -> ControlFlow<()>> Hearer for F {}
+
+fn stop(_: Objection) -> ControlFlow<()> {
+    Break(())
+}
+
+fn keep_in(all: &mut Vec<Objection>) -> impl Hearer {
+    |objection| {
+        all.push(objection);
+        Continue(())
+    }
+}
+
 impl Spec {
     /// The objections that lie in the spec and the node alone.
-    fn objections<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = Objection> + 'a {
+    fn object(&self, member: &Member, to: &mut impl Hearer) -> ControlFlow<()> {
         let profile = &member.profile;
+        to.hear_if(!member.roles.worker, Objection::NotAWorker)?;
+        let listed = self.nodes.is_empty()
+            || self.nodes.contains(&member.name)
+            || self.drp_nodes.contains(&member.name);
+        to.hear_if(!listed, Objection::NotListed)?;
+        let off_stage = self.stage.as_ref().is_some_and(|stage| stage.as_str() != PRODUCTION)
+            && profile.labels.get("stage").is_some_and(|stage| stage == PRODUCTION);
+        to.hear_if(off_stage, Objection::Stage)?;
+        let mut kinds =
+            self.template.resources.iter().filter(|one| one.is_started()).map(|one| one.kind());
+        to.hear_all(kinds.find(|kind| !profile.drivers.contains(kind)).map(Objection::NoDriver))?;
+        let action = self.machine_actions().find(|it| !profile.machine_actions.contains_key(it));
+        to.hear_all(action.map(Objection::NoMachineAction))?;
         let differs = |wanted: &Option<String>, has: &String| {
             wanted.as_ref().is_some_and(|wanted| wanted != has).then(|| has.clone())
         };
-        let labels = self
-            .node_labels
-            .iter()
-            .filter(|&(key, wanted)| profile.labels.get(key) != Some(wanted));
-        let mut kinds =
-            self.template.resources.iter().filter(|one| one.is_started()).map(|one| one.kind());
-        let single = [
-            (!member.roles.worker).then_some(Objection::NotAWorker),
-            (!self.nodes.is_empty()
-                && !self.nodes.contains(&member.name)
-                && !self.drp_nodes.contains(&member.name))
-            .then_some(Objection::NotListed),
-            (self.stage.as_ref().is_some_and(|stage| stage.as_str() != PRODUCTION)
-                && profile.labels.get("stage").is_some_and(|stage| stage == PRODUCTION))
-            .then_some(Objection::Stage),
-            kinds.find(|kind| !profile.drivers.contains(kind)).map(Objection::NoDriver),
-            self.machine_actions()
-                .find(|action| !profile.machine_actions.contains_key(action))
-                .map(Objection::NoMachineAction),
-            differs(&self.os, &profile.os).map(|has| Objection::Os { has }),
-            differs(&self.arch, &profile.arch).map(|has| Objection::Arch { has }),
-        ];
-        single.into_iter().flatten().chain(labels.map(|(key, wanted)| Objection::Label {
-            key: key.clone(),
-            wanted: wanted.clone(),
-            has: profile.labels.get(key).cloned(),
-        }))
+        to.hear_all(differs(&self.os, &profile.os).map(|has| Objection::Os { has }))?;
+        to.hear_all(differs(&self.arch, &profile.arch).map(|has| Objection::Arch { has }))?;
+        for (key, wanted) in &self.node_labels {
+            let has = profile.labels.get(key);
+            if has != Some(wanted) {
+                to(Objection::Label {
+                    key: key.clone(),
+                    wanted: wanted.clone(),
+                    has: has.cloned(),
+                })?;
+            }
+        }
+        Continue(())
     }
 
     pub(crate) fn allows(&self, member: &Member) -> bool {
-        self.objections(member).next().is_none()
+        self.object(member, &mut stop).is_continue()
     }
 }
 
@@ -119,11 +143,17 @@ impl<'a> Fit<'a> {
     }
 
     pub fn passes(&self) -> bool {
-        self.shortage().is_none() && self.lasting().chain(self.passing()).next().is_none()
+        self.shortage().is_none()
+            && self.lasting(&mut stop).is_continue()
+            && self.passing(&mut stop).is_continue()
     }
 
-    pub fn objections(&self) -> impl Iterator<Item = Objection> {
-        self.lasting().chain(self.passing()).chain(self.shortage())
+    pub fn objections(&self) -> Vec<Objection> {
+        let mut all = Vec::new();
+        _ = self.lasting(&mut keep_in(&mut all));
+        _ = self.passing(&mut keep_in(&mut all));
+        all.extend(self.shortage());
+        all
     }
 
     /// The objection that the node has too little room left, if it has.
@@ -132,8 +162,11 @@ impl<'a> Fit<'a> {
     }
 
     /// Those that would remain if the node were ready and empty.
-    pub fn objections_when_empty(&self) -> impl Iterator<Item = Objection> {
-        self.lasting().chain(self.short_of(self.room_when_empty()))
+    pub fn objections_when_empty(&self) -> Vec<Objection> {
+        let mut all = Vec::new();
+        _ = self.lasting(&mut keep_in(&mut all));
+        all.extend(self.short_of(self.room_when_empty()));
+        all
     }
 
     pub fn room(&self) -> Room {
@@ -142,7 +175,7 @@ impl<'a> Fit<'a> {
 
     /// How many such instances the node could hold with nothing else on it.
     pub fn copies_when_empty(&self) -> u64 {
-        if self.objections_when_empty().next().is_some() {
+        if !self.objections_when_empty().is_empty() {
             return 0;
         }
         let (room, spec) = (self.room_when_empty(), self.want.spec);
@@ -187,26 +220,19 @@ impl<'a> Fit<'a> {
         Account::default().room(&self.member.profile, &Account::default())
     }
 
-    fn lasting(&self) -> impl Iterator<Item = Objection> {
-        let Want { name, spec, .. } = self.want;
-        let hosts = &self.member.profile.hosts;
-        let no_gpu = spec.template.gpu.is_some() && self.eligible.is_empty();
-        let elsewhere = spec.template.volumes.iter().filter(move |used| {
+    fn lasting(&self, to: &mut impl Hearer) -> ControlFlow<()> {
+        let (Want { name, spec, .. }, member) = (self.want, self.member);
+        spec.object(member, to)?;
+        to.hear_if(spec.recovery.stonith && member.fence_agent.is_none(), Objection::NoFenceAgent)?;
+        to.hear_if(spec.drp_nodes.contains(&member.name) && !self.is_chosen(), Objection::Drp)?;
+        let hosts = &member.profile.hosts;
+        to.hear_if(!hosts.is_empty() && !hosts.contains(name), Objection::NotHosted)?;
+        to.hear_if(spec.template.gpu.is_some() && self.eligible.is_empty(), Objection::NoSuchGpu)?;
+        let elsewhere = spec.template.volumes.iter().filter(|used| {
             let volume = self.state.volume(&name.sibling(&used.name));
-            !volume.is_some_and(|volume| volume.reaches(self.member.id))
+            !volume.is_some_and(|volume| volume.reaches(member.id))
         });
-        spec.objections(self.member)
-            .chain(
-                (spec.recovery.stonith && self.member.fence_agent.is_none())
-                    .then_some(Objection::NoFenceAgent),
-            )
-            .chain(
-                (spec.drp_nodes.contains(&self.member.name) && !self.is_chosen())
-                    .then_some(Objection::Drp),
-            )
-            .chain((!hosts.is_empty() && !hosts.contains(name)).then_some(Objection::NotHosted))
-            .chain(no_gpu.then_some(Objection::NoSuchGpu))
-            .chain(elsewhere.map(|used| Objection::VolumeElsewhere(used.name.clone())))
+        to.hear_all(elsewhere.map(|used| Objection::VolumeElsewhere(used.name.clone())))
     }
 
     /// Whether an operator has put the slot on this node, or is doing so.
@@ -216,32 +242,29 @@ impl<'a> Fit<'a> {
         instance.hint == Some(Hint::Sent) || grant.is_some_and(|grant| grant.node == self.member.id)
     }
 
-    fn passing(&self) -> impl Iterator<Item = Objection> {
-        let Want { name, spec, .. } = self.want;
-        let (ledger, node) = (&self.state.ledger, self.member.id);
-        let presence = move |other: &Name| ledger.presence(&name.sibling(other), node);
-        let missing =
-            spec.template.affinity.iter().filter(move |other| presence(other).wanted == 0);
-        let unwelcome = spec.template.anti_affinity.iter().filter(move |&other| {
+    fn passing(&self, to: &mut impl Hearer) -> ControlFlow<()> {
+        let (Want { name, spec, instance }, member) = (self.want, self.member);
+        to.hear_if(member.live_lease().is_none(), Objection::Lost)?;
+        to.hear_if(member.drained, Objection::Drained)?;
+        to.hear_if(member.maintenance.is_some(), Objection::Maintenance)?;
+        let told_to_start = instance.ordered
+            && instance.last_start == Some(member.id)
+            && instance.trouble.is_none();
+        to.hear_if(member.frozen && !self.is_chosen() && !told_to_start, Objection::Frozen)?;
+
+        let (ledger, template) = (&self.state.ledger, &spec.template);
+        let presence = |other: &Name| ledger.presence(&name.sibling(other), member.id);
+        let unwelcome = template.anti_affinity.iter().filter(|&other| {
             presence(other).slots > if *other == spec.name { self.own.account.instances } else { 0 }
         });
-        // Between replicas, `unwelcome` has said it already.
-        let shunned = ledger.shunned(name, node) > u32::from(self.own.shuns.contains(&spec.name))
+        // Between replicas, `unwelcome` says it already.
+        let shunned = ledger.shunned(name, member.id)
+            > u32::from(self.own.shuns.contains(&spec.name))
             && unwelcome.clone().all(|other| *other != spec.name);
-        let told_to_start = self.want.instance.ordered
-            && self.want.instance.last_start == Some(node)
-            && self.want.instance.trouble.is_none();
-        let single = [
-            self.member.live_lease().is_none().then_some(Objection::Lost),
-            self.member.drained.then_some(Objection::Drained),
-            self.member.maintenance.map(|_| Objection::Maintenance),
-            (self.member.frozen && !self.is_chosen() && !told_to_start)
-                .then_some(Objection::Frozen),
-            shunned.then_some(Objection::Shunned),
-        ];
-        (single.into_iter().flatten())
-            .chain(missing.cloned().map(Objection::Affinity))
-            .chain(unwelcome.cloned().map(Objection::AntiAffinity))
+        to.hear_if(shunned, Objection::Shunned)?;
+        let missing = template.affinity.iter().filter(|other| presence(other).wanted == 0);
+        to.hear_all(missing.cloned().map(Objection::Affinity))?;
+        to.hear_all(unwelcome.cloned().map(Objection::AntiAffinity))
     }
 
     fn short_of(&self, room: Room) -> Option<Objection> {
