@@ -111,7 +111,7 @@ impl Assignments {
 
 impl State {
     pub(crate) fn assignment_version(&self, node: NodeId) -> Version {
-        self.assignment_versions.get(&node).copied().unwrap_or_default()
+        self.assignment_versions.get(node).copied().unwrap_or_default()
     }
 
     fn full_update(&self, node: NodeId) -> Option<Update> {

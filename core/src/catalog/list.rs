@@ -5,12 +5,12 @@ use std::ops::{Bound, RangeInclusive};
 use std::str::FromStr;
 
 use super::{InvalidLabel, Labels, check_label_key};
-use crate::membership::{Member, NodeId};
+use crate::membership::Member;
 use crate::name::Name;
 use crate::reservation::{Reservation, ReservationId};
 use crate::state::State;
 use crate::volume::{Volume, VolumeId};
-use crate::workload::{Workload, WorkloadId};
+use crate::workload::Workload;
 
 pub const DEFAULT_PAGE: usize = 1000;
 pub const MAX_PAGE: usize = 5000;
@@ -115,12 +115,12 @@ impl Page {
 
 impl State {
     pub fn list_workloads(&self, filter: &Filter, page: Page) -> Paged<'_, Workload> {
-        let workloads = self.workloads.by_id.range((page.start(WorkloadId), Bound::Unbounded));
+        let workloads = self.workloads.by_id.iter_after(page.after);
         filter.page(workloads.map(|(_, workload)| workload), page)
     }
 
     pub fn list_nodes(&self, filter: &Filter, page: Page) -> Paged<'_, Member> {
-        let members = self.members.by_id.range((page.start(NodeId), Bound::Unbounded));
+        let members = self.members.by_id.iter_after(page.after);
         let members = members.map(|(_, member)| member.as_ref());
         filter.page(members.filter(|member| !member.removed), page)
     }

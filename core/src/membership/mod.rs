@@ -46,7 +46,7 @@ pub use voters::SWAP_AFTER;
 use crate::lease::{DEFAULT_LEASE, Lease, MAX_LEASE, MIN_LEASE};
 use crate::name::{Name, NodeName};
 use crate::placement::recount;
-use crate::state::{Changes, Outcome, Refusal, State};
+use crate::state::{Changes, IdMap, Outcome, Refusal, State};
 use crate::time::WallTime;
 
 crate::number! {
@@ -121,7 +121,7 @@ pub(crate) enum MembershipCommand {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Members {
-    pub by_id: OrdMap<NodeId, Arc<Member>>,
+    pub by_id: IdMap<NodeId, Arc<Member>>,
     by_name: OrdMap<NodeName, NodeId>,
     servers: OrdSet<NodeId>,
     removed: OrdSet<NodeId>,
@@ -188,7 +188,7 @@ impl Members {
     }
 
     fn remove(&mut self, node: NodeId) {
-        let Some(old) = self.by_id.remove(&node) else { return };
+        let Some(old) = self.by_id.remove(node) else { return };
         self.by_name.remove(&old.name);
         self.by_slice.remove(&old.slice);
         for index in [&mut self.servers, &mut self.removed, &mut self.maintained] {
@@ -200,7 +200,7 @@ impl Members {
     }
 
     pub fn record(&self, node: NodeId) -> Option<&Arc<Member>> {
-        self.by_id.get(&node)
+        self.by_id.get(node)
     }
 
     pub fn records(&self) -> impl Iterator<Item = &Arc<Member>> {
@@ -228,7 +228,7 @@ impl State {
     }
 
     pub fn member(&self, id: NodeId) -> Option<&Member> {
-        self.members.by_id.get(&id).map(Arc::as_ref)
+        self.members.by_id.get(id).map(Arc::as_ref)
     }
 
     pub fn member_named(&self, name: &NodeName) -> Option<&Member> {

@@ -125,7 +125,7 @@ impl State {
         let gone = self.members.removed.iter().copied().filter(|&node| self.is_gone(node));
         for node in gone.collect::<Vec<_>>() {
             self.members.remove(node);
-            self.assignment_versions.remove(&node);
+            self.assignment_versions.remove(node);
         }
     }
 

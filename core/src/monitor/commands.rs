@@ -113,6 +113,7 @@ impl State {
                 trouble.exhausted |= trouble.nodes.contains(&seat.node);
             }
             stranded.into_iter().for_each(|epoch| instance.revoke(epoch));
+            instance.placements.reserve_exact(1);
             instance.placements.push(hold);
         });
         if key.standby_node().is_some() {

@@ -1,5 +1,6 @@
 //! The record of one slot, and what it costs the nodes that it is placed on.
 
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -241,6 +242,13 @@ impl Placement {
         each.filter(|(resource, _)| resource.is_required())
             .map(|(_, is)| u64::from(is.restarts))
             .sum()
+    }
+
+    /// Whether all that [`Instance::claim_on`] reads of the two is the same.
+    pub(super) fn claims_like(&self, other: &Placement) -> bool {
+        self.seat() == other.seat()
+            && discriminant(&self.phase) == discriminant(&other.phase)
+            && Arc::ptr_eq(&self.revision, &other.revision)
     }
 
     /// Whether `self` must end before `later` is granted. On one node they would share the room.

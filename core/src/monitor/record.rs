@@ -60,7 +60,7 @@ impl State {
         changes: &mut Changes,
         edit: impl FnOnce(&mut Monitor) -> T,
     ) -> T {
-        let workload = self.workloads.by_id.get_mut(&id).expect("the command checked the workload");
+        let workload = self.workloads.by_id.get_mut(id).expect("the command checked the workload");
         changes.workloads.push(id);
         changes.touch(Subject::Workload(id, workload.revision.full_name()));
         edit(Arc::make_mut(&mut workload.monitor))

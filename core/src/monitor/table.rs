@@ -9,36 +9,59 @@ use super::{Epoch, Instance, InstanceKey, Placement};
 use crate::catalog::Subject;
 use crate::membership::NodeId;
 use crate::reservation::Hold;
-use crate::state::{Changes, State};
+use crate::state::{Changes, IdMap, State};
 use crate::workload::WorkloadId;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Instances {
     /// Every slot that its workload calls for, and any other that still has a placement.
-    by_key: OrdMap<InstanceKey, Arc<Instance>>,
-    by_node: OrdMap<(NodeId, Epoch), InstanceKey>,
+    slots: IdMap<WorkloadId, IdMap<u32, Arc<Instance>>>,
+    grants: ByNode,
+    /// These are made on copies of the state, where a write to a map as large as `grants` is dear.
+    holds: ByNode,
+}
+
+type ByNode = OrdMap<(NodeId, Epoch), InstanceKey>;
+
+impl Instances {
+    fn index_of(&mut self, placement: &Placement) -> &mut ByNode {
+        if placement.is_reserved() { &mut self.holds } else { &mut self.grants }
+    }
+
+    fn remove(&mut self, key: InstanceKey) {
+        if let Some(slots) = self.slots.get_mut(key.workload) {
+            slots.remove(key.slot);
+            if slots.is_empty() {
+                self.slots.remove(key.workload);
+            }
+        }
+    }
 }
 
 impl State {
     pub fn instances(&self) -> impl Iterator<Item = (InstanceKey, &Instance)> {
-        self.instances.by_key.iter().map(|(&key, instance)| (key, instance.as_ref()))
+        self.instances.slots.iter().flat_map(|(workload, slots)| keyed(workload, slots))
     }
 
     pub fn instances_of(
         &self,
         workload: WorkloadId,
     ) -> impl Iterator<Item = (InstanceKey, &Instance)> {
-        let key = |slot| InstanceKey { workload, slot };
-        let slots = self.instances.by_key.range(key(0)..=key(u32::MAX));
-        slots.map(|(&key, instance)| (key, instance.as_ref()))
+        self.instances.slots.get(workload).into_iter().flat_map(move |slots| keyed(workload, slots))
     }
 
     pub fn instance(&self, key: InstanceKey) -> Option<&Instance> {
-        self.instances.by_key.get(&key).map(Arc::as_ref)
+        self.instances.slots.get(key.workload)?.get(key.slot).map(Arc::as_ref)
     }
 
+    /// In the order of their epochs.
     pub fn placements_on(&self, node: NodeId) -> impl Iterator<Item = (InstanceKey, &Placement)> {
-        let placed = self.instances.by_node.range((node, Epoch(0))..=(node, Epoch(u64::MAX)));
+        let [mut grants, mut holds] = [&self.instances.grants, &self.instances.holds]
+            .map(|index| index.range((node, Epoch(0))..=(node, Epoch(u64::MAX))).peekable());
+        let placed = std::iter::from_fn(move || {
+            let grant = grants.next_if(|grant| holds.peek().is_none_or(|hold| grant.0 < hold.0));
+            grant.or_else(|| holds.next())
+        });
         placed.filter_map(|(&(_, epoch), &key)| Some((key, self.instance(key)?.placement(epoch)?)))
     }
 
@@ -47,7 +70,8 @@ impl State {
         node: NodeId,
         epoch: Epoch,
     ) -> Option<(InstanceKey, &Placement)> {
-        let key = *self.instances.by_node.get(&(node, epoch))?;
+        let Instances { grants, holds, .. } = &self.instances;
+        let key = *holds.get(&(node, epoch)).or_else(|| grants.get(&(node, epoch)))?;
         Some((key, self.instance(key)?.placement(epoch)?))
     }
 
@@ -57,8 +81,10 @@ impl State {
         changes: &mut Changes,
         edit: impl FnOnce(&mut Instance),
     ) {
-        let old = self.instances.by_key.get(&key).cloned().unwrap_or_default();
-        let mut new = Instance::clone(&old);
+        let stored = self.instances.slots.get(key.workload).and_then(|slots| slots.get(key.slot));
+        let (stored, blank) = (stored.cloned(), Instance::default());
+        let old = stored.as_deref().unwrap_or(&blank);
+        let mut new = old.clone();
         edit(&mut new);
         new.placements.shrink_to_fit();
         // A start has been carried out once it is up. A job's is used up by its grant.
@@ -70,10 +96,10 @@ impl State {
                 frozen || self.member(placement.node).is_some_and(|member| member.frozen),
             );
         }
-        self.reindex(key, &old, &new, changes);
-        self.reattach(key, &old, &new, changes);
-        self.follow_adoption(&old, &new);
-        self.recharge(&old, &new, changes);
+        self.reindex(key, old, &new, changes);
+        self.reattach(key, old, &new, changes);
+        self.follow_adoption(old, &new);
+        self.recharge(old, &new, changes);
         changes.instances.push(key);
 
         let workload = self.known(key.workload);
@@ -82,9 +108,9 @@ impl State {
             changes.touch(Subject::Workload(workload.id, workload.revision.full_name()));
         }
         if workload.keeps(key) || !new.placements.is_empty() {
-            self.instances.by_key.insert(key, Arc::new(new));
+            self.instances.slots.get_or_default(key.workload).insert(key.slot, Arc::new(new));
         } else {
-            self.instances.by_key.remove(&key);
+            self.instances.remove(key);
             self.forget_if_ended(key.workload, changes);
         }
     }
@@ -104,15 +130,17 @@ impl State {
 
     fn reindex(&mut self, key: InstanceKey, old: &Instance, new: &Instance, changes: &mut Changes) {
         for placement in old.placements.iter().filter(|p| new.placement(p.epoch).is_none()) {
-            self.instances.by_node.remove(&(placement.node, placement.epoch));
+            self.instances.index_of(placement).remove(&(placement.node, placement.epoch));
             changes.placements.push((placement.node, placement.epoch));
             changes.room_freed = true;
             self.touch_if_drained(placement.node, changes);
         }
         for placement in &new.placements {
             let before = old.placement(placement.epoch);
-            if before.is_none() {
-                self.instances.by_node.insert((placement.node, placement.epoch), key);
+            if before.is_none_or(|before| before.is_reserved() != placement.is_reserved()) {
+                let entry = (placement.node, placement.epoch);
+                before.into_iter().for_each(|it| _ = self.instances.index_of(it).remove(&entry));
+                self.instances.index_of(placement).insert(entry, key);
             }
             if before.is_none_or(|before| {
                 (&before.phase, before.orders) != (&placement.phase, placement.orders)
@@ -152,6 +180,10 @@ impl State {
     }
 
     fn recharge(&mut self, old: &Instance, new: &Instance, changes: &mut Changes) {
+        let mut pairs = old.placements.iter().zip(&new.placements);
+        if old.placements.len() == new.placements.len() && pairs.all(|(a, b)| a.claims_like(b)) {
+            return;
+        }
         let placements = old.placements.iter().chain(&new.placements);
         for (at, placement) in placements.clone().enumerate() {
             let node = placement.node;
@@ -168,8 +200,13 @@ impl State {
 
     /// Forgets a workload's slots, and leaves what they hold in the ledger. Only for a trial.
     pub(crate) fn detach_slots(&mut self, workload: WorkloadId) {
-        for key in self.instances_of(workload).map(|(key, _)| key).collect::<Vec<_>>() {
-            self.instances.by_key.remove(&key);
-        }
+        self.instances.slots.remove(workload);
     }
+}
+
+fn keyed(
+    workload: WorkloadId,
+    slots: &IdMap<u32, Arc<Instance>>,
+) -> impl Iterator<Item = (InstanceKey, &Instance)> {
+    slots.iter().map(move |(slot, instance)| (InstanceKey { workload, slot }, instance.as_ref()))
 }

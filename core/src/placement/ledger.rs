@@ -6,7 +6,7 @@ use imbl::OrdMap;
 use super::{Amounts, GpuDemand, GpuSet, GpuShares, Shortage, WHOLE_GPU};
 use crate::membership::{NodeId, Profile};
 use crate::name::{FullName, Name};
-use crate::state::{Changes, State};
+use crate::state::{Changes, IdMap, State};
 use crate::workload::Template;
 
 pub const MAX_INSTANCES_PER_NODE: u32 = 1000;
@@ -53,11 +53,15 @@ pub(crate) struct Room {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Ledger {
-    accounts: OrdMap<NodeId, Account>,
-    presence: OrdMap<(FullName, NodeId), Presence>,
+    accounts: IdMap<NodeId, Account>,
+    presence: PerNode<Presence>,
     /// How many slots on the node shun the workload.
-    shunned: OrdMap<(FullName, NodeId), u32>,
+    shunned: PerNode<u32>,
 }
+
+/// A count for each workload and node. None is kept that is zero.
+#[derive(Clone, Debug, Default)]
+struct PerNode<V>(OrdMap<FullName, OrdMap<NodeId, V>>);
 
 impl Account {
     pub fn used(&self) -> Amounts {
@@ -66,6 +70,11 @@ impl Account {
 
     pub fn used_gpus(&self) -> GpuShares {
         self.pending_gpus.zip(self.active_gpus, |a, b| a + b)
+    }
+
+    /// All that decides a node's room and load. A promotion leaves it as it is.
+    fn taken(&self) -> (Amounts, GpuShares, u32) {
+        (self.used(), self.used_gpus(), self.instances)
     }
 
     /// What is left beside this account. `own` is the part of it that the asker would take over.
@@ -129,28 +138,21 @@ impl Room {
 
 impl Ledger {
     pub fn account(&self, node: NodeId) -> Account {
-        self.accounts.get(&node).copied().unwrap_or_default()
+        self.accounts.get(node).copied().unwrap_or_default()
     }
 
     pub fn presence(&self, workload: &FullName, node: NodeId) -> Presence {
-        self.presence.get(&(workload.clone(), node)).copied().unwrap_or_default()
+        self.presence.get(workload, node)
     }
 
     /// Each node that the workload is meant to be on, with its number of slots there.
     pub fn wanted_on(&self, workload: &FullName) -> impl Iterator<Item = (NodeId, u32)> {
-        let nodes = self
-            .presence
-            .range((workload.clone(), NodeId(0))..=(workload.clone(), NodeId(u64::MAX)));
-        nodes
-            .map(|((_, node), presence)| (*node, presence.wanted))
-            .filter(|&(_, wanted)| wanted > 0)
+        let nodes = self.presence.0.get(workload).into_iter().flatten();
+        nodes.map(|(&node, presence)| (node, presence.wanted)).filter(|&(_, wanted)| wanted > 0)
     }
 
     pub fn shunned(&self, workload: &FullName, node: NodeId) -> u32 {
-        if self.shunned.is_empty() {
-            return 0;
-        }
-        self.shunned.get(&(workload.clone(), node)).copied().unwrap_or(0)
+        self.shunned.get(workload, node)
     }
 
     /// Replaces one slot's claim on a node. A default claim, apart from its node, holds nothing.
@@ -158,31 +160,48 @@ impl Ledger {
         let (node, from, to) = (new.node, &old.account, &new.account);
         let swap = |held: GpuShares, from, to| held.zip(from, |a, b| a - b).zip(to, |a, b| a + b);
         if from != to {
-            recount(&mut self.accounts, node, |account| {
-                account.pending = account.pending.minus(from.pending).plus(to.pending);
-                account.active = account.active.minus(from.active).plus(to.active);
-                account.pending_gpus =
-                    swap(account.pending_gpus, from.pending_gpus, to.pending_gpus);
-                account.active_gpus = swap(account.active_gpus, from.active_gpus, to.active_gpus);
-                account.instances = account.instances - from.instances + to.instances;
-            });
+            let account = self.accounts.get_or_default(node);
+            account.pending = account.pending.minus(from.pending).plus(to.pending);
+            account.active = account.active.minus(from.active).plus(to.active);
+            account.pending_gpus = swap(account.pending_gpus, from.pending_gpus, to.pending_gpus);
+            account.active_gpus = swap(account.active_gpus, from.active_gpus, to.active_gpus);
+            account.instances = account.instances - from.instances + to.instances;
+            if *account == Account::default() {
+                self.accounts.remove(node);
+            }
         }
         if (from.instances, old.wanted) != (to.instances, new.wanted)
             && !(old.standby || new.standby)
         {
-            recount(&mut self.presence, (workload.clone(), node), |presence| {
+            self.presence.edit(workload, node, |presence| {
                 presence.slots = presence.slots - from.instances + to.instances;
                 presence.wanted = presence.wanted - u32::from(old.wanted) + u32::from(new.wanted);
             });
         }
         if old.shuns != new.shuns {
-            let key = |name: &Name| (workload.sibling(name), node);
-            old.shuns
-                .iter()
-                .for_each(|name| recount(&mut self.shunned, key(name), |count| *count -= 1));
-            new.shuns
-                .iter()
-                .for_each(|name| recount(&mut self.shunned, key(name), |count| *count += 1));
+            for name in &old.shuns {
+                self.shunned.edit(&workload.sibling(name), node, |count| *count -= 1);
+            }
+            for name in &new.shuns {
+                self.shunned.edit(&workload.sibling(name), node, |count| *count += 1);
+            }
+        }
+    }
+}
+
+impl<V: Copy + Default + PartialEq> PerNode<V> {
+    fn get(&self, workload: &FullName, node: NodeId) -> V {
+        self.0.get(workload).and_then(|nodes| nodes.get(&node)).copied().unwrap_or_default()
+    }
+
+    fn edit(&mut self, workload: &FullName, node: NodeId, edit: impl FnOnce(&mut V)) {
+        let nodes = match self.0.get_mut(workload) {
+            Some(nodes) => nodes,
+            None => self.0.entry(workload.clone()).or_default(),
+        };
+        recount(nodes, node, edit);
+        if nodes.is_empty() {
+            self.0.remove(workload);
         }
     }
 }
@@ -215,7 +234,9 @@ impl State {
     ) {
         if old != new {
             self.ledger.exchange(workload, old, new);
-            changes.accounts.push(new.node);
+            changes
+                .accounts
+                .extend((old.account.taken() != new.account.taken()).then_some(new.node));
             changes.company_arrived |= new.wanted && !old.wanted;
         }
     }

@@ -6,6 +6,7 @@
 
 mod bench;
 mod command;
+mod id_map;
 mod requests;
 mod revival;
 mod snapshot;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 pub use bench::Bench;
 pub(crate) use command::{Command, Entry, Origin};
 pub use command::{Outcome, Refusal, RefusalKind};
+pub(crate) use id_map::IdMap;
 pub use requests::{MAX_REMEMBERED_REQUESTS, REQUEST_MEMORY, RequestRefusal};
 pub use revival::{Revival, RevivalError};
 
@@ -69,7 +71,7 @@ pub struct State {
     pub(crate) addresses: Addresses,
     pub(crate) journal: Journal,
     /// The last entry that changed each node's assignments.
-    pub(crate) assignment_versions: OrdMap<NodeId, Version>,
+    pub(crate) assignment_versions: IdMap<NodeId, Version>,
     pub(crate) requests: requests::Requests,
 }
 
@@ -119,7 +121,7 @@ pub(crate) struct Changes {
     pub room_freed: bool,
     /// A workload has come to a node, where another with an affinity for it may now go.
     pub company_arrived: bool,
-    /// Nodes whose account in the ledger changed.
+    /// Nodes that have more or less room than before.
     pub accounts: Vec<NodeId>,
     /// For the journal, which takes them after each entry.
     pub subjects: Vec<Subject>,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Head, Origin, Outcome, Refusal, Version};
+use super::{Head, IdMap, Origin, Outcome, Refusal, Version};
 use crate::request::RequestId;
 use crate::time::ClusterTime;
 
@@ -25,8 +25,9 @@ pub enum RequestRefusal {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Requests {
-    by_id: OrdMap<RequestId, Arc<Remembered>>,
-    by_age: OrdMap<Version, Arc<Remembered>>,
+    /// Ids are random, so each write copies a node that no cache has. Plain values keep that cheap.
+    by_id: OrdMap<RequestId, Version>,
+    by_age: IdMap<Version, Arc<Remembered>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,7 +40,7 @@ pub(crate) struct Remembered {
 
 impl Requests {
     pub fn recall(&self, origin: Origin) -> Option<Result<Outcome, Refusal>> {
-        let first = self.by_id.get(&origin.id)?;
+        let first = self.by_age.get(*self.by_id.get(&origin.id)?)?;
         Some(if first.origin.digest == origin.digest {
             first.result.clone()
         } else {
@@ -55,16 +56,16 @@ impl Requests {
     ) {
         let Head { version, time, .. } = *head;
         self.insert(Arc::new(Remembered { origin, version, time, result }));
-        while let Some((_, oldest)) = self.by_age.get_min().cloned()
+        while let Some(oldest) = { self.iter().next().cloned() }
             && (self.by_age.len() > MAX_REMEMBERED_REQUESTS || oldest.time + REQUEST_MEMORY < time)
         {
-            self.by_age.remove(&oldest.version);
+            self.by_age.remove(oldest.version);
             self.by_id.remove(&oldest.origin.id);
         }
     }
 
     pub(super) fn insert(&mut self, remembered: Arc<Remembered>) {
-        self.by_id.insert(remembered.origin.id, remembered.clone());
+        self.by_id.insert(remembered.origin.id, remembered.version);
         self.by_age.insert(remembered.version, remembered);
     }
 

@@ -119,7 +119,7 @@ impl State {
             records.push(Record::JoinToken(hash, token));
         }
         records.extend(self.members.records().cloned().map(Record::Member));
-        for (&node, &version) in &self.assignment_versions {
+        for (node, &version) in self.assignment_versions.iter() {
             records.push(Record::AssignmentVersion(node, version));
         }
         for workload in self.workloads() {

@@ -57,7 +57,7 @@ use crate::catalog::Subject;
 use crate::monitor::{Goal, Intent, Monitor, OrchestrationId};
 use crate::name::{FullName, Name};
 use crate::placement::Place;
-use crate::state::{Changes, Outcome, Refusal, State};
+use crate::state::{Changes, IdMap, Outcome, Refusal, State};
 use crate::time::ClusterTime;
 
 crate::number! {
@@ -103,7 +103,7 @@ pub(crate) enum WorkloadCommand {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Workloads {
-    pub by_id: OrdMap<WorkloadId, Workload>,
+    pub by_id: IdMap<WorkloadId, Workload>,
     by_name: OrdMap<FullName, WorkloadId>,
     expiries: OrdSet<(ClusterTime, WorkloadId)>,
     claims: family::Claims,
@@ -198,7 +198,7 @@ impl State {
     }
 
     pub fn workload_by_id(&self, id: WorkloadId) -> Option<&Workload> {
-        self.workloads.by_id.get(&id)
+        self.workloads.by_id.get(id)
     }
 
     pub(crate) fn execute_workload(
@@ -279,7 +279,7 @@ impl State {
             && self.errands_of(id).next().is_none()
         {
             self.conclude(id, crate::monitor::Verdict::Succeeded, None, None, changes);
-            self.workloads.by_id.remove(&id);
+            self.workloads.by_id.remove(id);
             self.workloads.by_name.remove(&name);
         }
     }
