@@ -3,9 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use fnv::FnvBuildHasher;
-use hashbrown::HashMap;
-
+use super::ByNode;
 use crate::format::digest;
 use crate::membership::{Member, NodeId};
 use crate::state::State;
@@ -15,51 +13,76 @@ const RING_PROBES: u64 = 21;
 
 #[derive(Default)]
 pub(super) struct Index {
-    nodes: HashMap<NodeId, (Arc<Member>, u64), FnvBuildHasher>,
-    pub by_load: BTreeSet<(u64, NodeId)>,
+    nodes: ByNode<(Arc<Member>, u64)>,
+    by_load: BTreeSet<(u64, NodeId)>,
+    /// Those with GPUs, whose load is often far from the others'.
+    with_gpus_by_load: BTreeSet<(u64, NodeId)>,
     pub by_id: Vec<NodeId>,
-    pub with_gpus: BTreeSet<NodeId>,
-    by_label: BTreeMap<String, BTreeMap<String, BTreeSet<NodeId>>>,
+    labels: BTreeMap<String, Label>,
+    last_value: Value,
     ring: BTreeSet<(u64, NodeId)>,
+}
+
+/// Stands for one value of one label, for as long as some node has that.
+pub(super) type Value = u64;
+
+#[derive(Default)]
+pub(super) struct Label {
+    values: BTreeMap<String, (Value, BTreeSet<NodeId>)>,
+    value_of: ByNode<Value>,
+}
+
+impl Label {
+    pub fn value_of(&self, node: NodeId) -> Option<Value> {
+        self.value_of.get(&node).copied()
+    }
 }
 
 impl Index {
     pub fn refresh(&mut self, node: NodeId, state: &State) {
         let member = state.members.record(node).filter(|member| member.takes_instances());
+        let new = member.map(|member| (member, state.account(node).load(&member.profile)));
         let old = self.nodes.remove(&node);
-        if let Some((_, load)) = old {
-            self.by_load.remove(&(load, node));
+        let same_member =
+            old.as_ref().zip(new).is_some_and(|(old, new)| Arc::ptr_eq(&old.0, new.0));
+        if let Some((old, load)) = &old {
+            self.orders_of(old).for_each(|order| _ = order.remove(&(*load, node)));
+            if !same_member {
+                self.remove(old);
+            }
         }
-        let old = old.map(|(member, _)| member);
-        if !old.as_ref().zip(member).is_some_and(|(old, new)| Arc::ptr_eq(old, new)) {
-            old.iter().for_each(|old| self.remove(old));
-            member.into_iter().for_each(|new| self.insert(new));
-        }
-        if let Some(member) = member {
-            let load = state.account(node).load(&member.profile);
-            self.by_load.insert((load, node));
+        if let Some((member, load)) = new {
+            self.orders_of(member).for_each(|order| _ = order.insert((load, node)));
+            if !same_member {
+                self.insert(member);
+            }
             self.nodes.insert(node, (member.clone(), load));
         }
+    }
+
+    pub fn by_load(&self, needs_gpus: bool) -> &BTreeSet<(u64, NodeId)> {
+        if needs_gpus { &self.with_gpus_by_load } else { &self.by_load }
     }
 
     pub fn load(&self, node: NodeId) -> Option<u64> {
         self.nodes.get(&node).map(|&(_, load)| load)
     }
 
-    pub fn member(&self, node: NodeId) -> Option<&Arc<Member>> {
-        self.nodes.get(&node).map(|(member, _)| member)
+    pub fn label(&self, key: &str) -> Option<&Label> {
+        self.labels.get(key)
     }
 
     pub fn labelled(&self, key: &str, value: &str) -> Option<&BTreeSet<NodeId>> {
-        self.by_label.get(key)?.get(value)
+        Some(&self.label(key)?.values.get(value)?.1)
     }
 
     /// The values that nodes have for this label, and `None` if some node has none.
-    pub fn values(&self, key: &str) -> Vec<Option<String>> {
-        let values = self.by_label.get(key).into_iter().flatten();
-        let labelled: usize = values.clone().map(|(_, nodes)| nodes.len()).sum();
+    pub fn values(&self, key: &str) -> Vec<Option<Value>> {
+        let label = self.label(key);
+        let labelled = label.map_or(0, |label| label.value_of.len());
+        let values = label.into_iter().flat_map(|label| label.values.values());
         let unlabelled = (labelled < self.nodes.len()).then_some(None);
-        unlabelled.into_iter().chain(values.map(|(value, _)| Some(value.clone()))).collect()
+        unlabelled.into_iter().chain(values.map(|&(value, _)| Some(value))).collect()
     }
 
     /// Every node, from the one that `key` hashes to. A node that comes or goes changes the first
@@ -74,21 +97,24 @@ impl Index {
         from(start.unwrap_or_default()).map(|&(_, node)| node)
     }
 
+    fn orders_of(&mut self, member: &Member) -> impl Iterator<Item = &mut BTreeSet<(u64, NodeId)>> {
+        let with_gpus = (!member.profile.gpus.is_empty()).then_some(&mut self.with_gpus_by_load);
+        with_gpus.into_iter().chain([&mut self.by_load])
+    }
+
     fn insert(&mut self, member: &Member) {
         if let Err(at) = self.by_id.binary_search(&member.id) {
             self.by_id.insert(at, member.id);
         }
         self.ring.insert(ring_point(member));
-        if !member.profile.gpus.is_empty() {
-            self.with_gpus.insert(member.id);
-        }
-        for (key, value) in &member.profile.labels {
-            self.by_label
-                .entry(key.clone())
-                .or_default()
-                .entry(value.clone())
-                .or_default()
-                .insert(member.id);
+        for (key, text) in &member.profile.labels {
+            let label = self.labels.entry(key.clone()).or_default();
+            let (value, nodes) = label.values.entry(text.clone()).or_insert_with(|| {
+                self.last_value += 1;
+                (self.last_value, BTreeSet::new())
+            });
+            nodes.insert(member.id);
+            label.value_of.insert(member.id, *value);
         }
     }
 
@@ -97,17 +123,16 @@ impl Index {
             self.by_id.remove(at);
         }
         self.ring.remove(&ring_point(member));
-        self.with_gpus.remove(&member.id);
-        for (key, value) in &member.profile.labels {
-            let values = self.by_label.get_mut(key).expect("the member was inserted");
-            if values
-                .get_mut(value)
-                .is_some_and(|nodes| nodes.remove(&member.id) && nodes.is_empty())
-            {
-                values.remove(value);
+        for (key, text) in &member.profile.labels {
+            let label = self.labels.get_mut(key).expect("the member was inserted");
+            let (_, nodes) = label.values.get_mut(text).expect("the member was inserted");
+            nodes.remove(&member.id);
+            if nodes.is_empty() {
+                label.values.remove(text);
             }
-            if values.is_empty() {
-                self.by_label.remove(key);
+            label.value_of.remove(&member.id);
+            if label.values.is_empty() {
+                self.labels.remove(key);
             }
         }
     }

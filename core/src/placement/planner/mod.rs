@@ -16,6 +16,8 @@ mod stranding;
 use std::cell::Cell;
 use std::collections::BTreeSet;
 
+use fnv::FnvBuildHasher;
+
 pub(crate) use group::Slot;
 pub use rebalance::MAX_GIVEBACK_MOVES;
 
@@ -24,6 +26,9 @@ use crate::membership::NodeId;
 use crate::monitor::InstanceKey;
 use crate::state::{Changes, State};
 use crate::time::ClusterTime;
+
+/// Only for lookups: its order means nothing.
+type ByNode<V> = hashbrown::HashMap<NodeId, V, FnvBuildHasher>;
 
 pub(crate) struct Planner {
     /// The time of the entry that it plans, if that is later than the state's.

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::ByNode;
 use super::stranding::{Ask, Device, NodeState, Stranding};
 use crate::membership::{Member, NodeId};
 use crate::placement::ledger::Room;
@@ -19,7 +20,7 @@ const MAX_SCORED_SHAPES: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Pack {
-    states: BTreeMap<NodeId, NodeState>,
+    states: ByNode<NodeState>,
     /// The states with no idle GPU, by free CPU.
     plain: BTreeMap<Amounts, BTreeSet<NodeId>>,
     with_idle_gpu: BTreeMap<NodeState, Class>,
@@ -58,12 +59,12 @@ impl Pack {
         &mut self,
         state: &State,
         want: Want,
-        takes: impl Fn(NodeId) -> bool,
+        mut takes: impl FnMut(NodeId) -> bool,
     ) -> Option<Seat> {
         let template = &want.spec.template;
         // An instance with no GPU strands none on a node that has none idle.
         if template.gpu.is_none()
-            && let Some(node) = self.tightest(template.demand, &takes)
+            && let Some(node) = self.tightest(template.demand, &mut takes)
         {
             return Some(Seat::on(node));
         }
@@ -103,7 +104,7 @@ impl Pack {
     }
 
     /// The node that is left with least of whatever it has most of, counted in copies of `demand`.
-    fn tightest(&self, demand: Amounts, takes: impl Fn(NodeId) -> bool) -> Option<NodeId> {
+    fn tightest(&self, demand: Amounts, mut takes: impl FnMut(NodeId) -> bool) -> Option<NodeId> {
         let roomy = self.plain.range(demand..).filter(|(free, _)| demand.fits_in(**free));
         let taking = roomy.filter_map(|(free, nodes)| {
             Some((free, nodes.iter().copied().find(|&node| takes(node))?))

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::pack::Pack;
 use super::spread::{Ranking, Spread};
-use super::{Planner, Trial};
+use super::{ByNode, Planner, Trial};
 use crate::format::digest;
 use crate::membership::NodeId;
-use crate::monitor::{Hint, InstanceKey};
+use crate::monitor::{Hint, Instance, InstanceKey};
 use crate::name::FullName;
 use crate::placement::rules::{Fit, Want};
 use crate::placement::{Policy, Seat};
@@ -29,6 +29,9 @@ pub(super) struct Session {
     spread: Option<Spread>,
     /// Room only shrinks in a session, so these need not be weighed again.
     rejected: BTreeSet<NodeId>,
+    /// Whether each node takes a slot that has no past. `pack` asks again for every slot, and the
+    /// answer changes only when the session places one there.
+    takes_fresh: ByNode<bool>,
 }
 
 impl Session {
@@ -83,6 +86,7 @@ impl Trial<'_> {
             }
             if let Some(seat) = *seat {
                 self.reserve(*key, seat);
+                session.takes_fresh.remove(&seat.node);
                 if let (Some(spread), Some(member)) =
                     (&mut session.spread, self.state.member(seat.node))
                 {
@@ -121,6 +125,7 @@ impl Trial<'_> {
             listed,
             spread: None,
             rejected: BTreeSet::new(),
+            takes_fresh: ByNode::default(),
         }
     }
 
@@ -136,16 +141,7 @@ impl Trial<'_> {
             Policy::Spread | Policy::Load | Policy::LastStart | Policy::NodesOrder => {
                 return self.spread(session, key, allowed);
             }
-            Policy::Pack => {
-                let (state, only, want) = (&self.state, &self.only, session.want(&self.state, key));
-                let Planner { pack, work, .. } = &mut *self.planner;
-                let takes = |node| {
-                    work.update(|work| work + 1);
-                    allowed(&node) && takes(state, only, node, want).is_some()
-                };
-                return pack.sync(state, Pack::refresh).choose(state, want, takes);
-            }
-
+            Policy::Pack => return self.pack(session, key, allowed),
             Policy::Shift if !session.revision.spec.nodes.is_empty() => {
                 Box::new(rotated(&session.listed, key.slot))
             }
@@ -181,8 +177,30 @@ impl Trial<'_> {
             }
             _ => Ranking::Zones(session.revision.spec.spread_over.clone()),
         };
-        let few = self.few(session);
-        Spread::new(&self.planner.index.view, &self.state, &session.name, ranking, few.as_deref())
+        let (few, needs_gpus) = (self.few(session), session.revision.spec.template.gpu.is_some());
+        let index = &self.planner.index.view;
+        Spread::new(index, &self.state, &session.name, ranking, needs_gpus, few.as_deref())
+    }
+
+    fn pack(
+        &mut self,
+        session: &mut Session,
+        key: InstanceKey,
+        allowed: impl Fn(&NodeId) -> bool,
+    ) -> Option<Seat> {
+        let mut known = std::mem::take(&mut session.takes_fresh);
+        let (state, only, want) = (&self.state, &self.only, session.want(&self.state, key));
+        let Instance { placements, hint, last_start, .. } = want.instance;
+        let fresh = placements.is_empty() && hint.is_none() && last_start.is_none();
+        let Planner { pack, work, .. } = &mut *self.planner;
+        let takes = |node| {
+            work.update(|work| work + 1);
+            let weigh = || takes(state, only, node, want).is_some();
+            allowed(&node) && if fresh { *known.entry(node).or_insert_with(weigh) } else { weigh() }
+        };
+        let seat = pack.sync(state, Pack::refresh).choose(state, want, takes);
+        session.takes_fresh = known;
+        seat
     }
 
     /// The index is left as it is meanwhile, since the spread has a cursor in it.
@@ -223,7 +241,6 @@ impl Trial<'_> {
             .node_labels
             .iter()
             .filter_map(|(key, value)| index.labelled(key, value).map_or(Some(Vec::new()), small));
-        let with_gpus = spec.template.gpu.as_ref().and_then(|_| small(&index.with_gpus));
         let volumes = spec
             .template
             .volumes
@@ -234,7 +251,7 @@ impl Trial<'_> {
         let companions = spec.template.affinity.iter().map(|other| session.name.sibling(other));
         let beside = companions
             .map(|other| self.state.ledger.wanted_on(&other).map(|(node, _)| node).collect());
-        named.chain(labelled).chain(with_gpus).chain(pinned).chain(beside).min_by_key(Vec::len)
+        named.chain(labelled).chain(pinned).chain(beside).min_by_key(Vec::len)
     }
 
     fn seat_on(&self, node: NodeId, want: Want) -> Option<Seat> {

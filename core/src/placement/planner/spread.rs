@@ -5,12 +5,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
-use super::index::Index;
+use super::ByNode;
+use super::index::{Index, Value};
 use crate::membership::NodeId;
 use crate::name::FullName;
 use crate::state::State;
 
-type Zone = Option<String>;
+type Zone = Option<Value>;
 /// A node's siblings, its load or place in the list, and its id.
 type Drawn = (u32, u64, NodeId);
 
@@ -25,7 +26,8 @@ pub(super) enum Ranking {
 
 pub(super) struct Spread {
     ranking: Ranking,
-    siblings: BTreeMap<NodeId, u32>,
+    needs_gpus: bool,
+    siblings: ByNode<u32>,
     /// Each zone's instances, and its drawn nodes.
     zones: BTreeMap<Zone, (u32, BTreeSet<Drawn>)>,
     /// The last node drawn from the index. `None` once there are no more.
@@ -39,6 +41,7 @@ impl Spread {
         state: &State,
         workload: &FullName,
         ranking: Ranking,
+        needs_gpus: bool,
         few: Option<&[NodeId]>,
     ) -> Self {
         let zones = match &ranking {
@@ -47,7 +50,8 @@ impl Spread {
         };
         let mut spread = Self {
             ranking,
-            siblings: BTreeMap::new(),
+            needs_gpus,
+            siblings: ByNode::default(),
             zones: zones.into_iter().map(|zone| (zone, Default::default())).collect(),
             cursor: few.is_none().then_some(Bound::Unbounded),
         };
@@ -63,9 +67,9 @@ impl Spread {
     /// The best node that has not been taken, or was given back with [`Self::placed`].
     pub fn take(&mut self, index: &Index) -> Option<NodeId> {
         loop {
-            let undrawn = self
-                .cursor
-                .and_then(|after| index.by_load.range((after, Bound::Unbounded)).next().copied());
+            let undrawn = self.cursor.and_then(|after| {
+                index.by_load(self.needs_gpus).range((after, Bound::Unbounded)).next().copied()
+            });
             // At best, the next to be drawn has no sibling and is in the emptiest zone.
             let fewest = self.zones.values().map(|(instances, _)| *instances).min();
             let hope = undrawn.zip(fewest).map(|((load, node), fewest)| (fewest, (0, load, node)));
@@ -116,7 +120,7 @@ impl Spread {
 
     /// Instances on lost and drained nodes are on their way out, and are not counted.
     fn count(&mut self, index: &Index, node: NodeId, slots: u32) {
-        if !matches!(self.ranking, Ranking::Load) && index.member(node).is_some() {
+        if !matches!(self.ranking, Ranking::Load) && index.load(node).is_some() {
             *self.siblings.entry(node).or_default() += slots;
             self.zones.entry(self.zone(index, node)).or_default().0 += slots;
         }
@@ -124,7 +128,7 @@ impl Spread {
 
     fn zone(&self, index: &Index, node: NodeId) -> Zone {
         match &self.ranking {
-            Ranking::Zones(label) => index.member(node)?.profile.labels.get(label).cloned(),
+            Ranking::Zones(label) => index.label(label)?.value_of(node),
             Ranking::Load | Ranking::Listed(_) => None,
         }
     }
