@@ -37,8 +37,12 @@ impl Format for HardState {
     const VERSION: u8 = 1;
 }
 
-impl Format for LogEntry {
-    const NAME: &'static str = "stored log entry";
+/// Entries with their indexes, as a store keeps them together.
+#[derive(Default, Serialize, Deserialize)]
+pub struct LogRun(pub Vec<(u64, LogEntry)>);
+
+impl Format for LogRun {
+    const NAME: &'static str = "run of stored log entries";
     const VERSION: u8 = 1;
 }
 

@@ -1,6 +1,7 @@
 //! Raft, around raft-rs: the log, the disk's queue, and the replicated [`State`] that they yield.
 //! A message that depends on a write leaves only once that write is durable.
 
+mod apply;
 mod disk;
 mod handover;
 mod log;
@@ -9,22 +10,22 @@ mod ticker;
 mod transfer;
 mod wire;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use raft::eraftpb::{self, ConfChange, ConfChangeType, Message, MessageType};
+use raft::eraftpb::{self, Message, MessageType};
 use raft::{RawNode, StateRole};
 use rand::RngCore;
 
-pub use disk::{HardState, LogEntry, Stored, Write};
+pub use disk::{HardState, LogEntry, LogRun, Stored, Write};
 pub use snapshots::{Job, JobResult};
 pub use ticker::MAX_ELECTION;
 pub(crate) use transfer::{Chunk, ChunkAck};
 pub(crate) use wire::RaftMessage;
 
 use crate::format::{Format, FormatError};
-use crate::membership::{NodeId, RaftRole};
+use crate::membership::NodeId;
 use crate::node::{Body, Event, Mark, Outbox};
 use crate::state::{Changes, Entry, State};
 use crate::time::{Instant, earliest};
@@ -34,6 +35,8 @@ const MAX_LOG_BYTES: usize = 32 << 20;
 const MAX_APPEND_BYTES: u64 = 256 << 10;
 /// Messages that wait for one write. Past this they are dropped, and Raft sends them again.
 const MAX_WAITING_MESSAGES: usize = 4096;
+/// Batches whose results a leader keeps until they commit. Any more are applied as a follower does.
+const MAX_FORESEEN: usize = 16;
 /// A learner this close to the commit index may vote.
 const CAUGHT_UP_ENTRIES: u64 = 64;
 /// A server that has said nothing for this long is out of touch.
@@ -61,6 +64,7 @@ pub enum StoreError {
 pub(crate) struct Consensus {
     raw: RawNode<log::Log>,
     state: State,
+    foreseen: VecDeque<apply::Foreseen>,
     disk: disk::Disk,
     ticker: ticker::Ticker,
     snapshots: snapshots::Snapshots,
@@ -141,6 +145,7 @@ impl Consensus {
         Ok(Self {
             raw: RawNode::new(&config, log, &logger).expect("the configuration is valid"),
             state,
+            foreseen: VecDeque::new(),
             disk: disk::Disk::default(),
             ticker: ticker::Ticker::new(now, rng),
             snapshots: snapshots::Snapshots::new(tuning, (applied, snapshot_bytes)),
@@ -206,8 +211,19 @@ impl Consensus {
         self.raw.raft.has_pending_conf()
     }
 
-    /// Appends the entries, in order, to the log of this leader.
-    pub fn propose(&mut self, entries: Vec<LogEntry>) {
+    /// Appends the entries, in order, to the log of this leader. They make `changes`, and lead to
+    /// `state`.
+    pub fn propose(&mut self, entries: Vec<LogEntry>, state: &State, changes: Changes) {
+        let first = self.raw.raft.raft_log.last_index() + 1;
+        assert_eq!(
+            first + entries.len() as u64,
+            state.version().0 + 1,
+            "the future follows the log"
+        );
+        // Raft is told of each change of roles as its own entry is applied.
+        if changes.raft_roles.is_empty() && self.foreseen.len() < MAX_FORESEEN {
+            self.foreseen.push_back(apply::Foreseen { first, state: state.clone(), changes });
+        }
         let message = Message {
             msg_type: MessageType::MsgPropose,
             from: self.raw.raft.id,
@@ -346,42 +362,7 @@ impl Consensus {
                 self.raw.on_persist_ready(number);
             }
         }
-        for entry in committed {
-            self.apply(&entry, &mut advanced.changes, out);
-        }
-    }
-
-    fn apply(&mut self, entry: &eraftpb::Entry, changes: &mut Changes, out: &mut Outbox) {
-        if self.unreadable {
-            return;
-        }
-        assert_eq!(entry.index, self.state.version().0 + 1, "entries are applied in order");
-        self.snapshots.log_bytes += entry.context.len();
-        if entry.context.is_empty() {
-            return self.state.skip(entry.term);
-        }
-        match Entry::decode(&entry.context) {
-            Ok(decoded) => drop(self.state.apply(entry.term, &decoded, changes)),
-            Err(error) => {
-                self.unreadable = true;
-                return out.event(Event::CannotApply { index: entry.index, error });
-            }
-        }
-        for (node, role) in changes.raft_roles.drain(..) {
-            let change_type = match role {
-                Some(RaftRole::Voter) => ConfChangeType::AddNode,
-                Some(RaftRole::Learner) => ConfChangeType::AddLearnerNode,
-                None => ConfChangeType::RemoveNode,
-            };
-            let change = ConfChange { change_type, node_id: node.0, ..ConfChange::default() };
-            self.raw.apply_conf_change(&change).expect("the state keeps a voter");
-            if self.is_leader() && !self.raw.raft.promotable() {
-                // raft-rs would lead on, and could confirm reads beside its successor.
-                self.raw.raft.become_follower(self.term(), raft::INVALID_ID);
-            }
-            // A restart applies only up to the stored commit index, and must not forget who votes.
-            self.disk.enqueue(Write { hard_state: self.hard_state(), ..Write::default() });
-        }
+        self.apply_all(&committed, &mut advanced.changes, out);
     }
 
     fn send(&mut self, messages: Vec<Message>, out: &mut Outbox) {

@@ -208,9 +208,6 @@ impl Server {
                 .reads
                 .into_iter()
                 .for_each(|(round, index)| office.rounds.confirm(round, index));
-            if state.version() != before {
-                office.catch_up(state);
-            }
         } else if consensus.may_decide() && consensus.has_applied_its_log() {
             let office = self.office.insert(Office::open(consensus, self.clock, now.monotonic));
             for (via, message) in self.lobby.drain(..) {

@@ -4,6 +4,7 @@
 //! commit in the order proposed or not at all, so each meets exactly the state that it was planned
 //! on, and no duty proposes the same thing twice.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,6 +40,8 @@ pub(super) struct Office {
     future: State,
     clock: ClusterClock,
     proposals: Vec<LogEntry>,
+    /// What those have done to the future.
+    changes: Changes,
     leases: LeaseTable,
     steps: Steps,
     planner: Planner,
@@ -68,6 +71,7 @@ impl Office {
             future,
             clock,
             proposals: Vec::new(),
+            changes: Changes::default(),
             leases,
         }
     }
@@ -157,7 +161,7 @@ impl Office {
         let proposed = self.is_batch_due(consensus);
         if proposed {
             self.steps.marks().for_each(|mark| out.mark(mark));
-            consensus.propose(std::mem::take(&mut self.proposals));
+            consensus.propose(take(&mut self.proposals), &self.future, take(&mut self.changes));
         }
         let began_round = self.rounds.poll(consensus, out);
         proposed || began_round || (hands_over && consensus.hand_over(now.monotonic))
@@ -179,13 +183,6 @@ impl Office {
                 Command::Membership(MembershipCommand::Fenced(id.node, id.lease, result)),
                 now,
             );
-        }
-    }
-
-    /// Lets the future share its memory with the applied state again.
-    pub fn catch_up(&mut self, applied: &State) {
-        if applied.version() == self.future.version() {
-            self.future = applied.clone();
         }
     }
 
@@ -420,6 +417,7 @@ impl Office {
             self.leases.refresh(node, &self.future, now.monotonic);
             self.fencer.refresh(node, &self.future, now.monotonic);
         }
+        self.changes.append(changes);
         true
     }
 }

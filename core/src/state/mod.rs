@@ -24,7 +24,7 @@ pub use bench::Bench;
 pub(crate) use command::{Command, Entry, Origin};
 pub use command::{Outcome, Refusal, RefusalKind};
 pub(crate) use id_map::IdMap;
-pub use requests::{MAX_REMEMBERED_REQUESTS, REQUEST_MEMORY, RequestRefusal};
+pub use requests::{REQUEST_MEMORY, RequestRefusal};
 pub use revival::{Revival, RevivalError};
 
 use crate::access::{ApiTokens, Audit, TokenHash};
@@ -131,6 +131,20 @@ impl Changes {
     pub fn touch(&mut self, subject: Subject) {
         self.subjects.push(subject);
     }
+
+    pub fn append(&mut self, mut later: Changes) {
+        self.instances.append(&mut later.instances);
+        self.workloads.append(&mut later.workloads);
+        self.placements.append(&mut later.placements);
+        self.nodes.append(&mut later.nodes);
+        self.told.append(&mut later.told);
+        self.routes |= later.routes;
+        self.raft_roles.append(&mut later.raft_roles);
+        self.room_freed |= later.room_freed;
+        self.company_arrived |= later.company_arrived;
+        self.accounts.append(&mut later.accounts);
+        self.subjects.append(&mut later.subjects);
+    }
 }
 
 impl State {
@@ -208,17 +222,7 @@ impl State {
         let (mut trial, mut made) = (self.clone(), Changes::default());
         let value = steps(&mut trial, &mut made)?;
         *self = trial;
-        changes.instances.append(&mut made.instances);
-        changes.workloads.append(&mut made.workloads);
-        changes.placements.append(&mut made.placements);
-        changes.nodes.append(&mut made.nodes);
-        changes.told.append(&mut made.told);
-        changes.routes |= made.routes;
-        changes.raft_roles.append(&mut made.raft_roles);
-        changes.room_freed |= made.room_freed;
-        changes.company_arrived |= made.company_arrived;
-        changes.accounts.append(&mut made.accounts);
-        changes.subjects.append(&mut made.subjects);
+        changes.append(made);
         Ok(value)
     }
 }

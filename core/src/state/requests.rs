@@ -10,9 +10,13 @@ use super::{Head, IdMap, Origin, Outcome, Refusal, Version};
 use crate::request::RequestId;
 use crate::time::ClusterTime;
 
-/// A result is remembered for this long, or until [`MAX_REMEMBERED_REQUESTS`] came after it.
-pub const REQUEST_MEMORY: Duration = Duration::from_secs(15 * 60);
-pub const MAX_REMEMBERED_REQUESTS: usize = 100_000;
+/// A result is forgotten once it is this old and this many have come after it. A busy cluster so
+/// keeps what clients may still be retrying, and does not grow for a quarter of an hour.
+pub const REQUEST_MEMORY: [(Duration, usize); 3] = [
+    (Duration::from_secs(15 * 60), 0),
+    (Duration::from_secs(60), 5_000),
+    (Duration::ZERO, 100_000),
+];
 
 #[derive(
     Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, strum::IntoStaticStr,
@@ -57,7 +61,9 @@ impl Requests {
         let Head { version, time, .. } = *head;
         self.insert(Arc::new(Remembered { origin, version, time, result }));
         while let Some(oldest) = { self.iter().next().cloned() }
-            && (self.by_age.len() > MAX_REMEMBERED_REQUESTS || oldest.time + REQUEST_MEMORY < time)
+            && REQUEST_MEMORY
+                .iter()
+                .any(|&(age, later)| oldest.time + age <= time && self.by_age.len() > later)
         {
             self.by_age.remove(oldest.version);
             self.by_id.remove(&oldest.origin.id);

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::testing::{Cluster, founding, group, name, profile, seeded, spec};
 use super::*;
-use crate::consensus::{HardState, LogEntry};
+use crate::consensus::{HardState, LogEntry, LogRun};
 use crate::format::{Format, FormatError};
 use crate::keeper::{Exit, Notice, Order};
 use crate::lease::LeaseId;
@@ -72,9 +72,21 @@ fn a_request_id_cannot_be_used_for_another_change_until_it_is_forgotten() {
     let mut cluster = busy();
     let reused = cluster.run_for(Some(origin(1, 2)), Command::Tick);
     assert_eq!(reused, Err(RequestRefusal::RequestIdReused.into()));
-    cluster.wait(REQUEST_MEMORY.as_secs() + 1);
+    cluster.wait(REQUEST_MEMORY[0].0.as_secs() + 1);
     cluster.run_for(Some(origin(3, 3)), Command::Tick).unwrap();
     assert!(cluster.run_for(Some(origin(1, 2)), Command::Tick).is_ok());
+}
+
+#[test]
+fn a_busy_cluster_forgets_a_request_after_a_minute_and_5000_others() {
+    let mut cluster = busy();
+    let is_known = |cluster: &Cluster| cluster.state.requests.recall(origin(1, 1)).is_some();
+    cluster.wait(59);
+    (10..5010).for_each(|id| _ = cluster.run_for(Some(origin(id, 0)), Command::Tick));
+    assert!(is_known(&cluster));
+    cluster.wait(1);
+    cluster.run_for(Some(origin(9, 0)), Command::Tick).unwrap();
+    assert!(!is_known(&cluster));
 }
 
 #[test]
@@ -138,7 +150,11 @@ fn the_bytes_of_every_format_are_pinned() {
             .encode(),
         ),
         ("Raft state", HardState { term: 3, vote: 1, commit: 9 }.encode()),
-        ("stored entry", LogEntry { term: 3, changes_voters: false, command: "x".into() }.encode()),
+        (
+            "stored entries",
+            LogRun(vec![(7, LogEntry { term: 3, changes_voters: false, command: "x".into() })])
+                .encode(),
+        ),
     ];
     samples.extend(cluster.log.iter().map(|(_, entry)| ("entry", entry.encode())));
     let mut text = String::new();

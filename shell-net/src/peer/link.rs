@@ -62,6 +62,11 @@ impl Link {
         self.connection.close_reason().is_none()
     }
 
+    /// By this end.
+    pub fn was_dialled(&self) -> bool {
+        self.connection.side().is_client()
+    }
+
     pub fn send(&self, message: Message) {
         let queue = match message.lane() {
             Lane::Urgent => &self.urgent,

@@ -2,6 +2,7 @@
 //! retries: the core sends again what matters, and a send is what starts a dial.
 
 mod frame;
+mod gate;
 mod link;
 mod stream;
 #[cfg(test)]
@@ -17,13 +18,14 @@ use std::time::{Duration, Instant};
 use berth_core::membership::{Directory, NodeId};
 use berth_core::node::{Message, Peer};
 use quinn::{Connection, ConnectionError, Incoming};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
+use gate::{Dialler, Gate, Verdict};
 use link::{Link, MAX_QUEUED_MESSAGES};
-use transport::{HANDSHAKE_TIMEOUT, Purpose, Transport, identify};
+use transport::{HANDSHAKE_TIMEOUT, Purpose, Transport, identify, was_refused};
 
-use crate::identity::Identity;
+use crate::identity::{Identity, random};
 use crate::keeper::exec;
 use crate::logs::{Feed, Query};
 use crate::node::engine::Inbox;
@@ -32,11 +34,12 @@ use crate::node::journal::warn;
 /// Dials overlap, so that one that is backing off does not delay the next, and a slow one can
 /// finish.
 const DIAL_INTERVAL: Duration = Duration::from_millis(200);
+/// A server that is too busy for a handshake is left alone for a random time of up to this.
+const MAX_DEFERENCE: Duration = Duration::from_secs(3);
 /// How long a message waits for a connection.
 const HOLD: Duration = Duration::from_secs(1);
 /// Dials overlap, both ends may dial, and a restarted node leaves its old connections behind.
 const MAX_LINKS_PER_NODE: usize = 8;
-const MAX_HANDSHAKES: usize = 256;
 /// How long a node that is ending waits for its goodbyes to leave.
 const FAREWELL: Duration = Duration::from_millis(50);
 
@@ -48,7 +51,7 @@ struct Shared {
     inbox: Inbox,
     dir: PathBuf,
     routes: Mutex<Routes>,
-    handshakes: Arc<Semaphore>,
+    gate: Mutex<Gate>,
 }
 
 #[derive(Default)]
@@ -63,7 +66,7 @@ struct Routes {
 
 struct Server {
     address: SocketAddr,
-    dialled_at: Option<Instant>,
+    next_dial: Instant,
     held: VecDeque<(Instant, Message)>,
 }
 
@@ -76,22 +79,22 @@ impl Peers {
         dir: PathBuf,
     ) -> anyhow::Result<Self> {
         let transport = Transport::new(socket, identity)?;
-        let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
-        Ok(Self(Arc::new(Shared { transport, inbox, dir, routes: Mutex::default(), handshakes })))
+        let gate = Mutex::new(Gate::new(Instant::now()));
+        Ok(Self(Arc::new(Shared { transport, inbox, dir, routes: Mutex::default(), gate })))
     }
 
     /// Accepts connections until [`Peers::close`].
     pub async fn listen(self) {
-        let handshakes = &self.0.handshakes;
         while let Some(incoming) = self.0.transport.endpoint.accept().await {
-            // Forged source addresses can take up no more than half of the handshakes.
-            let crowded = handshakes.available_permits() < MAX_HANDSHAKES / 2;
-            if crowded && !incoming.remote_address_validated() {
-                let _ = incoming.retry();
-            } else if let Ok(permit) = handshakes.clone().try_acquire_owned() {
-                tokio::spawn(self.clone().accept(incoming, permit));
-            } else {
-                incoming.refuse();
+            let from = incoming.remote_address();
+            let has_server_address = self.routes().servers.values().any(|it| it.address == from);
+            let dialler =
+                Dialler { proven: incoming.remote_address_validated(), has_server_address };
+            let verdict = self.gate().judge(dialler, Instant::now());
+            match verdict {
+                Verdict::Admit(permit) => _ = tokio::spawn(self.clone().accept(incoming, permit)),
+                Verdict::AskForProof => _ = incoming.retry(),
+                Verdict::Refuse => incoming.refuse(),
             }
         }
     }
@@ -105,7 +108,7 @@ impl Peers {
         for (&id, &address) in &directory.servers {
             routes.servers.entry(id).or_insert(Server {
                 address,
-                dialled_at: None,
+                next_dial: Instant::now(),
                 held: [].into(),
             });
         }
@@ -129,8 +132,8 @@ impl Peers {
         if server.held.len() < MAX_QUEUED_MESSAGES {
             server.held.push_back((now, message));
         }
-        if server.dialled_at.is_none_or(|at| now - at >= DIAL_INTERVAL) {
-            server.dialled_at = Some(now);
+        if server.next_dial <= now {
+            server.next_dial = now + DIAL_INTERVAL;
             tokio::spawn(self.clone().dial(to, server.address));
         }
     }
@@ -168,7 +171,12 @@ impl Peers {
         match dialled.and_then(|connection| Ok((identify(&connection)?.0, connection))) {
             Ok((peer, connection)) => self.serve(connection, peer, Purpose::Messages).await,
             Err(_) if overtaken => {}
-            Err(error) => warn(format!("cannot reach node {node} at {address}: {error}")),
+            Err(error) => {
+                if was_refused(&error) {
+                    self.routes().defer_to(node);
+                }
+                warn(format!("cannot reach node {node} at {address}: {error}"));
+            }
         }
     }
 
@@ -211,6 +219,10 @@ impl Peers {
         self.routes().prune(peer.id);
     }
 
+    fn gate(&self) -> MutexGuard<'_, Gate> {
+        self.0.gate.lock().expect("nothing panics with the gate locked")
+    }
+
     fn routes(&self) -> MutexGuard<'_, Routes> {
         self.0.routes.lock().expect("nothing panics with the routes locked")
     }
@@ -227,10 +239,19 @@ impl Routes {
             std::mem::take(&mut server.held).into_iter().for_each(|(_, held)| link.send(held));
         }
         let links = self.links.entry(node).or_default();
+        // Its keep-alives would hold the connection of an overtaken dial open for ever.
+        links.retain(|older| !(older.was_dialled() && link.was_dialled()));
         if links.len() == MAX_LINKS_PER_NODE {
             links.remove(0);
         }
         links.push(link);
+    }
+
+    fn defer_to(&mut self, node: NodeId) {
+        if let Some(server) = self.servers.get_mut(&node) {
+            let [share] = random();
+            server.next_dial = Instant::now() + MAX_DEFERENCE.mul_f32(f32::from(share) / 255.0);
+        }
     }
 
     fn prune(&mut self, node: NodeId) {

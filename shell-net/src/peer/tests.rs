@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::Peers;
 use super::link::{Link, REFUSED};
-use super::transport::Purpose;
+use super::transport::{Purpose, was_refused};
 use crate::clock;
 use crate::identity::{Authority, Identity, node_name, tls};
 use crate::logs::Query;
@@ -184,13 +184,13 @@ async fn another_member_at_the_dialled_address_is_refused() {
 #[tokio::test]
 async fn the_handshake_past_256_at_once_is_refused() {
     let (mut server, worker) = pair(&Authority::generate().unwrap());
-    let handshakes = server.peers.0.handshakes.clone();
+    let handshakes = server.peers.gate().under_way.clone();
     let others = handshakes.try_acquire_many(255).unwrap();
     assert_eq!(worker.reach(SERVER.id, &mut server).await, WORKER);
 
     let last = timeout(PATIENCE, handshakes.acquire()).await.unwrap().unwrap();
     let error = worker.dial(&server).await.unwrap_err();
-    assert!(error.to_string().contains("refused"), "{error}");
+    assert!(was_refused(&error), "{error}");
 
     drop((others, last));
     worker.dial(&server).await.unwrap();

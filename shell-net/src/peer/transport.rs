@@ -17,9 +17,12 @@ use rustls::pki_types::CertificateDer;
 use crate::identity::{Identity, node_name, peer_of};
 
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
-/// Heartbeats keep a connection in use from idling. This also bounds how far QUIC backs off in a
-/// partition, and so how long it stays silent once the partition heals.
+/// This also bounds how far QUIC backs off in a partition, and so how long it stays silent once the
+/// partition heals.
 const MESSAGES_IDLE: Duration = Duration::from_secs(2);
+/// Longer than between two heartbeats. It keeps the connection to a server that a node has turned
+/// away from, so that turning back needs no handshake.
+const MESSAGES_KEEP_ALIVE: Duration = Duration::from_secs(1);
 const STREAM_IDLE: Duration = Duration::from_secs(15);
 const STREAM_KEEP_ALIVE: Duration = Duration::from_secs(3);
 /// QUIC's default would resend a lost first packet only after a second.
@@ -62,12 +65,13 @@ impl Transport {
         server.transport_config(Arc::new(accepted));
         server.max_incoming(MAX_INCOMING).incoming_buffer_size_total(INCOMING_BUFFER_BYTES);
 
-        let mut stream = settings(STREAM_IDLE)?;
+        let (mut messages, mut stream) = (settings(MESSAGES_IDLE)?, settings(STREAM_IDLE)?);
+        messages.keep_alive_interval(Some(MESSAGES_KEEP_ALIVE));
         stream.keep_alive_interval(Some(STREAM_KEEP_ALIVE));
         let runtime = Arc::new(quinn::TokioRuntime);
         Ok(Self {
             endpoint: Endpoint::new(resetting(identity), Some(server), socket, runtime)?,
-            messages: client(identity, Purpose::Messages, settings(MESSAGES_IDLE)?)?,
+            messages: client(identity, Purpose::Messages, messages)?,
             stream: client(identity, Purpose::Stream, stream)?,
         })
     }
@@ -99,6 +103,15 @@ pub(super) fn identify(connection: &Connection) -> anyhow::Result<(Peer, Purpose
         Some((peer_of(chain.first()?)?, purpose))
     };
     read().context("its certificate names no node")
+}
+
+/// Whether a dial failed because the other end had no room for its handshake.
+pub(super) fn was_refused(error: &anyhow::Error) -> bool {
+    matches!(
+        error.downcast_ref(),
+        Some(quinn::ConnectionError::ConnectionClosed(close))
+            if close.error_code == quinn::TransportErrorCode::CONNECTION_REFUSED
+    )
 }
 
 /// With keys that outlast the process, a restarted node recognises packets meant for its earlier

@@ -1,6 +1,7 @@
 //! A server's [`Stored`], in one redb file. A write is made whole or not at all, and once it has
 //! returned it survives a power cut. After a failed write the store can be used again.
 
+mod entries;
 #[cfg(test)]
 mod tests;
 
@@ -11,7 +12,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::Context;
-use berth_core::consensus::{HardState, LogEntry, Stored, Write};
+use berth_core::consensus::{HardState, Stored, Write};
 use berth_core::format::Format;
 use redb::backends::FileBackend;
 use redb::{Database, ReadableDatabase, ReadableTable, StorageBackend, Table, TableDefinition};
@@ -116,32 +117,24 @@ fn read(database: &Database) -> anyhow::Result<Stored> {
     }
     // A snapshot has at least its version byte.
     stored.snapshot = (!snapshot.is_empty()).then(|| snapshot.into());
-    for entry in transaction.open_table(ENTRIES)?.iter()? {
-        let (index, entry) = entry?;
-        stored.entries.insert(index.value(), LogEntry::decode(entry.value())?);
-    }
+    stored.entries = entries::read_from(&transaction.open_table(ENTRIES)?, 0)?;
     Ok(stored)
 }
 
 fn commit(database: &Database, write: &Write) -> anyhow::Result<()> {
     let transaction = database.begin_write()?;
     transaction.open_table(META)?.insert(HARD_STATE_KEY, &*write.hard_state.encode())?;
-    let mut entries = transaction.open_table(ENTRIES)?;
+    let mut log = transaction.open_table(ENTRIES)?;
     if let Some((index, bytes)) = &write.snapshot {
         let mut snapshot = transaction.open_table(SNAPSHOT)?;
         remove(&mut snapshot, ..)?;
         for (number, piece) in (0..).zip(bytes.chunks(SNAPSHOT_PIECE_BYTES)) {
             snapshot.insert(number, piece)?;
         }
-        remove(&mut entries, ..=*index)?;
+        entries::remove_through(&mut log, *index)?;
     }
-    if let Some(from) = write.truncate_from {
-        remove(&mut entries, from..)?;
-    }
-    for (index, entry) in &write.entries {
-        entries.insert(index, &*entry.encode())?;
-    }
-    drop(entries);
+    entries::extend(&mut log, write)?;
+    drop(log);
     Ok(transaction.commit()?)
 }
 

@@ -17,7 +17,7 @@ use crate::site::Site;
 use crate::until;
 
 const FIRST_PORT: u16 = 7400;
-const JOINS_AT_ONCE: usize = 16;
+const JOINS_AT_ONCE: usize = 2;
 
 pub struct Berth;
 
@@ -39,7 +39,8 @@ impl Orchestrator for Berth {
         let api = |index| Server { address: address(index), tls: Some(tls.clone()) };
         let apis: Vec<_> = (0..SERVERS).map(api).collect();
         let join = async |name: String, index, flags| {
-            let token = join_token(&apis[0]).await;
+            let ask = async || token_in(&apis[0].send(&new_token()).await?).map(Some);
+            let token = until("join token", EAGER_INTERVAL, ask).await;
             node(&site, &name, index, &format!("{flags} --join {token}"))
         };
         for index in 1..SERVERS {
@@ -57,16 +58,16 @@ impl Orchestrator for Berth {
 
     async fn add_stand_ins(cluster: &Cluster<Self>, count: usize) -> StandIns {
         let runtime = Runtime::new().unwrap();
-        let join = |number: usize| {
-            let api = cluster.apis[number % SERVERS].clone();
-            runtime.spawn(async move {
-                let (name, ip) = (format!("stand-in-{number}"), Ipv4Addr::LOCALHOST.into());
-                let call = Call::bare(Method::POST, "/v1/join-tokens");
-                let answer = api.json(&call).await?;
-                StandIn::join(&name, ip, answer["token"].as_str().context("no token")?).await
-            })
+        let mut connection = cluster.apis[0].connect().await.unwrap();
+        let mut tokens = Vec::new();
+        for _ in 0..count {
+            tokens.push(token_in(&connection.send(&new_token()).await.unwrap()).unwrap());
+        }
+        let join = |(number, token): (usize, String)| {
+            let (name, ip) = (format!("stand-in-{number}"), Ipv4Addr::LOCALHOST.into());
+            runtime.spawn(async move { StandIn::join(&name, ip, &token).await })
         };
-        let joined = stream::iter(0..count).map(join).buffered(JOINS_AT_ONCE);
+        let joined = stream::iter(tokens).enumerate().map(join).buffered(JOINS_AT_ONCE);
         let all = joined.map(|joined| joined.unwrap().unwrap()).collect().await;
         let stand_ins = StandIns { all, runtime: Some(runtime) };
         stand_ins.wait_until_ready().await;
@@ -150,8 +151,11 @@ fn node(site: &Site, name: &str, index: usize, flags: &str) -> Machine {
     machine
 }
 
-async fn join_token(api: &Server) -> String {
-    let call = Call::bare(Method::POST, "/v1/join-tokens");
-    let ask = async || Ok(api.json(&call).await?["token"].as_str().map(String::from));
-    until("join token", EAGER_INTERVAL, ask).await
+fn new_token() -> Call {
+    Call::bare(Method::POST, "/v1/join-tokens")
+}
+
+fn token_in(answer: &[u8]) -> anyhow::Result<String> {
+    let answer: serde_json::Value = serde_json::from_slice(answer)?;
+    Ok(answer["token"].as_str().context("it has no token")?.to_owned())
 }

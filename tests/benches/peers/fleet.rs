@@ -10,9 +10,9 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::berth::{Berth, metric};
-use crate::http::{Call, Server};
+use crate::http::{Call, Server, Submitters};
 use crate::machine::Machine;
-use crate::measures::{STAND_INS, send_all};
+use crate::measures::STAND_INS;
 use crate::orchestrator::{Orchestrator, SERVERS, Shape};
 use crate::site::Site;
 use crate::until;
@@ -40,7 +40,7 @@ pub async fn run(binary: &Path) -> bool {
 
     let began = Instant::now();
     let submit = |number| Berth::submit(&cluster.site, &format!("w{number}"), SHAPE);
-    send_all(api, (0..WORKLOADS).map(submit).collect()).await;
+    Submitters::connect(api).await.send_all((0..WORKLOADS).map(submit).collect()).await;
     let started = async || Ok((sum(StandIn::instances_started) >= all).then_some(()));
     until("running instances", SLOW_INTERVAL, started).await;
     wait_until_settled(api).await;
@@ -87,7 +87,7 @@ async fn write_until_snapshots(api: &Server, servers: &[Server]) {
         |_| Call::new(Method::POST, "/v1/apply", &json!({ "workload": { "padding": padding } }));
     for (server, before) in servers.iter().zip(before) {
         let write = async || {
-            send_all(api, (0..100).map(call).collect()).await;
+            Submitters::connect(api).await.send_all((0..100).map(call).collect()).await;
             Ok((snapshots(server).await > before).then_some(()))
         };
         until("snapshot", Duration::ZERO, write).await;

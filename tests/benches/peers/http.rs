@@ -1,10 +1,13 @@
 //! One kept-alive HTTP connection. It is lean, because the load shares its cores with the servers.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::ensure;
+use berth_net::identity::SERVER_NAME;
 use bytes::Bytes;
+use futures_util::future::{join_all, try_join_all};
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{AUTHORIZATION, HOST, HeaderValue};
@@ -17,7 +20,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
 
-const SERVER_NAME: &str = berth_net::identity::SERVER_NAME;
+const SUBMITTERS: usize = 32;
 
 #[derive(Clone)]
 pub struct Server {
@@ -36,6 +39,9 @@ pub struct Connection {
     sender: SendRequest<Full<Bytes>>,
     authorization: Option<HeaderValue>,
 }
+
+/// Clients that each send the next call as soon as they have an answer.
+pub struct Submitters(Vec<Connection>);
 
 #[expect(deprecated, reason = "the servers use ring too")]
 pub fn trusting(ca: &str) -> TlsConnector {
@@ -104,5 +110,21 @@ impl Connection {
         let (status, body) = (response.status(), response.collect().await?.to_bytes());
         ensure!(status.is_success(), "{}: {status} {}", call.path, String::from_utf8_lossy(&body));
         Ok(body)
+    }
+}
+
+impl Submitters {
+    pub async fn connect(server: &Server) -> Self {
+        Self(try_join_all((0..SUBMITTERS).map(|_| server.connect())).await.unwrap())
+    }
+
+    pub async fn send_all(&mut self, calls: Vec<Call>) {
+        let left = RefCell::new(calls.into_iter());
+        let submit = async |connection: &mut Connection| {
+            while let Some(call) = { left.borrow_mut().next() } {
+                connection.send(&call).await.unwrap();
+            }
+        };
+        join_all(self.0.iter_mut().map(submit)).await;
     }
 }

@@ -1,0 +1,81 @@
+//! From committed entries to the state. A leader has applied its own entries already, to plan the
+//! next, so it takes that result. Its applied state and its future then share their memory too.
+
+use raft::eraftpb::{self, ConfChange, ConfChangeType};
+
+use super::{Consensus, Write};
+use crate::format::Format;
+use crate::membership::RaftRole;
+use crate::node::{Event, Outbox};
+use crate::state::{Changes, Entry, State};
+
+/// What a batch of this leader's proposals leads to.
+pub(super) struct Foreseen {
+    /// The index of the first.
+    pub first: u64,
+    pub state: State,
+    pub changes: Changes,
+}
+
+impl Consensus {
+    pub(super) fn apply_all(
+        &mut self,
+        mut entries: &[eraftpb::Entry],
+        changes: &mut Changes,
+        out: &mut Outbox,
+    ) {
+        while let Some(next) = entries.first().filter(|_| !self.unreadable) {
+            assert_eq!(next.index, self.state.version().0 + 1, "entries are applied in order");
+            let count = self.take_foreseen(entries, changes).unwrap_or_else(|| {
+                self.apply(next, changes, out);
+                1
+            });
+            let applied = entries.split_off(..count).expect("they were counted");
+            self.snapshots.log_bytes += applied.iter().map(|it| it.context.len()).sum::<usize>();
+        }
+    }
+
+    /// How many of the entries it stood for. An index and a term name one entry, and all before it.
+    fn take_foreseen(
+        &mut self,
+        entries: &[eraftpb::Entry],
+        changes: &mut Changes,
+    ) -> Option<usize> {
+        let next = entries.first()?.index;
+        self.foreseen.retain(|batch| batch.first >= next);
+        let batch = self.foreseen.pop_front_if(|batch| batch.first == next)?;
+        let count = (batch.state.version().0 - next + 1) as usize;
+        entries.get(count - 1).filter(|last| last.term == batch.state.head.term)?;
+        self.state = batch.state;
+        changes.append(batch.changes);
+        Some(count)
+    }
+
+    fn apply(&mut self, entry: &eraftpb::Entry, changes: &mut Changes, out: &mut Outbox) {
+        if entry.context.is_empty() {
+            return self.state.skip(entry.term);
+        }
+        match Entry::decode(&entry.context) {
+            Ok(decoded) => drop(self.state.apply(entry.term, &decoded, changes)),
+            Err(error) => {
+                self.unreadable = true;
+                return out.event(Event::CannotApply { index: entry.index, error });
+            }
+        }
+        for (node, role) in changes.raft_roles.drain(..) {
+            let change_type = match role {
+                Some(RaftRole::Voter) => ConfChangeType::AddNode,
+                Some(RaftRole::Learner) => ConfChangeType::AddLearnerNode,
+                None => ConfChangeType::RemoveNode,
+            };
+            let change = ConfChange { change_type, node_id: node.0, ..ConfChange::default() };
+            self.raw.apply_conf_change(&change).expect("the state keeps a voter");
+            if self.is_leader() && !self.raw.raft.promotable() {
+                // raft-rs would lead on, and could confirm reads beside its successor.
+                self.raw.raft.become_follower(self.term(), raft::INVALID_ID);
+            }
+            // A restart applies only up to the stored commit index, and must not forget who votes.
+            self.disk.enqueue(Write { hard_state: self.hard_state(), ..Write::default() });
+        }
+    }
+}

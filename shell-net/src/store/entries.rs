@@ -1,0 +1,61 @@
+//! The log's table. A row has a run of entries, under the index of the last, because redb spends
+//! more on a row than on its bytes.
+
+use std::collections::BTreeMap;
+
+use berth_core::consensus::{LogEntry, LogRun, Write};
+use berth_core::format::Format;
+use redb::{ReadableTable, Table};
+
+/// A row is ended once its commands have this much, so that cutting one stays cheap.
+const ROW_BYTES: usize = 48 << 10;
+
+type Log<'a> = Table<'a, u64, &'static [u8]>;
+
+/// Those of every row that reaches the index.
+pub(super) fn read_from(
+    log: &impl ReadableTable<u64, &'static [u8]>,
+    index: u64,
+) -> anyhow::Result<BTreeMap<u64, LogEntry>> {
+    let mut entries = BTreeMap::new();
+    for row in log.range(index..)? {
+        entries.extend(LogRun::decode(row?.1.value())?.0);
+    }
+    Ok(entries)
+}
+
+pub(super) fn remove_through(log: &mut Log, last: u64) -> anyhow::Result<()> {
+    super::remove(log, ..=last)?;
+    let first = log.first()?.map(|(_, row)| LogRun::decode(row.value())).transpose()?;
+    let mut row = first.unwrap_or_default();
+    row.0.retain(|&(index, _)| index > last);
+    insert(log, &row)
+}
+
+/// Truncates and adds. Unless a new leader overwrites the log, that touches no earlier row.
+pub(super) fn extend(log: &mut Log, write: &Write) -> anyhow::Result<()> {
+    let first = write.entries.keys().next().copied().into_iter().chain(write.truncate_from).min();
+    let Some(first) = first else { return Ok(()) };
+    let mut tail = read_from(log, first)?;
+    super::remove(log, first..)?;
+    tail.retain(|&index, _| write.truncate_from.is_none_or(|from| index < from));
+    tail.extend(write.entries.iter().map(|(&index, entry)| (index, entry.clone())));
+
+    let (mut row, mut bytes) = (LogRun::default(), 0);
+    for (index, entry) in tail {
+        bytes += entry.command.len();
+        row.0.push((index, entry));
+        if bytes >= ROW_BYTES {
+            insert(log, &std::mem::take(&mut row))?;
+            bytes = 0;
+        }
+    }
+    insert(log, &row)
+}
+
+fn insert(log: &mut Log, row: &LogRun) -> anyhow::Result<()> {
+    if let Some((last, _)) = row.0.last() {
+        log.insert(last, &*row.encode())?;
+    }
+    Ok(())
+}
