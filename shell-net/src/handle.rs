@@ -8,28 +8,31 @@ use berth_core::access::TokenHash;
 use berth_core::keys::SecretKey;
 use berth_core::membership::{Member, NodeId};
 use berth_core::request::{Reply, Request, Unavailable};
+use berth_core::state::State;
 use tokio::sync::{oneshot, watch};
 
 use crate::keeper::exec;
 use crate::logs;
 use crate::metrics::Metrics;
-use crate::node::engine::{Call, Inbox};
+use crate::node::engine::{Call, Inbox, View};
 use crate::peer::Peers;
 
-#[derive(Clone)]
-pub struct Handle {
+/// The router copies it several times for each request.
+pub type Handle = Arc<Server>;
+
+pub struct Server {
     pub(crate) id: NodeId,
     pub(crate) dir: PathBuf,
     pub(crate) peers: Peers,
     pub(crate) inbox: Inbox,
-    pub(crate) leader: watch::Receiver<Option<NodeId>>,
+    pub(crate) view: watch::Receiver<View>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) ca_fingerprint: [u8; 32],
     /// This server's own, which opens the cluster key.
     pub(crate) key: SecretKey,
 }
 
-impl Handle {
+impl Server {
     /// The core checks the credential, and answers within its own time-out.
     pub async fn call(&self, credential: TokenHash, request: Request) -> Reply {
         let is_change = matches!(request, Request::Change { .. });
@@ -66,7 +69,12 @@ impl Handle {
 
     /// As far as this server knows.
     pub fn leader(&self) -> Option<NodeId> {
-        *self.leader.borrow()
+        self.view.borrow().leader
+    }
+
+    /// This server's state, if it is at hand without a call.
+    pub(crate) fn state(&self) -> Option<Arc<State>> {
+        self.view.borrow().state.clone()
     }
 
     /// The SHA-256 of the cluster's CA certificate.

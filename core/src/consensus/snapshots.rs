@@ -74,12 +74,12 @@ impl Snapshots {
         self.senders.next_deadline()
     }
 
-    /// A large state waits for a log of half its size, which bounds the cost of each entry.
+    /// A large state waits for a log of twice its size, which bounds the cost of each entry.
     fn is_due(&self, applied: u64) -> bool {
         let (index, bytes) = self.stored;
         let long = applied - index >= self.tuning.compact_after_entries
             || self.log_bytes >= super::MAX_LOG_BYTES;
-        long && (bytes <= self.tuning.small_snapshot_bytes || self.log_bytes >= bytes / 2)
+        long && (bytes <= self.tuning.small_snapshot_bytes || self.log_bytes >= 2 * bytes)
     }
 }
 

@@ -100,7 +100,12 @@ impl FromRequestParts<Handle> for Caller {
     async fn from_request_parts(parts: &mut Parts, handle: &Handle) -> Result<Self, ApiError> {
         let token = bearer_token(&parts.headers).map(str::to_owned).or_else(|| password(parts));
         let token = token.ok_or_else(ApiError::unauthorized)?;
-        let local = state_of(handle.call(hash_token(&token), Request::ReadStale).await)?;
+        let (hash, now) = (hash_token(&token), clock::now().wall);
+        // A token that this server does not know may only be newer than its state.
+        let local = match handle.state().filter(|state| state.api_token(hash, now).is_some()) {
+            Some(state) => state,
+            None => state_of(handle.call(hash, Request::ReadStale).await)?,
+        };
         let idempotency_key = match parts.headers.get(IDEMPOTENCY_KEY) {
             None => new_secret().into_bytes(),
             Some(key) if (1..=MAX_KEY_BYTES).contains(&key.len()) => key.as_bytes().to_vec(),
@@ -109,7 +114,7 @@ impl FromRequestParts<Handle> for Caller {
                 return Err(ApiError::invalid("invalid_idempotency_key", message));
             }
         };
-        let known = local.api_token(hash_token(&token), clock::now().wall);
+        let known = local.api_token(hash, now);
         let rights = known.ok_or_else(ApiError::unauthorized)?.rights.clone();
         admit(&rights, parts).await?;
         Ok(Self { handle: handle.clone(), token, idempotency_key, local, rights })

@@ -8,6 +8,7 @@ use berth_core::access::TokenHash;
 use berth_core::membership::NodeId;
 use berth_core::node::{Lane, Message, Peer};
 use berth_core::request::{CallId, Reply, Request};
+use berth_core::state::State;
 use berth_core::{Effect, Input, Node};
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -26,7 +27,7 @@ pub(crate) struct Engine {
     urgent: mpsc::Receiver<Input>,
     ordinary: mpsc::Receiver<Ordinary>,
     urgent_in_a_row: u32,
-    leader: watch::Sender<Option<NodeId>>,
+    view: watch::Sender<View>,
     calls: HashMap<CallId, oneshot::Sender<Reply>>,
     last_call: CallId,
 }
@@ -38,6 +39,14 @@ pub(crate) struct Inbox {
     pub local: mpsc::Sender<Input>,
     urgent: mpsc::Sender<Input>,
     ordinary: mpsc::Sender<Ordinary>,
+}
+
+/// The core as of its last turn.
+#[derive(Default)]
+pub(crate) struct View {
+    pub leader: Option<NodeId>,
+    /// Only while clients call, because the next entry must copy what it would have changed in place.
+    pub state: Option<Arc<State>>,
 }
 
 pub(crate) struct Call {
@@ -97,15 +106,15 @@ impl Engine {
             urgent,
             ordinary,
             urgent_in_a_row: 0,
-            leader: watch::Sender::new(None),
+            view: watch::Sender::default(),
             calls: HashMap::new(),
             last_call: CallId(0),
         };
         (engine, Inbox { local: to_local, urgent: to_urgent, ordinary: to_ordinary })
     }
 
-    pub fn leader(&self) -> watch::Receiver<Option<NodeId>> {
-        self.leader.subscribe()
+    pub fn view(&self) -> watch::Receiver<View> {
+        self.view.subscribe()
     }
 
     pub fn metrics(&self) -> Arc<Metrics> {
@@ -120,8 +129,7 @@ impl Engine {
             let began = self.recorder.before_turn(&input);
             self.node.handle(clock::now(), input, &mut effects);
             self.recorder.after_turn(began, &self.node, &effects);
-            let leader = self.node.leader().map(|(leader, _)| leader);
-            self.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader);
+            self.publish(effects.iter().any(|effect| matches!(effect, Effect::Reply(..))));
             for effect in effects.drain(..) {
                 match effect {
                     Effect::Reply(id, reply) => self.reply(id, reply),
@@ -133,6 +141,19 @@ impl Engine {
                 None => self.next_input().await,
             };
         }
+    }
+
+    /// Nobody waits for the view to change, so nobody is woken.
+    fn publish(&self, has_clients: bool) {
+        self.view.send_if_modified(|view| {
+            let current = self.node.state();
+            view.leader = self.node.leader().map(|(leader, _)| leader);
+            view.state.take_if(|copy| Some(copy.version()) != current.map(State::version));
+            if has_clients && view.state.is_none() {
+                view.state = current.cloned().map(Arc::new);
+            }
+            false
+        });
     }
 
     fn reply(&mut self, id: CallId, reply: Reply) {

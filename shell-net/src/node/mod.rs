@@ -57,7 +57,7 @@ use enrol::Enrolled;
 use prepare::Preparer;
 use renewal::Renewal;
 
-use crate::handle::Handle;
+use crate::handle::{Handle, Server};
 use crate::identity::{Identity, fingerprint, random, validity_of};
 use crate::peer::Peers;
 use crate::{api, clock, https, keeper, metrics};
@@ -162,16 +162,16 @@ async fn start(
     peers.learn(&directory);
 
     if let Some(tcp) = tcp {
-        let handle = Handle {
+        let handle = Handle::new(Server {
             id: member.id,
             dir: dir.path.clone(),
             peers: peers.clone(),
             inbox: inbox.clone(),
-            leader: engine.leader(),
+            view: engine.view(),
             metrics: engine.metrics(),
             ca_fingerprint: fingerprint(&member.ca)?,
             key: keys.sealing.clone(),
-        };
+        });
         tasks.spawn(https::serve(tcp, &identity, api::router(handle))?);
     }
     tasks.spawn(load::watch(inbox.local.clone()));

@@ -18,7 +18,7 @@ use berth_core::{Effect, Input, Node};
 use super::engine::Engine;
 use super::pretend;
 use crate::clock;
-use crate::handle::Handle;
+use crate::handle::{Handle, Server};
 use crate::identity::{Authority, Boxes, Identity, OwnKeys, RootKey, fingerprint, hash_token};
 use crate::peer::Peers;
 
@@ -35,16 +35,16 @@ pub(crate) async fn founded_by(authority: &Authority, admin_token: &str) -> Hand
     let identity = identity(authority, Peer { id: FOUNDER, is_server: true });
     let dir = PathBuf::from("/nonexistent");
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-    let handle = Handle {
+    let handle = Handle::new(Server {
         id: FOUNDER,
         peers: Peers::new(socket, &identity, inbox.clone(), dir.clone()).unwrap(),
         dir,
         inbox: inbox.clone(),
-        leader: engine.leader(),
+        view: engine.view(),
         metrics: engine.metrics(),
         ca_fingerprint: fingerprint(&identity.ca).unwrap(),
         key: keys.sealing.clone(),
-    };
+    });
     let machine = pretend::machine(inbox.local.clone());
     let answer = move |input| inbox.local.try_send(input).expect("a test's queue has room");
     tokio::spawn(engine.run(Vec::new(), move |effect| match effect {

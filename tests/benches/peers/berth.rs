@@ -12,7 +12,9 @@ use tokio::runtime::Runtime;
 
 use crate::http::{Call, Server, trusting};
 use crate::machine::Machine;
-use crate::orchestrator::{Cluster, EAGER_INTERVAL, Orchestrator, POLL_INTERVAL, SERVERS, Shape};
+use crate::orchestrator::{
+    Cluster, EAGER_INTERVAL, Orchestrator, POLL_INTERVAL, Patience, SERVERS, Shape,
+};
 use crate::site::Site;
 use crate::until;
 
@@ -30,8 +32,12 @@ pub struct StandIns {
 impl Orchestrator for Berth {
     type StandIns = StandIns;
 
-    async fn start(site: Site, workers: usize) -> Cluster<Self> {
-        let mut servers = vec![node(&site, "s0", 0, "--role server --init")];
+    async fn start(site: Site, workers: usize, patience: Patience) -> Cluster<Self> {
+        let flags = match patience {
+            Patience::Default => "--role server --init",
+            Patience::AnHour => "--role server --init --lease 1h",
+        };
+        let mut servers = vec![node(&site, "s0", 0, flags)];
         let admin = servers[0].dir.join("admin.toml");
         let load = async || ClientConfig::load(&admin).map(Some);
         let config = until("admin.toml", EAGER_INTERVAL, load).await;

@@ -13,7 +13,7 @@ use crate::berth::{Berth, metric};
 use crate::http::{Call, Server, Submitters};
 use crate::machine::Machine;
 use crate::measures::STAND_INS;
-use crate::orchestrator::{Orchestrator, SERVERS, Shape};
+use crate::orchestrator::{Orchestrator, Patience, SERVERS, Shape};
 use crate::site::Site;
 use crate::until;
 
@@ -25,7 +25,7 @@ const WATCH: Duration = Duration::from_secs(15);
 const SLOW_INTERVAL: Duration = Duration::from_secs(1);
 
 pub async fn run(binary: &Path) -> bool {
-    let mut cluster = Berth::start_servers(Site::new(binary)).await;
+    let mut cluster = Berth::start(Site::new(binary), 0, Patience::Default).await;
     let stand_ins = Berth::add_stand_ins(&cluster, STAND_INS).await;
     let sum = |count: fn(&StandIn) -> u64| stand_ins.all.iter().map(count).sum::<u64>();
     let report = |stage: &str, began: Instant, servers: &[Machine]| {
@@ -76,7 +76,7 @@ async fn wait_until_settled(api: &Server) {
     until("settled workloads", SLOW_INTERVAL, look).await;
 }
 
-/// Large writes, since a server takes a snapshot once its log is half the size of the last.
+/// Large writes, since a server takes a snapshot only once its log has outgrown the last.
 async fn write_until_snapshots(api: &Server, servers: &[Server]) {
     let mut before = Vec::with_capacity(SERVERS);
     for server in servers {

@@ -28,7 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(180);
 
 #[derive(Parser)]
 struct Args {
-    /// All but `fleet` and `churn`, which have no peer, unless some are named
+    /// If none is named: those up to `idle`, which have a peer
     measures: Vec<Measure>,
     #[arg(long, value_name = "BINARY")]
     nomad: Option<PathBuf>,
@@ -49,6 +49,7 @@ enum Measure {
     Leader,
     Cold,
     Idle,
+    LivePlacements,
     Fleet,
     Churn,
 }
@@ -95,7 +96,7 @@ fn isolate() {
 
 async fn run(Args { mut measures, nomad, etcd, .. }: Args) -> bool {
     if measures.is_empty() {
-        measures.extend(Measure::value_variants().iter().filter(|&&it| it < Measure::Fleet));
+        measures.extend(Measure::value_variants().iter().filter(|&&it| it <= Measure::Idle));
     }
     for binary in [Path::new(BERTH)].into_iter().chain(nomad.as_deref()).chain(etcd.as_deref()) {
         let version = output_of(Command::new(binary).arg("--version").env_clear());
@@ -118,7 +119,9 @@ async fn run(Args { mut measures, nomad, etcd, .. }: Args) -> bool {
             (Measure::Writes, _, Some(etcd)) => {
                 (vec![writes::of_berth(berth).await], vec![writes::of_etcd(etcd).await])
             }
-            (_, None, _) => (take::<Berth>(measure, berth).await, Vec::new()),
+            (Measure::LivePlacements, ..) | (_, None, _) => {
+                (take::<Berth>(measure, berth).await, Vec::new())
+            }
             (_, Some(nomad), _) => {
                 (take::<Berth>(measure, berth).await, take::<Nomad>(measure, nomad).await)
             }
@@ -134,7 +137,8 @@ async fn take<O: Orchestrator>(measure: Measure, binary: &Path) -> Vec<Figure> {
     match measure {
         Measure::Latency => vec![measures::latency::<O>(binary).await],
         Measure::Burst => vec![measures::burst::<O>(binary).await],
-        Measure::Placements => measures::placements::<O>(binary).await,
+        Measure::Placements => measures::placements::<O>(binary, true).await,
+        Measure::LivePlacements => measures::placements::<O>(binary, false).await,
         Measure::Worker => vec![measures::worker_killed::<O>(binary).await],
         Measure::Leader => vec![measures::leader_killed::<O>(binary).await],
         Measure::Cold => vec![measures::cold_start::<O>(binary).await],

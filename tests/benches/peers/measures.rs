@@ -11,7 +11,9 @@ use tokio::time::{sleep, timeout};
 use crate::Goal::{OneIn, Times};
 use crate::http::Submitters;
 use crate::machine::Machine;
-use crate::orchestrator::{Cluster, EAGER_INTERVAL, Orchestrator, POLL_INTERVAL, SERVERS, Shape};
+use crate::orchestrator::{
+    Cluster, EAGER_INTERVAL, Orchestrator, POLL_INTERVAL, Patience, SERVERS, Shape,
+};
 use crate::site::Site;
 use crate::{Figure, PATIENCE, median, until};
 
@@ -56,21 +58,23 @@ pub async fn burst<O: Orchestrator>(binary: &Path) -> Figure {
     Figure { what: "200 one-process workloads, all running", unit: "s", goal: OneIn(20), value }
 }
 
-pub async fn placements<O: Orchestrator>(binary: &Path) -> Vec<Figure> {
+/// Nomad's stand-ins can only register and fall silent, so that is how the two are compared.
+pub async fn placements<O: Orchestrator>(binary: &Path, silent: bool) -> Vec<Figure> {
     let mut figures = Vec::new();
     for (what, workloads, instances) in [
         ("Placements committed, 100 workloads of 100", 100, 100),
         ("Placements committed, 1,000 workloads of 1", 1000, 1),
     ] {
-        let cluster = O::start_servers(Site::new(binary)).await;
+        let patience = if silent { Patience::AnHour } else { Patience::Default };
+        let cluster = O::start(Site::new(binary), 0, patience).await;
+        let _stand_ins = Some(O::add_stand_ins(&cluster, STAND_INS).await).filter(|_| !silent);
+        sleep(SETTLE).await;
         let api = cluster.leader_api().await;
-        let _stand_ins = O::add_stand_ins(&cluster, STAND_INS).await;
         let shape = Shape { instances, cpu_millis: 500, memory_mib: 256 };
         let calls =
             (0..workloads).map(|number| O::submit(&cluster.site, &format!("w{number}"), shape));
         let (calls, all) = (calls.collect(), u64::from(workloads * instances));
         let (mut submitters, began) = (Submitters::connect(api).await, Instant::now());
-        eprintln!("BEGIN {:?}", berth_tests::uptime());
         submitters.send_all(calls).await;
         // The time that a server takes to count them is not that of placing them.
         let look = async || {
@@ -79,7 +83,6 @@ pub async fn placements<O: Orchestrator>(binary: &Path) -> Vec<Figure> {
         };
         let took = until("placements", POLL_INTERVAL * 2, look).await;
         let value = all as f64 / took.as_secs_f64();
-        eprintln!("TOOK {took:?}");
         figures.push(Figure { what, unit: "/s", goal: Times(20), value });
     }
     figures
@@ -136,7 +139,7 @@ pub async fn cold_start<O: Orchestrator>(binary: &Path) -> Figure {
     let mut times = Vec::new();
     for _ in 0..ROUNDS {
         let (site, began) = (Site::new(binary), SystemTime::now());
-        let cluster = O::start(site, 3).await;
+        let cluster = O::start(site, 3, Patience::Default).await;
         let call = O::submit(&cluster.site, "first", Shape::ONE_SMALL);
         let send = async || cluster.apis[0].send(&call).await.map(Some);
         until("accepted workload", EAGER_INTERVAL, send).await;

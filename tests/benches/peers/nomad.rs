@@ -12,7 +12,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::http::{Call, Server, dial};
 use crate::machine::Machine;
-use crate::orchestrator::{Cluster, EAGER_INTERVAL, Orchestrator, POLL_INTERVAL, SERVERS, Shape};
+use crate::orchestrator::{
+    Cluster, EAGER_INTERVAL, Orchestrator, POLL_INTERVAL, Patience, SERVERS, Shape,
+};
 use crate::site::Site;
 use crate::until;
 
@@ -27,15 +29,13 @@ const REGISTRATIONS_AT_ONCE: usize = 32;
 pub struct Nomad;
 
 impl Orchestrator for Nomad {
-    /// They only register, so they cost Nomad less than Berth's cost Berth.
     type StandIns = ();
 
-    async fn start(site: Site, workers: usize) -> Cluster<Self> {
-        start(site, workers, "").await
-    }
-
-    async fn start_servers(site: Site) -> Cluster<Self> {
-        start(site, 0, "heartbeat_grace = \"1h\"").await
+    async fn start(site: Site, workers: usize, patience: Patience) -> Cluster<Self> {
+        match patience {
+            Patience::Default => start(site, workers, "").await,
+            Patience::AnHour => start(site, workers, "heartbeat_grace = \"1h\"").await,
+        }
     }
 
     async fn add_stand_ins(cluster: &Cluster<Self>, count: usize) {

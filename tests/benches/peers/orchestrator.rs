@@ -24,6 +24,13 @@ pub struct Cluster<O> {
     pub orchestrator: PhantomData<O>,
 }
 
+/// How long servers wait for a silent node.
+#[derive(Clone, Copy)]
+pub enum Patience {
+    Default,
+    AnHour,
+}
+
 /// What a workload asks for.
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -38,12 +45,7 @@ pub trait Orchestrator: Sized {
     type StandIns;
 
     /// Returns once all servers vote. The workers may still be on their way.
-    async fn start(site: Site, workers: usize) -> Cluster<Self>;
-
-    /// For a cluster whose nodes will all be stand-ins.
-    async fn start_servers(site: Site) -> Cluster<Self> {
-        Self::start(site, 0).await
-    }
+    async fn start(site: Site, workers: usize, patience: Patience) -> Cluster<Self>;
 
     /// Returns once all are ready.
     async fn add_stand_ins(cluster: &Cluster<Self>, count: usize) -> Self::StandIns;
@@ -68,7 +70,7 @@ impl Shape {
 impl<O: Orchestrator> Cluster<O> {
     /// With three workers, once all is ready.
     pub async fn ready(binary: &Path) -> Self {
-        let cluster = O::start(Site::new(binary), 3).await;
+        let cluster = O::start(Site::new(binary), 3, Patience::Default).await;
         cluster.leader().await;
         cluster
     }

@@ -16,7 +16,7 @@ use serde_json::{Map, json};
 
 use crate::berth::{Berth, metric};
 use crate::http::{Call, Server, dial};
-use crate::orchestrator::{Orchestrator, POLL_INTERVAL, SERVERS};
+use crate::orchestrator::{Orchestrator, POLL_INTERVAL, Patience, SERVERS};
 use crate::site::Site;
 use crate::{Figure, Goal, median, until};
 
@@ -29,7 +29,7 @@ const ETCD_PORT: u16 = 2379;
 
 /// Berth has no bare keys, so it sets a namespace's quota, which is authorised and audited too.
 pub async fn of_berth(binary: &Path) -> Figure {
-    let cluster = Berth::start_servers(Site::new(binary)).await;
+    let cluster = Berth::start(Site::new(binary), 0, Patience::Default).await;
     let api = cluster.leader_api().await;
     for pool in pools() {
         let call = Call::new(Method::PUT, format!("/v1/pools/{pool}"), &json!({ "size": "1TiB" }));
