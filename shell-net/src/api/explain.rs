@@ -95,9 +95,9 @@ pub(super) async fn file(
         Some(name) if group.specs.iter().all(|spec| spec.name != *name) => {
             invalid(format!("the file has no workload {name}"))
         }
-        None if group.specs.len() * state.members().count() > MAX_VERDICTS => invalid(format!(
-            "{MAX_VERDICTS} workloads times nodes can be explained at once: name one"
-        )),
+        None if group.specs.len() * state.remaining_members().count() > MAX_VERDICTS => invalid(
+            format!("{MAX_VERDICTS} workloads times nodes can be explained at once: name one"),
+        ),
         _ => {
             off_thread(move || of_group(&state, &group, name.as_ref(), slot, "file").map(Json))
                 .await

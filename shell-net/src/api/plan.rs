@@ -250,11 +250,12 @@ fn select(state: &State, selector: &str) -> Result<Vec<NodeId>, ApiError> {
     let Some((key, value)) = selector.split_once('=') else {
         let name: NodeName =
             selector.parse().map_err(|error| ApiError::invalid("invalid_name", error))?;
-        let member = state.member_named(&name).map(|member| vec![member.id]);
-        return Ok(member.ok_or(Refusal::from(MembershipRefusal::NodeNotFound(name)))?);
+        let member = state.member_named(&name).filter(|member| !member.removed);
+        let missing = Refusal::from(MembershipRefusal::NodeNotFound(name));
+        return Ok(vec![member.ok_or(missing)?.id]);
     };
     let has = |member: &&Member| member.profile.labels.get(key).is_some_and(|has| has == value);
-    let nodes: Vec<_> = state.members().filter(has).map(|member| member.id).collect();
+    let nodes: Vec<_> = state.remaining_members().filter(has).map(|member| member.id).collect();
     if nodes.is_empty() {
         let message =
             format!("no node has the label {selector:.256}: `berth node list` lists them");

@@ -206,3 +206,14 @@ async fn a_watch_from_before_what_the_cluster_remembers_is_told_to_list_again() 
     let refusal = failure(api.get(&format!("watch?version={from}"))).await;
     assert!(refusal.starts_with("410 version_gone"), "{refusal}");
 }
+
+#[tokio::test]
+async fn a_plan_cannot_lose_a_node_that_has_been_removed() {
+    let handle = one_node("admin").await;
+    let api = Api::serving(handle.clone()).await;
+    limits::join(&handle, 2..=3).await;
+    success(api.request(Method::DELETE, "nodes/n3")).await;
+    let plan = |without| api.request(Method::POST, "plan").json(&json!({ "without": [without] }));
+    assert_eq!(success(plan("rack=far")).await["loss"]["nodes"], json!(["n2"]));
+    assert!(failure(plan("n3-removed-3")).await.starts_with("404 node_not_found"));
+}

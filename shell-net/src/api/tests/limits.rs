@@ -1,19 +1,20 @@
 //! The limits that take more nodes than a test can run.
 
-use berth_core::membership::{Join, NewJoinToken, Newcomer, Roles};
+use berth_core::membership::{Join, NewJoinToken, Newcomer, Profile, Roles};
 use berth_core::request::{Change, Reply, Request, RequestId};
 
 use super::*;
 use crate::identity::{hash_token, random};
 use crate::node::testing::profile;
 
-/// Workers that are never heard from.
-async fn join(handle: &Handle, numbers: std::ops::RangeInclusive<u64>) {
+/// Workers that are never heard from, each with the label `rack=far`.
+pub(super) async fn join(handle: &Handle, numbers: std::ops::RangeInclusive<u64>) {
     for number in numbers {
         let (name, roles) =
             (format!("n{number}"), Roles { server: false, worker: true, ingress: false });
         let token = hash_token(&name);
-        let node = Newcomer::pretend(name.parse().unwrap(), roles, profile(), number);
+        let profile = Profile { labels: [("rack".into(), "far".into())].into(), ..profile() };
+        let node = Newcomer::pretend(name.parse().unwrap(), roles, profile, number);
         for (credential, change) in [
             (hash_token("admin"), Change::CreateJoinToken(NewJoinToken::new(token))),
             (token, Change::Join(Box::new(Join { token, node, returning: None }))),
