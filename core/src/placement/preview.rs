@@ -47,6 +47,12 @@ impl State {
         Ok(Preview { admitted, places, after })
     }
 
+    /// Whether a majority of the voters would be live without these nodes.
+    pub fn keeps_quorum_without(&self, nodes: &[NodeId]) -> bool {
+        let left = self.voters().filter(|it| self.is_live(it.id) && !nodes.contains(&it.id));
+        2 * left.count() > self.voters().count()
+    }
+
     /// What would become of their instances if these nodes were lost together, and stayed lost.
     pub fn preview_loss(&self, nodes: &[NodeId]) -> Vec<Consequence> {
         let (mut state, changes) = (self.clone(), &mut Changes::default());

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use axum::Json;
 use axum::http::StatusCode;
 use berth_core::access::AccessRefusal;
-use berth_core::membership::{Member, MembershipRefusal, NodeId, RaftRole};
+use berth_core::membership::{Member, MembershipRefusal, NodeId};
 use berth_core::monitor::{InstanceState, Waiting};
 use berth_core::name::NodeName;
 use berth_core::placement::{self, Consequence, Fate, Preview};
@@ -212,16 +212,14 @@ impl Seat {
 
 impl Loss {
     fn new(state: &State, lost: &BTreeSet<NodeId>) -> Self {
-        let voters = || state.servers().filter(|member| member.raft_role == Some(RaftRole::Voter));
-        let left =
-            voters().filter(|member| member.live_lease().is_some() && !lost.contains(&member.id));
-        let consequences = state.preview_loss(&Vec::from_iter(lost.iter().copied()));
+        let lost = Vec::from_iter(lost.iter().copied());
+        let consequences = state.preview_loss(&lost);
         let mut instances: Vec<_> =
             consequences.into_iter().filter_map(|one| Displaced::new(state, one)).collect();
         instances.sort_by_cached_key(|one| (one.namespace.clone(), one.name.clone(), one.slot));
         let mut nodes: Vec<_> = lost.iter().filter_map(|&node| node_name(state, node)).collect();
         nodes.sort();
-        Self { nodes, keeps_quorum: 2 * left.count() > voters().count(), instances }
+        Self { nodes, keeps_quorum: state.keeps_quorum_without(&lost), instances }
     }
 }
 
