@@ -1,8 +1,6 @@
 //! A command in a running instance, over a WebSocket. The client's first message is the command,
 //! so opening the socket runs nothing and is safe to retry. The command ends with the socket.
 
-mod place;
-
 use std::time::Duration;
 
 use axum::body::Body;
@@ -10,6 +8,7 @@ use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use berth_core::access::Use;
+use berth_core::monitor::{ExecSite, NoExecSite, touch_interval};
 use berth_core::name::FullName;
 use berth_core::request::Change;
 use berth_core::workload::LifeChange;
@@ -33,7 +32,6 @@ use super::extract::{Named, Params};
 use super::openapi::{Describe, Operation};
 use super::{ApiError, Problem, workloads};
 use crate::keeper::exec::{self, End, Input, Output, Session, Size, Target};
-use place::Place;
 
 pub use crate::keeper::exec::CHUNK_BYTES;
 
@@ -48,9 +46,6 @@ pub const HEARTBEAT: Duration = Duration::from_secs(2);
 const SILENCE: Duration = Duration::from_secs(60);
 /// On one server.
 const MAX_SOCKETS: usize = 128;
-const TOUCHES_PER_IDLE_TIMEOUT: u32 = 3;
-const MIN_TOUCH_INTERVAL: Duration = Duration::from_millis(250);
-const MAX_TOUCH_INTERVAL: Duration = Duration::from_secs(10);
 const SIGKILL: i32 = 9;
 
 static ROOM: Semaphore = Semaphore::const_new(MAX_SOCKETS);
@@ -136,17 +131,30 @@ pub(super) async fn open(
         error
     })?;
     let state = caller.read(false).await?;
-    let place = Place::choose(&state, workloads::find(&state, &name)?, &query)?;
-    let (workload, on_host) = (place.workload.clone(), place.on_host);
+    let workload = workloads::find(&state, &name)?;
+    let site = state.exec_site(workload, query.slot, query.resource.as_deref())?;
+    let (workload, on_host) = (site.workload.clone(), site.on_host);
     caller.change(Change::Use(Use::Exec { workload, on_host })).await?;
     let upgrade = hyper::upgrade::on(&mut request);
     tokio::spawn(async move {
         let _room = room;
         let stream = TokioIo::new(upgrade.await.ok()?);
         let socket = Socket::from_raw_socket(stream, Role::Server, Some(socket_settings())).await;
-        converse(socket, &caller, &place).await
+        converse(socket, &caller, &site).await
     });
     Ok(Opened(response))
+}
+
+impl From<NoExecSite> for ApiError {
+    fn from(cause: NoExecSite) -> Self {
+        let status = match cause {
+            NoExecSite::SlotNotFound { .. } | NoExecSite::ResourceNotFound { .. } => {
+                StatusCode::NOT_FOUND
+            }
+            NoExecSite::NotRunning { .. } => StatusCode::CONFLICT,
+        };
+        Self::new(status, (&cause).into(), &cause)
+    }
 }
 
 impl Describe for Request {
@@ -171,9 +179,9 @@ impl Describe for Opened {
     }
 }
 
-async fn converse(socket: Socket, caller: &Caller, place: &Place) -> Option<()> {
+async fn converse(socket: Socket, caller: &Caller, site: &ExecSite) -> Option<()> {
     let (mut sink, mut source) = socket.split();
-    let last = match run(&mut sink, &mut source, caller, place).await {
+    let last = match run(&mut sink, &mut source, caller, site).await {
         Ok(exit) => Notice::Exit(exit?),
         Err(error) => Notice::Error(error.problem),
     };
@@ -194,19 +202,19 @@ async fn run(
     sink: &mut SplitSink<Socket, Message>,
     source: &mut SplitStream<Socket>,
     caller: &Caller,
-    place: &Place,
+    site: &ExecSite,
 ) -> Result<Option<Exit>, ApiError> {
     let Some(first) = receive(source).await? else { return Ok(None) };
-    let request = request(&first, place.target.clone())?;
-    let session = caller.handle.exec(&place.member, request).await;
+    let request = request(&first, Target { tree: site.tree })?;
+    let session = caller.handle.exec(&site.member, request).await;
     let Session { input, output } = session.map_err(|error| not_started(format!("{error:#}")))?;
     let ended = tokio::select! {
         gone = pass_input(source, input) => gone.map(|()| None),
-        ended = pass_output(sink, output, place) => ended,
+        ended = pass_output(sink, output, site) => ended,
         denied = caller.until_denied() => Err(denied),
-        () = keep_active(caller, &place.workload) => Ok(None),
+        () = keep_active(caller, &site.workload) => Ok(None),
     };
-    let (caller, workload) = (caller.clone(), place.workload.clone());
+    let (caller, workload) = (caller.clone(), site.workload.clone());
     tokio::spawn(async move { touch(&caller, &workload).await });
     ended
 }
@@ -249,14 +257,14 @@ async fn pass_input(
 async fn pass_output(
     sink: &mut SplitSink<Socket, Message>,
     mut output: Receiver<Output>,
-    Place { member, slot, target, .. }: &Place,
+    ExecSite { member, slot, tree, .. }: &ExecSite,
 ) -> Result<Option<Exit>, ApiError> {
     loop {
         let message = match timeout(HEARTBEAT, output.recv()).await {
             // This also finds a client that went while its input was held back.
             Err(_) => Message::Ping(Bytes::new()),
             Ok(Some(Output::Started)) => {
-                let (node, epoch) = (member.name.to_string(), target.tree.epoch.0);
+                let (node, epoch) = (member.name.to_string(), tree.epoch.0);
                 text(&Notice::Started { node, slot: *slot, epoch })
             }
             Ok(Some(Output::Stdout(bytes))) => binary(STDOUT, &bytes),
@@ -286,9 +294,7 @@ fn exit(end: End) -> Result<Exit, ApiError> {
 /// An open exec is activity. It never returns.
 async fn keep_active(caller: &Caller, workload: &FullName) {
     loop {
-        let idle_timeout = touch(caller, workload).await;
-        let interval = idle_timeout.unwrap_or(Duration::MAX) / TOUCHES_PER_IDLE_TIMEOUT;
-        sleep(interval.clamp(MIN_TOUCH_INTERVAL, MAX_TOUCH_INTERVAL)).await;
+        sleep(touch_interval(touch(caller, workload).await)).await;
     }
 }
 
