@@ -12,6 +12,7 @@ mod copies;
 mod duty;
 mod errand;
 mod exec;
+mod hosts;
 mod instance;
 mod job;
 mod moves;

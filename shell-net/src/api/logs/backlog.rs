@@ -2,20 +2,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use berth_core::membership::{Member, NodeId};
-use berth_core::name::FullName;
-use berth_core::state::State;
+use berth_core::membership::Member;
 use berth_core::time::WallTime;
-use berth_core::workload::WorkloadId;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::{Cursor, Item, NODE_TIMEOUT, Sink, ask_node, hosts, silent};
+use super::{Cursor, Item, NODE_TIMEOUT, Sink, ask_node, silent};
 use crate::handle::Handle;
 use crate::logs::{Feed, Line, Query};
-
-/// The state says only where a workload ran lately. Up to this many workers, all are asked.
-const MAX_WORKERS_SEARCHED: usize = 64;
 
 pub(super) struct Source {
     node: String,
@@ -23,16 +17,7 @@ pub(super) struct Source {
     head: Option<Line>,
 }
 
-pub(super) async fn open(
-    handle: &Handle,
-    state: &State,
-    workload: WorkloadId,
-    query: &Query,
-) -> Vec<Source> {
-    let workers = || state.members().filter(|member| member.roles.worker);
-    let everywhere = workers().count() <= MAX_WORKERS_SEARCHED;
-    let mut hosts = hosts(state, workload);
-    hosts.extend(former_hosts(state, &query.workload));
+pub(super) async fn open(handle: &Handle, holders: &[Member], query: &Query) -> Vec<Source> {
     let open = async |member: &Member| {
         let lines = match member.live_lease() {
             Some(_) => ask_node(handle, member, query).await,
@@ -43,21 +28,10 @@ pub(super) async fn open(
         source
     };
     let mut opening = Vec::new();
-    for member in workers().filter(|member| everywhere || hosts.contains(&member.id)) {
+    for member in holders {
         opening.push(open(member));
     }
     join_all(opening).await
-}
-
-/// Of each failure and each run that the state remembers.
-fn former_hosts(state: &State, name: &FullName) -> Vec<NodeId> {
-    let Some(workload) = state.workload(name) else { return Vec::new() };
-    let instances = state.instances_of(workload.id).flat_map(|(_, instance)| {
-        instance.trouble.iter().map(|trouble| trouble.last.node).chain(instance.last_start)
-    });
-    let endings = state.endings().filter(|ending| ending.workload == *name);
-    let blamed = endings.filter_map(|ending| Some(ending.blame.as_ref()?.node));
-    instances.chain(blamed).chain(workload.monitor.runs.iter().map(|run| run.node)).collect()
 }
 
 /// Sends the last `tail` of the lines from before `before`, and gives where each node's ended.

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::{Caller, Cursor, HEARTBEAT, Item, Sink, ask_node, hosts};
+use super::{Caller, Cursor, HEARTBEAT, Item, Sink, ask_node};
 use crate::handle::Handle;
 use crate::logs::Query;
 
@@ -40,7 +40,8 @@ pub(super) async fn run(
             sink.send(Item::Heartbeat { resume: start.0 }).await.ok()?;
             heartbeat_at = Instant::now() + HEARTBEAT;
         }
-        let members = hosts(&state, workload.id).into_iter().filter_map(|node| state.member(node));
+        let members =
+            state.current_hosts(workload).into_iter().filter_map(|node| state.member(node));
         let ready = members.filter(|member| member.live_lease().is_some());
         current.send_replace(ready.map(|member| (member.id, member.clone())).collect());
         for member in current.borrow().values().filter(|member| followed.insert(member.id)) {

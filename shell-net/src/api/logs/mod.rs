@@ -5,19 +5,16 @@ mod backlog;
 mod cursor;
 mod follow;
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use berth_core::membership::{Member, NodeId};
+use berth_core::membership::Member;
 use berth_core::monitor::Epoch;
 use berth_core::name::Name;
-use berth_core::state::State;
 use berth_core::time::WallTime;
-use berth_core::workload::WorkloadId;
 use futures_util::{StreamExt, stream};
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
@@ -103,7 +100,8 @@ pub(super) async fn stream(
     }
     let state = caller.read(query.stale).await?;
     let found = workloads::find(&state, &workload)?;
-    let (id, workload) = (found.id, found.revision.full_name());
+    let workload = found.revision.full_name();
+    let holders = Vec::from_iter(state.log_holders(found).into_iter().cloned());
     let (sink, items) = mpsc::channel(BUFFERED_ITEMS);
     tokio::spawn(async move {
         let start = WallTime(query.resume.unwrap_or(jiff::Timestamp::now().as_millisecond()));
@@ -112,7 +110,7 @@ pub(super) async fn stream(
         let mut ask = logs::Query { workload, filter, tail: query.tail, follow: false };
         let mut cursors = Default::default();
         if query.resume.is_none() {
-            let sources = backlog::open(&caller.handle, &state, id, &ask).await;
+            let sources = backlog::open(&caller.handle, &holders, &ask).await;
             let before = query.follow.then_some(start);
             cursors = backlog::merge(sources, query.tail, before, &sink).await?;
         }
@@ -180,10 +178,4 @@ async fn ask_node(
 
 fn silent() -> String {
     format!("it did not answer within {NODE_TIMEOUT:?}")
-}
-
-/// The nodes where the workload has an instance now.
-fn hosts(state: &State, workload: WorkloadId) -> BTreeSet<NodeId> {
-    let placements = state.instances_of(workload).flat_map(|(_, instance)| &instance.placements);
-    placements.map(|placement| placement.node).collect()
 }
