@@ -1,6 +1,8 @@
 //! A command in a running instance, over a WebSocket. The client's first message is the command,
 //! so opening the socket runs nothing and is safe to retry. The command ends with the socket.
 
+mod protocol;
+
 use std::time::Duration;
 
 use axum::body::Body;
@@ -17,31 +19,28 @@ use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
-use schemars::{JsonSchema, SchemaGenerator};
-use serde::{Deserialize, Serialize};
+use schemars::SchemaGenerator;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{Receiver, Sender};
 use tokio::time::{sleep, timeout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
-use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::protocol::Role;
 use tokio_tungstenite::tungstenite::{Error, Message};
 
 use super::caller::Caller;
 use super::extract::{Named, Params};
 use super::openapi::{Describe, Operation};
-use super::{ApiError, Problem, workloads};
+use super::{ApiError, workloads};
 use crate::keeper::exec::{self, End, Input, Output, Session, Size, Target};
 
 pub use crate::keeper::exec::CHUNK_BYTES;
+pub(crate) use protocol::{
+    Control, HEARTBEAT, MAX_MESSAGE_BYTES, Notice, STDERR, STDIN, STDOUT, binary, socket_settings,
+    text,
+};
+pub use protocol::{ExecQuery, Exit, Tty};
 
-/// The first byte of a binary message says whose bytes follow.
-pub const STDIN: u8 = 0;
-pub const STDOUT: u8 = 1;
-pub const STDERR: u8 = 2;
-pub const MAX_MESSAGE_BYTES: usize = 256 << 10;
-/// How often each end says that it is alive, when it has nothing else to say.
-pub const HEARTBEAT: Duration = Duration::from_secs(2);
 /// After this, a client is taken to have gone.
 const SILENCE: Duration = Duration::from_secs(60);
 /// On one server.
@@ -50,70 +49,9 @@ const SIGKILL: i32 = 9;
 
 static ROOM: Semaphore = Semaphore::const_new(MAX_SOCKETS);
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct ExecQuery {
-    pub slot: Option<u32>,
-    pub resource: Option<String>,
-}
-
-/// A client's text message.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
-#[schemars(rename = "ExecControl")]
-pub enum Control {
-    Start { command: Vec<String>, tty: Option<Tty> },
-    Resize { rows: u16, columns: u16 },
-    Eof,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Tty {
-    pub rows: u16,
-    pub columns: u16,
-    pub term: Option<String>,
-}
-
-/// A server's text message. The last is `Exit` or `Error`.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "type", rename_all = "snake_case")]
-#[schemars(rename = "ExecNotice")]
-pub enum Notice {
-    Started { node: String, slot: u32, epoch: u64 },
-    Exit(Exit),
-    Error(Problem),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "ExecExit")]
-pub struct Exit {
-    /// As a shell gives it: for a signal, 128 and its number.
-    pub code: i32,
-    pub signal: Option<i32>,
-    /// Why, if Berth killed it.
-    pub message: Option<String>,
-}
-
 pub(super) struct Opened(Response);
 
 type Socket = WebSocketStream<TokioIo<Upgraded>>;
-
-pub(crate) fn socket_settings() -> WebSocketConfig {
-    let limit = Some(MAX_MESSAGE_BYTES);
-    WebSocketConfig::default()
-        .read_buffer_size(CHUNK_BYTES)
-        .max_message_size(limit)
-        .max_frame_size(limit)
-}
-
-pub(crate) fn text(value: &impl Serialize) -> Message {
-    Message::text(serde_json::json!(value).to_string())
-}
-
-pub(crate) fn binary(stream: u8, bytes: &[u8]) -> Message {
-    Message::binary([&[stream], bytes].concat())
-}
 
 pub(super) async fn open(
     caller: Caller,
