@@ -62,7 +62,7 @@ pub(super) async fn create(
         given => Some(given.map_or(Ok(DEFAULT_TTL), duration)?),
     };
     if ttl.is_some_and(|ttl| ttl < Duration::from_secs(1)) {
-        return Err(ApiError::invalid("invalid_body", "a token must last a second or more"));
+        return Err(ApiError::invalid_body("a token must last a second or more"));
     }
     let token = caller.secret("API token");
     let name = name.unwrap_or_else(|| {

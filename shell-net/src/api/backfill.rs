@@ -139,7 +139,7 @@ pub(super) async fn take(
     Body(step): Body<SignedStep>,
 ) -> Result<Json<Backfill>, ApiError> {
     let step = step.decode().ok_or_else(|| {
-        ApiError::invalid("invalid_body", "this is not a drafted statement and its signature")
+        ApiError::invalid_body("this is not a drafted statement and its signature")
     })?;
     let (_, state) = caller.change(Change::Backfill(BackfillChange::Step(Box::new(step)))).await?;
     off_thread(move || Ok(Json(Backfill::new(&state)))).await

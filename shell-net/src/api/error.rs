@@ -42,6 +42,14 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, code, message)
     }
 
+    pub fn invalid_body(message: impl ToString) -> Self {
+        Self::invalid("invalid_body", message)
+    }
+
+    pub fn invalid_query(message: impl ToString) -> Self {
+        Self::invalid("invalid_query", message)
+    }
+
     pub fn unauthorized() -> Self {
         Refusal::from(AccessRefusal::Unauthorized).into()
     }

@@ -76,7 +76,7 @@ pub(super) async fn list(
     Params(query): Params<EventsQuery>,
 ) -> Result<Json<Events>, ApiError> {
     if query.limit.is_some_and(|limit| !(1..=MAX_LIMIT).contains(&limit)) {
-        return Err(ApiError::invalid("invalid_query", format!("`limit` is 1 to {MAX_LIMIT}")));
+        return Err(ApiError::invalid_query(format!("`limit` is 1 to {MAX_LIMIT}")));
     }
     let deadline = deadline(query.wait.as_deref().or(Some("0s")))?;
     let mut state = caller.read(query.stale).await?;

@@ -90,7 +90,7 @@ pub(super) async fn file(
 ) -> Result<Json<Explanation>, ApiError> {
     let (group, state) = (read_group(file).await?, caller.read(stale).await?);
     caller.may_read(&group.namespace)?;
-    let invalid = |message: String| Err(ApiError::invalid("invalid_body", message));
+    let invalid = |message: String| Err(ApiError::invalid_body(message));
     match &name {
         Some(name) if group.specs.iter().all(|spec| spec.name != *name) => {
             invalid(format!("the file has no workload {name}"))

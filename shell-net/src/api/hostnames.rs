@@ -194,10 +194,7 @@ fn parse_all<T: std::str::FromStr<Err = routing::InvalidHostname>>(
     texts: &[String],
 ) -> Result<Vec<T>, ApiError> {
     if texts.len() > MAX_NAMES {
-        return Err(ApiError::invalid(
-            "invalid_body",
-            format!("one request may have {MAX_NAMES} hostnames"),
-        ));
+        return Err(ApiError::invalid_body(format!("one request may have {MAX_NAMES} hostnames")));
     }
     texts.iter().map(|text| parse(text)).collect()
 }

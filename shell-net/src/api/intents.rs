@@ -80,7 +80,7 @@ macro_rules! handlers {
 
 handlers! {
     start(Start { recursive, force }) => match (recursive, force) {
-        (true, true) => return Err(invalid("`force` does not go with `recursive`")),
+        (true, true) => return Err(ApiError::invalid_body("`force` does not go with `recursive`")),
         (_, true) => Intent::ForceStart,
         (_, false) => Intent::Start { recursive },
     };
@@ -91,7 +91,7 @@ handlers! {
     provision(Nothing {}) => Intent::Provision;
     unprovision(Nothing {}) => Intent::Unprovision;
     purge(Nothing {}) => Intent::Purge;
-    resize(Resize { size }) => Intent::Resize { size: parse_size(&size).map_err(invalid)? };
+    resize(Resize { size }) => Intent::Resize { size: parse_size(&size).map_err(ApiError::invalid_body)? };
     abort(Nothing {}) => Intent::Abort;
     clear(Nothing {}) => Intent::Clear;
 }
@@ -107,8 +107,4 @@ async fn begin(caller: Caller, name: FullName, intent: Intent) -> Result<Json<Be
         Ok(Json(Begun { workload, orchestration_ids }))
     })
     .await
-}
-
-fn invalid(message: impl ToString) -> ApiError {
-    ApiError::invalid("invalid_body", message)
 }

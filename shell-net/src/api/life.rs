@@ -13,11 +13,10 @@ use serde_json::Value;
 
 use super::ApiError;
 use super::caller::{Caller, off_thread};
-use super::extract::{Body, Named, Nothing, Params};
+use super::extract::{Body, Named, Nothing, Params, duration};
 use super::status::{Workload, node_name};
 use super::workloads::{commit, find};
 use crate::file::schema::DurationText;
-use crate::units::parse_duration;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -58,8 +57,7 @@ pub(super) async fn extend(
     _: Params<Nothing>,
     Body(Extension { by }): Body<Extension>,
 ) -> Result<Json<Workload>, ApiError> {
-    let by = parse_duration(&by).map_err(|error| ApiError::invalid("invalid_body", error))?;
-    change_life(caller, name, LifeChange::Extend(by)).await
+    change_life(caller, name, LifeChange::Extend(duration(&by)?)).await
 }
 
 pub(super) async fn touch(

@@ -85,7 +85,7 @@ pub(super) async fn answer<Record: 'static, T: Serialize + 'static>(
     describe: impl Fn(&State, &Record) -> T + Send + 'static,
 ) -> Result<Encoded<List<T>>, ApiError> {
     if query.source.is_some() {
-        return Err(invalid("only volumes have a `source`"));
+        return Err(ApiError::invalid_query("only volumes have a `source`"));
     }
     let limit = limit(query.limit)?;
     let filter = filter(&query.namespace, &query.label, &query.shard)?;
@@ -100,7 +100,9 @@ pub(super) async fn answer<Record: 'static, T: Serialize + 'static>(
 
 pub(super) fn limit(given: Option<usize>) -> Result<usize, ApiError> {
     let limit = Some(given.unwrap_or(DEFAULT_PAGE)).filter(|limit| (1..=MAX_PAGE).contains(limit));
-    limit.ok_or_else(|| invalid(format!("`limit` is from 1 to {MAX_PAGE}: ask again for more")))
+    limit.ok_or_else(|| {
+        ApiError::invalid_query(format!("`limit` is from 1 to {MAX_PAGE}: ask again for more"))
+    })
 }
 
 pub(super) fn filter(
@@ -110,16 +112,14 @@ pub(super) fn filter(
 ) -> Result<Filter, ApiError> {
     let tests = label.iter().filter(|text| !text.is_empty()).flat_map(|text| text.split(','));
     if tests.clone().count() > MAX_LABELS {
-        return Err(invalid(format!("`label` may have {MAX_LABELS} tests at most")));
+        return Err(ApiError::invalid_query(format!(
+            "`label` may have {MAX_LABELS} tests at most"
+        )));
     }
     let labels = tests.map(|test| test.trim().parse()).collect::<Result<_, _>>();
     Ok(Filter {
         namespace: namespace.clone(),
-        labels: labels.map_err(|error| invalid(format!("in `label`, {error}")))?,
-        shards: shard.as_deref().map(parse_shards).transpose().map_err(invalid)?,
+        labels: labels.map_err(|error| ApiError::invalid_query(format!("in `label`, {error}")))?,
+        shards: shard.as_deref().map(parse_shards).transpose().map_err(ApiError::invalid_query)?,
     })
-}
-
-fn invalid(message: impl ToString) -> ApiError {
-    ApiError::invalid("invalid_query", message)
 }

@@ -160,7 +160,7 @@ impl Limits {
             let Some(text) = text else { continue };
             let limit = parse_limit(&kind, text).map_err(|error| {
                 let message = format!("the quota on {kind}: {error}. {NO_LIMIT:?} lifts a limit");
-                ApiError::invalid("invalid_body", message)
+                ApiError::invalid_body(message)
             })?;
             parsed.insert(kind, limit);
         }

@@ -211,7 +211,7 @@ pub(super) async fn set_fence_agent(
     _: Params<Nothing>,
     Body(NewFenceAgent { command, options }): Body<NewFenceAgent>,
 ) -> Result<Json<NodeDetail>, ApiError> {
-    let invalid = |_| ApiError::invalid("invalid_body", "`options` must be a table of text");
+    let invalid = |_| ApiError::invalid_body("`options` must be a table of text");
     let options = options.map(serde_json::from_value).transpose().map_err(invalid)?;
     let agent = FenceAgent { command, options: options.unwrap_or_default() };
     change(&caller, &node, |name| Change::SetFenceAgent(name, Some(agent))).await

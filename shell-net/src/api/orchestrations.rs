@@ -235,6 +235,6 @@ fn parse_ids(text: &str) -> Result<Vec<OrchestrationId>, ApiError> {
         text.split(',').map(|id| id.parse().ok().map(OrchestrationId)).collect();
     ids.filter(|ids| ids.len() <= MAX_IDS).ok_or_else(|| {
         let message = format!("`ids` is 1 to {MAX_IDS} numbers, with commas between them");
-        ApiError::invalid("invalid_query", message)
+        ApiError::invalid_query(message)
     })
 }

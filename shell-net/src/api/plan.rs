@@ -103,7 +103,7 @@ pub(super) async fn show(
 ) -> Result<Json<Plan>, ApiError> {
     if (file.is_none() && without.is_empty()) || without.len() > MAX_WITHOUT {
         let message = format!("give a `file`, or 1 to {MAX_WITHOUT} items of `without`, or both");
-        return Err(ApiError::invalid("invalid_body", message));
+        return Err(ApiError::invalid_body(message));
     }
     let group = match file {
         Some(file) => Some(read_group(file).await?),

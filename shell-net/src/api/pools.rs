@@ -58,7 +58,7 @@ pub(super) async fn put(
     _: Params<Nothing>,
     Body(SharedPool { size, class, path }): Body<SharedPool>,
 ) -> Result<Json<Pool>, ApiError> {
-    let size = parse_size(&size).map_err(|error| ApiError::invalid("invalid_body", error))?;
+    let size = parse_size(&size).map_err(ApiError::invalid_body)?;
     let (key, before) = (PoolKey { name: name.clone(), node: None }, caller.read(false).await?);
     let old = before.pools().find(|(other, _)| *other == key).map(|(_, old)| old);
     let class = class.or(old.map(|old| old.class.clone())).unwrap_or_else(|| name.clone());

@@ -13,14 +13,14 @@ use serde::{Deserialize, Serialize};
 
 use super::answer::Encoded;
 use super::caller::Caller;
-use super::extract::{Body, Freshness, Named, Nothing, Params};
+use super::extract::{Body, Freshness, Named, Nothing, Params, duration};
 use super::list::{self, List, ListQuery};
 use super::plan::Seat;
 use super::workloads::{Applied, read_group};
 use super::{ApiError, format_time};
 use crate::clock;
 use crate::file::schema::{DurationText, FileJson};
-use crate::units::{format_duration, parse_duration};
+use crate::units::format_duration;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -175,6 +175,5 @@ fn describe(state: &State, name: &FullName) -> Result<Json<Reservation>, ApiErro
 }
 
 fn read_ttl(text: Option<String>) -> Result<Option<Duration>, ApiError> {
-    let ttl = text.as_deref().map(parse_duration).transpose();
-    ttl.map_err(|error| ApiError::invalid("invalid_body", error))
+    text.as_deref().map(duration).transpose()
 }

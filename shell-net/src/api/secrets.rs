@@ -132,7 +132,7 @@ impl<S: Send + Sync> FromRequest<S> for SecretValue {
         DefaultBodyLimit::max(MAX_SECRET_BYTES).apply(&mut request);
         let value = read_body(request, "a secret's value", MAX_SECRET_BYTES).await?;
         match value.is_empty() {
-            true => Err(ApiError::invalid("invalid_body", "the value is empty")),
+            true => Err(ApiError::invalid_body("the value is empty")),
             false => Ok(Self(Vec::from(value).into())),
         }
     }

@@ -158,7 +158,7 @@ pub(super) async fn resize(
     _: Params<Nothing>,
     Body(NewSize { size }): Body<NewSize>,
 ) -> Result<Json<Volume>, ApiError> {
-    let size = parse_size(&size).map_err(|why| ApiError::invalid("invalid_body", why))?;
+    let size = parse_size(&size).map_err(ApiError::invalid_body)?;
     let (_, state) = caller.change(Change::GrowVolume(name.clone(), size)).await?;
     Ok(Json(Volume::new(&state, state.volume(&name).ok_or_else(|| missing(name))?)))
 }
@@ -228,9 +228,9 @@ impl VolumeRequest {
         let pool = match (self.pool, self.class) {
             (Some(pool), None) => PoolChoice::Named(pool),
             (None, Some(class)) => PoolChoice::Class(class),
-            _ => return Err(ApiError::invalid("invalid_body", "give either `pool` or `class`")),
+            _ => return Err(ApiError::invalid_body("give either `pool` or `class`")),
         };
-        let size = |text| parse_size(text).map_err(|why| ApiError::invalid("invalid_body", why));
+        let size = |text| parse_size(text).map_err(ApiError::invalid_body);
         let charges = self.charges.iter().map(|(pool, text)| Ok((pool.clone(), size(text)?)));
         let named = self.nodes.iter().map(|node| Ok(nodes::find(state, node)?.name.clone()));
         // The same nodes in another order are the same request.

@@ -133,7 +133,7 @@ impl Watcher {
         let kinds = kinds.map(|kind| kind.trim().parse()).collect::<Result<_, _>>();
         let unknown = |_| {
             let message = format!("`kind` takes any of {}", KINDS.join(", "));
-            ApiError::invalid("invalid_query", message)
+            ApiError::invalid_query(message)
         };
         Ok(Self {
             filter: list::filter(&query.namespace, &query.label, &query.shard)?,

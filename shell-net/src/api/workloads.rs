@@ -73,17 +73,14 @@ pub(super) async fn apply(
     let change = match (queue, if_revision.is_some() || prune) {
         (false, false) if unclaimed => Change::Backfill(BackfillChange::Record(group)),
         _ if unclaimed => {
-            return Err(ApiError::invalid(
-                "invalid_query",
-                "`unclaimed` goes with no other option",
-            ));
+            return Err(ApiError::invalid_query("`unclaimed` goes with no other option"));
         }
         (false, false) => Change::Apply(group),
         (false, true) => Change::ApplyIf(group, Terms { if_revision, prune }),
         (true, false) => Change::ApplyOrQueue(group),
         (true, true) => {
             let message = "`queue` does not go with `if_revision` or `prune`";
-            return Err(ApiError::invalid("invalid_query", message));
+            return Err(ApiError::invalid_query(message));
         }
     };
     let id = match caller.change(change).await?.0 {

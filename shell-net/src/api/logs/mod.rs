@@ -96,7 +96,7 @@ pub(super) async fn stream(
 ) -> Result<Lines, ApiError> {
     if query.tail.is_some_and(|tail| tail > MAX_TAIL) {
         let message = format!("`tail` is at most {MAX_TAIL}: leave it out to get every line");
-        return Err(ApiError::invalid("invalid_query", message));
+        return Err(ApiError::invalid_query(message));
     }
     let state = caller.read(query.stale).await?;
     let found = workloads::find(&state, &workload)?;
