@@ -20,7 +20,7 @@ use super::answer::Encoded;
 use super::caller::{Caller, Poll, Tagged, off_thread};
 use super::extract::{Body, Named, Nothing, Params};
 use super::status::Workload;
-use super::workloads::{commit, find};
+use super::workloads::commit_and_show;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Backfill {
@@ -150,9 +150,7 @@ pub(super) async fn release(
     Named(name): Named,
     _: Params<Nothing>,
 ) -> Result<Json<Workload>, ApiError> {
-    let (_, state) =
-        commit(&caller, &name, Change::Backfill(BackfillChange::Release(name.clone()))).await?;
-    Ok(Json(Workload::new(&state, find(&state, &name)?)))
+    commit_and_show(&caller, name.clone(), Change::Backfill(BackfillChange::Release(name))).await
 }
 
 impl From<Step> for Action {

@@ -17,7 +17,7 @@ use super::extract::{Body, Freshness, Named, Nothing, Params, Segment};
 use super::list::{self, List, ListQuery};
 use super::pools::Removed;
 use super::status::{Workload, word};
-use super::workloads::{commit, find};
+use super::workloads::commit_and_show;
 
 /// In one request.
 const MAX_NAMES: usize = 1000;
@@ -123,8 +123,7 @@ pub(super) async fn transfer(
     Body(Transfer { hostnames }): Body<Transfer>,
 ) -> Result<Json<Workload>, ApiError> {
     let change = Change::Routing(RoutingChange::Transfer(to.clone(), parse_all(&hostnames)?));
-    let (_, state) = commit(&caller, &to, change).await?;
-    Ok(Json(Workload::new(&state, find(&state, &to)?)))
+    commit_and_show(&caller, to, change).await
 }
 
 pub(super) async fn release(

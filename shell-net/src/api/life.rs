@@ -12,10 +12,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use super::ApiError;
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::{Body, Named, Nothing, Params, duration};
 use super::status::{Workload, node_name};
-use super::workloads::{commit, find};
+use super::workloads::{commit, commit_and_show};
 use crate::file::schema::DurationText;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -57,7 +57,8 @@ pub(super) async fn extend(
     _: Params<Nothing>,
     Body(Extension { by }): Body<Extension>,
 ) -> Result<Json<Workload>, ApiError> {
-    change_life(caller, name, LifeChange::Extend(duration(&by)?)).await
+    commit_and_show(&caller, name.clone(), Change::Life(name, LifeChange::Extend(duration(&by)?)))
+        .await
 }
 
 pub(super) async fn touch(
@@ -66,7 +67,7 @@ pub(super) async fn touch(
     _: Params<Nothing>,
     _: Body<Nothing>,
 ) -> Result<Json<Workload>, ApiError> {
-    change_life(caller, name, LifeChange::Touch).await
+    commit_and_show(&caller, name.clone(), Change::Life(name, LifeChange::Touch)).await
 }
 
 pub(super) async fn switch(
@@ -86,15 +87,6 @@ pub(super) async fn giveback(
     _: Body<Nothing>,
 ) -> Result<Json<Moving>, ApiError> {
     begin_moves(caller, &name, Change::Giveback(name.clone())).await
-}
-
-async fn change_life(
-    caller: Caller,
-    name: FullName,
-    change: LifeChange,
-) -> Result<Json<Workload>, ApiError> {
-    let (_, state) = commit(&caller, &name, Change::Life(name.clone(), change)).await?;
-    off_thread(move || Ok(Json(Workload::new(&state, find(&state, &name)?)))).await
 }
 
 async fn begin_moves(

@@ -146,6 +146,16 @@ pub(super) async fn commit(
     }
 }
 
+/// As [`commit`], and answers with the workload as it then stands.
+pub(super) async fn commit_and_show(
+    caller: &Caller,
+    name: FullName,
+    change: Change,
+) -> Result<Json<status::Workload>, ApiError> {
+    let (_, state) = commit(caller, &name, change).await?;
+    off_thread(move || Ok(Json(status::Workload::new(&state, find(&state, &name)?)))).await
+}
+
 /// By its name or its id.
 pub(super) fn find<'a>(
     state: &'a State,
