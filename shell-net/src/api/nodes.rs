@@ -22,7 +22,6 @@ use super::list::{self, List, ListQuery};
 use super::status::{Wait, node_name, word};
 use super::workload_status::format_second;
 use super::{ApiError, format_time};
-use crate::file::schema::DurationText;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Node {
@@ -117,18 +116,6 @@ pub struct Resident {
     pub waiting: Option<Wait>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct NodeQuery {
-    /// One server answers alone: it needs no quorum, and may be behind.
-    pub stale: bool,
-    /// The `tag` of an earlier answer. This one comes when it would differ.
-    pub seen: Option<String>,
-    /// How long to wait: at most and by default `60s`.
-    #[schemars(with = "Option<DurationText>")]
-    pub wait: Option<String>,
-}
-
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewFenceAgent {
@@ -159,10 +146,10 @@ pub(super) async fn list(
 pub(super) async fn show(
     caller: Caller,
     Segment(node): Segment<NodeName>,
-    Params(NodeQuery { stale, seen, wait }): Params<NodeQuery>,
+    Params(poll): Params<Poll>,
 ) -> Result<Encoded<Tagged<NodeDetail>>, ApiError> {
     let view = move |state: &State| Ok(NodeDetail::new(state, find(state, &node)?));
-    caller.poll(Poll { stale, seen, wait }, view).await
+    caller.poll(poll, view).await
 }
 
 pub(super) async fn drain(

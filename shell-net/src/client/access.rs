@@ -3,9 +3,8 @@
 use berth_core::name::{FullName, Name};
 use reqwest::Method;
 
-use super::inventory::Answer;
 use super::transport::Call;
-use super::{Client, ClientConfig};
+use super::{Answer, Client, ClientConfig};
 use crate::api::api_tokens::{ApiToken, NewApiToken, TokenTerms};
 use crate::api::audit::Deed;
 use crate::api::list::{List, ListQuery, NamespaceQuery};
@@ -34,8 +33,7 @@ impl Client {
         &mut self,
         terms: &TokenTerms,
     ) -> Answer<(ApiToken, ClientConfig)> {
-        let NewApiToken { token, about } =
-            self.fetch(&Call::change(Method::POST, "api-tokens").with_body(terms)).await?;
+        let NewApiToken { token, about } = self.post("api-tokens", terms).await?;
         let servers = Some(self.remembered())
             .filter(|known| !known.is_empty())
             .unwrap_or(self.servers.clone());

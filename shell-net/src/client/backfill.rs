@@ -11,24 +11,16 @@ use berth_core::state::Refusal;
 use serde_json::json;
 
 use super::transport::Call;
-use super::{Client, ClientError, workload_path};
+use super::{Answer, Client, ClientError, workload_path};
 use crate::api::backfill::{Backfill, Draft, SignedStep, Step};
 use crate::api::status::Workload;
 use crate::api::{ApiError, Tagged};
 use crate::identity::RootKey;
-use crate::units::format_duration;
 
 impl Client {
     /// With a tag that was seen: once it differs, or as it is after the wait.
-    pub async fn backfill(
-        &mut self,
-        seen: Option<(&str, Duration)>,
-    ) -> Result<Tagged<Backfill>, ClientError> {
-        let (seen, wait) = seen.unzip();
-        let mut call =
-            Call::read("backfill", &json!({ "seen": seen, "wait": wait.map(format_duration) }));
-        call.wait = wait.unwrap_or_default();
-        self.fetch(&call).await
+    pub async fn backfill(&mut self, seen: Option<(&str, Duration)>) -> Answer<Tagged<Backfill>> {
+        self.poll("backfill", &json!({}), seen).await
     }
 
     /// Takes the step, or with `dry_run` only says what would come of it.
@@ -37,10 +29,8 @@ impl Client {
         step: &Step,
         key: &RootKey,
         dry_run: bool,
-    ) -> Result<Backfill, ClientError> {
-        let mut call = Call::read("backfill/draft", &json!({})).with_body(step);
-        call.method = Method::POST;
-        let Draft { statement, root_key, after } = self.fetch(&call).await?;
+    ) -> Answer<Backfill> {
+        let Draft { statement, root_key, after } = self.ask("backfill/draft", step).await?;
         if root_key != BASE64_STANDARD.encode(key.verifying_key()) {
             return Err(ApiError::from(Refusal::from(BackfillRefusal::WrongRootKey)).into());
         }
@@ -55,11 +45,7 @@ impl Client {
             let step = signed.insert(
                 key.sign(drafted.ok_or_else(|| unverified("the server drafted another step"))?),
             );
-            let _: Backfill = self
-                .fetch(
-                    &Call::change(Method::POST, "backfill/steps").with_body(&SignedStep::new(step)),
-                )
-                .await?;
+            let _: Backfill = self.post("backfill/steps", &SignedStep::new(step)).await?;
         }
         let read = self.backfill(None).await?.value;
         match read.last_step.as_ref().and_then(SignedStep::decode) {
@@ -75,7 +61,7 @@ impl Client {
         }
     }
 
-    pub async fn release(&mut self, workload: &FullName) -> Result<Workload, ClientError> {
+    pub async fn release(&mut self, workload: &FullName) -> Answer<Workload> {
         self.fetch(&Call::change(Method::POST, format!("{}/release", workload_path(workload))))
             .await
     }

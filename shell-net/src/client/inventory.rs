@@ -7,17 +7,14 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::transport::Call;
-use super::{Client, ClientError};
+use super::{Answer, Client};
 use crate::api::Tagged;
 use crate::api::inventory::Inventory;
 use crate::api::list::{List, ListQuery};
 use crate::api::namespaces::{Limits, Namespace};
-use crate::api::nodes::{ListedNode, NewFenceAgent, NodeDetail, NodeQuery};
+use crate::api::nodes::{ListedNode, NewFenceAgent, NodeDetail};
 use crate::api::pools::{Pool, Removed, SharedPool};
 use crate::api::volumes::{Ensured, NewSize, Volume, VolumeDeleted, VolumeRequest};
-use crate::units::format_duration;
-
-pub(super) type Answer<T> = Result<T, ClientError>;
 
 impl Client {
     pub async fn nodes(&mut self, query: &ListQuery) -> Answer<List<ListedNode>> {
@@ -30,12 +27,7 @@ impl Client {
         node: &NodeName,
         seen: Option<(&str, Duration)>,
     ) -> Answer<Tagged<NodeDetail>> {
-        let (seen, wait) = seen.unzip();
-        let (seen, spelled) = (seen.map(str::to_owned), wait.map(format_duration));
-        let query = NodeQuery { stale: false, seen, wait: spelled };
-        let mut call = Call::read(format!("nodes/{node}"), &query);
-        call.wait = wait.unwrap_or_default();
-        self.fetch(&call).await
+        self.poll(format!("nodes/{node}"), &json!({}), seen).await
     }
 
     pub async fn drain(&mut self, node: &NodeName) -> Answer<NodeDetail> {
@@ -65,15 +57,15 @@ impl Client {
     }
 
     pub async fn inventory(&mut self, stale: bool) -> Answer<Inventory> {
-        self.fetch(&read("inventory", stale)).await
+        self.read("inventory", stale).await
     }
 
     pub async fn namespaces(&mut self, stale: bool) -> Answer<List<Namespace>> {
-        self.fetch(&read("namespaces", stale)).await
+        self.read("namespaces", stale).await
     }
 
     pub async fn namespace(&mut self, name: &Name, stale: bool) -> Answer<Namespace> {
-        self.fetch(&read(format!("namespaces/{name}"), stale)).await
+        self.read(format!("namespaces/{name}"), stale).await
     }
 
     pub async fn set_namespace(&mut self, name: &Name, limits: &Limits) -> Answer<Namespace> {
@@ -86,7 +78,7 @@ impl Client {
     }
 
     pub async fn pools(&mut self, stale: bool) -> Answer<List<Pool>> {
-        self.fetch(&read("pools", stale)).await
+        self.read("pools", stale).await
     }
 
     pub async fn set_pool(&mut self, name: &Name, pool: &SharedPool) -> Answer<Pool> {
@@ -102,7 +94,7 @@ impl Client {
     }
 
     pub async fn volume(&mut self, name: &FullName, stale: bool) -> Answer<Volume> {
-        self.fetch(&read(volume_path(name), stale)).await
+        self.read(volume_path(name), stale).await
     }
 
     pub async fn ensure_volume(
@@ -114,16 +106,12 @@ impl Client {
     }
 
     pub async fn resize_volume(&mut self, name: &FullName, size: &NewSize) -> Answer<Volume> {
-        self.fetch(&Call::change(Method::POST, volume_path(name) + "/resize").with_body(size)).await
+        self.post(volume_path(name) + "/resize", size).await
     }
 
     pub async fn delete_volume(&mut self, name: &FullName) -> Answer<VolumeDeleted> {
         self.fetch(&Call::change(Method::DELETE, volume_path(name))).await
     }
-}
-
-pub(super) fn read(path: impl Into<String>, stale: bool) -> Call {
-    Call::read(path, &json!({ "stale": stale }))
 }
 
 fn volume_path(volume: &FullName) -> String {

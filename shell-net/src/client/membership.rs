@@ -1,4 +1,4 @@
-//! Calls about the cluster's members, and its snapshot.
+//! Calls about the cluster's members, its settings and its snapshot.
 
 use std::time::Duration;
 
@@ -6,9 +6,9 @@ use berth_core::name::{Name, NodeName};
 use bytes::Bytes;
 use reqwest::Method;
 
-use super::Client;
-use super::inventory::{Answer, read};
 use super::transport::Call;
+use super::{Answer, Client};
+use crate::api::cluster::{NewSettings, Settings};
 use crate::api::join_tokens::{JoinTerms, NewJoinToken, OpenJoinToken};
 use crate::api::list::List;
 use crate::api::membership::{Departed, Floor, NewMaintenance, RemovalQuery};
@@ -20,12 +20,20 @@ use crate::units::format_duration;
 const SNAPSHOT_WAIT: Duration = Duration::from_secs(20);
 
 impl Client {
+    pub async fn settings(&mut self, stale: bool) -> Answer<Settings> {
+        self.read("settings", stale).await
+    }
+
+    pub async fn configure(&mut self, settings: &NewSettings) -> Answer<Settings> {
+        self.fetch(&Call::change(Method::PUT, "settings").with_body(settings)).await
+    }
+
     pub async fn create_join_token(&mut self, terms: &JoinTerms) -> Answer<NewJoinToken> {
-        self.fetch(&Call::change(Method::POST, "join-tokens").with_body(terms)).await
+        self.post("join-tokens", terms).await
     }
 
     pub async fn join_tokens(&mut self, stale: bool) -> Answer<List<OpenJoinToken>> {
-        self.fetch(&read("join-tokens", stale)).await
+        self.read("join-tokens", stale).await
     }
 
     pub async fn revoke_join_token(&mut self, id: &Name) -> Answer<Removed> {
@@ -57,7 +65,7 @@ impl Client {
     }
 
     pub async fn floor(&mut self) -> Answer<Floor> {
-        self.fetch(&read("floor", false)).await
+        self.read("floor", false).await
     }
 
     pub async fn raise_floor(&mut self) -> Answer<Floor> {

@@ -2,11 +2,11 @@
 
 mod access;
 mod backfill;
+mod calls;
 mod config;
 mod exec;
 mod failover;
 mod inventory;
-mod list;
 mod logs;
 mod membership;
 mod monitor;
@@ -15,6 +15,7 @@ mod placement;
 mod tests;
 mod traffic;
 mod transport;
+mod workloads;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -22,7 +23,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use berth_core::name::FullName;
-use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
@@ -30,17 +30,15 @@ pub use config::{ClientConfig, dev_config_path, write_private};
 pub use exec::{Exec, ExecInput, ExecOutput};
 pub use failover::{NoAnswer, PATIENCE};
 pub use logs::Logs;
-use transport::{Answer, Call, Link};
+use transport::{Call, Link};
 
-use crate::api::cluster::{NewSettings, Servers, Settings};
-use crate::api::logs::LogsQuery;
-use crate::api::status::{Status, StatusQuery};
-use crate::api::workloads::{Applied, ApplyQuery, Deleted};
-use crate::api::{ApiError, Tagged};
-use crate::units::format_duration;
+use crate::api::ApiError;
+use crate::api::cluster::Servers;
 
 /// Learning the servers' addresses is never worth holding a command up for longer.
 const LEARN_TIMEOUT: Duration = Duration::from_secs(1);
+
+type Answer<T> = Result<T, ClientError>;
 
 /// A clone shares the connections.
 #[derive(Clone)]
@@ -75,52 +73,6 @@ impl Client {
         self.learned = false;
     }
 
-    pub async fn status(&mut self, query: &StatusQuery) -> Result<Tagged<Status>, ClientError> {
-        self.fetch(&Call::read("status", query)).await
-    }
-
-    /// The status once its tag is no longer `seen`, or as it is after `wait`.
-    pub async fn next_status(
-        &mut self,
-        query: &StatusQuery,
-        seen: &str,
-        wait: Duration,
-    ) -> Result<Tagged<Status>, ClientError> {
-        let (seen, spelled) = (Some(seen.to_owned()), Some(format_duration(wait)));
-        let mut call = Call::read("status", &StatusQuery { seen, wait: spelled, ..query.clone() });
-        call.wait = wait;
-        self.fetch(&call).await
-    }
-
-    pub async fn apply(
-        &mut self,
-        document: &serde_json::Value,
-        query: ApplyQuery,
-    ) -> Result<Applied, ClientError> {
-        self.fetch(&Call::change(Method::POST, "apply").with_query(&query).with_body(document))
-            .await
-    }
-
-    pub async fn delete(&mut self, workload: &FullName) -> Result<Deleted, ClientError> {
-        self.fetch(&Call::change(Method::DELETE, workload_path(workload))).await
-    }
-
-    pub async fn logs(
-        &mut self,
-        workload: &FullName,
-        query: LogsQuery,
-    ) -> Result<Logs<'_>, ClientError> {
-        Logs::open(self, format!("{}/logs", workload_path(workload)), query).await
-    }
-
-    pub async fn settings(&mut self, stale: bool) -> Result<Settings, ClientError> {
-        self.fetch(&Call::read("settings", &json!({ "stale": stale }))).await
-    }
-
-    pub async fn configure(&mut self, settings: &NewSettings) -> Result<Settings, ClientError> {
-        self.fetch(&Call::change(Method::PUT, "settings").with_body(settings)).await
-    }
-
     fn remembering_in(
         directory: &Path,
         config: ClientConfig,
@@ -137,15 +89,15 @@ impl Client {
         Ok(client)
     }
 
-    async fn fetch<T: DeserializeOwned>(&mut self, call: &Call) -> Result<T, ClientError> {
+    async fn fetch<T: DeserializeOwned>(&mut self, call: &Call) -> Answer<T> {
         self.send(call, |link| async move { link.fetch(call).await }).await
     }
 
-    async fn send<T, Attempt: Future<Output = Answer<T>>>(
+    async fn send<T, Attempt: Future<Output = transport::Answer<T>>>(
         &mut self,
         call: &Call,
         attempt: impl Fn(Link) -> Attempt,
-    ) -> Result<T, ClientError> {
+    ) -> Answer<T> {
         let attempt = |server| attempt(self.links[&server].clone());
         let answer = failover::first_answer(&self.servers, PATIENCE, call.wait, attempt).await;
         let (server, answer) = answer.map_err(|mut failure| {

@@ -6,17 +6,13 @@ use berth_core::monitor::Intent;
 use berth_core::name::FullName;
 use serde_json::json;
 
-use super::transport::Call;
-use super::{Client, ClientError, workload_path};
+use super::{Answer, Client, workload_path};
 use crate::api::Tagged;
 use crate::api::events::{Events, EventsQuery};
 use crate::api::intents::Begun;
 use crate::api::orchestrations::{Orchestrations, OrchestrationsQuery};
 use crate::api::revisions::{History, Rollback, Scale};
 use crate::api::workloads::Applied;
-use crate::units::format_duration;
-
-type Answer<T> = Result<T, ClientError>;
 
 impl Client {
     pub async fn orchestrate(&mut self, name: &FullName, intent: Intent) -> Answer<Begun> {
@@ -49,7 +45,7 @@ impl Client {
 
     pub async fn history(&mut self, name: &FullName, stale: bool) -> Answer<History> {
         let path = format!("{}/history", workload_path(name));
-        self.fetch(&Call::read(path, &json!({ "stale": stale }))).await
+        self.read(path, stale).await
     }
 
     /// With a tag that was seen: once it differs, or as it is after the wait.
@@ -58,19 +54,11 @@ impl Client {
         query: OrchestrationsQuery,
         seen: Option<(&str, Duration)>,
     ) -> Answer<Tagged<Orchestrations>> {
-        let (seen, wait) = seen.unzip();
-        let (seen, spelled) = (seen.map(str::to_owned), wait.map(format_duration));
-        let query = OrchestrationsQuery { seen, wait: spelled, ..query };
-        let mut call = Call::read("orchestrations", &query);
-        call.wait = wait.unwrap_or_default();
-        self.fetch(&call).await
+        self.poll("orchestrations", &query, seen).await
     }
 
     /// While there is none, it waits for at most `wait`.
     pub async fn events(&mut self, query: &EventsQuery, wait: Duration) -> Answer<Events> {
-        let query = EventsQuery { wait: Some(format_duration(wait)), ..query.clone() };
-        let mut call = Call::read("events", &query);
-        call.wait = wait;
-        self.fetch(&call).await
+        self.wait("events", query, wait).await
     }
 }

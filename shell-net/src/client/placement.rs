@@ -4,12 +4,10 @@ use std::time::Duration;
 
 use berth_core::name::{FullName, Name};
 use reqwest::Method;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::transport::Call;
-use super::{Client, ClientError, workload_path};
+use super::{Answer, Client, workload_path};
 use crate::api::explain::{ExplainQuery, Explanation, FileQuestion};
 use crate::api::life::{Destination, Extension, Moving};
 use crate::api::list::{List, ListQuery};
@@ -19,8 +17,6 @@ use crate::api::sandboxes::{NewSandbox, Sandbox};
 use crate::api::status::Workload;
 use crate::api::workloads::Applied;
 use crate::units::format_duration;
-
-type Answer<T> = Result<T, ClientError>;
 
 impl Client {
     pub async fn plan(&mut self, question: &Question) -> Answer<Plan> {
@@ -33,10 +29,6 @@ impl Client {
 
     pub async fn explain_file(&mut self, question: &FileQuestion) -> Answer<Explanation> {
         self.ask("explain", question).await
-    }
-
-    pub async fn workload(&mut self, name: &FullName, stale: bool) -> Answer<Workload> {
-        self.fetch(&Call::read(workload_path(name), &json!({ "stale": stale }))).await
     }
 
     pub async fn touch(&mut self, name: &FullName) -> Answer<Workload> {
@@ -78,7 +70,7 @@ impl Client {
     }
 
     pub async fn reservation(&mut self, name: &FullName) -> Answer<Reservation> {
-        self.fetch(&Call::read(reservation_path(name), &json!({}))).await
+        self.read(reservation_path(name), false).await
     }
 
     pub async fn renew(&mut self, name: &FullName, renewal: &Renewal) -> Answer<Reservation> {
@@ -91,21 +83,6 @@ impl Client {
 
     pub async fn cancel(&mut self, name: &FullName) -> Answer<Cancelled> {
         self.fetch(&Call::change(Method::DELETE, reservation_path(name))).await
-    }
-
-    pub(super) async fn post<T: DeserializeOwned>(
-        &mut self,
-        path: impl Into<String>,
-        body: &impl Serialize,
-    ) -> Answer<T> {
-        self.fetch(&Call::change(Method::POST, path).with_body(body)).await
-    }
-
-    /// A read that needs a body.
-    async fn ask<T: DeserializeOwned>(&mut self, path: &str, body: &impl Serialize) -> Answer<T> {
-        let mut call = Call::change(Method::POST, path).with_body(body);
-        call.idempotency_key = None;
-        self.fetch(&call).await
     }
 }
 

@@ -9,6 +9,7 @@ use berth_core::node::Peer;
 use berth_core::request::Unavailable;
 
 use super::*;
+use crate::api::logs::LogsQuery;
 use crate::identity::{Authority, Identity};
 use crate::node::testing::{founded_by, identity};
 use crate::{api, https};

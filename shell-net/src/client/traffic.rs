@@ -7,9 +7,8 @@ use berth_core::routing;
 use reqwest::Method;
 use serde_json::json;
 
-use super::inventory::{Answer, read};
 use super::transport::Call;
-use super::{Client, workload_path};
+use super::{Answer, Client, workload_path};
 use crate::api::Tagged;
 use crate::api::hostnames::{BlocklistEdit, Check, Checked, DnsTargets, Hostname, Transfer};
 use crate::api::ip_leases::{IpLease, IpPool, NewIpPool};
@@ -17,7 +16,6 @@ use crate::api::list::{List, ListQuery};
 use crate::api::overlay::{Overlay, Switch};
 use crate::api::pools::Removed;
 use crate::api::status::Workload;
-use crate::units::format_duration;
 
 impl Client {
     pub async fn hostnames(&mut self, query: &ListQuery) -> Answer<List<Hostname>> {
@@ -29,15 +27,11 @@ impl Client {
         namespace: &Name,
         check: &Check,
     ) -> Answer<List<Checked>> {
-        let mut call = Call::read(format!("namespaces/{namespace}/check-hostnames"), &json!({}))
-            .with_body(check);
-        call.method = Method::POST;
-        self.fetch(&call).await
+        self.ask(format!("namespaces/{namespace}/check-hostnames"), check).await
     }
 
     pub async fn transfer(&mut self, to: &FullName, transfer: &Transfer) -> Answer<Workload> {
-        self.fetch(&Call::change(Method::POST, workload_path(to) + "/transfer").with_body(transfer))
-            .await
+        self.post(workload_path(to) + "/transfer", transfer).await
     }
 
     pub async fn release_hostname(
@@ -53,7 +47,7 @@ impl Client {
     }
 
     pub async fn blocklist(&mut self, stale: bool) -> Answer<List<String>> {
-        self.fetch(&read("blocklist", stale)).await
+        self.read("blocklist", stale).await
     }
 
     pub async fn edit_blocklist(&mut self, edit: &BlocklistEdit) -> Answer<List<String>> {
@@ -61,7 +55,7 @@ impl Client {
     }
 
     pub async fn dns_targets(&mut self, stale: bool) -> Answer<DnsTargets> {
-        self.fetch(&read("dns-targets", stale)).await
+        self.read("dns-targets", stale).await
     }
 
     pub async fn ip_leases(&mut self, query: &ListQuery) -> Answer<List<IpLease>> {
@@ -77,7 +71,7 @@ impl Client {
     }
 
     pub async fn ip_pools(&mut self, stale: bool) -> Answer<List<IpPool>> {
-        self.fetch(&read("ip-pools", stale)).await
+        self.read("ip-pools", stale).await
     }
 
     pub async fn set_ip_pool(&mut self, name: &Name, pool: &NewIpPool) -> Answer<IpPool> {
@@ -90,11 +84,7 @@ impl Client {
 
     /// With a tag that was seen: once it differs, or as it is after the wait.
     pub async fn overlay(&mut self, seen: Option<(&str, Duration)>) -> Answer<Tagged<Overlay>> {
-        let (seen, wait) = seen.unzip();
-        let mut call =
-            Call::read("overlay", &json!({ "seen": seen, "wait": wait.map(format_duration) }));
-        call.wait = wait.unwrap_or_default();
-        self.fetch(&call).await
+        self.poll("overlay", &json!({}), seen).await
     }
 
     pub async fn set_overlay(&mut self, on: bool) -> Answer<Overlay> {
