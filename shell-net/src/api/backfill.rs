@@ -21,6 +21,7 @@ use super::caller::{Caller, Poll, Tagged, off_thread};
 use super::extract::{Body, Named, Nothing, Params};
 use super::status::Workload;
 use super::workloads::commit_and_show;
+use crate::identity::hex;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Backfill {
@@ -189,7 +190,7 @@ impl Backfill {
             roster: roster.as_ref().map(|roster| Roster {
                 revision: roster.revision.0,
                 home_region: roster.home_region.clone(),
-                floor_digest: hex(roster.floor_digest),
+                floor_digest: hex(&roster.floor_digest),
                 nodes: roster
                     .nodes
                     .iter()
@@ -246,7 +247,7 @@ impl Summary {
             report_hashes: plan
                 .reports
                 .iter()
-                .map(|(&node, it)| (name(node), hex(it.hash())))
+                .map(|(&node, it)| (name(node), hex(&it.hash())))
                 .collect(),
             unowned: unowned.map(|it| format!("{}/{}", it.namespace, it.name)).collect(),
             unreported: state.unreported(plan).into_iter().map(name).collect(),
@@ -288,8 +289,4 @@ impl Installation {
         let region = plan.roster.node(node).map(|it| it.region.clone()).unwrap_or_default();
         Self { node: plan.node_name(node).to_string(), region, pid, container }
     }
-}
-
-fn hex(hash: backfill::Hash) -> String {
-    hash.iter().map(|byte| format!("{byte:02x}")).collect()
 }

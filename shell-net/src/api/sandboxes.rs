@@ -20,7 +20,7 @@ use super::workloads::{Applied, find};
 use crate::file;
 use crate::file::schema::DurationText;
 use crate::file::schema::WorkloadKeys;
-use crate::identity::sha256;
+use crate::identity::{hex, sha256};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NewSandbox {
@@ -117,6 +117,6 @@ async fn until_ready(
 /// The same for every retry of the call.
 fn generated_name(caller: &Caller) -> Name {
     let digest = sha256(caller.secret("sandbox name").as_bytes());
-    let suffix: String = digest[..6].iter().map(|byte| format!("{byte:02x}")).collect();
+    let suffix = hex(&digest[..6]);
     format!("sandbox-{suffix}").parse().expect("it is a valid name")
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, anyhow};
 use berth_core::name::Name;
 use serde::{Deserialize, Serialize};
 
-use crate::identity::sha256;
+use crate::identity::{hex, sha256};
 
 /// The content of `admin.toml`.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,7 +63,7 @@ impl ClientConfig {
     /// The file that keeps the servers' addresses. A cluster is known by its certificate authority.
     pub(super) fn memory_in(&self, directory: &Path) -> PathBuf {
         let digest = sha256(self.ca.as_bytes());
-        let name: String = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+        let name = hex(&digest[..8]);
         directory.join(format!("servers/{name}.json"))
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::spell::{self, spell};
-use crate::identity::sha256;
+use crate::identity::{hex, sha256};
 
 /// Enough to tell two contents apart by eye, and to compare with `sha256sum`.
 const DIGEST_BYTES: usize = 8;
@@ -41,7 +41,7 @@ fn outline(spec: &Spec) -> Value {
             return (file.path.clone(), table);
         }
         let digest = sha256(&file.content);
-        let digest: String = digest[..DIGEST_BYTES].iter().map(|b| format!("{b:02x}")).collect();
+        let digest = hex(&digest[..DIGEST_BYTES]);
         table.insert("bytes".to_owned(), file.content.len().into());
         table.insert("sha256".to_owned(), digest.into());
         (file.path.clone(), table)
