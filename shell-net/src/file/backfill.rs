@@ -4,9 +4,9 @@ use berth_core::backfill::Finder;
 use berth_core::workload::Spec;
 use serde_json::{Value, json};
 
-use super::field::{Field, Keys, Read};
+use super::field::{Field, Read};
 
-const PIDFILE: Keys = Keys { known: &["path", "program"] };
+const PIDFILE: &[&str] = &["path", "program"];
 
 /// `spec` must have its resources.
 pub(super) fn read(workload: &Field, spec: &mut Spec) -> Read<()> {
@@ -15,7 +15,7 @@ pub(super) fn read(workload: &Field, spec: &mut Spec) -> Read<()> {
         let finder = match table.one_of(&["pidfile", "container_name"])? {
             None => continue,
             Some(("pidfile", field)) if field.value.is_object() => {
-                field.check_keys(&PIDFILE)?;
+                field.check_keys(PIDFILE)?;
                 let program = field.get("program").map(|it| it.text()).transpose()?;
                 Finder::Pidfile { path: field.require("path")?.text()?, program }
             }

@@ -5,7 +5,7 @@ use berth_core::workload::{
     APP_LABEL, Job, MAX_INSTANCES_PER_GROUP, MonitorAction, Schedule, Spec, Update,
 };
 
-use super::field::{Field, Keys, Read};
+use super::field::{Field, Read};
 
 pub(super) const KEYS: &[&str] = &[
     "app",
@@ -20,9 +20,8 @@ pub(super) const KEYS: &[&str] = &[
     "pre_monitor_action",
     "stonith",
 ];
-const UPDATE: Keys = Keys {
-    known: &["batch", "canaries", "canary_for", "healthy_after", "deadline", "auto_rollback"],
-};
+const UPDATE: &[&str] =
+    &["batch", "canaries", "canary_for", "healthy_after", "deadline", "auto_rollback"];
 
 /// `spec` must have its labels.
 pub(super) fn read(table: &Field, spec: &mut Spec) -> Read<()> {
@@ -69,7 +68,7 @@ fn job(table: &Field) -> Read<Option<Job>> {
 }
 
 fn update(table: &Field) -> Read<Update> {
-    table.check_keys(&UPDATE)?;
+    table.check_keys(UPDATE)?;
     let (mut update, count) = (Update::default(), |n: &Field| n.count(MAX_INSTANCES_PER_GROUP));
     table.set("batch", &mut update.batch, count)?;
     table.set("canaries", &mut update.canaries, count)?;

@@ -2,10 +2,10 @@
 
 use berth_core::workload::{Container, Driver, Kind, Mount, MountSource, Published, Resource};
 
-use super::field::{Field, Keys, Read};
+use super::field::{Field, Read};
 
 pub(super) const KEYS: &[&str] = &["image", "command", "entrypoint", "network", "runtime", "guard"];
-const MOUNT: Keys = Keys { known: &["volume", "subpath", "host", "path", "read_only"] };
+const MOUNT: &[&str] = &["volume", "subpath", "host", "path", "read_only"];
 
 pub(super) fn read(table: &Field) -> Read<Container> {
     let mut container = Container::new(table.require("image")?.text()?);
@@ -18,7 +18,7 @@ pub(super) fn read(table: &Field) -> Read<Container> {
 }
 
 pub(super) fn mount(field: &Field) -> Read<Mount> {
-    field.check_keys(&MOUNT)?;
+    field.check_keys(MOUNT)?;
     let source = match field.one_of(&["volume", "host"])? {
         Some(("host", path)) => {
             field.forbid(&["subpath"], "only a `volume` has a subpath: add it to `host`")?;

@@ -29,11 +29,6 @@ pub(super) enum Step {
     Index(usize),
 }
 
-/// The keys of one kind of table.
-pub(super) struct Keys<'a> {
-    pub known: &'a [&'static str],
-}
-
 #[derive(Clone)]
 pub(super) struct Field<'a> {
     pub value: &'a Value,
@@ -82,9 +77,9 @@ impl<'a> Field<'a> {
         Ok(())
     }
 
-    pub fn check_keys(&self, keys: &Keys) -> Read<()> {
-        match self.entries()?.find(|(key, _)| !keys.known.contains(key)) {
-            Some((key, field)) => Err(field.refuse_key(keys.explain(key))),
+    pub fn check_keys(&self, known: &[&str]) -> Read<()> {
+        match self.entries()?.find(|(key, _)| !known.contains(key)) {
+            Some((key, field)) => Err(field.refuse_key(unknown_key(key, known))),
             None => Ok(()),
         }
     }
@@ -229,17 +224,6 @@ impl<'a> Field<'a> {
     }
 }
 
-impl Keys<'_> {
-    fn explain(&self, key: &str) -> String {
-        let key = key.chars().take(MAX_QUOTED_CHARS).collect::<String>().to_lowercase();
-        let scored = self.known.iter().map(|known| (strsim::jaro_winkler(&key, known), known));
-        match scored.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(score, _)| *score > 0.75) {
-            Some((_, nearest)) => format!("unknown key: did you mean `{nearest}`?"),
-            None => format!("unknown key: the keys here are {}", self.known.join(", ")),
-        }
-    }
-}
-
 impl fmt::Display for InvalidDocument {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (depth, step) in self.path.iter().enumerate() {
@@ -252,5 +236,14 @@ impl fmt::Display for InvalidDocument {
             }
         }
         write!(f, "{}{}", if self.path.is_empty() { "" } else { ": " }, self.cause)
+    }
+}
+
+fn unknown_key(key: &str, known: &[&str]) -> String {
+    let key = key.chars().take(MAX_QUOTED_CHARS).collect::<String>().to_lowercase();
+    let scored = known.iter().map(|known| (strsim::jaro_winkler(&key, known), known));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(score, _)| *score > 0.75) {
+        Some((_, nearest)) => format!("unknown key: did you mean `{nearest}`?"),
+        None => format!("unknown key: the keys here are {}", known.join(", ")),
     }
 }

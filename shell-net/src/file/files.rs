@@ -8,11 +8,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_core::workload::{File, MAX_GROUP_BYTES, MAX_SPEC_BYTES};
 use serde_json::Value;
 
-use super::field::{Field, Keys, Read};
+use super::field::{Field, Read};
 
 const CONTENTS: [&str; 4] = ["content", "source", "base64", "secret"];
-const FILE: Keys =
-    Keys { known: &["path", "content", "source", "base64", "secret", "mode", "owner"] };
+const FILE: &[&str] = &["path", "content", "source", "base64", "secret", "mode", "owner"];
 const DEFAULT_MODE: u32 = 0o644;
 const SECRET_MODE: u32 = 0o400;
 
@@ -65,7 +64,7 @@ fn load(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 fn file(table: &Field) -> Read<File> {
-    table.check_keys(&FILE)?;
+    table.check_keys(FILE)?;
     let path = table.require("path")?.text()?;
     let given = table.one_of(&CONTENTS)?;
     let (key, field) =

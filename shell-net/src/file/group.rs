@@ -11,14 +11,14 @@ use berth_core::workload::{
 use serde_json::Value;
 
 use super::culprit::{blame_group, blame_spec};
-use super::field::{Field, InvalidDocument, Keys, Read};
+use super::field::{Field, InvalidDocument, Read};
 use super::{conduct, container, default_namespace, files, health, placement, resource};
 use crate::units::{parse_cpu, parse_memory, parse_size};
 
 pub(super) const ON_DISCONNECT: [(&str, OnDisconnect); 2] =
     [("stop", OnDisconnect::Stop), ("keep", OnDisconnect::Keep)];
 
-const DOCUMENT: Keys = Keys { known: &["namespace", "workload"] };
+const DOCUMENT: &[&str] = &["namespace", "workload"];
 const KEYS: &[&str] = &[
     "resource",
     "cpu",
@@ -35,11 +35,11 @@ const KEYS: &[&str] = &[
     "trust_lease",
 ];
 
-const REPLICAS: Keys = Keys { known: &["min", "target", "max"] };
+const REPLICAS: &[&str] = &["min", "target", "max"];
 
 pub fn to_group(document: &Value) -> Result<Group, InvalidDocument> {
     let root = Field::root(document);
-    root.check_keys(&DOCUMENT)?;
+    root.check_keys(DOCUMENT)?;
     let mut group = Group { namespace: default_namespace(), specs: Vec::new() };
     root.set("namespace", &mut group.namespace, Field::name)?;
     if let Some(workloads) = root.get("workload") {
@@ -112,7 +112,7 @@ fn spec(name: Name, table: &Field) -> Read<Spec> {
 
 fn check_keys(table: &Field) -> Read<()> {
     let known = keys();
-    table.check_keys(&Keys { known: &known }).or_else(|unknown| {
+    table.check_keys(&known).or_else(|unknown| {
         let mut misplaced = resource::KEYS.clone();
         // A lone `volume` is more likely a slip for `volumes`.
         misplaced.retain(|key| !known.contains(key) && *key != "volume");
@@ -126,7 +126,7 @@ fn replicas(field: &Field) -> Read<Topology> {
     if !field.value.is_object() {
         return count(field).map(Topology::replicas);
     }
-    field.check_keys(&REPLICAS)?;
+    field.check_keys(REPLICAS)?;
     let target = count(&field.require("target")?)?;
     let (mut min, mut max) = (target, target);
     field.set("min", &mut min, count)?;

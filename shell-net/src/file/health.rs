@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use berth_core::name::Name;
 use berth_core::workload::{Check, Health};
 
-use super::field::{Field, Keys, Read};
+use super::field::{Field, Read};
 
 pub(super) type Ports = BTreeMap<Name, Option<u16>>;
 
 const PORT: [&str; 4] = ["port", "host_port", "protocol", "resource"];
 const CHECKS: [&str; 3] = ["http", "tcp", "command"];
-const HEALTH: Keys =
-    Keys { known: &["http", "tcp", "command", "port", "interval", "timeout", "failures"] };
+const HEALTH: &[&str] = &["http", "tcp", "command", "port", "interval", "timeout", "failures"];
 
 /// Only their names. What a number means depends on the resources.
 pub(super) fn ports(field: &Field) -> Read<Ports> {
@@ -21,7 +20,7 @@ pub(super) fn ports(field: &Field) -> Read<Ports> {
         if !table.value.is_object() {
             return Err(table.refuse(spelling));
         }
-        table.check_keys(&Keys { known: &[&PORT[..], &super::route::KEYS].concat() })?;
+        table.check_keys(&[&PORT[..], &super::route::KEYS].concat())?;
         Ok((name.parse().map_err(|error| table.refuse_key(error))?, None))
     };
     field.entries().map_err(|_| field.refuse(spelling))?.map(port).collect()
@@ -39,7 +38,7 @@ pub(super) fn read(
     let Some(table) = resource.get("health") else {
         return Ok(own);
     };
-    table.check_keys(&HEALTH)?;
+    table.check_keys(HEALTH)?;
     let mut health = match (table.one_of(&CHECKS)?, own) {
         (None, Some(own)) => own,
         (None, None) => return Err(table.refuse("give one of `http`, `tcp` and `command`")),

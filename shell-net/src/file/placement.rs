@@ -4,7 +4,7 @@ use berth_core::name::NodeName;
 use berth_core::placement::{GpuDemand, InvalidAmount, WHOLE_GPU};
 use berth_core::workload::{OnExpiry, Orchestrate, Spec, VolumeUse};
 
-use super::field::{Field, InvalidDocument, Keys};
+use super::field::{Field, Read};
 use crate::units::parse_size;
 
 pub(super) const ORCHESTRATE: [(&str, Orchestrate); 3] =
@@ -31,10 +31,10 @@ pub(super) const KEYS: &[&str] = &[
     "affinity",
     "anti_affinity",
 ];
-const GPUS: Keys = Keys { known: &["count", "models", "vendor", "memory"] };
-const VOLUME: Keys = Keys { known: &["name", "read_only"] };
+const GPUS: &[&str] = &["count", "models", "vendor", "memory"];
+const VOLUME: &[&str] = &["name", "read_only"];
 
-pub(super) fn read(table: &Field, spec: &mut Spec) -> Result<(), InvalidDocument> {
+pub(super) fn read(table: &Field, spec: &mut Spec) -> Read<()> {
     table.set("nodes", &mut spec.nodes, nodes)?;
     table.set("drp_nodes", &mut spec.drp_nodes, |field| field.list(Field::name))?;
     table.set("stage", &mut spec.stage, |field| field.name().map(Some))?;
@@ -58,20 +58,20 @@ pub(super) fn read(table: &Field, spec: &mut Spec) -> Result<(), InvalidDocument
     table.set("anti_affinity", &mut template.anti_affinity, |field| field.list(Field::name))
 }
 
-fn nodes(field: &Field) -> Result<Vec<NodeName>, InvalidDocument> {
+fn nodes(field: &Field) -> Read<Vec<NodeName>> {
     // To the core an empty list means any node, which is the opposite of what it says here.
     Some(field.list(Field::name)?)
         .filter(|nodes| !nodes.is_empty())
         .ok_or_else(|| field.refuse("name at least one node, or leave `nodes` out to allow any"))
 }
 
-fn word(field: &Field) -> Result<String, InvalidDocument> {
+fn word(field: &Field) -> Read<String> {
     Some(field.text()?.trim().to_owned())
         .filter(|word| !word.is_empty())
         .ok_or_else(|| field.refuse("it cannot be empty"))
 }
 
-fn arch(field: &Field) -> Result<String, InvalidDocument> {
+fn arch(field: &Field) -> Read<String> {
     Ok(match word(field)?.to_lowercase().as_str() {
         "amd64" => "x86_64".to_owned(),
         "arm64" => "aarch64".to_owned(),
@@ -79,11 +79,11 @@ fn arch(field: &Field) -> Result<String, InvalidDocument> {
     })
 }
 
-fn gpus(field: &Field) -> Result<GpuDemand, InvalidDocument> {
+fn gpus(field: &Field) -> Read<GpuDemand> {
     if !field.value.is_object() {
         return field.amount(parse_gpus).map(GpuDemand::new);
     }
-    field.check_keys(&GPUS)?;
+    field.check_keys(GPUS)?;
     let mut demand = GpuDemand::new(WHOLE_GPU.into());
     field.set("count", &mut demand.thousandths, |count| count.amount(parse_gpus))?;
     field.set("models", &mut demand.models, |models| {
@@ -104,11 +104,11 @@ fn parse_gpus(text: &str) -> Result<u32, InvalidAmount> {
     whole.then_some(thousandths.round() as u32).ok_or(InvalidAmount::Gpus)
 }
 
-fn volume(field: &Field) -> Result<VolumeUse, InvalidDocument> {
+fn volume(field: &Field) -> Read<VolumeUse> {
     if !field.value.is_object() {
         return Ok(VolumeUse { name: field.name()?, read_only: false });
     }
-    field.check_keys(&VOLUME)?;
+    field.check_keys(VOLUME)?;
     let name = field.require("name")?.name()?;
     let mut used = VolumeUse { name, read_only: false };
     field.set("read_only", &mut used.read_only, Field::flag)?;

@@ -10,7 +10,7 @@ use berth_core::workload::{
 use strum::IntoEnumIterator;
 
 use super::conduct::schedule;
-use super::field::{Field, Keys, Read};
+use super::field::{Field, Read};
 use super::{container, group, health, ocf};
 
 /// Those that a workload's own table takes too, for its short form.
@@ -46,7 +46,7 @@ const KINDS: [(Kind, &[&str]); 8] = [
     (Kind::Script, ocf::KEYS),
     (Kind::Script, &["start", "stop", "status"]),
 ];
-const STANDBY: Keys = Keys { known: &["cpu", "memory"] };
+const STANDBY: &[&str] = &["cpu", "memory"];
 pub(super) const SIGNALS: [(&str, i32); 10] = [
     ("SIGTERM", libc::SIGTERM),
     ("SIGINT", libc::SIGINT),
@@ -131,7 +131,7 @@ fn resource(id: Name, table: &Field, spec: &Spec) -> Read<Resource> {
 }
 
 fn check_keys(table: &Field) -> Read<()> {
-    table.check_keys(&Keys { known: &KEYS }).or_else(|unknown| {
+    table.check_keys(&KEYS).or_else(|unknown| {
         let mut misplaced = group::keys();
         misplaced.retain(|key| !KEYS.contains(key));
         let cause = "this is a key of the workload: move it up, to [workload.NAME]";
@@ -219,7 +219,7 @@ fn standby(field: &Field) -> Read<Option<Standby>> {
         let default = Standby { demand: DEFAULT_DEMAND, capped: Default::default() };
         return Ok(field.flag()?.then_some(default));
     }
-    field.check_keys(&STANDBY)?;
+    field.check_keys(STANDBY)?;
     group::demand(field).map(|(demand, capped)| Some(Standby { demand, capped }))
 }
 

@@ -5,7 +5,7 @@ use berth_core::routing::{
 };
 use serde_json::json;
 
-use super::field::{Field, Keys, Read};
+use super::field::{Field, Read};
 use super::spell::{Table, beyond, set_keys, size};
 use crate::units::{format_duration, parse_size};
 
@@ -23,7 +23,7 @@ pub(super) const KEYS: [&str; 11] = [
     "retry_on",
     "proxy_protocol",
 ];
-const IP: Keys = Keys { known: &["port", "pool", "sharing_key"] };
+const IP: &[&str] = &["port", "pool", "sharing_key"];
 const RETRY_CASES: [(&str, RetryCase); 2] =
     [("error", RetryCase::Error), ("timeout", RetryCase::Timeout)];
 
@@ -96,7 +96,7 @@ fn number(field: &Field) -> Read<u16> {
 }
 
 fn ip(field: &Field) -> Read<IpRequest> {
-    field.check_keys(&IP)?;
+    field.check_keys(IP)?;
     let name = |key| field.get(key).map(|it| it.name()).transpose();
     Ok(IpRequest {
         pool: name("pool")?,
