@@ -168,6 +168,10 @@ impl<'a> Field<'a> {
             .ok_or_else(|| self.refuse(format!("expected {wanted}, found {number}")))
     }
 
+    pub fn port_number(&self) -> Read<u16> {
+        Ok(self.count(u16::MAX.into())? as u16)
+    }
+
     pub fn name<T: FromStr<Err: ToString>>(&self) -> Read<T> {
         self.text()?.parse().map_err(|error| self.refuse(error))
     }

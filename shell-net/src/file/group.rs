@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::culprit::{blame_group, blame_spec};
 use super::field::{Field, InvalidDocument, Read};
-use super::{conduct, container, default_namespace, files, health, placement, resource};
+use super::{backfill, conduct, default_namespace, files, placement, port, resource, route};
 use crate::units::{parse_cpu, parse_memory, parse_size};
 
 pub(super) const ON_DISCONNECT: [(&str, OnDisconnect); 2] =
@@ -83,7 +83,7 @@ fn spec(name: Name, table: &Field) -> Read<Spec> {
     let template = &mut spec.template;
     (template.demand, template.capped) = demand(table)?;
     table.set("env", &mut template.env, Field::texts)?;
-    table.set("ports", &mut template.ports, health::ports)?;
+    table.set("ports", &mut template.ports, port::names)?;
     table.set("secrets", &mut template.secrets, |field| {
         field
             .entries()?
@@ -100,12 +100,12 @@ fn spec(name: Name, table: &Field) -> Read<Spec> {
     spec.template.resources = resource::read(table, &spec)?;
     let Template { ports, resources, .. } = &mut spec.template;
     for (name, number) in ports {
-        let port = table.at(&["ports", name.as_str()]).expect("it was read from there");
-        *number = container::route(name.as_str(), &port, resources)?;
-        spec.routes.extend(super::route::read(&port)?.map(|route| (name.clone(), route)));
+        let keys = table.at(&["ports", name.as_str()]).expect("it was read from there");
+        *number = port::publish(name.as_str(), &keys, resources)?;
+        spec.routes.extend(route::read(&keys)?.map(|route| (name.clone(), route)));
     }
 
-    super::backfill::read(table, &mut spec)?;
+    backfill::read(table, &mut spec)?;
     spec.check().map_err(|cause| blame_spec(table, &cause))?;
     Ok(spec)
 }

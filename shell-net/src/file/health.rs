@@ -1,30 +1,13 @@
-//! Ports, and the health checks that may use them.
-
-use std::collections::BTreeMap;
+//! Health checks.
 
 use berth_core::name::Name;
 use berth_core::workload::{Check, Health};
 
 use super::field::{Field, Read};
+use super::port::Ports;
 
-pub(super) type Ports = BTreeMap<Name, Option<u16>>;
-
-const PORT: [&str; 4] = ["port", "host_port", "protocol", "resource"];
 const CHECKS: [&str; 3] = ["http", "tcp", "command"];
 const HEALTH: &[&str] = &["http", "tcp", "command", "port", "interval", "timeout", "failures"];
-
-/// Only their names. What a number means depends on the resources.
-pub(super) fn ports(field: &Field) -> Read<Ports> {
-    let spelling = "write ports.NAME = {} for a free port, or ports.NAME = { port = 80 }";
-    let port = |(name, table): (&str, Field)| {
-        if !table.value.is_object() {
-            return Err(table.refuse(spelling));
-        }
-        table.check_keys(&[&PORT[..], &super::route::KEYS].concat())?;
-        Ok((name.parse().map_err(|error| table.refuse_key(error))?, None))
-    };
-    field.entries().map_err(|_| field.refuse(spelling))?.map(port).collect()
-}
 
 /// From a resource's `health` and `status`. With `status` or an agent's `monitor`, `health` only says
 /// when that is run.

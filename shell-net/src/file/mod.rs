@@ -12,6 +12,7 @@ mod group;
 mod health;
 mod ocf;
 mod placement;
+mod port;
 mod resource;
 mod route;
 pub(crate) mod schema;

@@ -35,7 +35,8 @@ pub(super) fn read(port: &Field) -> Read<Option<Route>> {
     })?;
     port.set("expose", &mut route.expose, |field| match field.flag() {
         Ok(flag) => Ok(flag.then_some(Expose::AnyPort)),
-        Err(_) => number(field)
+        Err(_) => field
+            .port_number()
             .map(|port| Some(Expose::Port(port)))
             .map_err(|_| field.refuse(InvalidRoute::Expose)),
     })?;
@@ -91,22 +92,18 @@ pub(super) fn culprit(cause: &InvalidRoute) -> &str {
     }
 }
 
-fn number(field: &Field) -> Read<u16> {
-    Ok(field.count(u16::MAX.into())? as u16)
-}
-
 fn ip(field: &Field) -> Read<IpRequest> {
     field.check_keys(IP)?;
     let name = |key| field.get(key).map(|it| it.name()).transpose();
     Ok(IpRequest {
         pool: name("pool")?,
-        port: number(&field.require("port")?)?,
+        port: field.require("port")?.port_number()?,
         sharing_key: name("sharing_key")?,
     })
 }
 
 fn retry_case(item: &Field) -> Read<RetryCase> {
-    let case = number(item).map(RetryCase::Status).or_else(|_| item.choice(&RETRY_CASES));
+    let case = item.port_number().map(RetryCase::Status).or_else(|_| item.choice(&RETRY_CASES));
     case.map_err(|_| item.refuse("expected \"error\", \"timeout\" or a status such as 503"))
 }
 

@@ -10,9 +10,9 @@ use berth_core::workload::{
 };
 use serde_json::{Map, Value, json};
 
-use super::container::{has_own_network, listeners};
 use super::group::ON_DISCONNECT;
 use super::placement::{ON_EXPIRY, ORCHESTRATE};
+use super::port::{has_own_network, listeners};
 use super::resource::{SHORT_KEYS, SIGNALS, with_defaults};
 use crate::units::format_duration;
 use berth_core::name::Name;

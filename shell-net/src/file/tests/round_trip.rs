@@ -242,7 +242,7 @@ impl Dice {
         let outer = resources.iter_mut().filter(|one| one.context.inside.is_none());
         let mut outer = Vec::from_iter(outer);
         let chosen = self.0.random_range(0..outer.len().max(1));
-        let owner = outer.get_mut(chosen).filter(|one| container::has_own_network(one));
+        let owner = outer.get_mut(chosen).filter(|one| port::has_own_network(one));
         if let Some(Driver::Container(container)) = owner.map(|one| &mut one.driver) {
             let published =
                 Published { port: self.maybe(|dice| dice.0.random()), udp: self.rarely() };
