@@ -48,22 +48,26 @@ pub(super) async fn accept<Serving: Future<Output = io::Result<()>> + Send + 'st
     serve: impl Fn(Arc<Proxy>, Client) -> Serving + Copy + Send + 'static,
 ) {
     loop {
+        let (socket, address) = next_client(&listener).await;
+        let Ok(place) = proxy.connections.clone().acquire_owned().await else { return };
+        let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+        // A failed connection is its client's concern.
+        let (own, socket) = (proxy.clone(), socket.into_std());
+        proxy.lanes.next().spawn(async move {
+            let socket = TcpStream::from_std(socket?)?;
+            serve(own, Client { socket, address, place }).await
+        });
+    }
+}
+
+/// It pauses after an error, since a lack of files would give the same one again at once.
+pub(super) async fn next_client(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
         match listener.accept().await {
-            Ok((socket, address)) => {
-                let Ok(place) = proxy.connections.clone().acquire_owned().await else { return };
-                let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-                // A failed connection is its client's concern.
-                let (own, socket) = (proxy.clone(), socket.into_std());
-                proxy.lanes.next().spawn(async move {
-                    let socket = TcpStream::from_std(socket?)?;
-                    serve(own, Client { socket, address, place }).await
-                });
-            }
-            Err(error) => {
-                warn(format!("the proxy cannot accept a connection: {error}"));
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
+            Ok(client) => return client,
+            Err(error) => warn(format!("cannot accept a connection to a route or to DNS: {error}")),
         }
+        tokio::time::sleep(ACCEPT_PAUSE).await;
     }
 }
 

@@ -36,13 +36,15 @@ pub(super) fn serve(
             (JoinSet::new(), JoinSet::new(), [0; MAX_QUERY_BYTES]);
         loop {
             tokio::select! {
-                Ok((length, client)) = udp.recv_from(&mut buffer) => if queries.len() < MAX_QUERIES {
-                    queries.spawn(reply(udp.clone(), client, buffer[..length].to_vec(), resolver.clone()));
-                },
-                accepted = tcp.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                    Ok((socket, _)) => _ = connections.spawn(converse(socket, resolver.clone())),
-                    Err(_) => tokio::task::yield_now().await,
-                },
+                Ok((length, client)) = udp.recv_from(&mut buffer) => {
+                    if queries.len() < MAX_QUERIES {
+                        let query = buffer[..length].to_vec();
+                        queries.spawn(reply(udp.clone(), client, query, resolver.clone()));
+                    }
+                }
+                (socket, _) = listen::next_client(&tcp), if connections.len() < MAX_CONNECTIONS => {
+                    connections.spawn(converse(socket, resolver.clone()));
+                }
                 Some(_) = queries.join_next() => {}
                 Some(_) = connections.join_next() => {}
             }
