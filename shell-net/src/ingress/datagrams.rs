@@ -21,6 +21,15 @@ const MAX_DATAGRAM_BYTES: usize = 65_535;
 const MAX_SESSIONS: usize = 1024;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
+struct Port {
+    listener: UdpSocket,
+    proxy: Arc<Proxy>,
+    at: Socket,
+    sessions: HashMap<SocketAddr, Session>,
+    /// Each gives the client whose session has something to read.
+    readable: JoinSet<SocketAddr>,
+}
+
 struct Session {
     socket: Arc<UdpSocket>,
     backend: Arc<Backend>,
@@ -33,41 +42,57 @@ struct Session {
 }
 
 pub(super) async fn serve(listener: UdpSocket, proxy: Arc<Proxy>, at: Socket) {
-    let (mut sessions, mut readable) = (HashMap::<SocketAddr, Session>::new(), JoinSet::new());
+    let mut port = Port { listener, proxy, at, sessions: HashMap::new(), readable: JoinSet::new() };
     let (mut buffer, mut sweep) = (vec![0; MAX_DATAGRAM_BYTES], interval(SWEEP_INTERVAL));
     loop {
         tokio::select! {
-            Ok((length, client)) = listener.recv_from(&mut buffer) => {
-                if sessions.get(&client).is_none_or(|it| it.backend.withdrawn.load(Relaxed)) {
-                    sessions.remove(&client);
-                    let idlest = || sessions.iter().min_by_key(|(_, it)| it.active_at).map(|(client, _)| *client);
-                    if let Some(idlest) = (sessions.len() >= MAX_SESSIONS).then(idlest).flatten() {
-                        sessions.remove(&idlest);
-                    }
-                    sessions.extend(Session::open(&proxy, at, client, &mut readable).await.map(|new| (client, new)));
-                }
-                if let Some(session) = sessions.get_mut(&client) {
-                    session.active_at = Instant::now();
-                    session.socket.send(&buffer[..length]).await.ok();
+            Ok((length, client)) = port.listener.recv_from(&mut buffer) => {
+                port.pass_on(client, &buffer[..length]).await;
+            }
+            Some(woken) = port.readable.join_next() => {
+                if let Ok(client) = woken {
+                    port.pass_back(client, &mut buffer).await;
                 }
             }
-            Some(woken) = readable.join_next() => {
-                let Some((client, session)) = woken.ok().and_then(|it| Some((it, sessions.get_mut(&it)?))) else { continue };
-                match session.socket.try_recv(&mut buffer) {
-                    Ok(length) => {
-                        session.active_at = Instant::now();
-                        listener.send_to(&buffer[..length], client).await.ok();
-                    }
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                    Err(_) => {
-                        sessions.remove(&client);
-                        continue;
-                    }
-                }
-                session.waiter = wait(&session.socket, client, &mut readable);
+            _ = sweep.tick() => {
+                port.sessions.retain(|_, it| it.active_at.elapsed() < it.idle_timeout);
             }
-            _ = sweep.tick() => sessions.retain(|_, it| it.active_at.elapsed() < it.idle_timeout),
         }
+    }
+}
+
+impl Port {
+    async fn pass_on(&mut self, client: SocketAddr, datagram: &[u8]) {
+        if self.sessions.get(&client).is_none_or(|it| it.backend.withdrawn.load(Relaxed)) {
+            self.sessions.remove(&client);
+            if self.sessions.len() >= MAX_SESSIONS
+                && let Some((&idlest, _)) = self.sessions.iter().min_by_key(|(_, it)| it.active_at)
+            {
+                self.sessions.remove(&idlest);
+            }
+            let new = Session::open(&self.proxy, self.at, client, &mut self.readable).await;
+            self.sessions.extend(new.map(|new| (client, new)));
+        }
+        if let Some(session) = self.sessions.get_mut(&client) {
+            session.active_at = Instant::now();
+            session.socket.send(datagram).await.ok();
+        }
+    }
+
+    async fn pass_back(&mut self, client: SocketAddr, buffer: &mut [u8]) {
+        let Some(session) = self.sessions.get_mut(&client) else { return };
+        match session.socket.try_recv(buffer) {
+            Ok(length) => {
+                session.active_at = Instant::now();
+                self.listener.send_to(&buffer[..length], client).await.ok();
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(_) => {
+                self.sessions.remove(&client);
+                return;
+            }
+        }
+        session.waiter = wait(&session.socket, client, &mut self.readable);
     }
 }
 
