@@ -60,6 +60,25 @@ impl Global {
         if self.json { output::json(answer) } else { output::print(text(answer)) }
     }
 
+    /// As `show`. If the text is empty, as a table with no rows is, `otherwise` goes to standard
+    /// error.
+    pub fn show_or<T: Serialize>(
+        &self,
+        answer: &T,
+        text: impl FnOnce(&T) -> String,
+        otherwise: &str,
+    ) -> Result<(), Failure> {
+        if self.json {
+            return output::json(answer);
+        }
+        let text = text(answer);
+        if text.is_empty() {
+            output::note(otherwise);
+            return Ok(());
+        }
+        output::print(text)
+    }
+
     pub fn client(&self) -> Result<Client, Failure> {
         let path = self.config.clone().unwrap_or_else(dev_config_path);
         if self.config.is_none() && !path.exists() {

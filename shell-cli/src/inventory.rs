@@ -6,7 +6,7 @@ use berth_net::api::inventory::{Amounts, Balance, Class, Gpu, Inventory};
 
 use crate::global::short_name;
 use crate::list::{Freshness, unread};
-use crate::output::{self, printable, table};
+use crate::output::{printable, table};
 use crate::status::coloured;
 use crate::{Failure, Global, pool};
 
@@ -33,22 +33,7 @@ pub(crate) struct Resource {
 
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let inventory = global.client()?.inventory(args.freshness.stale).await.map_err(unread)?;
-    if global.json {
-        return output::json(&inventory);
-    }
-    let class = |class: &Class| {
-        let Class { name, size_bytes, used_bytes } = class.clone();
-        [name, bytes(size_bytes), bytes(used_bytes), bytes(size_bytes.saturating_sub(used_bytes))]
-    };
-    let tables = [
-        balances(&inventory),
-        gpus(&inventory),
-        reservations(&inventory),
-        pool::overview(&inventory.pools),
-        table(["CLASS", "SIZE", "USED", "FREE"], inventory.classes.iter().map(class)),
-    ];
-    let tables: Vec<_> = tables.into_iter().filter(|table| !table.is_empty()).collect();
-    crate::list::print_or(tables.join("\n\n"), "There are no workers and no pools.")
+    global.show_or(&inventory, tables, "There are no workers and no pools.")
 }
 
 impl Resource {
@@ -68,6 +53,22 @@ pub(crate) fn bytes(count: u64) -> String {
 /// Thousandths of a core or a device, as a decimal, so that a column has one unit.
 fn cores(thousandths: u64) -> String {
     QuotaKind::Gpus.amount(thousandths.into())
+}
+
+fn tables(inventory: &Inventory) -> String {
+    let class = |class: &Class| {
+        let Class { name, size_bytes, used_bytes } = class.clone();
+        [name, bytes(size_bytes), bytes(used_bytes), bytes(size_bytes.saturating_sub(used_bytes))]
+    };
+    let tables = [
+        balances(inventory),
+        gpus(inventory),
+        reservations(inventory),
+        pool::overview(&inventory.pools),
+        table(["CLASS", "SIZE", "USED", "FREE"], inventory.classes.iter().map(class)),
+    ];
+    let tables: Vec<_> = tables.into_iter().filter(|table| !table.is_empty()).collect();
+    tables.join("\n\n")
 }
 
 fn balances(inventory: &Inventory) -> String {

@@ -9,7 +9,7 @@ use berth_net::client::ClientError;
 use serde::Serialize;
 
 use crate::global::short_name;
-use crate::output::{self, printable, table};
+use crate::output::{printable, table};
 use crate::status::coloured;
 use crate::{Failure, Global};
 
@@ -45,10 +45,9 @@ pub(crate) struct Freshness {
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let query = args.selection.query(global, args.freshness.stale);
     let mut list = global.client()?.workloads(&query).await.map_err(unread)?;
-    if global.json {
-        return output::json(&list);
+    if !global.json {
+        list.items.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     }
-    list.items.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     let row = |workload: &Summary| {
         [
             short_name(&workload.namespace, &workload.name),
@@ -60,7 +59,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
         ]
     };
     let header = ["WORKLOAD", "ID", "STATUS", "RUNNING", "REVISION", "LABELS"];
-    print_or(table(header, list.items.iter().map(row)), "No workloads match.")
+    show_list(global, &list, header, row, "No workloads match.")
 }
 
 impl Selection {
@@ -94,19 +93,7 @@ pub(crate) fn show_list<T: Serialize, const COLUMNS: usize>(
     row: impl Fn(&T) -> [String; COLUMNS],
     otherwise: &str,
 ) -> Result<(), Failure> {
-    match global.json {
-        true => output::json(list),
-        false => print_or(table(header, list.items.iter().map(row)), otherwise),
-    }
-}
-
-/// A table with no rows is empty, and then the words go to standard error.
-pub(crate) fn print_or(table: String, otherwise: &str) -> Result<(), Failure> {
-    if table.is_empty() {
-        output::note(otherwise);
-        return Ok(());
-    }
-    output::print(table)
+    global.show_or(list, |list| table(header, list.items.iter().map(row)), otherwise)
 }
 
 pub(crate) fn labels(labels: &BTreeMap<String, String>) -> String {

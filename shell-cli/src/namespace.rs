@@ -4,8 +4,8 @@ use berth_core::name::Name;
 use berth_core::namespace::QuotaKind;
 use berth_net::api::namespaces::{Limit, Limits, Namespace};
 
-use crate::list::{Freshness, print_or, unread};
-use crate::output::{self, table};
+use crate::list::{Freshness, unread};
+use crate::output::table;
 use crate::volume::{by_key, parse_pool_and};
 use crate::{Failure, Global};
 
@@ -72,10 +72,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
         Command::List(Freshness { stale }) => {
             let list = global.client()?.namespaces(stale).await.map_err(unread)?;
             let none = "No namespaces. One appears with its first workload, volume or quota.";
-            return match global.json {
-                true => output::json(&list),
-                false => print_or(overview(&list.items), none),
-            };
+            return global.show_or(&list, |list| overview(&list.items), none);
         }
         Command::Show { name, freshness } => {
             let name = name.unwrap_or(global.usual_namespace());
@@ -87,13 +84,10 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
         }
         Command::Delete { name } => {
             let removed = global.client()?.delete_namespace(&name).await?;
-            return match global.json {
-                true => output::json(&removed),
-                false => output::print(format_args!("{name}: deleted")),
-            };
+            return global.show(&removed, |_| format!("{name}: deleted"));
         }
     };
-    if global.json { output::json(&namespace) } else { output::print(details(&namespace)) }
+    global.show(&namespace, details)
 }
 
 impl Set {

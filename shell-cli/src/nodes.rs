@@ -10,7 +10,7 @@ use berth_net::client::Client;
 
 use crate::global::short_name;
 use crate::inventory::RESOURCES;
-use crate::list::{Freshness, Selection, labels, print_or, unread};
+use crate::list::{Freshness, Selection, labels, unread};
 use crate::output::{self, printable, table};
 use crate::status::coloured;
 use crate::status::phrases::{joined, slot};
@@ -82,10 +82,7 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
         Command::List { selection, freshness } => {
             let query = selection.query(global, freshness.stale);
             let list = client.nodes(&query).await.map_err(unread)?;
-            return match global.json {
-                true => output::json(&list),
-                false => print_or(overview(list.items), "No nodes match."),
-            };
+            return global.show_or(&list, |list| overview(&list.items), "No nodes match.");
         }
         Command::Drain { node, wait } => {
             let mut detail = client.drain(&node).await?;
@@ -114,10 +111,7 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
             detail
         }
     };
-    match global.json {
-        true => output::json(&detail),
-        false => output::print(format_args!("{}: {}", detail.node.name, status(&detail.node))),
-    }
+    global.show(&detail, |detail| format!("{}: {}", detail.node.name, status(&detail.node)))
 }
 
 /// What is amiss with a node, or unusual.
@@ -208,7 +202,8 @@ pub(crate) fn status(node: &Node) -> String {
     coloured(&node.status) + intent + if node.frozen { ", frozen" } else { "" }
 }
 
-fn overview(mut nodes: Vec<ListedNode>) -> String {
+fn overview(nodes: &[ListedNode]) -> String {
+    let mut nodes = Vec::from_iter(nodes);
     nodes.sort_by(|a, b| a.node.name.cmp(&b.node.name));
     let row = |ListedNode { node, last_heartbeat, live }: &ListedNode| {
         let others = [("data", node.data_ip), ("public", node.public_ip)]
@@ -269,7 +264,7 @@ fn overview(mut nodes: Vec<ListedNode>) -> String {
         "LABELS",
         "NOTE",
     ];
-    table(header, nodes.iter().map(row))
+    table(header, nodes.into_iter().map(row))
 }
 
 fn models(node: &Node) -> String {

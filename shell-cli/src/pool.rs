@@ -6,7 +6,7 @@ use berth_net::api::pools::{Pool, SharedPool};
 use berth_net::units::parse_size;
 
 use crate::inventory::bytes;
-use crate::list::{Freshness, print_or, unread};
+use crate::list::{Freshness, unread};
 use crate::output::{self, table};
 use crate::{Failure, Global};
 
@@ -53,19 +53,16 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
         Command::List(Freshness { stale }) => {
             let list = client.pools(stale).await.map_err(unread)?;
             let none = "No pools. `berth pool set` and `berth node run --pool` declare them.";
-            if global.json { output::json(&list) } else { print_or(overview(&list.items), none) }
+            global.show_or(&list, |list| overview(&list.items), none)
         }
         Command::Set { name, size, class, path } => {
             let pool =
                 client.set_pool(&name, &SharedPool { size: exactly(size), class, path }).await?;
-            if global.json { output::json(&pool) } else { output::print(overview(&[pool])) }
+            global.show(&pool, |pool| overview(std::slice::from_ref(pool)))
         }
         Command::Delete { name } => {
             let removed = client.delete_pool(&name).await?;
-            match global.json {
-                true => output::json(&removed),
-                false => output::print(format_args!("{name}: deleted")),
-            }
+            global.show(&removed, |_| format!("{name}: deleted"))
         }
     }
 }

@@ -86,7 +86,7 @@ pub(crate) async fn reserve(args: ReserveArgs, global: &Global) -> Result<(), Fa
     let (name, ttl) = (args.name.or(Some(file.first)), args.ttl.map(format_duration));
     let new = NewReservation { file: file.document, name, ttl, nodes: args.nodes };
     let held = global.client()?.reserve(&new).await?;
-    show(&held, global)?;
+    global.show(&held, details)?;
     if !global.json {
         let name = short_name(&held.namespace, &held.name);
         output::note(format_args!("`berth reservation promote {name}` starts it."));
@@ -101,15 +101,15 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
             let query =
                 ListQuery { namespace: global.namespace.clone(), label, ..Default::default() };
             let list = client.reservations(&query).await?;
-            if global.json { output::json(&list) } else { output::print(overview(&list.items)) }
+            global.show(&list, |list| overview(&list.items))
         }
         Command::Show(which) => {
-            show(&client.reservation(&global.resolve(which.name)?).await?, global)
+            global.show(&client.reservation(&global.resolve(which.name)?).await?, details)
         }
         Command::Renew { which, ttl } => {
             let renewal = Renewal { ttl: ttl.map(format_duration) };
             let held = client.renew(&global.resolve(which.name)?, &renewal).await?;
-            if global.json { output::json(&held) } else { output::print(headline(&held)) }
+            global.show(&held, headline)
         }
         Command::Promote { which, wait } => {
             let applied = client.promote(&global.resolve(which.name)?).await?;
@@ -117,19 +117,13 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
         }
         Command::Cancel(which) => {
             let answer = client.cancel(&global.resolve(which.name)?).await?;
-            if global.json {
-                return output::json(&answer);
-            }
             let result = if answer.was_held { "cancelled" } else { "no such reservation is held" };
-            output::print(format_args!("{}: {result}", short_name(&answer.namespace, &answer.name)))
+            global.show(&answer, |it| format!("{}: {result}", short_name(&it.namespace, &it.name)))
         }
     }
 }
 
-fn show(held: &Reservation, global: &Global) -> Result<(), Failure> {
-    if global.json {
-        return output::json(held);
-    }
+fn details(held: &Reservation) -> String {
     let row = |place: &HeldPlace| {
         let gpus = f64::from(place.gpu_thousandths) / f64::from(WHOLE_GPU);
         let unless_zero =
@@ -146,11 +140,7 @@ fn show(held: &Reservation, global: &Global) -> Result<(), Failure> {
         ]
     };
     let header = ["WORKLOAD", "SLOT", "NODE", "CPU", "MEMORY", "DISK", "GPUS", "DEVICES"];
-    output::print(format_args!(
-        "{}\n{}",
-        headline(held),
-        table(header, held.places.iter().map(row))
-    ))
+    format!("{}\n{}", headline(held), table(header, held.places.iter().map(row)))
 }
 
 fn headline(held: &Reservation) -> String {

@@ -5,7 +5,7 @@ use berth_net::api::revisions::Revision;
 use crate::global::GivenName;
 use crate::list::{Freshness, unread};
 use crate::nodes::to_the_second;
-use crate::output::{self, printable, table};
+use crate::output::{printable, table};
 use crate::status::phrases::some_of;
 use crate::wait::Wait;
 use crate::{Failure, Global, rollout};
@@ -55,10 +55,7 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
         Command::History { name, freshness } => {
             let history = client.history(&global.resolve(name)?, freshness.stale).await;
             let history = history.map_err(unread)?;
-            return match global.json {
-                true => output::json(&history),
-                false => output::print(overview(&history.revisions)),
-            };
+            return global.show(&history, |history| overview(&history.revisions));
         }
     };
     rollout::follow(&mut client, &applied, &wait, global).await

@@ -11,10 +11,10 @@ use berth_net::units::parse_size;
 
 use crate::global::{GivenName, short_name};
 use crate::inventory::bytes;
-use crate::list::{Freshness, Selection, labels, print_or, unread};
+use crate::list::{Freshness, Selection, labels, unread};
 use crate::node_run::parse_label;
 use crate::nodes::to_the_second;
-use crate::output::{self, printable, table};
+use crate::output::{printable, table};
 use crate::pool::exactly;
 use crate::status::phrases::slot_cell;
 use crate::{Failure, Global};
@@ -108,26 +108,23 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
         Command::Create(create) => {
             let name = global.resolve(create.name.clone())?;
             let ensured = client.ensure_volume(&name, &create.into_request()?).await?;
-            if global.json { output::json(&ensured) } else { output::print(verdict(&ensured)) }
+            global.show(&ensured, verdict)
         }
         Command::List { source, selection, freshness } => {
             let query = ListQuery { source, ..selection.query(global, freshness.stale) };
             let list = client.volumes(&query).await.map_err(unread)?;
-            match global.json {
-                true => output::json(&list),
-                false => print_or(overview(&list.items), "No volumes match."),
-            }
+            global.show_or(&list, |list| overview(&list.items), "No volumes match.")
         }
         Command::Show { name, freshness } => {
             let name = global.resolve(name)?;
             let volume = client.volume(&name, freshness.stale).await.map_err(unread)?;
-            if global.json { output::json(&volume) } else { output::print(details(&volume)) }
+            global.show(&volume, details)
         }
         Command::Resize { name, size } => {
             let volume = client
                 .resize_volume(&global.resolve(name)?, &NewSize { size: exactly(size) })
                 .await?;
-            if global.json { output::json(&volume) } else { output::print(overview(&[volume])) }
+            global.show(&volume, |volume| overview(std::slice::from_ref(volume)))
         }
         Command::Delete { name } => {
             let given = global.resolve(name)?;
@@ -135,17 +132,16 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
             let name = client.volume(&given, false).await?.name.parse();
             let name = given.sibling(&name.map_err(anyhow::Error::from)?);
             let deleted = client.delete_volume(&name).await?;
-            match global.json {
-                true => output::json(&deleted),
-                false => output::print(format_args!(
+            global.show(&deleted, |deleted| {
+                format!(
                     "{}: deleted. {}",
                     short_name(&deleted.namespace, &deleted.name),
                     match deleted.reclaimable {
                         Some(_) => "Its data is being erased.",
                         None => "Another volume has the same source, and keeps its data.",
                     }
-                )),
-            }
+                )
+            })
         }
     }
 }
