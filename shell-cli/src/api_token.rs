@@ -7,7 +7,7 @@ use berth_net::units::parse_duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::list::{Freshness, show_list, unread};
-use crate::nodes::to_the_second;
+use crate::output::to_the_second;
 use crate::{Failure, Global, output};
 
 const EXAMPLES: &str = "Examples:\n  berth api-token create > reader.toml\n  \

@@ -4,7 +4,7 @@ use berth_net::api::audit::Deed;
 use berth_net::api::list::ListQuery;
 
 use crate::list::{Freshness, show_list, unread};
-use crate::nodes::to_the_second;
+use crate::output::to_the_second;
 use crate::{Failure, Global};
 
 /// Show who changed what, oldest first

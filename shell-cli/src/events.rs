@@ -8,8 +8,7 @@ use console::style;
 
 use crate::global::{GivenName, short_name};
 use crate::list::{Freshness, unread};
-use crate::nodes::to_the_second;
-use crate::output::{self, printable};
+use crate::output::{self, printable, to_the_second};
 use crate::wait::POLL;
 use crate::{Failure, Global};
 

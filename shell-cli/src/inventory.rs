@@ -1,13 +1,11 @@
 //! `berth inventory`: what the cluster has, and what it has promised.
 
 use berth_core::namespace::QuotaKind;
-use berth_core::placement::ByteCount;
 use berth_net::api::inventory::{Amounts, Balance, Class, Gpu, Inventory};
 
 use crate::global::short_name;
 use crate::list::{Freshness, unread};
-use crate::output::{printable, table};
-use crate::status::coloured;
+use crate::output::{bytes, coloured, printable, table};
 use crate::{Failure, Global, pool};
 
 pub(crate) const RESOURCES: [Resource; 4] = [
@@ -44,10 +42,6 @@ impl Resource {
     pub fn is_in(&self, amounts: Amounts) -> bool {
         (self.of)(amounts) > 0
     }
-}
-
-pub(crate) fn bytes(count: u64) -> String {
-    ByteCount(count).to_string()
 }
 
 /// Thousandths of a core or a device, as a decimal, so that a column has one unit.

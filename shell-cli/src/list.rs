@@ -9,8 +9,7 @@ use berth_net::client::ClientError;
 use serde::Serialize;
 
 use crate::global::short_name;
-use crate::output::{printable, table};
-use crate::status::coloured;
+use crate::output::{coloured, printable, table};
 use crate::{Failure, Global};
 
 /// List workloads, one a line

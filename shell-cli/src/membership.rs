@@ -7,7 +7,8 @@ use berth_net::api::membership::{Departed, Floor, RemovalQuery};
 use berth_net::api::nodes::NodeDetail;
 use berth_net::units::parse_duration;
 
-use crate::nodes::{status, to_the_second};
+use crate::nodes::status;
+use crate::output::to_the_second;
 use crate::wait::{Progress, Wait};
 use crate::{Failure, Global};
 

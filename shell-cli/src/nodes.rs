@@ -11,8 +11,7 @@ use berth_net::client::Client;
 use crate::global::short_name;
 use crate::inventory::RESOURCES;
 use crate::list::{Freshness, Selection, labels, unread};
-use crate::output::{self, printable, table};
-use crate::status::coloured;
+use crate::output::{self, coloured, printable, table, to_the_second};
 use crate::status::phrases::{joined, slot};
 use crate::wait::{Progress, Wait};
 use crate::{Failure, Global};
@@ -272,9 +271,4 @@ fn models(node: &Node) -> String {
     node.gpus.iter().for_each(|gpu| *counts.entry(&gpu.model).or_default() += 1);
     let each: Vec<_> = counts.iter().map(|(model, count)| format!("{count} x {model}")).collect();
     if each.is_empty() { String::new() } else { printable(&format!("({})", each.join(", "))) }
-}
-
-/// One of the API's times, which are in UTC.
-pub(crate) fn to_the_second(time: &str) -> String {
-    time.split_once('.').map_or_else(|| time.to_owned(), |(whole, _)| format!("{whole}Z"))
 }

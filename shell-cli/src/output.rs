@@ -4,6 +4,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use berth_core::placement::ByteCount;
 use console::{Alignment, measure_text_width, pad_str};
 use serde::Serialize;
 
@@ -74,6 +75,31 @@ pub(crate) fn table<const COLUMNS: usize>(
         columns.iter().map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// One of the API's times, which are in UTC.
+pub(crate) fn to_the_second(time: &str) -> String {
+    time.split_once('.').map_or_else(|| time.to_owned(), |(whole, _)| format!("{whole}Z"))
+}
+
+pub(crate) fn bytes(count: u64) -> String {
+    ByteCount(count).to_string()
+}
+
+/// Such as `0, 1`.
+pub(crate) fn numbers(numbers: &[impl ToString]) -> String {
+    numbers.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) fn coloured(word: &str) -> String {
+    match word {
+        "ready" | "up" | "running" | "standby_up" | "succeeded" => console::style(word).green(),
+        "lost" | "orphaned" | "down" | "exited" | "standby_down" => console::style(word).red(),
+        "failed" | "start_failed" | "stop_failed" => console::style(word).red(),
+        "n/a" => console::style(word),
+        _ => console::style(word).yellow(),
+    }
+    .to_string()
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use console::style;
 use serde_json::Value;
 
 use crate::global::short_name;
-use crate::output::{self, printable, table};
+use crate::output::{self, numbers, printable, table};
 use crate::workload_file::Reader;
 use crate::{Failure, Global, apply};
 
@@ -55,11 +55,6 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
         None if global.json => output::json(&plan),
         None => Ok(()),
     }
-}
-
-/// Such as `0, 1`.
-pub(crate) fn numbers(numbers: &[impl ToString]) -> String {
-    numbers.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
 fn sections(plan: &Plan) -> Vec<String> {

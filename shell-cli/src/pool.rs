@@ -3,11 +3,10 @@
 use berth_core::name::Name;
 use berth_core::placement::ByteCount;
 use berth_net::api::pools::{Pool, SharedPool};
-use berth_net::units::parse_size;
+use berth_net::units::{format_size, parse_size};
 
-use crate::inventory::bytes;
 use crate::list::{Freshness, unread};
-use crate::output::{self, table};
+use crate::output::{self, bytes, table};
 use crate::{Failure, Global};
 
 /// List pools of storage, and declare those that every node can reach
@@ -56,8 +55,9 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
             global.show_or(&list, |list| overview(&list.items), none)
         }
         Command::Set { name, size, class, path } => {
-            let pool =
-                client.set_pool(&name, &SharedPool { size: exactly(size), class, path }).await?;
+            let pool = client
+                .set_pool(&name, &SharedPool { size: format_size(size), class, path })
+                .await?;
             global.show(&pool, |pool| overview(std::slice::from_ref(pool)))
         }
         Command::Delete { name } => {
@@ -80,9 +80,4 @@ pub(crate) fn overview(pools: &[Pool]) -> String {
         ]
     };
     table(["POOL", "CLASS", "NODE", "SIZE", "USED", "FREE", "PATH"], pools.iter().map(row))
-}
-
-/// A spelling for the API that rounds nothing.
-pub(crate) fn exactly(size: ByteCount) -> String {
-    format!("{}B", size.0)
 }

@@ -11,8 +11,7 @@ use berth_net::api::reservations::{HeldPlace, NewReservation, Renewal, Reservati
 use berth_net::units::{format_duration, parse_duration};
 
 use crate::global::{GivenName, short_name};
-use crate::output::{self, table};
-use crate::plan::numbers;
+use crate::output::{self, numbers, table};
 use crate::status::phrases::some_of;
 use crate::wait::Wait;
 use crate::workload_file::Reader;

@@ -4,8 +4,7 @@ use berth_net::api::revisions::Revision;
 
 use crate::global::GivenName;
 use crate::list::{Freshness, unread};
-use crate::nodes::to_the_second;
-use crate::output::{printable, table};
+use crate::output::{printable, table, to_the_second};
 use crate::status::phrases::some_of;
 use crate::wait::Wait;
 use crate::{Failure, Global, rollout};

@@ -9,7 +9,7 @@ use berth_net::api::secrets::Secret;
 
 use crate::global::{GivenName, short_name};
 use crate::list::{Freshness, show_list, unread};
-use crate::nodes::to_the_second;
+use crate::output::to_the_second;
 use crate::{Failure, Global, output};
 
 const EXAMPLES: &str =

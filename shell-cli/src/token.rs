@@ -9,7 +9,7 @@ use berth_net::units::{format_duration, parse_duration};
 
 use crate::list::{Freshness, show_list, unread};
 use crate::node_run::Role;
-use crate::nodes::to_the_second;
+use crate::output::to_the_second;
 use crate::{Failure, Global};
 
 /// Make, list and revoke the tokens with which nodes join

@@ -7,15 +7,12 @@ use berth_core::name::{Name, NodeName};
 use berth_core::placement::ByteCount;
 use berth_net::api::list::ListQuery;
 use berth_net::api::volumes::{Attachment, Charge, Ensured, NewSize, Volume, VolumeRequest};
-use berth_net::units::parse_size;
+use berth_net::units::{format_size, parse_size};
 
 use crate::global::{GivenName, short_name};
-use crate::inventory::bytes;
 use crate::list::{Freshness, Selection, labels, unread};
 use crate::node_run::parse_label;
-use crate::nodes::to_the_second;
-use crate::output::{printable, table};
-use crate::pool::exactly;
+use crate::output::{bytes, printable, table, to_the_second};
 use crate::status::phrases::slot_cell;
 use crate::{Failure, Global};
 
@@ -122,7 +119,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
         }
         Command::Resize { name, size } => {
             let volume = client
-                .resize_volume(&global.resolve(name)?, &NewSize { size: exactly(size) })
+                .resize_volume(&global.resolve(name)?, &NewSize { size: format_size(size) })
                 .await?;
             global.show(&volume, |volume| overview(std::slice::from_ref(volume)))
         }
@@ -172,7 +169,7 @@ impl Create {
         Ok(VolumeRequest {
             pool: self.pool,
             class: self.class,
-            size: exactly(self.size),
+            size: format_size(self.size),
             nodes: self.node,
             single_writer: self.single_writer,
             source: self.source,
@@ -184,7 +181,7 @@ impl Create {
 
 fn parse_charge(text: &str) -> Result<(Name, String), String> {
     let (pool, size) = parse_pool_and(text)?;
-    Ok((pool, exactly(parse_size(&size).map_err(|error| error.to_string())?)))
+    Ok((pool, format_size(parse_size(&size).map_err(|error| error.to_string())?)))
 }
 
 fn verdict(Ensured { created, volume }: &Ensured) -> String {

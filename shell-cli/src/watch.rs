@@ -12,10 +12,8 @@ use serde_json::Value;
 use crate::global::short_name;
 use crate::list::Selection;
 use crate::output::{self, printable};
+use crate::wait::POLL;
 use crate::{Failure, Global};
-
-/// One long poll. A server that freezes during it is noticed only at its end.
-const POLL: Duration = Duration::from_secs(5);
 
 /// Print workloads, nodes, volumes and the rest as they change
 #[derive(clap::Args)]

@@ -40,6 +40,11 @@ pub fn parse_size(text: &str) -> Result<ByteCount, InvalidUnit> {
     bytes(text, SIZE, 1)
 }
 
+/// A spelling that [`parse_size`] reads back exactly.
+pub fn format_size(size: ByteCount) -> String {
+    format!("{}B", size.0)
+}
+
 /// A factor such as `1.5`, as a percentage.
 pub fn parse_overcommit(text: &str) -> Result<u32, InvalidUnit> {
     let percent = decimal(text, 100, 100..=MAX_OVERCOMMIT_PERCENT.into());

@@ -4,12 +4,10 @@ use berth_net::api::orchestrations::{Orchestration, OrchestrationsQuery};
 use berth_net::api::status::{Instance, Relative, Replicas, Resource, Run, Scheduled, Workload};
 use berth_net::client::Client;
 
-use super::coloured;
 use super::phrases::{self, joined, next_run, slot_cell};
 use crate::follow::{doing, ending, has_failed, task};
 use crate::last_lines::LastLines;
-use crate::nodes::to_the_second;
-use crate::output::{printable, table};
+use crate::output::{coloured, printable, table, to_the_second};
 
 /// What the workload's own status does not hold of why it is as it is.
 pub(super) struct Evidence {

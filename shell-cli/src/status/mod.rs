@@ -7,10 +7,9 @@ pub(crate) mod routes;
 use berth_core::placement::{ByteCount, MilliCpu};
 use berth_net::api::queue::QueuedGroup;
 use berth_net::api::status::{Instance, Node, Status, StatusQuery, Workload};
-use console::style;
 
 use crate::global::{GivenName, short_name};
-use crate::output::{self, printable, table};
+use crate::output::{self, coloured, numbers, printable, table};
 use crate::{Failure, Global, follow};
 use detail::Evidence;
 use phrases::joined;
@@ -162,8 +161,7 @@ fn instance_cells(workload: &Workload, instance: &Instance) -> [String; 7] {
         phrases::cause(instance),
         (instance.frozen && !workload.frozen).then(|| "frozen".to_owned()),
         joined(ports),
-        (!instance.gpus.is_empty())
-            .then(|| format!("GPU {}", crate::plan::numbers(&instance.gpus))),
+        (!instance.gpus.is_empty()).then(|| format!("GPU {}", numbers(&instance.gpus))),
         instance.outdated.then(|| "of an earlier revision".to_owned()),
         instance.weakly_fenced.then(|| "weakly fenced".to_owned()),
     ];
@@ -190,17 +188,6 @@ fn remarks(workload: &Workload) -> Option<String> {
     let task = workload.orchestration.as_ref().map(|one| follow::task(one) + " is under way");
     let rest = [task, workload.job.as_ref().and_then(phrases::job), phrases::life(workload)];
     joined(flags.into_iter().chain(rest)).map(|text| printable(&text))
-}
-
-pub(crate) fn coloured(word: &str) -> String {
-    match word {
-        "ready" | "up" | "running" | "standby_up" | "succeeded" => style(word).green(),
-        "lost" | "orphaned" | "down" | "exited" | "standby_down" => style(word).red(),
-        "failed" | "start_failed" | "stop_failed" => style(word).red(),
-        "n/a" => style(word),
-        _ => style(word).yellow(),
-    }
-    .to_string()
 }
 
 #[cfg(test)]

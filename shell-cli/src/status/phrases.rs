@@ -6,8 +6,7 @@ use berth_net::api::orchestrations::Blame;
 use berth_net::api::status::{Instance, Job, Workload};
 
 use crate::global::short_name;
-use crate::nodes::to_the_second;
-use crate::output::printable;
+use crate::output::{printable, to_the_second};
 
 /// More names than this are only counted.
 const MAX_NAMED: usize = 5;

@@ -13,6 +13,7 @@ use crate::api::intents::Begun;
 use crate::api::orchestrations::{Orchestrations, OrchestrationsQuery};
 use crate::api::revisions::{History, Rollback, Scale};
 use crate::api::workloads::Applied;
+use crate::units::format_size;
 
 impl Client {
     pub async fn orchestrate(&mut self, name: &FullName, intent: Intent) -> Answer<Begun> {
@@ -28,7 +29,7 @@ impl Client {
             Intent::Provision => ("provision", json!({})),
             Intent::Unprovision => ("unprovision", json!({})),
             Intent::Purge => ("purge", json!({})),
-            Intent::Resize { size } => ("resize", json!({ "size": format!("{}B", size.0) })),
+            Intent::Resize { size } => ("resize", json!({ "size": format_size(size) })),
             Intent::Abort => ("abort", json!({})),
             Intent::Clear => ("clear", json!({})),
         };

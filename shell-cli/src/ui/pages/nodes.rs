@@ -9,8 +9,8 @@ use maud::{Markup, html};
 use super::Page;
 use super::map::{Berth, Map, Mark};
 use crate::global::short_name;
-use crate::inventory::bytes;
 use crate::nodes::remarks;
+use crate::output::bytes;
 use crate::status::phrases::{cause, slot_cell};
 use crate::ui::listing::{Listing, ROWS_PER_PAGE};
 use crate::ui::parts::{

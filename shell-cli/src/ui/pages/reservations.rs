@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use super::Page;
 use crate::global::short_name;
-use crate::inventory::bytes;
+use crate::output::bytes;
 use crate::status::phrases::some_of;
 use crate::ui::listing::{Listing, ROWS_PER_PAGE};
 use crate::ui::parts::{bar, table, workload_path};
