@@ -14,9 +14,10 @@ use toml::de::{DeTable, DeValue};
 
 use super::hardware::{parse_gpus, parse_pool};
 use super::log::LogFormat;
-use super::settings::{
-    Role, Settings, check_command, parse_advertise, parse_command, parse_fixed, parse_label,
-    parse_lease, parse_listen, parse_mode, parse_network, parse_token, parse_workload,
+use super::settings::{Role, Settings};
+use super::values::{
+    check_command, parse_advertise, parse_command, parse_fixed, parse_label, parse_lease,
+    parse_listen, parse_mode, parse_network, parse_token, parse_workload,
 };
 
 const MAX_FILE_BYTES: usize = 64 << 10;

@@ -6,6 +6,7 @@ mod log;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,8 +16,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Failure;
 use log::LogFormat;
+pub(crate) use settings::Role;
 use settings::Settings;
-pub(crate) use settings::{Role, parse_label};
+pub(crate) use values::parse_label;
 
 /// What the name of every variable that configures a node starts with.
 pub(crate) const VARIABLE_PREFIX: &str = "BERTH_NODE_";

@@ -1,25 +1,27 @@
 //! A node's options as flags and variables. A file gives the same [`Settings`].
 
-use ipnet::IpNet;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use berth_core::membership::{self, Mode, Overcommit, Overlay, Roles};
-use berth_core::name::{FullName, InvalidName, Name, NodeName};
+use berth_core::membership::{Mode, Overcommit, Overlay, Roles};
+use berth_core::name::{FullName, Name, NodeName};
 use berth_core::placement::{ByteCount, Gpu, MAX_GPUS, MilliCpu};
 use berth_core::routing::Hostname;
 use berth_core::volume::Pool;
 use berth_core::workload::{CommandLine, MonitorAction};
-use berth_net::identity::JoinToken;
-use berth_net::node::TrafficOptions;
-use berth_net::node::{Enrolment, Options};
-use berth_net::units::{parse_cpu, parse_duration, parse_memory, parse_overcommit, parse_size};
+use berth_net::node::{Enrolment, Options, TrafficOptions};
+use berth_net::units::{parse_cpu, parse_memory, parse_overcommit, parse_size};
 use clap::builder::BoolishValueParser;
+use ipnet::IpNet;
 
 use super::hardware::{Devices, parse_gpus, parse_pool};
 use super::log::LogFormat;
+use super::values::{
+    parse_advertise, parse_command, parse_fixed, parse_label, parse_lease, parse_listen,
+    parse_mode, parse_network, parse_token, parse_workload, with_lease,
+};
 
 #[derive(Default, clap::Args)]
 pub(super) struct Settings {
@@ -257,67 +259,6 @@ impl Settings {
     }
 }
 
-pub(super) fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
-    text.parse().map_err(|_| "write an IP and a port, as in 10.0.0.1:7400 or [fd00::1]:7400")
-}
-
-pub(super) fn parse_fixed(text: &str) -> Result<SocketAddr, &'static str> {
-    Some(parse_listen(text)?)
-        .filter(|address| address.port() != 0)
-        .ok_or("give a fixed port, not port 0")
-}
-
-pub(super) fn parse_network(text: &str) -> Result<IpNet, &'static str> {
-    let network = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
-    network.map_err(|_| "write an IP or a network, as in 10.0.0.0/8")
-}
-
-pub(super) fn parse_advertise(text: &str) -> Result<(IpAddr, Option<u16>), &'static str> {
-    match text.parse() {
-        Ok(ip) => Ok((ip, None)),
-        Err(_) => parse_listen(text).map(|address| (address.ip(), Some(address.port()))),
-    }
-}
-
-pub(super) fn parse_mode(text: &str) -> Result<Mode, &'static str> {
-    text.parse().map_err(|_| "write full or replicate")
-}
-
-pub(super) fn parse_workload(text: &str) -> Result<FullName, InvalidName> {
-    let (namespace, name) = text.trim().split_once('/').unwrap_or(("default", text.trim()));
-    Ok(FullName { namespace: namespace.parse()?, name: name.parse()? })
-}
-
-pub(crate) fn parse_label(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE")?;
-    let key = key.trim();
-    if key.is_empty() || text.contains(char::is_control) {
-        return Err("a label needs a key, and may have no control characters");
-    }
-    Ok((key.to_owned(), value.trim().to_owned()))
-}
-
-/// Words are quoted as in a shell, and nothing is expanded.
-pub(super) fn parse_command(text: &str) -> Result<CommandLine, &'static str> {
-    check_command(shlex::split(text).ok_or("a quotation is not closed")?)
-}
-
-pub(super) fn check_command(words: CommandLine) -> Result<CommandLine, &'static str> {
-    let named = words.first().is_some_and(|program| !program.is_empty());
-    let valid = named && !words.iter().any(|word| word.contains('\0'));
-    valid.then_some(words).ok_or("a command must name a program, and can have no NUL character")
-}
-
-pub(super) fn parse_lease(text: &str) -> Result<Duration, String> {
-    let lease = parse_duration(text).map_err(|error| error.to_string())?;
-    with_lease(Some(lease)).check().map_err(|refusal| refusal.to_string())?;
-    Ok(lease)
-}
-
-pub(super) fn parse_token(text: &str) -> Result<JoinToken, String> {
-    text.parse::<JoinToken>().map_err(|error| error.to_string())
-}
-
 fn gpus(declared: Vec<Devices>, none: bool) -> Result<Option<Vec<Gpu>>, String> {
     let gpus: Vec<_> = declared.into_iter().flat_map(|Devices(gpus)| gpus).collect();
     match gpus.len() {
@@ -336,9 +277,4 @@ fn pools(declared: Vec<(Name, Pool)>) -> Result<BTreeMap<Name, Pool>, String> {
         }
     }
     Ok(pools)
-}
-
-fn with_lease(lease: Option<Duration>) -> membership::Settings {
-    let usual = membership::Settings::default();
-    membership::Settings { lease: lease.unwrap_or(usual.lease), ..usual }
 }
