@@ -142,7 +142,11 @@ impl From<anyhow::Error> for Failure {
 impl From<ClientError> for Failure {
     fn from(error: ClientError) -> Self {
         match error {
-            ClientError::Refused(error) => Self::failed(&error.problem.code, &error),
+            ClientError::Refused(error) => {
+                let mut failure = Self::failed(&error.problem.code, &error);
+                failure.0.problem.maybe_applied = error.problem.maybe_applied;
+                failure
+            }
             ClientError::NoAnswer(error) => {
                 let mut failure = Self::no_answer(&error);
                 failure.0.problem.maybe_applied = error.maybe_applied;
