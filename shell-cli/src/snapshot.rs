@@ -27,13 +27,14 @@ enum Command {
     /// Write the cluster's whole state to a file that only the root key opens
     #[command(after_help = "Example:\n  berth snapshot save backup.snap")]
     Save {
-        /// What `berth snapshot save` wrote
+        /// Where to write it. Only an earlier snapshot is replaced
         #[arg(value_name = "FILE")]
         snapshot: PathBuf,
     },
     /// Make an empty directory that of a new, only server, with a snapshot's state
     #[command(after_help = EXAMPLES)]
     Restore {
+        /// What `berth snapshot save` wrote
         #[arg(value_name = "FILE")]
         snapshot: PathBuf,
         /// The root.key that --init wrote
