@@ -46,7 +46,7 @@ pub struct ApiToken {
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub struct NewApiToken {
+pub(crate) struct NewApiToken {
     pub token: String,
     #[serde(flatten)]
     pub about: ApiToken,

@@ -91,7 +91,7 @@ pub enum Step {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Draft {
+pub(crate) struct Draft {
     /// The bytes to sign, in base64. `None` if the step has been taken already.
     pub statement: Option<String>,
     /// The public half of the key that must sign them, in base64.

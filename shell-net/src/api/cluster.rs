@@ -18,7 +18,7 @@ use crate::file::schema::DurationText;
 use crate::units::format_duration;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Servers {
+pub(crate) struct Servers {
     pub servers: Vec<SocketAddr>,
 }
 

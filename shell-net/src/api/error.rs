@@ -33,28 +33,28 @@ pub struct Problem {
 }
 
 impl ApiError {
-    pub fn new(status: StatusCode, code: &str, message: impl ToString) -> Self {
+    pub(crate) fn new(status: StatusCode, code: &str, message: impl ToString) -> Self {
         let (code, message) = (code.to_owned(), message.to_string());
         Self { status, problem: Problem { code, message, maybe_applied: None } }
     }
 
-    pub fn invalid(code: &str, message: impl ToString) -> Self {
+    pub(crate) fn invalid(code: &str, message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, code, message)
     }
 
-    pub fn invalid_body(message: impl ToString) -> Self {
+    pub(crate) fn invalid_body(message: impl ToString) -> Self {
         Self::invalid("invalid_body", message)
     }
 
-    pub fn invalid_query(message: impl ToString) -> Self {
+    pub(crate) fn invalid_query(message: impl ToString) -> Self {
         Self::invalid("invalid_query", message)
     }
 
-    pub fn unauthorized() -> Self {
+    pub(crate) fn unauthorized() -> Self {
         Refusal::from(AccessRefusal::Unauthorized).into()
     }
 
-    pub fn unavailable(cause: Unavailable, maybe_applied: bool) -> Self {
+    pub(crate) fn unavailable(cause: Unavailable, maybe_applied: bool) -> Self {
         let code = match cause {
             Unavailable::NotAServer => "not_a_server",
             Unavailable::NoLeader => "no_leader",
@@ -71,7 +71,7 @@ impl ApiError {
         Self::internal("an outcome of the wrong kind")
     }
 
-    pub fn internal(message: impl ToString) -> Self {
+    pub(crate) fn internal(message: impl ToString) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", message)
     }
 }

@@ -17,7 +17,7 @@ use crate::file::default_namespace;
 use crate::file::schema::DurationText;
 
 /// In one page.
-pub const MAX_LIMIT: usize = 500;
+const MAX_LIMIT: usize = 500;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

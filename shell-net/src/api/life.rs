@@ -20,7 +20,7 @@ use crate::file::schema::DurationText;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Extension {
+pub(crate) struct Extension {
     /// A duration, which is added to the maximum age.
     #[schemars(with = "DurationText")]
     pub by: String,

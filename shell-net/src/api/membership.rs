@@ -32,7 +32,7 @@ pub struct Departed {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct NewMaintenance {
+pub(crate) struct NewMaintenance {
     #[serde(rename = "for")]
     #[schemars(with = "DurationText")]
     pub length: String,

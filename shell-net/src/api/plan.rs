@@ -24,7 +24,7 @@ use crate::file::schema::FileJson;
 use crate::file::{KeyChange, diff};
 
 /// In one request.
-pub const MAX_WITHOUT: usize = 1000;
+const MAX_WITHOUT: usize = 1000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -42,14 +42,14 @@ pub struct Revision {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Scale {
+pub(crate) struct Scale {
     #[schemars(range(max = MAX_INSTANCES_PER_GROUP))]
     pub replicas: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Rollback {
+pub(crate) struct Rollback {
     pub to_revision: Option<u32>,
 }
 

@@ -28,7 +28,8 @@ use serde_json::json;
 
 pub use config::{ClientConfig, dev_config_path, write_private};
 pub use exec::{Exec, ExecInput, ExecOutput};
-pub use failover::{NoAnswer, PATIENCE};
+pub use failover::NoAnswer;
+use failover::PATIENCE;
 pub use logs::Logs;
 use transport::{Call, Link};
 

@@ -24,7 +24,7 @@ pub struct KeyChange {
 }
 
 /// Without `old`, what `new` sets to other than the default.
-pub fn diff(old: Option<&Spec>, new: &Spec) -> Vec<KeyChange> {
+pub(crate) fn diff(old: Option<&Spec>, new: &Spec) -> Vec<KeyChange> {
     let blank = Spec::new(new.name.clone(), Topology::Failover, Vec::new());
     let mut changes = Vec::new();
     compare(&[], &outline(old.unwrap_or(&blank)), &outline(new), &mut changes);

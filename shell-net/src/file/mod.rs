@@ -1,5 +1,5 @@
 //! Workload files. TOML becomes the JSON document that the API takes, and the server checks that
-//! document with the same [`to_group`], so the two cannot disagree.
+//! document with the same `to_group`, so the two cannot disagree.
 
 mod backfill;
 mod conduct;
@@ -33,17 +33,18 @@ use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-pub use diff::{KeyChange, diff};
+pub use diff::KeyChange;
+pub(crate) use diff::diff;
 pub use field::InvalidDocument;
 use field::Step;
-pub use group::{to_group, to_spec};
+pub(crate) use group::to_group;
+pub use group::to_spec;
 pub use schema::schema;
-pub use spell::spell;
 use syntax::{Fault, locate, reference_fault, syntax_fault, to_json};
 use variables::Substitution;
 pub use variables::{Variables, is_variable_name};
 
-pub const MAX_FILE_BYTES: usize = 1024 * 1024;
+pub(crate) const MAX_FILE_BYTES: usize = 1024 * 1024;
 
 /// A file that has passed every check that needs no cluster.
 #[derive(Clone, Debug)]

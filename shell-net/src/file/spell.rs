@@ -20,7 +20,7 @@ use berth_core::name::Name;
 pub(super) type Table = Map<String, Value>;
 
 /// The inverse of [`super::to_spec`]. It has the contents of the spec's files.
-pub fn spell(spec: &Spec) -> Value {
+pub(super) fn spell(spec: &Spec) -> Value {
     let Spec {
         name: _,
         labels,

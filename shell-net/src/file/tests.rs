@@ -11,6 +11,7 @@ use std::time::Duration;
 use berth_core::placement::{Amounts, ByteCount, GpuDemand, MilliCpu, Policy};
 use berth_core::workload::{Capped, OnDisconnect, OnExpiry, Orchestrate, Spec, Topology};
 
+use super::spell::spell;
 use super::syntax::MAX_NESTING;
 use super::*;
 

@@ -22,7 +22,7 @@ pub(crate) use tls::Identity;
 pub use token::{InvalidJoinToken, JoinToken};
 
 /// In every server's certificate and in no other. Clients verify it whatever address they dial.
-pub const SERVER_NAME: &str = "server.berth.internal";
+pub(crate) const SERVER_NAME: &str = "server.berth.internal";
 
 /// 256 random bits, as text that is safe in a header.
 pub fn new_secret() -> String {

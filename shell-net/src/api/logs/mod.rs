@@ -31,9 +31,9 @@ use crate::logs;
 
 pub const MAX_TAIL: usize = 10_000;
 /// How often a followed stream says that it is alive.
-pub const HEARTBEAT: Duration = Duration::from_secs(1);
+pub(crate) const HEARTBEAT: Duration = Duration::from_secs(1);
 /// How long a node may take to answer, and then for each line that it already holds.
-pub const NODE_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const NODE_TIMEOUT: Duration = Duration::from_secs(3);
 const MEDIA_TYPE: &str = "application/x-ndjson";
 const BUFFERED_ITEMS: usize = 256;
 
