@@ -28,7 +28,7 @@ pub struct Revision {
     pub revision: u32,
     #[schemars(extend("format" = "date-time"))]
     pub written_at: String,
-    /// `applied`, `scaled` or `rolled_back`.
+    /// `applied`, `scaled`, `rolled_back` or `adopted`.
     pub cause: String,
     /// Of a rollback: the revision whose spec it has.
     pub restores: Option<u32>,
