@@ -34,7 +34,8 @@ enum Command {
         /// Let it run processes and scripts and mount host paths, which amounts to owning the nodes
         #[arg(long)]
         host: bool,
-        /// How long it lasts, or `never`. It does not outlast the token that makes it [default: 30d]
+        /// How long it lasts, or `never`. It does not outlast the token that makes it [default:
+        /// 30d]
         #[arg(long, value_name = "DURATION", value_parser = parse_ttl)]
         ttl: Option<String>,
     },

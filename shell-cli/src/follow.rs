@@ -1,5 +1,5 @@
-//! Following orchestrations to their ends. All that it goes by is their ids, so it carries on at any
-//! server and under any leader.
+//! Following orchestrations to their ends. All that it goes by is their ids, so it carries on at
+//! any server and under any leader.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -72,11 +72,7 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
         }
         Command::Remove { node, force, off } => {
             let departed = client.remove_node(&node, RemovalQuery { force, off }).await?;
-            global.show(&departed, |&Departed { id, instances_left }| match instances_left {
-    0 => format!("{node}: removed"),
-    left => format!("{node}: removed. {left} instance(s) move as their grants end. For any that still \
-     waits, turn it off and run `berth node confirm-off {id}`"),
-   })
+            global.show(&departed, |departed| removal(&node, departed))
         }
         Command::ConfirmOff { node } => {
             global.show(&client.confirm_off(&node).await?, |_| format!("{node}: confirmed off"))
@@ -112,6 +108,16 @@ fn progress(NodeDetail { node, .. }: &NodeDetail) -> Result<Progress, Failure> {
             format!("{} was lost, or its maintenance ended", node.name),
         )
         .after_commit()),
+    }
+}
+
+fn removal(node: &NodeName, &Departed { id, instances_left }: &Departed) -> String {
+    match instances_left {
+        0 => format!("{node}: removed"),
+        left => format!(
+            "{node}: removed. {left} instance(s) move as their grants end. For any that still \
+             waits, turn it off and run `berth node confirm-off {id}`"
+        ),
     }
 }
 

@@ -43,7 +43,8 @@ enum Command {
         #[command(flatten)]
         node: Box<node_run::Args>,
     },
-    /// Make a stopped server the only one, and remove the others. Use it only if they are gone for good
+    /// Make a stopped server the only one, and remove the others. Use it only if they are gone for
+    /// good
     #[command(after_help = "Example:\n  berth snapshot recover --dir n2")]
     Recover {
         /// The surviving server's directory

@@ -1,4 +1,5 @@
-//! Waiting for the result of a committed change, with a bar on a terminal and plain lines elsewhere.
+//! Waiting for the result of a committed change, with a bar on a terminal and plain lines
+//! elsewhere.
 
 use std::time::{Duration, Instant};
 
@@ -26,8 +27,8 @@ pub(crate) struct Wait {
     /// Return once the change is committed, without waiting for its result
     #[arg(long)]
     pub detach: bool,
-    /// Fail if the result takes longer. The change stays in force [default: the workload's deadline,
-    /// or 5m for a node or the queue]
+    /// Fail if the result takes longer. The change stays in force [default: the workload's
+    /// deadline, or 5m for a node or the queue]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
 }
@@ -88,7 +89,8 @@ impl Meter {
         Self { bar, timeout, began, noted: (began, String::new()) }
     }
 
-    /// Gives how long the next poll may wait, or fails if the time is up. An empty `what` is no news.
+    /// Gives how long the next poll may wait, or fails if the time is up. An empty `what` is no
+    /// news.
     pub fn show(&mut self, what: &str, (done, total): (u32, u32)) -> Result<Duration, Failure> {
         if !what.is_empty() {
             let template = if total > 1 { BAR } else { SPINNER };

@@ -20,7 +20,8 @@ impl Reader {
         Ok(self.read_all([path], global)?.remove(0))
     }
 
-    /// A variable that no file uses is refused: it is a slip, or the file spells it as a shell does.
+    /// A variable that no file uses is refused: it is a slip, or the file spells it as a shell
+    /// does.
     pub fn read_all(
         &self,
         paths: impl IntoIterator<Item = impl AsRef<Path>>,

@@ -1,5 +1,5 @@
-//! Backfill. A step takes two calls, so that the root key stays with the client: the server drafts a
-//! statement, and the client sends it back signed.
+//! Backfill. A step takes two calls, so that the root key stays with the client: the server drafts
+//! a statement, and the client sends it back signed.
 
 use std::collections::{BTreeMap, BTreeSet};
 

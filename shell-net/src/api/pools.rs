@@ -35,7 +35,8 @@ pub struct SharedPool {
     pub size: String,
     /// If it is left out: the class that the pool has, or else its name.
     pub class: Option<Name>,
-    /// Where every node has it mounted. If it is left out: the path that it has, or else `/mnt/NAME`.
+    /// Where every node has it mounted. If it is left out: the path that it has, or else
+    /// `/mnt/NAME`.
     pub path: Option<String>,
 }
 

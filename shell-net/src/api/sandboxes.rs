@@ -18,8 +18,7 @@ use super::extract::{Body, Params, Segment};
 use super::status::{Instance, Workload};
 use super::workloads::{Applied, find};
 use crate::file;
-use crate::file::schema::DurationText;
-use crate::file::schema::WorkloadKeys;
+use crate::file::schema::{DurationText, WorkloadKeys};
 use crate::identity::{hex, sha256};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

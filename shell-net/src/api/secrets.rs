@@ -141,7 +141,12 @@ impl<S: Send + Sync> FromRequest<S> for SecretValue {
 impl Describe for SecretValue {
     fn describe(operation: &mut Operation) {
         operation.body("application/octet-stream", true, |_| {
-            json_schema!({ "type": "string", "format": "binary", "minLength": 1, "maxLength": MAX_SECRET_BYTES })
+            json_schema!({
+                "type": "string",
+                "format": "binary",
+                "minLength": 1,
+                "maxLength": MAX_SECRET_BYTES,
+            })
         });
     }
 }

@@ -1,5 +1,5 @@
-//! A backfill's calls. The client signs only a statement of the step that it asked for, and believes
-//! only what it reads back under its own signature.
+//! A backfill's calls. The client signs only a statement of the step that it asked for, and
+//! believes only what it reads back under its own signature.
 
 use std::time::Duration;
 

@@ -9,8 +9,8 @@ use super::port::Ports;
 const CHECKS: [&str; 3] = ["http", "tcp", "command"];
 const HEALTH: &[&str] = &["http", "tcp", "command", "port", "interval", "timeout", "failures"];
 
-/// From a resource's `health` and `status`. With `status` or an agent's `monitor`, `health` only says
-/// when that is run.
+/// From a resource's `health` and `status`. With `status` or an agent's `monitor`, `health` only
+/// says when that is run.
 pub(super) fn read(
     resource: &Field,
     monitor: Option<Health>,

@@ -64,12 +64,19 @@ pub(super) fn read(port: &Field) -> Read<Option<Route>> {
 pub(super) fn spell(
     Route { protocol, hostnames, certificate, expose, ip, terms }: &Route,
 ) -> Table {
+    let expose = expose.map(|expose| match expose {
+        Expose::AnyPort => json!(true),
+        Expose::Port(port) => json!(port),
+    });
+    let ip = ip.as_ref().map(|IpRequest { pool, port, sharing_key }| {
+        set_keys(json!({ "port": port, "pool": pool, "sharing_key": sharing_key }))
+    });
     let mut table = set_keys(json!({
         "protocol": <&str>::from(protocol),
         "hostnames": hostnames,
         "certificate": certificate,
-        "expose": expose.map(|expose| match expose { Expose::AnyPort => json!(true), Expose::Port(port) => json!(port) }),
-        "ip": ip.as_ref().map(|IpRequest { pool, port, sharing_key }| set_keys(json!({ "port": port, "pool": pool, "sharing_key": sharing_key }))),
+        "expose": expose,
+        "ip": ip,
     }));
     table.extend(beyond(spell_terms(terms), &spell_terms(&ProxyTerms::default())));
     table
@@ -122,13 +129,15 @@ fn spell_terms(terms: &ProxyTerms) -> Table {
         RetryCase::Timeout => json!("timeout"),
         RetryCase::Status(status) => json!(status),
     };
+    let retry_on =
+        if retry_on.is_empty() { json!("off") } else { retry_on.iter().map(case).collect() };
     set_keys(json!({
         "read_timeout": format_duration(*read_timeout),
         "send_timeout": format_duration(*send_timeout),
         "max_body": size(*max_body).unwrap_or("0B".to_owned()),
         "tries": tries,
         "retry_for": retry_for.map(format_duration),
-        "retry_on": if retry_on.is_empty() { json!("off") } else { retry_on.iter().map(case).collect() },
+        "retry_on": retry_on,
         "proxy_protocol": proxy_protocol,
     }))
 }

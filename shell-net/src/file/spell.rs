@@ -2,6 +2,7 @@
 //! new field cannot be forgotten.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use berth_core::name::Name;
 use berth_core::placement::{Amounts, ByteCount, GpuDemand, WHOLE_GPU};
 use berth_core::workload::{
     Capped, Check, Container, Context, DEFAULT_OCF_ROOT, Driver, File, Health, Kind, Mount,
@@ -15,7 +16,6 @@ use super::placement::{ON_EXPIRY, ORCHESTRATE};
 use super::port::{has_own_network, listeners};
 use super::resource::{SHORT_KEYS, SIGNALS, with_defaults};
 use crate::units::format_duration;
-use berth_core::name::Name;
 
 pub(super) type Table = Map<String, Value>;
 

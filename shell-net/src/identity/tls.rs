@@ -2,9 +2,6 @@
 
 use std::sync::{Arc, PoisonError, RwLock};
 
-use rustls::sign::CertifiedKey;
-use zeroize::Zeroizing;
-
 use anyhow::{Context, ensure};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{ResolvesClientCert, Resumption, WebPkiServerVerifier};
@@ -15,11 +12,13 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{
     ClientHello, NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier,
 };
+use rustls::sign::CertifiedKey;
 use rustls::version::TLS13;
 use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, PeerIncompatible,
     RootCertStore, ServerConfig, SignatureScheme, WantsVerifier,
 };
+use zeroize::Zeroizing;
 
 use super::certificate::der_of;
 use super::{SERVER_NAME, peer_of, sha256};

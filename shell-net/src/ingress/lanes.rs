@@ -1,6 +1,6 @@
-//! The threads that serve connections, one for each core. A connection stays on one, and so do those
-//! that it makes to backends: a request that passes between threads spends much of its time on
-//! waking them.
+//! The threads that serve connections, one for each core. A connection stays on one, and so do
+//! those that it makes to backends: a request that passes between threads spends much of its time
+//! on waking them.
 
 use std::cell::Cell;
 use std::sync::LazyLock;

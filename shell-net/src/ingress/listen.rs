@@ -1,5 +1,6 @@
-//! Listening sockets. They are shared, so that nodes on one machine can each serve an exposed port, and
-//! they bind to addresses that the machine does not have yet, so that a leased one works on arrival.
+//! Listening sockets. They are shared, so that nodes on one machine can each serve an exposed port,
+//! and they bind to addresses that the machine does not have yet, so that a leased one works on
+//! arrival.
 
 use std::io;
 use std::net::SocketAddr;

@@ -1,6 +1,5 @@
 //! A table as the proxy looks things up in it, and the choice of a backend for each try.
 
-use crate::identity::sha256;
 use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
@@ -14,6 +13,7 @@ use tokio::net::TcpStream;
 
 use super::http::Pool;
 use super::usage::{Usage, Visit};
+use crate::identity::sha256;
 
 /// So that a machine which is gone costs little of a request's time.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);

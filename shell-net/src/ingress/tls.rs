@@ -17,7 +17,8 @@ use super::{Proxy, http, stream};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HELLO_BYTES: u64 = 32 << 10;
-/// Before the hello, from another proxy: this, the relay key, a space, the client's address and a newline.
+/// Before the hello, from another proxy: this, the relay key, a space, the client's address and a
+/// newline.
 const RELAYED: &str = "BERTH ";
 const MAX_RELAY_BYTES: u64 = 128;
 /// A record with a fatal `unrecognized_name` alert, as in RFC 6066.

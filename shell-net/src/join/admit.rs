@@ -46,7 +46,8 @@ pub(crate) async fn admit(
     }
 }
 
-/// A server that has only just joined cannot open the cluster key yet. The joiner then asks another.
+/// A server that has only just joined cannot open the cluster key yet. The joiner then asks
+/// another.
 fn admission(handle: &Handle, state: &state::State, id: NodeId) -> anyhow::Result<Admission> {
     let authority = state.keyring().authority(&Boxes, Holder::Server(handle.id, &handle.key))?;
     let authority = Authority::unpack(&authority)?;

@@ -1,5 +1,5 @@
-//! The servers' latest word on each name that has been asked for. It is used again for as long as its
-//! records live, and for longer while no server answers.
+//! The servers' latest word on each name that has been asked for. It is used again for as long as
+//! its records live, and for longer while no server answers.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};

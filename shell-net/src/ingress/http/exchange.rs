@@ -24,8 +24,8 @@ use crate::ingress::usage::Visit;
 
 /// A body of known length up to this is read first, so that it can be sent again.
 const MAX_KEPT_BYTES: u64 = 64 << 10;
-/// Servers close idle connections after a few seconds, and a request that meets that close cannot be
-/// told from one that was carried out. So one that must not be repeated takes only a recent one.
+/// Servers close idle connections after a few seconds, and a request that meets that close cannot
+/// be told from one that was carried out. So one that must not be repeated takes only a recent one.
 const RECENT: Duration = Duration::from_secs(1);
 const TOO_LARGE: Refusal =
     Refusal(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than this route allows");

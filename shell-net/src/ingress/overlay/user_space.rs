@@ -80,7 +80,9 @@ impl Switch {
         loop {
             tokio::select! {
                 Ok(()) = mesh.changed() => self.follow(&mesh.borrow().peers),
-                Ok(length) = tun.recv(&mut outward) => { _ = self.send(&outward[..length], &mut made).await }
+                Ok(length) = tun.recv(&mut outward) => {
+                    self.send(&outward[..length], &mut made).await;
+                }
                 Ok((length, from)) = self.udp.recv_from(&mut inward) => {
                     if let Some(length) = self.receive(&inward[..length], from, &mut made).await {
                         tun.send(&made[..length]).await.ok();
