@@ -3,11 +3,10 @@
 use berth_core::name::Name;
 use berth_core::placement::ByteCount;
 use berth_net::api::pools::{Pool, SharedPool};
-use berth_net::units::parse_size;
+use berth_net::units::{format_size, parse_size};
 
-use crate::inventory::bytes;
-use crate::list::{Freshness, print_or, unread};
-use crate::output::{self, table};
+use crate::list::{Freshness, unread};
+use crate::output::{self, bytes, table};
 use crate::{Failure, Global};
 
 /// List pools of storage, and declare those that every node can reach
@@ -53,19 +52,17 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
         Command::List(Freshness { stale }) => {
             let list = client.pools(stale).await.map_err(unread)?;
             let none = "No pools. `berth pool set` and `berth node run --pool` declare them.";
-            if global.json { output::json(&list) } else { print_or(overview(&list.items), none) }
+            global.show_or(&list, |list| overview(&list.items), none)
         }
         Command::Set { name, size, class, path } => {
-            let pool =
-                client.set_pool(&name, &SharedPool { size: exactly(size), class, path }).await?;
-            if global.json { output::json(&pool) } else { output::print(overview(&[pool])) }
+            let pool = client
+                .set_pool(&name, &SharedPool { size: format_size(size), class, path })
+                .await?;
+            global.show(&pool, |pool| overview(std::slice::from_ref(pool)))
         }
         Command::Delete { name } => {
             let removed = client.delete_pool(&name).await?;
-            match global.json {
-                true => output::json(&removed),
-                false => output::print(format_args!("{name}: deleted")),
-            }
+            global.show(&removed, |_| format!("{name}: deleted"))
         }
     }
 }
@@ -83,9 +80,4 @@ pub(crate) fn overview(pools: &[Pool]) -> String {
         ]
     };
     table(["POOL", "CLASS", "NODE", "SIZE", "USED", "FREE", "PATH"], pools.iter().map(row))
-}
-
-/// A spelling for the API that rounds nothing.
-pub(crate) fn exactly(size: ByteCount) -> String {
-    format!("{}B", size.0)
 }

@@ -28,7 +28,7 @@ pub struct Revision {
     pub revision: u32,
     #[schemars(extend("format" = "date-time"))]
     pub written_at: String,
-    /// `applied`, `scaled` or `rolled_back`.
+    /// `applied`, `scaled`, `rolled_back` or `adopted`.
     pub cause: String,
     /// Of a rollback: the revision whose spec it has.
     pub restores: Option<u32>,
@@ -42,14 +42,14 @@ pub struct Revision {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Scale {
+pub(crate) struct Scale {
     #[schemars(range(max = MAX_INSTANCES_PER_GROUP))]
     pub replicas: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Rollback {
+pub(crate) struct Rollback {
     pub to_revision: Option<u32>,
 }
 
