@@ -55,9 +55,11 @@ pub(crate) struct Pipe {
 }
 
 impl Capture {
+    /// `open` are the pipes that were given up before an exec.
     pub fn start(node_dir: PathBuf, open: Vec<Pipe>) -> io::Result<Self> {
         let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let (pipes, arrivals) = mpsc::channel();
+        let sources = open.iter().map(|pipe| pipe.source.clone()).collect();
         open.into_iter().for_each(|pipe| _ = pipes.send(Arrival::Pipe(pipe)));
         let (alive, running) = mpsc::channel();
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
@@ -65,7 +67,7 @@ impl Capture {
         let their_bell = bell.clone();
         thread::Builder::new().name("logs".into()).spawn(move || {
             let _alive = alive;
-            pump(&poller, &their_bell, &arrivals, Writer::new(node_dir, LIMITS));
+            pump(&poller, &their_bell, &arrivals, Writer::new(node_dir, LIMITS, &sources));
         })?;
         Ok(Self { pipes, bell, running })
     }

@@ -39,7 +39,7 @@ fn lines_are_whole_however_they_were_written() {
 fn a_tail_is_the_end_of_all_instances_merged_by_time() {
     let dir = tempfile::tempdir().unwrap();
     let limits = Limits { segment_bytes: 100, ..LIMITS };
-    let mut writer = Writer::new(dir.path().to_owned(), limits);
+    let mut writer = new_writer(dir.path(), limits);
     for time in 0..60 {
         print(&mut writer, &source("db", time * time % 7), time..time + 1);
         print(&mut writer, &source("db-2", 9), time..time + 1);
@@ -53,7 +53,7 @@ fn a_tail_is_the_end_of_all_instances_merged_by_time() {
 #[test]
 fn a_tail_counts_only_the_lines_of_its_slot_epoch_and_resource() {
     let dir = tempfile::tempdir().unwrap();
-    let mut writer = Writer::new(dir.path().to_owned(), Limits { segment_bytes: 20_000, ..LIMITS });
+    let mut writer = new_writer(dir.path(), Limits { segment_bytes: 20_000, ..LIMITS });
     print(&mut writer, &source("db", 1), 0..3000);
     print(&mut writer, &source("db", 2), 3000..3010);
     print(&mut writer, &Source { slot: 1, ..source("db", 3) }, 3010..3020);
@@ -75,7 +75,7 @@ fn a_tail_counts_only_the_lines_of_its_slot_epoch_and_resource() {
 #[test]
 fn a_frequent_job_does_not_push_out_the_log_of_another_workload() {
     let dir = tempfile::tempdir().unwrap();
-    let mut writer = Writer::new(dir.path().to_owned(), SMALL);
+    let mut writer = new_writer(dir.path(), SMALL);
     print(&mut writer, &source("db", 0), 0..1);
     (1..10).for_each(|epoch| print(&mut writer, &source("job", epoch), 1..2));
     assert_eq!(texts(dir.path(), None), ["0"]);
@@ -85,7 +85,7 @@ fn a_frequent_job_does_not_push_out_the_log_of_another_workload() {
 #[test]
 fn a_follower_sees_later_lines_and_later_instances_once() {
     let dir = tempfile::tempdir().unwrap();
-    let mut writer = Writer::new(dir.path().to_owned(), SMALL);
+    let mut writer = new_writer(dir.path(), SMALL);
     print(&mut writer, &source("db", 1), 0..5);
     let mut lines = read(dir.path().to_owned(), query(Some(2), true));
     let mut next = |count| Vec::from_iter((0..count).map(|_| lines.blocking_recv().unwrap().text));
@@ -101,7 +101,7 @@ fn a_log_keeps_its_newest_lines_within_its_cap_across_restarts() {
     let dir = tempfile::tempdir().unwrap();
     let db = source("db", 1);
     for start in (0..1000).step_by(25) {
-        print(&mut Writer::new(dir.path().to_owned(), SMALL), &db, start..start + 25);
+        print(&mut new_writer(dir.path(), SMALL), &db, start..start + 25);
         let segments = files::segments(&db.dir(dir.path()));
         assert!(segments.iter().map(|segment| segment.bytes).sum::<u64>() <= SMALL.instance_bytes);
     }
@@ -116,7 +116,7 @@ fn only_the_newest_finished_logs_are_kept_and_a_live_one_always() {
         epochs.sort_unstable();
         epochs
     };
-    let mut writer = Writer::new(dir.path().to_owned(), SMALL);
+    let mut writer = new_writer(dir.path(), SMALL);
     writer.retain(&source("db", 0));
     (0..10).for_each(|epoch| print(&mut writer, &source("db", epoch), 0..1));
     assert_eq!(kept(), [0, 7, 8, 9]);
@@ -125,11 +125,27 @@ fn only_the_newest_finished_logs_are_kept_and_a_live_one_always() {
 }
 
 #[test]
+fn the_log_of_a_running_instance_is_not_dropped_when_the_keeper_execs() {
+    let dir = tempfile::tempdir().unwrap();
+    let give_up = |capture: Capture| std::iter::repeat_with(|| capture.give_up()).flatten().next();
+    let (running, count) = (source("db", 0), LIMITS.finished_instances + 1);
+    let capture = Capture::start(dir.path().to_owned(), Vec::new()).unwrap();
+    let _output = capture.pipe(&running, None, Stream::Stdout).unwrap();
+    let pipes = give_up(capture).unwrap();
+    let mut writer = new_writer(dir.path(), Limits { finished_instances: count, ..LIMITS });
+    (0..count as u64).for_each(|epoch| print(&mut writer, &source("db", epoch), 0..1));
+
+    // The successor answers only once it has looked at the disk.
+    give_up(Capture::start(dir.path().to_owned(), pipes).unwrap());
+    assert!(running.dir(dir.path()).exists());
+}
+
+#[test]
 fn writing_resumes_on_a_new_line_after_the_disk_failed() {
     let dir = tempfile::tempdir().unwrap();
     let db = source("db", 1);
     let segment = files::segment_path(&db.dir(dir.path()), 1);
-    let mut writer = Writer::new(dir.path().to_owned(), SMALL);
+    let mut writer = new_writer(dir.path(), SMALL);
     writer.retain(&db);
     fs::create_dir_all(db.dir(dir.path())).unwrap();
     std::os::unix::fs::symlink("/dev/full", &segment).unwrap();
@@ -138,6 +154,10 @@ fn writing_resumes_on_a_new_line_after_the_disk_failed() {
     fs::write(&segment, "3 out - 3\n4 o").unwrap();
     print(&mut writer, &db, 5..6);
     assert_eq!(texts(dir.path(), None), ["3", "5"]);
+}
+
+fn new_writer(dir: &Path, limits: Limits) -> Writer {
+    Writer::new(dir.to_owned(), limits, &Default::default())
 }
 
 fn source(name: &str, epoch: u64) -> Source {

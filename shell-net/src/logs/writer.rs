@@ -1,7 +1,7 @@
 //! Appends to the instances' logs and holds them within their [`Limits`]. What the disk refuses is
 //! dropped, so that an instance runs on.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
@@ -32,8 +32,9 @@ struct Open {
 }
 
 impl Writer {
-    pub fn new(node_dir: PathBuf, limits: Limits) -> Self {
-        let mut found: Vec<_> = Source::all(&node_dir).collect();
+    /// Every log on disk has finished, but those that are `open`: each of those must be retained.
+    pub fn new(node_dir: PathBuf, limits: Limits, open: &BTreeSet<Source>) -> Self {
+        let mut found: Vec<_> = Source::all(&node_dir).filter(|it| !open.contains(it)).collect();
         found.sort_by_key(|source| source.epoch);
         let mut writer =
             Self { node_dir, limits, live: BTreeMap::new(), finished: VecDeque::new() };
