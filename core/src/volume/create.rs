@@ -16,7 +16,7 @@ use crate::state::{Changes, Outcome, Refusal, State};
 use crate::workload::is_plain_path;
 
 /// One volume's request, encoded.
-pub const MAX_VOLUME_BYTES: usize = 16 * 1024;
+pub(super) const MAX_VOLUME_BYTES: usize = 16 * 1024;
 /// The longest name that a directory can have.
 pub(super) const MAX_SOURCE_BYTES: usize = 255;
 

@@ -10,7 +10,7 @@ use crate::placement::ByteCount;
 use crate::state::{Refusal, State};
 use crate::workload::is_plain_path;
 
-pub const MAX_SHARED_POOLS: usize = 1000;
+pub(super) const MAX_SHARED_POOLS: usize = 1000;
 pub(super) const MAX_PATH_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
