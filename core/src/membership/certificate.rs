@@ -11,10 +11,6 @@ use crate::node::Peer;
 use crate::state::State;
 use crate::time::WallTime;
 
-pub const DEFAULT_CERTIFICATE_LIFETIME: Duration = Duration::from_secs(90 * 24 * 60 * 60);
-pub const MIN_CERTIFICATE_LIFETIME: Duration = Duration::from_secs(10);
-pub const MAX_CERTIFICATE_LIFETIME: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
-
 #[derive(Clone, Debug)]
 pub struct Certification {
     pub peer: Peer,

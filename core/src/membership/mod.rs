@@ -11,6 +11,7 @@ mod profile;
 mod refusal;
 mod release;
 mod removal;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod voters;
@@ -21,10 +22,7 @@ use std::time::Duration;
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
-pub use certificate::{
-    Certification, DEFAULT_CERTIFICATE_LIFETIME, MAX_CERTIFICATE_LIFETIME,
-    MIN_CERTIFICATE_LIFETIME, Validity,
-};
+pub use certificate::{Certification, Validity};
 pub use directory::Directory;
 pub use drain::NodeStatus;
 pub(crate) use fence::Fencer;
@@ -40,10 +38,11 @@ pub use refusal::MembershipRefusal;
 pub use release::Release;
 pub use removal::Departure;
 pub(crate) use removal::DepartureStep;
+pub use settings::Settings;
 pub(crate) use voters::Outlook;
 pub use voters::SWAP_AFTER;
 
-use crate::lease::{DEFAULT_LEASE, Lease, MAX_LEASE, MIN_LEASE};
+use crate::lease::{Lease, LeaseId};
 use crate::name::{Name, NodeName};
 use crate::placement::recount;
 use crate::state::{Changes, Outcome, Refusal, State};
@@ -94,13 +93,6 @@ pub enum RaftRole {
     Learner,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Settings {
-    pub lease: Duration,
-    pub max_voters: u8,
-    pub certificate_lifetime: Duration,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum MembershipCommand {
     CreateJoinToken(NewJoinToken),
@@ -111,7 +103,7 @@ pub(crate) enum MembershipCommand {
     Drain(NodeName, bool),
     Freeze(NodeName, bool),
     SetFenceAgent(NodeName, Option<FenceAgent>),
-    Fenced(NodeId, crate::lease::LeaseId, Result<(), String>),
+    Fenced(NodeId, LeaseId, Result<(), String>),
     RevokeJoinToken(Name),
     Depart(Departure),
     Maintain(NodeId, Duration),
@@ -142,33 +134,6 @@ impl Member {
 
     pub fn live_lease(&self) -> Option<Lease> {
         self.lease.filter(|lease| lease.expired_at.is_none())
-    }
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            lease: DEFAULT_LEASE,
-            max_voters: 5,
-            certificate_lifetime: DEFAULT_CERTIFICATE_LIFETIME,
-        }
-    }
-}
-
-impl Settings {
-    pub fn check(&self) -> Result<(), MembershipRefusal> {
-        if !(MIN_LEASE..=MAX_LEASE).contains(&self.lease) {
-            return Err(MembershipRefusal::LeaseOutOfRange(self.lease));
-        }
-        if !(MIN_CERTIFICATE_LIFETIME..=MAX_CERTIFICATE_LIFETIME)
-            .contains(&self.certificate_lifetime)
-        {
-            return Err(MembershipRefusal::CertificateLifetimeOutOfRange);
-        }
-        match self.max_voters {
-            1 | 3 | 5 | 7 => Ok(()),
-            other => Err(MembershipRefusal::InvalidMaxVoters(other)),
-        }
     }
 }
 
