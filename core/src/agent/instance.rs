@@ -1,22 +1,20 @@
-//! One placement on its node: prepare it, start its resources in order, keep them up, stop them in
-//! reverse, and say how it stands.
+//! One placement on its node: start its resources in order, keep them up, stop them in reverse, and
+//! say how it stands.
 
 use std::time::Duration;
 
 use super::action::Verdict;
+use super::hold::HoldRunner;
 use super::preparation::Preparation;
 use super::resource::{Duty, ResourceRunner, Stage};
-use super::role::{Partner, is_fenced};
 use super::site::Site;
+use super::view::{Company, View};
 use crate::keeper::{Exit, Order, Part};
 use crate::monitor::{Activity, Condition, FailedAt, Failure, Phase, Placement, Progress};
 use crate::node::{Event, Mark, ProbeId};
-use crate::reservation::DEFAULT_TTL;
-use crate::state::Version;
 use crate::time::Instant;
-use crate::workload::{Hook, MonitorAction, Orchestrate, Resource};
+use crate::workload::{MonitorAction, Resource};
 
-const HOLD_RENEWAL: Duration = Duration::from_secs(DEFAULT_TTL.as_secs() / 4);
 /// A start that is over within this time is reported only as its result.
 const QUIET_START: Duration = Duration::from_millis(250);
 
@@ -28,52 +26,7 @@ pub(super) struct InstanceRunner {
     has_been_up: bool,
     obeyed: u32,
     verdict: Option<Verdict>,
-    /// The version of the hold, and when it was first seen.
-    hold_seen: Option<(Version, Instant)>,
-    /// How many resources have been vetted for the hold, and whether the next is being.
-    vetted: (usize, bool),
-    veto: Option<String>,
-}
-
-/// What else the node has of the same workload.
-#[derive(Default)]
-pub(super) struct Company {
-    /// For each of the template's resources.
-    pub partners: Vec<Option<Partner>>,
-    pub errand_running: bool,
-    pub migrating: bool,
-}
-
-/// A placement, as one pass sees it.
-#[derive(Clone, Copy)]
-struct View<'a> {
-    placement: &'a Placement,
-    company: &'a Company,
-}
-
-impl<'a> View<'a> {
-    fn duty(self, index: usize) -> Duty<'a> {
-        let (revision, resource) =
-            (&self.placement.revision, &self.placement.template().resources[index]);
-        Duty {
-            index: index as u8,
-            resource,
-            is_role: resource.standby.is_some() && !revision.standby,
-            partner: self.company.partners.get(index).copied().flatten(),
-            found: self.placement.found.as_ref().and_then(|found| found.get(&(index as u8))),
-            frozen: self.placement.orders.frozen || self.company.migrating,
-            starts_at_boot: revision.spec.orchestrate != Orchestrate::No,
-            is_job: revision.spec.job.is_some(),
-        }
-    }
-
-    /// The resources that start together, in order.
-    fn batches(self) -> Vec<Vec<usize>> {
-        let mut ordered = self.placement.template().in_order();
-        ordered.retain(|(_, resource)| resource.is_started());
-        let batches = ordered.chunk_by(|(_, a), (_, b)| a.rank() == b.rank());
-        batches.map(|batch| batch.iter().map(|&(index, _)| index).collect()).collect()
-    }
+    hold: HoldRunner,
 }
 
 impl InstanceRunner {
@@ -98,8 +51,9 @@ impl InstanceRunner {
         let view = View { placement, company };
         match &placement.phase {
             Phase::Reserved { lifetime, prepared } => {
-                let news = if *prepared { None } else { self.prepare(view, preparation, site) };
-                news.or_else(|| self.renew(lifetime.version, site))
+                let news =
+                    if *prepared { None } else { self.hold.prepare(view, preparation, site) };
+                news.or_else(|| self.hold.renew(lifetime.version, site))
             }
             Phase::Granted(recorded) => {
                 self.run(view, recorded, preparation, site).map(Progress::Condition)
@@ -110,56 +64,6 @@ impl InstanceRunner {
             }
             Phase::Revoked { failure } => self.stop(view, failure.is_some(), site),
         }
-    }
-
-    fn prepare(
-        &mut self,
-        view: View,
-        preparation: &mut Preparation,
-        site: &mut Site,
-    ) -> Option<Progress> {
-        let prepared = match preparation.poll(site)? {
-            Ok(ports) => self.vet(view, site)?.map(|()| ports.into()),
-            Err(reason) => Err(reason.to_owned()),
-        };
-        if prepared.is_err() {
-            site.out.mark(Mark::HoldAbandoned);
-        }
-        Some(prepared.map_or_else(Progress::Abandoned, Progress::Prepared))
-    }
-
-    /// Asks ahead of time what the start will ask again, so that a veto stops nothing elsewhere.
-    fn vet(&mut self, view: View, site: &mut Site) -> Option<Result<(), String>> {
-        while self.veto.is_none() && self.vetted.0 < view.placement.template().resources.len() {
-            let Duty { index, resource, partner, .. } = view.duty(self.vetted.0);
-            let part = Part::Hook(index, Hook::Eligible);
-            let can_answer = partner.is_some_and(|partner| partner.up) && !is_fenced(partner, site);
-            if let Some(command) =
-                resource.hook(Hook::Eligible).filter(|_| can_answer || self.vetted.1)
-            {
-                self.vetted.1 =
-                    self.vetted.1 || site.is_live(part) || site.run(part, Some(resource), command);
-                match self.vetted.1.then(|| site.result(part, resource.start_timeout))?? {
-                    Exit::Code(0) | Exit::Fenced => {}
-                    exit => {
-                        site.out.mark(Mark::TakeoverVetoed);
-                        self.veto =
-                            Some(format!("the `eligible` command of {} {exit}", resource.id));
-                    }
-                }
-            }
-            self.vetted = (self.vetted.0 + 1, false);
-        }
-        Some(self.veto.clone().map_or(Ok(()), Err))
-    }
-
-    fn renew(&mut self, version: Version, site: &mut Site) -> Option<Progress> {
-        let seen = self.hold_seen.filter(|&(seen, _)| seen == version);
-        let (_, since) = *self.hold_seen.insert(seen.unwrap_or((version, site.host.now)));
-        site.reached(since + HOLD_RENEWAL).then(|| {
-            site.out.mark(Mark::HoldRenewedByWorker);
-            Progress::StillHolding(version)
-        })
     }
 
     fn run(

@@ -10,6 +10,7 @@ mod eraser;
 mod errand;
 mod grip;
 mod health;
+mod hold;
 mod instance;
 mod launch;
 mod preparation;
@@ -19,6 +20,7 @@ mod router;
 mod site;
 mod trees;
 mod usage;
+mod view;
 mod work;
 
 use std::sync::Arc;

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use super::address::AddressRunner;
 use super::errand::ErrandRunner;
-use super::instance::{Company, InstanceRunner};
+use super::instance::InstanceRunner;
 use super::preparation::Preparation;
 use super::role::Partner;
 use super::site::{Host, Secrets, Site, Subject};
-use super::trees::Tree;
-use super::trees::Trees;
+use super::trees::{Tree, Trees};
+use super::view::Company;
 use crate::assignment::Assignments;
 use crate::keeper::{Part, TreeId};
 use crate::monitor::{Epoch, Errand, Placement, Progress, Purpose};
