@@ -17,9 +17,9 @@ use crate::time::WallTime;
 use crate::workload::{Revision, Spec};
 
 pub const MAX_SECRET_BYTES: usize = 64 * 1024;
-pub const MAX_SECRETS: usize = 10_000;
+const MAX_SECRETS: usize = 10_000;
 /// In one workload's `secrets`.
-pub const MAX_SECRET_VARIABLES: usize = 64;
+pub(crate) const MAX_SECRET_VARIABLES: usize = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Secret {

@@ -11,7 +11,6 @@ compile_error!(
 );
 
 pub mod scenario;
-pub mod trace;
 
 mod check;
 mod generate;
@@ -23,6 +22,7 @@ mod scale;
 mod shrink;
 mod sweep;
 mod timeline;
+mod trace;
 mod world;
 
 pub use check::{Rule, Violation};

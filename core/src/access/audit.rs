@@ -16,7 +16,7 @@ use crate::time::WallTime;
 use crate::workload::{Group, LifeChange};
 
 /// The oldest go to make room.
-pub const MAX_AUDIT_RECORDS: usize = 10_000;
+pub(super) const MAX_AUDIT_RECORDS: usize = 10_000;
 /// Of a group's workloads.
 const MAX_NAMED: usize = 8;
 

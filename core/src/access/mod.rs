@@ -9,11 +9,12 @@ mod tokens;
 
 use serde::{Deserialize, Serialize};
 
+pub use audit::AuditRecord;
 pub(crate) use audit::{Audit, Deed};
-pub use audit::{AuditRecord, MAX_AUDIT_RECORDS};
 pub use needs::Use;
+use tokens::MAX_API_TOKENS;
 pub(crate) use tokens::{AccessCommand, ApiTokens};
-pub use tokens::{ApiToken, MAX_API_TOKENS, NewApiToken};
+pub use tokens::{ApiToken, NewApiToken};
 
 use crate::name::Name;
 use crate::request::{Change, Request};

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use super::audit::MAX_AUDIT_RECORDS;
 use super::*;
 use crate::state::testing::{ADMIN, Cluster, group, name, spec};
 use crate::workload::{Container, Driver, Topology};

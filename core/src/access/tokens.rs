@@ -11,7 +11,7 @@ use crate::state::{Outcome, State};
 use crate::time::WallTime;
 
 /// That have not expired.
-pub const MAX_API_TOKENS: usize = 10_000;
+pub(super) const MAX_API_TOKENS: usize = 10_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ApiToken {

@@ -11,7 +11,7 @@ use crate::time::Instant;
 use crate::workload::MonitorAction;
 
 /// For `pre_monitor_action`, and for a machine to go down once it has been told to.
-pub const MAX_ACTION_TIME: Duration = Duration::from_secs(60);
+const MAX_ACTION_TIME: Duration = Duration::from_secs(60);
 
 pub(super) struct Verdict {
     pub failure: Failure,

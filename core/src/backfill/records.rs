@@ -8,7 +8,7 @@ use crate::name::FullName;
 use crate::state::{Changes, Outcome, Refusal, State, Version};
 use crate::workload::{Admitted, Cause, Expiry, Group, Kind, Spec, Verdict, Workload, WorkloadId};
 
-pub const MAX_RECORDS: usize = 1000;
+pub(super) const MAX_RECORDS: usize = 1000;
 /// Every node is sent them all.
 const MAX_SEARCH_BYTES: usize = 1 << 20;
 

@@ -15,7 +15,7 @@ pub use journal::{MAX_JOURNAL_SUBJECTS, Subject, VersionGone};
 pub use list::{DEFAULT_PAGE, Filter, LabelTest, Listed, MAX_PAGE, Page, Paged, SHARDS, shard};
 
 pub const MAX_LABELS: usize = 64;
-pub const MAX_LABEL_BYTES: usize = 253;
+pub(crate) const MAX_LABEL_BYTES: usize = 253;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -34,7 +34,7 @@ pub enum InvalidLabel {
 }
 
 /// Every valid label can be written in a filter such as `zone=a,tier!=db`.
-pub fn check_labels(labels: &Labels) -> Result<(), InvalidLabel> {
+pub(crate) fn check_labels(labels: &Labels) -> Result<(), InvalidLabel> {
     if labels.len() > MAX_LABELS {
         return Err(InvalidLabel::TooMany);
     }

@@ -21,14 +21,14 @@ use crate::workload::Driver;
 
 /// How long after the deadline the keeper kills itself, should it be frozen. Part of every grant's
 /// kill margin.
-pub const SELF_KILL_DELAY: Duration = Duration::from_millis(100);
+pub(crate) const SELF_KILL_DELAY: Duration = Duration::from_millis(100);
 /// How long a keeper with no node and nothing to keep stays, unless its lease has a later deadline.
-pub const LINGER: Duration = Duration::from_secs(5);
+const LINGER: Duration = Duration::from_secs(5);
 /// Between attempts to stop a fenced resource that has outlived its lease.
 const KILL_RETRY: Duration = Duration::from_secs(5);
 /// How long past its lifetime the kernel may keep an address. Linux looks at most once a second, and
 /// may round that up by a quarter of a second. Part of the kill margin of a grant that has one.
-pub const ADDRESS_LINGER: Duration = Duration::from_millis(1250);
+pub(crate) const ADDRESS_LINGER: Duration = Duration::from_millis(1250);
 const FEED_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]

@@ -92,7 +92,7 @@ impl State {
     }
 
     /// A server has joined or been removed, or an operator has asked.
-    pub fn is_rotation_due(&self) -> bool {
+    pub(crate) fn is_rotation_due(&self) -> bool {
         self.head.rotation_asked || !self.keyring.holders().eq(self.servers().map(|one| one.id))
     }
 

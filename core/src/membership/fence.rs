@@ -16,9 +16,9 @@ use crate::state::{Changes, Refusal, State, Version};
 use crate::time::{Instant, backoff};
 use crate::workload::CommandLine;
 
-pub const FENCE_TIMEOUT: Duration = Duration::from_secs(60);
+pub(crate) const FENCE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Encoded.
-pub const MAX_FENCE_AGENT_BYTES: usize = 8 * 1024;
+const MAX_FENCE_AGENT_BYTES: usize = 8 * 1024;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 

@@ -17,7 +17,7 @@ use crate::time::WallTime;
 pub const JOIN_TOKEN_TTL: Duration = Duration::from_secs(24 * 60 * 60);
 pub const MAX_JOIN_TOKEN_TTL: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// Tokens that have not expired, used or not.
-pub const MAX_JOIN_TOKENS: usize = 20_000;
+pub(super) const MAX_JOIN_TOKENS: usize = 20_000;
 /// The id of the node that founds a cluster.
 pub const FOUNDER: NodeId = NodeId(1);
 

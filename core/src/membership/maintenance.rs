@@ -8,7 +8,7 @@ use super::{Member, MembershipCommand, MembershipRefusal, NodeId, RaftRole};
 use crate::state::{Changes, Refusal, State};
 use crate::time::ClusterTime;
 
-pub const MAX_MAINTENANCE: Duration = Duration::from_secs(24 * 60 * 60);
+const MAX_MAINTENANCE: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Maintenance {

@@ -25,13 +25,13 @@ use serde::{Deserialize, Serialize};
 pub use certificate::{Certification, Validity};
 pub use directory::Directory;
 pub use drain::NodeStatus;
-pub(crate) use fence::Fencer;
-pub use fence::{FENCE_TIMEOUT, FenceAgent, MAX_FENCE_AGENT_BYTES};
+pub use fence::FenceAgent;
+pub(crate) use fence::{FENCE_TIMEOUT, Fencer};
 pub use join::{
-    FOUNDER, Founding, JOIN_TOKEN_TTL, Join, JoinToken, MAX_JOIN_TOKEN_TTL, MAX_JOIN_TOKENS, Mode,
-    NewJoinToken, Newcomer, NodeKeys, join_token_id,
+    FOUNDER, Founding, JOIN_TOKEN_TTL, Join, JoinToken, MAX_JOIN_TOKEN_TTL, Mode, NewJoinToken,
+    Newcomer, NodeKeys, join_token_id,
 };
-pub use maintenance::{MAX_MAINTENANCE, Maintenance};
+pub use maintenance::Maintenance;
 pub use overlay::{InvalidOverlay, Overlay, slice_of};
 pub use profile::{Load, MAX_OVERCOMMIT_PERCENT, MAX_PROFILE_BYTES, Overcommit, Profile, Vitals};
 pub use refusal::MembershipRefusal;
@@ -40,7 +40,6 @@ pub use removal::Departure;
 pub(crate) use removal::DepartureStep;
 pub use settings::Settings;
 pub(crate) use voters::Outlook;
-pub use voters::SWAP_AFTER;
 
 use crate::lease::{Lease, LeaseId};
 use crate::name::{Name, NodeName};

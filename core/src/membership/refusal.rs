@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::MAX_PROFILE_BYTES;
+use super::join::MAX_JOIN_TOKENS;
 use super::settings::MIN_CERTIFICATE_LIFETIME;
-use super::{MAX_JOIN_TOKENS, MAX_PROFILE_BYTES};
 use crate::catalog::InvalidLabel;
 use crate::lease::{MAX_LEASE, MIN_LEASE};
 use crate::name::{Name, NodeName};

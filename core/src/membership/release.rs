@@ -17,7 +17,7 @@ pub struct Release {
 }
 
 impl Release {
-    pub fn of_this_binary() -> Self {
+    pub(super) fn of_this_binary() -> Self {
         Self { level: LEVEL, version: env!("CARGO_PKG_VERSION").to_owned() }
     }
 

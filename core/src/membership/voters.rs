@@ -10,7 +10,7 @@ use crate::state::{Changes, Refusal, State};
 use crate::time::ClusterTime;
 
 /// How long a voter is lost before it is swapped, so that a reboot changes nothing.
-pub const SWAP_AFTER: Duration = Duration::from_secs(10);
+pub(super) const SWAP_AFTER: Duration = Duration::from_secs(10);
 const ZONE_LABEL: &str = "zone";
 
 /// What the leader knows beyond the state.

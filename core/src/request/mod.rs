@@ -27,7 +27,7 @@ pub const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 /// The longest that a [`Request::Watch`] waits.
 pub const MAX_WATCH: Duration = Duration::from_secs(60);
 /// Open calls on one server.
-pub const MAX_CALLS: usize = 4096;
+pub(crate) const MAX_CALLS: usize = 4096;
 
 crate::number! {
     /// The shell's handle for one open call. Each call gets exactly one [`Reply`].

@@ -21,7 +21,7 @@ pub(crate) use network::gateway;
 
 use crate::keeper::record_name;
 
-pub const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
+pub(crate) const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
 const NODE_LABEL: &str = "berth.node";
 const TREE_LABEL: &str = "berth.tree";
 /// For a call that does no work.

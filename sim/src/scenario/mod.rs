@@ -24,22 +24,23 @@ use berth_core::workload::{Group, Kind as DriverKind, MonitorAction};
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
-pub use action::{Action, Consistency, Event, Operation, PlanStep, Removal};
-pub use expect::{Bounds, Expect};
-pub use fault::{Degrade, Direction, Fault, Flaw, Partition, Symptom};
+pub use action::{Action, Event, Operation};
+pub(crate) use action::{Consistency, PlanStep, Removal};
+pub(crate) use expect::{Bounds, Expect};
+pub use fault::Fault;
+pub(crate) use fault::{Degrade, Direction, Flaw, Partition, Symptom};
 pub use file::BadScenario;
-pub use resource::{Command, HealthCheck, Kind, Resource};
-pub use step::{Repeat, Step};
-pub use values::{Span, Target, Traffic};
-pub(crate) use workload::{ADOPTED, BUILD, SECRET, Written, table_of};
-pub use workload::{Orchestrate, Workload};
+pub(crate) use resource::{Command, HealthCheck, Kind, Resource};
+pub use step::Step;
+pub(crate) use values::{Span, Target, Traffic};
+pub(crate) use workload::{ADOPTED, BUILD, Orchestrate, SECRET, Workload, Written, table_of};
 
 use crate::Rule;
 
 /// A set of nodes is one `u64`.
-pub const MAX_NODES: usize = 64;
+pub(crate) const MAX_NODES: usize = 64;
 /// On one node.
-pub const MAX_GPUS: usize = 4;
+pub(crate) const MAX_GPUS: usize = 4;
 pub(crate) const ZONE: &str = "zone";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -238,7 +239,7 @@ impl Default for NodeSetup {
     }
 }
 
-pub fn node_name(index: usize) -> NodeName {
+pub(crate) fn node_name(index: usize) -> NodeName {
     format!("n{}", index + 1).parse().expect("a letter and a number make a name")
 }
 

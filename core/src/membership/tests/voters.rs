@@ -1,5 +1,6 @@
 use super::*;
 use crate::lease::LeaseCommand;
+use crate::membership::voters::SWAP_AFTER;
 
 #[test]
 fn voters_rise_to_the_largest_odd_number_within_the_setting() {
