@@ -9,7 +9,6 @@ mod adopted;
 mod announce;
 mod container;
 mod script;
-mod sink;
 mod volume;
 
 use std::cell::Cell;

@@ -4,13 +4,12 @@
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use anyhow::{anyhow, ensure};
-use berth_core::format::Format;
+use anyhow::ensure;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::{HANGUP_GRACE, Request};
-use crate::keeper::channel::{Channel, Report, unpack};
+use crate::keeper::channel::{Channel, Report};
 use crate::keeper::init::kill_descendants;
 use crate::keeper::setting::{Setting, Streams};
 use crate::keeper::sys::{self, Signals};
@@ -33,9 +32,7 @@ fn run(node: &Channel, setting: &Arc<Setting>, init: Pid) -> anyhow::Result<()> 
     ensure!(process::getppid() == Some(init), "the instance has ended");
     // A node that has given up waiting does not answer, and then nothing is run.
     node.report(&Report::Ready)?;
-    let files = node.receive()?.files.try_into();
-    let [request, files @ ..]: [_; 4] = files.map_err(|_| anyhow!("too many open files"))?;
-    let request = Request::decode(&unpack(request)?)?;
+    let (request, files) = Request::unpack(node.receive()?)?;
     let streams = Streams { files, terminal: request.terminal.map(|terminal| terminal.kind) };
     let command = setting.spawn(&request.command, &[], streams, node)?;
     node.report(&Report::Started).ok();

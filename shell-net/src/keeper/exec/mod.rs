@@ -4,8 +4,13 @@
 
 mod attendant;
 mod session;
+mod sink;
 mod streams;
 
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use anyhow::anyhow;
 use berth_core::format::Format;
 use berth_core::keeper::TreeId;
 use bytes::Bytes;
@@ -14,12 +19,15 @@ use tokio::sync::mpsc::{self, Receiver, Sender};
 
 pub(super) use attendant::attend;
 pub(crate) use session::start;
+pub(super) use sink::{Sink, unblocked};
+
+use super::channel::{Received, unpack};
 
 /// The most that one piece of input or output holds.
 pub const CHUNK_BYTES: usize = 32 << 10;
 const QUEUED_CHUNKS: usize = 4;
 /// From SIGHUP to SIGKILL, for a command whose node has gone.
-pub(super) const HANGUP_GRACE: std::time::Duration = std::time::Duration::from_secs(1);
+pub(super) const HANGUP_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Request {
@@ -76,6 +84,15 @@ pub(crate) enum End {
 pub(crate) struct Session {
     pub input: Sender<Input>,
     pub output: Receiver<Output>,
+}
+
+impl Request {
+    /// From what the node passes to an attendant. With the standard input, output and error.
+    pub(super) fn unpack(passed: Received) -> anyhow::Result<(Self, [OwnedFd; 3])> {
+        let files = passed.files.try_into();
+        let [request, streams @ ..]: [_; 4] = files.map_err(|_| anyhow!("too many open files"))?;
+        Ok((Self::decode(&unpack(request)?)?, streams))
+    }
 }
 
 impl Session {

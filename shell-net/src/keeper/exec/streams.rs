@@ -14,8 +14,8 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc::{Receiver, Sender};
 use tokio_util::sync::CancellationToken;
 
+use super::sink::{unblocked, write};
 use super::{CHUNK_BYTES, Input, Output, Size, Terminal};
-use crate::keeper::sys;
 
 /// The most that a pipe can be made to hold, by default. More than this after the command's end
 /// comes from a process that it left behind.
@@ -59,9 +59,9 @@ impl Streams {
         let pipe = || pipe_with(PipeFlags::CLOEXEC);
         let (stdin, stdout, stderr) = (pipe()?, pipe()?, pipe()?);
         let ours = Self {
-            stdin: end(stdin.1)?,
-            stdout: end(stdout.0)?,
-            stderr: Some(end(stderr.0)?),
+            stdin: unblocked(stdin.1)?,
+            stdout: unblocked(stdout.0)?,
+            stderr: Some(unblocked(stderr.0)?),
             terminal: None,
         };
         Ok((ours, [stdin.0, stdout.1, stderr.1]))
@@ -74,14 +74,9 @@ impl Streams {
         let terminal = pty::ioctl_tiocgptpeer(&master, flags)?;
         resize(&terminal, size)?;
         let theirs = [terminal.try_clone()?, terminal.try_clone()?, terminal.try_clone()?];
-        let (stdin, stdout) = (end(master.try_clone()?)?, end(master)?);
+        let (stdin, stdout) = (unblocked(master.try_clone()?)?, unblocked(master)?);
         Ok((Self { stdin, stdout, stderr: None, terminal: Some(terminal) }, theirs))
     }
-}
-
-fn end(file: OwnedFd) -> io::Result<End> {
-    rustix::io::ioctl_fionbio(&file, true)?;
-    sys::watch_file(file)
 }
 
 fn resize(terminal: &OwnedFd, Size { rows, columns }: Size) -> io::Result<()> {
@@ -109,14 +104,6 @@ async fn feed(stdin: End, terminal: Option<&OwnedFd>, mut inputs: Receiver<Input
             Input::Resize(size) => _ = terminal.map(|terminal| resize(terminal, size)),
         }
     }
-}
-
-async fn write(end: Option<&End>, mut bytes: &[u8]) -> Option<()> {
-    while !bytes.is_empty() {
-        let write = |file: &OwnedFd| Ok(rustix::io::write(file, bytes)?);
-        bytes = &bytes[end?.async_io(Interest::WRITABLE, write).await.ok()?..];
-    }
-    Some(())
 }
 
 async fn read(

@@ -4,8 +4,7 @@
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
-use berth_core::format::Format;
+use anyhow::Context;
 use bollard::query_parameters::ResizeExecOptions;
 use rustix::process::Signal;
 use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr};
@@ -13,10 +12,9 @@ use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::time::{sleep, timeout};
 
-use super::super::sink::{Sink, unblocked};
 use super::inside::{Input, Inside, pump};
-use crate::keeper::channel::{Channel, Report, unpack};
-use crate::keeper::exec::{CHUNK_BYTES, HANGUP_GRACE, Request};
+use crate::keeper::channel::{Channel, Report};
+use crate::keeper::exec::{CHUNK_BYTES, HANGUP_GRACE, Request, Sink, unblocked};
 use crate::keeper::sys;
 
 const RESIZE_POLL: Duration = Duration::from_millis(100);
@@ -32,9 +30,8 @@ pub(super) async fn attend(node: Channel, inside: &Inside) {
 async fn run(node: &AsyncFd<Channel>, inside: &Inside) -> anyhow::Result<()> {
     let hear = async || node.async_io(Interest::READABLE, Channel::receive).await;
     node.get_ref().report(&Report::Ready)?;
-    let files = hear().await?.files.try_into();
-    let [request, stdin, stdout, stderr] = files.map_err(|_| anyhow!("too many open files"))?;
-    let Request { command: words, terminal, .. } = Request::decode(&unpack(request)?)?;
+    let (request, [stdin, stdout, stderr]) = Request::unpack(hear().await?)?;
+    let Request { command: words, terminal, .. } = request;
     if terminal.is_some() {
         // The container has a terminal of its own, which echoes and makes signals.
         let mut modes = tcgetattr(&stdin)?;
@@ -66,7 +63,7 @@ async fn run(node: &AsyncFd<Channel>, inside: &Inside) -> anyhow::Result<()> {
 }
 
 async fn feed(stdin: &OwnedFd, mut input: Input) -> std::io::Result<()> {
-    let (stdin, mut buffer) = (unblocked(stdin)?, vec![0; CHUNK_BYTES]);
+    let (stdin, mut buffer) = (unblocked(stdin.try_clone()?)?, vec![0; CHUNK_BYTES]);
     loop {
         let read = |file: &OwnedFd| Ok(rustix::io::read(file, &mut buffer[..])?);
         match stdin.async_io(Interest::READABLE, read).await? {

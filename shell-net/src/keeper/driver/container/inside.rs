@@ -22,11 +22,10 @@ use tokio::io::unix::AsyncFd;
 use tokio::time::{sleep, timeout};
 
 use super::super::is_harmless;
-use super::super::sink::Sink;
 use super::{Driver, Job, REMOVAL_TIMEOUT, attendant, body};
 use crate::engine::{Engine, cause, has_status};
 use crate::keeper::channel::Channel;
-use crate::keeper::exec::Size;
+use crate::keeper::exec::{Sink, Size};
 use crate::keeper::{engine_site, sys};
 
 pub(super) type Output = Pin<Box<dyn Stream<Item = Result<LogOutput, Error>> + Send>>;

@@ -25,10 +25,10 @@ use guard::Guard;
 pub(super) use inside::{Guest, Inside};
 use inside::{Output, pump};
 
-use super::sink::Sink;
 use super::{Driver, Job};
 use crate::engine::{Engine, cause, has_status, within};
 use crate::keeper::channel::{Channel, Terms};
+use crate::keeper::exec::Sink;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// For its last output or its exit code, once the other has come.
