@@ -12,15 +12,13 @@ use berth_core::monitor::Epoch;
 use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 
+use super::cpu::{PERIOD_MICROS, quota_micros, shares, weight};
 use super::hierarchy::{CONTROLLERS, Hierarchy, Version, write};
 use crate::identity::random;
 
 const PREFIX: &str = "berth-keeper-";
 /// Another keeper may sweep a new directory away in the moment before it is locked.
 const ATTEMPTS: usize = 5;
-/// The kernel's default.
-const PERIOD_MICROS: u64 = 100_000;
-const MIN_QUOTA_MICROS: u64 = 1000;
 
 /// Dropping it removes every group that is empty.
 pub(super) struct Groups {
@@ -146,18 +144,17 @@ impl Drop for Groups {
 
 fn set_limits(group: &Hierarchy, limits: Limits) -> io::Result<()> {
     let (cpu, memory) = (&group.cpu, &group.memory);
-    let quota = limits.cpu.map(|cpu| (cpu.0 * PERIOD_MICROS / 1000).max(MIN_QUOTA_MICROS));
+    let quota = limits.cpu.map(quota_micros);
     let or = |limit: Option<u64>, none: &str| limit.map_or(none.into(), |limit| limit.to_string());
     let bytes = limits.memory.map(|memory| memory.0);
-    // In both versions, one core has the default weight.
     if group.version == Version::Two {
-        write(cpu, "cpu.weight", (limits.cpu_weight.0 / 10).clamp(1, 10_000))?;
+        write(cpu, "cpu.weight", weight(limits.cpu_weight))?;
         write(cpu, "cpu.max", format!("{} {PERIOD_MICROS}", or(quota, "max")))?;
         let swap = write(memory, "memory.swap.max", or(bytes.and(Some(0)), "max"));
         unless(ErrorKind::NotFound, swap, || Ok(()))?;
         return write(memory, "memory.max", or(bytes, "max"));
     }
-    write(cpu, "cpu.shares", (limits.cpu_weight.0 * 1024 / 1000).clamp(2, 1 << 18))?;
+    write(cpu, "cpu.shares", shares(limits.cpu_weight))?;
     // It refuses more than an ancestor has, which is then the limit anyway.
     let set_quota = |quota| write(cpu, "cpu.cfs_quota_us", or(quota, "-1"));
     unless(ErrorKind::InvalidInput, set_quota(quota), || set_quota(None))?;

@@ -7,6 +7,7 @@
 //!    └─ EPOCH
 //! ```
 
+pub(super) mod cpu;
 mod groups;
 mod hierarchy;
 #[cfg(test)]

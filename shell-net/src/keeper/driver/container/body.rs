@@ -12,13 +12,13 @@ use bollard::models::{
 };
 use bollard::models::{EndpointIpamConfig, EndpointSettings, NetworkingConfig};
 
+use crate::keeper::cgroup::cpu::{PERIOD_MICROS, quota_micros, shares};
 use crate::keeper::{Files, binds, secrets};
 
 /// Where a container finds the files that have a relative path.
 const FILES: &str = "/berth/files";
 /// The second has the servers behind systemd's stub, which a container cannot reach.
 const RESOLVERS: [&str; 2] = ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"];
-const CPU_PERIOD_MICROS: i64 = 100_000;
 /// An update takes nothing to mean no change, so a limit is lifted by one that nothing reaches.
 const ALL_MEMORY: i64 = 1 << 60;
 
@@ -100,9 +100,9 @@ pub(super) fn join_overlay(
 pub(super) fn update(Limits { cpu_weight, cpu, memory }: Limits) -> ContainerUpdateBody {
     let memory = memory.map_or(ALL_MEMORY, |memory| memory.0 as i64);
     ContainerUpdateBody {
-        cpu_shares: Some((cpu_weight.0 as i64 * 1024 / 1000).clamp(2, 262_144)),
-        cpu_period: Some(CPU_PERIOD_MICROS),
-        cpu_quota: Some(cpu.map_or(-1, |cpu| cpu.0.max(10) as i64 * CPU_PERIOD_MICROS / 1000)),
+        cpu_shares: Some(shares(cpu_weight) as i64),
+        cpu_period: Some(PERIOD_MICROS as i64),
+        cpu_quota: Some(cpu.map_or(-1, |cpu| quota_micros(cpu) as i64)),
         memory: Some(memory),
         memory_swap: Some(memory),
         ..Default::default()
