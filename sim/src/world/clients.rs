@@ -12,7 +12,7 @@ use rand::seq::IndexedRandom;
 
 use super::{World, WorldMark};
 use crate::check::{self, Rule};
-use crate::scenario::{Consistency, Operation};
+use crate::scenario::Operation;
 use crate::trace::Happening;
 
 pub(super) const ADMIN_TOKEN: TokenHash = TokenHash([0xad; 32]);
@@ -134,20 +134,6 @@ impl World {
                 world.hear(client, reply);
             }
         });
-    }
-
-    fn request(&mut self, operation: &Operation) -> Request {
-        let change = match operation {
-            Operation::SetSecret(name) => Some(self.set_secret(name)),
-            Operation::Backfill(step) => Some(self.backfill_step(step.action())),
-
-            other => self.scenario.change(other),
-        };
-        match change {
-            Some(change) => self.request_for(change),
-            None if *operation == Operation::Read(Consistency::Stale) => Request::ReadStale,
-            None => Request::Read,
-        }
     }
 
     fn attempt(&mut self, index: usize, via: Option<usize>) {

@@ -1,10 +1,10 @@
-//! The change that a client asks for, for each operation of a scenario.
+//! What a client asks for, for each operation of a scenario.
 
 use berth_core::backfill::BackfillChange;
 use berth_core::membership::Settings;
 use berth_core::monitor::{Intent, Switch};
 use berth_core::namespace::QuotaKind;
-use berth_core::request::Change;
+use berth_core::request::{Change, Request};
 use berth_core::reservation::Reserve;
 use berth_core::routing::IpPool;
 use berth_core::routing::RoutingChange::{
@@ -13,18 +13,27 @@ use berth_core::routing::RoutingChange::{
 use berth_core::volume::{NewVolume, PoolChoice};
 use berth_core::workload::LifeChange;
 
-use crate::scenario::public_port;
-use crate::scenario::{Operation, Scenario, full_name, mebibytes, namespace, pool, pool_name};
+use super::World;
+use crate::scenario::{
+    Consistency, Operation, full_name, mebibytes, namespace, pool, pool_name, public_port,
+};
 
-impl Scenario {
-    /// `None` for a read, and for what depends on the cluster's state.
-    pub(super) fn change(&self, operation: &Operation) -> Option<Change> {
+impl World {
+    #[expect(clippy::too_many_lines, reason = "it is a table, with a row for each operation")]
+    pub(super) fn request(&mut self, operation: &Operation) -> Request {
+        let group = |tables| self.scenario.group(tables);
+        let ask = |name, intent| Change::Orchestrate(full_name(name), intent);
+        let stop = |recursive, interrupt| Intent::Stop { recursive, interrupt };
         let life = |name, change| Change::Life(full_name(name), change);
-        Some(match operation {
-            Operation::Apply(tables) => Change::Apply(self.group(tables)),
-            Operation::Record(tables) => {
-                Change::Backfill(BackfillChange::Record(self.group(tables)))
+        let change = match operation {
+            Operation::Read(Consistency::Stale) => return Request::ReadStale,
+            Operation::Read(Consistency::Linearizable) | Operation::Plan(_) => {
+                return Request::Read;
             }
+            Operation::SetSecret(name) => self.set_secret(name),
+            Operation::Backfill(step) => self.backfill_step(step.action()),
+            Operation::Apply(tables) => Change::Apply(group(tables)),
+            Operation::Record(tables) => Change::Backfill(BackfillChange::Record(group(tables))),
             Operation::Release(name) => Change::Backfill(BackfillChange::Release(full_name(name))),
             Operation::Transfer { hostname, to } => {
                 Change::Routing(Transfer(full_name(to), vec![hostname.clone()]))
@@ -48,8 +57,8 @@ impl Scenario {
             Operation::Maintain { node, lease } => Change::Maintain(node.clone(), Some(lease.0)),
             Operation::EndMaintenance(node) => Change::Maintain(node.clone(), None),
 
-            Operation::Queue(tables) => Change::ApplyOrQueue(self.group(tables)),
-            Operation::Create(tables) => Change::Create(self.group(tables)),
+            Operation::Queue(tables) => Change::ApplyOrQueue(group(tables)),
+            Operation::Create(tables) => Change::Create(group(tables)),
             Operation::Scale { workload, replicas } => {
                 Change::Scale(full_name(workload), *replicas)
             }
@@ -70,7 +79,7 @@ impl Scenario {
             Operation::Undrain(node) => Change::Undrain(node.clone()),
             Operation::Reserve { name, workloads, ttl, nodes } => Change::Reserve(Reserve {
                 name: name.clone(),
-                group: self.group(workloads),
+                group: group(workloads),
                 ttl: ttl.0,
                 nodes: nodes.clone(),
             }),
@@ -80,7 +89,7 @@ impl Scenario {
             Operation::Promote(name) => Change::PromoteReservation(full_name(name)),
             Operation::Cancel(name) => Change::CancelReservation(full_name(name)),
             Operation::Configure { lease } => {
-                Change::Configure(Settings { lease: lease.0, ..self.cluster.settings() })
+                Change::Configure(Settings { lease: lease.0, ..self.scenario.cluster.settings() })
             }
             Operation::Quota { cpu_millis, gpu_thousandths, workloads, volumes } => {
                 let limits = [
@@ -111,37 +120,31 @@ impl Scenario {
             Operation::GrowVolume { name, size_mib } => {
                 Change::GrowVolume(full_name(name), mebibytes(*size_mib))
             }
-            other => return orchestration(other),
-        })
+            Operation::Start(name) => ask(name, Intent::Start { recursive: false }),
+            Operation::StartFamily(name) => ask(name, Intent::Start { recursive: true }),
+            Operation::Stop(name) => ask(name, stop(false, false)),
+            Operation::StopFamily(name) => ask(name, stop(true, false)),
+            Operation::Interrupt(name) => ask(name, stop(false, true)),
+            Operation::Restart(name) => ask(name, Intent::Restart { force: false }),
+            Operation::ForceRestart(name) => ask(name, Intent::Restart { force: true }),
+            Operation::Freeze(name) => ask(name, Intent::Freeze { slot: None }),
+            Operation::Unfreeze(name) => ask(name, Intent::Unfreeze { slot: None }),
+            &Operation::FreezeSlot { ref name, slot } => {
+                ask(name, Intent::Freeze { slot: Some(slot) })
+            }
+            &Operation::UnfreezeSlot { ref name, slot } => {
+                ask(name, Intent::Unfreeze { slot: Some(slot) })
+            }
+            Operation::Provision(name) => ask(name, Intent::Provision),
+            Operation::Unprovision(name) => ask(name, Intent::Unprovision),
+            Operation::Purge(name) => ask(name, Intent::Purge),
+            Operation::Resize(name) => ask(name, Intent::Resize { size: mebibytes(128) }),
+            Operation::Abort(name) => ask(name, Intent::Abort),
+            Operation::Clear(name) => ask(name, Intent::Clear),
+            Operation::ForceStart(name) => ask(name, Intent::ForceStart),
+        };
+        self.request_for(change)
     }
-}
-
-fn orchestration(operation: &Operation) -> Option<Change> {
-    let ask = |name, intent| Change::Orchestrate(full_name(name), intent);
-    let stop = |recursive, interrupt| Intent::Stop { recursive, interrupt };
-    Some(match operation {
-        Operation::Start(name) => ask(name, Intent::Start { recursive: false }),
-        Operation::StartFamily(name) => ask(name, Intent::Start { recursive: true }),
-        Operation::Stop(name) => ask(name, stop(false, false)),
-        Operation::StopFamily(name) => ask(name, stop(true, false)),
-        Operation::Interrupt(name) => ask(name, stop(false, true)),
-        Operation::Restart(name) => ask(name, Intent::Restart { force: false }),
-        Operation::ForceRestart(name) => ask(name, Intent::Restart { force: true }),
-        Operation::Freeze(name) => ask(name, Intent::Freeze { slot: None }),
-        Operation::Unfreeze(name) => ask(name, Intent::Unfreeze { slot: None }),
-        &Operation::FreezeSlot { ref name, slot } => ask(name, Intent::Freeze { slot: Some(slot) }),
-        &Operation::UnfreezeSlot { ref name, slot } => {
-            ask(name, Intent::Unfreeze { slot: Some(slot) })
-        }
-        Operation::Provision(name) => ask(name, Intent::Provision),
-        Operation::Unprovision(name) => ask(name, Intent::Unprovision),
-        Operation::Purge(name) => ask(name, Intent::Purge),
-        Operation::Resize(name) => ask(name, Intent::Resize { size: mebibytes(128) }),
-        Operation::Abort(name) => ask(name, Intent::Abort),
-        Operation::Clear(name) => ask(name, Intent::Clear),
-        Operation::ForceStart(name) => ask(name, Intent::ForceStart),
-        _ => return None,
-    })
 }
 
 fn ip_pool(addresses: u8) -> IpPool {
