@@ -132,6 +132,9 @@ impl Scenario {
         if self.setup(node).replicates && !(1..self.cluster.servers).contains(&node) {
             return Err("only a server other than n1 can have `replicates`".into());
         }
+        if let Some(of) = self.setup(node).token_of {
+            self.node_index(of.as_str()).ok_or_else(|| self.unknown_node(&of))?;
+        }
         if self.setup(node).gpus.len() > super::MAX_GPUS {
             return Err(format!("a simulated node has at most {} GPUs", super::MAX_GPUS));
         }

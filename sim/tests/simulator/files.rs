@@ -13,6 +13,7 @@ fn a_bad_file_is_refused_with_its_line_and_column() {
         ("[cluster]\nworkers = 99999999999\n".to_owned(), "1:1:", "at most 64"),
         ("[cluster]\nlease = \"1s\"\n".to_owned(), "1:1:", "lease of 1s is refused"),
         ("\n\n[node.n9]\n".to_owned(), "3:1:", "no node n9"),
+        ("[node.n2]\ntoken_of = \"n9\"\n".to_owned(), "1:1:", "no node n9"),
         (second("crash_nod = \"n1\""), "9:1:", "the nearest is `crash_node`"),
         (second("partition = { node = [\"n1\"] }"), "9:15:", "unknown field `node`"),
         (second("crash_node = \"n1\"\nfor = \"soon\""), "10:7:", "not a duration"),
