@@ -10,7 +10,7 @@ use berth_core::state::State;
 
 use super::{Checker, Verdict, require};
 use crate::scenario::Command;
-use crate::trace::{self, Happening, Record, TreeLabel};
+use crate::trace::{Happening, Record, TreeLabel};
 use crate::world::{Tree, World};
 
 pub(super) struct OneCopy;
@@ -27,8 +27,6 @@ pub(super) struct Epochs {
     newest_of_slot: BTreeMap<(FullName, u32), TreeLabel>,
     newest_committed: Epoch,
 }
-
-pub(super) struct Quiet;
 
 impl Tree {
     /// The slot of whose one copy it is a part, if any.
@@ -195,22 +193,6 @@ impl Checker for Epochs {
                 self.newest_committed = self.newest_committed.max(epoch);
             }
         }
-        Ok(())
-    }
-}
-
-impl Checker for Quiet {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
-        let disturbs = matches!(
-            record.what,
-            Happening::TreeGone(..) | Happening::LeaseLapsed(_) | Happening::LeaseExpired(_)
-        );
-        require!(
-            !(disturbs && world.scenario.quiet && world.phase < trace::Phase::Deleting),
-            "on {}, {}",
-            record.node.map_or("a node", |machine| world.machines[machine].name.as_str()),
-            record.what
-        );
         Ok(())
     }
 }

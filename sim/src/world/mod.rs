@@ -11,6 +11,7 @@ mod ingress;
 mod join;
 mod keeper;
 mod keys;
+mod marks;
 mod network;
 mod node;
 mod power;
@@ -31,23 +32,22 @@ use berth_core::keys::Pretend;
 use berth_core::membership::{Directory, NodeId, Profile, Roles, Validity};
 use berth_core::monitor::{self, Ending, Epoch};
 use berth_core::name::{Name, NodeName};
-use berth_core::node::Mark;
 use berth_core::state::{State, Version};
 use berth_core::time::WallTime;
 use berth_core::workload::{Revision, Spec};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use strum::IntoEnumIterator;
 
 pub(crate) use clients::Client;
 pub(crate) use departures::OPERATOR;
 pub(crate) use faults::NodeSet;
+use marks::WorldMark;
+pub(crate) use marks::all_marks;
 pub(crate) use power::FENCE_AGENT;
 pub(crate) use trees::Tree;
 
 use crate::check::{self, Checker, Rule, Verdict, Violation};
-use crate::scenario::ADOPTED;
-use crate::scenario::{Scenario, Written, node_name, table_of};
+use crate::scenario::{ADOPTED, Scenario, Written, node_name, table_of};
 use crate::trace::{Happening, Phase, Record, Trace};
 
 pub(crate) struct World {
@@ -121,61 +121,6 @@ pub(crate) struct Costs {
     pub report_bytes: u64,
     pub assignment_bytes: u64,
     pub inputs: u64,
-}
-
-/// Rare turns of the world, counted beside the core's own marks.
-#[derive(Clone, Copy, strum::IntoStaticStr, strum::EnumIter)]
-#[strum(serialize_all = "snake_case")]
-enum WorldMark {
-    AddressRanOut,
-    CensusForged,
-    CertificateRenewed,
-    ClientGaveUp,
-    FenceFailed,
-    FencedTreeKilledByLapse,
-    KeeperKilledItself,
-    KeeperUpgraded,
-    LeaseExpired,
-    LeasedAddressAdded,
-    MachineFenced,
-    MachineWiped,
-    MessageDuplicated,
-    NodeRemoved,
-    NodeRetired,
-    ReplyLost,
-    ServiceAbsent,
-    ServiceLetGo,
-    ServiceTakenOver,
-    ShardForwarded,
-    StopFailed,
-    TreeOutlivedKeeper,
-    UnsyncedWriteLost,
-    VolumeErased,
-}
-
-/// The goal of each orchestration that succeeds is a mark, and so is the verdict of any other.
-const ENDINGS: [&str; 17] = [
-    "started",
-    "stopped",
-    "restarted",
-    "placed",
-    "frozen",
-    "unfrozen",
-    "provisioned",
-    "unprovisioned",
-    "deleted",
-    "purged",
-    "scaled",
-    "capped",
-    "resized",
-    "rolled_out",
-    "rolled_back",
-    "failed",
-    "aborted",
-];
-
-pub(crate) fn all_marks() -> impl Iterator<Item = &'static str> {
-    Mark::iter().map(Into::into).chain(WorldMark::iter().map(Into::into)).chain(ENDINGS)
 }
 
 impl World {

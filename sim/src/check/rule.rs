@@ -1,0 +1,112 @@
+//! The rules that a run is judged by, and what each promises.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumIter,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Rule {
+    OneCopy,
+    Grants,
+    Leases,
+    Expiry,
+    Epochs,
+    Ledger,
+    Capacity,
+    Constraints,
+    AntiAffinity,
+    Writers,
+    Addresses,
+    Erasure,
+    Names,
+    Quotas,
+    Replicas,
+    Durability,
+    History,
+    Holds,
+    Deadlines,
+    Order,
+    Family,
+    Restraint,
+    Availability,
+    Schedules,
+    Stonith,
+    Members,
+    Secrets,
+    Backfill,
+    Claims,
+    Withdrawal,
+    Liveness,
+    Leaks,
+    Quiet,
+    Expectation,
+    Sanity,
+    Panic,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, thiserror::Error)]
+#[error("{rule}: {detail}")]
+pub struct Violation {
+    pub rule: Rule,
+    pub detail: String,
+}
+
+impl Rule {
+    pub fn promise(self) -> &'static str {
+        match self {
+            Self::OneCopy => "A fenced instance never runs beside another copy of its slot.",
+            Self::Grants => "A process runs only while a committed grant covers it.",
+            Self::Leases => "The cluster ends a lease only after its keeper's deadline.",
+            Self::Expiry => "While the servers are well, a dead worker's lease expires on time.",
+            Self::Epochs => "Epochs only grow, and each names one placement.",
+            Self::Ledger => "The ledger equals a recount.",
+            Self::Capacity => "No node is promised or runs more than it has.",
+            Self::Constraints => {
+                "An instance runs only where its spec allows, and a drain is honoured."
+            }
+            Self::AntiAffinity => "Instances that must stay apart never share a node.",
+            Self::Writers => "A single-writer volume has one writer at a time.",
+            Self::Addresses => "An address is on one machine, for one instance, at a time.",
+            Self::Erasure => "Data is erased only when no volume names it and nothing uses it.",
+            Self::Names => "A name has one owner.",
+            Self::Quotas => "A namespace never grows past its quota.",
+            Self::Replicas => "Servers have equal states at equal indexes.",
+            Self::Durability => "An entry is applied only once a majority has it on disk.",
+            Self::History => "What clients see is linearizable, and no hold expires early.",
+            Self::Holds => "Without faults, cluster time keeps up and holds end within a second.",
+            Self::Deadlines => "Every orchestration ends by its deadline.",
+            Self::Order => "An instance's resources start in order, and stop in reverse.",
+            Self::Family => "Parents start before their children, and stop after them.",
+            Self::Restraint => "What is frozen or stopped starts only when it is told to.",
+            Self::Availability => "A rollout or a restart keeps its minimum available.",
+            Self::Schedules => "No run is made twice.",
+            Self::Stonith => "A workload with `stonith` is taken only from a machine that is off.",
+            Self::Members => "Names, ids and slices are unique, and no failure costs a voter.",
+            Self::Secrets => "Every secret stays readable, and an instance gets its own.",
+            Self::Backfill => "A plan only moves forward, and adopts what was found, once.",
+            Self::Claims => {
+                "Each hostname, host port and IP lease has one owner, which asks for it."
+            }
+            Self::Withdrawal => "Every proxy withdraws an instance before it is stopped.",
+            Self::Liveness => "The cluster converges once a majority is healthy.",
+            Self::Leaks => "Nothing is left once everything is deleted.",
+            Self::Quiet => "Faults shorter than the lease allows stop nothing.",
+            Self::Expectation => "The scenario's expectations hold.",
+            Self::Sanity => "A node can read its disk and its peers' messages, and never spins.",
+            Self::Panic => "Nothing panics.",
+        }
+    }
+}

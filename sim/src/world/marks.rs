@@ -1,0 +1,59 @@
+//! Coverage marks: the rare branches that a sweep must reach.
+
+use berth_core::node::Mark;
+use strum::IntoEnumIterator;
+
+/// Rare turns of the world, counted beside the core's own marks.
+#[derive(Clone, Copy, strum::IntoStaticStr, strum::EnumIter)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum WorldMark {
+    AddressRanOut,
+    CensusForged,
+    CertificateRenewed,
+    ClientGaveUp,
+    FenceFailed,
+    FencedTreeKilledByLapse,
+    KeeperKilledItself,
+    KeeperUpgraded,
+    LeaseExpired,
+    LeasedAddressAdded,
+    MachineFenced,
+    MachineWiped,
+    MessageDuplicated,
+    NodeRemoved,
+    NodeRetired,
+    ReplyLost,
+    ServiceAbsent,
+    ServiceLetGo,
+    ServiceTakenOver,
+    ShardForwarded,
+    StopFailed,
+    TreeOutlivedKeeper,
+    UnsyncedWriteLost,
+    VolumeErased,
+}
+
+/// The goal of each orchestration that succeeds is a mark, and so is the verdict of any other.
+const ENDINGS: [&str; 17] = [
+    "started",
+    "stopped",
+    "restarted",
+    "placed",
+    "frozen",
+    "unfrozen",
+    "provisioned",
+    "unprovisioned",
+    "deleted",
+    "purged",
+    "scaled",
+    "capped",
+    "resized",
+    "rolled_out",
+    "rolled_back",
+    "failed",
+    "aborted",
+];
+
+pub(crate) fn all_marks() -> impl Iterator<Item = &'static str> {
+    Mark::iter().map(Into::into).chain(WorldMark::iter().map(Into::into)).chain(ENDINGS)
+}
