@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_core::lease::Length;
-use berth_core::membership::{Member, Mode, NodeId, RaftRole};
+use berth_core::membership::{Mode, NodeId, RaftRole};
 use berth_core::monitor::Phase;
 use berth_core::state::State;
 
@@ -27,9 +27,9 @@ pub(crate) fn formed(world: &World) -> Verdict {
     for machine in world.machines.iter().filter(|machine| machine.joining) {
         require!(machine.node.is_some(), "{} is not running", machine.name);
         holds_lease(world, machine)?;
-        let lease = member(world, machine).and_then(|member| member.lease);
+        let lease = world.member(machine).and_then(|member| member.lease);
         let long = lease.is_some_and(|lease| lease.longest != lease.length);
-        let agent = member(world, machine).is_some_and(|member| member.fence_agent.is_some());
+        let agent = world.member(machine).is_some_and(|member| member.fence_agent.is_some());
         let wanted = !machine.profile.machine_actions.is_empty();
         require!(agent == wanted, "{} has no fence agent yet", machine.name);
         require!(!long, "{} may still hold a longer lease", machine.name);
@@ -89,7 +89,7 @@ fn settled(world: &World) -> Verdict {
             holds_lease(world, machine)?;
         } else if machine.node.is_none() {
             // Nobody can take over from a node that may think itself alone.
-            let lease = member(world, machine).and_then(|member| member.lease);
+            let lease = world.member(machine).and_then(|member| member.lease);
             let over =
                 lease.is_none_or(|l| l.expired_at.is_some() || l.longest == Length::Unbounded);
             require!(over, "{} is down, and still has its lease", machine.name);
@@ -151,13 +151,9 @@ pub(crate) fn no_storage_leaked(world: &World) -> Verdict {
     Ok(())
 }
 
-fn member<'a>(world: &'a World, machine: &Machine) -> Option<&'a Member> {
-    world.committed.member(machine.id?)
-}
-
 fn holds_lease(world: &World, machine: &Machine) -> Verdict {
     let held = machine.keeper.as_ref().and_then(|keeper| keeper.lease).map(|held| held.id);
-    let lease = member(world, machine).and_then(|member| member.lease);
+    let lease = world.member(machine).and_then(|member| member.lease);
     let agreed = lease.is_some_and(|lease| lease.expired_at.is_none() && Some(lease.id) == held);
     require!(agreed, "{} holds no lease", machine.name);
     Ok(())

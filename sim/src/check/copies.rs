@@ -142,7 +142,7 @@ impl Checker for Leases {
             let Some(held) = held.filter(|held| held.deadline.is_none_or(|at| now < at)) else {
                 continue;
             };
-            let lease = machine.id.and_then(|id| world.committed.member(id)?.lease);
+            let lease = world.member(machine).and_then(|member| member.lease);
             require!(
                 lease.is_some_and(|lease| lease.id == held.id && lease.expired_at.is_none()),
                 "the keeper of {} holds lease {}, which the cluster has ended",

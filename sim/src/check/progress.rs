@@ -6,7 +6,7 @@ use berth_core::workload::{MonitorAction, OnDisconnect, Orchestrate, Spec, Topol
 
 use super::expectation::reasons;
 use super::placement::written_alone;
-use super::room::{has_room, may_keep, member};
+use super::room::{has_room, may_keep};
 use super::{Verdict, keeps_lease, require};
 use crate::scenario::{Command, namespace};
 use crate::world::World;
@@ -188,7 +188,7 @@ fn is_held_up(world: &World, spec: &Spec, placement: &Placement, rivals: bool) -
         }
     };
     let is_orphan = spec.orchestrate != Orchestrate::Ha && !placement.is_reserved();
-    let lease = member(world, machine).and_then(|member| member.lease);
+    let lease = world.member(&world.machines[machine]).and_then(|member| member.lease);
     may_still_run || is_orphan || lease.is_some_and(|lease| lease.expired_at.is_none())
 }
 

@@ -1,6 +1,6 @@
 //! Where an instance would have room, worked out without the planner.
 
-use berth_core::membership::{Member, NodeId};
+use berth_core::membership::NodeId;
 use berth_core::monitor::Instance;
 use berth_core::name::Name;
 use berth_core::workload::Spec;
@@ -57,18 +57,16 @@ fn likes_neighbours(world: &World, node: NodeId, spec: &Spec, instance: &Instanc
 }
 
 fn may_host(world: &World, index: usize, spec: &Spec) -> bool {
+    let machine = &world.machines[index];
     let open =
-        member(world, index).is_some_and(|member| !member.frozen && member.maintenance.is_none());
-    open && may_keep(world, index, spec) && !spec.drp_nodes.contains(&world.machines[index].name)
+        world.member(machine).is_some_and(|member| !member.frozen && member.maintenance.is_none());
+    open && may_keep(world, index, spec) && !spec.drp_nodes.contains(&machine.name)
 }
 
 /// Whether an instance that is on this machine may stay.
 pub(super) fn may_keep(world: &World, index: usize, spec: &Spec) -> bool {
+    let machine = &world.machines[index];
     world.faults.is_healed(index)
-        && member(world, index).is_some_and(|member| !member.drained)
-        && suits(world, &world.machines[index], spec)
-}
-
-pub(super) fn member(world: &World, machine: usize) -> Option<&Member> {
-    world.committed.member(world.machines[machine].id?)
+        && world.member(machine).is_some_and(|member| !member.drained)
+        && suits(world, machine, spec)
 }

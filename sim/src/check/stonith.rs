@@ -22,7 +22,7 @@ pub(super) struct Stonith {
 }
 
 fn lease_of(world: &World, machine: usize) -> Option<LeaseId> {
-    Some(world.committed.member(world.machines[machine].id?)?.lease?.id)
+    Some(world.member(&world.machines[machine])?.lease?.id)
 }
 
 impl Checker for Stonith {

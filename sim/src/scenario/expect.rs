@@ -91,11 +91,7 @@ pub struct Bounds {
 
 impl Expect {
     pub(super) fn targets(&self) -> impl Iterator<Item = &Target> {
-        let each =
-            [&self.running, &self.standbys, &self.promoted, &self.by_hand, &self.rpo_breached];
-        let traffic = [&self.routed, &self.resolved, &self.uninstalled, &self.address_on];
-        let lists =
-            each.into_iter().chain(traffic).flatten().flat_map(BTreeMap::values).chain(&self.lost);
+        let lists = self.places().flat_map(BTreeMap::values).chain(&self.lost);
         lists.flatten().chain(&self.not_leader)
     }
 
@@ -103,21 +99,18 @@ impl Expect {
         fn keys<T>(each: &Each<T>) -> Vec<&Name> {
             each.iter().flat_map(BTreeMap::keys).collect()
         }
-        let places =
-            [&self.running, &self.standbys, &self.promoted, &self.by_hand, &self.rpo_breached]
-                .map(keys);
         let present = [keys(&self.builds), keys(&self.cpu_millis), keys(&self.resources)];
         let past = [keys(&self.starts), keys(&self.epochs), keys(&self.attempts), keys(&self.ran)];
-        let told = [&self.orchestration, &self.says].map(keys);
-        let traffic = [&self.routed, &self.resolved, &self.uninstalled, &self.address_on].map(keys);
-        [
-            traffic.concat(),
-            keys(&self.host_port),
-            places.concat(),
-            present.concat(),
-            past.concat(),
-            told.concat(),
-        ]
-        .concat()
+        let told = [keys(&self.orchestration), keys(&self.says), keys(&self.host_port)];
+        let others = present.into_iter().chain(past).chain(told).flatten();
+        self.places().flat_map(BTreeMap::keys).chain(others).collect()
+    }
+
+    /// The keys that give nodes for each workload.
+    fn places(&self) -> impl Iterator<Item = &BTreeMap<Name, Vec<Target>>> {
+        let own =
+            [&self.running, &self.standbys, &self.promoted, &self.by_hand, &self.rpo_breached];
+        let traffic = [&self.routed, &self.resolved, &self.uninstalled, &self.address_on];
+        own.into_iter().chain(traffic).flatten()
     }
 }

@@ -29,7 +29,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use berth_core::keys::Pretend;
-use berth_core::membership::{Directory, NodeId, Profile, Roles, Validity};
+use berth_core::membership::{Directory, Member, NodeId, Profile, Roles, Validity};
 use berth_core::monitor::{self, Ending, Epoch};
 use berth_core::name::{Name, NodeName};
 use berth_core::state::{State, Version};
@@ -194,6 +194,11 @@ impl World {
 
     pub fn machine_of(&self, id: NodeId) -> Option<usize> {
         self.machines.iter().position(|machine| machine.id == Some(id))
+    }
+
+    /// As the cluster has it.
+    pub fn member(&self, machine: &Machine) -> Option<&Member> {
+        self.committed.member(machine.id?)
     }
 
     /// Every process tree that exists, with its machine.
