@@ -14,6 +14,7 @@ pub mod scenario;
 pub mod trace;
 
 mod check;
+mod fleet;
 mod generate;
 mod pack;
 mod recount;
@@ -27,6 +28,7 @@ mod usage;
 mod world;
 
 pub use check::{Rule, Violation};
+pub use fleet::{Endurance, Fleet};
 pub use generate::{Sabotage, generate};
 pub use pack::{Lists, Packing, Trial, pack};
 pub use recount::{Recount, recount};

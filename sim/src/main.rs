@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail};
-use berth_sim::{Lists, Run, Sabotage, Scenario, generate};
+use berth_sim::{Fleet, Lists, Run, Sabotage, Scenario, generate};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
@@ -90,6 +90,8 @@ enum Command {
         #[arg(long)]
         with_tenth: bool,
     },
+    /// Check that many workers keep their leases through a snapshot and a leader kill
+    Fleet(Fleet),
 }
 
 #[derive(Args, Clone, Copy)]
@@ -159,6 +161,10 @@ fn execute(command: Command) -> Result<Output> {
         Command::Shrink { seed, out, generator } => shrink(seed, &out, generator),
         Command::Pack { nodes, tasks, seeds } => {
             let result = berth_sim::pack(&Lists::read(&nodes, &tasks)?, seeds)?;
+            Ok(Output::of(&result, result.passed()))
+        }
+        Command::Fleet(fleet) => {
+            let result = fleet.run()?;
             Ok(Output::of(&result, result.passed()))
         }
         Command::Scale { nodes, instances, seed, with_tenth } => {

@@ -3,6 +3,7 @@
 mod checkers;
 mod command;
 mod files;
+mod fleet;
 mod limits;
 mod placement;
 mod scenarios;
