@@ -116,7 +116,7 @@ impl Page {
 impl State {
     pub fn list_workloads(&self, filter: &Filter, page: Page) -> Paged<'_, Workload> {
         let workloads = self.workloads.by_id.iter_after(page.after);
-        filter.page(workloads.map(|(_, workload)| workload), page)
+        filter.page(workloads.map(|(_, workload)| workload.as_ref()), page)
     }
 
     pub fn list_nodes(&self, filter: &Filter, page: Page) -> Paged<'_, Member> {

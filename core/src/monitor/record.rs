@@ -63,7 +63,7 @@ impl State {
         let workload = self.workloads.by_id.get_mut(id).expect("the command checked the workload");
         changes.workloads.push(id);
         changes.touch(Subject::Workload(id, workload.revision.full_name()));
-        edit(Arc::make_mut(&mut workload.monitor))
+        edit(Arc::make_mut(&mut Arc::make_mut(workload).monitor))
     }
 
     pub(crate) fn tell_of(

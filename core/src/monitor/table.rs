@@ -16,16 +16,38 @@ use crate::workload::WorkloadId;
 pub(crate) struct Instances {
     /// Every slot that its workload calls for, and any other that still has a placement.
     slots: IdMap<WorkloadId, IdMap<u32, Arc<Instance>>>,
-    grants: ByNode,
+    /// Each node's, in the order of their epochs.
+    grants: IdMap<NodeId, Arc<Vec<(Epoch, InstanceKey)>>>,
     /// These are made on copies of the state, where a write to a map as large as `grants` is dear.
-    holds: ByNode,
+    holds: OrdMap<(NodeId, Epoch), InstanceKey>,
 }
 
-type ByNode = OrdMap<(NodeId, Epoch), InstanceKey>;
-
 impl Instances {
-    fn index_of(&mut self, placement: &Placement) -> &mut ByNode {
-        if placement.is_reserved() { &mut self.holds } else { &mut self.grants }
+    fn grants_on(&self, node: NodeId) -> &[(Epoch, InstanceKey)] {
+        self.grants.get(node).map_or(&[], |grants| grants)
+    }
+
+    fn index(&mut self, key: InstanceKey, placement: &Placement) {
+        let Placement { node, epoch, .. } = *placement;
+        if placement.is_reserved() {
+            self.holds.insert((node, epoch), key);
+        } else {
+            let grants = Arc::make_mut(self.grants.get_or_default(node));
+            let earlier = grants.iter().rposition(|&(other, _)| other < epoch);
+            grants.insert(earlier.map_or(0, |at| at + 1), (epoch, key));
+        }
+    }
+
+    fn unindex(&mut self, placement: &Placement) {
+        let Placement { node, epoch, .. } = *placement;
+        if placement.is_reserved() {
+            self.holds.remove(&(node, epoch));
+        } else if let Some(grants) = self.grants.get_mut(node) {
+            Arc::make_mut(grants).retain(|&(other, _)| other != epoch);
+            if grants.is_empty() {
+                self.grants.remove(node);
+            }
+        }
     }
 
     fn remove(&mut self, key: InstanceKey) {
@@ -56,13 +78,14 @@ impl State {
 
     /// In the order of their epochs.
     pub fn placements_on(&self, node: NodeId) -> impl Iterator<Item = (InstanceKey, &Placement)> {
-        let [mut grants, mut holds] = [&self.instances.grants, &self.instances.holds]
-            .map(|index| index.range((node, Epoch(0))..=(node, Epoch(u64::MAX))).peekable());
+        let holds = self.instances.holds.range((node, Epoch(0))..=(node, Epoch(u64::MAX)));
+        let mut holds = holds.map(|(&(_, epoch), &key)| (epoch, key)).peekable();
+        let mut grants = self.instances.grants_on(node).iter().copied().peekable();
         let placed = std::iter::from_fn(move || {
             let grant = grants.next_if(|grant| holds.peek().is_none_or(|hold| grant.0 < hold.0));
             grant.or_else(|| holds.next())
         });
-        placed.filter_map(|(&(_, epoch), &key)| Some((key, self.instance(key)?.placement(epoch)?)))
+        placed.filter_map(|(epoch, key)| Some((key, self.instance(key)?.placement(epoch)?)))
     }
 
     pub(crate) fn placement(
@@ -70,8 +93,11 @@ impl State {
         node: NodeId,
         epoch: Epoch,
     ) -> Option<(InstanceKey, &Placement)> {
-        let Instances { grants, holds, .. } = &self.instances;
-        let key = *holds.get(&(node, epoch)).or_else(|| grants.get(&(node, epoch)))?;
+        let key = self.instances.holds.get(&(node, epoch)).copied().or_else(|| {
+            // News is mostly of the latest.
+            let mut grants = self.instances.grants_on(node).iter();
+            grants.rfind(|&&(other, _)| other == epoch).map(|&(_, key)| key)
+        })?;
         Some((key, self.instance(key)?.placement(epoch)?))
     }
 
@@ -130,7 +156,7 @@ impl State {
 
     fn reindex(&mut self, key: InstanceKey, old: &Instance, new: &Instance, changes: &mut Changes) {
         for placement in old.placements.iter().filter(|p| new.placement(p.epoch).is_none()) {
-            self.instances.index_of(placement).remove(&(placement.node, placement.epoch));
+            self.instances.unindex(placement);
             changes.placements.push((placement.node, placement.epoch));
             changes.room_freed = true;
             self.touch_if_drained(placement.node, changes);
@@ -138,9 +164,8 @@ impl State {
         for placement in &new.placements {
             let before = old.placement(placement.epoch);
             if before.is_none_or(|before| before.is_reserved() != placement.is_reserved()) {
-                let entry = (placement.node, placement.epoch);
-                before.into_iter().for_each(|it| _ = self.instances.index_of(it).remove(&entry));
-                self.instances.index_of(placement).insert(entry, key);
+                before.into_iter().for_each(|before| self.instances.unindex(before));
+                self.instances.index(key, placement);
             }
             if before.is_none_or(|before| {
                 (&before.phase, before.orders) != (&placement.phase, placement.orders)

@@ -103,7 +103,7 @@ pub(crate) enum WorkloadCommand {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Workloads {
-    pub by_id: IdMap<WorkloadId, Workload>,
+    pub by_id: IdMap<WorkloadId, Arc<Workload>>,
     by_name: OrdMap<FullName, WorkloadId>,
     expiries: OrdSet<(ClusterTime, WorkloadId)>,
     claims: family::Claims,
@@ -174,7 +174,7 @@ impl Workloads {
 impl State {
     /// In the order of their ids, tombstones included.
     pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
-        self.workloads.by_id.values()
+        self.workloads.by_id.values().map(Arc::as_ref)
     }
 
     /// In the order of their names, tombstones included.
@@ -198,7 +198,7 @@ impl State {
     }
 
     pub fn workload_by_id(&self, id: WorkloadId) -> Option<&Workload> {
-        self.workloads.by_id.get(id)
+        self.workloads.by_id.get(id).map(Arc::as_ref)
     }
 
     pub(crate) fn execute_workload(
@@ -246,8 +246,11 @@ impl State {
         self.workloads
             .orchestrated
             .extend(workload.monitor.orchestration.as_ref().map(|one| (one.id, workload.id)));
-        if let Some(old) =
-            self.workloads.by_id.insert(workload.id, workload.clone()).filter(|old| !old.deleted)
+        if let Some(old) = self
+            .workloads
+            .by_id
+            .insert(workload.id, Arc::new(workload.clone()))
+            .filter(|old| !old.deleted)
         {
             self.count_spec(&old.revision.namespace, old.spec(), false);
             old.expires()

@@ -21,8 +21,8 @@ const MAX_SCORED_SHAPES: usize = 1024;
 #[derive(Default)]
 pub(super) struct Pack {
     states: ByNode<NodeState>,
-    /// The states with no idle GPU, by free CPU.
-    plain: BTreeMap<Amounts, BTreeSet<NodeId>>,
+    /// The nodes with no idle GPU, by free CPU.
+    plain: BTreeSet<(Amounts, NodeId)>,
     with_idle_gpu: BTreeMap<NodeState, Class>,
     kinds: Vec<Gpu>,
     /// The mix and the number of kinds that the scores were made for.
@@ -49,7 +49,7 @@ impl Pack {
         let new =
             self.state_of(member, state.account(node).room(&member.profile, &Account::default()));
         match new.devices.is_empty() {
-            true => self.plain.entry(new.free).or_default().insert(node),
+            true => self.plain.insert((new.free, node)),
             false => self.with_idle_gpu.entry(new.clone()).or_default().nodes.insert(node),
         };
         self.states.insert(node, new);
@@ -95,19 +95,24 @@ impl Pack {
         let Some(old) = self.states.remove(&node) else {
             return;
         };
-        let was_last = |nodes: &mut BTreeSet<NodeId>| nodes.remove(&node) && nodes.is_empty();
-        if old.devices.is_empty() && self.plain.get_mut(&old.free).is_some_and(was_last) {
-            self.plain.remove(&old.free);
-        } else if self.with_idle_gpu.get_mut(&old).is_some_and(|class| was_last(&mut class.nodes)) {
+        let was_last = |class: &mut Class| class.nodes.remove(&node) && class.nodes.is_empty();
+        if old.devices.is_empty() {
+            self.plain.remove(&(old.free, node));
+        } else if self.with_idle_gpu.get_mut(&old).is_some_and(was_last) {
             self.with_idle_gpu.remove(&old);
         }
     }
 
     /// The node that is left with least of whatever it has most of, counted in copies of `demand`.
     fn tightest(&self, demand: Amounts, mut takes: impl FnMut(NodeId) -> bool) -> Option<NodeId> {
-        let roomy = self.plain.range(demand..).filter(|(free, _)| demand.fits_in(**free));
-        let taking = roomy.filter_map(|(free, nodes)| {
-            Some((free, nodes.iter().copied().find(|&node| takes(node))?))
+        let mut rest = self.plain.range((demand, NodeId(0))..);
+        let taking = std::iter::from_fn(|| {
+            let &(free, node) = rest.find(|&&(free, node)| demand.fits_in(free) && takes(node))?;
+            // One node stands for all that are in its state.
+            if rest.clone().next().is_some_and(|&(next, _)| next == free) {
+                rest = self.plain.range((free, NodeId(u64::MAX))..);
+            }
+            Some((free, node))
         });
         taking
             .take(TIGHTEST_COMPARED)
