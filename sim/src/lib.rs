@@ -13,6 +13,7 @@ compile_error!(
 pub mod scenario;
 
 mod check;
+mod fleet;
 mod generate;
 mod pack;
 mod recount;
@@ -27,6 +28,7 @@ mod usage;
 mod world;
 
 pub use check::{Rule, Violation};
+pub use fleet::{Endurance, Fleet};
 pub use generate::{Sabotage, generate};
 pub use pack::{Lists, Packing, Trial, pack};
 pub use recount::{Recount, recount};
