@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::membership::{MembershipRefusal, Profile, Settings};
+use crate::membership::{MembershipRefusal, Profile, SettingsEdit};
 use crate::request::Change;
 use crate::state::Command;
 use crate::state::testing::token;
@@ -13,7 +13,9 @@ fn lease(cluster: &Cluster, node: u64) -> Lease {
 }
 
 fn configure(cluster: &mut Cluster, lease: Duration) -> Result<(), Refusal> {
-    cluster.change(Change::Configure(Settings { lease, ..Settings::default() })).map(drop)
+    cluster
+        .change(Change::Configure(SettingsEdit { lease: Some(lease), ..SettingsEdit::default() }))
+        .map(drop)
 }
 
 fn lowering(lease: Lease) -> Command {
@@ -127,4 +129,14 @@ fn a_weakly_fenced_instance_fails_over_only_if_its_file_trusts_the_lease() {
     cluster.acquire(1);
     cluster.settle();
     assert_eq!(cluster.summary("wary"), "running n2");
+}
+
+#[test]
+fn a_new_lease_leaves_the_other_settings_as_they_are() {
+    let mut cluster = Cluster::new(&[4, 4]);
+    let voters = SettingsEdit { max_voters: Some(3), ..SettingsEdit::default() };
+    let lease = SettingsEdit { lease: Some(MAX_LEASE), ..SettingsEdit::default() };
+    [voters, lease].into_iter().for_each(|edit| _ = cluster.change(Change::Configure(edit)));
+    let settings = cluster.state.settings();
+    assert_eq!((settings.max_voters, settings.lease), (3, MAX_LEASE));
 }

@@ -38,7 +38,7 @@ pub use refusal::MembershipRefusal;
 pub use release::Release;
 pub use removal::Departure;
 pub(crate) use removal::DepartureStep;
-pub use settings::Settings;
+pub use settings::{Settings, SettingsEdit};
 pub(crate) use voters::Outlook;
 
 use crate::lease::{Lease, LeaseId};

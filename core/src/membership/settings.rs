@@ -18,6 +18,24 @@ pub struct Settings {
     pub certificate_lifetime: Duration,
 }
 
+/// What is `None` stays as it is. The leader merges it, so two edits at once both hold.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct SettingsEdit {
+    pub lease: Option<Duration>,
+    pub max_voters: Option<u8>,
+    pub certificate_lifetime: Option<Duration>,
+}
+
+impl SettingsEdit {
+    pub(crate) fn over(self, old: Settings) -> Settings {
+        Settings {
+            lease: self.lease.unwrap_or(old.lease),
+            max_voters: self.max_voters.unwrap_or(old.max_voters),
+            certificate_lifetime: self.certificate_lifetime.unwrap_or(old.certificate_lifetime),
+        }
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {

@@ -114,7 +114,9 @@ impl Change {
             Self::CreateVolume(volume) => Command::Volume(VolumeCommand::Create(*volume)),
             Self::DeleteVolume(name) => Command::Volume(VolumeCommand::Delete(name)),
             Self::GrowVolume(name, size) => Command::Volume(VolumeCommand::Grow(name, size)),
-            Self::Configure(settings) => membership(MembershipCommand::Configure(settings)),
+            Self::Configure(edit) => {
+                membership(MembershipCommand::Configure(edit.over(state.settings())))
+            }
             Self::RevokeJoinToken(id) => membership(MembershipCommand::RevokeJoinToken(id)),
             Self::Depart(departure) => membership(MembershipCommand::Depart(departure)),
             Self::Maintain(node, Some(lease)) => {

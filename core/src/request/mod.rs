@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::{AccessRefusal, NewApiToken, Use};
 use crate::backfill::BackfillChange;
 use crate::format::digest;
-use crate::membership::{Departure, FenceAgent, Join, NewJoinToken, NodeId, Settings, Vitals};
+use crate::membership::{Departure, FenceAgent, Join, NewJoinToken, NodeId, SettingsEdit, Vitals};
 use crate::monitor::{Intent, Switch};
 use crate::name::{FullName, Name, NodeName};
 use crate::namespace::QuotaKind;
@@ -73,7 +73,7 @@ pub enum Change {
     CancelReservation(FullName),
     CreateJoinToken(NewJoinToken),
     Join(Box<Join>),
-    Configure(Settings),
+    Configure(SettingsEdit),
     /// As `Apply`, but a group for which there is no room now waits for it.
     ApplyOrQueue(Group),
     /// As `Apply`, but refused if one of the names is taken.

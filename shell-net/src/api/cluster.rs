@@ -60,15 +60,13 @@ pub(super) async fn configure(
     _: Params<Nothing>,
     Body(new): Body<NewSettings>,
 ) -> Result<Json<Settings>, ApiError> {
-    let old = caller.read(false).await?.settings();
-    let given = |text: Option<String>, old| text.as_deref().map_or(Ok(old), duration);
-    let settings = membership::Settings {
-        lease: given(new.lease, old.lease)?,
-        max_voters: new.max_voters.unwrap_or(old.max_voters),
-        certificate_lifetime: given(new.certificate_lifetime, old.certificate_lifetime)?,
+    let given = |text: Option<String>| text.as_deref().map(duration).transpose();
+    let edit = membership::SettingsEdit {
+        lease: given(new.lease)?,
+        max_voters: new.max_voters,
+        certificate_lifetime: given(new.certificate_lifetime)?,
     };
-    caller.change(Change::Configure(settings)).await?;
-    Ok(Json(settings.into()))
+    Ok(Json(caller.change(Change::Configure(edit)).await?.1.settings().into()))
 }
 
 /// It has every change that was acknowledged before the call.

@@ -350,7 +350,7 @@ impl Model {
                 _ = self.drained.remove(&departure.node)
             }
             (Change::CancelReservation(name), _) => drop(self.holds.remove(name)),
-            (Change::Configure(settings), _) => self.lease = settings.lease,
+            (Change::Configure(edit), _) => self.lease = edit.lease.unwrap_or(self.lease),
             _ => {}
         }
         Some(true)

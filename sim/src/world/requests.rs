@@ -1,7 +1,7 @@
 //! What a client asks for, for each operation of a scenario.
 
 use berth_core::backfill::BackfillChange;
-use berth_core::membership::Settings;
+use berth_core::membership::SettingsEdit;
 use berth_core::monitor::{Intent, Switch};
 use berth_core::namespace::QuotaKind;
 use berth_core::request::{Change, Request};
@@ -89,7 +89,7 @@ impl World {
             Operation::Promote(name) => Change::PromoteReservation(full_name(name)),
             Operation::Cancel(name) => Change::CancelReservation(full_name(name)),
             Operation::Configure { lease } => {
-                Change::Configure(Settings { lease: lease.0, ..self.scenario.cluster.settings() })
+                Change::Configure(SettingsEdit { lease: Some(lease.0), ..SettingsEdit::default() })
             }
             Operation::Quota { cpu_millis, gpu_thousandths, workloads, volumes } => {
                 let limits = [
