@@ -36,6 +36,7 @@ mod rollout;
 mod sandbox;
 mod secret;
 mod settings;
+mod signals;
 mod snapshot;
 mod status;
 mod token;
@@ -49,7 +50,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-pub use failure::Failure;
+use failure::Failure;
 use global::Global;
 
 /// A server frees much on one thread that it allocated on another, which the C library does slowly.

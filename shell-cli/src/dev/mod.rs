@@ -14,10 +14,10 @@ use berth_net::api::status::{Instance, Status, StatusQuery, Workload};
 use berth_net::client::{Client, ClientConfig};
 use berth_net::file::WorkloadFile;
 use berth_net::node::{ADMIN_FILE, is_member};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use crate::signals::stop_signal;
 use crate::ui::Dashboard;
 use crate::workload_file::Reader;
 use crate::{Failure, Global};
@@ -231,17 +231,4 @@ fn has_settled(status: &Status) -> bool {
     let mut instances = status.workloads.iter().flat_map(|workload| &workload.instances);
     status.workloads.iter().all(|one| one.settled || is_left_waiting(one))
         && instances.all(|instance| instance.pid.is_none_or(exists))
-}
-
-pub(crate) fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hangup = signal(SignalKind::hangup())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hangup.recv() => {}
-        }
-    })
 }

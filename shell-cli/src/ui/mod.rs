@@ -23,7 +23,7 @@ use berth_net::identity::{hash_token, new_secret};
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use crate::dev::stop_signal;
+use crate::signals::stop_signal;
 use crate::{Failure, Global, output};
 use source::Cluster;
 

@@ -17,8 +17,9 @@ use serde::{Deserialize, Serialize};
 
 use super::ApiError;
 use super::answer::Encoded;
-use super::caller::{Caller, Poll, Tagged, off_thread};
+use super::caller::{Caller, off_thread};
 use super::extract::{Body, Named, Nothing, Params};
+use super::poll::{Poll, Tagged};
 use super::status::Workload;
 use super::workloads::commit_and_show;
 use crate::identity::hex;

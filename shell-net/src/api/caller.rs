@@ -13,38 +13,23 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use berth_core::access::{Rights, Role, TokenHash};
 use berth_core::membership::{NodeId, Vitals};
 use berth_core::name::Name;
-use berth_core::request::{Change, MAX_WATCH, Reply, Request, RequestId};
+use berth_core::request::{Change, Reply, Request, RequestId};
 use berth_core::state::{Outcome, Refusal, State, Version};
 use ring::hmac;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use serde::Deserialize;
+use tokio::time::sleep;
 
 use super::ApiError;
-use super::answer::Encoded;
 use super::extract::{Params, Segment};
 use crate::clock;
-use crate::file::schema::DurationText;
 use crate::handle::Handle;
 use crate::identity::{hash_token, new_secret, sha256};
-use crate::units::parse_duration;
 
-pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
-pub const MAX_KEY_BYTES: usize = 255;
-/// How often a busy cluster makes a long poll build its answer again.
-pub(super) const REBUILD_INTERVAL: Duration = Duration::from_millis(25);
+pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency-key";
+pub(super) const MAX_KEY_BYTES: usize = 255;
 
 /// Of the token behind a call that stays open.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
-
-/// An answer, with the tag that a long poll passes as `seen` to wait for a different one.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "Tagged{T}")]
-pub struct Tagged<T> {
-    #[serde(flatten)]
-    pub value: T,
-    pub tag: String,
-}
 
 #[derive(Clone)]
 pub(super) struct Caller {
@@ -79,18 +64,6 @@ pub(super) enum Scope {
 #[derive(Deserialize)]
 struct Within {
     namespace: Option<Name>,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Poll {
-    /// One server answers alone: it needs no quorum, and may be behind.
-    pub stale: bool,
-    /// The `tag` of an earlier answer. This one comes when it would differ.
-    pub seen: Option<String>,
-    /// How long to wait: at most and by default `60s`.
-    #[schemars(with = "Option<DurationText>")]
-    pub wait: Option<String>,
 }
 
 impl FromRequestParts<Handle> for Caller {
@@ -188,25 +161,6 @@ impl Caller {
         state_of(self.call(Request::Watch { after, wait }).await)
     }
 
-    /// Answers with `view` of the state, as soon as its tag is not the one that was seen.
-    pub async fn poll<T: Serialize + 'static>(
-        &self,
-        poll: Poll,
-        view: impl Fn(&State) -> Result<T, ApiError> + Clone + Send + 'static,
-    ) -> Result<Encoded<Tagged<T>>, ApiError> {
-        let deadline = deadline(poll.wait.as_deref())?;
-        let mut state = self.read(poll.stale).await?;
-        loop {
-            let (version, view) = (state.version(), view.clone());
-            let (tag, response) = off_thread(move || view(&state).and_then(tagged)).await?;
-            if poll.seen != Some(tag) || Instant::now() >= deadline {
-                return Ok(response);
-            }
-            sleep(REBUILD_INTERVAL).await;
-            state = self.watch(version, deadline.saturating_duration_since(Instant::now())).await?;
-        }
-    }
-
     pub async fn change(&self, change: Change) -> Result<(Outcome, Box<State>), ApiError> {
         let id = self.derive("request id").as_ref().first_chunk().copied();
         let id = RequestId(u128::from_le_bytes(id.expect("SHA-256 has 32 bytes")));
@@ -244,19 +198,6 @@ pub(super) async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
 ) -> Result<T, ApiError> {
     tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
-}
-
-/// When a long poll with this `wait` ends.
-pub(super) fn deadline(wait: Option<&str>) -> Result<Instant, ApiError> {
-    let wait = wait.map_or(Ok(MAX_WATCH), parse_duration);
-    let wait = wait.map_err(|error| ApiError::invalid("invalid_query", error))?;
-    Ok(Instant::now() + wait.min(MAX_WATCH))
-}
-
-fn tagged<T: Serialize>(value: T) -> Result<(String, Encoded<Tagged<T>>), ApiError> {
-    let digest = sha256(&serde_json::to_vec(&value).map_err(ApiError::internal)?);
-    let tag = URL_SAFE_NO_PAD.encode(&digest[..12]);
-    Ok((tag.clone(), Encoded::new(Tagged { value, tag })))
 }
 
 pub(crate) fn bearer_token(headers: &HeaderMap) -> Option<&str> {

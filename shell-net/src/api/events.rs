@@ -8,8 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::caller::{Caller, REBUILD_INTERVAL, deadline};
+use super::caller::Caller;
 use super::extract::Params;
+use super::poll::{REBUILD_INTERVAL, deadline};
 use super::status::{node_name, word};
 use super::workloads::find;
 use super::{ApiError, format_time};

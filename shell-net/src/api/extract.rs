@@ -17,7 +17,7 @@ use super::ApiError;
 use crate::units::parse_duration;
 
 /// Room for the largest workload file, whose text may grow when JSON escapes it.
-pub const MAX_BODY_BYTES: usize = 4 * crate::file::MAX_FILE_BYTES;
+pub(super) const MAX_BODY_BYTES: usize = 4 * crate::file::MAX_FILE_BYTES;
 
 /// A JSON body, whatever its `Content-Type` says. An empty one stands for `{}`.
 pub(super) struct Body<T>(pub T);
@@ -45,7 +45,7 @@ pub(super) struct Segment<T>(pub T);
 
 /// A duration that a body gives.
 pub(super) fn duration(text: &str) -> Result<Duration, ApiError> {
-    parse_duration(text).map_err(|error| ApiError::invalid("invalid_body", error))
+    parse_duration(text).map_err(ApiError::invalid_body)
 }
 
 /// `limit` is the request's [`axum::extract::DefaultBodyLimit`].
@@ -56,7 +56,7 @@ pub(super) async fn read_body(
 ) -> Result<Bytes, ApiError> {
     Bytes::from_request(request, &()).await.map_err(|error| {
         if error.status() != StatusCode::PAYLOAD_TOO_LARGE {
-            return ApiError::invalid("invalid_body", error.body_text());
+            return ApiError::invalid_body(error.body_text());
         }
         let message = format!("{what} may have at most {limit} bytes");
         ApiError::new(error.status(), "body_too_large", message)
@@ -83,7 +83,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let json = if json.is_empty() { b"{}" } else { json };
         let unexpected = |cause: &dyn Display| {
-            ApiError::invalid("invalid_body", format!("the body is not the JSON expected: {cause}"))
+            ApiError::invalid_body(format!("the body is not the JSON expected: {cause}"))
         };
         let body = serde_json::from_slice(json)
             .or_else(|error| serde_json::from_slice(&with_integers(json).ok_or(error)?));
@@ -101,7 +101,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         let query = Query::try_from_uri(&parts.uri);
-        Ok(Self(query.map_err(|error| ApiError::invalid("invalid_query", error.body_text()))?.0))
+        Ok(Self(query.map_err(|error| ApiError::invalid_query(error.body_text()))?.0))
     }
 }
 

@@ -42,6 +42,7 @@ mod error;
 mod extract;
 mod instance_status;
 mod openapi;
+mod poll;
 pub(crate) mod probes;
 mod routes;
 mod run_status;
@@ -57,10 +58,11 @@ use axum::middleware::map_request;
 use axum::routing::post;
 use berth_core::time::WallTime;
 
-pub(crate) use caller::bearer_token;
-pub use caller::{IDEMPOTENCY_KEY, MAX_KEY_BYTES, Tagged};
+use caller::MAX_KEY_BYTES;
+pub(crate) use caller::{IDEMPOTENCY_KEY, bearer_token};
 pub use error::{ApiError, ErrorBody, Problem};
-pub use extract::MAX_BODY_BYTES;
+use extract::MAX_BODY_BYTES;
+pub use poll::Tagged;
 
 use crate::handle::Handle;
 use crate::join;

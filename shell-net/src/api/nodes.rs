@@ -14,11 +14,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::answer::Encoded;
-use super::caller::{Caller, Poll, Tagged, off_thread};
+use super::caller::{Caller, off_thread};
 use super::extract::{Body, Nothing, Params, Segment};
 use super::instance_status::plain_slot;
 use super::inventory::{Amounts, Gpu};
 use super::list::{self, List, ListQuery};
+use super::poll::{Poll, Tagged};
 use super::status::{Wait, node_name, word};
 use super::workload_status::format_second;
 use super::{ApiError, format_time};

@@ -9,9 +9,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::answer::Encoded;
-use super::caller::{Caller, Poll, Tagged};
+use super::caller::Caller;
 use super::extract::{Params, Segment};
 use super::instance_status::{Exit, plain_slot};
+use super::poll::{Poll, Tagged};
 use super::status::{node_name, word};
 use super::workload_status::format_second;
 use super::{ApiError, format_time};

@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::ApiError;
 use super::answer::Encoded;
-use super::caller::{Caller, Poll, Tagged, off_thread};
+use super::caller::{Caller, off_thread};
 use super::extract::{Body, Nothing, Params};
+use super::poll::{Poll, Tagged};
 use super::status::word;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -13,8 +13,9 @@ use tokio::time::{Instant, sleep};
 
 use super::ApiError;
 use super::answer::Whether;
-use super::caller::{Caller, REBUILD_INTERVAL, deadline, off_thread};
+use super::caller::{Caller, off_thread};
 use super::extract::{Body, Params, Segment};
+use super::poll::{REBUILD_INTERVAL, deadline};
 use super::status::{Instance, Workload};
 use super::workloads::{Applied, find};
 use crate::file;

@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::ApiError;
 use super::answer::Encoded;
-use super::caller::{Caller, Poll, Tagged};
+use super::caller::Caller;
 use super::extract::Params;
 pub use super::instance_status::{Exit, Instance, Orphaned, Resource, Wait};
 pub use super::nodes::Node;
+use super::poll::{Poll, Tagged};
 use super::queue::{self, QueuedGroup};
 pub use super::run_status::{Breach, Job, Run, Running, Scheduled};
 pub use super::workload_status::{Relative, Replicas, Stopped, Workload};

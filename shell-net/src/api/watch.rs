@@ -14,13 +14,14 @@ use serde_json::{Value, json};
 use strum::VariantNames;
 use tokio::time::{Instant, sleep};
 
-use super::caller::{Caller, REBUILD_INTERVAL, deadline, off_thread};
+use super::caller::{Caller, off_thread};
 use super::extract::Params;
 use super::hostnames::Hostname;
 use super::inventory::Held;
 use super::ip_leases::IpLease;
 use super::namespaces::Namespace;
 use super::nodes::Node;
+use super::poll::{REBUILD_INTERVAL, deadline};
 use super::status::word;
 use super::summaries::Summary;
 use super::volumes::Volume;

@@ -10,8 +10,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::answer::Encoded;
-use super::caller::{Caller, Poll, Tagged, off_thread};
+use super::caller::{Caller, off_thread};
 use super::extract::{Body, Named, Nothing, Params};
+use super::poll::{Poll, Tagged};
 use super::{ApiError, status};
 use crate::file;
 use crate::file::schema::FileJson;

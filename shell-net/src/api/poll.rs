@@ -1,0 +1,76 @@
+//! Long polls: an answer that comes once it would differ from the one that a client has seen.
+
+use std::time::Duration;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use berth_core::request::MAX_WATCH;
+use berth_core::state::State;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+
+use super::ApiError;
+use super::answer::Encoded;
+use super::caller::{Caller, off_thread};
+use crate::file::schema::DurationText;
+use crate::identity::sha256;
+use crate::units::parse_duration;
+
+/// How often a busy cluster makes a long poll build its answer again.
+pub(super) const REBUILD_INTERVAL: Duration = Duration::from_millis(25);
+
+/// An answer, with the tag that a long poll passes as `seen` to wait for a different one.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Tagged{T}")]
+pub struct Tagged<T> {
+    #[serde(flatten)]
+    pub value: T,
+    pub tag: String,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Poll {
+    /// One server answers alone: it needs no quorum, and may be behind.
+    pub stale: bool,
+    /// The `tag` of an earlier answer. This one comes when it would differ.
+    pub seen: Option<String>,
+    /// How long to wait: at most and by default `60s`.
+    #[schemars(with = "Option<DurationText>")]
+    pub wait: Option<String>,
+}
+
+impl Caller {
+    /// Answers with `view` of the state, as soon as its tag is not the one that was seen.
+    pub async fn poll<T: Serialize + 'static>(
+        &self,
+        poll: Poll,
+        view: impl Fn(&State) -> Result<T, ApiError> + Clone + Send + 'static,
+    ) -> Result<Encoded<Tagged<T>>, ApiError> {
+        let deadline = deadline(poll.wait.as_deref())?;
+        let mut state = self.read(poll.stale).await?;
+        loop {
+            let (version, view) = (state.version(), view.clone());
+            let (tag, response) = off_thread(move || view(&state).and_then(tagged)).await?;
+            if poll.seen != Some(tag) || Instant::now() >= deadline {
+                return Ok(response);
+            }
+            sleep(REBUILD_INTERVAL).await;
+            state = self.watch(version, deadline.saturating_duration_since(Instant::now())).await?;
+        }
+    }
+}
+
+/// When a long poll with this `wait` ends.
+pub(super) fn deadline(wait: Option<&str>) -> Result<Instant, ApiError> {
+    let wait = wait.map_or(Ok(MAX_WATCH), parse_duration);
+    let wait = wait.map_err(ApiError::invalid_query)?;
+    Ok(Instant::now() + wait.min(MAX_WATCH))
+}
+
+fn tagged<T: Serialize>(value: T) -> Result<(String, Encoded<Tagged<T>>), ApiError> {
+    let digest = sha256(&serde_json::to_vec(&value).map_err(ApiError::internal)?);
+    let tag = URL_SAFE_NO_PAD.encode(&digest[..12]);
+    Ok((tag.clone(), Encoded::new(Tagged { value, tag })))
+}
