@@ -1,13 +1,16 @@
-//! The two servers that a node talks to. One that brings no answers is swapped for the next.
+//! The two servers that a node talks to. One that brings no answers is swapped for the next, to
+//! which a connection is kept ready: when a server dies, all its workers turn away at once.
 
 use rand::{Rng, RngCore};
 
 use crate::membership::{Directory, NodeId};
-use crate::node::{Mark, Outbox};
+use crate::node::{Effect, Mark, Outbox};
 
 const CONTACTS: usize = 2;
 /// Heartbeats without an answer before a contact is swapped.
 const PATIENCE: u32 = 2;
+/// Heartbeats between two looks at the spare connection.
+const SPARE_INTERVAL: u64 = 10;
 
 pub(super) struct Contacts {
     pub directory: Directory,
@@ -15,6 +18,7 @@ pub(super) struct Contacts {
     chosen: Vec<(NodeId, u32)>,
     /// The last server that was tried. Nodes start at different ones, which spreads them.
     cursor: NodeId,
+    heartbeats: u64,
 }
 
 impl Contacts {
@@ -22,7 +26,7 @@ impl Contacts {
         let start = rng.random_range(0..directory.servers.len().max(1));
         let cursor = directory.servers.keys().nth(start).copied().unwrap_or_default();
         let chosen = is_server.then_some((me, 0)).into_iter().collect();
-        let mut contacts = Self { directory, chosen, cursor };
+        let mut contacts = Self { directory, chosen, cursor, heartbeats: 0 };
         contacts.fill();
         contacts
     }
@@ -60,6 +64,10 @@ impl Contacts {
             }
             self.chosen[index].1 = self.chosen[index].1.saturating_add(1);
         }
+        self.heartbeats += 1;
+        if self.heartbeats.is_multiple_of(SPARE_INTERVAL) {
+            self.spare().into_iter().for_each(|spare| out.effect(Effect::Connect(spare)));
+        }
     }
 
     fn fill(&mut self) {
@@ -71,11 +79,12 @@ impl Contacts {
     }
 
     fn next_unchosen(&mut self) -> Option<NodeId> {
+        self.spare().inspect(|&next| self.cursor = next)
+    }
+
+    fn spare(&self) -> Option<NodeId> {
         let servers = self.directory.servers.keys().copied();
-        let in_turn = servers.clone().filter(|&server| server > self.cursor).chain(servers);
-        let next =
-            in_turn.into_iter().find(|&server| self.iter().all(|chosen| chosen != server))?;
-        self.cursor = next;
-        Some(next)
+        let mut in_turn = servers.clone().filter(|&server| server > self.cursor).chain(servers);
+        in_turn.find(|&server| self.iter().all(|chosen| chosen != server))
     }
 }

@@ -77,6 +77,8 @@ pub(crate) struct Agent {
     floor: Option<Version>,
     /// The same, in the latest answer.
     announced: Version,
+    /// When the assignments last moved on.
+    updated_at: Option<Instant>,
     work: Work,
     census: CensusTaker,
     router: Router,
@@ -109,6 +111,7 @@ impl Agent {
             assignments: Assignments::default(),
             floor: None,
             announced: Version(0),
+            updated_at: None,
             work: Work::default(),
             census: CensusTaker::default(),
             usage: usage::Usage::default(),
@@ -319,6 +322,7 @@ impl Agent {
         let Some(changed) = self.assignments.apply(update) else {
             return;
         };
+        self.updated_at = Some(now);
         self.work.touch(changed);
         if receipt != self.assignments.receipt.serial {
             self.router.heard_back(now);
@@ -348,8 +352,10 @@ impl Agent {
             out.mark(Mark::WaitedForFreshAssignments);
         }
         self.floor.get_or_insert(renewed.assignments);
-        // A server that relays answers but not assignments is of no use either.
-        if self.assignments.version >= self.announced {
+        // A server that relays answers but not assignments is of no use either. One that is merely
+        // behind with them is busy, and so would the next be.
+        let moving = self.updated_at.is_some_and(|at| now < at + RENEW_INTERVAL);
+        if moving || self.assignments.version >= self.announced {
             self.contacts.answered(from);
         }
         self.announced = self.announced.max(renewed.assignments);

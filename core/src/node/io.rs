@@ -96,6 +96,8 @@ pub enum Effect {
         to: NodeId,
         message: Message,
     },
+    /// Dial this server, unless there is a connection. Messages for it may follow.
+    Connect(NodeId),
     Reply(CallId, Reply),
     /// Answer with `Input::Written`. No other comes until then.
     Write(Write),

@@ -109,6 +109,7 @@ impl Effects {
     pub fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Send { to, message } => self.peers.send(to, message),
+            Effect::Connect(server) => self.peers.connect(server),
             Effect::Write(write) => drop(self.writes.send(write)),
             Effect::Compute(job) => self.chores.run(on_thread(|| Input::Computed(job.run()))),
             Effect::Keys(job) => {

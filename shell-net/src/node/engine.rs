@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use berth_core::access::TokenHash;
 use berth_core::membership::NodeId;
@@ -19,6 +20,8 @@ use crate::metrics::{Metrics, Recorder};
 const QUEUE_INPUTS: usize = 256;
 /// Urgent inputs in a row before an ordinary one has a turn.
 const URGENT_BURST: u32 = 64;
+/// After this much work it lets its thread send what it has said. tokio alone would count turns.
+const MAX_STINT: Duration = Duration::from_millis(2);
 
 pub(crate) struct Engine {
     node: Node,
@@ -124,7 +127,7 @@ impl Engine {
     /// Runs until it is dropped. `first` comes before anything in the queues.
     pub async fn run(mut self, first: Vec<Input>, mut carry_out: impl FnMut(Effect)) {
         let (mut first, mut effects) = (first.into_iter(), Vec::new());
-        let mut input = Input::Timer;
+        let (mut input, mut worked) = (Input::Timer, Duration::ZERO);
         loop {
             let began = self.recorder.before_turn(&input);
             self.node.handle(clock::now(), input, &mut effects);
@@ -135,6 +138,11 @@ impl Engine {
                     Effect::Reply(id, reply) => self.reply(id, reply),
                     other => carry_out(other),
                 }
+            }
+            worked += began.elapsed();
+            if worked >= MAX_STINT {
+                worked = Duration::ZERO;
+                tokio::task::yield_now().await;
             }
             input = match first.next() {
                 Some(input) => input,

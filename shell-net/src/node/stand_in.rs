@@ -62,6 +62,7 @@ impl StandIn {
         tasks.spawn(peers.clone().listen());
         tasks.spawn(engine.run(Vec::new(), move |effect| match effect {
             Effect::Send { to, message } => peers.send(to, message),
+            Effect::Connect(server) => peers.connect(server),
             Effect::Directory(directory) => peers.learn(&directory),
             other => machine(other),
         }));

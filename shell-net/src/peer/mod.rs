@@ -1,5 +1,5 @@
 //! The other nodes, over QUIC with mutual TLS. Sending is best effort and never waits. Nothing here
-//! retries: the core sends again what matters, and a send is what starts a dial.
+//! retries: the core sends again what matters, and it is what starts a dial.
 
 mod frame;
 mod gate;
@@ -122,8 +122,7 @@ impl Peers {
 
     pub fn send(&self, to: NodeId, message: Message) {
         let mut routes = self.routes();
-        if let Some(link) = routes.links.get(&to).and_then(|all| all.iter().rfind(|l| l.is_open()))
-        {
+        if let Some(link) = routes.open_link(to) {
             return link.send(message);
         }
         let Some(server) = routes.servers.get_mut(&to) else { return };
@@ -132,7 +131,15 @@ impl Peers {
         if server.held.len() < MAX_QUEUED_MESSAGES {
             server.held.push_back((now, message));
         }
-        if server.next_dial <= now {
+        drop(routes);
+        self.connect(to);
+    }
+
+    pub fn connect(&self, to: NodeId) {
+        let (mut routes, now) = (self.routes(), Instant::now());
+        if routes.open_link(to).is_none()
+            && let Some(server) = routes.servers.get_mut(&to).filter(|it| it.next_dial <= now)
+        {
             server.next_dial = now + DIAL_INTERVAL;
             tokio::spawn(self.clone().dial(to, server.address));
         }
@@ -166,8 +173,7 @@ impl Peers {
 
     async fn dial(self, node: NodeId, address: SocketAddr) {
         let dialled = self.0.transport.dial(node, address, Purpose::Messages).await;
-        let overtaken =
-            self.routes().links.get(&node).is_some_and(|all| all.iter().any(Link::is_open));
+        let overtaken = self.routes().open_link(node).is_some();
         match dialled.and_then(|connection| Ok((identify(&connection)?.0, connection))) {
             Ok((peer, connection)) => self.serve(connection, peer, Purpose::Messages).await,
             Err(_) if overtaken => {}
@@ -231,6 +237,10 @@ impl Peers {
 impl Routes {
     fn has_removed(&self, peer: Peer) -> bool {
         peer.is_server && self.directory.has_removed(peer.id)
+    }
+
+    fn open_link(&self, node: NodeId) -> Option<&Link> {
+        self.links.get(&node)?.iter().rfind(|link| link.is_open())
     }
 
     fn add(&mut self, node: NodeId, link: Link) {

@@ -20,8 +20,7 @@ pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 /// This also bounds how far QUIC backs off in a partition, and so how long it stays silent once the
 /// partition heals.
 const MESSAGES_IDLE: Duration = Duration::from_secs(2);
-/// Longer than between two heartbeats. It keeps the connection to a server that a node has turned
-/// away from, so that turning back needs no handshake.
+/// Longer than between two heartbeats. So only a spare connection has any.
 const MESSAGES_KEEP_ALIVE: Duration = Duration::from_secs(1);
 const STREAM_IDLE: Duration = Duration::from_secs(15);
 const STREAM_KEEP_ALIVE: Duration = Duration::from_secs(3);

@@ -171,7 +171,7 @@ impl World {
             Effect::Event(event @ Event::Locked(_)) => {
                 self.judge(Rule::Secrets, Err(event.to_string()))
             }
-            Effect::Event(_) | Effect::Endpoints(..) => {}
+            Effect::Event(_) | Effect::Endpoints(..) | Effect::Connect(_) => {}
             Effect::Mark(mark) => self.trace.mark(mark),
         }
     }

@@ -13,11 +13,13 @@ use crate::berth::{Berth, metric};
 use crate::http::{Call, Server, Submitters};
 use crate::machine::Machine;
 use crate::measures::STAND_INS;
-use crate::orchestrator::{Orchestrator, Patience, SERVERS, Shape};
+use crate::orchestrator::{Orchestrator, POLL_INTERVAL, Patience, SERVERS, Shape};
 use crate::site::Site;
 use crate::until;
 
 const WORKLOADS: u32 = 1000;
+/// Workloads that start together. The workers and the servers share one machine's cores.
+const WAVE: u32 = 50;
 const SHAPE: Shape = Shape { instances: 100, cpu_millis: 100, memory_mib: 128 };
 const PADDING_BYTES: usize = 32 << 10;
 /// Several leases long.
@@ -40,9 +42,13 @@ pub async fn run(binary: &Path) -> bool {
 
     let began = Instant::now();
     let submit = |number| Berth::submit(&cluster.site, &format!("w{number}"), SHAPE);
-    Submitters::connect(api).await.send_all((0..WORKLOADS).map(submit).collect()).await;
-    let started = async || Ok((sum(StandIn::instances_started) >= all).then_some(()));
-    until("running instances", SLOW_INTERVAL, started).await;
+    let mut submitters = Submitters::connect(api).await;
+    for first in (0..WORKLOADS).step_by(WAVE as usize) {
+        submitters.send_all((first..first + WAVE).map(submit).collect()).await;
+        let wanted = u64::from((first + WAVE) * SHAPE.instances);
+        let started = async || Ok((sum(StandIn::instances_started) >= wanted).then_some(()));
+        until("running instances", POLL_INTERVAL, started).await;
+    }
     wait_until_settled(api).await;
     report("All are running", began, &cluster.servers);
 
