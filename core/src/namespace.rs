@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::Subject;
 use crate::name::{FullName, Name};
-use crate::placement::{ByteCount, MilliCpu, recount, thousandths};
-use crate::state::{Changes, Outcome, Refusal, RefusalKind, State};
+use crate::placement::{ByteCount, MilliCpu, thousandths};
+use crate::state::{Changes, Outcome, Refusal, RefusalKind, State, recount};
 use crate::workload::Spec;
 
 /// Entries in one namespace's quota.

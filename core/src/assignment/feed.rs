@@ -1,5 +1,5 @@
-//! A server's feed of assignments and routes to the nodes that call it. Deltas are pushed as entries apply,
-//! and a node whose heartbeat shows that it missed one gets everything again.
+//! A server's feed of assignments and routes to the nodes that call it. Deltas are pushed as entries
+//! apply, and a node whose heartbeat shows that it missed one gets everything again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -45,8 +45,7 @@ pub use voters::SWAP_AFTER;
 
 use crate::lease::{DEFAULT_LEASE, Lease, MAX_LEASE, MIN_LEASE};
 use crate::name::{Name, NodeName};
-use crate::placement::recount;
-use crate::state::{Changes, IdMap, Outcome, Refusal, State};
+use crate::state::{Changes, IdMap, Outcome, Refusal, State, recount};
 use crate::time::WallTime;
 
 crate::number! {

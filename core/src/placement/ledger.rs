@@ -6,7 +6,7 @@ use imbl::OrdMap;
 use super::{Amounts, GpuDemand, GpuSet, GpuShares, Shortage, WHOLE_GPU};
 use crate::membership::{NodeId, Profile};
 use crate::name::{FullName, Name};
-use crate::state::{Changes, IdMap, State};
+use crate::state::{Changes, IdMap, State, recount};
 use crate::workload::Template;
 
 pub const MAX_INSTANCES_PER_NODE: u32 = 1000;
@@ -204,20 +204,6 @@ impl<V: Copy + Default + PartialEq> PerNode<V> {
             self.0.remove(workload);
         }
     }
-}
-
-/// Edits a count, and keeps none that is zero.
-pub(crate) fn recount<K: Ord + Clone, V: Clone + Default + PartialEq>(
-    counts: &mut OrdMap<K, V>,
-    key: K,
-    edit: impl FnOnce(&mut V),
-) {
-    let mut count = counts.get(&key).cloned().unwrap_or_default();
-    edit(&mut count);
-    match count == V::default() {
-        true => counts.remove(&key),
-        false => counts.insert(key, count),
-    };
 }
 
 impl State {

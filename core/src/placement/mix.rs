@@ -22,7 +22,6 @@ pub(crate) struct Shape {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(from = "Stored", into = "Stored")]
 pub(crate) struct Mix {
     #[serde(deserialize_with = "crate::format::collect")]
     seen: OrdMap<Shape, u64>,
@@ -31,9 +30,6 @@ pub(crate) struct Mix {
     until_refresh: u64,
     pub typical: Arc<Vec<(Shape, u64)>>,
 }
-
-#[derive(Serialize, Deserialize)]
-struct Stored(Vec<(Shape, u64)>, u64, Arc<Vec<(Shape, u64)>>);
 
 impl Shape {
     pub fn of(template: &Template) -> Self {
@@ -65,17 +61,5 @@ impl Mix {
         self.until_refresh = total(&shapes) / 2 + 1;
         self.typical = Arc::new(shapes.iter().take(TYPICAL_SHAPES).cloned().collect());
         self.seen = shapes.into_iter().collect();
-    }
-}
-
-impl From<Mix> for Stored {
-    fn from(mix: Mix) -> Self {
-        Self(mix.seen.into_iter().collect(), mix.until_refresh, mix.typical)
-    }
-}
-
-impl From<Stored> for Mix {
-    fn from(Stored(seen, until_refresh, typical): Stored) -> Self {
-        Self { seen: seen.into_iter().collect(), until_refresh, typical }
     }
 }

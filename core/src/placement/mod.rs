@@ -19,7 +19,7 @@ pub use amounts::{Amounts, ByteCount, InvalidAmount, MAX_BYTES, MAX_CPU, MilliCp
 pub(crate) use gpu::names_model;
 pub use gpu::{Gpu, GpuDemand, GpuSet, GpuShares, MAX_GPUS, WHOLE_GPU};
 pub use ledger::{Account, MAX_INSTANCES_PER_NODE};
-pub(crate) use ledger::{Claim, Ledger, recount};
+pub(crate) use ledger::{Claim, Ledger};
 pub(crate) use mix::Mix;
 pub use planner::MAX_GIVEBACK_MOVES;
 pub(crate) use planner::{Planner, Slot};

@@ -50,7 +50,6 @@ pub enum ReservationRefusal {
     ReservationDiffers(FullName),
     #[error("the name {workload} is held by the reservation {reservation}: promote or cancel that")]
     NameReserved { workload: FullName, reservation: FullName },
-
     #[error("a TTL must be from 1 second to 7 days, not {0:?}")]
     InvalidTtl(Duration),
 }

@@ -5,7 +5,9 @@
 //! snapshots and the leader's look-ahead get a state of their own.
 
 mod bench;
+mod changes;
 mod command;
+mod counts;
 mod id_map;
 mod requests;
 mod revival;
@@ -21,8 +23,10 @@ use imbl::{OrdMap, Vector};
 use serde::{Deserialize, Serialize};
 
 pub use bench::Bench;
+pub(crate) use changes::Changes;
 pub(crate) use command::{Command, Entry, Origin};
 pub use command::{Outcome, Refusal, RefusalKind};
+pub(crate) use counts::recount;
 pub(crate) use id_map::IdMap;
 pub use requests::{MAX_REMEMBERED_REQUESTS, REQUEST_MEMORY, RequestRefusal};
 pub use revival::{Revival, RevivalError};
@@ -31,15 +35,15 @@ use crate::access::{ApiTokens, Audit, TokenHash};
 use crate::catalog::{Journal, Subject};
 use crate::event::Events;
 use crate::keys::Keyring;
-use crate::membership::{JoinToken, Members, NodeId, Overlay, RaftRole, Settings};
-use crate::monitor::{Ending, Epoch, Errands, InstanceKey, Instances};
+use crate::membership::{JoinToken, Members, NodeId, Overlay, Settings};
+use crate::monitor::{Ending, Errands, Instances};
 use crate::namespace::Namespaces;
 use crate::placement::{Ledger, Mix, Queue};
 use crate::reservation::Reservations;
 use crate::secret::Secrets;
 use crate::time::{ClusterTime, WallTime};
 use crate::volume::Volumes;
-use crate::workload::{Addresses, WorkloadId, Workloads};
+use crate::workload::{Addresses, Workloads};
 
 crate::number! {
     /// A log index, as the version of what its entry wrote.
@@ -100,37 +104,6 @@ pub(crate) struct Head {
     pub last_reservation: u64,
     pub last_epoch: u64,
     pub last_orchestration: u64,
-}
-
-/// What entries touched, so that no duty has to scan the state to find its work.
-#[derive(Debug, Default)]
-pub(crate) struct Changes {
-    pub instances: Vec<InstanceKey>,
-    /// Those whose own records or errands changed.
-    pub workloads: Vec<WorkloadId>,
-    pub placements: Vec<(NodeId, Epoch)>,
-    /// Nodes whose lease or profile changed.
-    pub nodes: Vec<NodeId>,
-    /// Other nodes whose assignments changed.
-    pub told: Vec<NodeId>,
-    /// Some node's table of routes may have changed.
-    pub routes: bool,
-    /// `None` for a server that was removed.
-    pub raft_roles: Vec<(NodeId, Option<RaftRole>)>,
-    /// Something that did not fit may fit now.
-    pub room_freed: bool,
-    /// A workload has come to a node, where another with an affinity for it may now go.
-    pub company_arrived: bool,
-    /// Nodes that have more or less room than before.
-    pub accounts: Vec<NodeId>,
-    /// For the journal, which takes them after each entry.
-    pub subjects: Vec<Subject>,
-}
-
-impl Changes {
-    pub fn touch(&mut self, subject: Subject) {
-        self.subjects.push(subject);
-    }
 }
 
 impl State {
@@ -208,17 +181,7 @@ impl State {
         let (mut trial, mut made) = (self.clone(), Changes::default());
         let value = steps(&mut trial, &mut made)?;
         *self = trial;
-        changes.instances.append(&mut made.instances);
-        changes.workloads.append(&mut made.workloads);
-        changes.placements.append(&mut made.placements);
-        changes.nodes.append(&mut made.nodes);
-        changes.told.append(&mut made.told);
-        changes.routes |= made.routes;
-        changes.raft_roles.append(&mut made.raft_roles);
-        changes.room_freed |= made.room_freed;
-        changes.company_arrived |= made.company_arrived;
-        changes.accounts.append(&mut made.accounts);
-        changes.subjects.append(&mut made.subjects);
+        changes.append(made);
         Ok(value)
     }
 }

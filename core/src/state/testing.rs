@@ -7,16 +7,14 @@ use proptest::test_runner::{Config, RngSeed};
 use super::{Changes, Command, Entry, Origin, Outcome, Refusal, State};
 use crate::access::TokenHash;
 use crate::format::digest;
-use crate::keys::Cipher;
-use crate::keys::{Done, Holder, KeyJob, Pretend};
+use crate::keys::{Cipher, Done, Holder, KeyJob, Pretend};
 use crate::lease::{Acquire, LeaseCommand};
 use crate::membership::{Founding, Join, NewJoinToken, Newcomer, NodeId, Profile, Roles};
 use crate::monitor::{Epoch, InstanceCommand, Placement, Progress, Steps};
 use crate::name::FullName;
 use crate::placement::{Amounts, ByteCount, MilliCpu, Planner, QueueWatch};
 use crate::request::Change;
-use crate::secret::NewSecret;
-use crate::secret::SecretCommand;
+use crate::secret::{NewSecret, SecretCommand};
 use crate::time::{ClusterTime, WallTime};
 use crate::workload::{Group, Spec, Topology};
 

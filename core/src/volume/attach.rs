@@ -51,7 +51,7 @@ impl State {
     pub(crate) fn set_named(&mut self, namespace: &Name, spec: &Spec, named: bool) {
         for used in &spec.template.volumes {
             let volume = spec.full_name(namespace).sibling(&used.name);
-            crate::placement::recount(&mut self.volumes.users, volume, |users| {
+            crate::state::recount(&mut self.volumes.users, volume, |users| {
                 match named {
                     true => users.insert(spec.name.clone(), !used.read_only),
                     false => users.remove(&spec.name),

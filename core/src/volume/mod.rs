@@ -22,8 +22,8 @@ use crate::catalog::{InvalidLabel, Subject};
 use crate::membership::NodeId;
 use crate::name::{FullName, Name, NodeName};
 use crate::namespace::QuotaKind;
-use crate::placement::{ByteCount, InvalidAmount, recount};
-use crate::state::{Changes, Outcome, Refusal, RefusalKind, State};
+use crate::placement::{ByteCount, InvalidAmount};
+use crate::state::{Changes, Outcome, Refusal, RefusalKind, State, recount};
 use crate::time::WallTime;
 
 crate::number! {

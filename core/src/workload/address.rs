@@ -9,8 +9,7 @@ use imbl::{OrdMap, OrdSet};
 use super::{Driver, Spec, Template, WorkloadRefusal};
 use crate::monitor::{Epoch, Placement};
 use crate::name::{FullName, Name};
-use crate::placement::recount;
-use crate::state::State;
+use crate::state::{State, recount};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Addresses {

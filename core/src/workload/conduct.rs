@@ -6,8 +6,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::resource::{check_command, check_span};
-use super::{CommandLine, Hook, InvalidSpec, MAX_SPEC_DURATION, Schedule, Spec};
-use super::{OnDisconnect, Orchestrate, Topology};
+use super::{
+    CommandLine, Hook, InvalidSpec, MAX_SPEC_DURATION, OnDisconnect, Orchestrate, Schedule, Spec,
+    Topology,
+};
 use crate::placement::Policy;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,8 +7,7 @@ use imbl::OrdMap;
 use super::graph::{Graph, unordered};
 use super::{Group, Spec, Workload, WorkloadRefusal};
 use crate::name::{FullName, Name};
-use crate::placement::recount;
-use crate::state::State;
+use crate::state::{State, recount};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kin {

@@ -8,6 +8,8 @@ mod conduct;
 mod container;
 mod family;
 mod graph;
+mod group;
+mod health;
 mod history;
 mod life;
 mod ocf;
@@ -33,21 +35,25 @@ pub use conduct::{Contradiction, Job, MonitorAction, Recovery, Update};
 pub(crate) use container::is_plain_path;
 pub use container::{Container, Mount, MountSource, Published};
 pub use family::Kin;
+pub use group::{
+    Group, MAX_GROUP_BYTES, MAX_INSTANCES_PER_GROUP, MAX_SCHEDULES_PER_GROUP,
+    MAX_WORKLOADS_PER_GROUP,
+};
+pub use health::{Check, Health};
 pub use history::MAX_REVISIONS;
 pub use life::{Expiry, Life, LifeChange, OnExpiry, StopCause};
 pub use ocf::{DEFAULT_OCF_ROOT, Finding, Ocf};
 pub use refusal::WorkloadRefusal;
 pub use resource::{
-    Check, CommandLine, Context, Driver, Health, Hook, InvalidResource, Kind, MAX_RESOURCES,
-    MAX_RESTARTS, MIN_CHECK_INTERVAL, MIN_RESTART_DELAY, Recurring, Resource, Standby,
+    CommandLine, Context, Driver, Hook, InvalidResource, Kind, MAX_RESOURCES, MAX_RESTARTS,
+    MIN_RESTART_DELAY, Recurring, Resource, Standby,
 };
 pub use revision::{Cause, Revision};
 pub(crate) use revision::{RevisionIndex, RevisionTable};
 pub use schedule::{InvalidSchedule, Schedule};
 pub use spec::{
-    APP_LABEL, Group, InvalidSpec, MAX_GROUP_BYTES, MAX_INSTANCES_PER_GROUP, MAX_LIST_ITEMS,
-    MAX_SCHEDULES_PER_GROUP, MAX_SPEC_BYTES, MAX_SPEC_DURATION, MAX_WORKLOADS_PER_GROUP,
-    Orchestrate, PRODUCTION, Spec, Topology,
+    APP_LABEL, InvalidSpec, MAX_LIST_ITEMS, MAX_SPEC_BYTES, MAX_SPEC_DURATION, Orchestrate,
+    PRODUCTION, Spec, Topology,
 };
 use template::check_env;
 pub use template::{Capped, DEFAULT_DEMAND, File, OnDisconnect, Template, VolumeUse};

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::container::check_mounts;
 use super::{
-    Capped, Container, InvalidSchedule, MAX_LIST_ITEMS, MAX_SPEC_DURATION, Mount, Ocf, Schedule,
-    check_env,
+    Capped, Container, Health, InvalidSchedule, MAX_LIST_ITEMS, MAX_SPEC_DURATION, Mount, Ocf,
+    Schedule, check_env,
 };
 use crate::name::Name;
 use crate::placement::{Amounts, InvalidAmount};
@@ -17,7 +17,6 @@ use crate::placement::{Amounts, InvalidAmount};
 pub const MAX_RESOURCES: usize = 32;
 pub const MAX_RESTARTS: u32 = 100;
 pub const MIN_RESTART_DELAY: Duration = Duration::from_millis(500);
-pub const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const SIGTERM: i32 = 15;
 
 /// A program and its arguments. It never passes through a shell.
@@ -137,22 +136,6 @@ pub enum Hook {
     Unprovision,
     Resize,
     Migrate,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Health {
-    pub check: Check,
-    pub interval: Duration,
-    pub timeout: Duration,
-    /// This many in a row make a healthy resource unhealthy.
-    pub failures: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Check {
-    Http { port: Name, path: String },
-    Tcp { port: Name },
-    Command(CommandLine),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -402,35 +385,6 @@ impl Recurring {
         check_command(key, &self.command)?;
         check_span("timeout", self.timeout)?;
         Ok(self.schedule.check()?)
-    }
-}
-
-impl Health {
-    /// A check with every default.
-    pub fn new(check: Check) -> Self {
-        let two_seconds = Duration::from_secs(2);
-        Self { check, interval: two_seconds, timeout: two_seconds, failures: 3 }
-    }
-
-    pub fn port(&self) -> Option<&Name> {
-        match &self.check {
-            Check::Http { port, .. } | Check::Tcp { port } => Some(port),
-            Check::Command(_) => None,
-        }
-    }
-
-    fn check(&self, key: &str) -> Result<(), InvalidResource> {
-        check_span("interval", self.interval).and(check_span("timeout", self.timeout))?;
-        let is_path =
-            |path: &str| path.starts_with('/') && path.bytes().all(|b| b.is_ascii_graphic());
-        match &self.check {
-            _ if self.failures == 0 || self.interval < MIN_CHECK_INTERVAL => {
-                Err(InvalidResource::Health)
-            }
-            Check::Http { path, .. } if !is_path(path) => Err(InvalidResource::Path),
-            Check::Http { .. } | Check::Tcp { .. } => Ok(()),
-            Check::Command(command) => check_command(key, command),
-        }
     }
 }
 

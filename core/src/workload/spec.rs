@@ -1,7 +1,6 @@
 //! What a user declares, and the checks that need no cluster.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -9,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::resource::VARIABLE_RULE;
 use super::template::repeated;
 use super::{
-    Contradiction, Driver, Expiry, InvalidResource, InvalidSchedule, Job, MAX_RESOURCES,
-    OnDisconnect, Recovery, Resource, Template, Update, WorkloadRefusal,
+    Contradiction, Driver, Expiry, InvalidResource, InvalidSchedule, Job, MAX_INSTANCES_PER_GROUP,
+    MAX_RESOURCES, OnDisconnect, Recovery, Resource, Template, Update,
 };
 use crate::backfill::Adoption;
 use crate::catalog::{InvalidLabel, Labels, check_label_key, check_labels};
@@ -19,14 +18,8 @@ use crate::name::{FullName, Name, NodeName};
 use crate::placement::{InvalidAmount, Policy};
 use crate::routing::{InvalidRoute, Route};
 
-pub const MAX_WORKLOADS_PER_GROUP: usize = 1000;
-pub const MAX_INSTANCES_PER_GROUP: u32 = 10_000;
 /// One workload's spec with its files, encoded.
 pub const MAX_SPEC_BYTES: usize = 128 * 1024;
-/// One group, encoded.
-pub const MAX_GROUP_BYTES: usize = 1024 * 1024;
-/// Of its jobs, syncs and tasks. The leader works out the due times of each.
-pub const MAX_SCHEDULES_PER_GROUP: usize = 1000;
 /// In each list that every instance pays for, such as `affinity`, `parents` or `ports`.
 pub const MAX_LIST_ITEMS: usize = 16;
 /// For every duration in a spec.
@@ -34,13 +27,6 @@ pub const MAX_SPEC_DURATION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 pub const PRODUCTION: &str = "production";
 /// The label that a workload's `app` is.
 pub const APP_LABEL: &str = "app";
-
-/// The workloads of one file, which are admitted whole or not at all.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Group {
-    pub namespace: Name,
-    pub specs: Vec<Spec>,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
@@ -149,7 +135,6 @@ pub enum InvalidSpec {
     RepeatedNode(NodeName),
     #[error("`replace_after` cannot be more than 30 days")]
     ReplaceAfter,
-
     #[error("it takes more than {MAX_SPEC_BYTES} bytes")]
     TooLarge,
     #[error("`labels`: {0}")]
@@ -181,40 +166,6 @@ pub enum InvalidSpec {
     SecretInEnv(String),
     #[error("port {port}: {cause}")]
     Route { port: Name, cause: InvalidRoute },
-}
-
-impl Group {
-    pub fn check(&self) -> Result<(), WorkloadRefusal> {
-        if self.specs.is_empty() {
-            return Err(WorkloadRefusal::EmptyGroup);
-        }
-        if self.specs.iter().flat_map(Spec::schedules).count() > MAX_SCHEDULES_PER_GROUP {
-            return Err(WorkloadRefusal::GroupTooLarge);
-        }
-        let mut names = BTreeSet::new();
-        for spec in &self.specs {
-            let workload = spec.name.clone();
-            if !names.insert(&spec.name) {
-                return Err(WorkloadRefusal::RepeatedWorkload(workload));
-            }
-            spec.check().map_err(|cause| WorkloadRefusal::InvalidWorkload { workload, cause })?;
-        }
-        let instances: u64 = self.specs.iter().map(|spec| u64::from(spec.topology.target())).sum();
-        if self.specs.len() > MAX_WORKLOADS_PER_GROUP
-            || instances > u64::from(MAX_INSTANCES_PER_GROUP)
-            || encoded_bytes(self) > MAX_GROUP_BYTES
-        {
-            return Err(WorkloadRefusal::GroupTooLarge);
-        }
-        if let Some(name) = self.affinity_cycle() {
-            return Err(WorkloadRefusal::AffinityCycle(name.clone()));
-        }
-        self.check_parent_cycle()
-    }
-
-    pub fn names(&self) -> impl Iterator<Item = FullName> {
-        self.specs.iter().map(|spec| spec.full_name(&self.namespace))
-    }
 }
 
 impl Spec {

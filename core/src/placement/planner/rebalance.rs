@@ -2,7 +2,6 @@
 //! moves only for a strict gain, so a second giveback moves nothing.
 
 use super::Trial;
-
 use crate::membership::NodeId;
 use crate::monitor::{Instance, InstanceKey};
 use crate::placement::{Policy, Seat};
