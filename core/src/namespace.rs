@@ -14,7 +14,7 @@ use crate::state::{Changes, Outcome, Refusal, RefusalKind, State, recount};
 use crate::workload::Spec;
 
 /// Entries in one namespace's quota.
-pub const MAX_QUOTA_ENTRIES: usize = 256;
+const MAX_QUOTA_ENTRIES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum QuotaKind {

@@ -157,7 +157,7 @@ impl State {
         self.errands.by_node.get(&(node, epoch)).map(Arc::as_ref)
     }
 
-    pub fn errands_on(&self, node: NodeId) -> impl Iterator<Item = &Errand> {
+    pub(crate) fn errands_on(&self, node: NodeId) -> impl Iterator<Item = &Errand> {
         let errands = self.errands.by_node.range((node, Epoch(0))..=(node, Epoch(u64::MAX)));
         errands.map(|(_, errand)| errand.as_ref())
     }

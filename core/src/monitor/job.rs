@@ -10,7 +10,7 @@ use crate::time::WallTime;
 use crate::workload::{Workload, WorkloadId};
 
 /// How many of a job's runs are remembered.
-pub const MAX_RUNS: usize = 10;
+const MAX_RUNS: usize = 10;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {

@@ -19,7 +19,7 @@ impl Workload {
         self.monitor.orchestration.as_ref().map(|orchestration| &orchestration.goal)
     }
 
-    pub fn is_frozen(&self, instance: &Instance) -> bool {
+    pub(crate) fn is_frozen(&self, instance: &Instance) -> bool {
         self.monitor.frozen || instance.frozen
     }
 

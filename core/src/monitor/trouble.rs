@@ -10,7 +10,7 @@ use crate::membership::NodeId;
 use crate::time::{ClusterTime, backoff};
 
 /// A start that has failed on this many nodes has failed everywhere.
-pub const MAX_FAILED_NODES: usize = 8;
+const MAX_FAILED_NODES: usize = 8;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 

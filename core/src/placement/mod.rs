@@ -21,11 +21,11 @@ pub use gpu::{Gpu, GpuDemand, GpuSet, GpuShares, MAX_GPUS, WHOLE_GPU};
 pub use ledger::{Account, MAX_INSTANCES_PER_NODE};
 pub(crate) use ledger::{Claim, Ledger};
 pub(crate) use mix::Mix;
-pub use planner::MAX_GIVEBACK_MOVES;
 pub(crate) use planner::{Planner, Slot};
 pub use preview::{Consequence, Fate, Preview};
-pub use queue::{MAX_QUEUED_GROUPS, QueueId, Queued};
+use queue::MAX_QUEUED_GROUPS;
 pub(crate) use queue::{Queue, QueueCommand, QueueWatch};
+pub use queue::{QueueId, Queued};
 pub use rules::Objection;
 pub(crate) use rules::Want;
 
@@ -140,7 +140,7 @@ impl Seat {
 
 impl PlacementRefusal {
     /// Whether waiting could help.
-    pub fn is_for_now(&self) -> bool {
+    pub(crate) fn is_for_now(&self) -> bool {
         matches!(self, Self::Full { .. } | Self::NoWorker { .. })
     }
 

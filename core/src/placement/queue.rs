@@ -15,7 +15,7 @@ use crate::state::{Changes, Outcome, Refusal, State};
 use crate::time::ClusterTime;
 use crate::workload::Group;
 
-pub const MAX_QUEUED_GROUPS: usize = 1000;
+pub(super) const MAX_QUEUED_GROUPS: usize = 1000;
 /// The least time between two passes over the queue, for each group in it.
 const PASS_INTERVAL: Duration = Duration::from_millis(5);
 /// The pause after a try, for each unit of the planner's work in it. It is a few times what that

@@ -23,8 +23,8 @@ use crate::state::{Changes, Outcome, Refusal, RefusalKind, State, Version};
 use crate::time::ClusterTime;
 
 pub const DEFAULT_TTL: Duration = Duration::from_secs(120);
-pub const MIN_TTL: Duration = Duration::from_secs(1);
-pub const MAX_TTL: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+const MIN_TTL: Duration = Duration::from_secs(1);
+const MAX_TTL: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lifetime {

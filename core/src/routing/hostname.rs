@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::RoutingRefusal;
 use crate::state::State;
 
-pub const MAX_BLOCKED: usize = 10_000;
+pub(super) const MAX_BLOCKED: usize = 10_000;
 const MAX_BYTES: usize = 253;
 const MAX_LABEL_BYTES: usize = 63;
 

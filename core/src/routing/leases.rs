@@ -13,7 +13,7 @@ use crate::name::{FullName, Name};
 use crate::state::{Changes, Refusal, State};
 use crate::workload::Spec;
 
-pub const MAX_IP_LEASES: usize = 1000;
+pub(super) const MAX_IP_LEASES: usize = 1000;
 /// Linux's limit.
 pub(super) const MAX_INTERFACE_BYTES: usize = 15;
 

@@ -11,7 +11,7 @@ use crate::state::{State, Version};
 use crate::workload::Published;
 
 /// In one answer.
-pub const MAX_ENDPOINTS: usize = 256;
+const MAX_ENDPOINTS: usize = 256;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Endpoints {

@@ -29,20 +29,20 @@ use serde::{Deserialize, Serialize};
 pub use claims::{Availability, Claims, EXPOSED_PORTS, HeldHostname};
 pub(crate) use holders::HeldAddress;
 pub use holders::Holder;
-pub use hostname::{Blocked, Hostname, InvalidHostname, MAX_BLOCKED};
-pub use leases::{IpLease, IpPool, LeasedAddress, MAX_IP_LEASES};
-pub use lookup::{Endpoint, Endpoints, MAX_ENDPOINTS};
+use hostname::MAX_BLOCKED;
+pub use hostname::{Blocked, Hostname, InvalidHostname};
+use leases::MAX_IP_LEASES;
+pub use leases::{IpLease, IpPool, LeasedAddress};
+pub use lookup::{Endpoint, Endpoints};
 pub use mesh::{Mesh, MeshPeer, OVERLAY_PORT};
 pub use refusal::RoutingRefusal;
-pub use route::{
-    Expose, InvalidRoute, IpRequest, MAX_HOSTNAMES, Protocol, ProxyTerms, RetryCase, Route,
-};
+pub use route::{Expose, InvalidRoute, IpRequest, Protocol, ProxyTerms, RetryCase, Route};
 pub use services::{Backend, Served, Service, Socket};
 pub use shards::{Listeners, MAX_UNSHARDED, route_shard};
 pub(crate) use table::TableUpdate;
 pub use table::{RelayKey, ShardRoutes, Table};
 pub(crate) use withdrawal::Receipt;
-pub use withdrawal::{DRAIN_TIME, Installed, MAX_FAILURES, WITHDRAWAL_TIME};
+pub use withdrawal::{DRAIN_TIME, Installed, WITHDRAWAL_TIME};
 
 use crate::catalog::Subject;
 use crate::membership::NodeId;

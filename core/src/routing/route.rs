@@ -12,7 +12,7 @@ use crate::placement::ByteCount;
 use crate::workload::{InvalidSpec, MAX_SPEC_DURATION, Spec};
 
 /// Of one workload.
-pub const MAX_HOSTNAMES: usize = 25;
+const MAX_HOSTNAMES: usize = 25;
 const MAX_TRIES: u32 = 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -20,7 +20,7 @@ pub const DRAIN_TIME: Duration = Duration::from_secs(10);
 /// How long a stop waits for an ingress node that has its lease and says nothing.
 pub const WITHDRAWAL_TIME: Duration = Duration::from_secs(15);
 /// In one report. With this many, any route may have failed.
-pub const MAX_FAILURES: usize = 256;
+const MAX_FAILURES: usize = 256;
 
 /// A node's word that it routes by this version of its table, or a later one, and has let the requests
 /// of earlier ones finish.

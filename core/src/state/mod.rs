@@ -28,7 +28,7 @@ pub(crate) use command::{Command, Entry, Origin};
 pub use command::{Outcome, Refusal, RefusalKind};
 pub(crate) use counts::recount;
 pub(crate) use id_map::IdMap;
-pub use requests::{MAX_REMEMBERED_REQUESTS, REQUEST_MEMORY, RequestRefusal};
+pub use requests::RequestRefusal;
 pub use revival::{Revival, RevivalError};
 
 use crate::access::{ApiTokens, Audit, TokenHash};

@@ -10,9 +10,9 @@ use super::{Head, IdMap, Origin, Outcome, Refusal, Version};
 use crate::request::RequestId;
 use crate::time::ClusterTime;
 
-/// A result is remembered for this long, or until [`MAX_REMEMBERED_REQUESTS`] came after it.
-pub const REQUEST_MEMORY: Duration = Duration::from_secs(15 * 60);
-pub const MAX_REMEMBERED_REQUESTS: usize = 100_000;
+/// A result is remembered for this long, or until `MAX_REMEMBERED_REQUESTS` came after it.
+pub(super) const REQUEST_MEMORY: Duration = Duration::from_secs(15 * 60);
+const MAX_REMEMBERED_REQUESTS: usize = 100_000;
 
 #[derive(
     Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, strum::IntoStaticStr,

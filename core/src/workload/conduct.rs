@@ -85,7 +85,7 @@ impl Default for Update {
 
 impl MonitorAction {
     /// Whether it is a command that the node's operator must have configured.
-    pub fn is_for_machine(self) -> bool {
+    pub(crate) fn is_for_machine(self) -> bool {
         matches!(self, Self::Reboot | Self::Crash)
     }
 }

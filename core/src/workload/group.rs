@@ -8,12 +8,12 @@ use super::{Spec, WorkloadRefusal};
 use crate::format::encoded_bytes;
 use crate::name::{FullName, Name};
 
-pub const MAX_WORKLOADS_PER_GROUP: usize = 1000;
+pub(super) const MAX_WORKLOADS_PER_GROUP: usize = 1000;
 pub const MAX_INSTANCES_PER_GROUP: u32 = 10_000;
 /// One group, encoded.
 pub const MAX_GROUP_BYTES: usize = 1024 * 1024;
 /// Of its jobs, syncs and tasks. The leader works out the due times of each.
-pub const MAX_SCHEDULES_PER_GROUP: usize = 1000;
+pub(super) const MAX_SCHEDULES_PER_GROUP: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Group {

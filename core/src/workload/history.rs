@@ -8,7 +8,7 @@ use crate::name::FullName;
 use crate::state::State;
 
 /// The current one included.
-pub const MAX_REVISIONS: usize = 10;
+pub(crate) const MAX_REVISIONS: usize = 10;
 
 impl Workload {
     /// Oldest first, and the current one last.

@@ -35,25 +35,26 @@ pub use conduct::{Contradiction, Job, MonitorAction, Recovery, Update};
 pub(crate) use container::is_plain_path;
 pub use container::{Container, Mount, MountSource, Published};
 pub use family::Kin;
-pub use group::{
-    Group, MAX_GROUP_BYTES, MAX_INSTANCES_PER_GROUP, MAX_SCHEDULES_PER_GROUP,
-    MAX_WORKLOADS_PER_GROUP,
-};
+pub use group::{Group, MAX_GROUP_BYTES, MAX_INSTANCES_PER_GROUP};
+use group::{MAX_SCHEDULES_PER_GROUP, MAX_WORKLOADS_PER_GROUP};
 pub use health::{Check, Health};
-pub use history::MAX_REVISIONS;
+#[cfg(test)]
+pub(crate) use history::MAX_REVISIONS;
 pub use life::{Expiry, Life, LifeChange, OnExpiry, StopCause};
 pub use ocf::{DEFAULT_OCF_ROOT, Finding, Ocf};
 pub use refusal::WorkloadRefusal;
+use resource::MAX_RESOURCES;
 pub use resource::{
-    CommandLine, Context, Driver, Hook, InvalidResource, Kind, MAX_RESOURCES, MAX_RESTARTS,
-    MIN_RESTART_DELAY, Recurring, Resource, Standby,
+    CommandLine, Context, Driver, Hook, InvalidResource, Kind, MAX_RESTARTS, Recurring, Resource,
+    Standby,
 };
 pub use revision::{Cause, Revision};
 pub(crate) use revision::{RevisionIndex, RevisionTable};
 pub use schedule::{InvalidSchedule, Schedule};
+pub(crate) use spec::PRODUCTION;
 pub use spec::{
-    APP_LABEL, InvalidSpec, MAX_LIST_ITEMS, MAX_SPEC_BYTES, MAX_SPEC_DURATION, Orchestrate,
-    PRODUCTION, Spec, Topology,
+    APP_LABEL, InvalidSpec, MAX_LIST_ITEMS, MAX_SPEC_BYTES, MAX_SPEC_DURATION, Orchestrate, Spec,
+    Topology,
 };
 use template::check_env;
 pub use template::{Capped, DEFAULT_DEMAND, File, OnDisconnect, Template, VolumeUse};

@@ -14,9 +14,9 @@ use super::{
 use crate::name::Name;
 use crate::placement::{Amounts, InvalidAmount};
 
-pub const MAX_RESOURCES: usize = 32;
+pub(super) const MAX_RESOURCES: usize = 32;
 pub const MAX_RESTARTS: u32 = 100;
-pub const MIN_RESTART_DELAY: Duration = Duration::from_millis(500);
+const MIN_RESTART_DELAY: Duration = Duration::from_millis(500);
 const SIGTERM: i32 = 15;
 
 /// A program and its arguments. It never passes through a shell.

@@ -42,7 +42,7 @@ impl Schedule {
         due.map(drop).map_err(|_| InvalidSchedule::NeverDue(self.cron.clone()))
     }
 
-    pub fn next_after(&self, time: WallTime) -> Option<WallTime> {
+    pub(crate) fn next_after(&self, time: WallTime) -> Option<WallTime> {
         let (cron, start) = self.parse(time).ok()?;
         cron.find_next_occurrence(&start, false).ok().map(|due| wall_time(&due))
     }

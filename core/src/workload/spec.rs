@@ -24,7 +24,7 @@ pub const MAX_SPEC_BYTES: usize = 128 * 1024;
 pub const MAX_LIST_ITEMS: usize = 16;
 /// For every duration in a spec.
 pub const MAX_SPEC_DURATION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
-pub const PRODUCTION: &str = "production";
+pub(crate) const PRODUCTION: &str = "production";
 /// The label that a workload's `app` is.
 pub const APP_LABEL: &str = "app";
 

@@ -98,7 +98,7 @@ impl State {
     }
 
     /// The failure that says most about why the slot is not up.
-    pub fn last_failure(&self, instance: &Instance) -> Option<Blame> {
+    pub(crate) fn last_failure(&self, instance: &Instance) -> Option<Blame> {
         let grant = instance.current().filter(|grant| !grant.is_up());
         let own = grant.and_then(|grant| Some(grant.blame(grant.cause()?)));
         own.or_else(|| instance.trouble.as_ref().map(|trouble| trouble.last.clone()))

@@ -19,7 +19,6 @@ use std::collections::BTreeSet;
 use fnv::FnvBuildHasher;
 
 pub(crate) use group::Slot;
-pub use rebalance::MAX_GIVEBACK_MOVES;
 
 use super::Seat;
 use crate::membership::NodeId;

@@ -8,7 +8,7 @@ use crate::placement::{Policy, Seat};
 use crate::workload::WorkloadId;
 
 /// In one giveback. That of a very large workload makes fewer, so as not to stall the leader.
-pub const MAX_GIVEBACK_MOVES: usize = 256;
+const MAX_GIVEBACK_MOVES: usize = 256;
 const MAX_WORK: usize = 200_000;
 
 impl Trial<'_> {
