@@ -25,7 +25,7 @@ const MAX_WORK: usize = 20_000;
 
 /// A look at a workload visits all its slots, and each of those may ask for one. So after a look
 /// that found nothing to do, a workload of at least this many slots rests for a time for each.
-const MANY_SLOTS: u32 = 256;
+const MANY_SLOTS: u32 = 32;
 const REST_PER_SLOT: Duration = Duration::from_micros(20);
 
 type Ranked = (Reverse<i32>, InstanceKey);

@@ -2,8 +2,8 @@ use std::fmt::Write as _;
 
 use proptest::prelude::*;
 
-use super::testing::{Cluster, founding, group, name, profile, seeded, spec};
 use super::requests::REQUEST_MEMORY;
+use super::testing::{Cluster, founding, group, name, profile, seeded, spec};
 use super::*;
 use crate::consensus::{HardState, LogEntry};
 use crate::format::{Format, FormatError};

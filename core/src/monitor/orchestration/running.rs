@@ -166,9 +166,10 @@ impl State {
         }
         let node =
             key.standby_node().or(newest.or(self.orphan(workload, instance)).map(|one| one.node));
-        let replaced_now =
-            matches!(self.need(key), Need::At(time) if time <= now) && key.standby_node().is_none();
-        if node.is_some_and(|node| !self.is_live(node)) && !replaced_now {
+        let replaced_now = || {
+            matches!(self.need(key), Need::At(time) if time <= now) && key.standby_node().is_none()
+        };
+        if node.is_some_and(|node| !self.is_live(node)) && !replaced_now() {
             return Standing::Excused(Excuse::LostNode);
         }
         let manual = workload.spec().policy() == Policy::None && key.standby_node().is_none();
@@ -203,7 +204,7 @@ impl State {
             Activity::Starting | Activity::Up | Activity::Completed => false,
         });
         match (
-            grant.cause().filter(|_| stuck && !workload.monitor.awaits_parents),
+            (stuck && !workload.monitor.awaits_parents).then(|| grant.cause()).flatten(),
             self.proven_at(workload, grant),
         ) {
             (Some(cause), _) => failed(grant.blame(cause)),
