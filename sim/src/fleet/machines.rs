@@ -1,14 +1,14 @@
 //! Many real nodes and keepers on one queue of events. Links, disks and drivers never fail here,
 //! and nothing is traced, which is what lets it hold ten thousand machines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use berth_core::consensus::Stored;
 use berth_core::keeper::{self, Exit, Keeper, Notice};
 use berth_core::keys::{Holder, Pretend};
 use berth_core::membership::{Newcomer, NodeId};
-use berth_core::node::{Config, Event, Mark, Peer};
+use berth_core::node::{Config, Event, Lane, Mark, Peer};
 use berth_core::request::{CallId, Reply};
 use berth_core::state::State;
 use berth_core::time::{Instant, Now, WallTime};
@@ -67,10 +67,14 @@ struct Running {
     keeper_timer: Option<Duration>,
     lease_ends: Option<Instant>,
     busy_until: Duration,
+    /// What waits until the node has nothing urgent to do.
+    bulk: VecDeque<Input>,
 }
 
 enum Due {
     Node(Input),
+    /// The first of the inputs that wait.
+    Bulk,
     Keeper(keeper::Input),
 }
 
@@ -118,6 +122,7 @@ impl Machines {
             keeper_timer: None,
             lease_ends: None,
             busy_until: Duration::ZERO,
+            bulk: VecDeque::new(),
         });
         self.post(self.now, id, Due::Keeper(keeper::Input::Attached));
     }
@@ -147,11 +152,39 @@ impl Machines {
             let ((at, _), (id, due)) = next.remove_entry();
             self.now = at;
             match *due {
-                Due::Node(input) => self.handle_node(id, input),
+                Due::Node(input) => self.arrive(id, input),
+                Due::Bulk => self.take_bulk(id),
                 Due::Keeper(input) => self.handle_keeper(id, input),
             }
         }
         self.now = end;
+    }
+
+    fn arrive(&mut self, id: NodeId, input: Input) {
+        let is_bulk = match &input {
+            Input::Peer { message, .. } => message.lane() == Lane::Bulk,
+            other => matches!(other, Input::Call { .. }),
+        };
+        match &mut self.machine(id).running {
+            Some(running) if is_bulk => {
+                running.bulk.push_back(input);
+                if running.bulk.len() == 1 {
+                    self.take_bulk(id);
+                }
+            }
+            _ => self.handle_node(id, input),
+        }
+    }
+
+    fn take_bulk(&mut self, id: NodeId) {
+        let now = self.now;
+        let running = self.machine(id).running.as_mut().expect("a kill drops its events");
+        let (input, free_at) =
+            (running.bulk.pop_front_if(|_| running.busy_until <= now), running.busy_until.max(now));
+        if !running.bulk.is_empty() {
+            self.post(free_at, id, Due::Bulk);
+        }
+        input.into_iter().for_each(|input| self.handle_node(id, input));
     }
 
     fn handle_node(&mut self, id: NodeId, input: Input) {
