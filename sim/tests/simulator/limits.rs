@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use berth_sim::Scenario;
+use berth_sim::{Fleet, Scenario};
 
 #[test]
 fn a_scenario_is_only_so_large() {
@@ -20,4 +20,11 @@ fn a_scenario_is_only_so_large() {
 fn scale_takes_only_so_many_nodes() {
     let scaled = berth_sim::scale(NonZeroU32::new(100_001).unwrap(), NonZeroU32::MIN, 1);
     assert!(scaled.is_err_and(|error| error.to_string().contains("more than 100000")));
+}
+
+#[test]
+fn a_fleet_has_only_so_many_workers() {
+    let (workers, instances) = (NonZeroU32::new(19_998).unwrap(), NonZeroU32::MIN);
+    let fleet = Fleet { workers, instances, seed: 0, charge_cpu: false, lose_quorum: false };
+    assert!(fleet.run().is_err_and(|error| error.to_string().contains("more than 19997")));
 }
