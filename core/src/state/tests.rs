@@ -9,6 +9,7 @@ use crate::consensus::{HardState, LogEntry};
 use crate::format::{Format, FormatError};
 use crate::keeper::{Exit, Notice, Order};
 use crate::lease::LeaseId;
+use crate::monitor::Epoch;
 use crate::name::Name;
 use crate::namespace::QuotaKind;
 use crate::node::{Body, Heartbeat, Message, ToServer};
