@@ -7,7 +7,7 @@ use berth_net::units::parse_duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::list::{Freshness, show_list, unread};
-use crate::nodes::to_the_second;
+use crate::output::to_the_second;
 use crate::{Failure, Global, output};
 
 const EXAMPLES: &str = "Examples:\n  berth api-token create > reader.toml\n  \
@@ -34,7 +34,8 @@ enum Command {
         /// Let it run processes and scripts and mount host paths, which amounts to owning the nodes
         #[arg(long)]
         host: bool,
-        /// How long it lasts, or `never`. It does not outlast the token that makes it [default: 30d]
+        /// How long it lasts, or `never`. It does not outlast the token that makes it [default:
+        /// 30d]
         #[arg(long, value_name = "DURATION", value_parser = parse_ttl)]
         ttl: Option<String>,
     },

@@ -11,7 +11,6 @@ compile_error!(
 );
 
 pub mod scenario;
-pub mod trace;
 
 mod check;
 mod fleet;
@@ -24,6 +23,7 @@ mod scale;
 mod shrink;
 mod sweep;
 mod timeline;
+mod trace;
 mod usage;
 mod world;
 

@@ -34,7 +34,7 @@ impl Changes {
         self.subjects.push(subject);
     }
 
-    pub(super) fn append(&mut self, mut later: Self) {
+    pub fn append(&mut self, mut later: Self) {
         self.instances.append(&mut later.instances);
         self.workloads.append(&mut later.workloads);
         self.placements.append(&mut later.placements);

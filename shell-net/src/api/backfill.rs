@@ -1,5 +1,5 @@
-//! Backfill. A step takes two calls, so that the root key stays with the client: the server drafts a
-//! statement, and the client sends it back signed.
+//! Backfill. A step takes two calls, so that the root key stays with the client: the server drafts
+//! a statement, and the client sends it back signed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,7 +20,8 @@ use super::answer::Encoded;
 use super::caller::{Caller, Poll, Tagged, off_thread};
 use super::extract::{Body, Named, Nothing, Params};
 use super::status::Workload;
-use super::workloads::{commit, find};
+use super::workloads::commit_and_show;
+use crate::identity::hex;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Backfill {
@@ -90,7 +91,7 @@ pub enum Step {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Draft {
+pub(crate) struct Draft {
     /// The bytes to sign, in base64. `None` if the step has been taken already.
     pub statement: Option<String>,
     /// The public half of the key that must sign them, in base64.
@@ -139,7 +140,7 @@ pub(super) async fn take(
     Body(step): Body<SignedStep>,
 ) -> Result<Json<Backfill>, ApiError> {
     let step = step.decode().ok_or_else(|| {
-        ApiError::invalid("invalid_body", "this is not a drafted statement and its signature")
+        ApiError::invalid_body("this is not a drafted statement and its signature")
     })?;
     let (_, state) = caller.change(Change::Backfill(BackfillChange::Step(Box::new(step)))).await?;
     off_thread(move || Ok(Json(Backfill::new(&state)))).await
@@ -150,9 +151,7 @@ pub(super) async fn release(
     Named(name): Named,
     _: Params<Nothing>,
 ) -> Result<Json<Workload>, ApiError> {
-    let (_, state) =
-        commit(&caller, &name, Change::Backfill(BackfillChange::Release(name.clone()))).await?;
-    Ok(Json(Workload::new(&state, find(&state, &name)?)))
+    commit_and_show(&caller, name.clone(), Change::Backfill(BackfillChange::Release(name))).await
 }
 
 impl From<Step> for Action {
@@ -191,7 +190,7 @@ impl Backfill {
             roster: roster.as_ref().map(|roster| Roster {
                 revision: roster.revision.0,
                 home_region: roster.home_region.clone(),
-                floor_digest: hex(roster.floor_digest),
+                floor_digest: hex(&roster.floor_digest),
                 nodes: roster
                     .nodes
                     .iter()
@@ -248,7 +247,7 @@ impl Summary {
             report_hashes: plan
                 .reports
                 .iter()
-                .map(|(&node, it)| (name(node), hex(it.hash())))
+                .map(|(&node, it)| (name(node), hex(&it.hash())))
                 .collect(),
             unowned: unowned.map(|it| format!("{}/{}", it.namespace, it.name)).collect(),
             unreported: state.unreported(plan).into_iter().map(name).collect(),
@@ -290,8 +289,4 @@ impl Installation {
         let region = plan.roster.node(node).map(|it| it.region.clone()).unwrap_or_default();
         Self { node: plan.node_name(node).to_string(), region, pid, container }
     }
-}
-
-fn hex(hash: backfill::Hash) -> String {
-    hash.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use axum::Json;
 use axum::http::StatusCode;
 use berth_core::access::AccessRefusal;
-use berth_core::membership::{Member, MembershipRefusal, NodeId, RaftRole};
+use berth_core::membership::{Member, MembershipRefusal, NodeId};
 use berth_core::monitor::{InstanceState, Waiting};
 use berth_core::name::NodeName;
 use berth_core::placement::{self, Consequence, Fate, Preview};
@@ -24,7 +24,7 @@ use crate::file::schema::FileJson;
 use crate::file::{KeyChange, diff};
 
 /// In one request.
-pub const MAX_WITHOUT: usize = 1000;
+const MAX_WITHOUT: usize = 1000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -103,7 +103,7 @@ pub(super) async fn show(
 ) -> Result<Json<Plan>, ApiError> {
     if (file.is_none() && without.is_empty()) || without.len() > MAX_WITHOUT {
         let message = format!("give a `file`, or 1 to {MAX_WITHOUT} items of `without`, or both");
-        return Err(ApiError::invalid("invalid_body", message));
+        return Err(ApiError::invalid_body(message));
     }
     let group = match file {
         Some(file) => Some(read_group(file).await?),
@@ -212,16 +212,14 @@ impl Seat {
 
 impl Loss {
     fn new(state: &State, lost: &BTreeSet<NodeId>) -> Self {
-        let voters = || state.servers().filter(|member| member.raft_role == Some(RaftRole::Voter));
-        let left =
-            voters().filter(|member| member.live_lease().is_some() && !lost.contains(&member.id));
-        let consequences = state.preview_loss(&Vec::from_iter(lost.iter().copied()));
+        let lost = Vec::from_iter(lost.iter().copied());
+        let consequences = state.preview_loss(&lost);
         let mut instances: Vec<_> =
             consequences.into_iter().filter_map(|one| Displaced::new(state, one)).collect();
         instances.sort_by_cached_key(|one| (one.namespace.clone(), one.name.clone(), one.slot));
         let mut nodes: Vec<_> = lost.iter().filter_map(|&node| node_name(state, node)).collect();
         nodes.sort();
-        Self { nodes, keeps_quorum: 2 * left.count() > voters().count(), instances }
+        Self { nodes, keeps_quorum: state.keeps_quorum_without(&lost), instances }
     }
 }
 
@@ -250,11 +248,12 @@ fn select(state: &State, selector: &str) -> Result<Vec<NodeId>, ApiError> {
     let Some((key, value)) = selector.split_once('=') else {
         let name: NodeName =
             selector.parse().map_err(|error| ApiError::invalid("invalid_name", error))?;
-        let member = state.member_named(&name).map(|member| vec![member.id]);
-        return Ok(member.ok_or(Refusal::from(MembershipRefusal::NodeNotFound(name)))?);
+        let member = state.member_named(&name).filter(|member| !member.removed);
+        let missing = Refusal::from(MembershipRefusal::NodeNotFound(name));
+        return Ok(vec![member.ok_or(missing)?.id]);
     };
     let has = |member: &&Member| member.profile.labels.get(key).is_some_and(|has| has == value);
-    let nodes: Vec<_> = state.members().filter(has).map(|member| member.id).collect();
+    let nodes: Vec<_> = state.remaining_members().filter(has).map(|member| member.id).collect();
     if nodes.is_empty() {
         let message =
             format!("no node has the label {selector:.256}: `berth node list` lists them");

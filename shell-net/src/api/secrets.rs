@@ -132,7 +132,7 @@ impl<S: Send + Sync> FromRequest<S> for SecretValue {
         DefaultBodyLimit::max(MAX_SECRET_BYTES).apply(&mut request);
         let value = read_body(request, "a secret's value", MAX_SECRET_BYTES).await?;
         match value.is_empty() {
-            true => Err(ApiError::invalid("invalid_body", "the value is empty")),
+            true => Err(ApiError::invalid_body("the value is empty")),
             false => Ok(Self(Vec::from(value).into())),
         }
     }
@@ -141,7 +141,12 @@ impl<S: Send + Sync> FromRequest<S> for SecretValue {
 impl Describe for SecretValue {
     fn describe(operation: &mut Operation) {
         operation.body("application/octet-stream", true, |_| {
-            json_schema!({ "type": "string", "format": "binary", "minLength": 1, "maxLength": MAX_SECRET_BYTES })
+            json_schema!({
+                "type": "string",
+                "format": "binary",
+                "minLength": 1,
+                "maxLength": MAX_SECRET_BYTES,
+            })
         });
     }
 }

@@ -73,17 +73,14 @@ pub(super) async fn apply(
     let change = match (queue, if_revision.is_some() || prune) {
         (false, false) if unclaimed => Change::Backfill(BackfillChange::Record(group)),
         _ if unclaimed => {
-            return Err(ApiError::invalid(
-                "invalid_query",
-                "`unclaimed` goes with no other option",
-            ));
+            return Err(ApiError::invalid_query("`unclaimed` goes with no other option"));
         }
         (false, false) => Change::Apply(group),
         (false, true) => Change::ApplyIf(group, Terms { if_revision, prune }),
         (true, false) => Change::ApplyOrQueue(group),
         (true, true) => {
             let message = "`queue` does not go with `if_revision` or `prune`";
-            return Err(ApiError::invalid("invalid_query", message));
+            return Err(ApiError::invalid_query(message));
         }
     };
     let id = match caller.change(change).await?.0 {
@@ -147,6 +144,16 @@ pub(super) async fn commit(
         }
         result => result,
     }
+}
+
+/// As [`commit`], and answers with the workload as it then stands.
+pub(super) async fn commit_and_show(
+    caller: &Caller,
+    name: FullName,
+    change: Change,
+) -> Result<Json<status::Workload>, ApiError> {
+    let (_, state) = commit(caller, &name, change).await?;
+    off_thread(move || Ok(Json(status::Workload::new(&state, find(&state, &name)?)))).await
 }
 
 /// By its name or its id.

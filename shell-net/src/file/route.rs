@@ -5,7 +5,7 @@ use berth_core::routing::{
 };
 use serde_json::json;
 
-use super::field::{Field, Keys, Read};
+use super::field::{Field, Read};
 use super::spell::{Table, beyond, set_keys, size};
 use crate::units::{format_duration, parse_size};
 
@@ -23,7 +23,7 @@ pub(super) const KEYS: [&str; 11] = [
     "retry_on",
     "proxy_protocol",
 ];
-const IP: Keys = Keys { known: &["port", "pool", "sharing_key"] };
+const IP: &[&str] = &["port", "pool", "sharing_key"];
 const RETRY_CASES: [(&str, RetryCase); 2] =
     [("error", RetryCase::Error), ("timeout", RetryCase::Timeout)];
 
@@ -35,7 +35,8 @@ pub(super) fn read(port: &Field) -> Read<Option<Route>> {
     })?;
     port.set("expose", &mut route.expose, |field| match field.flag() {
         Ok(flag) => Ok(flag.then_some(Expose::AnyPort)),
-        Err(_) => number(field)
+        Err(_) => field
+            .port_number()
             .map(|port| Some(Expose::Port(port)))
             .map_err(|_| field.refuse(InvalidRoute::Expose)),
     })?;
@@ -63,12 +64,19 @@ pub(super) fn read(port: &Field) -> Read<Option<Route>> {
 pub(super) fn spell(
     Route { protocol, hostnames, certificate, expose, ip, terms }: &Route,
 ) -> Table {
+    let expose = expose.map(|expose| match expose {
+        Expose::AnyPort => json!(true),
+        Expose::Port(port) => json!(port),
+    });
+    let ip = ip.as_ref().map(|IpRequest { pool, port, sharing_key }| {
+        set_keys(json!({ "port": port, "pool": pool, "sharing_key": sharing_key }))
+    });
     let mut table = set_keys(json!({
         "protocol": <&str>::from(protocol),
         "hostnames": hostnames,
         "certificate": certificate,
-        "expose": expose.map(|expose| match expose { Expose::AnyPort => json!(true), Expose::Port(port) => json!(port) }),
-        "ip": ip.as_ref().map(|IpRequest { pool, port, sharing_key }| set_keys(json!({ "port": port, "pool": pool, "sharing_key": sharing_key }))),
+        "expose": expose,
+        "ip": ip,
     }));
     table.extend(beyond(spell_terms(terms), &spell_terms(&ProxyTerms::default())));
     table
@@ -91,22 +99,18 @@ pub(super) fn culprit(cause: &InvalidRoute) -> &str {
     }
 }
 
-fn number(field: &Field) -> Read<u16> {
-    Ok(field.count(u16::MAX.into())? as u16)
-}
-
 fn ip(field: &Field) -> Read<IpRequest> {
-    field.check_keys(&IP)?;
+    field.check_keys(IP)?;
     let name = |key| field.get(key).map(|it| it.name()).transpose();
     Ok(IpRequest {
         pool: name("pool")?,
-        port: number(&field.require("port")?)?,
+        port: field.require("port")?.port_number()?,
         sharing_key: name("sharing_key")?,
     })
 }
 
 fn retry_case(item: &Field) -> Read<RetryCase> {
-    let case = number(item).map(RetryCase::Status).or_else(|_| item.choice(&RETRY_CASES));
+    let case = item.port_number().map(RetryCase::Status).or_else(|_| item.choice(&RETRY_CASES));
     case.map_err(|_| item.refuse("expected \"error\", \"timeout\" or a status such as 503"))
 }
 
@@ -125,13 +129,15 @@ fn spell_terms(terms: &ProxyTerms) -> Table {
         RetryCase::Timeout => json!("timeout"),
         RetryCase::Status(status) => json!(status),
     };
+    let retry_on =
+        if retry_on.is_empty() { json!("off") } else { retry_on.iter().map(case).collect() };
     set_keys(json!({
         "read_timeout": format_duration(*read_timeout),
         "send_timeout": format_duration(*send_timeout),
         "max_body": size(*max_body).unwrap_or("0B".to_owned()),
         "tries": tries,
         "retry_for": retry_for.map(format_duration),
-        "retry_on": if retry_on.is_empty() { json!("off") } else { retry_on.iter().map(case).collect() },
+        "retry_on": retry_on,
         "proxy_protocol": proxy_protocol,
     }))
 }

@@ -22,7 +22,7 @@ pub(crate) use tls::Identity;
 pub use token::{InvalidJoinToken, JoinToken};
 
 /// In every server's certificate and in no other. Clients verify it whatever address they dial.
-pub const SERVER_NAME: &str = "server.berth.internal";
+pub(crate) const SERVER_NAME: &str = "server.berth.internal";
 
 /// 256 random bits, as text that is safe in a header.
 pub fn new_secret() -> String {
@@ -42,4 +42,8 @@ pub(crate) fn random<const BYTES: usize>() -> [u8; BYTES] {
 
 pub(crate) fn sha256(bytes: &[u8]) -> [u8; 32] {
     digest(&SHA256, bytes).as_ref().try_into().expect("SHA-256 has 32 bytes")
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

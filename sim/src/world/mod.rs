@@ -11,6 +11,7 @@ mod ingress;
 mod join;
 mod keeper;
 mod keys;
+mod marks;
 mod network;
 mod node;
 mod power;
@@ -28,26 +29,25 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use berth_core::keys::Pretend;
-use berth_core::membership::{Directory, NodeId, Profile, Roles, Validity};
+use berth_core::membership::{Directory, Member, NodeId, Profile, Roles, Validity};
 use berth_core::monitor::{self, Ending, Epoch};
 use berth_core::name::{Name, NodeName};
-use berth_core::node::Mark;
 use berth_core::state::{State, Version};
 use berth_core::time::WallTime;
 use berth_core::workload::{Revision, Spec};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use strum::IntoEnumIterator;
 
 pub(crate) use clients::Client;
 pub(crate) use departures::OPERATOR;
 pub(crate) use faults::NodeSet;
+use marks::WorldMark;
+pub(crate) use marks::all_marks;
 pub(crate) use power::FENCE_AGENT;
 pub(crate) use trees::Tree;
 
 use crate::check::{self, Checker, Rule, Verdict, Violation};
-use crate::scenario::ADOPTED;
-use crate::scenario::{Scenario, Written, node_name, table_of};
+use crate::scenario::{ADOPTED, Scenario, Written, node_name, table_of};
 use crate::trace::{Happening, Phase, Record, Trace};
 
 pub(crate) struct World {
@@ -123,61 +123,6 @@ pub(crate) struct Costs {
     pub inputs: u64,
 }
 
-/// Rare turns of the world, counted beside the core's own marks.
-#[derive(Clone, Copy, strum::IntoStaticStr, strum::EnumIter)]
-#[strum(serialize_all = "snake_case")]
-enum WorldMark {
-    AddressRanOut,
-    CensusForged,
-    CertificateRenewed,
-    ClientGaveUp,
-    FenceFailed,
-    FencedTreeKilledByLapse,
-    KeeperKilledItself,
-    KeeperUpgraded,
-    LeaseExpired,
-    LeasedAddressAdded,
-    MachineFenced,
-    MachineWiped,
-    MessageDuplicated,
-    NodeRemoved,
-    NodeRetired,
-    ReplyLost,
-    ServiceAbsent,
-    ServiceLetGo,
-    ServiceTakenOver,
-    ShardForwarded,
-    StopFailed,
-    TreeOutlivedKeeper,
-    UnsyncedWriteLost,
-    VolumeErased,
-}
-
-/// The goal of each orchestration that succeeds is a mark, and so is the verdict of any other.
-const ENDINGS: [&str; 17] = [
-    "started",
-    "stopped",
-    "restarted",
-    "placed",
-    "frozen",
-    "unfrozen",
-    "provisioned",
-    "unprovisioned",
-    "deleted",
-    "purged",
-    "scaled",
-    "capped",
-    "resized",
-    "rolled_out",
-    "rolled_back",
-    "failed",
-    "aborted",
-];
-
-pub(crate) fn all_marks() -> impl Iterator<Item = &'static str> {
-    Mark::iter().map(Into::into).chain(WorldMark::iter().map(Into::into)).chain(ENDINGS)
-}
-
 impl World {
     /// It must be made and used inside one madsim runtime.
     pub fn new(scenario: Arc<Scenario>) -> Arc<Mutex<Self>> {
@@ -249,6 +194,11 @@ impl World {
 
     pub fn machine_of(&self, id: NodeId) -> Option<usize> {
         self.machines.iter().position(|machine| machine.id == Some(id))
+    }
+
+    /// As the cluster has it.
+    pub fn member(&self, machine: &Machine) -> Option<&Member> {
+        self.committed.member(machine.id?)
     }
 
     /// Every process tree that exists, with its machine.

@@ -10,10 +10,10 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::berth::{Berth, metric};
-use crate::http::{Call, Server};
+use crate::http::{Call, Server, Submitters};
 use crate::machine::Machine;
-use crate::measures::{STAND_INS, send_all};
-use crate::orchestrator::{Orchestrator, SERVERS, Shape};
+use crate::measures::STAND_INS;
+use crate::orchestrator::{Orchestrator, Patience, SERVERS, Shape};
 use crate::site::Site;
 use crate::until;
 
@@ -25,7 +25,7 @@ const WATCH: Duration = Duration::from_secs(15);
 const SLOW_INTERVAL: Duration = Duration::from_secs(1);
 
 pub async fn run(binary: &Path) -> bool {
-    let mut cluster = Berth::start_servers(Site::new(binary)).await;
+    let mut cluster = Berth::start(Site::new(binary), 0, Patience::Default).await;
     let stand_ins = Berth::add_stand_ins(&cluster, STAND_INS).await;
     let sum = |count: fn(&StandIn) -> u64| stand_ins.all.iter().map(count).sum::<u64>();
     let report = |stage: &str, began: Instant, servers: &[Machine]| {
@@ -40,7 +40,7 @@ pub async fn run(binary: &Path) -> bool {
 
     let began = Instant::now();
     let submit = |number| Berth::submit(&cluster.site, &format!("w{number}"), SHAPE);
-    send_all(api, (0..WORKLOADS).map(submit).collect()).await;
+    Submitters::connect(api).await.send_all((0..WORKLOADS).map(submit).collect()).await;
     let started = async || Ok((sum(StandIn::instances_started) >= all).then_some(()));
     until("running instances", SLOW_INTERVAL, started).await;
     wait_until_settled(api).await;
@@ -76,7 +76,7 @@ async fn wait_until_settled(api: &Server) {
     until("settled workloads", SLOW_INTERVAL, look).await;
 }
 
-/// Large writes, since a server takes a snapshot once its log is half the size of the last.
+/// Large writes, since a server takes a snapshot only once its log has outgrown the last.
 async fn write_until_snapshots(api: &Server, servers: &[Server]) {
     let mut before = Vec::with_capacity(SERVERS);
     for server in servers {
@@ -87,7 +87,7 @@ async fn write_until_snapshots(api: &Server, servers: &[Server]) {
         |_| Call::new(Method::POST, "/v1/apply", &json!({ "workload": { "padding": padding } }));
     for (server, before) in servers.iter().zip(before) {
         let write = async || {
-            send_all(api, (0..100).map(call).collect()).await;
+            Submitters::connect(api).await.send_all((0..100).map(call).collect()).await;
             Ok((snapshots(server).await > before).then_some(()))
         };
         until("snapshot", Duration::ZERO, write).await;

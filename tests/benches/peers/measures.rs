@@ -1,6 +1,5 @@
 //! The measures that Berth shares with Nomad. Each starts clusters of its own.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
@@ -10,9 +9,11 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::Goal::{OneIn, Times};
-use crate::http::{Call, Server};
+use crate::http::Submitters;
 use crate::machine::Machine;
-use crate::orchestrator::{Cluster, EAGER_INTERVAL, Orchestrator, POLL_INTERVAL, SERVERS, Shape};
+use crate::orchestrator::{
+    Cluster, EAGER_INTERVAL, Orchestrator, POLL_INTERVAL, Patience, SERVERS, Shape,
+};
 use crate::site::Site;
 use crate::{Figure, PATIENCE, median, until};
 
@@ -20,7 +21,6 @@ const LATENCY_ROUNDS: u32 = 31;
 const ROUNDS: u32 = 5;
 const BURST: usize = 200;
 pub const STAND_INS: usize = 1000;
-const SUBMITTERS: usize = 32;
 /// Between writes that look for a new leader. One that hangs must not hide the recovery.
 const WRITE_INTERVAL: Duration = Duration::from_millis(50);
 const SETTLE: Duration = Duration::from_secs(10);
@@ -58,24 +58,31 @@ pub async fn burst<O: Orchestrator>(binary: &Path) -> Figure {
     Figure { what: "200 one-process workloads, all running", unit: "s", goal: OneIn(20), value }
 }
 
-pub async fn placements<O: Orchestrator>(binary: &Path) -> Vec<Figure> {
+/// Nomad's stand-ins can only register and fall silent, so that is how the two are compared.
+pub async fn placements<O: Orchestrator>(binary: &Path, silent: bool) -> Vec<Figure> {
     let mut figures = Vec::new();
     for (what, workloads, instances) in [
         ("Placements committed, 100 workloads of 100", 100, 100),
         ("Placements committed, 1,000 workloads of 1", 1000, 1),
     ] {
-        let cluster = O::start_servers(Site::new(binary)).await;
+        let patience = if silent { Patience::AnHour } else { Patience::Default };
+        let cluster = O::start(Site::new(binary), 0, patience).await;
+        let _stand_ins = Some(O::add_stand_ins(&cluster, STAND_INS).await).filter(|_| !silent);
+        sleep(SETTLE).await;
         let api = cluster.leader_api().await;
-        let _stand_ins = O::add_stand_ins(&cluster, STAND_INS).await;
         let shape = Shape { instances, cpu_millis: 500, memory_mib: 256 };
         let calls =
             (0..workloads).map(|number| O::submit(&cluster.site, &format!("w{number}"), shape));
         let (calls, all) = (calls.collect(), u64::from(workloads * instances));
-        let began = Instant::now();
-        send_all(api, calls).await;
-        let look = async || Ok((O::placed(api, shape).await? >= all).then_some(()));
-        until("placements", POLL_INTERVAL * 2, look).await;
-        let value = all as f64 / began.elapsed().as_secs_f64();
+        let (mut submitters, began) = (Submitters::connect(api).await, Instant::now());
+        submitters.send_all(calls).await;
+        // The time that a server takes to count them is not that of placing them.
+        let look = async || {
+            let asked = began.elapsed();
+            Ok((O::placed(api, shape).await? >= all).then_some(asked))
+        };
+        let took = until("placements", POLL_INTERVAL * 2, look).await;
+        let value = all as f64 / took.as_secs_f64();
         figures.push(Figure { what, unit: "/s", goal: Times(20), value });
     }
     figures
@@ -132,7 +139,7 @@ pub async fn cold_start<O: Orchestrator>(binary: &Path) -> Figure {
     let mut times = Vec::new();
     for _ in 0..ROUNDS {
         let (site, began) = (Site::new(binary), SystemTime::now());
-        let cluster = O::start(site, 3).await;
+        let cluster = O::start(site, 3, Patience::Default).await;
         let call = O::submit(&cluster.site, "first", Shape::ONE_SMALL);
         let send = async || cluster.apis[0].send(&call).await.map(Some);
         until("accepted workload", EAGER_INTERVAL, send).await;
@@ -160,17 +167,6 @@ pub async fn footprint<O: Orchestrator>(binary: &Path) -> Vec<Figure> {
         figure("Anonymous memory of an idle server", "MiB", 2, server),
         figure("CPU of an idle leader", "%", 2, cpu),
     ]
-}
-
-pub async fn send_all(api: &Server, calls: Vec<Call>) {
-    let left = RefCell::new(calls.into_iter());
-    let submitter = async |_| {
-        let mut connection = api.connect().await.unwrap();
-        while let Some(call) = { left.borrow_mut().next() } {
-            connection.send(&call).await.unwrap();
-        }
-    };
-    join_all((0..SUBMITTERS).map(submitter)).await;
 }
 
 async fn first_success(writes: &mut JoinSet<bool>) {
