@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::Subject;
 use crate::name::{FullName, Name};
-use crate::placement::{ByteCount, MilliCpu, recount, thousandths};
-use crate::state::{Changes, Outcome, Refusal, RefusalKind, State};
+use crate::placement::{ByteCount, MilliCpu, thousandths};
+use crate::state::{Changes, Outcome, Refusal, RefusalKind, State, recount};
 use crate::workload::Spec;
 
 /// Entries in one namespace's quota.
-pub const MAX_QUOTA_ENTRIES: usize = 256;
+const MAX_QUOTA_ENTRIES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum QuotaKind {

@@ -43,8 +43,7 @@ pub(crate) use voters::Outlook;
 
 use crate::lease::{Lease, LeaseId};
 use crate::name::{Name, NodeName};
-use crate::placement::recount;
-use crate::state::{Changes, IdMap, Outcome, Refusal, State};
+use crate::state::{Changes, IdMap, Outcome, Refusal, State, recount};
 use crate::time::WallTime;
 
 crate::number! {

@@ -23,8 +23,8 @@ use crate::state::{Changes, Outcome, Refusal, RefusalKind, State, Version};
 use crate::time::ClusterTime;
 
 pub const DEFAULT_TTL: Duration = Duration::from_secs(120);
-pub const MIN_TTL: Duration = Duration::from_secs(1);
-pub const MAX_TTL: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+const MIN_TTL: Duration = Duration::from_secs(1);
+const MAX_TTL: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lifetime {
@@ -50,7 +50,6 @@ pub enum ReservationRefusal {
     ReservationDiffers(FullName),
     #[error("the name {workload} is held by the reservation {reservation}: promote or cancel that")]
     NameReserved { workload: FullName, reservation: FullName },
-
     #[error("a TTL must be from 1 second to 7 days, not {0:?}")]
     InvalidTtl(Duration),
 }

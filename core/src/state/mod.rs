@@ -5,7 +5,9 @@
 //! snapshots and the leader's look-ahead get a state of their own.
 
 mod bench;
+mod changes;
 mod command;
+mod counts;
 mod id_map;
 mod requests;
 mod revival;
@@ -21,25 +23,27 @@ use imbl::{OrdMap, Vector};
 use serde::{Deserialize, Serialize};
 
 pub use bench::Bench;
+pub(crate) use changes::Changes;
 pub(crate) use command::{Command, Entry, Origin};
 pub use command::{Outcome, Refusal, RefusalKind};
+pub(crate) use counts::recount;
 pub(crate) use id_map::IdMap;
-pub use requests::{REQUEST_MEMORY, RequestRefusal};
+pub use requests::RequestRefusal;
 pub use revival::{Revival, RevivalError};
 
 use crate::access::{ApiTokens, Audit, TokenHash};
 use crate::catalog::{Journal, Subject};
 use crate::event::Events;
 use crate::keys::Keyring;
-use crate::membership::{JoinToken, Members, NodeId, Overlay, RaftRole, Settings};
-use crate::monitor::{Ending, Epoch, Errands, InstanceKey, Instances};
+use crate::membership::{JoinToken, Members, NodeId, Overlay, Settings};
+use crate::monitor::{Ending, Errands, Instances};
 use crate::namespace::Namespaces;
 use crate::placement::{Ledger, Mix, Queue};
 use crate::reservation::Reservations;
 use crate::secret::Secrets;
 use crate::time::{ClusterTime, WallTime};
 use crate::volume::Volumes;
-use crate::workload::{Addresses, WorkloadId, Workloads};
+use crate::workload::{Addresses, Workloads};
 
 crate::number! {
     /// A log index, as the version of what its entry wrote.
@@ -100,51 +104,6 @@ pub(crate) struct Head {
     pub last_reservation: u64,
     pub last_epoch: u64,
     pub last_orchestration: u64,
-}
-
-/// What entries touched, so that no duty has to scan the state to find its work.
-#[derive(Debug, Default)]
-pub(crate) struct Changes {
-    pub instances: Vec<InstanceKey>,
-    /// Those whose own records or errands changed.
-    pub workloads: Vec<WorkloadId>,
-    pub placements: Vec<(NodeId, Epoch)>,
-    /// Nodes whose lease or profile changed.
-    pub nodes: Vec<NodeId>,
-    /// Other nodes whose assignments changed.
-    pub told: Vec<NodeId>,
-    /// Some node's table of routes may have changed.
-    pub routes: bool,
-    /// `None` for a server that was removed.
-    pub raft_roles: Vec<(NodeId, Option<RaftRole>)>,
-    /// Something that did not fit may fit now.
-    pub room_freed: bool,
-    /// A workload has come to a node, where another with an affinity for it may now go.
-    pub company_arrived: bool,
-    /// Nodes that have more or less room than before.
-    pub accounts: Vec<NodeId>,
-    /// For the journal, which takes them after each entry.
-    pub subjects: Vec<Subject>,
-}
-
-impl Changes {
-    pub fn touch(&mut self, subject: Subject) {
-        self.subjects.push(subject);
-    }
-
-    pub fn append(&mut self, mut later: Changes) {
-        self.instances.append(&mut later.instances);
-        self.workloads.append(&mut later.workloads);
-        self.placements.append(&mut later.placements);
-        self.nodes.append(&mut later.nodes);
-        self.told.append(&mut later.told);
-        self.routes |= later.routes;
-        self.raft_roles.append(&mut later.raft_roles);
-        self.room_freed |= later.room_freed;
-        self.company_arrived |= later.company_arrived;
-        self.accounts.append(&mut later.accounts);
-        self.subjects.append(&mut later.subjects);
-    }
 }
 
 impl State {

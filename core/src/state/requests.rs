@@ -12,7 +12,7 @@ use crate::time::ClusterTime;
 
 /// A result is forgotten once it is this old and this many have come after it. A busy cluster so
 /// keeps what clients may still be retrying, and does not grow for a quarter of an hour.
-pub const REQUEST_MEMORY: [(Duration, usize); 3] = [
+pub(super) const REQUEST_MEMORY: [(Duration, usize); 3] = [
     (Duration::from_secs(15 * 60), 0),
     (Duration::from_secs(60), 5_000),
     (Duration::ZERO, 100_000),

@@ -2,12 +2,14 @@ use std::fmt::Write as _;
 
 use proptest::prelude::*;
 
+use super::requests::REQUEST_MEMORY;
 use super::testing::{Cluster, founding, group, name, profile, seeded, spec};
 use super::*;
 use crate::consensus::{HardState, LogEntry, LogRun};
 use crate::format::{Format, FormatError};
 use crate::keeper::{Exit, Notice, Order};
 use crate::lease::LeaseId;
+use crate::monitor::Epoch;
 use crate::name::Name;
 use crate::namespace::QuotaKind;
 use crate::node::{Body, Heartbeat, Message, ToServer};

@@ -24,8 +24,8 @@ use crate::catalog::Subject;
 use crate::membership::NodeId;
 use crate::name::{FullName, Name};
 use crate::namespace::QuotaKind;
-use crate::placement::{ByteCount, recount};
-use crate::state::{Changes, Outcome, Refusal, State};
+use crate::placement::ByteCount;
+use crate::state::{Changes, Outcome, Refusal, State, recount};
 use crate::time::WallTime;
 
 crate::number! {

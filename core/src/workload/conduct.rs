@@ -6,8 +6,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::resource::{check_command, check_span};
-use super::{CommandLine, Hook, InvalidSpec, MAX_SPEC_DURATION, Schedule, Spec};
-use super::{OnDisconnect, Orchestrate, Topology};
+use super::{
+    CommandLine, Hook, InvalidSpec, MAX_SPEC_DURATION, OnDisconnect, Orchestrate, Schedule, Spec,
+    Topology,
+};
 use crate::placement::Policy;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,7 +85,7 @@ impl Default for Update {
 
 impl MonitorAction {
     /// Whether it is a command that the node's operator must have configured.
-    pub fn is_for_machine(self) -> bool {
+    pub(crate) fn is_for_machine(self) -> bool {
         matches!(self, Self::Reboot | Self::Crash)
     }
 }

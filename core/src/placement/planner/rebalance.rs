@@ -2,14 +2,13 @@
 //! moves only for a strict gain, so a second giveback moves nothing.
 
 use super::Trial;
-
 use crate::membership::NodeId;
 use crate::monitor::{Instance, InstanceKey};
 use crate::placement::{Policy, Seat};
 use crate::workload::WorkloadId;
 
 /// In one giveback. That of a very large workload makes fewer, so as not to stall the leader.
-pub const MAX_GIVEBACK_MOVES: usize = 256;
+const MAX_GIVEBACK_MOVES: usize = 256;
 const MAX_WORK: usize = 200_000;
 
 impl Trial<'_> {
