@@ -158,7 +158,12 @@ impl Cluster {
     }
 
     pub fn signal(&mut self, name: &str, signal: Signal) {
-        self.member(name).process.as_mut().expect("the node is running").signal(signal);
+        self.process(name).expect("the node is running").signal(signal);
+    }
+
+    /// The node's own process, unless the test has stopped it.
+    pub fn process(&mut self, name: &str) -> Option<&mut Process> {
+        self.member(name).process.as_mut()
     }
 
     pub fn signal_keeper(&self, name: &str, signal: Signal) {

@@ -1,11 +1,12 @@
 //! A harness for tests of real Berth processes. It knows only what a user knows: the command line,
 //! its `--json` and its exit codes. A helper that cannot do its job panics and says why.
 //!
-//! Everything runs on loopback or a [`Network`] of its own, inside a [`Sandbox`], which prints the processes' output if the test
-//! fails, and ends them all when it is dropped.
+//! Everything runs on loopback or a [`Network`] of its own, inside a [`Sandbox`], which prints the
+//! processes' output if the test fails, and ends them all when it is dropped.
 
 mod browser;
 mod cluster;
+mod disk;
 mod docker;
 mod http;
 mod network;
@@ -21,16 +22,17 @@ use std::time::{Duration, Instant};
 
 pub use browser::Browser;
 pub use cluster::Cluster;
+pub use disk::Disk;
 pub use docker::Docker;
 pub use http::{Reply, http};
-pub use network::Network;
+pub use network::{Direction, Filter, Network};
 pub use own_engine::OwnEngine;
 pub use process::{Output, Process};
 pub use rustix::process::{Pid, Signal};
 pub use sandbox::{Berth, Sandbox};
 pub use status::{Instance, Node, Status, Workload};
 pub use terminal::Terminal;
-pub use witness::{Run, Witness, require_namespaces, uptime};
+pub use witness::{Breach, Run, Witness, require_namespaces, uptime};
 
 /// Far more than anything needs, even on a busy machine. Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);

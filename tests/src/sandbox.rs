@@ -5,15 +5,14 @@ use std::cell::{Cell, RefCell};
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Instant;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::{Cluster, Output, PATIENCE, POLL_INTERVAL, Process};
+use crate::{Cluster, Disk, Output, PATIENCE, POLL_INTERVAL, Process};
 
 /// Below the range from which the kernel hands out ports.
 const FIRST_PORT: u16 = 21_000;
@@ -33,6 +32,7 @@ pub struct Sandbox {
     runs: Cell<u32>,
     /// The output to show if the test fails.
     background: RefCell<Vec<PathBuf>>,
+    disks: RefCell<Vec<Disk>>,
 }
 
 impl Berth {
@@ -51,6 +51,7 @@ impl Berth {
             next_port: Cell::new(FIRST_PORT),
             runs: Cell::new(0),
             background: RefCell::default(),
+            disks: RefCell::default(),
         }
     }
 
@@ -70,6 +71,13 @@ impl Sandbox {
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         fs::write(self.path(name), content).unwrap();
+    }
+
+    /// Makes this directory, on a disk of its own.
+    pub fn mount_disk(&self, name: &str) -> Disk {
+        let disk = Disk::mount(self.path(name));
+        self.disks.borrow_mut().push(disk.clone());
+        disk
     }
 
     /// From now on `berth` is a copy of itself. Returns where that is.
@@ -107,6 +115,12 @@ impl Sandbox {
         let stem = self.output_stem(label);
         self.background.borrow_mut().push(stem.clone());
         Process::spawn(command, &stem)
+    }
+
+    /// The same, for one of very many: it overwrites the output of the last with its `label`, and
+    /// its own is not shown.
+    pub fn spawn_again(&self, label: &str, command: &mut Command) -> Process {
+        Process::spawn(command, &self.path(&format!("output/{label}")))
     }
 
     /// `berth`, started by way of the words of `wrapper`, if there are any.
@@ -171,5 +185,6 @@ impl Drop for Sandbox {
             left.iter().for_each(|&(pid, _)| _ = kill_process(pid, Signal::KILL));
             std::thread::sleep(POLL_INTERVAL);
         }
+        self.disks.borrow().iter().for_each(Disk::unmount);
     }
 }

@@ -29,6 +29,7 @@ mod restarts;
 mod rollouts;
 mod saved_files;
 mod secrets;
+mod soak;
 mod stonith;
 mod traffic;
 mod workload_files;
