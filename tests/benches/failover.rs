@@ -4,7 +4,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use berth_tests::{Berth, Witness, require_namespaces, uptime};
+use berth_tests::{Berth, Witness, is_benchmark, require_namespaces, uptime};
 
 const BERTH: Berth = Berth(env!("CARGO_BIN_EXE_berth-under-test"));
 const ROUNDS: u32 = 11;
@@ -12,8 +12,7 @@ const ROUNDS: u32 = 11;
 const RENEW_INTERVAL: Duration = Duration::from_millis(500);
 
 fn main() -> ExitCode {
-    // `cargo test --all-targets` runs this too, without the flag.
-    if !std::env::args().any(|argument| argument == "--bench") {
+    if !is_benchmark() {
         return ExitCode::SUCCESS;
     }
     require_namespaces();

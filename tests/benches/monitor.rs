@@ -1,17 +1,16 @@
-//! How long the monitor takes, with every setting at its default: to roll back a revision that exits
-//! at once, and to hand a fenced instance from one node to another.
+//! How long the monitor takes, with every setting at its default: to roll back a revision that
+//! exits at once, and to hand a fenced instance from one node to another.
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use berth_tests::{Berth, Witness, require_namespaces, uptime};
+use berth_tests::{Berth, Witness, is_benchmark, require_namespaces, uptime};
 
 const BERTH: Berth = Berth(env!("CARGO_BIN_EXE_berth-under-test"));
 const ROUNDS: usize = 11;
 
 fn main() -> ExitCode {
-    // `cargo test --all-targets` runs this too, without the flag.
-    if !std::env::args().any(|argument| argument == "--bench") {
+    if !is_benchmark() {
         return ExitCode::SUCCESS;
     }
     require_namespaces();

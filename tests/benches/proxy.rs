@@ -4,15 +4,14 @@
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Command, ExitCode};
 
-use berth_tests::{Berth, Cluster, output_of, wait_until};
+use berth_tests::{Berth, Cluster, is_benchmark, output_of, wait_until};
 
 const BERTH: Berth = Berth(env!("CARGO_BIN_EXE_berth-under-test"));
 const ROUNDS: usize = 7;
 const GOAL: f64 = 0.8;
 
 fn main() -> ExitCode {
-    // `cargo test --all-targets` runs this too, without the flag.
-    if !std::env::args().any(|argument| argument == "--bench") {
+    if !is_benchmark() {
         return ExitCode::SUCCESS;
     }
     let mut cluster = Cluster::new(BERTH.sandbox());

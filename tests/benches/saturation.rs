@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use berth_tests::{Berth, Cluster, Witness, http, require_namespaces, uptime};
+use berth_tests::{Berth, Cluster, Witness, http, is_benchmark, require_namespaces, uptime};
 
 const BERTH: Berth = Berth(env!("CARGO_BIN_EXE_berth-under-test"));
 const NODES: [&str; 3] = ["n1", "n2", "n3"];
@@ -15,8 +15,7 @@ const SPINNERS_PER_CORE: usize = 12;
 const MIN_BUSY: f64 = 0.98;
 
 fn main() -> ExitCode {
-    // `cargo test --all-targets` runs this too, without the flag.
-    if !env::args().any(|argument| argument == "--bench") {
+    if !is_benchmark() {
         return ExitCode::SUCCESS;
     }
     require_namespaces();

@@ -187,13 +187,24 @@ impl Cluster {
         self.run(&["token", "create"]).ok().stdout.trim().to_owned()
     }
 
+    /// The administrator's API token.
+    pub fn admin_token(&self) -> String {
+        token_in(&fs::read_to_string(self.sandbox.path(&self.config)).unwrap())
+    }
+
     /// Runs a client command as the administrator.
     #[track_caller]
     pub fn run(&self, arguments: &[&str]) -> Output {
         self.sandbox.finish(self.client().args(["--config", &self.config]).args(arguments))
     }
 
-    /// The same, for a command that does not end by itself.
+    /// The same, with the words in one line.
+    #[track_caller]
+    pub fn run_line(&self, line: &str) -> Output {
+        self.run(&Vec::from_iter(line.split(' ')))
+    }
+
+    /// As `run`, for a command that does not end by itself.
     pub fn spawn(&self, arguments: &[&str]) -> Process {
         let mut command = self.client();
         self.sandbox.spawn(arguments[0], command.env("BERTH_CONFIG", &self.config).args(arguments))
@@ -243,10 +254,16 @@ impl Cluster {
         wait_for(&format!("{text:?} in the logs"), || self.run(&["logs", workload]), found)
     }
 
+    /// Waits until `berth status WORKLOAD` has this text.
+    #[track_caller]
+    pub fn wait_for_status(&self, workload: &str, text: &str) {
+        wait_until(text, || self.run(&["status", workload]), |output| output.stdout.contains(text));
+    }
+
     #[track_caller]
     pub fn wait_until_no_process_has(&self, text: &str) {
-        let gone = |left: &Vec<(Pid, String)>| !left.iter().any(|(_, line)| line.contains(text));
-        wait_until(&format!("{text:?} to end"), || self.sandbox.processes(), gone);
+        let left = || self.sandbox.processes_with(text);
+        wait_until(&format!("{text:?} to end"), left, Vec::is_empty);
     }
 
     /// `berth node run`, for a node that this harness does not manage.
@@ -255,7 +272,8 @@ impl Cluster {
         let mut wrapper = Vec::from_iter(host);
         if self.network.is_some() {
             let mount = format!(
-                "mkdir -p {name}.agents {AGENTS} && mount --bind {name}.agents {AGENTS} && exec \"$@\""
+                "mkdir -p {name}.agents {AGENTS} && mount --bind {name}.agents {AGENTS} \
+                && exec \"$@\""
             );
             wrapper.extend(["unshare", "--mount", "sh", "-c", &mount, "-"].map(String::from));
         }
@@ -282,4 +300,9 @@ impl Cluster {
     fn member(&mut self, name: &str) -> &mut Member {
         self.nodes.get_mut(name).unwrap_or_else(|| panic!("there is no node {name}"))
     }
+}
+
+/// Of a client configuration.
+pub fn token_in(config: &str) -> String {
+    config.parse::<toml::Table>().unwrap()["token"].as_str().unwrap().to_owned()
 }

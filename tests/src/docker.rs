@@ -1,11 +1,10 @@
-//! The machine's Docker engine, an image and a network of the test's own, and a socket to that engine
-//! that the test can make hang. It needs the `docker` command and Debian's busybox-static.
+//! The machine's Docker engine, an image and a network of the test's own, and a socket to that
+//! engine that the test can make hang. It needs the `docker` command and Debian's busybox-static.
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

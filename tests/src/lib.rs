@@ -21,10 +21,10 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 pub use browser::Browser;
-pub use cluster::Cluster;
+pub use cluster::{Cluster, token_in};
 pub use disk::Disk;
 pub use docker::Docker;
-pub use http::{Reply, http};
+pub use http::{Reply, exchange, http, http_1_0};
 pub use network::{Direction, Filter, Network};
 pub use own_engine::OwnEngine;
 pub use process::{Output, Process};
@@ -67,4 +67,9 @@ pub fn output_of(command: &mut std::process::Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+/// `cargo test --all-targets` runs each benchmark too, without this flag.
+pub fn is_benchmark() -> bool {
+    std::env::args().any(|argument| argument == "--bench")
 }

@@ -1,4 +1,5 @@
-//! A Docker engine of the test's own, on one host of its network. It listens at `HOST.sock` in the sandbox.
+//! A Docker engine of the test's own, on one host of its network. It listens at `HOST.sock` in the
+//! sandbox.
 
 use std::fs;
 use std::process::Command;
@@ -16,23 +17,21 @@ impl OwnEngine {
     pub const IMAGE: &str = "berth-test-busybox";
 
     pub fn start(cluster: &Cluster, host: &str) -> Self {
-        let (sandbox, wrapper) = (&cluster.sandbox, cluster.network().wrapper(Some(host)));
+        let sandbox = &cluster.sandbox;
         let path = |ending: &str| sandbox.path(&format!("{host}.{ending}")).display().to_string();
         let cgroup = format!("berth-test-{}-{host}", std::process::id());
         sandbox.write(&format!("{host}.json"), "{}");
         // With a /run of its own, it starts its own containerd and leaves no mount behind.
         let line = format!(
-            "mount -t tmpfs run /run && exec dockerd --config-file {} --data-root {} --host unix://{} \
-             --storage-driver vfs --cgroup-parent /{cgroup} --exec-opt native.cgroupdriver=cgroupfs",
+            "mount -t tmpfs run /run && exec dockerd --config-file {} --data-root {} \
+             --host unix://{} --storage-driver vfs --cgroup-parent /{cgroup} \
+             --exec-opt native.cgroupdriver=cgroupfs",
             path("json"),
             path("data"),
             path("sock")
         );
-        let mut command = Command::new(&wrapper[0]);
-        command
-            .args(&wrapper[1..])
-            .args(["unshare", "--mount", "sh", "-c", &line])
-            .current_dir(sandbox.path(""));
+        let mut command = cluster.network().command(Some(host), "unshare");
+        command.args(["--mount", "sh", "-c", &line]).current_dir(sandbox.path(""));
         let engine = Self { process: Some(sandbox.spawn("dockerd", &mut command)), cgroup };
         let answers = || {
             Command::new("docker")

@@ -31,7 +31,6 @@ impl Process {
     /// Its output goes to files that start with `stem`, so it never waits for a reader.
     pub(crate) fn spawn(command: &mut Command, stem: &Path) -> Self {
         let [stdout, stderr] = ["out", "err"].map(|ending| stem.with_added_extension(ending));
-
         command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
         let words: Vec<_> = command.get_args().map(|word| word.to_string_lossy()).collect();
         let described = format!("berth {}", words.join(" "));

@@ -147,10 +147,19 @@ impl Sandbox {
         fs::read_dir("/proc").unwrap().flatten().filter_map(ours).collect()
     }
 
+    /// Those that have this text in their command line.
+    pub fn processes_with(&self, text: &str) -> Vec<(Pid, String)> {
+        self.processes().into_iter().filter(|(_, line)| line.contains(text)).collect()
+    }
+
+    pub fn has_process(&self, pid: Pid) -> bool {
+        self.processes().iter().any(|(ours, _)| *ours == pid)
+    }
+
     /// Refuses a pid that was not started in here.
     #[track_caller]
     pub fn signal(&self, pid: Pid, signal: Signal) {
-        assert!(self.processes().iter().any(|(ours, _)| *ours == pid), "{pid:?} is not ours");
+        assert!(self.has_process(pid), "{pid:?} is not ours");
         kill_process(pid, signal).unwrap();
     }
 

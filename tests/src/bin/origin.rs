@@ -1,9 +1,9 @@
 //! A server to put behind the proxy. It dies at once on SIGTERM, whatever it is doing.
 //!
-//! At `BERTH_PORT_HTTP` it answers with its slot, its epoch, the request's head and the length of its
-//! body, and prints the request's line. `/slow/MILLIS` waits first; `/fail` and `/drop` make slot 0
-//! answer 503 or hang up; `/ws` is a WebSocket echo. At `BERTH_PORT_UDP` it echoes datagrams,
-//! from `ORIGIN_IP` if that is set.
+//! At `BERTH_PORT_HTTP` it answers with its slot, its epoch, the request's head and the length of
+//! its body, and prints the request's line. `/slow/MILLIS` waits first; `/fail` and `/drop` make
+//! slot 0 answer 503 or hang up; `/ws` is a WebSocket echo. At `BERTH_PORT_UDP` it echoes
+//! datagrams, from `ORIGIN_IP` if that is set.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
@@ -21,11 +21,8 @@ fn main() -> io::Result<()> {
             }
         });
     }
-    for stream in
-        TcpListener::bind(address(Ipv4Addr::UNSPECIFIED, "BERTH_PORT_HTTP").expect("a port"))?
-            .incoming()
-            .flatten()
-    {
+    let http = address(Ipv4Addr::UNSPECIFIED, "BERTH_PORT_HTTP").expect("a port");
+    for stream in TcpListener::bind(http)?.incoming().flatten() {
         thread::spawn(move || converse(&stream));
     }
     Ok(())
@@ -33,7 +30,6 @@ fn main() -> io::Result<()> {
 
 fn converse(mut stream: &TcpStream) -> io::Result<()> {
     let mut start = [0; 8];
-
     let [slot, epoch] = ["BERTH_SLOT", "BERTH_EPOCH"].map(|name| env::var(name).expect(name));
     let mut reader = BufReader::new(stream);
     loop {

@@ -78,7 +78,7 @@ fn forty_processes_and_a_container_are_adopted_while_the_leader_is_killed() {
                 (status.running_on(name), pid_of(cluster, name)),
                 (vec![node.to_owned()], Some(pid))
             );
-            assert!(runs(cluster, pid), "{name}");
+            assert!(cluster.sandbox.has_process(pid), "{name}");
         }
     };
     assert_as_started(&cluster);
@@ -144,7 +144,7 @@ fn a_released_service_runs_on_and_one_that_is_adopted_again_can_be_stopped() {
     step(&cluster, "adopt q").ok();
     assert_eq!(pid_of(&cluster, "db"), Some(pid));
     cluster.run(&["stop", "db"]).ok();
-    assert!(!runs(&cluster, pid));
+    assert!(!cluster.sandbox.has_process(pid));
 }
 
 #[test]
@@ -157,7 +157,7 @@ fn a_stale_pidfile_gets_a_stranger_neither_adopted_nor_signalled() {
     cluster.run(&["start", "db"]).ok();
     assert_ne!(pid_of(&cluster, "db"), Some(stranger));
     cluster.run(&["delete", "db"]).ok();
-    assert!(runs(&cluster, stranger));
+    assert!(cluster.sandbox.has_process(stranger));
 }
 
 #[test]
@@ -212,7 +212,7 @@ fn by_hand(cluster: &Cluster, program: &str, pidfile: &str) -> Pid {
 
 #[track_caller]
 fn step(cluster: &Cluster, words: &str) -> Output {
-    cluster.run(&Vec::from_iter(format!("backfill {words} --root-key n1/root.key").split(' ')))
+    cluster.run_line(&format!("backfill {words} --root-key n1/root.key"))
 }
 
 /// Opens the plan `p` on these records.
@@ -227,12 +227,8 @@ fn pid_of(cluster: &Cluster, name: &str) -> Option<Pid> {
     Pid::from_raw(workload(cluster, name)["instances"][0]["resources"][0]["pid"].as_i64()? as i32)
 }
 
-fn runs(cluster: &Cluster, pid: Pid) -> bool {
-    cluster.sandbox.processes().iter().any(|(one, _)| *one == pid)
-}
-
 #[track_caller]
 fn expect_restart(cluster: &Cluster, name: &str, old: Pid) {
     let new = wait_for("a restart", || pid_of(cluster, name), |pid| pid.filter(|pid| *pid != old));
-    assert!(runs(cluster, new), "{name}");
+    assert!(cluster.sandbox.has_process(new), "{name}");
 }

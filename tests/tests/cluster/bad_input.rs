@@ -6,7 +6,7 @@ use std::net::{TcpStream, UdpSocket};
 
 use berth_tests::{Cluster, Output};
 
-use crate::{BERTH, script};
+use crate::{BERTH, IDLE, script};
 
 #[test]
 fn an_invalid_file_is_refused_whole_with_its_line_and_column() {
@@ -29,7 +29,7 @@ fn an_invalid_file_is_refused_whole_with_its_line_and_column() {
 #[test]
 fn a_workload_that_does_not_fit_is_refused_with_what_is_short() {
     let cluster = BERTH.cluster(1);
-    let small = script("small", "exec sleep 300", "");
+    let small = script("small", IDLE, "");
     for (demand, short) in [("memory = '64GiB'", "memory"), ("cpu = 64", "cpu")] {
         let output = cluster.try_apply(&(script("big", "true", demand) + &small), &[]);
         let text = output.exits(1).says("big").text();
@@ -75,11 +75,8 @@ fn a_wrong_join_token_is_refused() {
 #[test]
 fn a_wrong_api_token_is_refused() {
     let [ours, theirs] = [BERTH.cluster(1), BERTH.cluster(1)];
-    let config = |cluster: &Cluster| fs::read_to_string(cluster.sandbox.path("n1/admin.toml"));
-    let [config, other] = [config(&ours).unwrap(), config(&theirs).unwrap()];
-    let token =
-        |text: &str| text.lines().find(|line| line.starts_with("token")).unwrap().to_owned();
-    ours.sandbox.write("wrong.toml", config.replace(&token(&config), &token(&other)));
+    let config = fs::read_to_string(ours.sandbox.path(&ours.config)).unwrap();
+    ours.sandbox.write("wrong.toml", config.replace(&ours.admin_token(), &theirs.admin_token()));
     ours.sandbox.run(&["status", "--config", "wrong.toml"]).exits(1).says("token");
 
     let output = theirs.run(&["status", "--addr", &ours.address("n1").to_string()]);
@@ -102,7 +99,7 @@ fn a_node_carries_on_after_noise_on_its_port() {
 #[test]
 fn a_second_node_on_the_same_directory_is_refused() {
     let cluster = BERTH.cluster(1);
-    cluster.apply(&script("db", "exec sleep 300", ""));
+    cluster.apply(&script("db", IDLE, ""));
     let before = (cluster.keeper("n1"), cluster.status().workloads[0].instances.clone());
     let mut second = cluster.node_command("n1", "n1", cluster.sandbox.free_address());
     cluster.sandbox.spawn("second", &mut second).wait().exits(1).says("another");

@@ -1,8 +1,8 @@
 //! schemathesis holds a node to its own OpenAPI document. The node is only a server, so nothing
 //! that is submitted can run.
 
+use std::env;
 use std::process::Command;
-use std::{env, fs};
 
 use berth_tests::{Cluster, output_of};
 use serde_json::Value;
@@ -29,10 +29,8 @@ fn schemathesis_finds_no_server_error_and_no_mismatch() {
         "reserve held.toml --name db --ttl 1h",
         "api-token create spare --role reader",
     ] {
-        cluster.run(&Vec::from_iter(command.split(' '))).ok();
+        cluster.run_line(command).ok();
     }
-    let config = fs::read_to_string(sandbox.path(&cluster.config)).unwrap();
-    let token = config.lines().find_map(|line| line.strip_prefix("token = ")).unwrap();
     let tool = |name| {
         let mut command = Command::new(name);
         command.current_dir(sandbox.path("")).env_clear();
@@ -43,7 +41,7 @@ fn schemathesis_finds_no_server_error_and_no_mismatch() {
     let document = output_of(tool("curl").args(["-fsSk", &format!("{url}/v1/openapi.json")]));
     sandbox.write("openapi.json", without_idempotency_keys(&document));
     let output = tool("schemathesis")
-        .env("BERTH_TOKEN", token.trim_matches('"'))
+        .env("BERTH_TOKEN", cluster.admin_token())
         .args(["--no-color", "--config-file", CONFIG, "run", "openapi.json", "--url", &url])
         .args(env::var("BERTH_SCHEMATHESIS").as_deref().unwrap_or(FLAGS).split_whitespace())
         .output()

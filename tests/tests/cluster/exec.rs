@@ -5,10 +5,9 @@ use std::fs;
 use berth_tests::{Cluster, Output, Process, Signal, Terminal, require_namespaces, wait_until};
 use serde_json::{Value, json};
 
-use crate::{BERTH, script};
+use crate::{BERTH, IDLE, NO_NAMESPACES, script};
 
 const CONFIG: &str = "n1/admin.toml";
-const IDLE: &str = "exec sleep 300";
 
 #[test]
 fn a_command_has_its_own_streams_and_exit_code_on_a_server_and_on_a_worker() {
@@ -126,9 +125,7 @@ fn a_command_ends_with_its_client_its_node_and_its_instance() {
 #[test]
 #[ignore = "needs unshare, and the right to make a user namespace"]
 fn without_namespaces_a_command_still_ends_with_each() {
-    // The limit is that of the new user namespace alone.
-    let forbid = "echo 0 > /proc/sys/user/max_pid_namespaces && exec \"$0\" \"$@\"";
-    let cluster = two_nodes(&["unshare", "--user", "--map-root-user", "sh", "-c", forbid]);
+    let cluster = two_nodes(&NO_NAMESPACES);
     cluster.apply(&script("box", IDLE, "nodes = ['n2']"));
     let ours = fs::read_link("/proc/self/ns/pid").unwrap();
     sh(&cluster, "readlink /proc/self/ns/pid").ok().says(ours.to_str().unwrap());

@@ -2,7 +2,7 @@
 
 use berth_tests::{Cluster, Run, Signal, Witness, require_namespaces, uptime, wait_until};
 
-use crate::{BERTH, PAST_A_LEASE};
+use crate::{BERTH, NO_NAMESPACES, PAST_A_LEASE};
 
 #[test]
 fn a_killed_node_is_replaced_without_overlap() {
@@ -89,9 +89,7 @@ fn the_judge_sees_the_two_copies_that_keep_allows() {
 #[ignore = "needs unshare, and the right to make a user namespace"]
 fn without_namespaces_a_tree_still_dies_and_moves_only_once_that_is_confirmed() {
     let mut cluster = Cluster::new(BERTH.sandbox());
-    // The limit is that of the new user namespace alone.
-    let forbid = "echo 0 > /proc/sys/user/max_pid_namespaces && exec \"$0\" \"$@\"";
-    cluster.wrapper = vec!["unshare", "--user", "--map-root-user", "sh", "-c", forbid];
+    cluster.wrapper = NO_NAMESPACES.to_vec();
     ["n1", "n2", "n3"].iter().for_each(|name| cluster.add(name, &[]));
     cluster.wait_until_healthy();
     let [witness, clock] = ["db", "clock"].map(|name| Witness::new(&cluster.sandbox, name));

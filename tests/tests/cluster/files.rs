@@ -5,9 +5,7 @@ use std::path::Path;
 
 use berth_tests::{Cluster, require_namespaces, wait_until};
 
-use crate::{BERTH, script};
-
-const IDLE: &str = "exec sleep 300";
+use crate::{BERTH, IDLE, NO_NAMESPACES, script};
 
 #[test]
 fn a_changed_file_rolls_out_and_the_old_copy_is_removed() {
@@ -73,9 +71,7 @@ fn another_user_reaches_its_files_and_nothing_private_of_the_node() {
 #[ignore = "needs unshare, and the right to make a user namespace"]
 fn a_node_with_no_namespaces_takes_a_relative_path_and_refuses_an_absolute_one() {
     let mut cluster = Cluster::new(BERTH.sandbox());
-    // The limit is that of the new user namespace alone.
-    let forbid = "echo 0 > /proc/sys/user/max_pid_namespaces && exec \"$0\" \"$@\"";
-    cluster.wrapper = vec!["unshare", "--user", "--map-root-user", "sh", "-c", forbid];
+    cluster.wrapper = NO_NAMESPACES.to_vec();
     cluster.add("n1", &[]);
     let with = |name, path: &Path| {
         script(name, IDLE, &format!("files = [{{ path = {path:?}, content = 'text' }}]"))

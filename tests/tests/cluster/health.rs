@@ -2,12 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 
-use berth_tests::{Cluster, wait_for, wait_until};
+use berth_tests::{Cluster, http_1_0, wait_for};
 
-use crate::{BERTH, script};
+use crate::{BERTH, IDLE, script};
 
 const RESPONDER: &str = env!("CARGO_BIN_EXE_responder");
 
@@ -29,7 +27,7 @@ fn a_failing_http_check_restarts_the_process_on_the_same_port_also_after_its_nod
     cluster.kill("n1");
     cluster.start("n1");
     cluster.sandbox.write("status", "503");
-    wait_for_status(&cluster, "answered 503 Service Unavailable");
+    cluster.wait_for_status("web", "answered 503 Service Unavailable");
     fs::remove_file(cluster.sandbox.path("status")).unwrap();
     let ports = wait_for("a restart", || ports(&cluster), |seen| seen.last_chunk::<2>().copied());
     assert_eq!(ports[0], ports[1]);
@@ -48,7 +46,7 @@ fn an_instance_is_up_only_once_its_tcp_or_command_check_passes() {
     cluster.try_apply(&workloads.concat(), &["--detach"]).ok();
     checks.iter().for_each(|(name, _)| _ = cluster.wait_for_log(name, "waiting"));
     // One with no check, which starts later, comes up first.
-    cluster.apply(&script("plain", "exec sleep 300", ""));
+    cluster.apply(&script("plain", IDLE, ""));
     let status = cluster.status();
     assert!(checks.iter().all(|(name, _)| status.workload(name).unwrap().status != "up"));
     cluster.sandbox.write("go", "");
@@ -64,7 +62,7 @@ fn apply_fails_with_the_cause_of_a_check_that_never_passes() {
         ("hangs", "command = ['sleep', '301'], timeout = '200ms'", "timed out after 200ms"),
     ] {
         let keys = format!("ports.http = {{}}\nstart_timeout = '2s'\nhealth = {{ {check} }}");
-        cluster.try_apply(&script(name, "exec sleep 300", &keys), &[]).exits(1).says(cause);
+        cluster.try_apply(&script(name, IDLE, &keys), &[]).exits(1).says(cause);
         cluster.run(&["delete", name]).ok();
     }
     cluster.wait_until_no_process_has("sleep 30");
@@ -81,14 +79,5 @@ fn ports(cluster: &Cluster) -> Vec<u16> {
 }
 
 fn epoch_at(port: u16) -> u64 {
-    let (mut stream, mut answer) =
-        (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
-    stream.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
-    stream.read_to_string(&mut answer).unwrap();
-    answer.lines().last().unwrap().parse().unwrap()
-}
-
-#[track_caller]
-fn wait_for_status(cluster: &Cluster, text: &str) {
-    wait_until(text, || cluster.run(&["status", "web"]), |output| output.stdout.contains(text));
+    http_1_0(("127.0.0.1", port), "/").lines().last().unwrap().parse().unwrap()
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use berth_tests::{wait_for, wait_until};
 use serde_json::{Value, json};
 
-use crate::{BERTH, json, quick, script, workload};
+use crate::{BERTH, IDLE, json, quick, script, workload};
 
 #[test]
 fn a_job_runs_once_for_each_start_and_a_failed_run_shows_why() {
@@ -41,7 +41,7 @@ fn a_sync_that_hangs_breaches_its_rpo_and_holds_up_a_stop_unless_it_is_interrupt
     let cluster = BERTH.cluster(2);
     let sync = "nodes = ['n1', 'n2']
         resource.copy = { sync = ['sleep', '307'], schedule = '* * * * * *', max_delay = '2s' }";
-    cluster.apply(&quick("db", "exec sleep 300", sync));
+    cluster.apply(&quick("db", IDLE, sync));
     let breached = |db: &Value| {
         let copy = &db["scheduled"][0];
         (copy["breaches"][0]["node"] == "n2" && copy["running"][0]["to"] == "n2")
@@ -63,7 +63,7 @@ fn a_sync_that_hangs_breaches_its_rpo_and_holds_up_a_stop_unless_it_is_interrupt
 fn events_are_followed_filtered_and_resumed_by_id() {
     let cluster = BERTH.cluster(1);
     cluster.run(&["events", "db"]).exits(1).says("no workload");
-    cluster.apply(&(quick("db", "exec sleep 300", "") + &quick("web", "exec sleep 300", "")));
+    cluster.apply(&(quick("db", IDLE, "") + &quick("web", IDLE, "")));
     cluster.run(&["events"]).ok().says("node n1").says("web: ");
     let mut follower = cluster.spawn(&["events", "db", "-f"]);
     follower.wait_to_print("orchestration_succeeded");

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use berth_tests::{Cluster, Pid, wait_for, wait_until};
 
-use crate::{BERTH, script};
+use crate::{BERTH, IDLE, script};
 
 /// It takes 100 MiB at once, and gives them back.
 const HOG: &str = "dd if=/dev/zero of=/dev/null bs=100M count=1";
@@ -21,7 +21,7 @@ fn a_process_over_its_memory_limit_is_killed_and_status_says_why() {
     cluster.try_apply(&file, &["--detach"]).ok();
     let over = "going over its memory limit";
     for (name, end) in [("itself", over), ("child", over), ("killed", "signal 9")] {
-        wait_until(end, || cluster.run(&["status", name]), |output| output.stdout.contains(end));
+        cluster.wait_for_status(name, end);
     }
     cluster.wait_for_log("unlimited", "survived");
 }
@@ -30,7 +30,7 @@ fn a_process_over_its_memory_limit_is_killed_and_status_says_why() {
 #[ignore = "needs root, for cgroups"]
 fn limits_change_with_no_restart_and_go_with_their_instance() {
     let cluster = BERTH.cluster(1);
-    let with = |limits| script("db", "exec sleep 300", limits);
+    let with = |limits| script("db", IDLE, limits);
     let hog = || cluster.run(&["exec", "db", "--", "sh", "-c", HOG]).code;
     cluster.apply(&with("cpu = '500m'\nmemory = '32MiB'"));
     let pid = only(&cluster, "sleep 300 ");

@@ -1,5 +1,7 @@
 //! `berth logs`.
 
+use berth_tests::wait_until;
+
 use crate::{BERTH, script};
 
 #[test]
@@ -57,7 +59,7 @@ fn nothing_printed_while_the_node_was_down_is_lost() {
     cluster.apply(&script("db", later, ""));
     cluster.kill("n1");
     cluster.sandbox.write("go", "");
-    berth_tests::wait_until("it to speak", || cluster.sandbox.path("said"), |file| file.exists());
+    wait_until("it to speak", || cluster.sandbox.path("said"), |file| file.exists());
     cluster.start("n1");
     assert_eq!(cluster.wait_for_log("db", "100000\n").lines().count(), 100_000);
 }

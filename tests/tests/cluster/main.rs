@@ -7,20 +7,26 @@ mod bounds;
 mod contract;
 mod dashboard;
 mod dev;
+mod drains;
 mod drivers;
 mod examples;
 mod exec;
+mod expiry;
 mod fencing;
 mod files;
+mod full_disk;
+mod gpus;
 mod health;
 mod inventory;
 mod jobs;
 mod limits;
+mod lists;
 mod logs;
 mod membership;
 mod metrics;
 mod offline;
 mod orchestrations;
+mod orphans;
 mod placement;
 mod processes;
 mod recovery;
@@ -46,19 +52,55 @@ const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/examples");
 const PAST_A_LEASE: Duration = Duration::from_secs(6);
 /// A line of a workload's table, with which a command does not wait long to see it stay up.
 const QUICK: &str = "update.healthy_after = '200ms'";
+/// A script that stays up, and does nothing.
+const IDLE: &str = "exec sleep 300";
+/// A node's wrapper, under which it can make no PID namespace. The limit is that of the new user
+/// namespace alone.
+const NO_NAMESPACES: [&str; 6] = [
+    "unshare",
+    "--user",
+    "--map-root-user",
+    "sh",
+    "-c",
+    "echo 0 > /proc/sys/user/max_pid_namespaces && exec \"$0\" \"$@\"",
+];
 
 /// A workload's table, with a shell script as its command and these further lines.
 fn script(name: &str, script: &str, more: &str) -> String {
     format!("[workload.{name}]\ncommand = [\"sh\", \"-c\", '''{script}\n''']\n{more}\n")
 }
 
+fn sleeper(name: &str, more: &str) -> String {
+    script(name, IDLE, more)
+}
+
 fn quick(name: &str, program: &str, more: &str) -> String {
     script(name, program, &format!("{QUICK}\n{more}"))
+}
+
+/// Three nodes, each in a network namespace of its own.
+fn networked(flags: &[&str]) -> Cluster {
+    let mut cluster = Cluster::networked(BERTH.sandbox());
+    ["n1", "n2", "n3"].iter().for_each(|name| cluster.add(name, flags));
+    cluster.wait_until_healthy();
+    cluster
+}
+
+/// The nodes that have this address.
+fn holders(cluster: &Cluster, address: &str) -> Vec<String> {
+    let has = |node: &String| cluster.network().has_address(node, address);
+    cluster.names().into_iter().filter(has).collect()
 }
 
 #[track_caller]
 fn json(cluster: &Cluster, arguments: &[&str]) -> Value {
     cluster.run(&[arguments, &["--json"]].concat()).ok().json()
+}
+
+/// The same, with the words in one line.
+#[track_caller]
+fn ask(cluster: &Cluster, line: &str) -> Value {
+    cluster.run_line(&format!("{line} --json")).ok().json()
 }
 
 /// Its entry in the status.

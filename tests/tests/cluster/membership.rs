@@ -1,12 +1,11 @@
 //! Growing, shrinking and upgrading a cluster that is in use.
 
 use std::fs;
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
-use berth_tests::{Cluster, Signal, Witness, output_of, require_namespaces, wait_until};
+use berth_tests::{Cluster, Signal, Witness, require_namespaces, wait_until};
 
 use crate::{BERTH, PAST_A_LEASE, json, quick};
 
@@ -162,32 +161,4 @@ fn a_used_or_revoked_token_a_taken_name_and_another_clusters_token_are_refused()
     assert_eq!(member(), before);
     cluster.run(&["node", "remove", "c", "--force"]).ok();
     cluster.add("e", &[]);
-}
-
-#[test]
-#[ignore = "needs root, to mount a small file system"]
-fn a_full_disk_refuses_writes_and_loses_nothing() {
-    struct Mounted(std::path::PathBuf);
-    impl Drop for Mounted {
-        fn drop(&mut self) {
-            Command::new("umount").arg("--lazy").arg(&self.0).status().ok();
-        }
-    }
-    let mut cluster = Cluster::new(BERTH.sandbox());
-    let disk = Mounted(cluster.sandbox.path("n1"));
-    fs::create_dir(&disk.0).unwrap();
-    output_of(Command::new("mount").args(["-t", "tmpfs", "-o", "size=16m", "tmpfs"]).arg(&disk.0));
-    cluster.add("n1", &[]);
-    assert!(fs::write(disk.0.join("filler"), vec![1; 16 << 20]).is_err());
-    let value = "x".repeat(60_000);
-    let mut tries = (0..300).map(|number| cluster.set_secret(&format!("s{number}"), &value));
-    let refused = tries.position(|output| output.code != Some(0)).expect("the disk is full");
-    cluster.set_secret("more", "value").exits(3).says("disk");
-    fs::remove_file(disk.0.join("filler")).unwrap();
-    wait_until("a write", || cluster.set_secret("after", "value"), |output| output.code == Some(0));
-    cluster.kill("n1");
-    cluster.start("n1");
-    cluster.status();
-    let kept = cluster.run(&["secret", "list"]).ok().says("after").stdout;
-    assert!((0..refused).all(|number| kept.contains(&format!("s{number} "))), "{kept}");
 }

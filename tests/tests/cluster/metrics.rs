@@ -1,25 +1,17 @@
 //! What a node tells supervisors, Prometheus and collectors of logs.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::process::Command;
 
-use berth_tests::{Cluster, Signal, output_of, wait_until};
+use berth_tests::{Cluster, Signal, http_1_0, output_of, wait_until};
 use serde_json::Value;
 
-use crate::{BERTH, quick};
-
-fn get(address: SocketAddr, path: &str) -> String {
-    let (mut socket, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
-    write!(socket, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-    socket.read_to_string(&mut answer).unwrap();
-    answer
-}
+use crate::{BERTH, IDLE, quick};
 
 #[track_caller]
 fn wait_for_answer(address: SocketAddr, path: &str, text: &str) {
-    wait_until(text, || get(address, path), |answer| answer.contains(text));
+    wait_until(text, || http_1_0(address, path), |answer| answer.contains(text));
 }
 
 #[test]
@@ -28,10 +20,10 @@ fn a_node_that_has_lost_its_cluster_is_healthy_and_not_ready() {
     let [server, worker] = [(); 2].map(|()| cluster.sandbox.free_address());
     cluster.add("n1", &["--role", "server", "--metrics", &server.to_string()]);
     cluster.add("n2", &["--role", "worker", "--metrics", &worker.to_string()]);
-    cluster.apply(&quick("private-name", "exec sleep 300", ""));
+    cluster.apply(&quick("private-name", IDLE, ""));
     for node in [server, worker] {
         wait_for_answer(node, "/v1/ready", "200 OK");
-        assert!(!get(node, "/metrics").contains("private-name"));
+        assert!(!http_1_0(node, "/metrics").contains("private-name"));
     }
     wait_for_answer(server, "/metrics", "\nberth_raft_leader 1\n");
     wait_for_answer(worker, "/metrics", "\nberth_instance_starts_total 1\n");
@@ -39,7 +31,7 @@ fn a_node_that_has_lost_its_cluster_is_healthy_and_not_ready() {
     cluster.kill("n1");
     wait_for_answer(worker, "/v1/ready", "503 Service Unavailable");
     wait_for_answer(worker, "/metrics", "\nberth_lease_lapses_total 1\n");
-    assert!(get(worker, "/v1/health").contains("200 OK"));
+    assert!(http_1_0(worker, "/v1/health").contains("200 OK"));
     cluster.start("n1");
     wait_for_answer(worker, "/v1/ready", "200 OK");
 }
@@ -48,7 +40,7 @@ fn a_node_that_has_lost_its_cluster_is_healthy_and_not_ready() {
 #[ignore = "needs curl and promtool"]
 fn promtool_accepts_the_metrics_of_a_cluster_which_only_a_token_gets() {
     let cluster = BERTH.cluster(1);
-    cluster.apply(&quick("web", "exec sleep 300", "replicas = 2\ncpu = '250m'"));
+    cluster.apply(&quick("web", IDLE, "replicas = 2\ncpu = '250m'"));
     let config = fs::read_to_string(cluster.sandbox.path(&cluster.config)).unwrap();
     let config: toml::Table = config.parse().unwrap();
     cluster.sandbox.write("ca.pem", config["ca"].as_str().unwrap());
@@ -63,7 +55,7 @@ fn promtool_accepts_the_metrics_of_a_cluster_which_only_a_token_gets() {
     assert_eq!(curl("health", ""), r#"{"status":"healthy"}"#);
     assert_eq!(curl("ready", ""), r#"{"status":"ready"}"#);
 
-    let metrics = curl("metrics", config["token"].as_str().unwrap());
+    let metrics = curl("metrics", &cluster.admin_token());
     for line in [
         r#"berth_workload_running_instances{namespace="default",workload="web"} 2"#,
         r#"berth_node_promised_cpu_cores{node="n1"} 0.5"#,
@@ -80,7 +72,7 @@ fn promtool_accepts_the_metrics_of_a_cluster_which_only_a_token_gets() {
 fn every_line_of_a_json_log_is_an_object_and_a_start_names_its_instance() {
     let mut cluster = Cluster::new(BERTH.sandbox());
     cluster.add("n1", &["--log-format", "json"]);
-    cluster.apply(&quick("db", "exec sleep 300", ""));
+    cluster.apply(&quick("db", IDLE, ""));
     let log = cluster.stop("n1", Signal::TERM).ok().stderr;
     let lines = log.lines().map(|line| serde_json::from_str::<Value>(line).expect(line));
     let starts = Vec::from_iter(lines.filter(|line| line["event"] == "starting"));

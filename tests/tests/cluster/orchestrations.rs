@@ -3,9 +3,9 @@
 use std::fs;
 
 use berth_tests::{Cluster, Pid, Signal, Witness, require_namespaces, wait_for};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{BERTH, QUICK, json, quick, workload};
+use crate::{BERTH, IDLE, QUICK, json, quick, workload};
 
 /// It is healthy only once the test has written the file `open`.
 const GATED: &str = "health = { command = ['test', '-e', 'open'], interval = '100ms' }";
@@ -71,7 +71,7 @@ fn apply_does_not_wait_for_the_child_of_a_parent_that_failed() {
 #[test]
 fn a_busy_workload_refuses_another_request_until_it_is_aborted() {
     let cluster = BERTH.cluster(1);
-    cluster.sandbox.write("db.toml", quick("db", "exec sleep 300", GATED));
+    cluster.sandbox.write("db.toml", quick("db", IDLE, GATED));
     let mut apply = cluster.spawn(&["apply", "db.toml"]);
     apply.wait_to_print("slot 0 on n1 is starting");
     let running = workload(&cluster, "db")["orchestration"].take();
@@ -96,10 +96,9 @@ fn a_command_follows_its_orchestration_past_the_loss_of_its_server_and_leader() 
     let mut cluster = BERTH.cluster(3);
     let leader = cluster.status().leader.unwrap();
     let home = cluster.names().into_iter().find(|name| *name != leader).unwrap();
-    cluster.sandbox.write(
-        "db.toml",
-        quick("db", "exec sleep 300", &format!("replicas = 1\nnodes = ['{home}']\n{GATED}")),
-    );
+    cluster
+        .sandbox
+        .write("db.toml", quick("db", IDLE, &format!("replicas = 1\nnodes = ['{home}']\n{GATED}")));
     // The next command begins with the server that answered the last.
     cluster.run(&["status", "--addr", &cluster.address(&leader).to_string()]).ok();
     let mut apply = cluster.spawn(&["apply", "db.toml"]);
@@ -116,7 +115,7 @@ fn restart_replaces_each_instance_and_a_standby_only_with_force() {
     let db = format!(
         "[workload.db]\nnodes = ['n1', 'n2']\n{QUICK}\nresource.copy = {{ command = ['sleep', '300'], standby = true }}\n"
     );
-    cluster.apply(&(quick("web", "exec sleep 300", "replicas = 2") + &db));
+    cluster.apply(&(quick("web", IDLE, "replicas = 2") + &db));
     let before = pids(&cluster, "web");
     cluster.run(&["restart", "web"]).ok().says("web: 2 of 2 running");
     let after = pids(&cluster, "web");
@@ -184,7 +183,7 @@ fn provision_resize_unprovision_and_purge_run_the_resources_commands() {
     let db = format!(
         "[workload.db]\n{QUICK}\n[workload.db.resource.data]\ncommand = ['sleep', '306']\n{hooks}"
     );
-    cluster.apply(&(db + &quick("plain", "exec sleep 300", "")));
+    cluster.apply(&(db + &quick("plain", IDLE, "")));
     assert_eq!(workload(&cluster, "db")["provisioned"], "true");
     cluster.run(&["resize", "db", "2KiB"]).ok().says("db: resized");
     cluster.run(&["resize", "db", "lots"]).exits(2).says("lots");
@@ -222,29 +221,10 @@ fn a_switch_takes_replicas_to_several_nodes_and_a_live_one_migrates() {
         "[workload.vm]\nnodes = ['n1', 'n2']\n{QUICK}\n[workload.vm.resource.guest]\ncommand = ['sleep', '300']
         migrate = ['sh', '-c', 'echo $BERTH_NODE to $BERTH_TARGET_NODE >> trace']\n"
     );
-    cluster.apply(&(vm + &quick("web", "exec sleep 300", "replicas = 3")));
+    cluster.apply(&(vm + &quick("web", IDLE, "replicas = 3")));
     cluster.run(&["switch", "web", "--to", "n2,n3"]).ok();
     let nodes = cluster.status().running_on("web");
     assert!(nodes.len() == 3 && !nodes.contains(&"n1".to_owned()), "{nodes:?}");
     cluster.run(&["switch", "vm", "--live"]).ok().says("1 of 1 running on n2");
     assert_eq!(take_trace(&cluster), "n1 to n2");
-}
-
-#[test]
-fn a_fence_agents_options_are_never_shown() {
-    let cluster = BERTH.cluster(1);
-    let set =
-        |words: &[&str]| cluster.run(&[&["node", "fence-agent", "n1", "--json"], words].concat());
-    let made = set(&["--option", "password=hunter2", "--", "true"]).ok();
-    assert_eq!(made.json::<Value>()["has_fence_agent"], true);
-    let outputs = [
-        made,
-        set(&["--option", "hunter2", "--", "true"]).exits(2).says("KEY=VALUE"),
-        set(&["--option", "action=hunter2", "--", "true"]).exits(1).says("`action`"),
-        cluster.run(&["status", "--json"]).ok(),
-        cluster.run(&["events"]).ok(),
-    ];
-    assert!(!outputs.iter().any(|output| output.text().contains("hunter2")), "{outputs:#?}");
-    set(&[]).exits(2);
-    assert_eq!(set(&["--remove"]).ok().json::<Value>()["has_fence_agent"], false);
 }

@@ -1,13 +1,9 @@
-//! Admission, the queue, `plan` and `explain`, and moving what has been placed.
+//! Admission, the queue, `plan` and `explain`.
 
 use berth_tests::{Cluster, Process};
 use serde_json::{Value, json};
 
-use crate::{BERTH, json, script};
-
-fn sleeper(name: &str, more: &str) -> String {
-    script(name, "exec sleep 300", more)
-}
+use crate::{BERTH, json, sleeper};
 
 #[test]
 fn twenty_clients_that_race_for_room_for_six_get_six_admissions_and_fourteen_refusals() {
@@ -102,97 +98,10 @@ fn plan_and_explain_tell_what_apply_and_a_loss_would_do_and_change_nothing() {
 }
 
 #[test]
-fn an_orphan_that_was_reassigned_is_not_taken_back_until_giveback() {
-    let mut cluster = BERTH.cluster(3);
-    cluster.apply(&script("job", "exec sleep 302", "orchestrate = 'start'\nnodes = ['n2', 'n3']"));
-    cluster.kill("n2");
-    cluster.wait_until("an orphan", |status| status.workloads[0].instances[0].state == "orphaned");
-    let orphan = json(&cluster, &["status", "job"])["workloads"][0]["instances"][0].take();
-    assert_eq!(orphan["orphaned"]["previous_owner"], "n2");
-    cluster.run(&["apply", "workloads.toml"]).ok().says("an orphan of n2");
-
-    cluster.run(&["switch", "job", "--to", "n1"]).exits(1).says("is not in `nodes`");
-    cluster.run(&["switch", "job"]).ok().says("slot 0 moves from n2 to n3");
-    cluster.start("n2");
-    let status = cluster.wait_until("n2 to give it up", |status| {
-        status.node_is("n2", "ready") && status.workloads[0].instances.len() == 1
-    });
-    assert_eq!(status.running_on("job"), ["n3"]);
-    let processes = cluster.sandbox.processes();
-    assert_eq!(processes.iter().filter(|(_, line)| line.contains("sleep 302")).count(), 1);
-
-    cluster.run(&["giveback", "job"]).ok();
-    assert_eq!(cluster.status().running_on("job"), ["n2"]);
-    cluster.run(&["giveback", "job"]).ok().says("nothing to move");
-}
-
-#[test]
-fn stop_and_delete_warn_of_an_orphan_and_do_not_wait_for_it() {
-    let mut cluster = BERTH.cluster(1);
-    cluster.add("worker", &["--role", "worker"]);
-    cluster.apply(&sleeper("job", "orchestrate = 'no'\nnodes = ['worker']"));
-    cluster.kill("worker");
-    cluster.wait_until("its loss", |status| status.node_is("worker", "lost"));
-    for command in ["stop", "delete"] {
-        cluster.run(&[command, "job"]).ok().says("worker is lost, and it may run there");
-    }
-}
-
-#[test]
 fn the_policy_none_waits_for_a_switch_and_apply_does_not() {
     let cluster = BERTH.cluster(1);
     cluster.try_apply(&sleeper("db", "policy = 'none'"), &[]).ok().says("berth switch --to");
     assert!(cluster.status().running_on("db").is_empty());
     cluster.run(&["switch", "db", "--to", "n1"]).ok();
     assert_eq!(cluster.status().running_on("db"), ["n1"]);
-}
-
-#[test]
-fn a_reservation_holds_room_until_it_is_promoted_and_an_expired_one_holds_nothing() {
-    let cluster = BERTH.cluster(1);
-    cluster.sandbox.write("job.toml", sleeper("job", "cpu = 3") + &sleeper("aide", ""));
-    let held = json(&cluster, &["reserve", "job.toml", "--ttl", "1h", "--node", "n1"]);
-    assert_eq!((&held["name"], &held["places"][1]["node"]), (&json!("job"), &json!("n1")));
-    cluster.try_apply(&sleeper("rival", "cpu = 3"), &[]).exits(1).says("no room now");
-    cluster.run(&["explain", "job"]).ok().says("1 of 1 nodes could take it");
-    cluster.run(&["status", "aide"]).exits(1).says("only reserved");
-    cluster.run(&["reservation", "list"]).ok().says("aide, job");
-
-    cluster.run(&["reservation", "renew", "job", "--ttl", "1s"]).ok();
-    let listed = || json(&cluster, &["reservation", "list"]);
-    berth_tests::wait_until("its expiry", listed, |list| list["items"] == json!([]));
-    cluster.run(&["reservation", "promote", "job"]).exits(1).says("expired");
-    assert_eq!(json(&cluster, &["status"])["nodes"][0]["used"]["cpu_millis"], 0);
-
-    cluster.run(&["reserve", "job.toml", "--name", "spare"]).ok();
-    cluster.run(&["reservation", "cancel", "spare"]).ok().says("spare: cancelled");
-    let id = json(&cluster, &["reserve", "job.toml"])["id"].to_string();
-    cluster.run(&["reservation", "promote", &id]).ok().says("job: 1 of 1 running on n1");
-    cluster.run(&["reservation", "cancel", "job"]).ok().says("no such reservation");
-}
-
-#[test]
-fn a_sandbox_is_only_ever_created_and_ends_in_its_time() {
-    let cluster = BERTH.cluster(1);
-    let create = |flags: &[&str]| {
-        cluster.run(&[&["sandbox", "create", "--json"], flags, &["--", "sleep", "303"]].concat())
-    };
-    let made: Value = create(&["--max-age", "1h"]).ok().json();
-    assert_eq!((&made["ready"], &made["urls"]), (&json!(true), &json!([])));
-    let name = made["name"].as_str().unwrap();
-    create(&["--name", name]).exits(1).says("workload_exists");
-    create(&["--gpus", "1.5"]).exits(2).says("gpus");
-    let extended = json(&cluster, &["sandbox", "extend", name, "10m"]);
-    assert!(extended["expires_at"].as_str() > made["expires_at"].as_str());
-    cluster.run(&["sandbox", "touch", name]).ok();
-    cluster.run(&["delete", name]).ok();
-
-    create(&["--detach", "--name", "idle", "--idle-timeout", "2s"]).ok();
-    create(&["--detach", "--max-age", "2s", "--on-expiry", "delete"]).ok();
-    cluster.wait_until(
-        "both to end",
-        |status| matches!(&status.workloads[..], [only] if only.instances.is_empty()),
-    );
-    assert_eq!(json(&cluster, &["status", "idle"])["workloads"][0]["stopped"]["reason"], "idle");
-    cluster.wait_until_no_process_has("sleep 303");
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use berth_tests::{Cluster, Signal, require_namespaces, wait_until};
 
-use crate::{BERTH, script};
+use crate::{BERTH, IDLE, script};
 
 #[test]
 fn a_process_starts_clean_as_its_user_in_a_namespace_of_its_own() {
@@ -49,7 +49,7 @@ fn status_tells_how_an_instance_ended() {
     for (name, end) in
         [("fails", "code 7"), ("crashes", &signal), ("missing", "no such program: no-such-thing")]
     {
-        wait_until(end, || cluster.run(&["status", name]), |output| output.stdout.contains(end));
+        cluster.wait_for_status(name, end);
     }
 }
 
@@ -71,24 +71,21 @@ fn a_process_is_asked_to_stop_and_killed_if_it_will_not() {
         cluster.run(&["delete", name]).ok();
     }
     assert_eq!(fs::read_to_string(cluster.sandbox.path("farewell")).unwrap(), "bye\n");
-    assert!(!cluster.sandbox.processes().iter().any(|(_, line)| line.contains("sleep 300")));
+    assert_eq!(cluster.sandbox.processes_with("sleep 300"), []);
 }
 
 #[test]
 fn a_keeper_outlives_the_death_of_its_spawner() {
     let cluster = BERTH.cluster(1);
-    cluster.apply(&script("before", "exec sleep 300", ""));
+    cluster.apply(&script("before", IDLE, ""));
     let keeper = cluster.keeper("n1");
     let spawner = cluster.sandbox.processes().into_iter().map(|(pid, _)| pid).find(|pid| {
         fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "berth-spawner\n")
     });
-    cluster.sandbox.signal(spawner.unwrap(), Signal::KILL);
-    wait_until(
-        "it to die",
-        || cluster.sandbox.processes(),
-        |left| left.iter().all(|(pid, _)| Some(*pid) != spawner),
-    );
-    cluster.apply(&script("after", "exec sleep 300", ""));
+    let spawner = spawner.unwrap();
+    cluster.sandbox.signal(spawner, Signal::KILL);
+    wait_until("it to die", || cluster.sandbox.has_process(spawner), |lives| !lives);
+    cluster.apply(&script("after", IDLE, ""));
     assert_eq!(cluster.keeper("n1"), keeper);
     assert_eq!(cluster.status().running_on("before"), ["n1"]);
 }

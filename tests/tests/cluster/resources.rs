@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use berth_tests::{Cluster, Witness, require_namespaces, wait_until};
+use berth_tests::{Cluster, require_namespaces, wait_until};
 
 use crate::{BERTH, script};
 
@@ -26,23 +26,6 @@ fn resources_start_in_order_and_stop_in_reverse_each_by_its_own_signal() {
     cluster.apply(&tables.concat());
     cluster.run(&["stop", "site"]).ok();
     assert_eq!(journal(&cluster), "start a\nstart b\nstart c\nstop c\nstop b\nstop a\n");
-}
-
-#[test]
-fn a_node_that_has_restarted_stops_the_whole_tree_of_an_instance_that_it_adopted() {
-    let mut cluster = BERTH.cluster(1);
-    let witness = Witness::new(&cluster.sandbox, "db");
-    cluster.apply(&witness.toml(""));
-    witness.first_run();
-    cluster.kill("n1");
-    cluster.start("n1");
-    let tree = |cluster: &Cluster| {
-        cluster.sandbox.processes().iter().filter(|(_, line)| line.contains("db.witness")).count()
-    };
-    cluster.apply(&script("later", "exec sleep 300", ""));
-    assert_eq!(tree(&cluster), 2);
-    cluster.run(&["stop", "db"]).ok();
-    assert_eq!((tree(&cluster), witness.runs().len()), (0, 1));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use berth_tests::{Cluster, Signal, Witness, require_namespaces, uptime, wait_until};
 
-use crate::{BERTH, PAST_A_LEASE, script};
+use crate::{BERTH, IDLE, PAST_A_LEASE, script};
 
 #[test]
 fn a_node_that_restarts_within_its_lease_keeps_its_instances_untouched() {
@@ -29,9 +29,11 @@ fn a_restarted_node_stops_the_whole_tree_that_it_adopted() {
     cluster.kill("n1");
     cluster.start("n1");
     cluster.wait_until_healthy();
+    cluster.apply(&script("later", IDLE, ""));
+    assert_eq!(cluster.sandbox.processes_with("db.witness").len(), 2);
     cluster.run(&["stop", "db"]).ok();
-    let left = cluster.sandbox.processes();
-    assert!(left.iter().all(|(_, line)| !line.contains("db.witness")), "{left:#?}");
+    assert_eq!(witness.runs().len(), 1);
+    assert_eq!(cluster.sandbox.processes_with("db.witness"), []);
 }
 
 #[test]
@@ -45,7 +47,7 @@ fn a_lone_node_may_stay_away_for_longer_than_a_lease() {
     cluster.kill(&name);
     witness.watch_for(PAST_A_LEASE);
     cluster.start(&name);
-    cluster.apply(&script("later", "exec sleep 300", ""));
+    cluster.apply(&script("later", IDLE, ""));
     assert_eq!(cluster.status().running_on("db"), [name]);
     assert_eq!(witness.runs().len(), 1);
 }
@@ -55,14 +57,14 @@ fn killing_every_node_amid_writes_loses_nothing_acknowledged() {
     require_namespaces();
     let mut cluster = BERTH.cluster(3);
     let witness = Witness::new(&cluster.sandbox, "db");
-    cluster.apply(&(witness.toml("") + &script("deleted", "exec sleep 300", "")));
+    cluster.apply(&(witness.toml("") + &script("deleted", IDLE, "")));
     witness.first_run();
     cluster.run(&["delete", "deleted"]).ok();
 
     let names: Vec<_> = (0..16).map(|number| format!("w{number}")).collect();
     let mut applies = Vec::new();
     for name in &names {
-        cluster.sandbox.write(name, script(name, "exec sleep 300", ""));
+        cluster.sandbox.write(name, script(name, IDLE, ""));
         applies.push(cluster.spawn(&["apply", name, "--detach"]));
     }
     let mut acknowledged = || {

@@ -3,7 +3,7 @@
 use berth_tests::{Cluster, Terminal};
 use serde_json::{Value, json};
 
-use crate::{BERTH, json, quick, script, workload};
+use crate::{BERTH, IDLE, json, quick, script, workload};
 
 const CRASH: &str = "echo starting; printf 'no such \\033[2Jtable\\n' >&2; exit 7";
 
@@ -73,7 +73,7 @@ fn without_auto_rollback_a_failed_rollout_halts_until_rollback() {
 fn scale_changes_the_count_within_its_range_and_restarts_nothing() {
     let cluster = BERTH.cluster(1);
     let range = "replicas = { min = 1, target = 1, max = 3 }";
-    cluster.apply(&(version(1, range) + &quick("db", "exec sleep 300", "")));
+    cluster.apply(&(version(1, range) + &quick("db", IDLE, "")));
     let first = workload(&cluster, "web")["instances"][0]["pid"].take();
     cluster.run(&["scale", "web", "3"]).ok().says("web: 3 of 3 running");
     let web = workload(&cluster, "web");
@@ -101,13 +101,13 @@ fn if_revision_refuses_a_stale_file_and_prune_deletes_what_plan_showed() {
     let applied = cluster.try_apply(&version(2, ""), &["--if-revision", "1", "--prune"]);
     applied.ok().says("old: deleted").says("web: updated (revision 2)");
     assert_eq!(cluster.status().workloads.len(), 1);
-    assert!(!cluster.sandbox.processes().iter().any(|(_, line)| line.contains("sleep 304")));
+    assert_eq!(cluster.sandbox.processes_with("sleep 304"), []);
 }
 
 #[test]
 fn a_file_that_fails_once_it_has_left_the_queue_fails_apply() {
     let cluster = BERTH.cluster(1);
-    cluster.apply(&quick("first", "exec sleep 300", "cpu = 3"));
+    cluster.apply(&quick("first", IDLE, "cpu = 3"));
     cluster.sandbox.write("late.toml", script("late", CRASH, "cpu = 3\nrestarts = 0"));
     let mut client = cluster.spawn(&["apply", "late.toml", "--queue"]);
     client.wait_to_print("in the queue");
@@ -118,7 +118,7 @@ fn a_file_that_fails_once_it_has_left_the_queue_fails_apply() {
 #[test]
 fn a_terminal_gets_a_bar() {
     let cluster = BERTH.cluster(1);
-    cluster.sandbox.write("web.toml", script("web", "exec sleep 300", "replicas = 3"));
+    cluster.sandbox.write("web.toml", script("web", IDLE, "replicas = 3"));
     let mut command = cluster.sandbox.command(&Terminal::WRAPPER);
     command.env("BERTH_CONFIG", "n1/admin.toml").env("TERM", "xterm");
     let mut terminal = Terminal::run(command.args(["apply", "web.toml"]), 24, 120);

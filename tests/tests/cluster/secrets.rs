@@ -21,7 +21,7 @@ pub fn assert_nowhere(cluster: &Cluster) {
     let found =
         grep.args(["-rlaF", "-D", "skip", VALUE]).arg(cluster.sandbox.path("")).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&found.stdout), "");
-    assert!(cluster.sandbox.processes().iter().all(|(_, line)| !line.contains(VALUE)));
+    assert_eq!(cluster.sandbox.processes_with(VALUE), []);
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn a_secret_reaches_its_workload_and_no_directory_snapshot_or_log() {
     cluster.wait_for_log("db", "length 23.");
     cluster.run(&["secret", "delete", "password"]).exits(1).says("in use by db");
     for words in ["snapshot save backup", "status db --json", "audit", "events", "secret list"] {
-        cluster.run(&Vec::from_iter(words.split(' '))).ok();
+        cluster.run_line(words).ok();
     }
     assert_nowhere(&cluster);
     cluster.run(&["delete", "db"]).ok();

@@ -4,6 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use berth_tests::{Cluster, Witness, require_namespaces, uptime, wait_until};
+use serde_json::Value;
 
 use crate::{BERTH, script};
 
@@ -23,7 +24,7 @@ fn a_takeover_follows_once_the_agent_has_turned_the_node_off() {
 fn an_agent_that_fails_blocks_the_takeover_and_is_tried_again() {
     let (cluster, _) = lose_a_node("fails");
     wait_until("a second try", || asked(&cluster), |asked| asked.starts_with(&ASKED.repeat(2)));
-    wait_for_status(&cluster, "exited with code 1: the switch did not answer");
+    cluster.wait_for_status("db", "exited with code 1: the switch did not answer");
     assert!(!cluster.sandbox.path("on-n1").exists());
     fs::remove_file(cluster.sandbox.path("fails")).unwrap();
     wait_for_the_takeover(&cluster);
@@ -65,11 +66,30 @@ fn fence_dummy_blocks_the_takeover_while_it_fails_and_allows_it_once_it_confirms
         resource.a = { start = ['sh', '-c', 'touch on-$BERTH_NODE'], stop = ['true'] }",
     );
     cluster.kill_everything("n2");
-    wait_for_status(&cluster, "no takeover, since n2 could not be fenced: fence_dummy exited");
+    cluster.wait_for_status("db", "no takeover, since n2 could not be fenced: fence_dummy exited");
     assert!(!cluster.sandbox.path("on-n1").exists());
     set_agent(&cluster, "n2", &[format!("status_file={}", power.display())]);
     wait_for_the_takeover(&cluster);
     assert_eq!(fs::read_to_string(power).unwrap(), "off");
+}
+
+#[test]
+fn a_fence_agents_options_are_never_shown() {
+    let cluster = BERTH.cluster(1);
+    let set =
+        |words: &[&str]| cluster.run(&[&["node", "fence-agent", "n1", "--json"], words].concat());
+    let made = set(&["--option", "password=hunter2", "--", "true"]).ok();
+    assert_eq!(made.json::<Value>()["has_fence_agent"], true);
+    let outputs = [
+        made,
+        set(&["--option", "hunter2", "--", "true"]).exits(2).says("KEY=VALUE"),
+        set(&["--option", "action=hunter2", "--", "true"]).exits(1).says("`action`"),
+        cluster.run(&["status", "--json"]).ok(),
+        cluster.run(&["events"]).ok(),
+    ];
+    assert!(!outputs.iter().any(|output| output.text().contains("hunter2")), "{outputs:#?}");
+    set(&[]).exits(2);
+    assert_eq!(set(&["--remove"]).ok().json::<Value>()["has_fence_agent"], false);
 }
 
 /// It returns once a workload with no `stonith` has failed over from that node, and returns that.
@@ -96,11 +116,6 @@ fn lose_a_node(agent_does: &str) -> (Cluster, Witness) {
 #[track_caller]
 fn wait_for_the_takeover(cluster: &Cluster) {
     wait_until("the takeover", || cluster.sandbox.path("on-n1"), |file| file.exists());
-}
-
-#[track_caller]
-fn wait_for_status(cluster: &Cluster, text: &str) {
-    wait_until(text, || cluster.run(&["status", "db"]), |output| output.stdout.contains(text));
 }
 
 fn asked(cluster: &Cluster) -> String {

@@ -2,7 +2,7 @@
 
 use berth_tests::{Cluster, Witness};
 
-use crate::{BERTH, script};
+use crate::{BERTH, IDLE, script};
 
 #[test]
 fn replicas_spread_are_replaced_and_scale_down() {
@@ -19,8 +19,7 @@ fn replicas_spread_are_replaced_and_scale_down() {
     cluster.start("n2");
     cluster.apply(&web(1));
     assert_eq!(cluster.status().running_on("web").len(), 1);
-    let processes = cluster.sandbox.processes();
-    assert_eq!(processes.iter().filter(|(_, line)| line.contains("sleep 301")).count(), 1);
+    assert_eq!(cluster.sandbox.processes_with("sleep 301").len(), 1);
 }
 
 #[test]
@@ -48,10 +47,9 @@ fn delete_returns_when_the_whole_tree_is_gone_and_its_room_is_free() {
     cluster.apply(&witness.toml("cpu = 4"));
     witness.first_run();
     cluster.run(&["delete", "db"]).ok();
-    let left = cluster.sandbox.processes();
-    assert!(!left.iter().any(|(_, line)| line.contains("db.witness")), "{left:#?}");
+    assert_eq!(cluster.sandbox.processes_with("db.witness"), []);
     assert!(cluster.status().workloads.is_empty());
-    cluster.apply(&script("next", "exec sleep 300", "cpu = 4"));
+    cluster.apply(&script("next", IDLE, "cpu = 4"));
 }
 
 #[test]
@@ -69,7 +67,7 @@ fn any_server_takes_any_request() {
     let cluster = BERTH.cluster(3);
     for name in cluster.names() {
         let address = cluster.address(&name).to_string();
-        cluster.try_apply(&script(&name, "exec sleep 300", ""), &["--addr", &address]).ok();
+        cluster.try_apply(&script(&name, IDLE, ""), &["--addr", &address]).ok();
     }
     assert_eq!(cluster.status().workloads.len(), 3);
 }

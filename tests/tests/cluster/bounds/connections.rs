@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use berth_tests::Cluster;
+use berth_tests::{Cluster, Output, exchange, wait_until};
 use rustls::{ClientConfig, ClientConnection};
 
-use super::{Api, connect, edge, exchange, numbered, verdict};
-use crate::traffic::origin;
-use crate::{BERTH, quick};
+use super::{Api, connect, edge, numbered, verdict};
+use crate::traffic::{Edge, Listeners, origin};
+use crate::{BERTH, IDLE, quick};
 
 /// Half of these are for the API's connections, and an eighth for the proxy's.
 const FEW_FILES: [&str; 4] = ["sh", "-c", "ulimit -n 512 && exec \"$@\"", "-"];
@@ -27,11 +27,8 @@ struct Ingress {
 impl Ingress {
     /// With two instances behind `a.test`.
     fn new(wrapper: &[&'static str]) -> Self {
-        let mut cluster = Cluster::new(BERTH.sandbox());
-        let addresses @ [http, https, dns] = [(); 3].map(|()| cluster.sandbox.free_address());
-        let [a, b, c] = addresses.map(|address| address.to_string());
-        cluster.wrapper = wrapper.to_vec();
-        cluster.add("n1", &["--ingress-http", &a, "--ingress-https", &b, "--dns", &c]);
+        let Edge { cluster, nodes } = Edge::wrapped(1, wrapper);
+        let Listeners { http, https, dns } = nodes[0];
         cluster.apply(&origin(&cluster, "web", "hostnames = ['a.test']", "replicas = 2"));
         Self { cluster, http, https, dns }
     }
@@ -101,7 +98,8 @@ fn a_connection_beyond_the_most_waits_until_a_silent_one_is_cut_off() {
     let query = b"\0\x18\0\0\0\0\0\x01\0\0\0\0\0\0\x01a\x04test\0\0\x01\0\x01";
     thread::scope(|scope| {
         scope.spawn(|| waits_beyond(256, api.address, || api.ask("GET servers", "").unwrap()));
-        let get = || assert_eq!(exchange(connect(*http), &format!("{GET}\r\n")).unwrap().0, 200);
+        let get =
+            || assert_eq!(exchange(connect(*http), &format!("{GET}\r\n")).unwrap().status, 200);
         scope.spawn(move || waits_beyond(64, *http, get));
         waits_beyond(64, *dns, || {
             let mut socket = connect(*dns);
@@ -115,8 +113,8 @@ fn a_request_beyond_the_most_is_refused() {
     let ingress = Ingress::new(&FEW_FILES);
     let (_, _, body) = ingress.frames_after(65).find(|(kind, ..)| *kind == 0).unwrap();
     assert!(String::from_utf8(body).unwrap().contains("too many open requests"));
-    let arrived = |log: &berth_tests::Output| log.stdout.matches("/slow").count() == 64;
-    berth_tests::wait_until("the rest", || ingress.cluster.run(&["logs", "web"]), arrived);
+    let arrived = |log: &Output| log.stdout.matches("/slow").count() == 64;
+    wait_until("the rest", || ingress.cluster.run(&["logs", "web"]), arrived);
 }
 
 #[test]
@@ -151,7 +149,7 @@ fn the_longest_idle_udp_client_makes_way_for_one_more() {
     let backend = cluster.sandbox.free_address();
     let (ip, port) = (backend.ip(), backend.port());
     let keys = format!("protocol = 'udp', port = {port}, expose = 22500, read_timeout = '1h'");
-    cluster.apply(&quick("dns", "exec sleep 300", &format!("ports.udp = {{ {keys} }}")));
+    cluster.apply(&quick("dns", IDLE, &format!("ports.udp = {{ {keys} }}")));
     // The test answers in the instance's place, and knows a session by where it comes from.
     let backend = UdpSocket::bind(backend).unwrap();
     backend.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
@@ -173,6 +171,6 @@ fn the_port_for_metrics_takes_only_so_many_connections() {
     cluster.add("n1", &["--metrics", &metrics.to_string()]);
     waits_beyond(64, metrics, || {
         let request = "GET /v1/health HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
-        assert_eq!(exchange(connect(metrics), request).unwrap().0, 200);
+        assert_eq!(exchange(connect(metrics), request).unwrap().status, 200);
     });
 }

@@ -146,7 +146,7 @@ fn what_comes_into_a_file_from_outside_is_only_so_large() {
 #[test]
 fn a_node_file_and_each_flag_take_only_so_much() {
     let cluster = BERTH.cluster(1);
-    let run = |line: String| cluster.run(&Vec::from_iter(line.split(' ')));
+    let run = |line: String| cluster.run_line(&line);
     // What is taken gets as far as the contradiction, so no node starts.
     let node = |text: String| {
         cluster.sandbox.write("node.toml", text);

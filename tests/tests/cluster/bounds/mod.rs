@@ -6,12 +6,11 @@ mod files;
 mod output;
 mod requests;
 
-use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_tests::Cluster;
+use berth_tests::{Cluster, Reply, exchange};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
@@ -46,20 +45,7 @@ fn connect(address: SocketAddr) -> TcpStream {
     stream
 }
 
-/// The status and the body. The answer may come before all has been sent.
-fn exchange(mut stream: impl Read + Write, request: &str) -> io::Result<(u16, String)> {
-    stream.write_all(request.as_bytes()).and_then(|()| stream.flush()).ok();
-    let mut reader = BufReader::new(stream);
-    let lines = reader.by_ref().lines().map_while(Result::ok);
-    let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
-    let status = head.first().and_then(|line| line.split(' ').nth(1)?.parse().ok());
-    let length = |line: &String| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok();
-    let mut body = String::new();
-    reader.take(head.iter().find_map(length).unwrap_or(0)).read_to_string(&mut body)?;
-    Ok((status.ok_or(io::ErrorKind::UnexpectedEof)?, body))
-}
-
-fn verdict((status, body): (u16, String)) -> Verdict {
+fn verdict(Reply { status, body, .. }: Reply) -> Verdict {
     if status < 300 { Ok(()) } else { Err(format!("{status} {body}")) }
 }
 
@@ -73,9 +59,7 @@ impl Api {
         let tls =
             ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
         let tls = tls.unwrap().with_root_certificates(roots).with_no_client_auth();
-        let config = std::fs::read_to_string(cluster.sandbox.path(&cluster.config)).unwrap();
-        let token = config.lines().find_map(|line| line.strip_prefix("token = ")).unwrap();
-        Self { address: cluster.address("n1"), tls, token: token.trim_matches('"').to_owned() }
+        Self { address: cluster.address("n1"), tls, token: cluster.admin_token() }
     }
 
     fn connect(&self) -> Tls {

@@ -1,11 +1,12 @@
 //! One request to the API.
 
+use berth_tests::exchange;
 use serde_json::{Value, json};
 use tungstenite::client::IntoClientRequest;
 use tungstenite::{Message, WebSocket};
 
-use super::{Api, Tls, edge, exchange, numbered, verdict};
-use crate::{BERTH, json, quick};
+use super::{Api, Tls, edge, numbered, verdict};
+use crate::{BERTH, IDLE, json, quick};
 
 #[test]
 fn a_head_and_a_body_are_only_so_large() {
@@ -38,7 +39,7 @@ fn a_head_and_a_body_are_only_so_large() {
 #[test]
 fn a_query_and_a_list_in_a_body_ask_for_only_so_much() {
     let cluster = BERTH.cluster(1);
-    cluster.apply(&quick("db", "exec sleep 300", ""));
+    cluster.apply(&quick("db", IDLE, ""));
     let api = Api::of(&cluster);
     let get = |path: String| api.ask(&format!("GET {path}"), "");
     edge(5000, "1 to 5000", |n| get(format!("workloads?limit={n}")));
@@ -58,7 +59,7 @@ fn a_query_and_a_list_in_a_body_ask_for_only_so_much() {
 #[test]
 fn a_status_gives_the_reasons_of_only_so_many_queued_groups() {
     let cluster = BERTH.cluster(1);
-    cluster.apply(&quick("all", "exec sleep 300", "cpu = 4"));
+    cluster.apply(&quick("all", IDLE, "cpu = 4"));
     let api = Api::of(&cluster);
     for number in 0..33 {
         let file = json!({ "workload": { format!("w{number}"): { "command": ["true"] } } });
@@ -72,7 +73,7 @@ fn a_status_gives_the_reasons_of_only_so_many_queued_groups() {
 #[test]
 fn a_server_carries_only_so_many_execs_and_their_messages_are_only_so_large() {
     let cluster = BERTH.cluster(1);
-    cluster.apply(&quick("db", "exec sleep 300", ""));
+    cluster.apply(&quick("db", IDLE, ""));
     let (api, path) = (Api::of(&cluster), "namespaces/default/workloads/db/exec");
     let open = || -> WebSocket<Tls> {
         let mut request = format!("wss://berth/v1/{path}").into_client_request().unwrap();

@@ -2,8 +2,9 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
-use berth_tests::{Terminal, http, wait_for};
+use berth_tests::{Terminal, http, output_of, wait_for};
 
 use super::Dashboard;
 use crate::BERTH;
@@ -56,9 +57,7 @@ fn a_browser_is_opened_by_a_private_file_with_no_token_on_its_command_line() {
     // A child of another thread could keep a script that is written here busy, but not a copy.
     sandbox.write("opener", "#!/bin/sh\necho \"$@\" >>opened\n");
     fs::set_permissions(sandbox.path("opener"), Permissions::from_mode(0o700)).unwrap();
-    berth_tests::output_of(
-        std::process::Command::new("cp").args(["opener", "xdg-open"].map(|it| sandbox.path(it))),
-    );
+    output_of(Command::new("cp").args(["opener", "xdg-open"].map(|it| sandbox.path(it))));
     let ui = |display: &str, flags: &[&str]| {
         let mut command = sandbox.command(&[]);
         command.args(["ui", "--config", &cluster.config]).args(flags);

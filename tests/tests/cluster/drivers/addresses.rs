@@ -2,8 +2,8 @@
 
 use berth_tests::{Cluster, Network, wait_until};
 
-use super::{holders, networked, spare_address, wait_until_clean};
-use crate::{BERTH, QUICK};
+use super::{spare_address, wait_until_clean};
+use crate::{BERTH, QUICK, holders, networked};
 
 const IP: &str = Network::SPARE.0;
 const IPV6: &str = "2001:db8::200";

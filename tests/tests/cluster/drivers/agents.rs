@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use berth_tests::{Cluster, Network, Signal, wait_until};
 
-use super::{holders, networked, wait_for_status, wait_until_clean};
-use crate::{BERTH, QUICK};
+use super::wait_until_clean;
+use crate::{BERTH, QUICK, holders, networked, workload};
 
 const OFTEN: &str = "health.interval = '300ms'";
 
@@ -61,7 +61,7 @@ fn dummy_and_ipaddr2_start_are_monitored_switch_and_stop() {
     fs::remove_file(cluster.sandbox.path("n1.agents").join(dummy)).unwrap();
     cluster.network().ip("n1", &format!("address delete {ip}/{prefix} dev eth0"));
     wait_until("both to be restarted", places, |now| *now == on_first);
-    wait_for_status(&cluster, "app", "its monitor exited with code 7 (not running)");
+    cluster.wait_for_status("app", "its monitor exited with code 7 (not running)");
     cluster.wait_until("it to be up", |status| status.running_on("app") == ["n1"]);
 
     cluster.run(&["switch", "app"]).ok();
@@ -91,7 +91,7 @@ fn stateful_is_promoted_on_one_node_monitored_switched_fenced_and_stopped() {
     cluster.sandbox.write(&format!("n1.agents/{file}"), "slave");
     wait_until("its recovery", || roles(&cluster), |now| *now == ["master", "slave", ""]);
     let settled = |all: &serde_json::Value| all["overall"] == "up";
-    wait_until("it to be up", || crate::workload(&cluster, "app"), settled);
+    wait_until("it to be up", || workload(&cluster, "app"), settled);
 
     cluster.run(&["switch", "app"]).ok();
     assert_eq!(roles(&cluster), ["slave", "master", ""]);

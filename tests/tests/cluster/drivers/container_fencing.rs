@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use berth_tests::{Run, Signal, Witness, wait_until};
+use berth_tests::{Run, Signal, Witness, uptime, wait_until};
 
-use super::{Yard, wait_for_status};
+use super::Yard;
 use crate::{PAST_A_LEASE, workload};
 
 #[test]
@@ -40,7 +40,7 @@ fn a_container_dies_in_time_when_its_node_keeper_and_driver_are_frozen_and_its_e
     frozen.for_each(|pid| yard.cluster.sandbox.signal(pid, Signal::STOP));
     yard.cluster.signal_keeper(&old.node, Signal::STOP);
     yard.cluster.wait_until("its loss", |status| status.node_is(&old.node, "lost"));
-    let lost = berth_tests::uptime();
+    let lost = uptime();
     yard.docker.set_hanging(false);
     expect_move(&witness, &old);
     assert!(witness.runs()[0].last < lost);
@@ -67,7 +67,7 @@ fn a_container_with_no_guard_is_weakly_fenced_and_moves_only_once_it_is_seen_to_
     assert_eq!(workload(&yard.cluster, "db")["instances"][0]["weakly_fenced"], true);
     yard.cluster.kill_everything(&old.node);
     yard.cluster.wait_until("its loss", |status| status.node_is(&old.node, "lost"));
-    wait_for_status(&yard.cluster, "db", &format!("may be running on {}", old.node));
+    yard.cluster.wait_for_status("db", &format!("may be running on {}", old.node));
     witness.watch_for(PAST_A_LEASE);
     assert_eq!(witness.runs().len(), 1);
     yard.cluster.start(&old.node);

@@ -1,13 +1,11 @@
 //! What a container gets, and what can be done with it.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 
-use berth_tests::{Terminal, wait_until};
+use berth_tests::{Terminal, http_1_0, wait_until};
 
-use super::{Yard, wait_for_status};
-use crate::{QUICK, workload};
+use super::Yard;
+use crate::{IDLE, QUICK, workload};
 
 #[test]
 #[ignore = "needs root and Docker"]
@@ -49,15 +47,12 @@ fn replicas_each_get_a_port_of_the_node_and_are_checked_through_it() {
         workload(&yard.cluster, "web")["instances"].as_array().unwrap().iter().enumerate()
     {
         let port = instance["ports"]["http"].as_u64().unwrap() as u16;
-        let (mut stream, mut answer) =
-            (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
-        stream.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
-        stream.read_to_string(&mut answer).unwrap();
+        let answer = http_1_0(("127.0.0.1", port), "/");
         assert!(answer.ends_with(&format!("{slot}:80\n")), "{answer}");
     }
     let tcp = "ports.p = { port = 80 }\nhealth = { tcp = true }\nstart_timeout = '8s'";
     yard.cluster.apply(&yard.container("open", serve, tcp));
-    let deaf = yard.cluster.try_apply(&yard.container("deaf", "exec sleep 300", tcp), &[]);
+    let deaf = yard.cluster.try_apply(&yard.container("deaf", IDLE, tcp), &[]);
     deaf.exits(1).says("failed its health check");
 }
 
@@ -84,7 +79,7 @@ fn new_limits_reach_a_running_container_and_its_memory_limit_kills() {
     apply("cpu = 1\nmemory = '32MiB'");
     wait_until("new limits", limits, |now| *now == format!("100000 33554432 {pid}"));
     yard.cluster.run(&["exec", "box", "--", "touch", "/tmp/eat"]);
-    wait_for_status(&yard.cluster, "box", "going over its memory limit");
+    yard.cluster.wait_for_status("box", "going over its memory limit");
 }
 
 #[test]
@@ -171,7 +166,7 @@ fn a_job_in_a_container_ends_with_its_code_and_its_last_words() {
         .says("code 3")
         .says("no such table");
     yard.cluster.apply(&job("sleep 300 & echo done"));
-    wait_for_status(&yard.cluster, "once", "succeeded");
+    yard.cluster.wait_for_status("once", "succeeded");
     yard.wait_until_nothing_is_left();
 }
 

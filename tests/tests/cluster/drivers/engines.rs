@@ -7,7 +7,7 @@ use std::process::Command;
 use berth_tests::{Cluster, output_of, wait_until};
 
 use super::Yard;
-use crate::{BERTH, json, quick};
+use crate::{BERTH, IDLE, json, quick, workload};
 
 #[test]
 fn a_node_with_no_engine_says_so_and_gets_no_container() {
@@ -23,12 +23,12 @@ fn a_node_with_no_engine_says_so_and_gets_no_container() {
 fn a_hung_engine_fails_a_start_with_its_cause_and_holds_up_nothing_else() {
     let yard = Yard::new(1);
     let cluster = &yard.cluster;
-    cluster.apply(&yard.container("old", "exec sleep 300", "stop_timeout = '1s'"));
-    let pid = crate::workload(cluster, "old")["instances"][0]["pid"].clone();
+    cluster.apply(&yard.container("old", IDLE, "stop_timeout = '1s'"));
+    let pid = workload(cluster, "old")["instances"][0]["pid"].clone();
     yard.docker.set_hanging(true);
-    cluster.sandbox.write("new.toml", yard.container("new", "exec sleep 300", ""));
+    cluster.sandbox.write("new.toml", yard.container("new", IDLE, ""));
     let new = cluster.spawn(&["apply", "new.toml"]);
-    cluster.apply(&quick("plain", "exec sleep 300", ""));
+    cluster.apply(&quick("plain", IDLE, ""));
     cluster.run(&["delete", "old"]).ok();
     assert!(!fs::exists(format!("/proc/{pid}")).unwrap());
     new.wait().exits(1).says("the container engine did not answer");
@@ -89,7 +89,7 @@ fn an_image_is_pulled_with_the_nodes_credentials_and_a_missing_one_stops_nothing
     yard.docker.run(&["rmi", &image]);
 
     let of = |image: &str| {
-        let file = yard.container("box", "exec sleep 300", "");
+        let file = yard.container("box", IDLE, "");
         file.replace(&format!("image = '{}'", yard.docker.image), &format!("image = '{image}'"))
     };
     cluster.try_apply(&of(&image), &[]).exits(1).says("cannot pull the image").says("auth");

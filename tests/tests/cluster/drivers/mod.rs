@@ -14,7 +14,7 @@ use std::fs;
 
 use berth_tests::{Cluster, Docker, Network, wait_until};
 
-use crate::{BERTH, QUICK};
+use crate::{BERTH, quick};
 
 /// Nodes that share one engine. The fields are dropped in this order.
 struct Yard {
@@ -44,7 +44,7 @@ impl Yard {
 
     /// A workload's table, with a shell script as its container's command and these further lines.
     fn container(&self, name: &str, script: &str, more: &str) -> String {
-        crate::script(name, script, &format!("{QUICK}\n{}\n{more}", self.keys()))
+        quick(name, script, &format!("{}\n{more}", self.keys()))
     }
 
     #[track_caller]
@@ -52,19 +52,6 @@ impl Yard {
         wait_until("the containers to go", || self.docker.containers(), Vec::is_empty);
         self.cluster.names().iter().for_each(|node| wait_until_clean(&self.cluster, node));
     }
-}
-
-/// Three nodes, each in a network namespace of its own.
-fn networked(flags: &[&str]) -> Cluster {
-    let mut cluster = Cluster::networked(BERTH.sandbox());
-    ["n1", "n2", "n3"].iter().for_each(|name| cluster.add(name, flags));
-    cluster.wait_until_healthy();
-    cluster
-}
-
-fn holders(cluster: &Cluster, address: &str) -> Vec<String> {
-    let has = |node: &String| cluster.network().has_address(node, address);
-    cluster.names().into_iter().filter(has).collect()
 }
 
 fn spare_address() -> String {
@@ -77,9 +64,4 @@ fn wait_until_clean(cluster: &Cluster, node: &str) {
     let entries = |name| fs::read_dir(cluster.sandbox.path(node).join(name)).into_iter().flatten();
     let left = || Vec::from_iter(entries("held").chain(entries("instances")).flatten());
     wait_until("the node to clean up", left, Vec::is_empty);
-}
-
-#[track_caller]
-fn wait_for_status(cluster: &Cluster, name: &str, text: &str) {
-    wait_until(text, || cluster.run(&["status", name]), |output| output.stdout.contains(text));
 }

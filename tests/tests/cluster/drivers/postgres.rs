@@ -8,8 +8,8 @@ use std::process::Command;
 
 use berth_tests::{Cluster, Network, Process, output_of, wait_for, wait_until};
 
-use super::{holders, networked, wait_until_clean};
-use crate::EXAMPLES;
+use super::wait_until_clean;
+use crate::{EXAMPLES, holders, networked, workload};
 
 const IP: &str = Network::SPARE.0;
 const PSQL: &str = "psql --no-psqlrc -Atq --username postgres";
@@ -108,7 +108,7 @@ fn wait_until_whole(cluster: &Cluster, writer: &mut Process) -> String {
     wait_until("two replicas", || query(cluster, replicas), |count| count.trim() == "2");
     wait_for_writes(writer);
     let is_up = |workload: &serde_json::Value| workload["overall"] == "up";
-    wait_until("it to be up", || crate::workload(cluster, "pg"), is_up);
+    wait_until("it to be up", || workload(cluster, "pg"), is_up);
     wait_for("a primary", || cluster.status(), |status| status.running_on("pg").pop())
 }
 
@@ -135,9 +135,8 @@ fn run(cluster: &Cluster, host: Option<&str>, script: &str) -> Process {
 }
 
 fn shell(cluster: &Cluster, host: Option<&str>, script: &str) -> Command {
-    let wrapper = cluster.network().wrapper(host);
-    let mut command = Command::new(&wrapper[0]);
-    command.args(&wrapper[1..]).args(["bash", "-c", script]).current_dir(cluster.sandbox.path(""));
+    let mut command = cluster.network().command(host, "bash");
+    command.args(["-c", script]).current_dir(cluster.sandbox.path(""));
     command.env("PGPASSWORD", PASSWORD).env("PGCONNECT_TIMEOUT", "10");
     command
 }

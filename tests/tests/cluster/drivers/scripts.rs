@@ -4,8 +4,8 @@ use std::fs;
 
 use berth_tests::{Cluster, Pid, Signal, wait_until};
 
-use super::{wait_for_status, wait_until_clean};
-use crate::{BERTH, QUICK, quick, workload};
+use super::wait_until_clean;
+use crate::{BERTH, IDLE, QUICK, quick, workload};
 
 const START: &str = "setsid sleep 301 & echo $! > pid";
 const STOP: &str =
@@ -48,8 +48,8 @@ fn a_stop_that_never_returns_fails_with_its_cause_and_holds_up_nothing_else() {
     cluster.run(&["stop", "app"]).exits(1).says("`stop` command timed out after 1s");
     // Even through the death of the keeper, after which the node needs a new lease.
     cluster.signal_keeper("n1", Signal::KILL);
-    cluster.apply(&quick("other", "exec sleep 300", ""));
-    wait_for_status(&cluster, "app", "timed out after 1s");
+    cluster.apply(&quick("other", IDLE, ""));
+    cluster.wait_for_status("app", "timed out after 1s");
     assert!(pid(&cluster).is_some());
     fs::remove_file(cluster.sandbox.path("stuck")).unwrap();
     cluster.wait_until_no_process_has("sleep 301");
@@ -81,12 +81,10 @@ fn a_script_is_stopped_when_its_keeper_dies_or_else_by_the_next_keeper() {
 
     let orphan = pid(&cluster).unwrap();
     cluster.kill_everything("n1");
-    let runs =
-        |cluster: &Cluster| cluster.sandbox.processes().iter().any(|(pid, _)| *pid == orphan);
-    assert!(runs(&cluster));
+    assert!(cluster.sandbox.has_process(orphan));
     cluster.start("n1");
     wait_until("a new daemon", || pid(&cluster), |now| now.is_some_and(|now| now != orphan));
-    assert!(!runs(&cluster));
+    assert!(!cluster.sandbox.has_process(orphan));
 }
 
 #[test]

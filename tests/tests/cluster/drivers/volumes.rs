@@ -5,8 +5,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use berth_tests::{Cluster, require_namespaces, wait_until};
 
-use super::{wait_for_status, wait_until_clean};
-use crate::{BERTH, EXAMPLES, json, quick};
+use super::wait_until_clean;
+use crate::{BERTH, EXAMPLES, IDLE, json, quick};
 
 #[test]
 fn a_volume_keeps_its_data_through_a_delete_grows_and_is_erased_by_a_purge() {
@@ -75,13 +75,13 @@ fn a_shared_pool_that_is_not_mounted_is_not_made_and_a_volume_that_goes_is_misse
     let path = cluster.sandbox.path("nfs");
     cluster.run(&["pool", "set", "nfs", "--size", "1GiB", "--path", path.to_str().unwrap()]).ok();
     cluster.run(&["volume", "create", "data", "--pool", "nfs", "--size", "1MiB"]).ok();
-    let file = quick("db", "exec sleep 300", "volumes = ['data']\nresource.disk.volume = 'data'");
+    let file = quick("db", IDLE, "volumes = ['data']\nresource.disk.volume = 'data'");
     cluster.try_apply(&file, &[]).exits(1).says("is missing on this node");
     assert!(!path.exists());
     fs::create_dir(&path).unwrap();
     cluster.wait_until("the next try", |status| status.running_on("db") == ["n1"]);
     fs::rename(&path, cluster.sandbox.path("unmounted")).unwrap();
-    wait_for_status(&cluster, "db", "cannot find");
+    cluster.wait_for_status("db", "cannot find");
 }
 
 #[test]

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::ledger::{Answer, Ledger, Values, Write};
 use super::{Random, SERVERS};
+use crate::ask;
 
 /// Between two commands, which leaves the cores to other tests.
 const PAUSE: Duration = Duration::from_millis(500);
@@ -79,8 +80,7 @@ impl Client {
 
     /// For a cluster that is whole again. Returns what its keys hold.
     pub fn read_finally(&mut self, cluster: &Cluster) -> Values {
-        let words = Vec::from_iter(self.role.read().split(' '));
-        self.judge(crate::json(cluster, &words))
+        self.judge(ask(cluster, self.role.read()))
     }
 
     fn begin(&mut self, cluster: &Cluster) {

@@ -1,5 +1,5 @@
-//! Real faults under a steady load, judged from what the workloads wrote and what clients were told.
-//! A seed fixes what is drawn, but not the timing, so a run cannot be replayed.
+//! Real faults under a steady load, judged from what the workloads wrote and what clients were
+//! told. A seed fixes what is drawn, but not the timing, so a run cannot be replayed.
 
 mod client;
 mod faults;

@@ -1,18 +1,14 @@
 //! Leased addresses, on hosts in network namespaces.
 
-use std::process::Command;
-
 use berth_tests::{Cluster, Network, wait_until};
 
 use super::origin;
-use crate::{BERTH, json};
+use crate::{holders, json, networked};
 
 #[test]
 #[ignore = "needs root, iproute2 and curl"]
 fn two_leases_share_an_address_which_moves_when_its_holder_is_cut_off_and_never_is_on_two() {
-    let mut cluster = Cluster::networked(BERTH.sandbox());
-    ["n1", "n2", "n3"].iter().for_each(|name| cluster.add(name, &[]));
-    cluster.wait_until_healthy();
+    let cluster = networked(&[]);
     let (ip, prefix) = Network::SPARE;
     cluster
         .run(&["ip", "pool", "set", "public", &format!("{ip}/{prefix}"), "--interface", "eth0"])
@@ -27,17 +23,14 @@ fn two_leases_share_an_address_which_moves_when_its_holder_is_cut_off_and_never_
     };
     cluster.apply(&(file("a", 80, "k") + &file("b", 81, "k")));
     cluster.try_apply(&file("c", 82, "other"), &[]).exits(1).says("public has no free address");
-    let holders = || {
-        Vec::from_iter(
-            cluster.names().into_iter().filter(|node| cluster.network().has_address(node, ip)),
-        )
-    };
+    let holders = || holders(&cluster, ip);
     let answers = |port| fetch(&cluster, None, &format!("http://{ip}:{port}/")).contains("slot ");
     wait_until("both ports", || [80, 81].map(answers), |both| *both == [true; 2]);
 
     let [first] = &holders()[..] else { panic!("{:?}", holders()) };
     cluster.network().cut_off(first);
-    // The old holder is looked at last, so that a move between two looks is not taken for two holders.
+    // The old holder is looked at last, so that a move between two looks is not taken for two
+    // holders.
     wait_until("a new holder", holders, |now| now.iter().any(|node| node != first));
     assert!(!cluster.network().has_address(first, ip));
     wait_until("an answer", || answers(80), |answers| *answers);
@@ -52,10 +45,10 @@ fn two_leases_share_an_address_which_moves_when_its_holder_is_cut_off_and_never_
 
 /// From a node's host, or else the clients'. It is empty if nothing answers.
 pub(super) fn fetch(cluster: &Cluster, host: Option<&str>, url: &str) -> String {
-    let wrapper = cluster.network().wrapper(host);
-    let output = Command::new(&wrapper[0])
-        .args(&wrapper[1..])
-        .args(["curl", "-qs", "--noproxy", "*", "-m", "2", url])
+    let output = cluster
+        .network()
+        .command(host, "curl")
+        .args(["-qs", "--noproxy", "*", "-m", "2", url])
         .output();
     String::from_utf8_lossy(&output.unwrap().stdout).into_owned()
 }

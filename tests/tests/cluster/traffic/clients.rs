@@ -4,7 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::process::Command;
 
-use berth_tests::{Cluster, Output, output_of, wait_until};
+use berth_tests::{Cluster, Output, output_of, token_in, wait_until};
 
 use super::{Edge, origin};
 use crate::{quick, workload};
@@ -49,11 +49,7 @@ fn curl_speaks_http_1_http_2_and_tls_and_gets_a_renewed_certificate() {
     );
 
     cluster.set_secret("tls", "no certificate").ok();
-    wait_until(
-        "a failure",
-        || cluster.run(&["status", "web"]),
-        |output| output.stdout.contains("not a PEM certificate"),
-    );
+    cluster.wait_for_status("web", "not a PEM certificate");
     assert!(https(&[]).ends_with("200 2"));
     certify(cluster, "new", "a.test");
     set_certificate(cluster, "new").ok();
@@ -114,9 +110,7 @@ fn caddy_issues_a_certificate_only_for_a_hostname_that_berth_knows() {
     let edge = Edge::new(1);
     let (cluster, sandbox) = (&edge.cluster, &edge.cluster.sandbox);
     cluster.apply(&origin(cluster, "web", "hostnames = ['a.test']", ""));
-    let made = cluster.run(&["api-token", "create", "caddy"]).ok().stdout;
-    let token =
-        made.lines().find_map(|line| line.strip_prefix("token = ")).unwrap().trim_matches('"');
+    let token = token_in(&cluster.run(&["api-token", "create", "caddy"]).ok().stdout);
     let (front, api, proxy) = (sandbox.free_address(), cluster.address("n1"), edge.nodes[0].http);
     sandbox.write("Caddyfile", format!(
         "{{\nadmin off\nskip_install_trust\nauto_https disable_redirects\non_demand_tls {{\nask https://berth:{token}@{api}/v1/ask\n}}\n}}

@@ -1,13 +1,13 @@
 //! What the proxy makes of requests, good and bad.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use berth_tests::wait_until;
+use berth_tests::{Output, uptime, wait_until};
 use serde_json::json;
 
-use super::{Browser, Edge, origin};
-use crate::{json, workload};
+use super::{Connection, Edge, origin};
+use crate::{PAST_A_LEASE, json, workload};
 
 #[test]
 fn a_request_reaches_its_host_with_the_clients_address_and_not_the_one_that_it_claims() {
@@ -23,7 +23,7 @@ fn a_request_reaches_its_host_with_the_clients_address_and_not_the_one_that_it_c
         "{body}"
     );
     let request = format!("GET / HTTP/1.1\r\nHost: xn--bcher-kva.test\r\n{forged}");
-    let (_, body) = Browser::open(edge.nodes[1].http).send(&request).unwrap();
+    let (_, body) = Connection::open(edge.nodes[1].http).send(&request).unwrap();
     assert!(
         body.contains("x-forwarded-for: 203.0.113.9, 127.") && body.contains("proto: https"),
         "{body}"
@@ -74,7 +74,7 @@ fn what_cannot_be_served_gets_its_own_status() {
         edge.ask("GET /", "a.test", &format!("Long: {}\r\n\r\n", "x".repeat(70_000))).0,
         431
     );
-    assert_eq!(Browser::open(edge.nodes[0].http).send("\0\x01 noise\r\n\r\n").unwrap().0, 400);
+    assert_eq!(Connection::open(edge.nodes[0].http).send("\0\x01 noise\r\n\r\n").unwrap().0, 400);
     edge.cluster.run(&["stop", "web"]).ok();
     assert_eq!(edge.get("a.test", "/").0, 503);
 }
@@ -82,8 +82,8 @@ fn what_cannot_be_served_gets_its_own_status() {
 #[test]
 fn a_client_that_never_finishes_its_head_is_cut_off() {
     let edge = Edge::new(1);
-    let mut clients = [edge.nodes[0].http, edge.nodes[0].https].map(Browser::open);
-    std::io::Write::write_all(clients[0].0.get_mut(), b"GET / HTTP/1.1\r\nHost: a").unwrap();
+    let mut clients = [edge.nodes[0].http, edge.nodes[0].https].map(Connection::open);
+    clients[0].0.write_all(b"GET / HTTP/1.1\r\nHost: a").unwrap();
     assert_eq!(clients.map(|mut client| client.0.read(&mut [0]).unwrap()), [0; 2]);
 }
 
@@ -110,7 +110,7 @@ fn only_what_may_be_repeated_is_tried_at_another_instance() {
         [both("PUT /drop"), both("POST /drop"), both("GET /fail")],
         [[200, 200], [200, 502], [200, 503]]
     );
-    let posts = |output: &berth_tests::Output| output.stdout.matches("POST /drop").count();
+    let posts = |output: &Output| output.stdout.matches("POST /drop").count();
     wait_until(
         "two posts",
         || edge.cluster.run(&["logs", "web"]),
@@ -169,14 +169,17 @@ fn an_ingress_node_that_has_lost_the_servers_serves_its_last_routes() {
         "replicas = 1\nnodes = ['n2']",
     ));
     edge.cluster.kill("n1");
-    let began = berth_tests::uptime();
+    let began = uptime();
     let answers = || {
-        Browser::open(edge.nodes[1].http).send("GET / HTTP/1.1\r\nHost: a.test\r\n\r\n").unwrap().0
+        Connection::open(edge.nodes[1].http)
+            .send("GET / HTTP/1.1\r\nHost: a.test\r\n\r\n")
+            .unwrap()
+            .0
     };
     wait_until(
         "a lease to pass",
         || assert_eq!(answers(), 200),
-        |()| berth_tests::uptime() > began + crate::PAST_A_LEASE,
+        |()| uptime() > began + PAST_A_LEASE,
     );
 }
 
@@ -189,14 +192,14 @@ fn a_sandbox_gives_its_url_and_idles_only_once_its_traffic_ends() {
         let words = [&["sandbox", "create"], &flags[..], &["--", origin.to_str().unwrap()]];
         cluster.run(&words.concat()).ok()
     };
-    let has_stopped = |name| !crate::workload(cluster, name)["stopped"].is_null();
+    let has_stopped = |name| !workload(cluster, name)["stopped"].is_null();
     let visit = || edge.get("busy.test", "/").0;
     std::thread::scope(|scope| {
         let (http, (_going_on, ended)) = (edge.nodes[0].http, std::sync::mpsc::channel::<()>());
         scope.spawn(move || {
             let pause = std::time::Duration::from_millis(100);
             while ended.recv_timeout(pause) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
-                Browser::open(http).send("GET / HTTP/1.1\r\nHost: busy.test\r\n\r\n").ok();
+                Connection::open(http).send("GET / HTTP/1.1\r\nHost: busy.test\r\n\r\n").ok();
             }
         });
         create("busy").says(&format!("http://busy.test:{}/", http.port()));

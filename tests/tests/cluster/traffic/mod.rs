@@ -7,33 +7,39 @@ mod overlay;
 mod ports;
 mod rollouts;
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use berth_tests::Cluster;
+use berth_tests::{Cluster, exchange};
 
 use crate::{BERTH, QUICK};
 
 /// A cluster whose nodes all serve hostnames and DNS.
-struct Edge {
-    cluster: Cluster,
-    nodes: Vec<Listeners>,
+pub struct Edge {
+    pub cluster: Cluster,
+    pub nodes: Vec<Listeners>,
 }
 
 #[derive(Clone, Copy)]
-struct Listeners {
-    http: SocketAddr,
-    https: SocketAddr,
-    dns: SocketAddr,
+pub struct Listeners {
+    pub http: SocketAddr,
+    pub https: SocketAddr,
+    pub dns: SocketAddr,
 }
 
-/// One connection, which is kept alive.
-struct Browser(BufReader<TcpStream>);
+/// It is kept alive.
+struct Connection(TcpStream);
 
 impl Edge {
     fn new(nodes: usize) -> Self {
+        Self::wrapped(nodes, &[])
+    }
+
+    /// With these words before each node's `berth`.
+    pub fn wrapped(nodes: usize, wrapper: &[&'static str]) -> Self {
         let mut edge = Self { cluster: Cluster::new(BERTH.sandbox()), nodes: Vec::new() };
+        edge.cluster.wrapper = wrapper.to_vec();
         (0..nodes).for_each(|_| edge.add(&[]));
         edge.cluster.wait_until_healthy();
         edge
@@ -50,7 +56,7 @@ impl Edge {
     /// The status and the body, from the first node.
     #[track_caller]
     fn ask(&self, line: &str, host: &str, rest: &str) -> (u16, String) {
-        Browser::open(self.nodes[0].http)
+        Connection::open(self.nodes[0].http)
             .send(&format!("{line} HTTP/1.1\r\nHost: {host}\r\n{rest}"))
             .unwrap()
     }
@@ -61,30 +67,16 @@ impl Edge {
     }
 }
 
-impl Browser {
+impl Connection {
     #[track_caller]
     fn open(address: SocketAddr) -> Self {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        Self(BufReader::new(stream))
+        Self(stream)
     }
 
     fn send(&mut self, request: &str) -> io::Result<(u16, String)> {
-        // The answer may come before all has been sent.
-        self.0.get_mut().write_all(request.as_bytes()).ok();
-        let head = Vec::from_iter(
-            self.0.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()),
-        );
-        let status = head
-            .first()
-            .and_then(|line| line.split(' ').nth(1)?.parse().ok())
-            .ok_or(io::ErrorKind::UnexpectedEof)?;
-        let length = head
-            .iter()
-            .find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
-        let mut body = vec![0; length.unwrap_or(0)];
-        self.0.read_exact(&mut body)?;
-        Ok((status, String::from_utf8_lossy(&body).into_owned()))
+        exchange(&self.0, request).map(|reply| (reply.status, reply.body))
     }
 }
 

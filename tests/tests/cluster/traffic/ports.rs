@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use berth_tests::{require_namespaces, wait_until};
 
-use super::{Browser, origin};
+use super::{Connection, origin};
 use crate::{BERTH, workload};
 
 const REQUEST: &str = "GET / HTTP/1.1\r\n\r\n";
@@ -17,7 +17,7 @@ fn exposed_tcp_and_udp_ports_keep_their_numbers_when_their_instances_node_dies()
     let ip = cluster.address("n1").ip();
     let udp = format!("ports.udp = {{ protocol = 'udp', expose = 22500 }}\nenv.ORIGIN_IP = '{ip}'");
     cluster.apply(&origin(&cluster, "db", "expose = true", &udp));
-    let body = || Browser::open((ip, 22_000).into()).send(REQUEST).map(|(_, body)| body).ok();
+    let body = || Connection::open((ip, 22_000).into()).send(REQUEST).map(|(_, body)| body).ok();
     let echoes = || {
         let socket = UdpSocket::bind((ip, 0)).unwrap();
         socket.set_read_timeout(Some(Duration::from_millis(500))).unwrap();
@@ -51,6 +51,6 @@ fn a_port_that_cannot_be_bound_is_reported_and_is_served_once_it_can() {
     assert!(!installed());
     drop(squatter);
     wait_until("the route", installed, |installed| *installed);
-    let (_, body) = Browser::open(address).send(REQUEST).unwrap();
+    let (_, body) = Connection::open(address).send(REQUEST).unwrap();
     assert!(body.contains("proxy tcp4 127.") && body.contains(" 22007\n"), "{body}");
 }

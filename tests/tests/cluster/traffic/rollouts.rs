@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
-use super::{Browser, Edge, origin};
+use super::{Connection, Edge, origin};
 use crate::workload;
 
 /// It is set even if the test fails, so that the clients end.
@@ -31,9 +31,9 @@ fn a_rolling_update_and_a_drain_fail_no_request_through_any_ingress_node() {
     edge.cluster.apply(&file(1));
     let stopped = AtomicBool::new(false);
     let client = |address, line: &str| {
-        let (mut browser, mut epochs) = (Browser::open(address), BTreeSet::new());
+        let (mut connection, mut epochs) = (Connection::open(address), BTreeSet::new());
         while !stopped.load(Relaxed) {
-            let (status, body) = browser
+            let (status, body) = connection
                 .send(&format!("{line} HTTP/1.1\r\nHost: a.test\r\nContent-Length: 0\r\n\r\n"))
                 .unwrap();
             assert_eq!(status, 200, "{line} at {address}: {body}");
@@ -66,7 +66,7 @@ fn among_eleven_ingress_nodes_two_own_a_hostname_and_the_others_forward_it() {
     assert_eq!(workload(&edge.cluster, "web")["routing"]["owners"].as_array().unwrap().len(), 2);
     let request = "GET / HTTP/1.1\r\nHost: a.test\r\nBerth-Relay: guess\r\nX-Forwarded-For: 203.0.113.9\r\n\r\n";
     let forwarded = edge.nodes.iter().filter(|node| {
-        let (status, body) = Browser::open(node.http).send(request).unwrap();
+        let (status, body) = Connection::open(node.http).send(request).unwrap();
         assert!(
             status == 200 && !body.contains("relay") && !body.contains("203.0.113.9"),
             "{body}"
