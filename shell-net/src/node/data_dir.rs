@@ -111,7 +111,9 @@ impl DataDir {
             }
         }
         let dir = Self { path, _lock: lock };
-        dir.write(PID_FILE, &format!("{}\n", std::process::id()))?;
+        // It is only for people, so a full disk is no reason to let the lease run out.
+        dir.remove(PID_FILE)?;
+        dir.write(PID_FILE, &format!("{}\n", std::process::id())).ok();
         Ok(dir)
     }
 

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use berth_tests::{Cluster, wait_until};
+use berth_tests::{Cluster, Signal, Witness, wait_until};
 
-use crate::BERTH;
+use crate::{BERTH, PAST_A_LEASE, QUICK};
 
 #[test]
 #[ignore = "needs root, to mount a small file system"]
@@ -25,4 +25,19 @@ fn a_full_disk_refuses_writes_and_loses_nothing() {
     cluster.status();
     let kept = cluster.run(&["secret", "list"]).ok().says("after").stdout;
     assert!((0..refused).all(|number| kept.contains(&format!("s{number} "))), "{kept}");
+}
+
+#[test]
+#[ignore = "needs root, to mount a small file system"]
+fn a_node_that_restarts_on_a_full_disk_keeps_its_instances_untouched() {
+    let mut cluster = BERTH.cluster(1);
+    let disk = cluster.sandbox.mount_disk("w1");
+    cluster.add("w1", &["--role", "worker"]);
+    let witness = Witness::new(&cluster.sandbox, "db");
+    cluster.apply(&witness.toml(&format!("{QUICK}\nnodes = ['w1']")));
+    cluster.stop("w1", Signal::TERM).ok();
+    disk.fill();
+    cluster.start("w1");
+    witness.watch_for(PAST_A_LEASE);
+    assert_eq!(witness.runs().len(), 1);
 }
