@@ -51,7 +51,8 @@ fn main() -> ExitCode {
     let busy = (busy - busy_before) as f64 / (all - all_before) as f64;
     let spinning = cluster.status().running_on("spinner").len();
     println!(
-        "{spinning} of {spinners} instances kept {cores} cores {:.1}% busy for {:.0?}, with {} elections",
+        "{spinning} of {spinners} instances kept {cores} cores {:.1}% busy for {:.0?}, \
+        with {} elections",
         100.0 * busy,
         began.elapsed(),
         terms() - first_term

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -48,12 +48,16 @@ impl Process {
     }
 
     pub fn is_running(&mut self) -> bool {
-        self.child.try_wait().unwrap().is_none()
+        self.ending().is_none()
+    }
+
+    pub fn ending(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
     }
 
     /// What it has printed so far.
     pub fn output(&mut self) -> Output {
-        let code = self.child.try_wait().unwrap().and_then(|status| status.code());
+        let code = self.ending().and_then(|status| status.code());
         let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
         let (stdout, stderr) = (read(&self.stdout), read(&self.stderr));
         Output { command: self.command.clone(), code, stdout, stderr }

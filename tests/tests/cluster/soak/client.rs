@@ -1,7 +1,7 @@
 //! A client that never waits: each call of `step` carries it on. It takes turns at a read and a
 //! batch of changes, each to another key, so no write is overwritten before it has been judged.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use berth_tests::{Cluster, Output, Process, uptime};
@@ -10,6 +10,7 @@ use rand::seq::IndexedRandom;
 use serde_json::Value;
 
 use super::ledger::{Answer, Ledger, Values, Write};
+use super::tally::Tally;
 use super::{Random, SERVERS};
 use crate::ask;
 
@@ -43,7 +44,8 @@ pub struct Client {
     retiring: bool,
     /// The answer to its last read.
     pub seen: Value,
-    pub tally: BTreeMap<(&'static str, Answer), u32>,
+    /// How many of its commands have succeeded.
+    pub served: u32,
 }
 
 impl Client {
@@ -58,14 +60,17 @@ impl Client {
             next_at: Instant::now(),
             retiring: false,
             seen: Value::Null,
-            tally: BTreeMap::new(),
+            served: 0,
         }
     }
 
-    pub fn step(&mut self, cluster: &Cluster) {
+    pub fn step(&mut self, cluster: &Cluster, tally: &mut Tally) {
         if let Some((process, change)) = self.running.take_if(|(process, _)| !process.is_running())
         {
-            self.hear(cluster, &process.wait(), change);
+            let kind = change.as_ref().map_or("read", |change| change.kind);
+            let answer = self.hear(cluster, &process.wait(), change);
+            tally.count_answer(kind, answer);
+            self.served += u32::from(answer == Answer::Acknowledged);
             self.next_at = Instant::now() + PAUSE;
         } else if self.running.is_none() && !self.retiring && Instant::now() >= self.next_at {
             self.begin(cluster);
@@ -96,7 +101,7 @@ impl Client {
         self.running = Some((cluster.sandbox.spawn_again(self.name, &mut command), change));
     }
 
-    fn hear(&mut self, cluster: &Cluster, output: &Output, change: Option<Change>) {
+    fn hear(&mut self, cluster: &Cluster, output: &Output, change: Option<Change>) -> Answer {
         let answer = match output.code {
             Some(0) => Answer::Acknowledged,
             Some(1 | 3) if output.json::<Value>()["error"]["maybe_applied"] == true => {
@@ -105,8 +110,6 @@ impl Client {
             Some(1 | 3) => Answer::Refused,
             _ => panic!("{output:?}"),
         };
-        let kind = change.as_ref().map_or("read", |change| change.kind);
-        *self.tally.entry((kind, answer)).or_default() += 1;
         match change {
             Some(Change { line, write, .. }) => {
                 eprintln!("{:.1?}   {line}: {answer:?}", uptime());
@@ -118,6 +121,7 @@ impl Client {
             }
             None => {}
         }
+        answer
     }
 
     fn judge(&mut self, answer: Value) -> Values {

@@ -2,11 +2,13 @@
 //! told. A seed fixes what is drawn, but not the timing, so a run cannot be replayed.
 
 mod client;
+mod convergence;
 mod faults;
 mod footprint;
 mod ledger;
 mod roles;
 mod run;
+mod tally;
 
 use std::env;
 use std::time::Duration;

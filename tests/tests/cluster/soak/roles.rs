@@ -10,9 +10,6 @@ use super::ledger::{Values, Write};
 use super::{NODES, Random};
 use crate::{QUICK, script};
 
-/// Each must have been acknowledged before a soak may end.
-pub const KINDS: [&str; 8] =
-    ["read", "write", "apply", "delete", "switch", "drain", "undrain", "reserve"];
 /// The workload that is not fenced, and the command line of each of its instances.
 pub const WEB: (&str, &str) = ("web", "sleep 86400 ");
 const WRITER_KEYS: usize = 8;
@@ -69,7 +66,8 @@ impl Role for Operator {
         let mut batch = Vec::new();
         for workload in 0..self.tables.len() {
             let name = &self.tables[workload].0;
-            batch.push(match random.random_range(0..12) {
+            // Every other one is seldom touched, so that faults also meet instances at rest.
+            batch.push(match random.random_range(0..if workload % 2 == 0 { 12 } else { 100 }) {
                 _ if !values.contains_key(name) => self.apply(cluster, workload),
                 0..3 => self.apply(cluster, workload),
                 3..6 => {
@@ -79,9 +77,9 @@ impl Role for Operator {
                 _ => continue,
             });
         }
-        match random.random_range(0..6) {
-            0..2 => batch.push(drain_or_undrain(values, random)),
-            2 => batch.push(self.reserve(cluster)),
+        match random.random_range(0..4) {
+            0 => batch.push(drain_or_undrain(values, random)),
+            1 => batch.push(self.reserve(cluster)),
             _ => {}
         }
         batch

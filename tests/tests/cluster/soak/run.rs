@@ -5,21 +5,22 @@ use std::io::Write;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use berth_tests::{Cluster, Disk, Run, Witness, uptime, wait_until};
+use berth_tests::{Cluster, Disk, Process, Witness, uptime, wait_until};
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use serde_json::Value;
 
 use super::client::Client;
+use super::convergence::Picture;
 use super::faults::{Fault, Kind};
-use super::ledger::Answer;
-use super::roles::{KINDS, Operator, WEB, Writer};
+use super::roles::{Operator, Writer};
+use super::tally::Tally;
 use super::{NODES, Random, SERVERS};
-use crate::{BERTH, json};
+use crate::BERTH;
 
 /// Its node process and its keeper live through the whole soak, so that a slow leak adds up.
 const VETERAN: &str = "n1";
-const FENCED: [&str; 3] = ["a", "b", "c"];
+const FENCED: [&str; 4] = ["a", "b", "c", "d"];
 const MAX_FAULTS_AT_ONCE: usize = 3;
 /// From less than a lease to twice as long.
 const HOLD_MILLIS: Range<u64> = 1000..8000;
@@ -35,14 +36,13 @@ pub struct Soak {
     writer: Client,
     pub cluster: Cluster,
     disks: BTreeMap<&'static str, Disk>,
-    witnesses: [Witness; 3],
+    witnesses: [Witness; FENCED.len()],
     seed: u64,
     duration: Duration,
     random: Random,
-    /// Each kind of fault is drawn once before any is drawn again.
+    /// Each kind of fault is drawn once before any is drawn again, or until it has bitten.
     deck: Vec<Kind>,
-    /// Whether each fault bit.
-    outcomes: Vec<(Kind, bool)>,
+    tally: Tally,
 }
 
 impl Soak {
@@ -57,13 +57,10 @@ impl Soak {
         let life = duration + 2 * MAX_OVERTIME;
         let witnesses = FENCED.map(|name| Witness::lasting(&cluster.sandbox, name, life));
         let mut random = Random::seed_from_u64(seed);
+        let mut fork = || Random::from_rng(&mut random);
         Self {
-            operator: Client::new(
-                "operator",
-                Operator::new(&witnesses),
-                Random::from_rng(&mut random),
-            ),
-            writer: Client::new("writer", Writer::default(), Random::from_rng(&mut random)),
+            operator: Client::new("operator", Operator::new(&witnesses), fork()),
+            writer: Client::new("writer", Writer::default(), fork()),
             cluster,
             disks,
             witnesses,
@@ -71,19 +68,23 @@ impl Soak {
             duration,
             random,
             deck: Vec::new(),
-            outcomes: Vec::new(),
+            tally: Tally::default(),
         }
     }
 
     pub fn suffer(&mut self) {
         let end = Instant::now() + self.duration;
-        while Instant::now() < end || !self.missing().is_empty() {
-            assert!(Instant::now() < end + MAX_OVERTIME, "never seen: {:?}", self.missing());
+        loop {
+            let missing = self.tally.missing(&self.witnesses);
+            if Instant::now() >= end && missing.is_empty() {
+                return;
+            }
+            assert!(Instant::now() < end + MAX_OVERTIME, "never seen: {missing:?}");
             self.round();
             self.judge_copies();
             // Otherwise the next round strikes a cluster that has yet to mend.
             if self.random.random_ratio(1, 2) {
-                self.wait_for_work();
+                self.wait_to_mend();
             }
         }
     }
@@ -91,33 +92,18 @@ impl Soak {
     /// With no help but that its drains end, each workload runs where the status says, and only
     /// there.
     pub fn converge(&mut self) {
-        self.wait_for_work();
+        self.wait_to_mend();
         let retired = || {
             self.step();
             self.operator.retire() & self.writer.retire()
         };
         wait_until("the clients to end", retired, |all| *all);
-        self.cluster.wait_until("every node", |status| {
-            status.nodes.iter().all(|node| node.status != "lost")
-        });
         self.writer.read_finally(&self.cluster);
-        let values = self.operator.read_finally(&self.cluster);
+        let wanted = self.operator.read_finally(&self.cluster);
         NODES.iter().for_each(|node| _ = self.cluster.run(&["node", "undrain", node]).ok());
         self.cluster.wait_until_healthy();
-
-        let look = || {
-            let (since, workloads) =
-                (uptime(), json(&self.cluster, &["status"])["workloads"].take());
-            std::thread::sleep(STEP);
-            (self.listed(&workloads), self.alive(since), workloads)
-        };
-        wait_until("the workloads to converge", look, |(listed, alive, workloads)| {
-            let is_done = |one: &Value| {
-                let is_wanted = values.contains_key(one["name"].as_str().unwrap());
-                is_wanted && one["status"] == "up" && one["orchestration"].is_null()
-            };
-            listed == alive && workloads.as_array().unwrap().iter().all(is_done)
-        });
+        let look = || Picture::of(&self.cluster, &self.witnesses);
+        wait_until("the workloads to converge", look, |picture| picture.has_converged(&wanted));
         self.judge_copies();
     }
 
@@ -129,24 +115,8 @@ impl Soak {
     }
 
     pub fn report(&self, footprint: &[String]) {
-        let bites = self.outcomes.iter().filter(|(_, bit)| *bit).count();
-        let (seed, faults) = (self.seed, self.outcomes.len());
-        let mut lines =
-            vec![format!("soak: seed {seed} passed: {faults} faults, of which {bites} bit")];
-        for kind in Kind::ALL {
-            let count = |bit| self.outcomes.iter().filter(|one| **one == (kind, bit)).count();
-            lines.push(format!("{kind:?}: {} bit, {} missed", count(true), count(false)));
-        }
-        for kind in KINDS {
-            let [yes, no, unknown] = [Answer::Acknowledged, Answer::Refused, Answer::Unknown]
-                .map(|answer| self.answers(kind, answer));
-            lines.push(format!("{kind}: {yes} acknowledged, {no} refused, {unknown} unknown"));
-        }
-        for witness in &self.witnesses {
-            let (name, runs) = (witness.name(), witness.runs());
-            lines.push(format!("{name}: {} runs, {} moves", runs.len(), moves(&runs)));
-        }
-        say(&[&lines[..], footprint].concat().join("\n  "));
+        let lines = [self.tally.lines(&self.witnesses), footprint.to_vec()].concat();
+        say(&format!("soak: seed {} passed, with {}", self.seed, lines.join("\n  ")));
     }
 
     fn round(&mut self) {
@@ -165,7 +135,10 @@ impl Soak {
             let (kind, node) = (fault.kind, fault.node);
             let bit = fault.heal(&mut self.cluster);
             eprintln!("{:.1?} {kind:?} {node} ends, and bit: {bit}", uptime());
-            self.outcomes.push((kind, bit));
+            self.tally.count_fault(kind, bit);
+            if self.tally.faults(kind, true) == 0 {
+                self.deck.push(kind);
+            }
             self.pass(GAP_MILLIS);
         }
     }
@@ -198,32 +171,30 @@ impl Soak {
         }
     }
 
-    /// With no fault left, both clients must be served again.
-    fn wait_for_work(&mut self) {
-        let done = |soak: &Self| {
-            [&soak.operator, &soak.writer].map(|client| {
-                let served = client.tally.iter().filter(|((_, it), _)| *it == Answer::Acknowledged);
-                served.map(|(_, count)| count).sum::<u32>()
-            })
-        };
-        let [operator, writer] = done(self);
-        let look = || {
+    /// Without this, the next kill would hide a node or a workload that a fault has left stuck.
+    fn wait_to_mend(&mut self) {
+        let (healed, written) = (uptime(), self.writer.served);
+        self.operator.seen = Value::Null;
+        let awaited = || {
             self.step();
-            done(self)
+            let nodes = self.operator.seen["nodes"].as_array();
+            let are_back = nodes.is_some_and(|all| all.iter().all(|one| one["status"] != "lost"));
+            let others = [("every node", are_back), ("a write", self.writer.served > written)];
+            let has_run = |one: &Witness| one.runs().last().is_some_and(|run| run.last > healed);
+            let all = self.witnesses.iter().map(|one| (one.name(), has_run(one))).chain(others);
+            let left = all.filter(|(_, is_there)| !is_there).map(|(what, _)| what.to_owned());
+            (Vec::from_iter(left), self.operator.seen.to_string())
         };
-        wait_until("both clients to be served", look, |now| now[0] > operator && now[1] > writer);
+        wait_until("the cluster to mend", awaited, |(left, _)| left.is_empty());
     }
 
     fn step(&mut self) {
-        self.operator.step(&self.cluster);
-        self.writer.step(&self.cluster);
+        self.operator.step(&self.cluster, &mut self.tally);
+        self.tally.observe(&self.operator.seen);
+        self.writer.step(&self.cluster, &mut self.tally);
         for node in NODES {
-            if let Some(process) = self.cluster.process(node) {
-                assert!(
-                    process.is_running(),
-                    "{node} ended by itself: {:?}",
-                    process.output().code
-                );
+            if let Some(ending) = self.cluster.process(node).and_then(Process::ending) {
+                panic!("{node} ended by itself, with {ending}");
             }
         }
     }
@@ -234,54 +205,9 @@ impl Soak {
             assert!(breach.is_none(), "{}: {breach:#?}", witness.name());
         }
     }
-
-    /// What a soak must have seen to count.
-    fn missing(&self) -> Vec<String> {
-        let faults = Kind::ALL.iter().filter(|&&kind| !self.outcomes.contains(&(kind, true)));
-        let changes = KINDS.iter().filter(|kind| self.answers(kind, Answer::Acknowledged) == 0);
-        let still = self.witnesses.iter().filter(|witness| moves(&witness.runs()) == 0);
-        let faults = faults.map(|kind| format!("{kind:?} that bit"));
-        let changes = changes.map(|kind| format!("{kind} that was acknowledged"));
-        faults.chain(changes).chain(still.map(|one| format!("{} moving", one.name()))).collect()
-    }
-
-    fn answers(&self, kind: &'static str, answer: Answer) -> u32 {
-        [&self.operator, &self.writer].iter().filter_map(|it| it.tally.get(&(kind, answer))).sum()
-    }
-
-    /// The instances of the status, as `alive` gives them.
-    fn listed(&self, workloads: &Value) -> Vec<String> {
-        let mut listed = Vec::new();
-        for workload in workloads.as_array().unwrap() {
-            let name = workload["name"].as_str().unwrap();
-            listed.extend(workload["instances"].as_array().unwrap().iter().map(|one| match name {
-                _ if name == WEB.0 => name.to_owned(),
-                _ => format!("{name} on {} at {}", one["node"], one["epoch"]),
-            }));
-        }
-        listed
-    }
-
-    /// The copies that have written since then, and the processes of what is not fenced.
-    fn alive(&self, since: Duration) -> Vec<String> {
-        let mut alive = Vec::new();
-        for witness in &self.witnesses {
-            let runs = witness.runs().into_iter().filter(|run| run.last > since);
-            alive.extend(
-                runs.map(|it| format!("{} on {:?} at {}", witness.name(), it.node, it.epoch)),
-            );
-        }
-        let processes = self.cluster.sandbox.processes().into_iter();
-        alive.extend(processes.filter(|(_, line)| line == WEB.1).map(|_| WEB.0.to_owned()));
-        alive
-    }
-}
-
-fn moves(runs: &[Run]) -> usize {
-    runs.array_windows().filter(|[earlier, later]| earlier.node != later.node).count()
 }
 
 /// Past the harness's capture, so that it is seen when the test passes.
 fn say(text: &str) {
-    writeln!(std::io::stderr(), "{text}").unwrap();
+    std::io::stderr().write_all(format!("{text}\n").as_bytes()).unwrap();
 }
