@@ -3,7 +3,7 @@
 use std::fmt;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -31,7 +31,6 @@ impl Process {
     /// Its output goes to files that start with `stem`, so it never waits for a reader.
     pub(crate) fn spawn(command: &mut Command, stem: &Path) -> Self {
         let [stdout, stderr] = ["out", "err"].map(|ending| stem.with_added_extension(ending));
-
         command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
         let words: Vec<_> = command.get_args().map(|word| word.to_string_lossy()).collect();
         let described = format!("berth {}", words.join(" "));
@@ -49,12 +48,16 @@ impl Process {
     }
 
     pub fn is_running(&mut self) -> bool {
-        self.child.try_wait().unwrap().is_none()
+        self.ending().is_none()
+    }
+
+    pub fn ending(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
     }
 
     /// What it has printed so far.
     pub fn output(&mut self) -> Output {
-        let code = self.child.try_wait().unwrap().and_then(|status| status.code());
+        let code = self.ending().and_then(|status| status.code());
         let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
         let (stdout, stderr) = (read(&self.stdout), read(&self.stderr));
         Output { command: self.command.clone(), code, stdout, stderr }
