@@ -1,5 +1,6 @@
 //! How the API reaches the running node.
 
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -18,7 +19,8 @@ use crate::node::engine::{Call, Inbox, View};
 use crate::peer::Peers;
 
 /// The router copies it several times for each request.
-pub type Handle = Arc<Server>;
+#[derive(Clone)]
+pub struct Handle(Arc<Server>);
 
 pub struct Server {
     pub(crate) id: NodeId,
@@ -32,7 +34,19 @@ pub struct Server {
     pub(crate) key: SecretKey,
 }
 
-impl Server {
+impl Deref for Handle {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.0
+    }
+}
+
+impl Handle {
+    pub(crate) fn new(server: Server) -> Self {
+        Self(Arc::new(server))
+    }
+
     /// The core checks the credential, and answers within its own time-out.
     pub async fn call(&self, credential: TokenHash, request: Request) -> Reply {
         let is_change = matches!(request, Request::Change { .. });

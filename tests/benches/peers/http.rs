@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::ensure;
-use berth_net::identity::SERVER_NAME;
 use bytes::Bytes;
 use futures_util::future::{join_all, try_join_all};
 use http_body_util::{BodyExt, Full};
@@ -20,6 +19,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
 
+/// In the certificate of each of Berth's servers.
+const SERVER_NAME: &str = "server.berth.internal";
 const SUBMITTERS: usize = 32;
 
 #[derive(Clone)]
