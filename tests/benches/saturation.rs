@@ -3,7 +3,7 @@
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use berth_tests::{Berth, Cluster, Witness, http, is_benchmark, require_namespaces, uptime};
@@ -45,16 +45,15 @@ fn main() -> ExitCode {
         "[workload.spinner]\nreplicas = {spinners}
         command = ['timeout', '{life}', 'sh', '-c', 'while :; do :; done']"
     ));
-    let (began, [busy_before, all_before]) = (Instant::now(), core_ticks());
+    let [busy_before, all_before] = core_ticks();
     thread::sleep(duration);
     let ([busy, all], ended) = (core_ticks(), uptime());
     let busy = (busy - busy_before) as f64 / (all - all_before) as f64;
     let spinning = cluster.status().running_on("spinner").len();
     println!(
-        "{spinning} of {spinners} instances kept {cores} cores {:.1}% busy for {:.0?}, \
+        "{spinning} of {spinners} instances kept {cores} cores {:.1}% busy for {seconds} s, \
         with {} elections",
         100.0 * busy,
-        began.elapsed(),
         terms() - first_term
     );
 
