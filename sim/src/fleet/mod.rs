@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use berth_core::consensus::Tuning;
 use berth_core::lease::{DEFAULT_LEASE, LeaseId, RENEW_INTERVAL};
-use berth_core::membership::{MAX_JOIN_TOKENS, Newcomer, NodeId, Profile, Roles};
+use berth_core::membership::{Newcomer, NodeId, Profile, Roles};
 use berth_core::name::Name;
 use berth_core::placement::{Amounts, ByteCount, MilliCpu};
 use berth_core::request::Change;
@@ -24,7 +24,8 @@ use crate::recount;
 use crate::scenario::{full_name, namespace, node_name};
 
 const SERVERS: u64 = 3;
-const MAX_WORKERS: u32 = MAX_JOIN_TOKENS as u32 - SERVERS as u32;
+/// Each node takes a join token, and a cluster may have 20,000 of those.
+const MAX_WORKERS: u32 = 20_000 - SERVERS as u32;
 const REPLICAS: u32 = 100;
 /// Room for as many instances as a node may have.
 const CAPACITY: Amounts =
