@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 const MAX_FILES: usize = 4;
 const MAX_MESSAGE_BYTES: usize = 2048;
-pub(super) const MAX_CAUSE_CHARS: usize = MAX_MESSAGE_BYTES / 4 - 8;
+const MAX_CAUSE_CHARS: usize = MAX_MESSAGE_BYTES / 4 - 8;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Channel(#[serde(with = "super::carried")] pub OwnedFd);
@@ -62,6 +62,11 @@ impl Format for Terms {
 impl Format for Report {
     const NAME: &'static str = "report from an init";
     const VERSION: u8 = 1;
+}
+
+/// As much of it as a message holds.
+pub(super) fn words(cause: &anyhow::Error) -> String {
+    format!("{cause:#}").chars().take(MAX_CAUSE_CHARS).collect()
 }
 
 /// A memory file, which takes a message of any size without waiting for a reader.
@@ -115,8 +120,7 @@ impl Channel {
     }
 
     pub fn report_failure(&self, cause: &anyhow::Error) {
-        let cause = format!("{cause:#}").chars().take(MAX_CAUSE_CHARS).collect();
-        self.report(&Report::Ended(Exit::NotStarted(cause))).ok();
+        self.report(&Report::Ended(Exit::NotStarted(words(cause)))).ok();
     }
 
     /// Once the other end is closed, this is an error.

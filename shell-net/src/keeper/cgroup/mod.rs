@@ -29,7 +29,7 @@ use berth_core::monitor::Epoch;
 use berth_core::placement::MilliCpu;
 use serde::{Deserialize, Serialize};
 
-use super::channel::{Channel, MAX_CAUSE_CHARS};
+use super::channel::{Channel, words};
 use groups::{Claim, Groups};
 use hierarchy::Hierarchy;
 
@@ -157,10 +157,7 @@ fn work(jobs: &Receiver<Job>, groups: Option<Groups>) {
 fn answer(init: &Channel, admitted: anyhow::Result<Vec<File>>) -> io::Result<()> {
     match admitted {
         Ok(files) => init.pass(&Vec::from_iter(files.iter().map(File::as_fd))),
-        Err(cause) => {
-            let cause: String = format!("{cause:#}").chars().take(MAX_CAUSE_CHARS).collect();
-            init.send(cause.as_bytes(), &[])
-        }
+        Err(cause) => init.send(words(&cause).as_bytes(), &[]),
     }
 }
 

@@ -30,7 +30,7 @@ use tokio::sync::watch;
 
 pub use container::guard;
 
-use super::channel::{Channel, MAX_CAUSE_CHARS, Report, Terms};
+use super::channel::{Channel, Report, Terms, words};
 use super::record::Record;
 use super::setting::Setting;
 use super::sys::{self, Signals};
@@ -270,8 +270,4 @@ impl Line {
             }
         }
     }
-}
-
-fn words(cause: &anyhow::Error) -> String {
-    format!("{cause:#}").chars().take(MAX_CAUSE_CHARS).collect()
 }
