@@ -35,6 +35,8 @@ struct Stream {
     sent: Version,
     /// What had been sent by its previous heartbeat, and so should have arrived by now.
     due: Version,
+    /// What the node had at its previous heartbeat.
+    had: Option<Version>,
     repeats: u32,
     next_repeat: Instant,
 }
@@ -46,7 +48,9 @@ impl Stream {
 
     /// At a heartbeat of a node that `has` this version: whether to send again what it has missed.
     fn is_owed(&mut self, has: Version, now: Instant) -> bool {
-        if has >= std::mem::replace(&mut self.due, self.sent) {
+        // One that is still moving on is only slow, and a full update would slow it further.
+        let moving = self.had.replace(has).is_some_and(|had| has > had);
+        if has >= std::mem::replace(&mut self.due, self.sent) || moving {
             (self.repeats, self.next_repeat) = (0, now);
             return false;
         }

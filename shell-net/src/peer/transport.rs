@@ -29,6 +29,8 @@ const INITIAL_RTT: Duration = Duration::from_millis(30);
 /// Handshakes that wait to be looked at.
 const MAX_INCOMING: usize = 1024;
 const INCOMING_BUFFER_BYTES: u64 = 4 << 20;
+/// A second of 1,000 workers' packets. The kernel gives no more than `net.core.rmem_max`.
+const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 
 /// What a connection is for. A stream has a connection of its own, so that it cannot hold up
 /// leases.
@@ -55,6 +57,7 @@ impl Purpose {
 
 impl Transport {
     pub fn new(socket: UdpSocket, identity: &Identity) -> anyhow::Result<Self> {
+        socket2::SockRef::from(&socket).set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
         let mut tls = identity.accept_nodes()?;
         tls.alpn_protocols = vec![Purpose::Messages.protocol(), Purpose::Stream.protocol()];
         let mut server = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls)?));

@@ -19,7 +19,7 @@ use crate::until;
 
 const WORKLOADS: u32 = 1000;
 /// Workloads that start together. The workers and the servers share one machine's cores.
-const WAVE: u32 = 50;
+const WAVE: u32 = 25;
 const SHAPE: Shape = Shape { instances: 100, cpu_millis: 100, memory_mib: 128 };
 const PADDING_BYTES: usize = 32 << 10;
 /// Several leases long.
