@@ -53,10 +53,6 @@ use clap::{Parser, Subcommand};
 use failure::Failure;
 use global::Global;
 
-/// A server frees much on one thread that it allocated on another, which the C library does slowly.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 pub fn main() -> ExitCode {
     let Cli { mut global, command } = match Cli::try_parse() {
         Ok(cli) => cli,
