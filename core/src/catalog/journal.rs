@@ -15,7 +15,7 @@ use crate::volume::VolumeId;
 use crate::workload::WorkloadId;
 
 /// A watch can resume from a version unless more than this many things have changed since.
-pub const MAX_JOURNAL_SUBJECTS: usize = 16_384;
+pub const MAX_JOURNAL_SUBJECTS: usize = 8192;
 
 /// It carries enough to tell a watcher what is gone.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

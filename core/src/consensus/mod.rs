@@ -100,7 +100,7 @@ impl Default for Tuning {
         Self {
             compact_after_entries: 8192,
             keep_entries: 1024,
-            small_snapshot_bytes: 1 << 20,
+            small_snapshot_bytes: 4 << 20,
             snapshot_chunk_bytes: 512 << 10,
         }
     }
