@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
@@ -64,7 +65,7 @@ pub(crate) enum NamespaceCommand {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Namespaces {
-    pub quotas: OrdMap<Name, Quota>,
+    pub quotas: OrdMap<Name, Arc<Quota>>,
     usage: OrdMap<Name, Usage>,
 }
 
@@ -139,7 +140,7 @@ impl State {
 
     /// `None` unless the namespace has been declared.
     pub fn quota(&self, namespace: &Name) -> Option<&Quota> {
-        self.namespaces.quotas.get(namespace)
+        self.namespaces.quotas.get(namespace).map(Arc::as_ref)
     }
 
     pub fn usage(&self, namespace: &Name) -> Usage {
@@ -218,7 +219,7 @@ impl State {
         let name = match command {
             NamespaceCommand::Put(name, limits) => {
                 let quota = self.revised_quota(name, limits)?;
-                self.namespaces.quotas.insert(name.clone(), quota);
+                self.namespaces.quotas.insert(name.clone(), quota.into());
                 name
             }
             NamespaceCommand::Delete(name) => {

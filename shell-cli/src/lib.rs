@@ -1,6 +1,7 @@
 //! The `berth` command. Each subcommand is a module with its `Args` and a `run`, and one line in
 //! each of [`Command`] and [`run`].
 
+mod allocator;
 mod api_token;
 mod apply;
 mod audit;

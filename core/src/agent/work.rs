@@ -17,10 +17,11 @@ use crate::keeper::{Part, TreeId};
 use crate::monitor::{Epoch, Errand, Placement, Progress, Purpose};
 use crate::node::{Effect, Outbox};
 use crate::placement::GpuSet;
-use crate::time::{Instant, earliest};
+use crate::time::{Instant, backoff, earliest};
 use crate::workload::{Hook, Resource, Revision, WorkloadId};
 
 pub(super) const REPORT_INTERVAL: Duration = Duration::from_millis(400);
+const MAX_REPORT_INTERVAL: Duration = Duration::from_millis(1600);
 /// For a tree that the cluster knows nothing of.
 const STRAY_GRACE: Duration = Duration::from_secs(10);
 
@@ -45,7 +46,8 @@ pub(super) struct Runner {
     next_ask: Instant,
     /// The grant that the errand serves, which may be waiting for its end.
     serves: Option<Epoch>,
-    reported: Option<(Progress, Instant)>,
+    /// With when it is to be repeated, and how often it has been.
+    reported: Option<(Progress, Instant, u32)>,
     timer: Option<Instant>,
 }
 
@@ -123,7 +125,7 @@ impl Work {
                     .report(progress.filter(|_| host.lease.is_some()), host.now)
                     .map(|news| (epoch, news)),
             );
-            let repeat = runner.reported.as_ref().map(|&(_, at)| at + REPORT_INTERVAL);
+            let repeat = runner.reported.as_ref().map(|&(_, at, _)| at);
             runner.timer = earliest([wake, repeat, ask]);
             self.timers.extend(runner.timer.map(|at| (at, epoch)));
             self.runners.insert(epoch, runner);
@@ -307,15 +309,25 @@ impl Work {
 }
 
 impl Runner {
-    /// A report is repeated until the assignments show it.
+    /// A report is repeated until the assignments show it, ever less often: the cause may be a leader
+    /// that has too much to do.
     fn report(&mut self, progress: Option<Progress>, now: Instant) -> Option<Progress> {
-        let fresh = |(last, at): &(Progress, Instant)| {
-            Some(last) == progress.as_ref() && now < *at + REPORT_INTERVAL
+        let repeats = match &self.reported {
+            Some((last, at, _)) if Some(last) == progress.as_ref() && now < *at => return None,
+            Some((last, _, repeats)) if Some(last) == progress.as_ref() => repeats + 1,
+            _ => 0,
         };
-        if self.reported.as_ref().is_some_and(fresh) {
-            return None;
-        }
-        self.reported = progress.clone().map(|progress| (progress, now));
+        let again = now + backoff(REPORT_INTERVAL, MAX_REPORT_INTERVAL, repeats);
+        self.reported = progress.clone().map(|progress| (progress, again, repeats));
         progress
     }
+}
+
+#[test]
+fn a_report_is_repeated_ever_less_often_and_news_does_not_wait() {
+    let mut runner = Runner::default();
+    let at = |millis| Instant::ZERO + Duration::from_millis(millis);
+    let sent = (0..5000).filter(|&ms| runner.report(Some(Progress::Stopped), at(ms)).is_some());
+    assert_eq!(Vec::from_iter(sent), [0, 400, 1200, 2800, 4400]);
+    assert!(runner.report(Some(Progress::Prepared([].into())), at(5000)).is_some());
 }

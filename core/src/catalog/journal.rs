@@ -2,6 +2,7 @@
 //! each subject's latest change is kept: a watcher learns where things stand, not every step.
 
 use std::ops::Bound;
+use std::sync::Arc;
 
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
@@ -48,7 +49,7 @@ pub struct VersionGone {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Journal {
-    by_version: OrdMap<Version, Vec<Subject>>,
+    by_version: OrdMap<Version, Arc<Vec<Subject>>>,
     by_subject: OrdMap<Subject, Version>,
 }
 
@@ -61,13 +62,13 @@ impl Journal {
                 continue;
             };
             let others = self.by_version.get_mut(&earlier).expect("both maps have each change");
-            others.retain(|other| other != subject);
-            if others.is_empty() {
-                self.by_version.remove(&earlier);
+            match others.len() {
+                1 => _ = self.by_version.remove(&earlier),
+                _ => Arc::make_mut(others).retain(|other| other != subject),
             }
         }
         if !subjects.is_empty() {
-            self.by_version.insert(version, subjects);
+            self.by_version.insert(version, subjects.into());
         }
         let mut forgotten = None;
         while self.by_subject.len() > MAX_JOURNAL_SUBJECTS {
@@ -82,7 +83,7 @@ impl Journal {
     }
 
     pub fn records(&self) -> impl Iterator<Item = (Version, Vec<Subject>)> {
-        self.by_version.iter().map(|(version, subjects)| (*version, subjects.clone()))
+        self.by_version.iter().map(|(version, subjects)| (*version, subjects.to_vec()))
     }
 }
 

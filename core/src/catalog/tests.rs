@@ -84,5 +84,5 @@ fn a_watch_is_told_when_its_version_is_gone() {
     }
     let gone = VersionGone { asked: from, oldest: Version(from.0 + 1) };
     assert_eq!(cluster.state.changed_since(from).err(), Some(gone));
-    assert_eq!(cluster.state.changed_since(gone.oldest).unwrap().count(), 16_000);
+    assert_eq!(cluster.state.changed_since(gone.oldest).unwrap().count(), 8000);
 }

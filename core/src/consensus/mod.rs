@@ -237,6 +237,7 @@ impl Consensus {
         self.last_read_round += 1;
         let round = ReadRound { term: self.term(), number: self.last_read_round };
         self.raw.read_index(postcard::to_stdvec(&round).expect("a Vec takes any record"));
+        self.ticker.heartbeat_sent();
         round
     }
 

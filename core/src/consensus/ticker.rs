@@ -9,6 +9,7 @@ use super::log::Log;
 use crate::time::Instant;
 
 const TICK_MILLIS: u64 = 10;
+/// The longest that a leader is silent. A read round counts as a heartbeat, since it sends one.
 const HEARTBEAT_TICKS: usize = 10;
 const ELECTION_TICKS: std::ops::Range<usize> = 40..80;
 /// The longest that a voter waits for a leader before it stands.
@@ -16,7 +17,8 @@ pub const MAX_ELECTION: Duration = span(ELECTION_TICKS.end);
 
 pub(super) fn config() -> raft::Config {
     raft::Config {
-        heartbeat_tick: HEARTBEAT_TICKS,
+        // raft-rs's own beat cannot be put off, so it is as rare as it may be.
+        heartbeat_tick: ELECTION_TICKS.start - 1,
         election_tick: ELECTION_TICKS.start,
         min_election_tick: ELECTION_TICKS.start,
         max_election_tick: ELECTION_TICKS.end,
@@ -32,15 +34,21 @@ pub(super) struct Ticker {
     last_tick: Instant,
     /// raft-rs draws its own from the thread's generator, which no seed controls.
     election_ticks: usize,
+    /// Since this leader's last heartbeat.
+    silent_ticks: usize,
 }
 
 impl Ticker {
     pub fn new(now: Instant, rng: &mut impl RngCore) -> Self {
-        Self { last_tick: now, election_ticks: rng.random_range(ELECTION_TICKS) }
+        Self { last_tick: now, election_ticks: rng.random_range(ELECTION_TICKS), silent_ticks: 0 }
     }
 
-    /// Runs the ticks up to `now`. It stops at the first that does something, so a server that was
-    /// paused does not hold ten elections on waking.
+    pub fn heartbeat_sent(&mut self) {
+        self.silent_ticks = 0;
+    }
+
+    /// Runs the ticks up to `now`. A server that was paused stops at the first that does something,
+    /// so that it does not hold ten elections, or two checks of its quorum, on waking.
     pub fn tick(
         &mut self,
         raw: &mut RawNode<Log>,
@@ -55,17 +63,26 @@ impl Ticker {
         }
         for _ in 0..due.min(ELECTION_TICKS.end) {
             raw.raft.set_randomized_election_timeout(self.election_ticks);
-            if raw.tick() {
+            let acted = raw.tick();
+            // Only a leader counts, and its count starts again at its own beat.
+            self.silent_ticks = (self.silent_ticks + 1).min(raw.raft.heartbeat_elapsed());
+            if acted {
                 self.election_ticks = rng.random_range(ELECTION_TICKS);
-                break;
+                if raw.raft.state != StateRole::Leader || due >= ELECTION_TICKS.start {
+                    break;
+                }
             }
+        }
+        if self.silent_ticks >= HEARTBEAT_TICKS {
+            raw.ping();
+            self.heartbeat_sent();
         }
     }
 
     pub fn next_deadline(&self, raw: &RawNode<Log>) -> Option<Instant> {
         let raft = &raw.raft;
         let ticks = match raft.state {
-            StateRole::Leader => HEARTBEAT_TICKS.saturating_sub(raft.heartbeat_elapsed()),
+            StateRole::Leader => HEARTBEAT_TICKS.saturating_sub(self.silent_ticks),
             _ if raft.promotable() => self.election_ticks.saturating_sub(raft.election_elapsed),
             _ => return None,
         };

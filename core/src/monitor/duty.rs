@@ -27,6 +27,8 @@ const MAX_WORK: usize = 20_000;
 /// that found nothing to do, a workload of at least this many slots rests for a time for each.
 const MANY_SLOTS: u32 = 32;
 const REST_PER_SLOT: Duration = Duration::from_micros(20);
+/// Their rests follow one another, up to this, so that many cost the leader no more than one.
+const MAX_WAIT_FOR_REST: Duration = Duration::from_millis(200);
 
 type Ranked = (Reverse<i32>, InstanceKey);
 
@@ -48,6 +50,7 @@ pub(crate) struct Steps {
     alarms: BTreeSet<(ClusterTime, WorkloadId)>,
     alarm_of: BTreeMap<WorkloadId, ClusterTime>,
     resting_until: BTreeMap<WorkloadId, ClusterTime>,
+    last_rest_ends: ClusterTime,
     without_volume: BTreeSet<InstanceKey>,
     timers: BTreeSet<(ClusterTime, InstanceKey)>,
 }
@@ -208,7 +211,9 @@ impl Steps {
             self.set_alarm(id, alarm);
             let slots = state.workload_by_id(id).map_or(0, Workload::slots);
             if slots >= MANY_SLOTS {
-                self.resting_until.insert(id, now + REST_PER_SLOT * slots);
+                let begins = self.last_rest_ends.clamp(now, now + MAX_WAIT_FOR_REST);
+                self.last_rest_ends = begins + REST_PER_SLOT * slots;
+                self.resting_until.insert(id, self.last_rest_ends);
             }
         }
         Vec::new()

@@ -1,5 +1,6 @@
 //! Read-index rounds. A renewal or a read is answered only by a round that began after it arrived,
 //! once a quorum has confirmed that round and its index is applied. One round serves all who wait.
+//! A renewal comes through two servers, and the later copy gets the answer of the earlier.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -20,6 +21,7 @@ pub(super) struct Rounds {
     waiting: BTreeMap<NodeId, Waiters>,
     in_flight: Option<(ReadRound, BTreeMap<NodeId, Waiters>)>,
     confirmed: VecDeque<(Version, BTreeMap<NodeId, Waiters>)>,
+    answered: BTreeMap<NodeId, Renewed>,
 }
 
 #[derive(Default)]
@@ -56,20 +58,38 @@ impl Rounds {
                 let renewed = renewals
                     .into_iter()
                     .filter_map(|(node, renewal)| Some((node, answer(state, node, renewal)?)));
-                out.send(
-                    via,
-                    Body::FromLeader(FromLeader { renewed: renewed.collect(), index, reads }),
-                );
+                let renewed = Vec::from_iter(renewed);
+                self.answered.extend(renewed.iter().copied());
+                out.send(via, Body::FromLeader(FromLeader { renewed, index, reads }));
             }
         }
-        let begin = self.in_flight.is_none()
-            && !self.waiting.is_empty()
-            && self.confirmed.len() < MAX_UNAPPLIED_ROUNDS;
+        if self.in_flight.is_some() || self.confirmed.len() >= MAX_UNAPPLIED_ROUNDS {
+            return false;
+        }
+        self.repeat_answers(state.version(), out);
+        let begin = !self.waiting.is_empty();
         if begin {
             self.in_flight =
                 Some((consensus.start_read_round(), std::mem::take(&mut self.waiting)));
         }
         begin
+    }
+
+    /// Word for word, so it is no more than a message that the network has doubled and delayed.
+    fn repeat_answers(&mut self, index: Version, out: &mut Outbox) {
+        self.waiting.retain(|&via, waiters| {
+            let mut renewed = Vec::new();
+            waiters.renewals.retain(|&node, renewal| {
+                let same = |it: &&Renewed| (it.lease, it.sent) == (renewal.lease, renewal.sent);
+                let answer = self.answered.get(&node).filter(same);
+                renewed.extend(answer.map(|&answer| (node, answer)));
+                answer.is_none()
+            });
+            if !renewed.is_empty() {
+                out.send(via, Body::FromLeader(FromLeader { renewed, index, reads: Vec::new() }));
+            }
+            !waiters.renewals.is_empty() || !waiters.reads.is_empty()
+        });
     }
 }
 
@@ -87,4 +107,29 @@ fn answer(state: &State, node: NodeId, renewal: Renewal) -> Option<Renewed> {
         terms: lease.terms,
         assignments: state.assignment_version(node),
     })
+}
+
+#[test]
+fn only_a_copy_of_an_answered_renewal_is_spared_a_round() {
+    use crate::lease::{DEFAULT_LEASE, LeaseId, Length, RENEW_INTERVAL};
+    use crate::node::Effect;
+    use crate::time::Instant;
+
+    let (leader, via, node) = (NodeId(1), NodeId(2), NodeId(3));
+    let (lease, sent, terms) = (LeaseId(7), Instant::ZERO, Version(7));
+    let length = Length::Bounded(DEFAULT_LEASE);
+    let first = Renewal { lease, sent, terms, load: None };
+    let is_spared = |node_now, renewal| {
+        let (mut rounds, mut effects) = (Rounds::default(), Vec::new());
+        rounds.answered.insert(node, Renewed { lease, sent, length, terms, assignments: terms });
+        rounds.renewal(via, node_now, renewal);
+        rounds.repeat_answers(terms, &mut Outbox::new(leader, &mut effects));
+        let answered = matches!(effects[..], [Effect::Send { to, .. }] if to == via);
+        assert_eq!(answered, rounds.waiting.is_empty());
+        answered
+    };
+    assert!(is_spared(node, first));
+    assert!(!is_spared(node, Renewal { sent: sent + RENEW_INTERVAL, ..first }));
+    assert!(!is_spared(node, Renewal { lease: LeaseId(8), ..first }));
+    assert!(!is_spared(via, first));
 }

@@ -137,7 +137,7 @@ impl State {
                 .quotas
                 .clone()
                 .into_iter()
-                .map(|(name, quota)| Record::Quota(name, quota)),
+                .map(|(name, quota)| Record::Quota(name, Quota::clone(&quota))),
         );
         records.extend(
             self.volumes
@@ -189,7 +189,7 @@ impl State {
             Record::Event(event) => self.events.0.push_back(event),
             Record::Mix(mix) => self.mix = mix,
             Record::Queued(queued) => self.queue.insert(queued),
-            Record::Quota(name, quota) => _ = self.namespaces.quotas.insert(name, quota),
+            Record::Quota(name, quota) => _ = self.namespaces.quotas.insert(name, quota.into()),
             Record::SharedPool(name, pool) => _ = self.volumes.shared_pools.insert(name, pool),
             Record::Volume(volume) => self.insert_volume(volume),
             Record::Erasure(node, id, at) => _ = self.volumes.erasures.insert((node, id), at),

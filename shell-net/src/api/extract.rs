@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use berth_core::name::FullName;
@@ -48,12 +48,12 @@ pub(super) fn duration(text: &str) -> Result<Duration, ApiError> {
     parse_duration(text).map_err(ApiError::invalid_body)
 }
 
-/// `limit` is the request's [`axum::extract::DefaultBodyLimit`].
 pub(super) async fn read_body(
-    request: Request,
+    mut request: Request,
     what: &str,
     limit: usize,
 ) -> Result<Bytes, ApiError> {
+    DefaultBodyLimit::max(limit).apply(&mut request);
     Bytes::from_request(request, &()).await.map_err(|error| {
         if error.status() != StatusCode::PAYLOAD_TOO_LARGE {
             return ApiError::invalid_body(error.body_text());

@@ -48,20 +48,16 @@ mod routes;
 mod run_status;
 #[cfg(test)]
 mod tests;
-mod unread;
 mod workload_status;
 
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
 use axum::http::{Method, StatusCode};
-use axum::middleware::map_request;
 use axum::routing::post;
 use berth_core::time::WallTime;
 
 use caller::MAX_KEY_BYTES;
 pub(crate) use caller::{IDEMPOTENCY_KEY, bearer_token};
 pub use error::{ApiError, ErrorBody, Problem};
-use extract::MAX_BODY_BYTES;
 pub use poll::Tagged;
 
 use crate::handle::Handle;
@@ -79,8 +75,6 @@ pub fn router(handle: Handle) -> Router {
             let message = format!("this route does not take {method}");
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
         })
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(map_request(unread::discard_later))
         .with_state(handle)
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::{DefaultBodyLimit, FromRequest, Request};
+use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use berth_core::keys::{Cipher, Plain};
 use berth_core::name::Name;
@@ -128,8 +128,7 @@ pub(super) async fn rotate(
 impl<S: Send + Sync> FromRequest<S> for SecretValue {
     type Rejection = ApiError;
 
-    async fn from_request(mut request: Request, _: &S) -> Result<Self, ApiError> {
-        DefaultBodyLimit::max(MAX_SECRET_BYTES).apply(&mut request);
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
         let value = read_body(request, "a secret's value", MAX_SECRET_BYTES).await?;
         match value.is_empty() {
             true => Err(ApiError::invalid_body("the value is empty")),

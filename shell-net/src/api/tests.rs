@@ -9,14 +9,12 @@ mod openapi;
 use std::net::SocketAddr;
 
 use berth_core::secret::MAX_SECRET_BYTES;
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 
+use super::extract::MAX_BODY_BYTES;
 use super::*;
 
 use crate::node::testing::one_node;
@@ -34,15 +32,9 @@ impl Api {
     }
 
     async fn serving(handle: Handle) -> Self {
-        let service = TowerToHyperService::new(router(handle));
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(async move {
-            while let Ok((socket, _)) = listener.accept().await {
-                let http = http1::Builder::new();
-                tokio::spawn(http.serve_connection(TokioIo::new(socket), service.clone()));
-            }
-        });
+        tokio::spawn(crate::https::serve_plain(listener, router(handle)).unwrap());
         Self { address, http: reqwest::Client::builder().no_proxy().build().unwrap() }
     }
 

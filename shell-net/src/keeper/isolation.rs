@@ -12,7 +12,7 @@ use super::sys;
 
 /// How a node tells its keeper what it found. A keeper that looked for itself could fail by chance,
 /// and fence weakly what the cluster believes to be fenced.
-pub(super) const VARIABLE: &str = "BERTH_KEEPER_ISOLATION";
+pub(super) const VARIABLE: &CStr = c"BERTH_KEEPER_ISOLATION";
 
 /// Whether trees get a PID namespace here, so that the kernel ends them whole.
 pub fn has_namespaces() -> bool {
@@ -61,7 +61,7 @@ impl Isolation {
     }
 
     pub fn given() -> Option<Self> {
-        std::env::var(VARIABLE).ok()?.parse().ok()
+        std::env::var(&*VARIABLE.to_string_lossy()).ok()?.parse().ok()
     }
 
     pub fn clone_flags(self) -> libc::c_int {

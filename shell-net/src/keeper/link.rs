@@ -178,7 +178,7 @@ fn command(dir: &Path, Equipment { engine, watchdog }: &Equipment) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("berth").args(["keeper", "--dir"]).arg(Path::new(".").join(dir));
     command.env_clear().envs(setting::inherited_environment());
-    command.env(isolation::VARIABLE, <&str>::from(Isolation::best()));
+    command.env(&*isolation::VARIABLE.to_string_lossy(), <&str>::from(Isolation::best()));
     command
         .env(ENGINE_VARIABLE, engine)
         .envs(watchdog.iter().map(|path| (WATCHDOG_VARIABLE, path)));

@@ -59,6 +59,7 @@ pub(crate) use record::{directory as record_directory, name as record_name};
 pub(crate) use secrets::as_variable;
 pub(crate) use setting::{inherited_environment, no_such_program, working_directory};
 pub(crate) use sys::carried;
+pub use sys::is_this_process;
 
 use crate::clock;
 use channel::Channel;

@@ -88,6 +88,12 @@ impl SelfKill {
     }
 }
 
+/// Whether a node started this process as its keeper. It allocates nothing.
+pub fn is_this_process() -> bool {
+    // SAFETY: nothing in Berth changes its own environment.
+    !unsafe { libc::getenv(super::isolation::VARIABLE.as_ptr()) }.is_null()
+}
+
 /// Runs `child` in a copy of this process, in which `kept` are the only open files and the standard
 /// streams are /dev/null. The child may allocate, but must take no other lock.
 pub(super) fn fork(kept: &[BorrowedFd], child: impl FnOnce() -> bool) -> io::Result<()> {

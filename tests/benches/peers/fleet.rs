@@ -42,9 +42,11 @@ pub async fn run(binary: &Path) -> bool {
 
     let began = Instant::now();
     let submit = |number| Berth::submit(&cluster.site, &format!("w{number}"), SHAPE);
-    let mut submitters = Submitters::connect(api).await;
     for first in (0..WORKLOADS).step_by(WAVE as usize) {
-        submitters.send_all((first..first + WAVE).map(submit).collect()).await;
+        let mut connection = api.connect().await.unwrap();
+        for number in first..first + WAVE {
+            connection.send(&submit(number)).await.unwrap();
+        }
         let wanted = u64::from((first + WAVE) * SHAPE.instances);
         let started = async || Ok((sum(StandIn::instances_started) >= wanted).then_some(()));
         until("running instances", POLL_INTERVAL, started).await;

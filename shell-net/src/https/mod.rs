@@ -1,21 +1,21 @@
 //! HTTPS on a server's TCP port, and HTTP for metrics. Whoever can reach a port can connect, so the
 //! number of connections is bounded, and so is every wait for a client's bytes.
 
-use std::io;
+mod body;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::Body;
-use axum::extract::Request;
-use futures_util::{StreamExt, stream};
+use hyper::Request;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 
@@ -27,7 +27,6 @@ const MAX_PLAIN_CONNECTIONS: u64 = 64;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// It also ends a connection that is idle between requests.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_HEADER_BYTES: usize = 64 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -57,7 +56,6 @@ fn listen(
 ) -> anyhow::Result<impl Future<Output = ()>> {
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
-    let router = router.layer(axum::middleware::map_request(with_body_deadline));
     // Clients must not be able to use up the files that the store needs.
     let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let room = Arc::new(Semaphore::new(most.min(files / 2) as usize));
@@ -97,16 +95,9 @@ async fn converse(
     http.timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
         .max_buf_size(MAX_HEADER_BYTES);
-    let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+    // Not a layer of the router, which would copy itself and all within it for each request.
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |request: Request<_>| router.call(request.map(body::guarded)));
+    let connection = http.serve_connection(TokioIo::new(stream), service);
     Ok(connection.with_upgrades().await?)
-}
-
-async fn with_body_deadline(request: Request) -> Request {
-    let deadline = Instant::now() + BODY_TIMEOUT;
-    request.map(|body| {
-        Body::from_stream(stream::try_unfold(body.into_data_stream(), move |mut data| async move {
-            let chunk = timeout_at(deadline, data.next()).await?.transpose();
-            io::Result::Ok(chunk.map_err(io::Error::other)?.map(|chunk| (chunk, data)))
-        }))
-    })
 }
