@@ -62,7 +62,9 @@ impl Alone {
         }
     }
 
+    /// It takes time, as on a real clock: a renewal is known by when it was sent.
     fn step(&mut self, input: Input) {
+        self.now = self.now + Duration::from_micros(1);
         let mut effects = Vec::new();
         self.node.handle(Now { monotonic: self.now, wall: WallTime(0) }, input, &mut effects);
         for effect in effects {
