@@ -120,6 +120,12 @@ impl Director {
 
     /// Does what an operator must for all that is frozen, or has failed for good.
     async fn tend(&self) -> Option<()> {
+        let last_crash = self.world().faults.last_crash;
+        if last_crash > self.world().now {
+            let wait = last_crash - self.world().now;
+            sleep(wait + REBOOT_TIME).await;
+            self.reach(Rule::Liveness, check::converged).await?;
+        }
         let state = self.world().committed.clone();
         let needy = state.workloads().filter(|one| check::needs_tending(&self.world(), one));
         let needy: Vec<_> = needy.map(|workload| workload.revision.full_name()).collect();

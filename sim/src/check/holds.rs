@@ -1,10 +1,12 @@
 //! Holds end on time. That none ends early is the history's business.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use berth_core::state::State;
 
 use super::{Checker, Verdict, require};
+use crate::trace::{Happening, Record};
 use crate::world::World;
 
 /// After the last fault: elections, and a snapshot in small chunks.
@@ -17,9 +19,23 @@ const STAMP_LIMIT: Duration = Duration::from_millis(1500);
 pub(super) struct Holds {
     /// The true time at which cluster time last moved.
     stamped: Duration,
+    started: BTreeSet<usize>,
+    /// With fewer than three servers, the restart of one takes the quorum with it.
+    quorum_back: Option<Duration>,
 }
 
 impl Checker for Holds {
+    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+        if let (Happening::NodeStarted, Some(node)) = (&record.what, record.node) {
+            let servers = world.committed.remaining_members().filter(|it| it.roles.server);
+            let restarted = !self.started.insert(node);
+            if restarted && world.machines[node].roles.server && servers.count() < 3 {
+                self.quorum_back = Some(world.now);
+            }
+        }
+        Ok(())
+    }
+
     fn committed(&mut self, world: &World, before: &State) -> Verdict {
         if world.committed.time() > before.time() {
             self.stamped = world.now;
@@ -28,7 +44,8 @@ impl Checker for Holds {
     }
 
     fn looked(&mut self, world: &World) -> Verdict {
-        if world.faults.calm_since.is_none_or(|since| world.now < since + RECOVERY) {
+        let recovers = |since| world.now < since + RECOVERY;
+        if world.faults.calm_since.is_none_or(recovers) || self.quorum_back.is_some_and(recovers) {
             return Ok(());
         }
         let age = world.now - self.stamped;

@@ -26,6 +26,7 @@ pub(super) fn all_runs_that_can(world: &World, tended: bool) -> Verdict {
             && spec.template.volumes.is_empty()
             && spec.template.affinity.is_empty()
             && spec.parents.is_empty()
+            && !has_blocked_hostname(world, spec)
             && spec.template.standby_resources().next().is_none()
             && state.workloads().all(|workload| workload.revision.spec.name != spec.name)
         {
@@ -37,6 +38,11 @@ pub(super) fn all_runs_that_can(world: &World, tended: bool) -> Verdict {
         }
     }
     Ok(())
+}
+
+fn has_blocked_hostname(world: &World, spec: &Spec) -> bool {
+    let mut hostnames = spec.routes.values().flat_map(|route| &route.hostnames);
+    hostnames.any(|name| world.committed.blocklist().any(|it| it.to_string() == name.as_str()))
 }
 
 /// Whether some slot of it will not run, or move on, until an operator does something.

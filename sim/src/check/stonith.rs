@@ -13,8 +13,9 @@ use crate::world::{FENCE_AGENT, OPERATOR, World};
 
 #[derive(Default)]
 pub(super) struct Stonith {
-    /// The epochs that have asked for it.
-    guarded: Vec<Epoch>,
+    /// The epochs that have asked for it, and the lease that each began under. An address lingers,
+    /// so its node may have the next lease by the time that it goes.
+    guarded: BTreeMap<Epoch, LeaseId>,
     /// Each slot that went down with no way to say so: on which machine, and under which lease.
     lost: BTreeMap<(FullName, u32), (usize, LeaseId)>,
     /// The last lease of each machine under which its agent really turned it off.
@@ -39,8 +40,8 @@ impl Checker for Stonith {
             (Happening::TreeGone(tree, how), Some(slot)) if tree.command.is_none() => {
                 use Ending::{ByNextKeeper, Lapsed, PowerCut, WithKeeper};
                 let unheard = matches!(how, Lapsed | WithKeeper | ByNextKeeper | PowerCut);
-                if unheard && self.guarded.contains(&tree.epoch) {
-                    self.lost.insert(slot, (machine, lease));
+                if unheard && let Some(&held) = self.guarded.get(&tree.epoch) {
+                    self.lost.insert(slot, (machine, held));
                 }
             }
             (Happening::TreeStarted(tree), Some(slot))
@@ -48,7 +49,7 @@ impl Checker for Stonith {
             {
                 let mut trees = world.machines[machine].trees.iter();
                 if trees.any(|one| one.label == *tree && one.written.table.stonith) {
-                    self.guarded.push(tree.epoch);
+                    self.guarded.insert(tree.epoch, lease);
                 }
                 if let Some((old, held)) = self.lost.remove(&slot) {
                     require!(

@@ -146,6 +146,7 @@ pub enum Operation {
     ReleaseHostname(Hostname),
     ReleaseIpLease(Name),
     Block(Hostname),
+    Unblock(Hostname),
     /// Declares the one pool, with this many addresses.
     IpPool(u8),
     Overlay(bool),

@@ -26,6 +26,8 @@ pub(crate) struct Faults {
     pub servers_calm_since: Option<Duration>,
     /// Since when nothing has been wrong with any driver or workload either.
     pub well_since: Option<Duration>,
+    /// A tree that began under a flaw crashes even if the flaw has ended by then.
+    pub last_crash: Duration,
     /// The machines that Berth has turned off, and that have yet to boot.
     pub(super) outages: Vec<usize>,
     active: Vec<Active>,

@@ -48,6 +48,10 @@ impl World {
                 add: hostname.as_str().parse().into_iter().collect(),
                 remove: Vec::new(),
             }),
+            Operation::Unblock(hostname) => Change::Routing(EditBlocklist {
+                add: Vec::new(),
+                remove: hostname.as_str().parse().into_iter().collect(),
+            }),
             Operation::IpPool(addresses) => {
                 Change::Routing(SetIpPool(pool_name(true), Some(ip_pool(*addresses))))
             }

@@ -103,6 +103,9 @@ impl World {
             self.tell_keeper(machine, keeper, due, Input::Spawned { tree: id, pid: number as u32 });
         }
         let delay = due - self.now + slowness;
+        if let Some(crash) = crash {
+            self.faults.last_crash = self.faults.last_crash.max(self.now + delay + crash);
+        }
         match label.command {
             Some(command) => self.begin_command(machine, number, command, delay, crash),
             None => self.after(delay, move |world| world.come_up(machine, number, crash)),
