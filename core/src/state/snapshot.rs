@@ -35,24 +35,25 @@ impl Format for Snapshot {
     const VERSION: u8 = 1;
 }
 
+/// Most records are small, so the large ones are boxed.
 #[derive(Serialize, Deserialize)]
 enum Record {
     Head(Box<Head>),
-    ApiToken(TokenHash, ApiToken),
-    JoinToken(TokenHash, JoinToken),
+    ApiToken(TokenHash, Box<ApiToken>),
+    JoinToken(TokenHash, Box<JoinToken>),
     Member(Arc<Member>),
     AssignmentVersion(NodeId, Version),
-    Workload(Workload<RevisionIndex>),
-    Instance(InstanceKey, Instance<RevisionIndex>),
+    Workload(Box<Workload<RevisionIndex>>),
+    Instance(InstanceKey, Box<Instance<RevisionIndex>>),
     Reservation(Arc<Reservation>),
     Request(Arc<Remembered>),
-    Mix(Mix),
+    Mix(Box<Mix>),
     Queued(Arc<Queued>),
-    Quota(Name, Quota),
+    Quota(Name, Arc<Quota>),
     SharedPool(Name, Pool),
     Volume(Arc<Volume>),
     Changed(Version, Vec<Subject>),
-    Errand(Errand<RevisionIndex>),
+    Errand(Box<Errand<RevisionIndex>>),
     Ending(Arc<Ending>),
     Event(Arc<Event>),
     Erasure(NodeId, VolumeId, Location),
@@ -113,31 +114,32 @@ impl State {
     fn snapshot(&self) -> Snapshot {
         let mut table = RevisionTable::default();
         let mut records = vec![Record::Head(Box::new(self.head))];
-        records
-            .extend(self.api_tokens.iter().map(|(&hash, it)| Record::ApiToken(hash, it.clone())));
+        records.extend(
+            self.api_tokens.iter().map(|(&hash, it)| Record::ApiToken(hash, it.clone().into())),
+        );
         for (&hash, &token) in &self.join_tokens {
-            records.push(Record::JoinToken(hash, token));
+            records.push(Record::JoinToken(hash, token.into()));
         }
         records.extend(self.members.records().cloned().map(Record::Member));
         for (node, &version) in self.assignment_versions.iter() {
             records.push(Record::AssignmentVersion(node, version));
         }
         for workload in self.workloads() {
-            records.push(Record::Workload(workload.pack(&mut table)));
+            records.push(Record::Workload(workload.pack(&mut table).into()));
         }
         for (key, instance) in self.instances() {
-            records.push(Record::Instance(key, instance.pack(&mut table)));
+            records.push(Record::Instance(key, instance.pack(&mut table).into()));
         }
         records.extend(self.reservations.records().cloned().map(Record::Reservation));
         records.extend(self.requests.iter().cloned().map(Record::Request));
-        records.push(Record::Mix(self.mix.clone()));
+        records.push(Record::Mix(self.mix.clone().into()));
         records.extend(self.queue.records().cloned().map(Record::Queued));
         records.extend(
             self.namespaces
                 .quotas
                 .clone()
                 .into_iter()
-                .map(|(name, quota)| Record::Quota(name, Quota::clone(&quota))),
+                .map(|(name, quota)| Record::Quota(name, quota)),
         );
         records.extend(
             self.volumes
@@ -150,7 +152,7 @@ impl State {
         records.extend(
             self.journal.records().map(|(version, subjects)| Record::Changed(version, subjects)),
         );
-        records.extend(self.errands().map(|errand| Record::Errand(errand.pack(&mut table))));
+        records.extend(self.errands().map(|errand| Record::Errand(errand.pack(&mut table).into())));
         records.extend(self.endings.iter().cloned().map(Record::Ending));
         records.extend(self.events.0.iter().cloned().map(Record::Event));
         records.extend(self.erasures().map(|(node, id, at)| Record::Erasure(node, id, at.clone())));
@@ -166,13 +168,13 @@ impl State {
     fn restore(&mut self, record: Record, revisions: &[Arc<Revision>]) -> Option<()> {
         match record {
             Record::Head(head) => self.head = *head,
-            Record::ApiToken(hash, token) => drop(self.api_tokens.insert(hash, token)),
+            Record::ApiToken(hash, token) => drop(self.api_tokens.insert(hash, *token)),
             Record::Backfill(backfill) => self.backfill = backfill,
             Record::Routing(routing) => self.routing = routing,
             Record::Keyring(keyring) => self.keyring = keyring,
             Record::Secret(secret) => drop(self.secrets.insert(secret.name.clone(), secret)),
             Record::Audit(record) => self.audit.push_back(record),
-            Record::JoinToken(hash, token) => drop(self.join_tokens.insert(hash, token)),
+            Record::JoinToken(hash, token) => drop(self.join_tokens.insert(hash, *token)),
             Record::Member(member) => self.members.insert(member),
             Record::AssignmentVersion(node, version) => {
                 self.assignment_versions.insert(node, version);
@@ -187,9 +189,9 @@ impl State {
             Record::Errand(errand) => self.errands.insert(errand.unpack(revisions)?),
             Record::Ending(ending) => self.endings.push_back(ending),
             Record::Event(event) => self.events.0.push_back(event),
-            Record::Mix(mix) => self.mix = mix,
+            Record::Mix(mix) => self.mix = *mix,
             Record::Queued(queued) => self.queue.insert(queued),
-            Record::Quota(name, quota) => _ = self.namespaces.quotas.insert(name, quota.into()),
+            Record::Quota(name, quota) => _ = self.namespaces.quotas.insert(name, quota),
             Record::SharedPool(name, pool) => _ = self.volumes.shared_pools.insert(name, pool),
             Record::Volume(volume) => self.insert_volume(volume),
             Record::Erasure(node, id, at) => _ = self.volumes.erasures.insert((node, id), at),

@@ -2,7 +2,8 @@
 //! one. A handler reaches the core only through its [`Caller`].
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::extract::FromRequestParts;
@@ -23,7 +24,7 @@ use super::ApiError;
 use super::extract::{Params, Segment};
 use crate::clock;
 use crate::handle::Handle;
-use crate::identity::{hash_token, new_secret, sha256};
+use crate::identity::{hash_token, new_secret, random, sha256};
 
 pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency-key";
 pub(super) const MAX_KEY_BYTES: usize = 255;
@@ -36,6 +37,8 @@ pub(super) struct Caller {
     pub handle: Handle,
     token: String,
     idempotency_key: Vec<u8>,
+    /// For a call that came with no key, and so has no retry to agree with.
+    own_id: Option<RequestId>,
     /// This server's own state when the call began.
     local: Arc<State>,
     rights: Rights,
@@ -90,8 +93,16 @@ impl FromRequestParts<Handle> for Caller {
         let known = local.api_token(hash, now);
         let rights = known.ok_or_else(ApiError::unauthorized)?.rights.clone();
         admit(&rights, parts).await?;
-        Ok(Self { handle: handle.clone(), token, idempotency_key, local, rights })
+        let own_id = (!parts.headers.contains_key(IDEMPOTENCY_KEY)).then(next_id);
+        Ok(Self { handle: handle.clone(), token, idempotency_key, own_id, local, rights })
     }
+}
+
+/// Every server keeps the ids in order, and neighbours cost it far less than scattered ones.
+fn next_id() -> RequestId {
+    static FIRST: LazyLock<u128> = LazyLock::new(|| u128::from_le_bytes(random()));
+    static ISSUED: AtomicU64 = AtomicU64::new(0);
+    RequestId(FIRST.wrapping_add(ISSUED.fetch_add(1, Ordering::Relaxed).into()))
 }
 
 async fn admit(rights: &Rights, parts: &mut Parts) -> Result<(), ApiError> {
@@ -150,7 +161,7 @@ impl Caller {
 
     /// The same call, for its next attempt at a change that was refused for now.
     pub fn again(&self) -> Self {
-        Self { idempotency_key: self.secret("again").into_bytes(), ..self.clone() }
+        Self { idempotency_key: self.secret("again").into_bytes(), own_id: None, ..self.clone() }
     }
 
     pub async fn read(&self, stale: bool) -> Result<Arc<State>, ApiError> {
@@ -162,8 +173,10 @@ impl Caller {
     }
 
     pub async fn change(&self, change: Change) -> Result<(Outcome, Box<State>), ApiError> {
-        let id = self.derive("request id").as_ref().first_chunk().copied();
-        let id = RequestId(u128::from_le_bytes(id.expect("SHA-256 has 32 bytes")));
+        let id = self.own_id.unwrap_or_else(|| {
+            let id = self.derive("request id").as_ref().first_chunk().copied();
+            RequestId(u128::from_le_bytes(id.expect("SHA-256 has 32 bytes")))
+        });
         match self.call(Request::Change { id, change }).await {
             Reply::Changed { result, state } => Ok((result?, state)),
             other => Err(other.into()),
@@ -173,7 +186,12 @@ impl Caller {
     /// The same client at this moment, for another change in the course of one long call.
     pub async fn anew(&self) -> Result<Self, ApiError> {
         let local = state_of(self.call(Request::ReadStale).await)?;
-        Ok(Self { idempotency_key: new_secret().into_bytes(), local, ..self.clone() })
+        Ok(Self {
+            idempotency_key: new_secret().into_bytes(),
+            own_id: Some(next_id()),
+            local,
+            ..self.clone()
+        })
     }
 
     /// A secret that is the same for every retry of this call, at any server, and that nobody can
