@@ -33,7 +33,10 @@ pub async fn run(binary: &Path) -> bool {
         let mut peak = [0.0; 4];
         for number in minute * in_a_minute..(minute + 1) * in_a_minute {
             pace.tick().await;
-            lives.spawn(live(cluster.apis[number as usize % SERVERS].clone(), number));
+            let api = cluster.apis[number as usize % SERVERS].clone();
+            // Each in turn, or one that is seldom chosen would still be filling its histories.
+            let worker = cluster.workers[number as usize % cluster.workers.len()].name.clone();
+            lives.spawn(live(api, worker, number));
             std::iter::from_fn(|| lives.try_join_next()).for_each(|life| life.unwrap().unwrap());
             if number % (in_a_minute / SAMPLES_A_MINUTE) == 0 {
                 peak = highest([peak, sample(&cluster)]);
@@ -52,10 +55,12 @@ pub async fn run(binary: &Path) -> bool {
     kept_up && growth.iter().all(|&ratio| ratio <= MAX_GROWTH)
 }
 
-async fn live(api: Server, number: u32) -> anyhow::Result<()> {
+async fn live(api: Server, worker: String, number: u32) -> anyhow::Result<()> {
     let (name, mut connection) = (format!("sandbox-{number}"), api.connect().await?);
     let command = ["/bin/sh", "-c", "echo ready; exec sleep 3600"];
-    let keys = json!({ "name": name, "command": command, "cpu": "10m", "memory": "16MiB" });
+    let keys = json!({
+        "name": name, "command": command, "cpu": "10m", "memory": "16MiB", "nodes": [worker],
+    });
     let create = Call::new(Method::POST, "/v1/namespaces/default/sandboxes", &keys);
     let sandbox: Value = serde_json::from_slice(&connection.send(&create).await?)?;
     ensure!(sandbox["ready"] == true, "it is not ready: {sandbox}");
