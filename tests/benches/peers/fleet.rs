@@ -18,8 +18,9 @@ use crate::site::Site;
 use crate::until;
 
 const WORKLOADS: u32 = 1000;
-/// Workloads that start together. The workers and the servers share one machine's cores.
-const WAVE: u32 = 25;
+/// Workloads that start together, and settle before the next. The workers and the servers share one
+/// machine's cores, and waves with no pause between them would starve the renewals.
+const WAVE: u32 = 10;
 const SHAPE: Shape = Shape { instances: 100, cpu_millis: 100, memory_mib: 128 };
 const PADDING_BYTES: usize = 32 << 10;
 /// Several leases long.
@@ -50,6 +51,9 @@ pub async fn run(binary: &Path) -> bool {
         let wanted = u64::from((first + WAVE) * SHAPE.instances);
         let started = async || Ok((sum(StandIn::instances_started) >= wanted).then_some(()));
         until("running instances", POLL_INTERVAL, started).await;
+        let last = format!("w{}", first + WAVE - 1);
+        let settled = async || Ok(Berth::has_settled(api, &last).await?.then_some(()));
+        until("settled wave", SLOW_INTERVAL, settled).await;
     }
     wait_until_settled(api).await;
     report("All are running", began, &cluster.servers);
