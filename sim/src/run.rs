@@ -8,7 +8,9 @@ use berth_core::access::TokenHash;
 use berth_core::backfill;
 use berth_core::membership::NewJoinToken;
 use berth_core::monitor::Intent;
+use berth_core::name::FullName;
 use berth_core::request::Change;
+use berth_core::state::State;
 use madsim::runtime::Runtime;
 use madsim::time::sleep;
 use rand::Rng;
@@ -126,9 +128,21 @@ impl Director {
             sleep(wait + REBOOT_TIME).await;
             self.reach(Rule::Liveness, check::converged).await?;
         }
-        let state = self.world().committed.clone();
-        let needy = state.workloads().filter(|one| check::needs_tending(&self.world(), one));
-        let needy: Vec<_> = needy.map(|workload| workload.revision.full_name()).collect();
+        // A machine that goes down meanwhile, or a report that comes late, may leave more to tend.
+        let mut tended = Vec::new();
+        for _ in 0..2 {
+            let state = self.world().committed.clone();
+            let needy = state.workloads().filter(|one| check::needs_tending(&self.world(), one));
+            let needy = needy.map(|workload| workload.revision.full_name());
+            let needy: Vec<_> = needy.filter(|name| !tended.contains(name)).collect();
+            self.tend_once(&state, &needy).await?;
+            tended.extend(needy);
+            self.reach(Rule::Liveness, check::converged).await?;
+        }
+        self.reach(Rule::Liveness, check::tended).await
+    }
+
+    async fn tend_once(&self, state: &State, needy: &[FullName]) -> Option<()> {
         for node in state.members().filter(|member| member.frozen) {
             let unfreeze = Change::FreezeNode(node.name.clone(), false);
             self.world().change(format!("unfreeze {}", node.name), unfreeze);
@@ -138,7 +152,7 @@ impl Director {
         for intent in intents.into_iter().filter(|_| !needy.is_empty()) {
             sleep(REBOOT_TIME).await;
             self.reach(Rule::Liveness, check::converged).await?;
-            for name in &needy {
+            for name in needy {
                 self.world().change(
                     format!("{intent:?} {name}"),
                     Change::Orchestrate(name.clone(), intent),
@@ -146,7 +160,7 @@ impl Director {
             }
             self.reach(Rule::Liveness, check::converged).await?;
         }
-        self.reach(Rule::Liveness, check::tended).await
+        Some(())
     }
 
     fn heal_a_majority(&self) {

@@ -286,7 +286,9 @@ impl Agent {
             self.send(&ToServer::Report(Report::Used(names.to_vec())), out);
         }
         if self.request_at().is_some_and(|at| at <= now) {
-            self.next_request = now + REPORT_INTERVAL;
+            // At a fixed pace, every request could meet a flapping link while it is down.
+            let early = (digest(&now.since(self.keeper_born)) % 256) as u32;
+            self.next_request = now + (REPORT_INTERVAL - REPORT_INTERVAL * early / 1024);
             self.request(now, out);
         }
     }

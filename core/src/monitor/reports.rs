@@ -183,6 +183,10 @@ impl State {
         };
         let blame = failure.map(|failure| new.blame(failure));
         let frozen = new.orders.frozen;
+        let may_be_owed = next.activity == Activity::Halted
+            && new.has_obeyed()
+            && new.revision.spec.job.is_none()
+            && !self.known(key.workload).monitor.awaits_parents;
         self.edit_instance(key, changes, |instance| {
             *instance.edit(epoch) = new;
 
@@ -194,6 +198,10 @@ impl State {
                     instance.remember(blame, now);
                 }
                 Some(blame) => instance.remember(blame, now),
+                // It was told to start while its node was away, and does not by itself.
+                None if may_be_owed && instance.ordered && instance.hold().is_none() => {
+                    instance.edit(epoch).orders.order_retry()
+                }
                 None => {}
             }
         });

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Activity, Failure, Instance, InstanceKey, Need, Placement, Waiting};
+use super::{Activity, Condition, Failure, Instance, InstanceKey, Need, Placement, Waiting};
 use crate::membership::NodeId;
 use crate::placement::{PlacementRefusal, Seat, Want};
 use crate::state::{Changes, Refusal, State};
@@ -108,8 +108,9 @@ impl State {
     fn stays_down(&self, workload: &Workload, standby: &Instance) -> bool {
         match standby.current().filter(|grant| grant.has_obeyed()) {
             Some(grant) => {
-                grant.orders.frozen
-                    && grant.condition().is_some_and(|is| is.activity == Activity::Halted)
+                let down =
+                    |is: &Condition| matches!(is.activity, Activity::Halted | Activity::Degraded);
+                grant.orders.frozen && grant.condition().is_some_and(down)
             }
             None => standby.current().is_none() && !workload.may_start(standby),
         }

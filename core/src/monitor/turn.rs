@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use super::Activity::Starting;
 use super::{Goal, Instance, InstanceKey, Placement};
 use crate::agent::STABLE_AFTER;
 use crate::state::State;
@@ -61,6 +62,7 @@ impl State {
 
     pub(super) fn turns(&self, workload: &Workload, now: ClusterTime) -> Turns {
         let (mut in_flight, mut renewed, mut serving, mut until) = (0, 0, 0, None);
+        let restarts = matches!(workload.goal(), Some(Goal::Restarted { .. }));
         for (key, instance) in self.wanted_slots(workload) {
             let main = key.standby_node().is_none();
             serving +=
@@ -68,7 +70,11 @@ impl State {
             match instance.current() {
                 _ if !self.is_within_reach(instance) => {}
                 _ if !main && workload.goal() == Some(&Goal::Restarted { force: false }) => {}
-                Some(grant) if self.is_due_for_replacement(grant, workload) => {}
+                // One that was reserved before a restart began may only now be starting.
+                Some(grant) if self.is_due_for_replacement(grant, workload) => {
+                    let starts = grant.condition().is_some_and(|is| is.activity == Starting);
+                    in_flight += u32::from(restarts && starts);
+                }
                 Some(grant) => {
                     let proven = self.proven_at(workload, grant);
                     in_flight += u32::from(proven.is_none_or(|at| at > now));
@@ -83,9 +89,9 @@ impl State {
             }
         }
         let update = workload.spec().update;
-        let batch = match (workload.goal(), workload.spec().topology) {
-            (Some(Goal::Restarted { .. }), _) | (_, Topology::Failover) => 1,
-            (_, Topology::Flex { .. }) => update.batch,
+        let batch = match workload.spec().topology {
+            Topology::Flex { .. } if !restarts => update.batch,
+            Topology::Flex { .. } | Topology::Failover => 1,
         };
         // Where the minimum is the target, as by default, only the batch can bound what is down.
         let spare = match workload.spec().topology {

@@ -49,7 +49,8 @@ pub(crate) struct Rollbacks {
     made: BTreeSet<(FullName, u32, Spec, Spec, WorkloadId)>,
     /// The revisions whose rollouts failed, and were rolled back unasked.
     failed: BTreeSet<(FullName, u32)>,
-    /// The revisions made by rollbacks that were superseded, perhaps before any state showed them.
+    /// The revisions made by rollbacks that were superseded or deleted, perhaps before any state
+    /// showed them.
     superseded: BTreeSet<(FullName, u32)>,
     seen: Version,
 }
@@ -104,8 +105,10 @@ impl Rollbacks {
         }
         let endings = state.endings().rev().take(32).filter(|ending| {
             // A job is started, whichever way its revision came.
-            matches!(ending.orchestration.goal, Goal::RolledBack | Goal::Started)
-                && ending.verdict == Ended::Aborted
+            let (goal, name) = (&ending.orchestration.goal, &ending.workload);
+            let is_gone = || state.workloads().all(|one| one.revision.full_name() != *name);
+            matches!(goal, Goal::RolledBack | Goal::Started)
+                && (ending.verdict == Ended::Aborted || is_gone())
         });
         self.superseded
             .extend(endings.map(|one| (one.workload.clone(), one.orchestration.revision)));

@@ -1,5 +1,7 @@
 //! Whether all that can run does.
 
+use std::net::IpAddr;
+
 use berth_core::monitor::{Activity, Instance, InstanceKey, Placement, RunResult};
 use berth_core::placement::Policy;
 use berth_core::workload::{MonitorAction, OnDisconnect, Orchestrate, Spec, Topology, Workload};
@@ -27,6 +29,7 @@ pub(super) fn all_runs_that_can(world: &World, tended: bool) -> Verdict {
             && spec.template.affinity.is_empty()
             && spec.parents.is_empty()
             && !has_blocked_hostname(world, spec)
+            && !lacks_an_address(world, spec)
             && spec.template.standby_resources().next().is_none()
             && state.workloads().all(|workload| workload.revision.spec.name != spec.name)
         {
@@ -43,6 +46,15 @@ pub(super) fn all_runs_that_can(world: &World, tended: bool) -> Verdict {
 fn has_blocked_hostname(world: &World, spec: &Spec) -> bool {
     let mut hostnames = spec.routes.values().flat_map(|route| &route.hostnames);
     hostnames.any(|name| world.committed.blocklist().any(|it| it.to_string() == name.as_str()))
+}
+
+fn lacks_an_address(world: &World, spec: &Spec) -> bool {
+    let state = &world.committed;
+    let all_leased = state.ip_pools().all(|(_, pool)| {
+        let (IpAddr::V4(first), IpAddr::V4(last)) = (pool.first, pool.last) else { return false };
+        (first..=last).all(|ip| state.leased_address(ip.into()).is_some())
+    });
+    all_leased && spec.routes.values().any(|route| route.ip.is_some())
 }
 
 /// Whether some slot of it will not run, or move on, until an operator does something.
@@ -132,12 +144,12 @@ fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Verdict {
     {
         let standby = workload.standby.as_ref().filter(|_| !workload.monitor.dismantled);
         let room = standby.is_some_and(|it| has_room(world, &it.spec, instance, |one| one == node));
-        // To replace it would stop the frozen instance that stands on it.
-        let bears_a_frozen_one = slots.iter().any(|(_, slot)| {
-            slot.frozen && let_off(slot) && slot.current().is_some_and(|one| one.node == node)
-        });
+        // To replace it would stop the instance that stands on it, and that waits for an operator.
+        let bears_one_let_off = slots
+            .iter()
+            .any(|(_, slot)| let_off(slot) && slot.current().is_some_and(|one| one.node == node));
         require!(
-            serving(instance) || let_off(instance) || bears_a_frozen_one || !room,
+            serving(instance) || let_off(instance) || bears_one_let_off || !room,
             "{} has no standby on node {node}, though there is room; {}",
             spec.name,
             describe(instance)
