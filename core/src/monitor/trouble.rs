@@ -82,6 +82,10 @@ impl Instance {
     /// Forgets its failures, and tells its nodes to try again what has failed there.
     pub(super) fn retry(&mut self) {
         self.forget_failures();
+        // A standby that is tried again in place needs no successor, which could wait for ever.
+        if self.current().is_some_and(|grant| grant.revision.standby && grant.failure().is_some()) {
+            self.drop_hold();
+        }
         let down = self.placements.iter_mut().filter(|one| one.is_granted() && !one.is_sound());
         down.for_each(|grant| grant.orders.order_retry());
     }
