@@ -122,22 +122,26 @@ impl Director {
 
     /// Does what an operator must for all that is frozen, or has failed for good.
     async fn tend(&self) -> Option<()> {
-        let last_crash = self.world().faults.last_crash;
-        if last_crash > self.world().now {
-            let wait = last_crash - self.world().now;
-            sleep(wait + REBOOT_TIME).await;
-            self.reach(Rule::Liveness, check::converged).await?;
-        }
-        // A machine that goes down meanwhile, or a report that comes late, may leave more to tend.
         let mut tended = Vec::new();
-        for _ in 0..2 {
+        // A crash that is still to come, or a report that is late, may leave more to tend.
+        for round in 0.. {
+            let (now, last_crash) = {
+                let world = self.world();
+                (world.now, world.faults.last_crash)
+            };
+            if last_crash > now {
+                sleep(last_crash - now + REBOOT_TIME).await;
+            }
+            self.reach(Rule::Liveness, check::converged).await?;
             let state = self.world().committed.clone();
             let needy = state.workloads().filter(|one| check::needs_tending(&self.world(), one));
             let needy = needy.map(|workload| workload.revision.full_name());
             let needy: Vec<_> = needy.filter(|name| !tended.contains(name)).collect();
+            if round > 0 && needy.is_empty() {
+                break;
+            }
             self.tend_once(&state, &needy).await?;
             tended.extend(needy);
-            self.reach(Rule::Liveness, check::converged).await?;
         }
         self.reach(Rule::Liveness, check::tended).await
     }

@@ -129,6 +129,15 @@ impl<R> Placement<R> {
         }
     }
 
+    /// Whether it is down, and its node will not bring it up unless it is told to.
+    pub(super) fn is_stuck(&self) -> bool {
+        self.condition().is_some_and(|condition| match condition.activity {
+            Activity::Failed(_) | Activity::Halted => true,
+            Activity::Degraded => self.orders.frozen,
+            Activity::Starting | Activity::Up | Activity::Completed => false,
+        })
+    }
+
     /// Whether there is nothing in it to try again.
     pub(super) fn is_sound(&self) -> bool {
         self.condition().is_some_and(|condition| {

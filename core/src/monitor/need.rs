@@ -32,6 +32,14 @@ impl Workload {
     pub(super) fn may_start(&self, instance: &Instance) -> bool {
         instance.ordered || self.heals(instance)
     }
+
+    /// Whether the slot's grant was told to start, and nothing holds that start back any longer.
+    pub(super) fn owes_start(&self, instance: &Instance) -> bool {
+        instance.ordered
+            && instance.current().is_some()
+            && self.spec().job.is_none()
+            && !self.monitor.awaits_parents
+    }
 }
 
 impl State {

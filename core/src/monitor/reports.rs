@@ -183,10 +183,12 @@ impl State {
         };
         let blame = failure.map(|failure| new.blame(failure));
         let frozen = new.orders.frozen;
-        let may_be_owed = next.activity == Activity::Halted
+        // It was told to start while its node was away, and does not by itself.
+        let is_owed = next.activity == Activity::Halted
             && new.has_obeyed()
-            && new.revision.spec.job.is_none()
-            && !self.known(key.workload).monitor.awaits_parents;
+            && self.instance(key).is_some_and(|instance| {
+                instance.hold().is_none() && self.known(key.workload).owes_start(instance)
+            });
         self.edit_instance(key, changes, |instance| {
             *instance.edit(epoch) = new;
 
@@ -198,10 +200,7 @@ impl State {
                     instance.remember(blame, now);
                 }
                 Some(blame) => instance.remember(blame, now),
-                // It was told to start while its node was away, and does not by itself.
-                None if may_be_owed && instance.ordered && instance.hold().is_none() => {
-                    instance.edit(epoch).orders.order_retry()
-                }
+                None if is_owed => instance.edit(epoch).orders.order_retry(),
                 None => {}
             }
         });

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Activity, Condition, Failure, Instance, InstanceKey, Need, Placement, Waiting};
+use super::{Failure, Instance, InstanceKey, Need, Placement, Waiting};
 use crate::membership::NodeId;
 use crate::placement::{PlacementRefusal, Seat, Want};
 use crate::state::{Changes, Refusal, State};
@@ -107,11 +107,7 @@ impl State {
     /// Whether the standby waits for an operator, as a frozen one does.
     fn stays_down(&self, workload: &Workload, standby: &Instance) -> bool {
         match standby.current().filter(|grant| grant.has_obeyed()) {
-            Some(grant) => {
-                let down =
-                    |is: &Condition| matches!(is.activity, Activity::Halted | Activity::Degraded);
-                grant.orders.frozen && grant.condition().is_some_and(down)
-            }
+            Some(grant) => grant.orders.frozen && grant.is_stuck(),
             None => standby.current().is_none() && !workload.may_start(standby),
         }
     }

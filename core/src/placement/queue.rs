@@ -97,8 +97,9 @@ impl QueueWatch {
     }
 
     pub fn notice(&mut self, changes: &Changes) {
-        self.room_may_have_come |=
-            changes.room_freed || (changes.company_arrived && self.wants_company);
+        self.room_may_have_come |= changes.room_freed
+            || changes.claims_freed
+            || (changes.company_arrived && self.wants_company);
     }
 
     /// Tries one group, since a refusal may take a search.

@@ -131,8 +131,7 @@ impl State {
                 RoutingChange::SetIpPool(name, pool) => state.set_ip_pool(name, pool.as_ref())?,
                 RoutingChange::SetOverlay(on) => state.set_overlay(*on, changes),
             }
-            // A queued group may be waiting for a hostname or an address.
-            changes.room_freed = true;
+            changes.claims_freed = true;
             Ok(Outcome::Done)
         })
     }

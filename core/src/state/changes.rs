@@ -21,6 +21,8 @@ pub(crate) struct Changes {
     pub raft_roles: Vec<(NodeId, Option<RaftRole>)>,
     /// Something that did not fit may fit now.
     pub room_freed: bool,
+    /// A hostname or an address that a queued group waits for may be free.
+    pub claims_freed: bool,
     /// A workload has come to a node, where another with an affinity for it may now go.
     pub company_arrived: bool,
     /// Nodes that have more or less room than before.
@@ -45,6 +47,7 @@ impl Changes {
         self.subjects.append(&mut later.subjects);
         self.routes |= later.routes;
         self.room_freed |= later.room_freed;
+        self.claims_freed |= later.claims_freed;
         self.company_arrived |= later.company_arrived;
     }
 }

@@ -29,7 +29,7 @@ pub enum RequestRefusal {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Requests {
-    /// Ids are random, so each write copies a node that no cache has. Plain values keep that cheap.
+    /// A scattered id makes a write copy a node that no cache has. Plain values keep that cheap.
     by_id: OrdMap<RequestId, Version>,
     by_age: IdMap<Version, Arc<Remembered>>,
 }

@@ -36,9 +36,8 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct Caller {
     pub handle: Handle,
     token: String,
-    idempotency_key: Vec<u8>,
-    /// For a call that came with no key, and so has no retry to agree with.
-    own_id: Option<RequestId>,
+    /// A call that came with none has no retry to agree with.
+    idempotency_key: Option<Vec<u8>>,
     /// This server's own state when the call began.
     local: Arc<State>,
     rights: Rights,
@@ -83,8 +82,8 @@ impl FromRequestParts<Handle> for Caller {
             None => state_of(handle.call(hash, Request::ReadStale).await)?,
         };
         let idempotency_key = match parts.headers.get(IDEMPOTENCY_KEY) {
-            None => new_secret().into_bytes(),
-            Some(key) if (1..=MAX_KEY_BYTES).contains(&key.len()) => key.as_bytes().to_vec(),
+            None => None,
+            Some(key) if (1..=MAX_KEY_BYTES).contains(&key.len()) => Some(key.as_bytes().to_vec()),
             Some(_) => {
                 let message = format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} bytes");
                 return Err(ApiError::invalid("invalid_idempotency_key", message));
@@ -93,8 +92,7 @@ impl FromRequestParts<Handle> for Caller {
         let known = local.api_token(hash, now);
         let rights = known.ok_or_else(ApiError::unauthorized)?.rights.clone();
         admit(&rights, parts).await?;
-        let own_id = (!parts.headers.contains_key(IDEMPOTENCY_KEY)).then(next_id);
-        Ok(Self { handle: handle.clone(), token, idempotency_key, own_id, local, rights })
+        Ok(Self { handle: handle.clone(), token, idempotency_key, local, rights })
     }
 }
 
@@ -161,7 +159,7 @@ impl Caller {
 
     /// The same call, for its next attempt at a change that was refused for now.
     pub fn again(&self) -> Self {
-        Self { idempotency_key: self.secret("again").into_bytes(), own_id: None, ..self.clone() }
+        Self { idempotency_key: Some(self.secret("again").into_bytes()), ..self.clone() }
     }
 
     pub async fn read(&self, stale: bool) -> Result<Arc<State>, ApiError> {
@@ -173,8 +171,8 @@ impl Caller {
     }
 
     pub async fn change(&self, change: Change) -> Result<(Outcome, Box<State>), ApiError> {
-        let id = self.own_id.unwrap_or_else(|| {
-            let id = self.derive("request id").as_ref().first_chunk().copied();
+        let id = self.derive("request id").map_or_else(next_id, |tag| {
+            let id = tag.as_ref().first_chunk().copied();
             RequestId(u128::from_le_bytes(id.expect("SHA-256 has 32 bytes")))
         });
         match self.call(Request::Change { id, change }).await {
@@ -186,24 +184,20 @@ impl Caller {
     /// The same client at this moment, for another change in the course of one long call.
     pub async fn anew(&self) -> Result<Self, ApiError> {
         let local = state_of(self.call(Request::ReadStale).await)?;
-        Ok(Self {
-            idempotency_key: new_secret().into_bytes(),
-            own_id: Some(next_id()),
-            local,
-            ..self.clone()
-        })
+        Ok(Self { idempotency_key: None, local, ..self.clone() })
     }
 
     /// A secret that is the same for every retry of this call, at any server, and that nobody can
     /// work out without the caller's token.
     pub fn secret(&self, purpose: &str) -> String {
-        URL_SAFE_NO_PAD.encode(self.derive(purpose))
+        self.derive(purpose).map_or_else(new_secret, |tag| URL_SAFE_NO_PAD.encode(tag))
     }
 
-    fn derive(&self, purpose: &str) -> hmac::Tag {
+    fn derive(&self, purpose: &str) -> Option<hmac::Tag> {
+        let idempotency_key = self.idempotency_key.as_ref()?;
         // HMAC would replace a long key by its SHA-256, which is what the cluster stores.
         let key = sha256([purpose, "\0", &self.token].concat().as_bytes());
-        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), &self.idempotency_key)
+        Some(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), idempotency_key))
     }
 
     async fn call(&self, request: Request) -> Reply {

@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_core::format::digest;
-use berth_core::monitor::{Goal, Intent, Switch, Verdict as Ended};
+use berth_core::monitor::{Ending, Goal, Intent, Switch};
 use berth_core::name::{FullName, NodeName};
 use berth_core::request::{Change, Reply, Request};
 use berth_core::reservation::Reserve;
 use berth_core::routing::{Hostname, RoutingChange};
-use berth_core::state::{Outcome, State, Version};
+use berth_core::state::{Outcome, State};
 use berth_core::workload::{self, Admitted, Cause, Group, OnExpiry, Topology, Verdict, WorkloadId};
 
 const IP_LEASE_BIT: u64 = 1 << 63;
@@ -49,10 +49,8 @@ pub(crate) struct Rollbacks {
     made: BTreeSet<(FullName, u32, Spec, Spec, WorkloadId)>,
     /// The revisions whose rollouts failed, and were rolled back unasked.
     failed: BTreeSet<(FullName, u32)>,
-    /// The revisions made by rollbacks that were superseded or deleted, perhaps before any state
-    /// showed them.
-    superseded: BTreeSet<(FullName, u32)>,
-    seen: Version,
+    /// The revisions that a rollback may have made, and that were gone before any state showed them.
+    unseen: BTreeSet<(FullName, u32)>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -91,8 +89,8 @@ struct Spec {
 type Specs = Vec<(FullName, Spec)>;
 
 impl Rollbacks {
-    pub fn note(&mut self, state: &State) {
-        for workload in state.workloads().filter(|one| one.revision.version > self.seen) {
+    pub fn note(&mut self, before: &State, state: &State) {
+        for workload in state.workloads().filter(|one| one.revision.version > before.version()) {
             let name = workload.revision.full_name();
             for (old, new) in workload.revisions().zip(workload.revisions().skip(1)) {
                 if let Cause::RolledBack(_) = new.cause {
@@ -103,16 +101,19 @@ impl Rollbacks {
             self.failed
                 .extend(workload.monitor.failed.iter().map(|&number| (name.clone(), number)));
         }
-        let endings = state.endings().rev().take(32).filter(|ending| {
+        for Ending { workload: name, orchestration, .. } in super::new_endings(before, state) {
+            let shows = |state: &State| {
+                let workload = state.workload(name);
+                workload.is_some_and(|it| it.revision_numbered(orchestration.revision).is_some())
+            };
             // A job is started, whichever way its revision came.
-            let (goal, name) = (&ending.orchestration.goal, &ending.workload);
-            let is_gone = || state.workloads().all(|one| one.revision.full_name() != *name);
-            matches!(goal, Goal::RolledBack | Goal::Started)
-                && (ending.verdict == Ended::Aborted || is_gone())
-        });
-        self.superseded
-            .extend(endings.map(|one| (one.workload.clone(), one.orchestration.revision)));
-        self.seen = state.version();
+            if matches!(orchestration.goal, Goal::RolledBack | Goal::Started)
+                && !shows(before)
+                && !shows(state)
+            {
+                self.unseen.insert((name.clone(), orchestration.revision));
+            }
+        }
     }
 
     /// It must be one that the workload has had.
@@ -127,7 +128,7 @@ impl Rollbacks {
                 && id.is_none_or(|id| id == *bearer)
                 && workload.earlier.contains(to)
         });
-        let unseen = self.superseded.contains(&(name.clone(), workload.revision + 1));
+        let unseen = self.unseen.contains(&(name.clone(), workload.revision + 1));
         let any = || workload.earlier.iter().find(|&&spec| unseen && spec != workload.spec);
         found.map(|(.., to, _)| to).or_else(any).map(|&to| vec![(name.clone(), to)])
     }

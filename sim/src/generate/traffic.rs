@@ -15,6 +15,7 @@ const OPERATIONS: &[Kind] = &[
     |draw| Operation::IpPool(draw.pick(&[1, 2, 4])),
     |draw| Operation::Overlay(draw.chance(70)),
     |draw| Operation::Block(draw.hostname()),
+    |draw| Operation::Unblock(draw.hostname()),
 ];
 
 impl Draw {

@@ -264,7 +264,7 @@ impl World {
             return;
         }
         let before = std::mem::replace(&mut self.committed, state.clone());
-        self.rollbacks.note(&state);
+        self.rollbacks.note(&before, &state);
         for ending in check::new_endings(&before, &state) {
             self.note_ending(ending);
         }

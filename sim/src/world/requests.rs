@@ -6,10 +6,10 @@ use berth_core::monitor::{Intent, Switch};
 use berth_core::namespace::QuotaKind;
 use berth_core::request::{Change, Request};
 use berth_core::reservation::Reserve;
-use berth_core::routing::IpPool;
 use berth_core::routing::RoutingChange::{
     EditBlocklist, ReleaseHostname, ReleaseIpLease, SetIpPool, SetOverlay, Transfer,
 };
+use berth_core::routing::{Hostname, IpPool};
 use berth_core::volume::{NewVolume, PoolChoice};
 use berth_core::workload::LifeChange;
 
@@ -44,14 +44,8 @@ impl World {
             Operation::ReleaseIpLease(name) => {
                 Change::Routing(ReleaseIpLease(full_name(name), public_port()))
             }
-            Operation::Block(hostname) => Change::Routing(EditBlocklist {
-                add: hostname.as_str().parse().into_iter().collect(),
-                remove: Vec::new(),
-            }),
-            Operation::Unblock(hostname) => Change::Routing(EditBlocklist {
-                add: Vec::new(),
-                remove: hostname.as_str().parse().into_iter().collect(),
-            }),
+            Operation::Block(name) => blocklist(&[name], &[]),
+            Operation::Unblock(name) => blocklist(&[], &[name]),
             Operation::IpPool(addresses) => {
                 Change::Routing(SetIpPool(pool_name(true), Some(ip_pool(*addresses))))
             }
@@ -149,6 +143,12 @@ impl World {
         };
         self.request_for(change)
     }
+}
+
+fn blocklist(add: &[&Hostname], remove: &[&Hostname]) -> Change {
+    let [add, remove] =
+        [add, remove].map(|names| names.iter().flat_map(|name| name.as_str().parse()).collect());
+    Change::Routing(EditBlocklist { add, remove })
 }
 
 fn ip_pool(addresses: u8) -> IpPool {

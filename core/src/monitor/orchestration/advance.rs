@@ -44,9 +44,9 @@ impl State {
         match self.due(workload, self.head.time).map_err(|_| Refusal::Overtaken)? {
             Due::ParentsUp => {
                 self.edit_monitor(id, changes, |monitor| monitor.awaits_parents = false);
-                let is_service = self.known(id).spec().job.is_none();
+                let workload = self.known(id).clone();
                 self.edit_slots(id, changes, |_, instance| {
-                    if instance.ordered && is_service && instance.current().is_some() {
+                    if workload.owes_start(instance) {
                         instance.retry()
                     }
                 });

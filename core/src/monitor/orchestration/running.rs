@@ -2,7 +2,7 @@
 
 use super::barrier::{Act, Advancement, Awaited, Next};
 use super::{Goal, Orchestration};
-use crate::monitor::{Activity, Blame, FailedAt, Instance, InstanceKey, Move, Need, Placement};
+use crate::monitor::{Blame, FailedAt, Instance, InstanceKey, Move, Need, Placement};
 use crate::placement::Policy;
 use crate::state::State;
 use crate::time::{ClusterTime, earliest};
@@ -198,13 +198,8 @@ impl State {
             }
             None | Some(_) => return Standing::Waiting,
         };
-        let stuck = grant.condition().is_some_and(|condition| match condition.activity {
-            Activity::Failed(_) | Activity::Halted => true,
-            Activity::Degraded => grant.orders.frozen,
-            Activity::Starting | Activity::Up | Activity::Completed => false,
-        });
         match (
-            (stuck && !workload.monitor.awaits_parents).then(|| grant.cause()).flatten(),
+            (grant.is_stuck() && !workload.monitor.awaits_parents).then(|| grant.cause()).flatten(),
             self.proven_at(workload, grant),
         ) {
             (Some(cause), _) => failed(grant.blame(cause)),
