@@ -6,7 +6,7 @@ use std::time::Duration;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Head, IdMap, Origin, Outcome, Refusal, Version};
+use super::{Head, IdMap, Origin, Outcome, Refusal, State, Version};
 use crate::request::RequestId;
 use crate::time::ClusterTime;
 
@@ -40,6 +40,13 @@ pub(crate) struct Remembered {
     version: Version,
     time: ClusterTime,
     result: Result<Outcome, Refusal>,
+}
+
+impl State {
+    /// The entry that carried out the request, for as long as its result is remembered.
+    pub fn entry_of(&self, request: RequestId) -> Option<Version> {
+        self.requests.by_id.get(&request).copied()
+    }
 }
 
 impl Requests {

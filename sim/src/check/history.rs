@@ -1,13 +1,15 @@
 //! Linearizability: some order of the clients' operations, each taking effect between its call and
 //! its answer, must explain every answer by the [`Model`]. The search is Wing and Gong's, with
-//! Lowe's cache of the positions already tried.
+//! Lowe's cache of the positions already tried. It tries the order of the log first, which only
+//! saves time: an order counts when the model accepts it, whatever the log says.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::time::Duration;
 
 use berth_core::monitor::Intent;
 use berth_core::name::FullName;
 use berth_core::request::{Change, Reply, Request};
+use berth_core::state::Version;
 
 use super::model::{Model, Rollbacks};
 use super::{Verdict, require};
@@ -19,6 +21,8 @@ struct Call<'a> {
     client: &'a Client,
     answered: Duration,
     reply: &'a Reply,
+    /// The entry that made the change, or the last that the read saw.
+    entry: Option<Version>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -35,24 +39,31 @@ pub(crate) fn linearizable(world: &World) -> Verdict {
         let counts = !matches!(client.request, Request::ReadStale)
             && !matches!(reply, Reply::Unavailable { .. })
             && !client.change().is_some_and(|change| is_of_a_backfill(world, change));
-        counts.then_some(Call { client, answered: *answered, reply })
+        let entry = match (&client.request, reply) {
+            (Request::Change { id, .. }, Reply::Changed { state, .. }) => state.entry_of(*id),
+            (_, Reply::State(state)) => Some(state.version()),
+            _ => None,
+        };
+        counts.then_some(Call { client, answered: *answered, reply, entry })
     });
     let calls: Vec<_> = calls.collect();
     let model = Model::new(world.scenario.cluster.lease.0);
-    let mut stack = vec![Position { model, open: BTreeSet::new(), next: 0 }];
+    let mut stack = VecDeque::from([Position { model, open: BTreeSet::new(), next: 0 }]);
     let mut tried = HashSet::new();
     let mut furthest = (Duration::ZERO, 0);
-    while let Some(mut position) = stack.pop() {
+    while let Some(mut position) = stack.pop_back() {
         let Some((horizon, first_due)) = position.open_calls(&calls) else {
             return Ok(());
         };
         furthest = furthest.max((horizon, first_due));
         if tried.insert(position.clone()) {
             require!(tried.len() < MAX_POSITIONS, "the history is too tangled to check");
-            stack.extend(position.moves(&calls, horizon, &world.rollbacks));
+            let (likely, unlikely) = position.moves(&calls, horizon, &world.rollbacks);
+            stack.extend(likely);
+            unlikely.into_iter().for_each(|position| stack.push_front(position));
         }
     }
-    let Call { client, answered, reply } = calls[furthest.1];
+    let Call { client, answered, reply, .. } = calls[furthest.1];
     let seconds = |time: Duration| time.as_secs_f64() - world.trace.origin.as_secs_f64();
     Err(format!(
         "no order of the operations explains `{}`, called at {:.3}s and answered at {:.3}s with {}",
@@ -78,17 +89,25 @@ impl Position {
         }
     }
 
-    /// The likeliest last.
-    fn moves(&self, calls: &[Call], horizon: Duration, rollbacks: &Rollbacks) -> Vec<Self> {
+    /// Those that keep the order of the log, with the likeliest last, and then the others.
+    fn moves(
+        &self,
+        calls: &[Call],
+        horizon: Duration,
+        rollbacks: &Rollbacks,
+    ) -> (Vec<Self>, Vec<Self>) {
         let with = |model, done: Option<usize>| {
             let open = self.open.iter().copied().filter(|&call| Some(call) != done).collect();
             Self { model, open, next: self.next }
         };
-        let mut moves: Vec<_> =
+        let mut likely: Vec<_> =
             self.model.unasked(horizon, rollbacks).map(|model| with(model, None)).collect();
-        let mut open: Vec<_> = self.open.iter().copied().collect();
-        open.sort_by_key(|&call| std::cmp::Reverse(calls[call].answered));
-        for index in open {
+        let mut unlikely = Vec::new();
+        let first =
+            self.open.iter().copied().min_by_key(|&call| {
+                (calls[call].entry, matches!(calls[call].reply, Reply::State(_)))
+            });
+        for &index in &self.open {
             let Call { client, reply, .. } = calls[index];
             let Some(model) = self.model.explain(&client.request, client.called, reply, rollbacks)
             else {
@@ -98,11 +117,12 @@ impl Position {
             if matches!(reply, Reply::State(_) | Reply::Changed { result: Err(_), .. })
                 || client.change().is_some_and(is_unmodelled)
             {
-                return vec![with(model, Some(index))];
+                return (vec![with(model, Some(index))], Vec::new());
             }
+            let moves = if Some(index) == first { &mut likely } else { &mut unlikely };
             moves.push(with(model, Some(index)));
         }
-        moves
+        (likely, unlikely)
     }
 }
 

@@ -11,8 +11,8 @@ use berth_core::name::{FullName, NodeName};
 use berth_core::request::{Change, Reply, Request};
 use berth_core::reservation::Reserve;
 use berth_core::routing::{Hostname, RoutingChange};
-use berth_core::state::{Outcome, State};
-use berth_core::workload::{self, Admitted, Cause, Group, OnExpiry, Topology, Verdict, WorkloadId};
+use berth_core::state::{Outcome, State, Version};
+use berth_core::workload::{self, Admitted, Cause, Group, OnExpiry, Topology, Verdict};
 
 const IP_LEASE_BIT: u64 = 1 << 63;
 const MODELLED_REFUSALS: [&str; 9] = [
@@ -45,8 +45,9 @@ pub(super) struct Model {
 /// Which spec each rollback went back to. That depends on what had worked, which no client sees.
 #[derive(Default)]
 pub(crate) struct Rollbacks {
-    /// The name, its revision and spec until then, its spec after, and which bearer of the name.
-    made: BTreeSet<(FullName, u32, Spec, Spec, WorkloadId)>,
+    /// The name, its revision and spec until then, its spec after, and the entry that did it. A
+    /// name that is deleted and used again has the same revision numbers twice.
+    made: BTreeSet<(FullName, u32, Spec, Spec, Version)>,
     /// The revisions whose rollouts failed, and were rolled back unasked.
     failed: BTreeSet<(FullName, u32)>,
     /// The revisions that a rollback may have made, and that were gone before any state showed them.
@@ -95,7 +96,7 @@ impl Rollbacks {
             for (old, new) in workload.revisions().zip(workload.revisions().skip(1)) {
                 if let Cause::RolledBack(_) = new.cause {
                     let (from, to) = (spec(&old.spec), spec(&new.spec));
-                    self.made.insert((name.clone(), old.number, from, to, workload.id));
+                    self.made.insert((name.clone(), old.number, from, to, new.version));
                 }
             }
             self.failed
@@ -116,21 +117,16 @@ impl Rollbacks {
         }
     }
 
-    /// It must be one that the workload has had.
-    fn target(
-        &self,
-        name: &FullName,
-        workload: &Workload,
-        id: Option<WorkloadId>,
-    ) -> Option<Specs> {
-        let found = self.made.iter().find(|(of, number, from, to, bearer)| {
+    /// Each must be one that the workload has had. `entry` is that of the request, if one was made.
+    fn targets(&self, name: &FullName, workload: &Workload, entry: Option<Version>) -> Vec<Specs> {
+        let made = self.made.iter().filter(|(of, number, from, to, version)| {
             (of, *number, *from) == (name, workload.revision, workload.spec)
-                && id.is_none_or(|id| id == *bearer)
+                && entry.is_none_or(|entry| entry == *version)
                 && workload.earlier.contains(to)
         });
         let unseen = self.unseen.contains(&(name.clone(), workload.revision + 1));
-        let any = || workload.earlier.iter().find(|&&spec| unseen && spec != workload.spec);
-        found.map(|(.., to, _)| to).or_else(any).map(|&to| vec![(name.clone(), to)])
+        let any = workload.earlier.iter().find(|&&spec| unseen && spec != workload.spec);
+        made.map(|(.., to, _)| to).chain(any).map(|&to| vec![(name.clone(), to)]).collect()
     }
 }
 
@@ -149,9 +145,9 @@ impl Model {
     ) -> Option<Self> {
         let mut next = self.clone();
         let explained = match (request, reply) {
-            (Request::Change { change, .. }, Reply::Changed { result: Ok(outcome), .. }) => {
+            (Request::Change { id, change }, Reply::Changed { result: Ok(outcome), state }) => {
                 self.objections(change).is_empty()
-                    && next.make(change, called, outcome, rollbacks)?
+                    && next.make(change, (called, state.entry_of(*id)), outcome, rollbacks)?
             }
             (Request::Change { change, .. }, Reply::Changed { result: Err(refusal), .. }) => {
                 let code = refusal.classify().0;
@@ -182,7 +178,7 @@ impl Model {
             .workloads
             .iter()
             .filter(|&(name, w)| rollbacks.failed.contains(&(name.clone(), w.revision)));
-        let earlier = failed.filter_map(|(name, workload)| rollbacks.target(name, workload, None));
+        let earlier = failed.flat_map(|(name, workload)| rollbacks.targets(name, workload, None));
         let doomed = self.workloads.iter().filter(|(_, workload)| workload.doomed);
         let volumes = self.volumes.iter().filter(|_| self.volumes_at_risk);
         (holds.map(move |(name, _)| after(&|next| drop(next.holds.remove(name)))))
@@ -286,7 +282,7 @@ impl Model {
     fn make(
         &mut self,
         change: &Change,
-        called: Duration,
+        (called, entry): (Duration, Option<Version>),
         outcome: &Outcome,
         rollbacks: &Rollbacks,
     ) -> Option<bool> {
@@ -308,12 +304,8 @@ impl Model {
                 return Some(self.declare(&specs, called) == told(admitted));
             }
             (Change::Rollback(name, _), Outcome::Admitted(admitted)) => {
-                let specs = rollbacks.target(
-                    name,
-                    self.workloads.get(name)?,
-                    Some(admitted.first()?.id),
-                )?;
-                return Some(self.declare(&specs, called) == told(admitted));
+                let targets = rollbacks.targets(name, self.workloads.get(name)?, entry);
+                return Some(self.declare(targets.first()?, called) == told(admitted));
             }
             (Change::Orchestrate(name, Intent::Purge), _) => {
                 (self.workloads.get_mut(name)?.doomed, self.volumes_at_risk) = (true, true);

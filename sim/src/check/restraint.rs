@@ -11,7 +11,7 @@ use berth_core::state::{Outcome, State};
 
 use super::{Checker, Verdict, new_endings, placement_of, require};
 use crate::scenario::Command;
-use crate::trace::{Happening, Record, TreeLabel};
+use crate::trace::{self, Happening, Record, TreeLabel};
 use crate::world::{Client, World};
 
 #[derive(Default)]
@@ -21,6 +21,8 @@ pub(super) struct Restraint {
     /// The machines on which a promotion was tried, until their standby is next ready. With no
     /// `demote`, a restart stands for that.
     tried: BTreeSet<(usize, FullName)>,
+    /// Likewise those on which a demotion has failed, which leaves only a stop.
+    undemoted: BTreeSet<(usize, FullName)>,
     /// The orchestrations that have succeeded, each with the last epoch before it.
     succeeded: BTreeMap<OrchestrationId, (FullName, Epoch)>,
 }
@@ -71,9 +73,10 @@ impl Checker for Restraint {
         let tree = trees.find(|tree| tree.label == *label);
         let resource = tree.and_then(|tree| tree.resource());
         let promoted = tree.is_some_and(|tree| tree.promoted);
+        let here = (machine, label.workload.clone());
+        let has_no_hook = resource.is_some_and(|one| !one.hooks.contains(&Command::Demote));
         let is_demoted = label.slot.is_none()
-            && resource.is_some_and(|one| !one.hooks.contains(&Command::Demote))
-            && self.tried.contains(&(machine, label.workload.clone()));
+            && (has_no_hook && self.tried.contains(&here) || self.undemoted.contains(&here));
         let exempt = promoted || resource.is_some_and(|one| one.optional) || is_demoted;
         require!(
             exempt || serial.is_none() || self.up_and_frozen.get(&label.epoch) != serial.as_ref(),
@@ -123,10 +126,15 @@ impl Checker for Restraint {
 impl Restraint {
     fn note_promotions(&mut self, record: &Record) {
         let (Some(tree), Some(machine)) = (record.what.tree(), record.node) else { return };
+        let here = || (machine, tree.workload.clone());
         match (&record.what, tree.command) {
-            (_, Some(Command::Promote)) => self.tried.insert((machine, tree.workload.clone())),
+            (_, Some(Command::Promote)) => self.tried.insert(here()),
+            (Happening::TreeGone(_, trace::Ending::Succeeded), _) => false,
+            (Happening::TreeRefused(_) | Happening::TreeGone(..), Some(Command::Demote)) => {
+                self.undemoted.insert(here())
+            }
             (Happening::TreeReady(_), None) if tree.slot.is_none() => {
-                self.tried.remove(&(machine, tree.workload.clone()))
+                self.tried.remove(&here()) | self.undemoted.remove(&here())
             }
             _ => false,
         };
