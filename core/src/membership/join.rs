@@ -229,6 +229,7 @@ impl State {
             self.revise_lease_lengths(changes);
         }
         self.relist(&new.name, changes);
+        self.hand_out_erasures(changes);
         Ok(node)
     }
 

@@ -109,7 +109,10 @@ impl Change {
                 Command::Namespace(NamespaceCommand::Put(name, limits))
             }
             Self::DeleteNamespace(name) => Command::Namespace(NamespaceCommand::Delete(name)),
-            Self::PutPool(name, pool) => Command::Volume(VolumeCommand::PutPool(name, pool)),
+            Self::PutPool(name, edit) => {
+                let pool = state.edited_pool(&name, edit);
+                Command::Volume(VolumeCommand::PutPool(name, pool))
+            }
             Self::DeletePool(name) => Command::Volume(VolumeCommand::DeletePool(name)),
             Self::CreateVolume(volume) => Command::Volume(VolumeCommand::Create(*volume)),
             Self::DeleteVolume(name) => Command::Volume(VolumeCommand::Delete(name)),

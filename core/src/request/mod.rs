@@ -19,7 +19,7 @@ use crate::reservation::Reserve;
 use crate::routing::RoutingChange;
 use crate::secret::NewSecret;
 use crate::state::{Outcome, Refusal, State, Version};
-use crate::volume::{NewVolume, Pool};
+use crate::volume::{NewVolume, PoolEdit};
 use crate::workload::{Group, LifeChange, Terms};
 
 /// How long a server works on a call before it answers [`Reply::Unavailable`].
@@ -86,7 +86,7 @@ pub enum Change {
     /// Sets these limits, removes those that are `None`, and keeps the rest.
     PutNamespace(Name, BTreeMap<QuotaKind, Option<u64>>),
     DeleteNamespace(Name),
-    PutPool(Name, Pool),
+    PutPool(Name, PoolEdit),
     DeletePool(Name),
     CreateVolume(Box<NewVolume>),
     DeleteVolume(FullName),

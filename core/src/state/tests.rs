@@ -37,7 +37,10 @@ fn busy() -> Cluster {
     let (nfs, size): (Name, _) = ("nfs".parse().unwrap(), ByteCount(1 << 30));
     let volume = NewVolume::new(name("data"), PoolChoice::Named(nfs.clone()), size);
     cluster
-        .change(Change::PutPool(nfs.clone(), Pool { class: nfs, size, path: "/nfs".to_owned() }))
+        .change(Change::PutPool(
+            nfs.clone(),
+            Pool { class: nfs, size, path: "/nfs".to_owned() }.into(),
+        ))
         .unwrap();
     cluster.change(Change::CreateVolume(Box::new(volume))).unwrap();
     let quota = [(QuotaKind::Volumes, Some(1))].into();

@@ -95,7 +95,9 @@ impl State {
         let FullName { namespace, name } = &request.name;
         let source = request.source.clone().unwrap_or_else(|| format!("{namespace}.{name}.{id}"));
         if let Some((node, ..)) = self.erasures().find(|(_, _, at)| at.source == source) {
-            return Err(VolumeRefusal::SourceBeingErased(self.node_name(node)).into());
+            let eraser = self.member(node).map(|member| member.name.to_string());
+            let eraser = eraser.unwrap_or_else(|| "the next worker to join".to_owned());
+            return Err(VolumeRefusal::SourceBeingErased(eraser).into());
         }
         // One writer for each volume would not be one writer of the data.
         if let Some(alias) = self.volumes_of_source(&source).find(|alias| {
@@ -137,7 +139,12 @@ impl State {
         }
         self.remove_volume(&volume, changes);
         volume.request.size = size;
-        (_, volume.charges) = self.charges(&volume.pool, &volume.request, volume.nodes.clone())?;
+        let mut copies = volume.nodes.clone();
+        copies.retain(|&node| !self.is_removed(node));
+        if copies.is_empty() && !volume.nodes.is_empty() {
+            return Err(VolumeRefusal::VolumeLost(name.clone()).into());
+        }
+        (_, volume.charges) = self.charges(&volume.pool, &volume.request, copies)?;
         let id = volume.id;
         self.insert_volume(Arc::new(volume));
         self.check_quota(&name.namespace, &before)?;

@@ -13,6 +13,8 @@ use crate::workload::Revision;
 
 /// How many erasures a node is told of at a time.
 const ERASURES_AT_ONCE: usize = 16;
+/// No node has this id. It holds the erasures of shared pools while there is no worker.
+const NEXT_WORKER: NodeId = NodeId(0);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Location {
@@ -69,12 +71,11 @@ impl State {
         let aliases: Vec<_> = aliases.filter(|alias| alias.pool == volume.pool).collect();
         let mut nodes = volume.nodes.clone();
         nodes.retain(|&node| !self.is_removed(node));
-        nodes.extend(self.any_worker().filter(|_| volume.nodes.is_empty()));
+        nodes.extend(volume.nodes.is_empty().then(|| self.shared_eraser()));
         let copies = nodes.len();
         nodes.retain(|&node| !aliases.iter().any(|alias| alias.reaches(node)));
         for &node in &nodes {
-            self.volumes.erasures.insert((node, volume.id), self.location(volume));
-            changes.nodes.push(node);
+            self.give_erasure(node, volume.id, self.location(volume), changes);
         }
         nodes.len() == copies
     }
@@ -84,11 +85,15 @@ impl State {
         let own = self.erasures().filter(|&(node, ..)| node == removed);
         for (id, location) in own.map(|(_, id, at)| (id, at.clone())).collect::<Vec<_>>() {
             self.volumes.erasures.remove(&(removed, id));
-            if let Some(heir) = self.any_worker().filter(|_| location.pool_path.is_some()) {
-                self.volumes.erasures.insert((heir, id), location);
-                changes.nodes.push(heir);
+            if location.pool_path.is_some() {
+                self.give_erasure(self.shared_eraser(), id, location, changes);
             }
         }
+    }
+
+    /// For when a node has joined.
+    pub(crate) fn hand_out_erasures(&mut self, changes: &mut Changes) {
+        self.pass_erasures_on(NEXT_WORKER, changes);
     }
 
     pub(super) fn confirm_erasure(
@@ -102,9 +107,14 @@ impl State {
         Ok(())
     }
 
-    fn any_worker(&self) -> Option<NodeId> {
+    fn give_erasure(&mut self, node: NodeId, id: VolumeId, at: Location, changes: &mut Changes) {
+        self.volumes.erasures.insert((node, id), at);
+        changes.nodes.extend((node != NEXT_WORKER).then_some(node));
+    }
+
+    fn shared_eraser(&self) -> NodeId {
         let workers = self.members().filter(|member| member.roles.worker);
-        workers.min_by_key(|member| member.live_lease().is_none()).map(|one| one.id)
+        workers.min_by_key(|member| member.live_lease().is_none()).map_or(NEXT_WORKER, |one| one.id)
     }
 
     fn location(&self, volume: &Volume) -> Location {

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use attach::Attachment;
 pub use create::{NewVolume, PoolChoice};
 pub use data::{Location, VolumeDirectory};
-pub use pool::{Pool, PoolKey};
+pub use pool::{Pool, PoolEdit, PoolKey};
 pub use refusal::VolumeRefusal;
 
 use crate::catalog::Subject;

@@ -22,6 +22,21 @@ pub struct Pool {
     pub path: String,
 }
 
+/// What is `None` stays as it is, or for a new pool follows from its name. The leader merges it, so
+/// two edits at once both hold.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PoolEdit {
+    pub class: Option<Name>,
+    pub size: ByteCount,
+    pub path: Option<String>,
+}
+
+impl From<Pool> for PoolEdit {
+    fn from(Pool { class, size, path }: Pool) -> Self {
+        Self { class: Some(class), size, path: Some(path) }
+    }
+}
+
 impl Pool {
     pub fn check(&self) -> Result<(), VolumeRefusal> {
         self.size.check_storage().map_err(VolumeRefusal::InvalidSize)?;
@@ -64,6 +79,21 @@ impl State {
         shared.chain(local).map(|(name, node, pool)| (PoolKey { name: name.clone(), node }, pool))
     }
 
+    pub fn shared_pool(&self, name: &Name) -> Option<&Pool> {
+        self.volumes.shared_pools.get(name)
+    }
+
+    pub(crate) fn edited_pool(&self, name: &Name, edit: PoolEdit) -> Pool {
+        let new = || (name.clone(), format!("/mnt/{name}"));
+        let (class, path) =
+            self.shared_pool(name).map_or_else(new, |old| (old.class.clone(), old.path.clone()));
+        Pool {
+            class: edit.class.unwrap_or(class),
+            size: edit.size,
+            path: edit.path.unwrap_or(path),
+        }
+    }
+
     /// What volumes take of the pool.
     pub fn pool_used(&self, key: &PoolKey) -> ByteCount {
         ByteCount(self.volumes.used.get(key).copied().unwrap_or(0))
@@ -72,7 +102,7 @@ impl State {
     /// `None` if there is no such pool.
     pub(super) fn pool_free(&self, key: &PoolKey) -> Option<ByteCount> {
         let pool = match key.node {
-            None => self.volumes.shared_pools.get(&key.name),
+            None => self.shared_pool(&key.name),
             Some(node) => self.member(node)?.profile.pools.get(&key.name),
         };
         Some(ByteCount(pool?.size.0.saturating_sub(self.pool_used(key).0)))
@@ -91,15 +121,7 @@ impl State {
             return Err(VolumeRefusal::PoolCannotMove(name.clone()).into());
         }
         if !pools.contains_key(name) {
-            if let Some(member) =
-                self.members().find(|member| member.profile.pools.contains_key(name))
-            {
-                return Err(VolumeRefusal::PoolIsLocal {
-                    pool: name.clone(),
-                    node: member.name.clone(),
-                }
-                .into());
-            }
+            self.check_not_local(name)?;
             if pools.len() >= MAX_SHARED_POOLS {
                 return Err(VolumeRefusal::TooManyPools.into());
             }
@@ -111,11 +133,18 @@ impl State {
 
     pub(super) fn delete_pool(&mut self, name: &Name) -> Result<(), Refusal> {
         self.check_pool_holds(name, ByteCount(0))?;
-        self.volumes
-            .shared_pools
-            .remove(name)
-            .ok_or_else(|| VolumeRefusal::UnknownPool(name.clone()))?;
+        if self.volumes.shared_pools.remove(name).is_none() {
+            self.check_not_local(name)?;
+            return Err(VolumeRefusal::UnknownPool(name.clone()).into());
+        }
         Ok(())
+    }
+
+    fn check_not_local(&self, name: &Name) -> Result<(), VolumeRefusal> {
+        let owner = self.members().find(|member| member.profile.pools.contains_key(name));
+        owner.map_or(Ok(()), |owner| {
+            Err(VolumeRefusal::PoolIsLocal { pool: name.clone(), node: owner.name.clone() })
+        })
     }
 
     fn check_pool_holds(&self, name: &Name, size: ByteCount) -> Result<(), VolumeRefusal> {

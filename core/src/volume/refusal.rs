@@ -62,7 +62,9 @@ pub enum VolumeRefusal {
     PoolFull { pool: Name, node: Option<NodeName>, short: ByteCount },
     #[error("volumes take {used} of the pool {pool}: delete them first")]
     PoolInUse { pool: Name, used: ByteCount },
-    #[error("the node {node} has a pool of its own named {pool}: choose another name")]
+    #[error(
+        "{pool} is a pool of the node {node}, and not shared: name another, or start {node} again without its --pool"
+    )]
     PoolIsLocal { pool: Name, node: NodeName },
     #[error("there are already {MAX_SHARED_POOLS} shared pools: delete one")]
     TooManyPools,
@@ -92,6 +94,8 @@ pub enum VolumeRefusal {
     VolumeCannotShrink { volume: FullName, size: ByteCount },
     #[error("the volume's settings take more than {MAX_VOLUME_BYTES} bytes")]
     VolumeTooLarge,
+    #[error("every node of the volume {0} has been removed: delete it, and make another")]
+    VolumeLost(FullName),
 }
 
 impl VolumeRefusal {

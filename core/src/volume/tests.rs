@@ -1,8 +1,8 @@
 use super::*;
-use crate::membership::Profile;
+use crate::membership::{Departure, FOUNDER, Profile};
 use crate::monitor::Progress;
 use crate::request::Change;
-use crate::state::testing::{Cluster, group, name, profile, spec};
+use crate::state::testing::{Cluster, group, join, name, profile, spec, token};
 use crate::workload::{OnDisconnect, Spec, Topology, VolumeUse};
 
 fn pool(class: &str, size: u64) -> Pool {
@@ -16,7 +16,7 @@ fn cluster() -> Cluster {
         ..profile(4)
     };
     let mut cluster = Cluster::of([with_disk(10), with_disk(20), profile(4)]);
-    cluster.change(Change::PutPool("nfs".parse().unwrap(), pool("slow", 100))).unwrap();
+    cluster.change(Change::PutPool("nfs".parse().unwrap(), pool("slow", 100).into())).unwrap();
     cluster
 }
 
@@ -204,7 +204,7 @@ fn no_pool_is_within_another_and_one_with_volumes_does_not_move() {
     create(&mut cluster, volume("a", "nfs", 1));
     let mut put = |name: &str, path: &str| {
         let pool = Pool { path: path.to_owned(), ..pool("slow", 100) };
-        cluster.code(Change::PutPool(name.parse().unwrap(), pool))
+        cluster.code(Change::PutPool(name.parse().unwrap(), pool.into()))
     };
     assert_eq!(
         [put("b", "/slow/b"), put("b", "/ssd/"), put("b", "/slower")],
@@ -214,4 +214,66 @@ fn no_pool_is_within_another_and_one_with_volumes_does_not_move() {
         [put("nfs", "/new"), put("b", "/new"), put("b", "/a/../b")],
         ["pool_cannot_move", "done", "invalid_pool_path"]
     );
+}
+
+#[test]
+fn an_edit_of_a_pool_keeps_what_it_leaves_out_and_a_nodes_own_pool_takes_none() {
+    let mut cluster = cluster();
+    let mut resize = |name: &str| {
+        let (name, size) = (name.parse::<Name>().unwrap(), ByteCount(7));
+        let code =
+            cluster.code(Change::PutPool(name.clone(), PoolEdit { class: None, size, path: None }));
+        (code, cluster.state.shared_pool(&name).cloned())
+    };
+    assert_eq!(resize("nfs"), ("done", Some(pool("slow", 7))));
+    let new = Pool { path: "/mnt/tape".to_owned(), ..pool("tape", 7) };
+    assert_eq!(resize("tape"), ("done", Some(new)));
+    assert_eq!(resize("disk"), ("pool_is_local", None));
+    let mut delete = |name: &str| cluster.code(Change::DeletePool(name.parse().unwrap()));
+    assert_eq!(
+        ["disk", "tape", "tape"].map(&mut delete),
+        ["pool_is_local", "done", "unknown_pool"]
+    );
+}
+
+fn remove(cluster: &mut Cluster, node: &str) {
+    let departure = Departure { node: node.parse().unwrap(), remove: true, force: true, off: true };
+    cluster.change(Change::Depart(departure)).unwrap();
+}
+
+#[test]
+fn a_volume_grows_on_the_nodes_that_are_left() {
+    let disk = Profile { pools: [("disk".parse().unwrap(), pool("ssd", 10))].into(), ..profile(4) };
+    let mut cluster = Cluster::of([profile(4), disk.clone(), disk]);
+    let nodes = vec!["n2".parse().unwrap(), "n3".parse().unwrap()];
+    assert_eq!(create(&mut cluster, NewVolume { nodes, ..volume("data", "disk", 5) }), "done");
+    let grow = |size| Change::GrowVolume(name("data"), ByteCount(size));
+    remove(&mut cluster, "n2");
+    assert_eq!([cluster.code(grow(11)), cluster.code(grow(8))], ["pool_full", "done"]);
+    remove(&mut cluster, "n3");
+    assert_eq!(cluster.code(grow(9)), "volume_lost");
+    assert_eq!(cluster.code(Change::DeleteVolume(name("data"))), "done");
+}
+
+#[test]
+fn with_no_worker_a_shared_volume_is_erased_by_the_next_to_join() {
+    let mut cluster = cluster();
+    cluster.state.edit_member(FOUNDER, &mut Changes::default(), |it| it.roles.worker = false);
+    let of_source = |volume_name, source: &str| NewVolume {
+        source: Some(source.to_owned()),
+        ..volume(volume_name, "nfs", 1)
+    };
+    for volume in ["a", "b"] {
+        assert_eq!(create(&mut cluster, of_source(volume, volume)), "done");
+    }
+    cluster.change(Change::DeleteVolume(name("a"))).unwrap();
+    remove(&mut cluster, "n2");
+    remove(&mut cluster, "n3");
+    cluster.change(Change::DeleteVolume(name("b"))).unwrap();
+    for source in ["a", "b"] {
+        assert_eq!(create(&mut cluster, of_source("c", source)), "source_being_erased");
+    }
+    cluster.change(token(4)).unwrap();
+    cluster.change(Change::Join(Box::new(join(4, profile(4))))).unwrap();
+    assert_eq!(cluster.state.erasures_on(NodeId(4)).len(), 2);
 }

@@ -57,7 +57,7 @@ fn secrets_run_out_and_one_can_still_be_changed() {
 fn shared_pools_run_out() {
     fill(&mut bench(&[1]), 1000, "1000 shared pools", |number| {
         let pool = Pool { class: word("disk"), size: ByteCount(1), path: format!("/p{number}") };
-        Change::PutPool(word(format!("p{number}")), pool)
+        Change::PutPool(word(format!("p{number}")), pool.into())
     });
 }
 

@@ -84,7 +84,7 @@ fn a_node_declares_only_so_much() {
 fn pools_volumes_and_quotas_are_only_so_large() {
     let mut bench = bench(&[1]);
     edge(1024, "1024 bytes", |n| {
-        bench.change(Change::PutPool(word("nfs"), pool(format!("/{}", "x".repeat(n - 1)))))
+        bench.change(Change::PutPool(word("nfs"), pool(format!("/{}", "x".repeat(n - 1))).into()))
     });
     let volume = |id| NewVolume::new(name(id), PoolChoice::Named(word("nfs")), ByteCount(1));
     edge(255, "255 bytes", |n| {
@@ -101,7 +101,7 @@ fn pools_volumes_and_quotas_are_only_so_large() {
     edge(256, "256 entries", |n| {
         let entry = |number| {
             let pool = (word(format!("p{number}")), pool(format!("/p{number}")));
-            bench.change(Change::PutPool(pool.0, pool.1)).unwrap();
+            bench.change(Change::PutPool(pool.0, pool.1.into())).unwrap();
             (QuotaKind::Pool(word(format!("p{number}"))), Some(1))
         };
         let quota = (0..n).map(entry).collect();

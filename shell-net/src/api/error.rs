@@ -54,6 +54,11 @@ impl ApiError {
         Refusal::from(AccessRefusal::Unauthorized).into()
     }
 
+    /// For a change that was made, and whose object is gone by the time of the answer.
+    pub(super) fn superseded() -> Self {
+        Self::new(StatusCode::CONFLICT, "superseded", "it has since been deleted")
+    }
+
     pub(crate) fn unavailable(cause: Unavailable, maybe_applied: bool) -> Self {
         let code = match cause {
             Unavailable::NotAServer => "not_a_server",

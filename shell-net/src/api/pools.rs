@@ -1,11 +1,10 @@
 //! Pools of storage: every node's own, and the shared ones that an operator declares here.
 
 use axum::Json;
-use axum::http::StatusCode;
 use berth_core::name::Name;
 use berth_core::request::Change;
 use berth_core::state::State;
-use berth_core::volume::{self, PoolKey};
+use berth_core::volume::{self, PoolEdit, PoolKey};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -60,13 +59,10 @@ pub(super) async fn put(
     Body(SharedPool { size, class, path }): Body<SharedPool>,
 ) -> Result<Json<Pool>, ApiError> {
     let size = parse_size(&size).map_err(ApiError::invalid_body)?;
-    let (key, before) = (PoolKey { name: name.clone(), node: None }, caller.read(false).await?);
-    let old = before.pools().find(|(other, _)| *other == key).map(|(_, old)| old);
-    let class = class.or(old.map(|old| old.class.clone())).unwrap_or_else(|| name.clone());
-    let path = path.or(old.map(|old| old.path.clone())).unwrap_or_else(|| format!("/mnt/{name}"));
-    let pool = volume::Pool { class, size, path };
-    let (_, state) = caller.change(Change::PutPool(name, pool.clone())).await?;
-    Ok(Json(Pool::new(&state, &key, &pool)))
+    let edit = Change::PutPool(name.clone(), PoolEdit { class, size, path });
+    let (_, state) = caller.change(edit).await?;
+    let pool = state.shared_pool(&name).ok_or_else(ApiError::superseded)?;
+    Ok(Json(Pool::new(&state, &PoolKey { name, node: None }, pool)))
 }
 
 pub(super) async fn delete(
@@ -74,13 +70,6 @@ pub(super) async fn delete(
     Segment(name): Segment<Name>,
     _: Params<Nothing>,
 ) -> Result<Json<Removed>, ApiError> {
-    let state = caller.read(false).await?;
-    // The shared pools come first.
-    let first = state.pools().find(|(key, _)| key.name == name);
-    if let Some(node) = first.and_then(|(key, _)| node_name(&state, key.node?)) {
-        let message = format!("{name} is not shared: start {node} again without its --pool");
-        return Err(ApiError::new(StatusCode::CONFLICT, "pool_is_local", message));
-    }
     caller.change(Change::DeletePool(name.clone())).await?;
     Ok(Json(Removed { name: name.to_string() }))
 }

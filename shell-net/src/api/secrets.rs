@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{FromRequest, Request};
-use axum::http::StatusCode;
 use berth_core::keys::{Cipher, Plain};
 use berth_core::name::Name;
 use berth_core::request::{Change, Unavailable};
@@ -76,10 +75,8 @@ pub(super) async fn set(
         let new = NewSecret { name: name.clone(), generation, sealed, fingerprint };
         match caller.change(Change::SetSecret(Box::new(new))).await {
             Ok((_, state)) => {
-                let gone = || {
-                    ApiError::new(StatusCode::CONFLICT, "superseded", "it has since been deleted")
-                };
-                return Ok(Json(Secret::new(&state, state.secret(&name).ok_or_else(gone)?)));
+                let secret = state.secret(&name).ok_or_else(ApiError::superseded)?;
+                return Ok(Json(Secret::new(&state, secret)));
             }
             Err(error) if error.problem.code == "key_rotating" && Instant::now() < deadline => {
                 (caller, state) =

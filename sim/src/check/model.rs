@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_core::format::digest;
-use berth_core::monitor::{Ending, Goal, Intent, Switch};
+use berth_core::monitor::{Ending, Intent, Switch};
 use berth_core::name::{FullName, NodeName};
 use berth_core::request::{Change, Reply, Request};
 use berth_core::reservation::Reserve;
@@ -50,7 +50,7 @@ pub(crate) struct Rollbacks {
     made: BTreeSet<(FullName, u32, Spec, Spec, Version)>,
     /// The revisions whose rollouts failed, and were rolled back unasked.
     failed: BTreeSet<(FullName, u32)>,
-    /// The revisions that a rollback may have made, and that were gone before any state showed them.
+    /// The revisions that were gone before any state showed them, and so what they went back to.
     unseen: BTreeSet<(FullName, u32)>,
 }
 
@@ -107,11 +107,7 @@ impl Rollbacks {
                 let workload = state.workload(name);
                 workload.is_some_and(|it| it.revision_numbered(orchestration.revision).is_some())
             };
-            // A job is started, whichever way its revision came.
-            if matches!(orchestration.goal, Goal::RolledBack | Goal::Started)
-                && !shows(before)
-                && !shows(state)
-            {
+            if !shows(before) && !shows(state) {
                 self.unseen.insert((name.clone(), orchestration.revision));
             }
         }

@@ -99,7 +99,7 @@ impl World {
                 Change::PutNamespace(namespace(), limits.into())
             }
             Operation::SharedPool { size_mib } => {
-                Change::PutPool(pool_name(true), pool(true, *size_mib))
+                Change::PutPool(pool_name(true), pool(true, *size_mib).into())
             }
             Operation::CreateVolume { name, size_mib, shared, single_writer, source, nodes } => {
                 let plain = NewVolume::new(
