@@ -139,12 +139,12 @@ impl State {
         }
         self.remove_volume(&volume, changes);
         volume.request.size = size;
-        let mut copies = volume.nodes.clone();
-        copies.retain(|&node| !self.is_removed(node));
-        if copies.is_empty() && !volume.nodes.is_empty() {
+        let is_shared = volume.nodes.is_empty();
+        volume.nodes.retain(|&node| !self.is_removed(node));
+        if volume.nodes.is_empty() && !is_shared {
             return Err(VolumeRefusal::VolumeLost(name.clone()).into());
         }
-        (_, volume.charges) = self.charges(&volume.pool, &volume.request, copies)?;
+        (_, volume.charges) = self.charges(&volume.pool, &volume.request, volume.nodes.clone())?;
         let id = volume.id;
         self.insert_volume(Arc::new(volume));
         self.check_quota(&name.namespace, &before)?;

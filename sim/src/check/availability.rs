@@ -72,7 +72,9 @@ fn judge(
         {
             down.remove(&key);
         }
-        available += u32::from(serves || old.iter().any(|one| one.is_up() && !live(one)));
+        // The cluster may have heard of a loss only after it took the other slot down.
+        let was_lost = |one: &Placement| one.is_up() && !(live(one) && is_sound(world, one));
+        available += u32::from(serves || old.iter().any(was_lost));
     }
     let Some(Placement { slot, .. }) = taken else {
         return Ok(());

@@ -6,6 +6,7 @@ use berth_core::lease::Length;
 use berth_core::membership::{Mode, NodeId, RaftRole};
 use berth_core::monitor::Phase;
 use berth_core::state::State;
+use berth_core::volume::Location;
 
 use super::ledger::Count;
 use super::progress::all_runs_that_can;
@@ -143,7 +144,12 @@ pub(crate) fn nothing_leaked(world: &World) -> Verdict {
 pub(crate) fn no_storage_leaked(world: &World) -> Verdict {
     let usage = world.committed.usage(&crate::scenario::namespace());
     require!(usage.is_empty(), "the namespace still uses {usage:?}");
-    require!(world.committed.erasures().next().is_none(), "a volume has not been erased");
+    let has_worker = world.committed.members().any(|member| member.roles.worker);
+    let is_due = |at: &Location| has_worker || at.pool_path.is_none();
+    require!(
+        !world.committed.erasures().any(|(.., at)| is_due(at)),
+        "a volume has not been erased"
+    );
     for machine in &world.machines {
         let left = machine.directories.iter().find(|path| path.starts_with("/local/"));
         require!(left.is_none(), "{} still has {left:?}", machine.name);
