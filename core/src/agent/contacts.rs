@@ -1,14 +1,19 @@
 //! The two servers that a node talks to. One that brings no answers is swapped for the next, to
 //! which a connection is kept ready: when a server dies, all its workers turn away at once.
 
+use std::time::Duration;
+
 use rand::{Rng, RngCore};
 
+use crate::lease::RENEW_INTERVAL;
 use crate::membership::{Directory, NodeId};
 use crate::node::{Effect, Mark, Outbox};
 
 const CONTACTS: usize = 2;
 /// Heartbeats without an answer before a contact is swapped.
 const PATIENCE: u32 = 2;
+/// At most so many more while answers are slow, or each contact would be left before its first.
+const MAX_LAG: u32 = 4;
 /// Heartbeats between two looks at the spare connection.
 const SPARE_INTERVAL: u64 = 10;
 
@@ -19,6 +24,8 @@ pub(super) struct Contacts {
     /// The last server that was tried. Nodes start at different ones, which spreads them.
     cursor: NodeId,
     heartbeats: u64,
+    /// How many heartbeats the last answer took.
+    lag: u32,
 }
 
 impl Contacts {
@@ -26,7 +33,7 @@ impl Contacts {
         let start = rng.random_range(0..directory.servers.len().max(1));
         let cursor = directory.servers.keys().nth(start).copied().unwrap_or_default();
         let chosen = is_server.then_some((me, 0)).into_iter().collect();
-        let mut contacts = Self { directory, chosen, cursor, heartbeats: 0 };
+        let mut contacts = Self { directory, chosen, cursor, heartbeats: 0, lag: 0 };
         contacts.fill();
         contacts
     }
@@ -46,7 +53,13 @@ impl Contacts {
         newer
     }
 
-    pub fn answered(&mut self, from: NodeId) {
+    pub fn answered(&mut self, from: NodeId, took: Duration) {
+        self.lag = (took.as_millis() / RENEW_INTERVAL.as_millis()).min(MAX_LAG.into()) as u32;
+        self.keep(from);
+    }
+
+    /// Its patience begins anew.
+    pub fn keep(&mut self, from: NodeId) {
         self.chosen
             .iter_mut()
             .filter(|(server, _)| *server == from)
@@ -56,7 +69,7 @@ impl Contacts {
     /// Call before each regular heartbeat.
     pub fn rotate(&mut self, out: &mut Outbox) {
         for index in 0..self.chosen.len() {
-            if self.chosen[index].1 >= PATIENCE
+            if self.chosen[index].1 >= PATIENCE + self.lag
                 && let Some(next) = self.next_unchosen()
             {
                 out.mark(Mark::ContactSwapped);

@@ -133,7 +133,7 @@ impl Agent {
         out: &mut Outbox,
     ) {
         match message {
-            ToAgent::Assignments(update) => self.update(*update, now, rng, out),
+            ToAgent::Assignments(update) => self.update(from, *update, now, rng, out),
             ToAgent::Renewed(renewed) => self.renewed(from, renewed, now, out),
             ToAgent::Directory(directory) => self.learn(directory, out),
             ToAgent::Secrets(epoch, secrets) => self.work.deliver(epoch, secrets),
@@ -319,7 +319,14 @@ impl Agent {
         }
     }
 
-    fn update(&mut self, update: Update, now: Instant, rng: &mut impl RngCore, out: &mut Outbox) {
+    fn update(
+        &mut self,
+        from: NodeId,
+        update: Update,
+        now: Instant,
+        rng: &mut impl RngCore,
+        out: &mut Outbox,
+    ) {
         let (before, receipt) = (self.assignments.lease, self.assignments.receipt.serial);
         let Some(changed) = self.assignments.apply(update) else {
             return;
@@ -331,6 +338,8 @@ impl Agent {
         }
         let after = self.assignments.lease;
         if before.map(|lease| lease.id) != after.map(|lease| lease.id) {
+            // Only now is there a renewal for it to answer.
+            self.contacts.keep(from);
             self.next_request = now;
         } else if before.map(|lease| lease.terms) != after.map(|lease| lease.terms) {
             // Until the leader hears that the keeper has the new terms, it waits out the old ones,
@@ -358,7 +367,7 @@ impl Agent {
         // behind with them is busy, and so would the next be.
         let moving = self.updated_at.is_some_and(|at| now < at + RENEW_INTERVAL);
         if moving || self.assignments.version >= self.announced {
-            self.contacts.answered(from);
+            self.contacts.answered(from, now.since(renewed.sent));
         }
         self.announced = self.announced.max(renewed.assignments);
     }

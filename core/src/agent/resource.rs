@@ -81,6 +81,8 @@ impl ResourceRunner {
             Was::Failed => Stage::Failed(FailedAt::Running),
             Was::Completed => Stage::Completed,
             Was::Up | Was::Unhealthy if promoted || !duty.is_role => Stage::Up(now),
+            // The keeper still remembers the end that halted it.
+            Was::Halted if site.trees.exit(id) == Some(&Exit::Fenced) => Stage::Halted,
             _ if known => Stage::Starting(now),
             Was::Halted => Stage::Halted,
             Was::Restarting => Stage::Resting(now),
@@ -197,6 +199,10 @@ impl ResourceRunner {
         match self.stage.clone() {
             Stage::Down if site.is_live(duty.part()) => Some(Stage::Ending(Exit::Interrupted)),
             Stage::Down => in_turn.then(|| self.start(duty, site))?,
+            // Something before it has gone down while it was being vetted.
+            Stage::Starting(_) if duty.is_role && !in_turn && self.role.is_undecided() => {
+                Some(Stage::Ending(Exit::Interrupted))
+            }
             Stage::Starting(since) => self.follow_start(since, duty, site),
             Stage::Up(since) => self.watch(since, duty, site),
             Stage::Ending(exit) if self.stop(duty, site) => Some(self.after(exit, duty, site)),
@@ -293,10 +299,16 @@ impl ResourceRunner {
 
     fn after(&mut self, exit: Exit, duty: Duty, site: &Site) -> Stage {
         let resource = duty.resource;
+        let is_run = duty.is_job && resource.runs_to_completion();
+        let own_exit = site.trees.exit(site.id(duty.part()));
         let next = match &exit {
-            Exit::Code(0) if duty.is_job && resource.runs_to_completion() => Stage::Completed,
+            Exit::Code(0) if is_run => Stage::Completed,
             Exit::Absent => return Stage::Down,
             Exit::Fenced if duty.is_job => Stage::Failed(FailedAt::Running),
+            // It was being stopped, but may have done all its work first.
+            _ if is_run && matches!(own_exit, Some(Exit::Code(0) | Exit::Fenced)) => {
+                Stage::Failed(FailedAt::Running)
+            }
             Exit::Fenced if self.has_been_up => Stage::Halted,
             Exit::Fenced | Exit::Interrupted => Stage::Down,
             Exit::NotStarted(_) | Exit::Unhealthy(_) if !self.has_been_up => {

@@ -33,6 +33,11 @@ pub(super) fn is_fenced(partner: Option<Partner>, site: &Site) -> bool {
 }
 
 impl Role {
+    /// Whether no promotion has begun.
+    pub fn is_undecided(self) -> bool {
+        matches!(self, Self::Waiting | Self::Vetting)
+    }
+
     /// Whether it is promoted, or why it is not and will not be.
     pub fn take(
         &mut self,

@@ -191,10 +191,12 @@ impl Consensus {
         self.disk.is_failing()
     }
 
+    /// It is near the end of the log, and needs no snapshot, which a quorum would have to wait for.
     /// Not by raft-rs's state for it: after a snapshot, that stays `Probe` until the next entry.
     pub fn is_caught_up(&self, node: NodeId) -> bool {
         self.raw.raft.prs().get(node.0).is_some_and(|progress| {
             progress.matched > 0
+                && progress.matched + 1 >= self.raw.raft.raft_log.first_index()
                 && progress.matched + CAUGHT_UP_ENTRIES >= self.raw.raft.raft_log.committed
         })
     }

@@ -65,8 +65,8 @@ impl State {
         let restarts = matches!(workload.goal(), Some(Goal::Restarted { .. }));
         for (key, instance) in self.wanted_slots(workload) {
             let main = key.standby_node().is_none();
-            serving +=
-                u32::from(main && instance.placements.iter().any(|one| self.is_serving(one)));
+            let serves = instance.placements.iter().any(|one| self.is_serving(one));
+            serving += u32::from(main && serves);
             match instance.current() {
                 _ if !self.is_within_reach(instance) => {}
                 _ if !main && workload.goal() == Some(&Goal::Restarted { force: false }) => {}
@@ -74,6 +74,9 @@ impl State {
                 Some(grant) if self.is_due_for_replacement(grant, workload) => {
                     let starts = grant.condition().is_some_and(|is| is.activity == Starting);
                     in_flight += u32::from(restarts && starts);
+                }
+                // Its old copy still serves, and may have to take a turn to make way for the next.
+                Some(grant) if serves && grant.failure().is_some() && instance.hold().is_some() => {
                 }
                 Some(grant) => {
                     let proven = self.proven_at(workload, grant);

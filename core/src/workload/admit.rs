@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cause, Group, Spec, Terms, Workload, WorkloadId, WorkloadRefusal};
 use crate::monitor::{InstanceKey, Need, OrchestrationId};
-use crate::name::Name;
+use crate::name::{FullName, Name};
 use crate::namespace::Usage;
 use crate::placement::{Place, PlacementRefusal, Planner, Policy, Slot, names_model};
 use crate::state::{Changes, Outcome, Refusal, State};
@@ -193,14 +193,7 @@ impl State {
                 .workload(&workload)
                 .filter(|old| old.migrated_slot().is_some() && old.spec() != spec);
             migrating.and_then(Workload::busy).map_or(Ok(()), Err)?;
-            if let Some(node) = spec
-                .nodes
-                .iter()
-                .chain(&spec.drp_nodes)
-                .find(|node| self.member_named(node).is_none())
-            {
-                return Err(PlacementRefusal::UnknownNode { workload, node: node.clone() }.into());
-            }
+            self.check_nodes(&workload, spec)?;
             let mut models = spec.template.gpu.iter().flat_map(|gpu| &gpu.models);
             if let Some(model) =
                 models.find(|wanted| !self.gpu_models().any(|model| names_model(wanted, model)))
@@ -215,6 +208,23 @@ impl State {
             }
         }
         Ok(self.check_affinity(group)?)
+    }
+
+    /// A list of nodes is checked when it is first given. One of them may be removed later, which
+    /// must not keep the workload from being scaled, rolled back or taken from the queue.
+    fn check_nodes(&self, workload: &FullName, spec: &Spec) -> Result<(), PlacementRefusal> {
+        let mut nodes = spec.nodes.iter().chain(&spec.drp_nodes);
+        let Some(node) = nodes.find(|node| self.member_named(node).is_none()) else {
+            return Ok(());
+        };
+        let revisions = self.live_workload(workload).into_iter().flat_map(Workload::revisions);
+        let queued = self.queued(workload).into_iter().flat_map(|queued| &queued.group.specs);
+        let known = revisions.map(|revision| &revision.spec).chain(queued).any(|old| {
+            (&old.name, &old.nodes, &old.drp_nodes) == (&spec.name, &spec.nodes, &spec.drp_nodes)
+        });
+        let unknown =
+            || PlacementRefusal::UnknownNode { workload: workload.clone(), node: node.clone() };
+        known.then_some(()).ok_or_else(unknown)
     }
 
     /// The checks of specs that have been counted, so that those of one group count against each

@@ -9,27 +9,44 @@ use berth_core::time::ClusterTime;
 
 use super::holds::RECOVERY;
 use super::{Checker, Verdict, require};
+use crate::trace::{Happening, Record};
 use crate::world::World;
 
 const SLACK: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Deadlines(BTreeMap<OrchestrationId, Running>);
+pub(super) struct Deadlines {
+    running: BTreeMap<OrchestrationId, Running>,
+    /// The true time at which cluster time last moved.
+    stamped: Duration,
+}
 
 struct Running {
     title: String,
     /// As its workload's table has it.
     allowed: Duration,
     deadline: ClusterTime,
-    /// The true time at which that was set.
+    /// The true time at which that was set, put off by what elections have cost cluster time.
     since: Duration,
     /// How often it may yet be put off: once for each slot.
     extensions: usize,
 }
 
 impl Checker for Deadlines {
+    /// A new leader goes on from the last stamp, even after a clean restart, which is no fault.
+    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+        if let Happening::Leads { .. } = record.what {
+            let lost = world.now - std::mem::replace(&mut self.stamped, world.now);
+            self.running.values_mut().for_each(|running| running.since += lost);
+        }
+        Ok(())
+    }
+
     fn committed(&mut self, world: &World, before: &State) -> Verdict {
-        let (state, mut earlier) = (&world.committed, std::mem::take(&mut self.0));
+        if world.committed.time() > before.time() {
+            self.stamped = world.now;
+        }
+        let (state, mut earlier) = (&world.committed, std::mem::take(&mut self.running));
         for workload in state.workloads() {
             let Some(one) = &workload.monitor.orchestration else { continue };
             let specs = workload.revisions().filter(|revision| revision.number >= one.revision);
@@ -53,7 +70,7 @@ impl Checker for Deadlines {
             // A leader that was frozen may stamp one batch of entries before it sees to this.
             let passed = before.time() > one.deadline && state.time() > before.time() + SLACK;
             require!(!passed, "{title} goes on, {:?} too long", state.time().since(one.deadline));
-            self.0.insert(one.id, running);
+            self.running.insert(one.id, running);
         }
         for (id, Running { title, .. }) in earlier {
             require!(state.ending(id).is_some(), "{title} has vanished with no verdict");
@@ -65,7 +82,7 @@ impl Checker for Deadlines {
         let Some(calm) = world.faults.calm_since else {
             return Ok(());
         };
-        for Running { title, allowed, since, .. } in self.0.values() {
+        for Running { title, allowed, since, .. } in self.running.values() {
             let due = (calm + RECOVERY).max(*since) + *allowed + SLACK;
             require!(world.now <= due, "{title} has not ended in {allowed:?}");
         }

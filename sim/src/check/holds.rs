@@ -20,16 +20,16 @@ pub(super) struct Holds {
     /// The true time at which cluster time last moved.
     stamped: Duration,
     started: BTreeSet<usize>,
-    /// With fewer than three servers, the restart of one takes the quorum with it.
+    /// With fewer than three voters, the restart of one takes the quorum with it.
     quorum_back: Option<Duration>,
 }
 
 impl Checker for Holds {
     fn happened(&mut self, world: &World, record: &Record) -> Verdict {
         if let (Happening::NodeStarted, Some(node)) = (&record.what, record.node) {
-            let servers = world.committed.remaining_members().filter(|it| it.roles.server);
-            let restarted = !self.started.insert(node);
-            if restarted && world.machines[node].roles.server && servers.count() < 3 {
+            let voters = super::voters(&world.committed);
+            let votes = world.machines[node].id.is_some_and(|id| voters.contains(&id));
+            if !self.started.insert(node) && votes && voters.len() < 3 {
                 self.quorum_back = Some(world.now);
             }
         }
