@@ -18,10 +18,8 @@ use crate::world::{Client, World};
 pub(super) struct Restraint {
     /// The grants that have been up while frozen, with the serial of their orders then.
     up_and_frozen: BTreeMap<Epoch, u32>,
-    /// The machines on which a promotion was tried, until their standby is next ready. With no
-    /// `demote`, a restart stands for that.
-    tried: BTreeSet<(usize, FullName)>,
-    /// Likewise those on which a demotion has failed, which leaves only a stop.
+    /// The machines on which only the standby's end can undo a promotion, until it is next ready:
+    /// the instance has no `demote`, or that has failed.
     undemoted: BTreeSet<(usize, FullName)>,
     /// The orchestrations that have succeeded, each with the last epoch before it.
     succeeded: BTreeMap<OrchestrationId, (FullName, Epoch)>,
@@ -56,7 +54,7 @@ pub(super) fn may_start(change: &Change, workload: &FullName) -> bool {
 
 impl Checker for Restraint {
     fn happened(&mut self, world: &World, record: &Record) -> Verdict {
-        self.note_promotions(record);
+        self.note_promotions(world, record);
         let (Happening::TreeStarted(label) | Happening::TreeStopping(label), Some(machine)) =
             (&record.what, record.node)
         else {
@@ -73,10 +71,8 @@ impl Checker for Restraint {
         let tree = trees.find(|tree| tree.label == *label);
         let resource = tree.and_then(|tree| tree.resource());
         let promoted = tree.is_some_and(|tree| tree.promoted);
-        let here = (machine, label.workload.clone());
-        let has_no_hook = resource.is_some_and(|one| !one.hooks.contains(&Command::Demote));
-        let is_demoted = label.slot.is_none()
-            && (has_no_hook && self.tried.contains(&here) || self.undemoted.contains(&here));
+        let is_demoted =
+            label.slot.is_none() && self.undemoted.contains(&(machine, label.workload.clone()));
         let exempt = promoted || resource.is_some_and(|one| one.optional) || is_demoted;
         require!(
             exempt || serial.is_none() || self.up_and_frozen.get(&label.epoch) != serial.as_ref(),
@@ -124,17 +120,23 @@ impl Checker for Restraint {
 }
 
 impl Restraint {
-    fn note_promotions(&mut self, record: &Record) {
+    fn note_promotions(&mut self, world: &World, record: &Record) {
         let (Some(tree), Some(machine)) = (record.what.tree(), record.node) else { return };
         let here = || (machine, tree.workload.clone());
+        let lacks_demote = || {
+            let written =
+                placement_of(world, tree.epoch).map(|it| world.written(&it.revision.spec));
+            let resource = written.and_then(|it| it.resources.get(tree.resource.as_ref()?));
+            resource.is_some_and(|one| !one.hooks.contains(&Command::Demote))
+        };
         match (&record.what, tree.command) {
-            (_, Some(Command::Promote)) => self.tried.insert(here()),
+            (_, Some(Command::Promote)) => lacks_demote() && self.undemoted.insert(here()),
             (Happening::TreeGone(_, trace::Ending::Succeeded), _) => false,
             (Happening::TreeRefused(_) | Happening::TreeGone(..), Some(Command::Demote)) => {
                 self.undemoted.insert(here())
             }
             (Happening::TreeReady(_), None) if tree.slot.is_none() => {
-                self.tried.remove(&here()) | self.undemoted.remove(&here())
+                self.undemoted.remove(&here())
             }
             _ => false,
         };
