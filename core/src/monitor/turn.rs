@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::Activity::Starting;
-use super::{Goal, Instance, InstanceKey, Placement};
+use super::{Goal, Instance, InstanceKey, Phase, Placement};
 use crate::agent::STABLE_AFTER;
 use crate::state::State;
 use crate::time::{ClusterTime, backoff, earliest};
@@ -70,10 +70,15 @@ impl State {
             match instance.current() {
                 _ if !self.is_within_reach(instance) => {}
                 _ if !main && workload.goal() == Some(&Goal::Restarted { force: false }) => {}
-                // One that was reserved before a restart began may only now be starting.
                 Some(grant) if self.is_due_for_replacement(grant, workload) => {
+                    // One that was reserved before a restart began may only now be starting.
                     let starts = grant.condition().is_some_and(|is| is.activity == Starting);
-                    in_flight += u32::from(restarts && starts);
+                    // The copy that served has had its turn, and has left one that is down.
+                    let stops = |one: &Placement| {
+                        one.phase == (Phase::Revoked { failure: None }) && self.is_live(one.node)
+                    };
+                    let had_turn = !serves && instance.placements.iter().any(stops);
+                    in_flight += u32::from(restarts && starts || had_turn);
                 }
                 // Its old copy still serves, and may have to take a turn to make way for the next.
                 Some(grant) if serves && grant.failure().is_some() && instance.hold().is_some() => {
