@@ -1,5 +1,7 @@
 //! Faults that are too short to end a lease disturb nothing.
 
+use berth_core::lease::Length;
+
 use super::{Checker, Verdict, require};
 use crate::trace::{Happening, Phase, Record};
 use crate::world::World;
@@ -8,10 +10,14 @@ pub(super) struct Quiet;
 
 impl Checker for Quiet {
     fn happened(&mut self, world: &World, record: &Record) -> Verdict {
-        let disturbs = matches!(
-            record.what,
-            Happening::TreeGone(..) | Happening::LeaseLapsed(_) | Happening::LeaseExpired(_)
-        );
+        let disturbs = match (&record.what, record.node) {
+            (Happening::LeaseLapsed(_), Some(machine)) => !is_deserted(world, machine),
+            (
+                Happening::TreeGone(..) | Happening::LeaseLapsed(_) | Happening::LeaseExpired(_),
+                _,
+            ) => true,
+            _ => false,
+        };
         require!(
             !(disturbs && world.scenario.quiet && world.phase < Phase::Deleting),
             "on {}, {}",
@@ -20,4 +26,13 @@ impl Checker for Quiet {
         );
         Ok(())
     }
+}
+
+/// A lone node may be down for any time, and a keeper with nothing to keep does not wait for it.
+fn is_deserted(world: &World, machine: usize) -> bool {
+    let machine = &world.machines[machine];
+    let lease = world.member(machine).and_then(|member| member.lease);
+    machine.node.is_none()
+        && machine.trees.is_empty()
+        && lease.is_some_and(|lease| lease.length == Length::Unbounded)
 }
