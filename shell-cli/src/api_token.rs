@@ -2,8 +2,8 @@
 
 use berth_core::access::Role;
 use berth_core::name::Name;
+use berth_file::units::parse_duration;
 use berth_net::api::api_tokens::{ApiToken, NEVER, TokenTerms};
-use berth_net::units::parse_duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::list::{Freshness, show_list, unread};

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
+use berth_file::WorkloadFile;
 use berth_net::api::orchestrations::{Orchestration, OrchestrationsQuery};
 use berth_net::api::plan::{PlannedWorkload, Question};
 use berth_net::api::status::{Status, StatusQuery};
 use berth_net::api::workloads::{Applied, AppliedWorkload, ApplyQuery};
 use berth_net::client::{Client, ClientError};
-use berth_net::file::WorkloadFile;
 
 use crate::global::short_name;
 use crate::wait::{Progress, Wait};

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use berth_file::units::parse_duration;
 use berth_net::api::backfill::{Backfill, Installation, Record, Step, Summary};
 use berth_net::client::Client;
 use berth_net::identity::RootKey;
-use berth_net::units::parse_duration;
 
 use crate::global::{GivenName, short_name};
 use crate::output::{self, printable};

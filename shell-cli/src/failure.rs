@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
+use berth_file::{FileError, InvalidFile};
 use berth_net::api::Problem;
 use berth_net::client::ClientError;
-use berth_net::file::{FileError, InvalidFile};
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, miette};
 use serde::Serialize;
 

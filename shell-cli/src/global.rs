@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use berth_core::name::{FullName, InvalidName, Name};
+use berth_file::default_namespace;
 use berth_net::client::{Client, ClientConfig, dev_config_path};
-use berth_net::file::default_namespace;
 use serde::Serialize;
 
 use crate::{Failure, output};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_core::monitor::Intent;
 use berth_core::placement::ByteCount;
-use berth_net::units::parse_size;
+use berth_file::units::parse_size;
 use serde_json::json;
 
 use crate::follow::follow;

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use berth_core::name::NodeName;
+use berth_file::units::parse_duration;
 use berth_net::api::membership::{Departed, Floor, RemovalQuery};
 use berth_net::api::nodes::NodeDetail;
-use berth_net::units::parse_duration;
 
 use crate::nodes::status;
 use crate::output::to_the_second;

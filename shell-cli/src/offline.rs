@@ -39,7 +39,7 @@ pub(crate) enum Command {
 pub(crate) fn run(command: Command, global: &Global) -> Result<(), Failure> {
     match command {
         Command::Validate { files, reader } => validate(&files, &reader, global),
-        Command::Schema => output::print(format_args!("{:#}", berth_net::file::schema())),
+        Command::Schema => output::print(format_args!("{:#}", berth_file::schema())),
         Command::Completions { shell } => {
             // It panics if it cannot write, so it is not given the pipe itself.
             let mut script = Vec::new();

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use berth_file::KeyChange;
 use berth_net::api::plan::{Displaced, Loss, Plan, PlannedWorkload, Question, Seat};
-use berth_net::file::KeyChange;
 use console::style;
 use serde_json::Value;
 

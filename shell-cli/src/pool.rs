@@ -2,8 +2,8 @@
 
 use berth_core::name::Name;
 use berth_core::placement::ByteCount;
+use berth_file::units::{format_size, parse_size};
 use berth_net::api::pools::{Pool, SharedPool};
-use berth_net::units::{format_size, parse_size};
 
 use crate::list::{Freshness, unread};
 use crate::output::{self, bytes, table};

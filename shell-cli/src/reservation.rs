@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use berth_core::name::{Name, NodeName};
 use berth_core::placement::{ByteCount, MilliCpu, WHOLE_GPU};
+use berth_file::units::{format_duration, parse_duration};
 use berth_net::api::list::ListQuery;
 use berth_net::api::reservations::{HeldPlace, NewReservation, Renewal, Reservation};
-use berth_net::units::{format_duration, parse_duration};
 
 use crate::global::{GivenName, short_name};
 use crate::output::{self, numbers, table};

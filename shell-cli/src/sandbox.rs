@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use berth_core::name::Name;
+use berth_file::to_spec;
+use berth_file::units::parse_duration;
 use berth_net::api::sandboxes::{NewSandbox, Sandbox};
-use berth_net::file::to_spec;
-use berth_net::units::parse_duration;
 use serde_json::{Map, json};
 
 use crate::follow::follow;

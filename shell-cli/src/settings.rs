@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use berth_file::units::{format_duration, parse_duration};
 use berth_net::api::cluster::{NewSettings, Settings};
-use berth_net::units::{format_duration, parse_duration};
 
 use crate::list::unread;
 use crate::{Failure, Global};

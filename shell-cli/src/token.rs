@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use berth_core::name::Name;
+use berth_file::units::{format_duration, parse_duration};
 use berth_net::api::join_tokens::{JoinTerms, OpenJoinToken};
 use berth_net::identity::JoinToken;
-use berth_net::units::{format_duration, parse_duration};
 
 use crate::list::{Freshness, show_list, unread};
 use crate::node_run::Role;

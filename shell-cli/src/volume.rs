@@ -5,9 +5,9 @@ use std::fmt::Display;
 
 use berth_core::name::{Name, NodeName};
 use berth_core::placement::ByteCount;
+use berth_file::units::{format_size, parse_size};
 use berth_net::api::list::ListQuery;
 use berth_net::api::volumes::{Attachment, Charge, Ensured, NewSize, Volume, VolumeRequest};
-use berth_net::units::{format_size, parse_size};
 
 use crate::global::{GivenName, short_name};
 use crate::list::{Freshness, Selection, labels, unread};

@@ -3,10 +3,10 @@
 
 use std::time::{Duration, Instant};
 
+use berth_file::units::{format_duration, parse_duration};
 use berth_net::api::Tagged;
 use berth_net::api::status::{Status, StatusQuery};
 use berth_net::client::{Client, ClientError};
-use berth_net::units::{format_duration, parse_duration};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::Failure;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use berth_net::file::{Surroundings, Variables, WorkloadFile, is_variable_name};
+use berth_file::{Surroundings, Variables, WorkloadFile, is_variable_name};
 
 use crate::{Failure, Global};
 

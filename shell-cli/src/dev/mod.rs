@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use berth_core::membership::Settings;
+use berth_file::WorkloadFile;
 use berth_net::api::status::{Instance, Status, StatusQuery, Workload};
 use berth_net::client::{Client, ClientConfig};
-use berth_net::file::WorkloadFile;
 use berth_net::node::{ADMIN_FILE, is_member};
 use tokio::task::JoinSet;
 use tokio::time::sleep;

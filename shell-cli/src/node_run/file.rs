@@ -7,7 +7,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use berth_net::units::{parse_cpu, parse_memory, parse_overcommit, parse_size};
+use berth_file::units::{parse_cpu, parse_memory, parse_overcommit, parse_size};
 use clap::{Args, ValueEnum};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};

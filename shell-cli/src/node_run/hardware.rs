@@ -6,7 +6,7 @@ use std::fmt::Display;
 use berth_core::name::Name;
 use berth_core::placement::{Gpu, MAX_GPUS};
 use berth_core::volume::Pool;
-use berth_net::units::{parse_memory, parse_size};
+use berth_file::units::{parse_memory, parse_size};
 
 struct Fields<'a>(BTreeMap<&'a str, &'a str>);
 

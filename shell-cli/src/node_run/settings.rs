@@ -11,8 +11,8 @@ use berth_core::placement::{ByteCount, Gpu, MAX_GPUS, MilliCpu};
 use berth_core::routing::Hostname;
 use berth_core::volume::Pool;
 use berth_core::workload::{CommandLine, MonitorAction};
+use berth_file::units::{parse_cpu, parse_memory, parse_overcommit, parse_size};
 use berth_net::node::{Enrolment, Options, TrafficOptions};
-use berth_net::units::{parse_cpu, parse_memory, parse_overcommit, parse_size};
 use clap::builder::BoolishValueParser;
 use ipnet::IpNet;
 

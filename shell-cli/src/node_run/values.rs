@@ -6,8 +6,8 @@ use std::time::Duration;
 use berth_core::membership::{self, Mode};
 use berth_core::name::{FullName, InvalidName};
 use berth_core::workload::CommandLine;
+use berth_file::units::parse_duration;
 use berth_net::identity::JoinToken;
-use berth_net::units::parse_duration;
 use ipnet::IpNet;
 
 pub(super) fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {

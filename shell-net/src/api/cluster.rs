@@ -7,6 +7,8 @@ use berth_core::access::Use;
 use berth_core::membership;
 use berth_core::request::Change;
 use berth_core::state::State;
+use berth_file::schema::DurationText;
+use berth_file::units::format_duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -14,8 +16,6 @@ use super::ApiError;
 use super::caller::{Caller, off_thread};
 use super::extract::{Body, Freshness, Nothing, Params, duration};
 use crate::backup;
-use crate::file::schema::DurationText;
-use crate::units::format_duration;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Servers {

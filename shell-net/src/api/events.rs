@@ -4,6 +4,8 @@ use axum::Json;
 use berth_core::event::{self, EventId, Object};
 use berth_core::name::{FullName, Name};
 use berth_core::state::State;
+use berth_file::default_namespace;
+use berth_file::schema::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
@@ -14,8 +16,6 @@ use super::poll::{REBUILD_INTERVAL, deadline};
 use super::status::{node_name, word};
 use super::workloads::find;
 use super::{ApiError, format_time};
-use crate::file::default_namespace;
-use crate::file::schema::DurationText;
 
 /// In one page.
 const MAX_LIMIT: usize = 500;

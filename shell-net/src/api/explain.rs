@@ -6,6 +6,7 @@ use berth_core::name::{FullName, Name};
 use berth_core::placement::{self, Shortage};
 use berth_core::state::{Refusal, State};
 use berth_core::workload::{Group, Spec, Workload, WorkloadRefusal};
+use berth_file::schema::FileJson;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,6 @@ use super::extract::{Body, Freshness, Named, Params};
 use super::status::word;
 use super::workloads::{find, read_group};
 use super::{ApiError, Problem};
-use crate::file::schema::FileJson;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -7,6 +7,7 @@ use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, Query
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use berth_core::name::FullName;
+use berth_file::units::parse_duration;
 use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -14,10 +15,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::ApiError;
-use crate::units::parse_duration;
 
 /// Room for the largest workload file, whose text may grow when JSON escapes it.
-pub(super) const MAX_BODY_BYTES: usize = 4 * crate::file::MAX_FILE_BYTES;
+pub(super) const MAX_BODY_BYTES: usize = 4 * berth_file::MAX_FILE_BYTES;
 
 /// A JSON body, whatever its `Content-Type` says. An empty one stands for `{}`.
 pub(super) struct Body<T>(pub T);

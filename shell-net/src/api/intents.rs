@@ -5,6 +5,8 @@ use berth_core::monitor::Intent;
 use berth_core::name::FullName;
 use berth_core::request::Change;
 use berth_core::state::Outcome;
+use berth_file::schema::SizeText;
+use berth_file::units::parse_size;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +15,6 @@ use super::caller::{Caller, off_thread};
 use super::extract::{Body, Named, Nothing, Params};
 use super::status::Workload;
 use super::workloads::{commit, find};
-use crate::file::schema::SizeText;
-use crate::units::parse_size;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Begun {

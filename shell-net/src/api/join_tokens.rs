@@ -5,6 +5,7 @@ use berth_core::membership::{self, JOIN_TOKEN_TTL, join_token_id};
 use berth_core::name::Name;
 use berth_core::request::Change;
 use berth_core::state::Outcome;
+use berth_file::schema::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,6 @@ use super::list::List;
 use super::pools::Removed;
 use super::{ApiError, cluster, format_time};
 use crate::clock;
-use crate::file::schema::DurationText;
 use crate::identity::{JoinToken, hash_token};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

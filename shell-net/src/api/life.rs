@@ -6,6 +6,7 @@ use berth_core::name::{FullName, NodeName};
 use berth_core::request::Change;
 use berth_core::state::Outcome;
 use berth_core::workload::LifeChange;
+use berth_file::schema::DurationText;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -16,7 +17,6 @@ use super::caller::Caller;
 use super::extract::{Body, Named, Nothing, Params, duration};
 use super::status::{Workload, node_name};
 use super::workloads::{commit, commit_and_show};
-use crate::file::schema::DurationText;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

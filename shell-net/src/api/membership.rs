@@ -5,6 +5,7 @@ use berth_core::membership::Departure;
 use berth_core::name::NodeName;
 use berth_core::request::Change;
 use berth_core::state::{Outcome, State};
+use berth_file::schema::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +13,6 @@ use super::ApiError;
 use super::caller::Caller;
 use super::extract::{Body, Freshness, Nothing, Params, Segment, duration};
 use super::nodes::{NodeDetail, change};
-use crate::file::schema::DurationText;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -8,6 +8,7 @@ use berth_core::name::Name;
 use berth_core::namespace::{NamespaceRefusal, QuotaKind};
 use berth_core::request::Change;
 use berth_core::state::{Refusal, State};
+use berth_file::units::{NO_LIMIT, parse_limit};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -17,7 +18,6 @@ use super::caller::{Caller, off_thread};
 use super::extract::{Body, Freshness, Nothing, Params, Segment};
 use super::list::List;
 use super::pools::Removed;
-use crate::units::{NO_LIMIT, parse_limit};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Namespace {

@@ -5,6 +5,7 @@ use berth_core::monitor::{self, Awaited, Ending, Goal, MAX_ENDED_ORCHESTRATIONS,
 use berth_core::name::{FullName, Name};
 use berth_core::state::State;
 use berth_core::workload::{Cause, Workload};
+use berth_file::schema::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +17,6 @@ use super::poll::{Poll, Tagged};
 use super::status::{node_name, word};
 use super::workload_status::format_second;
 use super::{ApiError, format_time};
-use crate::file::schema::DurationText;
 
 /// In one request.
 pub const MAX_IDS: usize = 1000;

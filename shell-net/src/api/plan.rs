@@ -11,6 +11,8 @@ use berth_core::name::NodeName;
 use berth_core::placement::{self, Consequence, Fate, Preview};
 use berth_core::state::{Refusal, State};
 use berth_core::workload::{Group, Spec, Terms, Verdict};
+use berth_file::schema::FileJson;
+use berth_file::{KeyChange, diff};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -20,8 +22,6 @@ use super::instance_status::plain_slot;
 use super::status::{node_name, word};
 use super::workloads::read_group;
 use super::{ApiError, Problem};
-use crate::file::schema::FileJson;
-use crate::file::{KeyChange, diff};
 
 /// In one request.
 const MAX_WITHOUT: usize = 1000;

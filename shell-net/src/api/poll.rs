@@ -6,6 +6,8 @@ use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use berth_core::request::MAX_WATCH;
 use berth_core::state::State;
+use berth_file::schema::DurationText;
+use berth_file::units::parse_duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
@@ -13,9 +15,7 @@ use tokio::time::{Instant, sleep};
 use super::ApiError;
 use super::answer::Encoded;
 use super::caller::{Caller, off_thread};
-use crate::file::schema::DurationText;
 use crate::identity::sha256;
-use crate::units::parse_duration;
 
 /// How often a busy cluster makes a long poll build its answer again.
 pub(super) const REBUILD_INTERVAL: Duration = Duration::from_millis(25);

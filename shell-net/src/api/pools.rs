@@ -5,6 +5,8 @@ use berth_core::name::Name;
 use berth_core::request::Change;
 use berth_core::state::State;
 use berth_core::volume::{self, PoolEdit, PoolKey};
+use berth_file::schema::SizeText;
+use berth_file::units::parse_size;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +15,6 @@ use super::caller::{Caller, off_thread};
 use super::extract::{Body, Freshness, Nothing, Params, Segment};
 use super::list::List;
 use super::status::node_name;
-use crate::file::schema::SizeText;
-use crate::units::parse_size;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Pool {

@@ -8,6 +8,8 @@ use berth_core::placement::Place;
 use berth_core::request::Change;
 use berth_core::reservation::{self, DEFAULT_TTL, ReservationRefusal, Reserve};
 use berth_core::state::{Refusal, State};
+use berth_file::schema::{DurationText, FileJson};
+use berth_file::units::format_duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -19,8 +21,6 @@ use super::plan::Seat;
 use super::workloads::{Applied, read_group};
 use super::{ApiError, format_time};
 use crate::clock;
-use crate::file::schema::{DurationText, FileJson};
-use crate::units::format_duration;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -4,6 +4,7 @@ use axum::Json;
 use berth_core::name::FullName;
 use berth_core::request::Change;
 use berth_core::workload::{Cause, MAX_INSTANCES_PER_GROUP, Workload};
+use berth_file::{KeyChange, diff};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,6 @@ use super::orchestrations::restored_by;
 use super::status::word;
 use super::workloads::{Applied, commit, find};
 use super::{ApiError, format_time};
-use crate::file::{KeyChange, diff};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct History {

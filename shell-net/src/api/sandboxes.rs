@@ -6,6 +6,7 @@ use berth_core::name::{FullName, Name};
 use berth_core::request::Change;
 use berth_core::state::State;
 use berth_core::workload::Group;
+use berth_file::schema::{DurationText, WorkloadKeys};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -18,8 +19,6 @@ use super::extract::{Body, Params, Segment};
 use super::poll::{REBUILD_INTERVAL, deadline};
 use super::status::{Instance, Workload};
 use super::workloads::{Applied, find};
-use crate::file;
-use crate::file::schema::{DurationText, WorkloadKeys};
 use crate::identity::{hex, sha256};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,7 +56,7 @@ pub(super) async fn create(
     let deadline = deadline(wait.as_deref())?;
     let name = name.unwrap_or_else(|| generated_name(&caller));
     let invalid = |error| ApiError::invalid("invalid_document", error);
-    let spec = off_thread(move || file::to_spec(name, &keys.into()).map_err(invalid)).await?;
+    let spec = off_thread(move || berth_file::to_spec(name, &keys.into()).map_err(invalid)).await?;
     let name = spec.full_name(&namespace);
     let (outcome, state) =
         caller.change(Change::Create(Group { namespace, specs: vec![spec] })).await?;

@@ -3,6 +3,7 @@
 use berth_core::membership::NodeId;
 use berth_core::name::{FullName, Name};
 use berth_core::state::State;
+use berth_file::schema::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +17,6 @@ use super::poll::{Poll, Tagged};
 use super::queue::{self, QueuedGroup};
 pub use super::run_status::{Breach, Job, Run, Running, Scheduled};
 pub use super::workload_status::{Relative, Replicas, Stopped, Workload};
-use crate::file::schema::DurationText;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -9,6 +9,8 @@ use berth_core::name::{FullName, Name, NodeName};
 use berth_core::request::Change;
 use berth_core::state::{Outcome, Refusal, State};
 use berth_core::volume::{self, NewVolume, PoolChoice, VolumeId, VolumeRefusal};
+use berth_file::schema::SizeText;
+use berth_file::units::parse_size;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
@@ -19,8 +21,6 @@ use super::instance_status::plain_slot;
 use super::list::{self, List, ListQuery};
 use super::status::{node_name, word};
 use super::{ApiError, format_time, nodes};
-use crate::file::schema::SizeText;
-use crate::units::parse_size;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Volume {

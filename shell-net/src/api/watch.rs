@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use berth_core::catalog::{Filter, MAX_PAGE, Subject};
 use berth_core::name::Name;
 use berth_core::state::{State, Version};
+use berth_file::schema::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -26,7 +27,6 @@ use super::status::word;
 use super::summaries::Summary;
 use super::volumes::Volume;
 use super::{ApiError, list};
-use crate::file::schema::DurationText;
 
 pub const KINDS: &[&str] = Kind::VARIANTS;
 

@@ -6,6 +6,7 @@ use berth_core::name::{FullName, Name};
 use berth_core::request::Change;
 use berth_core::state::{Outcome, Refusal, State};
 use berth_core::workload::{Admitted, Group, Terms, WorkloadRefusal};
+use berth_file::schema::FileJson;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -14,8 +15,6 @@ use super::caller::{Caller, off_thread};
 use super::extract::{Body, Named, Nothing, Params};
 use super::poll::{Poll, Tagged};
 use super::{ApiError, status};
-use crate::file;
-use crate::file::schema::FileJson;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Applied {
@@ -130,7 +129,7 @@ pub(super) async fn delete(
 
 pub(super) async fn read_group(document: serde_json::Value) -> Result<Group, ApiError> {
     let invalid = |error| ApiError::invalid("invalid_document", error);
-    off_thread(move || file::to_group(&document).map_err(invalid)).await
+    off_thread(move || berth_file::to_group(&document).map_err(invalid)).await
 }
 
 /// A name that is only queued or reserved is refused as that, and not as unknown.

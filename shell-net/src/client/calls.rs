@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use berth_file::units::format_duration;
 use reqwest::Method;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -11,7 +12,6 @@ use super::transport::Call;
 use super::{Answer, Client};
 use crate::api::Tagged;
 use crate::api::list::{List, ListQuery};
-use crate::units::format_duration;
 
 impl Client {
     pub(super) async fn read<T: DeserializeOwned>(

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use berth_core::name::{Name, NodeName};
+use berth_file::units::format_duration;
 use bytes::Bytes;
 use reqwest::Method;
 
@@ -14,7 +15,6 @@ use crate::api::list::List;
 use crate::api::membership::{Departed, Floor, NewMaintenance, RemovalQuery};
 use crate::api::nodes::NodeDetail;
 use crate::api::pools::Removed;
-use crate::units::format_duration;
 
 /// For a server to encode and seal the largest state.
 const SNAPSHOT_WAIT: Duration = Duration::from_secs(20);

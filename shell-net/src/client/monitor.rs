@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use berth_core::monitor::Intent;
 use berth_core::name::FullName;
+use berth_file::units::format_size;
 use serde_json::json;
 
 use super::{Answer, Client, workload_path};
@@ -13,7 +14,6 @@ use crate::api::intents::Begun;
 use crate::api::orchestrations::{Orchestrations, OrchestrationsQuery};
 use crate::api::revisions::{History, Rollback, Scale};
 use crate::api::workloads::Applied;
-use crate::units::format_size;
 
 impl Client {
     pub async fn orchestrate(&mut self, name: &FullName, intent: Intent) -> Answer<Begun> {

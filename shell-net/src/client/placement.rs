@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use berth_core::name::{FullName, Name};
+use berth_file::units::format_duration;
 use reqwest::Method;
 use serde_json::json;
 
@@ -16,7 +17,6 @@ use crate::api::reservations::{Cancelled, NewReservation, Renewal, Reservation};
 use crate::api::sandboxes::{NewSandbox, Sandbox};
 use crate::api::status::Workload;
 use crate::api::workloads::Applied;
-use crate::units::format_duration;
 
 impl Client {
     pub async fn plan(&mut self, question: &Question) -> Answer<Plan> {

@@ -1,8 +1,8 @@
 //! The room that is held, and for how much longer.
 
 use berth_core::placement::MilliCpu;
+use berth_file::units::parse_duration;
 use berth_net::api::reservations::Reservation;
-use berth_net::units::parse_duration;
 use maud::{Markup, html};
 
 use super::Page;

@@ -9,7 +9,7 @@ use berth_core::placement::{ByteCount, MAX_BYTES, MAX_CPU, MilliCpu};
 use bytesize::ByteSize;
 
 /// In place of a quota's limit.
-pub(crate) const NO_LIMIT: &str = "none";
+pub const NO_LIMIT: &str = "none";
 /// The highest quota on a number of things.
 const MAX_COUNT: u64 = 1_000_000;
 const MEMORY: &str = "an amount of memory";
@@ -53,7 +53,7 @@ pub fn parse_overcommit(text: &str) -> Result<u32, InvalidUnit> {
 }
 
 /// A quota's limit, which may be zero. [`NO_LIMIT`] gives `None`.
-pub(crate) fn parse_limit(kind: &QuotaKind, text: &str) -> Result<Option<u64>, InvalidUnit> {
+pub fn parse_limit(kind: &QuotaKind, text: &str) -> Result<Option<u64>, InvalidUnit> {
     let number = |what, parts| {
         decimal(text, parts, 0..=MAX_COUNT * parts)
             .map_err(|cause| InvalidUnit::new(text, what, &cause))

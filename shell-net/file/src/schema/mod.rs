@@ -68,7 +68,7 @@ pub fn schema() -> Value {
 /// Each stands, in `#[schemars(with)]`, for a value that is parsed later.
 macro_rules! stand_ins {
     ($($name:ident: $write:expr;)*) => {$(
-        pub(crate) enum $name {}
+        pub enum $name {}
 
         impl JsonSchema for $name {
             fn inline_schema() -> bool {

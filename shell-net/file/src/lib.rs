@@ -15,11 +15,12 @@ mod placement;
 mod port;
 mod resource;
 mod route;
-pub(crate) mod schema;
+pub mod schema;
 mod spell;
 mod syntax;
 #[cfg(test)]
 mod tests;
+pub mod units;
 mod variables;
 
 use std::collections::BTreeSet;
@@ -34,17 +35,17 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 pub use diff::KeyChange;
-pub(crate) use diff::diff;
+pub use diff::diff;
 pub use field::InvalidDocument;
 use field::Step;
-pub(crate) use group::to_group;
+pub use group::to_group;
 pub use group::to_spec;
 pub use schema::schema;
 use syntax::{Fault, locate, reference_fault, syntax_fault, to_json};
 use variables::Substitution;
 pub use variables::{Variables, is_variable_name};
 
-pub(crate) const MAX_FILE_BYTES: usize = 1024 * 1024;
+pub const MAX_FILE_BYTES: usize = 1024 * 1024;
 
 /// A file that has passed every check that needs no cluster.
 #[derive(Clone, Debug)]

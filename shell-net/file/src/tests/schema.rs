@@ -127,7 +127,7 @@ fn any_spec_is_valid_as_it_is_spelled() {
 
 #[test]
 fn every_example_of_the_manual_is_valid() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let (mut paths, mut examples) = (vec![root.join("docs"), root.join("README.md")], Vec::new());
     while let Some(path) = paths.pop() {
         let text = || fs::read_to_string(&path).unwrap();

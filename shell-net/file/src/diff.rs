@@ -4,12 +4,12 @@
 use std::collections::BTreeSet;
 
 use berth_core::workload::{File, Spec, Topology};
+use ring::digest::{SHA256, digest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::spell::{self, spell};
-use crate::identity::{hex, sha256};
 
 /// Enough to tell two contents apart by eye, and to compare with `sha256sum`.
 const DIGEST_BYTES: usize = 8;
@@ -24,7 +24,7 @@ pub struct KeyChange {
 }
 
 /// Without `old`, what `new` sets to other than the default.
-pub(crate) fn diff(old: Option<&Spec>, new: &Spec) -> Vec<KeyChange> {
+pub fn diff(old: Option<&Spec>, new: &Spec) -> Vec<KeyChange> {
     let blank = Spec::new(new.name.clone(), Topology::Failover, Vec::new());
     let mut changes = Vec::new();
     compare(&[], &outline(old.unwrap_or(&blank)), &outline(new), &mut changes);
@@ -40,10 +40,10 @@ fn outline(spec: &Spec) -> Value {
         if file.secret.is_some() {
             return (file.path.clone(), table);
         }
-        let digest = sha256(&file.content);
-        let digest = hex(&digest[..DIGEST_BYTES]);
+        let digest = digest(&SHA256, &file.content);
+        let digest = digest.as_ref()[..DIGEST_BYTES].iter().map(|byte| format!("{byte:02x}"));
         table.insert("bytes".to_owned(), file.content.len().into());
-        table.insert("sha256".to_owned(), digest.into());
+        table.insert("sha256".to_owned(), digest.collect::<String>().into());
         (file.path.clone(), table)
     };
     let mut table = spell(spec);

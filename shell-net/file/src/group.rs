@@ -37,7 +37,7 @@ const KEYS: &[&str] = &[
 
 const REPLICAS: &[&str] = &["min", "target", "max"];
 
-pub(crate) fn to_group(document: &Value) -> Result<Group, InvalidDocument> {
+pub fn to_group(document: &Value) -> Result<Group, InvalidDocument> {
     let root = Field::root(document);
     root.check_keys(DOCUMENT)?;
     let mut group = Group { namespace: default_namespace(), specs: Vec::new() };
