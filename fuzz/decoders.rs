@@ -1,12 +1,12 @@
 //! Each target refuses its input, or takes it for a value that then survives encoding.
 
+use berth_base::identity::JoinToken;
 use berth_core::format::Format;
 use berth_core::membership::Profile;
 use berth_core::node::Message;
 use berth_core::state::{Bench, State};
 use berth_core::workload::DEFAULT_DEMAND;
 use berth_net::backup::Backup;
-use berth_net::identity::JoinToken;
 
 pub struct Target {
     pub name: &'static str,

@@ -10,8 +10,7 @@ use std::sync::LazyLock;
 use mimalloc::MiMalloc;
 
 #[global_allocator]
-static ALLOCATOR: ForThisProcess =
-    ForThisProcess(LazyLock::new(berth_net::keeper::is_this_process));
+static ALLOCATOR: ForThisProcess = ForThisProcess(LazyLock::new(berth_host::keeper::is_keeper));
 
 /// Whether it is a keeper.
 struct ForThisProcess(LazyLock<bool>);

@@ -2,13 +2,11 @@
 
 use std::process::ExitCode;
 
+use berth_api::client::ClientError;
+use berth_api::error::Problem;
 use berth_file::{FileError, InvalidFile};
-use berth_net::api::Problem;
-use berth_net::client::ClientError;
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, miette};
 use serde::Serialize;
-
-use crate::output::{self, printable};
 
 /// A file with a longer line near the fault gets no excerpt.
 const MAX_EXCERPT_LINE_BYTES: usize = 500;
@@ -103,18 +101,21 @@ impl Failure {
         self
     }
 
-    pub(crate) fn report(self, json: bool) -> ExitCode {
-        let label = console::style("error:").for_stderr().red().bold();
-        let lines: Vec<_> = self.0.problem.message.lines().map(printable).collect();
-        output::note(format_args!("{label} {}", lines.join("\n")));
-        if let Some(advice) = &self.0.advice {
-            output::note(advice);
-        }
-        if json {
-            let mut object = self.0.beside.clone();
-            object["error"] = serde_json::json!(self.0);
-            let _ = output::json(&object);
-        }
+    pub(crate) fn message(&self) -> &str {
+        &self.0.problem.message
+    }
+
+    pub(crate) fn advice(&self) -> Option<&str> {
+        self.0.advice.as_deref()
+    }
+
+    pub(crate) fn to_json(&self) -> serde_json::Value {
+        let mut object = self.0.beside.clone();
+        object["error"] = serde_json::json!(self.0);
+        object
+    }
+
+    pub(crate) fn exit_code(&self) -> ExitCode {
         ExitCode::from(self.0.exit as u8)
     }
 
@@ -181,4 +182,9 @@ fn excerpt(error: &InvalidFile, line: usize) -> Option<String> {
     GraphicalReportHandler::new_themed(theme).render_report(&mut text, report.as_ref()).ok()?;
     // The first line is the empty message's.
     Some(text.trim_start_matches('\n').split_once('\n')?.1.trim_end().to_owned())
+}
+
+/// For a read that has `--stale`.
+pub(crate) fn unread(error: ClientError) -> Failure {
+    Failure::from(error).offer_stale()
 }

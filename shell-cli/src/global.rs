@@ -4,12 +4,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use berth_api::client::{Client, ClientConfig, dev_config_path};
+use berth_api::list::List;
 use berth_core::name::{FullName, InvalidName, Name};
 use berth_file::default_namespace;
-use berth_net::client::{Client, ClientConfig, dev_config_path};
 use serde::Serialize;
 
-use crate::{Failure, output};
+use crate::failure::Failure;
+use crate::output::{self, table};
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -122,4 +124,15 @@ pub(crate) fn short_name(namespace: &str, name: &str) -> String {
         true => name.to_owned(),
         false => format!("{namespace}/{name}"),
     }
+}
+
+/// As JSON, or as a table with a row for each item.
+pub(crate) fn show_list<T: Serialize, const COLUMNS: usize>(
+    global: &Global,
+    list: &List<T>,
+    header: [&str; COLUMNS],
+    row: impl Fn(&T) -> [String; COLUMNS],
+    otherwise: &str,
+) -> Result<(), Failure> {
+    global.show_or(list, |list| table(header, list.items.iter().map(row)), otherwise)
 }

@@ -1,14 +1,16 @@
 //! Writing to a terminal or a pipe. A closed pipe is no error, colour is only for a terminal, and
 //! text from elsewhere cannot act on one.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::process::ExitCode;
 
 use berth_core::placement::ByteCount;
 use console::{Alignment, measure_text_width, pad_str};
 use serde::Serialize;
 
-use crate::Failure;
+use crate::failure::Failure;
 
 pub(crate) fn print(text: impl Display) -> Result<(), Failure> {
     unless_closed(writeln!(io::stdout(), "{text}"))
@@ -26,6 +28,20 @@ pub(crate) fn note(text: impl Display) {
 pub(crate) fn warn(text: &str) {
     let label = console::style("warning:").for_stderr().yellow().bold();
     note(format_args!("{label} {}", printable(text)));
+}
+
+/// Tells a person of the failure on standard error, and with `as_json` a script on standard output.
+pub(crate) fn report(failure: &Failure, as_json: bool) -> ExitCode {
+    let label = console::style("error:").for_stderr().red().bold();
+    let lines: Vec<_> = failure.message().lines().map(printable).collect();
+    note(format_args!("{label} {}", lines.join("\n")));
+    if let Some(advice) = failure.advice() {
+        note(advice);
+    }
+    if as_json {
+        let _ = json(&failure.to_json());
+    }
+    failure.exit_code()
 }
 
 pub(crate) fn unless_closed(written: io::Result<()>) -> Result<(), Failure> {
@@ -100,6 +116,11 @@ pub(crate) fn coloured(word: &str) -> String {
         _ => console::style(word).yellow(),
     }
     .to_string()
+}
+
+pub(crate) fn labels(labels: &BTreeMap<String, String>) -> String {
+    let pairs: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    printable(&pairs.join(","))
 }
 
 #[cfg(test)]

@@ -5,7 +5,8 @@ use std::{fs, io};
 
 use berth_file::{Surroundings, Variables, WorkloadFile, is_variable_name};
 
-use crate::{Failure, Global};
+use crate::failure::Failure;
+use crate::global::Global;
 
 #[derive(clap::Args)]
 pub(crate) struct Reader {

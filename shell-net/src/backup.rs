@@ -9,11 +9,10 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use berth_base::identity::{Boxes, RootKey, sha256};
 use berth_core::keys::{Cipher, Plain, Sealed};
 use berth_core::state::State;
 use bytes::Bytes;
-
-use crate::identity::{Boxes, RootKey, sha256};
 
 const MAGIC: &[u8] = b"berth-snapshot\n";
 const VERSION: u8 = 1;
@@ -54,7 +53,7 @@ impl Backup {
     }
 
     pub fn read(file: &Bytes) -> Result<Self, InvalidBackup> {
-        use InvalidBackup::{Damaged, NotASnapshot, UnknownVersion};
+        use crate::backup::InvalidBackup::{Damaged, NotASnapshot, UnknownVersion};
         let (&version, rest) =
             file.strip_prefix(MAGIC).ok_or(NotASnapshot)?.split_first().ok_or(Damaged)?;
         if version != VERSION {

@@ -10,12 +10,12 @@ use berth_core::keys::SecretKey;
 use berth_core::membership::{Member, NodeId};
 use berth_core::request::{Reply, Request, Unavailable};
 use berth_core::state::State;
+use berth_host::keeper::exec;
+use berth_host::logs;
 use tokio::sync::{oneshot, watch};
 
-use crate::keeper::exec;
-use crate::logs;
+use crate::core_loop::{Call, Inbox, View};
 use crate::metrics::Metrics;
-use crate::node::engine::{Call, Inbox, View};
 use crate::peer::Peers;
 
 /// The router copies it several times for each request.

@@ -1,18 +1,20 @@
-pub mod api;
+//! The production node: the loop that feeds the core, QUIC between nodes, the store, and the API's
+//! handlers. It decides nothing. What a node does to its machine is in `berth_host`, and what it does
+//! with traffic is in `berth_ingress`.
+
+mod api;
 pub mod backup;
-pub mod client;
-pub mod clock;
-pub mod engine;
-pub mod handle;
+mod core_loop;
+mod handle;
 mod https;
-pub mod identity;
-mod ingress;
 mod join;
-pub mod keeper;
-pub mod logs;
 mod metrics;
 pub mod node;
-mod open_files;
+#[cfg(test)]
+mod one_node;
 mod peer;
-mod process;
-pub mod store;
+#[cfg(any(test, feature = "stand-in"))]
+mod pretend;
+#[cfg(test)]
+mod samples;
+mod store;

@@ -6,7 +6,10 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::{Output, Process, Sandbox, http, wait_for, wait_until};
+use crate::http::http;
+use crate::process::{Output, Process};
+use crate::sandbox::Sandbox;
+use crate::waiting::{wait_for, wait_until};
 
 /// The key under which WebDriver gives an element's id.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";

@@ -8,7 +8,11 @@ use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{Network, Output, Process, Sandbox, Status, wait_for, wait_until};
+use crate::network::Network;
+use crate::process::{Output, Process};
+use crate::sandbox::{Berth, Sandbox};
+use crate::status::Status;
+use crate::waiting::{wait_for, wait_until};
 
 /// The same on every machine, so that what fits does not depend on it.
 const CAPACITY: [(&str, &str); 2] = [("--cpu", "4"), ("--memory", "4GiB")];
@@ -305,4 +309,14 @@ impl Cluster {
 /// Of a client configuration.
 pub fn token_in(config: &str) -> String {
     config.parse::<toml::Table>().unwrap()["token"].as_str().unwrap().to_owned()
+}
+
+impl Berth {
+    /// Nodes `n1`, `n2` and so on, with every role, once all are ready.
+    pub fn cluster(self, nodes: usize) -> Cluster {
+        let mut cluster = Cluster::new(self.sandbox());
+        (1..=nodes).for_each(|number| cluster.add(&format!("n{number}"), &[]));
+        cluster.wait_until_healthy();
+        cluster
+    }
 }

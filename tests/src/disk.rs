@@ -4,7 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::{output_of, wait_until};
+use crate::process::output_of;
+use crate::waiting::wait_until;
 
 const SIZE: &str = "size=256m";
 

@@ -10,7 +10,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, thread};
 
-use crate::{POLL_INTERVAL, Sandbox, output_of};
+use crate::process::output_of;
+use crate::sandbox::Sandbox;
+use crate::waiting::POLL_INTERVAL;
 
 const ENGINE: &str = "/var/run/docker.sock";
 

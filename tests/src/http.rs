@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 
-use crate::PATIENCE;
+use crate::waiting::PATIENCE;
 
 #[derive(Debug)]
 pub struct Reply {

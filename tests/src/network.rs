@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use crate::output_of;
+use crate::process::output_of;
 
 const CLIENT: &str = "client";
 

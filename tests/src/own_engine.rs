@@ -4,7 +4,11 @@
 use std::fs;
 use std::process::Command;
 
-use crate::{Cluster, Process, Signal, wait_until};
+use rustix::process::Signal;
+
+use crate::cluster::Cluster;
+use crate::process::Process;
+use crate::waiting::wait_until;
 
 /// It is stopped, with its containers, when it is dropped.
 pub struct OwnEngine {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::de::DeserializeOwned;
 
-use crate::{PATIENCE, wait_until};
+use crate::waiting::{PATIENCE, wait_until};
 
 /// It is killed when it is dropped.
 pub struct Process {
@@ -122,4 +122,12 @@ impl fmt::Debug for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}`, with code {:?}, printed:\n{}", self.command, self.code, self.text())
     }
+}
+
+/// What a program other than `berth` prints. It must succeed.
+#[track_caller]
+pub fn output_of(command: &mut std::process::Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
 }

@@ -12,7 +12,9 @@ use std::time::Instant;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::{Cluster, Disk, Output, PATIENCE, POLL_INTERVAL, Process};
+use crate::disk::Disk;
+use crate::process::{Output, Process};
+use crate::waiting::{PATIENCE, POLL_INTERVAL};
 
 /// Below the range from which the kernel hands out ports.
 const FIRST_PORT: u16 = 21_000;
@@ -54,14 +56,6 @@ impl Berth {
             disks: RefCell::default(),
         }
     }
-
-    /// Nodes `n1`, `n2` and so on, with every role, once all are ready.
-    pub fn cluster(self, nodes: usize) -> Cluster {
-        let mut cluster = Cluster::new(self.sandbox());
-        (1..=nodes).for_each(|number| cluster.add(&format!("n{number}"), &[]));
-        cluster.wait_until_healthy();
-        cluster
-    }
 }
 
 impl Sandbox {
@@ -84,7 +78,7 @@ impl Sandbox {
     pub fn install_new_binary(&mut self) -> PathBuf {
         let path = self.path("new-berth");
         // A child of another thread could inherit a descriptor of our own, and keep the copy busy.
-        crate::output_of(Command::new("cp").arg(self.berth.0).arg(&path));
+        crate::process::output_of(Command::new("cp").arg(self.berth.0).arg(&path));
         self.installed = path.to_str().unwrap().to_owned();
         path
     }

@@ -8,7 +8,7 @@ use std::process::{Child, Command};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
-use crate::{wait_for, wait_until};
+use crate::waiting::{wait_for, wait_until};
 
 /// The command is killed when this is dropped.
 pub struct Terminal {

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::{Sandbox, wait_for, wait_until};
+use crate::sandbox::Sandbox;
+use crate::waiting::{wait_for, wait_until};
 
 const SLOW_BEAT: Duration = Duration::from_millis(40);
 

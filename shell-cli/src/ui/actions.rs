@@ -6,9 +6,9 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::{Path, Query, State};
 use axum::routing::post;
+use berth_api::life::{Destination, Move};
 use berth_core::monitor::Intent;
 use berth_core::name::{FullName, Name, NodeName};
-use berth_net::api::life::{Destination, Move};
 use serde::Deserialize;
 
 use super::source::{Cluster, Trouble};

@@ -17,14 +17,16 @@ use axum::http::header::CONTENT_TYPE;
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
 use axum::{Router, serve};
+use berth_api::client::Client;
+use berth_base::identity::{hash_token, new_secret};
 use berth_core::name::Name;
-use berth_net::client::Client;
-use berth_net::identity::{hash_token, new_secret};
 use serde_json::json;
 use tokio::net::TcpListener;
 
+use crate::failure::Failure;
+use crate::global::Global;
+use crate::output;
 use crate::signals::stop_signal;
-use crate::{Failure, Global, output};
 use source::Cluster;
 
 /// They hold nothing of the cluster, so they need no token.

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use berth_net::api::inventory::Amounts;
+use berth_api::inventory::Amounts;
 use maud::{Markup, Render, html};
 
+use crate::describe::amounts::RESOURCES;
 use crate::global::short_name;
-use crate::inventory::RESOURCES;
 use crate::output::printable;
 
 /// The class that colours one of the API's words.

@@ -9,13 +9,13 @@ use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
+use berth_api::client::{Client, ClientError};
+use berth_api::events::{Event, EventsQuery};
+use berth_api::list::ListQuery;
+use berth_api::reservations::Reservation;
+use berth_api::status::{Status, StatusQuery};
 use berth_core::event::MAX_EVENTS;
 use berth_core::name::{FullName, Name};
-use berth_net::api::events::{Event, EventsQuery};
-use berth_net::api::list::ListQuery;
-use berth_net::api::reservations::Reservation;
-use berth_net::api::status::{Status, StatusQuery};
-use berth_net::client::{Client, ClientError};
 use tokio::time::timeout;
 
 /// It outlasts most elections.

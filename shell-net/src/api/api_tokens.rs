@@ -3,54 +3,20 @@
 use std::time::Duration;
 
 use axum::Json;
-use berth_core::access::{self, Rights, Role};
+use berth_api::api_tokens::{ApiToken, NEVER, NewApiToken, TokenTerms};
+use berth_api::error::ApiError;
+use berth_api::list::{List, NamespaceQuery};
+use berth_api::removed::Removed;
+use berth_base::clock;
+use berth_base::identity::{hash_token, sha256};
+use berth_core::access::{self, Rights};
 use berth_core::name::Name;
 use berth_core::request::Change;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::caller::Caller;
 use super::extract::{Body, Nothing, Params, Segment, duration};
-use super::list::{List, NamespaceQuery};
-use super::pools::Removed;
-use super::{ApiError, format_time};
-use crate::clock;
-use crate::identity::{hash_token, sha256};
 
-/// The `ttl` of a token that does not expire.
-pub const NEVER: &str = "never";
 const DEFAULT_TTL: Duration = Duration::from_hours(30 * 24);
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct TokenTerms {
-    pub name: Option<Name>,
-    pub role: Role,
-    pub namespace: Option<Name>,
-    #[serde(default)]
-    pub host: bool,
-    /// A duration, or `never`. By default, 30 days.
-    pub ttl: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ApiToken {
-    pub name: String,
-    pub role: String,
-    pub namespace: Option<Name>,
-    pub host: bool,
-    #[schemars(extend("format" = "date-time"))]
-    pub created_at: String,
-    #[schemars(extend("format" = "date-time"))]
-    pub expires_at: Option<String>,
-}
-
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct NewApiToken {
-    pub token: String,
-    #[serde(flatten)]
-    pub about: ApiToken,
-}
 
 pub(super) async fn create(
     caller: Caller,
@@ -100,18 +66,4 @@ pub(super) async fn revoke(
 ) -> Result<Json<Removed>, ApiError> {
     caller.change(Change::RevokeApiToken(name.clone())).await?;
     Ok(Json(Removed { name: name.to_string() }))
-}
-
-impl From<&access::ApiToken> for ApiToken {
-    fn from(token: &access::ApiToken) -> Self {
-        let Rights { role, namespace, host } = token.rights.clone();
-        Self {
-            name: token.name.to_string(),
-            role: role.to_string(),
-            namespace,
-            host,
-            created_at: format_time(token.created_at),
-            expires_at: token.expires_at.map(format_time),
-        }
-    }
 }

@@ -1,31 +1,18 @@
 //! The audit trail, a page at a time.
 
 use axum::Json;
+use berth_api::audit::Deed;
+use berth_api::error::ApiError;
+use berth_api::list::{List, NamespaceQuery};
 use berth_core::access::AuditRecord;
 use berth_core::catalog::MAX_PAGE;
 use berth_core::name::Name;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::caller::Caller;
 use super::extract::Params;
-use super::list::{self, List, NamespaceQuery};
-use super::{ApiError, format_time};
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Deed {
-    /// Of the change, and so the same at every server.
-    pub version: u64,
-    #[schemars(extend("format" = "date-time"))]
-    pub at: String,
-    /// An API token's name, or `join-token:ID`.
-    pub actor: String,
-    pub action: String,
-    pub namespace: Option<Name>,
-    pub object: String,
-    /// `ok`, or a refusal's code.
-    pub outcome: String,
-}
+use super::list;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -50,11 +37,4 @@ pub(super) async fn list(
     let items: Vec<_> = records.by_ref().take(list::limit(limit)?).collect();
     let next = records.next().and(items.last()).map(|last| last.version);
     Ok(Json(List { items, next, version: state.version().0 }))
-}
-
-impl Deed {
-    fn new(record: &AuditRecord) -> Self {
-        let AuditRecord { version, at, actor, action, namespace, object, outcome } = record.clone();
-        Self { version: version.0, at: format_time(at), actor, action, namespace, object, outcome }
-    }
 }

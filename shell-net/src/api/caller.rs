@@ -11,6 +11,10 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use berth_api::error::ApiError;
+use berth_api::headers::IDEMPOTENCY_KEY;
+use berth_base::clock;
+use berth_base::identity::{hash_token, new_secret, random, sha256};
 use berth_core::access::{Rights, Role, TokenHash};
 use berth_core::membership::{NodeId, Vitals};
 use berth_core::name::Name;
@@ -20,13 +24,9 @@ use ring::hmac;
 use serde::Deserialize;
 use tokio::time::sleep;
 
-use super::ApiError;
 use super::extract::{Params, Segment};
-use crate::clock;
 use crate::handle::Handle;
-use crate::identity::{hash_token, new_secret, random, sha256};
 
-pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency-key";
 pub(super) const MAX_KEY_BYTES: usize = 255;
 
 /// Of the token behind a call that stays open.

@@ -3,43 +3,16 @@
 use std::net::SocketAddr;
 
 use axum::Json;
+use berth_api::cluster::{NewSettings, Servers, Settings};
+use berth_api::error::ApiError;
 use berth_core::access::Use;
 use berth_core::membership;
 use berth_core::request::Change;
 use berth_core::state::State;
-use berth_file::schema::DurationText;
-use berth_file::units::format_duration;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use super::ApiError;
 use super::caller::{Caller, off_thread};
 use super::extract::{Body, Freshness, Nothing, Params, duration};
 use crate::backup;
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Servers {
-    pub servers: Vec<SocketAddr>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Settings {
-    pub lease: String,
-    pub max_voters: u8,
-    pub certificate_lifetime: String,
-}
-
-/// One that is left out stays as it is.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewSettings {
-    #[schemars(with = "Option<DurationText>")]
-    pub lease: Option<String>,
-    /// 1, 3, 5 or 7.
-    pub max_voters: Option<u8>,
-    #[schemars(with = "Option<DurationText>")]
-    pub certificate_lifetime: Option<String>,
-}
 
 pub(super) async fn servers(
     caller: Caller,
@@ -73,15 +46,6 @@ pub(super) async fn configure(
 pub(super) async fn snapshot(caller: Caller, _: Params<Nothing>) -> Result<Vec<u8>, ApiError> {
     let (_, state) = caller.change(Change::Use(Use::SaveSnapshot)).await?;
     off_thread(move || Ok(backup::save(&state))).await
-}
-
-impl From<membership::Settings> for Settings {
-    fn from(
-        membership::Settings { lease, max_voters, certificate_lifetime }: membership::Settings,
-    ) -> Self {
-        let [lease, certificate_lifetime] = [lease, certificate_lifetime].map(format_duration);
-        Self { lease, max_voters, certificate_lifetime }
-    }
 }
 
 pub(super) fn addresses(state: &State) -> Vec<SocketAddr> {

@@ -1,75 +1,19 @@
-//! For one slot of a workload, every rule that every node fails.
+//! The routes that weigh one slot of a workload against every node.
 
 use axum::Json;
+use berth_api::error::ApiError;
+use berth_api::explain::{
+    ExplainQuery, ExplainedNode, ExplainedSlot, Explanation, FileQuestion, Objection,
+};
+use berth_api::words::word;
 use berth_core::monitor::{Instance, InstanceKey};
 use berth_core::name::{FullName, Name};
-use berth_core::placement::{self, Shortage};
 use berth_core::state::{Refusal, State};
 use berth_core::workload::{Group, Spec, Workload, WorkloadRefusal};
-use berth_file::schema::FileJson;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::caller::{Caller, off_thread};
 use super::extract::{Body, Freshness, Named, Params};
-use super::status::word;
 use super::workloads::{find, read_group};
-use super::{ApiError, Problem};
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct ExplainQuery {
-    /// If it is not given: the first that has no ready node, or else 0.
-    pub slot: Option<u32>,
-    /// One server answers alone: it needs no quorum, and may be behind.
-    pub stale: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct FileQuestion {
-    #[schemars(with = "FileJson")]
-    pub file: serde_json::Value,
-    /// If it is not given: each of the file's workloads.
-    pub name: Option<Name>,
-    pub slot: Option<u32>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Explanation {
-    /// Why the file, or the queued group, would be refused now.
-    pub refusal: Option<Problem>,
-    pub workloads: Vec<ExplainedSlot>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ExplainedSlot {
-    pub namespace: String,
-    pub name: String,
-    pub slot: u32,
-    /// Where its spec is from: `workload`, `reservation`, `queue` or `file`.
-    pub source: String,
-    pub policy: String,
-    pub nodes: Vec<ExplainedNode>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ExplainedNode {
-    pub name: String,
-    /// The slot is on this node, or has its place here. For a file, it would.
-    pub chosen: bool,
-    /// Empty if the node could take the slot.
-    pub objections: Vec<Objection>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Objection {
-    pub rule: String,
-    /// It follows the node's name in a sentence.
-    pub message: String,
-    /// For an amount: thousandths of a core or a GPU, or bytes.
-    pub short_by: Option<u64>,
-}
 
 /// Workloads times nodes, in the answer about a whole file.
 const MAX_VERDICTS: usize = 100_000;
@@ -195,30 +139,4 @@ fn weigh(
         policy: word(spec.policy()),
         nodes,
     })
-}
-
-impl Objection {
-    /// A shortage is one objection for each amount.
-    fn each_of(objection: &placement::Objection) -> Vec<Self> {
-        let &placement::Objection::Short(Shortage { amounts, gpu_thousandths, instances }) =
-            objection
-        else {
-            let (rule, message) = (word(objection), objection.to_string());
-            return vec![Self { rule, message, short_by: None }];
-        };
-        let alone = |rule, by: u64, set: &dyn Fn(&mut Shortage)| {
-            let mut shortage = Shortage::default();
-            set(&mut shortage);
-            let message = placement::Objection::Short(shortage).to_string();
-            (by > 0).then(|| Self { rule: word(rule), message, short_by: Some(by) })
-        };
-        let each = [
-            alone("cpu", amounts.cpu.0, &|it| it.amounts.cpu = amounts.cpu),
-            alone("memory", amounts.memory.0, &|it| it.amounts.memory = amounts.memory),
-            alone("disk", amounts.disk.0, &|it| it.amounts.disk = amounts.disk),
-            alone("gpus", gpu_thousandths, &|it| it.gpu_thousandths = gpu_thousandths),
-            alone("instances", instances.into(), &|it| it.instances = true),
-        ];
-        each.into_iter().flatten().collect()
-    }
 }

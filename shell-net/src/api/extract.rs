@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
+use berth_api::error::ApiError;
 use berth_core::name::FullName;
 use berth_file::units::parse_duration;
 use bytes::Bytes;
@@ -13,8 +14,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-
-use super::ApiError;
 
 /// Room for the largest workload file, whose text may grow when JSON escapes it.
 pub(super) const MAX_BODY_BYTES: usize = 4 * berth_file::MAX_FILE_BYTES;

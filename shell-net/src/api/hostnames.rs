@@ -1,75 +1,26 @@
 //! Hostnames: who has each, whether one could be had, and where DNS should point them.
 
-use std::net::IpAddr;
-
 use axum::Json;
+use berth_api::error::ApiError;
+use berth_api::hostnames::{
+    BlocklistEdit, Check, Checked, DnsTargets, Hostname, MAX_NAMES, Transfer,
+};
+use berth_api::list::{List, ListQuery};
+use berth_api::removed::Removed;
+use berth_api::status::workload::Workload;
+use berth_api::words::word;
 use berth_core::name::Name;
 use berth_core::request::Change;
-use berth_core::routing::{self, HeldHostname, RoutingChange, RoutingRefusal};
+use berth_core::routing::{self, RoutingChange, RoutingRefusal};
 use berth_core::state::{Refusal, State};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::ApiError;
 use super::answer::Encoded;
 use super::caller::Caller;
 use super::extract::{Body, Freshness, Named, Nothing, Params, Segment};
-use super::list::{self, List, ListQuery};
-use super::pools::Removed;
-use super::status::{Workload, word};
+use super::list;
 use super::workloads::commit_and_show;
-
-/// In one request.
-const MAX_NAMES: usize = 1000;
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Hostname {
-    pub id: u64,
-    pub hostname: String,
-    pub namespace: String,
-    pub workload: String,
-    /// The other workloads of the namespace that ask for it.
-    pub withheld_from: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(rename = "HostnameCheck")]
-pub struct Check {
-    #[schemars(length(max = MAX_NAMES))]
-    pub hostnames: Vec<String>,
-    /// That would ask for them. By default, a new one.
-    pub workload: Option<Name>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Checked {
-    pub hostname: String,
-    /// `free`, `owned`, `withheld`, `taken` or `blocked`.
-    pub verdict: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Transfer {
-    #[schemars(length(max = MAX_NAMES))]
-    pub hostnames: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct BlocklistEdit {
-    #[schemars(length(max = MAX_NAMES))]
-    pub add: Vec<String>,
-    #[schemars(length(max = MAX_NAMES))]
-    pub remove: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct DnsTargets {
-    pub names: Vec<String>,
-    pub ips: Vec<IpAddr>,
-}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -167,18 +118,6 @@ pub(super) async fn dns_targets(
         names: names.iter().map(ToString::to_string).collect(),
         ips: ips.into_iter().collect(),
     }))
-}
-
-impl From<&HeldHostname> for Hostname {
-    fn from(HeldHostname { id, hostname, owner, withheld_from }: &HeldHostname) -> Self {
-        Self {
-            id: *id,
-            hostname: hostname.to_string(),
-            namespace: owner.namespace.to_string(),
-            workload: owner.name.to_string(),
-            withheld_from: withheld_from.iter().map(Name::to_string).collect(),
-        }
-    }
 }
 
 fn blocked(state: &State) -> Json<List<String>> {

@@ -1,6 +1,9 @@
 //! Asking for an orchestration. Each route answers once it has begun, with the id to follow it by.
 
 use axum::Json;
+use berth_api::error::ApiError;
+use berth_api::intents::Begun;
+use berth_api::status::workload::Workload;
 use berth_core::monitor::Intent;
 use berth_core::name::FullName;
 use berth_core::request::Change;
@@ -8,22 +11,11 @@ use berth_core::state::Outcome;
 use berth_file::schema::SizeText;
 use berth_file::units::parse_size;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::ApiError;
 use super::caller::{Caller, off_thread};
 use super::extract::{Body, Named, Nothing, Params};
-use super::status::Workload;
 use super::workloads::{commit, find};
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Begun {
-    /// Only a late retry finds it gone.
-    #[serde(flatten)]
-    pub workload: Option<Workload>,
-    /// The named workload's first, then its relatives'. For an abort, the one that it ended.
-    pub orchestration_ids: Vec<u64>,
-}
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

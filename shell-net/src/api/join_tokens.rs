@@ -1,47 +1,21 @@
 //! The tokens with which nodes join. Only the call that makes one ever shows it.
 
 use axum::Json;
+use berth_api::error::ApiError;
+use berth_api::join_tokens::{JoinTerms, NewJoinToken, OpenJoinToken};
+use berth_api::list::List;
+use berth_api::removed::Removed;
+use berth_api::words::format_time;
+use berth_base::clock;
+use berth_base::identity::{JoinToken, hash_token};
 use berth_core::membership::{self, JOIN_TOKEN_TTL, join_token_id};
 use berth_core::name::Name;
 use berth_core::request::Change;
 use berth_core::state::Outcome;
-use berth_file::schema::DurationText;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::caller::Caller;
+use super::cluster;
 use super::extract::{Body, Freshness, Nothing, Params, Segment, duration};
-use super::list::List;
-use super::pools::Removed;
-use super::{ApiError, cluster, format_time};
-use crate::clock;
-use crate::identity::{JoinToken, hash_token};
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct JoinTerms {
-    #[schemars(with = "Option<DurationText>")]
-    pub ttl: Option<String>,
-    /// False for a token that admits no server.
-    pub server: Option<bool>,
-}
-
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub struct NewJoinToken {
-    pub token: String,
-    pub id: String,
-    #[schemars(extend("format" = "date-time"))]
-    pub expires_at: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct OpenJoinToken {
-    pub id: String,
-    #[schemars(extend("format" = "date-time"))]
-    pub expires_at: String,
-    pub server: bool,
-    pub used_by: Option<String>,
-}
 
 pub(super) async fn create(
     caller: Caller,

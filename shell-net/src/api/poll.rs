@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use berth_api::error::ApiError;
+use berth_api::poll::Tagged;
+use berth_base::identity::sha256;
 use berth_core::request::MAX_WATCH;
 use berth_core::state::State;
 use berth_file::schema::DurationText;
@@ -12,22 +15,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::ApiError;
 use super::answer::Encoded;
 use super::caller::{Caller, off_thread};
-use crate::identity::sha256;
 
 /// How often a busy cluster makes a long poll build its answer again.
 pub(super) const REBUILD_INTERVAL: Duration = Duration::from_millis(25);
-
-/// An answer, with the tag that a long poll passes as `seen` to wait for a different one.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "Tagged{T}")]
-pub struct Tagged<T> {
-    #[serde(flatten)]
-    pub value: T,
-    pub tag: String,
-}
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

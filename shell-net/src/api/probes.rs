@@ -7,6 +7,10 @@ use axum::Json;
 use axum::extract::{self, FromRef};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use berth_api::error::ApiError;
+use berth_api::inventory::Amounts;
+use berth_api::nodes::Node;
+use berth_api::summaries::Summary;
 use berth_core::state::State;
 use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use prometheus_client::metrics::family::Family;
@@ -15,12 +19,8 @@ use prometheus_client::registry::Registry;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::ApiError;
 use super::caller::{Caller, off_thread};
 use super::extract::{Nothing, Params};
-use super::inventory::Amounts;
-use super::nodes::Node;
-use super::summaries::Summary;
 use crate::handle::Handle;
 use crate::metrics::{self, Metrics};
 

@@ -1,43 +1,25 @@
 //! Sandboxes: workloads made by one call, which only creates, and which waits until they run.
 
-use std::borrow::Cow;
-
+use berth_api::error::ApiError;
+use berth_api::instances::Instance;
+use berth_api::sandboxes::{NewSandbox, Sandbox};
+use berth_api::status::workload::Workload;
+use berth_api::workloads::Applied;
+use berth_base::identity::{hex, sha256};
 use berth_core::name::{FullName, Name};
 use berth_core::request::Change;
 use berth_core::state::State;
 use berth_core::workload::Group;
-use berth_file::schema::{DurationText, WorkloadKeys};
-use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use berth_file::schema::DurationText;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
-use super::ApiError;
 use super::answer::Whether;
 use super::caller::{Caller, off_thread};
 use super::extract::{Body, Params, Segment};
 use super::poll::{REBUILD_INTERVAL, deadline};
-use super::status::{Instance, Workload};
-use super::workloads::{Applied, find};
-use crate::identity::{hex, sha256};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct NewSandbox {
-    pub name: Option<Name>,
-    /// The keys of a workload's table.
-    #[serde(flatten)]
-    pub keys: Map<String, Value>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Sandbox {
-    #[serde(flatten)]
-    pub workload: Workload,
-    pub ready: bool,
-    pub urls: Vec<String>,
-    /// Of its start.
-    pub orchestration_id: Option<u64>,
-}
+use super::workloads::find;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -69,28 +51,6 @@ pub(super) async fn create(
     })?;
     let sandbox = Sandbox::new(workload, orchestration_id);
     Ok(Whether(sandbox.ready, sandbox))
-}
-
-impl JsonSchema for NewSandbox {
-    fn schema_name() -> Cow<'static, str> {
-        "NewSandbox".into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let mut table = WorkloadKeys::json_schema(generator);
-        table.ensure_object()["properties"]["name"] =
-            generator.subschema_for::<Option<Name>>().into();
-        table
-    }
-}
-
-impl Sandbox {
-    pub fn new(workload: Workload, orchestration_id: Option<u64>) -> Self {
-        let ready = workload.settled && workload.stopped.is_none() && workload.status == "up";
-        let ports = workload.routing.iter().flat_map(|routing| &routing.ports);
-        let urls = ports.flat_map(|port| port.urls.clone()).collect();
-        Self { workload, ready, urls, orchestration_id }
-    }
 }
 
 /// It gives up early on a sandbox that is seen to fail, or that only an operator can help.

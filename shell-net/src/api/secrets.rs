@@ -1,49 +1,28 @@
 //! Secrets and the cluster key. A value is sealed before it reaches the core, and no route gives
 //! one back.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{FromRequest, Request};
+use berth_api::error::ApiError;
+use berth_api::list::{List, NamespaceQuery};
+use berth_api::removed::Removed;
+use berth_api::secrets::{ClusterKey, Secret};
+use berth_base::identity::{Boxes, sha256};
 use berth_core::keys::{Cipher, Plain};
-use berth_core::name::Name;
 use berth_core::request::{Change, Unavailable};
-use berth_core::secret::{self, MAX_SECRET_BYTES, NewSecret};
+use berth_core::secret::{MAX_SECRET_BYTES, NewSecret};
 use berth_core::state::{Outcome, State};
-use schemars::{JsonSchema, json_schema};
-use serde::{Deserialize, Serialize};
+use schemars::json_schema;
 use tokio::time::Instant;
 
 use super::caller::{Caller, off_thread};
 use super::extract::{Freshness, Named, Nothing, Params, read_body};
-use super::list::{List, NamespaceQuery};
 use super::openapi::{Describe, Operation};
-use super::pools::Removed;
-use super::{ApiError, format_time};
-use crate::identity::{Boxes, sha256};
 
 /// For a rotation, which takes one entry.
 const ROTATION_PATIENCE: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Secret {
-    pub namespace: String,
-    pub name: String,
-    pub version: u32,
-    #[schemars(extend("format" = "date-time"))]
-    pub set_at: String,
-    pub used_by: BTreeSet<Name>,
-    /// Those that have an instance with an earlier version, until it restarts.
-    pub behind: BTreeSet<Name>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ClusterKey {
-    pub generation: u32,
-    /// The servers that it is sealed to.
-    pub holders: Vec<String>,
-}
 
 /// The whole body, as it is.
 pub(super) struct SecretValue(Plain);
@@ -144,28 +123,5 @@ impl Describe for SecretValue {
                 "maxLength": MAX_SECRET_BYTES,
             })
         });
-    }
-}
-
-impl Secret {
-    fn new(state: &State, secret: &secret::Secret) -> Self {
-        let (name, latest) = (&secret.name, secret.latest());
-        let holders = state.holders_of_secret(name);
-        let behind = holders.filter(|&(epoch, _)| secret.version_for(epoch).number < latest.number);
-        Self {
-            namespace: name.namespace.to_string(),
-            name: name.name.to_string(),
-            version: latest.number,
-            set_at: format_time(latest.set_at),
-            used_by: state.users_of_secret(name).map(|spec| spec.name.clone()).collect(),
-            behind: behind.map(|(_, revision)| revision.spec.name.clone()).collect(),
-        }
-    }
-}
-
-impl ClusterKey {
-    fn new(state: &State) -> Self {
-        let holders = state.keyring().holders().map(|node| state.node_name(node)).collect();
-        Self { generation: state.keyring().generation.0, holders }
     }
 }

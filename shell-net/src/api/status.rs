@@ -1,47 +1,13 @@
-//! The cluster's status: its nodes, its workloads and their instances.
+//! The route that shows the cluster's status.
 
-use berth_core::membership::NodeId;
-use berth_core::name::{FullName, Name};
-use berth_core::state::State;
-use berth_file::schema::DurationText;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use berth_api::error::ApiError;
+use berth_api::poll::Tagged;
+use berth_api::status::{Status, StatusQuery};
 
-use super::ApiError;
 use super::answer::Encoded;
 use super::caller::Caller;
 use super::extract::Params;
-pub use super::instance_status::{Exit, Instance, Orphaned, Resource, Wait};
-pub use super::nodes::Node;
-use super::poll::{Poll, Tagged};
-use super::queue::{self, QueuedGroup};
-pub use super::run_status::{Breach, Job, Run, Running, Scheduled};
-pub use super::workload_status::{Relative, Replicas, Stopped, Workload};
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct StatusQuery {
-    /// With `name`, these choose the workloads. Every node is always listed.
-    pub namespace: Option<Name>,
-    pub name: Option<Name>,
-    /// One server answers alone: it needs no quorum, and may be behind.
-    pub stale: bool,
-    /// The `tag` of an earlier answer. This one comes when it would differ.
-    pub seen: Option<String>,
-    /// How long to wait: at most and by default `60s`.
-    #[schemars(with = "Option<DurationText>")]
-    pub wait: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Status {
-    pub leader: Option<String>,
-    /// It is one server's own view, which no quorum has confirmed.
-    pub stale: bool,
-    pub nodes: Vec<Node>,
-    pub workloads: Vec<Workload>,
-    pub queue: Vec<QueuedGroup>,
-}
+use super::poll::Poll;
 
 pub(super) async fn show(
     caller: Caller,
@@ -50,30 +16,4 @@ pub(super) async fn show(
     let poll = Poll { stale: query.stale, seen: query.seen.clone(), wait: query.wait.clone() };
     let handle = caller.handle.clone();
     caller.poll(poll, move |state| Ok(Status::new(state, handle.leader(), &query))).await
-}
-
-pub(super) fn word(value: impl Into<&'static str>) -> String {
-    value.into().to_owned()
-}
-
-impl StatusQuery {
-    pub fn of(workload: &FullName) -> Self {
-        let FullName { namespace, name } = workload.clone();
-        Self { namespace: Some(namespace), name: Some(name), ..Self::default() }
-    }
-}
-
-impl Status {
-    fn new(state: &State, leader: Option<NodeId>, query: &StatusQuery) -> Self {
-        let (workloads, queue) = (Workload::chosen(state, query), queue::chosen(state, query));
-        let mut nodes: Vec<_> =
-            state.remaining_members().map(|member| Node::new(state, member)).collect();
-        nodes.sort_by(|a, b| a.name.cmp(&b.name));
-        let leader = leader.and_then(|leader| node_name(state, leader));
-        Self { leader, stale: query.stale, nodes, workloads, queue }
-    }
-}
-
-pub(super) fn node_name(state: &State, node: NodeId) -> Option<String> {
-    state.member(node).map(|member| member.name.to_string())
 }

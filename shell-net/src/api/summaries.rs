@@ -1,56 +1,18 @@
-//! Workloads in brief, with no spec or instances, as lists and watches give them.
+//! The route that lists workloads in brief.
 
-use std::collections::BTreeMap;
-
-use berth_core::catalog::shard;
+use berth_api::error::ApiError;
+use berth_api::list::{List, ListQuery};
+use berth_api::summaries::Summary;
 use berth_core::state::State;
-use berth_core::workload::Workload;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use super::ApiError;
 use super::answer::Encoded;
 use super::caller::Caller;
 use super::extract::Params;
-use super::list::{self, List, ListQuery};
-use super::workload_status::status_word;
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "WorkloadSummary")]
-pub struct Summary {
-    pub id: u64,
-    pub namespace: String,
-    pub name: String,
-    pub labels: BTreeMap<String, String>,
-    pub shard: u16,
-    pub status: String,
-    pub revision: u32,
-    pub running: u32,
-    pub target: u32,
-    pub settled: bool,
-}
+use super::list;
 
 pub(super) async fn list(
     caller: Caller,
     Params(query): Params<ListQuery>,
 ) -> Result<Encoded<List<Summary>>, ApiError> {
     list::answer(&caller, &query, State::list_workloads, Summary::new).await
-}
-
-impl Summary {
-    pub(super) fn new(state: &State, workload: &Workload) -> Self {
-        let status = state.workload_status(workload);
-        Self {
-            id: workload.id.0,
-            namespace: workload.revision.namespace.to_string(),
-            name: workload.spec().name.to_string(),
-            labels: workload.spec().labels.clone(),
-            shard: shard(workload.id.0),
-            status: status_word(workload, status.status),
-            revision: workload.revision.number,
-            running: status.running,
-            target: workload.target(),
-            settled: status.settled,
-        }
-    }
 }

@@ -2,22 +2,28 @@
 
 mod access;
 mod catalog;
+
+mod client;
+
+mod joins;
 mod limits;
 mod monitor;
 mod openapi;
 
 use std::net::SocketAddr;
 
+use berth_api::error::{ErrorBody, Problem};
+use berth_api::headers::IDEMPOTENCY_KEY;
 use berth_core::secret::MAX_SECRET_BYTES;
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::caller::MAX_KEY_BYTES;
 use super::extract::MAX_BODY_BYTES;
 use super::*;
-
-use crate::node::testing::one_node;
+use crate::one_node::one_node;
 
 const DB: &str = "namespaces/default/workloads/db";
 

@@ -5,86 +5,26 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::http::StatusCode;
-use berth_core::catalog::{Filter, MAX_PAGE, Subject};
+use berth_api::error::ApiError;
+use berth_api::hostnames::Hostname;
+use berth_api::inventory::Held;
+use berth_api::ip_leases::IpLease;
+use berth_api::namespaces::Namespace;
+use berth_api::nodes::Node;
+use berth_api::summaries::Summary;
+use berth_api::volumes::Volume;
+use berth_api::watch::{Batch, Changed, KINDS, Kind, WatchQuery};
+use berth_api::words::word;
+use berth_core::catalog::{Filter, Subject};
 use berth_core::name::Name;
 use berth_core::state::{State, Version};
-use berth_file::schema::DurationText;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use strum::VariantNames;
 use tokio::time::{Instant, sleep};
 
 use super::caller::{Caller, off_thread};
 use super::extract::Params;
-use super::hostnames::Hostname;
-use super::inventory::Held;
-use super::ip_leases::IpLease;
-use super::namespaces::Namespace;
-use super::nodes::Node;
+use super::list;
 use super::poll::{REBUILD_INTERVAL, deadline};
-use super::status::word;
-use super::summaries::Summary;
-use super::volumes::Volume;
-use super::{ApiError, list};
-
-pub const KINDS: &[&str] = Kind::VARIANTS;
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct WatchQuery {
-    /// Of a list, or of the batch before. Without it, the watch starts now.
-    pub version: Option<u64>,
-    /// How long to wait: at most and by default `60s`.
-    #[schemars(with = "Option<DurationText>")]
-    pub wait: Option<String>,
-    /// Some of `workload`, `node`, `volume`, `reservation`, `queued`, `namespace`, `hostname` and
-    /// `ip_lease`, with commas between them.
-    pub kind: Option<String>,
-    pub namespace: Option<Name>,
-    /// As for a list.
-    pub label: Option<String>,
-    #[schemars(pattern(list::SHARD_PATTERN))]
-    pub shard: Option<String>,
-    #[schemars(range(min = 1, max = MAX_PAGE))]
-    pub limit: Option<usize>,
-}
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString, strum::VariantNames,
-)]
-#[strum(serialize_all = "snake_case")]
-enum Kind {
-    Workload,
-    Node,
-    Volume,
-    Reservation,
-    Queued,
-    Namespace,
-    Hostname,
-    IpLease,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Batch {
-    /// Oldest first.
-    pub changes: Vec<Changed>,
-    /// To resume from. It is never less than the one that was asked for.
-    pub version: u64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Changed {
-    pub version: u64,
-    /// `put`, `deleted`, or `unmatched` for one that does not pass the label filter.
-    pub event: String,
-    pub kind: String,
-    pub id: Option<u64>,
-    pub namespace: Option<String>,
-    pub name: Option<String>,
-    /// With `put`: the thing as it now stands.
-    pub object: Option<Value>,
-}
 
 struct Watcher {
     filter: Filter,
@@ -230,7 +170,7 @@ fn identify(subject: &Subject) -> (Kind, Option<u64>, Option<&Name>, Option<&Nam
 /// One that is not a [`Name`].
 fn other_name(state: &State, subject: &Subject) -> Option<String> {
     match subject {
-        Subject::Node(id) => super::status::node_name(state, *id),
+        Subject::Node(id) => berth_api::words::node_name(state, *id),
         Subject::Hostname(.., hostname) => Some(hostname.to_string()),
         _ => None,
     }

@@ -1,62 +1,23 @@
 //! Applying, reading and deleting workloads.
 
 use axum::Json;
+use berth_api::error::ApiError;
+use berth_api::poll::Tagged;
+use berth_api::status::workload;
+use berth_api::workloads::{Applied, AppliedWorkload, ApplyQuery, Deleted};
 use berth_core::backfill::BackfillChange;
-use berth_core::name::{FullName, Name};
+use berth_core::name::FullName;
 use berth_core::request::Change;
 use berth_core::state::{Outcome, Refusal, State};
-use berth_core::workload::{Admitted, Group, Terms, WorkloadRefusal};
+use berth_core::workload::{Group, Terms, WorkloadRefusal};
 use berth_file::schema::FileJson;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::answer::Encoded;
 use super::caller::{Caller, off_thread};
 use super::extract::{Body, Named, Nothing, Params};
-use super::poll::{Poll, Tagged};
-use super::{ApiError, status};
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Applied {
-    pub namespace: String,
-    pub workloads: Vec<AppliedWorkload>,
-    /// If it waits for room: its `id` in the status's `queue`.
-    pub queue_id: Option<u64>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct AppliedWorkload {
-    pub name: String,
-    /// `None` while it is queued.
-    pub revision: Option<u32>,
-    /// `created`, `updated`, `unchanged`, `queued`, or `deleted` if it was pruned.
-    pub verdict: String,
-    /// `None` if there is nothing to wait for.
-    pub orchestration_id: Option<u64>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Deleted {
-    pub namespace: String,
-    pub name: String,
-    /// The workloads of the group, if any, that waited in the queue with it when this call began.
-    pub dequeued: Vec<String>,
-    /// `None` if it was only queued.
-    pub orchestration_id: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct ApplyQuery {
-    /// Wait for room, if there is none. It goes with no other option.
-    pub queue: bool,
-    /// Refuse unless each workload that changes is at this revision. 0 means that it is new.
-    pub if_revision: Option<u32>,
-    /// Also delete the workloads that the file lacks: of its apps, or else of its namespace.
-    pub prune: bool,
-    /// Only record the workloads, for a backfill to adopt. It goes with no other option.
-    pub unclaimed: bool,
-}
+use super::poll::Poll;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
@@ -101,8 +62,8 @@ pub(super) async fn show(
     caller: Caller,
     Named(name): Named,
     Params(poll): Params<Poll>,
-) -> Result<Encoded<Tagged<status::Workload>>, ApiError> {
-    let view = move |state: &State| Ok(status::Workload::new(state, find(state, &name)?));
+) -> Result<Encoded<Tagged<workload::Workload>>, ApiError> {
+    let view = move |state: &State| Ok(workload::Workload::new(state, find(state, &name)?));
     caller.poll(poll, view).await
 }
 
@@ -151,9 +112,9 @@ pub(super) async fn commit_and_show(
     caller: &Caller,
     name: FullName,
     change: Change,
-) -> Result<Json<status::Workload>, ApiError> {
+) -> Result<Json<workload::Workload>, ApiError> {
     let (_, state) = commit(caller, &name, change).await?;
-    off_thread(move || Ok(Json(status::Workload::new(&state, find(&state, &name)?)))).await
+    off_thread(move || Ok(Json(workload::Workload::new(&state, find(&state, &name)?)))).await
 }
 
 /// By its name or its id.
@@ -176,20 +137,4 @@ pub(super) fn find<'a>(
         error
     };
     state.workload(&state.workload_name(name)).ok_or_else(missing)
-}
-
-impl Applied {
-    pub(super) fn admitted(namespace: &Name, outcome: Outcome) -> Result<Self, ApiError> {
-        let Outcome::Admitted(admitted) = outcome else {
-            return Err(ApiError::wrong_outcome());
-        };
-        let describe = |one: Admitted| AppliedWorkload {
-            name: one.name.to_string(),
-            revision: Some(one.revision),
-            verdict: status::word(one.verdict),
-            orchestration_id: one.orchestration.map(|id| id.0),
-        };
-        let workloads = admitted.into_iter().map(describe).collect();
-        Ok(Self { namespace: namespace.to_string(), workloads, queue_id: None })
-    }
 }

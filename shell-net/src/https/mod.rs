@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use berth_base::identity::Identity;
+use berth_base::warnings::warn;
 use hyper::Request;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -18,9 +20,6 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
-
-use crate::identity::Identity;
-use crate::node::journal::warn;
 
 const MAX_CONNECTIONS: u64 = 4096;
 const MAX_PLAIN_CONNECTIONS: u64 = 64;

@@ -5,14 +5,14 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use berth_api::error::ErrorBody;
+use berth_base::identity::JoinToken;
+use berth_base::identity::tls::dial_by_fingerprint;
 use berth_core::format::Format;
 use berth_core::request::CALL_TIMEOUT;
 use bytes::Bytes;
 
 use super::{Admission, Application, PATH};
-use crate::api::ErrorBody;
-use crate::identity::JoinToken;
-use crate::identity::tls::dial_by_fingerprint;
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 const ROUND_PAUSE: Duration = Duration::from_millis(250);

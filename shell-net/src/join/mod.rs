@@ -1,17 +1,12 @@
 //! Joining a cluster, over HTTPS. The joiner's key never leaves it, and its token's secret goes
 //! only to a server of the CA that the token names.
 
-mod admit;
 mod apply;
-#[cfg(test)]
-mod tests;
 
 use berth_core::format::Format;
 use berth_core::membership::{Directory, Newcomer, NodeId};
-
 use serde::{Deserialize, Serialize};
 
-pub(crate) use admit::admit;
 pub use apply::NoServerAnswered;
 pub(crate) use apply::{PATIENCE, apply};
 

@@ -3,13 +3,14 @@
 
 use std::collections::BTreeMap;
 
+use berth_base::blocking::on_thread;
 use berth_core::Input;
 use berth_core::monitor::Epoch;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::JoinSet;
 
 type Chore = BoxFuture<'static, Option<Input>>;
 
@@ -49,10 +50,6 @@ impl Chores {
         };
         self.queue.send(chore.boxed()).ok();
     }
-}
-
-pub(super) async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    spawn_blocking(work).await.expect("a chore does not panic")
 }
 
 async fn run_all(mut queued: mpsc::UnboundedReceiver<Chore>, inputs: mpsc::Sender<Input>) {

@@ -10,14 +10,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use berth_base::identity::keys::{NODE_KEY_FILE, load, spell};
+use berth_base::identity::{OwnKeys, sha256};
 use berth_core::membership::{Directory, Mode, NodeId, Roles};
 use berth_core::name::{Name, NodeName};
 use berth_core::state::Version;
-
 use serde::{Deserialize, Serialize};
-
-use crate::identity::keys::{NODE_KEY_FILE, load, spell};
-use crate::identity::{OwnKeys, sha256};
 
 pub const ADMIN_FILE: &str = "admin.toml";
 pub(super) const ROOT_KEY_FILE: &str = "root.key";
@@ -90,7 +88,7 @@ impl DataDir {
         let name = path.display();
         let open = || {
             // An instance's user must reach its files. Whatever is private here has its own mode.
-            crate::keeper::make_directories(path, 0o711)?;
+            berth_host::mounts::files::make_directories(path, 0o711)?;
             let lock =
                 File::options().create(true).append(true).mode(0o600).open(path.join(LOCK_FILE))?;
             io::Result::Ok((path.canonicalize()?, lock))

@@ -3,25 +3,28 @@
 
 use std::sync::Arc;
 
+use berth_base::blocking::on_thread;
+use berth_base::identity::Boxes;
+use berth_base::warnings;
 use berth_core::backfill::Signed;
 use berth_core::consensus::Write;
 use berth_core::keys::{Holder, SecretKey};
 use berth_core::membership::{Directory, NodeId};
 use berth_core::node::Probe;
 use berth_core::{Effect, Input};
+use berth_host::engine::Site;
+use berth_host::fence_agent;
+use berth_host::keeper::{Equipment, Link};
+use berth_host::prepare::{self, Preparer};
+use berth_host::probe::Prober;
+use berth_ingress::Ingress;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 
-use super::chores::{Chores, on_thread};
+use super::chores::Chores;
 use super::data_dir::DataDir;
-use super::prepare::{self, Preparer};
-use super::probe::Prober;
+use super::journal;
 use super::renewal::Renewal;
-use super::{fence, journal};
-use crate::engine::Site;
-use crate::identity::Boxes;
-use crate::ingress::Ingress;
-use crate::keeper::{Equipment, Link};
 use crate::peer::Peers;
 use crate::store::Store;
 
@@ -126,7 +129,7 @@ impl Effects {
                 let (site, key) = self.census.clone();
                 self.chores.run(async move {
                     Input::Census(Arc::new(Signed::new(
-                        super::census::take(inquiry, site).await,
+                        berth_host::census::take(inquiry, site).await,
                         &key,
                     )))
                 });
@@ -167,7 +170,8 @@ impl Effects {
                 });
             }
             Effect::PowerFence { id, node, agent, timeout } => self.chores.run(async move {
-                let result = fence::power_off(&node, &agent.command, &agent.options, timeout).await;
+                let result =
+                    fence_agent::power_off(&node, &agent.command, &agent.options, timeout).await;
                 Input::PowerFenced { id, result: result.map_err(cause) }
             }),
             Effect::Keeper(order) => self.keeper.send(order),
@@ -201,7 +205,7 @@ async fn keep_directory(dir: Arc<DataDir>, mut newest: watch::Receiver<Directory
     while newest.changed().await.is_ok() {
         let (dir, directory) = (dir.clone(), newest.borrow_and_update().clone());
         if let Ok(Err(error)) = spawn_blocking(move || dir.save_directory(&directory)).await {
-            journal::warn(format!("the next start will use older server addresses: {error:#}"));
+            warnings::warn(format!("the next start will use older server addresses: {error:#}"));
         }
     }
 }

@@ -6,6 +6,12 @@ use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use berth_api::client::ClientConfig;
+use berth_base::clock;
+use berth_base::identity::{
+    Authority, Boxes, JoinToken, OwnKeys, RootKey, fingerprint, hash_token, new_secret,
+    request_for, validity_of,
+};
 use berth_core::consensus::{Stored, Write};
 use berth_core::keys::Keyring;
 use berth_core::membership::{
@@ -18,12 +24,6 @@ use super::data_dir::{
     ADMIN_FILE, Addresses, DataDir, Membership, ROOT_KEY_FILE, STORE_FILE, cluster_of, is_member,
 };
 use super::{BadOptions, Enrolment, Options, machine};
-use crate::client::ClientConfig;
-use crate::clock;
-use crate::identity::{
-    Authority, Boxes, JoinToken, OwnKeys, RootKey, fingerprint, hash_token, new_secret,
-    request_for, validity_of,
-};
 use crate::join::{self, Admission, Application};
 use crate::store::Store;
 

@@ -1,17 +1,7 @@
-//! The node's own log. Peers and strangers can cause warnings, so their rate is bounded.
+//! Writes the core's events to the node's own log.
 
-use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
-
+use berth_base::warnings::is_news;
 use berth_core::node::Event;
-
-/// A warning is logged once in this long.
-const QUIET: Duration = Duration::from_secs(30);
-/// Different warnings that are logged within [`QUIET`].
-const MAX_WARNINGS: usize = 256;
-
-static RECENT: Mutex<Recent> = Mutex::new(Recent(BTreeMap::new()));
 
 pub(crate) fn record(event: &Event) {
     let (mut workload, mut slot, mut epoch) = (None, None, None);
@@ -40,43 +30,5 @@ pub(crate) fn record(event: &Event) {
         tracing::info!(event = kind, workload, slot, epoch, "{text}");
     } else if is_news(&text) {
         tracing::warn!(event = kind, workload, slot, epoch, "{text}");
-    }
-}
-
-pub(crate) fn warn(text: String) {
-    if is_news(&text) {
-        tracing::warn!("{text}");
-    }
-}
-
-fn is_news(text: &str) -> bool {
-    RECENT.lock().unwrap_or_else(PoisonError::into_inner).admit(text, Instant::now())
-}
-
-struct Recent(BTreeMap<String, Instant>);
-
-impl Recent {
-    fn admit(&mut self, text: &str, now: Instant) -> bool {
-        self.0.retain(|_, logged| now - *logged < QUIET);
-        let is_news = self.0.len() < MAX_WARNINGS && !self.0.contains_key(text);
-        if is_news {
-            self.0.insert(text.to_owned(), now);
-        }
-        is_news
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_repeat_and_a_flood_are_held_back_for_a_while() {
-        let (mut recent, now) = (Recent(BTreeMap::new()), Instant::now());
-        assert!(recent.admit("a", now));
-        assert!(!recent.admit("a", now));
-        let logged = (0..1000).filter(|number| recent.admit(&number.to_string(), now)).count();
-        assert_eq!(logged, MAX_WARNINGS - 1);
-        assert!(recent.admit("a", now + QUIET));
     }
 }

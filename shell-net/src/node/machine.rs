@@ -2,24 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::{fs, thread};
+use std::path::PathBuf;
 
 use anyhow::Context;
 use berth_core::membership::{Profile, Roles};
 use berth_core::name::Name;
-use berth_core::placement::{Amounts, ByteCount, MAX_BYTES, MilliCpu};
+use berth_core::placement::Amounts;
 use berth_core::routing::Listeners;
 use berth_core::volume::Pool;
 use berth_core::workload::Kind;
-use rustix::thread::CapabilitySet;
+use berth_host::machine::{can_address, can_limit, cpu, disk, gpus, memory};
+use berth_host::mounts::files;
+use berth_host::os::isolation;
 
-use super::{BadOptions, Options, gpus};
-use crate::keeper;
-
-/// A container's own limit, under cgroups v2 and v1.
-const MEMORY_LIMITS: [&str; 2] =
-    ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+use super::{BadOptions, Options};
 
 pub(super) fn profile(
     options: &Options,
@@ -55,7 +51,7 @@ pub(super) fn profile(
         gpus: options.gpus.clone().unwrap_or_else(gpus::detect),
         pools: pools(options)?,
         labels: options.labels.clone(),
-        weakly_fenced: !keeper::has_namespaces(),
+        weakly_fenced: !isolation::has_namespaces(),
         drivers: [Kind::Process, Kind::Script, Kind::Volume]
             .into_iter()
             .chain(can_address().then_some(Kind::Address))
@@ -75,7 +71,7 @@ fn pools(options: &Options) -> anyhow::Result<BTreeMap<Name, Pool>> {
         let mut path = PathBuf::from(&pool.path);
         if pool.path.is_empty() {
             path = options.dir.join("pools").join(name.as_str());
-            keeper::make_directories(&path, 0o755)
+            files::make_directories(&path, 0o755)
                 .with_context(|| format!("cannot make {}", path.display()))?;
         }
         let found = path.canonicalize().ok().filter(|found| found.is_dir());
@@ -85,35 +81,4 @@ fn pools(options: &Options) -> anyhow::Result<BTreeMap<Name, Pool>> {
             found.into_os_string().into_string().ok().context("a pool's path must be UTF-8")?;
     }
     Ok(pools)
-}
-
-fn can_address() -> bool {
-    let needed = CapabilitySet::NET_ADMIN | CapabilitySet::NET_RAW;
-    rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(needed))
-}
-
-fn can_limit() -> bool {
-    let warn =
-        |cause: &_| tracing::warn!("instances will run with no CPU or memory limit: {cause:#}");
-    keeper::check_cgroups().inspect_err(warn).is_ok()
-}
-
-fn cpu() -> MilliCpu {
-    MilliCpu(1000 * thread::available_parallelism().map_or(1, usize::from) as u64)
-}
-
-fn memory() -> ByteCount {
-    let machine = rustix::system::sysinfo();
-    let installed = machine.totalram as u64 * u64::from(machine.mem_unit);
-    let limit = |path| fs::read_to_string(path).ok()?.trim().parse().ok();
-    ByteCount(MEMORY_LIMITS.into_iter().filter_map(limit).fold(installed, u64::min))
-}
-
-/// The file system's size and not its free space, which would count what instances wrote twice.
-fn disk(dir: &Path) -> anyhow::Result<ByteCount> {
-    let space = rustix::fs::statvfs(dir)
-        .with_context(|| format!("cannot measure the disk of {}: give --disk", dir.display()))?;
-    let kept_for_root = space.f_bfree.saturating_sub(space.f_bavail);
-    let blocks = space.f_blocks.saturating_sub(kept_for_root);
-    Ok(ByteCount(blocks.saturating_mul(space.f_frsize)).min(MAX_BYTES))
 }

@@ -1,48 +1,40 @@
 //! The production node: the core, wired to the disk, the keeper, its peers and the API. If any of
 //! these fails or panics the whole node ends, and the keeper enforces its lease.
 
-mod census;
 mod chores;
-mod containers;
 mod data_dir;
 mod effects;
-pub(crate) mod engine;
 mod enrol;
-mod fence;
-mod gpus;
-pub(crate) mod journal;
-mod load;
+mod journal;
 mod machine;
 mod options;
-mod prepare;
-#[cfg(any(test, feature = "stand-in"))]
-mod pretend;
-mod probe;
 mod renewal;
 mod revive;
 #[cfg(feature = "stand-in")]
 mod stand_in;
-#[cfg(test)]
-pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::{DEFAULT_SOCKET, Site};
-use crate::ingress::{Ingress, Setup};
-use crate::keeper::Equipment;
 use anyhow::{Context, anyhow};
+use berth_base::clock;
+use berth_base::identity::{Identity, fingerprint, random, validity_of};
 use berth_core::consensus::Tuning;
 use berth_core::membership::Profile;
 use berth_core::node::Config;
 use berth_core::workload::Kind;
 use berth_core::{Input, Node};
+use berth_host::engine::{DEFAULT_SOCKET, Site, sweep};
+use berth_host::keeper::{self, Equipment};
+use berth_host::machine::load;
+use berth_host::prepare::Preparer;
+use berth_ingress::Ingress;
+use berth_ingress::setup::Setup;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 
-pub use crate::ingress::TrafficOptions;
 pub use crate::join::NoServerAnswered;
 pub use data_dir::{ADMIN_FILE, is_member, running_pid};
 pub use options::{BadOptions, Enrolment, Options};
@@ -50,17 +42,15 @@ pub use revive::{Revived, recover, restore};
 #[cfg(feature = "stand-in")]
 pub use stand_in::StandIn;
 
+use crate::api::{self, metrics_listener};
+use crate::core_loop::Engine;
+use crate::handle::{Handle, Server};
+use crate::https;
+use crate::peer::Peers;
 use data_dir::Membership;
 use effects::{Effects, Ending, Means};
-use engine::Engine;
 use enrol::Enrolled;
-use prepare::Preparer;
 use renewal::Renewal;
-
-use crate::handle::{Handle, Server};
-use crate::identity::{Identity, fingerprint, random, validity_of};
-use crate::peer::Peers;
-use crate::{api, clock, https, keeper, metrics};
 
 const FAREWELL: &str = "stopping the node. Its keeper and workloads run on: start it again before \
     its lease ends, or the fenced ones are stopped. To stop them all now, send SIGTERM to the \
@@ -132,7 +122,7 @@ async fn start(
 ) -> anyhow::Result<Running> {
     let Enrolled { dir, member, keys, mut profile, directory, udp, tcp, store } = enrolled;
     let site = Site { socket: equipment.engine.clone(), node_dir: dir.path.clone() };
-    let has_engine = member.roles.worker && containers::answers(&site).await;
+    let has_engine = member.roles.worker && sweep::answers(&site).await;
     profile.drivers.extend(has_engine.then_some(Kind::Container));
     let (store, stored) = store.unzip();
     let config = Config {
@@ -152,11 +142,18 @@ async fn start(
     let (engine, inbox) = Engine::new(member.id, node);
     let ip = traffic.http.or(traffic.https).unwrap_or(member.addresses.listen).ip();
     let (sealing, wireguard) = (keys.sealing.clone(), keys.wireguard.clone());
-    let (options, metrics) = (traffic.clone(), engine.metrics());
-    let ingress =
-        Ingress::start(Setup { options, ip, sealing, wireguard, inbox: inbox.clone(), metrics })?;
+    let (lookups, counted) = (inbox.clone(), engine.metrics());
+    let ingress = Ingress::start(Setup {
+        options: traffic.clone(),
+        ip,
+        sealing,
+        wireguard,
+        inputs: inbox.local.clone(),
+        look_up: Arc::new(move |name| lookups.offer(Input::Lookup(name))),
+        count_answer: Arc::new(move |status| counted.count_answer(status)),
+    })?;
     if let Some(address) = *metrics_at {
-        tasks.spawn(metrics::serve(address, engine.metrics())?);
+        tasks.spawn(metrics_listener::serve(address, engine.metrics())?);
     }
     let peers = Peers::new(udp, &identity, inbox.clone(), dir.path.clone())?;
     peers.learn(&directory);
@@ -177,7 +174,7 @@ async fn start(
     tasks.spawn(load::watch(inbox.local.clone()));
     introduce(&member, &profile);
     if member.roles.worker {
-        tasks.spawn(containers::watch(site.clone(), has_engine, inbox.local.clone()));
+        tasks.spawn(sweep::watch(site.clone(), has_engine, inbox.local.clone()));
     }
     let (preparer, earlier) = Preparer::resume(site.clone());
     // The core releases each epoch that it hears of and is not assigned. It hears of these before

@@ -5,14 +5,15 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use berth_base::identity::JoinToken;
 use berth_core::membership::{Mode, Overcommit, Overlay, Roles, Settings};
 use berth_core::name::{FullName, Name, NodeName};
 use berth_core::placement::{ByteCount, Gpu, MilliCpu};
 use berth_core::volume::Pool;
 use berth_core::workload::{CommandLine, MonitorAction};
+use berth_ingress::setup::TrafficOptions;
 
 use super::data_dir::{Addresses, Membership};
-use crate::identity::JoinToken;
 
 const ALL_ROLES: Roles = Roles { server: true, worker: true, ingress: true };
 
@@ -28,7 +29,7 @@ pub struct Options {
     pub data_ip: Option<IpAddr>,
     pub public_ip: Option<IpAddr>,
     pub public_name: Option<berth_core::routing::Hostname>,
-    pub traffic: super::TrafficOptions,
+    pub traffic: TrafficOptions,
     /// Where its own metrics, health and readiness are served, over plain HTTP.
     pub metrics: Option<SocketAddr>,
     /// A member does not found again, and joins again only with a token that it has not used.

@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use berth_api::words::format_time;
+use berth_base::identity::{Identity, validity_of};
+use berth_base::warnings::warn;
 use berth_core::Input;
 
 use super::data_dir::{DataDir, Membership};
-use super::journal::warn;
-use crate::api::format_time;
-use crate::identity::{Identity, validity_of};
 
 pub(super) struct Renewal {
     pub identity: Identity,

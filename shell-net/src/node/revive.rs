@@ -5,6 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use berth_base::clock;
+use berth_base::identity::{Authority, Boxes, OwnKeys, RootKey, hash_token, new_secret};
 use berth_core::consensus::Write;
 use berth_core::keys::Holder;
 use berth_core::state::Revival;
@@ -14,8 +16,6 @@ use super::data_dir::{ADMIN_FILE, DataDir, STORE_FILE, is_member};
 use super::enrol::{Applicant, admit_self, check_state, open_store, save_admin};
 use super::{Options, machine};
 use crate::backup::Backup;
-use crate::clock;
-use crate::identity::{Authority, Boxes, OwnKeys, RootKey, hash_token, new_secret};
 use crate::join::Admission;
 use crate::store::Store;
 

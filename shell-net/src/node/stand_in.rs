@@ -1,10 +1,12 @@
 //! A worker for benchmarks, of which one process can hold thousands: the real agent over real QUIC,
-//! on a machine that [runs nothing](super::pretend). It keeps nothing on disk.
+//! on a machine that [runs nothing](crate::pretend). It keeps nothing on disk.
 
 use std::net::{IpAddr, UdpSocket};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use berth_base::clock;
+use berth_base::identity::{Identity, OwnKeys, random, request_for, validity_of};
 use berth_core::consensus::Tuning;
 use berth_core::membership::{Mode, Newcomer, Profile, Roles};
 use berth_core::node::Config;
@@ -12,13 +14,11 @@ use berth_core::placement::{Amounts, ByteCount, MilliCpu};
 use berth_core::{Effect, Node};
 use tokio::task::JoinSet;
 
-use super::engine::Engine;
-use super::pretend;
-use crate::clock;
-use crate::identity::{Identity, OwnKeys, random, request_for, validity_of};
+use crate::core_loop::Engine;
 use crate::join::{self, Application};
 use crate::metrics::Metrics;
 use crate::peer::Peers;
+use crate::pretend;
 
 const CAPACITY: Amounts =
     Amounts { cpu: MilliCpu(16_000), memory: ByteCount(32 << 30), disk: ByteCount(500 << 30) };

@@ -3,12 +3,12 @@ use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use berth_base::identity::{hash_token, random};
 use berth_core::membership::{FOUNDER, Roles, Settings};
 use berth_core::request::{Reply, Request};
 
 use super::enrol::{Enrolled, enrol};
 use super::{BadOptions, Enrolment, Options, is_member, running_pid};
-use crate::identity::{hash_token, random};
 
 /// Below the ports that the kernel hands out, which other tests are using.
 fn free_address() -> SocketAddr {
@@ -38,7 +38,7 @@ async fn refusal(options: Options) -> String {
 
 #[tokio::test]
 async fn a_handle_serves_the_admin_token_and_no_other() {
-    let handle = super::testing::one_node("right").await;
+    let handle = crate::one_node::one_node("right").await;
     assert_eq!(handle.leader(), Some(FOUNDER));
     assert!(matches!(handle.call(hash_token("right"), Request::Read).await, Reply::State(_)));
     assert!(matches!(handle.call(hash_token("no"), Request::Read).await, Reply::Denied(_)));

@@ -1,13 +1,13 @@
 //! Messages over one connection: a stream for each lane in each direction, the urgent one first.
 
+use berth_base::warnings::warn;
 use berth_core::Input;
 use berth_core::node::{Lane, MAX_SERVER_FRAME_BYTES, MAX_WORKER_FRAME_BYTES, Message, Peer};
 use quinn::{Connection, ConnectionError, VarInt};
 use tokio::sync::mpsc;
 
 use super::frame::{self, FrameError};
-use crate::node::engine::Inbox;
-use crate::node::journal::warn;
+use crate::core_loop::Inbox;
 
 /// Messages that wait for one lane of one connection. More are dropped.
 pub(super) const MAX_QUEUED_MESSAGES: usize = 1024;

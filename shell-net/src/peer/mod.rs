@@ -15,21 +15,20 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use berth_base::identity::{Identity, random};
+use berth_base::warnings::warn;
 use berth_core::membership::{Directory, NodeId};
 use berth_core::node::{Message, Peer};
+use berth_host::keeper::exec;
+use berth_host::logs::{Feed, Query};
 use quinn::{Connection, ConnectionError, Incoming};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
+use crate::core_loop::Inbox;
 use gate::{Dialler, Gate, Verdict};
 use link::{Link, MAX_QUEUED_MESSAGES};
 use transport::{HANDSHAKE_TIMEOUT, Purpose, Transport, identify, was_refused};
-
-use crate::identity::{Identity, random};
-use crate::keeper::exec;
-use crate::logs::{Feed, Query};
-use crate::node::engine::Inbox;
-use crate::node::journal::warn;
 
 /// Dials overlap, so that one that is backing off does not delay the next, and a slow one can
 /// finish.

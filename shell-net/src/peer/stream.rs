@@ -5,6 +5,8 @@ use std::path::Path;
 
 use berth_core::format::Format;
 use berth_core::node::{MAX_WORKER_FRAME_BYTES, Peer};
+use berth_host::keeper::exec::{self, Session};
+use berth_host::logs::{self, Feed, Line, Query};
 use quinn::{Connection, RecvStream, SendStream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{self, Receiver, Sender};
@@ -13,11 +15,9 @@ use tokio::time::timeout;
 use super::frame::{self, FrameError};
 use super::link::refuse;
 use super::transport::HANDSHAKE_TIMEOUT;
-use crate::keeper::exec::{self, Session};
-use crate::logs::{self, Feed, Line, Query};
 
 /// Room for any command that the API takes.
-const MAX_OPENING_BYTES: usize = 2 * crate::api::exec::MAX_MESSAGE_BYTES;
+const MAX_OPENING_BYTES: usize = 2 * berth_api::exec::MAX_MESSAGE_BYTES;
 const MAX_CHUNK_FRAME_BYTES: usize = 2 * exec::CHUNK_BYTES;
 const QUEUED_LINES: usize = 64;
 

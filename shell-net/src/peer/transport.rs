@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use berth_base::identity::{Identity, node_name, peer_of};
 use berth_core::membership::NodeId;
 use berth_core::node::Peer;
 use quinn::crypto::rustls::{HandshakeData, QuicClientConfig, QuicServerConfig};
@@ -13,8 +14,6 @@ use quinn::{ClientConfig, Connection, Endpoint, EndpointConfig, ServerConfig, Tr
 use quinn_proto::HashedConnectionIdGenerator;
 use ring::hmac;
 use rustls::pki_types::CertificateDer;
-
-use crate::identity::{Identity, node_name, peer_of};
 
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 /// This also bounds how far QUIC backs off in a partition, and so how long it stays silent once the

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::Context;
-use berth_net::client::ClientConfig;
+use berth_api::client::ClientConfig;
 use berth_net::node::StandIn;
 use futures_util::{StreamExt, stream};
 use hyper::Method;
@@ -16,7 +16,7 @@ use crate::orchestrator::{
     Cluster, EAGER_INTERVAL, Orchestrator, POLL_INTERVAL, Patience, SERVERS, Shape,
 };
 use crate::site::Site;
-use crate::until;
+use crate::waiting::until;
 
 const FIRST_PORT: u16 = 7400;
 const JOINS_AT_ONCE: usize = 2;

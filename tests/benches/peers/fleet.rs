@@ -15,7 +15,7 @@ use crate::machine::Machine;
 use crate::measures::STAND_INS;
 use crate::orchestrator::{Orchestrator, POLL_INTERVAL, Patience, SERVERS, Shape};
 use crate::site::Site;
-use crate::until;
+use crate::waiting::until;
 
 const WORKLOADS: u32 = 1000;
 /// Workloads that start together, and settle before the next. The workers and the servers share one

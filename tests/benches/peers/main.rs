@@ -3,6 +3,7 @@
 
 mod berth;
 mod churn;
+mod figure;
 mod fleet;
 mod http;
 mod machine;
@@ -10,21 +11,22 @@ mod measures;
 mod nomad;
 mod orchestrator;
 mod site;
+mod waiting;
 mod writes;
 
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::time::{Duration, Instant};
 
-use berth::Berth;
 use berth_tests::output_of;
 use clap::{Parser, ValueEnum};
+
+use berth::Berth;
+use figure::Figure;
 use nomad::Nomad;
 use orchestrator::Orchestrator;
 
 const BERTH: &str = env!("CARGO_BIN_EXE_berth-under-test");
-const PATIENCE: Duration = Duration::from_secs(180);
 
 #[derive(Parser)]
 struct Args {
@@ -52,20 +54,6 @@ enum Measure {
     LivePlacements,
     Fleet,
     Churn,
-}
-
-/// Berth's figure over the peer's.
-#[derive(Clone, Copy)]
-enum Goal {
-    OneIn(u32),
-    Times(u32),
-}
-
-struct Figure {
-    what: &'static str,
-    unit: &'static str,
-    goal: Goal,
-    value: f64,
 }
 
 fn main() -> ExitCode {
@@ -145,49 +133,4 @@ async fn take<O: Orchestrator>(measure: Measure, binary: &Path) -> Vec<Figure> {
         Measure::Idle => measures::footprint::<O>(binary).await,
         Measure::Writes | Measure::Fleet | Measure::Churn => unreachable!("Nomad has no part"),
     }
-}
-
-impl Figure {
-    /// Prints its row. False if it misses its goal.
-    fn report(&self, peer: Option<&Figure>) -> bool {
-        let show = |figure: &Figure| {
-            let decimals = (2.0 - figure.value.log10().floor()).clamp(0.0, 3.0) as usize;
-            format!("{:.decimals$} {}", figure.value, figure.unit)
-        };
-        let Some(peer) = peer else {
-            println!("{:<46} {:>13}", self.what, show(self));
-            return true;
-        };
-        let (better_by, goal, spell): (_, _, fn(f64, usize) -> String) = match self.goal {
-            Goal::OneIn(goal) => (peer.value / self.value, goal, |n, to| format!("1/{n:.to$}")),
-            Goal::Times(goal) => (self.value / peer.value, goal, |n, to| format!("{n:.to$}x")),
-        };
-        let met = better_by >= f64::from(goal);
-        let (ratio, goal) = (spell(better_by, 1), spell(goal.into(), 0));
-        let verdict = if met { "" } else { "  MISSED" };
-        let (own, peer) = (show(self), show(peer));
-        println!("{:<46} {own:>13} {peer:>13} {ratio:>9} {goal:>6}{verdict}", self.what);
-        met
-    }
-}
-
-/// Looks every `interval` until it finds something. An error means "not yet".
-async fn until<T>(
-    what: &str,
-    interval: Duration,
-    mut look: impl AsyncFnMut() -> anyhow::Result<Option<T>>,
-) -> T {
-    let began = Instant::now();
-    loop {
-        match look().await {
-            Ok(Some(found)) => return found,
-            last => assert!(began.elapsed() < PATIENCE, "no {what}; last error: {:?}", last.err()),
-        }
-        tokio::time::sleep(interval).await;
-    }
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }

@@ -8,14 +8,15 @@ use futures_util::future::join_all;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::Goal::{OneIn, Times};
+use crate::figure::Goal::{OneIn, Times};
+use crate::figure::{Figure, median};
 use crate::http::Submitters;
 use crate::machine::Machine;
 use crate::orchestrator::{
     Cluster, EAGER_INTERVAL, Orchestrator, POLL_INTERVAL, Patience, SERVERS, Shape,
 };
 use crate::site::Site;
-use crate::{Figure, PATIENCE, median, until};
+use crate::waiting::{PATIENCE, until};
 
 const LATENCY_ROUNDS: u32 = 31;
 const ROUNDS: u32 = 5;

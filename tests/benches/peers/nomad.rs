@@ -16,7 +16,7 @@ use crate::orchestrator::{
     Cluster, EAGER_INTERVAL, Orchestrator, POLL_INTERVAL, Patience, SERVERS, Shape,
 };
 use crate::site::Site;
-use crate::until;
+use crate::waiting::until;
 
 /// The first of an agent's ports is for HTTP.
 const FIRST_PORT: u16 = 4600;

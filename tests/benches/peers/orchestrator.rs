@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::http::{Call, Server};
 use crate::machine::Machine;
 use crate::site::Site;
-use crate::until;
+use crate::waiting::until;
 
 pub const SERVERS: usize = 3;
 pub const POLL_INTERVAL: Duration = Duration::from_millis(100);

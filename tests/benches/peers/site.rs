@@ -11,7 +11,7 @@ use berth_tests::output_of;
 use tempfile::TempDir;
 
 use crate::machine::{Machine, NOBODY};
-use crate::until;
+use crate::waiting::until;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 

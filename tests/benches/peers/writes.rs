@@ -15,10 +15,11 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::{Map, json};
 
 use crate::berth::{Berth, metric};
+use crate::figure::{Figure, Goal, median};
 use crate::http::{Call, Server, dial};
 use crate::orchestrator::{Orchestrator, POLL_INTERVAL, Patience, SERVERS};
 use crate::site::Site;
-use crate::{Figure, Goal, median, until};
+use crate::waiting::until;
 
 const CLIENTS: usize = 64;
 const KEYS: usize = 1000;

@@ -1,10 +1,10 @@
 //! How far the latest backfill has got. Its steps need the root key, so none is taken here.
 
-use berth_net::api::backfill::{Record, Summary};
+use berth_api::backfill::{Record, Summary};
 use maud::{Markup, html};
 
 use super::Page;
-use crate::status::phrases::some_of;
+use crate::describe::phrases::some_of;
 use crate::ui::listing::{Listing, ROWS_PER_PAGE};
 use crate::ui::parts::{badge, bar, facts, node_link, note, optional, table, workload_link};
 use crate::ui::source::Source;

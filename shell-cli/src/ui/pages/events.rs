@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_net::api::events::Event;
+use berth_api::events::Event;
 use maud::{Markup, html};
 
 use super::Page;

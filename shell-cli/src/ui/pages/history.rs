@@ -1,9 +1,9 @@
 //! A workload's revisions with what each changed, and its orchestrations.
 
 use axum::extract::Path;
+use berth_api::orchestrations::OrchestrationsQuery;
+use berth_api::revisions::Revision;
 use berth_core::name::FullName;
-use berth_net::api::orchestrations::OrchestrationsQuery;
-use berth_net::api::revisions::Revision;
 use maud::{Markup, html};
 
 use super::{Page, orchestrations, workload};

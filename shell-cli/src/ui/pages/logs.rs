@@ -1,17 +1,17 @@
 //! The last lines that a workload printed.
 
 use axum::extract::{Path, Query};
+use berth_api::logs::{Item, Line, LogsQuery};
+use berth_api::words::format_time;
 use berth_core::monitor::FIRST_STANDBY_SLOT;
 use berth_core::name::FullName;
 use berth_core::time::WallTime;
-use berth_net::api::format_time;
-use berth_net::api::logs::{Item, Line, LogsQuery};
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{Page, workload};
+use crate::describe::phrases::slot_cell;
 use crate::output::printable;
-use crate::status::phrases::slot_cell;
 use crate::ui::listing::Listing;
 use crate::ui::parts::note;
 use crate::ui::source::Source;

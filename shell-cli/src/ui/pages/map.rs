@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use berth_net::api::inventory::Amounts;
-use berth_net::api::reservations::{HeldPlace, Reservation};
-use berth_net::api::status::{Instance, Node, Status, Workload};
+use berth_api::instances::Instance;
+use berth_api::inventory::Amounts;
+use berth_api::nodes::Node;
+use berth_api::reservations::{HeldPlace, Reservation};
+use berth_api::status::Status;
+use berth_api::status::workload::Workload;
 use maud::{Markup, html};
 
 use super::{Page, nodes};
+use crate::describe::phrases::slot;
 use crate::global::short_name;
-use crate::status::phrases::slot;
 use crate::ui::listing::Listing;
 use crate::ui::parts::{capacity, card, label_words, node_link, tone, workload_path};
 use crate::ui::source::Source;

@@ -2,16 +2,18 @@
 
 use axum::extract::Path;
 use axum::http::StatusCode;
+use berth_api::instances::Instance;
+use berth_api::nodes::Node;
+use berth_api::status::workload::Workload;
 use berth_core::name::NodeName;
-use berth_net::api::status::{Instance, Node, Workload};
 use maud::{Markup, html};
 
 use super::Page;
 use super::map::{Berth, Map, Mark};
+use crate::describe::nodes::remarks;
+use crate::describe::phrases::{cause, slot_cell};
 use crate::global::short_name;
-use crate::nodes::remarks;
 use crate::output::bytes;
-use crate::status::phrases::{cause, slot_cell};
 use crate::ui::listing::{Listing, ROWS_PER_PAGE};
 use crate::ui::parts::{
     action, badge, capacity, card, facts, label_words, labels, node_link, note, optional, table,

@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
-use berth_net::api::orchestrations::{Orchestration, OrchestrationsQuery};
+use berth_api::orchestrations::{Orchestration, OrchestrationsQuery};
 use maud::{Markup, html};
 
 use super::Page;
-use crate::follow::task;
+use crate::describe::orchestrations::task;
 use crate::ui::listing::{Listing, ROWS_PER_PAGE};
 use crate::ui::parts::{badge, bar, note, table, time, toned_badge, workload_link};
 use crate::ui::source::Source;

@@ -1,13 +1,13 @@
 //! The first page: the totals, what needs an operator, the map, and what is going on.
 
-use berth_net::api::inventory::Amounts;
-use berth_net::api::status::Status;
+use berth_api::inventory::Amounts;
+use berth_api::status::Status;
 use maud::{Markup, html};
 
 use super::map::Map;
 use super::workloads::{self, Standing};
 use super::{Page, events, orchestrations, reservations};
-use crate::inventory::{RESOURCES, Resource};
+use crate::describe::amounts::{RESOURCES, Resource};
 use crate::ui::parts::{bar, card, node_link, table};
 use crate::ui::source::Source;
 

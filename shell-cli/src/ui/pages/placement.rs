@@ -1,8 +1,8 @@
 //! Why each node can or cannot take one of a workload's slots.
 
 use axum::extract::{Path, Query};
+use berth_api::explain::{ExplainQuery, ExplainedNode, ExplainedSlot};
 use berth_core::name::FullName;
-use berth_net::api::explain::{ExplainQuery, ExplainedNode, ExplainedSlot};
 use maud::{Markup, html};
 use serde::Deserialize;
 

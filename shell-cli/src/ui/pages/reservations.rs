@@ -1,14 +1,14 @@
 //! The room that is held, and for how much longer.
 
+use berth_api::reservations::Reservation;
 use berth_core::placement::MilliCpu;
 use berth_file::units::parse_duration;
-use berth_net::api::reservations::Reservation;
 use maud::{Markup, html};
 
 use super::Page;
+use crate::describe::phrases::some_of;
 use crate::global::short_name;
 use crate::output::bytes;
-use crate::status::phrases::some_of;
 use crate::ui::listing::{Listing, ROWS_PER_PAGE};
 use crate::ui::parts::{bar, table, workload_path};
 use crate::ui::source::Source;

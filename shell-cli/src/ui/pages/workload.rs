@@ -1,16 +1,19 @@
 //! One workload: the heading, buttons and tabs that its pages share, and the page of its instances.
 
 use axum::extract::Path;
+use berth_api::instances::Instance;
+use berth_api::nodes::Node;
+use berth_api::runs::Run;
+use berth_api::status::Status;
+use berth_api::status::routing::RoutedPort;
+use berth_api::status::workload::{Relative, Workload};
 use berth_core::name::FullName;
-use berth_net::api::route_status::RoutedPort;
-use berth_net::api::status::{Instance, Node, Relative, Run, Status, Workload};
 use maud::{Markup, html};
 
 use super::workloads::{badges, is_wanted};
 use super::{Page, events, orchestrations};
+use crate::describe::phrases::{self, scheduled, slot_cell};
 use crate::global::short_name;
-use crate::status::detail::scheduled;
-use crate::status::phrases::{self, slot_cell};
 use crate::ui::listing::{Listing, ROWS_PER_PAGE};
 use crate::ui::parts::{
     action, badge, card, facts, labels, node_link, note, optional, table, time, tone,

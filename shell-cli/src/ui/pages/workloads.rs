@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use berth_net::api::queue::QueuedGroup;
-use berth_net::api::status::{Instance, Workload};
+use berth_api::instances::Instance;
+use berth_api::status::queue::QueuedGroup;
+use berth_api::status::workload::Workload;
 use maud::{Markup, html};
 
 use super::Page;
-use crate::follow::{doing, task};
+use crate::describe::orchestrations::{doing, task};
+use crate::describe::phrases::{self, queue_reason, some_of};
 use crate::global::short_name;
-use crate::status::phrases::{self, some_of};
-use crate::status::queue_reason;
 use crate::ui::listing::{Listing, ROWS_PER_PAGE};
 use crate::ui::parts::{
     badge, bar, card, label_words, labels, note, table, time, tone, toned_badge, workload_link,

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use berth_api::logs::NODE_TIMEOUT;
+use berth_api::logs::cursor::Cursor;
 use berth_core::membership::Member;
 use berth_core::time::WallTime;
+use berth_host::logs::{Feed, Line, Query};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::{Cursor, Item, NODE_TIMEOUT, Sink, ask_node, silent};
+use super::{Sink, ask_node, gap_item, line_item, silent};
 use crate::handle::Handle;
-use crate::logs::{Feed, Line, Query};
 
 pub(super) struct Source {
     node: String,
@@ -47,7 +49,7 @@ pub(super) async fn merge(
     {
         let next = WallTime(line.time.0.saturating_add(1));
         cursors.insert(source.node.clone(), Cursor::at(next));
-        let item = Item::line(&source.node, line);
+        let item = line_item(&source.node, line);
         match tail {
             None => sink.send(item).await.ok()?,
             Some(tail) => {
@@ -57,9 +59,7 @@ pub(super) async fn merge(
         }
         source.advance().await;
     }
-    last.extend(
-        sources.into_iter().filter_map(|one| Some(Item::gap(&one.node, &one.lines.err()?))),
-    );
+    last.extend(sources.into_iter().filter_map(|one| Some(gap_item(&one.node, &one.lines.err()?))));
     for item in last {
         sink.send(item).await.ok()?;
     }
@@ -87,11 +87,12 @@ impl Source {
 
 #[cfg(test)]
 mod tests {
+    use berth_api::logs::Item;
     use berth_core::monitor::Epoch;
     use tokio::sync::mpsc;
 
     use super::*;
-    use crate::logs::Stream;
+    use berth_host::logs::Stream;
 
     /// The source ends when the sender is dropped.
     async fn source(node: &str, times: &[i64]) -> (Source, mpsc::Sender<Line>) {

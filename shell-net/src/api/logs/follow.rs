@@ -4,16 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_api::logs::cursor::Cursor;
+use berth_api::logs::{HEARTBEAT, Item};
 use berth_core::membership::{Member, NodeId};
 use berth_core::state::State;
 use berth_core::time::WallTime;
+use berth_host::logs::Query;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::{Caller, Cursor, HEARTBEAT, Item, Sink, ask_node};
+use super::{Sink, ask_node, gap_item, line_item};
+use crate::api::caller::Caller;
 use crate::handle::Handle;
-use crate::logs::Query;
 
 /// The pause between looks at the state.
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
@@ -81,7 +84,7 @@ impl Reader {
                     while let Ok(Some(line)) = lines.next().await {
                         if self.cursor.is_new(line.time) {
                             reported = false;
-                            self.sink.send(Item::line(name, line)).await.ok()?;
+                            self.sink.send(line_item(name, line)).await.ok()?;
                         }
                     }
                     "the connection to it broke".to_owned()
@@ -89,7 +92,7 @@ impl Reader {
                 Err(cause) => cause,
             };
             if !std::mem::replace(&mut reported, true) {
-                self.sink.send(Item::gap(name, &cause)).await.ok()?;
+                self.sink.send(gap_item(name, &cause)).await.ok()?;
             }
             sleep(REDIAL_INTERVAL).await;
         }

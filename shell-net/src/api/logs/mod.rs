@@ -2,87 +2,31 @@
 //! then, when following, new lines as they come. No node can hang the answer.
 
 mod backlog;
-mod cursor;
 mod follow;
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use berth_api::error::ApiError;
+use berth_api::logs::{Item, Line, LogsQuery, MAX_TAIL, NODE_TIMEOUT};
 use berth_core::membership::Member;
 use berth_core::monitor::Epoch;
-use berth_core::name::Name;
 use berth_core::time::WallTime;
+use berth_host::logs;
 use futures_util::{StreamExt, stream};
-use schemars::{JsonSchema, SchemaGenerator};
-use serde::{Deserialize, Serialize};
+use schemars::SchemaGenerator;
 use tokio::sync::mpsc;
-
-pub(crate) use cursor::Cursor;
 
 use super::caller::Caller;
 use super::extract::{Named, Params};
 use super::openapi::{Describe, Operation};
-use super::{ApiError, workloads};
+use super::workloads;
 use crate::handle::Handle;
-use crate::logs;
 
-pub const MAX_TAIL: usize = 10_000;
-/// How often a followed stream says that it is alive.
-pub(crate) const HEARTBEAT: Duration = Duration::from_secs(1);
-/// How long a node may take to answer, and then for each line that it already holds.
-pub(crate) const NODE_TIMEOUT: Duration = Duration::from_secs(3);
 const MEDIA_TYPE: &str = "application/x-ndjson";
 const BUFFERED_ITEMS: usize = 256;
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct LogsQuery {
-    pub slot: Option<u32>,
-    pub epoch: Option<u64>,
-    pub resource: Option<Name>,
-    /// Only this many of the last lines.
-    #[schemars(range(max = MAX_TAIL))]
-    pub tail: Option<usize>,
-    pub follow: bool,
-    /// One server answers alone: it needs no quorum, and may be behind.
-    pub stale: bool,
-    /// From a heartbeat: go on following after a broken stream, with no backlog.
-    pub resume: Option<i64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "type", rename_all = "snake_case")]
-#[schemars(rename = "LogItem")]
-pub enum Item {
-    Line(Line),
-    /// Lines may be missing.
-    Gap {
-        node: String,
-        message: String,
-    },
-    /// The first one ends the backlog.
-    Heartbeat {
-        resume: i64,
-    },
-    /// A stream that stops without this was cut short.
-    End,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "LogLine")]
-pub struct Line {
-    /// Since 1970, by the node's clock.
-    pub time_millis: i64,
-    pub node: String,
-    pub slot: u32,
-    pub epoch: u64,
-    pub resource: Option<String>,
-    pub stream: String,
-    pub text: String,
-}
 
 /// Sending fails once the client has gone.
 type Sink = mpsc::Sender<Item>;
@@ -129,7 +73,7 @@ impl IntoResponse for Lines {
     fn into_response(mut self) -> Response {
         let chunks = stream::poll_fn(move |context| self.0.poll_recv(context))
             .ready_chunks(BUFFERED_ITEMS)
-            .map(|items| Ok::<_, Infallible>(items.iter().map(Item::encode).collect::<String>()));
+            .map(|items| Ok::<_, Infallible>(items.iter().map(encode).collect::<String>()));
         ([(header::CONTENT_TYPE, MEDIA_TYPE)], Body::from_stream(chunks)).into_response()
     }
 }
@@ -140,31 +84,29 @@ impl Describe for Lines {
     }
 }
 
-impl Item {
-    fn line(node: &str, line: logs::Line) -> Self {
-        let stream = match line.stream {
-            logs::Stream::Stdout => "stdout",
-            logs::Stream::Stderr => "stderr",
-        };
-        Self::Line(Line {
-            time_millis: line.time.0,
-            node: node.to_owned(),
-            slot: line.slot,
-            epoch: line.epoch.0,
-            resource: line.resource.map(|name| name.to_string()),
-            stream: stream.to_owned(),
-            text: line.text,
-        })
-    }
+fn line_item(node: &str, line: logs::Line) -> Item {
+    let stream = match line.stream {
+        logs::Stream::Stdout => "stdout",
+        logs::Stream::Stderr => "stderr",
+    };
+    Item::Line(Line {
+        time_millis: line.time.0,
+        node: node.to_owned(),
+        slot: line.slot,
+        epoch: line.epoch.0,
+        resource: line.resource.map(|name| name.to_string()),
+        stream: stream.to_owned(),
+        text: line.text,
+    })
+}
 
-    fn gap(node: &str, cause: &str) -> Self {
-        let message = format!("lines from {node} may be missing: {cause}");
-        Self::Gap { node: node.to_owned(), message }
-    }
+fn gap_item(node: &str, cause: &str) -> Item {
+    let message = format!("lines from {node} may be missing: {cause}");
+    Item::Gap { node: node.to_owned(), message }
+}
 
-    fn encode(&self) -> String {
-        serde_json::to_string(self).expect("an item has only text and numbers") + "\n"
-    }
+fn encode(item: &Item) -> String {
+    serde_json::to_string(item).expect("an item has only text and numbers") + "\n"
 }
 
 async fn ask_node(

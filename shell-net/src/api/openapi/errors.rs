@@ -1,10 +1,9 @@
 //! The error answers that operations share.
 
 use axum::http::StatusCode;
+use berth_api::error::ErrorBody;
 use schemars::SchemaGenerator;
 use serde_json::{Map, Value, json};
-
-use crate::api::ErrorBody;
 
 const MEANINGS: [(u16, &str); 9] = [
     (

@@ -6,19 +6,21 @@ mod signature;
 
 use std::sync::LazyLock;
 
+use berth_api::error::ApiError;
+use berth_api::headers::IDEMPOTENCY_KEY;
 use berth_core::access::Role;
 use schemars::generate::SchemaSettings;
 use schemars::transform::{RecursiveTransform, Transform};
-use schemars::{Schema, SchemaGenerator, json_schema};
+use schemars::{Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 pub(super) use operation::Operation;
 pub(super) use signature::{Describe, Parts, Signature};
 
 use super::answer::Encoded;
-use super::caller::off_thread;
+use super::caller::{MAX_KEY_BYTES, off_thread};
 use super::extract::{Nothing, Params};
-use super::{ApiError, IDEMPOTENCY_KEY, MAX_KEY_BYTES, routes};
+use super::routes;
 
 const INTRODUCTION: &str = "\
 Every server takes every request. Verify it against the cluster's certificate authority, under the \
@@ -39,12 +41,6 @@ struct Schemas {
 pub(super) async fn show(_: Params<Nothing>) -> Result<Encoded<&'static Value>, ApiError> {
     static DOCUMENT: LazyLock<Value> = LazyLock::new(document);
     off_thread(|| Ok(Encoded::new(&*DOCUMENT))).await
-}
-
-/// For `#[schemars(schema_with)]`: schemars gives an address a format that JSON Schema lacks.
-pub(super) fn ip_address(_: &mut SchemaGenerator) -> Schema {
-    let [v4, v6] = ["ipv4", "ipv6"].map(|format| json!({ "type": "string", "format": format }));
-    json_schema!({ "anyOf": [v4, v6] })
 }
 
 fn document() -> Value {

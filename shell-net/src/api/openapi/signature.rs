@@ -3,11 +3,11 @@
 
 use axum::Json;
 use axum::extract::State;
+use berth_api::error::ApiError;
 use berth_core::name::FullName;
 use schemars::{JsonSchema, SchemaGenerator, json_schema};
 
 use super::Operation;
-use crate::api::ApiError;
 use crate::api::answer::{Encoded, Whether};
 use crate::api::caller::Caller;
 use crate::api::extract::{Body, Named, Params, Segment};

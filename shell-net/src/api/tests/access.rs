@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use berth_base::identity::JoinToken;
+
 use super::*;
-use crate::identity::JoinToken;
 
 /// The least role, whether a token for another namespace gets in, and the routes. Where it gets in,
 /// it sees and changes only its own part. `@` is the namespace `default`, and `%` a workload of it.

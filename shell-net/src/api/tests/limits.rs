@@ -1,11 +1,11 @@
 //! The limits that take more nodes than a test can run.
 
+use berth_base::identity::{hash_token, random};
 use berth_core::membership::{Join, NewJoinToken, Newcomer, Profile, Roles};
 use berth_core::request::{Change, Reply, Request, RequestId};
 
 use super::*;
-use crate::identity::{hash_token, random};
-use crate::node::testing::profile;
+use crate::samples::profile;
 
 /// Workers that are never heard from, each with the label `rack=far`.
 pub(super) async fn join(handle: &Handle, numbers: std::ops::RangeInclusive<u64>) {

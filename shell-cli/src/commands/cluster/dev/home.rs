@@ -1,0 +1,83 @@
+//! What a dev cluster holds on this machine: its directory, and the published configuration by
+//! which a plain `berth status` finds it. Both are given up when this is dropped.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use berth_api::client::{ClientConfig, dev_config_path};
+use berth_net::node::ADMIN_FILE;
+use tempfile::TempDir;
+
+use super::nodes::Node;
+
+pub(super) struct Home {
+    pub path: PathBuf,
+    _lock: File,
+    temporary: Option<TempDir>,
+    /// The lock on the published configuration, while that is this cluster's.
+    published: Option<File>,
+}
+
+impl Home {
+    pub fn open(given: Option<&Path>) -> anyhow::Result<Self> {
+        let temporary = given.is_none().then(|| {
+            tempfile::Builder::new()
+                .prefix("berth-dev-")
+                .permissions(Permissions::from_mode(0o700))
+                .tempdir()
+        });
+        let temporary = temporary.transpose().context("cannot make a temporary directory")?;
+        let path = given.or(temporary.as_ref().map(TempDir::path)).expect("it is one or the other");
+        let name = path.display();
+        let lock = lock(&path.join("cluster.lock"));
+        let Some(lock) = lock.with_context(|| format!("cannot use {name}"))? else {
+            bail!("another `berth dev` is running in {name}");
+        };
+        Ok(Self { path: path.canonicalize()?, _lock: lock, temporary, published: None })
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.path.join(ADMIN_FILE)
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.temporary.is_some()
+    }
+
+    /// Fails if another dev cluster has published its own, which then stays.
+    pub fn publish(&mut self, config: &ClientConfig) -> anyhow::Result<()> {
+        let path = dev_config_path();
+        let lock = lock(&path.with_extension("lock"));
+        let lock = lock.with_context(|| format!("cannot write {}", path.display()))?;
+        let lock = lock.context("another `berth dev` is running")?;
+        config.save(&path)?;
+        self.published = Some(lock);
+        Ok(())
+    }
+}
+
+impl Drop for Home {
+    fn drop(&mut self) {
+        if self.published.is_some() {
+            let _ = fs::remove_file(dev_config_path());
+        }
+        if self.is_temporary() {
+            let founded = ClientConfig::load(&Node::new(&self.path, 1).dir.join(ADMIN_FILE));
+            let _ = founded.map(|config| config.forget_servers());
+        }
+    }
+}
+
+/// `None` if another process holds it.
+fn lock(path: &Path) -> anyhow::Result<Option<File>> {
+    let dir = path.parent().context("it has no directory")?;
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    let file = File::options().create(true).append(true).open(path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error.into()),
+    }
+}

@@ -1,0 +1,84 @@
+//! `berth node run`: one node, in the foreground until it is told to stop.
+
+mod file;
+mod hardware;
+mod log;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use berth_net::node::{self, BadOptions, NoServerAnswered, Options};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub(crate) use settings::Role;
+
+use crate::failure::Failure;
+use log::LogFormat;
+use settings::Settings;
+
+/// What the name of every variable that configures a node starts with.
+pub(crate) const VARIABLE_PREFIX: &str = "BERTH_NODE_";
+/// The core is one task, so a few threads are enough for the network and the API beside it.
+const MAX_THREADS: usize = 4;
+/// For a write or a snapshot that is under way.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A TOML file with any of these options; a flag or a variable overrides it
+    #[arg(long, env = "BERTH_NODE_FILE", value_name = "PATH")]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub(crate) fn run(args: Args, json: bool) -> Result<(), Failure> {
+    let settings = args.into_settings().map_err(Failure::usage)?;
+    settings.log_format.or(json.then_some(LogFormat::Json)).unwrap_or_default().install();
+    let options = settings.into_options().map_err(Failure::usage)?;
+    serve(&options).map_err(failure)
+}
+
+pub(crate) fn failure(error: anyhow::Error) -> Failure {
+    if error.is::<BadOptions>() {
+        Failure::usage(error)
+    } else if error.is::<NoServerAnswered>() {
+        Failure::no_answer(error)
+    } else {
+        error.into()
+    }
+}
+
+impl Args {
+    pub fn into_options(self) -> Result<Options, String> {
+        self.into_settings()?.into_options()
+    }
+
+    fn into_settings(self) -> Result<Settings, String> {
+        let from_file = self.file.as_deref().map(file::read).transpose()?;
+        Ok(self.settings.over(from_file.unwrap_or_default()))
+    }
+}
+
+fn serve(options: &Options) -> anyhow::Result<()> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).clamp(2, MAX_THREADS);
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let ended = runtime.block_on(async {
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let stop = async {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+        };
+        node::run(options, stop).await
+    });
+    runtime.shutdown_timeout(SHUTDOWN_TIMEOUT);
+    ended
+}

@@ -1,0 +1,155 @@
+//! `berth apply`: check a file, commit it, and wait through the queue and until it runs.
+
+use std::path::PathBuf;
+
+use berth_api::client::{Client, ClientError};
+use berth_api::orchestrations::{Orchestration, OrchestrationsQuery};
+use berth_api::plan::{PlannedWorkload, Question};
+use berth_api::status::{Status, StatusQuery};
+use berth_api::workloads::{Applied, AppliedWorkload, ApplyQuery};
+use berth_file::WorkloadFile;
+
+use crate::failure::Failure;
+use crate::global::{Global, short_name};
+use crate::output;
+use crate::wait::{Progress, Wait, rollout};
+use crate::workload_file::Reader;
+
+/// Create or update the workloads of a file, all or none, and wait until they run
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  berth apply shop.toml\n  berth apply - --detach < shop.toml\n  \
+    berth apply batch.toml --queue --timeout 2h\n  berth apply shop.toml --if-revision 7 --prune"
+)]
+pub(crate) struct Args {
+    /// A workload file, or - for standard input
+    file: PathBuf,
+    #[command(flatten)]
+    reader: Reader,
+    /// If there is no room now, wait in the queue for it
+    #[arg(long, conflicts_with_all = ["if_revision", "prune"])]
+    queue: bool,
+    /// Only record the workloads, for `berth backfill` to find where they already run
+    #[arg(long, conflicts_with_all = ["queue", "if_revision", "prune"])]
+    unclaimed: bool,
+    #[command(flatten)]
+    terms: Terms,
+    #[command(flatten)]
+    wait: Wait,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Terms {
+    /// Refuse unless each workload that the file changes is at this revision, or absent for 0
+    #[arg(long, value_name = "N", requires = "file")]
+    pub if_revision: Option<u32>,
+    /// Delete the namespace's other workloads: only those of the file's apps, if each has an `app`
+    #[arg(long, requires = "file")]
+    pub prune: bool,
+}
+
+pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
+    let file = args.reader.read(&args.file, global)?;
+    let mut client = global.client()?;
+    let Terms { if_revision, prune } = args.terms;
+    let query = ApplyQuery { queue: args.queue, if_revision, prune, unclaimed: args.unclaimed };
+    let mut last = None;
+    if args.queue && !args.wait.detach {
+        last = orchestrations(&mut client, &file).await?.pop().map(|one| one.id);
+    }
+    let mut applied = client.apply(&file.document, query).await.map_err(refused)?;
+    if let Some(id) = applied.queue_id.filter(|_| !args.wait.detach) {
+        rollout::announce(&applied, global)?;
+        through_queue(&mut client, &file, id, &args.wait).await?;
+        applied = admitted(&mut client, &file, last).await?;
+    }
+    rollout::follow(&mut client, &applied, &args.wait, global).await
+}
+
+/// What to try after a file's refusal with this code.
+pub(crate) fn advice(code: &str) -> Option<&'static str> {
+    match code {
+        "full" | "no_worker" => Some(
+            "`berth apply --queue` waits for room, and `berth explain --file` shows what each \
+             node lacks.",
+        ),
+        "never_fits" => Some("`berth explain --file` shows what each node lacks."),
+        _ => None,
+    }
+}
+
+fn refused(error: ClientError) -> Failure {
+    let advice = match &error {
+        ClientError::Refused(refusal) => advice(&refusal.problem.code),
+        ClientError::NoAnswer(_) => None,
+    };
+    advice.into_iter().fold(error.into(), Failure::advise)
+}
+
+async fn through_queue(
+    client: &mut Client,
+    file: &WorkloadFile,
+    id: u64,
+    wait: &Wait,
+) -> Result<(), Failure> {
+    let name = short_name(file.group.namespace.as_str(), file.first.as_str());
+    let (namespace, first) = (file.group.namespace.clone(), file.first.clone());
+    let query = StatusQuery { namespace: Some(namespace), name: Some(first), ..Default::default() };
+    let mut told = false;
+    let judge = |status: &Status| {
+        let Some(group) = status.queue.iter().find(|group| group.id == id) else {
+            return Ok(Progress::Done);
+        };
+        if !std::mem::replace(&mut told, true) {
+            output::note(format_args!(
+                "It stays queued after Ctrl-C: `berth delete {name}` ends that."
+            ));
+        }
+        let reason = crate::describe::phrases::queue_reason(group);
+        Ok(Progress::Waiting(format!("number {} in the queue: {reason}", group.position)))
+    };
+    wait.until(client, &query, judge).await.map(drop)
+}
+
+/// What became of a file that has left the queue. No orchestration up to `last` is its own.
+async fn admitted(
+    client: &mut Client,
+    file: &WorkloadFile,
+    last: Option<u64>,
+) -> Result<Applied, Failure> {
+    let after_commit = |error| Failure::from(error).after_commit();
+    let question = Question { file: Some(file.document.clone()), ..Question::default() };
+    let plan = client.plan(&question).await.map_err(after_commit)?;
+    let mut begun = orchestrations(client, file).await.map_err(after_commit)?;
+    begun.retain(|one| {
+        Some(one.id) > last && matches!(&*one.goal, "started" | "rolled_out" | "scaled" | "capped")
+    });
+    let mut workloads = Vec::new();
+    for PlannedWorkload { name, verdict, revision, .. } in plan.workloads {
+        let own = begun.iter().rfind(|one| one.workload == name);
+        // It was admitted if the file would now change nothing, or if it has been rolled back.
+        let rolled_back = own.filter(|one| one.followed_by.is_some());
+        if verdict != "unchanged" && rolled_back.is_none() {
+            let name = short_name(file.group.namespace.as_str(), &name);
+            let message = format!("another command replaced {name} or took it out of the queue");
+            return Err(Failure::failed("superseded", message).after_commit());
+        }
+        workloads.push(AppliedWorkload {
+            name,
+            revision: rolled_back.map(|one| one.revision).or(revision),
+            verdict: "admitted".to_owned(),
+            orchestration_id: own.map(|one| one.id),
+        });
+    }
+    Ok(Applied { namespace: file.group.namespace.to_string(), workloads, queue_id: None })
+}
+
+/// Those of the file's namespace.
+async fn orchestrations(
+    client: &mut Client,
+    file: &WorkloadFile,
+) -> Result<Vec<Orchestration>, ClientError> {
+    let namespace = Some(file.group.namespace.clone());
+    let query = OrchestrationsQuery { namespace, ..OrchestrationsQuery::default() };
+    Ok(client.orchestrations(query, None).await?.value.items)
+}

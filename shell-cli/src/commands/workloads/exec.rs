@@ -1,0 +1,170 @@
+//! `berth exec`: a command inside a running instance, joined to this one's streams and exit code.
+
+use std::io::{self, IsTerminal, Read, Write};
+
+use berth_api::client::{Exec, ExecInput, ExecOutput};
+use berth_api::exec::{CHUNK_BYTES, ExecQuery, Exit, Tty};
+use rustix::process::Signal;
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::failure::Failure;
+use crate::global::{GivenName, Global};
+use crate::output;
+
+/// Of each stream, with `--json`.
+const MAX_COLLECTED_BYTES: usize = 16 << 20;
+const DEFAULT_SIZE: (u16, u16) = (24, 80);
+
+/// Run a command inside a running instance, and exit with its code
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  berth exec db -- sh\n  \
+    berth exec shop/web --slot 2 -- tar c data > data.tar")]
+pub(crate) struct Args {
+    /// NAME or NAMESPACE/NAME
+    name: GivenName,
+    /// The instance's slot [default: the lowest that runs]
+    #[arg(long, value_name = "N")]
+    slot: Option<u32>,
+    /// The resource to run beside [default: the instance's first process that runs]
+    #[arg(long, value_name = "ID")]
+    resource: Option<String>,
+    /// Pass on standard input [default: with a terminal, and when it is a pipe or a file]
+    #[arg(short = 'i', long)]
+    stdin: bool,
+    /// Give the command a terminal [default: when standard input and output are one]
+    #[arg(short, long, overrides_with = "no_tty")]
+    tty: bool,
+    /// Give it none
+    #[arg(short = 'T', long)]
+    no_tty: bool,
+    /// The program and its arguments. They pass through no shell
+    #[arg(last = true, required = true, value_name = "CMD")]
+    command: Vec<String>,
+}
+
+/// The terminal's modes from before, which it restores when dropped.
+struct RawMode(Termios);
+
+pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
+    let workload = global.resolve(args.name)?;
+    let typed = io::stdin().is_terminal();
+    let tty = args.tty || (typed && io::stdout().is_terminal() && !args.no_tty && !global.json);
+    let mut resized = signal(SignalKind::window_change()).map_err(anyhow::Error::from)?;
+    let terminal = tty.then(|| {
+        let (rows, columns) = size();
+        Tty { rows, columns, term: std::env::var("TERM").ok() }
+    });
+    let query = ExecQuery { slot: args.slot, resource: args.resource };
+    let mut exec = global.client()?.exec(&workload, &query, args.command, terminal).await?;
+
+    let interrupted = interruption().map_err(anyhow::Error::from)?;
+    let raw = (tty && typed).then(RawMode::enter).transpose().map_err(anyhow::Error::from)?;
+    let (input, pass_stdin) = (exec.input(), args.stdin || tty || !typed);
+    std::thread::spawn(move || {
+        if pass_stdin {
+            copy_stdin(&input);
+        }
+        input.end()
+    });
+    let input = exec.input();
+    tokio::spawn(async move {
+        while tty && resized.recv().await.is_some() {
+            let (rows, columns) = size();
+            input.resize(rows, columns).await;
+        }
+    });
+    let ended =
+        async { if global.json { collect(&mut exec).await } else { show(&mut exec).await } };
+    let exit = tokio::select! {
+        exit = ended => exit?,
+        signal = interrupted => killed_by(signal),
+    };
+    drop(raw);
+    exit.message.iter().for_each(|message| output::warn(message));
+    // No failure carries a code of its own, and a thread may still be reading standard input.
+    std::process::exit(exit.code)
+}
+
+/// An error ends the input, as it would for a command that read it directly.
+fn copy_stdin(input: &ExecInput) {
+    let mut buffer = vec![0; CHUNK_BYTES];
+    while let Ok(count @ 1..) = io::stdin().read(&mut buffer)
+        && input.write(&buffer[..count])
+    {}
+}
+
+async fn show(exec: &mut Exec) -> Result<Exit, Failure> {
+    loop {
+        let (mut stream, bytes): (Box<dyn Write + Send>, _) = match exec.next().await? {
+            ExecOutput::Stdout(bytes) => (Box::new(io::stdout()), bytes),
+            ExecOutput::Stderr(bytes) => (Box::new(io::stderr()), bytes),
+            ExecOutput::Exit(exit) => return Ok(exit),
+        };
+        // Input must flow while a reader, such as a pager, takes its time.
+        let write = move || stream.write_all(&bytes).and_then(|()| stream.flush());
+        let written = tokio::task::spawn_blocking(write).await.map_err(anyhow::Error::from)?;
+        if written.is_err() {
+            return output::unless_closed(written).map(|()| killed_by(Signal::PIPE));
+        }
+    }
+}
+
+async fn collect(exec: &mut Exec) -> Result<Exit, Failure> {
+    let (mut stdout, mut stderr, mut truncated) = (Vec::new(), Vec::new(), false);
+    let exit = loop {
+        let (kept, bytes) = match exec.next().await? {
+            ExecOutput::Stdout(bytes) => (&mut stdout, bytes),
+            ExecOutput::Stderr(bytes) => (&mut stderr, bytes),
+            ExecOutput::Exit(exit) => break exit,
+        };
+        kept.extend_from_slice(&bytes);
+        truncated |= kept.len() > MAX_COLLECTED_BYTES;
+        kept.truncate(MAX_COLLECTED_BYTES);
+    };
+    let mut object = serde_json::json!(exit);
+    object["stdout"] = String::from_utf8_lossy(&stdout).into();
+    object["stderr"] = String::from_utf8_lossy(&stderr).into();
+    object["truncated"] = truncated.into();
+    output::json(&object).map(|()| exit)
+}
+
+/// These are caught so that the terminal is restored.
+fn interruption() -> io::Result<impl Future<Output = Signal>> {
+    let listen = |kind: Signal| signal(SignalKind::from_raw(kind.as_raw()));
+    let (mut hup, mut int, mut term) =
+        (listen(Signal::HUP)?, listen(Signal::INT)?, listen(Signal::TERM)?);
+    Ok(async move {
+        tokio::select! {
+            _ = hup.recv() => Signal::HUP,
+            _ = int.recv() => Signal::INT,
+            _ = term.recv() => Signal::TERM,
+        }
+    })
+}
+
+fn killed_by(signal: Signal) -> Exit {
+    Exit { code: 128 + signal.as_raw(), signal: Some(signal.as_raw()), message: None }
+}
+
+/// Rows and columns.
+fn size() -> (u16, u16) {
+    let size = tcgetwinsize(io::stdout()).or_else(|_| tcgetwinsize(io::stdin()));
+    size.map_or(DEFAULT_SIZE, |size| (size.ws_row, size.ws_col))
+}
+
+impl RawMode {
+    fn enter() -> io::Result<Self> {
+        let before = tcgetattr(io::stdin())?;
+        let mut raw = before.clone();
+        raw.make_raw();
+        tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
+        Ok(Self(before))
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        tcsetattr(io::stdin(), OptionalActions::Now, &self.0).ok();
+    }
+}

@@ -1,0 +1,165 @@
+//! The commands that ask for an orchestration of one workload, and follow it.
+
+use std::collections::BTreeSet;
+
+use berth_core::monitor::Intent;
+use berth_core::placement::ByteCount;
+use berth_file::units::parse_size;
+use serde_json::json;
+
+use crate::describe::phrases::summary;
+use crate::failure::Failure;
+use crate::global::{GivenName, Global, short_name};
+use crate::output;
+use crate::wait::follow::follow;
+use crate::wait::{Wait, rollout};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Start a workload once its parents are up, or run a job again
+    #[command(after_help = "Examples:\n  berth start shop/db\n  berth start web --recursive")]
+    Start {
+        #[command(flatten)]
+        target: Target,
+        /// Start its parents too, and theirs
+        #[arg(long)]
+        recursive: bool,
+        /// Start an unclaimed record even though no census has shown that it runs nowhere
+        #[arg(long, conflicts_with = "recursive")]
+        force: bool,
+    },
+    /// Stop a workload once its children are down, and keep it for `berth start`
+    #[command(after_help = "Examples:\n  berth stop shop/web\n  berth stop db --recursive")]
+    Stop {
+        #[command(flatten)]
+        target: Target,
+        /// Stop its children too, and theirs
+        #[arg(long)]
+        recursive: bool,
+        /// Do not wait for its running syncs
+        #[arg(long)]
+        interrupt: bool,
+    },
+    /// Restart a workload's instances, each healthy before the next
+    #[command(after_help = "Example:\n  berth restart web")]
+    Restart {
+        #[command(flatten)]
+        target: Target,
+        /// Restart its standby resources too
+        #[arg(long)]
+        force: bool,
+    },
+    /// Keep a workload from starting, stopping, restarting or moving by itself
+    #[command(after_help = "Examples:\n  berth freeze db\n  berth freeze web --slot 2")]
+    Freeze(Scope),
+    /// Let a frozen workload look after itself again
+    #[command(after_help = "Example:\n  berth unfreeze db")]
+    Unfreeze(Scope),
+    /// End a workload's orchestration. What it has done stays
+    #[command(after_help = "Example:\n  berth abort web")]
+    Abort {
+        /// NAME or NAMESPACE/NAME
+        name: GivenName,
+    },
+    /// Forget a workload's failures, and try again
+    #[command(after_help = "Example:\n  berth clear db")]
+    Clear(Target),
+    /// Run the `provision` commands of a workload's resources
+    #[command(after_help = "Example:\n  berth provision db")]
+    Provision(Target),
+    /// Stop a workload, and run the `unprovision` commands of its resources
+    #[command(after_help = "Example:\n  berth unprovision db")]
+    Unprovision(Target),
+    /// Unprovision a workload, and delete it with the volumes that only it uses
+    #[command(after_help = "Example:\n  berth purge db")]
+    Purge(Target),
+    /// Run the `resize` commands of a workload's resources
+    #[command(after_help = "Example:\n  berth resize db 20GiB")]
+    Resize {
+        #[command(flatten)]
+        target: Target,
+        /// The commands get it in BERTH_SIZE, as bytes
+        #[arg(value_parser = parse_size)]
+        size: ByteCount,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Target {
+    /// NAME or NAMESPACE/NAME
+    name: GivenName,
+    #[command(flatten)]
+    wait: Wait,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Scope {
+    #[command(flatten)]
+    target: Target,
+    /// Only this slot's instance
+    #[arg(long, value_name = "N")]
+    slot: Option<u32>,
+}
+
+pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure> {
+    let (Target { name, wait }, intent) = command.into_intent();
+    let (given, mut client) = (global.resolve(name)?, global.client()?);
+    let mut begun = client.orchestrate(&given, intent).await?;
+    // The name may have been given as an id.
+    let name = begun.workload.as_ref().map_or(given.name.to_string(), |one| one.name.clone());
+    let (namespace, ids) = (given.namespace.as_str(), begun.orchestration_ids.clone());
+    if wait.detach {
+        let verb = if intent == Intent::Abort { "was aborted" } else { "is under way" };
+        let name = short_name(namespace, &name);
+        return match global.json {
+            true => output::json(&begun),
+            false => output::print(format_args!("{name}: orchestration {} {verb}", ids[0])),
+        };
+    }
+    let outcomes = follow(&mut client, &ids, &wait).await?;
+    let names: BTreeSet<_> = outcomes.iter().map(|one| one.workload.as_str()).collect();
+    let mut now = rollout::look(&mut client, namespace, &names).await?;
+    if global.json {
+        begun.workload = now.remove(&name);
+        let mut answer = json!(begun);
+        answer["outcomes"] = json!(outcomes);
+        return output::json(&answer);
+    }
+    outcomes.iter().try_for_each(|one| {
+        let name = short_name(namespace, &one.workload);
+        output::print(match (intent, now.get(&one.workload)) {
+            (
+                Intent::Start { .. } | Intent::ForceStart | Intent::Restart { .. } | Intent::Clear,
+                Some(workload),
+            ) => summary(workload),
+            (Intent::Freeze { slot: Some(slot) } | Intent::Unfreeze { slot: Some(slot) }, _) => {
+                format!("{name}: slot {slot} is {}", one.goal)
+            }
+            _ => format!("{name}: {}", one.goal),
+        })
+    })
+}
+
+impl Command {
+    fn into_intent(self) -> (Target, Intent) {
+        match self {
+            Self::Start { target, force: true, .. } => (target, Intent::ForceStart),
+            Self::Start { target, recursive, .. } => (target, Intent::Start { recursive }),
+            Self::Stop { target, recursive, interrupt } => {
+                (target, Intent::Stop { recursive, interrupt })
+            }
+            Self::Restart { target, force } => (target, Intent::Restart { force }),
+            Self::Freeze(Scope { target, slot }) => (target, Intent::Freeze { slot }),
+            Self::Unfreeze(Scope { target, slot }) => (target, Intent::Unfreeze { slot }),
+            // It is over once it is committed.
+            Self::Abort { name } => {
+                (Target { name, wait: Wait { detach: true, timeout: None } }, Intent::Abort)
+            }
+            Self::Clear(target) => (target, Intent::Clear),
+            Self::Provision(target) => (target, Intent::Provision),
+            Self::Unprovision(target) => (target, Intent::Unprovision),
+            Self::Purge(target) => (target, Intent::Purge),
+            Self::Resize { target, size } => (target, Intent::Resize { size }),
+        }
+    }
+}

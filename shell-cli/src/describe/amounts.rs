@@ -1,0 +1,34 @@
+//! The kinds of capacity, and how an amount of each is shown.
+
+use berth_api::inventory::Amounts;
+use berth_core::namespace::QuotaKind;
+
+use crate::output::bytes;
+
+pub(crate) const RESOURCES: [Resource; 4] = [
+    Resource { name: "cpu", of: |all| all.cpu_millis, show: cores },
+    Resource { name: "memory", of: |all| all.memory_bytes, show: bytes },
+    Resource { name: "disk", of: |all| all.disk_bytes, show: bytes },
+    Resource { name: "gpus", of: |all| all.gpu_thousandths, show: cores },
+];
+
+pub(crate) struct Resource {
+    pub name: &'static str,
+    pub of: fn(Amounts) -> u64,
+    show: fn(u64) -> String,
+}
+
+impl Resource {
+    pub fn show(&self, amounts: Amounts) -> String {
+        (self.show)((self.of)(amounts))
+    }
+
+    pub fn is_in(&self, amounts: Amounts) -> bool {
+        (self.of)(amounts) > 0
+    }
+}
+
+/// Thousandths of a core or a device, as a decimal, so that a column has one unit.
+pub(crate) fn cores(thousandths: u64) -> String {
+    QuotaKind::Gpus.amount(thousandths.into())
+}

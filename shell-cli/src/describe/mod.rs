@@ -1,0 +1,8 @@
+//! The API's answers in words, for the commands and the dashboard alike.
+
+pub(crate) mod amounts;
+pub(crate) mod last_lines;
+pub(crate) mod nodes;
+pub(crate) mod orchestrations;
+pub(crate) mod phrases;
+pub(crate) mod routes;

@@ -1,0 +1,64 @@
+//! Calls about secrets, API tokens and the audit trail.
+
+use berth_core::name::{FullName, Name};
+use reqwest::Method;
+
+use super::transport::Call;
+use super::{Answer, Client, ClientConfig};
+use crate::api_tokens::{ApiToken, NewApiToken, TokenTerms};
+use crate::audit::Deed;
+use crate::list::{List, ListQuery, NamespaceQuery};
+use crate::removed::Removed;
+use crate::secrets::{ClusterKey, Secret};
+
+impl Client {
+    pub async fn secrets(&mut self, query: &NamespaceQuery) -> Answer<List<Secret>> {
+        self.fetch(&Call::read("secrets", query)).await
+    }
+
+    pub async fn set_secret(&mut self, name: &FullName, value: Vec<u8>) -> Answer<Secret> {
+        self.fetch(&Call::change(Method::PUT, secret_path(name)).with_bytes(value.into())).await
+    }
+
+    pub async fn delete_secret(&mut self, name: &FullName) -> Answer<Removed> {
+        self.fetch(&Call::change(Method::DELETE, secret_path(name))).await
+    }
+
+    pub async fn rotate_key(&mut self) -> Answer<ClusterKey> {
+        self.fetch(&Call::change(Method::POST, "cluster-key/rotate")).await
+    }
+
+    /// With a configuration that uses it.
+    pub async fn create_api_token(
+        &mut self,
+        terms: &TokenTerms,
+    ) -> Answer<(ApiToken, ClientConfig)> {
+        let NewApiToken { token, about } = self.post("api-tokens", terms).await?;
+        let servers = Some(self.remembered())
+            .filter(|known| !known.is_empty())
+            .unwrap_or(self.servers.clone());
+        let config = ClientConfig {
+            servers,
+            ca: self.config.ca.clone(),
+            token,
+            namespace: about.namespace.clone(),
+        };
+        Ok((about, config))
+    }
+
+    pub async fn api_tokens(&mut self, query: &NamespaceQuery) -> Answer<List<ApiToken>> {
+        self.fetch(&Call::read("api-tokens", query)).await
+    }
+
+    pub async fn revoke_api_token(&mut self, name: &Name) -> Answer<Removed> {
+        self.fetch(&Call::change(Method::DELETE, format!("api-tokens/{name}"))).await
+    }
+
+    pub async fn audit(&mut self, query: &ListQuery) -> Answer<List<Deed>> {
+        self.list("audit", query).await
+    }
+}
+
+fn secret_path(secret: &FullName) -> String {
+    format!("namespaces/{}/secrets/{}", secret.namespace, secret.name)
+}

@@ -1,0 +1,153 @@
+//! Running a command in an instance. Once the command is sent it is never sent again, so a broken
+//! connection is the end of it.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use berth_core::name::FullName;
+use bytes::Bytes;
+use futures_util::stream::{SplitSink, SplitStream};
+use futures_util::{SinkExt, StreamExt};
+use reqwest::Upgraded;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::protocol::Role;
+
+use super::transport::{Call, unsure};
+use super::{Client, ClientError, NoAnswer, workload_path};
+use crate::error::ApiError;
+use crate::exec::{
+    CHUNK_BYTES, Control, ExecQuery, Exit, HEARTBEAT, Notice, STDERR, STDIN, STDOUT, Tty, binary,
+    socket_settings, text,
+};
+
+const SILENCE: Duration = Duration::from_secs(20);
+const QUEUED_MESSAGES: usize = 4;
+
+type Socket = WebSocketStream<Upgraded>;
+
+/// A running command, which ends when this is dropped.
+pub struct Exec {
+    server: SocketAddr,
+    source: SplitStream<Socket>,
+    input: ExecInput,
+    _sender: JoinSet<()>,
+}
+
+/// Each method says whether the command may still be there.
+#[derive(Clone)]
+pub struct ExecInput(mpsc::Sender<Message>);
+
+pub enum ExecOutput {
+    Stdout(Bytes),
+    Stderr(Bytes),
+    /// The last.
+    Exit(Exit),
+}
+
+impl Client {
+    /// Returns once the command has started.
+    pub async fn exec(
+        &mut self,
+        workload: &FullName,
+        query: &ExecQuery,
+        command: Vec<String>,
+        tty: Option<Tty>,
+    ) -> Result<Exec, ClientError> {
+        let call = &Call::read(format!("{}/exec", workload_path(workload)), query).for_websocket();
+        let upgraded = self.send(call, |link| async move {
+            match link.open(call).await? {
+                Ok(response) => response.upgrade().await.map(Ok).map_err(|e| unsure(e.to_string())),
+                Err(refusal) => Ok(Err(refusal)),
+            }
+        });
+        let settings = Some(socket_settings());
+        let (sink, source) =
+            Socket::from_raw_socket(upgraded.await?, Role::Client, settings).await.split();
+        let ((input, queued), mut sender) = (mpsc::channel(QUEUED_MESSAGES), JoinSet::new());
+        sender.spawn(send_all(sink, queued));
+        input.send(text(&Control::Start { command, tty })).await.ok();
+        let mut exec =
+            Exec { server: self.servers[0], source, input: ExecInput(input), _sender: sender };
+        while exec.receive().await?.is_some() {}
+        Ok(exec)
+    }
+}
+
+impl Exec {
+    pub fn input(&self) -> ExecInput {
+        self.input.clone()
+    }
+
+    pub async fn next(&mut self) -> Result<ExecOutput, ClientError> {
+        loop {
+            if let Some(output) = self.receive().await? {
+                return Ok(output);
+            }
+        }
+    }
+
+    /// `None` when the command starts.
+    async fn receive(&mut self) -> Result<Option<ExecOutput>, ClientError> {
+        loop {
+            let message = match timeout(SILENCE, self.source.next()).await {
+                Ok(Some(Ok(message))) => message,
+                Ok(_) => return Err(self.broken("the connection broke")),
+                Err(_) => return Err(self.broken("it went silent")),
+            };
+            // A kind of message that only a newer server has is skipped.
+            return Ok(Some(match message {
+                Message::Binary(bytes) => match bytes.first() {
+                    Some(&STDOUT) => ExecOutput::Stdout(bytes.slice(1..)),
+                    Some(&STDERR) => ExecOutput::Stderr(bytes.slice(1..)),
+                    _ => continue,
+                },
+                Message::Text(json) => match serde_json::from_str(&json) {
+                    Ok(Notice::Started { .. }) => return Ok(None),
+                    Ok(Notice::Exit(exit)) => ExecOutput::Exit(exit),
+                    Ok(Notice::Error(problem)) if problem.code == "node_lost" => {
+                        return Err(self.broken(&problem.message));
+                    }
+                    Ok(Notice::Error(problem)) => {
+                        return Err(ApiError { status: StatusCode::CONFLICT, problem }.into());
+                    }
+                    Err(_) => continue,
+                },
+                _ => continue,
+            }));
+        }
+    }
+
+    fn broken(&self, cause: &str) -> ClientError {
+        let cause = format!("{cause}, so the command is ended and may have done part of its work");
+        NoAnswer { causes: [(self.server, cause)].into(), ..NoAnswer::default() }.into()
+    }
+}
+
+impl ExecInput {
+    /// For a thread of its own. It waits while the command does not read.
+    pub fn write(&self, bytes: &[u8]) -> bool {
+        let send = |chunk| self.0.blocking_send(binary(STDIN, chunk)).is_ok();
+        bytes.chunks(CHUNK_BYTES).all(send)
+    }
+
+    /// For a thread of its own.
+    pub fn end(self) -> bool {
+        self.0.blocking_send(text(&Control::Eof)).is_ok()
+    }
+
+    pub async fn resize(&self, rows: u16, columns: u16) -> bool {
+        self.0.send(text(&Control::Resize { rows, columns })).await.is_ok()
+    }
+}
+
+async fn send_all(mut sink: SplitSink<Socket, Message>, mut queued: mpsc::Receiver<Message>) {
+    let ping = || Some(Message::Ping(Bytes::new()));
+    while let Some(message) = timeout(HEARTBEAT, queued.recv()).await.unwrap_or_else(|_| ping())
+        && sink.send(message).await.is_ok()
+    {}
+}

@@ -1,0 +1,120 @@
+//! Calls about nodes, capacity, namespaces and storage.
+
+use std::time::Duration;
+
+use berth_core::name::{FullName, Name, NodeName};
+use reqwest::Method;
+use serde_json::json;
+
+use super::transport::Call;
+use super::{Answer, Client};
+use crate::inventory::Inventory;
+use crate::list::{List, ListQuery};
+use crate::namespaces::{Limits, Namespace};
+use crate::nodes::{ListedNode, NewFenceAgent, NodeDetail};
+use crate::poll::Tagged;
+use crate::pools::{Pool, SharedPool};
+use crate::removed::Removed;
+use crate::volumes::{Ensured, NewSize, Volume, VolumeDeleted, VolumeRequest};
+
+impl Client {
+    pub async fn nodes(&mut self, query: &ListQuery) -> Answer<List<ListedNode>> {
+        self.list("nodes", query).await
+    }
+
+    /// With a tag that was seen: once it differs, or as it is after the wait.
+    pub async fn node(
+        &mut self,
+        node: &NodeName,
+        seen: Option<(&str, Duration)>,
+    ) -> Answer<Tagged<NodeDetail>> {
+        self.poll(format!("nodes/{node}"), &json!({}), seen).await
+    }
+
+    pub async fn drain(&mut self, node: &NodeName) -> Answer<NodeDetail> {
+        self.fetch(&Call::change(Method::POST, format!("nodes/{node}/drain"))).await
+    }
+
+    pub async fn undrain(&mut self, node: &NodeName) -> Answer<NodeDetail> {
+        self.fetch(&Call::change(Method::POST, format!("nodes/{node}/undrain"))).await
+    }
+
+    pub async fn set_frozen(&mut self, node: &NodeName, frozen: bool) -> Answer<NodeDetail> {
+        let verb = if frozen { "freeze" } else { "unfreeze" };
+        self.fetch(&Call::change(Method::POST, format!("nodes/{node}/{verb}"))).await
+    }
+
+    pub async fn set_fence_agent(
+        &mut self,
+        node: &NodeName,
+        agent: Option<&NewFenceAgent>,
+    ) -> Answer<NodeDetail> {
+        let path = format!("nodes/{node}/fence-agent");
+        let call = match agent {
+            Some(agent) => Call::change(Method::PUT, path).with_body(agent),
+            None => Call::change(Method::DELETE, path),
+        };
+        self.fetch(&call).await
+    }
+
+    pub async fn inventory(&mut self, stale: bool) -> Answer<Inventory> {
+        self.read("inventory", stale).await
+    }
+
+    pub async fn namespaces(&mut self, stale: bool) -> Answer<List<Namespace>> {
+        self.read("namespaces", stale).await
+    }
+
+    pub async fn namespace(&mut self, name: &Name, stale: bool) -> Answer<Namespace> {
+        self.read(format!("namespaces/{name}"), stale).await
+    }
+
+    pub async fn set_namespace(&mut self, name: &Name, limits: &Limits) -> Answer<Namespace> {
+        let call = Call::change(Method::PATCH, format!("namespaces/{name}"));
+        self.fetch(&call.with_body(limits)).await
+    }
+
+    pub async fn delete_namespace(&mut self, name: &Name) -> Answer<Removed> {
+        self.fetch(&Call::change(Method::DELETE, format!("namespaces/{name}"))).await
+    }
+
+    pub async fn pools(&mut self, stale: bool) -> Answer<List<Pool>> {
+        self.read("pools", stale).await
+    }
+
+    pub async fn set_pool(&mut self, name: &Name, pool: &SharedPool) -> Answer<Pool> {
+        self.fetch(&Call::change(Method::PUT, format!("pools/{name}")).with_body(pool)).await
+    }
+
+    pub async fn delete_pool(&mut self, name: &Name) -> Answer<Removed> {
+        self.fetch(&Call::change(Method::DELETE, format!("pools/{name}"))).await
+    }
+
+    pub async fn volumes(&mut self, query: &ListQuery) -> Answer<List<Volume>> {
+        self.list("volumes", query).await
+    }
+
+    pub async fn volume(&mut self, name: &FullName, stale: bool) -> Answer<Volume> {
+        self.read(volume_path(name), stale).await
+    }
+
+    pub async fn ensure_volume(
+        &mut self,
+        name: &FullName,
+        request: &VolumeRequest,
+    ) -> Answer<Ensured> {
+        self.fetch(&Call::change(Method::PUT, volume_path(name)).with_body(request)).await
+    }
+
+    pub async fn resize_volume(&mut self, name: &FullName, size: &NewSize) -> Answer<Volume> {
+        self.post(volume_path(name) + "/resize", size).await
+    }
+
+    pub async fn delete_volume(&mut self, name: &FullName) -> Answer<VolumeDeleted> {
+        self.fetch(&Call::change(Method::DELETE, volume_path(name))).await
+    }
+}
+
+fn volume_path(volume: &FullName) -> String {
+    format!("namespaces/{}/volumes/{}", volume.namespace, volume.name)
+}

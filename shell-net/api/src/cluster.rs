@@ -1,0 +1,42 @@
+//! The cluster's servers and settings.
+
+use std::net::SocketAddr;
+
+use berth_core::membership;
+use berth_file::schema::DurationText;
+use berth_file::units::format_duration;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Servers {
+    pub servers: Vec<SocketAddr>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Settings {
+    pub lease: String,
+    pub max_voters: u8,
+    pub certificate_lifetime: String,
+}
+
+/// One that is left out stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSettings {
+    #[schemars(with = "Option<DurationText>")]
+    pub lease: Option<String>,
+    /// 1, 3, 5 or 7.
+    pub max_voters: Option<u8>,
+    #[schemars(with = "Option<DurationText>")]
+    pub certificate_lifetime: Option<String>,
+}
+
+impl From<membership::Settings> for Settings {
+    fn from(
+        membership::Settings { lease, max_voters, certificate_lifetime }: membership::Settings,
+    ) -> Self {
+        let [lease, certificate_lifetime] = [lease, certificate_lifetime].map(format_duration);
+        Self { lease, max_voters, certificate_lifetime }
+    }
+}

@@ -1,0 +1,72 @@
+//! Hostnames, their owners and the blocklist.
+
+use std::net::IpAddr;
+
+use berth_core::name::Name;
+use berth_core::routing::HeldHostname;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// In one request.
+pub const MAX_NAMES: usize = 1000;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Hostname {
+    pub id: u64,
+    pub hostname: String,
+    pub namespace: String,
+    pub workload: String,
+    /// The other workloads of the namespace that ask for it.
+    pub withheld_from: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "HostnameCheck")]
+pub struct Check {
+    #[schemars(length(max = MAX_NAMES))]
+    pub hostnames: Vec<String>,
+    /// That would ask for them. By default, a new one.
+    pub workload: Option<Name>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Checked {
+    pub hostname: String,
+    /// `free`, `owned`, `withheld`, `taken` or `blocked`.
+    pub verdict: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Transfer {
+    #[schemars(length(max = MAX_NAMES))]
+    pub hostnames: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct BlocklistEdit {
+    #[schemars(length(max = MAX_NAMES))]
+    pub add: Vec<String>,
+    #[schemars(length(max = MAX_NAMES))]
+    pub remove: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DnsTargets {
+    pub names: Vec<String>,
+    pub ips: Vec<IpAddr>,
+}
+
+impl From<&HeldHostname> for Hostname {
+    fn from(HeldHostname { id, hostname, owner, withheld_from }: &HeldHostname) -> Self {
+        Self {
+            id: *id,
+            hostname: hostname.to_string(),
+            namespace: owner.namespace.to_string(),
+            workload: owner.name.to_string(),
+            withheld_from: withheld_from.iter().map(Name::to_string).collect(),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! An orchestration as the API shows it: how far it has got, or how it ended.
+
+use berth_core::monitor::{self, Awaited, Ending, Goal};
+use berth_core::name::{FullName, Name};
+use berth_core::state::State;
+use berth_core::workload::{Cause, Workload};
+use berth_file::schema::DurationText;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::instances::Exit;
+use crate::words::{format_second, format_time, node_name, plain_slot, word};
+
+/// In one request.
+pub const MAX_IDS: usize = 1000;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Orchestration {
+    pub id: u64,
+    pub namespace: String,
+    pub workload: String,
+    pub goal: String,
+    /// The workload's when it began.
+    pub revision: u32,
+    /// Of a rollback: the revision whose spec it goes back to.
+    pub restores: Option<u32>,
+    /// `running`, `succeeded`, `failed` or `aborted`.
+    pub state: String,
+    #[schemars(extend("format" = "date-time"))]
+    pub began_at: String,
+    /// While it runs.
+    #[schemars(extend("format" = "date-time"))]
+    pub deadline: Option<String>,
+    /// While it runs, unless it is between two steps.
+    pub progress: Option<Progress>,
+    #[schemars(extend("format" = "date-time"))]
+    pub ended_at: Option<String>,
+    /// Why it did not succeed, or what a success left undone.
+    pub reason: Option<String>,
+    pub failure: Option<Blame>,
+    /// The rollback that its failure began.
+    pub followed_by: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Progress {
+    /// Of its slots. Both are 0 for a goal that does not count them.
+    pub done: u32,
+    pub total: u32,
+    /// `parent`, `child`, `syncs`, `command`, `slot`, `canaries` or `health`.
+    pub awaits: String,
+    pub message: String,
+}
+
+/// What failed. Its logs are those of `epoch`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Blame {
+    /// `None` for a standby.
+    pub slot: Option<u32>,
+    pub node: Option<String>,
+    pub epoch: u64,
+    pub revision: u32,
+    pub resource: Option<String>,
+    /// `preparing`, `starting` or `running`.
+    pub stage: String,
+    pub exit: Exit,
+}
+
+/// In the order of their ids.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Orchestrations {
+    pub items: Vec<Orchestration>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct OrchestrationsQuery {
+    /// With commas between them.
+    #[schemars(pattern(r"^\+?[0-9]+(,\+?[0-9]+)*$"))]
+    pub ids: Option<String>,
+    pub namespace: Option<Name>,
+    pub name: Option<Name>,
+    /// One server answers alone: it needs no quorum, and may be behind.
+    pub stale: bool,
+    /// The `tag` of an earlier answer. This one comes when it would differ.
+    pub seen: Option<String>,
+    /// How long to wait: at most and by default `60s`.
+    #[schemars(with = "Option<DurationText>")]
+    pub wait: Option<String>,
+}
+
+impl Orchestration {
+    pub fn is_running(&self) -> bool {
+        self.state == "running"
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.state == "succeeded"
+    }
+
+    pub fn running_on(state: &State, workload: &Workload) -> Option<Self> {
+        let running = workload.monitor.orchestration.as_ref()?;
+        let progress = state.advancement(workload).map(|so_far| Progress {
+            done: so_far.done,
+            total: so_far.total,
+            awaits: word(match so_far.awaited {
+                Awaited::Parent(_) => "parent",
+                Awaited::Child(_) => "child",
+                Awaited::Syncs => "syncs",
+                Awaited::Command(_) => "command",
+                Awaited::Slot(_) => "slot",
+                Awaited::Canaries => "canaries",
+                Awaited::Health => "health",
+            }),
+            message: state.describe_wait(workload, &so_far.awaited),
+        });
+        Some(Self {
+            state: word("running"),
+            deadline: Some(format_second(state, running.deadline)),
+            progress,
+            ..Self::begun(state, &workload.revision.full_name(), running)
+        })
+    }
+
+    pub fn ended(state: &State, ending: &Ending) -> Self {
+        Self {
+            state: word(ending.verdict),
+            ended_at: Some(format_time(ending.at)),
+            reason: ending.reason.clone(),
+            failure: ending.blame.as_ref().map(|blame| Blame::new(state, blame)),
+            followed_by: ending.followed_by.map(|next| next.0),
+            ..Self::begun(state, &ending.workload, &ending.orchestration)
+        }
+    }
+
+    fn begun(state: &State, name: &FullName, orchestration: &monitor::Orchestration) -> Self {
+        let workload = state.workload(name).filter(|_| orchestration.goal == Goal::RolledBack);
+        let revision = workload.and_then(|one| one.revision_numbered(orchestration.revision));
+        Self {
+            id: orchestration.id.0,
+            namespace: name.namespace.to_string(),
+            workload: name.name.to_string(),
+            goal: word(orchestration.goal.name()),
+            revision: orchestration.revision,
+            restores: revision.and_then(|revision| restored_by(revision.cause)),
+            began_at: format_time(orchestration.began_at),
+            ..Self::default()
+        }
+    }
+}
+
+impl Blame {
+    pub(crate) fn new(state: &State, blame: &monitor::Blame) -> Self {
+        Self {
+            slot: plain_slot(blame.slot),
+            node: node_name(state, blame.node),
+            epoch: blame.epoch.0,
+            revision: blame.revision,
+            resource: blame.failure.resource.as_ref().map(Name::to_string),
+            stage: word(blame.failure.stage),
+            exit: Exit::from(&blame.failure.exit),
+        }
+    }
+}
+
+pub(crate) fn restored_by(cause: Cause) -> Option<u32> {
+    match cause {
+        Cause::RolledBack(number) => Some(number),
+        Cause::Applied | Cause::Scaled | Cause::Adopted => None,
+    }
+}

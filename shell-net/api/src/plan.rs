@@ -1,0 +1,232 @@
+//! What applying a file, or losing some nodes, would do.
+
+use std::collections::BTreeSet;
+
+use axum::http::StatusCode;
+use berth_core::membership::{Member, MembershipRefusal, NodeId};
+use berth_core::monitor::{InstanceState, Waiting};
+use berth_core::name::NodeName;
+use berth_core::placement::{self, Consequence, Fate, Preview};
+use berth_core::state::{Refusal, State};
+use berth_core::workload::{Group, Spec, Terms, Verdict};
+use berth_file::schema::FileJson;
+use berth_file::{KeyChange, diff};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{ApiError, Problem};
+use crate::words::{node_name, plain_slot, word};
+
+/// In one request.
+pub const MAX_WITHOUT: usize = 1000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "PlanQuestion")]
+pub struct Question {
+    #[schemars(with = "Option<FileJson>")]
+    pub file: Option<serde_json::Value>,
+    /// Each is a node's name, or `LABEL=VALUE`.
+    #[serde(default)]
+    #[schemars(length(max = MAX_WITHOUT))]
+    pub without: Vec<String>,
+    /// As for `apply`.
+    #[serde(default)]
+    pub prune: bool,
+    pub if_revision: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Plan {
+    pub workloads: Vec<PlannedWorkload>,
+    /// What `apply` would say. With a refusal nothing starts or stops, and there is no `loss`.
+    pub refusal: Option<Problem>,
+    pub loss: Option<Loss>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct PlannedWorkload {
+    pub namespace: String,
+    pub name: String,
+    /// `created`, `updated`, `unchanged`, or `deleted` if it would be pruned.
+    pub verdict: String,
+    /// `None` with a refusal.
+    pub revision: Option<u32>,
+    pub changes: Vec<KeyChange>,
+    pub starts: Vec<Seat>,
+    pub stops: Vec<Seat>,
+    /// The slots that would be left waiting for a node.
+    pub unplaced: Vec<u32>,
+    /// It is stopped, and would stay so.
+    pub stopped: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Seat {
+    pub slot: u32,
+    pub node: String,
+    /// Device numbers on the node.
+    pub gpus: Vec<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Loss {
+    pub nodes: Vec<String>,
+    /// Whether a majority of the voters would be left. If not, nothing moves until one is back.
+    pub keeps_quorum: bool,
+    pub instances: Vec<Displaced>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Displaced {
+    pub namespace: String,
+    pub name: String,
+    pub slot: u32,
+    pub from: String,
+    /// `moves`, `orphaned` or `waits`.
+    pub fate: String,
+    pub to: Option<String>,
+    /// Why it waits.
+    pub message: Option<String>,
+}
+
+impl Plan {
+    pub fn new(
+        state: &State,
+        group: Option<&Group>,
+        terms: Terms,
+        without: &[String],
+    ) -> Result<Self, ApiError> {
+        let mut lost = BTreeSet::new();
+        for selector in without {
+            lost.extend(select(state, selector)?);
+        }
+        let loss = |state: &State| (!lost.is_empty()).then(|| Loss::new(state, &lost));
+        let Some(group) = group else {
+            return Ok(Self { loss: loss(state), ..Self::default() });
+        };
+        let describe = |spec| PlannedWorkload::new(state, group, spec);
+        let mut workloads: Vec<_> = group.specs.iter().map(describe).collect();
+        Ok(match state.preview(group, terms) {
+            Ok(preview) => {
+                let pruned = preview.admitted[group.specs.len()..].iter();
+                workloads.extend(pruned.map(|one| PlannedWorkload {
+                    namespace: group.namespace.to_string(),
+                    name: one.name.to_string(),
+                    verdict: word(one.verdict),
+                    ..PlannedWorkload::default()
+                }));
+                (0..)
+                    .zip(&mut workloads)
+                    .for_each(|(index, one)| one.place(&preview, index, state));
+                Self { workloads, refusal: None, loss: loss(&preview.after) }
+            }
+            Err(refusal) => {
+                Self { workloads, refusal: Some(ApiError::from(refusal).problem), loss: None }
+            }
+        })
+    }
+}
+
+impl PlannedWorkload {
+    fn new(state: &State, group: &Group, spec: &Spec) -> Self {
+        let old = state.workload(&spec.full_name(&group.namespace)).filter(|old| !old.deleted);
+        let verdict = match old {
+            None => Verdict::Created,
+            Some(old) if old.spec() == spec => Verdict::Unchanged,
+            Some(_) => Verdict::Updated,
+        };
+        Self {
+            namespace: group.namespace.to_string(),
+            name: spec.name.to_string(),
+            verdict: word(verdict),
+            revision: None,
+            changes: diff(old.map(|old| old.spec()), spec),
+            starts: Vec::new(),
+            stops: Vec::new(),
+            unplaced: Vec::new(),
+            stopped: old.is_some_and(|old| old.life.stopped.is_some()),
+        }
+    }
+
+    /// `index` is its place in the preview.
+    fn place(&mut self, preview: &Preview, index: u32, before: &State) {
+        let (admitted, after) = (&preview.admitted[index as usize], &preview.after);
+        // One that is pruned and has no instance is gone at once.
+        let workload = after.workload_by_id(admitted.id);
+        let target = workload.map_or(0, |workload| workload.target());
+        self.revision = Some(admitted.revision);
+        let places = preview.places.iter().filter(|place| place.spec == index);
+        self.starts = places.map(|place| Seat::new(after, place.slot, place.seat)).collect();
+        self.starts.sort_by_key(|seat| seat.slot);
+        let replaced: BTreeSet<_> = self.starts.iter().map(|seat| seat.slot).collect();
+        let grants =
+            before.instances_of(admitted.id).filter_map(|(_, instance)| instance.current());
+        let ending = grants
+            .filter(|grant| !grant.revision.standby)
+            .filter(|grant| grant.slot >= target || replaced.contains(&grant.slot));
+        self.stops = ending.map(|grant| Seat::new(before, grant.slot, grant.seat())).collect();
+        let instances = workload.into_iter().flat_map(|one| after.workload_status(one).instances);
+        let pending = instances.filter(|instance| instance.state == InstanceState::Pending);
+        self.unplaced = pending.filter_map(|instance| plain_slot(instance.slot)).collect();
+    }
+}
+
+impl Seat {
+    pub(crate) fn new(state: &State, slot: u32, seat: placement::Seat) -> Self {
+        let node = node_name(state, seat.node).unwrap_or_default();
+        Self { slot, node, gpus: seat.gpus.iter().collect() }
+    }
+}
+
+impl Loss {
+    fn new(state: &State, lost: &BTreeSet<NodeId>) -> Self {
+        let lost = Vec::from_iter(lost.iter().copied());
+        let consequences = state.preview_loss(&lost);
+        let mut instances: Vec<_> =
+            consequences.into_iter().filter_map(|one| Displaced::new(state, one)).collect();
+        instances.sort_by_cached_key(|one| (one.namespace.clone(), one.name.clone(), one.slot));
+        let mut nodes: Vec<_> = lost.iter().filter_map(|&node| node_name(state, node)).collect();
+        nodes.sort();
+        Self { nodes, keeps_quorum: state.keeps_quorum_without(&lost), instances }
+    }
+}
+
+impl Displaced {
+    fn new(state: &State, Consequence { key, from, fate }: Consequence) -> Option<Self> {
+        let revision = &state.workload_by_id(key.workload)?.revision;
+        let (fate, to, waiting) = match fate {
+            Fate::Moves(seat) => ("moves", node_name(state, seat.node), None),
+            Fate::Orphaned => ("orphaned", None, None),
+            Fate::Waits(why) => ("waits", None, Some(why.map_or(Waiting::Operator, Waiting::Room))),
+        };
+        Some(Self {
+            namespace: revision.namespace.to_string(),
+            name: revision.spec.name.to_string(),
+            slot: key.slot,
+            from: node_name(state, from)?,
+            fate: word(fate),
+            to,
+            message: waiting.map(|waiting| waiting.to_string()),
+        })
+    }
+}
+
+/// The nodes that `NODE` or `LABEL=VALUE` stands for: at least one.
+fn select(state: &State, selector: &str) -> Result<Vec<NodeId>, ApiError> {
+    let Some((key, value)) = selector.split_once('=') else {
+        let name: NodeName =
+            selector.parse().map_err(|error| ApiError::invalid("invalid_name", error))?;
+        let member = state.member_named(&name).filter(|member| !member.removed);
+        let missing = Refusal::from(MembershipRefusal::NodeNotFound(name));
+        return Ok(vec![member.ok_or(missing)?.id]);
+    };
+    let has = |member: &&Member| member.profile.labels.get(key).is_some_and(|has| has == value);
+    let nodes: Vec<_> = state.remaining_members().filter(has).map(|member| member.id).collect();
+    if nodes.is_empty() {
+        let message =
+            format!("no node has the label {selector:.256}: `berth node list` lists them");
+        return Err(ApiError::new(StatusCode::NOT_FOUND, "label_not_found", message));
+    }
+    Ok(nodes)
+}

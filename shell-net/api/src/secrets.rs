@@ -1,0 +1,53 @@
+//! What the API tells of secrets and of the cluster key, which is never a value.
+
+use std::collections::BTreeSet;
+
+use berth_core::name::Name;
+use berth_core::secret;
+use berth_core::state::State;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::words::format_time;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Secret {
+    pub namespace: String,
+    pub name: String,
+    pub version: u32,
+    #[schemars(extend("format" = "date-time"))]
+    pub set_at: String,
+    pub used_by: BTreeSet<Name>,
+    /// Those that have an instance with an earlier version, until it restarts.
+    pub behind: BTreeSet<Name>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ClusterKey {
+    pub generation: u32,
+    /// The servers that it is sealed to.
+    pub holders: Vec<String>,
+}
+
+impl Secret {
+    pub fn new(state: &State, secret: &secret::Secret) -> Self {
+        let (name, latest) = (&secret.name, secret.latest());
+        let holders = state.holders_of_secret(name);
+        let behind = holders.filter(|&(epoch, _)| secret.version_for(epoch).number < latest.number);
+        Self {
+            namespace: name.namespace.to_string(),
+            name: name.name.to_string(),
+            version: latest.number,
+            set_at: format_time(latest.set_at),
+            used_by: state.users_of_secret(name).map(|spec| spec.name.clone()).collect(),
+            behind: behind.map(|(_, revision)| revision.spec.name.clone()).collect(),
+        }
+    }
+}
+
+impl ClusterKey {
+    pub fn new(state: &State) -> Self {
+        let holders = state.keyring().holders().map(|node| state.node_name(node)).collect();
+        Self { generation: state.keyring().generation.0, holders }
+    }
+}

@@ -1,0 +1,60 @@
+//! The cluster's status: its nodes, its workloads and their instances.
+
+pub mod queue;
+pub mod routing;
+pub mod workload;
+
+use berth_core::membership::NodeId;
+use berth_core::name::{FullName, Name};
+use berth_core::state::State;
+use berth_file::schema::DurationText;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::nodes::Node;
+use crate::words::node_name;
+use queue::QueuedGroup;
+use workload::Workload;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct StatusQuery {
+    /// With `name`, these choose the workloads. Every node is always listed.
+    pub namespace: Option<Name>,
+    pub name: Option<Name>,
+    /// One server answers alone: it needs no quorum, and may be behind.
+    pub stale: bool,
+    /// The `tag` of an earlier answer. This one comes when it would differ.
+    pub seen: Option<String>,
+    /// How long to wait: at most and by default `60s`.
+    #[schemars(with = "Option<DurationText>")]
+    pub wait: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Status {
+    pub leader: Option<String>,
+    /// It is one server's own view, which no quorum has confirmed.
+    pub stale: bool,
+    pub nodes: Vec<Node>,
+    pub workloads: Vec<Workload>,
+    pub queue: Vec<QueuedGroup>,
+}
+
+impl StatusQuery {
+    pub fn of(workload: &FullName) -> Self {
+        let FullName { namespace, name } = workload.clone();
+        Self { namespace: Some(namespace), name: Some(name), ..Self::default() }
+    }
+}
+
+impl Status {
+    pub fn new(state: &State, leader: Option<NodeId>, query: &StatusQuery) -> Self {
+        let (workloads, queue) = (Workload::chosen(state, query), queue::chosen(state, query));
+        let mut nodes: Vec<_> =
+            state.remaining_members().map(|member| Node::new(state, member)).collect();
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        let leader = leader.and_then(|leader| node_name(state, leader));
+        Self { leader, stale: query.stale, nodes, workloads, queue }
+    }
+}

@@ -1,0 +1,210 @@
+//! What the status says of a workload as a whole.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_core::monitor::{Status, WorkloadStatus};
+use berth_core::name::{FullName, Name};
+use berth_core::state::State;
+use berth_core::workload::{self, Kin, OnDisconnect, OnExpiry, WorkloadId};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::StatusQuery;
+use super::routing::Routing;
+use crate::instances::Instance;
+use crate::orchestrations::{Blame, Orchestration};
+use crate::runs::{Job, Scheduled};
+use crate::words::{format_second, node_name, word};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Workload {
+    pub id: u64,
+    pub namespace: String,
+    pub name: String,
+    pub status: String,
+    /// As `status`, but a warning too for an optional resource, a standby, a sync or a task.
+    pub overall: String,
+    pub revision: u32,
+    /// That of its oldest instance that has yet to be replaced, or else `revision`.
+    pub observed_revision: u32,
+    pub fenced: bool,
+    pub running: u32,
+    pub target: u32,
+    pub replicas: Replicas,
+    /// Every slot runs the current spec, and nothing is left to stop on a ready node.
+    pub settled: bool,
+    pub labels: BTreeMap<String, String>,
+    pub priority: i32,
+    pub frozen: bool,
+    /// Its rollout was aborted or has failed, so outdated instances are left as they are.
+    pub halted: bool,
+    /// It is a record that a backfill may adopt, and nothing starts it.
+    pub unclaimed: bool,
+    pub disabled: bool,
+    /// `true`, `false` or `mixed`. `None` if it has nothing to provision.
+    pub provisioned: Option<String>,
+    pub stopped: Option<Stopped>,
+    #[schemars(extend("format" = "date-time"))]
+    pub stopped_at: Option<String>,
+    /// When time alone will next change its status.
+    #[schemars(extend("format" = "date-time"))]
+    pub outdated_at: Option<String>,
+    /// By its maximum age or its idle time-out, whichever is sooner.
+    #[schemars(extend("format" = "date-time"))]
+    pub expires_at: Option<String>,
+    /// `stop` or `delete`.
+    pub on_expiry: String,
+    pub orchestration: Option<Orchestration>,
+    /// What says most about why a slot is not up, or why a job's last run failed.
+    pub failure: Option<Blame>,
+    pub parents: Vec<Relative>,
+    pub children: Vec<Relative>,
+    pub job: Option<Job>,
+    /// `None` if no port of it has a route.
+    pub routing: Option<Routing>,
+    /// Its syncs and tasks.
+    pub scheduled: Vec<Scheduled>,
+    pub instances: Vec<Instance>,
+    pub standbys: Vec<Instance>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Stopped {
+    #[schemars(extend("format" = "date-time"))]
+    pub at: String,
+    /// `asked`, `max_age` or `idle`.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Replicas {
+    /// Slots that have a node.
+    pub total: u32,
+    /// Up, on a ready node.
+    pub ready: u32,
+    /// Ready for long enough to be trusted.
+    pub available: u32,
+    /// With the current spec.
+    pub updated: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Relative {
+    pub name: String,
+    pub status: String,
+}
+
+/// The name that the query asks for, or that of the workload whose id it gives.
+pub(super) fn chosen_name(state: &State, query: &StatusQuery) -> Option<Name> {
+    let name = query.name.clone()?;
+    let by_id = || {
+        let named = state.workloads().any(|workload| workload.spec().name == name);
+        let id = name.as_str().parse().ok().filter(|_| !named)?;
+        Some(state.workload_by_id(WorkloadId(id))?.revision.namespace.clone())
+    };
+    Some(match query.namespace.clone().or_else(by_id) {
+        Some(namespace) => state.workload_name(&FullName { namespace, name }).name,
+        None => name,
+    })
+}
+
+impl Workload {
+    /// In the order of their names.
+    pub(super) fn chosen(state: &State, query: &StatusQuery) -> Vec<Self> {
+        let name = chosen_name(state, query);
+        let passes = |filter: &Option<Name>, name| filter.as_ref().is_none_or(|only| only == name);
+        let chosen = state.workloads().filter(|workload| {
+            passes(&query.namespace, &workload.revision.namespace)
+                && passes(&name, &workload.spec().name)
+        });
+        let mut workloads: Vec<_> = chosen.map(|workload| Self::new(state, workload)).collect();
+        workloads.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+        workloads
+    }
+
+    pub fn new(state: &State, workload: &workload::Workload) -> Self {
+        let status = state.workload_status(workload);
+        let (instances, standbys) = rows(state, workload, &status);
+        let placed: BTreeSet<_> =
+            instances.iter().filter(|one| one.node.is_some()).map(|one| one.slot).collect();
+        let behind = instances.iter().chain(&standbys).filter(|one| one.outdated);
+        let oldest = behind.filter_map(|one| one.revision).min();
+        let stopped = |(at, cause)| Stopped { at: format_second(state, at), reason: word(cause) };
+        Self {
+            id: workload.id.0,
+            namespace: workload.revision.namespace.to_string(),
+            name: workload.spec().name.to_string(),
+            status: status_word(workload, status.status),
+            overall: status_word(workload, status.overall),
+            observed_revision: oldest.unwrap_or(workload.revision.number),
+            revision: workload.revision.number,
+            fenced: workload.spec().template.on_disconnect == OnDisconnect::Stop,
+            running: status.running,
+            target: workload.target(),
+            replicas: Replicas {
+                total: placed.len() as u32,
+                ready: status.running,
+                available: status.available,
+                updated: status.updated,
+            },
+            settled: status.settled,
+            labels: workload.spec().labels.clone(),
+            priority: workload.spec().priority,
+            frozen: workload.monitor.frozen,
+            halted: workload.monitor.halted,
+            unclaimed: workload.monitor.unclaimed.is_some(),
+            disabled: workload.spec().disabled,
+            provisioned: state.provisioned(workload).map(word),
+            stopped: workload.life.stopped.map(stopped),
+            stopped_at: workload.life.stopped.map(|(at, _)| format_second(state, at)),
+            outdated_at: status.outdated_at.map(|at| format_second(state, at)),
+            expires_at: workload.expires().map(|(at, _)| format_second(state, at)),
+            on_expiry: word(match workload.spec().expiry.then {
+                OnExpiry::Stop => "stop",
+                OnExpiry::Delete => "delete",
+            }),
+            orchestration: Orchestration::running_on(state, workload),
+            failure: status.failure.as_ref().map(|blame| Blame::new(state, blame)),
+            parents: relatives(state, workload, Kin::Parent),
+            children: relatives(state, workload, Kin::Child),
+            job: Job::of(state, workload),
+            routing: Routing::of(state, workload),
+            scheduled: Scheduled::all_of(state, workload),
+            instances,
+            standbys,
+        }
+    }
+}
+
+/// A tombstone or a record has no status but that.
+pub(crate) fn status_word(workload: &workload::Workload, status: Status) -> String {
+    match (workload.deleted, workload.monitor.unclaimed) {
+        (true, _) => word("deleting"),
+        (_, Some(_)) => word("unclaimed"),
+        _ => word(status),
+    }
+}
+
+/// Its instances, and its standbys.
+fn rows(
+    state: &State,
+    workload: &workload::Workload,
+    status: &WorkloadStatus,
+) -> (Vec<Instance>, Vec<Instance>) {
+    let rows = status.instances.iter().map(|one| Instance::new(state, workload, one));
+    let (mut instances, mut standbys): (Vec<_>, Vec<_>) = rows.partition(|one| one.slot.is_some());
+    let leader = state.leader_node(workload).and_then(|node| node_name(state, node));
+    if let Some(first) = instances.iter_mut().find(|one| one.node.is_some() && one.node == leader) {
+        first.leader = true;
+    }
+    standbys.sort_by(|a, b| a.node.cmp(&b.node));
+    (instances, standbys)
+}
+
+fn relatives(state: &State, workload: &workload::Workload, kin: Kin) -> Vec<Relative> {
+    let describe = |one: &workload::Workload| Relative {
+        name: one.spec().name.to_string(),
+        status: status_word(one, state.workload_status(one).status),
+    };
+    state.relatives(workload, kin).into_iter().map(describe).collect()
+}

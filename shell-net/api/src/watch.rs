@@ -1,0 +1,69 @@
+//! The query of a watch, and the batches of changes that answer it.
+
+use berth_core::catalog::MAX_PAGE;
+use berth_core::name::Name;
+use berth_file::schema::DurationText;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use strum::VariantNames;
+
+use crate::list;
+
+pub const KINDS: &[&str] = Kind::VARIANTS;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct WatchQuery {
+    /// Of a list, or of the batch before. Without it, the watch starts now.
+    pub version: Option<u64>,
+    /// How long to wait: at most and by default `60s`.
+    #[schemars(with = "Option<DurationText>")]
+    pub wait: Option<String>,
+    /// Some of `workload`, `node`, `volume`, `reservation`, `queued`, `namespace`, `hostname` and
+    /// `ip_lease`, with commas between them.
+    pub kind: Option<String>,
+    pub namespace: Option<Name>,
+    /// As for a list.
+    pub label: Option<String>,
+    #[schemars(pattern(list::SHARD_PATTERN))]
+    pub shard: Option<String>,
+    #[schemars(range(min = 1, max = MAX_PAGE))]
+    pub limit: Option<usize>,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString, strum::VariantNames,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    Workload,
+    Node,
+    Volume,
+    Reservation,
+    Queued,
+    Namespace,
+    Hostname,
+    IpLease,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Batch {
+    /// Oldest first.
+    pub changes: Vec<Changed>,
+    /// To resume from. It is never less than the one that was asked for.
+    pub version: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Changed {
+    pub version: u64,
+    /// `put`, `deleted`, or `unmatched` for one that does not pass the label filter.
+    pub event: String,
+    pub kind: String,
+    pub id: Option<u64>,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    /// With `put`: the thing as it now stands.
+    pub object: Option<Value>,
+}

@@ -1,0 +1,30 @@
+//! How the API spells times, nodes, slots and the core's enums.
+
+use berth_core::membership::NodeId;
+use berth_core::monitor::FIRST_STANDBY_SLOT;
+use berth_core::state::State;
+use berth_core::time::{ClusterTime, WallTime};
+
+/// As RFC 3339, in UTC.
+pub fn format_time(time: WallTime) -> String {
+    format!("{:.3}", jiff::Timestamp::from_millisecond(time.0).unwrap_or_default())
+}
+
+pub fn word(value: impl Into<&'static str>) -> String {
+    value.into().to_owned()
+}
+
+pub fn node_name(state: &State, node: NodeId) -> Option<String> {
+    state.member(node).map(|member| member.name.to_string())
+}
+
+/// `None` for the number under which the core keeps a standby.
+pub(crate) fn plain_slot(slot: u32) -> Option<u32> {
+    Some(slot).filter(|&slot| slot < FIRST_STANDBY_SLOT)
+}
+
+/// As RFC 3339, to the second: a finer figure would differ with every entry, and end long polls.
+pub(crate) fn format_second(state: &State, time: ClusterTime) -> String {
+    let time = jiff::Timestamp::from_millisecond(state.wall_time_of(time).0);
+    format!("{:.0}", time.unwrap_or_default())
+}

@@ -1,0 +1,206 @@
+//! One keeper's cgroups: making them, setting their limits and removing them. Any call may block.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use berth_base::identity::random;
+use berth_core::keeper::Limits;
+use berth_core::monitor::Epoch;
+use rustix::fs::{FlockOperation, flock};
+use serde::{Deserialize, Serialize};
+
+use super::cpu::{PERIOD_MICROS, quota_micros, shares, weight};
+use super::hierarchy::{CONTROLLERS, Hierarchy, Version, write};
+
+const PREFIX: &str = "berth-keeper-";
+/// Another keeper may sweep a new directory away in the moment before it is locked.
+const ATTEMPTS: usize = 5;
+
+/// Dropping it removes every group that is empty.
+pub(super) struct Groups {
+    node: Hierarchy,
+    home: Hierarchy,
+    pub claim: Claim,
+    limits: BTreeMap<Epoch, Limits>,
+    /// The kernel has not taken their limits yet.
+    behind: BTreeSet<Epoch>,
+    /// There may be groups that nobody needs.
+    untidy: bool,
+}
+
+/// The name of a keeper's cgroup, and its lock in each hierarchy.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Claim {
+    name: String,
+    locks: Arc<Vec<Lock>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Lock(#[serde(with = "crate::os::sys::carried")] File);
+
+impl Groups {
+    pub fn create(node: Hierarchy) -> anyhow::Result<Self> {
+        for _ in 0..ATTEMPTS {
+            let name = format!("{PREFIX}{:016x}", u64::from_le_bytes(random()));
+            let mut groups =
+                Self::resume(node.clone(), Claim { name, locks: Arc::default() }, BTreeMap::new());
+            make(&groups.home)?;
+            let Some(locks) = groups.home.directories().map(lock).collect() else { continue };
+            groups.claim.locks = Arc::new(locks);
+            if node.version == Version::Two {
+                write(&groups.home.memory, "cgroup.subtree_control", CONTROLLERS)?;
+            }
+            return Ok(groups);
+        }
+        bail!("cannot lock a cgroup in {}", node.memory.display())
+    }
+
+    /// Each limit is set again, since the last change may not have been made.
+    pub fn resume(node: Hierarchy, claim: Claim, mut limits: BTreeMap<Epoch, Limits>) -> Self {
+        let home = node.child(claim.name.clone());
+        limits.retain(|epoch, _| home.child(epoch.to_string()).memory.exists());
+        Self { node, home, claim, behind: limits.keys().copied().collect(), limits, untidy: true }
+    }
+
+    /// Returns the files of a [`super::Membership`].
+    pub fn admit(&mut self, epoch: Epoch, limits: Limits) -> anyhow::Result<Vec<File>> {
+        let group = self.group(epoch);
+        if self.limits.contains_key(&epoch) {
+            self.limit(epoch, limits);
+        } else {
+            let made = make(&group).and_then(|()| Ok(set_limits(&group, limits)?));
+            self.untidy |= made.is_err();
+            made?;
+            self.limits.insert(epoch, limits);
+        }
+        let (events, members) = match group.version {
+            // Moving one thread spares the kernel a lock that can take tens of milliseconds.
+            Version::One => ("memory.oom_control", "tasks"),
+            Version::Two => ("memory.events", "cgroup.procs"),
+        };
+        let members =
+            group.directories().map(|at| File::options().write(true).open(at.join(members)));
+        let files = [File::open(group.memory.join(events))].into_iter().chain(members);
+        files.collect::<Result<_, _>>().context("cannot open its cgroup")
+    }
+
+    pub fn limit(&mut self, epoch: Epoch, limits: Limits) {
+        if self.limits.get(&epoch).is_some_and(|&old| old != limits) {
+            self.limits.insert(epoch, limits);
+            self.catch_up(epoch);
+        }
+    }
+
+    pub fn remove(&mut self, epoch: Epoch) {
+        self.limits.remove(&epoch);
+        self.behind.remove(&epoch);
+        let group = self.group(epoch);
+        group.directories().for_each(|directory| self.untidy |= is_busy(remove(directory)));
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.behind.is_empty() && !self.untidy
+    }
+
+    pub fn settle(&mut self) {
+        self.behind.clone().into_iter().for_each(|epoch| self.catch_up(epoch));
+        if !std::mem::take(&mut self.untidy) {
+            return;
+        }
+        for (name, path) in self.home.directories().flat_map(children) {
+            if !name.parse().is_ok_and(|epoch| self.limits.contains_key(&Epoch(epoch))) {
+                self.untidy |= is_busy(remove(&path));
+            }
+        }
+        for (name, path) in self.node.directories().flat_map(children) {
+            if let Some(_dead) = name.starts_with(PREFIX).then(|| lock(&path)).flatten() {
+                self.untidy |= is_busy(remove(&path));
+            }
+        }
+    }
+
+    /// v1 refuses a memory limit that is below what is in use, where v2 kills.
+    fn catch_up(&mut self, epoch: Epoch) {
+        match set_limits(&self.group(epoch), self.limits[&epoch]) {
+            Ok(()) => self.behind.remove(&epoch),
+            Err(_) => self.behind.insert(epoch),
+        };
+    }
+
+    fn group(&self, epoch: Epoch) -> Hierarchy {
+        self.home.child(epoch.to_string())
+    }
+}
+
+impl Drop for Groups {
+    fn drop(&mut self) {
+        self.home.directories().for_each(|directory| _ = remove(directory));
+    }
+}
+
+fn set_limits(group: &Hierarchy, limits: Limits) -> io::Result<()> {
+    let (cpu, memory) = (&group.cpu, &group.memory);
+    let quota = limits.cpu.map(quota_micros);
+    let or = |limit: Option<u64>, none: &str| limit.map_or(none.into(), |limit| limit.to_string());
+    let bytes = limits.memory.map(|memory| memory.0);
+    if group.version == Version::Two {
+        write(cpu, "cpu.weight", weight(limits.cpu_weight))?;
+        write(cpu, "cpu.max", format!("{} {PERIOD_MICROS}", or(quota, "max")))?;
+        let swap = write(memory, "memory.swap.max", or(bytes.and(Some(0)), "max"));
+        unless(ErrorKind::NotFound, swap, || Ok(()))?;
+        return write(memory, "memory.max", or(bytes, "max"));
+    }
+    write(cpu, "cpu.shares", shares(limits.cpu_weight))?;
+    // It refuses more than an ancestor has, which is then the limit anyway.
+    let set_quota = |quota| write(cpu, "cpu.cfs_quota_us", or(quota, "-1"));
+    unless(ErrorKind::InvalidInput, set_quota(quota), || set_quota(None))?;
+    // An inherited setting would leave the instance hanging at its limit.
+    write(memory, "memory.oom_control", 0)?;
+    // The limit with swap may never be the lower, so it is raised first and lowered last.
+    let with_swap = || write(memory, "memory.memsw.limit_in_bytes", or(bytes, "-1"));
+    with_swap().ok();
+    write(memory, "memory.limit_in_bytes", or(bytes, "-1"))?;
+    unless(ErrorKind::NotFound, with_swap(), || write(memory, "memory.swappiness", 0))
+}
+
+fn unless(
+    kind: ErrorKind,
+    result: io::Result<()>,
+    instead: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == kind { instead() } else { Err(error) })
+}
+
+fn make(group: &Hierarchy) -> anyhow::Result<()> {
+    group.directories().try_for_each(|directory| {
+        unless(ErrorKind::AlreadyExists, fs::create_dir(directory), || Ok(()))
+            .with_context(|| format!("cannot make the cgroup {}", directory.display()))
+    })
+}
+
+/// `None` if it is another's, or gone.
+fn lock(directory: &Path) -> Option<Lock> {
+    let file = File::open(directory).ok()?;
+    flock(&file, FlockOperation::NonBlockingLockExclusive).ok()?;
+    directory.exists().then_some(Lock(file))
+}
+
+/// With the groups inside it. The kernel keeps one that has a process.
+fn remove(directory: &Path) -> io::Result<()> {
+    children(directory).for_each(|(_, child)| _ = remove(&child));
+    fs::remove_dir(directory)
+}
+
+fn is_busy(result: io::Result<()>) -> bool {
+    result.is_err_and(|error| error.kind() == ErrorKind::ResourceBusy)
+}
+
+fn children(directory: &Path) -> impl Iterator<Item = (String, std::path::PathBuf)> + use<> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let groups = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    groups.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
+}

@@ -1,0 +1,160 @@
+//! What the engine is told about a container.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::Context;
+use berth_core::keeper::{Forward, Launch, Limits};
+use berth_core::workload::Container;
+use bollard::models::{
+    ContainerCreateBody, ContainerUpdateBody, DeviceRequest, EndpointIpamConfig, EndpointSettings,
+    HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType, NetworkingConfig, PortBinding,
+    RestartPolicy, RestartPolicyNameEnum,
+};
+
+use crate::cgroup::cpu::{PERIOD_MICROS, quota_micros, shares};
+use crate::mounts::binds;
+use crate::mounts::files::Files;
+use crate::secrets;
+
+/// Where a container finds the files that have a relative path.
+const FILES: &str = "/berth/files";
+/// The second has the servers behind systemd's stub, which a container cannot reach.
+const RESOLVERS: [&str; 2] = ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"];
+/// An update takes nothing to mean no change, so a limit is lifted by one that nothing reaches.
+const ALL_MEMORY: i64 = 1 << 60;
+
+pub(super) fn create(
+    launch: &Launch,
+    spec: &Container,
+    node_dir: &Path,
+    labels: HashMap<String, String>,
+) -> anyhow::Result<ContainerCreateBody> {
+    let given = |line: &Vec<String>| (!line.is_empty()).then(|| line.clone());
+    let mut ports = HashMap::<_, Option<Vec<_>>>::new();
+    for &Forward { outside, inside, udp } in &launch.forwards {
+        let binding = PortBinding { host_ip: None, host_port: Some(outside.to_string()) };
+        let key = format!("{inside}/{}", if udp { "udp" } else { "tcp" });
+        ports.entry(key).or_default().get_or_insert_default().push(binding);
+    }
+    let gpus = DeviceRequest {
+        device_ids: Some(launch.gpus.iter().map(u32::to_string).collect()),
+        capabilities: Some(vec![vec!["gpu".to_owned()]]),
+        ..Default::default()
+    };
+    let limits = update(launch.limits);
+    let memory = limits.memory.filter(|_| launch.limits.memory.is_some());
+    Ok(ContainerCreateBody {
+        image: Some(spec.image.clone()),
+        entrypoint: given(&spec.entrypoint),
+        cmd: given(&spec.command),
+        env: Some(environment(launch, node_dir)?),
+        user: launch.user.clone(),
+        working_dir: launch.working_dir.clone(),
+        labels: Some(labels),
+        exposed_ports: Some(ports.keys().cloned().collect()),
+        healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
+        host_config: Some(HostConfig {
+            mounts: Some(mounts(launch, node_dir)?),
+            port_bindings: Some(ports),
+            network_mode: spec.network.clone(),
+            runtime: spec.runtime.clone(),
+            device_requests: (!launch.gpus.is_empty()).then(|| vec![gpus]),
+            cpu_shares: limits.cpu_shares,
+            cpu_period: limits.cpu_period,
+            cpu_quota: limits.cpu_quota,
+            memory,
+            memory_swap: memory,
+            restart_policy: Some(RestartPolicy {
+                name: Some(RestartPolicyNameEnum::NO),
+                ..Default::default()
+            }),
+            log_config: Some(unlogged()),
+            ..Default::default()
+        }),
+        ..Default::default()
+    })
+}
+
+/// The engine asks each name server in turn, and the node's refuses all names but its own.
+pub(super) fn join_overlay(
+    body: &mut ContainerCreateBody,
+    network: String,
+    ip: std::net::Ipv4Addr,
+) {
+    let address = EndpointIpamConfig { ipv4_address: Some(ip.to_string()), ..Default::default() };
+    let endpoint = EndpointSettings { ipam_config: Some(address), ..Default::default() };
+    body.networking_config =
+        Some(NetworkingConfig { endpoints_config: Some([(network.clone(), endpoint)].into()) });
+    let files = RESOLVERS
+        .iter()
+        .filter_map(|path| resolv_conf::Config::parse(std::fs::read(path).ok()?).ok());
+    let others = files
+        .flat_map(|file| file.nameservers)
+        .map(std::net::IpAddr::from)
+        .filter(|ip| !ip.is_loopback());
+    let servers =
+        [crate::engine::gateway(ip).into()].into_iter().chain(others).map(|ip| ip.to_string());
+    let config = body.host_config.get_or_insert_default();
+    (config.network_mode, config.dns) = (Some(network), Some(servers.collect()));
+}
+
+pub(super) fn update(Limits { cpu_weight, cpu, memory }: Limits) -> ContainerUpdateBody {
+    let memory = memory.map_or(ALL_MEMORY, |memory| memory.0 as i64);
+    ContainerUpdateBody {
+        cpu_shares: Some(shares(cpu_weight) as i64),
+        cpu_period: Some(PERIOD_MICROS as i64),
+        cpu_quota: Some(cpu.map_or(-1, |cpu| quota_micros(cpu) as i64)),
+        memory: Some(memory),
+        memory_swap: Some(memory),
+        ..Default::default()
+    }
+}
+
+/// Without the paths and device numbers of the node, which mean nothing inside.
+pub(super) fn environment(launch: &Launch, node_dir: &Path) -> anyhow::Result<Vec<String>> {
+    let mut env = launch.env.clone();
+    env.extend(secrets::variables(launch, node_dir)?);
+    env.retain(|name, _| !name.starts_with("BERTH_VOLUME_"));
+    if env.contains_key("BERTH_GPUS") {
+        env.remove("CUDA_VISIBLE_DEVICES");
+        // An image may ask for every device, and under NVIDIA's runtime would get them.
+        let devices = Some(env["BERTH_GPUS"].clone()).filter(|devices| !devices.is_empty());
+        env.insert("NVIDIA_VISIBLE_DEVICES".to_owned(), devices.unwrap_or("void".to_owned()));
+    }
+    env.extend(launch.has_files.then(|| ("BERTH_FILES".to_owned(), FILES.to_owned())));
+    Ok(env.into_iter().map(|(name, value)| format!("{name}={value}")).collect())
+}
+
+pub(super) fn bind(source: impl AsRef<Path>, target: impl AsRef<Path>, read_only: bool) -> Mount {
+    Mount {
+        typ: Some(MountType::BIND),
+        source: Some(source.as_ref().to_string_lossy().into_owned()),
+        target: Some(target.as_ref().to_string_lossy().into_owned()),
+        read_only: Some(read_only),
+        ..Default::default()
+    }
+}
+
+/// The keeper has the output, and bounds it.
+pub(super) fn unlogged() -> HostConfigLogConfig {
+    HostConfigLogConfig { typ: Some("none".to_owned()), config: None }
+}
+
+fn mounts(launch: &Launch, node_dir: &Path) -> anyhow::Result<Vec<Mount>> {
+    let mut mounts = Vec::new();
+    for one in &launch.binds {
+        mounts.push(bind(
+            binds::resolve(&one.root, one.subpath.as_deref())?,
+            &one.path,
+            one.read_only,
+        ));
+    }
+    if launch.has_files {
+        let files = Files::of(&node_dir.canonicalize()?, launch.tree.epoch);
+        let absolute = files.absolute_paths().context("cannot find its files")?;
+        mounts.extend(absolute.iter().map(|path| bind(files.copy_of(path), path, false)));
+        mounts.push(bind(files.own_directory(), FILES, false));
+    }
+    Ok(mounts)
+}

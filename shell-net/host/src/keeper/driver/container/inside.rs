@@ -1,0 +1,256 @@
+//! Commands inside a running container: encapsulated resources, checks, hooks and execs. The engine
+//! has no call to signal one, so that goes by its pid, and needs the right to signal its user.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::pin::Pin;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use berth_core::backfill::Found;
+use berth_core::keeper::{Exit, TreeId};
+use bollard::container::LogOutput;
+use bollard::errors::Error;
+use bollard::exec::{StartExecOptions, StartExecResults};
+use bollard::models::ExecConfig;
+use futures_util::{Stream, StreamExt};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{self, Pid, PidfdFlags, Signal};
+use tokio::io::AsyncWrite;
+use tokio::io::unix::AsyncFd;
+use tokio::time::{sleep, timeout};
+
+use super::{REMOVAL_TIMEOUT, attendant, body};
+use crate::engine::{Engine, cause, has_status};
+use crate::keeper::driver::{Driver, Job, is_harmless};
+use crate::keeper::engine_site;
+use crate::keeper::exec::{Sink, Size};
+use crate::os::channel::Channel;
+use crate::os::sys;
+
+pub(super) type Output = Pin<Box<dyn Stream<Item = Result<LogOutput, Error>> + Send>>;
+pub(super) type Input = Pin<Box<dyn AsyncWrite + Send>>;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// A container, and what a command gets there.
+pub(crate) struct Inside {
+    pub(super) engine: Engine,
+    pub(super) container: String,
+    config: ExecConfig,
+    /// A command may have started that there is no [`Command`] for.
+    pub untracked: Cell<bool>,
+}
+
+/// Dropping it before it has ended kills it, with its process group.
+pub(super) struct Command {
+    engine: Engine,
+    pub id: String,
+    /// `None` if it had ended when it was looked for, or cannot be seen from here.
+    process: Option<(Pid, AsyncFd<OwnedFd>)>,
+}
+
+/// A process resource or a command whose place is a container.
+pub(crate) struct Guest<'a> {
+    job: &'a Job<'a>,
+    words: &'a [String],
+    inside: OnceCell<Inside>,
+    command: OnceCell<Command>,
+    output: RefCell<Option<Output>>,
+}
+
+pub(super) async fn pump(mut output: Output, [stdout, stderr]: &[Sink; 2]) {
+    while let Some(Ok(piece)) = output.next().await {
+        let sink = if matches!(piece, LogOutput::StdErr { .. }) { stderr } else { stdout };
+        sink.write(&piece.into_bytes()).await;
+    }
+}
+
+impl Inside {
+    pub(super) async fn of(job: &Job<'_>, container: TreeId) -> anyhow::Result<Self> {
+        let (launch, engine) = (&job.launch, engine_site(job.dir).connect().await?);
+        let config = ExecConfig {
+            env: Some(body::environment(launch, job.dir)?),
+            user: launch.user.clone(),
+            working_dir: launch.working_dir.clone(),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            ..Default::default()
+        };
+        Ok(Self {
+            container: match &launch.found {
+                Some(Found::Container(id)) => id.clone(),
+                _ => engine.name(&launch.workload, container),
+            },
+            engine,
+            config,
+            untracked: Cell::new(false),
+        })
+    }
+
+    /// The container that the job is placed in.
+    pub async fn host_of(job: &Job<'_>) -> anyhow::Result<Self> {
+        Self::of(job, job.launch.container().context("it has no container")?).await
+    }
+
+    /// To its end. `None` if the container is not running.
+    pub async fn run(
+        &self,
+        words: &[String],
+        env: &[(String, String)],
+        files: &[OwnedFd; 2],
+    ) -> anyhow::Result<Option<Exit>> {
+        let Some((command, _, output)) = self.begin(words, env, false, None).await? else {
+            return Ok(None);
+        };
+        pump(output, &files.each_ref().map(Sink::new)).await;
+        Ok(Some(command.exit().await))
+    }
+
+    /// `None` if the container is not running.
+    pub(super) async fn begin(
+        &self,
+        words: &[String],
+        env: &[(String, String)],
+        stdin: bool,
+        terminal: Option<Size>,
+    ) -> anyhow::Result<Option<(Command, Input, Output)>> {
+        let (api, mut config, tty) = (&self.engine.api, self.config.clone(), terminal.is_some());
+        config.console_size = terminal.map(|size| vec![size.rows.into(), size.columns.into()]);
+        let more = env.iter().map(|(name, value)| format!("{name}={value}"));
+        config.env.get_or_insert_default().extend(more);
+        (config.cmd, config.attach_stdin, config.tty) =
+            (Some(words.to_vec()), Some(stdin), Some(tty));
+        // These would otherwise be taken out of a terminal's input.
+        config.detach_keys = Some("ctrl-@,ctrl-],ctrl-^,ctrl-_".to_owned());
+        let id = match api.create_exec(&self.container, config).await {
+            Err(error) if has_status(&error, &[404, 409]) && !self.may_be_running().await => {
+                return Ok(None);
+            }
+            other => other.map_err(cause)?.id,
+        };
+        self.untracked.set(true);
+        let options = StartExecOptions { tty, ..Default::default() };
+        let StartExecResults::Attached { input, output } =
+            api.start_exec(&id, Some(options)).await.map_err(cause)?
+        else {
+            unreachable!("it was not asked to detach")
+        };
+        let process = loop {
+            let found = api.inspect_exec(&id).await.map_err(cause)?;
+            match found.pid.and_then(|pid| Pid::from_raw(pid as i32)) {
+                Some(pid) => break open(pid, &found.container_id.unwrap_or_default()),
+                None if found.exit_code.is_some() && found.running != Some(true) => break None,
+                None => sleep(POLL_INTERVAL).await,
+            }
+        };
+        self.untracked.set(false);
+        Ok(Some((Command { engine: self.engine.clone(), id, process }, input, output)))
+    }
+
+    /// One that is paused is, and takes no command either.
+    async fn may_be_running(&self) -> bool {
+        match self.engine.api.inspect_container(&self.container, None).await {
+            Ok(found) => found.state.is_none_or(|state| state.running != Some(false)),
+            Err(error) => !has_status(&error, &[404]),
+        }
+    }
+}
+
+/// The pid is the engine's, and may be a stranger's in the node's PID namespace or by now.
+fn open(pid: Pid, container: &str) -> Option<(Pid, AsyncFd<OwnedFd>)> {
+    let handle = process::pidfd_open(pid, PidfdFlags::empty()).ok()?;
+    let groups = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    (!container.is_empty() && groups.contains(container)).then_some(())?;
+    Some((pid, sys::watch_file(handle).ok()?))
+}
+
+impl Command {
+    /// Call it once its output has ended.
+    pub async fn exit(&self) -> Exit {
+        let mut pause = POLL_INTERVAL;
+        loop {
+            match self.engine.api.inspect_exec(&self.id).await {
+                Ok(found) if found.running != Some(true) && found.exit_code.is_some() => {
+                    return Exit::Code(found.exit_code.unwrap_or_default() as i32);
+                }
+                Err(error) if has_status(&error, &[404]) => {
+                    return Exit::Vanished("its container has ended".to_owned());
+                }
+                Ok(_) | Err(_) => sleep(pause).await,
+            }
+            pause = (pause * 2).min(super::RETRY_INTERVAL);
+        }
+    }
+
+    /// It leads a session, and the pid is its own for as long as it has not ended.
+    pub fn signal_group(&self, signal: Signal) {
+        self.running().into_iter().for_each(|pid| _ = process::kill_process_group(pid, signal));
+    }
+
+    pub async fn ended(&self) {
+        match &self.process {
+            Some((_, handle)) => drop(handle.readable().await),
+            None => drop(self.exit().await),
+        }
+    }
+
+    fn running(&self) -> Option<Pid> {
+        let (pid, handle) = self.process.as_ref()?;
+        let ended = poll(&mut [PollFd::new(handle, PollFlags::IN)], Some(&Default::default()));
+        (ended == Ok(0)).then_some(*pid)
+    }
+}
+
+impl Drop for Command {
+    fn drop(&mut self) {
+        self.signal_group(Signal::KILL);
+    }
+}
+
+impl<'a> Guest<'a> {
+    pub fn new(job: &'a Job, words: &'a [String]) -> Self {
+        let (inside, command, output) = Default::default();
+        Self { job, words, inside, command, output }
+    }
+}
+
+impl Driver for Guest<'_> {
+    async fn start(&self) -> anyhow::Result<Option<u32>> {
+        let connected = Inside::host_of(self.job).await?;
+        let inside = self.inside.get_or_init(|| connected);
+        let begun = inside.begin(self.words, &[], false, None).await?;
+        let (command, _, output) = begun.context("its container is not running")?;
+        let pid = command.running().map(|pid| pid.as_raw_pid() as u32);
+        self.output.replace(Some(output));
+        self.command.set(command).ok();
+        Ok(pid)
+    }
+
+    async fn watch(&self) -> Exit {
+        let output = self.output.take().expect("it has started");
+        pump(output, &self.job.output.each_ref().map(Sink::new)).await;
+        self.command.get().expect("it has started").exit().await
+    }
+
+    async fn signal(&self) -> bool {
+        let pid = self.command.get().and_then(Command::running);
+        pid.inspect(|&pid| sys::kill(pid, self.job.launch.stop_signal)).is_some()
+    }
+
+    async fn exec(&self, node: Channel) {
+        attendant::attend(node, self.inside.get().expect("it has started")).await;
+    }
+
+    async fn stop(&self) -> anyhow::Result<()> {
+        self.command.get().into_iter().for_each(|command| command.signal_group(Signal::KILL));
+        let ended = match self.command.get() {
+            _ if is_harmless(self.job.launch.tree.part) => true,
+            Some(command) => timeout(REMOVAL_TIMEOUT, command.ended()).await.is_ok(),
+            None => self.inside.get().is_none_or(|inside| !inside.untracked.get()),
+        };
+        ensure!(ended, "its process in the container did not end");
+        Ok(())
+    }
+}

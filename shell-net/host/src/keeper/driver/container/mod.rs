@@ -1,0 +1,253 @@
+//! A container. Its engine starts it, and carries its output and its stop signal. Its end depends on
+//! no engine if it has a [`guard`].
+
+mod attendant;
+mod body;
+pub(super) mod guard;
+mod inside;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use berth_core::keeper::Exit;
+use berth_core::workload;
+use bollard::errors::Error;
+use bollard::models::ContainerCreateBody;
+use bollard::query_parameters::{
+    AttachContainerOptions, CreateContainerOptions, KillContainerOptions,
+};
+use futures_util::StreamExt;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+pub(super) use inside::{Guest, Inside};
+
+use super::{Driver, Job};
+use crate::engine::{Engine, cause, has_status, within};
+use crate::keeper::exec::Sink;
+use crate::os::channel::{Channel, Terms};
+use guard::Guard;
+use inside::{Output, pump};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// For its last output or its exit code, once the other has come.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+/// A guarded container that is dead and not removed by then is left to the node's sweep.
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Container<'a> {
+    job: &'a Job<'a>,
+    spec: &'a workload::Container,
+    terms: watch::Receiver<Terms>,
+    inside: OnceCell<Inside>,
+    guard: OnceCell<Guard>,
+    output: RefCell<Option<Output>>,
+    /// Whether the engine may have been told to start it.
+    begun: Cell<bool>,
+}
+
+impl<'a> Container<'a> {
+    pub fn new(job: &'a Job, spec: &'a workload::Container, terms: watch::Receiver<Terms>) -> Self {
+        let (inside, guard, output) = Default::default();
+        Self { job, spec, terms, inside, guard, output, begun: Cell::new(job.cleans) }
+    }
+
+    async fn connect(&self) -> anyhow::Result<&Inside> {
+        if self.inside.get().is_none() {
+            self.inside.set(Inside::of(self.job, self.job.launch.tree).await?).ok();
+        }
+        Ok(self.connected())
+    }
+
+    fn connected(&self) -> &Inside {
+        self.inside.get().expect("it has been checked")
+    }
+
+    async fn attach(&self) -> Result<Output, Error> {
+        let Inside { engine, container, .. } = self.connected();
+        let options = AttachContainerOptions {
+            stream: true,
+            stdout: true,
+            stderr: true,
+            ..Default::default()
+        };
+        Ok(engine.api.attach_container(container, Some(options)).await?.output)
+    }
+
+    /// An engine that restarts may keep its containers, so a broken connection is made again.
+    async fn follow(&self) -> Exit {
+        let Inside { engine, container, .. } = self.connected();
+        let sinks = self.job.output.each_ref().map(Sink::new);
+        loop {
+            let output = self.output.take();
+            let mut copy = Box::pin(async {
+                if let Some(output) = output {
+                    pump(output, &sinks).await;
+                }
+            });
+            let mut ends = Box::pin(engine.api.wait_container(container, None));
+            let end = tokio::select! {
+                () = &mut copy => ends.next().await,
+                end = ends.next() => (timeout(DRAIN_TIMEOUT, copy).await, end).1,
+            };
+            match end {
+                Some(Ok(end)) => return self.exit(end.status_code).await,
+                Some(Err(Error::DockerContainerWaitError { code, .. })) => {
+                    return self.exit(code).await;
+                }
+                Some(Err(error)) if has_status(&error, &[404]) => {
+                    return Exit::Vanished("its container was removed".to_owned());
+                }
+                Some(Err(_)) | None => sleep(RETRY_INTERVAL).await,
+            }
+            self.output.replace(self.attach().await.ok());
+        }
+    }
+
+    async fn exit(&self, code: i64) -> Exit {
+        let Inside { engine, container, .. } = self.connected();
+        let killed =
+            async || engine.api.inspect_container(container, None).await.ok()?.state?.oom_killed;
+        let starved = code == 137 && timeout(DRAIN_TIMEOUT, killed()).await == Ok(Some(true));
+        if starved { Exit::OutOfMemory } else { Exit::Code(code as i32) }
+    }
+
+    /// What the engine refuses, as it may a limit below what is in use, is tried again.
+    async fn follow_limits(&self) -> Exit {
+        let Inside { engine, container, .. } = self.connected();
+        let (mut terms, mut applied) = (self.terms.clone(), self.job.launch.limits);
+        loop {
+            let changed = terms.wait_for(|terms| terms.limits != applied).await.map(|it| it.limits);
+            let Ok(limits) = changed else { return Exit::Interrupted };
+            match engine.api.update_container(container, body::update(limits)).await {
+                Ok(()) => applied = limits,
+                Err(_) => sleep(RETRY_INTERVAL).await,
+            }
+        }
+    }
+
+    /// Its process, if it runs.
+    async fn process(&self) -> anyhow::Result<Option<u32>> {
+        let Inside { engine, container, .. } = self.connect().await?;
+        match engine.api.inspect_container(container, None).await {
+            Err(error) if has_status(&error, &[404]) => Ok(None),
+            found => Ok(found
+                .map_err(cause)?
+                .state
+                .and_then(|it| it.pid?.try_into().ok())
+                .filter(|&pid| pid > 0)),
+        }
+    }
+
+    /// One that was adopted is not Berth's to remove. A stop also suspends its restart policy.
+    async fn stop_adopted(&self) -> anyhow::Result<()> {
+        let Inside { engine, container, .. } = self.connect().await?;
+        let options = bollard::query_parameters::StopContainerOptions { t: Some(0), signal: None };
+        match engine.api.stop_container(container, Some(options)).await {
+            Err(error) if !has_status(&error, &[304, 404]) => Err(cause(error)),
+            Ok(()) | Err(_) => Ok(()),
+        }
+    }
+
+    async fn remove(&self) -> anyhow::Result<()> {
+        let Inside { engine, container, .. } = self.connect().await?;
+        engine.remove(container).await?;
+        engine.remove(&guard::name(container)).await
+    }
+}
+
+impl Driver for Container<'_> {
+    async fn check(&self) -> anyhow::Result<()> {
+        self.connect().await.map(drop)
+    }
+
+    async fn is_there(&self) -> anyhow::Result<bool> {
+        Ok(self.process().await?.is_some())
+    }
+
+    async fn start(&self) -> anyhow::Result<Option<u32>> {
+        if self.job.launch.adopts().is_some() {
+            self.output.replace(self.attach().await.ok());
+            return Ok(self.process().await.unwrap_or_default());
+        }
+        let (Inside { engine, container, .. }, launch) = (self.connected(), &self.job.launch);
+        let labels = engine.labels(&launch.workload, launch.tree);
+        let mut body = body::create(launch, self.spec, self.job.dir, labels.clone())?;
+        if let Some(ip) = launch.overlay {
+            body::join_overlay(&mut body, engine.overlay_network(ip).await?, ip);
+        }
+        self.remove().await?;
+        if self.spec.is_guarded() {
+            let (guard, id) = Guard::start(engine, container, self.job, labels)
+                .await
+                .context("cannot start its guard")?;
+            self.guard.set(guard).ok();
+            body.host_config.get_or_insert_default().pid_mode = Some(format!("container:{id}"));
+        }
+        create(engine, container, body).await?;
+        self.output.replace(Some(self.attach().await.map_err(cause)?));
+        self.begun.set(true);
+        engine.api.start_container(container, None).await.map_err(cause)?;
+        self.process().await
+    }
+
+    async fn watch(&self) -> Exit {
+        let unguarded = async {
+            match self.guard.get() {
+                Some(guard) => guard.ended().await,
+                None => std::future::pending().await,
+            }
+            sleep(DRAIN_TIMEOUT).await;
+            Exit::Vanished("its guard has ended".to_owned())
+        };
+        tokio::select! {
+            exit = self.follow() => exit,
+            exit = unguarded => exit,
+            exit = self.follow_limits() => exit,
+        }
+    }
+
+    async fn signal(&self) -> bool {
+        let Inside { engine, container, .. } = self.connected();
+        let options = KillContainerOptions { signal: self.job.launch.stop_signal.to_string() };
+        engine.api.kill_container(container, Some(options)).await.ok();
+        true
+    }
+
+    async fn exec(&self, node: Channel) {
+        attendant::attend(node, self.connected()).await;
+    }
+
+    async fn stop(&self) -> anyhow::Result<()> {
+        if self.job.launch.adopts().is_some() {
+            return within(REMOVAL_TIMEOUT, self.stop_adopted()).await?;
+        }
+        let removal = async || within(REMOVAL_TIMEOUT, self.remove()).await?;
+        match (self.guard.get(), self.spec.is_guarded()) {
+            (Some(guard), _) => {
+                let dead = timeout(REMOVAL_TIMEOUT, guard.kill()).await.is_ok();
+                removal().await.or_else(|cause| if dead { Ok(()) } else { Err(cause) })
+            }
+            (None, _) if !self.begun.get() => removal().await.or(Ok(())),
+            // Its guard went with the earlier driver, and has had longer than a kill takes.
+            (None, true) => {
+                let dying = sleep(guard::time_to_die(self.job.launch.limits));
+                if removal().await.is_err() {
+                    dying.await;
+                }
+                Ok(())
+            }
+            (None, false) => match removal().await {
+                Err(cause) => bail!("its container may still be running: {cause:#}"),
+                removed => removed,
+            },
+        }
+    }
+}
+
+/// Returns its id.
+async fn create(engine: &Engine, name: &str, body: ContainerCreateBody) -> anyhow::Result<String> {
+    let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
+    Ok(engine.api.create_container(Some(options), body).await.map_err(cause)?.id)
+}

@@ -1,0 +1,273 @@
+//! The drivers of everything but a process on the node. Each runs in its tree's init, in the
+//! machine's own namespaces, so none can hold up the keeper or another.
+//!
+//! However a resource ends, its driver's `stop` has the last word: the keeper hears that the resource
+//! is gone only if that succeeds. If it fails, or the driver dies, a new driver is made only to stop.
+
+mod address;
+mod adopted;
+mod announce;
+mod container;
+mod script;
+mod volume;
+
+use std::cell::Cell;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use berth_core::backfill::Found;
+use berth_core::format::Format;
+use berth_core::keeper::{Exit, Launch, Part, Place};
+use berth_core::workload::{Driver as Kind, Hook};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use rustix::process::{self, Signal};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::watch;
+
+pub use container::guard::run_guard;
+
+use crate::os::channel::{Channel, Report, Terms, words};
+use crate::os::sys::{self, Signals};
+use crate::record::Record;
+use crate::setting::Setting;
+
+/// One kind of resource. Any call may be dropped half-way, and is then followed by `stop`.
+trait Driver {
+    /// Finds what would make the start fail, and changes nothing.
+    async fn check(&self) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// Whether what it is to take over still runs. It changes nothing.
+    async fn is_there(&self) -> anyhow::Result<bool> {
+        Ok(false)
+    }
+
+    /// Returns once it is up, with its process if it has one.
+    async fn start(&self) -> anyhow::Result<Option<u32>>;
+
+    /// Keeps it up, and returns if it ends.
+    async fn watch(&self) -> Exit {
+        std::future::pending().await
+    }
+
+    /// Sends a program its stop signal, after which `watch` is awaited. False if it is no program.
+    async fn signal(&self) -> bool {
+        false
+    }
+
+    /// Runs the command that `berth exec` asks for on this channel.
+    async fn exec(&self, node: Channel) {
+        node.report_failure(&anyhow!("the resource is not a process or a container"));
+    }
+
+    /// `Ok` only if nothing of it is left. It must work without `start`, and take a bounded time.
+    async fn stop(&self) -> anyhow::Result<()>;
+}
+
+/// What a driver is given.
+pub(super) struct Job<'a> {
+    pub launch: Launch,
+    /// It was started by an earlier driver, and is only to be stopped.
+    pub cleans: bool,
+    pub dir: &'a Path,
+    /// For a script's commands on the machine.
+    pub setting: Option<Arc<Setting>>,
+    pub output: [OwnedFd; 2],
+}
+
+/// Whether it needs a driver, and not an init that starts it as a child.
+pub(super) fn is_driven(launch: &Launch) -> bool {
+    !matches!(launch.driver, Kind::Process { .. })
+        || launch.container().is_some()
+        || launch.adopts().is_some()
+}
+
+/// Whether it has a [`Record`]. What runs inside a container ends with that.
+pub(super) fn is_recorded(launch: &Launch) -> bool {
+    let lasts =
+        matches!(launch.driver, Kind::Address { .. } | Kind::Script { .. } | Kind::Container(_));
+    (lasts || launch.adopts().is_some()) && launch.container().is_none()
+}
+
+/// Whether it changes nothing, and so may be left to end with its container.
+pub(super) fn is_harmless(part: Part) -> bool {
+    matches!(part, Part::Check(_) | Part::Hook(_, Hook::Eligible))
+}
+
+pub(super) fn needs_setting(launch: &Launch) -> bool {
+    matches!(launch.driver, Kind::Script { .. }) && launch.place == Place::Machine
+}
+
+/// What ends it at once. A guard needs only that its driver is gone, which the kernel sees to.
+pub(super) fn fatal_signal(launch: &Launch) -> Signal {
+    match &launch.driver {
+        Kind::Container(container) if container.is_guarded() && launch.adopts().is_none() => {
+            Signal::KILL
+        }
+        Kind::Volume { .. } => Signal::KILL,
+        _ => Signal::HUP,
+    }
+}
+
+/// For an init. It makes no thread, since a script's commands are forked from it.
+pub(super) fn run(job: &Job, channel: &Channel, signals: Signals) -> anyhow::Result<()> {
+    rustix::thread::set_name(c"berth-driver")?;
+    // A script's daemons are the machine's to reap.
+    process::set_child_subreaper(None)?;
+    process::set_parent_process_death_signal(Some(fatal_signal(&job.launch)))?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let Launch { until, limits, .. } = job.launch;
+    let (news, terms) = watch::channel(Terms { until, limits, let_go: false });
+    let last_word = runtime.block_on(async {
+        let keeper = Channel(channel.0.try_clone()?);
+        rustix::io::ioctl_fionbio(&keeper, true)?;
+        let arrivals = sys::watch_file(signals.as_fd().try_clone_to_owned()?)?;
+        let line = Line { keeper: sys::watch_channel(keeper)?, signals, arrivals, news };
+        Ok::<_, anyhow::Error>(match &job.launch.driver {
+            Kind::Address { ip, prefix, interface } => {
+                line.drive(job, address::Address::new(*ip, *prefix, interface, terms)?).await
+            }
+            Kind::Volume { .. } => line.drive(job, volume::Volume::new(&job.launch)?).await,
+            Kind::Script { start, stop, .. } => {
+                line.drive(job, script::Script::new(job, start, stop)).await
+            }
+            Kind::Container(spec) => {
+                line.drive(job, container::Container::new(job, spec, terms)).await
+            }
+            Kind::Process { command } => match job.launch.adopts() {
+                Some(found @ &Found::Process { pid, .. }) => {
+                    line.drive(job, adopted::Adopted::new(found, pid, job.launch.stop_signal)).await
+                }
+                _ => line.drive(job, container::Guest::new(job, command)).await,
+            },
+            Kind::Sync { .. } | Kind::Task { .. } => unreachable!("each run of these is a process"),
+        })
+    })?;
+    Ok(channel.report(&last_word)?)
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("what was to be taken over is not there")]
+struct Absent;
+
+/// A driver's line to its keeper.
+struct Line {
+    keeper: AsyncFd<Channel>,
+    signals: Signals,
+    /// Readable when `signals` is.
+    arrivals: AsyncFd<OwnedFd>,
+    news: watch::Sender<Terms>,
+}
+
+impl Line {
+    async fn drive(&self, job: &Job<'_>, driver: impl Driver) -> Report {
+        let (exit, record) = match self.begin(job, &driver).await {
+            Ok(None) if job.cleans => return Report::Ended(Exit::Interrupted),
+            Ok(record) if job.cleans => (Exit::Interrupted, record),
+            Ok(record) => (self.supervise(&driver).await, record),
+            Err(cause) if cause.is::<Absent>() => return Report::Ended(Exit::Absent),
+            Err(cause) => return Report::Ended(Exit::NotStarted(words(&cause))),
+        };
+        let stopped = if exit == Exit::LetGo { Ok(()) } else { driver.stop().await };
+        match (stopped, exit) {
+            (Ok(()), exit) => {
+                record.into_iter().for_each(Record::remove);
+                Report::Ended(exit)
+            }
+            (Err(cause), Exit::NotStarted(first)) => {
+                Report::StopFailed(words(&anyhow!("{first}, and then {cause:#}")))
+            }
+            (Err(cause), _) => Report::StopFailed(words(&cause)),
+        }
+    }
+
+    async fn begin(&self, job: &Job<'_>, driver: &impl Driver) -> anyhow::Result<Option<Record>> {
+        if job.cleans {
+            let patience = job.launch.stop_timeout + script::LEAST_STOP_TIMEOUT;
+            let taken = tokio::time::timeout(patience, Record::take_over(job.dir, job.launch.tree));
+            return Ok(taken.await.context("an earlier attempt to stop it has not ended")??);
+        }
+        let check = async {
+            driver.check().await?;
+            anyhow::ensure!(job.launch.adopts().is_none() || driver.is_there().await?, Absent);
+            Ok(())
+        };
+        tokio::select! {
+            biased;
+            _ = self.next_signal() => anyhow::bail!("it was stopped first"),
+            checked = check => checked?,
+        }
+        let record = is_recorded(&job.launch).then(|| Record::write(job.dir, &job.launch));
+        let record = record.transpose()?;
+        // If the keeper has died, the next may have looked for records already.
+        if self.next_signal().now_or_never().is_some() {
+            record.into_iter().for_each(Record::remove);
+            anyhow::bail!("it was stopped first");
+        }
+        Ok(record)
+    }
+
+    /// Until it ends, or must.
+    async fn supervise(&self, driver: &impl Driver) -> Exit {
+        let up = Cell::new(false);
+        let life = async {
+            match driver.start().await {
+                Ok(pid) => self.keeper.get_ref().report(&Report::Up(pid)).ok(),
+                Err(cause) => return Exit::NotStarted(words(&cause)),
+            };
+            up.set(true);
+            driver.watch().await
+        };
+        let told = async {
+            if self.next_signal().await != Signal::HUP && up.get() {
+                tokio::select! {
+                    false = driver.signal() => {}
+                    () = async { while self.next_signal().await != Signal::HUP {} } => {}
+                }
+            }
+            Exit::Interrupted
+        };
+        tokio::select! {
+            biased;
+            exit = told => exit,
+            exit = life => exit,
+            exit = self.listen(driver) => exit,
+        }
+    }
+
+    /// Until the keeper is gone, or lets go.
+    async fn listen(&self, driver: &impl Driver) -> Exit {
+        let mut execs = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                Some(()) = execs.next() => {}
+                received = self.keeper.async_io(Interest::READABLE, Channel::receive) => {
+                    let Ok(received) = received else { return Exit::Interrupted };
+                    execs.extend(received.files.into_iter().map(|node| driver.exec(Channel(node))));
+                    if let Ok(terms) = Terms::decode(&received.bytes) {
+                        if terms.let_go {
+                            return Exit::LetGo;
+                        }
+                        self.news.send_replace(terms);
+                    }
+                }
+            }
+        }
+    }
+
+    /// SIGHUP means at once, and any other allows the resource its time.
+    async fn next_signal(&self) -> Signal {
+        loop {
+            match self.signals.next() {
+                Some(Signal::CHILD) => {}
+                Some(signal) => return signal,
+                None => self.arrivals.readable().await.iter_mut().for_each(|it| it.clear_ready()),
+            }
+        }
+    }
+}

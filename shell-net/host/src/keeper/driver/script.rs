@@ -1,0 +1,162 @@
+//! A resource that one command starts and another stops, which may be actions of an OCF agent. What
+//! `start` leaves running is the resource, and only `stop` can say that it is gone.
+
+use std::cell::{Cell, OnceCell};
+use std::fs::File;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use berth_core::format::Format;
+use berth_core::keeper::Exit;
+use berth_core::workload::{Finding, Ocf};
+use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
+
+use super::container::Inside;
+use super::{Driver, Job};
+use crate::os::channel::{Channel, Report};
+use crate::os::sys;
+use crate::setting::{Setting, Streams};
+
+/// A `stop_timeout` of nothing kills a process at once, but would only make a command fail.
+pub(super) const LEAST_STOP_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(super) struct Script<'a> {
+    job: &'a Job<'a>,
+    start: &'a [String],
+    stop: &'a [String],
+    started: Cell<Started>,
+    inside: OnceCell<Inside>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Started {
+    Maybe,
+    /// Its program could not be run.
+    Nothing,
+    /// The agent found that it cannot work here. It may say the same when it is stopped.
+    Refused,
+}
+
+/// Dropping it before it has ended kills it, with its process group.
+struct Child(Option<Pid>);
+
+impl<'a> Script<'a> {
+    pub fn new(job: &'a Job, start: &'a [String], stop: &'a [String]) -> Self {
+        Self { job, start, stop, started: Cell::new(Started::Maybe), inside: OnceCell::new() }
+    }
+
+    /// `None` if it runs inside a container, and that has ended.
+    async fn run(
+        &self,
+        words: &[String],
+        env: &[(String, String)],
+    ) -> anyhow::Result<Option<Exit>> {
+        if let Some(setting) = &self.job.setting {
+            return self.run_on_machine(setting, words, env).await.map(Some);
+        }
+        let connected = Inside::host_of(self.job).await?;
+        let inside = self.inside.get_or_init(|| connected);
+        ensure!(!inside.untracked.get(), "its `start` command may still be running");
+        inside.run(words, env, &self.job.output).await
+    }
+
+    async fn run_on_machine(
+        &self,
+        setting: &std::sync::Arc<Setting>,
+        words: &[String],
+        env: &[(String, String)],
+    ) -> anyhow::Result<Exit> {
+        let [stdout, stderr] = &self.job.output;
+        let files = [File::open("/dev/null")?.into(), stdout.try_clone()?, stderr.try_clone()?];
+        let (reports, theirs) = Channel::pair()?;
+        let pid = match setting.spawn(words, env, Streams { files, terminal: None }, &theirs) {
+            Ok(pid) => pid,
+            Err(cause) => {
+                let reports =
+                    std::iter::from_fn(|| Report::decode(&reports.receive().ok()?.bytes).ok());
+                let told = reports.filter_map(|report| match report {
+                    Report::Ended(exit) => Some(exit),
+                    _ => None,
+                });
+                return Ok(told.last().unwrap_or_else(|| Exit::NotStarted(cause.to_string())));
+            }
+        };
+        let mut child = Child(Some(pid));
+        let ended = sys::watch_file(process::pidfd_open(pid, PidfdFlags::empty())?)?;
+        drop(ended.readable().await?);
+        let reaped = process::waitpid(child.0.take(), WaitOptions::empty())?;
+        Ok(setting.exit(reaped.expect("it has ended").1))
+    }
+
+    /// An agent may refuse to stop what is promoted. Whether the demotion works, `stop` will say.
+    async fn demote(&self, ocf: &Ocf, env: &[(String, String)]) -> anyhow::Result<()> {
+        let found = self.run(&ocf.action("monitor"), env).await?.map(|exit| Ocf::finding(&exit));
+        if matches!(found, Some(Finding::Promoted | Finding::FailedPromoted)) {
+            self.run(&ocf.action("demote"), env).await?;
+        }
+        Ok(())
+    }
+
+    fn failure(&self, action: &str, exit: &Exit) -> anyhow::Error {
+        anyhow!("its `{action}` command {}", self.job.launch.driver.explain(exit))
+    }
+}
+
+impl Driver for Script<'_> {
+    async fn is_there(&self) -> anyhow::Result<bool> {
+        let (status, limit) =
+            self.job.launch.status.as_ref().context("it has no status command")?;
+        let exit = tokio::time::timeout(*limit, self.run(status, &[])).await;
+        Ok(exit.context("its status command gave no answer")?? == Some(Exit::SUCCESS))
+    }
+
+    async fn start(&self) -> anyhow::Result<Option<u32>> {
+        if self.job.launch.adopts().is_some() {
+            return Ok(None);
+        }
+        let is_agent = self.job.launch.driver.ocf().is_some();
+        match self.run(self.start, &[]).await? {
+            Some(Exit::SUCCESS) => Ok(None),
+            Some(Exit::NotStarted(cause)) => {
+                self.started.set(Started::Nothing);
+                bail!(cause)
+            }
+            Some(exit) => {
+                if is_agent && Ocf::finding(&exit) == Finding::Unusable {
+                    self.started.set(Started::Refused);
+                }
+                Err(self.failure("start", &exit))
+            }
+            None => bail!("its container is not running"),
+        }
+    }
+
+    async fn stop(&self) -> anyhow::Result<()> {
+        if self.started.get() == Started::Nothing {
+            return Ok(());
+        }
+        let launch = &self.job.launch;
+        let (ocf, limit) = (launch.driver.ocf(), launch.stop_timeout.max(LEAST_STOP_TIMEOUT));
+        let env = Vec::from_iter(ocf.into_iter().flat_map(|_| Ocf::timing(limit, Duration::ZERO)));
+        let stop = async {
+            if let Some(ocf) = ocf.filter(|ocf| ocf.promotable) {
+                // An agent may hang on what it is asked to stop, and `stop` must have its turn.
+                tokio::time::timeout(limit / 2, self.demote(ocf, &env)).await.ok();
+            }
+            self.run(self.stop, &env).await
+        };
+        let ended = tokio::time::timeout(limit, stop).await;
+        let exit = ended.unwrap_or(Ok(Some(Exit::TimedOut(limit))))?.unwrap_or(Exit::SUCCESS);
+        let refused =
+            self.started.get() == Started::Refused && Ocf::finding(&exit) == Finding::Unusable;
+        ensure!(exit == Exit::SUCCESS || refused, self.failure("stop", &exit));
+        Ok(())
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // It is not reaped, so the group is still its own.
+        self.0.into_iter().for_each(|group| _ = process::kill_process_group(group, Signal::KILL));
+    }
+}

@@ -1,0 +1,120 @@
+//! A command inside a running tree. The node hands the keeper one end of a channel, and the keeper
+//! hands it to the tree's init, which forks an attendant. From then on the node and the attendant
+//! deal with each other, so no exec can hold up the keeper or the init.
+
+mod attendant;
+mod session;
+mod sink;
+mod streams;
+
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use berth_core::format::Format;
+use berth_core::keeper::TreeId;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::{self, Receiver, Sender};
+
+pub(super) use attendant::attend;
+pub use session::start;
+pub(super) use sink::{Sink, unblocked};
+
+use crate::os::channel::{Received, unpack};
+
+/// The most that one piece of input or output holds.
+pub const CHUNK_BYTES: usize = 32 << 10;
+const QUEUED_CHUNKS: usize = 4;
+/// From SIGHUP to SIGKILL, for a command whose node has gone.
+pub(super) const HANGUP_GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub target: Target,
+    pub command: Vec<String>,
+    /// With one, there is no separate standard error.
+    pub terminal: Option<Terminal>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Target {
+    pub tree: TreeId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Terminal {
+    /// For `TERM`.
+    pub kind: String,
+    pub size: Size,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Size {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Input {
+    Stdin(Bytes),
+    EndOfStdin,
+    Resize(Size),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Output {
+    Started,
+    Stdout(Bytes),
+    Stderr(Bytes),
+    /// Output that stops without this was cut short.
+    Ended(End),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum End {
+    Code(i32),
+    Signal(i32),
+    /// It was killed, along with its tree.
+    WithTree,
+    NotStarted(String),
+}
+
+/// Dropping `output` ends the command.
+pub struct Session {
+    pub input: Sender<Input>,
+    pub output: Receiver<Output>,
+}
+
+impl Request {
+    /// From what the node passes to an attendant. With the standard input, output and error.
+    pub(super) fn unpack(passed: Received) -> anyhow::Result<(Self, [OwnedFd; 3])> {
+        let files = passed.files.try_into();
+        let [request, streams @ ..]: [_; 4] = files.map_err(|_| anyhow!("too many open files"))?;
+        Ok((Self::decode(&unpack(request)?)?, streams))
+    }
+}
+
+impl Session {
+    /// With its other ends.
+    pub fn new() -> (Self, Receiver<Input>, Sender<Output>) {
+        let (input, inputs) = mpsc::channel(QUEUED_CHUNKS);
+        let (outputs, output) = mpsc::channel(QUEUED_CHUNKS);
+        (Self { input, output }, inputs, outputs)
+    }
+}
+
+impl Format for Request {
+    const NAME: &'static str = "request for an exec";
+    const VERSION: u8 = 1;
+}
+
+impl Format for Input {
+    const NAME: &'static str = "input of an exec";
+    const VERSION: u8 = 1;
+}
+
+impl Format for Output {
+    const NAME: &'static str = "output of an exec";
+    const VERSION: u8 = 1;
+}

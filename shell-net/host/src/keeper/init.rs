@@ -1,0 +1,141 @@
+//! The first process of a tree. It starts the workload, passes a stop on to it, forks for each exec,
+//! reaps orphans, and reports how the workload ended. When the init is gone, so is the tree. For
+//! anything but a process on the node, it becomes a [`driver`].
+//!
+//! It keeps the keeper's user and cgroup, so that no limit of the instance can delay its fencing.
+
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, ensure};
+use berth_core::keeper::{Exit, Launch, Part, Place};
+use berth_core::workload::Driver;
+use rustix::io::Errno;
+use rustix::process::{self, Pid, Signal, WaitOptions};
+
+use super::driver::{self, Job};
+use super::exec;
+use crate::cgroup::Membership;
+use crate::mounts::binds;
+use crate::mounts::files::Files;
+use crate::os::channel::{Channel, Report, unpack};
+use crate::os::isolation::{IdMaps, Isolation};
+use crate::os::sys::{self, Signals};
+use crate::setting::{Setting, Streams};
+
+struct Init {
+    workload: Pid,
+    stop_signal: i32,
+    setting: Arc<Setting>,
+    signals: Signals,
+    _mount_points: Vec<File>,
+}
+
+pub(super) fn run(channel: &Channel, dir: &Path, isolation: Isolation, maps: &IdMaps) -> bool {
+    let run = || {
+        let (job, signals) = take_job(channel, dir, isolation, maps)?;
+        if driver::is_driven(&job.launch) {
+            return driver::run(&job, channel, signals);
+        }
+        let on_machine = job.launch.place == Place::Machine;
+        let init = Init::start(job, channel, isolation, signals)?;
+        channel.report(&Report::Started).ok();
+        let exit = init.supervise(channel, isolation);
+        // A script's hook may start daemons, as its `start` does.
+        let leaves = on_machine && matches!(exit, Exit::Code(_));
+        channel.report(&Report::Ended(exit)).ok();
+        if isolation == Isolation::Session && !leaves {
+            kill_descendants(init.workload);
+        }
+        Ok(())
+    };
+    run().inspect_err(|cause| channel.report_failure(cause)).is_ok()
+}
+
+fn take_job<'a>(
+    channel: &Channel,
+    dir: &'a Path,
+    isolation: Isolation,
+    maps: &IdMaps,
+) -> anyhow::Result<(Job<'a>, Signals)> {
+    rustix::thread::set_name(c"berth-init")?;
+    process::setsid()?;
+    isolation.enter(maps).context("cannot set up its namespaces")?;
+    let signals = Signals::block()?;
+    // The keeper's answer proves that it outlived this call, and that it knows whom to kill.
+    process::set_parent_process_death_signal(Some(isolation.fatal_signal()))?;
+    channel.report(&Report::Ready)?;
+    let files = channel.receive()?.files.try_into();
+    let [launch, cgroup, stdout, stderr] = files.map_err(|_| anyhow!("too many open files"))?;
+
+    let (launch, cleans): (Launch, bool) = postcard::from_bytes(&unpack(launch)?)?;
+    let setting = match launch.tree.part {
+        Part::MachineAction => Some(Setting::of_operator(&launch)),
+        _ if driver::is_driven(&launch) && !driver::needs_setting(&launch) => None,
+        _ => Some(Setting::new(&launch, dir, Membership::receive(Channel(cgroup))?)?),
+    };
+    Ok((Job { launch, cleans, dir, setting, output: [stdout, stderr] }, signals))
+}
+
+/// For a subreaper, to which each child that dies leaves its own children.
+pub(super) fn kill_descendants(group: Pid) {
+    process::kill_process_group(group, Signal::KILL).ok();
+    loop {
+        let children = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
+        for child in children.split(' ').filter_map(|pid| Pid::from_raw(pid.parse().ok()?)) {
+            process::kill_process(child, Signal::KILL).ok();
+        }
+        if process::wait(WaitOptions::empty()).is_err_and(|error| error == Errno::CHILD) {
+            return;
+        }
+    }
+}
+
+impl Init {
+    fn start(
+        job: Job,
+        channel: &Channel,
+        isolation: Isolation,
+        signals: Signals,
+    ) -> anyhow::Result<Self> {
+        let Job { launch, dir, setting: Some(setting), output: [stdout, stderr], .. } = job else {
+            unreachable!("a process has a setting")
+        };
+        let Driver::Process { command } = &launch.driver else { unreachable!("it has no driver") };
+        // Without a namespace the mounts would be the machine's.
+        let apart = isolation != Isolation::Session;
+        ensure!(apart || launch.binds.is_empty(), "this node has no mount namespaces");
+        launch.binds.iter().try_for_each(binds::mount)?;
+        let own = (apart && launch.has_files).then(|| Files::of(dir, launch.tree.epoch));
+        let _mount_points = own.map(|own| own.mount()).transpose()?.unwrap_or_default();
+        let files = [File::open("/dev/null")?.into(), stdout, stderr];
+        let workload = setting.spawn(command, &[], Streams { files, terminal: None }, channel)?;
+        Ok(Self { workload, stop_signal: launch.stop_signal, setting, signals, _mount_points })
+    }
+
+    fn supervise(&self, channel: &Channel, isolation: Isolation) -> Exit {
+        let mut keeper = Some(channel.as_fd());
+        loop {
+            match self.signals.wait(keeper) {
+                None => match channel.receive() {
+                    Ok(request) => (request.files.into_iter())
+                        .for_each(|node| exec::attend(&Channel(node), &self.setting)),
+                    Err(_) => keeper = None,
+                },
+                Some(fatal) if fatal == isolation.fatal_signal() => {
+                    return Exit::Signal(Signal::KILL.as_raw());
+                }
+                Some(Signal::CHILD) => {}
+                Some(Signal::TERM) => sys::kill(self.workload, self.stop_signal),
+                Some(other) => _ = process::kill_process(self.workload, other),
+            }
+            while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+                if pid == self.workload {
+                    return self.setting.exit(status);
+                }
+            }
+        }
+    }
+}

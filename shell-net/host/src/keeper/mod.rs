@@ -1,0 +1,274 @@
+//! The keeper process, a shell around [`berth_core::keeper::Keeper`], and the node's [`Link`] to it.
+//!
+//! ```text
+//! keeper ─┬─ spawner                      clones each init, as a child of the keeper
+//!         ├─ init ── workload ── ...      one PID namespace; it ends with its init
+//!         ├─ driver                       for any other kind of resource
+//!         └─ init ─┬─ workload ── ...
+//!                  └─ attendant ── ...    one for each exec
+//! ```
+//!
+//! The kernel kills every init when the keeper's main thread ends, however it ends. That thread is
+//! the deadline loop, and waits for nothing but its `poll`: not the disk, the node, a cgroup or a
+//! spawn.
+
+mod connection;
+mod driver;
+pub mod exec;
+mod home;
+mod init;
+mod link;
+mod spawner;
+mod succession;
+mod trees;
+mod watchdog;
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use berth_base::clock;
+use berth_core::keeper::{Effect, Input, Keeper, TreeId};
+use berth_core::time::Instant;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::process::Signal;
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+
+pub use crate::os::sys::is_keeper;
+pub use driver::run_guard;
+pub use home::shut_down;
+pub use link::{Equipment, Link};
+
+use crate::engine::Site;
+use crate::os::channel::Channel;
+use crate::os::sys::{self, SelfKill, Signals};
+use crate::record;
+use connection::Connection;
+use home::{Home, Knock};
+use succession::{Estate, Heir, Sentry};
+use trees::Trees;
+use watchdog::Watchdog;
+
+/// How long instances have to stop when the keeper itself is told to.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+
+/// Runs the keeper of the node in `dir` until it has nothing left to keep. It takes over the
+/// process: call it on the main thread, with no other thread running and no file open.
+pub fn run(dir: &Path) -> anyhow::Result<()> {
+    let mut shell = match Estate::inherit()? {
+        Some(estate) => Shell::resume(dir, estate)?,
+        None => Shell::begin(dir)?,
+    };
+    while shell.decide()? {
+        if let Some((heir, sentry, trees)) = shell.make_way() {
+            let Shell { keeper, watchdog, home, .. } = shell;
+            return Estate { keeper, trees, watchdog, home, sentry }.leave_to(&heir);
+        }
+        shell.wait()?;
+    }
+    shell.watchdog.into_iter().for_each(Watchdog::disarm);
+    shell.trees.finish();
+    shell.home.leave();
+    Ok(())
+}
+
+fn engine_site(dir: &Path) -> Site {
+    Site { socket: Equipment::given().engine, node_dir: dir.to_owned() }
+}
+
+struct Shell {
+    keeper: Keeper,
+    trees: Trees,
+    watchdog: Option<Watchdog>,
+    node: Option<Connection>,
+    self_kill: SelfKill,
+    /// What that is set to.
+    kill_at: Option<Instant>,
+    heir: Option<Heir>,
+    alarm: OwnedFd,
+    inputs: VecDeque<Input>,
+    signals: Signals,
+    home: Home,
+}
+
+#[derive(Clone, Copy)]
+enum Wake {
+    Alarm,
+    Signal,
+    Node,
+    Listener,
+    Door,
+    Spawner,
+    Tree(TreeId),
+}
+
+impl Shell {
+    fn begin(dir: &Path) -> anyhow::Result<Self> {
+        sys::close_files(&[])?;
+        let (signals, home) = (Signals::block()?, Home::claim(dir)?);
+        let mut keeper = Keeper::new(clock::now().monotonic);
+        let mut trees = Trees::new(dir).context("cannot prepare to start processes")?;
+        for launch in record::inherit(dir)? {
+            keeper.inherit(launch.tree, launch.fenced || launch.promotable);
+            trees.inherit(launch);
+        }
+        let watchdog = Equipment::given().watchdog.map(|path| Watchdog::arm(&path)).transpose()?;
+        watchdog.iter().for_each(|_| keeper.feed_watchdog());
+        Self::new(keeper, trees, watchdog, signals, home)
+    }
+
+    fn resume(
+        dir: &Path,
+        Estate { keeper, trees, watchdog, home, sentry }: Estate,
+    ) -> anyhow::Result<Self> {
+        let (signals, trees) = (Signals::block()?, Trees::resume(dir, trees)?);
+        let mut shell = Self::new(keeper, trees, watchdog, signals, home)?;
+        shell.inputs.push_back(Input::Detached);
+        // That sets the self-kill timer.
+        shell.decide()?;
+        drop(sentry);
+        shell.trees.reap(&mut shell.inputs);
+        Ok(shell)
+    }
+
+    fn new(
+        keeper: Keeper,
+        trees: Trees,
+        watchdog: Option<Watchdog>,
+        signals: Signals,
+        home: Home,
+    ) -> anyhow::Result<Self> {
+        rustix::thread::set_name(c"berth-keeper")?;
+        Ok(Self {
+            keeper,
+            trees,
+            watchdog,
+            node: None,
+            self_kill: SelfKill::new().context("cannot create the keeper's timer")?,
+            kill_at: None,
+            heir: None,
+            alarm: rustix::time::timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)?,
+            inputs: VecDeque::new(),
+            signals,
+            home,
+        })
+    }
+
+    /// An upgrade that cannot be made now is tried again at the next wake.
+    fn make_way(&mut self) -> Option<(Heir, Sentry, trees::Estate)> {
+        self.heir.as_ref().filter(|_| self.trees.is_at_rest())?;
+        let (sentry, trees) = (Sentry::post(self.kill_at).ok()?, self.trees.bequeath()?);
+        Some((self.heir.take()?, sentry, trees))
+    }
+
+    /// Hands the core every input and carries out its effects. Returns whether to go on.
+    fn decide(&mut self) -> io::Result<bool> {
+        let mut effects = Vec::new();
+        while let Some(input) = self.inputs.pop_front() {
+            self.keeper.handle(clock::now().monotonic, input, &mut effects);
+            for effect in effects.drain(..) {
+                match effect {
+                    Effect::Notify(notice) => {
+                        self.node.iter_mut().for_each(|node| node.queue(&notice));
+                    }
+                    Effect::Spawn(launch) => self.trees.spawn(*launch, &mut self.inputs),
+                    Effect::Terminate(tree) => self.trees.terminate(tree, &mut self.inputs),
+                    Effect::Kill(tree) => self.trees.kill(tree, &mut self.inputs),
+                    Effect::LetGo(tree) => self.trees.let_go(tree),
+                    Effect::Limit(epoch, limits) => self.trees.limit(epoch, limits),
+                    Effect::Extend(tree, until) => self.trees.extend(tree, until),
+                    Effect::FeedWatchdog => self.watchdog.iter_mut().for_each(Watchdog::feed),
+                    Effect::Forget(epoch) => self.trees.forget(epoch),
+                    Effect::SelfKillAt(at) => {
+                        self.self_kill.set(once_at(at))?;
+                        self.kill_at = at;
+                    }
+                    Effect::Quit => return Ok(false),
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn wait(&mut self) -> io::Result<()> {
+        let alarm = once_at(self.keeper.next_deadline());
+        rustix::time::timerfd_settime(&self.alarm, TimerfdTimerFlags::ABSTIME, &alarm)?;
+        for wake in self.poll()? {
+            match wake {
+                Wake::Alarm => self.inputs.push_back(Input::Timer),
+                Wake::Signal => self.take_signals(),
+                Wake::Node => {
+                    let inputs = &mut self.inputs;
+                    if self.node.take_if(|node| node.exchange(inputs).is_err()).is_some() {
+                        inputs.push_back(Input::Detached);
+                    }
+                }
+                // What came before is decided first, so that the new node hears none of it.
+                Wake::Listener if !self.inputs.is_empty() => {}
+                Wake::Listener => {
+                    if let Some(stream) = self.home.accept() {
+                        self.node = Some(Connection::new(stream));
+                        self.inputs.push_back(Input::Attached);
+                    }
+                }
+                Wake::Door => match self.home.answer_door() {
+                    Some((Knock::Exec(target), node)) => {
+                        self.trees.enter(target.tree, &Channel(node))
+                    }
+                    Some((Knock::Upgrade(reads), binary)) => {
+                        self.heir = Heir::accept(binary, &reads)
+                    }
+                    None => {}
+                },
+                Wake::Spawner => self.trees.ask_spawner(),
+                Wake::Tree(tree) => self.trees.hear(tree, &mut self.inputs),
+            }
+        }
+        Ok(())
+    }
+
+    fn poll(&self) -> io::Result<Vec<Wake>> {
+        let mut sources = vec![
+            (Wake::Alarm, self.alarm.as_fd(), PollFlags::IN),
+            (Wake::Signal, self.signals.as_fd(), PollFlags::IN),
+            (Wake::Door, self.home.door(), PollFlags::IN),
+        ];
+        sources.extend(self.node.iter().map(|node| (Wake::Node, node.as_fd(), node.interest())));
+        sources.extend(self.trees.busy_spawner().map(|fd| (Wake::Spawner, fd, PollFlags::OUT)));
+        let starting = self.trees.starting();
+        sources.extend(starting.map(|(tree, fd)| (Wake::Tree(tree), fd, PollFlags::IN)));
+        sources.push((Wake::Listener, self.home.listener(), PollFlags::IN));
+
+        let fds = sources.iter().map(|&(_, fd, flags)| PollFd::from_borrowed_fd(fd, flags));
+        let mut fds: Vec<_> = fds.collect();
+        match poll(&mut fds, None) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let ready = sources.iter().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty());
+        Ok(ready.map(|(&(wake, ..), _)| wake).collect())
+    }
+
+    fn take_signals(&mut self) {
+        while let Some(signal) = self.signals.next() {
+            match signal {
+                Signal::CHILD => self.trees.reap(&mut self.inputs),
+                Signal::TERM | Signal::INT => {
+                    self.inputs.push_back(Input::Shutdown { grace: SHUTDOWN_GRACE });
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// An absolute timer setting. Zero disarms.
+fn once_at(at: Option<Instant>) -> Itimerspec {
+    let uptime = at.map(|at| at.since(Instant::ZERO).max(Duration::from_nanos(1)));
+    let it_value = uptime.unwrap_or_default().try_into().expect("64 bits of nanoseconds fit");
+    Itimerspec { it_interval: Timespec::default(), it_value }
+}

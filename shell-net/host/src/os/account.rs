@@ -1,0 +1,115 @@
+//! The user that a process runs as, from this machine's user database. Looking one up can block.
+
+use std::ffi::OsString;
+use std::io;
+
+use anyhow::{Context, ensure};
+use rustix::process::{Gid, Uid, getegid, geteuid};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use uzers::os::unix::UserExt;
+
+#[derive(Clone)]
+pub(crate) struct Account {
+    pub user: Uid,
+    pub group: Gid,
+    groups: Vec<Gid>,
+    /// In place of the node's own.
+    pub env: [(&'static str, OsString); 4],
+}
+
+/// Whether this node can run a process as `USER` or `USER:GROUP`, and if not, why.
+pub(crate) fn check_user(spelled: &str) -> anyhow::Result<()> {
+    Account::find(spelled).map(drop)
+}
+
+pub(crate) fn has_user(spelled: &str) -> bool {
+    Account::look_up(spelled).is_ok()
+}
+
+/// Has the command run as `USER` or `USER:GROUP`, without that user's further groups.
+pub(crate) fn run_as(spelled: &str, command: &mut tokio::process::Command) -> anyhow::Result<()> {
+    let account = Account::find(spelled)?;
+    if !account.is_current() {
+        command.uid(account.user.as_raw()).gid(account.group.as_raw());
+    }
+    command.envs(account.env);
+    Ok(())
+}
+
+impl Account {
+    /// One that this node can run a process as.
+    pub fn find(spelled: &str) -> anyhow::Result<Self> {
+        let account = Self::look_up(spelled)?;
+        ensure!(
+            account.is_current() || geteuid().is_root(),
+            "only a node that runs as root can start a process as {spelled}"
+        );
+        Ok(account)
+    }
+
+    /// A number needs no entry in the database. Its group is then the same number, unless given.
+    pub fn look_up(spelled: &str) -> anyhow::Result<Self> {
+        let (name, group) = spelled.split_once(':').map_or((spelled, None), |(a, b)| (a, Some(b)));
+        let entry = uzers::get_user_by_name(name).or_else(|| uzers::get_user_by_uid(id(name)?));
+        let user = entry.as_ref().map(uzers::User::uid).or(id(name));
+        let user = user.with_context(|| format!("no such user: {name}"))?;
+        let group = match group {
+            None => entry.as_ref().map_or(user, uzers::User::primary_group_id),
+            Some(name) => (uzers::get_group_by_name(name).map(|group| group.gid()).or(id(name)))
+                .with_context(|| format!("no such group: {name}"))?,
+        };
+        let (login, home, shell, groups) = match entry {
+            Some(entry) => {
+                let groups = uzers::get_user_groups(entry.name(), group);
+                let groups = groups.with_context(|| format!("{name} is in too many groups"))?;
+                (entry.name().into(), entry.home_dir().into(), entry.shell().into(), groups)
+            }
+            None => (OsString::from(name), "/".into(), "/bin/sh".into(), Vec::new()),
+        };
+        Ok(Self {
+            user: Uid::from_raw(user),
+            group: Gid::from_raw(group),
+            groups: groups.iter().map(|group| Gid::from_raw(group.gid())).collect(),
+            env: [("USER", login.clone()), ("LOGNAME", login), ("HOME", home), ("SHELL", shell)],
+        })
+    }
+
+    pub fn is_current(&self) -> bool {
+        (self.user, self.group) == (geteuid(), getegid())
+    }
+
+    /// For a process with one thread. It clears the parent-death signal.
+    pub fn assume(&self) -> io::Result<()> {
+        set_thread_groups(&self.groups)?;
+        set_thread_res_gid(self.group, self.group, self.group)?;
+        Ok(set_thread_res_uid(self.user, self.user, self.user)?)
+    }
+}
+
+/// To the kernel, the largest number means "leave it as it is".
+fn id(text: &str) -> Option<u32> {
+    text.parse().ok().filter(|&id| id != u32::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_user_or_group_is_named() {
+        for (spelled, cause) in [
+            ("no-such-one", "no such user: no-such-one"),
+            ("4294967295", "no such user: 4294967295"),
+            ("root:no-such-one", "no such group: no-such-one"),
+            ("0:4294967295", "no such group: 4294967295"),
+        ] {
+            assert_eq!(check_user(spelled).unwrap_err().to_string(), cause);
+        }
+    }
+
+    #[test]
+    fn a_node_can_be_itself_and_only_root_can_be_another() {
+        check_user(&format!("{}:{}", geteuid().as_raw(), getegid().as_raw())).unwrap();
+        assert_eq!(check_user("54321").is_ok(), geteuid().is_root());
+    }
+}

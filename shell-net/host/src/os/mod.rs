@@ -1,0 +1,8 @@
+//! The operating system's processes, users, namespaces and sockets, as the rest of this crate uses them.
+
+pub(crate) mod account;
+pub(crate) mod channel;
+pub mod isolation;
+pub(crate) mod process;
+#[allow(unsafe_code)]
+pub(crate) mod sys;

@@ -1,0 +1,97 @@
+//! A file for each resource that could outlive its driver, from before its start until its stop is
+//! confirmed. A new keeper stops what it finds here. None is synced: a reboot ends them all.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use berth_core::format::Format;
+use berth_core::keeper::{Launch, Part, TreeId};
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+const LOCK_POLL: Duration = Duration::from_millis(20);
+
+/// It is locked for as long as a driver has the resource in hand.
+pub(crate) struct Record {
+    path: PathBuf,
+    _lock: File,
+}
+
+/// It follows the boot's id, so that one that a power cut has torn is never decoded.
+#[derive(Serialize, Deserialize)]
+struct Contents(Launch);
+
+impl Format for Contents {
+    const NAME: &'static str = "record of a resource";
+    const VERSION: u8 = 1;
+}
+
+pub(crate) fn directory(node_dir: &Path) -> PathBuf {
+    node_dir.join("held")
+}
+
+/// `EPOCH-INDEX`
+pub(crate) fn name(TreeId { epoch, part }: TreeId) -> String {
+    let Part::Resource(index) = part else { unreachable!("only a resource is recorded") };
+    format!("{epoch}-{index}")
+}
+
+/// Those of this boot. All else is removed, except what this version cannot read, which is an error.
+pub(crate) fn inherit(node_dir: &Path) -> anyhow::Result<Vec<Launch>> {
+    let (boot, mut launches) = (fs::read(BOOT_ID)?, Vec::new());
+    crate::mounts::files::make_directories(&directory(node_dir), 0o700)?;
+    for entry in fs::read_dir(directory(node_dir))? {
+        let path = entry?.path();
+        let is_record =
+            path.file_name().is_some_and(|name| !name.as_encoded_bytes().contains(&b'.'));
+        // Its driver may have just removed it.
+        let bytes = is_record.then(|| fs::read(&path).ok()).flatten().unwrap_or_default();
+        let Some(contents) = bytes.strip_prefix(boot.as_slice()) else {
+            fs::remove_file(path).ok();
+            continue;
+        };
+        let Contents(launch) = Contents::decode(contents).with_context(|| {
+            format!("cannot read {}: remove it once its resource is stopped", path.display())
+        })?;
+        launches.push(launch);
+    }
+    Ok(launches)
+}
+
+impl Record {
+    pub fn write(node_dir: &Path, launch: &Launch) -> anyhow::Result<Self> {
+        let path = directory(node_dir).join(name(launch.tree));
+        let write = || -> io::Result<File> {
+            let contents = [&fs::read(BOOT_ID)?[..], &Contents(launch.clone()).encode()].concat();
+            let draft = NamedTempFile::new_in(directory(node_dir))?;
+            fs::write(&draft, contents)?;
+            draft.as_file().lock()?;
+            Ok(draft.persist(&path)?)
+        };
+        let _lock = write().with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Self { path, _lock })
+    }
+
+    /// Waits for the driver that has it, if any. `None` if the resource is known to have stopped.
+    pub async fn take_over(node_dir: &Path, tree: TreeId) -> io::Result<Option<Self>> {
+        let path = directory(node_dir).join(name(tree));
+        let file = match File::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            other => other?,
+        };
+        while file.try_lock().is_err() {
+            tokio::time::sleep(LOCK_POLL).await;
+        }
+        Ok((file.metadata()?.nlink() > 0).then_some(Self { path, _lock: file }))
+    }
+
+    /// One that cannot be removed costs only another stop, by the next keeper.
+    pub fn remove(self) {
+        fs::remove_file(self.path).ok();
+    }
+}

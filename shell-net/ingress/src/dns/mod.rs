@@ -1,0 +1,79 @@
+//! Service DNS, over UDP and TCP. It answers only for `berth.`, and refuses the rest.
+
+mod resolver;
+mod zone;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UdpSocket};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+pub(crate) use resolver::Resolver;
+
+use crate::listen;
+
+/// At once. More queries are dropped, and more connections wait.
+const MAX_QUERIES: usize = 512;
+const MAX_CONNECTIONS: usize = 64;
+const MAX_QUERY_BYTES: usize = 1232;
+const TCP_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The future serves until it is dropped.
+pub(crate) fn serve(
+    address: SocketAddr,
+    resolver: Arc<Resolver>,
+) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+    let bound =
+        listen::tcp_alone(address).and_then(|tcp| Ok((tcp, Arc::new(listen::udp(address)?))));
+    let (tcp, udp) = bound.with_context(|| format!("cannot serve DNS on {address}"))?;
+    Ok(async move {
+        let (mut queries, mut connections, mut buffer) =
+            (JoinSet::new(), JoinSet::new(), [0; MAX_QUERY_BYTES]);
+        loop {
+            tokio::select! {
+                Ok((length, client)) = udp.recv_from(&mut buffer) => {
+                    if queries.len() < MAX_QUERIES {
+                        let query = buffer[..length].to_vec();
+                        queries.spawn(reply(udp.clone(), client, query, resolver.clone()));
+                    }
+                }
+                (socket, _) = listen::next_client(&tcp), if connections.len() < MAX_CONNECTIONS => {
+                    connections.spawn(converse(socket, resolver.clone()));
+                }
+                Some(_) = queries.join_next() => {}
+                Some(_) = connections.join_next() => {}
+            }
+        }
+    })
+}
+
+async fn reply(
+    socket: Arc<UdpSocket>,
+    client: SocketAddr,
+    query: Vec<u8>,
+    resolver: Arc<Resolver>,
+) {
+    if let Some(answer) = zone::answer(&query, &resolver, true).await {
+        socket.send_to(&answer, client).await.ok();
+    }
+}
+
+/// Each message has its length before it.
+async fn converse(mut socket: TcpStream, resolver: Arc<Resolver>) -> io::Result<()> {
+    loop {
+        timeout(TCP_TIMEOUT, async {
+            let mut query = vec![0; socket.read_u16().await?.into()];
+            socket.read_exact(&mut query).await?;
+            let answer =
+                zone::answer(&query, &resolver, false).await.ok_or(io::ErrorKind::InvalidData)?;
+            socket.write_all(&[&(answer.len() as u16).to_be_bytes(), &answer[..]].concat()).await
+        })
+        .await??;
+    }
+}

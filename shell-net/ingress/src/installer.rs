@@ -1,0 +1,203 @@
+//! Installs each table as it comes, and answers the core in the same order.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use berth_base::warnings::warn;
+use berth_core::Input;
+use berth_core::monitor::Epoch;
+use berth_core::name::FullName;
+use berth_core::routing::{DRAIN_TIME, Installed, Listeners, Served, Socket, Table};
+use tokio::sync::mpsc::{self, UnboundedReceiver};
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::dns::Resolver;
+use crate::listen;
+use crate::overlay::Overlay;
+use crate::proxy::certificate::Certificates;
+use crate::proxy::routes::{Backend, Choice, Ending, Route, Routes};
+use crate::proxy::usage::Usage;
+use crate::proxy::{Proxy, accept, datagrams, stream};
+use crate::setup::Setup;
+
+const DRAIN_POLL: Duration = Duration::from_millis(5);
+/// Well within the shortest idle time-out.
+const USAGE_POLL: Duration = Duration::from_millis(200);
+
+/// Another proxy has no epoch.
+type Backends = HashMap<(Option<Epoch>, SocketAddr), Arc<Backend>>;
+
+struct Installer {
+    setup: Arc<Setup>,
+    proxy: Arc<Proxy>,
+    backends: Backends,
+    certificates: Certificates,
+    listeners: HashMap<Socket, AbortOnDropHandle<()>>,
+    failures: BTreeMap<FullName, String>,
+    usage: BTreeMap<FullName, Arc<Usage>>,
+}
+
+pub(crate) async fn run(
+    setup: Arc<Setup>,
+    proxy: Arc<Proxy>,
+    resolver: Arc<Resolver>,
+    mut tables: UnboundedReceiver<Table>,
+) {
+    let (answers, queued) = mpsc::unbounded_channel();
+    tokio::spawn(answer(queued, setup.inputs.clone()));
+    let mut overlay = Overlay::new(setup.wireguard.clone(), resolver);
+    let (backends, certificates, listeners, failures, usage) = Default::default();
+    let mut installer =
+        Installer { setup, proxy, backends, certificates, listeners, failures, usage };
+    let mut usage_poll = tokio::time::interval(USAGE_POLL);
+    usage_poll.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        let table = tokio::select! {
+            table = tables.recv() => table,
+            _ = usage_poll.tick(), if !installer.usage.is_empty() => {
+                installer.report_usage().await;
+                continue;
+            }
+        };
+        let Some(mut table) = table else { return };
+        // The answer to a later one answers for both.
+        while let Ok(later) = tables.try_recv() {
+            table = later;
+        }
+        let withdrawn = installer.install(&table);
+        let overlay = overlay.follow(table.mesh.as_ref()).await;
+        let installed =
+            Installed { version: table.version, failures: installer.failures.clone(), overlay };
+        installed
+            .failures
+            .iter()
+            .for_each(|(name, cause)| warn(format!("a route of {name} is not installed: {cause}")));
+        answers.send((installed, withdrawn, Instant::now() + DRAIN_TIME)).ok();
+    }
+}
+
+async fn answer(
+    mut queued: UnboundedReceiver<(Installed, Backends, Instant)>,
+    inputs: mpsc::Sender<Input>,
+) {
+    while let Some((installed, withdrawn, deadline)) = queued.recv().await {
+        while withdrawn.values().any(|backend| backend.is_busy()) && Instant::now() < deadline {
+            sleep(DRAIN_POLL).await;
+        }
+        withdrawn.values().for_each(|backend| backend.pool.clear());
+        inputs.send(Input::Routed(installed)).await.ok();
+    }
+}
+
+impl Installer {
+    async fn report_usage(&self) {
+        let used = self.usage.iter().filter(|(_, usage)| usage.take());
+        let names = Vec::from_iter(used.map(|(name, _)| name.clone()));
+        if !names.is_empty() {
+            self.setup.inputs.send(Input::Used(names)).await.ok();
+        }
+    }
+
+    /// Returns the backends that it no longer has.
+    fn install(&mut self, table: &Table) -> Backends {
+        let mut old = std::mem::take(&mut self.backends);
+        let mut routes = Routes {
+            relay_key: table.relay_key.map(|key| BASE64_STANDARD.encode(key)),
+            ..Routes::default()
+        };
+        self.failures.clear();
+        self.certificates.keep_for(table);
+        let idling = table.services().filter(|it| it.idle_timeout.is_some()).map(|it| &it.workload);
+        let usage = idling.map(|name| (name.clone(), self.usage.remove(name).unwrap_or_default()));
+        self.usage = usage.collect();
+        let mut wanted = Vec::new();
+        for shard in table.shards.values() {
+            for (name, served) in shard
+                .services
+                .iter()
+                .flat_map(|it| it.routes.iter().map(move |route| (&it.workload, route)))
+            {
+                let route = Arc::new(self.route(table, name, served, &shard.owners, &mut old));
+                routes
+                    .hosts
+                    .extend(served.hostnames.iter().map(|it| (it.to_string(), route.clone())));
+                routes.sockets.extend(served.sockets.iter().map(|&socket| (socket, route.clone())));
+                wanted.extend(served.sockets.iter().map(|&socket| (name, socket)));
+            }
+        }
+        self.listeners.retain(|socket, _| routes.sockets.contains_key(socket));
+        *self.proxy.routes.write().expect("nothing panics under this lock") = Arc::new(routes);
+        for (name, socket) in wanted {
+            if let Err(cause) = self.listen(socket) {
+                self.failures.insert(name.clone(), cause);
+            }
+        }
+        old.values().for_each(|backend| backend.withdrawn.store(true, Relaxed));
+        old
+    }
+
+    fn route(
+        &mut self,
+        table: &Table,
+        name: &FullName,
+        served: &Served,
+        owners: &[Listeners],
+        old: &mut Backends,
+    ) -> Route {
+        let mut choice = |keys: Vec<(Option<Epoch>, SocketAddr)>| {
+            let backend = |key| {
+                self.backends
+                    .entry(key)
+                    .or_insert_with(|| {
+                        old.remove(&key).unwrap_or_else(|| Arc::new(Backend::new(key.1)))
+                    })
+                    .clone()
+            };
+            Choice::new(keys.into_iter().map(backend).collect())
+        };
+        let backends =
+            choice(served.backends.iter().map(|it| (Some(it.epoch), it.address)).collect());
+        let listeners: [fn(&Listeners) -> _; 2] = [|it| it.http, |it| it.https];
+        let owners = (!owners.is_empty()).then(|| {
+            listeners.map(|of| choice(owners.iter().filter_map(of).map(|at| (None, at)).collect()))
+        });
+        let secret = served.certificate.as_ref().filter(|_| self.setup.options.https.is_some());
+        let tls = secret.map_or(Ending::PassesThrough, |(secret, _)| {
+            let (config, failure) = self.certificates.get(
+                table,
+                &name.sibling(secret),
+                served.protocol,
+                &self.setup.sealing,
+            );
+            self.failures.extend(failure.map(|cause| (name.clone(), cause)));
+            config.map_or(Ending::Broken, Ending::Here)
+        });
+        let (terms, usage) = (served.terms.clone(), self.usage.get(name).cloned());
+        Route { protocol: served.protocol, terms, backends, owners, tls, usage }
+    }
+
+    fn listen(&mut self, socket: Socket) -> Result<(), String> {
+        if self.listeners.contains_key(&socket) {
+            return Ok(());
+        }
+        let (address, proxy) =
+            (SocketAddr::new(socket.ip.unwrap_or(self.setup.ip), socket.port), self.proxy.clone());
+        let task = match socket.udp {
+            true => listen::udp(address)
+                .map(|bound| tokio::spawn(datagrams::serve(bound, proxy, socket))),
+            false => listen::tcp(address).map(|bound| {
+                tokio::spawn(accept::accept(bound, proxy, move |proxy, client| {
+                    stream::serve(proxy, client, socket)
+                }))
+            }),
+        };
+        let task = task.map_err(|error| format!("cannot listen on {address}: {error}"))?;
+        self.listeners.insert(socket, AbortOnDropHandle::new(task));
+        Ok(())
+    }
+}

@@ -1,0 +1,36 @@
+//! Takes clients from a listener, as far as there is room, and gives each to a lane.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::Proxy;
+use crate::listen::next_client;
+
+pub(crate) struct Client {
+    pub socket: TcpStream,
+    pub address: SocketAddr,
+    /// Its place among the connections.
+    pub place: OwnedSemaphorePermit,
+}
+
+pub(crate) async fn accept<Serving: Future<Output = io::Result<()>> + Send + 'static>(
+    listener: TcpListener,
+    proxy: Arc<Proxy>,
+    serve: impl Fn(Arc<Proxy>, Client) -> Serving + Copy + Send + 'static,
+) {
+    loop {
+        let (socket, address) = next_client(&listener).await;
+        let Ok(place) = proxy.connections.clone().acquire_owned().await else { return };
+        let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+        // A failed connection is its client's concern.
+        let (own, socket) = (proxy.clone(), socket.into_std());
+        proxy.lanes.next().spawn(async move {
+            let socket = TcpStream::from_std(socket?)?;
+            serve(own, Client { socket, address, place }).await
+        });
+    }
+}

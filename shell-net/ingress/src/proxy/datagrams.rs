@@ -1,0 +1,143 @@
+//! UDP. Each client has a session with one backend, which lasts until it is idle for the route's
+//! `read_timeout`, or the backend is withdrawn.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use berth_core::routing::Socket;
+use tokio::net::UdpSocket;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, interval};
+
+use super::Proxy;
+use super::routes::Backend;
+
+const MAX_DATAGRAM_BYTES: usize = 65_535;
+/// Of one port. Sources can be forged, so the longest idle makes way for a new one.
+const MAX_SESSIONS: usize = 1024;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+struct Port {
+    listener: UdpSocket,
+    proxy: Arc<Proxy>,
+    at: Socket,
+    sessions: HashMap<SocketAddr, Session>,
+    /// Each gives the client whose session has something to read.
+    readable: JoinSet<SocketAddr>,
+}
+
+struct Session {
+    socket: Arc<UdpSocket>,
+    backend: Arc<Backend>,
+    idle_timeout: Duration,
+    active_at: Instant,
+    /// It is the session's place among the connections.
+    _place: tokio::sync::OwnedSemaphorePermit,
+    _visit: Option<super::usage::Visit>,
+    waiter: tokio::task::AbortHandle,
+}
+
+pub(crate) async fn serve(listener: UdpSocket, proxy: Arc<Proxy>, at: Socket) {
+    let mut port = Port { listener, proxy, at, sessions: HashMap::new(), readable: JoinSet::new() };
+    let (mut buffer, mut sweep) = (vec![0; MAX_DATAGRAM_BYTES], interval(SWEEP_INTERVAL));
+    loop {
+        tokio::select! {
+            Ok((length, client)) = port.listener.recv_from(&mut buffer) => {
+                port.pass_on(client, &buffer[..length]).await;
+            }
+            Some(woken) = port.readable.join_next() => {
+                if let Ok(client) = woken {
+                    port.pass_back(client, &mut buffer).await;
+                }
+            }
+            _ = sweep.tick() => {
+                port.sessions.retain(|_, it| it.active_at.elapsed() < it.idle_timeout);
+            }
+        }
+    }
+}
+
+impl Port {
+    async fn pass_on(&mut self, client: SocketAddr, datagram: &[u8]) {
+        if self.sessions.get(&client).is_none_or(|it| it.backend.withdrawn.load(Relaxed)) {
+            self.sessions.remove(&client);
+            if self.sessions.len() >= MAX_SESSIONS
+                && let Some((&idlest, _)) = self.sessions.iter().min_by_key(|(_, it)| it.active_at)
+            {
+                self.sessions.remove(&idlest);
+            }
+            let new = Session::open(&self.proxy, self.at, client, &mut self.readable).await;
+            self.sessions.extend(new.map(|new| (client, new)));
+        }
+        if let Some(session) = self.sessions.get_mut(&client) {
+            session.active_at = Instant::now();
+            session.socket.send(datagram).await.ok();
+        }
+    }
+
+    async fn pass_back(&mut self, client: SocketAddr, buffer: &mut [u8]) {
+        let Some(session) = self.sessions.get_mut(&client) else { return };
+        match session.socket.try_recv(buffer) {
+            Ok(length) => {
+                session.active_at = Instant::now();
+                self.listener.send_to(&buffer[..length], client).await.ok();
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(_) => {
+                self.sessions.remove(&client);
+                return;
+            }
+        }
+        session.waiter = wait(&session.socket, client, &mut self.readable);
+    }
+}
+
+impl Session {
+    async fn open(
+        proxy: &Proxy,
+        at: Socket,
+        client: SocketAddr,
+        readable: &mut JoinSet<SocketAddr>,
+    ) -> Option<Self> {
+        let route = proxy.routes().sockets.get(&at)?.clone();
+        let place = proxy.connections.clone().try_acquire_owned().ok()?;
+        let backend = route.backends.tries(&route.terms).first()?.0.clone();
+        let any: SocketAddr = if backend.address.is_ipv4() {
+            (Ipv4Addr::UNSPECIFIED, 0).into()
+        } else {
+            (Ipv6Addr::UNSPECIFIED, 0).into()
+        };
+        let socket = Arc::new(UdpSocket::bind(any).await.ok()?);
+        socket.connect(backend.address).await.ok()?;
+        let waiter = wait(&socket, client, readable);
+        Some(Self {
+            socket,
+            backend,
+            idle_timeout: route.terms.read_timeout,
+            active_at: Instant::now(),
+            _place: place,
+            _visit: route.visit(),
+            waiter,
+        })
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.waiter.abort();
+    }
+}
+
+/// The sessions share one buffer, so a task only waits for something to read.
+fn wait(
+    socket: &Arc<UdpSocket>,
+    client: SocketAddr,
+    readable: &mut JoinSet<SocketAddr>,
+) -> tokio::task::AbortHandle {
+    let socket = socket.clone();
+    readable.spawn(async move { (socket.readable().await, client).1 })
+}

@@ -1,0 +1,208 @@
+//! The one task that owns the core. It feeds it inputs, most urgent first, keeps its timer and
+//! pairs replies with calls. Every other effect goes to the caller, which must not block.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_base::clock;
+use berth_core::access::TokenHash;
+use berth_core::membership::NodeId;
+use berth_core::node::{Lane, Message, Peer};
+use berth_core::request::{CallId, Reply, Request};
+use berth_core::state::State;
+use berth_core::{Effect, Input, Node};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::metrics::{Metrics, Recorder};
+
+/// Inputs that wait in each queue. A full queue makes its senders wait.
+const QUEUE_INPUTS: usize = 256;
+/// Urgent inputs in a row before an ordinary one has a turn.
+const URGENT_BURST: u32 = 64;
+/// After this much work it lets its thread send what it has said. tokio alone would count turns.
+const MAX_STINT: Duration = Duration::from_millis(2);
+
+pub(crate) struct Engine {
+    node: Node,
+    recorder: Recorder,
+    local: mpsc::Receiver<Input>,
+    urgent: mpsc::Receiver<Input>,
+    ordinary: mpsc::Receiver<Ordinary>,
+    urgent_in_a_row: u32,
+    view: watch::Sender<View>,
+    calls: HashMap<CallId, oneshot::Sender<Reply>>,
+    last_call: CallId,
+}
+
+/// The sending ends of the engine's queues. What is sent after the engine has ended is dropped.
+#[derive(Clone)]
+pub(crate) struct Inbox {
+    /// For the keeper, the disk and jobs.
+    pub local: mpsc::Sender<Input>,
+    urgent: mpsc::Sender<Input>,
+    ordinary: mpsc::Sender<Ordinary>,
+}
+
+/// The core as of its last turn.
+#[derive(Default)]
+pub(crate) struct View {
+    pub leader: Option<NodeId>,
+    /// Only while clients call, because the next entry must copy what it would have changed in place.
+    pub state: Option<Arc<State>>,
+}
+
+pub(crate) struct Call {
+    pub credential: TokenHash,
+    pub request: Request,
+    pub reply: oneshot::Sender<Reply>,
+}
+
+enum Ordinary {
+    Input(Input),
+    Call(Call),
+}
+
+impl Inbox {
+    pub async fn call(&self, call: Call) {
+        let _ = self.ordinary.send(Ordinary::Call(call)).await;
+    }
+
+    /// It is dropped if the core is busy.
+    pub fn offer(&self, input: Input) {
+        self.ordinary.try_send(Ordinary::Input(input)).ok();
+    }
+
+    pub async fn deliver(&self, from: Peer, message: Message) {
+        let (lane, input) = (message.lane(), Input::Peer { from, message });
+        match lane {
+            Lane::Urgent => drop(self.urgent.send(input).await),
+            Lane::Bulk => drop(self.ordinary.send(Ordinary::Input(input)).await),
+        }
+    }
+}
+
+#[cfg(test)]
+impl Inbox {
+    /// An inbox with no engine behind it, and the inputs that it is given.
+    pub fn tap() -> (Self, mpsc::Receiver<Input>) {
+        let (urgent, inputs) = mpsc::channel(QUEUE_INPUTS);
+        let ((ordinary, mut queued), merged) = (mpsc::channel(1), urgent.clone());
+        tokio::spawn(async move {
+            while let Some(Ordinary::Input(input)) = queued.recv().await {
+                merged.send(input).await.ok();
+            }
+        });
+        (Self { local: urgent.clone(), urgent, ordinary }, inputs)
+    }
+}
+
+impl Engine {
+    pub fn new(id: NodeId, node: Node) -> (Self, Inbox) {
+        let (to_local, local) = mpsc::channel(QUEUE_INPUTS);
+        let (to_urgent, urgent) = mpsc::channel(QUEUE_INPUTS);
+        let (to_ordinary, ordinary) = mpsc::channel(QUEUE_INPUTS);
+        let engine = Self {
+            node,
+            recorder: Recorder::new(id),
+            local,
+            urgent,
+            ordinary,
+            urgent_in_a_row: 0,
+            view: watch::Sender::default(),
+            calls: HashMap::new(),
+            last_call: CallId(0),
+        };
+        (engine, Inbox { local: to_local, urgent: to_urgent, ordinary: to_ordinary })
+    }
+
+    pub fn view(&self) -> watch::Receiver<View> {
+        self.view.subscribe()
+    }
+
+    pub fn metrics(&self) -> Arc<Metrics> {
+        self.recorder.metrics.clone()
+    }
+
+    /// Runs until it is dropped. `first` comes before anything in the queues.
+    pub async fn run(mut self, first: Vec<Input>, mut carry_out: impl FnMut(Effect)) {
+        let (mut first, mut effects) = (first.into_iter(), Vec::new());
+        let (mut input, mut worked) = (Input::Timer, Duration::ZERO);
+        loop {
+            let began = self.recorder.before_turn(&input);
+            self.node.handle(clock::now(), input, &mut effects);
+            self.recorder.after_turn(began, &self.node, &effects);
+            self.publish(effects.iter().any(|effect| matches!(effect, Effect::Reply(..))));
+            for effect in effects.drain(..) {
+                match effect {
+                    Effect::Reply(id, reply) => self.reply(id, reply),
+                    other => carry_out(other),
+                }
+            }
+            worked += began.elapsed();
+            if worked >= MAX_STINT {
+                worked = Duration::ZERO;
+                tokio::task::yield_now().await;
+            }
+            input = match first.next() {
+                Some(input) => input,
+                None => self.next_input().await,
+            };
+        }
+    }
+
+    /// Nobody waits for the view to change, so nobody is woken.
+    fn publish(&self, has_clients: bool) {
+        self.view.send_if_modified(|view| {
+            let current = self.node.state();
+            view.leader = self.node.leader().map(|(leader, _)| leader);
+            view.state.take_if(|copy| Some(copy.version()) != current.map(State::version));
+            if has_clients && view.state.is_none() {
+                view.state = current.cloned().map(Arc::new);
+            }
+            false
+        });
+    }
+
+    fn reply(&mut self, id: CallId, reply: Reply) {
+        if let Some(caller) = self.calls.remove(&id) {
+            let _ = caller.send(reply);
+        }
+    }
+
+    async fn next_input(&mut self) -> Input {
+        if self.urgent_in_a_row >= URGENT_BURST {
+            self.urgent_in_a_row = 0;
+            if let Ok(ordinary) = self.ordinary.try_recv() {
+                return self.admit(ordinary);
+            }
+        }
+        let deadline = self.node.next_deadline();
+        let queued = async {
+            tokio::select! {
+                biased;
+                Some(input) = self.local.recv() => input,
+                Some(input) = self.urgent.recv() => {
+                    self.urgent_in_a_row += 1;
+                    input
+                }
+                Some(ordinary) = self.ordinary.recv() => self.admit(ordinary),
+                else => std::future::pending().await,
+            }
+        };
+        // The timer comes last because the core looks at its deadlines on every input.
+        clock::before(deadline, queued).await.unwrap_or(Input::Timer)
+    }
+
+    fn admit(&mut self, ordinary: Ordinary) -> Input {
+        self.urgent_in_a_row = 0;
+        match ordinary {
+            Ordinary::Input(input) => input,
+            Ordinary::Call(Call { credential, request, reply }) => {
+                self.last_call.0 += 1;
+                self.calls.insert(self.last_call, reply);
+                Input::Call { id: self.last_call, credential, request }
+            }
+        }
+    }
+}
