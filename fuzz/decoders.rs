@@ -2,10 +2,11 @@
 
 use berth_base::identity::JoinToken;
 use berth_core::format::Format;
-use berth_core::membership::Profile;
-use berth_core::node::Message;
-use berth_core::state::{Bench, State};
-use berth_core::workload::DEFAULT_DEMAND;
+use berth_core::model::Profile;
+use berth_core::model::spec::DEFAULT_DEMAND;
+use berth_core::rules::snapshot;
+use berth_core::testing::Bench;
+use berth_core::wire::Message;
 use berth_net::backup::Backup;
 
 pub struct Target {
@@ -39,13 +40,13 @@ pub const TARGETS: [Target; 3] = [
         name: "snapshot",
         recode: |bytes| {
             drop(Backup::read(&bytes.to_vec().into()));
-            Some(State::decode(bytes).ok()?.encode().into())
+            Some(snapshot::encode(&snapshot::decode(bytes).ok()?).into())
         },
         seeds: || {
             let profile = Profile::new(([127, 0, 0, 1], 7400).into(), DEFAULT_DEMAND);
             let nodes =
                 ["n1", "n2"].map(|name| (name.parse().expect("it is a name"), profile.clone()));
-            vec![Bench::new(nodes).expect("they are valid").state().encode().into()]
+            vec![snapshot::encode(Bench::new(nodes).expect("they are valid").state()).into()]
         },
     },
 ];

@@ -6,49 +6,20 @@
 
 #![forbid(unsafe_code)]
 
-pub mod access;
-pub mod backfill;
-pub mod catalog;
 pub mod consensus;
-pub mod event;
 pub mod format;
 pub mod keeper;
-pub mod keys;
-pub mod lease;
-pub mod membership;
-pub mod monitor;
-pub mod name;
-pub mod namespace;
+pub mod leader;
+pub mod model;
 pub mod node;
-pub mod placement;
-pub mod request;
-pub mod reservation;
-pub mod routing;
-pub mod secret;
+pub mod rules;
+pub mod server;
 pub mod state;
-pub mod time;
-pub mod volume;
-pub mod workload;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
+pub mod wire;
 
 mod agent;
-mod assignment;
-mod server;
 
-pub use node::{Effect, Input, Node};
-
-/// Declares a number that cannot be confused with another.
-macro_rules! number {
-    ($(#[$doc:meta])* $name:ident($inner:ty)) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(serde::Serialize, serde::Deserialize)]
-        pub struct $name(pub $inner);
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-    };
-}
-use number;
+pub use node::Node;
+pub use wire::{Effect, Input};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use berth_api::list::{ListQuery, NamespaceQuery, parse_shards};
-use berth_core::catalog::LabelTest;
-use berth_core::name::Name;
+use berth_core::model::Name;
+use berth_core::state::LabelTest;
 
 use crate::failure::Failure;
 use crate::global::Global;

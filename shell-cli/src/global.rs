@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use berth_api::client::{Client, ClientConfig, dev_config_path};
 use berth_api::list::List;
-use berth_core::name::{FullName, InvalidName, Name};
+use berth_core::model::{FullName, InvalidName, Name};
 use berth_file::default_namespace;
 use serde::Serialize;
 

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use berth_core::placement::ByteCount;
+use berth_core::model::ByteCount;
 use console::{Alignment, measure_text_width, pad_str};
 use serde::Serialize;
 

@@ -10,7 +10,8 @@ use std::io::Read;
 use std::path::Path;
 
 use berth_base::identity::{Boxes, RootKey, sha256};
-use berth_core::keys::{Cipher, Plain, Sealed};
+use berth_core::model::{Cipher, Plain, Sealed};
+use berth_core::rules::snapshot;
 use berth_core::state::State;
 use bytes::Bytes;
 
@@ -37,7 +38,7 @@ pub enum InvalidBackup {
 
 pub(crate) fn save(state: &State) -> Vec<u8> {
     let key = state.keyring().recovery_key;
-    let Sealed(sealed) = Boxes.seal(key, &state.encode());
+    let Sealed(sealed) = Boxes.seal(key, &snapshot::encode(state));
     let mut file = [MAGIC, &[VERSION], &sha256(&key.0), &sealed].concat();
     file.extend(sha256(&file));
     file
@@ -65,7 +66,7 @@ impl Backup {
         whole.then(|| Self { key_digest, sealed: Sealed(file.slice_ref(sealed)) }).ok_or(Damaged)
     }
 
-    /// What [`State::encode`] gave.
+    /// A snapshot of the state.
     pub(crate) fn open(&self, root: &RootKey) -> Result<Plain, InvalidBackup> {
         if self.key_digest != sha256(&root.recovery_key().0) {
             return Err(InvalidBackup::WrongKey);

@@ -6,11 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_base::clock;
-use berth_core::access::TokenHash;
-use berth_core::membership::NodeId;
-use berth_core::node::{Lane, Message, Peer};
-use berth_core::request::{CallId, Reply, Request};
+use berth_core::model::{CallId, NodeId, Peer, TokenHash};
 use berth_core::state::State;
+use berth_core::wire::{Lane, Message, Reply, Request};
 use berth_core::{Effect, Input, Node};
 use tokio::sync::{mpsc, oneshot, watch};
 

@@ -5,11 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
-use berth_core::access::TokenHash;
-use berth_core::keys::SecretKey;
-use berth_core::membership::{Member, NodeId};
-use berth_core::request::{Reply, Request, Unavailable};
-use berth_core::state::State;
+use berth_core::model::{NodeId, SecretKey, TokenHash};
+use berth_core::state::{Member, State};
+use berth_core::wire::{Reply, Request, Unavailable};
 use berth_host::keeper::exec;
 use berth_host::logs;
 use tokio::sync::{oneshot, watch};

@@ -6,8 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use berth_core::membership::NodeId;
-use berth_core::node::Event;
+use berth_core::model::{LogEvent, NodeId};
 use berth_core::{Effect, Input, Node};
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
@@ -158,9 +157,9 @@ impl Recorder {
                     self.writing_since = Some(now);
                     metrics.snapshots.inc_by(write.snapshot.is_some().into());
                 }
-                Effect::Event(Event::LeaseLapsed(_)) => _ = metrics.lapses.inc(),
-                Effect::Event(Event::Starting { .. }) => _ = metrics.starts.inc(),
-                Effect::Event(Event::Exited { .. }) => _ = metrics.exits.inc(),
+                Effect::Event(LogEvent::LeaseLapsed(_)) => _ = metrics.lapses.inc(),
+                Effect::Event(LogEvent::Starting { .. }) => _ = metrics.starts.inc(),
+                Effect::Event(LogEvent::Exited { .. }) => _ = metrics.exits.inc(),
                 _ => {}
             }
         }

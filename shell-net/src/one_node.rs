@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use berth_base::clock;
 use berth_base::identity::{Authority, Boxes, OwnKeys, RootKey, fingerprint, hash_token};
 use berth_core::consensus::{Stored, Tuning, Write};
-use berth_core::keys::{Holder, Keyring};
-use berth_core::membership::{FOUNDER, Founding, Mode, Newcomer, Overlay, Roles, Settings};
-use berth_core::node::{Config, Peer};
-use berth_core::request::{MAX_WATCH, Reply, Request};
-use berth_core::state::State;
+use berth_core::model::{FOUNDER, Overlay, Peer, Roles, Settings};
+use berth_core::rules::membership;
+use berth_core::rules::membership::{Founding, Newcomer};
+use berth_core::state::{KeyHolder, Keyring, Mode};
+use berth_core::wire::{Config, MAX_WATCH, Reply, Request};
 use berth_core::{Effect, Input, Node};
 
 use crate::core_loop::Engine;
@@ -48,7 +48,7 @@ pub(crate) async fn founded_by(authority: &Authority, admin_token: &str) -> Hand
         Effect::Write(_) => answer(Input::Written(Ok(()))),
         Effect::Compute(job) => answer(Input::Computed(job.run())),
         Effect::Keys(job) => {
-            answer(Input::Keys(job.run(&mut Boxes, Holder::Server(FOUNDER, &keys.sealing))))
+            answer(Input::Keys(job.run(&mut Boxes, KeyHolder::Server(FOUNDER, &keys.sealing))))
         }
         other => machine(other),
     }));
@@ -74,13 +74,13 @@ pub(crate) fn founder(authority: &Authority, keys: &OwnKeys, admin_token: &str) 
         admin_token: hash_token(admin_token),
         wall: clock::now().wall,
     };
-    let (state, mut stored) = (State::found(founding).unwrap(), Stored::default());
+    let (state, mut stored) = (membership::found(founding).unwrap(), Stored::default());
     stored.absorb(Write::starting_from(&state));
     let config = Config {
         id: FOUNDER,
         name: "n1".parse().unwrap(),
         profile: profile(),
-        directory: state.directory(),
+        directory: membership::directory(&state),
         certificate: validity(),
         stored: Some(stored),
         tuning: Tuning::default(),
@@ -96,7 +96,7 @@ async fn until_ready(handle: &Handle, admin_token: &str) {
         let Reply::State(state) = handle.call(hash_token(admin_token), watch).await else {
             panic!("the founder refused its own admin token");
         };
-        if state.members().all(|member| member.live_lease().is_some()) {
+        if state.members.iter().all(|member| member.live_lease().is_some()) {
             return;
         }
         assert!(state.version() > after, "the node never became ready");

@@ -4,8 +4,9 @@
 use std::collections::VecDeque;
 
 use berth_base::clock;
-use berth_core::keeper::{self, Exit, Keeper};
-use berth_core::{Effect, Input};
+use berth_core::keeper::Keeper;
+use berth_core::model::Exit;
+use berth_core::{Effect, Input, keeper};
 use tokio::sync::mpsc;
 
 const FIRST_FREE_PORT: u16 = 22_000;

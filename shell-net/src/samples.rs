@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use berth_base::clock;
 use berth_base::identity::{Authority, Identity, OwnKeys};
-use berth_core::membership::{Certification, Profile, Validity};
-use berth_core::node::Peer;
-use berth_core::placement::{Amounts, ByteCount, MilliCpu};
+use berth_core::model::{Amounts, ByteCount, Certification, MilliCpu, Peer, Profile, Validity};
 
 pub(crate) fn identity(authority: &Authority, peer: Peer) -> Identity {
     let keys = OwnKeys::generate().unwrap();

@@ -1,11 +1,8 @@
 //! What `pack` and `scale` have placed, counted again from the placements. It calls none of the
 //! core's logic, and takes each node's size from the benchmark's own list.
 
-use berth_core::membership::Profile;
-use berth_core::monitor::Placement;
-use berth_core::name::NodeName;
-use berth_core::placement::WHOLE_GPU;
-use berth_core::state::State;
+use berth_core::model::{NodeName, Profile, WHOLE_GPU};
+use berth_core::state::{Placement, State};
 
 use crate::check::Verdict;
 
@@ -20,8 +17,9 @@ pub struct Recount {
 pub fn recount(state: &State, nodes: &[(NodeName, Profile)]) -> Result<Recount, String> {
     let mut total = Recount::default();
     for (name, profile) in nodes {
-        let member = state.member_named(name).ok_or_else(|| format!("{name} is not a member"))?;
-        let held: Vec<_> = state.placements_on(member.id).map(|(_, placement)| placement).collect();
+        let member = state.members.named(name).ok_or_else(|| format!("{name} is not a member"))?;
+        let held: Vec<_> =
+            state.instances.placements_on(member.id).map(|(_, placement)| placement).collect();
         let blame = |wrong| format!("{name} {wrong}");
         amounts_fit(profile, &held).and(rules_hold(profile, &held)).map_err(blame)?;
         total.gpu_thousandths += gpu_thousandths(profile, &held).map_err(blame)?;

@@ -4,13 +4,11 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use berth_core::access::TokenHash;
-use berth_core::backfill;
-use berth_core::membership::NewJoinToken;
-use berth_core::monitor::Intent;
-use berth_core::name::FullName;
-use berth_core::request::Change;
-use berth_core::state::State;
+use berth_core::model::{FullName, TokenHash};
+use berth_core::rules::membership::NewJoinToken;
+use berth_core::rules::orchestration::Intent;
+use berth_core::state::{State, backfill};
+use berth_core::wire::Change;
 use madsim::runtime::Runtime;
 use madsim::time::sleep;
 use rand::Rng;
@@ -110,7 +108,7 @@ impl Director {
     }
 
     async fn abort_any_plan(&self) -> Option<()> {
-        let plan = self.world().committed.backfill().plan.clone().filter(|plan| plan.is_open());
+        let plan = self.world().committed.backfill().plan().cloned().filter(|plan| plan.is_open());
         if let Some(id) = plan.map(|plan| plan.id) {
             let abort = self.world().backfill_step(backfill::Action::Abort(id.clone()));
             self.world().change(format!("abort {id}"), abort);
@@ -134,7 +132,8 @@ impl Director {
             }
             self.reach(Rule::Liveness, check::converged).await?;
             let state = self.world().committed.clone();
-            let needy = state.workloads().filter(|one| check::needs_tending(&self.world(), one));
+            let needy =
+                state.workloads.iter().filter(|one| check::needs_tending(&self.world(), one));
             let needy = needy.map(|workload| workload.revision.full_name());
             let needy: Vec<_> = needy.filter(|name| !tended.contains(name)).collect();
             if round > 0 && needy.is_empty() {
@@ -147,7 +146,7 @@ impl Director {
     }
 
     async fn tend_once(&self, state: &State, needy: &[FullName]) -> Option<()> {
-        for node in state.members().filter(|member| member.frozen) {
+        for node in state.members.iter().filter(|member| member.frozen) {
             let unfreeze = Change::FreezeNode(node.name.clone(), false);
             self.world().change(format!("unfreeze {}", node.name), unfreeze);
         }
@@ -201,11 +200,12 @@ impl Director {
     fn free_some_room(&self) {
         let world = &mut *self.world();
         let state = world.committed.clone();
-        let long: Vec<_> = state.reservations().filter(|r| r.ttl > LONGEST_AWAITED_TTL).collect();
+        let long: Vec<_> =
+            state.reservations.iter().filter(|r| r.ttl > LONGEST_AWAITED_TTL).collect();
         for name in long.iter().map(|held| held.name.clone()) {
             world.change(format!("cancel {name}"), Change::CancelReservation(name));
         }
-        let first = state.workloads().find(|workload| !workload.deleted);
+        let first = state.workloads.iter().find(|workload| !workload.deleted);
         if let Some(workload) = first.filter(|_| long.is_empty() && !world.scenario.quiet) {
             let name = workload.revision.full_name();
             world.change(format!("delete {name}"), Change::Delete(name));
@@ -216,9 +216,11 @@ impl Director {
     fn make_room(&self) -> bool {
         let mut world = self.world();
         let state = world.committed.clone();
-        let blocker =
-            state.workloads().find(|workload| !workload.deleted && state.queue().next().is_some());
-        match (state.remaining_members().find(|member| member.drained), blocker) {
+        let blocker = state
+            .workloads
+            .iter()
+            .find(|workload| !workload.deleted && state.queue.iter().next().is_some());
+        match (state.members.remaining().find(|member| member.drained), blocker) {
             (Some(node), _) => {
                 world.change(format!("undrain {}", node.name), Change::Undrain(node.name.clone()))
             }
@@ -235,8 +237,8 @@ impl Director {
         let mut world = self.world();
         world.enter(Phase::Deleting);
         let state = world.committed.clone();
-        let workloads = state.workloads().filter(|workload| !workload.deleted);
-        let queued = state.queue().flat_map(|queued| queued.group.names());
+        let workloads = state.workloads.iter().filter(|workload| !workload.deleted);
+        let queued = state.queue.iter().flat_map(|queued| queued.group.names());
         for name in workloads.map(|workload| workload.revision.full_name()).chain(queued) {
             world.change(format!("delete {name}"), Change::Delete(name));
         }
@@ -244,7 +246,7 @@ impl Director {
 
     fn delete_volumes(&self) {
         let mut world = self.world();
-        for volume in world.committed.clone().volumes() {
+        for volume in world.committed.clone().volumes.iter() {
             world.change(
                 format!("delete the volume {}", volume.name()),
                 Change::DeleteVolume(volume.name().clone()),

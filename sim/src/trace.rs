@@ -5,9 +5,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
-use berth_core::lease::LeaseId;
-use berth_core::monitor::Epoch;
-use berth_core::name::{FullName, Name};
+use berth_core::model::{Epoch, FullName, LeaseId, Name};
 
 use crate::Violation;
 use crate::scenario::{Command, node_name};

@@ -4,16 +4,14 @@
 use std::time::Duration;
 
 use super::site::Site;
-use crate::keeper::{Exit, Part};
-use crate::monitor::{Activity, FailedAt, Failure};
-use crate::node::Mark;
-use crate::time::Instant;
-use crate::workload::MonitorAction;
+use crate::model::spec::MonitorAction;
+use crate::model::{Exit, Instant, Mark, Part};
+use crate::state::{Activity, FailedAt, Failure};
 
 /// For `pre_monitor_action`, and for a machine to go down once it has been told to.
 const MAX_ACTION_TIME: Duration = Duration::from_secs(60);
 
-pub(super) struct Verdict {
+pub(super) struct Escalation {
     pub failure: Failure,
     step: Step,
 }
@@ -29,7 +27,7 @@ enum Step {
     Done,
 }
 
-impl Verdict {
+impl Escalation {
     pub fn new(failure: Failure, monitored: bool) -> Self {
         let acts = monitored && failure.stage == FailedAt::Running;
         Self { failure, step: if acts { Step::BeforeAction { begun: false } } else { Step::Done } }

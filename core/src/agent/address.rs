@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use super::launch::SIGTERM;
 use super::site::Host;
-use super::trees::{Trees, cut};
-use crate::keeper::{Exit, Launch, Limits, Part, Place, TreeId};
-use crate::monitor::Progress;
-use crate::name::FullName;
-use crate::node::Outbox;
-use crate::routing::HeldAddress;
-use crate::time::Instant;
-use crate::workload::DEFAULT_DEMAND;
+use super::trees::Trees;
+use crate::keeper::{Enclosure, Launch, Limits};
+use crate::model::spec::DEFAULT_DEMAND;
+use crate::model::{Exit, FullName, Instant, Part, TreeId, cut};
+use crate::state::Progress;
+use crate::state::routing::AssignedAddress;
+use crate::wire::Outbox;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -25,7 +25,7 @@ impl AddressRunner {
     /// Returns what is news, and when to come back.
     pub fn run(
         &mut self,
-        address: &HeldAddress,
+        address: &AssignedAddress,
         trees: &mut Trees,
         host: Host,
         out: &mut Outbox,
@@ -58,7 +58,7 @@ impl AddressRunner {
     }
 }
 
-fn launch(tree: TreeId, address: &HeldAddress) -> Launch {
+fn launch(tree: TreeId, address: &AssignedAddress) -> Launch {
     let name = |text: &str| text.parse().expect("it is a name");
     Launch {
         tree,
@@ -75,12 +75,12 @@ fn launch(tree: TreeId, address: &HeldAddress) -> Launch {
         secrets: Default::default(),
         user: None,
         working_dir: None,
-        place: Place::Machine,
+        place: Enclosure::Machine,
         binds: Vec::new(),
         forwards: Vec::new(),
         overlay: None,
         gpus: Vec::new(),
-        stop_signal: super::launch::SIGTERM,
+        stop_signal: SIGTERM,
         stop_timeout: STOP_TIMEOUT,
         has_files: false,
         limits: Limits { cpu_weight: DEFAULT_DEMAND.cpu, cpu: None, memory: None },

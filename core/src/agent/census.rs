@@ -3,11 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::backfill::{Census, Signed, Summons};
-use crate::lease::LeaseId;
-use crate::node::{Effect, Outbox, Report};
-use crate::state::Version;
-use crate::time::Instant;
+use crate::model::{Instant, LeaseId, Signed, Version};
+use crate::state::backfill::Census;
+use crate::wire::{Effect, Outbox, Report, Summons};
 
 /// From the end of one look to the next.
 const INTERVAL: Duration = Duration::from_secs(1);

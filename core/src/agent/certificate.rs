@@ -3,8 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::membership::Validity;
-use crate::time::{Instant, Now};
+use crate::model::{Instant, Now, Validity};
 
 /// After a new one. A node whose clock is ahead would otherwise ask without end.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use rand::{Rng, RngCore};
 
-use crate::lease::RENEW_INTERVAL;
-use crate::membership::{Directory, NodeId};
-use crate::node::{Effect, Mark, Outbox};
+use crate::model::{Directory, Mark, NodeId, RENEW_INTERVAL};
+use crate::wire::{Effect, Outbox};
 
 const CONTACTS: usize = 2;
 /// Heartbeats without an answer before a contact is swapped.

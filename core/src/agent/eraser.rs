@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::work::REPORT_INTERVAL;
-use crate::membership::Profile;
-use crate::node::{Effect, Event, Outbox};
-use crate::time::Instant;
-use crate::volume::{Location, VolumeId};
+use crate::model::{Instant, LogEvent, Profile, VolumeId};
+use crate::state::Location;
+use crate::wire::{Effect, Outbox};
 
 const RETRY: Duration = Duration::from_secs(30);
 
@@ -60,7 +59,7 @@ impl Eraser {
     ) {
         let stage = result.map_or_else(
             |cause| {
-                out.event(Event::CannotErase { cause });
+                out.event(LogEvent::CannotErase { cause });
                 Stage::Due(now + RETRY)
             },
             |()| Stage::Done(now),

@@ -3,8 +3,8 @@
 
 use super::preparation::Preparation;
 use super::site::Site;
-use crate::keeper::{Exit, Part};
-use crate::monitor::Errand;
+use crate::model::{Exit, Part};
+use crate::state::Errand;
 
 #[derive(Default)]
 pub(super) struct ErrandRunner {

@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use super::resource::Duty;
 use super::site::Site;
-use crate::backfill::Found;
-use crate::keeper::{Exit, Part};
-use crate::time::Instant;
+use crate::model::{Exit, Found, Instant, Part};
 
 /// Between attempts to take over what is to be stopped.
 const RETRY: Duration = Duration::from_secs(2);

@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use super::site::Site;
-use super::trees::cut;
-use crate::keeper::{Exit, Part};
-use crate::node::{Effect, Probe, ProbeId};
-use crate::time::{Instant, backoff};
-use crate::workload::{Check, Finding, Health, Hook, Ocf, Resource};
+use crate::model::spec::{Check, Health, Hook, Ocf, OcfState, Resource};
+use crate::model::{Exit, Instant, Part, backoff, cut};
+use crate::wire::{Effect, Probe, ProbeId};
 
 /// Until its first pass a resource is checked this soon, then less and less often.
 const FIRST_INTERVAL: Duration = Duration::from_millis(50);
@@ -71,8 +69,8 @@ impl Checker {
                 let promoted = self.promoted.filter(|&was| Some(was) == promotion(index, site));
                 let (what, passed) = match resource.driver.ocf().map(|_| Ocf::finding(&exit)) {
                     None => ("command", exit == Exit::SUCCESS),
-                    Some(Finding::Running) => ("monitor", promoted != Some(true)),
-                    Some(Finding::Promoted) => ("monitor", promoted != Some(false)),
+                    Some(OcfState::Running) => ("monitor", promoted != Some(true)),
+                    Some(OcfState::Promoted) => ("monitor", promoted != Some(false)),
                     Some(_) => ("monitor", false),
                 };
                 let cause = || format!("its {what} {}", resource.driver.explain(&exit));

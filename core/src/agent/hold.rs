@@ -8,13 +8,10 @@ use super::resource::Duty;
 use super::role::is_fenced;
 use super::site::Site;
 use super::view::View;
-use crate::keeper::{Exit, Part};
-use crate::monitor::Progress;
-use crate::node::Mark;
-use crate::reservation::DEFAULT_TTL;
-use crate::state::Version;
-use crate::time::Instant;
-use crate::workload::Hook;
+use crate::model::spec::Hook;
+use crate::model::{Exit, Instant, Mark, Part, Version};
+use crate::rules::reservation::DEFAULT_TTL;
+use crate::state::Progress;
 
 const HOLD_RENEWAL: Duration = Duration::from_secs(DEFAULT_TTL.as_secs() / 4);
 

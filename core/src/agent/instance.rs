@@ -3,17 +3,17 @@
 
 use std::time::Duration;
 
-use super::action::Verdict;
+use super::action::Escalation;
 use super::hold::HoldRunner;
 use super::preparation::Preparation;
 use super::resource::{Duty, ResourceRunner, Stage};
 use super::site::Site;
 use super::view::{Company, View};
-use crate::keeper::{Exit, Order, Part};
-use crate::monitor::{Activity, Condition, FailedAt, Failure, Phase, Placement, Progress};
-use crate::node::{Event, Mark, ProbeId};
-use crate::time::Instant;
-use crate::workload::{MonitorAction, Resource};
+use crate::keeper::Order;
+use crate::model::spec::{MonitorAction, Resource};
+use crate::model::{Exit, Instant, LogEvent, Mark, Part};
+use crate::state::{Activity, Condition, FailedAt, Failure, Phase, Placement, Progress};
+use crate::wire::ProbeId;
 
 /// A start that is over within this time is reported only as its result.
 const QUIET_START: Duration = Duration::from_millis(250);
@@ -25,7 +25,7 @@ pub(super) struct InstanceRunner {
     granted_at: Instant,
     has_been_up: bool,
     obeyed: u32,
-    verdict: Option<Verdict>,
+    verdict: Option<Escalation>,
     hold: HoldRunner,
 }
 
@@ -84,7 +84,7 @@ impl InstanceRunner {
         if let (Some(Err(reason)), None, false) = (&prepared, &self.verdict, as_found) {
             let failure =
                 Failure { stage: FailedAt::Starting, ..Failure::preparing(reason.clone()) };
-            self.verdict = Some(Verdict::new(failure, false));
+            self.verdict = Some(Escalation::new(failure, false));
         }
         if !self.is_rolling_back() {
             self.start_in_order(view, prepared == Some(Ok(())), site);
@@ -134,7 +134,7 @@ impl InstanceRunner {
                 self.resources.iter_mut().for_each(ResourceRunner::halt);
             }
             Activity::Failed(failure) => {
-                self.verdict = Some(Verdict::adopt(Failure::clone(failure), now))
+                self.verdict = Some(Escalation::adopt(Failure::clone(failure), now))
             }
             _ => {}
         }
@@ -143,7 +143,7 @@ impl InstanceRunner {
         }
         if recorded.sequence == 0 && !known && placement.found.is_none() {
             let workload = placement.revision.full_name();
-            site.out.event(Event::Starting {
+            site.out.event(LogEvent::Starting {
                 workload,
                 slot: placement.slot,
                 epoch: placement.epoch,
@@ -212,7 +212,7 @@ impl InstanceRunner {
                 FailedAt::Running => MonitorAction::None,
                 FailedAt::Preparing | FailedAt::Starting => MonitorAction::Switch,
             };
-            let unmonitored = |verdict: &Verdict| {
+            let unmonitored = |verdict: &Escalation| {
                 let failed =
                     verdict.failure.resource.as_ref().and_then(|id| spec.template.resource(id));
                 failed.is_some_and(|failed| !failed.monitored)
@@ -229,7 +229,7 @@ impl InstanceRunner {
                 } else {
                     Mark::StartRolledBack
                 });
-                self.verdict = Some(Verdict::new(failure, resource.monitored));
+                self.verdict = Some(Escalation::new(failure, resource.monitored));
             }
         }
     }

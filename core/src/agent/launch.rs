@@ -4,11 +4,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::site::{Site, Subject};
-use crate::keeper::{Bind, Forward, Launch, Part, Place, TreeId};
-use crate::monitor::Epoch;
-use crate::name::Name;
-use crate::workload::{Context, Driver, Hook, Kind, Mount, MountSource, Ocf, Resource};
+use super::site::{Runnable, Site};
+use crate::keeper::{Bind, Enclosure, Forward, Launch};
+use crate::model::spec::{
+    Context, Driver, DriverKind, Hook, Mount, MountSource, Ocf, Resource, Topology, variable,
+};
+use crate::model::{Epoch, Found, Name, Part, TreeId};
 
 pub(super) const SIGTERM: i32 = 15;
 
@@ -17,9 +18,9 @@ impl Site<'_, '_> {
         let (subject, template) = (self.subject, self.template());
         let Context { user, working_dir, env: own_env, mounts, .. } =
             resource.map(|resource| resource.context.clone()).unwrap_or_default();
-        let place = resource.map_or(Place::Apart, |resource| self.place(part, resource));
+        let place = resource.map_or(Enclosure::Apart, |resource| self.place(part, resource));
         let is_resource = matches!(part, Part::Resource(_));
-        let forwards = resource.filter(|_| is_resource || matches!(place, Place::Container(_)));
+        let forwards = resource.filter(|_| is_resource || matches!(place, Enclosure::Container(_)));
         let forwards = forwards.map(|resource| self.forwards(resource)).unwrap_or_default();
         let mut env = template.env.clone();
         env.extend(own_env);
@@ -29,8 +30,8 @@ impl Site<'_, '_> {
         );
         env.extend(resource.into_iter().flat_map(|resource| self.variables_of(part, resource)));
         // Such a command runs on the node, where the container's user and paths mean nothing.
-        let foreign =
-            place == Place::Machine && resource.is_some_and(|one| one.kind() == Kind::Container);
+        let foreign = place == Enclosure::Machine
+            && resource.is_some_and(|one| one.kind() == DriverKind::Container);
         let mounts = mounts.iter().filter(|_| !foreign);
         let mut binds: Vec<_> = mounts.filter_map(|mount| self.bind(mount)).collect();
         if let Driver::Volume { name } = &driver {
@@ -74,8 +75,8 @@ impl Site<'_, '_> {
         }
     }
 
-    fn adopted_host(&self, place: Place) -> Option<crate::backfill::Found> {
-        let Place::Container(host @ TreeId { part: Part::Resource(index), .. }) = place else {
+    fn adopted_host(&self, place: Enclosure) -> Option<Found> {
+        let Enclosure::Container(host @ TreeId { part: Part::Resource(index), .. }) = place else {
             return None;
         };
         self.subject
@@ -90,21 +91,24 @@ impl Site<'_, '_> {
         self.subject.errand.and_then(|(instance, _)| instance).unwrap_or(self.subject.epoch)
     }
 
-    fn place(&self, part: Part, resource: &Resource) -> Place {
+    fn place(&self, part: Part, resource: &Resource) -> Enclosure {
         let container = match (resource.kind(), part) {
-            (Kind::Container, Part::Check(_) | Part::Hook(..)) => Some(&resource.id),
+            (DriverKind::Container, Part::Check(_) | Part::Hook(..)) => Some(&resource.id),
             _ => resource.context.inside.as_ref(),
         };
         let resources = &self.template().resources;
         if let Some(index) = resources.iter().position(|host| Some(&host.id) == container) {
             let own = TreeId { epoch: self.instance(), part: Part::Resource(index as u8) };
             let partner = self.subject.partners.get(index).copied().flatten();
-            return Place::Container(partner.map_or(own, |partner| partner.tree));
+            return Enclosure::Container(partner.map_or(own, |partner| partner.tree));
         }
         match resource.kind() {
-            Kind::Container if matches!(part, Part::Resource(_)) => Place::Apart,
-            Kind::Address | Kind::Volume | Kind::Script | Kind::Container => Place::Machine,
-            Kind::Process | Kind::Sync | Kind::Task => Place::Apart,
+            DriverKind::Container if matches!(part, Part::Resource(_)) => Enclosure::Apart,
+            DriverKind::Address
+            | DriverKind::Volume
+            | DriverKind::Script
+            | DriverKind::Container => Enclosure::Machine,
+            DriverKind::Process | DriverKind::Sync | DriverKind::Task => Enclosure::Apart,
         }
     }
 
@@ -136,7 +140,7 @@ impl Site<'_, '_> {
     }
 
     fn variables(&self) -> Vec<(String, String)> {
-        let Subject { revision, slot, gpus, ports, errand, volumes, .. } = self.subject;
+        let Runnable { revision, slot, gpus, ports, errand, volumes, .. } = self.subject;
         let mut own = vec![
             ("BERTH_NODE", self.host.name.to_string()),
             ("BERTH_NAMESPACE", revision.namespace.to_string()),
@@ -167,7 +171,7 @@ impl Site<'_, '_> {
     }
 
     fn variables_of(&self, part: Part, resource: &Resource) -> Vec<(String, String)> {
-        let Subject { revision, slot, granted, .. } = self.subject;
+        let Runnable { revision, slot, granted, .. } = self.subject;
         let mut own = vec![("BERTH_RESOURCE".to_owned(), resource.id.to_string())];
         if let Part::Hook(_, Hook::Eligible) = part {
             let vetting = if granted { "final" } else { "early" };
@@ -176,7 +180,7 @@ impl Site<'_, '_> {
         if let Some(ocf) = resource.driver.ocf() {
             let spec = &revision.spec;
             let mut instance = format!("{}.{}.{}", revision.namespace, spec.name, resource.id);
-            if spec.topology != crate::workload::Topology::Failover {
+            if spec.topology != Topology::Failover {
                 instance += &format!(":{slot}");
             }
             let copies = resource.standby.map(|_| spec.nodes.len() + spec.drp_nodes.len());
@@ -191,9 +195,4 @@ impl Site<'_, '_> {
         }
         own
     }
-}
-
-/// `BERTH_KIND_NAME`
-pub(crate) fn variable(kind: &str, name: &Name) -> String {
-    format!("BERTH_{kind}_{}", name.as_str().to_ascii_uppercase().replace('-', "_"))
 }

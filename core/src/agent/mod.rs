@@ -3,6 +3,7 @@
 
 mod action;
 mod address;
+mod assignments;
 mod census;
 mod certificate;
 mod contacts;
@@ -13,6 +14,7 @@ mod health;
 mod hold;
 mod instance;
 mod launch;
+mod lease;
 mod preparation;
 mod resource;
 mod role;
@@ -27,35 +29,31 @@ use std::sync::Arc;
 
 use rand::RngCore;
 
+use crate::format::digest;
+use crate::keeper::Notice;
+use crate::model::spec::DriverKind;
+use crate::model::{
+    Directory, Epoch, FullName, Instant, LeaseId, Load, LogEvent, Mark, NodeId, NodeName, Now,
+    Part, Profile, RENEW_INTERVAL, Renewed, Signed, Validity, Version, VolumeId, earliest,
+    with_drift,
+};
+use crate::state::backfill::Census;
+use crate::state::kill_margin;
+use crate::state::routing::{AssignedAddress, Installed};
+use crate::wire::{
+    AssignmentUpdate, Body, Config, Effect, Heartbeat, Outbox, ProbeId, Report, Summons, ToAgent,
+    ToServer,
+};
+use assignments::Assignments;
+use census::CensusTaker;
 use certificate::Certificate;
 use contacts::Contacts;
 use eraser::Eraser;
-pub(crate) use launch::variable;
-pub(crate) use resource::STABLE_AFTER;
+use lease::LeaseHolder;
+use router::Router;
 use site::Host;
-pub(crate) use trees::cut;
+use usage::Traffic;
 use work::{REPORT_INTERVAL, Work};
-
-use self::census::CensusTaker;
-use self::router::Router;
-use crate::assignment::{Assignments, Update};
-use crate::backfill::{Census, Signed, Summons};
-use crate::format::digest;
-use crate::keeper::{Notice, Part};
-use crate::lease::holder::Holder;
-use crate::lease::{RENEW_INTERVAL, Renewed, with_drift};
-use crate::membership::{Directory, Load, NodeId, Profile, Validity};
-use crate::monitor::{Epoch, kill_margin};
-use crate::name::FullName;
-use crate::name::NodeName;
-use crate::node::{
-    Body, Config, Effect, Event, Heartbeat, Mark, Outbox, ProbeId, Report, ToAgent, ToServer,
-};
-use crate::routing::{HeldAddress, Installed};
-use crate::state::Version;
-use crate::time::{Instant, Now, earliest};
-use crate::volume::VolumeId;
-use crate::workload::Kind;
 
 /// In one message, and so in one log entry.
 const MAX_REPORT_ITEMS: usize = 64;
@@ -69,7 +67,7 @@ pub(crate) struct Agent {
     profile: Profile,
     profile_digest: u64,
     contacts: Contacts,
-    holder: Holder,
+    holder: LeaseHolder,
     keeper_born: Instant,
     assignments: Assignments,
     /// The version of the assignments in the leader's first answer. Until it has that version, a
@@ -82,10 +80,10 @@ pub(crate) struct Agent {
     work: Work,
     census: CensusTaker,
     router: Router,
-    usage: usage::Usage,
+    usage: Traffic,
     eraser: Eraser,
     /// Whether the work last saw fresh assignments, and under which lease.
-    footing: (bool, Option<crate::lease::LeaseId>),
+    footing: (bool, Option<LeaseId>),
 
     next_heartbeat: Instant,
     next_request: Instant,
@@ -106,7 +104,7 @@ impl Agent {
                 config.directory.clone(),
                 rng,
             ),
-            holder: Holder::Detached,
+            holder: LeaseHolder::Detached,
             keeper_born: now,
             assignments: Assignments::default(),
             floor: None,
@@ -114,7 +112,7 @@ impl Agent {
             updated_at: None,
             work: Work::default(),
             census: CensusTaker::default(),
-            usage: usage::Usage::default(),
+            usage: Traffic::default(),
             router: Router::new(config.profile.ingress.https.is_some()),
             eraser: Eraser::default(),
             footing: (false, None),
@@ -176,7 +174,7 @@ impl Agent {
             Notice::Attached { born, lease, trees } => {
                 self.keeper_gone();
                 self.keeper_born = born;
-                self.holder = Holder::attach(lease, now, rng, out);
+                self.holder = LeaseHolder::attach(lease, now, rng, out);
                 for status in &trees {
                     if status.exit.is_none() {
                         out.mark(Mark::TreeAdopted);
@@ -200,7 +198,7 @@ impl Agent {
             }
             Notice::Exited { tree, exit } => {
                 if let Part::Resource(_) | Part::Errand = tree.part {
-                    out.event(Event::Exited { epoch: tree.epoch, exit: exit.clone() });
+                    out.event(LogEvent::Exited { epoch: tree.epoch, exit: exit.clone() });
                 }
                 self.work.trees.exited(tree, exit);
                 self.work.touch([tree.epoch]);
@@ -214,7 +212,7 @@ impl Agent {
 
     /// Nothing is done until a keeper says which trees are left.
     pub fn keeper_gone(&mut self) {
-        self.holder = Holder::Detached;
+        self.holder = LeaseHolder::Detached;
     }
 
     pub fn prepared(&mut self, epoch: Epoch, result: Result<Vec<u16>, String>) {
@@ -255,8 +253,8 @@ impl Agent {
 
     pub fn set_engine(&mut self, answers: bool) {
         match answers {
-            true => self.profile.drivers.insert(Kind::Container),
-            false => self.profile.drivers.remove(&Kind::Container),
+            true => self.profile.drivers.insert(DriverKind::Container),
+            false => self.profile.drivers.remove(&DriverKind::Container),
         };
         self.profile_digest = digest(&self.profile);
     }
@@ -322,7 +320,7 @@ impl Agent {
     fn update(
         &mut self,
         from: NodeId,
-        update: Update,
+        update: AssignmentUpdate,
         now: Instant,
         rng: &mut impl RngCore,
         out: &mut Outbox,
@@ -390,7 +388,7 @@ impl Agent {
         if self.assignments.profile_digest != self.profile_digest {
             return Some(self.next_request);
         }
-        if !matches!(self.holder, Holder::Seeking { .. })
+        if !matches!(self.holder, LeaseHolder::Seeking { .. })
             || self.work.trees.all().any(|(_, tree)| tree.fenced && tree.stop_failure.is_none())
         {
             return None;
@@ -401,7 +399,7 @@ impl Agent {
                     self.assignments
                         .addresses
                         .first_key_value()
-                        .map_or(Default::default(), |_| HeldAddress::KILL_MARGIN),
+                        .map_or(Default::default(), |_| AssignedAddress::KILL_MARGIN),
                 ),
         );
         Some(self.next_request.max(self.keeper_born + dying))
@@ -421,7 +419,7 @@ impl Agent {
     }
 
     fn reconcile(&mut self, now: Instant, out: &mut Outbox) {
-        let attached = !matches!(self.holder, Holder::Detached);
+        let attached = !matches!(self.holder, LeaseHolder::Detached);
         let fresh = attached && self.has_caught_up();
         let assigned =
             self.assignments.lease.filter(|lease| lease.expired_at.is_none()).map(|lease| lease.id);

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use super::site::Site;
-use super::trees::cut;
-use crate::node::Effect;
-use crate::time::Instant;
+use crate::model::{Instant, cut};
+use crate::wire::Effect;
 
 const PREPARE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 

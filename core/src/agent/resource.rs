@@ -4,24 +4,19 @@ use std::time::Duration;
 
 use super::grip::Grip;
 use super::health::Checker;
-use super::role::{Partner, Role, is_fenced};
+use super::role::{Partner, RoleRunner, is_fenced};
 use super::site::Site;
-use crate::backfill::Found;
-use crate::keeper::{Exit, Part};
-use crate::monitor::{FailedAt, ResourceCondition, ResourceState};
-use crate::node::Mark;
-use crate::time::{Instant, backoff};
-use crate::workload::{Hook, Resource};
+use crate::model::spec::{Hook, Resource, STABLE_AFTER};
+use crate::model::{Exit, Found, Instant, Mark, Part, TreeId, backoff};
+use crate::state::{FailedAt, ResourceCondition, ResourceState};
 
 const LAST_RESTART: Duration = Duration::from_secs(30);
-/// The budget refills for a resource that has stayed up this long.
-pub(crate) const STABLE_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct ResourceRunner {
     pub stage: Stage,
     pub checker: Checker,
-    role: Role,
+    role: RoleRunner,
     grip: Grip,
     has_been_up: bool,
     restarts: u32,
@@ -92,7 +87,11 @@ impl ResourceRunner {
         let mut checker = Checker::default();
         checker.passed = was_up;
         Self {
-            role: if matches!(stage, Stage::Up(_)) { Role::Promoted } else { Role::Waiting },
+            role: if matches!(stage, Stage::Up(_)) {
+                RoleRunner::Promoted
+            } else {
+                RoleRunner::Waiting
+            },
             stage,
             checker,
             grip: Grip::default(),
@@ -221,8 +220,7 @@ impl ResourceRunner {
 
     fn start(&mut self, duty: Duty, site: &mut Site) -> Option<Stage> {
         // A promotion that is still under way must not find a new tree, which is not fenced.
-        let promoting =
-            |(id, _): (crate::keeper::TreeId, _)| matches!(id.part, Part::Hook(_, Hook::Promote));
+        let promoting = |(id, _): (TreeId, _)| matches!(id.part, Part::Hook(_, Hook::Promote));
         if site.subject.revision.standby && site.trees.all().any(promoting) {
             site.reached(site.host.now + duty.resource.restart_delay);
             return None;

@@ -5,9 +5,9 @@
 use std::time::Duration;
 
 use super::site::Site;
-use crate::keeper::{Exit, Order, Part, TreeId};
-use crate::node::Mark;
-use crate::workload::{Hook, Resource};
+use crate::keeper::Order;
+use crate::model::spec::{Hook, Resource};
+use crate::model::{Exit, Mark, Part, TreeId};
 
 /// The resource as this node's standby has it.
 #[derive(Clone, Copy)]
@@ -17,7 +17,7 @@ pub(super) struct Partner {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum RoleRunner {
     #[default]
     Waiting,
     Vetting,
@@ -32,7 +32,7 @@ pub(super) fn is_fenced(partner: Option<Partner>, site: &Site) -> bool {
     partner.and_then(|partner| site.trees.get(partner.tree)).is_some_and(|tree| tree.fenced)
 }
 
-impl Role {
+impl RoleRunner {
     /// Whether no promotion has begun.
     pub fn is_undecided(self) -> bool {
         matches!(self, Self::Waiting | Self::Vetting)

@@ -6,11 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::work::REPORT_INTERVAL;
-use crate::keys::Sealed;
-use crate::name::FullName;
-use crate::node::{Effect, Mark, Outbox, Report, ToServer};
-use crate::routing::{Installed, Receipt, Table, TableUpdate};
-use crate::time::{Instant, earliest};
+use crate::model::{FullName, Instant, Mark, Sealed, earliest};
+use crate::state::routing::{Installed, Receipt};
+use crate::wire::{Effect, Outbox, Report, RouteTable, RouteUpdate, ToServer};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// In one request.
@@ -18,7 +16,7 @@ const MAX_CERTIFICATES: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Router {
-    pub table: Table,
+    pub table: RouteTable,
     /// The node listens for TLS, and so needs certificates.
     ends_tls: bool,
     /// Those that it lacks, each with a workload that uses it, and its stamp.
@@ -34,7 +32,7 @@ impl Router {
         Self { ends_tls, ..Self::default() }
     }
 
-    pub fn update(&mut self, update: TableUpdate, now: Instant) {
+    pub fn update(&mut self, update: RouteUpdate, now: Instant) {
         if !self.table.apply(update) {
             return;
         }

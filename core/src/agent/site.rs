@@ -8,23 +8,17 @@ use std::time::Duration;
 use super::resource::Duty;
 use super::role::Partner;
 use super::trees::Trees;
-use crate::assignment::Locations;
-use crate::backfill::{Found, Founds};
-use crate::keeper::Launch;
-use crate::keeper::{Exit, Limits, Part, TreeId};
-use crate::keys::Sealed;
-use crate::lease::LeaseId;
-use crate::membership::Profile;
-use crate::monitor::Epoch;
-use crate::name::{Name, NodeName};
-use crate::node::Outbox;
-use crate::placement::GpuSet;
-use crate::time::{Instant, earliest};
-use crate::volume::VolumeDirectory;
-use crate::workload::{Driver, Resource, Revision, Template};
+use crate::keeper::{Launch, Limits};
+use crate::model::spec::{Driver, Resource, Template};
+use crate::model::{
+    Epoch, Exit, Found, Founds, GpuSet, Instant, LeaseId, Name, NodeName, Part, Profile, Sealed,
+    TreeId, earliest,
+};
+use crate::state::{Revision, VolumeDirectory};
+use crate::wire::{Locations, Outbox};
 
 /// Sealed to this node.
-pub(super) type Secrets = BTreeMap<Name, Sealed>;
+pub(super) type SealedSecrets = BTreeMap<Name, Sealed>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Host<'a> {
@@ -37,7 +31,7 @@ pub(super) struct Host<'a> {
 
 /// What the commands are run for.
 #[derive(Clone, Copy)]
-pub(super) struct Subject<'a> {
+pub(super) struct Runnable<'a> {
     pub epoch: Epoch,
     pub slot: u32,
     pub revision: &'a Arc<Revision>,
@@ -47,7 +41,7 @@ pub(super) struct Subject<'a> {
     pub overlay: &'a [(u8, std::net::Ipv4Addr)],
     pub volumes: &'a Locations,
     /// `None` until a server has sent them, and nothing starts.
-    pub secrets: Option<&'a Secrets>,
+    pub secrets: Option<&'a SealedSecrets>,
     /// For each of the template's resources.
     pub partners: &'a [Option<Partner>],
     pub found: Option<&'a Founds>,
@@ -59,7 +53,7 @@ pub(super) struct Subject<'a> {
 
 pub(super) struct Site<'a, 'b> {
     pub host: Host<'a>,
-    pub subject: Subject<'a>,
+    pub subject: Runnable<'a>,
     pub trees: &'a mut Trees,
     pub out: &'a mut Outbox<'b>,
     /// When to come back, unless something happens first.

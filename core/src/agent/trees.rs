@@ -3,26 +3,22 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::keeper::{Exit, Launch, Order, Part, TreeId, TreeStatus};
-use crate::lease::LeaseId;
-use crate::monitor::Epoch;
-use crate::node::Outbox;
-use crate::time::{Instant, backoff};
+use crate::keeper::{Launch, Order, TreeStatus};
+use crate::model::{Epoch, Exit, Instant, LeaseId, Part, TreeId, backoff, cut};
+use crate::wire::Outbox;
 
-/// Reasons go into the log, so they are cut to this.
-const MAX_REASON_CHARS: usize = 300;
 const FIRST_STOP_RETRY: Duration = Duration::from_secs(5);
 const LAST_STOP_RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Trees {
-    live: BTreeMap<TreeId, Tree>,
+    live: BTreeMap<TreeId, KnownTree>,
     /// Until they are taken.
     exits: BTreeMap<TreeId, Exit>,
 }
 
 #[derive(Default)]
-pub(super) struct Tree {
+pub(super) struct KnownTree {
     pub fenced: bool,
     pub pid: Option<u32>,
     pub adopted: bool,
@@ -45,7 +41,14 @@ impl Trees {
                     self.exits.remove(&id);
                     self.live.insert(
                         id,
-                        Tree { fenced, adopted, pid, stopping, since: now, ..Tree::default() },
+                        KnownTree {
+                            fenced,
+                            adopted,
+                            pid,
+                            stopping,
+                            since: now,
+                            ..KnownTree::default()
+                        },
                     );
                 }
                 (Some(exit), Part::Resource(_) | Part::Errand) => {
@@ -75,11 +78,11 @@ impl Trees {
         }
     }
 
-    pub fn get(&self, id: TreeId) -> Option<&Tree> {
+    pub fn get(&self, id: TreeId) -> Option<&KnownTree> {
         self.live.get(&id)
     }
 
-    pub fn get_mut(&mut self, id: TreeId) -> Option<&mut Tree> {
+    pub fn get_mut(&mut self, id: TreeId) -> Option<&mut KnownTree> {
         self.live.get_mut(&id)
     }
 
@@ -95,11 +98,11 @@ impl Trees {
         self.exits.remove(&id)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (TreeId, &Tree)> {
+    pub fn all(&self) -> impl Iterator<Item = (TreeId, &KnownTree)> {
         self.live.iter().map(|(&id, tree)| (id, tree))
     }
 
-    pub fn of(&self, epoch: Epoch) -> impl Iterator<Item = (TreeId, &Tree)> {
+    pub fn of(&self, epoch: Epoch) -> impl Iterator<Item = (TreeId, &KnownTree)> {
         self.live.range(parts_of(epoch)).map(|(&id, tree)| (id, tree))
     }
 
@@ -112,11 +115,11 @@ impl Trees {
         self.exits.remove(&launch.tree);
         self.live.insert(
             launch.tree,
-            Tree {
+            KnownTree {
                 fenced: launch.fenced,
                 adopted: launch.adopts().is_some(),
                 since: now,
-                ..Tree::default()
+                ..KnownTree::default()
             },
         );
         out.order(Order::Start { lease, launch: Box::new(launch) });
@@ -161,8 +164,4 @@ fn cut_exit(exit: Exit) -> Exit {
         Exit::Vanished(reason) => Exit::Vanished(cut(&reason)),
         other => other,
     }
-}
-
-pub(crate) fn cut(reason: &str) -> String {
-    reason.chars().take(MAX_REASON_CHARS).collect()
 }

@@ -4,9 +4,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::name::FullName;
-use crate::routing::Table;
-use crate::time::Instant;
+use crate::model::{FullName, Instant};
+use crate::wire::RouteTable;
 
 /// A workload is reported this many times in its time-out, at most.
 const REPORTS_PER_TIMEOUT: u32 = 4;
@@ -15,7 +14,7 @@ const MAX_INTERVAL: Duration = Duration::from_secs(60);
 const REPEATS: u8 = 2;
 
 #[derive(Default)]
-pub(super) struct Usage {
+pub(super) struct Traffic {
     recent: BTreeMap<FullName, Use>,
     due: Option<Instant>,
 }
@@ -26,8 +25,8 @@ struct Use {
     owed: u8,
 }
 
-impl Usage {
-    pub fn note(&mut self, names: &[FullName], table: &Table, now: Instant) {
+impl Traffic {
+    pub fn note(&mut self, names: &[FullName], table: &RouteTable, now: Instant) {
         for (name, timeout) in names.iter().filter_map(|it| Some((it, table.idle_timeout(it)?))) {
             let interval = (timeout / REPORTS_PER_TIMEOUT).min(MAX_INTERVAL);
             let next = self.recent.get(name).map_or(now, |last| last.next.min(now + interval));

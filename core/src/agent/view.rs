@@ -2,8 +2,8 @@
 
 use super::resource::Duty;
 use super::role::Partner;
-use crate::monitor::Placement;
-use crate::workload::Orchestrate;
+use crate::model::spec::Orchestrate;
+use crate::state::Placement;
 
 /// What else the node has of the same workload.
 #[derive(Default)]

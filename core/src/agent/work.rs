@@ -5,20 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::address::AddressRunner;
+use super::assignments::Assignments;
 use super::errand::ErrandRunner;
 use super::instance::InstanceRunner;
 use super::preparation::Preparation;
 use super::role::Partner;
-use super::site::{Host, Secrets, Site, Subject};
-use super::trees::{Tree, Trees};
+use super::site::{Host, Runnable, SealedSecrets, Site};
+use super::trees::{KnownTree, Trees};
 use super::view::Company;
-use crate::assignment::Assignments;
-use crate::keeper::{Part, TreeId};
-use crate::monitor::{Epoch, Errand, Placement, Progress, Purpose};
-use crate::node::{Effect, Outbox};
-use crate::placement::GpuSet;
-use crate::time::{Instant, backoff, earliest};
-use crate::workload::{Hook, Resource, Revision, WorkloadId};
+use crate::keeper::Order;
+use crate::model::spec::{Hook, Resource};
+use crate::model::{Epoch, GpuSet, Instant, Part, TreeId, WorkloadId, backoff, earliest};
+use crate::state::{Errand, Placement, Progress, Purpose, Revision};
+use crate::wire::{Effect, Outbox};
 
 pub(super) const REPORT_INTERVAL: Duration = Duration::from_millis(400);
 const MAX_REPORT_INTERVAL: Duration = Duration::from_millis(1600);
@@ -42,7 +41,7 @@ pub(super) struct Runner {
     pub instance: InstanceRunner,
     errand: ErrandRunner,
     address: AddressRunner,
-    secrets: Option<Secrets>,
+    secrets: Option<SealedSecrets>,
     next_ask: Instant,
     /// The grant that the errand serves, which may be waiting for its end.
     serves: Option<Epoch>,
@@ -57,7 +56,7 @@ impl Work {
         self.runners.entry(epoch).or_default()
     }
 
-    pub fn deliver(&mut self, epoch: Epoch, secrets: Secrets) {
+    pub fn deliver(&mut self, epoch: Epoch, secrets: SealedSecrets) {
         if self.runners.get(&epoch).is_some_and(|runner| runner.secrets.is_none()) {
             self.runner(epoch).secrets = Some(secrets);
         }
@@ -142,7 +141,7 @@ impl Work {
         now: Instant,
     ) -> Option<Instant> {
         if revision.spec.template.secret_names().next().is_none() {
-            runner.secrets = Some(Secrets::new());
+            runner.secrets = Some(SealedSecrets::new());
         }
         if runner.secrets.is_none() && runner.next_ask <= now {
             runner.next_ask = now + REPORT_INTERVAL;
@@ -196,7 +195,7 @@ impl Work {
     ) -> (Option<Progress>, Option<Instant>) {
         let company = self.company(placement, assignments);
         let Placement { epoch, slot, gpus, ref revision, ref ports, .. } = *placement;
-        let subject = Subject {
+        let subject = Runnable {
             epoch,
             slot,
             revision,
@@ -234,7 +233,7 @@ impl Work {
         let company = grant.flatten().map(|grant| self.company(grant, assignments));
         let company = company.unwrap_or_default();
         let ports = grant.flatten().map_or(&[][..], |grant| &grant.ports);
-        let subject = Subject {
+        let subject = Runnable {
             epoch,
             slot,
             revision,
@@ -268,11 +267,11 @@ impl Work {
     /// What was adopted under it has been handed back, and is let go.
     fn stop_stray(&mut self, epoch: Epoch, now: Instant, out: &mut Outbox) -> Option<Instant> {
         let is_as_found =
-            |tree: &Tree| tree.adopted && !tree.stopping && tree.stop_failure.is_none();
+            |tree: &KnownTree| tree.adopted && !tree.stopping && tree.stop_failure.is_none();
         let trees = Vec::from_iter(self.trees.of(epoch).map(|(id, tree)| (id, is_as_found(tree))));
         let end = |(id, adopted)| match adopted {
             true => {
-                out.order(crate::keeper::Order::LetGo(id));
+                out.order(Order::LetGo(id));
                 Some(now + REPORT_INTERVAL)
             }
             false => self.trees.stop(id, STRAY_GRACE, now, out),

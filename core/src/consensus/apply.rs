@@ -1,31 +1,30 @@
 //! From committed entries to the state. A leader has applied its own entries already, to plan the
 //! next, so it takes that result. Its applied state and its future then share their memory too.
 
-use raft::eraftpb::{self, ConfChange, ConfChangeType};
+use raft::eraftpb;
+use raft::eraftpb::{ConfChange, ConfChangeType};
 
 use super::{Consensus, Write};
-use crate::format::Format;
-use crate::membership::RaftRole;
-use crate::node::{Event, Outbox};
-use crate::state::{Changes, Entry, State};
+use super::{Machine, Output};
+use crate::model::{LogEvent, RaftRole};
 
 /// What a batch of this leader's proposals leads to.
-pub(super) struct Foreseen {
+pub(super) struct Foreseen<M: Machine> {
     /// The index of the first.
     pub first: u64,
-    pub state: State,
-    pub changes: Changes,
+    pub state: M,
+    pub changes: M::Changes,
 }
 
-impl Consensus {
+impl<M: Machine> Consensus<M> {
     pub(super) fn apply_all(
         &mut self,
         mut entries: &[eraftpb::Entry],
-        changes: &mut Changes,
-        out: &mut Outbox,
+        changes: &mut M::Changes,
+        out: &mut impl Output,
     ) {
         while let Some(next) = entries.first().filter(|_| !self.unreadable) {
-            assert_eq!(next.index, self.state.version().0 + 1, "entries are applied in order");
+            assert_eq!(next.index, self.state.index() + 1, "entries are applied in order");
             let count = self.take_foreseen(entries, changes).unwrap_or_else(|| {
                 self.apply(next, changes, out);
                 1
@@ -39,30 +38,24 @@ impl Consensus {
     fn take_foreseen(
         &mut self,
         entries: &[eraftpb::Entry],
-        changes: &mut Changes,
+        changes: &mut M::Changes,
     ) -> Option<usize> {
         let next = entries.first()?.index;
         self.foreseen.retain(|batch| batch.first >= next);
         let batch = self.foreseen.pop_front_if(|batch| batch.first == next)?;
-        let count = (batch.state.version().0 - next + 1) as usize;
-        entries.get(count - 1).filter(|last| last.term == batch.state.head.term)?;
+        let count = (batch.state.index() - next + 1) as usize;
+        entries.get(count - 1).filter(|last| last.term == batch.state.term())?;
         self.state = batch.state;
-        changes.append(batch.changes);
+        M::append_changes(changes, batch.changes);
         Some(count)
     }
 
-    fn apply(&mut self, entry: &eraftpb::Entry, changes: &mut Changes, out: &mut Outbox) {
-        if entry.context.is_empty() {
-            return self.state.skip(entry.term);
+    fn apply(&mut self, entry: &eraftpb::Entry, changes: &mut M::Changes, out: &mut impl Output) {
+        if let Err(error) = self.state.apply(entry.term, &entry.context, changes) {
+            self.unreadable = true;
+            return out.event(LogEvent::CannotApply { index: entry.index, error });
         }
-        match Entry::decode(&entry.context) {
-            Ok(decoded) => drop(self.state.apply(entry.term, &decoded, changes)),
-            Err(error) => {
-                self.unreadable = true;
-                return out.event(Event::CannotApply { index: entry.index, error });
-            }
-        }
-        for (node, role) in changes.raft_roles.drain(..) {
+        for (node, role) in M::role_changes(changes).drain(..) {
             let change_type = match role {
                 Some(RaftRole::Voter) => ConfChangeType::AddNode,
                 Some(RaftRole::Learner) => ConfChangeType::AddLearnerNode,

@@ -8,11 +8,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::StoreError;
+use super::{Machine, Output};
 use crate::format::Format;
-
-use crate::node::{Effect, Event, Mark, Outbox};
-use crate::state::{Changes, Entry, State};
-use crate::time::Instant;
+use crate::model::{Instant, LogEvent, Mark};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -69,21 +67,14 @@ pub struct Write {
 
 impl Stored {
     /// The state after every entry, committed or not.
-    pub(crate) fn replay(&self) -> Result<State, StoreError> {
+    pub(crate) fn replay<M: Machine>(&self) -> Result<M, StoreError> {
         let mut state =
-            self.snapshot.as_deref().map(State::decode).transpose()?.unwrap_or_default();
+            self.snapshot.as_deref().map(M::from_snapshot).transpose()?.unwrap_or_default();
         for (&index, entry) in &self.entries {
-            if index != state.version().0 + 1 {
-                return Err(StoreError::MissingEntry(state.version().0 + 1));
+            if index != state.index() + 1 {
+                return Err(StoreError::MissingEntry(state.index() + 1));
             }
-            match entry.command.is_empty() {
-                true => state.skip(entry.term),
-                false => drop(state.apply(
-                    entry.term,
-                    &Entry::decode(&entry.command)?,
-                    &mut Changes::default(),
-                )),
-            }
+            state.apply(entry.term, &entry.command, &mut M::Changes::default())?;
         }
         Ok(state)
     }
@@ -103,11 +94,11 @@ impl Stored {
 
 impl Write {
     /// The first write of the only server of a cluster, or of an incarnation.
-    pub fn starting_from(state: &State) -> Self {
-        let index = state.version().0;
+    pub fn starting_from(state: &impl Machine) -> Self {
+        let index = state.index();
         Self {
-            hard_state: HardState { term: state.head.term, vote: 0, commit: index },
-            snapshot: Some((index, state.encode())),
+            hard_state: HardState { term: state.term(), vote: 0, commit: index },
+            snapshot: Some((index, state.to_snapshot())),
             ..Self::default()
         }
     }
@@ -169,12 +160,12 @@ impl Disk {
         [&mut self.next, &mut self.in_flight].into_iter().flatten().find(|batch| batch.awaited)
     }
 
-    pub fn flush(&mut self, now: Instant, out: &mut Outbox) {
+    pub fn flush(&mut self, now: Instant, out: &mut impl Output) {
         if self.in_flight.is_none()
             && self.retry_at.is_none_or(|at| at <= now)
             && let Some(batch) = self.next.take()
         {
-            out.effect(Effect::Write(batch.write.clone()));
+            out.write(batch.write.clone());
             self.in_flight = Some(batch);
         }
     }
@@ -184,18 +175,18 @@ impl Disk {
         &mut self,
         result: Result<(), String>,
         now: Instant,
-        out: &mut Outbox,
+        out: &mut impl Output,
     ) -> Option<Batch> {
         let mut batch = self.in_flight.take()?;
         let Err(cause) = result else {
             if self.retry_at.take().is_some() {
-                out.event(Event::DiskRecovered);
+                out.event(LogEvent::DiskRecovered);
             }
             return Some(batch);
         };
         out.mark(Mark::WriteRetried);
         if self.retry_at.replace(now + RETRY_INTERVAL).is_none() {
-            out.event(Event::DiskFailing(cause));
+            out.event(LogEvent::DiskFailing(cause));
         }
         if let Some(next) = self.next.take() {
             batch.write.merge(next.write);
@@ -218,7 +209,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::state::testing::seeded;
+
+    use crate::testing::cluster::seeded;
 
     fn write() -> impl Strategy<Value = Write> {
         (0..20u64, proptest::option::of(1..20u64), proptest::option::of((1..20u64, 0..5u64)))

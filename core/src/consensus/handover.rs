@@ -3,13 +3,11 @@
 use std::time::Duration;
 
 use super::Consensus;
-use crate::membership::NodeId;
-use crate::node::{Effect, Mark, Outbox};
-use crate::time::Instant;
+use super::{Machine, Output};
+use crate::model::{Instant, Mark, NodeId, RaftRole};
 
 /// How long a leader's disk may stand still while another voter's is ahead of it.
 const MAX_DISK_LAG: Duration = Duration::from_millis(400);
-
 /// How long a leader that is stopping waits for its successor.
 const MAX_FAREWELL: Duration = Duration::from_secs(1);
 
@@ -38,7 +36,7 @@ impl DiskLag {
     }
 }
 
-impl Consensus {
+impl<M: Machine> Consensus<M> {
     pub fn leave(&mut self, now: Instant) {
         let patience = if self.hand_over(now) { MAX_FAREWELL } else { Duration::ZERO };
         self.leaving = Leaving::By(now + patience);
@@ -46,7 +44,7 @@ impl Consensus {
 
     /// False unless this server leads, and another voter could.
     pub fn hand_over(&mut self, now: Instant) -> bool {
-        let others = self.state.voters().map(|voter| voter.id).filter(|&voter| voter != self.id());
+        let others = self.state.servers(RaftRole::Voter).filter(|&voter| voter != self.id());
         let matched = |voter: &NodeId| self.raw.raft.prs().get(voter.0).map(|it| it.matched);
         let best = others.filter(|&voter| self.is_in_touch(voter, now)).max_by_key(matched);
         best.filter(|_| self.is_leader())
@@ -55,17 +53,17 @@ impl Consensus {
     }
 
     /// It stays until its successor leads, since that may need its vote.
-    pub(super) fn hand_over_if_leaving(&mut self, now: Instant, out: &mut Outbox) {
+    pub(super) fn hand_over_if_leaving(&mut self, now: Instant, out: &mut impl Output) {
         let succeeded = || self.leader().is_some_and(|leader| leader != self.id());
         if self.leaving.deadline().is_some_and(|deadline| deadline <= now || succeeded()) {
             self.leaving = Leaving::Done;
-            out.effect(Effect::MayStop);
+            out.may_stop();
         }
     }
 
     /// A leader applies only what its own disk has, so it could answer no client and no renewal,
     /// while its heartbeats kept every other server from standing.
-    pub(super) fn hand_over_if_disk_lags(&mut self, now: Instant, out: &mut Outbox) {
+    pub(super) fn hand_over_if_disk_lags(&mut self, now: Instant, out: &mut impl Output) {
         let Some(successor) = self.voter_ahead() else {
             self.disk_lag = None;
             return;

@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
-use crate::membership::RaftRole;
-use crate::state::State;
+use super::Machine;
+use crate::model::RaftRole;
 
 #[derive(Default)]
 pub(super) struct Log {
@@ -22,33 +22,31 @@ pub(super) struct Log {
 }
 
 /// Raft's configuration is a view of the replicated members, and is stored nowhere else.
-fn conf_state(state: &State) -> ConfState {
-    let with = |role| {
-        state.servers().filter(|s| s.raft_role == Some(role)).map(|s| s.id.0).collect::<Vec<_>>()
-    };
+fn conf_state(state: &impl Machine) -> ConfState {
+    let with = |role| state.servers(role).map(|node| node.0).collect::<Vec<_>>();
     ConfState::from((with(RaftRole::Voter), with(RaftRole::Learner)))
 }
 
 /// A snapshot as raft-rs sees it: its bytes travel apart.
-pub(super) fn metadata(state: &State) -> Snapshot {
+pub(super) fn metadata(state: &impl Machine) -> Snapshot {
     let mut snapshot = Snapshot::default();
     let metadata = snapshot.mut_metadata();
-    metadata.index = state.version().0;
-    metadata.term = state.head.term;
+    metadata.index = state.index();
+    metadata.term = state.term();
     metadata.set_conf_state(conf_state(state));
     snapshot
 }
 
 impl Log {
-    pub fn new(state: &State, hard_state: HardState) -> Self {
+    pub fn new(state: &impl Machine, hard_state: HardState) -> Self {
         let mut log =
             Self { initial: RaftState::new(hard_state, conf_state(state)), ..Self::default() };
         log.reset_to(state);
         log
     }
 
-    pub fn reset_to(&mut self, state: &State) {
-        self.offset = (state.version().0, state.head.term);
+    pub fn reset_to(&mut self, state: &impl Machine) {
+        self.offset = (state.index(), state.term());
         self.entries.clear();
     }
 

@@ -1,10 +1,11 @@
-//! Raft, around raft-rs: the log, the disk's queue, and the replicated [`State`] that they yield.
+//! Raft, around raft-rs: the log, the disk's queue, and the replicated [`Machine`] that they yield.
 //! A message that depends on a write leaves only once that write is durable.
 
 mod apply;
 mod disk;
 mod handover;
 mod log;
+mod machine;
 mod snapshots;
 mod ticker;
 mod transfer;
@@ -14,21 +15,25 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use raft::eraftpb::{self, Message, MessageType};
-use raft::{RawNode, StateRole};
+use raft::eraftpb::{Message, MessageType};
+use raft::{RawNode, StateRole, eraftpb};
 use rand::RngCore;
 
 pub use disk::{HardState, LogEntry, LogRun, Stored, Write};
-pub use snapshots::{Job, JobResult};
-pub use ticker::MAX_ELECTION;
+pub use machine::Machine;
+pub(crate) use machine::Output;
+pub use snapshots::{SnapshotJob, SnapshotResult};
 pub(crate) use transfer::{Chunk, ChunkAck};
 pub(crate) use wire::RaftMessage;
 
-use crate::format::{Format, FormatError};
-use crate::membership::NodeId;
-use crate::node::{Body, Event, Mark, Outbox};
-use crate::state::{Changes, Entry, State};
-use crate::time::{Instant, earliest};
+use crate::format::FormatError;
+use crate::model::{Instant, LogEvent, Mark, NodeId, earliest};
+use apply::Foreseen;
+use disk::Disk;
+use handover::{DiskLag, Leaving};
+use log::Log;
+use snapshots::Snapshots;
+use ticker::{Ticker, config};
 
 /// The log is compacted when it has grown by this much, however few entries that is.
 const MAX_LOG_BYTES: usize = 32 << 20;
@@ -61,26 +66,26 @@ pub enum StoreError {
     MissingEntry(u64),
 }
 
-pub(crate) struct Consensus {
-    raw: RawNode<log::Log>,
-    state: State,
-    foreseen: VecDeque<apply::Foreseen>,
-    disk: disk::Disk,
-    ticker: ticker::Ticker,
-    snapshots: snapshots::Snapshots,
+pub(crate) struct Consensus<M: Machine> {
+    raw: RawNode<Log>,
+    state: M,
+    foreseen: VecDeque<Foreseen<M>>,
+    disk: Disk,
+    ticker: Ticker,
+    snapshots: Snapshots,
     /// A snapshot that raft-rs has accepted, until the next `Ready` installs it.
-    incoming: Option<(State, Bytes)>,
+    incoming: Option<(M, Bytes)>,
     /// The entry that this binary cannot read. Nothing is applied past it.
     unreadable: bool,
     last_read_round: u64,
-    disk_lag: Option<handover::DiskLag>,
-    leaving: handover::Leaving,
+    disk_lag: Option<DiskLag>,
+    leaving: Leaving,
     heard: BTreeMap<NodeId, Instant>,
 }
 
 /// What a round of [`Consensus::advance`] did to the state.
 #[derive(Default)]
-pub(crate) struct Advanced {
+pub(crate) struct Advanced<Changes> {
     pub changes: Changes,
     /// A snapshot replaced the state, so `changes` is not all.
     pub replaced: bool,
@@ -106,7 +111,7 @@ impl Default for Tuning {
     }
 }
 
-impl Consensus {
+impl<M: Machine> Consensus<M> {
     pub fn new(
         id: NodeId,
         stored: Stored,
@@ -114,18 +119,19 @@ impl Consensus {
         now: Instant,
         rng: &mut impl RngCore,
     ) -> Result<Self, StoreError> {
-        let state = stored.snapshot.as_deref().map(State::decode).transpose()?.unwrap_or_default();
+        let state =
+            stored.snapshot.as_deref().map(M::from_snapshot).transpose()?.unwrap_or_default();
         let HardState { term, vote, commit } = stored.hard_state;
-        let applied = state.version().0;
+        let applied = state.index();
         let hard_state =
             eraftpb::HardState { term, vote, commit: commit.max(applied), ..Default::default() };
-        let mut log = log::Log::new(&state, hard_state);
+        let mut log = Log::new(&state, hard_state);
         for (index, entry) in stored.entries {
             if index != log.last() + 1 {
                 return Err(StoreError::MissingEntry(log.last() + 1));
             }
             if !entry.command.is_empty() {
-                Entry::decode(&entry.command)?;
+                M::check(&entry.command)?;
             }
             log.append([entry.into_raft(index)]);
         }
@@ -138,7 +144,7 @@ impl Consensus {
             max_size_per_msg: MAX_APPEND_BYTES,
             check_quorum: true,
             pre_vote: true,
-            ..ticker::config()
+            ..config()
         };
         let logger = slog::Logger::root(slog::Discard, slog::o!());
         let snapshot_bytes = stored.snapshot.map_or(0, |bytes| bytes.len());
@@ -146,19 +152,19 @@ impl Consensus {
             raw: RawNode::new(&config, log, &logger).expect("the configuration is valid"),
             state,
             foreseen: VecDeque::new(),
-            disk: disk::Disk::default(),
-            ticker: ticker::Ticker::new(now, rng),
-            snapshots: snapshots::Snapshots::new(tuning, (applied, snapshot_bytes)),
+            disk: Disk::default(),
+            ticker: Ticker::new(now, rng),
+            snapshots: Snapshots::new(tuning, (applied, snapshot_bytes)),
             incoming: None,
             unreadable: false,
             last_read_round: 0,
             disk_lag: None,
-            leaving: handover::Leaving::No,
+            leaving: Leaving::No,
             heard: BTreeMap::new(),
         })
     }
 
-    pub fn state(&self) -> &State {
+    pub fn state(&self) -> &M {
         &self.state
     }
 
@@ -184,7 +190,7 @@ impl Consensus {
     }
 
     pub fn has_applied_its_log(&self) -> bool {
-        self.state.version().0 == self.raw.raft.raft_log.last_index()
+        self.state.index() == self.raw.raft.raft_log.last_index()
     }
 
     pub fn is_disk_failing(&self) -> bool {
@@ -215,16 +221,12 @@ impl Consensus {
 
     /// Appends the entries, in order, to the log of this leader. They make `changes`, and lead to
     /// `state`.
-    pub fn propose(&mut self, entries: Vec<LogEntry>, state: &State, changes: Changes) {
+    pub fn propose(&mut self, entries: Vec<LogEntry>, state: &M, mut changes: M::Changes) {
         let first = self.raw.raft.raft_log.last_index() + 1;
-        assert_eq!(
-            first + entries.len() as u64,
-            state.version().0 + 1,
-            "the future follows the log"
-        );
+        assert_eq!(first + entries.len() as u64, state.index() + 1, "the future follows the log");
         // Raft is told of each change of roles as its own entry is applied.
-        if changes.raft_roles.is_empty() && self.foreseen.len() < MAX_FORESEEN {
-            self.foreseen.push_back(apply::Foreseen { first, state: state.clone(), changes });
+        if M::role_changes(&mut changes).is_empty() && self.foreseen.len() < MAX_FORESEEN {
+            self.foreseen.push_back(Foreseen { first, state: state.clone(), changes });
         }
         let message = Message {
             msg_type: MessageType::MsgPropose,
@@ -243,7 +245,13 @@ impl Consensus {
         round
     }
 
-    pub fn receive(&mut self, from: NodeId, message: RaftMessage, now: Instant, out: &mut Outbox) {
+    pub fn receive(
+        &mut self,
+        from: NodeId,
+        message: RaftMessage,
+        now: Instant,
+        out: &mut impl Output<Machine = M>,
+    ) {
         let raft = &self.raw.raft;
         let Some(message) = message.into_raft(
             from,
@@ -254,7 +262,7 @@ impl Consensus {
         ) else {
             let what = "its Raft message does not match this server's log; if this server's disk was \
                         wiped or rolled back, it must join again as a new node";
-            return out.event(Event::Ignored { from, what: what.to_owned() });
+            return out.event(LogEvent::Ignored { from, what: what.to_owned() });
         };
         self.heard.insert(from, now);
         if message.msg_type != MessageType::MsgTimeoutNow || self.may_campaign() {
@@ -263,7 +271,12 @@ impl Consensus {
         }
     }
 
-    pub fn written(&mut self, result: Result<(), String>, now: Instant, out: &mut Outbox) {
+    pub fn written(
+        &mut self,
+        result: Result<(), String>,
+        now: Instant,
+        out: &mut impl Output<Machine = M>,
+    ) {
         if let Some(batch) = self.disk.finish(result, now, out) {
             // Sent first: persisting can make raft-rs say more.
             self.send(batch.messages, out);
@@ -277,16 +290,20 @@ impl Consensus {
     }
 
     /// Does all that raft-rs has ready. It must follow every other call that takes `&mut self`.
-    pub fn advance(&mut self, now: Instant, out: &mut Outbox) -> Advanced {
+    pub fn advance(
+        &mut self,
+        now: Instant,
+        out: &mut impl Output<Machine = M>,
+    ) -> Advanced<M::Changes> {
         let mut advanced = Advanced::default();
         self.hand_over_if_disk_lags(now, out);
         self.hand_over_if_leaving(now, out);
         loop {
             // raft-rs counts an entry as applied only once it is on this disk too.
             if (self.raw.raft.raft_log.applied + 1..=self.raw.raft.raft_log.persisted)
-                .contains(&self.state.version().0)
+                .contains(&self.state.index())
             {
-                self.raw.advance_apply_to(self.state.version().0);
+                self.raw.advance_apply_to(self.state.index());
             }
             if !self.raw.has_ready() {
                 let sole_voter = self.raw.raft.prs().is_singleton() && self.raw.raft.promotable();
@@ -308,7 +325,7 @@ impl Consensus {
     pub fn next_deadline(&self) -> Option<Instant> {
         let tick =
             (self.is_leader() || self.may_campaign()).then(|| self.ticker.next_deadline(&self.raw));
-        let handover = self.disk_lag.map(handover::DiskLag::deadline);
+        let handover = self.disk_lag.map(DiskLag::deadline);
         earliest([
             tick.flatten(),
             handover,
@@ -321,10 +338,14 @@ impl Consensus {
     /// raft-rs asserts that a new leader's log is durable, and a server that cannot write or apply
     /// would make a useless one.
     fn may_campaign(&self) -> bool {
-        self.disk.is_idle() && !self.unreadable && self.leaving == handover::Leaving::No
+        self.disk.is_idle() && !self.unreadable && self.leaving == Leaving::No
     }
 
-    fn take_ready(&mut self, advanced: &mut Advanced, out: &mut Outbox) {
+    fn take_ready(
+        &mut self,
+        advanced: &mut Advanced<M::Changes>,
+        out: &mut impl Output<Machine = M>,
+    ) {
         let mut ready = self.raw.ready();
         self.send(ready.take_messages(), out);
         // A new commit index alone is not worth a write: it goes with the next.
@@ -368,13 +389,13 @@ impl Consensus {
         self.apply_all(&committed, &mut advanced.changes, out);
     }
 
-    fn send(&mut self, messages: Vec<Message>, out: &mut Outbox) {
+    fn send(&mut self, messages: Vec<Message>, out: &mut impl Output<Machine = M>) {
         for message in messages {
             let to = NodeId(message.to);
             if message.msg_type == MessageType::MsgSnapshot {
                 self.start_transfer(&message);
             } else if let Some(message) = RaftMessage::from_raft(message) {
-                out.send(to, Body::Raft(message));
+                out.raft(to, message);
             }
         }
     }

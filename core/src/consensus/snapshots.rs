@@ -1,43 +1,42 @@
 //! Taking, sending and installing snapshots, and compacting the log behind them. Encoding and
-//! decoding are [`Job`]s, which a shell runs off the core's thread.
+//! decoding are [`SnapshotJob`]s, which a shell runs off the core's thread.
 
 use bytes::Bytes;
 use raft::SnapshotStatus;
 use raft::eraftpb::{Message, MessageType, Snapshot};
 
-use super::transfer::{Chunk, ChunkAck, Receiver, Senders, TransferId};
-use super::{Consensus, Tuning, Write, log};
+use super::log::metadata;
+use super::transfer::{Receiver, Senders, TransferId};
+use super::{Chunk, ChunkAck, Consensus, MAX_LOG_BYTES, Tuning, Write};
+use super::{Machine, Output};
 use crate::format::FormatError;
-use crate::membership::NodeId;
-use crate::node::{Body, Effect, Event, Mark, Outbox};
-use crate::state::State;
-use crate::time::Instant;
+use crate::model::{Instant, LogEvent, Mark, NodeId};
 
 /// Work whose time grows with the size of the cluster.
 #[derive(Clone, Debug)]
-pub struct Job(Work);
+pub struct SnapshotJob<M>(Work<M>);
 
 #[derive(Clone, Debug)]
-enum Work {
-    Encode(Box<State>),
+enum Work<M> {
+    Encode(Box<M>),
     Decode { from: NodeId, id: TransferId, bytes: Bytes },
 }
 
 #[derive(Clone, Debug)]
-pub struct JobResult(Done);
+pub struct SnapshotResult<M>(Done<M>);
 
 #[derive(Clone, Debug)]
-enum Done {
+enum Done<M> {
     Encoded(Box<Snapshot>, Bytes),
-    Decoded { from: NodeId, id: TransferId, bytes: Bytes, state: Result<Box<State>, FormatError> },
+    Decoded { from: NodeId, id: TransferId, bytes: Bytes, state: Result<Box<M>, FormatError> },
 }
 
-impl Job {
-    pub fn run(self) -> JobResult {
-        JobResult(match self.0 {
-            Work::Encode(state) => Done::Encoded(Box::new(log::metadata(&state)), state.encode()),
+impl<M: Machine> SnapshotJob<M> {
+    pub fn run(self) -> SnapshotResult<M> {
+        SnapshotResult(match self.0 {
+            Work::Encode(state) => Done::Encoded(Box::new(metadata(&*state)), state.to_snapshot()),
             Work::Decode { from, id, bytes } => {
-                Done::Decoded { from, id, state: State::decode(&bytes).map(Box::new), bytes }
+                Done::Decoded { from, id, state: M::from_snapshot(&bytes).map(Box::new), bytes }
             }
         })
     }
@@ -77,14 +76,14 @@ impl Snapshots {
     /// A large state waits for a log of twice its size, which bounds the cost of each entry.
     fn is_due(&self, applied: u64) -> bool {
         let (index, bytes) = self.stored;
-        let long = applied - index >= self.tuning.compact_after_entries
-            || self.log_bytes >= super::MAX_LOG_BYTES;
+        let long =
+            applied - index >= self.tuning.compact_after_entries || self.log_bytes >= MAX_LOG_BYTES;
         long && (bytes <= self.tuning.small_snapshot_bytes || self.log_bytes >= 2 * bytes)
     }
 }
 
-impl Consensus {
-    pub(super) fn poll_snapshots(&mut self, now: Instant, out: &mut Outbox) {
+impl<M: Machine> Consensus<M> {
+    pub(super) fn poll_snapshots(&mut self, now: Instant, out: &mut impl Output<Machine = M>) {
         if !self.is_leader() {
             self.snapshots.senders.clear();
         }
@@ -93,10 +92,10 @@ impl Consensus {
             self.raw.report_snapshot(to.0, SnapshotStatus::Failure);
         }
         let wanted = self.raw.store().snapshot_wanted.get();
-        if !self.snapshots.encoding && (wanted || self.snapshots.is_due(self.state.version().0)) {
+        if !self.snapshots.encoding && (wanted || self.snapshots.is_due(self.state.index())) {
             self.snapshots.encoding = true;
             self.snapshots.log_bytes = 0;
-            out.effect(Effect::Compute(Job(Work::Encode(Box::new(self.state.clone())))));
+            out.compute(SnapshotJob(Work::Encode(Box::new(self.state.clone()))));
         }
     }
 
@@ -108,9 +107,9 @@ impl Consensus {
         self.snapshots.senders.start(NodeId(message.to), id, bytes);
     }
 
-    pub fn chunk(&mut self, from: NodeId, chunk: &Chunk, out: &mut Outbox) {
+    pub fn chunk(&mut self, from: NodeId, chunk: &Chunk, out: &mut impl Output<Machine = M>) {
         if chunk.id.index <= self.raw.raft.raft_log.committed {
-            return out.send(from, Body::ChunkAck(ChunkAck::Installed(chunk.id)));
+            return out.chunk_ack(from, ChunkAck::Installed(chunk.id));
         }
         if chunk.id.term < self.term() {
             return;
@@ -121,7 +120,7 @@ impl Consensus {
         if receiver.id == chunk.id
             && let Some(bytes) = receiver.receive(from, chunk, out)
         {
-            out.effect(Effect::Compute(Job(Work::Decode { from, id: chunk.id, bytes })));
+            out.compute(SnapshotJob(Work::Decode { from, id: chunk.id, bytes }));
         }
     }
 
@@ -134,23 +133,23 @@ impl Consensus {
         }
     }
 
-    pub fn job_done(&mut self, result: JobResult, out: &mut Outbox) {
+    pub fn job_done(&mut self, result: SnapshotResult<M>, out: &mut impl Output<Machine = M>) {
         match result.0 {
             Done::Encoded(metadata, bytes) => self.encoded(*metadata, bytes, out),
             Done::Decoded { from, id, bytes, state } => {
                 self.snapshots.receiver.take_if(|receiver| receiver.id == id);
                 match state {
                     Ok(state) => self.decoded(from, id, *state, bytes, out),
-                    Err(error) => out.event(Event::Ignored { from, what: error.to_string() }),
+                    Err(error) => out.event(LogEvent::Ignored { from, what: error.to_string() }),
                 }
             }
         }
     }
 
     /// Makes the snapshot that raft-rs has accepted this server's state.
-    pub(super) fn install(&mut self, write: &mut Write, out: &mut Outbox) {
+    pub(super) fn install(&mut self, write: &mut Write, out: &mut impl Output<Machine = M>) {
         let (state, bytes) = self.incoming.take().expect("raft-rs accepts only what it was given");
-        let index = state.version().0;
+        let index = state.index();
         self.raw.mut_store().reset_to(&state);
         self.snapshots.stored = (index, bytes.len());
         self.snapshots.log_bytes = 0;
@@ -165,7 +164,7 @@ impl Consensus {
         self.raw.mut_store().offered = None;
     }
 
-    fn encoded(&mut self, metadata: Snapshot, bytes: Bytes, out: &mut Outbox) {
+    fn encoded(&mut self, metadata: Snapshot, bytes: Bytes, out: &mut impl Output<Machine = M>) {
         self.snapshots.encoding = false;
         let index = metadata.get_metadata().index;
         if index > self.snapshots.stored.0 {
@@ -194,12 +193,12 @@ impl Consensus {
         &mut self,
         from: NodeId,
         id: TransferId,
-        state: State,
+        state: M,
         bytes: Bytes,
-        out: &mut Outbox,
+        out: &mut impl Output<Machine = M>,
     ) {
-        if state.version().0 != id.index {
-            return out.event(Event::Ignored {
+        if state.index() != id.index {
+            return out.event(LogEvent::Ignored {
                 from,
                 what: "the snapshot is not the one announced".to_owned(),
             });
@@ -211,13 +210,13 @@ impl Consensus {
             term: id.term,
             ..Message::default()
         };
-        message.set_snapshot(log::metadata(&state));
+        message.set_snapshot(metadata(&state));
         let _ = self.raw.step(message);
         if self.raw.snap().is_some() {
             self.incoming = Some((state, bytes));
         }
         if id.index <= self.raw.raft.raft_log.committed {
-            out.send(from, Body::ChunkAck(ChunkAck::Installed(id)));
+            out.chunk_ack(from, ChunkAck::Installed(id));
         }
     }
 }

@@ -1,19 +1,13 @@
 //! Raft's ticks, from deadlines: a server wakes only when a tick would do something.
 
-use std::time::Duration;
-
 use raft::{RawNode, StateRole};
 use rand::{Rng, RngCore};
 
 use super::log::Log;
-use crate::time::Instant;
+use crate::model::{ELECTION_TICKS, Instant, TICK_MILLIS, span};
 
-const TICK_MILLIS: u64 = 10;
 /// The longest that a leader is silent. A read round counts as a heartbeat, since it sends one.
 const HEARTBEAT_TICKS: usize = 10;
-const ELECTION_TICKS: std::ops::Range<usize> = 40..80;
-/// The longest that a voter waits for a leader before it stands.
-pub const MAX_ELECTION: Duration = span(ELECTION_TICKS.end);
 
 pub(super) fn config() -> raft::Config {
     raft::Config {
@@ -24,10 +18,6 @@ pub(super) fn config() -> raft::Config {
         max_election_tick: ELECTION_TICKS.end,
         ..raft::Config::default()
     }
-}
-
-const fn span(ticks: usize) -> Duration {
-    Duration::from_millis(TICK_MILLIS * ticks as u64)
 }
 
 pub(super) struct Ticker {

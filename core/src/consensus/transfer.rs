@@ -6,9 +6,8 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use serde::{Deserialize, Serialize};
 
-use crate::membership::NodeId;
-use crate::node::{Body, Mark, Outbox};
-use crate::time::Instant;
+use super::Output;
+use crate::model::{Instant, Mark, NodeId};
 
 const RESEND_INTERVAL: Duration = Duration::from_millis(500);
 /// Sends of one chunk before the transfer is given up.
@@ -90,7 +89,7 @@ impl Senders {
     }
 
     /// Sends what is due, and returns the receivers that it gives up on.
-    pub fn poll(&mut self, now: Instant, out: &mut Outbox) -> Vec<NodeId> {
+    pub fn poll(&mut self, now: Instant, out: &mut impl Output) -> Vec<NodeId> {
         let silent = self.transfers.extract_if(.., |_, s| s.sends >= MAX_SENDS && s.send_at <= now);
         let failed = silent.map(|(to, _)| to).collect();
         for (&to, sending) in self.transfers.iter_mut().filter(|(_, s)| s.send_at <= now) {
@@ -104,7 +103,7 @@ impl Senders {
                 last: end == sending.bytes.len(),
                 bytes: sending.bytes.slice(sending.offset..end),
             };
-            out.send(to, Body::Chunk(chunk));
+            out.chunk(to, chunk);
             sending.sends += 1;
             sending.send_at = now + RESEND_INTERVAL;
         }
@@ -129,14 +128,14 @@ impl Receiver {
     }
 
     /// The whole snapshot, once, when this chunk completes it.
-    pub fn receive(&mut self, from: NodeId, chunk: &Chunk, out: &mut Outbox) -> Option<Bytes> {
+    pub fn receive(&mut self, from: NodeId, chunk: &Chunk, out: &mut impl Output) -> Option<Bytes> {
         let expected = !self.complete && chunk.offset == self.received;
         if expected {
             self.bytes.extend_from_slice(&chunk.bytes);
             self.received += chunk.bytes.len() as u64;
             self.complete = chunk.last;
         }
-        out.send(from, Body::ChunkAck(ChunkAck::Received(self.id, self.received)));
+        out.chunk_ack(from, ChunkAck::Received(self.id, self.received));
         (expected && chunk.last).then(|| std::mem::take(&mut self.bytes).freeze())
     }
 }

@@ -6,7 +6,7 @@ use raft::eraftpb::{Entry, EntryType, Message, MessageType};
 use serde::{Deserialize, Serialize};
 
 use super::LogEntry;
-use crate::membership::NodeId;
+use crate::model::NodeId;
 
 /// Terms and indexes never get near this, and raft-rs adds to them unchecked.
 const MAX_COUNTER: u64 = 1 << 62;
@@ -119,7 +119,6 @@ impl RaftMessage {
     }
 }
 
-/// The command rides in the entry's context, since raft-rs parses the data of a voter change.
 impl LogEntry {
     pub(super) fn from_raft(entry: &Entry) -> Self {
         Self {

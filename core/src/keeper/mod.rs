@@ -11,24 +11,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use protocol::{
-    Bind, Exit, Forward, HeldLease, Launch, Limits, Notice, Order, Part, Place, TreeId, TreeStatus,
+    Bind, Enclosure, Forward, KeptLease, Launch, Limits, Notice, Order, TreeStatus,
 };
 
-use crate::lease::LeaseId;
-use crate::monitor::Epoch;
-use crate::time::{Instant, earliest};
-use crate::workload::Driver;
+use crate::model::spec::Driver;
+use crate::model::{Epoch, Exit, Instant, LeaseId, SELF_KILL_DELAY, TreeId, earliest};
 
-/// How long after the deadline the keeper kills itself, should it be frozen. Part of every grant's
-/// kill margin.
-pub(crate) const SELF_KILL_DELAY: Duration = Duration::from_millis(100);
 /// How long a keeper with no node and nothing to keep stays, unless its lease has a later deadline.
 const LINGER: Duration = Duration::from_secs(5);
 /// Between attempts to stop a fenced resource that has outlived its lease.
 const KILL_RETRY: Duration = Duration::from_secs(5);
-/// How long past its lifetime the kernel may keep an address. Linux looks at most once a second, and
-/// may round that up by a quarter of a second. Part of the kill margin of a grant that has one.
-pub(crate) const ADDRESS_LINGER: Duration = Duration::from_millis(1250);
 const FEED_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
@@ -85,7 +77,7 @@ pub enum Effect {
 #[derive(Serialize, Deserialize)]
 pub struct Keeper {
     born: Instant,
-    lease: Option<HeldLease>,
+    lease: Option<KeptLease>,
     /// No lease up to this one is ever held again.
     lapsed: LeaseId,
     trees: BTreeMap<TreeId, Tree>,
@@ -104,7 +96,7 @@ struct Tree {
     fenced: bool,
     pid: Option<u32>,
     adopted: bool,
-    fate: Fate,
+    fate: TreeFate,
     /// It has outlived its lease or its keeper, and is stopped until that succeeds.
     doomed: bool,
     /// The kernel ends it by itself, unless its lifetime is extended.
@@ -116,7 +108,7 @@ struct Tree {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-enum Fate {
+enum TreeFate {
     #[default]
     Runs,
     KillAt(Instant),
@@ -147,7 +139,8 @@ impl Keeper {
 
     /// A resource that an earlier keeper started and did not see stop. Call it before `handle`.
     pub fn inherit(&mut self, id: TreeId, fenced: bool) {
-        let tree = Tree { fenced, fate: Fate::KillAt(self.born), doomed: true, ..Tree::default() };
+        let tree =
+            Tree { fenced, fate: TreeFate::KillAt(self.born), doomed: true, ..Tree::default() };
         self.trees.insert(id, tree);
     }
 
@@ -188,8 +181,8 @@ impl Keeper {
 
     pub fn next_deadline(&self) -> Option<Instant> {
         let kills = self.trees.values().map(|tree| match tree.fate {
-            Fate::KillAt(at) => Some(at),
-            Fate::Runs | Fate::Killed => None,
+            TreeFate::KillAt(at) => Some(at),
+            TreeFate::Runs | TreeFate::Killed => None,
         });
         earliest(kills.chain([self.lease_deadline(), self.quit_at(), self.next_feed]))
     }
@@ -214,13 +207,18 @@ impl Keeper {
         let awaited = self.shutting_down || !self.stranded_in(tree).is_empty();
         let Some(held) = self.trees.get_mut(&tree) else { return };
         let Some(host) = held.host else {
-            held.fate =
-                if awaited || held.doomed { Fate::KillAt(now + KILL_RETRY) } else { Fate::Runs };
+            held.fate = if awaited || held.doomed {
+                TreeFate::KillAt(now + KILL_RETRY)
+            } else {
+                TreeFate::Runs
+            };
             return self.notify(Notice::StopFailed { tree, reason }, effects);
         };
-        (held.fate, held.stranded) = (Fate::Killed, Some(reason.clone()));
+        (held.fate, held.stranded) = (TreeFate::Killed, Some(reason.clone()));
         match self.trees.get_mut(&host) {
-            Some(container) if container.fate != Fate::Killed => container.fate = Fate::KillAt(now),
+            Some(container) if container.fate != TreeFate::Killed => {
+                container.fate = TreeFate::KillAt(now)
+            }
             Some(_) => {}
             None => self.exited(tree, Exit::Vanished(reason), effects),
         }
@@ -267,14 +265,15 @@ impl Keeper {
                 if let Some(held) = self.trees.get_mut(&tree) {
                     held.fenced = true;
                     if !in_time {
-                        (held.fate, held.doomed) = (Fate::Killed, true);
+                        (held.fate, held.doomed) = (TreeFate::Killed, true);
                         effects.push(Effect::Kill(tree));
                     }
                 }
             }
             Order::LetGo(tree) => {
-                let is_up =
-                    |held: &&Tree| held.adopted && held.pid.is_some() && held.fate == Fate::Runs;
+                let is_up = |held: &&Tree| {
+                    held.adopted && held.pid.is_some() && held.fate == TreeFate::Runs
+                };
                 effects.extend(self.trees.get(&tree).filter(is_up).map(|_| Effect::LetGo(tree)));
             }
             Order::Unfence(tree) => {
@@ -288,7 +287,7 @@ impl Keeper {
         }
     }
 
-    fn hold(&mut self, offered: HeldLease, effects: &mut Vec<Effect>) {
+    fn hold(&mut self, offered: KeptLease, effects: &mut Vec<Effect>) {
         if let Some(held) = self.lease.filter(|held| held.id < offered.id) {
             self.lapse(held.id, effects);
         }
@@ -296,7 +295,7 @@ impl Keeper {
             return self.notify(Notice::Lapsed(self.lapsed), effects);
         }
         // Within the same terms, either both deadlines are unbounded or neither is.
-        let rank = |lease: &HeldLease| (lease.id, lease.terms, lease.deadline);
+        let rank = |lease: &KeptLease| (lease.id, lease.terms, lease.deadline);
         let held = self.lease.filter(|held| rank(held) > rank(&offered)).unwrap_or(offered);
         self.lease = Some(held);
         // The node will tell the leader of these terms, so the timer must already follow them.
@@ -313,8 +312,8 @@ impl Keeper {
             self.lapse(held.id, effects);
         }
         for (&id, tree) in &mut self.trees {
-            if matches!(tree.fate, Fate::KillAt(at) if at <= now) {
-                tree.fate = Fate::Killed;
+            if matches!(tree.fate, TreeFate::KillAt(at) if at <= now) {
+                tree.fate = TreeFate::Killed;
                 effects.push(Effect::Kill(id));
             }
         }
@@ -325,7 +324,7 @@ impl Keeper {
         if self.lease.take_if(|held| held.id <= lease).is_some() {
             for (&id, tree) in self.trees.iter_mut().filter(|(_, tree)| tree.fenced) {
                 tree.doomed = true;
-                if std::mem::replace(&mut tree.fate, Fate::Killed) != Fate::Killed {
+                if std::mem::replace(&mut tree.fate, TreeFate::Killed) != TreeFate::Killed {
                     effects.push(Effect::Kill(id));
                 }
             }
@@ -340,7 +339,7 @@ impl Keeper {
             fenced: held.fenced,
             adopted: held.adopted,
             pid: held.pid,
-            stopping: held.fate != Fate::Runs,
+            stopping: held.fate != TreeFate::Runs,
             exit: None,
         });
         let gone = self.exits.iter().map(|(&tree, exit)| TreeStatus {
@@ -385,17 +384,17 @@ impl Keeper {
 
 impl Tree {
     fn needs_lease(&self) -> bool {
-        self.fenced && !self.doomed && self.fate != Fate::Killed
+        self.fenced && !self.doomed && self.fate != TreeFate::Killed
     }
 
     fn stop(&mut self, id: TreeId, kill_at: Instant, effects: &mut Vec<Effect>) {
         match self.fate {
-            Fate::Runs => {
-                self.fate = Fate::KillAt(kill_at);
+            TreeFate::Runs => {
+                self.fate = TreeFate::KillAt(kill_at);
                 effects.push(Effect::Terminate(id));
             }
-            Fate::KillAt(at) => self.fate = Fate::KillAt(at.min(kill_at)),
-            Fate::Killed => {}
+            TreeFate::KillAt(at) => self.fate = TreeFate::KillAt(at.min(kill_at)),
+            TreeFate::Killed => {}
         }
     }
 }

@@ -2,45 +2,20 @@
 //! connection comes, the keeper reads nothing more from the old one.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::backfill::Found;
 use crate::format::Format;
-use crate::keys::Sealed;
-use crate::lease::LeaseId;
-use crate::monitor::Epoch;
-use crate::name::{FullName, Name};
-use crate::placement::{ByteCount, MilliCpu};
-use crate::state::Version;
-use crate::time::Instant;
-use crate::workload::{Driver, Hook};
-
-/// One thing that the keeper holds: a resource that is up, or a command that is running.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct TreeId {
-    /// Of a placement or an errand.
-    pub epoch: Epoch,
-    pub part: Part,
-}
-
-/// The numbers are indexes into the template's resources.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Part {
-    Resource(u8),
-    Check(u8),
-    Hook(u8, Hook),
-    PreMonitorAction,
-    /// A `reboot` or a `crash`.
-    MachineAction,
-    Errand,
-}
+use crate::model::spec::Driver;
+use crate::model::{
+    ByteCount, Epoch, Exit, Found, FullName, Instant, LeaseId, MilliCpu, Name, Part, Sealed,
+    TreeId, Version,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
-    Hold(HeldLease),
+    Hold(KeptLease),
     /// The cluster has ended this lease.
     Lapse(LeaseId),
     Start {
@@ -74,10 +49,10 @@ pub enum Notice {
     /// The first notice on every connection.
     Attached {
         born: Instant,
-        lease: Option<HeldLease>,
+        lease: Option<KeptLease>,
         trees: Vec<TreeStatus>,
     },
-    Holding(HeldLease),
+    Holding(KeptLease),
     /// This lease and all before it are over, and their fenced trees have been sent SIGKILL.
     Lapsed(LeaseId),
     Started {
@@ -107,7 +82,7 @@ impl Format for Notice {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct HeldLease {
+pub struct KeptLease {
     pub id: LeaseId,
     /// Newer terms replace the deadline, even by an earlier one.
     pub terms: Version,
@@ -137,7 +112,7 @@ pub struct Launch {
     pub secrets: BTreeMap<String, Sealed>,
     pub user: Option<String>,
     pub working_dir: Option<String>,
-    pub place: Place,
+    pub place: Enclosure,
     /// For a volume resource: its directory.
     pub binds: Vec<Bind>,
     /// These three are for a container.
@@ -155,7 +130,7 @@ pub struct Launch {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Place {
+pub enum Enclosure {
     /// In namespaces of its own.
     Apart,
     /// In the machine's namespaces, where what it starts or mounts stays when it has ended.
@@ -200,55 +175,13 @@ pub struct TreeStatus {
     pub exit: Option<Exit>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Exit {
-    Code(i32),
-    Signal(i32),
-    NotStarted(String),
-    /// Its lease ended or its keeper died.
-    Fenced,
-    OutOfMemory,
-    /// With why its last check failed.
-    Unhealthy(String),
-    TimedOut(Duration),
-    /// What it was part of was stopped.
-    Interrupted,
-    /// Its driver no longer has it in hand, and says why.
-    Vanished(String),
-    /// What was to be taken over is not there.
-    Absent,
-    LetGo,
-}
-
 impl Launch {
     pub fn container(&self) -> Option<TreeId> {
-        if let Place::Container(container) = self.place { Some(container) } else { None }
+        if let Enclosure::Container(container) = self.place { Some(container) } else { None }
     }
 
     /// What it takes over, in place of starting anything.
     pub fn adopts(&self) -> Option<&Found> {
         self.found.as_ref().filter(|_| matches!(self.tree.part, Part::Resource(_)))
-    }
-}
-
-impl Exit {
-    pub const SUCCESS: Self = Self::Code(0);
-}
-
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Code(code) => write!(f, "exited with code {code}"),
-            Self::Signal(signal) => write!(f, "was killed by signal {signal}"),
-            Self::NotStarted(cause) => write!(f, "could not start: {cause}"),
-            Self::Fenced => f.write_str("was stopped with its node's lease"),
-            Self::OutOfMemory => f.write_str("was killed for going over its memory limit"),
-            Self::Unhealthy(cause) => write!(f, "failed its health check: {cause}"),
-            Self::TimedOut(limit) => write!(f, "timed out after {limit:?}"),
-            Self::Vanished(cause) => write!(f, "was lost: {cause}"),
-            Self::Absent => f.write_str("had ended before it was taken over"),
-            Self::LetGo => f.write_str("was handed back"),
-            Self::Interrupted => f.write_str("was interrupted"),
-        }
     }
 }

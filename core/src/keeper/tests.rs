@@ -1,8 +1,10 @@
-use super::*;
-use crate::monitor::Epoch;
-use crate::state::Version;
-use crate::state::testing::name;
-use crate::workload::Driver;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Effect, Enclosure, Input, Keeper, KeptLease, Launch, Limits, Notice, Order};
+use crate::model::spec::Driver;
+use crate::model::{Epoch, Exit, Instant, LeaseId, Part, TreeId, Version};
+use crate::testing::cluster::name;
 
 const FENCED: TreeId = tree(1);
 const UNFENCED: TreeId = tree(2);
@@ -17,7 +19,7 @@ fn at(millis: u64) -> Instant {
 
 fn hold(id: u64, terms: u64, deadline_millis: u64) -> Input {
     let deadline = Some(at(deadline_millis));
-    Input::Order(Order::Hold(HeldLease { id: LeaseId(id), terms: Version(terms), deadline }))
+    Input::Order(Order::Hold(KeptLease { id: LeaseId(id), terms: Version(terms), deadline }))
 }
 
 fn start(lease: u64, tree: TreeId) -> Input {
@@ -32,7 +34,7 @@ fn start(lease: u64, tree: TreeId) -> Input {
         secrets: BTreeMap::new(),
         user: None,
         working_dir: None,
-        place: Place::Apart,
+        place: Enclosure::Apart,
         promotable: false,
         found: None,
         status: None,
@@ -138,7 +140,7 @@ fn a_standby_dies_with_the_lease_only_while_it_is_promoted() {
 fn what_will_not_stop_inside_a_container_is_gone_only_with_that() {
     let (mut keeper, guest, mut order) = (busy(), tree(3), start(1, tree(3)));
     if let Input::Order(Order::Start { launch, .. }) = &mut order {
-        launch.place = Place::Container(UNFENCED);
+        launch.place = Enclosure::Container(UNFENCED);
     }
     handle(&mut keeper, 1, order);
     let failed = Input::StopFailed { tree: guest, reason: "stuck".to_owned() };

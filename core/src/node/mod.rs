@@ -1,44 +1,18 @@
 //! One node: an agent and, if it has the role, a server. This file only wires them together.
 
-mod io;
-mod message;
-mod specimens;
 #[cfg(test)]
 mod tests;
-mod trace;
 
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-pub(crate) use io::Outbox;
-pub use io::{Effect, FenceId, Input, Peer, Probe, ProbeId};
-pub(crate) use message::{Body, FromLeader, Heartbeat, Report, ToAgent, ToLeader, ToServer};
-pub use message::{Lane, MAX_SERVER_FRAME_BYTES, MAX_WORKER_FRAME_BYTES, Message, MessageKind};
-pub use trace::{Event, Mark};
-
 use crate::agent::Agent;
-use crate::consensus::{StoreError, Stored, Tuning};
-use crate::membership::{Directory, NodeId, Profile, Validity};
-use crate::name::NodeName;
-use crate::request::{Reply, Unavailable};
+use crate::consensus::StoreError;
+use crate::model::{Instant, LogEvent, Mark, NodeId, Now, Peer, earliest};
+use crate::rules::membership;
 use crate::server::Server;
 use crate::state::State;
-use crate::time::{Instant, Now, earliest};
-
-pub struct Config {
-    pub id: NodeId,
-    pub name: NodeName,
-    pub profile: Profile,
-    /// From the join, or the last `Effect::Directory`.
-    pub directory: Directory,
-    pub certificate: Validity,
-    /// `Some` for a server, and only for one.
-    pub stored: Option<Stored>,
-    pub tuning: Tuning,
-    /// It must differ at every start: it is how a node tells answers to itself from answers to its
-    /// earlier runs.
-    pub seed: u64,
-}
+use crate::wire::{Body, Config, Effect, Input, Outbox, Reply, Unavailable};
 
 pub struct Node {
     id: NodeId,
@@ -155,7 +129,7 @@ impl Node {
         }
         let at = now.monotonic;
         let mut ignore =
-            |what: &str| out.event(Event::Ignored { from: from.id, what: what.to_owned() });
+            |what: &str| out.event(LogEvent::Ignored { from: from.id, what: what.to_owned() });
         match (body, &mut self.server) {
             (Body::ToServer(message), Some(server)) => {
                 server.hear_agent(from.id, message, now, out)
@@ -183,7 +157,7 @@ impl Node {
             server.poll(now, out);
             let state = server.consensus.state();
             if state.head.directory_version > self.agent.directory().version {
-                self.agent.learn(state.directory(), out);
+                self.agent.learn(membership::directory(state), out);
             }
         }
         self.agent.poll(now, out);

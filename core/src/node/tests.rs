@@ -1,19 +1,18 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{Config, Effect, Input, Node};
-use crate::membership::Departure;
-use crate::membership::NodeId;
-use crate::node::{Event, Message, Peer};
-use crate::state::State;
-
+use super::Node;
 use crate::consensus::{Stored, Tuning, Write};
-use crate::keeper::{self, Keeper};
-use crate::lease::{DEFAULT_LEASE, Length, RENEW_INTERVAL};
-use crate::membership::{FOUNDER, Validity};
-use crate::request::{CallId, Change, Request, RequestId};
-use crate::state::testing::{ADMIN, founding, join, profile, token};
-use crate::time::{Instant, Now, WallTime};
+use crate::keeper;
+use crate::keeper::Keeper;
+use crate::model::{
+    CallId, DEFAULT_LEASE, FOUNDER, Instant, Length, LogEvent, NodeId, Now, Peer, RENEW_INTERVAL,
+    RequestId, Validity, WallTime,
+};
+use crate::rules::membership;
+use crate::rules::membership::Departure;
+use crate::testing::cluster::{ADMIN, founding, join, profile, token};
+use crate::wire::{Change, Config, Effect, Input, Message, Request};
 
 /// A founder and its keeper, with an instant disk and no network.
 struct Alone {
@@ -27,7 +26,7 @@ impl Alone {
     fn new() -> Self {
         let founding = founding(profile(1));
         let mut stored = Stored::default();
-        stored.absorb(Write::starting_from(&State::found(founding.clone()).unwrap()));
+        stored.absorb(Write::starting_from(&membership::found(founding.clone()).unwrap()));
         let config = Config {
             id: FOUNDER,
             name: founding.founder.name,
@@ -87,7 +86,7 @@ impl Alone {
     }
 
     fn longest_lease(&self) -> Length {
-        self.node.state().unwrap().member(FOUNDER).unwrap().lease.unwrap().longest
+        self.node.state().unwrap().members.get(FOUNDER).unwrap().lease.unwrap().longest
     }
 }
 
@@ -137,7 +136,7 @@ fn only_a_server_may_send_a_message_that_is_not_listed_here_and_a_removed_node_n
         alone.node.handle(now, Input::Peer { from, message: message.clone() }, &mut effects);
         let refusal = effects.iter().find_map(|effect| match effect {
             Effect::Expel(node) if *node == from.id => Some("expelled"),
-            Effect::Event(Event::Ignored { what, .. }) if what.contains("only a server") => {
+            Effect::Event(LogEvent::Ignored { what, .. }) if what.contains("only a server") => {
                 Some("ignored")
             }
             _ => None,

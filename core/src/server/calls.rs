@@ -5,21 +5,16 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::time::Duration;
 
-use crate::access::TokenHash;
-
-use crate::membership::{NodeId, Vitals};
-use crate::node::{Body, Effect, Mark, Outbox, ToLeader};
-use crate::request::{CALL_TIMEOUT, CallId, MAX_CALLS, MAX_WATCH, Reply, Request, Unavailable};
-use crate::state::{Origin, State, Version};
-use crate::time::{Instant, WallTime, earliest};
+use crate::leader::authorise;
+use crate::model::{
+    CallId, Instant, Mark, NodeId, ReadTicket, TokenHash, Version, Vitals, WallTime, earliest,
+};
+use crate::state::{Origin, State};
+use crate::wire::{
+    Body, CALL_TIMEOUT, Effect, MAX_CALLS, MAX_WATCH, Outbox, Reply, Request, ToLeader, Unavailable,
+};
 
 const RESEND_INTERVAL: Duration = Duration::from_millis(400);
-
-crate::number! {
-    /// Pairs a read with the leader's answer. They start at random, so that an answer meant for an
-    /// earlier run of this server matches nothing.
-    ReadTicket(u64)
-}
 
 pub(super) struct Calls {
     open: BTreeMap<ReadTicket, Call>,
@@ -31,7 +26,7 @@ pub(super) struct Calls {
 
 /// What calls need to know of the server.
 #[derive(Clone, Copy)]
-pub(super) struct View<'a> {
+pub(super) struct Standpoint<'a> {
     pub state: &'a State,
     /// With its term.
     pub leader: Option<(NodeId, u64)>,
@@ -66,7 +61,7 @@ impl Calls {
         id: CallId,
         credential: TokenHash,
         request: Request,
-        view: View,
+        view: Standpoint,
         now: Instant,
         out: &mut Outbox,
     ) {
@@ -99,7 +94,7 @@ impl Calls {
         &mut self,
         ticket: ReadTicket,
         index: Version,
-        view: View,
+        view: Standpoint,
         now: Instant,
         out: &mut Outbox,
     ) {
@@ -122,7 +117,7 @@ impl Calls {
         }
     }
 
-    pub fn poll(&mut self, view: View, now: Instant, out: &mut Outbox) {
+    pub fn poll(&mut self, view: Standpoint, now: Instant, out: &mut Outbox) {
         let seen = (view.state.version(), view.leader);
         if self.seen != seen || self.next_poll.is_some_and(|at| at <= now) {
             (self.seen, self.next_poll) = (seen, None);
@@ -136,7 +131,7 @@ impl Calls {
         self.next_poll
     }
 
-    fn poll_one(&mut self, ticket: ReadTicket, view: View, now: Instant, out: &mut Outbox) {
+    fn poll_one(&mut self, ticket: ReadTicket, view: Standpoint, now: Instant, out: &mut Outbox) {
         let call = self.open.get_mut(&ticket).expect("the caller found it");
         match call.poll(ticket, view, now, out) {
             Some(reply) => {
@@ -155,7 +150,7 @@ impl Call {
     fn poll(
         &mut self,
         ticket: ReadTicket,
-        view: View,
+        view: Standpoint,
         now: Instant,
         out: &mut Outbox,
     ) -> Option<Reply> {
@@ -164,7 +159,7 @@ impl Call {
         let up_to_date = self.read_index.is_some_and(|index| index <= state.version());
         let overdue = self.deadline <= now;
         // A token that this server does not know may only be newer than its state.
-        let denial = state.authorise(self.credential, &self.request, view.wall).err();
+        let denial = authorise(state, self.credential, &self.request, view.wall).err();
         let allowed = denial.is_none();
         // The change may itself have taken the right away.
         if let Some(result) = self

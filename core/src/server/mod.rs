@@ -1,30 +1,34 @@
 //! A server: consensus, its clients' calls, its workers' traffic and, while it leads, the office.
 
 mod calls;
-mod office;
-mod rounds;
-mod steward;
+mod feed;
+mod relay;
 
 use std::collections::BTreeMap;
 
 use rand::RngCore;
 
-pub(crate) use calls::ReadTicket;
-use calls::{Calls, View};
-use office::Office;
+pub use feed::endpoints;
+#[cfg(test)]
+pub(crate) use feed::table_update;
 
-use crate::access::TokenHash;
-use crate::assignment::Feed;
 use crate::consensus::{Consensus, StoreError, Stored, Tuning};
-use crate::keys::{Custodian, KeyResult};
-use crate::lease::relay::Relay;
-use crate::membership::{NodeId, Vitals};
-use crate::node::{Body, Effect, Event, FenceId, FromLeader, Outbox, ToAgent, ToLeader, ToServer};
-use crate::request::{CallId, MAX_CALLS, Request};
-use crate::time::{ClusterClock, Instant, Now, WallTime, earliest};
+use crate::leader::{Custodian, Office};
+use crate::model::{
+    CallId, ClusterClock, Instant, LogEvent, NodeId, Now, ReadTicket, TokenHash, Vitals, WallTime,
+    earliest,
+};
+use crate::rules::keys::KeyResult;
+use crate::state::State;
+use crate::wire::{
+    Body, Effect, FenceId, FromLeader, MAX_CALLS, Outbox, Request, ToAgent, ToLeader, ToServer,
+};
+use calls::{Calls, Standpoint};
+use feed::Feed;
+use relay::Relay;
 
 pub(crate) struct Server {
-    pub consensus: Consensus,
+    pub consensus: Consensus<State>,
     calls: Calls,
     relay: Relay,
     feed: Feed,
@@ -44,7 +48,7 @@ impl Server {
         now: Instant,
         rng: &mut impl RngCore,
     ) -> Result<Self, StoreError> {
-        let consensus = Consensus::new(id, stored, tuning, now, rng)?;
+        let consensus = Consensus::<State>::new(id, stored, tuning, now, rng)?;
         Ok(Self {
             clock: ClusterClock { stamp: consensus.state().time(), seen: now },
             consensus,
@@ -84,7 +88,7 @@ impl Server {
                 self.custodian.deliver_for_routes(node, &asked, state, out)
             }
             ToServer::Lookup(name) => {
-                let endpoints = state.endpoints(&name);
+                let endpoints = self::endpoints(state, &name);
                 out.send(node, Body::ToAgent(ToAgent::Endpoints(name, endpoints)));
             }
             ToServer::Certificate => self.custodian.certify(node, state, now.wall, out),
@@ -198,7 +202,7 @@ impl Server {
         if std::mem::replace(&mut self.leader, leader) != leader {
             self.lobby.clear();
             if let Some((leader, term)) = leader {
-                out.event(Event::Leader { leader, term });
+                out.event(LogEvent::Leader { leader, term });
             }
         }
 
@@ -217,8 +221,8 @@ impl Server {
     }
 }
 
-fn view(consensus: &Consensus, wall: WallTime) -> View<'_> {
-    View {
+fn view(consensus: &Consensus<State>, wall: WallTime) -> Standpoint<'_> {
+    Standpoint {
         wall,
         state: consensus.state(),
         leader: consensus.leader().map(|leader| (leader, consensus.term())),

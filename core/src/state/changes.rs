@@ -1,12 +1,10 @@
 //! What entries touched, so that no duty has to scan the state to find its work.
 
-use crate::catalog::Subject;
-use crate::membership::{NodeId, RaftRole};
-use crate::monitor::{Epoch, InstanceKey};
-use crate::workload::WorkloadId;
+use super::{InstanceKey, Subject};
+use crate::model::{Epoch, NodeId, RaftRole, WorkloadId};
 
 #[derive(Debug, Default)]
-pub(crate) struct Changes {
+pub struct Changes {
     pub instances: Vec<InstanceKey>,
     /// Those whose own records or errands changed.
     pub workloads: Vec<WorkloadId>,

@@ -5,9 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::Version;
-use crate::membership::NodeId;
-use crate::workload::WorkloadId;
+use crate::model::{NodeId, Version, WorkloadId};
 
 const DIGIT_BITS: u32 = 4;
 const WIDTH: usize = 1 << DIGIT_BITS;
@@ -228,7 +226,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::state::testing::seeded;
+
+    use crate::testing::cluster::seeded;
 
     fn id() -> impl Strategy<Value = NodeId> {
         let near = prop::sample::select(vec![0, 240, 4080, 1 << 40, u64::MAX - 31]);

@@ -1,82 +1,131 @@
-//! The replicated state. Applying an entry reads no clock and checks everything again, so every
-//! replica reaches the same state, and a refused command changes nothing.
+//! The replicated state: one table for each subject, and a few single values.
+//!
+//! A table owns its records and its indexes, and keeps them behind private fields. It decides
+//! nothing: the `rules` say what a command does to it.
 //!
 //! The maps are persistent: a clone shares their memory and takes constant time. That is how reads,
 //! snapshots and the leader's look-ahead get a state of their own.
 
-mod bench;
+pub mod backfill;
+pub mod routing;
+
+mod addresses;
+mod api_tokens;
+mod assignment_versions;
+mod audit;
 mod changes;
-mod command;
 mod counts;
+mod endings;
+mod errands;
+mod events;
 mod id_map;
+mod instances;
+mod join_tokens;
+mod journal;
+mod keyring;
+mod ledger;
+mod list;
+mod members;
+mod mix;
+mod namespaces;
+mod outcome;
+mod queue;
 mod requests;
-mod revival;
-mod snapshot;
-#[cfg(test)]
-pub(crate) mod testing;
+mod reservations;
+mod secrets;
 #[cfg(test)]
 mod tests;
+mod volumes;
+mod workloads;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use imbl::{OrdMap, Vector};
 use serde::{Deserialize, Serialize};
 
-pub use bench::Bench;
+pub use api_tokens::{ApiToken, ApiTokens};
+pub(crate) use audit::Deed;
+#[cfg(test)]
+pub(crate) use audit::MAX_AUDIT_RECORDS;
+pub use audit::{Audit, AuditRecord};
 pub(crate) use changes::Changes;
-pub(crate) use command::{Command, Entry, Origin};
-pub use command::{Outcome, Refusal, RefusalKind};
 pub(crate) use counts::recount;
-pub(crate) use id_map::IdMap;
-pub use requests::RequestRefusal;
-pub use revival::{Revival, RevivalError};
+pub use endings::{Ending, Endings, MAX_ENDED_ORCHESTRATIONS, Verdict};
+pub use errands::{Errand, Errands, Purpose};
+pub use events::{Event, Events, MAX_EVENTS, Object, Reason};
+pub use instances::{
+    Activity, Blame, Condition, FIRST_STANDBY_SLOT, FailedAt, Failure, Hint, Instance, InstanceKey,
+    Instances, Orders, Phase, Placement, ResourceCondition, ResourceState, Trouble,
+};
+pub(crate) use instances::{Progress, kill_margin, node_of};
+pub use join_tokens::{JoinToken, JoinTokens, join_token_id};
+pub use journal::{MAX_JOURNAL_SUBJECTS, Subject, VersionGone};
+pub use keyring::{KeyHolder, Keyring};
+pub use ledger::{Account, Ledger, MAX_INSTANCES_PER_NODE};
+pub(crate) use ledger::{Claim, Room};
+pub use list::{DEFAULT_PAGE, Filter, LabelTest, Listed, MAX_PAGE, Page, Paged, SHARDS, shard};
+pub use members::{Maintenance, Member, Members, Mode, NodeKeys};
+pub(crate) use mix::{Mix, Shape};
+pub use namespaces::Namespaces;
+pub use outcome::{Admitted, Move, Outcome, Revised};
+pub(crate) use queue::Rank;
+pub use queue::{Queue, Queued};
+pub use requests::Requests;
+pub(crate) use requests::{Origin, Remembered};
+pub(crate) use reservations::Hold;
+pub use reservations::{Lifetime, Reservation, Reservations};
+pub use secrets::{MAX_SECRET_BYTES, Secret, SecretVersion, Secrets};
+pub use volumes::{
+    Attachment, Location, NewVolume, PoolChoice, Volume, VolumeDirectory, VolumeKind, Volumes,
+};
+#[cfg(test)]
+pub(crate) use workloads::MAX_REVISIONS;
+pub use workloads::{
+    Cause, Goal, Life, Monitor, Orchestration, Revision, Run, RunResult, StopCause, SyncCopy,
+    Workload, Workloads,
+};
+pub(crate) use workloads::{MAX_RUNS, RevisionIndex, RevisionTable};
 
-use crate::access::{ApiTokens, Audit, TokenHash};
-use crate::catalog::{Journal, Subject};
-use crate::event::Events;
-use crate::keys::Keyring;
-use crate::membership::{JoinToken, Members, NodeId, Overlay, Settings};
-use crate::monitor::{Ending, Errands, Instances};
-use crate::namespace::Namespaces;
-use crate::placement::{Ledger, Mix, Queue};
-use crate::reservation::Reservations;
-use crate::secret::Secrets;
-use crate::time::{ClusterTime, WallTime};
-use crate::volume::Volumes;
-use crate::workload::{Addresses, Workloads};
-
-crate::number! {
-    /// A log index, as the version of what its entry wrote.
-    Version(u64)
-}
+use crate::model::refusal::Refusal;
+use crate::model::spec::Spec;
+use crate::model::{
+    ClusterTime, FullName, NodeId, Overlay, Settings, Version, WallTime, WorkloadId,
+};
+use addresses::Addresses;
+use assignment_versions::AssignmentVersions;
+use backfill::{Backfill, Plan};
+use id_map::IdMap;
+use journal::Journal;
+use list::resolve;
+use routing::Routing;
 
 #[derive(Clone, Debug, Default)]
 pub struct State {
     pub(crate) head: Head,
-    pub(crate) api_tokens: ApiTokens,
-    pub(crate) audit: Audit,
-    pub(crate) backfill: Arc<crate::backfill::Backfill>,
+    pub api_tokens: ApiTokens,
+    pub audit: Audit,
+    pub(crate) backfill: Arc<Backfill>,
     pub(crate) keyring: Arc<Keyring>,
-    pub(crate) secrets: Secrets,
-    pub(crate) join_tokens: OrdMap<TokenHash, JoinToken>,
-    pub(crate) members: Members,
-    pub(crate) workloads: Workloads,
-    pub(crate) instances: Instances,
-    pub(crate) errands: Errands,
-    pub(crate) endings: Vector<Arc<Ending>>,
-    pub(crate) events: Events,
-    pub(crate) reservations: Reservations,
-    pub(crate) routing: Arc<crate::routing::Routing>,
-    pub(crate) ledger: Ledger,
+    pub secrets: Secrets,
+    pub join_tokens: JoinTokens,
+    pub members: Members,
+    pub workloads: Workloads,
+    pub instances: Instances,
+    pub errands: Errands,
+    pub endings: Endings,
+    pub events: Events,
+    pub reservations: Reservations,
+    pub routing: Arc<Routing>,
+    pub ledger: Ledger,
     pub(crate) mix: Mix,
-    pub(crate) queue: Queue,
-    pub(crate) namespaces: Namespaces,
-    pub(crate) volumes: Volumes,
+    pub queue: Queue,
+    pub namespaces: Namespaces,
+    pub volumes: Volumes,
     pub(crate) addresses: Addresses,
     pub(crate) journal: Journal,
-    /// The last entry that changed each node's assignments.
-    pub(crate) assignment_versions: IdMap<NodeId, Version>,
-    pub(crate) requests: requests::Requests,
+
+    pub(crate) assignment_versions: AssignmentVersions,
+    pub requests: Requests,
 }
 
 /// The state's single values.
@@ -127,45 +176,6 @@ impl State {
         self.head.settings
     }
 
-    /// Applies the next entry, which was written in `term`.
-    pub(crate) fn apply(
-        &mut self,
-        term: u64,
-        entry: &Entry,
-        changes: &mut Changes,
-    ) -> Result<Outcome, Refusal> {
-        self.skip(term);
-        self.head.time = self.head.time.max(entry.time);
-        self.head.wall = entry.wall;
-        if let Some(first) = entry.origin.and_then(|origin| self.requests.recall(origin)) {
-            return first;
-        }
-
-        let (placements, nodes, told) =
-            (changes.placements.len(), changes.nodes.len(), changes.told.len());
-        let result = self.execute(&entry.command, changes);
-        if result.is_ok() {
-            self.follow_routing(nodes, changes);
-        }
-        let placed_on = changes.placements[placements..].iter().map(|(node, _)| node);
-        for &node in placed_on.chain(&changes.nodes[nodes..]).chain(&changes.told[told..]) {
-            self.assignment_versions.insert(node, self.head.version);
-        }
-        let mut subjects = std::mem::take(&mut changes.subjects);
-        subjects.extend(changes.nodes[nodes..].iter().copied().map(Subject::Node));
-        subjects.sort_unstable();
-        subjects.dedup();
-        subjects.shrink_to_fit();
-        if let Some(forgotten) = self.journal.record(self.head.version, subjects) {
-            self.head.journal_floor = forgotten;
-        }
-        entry.deed.iter().for_each(|deed| self.record_deed(deed, &result));
-        if let Some(origin) = entry.origin {
-            self.requests.remember(origin, &self.head, result.clone());
-        }
-        result
-    }
-
     /// Passes an entry that has no command, such as a new leader's first.
     pub(crate) fn skip(&mut self, term: u64) {
         self.head.version.0 += 1;
@@ -183,5 +193,77 @@ impl State {
         *self = trial;
         changes.append(made);
         Ok(value)
+    }
+
+    pub fn backfill(&self) -> &Backfill {
+        &self.backfill
+    }
+
+    pub(crate) fn backfill_mut(&mut self) -> &mut Backfill {
+        Arc::make_mut(&mut self.backfill)
+    }
+
+    pub(crate) fn open_plan(&self) -> Option<&Plan> {
+        self.backfill.plan().filter(|plan| plan.is_open())
+    }
+
+    pub(crate) fn plan_mut(&mut self) -> &mut Plan {
+        self.backfill_mut().plan_mut().expect("the command checked the plan")
+    }
+
+    /// The workload that a user means, who may have given its id in the place of its name.
+    pub fn workload_name(&self, given: &FullName) -> FullName {
+        let taken = self.workloads.named(given).is_some()
+            || self.queue.of_workload(given).is_some()
+            || self.reservations.of_workload(given).is_some();
+        resolve(given, taken, |id| Some(self.workloads.get(WorkloadId(id))?.revision.full_name()))
+    }
+
+    pub fn keyring(&self) -> &Keyring {
+        &self.keyring
+    }
+
+    /// The public half of the operator's signing key. It also tells one cluster from another.
+    pub fn root_key(&self) -> [u8; 32] {
+        self.head.root_key
+    }
+
+    pub fn overlay(&self) -> Overlay {
+        self.head.overlay
+    }
+
+    pub fn floor(&self) -> u32 {
+        self.head.floor
+    }
+
+    /// False for an id that this state has yet to hear of.
+    pub fn is_removed(&self, node: NodeId) -> bool {
+        self.members.get(node).map_or(node.0 <= self.head.last_node, |member| member.removed)
+    }
+
+    pub(crate) fn lifetime(&self, ttl: Duration) -> Lifetime {
+        Lifetime { version: self.head.version, expires_at: self.head.time + ttl }
+    }
+
+    pub(crate) fn routing_mut(&mut self) -> &mut Routing {
+        Arc::make_mut(&mut self.routing)
+    }
+
+    /// The first version of this incarnation, and 0 for a cluster that was never revived.
+    pub fn incarnation(&self) -> Version {
+        self.head.incarnation
+    }
+
+    /// The spec of a workload that exists or is reserved.
+    pub(crate) fn declared_spec(&self, name: &FullName) -> Option<&Spec> {
+        let reserved = || {
+            self.reservations
+                .of_workload(name)?
+                .group
+                .specs
+                .iter()
+                .find(|spec| spec.name == name.name)
+        };
+        self.workloads.live(name).ok().map(Workload::spec).or_else(reserved)
     }
 }

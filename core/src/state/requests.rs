@@ -6,9 +6,10 @@ use std::time::Duration;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Head, IdMap, Origin, Outcome, Refusal, State, Version};
-use crate::request::RequestId;
-use crate::time::ClusterTime;
+use super::id_map::IdMap;
+use super::{Head, Outcome};
+use crate::model::refusal::{Refusal, RequestRefusal};
+use crate::model::{ClusterTime, RequestId, Version};
 
 /// A result is forgotten once it is this old and this many have come after it. A busy cluster so
 /// keeps what clients may still be retrying, and does not grow for a quarter of an hour.
@@ -18,17 +19,8 @@ pub(super) const REQUEST_MEMORY: [(Duration, usize); 3] = [
     (Duration::ZERO, 100_000),
 ];
 
-#[derive(
-    Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, strum::IntoStaticStr,
-)]
-#[strum(serialize_all = "snake_case")]
-pub enum RequestRefusal {
-    #[error("this request id was already used for a different request: choose a new one")]
-    RequestIdReused,
-}
-
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Requests {
+pub struct Requests {
     /// A scattered id makes a write copy a node that no cache has. Plain values keep that cheap.
     by_id: OrdMap<RequestId, Version>,
     by_age: IdMap<Version, Arc<Remembered>>,
@@ -42,15 +34,21 @@ pub(crate) struct Remembered {
     result: Result<Outcome, Refusal>,
 }
 
-impl State {
-    /// The entry that carried out the request, for as long as its result is remembered.
-    pub fn entry_of(&self, request: RequestId) -> Option<Version> {
-        self.requests.by_id.get(&request).copied()
-    }
+/// The client's request behind a command.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    pub id: RequestId,
+    /// Of the change, to tell a retry from another change under the same id.
+    pub digest: u64,
 }
 
 impl Requests {
-    pub fn recall(&self, origin: Origin) -> Option<Result<Outcome, Refusal>> {
+    /// The entry that carried out the request, for as long as its result is remembered.
+    pub fn entry_of(&self, request: RequestId) -> Option<Version> {
+        self.by_id.get(&request).copied()
+    }
+
+    pub(crate) fn recall(&self, origin: Origin) -> Option<Result<Outcome, Refusal>> {
         let first = self.by_age.get(*self.by_id.get(&origin.id)?)?;
         Some(if first.origin.digest == origin.digest {
             first.result.clone()
@@ -59,7 +57,7 @@ impl Requests {
         })
     }
 
-    pub(super) fn remember(
+    pub(crate) fn remember(
         &mut self,
         origin: Origin,
         head: &Head,
@@ -77,12 +75,12 @@ impl Requests {
         }
     }
 
-    pub(super) fn insert(&mut self, remembered: Arc<Remembered>) {
+    pub(crate) fn insert(&mut self, remembered: Arc<Remembered>) {
         self.by_id.insert(remembered.origin.id, remembered.version);
         self.by_age.insert(remembered.version, remembered);
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<Remembered>> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Remembered>> {
         self.by_age.values()
     }
 }

@@ -1,6 +1,7 @@
 //! Work and history that are cut short, where nothing is refused for its size.
 
-use berth_core::placement::Policy;
+use berth_core::model::Policy;
+use berth_core::server;
 use berth_core::state::Outcome;
 
 use super::*;
@@ -38,7 +39,7 @@ fn a_lookup_names_only_so_many_instances() {
     let mut bench = bench(&[100]);
     bench.change(apply([flex("web", 257)])).unwrap();
     bench.settle();
-    assert_eq!(bench.state().endpoints(&name("web")).healthy.unwrap().len(), 256);
+    assert_eq!(server::endpoints(bench.state(), &name("web")).healthy.unwrap().len(), 256);
 }
 
 #[test]
@@ -51,7 +52,7 @@ fn the_oldest_ended_orchestration_is_forgotten() {
             bench.change(apply([spec])).unwrap();
             bench.settle();
         }
-        bench.state().endings().next().unwrap().workload.clone()
+        bench.state().endings.iter().next().unwrap().workload.clone()
     };
     assert_eq!(oldest_after(0..2048), name("w0"));
     assert_eq!(oldest_after(2048..2049), name("w1"));

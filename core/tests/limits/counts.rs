@@ -2,12 +2,14 @@
 
 use std::net::Ipv4Addr;
 
-use berth_core::access::{NewApiToken, Rights};
-use berth_core::keys::{Cipher, Pretend};
-use berth_core::membership::NewJoinToken;
-use berth_core::routing::{IpPool, IpRequest, Route, RoutingChange};
-use berth_core::secret::NewSecret;
-use berth_core::volume::Pool;
+use berth_core::model::spec::{IpRequest, Route};
+use berth_core::model::{Cipher, Pool, Rights};
+use berth_core::rules::access::NewApiToken;
+use berth_core::rules::membership::NewJoinToken;
+use berth_core::rules::routing::RoutingChange;
+use berth_core::rules::secret::NewSecret;
+use berth_core::state::routing::IpPool;
+use berth_core::testing::Pretend;
 
 use super::*;
 

@@ -9,13 +9,10 @@ mod sizes;
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
-use berth_core::access::TokenHash;
-use berth_core::membership::Profile;
-use berth_core::name::FullName;
-use berth_core::placement::{Amounts, ByteCount, MilliCpu};
-use berth_core::request::Change;
-use berth_core::state::Bench;
-use berth_core::workload::{Group, Kind, Spec, Topology};
+use berth_core::model::spec::{DriverKind, Group, Spec, Topology};
+use berth_core::model::{Amounts, ByteCount, FullName, MilliCpu, Profile, TokenHash};
+use berth_core::testing::Bench;
+use berth_core::wire::Change;
 
 /// The token with which a [`Bench`] is founded.
 const ADMIN: TokenHash = TokenHash([0; 32]);
@@ -45,7 +42,7 @@ fn hash(number: usize) -> TokenHash {
 fn profile(cores: u64) -> Profile {
     let capacity =
         Amounts { cpu: MilliCpu(cores * 1000), memory: ByteCount(1 << 40), disk: ByteCount(0) };
-    let drivers = [Kind::Process, Kind::Address].into();
+    let drivers = [DriverKind::Process, DriverKind::Address].into();
     Profile { drivers, ..Profile::new(([127, 0, 0, 1], 7000).into(), capacity) }
 }
 

@@ -4,16 +4,19 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use berth_core::consensus::{Stored, Tuning, Write};
-use berth_core::keeper::{self, Exit, Keeper};
-use berth_core::keys::Pretend;
-use berth_core::membership::{FOUNDER, Founding, Newcomer, Roles, Validity};
-use berth_core::monitor::Intent;
-use berth_core::node::Config;
-use berth_core::request::{CallId, Reply, Request, RequestId};
-use berth_core::state::{Outcome, Refusal, State, Version};
-use berth_core::time::{Instant, Now, WallTime};
-use berth_core::workload::Job;
-use berth_core::{Effect, Input, Node};
+use berth_core::keeper::Keeper;
+use berth_core::model::refusal::Refusal;
+use berth_core::model::spec::Job;
+use berth_core::model::{
+    CallId, Exit, FOUNDER, Instant, Now, RequestId, Roles, Validity, Version, WallTime,
+};
+use berth_core::rules::membership;
+use berth_core::rules::membership::{Founding, Newcomer};
+use berth_core::rules::orchestration::Intent;
+use berth_core::state::{Outcome, State};
+use berth_core::testing::Pretend;
+use berth_core::wire::{Config, Reply, Request};
+use berth_core::{Effect, Input, Node, keeper};
 
 use super::*;
 
@@ -35,7 +38,7 @@ impl Alone {
     fn new() -> Self {
         let roles = Roles { server: true, worker: true, ingress: false };
         let founder = Newcomer::pretend(word("n1"), roles, profile(1), 1);
-        let state = State::found(Founding::pretend(founder, &mut Pretend::default(), ADMIN));
+        let state = membership::found(Founding::pretend(founder, &mut Pretend::default(), ADMIN));
         let mut stored = Stored::default();
         stored.absorb(Write::starting_from(&state.unwrap()));
         let config = Config {
@@ -160,7 +163,7 @@ fn a_preparation_may_take_only_so_long() {
     alone.change(1, apply([spec])).unwrap();
     let mut failed_after = |span| {
         alone.run_for(span);
-        let mut events = alone.state().events_after(Default::default());
+        let mut events = alone.state().events.after(Default::default());
         events.any(|event| event.note.contains("not ready after 600s"))
     };
     assert_eq!([failed_after(599 * SECOND), failed_after(2 * SECOND)], [false, true]);
@@ -173,7 +176,7 @@ fn a_job_keeps_only_its_last_runs() {
     let mut history = Vec::new();
     for id in 1..=11 {
         alone.run_for(5 * SECOND);
-        let runs = &alone.state().workload(&name("job")).unwrap().monitor.runs;
+        let runs = &alone.state().workloads.named(&name("job")).unwrap().monitor.runs;
         history.push(Vec::from_iter(runs.iter().map(|run| run.epoch)));
         let start = Change::Orchestrate(name("job"), Intent::Start { recursive: false });
         alone.change(id, start).unwrap();

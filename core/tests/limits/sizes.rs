@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use berth_core::backfill::{BackfillChange, Finder};
-use berth_core::membership::{FenceAgent, NewJoinToken, Overcommit, Settings};
-use berth_core::namespace::QuotaKind;
-use berth_core::placement::Gpu;
-use berth_core::reservation::Reserve;
-use berth_core::routing::{IpPool, RoutingChange};
-use berth_core::volume::{NewVolume, Pool, PoolChoice};
-use berth_core::workload::LifeChange;
+use berth_core::model::spec::Finder;
+use berth_core::model::{FenceAgent, Gpu, Overcommit, Pool, QuotaKind, Settings};
+use berth_core::rules::backfill::BackfillChange;
+use berth_core::rules::membership::NewJoinToken;
+use berth_core::rules::reservation::Reserve;
+use berth_core::rules::routing::RoutingChange;
+use berth_core::rules::workload::LifeChange;
+use berth_core::state::routing::IpPool;
+use berth_core::state::{NewVolume, PoolChoice};
 use serde::Serialize;
 
 use super::*;

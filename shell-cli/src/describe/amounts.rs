@@ -1,7 +1,7 @@
 //! The kinds of capacity, and how an amount of each is shown.
 
 use berth_api::inventory::Amounts;
-use berth_core::namespace::QuotaKind;
+use berth_core::model::QuotaKind;
 
 use crate::output::bytes;
 

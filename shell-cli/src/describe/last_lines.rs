@@ -3,7 +3,7 @@
 use berth_api::client::Client;
 use berth_api::logs::{Item, Line, LogsQuery};
 use berth_api::orchestrations::Blame;
-use berth_core::name::FullName;
+use berth_core::model::FullName;
 
 use crate::global::short_name;
 use crate::output::printable;

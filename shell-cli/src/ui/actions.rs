@@ -7,8 +7,8 @@ use axum::Router;
 use axum::extract::{Path, Query, State};
 use axum::routing::post;
 use berth_api::life::{Destination, Move};
-use berth_core::monitor::Intent;
-use berth_core::name::{FullName, Name, NodeName};
+use berth_core::model::{FullName, Name, NodeName};
+use berth_core::rules::orchestration::Intent;
 use serde::Deserialize;
 
 use super::source::{Cluster, Trouble};

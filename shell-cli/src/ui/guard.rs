@@ -12,7 +12,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use berth_base::identity::hash_token;
-use berth_core::access::TokenHash;
+use berth_core::model::TokenHash;
 
 /// With any port, since `ssh -L` may change it. Any other name may be a site's own, rebound.
 const HOSTS: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];

@@ -19,7 +19,7 @@ use axum::routing::get;
 use axum::{Router, serve};
 use berth_api::client::Client;
 use berth_base::identity::{hash_token, new_secret};
-use berth_core::name::Name;
+use berth_core::model::Name;
 use serde_json::json;
 use tokio::net::TcpListener;
 

@@ -14,8 +14,8 @@ use berth_api::events::{Event, EventsQuery};
 use berth_api::list::ListQuery;
 use berth_api::reservations::Reservation;
 use berth_api::status::{Status, StatusQuery};
-use berth_core::event::MAX_EVENTS;
-use berth_core::name::{FullName, Name};
+use berth_core::model::{FullName, Name};
+use berth_core::state::MAX_EVENTS;
 use tokio::time::timeout;
 
 /// It outlasts most elections.

@@ -1,7 +1,7 @@
 //! API tokens, and the terms on which one is made.
 
-use berth_core::access::{self, Rights, Role};
-use berth_core::name::Name;
+use berth_core::model::{Name, Rights, Role};
+use berth_core::state;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -41,8 +41,8 @@ pub struct NewApiToken {
     pub about: ApiToken,
 }
 
-impl From<&access::ApiToken> for ApiToken {
-    fn from(token: &access::ApiToken) -> Self {
+impl From<&state::ApiToken> for ApiToken {
+    fn from(token: &state::ApiToken) -> Self {
         let Rights { role, namespace, host } = token.rights.clone();
         Self {
             name: token.name.to_string(),

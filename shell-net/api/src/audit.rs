@@ -1,7 +1,7 @@
 //! One entry of the audit trail.
 
-use berth_core::access::AuditRecord;
-use berth_core::name::Name;
+use berth_core::model::Name;
+use berth_core::state::AuditRecord;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

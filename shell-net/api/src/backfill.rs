@@ -4,12 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_base::identity::hex;
-use berth_core::backfill::{
-    self, Action, Finding, Found, Phase, Plan, Signable, Signed, Statement,
-};
-use berth_core::membership::NodeId;
-use berth_core::name::FullName;
-use berth_core::state::State;
+use berth_core::model::{Found, FullName, NodeId, PlanPhase, Signable, Signed};
+use berth_core::state::backfill::{Action, Finding, Plan, Statement};
+use berth_core::state::{State, backfill};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -127,10 +124,10 @@ impl SignedStep {
 
 impl Backfill {
     pub fn new(state: &State) -> Self {
-        let backfill::Backfill { roster, plan, last_step, .. } = state.backfill();
+        let table = state.backfill();
         Self {
-            summary: plan.as_ref().map(|plan| Summary::new(state, plan)),
-            roster: roster.as_ref().map(|roster| Roster {
+            summary: table.plan().map(|plan| Summary::new(state, plan)),
+            roster: table.roster().map(|roster| Roster {
                 revision: roster.revision.0,
                 home_region: roster.home_region.clone(),
                 floor_digest: hex(&roster.floor_digest),
@@ -140,8 +137,11 @@ impl Backfill {
                     .map(|it| (it.name.to_string(), it.region.clone()))
                     .collect(),
             }),
-            unclaimed: state.unclaimed().iter().map(|record| record.name.to_string()).collect(),
-            last_step: last_step.as_ref().map(SignedStep::new),
+            unclaimed: berth_core::rules::backfill::unclaimed(state)
+                .iter()
+                .map(|record| record.name.to_string())
+                .collect(),
+            last_step: table.last_step().map(SignedStep::new),
         }
     }
 }
@@ -174,8 +174,8 @@ impl Summary {
             Some(format!("{} on {}: {}", it.record, name(node), it.seen.warning.as_ref()?))
         });
         let blind = plan.records.iter().filter(|it| {
-            plan.phase == Phase::Collecting
-                && state.workload(&it.name).is_some_and(|it| !it.spec().is_findable())
+            plan.phase == PlanPhase::Collecting
+                && state.workloads.named(&it.name).is_some_and(|it| !it.spec().is_findable())
         });
         let blind = blind.map(|it| {
             format!(
@@ -193,7 +193,10 @@ impl Summary {
                 .map(|(&node, it)| (name(node), hex(&it.hash())))
                 .collect(),
             unowned: unowned.map(|it| format!("{}/{}", it.namespace, it.name)).collect(),
-            unreported: state.unreported(plan).into_iter().map(name).collect(),
+            unreported: berth_core::rules::backfill::unreported(state, plan)
+                .into_iter()
+                .map(name)
+                .collect(),
             awaited: plan.awaited_nodes().into_iter().map(name).collect(),
             warnings: BTreeSet::from_iter(troubles.chain(doubts).chain(blind))
                 .into_iter()
@@ -204,7 +207,11 @@ impl Summary {
 }
 
 impl Record {
-    fn new(plan: &Plan, record: &backfill::Record, installations: Vec<Installation>) -> Self {
+    fn new(
+        plan: &Plan,
+        record: &backfill::BackfillRecord,
+        installations: Vec<Installation>,
+    ) -> Self {
         let state = match plan.owners {
             _ if installations.is_empty() => "unowned",
             _ if plan.returned.contains(&record.name) => "returned",

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use berth_core::membership;
+use berth_core::model;
 use berth_file::schema::DurationText;
 use berth_file::units::format_duration;
 use schemars::JsonSchema;
@@ -32,10 +32,8 @@ pub struct NewSettings {
     pub certificate_lifetime: Option<String>,
 }
 
-impl From<membership::Settings> for Settings {
-    fn from(
-        membership::Settings { lease, max_voters, certificate_lifetime }: membership::Settings,
-    ) -> Self {
+impl From<model::Settings> for Settings {
+    fn from(model::Settings { lease, max_voters, certificate_lifetime }: model::Settings) -> Self {
         let [lease, certificate_lifetime] = [lease, certificate_lifetime].map(format_duration);
         Self { lease, max_voters, certificate_lifetime }
     }

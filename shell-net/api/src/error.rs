@@ -3,10 +3,9 @@
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use berth_core::access::AccessRefusal;
-use berth_core::monitor::NoExecSite;
-use berth_core::request::{Reply, Unavailable};
-use berth_core::state::{Refusal, RefusalKind};
+use berth_core::model::refusal::{AccessRefusal, Refusal, RefusalKind};
+use berth_core::rules::status::NoExecSite;
+use berth_core::wire::{Reply, Unavailable};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

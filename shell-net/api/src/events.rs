@@ -1,8 +1,8 @@
 //! A page of events, and the query that asks for one.
 
-use berth_core::event::{self, EventId, Object};
-use berth_core::name::{FullName, Name};
-use berth_core::state::State;
+use berth_core::model::{EventId, FullName, Name};
+use berth_core::state;
+use berth_core::state::{Object, State};
 use berth_file::schema::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -67,20 +67,20 @@ pub struct EventObject {
 impl Events {
     pub fn new(state: &State, query: &EventsQuery, only: Option<&FullName>) -> Self {
         let after = EventId(query.after.unwrap_or_default());
-        let passes = |event: &&event::Event| match (&event.object, only, &query.namespace) {
+        let passes = |event: &&state::Event| match (&event.object, only, &query.namespace) {
             (Object::Workload(name), Some(only), _) => name == only,
             (Object::Workload(name), None, Some(namespace)) => name.namespace == *namespace,
             (_, None, None) => true,
             (Object::Node(_), ..) => false,
         };
-        let mut matching = state.events_after(after).filter(passes);
+        let mut matching = state.events.after(after).filter(passes);
         let page = matching.by_ref().take(query.limit.unwrap_or(MAX_LIMIT));
         let items: Vec<_> = page.map(|event| Event::new(state, event)).collect();
         let more = matching.next().is_some();
         let last = items.last().filter(|_| more).map(|event| event.id);
-        let oldest = state.events_after(after).next().filter(|_| query.after.is_some());
+        let oldest = state.events.after(after).next().filter(|_| query.after.is_some());
         Self {
-            next: last.unwrap_or(state.last_event().max(after).0),
+            next: last.unwrap_or(state.events.last_id().max(after).0),
             missed: oldest.map_or(0, |event| event.id.0 - after.0 - 1),
             items,
             more,
@@ -89,7 +89,7 @@ impl Events {
 }
 
 impl Event {
-    fn new(state: &State, event: &event::Event) -> Self {
+    fn new(state: &State, event: &state::Event) -> Self {
         let node = |id| node_name(state, id).unwrap_or_else(|| id.to_string());
         let (kind, namespace, name) = match &event.object {
             Object::Workload(of) => {

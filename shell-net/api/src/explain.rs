@@ -1,7 +1,6 @@
 //! For one slot of a workload, the rules that each node fails.
 
-use berth_core::name::Name;
-use berth_core::placement::{self, Shortage};
+use berth_core::model::{Name, Shortage, refusal};
 use berth_file::schema::FileJson;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -66,8 +65,8 @@ pub struct Objection {
 
 impl Objection {
     /// A shortage is one objection for each amount.
-    pub fn each_of(objection: &placement::Objection) -> Vec<Self> {
-        let &placement::Objection::Short(Shortage { amounts, gpu_thousandths, instances }) =
+    pub fn each_of(objection: &refusal::Objection) -> Vec<Self> {
+        let &refusal::Objection::Short(Shortage { amounts, gpu_thousandths, instances }) =
             objection
         else {
             let (rule, message) = (word(objection), objection.to_string());
@@ -76,7 +75,7 @@ impl Objection {
         let alone = |rule, by: u64, set: &dyn Fn(&mut Shortage)| {
             let mut shortage = Shortage::default();
             set(&mut shortage);
-            let message = placement::Objection::Short(shortage).to_string();
+            let message = refusal::Objection::Short(shortage).to_string();
             (by > 0).then(|| Self { rule: word(rule), message, short_by: Some(by) })
         };
         let each = [

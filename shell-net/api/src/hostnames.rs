@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
-use berth_core::name::Name;
-use berth_core::routing::HeldHostname;
+use berth_core::model::Name;
+use berth_core::state::routing::ClaimedHostname;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -59,8 +59,8 @@ pub struct DnsTargets {
     pub ips: Vec<IpAddr>,
 }
 
-impl From<&HeldHostname> for Hostname {
-    fn from(HeldHostname { id, hostname, owner, withheld_from }: &HeldHostname) -> Self {
+impl From<&ClaimedHostname> for Hostname {
+    fn from(ClaimedHostname { id, hostname, owner, withheld_from }: &ClaimedHostname) -> Self {
         Self {
             id: *id,
             hostname: hostname.to_string(),

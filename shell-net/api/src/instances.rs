@@ -2,13 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::keeper;
-use berth_core::monitor::{
-    Activity, Condition, Folded, InstanceKey, InstanceState, InstanceStatus, Phase, Placement,
-    Status, Waiting,
-};
-use berth_core::state::State;
-use berth_core::workload::Workload;
+use berth_core::model;
+use berth_core::rules::status::{Folded, InstanceState, InstanceStatus, Status, Waiting};
+use berth_core::rules::{monitor, status};
+use berth_core::state::{Activity, Condition, InstanceKey, Phase, Placement, State, Workload};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -117,11 +114,11 @@ impl Instance {
             return unplaced;
         };
         let orphaned = || {
-            let owner = state.member(placement.node)?;
+            let owner = state.members.get(placement.node)?;
             let since = format_second(state, owner.lease?.expired_at?);
             Some(Orphaned { previous_owner: owner.name.to_string(), since })
         };
-        let folded = state.folded(workload, placement);
+        let folded = status::folded(state, workload, placement);
         let resources = Resource::all_of(placement, &folded);
         let names = placement.template().ports.keys().map(ToString::to_string);
         Self {
@@ -139,7 +136,7 @@ impl Instance {
             resources,
             restarts: placement.condition().map_or(0, Condition::restarts),
             last_exit: placement.cause().map(|cause| Exit::from(&cause.exit)),
-            outdated: state.is_outdated(placement, workload),
+            outdated: monitor::is_outdated(state, placement, workload),
             orphaned: orphaned().filter(|_| status.state == InstanceState::Orphaned),
             ..unplaced
         }
@@ -177,18 +174,18 @@ fn node_expects(placement: &Placement) -> Option<&'static str> {
     })
 }
 
-impl From<&keeper::Exit> for Exit {
-    fn from(exit: &keeper::Exit) -> Self {
+impl From<&model::Exit> for Exit {
+    fn from(exit: &model::Exit) -> Self {
         let (reason, code, signal) = match *exit {
-            keeper::Exit::Code(code) => ("exited", Some(code), None),
-            keeper::Exit::Signal(signal) => ("signalled", None, Some(signal)),
-            keeper::Exit::NotStarted(_) => ("not_started", None, None),
-            keeper::Exit::Fenced => ("fenced", None, None),
-            keeper::Exit::OutOfMemory => ("out_of_memory", None, None),
-            keeper::Exit::Unhealthy(_) => ("unhealthy", None, None),
-            keeper::Exit::TimedOut(_) => ("timed_out", None, None),
-            keeper::Exit::Interrupted | keeper::Exit::LetGo => ("interrupted", None, None),
-            keeper::Exit::Vanished(_) | keeper::Exit::Absent => ("lost", None, None),
+            model::Exit::Code(code) => ("exited", Some(code), None),
+            model::Exit::Signal(signal) => ("signalled", None, Some(signal)),
+            model::Exit::NotStarted(_) => ("not_started", None, None),
+            model::Exit::Fenced => ("fenced", None, None),
+            model::Exit::OutOfMemory => ("out_of_memory", None, None),
+            model::Exit::Unhealthy(_) => ("unhealthy", None, None),
+            model::Exit::TimedOut(_) => ("timed_out", None, None),
+            model::Exit::Interrupted | model::Exit::LetGo => ("interrupted", None, None),
+            model::Exit::Vanished(_) | model::Exit::Absent => ("lost", None, None),
         };
         Self { reason: word(reason), code, signal, message: exit.to_string() }
     }

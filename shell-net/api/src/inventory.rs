@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
-use berth_core::membership::{Member, NodeStatus};
-use berth_core::placement::{self, Account, WHOLE_GPU};
-use berth_core::reservation::Reservation;
-use berth_core::state::State;
+use berth_core::model;
+use berth_core::model::WHOLE_GPU;
+use berth_core::rules::membership;
+use berth_core::rules::membership::NodeStatus;
+use berth_core::state::{Account, Member, Reservation, State};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -93,7 +94,7 @@ pub struct Class {
 
 impl Inventory {
     pub fn new(state: &State) -> Self {
-        let workers = state.members().filter(|member| member.roles.worker);
+        let workers = state.members.iter().filter(|member| member.roles.worker);
         let mut nodes: Vec<_> = workers.map(|member| NodeInventory::new(state, member)).collect();
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         let mut total = Balance::default();
@@ -108,7 +109,7 @@ impl Inventory {
             total,
             gpu_models: gpu_models(&nodes),
             nodes,
-            reservations: state.reservations().map(|held| Held::new(state, held)).collect(),
+            reservations: state.reservations.iter().map(|held| Held::new(state, held)).collect(),
             classes: classes(&pools),
             pools,
             version: state.version().0,
@@ -117,12 +118,12 @@ impl Inventory {
 }
 
 impl Amounts {
-    pub(crate) fn new(amounts: placement::Amounts, gpu_thousandths: u64) -> Self {
-        let placement::Amounts { cpu, memory, disk } = amounts;
+    pub(crate) fn new(amounts: model::Amounts, gpu_thousandths: u64) -> Self {
+        let model::Amounts { cpu, memory, disk } = amounts;
         Self { cpu_millis: cpu.0, memory_bytes: memory.0, disk_bytes: disk.0, gpu_thousandths }
     }
 
-    pub(crate) fn with_devices(amounts: placement::Amounts, gpus: &[placement::Gpu]) -> Self {
+    pub(crate) fn with_devices(amounts: model::Amounts, gpus: &[model::Gpu]) -> Self {
         Self::new(amounts, gpus.len() as u64 * u64::from(WHOLE_GPU))
     }
 
@@ -155,7 +156,8 @@ impl AddAssign for Amounts {
 
 impl NodeInventory {
     fn new(state: &State, member: &Member) -> Self {
-        let (account, status) = (state.account(member.id), state.node_status(member));
+        let (account, status) =
+            (state.ledger.account(member.id), membership::node_status(state, member));
         let allocatable = Amounts::allocatable(member);
         let pending = Amounts::pending(&account);
         let active = Amounts::new(account.active, account.active_gpus.total());
@@ -173,7 +175,7 @@ impl NodeInventory {
 impl Gpu {
     pub(crate) fn all_of(member: &Member, account: &Account) -> Vec<Self> {
         let shares = account.pending_gpus.0.into_iter().zip(account.active_gpus.0);
-        let describe = |(gpu, (pending, active)): (&placement::Gpu, (u16, u16))| Self {
+        let describe = |(gpu, (pending, active)): (&model::Gpu, (u16, u16))| Self {
             vendor: gpu.vendor.clone(),
             model: gpu.model.clone(),
             memory_bytes: gpu.memory.0,

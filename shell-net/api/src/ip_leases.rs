@@ -2,9 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use berth_core::name::Name;
-use berth_core::routing;
-use berth_core::state::State;
+use berth_core::model::Name;
+use berth_core::state::{State, routing};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -51,7 +50,7 @@ pub struct IpPool {
 
 impl IpLease {
     pub fn new(state: &State, lease: &routing::IpLease) -> Self {
-        let address = state.leased_address(lease.ip).expect("it outlives its leases");
+        let address = state.routing.leased_address(lease.ip).expect("it outlives its leases");
         let holder = address.holder.as_ref();
         Self {
             id: lease.id,
@@ -62,7 +61,7 @@ impl IpLease {
             address: (lease.ip, lease.external_port).into(),
             protocol: word(if lease.udp { "udp" } else { "tcp" }),
             sharing_key: lease.sharing_key.as_ref().map(Name::to_string),
-            node: holder.map(|it| state.node_name(it.node)),
+            node: holder.map(|it| state.members.name_of(it.node)),
             up: holder.is_some_and(|it| it.up && !it.revoked),
             failure: holder.map_or_else(
                 || Some("no ready ingress node can add an address, which needs root".to_owned()),
@@ -75,7 +74,7 @@ impl IpLease {
 impl IpPool {
     pub fn new(state: &State, (name, pool): (&Name, &routing::IpPool)) -> Self {
         let routing::IpPool { first, last, prefix, interface } = pool.clone();
-        let used = state.leased_addresses().filter(|(_, it)| it.pool == *name).count();
+        let used = state.routing.leased_addresses().filter(|(_, it)| it.pool == *name).count();
         Self { name: name.to_string(), first, last, prefix, interface, used }
     }
 }

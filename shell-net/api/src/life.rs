@@ -1,6 +1,6 @@
 //! The requests that prolong or move a workload, and their answers.
 
-use berth_core::name::NodeName;
+use berth_core::model::NodeName;
 use berth_file::schema::DurationText;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::Error as _;

@@ -2,9 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use berth_core::catalog::{MAX_PAGE, SHARDS};
-use berth_core::name::Name;
-use berth_core::state::State;
+use berth_core::model::Name;
+use berth_core::state::{MAX_PAGE, SHARDS, State};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -41,7 +41,8 @@ impl Floor {
     pub fn new(state: &State) -> Self {
         let names = |upgraded: bool| {
             let members = state
-                .remaining_members()
+                .members
+                .remaining()
                 .filter(|it| (it.profile.release.level > state.floor()) == upgraded);
             members.map(|member| member.name.to_string()).collect()
         };

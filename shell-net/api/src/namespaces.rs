@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use berth_core::name::Name;
-use berth_core::namespace::QuotaKind;
+use berth_core::model::{Name, QuotaKind};
 use berth_core::state::State;
 use berth_file::units::{NO_LIMIT, parse_limit};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -52,17 +51,18 @@ pub struct Limit(pub Option<String>);
 
 impl Namespace {
     pub fn find(state: &State, name: &Name) -> Option<Self> {
-        let exists = state.quota(name).is_some() || !state.usage(name).is_empty();
+        let exists =
+            state.namespaces.quota(name).is_some() || !state.namespaces.usage(name).is_empty();
         exists.then(|| Self::new(state, name))
     }
 
     pub fn new(state: &State, name: &Name) -> Self {
         let (mut quota, mut usage) = (Tally::default(), Tally::default());
-        for (kind, &limit) in state.quota(name).into_iter().flatten() {
+        for (kind, &limit) in state.namespaces.quota(name).into_iter().flatten() {
             *quota.entry(kind) = Some(limit);
             usage.entry(kind);
         }
-        for (kind, used) in state.usage(name) {
+        for (kind, used) in state.namespaces.usage(name) {
             *usage.entry(&kind) = used.try_into().unwrap_or(u64::MAX);
             quota.entry(&kind);
         }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use berth_core::membership::{Member, Roles};
-use berth_core::state::State;
+use berth_core::model::Roles;
+use berth_core::rules::{membership, status};
+use berth_core::state::{Member, State};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -118,13 +119,13 @@ pub struct NewFenceAgent {
 
 impl Node {
     pub fn new(state: &State, member: &Member) -> Self {
-        let (profile, account) = (&member.profile, state.account(member.id));
+        let (profile, account) = (&member.profile, state.ledger.account(member.id));
         let Roles { server, worker, ingress } = member.roles;
         let roles = [(server, "server"), (worker, "worker"), (ingress, "ingress")];
         Self {
             id: member.id.0,
             name: member.name.to_string(),
-            status: word(state.node_status(member)),
+            status: word(membership::node_status(state, member)),
             drained: member.drained,
             frozen: member.frozen,
             raft_role: member.raft_role.map(word),
@@ -134,13 +135,13 @@ impl Node {
             address: profile.address,
             data_ip: profile.data_ip,
             public_ip: profile.public_ip,
-            overlay_address: state.overlay_address(member).to_string(),
+            overlay_address: membership::overlay_address(state, member).to_string(),
             version: profile.release.version.clone(),
             level: profile.release.level,
             maintenance: member.maintenance.map(|it| Maintenance {
                 until: format_second(state, it.until),
                 all_leases: it.for_all,
-                safe_to_stop: state.is_safe_to_stop(member),
+                safe_to_stop: membership::is_safe_to_stop(state, member),
             }),
             os: profile.os.clone(),
             arch: profile.arch.clone(),
@@ -162,10 +163,11 @@ impl Node {
 impl NodeDetail {
     pub fn new(state: &State, member: &Member) -> Self {
         let (mut statuses, mut instances) = (BTreeMap::new(), Vec::new());
-        for (key, placement) in state.placements_on(member.id) {
-            let Some(workload) = state.workload_by_id(key.workload) else { continue };
-            let status =
-                statuses.entry(key.workload).or_insert_with(|| state.workload_status(workload));
+        for (key, placement) in state.instances.placements_on(member.id) {
+            let Some(workload) = state.workloads.get(key.workload) else { continue };
+            let status = statuses
+                .entry(key.workload)
+                .or_insert_with(|| status::of_workload(state, workload));
             let slot = || status.instances.iter().filter(|row| row.slot == key.slot);
             let own = slot().find(|row| row.placement.is_some_and(|p| p.epoch == placement.epoch));
             let next = slot().filter_map(|row| row.placement).find(|p| p.epoch > placement.epoch);
@@ -179,6 +181,10 @@ impl NodeDetail {
                 waiting: slot().find_map(|row| row.waiting.as_ref()).map(Wait::from),
             }));
         }
-        Self { node: Node::new(state, member), obeyed: state.has_obeyed(member), instances }
+        Self {
+            node: Node::new(state, member),
+            obeyed: membership::has_obeyed(state, member),
+            instances,
+        }
     }
 }

@@ -1,9 +1,10 @@
 //! An orchestration as the API shows it: how far it has got, or how it ended.
 
-use berth_core::monitor::{self, Awaited, Ending, Goal};
-use berth_core::name::{FullName, Name};
-use berth_core::state::State;
-use berth_core::workload::{Cause, Workload};
+use berth_core::model::{FullName, Name};
+use berth_core::rules::orchestration;
+use berth_core::rules::orchestration::Awaited;
+use berth_core::state;
+use berth_core::state::{Cause, Ending, Goal, State, Workload};
 use berth_file::schema::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -100,7 +101,7 @@ impl Orchestration {
 
     pub fn running_on(state: &State, workload: &Workload) -> Option<Self> {
         let running = workload.monitor.orchestration.as_ref()?;
-        let progress = state.advancement(workload).map(|so_far| Progress {
+        let progress = orchestration::advancement(state, workload).map(|so_far| Progress {
             done: so_far.done,
             total: so_far.total,
             awaits: word(match so_far.awaited {
@@ -112,7 +113,7 @@ impl Orchestration {
                 Awaited::Canaries => "canaries",
                 Awaited::Health => "health",
             }),
-            message: state.describe_wait(workload, &so_far.awaited),
+            message: orchestration::describe_wait(state, workload, &so_far.awaited),
         });
         Some(Self {
             state: word("running"),
@@ -133,8 +134,9 @@ impl Orchestration {
         }
     }
 
-    fn begun(state: &State, name: &FullName, orchestration: &monitor::Orchestration) -> Self {
-        let workload = state.workload(name).filter(|_| orchestration.goal == Goal::RolledBack);
+    fn begun(state: &State, name: &FullName, orchestration: &state::Orchestration) -> Self {
+        let workload =
+            state.workloads.named(name).filter(|_| orchestration.goal == Goal::RolledBack);
         let revision = workload.and_then(|one| one.revision_numbered(orchestration.revision));
         Self {
             id: orchestration.id.0,
@@ -150,7 +152,7 @@ impl Orchestration {
 }
 
 impl Blame {
-    pub(crate) fn new(state: &State, blame: &monitor::Blame) -> Self {
+    pub(crate) fn new(state: &State, blame: &state::Blame) -> Self {
         Self {
             slot: plain_slot(blame.slot),
             node: node_name(state, blame.node),

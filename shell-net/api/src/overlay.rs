@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use berth_core::rules::membership;
 use berth_core::state::State;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -33,9 +34,9 @@ pub struct Switch {
 
 impl Overlay {
     pub fn new(state: &State) -> Self {
-        let on = state.overlay_is_on();
-        let nodes = state.remaining_members().map(|member| {
-            let reported = state.installed(member.id).and_then(|it| it.overlay.clone());
+        let on = state.routing.overlay_is_on();
+        let nodes = state.members.remaining().map(|member| {
+            let reported = state.routing.installed(member.id).and_then(|it| it.overlay.clone());
             let standing = match (on, &reported) {
                 _ if member.live_lease().is_none() => "lost",
                 (true, Some(Ok(()))) => "on",
@@ -43,7 +44,7 @@ impl Overlay {
                 (false, None) => "off",
                 _ => "pending",
             };
-            let ip = state.overlay_address(member).addr();
+            let ip = membership::overlay_address(state, member).addr();
             OverlayNode {
                 name: member.name.to_string(),
                 ip,

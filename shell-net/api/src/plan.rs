@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 
 use axum::http::StatusCode;
-use berth_core::membership::{Member, MembershipRefusal, NodeId};
-use berth_core::monitor::{InstanceState, Waiting};
-use berth_core::name::NodeName;
-use berth_core::placement::{self, Consequence, Fate, Preview};
-use berth_core::state::{Refusal, State};
-use berth_core::workload::{Group, Spec, Terms, Verdict};
+use berth_core::leader::{Consequence, Fate, Preview};
+use berth_core::model::refusal::{MembershipRefusal, Refusal};
+use berth_core::model::spec::{Group, Spec};
+use berth_core::model::{NodeId, NodeName};
+use berth_core::rules::status;
+use berth_core::rules::status::{InstanceState, Waiting};
+use berth_core::rules::workload::Terms;
+use berth_core::state::{Member, Revised, State};
+use berth_core::{leader, model};
 use berth_file::schema::FileJson;
 use berth_file::{KeyChange, diff};
 use schemars::JsonSchema;
@@ -107,7 +110,7 @@ impl Plan {
         };
         let describe = |spec| PlannedWorkload::new(state, group, spec);
         let mut workloads: Vec<_> = group.specs.iter().map(describe).collect();
-        Ok(match state.preview(group, terms) {
+        Ok(match leader::preview(state, group, terms) {
             Ok(preview) => {
                 let pruned = preview.admitted[group.specs.len()..].iter();
                 workloads.extend(pruned.map(|one| PlannedWorkload {
@@ -130,11 +133,12 @@ impl Plan {
 
 impl PlannedWorkload {
     fn new(state: &State, group: &Group, spec: &Spec) -> Self {
-        let old = state.workload(&spec.full_name(&group.namespace)).filter(|old| !old.deleted);
+        let old =
+            state.workloads.named(&spec.full_name(&group.namespace)).filter(|old| !old.deleted);
         let verdict = match old {
-            None => Verdict::Created,
-            Some(old) if old.spec() == spec => Verdict::Unchanged,
-            Some(_) => Verdict::Updated,
+            None => Revised::Created,
+            Some(old) if old.spec() == spec => Revised::Unchanged,
+            Some(_) => Revised::Updated,
         };
         Self {
             namespace: group.namespace.to_string(),
@@ -153,7 +157,7 @@ impl PlannedWorkload {
     fn place(&mut self, preview: &Preview, index: u32, before: &State) {
         let (admitted, after) = (&preview.admitted[index as usize], &preview.after);
         // One that is pruned and has no instance is gone at once.
-        let workload = after.workload_by_id(admitted.id);
+        let workload = after.workloads.get(admitted.id);
         let target = workload.map_or(0, |workload| workload.target());
         self.revision = Some(admitted.revision);
         let places = preview.places.iter().filter(|place| place.spec == index);
@@ -161,19 +165,20 @@ impl PlannedWorkload {
         self.starts.sort_by_key(|seat| seat.slot);
         let replaced: BTreeSet<_> = self.starts.iter().map(|seat| seat.slot).collect();
         let grants =
-            before.instances_of(admitted.id).filter_map(|(_, instance)| instance.current());
+            before.instances.of(admitted.id).filter_map(|(_, instance)| instance.current());
         let ending = grants
             .filter(|grant| !grant.revision.standby)
             .filter(|grant| grant.slot >= target || replaced.contains(&grant.slot));
         self.stops = ending.map(|grant| Seat::new(before, grant.slot, grant.seat())).collect();
-        let instances = workload.into_iter().flat_map(|one| after.workload_status(one).instances);
+        let instances =
+            workload.into_iter().flat_map(|one| status::of_workload(after, one).instances);
         let pending = instances.filter(|instance| instance.state == InstanceState::Pending);
         self.unplaced = pending.filter_map(|instance| plain_slot(instance.slot)).collect();
     }
 }
 
 impl Seat {
-    pub(crate) fn new(state: &State, slot: u32, seat: placement::Seat) -> Self {
+    pub(crate) fn new(state: &State, slot: u32, seat: model::Seat) -> Self {
         let node = node_name(state, seat.node).unwrap_or_default();
         Self { slot, node, gpus: seat.gpus.iter().collect() }
     }
@@ -182,19 +187,19 @@ impl Seat {
 impl Loss {
     fn new(state: &State, lost: &BTreeSet<NodeId>) -> Self {
         let lost = Vec::from_iter(lost.iter().copied());
-        let consequences = state.preview_loss(&lost);
+        let consequences = leader::preview_loss(state, &lost);
         let mut instances: Vec<_> =
             consequences.into_iter().filter_map(|one| Displaced::new(state, one)).collect();
         instances.sort_by_cached_key(|one| (one.namespace.clone(), one.name.clone(), one.slot));
         let mut nodes: Vec<_> = lost.iter().filter_map(|&node| node_name(state, node)).collect();
         nodes.sort();
-        Self { nodes, keeps_quorum: state.keeps_quorum_without(&lost), instances }
+        Self { nodes, keeps_quorum: leader::keeps_quorum_without(state, &lost), instances }
     }
 }
 
 impl Displaced {
     fn new(state: &State, Consequence { key, from, fate }: Consequence) -> Option<Self> {
-        let revision = &state.workload_by_id(key.workload)?.revision;
+        let revision = &state.workloads.get(key.workload)?.revision;
         let (fate, to, waiting) = match fate {
             Fate::Moves(seat) => ("moves", node_name(state, seat.node), None),
             Fate::Orphaned => ("orphaned", None, None),
@@ -217,12 +222,12 @@ fn select(state: &State, selector: &str) -> Result<Vec<NodeId>, ApiError> {
     let Some((key, value)) = selector.split_once('=') else {
         let name: NodeName =
             selector.parse().map_err(|error| ApiError::invalid("invalid_name", error))?;
-        let member = state.member_named(&name).filter(|member| !member.removed);
+        let member = state.members.named(&name).filter(|member| !member.removed);
         let missing = Refusal::from(MembershipRefusal::NodeNotFound(name));
         return Ok(vec![member.ok_or(missing)?.id]);
     };
     let has = |member: &&Member| member.profile.labels.get(key).is_some_and(|has| has == value);
-    let nodes: Vec<_> = state.remaining_members().filter(has).map(|member| member.id).collect();
+    let nodes: Vec<_> = state.members.remaining().filter(has).map(|member| member.id).collect();
     if nodes.is_empty() {
         let message =
             format!("no node has the label {selector:.256}: `berth node list` lists them");

@@ -1,8 +1,9 @@
 //! Pools of storage, both shared ones and each node's own.
 
-use berth_core::name::Name;
+use berth_core::model;
+use berth_core::model::{Name, PoolKey};
+use berth_core::rules::volume;
 use berth_core::state::State;
-use berth_core::volume::{self, PoolKey};
 use berth_file::schema::SizeText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -36,19 +37,19 @@ impl Pool {
     /// By name, and then by node.
     pub fn all(state: &State) -> Vec<Self> {
         let mut all: Vec<_> =
-            state.pools().map(|(key, pool)| Self::new(state, &key, pool)).collect();
+            volume::pools(state).map(|(key, pool)| Self::new(state, &key, pool)).collect();
         all.sort_by(|a, b| (&a.name, &a.node).cmp(&(&b.name, &b.node)));
         all
     }
 
-    pub fn new(state: &State, key: &PoolKey, pool: &volume::Pool) -> Self {
+    pub fn new(state: &State, key: &PoolKey, pool: &model::Pool) -> Self {
         Self {
             name: key.name.to_string(),
             class: pool.class.to_string(),
             node: key.node.and_then(|node| node_name(state, node)),
             path: pool.path.clone(),
             size_bytes: pool.size.0,
-            used_bytes: state.pool_used(key).0,
+            used_bytes: state.volumes.pool_used(key).0,
         }
     }
 }

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use berth_base::clock;
-use berth_core::name::{Name, NodeName};
-use berth_core::placement::Place;
-use berth_core::reservation;
+use berth_core::model::{Name, NodeName, Place};
+use berth_core::state;
 use berth_core::state::State;
 use berth_file::schema::{DurationText, FileJson};
 use berth_file::units::format_duration;
@@ -69,7 +68,7 @@ pub struct Cancelled {
 }
 
 impl Reservation {
-    pub fn new(state: &State, held: &reservation::Reservation) -> Self {
+    pub fn new(state: &State, held: &state::Reservation) -> Self {
         let place = |place: &Place| {
             let spec = &held.group.specs[place.spec as usize];
             HeldPlace {

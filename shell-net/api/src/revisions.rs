@@ -1,6 +1,7 @@
 //! A workload's history, and the bodies of `scale` and `rollback`.
 
-use berth_core::workload::{Cause, MAX_INSTANCES_PER_GROUP, Workload};
+use berth_core::model::spec::MAX_INSTANCES_PER_GROUP;
+use berth_core::state::{Cause, Workload};
 use berth_file::{KeyChange, diff};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,10 +1,9 @@
 //! What the status says of things that run to an end: a job's runs, and syncs and tasks.
 
-use berth_core::keeper;
-use berth_core::monitor::{self, Errand, Purpose, RunResult};
-use berth_core::name::Name;
-use berth_core::state::State;
-use berth_core::workload::{Resource, Workload};
+use berth_core::model::Name;
+use berth_core::model::spec::Resource;
+use berth_core::state::{Errand, Purpose, RunResult, State, Workload};
+use berth_core::{model, state};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -77,7 +76,7 @@ impl Job {
 }
 
 impl Run {
-    fn new(state: &State, run: &monitor::Run) -> Self {
+    fn new(state: &State, run: &state::Run) -> Self {
         Self {
             epoch: run.epoch.0,
             node: node_name(state, run.node),
@@ -87,7 +86,7 @@ impl Run {
             ended_at: run.ended.as_ref().map(|&(at, _)| format_time(at)),
             state: run.result().map_or_else(|| word("running"), word),
             exit: run.result().and_then(|result| match result {
-                RunResult::Succeeded => Some(Exit::from(&keeper::Exit::SUCCESS)),
+                RunResult::Succeeded => Some(Exit::from(&model::Exit::SUCCESS)),
                 RunResult::Failed(failure) => Some(Exit::from(&failure.exit)),
                 RunResult::Interrupted => None,
             }),
@@ -103,7 +102,7 @@ impl Scheduled {
     }
 
     fn new(state: &State, workload: &Workload, resource: &Resource) -> Self {
-        let errands = state.errands_of(workload.id).filter(|one| one.resource().id == resource.id);
+        let errands = state.errands.of(workload.id).filter(|one| one.resource().id == resource.id);
         let breaches = workload.rpo_breaches().filter(|(sync, ..)| **sync == resource.id);
         let breach = |(_, node, at)| Breach {
             node: node_name(state, node),

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use berth_core::name::Name;
+use berth_core::model::Name;
 use berth_file::schema::WorkloadKeys;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use berth_core::name::Name;
-use berth_core::secret;
+use berth_core::model::Name;
+use berth_core::rules::secret;
+use berth_core::state;
 use berth_core::state::State;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -30,16 +31,16 @@ pub struct ClusterKey {
 }
 
 impl Secret {
-    pub fn new(state: &State, secret: &secret::Secret) -> Self {
+    pub fn new(state: &State, secret: &state::Secret) -> Self {
         let (name, latest) = (&secret.name, secret.latest());
-        let holders = state.holders_of_secret(name);
+        let holders = secret::holders_of_secret(state, name);
         let behind = holders.filter(|&(epoch, _)| secret.version_for(epoch).number < latest.number);
         Self {
             namespace: name.namespace.to_string(),
             name: name.name.to_string(),
             version: latest.number,
             set_at: format_time(latest.set_at),
-            used_by: state.users_of_secret(name).map(|spec| spec.name.clone()).collect(),
+            used_by: secret::users_of_secret(state, name).map(|spec| spec.name.clone()).collect(),
             behind: behind.map(|(_, revision)| revision.spec.name.clone()).collect(),
         }
     }
@@ -47,7 +48,7 @@ impl Secret {
 
 impl ClusterKey {
     pub fn new(state: &State) -> Self {
-        let holders = state.keyring().holders().map(|node| state.node_name(node)).collect();
+        let holders = state.keyring().holders().map(|node| state.members.name_of(node)).collect();
         Self { generation: state.keyring().generation.0, holders }
     }
 }

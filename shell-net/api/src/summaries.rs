@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::catalog::shard;
-use berth_core::state::State;
-use berth_core::workload::Workload;
+use berth_core::rules::status;
+use berth_core::state::{State, Workload, shard};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +26,7 @@ pub struct Summary {
 
 impl Summary {
     pub fn new(state: &State, workload: &Workload) -> Self {
-        let status = state.workload_status(workload);
+        let status = status::of_workload(state, workload);
         Self {
             id: workload.id.0,
             namespace: workload.revision.namespace.to_string(),

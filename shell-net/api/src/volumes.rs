@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::name::{Name, NodeName};
+use berth_core::model::{Name, NodeName};
+use berth_core::state;
 use berth_core::state::State;
-use berth_core::volume;
 use berth_file::schema::SizeText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -92,14 +92,14 @@ pub struct VolumeDeleted {
 }
 
 impl Volume {
-    pub fn new(state: &State, volume: &volume::Volume) -> Self {
+    pub fn new(state: &State, volume: &state::Volume) -> Self {
         let charges = volume.charges.iter().map(|(key, size)| Charge {
             pool: key.name.to_string(),
             node: key.node.and_then(|node| node_name(state, node)),
             size_bytes: size.0,
         });
-        let attachments = state.attachments(volume.name()).filter_map(|attachment| {
-            let grant = state.instance(attachment.instance)?.placement(attachment.epoch)?;
+        let attachments = state.volumes.attachments(volume.name()).filter_map(|attachment| {
+            let grant = state.instances.get(attachment.instance)?.placement(attachment.epoch)?;
             Some(Attachment {
                 workload: grant.revision.spec.name.to_string(),
                 slot: plain_slot(attachment.instance.slot),

@@ -1,7 +1,7 @@
 //! The query of a watch, and the batches of changes that answer it.
 
-use berth_core::catalog::MAX_PAGE;
-use berth_core::name::Name;
+use berth_core::model::Name;
+use berth_core::state::MAX_PAGE;
 use berth_file::schema::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,9 +1,7 @@
 //! How the API spells times, nodes, slots and the core's enums.
 
-use berth_core::membership::NodeId;
-use berth_core::monitor::FIRST_STANDBY_SLOT;
-use berth_core::state::State;
-use berth_core::time::{ClusterTime, WallTime};
+use berth_core::model::{ClusterTime, NodeId, WallTime};
+use berth_core::state::{FIRST_STANDBY_SLOT, State};
 
 /// As RFC 3339, in UTC.
 pub fn format_time(time: WallTime) -> String {
@@ -15,7 +13,7 @@ pub fn word(value: impl Into<&'static str>) -> String {
 }
 
 pub fn node_name(state: &State, node: NodeId) -> Option<String> {
-    state.member(node).map(|member| member.name.to_string())
+    state.members.get(node).map(|member| member.name.to_string())
 }
 
 /// `None` for the number under which the core keeps a standby.

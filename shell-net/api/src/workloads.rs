@@ -1,8 +1,7 @@
 //! The options of `apply`, and the answers to it and to a deletion.
 
-use berth_core::name::Name;
-use berth_core::state::Outcome;
-use berth_core::workload::Admitted;
+use berth_core::model::Name;
+use berth_core::state::{Admitted, Outcome};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

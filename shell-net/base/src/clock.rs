@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use berth_core::time::{Instant, Now, WallTime};
+use berth_core::model::{Instant, Now, WallTime};
 use rustix::time::{ClockId, clock_gettime};
 
 pub fn now() -> Now {

@@ -1,7 +1,6 @@
 //! The keys by which a backfill finds a resource that already runs.
 
-use berth_core::backfill::Finder;
-use berth_core::workload::Spec;
+use berth_core::model::spec::{Finder, Spec};
 use serde_json::{Value, json};
 
 use super::field::{Field, Read};

@@ -1,7 +1,7 @@
 //! The keys that say how a workload is run: its relatives, its updates, what follows a failure, and
 //! whether it is a job.
 
-use berth_core::workload::{
+use berth_core::model::spec::{
     APP_LABEL, Job, MAX_INSTANCES_PER_GROUP, MonitorAction, Schedule, Spec, Update,
 };
 

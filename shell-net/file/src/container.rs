@@ -1,6 +1,6 @@
 //! A container's keys, and mounts.
 
-use berth_core::workload::{Container, Mount, MountSource};
+use berth_core::model::spec::{Container, Mount, MountSource};
 
 use super::field::{Field, Read};
 

@@ -1,11 +1,10 @@
 //! Where in a document the core's refusals belong.
 
-use berth_core::catalog::InvalidLabel;
-use berth_core::name::Name;
-use berth_core::placement::InvalidAmount;
-use berth_core::workload::{
-    APP_LABEL, Contradiction, Hook, InvalidResource, InvalidSchedule, InvalidSpec, WorkloadRefusal,
+use berth_core::model::refusal::WorkloadRefusal;
+use berth_core::model::spec::{
+    APP_LABEL, Contradiction, Hook, InvalidResource, InvalidSchedule, InvalidSpec,
 };
+use berth_core::model::{InvalidAmount, InvalidLabel, Name};
 
 use super::field::{Field, InvalidDocument};
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_core::workload::{File, Spec, Topology};
+use berth_core::model::spec::{File, Spec, Topology};
 use ring::digest::{SHA256, digest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use berth_core::name::Name;
+use berth_core::model::Name;
 use serde_json::{Map, Value};
 use strum::VariantNames;
 

@@ -5,7 +5,7 @@ use std::io::{self, Read as _};
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use berth_core::workload::{File, MAX_GROUP_BYTES, MAX_SPEC_BYTES};
+use berth_core::model::spec::{File, MAX_GROUP_BYTES, MAX_SPEC_BYTES};
 use serde_json::Value;
 
 use super::field::{Field, Read};

@@ -2,12 +2,11 @@
 //!
 //! A new key joins those of the module that reads it, and gets a line in `spell`.
 
-use berth_core::name::Name;
-use berth_core::placement::Amounts;
-use berth_core::workload::{
+use berth_core::model::spec::{
     Capped, DEFAULT_DEMAND, Group, MAX_INSTANCES_PER_GROUP, OnDisconnect, Orchestrate, Spec,
     Template, Topology,
 };
+use berth_core::model::{Amounts, Name};
 use serde_json::Value;
 
 use super::culprit::{blame_group, blame_spec};

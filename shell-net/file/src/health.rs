@@ -1,7 +1,7 @@
 //! Health checks.
 
-use berth_core::name::Name;
-use berth_core::workload::{Check, Health};
+use berth_core::model::Name;
+use berth_core::model::spec::{Check, Health};
 
 use super::field::{Field, Read};
 use super::port::Ports;

@@ -28,8 +28,8 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 
-use berth_core::name::Name;
-use berth_core::workload::Group;
+use berth_core::model::Name;
+use berth_core::model::spec::Group;
 use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};

@@ -1,6 +1,6 @@
 //! The keys of an OCF agent, whose actions become a script's commands, check and hooks.
 
-use berth_core::workload::{DEFAULT_OCF_ROOT, Hook, Ocf, Resource};
+use berth_core::model::spec::{DEFAULT_OCF_ROOT, Hook, Ocf, Resource};
 
 use super::field::{Field, Read};
 
@@ -12,7 +12,7 @@ pub(super) fn read(table: &Field) -> Read<Ocf> {
     // Pacemaker's spelling has the standard first.
     let (provider, agent) = match text.split(':').collect::<Vec<_>>()[..] {
         [provider, agent] | ["ocf", provider, agent] => (provider.to_owned(), agent.to_owned()),
-        _ => return Err(field.refuse(berth_core::workload::InvalidResource::Agent)),
+        _ => return Err(field.refuse(berth_core::model::spec::InvalidResource::Agent)),
     };
     let root = DEFAULT_OCF_ROOT.to_owned();
     let mut ocf = Ocf { root, provider, agent, params: Default::default(), promotable: false };

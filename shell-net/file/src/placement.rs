@@ -1,8 +1,7 @@
 //! The keys that say where a workload may run, on what, and for how long.
 
-use berth_core::name::NodeName;
-use berth_core::placement::{GpuDemand, InvalidAmount, WHOLE_GPU};
-use berth_core::workload::{OnExpiry, Orchestrate, Spec, VolumeUse};
+use berth_core::model::spec::{OnExpiry, Orchestrate, Spec, VolumeUse};
+use berth_core::model::{GpuDemand, InvalidAmount, NodeName, WHOLE_GPU};
 
 use super::field::{Field, Read};
 use crate::units::parse_size;

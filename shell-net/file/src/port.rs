@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::name::Name;
-use berth_core::workload::{Driver, Kind, Published, Resource};
+use berth_core::model::Name;
+use berth_core::model::spec::{Driver, DriverKind, Published, Resource};
 
 use super::field::{Field, Read};
 
@@ -60,7 +60,7 @@ pub(super) fn publish(name: &str, port: &Field, resources: &mut [Resource]) -> R
 
 /// The resources of which a port may be, if it names none.
 pub(super) fn listeners(resources: &[Resource]) -> Vec<&Resource> {
-    let runs = |one: &&Resource| matches!(one.kind(), Kind::Container | Kind::Process);
+    let runs = |one: &&Resource| matches!(one.kind(), DriverKind::Container | DriverKind::Process);
     resources.iter().filter(runs).filter(|one| one.context.inside.is_none()).collect()
 }
 

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
-use berth_core::name::Name;
-use berth_core::workload::{
-    DEFAULT_DEMAND, Driver, Hook, Kind, MAX_RESTARTS, Recurring, Resource, Spec, Standby,
+use berth_core::model::Name;
+use berth_core::model::spec::{
+    DEFAULT_DEMAND, Driver, DriverKind, Hook, MAX_RESTARTS, Recurring, Resource, Spec, Standby,
 };
 use strum::IntoEnumIterator;
 
@@ -36,15 +36,15 @@ pub(super) const SHORT_KEYS: &[&str] = &[
 const LONG_KEYS: &[&str] =
     &["env", "inside", "parallel", "optional", "disabled", "monitored", "shared", "standby"];
 /// The keys that only some kinds have. A table is of the first kind whose first key it has.
-const KINDS: [(Kind, &[&str]); 8] = [
-    (Kind::Address, &["address", "interface"]),
-    (Kind::Volume, &["volume"]),
-    (Kind::Sync, &["sync", "schedule", "time_zone", "timeout", "max_delay"]),
-    (Kind::Task, &["task", "schedule", "time_zone", "timeout"]),
-    (Kind::Container, container::KEYS),
-    (Kind::Process, &["command"]),
-    (Kind::Script, ocf::KEYS),
-    (Kind::Script, &["start", "stop", "status"]),
+const KINDS: [(DriverKind, &[&str]); 8] = [
+    (DriverKind::Address, &["address", "interface"]),
+    (DriverKind::Volume, &["volume"]),
+    (DriverKind::Sync, &["sync", "schedule", "time_zone", "timeout", "max_delay"]),
+    (DriverKind::Task, &["task", "schedule", "time_zone", "timeout"]),
+    (DriverKind::Container, container::KEYS),
+    (DriverKind::Process, &["command"]),
+    (DriverKind::Script, ocf::KEYS),
+    (DriverKind::Script, &["start", "stop", "status"]),
 ];
 const STANDBY: &[&str] = &["cpu", "memory"];
 pub(super) const SIGNALS: [(&str, i32); 10] = [
@@ -74,7 +74,7 @@ pub(super) static KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
 pub(super) fn read(workload: &Field, spec: &Spec) -> Read<Vec<Resource>> {
     let mut resources = Vec::new();
     if let Some(kind) = short_kind(workload) {
-        if kind == Kind::Process {
+        if kind == DriverKind::Process {
             workload.forbid(
                 &container::KEYS[2..],
                 "this is for a container, and there is no `image`",
@@ -96,14 +96,14 @@ pub(super) fn read(workload: &Field, spec: &Spec) -> Read<Vec<Resource>> {
     Ok(resources)
 }
 
-fn short_kind(workload: &Field) -> Option<Kind> {
+fn short_kind(workload: &Field) -> Option<DriverKind> {
     let has = |key, kind| workload.get(key).map(|_| kind);
-    has("image", Kind::Container).or(has("command", Kind::Process))
+    has("image", DriverKind::Container).or(has("command", DriverKind::Process))
 }
 
 /// Running a job's command again may do its work twice, so that must be asked for.
 pub(super) fn with_defaults(resource: Resource, spec: &Spec) -> Resource {
-    let in_job = spec.job.is_some() && resource.kind() < Kind::Sync;
+    let in_job = spec.job.is_some() && resource.kind() < DriverKind::Sync;
     ocf::with_actions(if in_job { Resource { restarts: 0, ..resource } } else { resource })
 }
 
@@ -152,7 +152,7 @@ fn read_short_keys(table: &Field, mut resource: Resource, spec: &Spec) -> Read<R
     Ok(resource)
 }
 
-fn kind(table: &Field) -> Read<Kind> {
+fn kind(table: &Field) -> Read<DriverKind> {
     let found = KINDS.iter().find(|(_, keys)| table.get(keys[0]).is_some());
     let &(kind, own) = found.ok_or_else(|| {
         table.refuse_key(
@@ -162,32 +162,32 @@ fn kind(table: &Field) -> Read<Kind> {
     })?;
     let others = KINDS.iter().flat_map(|(_, keys)| *keys).filter(|key| !own.contains(key));
     let mut foreign: Vec<_> = others.copied().collect();
-    if kind >= Kind::Sync {
+    if kind >= DriverKind::Sync {
         foreign.extend(["parallel", "restarts", "restart_delay", "start_timeout"]);
     }
     let cause = format!("`{}` makes this resource's kind {kind}, which has no such key", own[0]);
     table.forbid(&foreign, &cause).map(|()| kind)
 }
 
-fn driver(kind: Kind, table: &Field) -> Read<Driver> {
+fn driver(kind: DriverKind, table: &Field) -> Read<Driver> {
     let command = |key| table.require(key)?.command();
     Ok(match kind {
-        Kind::Address => {
+        DriverKind::Address => {
             let (ip, prefix) = address(&table.require("address")?)?;
             Driver::Address { ip, prefix, interface: table.require("interface")?.text()? }
         }
-        Kind::Volume => Driver::Volume { name: table.require("volume")?.name()? },
-        Kind::Script if table.get("ocf").is_some() => ocf::read(table)?.into_driver(),
-        Kind::Script => {
+        DriverKind::Volume => Driver::Volume { name: table.require("volume")?.name()? },
+        DriverKind::Script if table.get("ocf").is_some() => ocf::read(table)?.into_driver(),
+        DriverKind::Script => {
             Driver::Script { start: command("start")?, stop: command("stop")?, ocf: None }
         }
-        Kind::Container => Driver::Container(Box::new(container::read(table)?)),
-        Kind::Process => Driver::Process { command: command("command")? },
-        Kind::Sync => Driver::Sync {
+        DriverKind::Container => Driver::Container(Box::new(container::read(table)?)),
+        DriverKind::Process => Driver::Process { command: command("command")? },
+        DriverKind::Sync => Driver::Sync {
             job: recurring("sync", table)?,
             max_delay: table.get("max_delay").map(|field| field.duration()).transpose()?,
         },
-        Kind::Task => Driver::Task { job: recurring("task", table)? },
+        DriverKind::Task => Driver::Task { job: recurring("task", table)? },
     })
 }
 

@@ -1,6 +1,6 @@
 //! The keys of a port that say what traffic reaches it, and how.
 
-use berth_core::routing::{
+use berth_core::model::spec::{
     Expose, InvalidRoute, IpRequest, Protocol, ProxyTerms, RetryCase, Route,
 };
 use serde_json::json;

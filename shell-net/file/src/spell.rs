@@ -2,13 +2,12 @@
 //! new field cannot be forgotten.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use berth_core::name::Name;
-use berth_core::placement::{Amounts, ByteCount, GpuDemand, WHOLE_GPU};
-use berth_core::workload::{
-    Capped, Check, Container, Context, DEFAULT_OCF_ROOT, Driver, File, Health, Kind, Mount,
+use berth_core::model::spec::{
+    Capped, Check, Container, Context, DEFAULT_OCF_ROOT, Driver, DriverKind, File, Health, Mount,
     MountSource, Ocf, Published, Recovery, Recurring, Resource, Schedule, Spec, Standby, Template,
     Topology, Update, VolumeUse,
 };
+use berth_core::model::{Amounts, ByteCount, GpuDemand, Name, WHOLE_GPU};
 use serde_json::{Map, Value, json};
 
 use super::group::ON_DISCONNECT;
@@ -207,7 +206,7 @@ fn settings(resource: &Resource) -> Table {
     });
     let monitor = resource.driver.ocf().map(Ocf::health);
     let mut health = check.as_ref().map(|check| health(check, monitor)).unwrap_or_default();
-    let status = (resource.kind() == Kind::Script).then(|| health.remove("command"));
+    let status = (resource.kind() == DriverKind::Script).then(|| health.remove("command"));
     let signal = SIGNALS.iter().find(|(_, number)| number == stop_signal);
     let mut table = set_keys(json!({
         "user": user,

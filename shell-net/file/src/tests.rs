@@ -8,8 +8,8 @@ mod schema;
 
 use std::time::Duration;
 
-use berth_core::placement::{Amounts, ByteCount, GpuDemand, MilliCpu, Policy};
-use berth_core::workload::{Capped, OnDisconnect, OnExpiry, Orchestrate, Spec, Topology};
+use berth_core::model::spec::{Capped, OnDisconnect, OnExpiry, Orchestrate, Spec, Topology};
+use berth_core::model::{Amounts, ByteCount, GpuDemand, MilliCpu, Policy};
 
 use super::spell::spell;
 use super::syntax::MAX_NESTING;

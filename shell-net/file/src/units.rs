@@ -3,9 +3,9 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use berth_core::membership::MAX_OVERCOMMIT_PERCENT;
-use berth_core::namespace::QuotaKind;
-use berth_core::placement::{ByteCount, MAX_BYTES, MAX_CPU, MilliCpu};
+use berth_core::model::{
+    ByteCount, MAX_BYTES, MAX_CPU, MAX_OVERCOMMIT_PERCENT, MilliCpu, QuotaKind,
+};
 use bytesize::ByteSize;
 
 /// In place of a quota's limit.

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use berth_core::format::Format;
-use berth_core::keeper::{Launch, Part, TreeId};
+use berth_core::keeper::Launch;
+use berth_core::model::{Part, TreeId};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 

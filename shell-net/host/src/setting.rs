@@ -10,7 +10,8 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use berth_core::keeper::{Exit, Launch};
+use berth_core::keeper::Launch;
+use berth_core::model::Exit;
 use rustix::process::{self, Pid, Signal, WaitStatus};
 
 use crate::cgroup::Membership;

@@ -9,9 +9,9 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_base::warnings::warn;
 use berth_core::Input;
-use berth_core::monitor::Epoch;
-use berth_core::name::FullName;
-use berth_core::routing::{DRAIN_TIME, Installed, Listeners, Served, Socket, Table};
+use berth_core::model::{Epoch, FullName, Listeners};
+use berth_core::state::routing::{DRAIN_TIME, Installed, Served, Socket};
+use berth_core::wire::RouteTable;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
@@ -46,7 +46,7 @@ pub(crate) async fn run(
     setup: Arc<Setup>,
     proxy: Arc<Proxy>,
     resolver: Arc<Resolver>,
-    mut tables: UnboundedReceiver<Table>,
+    mut tables: UnboundedReceiver<RouteTable>,
 ) {
     let (answers, queued) = mpsc::unbounded_channel();
     tokio::spawn(answer(queued, setup.inputs.clone()));
@@ -104,7 +104,7 @@ impl Installer {
     }
 
     /// Returns the backends that it no longer has.
-    fn install(&mut self, table: &Table) -> Backends {
+    fn install(&mut self, table: &RouteTable) -> Backends {
         let mut old = std::mem::take(&mut self.backends);
         let mut routes = Routes {
             relay_key: table.relay_key.map(|key| BASE64_STANDARD.encode(key)),
@@ -143,7 +143,7 @@ impl Installer {
 
     fn route(
         &mut self,
-        table: &Table,
+        table: &RouteTable,
         name: &FullName,
         served: &Served,
         owners: &[Listeners],

@@ -11,8 +11,8 @@ pub mod setup;
 use std::sync::{Arc, RwLock};
 
 use anyhow::Context;
-use berth_core::name::FullName;
-use berth_core::routing::{Endpoints, Table};
+use berth_core::model::FullName;
+use berth_core::wire::{Endpoints, RouteTable};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -32,7 +32,7 @@ pub struct Ingress {
 
 struct Running {
     runtime: Runtime,
-    tables: mpsc::UnboundedSender<Table>,
+    tables: mpsc::UnboundedSender<RouteTable>,
     resolver: Arc<dns::Resolver>,
     _lanes: DropGuard,
 }
@@ -49,7 +49,7 @@ impl Ingress {
     }
 
     /// If no thread can be started, the table goes unanswered, and so is never reported installed.
-    pub fn install(&mut self, table: Table) {
+    pub fn install(&mut self, table: RouteTable) {
         if self.running.is_none() {
             let warn =
                 |error| berth_base::warnings::warn(format!("cannot serve routes: {error:#}"));

@@ -4,8 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use berth_core::Input;
-use berth_core::keys::SecretKey;
-use berth_core::name::FullName;
+use berth_core::model::{FullName, SecretKey};
 use ipnet::IpNet;
 use tokio::sync::mpsc;
 

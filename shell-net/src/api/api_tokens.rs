@@ -9,9 +9,9 @@ use berth_api::list::{List, NamespaceQuery};
 use berth_api::removed::Removed;
 use berth_base::clock;
 use berth_base::identity::{hash_token, sha256};
-use berth_core::access::{self, Rights};
-use berth_core::name::Name;
-use berth_core::request::Change;
+use berth_core::model::{Name, Rights};
+use berth_core::rules::access;
+use berth_core::wire::Change;
 
 use super::caller::Caller;
 use super::extract::{Body, Nothing, Params, Segment, duration};
@@ -40,7 +40,7 @@ pub(super) async fn create(
     let (hash, rights) = (hash_token(&token), Rights { role, namespace, host });
     let new = access::NewApiToken { hash, name, rights, ttl, maker: caller.hash() };
     let (_, state) = caller.change(Change::CreateApiToken(Box::new(new))).await?;
-    let made = state.api_token(hash, clock::now().wall).ok_or_else(|| {
+    let made = state.api_tokens.valid(hash, clock::now().wall).ok_or_else(|| {
         ApiError::invalid("token_gone", "the new token has already expired or been revoked")
     })?;
     Ok(Json(NewApiToken { token, about: made.into() }))
@@ -52,7 +52,8 @@ pub(super) async fn list(
 ) -> Result<Json<List<ApiToken>>, ApiError> {
     let state = caller.read(query.stale).await?;
     let tokens = state
-        .api_tokens(clock::now().wall)
+        .api_tokens
+        .all_valid(clock::now().wall)
         .filter(|token| query.covers(token.rights.namespace.as_ref()));
     let mut items = Vec::from_iter(tokens.map(ApiToken::from));
     items.sort_by(|a, b| a.name.cmp(&b.name));

@@ -4,9 +4,8 @@ use axum::Json;
 use berth_api::audit::Deed;
 use berth_api::error::ApiError;
 use berth_api::list::{List, NamespaceQuery};
-use berth_core::access::AuditRecord;
-use berth_core::catalog::MAX_PAGE;
-use berth_core::name::Name;
+use berth_core::model::Name;
+use berth_core::state::{AuditRecord, MAX_PAGE};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -33,7 +32,7 @@ pub(super) async fn list(
     let (query, state) = (NamespaceQuery { namespace, stale }, caller.read(stale).await?);
     let wanted =
         |it: &&AuditRecord| Some(it.version.0) > after && query.covers(it.namespace.as_ref());
-    let mut records = state.audit().filter(wanted).map(Deed::new);
+    let mut records = state.audit.iter().filter(wanted).map(Deed::new);
     let items: Vec<_> = records.by_ref().take(list::limit(limit)?).collect();
     let next = records.next().and(items.last()).map(|last| last.version);
     Ok(Json(List { items, next, version: state.version().0 }))

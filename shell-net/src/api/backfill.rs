@@ -7,8 +7,11 @@ use berth_api::backfill::{Backfill, Draft, SignedStep, Step};
 use berth_api::error::ApiError;
 use berth_api::poll::Tagged;
 use berth_api::status::workload::Workload;
-use berth_core::backfill::{Action, BackfillChange, Signable};
-use berth_core::request::Change;
+use berth_core::leader;
+use berth_core::model::Signable;
+use berth_core::rules::backfill::BackfillChange;
+use berth_core::state::backfill::Action;
+use berth_core::wire::Change;
 
 use super::answer::Encoded;
 use super::caller::{Caller, off_thread};
@@ -30,9 +33,10 @@ pub(super) async fn draft(
 ) -> Result<Json<Draft>, ApiError> {
     let (state, action) = (caller.read(false).await?, Action::from(step));
     off_thread(move || {
-        let after = state.preview_step(&action)?;
-        let statement =
-            after.as_ref().map(|_| BASE64_STANDARD.encode(state.statement(action).message()));
+        let after = leader::preview_step(&state, &action)?;
+        let statement = after
+            .as_ref()
+            .map(|_| BASE64_STANDARD.encode(leader::statement(&state, action).message()));
         let root_key = BASE64_STANDARD.encode(state.root_key());
         Ok(Json(Draft {
             statement,

@@ -15,11 +15,10 @@ use berth_api::error::ApiError;
 use berth_api::headers::IDEMPOTENCY_KEY;
 use berth_base::clock;
 use berth_base::identity::{hash_token, new_secret, random, sha256};
-use berth_core::access::{Rights, Role, TokenHash};
-use berth_core::membership::{NodeId, Vitals};
-use berth_core::name::Name;
-use berth_core::request::{Change, Reply, Request, RequestId};
-use berth_core::state::{Outcome, Refusal, State, Version};
+use berth_core::model::refusal::Refusal;
+use berth_core::model::{Name, NodeId, RequestId, Rights, Role, TokenHash, Version, Vitals};
+use berth_core::state::{Outcome, State};
+use berth_core::wire::{Change, Reply, Request};
 use ring::hmac;
 use serde::Deserialize;
 use tokio::time::sleep;
@@ -77,7 +76,8 @@ impl FromRequestParts<Handle> for Caller {
         let token = token.ok_or_else(ApiError::unauthorized)?;
         let (hash, now) = (hash_token(&token), clock::now().wall);
         // A token that this server does not know may only be newer than its state.
-        let local = match handle.state().filter(|state| state.api_token(hash, now).is_some()) {
+        let local = match handle.state().filter(|state| state.api_tokens.valid(hash, now).is_some())
+        {
             Some(state) => state,
             None => state_of(handle.call(hash, Request::ReadStale).await)?,
         };
@@ -89,7 +89,7 @@ impl FromRequestParts<Handle> for Caller {
                 return Err(ApiError::invalid("invalid_idempotency_key", message));
             }
         };
-        let known = local.api_token(hash, now);
+        let known = local.api_tokens.valid(hash, now);
         let rights = known.ok_or_else(ApiError::unauthorized)?.rights.clone();
         admit(&rights, parts).await?;
         Ok(Self { handle: handle.clone(), token, idempotency_key, local, rights })

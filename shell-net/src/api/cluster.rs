@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use axum::Json;
 use berth_api::cluster::{NewSettings, Servers, Settings};
 use berth_api::error::ApiError;
-use berth_core::access::Use;
-use berth_core::membership;
-use berth_core::request::Change;
+use berth_core::model;
+use berth_core::rules::membership;
 use berth_core::state::State;
+use berth_core::wire::{Change, Use};
 
 use super::caller::{Caller, off_thread};
 use super::extract::{Body, Freshness, Nothing, Params, duration};
@@ -34,7 +34,7 @@ pub(super) async fn configure(
     Body(new): Body<NewSettings>,
 ) -> Result<Json<Settings>, ApiError> {
     let given = |text: Option<String>| text.as_deref().map(duration).transpose();
-    let edit = membership::SettingsEdit {
+    let edit = model::SettingsEdit {
         lease: given(new.lease)?,
         max_voters: new.max_voters,
         certificate_lifetime: given(new.certificate_lifetime)?,
@@ -49,5 +49,5 @@ pub(super) async fn snapshot(caller: Caller, _: Params<Nothing>) -> Result<Vec<u
 }
 
 pub(super) fn addresses(state: &State) -> Vec<SocketAddr> {
-    state.directory().servers.into_values().collect()
+    membership::directory(state).servers.into_values().collect()
 }

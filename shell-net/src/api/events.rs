@@ -3,7 +3,7 @@
 use axum::Json;
 use berth_api::error::ApiError;
 use berth_api::events::{Events, EventsQuery, MAX_LIMIT};
-use berth_core::name::FullName;
+use berth_core::model::FullName;
 use berth_file::default_namespace;
 use tokio::time::{Instant, sleep};
 

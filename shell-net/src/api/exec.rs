@@ -12,11 +12,11 @@ use berth_api::exec::{
     Control, ExecQuery, Exit, HEARTBEAT, MAX_MESSAGE_BYTES, Notice, STDERR, STDIN, STDOUT, Tty,
     binary, socket_settings, text,
 };
-use berth_core::access::Use;
-use berth_core::monitor::{ExecSite, touch_interval};
-use berth_core::name::FullName;
-use berth_core::request::Change;
-use berth_core::workload::LifeChange;
+use berth_core::model::FullName;
+use berth_core::rules::status;
+use berth_core::rules::status::{ExecSite, touch_interval};
+use berth_core::rules::workload::LifeChange;
+use berth_core::wire::{Change, Use};
 use berth_host::keeper::exec::{self, End, Input, Output, Session, Size, Target};
 use bytes::Bytes;
 use futures_util::stream::{SplitSink, SplitStream};
@@ -66,7 +66,7 @@ pub(super) async fn open(
     })?;
     let state = caller.read(false).await?;
     let workload = workloads::find(&state, &name)?;
-    let site = state.exec_site(workload, query.slot, query.resource.as_deref())?;
+    let site = status::exec_site(&state, workload, query.slot, query.resource.as_deref())?;
     let (workload, on_host) = (site.workload.clone(), site.on_host);
     caller.change(Change::Use(Use::Exec { workload, on_host })).await?;
     let upgrade = hyper::upgrade::on(&mut request);
@@ -224,7 +224,7 @@ async fn keep_active(caller: &Caller, workload: &FullName) {
 async fn touch(caller: &Caller, workload: &FullName) -> Option<Duration> {
     let caller = caller.anew().await.ok()?;
     let idle_timeout =
-        caller.read(true).await.ok()?.workload(workload)?.spec().expiry.idle_timeout?;
+        caller.read(true).await.ok()?.workloads.named(workload)?.spec().expiry.idle_timeout?;
     caller.change(Change::Life(workload.clone(), LifeChange::Touch)).await.ok();
     Some(idle_timeout)
 }

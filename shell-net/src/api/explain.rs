@@ -6,10 +6,12 @@ use berth_api::explain::{
     ExplainQuery, ExplainedNode, ExplainedSlot, Explanation, FileQuestion, Objection,
 };
 use berth_api::words::word;
-use berth_core::monitor::{Instance, InstanceKey};
-use berth_core::name::{FullName, Name};
-use berth_core::state::{Refusal, State};
-use berth_core::workload::{Group, Spec, Workload, WorkloadRefusal};
+use berth_core::leader;
+use berth_core::model::refusal::{Refusal, WorkloadRefusal};
+use berth_core::model::spec::{Group, Spec};
+use berth_core::model::{FullName, Name};
+use berth_core::rules::placement;
+use berth_core::state::{Instance, InstanceKey, State, Workload};
 
 use super::caller::{Caller, off_thread};
 use super::extract::{Body, Freshness, Named, Params};
@@ -39,7 +41,7 @@ pub(super) async fn file(
         Some(name) if group.specs.iter().all(|spec| spec.name != *name) => {
             invalid(format!("the file has no workload {name}"))
         }
-        None if group.specs.len() * state.remaining_members().count() > MAX_VERDICTS => invalid(
+        None if group.specs.len() * state.members.remaining().count() > MAX_VERDICTS => invalid(
             format!("{MAX_VERDICTS} workloads times nodes can be explained at once: name one"),
         ),
         _ => {
@@ -50,10 +52,10 @@ pub(super) async fn file(
 }
 
 fn of_name(state: &State, name: &FullName, slot: Option<u32>) -> Result<Explanation, ApiError> {
-    if let Some(queued) = state.queued(name) {
+    if let Some(queued) = state.queue.of_workload(name) {
         return of_group(state, &queued.group, Some(&name.name), slot, "queue");
     }
-    let explained = if let Some(held) = state.reservation_of(name) {
+    let explained = if let Some(held) = state.reservations.of_workload(name) {
         let (index, spec) = ((0..).zip(&held.group.specs))
             .find(|(_, spec)| spec.name == name.name)
             .expect("a reservation has the workloads that it holds");
@@ -78,11 +80,12 @@ fn of_group(
     slot: Option<u32>,
     source: &str,
 ) -> Result<Explanation, ApiError> {
-    let preview = state.preview(group, Default::default());
+    let preview = leader::preview(state, group, Default::default());
     let state = preview.as_ref().map_or(state, |preview| &preview.after);
     let specs = group.specs.iter().filter(|spec| only.is_none_or(|only| spec.name == *only));
     let explained = specs.map(|spec| {
-        let slot = choose_slot(state, state.workload(&spec.full_name(&group.namespace)), slot);
+        let slot =
+            choose_slot(state, state.workloads.named(&spec.full_name(&group.namespace)), slot);
         weigh(state, &group.namespace, spec, slot, source)
     });
     let workloads = explained.collect::<Result<_, _>>()?;
@@ -94,10 +97,11 @@ fn choose_slot<'a>(
     workload: Option<&Workload>,
     asked: Option<u32>,
 ) -> (u32, Option<&'a Instance>) {
-    let is_ready = |node| state.member(node).is_some_and(|member| member.live_lease().is_some());
+    let is_ready =
+        |node| state.members.get(node).is_some_and(|member| member.live_lease().is_some());
     let homeless = || {
         let workload = workload?;
-        let mut slots = state.instances_of(workload.id).take(workload.target() as usize);
+        let mut slots = state.instances.of(workload.id).take(workload.target() as usize);
         let found =
             slots.find(|(_, one)| !one.hold().or(one.current()).is_some_and(|p| is_ready(p.node)));
         found.map(|(key, _)| key.slot)
@@ -105,7 +109,8 @@ fn choose_slot<'a>(
     let slot = asked.or_else(homeless).unwrap_or(0);
     (
         slot,
-        workload.and_then(|workload| state.instance(InstanceKey { workload: workload.id, slot })),
+        workload
+            .and_then(|workload| state.instances.get(InstanceKey { workload: workload.id, slot })),
     )
 }
 
@@ -122,7 +127,7 @@ fn weigh(
         return Err(WorkloadRefusal::SlotNotFound { workload, slot, slots }.into());
     }
     let home = instance.and_then(|one| one.hold().or(one.current())).map(|newest| newest.node);
-    let verdicts = state.explain(namespace, spec, instance).into_iter();
+    let verdicts = placement::explain(state, namespace, spec, instance).into_iter();
     let mut nodes: Vec<_> = verdicts
         .map(|(member, objections)| ExplainedNode {
             name: member.name.to_string(),

@@ -7,7 +7,7 @@ use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, Query
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use berth_api::error::ApiError;
-use berth_core::name::FullName;
+use berth_core::model::FullName;
 use berth_file::units::parse_duration;
 use bytes::Bytes;
 use schemars::JsonSchema;

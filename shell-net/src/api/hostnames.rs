@@ -9,10 +9,13 @@ use berth_api::list::{List, ListQuery};
 use berth_api::removed::Removed;
 use berth_api::status::workload::Workload;
 use berth_api::words::word;
-use berth_core::name::Name;
-use berth_core::request::Change;
-use berth_core::routing::{self, RoutingChange, RoutingRefusal};
-use berth_core::state::{Refusal, State};
+use berth_core::model;
+use berth_core::model::Name;
+use berth_core::model::refusal::{Refusal, RoutingRefusal};
+use berth_core::rules::routing;
+use berth_core::rules::routing::RoutingChange;
+use berth_core::state::State;
+use berth_core::wire::Change;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -38,7 +41,13 @@ pub(super) async fn list(
     caller: Caller,
     Params(query): Params<ListQuery>,
 ) -> Result<Encoded<List<Hostname>>, ApiError> {
-    list::answer(&caller, &query, State::list_hostnames, |_, held| Hostname::from(held)).await
+    list::answer(
+        &caller,
+        &query,
+        |it, filter, page| it.routing.list_hostnames(filter, page),
+        |_, held| Hostname::from(held),
+    )
+    .await
 }
 
 /// It is this server's own view, so that a proxy in front can get certificates with no quorum.
@@ -47,8 +56,10 @@ pub(super) async fn ask(
     Params(Question { domain }): Params<Question>,
 ) -> Result<Json<Hostname>, ApiError> {
     let (hostname, state) = (parse(&domain)?, caller.read(true).await?);
-    let held =
-        state.hostname(&hostname).filter(|held| caller.may_read(&held.owner.namespace).is_ok());
+    let held = state
+        .routing
+        .hostname(&hostname)
+        .filter(|held| caller.may_read(&held.owner.namespace).is_ok());
     Ok(Json(held.ok_or_else(|| Refusal::from(RoutingRefusal::HostnameNotFound(hostname)))?.into()))
 }
 
@@ -59,10 +70,10 @@ pub(super) async fn check(
     Body(check): Body<Check>,
 ) -> Result<Json<List<Checked>>, ApiError> {
     let (hostnames, state) =
-        (parse_all::<routing::Hostname>(&check.hostnames)?, caller.read(false).await?);
+        (parse_all::<model::Hostname>(&check.hostnames)?, caller.read(false).await?);
     let checked = hostnames.iter().map(|hostname| Checked {
         hostname: hostname.to_string(),
-        verdict: word(state.availability(hostname, &namespace, check.workload.as_ref())),
+        verdict: word(state.routing.availability(hostname, &namespace, check.workload.as_ref())),
     });
     Ok(Json(List::whole(&state, checked.collect())))
 }
@@ -82,7 +93,7 @@ pub(super) async fn release(
     Segment(HostnameOf { namespace, hostname }): Segment<HostnameOf>,
     _: Params<Nothing>,
 ) -> Result<Json<Removed>, ApiError> {
-    let hostname: routing::Hostname = parse(&hostname)?;
+    let hostname: model::Hostname = parse(&hostname)?;
     caller
         .change(Change::Routing(RoutingChange::ReleaseHostname(namespace, hostname.clone())))
         .await?;
@@ -113,7 +124,7 @@ pub(super) async fn dns_targets(
     Params(Freshness { stale }): Params<Freshness>,
 ) -> Result<Json<DnsTargets>, ApiError> {
     let state = caller.read(stale).await?;
-    let (names, ips) = state.dns_targets();
+    let (names, ips) = routing::dns_targets(&state);
     Ok(Json(DnsTargets {
         names: names.iter().map(ToString::to_string).collect(),
         ips: ips.into_iter().collect(),
@@ -121,14 +132,14 @@ pub(super) async fn dns_targets(
 }
 
 fn blocked(state: &State) -> Json<List<String>> {
-    Json(List::whole(state, state.blocklist().map(ToString::to_string).collect()))
+    Json(List::whole(state, state.routing.blocklist().map(ToString::to_string).collect()))
 }
 
-fn parse<T: std::str::FromStr<Err = routing::InvalidHostname>>(text: &str) -> Result<T, ApiError> {
+fn parse<T: std::str::FromStr<Err = model::InvalidHostname>>(text: &str) -> Result<T, ApiError> {
     text.parse().map_err(|error| ApiError::invalid("invalid_hostname", error))
 }
 
-fn parse_all<T: std::str::FromStr<Err = routing::InvalidHostname>>(
+fn parse_all<T: std::str::FromStr<Err = model::InvalidHostname>>(
     texts: &[String],
 ) -> Result<Vec<T>, ApiError> {
     if texts.len() > MAX_NAMES {

@@ -5,10 +5,11 @@ use berth_api::error::ApiError;
 use berth_api::ip_leases::{IpLease, IpPool, NewIpPool};
 use berth_api::list::{List, ListQuery};
 use berth_api::removed::Removed;
-use berth_core::name::{FullName, Name};
-use berth_core::request::Change;
-use berth_core::routing::{self, RoutingChange, RoutingRefusal};
-use berth_core::state::{Refusal, State};
+use berth_core::model::refusal::{Refusal, RoutingRefusal};
+use berth_core::model::{FullName, Name};
+use berth_core::rules::routing::RoutingChange;
+use berth_core::state::routing;
+use berth_core::wire::Change;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -28,7 +29,13 @@ pub(super) async fn list(
     caller: Caller,
     Params(query): Params<ListQuery>,
 ) -> Result<Encoded<List<IpLease>>, ApiError> {
-    list::answer(&caller, &query, State::list_ip_leases, IpLease::new).await
+    list::answer(
+        &caller,
+        &query,
+        |it, filter, page| it.routing.list_ip_leases(filter, page),
+        IpLease::new,
+    )
+    .await
 }
 
 pub(super) async fn release(
@@ -50,7 +57,10 @@ pub(super) async fn pools(
     Params(Freshness { stale }): Params<Freshness>,
 ) -> Result<Json<List<IpPool>>, ApiError> {
     let state = caller.read(stale).await?;
-    Ok(Json(List::whole(&state, state.ip_pools().map(|pool| IpPool::new(&state, pool)).collect())))
+    Ok(Json(List::whole(
+        &state,
+        state.routing.ip_pools().map(|pool| IpPool::new(&state, pool)).collect(),
+    )))
 }
 
 pub(super) async fn put_pool(

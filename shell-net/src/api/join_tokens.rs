@@ -8,10 +8,11 @@ use berth_api::removed::Removed;
 use berth_api::words::format_time;
 use berth_base::clock;
 use berth_base::identity::{JoinToken, hash_token};
-use berth_core::membership::{self, JOIN_TOKEN_TTL, join_token_id};
-use berth_core::name::Name;
-use berth_core::request::Change;
-use berth_core::state::Outcome;
+use berth_core::model::Name;
+use berth_core::rules::membership;
+use berth_core::rules::membership::JOIN_TOKEN_TTL;
+use berth_core::state::{Outcome, join_token_id};
+use berth_core::wire::Change;
 
 use super::caller::Caller;
 use super::cluster;
@@ -43,11 +44,11 @@ pub(super) async fn list(
     Params(Freshness { stale }): Params<Freshness>,
 ) -> Result<Json<List<OpenJoinToken>>, ApiError> {
     let state = caller.read(stale).await?;
-    let items = state.join_tokens(clock::now().wall).map(|(id, token)| OpenJoinToken {
+    let items = state.join_tokens.open(clock::now().wall).map(|(id, token)| OpenJoinToken {
         id: id.to_string(),
         expires_at: format_time(token.expires_at),
         server: token.for_server,
-        used_by: token.used_by.map(|node| state.node_name(node)),
+        used_by: token.used_by.map(|node| state.members.name_of(node)),
     });
     Ok(Json(List::whole(&state, items.collect())))
 }

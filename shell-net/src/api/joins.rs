@@ -6,12 +6,14 @@ use axum::http::{HeaderMap, StatusCode};
 use berth_api::error::ApiError;
 use berth_base::clock;
 use berth_base::identity::{Authority, Boxes, hash_token, key_of_request, random};
-use berth_core::access::AccessRefusal;
 use berth_core::format::Format;
-use berth_core::keys::Holder;
-use berth_core::membership::{Join, MAX_PROFILE_BYTES, MembershipRefusal, NodeId};
-use berth_core::request::{Change, Reply, Request, RequestId};
-use berth_core::state::{self, Outcome, Refusal};
+use berth_core::model::refusal::{AccessRefusal, MembershipRefusal, Refusal};
+use berth_core::model::{MAX_PROFILE_BYTES, NodeId, RequestId};
+use berth_core::rules::membership;
+use berth_core::rules::membership::Join;
+use berth_core::state;
+use berth_core::state::{KeyHolder, Outcome};
+use berth_core::wire::{Change, Reply, Request};
 use bytes::Bytes;
 
 use super::caller::bearer_token;
@@ -50,11 +52,11 @@ pub(crate) async fn admit(
 /// A server that has only just joined cannot open the cluster key yet. The joiner then asks
 /// another.
 fn admission(handle: &Handle, state: &state::State, id: NodeId) -> anyhow::Result<Admission> {
-    let authority = state.keyring().authority(&Boxes, Holder::Server(handle.id, &handle.key))?;
+    let authority = state.keyring().authority(&Boxes, KeyHolder::Server(handle.id, &handle.key))?;
     let authority = Authority::unpack(&authority)?;
-    let what = state.certification(id, clock::now().wall);
+    let what = membership::certification(state, id, clock::now().wall);
     let certificate = authority.certify(&what.ok_or(anyhow::anyhow!("it has been removed"))?)?;
-    let (root_key, directory) = (state.root_key(), state.directory());
+    let (root_key, directory) = (state.root_key(), membership::directory(state));
     Ok(Admission { id, certificate, ca: authority.certificate, root_key, directory })
 }
 

@@ -5,11 +5,12 @@ use berth_api::error::ApiError;
 use berth_api::life::{Destination, Extension, Move, Moving};
 use berth_api::status::workload::Workload;
 use berth_api::words::node_name;
-use berth_core::monitor::{self, Switch};
-use berth_core::name::FullName;
-use berth_core::request::Change;
+use berth_core::model::FullName;
+use berth_core::rules::monitor::Switch;
+use berth_core::rules::workload::LifeChange;
+use berth_core::state;
 use berth_core::state::Outcome;
-use berth_core::workload::LifeChange;
+use berth_core::wire::Change;
 
 use super::caller::Caller;
 use super::extract::{Body, Named, Nothing, Params, duration};
@@ -62,7 +63,7 @@ async fn begin_moves(
     else {
         return Err(ApiError::wrong_outcome());
     };
-    let describe = |one: monitor::Move| Move {
+    let describe = |one: state::Move| Move {
         slot: one.key.slot,
         from: one.from.and_then(|node| node_name(&state, node)),
         to: node_name(&state, one.to.node).unwrap_or_default(),

@@ -3,15 +3,14 @@
 
 use berth_api::error::ApiError;
 use berth_api::list::{List, ListQuery, parse_shards};
-use berth_core::catalog::{DEFAULT_PAGE, Filter, MAX_LABELS, MAX_PAGE, Page, Paged};
-use berth_core::name::Name;
-use berth_core::state::State;
+use berth_core::model::{MAX_LABELS, Name};
+use berth_core::state::{DEFAULT_PAGE, Filter, MAX_PAGE, Page, Paged, State};
 use serde::Serialize;
 
 use super::answer::Encoded;
 use super::caller::{Caller, off_thread};
 
-/// Answers with one page: `find` is such as [`State::list_nodes`], and `describe` makes an item.
+/// Answers with one page: `find` is such as [`|it, filter, page| it.members.list(filter, page)`], and `describe` makes an item.
 pub(super) async fn answer<Record: 'static, T: Serialize + 'static>(
     caller: &Caller,
     query: &ListQuery,

@@ -4,10 +4,10 @@ use axum::Json;
 use berth_api::error::ApiError;
 use berth_api::membership::{Departed, Floor, NewMaintenance, RemovalQuery};
 use berth_api::nodes::NodeDetail;
-use berth_core::membership::Departure;
-use berth_core::name::NodeName;
-use berth_core::request::Change;
+use berth_core::model::NodeName;
+use berth_core::rules::membership::Departure;
 use berth_core::state::Outcome;
+use berth_core::wire::Change;
 
 use super::caller::Caller;
 use super::extract::{Body, Freshness, Nothing, Params, Segment, duration};
@@ -65,5 +65,5 @@ async fn depart(caller: &Caller, departure: Departure) -> Result<Json<Departed>,
     let (Outcome::Departed(node), state) = caller.change(Change::Depart(departure)).await? else {
         return Err(ApiError::wrong_outcome());
     };
-    Ok(Json(Departed { id: node.0, instances_left: state.placements_on(node).count() }))
+    Ok(Json(Departed { id: node.0, instances_left: state.instances.placements_on(node).count() }))
 }

@@ -5,10 +5,9 @@ use berth_api::error::ApiError;
 use berth_api::list::List;
 use berth_api::namespaces::{Limits, Namespace};
 use berth_api::removed::Removed;
-use berth_core::name::Name;
-use berth_core::namespace::NamespaceRefusal;
-use berth_core::request::Change;
-use berth_core::state::Refusal;
+use berth_core::model::Name;
+use berth_core::model::refusal::{NamespaceRefusal, Refusal};
+use berth_core::wire::Change;
 
 use super::caller::{Caller, off_thread};
 use super::extract::{Body, Freshness, Nothing, Params, Segment};
@@ -19,7 +18,7 @@ pub(super) async fn list(
 ) -> Result<Json<List<Namespace>>, ApiError> {
     let state = caller.read(stale).await?;
     off_thread(move || {
-        let items = state.namespaces().map(|name| Namespace::new(&state, name)).collect();
+        let items = state.namespaces.names().map(|name| Namespace::new(&state, name)).collect();
         Ok(Json(List::whole(&state, items)))
     })
     .await

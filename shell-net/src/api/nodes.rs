@@ -9,10 +9,10 @@ use berth_api::list::{List, ListQuery};
 use berth_api::nodes::{ListedNode, Live, NewFenceAgent, Node, NodeDetail};
 use berth_api::poll::Tagged;
 use berth_api::words::format_time;
-use berth_core::membership::{FenceAgent, Member, MembershipRefusal};
-use berth_core::name::NodeName;
-use berth_core::request::Change;
-use berth_core::state::{Refusal, State};
+use berth_core::model::refusal::{MembershipRefusal, Refusal};
+use berth_core::model::{FenceAgent, NodeName};
+use berth_core::state::{Member, State};
+use berth_core::wire::Change;
 
 use super::answer::Encoded;
 use super::caller::{Caller, off_thread};
@@ -34,7 +34,7 @@ pub(super) async fn list(
             live: load.map(|load| Live { cpu_millis: load.cpu.0, memory_bytes: load.memory.0 }),
         }
     };
-    list::answer(&caller, &query, State::list_nodes, describe).await
+    list::answer(&caller, &query, |it, filter, page| it.members.list(filter, page), describe).await
 }
 
 pub(super) async fn show(
@@ -100,7 +100,7 @@ pub(super) async fn set_fence_agent(
 
 pub(super) fn find<'a>(state: &'a State, node: &NodeName) -> Result<&'a Member, ApiError> {
     let missing = || Refusal::from(MembershipRefusal::NodeNotFound(node.clone())).into();
-    state.find_member(node).filter(|member| !member.removed).ok_or_else(missing)
+    state.members.find(node).filter(|member| !member.removed).ok_or_else(missing)
 }
 
 pub(super) async fn change(

@@ -4,9 +4,8 @@ use axum::http::StatusCode;
 use berth_api::error::ApiError;
 use berth_api::orchestrations::{MAX_IDS, Orchestration, Orchestrations, OrchestrationsQuery};
 use berth_api::poll::Tagged;
-use berth_core::monitor::{MAX_ENDED_ORCHESTRATIONS, OrchestrationId};
-use berth_core::name::{FullName, Name};
-use berth_core::state::State;
+use berth_core::model::{FullName, Name, OrchestrationId};
+use berth_core::state::{MAX_ENDED_ORCHESTRATIONS, State};
 
 use super::answer::Encoded;
 use super::caller::Caller;
@@ -40,9 +39,9 @@ pub(super) async fn list(
                 .map(|&id| find(state, id, namespace.as_ref()))
                 .collect::<Result<_, _>>()?;
         } else {
-            let ended = state.endings().filter(|ending| passes(&ending.workload));
+            let ended = state.endings.iter().filter(|ending| passes(&ending.workload));
             items.extend(ended.map(|ending| Orchestration::ended(state, ending)));
-            let workloads = state.workloads().filter(|one| passes(&one.revision.full_name()));
+            let workloads = state.workloads.iter().filter(|one| passes(&one.revision.full_name()));
             items.extend(workloads.filter_map(|one| Orchestration::running_on(state, one)));
         }
         items.sort_by_key(|one| one.id);
@@ -56,8 +55,9 @@ fn find(
     id: OrchestrationId,
     within: Option<&Name>,
 ) -> Result<Orchestration, ApiError> {
-    let running = state.orchestrated_by(id).and_then(|one| Orchestration::running_on(state, one));
-    let found = running.or_else(|| Some(Orchestration::ended(state, state.ending(id)?)));
+    let running =
+        state.workloads.orchestrated_by(id).and_then(|one| Orchestration::running_on(state, one));
+    let found = running.or_else(|| Some(Orchestration::ended(state, state.endings.get(id)?)));
     found.filter(|it| within.is_none_or(|only| only.as_str() == it.namespace)).ok_or_else(|| {
         let message = format!(
             "orchestration {id} is neither running nor one of the last \

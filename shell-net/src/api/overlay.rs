@@ -4,8 +4,8 @@ use axum::Json;
 use berth_api::error::ApiError;
 use berth_api::overlay::{Overlay, Switch};
 use berth_api::poll::Tagged;
-use berth_core::request::Change;
-use berth_core::routing::RoutingChange;
+use berth_core::rules::routing::RoutingChange;
+use berth_core::wire::Change;
 
 use super::answer::Encoded;
 use super::caller::{Caller, off_thread};

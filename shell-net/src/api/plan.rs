@@ -3,9 +3,9 @@
 use axum::Json;
 use berth_api::error::ApiError;
 use berth_api::plan::{MAX_WITHOUT, Plan, Question};
-use berth_core::access::AccessRefusal;
-use berth_core::state::Refusal;
-use berth_core::workload::Terms;
+use berth_core::model::refusal::{AccessRefusal, Refusal};
+use berth_core::rules::backfill;
+use berth_core::rules::workload::Terms;
 
 use super::caller::{Caller, off_thread};
 use super::extract::{Body, Freshness, Params};
@@ -31,7 +31,13 @@ pub(super) async fn show(
     let state = caller.read(stale).await?;
     let terms = Terms { if_revision, prune };
     off_thread(move || {
-        Plan::new(&state, group.map(|it| state.as_adopted(it)).as_ref(), terms, &without).map(Json)
+        Plan::new(
+            &state,
+            group.map(|it| backfill::as_adopted(&state, it)).as_ref(),
+            terms,
+            &without,
+        )
+        .map(Json)
     })
     .await
 }

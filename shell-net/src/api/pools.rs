@@ -5,9 +5,8 @@ use berth_api::error::ApiError;
 use berth_api::list::List;
 use berth_api::pools::{Pool, SharedPool};
 use berth_api::removed::Removed;
-use berth_core::name::Name;
-use berth_core::request::Change;
-use berth_core::volume::{PoolEdit, PoolKey};
+use berth_core::model::{Name, PoolEdit, PoolKey};
+use berth_core::wire::Change;
 use berth_file::units::parse_size;
 
 use super::caller::{Caller, off_thread};
@@ -30,7 +29,7 @@ pub(super) async fn put(
     let size = parse_size(&size).map_err(ApiError::invalid_body)?;
     let edit = Change::PutPool(name.clone(), PoolEdit { class, size, path });
     let (_, state) = caller.change(edit).await?;
-    let pool = state.shared_pool(&name).ok_or_else(ApiError::superseded)?;
+    let pool = state.volumes.shared_pool(&name).ok_or_else(ApiError::superseded)?;
     Ok(Json(Pool::new(&state, &PoolKey { name, node: None }, pool)))
 }
 

@@ -66,7 +66,7 @@ fn refusal(code: &str, message: &str) -> ApiError {
 }
 
 fn describe_nodes(state: &State, registry: &mut Registry) {
-    let nodes = Vec::from_iter(state.remaining_members().map(|member| Node::new(state, member)));
+    let nodes = Vec::from_iter(state.members.remaining().map(|member| Node::new(state, member)));
     let name = |node: &Node| ("node", node.name.clone());
     let statuses = nodes.iter().map(|it| (vec![name(it), ("status", it.status.clone())], 1.0));
     gauge(registry, "node_status", "1 for the status that a node has", statuses);
@@ -84,7 +84,7 @@ fn describe_nodes(state: &State, registry: &mut Registry) {
 }
 
 fn describe_workloads(state: &State, registry: &mut Registry) {
-    let all = Vec::from_iter(state.workloads().map(|workload| Summary::new(state, workload)));
+    let all = Vec::from_iter(state.workloads.iter().map(|workload| Summary::new(state, workload)));
     let name =
         |it: &Summary| vec![("namespace", it.namespace.clone()), ("workload", it.name.clone())];
     let mut statuses = BTreeMap::<_, f64>::new();
@@ -96,8 +96,8 @@ fn describe_workloads(state: &State, registry: &mut Registry) {
     let target = all.iter().map(|it| (name(it), it.target.into()));
     gauge(registry, "workload_target_instances", "The instances that a workload asks for", target);
     for (name, help, count) in [
-        ("queued_groups", "Groups that wait for room", state.queue().count()),
-        ("reservations", "Reservations that users hold", state.reservations().count()),
+        ("queued_groups", "Groups that wait for room", state.queue.iter().count()),
+        ("reservations", "Reservations that users hold", state.reservations.iter().count()),
     ] {
         let total: Gauge = Gauge::default();
         total.set(count as i64);

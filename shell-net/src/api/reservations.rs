@@ -7,10 +7,11 @@ use berth_api::error::ApiError;
 use berth_api::list::{List, ListQuery};
 use berth_api::reservations::{Cancelled, NewReservation, Renewal, Reservation};
 use berth_api::workloads::Applied;
-use berth_core::name::FullName;
-use berth_core::request::Change;
-use berth_core::reservation::{DEFAULT_TTL, ReservationRefusal, Reserve};
-use berth_core::state::{Refusal, State};
+use berth_core::model::FullName;
+use berth_core::model::refusal::{Refusal, ReservationRefusal};
+use berth_core::rules::reservation::{DEFAULT_TTL, Reserve};
+use berth_core::state::State;
+use berth_core::wire::Change;
 
 use super::answer::Encoded;
 use super::caller::Caller;
@@ -22,7 +23,13 @@ pub(super) async fn list(
     caller: Caller,
     Params(query): Params<ListQuery>,
 ) -> Result<Encoded<List<Reservation>>, ApiError> {
-    list::answer(&caller, &query, State::list_reservations, Reservation::new).await
+    list::answer(
+        &caller,
+        &query,
+        |it, filter, page| it.reservations.list(filter, page),
+        Reservation::new,
+    )
+    .await
 }
 
 pub(super) async fn reserve(
@@ -71,18 +78,18 @@ pub(super) async fn cancel(
     _: Params<Nothing>,
 ) -> Result<Json<Cancelled>, ApiError> {
     let before = caller.read(false).await?;
-    let name = before.reservation_name(&given);
+    let name = before.reservations.resolve(&given);
     caller.change(Change::CancelReservation(given)).await?;
     Ok(Json(Cancelled {
         namespace: name.namespace.to_string(),
         name: name.name.to_string(),
-        was_held: before.reservation(&name).is_some(),
+        was_held: before.reservations.named(&name).is_some(),
     }))
 }
 
 fn describe(state: &State, name: &FullName) -> Result<Json<Reservation>, ApiError> {
     let missing = || Refusal::from(ReservationRefusal::ReservationNotFound(name.clone()));
-    let held = state.reservation(&state.reservation_name(name)).ok_or_else(missing)?;
+    let held = state.reservations.named(&state.reservations.resolve(name)).ok_or_else(missing)?;
     Ok(Json(Reservation::new(state, held)))
 }
 

@@ -4,8 +4,8 @@ use axum::Json;
 use berth_api::error::ApiError;
 use berth_api::revisions::{History, Rollback, Scale};
 use berth_api::workloads::Applied;
-use berth_core::name::FullName;
-use berth_core::request::Change;
+use berth_core::model::FullName;
+use berth_core::wire::Change;
 
 use super::caller::{Caller, off_thread};
 use super::extract::{Body, Freshness, Named, Nothing, Params};

@@ -4,7 +4,7 @@
 use axum::Extension;
 use axum::http::Method;
 use axum::routing::{MethodFilter, MethodRouter, on};
-use berth_core::access::Role;
+use berth_core::model::Role;
 
 use super::caller::{Access, Scope};
 use super::openapi::{self, Parts, Signature};

@@ -10,10 +10,10 @@ use berth_api::list::{List, NamespaceQuery};
 use berth_api::removed::Removed;
 use berth_api::secrets::{ClusterKey, Secret};
 use berth_base::identity::{Boxes, sha256};
-use berth_core::keys::{Cipher, Plain};
-use berth_core::request::{Change, Unavailable};
-use berth_core::secret::{MAX_SECRET_BYTES, NewSecret};
-use berth_core::state::{Outcome, State};
+use berth_core::model::{Cipher, Plain};
+use berth_core::rules::secret::NewSecret;
+use berth_core::state::{MAX_SECRET_BYTES, Outcome, State};
+use berth_core::wire::{Change, Unavailable};
 use schemars::json_schema;
 use tokio::time::Instant;
 
@@ -33,7 +33,8 @@ pub(super) async fn list(
 ) -> Result<Json<List<Secret>>, ApiError> {
     let state = caller.read(query.stale).await?;
     off_thread(move || {
-        let secrets = state.secrets().filter(|secret| query.covers(Some(&secret.name.namespace)));
+        let secrets =
+            state.secrets.iter().filter(|secret| query.covers(Some(&secret.name.namespace)));
         Ok(Json(List::whole(&state, secrets.map(|secret| Secret::new(&state, secret)).collect())))
     })
     .await
@@ -54,7 +55,7 @@ pub(super) async fn set(
         let new = NewSecret { name: name.clone(), generation, sealed, fingerprint };
         match caller.change(Change::SetSecret(Box::new(new))).await {
             Ok((_, state)) => {
-                let secret = state.secret(&name).ok_or_else(ApiError::superseded)?;
+                let secret = state.secrets.named(&name).ok_or_else(ApiError::superseded)?;
                 return Ok(Json(Secret::new(&state, secret)));
             }
             Err(error) if error.problem.code == "key_rotating" && Instant::now() < deadline => {

@@ -3,7 +3,6 @@
 use berth_api::error::ApiError;
 use berth_api::list::{List, ListQuery};
 use berth_api::summaries::Summary;
-use berth_core::state::State;
 
 use super::answer::Encoded;
 use super::caller::Caller;
@@ -14,5 +13,6 @@ pub(super) async fn list(
     caller: Caller,
     Params(query): Params<ListQuery>,
 ) -> Result<Encoded<List<Summary>>, ApiError> {
-    list::answer(&caller, &query, State::list_workloads, Summary::new).await
+    list::answer(&caller, &query, |it, filter, page| it.workloads.list(filter, page), Summary::new)
+        .await
 }

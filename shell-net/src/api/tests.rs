@@ -14,7 +14,7 @@ use std::net::SocketAddr;
 
 use berth_api::error::{ErrorBody, Problem};
 use berth_api::headers::IDEMPOTENCY_KEY;
-use berth_core::secret::MAX_SECRET_BYTES;
+use berth_core::state::MAX_SECRET_BYTES;
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -6,11 +6,11 @@ use axum::Json;
 use berth_api::error::ApiError;
 use berth_api::list::{List, ListQuery};
 use berth_api::volumes::{Ensured, NewSize, Volume, VolumeDeleted, VolumeRequest};
-use berth_core::catalog::{Filter, Page, Paged};
-use berth_core::name::FullName;
-use berth_core::request::Change;
-use berth_core::state::{Outcome, Refusal, State};
-use berth_core::volume::{self, NewVolume, PoolChoice, VolumeId, VolumeRefusal};
+use berth_core::model::refusal::{Refusal, VolumeRefusal};
+use berth_core::model::{FullName, VolumeId};
+use berth_core::state;
+use berth_core::state::{Filter, NewVolume, Outcome, Page, Paged, PoolChoice, State};
+use berth_core::wire::Change;
 use berth_file::units::parse_size;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
@@ -35,7 +35,7 @@ pub(super) async fn list(
         &query,
         move |state, filter, page| match source {
             Some(source) => of_source(state, &source, filter, page),
-            None => state.list_volumes(filter, page),
+            None => state.volumes.list(filter, page),
         },
         Volume::new,
     )
@@ -50,8 +50,9 @@ pub(super) async fn show(
 ) -> Result<Json<Volume>, ApiError> {
     let state = caller.read(stale).await?;
     let id = name.name.as_str().parse().ok().map(VolumeId);
-    let by_id = id.and_then(|id| state.volume_by_id(id));
-    let found = state.volume(&name).or(by_id.filter(|it| it.name().namespace == name.namespace));
+    let by_id = id.and_then(|id| state.volumes.get(id));
+    let found =
+        state.volumes.named(&name).or(by_id.filter(|it| it.name().namespace == name.namespace));
     Ok(Json(Volume::new(&state, found.ok_or_else(|| missing(name))?)))
 }
 
@@ -66,7 +67,7 @@ pub(super) async fn ensure(
     let Outcome::Volume { id, created } = outcome else {
         return Err(ApiError::wrong_outcome());
     };
-    let volume = state.volume_by_id(id).ok_or_else(|| missing(name))?;
+    let volume = state.volumes.get(id).ok_or_else(|| missing(name))?;
     Ok(Json(Ensured { created, volume: Volume::new(&state, volume) }))
 }
 
@@ -78,7 +79,7 @@ pub(super) async fn resize(
 ) -> Result<Json<Volume>, ApiError> {
     let size = parse_size(&size).map_err(ApiError::invalid_body)?;
     let (_, state) = caller.change(Change::GrowVolume(name.clone(), size)).await?;
-    Ok(Json(Volume::new(&state, state.volume(&name).ok_or_else(|| missing(name))?)))
+    Ok(Json(Volume::new(&state, state.volumes.named(&name).ok_or_else(|| missing(name))?)))
 }
 
 pub(super) async fn delete(
@@ -144,8 +145,8 @@ fn of_source<'a>(
     source: &str,
     filter: &Filter,
     page: Page,
-) -> Paged<'a, volume::Volume> {
-    let mut passing = state.volumes_of_source(source).filter(|volume| {
+) -> Paged<'a, state::Volume> {
+    let mut passing = state.volumes.of_source(source).filter(|volume| {
         page.after.is_none_or(|after| volume.id.0 < after) && filter.passes(*volume)
     });
     let items: Vec<_> = passing.by_ref().take(page.limit).collect();

@@ -15,9 +15,8 @@ use berth_api::summaries::Summary;
 use berth_api::volumes::Volume;
 use berth_api::watch::{Batch, Changed, KINDS, Kind, WatchQuery};
 use berth_api::words::word;
-use berth_core::catalog::{Filter, Subject};
-use berth_core::name::Name;
-use berth_core::state::{State, Version};
+use berth_core::model::{Name, Version};
+use berth_core::state::{Filter, State, Subject};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -132,18 +131,22 @@ impl Watcher {
     fn event(&self, state: &State, subject: &Subject) -> Event {
         let filter = &self.filter;
         let passes = match subject {
-            Subject::Workload(id, _) => state.workload_by_id(*id).map(|it| filter.passes(it)),
+            Subject::Workload(id, _) => state.workloads.get(*id).map(|it| filter.passes(it)),
             Subject::Node(id) => {
-                state.member(*id).filter(|it| !it.removed).map(|it| filter.passes(it))
+                state.members.get(*id).filter(|it| !it.removed).map(|it| filter.passes(it))
             }
-            Subject::Volume(id, _) => state.volume_by_id(*id).map(|it| filter.passes(it)),
-            Subject::Reservation(id, _) => state.reservation_by_id(*id).map(|it| filter.passes(it)),
-            Subject::Queued(id, _) => state.queue().find(|queued| queued.id == *id).map(|queued| {
-                let mut specs = queued.group.specs.iter();
-                specs.any(|spec| filter.labels.iter().all(|test| test.passes(&spec.labels)))
-            }),
-            Subject::Hostname(id, ..) => state.hostname_by_id(*id).map(|it| filter.passes(it)),
-            Subject::IpLease(id, _) => state.ip_lease(*id).map(|it| filter.passes(it)),
+            Subject::Volume(id, _) => state.volumes.get(*id).map(|it| filter.passes(it)),
+            Subject::Reservation(id, _) => state.reservations.get(*id).map(|it| filter.passes(it)),
+            Subject::Queued(id, _) => {
+                state.queue.iter().find(|queued| queued.id == *id).map(|queued| {
+                    let mut specs = queued.group.specs.iter();
+                    specs.any(|spec| filter.labels.iter().all(|test| test.passes(&spec.labels)))
+                })
+            }
+            Subject::Hostname(id, ..) => {
+                state.routing.hostname_by_id(*id).map(|it| filter.passes(it))
+            }
+            Subject::IpLease(id, _) => state.routing.ip_lease(*id).map(|it| filter.passes(it)),
             Subject::Namespace(name) => Namespace::find(state, name).map(|_| true),
         };
         passes.map_or(Event::Deleted, |passes| if passes { Event::Put } else { Event::Unmatched })
@@ -178,16 +181,16 @@ fn other_name(state: &State, subject: &Subject) -> Option<String> {
 
 fn object(state: &State, subject: &Subject) -> Option<Value> {
     Some(match subject {
-        Subject::Workload(id, _) => json!(Summary::new(state, state.workload_by_id(*id)?)),
-        Subject::Node(id) => json!(Node::new(state, state.member(*id)?)),
-        Subject::Volume(id, _) => json!(Volume::new(state, state.volume_by_id(*id)?)),
-        Subject::Reservation(id, _) => json!(Held::new(state, state.reservation_by_id(*id)?)),
+        Subject::Workload(id, _) => json!(Summary::new(state, state.workloads.get(*id)?)),
+        Subject::Node(id) => json!(Node::new(state, state.members.get(*id)?)),
+        Subject::Volume(id, _) => json!(Volume::new(state, state.volumes.get(*id)?)),
+        Subject::Reservation(id, _) => json!(Held::new(state, state.reservations.get(*id)?)),
         Subject::Queued(id, _) => {
-            let specs = &state.queue().find(|queued| queued.id == *id)?.group.specs;
+            let specs = &state.queue.iter().find(|queued| queued.id == *id)?.group.specs;
             json!({ "workloads": specs.iter().map(|spec| &spec.name).collect::<Vec<_>>() })
         }
-        Subject::Hostname(id, ..) => json!(Hostname::from(state.hostname_by_id(*id)?)),
-        Subject::IpLease(id, _) => json!(IpLease::new(state, state.ip_lease(*id)?)),
+        Subject::Hostname(id, ..) => json!(Hostname::from(state.routing.hostname_by_id(*id)?)),
+        Subject::IpLease(id, _) => json!(IpLease::new(state, state.routing.ip_lease(*id)?)),
         Subject::Namespace(name) => json!(Namespace::find(state, name)?),
     })
 }

@@ -5,11 +5,13 @@ use berth_api::error::ApiError;
 use berth_api::poll::Tagged;
 use berth_api::status::workload;
 use berth_api::workloads::{Applied, AppliedWorkload, ApplyQuery, Deleted};
-use berth_core::backfill::BackfillChange;
-use berth_core::name::FullName;
-use berth_core::request::Change;
-use berth_core::state::{Outcome, Refusal, State};
-use berth_core::workload::{Group, Terms, WorkloadRefusal};
+use berth_core::model::FullName;
+use berth_core::model::refusal::{Refusal, WorkloadRefusal};
+use berth_core::model::spec::Group;
+use berth_core::rules::backfill::BackfillChange;
+use berth_core::rules::workload::Terms;
+use berth_core::state::{Outcome, State};
+use berth_core::wire::Change;
 use berth_file::schema::FileJson;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -74,7 +76,7 @@ pub(super) async fn delete(
 ) -> Result<Json<Deleted>, ApiError> {
     let before = caller.read(false).await?;
     let name = before.workload_name(&given);
-    let queued = before.queued(&name).into_iter().flat_map(|queued| &queued.group.specs);
+    let queued = before.queue.of_workload(&name).into_iter().flat_map(|queued| &queued.group.specs);
     let dequeued = queued.map(|spec| spec.name.to_string()).collect();
     let orchestration_id = match caller.change(Change::Delete(given)).await?.0 {
         Outcome::Orchestrating(ids) => ids.first().map(|id| id.0),
@@ -121,14 +123,14 @@ pub(super) async fn commit_and_show(
 pub(super) fn find<'a>(
     state: &'a State,
     name: &FullName,
-) -> Result<&'a berth_core::workload::Workload, ApiError> {
+) -> Result<&'a berth_core::state::Workload, ApiError> {
     let missing = || {
         let mut error =
             ApiError::from(Refusal::from(WorkloadRefusal::WorkloadNotFound(name.clone())));
-        if state.queued(name).is_some() {
+        if state.queue.of_workload(name).is_some() {
             error.problem.message =
                 format!("{name} is only queued: `berth explain {name}` says why");
-        } else if let Some(held) = state.reservation_of(name) {
+        } else if let Some(held) = state.reservations.of_workload(name) {
             error.problem.message = format!(
                 "{name} is only reserved: `berth reservation promote {}` starts it",
                 held.name
@@ -136,5 +138,5 @@ pub(super) fn find<'a>(
         }
         error
     };
-    state.workload(&state.workload_name(name)).ok_or_else(missing)
+    state.workloads.named(&state.workload_name(name)).ok_or_else(missing)
 }

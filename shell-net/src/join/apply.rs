@@ -9,7 +9,7 @@ use berth_api::error::ErrorBody;
 use berth_base::identity::JoinToken;
 use berth_base::identity::tls::dial_by_fingerprint;
 use berth_core::format::Format;
-use berth_core::request::CALL_TIMEOUT;
+use berth_core::wire::CALL_TIMEOUT;
 use bytes::Bytes;
 
 use super::{Admission, Application, PATH};

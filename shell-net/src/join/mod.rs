@@ -4,7 +4,8 @@
 mod apply;
 
 use berth_core::format::Format;
-use berth_core::membership::{Directory, Newcomer, NodeId};
+use berth_core::model::{Directory, NodeId};
+use berth_core::rules::membership::Newcomer;
 use serde::{Deserialize, Serialize};
 
 pub use apply::NoServerAnswered;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use berth_base::blocking::on_thread;
 use berth_core::Input;
-use berth_core::monitor::Epoch;
+use berth_core::model::Epoch;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot::error::TryRecvError;

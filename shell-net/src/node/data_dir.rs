@@ -12,9 +12,8 @@ use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_base::identity::keys::{NODE_KEY_FILE, load, spell};
 use berth_base::identity::{OwnKeys, sha256};
-use berth_core::membership::{Directory, Mode, NodeId, Roles};
-use berth_core::name::{Name, NodeName};
-use berth_core::state::Version;
+use berth_core::model::{Directory, Name, NodeId, NodeName, Roles, Version};
+use berth_core::state::Mode;
 use serde::{Deserialize, Serialize};
 
 pub const ADMIN_FILE: &str = "admin.toml";

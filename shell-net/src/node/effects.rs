@@ -6,11 +6,10 @@ use std::sync::Arc;
 use berth_base::blocking::on_thread;
 use berth_base::identity::Boxes;
 use berth_base::warnings;
-use berth_core::backfill::Signed;
 use berth_core::consensus::Write;
-use berth_core::keys::{Holder, SecretKey};
-use berth_core::membership::{Directory, NodeId};
-use berth_core::node::Probe;
+use berth_core::model::{Directory, NodeId, SecretKey, Signed};
+use berth_core::state::KeyHolder;
+use berth_core::wire::Probe;
 use berth_core::{Effect, Input};
 use berth_host::engine::Site;
 use berth_host::fence_agent;
@@ -118,7 +117,7 @@ impl Effects {
             Effect::Keys(job) => {
                 let (id, key) = self.holder.clone();
                 self.chores.on_thread(move || {
-                    Some(Input::Keys(job.run(&mut Boxes, Holder::Server(id, &key))))
+                    Some(Input::Keys(job.run(&mut Boxes, KeyHolder::Server(id, &key))))
                 });
             }
             Effect::Certificate(certificate) => {

@@ -13,12 +13,10 @@ use berth_base::identity::{
     request_for, validity_of,
 };
 use berth_core::consensus::{Stored, Write};
-use berth_core::keys::Keyring;
-use berth_core::membership::{
-    Directory, FOUNDER, Founding, Newcomer, NodeId, Overlay, Profile, Roles, Settings,
-};
-use berth_core::name::Name;
-use berth_core::state::State;
+use berth_core::model::{Directory, FOUNDER, Name, NodeId, Overlay, Profile, Roles, Settings};
+use berth_core::rules::membership;
+use berth_core::rules::membership::{Founding, Newcomer};
+use berth_core::state::{Keyring, State};
 
 use super::data_dir::{
     ADMIN_FILE, Addresses, DataDir, Membership, ROOT_KEY_FILE, STORE_FILE, cluster_of, is_member,
@@ -169,9 +167,16 @@ pub(super) fn admit_self(
     state: &State,
     id: NodeId,
 ) -> anyhow::Result<Admission> {
-    let what = state.certification(id, clock::now().wall).context("it is not a member")?;
+    let what =
+        membership::certification(state, id, clock::now().wall).context("it is not a member")?;
     let (certificate, ca) = (authority.certify(&what)?, authority.certificate.clone());
-    Ok(Admission { id, certificate, ca, root_key: state.root_key(), directory: state.directory() })
+    Ok(Admission {
+        id,
+        certificate,
+        ca,
+        root_key: state.root_key(),
+        directory: membership::directory(state),
+    })
 }
 
 pub(super) fn save_admin(
@@ -227,7 +232,8 @@ impl<'a> Applicant<'a> {
             admin_token: hash_token(&token),
             wall: clock::now().wall,
         };
-        let state = State::found(founding).map_err(|refusal| BadOptions(refusal.to_string()))?;
+        let state =
+            membership::found(founding).map_err(|refusal| BadOptions(refusal.to_string()))?;
         let dir = self.dir;
         dir.save(ROOT_KEY_FILE, &root)?;
         let member = self.lead(

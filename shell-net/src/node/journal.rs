@@ -1,29 +1,29 @@
 //! Writes the core's events to the node's own log.
 
 use berth_base::warnings::is_news;
-use berth_core::node::Event;
+use berth_core::model::LogEvent;
 
-pub(crate) fn record(event: &Event) {
+pub(crate) fn record(event: &LogEvent) {
     let (mut workload, mut slot, mut epoch) = (None, None, None);
     let kind = match event {
-        Event::Leader { .. } => "leader",
-        Event::LeaseAcquired(_) => "lease_acquired",
-        Event::LeaseLapsed(_) => "lease_lapsed",
-        Event::ExpiryProposed(_) => "expiry_proposed",
-        Event::Starting { workload: name, slot: number, epoch: grant } => {
+        LogEvent::Leader { .. } => "leader",
+        LogEvent::LeaseAcquired(_) => "lease_acquired",
+        LogEvent::LeaseLapsed(_) => "lease_lapsed",
+        LogEvent::ExpiryProposed(_) => "expiry_proposed",
+        LogEvent::Starting { workload: name, slot: number, epoch: grant } => {
             (workload, slot, epoch) = (Some(name.to_string()), Some(*number), Some(grant.0));
             "starting"
         }
-        Event::Exited { epoch: grant, .. } => {
+        LogEvent::Exited { epoch: grant, .. } => {
             epoch = Some(grant.0);
             "exited"
         }
-        Event::DiskFailing(_) => "disk_failing",
-        Event::DiskRecovered => "disk_recovered",
-        Event::CannotErase { .. } => "cannot_erase",
-        Event::Ignored { .. } => "ignored",
-        Event::CannotApply { .. } => "cannot_apply",
-        Event::Locked(_) => "locked",
+        LogEvent::DiskFailing(_) => "disk_failing",
+        LogEvent::DiskRecovered => "disk_recovered",
+        LogEvent::CannotErase { .. } => "cannot_erase",
+        LogEvent::Ignored { .. } => "ignored",
+        LogEvent::CannotApply { .. } => "cannot_apply",
+        LogEvent::Locked(_) => "locked",
     };
     let text = event.to_string();
     if !event.is_warning() {

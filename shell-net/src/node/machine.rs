@@ -5,12 +5,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use berth_core::membership::{Profile, Roles};
-use berth_core::name::Name;
-use berth_core::placement::Amounts;
-use berth_core::routing::Listeners;
-use berth_core::volume::Pool;
-use berth_core::workload::Kind;
+use berth_core::model::spec::DriverKind;
+use berth_core::model::{Amounts, Listeners, Name, Pool, Profile, Roles};
 use berth_host::machine::{can_address, can_limit, cpu, disk, gpus, memory};
 use berth_host::mounts::files;
 use berth_host::os::isolation;
@@ -52,9 +48,9 @@ pub(super) fn profile(
         pools: pools(options)?,
         labels: options.labels.clone(),
         weakly_fenced: !isolation::has_namespaces(),
-        drivers: [Kind::Process, Kind::Script, Kind::Volume]
+        drivers: [DriverKind::Process, DriverKind::Script, DriverKind::Volume]
             .into_iter()
-            .chain(can_address().then_some(Kind::Address))
+            .chain(can_address().then_some(DriverKind::Address))
             .collect(),
         limits_enforced: roles.worker && can_limit(),
         machine_actions: options.machine_actions.clone(),

@@ -22,9 +22,9 @@ use anyhow::{Context, anyhow};
 use berth_base::clock;
 use berth_base::identity::{Identity, fingerprint, random, validity_of};
 use berth_core::consensus::Tuning;
-use berth_core::membership::Profile;
-use berth_core::node::Config;
-use berth_core::workload::Kind;
+use berth_core::model::Profile;
+use berth_core::model::spec::DriverKind;
+use berth_core::wire::Config;
 use berth_core::{Input, Node};
 use berth_host::engine::{DEFAULT_SOCKET, Site, sweep};
 use berth_host::keeper::{self, Equipment};
@@ -123,7 +123,7 @@ async fn start(
     let Enrolled { dir, member, keys, mut profile, directory, udp, tcp, store } = enrolled;
     let site = Site { socket: equipment.engine.clone(), node_dir: dir.path.clone() };
     let has_engine = member.roles.worker && sweep::answers(&site).await;
-    profile.drivers.extend(has_engine.then_some(Kind::Container));
+    profile.drivers.extend(has_engine.then_some(DriverKind::Container));
     let (store, stored) = store.unzip();
     let config = Config {
         id: member.id,

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use berth_base::identity::JoinToken;
-use berth_core::membership::{Mode, Overcommit, Overlay, Roles, Settings};
-use berth_core::name::{FullName, Name, NodeName};
-use berth_core::placement::{ByteCount, Gpu, MilliCpu};
-use berth_core::volume::Pool;
-use berth_core::workload::{CommandLine, MonitorAction};
+use berth_core::model::spec::{CommandLine, MonitorAction};
+use berth_core::model::{
+    ByteCount, FullName, Gpu, MilliCpu, Name, NodeName, Overcommit, Overlay, Pool, Roles, Settings,
+};
+use berth_core::state::Mode;
 use berth_ingress::setup::TrafficOptions;
 
 use super::data_dir::{Addresses, Membership};
@@ -28,7 +28,7 @@ pub struct Options {
     /// Both are the advertised IP unless given.
     pub data_ip: Option<IpAddr>,
     pub public_ip: Option<IpAddr>,
-    pub public_name: Option<berth_core::routing::Hostname>,
+    pub public_name: Option<berth_core::model::Hostname>,
     pub traffic: TrafficOptions,
     /// Where its own metrics, health and readiness are served, over plain HTTP.
     pub metrics: Option<SocketAddr>,

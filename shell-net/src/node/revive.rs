@@ -8,8 +8,8 @@ use anyhow::{Context, ensure};
 use berth_base::clock;
 use berth_base::identity::{Authority, Boxes, OwnKeys, RootKey, hash_token, new_secret};
 use berth_core::consensus::Write;
-use berth_core::keys::Holder;
-use berth_core::state::Revival;
+use berth_core::rules::revival::Revival;
+use berth_core::state::KeyHolder;
 use serde::Serialize;
 
 use super::data_dir::{ADMIN_FILE, DataDir, STORE_FILE, is_member};
@@ -44,7 +44,7 @@ pub fn restore(backup: &Backup, root: &RootKey, options: &Options) -> anyhow::Re
     let (applicant, token) = (Applicant::new(&dir, options, profile, &[ADMIN_FILE])?, new_secret());
     let mut revival =
         Revival::restore(&snapshot, &applicant.node, hash_token(&token), clock::now().wall)?;
-    let (write, admission) = finish(&mut revival, Holder::Recovery(&root.recovery))?;
+    let (write, admission) = finish(&mut revival, KeyHolder::Recovery(&root.recovery))?;
     applicant.lead(&write, admission, token)?;
     Ok(Revived::new(&revival, &dir))
 }
@@ -58,9 +58,9 @@ pub fn recover(path: &Path, root: Option<&RootKey>) -> anyhow::Result<Revived> {
     let ((_, stored), keys, token) = (open_store(&dir, &member)?, OwnKeys::of(path)?, new_secret());
     let mut revival = Revival::recover(&stored, member.id, hash_token(&token), clock::now().wall)?;
     check_state(&dir, &member, &revival.state)?;
-    let own = Holder::Server(member.id, &keys.sealing);
+    let own = KeyHolder::Server(member.id, &keys.sealing);
     let (write, admission) =
-        finish(&mut revival, root.map_or(own, |root| Holder::Recovery(&root.recovery)))?;
+        finish(&mut revival, root.map_or(own, |root| KeyHolder::Recovery(&root.recovery)))?;
     // The old store is kept, and the new one takes its place in one step.
     let (store, incarnation) = (dir.path.join(STORE_FILE), revival.state.incarnation());
     let [old, new] =
@@ -75,7 +75,7 @@ pub fn recover(path: &Path, root: Option<&RootKey>) -> anyhow::Result<Revived> {
     Ok(Revived::new(&revival, &dir))
 }
 
-fn finish(revival: &mut Revival, holder: Holder) -> anyhow::Result<(Write, Admission)> {
+fn finish(revival: &mut Revival, holder: KeyHolder) -> anyhow::Result<(Write, Admission)> {
     let authority = revival.state.keyring().authority(&Boxes, holder);
     let authority = authority.context("the cluster's own --root-key is needed")?;
     let write = revival.finish(&mut Boxes, holder)?;
@@ -84,14 +84,15 @@ fn finish(revival: &mut Revival, holder: Holder) -> anyhow::Result<(Write, Admis
 
 impl Revived {
     fn new(Revival { state, server }: &Revival, dir: &DataDir) -> Self {
-        let others = state.members().filter(|member| member.id != *server);
-        let awaited = others.filter(|member| state.placements_on(member.id).next().is_some());
+        let others = state.members.iter().filter(|member| member.id != *server);
+        let awaited =
+            others.filter(|member| state.instances.placements_on(member.id).next().is_some());
         Self {
             incarnation: state.incarnation().0,
-            server: state.node_name(*server),
+            server: state.members.name_of(*server),
             config: dir.path.join(ADMIN_FILE),
-            workloads: state.workloads().count(),
-            secrets: state.secrets().count(),
+            workloads: state.workloads.iter().count(),
+            secrets: state.secrets.iter().count(),
             awaited_nodes: awaited.map(|member| member.name.to_string()).collect(),
         }
     }

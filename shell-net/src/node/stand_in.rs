@@ -8,9 +8,10 @@ use std::sync::Arc;
 use berth_base::clock;
 use berth_base::identity::{Identity, OwnKeys, random, request_for, validity_of};
 use berth_core::consensus::Tuning;
-use berth_core::membership::{Mode, Newcomer, Profile, Roles};
-use berth_core::node::Config;
-use berth_core::placement::{Amounts, ByteCount, MilliCpu};
+use berth_core::model::{Amounts, ByteCount, MilliCpu, Profile, Roles};
+use berth_core::rules::membership::Newcomer;
+use berth_core::state::Mode;
+use berth_core::wire::Config;
 use berth_core::{Effect, Node};
 use tokio::task::JoinSet;
 

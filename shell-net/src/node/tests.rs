@@ -4,8 +4,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use berth_base::identity::{hash_token, random};
-use berth_core::membership::{FOUNDER, Roles, Settings};
-use berth_core::request::{Reply, Request};
+use berth_core::model::{FOUNDER, Roles, Settings};
+use berth_core::wire::{Reply, Request};
 
 use super::enrol::{Enrolled, enrol};
 use super::{BadOptions, Enrolment, Options, is_member, running_pid};

@@ -2,7 +2,8 @@
 
 use berth_base::warnings::warn;
 use berth_core::Input;
-use berth_core::node::{Lane, MAX_SERVER_FRAME_BYTES, MAX_WORKER_FRAME_BYTES, Message, Peer};
+use berth_core::model::Peer;
+use berth_core::wire::{Lane, MAX_SERVER_FRAME_BYTES, MAX_WORKER_FRAME_BYTES, Message};
 use quinn::{Connection, ConnectionError, VarInt};
 use tokio::sync::mpsc;
 

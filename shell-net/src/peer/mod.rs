@@ -17,8 +17,8 @@ use std::time::{Duration, Instant};
 
 use berth_base::identity::{Identity, random};
 use berth_base::warnings::warn;
-use berth_core::membership::{Directory, NodeId};
-use berth_core::node::{Message, Peer};
+use berth_core::model::{Directory, NodeId, Peer};
+use berth_core::wire::Message;
 use berth_host::keeper::exec;
 use berth_host::logs::{Feed, Query};
 use quinn::{Connection, ConnectionError, Incoming};

@@ -4,7 +4,8 @@
 use std::path::Path;
 
 use berth_core::format::Format;
-use berth_core::node::{MAX_WORKER_FRAME_BYTES, Peer};
+use berth_core::model::Peer;
+use berth_core::wire::MAX_WORKER_FRAME_BYTES;
 use berth_host::keeper::exec::{self, Session};
 use berth_host::logs::{self, Feed, Line, Query};
 use quinn::{Connection, RecvStream, SendStream};

@@ -6,9 +6,8 @@ use berth_base::clock;
 use berth_base::identity::{Authority, Identity, node_name, tls};
 use berth_core::consensus::Tuning;
 use berth_core::format::Format;
-use berth_core::membership::{Directory, NodeId};
-use berth_core::node::{Config, Lane, MAX_WORKER_FRAME_BYTES, Message, Peer};
-use berth_core::state::Version;
+use berth_core::model::{Directory, NodeId, Peer, Version};
+use berth_core::wire::{Config, Lane, MAX_WORKER_FRAME_BYTES, Message};
 use berth_core::{Effect, Input, Node};
 use berth_host::logs::Query;
 use quinn::crypto::rustls::QuicClientConfig;
@@ -216,7 +215,7 @@ async fn an_oversized_frame_is_refused_before_its_body_comes() {
 async fn only_a_server_may_read_logs() {
     let (server, worker) = pair(&Authority::generate().unwrap());
     let (namespace, name) = ("default".parse().unwrap(), "web".parse().unwrap());
-    let workload = berth_core::name::FullName { namespace, name };
+    let workload = berth_core::model::FullName { namespace, name };
     let query = Query { workload, filter: Default::default(), tail: None, follow: false };
     let refused = worker.peers.logs(SERVER.id, server.address, query.clone()).await.unwrap_err();
     assert!(format!("{refused:#}").contains("only a server"), "{refused:#}");
@@ -228,7 +227,7 @@ async fn only_a_server_may_read_logs() {
 async fn logs_that_break_off_are_not_taken_for_whole() {
     let (server, worker) = pair(&Authority::generate().unwrap());
     let (namespace, name) = ("default".parse().unwrap(), "web".parse().unwrap());
-    let workload = berth_core::name::FullName { namespace, name };
+    let workload = berth_core::model::FullName { namespace, name };
     let query = Query { workload, filter: Default::default(), tail: None, follow: true };
     let mut lines = server.peers.logs(WORKER.id, worker.address, query).await.unwrap();
     worker.peers.close().await;
@@ -260,7 +259,7 @@ async fn a_restarted_node_resets_the_connections_of_its_earlier_run() {
 async fn removing_a_server_ends_the_streams_that_it_has_open_and_admits_no_more() {
     let (server, worker) = pair(&Authority::generate().unwrap());
     let (namespace, name) = ("default".parse().unwrap(), "web".parse().unwrap());
-    let workload = berth_core::name::FullName { namespace, name };
+    let workload = berth_core::model::FullName { namespace, name };
     let query = Query { workload, filter: Default::default(), tail: None, follow: true };
     let mut lines = server.peers.logs(WORKER.id, worker.address, query.clone()).await.unwrap();
     worker.peers.learn(&Directory { last_node: WORKER.id, ..Directory::default() });

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use berth_base::identity::{Identity, node_name, peer_of};
-use berth_core::membership::NodeId;
-use berth_core::node::Peer;
+use berth_core::model::{NodeId, Peer};
 use quinn::crypto::rustls::{HandshakeData, QuicClientConfig, QuicServerConfig};
 use quinn::{ClientConfig, Connection, Endpoint, EndpointConfig, ServerConfig, TransportConfig};
 use quinn_proto::HashedConnectionIdGenerator;

@@ -3,9 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::monitor::{Epoch, Goal, InstanceKey, OrchestrationId, Placement};
-use berth_core::state::State;
-use berth_core::workload::{Topology, Workload};
+use berth_core::model::spec::Topology;
+use berth_core::model::{Epoch, OrchestrationId};
+use berth_core::state::{Goal, InstanceKey, Placement, State, Workload};
 
 use super::{Checker, Verdict, keeps_lease, require};
 use crate::world::World;
@@ -16,7 +16,7 @@ pub(super) struct Availability(BTreeMap<OrchestrationId, BTreeMap<InstanceKey, E
 
 impl Checker for Availability {
     fn committed(&mut self, world: &World, before: &State) -> Verdict {
-        for workload in world.committed.workloads().filter(|workload| workload.is_active()) {
+        for workload in world.committed.workloads.iter().filter(|workload| workload.is_active()) {
             let Some(running) = &workload.monitor.orchestration else { continue };
             let batch = match running.goal {
                 Goal::RolledOut | Goal::RolledBack => world.written(workload.spec()).table.batch,
@@ -24,7 +24,7 @@ impl Checker for Availability {
                 _ => continue,
             };
             // What was revoked in these entries may be the work of an earlier one.
-            let old = before.workload_by_id(workload.id).filter(|old| {
+            let old = before.workloads.get(workload.id).filter(|old| {
                 old.monitor.orchestration.as_ref().is_some_and(|one| one.id == running.id)
             });
             if old.is_some() {
@@ -44,14 +44,14 @@ fn judge(
     batch: u32,
 ) -> Verdict {
     let (state, name) = (&world.committed, &workload.spec().name);
-    let is_member = |one: &Placement| state.member(one.node).is_some_and(|node| !node.removed);
+    let is_member = |one: &Placement| state.members.get(one.node).is_some_and(|node| !node.removed);
     let live = |one: &Placement| keeps_lease(world, before, one.node) && is_member(one);
     let was_ready = |one: &Placement| world.readiness.has_been_ready(one);
     let (mut taken, mut available) = (None, 0);
     for slot in 0..workload.target() {
         let key = InstanceKey { workload: workload.id, slot };
-        let [old, new] =
-            [before, state].map(|state| state.instance(key).map_or(&[][..], |one| &one.placements));
+        let [old, new] = [before, state]
+            .map(|state| state.instances.get(key).map_or(&[][..], |one| &one.placements));
         let stays =
             |one: &Placement| new.iter().any(|now| now.epoch == one.epoch && now.is_granted());
         let both = || old.iter().chain(new);

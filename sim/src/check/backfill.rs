@@ -3,12 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::backfill::{Phase, Plan};
-use berth_core::monitor::{Epoch, InstanceKey, Intent};
-use berth_core::name::FullName;
-use berth_core::request::{Change, Reply};
-use berth_core::state::{Outcome, State, Version};
-use berth_core::workload::Verdict as Written;
+use berth_core::model::{Epoch, FullName, PlanPhase, Version};
+use berth_core::rules::orchestration::Intent;
+use berth_core::state::backfill::Plan;
+use berth_core::state::{InstanceKey, Outcome, Revised as Written, State};
+use berth_core::wire::{Change, Reply};
 
 use super::{Checker, Verdict, require};
 use crate::trace::{Happening, Record};
@@ -20,8 +19,8 @@ pub(super) struct Backfill(BTreeMap<(Version, InstanceKey), Epoch>);
 
 impl Checker for Backfill {
     fn committed(&mut self, world: &World, before: &State) -> Verdict {
-        let old = before.backfill().plan.as_ref();
-        let Some(plan) = &world.committed.backfill().plan else {
+        let old = before.backfill().plan();
+        let Some(plan) = &world.committed.backfill().plan() else {
             return old.map_or(Ok(()), |old| Err(format!("the plan {} has vanished", old.id)));
         };
         old.into_iter().try_for_each(|old| moves_forward(old, plan))?;
@@ -34,7 +33,7 @@ impl Checker for Backfill {
     fn happened(&mut self, world: &World, record: &Record) -> Verdict {
         let Happening::TreeStarted(label) = &record.what else { return Ok(()) };
         let is_member = |machine: usize| {
-            world.committed.remaining_members().any(|it| Some(it.id) == world.machines[machine].id)
+            world.committed.members.remaining().any(|it| Some(it.id) == world.machines[machine].id)
         };
         let Some(service) =
             world.services.running(&label.workload).find(|one| is_member(one.machine))
@@ -58,9 +57,9 @@ impl Checker for Backfill {
 
 impl Backfill {
     fn adopts_what_was_found(&mut self, world: &World, before: &State, plan: &Plan) -> Verdict {
-        for (key, instance) in world.committed.instances() {
+        for (key, instance) in world.committed.instances.iter() {
             let known =
-                |epoch| before.instance(key).is_some_and(|old| old.placement(epoch).is_some());
+                |epoch| before.instances.get(key).is_some_and(|old| old.placement(epoch).is_some());
             for grant in instance.placements.iter().filter(|one| !known(one.epoch)) {
                 let Some(founds) = &grant.found else { continue };
                 let name = grant.revision.full_name();
@@ -103,7 +102,7 @@ fn moves_forward(old: &Plan, new: &Plan) -> Verdict {
     }
     let forward = matches!(
         (old.phase, new.phase),
-        (Phase::Collecting, _) | (Phase::Adopting, Phase::Done | Phase::Aborted)
+        (PlanPhase::Collecting, _) | (PlanPhase::Adopting, PlanPhase::Done | PlanPhase::Aborted)
     );
     require!(forward || old.phase == new.phase, "{id} goes from {} to {}", old.phase, new.phase);
     require!(
@@ -111,7 +110,7 @@ fn moves_forward(old: &Plan, new: &Plan) -> Verdict {
         "{id} changes what it froze"
     );
     require!(
-        old.phase == Phase::Collecting
+        old.phase == PlanPhase::Collecting
             || (&old.owners, &old.reports) == (&new.owners, &new.reports),
         "{id} changes its reports or its owners while it is {}",
         old.phase
@@ -123,7 +122,7 @@ fn stays_frozen(world: &World, plan: &Plan) -> Verdict {
     let state = &world.committed;
     for record in plan.records.iter() {
         let adopted = plan.owners.as_ref().is_some_and(|owners| owners.contains_key(&record.name));
-        let same = state.workload(&record.name).is_some_and(|one| {
+        let same = state.workloads.named(&record.name).is_some_and(|one| {
             !one.deleted
                 && one.monitor.unclaimed.is_none() == adopted
                 && (record.revision..=record.revision + u32::from(adopted))
@@ -132,7 +131,7 @@ fn stays_frozen(world: &World, plan: &Plan) -> Verdict {
         require!(same, "{} changes while {} has it frozen", record.name, plan.id);
     }
     let mut records =
-        state.workloads().filter(|one| !one.deleted && one.monitor.unclaimed.is_some());
+        state.workloads.iter().filter(|one| !one.deleted && one.monitor.unclaimed.is_some());
     require!(
         records.all(|one| plan.has(&one.revision.full_name())),
         "a record is added while {} is open",
@@ -153,11 +152,11 @@ fn stays_frozen(world: &World, plan: &Plan) -> Verdict {
 
 /// Once every machine is well, an open plan waits only for its operator.
 pub(super) fn plan_has_settled(world: &World) -> Verdict {
-    let Some(plan) = world.committed.backfill().plan.as_ref().filter(|plan| plan.is_open()) else {
+    let Some(plan) = world.committed.backfill().plan().filter(|plan| plan.is_open()) else {
         return Ok(());
     };
-    require!(plan.phase == Phase::Collecting, "{} is still adopting", plan.id);
-    let members = world.committed.remaining_members();
+    require!(plan.phase == PlanPhase::Collecting, "{} is still adopting", plan.id);
+    let members = world.committed.members.remaining();
     for member in members.filter(|member| plan.roster.node(member.id).is_some()) {
         let report = plan.reports.get(&member.id).map(|report| &report.body);
         let stands = report.is_some_and(|it| {
@@ -169,6 +168,6 @@ pub(super) fn plan_has_settled(world: &World) -> Verdict {
 }
 
 pub(crate) fn no_plan_is_open(world: &World) -> Verdict {
-    let plan = world.committed.backfill().plan.as_ref().filter(|plan| plan.is_open());
+    let plan = world.committed.backfill().plan().filter(|plan| plan.is_open());
     plan.map_or(Ok(()), |plan| Err(format!("an abort has left {} {}", plan.id, plan.phase)))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::workload::Driver;
+use berth_core::model::spec::Driver;
 
 use super::{Checker, Verdict, require};
 use crate::trace::{Happening, Record};
@@ -48,7 +48,7 @@ impl Checker for Erasure {
             let uses = tree.launch.env.values().any(|value| value == path);
             require!(!uses, "{path} is erased while {} uses it", tree.label);
         }
-        let named = world.committed.volumes().find(|volume| {
+        let named = world.committed.volumes.iter().find(|volume| {
             let here = volume.nodes.iter().any(|&node| world.machines[machine].id == Some(node));
             *path == format!("/{}/{}", volume.pool, volume.source)
                 && (here || volume.nodes.is_empty())

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::name::FullName;
+use berth_core::model::FullName;
 use berth_core::state::State;
 
 use super::{Checker, Verdict, require};
@@ -30,21 +30,27 @@ impl Checker for Claims {
             exposed.extend(route.expose.map(|_| name.clone()));
             leasing.extend(route.ip.as_ref().map(|ip| (name, ip.port, ip.sharing_key.clone())));
         }
-        let held = Vec::from_iter(state.hostnames().map(|it| {
+        let held = Vec::from_iter(state.routing.hostnames().map(|it| {
             (&it.hostname, it.withheld_from.iter().chain([&it.owner.name]).cloned().collect())
         }));
         same("hostnames", held, named.into_iter().collect())?;
-        same("host ports", state.host_ports().map(|(_, of)| of.clone()).collect(), exposed)?;
+        same(
+            "host ports",
+            state.routing.host_ports().map(|(_, of)| of.clone()).collect(),
+            exposed,
+        )?;
         same(
             "IP leases",
             state
+                .routing
                 .ip_leases()
                 .map(|it| (it.workload.clone(), it.external_port, it.sharing_key.clone()))
                 .collect(),
             leasing,
         )?;
-        for (one, other) in state.ip_leases().flat_map(|one| {
+        for (one, other) in state.routing.ip_leases().flat_map(|one| {
             state
+                .routing
                 .ip_leases()
                 .filter(move |it| it.id < one.id && it.ip == one.ip)
                 .map(move |it| (one, it))
@@ -54,7 +60,7 @@ impl Checker for Claims {
                 && one.external_port != other.external_port;
             require!(shares, "{} and {} both have {}", one.workload, other.workload, one.ip);
         }
-        let routes = || state.services().flat_map(|service| &service.routes);
+        let routes = || state.routing.services().flat_map(|service| &service.routes);
         let (hostnames, sockets) =
             (routes().flat_map(|it| &it.hostnames), routes().flat_map(|it| &it.sockets));
         require!(
@@ -66,21 +72,21 @@ impl Checker for Claims {
 
     fn committed(&mut self, world: &World, before: &State) -> Verdict {
         let revision = |state: &State, name: &FullName| {
-            state.workload(name).filter(|it| !it.deleted).map(|it| it.revision.version)
+            state.workloads.named(name).filter(|it| !it.deleted).map(|it| it.revision.version)
         };
         let stays = |name| {
             revision(before, name).is_some()
                 && revision(before, name) == revision(&world.committed, name)
         };
-        for (port, name) in before.host_ports().filter(|(_, name)| stays(name)) {
+        for (port, name) in before.routing.host_ports().filter(|(_, name)| stays(name)) {
             require!(
-                world.committed.host_ports().any(|it| it == (port, name)),
+                world.committed.routing.host_ports().any(|it| it == (port, name)),
                 "{name} has lost the port {port}"
             );
         }
-        for lease in before.ip_leases().filter(|it| stays(&it.workload)) {
+        for lease in before.routing.ip_leases().filter(|it| stays(&it.workload)) {
             require!(
-                world.committed.ip_lease(lease.id).is_some_and(|it| it.ip == lease.ip),
+                world.committed.routing.ip_lease(lease.id).is_some_and(|it| it.ip == lease.ip),
                 "{} has lost {}",
                 lease.workload,
                 lease.ip

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use berth_core::lease::Length;
-use berth_core::membership::{Mode, NodeId, RaftRole};
-use berth_core::monitor::Phase;
-use berth_core::state::State;
-use berth_core::volume::Location;
+use berth_core::model::{Length, NodeId, RaftRole};
+use berth_core::rules::snapshot;
+use berth_core::state::{Location, Mode, Phase, State};
 
 use super::ledger::Count;
 use super::progress::all_runs_that_can;
@@ -18,7 +16,7 @@ use crate::world::{Machine, World};
 const LONGEST_AWAITED_DEADLINE: Duration = Duration::from_secs(40);
 
 pub(crate) fn voters(state: &State) -> Vec<NodeId> {
-    let voters = state.members().filter(|member| member.raft_role == Some(RaftRole::Voter));
+    let voters = state.members.iter().filter(|member| member.raft_role == Some(RaftRole::Voter));
     voters.map(|member| member.id).collect()
 }
 
@@ -36,7 +34,7 @@ pub(crate) fn formed(world: &World) -> Verdict {
         require!(!long, "{} may still hold a longer lease", machine.name);
         let unbounded = lease.is_some_and(|lease| lease.length == Length::Unbounded);
         require!(
-            unbounded == (state.remaining_members().count() == 1),
+            unbounded == (state.members.remaining().count() == 1),
             "{}'s lease is amiss",
             machine.name
         );
@@ -50,10 +48,10 @@ pub(crate) fn formed(world: &World) -> Verdict {
     }
     let holders = state.keyring().holders();
     require!(
-        holders.eq(state.servers().map(|server| server.id)),
+        holders.eq(state.members.servers().map(|server| server.id)),
         "the cluster key is not sealed to just the servers"
     );
-    let servers = state.servers().filter(|server| server.mode == Mode::Full).count();
+    let servers = state.members.servers().filter(|server| server.mode == Mode::Full).count();
     let wanted = (servers.min(world.scenario.cluster.max_voters.into()).max(1) - 1) | 1;
     let voters = voters(state).len();
     require!(voters == wanted, "{voters} servers vote, not {wanted}");
@@ -78,7 +76,7 @@ fn settled(world: &World) -> Verdict {
     }
     require!(world.departures == 0, "a node is still being removed");
     require!(
-        world.committed.members().all(|member| member.maintenance.is_none()),
+        world.committed.members.iter().all(|member| member.maintenance.is_none()),
         "a maintenance has not ended"
     );
     if world.phase >= trace::Phase::AllHealed {
@@ -96,7 +94,7 @@ fn settled(world: &World) -> Verdict {
             require!(over, "{} is down, and still has its lease", machine.name);
         }
     }
-    for workload in world.committed.workloads() {
+    for workload in world.committed.workloads.iter() {
         let awaited = workload.spec().update.deadline <= LONGEST_AWAITED_DEADLINE;
         if let Some(goal) = workload.goal().filter(|_| awaited) {
             return Err(format!("{} is not yet {}", workload.spec().name, goal.name()));
@@ -104,7 +102,8 @@ fn settled(world: &World) -> Verdict {
     }
     let resources = world.trees().filter(|(_, tree)| tree.label.command.is_none());
     for (machine, tree) in resources.filter(|&(machine, _)| world.faults.is_healed(machine)) {
-        let mut placements = world.committed.instances().flat_map(|(_, slot)| &slot.placements);
+        let mut placements =
+            world.committed.instances.iter().flat_map(|(_, slot)| &slot.placements);
         let wanted =
             placements.any(|p| p.epoch == tree.label.epoch && matches!(p.phase, Phase::Granted(_)));
         require!(wanted, "{} has not stopped on {}", tree.label, world.machines[machine].name);
@@ -117,15 +116,15 @@ pub(crate) fn nothing_leaked(world: &World) -> Verdict {
     if let Some((machine, tree)) = world.trees().next() {
         return Err(format!("{} still runs on {}", tree.label, world.machines[machine].name));
     }
-    if let Some(reservation) = state.reservations().next() {
+    if let Some(reservation) = state.reservations.iter().next() {
         return Err(format!("the reservation {} is still held", reservation.name));
     }
-    if let Some(workload) = state.workloads().next() {
+    if let Some(workload) = state.workloads.iter().next() {
         return Err(format!("the name {} is still taken", workload.revision.spec.name));
     }
-    require!(state.queue().next().is_none(), "a group is still queued");
-    require!(state.instances().next().is_none(), "a slot has outlived its workload");
-    require!(state.errands().next().is_none(), "an errand has outlived its workload");
+    require!(state.queue.iter().next().is_none(), "a group is still queued");
+    require!(state.instances.iter().next().is_none(), "a slot has outlived its workload");
+    require!(state.errands.iter().next().is_none(), "an errand has outlived its workload");
     for machine in &world.machines {
         if let Some(epoch) = machine.keeper.as_ref().and_then(|keeper| keeper.epochs.first()) {
             return Err(format!("the keeper of {} has not forgotten epoch {epoch}", machine.name));
@@ -137,17 +136,17 @@ pub(crate) fn nothing_leaked(world: &World) -> Verdict {
         }
     }
     super::routes::no_route_leaked(world)?;
-    let stale = state.table_with_stale_index();
+    let stale = snapshot::table_with_stale_index(state);
     stale.map_or(Ok(()), |table| Err(format!("an index of the {table} has a stale entry")))
 }
 
 pub(crate) fn no_storage_leaked(world: &World) -> Verdict {
-    let usage = world.committed.usage(&crate::scenario::namespace());
+    let usage = world.committed.namespaces.usage(&crate::scenario::namespace());
     require!(usage.is_empty(), "the namespace still uses {usage:?}");
-    let has_worker = world.committed.members().any(|member| member.roles.worker);
+    let has_worker = world.committed.members.iter().any(|member| member.roles.worker);
     let is_due = |at: &Location| has_worker || at.pool_path.is_none();
     require!(
-        !world.committed.erasures().any(|(.., at)| is_due(at)),
+        !world.committed.volumes.erasures().any(|(.., at)| is_due(at)),
         "a volume has not been erased"
     );
     for machine in &world.machines {

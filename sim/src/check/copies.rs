@@ -2,11 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::keeper::Part;
-use berth_core::membership::NodeId;
-use berth_core::monitor::{Epoch, Placement};
-use berth_core::name::FullName;
-use berth_core::state::State;
+use berth_core::model::{Epoch, FullName, NodeId, Part};
+use berth_core::state::{Placement, State};
 
 use super::{Checker, Verdict, require};
 use crate::scenario::Command;
@@ -110,7 +107,7 @@ impl Checker for Grants {
 }
 
 fn is_covered(state: &State, node: NodeId, tree: &Tree) -> bool {
-    let slots = state.instances_of(tree.revision.workload).flat_map(|(_, slot)| &slot.placements);
+    let slots = state.instances.of(tree.revision.workload).flat_map(|(_, slot)| &slot.placements);
     let grants: Vec<_> = slots.filter(|one| one.node == node && !one.is_reserved()).collect();
     let mut grants = grants.into_iter();
     let own = |grant: &Placement| {
@@ -121,7 +118,7 @@ fn is_covered(state: &State, node: NodeId, tree: &Tree) -> bool {
         (_, Some(Command::Eligible)) => true,
         (Part::Errand, command) => {
             let needs_one = command.is_some_and(Command::needs_its_instance);
-            state.errand(node, tree.label.epoch).is_some() && (!needs_one || grants.any(own))
+            state.errands.get(node, tree.label.epoch).is_some() && (!needs_one || grants.any(own))
         }
         _ => grants.clone().any(own) && (!tree.promoted || grants.any(|grant| grant.slot == 0)),
     }
@@ -181,8 +178,8 @@ impl Checker for Epochs {
 
     fn committed(&mut self, world: &World, before: &State) -> Verdict {
         let floor = self.newest_committed;
-        for (key, instance) in world.committed.instances() {
-            let old = before.instance(key).map_or(&[][..], |old| &old.placements);
+        for (key, instance) in world.committed.instances.iter() {
+            let old = before.instances.get(key).map_or(&[][..], |old| &old.placements);
             for epoch in instance.placements.iter().map(|placement| placement.epoch) {
                 let known = old.iter().any(|placement| placement.epoch == epoch);
                 let restored = before.incarnation() != world.committed.incarnation();

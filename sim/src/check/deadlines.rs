@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use berth_core::monitor::OrchestrationId;
+use berth_core::model::{ClusterTime, OrchestrationId};
 use berth_core::state::State;
-use berth_core::time::ClusterTime;
 
 use super::holds::RECOVERY;
 use super::{Checker, Verdict, require};
@@ -47,7 +46,7 @@ impl Checker for Deadlines {
             self.stamped = world.now;
         }
         let (state, mut earlier) = (&world.committed, std::mem::take(&mut self.running));
-        for workload in state.workloads() {
+        for workload in state.workloads.iter() {
             let Some(one) = &workload.monitor.orchestration else { continue };
             let specs = workload.revisions().filter(|revision| revision.number >= one.revision);
             let allowed = specs.map(|revision| world.written(&revision.spec).spec.update.deadline);
@@ -57,7 +56,7 @@ impl Checker for Deadlines {
                 allowed,
                 deadline: one.deadline,
                 since: world.now,
-                extensions: state.instances_of(workload.id).count(),
+                extensions: state.instances.of(workload.id).count(),
             });
             let title = &running.title;
             require!(one.deadline <= state.time() + allowed, "{title} has more than {allowed:?}");
@@ -73,7 +72,7 @@ impl Checker for Deadlines {
             self.running.insert(one.id, running);
         }
         for (id, Running { title, .. }) in earlier {
-            require!(state.ending(id).is_some(), "{title} has vanished with no verdict");
+            require!(state.endings.get(id).is_some(), "{title} has vanished with no verdict");
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use berth_core::lease::{LeaseId, Length};
+use berth_core::model::{LeaseId, Length};
 
 use super::holds::RECOVERY;
 use super::{Checker, Verdict, require};
@@ -50,8 +50,8 @@ impl Checker for Expiry {
 /// Unless the leader must also wait for a script to stop.
 fn live_lease(world: &World, machine: &Machine) -> Option<(LeaseId, Duration)> {
     let (state, node) = (&world.committed, machine.id?);
-    let lease = state.member(node)?.lease.filter(|lease| lease.expired_at.is_none())?;
-    let waits = state.placements_on(node).any(|(_, one)| one.template().trust_lease);
+    let lease = state.members.get(node)?.lease.filter(|lease| lease.expired_at.is_none())?;
+    let waits = state.instances.placements_on(node).any(|(_, one)| one.template().trust_lease);
     match lease.longest {
         Length::Bounded(length) if !waits => Some((lease.id, length)),
         _ => None,

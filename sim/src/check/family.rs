@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::monitor::{Epoch, Run};
-use berth_core::state::{State, Version};
-use berth_core::workload::{StopCause, Topology, Workload, WorkloadId};
+use berth_core::model::spec::Topology;
+use berth_core::model::{Epoch, Version, WorkloadId};
+use berth_core::state::{Run, State, StopCause, Workload};
 
 use super::{Checker, Verdict, keeps_lease, require};
 use crate::trace::{Happening, Record};
@@ -37,7 +37,7 @@ fn mark(workload: &Workload) -> (WorkloadId, Version) {
 }
 
 fn unchanged(state: &State, marked: (WorkloadId, Version)) -> Option<&Workload> {
-    state.workload_by_id(marked.0).filter(|one| mark(one) == marked && !one.deleted)
+    state.workloads.get(marked.0).filter(|one| mark(one) == marked && !one.deleted)
 }
 
 /// Whether enough of what the cluster has granted it has really been ready.
@@ -48,14 +48,14 @@ fn has_been_up(world: &World, states: [&State; 2], parent: &Workload) -> bool {
     }
     if table.runs_for.is_some() {
         let done = |run: &Run| world.readiness.has_completed(run.epoch);
-        let mut records = states.iter().filter_map(|state| state.workload_by_id(parent.id));
+        let mut records = states.iter().filter_map(|state| state.workloads.get(parent.id));
         return table.schedule.is_some() || records.any(|one| one.monitor.runs.iter().any(done));
     }
     let needed = match parent.spec().topology {
         Topology::Failover => 1,
         Topology::Flex { min, target, .. } => min.max(1).min(target),
     };
-    let slots = states.iter().flat_map(|state| state.instances_of(parent.id));
+    let slots = states.iter().flat_map(|state| state.instances.of(parent.id));
     let grants = slots.flat_map(|(_, instance)| &instance.placements);
     let ready = grants.filter(|one| one.is_granted() && world.readiness.has_been_ready(one));
     let slots: BTreeSet<_> = ready.map(|one| one.slot).collect();
@@ -84,8 +84,8 @@ impl Checker for Family {
 
     fn committed(&mut self, world: &World, before: &State) -> Verdict {
         let state = &world.committed;
-        for workload in state.workloads().filter(|workload| !workload.deleted) {
-            let old = before.workload_by_id(workload.id).filter(|old| !old.deleted);
+        for workload in state.workloads.iter().filter(|workload| !workload.deleted) {
+            let old = before.workloads.get(workload.id).filter(|old| !old.deleted);
             let same = old.filter(|old| mark(old) == mark(workload));
             let asked = matches!(workload.life.stopped, Some((_, StopCause::Asked)));
             match (same.map(|old| old.life.stopped), workload.life.stopped) {
@@ -101,7 +101,7 @@ impl Checker for Family {
             let parent = unchanged(state, wait.child).and(unchanged(state, wait.parent));
             parent.is_some_and(|parent| !has_been_up(world, [before, state], parent))
         });
-        for (key, instance) in state.instances() {
+        for (key, instance) in state.instances.iter() {
             let newest = self.newest.entry(key.workload).or_default();
             *newest = instance.placements.iter().map(|one| one.epoch).fold(*newest, Epoch::max);
         }
@@ -113,7 +113,7 @@ impl Family {
     /// Those that were its parents by this version.
     fn await_parents(&mut self, world: &World, child: &Workload, by: Version) {
         let after = self.newest.get(&child.id).copied().unwrap_or_default();
-        let all = world.committed.workloads();
+        let all = world.committed.workloads.iter();
         let parents = all.filter(|one| one.revision.version <= by && is_parent(world, one, child));
         self.waits.extend(parents.map(|one| Wait { child: mark(child), parent: mark(one), after }));
     }
@@ -121,7 +121,7 @@ impl Family {
 
 fn children_are_down(world: &World, before: &State, parent: &Workload) -> Verdict {
     for (machine, tree) in world.instance_trees() {
-        let child = world.committed.workload_by_id(tree.revision.workload);
+        let child = world.committed.workloads.get(tree.revision.workload);
         let related = child.is_some_and(|child| {
             child.revision.version <= before.version() && is_parent(world, parent, child)
         });

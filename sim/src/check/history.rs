@@ -6,10 +6,9 @@
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::time::Duration;
 
-use berth_core::monitor::Intent;
-use berth_core::name::FullName;
-use berth_core::request::{Change, Reply, Request};
-use berth_core::state::Version;
+use berth_core::model::{FullName, Version};
+use berth_core::rules::orchestration::Intent;
+use berth_core::wire::{Change, Reply, Request};
 
 use super::model::{Model, Rollbacks};
 use super::{Verdict, require};
@@ -40,7 +39,9 @@ pub(crate) fn linearizable(world: &World) -> Verdict {
             && !matches!(reply, Reply::Unavailable { .. })
             && !client.change().is_some_and(|change| is_of_a_backfill(world, change));
         let entry = match (&client.request, reply) {
-            (Request::Change { id, .. }, Reply::Changed { state, .. }) => state.entry_of(*id),
+            (Request::Change { id, .. }, Reply::Changed { state, .. }) => {
+                state.requests.entry_of(*id)
+            }
             (_, Reply::State(state)) => Some(state.version()),
             _ => None,
         };

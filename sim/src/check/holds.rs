@@ -49,7 +49,7 @@ impl Checker for Holds {
             return Ok(());
         }
         let age = world.now - self.stamped;
-        for held in world.committed.reservations() {
+        for held in world.committed.reservations.iter() {
             require!(
                 age <= STAMP_LIMIT,
                 "cluster time has stood for {age:?} while {} is held, and a restart would lose that",

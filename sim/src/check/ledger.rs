@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use berth_core::membership::{NodeId, Profile};
-use berth_core::monitor::{Instance, Phase};
-use berth_core::placement::{Amounts, Consequence, Fate, GpuShares};
-use berth_core::state::State;
-use berth_core::workload::{Group, Template};
+use berth_core::leader;
+use berth_core::leader::{Consequence, Fate};
+use berth_core::model::spec::{Group, Template};
+use berth_core::model::{Amounts, GpuShares, NodeId, Profile};
+use berth_core::state::{Instance, Phase, State};
 
 use super::{Checker, Verdict, require};
 use crate::scenario::MAX_GPUS;
@@ -105,7 +105,7 @@ impl Count {
     }
 
     pub fn in_ledger(state: &State, node: NodeId) -> Self {
-        let account = state.account(node);
+        let account = state.ledger.account(node);
         let active = Size::booked(&account.active, account.active_gpus);
         Self {
             total: active.plus(Size::booked(&account.pending, account.pending_gpus)),
@@ -122,13 +122,14 @@ impl Count {
 }
 
 pub(super) fn recount(state: &State) -> BTreeMap<NodeId, Count> {
-    let mut counts: BTreeMap<_, _> = state.members().map(|m| (m.id, Count::default())).collect();
-    for (_, instance) in state.instances() {
+    let mut counts: BTreeMap<_, _> =
+        state.members.iter().map(|m| (m.id, Count::default())).collect();
+    for (_, instance) in state.instances.iter() {
         for (&node, count) in &mut counts {
             count.add(Count::of_slot(instance, node));
         }
     }
-    for reservation in state.reservations() {
+    for reservation in state.reservations.iter() {
         for place in &reservation.places {
             let total = Size::of_instance(
                 &reservation.group.specs[place.spec as usize].template,
@@ -183,15 +184,14 @@ impl Checker for Capacity {
 
 /// What `plan` and `plan --without` would tell a client holds up too.
 pub(crate) fn previews_fit(world: &World, state: &State, group: &Group) -> Verdict {
-    let after = state
-        .preview(group, Default::default())
+    let after = leader::preview(state, group, Default::default())
         .map_or_else(|_| state.clone(), |preview| preview.after);
     nothing_overfull(world, &after)?;
-    for lost in after.members().map(|member| member.id) {
+    for lost in after.members.iter().map(|member| member.id) {
         let mut counts = recount(&after);
-        for Consequence { key, fate, .. } in after.preview_loss(&[lost]) {
+        for Consequence { key, fate, .. } in leader::preview_loss(&after, &[lost]) {
             let (Fate::Moves(seat), Some(workload), Some(slot)) =
-                (fate, after.workload_by_id(key.workload), after.instance(key))
+                (fate, after.workloads.get(key.workload), after.instances.get(key))
             else {
                 continue;
             };

@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::keys::PublicKey;
-use berth_core::membership::{Mode, NodeId};
-use berth_core::state::State;
+use berth_core::model::{NodeId, PublicKey};
+use berth_core::rules::membership;
+use berth_core::state::{Mode, State};
 
 use super::{Checker, Verdict, require, voters};
 use crate::world::World;
@@ -21,11 +21,11 @@ fn tolerance(voters: usize) -> usize {
 impl Checker for Members {
     fn applied(&mut self, _: &World, _: usize, state: &State) -> Verdict {
         let (mut names, mut slices) = (BTreeSet::new(), BTreeSet::new());
-        for member in state.remaining_members() {
+        for member in state.members.remaining() {
             let name = &member.name;
             require!(names.insert(name), "two members are named {name}");
             require!(
-                slices.insert(state.overlay_address(member)),
+                slices.insert(membership::overlay_address(state, member)),
                 "{name} has the slice of another"
             );
             let first = *self.0.entry(member.id).or_insert(member.keys.sealing);

@@ -31,9 +31,8 @@ mod secrets;
 mod stalls;
 mod stonith;
 
-use berth_core::membership::NodeId;
-use berth_core::monitor::{Ending, Epoch, Placement};
-use berth_core::state::State;
+use berth_core::model::{Epoch, NodeId};
+use berth_core::state::{Ending, Placement, State};
 
 pub(crate) use backfill::no_plan_is_open;
 pub(crate) use convergence::{
@@ -117,18 +116,18 @@ pub(crate) fn new_endings<'a>(
     before: &State,
     after: &'a State,
 ) -> impl Iterator<Item = &'a Ending> + use<'a> {
-    let last = before.endings().next_back().map(|ending| ending.orchestration.id);
-    after.endings().rev().take_while(move |ending| Some(ending.orchestration.id) != last)
+    let last = before.endings.iter().next_back().map(|ending| ending.orchestration.id);
+    after.endings.iter().rev().take_while(move |ending| Some(ending.orchestration.id) != last)
 }
 
 fn placement_of(world: &World, epoch: Epoch) -> Option<&Placement> {
-    world.committed.instances().find_map(|(_, instance)| instance.placement(epoch))
+    world.committed.instances.iter().find_map(|(_, instance)| instance.placement(epoch))
 }
 
 /// Whether the node has had one live lease through all the entries since `before`.
 fn keeps_lease(world: &World, before: &State, node: NodeId) -> bool {
     let lease =
-        |state: &State| state.member(node)?.lease.filter(|lease| lease.expired_at.is_none());
+        |state: &State| state.members.get(node)?.lease.filter(|lease| lease.expired_at.is_none());
     lease(before).zip(lease(&world.committed)).is_some_and(|(old, new)| old.id == new.id)
 }
 

@@ -6,13 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_core::format::digest;
-use berth_core::monitor::{Ending, Intent, Switch};
-use berth_core::name::{FullName, NodeName};
-use berth_core::request::{Change, Reply, Request};
-use berth_core::reservation::Reserve;
-use berth_core::routing::{Hostname, RoutingChange};
-use berth_core::state::{Outcome, State, Version};
-use berth_core::workload::{self, Admitted, Cause, Group, OnExpiry, Topology, Verdict};
+use berth_core::model::spec::{Group, OnExpiry, Topology};
+use berth_core::model::{FullName, Hostname, NodeName, Version, spec};
+use berth_core::rules::monitor::Switch;
+use berth_core::rules::orchestration::Intent;
+use berth_core::rules::reservation::Reserve;
+use berth_core::rules::routing::RoutingChange;
+use berth_core::state::{Admitted, Cause, Ending, Outcome, Revised, State};
+use berth_core::wire::{Change, Reply, Request};
 
 const IP_LEASE_BIT: u64 = 1 << 63;
 const MODELLED_REFUSALS: [&str; 9] = [
@@ -91,7 +92,8 @@ type Specs = Vec<(FullName, Spec)>;
 
 impl Rollbacks {
     pub fn note(&mut self, before: &State, state: &State) {
-        for workload in state.workloads().filter(|one| one.revision.version > before.version()) {
+        for workload in state.workloads.iter().filter(|one| one.revision.version > before.version())
+        {
             let name = workload.revision.full_name();
             for (old, new) in workload.revisions().zip(workload.revisions().skip(1)) {
                 if let Cause::RolledBack(_) = new.cause {
@@ -104,7 +106,7 @@ impl Rollbacks {
         }
         for Ending { workload: name, orchestration, .. } in super::new_endings(before, state) {
             let shows = |state: &State| {
-                let workload = state.workload(name);
+                let workload = state.workloads.named(name);
                 workload.is_some_and(|it| it.revision_numbered(orchestration.revision).is_some())
             };
             if !shows(before) && !shows(state) {
@@ -143,7 +145,12 @@ impl Model {
         let explained = match (request, reply) {
             (Request::Change { id, change }, Reply::Changed { result: Ok(outcome), state }) => {
                 self.objections(change).is_empty()
-                    && next.make(change, (called, state.entry_of(*id)), outcome, rollbacks)?
+                    && next.make(
+                        change,
+                        (called, state.requests.entry_of(*id)),
+                        outcome,
+                        rollbacks,
+                    )?
             }
             (Request::Change { change, .. }, Reply::Changed { result: Err(refusal), .. }) => {
                 let code = refusal.classify().0;
@@ -189,12 +196,14 @@ impl Model {
         match reply {
             Reply::Changed { result, .. } => format!("{result:?}"),
             Reply::State(state) => {
-                let workloads = state.workloads().filter(|workload| !workload.deleted);
+                let workloads = state.workloads.iter().filter(|workload| !workload.deleted);
                 let workloads = workloads
                     .map(|w| format!("{} revision {}", w.revision.spec.name, w.revision.number));
-                let holds = state.reservations().map(|held| format!("hold {}", held.name.name));
+                let holds =
+                    state.reservations.iter().map(|held| format!("hold {}", held.name.name));
                 let queued = state
-                    .queue()
+                    .queue
+                    .iter()
                     .flat_map(|queued| queued.group.names())
                     .map(|name| format!("queued {}", name.name));
                 format!("[{}]", workloads.chain(holds).chain(queued).collect::<Vec<_>>().join(", "))
@@ -364,36 +373,39 @@ impl Model {
     }
 
     /// Returns each workload's revision and verdict.
-    fn declare(&mut self, specs: &Specs, called: Duration) -> Vec<(u32, Verdict)> {
+    fn declare(&mut self, specs: &Specs, called: Duration) -> Vec<(u32, Revised)> {
         self.queue.retain(|queued, _| overlap(queued, specs) == 0);
         let declare = |(name, spec): &(FullName, Spec)| {
             let Some(old) = self.workloads.get_mut(name) else {
                 let (spec, earlier) = (*spec, BTreeSet::new());
                 let new = Workload { revision: 1, spec, born: called, earlier, doomed: false };
                 self.workloads.insert(name.clone(), new);
-                return (1, Verdict::Created);
+                return (1, Revised::Created);
             };
             if old.spec == *spec {
-                return (old.revision, Verdict::Unchanged);
+                return (old.revision, Revised::Unchanged);
             }
             old.earlier.insert(std::mem::replace(&mut old.spec, *spec));
             old.revision += 1;
-            (old.revision, Verdict::Updated)
+            (old.revision, Revised::Updated)
         };
         specs.iter().map(declare).collect()
     }
 
     fn shows_as(&self, state: &State) -> bool {
-        let workloads =
-            state.workloads().filter(|one| !one.deleted && one.spec().adoption.finders.is_empty());
+        let workloads = state
+            .workloads
+            .iter()
+            .filter(|one| !one.deleted && one.spec().adoption.finders.is_empty());
         let workloads = workloads
             .map(|w| (w.revision.full_name(), (w.revision.number, spec(&w.revision.spec))));
-        let holds = state.reservations().map(|held| (&held.name, (held.id.0, held.ttl)));
+        let holds = state.reservations.iter().map(|held| (&held.name, (held.id.0, held.ttl)));
         let drained = state
-            .remaining_members()
+            .members
+            .remaining()
             .filter(|member| member.drained)
             .map(|member| member.name.clone());
-        let queue: BTreeSet<_> = state.queue().map(|queued| specs(&queued.group)).collect();
+        let queue: BTreeSet<_> = state.queue.iter().map(|queued| specs(&queued.group)).collect();
         self.lease == state.settings().lease
             && self
                 .workloads
@@ -406,7 +418,7 @@ impl Model {
                 .map(|(name, hold)| (name, (hold.id, hold.ttl)))
                 .eq(holds.collect::<BTreeMap<_, _>>())
             && self.queue.keys().eq(&queue)
-            && self.volumes == state.volumes().map(|volume| volume.name().clone()).collect()
+            && self.volumes == state.volumes.iter().map(|volume| volume.name().clone()).collect()
             && self.drained == drained.collect()
     }
 }
@@ -447,10 +459,10 @@ fn specs(group: &Group) -> Specs {
     group.names().zip(group.specs.iter().map(spec)).collect()
 }
 
-fn spec(spec: &workload::Spec) -> Spec {
+fn spec(spec: &spec::Spec) -> Spec {
     let limits = [spec.expiry.max_age, spec.expiry.idle_timeout].into_iter().flatten();
     Spec {
-        digest: digest(&workload::Spec {
+        digest: digest(&spec::Spec {
             topology: Topology::Failover,
             routes: BTreeMap::new(),
             ..spec.clone()

@@ -4,8 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use berth_core::monitor::Epoch;
-use berth_core::name::Name;
+use berth_core::model::{Epoch, Name};
 
 use super::{Checker, Verdict, placement_of, require};
 use crate::scenario::{Command, Kind, Resource};

@@ -1,10 +1,10 @@
 //! Where instances may run, and beside what. The rules come from the scenario, as clients wrote them.
 
-use berth_core::monitor::Phase;
-use berth_core::name::{FullName, Name};
-use berth_core::request::Change;
-use berth_core::state::State;
-use berth_core::workload::{MonitorAction, Spec};
+use berth_core::model::spec::{MonitorAction, Spec};
+use berth_core::model::{FullName, Name};
+use berth_core::rules::membership;
+use berth_core::state::{Phase, State};
+use berth_core::wire::Change;
 
 use super::{Checker, Verdict, placement_of, require};
 use crate::scenario::{ZONE, full_name};
@@ -19,8 +19,11 @@ pub(super) struct Writers;
 
 /// The rules that lie in the spec and the machine alone.
 pub(super) fn suits(world: &World, machine: &Machine, spec: &Spec) -> bool {
-    let mut volumes =
-        spec.template.volumes.iter().map(|used| world.committed.volume(&full_name(&used.name)));
+    let mut volumes = spec
+        .template
+        .volumes
+        .iter()
+        .map(|used| world.committed.volumes.named(&full_name(&used.name)));
     machine.roles.worker
         && (spec.nodes.is_empty()
             || spec.nodes.iter().chain(&spec.drp_nodes).any(|node| *node == machine.name))
@@ -71,7 +74,7 @@ pub(super) fn written_alone<'a>(
     let written =
         spec.template.volumes.iter().filter(|used| !used.read_only).map(|used| &used.name);
     written.filter(|name| {
-        state.volume(&full_name(name)).is_some_and(|volume| volume.request.single_writer)
+        state.volumes.named(&full_name(name)).is_some_and(|volume| volume.request.single_writer)
     })
 }
 
@@ -102,8 +105,8 @@ impl Checker for Constraints {
 
     fn committed(&mut self, world: &World, _: &State) -> Verdict {
         let state = &world.committed;
-        for member in state.members().filter(|member| member.drained) {
-            let mut placements = state.instances().flat_map(|(_, slot)| &slot.placements);
+        for member in state.members.iter().filter(|member| member.drained) {
+            let mut placements = state.instances.iter().flat_map(|(_, slot)| &slot.placements);
             let held = placements
                 .any(|p| p.node == member.id && matches!(p.phase, Phase::Reserved { .. }));
             require!(!held, "an instance is on its way to {}, which is drained", member.name);
@@ -114,7 +117,7 @@ impl Checker for Constraints {
                 .instance_trees()
                 .filter(|(_, tree)| !is_handed_back(tree))
                 .any(|(machine, _)| world.machines[machine].id == Some(member.id));
-            let status: &str = state.node_status(member).into();
+            let status: &str = membership::node_status(state, member).into();
             require!(
                 !(busy && status == "drained"),
                 "{} is shown as drained, and runs a process",

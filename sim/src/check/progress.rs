@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
-use berth_core::monitor::{Activity, Instance, InstanceKey, Placement, RunResult};
-use berth_core::placement::Policy;
-use berth_core::workload::{MonitorAction, OnDisconnect, Orchestrate, Spec, Topology, Workload};
+use berth_core::model::Policy;
+use berth_core::model::spec::{MonitorAction, OnDisconnect, Orchestrate, Spec, Topology};
+use berth_core::state::{Activity, Instance, InstanceKey, Placement, RunResult, Workload};
 
 use super::expectation::reasons;
 use super::placement::written_alone;
@@ -16,13 +16,13 @@ use crate::world::World;
 /// What is frozen, or has failed for good, is let off until an operator has `tended` it.
 pub(super) fn all_runs_that_can(world: &World, tended: bool) -> Verdict {
     let state = &world.committed;
-    for workload in state.workloads() {
+    for workload in state.workloads.iter() {
         runs_if_it_can(world, workload, tended).map_err(|stuck| {
             format!("{stuck}; its status says {:?}", reasons(state, &workload.spec().name))
         })?;
     }
     // Only a lone new instance, for which nothing but room can stand in the way.
-    for queued in state.queue().filter(|_| state.quota(&namespace()).is_none()) {
+    for queued in state.queue.iter().filter(|_| state.namespaces.quota(&namespace()).is_none()) {
         if let [spec] = &queued.group.specs[..]
             && spec.topology.target() == 1
             && spec.template.volumes.is_empty()
@@ -31,7 +31,7 @@ pub(super) fn all_runs_that_can(world: &World, tended: bool) -> Verdict {
             && !has_blocked_hostname(world, spec)
             && !lacks_an_address(world, spec)
             && spec.template.standby_resources().next().is_none()
-            && state.workloads().all(|workload| workload.revision.spec.name != spec.name)
+            && state.workloads.iter().all(|workload| workload.revision.spec.name != spec.name)
         {
             require!(
                 !has_room(world, spec, &Instance::default(), |_| true),
@@ -45,21 +45,22 @@ pub(super) fn all_runs_that_can(world: &World, tended: bool) -> Verdict {
 
 fn has_blocked_hostname(world: &World, spec: &Spec) -> bool {
     let mut hostnames = spec.routes.values().flat_map(|route| &route.hostnames);
-    hostnames.any(|name| world.committed.blocklist().any(|it| it.to_string() == name.as_str()))
+    hostnames
+        .any(|name| world.committed.routing.blocklist().any(|it| it.to_string() == name.as_str()))
 }
 
 fn lacks_an_address(world: &World, spec: &Spec) -> bool {
     let state = &world.committed;
-    let all_leased = state.ip_pools().all(|(_, pool)| {
+    let all_leased = state.routing.ip_pools().all(|(_, pool)| {
         let (IpAddr::V4(first), IpAddr::V4(last)) = (pool.first, pool.last) else { return false };
-        (first..=last).all(|ip| state.leased_address(ip.into()).is_some())
+        (first..=last).all(|ip| state.routing.leased_address(ip.into()).is_some())
     });
     all_leased && spec.routes.values().any(|route| route.ip.is_some())
 }
 
 /// Whether some slot of it will not run, or move on, until an operator does something.
 pub(crate) fn needs_tending(world: &World, workload: &Workload) -> bool {
-    let mut slots = world.committed.instances_of(workload.id);
+    let mut slots = world.committed.instances.of(workload.id);
     workload.is_active()
         && workload.spec().job.is_none()
         && (workload.monitor.halted || slots.any(|(_, slot)| is_left_alone(world, workload, slot)))
@@ -67,7 +68,7 @@ pub(crate) fn needs_tending(world: &World, workload: &Workload) -> bool {
 
 fn is_left_alone(world: &World, workload: &Workload, instance: &Instance) -> bool {
     let grant = instance.current();
-    let node = grant.and_then(|grant| world.committed.member(grant.node));
+    let node = grant.and_then(|grant| world.committed.members.get(grant.node));
     let given_up = grant.and_then(Placement::condition).is_some_and(|is| match &is.activity {
         Activity::Failed(failure) => failure.action != MonitorAction::Switch,
         _ => false,
@@ -83,8 +84,10 @@ fn is_left_alone(world: &World, workload: &Workload, instance: &Instance) -> boo
 
 fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Verdict {
     let (state, spec) = (&world.committed, &workload.revision.spec);
-    let mut placements =
-        state.instances().flat_map(|(_, slot)| slot.placements.iter().map(move |one| (slot, one)));
+    let mut placements = state
+        .instances
+        .iter()
+        .flat_map(|(_, slot)| slot.placements.iter().map(move |one| (slot, one)));
     let awaits = |(slot, placement): (&Instance, &Placement)| {
         let own = placement.revision.workload == workload.id;
         let mut theirs = written_alone(state, &placement.revision.spec);
@@ -108,14 +111,14 @@ fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Verdict {
     // A request that it was too busy for has done nothing.
     let tended = tended && workload.monitor.orchestration.is_none();
     let let_off = |instance: &Instance| !tended && is_left_alone(world, workload, instance);
-    let slots: Vec<_> = state.instances_of(workload.id).collect();
+    let slots: Vec<_> = state.instances.of(workload.id).collect();
     let serving = |instance: &Instance| instance.placements.iter().any(|one| runs(world, one));
     let up =
         slots.iter().filter(|(key, slot)| key.standby_node().is_none() && serving(slot)).count();
     let at_minimum = matches!(spec.topology, Topology::Flex { min, target, .. } if min < target && up <= min as usize);
     let no_turn = at_minimum || slots.iter().any(|(_, slot)| let_off(slot));
     for slot in 0..spec.topology.target() {
-        let instance = state.instance(InstanceKey { workload: workload.id, slot });
+        let instance = state.instances.get(InstanceKey { workload: workload.id, slot });
         let instance = instance.ok_or_else(|| format!("{} has no slot {slot}", spec.name))?;
         let is_latest = |one: &Placement| {
             let machine = world.machine_of(one.node).expect("it runs there");
@@ -126,7 +129,7 @@ fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Verdict {
             instance.placements.iter().any(|one| runs(world, one) && (no_turn || is_latest(one)));
         let idle = spec.job.is_some() && (!instance.ordered || instance.current().is_some());
         let stands = |node| {
-            let standby = state.instance(InstanceKey::standby(workload.id, node));
+            let standby = state.instances.get(InstanceKey::standby(workload.id, node));
             workload.standby.is_none() || standby.is_some_and(serving)
         };
         require!(
@@ -166,7 +169,7 @@ fn describe(instance: &Instance) -> String {
 /// Whether it has yet to have its first start, and some parent is not wholly up.
 fn awaits_a_parent(world: &World, child: &Workload) -> bool {
     let (state, ours) = (&world.committed, child.spec());
-    let mut parents = state.workloads().filter(|one| {
+    let mut parents = state.workloads.iter().filter(|one| {
         let theirs = one.spec();
         !one.deleted
             && (ours.parents.contains(&theirs.name) || theirs.children.contains(&ours.name))
@@ -174,10 +177,10 @@ fn awaits_a_parent(world: &World, child: &Workload) -> bool {
     let is_down = |parent: &Workload| match parent.spec().job {
         Some(_) => {
             let last = parent.monitor.runs.last();
-            let ordered = state.instances_of(parent.id).any(|(_, slot)| slot.ordered);
+            let ordered = state.instances.of(parent.id).any(|(_, slot)| slot.ordered);
             ordered || !last.is_some_and(|run| run.result() == Some(&RunResult::Succeeded))
         }
-        None => (state.instances_of(parent.id)).any(|(_, slot)| {
+        None => (state.instances.of(parent.id)).any(|(_, slot)| {
             !slot.placements.iter().any(|one| one.is_up() && keeps_lease(world, state, one.node))
         }),
     };

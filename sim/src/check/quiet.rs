@@ -1,6 +1,6 @@
 //! Faults that are too short to end a lease disturb nothing.
 
-use berth_core::lease::Length;
+use berth_core::model::Length;
 
 use super::{Checker, Verdict, require};
 use crate::trace::{Happening, Phase, Record};

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::catalog::Subject;
 use berth_core::format::digest;
-use berth_core::monitor::Phase;
-use berth_core::namespace::{QuotaKind, Usage};
-use berth_core::state::State;
-use berth_core::workload::Spec;
+use berth_core::model::spec::Spec;
+use berth_core::model::{QuotaKind, Usage};
+use berth_core::rules::{membership, volume};
+use berth_core::state::{Phase, State, Subject};
 
 use super::{Checker, Verdict, require};
 use crate::scenario::namespace;
@@ -25,10 +24,10 @@ pub(super) struct Journal;
 
 /// Of workloads and reservations.
 pub(super) fn specs(state: &State) -> impl Iterator<Item = &Spec> {
-    let workloads = state.workloads().filter(|workload| !workload.deleted);
+    let workloads = state.workloads.iter().filter(|workload| !workload.deleted);
     workloads
         .map(|workload| &workload.revision.spec)
-        .chain(state.reservations().flat_map(|held| &held.group.specs))
+        .chain(state.reservations.iter().flat_map(|held| &held.group.specs))
 }
 
 fn usage(state: &State, specs: impl Iterator<Item = Spec>) -> Usage {
@@ -52,7 +51,7 @@ fn usage(state: &State, specs: impl Iterator<Item = Spec>) -> Usage {
                 as u64,
         );
     }
-    for volume in state.volumes() {
+    for volume in state.volumes.iter() {
         add(QuotaKind::Volumes, 1);
         add(
             QuotaKind::Pool(volume.pool.clone()),
@@ -75,8 +74,8 @@ fn journalled<'a>(state: &'a State, before: &State) -> BTreeSet<&'a Subject> {
 impl Checker for Names {
     fn committed(&mut self, world: &World, _: &State) -> Verdict {
         let state = &world.committed;
-        let held = state.reservations().flat_map(|held| &held.group.specs);
-        let queued = state.queue().flat_map(|queued| &queued.group.specs);
+        let held = state.reservations.iter().flat_map(|held| &held.group.specs);
+        let queued = state.queue.iter().flat_map(|queued| &queued.group.specs);
         // A waiting group may be an update of a workload, and of nothing else.
         for specs in [specs(state).collect::<Vec<_>>(), held.chain(queued).collect()] {
             let mut names = BTreeSet::new();
@@ -84,8 +83,9 @@ impl Checker for Names {
                 require!(names.insert(name.clone()), "the name {name} has two owners");
             }
         }
-        let volumes: BTreeSet<_> = state.volumes().map(|volume| &volume.request.name).collect();
-        require!(volumes.len() == state.volumes().count(), "two volumes have one name");
+        let volumes: BTreeSet<_> =
+            state.volumes.iter().map(|volume| &volume.request.name).collect();
+        require!(volumes.len() == state.volumes.iter().count(), "two volumes have one name");
         Ok(())
     }
 }
@@ -95,7 +95,7 @@ impl Checker for Quotas {
         let state = &world.committed;
         // Entries may commit together, so the quota may have been higher in between.
         let changed = || journalled(state, before).contains(&Subject::Namespace(namespace()));
-        let Some(quota) = state.quota(&namespace()).filter(|_| !changed()) else {
+        let Some(quota) = state.namespaces.quota(&namespace()).filter(|_| !changed()) else {
             return Ok(());
         };
         let written = |state| {
@@ -121,26 +121,29 @@ impl Checker for Quotas {
 
 impl Checker for Books {
     fn applied(&mut self, _: &World, _: usize, state: &State) -> Verdict {
-        let (booked, counted) = (state.usage(&namespace()), usage(state, specs(state).cloned()));
+        let (booked, counted) =
+            (state.namespaces.usage(&namespace()), usage(state, specs(state).cloned()));
         require!(booked == counted, "the namespace is booked {booked:?}, and uses {counted:?}");
-        for (key, pool) in state.pools() {
-            let there = state.volumes().filter(|v| {
+        for (key, pool) in volume::pools(state) {
+            let there = state.volumes.iter().filter(|v| {
                 v.pool == key.name && key.node.is_none_or(|node| v.nodes.contains(&node))
             });
-            let (counted, booked) =
-                (there.map(|volume| volume.request.size.0).sum::<u64>(), state.pool_used(&key).0);
+            let (counted, booked) = (
+                there.map(|volume| volume.request.size.0).sum::<u64>(),
+                state.volumes.pool_used(&key).0,
+            );
             require!(
                 booked == counted && counted <= pool.size.0,
                 "{key:?} of {pool:?} is booked {booked}, and holds {counted}"
             );
         }
-        let grants = state.instances().flat_map(|(_, slot)| &slot.placements);
+        let grants = state.instances.iter().flat_map(|(_, slot)| &slot.placements);
         let grants = grants.filter(|placement| !matches!(placement.phase, Phase::Reserved { .. }));
         let uses = grants.flat_map(|grant| {
             grant.revision.spec.template.volumes.iter().map(|used| (&used.name, grant.epoch))
         });
-        let attached = state.volumes().flat_map(|volume| {
-            state.attachments(volume.name()).map(|one| (&volume.name().name, one.epoch))
+        let attached = state.volumes.iter().flat_map(|volume| {
+            state.volumes.attachments(volume.name()).map(|one| (&volume.name().name, one.epoch))
         });
         let (uses, attached): (BTreeSet<_>, BTreeSet<_>) = (uses.collect(), attached.collect());
         require!(uses == attached, "the attachments are {attached:?}, and the grants use {uses:?}");
@@ -166,8 +169,8 @@ impl Checker for Journal {
 
 /// A digest of all that a watcher sees of each thing.
 fn looks(state: &State) -> BTreeMap<Subject, u64> {
-    let workloads = state.workloads().map(|workload| {
-        let placements = state.instances_of(workload.id).flat_map(|(_, slot)| &slot.placements);
+    let workloads = state.workloads.iter().map(|workload| {
+        let placements = state.instances.of(workload.id).flat_map(|(_, slot)| &slot.placements);
         let placements: Vec<_> = placements
             .map(|placement| (placement.epoch, &placement.phase, placement.orders))
             .collect();
@@ -180,30 +183,39 @@ fn looks(state: &State) -> BTreeMap<Subject, u64> {
         );
         (Subject::Workload(workload.id, workload.revision.full_name()), digest(&looks))
     });
-    let nodes = state.remaining_members().map(|m| {
+    let nodes = state.members.remaining().map(|m| {
         (
             Subject::Node(m.id),
-            digest(&(<&str>::from(state.node_status(m)), m.raft_role, m.frozen, &m.fence_failure)),
+            digest(&(
+                <&str>::from(membership::node_status(state, m)),
+                m.raft_role,
+                m.frozen,
+                &m.fence_failure,
+            )),
         )
     });
     let holds = state
-        .reservations()
+        .reservations
+        .iter()
         .map(|held| (Subject::Reservation(held.id, held.name.clone()), digest(&held.lifetime)));
-    let queue = state.queue().map(|queued| (Subject::Queued(queued.id, namespace()), 0));
-    let volumes = state.volumes().map(|volume| {
+    let queue = state.queue.iter().map(|queued| (Subject::Queued(queued.id, namespace()), 0));
+    let volumes = state.volumes.iter().map(|volume| {
         let epochs: Vec<_> =
-            state.attachments(volume.name()).map(|attachment| attachment.epoch).collect();
+            state.volumes.attachments(volume.name()).map(|attachment| attachment.epoch).collect();
         (Subject::Volume(volume.id, volume.name().clone()), digest(&(epochs, volume.request.size)))
     });
-    let quota =
-        state.quota(&namespace()).map(|quota| (Subject::Namespace(namespace()), digest(quota)));
+    let quota = state
+        .namespaces
+        .quota(&namespace())
+        .map(|quota| (Subject::Namespace(namespace()), digest(quota)));
     let hostnames = state
+        .routing
         .hostnames()
         .map(|it| (Subject::Hostname(it.id, namespace(), it.hostname.clone()), digest(it)));
-    let leases = state.ip_leases().map(|it| {
+    let leases = state.routing.ip_leases().map(|it| {
         (
             Subject::IpLease(it.id, it.workload.clone()),
-            digest(&state.leased_address(it.ip).map(|it| &it.holder)),
+            digest(&state.routing.leased_address(it.ip).map(|it| &it.holder)),
         )
     });
     workloads

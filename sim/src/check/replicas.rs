@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::state::{State, Version};
+use berth_core::model::Version;
+use berth_core::rules::snapshot;
+use berth_core::state::State;
 
 use super::{Checker, Verdict, require, voters};
 use crate::world::World;
@@ -15,7 +17,7 @@ pub(super) struct Durability;
 
 impl Checker for Agreement {
     fn applied(&mut self, world: &World, server: usize, state: &State) -> Verdict {
-        let digest = state.digest();
+        let digest = snapshot::digest(state);
         let &mut (first, expected) = self.0.entry(state.version()).or_insert((server, digest));
         require!(
             digest == expected,

@@ -3,11 +3,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::monitor::{Ending, Epoch, Intent, OrchestrationId, Verdict as Result};
-use berth_core::name::FullName;
-use berth_core::request::{Change, Reply};
-use berth_core::routing::RoutingChange;
-use berth_core::state::{Outcome, State};
+use berth_core::model::{Epoch, FullName, OrchestrationId};
+use berth_core::rules::orchestration::Intent;
+use berth_core::rules::routing::RoutingChange;
+use berth_core::state::{Ending, Outcome, State, Verdict as Result};
+use berth_core::wire::{Change, Reply};
 
 use super::{Checker, Verdict, new_endings, placement_of, require};
 use crate::scenario::Command;
@@ -93,12 +93,13 @@ impl Checker for Restraint {
                 self.succeeded.insert(orchestration.id, (workload.clone(), orchestration.after));
             }
         }
-        for (key, instance) in state.instances() {
-            let workload = state.workload_by_id(key.workload).ok_or("a slot has no workload")?;
+        for (key, instance) in state.instances.iter() {
+            let workload = state.workloads.get(key.workload).ok_or("a slot has no workload")?;
             let stopped = workload.life.stopped;
-            let was = before.workload_by_id(key.workload).and_then(|old| old.life.stopped);
+            let was = before.workloads.get(key.workload).and_then(|old| old.life.stopped);
             for placement in &instance.placements {
-                let known = before.instance(key).and_then(|old| old.placement(placement.epoch));
+                let known =
+                    before.instances.get(key).and_then(|old| old.placement(placement.epoch));
                 require!(
                     known.is_some()
                         || placement.revision.standby
@@ -108,7 +109,8 @@ impl Checker for Restraint {
                     workload.spec().name,
                     placement.epoch
                 );
-                let node_frozen = state.member(placement.node).is_some_and(|member| member.frozen);
+                let node_frozen =
+                    state.members.get(placement.node).is_some_and(|member| member.frozen);
                 let frozen = workload.monitor.frozen || instance.frozen || node_frozen;
                 if frozen && placement.is_up() && placement.has_obeyed() {
                     self.up_and_frozen.insert(placement.epoch, placement.orders.serial);

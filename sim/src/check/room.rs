@@ -1,9 +1,8 @@
 //! Where an instance would have room, worked out without the planner.
 
-use berth_core::membership::NodeId;
-use berth_core::monitor::Instance;
-use berth_core::name::Name;
-use berth_core::workload::Spec;
+use berth_core::model::spec::Spec;
+use berth_core::model::{Name, NodeId};
+use berth_core::state::Instance;
 
 use super::ledger::{Count, Size, recount};
 use super::placement::{gpu_suits, must_stay_apart, suits};
@@ -38,13 +37,13 @@ pub(super) fn has_room(
 
 fn likes_neighbours(world: &World, node: NodeId, spec: &Spec, instance: &Instance) -> bool {
     let state = &world.committed;
-    let placed = state.instances().flat_map(|(_, slot)| &slot.placements);
+    let placed = state.instances.iter().flat_map(|(_, slot)| &slot.placements);
     let placed = placed.filter(|p| {
         p.node == node
             && !p.revision.standby
             && instance.placements.iter().all(|own| own.epoch != p.epoch)
     });
-    let held = state.reservations().flat_map(|held| {
+    let held = state.reservations.iter().flat_map(|held| {
         let here = held.places.iter().filter(|place| place.seat.node == node);
         here.map(|place| (&held.group.specs[place.spec as usize], true))
     });

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::lease::LeaseId;
-use berth_core::membership::NodeId;
-use berth_core::monitor::Epoch;
-use berth_core::routing::{MAX_UNSHARDED, Service, Table, WITHDRAWAL_TIME};
+use berth_core::model::{ClusterTime, Epoch, LeaseId, NodeId};
+use berth_core::rules::routing;
 use berth_core::state::State;
-use berth_core::time::ClusterTime;
+use berth_core::state::routing::{MAX_UNSHARDED, Service, WITHDRAWAL_TIME};
+use berth_core::wire::RouteTable;
 
 use super::{Checker, Verdict, placement_of, require};
 use crate::scenario::public_port;
@@ -24,12 +23,13 @@ fn backends<'a>(services: impl Iterator<Item = &'a Service>) -> BTreeSet<Epoch> 
 
 fn leases(state: &State) -> BTreeMap<NodeId, LeaseId> {
     state
-        .remaining_members()
+        .members
+        .remaining()
         .filter_map(|it| Some((it.id, it.lease.filter(|it| it.expired_at.is_none())?.id)))
         .collect()
 }
 
-fn tables(world: &World) -> impl Iterator<Item = (usize, &Machine, &Table)> {
+fn tables(world: &World) -> impl Iterator<Item = (usize, &Machine, &RouteTable)> {
     let machines = world.machines.iter().enumerate().filter(|(_, it)| it.roles.ingress);
     machines
         .filter_map(|(index, machine)| Some((index, machine, &machine.node.as_ref()?.proxy.table)))
@@ -37,7 +37,8 @@ fn tables(world: &World) -> impl Iterator<Item = (usize, &Machine, &Table)> {
 
 impl Checker for Withdrawal {
     fn committed(&mut self, world: &World, before: &State) -> Verdict {
-        for &epoch in backends(before.services()).difference(&backends(world.committed.services()))
+        for &epoch in backends(before.routing.services())
+            .difference(&backends(world.committed.routing.services()))
         {
             self.0.insert(epoch, (before.time(), leases(before)));
         }
@@ -88,13 +89,14 @@ pub(super) fn routes_have_converged(world: &World) -> Verdict {
     let is_healed = |node| world.machine_of(node).is_some_and(|it| world.faults.is_healed(it));
     let live = leases(state);
     let proxies = state
-        .remaining_members()
+        .members
+        .remaining()
         .filter(|it| it.roles.ingress && live.contains_key(&it.id))
         .count();
-    for workload in state.workloads().filter(|it| !it.deleted) {
+    for workload in state.workloads.iter().filter(|it| !it.deleted) {
         let name = workload.revision.full_name();
         let Some(route) = workload.spec().routes.get(&public_port()) else { continue };
-        let grants = state.instances_of(workload.id).flat_map(|(_, slot)| &slot.placements);
+        let grants = state.instances.of(workload.id).flat_map(|(_, slot)| &slot.placements);
         let healthy = grants.filter(|it| {
             it.is_up()
                 && !it.revision.standby
@@ -106,7 +108,7 @@ pub(super) fn routes_have_converged(world: &World) -> Verdict {
             route
                 .hostnames
                 .iter()
-                .filter(|it| state.hostname(it).is_some_and(|it| it.owner == name)),
+                .filter(|it| state.routing.hostname(it).is_some_and(|it| it.owner == name)),
         );
         let (has_port, mut owners) = (route.expose.is_some() || route.ip.is_some(), 0);
         for (_, machine, table) in
@@ -140,12 +142,13 @@ pub(super) fn routes_have_converged(world: &World) -> Verdict {
         }
         require!(proxies <= MAX_UNSHARDED || owners <= 2, "{name} has {owners} owners");
         require!(
-            !state.not_installed_on(&name).iter().any(|it| is_healed(it.0)),
+            !routing::not_installed_on(state, &name).iter().any(|it| is_healed(it.0)),
             "the routes of {name} are not reported installed"
         );
     }
     let can_hold = tables(world).any(|(index, ..)| world.faults.is_healed(index));
     for (ip, address) in state
+        .routing
         .leased_addresses()
         .filter(|(_, it)| can_hold && it.holder.as_ref().is_none_or(|it| is_healed(it.node)))
     {
@@ -155,16 +158,19 @@ pub(super) fn routes_have_converged(world: &World) -> Verdict {
             "{ip} is on no machine"
         );
     }
-    let unmeshed = state
-        .remaining_members()
-        .find(|it| state.overlay_is_on() && is_healed(it.id) && state.overlay_on(it.id).is_none());
+    let unmeshed = state.members.remaining().find(|it| {
+        state.routing.overlay_is_on()
+            && is_healed(it.id)
+            && state.routing.overlay_on(it.id).is_none()
+    });
     unmeshed.map_or(Ok(()), |it| Err(format!("{} is not on the overlay", it.name)))
 }
 
 pub(super) fn no_route_leaked(world: &World) -> Verdict {
     let state = &world.committed;
     require!(
-        state.services().next().is_none() && state.leased_addresses().next().is_none(),
+        state.routing.services().next().is_none()
+            && state.routing.leased_addresses().next().is_none(),
         "a route or an address has outlived its workload"
     );
     for (_, machine, table) in tables(world) {

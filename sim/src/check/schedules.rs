@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::keeper::Part;
-use berth_core::monitor::Epoch;
-use berth_core::name::{FullName, Name};
+use berth_core::model::{Epoch, FullName, Name, Part};
 use berth_core::state::State;
 
 use super::restraint::may_start;
@@ -56,7 +54,7 @@ impl Checker for Schedules {
 
     /// A workload that is made anew owes nothing to the last of its name.
     fn committed(&mut self, world: &World, before: &State) -> Verdict {
-        for workload in world.committed.workloads() {
+        for workload in world.committed.workloads.iter() {
             if workload.revisions().any(|one| one.number == 1 && one.version > before.version()) {
                 self.fired.retain(|occasion, _| occasion.workload != workload.revision.full_name());
             }
@@ -81,7 +79,7 @@ impl Schedules {
         let label = &tree.label;
         let again = self.over.contains(&(label.epoch, label.resource.clone()));
         require!(!again, "{label} is run a second time");
-        let job = world.committed.workload_by_id(tree.revision.workload);
+        let job = world.committed.workloads.get(tree.revision.workload);
         let run = job.and_then(|job| job.monitor.runs.iter().find(|run| run.epoch == label.epoch));
         if let Some(due) = run.and_then(|run| run.due) {
             return self.fire(label, None, due.0.div_euclid(1000).to_string());

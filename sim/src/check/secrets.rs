@@ -1,8 +1,8 @@
 //! Every secret stays readable, and an instance gets its own.
 
-use berth_core::keys::{Cipher, Holder, Pretend};
-use berth_core::name::Name;
-use berth_core::state::State;
+use berth_core::model::{Cipher, Name};
+use berth_core::state::{KeyHolder, State};
+use berth_core::testing::Pretend;
 
 use super::{Checker, Verdict, require};
 use crate::scenario::SECRET;
@@ -20,11 +20,11 @@ impl Checker for Secrets {
         let (machine, keyring) = (&world.machines[server], state.keyring());
         let [own, recovery] = [machine.key, Pretend::RECOVERY].map(Pretend::key);
         let own =
-            machine.id.filter(|&id| keyring.is_held_by(id)).map(|id| Holder::Server(id, &own));
-        for secret in state.secrets() {
+            machine.id.filter(|&id| keyring.is_held_by(id)).map(|id| KeyHolder::Server(id, &own));
+        for secret in state.secrets.iter() {
             for (version, holder) in secret.versions.iter().flat_map(|one| {
                 own.into_iter()
-                    .chain([Holder::Recovery(&recovery)])
+                    .chain([KeyHolder::Recovery(&recovery)])
                     .map(move |holder| (one, holder))
             }) {
                 let value = keyring.value(&Pretend::default(), holder, version).ok();

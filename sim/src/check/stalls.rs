@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_core::format::digest;
-use berth_core::monitor::{Awaited, OrchestrationId, Placement, ResourceState, Waiting};
-use berth_core::state::State;
-use berth_core::workload::Workload;
+use berth_core::leader;
+use berth_core::model::OrchestrationId;
+use berth_core::rules::orchestration::Awaited;
+use berth_core::rules::status::Waiting;
+use berth_core::rules::{orchestration, status};
+use berth_core::state::{Placement, ResourceState, State, Workload};
 
 use super::expectation::reasons;
 use super::holds::RECOVERY;
@@ -47,7 +50,7 @@ impl Checker for Stalls {
         }
         self.next_look = world.now + INTERVAL;
         let time = world.committed.time() + (world.now - self.stamped.max(settled));
-        let step = world.committed.overdue_step(time);
+        let step = leader::overdue_step(&world.committed, time);
         let earlier = self.overdue.take().filter(|(earlier, _)| Some(earlier) == step.as_ref());
         self.overdue = earlier.or(step.map(|step| (step, world.now)));
         if let Some((step, since)) = &self.overdue {
@@ -68,9 +71,9 @@ pub(super) struct Standstills {
 impl Checker for Standstills {
     fn committed(&mut self, world: &World, _: &State) -> Verdict {
         let (state, earlier) = (&world.committed, std::mem::take(&mut self.seen));
-        for workload in state.workloads() {
+        for workload in state.workloads.iter() {
             let Some(running) = &workload.monitor.orchestration else { continue };
-            let placements = state.instances_of(workload.id).flat_map(|(_, slot)| &slot.placements);
+            let placements = state.instances.of(workload.id).flat_map(|(_, slot)| &slot.placements);
             let steps: Vec<_> =
                 placements.map(|one| (one.epoch, one.condition(), one.is_revoked())).collect();
             let looks = digest(&steps);
@@ -85,8 +88,8 @@ impl Checker for Standstills {
             return Ok(());
         };
         let idle = self.seen.iter().filter_map(|(&id, &(_, since))| {
-            let workload = state.orchestrated_by(id)?;
-            let placements = state.instances_of(workload.id).flat_map(|(_, slot)| &slot.placements);
+            let workload = state.workloads.orchestrated_by(id)?;
+            let placements = state.instances.of(workload.id).flat_map(|(_, slot)| &slot.placements);
             let deaf =
                 placements.filter(|one| world.written(&one.revision.spec).table.ignores_sigterm);
             // Its resources are stopped one after another, and it reports only the last.
@@ -104,13 +107,13 @@ impl Checker for Standstills {
 /// Whether it waits for something that only time, another workload or an operator can give.
 fn has_cause(state: &State, workload: &Workload) -> bool {
     use Waiting::{Address, BackOff, Frozen, Operator, Room, Start, Volume};
-    let timed = state.advancement(workload).is_some_and(|is| {
+    let timed = orchestration::advancement(state, workload).is_some_and(|is| {
         matches!(
             is.awaited,
             Awaited::Parent(_) | Awaited::Child(_) | Awaited::Canaries | Awaited::Health
         )
     });
-    let rows = state.workload_status(workload).instances;
+    let rows = status::of_workload(state, workload).instances;
     // One that has been restarted takes longer to prove itself.
     let proves = rows.iter().all(|row| row.waiting != Some(Waiting::Instance));
     timed

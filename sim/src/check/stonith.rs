@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::lease::LeaseId;
-use berth_core::monitor::Epoch;
-use berth_core::name::FullName;
+use berth_core::model::{Epoch, FullName, LeaseId};
 
 use super::{Checker, Verdict, require};
 use crate::scenario::Command;

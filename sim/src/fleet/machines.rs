@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use berth_core::consensus::Stored;
-use berth_core::keeper::{self, Exit, Keeper, Notice};
-use berth_core::keys::{Holder, Pretend};
-use berth_core::membership::{Newcomer, NodeId};
-use berth_core::node::{Config, Event, Lane, Mark, Peer};
-use berth_core::request::{CallId, Reply};
-use berth_core::state::State;
-use berth_core::time::{Instant, Now, WallTime};
-use berth_core::{Effect, Input, Node};
+use berth_core::keeper::{Keeper, Notice};
+use berth_core::model::{CallId, Exit, Instant, LogEvent, Mark, NodeId, Now, Peer, WallTime};
+use berth_core::rules::membership;
+use berth_core::rules::membership::Newcomer;
+use berth_core::state::{KeyHolder, State};
+use berth_core::testing::Pretend;
+use berth_core::wire::{Config, Lane, Reply};
+use berth_core::{Effect, Input, Node, keeper};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -103,13 +103,14 @@ impl Machines {
     /// `state` stands for the answer to its join.
     pub fn boot(&mut self, id: NodeId, state: &State) {
         let (now, seed) = (Instant::ZERO + self.now, self.rng.random());
-        let certification = state.certification(id, wall(self.now)).expect("it has joined");
+        let certification =
+            membership::certification(state, id, wall(self.now)).expect("it has joined");
         let machine = self.machine(id);
         let config = Config {
             id,
             name: machine.member.name.clone(),
             profile: machine.member.profile.clone(),
-            directory: state.directory(),
+            directory: membership::directory(state),
             certificate: certification.validity,
             stored: machine.member.roles.server.then(|| machine.disk.clone()),
             tuning: Default::default(),
@@ -233,15 +234,15 @@ impl Machines {
                 self.post(at + COMPUTE_TIME, id, Due::Node(Input::Computed(job.run())))
             }
             Effect::Keys(job) => {
-                let result = job.run(&mut self.cipher, Holder::Server(id, &Pretend::key(id.0)));
+                let result = job.run(&mut self.cipher, KeyHolder::Server(id, &Pretend::key(id.0)));
                 self.post(at, id, Due::Node(Input::Keys(result)));
             }
             Effect::Prepare { epoch, .. } => {
                 self.post(at, id, Due::Node(Input::Prepared { epoch, result: Ok(Vec::new()) }))
             }
             Effect::Keeper(order) => self.post(at, id, Due::Keeper(keeper::Input::Order(order))),
-            Effect::Event(Event::LeaseLapsed(_)) => self.blame(id, "has let its lease lapse"),
-            Effect::Event(Event::ExpiryProposed(name)) => {
+            Effect::Event(LogEvent::LeaseLapsed(_)) => self.blame(id, "has let its lease lapse"),
+            Effect::Event(LogEvent::ExpiryProposed(name)) => {
                 let expired = self.machines.iter().position(|it| it.member.name == name);
                 let expired = NodeId(expired.expect("it is a member") as u64 + 1);
                 self.blame(expired, "has had its lease expired by the leader");

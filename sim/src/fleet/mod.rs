@@ -10,12 +10,14 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use berth_core::consensus::Tuning;
-use berth_core::lease::{DEFAULT_LEASE, LeaseId, RENEW_INTERVAL};
-use berth_core::membership::{Newcomer, NodeId, Profile, Roles};
-use berth_core::name::Name;
-use berth_core::placement::{Amounts, ByteCount, MilliCpu};
-use berth_core::request::Change;
-use berth_core::workload::{Group, LifeChange, OnDisconnect, Spec, Topology};
+use berth_core::model::spec::{Group, OnDisconnect, Spec, Topology};
+use berth_core::model::{
+    Amounts, ByteCount, DEFAULT_LEASE, LeaseId, MilliCpu, Name, NodeId, Profile, RENEW_INTERVAL,
+    Roles,
+};
+use berth_core::rules::membership::Newcomer;
+use berth_core::rules::workload::LifeChange;
+use berth_core::wire::Change;
 use serde::Serialize;
 
 use self::operator::{Operator, servers};
@@ -101,7 +103,7 @@ impl Fleet {
         operator.join(&Vec::from_iter((2..=SERVERS).map(member)))?;
         servers().skip(1).for_each(|id| operator.boot(id));
         operator.wait_until("every server votes", |it| {
-            it.state().voters().count() == SERVERS as usize
+            it.state().members.voters().count() == SERVERS as usize
         })?;
 
         let workers = Vec::from_iter(self.worker_ids().map(|id| member(id.0)));
@@ -126,7 +128,7 @@ impl Fleet {
             Change::Apply(Group { namespace: namespace(), specs: vec![spec] })
         }))?;
         operator.wait_until("every instance runs", |it| {
-            it.state().workloads().all(|workload| workload.goal().is_none())
+            it.state().workloads.iter().all(|workload| workload.goal().is_none())
         })
     }
 
@@ -142,7 +144,7 @@ impl Fleet {
 
     fn leases(self, operator: &Operator) -> Vec<Option<LeaseId>> {
         let state = operator.state();
-        self.worker_ids().map(|id| Some(state.member(id)?.live_lease()?.id)).collect()
+        self.worker_ids().map(|id| Some(state.members.get(id)?.live_lease()?.id)).collect()
     }
 
     fn worker_ids(self) -> impl Iterator<Item = NodeId> {

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use berth_core::Input;
-use berth_core::access::TokenHash;
 use berth_core::consensus::{Stored, Write};
-use berth_core::keys::Pretend;
-use berth_core::membership::{FOUNDER, Founding, Join, NewJoinToken, Newcomer, NodeId};
-use berth_core::request::{CallId, Change, Reply, Request, RequestId};
+use berth_core::model::{CallId, FOUNDER, NodeId, RequestId, TokenHash};
+use berth_core::rules::membership;
+use berth_core::rules::membership::{Founding, Join, NewJoinToken, Newcomer};
 use berth_core::state::State;
+use berth_core::testing::Pretend;
+use berth_core::wire::{Change, Reply, Request};
 
 use super::SERVERS;
 use super::machines::Machines;
@@ -31,7 +32,7 @@ impl Operator {
         let (mut cipher, mut disk) = (Pretend::default(), Stored::default());
         let mut founding = Founding::pretend(founder.clone(), &mut cipher, ADMIN);
         founding.overlay = "10.0.0.0/8".parse().expect("it is a range");
-        let state = State::found(founding).expect("the founder is a server");
+        let state = membership::found(founding).expect("the founder is a server");
         disk.absorb(Write::starting_from(&state));
         let mut machines = Machines::new(seed, cipher, charge_cpu);
         machines.add(founder, disk);

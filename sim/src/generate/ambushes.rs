@@ -1,7 +1,7 @@
 //! Faults in concert. Each of these needs several to line up within a fraction of a lease, which
 //! independent draws almost never do. Their targets and timing are still drawn.
 
-use berth_core::node::MessageKind;
+use berth_core::wire::MessageKind;
 use rand::Rng;
 
 use super::Draw;

@@ -1,6 +1,6 @@
 //! Drawing services that were started by hand, and an operator who takes them over.
 
-use berth_core::name::Name;
+use berth_core::model::Name;
 use rand::Rng;
 
 use super::Draw;

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::name::{Name, NodeName};
-use berth_core::workload::MonitorAction;
+use berth_core::model::spec::MonitorAction;
+use berth_core::model::{Name, NodeName};
 use rand::Rng;
 
 use super::Draw;

@@ -1,7 +1,7 @@
 //! Drawing faults. They favour the leader and the owners of workloads, and lengths near the
 //! lease's.
 
-use berth_core::node::MessageKind;
+use berth_core::wire::MessageKind;
 use rand::Rng;
 
 use super::Draw;

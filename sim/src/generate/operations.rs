@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_core::name::Name;
+use berth_core::model::Name;
 use rand::Rng;
 
 use super::{Draw, placement};

@@ -1,7 +1,7 @@
 //! Drawing what operators ask of the instance monitor. Each request suits the workload that it
 //! names, and most find it idle, since a refusal would test little.
 
-use berth_core::name::Name;
+use berth_core::model::Name;
 use rand::Rng;
 
 use super::Draw;

@@ -1,8 +1,7 @@
 //! Drawing what placement depends on: zones, GPUs, rules, volumes and quotas. Many seeds have none
 //! of it, so that leases and consensus still get undiluted runs.
 
-use berth_core::name::{Name, NodeName};
-use berth_core::placement::Policy;
+use berth_core::model::{Name, NodeName, Policy};
 use rand::Rng;
 use strum::IntoEnumIterator;
 

@@ -1,6 +1,7 @@
 //! Drawing ingress nodes, routes for the workloads, and what operators do with their claims.
 
-use berth_core::routing::{Hostname, MAX_UNSHARDED};
+use berth_core::model::Hostname;
+use berth_core::state::routing::MAX_UNSHARDED;
 
 use super::Draw;
 use super::operations::{Kind, name};

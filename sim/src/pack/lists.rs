@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use berth_core::membership::Profile;
-use berth_core::name::NodeName;
-use berth_core::placement::{Amounts, ByteCount, Gpu, GpuDemand, MAX_GPUS, MilliCpu, WHOLE_GPU};
+use berth_core::model::{
+    Amounts, ByteCount, Gpu, GpuDemand, MAX_GPUS, MilliCpu, NodeName, Profile, WHOLE_GPU,
+};
 use csv::{ErrorKind, ReaderBuilder, StringRecord, Trim};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

@@ -11,10 +11,11 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use berth_core::placement::{Policy, WHOLE_GPU};
-use berth_core::request::Change;
-use berth_core::state::{Bench, Refusal};
-use berth_core::workload::{Group, Spec, Topology};
+use berth_core::model::refusal::Refusal;
+use berth_core::model::spec::{Group, Spec, Topology};
+use berth_core::model::{Policy, WHOLE_GPU};
+use berth_core::testing::Bench;
+use berth_core::wire::Change;
 use indicatif::{ProgressBar, ProgressStyle};
 use rand::SeedableRng;
 use rand::seq::{IndexedRandom, SliceRandom};

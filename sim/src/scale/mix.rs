@@ -3,10 +3,10 @@
 
 use std::net::SocketAddr;
 
-use berth_core::membership::Profile;
-use berth_core::name::NodeName;
-use berth_core::placement::{Amounts, ByteCount, Gpu, GpuDemand, MilliCpu, Policy, WHOLE_GPU};
-use berth_core::workload::{Spec, Topology};
+use berth_core::model::spec::{Spec, Topology};
+use berth_core::model::{
+    Amounts, ByteCount, Gpu, GpuDemand, MilliCpu, NodeName, Policy, Profile, WHOLE_GPU,
+};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;

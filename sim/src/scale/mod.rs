@@ -9,9 +9,10 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use berth_core::format::digest;
-use berth_core::request::Change;
-use berth_core::state::{Bench, State};
-use berth_core::workload::Group;
+use berth_core::model::spec::Group;
+use berth_core::state::State;
+use berth_core::testing::Bench;
+use berth_core::wire::Change;
 use indicatif::{ProgressBar, ProgressStyle};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -92,7 +93,7 @@ pub fn scale(nodes: NonZeroU32, instances: NonZeroU32, seed: u64) -> Result<Scal
 }
 
 fn placement_hash(state: &State) -> u64 {
-    let placements = state.instances().flat_map(|(_, instance)| &instance.placements);
+    let placements = state.instances.iter().flat_map(|(_, instance)| &instance.placements);
     placements.fold(0, |hash, one| digest(&(hash, one.key(), one.seat())))
 }
 

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use berth_core::backfill;
-use berth_core::name::{Name, NodeName};
-use berth_core::routing::Hostname;
+use berth_core::model::{Hostname, Name, NodeName};
+use berth_core::state::backfill;
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 

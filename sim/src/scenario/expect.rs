@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::name::{Name, NodeName};
+use berth_core::model::{Name, NodeName};
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Target};

@@ -1,6 +1,6 @@
 //! What can be wrong in the world. The name of each variant is a key of `[[step]]`.
 
-use berth_core::name::Name;
+use berth_core::model::Name;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantNames};
 

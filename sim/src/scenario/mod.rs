@@ -14,13 +14,11 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use berth_core::consensus::Tuning;
-use berth_core::lease::DEFAULT_LEASE;
-use berth_core::membership::{Profile, Roles, Settings};
-use berth_core::name::{FullName, Name, NodeName};
-use berth_core::placement::{Amounts, ByteCount, Gpu, MilliCpu};
-use berth_core::routing::Listeners;
-use berth_core::volume::Pool;
-use berth_core::workload::{Group, Kind as DriverKind, MonitorAction};
+use berth_core::model::spec::{DriverKind, Group, MonitorAction};
+use berth_core::model::{
+    Amounts, ByteCount, DEFAULT_LEASE, FullName, Gpu, Listeners, MilliCpu, Name, NodeName, Pool,
+    Profile, Roles, Settings,
+};
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 

@@ -3,9 +3,10 @@
 use std::net::Ipv6Addr;
 
 use berth_core::format::digest;
-use berth_core::name::Name;
-use berth_core::workload::{self as spec, Capped, Check, DEFAULT_DEMAND, Driver, Health, Hook};
-use berth_core::workload::{Recurring, Schedule, Standby};
+use berth_core::model::spec::{
+    Capped, Check, DEFAULT_DEMAND, Driver, Health, Hook, Recurring, Schedule, Standby,
+};
+use berth_core::model::{Name, spec};
 use serde::{Deserialize, Serialize};
 
 use super::Span;

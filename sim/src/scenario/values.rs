@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use berth_core::name::Name;
-use berth_core::node::MessageKind;
+use berth_core::model::Name;
+use berth_core::wire::MessageKind;
 use serde::{Deserialize, Serialize};
 
 const MAX_SPAN: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -73,7 +73,7 @@ impl From<Span> for String {
 }
 
 impl TryFrom<String> for Target {
-    type Error = berth_core::name::InvalidName;
+    type Error = berth_core::model::InvalidName;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         Ok(match (text.as_str(), text.strip_prefix("owner:")) {

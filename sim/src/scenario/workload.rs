@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::backfill::{Adoption, Finder};
-use berth_core::name::{Name, NodeName};
-use berth_core::placement::{GpuDemand, Policy};
-use berth_core::routing::{Expose, Hostname, IpRequest, Protocol, Route};
-use berth_core::workload::{self as spec, Capped, Expiry, Job, MonitorAction, OnDisconnect};
-use berth_core::workload::{OnExpiry, Recovery, Spec, Template, Topology, Update, VolumeUse};
+use berth_core::model::spec::{
+    Adoption, Capped, Expiry, Expose, Finder, IpRequest, Job, MonitorAction, OnDisconnect,
+    OnExpiry, Protocol, Recovery, Route, Spec, Template, Topology, Update, VolumeUse,
+};
+use berth_core::model::{GpuDemand, Hostname, Name, NodeName, Policy, spec};
 use serde::{Deserialize, Serialize};
 
 use super::resource::schedule;

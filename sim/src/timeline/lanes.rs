@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use berth_core::lease::LeaseId;
+use berth_core::model::LeaseId;
 
 use crate::Run;
 use crate::scenario::{Action, node_name};

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use berth_core::Input;
-use berth_core::access::TokenHash;
-use berth_core::request::{CALL_TIMEOUT, CallId, Change, Reply, Request, RequestId};
+use berth_core::model::{CallId, RequestId, TokenHash};
+use berth_core::wire::{CALL_TIMEOUT, Change, Reply, Request};
 
 use rand::Rng;
 use rand::seq::IndexedRandom;

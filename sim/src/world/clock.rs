@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use berth_core::time::Instant;
+use berth_core::model::Instant;
 use rand::Rng;
 
 pub(crate) struct Clock {

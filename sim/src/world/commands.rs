@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use berth_core::Input;
-use berth_core::keeper::Exit;
-use berth_core::node::Probe;
+use berth_core::model::Exit;
+use berth_core::wire::Probe;
 
 use super::trees::HANG_POLL;
 use super::{Tree, World};

@@ -4,10 +4,13 @@
 
 use std::time::Duration;
 
-use berth_core::keys::{Holder, Pretend};
-use berth_core::membership::{Departure, Directory, NodeId, RaftRole};
-use berth_core::request::Change;
-use berth_core::state::Revival;
+use berth_core::model::{Directory, NodeId, RaftRole};
+use berth_core::rules::membership;
+use berth_core::rules::membership::Departure;
+use berth_core::rules::revival::Revival;
+use berth_core::state::KeyHolder;
+use berth_core::testing::Pretend;
+use berth_core::wire::Change;
 
 use super::clients::{ADMIN_TOKEN, outcome};
 use super::{World, WorldMark};
@@ -21,12 +24,16 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(700);
 impl World {
     /// It does nothing during another, or if the cluster could not outlive it.
     pub(super) fn depart(&mut self, machine: usize, removal: &Removal) -> Option<()> {
-        let member =
-            self.committed.member(self.machines[machine].id?).filter(|_| self.departures == 0)?;
+        let member = self
+            .committed
+            .members
+            .get(self.machines[machine].id?)
+            .filter(|_| self.departures == 0)?;
         let (id, name) = (member.id, member.name.clone());
         let voters = voters(&self.committed).len();
         let heirs = self
             .committed
+            .members
             .servers()
             .filter(|it| it.id != id && it.mode == Default::default())
             .count();
@@ -73,7 +80,7 @@ impl World {
         let mut revival =
             revival.map_err(|error| self.judge(Rule::Sanity, Err(error.to_string()))).ok()?;
         let write =
-            revival.finish(&mut self.cipher, Holder::Recovery(&Pretend::key(Pretend::RECOVERY)));
+            revival.finish(&mut self.cipher, KeyHolder::Recovery(&Pretend::key(Pretend::RECOVERY)));
         let write =
             write.map_err(|error| self.judge(Rule::Secrets, Err(error.to_string()))).ok()?;
         (self.machines[machine].disk, self.machines[machine].retired) = Default::default();
@@ -90,7 +97,7 @@ impl World {
     /// As with a new join token: the node restarts, with the servers' addresses.
     pub(super) fn rejoin(&mut self, machine: usize) {
         self.stop_node(machine);
-        self.machines[machine].directory = self.committed.directory();
+        self.machines[machine].directory = membership::directory(&self.committed);
         self.start_node(machine);
     }
 
@@ -108,7 +115,7 @@ impl World {
             if is_there(index)
                 && machine.node.is_some()
                 && !leads_somewhere(&machine.directory)
-                && leads_somewhere(&self.committed.directory())
+                && leads_somewhere(&membership::directory(&self.committed))
             {
                 self.rejoin(index);
             }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use berth_core::Input;
-use berth_core::node::MessageKind;
+use berth_core::wire::MessageKind;
 
 use super::World;
 use super::clock::Clock;

@@ -3,11 +3,12 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use berth_core::Input;
-use berth_core::keeper::{self, Exit, Keeper, Launch, TreeId};
-use berth_core::routing::{Installed, Table};
-use berth_core::time::Instant;
-use berth_core::workload::Driver;
+use berth_core::keeper::{Keeper, Launch};
+use berth_core::model::spec::Driver;
+use berth_core::model::{Exit, Instant, TreeId};
+use berth_core::state::routing::Installed;
+use berth_core::wire::RouteTable;
+use berth_core::{Input, keeper};
 
 use super::process::Pid;
 use super::stops::ADDRESS_LINGER;
@@ -16,7 +17,7 @@ use crate::trace::Happening;
 
 #[derive(Default)]
 pub(crate) struct Proxy {
-    pub table: Table,
+    pub table: RouteTable,
     /// When it answers for its last table.
     answers_at: Duration,
 }
@@ -29,7 +30,7 @@ pub(crate) struct Leased {
 }
 
 impl World {
-    pub(super) fn route(&mut self, machine: usize, table: Table) {
+    pub(super) fn route(&mut self, machine: usize, table: RouteTable) {
         let (fails, lies) =
             (self.machines[machine].health.routes_fail, self.machines[machine].health.proxy_lies);
         let failed = table
@@ -55,7 +56,7 @@ impl World {
     }
 
     /// Through any proxy that has a route to it.
-    pub(super) fn visit(&mut self, workload: &berth_core::name::Name) {
+    pub(super) fn visit(&mut self, workload: &berth_core::model::Name) {
         let routes = self.machines.iter().enumerate().filter_map(|(at, machine)| {
             let mut services = machine.node.as_ref()?.proxy.table.services();
             Some((at, services.find(|it| it.workload.name == *workload)?.workload.clone()))

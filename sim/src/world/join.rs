@@ -1,12 +1,11 @@
 //! Founding the cluster and growing it, by the same calls as real nodes make.
 
-use berth_core::access::TokenHash;
 use berth_core::consensus::Write;
-use berth_core::membership::{
-    FOUNDER, Founding, Join, MAX_JOIN_TOKEN_TTL, Mode, NewJoinToken, Newcomer, NodeId,
-};
-use berth_core::request::{Change, Reply};
-use berth_core::state::{Outcome, State};
+use berth_core::model::{FOUNDER, NodeId, TokenHash};
+use berth_core::rules::membership;
+use berth_core::rules::membership::{Founding, Join, MAX_JOIN_TOKEN_TTL, NewJoinToken, Newcomer};
+use berth_core::state::{Mode, Outcome, State};
+use berth_core::wire::{Change, Reply};
 
 use super::World;
 use super::clients::{ADMIN_TOKEN, outcome};
@@ -20,7 +19,7 @@ impl World {
             wall,
             ..Founding::pretend(self.newcomer(0), &mut self.cipher, ADMIN_TOKEN)
         };
-        let state = State::found(founding).expect("the scenario was checked");
+        let state = membership::found(founding).expect("the scenario was checked");
         self.machines[0].disk.absorb(Write::starting_from(&state));
         self.admit(0, FOUNDER, &state);
         for machine in 1..self.machines.len() {
@@ -67,9 +66,10 @@ impl World {
     }
 
     pub(super) fn admit(&mut self, index: usize, id: NodeId, state: &State) {
-        let certification = state.certification(id, self.time_on(index).wall);
+        let certification = membership::certification(state, id, self.time_on(index).wall);
         let machine = &mut self.machines[index];
-        (machine.id, machine.joining, machine.directory) = (Some(id), true, state.directory());
+        (machine.id, machine.joining, machine.directory) =
+            (Some(id), true, membership::directory(state));
         machine.certificate = certification.map_or(machine.certificate, |it| it.validity);
         self.start_node(index);
         self.equip(index);

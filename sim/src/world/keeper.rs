@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use berth_core::format::Format;
-use berth_core::keeper::{Effect, HeldLease, Input, Keeper, Notice, Order};
-use berth_core::monitor::Epoch;
-use berth_core::time::Instant;
+use berth_core::keeper::{Effect, Input, Keeper, KeptLease, Notice, Order};
+use berth_core::model::{Epoch, Instant};
 
 use super::process::Pid;
 use super::{World, WorldMark};
@@ -17,7 +16,7 @@ const RECONNECT_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) struct KeeperProcess {
     /// What it last said that it holds.
-    pub lease: Option<HeldLease>,
+    pub lease: Option<KeptLease>,
     /// Those that it has spawned trees of, and has not been told to forget.
     pub epochs: BTreeSet<Epoch>,
     pub(super) pid: Pid,

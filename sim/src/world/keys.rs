@@ -1,12 +1,12 @@
 //! Secrets and certificates, under a cipher that only pretends.
 
 use berth_core::Input;
-use berth_core::keys::{Cipher, Holder, KeyJob, Pretend};
-use berth_core::membership::Validity;
-use berth_core::name::Name;
-use berth_core::request::Change;
-use berth_core::secret::NewSecret;
-use berth_core::time::WallTime;
+use berth_core::model::{Cipher, Name, Validity, WallTime};
+use berth_core::rules::keys::KeyJob;
+use berth_core::rules::secret::NewSecret;
+use berth_core::state::KeyHolder;
+use berth_core::testing::Pretend;
+use berth_core::wire::Change;
 
 use super::{World, WorldMark};
 use crate::scenario::full_name;
@@ -30,8 +30,10 @@ impl World {
     pub(super) fn run_key_job(&mut self, index: usize, job: KeyJob) {
         let (id, key) =
             (self.machines[index].id.expect("it runs"), Pretend::key(self.machines[index].key));
-        let (result, due) =
-            (job.run(&mut self.cipher, Holder::Server(id, &key)), self.now + self.millis(0..=30));
+        let (result, due) = (
+            job.run(&mut self.cipher, KeyHolder::Server(id, &key)),
+            self.now + self.millis(0..=30),
+        );
         self.tell_node(index, due, Input::Keys(result));
     }
 

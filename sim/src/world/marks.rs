@@ -1,6 +1,6 @@
 //! Coverage marks: the rare branches that a sweep must reach.
 
-use berth_core::node::Mark;
+use berth_core::model::Mark;
 use strum::IntoEnumIterator;
 
 /// Rare turns of the world, counted beside the core's own marks.

@@ -28,13 +28,13 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use berth_core::keys::Pretend;
-use berth_core::membership::{Directory, Member, NodeId, Profile, Roles, Validity};
-use berth_core::monitor::{self, Ending, Epoch};
-use berth_core::name::{Name, NodeName};
-use berth_core::state::{State, Version};
-use berth_core::time::WallTime;
-use berth_core::workload::{Revision, Spec};
+use berth_core::model::spec::Spec;
+use berth_core::model::{
+    Directory, Epoch, Name, NodeId, NodeName, Profile, Roles, Validity, Version, WallTime,
+};
+use berth_core::state;
+use berth_core::state::{Ending, Member, Revision, State};
+use berth_core::testing::Pretend;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -198,7 +198,7 @@ impl World {
 
     /// As the cluster has it.
     pub fn member(&self, machine: &Machine) -> Option<&Member> {
-        self.committed.member(machine.id?)
+        self.committed.members.get(machine.id?)
     }
 
     /// Every process tree that exists, with its machine.
@@ -271,8 +271,8 @@ impl World {
         if check::voters(&before) != check::voters(&state) {
             self.last_promotion = state.version();
         }
-        for member in state.members() {
-            let was = before.member(member.id).and_then(|member| member.lease);
+        for member in state.members.iter() {
+            let was = before.members.get(member.id).and_then(|member| member.lease);
             if let Some(lease) = member.lease.filter(|lease| lease.expired_at.is_some())
                 && was != Some(lease)
             {
@@ -285,7 +285,7 @@ impl World {
 
     fn note_ending(&mut self, Ending { workload, orchestration, verdict, reason, .. }: &Ending) {
         let (goal, word) = (orchestration.goal.name(), <&str>::from(verdict));
-        self.trace.mark(if *verdict == monitor::Verdict::Succeeded { goal } else { word });
+        self.trace.mark(if *verdict == state::Verdict::Succeeded { goal } else { word });
         let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
         self.record(None, Happening::Concluded(format!("{} {goal} {word}{reason}", workload.name)));
     }

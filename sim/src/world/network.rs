@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use berth_core::Input;
 use berth_core::format::Format;
-use berth_core::membership::NodeId;
-use berth_core::node::{Message, MessageKind, Peer};
+use berth_core::model::{NodeId, Peer};
+use berth_core::wire::{Message, MessageKind};
 
 use super::{Costs, World, WorldMark};
 

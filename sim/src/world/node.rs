@@ -3,11 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use berth_core::monitor::Epoch;
-use berth_core::node::{Config, Event};
-use berth_core::state::{State, Version};
-use berth_core::time::{Now, WallTime};
-use berth_core::volume::{VolumeDirectory, VolumeId};
+use berth_core::model::{Epoch, LogEvent, Now, Version, VolumeId, WallTime};
+use berth_core::state::{State, VolumeDirectory};
+use berth_core::wire::Config;
 use berth_core::{Effect, Input, Node};
 use rand::Rng;
 
@@ -165,10 +163,10 @@ impl World {
             Effect::PowerFence { id, timeout, .. } => self.power_fence(machine, id, timeout),
             Effect::Keeper(order) => self.order(machine, order),
             Effect::Directory(directory) => self.machines[machine].directory = directory,
-            Effect::Event(event @ (Event::Ignored { .. } | Event::CannotApply { .. })) => {
+            Effect::Event(event @ (LogEvent::Ignored { .. } | LogEvent::CannotApply { .. })) => {
                 self.judge(Rule::Sanity, Err(format!("{}: {event}", self.machines[machine].name)));
             }
-            Effect::Event(event @ Event::Locked(_)) => {
+            Effect::Event(event @ LogEvent::Locked(_)) => {
                 self.judge(Rule::Secrets, Err(event.to_string()))
             }
             Effect::Event(_) | Effect::Endpoints(..) | Effect::Connect(_) => {}

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use berth_core::Input;
-use berth_core::membership::FenceAgent;
-use berth_core::node::FenceId;
-use berth_core::request::Change;
+use berth_core::model::FenceAgent;
+use berth_core::wire::{Change, FenceId};
 
 use super::{World, WorldMark};
 use crate::trace::Happening;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::monitor::{Epoch, Placement};
-use berth_core::name::Name;
+use berth_core::model::{Epoch, Name};
+use berth_core::state::Placement;
 
 use super::Tree;
 

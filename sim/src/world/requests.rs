@@ -1,17 +1,17 @@
 //! What a client asks for, for each operation of a scenario.
 
-use berth_core::backfill::BackfillChange;
-use berth_core::membership::SettingsEdit;
-use berth_core::monitor::{Intent, Switch};
-use berth_core::namespace::QuotaKind;
-use berth_core::request::{Change, Request};
-use berth_core::reservation::Reserve;
-use berth_core::routing::RoutingChange::{
+use berth_core::model::{Hostname, QuotaKind, SettingsEdit};
+use berth_core::rules::backfill::BackfillChange;
+use berth_core::rules::monitor::Switch;
+use berth_core::rules::orchestration::Intent;
+use berth_core::rules::reservation::Reserve;
+use berth_core::rules::routing::RoutingChange::{
     EditBlocklist, ReleaseHostname, ReleaseIpLease, SetIpPool, SetOverlay, Transfer,
 };
-use berth_core::routing::{Hostname, IpPool};
-use berth_core::volume::{NewVolume, PoolChoice};
-use berth_core::workload::LifeChange;
+use berth_core::rules::workload::LifeChange;
+use berth_core::state::routing::IpPool;
+use berth_core::state::{NewVolume, PoolChoice};
+use berth_core::wire::{Change, Request};
 
 use super::World;
 use crate::scenario::{

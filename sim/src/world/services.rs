@@ -3,15 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use berth_core::Input;
-use berth_core::backfill::{Action, BackfillChange, Found, Hash, Inquiry, Seen, Signed};
-use berth_core::keeper::{Exit, TreeId};
-use berth_core::keys::Pretend;
-use berth_core::monitor::Epoch;
-use berth_core::name::{FullName, Name};
-use berth_core::request::Change;
-use berth_core::state::State;
-use berth_core::workload::Revision;
+use berth_core::model::{Epoch, Exit, Found, FullName, Hash, Name, Seen, Signed, TreeId};
+use berth_core::rules::backfill::BackfillChange;
+use berth_core::state::backfill::Action;
+use berth_core::state::{Revision, State};
+use berth_core::testing::Pretend;
+use berth_core::wire::{Change, Inquiry};
+use berth_core::{Input, leader};
 
 use super::process::Pid;
 use super::trees::HANG_POLL;
@@ -47,7 +45,7 @@ impl Services {
     }
 
     pub(super) fn note_grants(&mut self, state: &State) {
-        let grants = state.instances().flat_map(|(_, slot)| &slot.placements);
+        let grants = state.instances.iter().flat_map(|(_, slot)| &slot.placements);
         self.revisions.extend(
             grants.filter(|one| one.found.is_some()).map(|one| (one.epoch, one.revision.clone())),
         );
@@ -61,7 +59,10 @@ fn pid(found: &Found) -> Option<usize> {
 impl World {
     /// Signed on the newest state that any server has.
     pub fn backfill_step(&self, action: Action) -> Change {
-        let step = Signed::new(self.committed.statement(action), &Pretend::key(Pretend::RECOVERY));
+        let step = Signed::new(
+            leader::statement(&self.committed, action),
+            &Pretend::key(Pretend::RECOVERY),
+        );
         Change::Backfill(BackfillChange::Step(Box::new(step)))
     }
 
@@ -75,7 +76,11 @@ impl World {
             _ => false,
         };
         self.services.revisions.contains_key(&label.epoch)
-            && self.committed.instances().all(|(_, slot)| slot.placement(label.epoch).is_none())
+            && self
+                .committed
+                .instances
+                .iter()
+                .all(|(_, slot)| slot.placement(label.epoch).is_none())
             && self.clients.iter().filter_map(|client| client.change()).any(hands_back)
     }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use berth_core::Input;
+use berth_core::rules::snapshot;
 
 use super::World;
 use crate::check::{self, Rule};
@@ -64,7 +65,7 @@ impl World {
                 self.upgrade_keeper(self.resolve(target)?)
             }
             Action::Event(Event::SaveSnapshot {}) => {
-                self.backup = Some(self.committed.encode().into())
+                self.backup = Some(snapshot::encode(&self.committed).into())
             }
             Action::Event(Event::RestoreOn(target)) => {
                 self.revive(self.resolve(target)?, Some(&self.backup.clone()?))?

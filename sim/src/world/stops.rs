@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-use berth_core::keeper::{Exit, Input, Keeper, TreeId};
-use berth_core::time::Instant;
+use berth_core::keeper::{Input, Keeper};
+use berth_core::model::{Exit, Instant, TreeId};
 
 use super::process::Pid;
 use super::{Tree, World, WorldMark};

@@ -4,10 +4,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_core::keeper::{Exit, Input, Launch, Limits, Part, TreeId};
-use berth_core::monitor::Epoch;
-use berth_core::name::Name;
-use berth_core::workload::{Driver, Revision};
+use berth_core::keeper::{Input, Launch, Limits};
+use berth_core::model::spec::Driver;
+use berth_core::model::{Epoch, Exit, Name, Part, TreeId};
+use berth_core::state::Revision;
 
 use super::World;
 use super::process::Pid;

@@ -2,11 +2,10 @@
 
 use std::process::Command;
 
-use berth_core::membership::Profile;
-use berth_core::placement::{Amounts, ByteCount, Gpu, GpuDemand, MilliCpu};
-use berth_core::request::Change;
-use berth_core::state::Bench;
-use berth_core::workload::{Group, Spec, Topology};
+use berth_core::model::spec::{Group, Spec, Topology};
+use berth_core::model::{Amounts, ByteCount, Gpu, GpuDemand, MilliCpu, Profile};
+use berth_core::testing::Bench;
+use berth_core::wire::Change;
 use berth_sim::{Recount, recount};
 use serde_json::{Value, json};
 

@@ -1,8 +1,7 @@
 //! `berth api-token`: credentials that can do less than the admin's.
 
 use berth_api::api_tokens::{ApiToken, NEVER, TokenTerms};
-use berth_core::access::Role;
-use berth_core::name::Name;
+use berth_core::model::{Name, Role};
 use berth_file::units::parse_duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Read};
 
 use berth_api::secrets::Secret;
-use berth_core::name::Name;
-use berth_core::secret::MAX_SECRET_BYTES;
+use berth_core::model::Name;
+use berth_core::state::MAX_SECRET_BYTES;
 
 use crate::failure::{Failure, unread};
 use crate::flags::Freshness;

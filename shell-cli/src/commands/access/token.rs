@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_api::join_tokens::{JoinTerms, OpenJoinToken};
 use berth_base::identity::JoinToken;
-use berth_core::name::Name;
+use berth_core::model::Name;
 use berth_file::units::{format_duration, parse_duration};
 
 use crate::commands::cluster::node_run::Role;

@@ -1,8 +1,7 @@
 //! `berth namespace`: quotas, beside what is used of them.
 
 use berth_api::namespaces::{Limit, Limits, Namespace};
-use berth_core::name::Name;
-use berth_core::namespace::QuotaKind;
+use berth_core::model::{Name, QuotaKind};
 
 use crate::failure::{Failure, unread};
 use crate::flags::{Freshness, by_key, parse_pool_and};

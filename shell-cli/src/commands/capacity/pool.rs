@@ -1,8 +1,7 @@
 //! `berth pool`: the pools that volumes are kept in.
 
 use berth_api::pools::{Pool, SharedPool};
-use berth_core::name::Name;
-use berth_core::placement::ByteCount;
+use berth_core::model::{ByteCount, Name};
 use berth_file::units::{format_size, parse_size};
 
 use crate::failure::{Failure, unread};

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use berth_api::list::ListQuery;
 use berth_api::reservations::{HeldPlace, NewReservation, Renewal, Reservation};
-use berth_core::name::{Name, NodeName};
-use berth_core::placement::{ByteCount, MilliCpu, WHOLE_GPU};
+use berth_core::model::{ByteCount, MilliCpu, Name, NodeName, WHOLE_GPU};
 use berth_file::units::{format_duration, parse_duration};
 
 use crate::describe::phrases::some_of;

@@ -2,8 +2,7 @@
 
 use berth_api::list::ListQuery;
 use berth_api::volumes::{Attachment, Charge, Ensured, NewSize, Volume, VolumeRequest};
-use berth_core::name::{Name, NodeName};
-use berth_core::placement::ByteCount;
+use berth_core::model::{ByteCount, Name, NodeName};
 use berth_file::units::{format_size, parse_size};
 
 use crate::describe::phrases::slot_cell;

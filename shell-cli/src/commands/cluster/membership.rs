@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_api::membership::{Departed, Floor, RemovalQuery};
 use berth_api::nodes::NodeDetail;
-use berth_core::name::NodeName;
+use berth_core::model::NodeName;
 use berth_file::units::parse_duration;
 
 use crate::describe::nodes::status;

@@ -4,9 +4,8 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 
 use berth_api::logs::{Item, Line, LogsQuery, MAX_TAIL};
 use berth_api::words::format_time;
-use berth_core::monitor::FIRST_STANDBY_SLOT;
-use berth_core::name::Name;
-use berth_core::time::WallTime;
+use berth_core::model::{Name, WallTime};
+use berth_core::state::FIRST_STANDBY_SLOT;
 use clap::builder::RangedU64ValueParser;
 
 use crate::failure::Failure;

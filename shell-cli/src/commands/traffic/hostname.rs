@@ -2,8 +2,7 @@
 
 use berth_api::hostnames::{self, BlocklistEdit, Check, Checked, Transfer};
 use berth_api::list::ListQuery;
-use berth_core::name::Name;
-use berth_core::routing::{Blocked, Hostname};
+use berth_core::model::{Blocked, Hostname, Name};
 
 use crate::failure::{Failure, unread};
 use crate::flags::Freshness;

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use berth_api::ip_leases::{IpLease, IpPool, NewIpPool};
 use berth_api::list::ListQuery;
-use berth_core::name::Name;
+use berth_core::model::Name;
 
 use crate::failure::{Failure, unread};
 use crate::flags::Freshness;

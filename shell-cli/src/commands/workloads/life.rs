@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use berth_core::monitor::Intent;
-use berth_core::placement::ByteCount;
+use berth_core::model::ByteCount;
+use berth_core::rules::orchestration::Intent;
 use berth_file::units::parse_size;
 use serde_json::json;
 

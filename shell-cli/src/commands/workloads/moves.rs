@@ -2,7 +2,7 @@
 
 use berth_api::client::Client;
 use berth_api::life::{Destination, Move, Moving};
-use berth_core::name::NodeName;
+use berth_core::model::NodeName;
 use serde_json::json;
 
 use crate::describe::phrases::summary;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_api::sandboxes::{NewSandbox, Sandbox};
-use berth_core::name::Name;
+use berth_core::model::Name;
 use berth_file::to_spec;
 use berth_file::units::parse_duration;
 use serde_json::{Map, json};

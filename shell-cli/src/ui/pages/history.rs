@@ -3,7 +3,7 @@
 use axum::extract::Path;
 use berth_api::orchestrations::OrchestrationsQuery;
 use berth_api::revisions::Revision;
-use berth_core::name::FullName;
+use berth_core::model::FullName;
 use maud::{Markup, html};
 
 use super::{Page, orchestrations, workload};

@@ -3,9 +3,8 @@
 use axum::extract::{Path, Query};
 use berth_api::logs::{Item, Line, LogsQuery};
 use berth_api::words::format_time;
-use berth_core::monitor::FIRST_STANDBY_SLOT;
-use berth_core::name::FullName;
-use berth_core::time::WallTime;
+use berth_core::model::{FullName, WallTime};
+use berth_core::state::FIRST_STANDBY_SLOT;
 use maud::{Markup, html};
 use serde::Deserialize;
 

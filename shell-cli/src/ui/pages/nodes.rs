@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use berth_api::instances::Instance;
 use berth_api::nodes::Node;
 use berth_api::status::workload::Workload;
-use berth_core::name::NodeName;
+use berth_core::model::NodeName;
 use maud::{Markup, html};
 
 use super::Page;

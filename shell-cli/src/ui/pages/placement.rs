@@ -2,7 +2,7 @@
 
 use axum::extract::{Path, Query};
 use berth_api::explain::{ExplainQuery, ExplainedNode, ExplainedSlot};
-use berth_core::name::FullName;
+use berth_core::model::FullName;
 use maud::{Markup, html};
 use serde::Deserialize;
 

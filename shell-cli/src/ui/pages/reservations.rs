@@ -1,7 +1,7 @@
 //! The room that is held, and for how much longer.
 
 use berth_api::reservations::Reservation;
-use berth_core::placement::MilliCpu;
+use berth_core::model::MilliCpu;
 use berth_file::units::parse_duration;
 use maud::{Markup, html};
 

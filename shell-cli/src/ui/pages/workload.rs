@@ -7,7 +7,7 @@ use berth_api::runs::Run;
 use berth_api::status::Status;
 use berth_api::status::routing::RoutedPort;
 use berth_api::status::workload::{Relative, Workload};
-use berth_core::name::FullName;
+use berth_core::model::FullName;
 use maud::{Markup, html};
 
 use super::workloads::{badges, is_wanted};

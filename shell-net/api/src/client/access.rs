@@ -1,6 +1,6 @@
 //! Calls about secrets, API tokens and the audit trail.
 
-use berth_core::name::{FullName, Name};
+use berth_core::model::{FullName, Name};
 use reqwest::Method;
 
 use super::transport::Call;

@@ -6,9 +6,9 @@ use std::time::Duration;
 use axum::http::{Method, StatusCode};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_base::identity::RootKey;
-use berth_core::backfill::{BackfillRefusal, Signable, Statement};
-use berth_core::name::FullName;
-use berth_core::state::Refusal;
+use berth_core::model::refusal::{BackfillRefusal, Refusal};
+use berth_core::model::{FullName, Signable};
+use berth_core::state::backfill::Statement;
 use serde_json::json;
 
 use super::transport::Call;

@@ -9,7 +9,7 @@ use std::{env, fs};
 
 use anyhow::{Context, anyhow};
 use berth_base::identity::{hex, sha256};
-use berth_core::name::Name;
+use berth_core::model::Name;
 use serde::{Deserialize, Serialize};
 
 /// The content of `admin.toml`.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_core::name::{FullName, Name, NodeName};
+use berth_core::model::{FullName, Name, NodeName};
 use reqwest::Method;
 use serde_json::json;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use berth_core::time::WallTime;
+use berth_core::model::WallTime;
 use bytes::BytesMut;
 use reqwest::Response;
 

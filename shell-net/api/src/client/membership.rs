@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_core::name::{Name, NodeName};
+use berth_core::model::{Name, NodeName};
 use berth_file::units::format_duration;
 use bytes::Bytes;
 use reqwest::Method;

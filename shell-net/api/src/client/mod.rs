@@ -20,7 +20,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use berth_core::name::FullName;
+use berth_core::model::FullName;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 

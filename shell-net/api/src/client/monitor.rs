@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use berth_core::monitor::Intent;
-use berth_core::name::FullName;
+use berth_core::model::FullName;
+use berth_core::rules::orchestration::Intent;
 use berth_file::units::format_size;
 use serde_json::json;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_core::name::{FullName, Name};
+use berth_core::model::{FullName, Name};
 use berth_file::units::format_duration;
 use reqwest::Method;
 use serde_json::json;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use berth_core::name::{FullName, Name};
-use berth_core::routing;
+use berth_core::model;
+use berth_core::model::{FullName, Name};
 use reqwest::Method;
 use serde_json::json;
 
@@ -37,7 +37,7 @@ impl Client {
     pub async fn release_hostname(
         &mut self,
         namespace: &Name,
-        hostname: &routing::Hostname,
+        hostname: &model::Hostname,
     ) -> Answer<Removed> {
         self.fetch(&Call::change(
             Method::DELETE,

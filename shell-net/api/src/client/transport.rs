@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use berth_base::identity::{SERVER_NAME, new_secret};
-use berth_core::request::CALL_TIMEOUT;
+use berth_core::wire::CALL_TIMEOUT;
 use bytes::Bytes;
 use reqwest::{Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::Serialize;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_core::name::FullName;
+use berth_core::model::FullName;
 use reqwest::Method;
 
 use super::transport::Call;

@@ -1,6 +1,6 @@
 //! A reader's place in one node's lines, so that it can read them again and repeat none.
 
-use berth_core::time::WallTime;
+use berth_core::model::WallTime;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor {

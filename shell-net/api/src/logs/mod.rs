@@ -4,7 +4,7 @@ pub mod cursor;
 
 use std::time::Duration;
 
-use berth_core::name::Name;
+use berth_core::model::Name;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

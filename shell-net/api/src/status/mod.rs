@@ -4,8 +4,7 @@ pub mod queue;
 pub mod routing;
 pub mod workload;
 
-use berth_core::membership::NodeId;
-use berth_core::name::{FullName, Name};
+use berth_core::model::{FullName, Name, NodeId};
 use berth_core::state::State;
 use berth_file::schema::DurationText;
 use schemars::JsonSchema;
@@ -52,7 +51,7 @@ impl Status {
     pub fn new(state: &State, leader: Option<NodeId>, query: &StatusQuery) -> Self {
         let (workloads, queue) = (Workload::chosen(state, query), queue::chosen(state, query));
         let mut nodes: Vec<_> =
-            state.remaining_members().map(|member| Node::new(state, member)).collect();
+            state.members.remaining().map(|member| Node::new(state, member)).collect();
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         let leader = leader.and_then(|leader| node_name(state, leader));
         Self { leader, stale: query.stale, nodes, workloads, queue }

@@ -1,8 +1,8 @@
 //! What the status says of the groups that wait for room.
 
-use berth_core::name::Name;
-use berth_core::placement::Queued;
-use berth_core::state::State;
+use berth_core::leader;
+use berth_core::model::Name;
+use berth_core::state::{Queued, State};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -32,13 +32,13 @@ pub struct QueuedGroup {
 pub(super) fn chosen(state: &State, query: &StatusQuery) -> Vec<QueuedGroup> {
     let name = chosen_name(state, query);
     let passes = |filter: &Option<Name>, name: &Name| filter.as_ref().is_none_or(|it| it == name);
-    let groups = state.queue().zip(1..).filter(|(Queued { group, .. }, _)| {
+    let groups = state.queue.iter().zip(1..).filter(|(Queued { group, .. }, _)| {
         passes(&query.namespace, &group.namespace)
             && group.specs.iter().any(|spec| passes(&name, &spec.name))
     });
     let describe = |(index, (queued, position)): (usize, (&Queued, usize))| {
         let refusal = (index < MAX_REASONS)
-            .then(|| state.preview(&queued.group, Default::default()).err())
+            .then(|| leader::preview(state, &queued.group, Default::default()).err())
             .flatten();
         QueuedGroup {
             id: queued.id.0,

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::routing::{Protocol, Route, route_shard};
-use berth_core::state::State;
-use berth_core::workload::Workload;
+use berth_core::model::spec::{Protocol, Route};
+use berth_core::rules::routing;
+use berth_core::state::routing::route_shard;
+use berth_core::state::{State, Workload};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -40,12 +41,15 @@ pub struct RoutedPort {
 impl Routing {
     pub(super) fn of(state: &State, workload: &Workload) -> Option<Self> {
         let name = workload.revision.full_name();
-        let claims = state.claims(&name).filter(|_| !workload.deleted)?;
+        let claims = state.routing.claims(&name).filter(|_| !workload.deleted)?;
         let ports = workload.spec().routes.iter().map(|(port, route)| {
-            let held = route.hostnames.iter().filter_map(|hostname| state.hostname(hostname));
+            let held =
+                route.hostnames.iter().filter_map(|hostname| state.routing.hostname(hostname));
             let (own, withheld): (Vec<_>, Vec<_>) = held.partition(|it| it.owner == name);
-            let served =
-                state.service(&name).and_then(|it| it.routes.iter().find(|it| it.port == *port));
+            let served = state
+                .routing
+                .service(&name)
+                .and_then(|it| it.routes.iter().find(|it| it.port == *port));
             let origin = origin(state, route);
             let url = |(scheme, port): &(_, _), host| format!("{scheme}://{host}{port}/");
             RoutedPort {
@@ -64,25 +68,29 @@ impl Routing {
                 address: claims
                     .leases
                     .get(port)
-                    .and_then(|&id| state.ip_lease(id))
+                    .and_then(|&id| state.routing.ip_lease(id))
                     .map(|it| (it.ip, it.external_port).into()),
                 backends: served.map_or(0, |it| it.backends.len()),
             }
         });
-        let pending = state.not_installed_on(&name).into_iter();
+        let pending = routing::not_installed_on(state, &name).into_iter();
         let pending = BTreeMap::from_iter(
-            pending.map(|(node, why)| (state.node_name(node), why.map(str::to_owned))),
+            pending.map(|(node, why)| (state.members.name_of(node), why.map(str::to_owned))),
         );
         let shard = route_shard(&name);
-        let owners =
-            state.shard_owners(shard).into_iter().map(|node| state.node_name(node)).collect();
+        let owners = state
+            .routing
+            .shard_owners(shard)
+            .into_iter()
+            .map(|node| state.members.name_of(node))
+            .collect();
         Some(Self { ports: ports.collect(), shard, owners, installed: pending.is_empty(), pending })
     }
 }
 
 /// The scheme of a route's URLs, and what follows their host.
 fn origin(state: &State, route: &Route) -> Option<(&'static str, String)> {
-    let [http, https] = state.ingress_ports();
+    let [http, https] = routing::ingress_ports(state);
     let (scheme, port, usual) = match https.filter(|_| route.certificate.is_some()) {
         Some(port) => ("https", port, 443),
         None => ("http", http?, 80),

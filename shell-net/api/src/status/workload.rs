@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::monitor::{Status, WorkloadStatus};
-use berth_core::name::{FullName, Name};
+use berth_core::model::spec::{Kin, OnDisconnect, OnExpiry};
+use berth_core::model::{FullName, Name, WorkloadId};
+use berth_core::rules::status::{Status, WorkloadStatus};
+use berth_core::rules::{errand, status};
+use berth_core::state;
 use berth_core::state::State;
-use berth_core::workload::{self, Kin, OnDisconnect, OnExpiry, WorkloadId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -98,9 +100,9 @@ pub struct Relative {
 pub(super) fn chosen_name(state: &State, query: &StatusQuery) -> Option<Name> {
     let name = query.name.clone()?;
     let by_id = || {
-        let named = state.workloads().any(|workload| workload.spec().name == name);
+        let named = state.workloads.iter().any(|workload| workload.spec().name == name);
         let id = name.as_str().parse().ok().filter(|_| !named)?;
-        Some(state.workload_by_id(WorkloadId(id))?.revision.namespace.clone())
+        Some(state.workloads.get(WorkloadId(id))?.revision.namespace.clone())
     };
     Some(match query.namespace.clone().or_else(by_id) {
         Some(namespace) => state.workload_name(&FullName { namespace, name }).name,
@@ -113,7 +115,7 @@ impl Workload {
     pub(super) fn chosen(state: &State, query: &StatusQuery) -> Vec<Self> {
         let name = chosen_name(state, query);
         let passes = |filter: &Option<Name>, name| filter.as_ref().is_none_or(|only| only == name);
-        let chosen = state.workloads().filter(|workload| {
+        let chosen = state.workloads.iter().filter(|workload| {
             passes(&query.namespace, &workload.revision.namespace)
                 && passes(&name, &workload.spec().name)
         });
@@ -122,8 +124,8 @@ impl Workload {
         workloads
     }
 
-    pub fn new(state: &State, workload: &workload::Workload) -> Self {
-        let status = state.workload_status(workload);
+    pub fn new(state: &State, workload: &state::Workload) -> Self {
+        let status = status::of_workload(state, workload);
         let (instances, standbys) = rows(state, workload, &status);
         let placed: BTreeSet<_> =
             instances.iter().filter(|one| one.node.is_some()).map(|one| one.slot).collect();
@@ -154,7 +156,7 @@ impl Workload {
             halted: workload.monitor.halted,
             unclaimed: workload.monitor.unclaimed.is_some(),
             disabled: workload.spec().disabled,
-            provisioned: state.provisioned(workload).map(word),
+            provisioned: errand::provisioned(state, workload).map(word),
             stopped: workload.life.stopped.map(stopped),
             stopped_at: workload.life.stopped.map(|(at, _)| format_second(state, at)),
             outdated_at: status.outdated_at.map(|at| format_second(state, at)),
@@ -177,7 +179,7 @@ impl Workload {
 }
 
 /// A tombstone or a record has no status but that.
-pub(crate) fn status_word(workload: &workload::Workload, status: Status) -> String {
+pub(crate) fn status_word(workload: &state::Workload, status: Status) -> String {
     match (workload.deleted, workload.monitor.unclaimed) {
         (true, _) => word("deleting"),
         (_, Some(_)) => word("unclaimed"),
@@ -188,12 +190,12 @@ pub(crate) fn status_word(workload: &workload::Workload, status: Status) -> Stri
 /// Its instances, and its standbys.
 fn rows(
     state: &State,
-    workload: &workload::Workload,
+    workload: &state::Workload,
     status: &WorkloadStatus,
 ) -> (Vec<Instance>, Vec<Instance>) {
     let rows = status.instances.iter().map(|one| Instance::new(state, workload, one));
     let (mut instances, mut standbys): (Vec<_>, Vec<_>) = rows.partition(|one| one.slot.is_some());
-    let leader = state.leader_node(workload).and_then(|node| node_name(state, node));
+    let leader = errand::leader_node(state, workload).and_then(|node| node_name(state, node));
     if let Some(first) = instances.iter_mut().find(|one| one.node.is_some() && one.node == leader) {
         first.leader = true;
     }
@@ -201,10 +203,10 @@ fn rows(
     (instances, standbys)
 }
 
-fn relatives(state: &State, workload: &workload::Workload, kin: Kin) -> Vec<Relative> {
-    let describe = |one: &workload::Workload| Relative {
+fn relatives(state: &State, workload: &state::Workload, kin: Kin) -> Vec<Relative> {
+    let describe = |one: &state::Workload| Relative {
         name: one.spec().name.to_string(),
-        status: status_word(one, state.workload_status(one).status),
+        status: status_word(one, status::of_workload(state, one).status),
     };
-    state.relatives(workload, kin).into_iter().map(describe).collect()
+    state.workloads.relatives(workload, kin).into_iter().map(describe).collect()
 }

@@ -6,10 +6,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Context;
-use berth_core::keys::Plain;
-use berth_core::membership::{Certification, NodeId, Validity};
-use berth_core::node::Peer;
-use berth_core::time::WallTime;
+use berth_core::model::{Certification, NodeId, Peer, Plain, Validity, WallTime};
 use bytes::Bytes;
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DnType,

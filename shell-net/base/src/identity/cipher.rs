@@ -1,7 +1,6 @@
 //! The cipher of a real cluster: NaCl's sealed boxes, which are X25519 and XSalsa20-Poly1305.
 
-use berth_core::keys::{Cipher, Plain, PublicKey, Sealed, SecretKey};
-use berth_core::membership::Certification;
+use berth_core::model::{Certification, Cipher, Plain, PublicKey, Sealed, SecretKey};
 use bytes::Bytes;
 use crypto_box::aead::OsRng;
 use zeroize::Zeroizing;

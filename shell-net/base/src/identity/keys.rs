@@ -6,9 +6,9 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
-use berth_core::backfill::{Signed, Statement, verifying_key};
-use berth_core::keys::{Cipher, Plain, PublicKey, Sealed, SecretKey};
-use berth_core::membership::NodeKeys;
+use berth_core::model::{Cipher, Plain, PublicKey, Sealed, SecretKey, Signed, verifying_key};
+use berth_core::state::NodeKeys;
+use berth_core::state::backfill::Statement;
 use rcgen::{KeyPair, PublicKeyData};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

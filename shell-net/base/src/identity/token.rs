@@ -7,8 +7,8 @@ use std::str::FromStr;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use berth_core::membership::join_token_id;
-use berth_core::name::Name;
+use berth_core::model::Name;
+use berth_core::state::join_token_id;
 use serde::{Deserialize, Serialize};
 
 use super::{hash_token, sha256};

@@ -5,7 +5,7 @@ mod tables;
 
 use std::borrow::Cow;
 
-use berth_core::name::{Name, NodeName};
+use berth_core::model::{Name, NodeName};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};

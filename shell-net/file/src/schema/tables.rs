@@ -1,8 +1,7 @@
 //! Every table of a workload file, with what an editor says of each key.
 
-use berth_core::placement::Policy;
-use berth_core::routing::Protocol;
-use berth_core::workload::{MAX_INSTANCES_PER_GROUP, MAX_RESTARTS, MonitorAction};
+use berth_core::model::Policy;
+use berth_core::model::spec::{MAX_INSTANCES_PER_GROUP, MAX_RESTARTS, MonitorAction, Protocol};
 use strum::VariantNames;
 
 use super::Shape::{

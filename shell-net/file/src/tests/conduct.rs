@@ -1,4 +1,4 @@
-use berth_core::workload::{Job, MonitorAction, Recovery, Schedule, Update};
+use berth_core::model::spec::{Job, MonitorAction, Recovery, Schedule, Update};
 
 use super::*;
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use berth_core::workload::{File, MAX_SPEC_BYTES};
+use berth_core::model::spec::{File, MAX_SPEC_BYTES};
 use serde_json::json;
 
 use super::*;

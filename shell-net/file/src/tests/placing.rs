@@ -20,7 +20,7 @@ fn every_key_of_placement_reaches_the_spec() {
         min_memory: ByteCount(40 << 30),
     });
     let volume =
-        |(text, read_only)| berth_core::workload::VolumeUse { name: name(text), read_only };
+        |(text, read_only)| berth_core::model::spec::VolumeUse { name: name(text), read_only };
     template.volumes = [("out", false), ("data", true)].map(volume).to_vec();
     (template.affinity, template.anti_affinity) = (vec![name("cache")], vec![name("train")]);
     template.on_disconnect = OnDisconnect::Keep;

@@ -1,4 +1,4 @@
-use berth_core::workload::{
+use berth_core::model::spec::{
     Check, Container, Context, DEFAULT_DEMAND, Driver, Health, Hook, Published, Recurring,
     Resource, Schedule, Standby,
 };

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use berth_core::backfill::Finder;
-use berth_core::routing::{Expose, IpRequest, Protocol, ProxyTerms, RetryCase, Route};
-use berth_core::workload::{
-    Check, Container, Context, DEFAULT_DEMAND, Driver, Expiry, File, Health, Hook, Job, Kind,
-    MonitorAction, Mount, MountSource, Ocf, Published, Recovery, Recurring, Resource, Schedule,
-    Standby, Template, Update, VolumeUse,
+use berth_core::model::spec::{
+    Check, Container, Context, DEFAULT_DEMAND, Driver, DriverKind, Expiry, Expose, File, Finder,
+    Health, Hook, IpRequest, Job, MonitorAction, Mount, MountSource, Ocf, Protocol, ProxyTerms,
+    Published, Recovery, Recurring, Resource, RetryCase, Route, Schedule, Standby, Template,
+    Update, VolumeUse,
 };
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -95,8 +94,8 @@ impl Dice {
         let mut spec = self.unfindable_spec();
         for resource in &spec.template.resources {
             let finder = match resource.kind() {
-                Kind::Container => Finder::ContainerName("old-db".into()),
-                Kind::Process => {
+                DriverKind::Container => Finder::ContainerName("old-db".into()),
+                DriverKind::Process => {
                     Finder::Pidfile { path: "/run/é".into(), program: self.maybe(Self::text) }
                 }
                 _ => continue,
@@ -266,7 +265,7 @@ impl Dice {
             .extend(self.maybe(Self::mount).filter(|_| resource.driver.ocf().is_none()));
         resource.stop_timeout = self.maybe(Self::span).unwrap_or(resource.stop_timeout);
         resource.stop_signal = self.maybe(|dice| dice.0.random_range(1..=64)).unwrap_or(15);
-        if resource.kind() < Kind::Sync {
+        if resource.kind() < DriverKind::Sync {
             resource.health = self.maybe(Self::health);
             resource.restarts = self.0.random_range(0..5);
             (resource.restart_delay, resource.start_timeout) = (self.span(), self.span());
@@ -300,13 +299,15 @@ impl Dice {
         };
         let ips: [IpAddr; 2] =
             [self.0.random::<[u8; 4]>().into(), self.0.random::<[u8; 16]>().into()];
-        match self.pick(&Vec::from_iter(Kind::iter().chain([Kind::Process, Kind::Container]))) {
-            Kind::Address => {
+        match self.pick(&Vec::from_iter(
+            DriverKind::iter().chain([DriverKind::Process, DriverKind::Container]),
+        )) {
+            DriverKind::Address => {
                 let prefix = self.0.random_range(0..=32);
                 Driver::Address { ip: self.pick(&ips), prefix, interface: self.text() }
             }
-            Kind::Volume => Driver::Volume { name: name("data") },
-            Kind::Script if self.0.random() => Ocf {
+            DriverKind::Volume => Driver::Volume { name: name("data") },
+            DriverKind::Script if self.0.random() => Ocf {
                 root: self.pick(&["/usr/lib/ocf", "/opt/é"]).into(),
                 provider: "heartbeat".into(),
                 agent: "IPaddr2".into(),
@@ -314,10 +315,10 @@ impl Dice {
                 promotable: false,
             }
             .into_driver(),
-            Kind::Script => {
+            DriverKind::Script => {
                 Driver::Script { start: self.command(), stop: self.command(), ocf: None }
             }
-            Kind::Container => Driver::Container(Box::new(Container {
+            DriverKind::Container => Driver::Container(Box::new(Container {
                 entrypoint: self.maybe(Self::command).unwrap_or_default(),
                 command: self.maybe(Self::command).unwrap_or_default(),
                 network: self.maybe(|dice| dice.pick(&["host", "é"]).into()),
@@ -325,9 +326,11 @@ impl Dice {
                 guard: !self.rarely(),
                 ..Container::new(self.pick(&["a", "example.com:1/a@sha256:00"]).into())
             })),
-            Kind::Process => Driver::Process { command: self.command() },
-            Kind::Sync => Driver::Sync { job: recurring(self), max_delay: self.maybe(Self::span) },
-            Kind::Task => Driver::Task { job: recurring(self) },
+            DriverKind::Process => Driver::Process { command: self.command() },
+            DriverKind::Sync => {
+                Driver::Sync { job: recurring(self), max_delay: self.maybe(Self::span) }
+            }
+            DriverKind::Task => Driver::Task { job: recurring(self) },
         }
     }
 

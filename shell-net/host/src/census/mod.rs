@@ -8,7 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use berth_base::blocking::on_thread;
-use berth_core::backfill::{Census, Found, Inquiry, Method, Search, Seen};
+use berth_core::model::spec::{Method, Search};
+use berth_core::model::{Found, Seen};
+use berth_core::state::backfill::Census;
+use berth_core::wire::Inquiry;
 use bollard::models::RestartPolicyNameEnum as Policy;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::process::Command;

@@ -9,8 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
 use berth_base::clock;
-use berth_core::backfill::{Found, Seen};
-use berth_core::time::Instant;
+use berth_core::model::{Found, Instant, Seen};
 use procfs::process::Process;
 use rustix::process::{Pid, test_kill_process};
 

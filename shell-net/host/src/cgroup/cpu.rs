@@ -1,7 +1,7 @@
 //! CPU in the kernel's units, which a container engine takes too. In both versions of cgroups, one
 //! core has the default weight.
 
-use berth_core::placement::MilliCpu;
+use berth_core::model::MilliCpu;
 
 /// The kernel's default.
 pub const PERIOD_MICROS: u64 = 100_000;

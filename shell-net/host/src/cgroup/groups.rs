@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use berth_base::identity::random;
 use berth_core::keeper::Limits;
-use berth_core::monitor::Epoch;
+use berth_core::model::Epoch;
 use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 

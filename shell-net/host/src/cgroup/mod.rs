@@ -24,8 +24,7 @@ use std::{io, thread};
 
 use anyhow::{Context, anyhow};
 use berth_core::keeper::Limits;
-use berth_core::monitor::Epoch;
-use berth_core::placement::MilliCpu;
+use berth_core::model::{Epoch, MilliCpu};
 use serde::{Deserialize, Serialize};
 
 use crate::os::channel::{Channel, words};

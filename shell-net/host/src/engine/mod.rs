@@ -11,8 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use berth_core::format::digest;
-use berth_core::keeper::TreeId;
-use berth_core::name::FullName;
+use berth_core::model::{FullName, TreeId};
 use bollard::Docker;
 use bollard::errors::Error;
 use bollard::query_parameters::{ListContainersOptions, RemoveContainerOptions};

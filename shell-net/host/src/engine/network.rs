@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Context;
 use berth_base::overlay::{INTERFACE, MTU};
 use berth_core::format::digest;
-use berth_core::membership::slice_of;
+use berth_core::model::slice_of;
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
 
 use super::{Engine, NODE_LABEL, cause, has_status};

@@ -10,8 +10,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
-use berth_core::keeper::{Exit, Launch, Part, Place};
-use berth_core::workload::Driver;
+use berth_core::keeper::{Enclosure, Launch};
+use berth_core::model::spec::Driver;
+use berth_core::model::{Exit, Part};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
@@ -39,7 +40,7 @@ pub(super) fn run(channel: &Channel, dir: &Path, isolation: Isolation, maps: &Id
         if driver::is_driven(&job.launch) {
             return driver::run(&job, channel, signals);
         }
-        let on_machine = job.launch.place == Place::Machine;
+        let on_machine = job.launch.place == Enclosure::Machine;
         let init = Init::start(job, channel, isolation, signals)?;
         channel.report(&Report::Started).ok();
         let exit = init.supervise(channel, isolation);

@@ -31,8 +31,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use berth_base::clock;
-use berth_core::keeper::{Effect, Input, Keeper, TreeId};
-use berth_core::time::Instant;
+use berth_core::keeper::{Effect, Input, Keeper};
+use berth_core::model::{Instant, TreeId};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::Signal;

@@ -10,7 +10,7 @@ use std::process::Command;
 
 use berth_core::format::Format;
 use berth_core::keeper::Keeper;
-use berth_core::time::Instant;
+use berth_core::model::Instant;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Signal};
 use rustix::time::{

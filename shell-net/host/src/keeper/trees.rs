@@ -10,9 +10,8 @@ use std::path::Path;
 
 use anyhow::Context;
 use berth_core::format::Format;
-use berth_core::keeper::{Exit, Input, Launch, Limits, Part, Place, TreeId};
-use berth_core::monitor::Epoch;
-use berth_core::time::Instant;
+use berth_core::keeper::{Enclosure, Input, Launch, Limits};
+use berth_core::model::{Epoch, Exit, Instant, Part, TreeId};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 
@@ -235,7 +234,7 @@ impl Trees {
 
     fn request(&mut self, launch: &Launch, cleans: Option<Exit>) -> io::Result<()> {
         // In a PID namespace, the system call to reboot would end only that namespace.
-        let apart = launch.place == Place::Apart && launch.tree.part != Part::MachineAction;
+        let apart = launch.place == Enclosure::Apart && launch.tree.part != Part::MachineAction;
         let isolation =
             if apart && !driver::is_driven(launch) { self.isolation } else { Isolation::Session };
         let tree = Tree {

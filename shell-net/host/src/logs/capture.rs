@@ -12,7 +12,7 @@ use std::thread;
 use std::time::Duration;
 
 use berth_base::clock;
-use berth_core::name::Name;
+use berth_core::model::Name;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, eventfd};

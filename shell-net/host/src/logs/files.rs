@@ -6,9 +6,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use berth_core::monitor::Epoch;
-use berth_core::name::{FullName, MAX_NAME_BYTES, Name};
-use berth_core::time::WallTime;
+use berth_core::model::{Epoch, FullName, MAX_NAME_BYTES, Name, WallTime};
 
 use super::{Line, Stream};
 

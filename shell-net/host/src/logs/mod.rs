@@ -9,9 +9,7 @@ mod reader;
 mod tests;
 mod writer;
 
-use berth_core::monitor::Epoch;
-use berth_core::name::{FullName, Name};
-use berth_core::time::WallTime;
+use berth_core::model::{Epoch, FullName, Name, WallTime};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use capture::{Capture, Pipe};

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
-use berth_core::name::Name;
+use berth_core::model::Name;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
 use super::files::{self, Head, MAX_HEAD_BYTES, Segment, Source};

@@ -1,6 +1,6 @@
 //! Finding the machine's NVIDIA GPUs, through the driver's NVML library if there is one.
 
-use berth_core::placement::{ByteCount, Gpu, MAX_GPUS};
+use berth_core::model::{ByteCount, Gpu, MAX_GPUS};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 

@@ -4,8 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use berth_core::Input;
-use berth_core::membership::Load;
-use berth_core::placement::{ByteCount, MilliCpu};
+use berth_core::model::{ByteCount, Load, MilliCpu};
 use tokio::sync::mpsc::Sender;
 
 const FIRST_INTERVAL: Duration = Duration::from_millis(250);

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::{fs, thread};
 
 use anyhow::Context;
-use berth_core::placement::{ByteCount, MAX_BYTES, MilliCpu};
+use berth_core::model::{ByteCount, MAX_BYTES, MilliCpu};
 use rustix::thread::CapabilitySet;
 
 use crate::cgroup;

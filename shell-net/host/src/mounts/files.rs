@@ -15,10 +15,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use berth_core::keys::Plain;
-use berth_core::monitor::Epoch;
-use berth_core::name::Name;
-use berth_core::workload;
+use berth_core::model::{Epoch, Name, Plain, spec};
 use tempfile::NamedTempFile;
 
 use crate::os::account::Account;
@@ -73,11 +70,11 @@ impl Files {
     /// Each is replaced whole. None is synced, because all are written again after a power cut.
     pub fn write(
         &self,
-        files: &[workload::File],
+        files: &[spec::File],
         secrets: &BTreeMap<Name, Plain>,
     ) -> anyhow::Result<()> {
         let make = |part, mode| {
-            let is_in_it = |file: &&workload::File| file.path.starts_with('/') == (part == MOUNTS);
+            let is_in_it = |file: &&spec::File| file.path.starts_with('/') == (part == MOUNTS);
             self.make_root()?;
             match files.iter().filter(is_in_it).any(|file| file.secret.is_some()) {
                 true => make_directories(&self.make_memory()?.join(part), mode),
@@ -132,7 +129,7 @@ impl Files {
         }
     }
 
-    fn write_one(&self, file: &workload::File, content: &[u8]) -> anyhow::Result<()> {
+    fn write_one(&self, file: &spec::File, content: &[u8]) -> anyhow::Result<()> {
         let copy = self.copy_of(Path::new(&file.path));
         let draft = draft(&copy, content)?;
         if let Some(owner) = &file.owner {

@@ -7,8 +7,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use berth_core::format::Format;
-use berth_core::keeper::{Exit, Limits};
-use berth_core::time::Instant;
+use berth_core::keeper::Limits;
+use berth_core::model::{Exit, Instant};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,

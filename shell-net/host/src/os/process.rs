@@ -3,7 +3,7 @@
 
 use std::os::fd::OwnedFd;
 
-use berth_core::backfill::Found;
+use berth_core::model::Found;
 use procfs::process::Process;
 use procfs::{ProcError, ProcResult};
 use rustix::io::Errno;

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, bail, ensure};
-use berth_core::workload::{
+use berth_core::model::spec::{
     Check, CommandLine, Context, Driver, Hook, MountSource, Resource, Spec, Template,
 };
 

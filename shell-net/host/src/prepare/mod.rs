@@ -12,11 +12,9 @@ use std::collections::BTreeMap;
 use anyhow::{Context, ensure};
 use berth_base::identity::OwnKeys;
 use berth_base::warnings;
-use berth_core::keys::{Plain, Sealed};
-use berth_core::monitor::Epoch;
-use berth_core::name::Name;
-use berth_core::volume::VolumeDirectory;
-use berth_core::workload::{Driver, Kind, Resource, Spec, Template};
+use berth_core::model::spec::{Driver, DriverKind, Resource, Spec, Template};
+use berth_core::model::{Epoch, Name, Plain, Sealed};
+use berth_core::state::VolumeDirectory;
 
 pub use volumes::erase;
 
@@ -47,8 +45,10 @@ impl Preparer {
         secrets: &BTreeMap<Name, Sealed>,
     ) -> anyhow::Result<Vec<u16>> {
         let (template, files) = (&spec.template, Files::of(&self.site.node_dir, epoch));
-        let mounts =
-            template.resources.iter().any(|one| is_on_node(one) && one.kind() >= Kind::Process);
+        let mounts = template
+            .resources
+            .iter()
+            .any(|one| is_on_node(one) && one.kind() >= DriverKind::Process);
         if let Some(file) = template.files.iter().find(|file| mounts && file.path.starts_with('/'))
         {
             ensure!(
@@ -115,5 +115,5 @@ impl Preparer {
 
 /// Whether its own commands run on the node, and not in a container.
 fn is_on_node(resource: &Resource) -> bool {
-    resource.kind() != Kind::Container && resource.context.inside.is_none()
+    resource.kind() != DriverKind::Container && resource.context.inside.is_none()
 }

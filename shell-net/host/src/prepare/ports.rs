@@ -12,13 +12,13 @@ use std::sync::{Mutex, MutexGuard};
 use anyhow::anyhow;
 use berth_base::identity::random;
 use berth_base::warnings;
-use berth_core::monitor::Epoch;
+use berth_core::model::Epoch;
 
 use crate::mounts::files::Files;
 
 /// Above the exposed ports, and below the kernel's own range, from which any outgoing connection
 /// could take a picked number.
-pub(super) const RANGE: Range<u16> = *berth_core::routing::EXPOSED_PORTS.end() + 1..32_000;
+pub(super) const RANGE: Range<u16> = *berth_core::model::spec::EXPOSED_PORTS.end() + 1..32_000;
 /// A number on each line.
 const RECORD: &str = "ports";
 

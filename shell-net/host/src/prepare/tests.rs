@@ -3,7 +3,7 @@ use std::fs;
 use std::net::{TcpListener, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 
-use berth_core::workload::{Check, Driver, File, Health, Hook, Resource, Topology};
+use berth_core::model::spec::{Check, Driver, File, Health, Hook, Resource, Topology};
 use tempfile::TempDir;
 
 use super::*;

@@ -7,9 +7,9 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use berth_core::name::Name;
-use berth_core::volume::VolumeDirectory;
-use berth_core::workload::{Driver, MountSource, Template};
+use berth_core::model::Name;
+use berth_core::model::spec::{Driver, MountSource, Template};
+use berth_core::state::VolumeDirectory;
 
 use crate::mounts::{binds, files};
 

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use berth_core::name::FullName;
-use berth_core::routing::Endpoints;
+use berth_core::model::FullName;
+use berth_core::wire::Endpoints;
 use tokio::sync::watch;
 
 use crate::setup::Callback;

@@ -2,8 +2,8 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_base::overlay::INTERFACE;
-use berth_core::keys::SecretKey;
-use berth_core::routing::{MeshPeer, OVERLAY_PORT};
+use berth_core::model::SecretKey;
+use berth_core::state::routing::{MeshPeer, OVERLAY_PORT};
 use nl_wireguard::{
     WireguardIpAddress, WireguardParsed, WireguardParsedPeerFlags, WireguardPeerParsed,
 };

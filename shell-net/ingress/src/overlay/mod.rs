@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use berth_base::overlay::{INTERFACE, MTU};
-use berth_core::keys::SecretKey;
-use berth_core::routing::Mesh;
+use berth_core::model::SecretKey;
+use berth_core::wire::Mesh;
 use futures_util::StreamExt;
 use rtnetlink::packet_route::link::{InfoKind, LinkAttribute, LinkInfo, LinkMessage};
 use rtnetlink::{Handle, LinkUnspec, LinkWireguard};

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use berth_base::overlay::INTERFACE;
-use berth_core::keys::SecretKey;
-use berth_core::membership::slice_of;
-use berth_core::routing::{Mesh, MeshPeer, OVERLAY_PORT};
+use berth_core::model::{SecretKey, slice_of};
+use berth_core::state::routing::{MeshPeer, OVERLAY_PORT};
+use berth_core::wire::Mesh;
 use boringtun::noise::handshake::parse_handshake_anon;
 use boringtun::noise::rate_limiter::RateLimiter;
 use boringtun::noise::{Packet, Tunn, TunnResult};
@@ -180,7 +180,7 @@ mod tests {
         let mut switch = Switch::new(&SecretKey([1; 32].into()), bind().await.unwrap());
         let (udp, secret) = (bind().await.unwrap(), StaticSecret::from([2; 32]));
         let endpoint = udp.local_addr().unwrap();
-        let key = berth_core::keys::PublicKey(PublicKey::from(&secret).to_bytes());
+        let key = berth_core::model::PublicKey(PublicKey::from(&secret).to_bytes());
         switch.follow(&[MeshPeer { key, endpoint, ip: [10, 0, 1, 1].into() }]);
         let mut caller = Tunn::new(secret, switch.public, None, None, 1, None);
 

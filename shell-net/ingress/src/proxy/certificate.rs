@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use berth_base::identity::Boxes;
-use berth_core::keys::{Cipher, Sealed, SecretKey};
-use berth_core::name::FullName;
-use berth_core::routing::{Protocol, Table};
+use berth_core::model::spec::Protocol;
+use berth_core::model::{Cipher, FullName, Sealed, SecretKey};
+use berth_core::wire::RouteTable;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -20,14 +20,14 @@ type Configs = [Arc<ServerConfig>; 2];
 pub(crate) struct Certificates(BTreeMap<FullName, (u64, Configs)>);
 
 impl Certificates {
-    pub fn keep_for(&mut self, table: &Table) {
+    pub fn keep_for(&mut self, table: &RouteTable) {
         self.0.retain(|secret, _| table.certificates.contains_key(secret));
     }
 
     /// With why it is not the latest, if it is not: a bad value leaves the last good one in use.
     pub fn get(
         &mut self,
-        table: &Table,
+        table: &RouteTable,
         secret: &FullName,
         protocol: Protocol,
         key: &SecretKey,

@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use berth_base::identity::sha256;
-use berth_core::routing::{Protocol, ProxyTerms, RetryCase, Socket};
+use berth_core::model::spec::{Protocol, ProxyTerms, RetryCase};
+use berth_core::state::routing::Socket;
 use rustls::ServerConfig;
 use tokio::net::TcpStream;
 

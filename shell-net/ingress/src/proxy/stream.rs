@@ -4,7 +4,8 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use berth_core::routing::{ProxyTerms, Socket};
+use berth_core::model::spec::ProxyTerms;
+use berth_core::state::routing::Socket;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use super::Proxy;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use berth_api::logs::NODE_TIMEOUT;
 use berth_api::logs::cursor::Cursor;
-use berth_core::membership::Member;
-use berth_core::time::WallTime;
+use berth_core::model::WallTime;
+use berth_core::state::Member;
 use berth_host::logs::{Feed, Line, Query};
 use futures_util::future::join_all;
 use tokio::time::timeout;
@@ -88,7 +88,7 @@ impl Source {
 #[cfg(test)]
 mod tests {
     use berth_api::logs::Item;
-    use berth_core::monitor::Epoch;
+    use berth_core::model::Epoch;
     use tokio::sync::mpsc;
 
     use super::*;

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use berth_api::logs::cursor::Cursor;
 use berth_api::logs::{HEARTBEAT, Item};
-use berth_core::membership::{Member, NodeId};
-use berth_core::state::State;
-use berth_core::time::WallTime;
+use berth_core::model::{NodeId, WallTime};
+use berth_core::rules::status;
+use berth_core::state::{Member, State};
 use berth_host::logs::Query;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -38,13 +38,14 @@ pub(super) async fn run(
 ) -> Option<()> {
     let (current, mut followed) = (watch::Sender::new(Hosts::new()), BTreeSet::new());
     let (mut readers, mut heartbeat_at) = (JoinSet::new(), Instant::now());
-    while let Some(workload) = state.workload(&query.workload) {
+    while let Some(workload) = state.workloads.named(&query.workload) {
         if heartbeat_at <= Instant::now() {
             sink.send(Item::Heartbeat { resume: start.0 }).await.ok()?;
             heartbeat_at = Instant::now() + HEARTBEAT;
         }
-        let members =
-            state.current_hosts(workload).into_iter().filter_map(|node| state.member(node));
+        let members = status::current_hosts(&state, workload)
+            .into_iter()
+            .filter_map(|node| state.members.get(node));
         let ready = members.filter(|member| member.live_lease().is_some());
         current.send_replace(ready.map(|member| (member.id, member.clone())).collect());
         for member in current.borrow().values().filter(|member| followed.insert(member.id)) {

@@ -11,9 +11,9 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use berth_api::error::ApiError;
 use berth_api::logs::{Item, Line, LogsQuery, MAX_TAIL, NODE_TIMEOUT};
-use berth_core::membership::Member;
-use berth_core::monitor::Epoch;
-use berth_core::time::WallTime;
+use berth_core::model::{Epoch, WallTime};
+use berth_core::rules::status;
+use berth_core::state::Member;
 use berth_host::logs;
 use futures_util::{StreamExt, stream};
 use schemars::SchemaGenerator;
@@ -45,7 +45,7 @@ pub(super) async fn stream(
     let state = caller.read(query.stale).await?;
     let found = workloads::find(&state, &workload)?;
     let workload = found.revision.full_name();
-    let holders = Vec::from_iter(state.log_holders(found).into_iter().cloned());
+    let holders = Vec::from_iter(status::log_holders(&state, found).into_iter().cloned());
     let (sink, items) = mpsc::channel(BUFFERED_ITEMS);
     tokio::spawn(async move {
         let start = WallTime(query.resume.unwrap_or(jiff::Timestamp::now().as_millisecond()));

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use berth_api::error::ApiError;
 use berth_api::headers::IDEMPOTENCY_KEY;
-use berth_core::access::Role;
+use berth_core::model::Role;
 use schemars::generate::SchemaSettings;
 use schemars::transform::{RecursiveTransform, Transform};
 use schemars::{Schema, SchemaGenerator};

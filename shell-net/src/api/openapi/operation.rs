@@ -1,7 +1,7 @@
 //! One route's entry in the document, to which each of its handler's types adds its part.
 
 use axum::http::Method;
-use berth_core::access::Role;
+use berth_core::model::Role;
 use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
 

@@ -4,7 +4,7 @@
 use axum::Json;
 use axum::extract::State;
 use berth_api::error::ApiError;
-use berth_core::name::FullName;
+use berth_core::model::FullName;
 use schemars::{JsonSchema, SchemaGenerator, json_schema};
 
 use super::Operation;

@@ -199,7 +199,7 @@ async fn a_watch_from_before_what_the_cluster_remembers_is_told_to_list_again() 
     let from = api.version().await;
     let idle = |number| (format!("w{number}"), json!({ "command": ["serve"], "replicas": 0 }));
     let workloads: serde_json::Map<_, _> = (0..1000).map(idle).collect();
-    for batch in 0..=berth_core::catalog::MAX_JOURNAL_SUBJECTS / 1000 {
+    for batch in 0..=berth_core::state::MAX_JOURNAL_SUBJECTS / 1000 {
         let file = json!({ "namespace": format!("batch{batch}"), "workload": workloads });
         success(api.request(Method::POST, "apply").json(&file)).await;
     }

@@ -9,10 +9,8 @@ use berth_api::cluster::Servers;
 use berth_api::error::ApiError;
 use berth_api::logs::{Item, LogsQuery};
 use berth_base::identity::{Authority, Identity};
-use berth_core::membership::FOUNDER;
-use berth_core::name::FullName;
-use berth_core::node::Peer;
-use berth_core::request::Unavailable;
+use berth_core::model::{FOUNDER, FullName, Peer};
+use berth_core::wire::Unavailable;
 use serde_json::json;
 
 use crate::one_node::founded_by;

@@ -1,9 +1,10 @@
 use std::net::{SocketAddr, TcpListener};
 
 use berth_base::identity::{Authority, JoinToken, OwnKeys, hash_token, request_for, validity_of};
-use berth_core::membership::{FOUNDER, Mode, NewJoinToken, Newcomer, NodeId, Roles};
-use berth_core::node::Peer;
-use berth_core::request::{Change, Reply, Request, RequestId};
+use berth_core::model::{FOUNDER, NodeId, Peer, RequestId, Roles};
+use berth_core::rules::membership::{NewJoinToken, Newcomer};
+use berth_core::state::Mode;
+use berth_core::wire::{Change, Reply, Request};
 
 use crate::join::{Admission, Application, PATIENCE, apply};
 use crate::one_node::founded_by;

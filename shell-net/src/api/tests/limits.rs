@@ -1,8 +1,9 @@
 //! The limits that take more nodes than a test can run.
 
 use berth_base::identity::{hash_token, random};
-use berth_core::membership::{Join, NewJoinToken, Newcomer, Profile, Roles};
-use berth_core::request::{Change, Reply, Request, RequestId};
+use berth_core::model::{Profile, RequestId, Roles};
+use berth_core::rules::membership::{Join, NewJoinToken, Newcomer};
+use berth_core::wire::{Change, Reply, Request};
 
 use super::*;
 use crate::samples::profile;

@@ -4,8 +4,9 @@ mod workloads;
 
 use std::fmt::Debug;
 
-use berth_core::event::EventId;
-use berth_core::membership::NodeStatus;
+use berth_core::model::EventId;
+use berth_core::rules::membership;
+use berth_core::rules::membership::NodeStatus;
 
 pub(super) use workloads::reasons;
 
@@ -22,7 +23,8 @@ pub(crate) fn expectation(world: &World, expect: &Expect) -> Verdict {
     workloads::traffic(world, expect)?;
     expect.at_most.iter().try_for_each(|bounds| within(world, bounds))?;
     let lost = state
-        .remaining_members()
+        .members
+        .remaining()
         .filter(|m| m.lease.is_none_or(|lease| lease.expired_at.is_some()));
     let lost = sorted(lost.map(|member| member.name.to_string()));
     same("the lost nodes", expect.lost.as_deref().map(|lost| nodes(world, lost)), lost)?;
@@ -30,28 +32,32 @@ pub(crate) fn expectation(world: &World, expect: &Expect) -> Verdict {
         world.trace.records.iter().filter(|r| matches!(r.what, Happening::LeaseExpired(_)));
     same("the expiries", expect.expiries, expiries.count())?;
     same("the voters", expect.voters, voters(state).len())?;
-    same("the members", expect.members, state.remaining_members().count())?;
+    same("the members", expect.members, state.members.remaining().count())?;
     let generation = state.keyring().generation.0;
     require!(expect.generation <= Some(generation), "the cluster key has generation {generation}");
-    let held = sorted(state.reservations().map(|reservation| reservation.name.name.clone()));
+    let held = sorted(state.reservations.iter().map(|reservation| reservation.name.name.clone()));
     same("the reservations", expect.reservations.clone().map(sorted), held)?;
-    let queued = state.queue().flat_map(|queued| queued.group.names()).map(|name| name.name);
+    let queued = state.queue.iter().flat_map(|queued| queued.group.names()).map(|name| name.name);
     same("the queued workloads", expect.queued.clone().map(sorted), sorted(queued))?;
-    let drained =
-        state.remaining_members().filter(|member| state.node_status(member) == NodeStatus::Drained);
+    let drained = state
+        .members
+        .remaining()
+        .filter(|member| membership::node_status(state, member) == NodeStatus::Drained);
     same(
         "the drained nodes",
         expect.drained.clone().map(sorted),
         sorted(drained.map(|member| member.name.clone())),
     )?;
-    let attachments = state.volumes().flat_map(|volume| state.attachments(volume.name()));
+    let attachments =
+        state.volumes.iter().flat_map(|volume| state.volumes.attachments(volume.name()));
     same("the attachments", expect.attachments, attachments.count())?;
-    let pending = state.members().map(|member| state.account(member.id).pending.cpu.0).sum();
+    let pending =
+        state.members.iter().map(|member| state.ledger.account(member.id).pending.cpu.0).sum();
     same("the pending millicores", expect.pending_cpu_millis, pending)?;
-    let phase =
-        state.backfill().plan.as_ref().map_or("none".to_owned(), |plan| plan.phase.to_string());
+    let phase = state.backfill().plan().map_or("none".to_owned(), |plan| plan.phase.to_string());
     same("the backfill's phases", expect.backfill.clone(), phase)?;
-    let records = state.workloads().filter(|one| !one.deleted && one.monitor.unclaimed.is_some());
+    let records =
+        state.workloads.iter().filter(|one| !one.deleted && one.monitor.unclaimed.is_some());
     same(
         "the unclaimed records",
         expect.unclaimed.clone().map(sorted),
@@ -69,7 +75,7 @@ pub(crate) fn expectation(world: &World, expect: &Expect) -> Verdict {
 fn within(world: &World, bounds: &Bounds) -> Verdict {
     let state = &world.committed;
     let measures = [
-        ("events", bounds.events, state.events_after(EventId(0)).count() as u64),
+        ("events", bounds.events, state.events.after(EventId(0)).count() as u64),
         ("entries", bounds.entries, state.version().0),
         ("bytes in a worker's message", bounds.report_bytes, world.costs.report_bytes),
         ("bytes in a message to a worker", bounds.assignment_bytes, world.costs.assignment_bytes),

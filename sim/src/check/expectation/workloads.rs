@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
-use berth_core::name::Name;
-use berth_core::state::State;
-use berth_core::workload::Workload;
+use berth_core::model::Name;
+use berth_core::rules::{orchestration, routing, status};
+use berth_core::server;
+use berth_core::state::{State, Workload};
 
 use super::{nodes, same, sorted};
 use crate::check::{Verdict, require};
@@ -63,23 +64,30 @@ pub(super) fn traffic(world: &World, expect: &Expect) -> Verdict {
         each("the backends", &expect.routed, places, |name| {
             let routes =
                 table.services().filter(|it| it.workload.name == *name).flat_map(|it| &it.routes);
-            sorted(routes.flat_map(|route| &route.backends).map(|it| state.node_name(it.node)))
+            sorted(
+                routes.flat_map(|route| &route.backends).map(|it| state.members.name_of(it.node)),
+            )
         })?;
     }
     each("the nodes in DNS", &expect.resolved, places, |name| {
-        let healthy = state.endpoints(&full_name(name)).healthy.into_iter().flatten();
+        let healthy = server::endpoints(state, &full_name(name)).healthy.into_iter().flatten();
         sorted(
             healthy
-                .filter_map(|it| state.members().find(|node| node.profile.data_ip == it.ip))
+                .filter_map(|it| state.members.iter().find(|node| node.profile.data_ip == it.ip))
                 .map(|node| node.name.to_string()),
         )
     })?;
     each("the nodes without the routes", &expect.uninstalled, places, |name| {
-        sorted(state.not_installed_on(&full_name(name)).iter().map(|it| state.node_name(it.0)))
+        sorted(
+            routing::not_installed_on(state, &full_name(name))
+                .iter()
+                .map(|it| state.members.name_of(it.0)),
+        )
     })?;
     each("the holders of the address", &expect.address_on, places, |name| {
-        let is_its =
-            |ip| state.ip_leases().any(|lease| lease.workload.name == *name && lease.ip == ip);
+        let is_its = |ip| {
+            state.routing.ip_leases().any(|lease| lease.workload.name == *name && lease.ip == ip)
+        };
         sorted(
             world
                 .machines
@@ -93,7 +101,12 @@ pub(super) fn traffic(world: &World, expect: &Expect) -> Verdict {
         &expect.host_port,
         |&port| vec![port],
         |name| {
-            state.host_ports().filter(|(_, of)| of.name == *name).map(|(port, _)| port).collect()
+            state
+                .routing
+                .host_ports()
+                .filter(|(_, of)| of.name == *name)
+                .map(|(port, _)| port)
+                .collect()
         },
     )
 }
@@ -139,8 +152,8 @@ pub(super) fn told(world: &World, expect: &Expect) -> Verdict {
         &expect.orchestration,
         Clone::clone,
         |name| {
-            let running = state.workload(&full_name(name)).and_then(Workload::goal);
-            let ended = state.endings().rfind(|ending| ending.workload.name == *name);
+            let running = state.workloads.named(&full_name(name)).and_then(Workload::goal);
+            let ended = state.endings.iter().rfind(|ending| ending.workload.name == *name);
             let ended = ended.map(|one| (one.orchestration.goal.name(), one.verdict.into()));
             let last = running.map(|goal| (goal.name(), "running")).or(ended);
             last.map_or("none".to_owned(), |(goal, verdict)| format!("{goal} {verdict}"))
@@ -151,9 +164,12 @@ pub(super) fn told(world: &World, expect: &Expect) -> Verdict {
         &expect.rpo_breached,
         |targets| nodes(world, targets),
         |name| {
-            let breaches =
-                state.workload(&full_name(name)).into_iter().flat_map(Workload::rpo_breaches);
-            sorted(breaches.map(|(_, node, _)| state.node_name(node)))
+            let breaches = state
+                .workloads
+                .named(&full_name(name))
+                .into_iter()
+                .flat_map(Workload::rpo_breaches);
+            sorted(breaches.map(|(_, node, _)| state.members.name_of(node)))
         },
     )?;
     for (name, words) in expect.says.iter().flatten() {
@@ -165,15 +181,16 @@ pub(super) fn told(world: &World, expect: &Expect) -> Verdict {
 
 /// What it waits for, why it has failed, and why its last two orchestrations ended as they did.
 pub(in crate::check) fn reasons(state: &State, name: &Name) -> Vec<String> {
-    let endings = state.endings().rev().filter(|ending| ending.workload.name == *name);
+    let endings = state.endings.iter().rev().filter(|ending| ending.workload.name == *name);
     let mut reasons: Vec<_> = endings.take(2).filter_map(|ending| ending.reason.clone()).collect();
-    if let Some(workload) = state.workload(&full_name(name)) {
-        let status = state.workload_status(workload);
+    if let Some(workload) = state.workloads.named(&full_name(name)) {
+        let status = status::of_workload(state, workload);
         let waits = status.instances.iter().filter_map(|instance| instance.waiting.as_ref());
         reasons.extend(waits.map(ToString::to_string));
         reasons.extend(status.failure.map(|blame| blame.failure.to_string()));
         reasons.extend(
-            state.advancement(workload).map(|is| state.describe_wait(workload, &is.awaited)),
+            orchestration::advancement(state, workload)
+                .map(|is| orchestration::describe_wait(state, workload, &is.awaited)),
         );
     }
     reasons

@@ -13,7 +13,7 @@ use berth_api::client::{Client, ClientConfig};
 use berth_api::instances::Instance;
 use berth_api::status::workload::Workload;
 use berth_api::status::{Status, StatusQuery};
-use berth_core::membership::Settings;
+use berth_core::model::Settings;
 use berth_file::WorkloadFile;
 use berth_net::node::{ADMIN_FILE, is_member};
 use tokio::task::JoinSet;

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use berth_core::name::Name;
-use berth_core::placement::{Gpu, MAX_GPUS};
-use berth_core::volume::Pool;
+use berth_core::model::{Gpu, MAX_GPUS, Name, Pool};
 use berth_file::units::{parse_memory, parse_size};
 
 struct Fields<'a>(BTreeMap<&'a str, &'a str>);

@@ -5,12 +5,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use berth_core::membership::{Mode, Overcommit, Overlay, Roles};
-use berth_core::name::{FullName, Name, NodeName};
-use berth_core::placement::{ByteCount, Gpu, MAX_GPUS, MilliCpu};
-use berth_core::routing::Hostname;
-use berth_core::volume::Pool;
-use berth_core::workload::{CommandLine, MonitorAction};
+use berth_core::model::spec::{CommandLine, MonitorAction};
+use berth_core::model::{
+    ByteCount, FullName, Gpu, Hostname, MAX_GPUS, MilliCpu, Name, NodeName, Overcommit, Overlay,
+    Pool, Roles,
+};
+use berth_core::state::Mode;
 use berth_file::units::{parse_cpu, parse_memory, parse_overcommit, parse_size};
 use berth_ingress::setup::TrafficOptions;
 use berth_net::node::{Enrolment, Options};

@@ -1,9 +1,8 @@
 use std::fs;
 use std::time::Duration;
 
-use berth_core::membership::Roles;
-use berth_core::placement::{ByteCount, MilliCpu};
-use berth_core::workload::MonitorAction;
+use berth_core::model::spec::MonitorAction;
+use berth_core::model::{ByteCount, MilliCpu, Roles};
 use berth_net::node::{Enrolment, Options};
 use clap::Parser;
 

@@ -4,9 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use berth_base::identity::JoinToken;
-use berth_core::membership::{self, Mode};
-use berth_core::name::{FullName, InvalidName};
-use berth_core::workload::CommandLine;
+use berth_core::model;
+use berth_core::model::spec::CommandLine;
+use berth_core::model::{FullName, InvalidName};
+use berth_core::state::Mode;
 use berth_file::units::parse_duration;
 use ipnet::IpNet;
 
@@ -62,7 +63,7 @@ pub(super) fn parse_token(text: &str) -> Result<JoinToken, String> {
     text.parse::<JoinToken>().map_err(|error| error.to_string())
 }
 
-pub(super) fn with_lease(lease: Option<Duration>) -> membership::Settings {
-    let usual = membership::Settings::default();
-    membership::Settings { lease: lease.unwrap_or(usual.lease), ..usual }
+pub(super) fn with_lease(lease: Option<Duration>) -> model::Settings {
+    let usual = model::Settings::default();
+    model::Settings { lease: lease.unwrap_or(usual.lease), ..usual }
 }

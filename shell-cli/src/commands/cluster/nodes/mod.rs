@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use berth_api::client::Client;
 use berth_api::nodes::{NewFenceAgent, Node, NodeDetail, Resident};
-use berth_core::name::NodeName;
+use berth_core::model::NodeName;
 
 use crate::describe::nodes::status;
 use crate::describe::phrases::slot;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_api::nodes::{ListedNode, Node};
-use berth_core::placement::MilliCpu;
+use berth_core::model::MilliCpu;
 
 use crate::describe::amounts::RESOURCES;
 use crate::describe::nodes::{remarks, status};

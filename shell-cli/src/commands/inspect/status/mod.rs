@@ -7,7 +7,7 @@ use berth_api::nodes::Node;
 use berth_api::status::queue::QueuedGroup;
 use berth_api::status::workload::Workload;
 use berth_api::status::{Status, StatusQuery};
-use berth_core::placement::{ByteCount, MilliCpu};
+use berth_core::model::{ByteCount, MilliCpu};
 
 use crate::describe::orchestrations;
 use crate::describe::phrases::{self, joined, queue_reason};

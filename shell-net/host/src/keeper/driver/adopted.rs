@@ -7,8 +7,7 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use anyhow::Context;
-use berth_core::backfill::Found;
-use berth_core::keeper::Exit;
+use berth_core::model::{Exit, Found};
 use rustix::io::Errno;
 use rustix::process::{Signal, pidfd_send_signal};
 use tokio::io::unix::AsyncFd;

@@ -17,10 +17,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use berth_core::backfill::Found;
 use berth_core::format::Format;
-use berth_core::keeper::{Exit, Launch, Part, Place};
-use berth_core::workload::{Driver as Kind, Hook};
+use berth_core::keeper::{Enclosure, Launch};
+use berth_core::model::spec::{Driver as Kind, Hook};
+use berth_core::model::{Exit, Found, Part};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use rustix::process::{self, Signal};
@@ -100,7 +100,7 @@ pub(super) fn is_harmless(part: Part) -> bool {
 }
 
 pub(super) fn needs_setting(launch: &Launch) -> bool {
-    matches!(launch.driver, Kind::Script { .. }) && launch.place == Place::Machine
+    matches!(launch.driver, Kind::Script { .. }) && launch.place == Enclosure::Machine
 }
 
 /// What ends it at once. A guard needs only that its driver is gone, which the kernel sees to.

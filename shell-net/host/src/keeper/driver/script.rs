@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use berth_core::format::Format;
-use berth_core::keeper::Exit;
-use berth_core::workload::{Finding, Ocf};
+use berth_core::model::Exit;
+use berth_core::model::spec::{Ocf, OcfState};
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::container::Inside;
@@ -91,7 +91,7 @@ impl<'a> Script<'a> {
     /// An agent may refuse to stop what is promoted. Whether the demotion works, `stop` will say.
     async fn demote(&self, ocf: &Ocf, env: &[(String, String)]) -> anyhow::Result<()> {
         let found = self.run(&ocf.action("monitor"), env).await?.map(|exit| Ocf::finding(&exit));
-        if matches!(found, Some(Finding::Promoted | Finding::FailedPromoted)) {
+        if matches!(found, Some(OcfState::Promoted | OcfState::FailedPromoted)) {
             self.run(&ocf.action("demote"), env).await?;
         }
         Ok(())
@@ -122,7 +122,7 @@ impl Driver for Script<'_> {
                 bail!(cause)
             }
             Some(exit) => {
-                if is_agent && Ocf::finding(&exit) == Finding::Unusable {
+                if is_agent && Ocf::finding(&exit) == OcfState::Unusable {
                     self.started.set(Started::Refused);
                 }
                 Err(self.failure("start", &exit))
@@ -148,7 +148,7 @@ impl Driver for Script<'_> {
         let ended = tokio::time::timeout(limit, stop).await;
         let exit = ended.unwrap_or(Ok(Some(Exit::TimedOut(limit))))?.unwrap_or(Exit::SUCCESS);
         let refused =
-            self.started.get() == Started::Refused && Ocf::finding(&exit) == Finding::Unusable;
+            self.started.get() == Started::Refused && Ocf::finding(&exit) == OcfState::Unusable;
         ensure!(exit == Exit::SUCCESS || refused, self.failure("stop", &exit));
         Ok(())
     }

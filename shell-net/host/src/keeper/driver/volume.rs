@@ -4,7 +4,8 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use berth_core::keeper::{Exit, Launch};
+use berth_core::keeper::Launch;
+use berth_core::model::Exit;
 
 use super::Driver;
 use crate::os::channel::words;

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use berth_core::format::Format;
-use berth_core::keeper::TreeId;
+use berth_core::model::TreeId;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{self, Receiver, Sender};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use berth_core::routing::{ProxyTerms, RetryCase};
+use berth_core::model::spec::{ProxyTerms, RetryCase};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use berth_core::keeper::{Forward, Launch, Limits};
-use berth_core::workload::Container;
+use berth_core::model::spec::Container;
 use bollard::models::{
     ContainerCreateBody, ContainerUpdateBody, DeviceRequest, EndpointIpamConfig, EndpointSettings,
     HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType, NetworkingConfig, PortBinding,

@@ -8,8 +8,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use berth_core::backfill::Found;
-use berth_core::keeper::{Exit, TreeId};
+use berth_core::model::{Exit, Found, TreeId};
 use bollard::container::LogOutput;
 use bollard::errors::Error;
 use bollard::exec::{StartExecOptions, StartExecResults};

@@ -10,8 +10,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use berth_core::keeper::Exit;
-use berth_core::workload;
+use berth_core::model::{Exit, spec};
 use bollard::errors::Error;
 use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{
@@ -38,7 +37,7 @@ const REMOVAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Container<'a> {
     job: &'a Job<'a>,
-    spec: &'a workload::Container,
+    spec: &'a spec::Container,
     terms: watch::Receiver<Terms>,
     inside: OnceCell<Inside>,
     guard: OnceCell<Guard>,
@@ -48,7 +47,7 @@ pub(super) struct Container<'a> {
 }
 
 impl<'a> Container<'a> {
-    pub fn new(job: &'a Job, spec: &'a workload::Container, terms: watch::Receiver<Terms>) -> Self {
+    pub fn new(job: &'a Job, spec: &'a spec::Container, terms: watch::Receiver<Terms>) -> Self {
         let (inside, guard, output) = Default::default();
         Self { job, spec, terms, inside, guard, output, begun: Cell::new(job.cleans) }
     }

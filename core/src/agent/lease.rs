@@ -1,0 +1,156 @@
+//! The worker's side of leases: taking one, renewing it, and passing each deadline to the keeper.
+//! A lapse is final. After one, the holder asks for a new lease and never uses the old again.
+
+use std::time::Duration;
+
+use rand::RngCore;
+
+use crate::keeper::{KeptLease, Order};
+use crate::model::{
+    Acquire, Epoch, Instant, Lease, LeaseId, Load, LogEvent, Mark, Renewal, Renewed, Version,
+};
+use crate::wire::Outbox;
+
+/// Renewals stop when the keeper leaves an order unanswered for this long, so that a node that can
+/// start nothing does not look ready.
+const KEEPER_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(crate) enum LeaseHolder {
+    /// There is no keeper to hold a lease.
+    Detached,
+    Seeking {
+        nonce: u64,
+    },
+    Holding(Holding),
+    /// The keeper has been told to let this lease go, and has yet to answer.
+    Yielding(LeaseId),
+}
+
+pub(crate) struct Holding {
+    lease: LeaseId,
+    /// Answers to renewals from before this moment were meant for an earlier agent.
+    since: Instant,
+    /// The terms that the keeper holds, once it holds any.
+    acknowledged: Option<Version>,
+    unanswered_since: Option<Instant>,
+}
+
+impl LeaseHolder {
+    pub fn attach(
+        held: Option<KeptLease>,
+        now: Instant,
+        rng: &mut impl RngCore,
+        out: &mut Outbox,
+    ) -> Self {
+        let Some(held) = held else {
+            return Self::seek(rng);
+        };
+        out.mark(Mark::LeaseResumed);
+        Self::hold(held.id, Some(held.terms), now)
+    }
+
+    /// The lease under which the keeper will start instances.
+    pub fn confirmed(&self) -> Option<LeaseId> {
+        match self {
+            Self::Holding(holding) => holding.acknowledged.map(|_| holding.lease),
+            _ => None,
+        }
+    }
+
+    pub fn renewal(&self, load: Option<Load>, now: Instant) -> Option<Renewal> {
+        let Self::Holding(holding) = self else {
+            return None;
+        };
+        let patient = holding.unanswered_since.is_none_or(|since| now < since + KEEPER_PATIENCE);
+        patient.then(|| Renewal {
+            lease: holding.lease,
+            sent: now,
+            terms: holding.acknowledged.unwrap_or_default(),
+            load,
+        })
+    }
+
+    /// The request for a lease to follow `latest`, if one is needed.
+    pub fn acquire(
+        &self,
+        latest: Option<Lease>,
+        keeper_age: Duration,
+        lingering: Vec<Epoch>,
+    ) -> Option<Acquire> {
+        let after = latest.map(|lease| lease.id);
+        match *self {
+            Self::Seeking { nonce } => Some(Acquire { after, nonce, keeper_age, lingering }),
+            _ => None,
+        }
+    }
+
+    /// Follows the node's latest lease in its assignments. True if that is a lease just won.
+    pub fn observe(
+        &mut self,
+        latest: Lease,
+        now: Instant,
+        rng: &mut impl RngCore,
+        out: &mut Outbox,
+    ) -> bool {
+        let live = latest.expired_at.is_none();
+        match *self {
+            Self::Seeking { nonce } if nonce == latest.nonce && live => {
+                out.event(LogEvent::LeaseAcquired(latest.id));
+                *self = Self::hold(latest.id, None, now);
+                return true;
+            }
+            Self::Seeking { nonce } if nonce == latest.nonce => *self = Self::seek(rng),
+            Self::Holding(Holding { lease, .. })
+                if latest.id > lease || (latest.id == lease && !live) =>
+            {
+                out.order(Order::Lapse(lease));
+                *self = Self::Yielding(lease);
+            }
+            _ => {}
+        }
+        false
+    }
+
+    /// Passes the leader's answer on to the keeper. False if it is not for this holder.
+    pub fn renewed(&mut self, renewed: Renewed, now: Instant, out: &mut Outbox) -> bool {
+        let Self::Holding(holding) = self else {
+            return false;
+        };
+        let deadline = renewed.length.after(renewed.sent);
+        let ours = renewed.lease == holding.lease && (holding.since..=now).contains(&renewed.sent);
+        if !ours || deadline.is_some_and(|deadline| deadline <= now) {
+            return false;
+        }
+        out.order(Order::Hold(KeptLease { id: renewed.lease, terms: renewed.terms, deadline }));
+        holding.unanswered_since.get_or_insert(now);
+        true
+    }
+
+    /// True if the keeper has just exchanged its terms for others.
+    pub fn keeper_holds(&mut self, held: KeptLease) -> bool {
+        match self {
+            Self::Holding(holding) if holding.lease == held.id => {
+                holding.unanswered_since = None;
+                holding.acknowledged.replace(held.terms).is_some_and(|terms| terms != held.terms)
+            }
+            _ => false,
+        }
+    }
+
+    pub fn keeper_lapsed(&mut self, lapsed: LeaseId, rng: &mut impl RngCore, out: &mut Outbox) {
+        if let Self::Holding(Holding { lease, .. }) | Self::Yielding(lease) = *self
+            && lease <= lapsed
+        {
+            out.event(LogEvent::LeaseLapsed(lease));
+            *self = Self::seek(rng);
+        }
+    }
+
+    fn seek(rng: &mut impl RngCore) -> Self {
+        Self::Seeking { nonce: rng.next_u64() }
+    }
+
+    fn hold(lease: LeaseId, acknowledged: Option<Version>, since: Instant) -> Self {
+        Self::Holding(Holding { lease, since, acknowledged, unanswered_since: None })
+    }
+}

@@ -1,0 +1,58 @@
+//! All that consensus knows of the rest of Berth: what it replicates, and where its output goes.
+
+use bytes::Bytes;
+
+use super::{Chunk, ChunkAck, RaftMessage, SnapshotJob, Write};
+use crate::format::FormatError;
+use crate::model::{LogEvent, Mark, NodeId, RaftRole};
+
+/// A replicated state machine. A clone must be cheap, since snapshots are encoded from one.
+pub trait Machine: Clone + Default {
+    /// What applying entries has touched.
+    type Changes: Default;
+
+    /// The index of the last applied entry.
+    fn index(&self) -> u64;
+
+    /// The term of the last applied entry.
+    fn term(&self) -> u64;
+
+    /// The servers that have this role, in the order of their ids.
+    fn servers(&self, role: RaftRole) -> impl Iterator<Item = NodeId>;
+
+    /// Whether [`Self::apply`] could read the command.
+    fn check(command: &[u8]) -> Result<(), FormatError>;
+
+    /// Applies the next entry, whose command is empty if it is a new leader's first. After an error
+    /// nothing has changed.
+    fn apply(
+        &mut self,
+        term: u64,
+        command: &[u8],
+        changes: &mut Self::Changes,
+    ) -> Result<(), FormatError>;
+
+    /// The servers whose roles have changed, with `None` for one that was removed.
+    fn role_changes(changes: &mut Self::Changes) -> &mut Vec<(NodeId, Option<RaftRole>)>;
+
+    fn append_changes(changes: &mut Self::Changes, later: Self::Changes);
+
+    fn to_snapshot(&self) -> Bytes;
+
+    fn from_snapshot(bytes: &[u8]) -> Result<Self, FormatError>;
+}
+
+/// Takes what consensus wants sent, stored or told, and keeps it in order.
+pub(crate) trait Output {
+    type Machine;
+
+    fn raft(&mut self, to: NodeId, message: RaftMessage);
+    fn chunk(&mut self, to: NodeId, chunk: Chunk);
+    fn chunk_ack(&mut self, to: NodeId, ack: ChunkAck);
+    fn write(&mut self, write: Write);
+    fn compute(&mut self, job: SnapshotJob<Self::Machine>);
+    /// This server has handed over, or has waited long enough to.
+    fn may_stop(&mut self);
+    fn event(&mut self, event: LogEvent);
+    fn mark(&mut self, mark: Mark);
+}

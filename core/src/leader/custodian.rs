@@ -1,0 +1,107 @@
+//! A server's use of the cluster key for other nodes: their instances' secrets, and their
+//! certificates. A node asks again for what it does not get.
+
+use crate::model::{Epoch, FullName, LogEvent, NodeId, WallTime};
+use crate::rules::keys::{Done, KeyJob, KeyResult, Work};
+use crate::rules::{membership, secret};
+use crate::state::routing::{RouteView, route_shard};
+use crate::state::{Keyring, SecretVersion, State};
+use crate::wire::{Body, Effect, Outbox, ToAgent};
+
+/// Under way at once.
+const MAX_JOBS: usize = 64;
+
+pub(crate) struct Custodian {
+    me: NodeId,
+    jobs: usize,
+}
+
+impl Custodian {
+    pub fn new(me: NodeId) -> Self {
+        Self { me, jobs: 0 }
+    }
+
+    /// Only for what is placed on the node that asks.
+    pub fn deliver(&mut self, node: NodeId, epochs: &[Epoch], state: &State, out: &mut Outbox) {
+        let Some(to) = state.members.get(node).map(|member| member.keys.sealing) else { return };
+        for &epoch in epochs.iter().take(MAX_JOBS) {
+            if let Some(secrets) = secret::secrets_of(state, node, epoch) {
+                self.begin(state, Work::Deliver { node, to, epoch, secrets }, out);
+            }
+        }
+    }
+
+    /// Only the certificates with which the node that asks ends TLS.
+    pub fn deliver_for_routes(
+        &mut self,
+        node: NodeId,
+        asked: &[(FullName, FullName)],
+        state: &State,
+        out: &mut Outbox,
+    ) {
+        let Some(to) = state.members.get(node).map(|member| member.keys.sealing) else { return };
+        for (workload, secret) in asked.iter().take(MAX_JOBS) {
+            if let Some(version) = certificate_for(state, node, workload, secret) {
+                self.begin(
+                    state,
+                    Work::DeliverForRoute { node, to, secret: secret.clone(), version },
+                    out,
+                );
+            }
+        }
+    }
+
+    pub fn certify(&mut self, node: NodeId, state: &State, now: WallTime, out: &mut Outbox) {
+        if let Some(what) = membership::certification(state, node, now) {
+            self.begin(state, Work::Certify(what), out);
+        }
+    }
+
+    pub fn rotate(&mut self, job: KeyJob, out: &mut Outbox) {
+        self.jobs += 1;
+        out.effect(Effect::Keys(job));
+    }
+
+    /// A new keyring is the leader's to propose.
+    pub fn finish(
+        &mut self,
+        KeyResult(result): KeyResult,
+        out: &mut Outbox,
+    ) -> Option<std::sync::Arc<Keyring>> {
+        self.jobs = self.jobs.saturating_sub(1);
+        match result {
+            Ok(Done::Rotated(keyring)) => return Some(keyring),
+            Ok(Done::Delivered { node, epoch, secrets }) => {
+                out.send(node, Body::ToAgent(ToAgent::Secrets(epoch, secrets)))
+            }
+            Ok(Done::DeliveredForRoute { node, secret, stamp, sealed }) => {
+                out.send(node, Body::ToAgent(ToAgent::RouteSecret(secret, stamp, sealed)))
+            }
+            Ok(Done::Certified(node, certificate)) => {
+                out.send(node, Body::ToAgent(ToAgent::Certificate(certificate)))
+            }
+            Err(locked) => out.event(LogEvent::Locked(locked)),
+        }
+        None
+    }
+
+    fn begin(&mut self, state: &State, work: Work, out: &mut Outbox) {
+        if self.jobs < MAX_JOBS && state.keyring.is_held_by(self.me) {
+            self.jobs += 1;
+            out.effect(Effect::Keys(KeyJob::new(state, work)));
+        }
+    }
+}
+
+/// `None` unless the node ends TLS with it for this workload.
+fn certificate_for(
+    state: &State,
+    node: NodeId,
+    workload: &FullName,
+    secret: &FullName,
+) -> Option<SecretVersion> {
+    let member = state.members.get(node).filter(|it| it.profile.ingress.https.is_some())?;
+    state.routing.view(member, route_shard(workload)).filter(|&view| view == RouteView::Owner)?;
+    state.routing.service(workload)?.certificates().find(|(name, _)| name == secret)?;
+    Some(state.secrets.named(secret)?.latest().clone())
+}

@@ -1,0 +1,324 @@
+//! The leader's duty to slots: which are worth looking at, and when. It decides only the order in
+//! which slots that compete for room get it, which is by priority.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use crate::leader::Planner;
+use crate::model::spec::Kin;
+use crate::model::{ClusterTime, Mark, WorkloadId, earliest};
+use crate::rules::monitor::{InstanceCommand, Step};
+use crate::rules::status::Waiting;
+use crate::rules::{monitor, orchestration, rollout};
+use crate::state::{Changes, FIRST_STANDBY_SLOT, InstanceKey, State, Workload};
+
+/// Nodes that fail together are not found lost together. A slot leaves the room to any of higher
+/// priority that will need it within this time.
+pub(crate) const SAME_FAILURE: Duration = Duration::from_secs(2);
+const DEFERRAL: Duration = Duration::from_millis(50);
+/// What one call may do, so that renewals get their turn: slots looked at, slots placed, and the
+/// planner's work.
+const MAX_VISITS: usize = 4096;
+const MAX_PLACED: usize = 1024;
+const MAX_WORK: usize = 20_000;
+/// A look at a workload visits all its slots, and each of those may ask for one. So after a look
+/// that found nothing to do, a workload of at least this many slots rests for a time for each.
+const MANY_SLOTS: u32 = 32;
+const REST_PER_SLOT: Duration = Duration::from_micros(20);
+/// Their rests follow one another, up to this, so that many cost the leader no more than one.
+const MAX_WAIT_FOR_REST: Duration = Duration::from_millis(200);
+
+type Ranked = (Reverse<i32>, InstanceKey);
+
+#[derive(Default)]
+pub(crate) struct SlotWatch {
+    changed: BTreeSet<InstanceKey>,
+    to_place: BTreeSet<Ranked>,
+    deferred_until: Option<ClusterTime>,
+    without_room: BTreeSet<Ranked>,
+    /// Those without room that have an affinity, and so may fit once something else is placed.
+    without_company: BTreeSet<Ranked>,
+    without_turn: BTreeSet<InstanceKey>,
+    /// Those that wait for another slot of their workload, or for a relative.
+    entwined: BTreeSet<InstanceKey>,
+    /// Those that have changed, or have a slot that has.
+    stirred: BTreeSet<WorkloadId>,
+    /// Those for which something may be due, or in which the turn may have passed on.
+    to_check: BTreeSet<WorkloadId>,
+    alarms: BTreeSet<(ClusterTime, WorkloadId)>,
+    alarm_of: BTreeMap<WorkloadId, ClusterTime>,
+    resting_until: BTreeMap<WorkloadId, ClusterTime>,
+    last_rest_ends: ClusterTime,
+    without_volume: BTreeSet<InstanceKey>,
+    timers: BTreeSet<(ClusterTime, InstanceKey)>,
+}
+
+impl SlotWatch {
+    pub fn new(state: &State) -> Self {
+        let changed = state.instances.iter().map(|(key, _)| key).collect();
+        Self {
+            changed,
+            to_check: state.workloads.iter().map(|workload| workload.id).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn notice(&mut self, changes: &Changes) {
+        self.changed.extend(&changes.instances);
+        self.stirred.extend(
+            changes
+                .instances
+                .iter()
+                .map(|key| key.workload)
+                .chain(changes.workloads.iter().copied()),
+        );
+        if changes.room_freed {
+            self.to_place.extend(std::mem::take(&mut self.without_room));
+            self.changed.extend(std::mem::take(&mut self.without_volume));
+        }
+        if changes.room_freed || changes.company_arrived {
+            self.to_place.extend(std::mem::take(&mut self.without_company));
+        }
+    }
+
+    /// The next commands to propose, in order; there may be none, and still be work left.
+    /// `endangered` gives the highest priority on the nodes that are about to be found lost.
+    pub fn next(
+        &mut self,
+        state: &State,
+        planner: &mut Planner,
+        now: ClusterTime,
+        endangered: impl FnOnce() -> Option<i32>,
+    ) -> Vec<InstanceCommand> {
+        while let Some(&(at, key)) = self.timers.first()
+            && at <= now
+        {
+            self.timers.pop_first();
+            self.changed.insert(key);
+        }
+        let ringing = self.alarms.iter().take_while(|&&(at, _)| at <= now);
+        self.to_check.extend(ringing.map(|&(_, id)| id));
+        // Those that wait for others are looked at again only once the others have had their say.
+        while !self.changed.is_empty() || !self.stirred.is_empty() {
+            if self.changed.is_empty() {
+                self.spread_stir(state);
+            }
+            let command = self.visit(state, now);
+            if command.is_some() || !self.changed.is_empty() {
+                return command.into_iter().collect();
+            }
+        }
+        let commands = self.check_workloads(state, now);
+        if !commands.is_empty() {
+            return commands;
+        }
+        self.deferred_until.take_if(|until| *until <= now);
+        if self.to_place.is_empty() {
+            return Vec::new();
+        }
+        let soon = self.timers.iter().take_while(|&&(at, _)| at <= now + SAME_FAILURE);
+        let stranded = |key| {
+            state.instances.get(key)?.current().filter(|grant| !state.members.is_live(grant.node))
+        };
+        let floor = soon
+            .filter(|&&(_, key)| stranded(key).is_some())
+            .map(|&(_, key)| priority(state, key))
+            .chain(endangered())
+            .max();
+        self.place(state, planner, now, floor)
+    }
+
+    pub fn next_deadline(&self) -> Option<ClusterTime> {
+        let alarm = self.alarms.first().map(|&(at, _)| at);
+        earliest([self.timers.first().map(|&(at, _)| at), alarm, self.deferred_until])
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.changed.is_empty()
+            || !self.stirred.is_empty()
+            || !self.to_check.is_empty()
+            || (!self.to_place.is_empty() && self.deferred_until.is_none())
+    }
+
+    /// The rare kinds of waiting that some slot is in.
+    pub fn marks(&self) -> impl Iterator<Item = Mark> {
+        let deferred = self.deferred_until.map(|_| Mark::PlacementDeferredForPriority);
+        deferred.into_iter().chain(self.without_volume.first().map(|_| Mark::WaitedForVolume))
+    }
+
+    /// Whether some slot has yet to be offered the room that there is.
+    pub fn is_placing(&self) -> bool {
+        !self.to_place.is_empty() || !self.changed.is_empty()
+    }
+
+    fn visit(&mut self, state: &State, now: ClusterTime) -> Option<InstanceCommand> {
+        for key in std::iter::from_fn(|| self.changed.pop_first()).take(MAX_VISITS) {
+            self.timers
+                .extend(monitor::leaves_at(state, key).filter(|&at| at > now).map(|at| (at, key)));
+            match monitor::step(state, key, now) {
+                Step::Rest => {}
+                Step::Propose(command) => return Some(command),
+                Step::Place => _ = self.to_place.insert((Reverse(priority(state, key)), key)),
+                Step::WaitUntil(time) => _ = self.timers.insert((time, key)),
+                Step::ProposeInTurn(_) => {
+                    self.without_turn.insert(key);
+                    self.to_check.insert(key.workload);
+                }
+                Step::WaitFor(Waiting::Volume(_) | Waiting::Address(_)) => {
+                    _ = self.without_volume.insert(key)
+                }
+                Step::WaitFor(_) => _ = self.entwined.insert(key),
+            }
+        }
+        None
+    }
+
+    fn spread_stir(&mut self, state: &State) {
+        for id in std::mem::take(&mut self.stirred) {
+            let relatives = state.workloads.get(id).into_iter().flat_map(|workload| {
+                [Kin::Parent, Kin::Child].map(|kin| state.workloads.relatives(workload, kin))
+            });
+            for id in relatives.flatten().map(|relative| relative.id).chain([id]) {
+                self.to_check.insert(id);
+                self.changed.extend(self.entwined.extract_if(slots_of(id), |_| true));
+            }
+        }
+    }
+
+    fn check_workloads(&mut self, state: &State, now: ClusterTime) -> Vec<InstanceCommand> {
+        while let Some(id) = self.to_check.pop_first() {
+            self.alarm_of.remove(&id).into_iter().for_each(|at| _ = self.alarms.remove(&(at, id)));
+            if let Some(until) = self.resting_until.remove(&id).filter(|&until| until > now) {
+                self.resting_until.insert(id, until);
+                self.set_alarm(id, Some(until));
+                continue;
+            }
+            let mut alarm = orchestration::advance_at(state, id, now);
+            if alarm.is_some_and(|at| at <= now) {
+                return vec![InstanceCommand::Advance(id)];
+            }
+            let queued = self.without_turn.range(slots_of(id)).next().is_some();
+            let turns = state
+                .workloads
+                .get(id)
+                .filter(|_| queued)
+                .map(|workload| rollout::turns(state, workload, now));
+            let commands =
+                self.take_turns(state, id, turns.map_or(u32::MAX, |turns| turns.free), now);
+            if !commands.is_empty() {
+                return commands;
+            }
+            alarm = earliest([alarm, turns.and_then(|turns| turns.until)]);
+            self.set_alarm(id, alarm);
+            let slots = state.workloads.get(id).map_or(0, Workload::slots);
+            if slots >= MANY_SLOTS {
+                let begins = self.last_rest_ends.clamp(now, now + MAX_WAIT_FOR_REST);
+                self.last_rest_ends = begins + REST_PER_SLOT * slots;
+                self.resting_until.insert(id, self.last_rest_ends);
+            }
+        }
+        Vec::new()
+    }
+
+    /// Standbys go before the instance that stands on one.
+    fn take_turns(
+        &mut self,
+        state: &State,
+        id: WorkloadId,
+        free: u32,
+        now: ClusterTime,
+    ) -> Vec<InstanceCommand> {
+        let mut commands = Vec::new();
+        let standbys = InstanceKey { workload: id, slot: FIRST_STANDBY_SLOT }..=*slots_of(id).end();
+        while commands.len() < MAX_PLACED.min(free as usize)
+            && let Some(&key) = self
+                .without_turn
+                .range(standbys.clone())
+                .chain(self.without_turn.range(slots_of(id)))
+                .next()
+        {
+            self.without_turn.remove(&key);
+            match monitor::step(state, key, now) {
+                Step::ProposeInTurn(command) => commands.push(command),
+                _ => _ = self.changed.insert(key),
+            }
+        }
+        commands
+    }
+
+    fn set_alarm(&mut self, id: WorkloadId, at: Option<ClusterTime>) {
+        self.alarms.extend(at.map(|at| (at, id)));
+        self.alarm_of.extend(at.map(|at| (id, at)));
+    }
+
+    fn place(
+        &mut self,
+        state: &State,
+        planner: &mut Planner,
+        now: ClusterTime,
+        floor: Option<i32>,
+    ) -> Vec<InstanceCommand> {
+        let (mut trial, mut commands) = (planner.trial(state), Vec::new());
+        self.deferred_until = None;
+        let limit = trial.work() + MAX_WORK;
+        while commands.len() < MAX_PLACED
+            && trial.work() < limit
+            && let Some(&(rank, InstanceKey { workload, .. })) = self.to_place.first()
+        {
+            if Some(rank.0) < floor {
+                self.deferred_until = Some(now + DEFERRAL);
+                break;
+            }
+            let (first, last) = slots_of(workload).into_inner();
+            let keys = self.to_place.extract_if((rank, first)..=(rank, last), |_| true);
+            let still_due = |key| {
+                priority(state, key) == rank.0
+                    && matches!(monitor::step(state, key, now), Step::Place)
+            };
+            let due = keys.map(|(_, key)| key).filter(|&key| still_due(key));
+            let (standbys, slots): (Vec<_>, Vec<_>) =
+                due.partition(|key| key.standby_node().is_some());
+            let slots: Vec<_> = slots.into_iter().map(|key| key.slot).collect();
+            let Some(spec) = state.workloads.get(workload).map(Workload::spec) else {
+                continue;
+            };
+            let mut seats: Vec<_> =
+                standbys.into_iter().map(|key| (key, trial.place_standby(key))).collect();
+            seats.extend(trial.place(workload, &slots, None, false));
+            for (key, seat) in seats {
+                // What waits for this slot may have to give up.
+                self.changed
+                    .extend(self.entwined.extract_if(slots_of(workload), |_| seat.is_none()));
+                match seat {
+                    Some(seat) => commands.push(InstanceCommand::Reserve(key, seat)),
+                    None if spec.template.affinity.is_empty() => {
+                        _ = self.without_room.insert((rank, key))
+                    }
+                    None => _ = self.without_company.insert((rank, key)),
+                }
+            }
+        }
+        commands
+    }
+}
+
+/// What a leader that took office at `now` would propose first. The simulator asks, to find a
+/// change that failed to wake the sitting one.
+pub fn overdue_step(state: &State, now: ClusterTime) -> Option<String> {
+    let (mut steps, mut planner) = (SlotWatch::new(state), Planner::new(state));
+    while steps.has_work() {
+        if let Some(command) = steps.next(state, &mut planner, now, || None).first() {
+            return Some(format!("{command:?}"));
+        }
+    }
+    None
+}
+
+fn priority(state: &State, key: InstanceKey) -> i32 {
+    state.workloads.get(key.workload).map_or(i32::MIN, |workload| workload.spec().priority)
+}
+
+fn slots_of(workload: WorkloadId) -> std::ops::RangeInclusive<InstanceKey> {
+    InstanceKey { workload, slot: 0 }..=InstanceKey { workload, slot: u32::MAX }
+}

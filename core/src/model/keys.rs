@@ -1,0 +1,50 @@
+//! Keys and sealed bytes. The core makes no key and encrypts nothing: a shell does both, with its
+//! [`Cipher`].
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use super::Certification;
+
+/// X25519.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PublicKey(pub [u8; 32]);
+
+/// X25519, or an Ed25519 seed.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SecretKey(pub Zeroizing<[u8; 32]>);
+
+/// Bytes that only one private key opens.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sealed(pub Bytes);
+
+pub type Plain = Zeroizing<Vec<u8>>;
+
+pub trait Cipher {
+    fn new_key(&mut self) -> SecretKey;
+    fn public_key(&self, key: &SecretKey) -> PublicKey;
+    fn seal(&mut self, to: PublicKey, plain: &[u8]) -> Sealed;
+    /// `None` if it is damaged, or sealed to another key.
+    fn open(&self, key: &SecretKey, sealed: &Sealed) -> Option<Plain>;
+    /// `authority` is what the cluster was founded with.
+    fn certify(&mut self, authority: &[u8], what: &Certification) -> Result<Bytes, String>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Locked {
+    #[error("this key does not open the cluster key")]
+    WrongKey,
+    #[error("what is sealed under the cluster key is damaged")]
+    Damaged,
+    #[error("cannot make a certificate: {0}")]
+    Certificate(String),
+}
+
+impl fmt::Debug for Sealed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Sealed({} bytes)", self.0.len())
+    }
+}

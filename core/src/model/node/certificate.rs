@@ -1,0 +1,32 @@
+//! What a node's certificate says, and when the node asks for the next. Its key stays the same.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::Peer;
+use crate::model::WallTime;
+
+#[derive(Clone, Debug)]
+pub struct Certification {
+    pub peer: Peer,
+    /// A DER `SubjectPublicKeyInfo`.
+    pub key: Bytes,
+    pub validity: Validity,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Validity {
+    pub until: WallTime,
+    /// Only a server's names its address: a worker's could otherwise pass for the API at any.
+    pub ip: Option<IpAddr>,
+}
+
+impl Validity {
+    /// A third of its life has gone, or the node has moved.
+    pub(crate) fn is_due(self, lifetime: Duration, ip: IpAddr, now: WallTime) -> bool {
+        self.until < now + lifetime * 2 / 3 || self.ip.is_some_and(|named| named != ip)
+    }
+}

@@ -1,0 +1,27 @@
+//! What every node needs to know of the cluster, even with no state of its own.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{NodeId, Version};
+
+/// Every node keeps the newest that it has seen.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Directory {
+    pub version: Version,
+    pub servers: BTreeMap<NodeId, SocketAddr>,
+    /// The highest id that had been given out at `version`.
+    pub last_node: NodeId,
+    pub floor: u32,
+    pub certificate_lifetime: Duration,
+}
+
+impl Directory {
+    /// For a node whose certificate is a server's.
+    pub fn has_removed(&self, server: NodeId) -> bool {
+        server <= self.last_node && !self.servers.contains_key(&server)
+    }
+}

@@ -1,0 +1,51 @@
+//! The command with which the leader turns a node's machine off.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::format::encoded_bytes;
+use crate::model::refusal::MembershipRefusal;
+use crate::model::spec::CommandLine;
+
+pub(crate) const FENCE_TIMEOUT: Duration = Duration::from_secs(60);
+/// Encoded.
+const MAX_FENCE_AGENT_BYTES: usize = 8 * 1024;
+
+/// A program of the fence-agents convention, which must be on every server.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FenceAgent {
+    pub command: CommandLine,
+    /// Its standard input, as lines of `key=value`. They may hold a password, so are never shown.
+    pub options: BTreeMap<String, String>,
+}
+
+impl FenceAgent {
+    pub(crate) fn check(&self) -> Result<(), MembershipRefusal> {
+        let is_key = |key: &str| {
+            !key.is_empty()
+                && key != "action"
+                && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+        };
+        let cause = match self.command.first() {
+            _ if encoded_bytes(self) > MAX_FENCE_AGENT_BYTES => {
+                &format!("it takes more than {MAX_FENCE_AGENT_BYTES} bytes")
+            }
+            None => "it must name a program",
+            Some(program)
+                if program.is_empty() || self.command.iter().any(|word| word.contains('\0')) =>
+            {
+                "it must name a program"
+            }
+            Some(_) if !self.options.keys().all(|key| is_key(key)) => {
+                "an option's name must be a word, and not `action`"
+            }
+            Some(_) if self.options.values().any(|value| value.contains(char::is_control)) => {
+                "an option cannot contain a control character"
+            }
+            Some(_) => return Ok(()),
+        };
+        Err(MembershipRefusal::InvalidFenceAgent(cause.to_owned()))
+    }
+}

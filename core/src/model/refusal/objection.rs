@@ -1,0 +1,88 @@
+//! Why one node cannot take an instance.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::spec::{DriverKind, MonitorAction};
+use crate::model::{Name, Shortage};
+
+/// Why a node cannot take an instance.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Objection {
+    NotAWorker,
+    NotListed,
+    Os {
+        has: String,
+    },
+    Arch {
+        has: String,
+    },
+    Label {
+        key: String,
+        wanted: String,
+        has: Option<String>,
+    },
+    /// It is for production, and the workload is not.
+    Stage,
+    NoDriver(DriverKind),
+    NoMachineAction(MonitorAction),
+    NoFenceAgent,
+    /// It is for disaster recovery, and no operator has named it.
+    Drp,
+    NoSuchGpu,
+    VolumeElsewhere(Name),
+    Lost,
+    Drained,
+    Frozen,
+    Affinity(Name),
+    AntiAffinity(Name),
+    /// An instance there has this workload in its own `anti_affinity`.
+    Shunned,
+    Short(Shortage),
+    Maintenance,
+    /// The node lists the only workloads that it takes.
+    NotHosted,
+}
+
+impl fmt::Display for Objection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotAWorker => f.write_str("is not a worker"),
+            Self::NotListed => f.write_str("is not in `nodes`"),
+            Self::Os { has } => write!(f, "has the OS {has:?}"),
+            Self::Arch { has } => write!(f, "has the architecture {has:?}"),
+            Self::Label { key, wanted, has: Some(has) } => {
+                write!(f, "has the label {key} = {has:?}, not {wanted:?}")
+            }
+            Self::Label { key, wanted, has: None } => {
+                write!(f, "lacks the label {key} = {wanted:?}")
+            }
+            Self::Stage => f.write_str("is for production, and `stage` is not"),
+            Self::NoDriver(DriverKind::Container) => {
+                f.write_str("has no container engine that answers")
+            }
+            Self::NoDriver(DriverKind::Address) => f.write_str("lacks the right to add an address"),
+            Self::NoDriver(kind) => write!(f, "cannot run a resource of the kind {kind}"),
+            Self::NoMachineAction(action) => {
+                write!(f, "has no command for the monitor action {action}")
+            }
+            Self::NoFenceAgent => f.write_str("has no fence agent, which `stonith` needs"),
+            Self::Drp => {
+                f.write_str("is in `drp_nodes`, which only `berth switch --to` starts it on")
+            }
+            Self::Frozen => f.write_str("is frozen"),
+            Self::NoSuchGpu => f.write_str("has no GPU of the kind asked for"),
+            Self::VolumeElsewhere(volume) => write!(f, "does not have the volume {volume}"),
+            Self::Lost => f.write_str("is lost"),
+            Self::Drained => f.write_str("is drained"),
+            Self::Maintenance => f.write_str("is in maintenance"),
+            Self::NotHosted => f.write_str("does not have it in `--hosts`"),
+            Self::Affinity(other) => write!(f, "has no instance of {other} (affinity)"),
+            Self::AntiAffinity(other) => write!(f, "has an instance of {other} (anti_affinity)"),
+            Self::Shunned => f.write_str("has an instance whose anti_affinity names this workload"),
+            Self::Short(shortage) => write!(f, "is {shortage}"),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! What a container resource asks of its engine, and the directories that a resource mounts.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::resource::{check_command, check_text};
+use super::template::repeated;
+use super::{CommandLine, InvalidResource, MAX_LIST_ITEMS};
+use crate::model::Name;
+
+/// Runtimes that are known to put a container in the PID namespace that they are given. A sandbox
+/// or a virtual machine may not.
+const GUARDED_RUNTIMES: [&str; 3] = ["runc", "crun", "nvidia"];
+pub(super) const MAX_IMAGE_BYTES: usize = 512;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Container {
+    pub image: String,
+    /// Either is the image's own if it is empty.
+    pub entrypoint: CommandLine,
+    pub command: CommandLine,
+    /// `None` for the engine's default.
+    pub network: Option<String>,
+    pub runtime: Option<String>,
+    /// False for an image that must be process 1.
+    pub guard: bool,
+    /// Those of the template's ports that lead into it.
+    pub ports: BTreeMap<Name, Published>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Published {
+    /// Inside the container. `None` for the number that it has on the node.
+    pub port: Option<u16>,
+    pub udp: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    pub source: MountSource,
+    /// Where the resource sees it.
+    pub path: String,
+    pub read_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MountSource {
+    Volume { name: Name, subpath: Option<String> },
+    Host(String),
+}
+
+impl Container {
+    /// One with every default.
+    pub fn new(image: String) -> Self {
+        let (entrypoint, command, ports) = Default::default();
+        Self { image, entrypoint, command, network: None, runtime: None, guard: true, ports }
+    }
+
+    /// Whether it runs in a guard's PID namespace, and so dies with its keeper.
+    pub fn is_guarded(&self) -> bool {
+        self.guard && self.runtime.as_deref().is_none_or(|name| GUARDED_RUNTIMES.contains(&name))
+    }
+
+    /// Whether its ports are the node's own, as a process's are.
+    pub fn is_on_host_network(&self) -> bool {
+        self.network.as_deref() == Some("host")
+    }
+
+    pub(super) fn check(&self) -> Result<(), InvalidResource> {
+        let image = &self.image;
+        let plain = image.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-:/@[]".contains(&b));
+        let parts_named = image.split('/').all(|part| !part.is_empty() && !part.starts_with('.'));
+        if !plain || !parts_named || image.len() > MAX_IMAGE_BYTES {
+            return Err(InvalidResource::Image);
+        }
+        for (key, line) in [("entrypoint", &self.entrypoint), ("command", &self.command)] {
+            if !line.is_empty() {
+                check_command(key, line)?;
+            }
+        }
+        self.network.iter().try_for_each(|network| check_text("network", network))?;
+        self.runtime.iter().try_for_each(|runtime| check_text("runtime", runtime))
+    }
+}
+
+pub(super) fn check_mounts(mounts: &[Mount]) -> Result<(), InvalidResource> {
+    if mounts.len() > MAX_LIST_ITEMS {
+        return Err(InvalidResource::TooManyMounts);
+    }
+    let twice = repeated(mounts.iter().map(|mount| &mount.path));
+    for (index, Mount { source, path, .. }) in mounts.iter().enumerate() {
+        let absolute = |path: &str| path.strip_prefix('/').is_some_and(is_plain_path);
+        let refusal = match source {
+            _ if !absolute(path) || twice == Some(path) => InvalidResource::MountPath,
+            MountSource::Host(host) if !absolute(host) && host != "/" => InvalidResource::MountHost,
+            MountSource::Volume { subpath: Some(below), .. } if !is_plain_path(below) => {
+                InvalidResource::Subpath
+            }
+            MountSource::Host(_) | MountSource::Volume { .. } => continue,
+        };
+        return Err(refusal(index));
+    }
+    Ok(())
+}
+
+/// Whether it is relative, and every part of it goes one level down.
+pub(crate) fn is_plain_path(path: &str) -> bool {
+    path.split('/').all(|part| !["", ".", ".."].contains(&part)) && !path.contains(char::is_control)
+}

@@ -1,0 +1,335 @@
+//! What a user declares, and the checks that need no cluster.
+
+mod affinity;
+mod conduct;
+mod container;
+mod family;
+mod finders;
+mod graph;
+mod group;
+mod health;
+mod ocf;
+mod resource;
+mod route;
+mod schedule;
+mod template;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use conduct::{Contradiction, Expiry, Job, MonitorAction, OnExpiry, Recovery, Update};
+pub(crate) use container::is_plain_path;
+pub use container::{Container, Mount, MountSource, Published};
+pub use family::Kin;
+pub(crate) use family::check_cycle;
+pub use finders::{Adoption, Finder, Method, Search};
+pub(crate) use graph::unordered;
+pub use group::{Group, MAX_GROUP_BYTES, MAX_INSTANCES_PER_GROUP};
+pub(crate) use group::{MAX_SCHEDULES_PER_GROUP, MAX_WORKLOADS_PER_GROUP};
+pub use health::{Check, Health};
+pub use ocf::{DEFAULT_OCF_ROOT, Ocf, OcfState};
+pub(crate) use resource::STABLE_AFTER;
+pub use resource::{
+    CommandLine, Context, Driver, DriverKind, Hook, InvalidResource, MAX_RESTARTS, Recurring,
+    Resource, Standby,
+};
+pub(crate) use route::Routes;
+pub use route::{
+    EXPOSED_PORTS, Expose, InvalidRoute, IpRequest, Protocol, ProxyTerms, RetryCase, Route,
+};
+pub use schedule::{InvalidSchedule, Schedule};
+pub(crate) use template::variable;
+pub use template::{Capped, DEFAULT_DEMAND, File, OnDisconnect, Template, VolumeUse};
+
+use super::{
+    FullName, InvalidAmount, InvalidLabel, Labels, Name, NodeName, Policy, check_label_key,
+    check_labels,
+};
+use crate::format::encoded_bytes;
+use resource::{MAX_RESOURCES, VARIABLE_RULE};
+use template::{MAX_SECRET_VARIABLES, repeated};
+
+/// One workload's spec with its files, encoded.
+pub const MAX_SPEC_BYTES: usize = 128 * 1024;
+/// In each list that every instance pays for, such as `affinity`, `parents` or `ports`.
+pub const MAX_LIST_ITEMS: usize = 16;
+/// For every duration in a spec.
+pub const MAX_SPEC_DURATION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+pub(crate) const PRODUCTION: &str = "production";
+/// The label that a workload's `app` is.
+pub const APP_LABEL: &str = "app";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spec {
+    pub name: Name,
+    /// Its own, for filtering lists.
+    pub labels: Labels,
+    pub topology: Topology,
+    pub orchestrate: Orchestrate,
+    /// When instances or groups wait for room, the higher gets it first. Nothing is evicted for it.
+    pub priority: i32,
+    /// The nodes that it may run on, in order of preference. Empty means any.
+    pub nodes: Vec<NodeName>,
+    /// These get its syncs, and its instance only when an operator says so.
+    pub drp_nodes: Vec<NodeName>,
+    /// Anything but [`PRODUCTION`] keeps it off the nodes whose `stage` label says that.
+    pub stage: Option<Name>,
+    /// A node must have all of these.
+    pub node_labels: Labels,
+    pub os: Option<String>,
+    pub arch: Option<String>,
+    /// `None` for the default: see [`Spec::policy`].
+    pub policy: Option<Policy>,
+    /// The label whose values are the zones that `spread` spreads over.
+    pub spread_over: String,
+    /// How long an instance that is not fenced stays with a lost node.
+    pub replace_after: Duration,
+    pub expiry: Expiry,
+    /// It keeps its record and runs nothing.
+    pub disabled: bool,
+    pub parents: Vec<Name>,
+    pub children: Vec<Name>,
+    pub job: Option<Job>,
+    pub update: Update,
+    pub recovery: Recovery,
+    pub adoption: Adoption,
+    /// By the name of the port.
+    pub routes: BTreeMap<Name, Route>,
+    pub template: Template,
+}
+
+/// When a workload is started without being told to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Orchestrate {
+    /// It is kept at its target, and moves when its node is lost.
+    Ha,
+    /// It starts again when its node has booted. On a lost node it is an orphan.
+    Start,
+    /// Never. On a lost node it is an orphan.
+    No,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Topology {
+    Failover,
+    Flex { min: u32, target: u32, max: u32 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum InvalidSpec {
+    #[error(
+        "there is nothing to run: give a `command`, an `image`, or a resource that is not disabled"
+    )]
+    NoResource,
+    #[error("it may have {MAX_RESOURCES} resources at most")]
+    TooManyResources,
+    #[error("the resource {0} is declared twice")]
+    RepeatedResource(Name),
+    #[error("resource {id}: {cause}")]
+    Resource { id: Name, cause: InvalidResource },
+    /// In a key of the workload itself.
+    #[error(transparent)]
+    Value(#[from] InvalidResource),
+    #[error("{0:?} cannot be set: {VARIABLE_RULE}")]
+    Variable(String),
+    #[error("the health check of {id} names the port {port}, which is not in `ports`")]
+    UnknownPort { id: Name, port: Name },
+    #[error("{id} runs inside {container}, which is not a container that starts with it")]
+    UnknownContainer { id: Name, container: Name },
+    #[error("the resource {id} names the volume {volume}, which is not in `volumes`")]
+    UnlistedVolume { id: Name, volume: Name },
+    #[error("the address {0} is given twice")]
+    RepeatedAddress(std::net::IpAddr),
+    #[error("the port {0} is zero or is given twice: leave the number out to get a free one")]
+    Port(u16),
+    #[error("the file {0:?} is given twice, or its path has `.`, `..` or an empty part")]
+    FilePath(String),
+    #[error(
+        "only a process or a container would see the file {0:?}: give a script a relative path"
+    )]
+    FileUnseen(String),
+    #[error("the mode of the file {0:?} must be from 0 to 0777")]
+    FileMode(String),
+    #[error("`batch` must be 1 or more")]
+    Batch,
+    #[error("`healthy_after` and `canary_for` must be shorter than `deadline`")]
+    Deadline,
+    #[error(transparent)]
+    Schedule(#[from] InvalidSchedule),
+    #[error(transparent)]
+    Contradiction(Contradiction),
+    #[error(transparent)]
+    Amount(#[from] InvalidAmount),
+    #[error("replicas must have min <= target <= max <= {MAX_INSTANCES_PER_GROUP}")]
+    Replicas,
+    #[error("the node {0} is listed twice")]
+    RepeatedNode(NodeName),
+    #[error("`replace_after` cannot be more than 30 days")]
+    ReplaceAfter,
+    #[error("it takes more than {MAX_SPEC_BYTES} bytes")]
+    TooLarge,
+    #[error("`labels`: {0}")]
+    Labels(InvalidLabel),
+    #[error("`node_labels`: {0}")]
+    NodeLabels(InvalidLabel),
+    #[error("`spread_over`: {0}")]
+    SpreadOver(InvalidLabel),
+    #[error("only a workload with orchestrate = \"ha\" can be fenced: drop `on_disconnect`")]
+    FencedWithoutHa,
+    #[error("the policy \"nodes-order\" needs `nodes`")]
+    OrderWithoutNodes,
+    #[error(
+        "`affinity` cannot name {0}: that is the workload itself, or is in `anti_affinity` too"
+    )]
+    Affinity(Name),
+    #[error("`volumes` names {0} twice")]
+    RepeatedVolume(Name),
+    #[error("`max_age` must be from 1 second to 30 days")]
+    MaxAge,
+    #[error("`idle_timeout` must be from 1 second to 30 days")]
+    IdleTimeout,
+    /// With the key.
+    #[error("`{0}` may name {MAX_LIST_ITEMS} at most")]
+    ListTooLong(String),
+    #[error("`secrets` may set {} variables at most", MAX_SECRET_VARIABLES)]
+    TooManySecrets,
+    #[error("{0:?} is in both `env` and `secrets`")]
+    SecretInEnv(String),
+    #[error("port {port}: {cause}")]
+    Route { port: Name, cause: InvalidRoute },
+}
+
+impl Spec {
+    /// A spec with every default. A failover workload is fenced, and a flex one is not.
+    pub fn new(name: Name, topology: Topology, command: Vec<String>) -> Self {
+        let on_disconnect = match topology {
+            Topology::Failover => OnDisconnect::Stop,
+            Topology::Flex { .. } => OnDisconnect::Keep,
+        };
+        let template = Template::new(Resource::main(Driver::Process { command }), on_disconnect);
+        Self {
+            name,
+            labels: Labels::new(),
+            topology,
+            orchestrate: Orchestrate::Ha,
+            priority: 0,
+            nodes: Vec::new(),
+            drp_nodes: Vec::new(),
+            stage: None,
+            node_labels: Labels::new(),
+            os: None,
+            arch: None,
+            policy: None,
+            spread_over: "zone".to_owned(),
+            expiry: Expiry::default(),
+            disabled: false,
+            parents: Vec::new(),
+            children: Vec::new(),
+            job: None,
+            adoption: Adoption::default(),
+            routes: BTreeMap::new(),
+            update: Update::default(),
+            recovery: Recovery::default(),
+            replace_after: Duration::from_secs(30),
+            template,
+        }
+    }
+
+    pub fn check(&self) -> Result<(), InvalidSpec> {
+        if encoded_bytes(self) > MAX_SPEC_BYTES {
+            return Err(InvalidSpec::TooLarge);
+        }
+        if let Topology::Flex { min, target, max } = self.topology
+            && ![min, target, max, MAX_INSTANCES_PER_GROUP].is_sorted()
+        {
+            return Err(InvalidSpec::Replicas);
+        }
+        check_labels(&self.labels).map_err(InvalidSpec::Labels)?;
+        self.check_placement()?;
+        let out_of_range = |span: Option<Duration>| {
+            span.is_some_and(|span| span.as_secs() == 0 || span > MAX_SPEC_DURATION)
+        };
+        if out_of_range(self.expiry.max_age) {
+            return Err(InvalidSpec::MaxAge);
+        }
+        if out_of_range(self.expiry.idle_timeout) {
+            return Err(InvalidSpec::IdleTimeout);
+        }
+        if self.replace_after > MAX_SPEC_DURATION {
+            return Err(InvalidSpec::ReplaceAfter);
+        }
+        for (key, names) in [("parents", &self.parents), ("children", &self.children)] {
+            if names.len() > MAX_LIST_ITEMS {
+                return Err(InvalidSpec::ListTooLong(key.to_owned()));
+            }
+        }
+        self.template.check()?;
+        self.check_finders()?;
+        self.check_routes()?;
+        self.check_conduct()
+    }
+
+    pub fn full_name(&self, namespace: &Name) -> FullName {
+        FullName { namespace: namespace.clone(), name: self.name.clone() }
+    }
+
+    pub fn policy(&self) -> Policy {
+        self.policy.unwrap_or(if self.nodes.is_empty() {
+            Policy::Spread
+        } else {
+            Policy::NodesOrder
+        })
+    }
+
+    /// Whether every placement that suits one suits the other.
+    pub(crate) fn places_like(&self, other: &Spec) -> bool {
+        fn rules(spec: &Spec) -> impl PartialEq {
+            let nodes = (&spec.nodes, &spec.drp_nodes, &spec.node_labels, &spec.stage);
+            (&spec.template, nodes, &spec.os, &spec.arch, &spec.recovery)
+        }
+        rules(self) == rules(other)
+    }
+
+    fn check_placement(&self) -> Result<(), InvalidSpec> {
+        if let Some(node) = repeated(&self.nodes).or(repeated(&self.drp_nodes)) {
+            return Err(InvalidSpec::RepeatedNode(node.clone()));
+        }
+        if self.policy == Some(Policy::NodesOrder) && self.nodes.is_empty() {
+            return Err(InvalidSpec::OrderWithoutNodes);
+        }
+        if self.orchestrate != Orchestrate::Ha && self.template.on_disconnect == OnDisconnect::Stop
+        {
+            return Err(InvalidSpec::FencedWithoutHa);
+        }
+        let shunned: BTreeSet<_> = self.template.anti_affinity.iter().chain([&self.name]).collect();
+        if let Some(name) = self.template.affinity.iter().find(|name| shunned.contains(name)) {
+            return Err(InvalidSpec::Affinity(name.clone()));
+        }
+        check_labels(&self.node_labels).map_err(InvalidSpec::NodeLabels)?;
+        check_label_key(&self.spread_over).map_err(InvalidSpec::SpreadOver)
+    }
+
+    /// Whether anything of it runs outside a container, or reaches out of one.
+    pub fn runs_on_host(&self) -> bool {
+        self.recovery.pre_monitor_action.is_some()
+            || self.recovery.stonith
+            || !self.adoption.finders.is_empty()
+            || self.machine_actions().next().is_some()
+            || self.template.resources.iter().any(Resource::runs_on_host)
+    }
+}
+
+impl Topology {
+    pub fn replicas(count: u32) -> Self {
+        Self::Flex { min: count, target: count, max: count }
+    }
+
+    pub fn target(self) -> u32 {
+        match self {
+            Self::Failover => 1,
+            Self::Flex { target, .. } => target,
+        }
+    }
+}

@@ -1,0 +1,431 @@
+//! The resources that make an instance, and the order in which they start.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::container::{MAX_IMAGE_BYTES, check_mounts};
+use super::template::check_env;
+use super::{
+    Capped, Container, Health, InvalidSchedule, MAX_LIST_ITEMS, MAX_SPEC_DURATION, Mount,
+    MountSource, Ocf, Schedule,
+};
+use crate::model::{Amounts, InvalidAmount, Name};
+
+pub(super) const MAX_RESOURCES: usize = 32;
+pub const MAX_RESTARTS: u32 = 100;
+const MIN_RESTART_DELAY: Duration = Duration::from_millis(500);
+const SIGTERM: i32 = 15;
+pub(super) const VARIABLE_RULE: &str =
+    "a variable needs a name with no `=` that does not start with BERTH_, and no NUL character";
+/// The budget refills for a resource that has stayed up this long.
+pub(crate) const STABLE_AFTER: Duration = Duration::from_secs(60);
+
+/// A program and its arguments. It never passes through a shell.
+pub type CommandLine = Vec<String>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resource {
+    pub id: Name,
+    pub driver: Driver,
+    pub context: Context,
+    /// Resources of one kind that name the same subset start together, and stop together.
+    pub parallel: Option<Name>,
+    /// Its failure only warns.
+    pub optional: bool,
+    pub disabled: bool,
+    /// Whether a spent restart budget calls for the workload's monitor action.
+    pub monitored: bool,
+    /// It is provisioned once, by the leader instance, and not on each node.
+    pub shared: bool,
+    pub standby: Option<Standby>,
+    pub health: Option<Health>,
+    pub hooks: BTreeMap<Hook, CommandLine>,
+    /// The restart budget.
+    pub restarts: u32,
+    /// Before the first restart. It doubles with each.
+    pub restart_delay: Duration,
+    /// Until it is up and has passed its health check.
+    pub start_timeout: Duration,
+    /// From `stop_signal` to SIGKILL.
+    pub stop_timeout: Duration,
+    pub stop_signal: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumDiscriminants)]
+#[strum_discriminants(
+    name(DriverKind),
+    derive(PartialOrd, Ord, Serialize, Deserialize, strum::Display)
+)]
+#[strum_discriminants(derive(strum::IntoStaticStr, strum::EnumIter))]
+#[strum_discriminants(strum(serialize_all = "snake_case"))]
+#[strum_discriminants(doc = "The kinds of resource, in the order in which they start.")]
+pub enum Driver {
+    Address {
+        ip: IpAddr,
+        prefix: u8,
+        interface: String,
+    },
+    Volume {
+        name: Name,
+    },
+    /// Its status command is its health check.
+    Script {
+        start: CommandLine,
+        stop: CommandLine,
+        /// The agent whose actions these are.
+        ocf: Option<Box<Ocf>>,
+    },
+    Container(Box<Container>),
+    Process {
+        command: CommandLine,
+    },
+    /// Run once for each other node of the workload.
+    Sync {
+        job: Recurring,
+        max_delay: Option<Duration>,
+    },
+    Task {
+        job: Recurring,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recurring {
+    pub command: CommandLine,
+    pub schedule: Schedule,
+    pub timeout: Duration,
+}
+
+/// How a resource's commands are run: its own, its hooks and its health check.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Context {
+    pub user: Option<String>,
+    pub working_dir: Option<String>,
+    /// On top of the workload's.
+    pub env: BTreeMap<String, String>,
+    /// The container resource in which it is encapsulated.
+    pub inside: Option<Name>,
+    pub mounts: Vec<Mount>,
+}
+
+/// A standby resource runs on every node of its workload, and takes this there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standby {
+    pub demand: Amounts,
+    pub capped: Capped,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::EnumIter,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum Hook {
+    /// Vetoes a takeover by failing.
+    Eligible,
+    Promote,
+    Demote,
+    Provision,
+    Unprovision,
+    Resize,
+    Migrate,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum InvalidResource {
+    /// With the key.
+    #[error("`{0}` must name a program, and cannot contain a NUL character")]
+    Command(String),
+    #[error("`{0}` cannot be empty or contain a control character")]
+    Text(String),
+    #[error("{0:?} cannot be set: {VARIABLE_RULE}")]
+    Variable(String),
+    #[error("`{0}` must be more than nothing and at most 30 days")]
+    Duration(String),
+    #[error("`restarts` may be {MAX_RESTARTS} at most, and at least {MIN_RESTART_DELAY:?} apart")]
+    Restarts,
+    #[error("`stop_signal` is not a signal")]
+    Signal,
+    #[error("a health check needs `failures` of 1 or more, and an `interval` of at least 100ms")]
+    Health,
+    #[error(
+        "the path of an HTTP check must start with `/`, and have only visible ASCII characters"
+    )]
+    Path,
+    #[error("`{0}` is only for a standby resource: set standby = true")]
+    NotStandby(Hook),
+    #[error("`demote` undoes `promote`: give that too")]
+    HalfPromoted,
+    #[error("`shared` says who runs `provision`, and there is none")]
+    NothingShared,
+    #[error(
+        "a sync or a task runs on its schedule, so it cannot be standby or have a health check"
+    )]
+    Scheduled,
+    #[error("only a process, a script, a sync or a task can run inside a container")]
+    Inside,
+    #[error(
+        "this is not an image's name, such as \"nginx:1.27\" or \"example.com/shop/web:2\", of at most {} bytes",
+        MAX_IMAGE_BYTES
+    )]
+    Image,
+    #[error("write PROVIDER:AGENT, as in \"heartbeat:IPaddr2\"")]
+    Agent,
+    #[error("`ocf_root` must be an absolute path")]
+    OcfRoot,
+    #[error("{0:?} cannot be a parameter: its name is letters, digits and `_`, and it has no NUL")]
+    Param(String),
+    #[error("only a container, or a process, a sync or a task that is not inside one, has mounts")]
+    Mounts,
+    #[error("there may be {MAX_LIST_ITEMS} mounts at most")]
+    TooManyMounts,
+    /// These three come with the mount's index.
+    #[error("a mount needs an absolute `path` of its own, with no `.`, `..` or empty part")]
+    MountPath(usize),
+    #[error("`host` must be an absolute path, with no `.`, `..` or empty part")]
+    MountHost(usize),
+    #[error("`subpath` must stay within its volume: give a relative path with no `.` or `..`")]
+    Subpath(usize),
+    #[error("what is promoted is fenced, and only a whole container can be: give it the hooks")]
+    PromotedInside,
+    #[error("an address is on one node at a time, so it cannot be standby")]
+    StandbyAddress,
+    #[error("{ip}/{prefix} is not an address that a machine can have")]
+    Prefix { ip: IpAddr, prefix: u8 },
+    #[error("only a process has a `pidfile`, which is an absolute path")]
+    Pidfile,
+    #[error("only a container has a `container_name`, which is letters, digits, `_`, `.` and `-`")]
+    ContainerName,
+    #[error(transparent)]
+    Schedule(#[from] InvalidSchedule),
+    #[error(transparent)]
+    Amount(#[from] InvalidAmount),
+}
+
+impl Resource {
+    /// A resource with every default.
+    pub fn new(id: Name, driver: Driver) -> Self {
+        Self {
+            id,
+            driver,
+            context: Context::default(),
+            parallel: None,
+            optional: false,
+            disabled: false,
+            monitored: true,
+            shared: false,
+            standby: None,
+            health: None,
+            hooks: BTreeMap::new(),
+            restarts: 3,
+            restart_delay: MIN_RESTART_DELAY,
+            start_timeout: Duration::from_secs(30),
+            stop_timeout: Duration::from_secs(10),
+            stop_signal: SIGTERM,
+        }
+    }
+
+    /// The one resource of a workload that gives only a `command` or an `image`.
+    pub fn main(driver: Driver) -> Self {
+        Self::new("main".parse().expect("it is a name"), driver)
+    }
+
+    pub fn kind(&self) -> DriverKind {
+        DriverKind::from(&self.driver)
+    }
+
+    /// The command and schedule of a sync or a task that is not disabled.
+    pub fn recurring(&self) -> Option<&Recurring> {
+        match &self.driver {
+            Driver::Sync { job, .. } | Driver::Task { job } if !self.disabled => Some(job),
+            _ => None,
+        }
+    }
+
+    /// Whether it is started with its instance, and kept up.
+    pub fn is_started(&self) -> bool {
+        !self.disabled && self.kind() < DriverKind::Sync
+    }
+
+    /// Whether the instance is up only when this is.
+    pub fn is_required(&self) -> bool {
+        self.is_started() && !self.optional
+    }
+
+    /// Whether a job is over only once this has ended by itself.
+    pub(crate) fn runs_to_completion(&self) -> bool {
+        self.is_required() && matches!(self.kind(), DriverKind::Container | DriverKind::Process)
+    }
+
+    pub fn hook(&self, hook: Hook) -> Option<&CommandLine> {
+        self.hooks.get(&hook).filter(|_| !self.disabled)
+    }
+
+    /// Whether only a command or its engine can end it, which no keeper can promise.
+    pub(crate) fn can_outlive_keeper(&self) -> bool {
+        match &self.driver {
+            _ if self.disabled => false,
+            Driver::Script { .. } => self.context.inside.is_none(),
+            Driver::Container(container) => !container.is_guarded(),
+            _ => false,
+        }
+    }
+
+    /// Resources start in the order of this, and those with equal ranks together.
+    pub fn rank(&self) -> (DriverKind, &Name) {
+        let kind = if self.context.inside.is_some() {
+            self.kind().max(DriverKind::Process)
+        } else {
+            self.kind()
+        };
+        (kind, self.parallel.as_ref().unwrap_or(&self.id))
+    }
+
+    pub(super) fn check(&self) -> Result<(), InvalidResource> {
+        self.check_driver()?;
+        check_env(&self.context.env).map_err(InvalidResource::Variable)?;
+        self.context.user.iter().try_for_each(|user| check_text("user", user))?;
+        self.context.working_dir.iter().try_for_each(|dir| check_text("working_dir", dir))?;
+        check_span("start_timeout", self.start_timeout)?;
+        check_span("restart_delay", self.restart_delay)?;
+        if self.stop_timeout > MAX_SPEC_DURATION {
+            return Err(InvalidResource::Duration("stop_timeout".to_owned()));
+        }
+        if self.restarts > MAX_RESTARTS || self.restart_delay < MIN_RESTART_DELAY {
+            return Err(InvalidResource::Restarts);
+        }
+        if !(1..=64).contains(&self.stop_signal) {
+            return Err(InvalidResource::Signal);
+        }
+        self.check_context()?;
+        if self.kind() == DriverKind::Address && self.standby.is_some() {
+            return Err(InvalidResource::StandbyAddress);
+        }
+        if self.kind() >= DriverKind::Sync && (self.standby.is_some() || self.health.is_some()) {
+            return Err(InvalidResource::Scheduled);
+        }
+        self.standby.iter().try_for_each(|standby| standby.demand.check())?;
+        let key = if self.kind() == DriverKind::Script { "status" } else { "health" };
+        self.health.iter().try_for_each(|health| health.check(key))?;
+        self.check_hooks()
+    }
+
+    fn check_context(&self) -> Result<(), InvalidResource> {
+        let Context { inside, mounts, .. } = &self.context;
+        if inside.is_some()
+            && matches!(
+                self.kind(),
+                DriverKind::Address | DriverKind::Volume | DriverKind::Container
+            )
+        {
+            return Err(InvalidResource::Inside);
+        }
+        if !mounts.is_empty() && (inside.is_some() || self.kind() < DriverKind::Container) {
+            return Err(InvalidResource::Mounts);
+        }
+        check_mounts(mounts)
+    }
+
+    fn check_hooks(&self) -> Result<(), InvalidResource> {
+        for (&hook, command) in &self.hooks {
+            check_command(hook.into(), command)?;
+            if hook <= Hook::Demote && self.standby.is_none() {
+                return Err(InvalidResource::NotStandby(hook));
+            }
+        }
+        let has = |hook| self.hooks.contains_key(&hook);
+        if has(Hook::Demote) && !has(Hook::Promote) {
+            return Err(InvalidResource::HalfPromoted);
+        }
+        if has(Hook::Promote) && self.context.inside.is_some() {
+            return Err(InvalidResource::PromotedInside);
+        }
+        if self.shared && !has(Hook::Provision) {
+            return Err(InvalidResource::NothingShared);
+        }
+        Ok(())
+    }
+
+    fn check_driver(&self) -> Result<(), InvalidResource> {
+        match &self.driver {
+            &Driver::Address { ip, prefix, .. }
+                if ip.is_unspecified()
+                    || ip.is_multicast()
+                    || !(1..=if ip.is_ipv4() { 32 } else { 128 }).contains(&prefix) =>
+            {
+                Err(InvalidResource::Prefix { ip, prefix })
+            }
+            Driver::Address { interface, .. } => check_text("interface", interface),
+            Driver::Volume { .. } => Ok(()),
+            Driver::Script { start, stop, ocf } => {
+                ocf.iter().try_for_each(|ocf| ocf.check())?;
+                check_command("start", start).and(check_command("stop", stop))
+            }
+            Driver::Container(container) => container.check(),
+            Driver::Process { command } => check_command("command", command),
+            Driver::Sync { job, max_delay } => {
+                max_delay.iter().try_for_each(|&delay| check_span("max_delay", delay))?;
+                job.check("sync")
+            }
+            Driver::Task { job } => job.check("task"),
+        }
+    }
+
+    pub(super) fn runs_on_host(&self) -> bool {
+        let from_host = |mount: &Mount| matches!(mount.source, MountSource::Host(_));
+        self.context.mounts.iter().any(from_host)
+            || match &self.driver {
+                Driver::Container(container) => {
+                    let on_node = |hook: &Hook| !matches!(hook, Hook::Promote | Hook::Demote);
+                    !matches!(container.network.as_deref(), None | Some("bridge" | "none"))
+                        || self.hooks.keys().any(on_node)
+                }
+                Driver::Volume { .. } => !self.hooks.is_empty() || self.health.is_some(),
+                Driver::Address { .. } => true,
+                Driver::Script { .. }
+                | Driver::Process { .. }
+                | Driver::Sync { .. }
+                | Driver::Task { .. } => self.context.inside.is_none(),
+            }
+    }
+}
+
+impl Recurring {
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+
+    fn check(&self, key: &str) -> Result<(), InvalidResource> {
+        check_command(key, &self.command)?;
+        check_span("timeout", self.timeout)?;
+        Ok(self.schedule.check()?)
+    }
+}
+
+pub(super) fn check_command(key: &str, command: &[String]) -> Result<(), InvalidResource> {
+    let named = command.first().is_some_and(|program| !program.is_empty());
+    let valid = named && !command.iter().any(|word| word.contains('\0'));
+    valid.then_some(()).ok_or_else(|| InvalidResource::Command(key.to_owned()))
+}
+
+pub(super) fn check_text(key: &str, text: &str) -> Result<(), InvalidResource> {
+    let valid = !text.is_empty() && !text.contains(char::is_control);
+    valid.then_some(()).ok_or_else(|| InvalidResource::Text(key.to_owned()))
+}
+
+pub(super) fn check_span(key: &str, span: Duration) -> Result<(), InvalidResource> {
+    let valid = !span.is_zero() && span <= MAX_SPEC_DURATION;
+    valid.then_some(()).ok_or_else(|| InvalidResource::Duration(key.to_owned()))
+}

@@ -1,0 +1,303 @@
+//! What an instance is made of: the part of a spec whose change replaces the instances.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::resource::{MAX_RESOURCES, check_text};
+use super::{
+    Driver, DriverKind, Hook, InvalidSpec, MAX_LIST_ITEMS, MountSource, Published, Resource,
+    is_plain_path,
+};
+use crate::model::{Amounts, ByteCount, GpuDemand, MilliCpu, Name};
+
+/// What an instance, or a standby resource, takes unless its file says otherwise.
+pub const DEFAULT_DEMAND: Amounts =
+    Amounts { cpu: MilliCpu(100), memory: ByteCount(64 << 20), disk: ByteCount(0) };
+/// In one workload's `secrets`.
+pub(super) const MAX_SECRET_VARIABLES: usize = 64;
+
+/// In the life of a grant only its CPU and memory can change, and ports with a number come and go.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Template {
+    pub resources: Vec<Resource>,
+    pub env: BTreeMap<String, String>,
+    /// Variables, each with the secret that is its value.
+    pub secrets: BTreeMap<String, Name>,
+    /// `None` for one that the node picks.
+    pub ports: BTreeMap<Name, Option<u16>>,
+    pub files: Vec<File>,
+    pub demand: Amounts,
+    pub capped: Capped,
+    pub gpu: Option<GpuDemand>,
+    pub volumes: Vec<VolumeUse>,
+    /// It is placed only on a node that has an instance of each of these workloads.
+    pub affinity: Vec<Name>,
+    /// It never shares a node with an instance of these. Its own name keeps its replicas apart.
+    pub anti_affinity: Vec<Name>,
+    pub on_disconnect: OnDisconnect,
+    /// Fail over on the lease alone, even when weakly fenced.
+    pub trust_lease: bool,
+}
+
+/// Which amounts the user gave, and did not leave to the default. Those are limits too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Capped {
+    pub cpu: bool,
+    pub memory: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeUse {
+    pub name: Name,
+    pub read_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct File {
+    /// Absolute, or within the instance's own directory.
+    pub path: String,
+    pub content: Bytes,
+    /// In place of `content`.
+    pub secret: Option<Name>,
+    pub mode: u32,
+    pub owner: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OnDisconnect {
+    /// Fenced: never two copies.
+    Stop,
+    Keep,
+}
+
+impl Capped {
+    pub(crate) fn both(self, other: Self) -> Self {
+        Self { cpu: self.cpu && other.cpu, memory: self.memory && other.memory }
+    }
+}
+
+impl Template {
+    /// One resource, and every default.
+    pub fn new(resource: Resource, on_disconnect: OnDisconnect) -> Self {
+        Self {
+            resources: vec![resource],
+            env: BTreeMap::new(),
+            secrets: BTreeMap::new(),
+            ports: BTreeMap::new(),
+            files: Vec::new(),
+            demand: DEFAULT_DEMAND,
+            capped: Capped::default(),
+            gpu: None,
+            volumes: Vec::new(),
+            affinity: Vec::new(),
+            anti_affinity: Vec::new(),
+            on_disconnect,
+            trust_lease: false,
+        }
+    }
+
+    pub fn resource(&self, id: &Name) -> Option<&Resource> {
+        self.resources.iter().find(|resource| resource.id == *id)
+    }
+
+    /// The resources with their indexes, in the order in which they start.
+    pub fn in_order(&self) -> Vec<(usize, &Resource)> {
+        let mut resources: Vec<_> = self.resources.iter().enumerate().collect();
+        resources.sort_by_key(|(_, resource)| resource.rank());
+        resources
+    }
+
+    /// Of its variables and its files. One may come twice.
+    pub fn secret_names(&self) -> impl Iterator<Item = &Name> {
+        self.secrets.values().chain(self.files.iter().filter_map(|file| file.secret.as_ref()))
+    }
+
+    pub fn has_hook(&self, hook: Hook) -> bool {
+        self.resources.iter().any(|resource| resource.hook(hook).is_some())
+    }
+
+    /// As `in_order`.
+    pub(crate) fn with_hook(&self, hook: Hook) -> Vec<(usize, &Resource)> {
+        let mut resources = self.in_order();
+        resources.retain(|(_, resource)| resource.hook(hook).is_some());
+        resources
+    }
+
+    pub fn standby_resources(&self) -> impl Iterator<Item = &Resource> + Clone {
+        self.resources.iter().filter(|resource| resource.standby.is_some() && !resource.disabled)
+    }
+
+    /// What the standby resources take on each node.
+    pub fn standby_demand(&self) -> Amounts {
+        let each = self.standby_resources().filter_map(|resource| resource.standby);
+        each.fold(Amounts::default(), |sum, standby| sum.plus(standby.demand))
+    }
+
+    /// The container that the port leads into.
+    pub fn container_of_port(&self, port: &Name) -> Option<(&Resource, Published)> {
+        self.resources.iter().find_map(|resource| match &resource.driver {
+            Driver::Container(container) => Some((resource, *container.ports.get(port)?)),
+            _ => None,
+        })
+    }
+
+    /// Whether a running instance of one can become one of the other, with no restart.
+    pub(crate) fn runs_like(&self, other: &Self) -> bool {
+        fn fixed(template: &Template) -> impl PartialEq {
+            let Template {
+                resources,
+                env,
+                secrets,
+                ports: _,
+                files,
+                demand: Amounts { cpu: _, memory: _, disk },
+                capped: _,
+                gpu,
+                volumes,
+                affinity,
+                anti_affinity,
+                on_disconnect,
+                trust_lease,
+            } = template;
+            let placing = (disk, gpu, volumes, affinity, anti_affinity);
+            (resources, env, secrets, files, placing, on_disconnect, trust_lease)
+        }
+        let keeps_ports = |one: &Self, two: &Self| {
+            one.ports.iter().all(|(name, number)| {
+                two.ports.get(name).map_or(number.is_some(), |its| its == number)
+            })
+        };
+        fixed(self) == fixed(other) && keeps_ports(self, other) && keeps_ports(other, self)
+    }
+
+    pub(super) fn check(&self) -> Result<(), InvalidSpec> {
+        check_env(&self.env).map_err(InvalidSpec::Variable)?;
+        self.check_secrets()?;
+        let lists = [
+            ("affinity", self.affinity.len()),
+            ("anti_affinity", self.anti_affinity.len()),
+            ("volumes", self.volumes.len()),
+            ("ports", self.ports.len()),
+            ("files", self.files.len()),
+            ("gpus", self.gpu.as_ref().map_or(0, |gpu| gpu.models.len())),
+        ];
+        if let Some((key, _)) = lists.into_iter().find(|&(_, items)| items > MAX_LIST_ITEMS) {
+            return Err(InvalidSpec::ListTooLong(key.to_owned()));
+        }
+        if let Some(volume) = repeated(self.volumes.iter().map(|used| &used.name)) {
+            return Err(InvalidSpec::RepeatedVolume(volume.clone()));
+        }
+        let numbers = self.ports.values().flatten();
+        let inside = self.ports.keys().filter_map(|name| self.container_of_port(name)?.1.port);
+        let zero = numbers.clone().copied().chain(inside).find(|&port| port == 0);
+        if let Some(port) = repeated(numbers).copied().or(zero) {
+            return Err(InvalidSpec::Port(port));
+        }
+        self.check_files()?;
+        self.check_resources()?;
+        self.gpu.iter().try_for_each(GpuDemand::check)?;
+        Ok(self.demand.check()?)
+    }
+
+    fn check_secrets(&self) -> Result<(), InvalidSpec> {
+        if self.secrets.len() > MAX_SECRET_VARIABLES {
+            return Err(InvalidSpec::TooManySecrets);
+        }
+        let variables = self.secrets.keys().map(|name| (name.clone(), String::new())).collect();
+        check_env(&variables).map_err(InvalidSpec::Variable)?;
+        let envs =
+            || self.resources.iter().map(|resource| &resource.context.env).chain([&self.env]);
+        let twice = self.secrets.keys().find(|&name| envs().any(|env| env.contains_key(name)));
+        twice.map_or(Ok(()), |name| Err(InvalidSpec::SecretInEnv(name.clone())))
+    }
+
+    fn check_files(&self) -> Result<(), InvalidSpec> {
+        let twice = repeated(self.files.iter().map(|file| &file.path));
+        for file in &self.files {
+            let plain = is_plain_path(file.path.strip_prefix('/').unwrap_or(&file.path));
+            if !plain || twice == Some(&file.path) {
+                return Err(InvalidSpec::FilePath(file.path.clone()));
+            }
+            let seen =
+                self.resources.iter().any(|resource| resource.kind() >= DriverKind::Container);
+            if file.path.starts_with('/') && !seen && !self.resources.is_empty() {
+                return Err(InvalidSpec::FileUnseen(file.path.clone()));
+            }
+            if file.mode > 0o777 {
+                return Err(InvalidSpec::FileMode(file.path.clone()));
+            }
+            file.owner.iter().try_for_each(|owner| check_text("owner", owner))?;
+        }
+        Ok(())
+    }
+
+    fn check_resources(&self) -> Result<(), InvalidSpec> {
+        if self.resources.len() > MAX_RESOURCES {
+            return Err(InvalidSpec::TooManyResources);
+        }
+        if self.resources.iter().all(|resource| resource.disabled) {
+            return Err(InvalidSpec::NoResource);
+        }
+        if let Some(id) = repeated(self.resources.iter().map(|resource| &resource.id)) {
+            return Err(InvalidSpec::RepeatedResource(id.clone()));
+        }
+        for resource in &self.resources {
+            let id = || resource.id.clone();
+            resource.check().map_err(|cause| InvalidSpec::Resource { id: id(), cause })?;
+            let port = resource.health.as_ref().and_then(|health| health.port());
+            if let Some(port) = port.filter(|port| !self.ports.contains_key(port)) {
+                return Err(InvalidSpec::UnknownPort { id: id(), port: port.clone() });
+            }
+            let holds = |host: &Resource| {
+                host.kind() == DriverKind::Container
+                    && (resource.disabled || !host.disabled)
+                    && (host.standby.is_some() == resource.standby.is_some()
+                        || resource.kind() >= DriverKind::Sync)
+            };
+            let inside = resource.context.inside.as_ref();
+            if let Some(host) = inside.filter(|host| !self.resource(host).is_some_and(holds)) {
+                return Err(InvalidSpec::UnknownContainer { id: id(), container: host.clone() });
+            }
+            let mounted = resource.context.mounts.iter().filter_map(|mount| match &mount.source {
+                MountSource::Volume { name, .. } => Some(name),
+                MountSource::Host(_) => None,
+            });
+            let own =
+                if let Driver::Volume { name } = &resource.driver { Some(name) } else { None };
+            let unlisted = |name: &&Name| self.volumes.iter().all(|used| used.name != **name);
+            if let Some(name) = mounted.chain(own).find(unlisted) {
+                return Err(InvalidSpec::UnlistedVolume { id: id(), volume: name.clone() });
+            }
+        }
+        repeated(self.addresses()).map_or(Ok(()), |&ip| Err(InvalidSpec::RepeatedAddress(ip)))
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = &IpAddr> {
+        self.resources.iter().filter_map(|resource| match &resource.driver {
+            Driver::Address { ip, .. } if !resource.disabled => Some(ip),
+            _ => None,
+        })
+    }
+}
+
+/// The error is the name of a variable that cannot be set.
+pub(super) fn check_env(env: &BTreeMap<String, String>) -> Result<(), String> {
+    let invalid = env.iter().find(|(name, value)| {
+        let reserved = name.is_empty() || name.starts_with("BERTH_");
+        reserved || name.contains(['=', '\0']) || value.contains('\0')
+    });
+    invalid.map_or(Ok(()), |(name, _)| Err(name.clone()))
+}
+
+pub(super) fn repeated<'a, T: Ord>(items: impl IntoIterator<Item = &'a T>) -> Option<&'a T> {
+    let mut seen = BTreeSet::new();
+    items.into_iter().find(|&item| !seen.insert(item))
+}
+
+/// `BERTH_KIND_NAME`
+pub(crate) fn variable(kind: &str, name: &Name) -> String {
+    format!("BERTH_{kind}_{}", name.as_str().to_ascii_uppercase().replace('-', "_"))
+}

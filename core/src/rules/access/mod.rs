@@ -1,0 +1,72 @@
+//! API tokens. One has no right that its maker lacks, and does not outlive it.
+
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::refusal::AccessRefusal;
+use crate::model::{MAX_API_TOKENS, Name, Rights, TokenHash, earliest};
+use crate::state::{ApiToken, Outcome, State};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewApiToken {
+    pub hash: TokenHash,
+    pub name: Name,
+    pub rights: Rights,
+    pub ttl: Option<Duration>,
+    pub maker: TokenHash,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum AccessCommand {
+    Create(NewApiToken),
+    Revoke(Name),
+}
+
+/// For `admin.toml`.
+pub(super) fn add_admin_token(state: &mut State, hash: TokenHash, name: &str) {
+    let (name, created_at) = (name.parse().expect("it is a valid name"), state.head.wall);
+    state
+        .api_tokens
+        .insert(hash, ApiToken { name, rights: Rights::ALL, created_at, expires_at: None });
+}
+
+pub(super) fn execute(
+    state: &mut State,
+    command: &AccessCommand,
+) -> Result<Outcome, AccessRefusal> {
+    match command {
+        AccessCommand::Create(new) => create_api_token(state, new),
+        AccessCommand::Revoke(name) => revoke_api_token(state, name),
+    }
+    .map(|()| Outcome::Done)
+}
+
+fn create_api_token(state: &mut State, new: &NewApiToken) -> Result<(), AccessRefusal> {
+    let now = state.head.wall;
+    let maker = state.api_tokens.valid(new.maker, now).ok_or(AccessRefusal::Unauthorized)?;
+    let expires_at = earliest([maker.expires_at, new.ttl.map(|ttl| now + ttl)]);
+    if state.api_tokens.all_valid(now).any(|token| token.name == new.name) {
+        return Err(AccessRefusal::ApiTokenExists(new.name.clone()));
+    }
+    if state.api_tokens.all_valid(now).count() >= MAX_API_TOKENS {
+        return Err(AccessRefusal::TooManyApiTokens);
+    }
+    state.api_tokens.forget_expired(now);
+    let (name, rights) = (new.name.clone(), new.rights.clone());
+    state.api_tokens.insert(new.hash, ApiToken { name, rights, created_at: now, expires_at });
+    Ok(())
+}
+
+fn revoke_api_token(state: &mut State, name: &Name) -> Result<(), AccessRefusal> {
+    let found = state.api_tokens.named(name);
+    let (hash, token) = found.ok_or_else(|| AccessRefusal::ApiTokenNotFound(name.clone()))?;
+    if token.is_root() && state.api_tokens.records().filter(|(_, one)| one.is_root()).count() == 1 {
+        return Err(AccessRefusal::LastAdminToken(name.clone()));
+    }
+    state.api_tokens.remove(hash);
+    Ok(())
+}

@@ -1,0 +1,100 @@
+use std::time::Duration;
+
+use super::NewApiToken;
+use crate::leader;
+use crate::leader::authorise_change;
+use crate::model::refusal::Refusal;
+use crate::model::spec::{Container, Driver, Topology};
+use crate::model::{Rights, Role, TokenHash};
+use crate::state::{AuditRecord, MAX_AUDIT_RECORDS};
+use crate::testing::cluster::{ADMIN, Cluster, group, name, spec};
+use crate::wire::Change;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn rights(role: Role, namespace: Option<&str>, host: bool) -> Rights {
+    Rights { role, namespace: namespace.map(|it| it.parse().unwrap()), host }
+}
+
+fn token(number: u8, rights: Rights, maker: TokenHash, ttl: Option<Duration>) -> Change {
+    let (hash, name) = (TokenHash([number; 32]), format!("t{number}").parse().unwrap());
+    Change::CreateApiToken(Box::new(NewApiToken { hash, name, rights, ttl, maker }))
+}
+
+fn answer(held: Rights, change: &Change) -> &'static str {
+    let mut cluster = Cluster::new(&[4]);
+    cluster.change(token(1, held, ADMIN, None)).unwrap();
+    let answer = authorise_change(&cluster.state, TokenHash([1; 32]), change, cluster.wall);
+    answer.map_or_else(Into::into, |()| "ok")
+}
+
+#[test]
+fn a_process_or_a_container_that_reaches_out_needs_the_right_to_the_host() {
+    let process = spec("web", Topology::Failover, 1);
+    let contained = |network: Option<&str>| {
+        let mut spec = process.clone();
+        let mut container = Container::new("web".to_owned());
+        container.network = network.map(str::to_owned);
+        spec.template.resources[0].driver = Driver::Container(container.into());
+        spec
+    };
+    let specs = [
+        (contained(None), "ok"),
+        (contained(Some("host")), "host_needed"),
+        (process.clone(), "host_needed"),
+    ];
+    for (spec, expected) in specs {
+        let apply = Change::Apply(group([spec]));
+        assert_eq!(answer(rights(Role::Admin, None, false), &apply), expected);
+        assert_eq!(answer(rights(Role::Operator, None, true), &apply), "ok");
+    }
+}
+
+#[test]
+fn a_token_for_a_namespace_changes_nothing_outside_it() {
+    let (delete, drain) = (Change::Delete(name("db")), Change::Drain("n1".parse().unwrap()));
+    let within = |namespace| rights(Role::Admin, Some(namespace), true);
+    assert_eq!(answer(within("default"), &delete), "ok");
+    assert_eq!(answer(within("shop"), &delete), "outside_namespace");
+    assert_eq!(answer(within("default"), &drain), "outside_namespace");
+}
+
+#[test]
+fn a_token_gives_no_right_that_it_lacks_and_no_time_beyond_its_own() {
+    let admin = rights(Role::Admin, Some("shop"), false);
+    for (wanted, expected) in [
+        (rights(Role::Reader, Some("shop"), false), "ok"),
+        (rights(Role::Reader, None, false), "outside_namespace"),
+        (rights(Role::Operator, Some("shop"), true), "host_needed"),
+    ] {
+        assert_eq!(answer(admin.clone(), &token(2, wanted, ADMIN, None)), expected);
+    }
+    let mut cluster = Cluster::new(&[4]);
+    cluster.change(token(1, admin.clone(), ADMIN, Some(SECOND))).unwrap();
+    cluster.change(token(2, admin, TokenHash([1; 32]), None)).unwrap();
+    let is_valid = |at| cluster.state.api_tokens.valid(TokenHash([2; 32]), at).is_some();
+    assert!(is_valid(cluster.wall) && !is_valid(cluster.wall + SECOND));
+}
+
+#[test]
+fn the_last_token_that_can_do_everything_is_not_revoked() {
+    let mut cluster = Cluster::new(&[4]);
+    let revoke = || Change::RevokeApiToken("admin".parse().unwrap());
+    assert_eq!(cluster.code(revoke()), "last_admin_token");
+    cluster.change(token(1, Rights::ALL, ADMIN, None)).unwrap();
+    assert_eq!(cluster.code(revoke()), "done");
+    assert!(cluster.state.api_tokens.valid(ADMIN, cluster.wall).is_none());
+}
+
+#[test]
+fn the_audit_trail_keeps_the_latest_deeds() {
+    let mut state = Cluster::new(&[4]).state;
+    for number in 0..=MAX_AUDIT_RECORDS {
+        let deed =
+            leader::deed(&state, ADMIN, &Change::Delete(name(&format!("w{number}")))).unwrap();
+        state.record_deed(&deed, &Err(Refusal::Overtaken));
+    }
+    let AuditRecord { actor, action, object, outcome, .. } = state.audit.iter().next().unwrap();
+    assert_eq!([actor, action, object, outcome], ["admin", "delete", "w1", "overtaken"]);
+    assert_eq!(state.audit.iter().count(), MAX_AUDIT_RECORDS);
+}

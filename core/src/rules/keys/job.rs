@@ -1,0 +1,85 @@
+//! All that is done with the cluster key. A job holds only sealed bytes, and so does its result.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::format::digest;
+use crate::model::{
+    Certification, Cipher, Epoch, FullName, Generation, Locked, Name, NodeId, PublicKey, Sealed,
+};
+use crate::state::{KeyHolder, Keyring, SecretVersion, State};
+
+#[derive(Clone, Debug)]
+pub struct KeyJob {
+    keyring: Arc<Keyring>,
+    work: Work,
+}
+
+#[derive(Clone, Debug)]
+pub struct KeyResult(pub(crate) Result<Done, Locked>);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Work {
+    Rotate { servers: BTreeMap<NodeId, PublicKey>, in_use: BTreeSet<Generation> },
+    Deliver { node: NodeId, to: PublicKey, epoch: Epoch, secrets: Vec<(Name, SecretVersion)> },
+    DeliverForRoute { node: NodeId, to: PublicKey, secret: FullName, version: SecretVersion },
+    Certify(Certification),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Done {
+    Rotated(Arc<Keyring>),
+    Delivered { node: NodeId, epoch: Epoch, secrets: BTreeMap<Name, Sealed> },
+    DeliveredForRoute { node: NodeId, secret: FullName, stamp: u64, sealed: Sealed },
+    Certified(NodeId, Bytes),
+}
+
+impl KeyJob {
+    pub(crate) fn new(state: &State, work: Work) -> Self {
+        Self { keyring: state.keyring.clone(), work }
+    }
+
+    /// The keyring to follow the state's. Until it commits, secrets may be set under the current key.
+    pub(crate) fn rotation(state: &State) -> Self {
+        let servers =
+            state.members.servers().map(|server| (server.id, server.keys.sealing)).collect();
+        let versions = state.secrets.iter().flat_map(|secret| &secret.versions);
+        let in_use = versions.map(|one| one.generation).chain([state.keyring.generation]).collect();
+        Self::new(state, Work::Rotate { servers, in_use })
+    }
+
+    pub fn run(self, cipher: &mut impl Cipher, holder: KeyHolder) -> KeyResult {
+        let Self { keyring, work } = self;
+        KeyResult(keyring.open(cipher, holder).and_then(|mut vault| match work {
+            Work::Rotate { servers, in_use } => {
+                vault.keys.retain(|generation, _| in_use.contains(generation));
+                let next = Generation(keyring.generation.0 + 1);
+                let keyring = vault.close(cipher, next, &servers, keyring.recovery_key);
+                Ok(Done::Rotated(Arc::new(keyring)))
+            }
+            Work::Deliver { node, to, epoch, secrets } => {
+                let reseal = |(name, version): (Name, SecretVersion)| {
+                    let value = vault.value(cipher, &version)?;
+                    Ok((name, cipher.seal(to, &value)))
+                };
+                let secrets = secrets.into_iter().map(reseal).collect::<Result<_, _>>()?;
+                Ok(Done::Delivered { node, epoch, secrets })
+            }
+            Work::DeliverForRoute { node, to, secret, version } => {
+                let value = vault.value(cipher, &version)?;
+                Ok(Done::DeliveredForRoute {
+                    node,
+                    secret,
+                    stamp: digest(&version.sealed),
+                    sealed: cipher.seal(to, &value),
+                })
+            }
+            Work::Certify(what) => {
+                let certificate = cipher.certify(&vault.authority, &what);
+                Ok(Done::Certified(what.peer.id, certificate.map_err(Locked::Certificate)?))
+            }
+        }))
+    }
+}

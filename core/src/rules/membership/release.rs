@@ -1,0 +1,25 @@
+//! The version floor. Every member is at the floor's level or the next, and nothing that only the
+//! next knows is proposed, so a node can go back until an operator raises the floor.
+
+use super::revise_directory;
+use crate::model::Release;
+use crate::model::refusal::MembershipRefusal;
+use crate::state::{Member, State};
+
+pub(crate) fn check_release(state: &State, release: &Release) -> Result<(), MembershipRefusal> {
+    release.check(state.head.floor)
+}
+
+/// With every member at the floor already, there is nothing to do.
+pub(super) fn raise_floor(state: &mut State) -> Result<(), MembershipRefusal> {
+    let floor = state.head.floor;
+    let at_floor = |member: &&Member| member.profile.release.level <= floor;
+    let behind = state.members.remaining().find(at_floor);
+    if state.members.remaining().all(|member| at_floor(&member)) {
+        return Ok(());
+    }
+    behind.map_or(Ok(()), |it| Err(MembershipRefusal::NodeNotUpgraded(it.name.clone())))?;
+    state.head.floor += 1;
+    revise_directory(state);
+    Ok(())
+}

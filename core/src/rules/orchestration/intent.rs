@@ -1,0 +1,369 @@
+//! An operator's requests: whether each is refused, what it changes at once, and the goal it sets.
+
+use std::mem::discriminant;
+
+use serde::{Deserialize, Serialize};
+
+use super::advance::{act, lets_children_start};
+use super::barrier::{Act, Next, next_for};
+use super::{Advancement, Awaited, advance, begin, give_up, supersede};
+use crate::model::refusal::{OrchestrationRefusal, Refusal, WorkloadRefusal};
+use crate::model::spec::{Hook, Kin};
+use crate::model::{ByteCount, FullName, OrchestrationId, WorkloadId};
+use crate::rules::{backfill, errand, job, monitor, rollout, status, volume, workload};
+use crate::state::{Changes, Goal, Instance, InstanceKey, Outcome, State, Verdict, Workload};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Intent {
+    /// `recursive`: its parents too, and theirs.
+    Start {
+        recursive: bool,
+    },
+    /// `recursive`: its children too, and theirs. `interrupt`: without waiting for syncs.
+    Stop {
+        recursive: bool,
+        interrupt: bool,
+    },
+    /// `force`: its standbys too.
+    Restart {
+        force: bool,
+    },
+    /// The whole workload, unless a slot is given.
+    Freeze {
+        slot: Option<u32>,
+    },
+    Unfreeze {
+        slot: Option<u32>,
+    },
+    Provision,
+    Unprovision,
+    Purge,
+    Resize {
+        size: ByteCount,
+    },
+    Abort,
+    /// Forget failures, and try again.
+    Clear,
+    /// As `Start`, even for an unclaimed record that may be running somewhere.
+    ForceStart,
+}
+
+/// With `recursive`, the named workload's orchestration comes first in the outcome.
+pub(crate) fn orchestrate(
+    state: &mut State,
+    name: &FullName,
+    intent: Intent,
+    changes: &mut Changes,
+) -> Result<Outcome, Refusal> {
+    let force = intent == Intent::ForceStart;
+    let intent = if force { Intent::Start { recursive: false } } else { intent };
+    let named = vec![state.workloads.live(name)?];
+    let workloads = match intent {
+        Intent::Start { recursive: true } => state.workloads.lineage(named, &[Kin::Parent]),
+        Intent::Stop { recursive: true, .. } => state.workloads.lineage(named, &[Kin::Child]),
+        _ => named,
+    };
+    // A parent job that has done its work is not run again.
+    let done = |one: &Workload| {
+        matches!(intent, Intent::Start { .. })
+            && one.spec().job.is_some()
+            && lets_children_start(state, one)
+    };
+    let enabled = workloads.iter().enumerate().filter(|(at, one)| {
+        *at == 0 || !(one.spec().disabled || done(one) || one.monitor.unclaimed.is_some())
+    });
+    let ids: Vec<_> = enabled.map(|(_, workload)| workload.id).collect();
+    state.atomically(changes, |state, changes| {
+        let begun = ids.into_iter().map(|id| {
+            if let Intent::Start { .. } = intent {
+                backfill::claim(state, id, force, changes)?;
+            }
+            backfill::check_claimed(state, &state.workloads.known(id).revision.full_name())?;
+            intend(state, id, intent, changes)
+        });
+        begun.collect::<Result<_, _>>().map(Outcome::Orchestrating)
+    })
+}
+
+/// Refuses a request while an orchestration runs, unless all that is left of that is to see its
+/// instances stay up: it then succeeds. A rollout is never cut short so.
+pub(crate) fn make_way(
+    state: &mut State,
+    id: WorkloadId,
+    changes: &mut Changes,
+) -> Result<(), Refusal> {
+    let workload = state.workloads.known(id);
+    let Some(orchestration) = &workload.monitor.orchestration else {
+        return Ok(());
+    };
+    let act = match next_for(state, workload, orchestration, state.head.time) {
+        Next::Act(act @ Act::Succeed(_)) if orchestration.goal != Goal::Purged => act,
+        Next::Wait(Advancement { awaited: Awaited::Health, .. })
+            if orchestration.goal != Goal::RolledOut =>
+        {
+            Act::Succeed(None)
+        }
+        Next::Act(_) | Next::Wait(_) => return workload.busy().map_or(Ok(()), Err),
+    };
+    advance::act(state, id, act, changes);
+    Ok(())
+}
+
+/// For a request that needs a service with instances.
+pub(crate) fn check_runs(state: &State, workload: &Workload) -> Result<(), Refusal> {
+    let name = workload.revision.full_name();
+    backfill::check_claimed(state, &name)?;
+    match workload.life.stopped {
+        _ if workload.spec().disabled => Err(OrchestrationRefusal::WorkloadDisabled(name).into()),
+        _ if workload.spec().job.is_some() => Err(OrchestrationRefusal::NotForJob(name).into()),
+        Some(_) => Err(WorkloadRefusal::WorkloadStopped(name).into()),
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn check_hook(workload: &Workload, hook: Hook) -> Result<(), Refusal> {
+    let refusal =
+        || OrchestrationRefusal::NoHook { workload: workload.revision.full_name(), hook }.into();
+    workload.spec().template.has_hook(hook).then_some(()).ok_or_else(refusal)
+}
+
+fn intend(
+    state: &mut State,
+    id: WorkloadId,
+    intent: Intent,
+    changes: &mut Changes,
+) -> Result<OrchestrationId, Refusal> {
+    let workload = state.workloads.known(id).clone();
+    let name = workload.revision.full_name();
+    let running = workload.monitor.orchestration.as_ref().map(|orchestration| orchestration.id);
+    match intent {
+        Intent::Start { .. } if workload.spec().disabled => {
+            Err(OrchestrationRefusal::WorkloadDisabled(name).into())
+        }
+        Intent::Start { .. } | Intent::ForceStart => {
+            let begun = join_or_begin(state, id, Goal::Started, changes)?;
+            start(state, id, changes);
+            Ok(begun)
+        }
+        Intent::Stop { interrupt, .. } => {
+            begin_stop(state, id, Goal::Stopped { interrupt }, changes)
+        }
+        Intent::Restart { force } => {
+            check_runs(state, &workload)?;
+            make_way(state, id, changes)?;
+            order_starts(state, id, changes, Instance::forget_failures);
+            Ok(begin(state, id, Goal::Restarted { force }, changes))
+        }
+        Intent::Freeze { slot } => set_frozen(state, &workload, slot, true, changes),
+        Intent::Unfreeze { slot } => set_frozen(state, &workload, slot, false, changes),
+        Intent::Provision => {
+            let begun = join_or_begin(state, id, Goal::Provisioned, changes)?;
+            state.workloads.edit_monitor(id, changes, |monitor| monitor.dismantled = false);
+            Ok(begun)
+        }
+        Intent::Unprovision => begin_stop(state, id, Goal::Unprovisioned, changes),
+        Intent::Purge => {
+            if workload.goal() != Some(&Goal::Purged) {
+                supersede(state, id, "a purge", changes);
+                errand::call_off(state, id, &[Hook::Provision], changes);
+            }
+            begin_stop(state, id, Goal::Purged, changes)
+        }
+        Intent::Resize { size } => {
+            let volumes = workload.spec().template.volumes.iter();
+            let mut written = volumes.filter(|used| !used.read_only).peekable();
+            if written.peek().is_none() {
+                check_hook(&workload, Hook::Resize)?;
+            }
+            make_way(state, id, changes)?;
+            for used in written {
+                volume::grow_volume(state, &name.sibling(&used.name), size, changes)?;
+            }
+            Ok(begin(state, id, Goal::Resized { size }, changes))
+        }
+        Intent::Abort => {
+            let aborted = running.ok_or(OrchestrationRefusal::NothingToAbort(name))?;
+            errand::call_off(
+                state,
+                id,
+                &[Hook::Provision, Hook::Unprovision, Hook::Resize],
+                changes,
+            );
+            give_up(
+                state,
+                id,
+                Verdict::Aborted,
+                Some("an operator asked".to_owned()),
+                None,
+                changes,
+            );
+            Ok(aborted)
+        }
+        Intent::Clear => Ok(clear(state, &workload, running, changes)),
+    }
+}
+
+/// A request for the goal that is being worked on joins that orchestration.
+fn join_or_begin(
+    state: &mut State,
+    id: WorkloadId,
+    goal: Goal,
+    changes: &mut Changes,
+) -> Result<OrchestrationId, Refusal> {
+    let joined = state.workloads.edit_monitor(id, changes, |monitor| {
+        let same = monitor
+            .orchestration
+            .as_mut()
+            .filter(|one| discriminant(&one.goal) == discriminant(&goal))?;
+        same.goal = goal.clone();
+        Some(same.id)
+    });
+    joined
+        .map_or_else(|| make_way(state, id, changes).map(|()| begin(state, id, goal, changes)), Ok)
+}
+
+fn start(state: &mut State, id: WorkloadId, changes: &mut Changes) {
+    let workload = state.workloads.known(id).clone();
+    let is_down = state
+        .instances
+        .of(id)
+        .filter_map(|(_, instance)| instance.current())
+        .all(|grant| grant.revision.standby || !grant.is_up());
+    let awaits_parents = is_down && !state.workloads.relatives(&workload, Kin::Parent).is_empty();
+    let wall = state.head.wall;
+    state.workloads.edit_monitor(id, changes, |monitor| {
+        (monitor.dismantled, monitor.awaits_parents) = (false, awaits_parents);
+        if workload.life.stopped.is_some() {
+            monitor.due_through = monitor.due_through.max(wall);
+        }
+    });
+    workload::resume_workload(state, id, changes);
+    match &workload.spec().job {
+        // What has failed in place is told to try again once its parents are up.
+        None if awaits_parents => order_starts(state, id, changes, Instance::forget_failures),
+        None => order_starts(state, id, changes, Instance::retry),
+        // Starting a stopped schedule is not a call for a run.
+        Some(job) if job.schedule.is_some() && workload.life.stopped.is_some() => {}
+        Some(_) if job::has_run(state, &workload) => {}
+        Some(_) => job::order_run(state, id, None, changes),
+    }
+}
+
+/// Orders a start of each slot that is not up, after `prepare`.
+fn order_starts(
+    state: &mut State,
+    id: WorkloadId,
+    changes: &mut Changes,
+    prepare: impl Fn(&mut Instance),
+) {
+    for key in rollout::wanted_slots(state, state.workloads.known(id))
+        .map(|(key, _)| key)
+        .collect::<Vec<_>>()
+    {
+        monitor::edit_instance(state, key, changes, |instance| {
+            prepare(instance);
+            instance.ordered |= instance.current().is_none_or(|grant| !grant.is_up());
+        });
+    }
+}
+
+/// It stops in this same entry, if it has nothing to wait for.
+fn begin_stop(
+    state: &mut State,
+    id: WorkloadId,
+    goal: Goal,
+    changes: &mut Changes,
+) -> Result<OrchestrationId, Refusal> {
+    let begun = join_or_begin(state, id, goal, changes)?;
+    monitor::edit_slots(state, id, changes, |_, instance| instance.retry_stops());
+    let workload = state.workloads.known(id);
+    let next = workload
+        .monitor
+        .orchestration
+        .as_ref()
+        .map(|one| next_for(state, workload, one, state.head.time));
+    if let Some(Next::Act(Act::Stop)) = next {
+        act(state, id, Act::Stop, changes);
+    }
+    Ok(begun)
+}
+
+fn set_frozen(
+    state: &mut State,
+    workload: &Workload,
+    slot: Option<u32>,
+    frozen: bool,
+    changes: &mut Changes,
+) -> Result<OrchestrationId, Refusal> {
+    let id = workload.id;
+    if let Some(slot) =
+        slot.filter(|&slot| state.instances.get(InstanceKey { workload: id, slot }).is_none())
+    {
+        let (workload, slots) = (workload.revision.full_name(), workload.slots());
+        return Err(WorkloadRefusal::SlotNotFound { workload, slot, slots }.into());
+    }
+    let begun =
+        join_or_begin(state, id, if frozen { Goal::Frozen } else { Goal::Unfrozen }, changes)?;
+    // To thaw one slot of a frozen workload, the others are frozen each on its own.
+    let runs = status::serving_slots(state, workload) > 0;
+    let splits = workload.monitor.frozen && !frozen && slot.is_some();
+    state.workloads.edit_monitor(id, changes, |monitor| {
+        monitor.frozen = if slot.is_none() { frozen } else { monitor.frozen && frozen }
+    });
+    monitor::edit_slots(state, id, changes, |key, instance| {
+        match (slot.is_none_or(|slot| slot == key.slot), frozen) {
+            (true, true) => {
+                let own = instance.frozen || slot.is_some();
+                instance.freeze();
+                instance.frozen = own;
+            }
+            (true, false) => {
+                instance.frozen = false;
+                // It was added while frozen.
+                instance.ordered |=
+                    runs && key.slot < workload.target() && instance.last_start.is_none();
+            }
+            (false, _) => instance.frozen |= splits,
+        }
+    });
+    Ok(begun)
+}
+
+fn clear(
+    state: &mut State,
+    workload: &Workload,
+    running: Option<OrchestrationId>,
+    changes: &mut Changes,
+) -> OrchestrationId {
+    let id = workload.id;
+    let active = workload.is_active() && workload.spec().job.is_none();
+    let last_failed = workload.monitor.runs.last().is_some_and(|run| run.blame().is_some());
+    monitor::edit_slots(state, id, changes, |key, instance| {
+        let failed = instance.trouble.is_some()
+            || instance.current().is_some_and(|grant| grant.failure().is_some());
+        instance.ordered |=
+            failed && active && (key.slot < workload.target() || key.standby_node().is_some());
+        match workload.spec().job {
+            Some(_) => instance.retry_stops(),
+            None => instance.retry(),
+        }
+    });
+    if let Some(running) = running {
+        return running;
+    }
+    match workload.life.stopped {
+        Some(_) => begin(state, id, Goal::Stopped { interrupt: false }, changes),
+        None if workload.monitor.halted => rollout::resume_rollout(state, id, changes),
+        None => {
+            if workload.is_active()
+                && last_failed
+                && workload.spec().job.is_some()
+                && !job::has_run(state, workload)
+            {
+                job::order_run(state, id, None, changes);
+            }
+            begin(state, id, Goal::Started, changes)
+        }
+    }
+}

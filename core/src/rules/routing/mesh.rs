@@ -1,0 +1,71 @@
+//! The overlay: who is in it, and which address of its node's slice each container has.
+
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+
+use crate::model::NodeId;
+use crate::model::spec::{Driver, Resource};
+use crate::rules::membership;
+use crate::state::routing::{MeshPeer, OVERLAY_PORT};
+use crate::state::{Changes, Member, Placement, State};
+
+/// The host numbers of a node's slice that its containers may have. Number 1 is the node's own.
+const CONTAINER_HOSTS: std::ops::RangeInclusive<u8> = 2..=254;
+
+/// For the containers of a new grant that name no network, by resource. With the slice full, a
+/// container is reached only through its ports on the node.
+pub(crate) fn overlay_addresses_for(state: &State, hold: &Placement) -> Box<[(u8, Ipv4Addr)]> {
+    let Some(member) =
+        state.members.get(hold.node).filter(|it| state.routing.overlay_on(it.id) == Some(&Ok(())))
+    else {
+        return Box::default();
+    };
+    let joins =
+        |one: &Resource| matches!(&one.driver, Driver::Container(it) if it.network.is_none());
+    let containers = Vec::from_iter(
+        (0..).zip(&hold.template().resources).filter(|(_, one)| joins(one)).map(|(index, _)| index),
+    );
+    let others = state.instances.placements_on(hold.node).take_while(|_| !containers.is_empty());
+    let taken = BTreeSet::from_iter(others.flat_map(|(_, one)| &one.overlay).map(|&(_, ip)| ip));
+    let [a, b, c, _] = membership::overlay_address(state, member).addr().octets();
+    // From a different place for each epoch, so that an address is not taken again at once.
+    let hosts = CONTAINER_HOSTS
+        .cycle()
+        .skip(hold.epoch.0 as usize % CONTAINER_HOSTS.len())
+        .take(CONTAINER_HOSTS.len());
+    containers
+        .into_iter()
+        .zip(hosts.map(|host| Ipv4Addr::new(a, b, c, host)).filter(|ip| !taken.contains(ip)))
+        .collect()
+}
+
+pub(super) fn set_overlay(state: &mut State, on: bool, changes: &mut Changes) {
+    if on != state.routing.overlay_is_on() {
+        let (mesh, now) = (
+            on.then(|| state.members.remaining().map(|it| (it.id, peer(state, it))).collect()),
+            state.head.version,
+        );
+        state.routing_mut().set_mesh(mesh, now, changes);
+    }
+}
+
+pub(super) fn follow_peer(state: &mut State, node: NodeId, changes: &mut Changes) {
+    if state.is_removed(node) && state.routing.receipt(node).is_some() {
+        state.routing_mut().remove_receipt(node);
+    }
+    let Some(mesh) = state.routing.mesh() else { return };
+    let peer = state.members.get(node).filter(|it| !it.removed).map(|it| self::peer(state, it));
+    if mesh.get(&node) != peer.as_ref() {
+        let (mesh, now) = (mesh.alter(|_| peer, node), state.head.version);
+        state.routing_mut().set_mesh(Some(mesh), now, changes);
+    }
+}
+
+fn peer(state: &State, member: &Member) -> MeshPeer {
+    let endpoint = (member.profile.data_ip, OVERLAY_PORT).into();
+    MeshPeer {
+        key: member.keys.wireguard,
+        endpoint,
+        ip: membership::overlay_address(state, member).addr(),
+    }
+}

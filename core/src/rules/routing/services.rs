@@ -1,0 +1,91 @@
+//! Deriving a workload's service from its claims and its healthy instances.
+
+use super::touch_workload;
+use super::withdrawal::withdraw;
+use crate::format::digest;
+use crate::model::spec::{Protocol, Route};
+use crate::model::{FullName, Hostname, Name};
+use crate::state::routing::{Backend, Claims, Served, Service, Socket, route_shard};
+use crate::state::{Changes, Placement, State, Workload};
+
+/// The secret has a new value.
+pub(crate) fn touch_users_of_certificate(state: &State, secret: &FullName, changes: &mut Changes) {
+    let users = state
+        .routing
+        .services()
+        .filter(|service| service.certificates().any(|(name, _)| name == *secret));
+    users.for_each(|service| touch_workload(state, &service.workload, changes));
+}
+
+/// Those that are up, on a ready node.
+pub(crate) fn healthy<'a>(
+    state: &'a State,
+    workload: &Workload,
+) -> impl Iterator<Item = &'a Placement> + use<'a> {
+    let grants = state.instances.of(workload.id).flat_map(|(_, instance)| &instance.placements);
+    grants.filter(|one| one.is_up() && !one.revision.standby && state.members.is_live(one.node))
+}
+
+pub(super) fn refresh_service(state: &mut State, name: &FullName, changes: &mut Changes) {
+    let new = state.routing.claims(name).zip(state.workloads.live(name).ok()).map(
+        |(claims, workload)| {
+            let routes = workload
+                .spec()
+                .routes
+                .iter()
+                .map(|(port, route)| served(state, workload, port, route, claims));
+            let routes =
+                routes.filter(|route| !route.hostnames.is_empty() || !route.sockets.is_empty());
+            let idle_timeout = workload.spec().expiry.idle_timeout;
+            Service { workload: name.clone(), routes: routes.collect(), idle_timeout }
+        },
+    );
+    let (old, new) = (state.routing.service(name), new.filter(|it| !it.routes.is_empty()));
+    if old == new.as_ref() {
+        return;
+    }
+    let [was, is] = [old, new.as_ref()].map(|it| it.map(Service::grants).unwrap_or_default());
+    let entry = state.head.version;
+    let versions = state.routing_mut().set_service(name, new, entry);
+    changes.routes = true;
+    withdraw(state, &was - &is, route_shard(name), versions, changes);
+}
+
+fn served(
+    state: &State,
+    workload: &Workload,
+    port: &Name,
+    route: &Route,
+    claims: &Claims,
+) -> Served {
+    let (name, udp) = (workload.revision.full_name(), route.protocol == Protocol::Udp);
+    let owns = |hostname: &&Hostname| {
+        state.routing.hostname(hostname).is_some_and(|held| held.owner == name)
+    };
+    let hostnames = Vec::from_iter(route.hostnames.iter().filter(owns).cloned());
+    let stamp = |secret: &Name| {
+        state.secrets.named(&name.sibling(secret)).map_or(0, |it| digest(&it.latest().sealed))
+    };
+    let exposed = claims.host_ports.get(port).map(|&port| Socket { ip: None, port, udp });
+    let lease = claims.leases.get(port).map(|&id| state.routing.known_lease(id));
+    let backend = |grant: &Placement| {
+        let address = (state.members.get(grant.node)?.profile.data_ip, grant.port(port)?).into();
+        Some(Backend { epoch: grant.epoch, node: grant.node, address })
+    };
+    Served {
+        port: port.clone(),
+        protocol: route.protocol,
+        certificate: route
+            .certificate
+            .as_ref()
+            .filter(|_| !hostnames.is_empty())
+            .map(|it| (it.clone(), stamp(it))),
+        hostnames,
+        sockets: exposed
+            .into_iter()
+            .chain(lease.map(|it| Socket { ip: Some(it.ip), port: it.external_port, udp }))
+            .collect(),
+        terms: route.terms.clone(),
+        backends: healthy(state, workload).filter_map(backend).collect(),
+    }
+}

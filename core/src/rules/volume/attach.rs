@@ -1,0 +1,52 @@
+//! Whether a spec may use the volumes that it names.
+
+use crate::model::Name;
+use crate::model::refusal::VolumeRefusal;
+use crate::model::spec::{MountSource, OnDisconnect, Orchestrate, Spec, Topology};
+use crate::state::State;
+
+/// Checks a spec that has been counted among its volumes' users.
+pub(crate) fn check_volumes(
+    state: &State,
+    namespace: &Name,
+    spec: &Spec,
+) -> Result<(), VolumeRefusal> {
+    let workload = spec.full_name(namespace);
+    if let Some(missing) = spec
+        .template
+        .volumes
+        .iter()
+        .find(|used| state.volumes.named(&workload.sibling(&used.name)).is_none())
+    {
+        return Err(VolumeRefusal::UnknownVolume {
+            volume: workload.sibling(&missing.name),
+            workload,
+        });
+    }
+    let mounts = spec.template.standby_resources().flat_map(|one| &one.context.mounts);
+    for mount in mounts {
+        let MountSource::Volume { name, .. } = &mount.source else { continue };
+        let volume = workload.sibling(name);
+        if state.volumes.written_alone(&workload, &spec.template).any(|one| *one.name() == volume) {
+            return Err(VolumeRefusal::StandbyWriter { workload, volume });
+        }
+    }
+    for written in state.volumes.written_alone(&workload, &spec.template) {
+        let (workload, volume) = (workload.clone(), written.name().clone());
+        let may_move = spec.orchestrate == Orchestrate::Ha && spec.nodes.len() != 1;
+        if may_move && spec.template.on_disconnect == OnDisconnect::Keep {
+            return Err(VolumeRefusal::WriterNotFenced { workload, volume });
+        }
+        if matches!(spec.topology, Topology::Flex { max: 2.., .. }) {
+            return Err(VolumeRefusal::SeveralWriters { workload, volume });
+        }
+        if let Some((other, _)) = state
+            .volumes
+            .users(written.name())
+            .find(|&(other, writes)| writes && *other != spec.name)
+        {
+            return Err(VolumeRefusal::VolumeHasWriter { writer: other.clone(), volume });
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,184 @@
+//! Creating or growing a volume: finding its pool and its nodes, and charging them and its namespace.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::pool::pool_free;
+use super::{insert_volume, remove_volume};
+use crate::model::refusal::{MembershipRefusal, Refusal, VolumeRefusal};
+use crate::model::{ByteCount, FullName, Name, NodeId, PoolKey, VolumeId};
+use crate::state::{Changes, NewVolume, Outcome, PoolChoice, State, Subject, Volume};
+
+/// A volume's nodes, and what it takes of each pool.
+type Siting = (Vec<NodeId>, Vec<(PoolKey, ByteCount)>);
+
+/// Get or create: asking again for the same volume charges nothing, so it works at the quota.
+pub(super) fn create_volume(
+    state: &mut State,
+    request: &NewVolume,
+    changes: &mut Changes,
+) -> Result<Outcome, Refusal> {
+    request.check()?;
+    match state.volumes.named(&request.name) {
+        Some(old) if old.request == *request => {
+            return Ok(Outcome::Volume { id: old.id, created: false });
+        }
+        Some(_) => return Err(VolumeRefusal::VolumeDiffers(request.name.clone()).into()),
+        None => {}
+    }
+    let (pool, (nodes, charges)) = site(state, request)?;
+    let id = VolumeId(state.head.version.0);
+    let FullName { namespace, name } = &request.name;
+    let source = request.source.clone().unwrap_or_else(|| format!("{namespace}.{name}.{id}"));
+    if let Some((node, ..)) = state.volumes.erasures().find(|(_, _, at)| at.source == source) {
+        let eraser = state.members.get(node).map(|member| member.name.to_string());
+        let eraser = eraser.unwrap_or_else(|| "the next worker to join".to_owned());
+        return Err(VolumeRefusal::SourceBeingErased(eraser).into());
+    }
+    // One writer for each volume would not be one writer of the data.
+    if let Some(alias) = state.volumes.of_source(&source).find(|alias| {
+        alias.name().namespace != request.name.namespace
+            || alias.request.single_writer
+            || request.single_writer
+    }) {
+        return Err(VolumeRefusal::SourceTaken { volume: alias.name().clone() }.into());
+    }
+    let before = state.namespaces.usage(&request.name.namespace);
+    let volume = Volume {
+        id,
+        request: request.clone(),
+        pool,
+        source,
+        nodes,
+        charges,
+        created_at: state.head.wall,
+    };
+    insert_volume(state, Arc::new(volume));
+    state.namespaces.check_quota(&request.name.namespace, &before)?;
+    changes.touch(Subject::Volume(id, request.name.clone()));
+    Ok(Outcome::Volume { id, created: true })
+}
+
+/// On a refusal the state must be thrown away.
+pub(crate) fn grow_volume(
+    state: &mut State,
+    name: &FullName,
+    size: ByteCount,
+    changes: &mut Changes,
+) -> Result<Outcome, Refusal> {
+    size.check_storage().map_err(VolumeRefusal::InvalidSize)?;
+    let found =
+        state.volumes.named(name).ok_or_else(|| VolumeRefusal::VolumeNotFound(name.clone()));
+    let (mut volume, before) = (found?.clone(), state.namespaces.usage(&name.namespace));
+    if size < volume.request.size {
+        let (volume, size) = (name.clone(), volume.request.size);
+        return Err(VolumeRefusal::VolumeCannotShrink { volume, size }.into());
+    }
+    remove_volume(state, &volume, changes);
+    volume.request.size = size;
+    let is_shared = volume.nodes.is_empty();
+    volume.nodes.retain(|&node| !state.is_removed(node));
+    if volume.nodes.is_empty() && !is_shared {
+        return Err(VolumeRefusal::VolumeLost(name.clone()).into());
+    }
+    (_, volume.charges) = charges(state, &volume.pool, &volume.request, volume.nodes.clone())?;
+    let id = volume.id;
+    insert_volume(state, Arc::new(volume));
+    state.namespaces.check_quota(&name.namespace, &before)?;
+    Ok(Outcome::Volume { id, created: false })
+}
+
+fn site(state: &State, request: &NewVolume) -> Result<(Name, Siting), Refusal> {
+    let (pools, unknown) = match &request.pool {
+        PoolChoice::Named(name) => {
+            (BTreeSet::from([name.clone()]), VolumeRefusal::UnknownPool(name.clone()))
+        }
+        PoolChoice::Class(class) => {
+            let of_class = super::pools(state).filter(|(_, pool)| pool.class == *class);
+            (
+                of_class.map(|(key, _)| key.name).collect(),
+                VolumeRefusal::UnknownClass(class.clone()),
+            )
+        }
+    };
+    let mut refusal = None;
+    for pool in pools {
+        match site_in(state, &pool, request) {
+            Ok(siting) => return Ok((pool, siting)),
+            Err(first) => refusal.get_or_insert(first),
+        };
+    }
+    Err(refusal.unwrap_or(unknown.into()))
+}
+
+fn site_in(state: &State, pool: &Name, request: &NewVolume) -> Result<Siting, Refusal> {
+    let shared = state.volumes.shared_pool(pool).is_some();
+    let local = |node| PoolKey { name: pool.clone(), node: Some(node) };
+    if !shared && !state.members.iter().any(|member| member.profile.pools.contains_key(pool)) {
+        return Err(VolumeRefusal::UnknownPool(pool.clone()).into());
+    }
+    if shared && !request.nodes.is_empty() {
+        return Err(VolumeRefusal::NodesOfSharedPool(pool.clone()).into());
+    }
+    if !shared && request.single_writer {
+        return Err(VolumeRefusal::SingleWriterOfLocalPool(pool.clone()).into());
+    }
+    if shared || !request.nodes.is_empty() {
+        let named = request.nodes.iter().map(|name| {
+            state
+                .members
+                .named(name)
+                .map(|member| member.id)
+                .ok_or_else(|| MembershipRefusal::NodeNotFound(name.clone()))
+        });
+        let nodes = named.collect::<Result<BTreeSet<_>, _>>()?;
+        return charges(state, pool, request, nodes.into_iter().collect());
+    }
+    let ready = state.members.iter().filter(|member| member.takes_instances());
+    let mut nodes: Vec<_> = ready
+        .filter_map(|member| Some((Reverse(pool_free(state, &local(member.id))?), member.id)))
+        .collect();
+    nodes.sort_unstable();
+    let mut sitings = nodes.into_iter().map(|(_, node)| charges(state, pool, request, vec![node]));
+    let first = sitings.next().ok_or_else(|| VolumeRefusal::PoolHasNoReadyNode(pool.clone()))?;
+    first.or_else(|refusal| sitings.find(Result::is_ok).unwrap_or(Err(refusal)))
+}
+
+/// A shared pool is charged once, and a node's on each of `nodes`.
+fn charges(
+    state: &State,
+    pool: &Name,
+    request: &NewVolume,
+    nodes: Vec<NodeId>,
+) -> Result<Siting, Refusal> {
+    let mut sizes = request.also_charges.clone();
+    sizes.entry(pool.clone()).or_default().0 += request.size.0;
+    let mut charges = Vec::new();
+    for (name, size) in sizes {
+        let once = nodes.is_empty() || state.volumes.shared_pool(&name).is_some();
+        for node in if once { vec![None] } else { nodes.iter().copied().map(Some).collect() } {
+            let key = PoolKey { name: name.clone(), node };
+            let (pool, node) = (
+                name.clone(),
+                node.and_then(|node| state.members.get(node)).map(|member| member.name.clone()),
+            );
+            match (pool_free(state, &key), node) {
+                (None, None) => return Err(VolumeRefusal::UnknownPool(pool).into()),
+                (None, Some(node)) => {
+                    return Err(VolumeRefusal::PoolNotOnNode { pool, node }.into());
+                }
+                (Some(free), node) if free < size => {
+                    return Err(VolumeRefusal::PoolFull {
+                        pool,
+                        node,
+                        short: ByteCount(size.0 - free.0),
+                    }
+                    .into());
+                }
+                _ => charges.push((key, size)),
+            }
+        }
+    }
+    Ok((nodes, charges))
+}

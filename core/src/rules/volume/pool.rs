@@ -1,0 +1,75 @@
+//! Declaring and deleting shared pools, and how much room a pool has.
+
+use crate::model::refusal::{Refusal, VolumeRefusal};
+use crate::model::{ByteCount, MAX_SHARED_POOLS, Name, Pool, PoolEdit, PoolKey};
+use crate::state::State;
+
+/// The shared pools, and then each node's.
+pub fn pools(state: &State) -> impl Iterator<Item = (PoolKey, &Pool)> {
+    let shared = state.volumes.shared_pools().map(|(name, pool)| (name, None, pool));
+    let local = state.members.iter().flat_map(|member| {
+        member.profile.pools.iter().map(|(name, pool)| (name, Some(member.id), pool))
+    });
+    shared.chain(local).map(|(name, node, pool)| (PoolKey { name: name.clone(), node }, pool))
+}
+
+pub(crate) fn edited_pool(state: &State, name: &Name, edit: PoolEdit) -> Pool {
+    let new = || (name.clone(), format!("/mnt/{name}"));
+    let (class, path) = state
+        .volumes
+        .shared_pool(name)
+        .map_or_else(new, |old| (old.class.clone(), old.path.clone()));
+    Pool { class: edit.class.unwrap_or(class), size: edit.size, path: edit.path.unwrap_or(path) }
+}
+
+/// `None` if there is no such pool.
+pub(super) fn pool_free(state: &State, key: &PoolKey) -> Option<ByteCount> {
+    let pool = match key.node {
+        None => state.volumes.shared_pool(&key.name),
+        Some(node) => state.members.get(node)?.profile.pools.get(&key.name),
+    };
+    Some(ByteCount(pool?.size.0.saturating_sub(state.volumes.pool_used(key).0)))
+}
+
+pub(super) fn put_pool(state: &mut State, name: &Name, pool: &Pool) -> Result<(), Refusal> {
+    pool.check()?;
+    let (pools, old) = (|| state.volumes.shared_pools(), state.volumes.shared_pool(name));
+    pool.check_apart(name, pools().chain(state.members.iter().flat_map(|one| &one.profile.pools)))?;
+    if old.is_some_and(|old| old.path != pool.path)
+        && check_pool_holds(state, name, ByteCount(0)).is_err()
+    {
+        return Err(VolumeRefusal::PoolCannotMove(name.clone()).into());
+    }
+    if old.is_none() {
+        check_not_local(state, name)?;
+        if pools().len() >= MAX_SHARED_POOLS {
+            return Err(VolumeRefusal::TooManyPools.into());
+        }
+    }
+    check_pool_holds(state, name, pool.size)?;
+    state.volumes.put_shared_pool(name.clone(), pool.clone());
+    Ok(())
+}
+
+pub(super) fn delete_pool(state: &mut State, name: &Name) -> Result<(), Refusal> {
+    check_pool_holds(state, name, ByteCount(0))?;
+    if state.volumes.remove_shared_pool(name).is_none() {
+        check_not_local(state, name)?;
+        return Err(VolumeRefusal::UnknownPool(name.clone()).into());
+    }
+    Ok(())
+}
+
+fn check_not_local(state: &State, name: &Name) -> Result<(), VolumeRefusal> {
+    let owner = state.members.iter().find(|member| member.profile.pools.contains_key(name));
+    owner.map_or(Ok(()), |owner| {
+        Err(VolumeRefusal::PoolIsLocal { pool: name.clone(), node: owner.name.clone() })
+    })
+}
+
+fn check_pool_holds(state: &State, name: &Name, size: ByteCount) -> Result<(), VolumeRefusal> {
+    match state.volumes.pool_used(&PoolKey { name: name.clone(), node: None }) {
+        used if used > size => Err(VolumeRefusal::PoolInUse { pool: name.clone(), used }),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,168 @@
+//! A server's feed of assignments and routes to the nodes that call it. Deltas are pushed as entries
+//! apply, and a node whose heartbeat shows that it missed one gets everything again.
+
+mod assignments;
+mod routes;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+pub use routes::endpoints;
+pub(crate) use routes::table_update;
+
+use crate::model::{Epoch, Instant, Mark, NodeId, Version, backoff};
+use crate::rules::membership;
+use crate::state::{Changes, State};
+use crate::wire::{Body, Heartbeat, Outbox, ToAgent};
+use assignments::full_update;
+use routes::table_version;
+
+/// A node that has not called for this long has chosen other servers.
+const SUBSCRIPTION: Duration = Duration::from_secs(3);
+/// A full update can be large, so repeats back off.
+const FIRST_REPEAT: Duration = Duration::from_millis(200);
+const LAST_REPEAT: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(crate) struct Feed {
+    subscribers: BTreeMap<NodeId, Subscriber>,
+    directory_version: Version,
+}
+
+#[derive(Default)]
+struct Subscriber {
+    heard: Instant,
+    assignments: Stream,
+    routes: Stream,
+}
+
+#[derive(Default)]
+struct Stream {
+    /// Every change up to this version has been sent.
+    sent: Version,
+    /// What had been sent by its previous heartbeat, and so should have arrived by now.
+    due: Version,
+    /// What the node had at its previous heartbeat.
+    had: Option<Version>,
+    repeats: u32,
+    next_repeat: Instant,
+}
+
+impl Stream {
+    fn at(version: Version) -> Self {
+        Self { sent: version, due: version, ..Self::default() }
+    }
+
+    /// At a heartbeat of a node that `has` this version: whether to send again what it has missed.
+    fn is_owed(&mut self, has: Version, now: Instant) -> bool {
+        // One that is still moving on is only slow, and a full update would slow it further.
+        let moving = self.had.replace(has).is_some_and(|had| has > had);
+        if has >= std::mem::replace(&mut self.due, self.sent) || moving {
+            (self.repeats, self.next_repeat) = (0, now);
+            return false;
+        }
+        let owed = self.next_repeat <= now;
+        if owed {
+            self.next_repeat = now + backoff(FIRST_REPEAT, LAST_REPEAT, self.repeats);
+            self.repeats += 1;
+        }
+        owed
+    }
+}
+
+impl Feed {
+    pub fn heartbeat(
+        &mut self,
+        node: NodeId,
+        heartbeat: &Heartbeat,
+        state: &State,
+        now: Instant,
+        out: &mut Outbox,
+    ) {
+        let subscriber = self.subscribers.entry(node).or_insert_with(|| Subscriber {
+            heard: now,
+            assignments: Stream::at(state.assignment_versions.of(node)),
+            routes: Stream::at(table_version(state, node)),
+        });
+        subscriber.heard = now;
+        if subscriber.assignments.is_owed(heartbeat.assignments, now)
+            && let Some(update) = full_update(state, node)
+        {
+            out.send(node, Body::ToAgent(ToAgent::Assignments(Box::new(update))));
+            if heartbeat.assignments > Version(0) {
+                out.mark(Mark::AssignmentsResent);
+            }
+        }
+        if subscriber.routes.is_owed(heartbeat.routes, now)
+            && let Some(update) = table_update(state, node, heartbeat.routes)
+        {
+            out.send(node, Body::ToAgent(ToAgent::Routes(update)));
+        }
+        if heartbeat.directory < state.head.directory_version {
+            out.send(node, Body::ToAgent(ToAgent::Directory(membership::directory(state))));
+        }
+    }
+
+    pub fn push(&mut self, changes: &Changes, state: &State, now: Instant, out: &mut Outbox) {
+        let mut changed: BTreeMap<NodeId, BTreeSet<Epoch>> = BTreeMap::new();
+        changed
+            .extend(changes.nodes.iter().chain(&changes.told).map(|&node| (node, BTreeSet::new())));
+        for &(node, epoch) in
+            changes.placements.iter().filter(|(node, _)| self.subscribers.contains_key(node))
+        {
+            changed.entry(node).or_default().insert(epoch);
+        }
+        for (node, epochs) in changed {
+            let Some(subscriber) = self.subscribers.get_mut(&node) else {
+                continue;
+            };
+            if subscriber.heard + SUBSCRIPTION < now {
+                self.subscribers.remove(&node);
+                continue;
+            }
+            // A node that called before this server knew of it has nothing to build on.
+            let update = match subscriber.assignments.sent {
+                Version(0) => full_update(state, node),
+                sent => assignments::update(state, node, Some(sent), epochs.into_iter()),
+            };
+            update.into_iter().for_each(|update| {
+                out.send(node, Body::ToAgent(ToAgent::Assignments(Box::new(update))))
+            });
+            subscriber.assignments.sent = state.assignment_versions.of(node);
+        }
+        if changes.routes || !changes.nodes.is_empty() {
+            self.push_routes(changes, state, now, out);
+        }
+        if self.directory_version < state.head.directory_version {
+            self.directory_version = state.head.directory_version;
+            self.subscribers.retain(|_, subscriber| now <= subscriber.heard + SUBSCRIPTION);
+            for &node in self.subscribers.keys() {
+                out.send(node, Body::ToAgent(ToAgent::Directory(membership::directory(state))));
+            }
+        }
+    }
+
+    fn push_routes(&mut self, changes: &Changes, state: &State, now: Instant, out: &mut Outbox) {
+        let nodes = if changes.routes {
+            self.subscribers.keys().copied().collect()
+        } else {
+            changes.nodes.clone()
+        };
+        for node in nodes {
+            let Some(subscriber) = self.subscribers.get_mut(&node) else { continue };
+            let (sent, version) = (subscriber.routes.sent, table_version(state, node));
+            subscriber.routes.sent = version;
+            if version > sent
+                && now <= subscriber.heard + SUBSCRIPTION
+                && let Some(update) = table_update(state, node, sent)
+            {
+                out.send(node, Body::ToAgent(ToAgent::Routes(update)));
+            }
+        }
+    }
+
+    /// After a snapshot, nothing says what changed.
+    pub fn reset(&mut self) {
+        self.subscribers.clear();
+    }
+}

@@ -1,0 +1,191 @@
+//! The hostnames and host ports that workloads have claimed, and the hostnames that nobody may.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Routing;
+use crate::model::refusal::{RoutingRefusal, RoutingRefusal as R};
+use crate::model::spec::{EXPOSED_PORTS, Expose, Group, Spec};
+use crate::model::{Blocked, FullName, Hostname, Labels, MAX_BLOCKED, Name};
+use crate::state::{Filter, Listed, Page, Paged, Subject};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claims {
+    /// Those that are withheld from it too.
+    pub hostnames: BTreeSet<Hostname>,
+    /// These two are by the name of the port.
+    pub host_ports: BTreeMap<Name, u16>,
+    pub leases: BTreeMap<Name, u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClaimedHostname {
+    pub id: u64,
+    pub hostname: Hostname,
+    pub owner: FullName,
+    /// The other workloads of its namespace that ask for it. The first gets it when the owner lets go.
+    pub withheld_from: Vec<Name>,
+}
+
+/// What a claim of a hostname would come to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Availability {
+    Free,
+    Owned,
+    Withheld,
+    Taken,
+    Blocked,
+}
+
+impl ClaimedHostname {
+    pub(crate) fn subject(&self) -> Subject {
+        Subject::Hostname(self.id, self.owner.namespace.clone(), self.hostname.clone())
+    }
+
+    pub(crate) fn claimants(&self) -> impl Iterator<Item = FullName> {
+        [&self.owner.name]
+            .into_iter()
+            .chain(&self.withheld_from)
+            .map(|name| self.owner.sibling(name))
+    }
+}
+
+impl Listed for ClaimedHostname {
+    fn id(&self) -> u64 {
+        self.id
+    }
+    fn namespace(&self) -> Option<&Name> {
+        Some(&self.owner.namespace)
+    }
+    fn labels(&self) -> impl Iterator<Item = &Labels> {
+        std::iter::empty()
+    }
+}
+
+impl Routing {
+    pub fn claims(&self, workload: &FullName) -> Option<&Claims> {
+        self.claims.get(workload).map(Arc::as_ref)
+    }
+
+    pub fn hostnames(&self) -> impl Iterator<Item = &ClaimedHostname> {
+        self.hostnames.values()
+    }
+
+    pub fn hostname(&self, hostname: &Hostname) -> Option<&ClaimedHostname> {
+        self.hostname_by_id(*self.hostname_ids.get(hostname)?)
+    }
+
+    pub fn hostname_by_id(&self, id: u64) -> Option<&ClaimedHostname> {
+        self.hostnames.get(&id)
+    }
+
+    pub fn list_hostnames(&self, filter: &Filter, page: Page) -> Paged<'_, ClaimedHostname> {
+        filter.page(
+            self.hostnames
+                .range((page.start(|id| id), std::ops::Bound::Unbounded))
+                .map(|(_, it)| it),
+            page,
+        )
+    }
+
+    pub fn host_ports(&self) -> impl Iterator<Item = (u16, &FullName)> {
+        self.host_ports.iter().map(|(&port, workload)| (port, workload))
+    }
+
+    /// For a workload of the namespace, which may be a new one.
+    pub fn availability(
+        &self,
+        hostname: &Hostname,
+        namespace: &Name,
+        workload: Option<&Name>,
+    ) -> Availability {
+        match self.hostname(hostname) {
+            Some(held) if held.owner.namespace != *namespace => Availability::Taken,
+            Some(held) if Some(&held.owner.name) == workload => Availability::Owned,
+            Some(held) if workload.is_some_and(|it| held.withheld_from.contains(it)) => {
+                Availability::Withheld
+            }
+            _ if self.is_blocked(hostname) => Availability::Blocked,
+            Some(_) => Availability::Withheld,
+            None => Availability::Free,
+        }
+    }
+
+    /// Free ones are handed out in turn, so a client of the last owner is unlikely to reach the next.
+    pub(crate) fn claim_host_port(
+        &mut self,
+        workload: &FullName,
+        expose: Expose,
+        group: &Group,
+    ) -> Result<u16, R> {
+        let is_free = |port: &u16| !self.host_ports.contains_key(port);
+        let port = match expose {
+            Expose::Port(port) => Some(port)
+                .filter(is_free)
+                .ok_or_else(|| R::HostPortTaken { workload: workload.clone(), port })?,
+            Expose::AnyPort => {
+                let routes = || group.specs.iter().flat_map(|spec: &Spec| spec.routes.values());
+                let in_turn =
+                    EXPOSED_PORTS.filter(|&port| port > self.last_host_port).chain(EXPOSED_PORTS);
+                let free = in_turn
+                    .filter(is_free)
+                    .find(|&port| routes().all(|it| it.expose != Some(Expose::Port(port))));
+                self.last_host_port =
+                    free.ok_or_else(|| R::HostPortsExhausted(workload.clone()))?;
+                self.last_host_port
+            }
+        };
+        self.host_ports.insert(port, workload.clone());
+        Ok(port)
+    }
+
+    pub fn blocklist(&self) -> impl Iterator<Item = &Blocked> {
+        self.blocklist.iter()
+    }
+
+    fn is_blocked(&self, hostname: &Hostname) -> bool {
+        let has = |name: &str, subdomains| {
+            self.blocklist.contains(&Blocked { name: Hostname(name.into()), subdomains })
+        };
+        let mut domains =
+            std::iter::successors(Some(hostname.as_str()), |name| Some(name.split_once('.')?.1));
+        has(hostname.as_str(), false) || domains.any(|domain| has(domain, true))
+    }
+
+    /// What is claimed already stays so.
+    pub(crate) fn edit_blocklist(
+        &mut self,
+        add: &[Blocked],
+        remove: &[Blocked],
+    ) -> Result<(), RoutingRefusal> {
+        let list = &mut self.blocklist;
+        remove.iter().for_each(|entry| _ = list.remove(entry));
+        list.extend(add.iter().cloned());
+        (list.len() <= MAX_BLOCKED).then_some(()).ok_or(RoutingRefusal::BlocklistFull)
+    }
+
+    /// `None` is for a workload that has no route.
+    pub(crate) fn set_claims(&mut self, workload: FullName, claims: Option<Claims>) {
+        match claims {
+            Some(claims) => self.claims.insert(workload, Arc::new(claims)),
+            None => self.claims.remove(&workload),
+        };
+    }
+
+    pub(crate) fn free_host_port(&mut self, port: u16) {
+        self.host_ports.remove(&port);
+    }
+
+    pub(crate) fn put_hostname(&mut self, claimed: ClaimedHostname) {
+        self.hostname_ids.insert(claimed.hostname.clone(), claimed.id);
+        self.hostnames.insert(claimed.id, claimed);
+    }
+
+    pub(crate) fn remove_hostname(&mut self, claimed: &ClaimedHostname) {
+        self.hostnames.remove(&claimed.id);
+        self.hostname_ids.remove(&claimed.hostname);
+    }
+}

@@ -1,0 +1,80 @@
+//! Where a volume's data is, and the erasures that nodes have yet to confirm.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Volume, Volumes};
+use crate::model::{Name, NodeId, Profile, VolumeId};
+use crate::state::Revision;
+
+/// How many erasures a node is told of at a time.
+const ERASURES_AT_ONCE: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Location {
+    pub pool: Name,
+    /// A shared pool's. Only a node knows where its own are just now.
+    pub pool_path: Option<String>,
+    pub source: String,
+}
+
+/// A volume on one machine: the entry `source` of the directory `pool`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeDirectory {
+    pub pool: String,
+    pub source: String,
+}
+
+impl Location {
+    /// `None` if the node no longer has the pool.
+    pub fn on(&self, node: &Profile) -> Option<VolumeDirectory> {
+        let pool = self.pool_path.as_ref().or_else(|| Some(&node.pools.get(&self.pool)?.path))?;
+        Some(VolumeDirectory { pool: pool.clone(), source: self.source.clone() })
+    }
+}
+
+impl VolumeDirectory {
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.pool.trim_end_matches('/'), self.source)
+    }
+}
+
+impl Volumes {
+    /// With the node that must erase each.
+    pub fn erasures(&self) -> impl Iterator<Item = (NodeId, VolumeId, &Location)> {
+        self.erasures.iter().map(|(&(node, id), location)| (node, id, location))
+    }
+
+    pub(crate) fn erasures_on(&self, node: NodeId) -> BTreeMap<VolumeId, Location> {
+        let own = self.erasures.range((node, VolumeId(0))..=(node, VolumeId(u64::MAX)));
+        own.take(ERASURES_AT_ONCE).map(|(&(_, id), location)| (id, location.clone())).collect()
+    }
+
+    /// Of those of the revision's volumes that the node reaches.
+    pub(crate) fn locations(&self, revision: &Revision, node: NodeId) -> BTreeMap<Name, Location> {
+        let located = revision.spec.template.volumes.iter().filter_map(|used| {
+            let volume = self.named(&revision.full_name().sibling(&used.name))?;
+            volume.reaches(node).then(|| (used.name.clone(), self.location(volume)))
+        });
+        located.collect()
+    }
+
+    pub(crate) fn location(&self, volume: &Volume) -> Location {
+        let shared = self.shared_pools.get(&volume.pool).filter(|_| volume.nodes.is_empty());
+        let pool_path = shared.map(|pool| pool.path.clone());
+        Location { pool: volume.pool.clone(), pool_path, source: volume.source.clone() }
+    }
+
+    pub(crate) fn add_erasure(&mut self, node: NodeId, id: VolumeId, at: Location) {
+        self.erasures.insert((node, id), at);
+    }
+
+    pub(crate) fn remove_erasure(&mut self, node: NodeId, id: VolumeId) -> Option<Location> {
+        self.erasures.remove(&(node, id))
+    }
+
+    pub(crate) fn forget_erasures(&mut self) {
+        self.erasures.clear();
+    }
+}

@@ -1,0 +1,156 @@
+//! The volumes and the shared pools, with what each pool has given out.
+
+mod attach;
+mod data;
+mod request;
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use serde::{Deserialize, Serialize};
+
+pub use attach::Attachment;
+pub use data::{Location, VolumeDirectory};
+pub use request::{NewVolume, PoolChoice};
+
+use super::recount;
+use super::{Filter, Page, Paged};
+use crate::model::{
+    ByteCount, Epoch, FullName, Name, NodeId, Pool, PoolKey, QuotaKind, VolumeId, WallTime,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Volume {
+    pub id: VolumeId,
+    pub request: NewVolume,
+    pub pool: Name,
+    pub source: String,
+    /// Empty for a shared volume.
+    pub nodes: Vec<NodeId>,
+    pub charges: Vec<(PoolKey, ByteCount)>,
+    pub created_at: WallTime,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum VolumeKind {
+    /// On one node, to which it pins its instances.
+    Local,
+    /// A separate copy on each of its nodes.
+    PerNode,
+    /// Reached from every node.
+    Shared,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Volumes {
+    by_id: OrdMap<VolumeId, Arc<Volume>>,
+    shared_pools: OrdMap<Name, Pool>,
+    erasures: OrdMap<(NodeId, VolumeId), Location>,
+    by_name: OrdMap<FullName, VolumeId>,
+    by_source: OrdSet<(String, VolumeId)>,
+    used: OrdMap<PoolKey, u64>,
+    users: OrdMap<FullName, BTreeMap<Name, bool>>,
+    attachments: OrdMap<(FullName, Epoch), Attachment>,
+}
+
+impl Volume {
+    pub fn name(&self) -> &FullName {
+        &self.request.name
+    }
+
+    pub fn kind(&self) -> VolumeKind {
+        match self.nodes.len() {
+            0 => VolumeKind::Shared,
+            1 => VolumeKind::Local,
+            _ => VolumeKind::PerNode,
+        }
+    }
+
+    pub(crate) fn reaches(&self, node: NodeId) -> bool {
+        self.nodes.is_empty() || self.nodes.contains(&node)
+    }
+
+    pub(crate) fn usage(&self) -> impl Iterator<Item = (QuotaKind, u128)> {
+        let pools = self
+            .charges
+            .iter()
+            .map(|(key, size)| (QuotaKind::Pool(key.name.clone()), size.0.into()));
+        pools.chain([(QuotaKind::Volumes, 1)])
+    }
+}
+
+impl Volumes {
+    /// Newest first.
+    pub fn iter(&self) -> impl Iterator<Item = &Volume> {
+        self.by_id.values().rev().map(Arc::as_ref)
+    }
+
+    pub fn named(&self, name: &FullName) -> Option<&Volume> {
+        self.get(*self.by_name.get(name)?)
+    }
+
+    pub fn get(&self, id: VolumeId) -> Option<&Volume> {
+        self.by_id.get(&id).map(Arc::as_ref)
+    }
+
+    /// Newest first.
+    pub fn of_source(&self, source: &str) -> impl Iterator<Item = &Volume> {
+        let ids = self
+            .by_source
+            .range((source.to_owned(), VolumeId(0))..=(source.to_owned(), VolumeId(u64::MAX)));
+        ids.rev().filter_map(|&(_, id)| self.get(id))
+    }
+
+    /// Newest first.
+    pub fn list(&self, filter: &Filter, page: Page) -> Paged<'_, Volume> {
+        let volumes = self.by_id.range((Bound::Unbounded, page.start(VolumeId)));
+        filter.page(volumes.rev().map(|(_, volume)| volume.as_ref()), page)
+    }
+
+    pub fn shared_pool(&self, name: &Name) -> Option<&Pool> {
+        self.shared_pools.get(name)
+    }
+
+    /// What volumes take of the pool.
+    pub fn pool_used(&self, key: &PoolKey) -> ByteCount {
+        ByteCount(self.used.get(key).copied().unwrap_or(0))
+    }
+
+    pub(crate) fn shared_pools(&self) -> impl ExactSizeIterator<Item = (&Name, &Pool)> {
+        self.shared_pools.iter()
+    }
+
+    pub(crate) fn put_shared_pool(&mut self, name: Name, pool: Pool) {
+        self.shared_pools.insert(name, pool);
+    }
+
+    pub(crate) fn remove_shared_pool(&mut self, name: &Name) -> Option<Pool> {
+        self.shared_pools.remove(name)
+    }
+
+    /// Oldest first.
+    pub(crate) fn records(&self) -> impl Iterator<Item = &Arc<Volume>> {
+        self.by_id.values()
+    }
+
+    pub(crate) fn insert(&mut self, volume: Arc<Volume>) {
+        for (key, size) in &volume.charges {
+            recount(&mut self.used, key.clone(), |used| *used += size.0);
+        }
+        self.by_name.insert(volume.name().clone(), volume.id);
+        self.by_source.insert((volume.source.clone(), volume.id));
+        self.by_id.insert(volume.id, volume);
+    }
+
+    pub(crate) fn remove(&mut self, volume: &Volume) {
+        for (key, size) in &volume.charges {
+            recount(&mut self.used, key.clone(), |used| *used -= size.0);
+        }
+        self.by_name.remove(volume.name());
+        self.by_source.remove(&(volume.source.clone(), volume.id));
+        self.by_id.remove(&volume.id);
+    }
+}

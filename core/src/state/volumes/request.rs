@@ -1,0 +1,64 @@
+//! What a user asks of a new volume.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::format::encoded_bytes;
+use crate::model::refusal::VolumeRefusal;
+use crate::model::spec::is_plain_path;
+use crate::model::{
+    ByteCount, FullName, Labels, MAX_SOURCE_BYTES, MAX_VOLUME_BYTES, Name, NodeName, check_labels,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewVolume {
+    pub name: FullName,
+    pub pool: PoolChoice,
+    pub size: ByteCount,
+    /// What it takes of other pools, for a journal or a backup, say.
+    pub also_charges: BTreeMap<Name, ByteCount>,
+    /// For a node's pool: one node for a local volume, or several for a copy on each. If it is
+    /// empty, the ready worker with most room is chosen.
+    pub nodes: Vec<NodeName>,
+    /// For a shared pool: it is attached for writing to one epoch at a time.
+    pub single_writer: bool,
+    /// Its directory in the pool. Volumes that give the same source name the same data.
+    pub source: Option<String>,
+    pub labels: Labels,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PoolChoice {
+    Named(Name),
+    /// The first pool of this class, by name, that has room.
+    Class(Name),
+}
+
+impl NewVolume {
+    pub fn new(name: FullName, pool: PoolChoice, size: ByteCount) -> Self {
+        Self {
+            name,
+            pool,
+            size,
+            also_charges: BTreeMap::new(),
+            nodes: Vec::new(),
+            single_writer: false,
+            source: None,
+            labels: Labels::new(),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), VolumeRefusal> {
+        for size in self.also_charges.values().chain([&self.size]) {
+            size.check_storage().map_err(VolumeRefusal::InvalidSize)?;
+        }
+        check_labels(&self.labels).map_err(VolumeRefusal::InvalidLabel)?;
+        if self.source.as_ref().is_some_and(|source| {
+            !is_plain_path(source) || source.contains('/') || source.len() > MAX_SOURCE_BYTES
+        }) {
+            return Err(VolumeRefusal::InvalidSource);
+        }
+        (encoded_bytes(self) <= MAX_VOLUME_BYTES).then_some(()).ok_or(VolumeRefusal::VolumeTooLarge)
+    }
+}

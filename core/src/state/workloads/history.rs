@@ -1,0 +1,34 @@
+//! A workload's earlier revisions.
+
+use std::sync::Arc;
+
+use super::Workload;
+use crate::model::spec::{Group, Spec};
+use crate::state::Revision;
+
+/// The current one included.
+pub(crate) const MAX_REVISIONS: usize = 10;
+
+impl Workload {
+    /// Oldest first, and the current one last.
+    pub fn revisions(&self) -> impl DoubleEndedIterator<Item = &Arc<Revision>> {
+        self.history.iter().chain([&self.revision])
+    }
+
+    pub fn revision_numbered(&self, number: u32) -> Option<&Arc<Revision>> {
+        self.revisions().find(|revision| revision.number == number)
+    }
+
+    /// The history of the next revision. The oldest makes room, unless it is the last good one.
+    pub(crate) fn next_history(&self, good: Option<u32>) -> Arc<[Arc<Revision>]> {
+        let mut history: Vec<_> = self.revisions().cloned().collect();
+        if history.len() == MAX_REVISIONS {
+            history.remove(usize::from(Some(history[0].number) == good));
+        }
+        history.into()
+    }
+
+    pub(crate) fn alone(&self, spec: Spec) -> Group {
+        Group { namespace: self.revision.namespace.clone(), specs: vec![spec] }
+    }
+}

@@ -1,0 +1,64 @@
+//! The runs of a job, past and to come.
+
+use serde::{Deserialize, Serialize};
+
+use super::Workload;
+use crate::model::{Epoch, Name, NodeId, WallTime};
+use crate::state::{Blame, Failure, InstanceKey};
+
+/// How many of a job's runs are remembered.
+pub(crate) const MAX_RUNS: usize = 10;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub epoch: Epoch,
+    pub node: NodeId,
+    pub revision: u32,
+    /// `None` for one that no schedule called for.
+    pub due: Option<WallTime>,
+    pub started_at: WallTime,
+    pub ended: Option<(WallTime, RunResult)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum RunResult {
+    Succeeded,
+    Failed(Failure),
+    /// It was stopped, or its node was lost.
+    Interrupted,
+}
+
+impl Run {
+    pub fn result(&self) -> Option<&RunResult> {
+        self.ended.as_ref().map(|(_, result)| result)
+    }
+
+    pub fn blame(&self) -> Option<Blame> {
+        let (Self { node, epoch, revision, .. }, Some(RunResult::Failed(failure))) =
+            (self, self.result())
+        else {
+            return None;
+        };
+        Some(Blame {
+            slot: 0,
+            node: *node,
+            epoch: *epoch,
+            revision: *revision,
+            failure: failure.clone(),
+        })
+    }
+}
+
+impl Workload {
+    pub(crate) fn first_slot(&self) -> InstanceKey {
+        InstanceKey { workload: self.id, slot: 0 }
+    }
+
+    /// When each of its schedules is due next.
+    pub fn next_runs(&self) -> impl Iterator<Item = (Option<&Name>, WallTime)> {
+        let schedules = self.spec().schedules().filter(|_| self.is_active());
+        schedules
+            .filter_map(|(id, schedule)| Some((id, schedule.next_after(self.monitor.due_through)?)))
+    }
+}

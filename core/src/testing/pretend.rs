@@ -1,0 +1,91 @@
+//! A cipher for simulations. It hides nothing, and opens only with the right key.
+
+use bytes::Bytes;
+use zeroize::Zeroizing;
+
+use crate::model::{
+    Certification, Cipher, NodeName, Overlay, Plain, Profile, PublicKey, Roles, Sealed, SecretKey,
+    Settings, TokenHash, WallTime, verifying_key,
+};
+use crate::rules::membership::{Founding, Newcomer};
+use crate::state::{Keyring, Mode, NodeKeys};
+
+/// The number of the last key that it made.
+#[derive(Clone, Debug)]
+pub struct Pretend(u64);
+
+impl Default for Pretend {
+    fn default() -> Self {
+        Self(Self::RECOVERY)
+    }
+}
+
+impl Pretend {
+    /// The number of the operator's keys. Nodes take lower ones.
+    pub const RECOVERY: u64 = 1 << 32;
+
+    /// One that makes none of the first so many keys.
+    pub fn after(keys: u64) -> Self {
+        Self(Self::RECOVERY + keys)
+    }
+
+    pub fn key(number: u64) -> SecretKey {
+        SecretKey(Zeroizing::new(std::array::from_fn(|at| number.to_le_bytes()[at % 8])))
+    }
+}
+
+impl Newcomer {
+    /// With the key of this number.
+    pub fn pretend(name: NodeName, roles: Roles, profile: Profile, key: u64) -> Self {
+        let public = PublicKey(*Pretend::key(key).0);
+        let keys = NodeKeys {
+            tls: key.to_le_bytes().to_vec().into(),
+            sealing: public,
+            wireguard: public,
+            census: verifying_key(&Pretend::key(key)),
+        };
+        Self { name, roles, mode: Mode::Full, keys, profile }
+    }
+}
+
+impl Founding {
+    pub fn pretend(founder: Newcomer, cipher: &mut Pretend, admin_token: TokenHash) -> Self {
+        let (authority, recovery) =
+            (b"authority".to_vec(), PublicKey(*Pretend::key(Pretend::RECOVERY).0));
+        let keyring = Keyring::found(cipher, authority.into(), founder.keys.sealing, recovery);
+        let (settings, overlay) = (Settings::default(), Overlay::default());
+        Self {
+            founder,
+            settings,
+            overlay,
+            keyring,
+            root_key: verifying_key(&Pretend::key(Pretend::RECOVERY)),
+            admin_token,
+            wall: WallTime(0),
+        }
+    }
+}
+
+impl Cipher for Pretend {
+    fn new_key(&mut self) -> SecretKey {
+        self.0 += 1;
+        Self::key(self.0)
+    }
+
+    fn public_key(&self, key: &SecretKey) -> PublicKey {
+        PublicKey(*key.0)
+    }
+
+    fn seal(&mut self, to: PublicKey, plain: &[u8]) -> Sealed {
+        Sealed([&to.0[..8], plain].concat().into())
+    }
+
+    fn open(&self, key: &SecretKey, sealed: &Sealed) -> Option<Plain> {
+        sealed.0.strip_prefix(&key.0[..8]).map(|plain| Zeroizing::new(plain.to_vec()))
+    }
+
+    /// The certificate is only its end.
+    fn certify(&mut self, _: &[u8], what: &Certification) -> Result<Bytes, String> {
+        Ok(what.validity.until.0.to_le_bytes().to_vec().into())
+    }
+}

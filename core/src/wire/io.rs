@@ -1,0 +1,272 @@
+//! All that passes between a node and its shell.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{Body, Endpoints, Message, Reply, Request, RouteTable};
+use crate::consensus::{Chunk, ChunkAck, Output, RaftMessage};
+use crate::consensus::{SnapshotJob, SnapshotResult, Write};
+use crate::keeper::{Notice, Order};
+use crate::model::spec::Search;
+use crate::model::{
+    CallId, Directory, Epoch, FenceAgent, FullName, Instant, LeaseId, Load, LogEvent, Mark, Name,
+    NodeId, NodeName, Peer, Sealed, Seen, Signed, TokenHash, Validity, VolumeId, cut,
+};
+use crate::rules::keys::{KeyJob, KeyResult};
+use crate::state::State;
+use crate::state::backfill::{Census, Finding};
+use crate::state::routing::Installed;
+use crate::state::{Revision, VolumeDirectory};
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// The time of `next_deadline` has come. An early or extra one is harmless.
+    Timer,
+    Peer {
+        from: Peer,
+        message: Message,
+    },
+    Call {
+        id: CallId,
+        credential: TokenHash,
+        request: Request,
+    },
+    /// The last `Effect::Write` is durable, or failed and may or may not be.
+    Written(Result<(), String>),
+    Computed(SnapshotResult<State>),
+    Keys(KeyResult),
+    /// The node has this certificate now.
+    Certified(Validity),
+    Load(Load),
+    /// With a number for each of the template's ports, in their order.
+    Prepared {
+        epoch: Epoch,
+        result: Result<Vec<u16>, String>,
+    },
+    Probed {
+        id: ProbeId,
+        result: Result<(), String>,
+    },
+    /// `Ok` only if the machine is known to be off.
+    PowerFenced {
+        id: FenceId,
+        result: Result<(), String>,
+    },
+    Erased {
+        id: VolumeId,
+        result: Result<(), String>,
+    },
+    /// The node's container engine has begun or ceased to answer.
+    Engine {
+        answers: bool,
+    },
+    Census(Arc<Signed<Census>>),
+    Routed(Installed),
+    /// It is answered with an `Effect::Endpoints` for each server that can be reached.
+    Lookup(FullName),
+    /// These workloads, which have an idle time-out, have had traffic since the last such input, or
+    /// have a connection open.
+    Used(Vec<FullName>),
+    Keeper(Notice),
+    /// The connection to the keeper broke. The shell connects again, to a new keeper if need be.
+    KeeperGone,
+    /// This peer has carried out an `Effect::Expel` on this node.
+    Expelled {
+        by: Peer,
+    },
+    /// The node is about to stop. It hands over, and answers with `Effect::MayStop`.
+    Leave,
+}
+
+#[derive(Clone, Debug)]
+pub enum Effect {
+    /// Best effort. A server in the directory is dialled; any other node has dialled in.
+    Send {
+        to: NodeId,
+        message: Message,
+    },
+    /// Dial this server, unless there is a connection. Messages for it may follow.
+    Connect(NodeId),
+    Reply(CallId, Reply),
+    /// Answer with `Input::Written`. No other comes until then.
+    Write(Write),
+    /// Run it off the core's thread, and answer with `Input::Computed`.
+    Compute(SnapshotJob<State>),
+    /// Run it with the node's own key, and answer with `Input::Keys`.
+    Keys(KeyJob),
+    /// Use it from now on and keep it, and answer with `Input::Certified`, unless it is not valid.
+    Certificate(Bytes),
+    /// Get ready to start this placement or errand: write its files, make its volumes' directories,
+    /// pull its images, find its ports, check its programs and users.
+    /// Answer with `Input::Prepared`. It may come again after a restart.
+    Prepare {
+        epoch: Epoch,
+        revision: Arc<Revision>,
+        volumes: BTreeMap<Name, VolumeDirectory>,
+        /// Sealed to this node.
+        secrets: BTreeMap<Name, Sealed>,
+    },
+    /// The placement has ended: undo its preparation, finished or not.
+    Release(Epoch),
+    /// Remove a deleted volume's directory, and answer with `Input::Erased`.
+    Erase {
+        id: VolumeId,
+        directory: VolumeDirectory,
+    },
+    /// Make its searches, and answer with `Input::Census`, signed with the node's census key.
+    Census(Inquiry),
+    /// Route by this table from now on. Answer each in turn with `Input::Routed`, once the requests to
+    /// the backends that it lacks have ended, or after `DRAIN_TIME`.
+    Route(RouteTable),
+    Endpoints(FullName, Endpoints),
+    /// Answer with `Input::Probed`.
+    Probe(Probe),
+    /// Turn the machine off, confirm it, and answer with `Input::PowerFenced`. Give up after `timeout`.
+    PowerFence {
+        id: FenceId,
+        node: NodeName,
+        agent: FenceAgent,
+        timeout: Duration,
+    },
+    /// Drop it if no keeper is attached.
+    Keeper(Order),
+    /// Dial by this from now on, and keep it for the next start's `Config`.
+    Directory(Directory),
+    /// The node has been removed: end every connection with it, and tell it so.
+    Expel(NodeId),
+    /// This node has been removed: shut the keeper down, and end.
+    Retire,
+    MayStop,
+    Event(LogEvent),
+    Mark(Mark),
+}
+
+/// A health check of a port on this machine.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub id: ProbeId,
+    pub port: u16,
+    /// For an HTTP GET, which passes with a status from 200 to 399. `None`: it only connects.
+    pub path: Option<String>,
+    /// It leads into a container, by way of a proxy that accepts a connection even if that does not.
+    pub proxied: bool,
+    /// A later answer does not count.
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProbeId {
+    pub epoch: Epoch,
+    /// An index into the template's resources.
+    pub resource: u8,
+    pub(crate) sent: Instant,
+}
+
+/// One attempt to fence a node, after one lease of it has expired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FenceId {
+    pub node: NodeId,
+    pub(crate) lease: LeaseId,
+    pub(crate) sent: Instant,
+}
+
+/// Collects effects. A message to this same node never reaches the shell.
+pub(crate) struct Outbox<'a> {
+    me: NodeId,
+    effects: &'a mut Vec<Effect>,
+    to_self: VecDeque<Body>,
+}
+
+/// One census, for a shell to take.
+#[derive(Clone, Debug)]
+pub struct Inquiry {
+    pub searches: Arc<[Search]>,
+    pub(super) form: Census,
+}
+
+impl<'a> Outbox<'a> {
+    pub fn new(me: NodeId, effects: &'a mut Vec<Effect>) -> Self {
+        Self { me, effects, to_self: VecDeque::new() }
+    }
+
+    pub fn send(&mut self, to: NodeId, body: Body) {
+        if to == self.me {
+            self.to_self.push_back(body);
+        } else {
+            self.effect(Effect::Send { to, message: Message(body) });
+        }
+    }
+
+    pub fn order(&mut self, order: Order) {
+        self.effect(Effect::Keeper(order));
+    }
+
+    pub fn event(&mut self, event: LogEvent) {
+        self.effect(Effect::Event(event));
+    }
+
+    pub fn mark(&mut self, mark: Mark) {
+        self.effect(Effect::Mark(mark));
+    }
+
+    pub fn effect(&mut self, effect: Effect) {
+        self.effects.push(effect);
+    }
+
+    pub(crate) fn next_to_self(&mut self) -> Option<Body> {
+        self.to_self.pop_front()
+    }
+}
+
+impl Inquiry {
+    /// From what each search saw, in their order.
+    pub fn answer(&self, seen: Result<Vec<Option<Seen>>, String>) -> Census {
+        let finding = |(search, seen): (&Search, Option<Seen>)| {
+            let Seen { found, warning } = seen?;
+            let seen = Seen { found, warning: warning.as_deref().map(cut) };
+            Some(Finding { record: search.record.clone(), resource: search.resource, seen })
+        };
+        let findings =
+            seen.map(|seen| self.searches.iter().zip(seen).filter_map(finding).collect());
+        Census { findings: findings.map_err(|cause| cut(&cause)), ..self.form.clone() }
+    }
+}
+
+impl Output for Outbox<'_> {
+    type Machine = State;
+
+    fn raft(&mut self, to: NodeId, message: RaftMessage) {
+        self.send(to, Body::Raft(message));
+    }
+
+    fn chunk(&mut self, to: NodeId, chunk: Chunk) {
+        self.send(to, Body::Chunk(chunk));
+    }
+
+    fn chunk_ack(&mut self, to: NodeId, ack: ChunkAck) {
+        self.send(to, Body::ChunkAck(ack));
+    }
+
+    fn write(&mut self, write: Write) {
+        self.effect(Effect::Write(write));
+    }
+
+    fn compute(&mut self, job: SnapshotJob<State>) {
+        self.effect(Effect::Compute(job));
+    }
+
+    fn may_stop(&mut self) {
+        self.effect(Effect::MayStop);
+    }
+
+    fn event(&mut self, event: LogEvent) {
+        Outbox::event(self, event);
+    }
+
+    fn mark(&mut self, mark: Mark) {
+        Outbox::mark(self, mark);
+    }
+}

@@ -1,0 +1,163 @@
+//! What nodes say to each other. Any message may be lost, repeated, delayed or reordered.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{AssignmentUpdate, Change, Endpoints, RouteUpdate};
+use crate::consensus::{Chunk, ChunkAck, RaftMessage};
+use crate::format::Format;
+use crate::model::spec::MAX_SPEC_BYTES;
+use crate::model::{
+    Acquire, Directory, Epoch, FullName, Name, NodeId, Profile, ReadTicket, Renewal, Renewed,
+    Sealed, Signed, TokenHash, Version, Vitals, VolumeId,
+};
+use crate::state::backfill::Census;
+use crate::state::routing::Receipt;
+use crate::state::{MAX_INSTANCES_PER_NODE, Origin, Progress};
+
+/// The largest frame that a server sends: a full node's assignments, with two of the largest specs
+/// for each instance.
+pub const MAX_SERVER_FRAME_BYTES: usize =
+    2 * MAX_INSTANCES_PER_NODE as usize * (MAX_SPEC_BYTES + 4096);
+/// The largest frame that any other node sends: a report on every placement.
+pub const MAX_WORKER_FRAME_BYTES: usize = 4 << 20;
+
+/// A shell only carries it, as one frame.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Message(pub(crate) Body);
+
+impl Format for Message {
+    const NAME: &'static str = "frame";
+    const VERSION: u8 = 1;
+}
+
+/// Messages of one lane should keep their order, and must not wait behind those of the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Small, and what leases and leadership depend on.
+    Urgent,
+    Bulk,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::EnumCount))]
+pub(crate) enum Body {
+    Raft(RaftMessage),
+    Chunk(Chunk),
+    ChunkAck(ChunkAck),
+    ToServer(ToServer),
+    ToLeader(ToLeader),
+    FromLeader(FromLeader),
+    ToAgent(ToAgent),
+    Vitals(ReadTicket, BTreeMap<NodeId, Vitals>),
+}
+
+/// From any node's agent. It speaks only for the node that sent it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::EnumCount))]
+pub(crate) enum ToServer {
+    Heartbeat(Heartbeat),
+    Report(Report),
+    /// Asks for those of these placements and errands.
+    Secrets(Vec<Epoch>),
+    /// Asks for its next one.
+    Certificate,
+    /// Asks for certificates, each as a workload and its secret.
+    RouteSecrets(Vec<(FullName, FullName)>),
+    Lookup(FullName),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Heartbeat {
+    pub renewal: Option<Renewal>,
+    /// The versions that the node has.
+    pub assignments: Version,
+    pub directory: Version,
+    pub routes: Version,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::EnumCount))]
+pub(crate) enum Report {
+    Acquire(Acquire),
+    Describe(Box<Profile>),
+    Progress(Vec<(Epoch, Progress)>),
+    Erased(VolumeId),
+    Census(std::sync::Arc<Signed<Census>>),
+    Installed(std::sync::Arc<Receipt>),
+    Used(Vec<FullName>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::EnumCount))]
+pub(crate) enum ToLeader {
+    Renewals(Vec<(NodeId, Renewal)>),
+    Report(NodeId, Report),
+    Change(Origin, TokenHash, Change),
+    Read(ReadTicket),
+    Vitals(ReadTicket),
+}
+
+/// The answers of one read-index round.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct FromLeader {
+    pub renewed: Vec<(NodeId, Renewed)>,
+    pub index: Version,
+    pub reads: Vec<ReadTicket>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::EnumCount))]
+pub(crate) enum ToAgent {
+    Assignments(Box<AssignmentUpdate>),
+    Renewed(Renewed),
+    Directory(Directory),
+    /// Sealed to the node.
+    Secrets(Epoch, BTreeMap<Name, Sealed>),
+    Certificate(Bytes),
+    Routes(RouteUpdate),
+    /// With its stamp, and sealed to the node.
+    RouteSecret(FullName, u64, Sealed),
+    Endpoints(FullName, Endpoints),
+}
+
+/// What a message is for, to those who trace or filter traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum MessageKind {
+    Raft,
+    Snapshot,
+    /// On its way to the leader.
+    Renewal,
+    /// The leader's, to renewals and reads.
+    Answer,
+    Report,
+    Request,
+    Assignments,
+}
+
+impl Message {
+    pub fn lane(&self) -> Lane {
+        match (&self.0, self.kind()) {
+            (Body::Raft(raft), _) if !raft.is_bulky() => Lane::Urgent,
+            (_, MessageKind::Renewal | MessageKind::Answer) => Lane::Urgent,
+            _ => Lane::Bulk,
+        }
+    }
+
+    pub fn kind(&self) -> MessageKind {
+        match &self.0 {
+            Body::Raft(_) => MessageKind::Raft,
+            Body::Chunk(_) | Body::ChunkAck(_) => MessageKind::Snapshot,
+            Body::ToServer(ToServer::Heartbeat(_)) | Body::ToLeader(ToLeader::Renewals(_)) => {
+                MessageKind::Renewal
+            }
+            Body::FromLeader(_) | Body::ToAgent(ToAgent::Renewed(_)) => MessageKind::Answer,
+            Body::ToServer(_) | Body::ToLeader(ToLeader::Report(..)) => MessageKind::Report,
+            Body::ToLeader(_) | Body::Vitals(..) => MessageKind::Request,
+            Body::ToAgent(_) => MessageKind::Assignments,
+        }
+    }
+}

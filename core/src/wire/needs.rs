@@ -1,0 +1,95 @@
+//! The rights that each change needs. A new kind of change does not compile until it is here.
+
+use serde::{Deserialize, Serialize};
+
+use super::Change;
+use crate::model::spec::{Group, Spec};
+use crate::model::{FullName, Name, Rights, Role};
+use crate::rules::backfill::BackfillChange;
+use crate::rules::routing::RoutingChange;
+use crate::rules::secret;
+use crate::state::State;
+
+/// What changes nothing, and is authorised and audited as a change is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Use {
+    /// `on_host`: the command would not be in a container that is confined.
+    Exec {
+        workload: FullName,
+        on_host: bool,
+    },
+    SaveSnapshot,
+}
+
+impl Change {
+    pub(crate) fn needs(&self, state: &State) -> Rights {
+        let cluster = |role, host| Rights { role, namespace: None, host };
+        let within = |namespace: &Name, host| Rights {
+            role: Role::Operator,
+            namespace: Some(namespace.clone()),
+            host,
+        };
+        let of_group =
+            |group: &Group| within(&group.namespace, group.specs.iter().any(Spec::runs_on_host));
+        match self {
+            Self::Apply(group)
+            | Self::ApplyOrQueue(group)
+            | Self::Create(group)
+            | Self::ApplyIf(group, _) => of_group(group),
+            Self::Reserve(reserve) => of_group(&reserve.group),
+            Self::Delete(name)
+            | Self::RenewReservation { name, .. }
+            | Self::PromoteReservation(name)
+            | Self::CancelReservation(name)
+            | Self::Life(name, _)
+            | Self::Giveback(name)
+            | Self::Orchestrate(name, _)
+            | Self::Scale(name, _)
+            | Self::Rollback(name, _)
+            | Self::DeleteVolume(name)
+            | Self::GrowVolume(name, _)
+            | Self::DeleteSecret(name) => within(&name.namespace, false),
+            Self::Backfill(BackfillChange::Record(group)) => of_group(group),
+            Self::Backfill(BackfillChange::Release(name)) => within(&name.namespace, true),
+            Self::Backfill(BackfillChange::Step(_)) => cluster(Role::Admin, false),
+            Self::Routing(
+                RoutingChange::Transfer(name, _) | RoutingChange::ReleaseIpLease(name, _),
+            ) => within(&name.namespace, false),
+            Self::Routing(RoutingChange::ReleaseHostname(namespace, _)) => within(namespace, false),
+            Self::Routing(RoutingChange::EditBlocklist { .. }) => cluster(Role::Admin, false),
+            Self::Routing(RoutingChange::SetIpPool(..) | RoutingChange::SetOverlay(_)) => {
+                Rights::ALL
+            }
+            Self::Switch(switch) => within(&switch.workload.namespace, false),
+            // A source names a directory of the pool, which may be another namespace's.
+            Self::CreateVolume(volume) => within(&volume.name.namespace, volume.source.is_some()),
+            // A variable or a file can decide what a program does.
+            Self::SetSecret(new) => {
+                let host = secret::users_of_secret(state, &new.name).any(Spec::runs_on_host);
+                within(&new.name.namespace, host)
+            }
+            Self::Use(Use::Exec { workload, on_host }) => within(&workload.namespace, *on_host),
+            Self::Drain(_) | Self::Undrain(_) | Self::FreezeNode(..) | Self::Maintain(..) => {
+                cluster(Role::Operator, false)
+            }
+            Self::Configure(_)
+            | Self::PutNamespace(..)
+            | Self::DeleteNamespace(_)
+            | Self::DeletePool(_)
+            | Self::RevokeJoinToken(_)
+            | Self::Depart(_)
+            | Self::RaiseFloor
+            | Self::RotateKey
+            | Self::Use(Use::SaveSnapshot) => cluster(Role::Admin, false),
+            Self::CreateJoinToken(_)
+            | Self::Join(_)
+            | Self::SetFenceAgent(..)
+            | Self::PutPool(..) => Rights::ALL,
+            Self::CreateApiToken(new) => Rights { role: Role::Admin, ..new.rights.clone() },
+            Self::RevokeApiToken(name) => match state.api_tokens.named(name) {
+                Some((_, token)) => Rights { role: Role::Admin, ..token.rights.clone() },
+                None => cluster(Role::Admin, false),
+            },
+        }
+    }
+}
