@@ -4,7 +4,7 @@
 use berth_core::model::{NodeName, Profile, WHOLE_GPU};
 use berth_core::state::{Placement, State};
 
-use crate::check::Verdict;
+use crate::rule::Verdict;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Recount {

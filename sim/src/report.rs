@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use crate::rule::Rule;
+use crate::run::Run;
 use crate::scenario::{Action, Story, Target, node_name};
 use crate::trace::{Happening, Phase, Record};
-use crate::{Rule, Run};
 
 const REPORTED_EVENTS: usize = 25;
 

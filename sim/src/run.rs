@@ -14,10 +14,11 @@ use madsim::time::sleep;
 use rand::Rng;
 use rand::seq::SliceRandom;
 
-use crate::check::{self, Rule, Verdict, Violation};
+use crate::check;
+use crate::rule::{Rule, Verdict, Violation};
 use crate::scenario::Scenario;
 use crate::trace::{Phase, Trace};
-use crate::world::{Machine, NodeSet, World};
+use crate::world::{Machine, NodeSet, World, voters};
 
 /// It allows for a slow preparation, `replace_after` and the longest restart back-off, one after
 /// another, and a rollout.
@@ -45,7 +46,7 @@ pub fn run(scenario: Scenario) -> Run {
     let thread = std::thread::spawn(move || {
         let runtime = Runtime::with_seed_and_config(scenario.seed, madsim::Config::default());
         runtime.block_on(async {
-            let director = Director(World::new(Arc::new(scenario)));
+            let director = Director(World::new(Arc::new(scenario), check::checkers()));
             director.play().await;
             director.world().end();
             sleep(Duration::ZERO).await;
@@ -101,9 +102,7 @@ impl Director {
         self.reach(Rule::Leaks, check::no_storage_leaked).await?;
         self.world().read();
         self.reach(Rule::Liveness, check::converged).await?;
-        let mut world = self.world();
-        let verdict = check::linearizable(&world);
-        world.judge(Rule::History, verdict);
+        self.world().finish();
         Some(())
     }
 
@@ -168,7 +167,7 @@ impl Director {
 
     fn heal_a_majority(&self) {
         let world = &mut *self.world();
-        let voters = check::voters(&world.committed);
+        let voters = voters(&world.committed);
         let mut voters: Vec<_> = voters.into_iter().filter_map(|id| world.machine_of(id)).collect();
         voters.shuffle(&mut world.rng);
         // A server counts votes by the promotions that it knows to have committed. Until all know

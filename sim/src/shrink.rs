@@ -6,8 +6,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use toml::Table;
 
+use crate::rule::Rule;
+use crate::run::{Run, run};
 use crate::scenario::{Cluster, NodeSetup, Scenario, Span, Target};
-use crate::{Rule, Run, run};
 
 /// Any cut shifts every later latency, so a candidate gets several seeds to hit the same race with:
 /// few while the scenario is long, and more once that is cheap.

@@ -6,8 +6,10 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use crate::generate::{Sabotage, generate};
+use crate::rule::Violation;
+use crate::run::{Run, run};
 use crate::world::all_marks;
-use crate::{Run, Sabotage, Violation, generate, run};
 
 #[derive(Debug, Default)]
 pub struct Sweep {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use berth_core::model::{Epoch, FullName, LeaseId, Name};
 
-use crate::Violation;
+use crate::rule::Violation;
 use crate::scenario::{Command, node_name};
 
 #[derive(Clone, Debug, Default)]

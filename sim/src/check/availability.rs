@@ -7,8 +7,9 @@ use berth_core::model::spec::Topology;
 use berth_core::model::{Epoch, OrchestrationId};
 use berth_core::state::{Goal, InstanceKey, Placement, State, Workload};
 
-use super::{Checker, Verdict, keeps_lease, require};
-use crate::world::World;
+use super::{keeps_lease, require};
+use crate::rule::Verdict;
+use crate::world::{Checker, World};
 
 /// The slots that each orchestration has taken down, with the epoch that each had.
 #[derive(Default)]

@@ -9,9 +9,10 @@ use berth_core::state::backfill::Plan;
 use berth_core::state::{InstanceKey, Outcome, Revised as Written, State};
 use berth_core::wire::{Change, Reply};
 
-use super::{Checker, Verdict, require};
+use super::require;
+use crate::rule::Verdict;
 use crate::trace::{Happening, Record};
-use crate::world::{Client, World};
+use crate::world::{Checker, Client, World};
 
 /// The grant with which each plan has adopted each slot.
 #[derive(Default)]

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use berth_core::model::spec::Driver;
 
-use super::{Checker, Verdict, require};
+use super::require;
+use crate::rule::Verdict;
 use crate::trace::{Happening, Record};
-use crate::world::World;
+use crate::world::{Checker, World};
 
 pub(super) struct Addresses;
 

@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_core::model::FullName;
 use berth_core::state::State;
 
-use super::{Checker, Verdict, require};
+use super::require;
+use crate::rule::Verdict;
 use crate::scenario::full_name;
-use crate::world::World;
+use crate::world::{Checker, World};
 
 pub(super) struct Claims;
 

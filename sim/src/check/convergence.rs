@@ -2,23 +2,19 @@
 
 use std::time::Duration;
 
-use berth_core::model::{Length, NodeId, RaftRole};
+use berth_core::model::Length;
 use berth_core::rules::snapshot;
 use berth_core::state::{Location, Mode, Phase, State};
 
 use super::ledger::Count;
 use super::progress::all_runs_that_can;
-use super::{Verdict, require};
+use super::require;
+use crate::rule::Verdict;
 use crate::trace;
-use crate::world::{Machine, World};
+use crate::world::{Machine, World, voters};
 
 /// An orchestration with a longer one may outlast the wait.
 const LONGEST_AWAITED_DEADLINE: Duration = Duration::from_secs(40);
-
-pub(crate) fn voters(state: &State) -> Vec<NodeId> {
-    let voters = state.members.iter().filter(|member| member.raft_role == Some(RaftRole::Voter));
-    voters.map(|member| member.id).collect()
-}
 
 /// Every node is in, and its last traces of joining are gone.
 pub(crate) fn formed(world: &World) -> Verdict {

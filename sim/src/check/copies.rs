@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use berth_core::model::{Epoch, FullName, NodeId, Part};
 use berth_core::state::{Placement, State};
 
-use super::{Checker, Verdict, require};
+use super::require;
+use crate::rule::Verdict;
 use crate::scenario::Command;
 use crate::trace::{Happening, Record, TreeLabel};
-use crate::world::{Tree, World};
+use crate::world::{Checker, Tree, World};
 
 pub(super) struct OneCopy;
 

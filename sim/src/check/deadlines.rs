@@ -7,9 +7,10 @@ use berth_core::model::{ClusterTime, OrchestrationId};
 use berth_core::state::State;
 
 use super::holds::RECOVERY;
-use super::{Checker, Verdict, require};
+use super::require;
+use crate::rule::Verdict;
 use crate::trace::{Happening, Record};
-use crate::world::World;
+use crate::world::{Checker, World};
 
 const SLACK: Duration = Duration::from_secs(1);
 

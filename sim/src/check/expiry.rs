@@ -6,9 +6,10 @@ use std::time::Duration;
 use berth_core::model::{LeaseId, Length};
 
 use super::holds::RECOVERY;
-use super::{Checker, Verdict, require};
+use super::require;
+use crate::rule::Verdict;
 use crate::trace::{Happening, Record};
-use crate::world::{Machine, World};
+use crate::world::{Checker, Machine, World};
 
 /// The kill margin of the largest instance or of an address, and a commit.
 const MARGIN: Duration = Duration::from_millis(2500);

@@ -6,9 +6,10 @@ use berth_core::model::spec::Topology;
 use berth_core::model::{Epoch, Version, WorkloadId};
 use berth_core::state::{Run, State, StopCause, Workload};
 
-use super::{Checker, Verdict, keeps_lease, require};
+use super::{keeps_lease, require};
+use crate::rule::Verdict;
 use crate::trace::{Happening, Record};
-use crate::world::World;
+use crate::world::{Checker, World};
 
 #[derive(Default)]
 pub(super) struct Family {

@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use berth_core::model::{FullName, Version};
 use berth_core::rules::orchestration::Intent;
+use berth_core::state::State;
 use berth_core::wire::{Change, Reply, Request};
 
 use super::model::{Model, Rollbacks};
-use super::{Verdict, require};
-use crate::world::{Client, World};
+use super::require;
+use crate::rule::Verdict;
+use crate::world::{Checker, Client, World};
 
 const MAX_POSITIONS: usize = 1_000_000;
 
@@ -32,7 +34,23 @@ struct Position {
     next: usize,
 }
 
-pub(crate) fn linearizable(world: &World) -> Verdict {
+#[derive(Default)]
+pub(super) struct Linearizability {
+    rollbacks: Rollbacks,
+}
+
+impl Checker for Linearizability {
+    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+        self.rollbacks.note(before, &world.committed);
+        Ok(())
+    }
+
+    fn finished(&mut self, world: &World) -> Verdict {
+        linearizable(world, &self.rollbacks)
+    }
+}
+
+fn linearizable(world: &World, rollbacks: &Rollbacks) -> Verdict {
     let calls = world.clients.iter().filter_map(|client| {
         let (answered, reply) = client.answer.as_ref()?;
         let counts = !matches!(client.request, Request::ReadStale)
@@ -59,7 +77,7 @@ pub(crate) fn linearizable(world: &World) -> Verdict {
         furthest = furthest.max((horizon, first_due));
         if tried.insert(position.clone()) {
             require!(tried.len() < MAX_POSITIONS, "the history is too tangled to check");
-            let (likely, unlikely) = position.moves(&calls, horizon, &world.rollbacks);
+            let (likely, unlikely) = position.moves(&calls, horizon, rollbacks);
             stack.extend(likely);
             unlikely.into_iter().for_each(|position| stack.push_front(position));
         }

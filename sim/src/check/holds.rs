@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use berth_core::state::State;
 
-use super::{Checker, Verdict, require};
+use super::require;
+use crate::rule::Verdict;
 use crate::trace::{Happening, Record};
-use crate::world::World;
+use crate::world::{Checker, World, voters};
 
 /// After the last fault: elections, and a snapshot in small chunks.
 pub(super) const RECOVERY: Duration = Duration::from_secs(5);
@@ -27,7 +28,7 @@ pub(super) struct Holds {
 impl Checker for Holds {
     fn happened(&mut self, world: &World, record: &Record) -> Verdict {
         if let (Happening::NodeStarted, Some(node)) = (&record.what, record.node) {
-            let voters = super::voters(&world.committed);
+            let voters = voters(&world.committed);
             let votes = world.machines[node].id.is_some_and(|id| voters.contains(&id));
             if !self.started.insert(node) && votes && voters.len() < 3 {
                 self.quorum_back = Some(world.now);

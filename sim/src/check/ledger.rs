@@ -9,10 +9,11 @@ use berth_core::model::spec::{Group, Template};
 use berth_core::model::{Amounts, GpuShares, NodeId, Profile};
 use berth_core::state::{Instance, Phase, State};
 
-use super::{Checker, Verdict, require};
+use super::require;
+use crate::rule::Verdict;
 use crate::scenario::MAX_GPUS;
 use crate::trace::{Happening, Record};
-use crate::world::{Tree, World};
+use crate::world::{Checker, Tree, World};
 
 pub(super) struct Ledger;
 
@@ -159,6 +160,10 @@ impl Checker for Ledger {
 }
 
 impl Checker for Capacity {
+    fn previewed(&mut self, world: &World, state: &State, group: &Group) -> Verdict {
+        previews_fit(world, state, group)
+    }
+
     fn happened(&mut self, world: &World, record: &Record) -> Verdict {
         let (Happening::TreeStarted(_), Some(machine)) = (&record.what, record.node) else {
             return Ok(());
@@ -183,7 +188,7 @@ impl Checker for Capacity {
 }
 
 /// What `plan` and `plan --without` would tell a client holds up too.
-pub(crate) fn previews_fit(world: &World, state: &State, group: &Group) -> Verdict {
+fn previews_fit(world: &World, state: &State, group: &Group) -> Verdict {
     let after = leader::preview(state, group, Default::default())
         .map_or_else(|_| state.clone(), |preview| preview.after);
     nothing_overfull(world, &after)?;

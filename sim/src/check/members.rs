@@ -7,8 +7,9 @@ use berth_core::model::{NodeId, PublicKey};
 use berth_core::rules::membership;
 use berth_core::state::{Mode, State};
 
-use super::{Checker, Verdict, require, voters};
-use crate::world::World;
+use super::require;
+use crate::rule::Verdict;
+use crate::world::{Checker, World, voters};
 
 #[derive(Default)]
 pub(super) struct Members(BTreeMap<NodeId, PublicKey>);

@@ -25,53 +25,20 @@ mod replicas;
 mod restraint;
 mod room;
 mod routes;
-mod rule;
 mod schedules;
 mod secrets;
 mod stalls;
 mod stonith;
 
 use berth_core::model::{Epoch, NodeId};
-use berth_core::state::{Ending, Placement, State};
+use berth_core::state::{Placement, State};
 
 pub(crate) use backfill::no_plan_is_open;
-pub(crate) use convergence::{
-    converged, formed, no_storage_leaked, nothing_leaked, tended, voters,
-};
-pub(crate) use expectation::expectation;
-pub(crate) use history::linearizable;
-pub(crate) use ledger::previews_fit;
-pub(crate) use model::Rollbacks;
+pub(crate) use convergence::{converged, formed, no_storage_leaked, nothing_leaked, tended};
 pub(crate) use progress::needs_tending;
-pub use rule::{Rule, Violation};
 
-use crate::trace::Record;
-use crate::world::World;
-
-/// The error says what is wrong.
-pub(crate) type Verdict = Result<(), String>;
-
-/// A rule that holds at every instant.
-pub(crate) trait Checker: Send {
-    fn happened(&mut self, _world: &World, _record: &Record) -> Verdict {
-        Ok(())
-    }
-
-    /// One server's state has changed, or it has just started.
-    fn applied(&mut self, _world: &World, _server: usize, _state: &State) -> Verdict {
-        Ok(())
-    }
-
-    /// Five times a second.
-    fn looked(&mut self, _world: &World) -> Verdict {
-        Ok(())
-    }
-
-    /// `World::committed` has moved on, by one entry or more.
-    fn committed(&mut self, _world: &World, _before: &State) -> Verdict {
-        Ok(())
-    }
-}
+use crate::rule::Rule;
+use crate::world::{Checker, World};
 
 pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
     vec![
@@ -109,15 +76,9 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::Claims, Box::new(claims::Claims)),
         (Rule::Withdrawal, Box::<routes::Withdrawal>::default()),
         (Rule::Backfill, Box::<backfill::Backfill>::default()),
+        (Rule::Expectation, Box::new(expectation::Expectations)),
+        (Rule::History, Box::<history::Linearizability>::default()),
     ]
-}
-
-pub(crate) fn new_endings<'a>(
-    before: &State,
-    after: &'a State,
-) -> impl Iterator<Item = &'a Ending> + use<'a> {
-    let last = before.endings.iter().next_back().map(|ending| ending.orchestration.id);
-    after.endings.iter().rev().take_while(move |ending| Some(ending.orchestration.id) != last)
 }
 
 fn placement_of(world: &World, epoch: Epoch) -> Option<&Placement> {

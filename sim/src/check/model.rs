@@ -15,6 +15,8 @@ use berth_core::rules::routing::RoutingChange;
 use berth_core::state::{Admitted, Cause, Ending, Outcome, Revised, State};
 use berth_core::wire::{Change, Reply, Request};
 
+use crate::world::new_endings;
+
 const IP_LEASE_BIT: u64 = 1 << 63;
 const MODELLED_REFUSALS: [&str; 9] = [
     "workload_not_found",
@@ -45,7 +47,7 @@ pub(super) struct Model {
 
 /// Which spec each rollback went back to. That depends on what had worked, which no client sees.
 #[derive(Default)]
-pub(crate) struct Rollbacks {
+pub(super) struct Rollbacks {
     /// The name, its revision and spec until then, its spec after, and the entry that did it. A
     /// name that is deleted and used again has the same revision numbers twice.
     made: BTreeSet<(FullName, u32, Spec, Spec, Version)>,
@@ -104,7 +106,7 @@ impl Rollbacks {
             self.failed
                 .extend(workload.monitor.failed.iter().map(|&number| (name.clone(), number)));
         }
-        for Ending { workload: name, orchestration, .. } in super::new_endings(before, state) {
+        for Ending { workload: name, orchestration, .. } in new_endings(before, state) {
             let shows = |state: &State| {
                 let workload = state.workloads.named(name);
                 workload.is_some_and(|it| it.revision_numbered(orchestration.revision).is_some())

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use berth_core::model::{Epoch, Name};
 
-use super::{Checker, Verdict, placement_of, require};
+use super::{placement_of, require};
+use crate::rule::Verdict;
 use crate::scenario::{Command, Kind, Resource};
 use crate::trace::{Ending, Happening, Record, TreeLabel};
-use crate::world::{Tree, World};
+use crate::world::{Checker, Tree, World};
 
 #[derive(Default)]
 pub(super) struct Order {

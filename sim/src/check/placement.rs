@@ -6,10 +6,11 @@ use berth_core::rules::membership;
 use berth_core::state::{Phase, State};
 use berth_core::wire::Change;
 
-use super::{Checker, Verdict, placement_of, require};
+use super::{placement_of, require};
+use crate::rule::Verdict;
 use crate::scenario::{ZONE, full_name};
 use crate::trace::{Happening, Record};
-use crate::world::{Machine, Tree, World};
+use crate::world::{Checker, Machine, Tree, World};
 
 pub(super) struct Constraints;
 

@@ -9,7 +9,8 @@ use berth_core::state::{Activity, Instance, InstanceKey, Placement, RunResult, W
 use super::expectation::reasons;
 use super::placement::written_alone;
 use super::room::{has_room, may_keep};
-use super::{Verdict, keeps_lease, require};
+use super::{keeps_lease, require};
+use crate::rule::Verdict;
 use crate::scenario::{Command, namespace};
 use crate::world::World;
 

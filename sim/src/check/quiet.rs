@@ -2,9 +2,10 @@
 
 use berth_core::model::Length;
 
-use super::{Checker, Verdict, require};
+use super::require;
+use crate::rule::Verdict;
 use crate::trace::{Happening, Phase, Record};
-use crate::world::World;
+use crate::world::{Checker, World};
 
 pub(super) struct Quiet;
 

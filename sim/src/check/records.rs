@@ -8,9 +8,10 @@ use berth_core::model::{QuotaKind, Usage};
 use berth_core::rules::{membership, volume};
 use berth_core::state::{Phase, State, Subject};
 
-use super::{Checker, Verdict, require};
+use super::require;
+use crate::rule::Verdict;
 use crate::scenario::namespace;
-use crate::world::World;
+use crate::world::{Checker, World};
 
 pub(super) struct Names;
 

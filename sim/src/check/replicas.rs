@@ -6,8 +6,9 @@ use berth_core::model::Version;
 use berth_core::rules::snapshot;
 use berth_core::state::State;
 
-use super::{Checker, Verdict, require, voters};
-use crate::world::World;
+use super::require;
+use crate::rule::Verdict;
+use crate::world::{Checker, World, voters};
 
 /// The first server to reach each index, and its digest there.
 #[derive(Default)]

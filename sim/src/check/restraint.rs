@@ -9,10 +9,11 @@ use berth_core::rules::routing::RoutingChange;
 use berth_core::state::{Ending, Outcome, State, Verdict as Result};
 use berth_core::wire::{Change, Reply};
 
-use super::{Checker, Verdict, new_endings, placement_of, require};
+use super::{placement_of, require};
+use crate::rule::Verdict;
 use crate::scenario::Command;
 use crate::trace::{self, Happening, Record, TreeLabel};
-use crate::world::{Client, World};
+use crate::world::{Checker, Client, World, new_endings};
 
 #[derive(Default)]
 pub(super) struct Restraint {

@@ -8,10 +8,11 @@ use berth_core::state::State;
 use berth_core::state::routing::{MAX_UNSHARDED, Service, WITHDRAWAL_TIME};
 use berth_core::wire::RouteTable;
 
-use super::{Checker, Verdict, placement_of, require};
+use super::{placement_of, require};
+use crate::rule::Verdict;
 use crate::scenario::public_port;
 use crate::trace::{Happening, Record};
-use crate::world::{Machine, World};
+use crate::world::{Checker, Machine, World};
 
 /// For each grant that has been a backend: a time and the live leases from while it still was.
 #[derive(Default)]

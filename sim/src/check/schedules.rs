@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_core::model::{Epoch, FullName, Name, Part};
 use berth_core::state::State;
 
+use super::require;
 use super::restraint::may_start;
-use super::{Checker, Verdict, require};
+use crate::rule::Verdict;
 use crate::trace::{Ending, Happening, Record, TreeLabel};
-use crate::world::{Tree, World};
+use crate::world::{Checker, Tree, World};
 
 #[derive(Default)]
 pub(super) struct Schedules {

@@ -4,10 +4,11 @@ use berth_core::model::{Cipher, Name};
 use berth_core::state::{KeyHolder, State};
 use berth_core::testing::Pretend;
 
-use super::{Checker, Verdict, require};
+use super::require;
+use crate::rule::Verdict;
 use crate::scenario::SECRET;
 use crate::trace::{Happening, Record};
-use crate::world::World;
+use crate::world::{Checker, World};
 
 pub(super) struct Secrets;
 

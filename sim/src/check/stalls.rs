@@ -13,8 +13,9 @@ use berth_core::state::{Placement, ResourceState, State, Workload};
 
 use super::expectation::reasons;
 use super::holds::RECOVERY;
-use super::{Checker, Verdict, require};
-use crate::world::World;
+use super::require;
+use crate::rule::Verdict;
+use crate::world::{Checker, World};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(3);

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use berth_core::model::{Epoch, FullName, LeaseId};
 
-use super::{Checker, Verdict, require};
+use super::require;
+use crate::rule::Verdict;
 use crate::scenario::Command;
 use crate::trace::{Ending, Happening, Record};
-use crate::world::{FENCE_AGENT, OPERATOR, World};
+use crate::world::{Checker, FENCE_AGENT, OPERATOR, World};
 
 #[derive(Default)]
 pub(super) struct Stonith {

@@ -21,8 +21,8 @@ use berth_core::wire::Change;
 use serde::Serialize;
 
 use self::operator::{Operator, servers};
-use crate::check::Verdict;
-use crate::recount;
+use crate::recount::recount;
+use crate::rule::Verdict;
 use crate::scenario::{full_name, namespace, node_name};
 
 const SERVERS: u64 = 3;

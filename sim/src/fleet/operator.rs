@@ -13,7 +13,7 @@ use berth_core::wire::{Change, Reply, Request};
 
 use super::SERVERS;
 use super::machines::Machines;
-use crate::check::Verdict;
+use crate::rule::Verdict;
 
 const ADMIN: TokenHash = TokenHash([0; 32]);
 const OPEN_CALLS: usize = 64;

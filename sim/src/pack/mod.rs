@@ -25,7 +25,7 @@ use serde::Serialize;
 pub use lists::Lists;
 use lists::Task;
 
-use crate::recount;
+use crate::recount::recount;
 use crate::scenario::namespace;
 
 /// Of the cluster's GPU.

@@ -18,7 +18,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use serde::Serialize;
 
-use crate::recount;
+use crate::recount::recount;
 use crate::scenario::namespace;
 use crate::usage::{peak_memory_bytes, thread_time};
 

@@ -10,8 +10,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::{Spanned, Table, Value};
 
-use super::{Action, Cluster, Degrade, Event, Fault, MAX_NODES, NodeSetup, Scenario, Step};
-use super::{Target, Workload};
+use super::{
+    Action, Cluster, Degrade, Event, Fault, MAX_NODES, NodeSetup, Scenario, Step, Target, Workload,
+};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{line}:{column}: {message}")]

@@ -33,7 +33,7 @@ pub use step::Step;
 pub(crate) use values::{Span, Target, Traffic};
 pub(crate) use workload::{ADOPTED, BUILD, Orchestrate, SECRET, Workload, Written, table_of};
 
-use crate::Rule;
+use crate::rule::Rule;
 
 /// A set of nodes is one `u64`.
 pub(crate) const MAX_NODES: usize = 64;

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::Trace;
+use crate::trace::Trace;
 
 /// A stretch with no record is folded if it is longer than this, and than a twentieth of the run.
 const LONGEST_UNFOLDED: Duration = Duration::from_secs(30);

@@ -9,7 +9,7 @@ use super::ZOOMS;
 use super::axis::Axis;
 use super::lanes::{Bar, Kind, Lane, lanes};
 use super::rows::{CHARACTER_PERCENT, Row, rows};
-use crate::Run;
+use crate::run::Run;
 
 const AXIS_PIXELS: usize = 22;
 const ROW_PIXELS: usize = 17;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use berth_core::model::LeaseId;
 
-use crate::Run;
+use crate::run::Run;
 use crate::scenario::{Action, node_name};
 use crate::trace::{Happening, Phase, Record, TreeLabel};
 

@@ -7,7 +7,7 @@ mod rows;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::Run;
+use crate::run::Run;
 use lanes::Kind;
 
 /// How many times wider than the window the chart can be made. `page.css` has a rule for each.

@@ -11,7 +11,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::{World, WorldMark};
-use crate::check::{self, Rule};
+use crate::rule::Rule;
 use crate::scenario::Operation;
 use crate::trace::Happening;
 
@@ -86,7 +86,7 @@ impl World {
                 let group = self.scenario.group(tables);
                 Some(Box::new(move |world: &mut World, reply: &Reply| {
                     if let Reply::State(state) = reply {
-                        world.judge(Rule::Capacity, check::previews_fit(world, state, &group));
+                        world.check(|checker, world| checker.previewed(world, state, &group));
                     }
                     sequel.into_iter().for_each(|sequel| sequel(world, reply));
                 }) as Sequel)

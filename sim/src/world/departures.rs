@@ -13,9 +13,8 @@ use berth_core::testing::Pretend;
 use berth_core::wire::Change;
 
 use super::clients::{ADMIN_TOKEN, outcome};
-use super::{World, WorldMark};
-use crate::Rule;
-use crate::check::voters;
+use super::{World, WorldMark, voters};
+use crate::rule::Rule;
 use crate::scenario::{MAX_NODES, Removal};
 
 pub(crate) const OPERATOR: &str = "an operator";

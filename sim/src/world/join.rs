@@ -9,7 +9,7 @@ use berth_core::wire::{Change, Reply};
 
 use super::World;
 use super::clients::{ADMIN_TOKEN, outcome};
-use crate::Rule;
+use crate::rule::Rule;
 
 impl World {
     pub fn found(&mut self) {

@@ -1,6 +1,7 @@
 //! The simulated world: machines that run the real node and keeper, the network between them,
 //! their clients, and the faults that strike them. It is a shell, and so decides nothing for Berth.
 
+mod checker;
 mod clients;
 mod clock;
 mod commands;
@@ -17,6 +18,7 @@ mod node;
 mod power;
 mod process;
 mod readiness;
+mod records;
 mod requests;
 mod services;
 mod steps;
@@ -38,15 +40,17 @@ use berth_core::testing::Pretend;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+pub(crate) use checker::Checker;
 pub(crate) use clients::Client;
 pub(crate) use departures::OPERATOR;
 pub(crate) use faults::NodeSet;
 use marks::WorldMark;
 pub(crate) use marks::all_marks;
 pub(crate) use power::FENCE_AGENT;
+pub(crate) use records::{new_endings, voters};
 pub(crate) use trees::Tree;
 
-use crate::check::{self, Checker, Rule, Verdict, Violation};
+use crate::rule::{Rule, Verdict, Violation};
 use crate::scenario::{ADOPTED, Scenario, Written, node_name, table_of};
 use crate::trace::{Happening, Phase, Record, Trace};
 
@@ -65,7 +69,6 @@ pub(crate) struct World {
     pub violation: Option<Violation>,
     pub faults: faults::Faults,
     pub readiness: readiness::Readiness,
-    pub rollbacks: check::Rollbacks,
     pub services: services::Services,
     pub costs: Costs,
     pub rng: ChaCha8Rng,
@@ -125,7 +128,10 @@ pub(crate) struct Costs {
 
 impl World {
     /// It must be made and used inside one madsim runtime.
-    pub fn new(scenario: Arc<Scenario>) -> Arc<Mutex<Self>> {
+    pub fn new(
+        scenario: Arc<Scenario>,
+        mut checkers: Vec<(Rule, Box<dyn Checker>)>,
+    ) -> Arc<Mutex<Self>> {
         Arc::new_cyclic(|shared: &Weak<Mutex<Self>>| {
             let mut rng = ChaCha8Rng::seed_from_u64(scenario.seed);
             let machine = |index| Machine {
@@ -150,7 +156,6 @@ impl World {
                 revisions: BTreeMap::new(),
                 last_port: 1024,
             };
-            let mut checkers = check::checkers();
             checkers.retain(|(rule, _)| scenario.rules.is_empty() || scenario.rules.contains(rule));
             Mutex::new(Self {
                 machines: (0..scenario.node_count()).map(machine).collect(),
@@ -166,7 +171,6 @@ impl World {
                 violation: None,
                 faults: faults::Faults::default(),
                 readiness: readiness::Readiness::default(),
-                rollbacks: check::Rollbacks::default(),
                 services: services::Services::default(),
                 costs: Costs::default(),
                 rng,
@@ -225,6 +229,11 @@ impl World {
         self.check(|checker, world| checker.looked(world));
     }
 
+    /// Lets the checkers judge the run as a whole.
+    pub fn finish(&mut self) {
+        self.check(|checker, world| checker.finished(world));
+    }
+
     /// The first violation ends the run.
     pub fn judge(&mut self, rule: Rule, verdict: Verdict) {
         let rules = &self.scenario.rules;
@@ -264,11 +273,10 @@ impl World {
             return;
         }
         let before = std::mem::replace(&mut self.committed, state.clone());
-        self.rollbacks.note(&before, &state);
-        for ending in check::new_endings(&before, &state) {
+        for ending in new_endings(&before, &state) {
             self.note_ending(ending);
         }
-        if check::voters(&before) != check::voters(&state) {
+        if voters(&before) != voters(&state) {
             self.last_promotion = state.version();
         }
         for member in state.members.iter() {

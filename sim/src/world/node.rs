@@ -11,7 +11,7 @@ use rand::Rng;
 
 use super::World;
 use super::process::Pid;
-use crate::Rule;
+use crate::rule::Rule;
 use crate::trace::Happening;
 
 /// 2030-01-01, at true time zero.

@@ -13,7 +13,7 @@ use madsim::runtime::Handle;
 use madsim::time::TimeHandle;
 
 use super::World;
-use crate::Rule;
+use crate::rule::Rule;
 
 /// It runs all that no fault can stop: kernels, disks, clients and the faults themselves.
 const ENVIRONMENT: Pid = Pid(0);

@@ -6,7 +6,6 @@ use berth_core::Input;
 use berth_core::rules::snapshot;
 
 use super::World;
-use crate::check::{self, Rule};
 use crate::scenario::{Action, Event, Step, Target};
 use crate::trace::Happening;
 
@@ -86,7 +85,7 @@ impl World {
                 }
             }
             Action::Event(Event::Expect(expect)) => {
-                self.judge(Rule::Expectation, check::expectation(self, expect));
+                self.check(|checker, world| checker.expected(world, expect));
             }
         }
         Some(())

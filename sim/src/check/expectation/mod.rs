@@ -10,12 +10,21 @@ use berth_core::rules::membership::NodeStatus;
 
 pub(super) use workloads::reasons;
 
-use super::{Verdict, require, voters};
+use super::require;
+use crate::rule::Verdict;
 use crate::scenario::{Bounds, Expect, Target, node_name};
 use crate::trace::Happening;
-use crate::world::World;
+use crate::world::{Checker, World, voters};
 
-pub(crate) fn expectation(world: &World, expect: &Expect) -> Verdict {
+pub(super) struct Expectations;
+
+impl Checker for Expectations {
+    fn expected(&mut self, world: &World, expect: &Expect) -> Verdict {
+        expectation(world, expect)
+    }
+}
+
+fn expectation(world: &World, expect: &Expect) -> Verdict {
     let state = &world.committed;
     workloads::present(world, expect)?;
     workloads::past(world, expect)?;

@@ -9,7 +9,8 @@ use berth_core::server;
 use berth_core::state::{State, Workload};
 
 use super::{nodes, same, sorted};
-use crate::check::{Verdict, require};
+use crate::check::require;
+use crate::rule::Verdict;
 use crate::scenario::{Expect, Target, full_name, node_name};
 use crate::trace::{Happening, TreeLabel};
 use crate::world::{Tree, World};

@@ -110,3 +110,6 @@ impl Rule {
         }
     }
 }
+
+/// The error says what is wrong.
+pub(crate) type Verdict = Result<(), String>;
