@@ -12,7 +12,7 @@ use mimalloc::MiMalloc;
 #[global_allocator]
 static ALLOCATOR: ForThisProcess = ForThisProcess(LazyLock::new(berth_host::keeper::is_keeper));
 
-/// Whether it is a keeper.
+/// An allocator that chooses once, by whether this process is a keeper.
 struct ForThisProcess(LazyLock<bool>);
 
 impl ForThisProcess {

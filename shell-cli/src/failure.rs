@@ -47,12 +47,12 @@ enum Exit {
 }
 
 impl Failure {
-    /// Refused or failed. `code` is a stable word for scripts.
+    /// The command was refused, or it failed. `code` is a stable word for scripts.
     pub fn failed(code: &str, message: impl ToString) -> Self {
         Self::new(Exit::Failed, code, message)
     }
 
-    /// Bad usage or a bad file.
+    /// The command line or a file is wrong.
     pub fn usage(message: impl ToString) -> Self {
         Self::new(Exit::BadUsage, "bad_usage", message)
     }
@@ -79,13 +79,13 @@ impl Failure {
         self
     }
 
-    /// For a failure that still has an answer, which must be an object, to give a script.
+    /// Adds an answer, which must be an object, that a script gets along with the error.
     pub(crate) fn beside(mut self, answer: serde_json::Value) -> Self {
         self.0.beside = answer;
         self
     }
 
-    /// For a read that could be tried again with `--stale`.
+    /// Suggests `--stale`, if a server answered that it has no quorum.
     pub(crate) fn offer_stale(self) -> Self {
         if !self.0.no_quorum {
             return self;
@@ -93,7 +93,7 @@ impl Failure {
         self.advise("A server is up but has no quorum. Add --stale to see what it last knew.")
     }
 
-    /// For a failure to see the result of a change that is known to be committed.
+    /// Says that the change is known to be committed, and that only seeing its result failed.
     pub(crate) fn after_commit(mut self) -> Self {
         let problem = &mut self.0.problem;
         problem.message.insert_str(0, "the change was made, but then ");
@@ -164,7 +164,7 @@ fn excerpt(error: &InvalidFile, line: usize) -> Option<String> {
         return None;
     }
     let marked = error.text.get(error.span.clone())?.lines().next().unwrap_or_default();
-    // Each stand-in has the bytes of what it replaces, so that the span still holds.
+    // Each stand-in is as many bytes long as what it replaces, so that the span still holds.
     let stand_in = |c: char| match c {
         '\n' | '\t' => c,
         _ if c.is_ascii_control() => '?',
@@ -180,11 +180,11 @@ fn excerpt(error: &InvalidFile, line: usize) -> Option<String> {
     };
     let mut text = String::new();
     GraphicalReportHandler::new_themed(theme).render_report(&mut text, report.as_ref()).ok()?;
-    // The first line is the empty message's.
+    // The report's first line is its message, which is empty, so that line is dropped.
     Some(text.trim_start_matches('\n').split_once('\n')?.1.trim_end().to_owned())
 }
 
-/// For a read that has `--stale`.
+/// Makes the failure of a read that the user could try again with `--stale`.
 pub(crate) fn unread(error: ClientError) -> Failure {
     Failure::from(error).offer_stale()
 }

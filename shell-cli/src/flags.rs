@@ -56,13 +56,13 @@ pub(crate) fn parse_label(text: &str) -> Result<(String, String), &'static str> 
     Ok((key.to_owned(), value.trim().to_owned()))
 }
 
-/// `POOL=` and the rest, unread.
+/// Splits `POOL=SIZE`, and leaves the size as text.
 pub(crate) fn parse_pool_and(text: &str) -> Result<(Name, String), String> {
     let (pool, size) = text.split_once('=').ok_or("write POOL=SIZE, as in fast=10GiB")?;
     Ok((pool.trim().parse().map_err(|error| format!("{error}"))?, size.to_owned()))
 }
 
-/// The values of a flag that may be repeated, but not for one key.
+/// Collects the values of a flag that may be repeated, and refuses a key that is given twice.
 pub(crate) fn by_key<K: Ord + Display, V>(
     flag: &str,
     pairs: impl IntoIterator<Item = (K, V)>,

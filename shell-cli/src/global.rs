@@ -33,7 +33,7 @@ pub(crate) struct Global {
     pub home: Option<Name>,
 }
 
-/// `NAME` or `NAMESPACE/NAME`.
+/// A name as the user typed it: `NAME` or `NAMESPACE/NAME`.
 #[derive(Clone)]
 pub(crate) struct GivenName {
     namespace: Option<Name>,
@@ -41,19 +41,20 @@ pub(crate) struct GivenName {
 }
 
 impl Global {
-    /// A configuration that cannot be read is reported when a client is needed.
+    /// Takes the usual namespace from the configuration. One that cannot be read is reported later,
+    /// when a client is needed.
     pub fn find_home(&mut self) {
-        // A pipe can be read only once.
+        // A configuration that is a pipe can be read only once, so it is left for the client.
         let config = self.config.as_deref().filter(|path| path.is_file());
         self.home = config.and_then(|path| ClientConfig::load(path).ok()?.namespace);
     }
 
-    /// For what names none.
+    /// Returns the namespace of a name or a file that gives none.
     pub fn usual_namespace(&self) -> Name {
         self.namespace.clone().or(self.home.clone()).unwrap_or_else(default_namespace)
     }
 
-    /// An answer as JSON, or else as `text` has it.
+    /// Prints an answer as JSON, or else as `text` describes it.
     pub fn show<T: Serialize>(
         &self,
         answer: &T,
@@ -62,8 +63,8 @@ impl Global {
         if self.json { output::json(answer) } else { output::print(text(answer)) }
     }
 
-    /// As `show`. If the text is empty, as a table with no rows is, `otherwise` goes to standard
-    /// error.
+    /// Prints an answer as `show` does. If the text is empty, as a table with no rows is,
+    /// `otherwise` goes to standard error.
     pub fn show_or<T: Serialize>(
         &self,
         answer: &T,
@@ -118,7 +119,7 @@ impl FromStr for GivenName {
     }
 }
 
-/// A workload's name as a user would type it.
+/// Returns a workload's name as a user would type it.
 pub(crate) fn short_name(namespace: &str, name: &str) -> String {
     match namespace == default_namespace().as_str() {
         true => name.to_owned(),
@@ -126,7 +127,7 @@ pub(crate) fn short_name(namespace: &str, name: &str) -> String {
     }
 }
 
-/// As JSON, or as a table with a row for each item.
+/// Prints a list as JSON, or as a table with a row for each item.
 pub(crate) fn show_list<T: Serialize, const COLUMNS: usize>(
     global: &Global,
     list: &List<T>,

@@ -20,7 +20,7 @@ pub(crate) fn json(value: &impl Serialize) -> Result<(), Failure> {
     print(serde_json::to_string(value).map_err(anyhow::Error::from)?)
 }
 
-/// To standard error.
+/// Prints a line on standard error.
 pub(crate) fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
 }
@@ -67,8 +67,8 @@ pub(crate) fn printable(text: &str) -> String {
     shown
 }
 
-/// Aligned columns. One with nothing in it is left out, and so an empty cell shows as `-` only
-/// before the last.
+/// Lays rows out in aligned columns. A column with nothing in it is left out, and an empty cell
+/// shows as `-` unless it is in the last column.
 pub(crate) fn table<const COLUMNS: usize>(
     header: [&str; COLUMNS],
     rows: impl IntoIterator<Item = [String; COLUMNS]>,
@@ -93,7 +93,7 @@ pub(crate) fn table<const COLUMNS: usize>(
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// One of the API's times, which are in UTC.
+/// Cuts one of the API's times, which are in UTC, to the second.
 pub(crate) fn to_the_second(time: &str) -> String {
     time.split_once('.').map_or_else(|| time.to_owned(), |(whole, _)| format!("{whole}Z"))
 }
@@ -102,7 +102,7 @@ pub(crate) fn bytes(count: u64) -> String {
     ByteCount(count).to_string()
 }
 
-/// Such as `0, 1`.
+/// Joins numbers with commas, as in `0, 1`.
 pub(crate) fn numbers(numbers: &[impl ToString]) -> String {
     numbers.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }

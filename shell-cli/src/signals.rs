@@ -1,4 +1,4 @@
-//! How a command that runs until it is told to stop is told.
+//! The signals that stop a command which would otherwise run for ever.
 
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -16,13 +16,13 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    /// `-` is standard input.
+    /// Reads one file, where `-` is standard input.
     pub fn read(&self, path: &Path, global: &Global) -> Result<WorkloadFile, Failure> {
         Ok(self.read_all([path], global)?.remove(0))
     }
 
-    /// A variable that no file uses is refused: it is a slip, or the file spells it as a shell
-    /// does.
+    /// Reads the files. A variable that no file uses is refused: it is a slip, or the file spells
+    /// it as a shell does.
     pub fn read_all(
         &self,
         paths: impl IntoIterator<Item = impl AsRef<Path>>,

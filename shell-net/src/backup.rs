@@ -18,7 +18,7 @@ use bytes::Bytes;
 const MAGIC: &[u8] = b"berth-snapshot\n";
 const VERSION: u8 = 1;
 
-/// One that is known to be whole.
+/// A saved snapshot whose checksum has been verified.
 pub struct Backup {
     key_digest: [u8; 32],
     sealed: Sealed,
@@ -45,7 +45,7 @@ pub(crate) fn save(state: &State) -> Vec<u8> {
 }
 
 impl Backup {
-    /// By its first bytes.
+    /// Whether the file at `path` is a saved snapshot, to judge by its first bytes.
     pub fn is_at(path: &Path) -> bool {
         let mut first = [0; MAGIC.len()];
         path.is_file()

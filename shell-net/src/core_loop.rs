@@ -1,5 +1,5 @@
-//! The one task that owns the core. It feeds it inputs, most urgent first, keeps its timer and
-//! pairs replies with calls. Every other effect goes to the caller, which must not block.
+//! The one task that owns the core. It feeds the core its inputs, most urgent first, keeps its
+//! timer and pairs replies with calls. Every other effect goes to the caller, which must not block.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,11 +14,12 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::metrics::{Metrics, Recorder};
 
-/// Inputs that wait in each queue. A full queue makes its senders wait.
+/// This many inputs may wait in each queue. A full queue makes its senders wait.
 const QUEUE_INPUTS: usize = 256;
-/// Urgent inputs in a row before an ordinary one has a turn.
+/// After this many urgent inputs in a row, an ordinary one has a turn.
 const URGENT_BURST: u32 = 64;
-/// After this much work it lets its thread send what it has said. tokio alone would count turns.
+/// After this much work the loop yields, so that its thread can send what the core has said. tokio
+/// by itself would count turns, and not time.
 const MAX_STINT: Duration = Duration::from_millis(2);
 
 pub(crate) struct Engine {
@@ -33,10 +34,10 @@ pub(crate) struct Engine {
     last_call: CallId,
 }
 
-/// The sending ends of the engine's queues. What is sent after the engine has ended is dropped.
+/// The sending ends of the loop's queues. What is sent after the loop has ended is dropped.
 #[derive(Clone)]
 pub(crate) struct Inbox {
-    /// For the keeper, the disk and jobs.
+    /// This queue takes the inputs from this machine: the keeper's, the disk's and those of chores.
     pub local: mpsc::Sender<Input>,
     urgent: mpsc::Sender<Input>,
     ordinary: mpsc::Sender<Ordinary>,
@@ -46,7 +47,8 @@ pub(crate) struct Inbox {
 #[derive(Default)]
 pub(crate) struct View {
     pub leader: Option<NodeId>,
-    /// Only while clients call, because the next entry must copy what it would have changed in place.
+    /// A copy of the state. It is kept only while clients call, because with a copy alive the next
+    /// entry must copy what it would have changed in place.
     pub state: Option<Arc<State>>,
 }
 
@@ -66,7 +68,7 @@ impl Inbox {
         let _ = self.ordinary.send(Ordinary::Call(call)).await;
     }
 
-    /// It is dropped if the core is busy.
+    /// Queues an input, or drops it if the core is busy.
     pub fn offer(&self, input: Input) {
         self.ordinary.try_send(Ordinary::Input(input)).ok();
     }
@@ -82,7 +84,7 @@ impl Inbox {
 
 #[cfg(test)]
 impl Inbox {
-    /// An inbox with no engine behind it, and the inputs that it is given.
+    /// Makes an inbox with no loop behind it, and returns the inputs that it is given.
     pub fn tap() -> (Self, mpsc::Receiver<Input>) {
         let (urgent, inputs) = mpsc::channel(QUEUE_INPUTS);
         let ((ordinary, mut queued), merged) = (mpsc::channel(1), urgent.clone());
@@ -122,7 +124,7 @@ impl Engine {
         self.recorder.metrics.clone()
     }
 
-    /// Runs until it is dropped. `first` comes before anything in the queues.
+    /// Runs until the future is dropped. The inputs in `first` come before anything in the queues.
     pub async fn run(mut self, first: Vec<Input>, mut carry_out: impl FnMut(Effect)) {
         let (mut first, mut effects) = (first.into_iter(), Vec::new());
         let (mut input, mut worked) = (Input::Timer, Duration::ZERO);
@@ -149,7 +151,7 @@ impl Engine {
         }
     }
 
-    /// Nobody waits for the view to change, so nobody is woken.
+    /// Brings the view up to date. Nobody waits for it to change, so nobody is woken.
     fn publish(&self, has_clients: bool) {
         self.view.send_if_modified(|view| {
             let current = self.node.state();

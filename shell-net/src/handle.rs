@@ -16,7 +16,8 @@ use crate::core_loop::{Call, Inbox, View};
 use crate::metrics::Metrics;
 use crate::peer::Peers;
 
-/// The router copies it several times for each request.
+/// The API's handle on the node. It is one pointer, since the router copies it several times for
+/// each request.
 #[derive(Clone)]
 pub struct Handle(Arc<Server>);
 
@@ -28,7 +29,7 @@ pub struct Server {
     pub(crate) view: watch::Receiver<View>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) ca_fingerprint: [u8; 32],
-    /// This server's own, which opens the cluster key.
+    /// This server's own sealing key, which opens the cluster key.
     pub(crate) key: SecretKey,
 }
 
@@ -45,7 +46,7 @@ impl Handle {
         Self(Arc::new(server))
     }
 
-    /// The core checks the credential, and answers within its own time-out.
+    /// Makes a call to the core, which checks the credential and answers within its own time-out.
     pub async fn call(&self, credential: TokenHash, request: Request) -> Reply {
         let is_change = matches!(request, Request::Change { .. });
         let (reply, replied) = oneshot::channel();
@@ -55,7 +56,8 @@ impl Handle {
         replied.await.unwrap_or(ended)
     }
 
-    /// What instances printed on `node`. The caller must have had the core authorise the reading.
+    /// Reads what instances printed on `node`. The caller must have had the core authorise the
+    /// reading.
     pub async fn logs(&self, node: &Member, query: logs::Query) -> anyhow::Result<logs::Feed> {
         if node.id == self.id {
             return Ok(logs::read(self.dir.clone(), query).into());
@@ -79,17 +81,17 @@ impl Handle {
         session.with_context(|| format!("cannot reach {name} at {address}"))
     }
 
-    /// As far as this server knows.
+    /// Returns the leader, as far as this server knows.
     pub fn leader(&self) -> Option<NodeId> {
         self.view.borrow().leader
     }
 
-    /// This server's state, if it is at hand without a call.
+    /// Returns this server's state, if it is at hand without a call.
     pub(crate) fn state(&self) -> Option<Arc<State>> {
         self.view.borrow().state.clone()
     }
 
-    /// The SHA-256 of the cluster's CA certificate.
+    /// Returns the SHA-256 of the cluster's CA certificate.
     pub fn ca_fingerprint(&self) -> [u8; 32] {
         self.ca_fingerprint
     }

@@ -15,12 +15,12 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-/// Even an idle core has a turn twice a second.
+/// A core that has had no turn for this long is stalled, since even an idle one has two a second.
 const MAX_SILENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Metrics {
     began: Instant,
-    /// From `began` to the end of the core's last turn.
+    /// The time from `began` to the end of the core's last turn.
     last_turn_millis: AtomicU64,
     ready: Gauge,
     leads: Gauge,
@@ -33,15 +33,15 @@ pub(crate) struct Metrics {
     pub lapses: Counter,
     pub starts: Counter,
     exits: Counter,
-    /// The proxy's, by the first digit of the status less one.
+    /// The proxy's responses, counted by class: index 0 is 1xx, and so on.
     answers: [Counter; 5],
 }
 
-/// The engine's end, which follows what goes into the core and what comes out.
+/// The loop's side of the metrics. It watches what goes into the core and what comes out.
 pub(crate) struct Recorder {
     pub metrics: Arc<Metrics>,
     id: NodeId,
-    /// The core has one write under way at most.
+    /// When the write that is under way began. The core has at most one.
     writing_since: Option<Instant>,
 }
 
@@ -99,7 +99,7 @@ impl Metrics {
     }
 }
 
-/// In Prometheus's text format.
+/// Writes metrics in Prometheus's text format.
 pub(crate) fn text(registry: &Registry) -> String {
     let mut text = String::new();
     prometheus_text::encode(&mut text, registry).expect("a string takes any text");

@@ -19,13 +19,13 @@ use crate::peer::Peers;
 use crate::pretend;
 use crate::samples::{identity, profile, validity};
 
-/// Node `n1`, with 4 cores and 8 GiB, whose instances start and stop the moment that they are told
-/// to. It returns once the node is ready, and runs until the test's runtime ends.
+/// Starts node `n1`, with 4 cores and 8 GiB, whose instances start and stop the moment that they
+/// are told to. It returns once the node is ready, and runs until the test's runtime ends.
 pub(crate) async fn one_node(admin_token: &str) -> Handle {
     founded_by(&Authority::generate().unwrap(), admin_token).await
 }
 
-/// As [`one_node`], under a CA that the test can use too.
+/// Works as [`one_node`] does, under a CA that the test can use too.
 pub(crate) async fn founded_by(authority: &Authority, admin_token: &str) -> Handle {
     let keys = OwnKeys::generate().unwrap();
     let (engine, inbox) = Engine::new(FOUNDER, founder(authority, &keys, admin_token));

@@ -11,8 +11,8 @@ use tokio::sync::mpsc;
 
 const FIRST_FREE_PORT: u16 = 22_000;
 
-/// Returns what takes the effects that concern the machine, and ignores all others. Its task ends
-/// when that is dropped.
+/// Returns a function that carries out the effects that concern the machine, and ignores all
+/// others. The machine's task ends when the function is dropped.
 pub(crate) fn machine(inputs: mpsc::Sender<Input>) -> impl Fn(Effect) {
     let (effects, queued) = mpsc::unbounded_channel();
     tokio::spawn(run(queued, inputs));

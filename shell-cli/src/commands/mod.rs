@@ -163,7 +163,7 @@ mod tests {
 
     use super::*;
 
-    /// Each visible command's full name, and the help that follows its options.
+    /// Returns each visible command's full name, and the help that follows its options.
     fn helps(command: &clap::Command, path: &str) -> Vec<(String, String)> {
         let name = format!("{path} {}", command.get_name()).trim().to_owned();
         let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();

@@ -44,7 +44,7 @@ pub(crate) fn run(command: Command, global: &Global) -> Result<(), Failure> {
         Command::Validate { files, reader } => validate(&files, &reader, global),
         Command::Schema => output::print(format_args!("{:#}", berth_file::schema())),
         Command::Completions { shell } => {
-            // It panics if it cannot write, so it is not given the pipe itself.
+            // The generator panics if it cannot write, so it is not given the pipe itself.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "berth", &mut script);
             let script = String::from_utf8_lossy(&script);

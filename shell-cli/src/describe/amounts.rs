@@ -28,7 +28,7 @@ impl Resource {
     }
 }
 
-/// Thousandths of a core or a device, as a decimal, so that a column has one unit.
+/// Shows thousandths of a core or a device, as a decimal, so that a column has one unit.
 pub(crate) fn cores(thousandths: u64) -> String {
     QuotaKind::Gpus.amount(thousandths.into())
 }

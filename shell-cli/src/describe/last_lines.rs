@@ -13,14 +13,14 @@ const MAX_CHARACTERS: usize = 500;
 
 pub(crate) struct LastLines {
     pub lines: Vec<Line>,
-    /// The command that shows them all.
+    /// The command that shows the whole log.
     command: String,
-    /// Why some may be missing.
+    /// Why some lines may be missing.
     gap: Option<String>,
 }
 
 impl LastLines {
-    /// It never fails, because the failure that it explains must still be told.
+    /// Reads the lines. It never fails, because the failure that they explain must still be told.
     pub async fn read(
         client: &mut Client,
         namespace: &str,
@@ -51,7 +51,7 @@ impl LastLines {
         Self { lines, command, gap: unread.or(gap) }
     }
 
-    /// `None` if it printed nothing.
+    /// Returns the lines under a heading, or `None` if there is nothing to show.
     pub fn text(&self) -> Option<String> {
         let heading = self.lines.first().map(|_| format!("The last lines of `{}`:", self.command));
         let lines = self.lines.iter().map(|line| {

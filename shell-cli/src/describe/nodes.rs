@@ -10,7 +10,7 @@ pub(crate) fn status(node: &Node) -> String {
     coloured(&node.status) + intent + if node.frozen { ", frozen" } else { "" }
 }
 
-/// What is amiss with a node, or unusual.
+/// Describes what is amiss or unusual about a node.
 pub(crate) fn remarks(node: &Node) -> String {
     let is_worker = node.roles.iter().any(|role| role == "worker");
     let remarks = [

@@ -6,7 +6,7 @@ pub(crate) fn has_failed(one: &Orchestration) -> bool {
     !one.is_running() && !one.has_succeeded()
 }
 
-/// Such as `the rollout of revision 2`.
+/// Names an orchestration, as in `the rollout of revision 2`.
 pub(crate) fn task(one: &Orchestration) -> String {
     let noun = match one.goal.as_str() {
         "rolled_out" => return format!("the rollout of revision {}", one.revision),
@@ -29,7 +29,7 @@ pub(crate) fn task(one: &Orchestration) -> String {
     format!("the {noun}")
 }
 
-/// What one that is running waits for.
+/// Says what a running orchestration waits for.
 pub(crate) fn doing(one: &Orchestration) -> String {
     match &one.progress {
         Some(so_far) if so_far.total > 1 => {
@@ -40,7 +40,7 @@ pub(crate) fn doing(one: &Orchestration) -> String {
     }
 }
 
-/// Such as `failed: slot 0 on n1: it exited with code 3`.
+/// Says how an orchestration ended, as in `failed: slot 0 on n1: it exited with code 3`.
 pub(crate) fn ending(one: &Orchestration) -> String {
     let state = if one.state == "aborted" { "was aborted" } else { &one.state };
     one.reason.as_ref().map_or(state.to_owned(), |reason| format!("{state}: {reason}"))

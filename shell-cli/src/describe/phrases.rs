@@ -14,7 +14,7 @@ use crate::output::{printable, to_the_second};
 /// More names than this are only counted.
 const MAX_NAMED: usize = 5;
 
-/// One line, for the end of a command.
+/// Describes a workload in the one line that a command ends with.
 pub(crate) fn summary(workload: &Workload) -> String {
     let name = short_name(&workload.namespace, &workload.name);
     let running = workload.instances.iter().filter(|instance| instance.state == "running");
@@ -37,7 +37,7 @@ pub(crate) fn summary(workload: &Workload) -> String {
     printable(&format!("{name}: {}", joined(parts).unwrap_or_else(|| "it has not run".to_owned())))
 }
 
-/// When it was stopped or will expire.
+/// Says when a workload was stopped, or when it will expire.
 pub(crate) fn life(workload: &Workload) -> Option<String> {
     let stopped = workload.stopped.as_ref().map(|stopped| match stopped.reason.as_str() {
         "max_age" => format!("stopped at {} by its max_age", stopped.at),
@@ -48,7 +48,7 @@ pub(crate) fn life(workload: &Workload) -> Option<String> {
     joined([stopped, workload.expires_at.as_ref().map(|at| format!("to be {end} at {at}"))])
 }
 
-/// Its last run, and its next.
+/// Describes a job's last run, and says when the next is.
 pub(crate) fn job(job: &Job) -> Option<String> {
     let last = job.runs.last().map(|run| {
         let node = run.node.as_deref().unwrap_or_default();
@@ -66,7 +66,7 @@ pub(super) fn next_run(at: &Option<String>) -> Option<String> {
     at.as_ref().map(|at| format!("next run at {}", to_the_second(at)))
 }
 
-/// Why an instance is not running.
+/// Says why an instance is not running.
 pub(crate) fn cause(instance: &Instance) -> Option<String> {
     let orphaned = instance.orphaned.as_ref().map(|orphan| {
         let (owner, since) = (&orphan.previous_owner, &orphan.since);
@@ -83,17 +83,17 @@ pub(crate) fn blame(blame: &Blame) -> String {
     format!("{} on {node}: {what} {}", slot(blame.slot), blame.exit.message)
 }
 
-/// Such as `slot 2`, or `standby`.
+/// Names a slot, as in `slot 2` or `standby`.
 pub(crate) fn slot(slot: Option<u32>) -> String {
     slot.map_or("standby".to_owned(), |slot| format!("slot {slot}"))
 }
 
-/// The same under the heading `SLOT`.
+/// Names a slot in a column that is already headed `SLOT`.
 pub(crate) fn slot_cell(slot: Option<u32>) -> String {
     slot.map_or("standby".to_owned(), |slot| slot.to_string())
 }
 
-/// The names, or how many `things` there are.
+/// Lists the names, or says how many `things` there are if they are too many.
 pub(crate) fn some_of(names: BTreeSet<&str>, things: &str) -> String {
     match names.len() {
         0..=MAX_NAMED => Vec::from_iter(names).join(", "),

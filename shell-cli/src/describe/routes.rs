@@ -23,7 +23,7 @@ pub(crate) fn table(workload: &Workload) -> Option<String> {
     Some(lines.join("\n"))
 }
 
-/// An indented line for each port, to follow a summary.
+/// Returns an indented line for each port, to follow a summary.
 pub(crate) fn addresses(workload: &Workload) -> String {
     let ports =
         workload.routing.iter().flat_map(|it| &it.ports).map(|port| (&port.name, reached_by(port)));

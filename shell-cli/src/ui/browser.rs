@@ -15,7 +15,7 @@ pub(super) fn is_at_hand() -> bool {
     io::stdout().is_terminal() && (is_set("DISPLAY") || is_set("WAYLAND_DISPLAY"))
 }
 
-/// The file is removed when it is dropped.
+/// Opens a browser at the address. The returned file is removed when it is dropped.
 pub(super) fn open(url: &str) -> anyhow::Result<NamedTempFile> {
     let page = html! {
         (DOCTYPE)

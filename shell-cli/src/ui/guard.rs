@@ -14,7 +14,8 @@ use axum::response::{IntoResponse, Response};
 use berth_base::identity::hash_token;
 use berth_core::model::TokenHash;
 
-/// With any port, since `ssh -L` may change it. Any other name may be a site's own, rebound.
+/// The dashboard answers only under these names, with any port, since `ssh -L` may change that. Any
+/// other name may be a site's own, rebound to loopback.
 const HOSTS: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";

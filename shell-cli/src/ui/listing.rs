@@ -12,9 +12,9 @@ pub(super) const ROWS_PER_PAGE: usize = 50;
 #[serde(default)]
 pub(super) struct Listing {
     filter: String,
-    /// One of the page's own choices. Empty means all.
+    /// The chosen one of the page's categories. Empty means all of them.
     show: String,
-    /// From 1.
+    /// The page's number, from 1.
     page: usize,
     /// This page's link, to which a page number can be added.
     #[serde(skip)]
@@ -46,7 +46,8 @@ impl Listing {
         self.show.is_empty() || self.show == choice
     }
 
-    /// `choices` are what `show` may be, each with how many it has.
+    /// Renders the filter. `choices` are the values that `show` may have, each with its number of
+    /// items.
     pub fn form(&self, hint: &str, choices: &[(&str, usize)]) -> Markup {
         let all = choices.iter().map(|(_, count)| count).sum();
         let choice = |value: &str, label: &str, count: usize| {
@@ -77,7 +78,8 @@ impl Listing {
         }
     }
 
-    /// The items of the page asked for, or of the last, and the links to its neighbours.
+    /// Returns the items of the page that was asked for, or of the last page, and the links to its
+    /// neighbours.
     pub fn page<'a, T>(&self, items: &'a [T], size: usize) -> (&'a [T], Markup) {
         let pages = items.len().div_ceil(size).max(1);
         let page = self.page.clamp(1, pages);
@@ -101,7 +103,7 @@ impl Listing {
         (&items[first..end], pager)
     }
 
-    /// What to say in place of an empty list.
+    /// Returns what to say in place of an empty list.
     pub fn or<'a>(&self, there_are_none: &'a str) -> &'a str {
         if self.filter.is_empty() && self.show.is_empty() {
             there_are_none

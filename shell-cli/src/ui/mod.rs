@@ -29,7 +29,7 @@ use crate::output;
 use crate::signals::stop_signal;
 use source::Cluster;
 
-/// They hold nothing of the cluster, so they need no token.
+/// These files hold nothing of the cluster, so they need no token.
 const ASSETS: [(&str, &str, &str); 4] = [
     ("/", "text/html; charset=utf-8", include_str!("assets/index.html")),
     ("/style.css", "text/css; charset=utf-8", include_str!("assets/style.css")),
@@ -72,7 +72,8 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
 }
 
 impl Dashboard {
-    /// With `opens`, serving it opens a browser if there is one at hand.
+    /// Binds the dashboard's port. With `opens`, serving it opens a browser if there is one at
+    /// hand.
     pub async fn listen(port: Option<u16>, opens: bool) -> anyhow::Result<Self> {
         let wanted = SocketAddr::from((Ipv4Addr::LOCALHOST, port.unwrap_or(0)));
         let listener = TcpListener::bind(wanted).await;
@@ -82,12 +83,13 @@ impl Dashboard {
         Ok(Self { listener, address, token: new_secret(), opens })
     }
 
-    /// A browser sends a fragment to no server.
+    /// Returns the dashboard's address. The token is in the fragment, which a browser sends to no
+    /// server.
     pub fn url(&self) -> String {
         format!("http://{}/#token={}", self.address, self.token)
     }
 
-    /// It returns only to fail.
+    /// Serves the dashboard, and returns only with a failure.
     pub async fn serve(self, client: Client, namespace: Option<Name>) -> Result<(), Failure> {
         let opened = (self.opens && browser::is_at_hand()).then(|| browser::open(&self.url()));
         if let Some(Err(error)) = &opened {

@@ -1,4 +1,5 @@
-//! The pieces that pages share. By its `data-key`, the script knows an element again.
+//! The pieces that pages share. The script recognises an element from one refresh to the next by
+//! its `data-key`.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,7 @@ use crate::describe::amounts::RESOURCES;
 use crate::global::short_name;
 use crate::output::printable;
 
-/// The class that colours one of the API's words.
+/// Returns the class that colours one of the API's words.
 pub(super) fn tone(word: &str) -> &'static str {
     match word {
         "ready" | "up" | "running" | "standby_up" | "succeeded" | "adopted" | "done" => "good",
@@ -31,7 +32,7 @@ pub(super) fn toned_badge(tone: &str, word: &str) -> Markup {
     html! { span class={ "badge " (tone) } { (word.replace('_', " ")) } }
 }
 
-/// A sentence that may quote a user or a workload.
+/// Renders a sentence that may quote a user or a workload.
 pub(super) fn note(text: Option<impl AsRef<str>>) -> Markup {
     html! { @if let Some(text) = text { span.note { (printable(text.as_ref())) } } }
 }
@@ -40,12 +41,12 @@ pub(super) fn labels(labels: &BTreeMap<String, String>) -> Markup {
     html! { @for (key, value) in labels { span.label { (key) "=" (printable(value)) } " " } }
 }
 
-/// For a filter to search.
+/// Returns the labels as text for a filter to search.
 pub(super) fn label_words(labels: &BTreeMap<String, String>) -> String {
     labels.iter().flat_map(|(key, value)| [key.as_str(), "=", value, " "]).collect()
 }
 
-/// The script rewrites it as the time from now.
+/// Renders a time, which the script rewrites as the time from now.
 pub(super) fn time(at: &str) -> Markup {
     html! { time datetime=(at) { (at) } }
 }
@@ -62,14 +63,15 @@ pub(super) fn node_link(name: &str) -> Markup {
     html! { a.name href={ "#/nodes/" (name) } { (name) } }
 }
 
-/// A button that posts to `path` among the actions, after asking `question` if there is one.
+/// Renders a button that posts to `path` among the actions, after asking `question` if there is
+/// one.
 pub(super) fn action(label: &str, path: &str, question: Option<String>) -> Markup {
     html! {
         form data-action=(path) data-question=[question] data-key=(path) { button { (label) } }
     }
 }
 
-/// Of `whole`, `part` is filled, and the last `held` of that is drawn paler.
+/// Renders a bar in which `part` of `whole` is filled, and the last `held` of that is paler.
 pub(super) fn bar(tone: &str, part: u64, held: u64, whole: u64) -> Markup {
     let width =
         |amount: u64| format!("{:.1}%", (100.0 * amount as f64 / whole.max(1) as f64).min(100.0));
@@ -81,7 +83,7 @@ pub(super) fn bar(tone: &str, part: u64, held: u64, whole: u64) -> Markup {
     }
 }
 
-/// What is promised of each resource that there is. `held` is the reservations' share.
+/// Renders what is promised of each kind of capacity. `held` is the reservations' share.
 pub(super) fn capacity(used: Amounts, held: Amounts, all: Amounts) -> Markup {
     html! {
         div.capacity {
@@ -99,7 +101,7 @@ pub(super) fn capacity(used: Amounts, held: Amounts, all: Amounts) -> Markup {
     }
 }
 
-/// With `empty` in its place if there is no row.
+/// Renders a table, or the text `empty` if there is no row.
 pub(super) fn table(
     headings: &[&str],
     rows: impl IntoIterator<Item = Markup>,
@@ -120,7 +122,7 @@ pub(super) fn table(
     }
 }
 
-/// `more` is a link's path and its text.
+/// Renders a card. `more` is the path and the text of a link in its heading.
 pub(super) fn card(title: &str, more: Option<(&str, &str)>, body: impl Render) -> Markup {
     html! {
         section.card data-key=(title) {
@@ -133,13 +135,13 @@ pub(super) fn card(title: &str, more: Option<(&str, &str)>, body: impl Render) -
     }
 }
 
-/// Those with nothing to say are left out.
+/// Renders named facts, and leaves out those whose value is empty.
 pub(super) fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Markup)>) -> Markup {
     let facts = facts.into_iter().filter(|(_, value)| !value.0.is_empty());
     html! { dl { @for (name, value) in facts { div { dt { (name) } dd { (value) } } } } }
 }
 
-/// A value that may be missing, as a cell or a fact.
+/// Renders a value that may be missing, as a cell or a fact.
 pub(super) fn optional(value: Option<impl Render>) -> Markup {
     html! { @if let Some(value) = value { (value) } }
 }

@@ -18,28 +18,29 @@ use berth_core::model::{FullName, Name};
 use berth_core::state::MAX_EVENTS;
 use tokio::time::timeout;
 
-/// It outlasts most elections.
+/// A page waits this long for a quorum, which outlasts most elections.
 const QUORUM_WAIT: Duration = Duration::from_secs(2);
-/// Servers come and go while a dashboard stays open.
+/// The servers' addresses are asked for again this often, since servers come and go while a
+/// dashboard stays open.
 const LEARN_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(super) struct Cluster {
-    /// With when it last asked where the servers are.
+    /// The client, and when it last asked where the servers are.
     client: Mutex<(Client, Instant)>,
     namespace: Option<Name>,
-    /// Oldest first. They are kept so that each look fetches only the new ones.
+    /// The events so far, oldest first. They are kept so that each look fetches only the new ones.
     events: Mutex<VecDeque<Arc<Event>>>,
 }
 
-/// For one page.
+/// The way to the cluster for one rendering of a page.
 pub(super) struct Source {
     pub client: Client,
-    /// No quorum answered.
+    /// Whether no quorum answered, so that reads are of one server's own view.
     pub stale: bool,
     cluster: Arc<Cluster>,
 }
 
-/// It reaches the browser as plain text.
+/// An error that reaches the browser as plain text.
 pub(super) struct Trouble(pub StatusCode, pub String);
 
 impl Cluster {
@@ -73,7 +74,7 @@ impl FromRequestParts<Arc<Cluster>> for Source {
 }
 
 impl Source {
-    /// The only one that the lists show.
+    /// Returns the namespace that the lists are kept to, if there is one.
     pub fn namespace(&self) -> Option<Name> {
         self.cluster.namespace.clone()
     }
@@ -89,7 +90,7 @@ impl Source {
         Ok(self.client.status(&query).await?.value)
     }
 
-    /// The soonest to expire first.
+    /// Returns the reservations, with the soonest to expire first.
     pub async fn reservations(&mut self) -> Result<Vec<Reservation>, Trouble> {
         let (namespace, stale) = (self.namespace(), self.stale);
         let query = ListQuery { namespace, stale, ..ListQuery::default() };
@@ -98,11 +99,12 @@ impl Source {
         Ok(held)
     }
 
-    /// Newest first.
+    /// Returns the events, newest first.
     pub async fn events(&mut self) -> Result<Vec<Arc<Event>>, Trouble> {
         let mut kept = self.cluster.events.lock().expect("no holder panics").clone();
         let (namespace, stale) = (self.namespace(), self.stale);
-        // The last one is fetched again, since a restored cluster gives its id to another event.
+        // The last known event is fetched again, since a restored cluster gives its id to another
+        // event.
         let mut last = kept.pop_back();
         let after = last.as_ref().map(|last| last.id.saturating_sub(1));
         let mut query = EventsQuery { namespace, after, stale, ..EventsQuery::default() };

@@ -17,7 +17,8 @@ use crate::output::{self, printable};
 /// Of the failures of one command, this many are told in full.
 const MAX_TOLD: usize = 5;
 
-/// Gives how each ended, if all succeeded. A failed rollout is followed through its rollback.
+/// Waits for the orchestrations, and returns how each ended if all succeeded. A failed rollout is
+/// followed through its rollback.
 pub(crate) async fn follow(
     client: &mut Client,
     ids: &[u64],
@@ -57,7 +58,7 @@ pub(crate) async fn follow(
 
 #[derive(Default)]
 struct Followed {
-    /// Those that have not been seen to end.
+    /// The orchestrations that have not been seen to end.
     open: BTreeSet<u64>,
     known: BTreeMap<u64, Orchestration>,
 }
@@ -93,14 +94,15 @@ impl Followed {
         self.known.insert(one.id, one);
     }
 
-    /// After a failure, those that wait for a relative would wait in vain until their deadlines.
+    /// Whether the wait is over. After a failure, the orchestrations that wait for a relative would
+    /// wait in vain until their deadlines.
     fn is_over(&self) -> bool {
         let held_up = |id| self.known.get(id).is_some_and(awaits_relative);
         self.open.is_empty()
             || (self.known.values().any(has_failed) && self.open.iter().all(held_up))
     }
 
-    /// A line, and how many slots are done of how many.
+    /// Returns a line of progress, and how many slots are done of how many.
     fn progress(&self) -> (String, (u32, u32)) {
         let running = || self.known.values().filter(|one| one.is_running());
         let counts = running().filter_map(|one| one.progress.as_ref());

@@ -16,11 +16,11 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use crate::failure::Failure;
 use crate::output::{self, printable};
 
-/// One long poll. A server that freezes during it is noticed only at its end.
+/// One long poll lasts this long. A server that freezes during it is noticed only at its end.
 pub(crate) const POLL: Duration = Duration::from_secs(3);
 /// With no terminal, a wait says what has changed at most this often.
 const NOTE_INTERVAL: Duration = Duration::from_millis(500);
-/// For a wait that is not for an orchestration, and so has no deadline of its own.
+/// This bounds a wait that is not for an orchestration, and so has no deadline of its own.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 const SPINNER: &str = "{spinner} {wide_msg}";
 const BAR: &str = "{spinner} {bar:20} {wide_msg}";
@@ -53,7 +53,7 @@ pub(crate) struct Meter {
 }
 
 impl Wait {
-    /// Shows `judge` the status whenever it changes, and gives the one that it found done.
+    /// Shows `judge` the status whenever it changes, and returns the one that it found done.
     pub async fn until(
         &self,
         client: &mut Client,
@@ -67,7 +67,8 @@ impl Wait {
         self.until_answer(fetch, judge).await
     }
 
-    /// The same for any long poll. `fetch` is given the tag last seen, and how long to wait.
+    /// Works as `until` does, for any long poll. `fetch` is given the tag last seen, and how long
+    /// to wait.
     pub async fn until_answer<T>(
         &self,
         mut fetch: impl AsyncFnMut(Option<(&str, Duration)>) -> Result<Tagged<T>, ClientError>,
@@ -93,8 +94,8 @@ impl Meter {
         Self { bar, timeout, began, noted: (began, String::new()) }
     }
 
-    /// Gives how long the next poll may wait, or fails if the time is up. An empty `what` is no
-    /// news.
+    /// Shows the progress, and returns how long the next poll may wait, or fails if the time is up.
+    /// An empty `what` changes nothing.
     pub fn show(&mut self, what: &str, (done, total): (u32, u32)) -> Result<Duration, Failure> {
         if !what.is_empty() {
             let template = if total > 1 { BAR } else { SPINNER };
@@ -123,7 +124,7 @@ impl Meter {
         Ok(wait)
     }
 
-    /// A line that stays.
+    /// Prints a line that stays above the bar.
     pub fn note(&self, text: &str) {
         self.bar.suspend(|| output::note(printable(text)));
     }

@@ -31,7 +31,8 @@ pub(crate) async fn follow(
     let mut now = look(client, &applied.namespace, &names).await?;
     let mut waits = true;
     for workload in now.values_mut() {
-        // What holds up one holds up the rest, so only one wait is made in vain.
+        // Whatever delays one workload's routes delays the others' too, so only one wait is made in
+        // vain.
         if waits {
             *workload = routes::installed(client, workload.clone()).await?;
         }
@@ -67,7 +68,7 @@ pub(crate) fn announce(applied: &Applied, global: &Global) -> Result<(), Failure
     Ok(())
 }
 
-/// These workloads after a change, by name. One that is gone is left out.
+/// Reads these workloads after a change, and returns them by name. One that is gone is left out.
 pub(crate) async fn look(
     client: &mut Client,
     namespace: &str,

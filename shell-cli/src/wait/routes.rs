@@ -10,7 +10,7 @@ use crate::failure::Failure;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// The workload once every ingress node has its routes, or after a short while.
+/// Returns the workload once every ingress node has its routes, or after a short while.
 pub(crate) async fn installed(
     client: &mut Client,
     mut workload: Workload,

@@ -18,7 +18,7 @@ pub struct TokenTerms {
     pub namespace: Option<Name>,
     #[serde(default)]
     pub host: bool,
-    /// A duration, or `never`. By default, 30 days.
+    /// How long the token lasts: a duration, or `never`. The default is 30 days.
     pub ttl: Option<String>,
 }
 

@@ -9,16 +9,16 @@ use crate::words::format_time;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Deed {
-    /// Of the change, and so the same at every server.
+    /// The version of the change, which is the same at every server.
     pub version: u64,
     #[schemars(extend("format" = "date-time"))]
     pub at: String,
-    /// An API token's name, or `join-token:ID`.
+    /// Who asked: an API token's name, or `join-token:ID`.
     pub actor: String,
     pub action: String,
     pub namespace: Option<Name>,
     pub object: String,
-    /// `ok`, or a refusal's code.
+    /// How it ended: `ok`, or a refusal's code.
     pub outcome: String,
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Backfill {
-    /// Of the latest plan, open or not.
+    /// The summary of the latest plan, whether or not that is still open.
     #[serde(flatten)]
     pub summary: Option<Summary>,
     pub roster: Option<Roster>,
@@ -30,7 +30,7 @@ pub struct Summary {
     pub records: Vec<Record>,
     /// The SHA-256 of each node's report.
     pub report_hashes: BTreeMap<String, String>,
-    /// Found nowhere, or so far nowhere.
+    /// The records that were found nowhere, or have not been found so far.
     pub unowned: Vec<String>,
     pub unreported: Vec<String>,
     /// The nodes that have yet to take something over.
@@ -45,7 +45,7 @@ pub struct Record {
     pub name: String,
     pub revision: u32,
     pub acquisition: Option<u64>,
-    /// `found`, `adopted`, `unowned`, or `returned` by an abort.
+    /// The record is `found`, `adopted`, `unowned`, or `returned` by an abort.
     pub state: String,
     pub installations: Vec<Installation>,
 }
@@ -63,7 +63,7 @@ pub struct Roster {
     pub revision: u64,
     pub home_region: String,
     pub floor_digest: String,
-    /// Each with its region.
+    /// Each node's name, with its region.
     pub nodes: BTreeMap<String, String>,
 }
 
@@ -86,7 +86,7 @@ pub struct Draft {
     pub after: Backfill,
 }
 
-/// Both are in base64.
+/// A drafted statement and the root key's signature of it, both in base64.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SignedStep {

@@ -20,13 +20,13 @@ pub struct Settings {
     pub certificate_lifetime: String,
 }
 
-/// One that is left out stays as it is.
+/// The settings to change. One that is left out stays as it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewSettings {
     #[schemars(with = "Option<DurationText>")]
     pub lease: Option<String>,
-    /// 1, 3, 5 or 7.
+    /// The most servers that vote: 1, 3, 5 or 7.
     pub max_voters: Option<u8>,
     #[schemars(with = "Option<DurationText>")]
     pub certificate_lifetime: Option<String>,

@@ -24,10 +24,10 @@ pub struct ErrorBody {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
-    /// It is stable, and for programs.
+    /// A stable word for programs to test.
     pub code: String,
     pub message: String,
-    /// With a 503: whether the change may have been made.
+    /// Whether the change may have been made. Only a 503 has this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub maybe_applied: Option<bool>,
 }
@@ -54,7 +54,8 @@ impl ApiError {
         Refusal::from(AccessRefusal::Unauthorized).into()
     }
 
-    /// For a change that was made, and whose object is gone by the time of the answer.
+    /// Makes the error for a change that was made, but whose object is gone by the time of the
+    /// answer.
     pub fn superseded() -> Self {
         Self::new(StatusCode::CONFLICT, "superseded", "it has since been deleted")
     }
@@ -95,7 +96,7 @@ impl From<Refusal> for ApiError {
     }
 }
 
-/// For a reply that is not the one that was wanted.
+/// Turns a reply that is not the one that was wanted into an error.
 impl From<Reply> for ApiError {
     fn from(reply: Reply) -> Self {
         match reply {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::words::{format_time, node_name, word};
 
-/// In one page.
+/// A page has at most this many events.
 pub const MAX_LIMIT: usize = 500;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -18,11 +18,12 @@ pub struct EventsQuery {
     /// With this or `name`, the events of nodes are left out.
     pub namespace: Option<Name>,
     pub name: Option<Name>,
-    /// Without it, from the oldest that is kept.
+    /// Only events after this id are listed. Without it, the list starts at the oldest that is
+    /// kept.
     pub after: Option<u64>,
     #[schemars(range(min = 1, max = MAX_LIMIT))]
     pub limit: Option<usize>,
-    /// How long to wait while there is none. Without it, the answer comes at once.
+    /// How long to wait while there is no event. Without it, the answer comes at once.
     #[schemars(with = "Option<DurationText>")]
     pub wait: Option<String>,
     /// One server answers alone: it needs no quorum, and may be behind.
@@ -31,11 +32,11 @@ pub struct EventsQuery {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Events {
-    /// Oldest first.
+    /// The events, oldest first.
     pub items: Vec<Event>,
     /// The `after` of the next request.
     pub next: u64,
-    /// The page was full.
+    /// Whether the page was full.
     pub more: bool,
     /// How many events past `after`, of any object, are no longer kept.
     pub missed: u64,
@@ -46,19 +47,19 @@ pub struct Event {
     pub id: u64,
     #[schemars(extend("format" = "date-time"))]
     pub at: String,
-    /// `normal` or `warning`.
+    /// The event is `normal` or a `warning`.
     #[serde(rename = "type")]
     pub kind: String,
     pub reason: String,
     pub note: String,
     pub object: EventObject,
-    /// The node on whose word it is known. `None` for a decision of the cluster.
+    /// The node that reported the event. `None` for a decision of the cluster.
     pub reporter: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EventObject {
-    /// `workload` or `node`.
+    /// The object is a `workload` or a `node`.
     pub kind: String,
     pub namespace: Option<String>,
     pub name: String,

@@ -57,10 +57,10 @@ pub enum Notice {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "ExecExit")]
 pub struct Exit {
-    /// As a shell gives it: for a signal, 128 and its number.
+    /// The exit code as a shell gives it: for a signal, 128 plus the signal's number.
     pub code: i32,
     pub signal: Option<i32>,
-    /// Why, if Berth killed it.
+    /// Why Berth killed the command, if it did.
     pub message: Option<String>,
 }
 

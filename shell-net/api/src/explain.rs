@@ -11,7 +11,7 @@ use crate::words::word;
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ExplainQuery {
-    /// If it is not given: the first that has no ready node, or else 0.
+    /// The slot to explain. The default is the first that has no ready node, or else 0.
     pub slot: Option<u32>,
     /// One server answers alone: it needs no quorum, and may be behind.
     pub stale: bool,
@@ -22,7 +22,7 @@ pub struct ExplainQuery {
 pub struct FileQuestion {
     #[schemars(with = "FileJson")]
     pub file: serde_json::Value,
-    /// If it is not given: each of the file's workloads.
+    /// The workload to explain. The default is each of the file's workloads.
     pub name: Option<Name>,
     pub slot: Option<u32>,
 }
@@ -39,7 +39,7 @@ pub struct ExplainedSlot {
     pub namespace: String,
     pub name: String,
     pub slot: u32,
-    /// Where its spec is from: `workload`, `reservation`, `queue` or `file`.
+    /// Where the workload's spec is from: `workload`, `reservation`, `queue` or `file`.
     pub source: String,
     pub policy: String,
     pub nodes: Vec<ExplainedNode>,
@@ -48,23 +48,23 @@ pub struct ExplainedSlot {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ExplainedNode {
     pub name: String,
-    /// The slot is on this node, or has its place here. For a file, it would.
+    /// Whether the slot is on this node, or has its place here. For a file, whether it would be.
     pub chosen: bool,
-    /// Empty if the node could take the slot.
+    /// The rules that the node fails. There are none if it could take the slot.
     pub objections: Vec<Objection>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Objection {
     pub rule: String,
-    /// It follows the node's name in a sentence.
+    /// Words that follow the node's name in a sentence.
     pub message: String,
-    /// For an amount: thousandths of a core or a GPU, or bytes.
+    /// How much of an amount the node lacks, in thousandths of a core or a GPU, or in bytes.
     pub short_by: Option<u64>,
 }
 
 impl Objection {
-    /// A shortage is one objection for each amount.
+    /// Converts one of the core's objections. A shortage becomes one objection for each amount.
     pub fn each_of(objection: &refusal::Objection) -> Vec<Self> {
         let &refusal::Objection::Short(Shortage { amounts, gpu_thousandths, instances }) =
             objection

@@ -7,7 +7,7 @@ use berth_core::state::routing::ClaimedHostname;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// In one request.
+/// One request may have this many hostnames.
 pub const MAX_NAMES: usize = 1000;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -26,14 +26,14 @@ pub struct Hostname {
 pub struct Check {
     #[schemars(length(max = MAX_NAMES))]
     pub hostnames: Vec<String>,
-    /// That would ask for them. By default, a new one.
+    /// The workload that would ask for the hostnames. The default is a new one.
     pub workload: Option<Name>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Checked {
     pub hostname: String,
-    /// `free`, `owned`, `withheld`, `taken` or `blocked`.
+    /// The hostname is `free`, `owned`, `withheld`, `taken` or `blocked`.
     pub verdict: String,
 }
 

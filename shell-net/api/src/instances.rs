@@ -13,36 +13,36 @@ use crate::words::{format_second, node_name, plain_slot, word};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Instance {
-    /// `None` for a standby.
+    /// The instance's slot. `None` for a standby.
     pub slot: Option<u32>,
     pub node: Option<String>,
     pub state: String,
-    /// `started`, `prepared` or `stopped`.
+    /// What the cluster wants of the instance: `started`, `prepared` or `stopped`.
     pub cluster_expects: String,
-    /// `started`, `frozen` or `stopped`. `None` until its node has said.
+    /// What its node wants of it: `started`, `frozen` or `stopped`. `None` until the node has said.
     pub node_expects: Option<String>,
     pub epoch: Option<u64>,
     pub revision: Option<u32>,
-    /// It provisions the shared resources.
+    /// Whether this instance is the one that provisions the shared resources.
     pub leader: bool,
     pub frozen: bool,
     #[schemars(extend("format" = "date-time"))]
     pub up_since: Option<String>,
-    /// Of its first resource that has one.
+    /// The pid of the instance's first resource that has one.
     pub pid: Option<u32>,
     pub ports: BTreeMap<String, u16>,
-    /// Device numbers on its node.
+    /// The numbers of its GPUs on its node.
     pub gpus: Vec<usize>,
     pub avail: String,
     pub optional: String,
     pub overall: String,
-    /// In the order in which they start.
+    /// The instance's resources, in the order in which they start.
     pub resources: Vec<Resource>,
     pub restarts: u32,
     /// Why a required resource is not up.
     pub last_exit: Option<Exit>,
     pub waiting: Option<Wait>,
-    /// It was made from an earlier spec, and will be replaced.
+    /// Whether the instance was made from an earlier spec, and will be replaced.
     pub outdated: bool,
     pub weakly_fenced: bool,
     pub orphaned: Option<Orphaned>,
@@ -53,7 +53,7 @@ pub struct Resource {
     pub id: String,
     pub kind: String,
     pub status: String,
-    /// `None` for one that is not started, and until its node has said.
+    /// The resource's state. `None` for one that is not started, and until its node has said.
     pub state: Option<String>,
     pub optional: bool,
     pub pid: Option<u32>,
@@ -84,7 +84,7 @@ pub struct Wait {
 }
 
 impl Instance {
-    /// It stays as it is until someone runs `switch`, or its lost node returns.
+    /// Whether the instance stays as it is until someone runs `switch`, or its lost node returns.
     pub fn needs_operator(&self) -> bool {
         self.orphaned.is_some()
             || self.waiting.as_ref().is_some_and(|wait| wait.reason == "operator")
@@ -164,7 +164,7 @@ impl Resource {
     }
 }
 
-/// What the node does about the instance by itself, by its last report.
+/// Returns what the node does about the instance by itself, according to its last report.
 fn node_expects(placement: &Placement) -> Option<&'static str> {
     let reported = placement.condition().filter(|is| is.sequence > 0 && placement.has_obeyed())?;
     Some(match reported.activity {

@@ -19,7 +19,7 @@ pub struct Inventory {
     /// The sum of `nodes`.
     pub total: Balance,
     pub gpu_models: Vec<GpuModel>,
-    /// The workers.
+    /// The nodes that are workers.
     pub nodes: Vec<NodeInventory>,
     pub reservations: Vec<Held>,
     pub pools: Vec<Pool>,
@@ -38,11 +38,11 @@ pub struct Amounts {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Balance {
     pub allocatable: Amounts,
-    /// Held by reservations, and by instances that have yet to be granted.
+    /// What reservations have, and instances that have yet to be granted.
     pub pending: Amounts,
-    /// Held by instances, until they have exited.
+    /// What granted instances have, until they have exited.
     pub active: Amounts,
-    /// What new instances could have: nothing, on a node that is not ready.
+    /// What new instances could have, which is nothing on a node that is not ready.
     pub free: Amounts,
 }
 

@@ -18,10 +18,10 @@ pub struct IpLease {
     pub port: String,
     pub pool: String,
     pub address: SocketAddr,
-    /// `tcp` or `udp`.
+    /// The protocol is `tcp` or `udp`.
     pub protocol: String,
     pub sharing_key: Option<String>,
-    /// That holds the address, or is to.
+    /// The node that has the address, or is to have it.
     pub node: Option<String>,
     pub up: bool,
     pub failure: Option<String>,
@@ -79,7 +79,8 @@ impl IpPool {
     }
 }
 
-/// For `#[schemars(schema_with)]`: schemars gives an address a format that JSON Schema lacks.
+/// Describes an IP address, for `#[schemars(schema_with)]`. schemars would give it a format that
+/// JSON Schema lacks.
 pub(crate) fn ip_address(_: &mut SchemaGenerator) -> Schema {
     let [v4, v6] = ["ipv4", "ipv6"].map(|format| json!({ "type": "string", "format": format }));
     json_schema!({ "anyOf": [v4, v6] })

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct JoinTerms {
     #[schemars(with = "Option<DurationText>")]
     pub ttl: Option<String>,
-    /// False for a token that admits no server.
+    /// Whether the token may admit a server. The default is true.
     pub server: Option<bool>,
 }
 

@@ -15,10 +15,10 @@ pub struct ListQuery {
     pub namespace: Option<Name>,
     /// Tests that must all hold, such as `zone=a,tier!=db,gpu,!spare`.
     pub label: Option<String>,
-    /// `N` or `A-B`.
+    /// The shards to list, as `N` or `A-B`.
     #[schemars(pattern(SHARD_PATTERN))]
     pub shard: Option<String>,
-    /// Only for volumes.
+    /// Only the list of volumes takes a source.
     #[schemars(skip)]
     pub source: Option<String>,
     /// The `next` of the page before.
@@ -29,7 +29,7 @@ pub struct ListQuery {
     pub stale: bool,
 }
 
-/// For a list that has no pages.
+/// The query of a list that has no pages.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NamespaceQuery {
@@ -48,14 +48,14 @@ impl NamespaceQuery {
 #[schemars(rename = "{T}List")]
 pub struct List<T> {
     pub items: Vec<T>,
-    /// `None` on the last page.
+    /// The `after` of the next page. `None` on the last page.
     pub next: Option<u64>,
-    /// A watch from the first page's version misses nothing.
+    /// The version that was listed. A watch from the first page's version misses nothing.
     pub version: u64,
 }
 
 impl<T> List<T> {
-    /// For a list that has no pages.
+    /// Makes a list that has no pages.
     pub fn whole(state: &State, items: Vec<T>) -> Self {
         Self { items, next: None, version: state.version().0 }
     }

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RemovalQuery {
-    /// Even though it is live.
+    /// Remove the node even though it is live.
     pub force: bool,
-    /// The operator attests that nothing runs on it.
+    /// The operator attests that nothing runs on the node.
     pub off: bool,
 }
 
@@ -32,7 +32,7 @@ pub struct NewMaintenance {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Floor {
     pub floor: u32,
-    /// The nodes that are past it, and those that are at it.
+    /// The nodes that are past the floor. The others are in `at_floor`.
     pub upgraded: Vec<String>,
     pub at_floor: Vec<String>,
 }

@@ -15,7 +15,7 @@ use crate::error::ApiError;
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Namespace {
     pub name: String,
-    /// Null where there is no limit.
+    /// The namespace's limits. Each is null where there is none.
     pub quota: Tally<Option<u64>>,
     pub usage: Tally<u64>,
 }
@@ -45,7 +45,7 @@ pub struct Limits {
     pub pools: BTreeMap<Name, Limit>,
 }
 
-/// As [`parse_limit`] reads it. JSON may also give a number.
+/// A limit as text that [`parse_limit`] reads. JSON may also give a number.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Limit(pub Option<String>);
 
@@ -71,7 +71,8 @@ impl Namespace {
 }
 
 impl<T: Copy + Default> Tally<T> {
-    /// A namespace's quota and its usage give the same kinds, in the same order.
+    /// Returns each kind with its amount. A namespace's quota and its usage give the same kinds, in
+    /// the same order.
     pub fn entries(&self) -> impl Iterator<Item = (QuotaKind, T)> {
         let pools = self.pool_bytes.iter();
         let fixed = [

@@ -19,18 +19,18 @@ pub struct Node {
     pub id: u64,
     pub name: String,
     pub status: String,
-    /// An operator wants it empty. It stays so while the node is lost.
+    /// Whether an operator wants the node empty. That stays so while the node is lost.
     pub drained: bool,
     pub frozen: bool,
     pub raft_role: Option<String>,
     pub roles: Vec<String>,
     pub mode: String,
-    /// The only workloads that it takes. Empty means any.
+    /// The only workloads that the node takes. Empty means any.
     pub hosts: Vec<String>,
     pub address: SocketAddr,
     pub data_ip: IpAddr,
     pub public_ip: IpAddr,
-    /// Its own overlay IP, with the prefix of its slice.
+    /// The node's own overlay IP, with the prefix of its slice.
     pub overlay_address: String,
     pub version: String,
     pub level: u32,
@@ -39,18 +39,20 @@ pub struct Node {
     pub arch: String,
     pub labels: BTreeMap<String, String>,
     pub capacity: Amounts,
-    /// What it may promise: a worker's capacity, overcommitted.
+    /// What the node may promise, which is a worker's capacity with its overcommit.
     pub allocatable: Amounts,
     /// What is promised to instances and reservations.
     pub used: Amounts,
     pub gpus: Vec<Gpu>,
-    /// The kinds of resource that it can start.
+    /// The kinds of resource that the node can start.
     pub drivers: Vec<String>,
     pub weakly_fenced: bool,
     pub limits_enforced: bool,
-    /// The agent itself is never given, since it may hold a password.
+    /// Whether the node has a fence agent. The agent itself is never given, since it may hold a
+    /// password.
     pub has_fence_agent: bool,
-    /// Why the last attempt to turn it off failed, until one succeeds or it is back.
+    /// Why the last attempt to turn the node off failed. It stays until an attempt succeeds or the
+    /// node is back.
     pub fence_failure: Option<String>,
     #[schemars(extend("format" = "date-time"))]
     pub joined_at: String,
@@ -60,13 +62,13 @@ pub struct Node {
 pub struct Maintenance {
     #[schemars(extend("format" = "date-time"))]
     pub until: String,
-    /// The quorum depends on the node, so every node's lease is as long.
+    /// Whether every node's lease is as long, because the quorum depends on this node.
     pub all_leases: bool,
-    /// Every keeper that it bears on has the longer lease.
+    /// Whether every keeper that the maintenance bears on has the longer lease.
     pub safe_to_stop: bool,
 }
 
-/// With what the leader has last heard of it, unless the read is stale.
+/// A node, with what the leader last heard of it unless the read is stale.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ListedNode {
     #[serde(flatten)]
@@ -87,7 +89,7 @@ pub struct Live {
 pub struct NodeDetail {
     #[serde(flatten)]
     pub node: Node,
-    /// It has carried out its instances' latest orders, such as to freeze.
+    /// Whether the node has carried out its instances' latest orders, such as to freeze.
     pub obeyed: bool,
     pub instances: Vec<Resident>,
 }
@@ -97,7 +99,7 @@ pub struct NodeDetail {
 pub struct Resident {
     pub namespace: String,
     pub workload: String,
-    /// `None` for a standby.
+    /// The instance's slot. `None` for a standby.
     pub slot: Option<u32>,
     pub epoch: u64,
     pub state: String,
@@ -112,7 +114,7 @@ pub struct Resident {
 pub struct NewFenceAgent {
     #[schemars(length(min = 1))]
     pub command: Vec<String>,
-    // It is read by hand, because serde's errors quote what they refuse.
+    // The options are read by hand, because serde's errors quote what they refuse.
     #[schemars(with = "Option<BTreeMap<String, String>>")]
     pub options: Option<Value>,
 }

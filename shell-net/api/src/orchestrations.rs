@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::instances::Exit;
 use crate::words::{format_second, format_time, node_name, plain_slot, word};
 
-/// In one request.
+/// One request may name this many ids.
 pub const MAX_IDS: usize = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -21,22 +21,22 @@ pub struct Orchestration {
     pub namespace: String,
     pub workload: String,
     pub goal: String,
-    /// The workload's when it began.
+    /// The workload's revision when the orchestration began.
     pub revision: u32,
-    /// Of a rollback: the revision whose spec it goes back to.
+    /// For a rollback, the revision whose spec it goes back to.
     pub restores: Option<u32>,
-    /// `running`, `succeeded`, `failed` or `aborted`.
+    /// The orchestration is `running`, `succeeded`, `failed` or `aborted`.
     pub state: String,
     #[schemars(extend("format" = "date-time"))]
     pub began_at: String,
-    /// While it runs.
+    /// When the orchestration will be given up. It has a deadline only while it runs.
     #[schemars(extend("format" = "date-time"))]
     pub deadline: Option<String>,
-    /// While it runs, unless it is between two steps.
+    /// How far the orchestration has got. `None` once it has ended, and between two steps.
     pub progress: Option<Progress>,
     #[schemars(extend("format" = "date-time"))]
     pub ended_at: Option<String>,
-    /// Why it did not succeed, or what a success left undone.
+    /// Why the orchestration did not succeed, or what a success left undone.
     pub reason: Option<String>,
     pub failure: Option<Blame>,
     /// The rollback that its failure began.
@@ -45,10 +45,10 @@ pub struct Orchestration {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
-    /// Of its slots. Both are 0 for a goal that does not count them.
+    /// How many of the `total` slots are done. Both are 0 for a goal that does not count slots.
     pub done: u32,
     pub total: u32,
-    /// `parent`, `child`, `syncs`, `command`, `slot`, `canaries` or `health`.
+    /// What is waited for: `parent`, `child`, `syncs`, `command`, `slot`, `canaries` or `health`.
     pub awaits: String,
     pub message: String,
 }
@@ -56,18 +56,18 @@ pub struct Progress {
 /// What failed. Its logs are those of `epoch`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Blame {
-    /// `None` for a standby.
+    /// The slot that failed. `None` for a standby.
     pub slot: Option<u32>,
     pub node: Option<String>,
     pub epoch: u64,
     pub revision: u32,
     pub resource: Option<String>,
-    /// `preparing`, `starting` or `running`.
+    /// The instance was `preparing`, `starting` or `running` when it failed.
     pub stage: String,
     pub exit: Exit,
 }
 
-/// In the order of their ids.
+/// Orchestrations, in the order of their ids.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Orchestrations {
     pub items: Vec<Orchestration>,
@@ -76,14 +76,15 @@ pub struct Orchestrations {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct OrchestrationsQuery {
-    /// With commas between them.
+    /// The ids to list, with commas between them.
     #[schemars(pattern(r"^\+?[0-9]+(,\+?[0-9]+)*$"))]
     pub ids: Option<String>,
     pub namespace: Option<Name>,
     pub name: Option<Name>,
     /// One server answers alone: it needs no quorum, and may be behind.
     pub stale: bool,
-    /// The `tag` of an earlier answer. This one comes when it would differ.
+    /// The `tag` of an earlier answer. The server answers once its answer would differ from that
+    /// one.
     pub seen: Option<String>,
     /// How long to wait: at most and by default `60s`.
     #[schemars(with = "Option<DurationText>")]

@@ -20,7 +20,8 @@ pub struct Overlay {
 pub struct OverlayNode {
     pub name: String,
     pub ip: Ipv4Addr,
-    /// `on`, `off`, `failed`, `lost`, or `pending` until it has followed the switch.
+    /// On this node the overlay is `on`, `off`, `failed`, `lost`, or `pending` until the node has
+    /// followed the switch.
     pub state: String,
     pub failure: Option<String>,
 }

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{ApiError, Problem};
 use crate::words::{node_name, plain_slot, word};
 
-/// In one request.
+/// One request may have this many items of `without`.
 pub const MAX_WITHOUT: usize = 1000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -29,11 +29,11 @@ pub const MAX_WITHOUT: usize = 1000;
 pub struct Question {
     #[schemars(with = "Option<FileJson>")]
     pub file: Option<serde_json::Value>,
-    /// Each is a node's name, or `LABEL=VALUE`.
+    /// The nodes to lose. Each item is a node's name, or `LABEL=VALUE`.
     #[serde(default)]
     #[schemars(length(max = MAX_WITHOUT))]
     pub without: Vec<String>,
-    /// As for `apply`.
+    /// This and `if_revision` mean what they do for `apply`.
     #[serde(default)]
     pub prune: bool,
     pub if_revision: Option<u32>,
@@ -42,7 +42,8 @@ pub struct Question {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     pub workloads: Vec<PlannedWorkload>,
-    /// What `apply` would say. With a refusal nothing starts or stops, and there is no `loss`.
+    /// Why `apply` would refuse the file. With a refusal nothing starts or stops, and there is no
+    /// `loss`.
     pub refusal: Option<Problem>,
     pub loss: Option<Loss>,
 }
@@ -51,16 +52,16 @@ pub struct Plan {
 pub struct PlannedWorkload {
     pub namespace: String,
     pub name: String,
-    /// `created`, `updated`, `unchanged`, or `deleted` if it would be pruned.
+    /// The workload would be `created`, `updated`, `unchanged`, or `deleted` if it would be pruned.
     pub verdict: String,
-    /// `None` with a refusal.
+    /// The revision that the workload would have. `None` with a refusal.
     pub revision: Option<u32>,
     pub changes: Vec<KeyChange>,
     pub starts: Vec<Seat>,
     pub stops: Vec<Seat>,
     /// The slots that would be left waiting for a node.
     pub unplaced: Vec<u32>,
-    /// It is stopped, and would stay so.
+    /// Whether the workload is stopped, and would stay so.
     pub stopped: bool,
 }
 
@@ -68,7 +69,7 @@ pub struct PlannedWorkload {
 pub struct Seat {
     pub slot: u32,
     pub node: String,
-    /// Device numbers on the node.
+    /// The numbers of the slot's GPUs on the node.
     pub gpus: Vec<usize>,
 }
 
@@ -86,10 +87,10 @@ pub struct Displaced {
     pub name: String,
     pub slot: u32,
     pub from: String,
-    /// `moves`, `orphaned` or `waits`.
+    /// The instance `moves`, is `orphaned`, or `waits`.
     pub fate: String,
     pub to: Option<String>,
-    /// Why it waits.
+    /// Why the instance waits.
     pub message: Option<String>,
 }
 
@@ -153,10 +154,10 @@ impl PlannedWorkload {
         }
     }
 
-    /// `index` is its place in the preview.
+    /// Fills in what would start and stop. `index` is the workload's position in the preview.
     fn place(&mut self, preview: &Preview, index: u32, before: &State) {
         let (admitted, after) = (&preview.admitted[index as usize], &preview.after);
-        // One that is pruned and has no instance is gone at once.
+        // A workload that is pruned and has no instance is gone at once.
         let workload = after.workloads.get(admitted.id);
         let target = workload.map_or(0, |workload| workload.target());
         self.revision = Some(admitted.revision);
@@ -217,7 +218,7 @@ impl Displaced {
     }
 }
 
-/// The nodes that `NODE` or `LABEL=VALUE` stands for: at least one.
+/// Returns the nodes that `NODE` or `LABEL=VALUE` stands for, and fails if there is none.
 fn select(state: &State, selector: &str) -> Result<Vec<NodeId>, ApiError> {
     let Some((key, value)) = selector.split_once('=') else {
         let name: NodeName =

@@ -14,7 +14,7 @@ use crate::words::node_name;
 pub struct Pool {
     pub name: String,
     pub class: String,
-    /// `None` for a shared pool.
+    /// The node that has the pool. `None` for a shared pool.
     pub node: Option<String>,
     pub path: String,
     pub size_bytes: u64,
@@ -26,15 +26,15 @@ pub struct Pool {
 pub struct SharedPool {
     #[schemars(with = "SizeText")]
     pub size: String,
-    /// If it is left out: the class that the pool has, or else its name.
+    /// The pool's class. The default is the class that it has, or else its name.
     pub class: Option<Name>,
-    /// Where every node has it mounted. If it is left out: the path that it has, or else
+    /// Where every node has the pool mounted. The default is the path that it has, or else
     /// `/mnt/NAME`.
     pub path: Option<String>,
 }
 
 impl Pool {
-    /// By name, and then by node.
+    /// Returns every pool, sorted by name and then by node.
     pub fn all(state: &State) -> Vec<Self> {
         let mut all: Vec<_> =
             volume::pools(state).map(|(key, pool)| Self::new(state, &key, pool)).collect();

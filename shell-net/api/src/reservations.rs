@@ -19,7 +19,7 @@ use crate::words::format_time;
 pub struct NewReservation {
     #[schemars(with = "FileJson")]
     pub file: serde_json::Value,
-    /// If it is not given: the first of the workloads' names.
+    /// The reservation's name. The default is the first of the workloads' names.
     pub name: Option<Name>,
     #[schemars(with = "Option<DurationText>")]
     pub ttl: Option<String>,
@@ -30,7 +30,7 @@ pub struct NewReservation {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Renewal {
-    /// If it is not given: the one that it had.
+    /// The new time to live. The default is the one that the reservation had.
     #[schemars(with = "Option<DurationText>")]
     pub ttl: Option<String>,
 }
@@ -63,7 +63,7 @@ pub struct HeldPlace {
 pub struct Cancelled {
     pub namespace: String,
     pub name: String,
-    /// Whether it was there when this call began.
+    /// Whether the reservation was there when this call began.
     pub was_held: bool,
 }
 

@@ -13,7 +13,7 @@ use crate::words::{format_time, word};
 pub struct History {
     pub namespace: String,
     pub name: String,
-    /// Oldest first, and the current one last.
+    /// The revisions, with the oldest first and the current one last.
     pub revisions: Vec<Revision>,
 }
 
@@ -22,15 +22,16 @@ pub struct Revision {
     pub revision: u32,
     #[schemars(extend("format" = "date-time"))]
     pub written_at: String,
-    /// `applied`, `scaled`, `rolled_back` or `adopted`.
+    /// The revision was `applied`, `scaled`, `rolled_back` or `adopted`.
     pub cause: String,
-    /// Of a rollback: the revision whose spec it has.
+    /// For a rollback, the revision whose spec this one has.
     pub restores: Option<u32>,
-    /// It is the last that was seen to work, to which a failed rollout goes back.
+    /// Whether this is the last revision that was seen to work, to which a failed rollout goes
+    /// back.
     pub good: bool,
-    /// Its rollout failed.
+    /// Whether this revision's rollout failed.
     pub failed: bool,
-    /// From the one listed before it.
+    /// What differs from the revision that is listed before this one.
     pub changes: Vec<KeyChange>,
 }
 

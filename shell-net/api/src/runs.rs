@@ -14,7 +14,7 @@ use crate::words::{format_second, format_time, node_name, word};
 pub struct Job {
     #[schemars(extend("format" = "date-time"))]
     pub next_run_at: Option<String>,
-    /// Oldest first.
+    /// The job's runs, oldest first.
     pub runs: Vec<Run>,
 }
 
@@ -23,14 +23,14 @@ pub struct Run {
     pub epoch: u64,
     pub node: Option<String>,
     pub revision: u32,
-    /// `None` for one that no schedule called for.
+    /// When the schedule called for the run. `None` if no schedule did.
     #[schemars(extend("format" = "date-time"))]
     pub due_at: Option<String>,
     #[schemars(extend("format" = "date-time"))]
     pub started_at: String,
     #[schemars(extend("format" = "date-time"))]
     pub ended_at: Option<String>,
-    /// `running`, `succeeded`, `failed` or `interrupted`.
+    /// The run is `running`, `succeeded`, `failed` or `interrupted`.
     pub state: String,
     pub exit: Option<Exit>,
 }

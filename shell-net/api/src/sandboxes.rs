@@ -24,7 +24,7 @@ pub struct Sandbox {
     pub workload: Workload,
     pub ready: bool,
     pub urls: Vec<String>,
-    /// Of its start.
+    /// The orchestration that starts the sandbox.
     pub orchestration_id: Option<u64>,
 }
 

@@ -19,14 +19,15 @@ pub struct Secret {
     #[schemars(extend("format" = "date-time"))]
     pub set_at: String,
     pub used_by: BTreeSet<Name>,
-    /// Those that have an instance with an earlier version, until it restarts.
+    /// The workloads that have an instance with an earlier version, which it keeps until it
+    /// restarts.
     pub behind: BTreeSet<Name>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterKey {
     pub generation: u32,
-    /// The servers that it is sealed to.
+    /// The servers that the key is sealed to.
     pub holders: Vec<String>,
 }
 

@@ -16,7 +16,7 @@ pub struct Volume {
     pub id: u64,
     pub namespace: String,
     pub name: String,
-    /// `local`, `per_node` or `shared`.
+    /// The volume is `local`, `per_node` or `shared`.
     pub kind: String,
     pub pool: String,
     pub size_bytes: u64,
@@ -41,7 +41,7 @@ pub struct Charge {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Attachment {
     pub workload: String,
-    /// `None` for a standby.
+    /// The instance's slot. `None` for a standby.
     pub slot: Option<u32>,
     pub epoch: u64,
     pub node: Option<String>,
@@ -51,7 +51,7 @@ pub struct Attachment {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct VolumeRequest {
-    /// Exactly one of this and `class`.
+    /// The pool to take the volume from. Give either this or `class`.
     pub pool: Option<Name>,
     pub class: Option<Name>,
     #[schemars(with = "SizeText")]
@@ -61,7 +61,7 @@ pub struct VolumeRequest {
     #[serde(default)]
     pub single_writer: bool,
     pub source: Option<String>,
-    /// A size for each other pool that it takes room in.
+    /// A size for each other pool that the volume takes room in.
     #[serde(default)]
     pub charges: BTreeMap<Name, String>,
     #[serde(default)]
@@ -77,7 +77,7 @@ pub struct NewSize {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Ensured {
-    /// False if it was there already.
+    /// This is false if the volume was there already.
     pub created: bool,
     #[serde(flatten)]
     pub volume: Volume,
@@ -87,7 +87,7 @@ pub struct Ensured {
 pub struct VolumeDeleted {
     pub namespace: String,
     pub name: String,
-    /// Its source, if no other volume names that. The data is then erased.
+    /// The volume's source, if no other volume names it. The data is then erased.
     pub reclaimable: Option<String>,
 }
 

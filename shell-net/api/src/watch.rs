@@ -15,16 +15,16 @@ pub const KINDS: &[&str] = Kind::VARIANTS;
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct WatchQuery {
-    /// Of a list, or of the batch before. Without it, the watch starts now.
+    /// The `version` of a list, or of the batch before. Without it, the watch starts now.
     pub version: Option<u64>,
     /// How long to wait: at most and by default `60s`.
     #[schemars(with = "Option<DurationText>")]
     pub wait: Option<String>,
-    /// Some of `workload`, `node`, `volume`, `reservation`, `queued`, `namespace`, `hostname` and
-    /// `ip_lease`, with commas between them.
+    /// The kinds to watch: any of `workload`, `node`, `volume`, `reservation`, `queued`,
+    /// `namespace`, `hostname` and `ip_lease`, with commas between them.
     pub kind: Option<String>,
     pub namespace: Option<Name>,
-    /// As for a list.
+    /// Tests of labels, as a list takes them.
     pub label: Option<String>,
     #[schemars(pattern(list::SHARD_PATTERN))]
     pub shard: Option<String>,
@@ -49,21 +49,22 @@ pub enum Kind {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Batch {
-    /// Oldest first.
+    /// The changes, oldest first.
     pub changes: Vec<Changed>,
-    /// To resume from. It is never less than the one that was asked for.
+    /// The version to resume from. It is never less than the one that was asked for.
     pub version: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Changed {
     pub version: u64,
-    /// `put`, `deleted`, or `unmatched` for one that does not pass the label filter.
+    /// The event is `put`, `deleted`, or `unmatched` for an object that does not pass the label
+    /// filter.
     pub event: String,
     pub kind: String,
     pub id: Option<u64>,
     pub namespace: Option<String>,
     pub name: Option<String>,
-    /// With `put`: the thing as it now stands.
+    /// For a `put`, the object as it now stands.
     pub object: Option<Value>,
 }

@@ -3,7 +3,7 @@
 use berth_core::model::{ClusterTime, NodeId, WallTime};
 use berth_core::state::{FIRST_STANDBY_SLOT, State};
 
-/// As RFC 3339, in UTC.
+/// Writes a time as RFC 3339, in UTC.
 pub fn format_time(time: WallTime) -> String {
     format!("{:.3}", jiff::Timestamp::from_millisecond(time.0).unwrap_or_default())
 }
@@ -16,12 +16,13 @@ pub fn node_name(state: &State, node: NodeId) -> Option<String> {
     state.members.get(node).map(|member| member.name.to_string())
 }
 
-/// `None` for the number under which the core keeps a standby.
+/// Returns a slot's number, or `None` for a number under which the core keeps a standby.
 pub(crate) fn plain_slot(slot: u32) -> Option<u32> {
     Some(slot).filter(|&slot| slot < FIRST_STANDBY_SLOT)
 }
 
-/// As RFC 3339, to the second: a finer figure would differ with every entry, and end long polls.
+/// Writes a time as RFC 3339, to the second. A finer figure would differ with every entry, and so
+/// end long polls.
 pub(crate) fn format_second(state: &State, time: ClusterTime) -> String {
     let time = jiff::Timestamp::from_millisecond(state.wall_time_of(time).0);
     format!("{:.0}", time.unwrap_or_default())

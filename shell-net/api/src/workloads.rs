@@ -12,18 +12,18 @@ use crate::words;
 pub struct Applied {
     pub namespace: String,
     pub workloads: Vec<AppliedWorkload>,
-    /// If it waits for room: its `id` in the status's `queue`.
+    /// If the file waits for room, this is its `id` in the status's `queue`.
     pub queue_id: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AppliedWorkload {
     pub name: String,
-    /// `None` while it is queued.
+    /// The workload's revision. `None` while it is queued.
     pub revision: Option<u32>,
-    /// `created`, `updated`, `unchanged`, `queued`, or `deleted` if it was pruned.
+    /// The workload was `created`, `updated`, `unchanged`, `queued`, or `deleted` if it was pruned.
     pub verdict: String,
-    /// `None` if there is nothing to wait for.
+    /// The orchestration to follow. `None` if there is nothing to wait for.
     pub orchestration_id: Option<u64>,
 }
 
@@ -31,22 +31,23 @@ pub struct AppliedWorkload {
 pub struct Deleted {
     pub namespace: String,
     pub name: String,
-    /// The workloads of the group, if any, that waited in the queue with it when this call began.
+    /// If the workload was queued when this call began, these are all the workloads of its group.
     pub dequeued: Vec<String>,
-    /// `None` if it was only queued.
+    /// The orchestration that deletes the workload. `None` if it was only queued.
     pub orchestration_id: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApplyQuery {
-    /// Wait for room, if there is none. It goes with no other option.
+    /// Wait for room, if there is none. This goes with no other option.
     pub queue: bool,
     /// Refuse unless each workload that changes is at this revision. 0 means that it is new.
     pub if_revision: Option<u32>,
-    /// Also delete the workloads that the file lacks: of its apps, or else of its namespace.
+    /// Also delete the workloads that the file lacks, from among those of its apps, or else those
+    /// of its namespace.
     pub prune: bool,
-    /// Only record the workloads, for a backfill to adopt. It goes with no other option.
+    /// Only record the workloads, for a backfill to adopt. This goes with no other option.
     pub unclaimed: bool,
 }
 

@@ -15,7 +15,8 @@ pub fn now() -> Now {
     }
 }
 
-/// `None` if the deadline comes first. Work that is ready wins over a deadline that has passed.
+/// Awaits `work`, or returns `None` if the deadline comes first. Work that is ready wins over a
+/// deadline that has passed.
 pub async fn before<T>(deadline: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
     let passed = async {
         match deadline.map(|at| at.since(now().monotonic)) {

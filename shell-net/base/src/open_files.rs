@@ -4,13 +4,13 @@ use std::sync::OnceLock;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// As this process was given it.
+/// Returns the limit that this process was started with.
 pub fn original_limit() -> Rlimit {
     static ORIGINAL: OnceLock<Rlimit> = OnceLock::new();
     *ORIGINAL.get_or_init(|| getrlimit(Resource::Nofile))
 }
 
-/// As far as it goes. Returns what it then is.
+/// Raises the limit as far as it goes, and returns the new one.
 pub fn raise_limit() -> u64 {
     let maximum = original_limit().maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();

@@ -1,5 +1,5 @@
 //! The overlay's network interface, which the ingress makes and the host lets containers use.
 
 pub const INTERFACE: &str = "berth0";
-/// WireGuard's usual, for a network that carries 1,500 bytes.
+/// This is WireGuard's usual MTU on a network that carries 1,500 bytes.
 pub const MTU: u16 = 1420;

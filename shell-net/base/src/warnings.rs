@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-/// A warning is logged once in this long.
+/// The same warning is logged at most once in this time.
 const QUIET: Duration = Duration::from_secs(30);
-/// Different warnings that are logged within [`QUIET`].
+/// At most this many different warnings are logged within [`QUIET`].
 const MAX_WARNINGS: usize = 256;
 
 static RECENT: Mutex<Recent> = Mutex::new(Recent(BTreeMap::new()));

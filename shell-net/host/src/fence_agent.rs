@@ -17,15 +17,17 @@ use tokio::time::timeout;
 use crate::setting;
 
 const OFF: i32 = 2;
-/// Of each stream, to quote its last line.
+/// This much of the end of each output stream is kept, to quote its last line.
 const KEPT_BYTES: usize = 4096;
-/// For the end of its output, which a process that it left behind can put off for ever.
+/// After the agent exits, its output has this long to end. A process that it left behind could keep
+/// the pipes open for ever.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// Dropping it before it has ended kills it, with what it started.
+/// A running fence agent. Dropping this before the agent has ended kills it, with all that it
+/// started.
 struct Agent(Child);
 
-/// `Ok` only if the machine is known to be off.
+/// Turns the node off, and succeeds only if the agent then confirms that it is off.
 pub async fn power_off(
     node: &NodeName,
     command: &[String],
@@ -39,7 +41,8 @@ pub async fn power_off(
         .context("it is not confirmed to be off")
 }
 
-/// Of a repeated key an agent takes the last, so `action` comes last.
+/// Runs the agent for one action. An agent takes the last value of a repeated key, so `action`
+/// comes last.
 async fn ask(
     command: &[String],
     options: &str,
@@ -74,7 +77,7 @@ async fn ask(
     }
 }
 
-/// No error quotes a value, which may be a password.
+/// Writes the options as the agent's input. No error quotes a value, which may be a password.
 fn input(node: &NodeName, options: &BTreeMap<String, String>) -> anyhow::Result<String> {
     let mut lines = format!("nodename={node}\n");
     for (key, value) in options {
@@ -90,7 +93,8 @@ fn input(node: &NodeName, options: &BTreeMap<String, String>) -> anyhow::Result<
 }
 
 impl Agent {
-    /// `None` if its time ran out. `said` gets the ends of its standard error and output.
+    /// Gives the agent its input and waits for its exit, or returns `None` if its time runs out.
+    /// `said` gets the ends of its standard error and output.
     async fn converse(
         &mut self,
         input: &str,
@@ -117,7 +121,7 @@ impl Agent {
 
 impl Drop for Agent {
     fn drop(&mut self) {
-        // It has an id only until it is reaped, so the group is still its own.
+        // A child has an id only until it is reaped, so this process group is still the agent's.
         if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
             kill_process_group(group, Signal::KILL).ok();
         }

@@ -17,13 +17,13 @@ impl Prober {
             .resolve_to_addrs("localhost", &loopback(0))
             .no_proxy()
             .redirect(redirect::Policy::none())
-            // A connection that is kept would pass for a server that accepts no more.
+            // No connection is kept, since one that is would hide a server that accepts no more.
             .pool_max_idle_per_host(0)
             .user_agent("berth-health-check");
         builder.build().map(Self)
     }
 
-    /// With a path, it is an HTTP GET.
+    /// Checks a port by an HTTP GET if there is a path, and otherwise by connecting.
     pub async fn probe(
         &self,
         port: u16,
@@ -66,7 +66,8 @@ async fn connect(port: u16) -> Result<TcpStream, String> {
     }
 }
 
-/// An engine's proxy accepts every connection, and closes those that the container refuses.
+/// Checks that the connection is not closed at once. An engine's proxy accepts every connection,
+/// and then closes those that the container refuses.
 async fn stays_open(stream: TcpStream, port: u16) -> Result<(), String> {
     match tokio::time::timeout(PROXY_TIME, stream.peek(&mut [0])).await {
         Ok(Ok(0) | Err(_)) => Err(format!("nothing in the container listens behind port {port}")),
@@ -91,7 +92,8 @@ mod tests {
         Prober::new().unwrap().probe(port, path, false, timeout).await
     }
 
-    /// With the request that the server got.
+    /// Probes a server that gives this reply. Returns the result, and the request that the server
+    /// got.
     async fn answered(reply: &str) -> (Result<(), String>, String) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();

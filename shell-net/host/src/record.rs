@@ -17,13 +17,14 @@ use tempfile::NamedTempFile;
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 const LOCK_POLL: Duration = Duration::from_millis(20);
 
-/// It is locked for as long as a driver has the resource in hand.
+/// One resource's file. It is locked for as long as a driver has the resource in hand.
 pub(crate) struct Record {
     path: PathBuf,
     _lock: File,
 }
 
-/// It follows the boot's id, so that one that a power cut has torn is never decoded.
+/// What the file holds after the boot's id. A file of an earlier boot, which a power cut may have
+/// torn, is thus never decoded.
 #[derive(Serialize, Deserialize)]
 struct Contents(Launch);
 
@@ -36,13 +37,14 @@ pub(crate) fn directory(node_dir: &Path) -> PathBuf {
     node_dir.join("held")
 }
 
-/// `EPOCH-INDEX`
+/// Returns the name of a resource's file, which is `EPOCH-INDEX`.
 pub(crate) fn name(TreeId { epoch, part }: TreeId) -> String {
     let Part::Resource(index) = part else { unreachable!("only a resource is recorded") };
     format!("{epoch}-{index}")
 }
 
-/// Those of this boot. All else is removed, except what this version cannot read, which is an error.
+/// Returns the launches that were recorded in this boot, and removes every other file. A record of
+/// this boot that cannot be read is an error, and stays.
 pub(crate) fn inherit(node_dir: &Path) -> anyhow::Result<Vec<Launch>> {
     let (boot, mut launches) = (fs::read(BOOT_ID)?, Vec::new());
     crate::mounts::files::make_directories(&directory(node_dir), 0o700)?;
@@ -50,7 +52,7 @@ pub(crate) fn inherit(node_dir: &Path) -> anyhow::Result<Vec<Launch>> {
         let path = entry?.path();
         let is_record =
             path.file_name().is_some_and(|name| !name.as_encoded_bytes().contains(&b'.'));
-        // Its driver may have just removed it.
+        // The resource's driver may have just removed the file.
         let bytes = is_record.then(|| fs::read(&path).ok()).flatten().unwrap_or_default();
         let Some(contents) = bytes.strip_prefix(boot.as_slice()) else {
             fs::remove_file(path).ok();
@@ -78,7 +80,8 @@ impl Record {
         Ok(Self { path, _lock })
     }
 
-    /// Waits for the driver that has it, if any. `None` if the resource is known to have stopped.
+    /// Takes a resource's record, waiting for any driver that has it. Returns `None` if the
+    /// resource is known to have stopped.
     pub async fn take_over(node_dir: &Path, tree: TreeId) -> io::Result<Option<Self>> {
         let path = directory(node_dir).join(name(tree));
         let file = match File::open(&path) {
@@ -91,7 +94,7 @@ impl Record {
         Ok((file.metadata()?.nlink() > 0).then_some(Self { path, _lock: file }))
     }
 
-    /// One that cannot be removed costs only another stop, by the next keeper.
+    /// A record that cannot be removed costs only another stop, by the next keeper.
     pub fn remove(self) {
         fs::remove_file(self.path).ok();
     }

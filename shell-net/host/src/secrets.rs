@@ -7,7 +7,8 @@ use anyhow::Context;
 use berth_base::identity::OwnKeys;
 use berth_core::keeper::Launch;
 
-/// Without the byte order mark and the last line end, which an editor or `echo` adds.
+/// Returns a secret as text, without the byte order mark and the last line end that an editor or
+/// `echo` adds.
 pub(crate) fn as_variable(value: &[u8]) -> anyhow::Result<&str> {
     let text = str::from_utf8(value).ok().filter(|text| !text.contains('\0'));
     let text = text.context("a variable must be UTF-8 text with no NUL: give it as a file")?;

@@ -21,22 +21,23 @@ use crate::os::channel::{Channel, Report};
 use crate::os::sys;
 use crate::secrets;
 
-/// All that a keeper and its workloads get of the node's environment, with `LC_*`.
+/// A keeper and its workloads get only these of the node's variables, and those that start with
+/// `LC_`.
 const INHERITED: [&str; 9] =
     ["HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"];
 
 pub(crate) struct Setting {
     env: BTreeMap<OsString, OsString>,
-    /// `None` for the keeper's own.
+    /// This is `None` for the keeper's own user.
     account: Option<Account>,
     directory: Option<PathBuf>,
     cgroup: Membership,
 }
 
-/// Standard input, output and error.
+/// A command's standard input, output and error.
 pub(crate) struct Streams {
     pub files: [OwnedFd; 3],
-    /// If they are a terminal: its type, for `TERM`.
+    /// If the files are a terminal, this is its type, for `TERM`.
     pub terminal: Option<String>,
 }
 
@@ -45,7 +46,7 @@ pub(crate) fn inherited_environment() -> impl Iterator<Item = (OsString, OsStrin
     std::env::vars_os().filter(move |(name, _)| name.to_str().is_some_and(inherited))
 }
 
-/// `None` for the node's own.
+/// Returns a command's working directory, or `None` for the node's own.
 pub(crate) fn working_directory(given: Option<&str>, own: Option<&Files>) -> Option<PathBuf> {
     match (own.map(Files::own_directory), given) {
         (Some(own), Some(given)) => Some(own.join(given)),
@@ -86,7 +87,8 @@ impl Setting {
         Ok(Arc::new(Self { env, account, directory, cgroup }))
     }
 
-    /// For a command that the node's operator gave. No `PATH` or limit of a workload bears on it.
+    /// Makes the setting for a command that the node's operator gave. No `PATH` or limit of a
+    /// workload bears on it.
     pub fn of_operator(launch: &Launch) -> Arc<Self> {
         let berths = launch.env.iter().filter(|(name, _)| name.starts_with("BERTH_"));
         let berths = berths.map(|(name, value)| (name.into(), value.into()));
@@ -94,12 +96,13 @@ impl Setting {
         Arc::new(Self { env, account: None, directory: None, cgroup: Membership::default() })
     }
 
-    /// What must stay open for `spawn` and `exit`.
+    /// Returns the files that must stay open for `spawn` and `exit`.
     pub fn files(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.cgroup.files()
     }
 
-    /// The child dies with the caller, which must have one thread. It reports `Forked` on `channel`.
+    /// Starts a command. The child dies with the caller, which must have one thread. It reports
+    /// `Forked` on `channel`.
     pub fn spawn(
         self: &Arc<Self>,
         words: &[String],
@@ -109,7 +112,8 @@ impl Setting {
     ) -> anyhow::Result<Pid> {
         let (program, arguments) = words.split_first().context("its command is empty")?;
         if let Some(account) = &self.account {
-            // Or it could not open /dev/stdout. /dev/null is everyone's, and is left alone.
+            // The user is given the streams, or it could not open /dev/stdout. /dev/null is
+            // everyone's, and is left alone.
             let null = rustix::fs::stat("/dev/null")?.st_rdev;
             let own = |file: &&OwnedFd| rustix::fs::fstat(file).is_ok_and(|it| it.st_rdev != null);
             for file in files.iter().filter(own) {
@@ -125,7 +129,7 @@ impl Setting {
         let (setting, channel) = (self.clone(), Channel(channel.0.try_clone()?));
         sys::as_workload(&mut command, move || {
             setting.enter(terminal.is_some(), &channel).map_err(|cause| {
-                // The parent would learn only an error number.
+                // The cause is reported here, since the parent would learn only an error number.
                 channel.report_failure(&cause);
                 io::ErrorKind::Other.into()
             })
@@ -142,7 +146,7 @@ impl Setting {
 
     pub fn exit(&self, status: WaitStatus) -> Exit {
         let kill = Signal::KILL.as_raw();
-        // A shell passes a child's death on as a code.
+        // A shell reports a child's death by a signal as an exit code of 128 plus the signal.
         let exit = exit_of(status);
         let killed = exit == Exit::Signal(kill) || exit == Exit::Code(128 + kill);
         if killed && self.cgroup.ran_out_of_memory() { Exit::OutOfMemory } else { exit }

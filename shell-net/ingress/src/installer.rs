@@ -26,10 +26,10 @@ use crate::proxy::{Proxy, accept, datagrams, stream};
 use crate::setup::Setup;
 
 const DRAIN_POLL: Duration = Duration::from_millis(5);
-/// Well within the shortest idle time-out.
+/// Use is reported this often, which is well within the shortest idle time-out.
 const USAGE_POLL: Duration = Duration::from_millis(200);
 
-/// Another proxy has no epoch.
+/// The backends by epoch and address. A backend that is another node's proxy has no epoch.
 type Backends = HashMap<(Option<Epoch>, SocketAddr), Arc<Backend>>;
 
 struct Installer {
@@ -65,7 +65,7 @@ pub(crate) async fn run(
             }
         };
         let Some(mut table) = table else { return };
-        // The answer to a later one answers for both.
+        // Only the latest table is installed, since its answer stands for the earlier ones too.
         while let Ok(later) = tables.try_recv() {
             table = later;
         }
@@ -103,7 +103,7 @@ impl Installer {
         }
     }
 
-    /// Returns the backends that it no longer has.
+    /// Installs a table, and returns the backends that the table no longer has.
     fn install(&mut self, table: &RouteTable) -> Backends {
         let mut old = std::mem::take(&mut self.backends);
         let mut routes = Routes {

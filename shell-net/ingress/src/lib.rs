@@ -21,7 +21,8 @@ use proxy::lanes::{Lanes, yield_to_the_node};
 use proxy::{Proxy, accept, http, tls};
 use setup::{Setup, TrafficOptions};
 
-/// Each of connections and requests. Both are also held to an eighth of the limit on open files.
+/// At most this many connections, and this many requests, are open. Each is also kept to an eighth
+/// of the limit on open files.
 const MAX_OPEN: u64 = 16_384;
 
 /// A node with nothing to route starts no thread for it.
@@ -38,7 +39,7 @@ struct Running {
 }
 
 impl Ingress {
-    /// It fails if it cannot listen where it is told to.
+    /// Starts the listeners that the options name, and fails if one cannot be bound.
     pub fn start(setup: Setup) -> anyhow::Result<Self> {
         let TrafficOptions { http, https, dns, .. } = setup.options;
         let mut ingress = Self { setup: Arc::new(setup), running: None };

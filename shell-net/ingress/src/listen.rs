@@ -15,14 +15,15 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) fn tcp(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = bound(address, Type::STREAM)?;
-    // Accepted sockets inherit these.
+    // Accepted sockets inherit these options.
     socket.set_tcp_nodelay(true)?;
     socket.set_keepalive(true)?;
     socket.listen(BACKLOG)?;
     TcpListener::from_std(socket.into())
 }
 
-/// As `tcp`, unless another listens there already, or the address is not the machine's.
+/// Listens as `tcp` does, but fails if another process listens there already, or the address is not
+/// the machine's.
 pub(crate) fn tcp_alone(address: SocketAddr) -> io::Result<TcpListener> {
     drop(std::net::TcpListener::bind(address)?);
     tcp(address)
@@ -32,7 +33,8 @@ pub(crate) fn udp(address: SocketAddr) -> io::Result<UdpSocket> {
     UdpSocket::from_std(bound(address, Type::DGRAM)?.into())
 }
 
-/// It pauses after an error, since a lack of files would give the same one again at once.
+/// Accepts the next client. It pauses after an error, since a lack of open files would give the
+/// same error again at once.
 pub(crate) async fn next_client(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match listener.accept().await {

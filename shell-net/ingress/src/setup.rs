@@ -23,7 +23,7 @@ pub type Callback<T> = Arc<dyn Fn(T) + Send + Sync>;
 
 pub struct Setup {
     pub options: TrafficOptions,
-    /// Where exposed ports are served.
+    /// Exposed ports are served on this address.
     pub ip: IpAddr,
     pub sealing: SecretKey,
     pub wireguard: SecretKey,

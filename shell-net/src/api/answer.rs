@@ -8,7 +8,8 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
-/// JSON that is written at once, so that this can be done off the runtime's threads.
+/// A JSON answer that is encoded when it is made, so that this can be done off the runtime's
+/// threads.
 pub(super) struct Encoded<T>(Response, PhantomData<fn() -> T>);
 
 /// JSON with the status `YES` if the flag is set, and else `NO`.

@@ -28,14 +28,14 @@ use crate::handle::Handle;
 
 pub(super) const MAX_KEY_BYTES: usize = 255;
 
-/// Of the token behind a call that stays open.
+/// The token behind a call that stays open is checked again this often.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) struct Caller {
     pub handle: Handle,
     token: String,
-    /// A call that came with none has no retry to agree with.
+    /// The call's key. A call that came with none has no retry to agree with.
     idempotency_key: Option<Vec<u8>>,
     /// This server's own state when the call began.
     local: Arc<State>,
@@ -52,13 +52,13 @@ pub(super) struct Access {
 /// What a token for one namespace gets of a route.
 #[derive(Clone, Copy)]
 pub(super) enum Scope {
-    /// Nothing.
+    /// It gets nothing: the route is about the whole cluster.
     Cluster,
-    /// The `{namespace}` must be its own.
+    /// The path's `{namespace}` must be the token's own.
     Path,
-    /// The query's `namespace` must be its own, and is if none is given.
+    /// The query's `namespace` must be the token's own, which is also its default.
     Query,
-    /// The handler or the core sees to it.
+    /// The handler or the core keeps the token to its namespace.
     Own,
 }
 
@@ -96,7 +96,8 @@ impl FromRequestParts<Handle> for Caller {
     }
 }
 
-/// Every server keeps the ids in order, and neighbours cost it far less than scattered ones.
+/// Returns a new request id. The ids count up, because every server keeps them sorted, and
+/// neighbours cost it far less than scattered ones.
 fn next_id() -> RequestId {
     static FIRST: LazyLock<u128> = LazyLock::new(|| u128::from_le_bytes(random()));
     static ISSUED: AtomicU64 = AtomicU64::new(0);
@@ -130,7 +131,7 @@ impl Caller {
         hash_token(&self.token)
     }
 
-    /// `None` for a token of the whole cluster.
+    /// Returns the token's namespace, or `None` for a token of the whole cluster.
     pub fn namespace(&self) -> Option<Name> {
         self.rights.namespace.clone()
     }
@@ -157,7 +158,8 @@ impl Caller {
         }
     }
 
-    /// The same call, for its next attempt at a change that was refused for now.
+    /// Returns a caller with a new idempotency key, for the next attempt at a change that was
+    /// refused for now.
     pub fn again(&self) -> Self {
         Self { idempotency_key: Some(self.secret("again").into_bytes()), ..self.clone() }
     }
@@ -181,21 +183,23 @@ impl Caller {
         }
     }
 
-    /// The same client at this moment, for another change in the course of one long call.
+    /// Returns the same client with the current state and no idempotency key, for another change in
+    /// the course of one long call.
     pub async fn anew(&self) -> Result<Self, ApiError> {
         let local = state_of(self.call(Request::ReadStale).await)?;
         Ok(Self { idempotency_key: None, local, ..self.clone() })
     }
 
-    /// A secret that is the same for every retry of this call, at any server, and that nobody can
-    /// work out without the caller's token.
+    /// Returns a secret that is the same for every retry of this call, at any server, and that
+    /// nobody can work out without the caller's token.
     pub fn secret(&self, purpose: &str) -> String {
         self.derive(purpose).map_or_else(new_secret, |tag| URL_SAFE_NO_PAD.encode(tag))
     }
 
     fn derive(&self, purpose: &str) -> Option<hmac::Tag> {
         let idempotency_key = self.idempotency_key.as_ref()?;
-        // HMAC would replace a long key by its SHA-256, which is what the cluster stores.
+        // The purpose is hashed with the token. HMAC would replace a long token by its SHA-256,
+        // which is what the cluster stores.
         let key = sha256([purpose, "\0", &self.token].concat().as_bytes());
         Some(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), idempotency_key))
     }
@@ -205,7 +209,8 @@ impl Caller {
     }
 }
 
-/// For work that grows with the cluster or the request: the runtime's threads also carry leases.
+/// Runs work that grows with the cluster or the request on another thread, since the runtime's
+/// threads also carry leases.
 pub(super) async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
 ) -> Result<T, ApiError> {
@@ -217,7 +222,8 @@ pub(crate) fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
-/// Caddy's `ask` can send no header, but makes this one of a URL's user and password.
+/// Reads the token from basic authentication. Caddy's `ask` can be given no header, but makes this
+/// one from a URL's user and password.
 fn password(parts: &Parts) -> Option<String> {
     let given =
         parts.headers.get(header::AUTHORIZATION).filter(|_| parts.uri.path() == "/v1/ask")?;

@@ -42,7 +42,7 @@ pub(super) async fn configure(
     Ok(Json(caller.change(Change::Configure(edit)).await?.1.settings().into()))
 }
 
-/// It has every change that was acknowledged before the call.
+/// Answers with a backup, which has every change that was acknowledged before the call.
 pub(super) async fn snapshot(caller: Caller, _: Params<Nothing>) -> Result<Vec<u8>, ApiError> {
     let (_, state) = caller.change(Change::Use(Use::SaveSnapshot)).await?;
     off_thread(move || Ok(backup::save(&state))).await

@@ -26,7 +26,8 @@ pub(super) async fn list(
     let name = name.map(|name| state.workload_name(&name));
     loop {
         let page = Events::new(&state, &query, name.as_ref());
-        // The events of a deleted workload stay, but a name that nothing has had is a slip.
+        // The events of a deleted workload stay, so only a name that has no events and no workload
+        // is refused.
         if let Some(name) = name.as_ref().filter(|_| page.items.is_empty() && query.after.is_none())
         {
             find(&state, name)?;

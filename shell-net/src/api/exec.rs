@@ -37,9 +37,9 @@ use super::extract::{Named, Params};
 use super::openapi::{Describe, Operation};
 use super::workloads;
 
-/// After this, a client is taken to have gone.
+/// A client that is silent for this long is taken to have gone.
 const SILENCE: Duration = Duration::from_secs(60);
-/// On one server.
+/// One server carries at most this many execs at once.
 const MAX_SOCKETS: usize = 128;
 const SIGKILL: i32 = 9;
 
@@ -119,7 +119,7 @@ async fn converse(socket: Socket, caller: &Caller, site: &ExecSite) -> Option<()
     Some(())
 }
 
-/// `None` if the client has gone.
+/// Runs the command, and returns how it ended, or `None` if the client has gone.
 async fn run(
     sink: &mut SplitSink<Socket, Message>,
     source: &mut SplitStream<Socket>,
@@ -169,7 +169,7 @@ async fn pass_input(
             }],
         };
         for one in inputs {
-            // If the command has ended, the output tells.
+            // A failure means that the command has ended, which its output will tell.
             input.send(one).await.ok();
         }
     }
@@ -213,14 +213,16 @@ fn exit(end: End) -> Result<Exit, ApiError> {
     })
 }
 
-/// An open exec is activity. It never returns.
+/// Keeps putting off the workload's idle time-out, since an open exec counts as use. It never
+/// returns.
 async fn keep_active(caller: &Caller, workload: &FullName) {
     loop {
         sleep(touch_interval(touch(caller, workload).await)).await;
     }
 }
 
-/// Only a workload with an idle time-out is worth a write. Returns that time-out.
+/// Restarts the workload's idle time-out, and returns its length. A workload that has none is not
+/// worth a write.
 async fn touch(caller: &Caller, workload: &FullName) -> Option<Duration> {
     let caller = caller.anew().await.ok()?;
     let idle_timeout =
@@ -229,7 +231,7 @@ async fn touch(caller: &Caller, workload: &FullName) -> Option<Duration> {
     Some(idle_timeout)
 }
 
-/// The next text or binary message, unless the client has gone.
+/// Receives the next text or binary message, unless the client has gone.
 async fn receive(source: &mut SplitStream<Socket>) -> Result<Option<Message>, ApiError> {
     loop {
         return match timeout(SILENCE, source.next()).await {

@@ -17,7 +17,7 @@ use super::caller::{Caller, off_thread};
 use super::extract::{Body, Freshness, Named, Params};
 use super::workloads::{find, read_group};
 
-/// Workloads times nodes, in the answer about a whole file.
+/// The answer about a whole file may cover this many workloads times nodes.
 const MAX_VERDICTS: usize = 100_000;
 
 pub(super) async fn workload(
@@ -71,8 +71,8 @@ fn of_name(state: &State, name: &FullName, slot: Option<u32>) -> Result<Explanat
     Ok(Explanation { refusal: None, workloads: vec![explained] })
 }
 
-/// A group that fits is weighed as it would be placed, and one that does not against the cluster as
-/// it is.
+/// Explains a group's workloads. A group that fits is weighed as it would be placed, and one that
+/// does not is weighed against the cluster as it is.
 fn of_group(
     state: &State,
     group: &Group,

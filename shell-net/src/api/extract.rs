@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// Room for the largest workload file, whose text may grow when JSON escapes it.
+/// This is room for the largest workload file, whose text may grow when JSON escapes it.
 pub(super) const MAX_BODY_BYTES: usize = 4 * berth_file::MAX_FILE_BYTES;
 
 /// A JSON body, whatever its `Content-Type` says. An empty one stands for `{}`.
@@ -42,7 +42,7 @@ pub(super) struct Named(pub FullName);
 /// The path's only variable.
 pub(super) struct Segment<T>(pub T);
 
-/// A duration that a body gives.
+/// Reads a duration that a body gives.
 pub(super) fn duration(text: &str) -> Result<Duration, ApiError> {
     parse_duration(text).map_err(ApiError::invalid_body)
 }
@@ -62,7 +62,8 @@ pub(super) async fn read_body(
     })
 }
 
-/// To JSON `3.0` is an integer, and to serde it is not. `None` if no key has such a value.
+/// Rewrites values such as `3.0`, which is an integer to JSON but not to serde. Returns `None` if
+/// no key has such a value.
 fn with_integers(json: &[u8]) -> Option<Vec<u8>> {
     let mut body: Value = serde_json::from_slice(json).ok()?;
     let mut found = false;
@@ -87,7 +88,8 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
         let body = serde_json::from_slice(json)
             .or_else(|error| serde_json::from_slice(&with_integers(json).ok_or(error)?));
         let body = body.map_err(|error| unexpected(&error))?;
-        // serde would take a list for the values of the keys, in their order.
+        // A list is refused, since serde would take its items for the values of the keys, in their
+        // order.
         match json.trim_ascii_start().starts_with(b"{") {
             true => Ok(Self(body)),
             false => Err(unexpected(&"it must be an object")),

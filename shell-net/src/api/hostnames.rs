@@ -50,7 +50,8 @@ pub(super) async fn list(
     .await
 }
 
-/// It is this server's own view, so that a proxy in front can get certificates with no quorum.
+/// Says who has a hostname. The answer is this server's own view, so that a proxy in front can get
+/// certificates with no quorum.
 pub(super) async fn ask(
     caller: Caller,
     Params(Question { domain }): Params<Question>,

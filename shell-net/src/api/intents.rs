@@ -20,32 +20,32 @@ use super::workloads::{commit, find};
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Start {
-    /// Its parents too.
+    /// Start the workload's parents too.
     recursive: bool,
-    /// Even a record that no backfill has found. It does not go with `recursive`.
+    /// Start even a record that no backfill has found. This does not go with `recursive`.
     force: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Stop {
-    /// Its children too.
+    /// Stop the workload's children too.
     recursive: bool,
-    /// Do not wait for its running syncs.
+    /// Do not wait for the workload's running syncs.
     interrupt: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Restart {
-    /// Its standby resources too.
+    /// Restart the workload's standby resources too.
     force: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Slot {
-    /// If it is not given: the whole workload.
+    /// The slot that is meant. The default is the whole workload.
     slot: Option<u32>,
 }
 

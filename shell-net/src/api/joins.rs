@@ -49,8 +49,8 @@ pub(crate) async fn admit(
     }
 }
 
-/// A server that has only just joined cannot open the cluster key yet. The joiner then asks
-/// another.
+/// Signs the new member's certificate. This fails on a server that has only just joined and cannot
+/// open the cluster key yet, and the joiner then asks another.
 fn admission(handle: &Handle, state: &state::State, id: NodeId) -> anyhow::Result<Admission> {
     let authority = state.keyring().authority(&Boxes, KeyHolder::Server(handle.id, &handle.key))?;
     let authority = Authority::unpack(&authority)?;

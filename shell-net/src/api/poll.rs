@@ -26,7 +26,8 @@ pub(super) const REBUILD_INTERVAL: Duration = Duration::from_millis(25);
 pub(super) struct Poll {
     /// One server answers alone: it needs no quorum, and may be behind.
     pub stale: bool,
-    /// The `tag` of an earlier answer. This one comes when it would differ.
+    /// The `tag` of an earlier answer. The server answers once its answer would differ from that
+    /// one.
     pub seen: Option<String>,
     /// How long to wait: at most and by default `60s`.
     #[schemars(with = "Option<DurationText>")]
@@ -54,7 +55,7 @@ impl Caller {
     }
 }
 
-/// When a long poll with this `wait` ends.
+/// Returns when a long poll with this `wait` ends.
 pub(super) fn deadline(wait: Option<&str>) -> Result<Instant, ApiError> {
     let wait = wait.map_or(Ok(MAX_WATCH), parse_duration);
     let wait = wait.map_err(ApiError::invalid_query)?;

@@ -26,7 +26,7 @@ use crate::metrics::{self, Metrics};
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Verdict {
-    /// `healthy` or `ready`.
+    /// The node is `healthy` or `ready`.
     status: &'static str,
 }
 
@@ -49,7 +49,8 @@ pub(crate) async fn ready(
     verdict.ok_or_else(|| refusal("not_ready", "the node has no lease, or knows no leader"))
 }
 
-/// The cluster's are from this server's own copy, so that they can be had without a quorum.
+/// Answers with this node's metrics and the cluster's. The cluster's come from this server's own
+/// state, so that they can be had without a quorum.
 pub(super) async fn metrics(caller: Caller, _: Params<Nothing>) -> Result<Exposition, ApiError> {
     let state = caller.read(true).await?;
     off_thread(move || {

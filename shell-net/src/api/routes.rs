@@ -19,7 +19,7 @@ use crate::handle::Handle;
 pub(super) struct Route {
     pub method: Method,
     pub path: String,
-    /// `None` if it takes no token.
+    /// This is `None` if the route takes no token.
     pub access: Option<Access>,
     pub about: About,
     pub parts: Parts,
@@ -30,9 +30,9 @@ pub(super) struct Route {
 pub(super) struct About {
     pub id: &'static str,
     pub tag: &'static str,
-    /// Its first line is the summary.
+    /// The route's description, whose first line is its summary.
     pub text: &'static str,
-    /// Beyond the statuses that follow from its arguments.
+    /// The statuses with which it refuses, beyond those that follow from its arguments.
     pub refusals: &'static [u16],
 }
 
@@ -325,7 +325,7 @@ impl Route {
     }
 }
 
-/// All that is compiled for each handler.
+/// Routes one handler. This is all that is compiled anew for each handler's type.
 fn typed<F, Extracted: 'static, Arguments>(
     method: &Method,
     handler: F,

@@ -53,7 +53,8 @@ pub(super) async fn create(
     Ok(Whether(sandbox.ready, sandbox))
 }
 
-/// It gives up early on a sandbox that is seen to fail, or that only an operator can help.
+/// Waits until the sandbox runs. It gives up early on one that is seen to fail, or that only an
+/// operator can help.
 async fn until_ready(
     caller: &Caller,
     mut state: std::sync::Arc<State>,
@@ -73,7 +74,7 @@ async fn until_ready(
     }
 }
 
-/// The same for every retry of the call.
+/// Makes up a name, which is the same for every retry of the call.
 fn generated_name(caller: &Caller) -> Name {
     let digest = sha256(caller.secret("sandbox name").as_bytes());
     let suffix = hex(&digest[..6]);

@@ -21,10 +21,10 @@ use super::caller::{Caller, off_thread};
 use super::extract::{Freshness, Named, Nothing, Params, read_body};
 use super::openapi::{Describe, Operation};
 
-/// For a rotation, which takes one entry.
+/// A call waits this long for a rotation of the cluster key, which takes one entry.
 const ROTATION_PATIENCE: Duration = Duration::from_secs(1);
 
-/// The whole body, as it is.
+/// A secret's value, which is the whole body as it is.
 pub(super) struct SecretValue(Plain);
 
 pub(super) async fn list(
@@ -83,7 +83,7 @@ pub(super) async fn key(
     Ok(Json(ClusterKey::new(&*caller.read(stale).await?)))
 }
 
-/// It answers once the new key is in use.
+/// Rotates the cluster key, and answers once the new key is in use.
 pub(super) async fn rotate(
     caller: Caller,
     _: Params<Nothing>,

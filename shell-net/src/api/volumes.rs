@@ -20,7 +20,7 @@ use super::caller::Caller;
 use super::extract::{Body, Freshness, Named, Nothing, Params};
 use super::{list, nodes};
 
-/// The only list that takes a `source`.
+/// The query of the list of volumes, which is the only list that takes a `source`.
 #[derive(Deserialize)]
 #[serde(transparent)]
 pub(super) struct VolumeQuery(ListQuery);
@@ -42,7 +42,7 @@ pub(super) async fn list(
     .await
 }
 
-/// By name, or else by id within the namespace.
+/// Shows a volume by its name, or else by its id within the namespace.
 pub(super) async fn show(
     caller: Caller,
     Named(name): Named,
@@ -120,7 +120,7 @@ fn new_volume(
     let size = |text| parse_size(text).map_err(ApiError::invalid_body);
     let charges = request.charges.iter().map(|(pool, text)| Ok((pool.clone(), size(text)?)));
     let named = request.nodes.iter().map(|node| Ok(nodes::find(state, node)?.name.clone()));
-    // The same nodes in another order are the same request.
+    // The nodes are sorted, since the same nodes in another order are the same request.
     let mut nodes = named.collect::<Result<Vec<_>, ApiError>>()?;
     nodes.sort();
     nodes.dedup();

@@ -27,7 +27,7 @@ use super::poll::{REBUILD_INTERVAL, deadline};
 
 struct Watcher {
     filter: Filter,
-    /// Empty for every kind.
+    /// The kinds to watch. If it is empty, every kind is.
     kinds: Vec<Kind>,
     limit: usize,
 }
@@ -45,7 +45,7 @@ pub(super) async fn next(
     Params(query): Params<WatchQuery>,
 ) -> Result<Json<Batch>, ApiError> {
     let (watcher, deadline) = (Arc::new(Watcher::new(&query)?), deadline(query.wait.as_deref())?);
-    // No list or batch, from any server, can be ahead of this.
+    // This read is not stale, so no list or batch from any server can be ahead of it.
     let mut state = caller.read(false).await?;
     let (now, mut known) = (state.version(), None);
     let mut after = query.version.map_or(now, Version);
@@ -82,7 +82,8 @@ impl Watcher {
         })
     }
 
-    /// `known` is the state at `after`. Without it, the watcher may hold anything that has changed.
+    /// Collects the changes since `after`. `known` is the state at that version; without it, the
+    /// watcher may have any object that has changed.
     fn batch(
         &self,
         state: &State,
@@ -102,7 +103,7 @@ impl Watcher {
                 continue;
             }
             let event = self.event(state, subject);
-            // A thing that came and went unseen is still news to one who asked for everything.
+            // An object that came and went unseen is still news to a watcher with no label filter.
             let filtered = !self.filter.labels.is_empty();
             let unseen =
                 filtered && known.is_some_and(|old| self.event(old, subject) != Event::Put);
@@ -153,7 +154,7 @@ impl Watcher {
     }
 }
 
-/// Its kind, id, namespace and name.
+/// Returns a subject's kind, id, namespace and name.
 fn identify(subject: &Subject) -> (Kind, Option<u64>, Option<&Name>, Option<&Name>) {
     let (kind, id, name) = match subject {
         Subject::Workload(id, name) => (Kind::Workload, id.0, name),
@@ -170,7 +171,7 @@ fn identify(subject: &Subject) -> (Kind, Option<u64>, Option<&Name>, Option<&Nam
     (kind, Some(id), Some(&name.namespace), Some(&name.name))
 }
 
-/// One that is not a [`Name`].
+/// Returns the name of a subject whose name is not a [`Name`]: a node or a hostname.
 fn other_name(state: &State, subject: &Subject) -> Option<String> {
     match subject {
         Subject::Node(id) => berth_api::words::node_name(state, *id),

@@ -95,7 +95,8 @@ pub(super) async fn read_group(document: serde_json::Value) -> Result<Group, Api
     off_thread(move || berth_file::to_group(&document).map_err(invalid)).await
 }
 
-/// A name that is only queued or reserved is refused as that, and not as unknown.
+/// Makes a change to a workload. A name that is only queued or reserved is refused as that, and not
+/// as unknown.
 pub(super) async fn commit(
     caller: &Caller,
     name: &FullName,
@@ -109,7 +110,7 @@ pub(super) async fn commit(
     }
 }
 
-/// As [`commit`], and answers with the workload as it then stands.
+/// Makes a change as [`commit`] does, and answers with the workload as it then stands.
 pub(super) async fn commit_and_show(
     caller: &Caller,
     name: FullName,
@@ -119,7 +120,7 @@ pub(super) async fn commit_and_show(
     off_thread(move || Ok(Json(workload::Workload::new(&state, find(&state, &name)?)))).await
 }
 
-/// By its name or its id.
+/// Finds a workload by its name or its id.
 pub(super) fn find<'a>(
     state: &'a State,
     name: &FullName,

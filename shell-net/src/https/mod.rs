@@ -24,7 +24,8 @@ use tokio_util::either::Either;
 const MAX_CONNECTIONS: u64 = 4096;
 const MAX_PLAIN_CONNECTIONS: u64 = 64;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-/// It also ends a connection that is idle between requests.
+/// A request's head must come within this time, which also ends a connection that is idle between
+/// requests.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: usize = 64 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -94,7 +95,8 @@ async fn converse(
     http.timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
         .max_buf_size(MAX_HEADER_BYTES);
-    // Not a layer of the router, which would copy itself and all within it for each request.
+    // The body is guarded here and not in a layer of the router, which would copy itself and all
+    // within it for each request.
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |request: Request<_>| router.call(request.map(body::guarded)));
     let connection = http.serve_connection(TokioIo::new(stream), service);

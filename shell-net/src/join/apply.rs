@@ -30,7 +30,7 @@ enum Answer {
     Refused(String),
 }
 
-/// No second round of the servers begins after `patience`.
+/// Asks to be admitted. No new round of the servers begins after `patience`.
 pub(crate) async fn apply(
     token: &JoinToken,
     application: &Application,
@@ -86,7 +86,8 @@ async fn ask(
     Ok(Answer::Refused(message))
 }
 
-/// An `io::Error` skips the error that it wraps when asked for its source, so it is opened by hand.
+/// Whether a server's certificate was refused. An `io::Error` skips the error that it wraps when
+/// asked for its source, so it is opened by hand.
 fn is_stranger(error: &anyhow::Error) -> bool {
     error.chain().any(|mut cause| {
         while let Some(inner) = cause.downcast_ref().and_then(std::io::Error::get_ref) {

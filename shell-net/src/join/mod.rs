@@ -25,7 +25,7 @@ pub(crate) struct Application {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Admission {
     pub id: NodeId,
-    /// Both are PEM.
+    /// The node's certificate and the CA's are both PEM.
     pub certificate: String,
     pub ca: String,
     pub root_key: [u8; 32],

@@ -16,12 +16,12 @@ type Chore = BoxFuture<'static, Option<Input>>;
 
 pub(super) struct Chores {
     queue: mpsc::UnboundedSender<Chore>,
-    /// Each closes when the latest chore of its epoch is done.
+    /// Each channel closes when the latest chore of its epoch is done.
     latest: BTreeMap<Epoch, oneshot::Receiver<()>>,
 }
 
 impl Chores {
-    /// What it adds to `tasks` ends when it is dropped.
+    /// Adds the task that runs chores to `tasks`. That task ends when this value is dropped.
     pub fn start(inputs: mpsc::Sender<Input>, tasks: &mut JoinSet<()>) -> Self {
         let (queue, queued) = mpsc::unbounded_channel();
         tasks.spawn(run_all(queued, inputs));
@@ -36,7 +36,8 @@ impl Chores {
         self.queue.send(on_thread(work).boxed()).ok();
     }
 
-    /// On a thread, once the epoch's earlier chores are done. One that hangs holds up no other epoch.
+    /// Runs work on a thread, once the epoch's earlier chores are done. A chore that hangs holds up
+    /// no other epoch.
     pub fn in_turn(&mut self, epoch: Epoch, work: impl FnOnce() -> Option<Input> + Send + 'static) {
         self.latest.retain(|_, done| done.try_recv() == Err(TryRecvError::Empty));
         let (running, done) = oneshot::channel();

@@ -22,12 +22,14 @@ pub(super) const STORE_FILE: &str = "store.redb";
 const CA_FILE: &str = "ca.pem";
 const LOCK_FILE: &str = "node.lock";
 const MEMBER_FILE: &str = "member.toml";
-/// The keys of a node that is not yet a member. It also marks the files beside it as half-made.
+/// This file has the keys of a node that is not yet a member. It also marks the files beside it as
+/// half-made.
 const PENDING_KEY_FILE: &str = "pending.key";
 const PID_FILE: &str = "node.pid";
 const SERVERS_FILE: &str = "servers.toml";
 
-/// A node that was killed a moment ago may not have let go yet.
+/// The lock is waited for this long, since a node that was killed a moment ago may not have let go
+/// yet.
 const LOCK_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(super) struct DataDir {
@@ -42,12 +44,12 @@ pub(super) struct Membership {
     pub roles: Roles,
     pub addresses: Addresses,
     pub mode: Mode,
-    /// Both are PEM.
+    /// The node's certificate and the CA's are both PEM.
     pub certificate: String,
     pub ca: String,
     /// The digest of the cluster's root key, which its state has too.
     pub cluster: String,
-    /// The id of the last join token that it used.
+    /// The id of the last join token that the node used.
     pub token: Option<Name>,
 }
 
@@ -74,7 +76,7 @@ pub(super) fn cluster_of(root_key: [u8; 32]) -> String {
     BASE64_STANDARD.encode(sha256(&root_key))
 }
 
-/// The process of the node that is running in `dir`, if one is.
+/// Returns the pid of the node that is running in `dir`, if one is.
 pub fn running_pid(dir: &Path) -> Option<u32> {
     let lock = File::open(dir.join(LOCK_FILE)).ok()?;
     matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)).then_some(())?;
@@ -82,7 +84,7 @@ pub fn running_pid(dir: &Path) -> Option<u32> {
 }
 
 impl DataDir {
-    /// Makes the directory if need be.
+    /// Locks the directory, and makes it if need be.
     pub fn lock(path: &Path) -> anyhow::Result<Self> {
         let name = path.display();
         let open = || {
@@ -108,7 +110,7 @@ impl DataDir {
             }
         }
         let dir = Self { path, _lock: lock };
-        // It is only for people, so a full disk is no reason to let the lease run out.
+        // The pid file is only for people, so a full disk is no reason to let the lease run out.
         dir.remove(PID_FILE)?;
         dir.write(PID_FILE, &format!("{}\n", std::process::id())).ok();
         Ok(dir)
@@ -123,8 +125,8 @@ impl DataDir {
         Ok(Some(membership))
     }
 
-    /// The keys to found or join with: those of an earlier try, if there was one. `outputs` are the
-    /// files that the caller will write, which must not be anyone else's.
+    /// Returns the keys to found or join with: those of an earlier try, if there was one. `outputs`
+    /// are the files that the caller will write, which must not be anyone else's.
     pub fn begin_enrolment(&self, outputs: &[&str]) -> anyhow::Result<OwnKeys> {
         if self.has(PENDING_KEY_FILE)? {
             self.remove(STORE_FILE)?;
@@ -183,7 +185,7 @@ impl DataDir {
         path.try_exists().with_context(|| format!("cannot look for {}", path.display()))
     }
 
-    /// Durably, and for its owner alone.
+    /// Replaces a file durably, and for its owner alone.
     pub fn write(&self, file: &str, text: &str) -> anyhow::Result<()> {
         let path = self.path.join(file);
         let write = || {

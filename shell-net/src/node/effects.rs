@@ -27,8 +27,8 @@ use super::renewal::Renewal;
 use crate::peer::Peers;
 use crate::store::Store;
 
-/// The core bounds what it has under way: one write, few jobs, and one chore for each preparation,
-/// health check and lost node.
+/// The queues here need no bounds, because the core bounds what it has under way: one write, few
+/// jobs, and one chore for each preparation, health check and lost node.
 pub(super) struct Effects {
     peers: Peers,
     keeper: Link,
@@ -55,7 +55,7 @@ pub(super) enum Ending {
 pub(super) struct Means {
     pub renewal: Renewal,
     pub holder: (NodeId, SecretKey),
-    /// Where to look, and the key that signs what is found.
+    /// Where a census looks for containers, and the key that signs what it finds.
     pub census: (Site, SecretKey),
     pub store: Option<Store>,
     pub peers: Peers,
@@ -65,7 +65,7 @@ pub(super) struct Means {
 }
 
 impl Effects {
-    /// What it adds to `tasks` ends when it is dropped.
+    /// Adds its tasks to `tasks`. They end when this value is dropped.
     pub fn start(
         Means { renewal, holder, census, store, peers, preparer, equipment, ingress }: Means,
         inputs: mpsc::Sender<Input>,
@@ -107,7 +107,8 @@ impl Effects {
         self.ending.subscribe()
     }
 
-    /// A send to a task fails only once that task has ended, which ends the node.
+    /// Starts one effect. A failed send is ignored: it means that a task has ended, which ends the
+    /// node.
     pub fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Send { to, message } => self.peers.send(to, message),

@@ -1,4 +1,4 @@
-//! From a directory and options to a member that is ready to run: by founding a cluster, joining
+//! Turns a directory and options into a member that is ready to run, by founding a cluster, joining
 //! one or resuming. The ports are bound first, so that a node that cannot run does not become a
 //! member.
 
@@ -32,7 +32,7 @@ pub(super) struct Enrolled {
     pub profile: Profile,
     pub directory: Directory,
     pub udp: UdpSocket,
-    /// Only a server has these two.
+    /// Only a server has a TCP listener and a store.
     pub tcp: Option<TcpListener>,
     pub store: Option<(Store, Stored)>,
 }
@@ -106,7 +106,7 @@ async fn resume(
             tracing::warn!("resuming without the join token: {error:#}");
         }
     }
-    // A server signs its own.
+    // A server signs its own certificate, so only another node's can have expired for good.
     ensure!(
         member.roles.server || clock::now().wall < validity_of(&member.certificate)?.until,
         "the certificate of {} has expired: run it again with --join and a new token",
@@ -138,7 +138,8 @@ async fn rejoin(
     Ok(())
 }
 
-/// A server that forgot its votes and its log could undo what the cluster has acknowledged.
+/// Opens a server's store, and refuses to start without one: a server that forgot its votes and its
+/// log could undo what the cluster has acknowledged.
 pub(super) fn open_store(dir: &DataDir, member: &Membership) -> anyhow::Result<(Store, Stored)> {
     let (path, name) = (dir.path.join(STORE_FILE), &member.name);
     ensure!(
@@ -150,7 +151,8 @@ pub(super) fn open_store(dir: &DataDir, member: &Membership) -> anyhow::Result<(
     Store::open(&path)
 }
 
-/// A server that has only just joined has no state yet.
+/// Checks that the store is of this member's cluster. A server that has only just joined has no
+/// state to check yet.
 pub(super) fn check_state(dir: &DataDir, member: &Membership, state: &State) -> anyhow::Result<()> {
     ensure!(
         state.version().0 == 0 || cluster_of(state.root_key()) == member.cluster,
@@ -161,7 +163,7 @@ pub(super) fn check_state(dir: &DataDir, member: &Membership, state: &State) -> 
     Ok(())
 }
 
-/// For a server that is the only one.
+/// Signs the certificate of a cluster's only server, which has nobody else to ask.
 pub(super) fn admit_self(
     authority: &Authority,
     state: &State,
@@ -190,7 +192,7 @@ pub(super) fn save_admin(
 }
 
 impl<'a> Applicant<'a> {
-    /// `outputs` are as for [`DataDir::begin_enrolment`].
+    /// Makes the node's keys. `outputs` are as for [`DataDir::begin_enrolment`].
     pub fn new(
         dir: &'a DataDir,
         options: &Options,
@@ -203,7 +205,7 @@ impl<'a> Applicant<'a> {
         Ok(Self { dir, addresses, keys, node })
     }
 
-    /// As the first server of a cluster, whose admin has `token`.
+    /// Makes the node the first server of a cluster, whose admin has `token`.
     pub fn lead(
         self,
         write: &Write,

@@ -60,7 +60,8 @@ pub(super) fn profile(
     Ok(profile)
 }
 
-/// One with no path is in the node's directory. Any other must be there: it may be a mount point.
+/// Finds each pool's directory. A pool with no path gets one in the node's directory. Any other
+/// must exist already, since it may be a mount point.
 fn pools(options: &Options) -> anyhow::Result<BTreeMap<Name, Pool>> {
     let mut pools = options.pools.clone();
     for (name, pool) in &mut pools {

@@ -59,7 +59,8 @@ const FAREWELL: &str = "stopping the node. Its keeper and workloads run on: star
 const REMOVED: &str = "this node has been removed from its cluster, and its instances are stopped: \
     to join again, use an empty directory";
 
-/// The core gives up on a hand-over sooner than this.
+/// A node that is told to stop waits this long. The core gives up on handing over leadership
+/// sooner.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Running {
@@ -98,7 +99,7 @@ pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::R
     if result? == Ending::Removed {
         let dir = options.dir.clone();
         spawn_blocking(move || keeper::shut_down(&dir)).await??;
-        // Starting it again cannot help, which this kind of error tells a supervisor.
+        // Starting the node again cannot help, and this kind of error tells a supervisor so.
         return Err(BadOptions(REMOVED.into()).into());
     }
     tracing::info!("{FAREWELL}");
@@ -107,7 +108,7 @@ pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::R
 
 fn equipment(options: &Options) -> anyhow::Result<Equipment> {
     let engine = options.container_socket.clone().unwrap_or_else(|| DEFAULT_SOCKET.into());
-    // It is not opened, which would arm it.
+    // The watchdog is not opened here, since that would arm it.
     let watchdog = options.watchdog.as_ref().map(|path| {
         path.canonicalize().with_context(|| format!("there is no watchdog at {}", path.display()))
     });

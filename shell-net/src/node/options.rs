@@ -17,39 +17,41 @@ use super::data_dir::{Addresses, Membership};
 
 const ALL_ROLES: Roles = Roles { server: true, worker: true, ingress: true };
 
-/// A member's name, roles and addresses are remembered, and may be left out.
+/// A node's options. A member's directory remembers its name, roles and addresses, so those may be
+/// left out.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub dir: PathBuf,
     pub name: Option<NodeName>,
     pub listen: Option<SocketAddr>,
-    /// Where others reach it, if that is not `listen`.
+    /// Where others reach the node, if that is not `listen`.
     pub advertise: Option<SocketAddr>,
-    /// Both are the advertised IP unless given.
+    /// This and `public_ip` are the advertised IP unless they are given.
     pub data_ip: Option<IpAddr>,
     pub public_ip: Option<IpAddr>,
     pub public_name: Option<berth_core::model::Hostname>,
     pub traffic: TrafficOptions,
-    /// Where its own metrics, health and readiness are served, over plain HTTP.
+    /// Where the node's own metrics, health and readiness are served, over plain HTTP.
     pub metrics: Option<SocketAddr>,
-    /// A member does not found again, and joins again only with a token that it has not used.
+    /// How a new node gets a cluster. A member does not found again, and joins again only with a
+    /// token that it has not used.
     pub enrolment: Option<Enrolment>,
     pub roles: Option<Roles>,
     pub mode: Option<Mode>,
-    /// The only workloads that it takes. Empty means any.
+    /// The only workloads that the node takes. Empty means any.
     pub hosts: Vec<FullName>,
     pub cpu: Option<MilliCpu>,
     pub memory: Option<ByteCount>,
     pub disk: Option<ByteCount>,
     pub overcommit: Overcommit,
-    /// `None` to detect them.
+    /// If this is `None`, the GPUs are detected.
     pub gpus: Option<Vec<Gpu>>,
-    /// One with an empty path is kept in `dir`.
+    /// A pool with an empty path is kept in `dir`.
     pub pools: BTreeMap<Name, Pool>,
     pub labels: BTreeMap<String, String>,
     /// What the monitor actions `reboot` and `crash` run.
     pub machine_actions: BTreeMap<MonitorAction, CommandLine>,
-    /// `None` for the usual one.
+    /// If this is `None`, Docker's usual socket is used.
     pub container_socket: Option<PathBuf>,
     pub watchdog: Option<PathBuf>,
 }

@@ -16,7 +16,8 @@ pub(super) struct Renewal {
 }
 
 impl Renewal {
-    /// It waits for the disk. With a full one, the certificate still serves until a restart.
+    /// Takes a certificate into use and saves it, which blocks. If the disk is full, the
+    /// certificate still serves until a restart.
     pub fn install(&self, certificate: &[u8]) -> Option<Input> {
         let mut member = self.member.lock().unwrap_or_else(PoisonError::into_inner);
         let mut take = || {

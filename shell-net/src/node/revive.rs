@@ -26,11 +26,11 @@ pub struct Revived {
     pub config: PathBuf,
     pub workloads: usize,
     pub secrets: usize,
-    /// Those that may still run instances of the incarnation before.
+    /// The nodes that may still run instances of the incarnation before.
     pub awaited_nodes: Vec<String>,
 }
 
-/// `options` describe a new server.
+/// Restores a backup into an empty directory, as the new server that `options` describe.
 pub fn restore(backup: &Backup, root: &RootKey, options: &Options) -> anyhow::Result<Revived> {
     let snapshot = backup.open(root)?;
     let ((_, roles), addresses) = (options.new_node()?, options.addresses(None)?);
@@ -49,7 +49,8 @@ pub fn restore(backup: &Backup, root: &RootKey, options: &Options) -> anyhow::Re
     Ok(Revived::new(&revival, &dir))
 }
 
-/// The root key is needed only by a server that never got the cluster key.
+/// Makes a stopped server the cluster's only one. The root key is needed only if the server never
+/// got the cluster key.
 pub fn recover(path: &Path, root: Option<&RootKey>) -> anyhow::Result<Revived> {
     ensure!(is_member(path), "{} is not the directory of a cluster's member", path.display());
     let dir = DataDir::lock(path)?;

@@ -24,14 +24,14 @@ use crate::pretend;
 const CAPACITY: Amounts =
     Amounts { cpu: MilliCpu(16_000), memory: ByteCount(32 << 30), disk: ByteCount(500 << 30) };
 
-/// It has 16 cores and 32 GiB, and falls silent when it is dropped.
+/// A worker with 16 cores and 32 GiB, which falls silent when it is dropped.
 pub struct StandIn {
     metrics: Arc<Metrics>,
     _tasks: JoinSet<()>,
 }
 
 impl StandIn {
-    /// It listens on a free port of `ip`.
+    /// Joins the cluster, listening on a free port of `ip`.
     pub async fn join(name: &str, ip: IpAddr, token: &str) -> anyhow::Result<Self> {
         let (socket, keys) = (UdpSocket::bind((ip, 0))?, OwnKeys::generate()?);
         let node = Newcomer {
@@ -70,7 +70,7 @@ impl StandIn {
         Ok(Self { metrics, _tasks: tasks })
     }
 
-    /// Whether it holds a lease and has its current assignments.
+    /// Whether the worker holds a lease and has its current assignments.
     pub fn is_ready(&self) -> bool {
         self.metrics.is_ready()
     }

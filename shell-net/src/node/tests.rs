@@ -10,7 +10,7 @@ use berth_core::wire::{Reply, Request};
 use super::enrol::{Enrolled, enrol};
 use super::{BadOptions, Enrolment, Options, is_member, running_pid};
 
-/// Below the ports that the kernel hands out, which other tests are using.
+/// Picks a free port below those that the kernel hands out, which other tests are using.
 fn free_address() -> SocketAddr {
     let any = || SocketAddr::from(([127, 0, 0, 1], 10_000 + u16::from_le_bytes(random()) % 10_000));
     let is_free = |at: &SocketAddr| TcpListener::bind(at).is_ok() && UdpSocket::bind(at).is_ok();

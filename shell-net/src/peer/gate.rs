@@ -8,24 +8,24 @@ use std::time::{Duration, Instant};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const MAX_HANDSHAKES: usize = 256;
-/// The steady pace, and how many may come ahead of it.
+/// Handshakes are let in at this steady pace, and [`BURST`] of them may come ahead of it.
 const INTERVAL: Duration = Duration::from_millis(10);
 const BURST: u32 = 64;
 
 pub(super) struct Gate {
     pub under_way: Arc<Semaphore>,
-    /// When those that were let in would all have come, at the steady pace.
+    /// When the handshakes that were let in would all have come, at the steady pace.
     caught_up_at: Instant,
 }
 
 pub(super) struct Dialler {
-    /// It has shown that its address is its own.
+    /// Whether the dialler has shown that its address is its own.
     pub proven: bool,
     pub has_server_address: bool,
 }
 
 pub(super) enum Verdict {
-    /// The permit is for as long as the handshake lasts.
+    /// The handshake may go on, and keeps the permit for as long as it lasts.
     Admit(OwnedSemaphorePermit),
     AskForProof,
     Refuse,
@@ -36,8 +36,8 @@ impl Gate {
         Self { under_way: Arc::new(Semaphore::new(MAX_HANDSHAKES)), caught_up_at: now }
     }
 
-    /// Forged addresses can take no more than half of either bound. Servers are not paced: the
-    /// quorum must not wait behind workers.
+    /// Decides on one handshake. Forged addresses can take no more than half of either bound.
+    /// Servers are not paced: the quorum must not wait behind workers.
     pub fn judge(&mut self, dialler: Dialler, now: Instant) -> Verdict {
         let ahead = self.caught_up_at.saturating_duration_since(now);
         let crowded = self.under_way.available_permits() < MAX_HANDSHAKES / 2
@@ -58,7 +58,7 @@ impl Gate {
 mod tests {
     use super::*;
 
-    /// Until the first that is not let in.
+    /// Dials until a handshake is not let in, and returns those that were.
     fn admitted(gate: &mut Gate, proven: bool, is_server: bool, now: Instant) -> Vec<Verdict> {
         let next = || gate.judge(Dialler { proven, has_server_address: is_server }, now);
         std::iter::repeat_with(next).take_while(|it| matches!(it, Verdict::Admit(_))).collect()

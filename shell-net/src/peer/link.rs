@@ -10,12 +10,12 @@ use tokio::sync::mpsc;
 use super::frame::{self, FrameError};
 use crate::core_loop::Inbox;
 
-/// Messages that wait for one lane of one connection. More are dropped.
+/// This many messages may wait for one lane of one connection. More are dropped.
 pub(super) const MAX_QUEUED_MESSAGES: usize = 1024;
-/// Closes a connection whose peer broke the rules, with the rule as the reason.
+/// This code closes a connection whose peer broke the rules, with the rule as the reason.
 pub(super) const REFUSED: VarInt = VarInt::from_u32(1);
 
-/// Closes a connection whose peer has been removed from the cluster.
+/// This code closes a connection whose peer has been removed from the cluster.
 pub(super) const EXPELLED: VarInt = VarInt::from_u32(2);
 
 pub(super) struct Link {
@@ -25,7 +25,8 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// The future carries the traffic, and ends with the connection.
+    /// Makes a link of a connection. The returned future carries the traffic, and ends with the
+    /// connection.
     pub fn open(
         connection: Connection,
         peer: Peer,
@@ -63,7 +64,7 @@ impl Link {
         self.connection.close_reason().is_none()
     }
 
-    /// By this end.
+    /// Whether this end dialled the connection.
     pub fn was_dialled(&self) -> bool {
         self.connection.side().is_client()
     }

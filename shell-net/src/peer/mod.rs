@@ -30,14 +30,15 @@ use gate::{Dialler, Gate, Verdict};
 use link::{Link, MAX_QUEUED_MESSAGES};
 use transport::{HANDSHAKE_TIMEOUT, Purpose, Transport, identify, was_refused};
 
-/// Dials overlap, so that one that is backing off does not delay the next, and a slow one can
-/// finish.
+/// A server is dialled this often without waiting for earlier dials, so one that is backing off
+/// does not delay the next, and a slow one can still finish.
 const DIAL_INTERVAL: Duration = Duration::from_millis(200);
 /// A server that is too busy for a handshake is left alone for a random time of up to this.
 const MAX_DEFERENCE: Duration = Duration::from_secs(3);
 /// How long a message waits for a connection.
 const HOLD: Duration = Duration::from_secs(1);
-/// Dials overlap, both ends may dial, and a restarted node leaves its old connections behind.
+/// A node may have several links: dials overlap, both ends may dial, and a restarted node leaves
+/// its old connections behind.
 const MAX_LINKS_PER_NODE: usize = 8;
 /// How long a node that is ending waits for its goodbyes to leave.
 const FAREWELL: Duration = Duration::from_millis(50);
@@ -55,7 +56,7 @@ struct Shared {
 
 #[derive(Default)]
 struct Routes {
-    /// Oldest first. The newest is the most likely to be alive.
+    /// Each node's links, oldest first. The newest is the most likely to be alive.
     links: HashMap<NodeId, Vec<Link>>,
     servers: BTreeMap<NodeId, Server>,
     directory: Directory,
@@ -70,7 +71,7 @@ struct Server {
 }
 
 impl Peers {
-    /// `dir` is the node's, whose logs and execs it serves.
+    /// `dir` is the directory of this node, whose logs and execs it serves to servers.
     pub fn new(
         socket: UdpSocket,
         identity: &Identity,
@@ -203,8 +204,8 @@ impl Peers {
         }
     }
 
-    /// The core knows of every removed node and expels it at its first message, but a stream never
-    /// reaches the core.
+    /// Serves a connection, unless it is a removed server's. The core expels a removed node at its
+    /// first message, but a stream never reaches the core.
     async fn serve(&self, connection: Connection, peer: Peer, purpose: Purpose) {
         let id = connection.stable_id();
         self.routes().served.insert(id, (peer, connection.clone()));
@@ -248,7 +249,7 @@ impl Routes {
             std::mem::take(&mut server.held).into_iter().for_each(|(_, held)| link.send(held));
         }
         let links = self.links.entry(node).or_default();
-        // Its keep-alives would hold the connection of an overtaken dial open for ever.
+        // An overtaken dial's link is dropped, since its keep-alives would keep it open for ever.
         links.retain(|older| !(older.was_dialled() && link.was_dialled()));
         if links.len() == MAX_LINKS_PER_NODE {
             links.remove(0);

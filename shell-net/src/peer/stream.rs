@@ -17,7 +17,7 @@ use super::frame::{self, FrameError};
 use super::link::refuse;
 use super::transport::HANDSHAKE_TIMEOUT;
 
-/// Room for any command that the API takes.
+/// This is room for any command that the API takes.
 const MAX_OPENING_BYTES: usize = 2 * berth_api::exec::MAX_MESSAGE_BYTES;
 const MAX_CHUNK_FRAME_BYTES: usize = 2 * exec::CHUNK_BYTES;
 const QUEUED_LINES: usize = 64;
@@ -25,13 +25,13 @@ const QUEUED_LINES: usize = 64;
 #[derive(Serialize, Deserialize)]
 enum Opening {
     Logs(Query),
-    /// After `Item::Accepted`, its input and output follow.
+    /// After `StreamItem::Accepted`, the command's input and output follow.
     Exec(exec::Request),
 }
 
 #[derive(Serialize, Deserialize)]
 enum Item {
-    /// Comes first, so that a refusal is not taken for an empty log.
+    /// This comes first, so that a refusal is not taken for an empty log.
     Accepted,
     Line(Line),
     /// A stream that stops without this was cut short.
@@ -89,7 +89,8 @@ pub(super) async fn ask_to_exec(
             () = outputs.closed() => {}
             () = receive_all(receiving, &outputs) => {}
         }
-        // At once, and not after the input that the command has yet to read.
+        // The connection is closed at once, and not after the input that the command has yet to
+        // read.
         connection.close(0u8.into(), b"");
     });
     Ok(session)

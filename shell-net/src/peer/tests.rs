@@ -74,7 +74,7 @@ fn pair(authority: &Authority) -> (End, End) {
     (server, worker)
 }
 
-/// The first thing that a worker says.
+/// Returns the first thing that a worker says.
 fn heartbeat() -> Message {
     heartbeat_knowing(Version(0))
 }
@@ -277,7 +277,7 @@ async fn an_expelled_node_is_told_so() {
     assert!(matches!(told, Some(Input::Expelled { by: SERVER })));
 }
 
-/// What each message may do once it is in is the core's own table.
+/// This checks only who gets in. What each message may then do is decided, and tested, in the core.
 #[tokio::test]
 async fn no_message_comes_in_under_a_strangers_certificate_and_each_under_a_members() {
     let authority = Authority::generate().unwrap();

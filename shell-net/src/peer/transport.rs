@@ -15,19 +15,21 @@ use ring::hmac;
 use rustls::pki_types::CertificateDer;
 
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
-/// This also bounds how far QUIC backs off in a partition, and so how long it stays silent once the
-/// partition heals.
+/// This idle time-out also bounds how far QUIC backs off in a partition, and so how long it stays
+/// silent once the partition heals.
 const MESSAGES_IDLE: Duration = Duration::from_secs(2);
-/// Longer than between two heartbeats. So only a spare connection has any.
+/// This is longer than the time between two heartbeats, so only a spare connection sends
+/// keep-alives.
 const MESSAGES_KEEP_ALIVE: Duration = Duration::from_secs(1);
 const STREAM_IDLE: Duration = Duration::from_secs(15);
 const STREAM_KEEP_ALIVE: Duration = Duration::from_secs(3);
 /// QUIC's default would resend a lost first packet only after a second.
 const INITIAL_RTT: Duration = Duration::from_millis(30);
-/// Handshakes that wait to be looked at.
+/// This many handshakes may wait to be looked at.
 const MAX_INCOMING: usize = 1024;
 const INCOMING_BUFFER_BYTES: u64 = 4 << 20;
-/// A second of 1,000 workers' packets. The kernel gives no more than `net.core.rmem_max`.
+/// This is room for a second of 1,000 workers' packets. The kernel gives no more than
+/// `net.core.rmem_max`.
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 
 /// What a connection is for. A stream has a connection of its own, so that it cannot hold up
@@ -93,7 +95,7 @@ impl Transport {
     }
 }
 
-/// Who is at the other end of a finished handshake, and what for.
+/// Returns who is at the other end of a finished handshake, and what the connection is for.
 pub(super) fn identify(connection: &Connection) -> anyhow::Result<(Peer, Purpose)> {
     let read = || {
         let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?;
@@ -123,7 +125,8 @@ fn resetting(identity: &Identity) -> EndpointConfig {
     let id_key = u64::from_le_bytes(*id_key.as_ref().first_chunk().expect("a tag has 32 bytes"));
     let mut config = EndpointConfig::new(Arc::new(reset_key));
     config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
-    // Every peer needs one at the same moment, and each is smaller than the packet that it answers.
+    // Resets are not paced: every peer needs one at the same moment, and each is smaller than the
+    // packet that it answers.
     config.min_reset_interval(Duration::ZERO);
     config
 }

@@ -7,12 +7,12 @@ use berth_core::consensus::{LogEntry, LogRun, Write};
 use berth_core::format::Format;
 use redb::{ReadableTable, Table};
 
-/// A row is ended once its commands have this much, so that cutting one stays cheap.
+/// A row is ended once its commands have this many bytes, so that cutting a row stays cheap.
 const ROW_BYTES: usize = 48 << 10;
 
 type Log<'a> = Table<'a, u64, &'static [u8]>;
 
-/// Those of every row that reaches the index.
+/// Reads the entries of every row that reaches `index`, which may include some before it.
 pub(super) fn read_from(
     log: &impl ReadableTable<u64, &'static [u8]>,
     index: u64,
@@ -32,7 +32,8 @@ pub(super) fn remove_through(log: &mut Log, last: u64) -> anyhow::Result<()> {
     insert(log, &row)
 }
 
-/// Truncates and adds. Unless a new leader overwrites the log, that touches no earlier row.
+/// Applies a write's truncation and new entries. Unless a new leader overwrites the log, that
+/// touches no earlier row.
 pub(super) fn extend(log: &mut Log, write: &Write) -> anyhow::Result<()> {
     let first = write.entries.keys().next().copied().into_iter().chain(write.truncate_from).min();
     let Some(first) = first else { return Ok(()) };

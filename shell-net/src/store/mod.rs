@@ -18,7 +18,8 @@ use redb::backends::FileBackend;
 use redb::{Database, ReadableDatabase, ReadableTable, StorageBackend, Table, TableDefinition};
 use serde::{Deserialize, Serialize};
 
-/// The core holds all of it in memory, and reads it only at the start.
+/// The cache is small, since the core has the whole store in memory, and reads it only at the
+/// start.
 const CACHE_BYTES: usize = 2 << 20;
 /// redb rounds a value's room up to a power of two, so a piece stays just under one.
 const SNAPSHOT_PIECE_BYTES: usize = (64 << 10) - 64;
@@ -78,7 +79,8 @@ impl Format for Layout {
     const VERSION: u8 = 1;
 }
 
-/// redb cannot open a file whose creation was cut short, so it gets its name only when whole.
+/// Creates an empty store. redb cannot open a file whose creation was cut short, so the file gets
+/// its name only when it is whole.
 fn create(path: &Path) -> anyhow::Result<()> {
     let draft = path.with_added_extension("new");
     let mut options = File::options();
@@ -138,7 +140,8 @@ fn commit(database: &Database, write: &Write) -> anyhow::Result<()> {
     Ok(transaction.commit()?)
 }
 
-/// Key by key, because `retain_in` copies a page for every key and frees none until it is done.
+/// Removes a range key by key, because `retain_in` copies a page for every key and frees none until
+/// it is done.
 fn remove(table: &mut Table<u64, &[u8]>, range: impl RangeBounds<u64>) -> redb::Result<()> {
     let keys = table.range(range)?.map(|pair| Ok(pair?.0.value()));
     for key in keys.collect::<redb::Result<Vec<_>>>()? {

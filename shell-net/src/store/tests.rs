@@ -114,7 +114,7 @@ fn survive_power_cuts(seed: u64, disk: Disk) -> anyhow::Result<()> {
             }
         }
         disk.cut_power(rng);
-        // A copy, so that the next round finds the disk as the cut left it.
+        // A copy is opened, so that the next round finds the disk as the cut left it.
         let copy = Disk(Arc::new(Mutex::new(disk.state().clone())));
         let found = copy.open().with_context(|| format!("unreadable after cut {cut}"))?.1;
         let whole = found == acknowledged || found == attempted;
@@ -174,7 +174,8 @@ impl Disk {
         Store::load(Box::new(move || database_on(disk.clone())))
     }
 
-    /// The new length may be lost. Each unsynced write is lost, kept or torn, in any order.
+    /// Cuts the power. The file's new length may be lost, and each unsynced write is lost, kept or
+    /// torn, in any order.
     fn cut_power(&self, rng: &mut ChaCha8Rng) {
         let state = &mut *self.state();
         if rng.random() {

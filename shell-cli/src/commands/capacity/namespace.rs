@@ -106,7 +106,7 @@ impl Set {
     }
 }
 
-/// Each kind, with what is used and its limit.
+/// Returns each kind of quota, with what is used and its limit.
 fn entries(namespace: &Namespace) -> impl Iterator<Item = (QuotaKind, u64, Option<u64>)> {
     let both = namespace.usage.entries().zip(namespace.quota.entries());
     both.map(|((kind, used), (_, limit))| (kind, used, limit))

@@ -120,7 +120,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
         }
         Command::Delete { name } => {
             let given = global.resolve(name)?;
-            // It may have been given by its id.
+            // The volume is looked up first, since it may have been given by its id.
             let name = client.volume(&given, false).await?.name.parse();
             let name = given.sibling(&name.map_err(anyhow::Error::from)?);
             let deleted = client.delete_volume(&name).await?;

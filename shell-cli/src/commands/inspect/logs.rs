@@ -67,11 +67,12 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     output::unless_closed(out.flush())
 }
 
-/// A pipe gets the text as it was written.
+/// Formats a line. Control characters are escaped only for a terminal, so a pipe gets the text as
+/// it was written.
 fn format(line: &Line, timestamp: bool, terminal: bool) -> String {
     let time =
         if timestamp { format_time(WallTime(line.time_millis)) + " " } else { String::new() };
-    // The one resource of a workload that only gives a `command` goes without saying.
+    // A workload that only gives a `command` has one resource, `main`, which is not worth naming.
     let resource = line.resource.iter().filter(|&name| name != "main");
     let resource: String = resource.map(|name| format!(" {name}")).collect();
     let slot =

@@ -66,7 +66,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     rollout::follow(&mut client, &applied, &args.wait, global).await
 }
 
-/// What to try after a file's refusal with this code.
+/// Suggests what to try after a file is refused with this code.
 pub(crate) fn advice(code: &str) -> Option<&'static str> {
     match code {
         "full" | "no_worker" => Some(
@@ -111,7 +111,8 @@ async fn through_queue(
     wait.until(client, &query, judge).await.map(drop)
 }
 
-/// What became of a file that has left the queue. No orchestration up to `last` is its own.
+/// Finds out what became of a file that has left the queue. Orchestrations up to the id `last`
+/// began before it was applied.
 async fn admitted(
     client: &mut Client,
     file: &WorkloadFile,
@@ -127,7 +128,8 @@ async fn admitted(
     let mut workloads = Vec::new();
     for PlannedWorkload { name, verdict, revision, .. } in plan.workloads {
         let own = begun.iter().rfind(|one| one.workload == name);
-        // It was admitted if the file would now change nothing, or if it has been rolled back.
+        // The file was admitted if applying it would now change nothing, or if it has been rolled
+        // back.
         let rolled_back = own.filter(|one| one.followed_by.is_some());
         if verdict != "unchanged" && rolled_back.is_none() {
             let name = short_name(file.group.namespace.as_str(), &name);
@@ -144,7 +146,7 @@ async fn admitted(
     Ok(Applied { namespace: file.group.namespace.to_string(), workloads, queue_id: None })
 }
 
-/// Those of the file's namespace.
+/// Lists the orchestrations of the file's namespace.
 async fn orchestrations(
     client: &mut Client,
     file: &WorkloadFile,

@@ -160,7 +160,7 @@ impl Signer {
 }
 
 impl Census {
-    /// Once every node has reported, or has had its time.
+    /// Takes the step once every node has reported, or has had its time.
     async fn take(
         &self,
         client: &mut Client,

@@ -32,7 +32,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     if !args.wait.detach {
         outcomes = follow(&mut client, deleted.orchestration_id.as_slice(), &args.wait).await?;
     }
-    // Its only note is that a lost node may still run it.
+    // A deletion that succeeded gives a reason only if a lost node may still run the workload.
     let stopped = !args.wait.detach && outcomes.iter().all(|one| one.reason.is_none());
     match global.json {
         true => {

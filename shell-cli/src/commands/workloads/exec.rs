@@ -12,7 +12,7 @@ use crate::failure::Failure;
 use crate::global::{GivenName, Global};
 use crate::output;
 
-/// Of each stream, with `--json`.
+/// With `--json`, at most this much of each stream is kept.
 const MAX_COLLECTED_BYTES: usize = 16 << 20;
 const DEFAULT_SIZE: (u16, u16) = (24, 80);
 
@@ -43,7 +43,7 @@ pub(crate) struct Args {
     command: Vec<String>,
 }
 
-/// The terminal's modes from before, which it restores when dropped.
+/// A terminal in raw mode. Dropping this restores the modes that it had before.
 struct RawMode(Termios);
 
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
@@ -82,11 +82,13 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     };
     drop(raw);
     exit.message.iter().for_each(|message| output::warn(message));
-    // No failure carries a code of its own, and a thread may still be reading standard input.
+    // The process exits here, because no `Failure` carries the command's exit code, and a thread
+    // may still be reading standard input.
     std::process::exit(exit.code)
 }
 
-/// An error ends the input, as it would for a command that read it directly.
+/// Passes standard input on. A read error ends the input, as it would for a command that read it
+/// directly.
 fn copy_stdin(input: &ExecInput) {
     let mut buffer = vec![0; CHUNK_BYTES];
     while let Ok(count @ 1..) = io::stdin().read(&mut buffer)
@@ -129,7 +131,7 @@ async fn collect(exec: &mut Exec) -> Result<Exit, Failure> {
     output::json(&object).map(|()| exit)
 }
 
-/// These are caught so that the terminal is restored.
+/// Waits for SIGHUP, SIGINT or SIGTERM, which are caught so that the terminal is restored.
 fn interruption() -> io::Result<impl Future<Output = Signal>> {
     let listen = |kind: Signal| signal(SignalKind::from_raw(kind.as_raw()));
     let (mut hup, mut int, mut term) =
@@ -147,7 +149,7 @@ fn killed_by(signal: Signal) -> Exit {
     Exit { code: 128 + signal.as_raw(), signal: Some(signal.as_raw()), message: None }
 }
 
-/// Rows and columns.
+/// Returns the terminal's rows and columns.
 fn size() -> (u16, u16) {
     let size = tcgetwinsize(io::stdout()).or_else(|_| tcgetwinsize(io::stdin()));
     size.map_or(DEFAULT_SIZE, |size| (size.ws_row, size.ws_col))

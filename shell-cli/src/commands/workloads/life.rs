@@ -151,7 +151,7 @@ impl Command {
             Self::Restart { target, force } => (target, Intent::Restart { force }),
             Self::Freeze(Scope { target, slot }) => (target, Intent::Freeze { slot }),
             Self::Unfreeze(Scope { target, slot }) => (target, Intent::Unfreeze { slot }),
-            // It is over once it is committed.
+            // An abort is over once it is committed, so there is nothing to wait for.
             Self::Abort { name } => {
                 (Target { name, wait: Wait { detach: true, timeout: None } }, Intent::Abort)
             }

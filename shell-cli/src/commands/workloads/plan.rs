@@ -13,7 +13,7 @@ use crate::global::{Global, short_name};
 use crate::output::{self, numbers, printable, table};
 use crate::workload_file::Reader;
 
-/// Of one workload's starts, or its stops.
+/// At most this many of one workload's starts are shown, and as many of its stops.
 const MAX_SEATS: usize = 20;
 
 /// Show what applying a file, or losing some nodes, would do. It changes nothing
@@ -90,7 +90,8 @@ fn change(KeyChange { key, from, to }: &KeyChange) -> String {
     .to_string()
 }
 
-/// On one line, which TOML's own writer would not keep to for text with line breaks.
+/// Writes a value as TOML on one line. TOML's own writer would use several for text with line
+/// breaks.
 fn as_toml(value: &Value) -> String {
     match value {
         Value::Array(items) => {

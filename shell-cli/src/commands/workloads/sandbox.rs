@@ -110,7 +110,7 @@ async fn create(args: CreateArgs, global: &Global) -> Result<(), Failure> {
 }
 
 impl CreateArgs {
-    /// Checked as a file is, before anything is sent.
+    /// Builds the request, and checks it as a file is checked, before anything is sent.
     fn request(&self) -> Result<NewSandbox, Failure> {
         let flags = [
             ("cpu", &self.cpu),

@@ -18,7 +18,8 @@ use crate::ui::parts::{capacity, card, label_words, node_link, tone, workload_pa
 use crate::ui::source::Source;
 
 const NODES_PER_PAGE: usize = 24;
-/// On one node. With more, each instance is a square with its name in a tooltip.
+/// A node shows this many instances by name. With more, each is a square with its name in a
+/// tooltip.
 const MAX_NAMED: usize = 24;
 const MAX_NAMED_UNPLACED: usize = 100;
 const MAX_SQUARES: usize = 240;
@@ -32,7 +33,7 @@ pub(super) struct Map<'a> {
 pub(super) struct Berth<'a> {
     pub node: &'a Node,
     pub leads: bool,
-    /// By reservations.
+    /// The room that reservations hold on the node.
     pub held: Amounts,
     pub marks: Vec<Mark<'a>>,
 }
@@ -179,7 +180,8 @@ impl Mark<'_> {
     }
 }
 
-/// A long list is cut, but never hides trouble behind health.
+/// Renders a node's occupants. A long list is cut, with those in trouble first, so that healthy
+/// ones never hide them.
 fn marks(marks: &[Mark], max_named: usize) -> Markup {
     let (named, mut shown) = (marks.len() <= max_named, marks.to_vec());
     if !named {

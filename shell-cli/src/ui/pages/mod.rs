@@ -44,7 +44,7 @@ pub(super) fn routes() -> Router<Arc<Cluster>> {
         .route("/{*other}", get(missing))
 }
 
-/// `beside` follows the title on its line.
+/// Renders a page, in which `beside` follows the title on its line.
 fn page(source: &Source, title: &str, beside: Markup, body: Markup) -> Page {
     let page = html! {
         @if source.stale {

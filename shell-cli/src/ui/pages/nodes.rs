@@ -115,7 +115,7 @@ fn details(berth: &Berth) -> Markup {
     ])
 }
 
-/// What its replacement waits for, which is why a drain is not over.
+/// Says what an instance's replacement waits for, which is why a drain is not over.
 fn held_up(workload: &Workload, instance: &Instance) -> Option<String> {
     let same_slot = workload.instances.iter().filter(|other| other.slot == instance.slot);
     same_slot.filter_map(|other| other.waiting.as_ref()).map(|wait| wait.message.clone()).next()

@@ -11,7 +11,7 @@ use crate::describe::amounts::{RESOURCES, Resource};
 use crate::ui::parts::{bar, card, node_link, table};
 use crate::ui::source::Source;
 
-/// Of each list. The rest are a link away.
+/// Each list shows this many rows. The rest are a link away.
 const MAX_ROWS: usize = 6;
 const MAX_NODES: usize = 9;
 
@@ -87,7 +87,8 @@ fn totals(status: &Status) -> Markup {
         used += node.used;
         all += node.allocatable;
     }
-    // Every node has a disk, though few clusters promise any of it.
+    // Every node has a disk, but few clusters promise any of it, so it is shown only if some is
+    // promised.
     let matters = |it: &&Resource| it.is_in(if it.name == "disk" { used } else { all });
     let tile = |what: &str, link: &str, [part, whole]: [String; 2], bar: Markup| {
         html! {

@@ -28,7 +28,7 @@ const TABS: [(&str, &str); 4] =
 pub(super) async fn page(mut source: Source, Path(name): Path<FullName>, listing: Listing) -> Page {
     let mut status = source.status_of(&name).await?;
     if status.workloads.is_empty() {
-        // Its own route says why there is none.
+        // Asking for the workload itself gets a refusal that says why there is none.
         status.workloads.push(source.client.workload(&name, source.stale).await?);
     }
     let (workload, events) = (&status.workloads[0], source.events().await?);
@@ -74,7 +74,8 @@ pub(super) async fn page(mut source: Source, Path(name): Path<FullName>, listing
     tab(&source, &name, &status, "", body)
 }
 
-/// `status` is that of this one name. What is only reserved or queued has no buttons and no tabs.
+/// Renders one tab of a workload, given the status of that one name. A workload that is only
+/// reserved or queued has no buttons and no tabs.
 pub(super) fn tab(
     source: &Source,
     name: &FullName,
@@ -102,7 +103,8 @@ pub(super) fn tab(
     super::page(source, &short_name(&workload.namespace, &workload.name), beside, body)
 }
 
-/// A choice among a workload's slots, if it has several. `none` is the option of naming none.
+/// Renders a choice among a workload's slots, if it has several. `none` labels the option of
+/// choosing no slot.
 pub(super) fn slot_choice(workload: &Workload, none: Option<&str>, chosen: Option<u32>) -> Markup {
     let mut slots: Vec<_> = workload.instances.iter().filter_map(|one| one.slot).collect();
     slots.dedup();

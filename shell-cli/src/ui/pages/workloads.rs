@@ -25,7 +25,7 @@ pub(super) enum Standing {
     Troubled,
     Changing,
     Up,
-    /// It is not meant to be running.
+    /// The workload is not meant to be running.
     Idle,
 }
 
@@ -126,7 +126,7 @@ pub(super) fn badges(workload: &Workload) -> Markup {
     }
 }
 
-/// Nothing, if nothing is queued.
+/// Renders the queue, or nothing if it is empty.
 pub(super) fn queue(groups: &[QueuedGroup], max_rows: usize) -> Markup {
     let row = |group: &QueuedGroup| {
         let first = group.workloads.first().map_or("", String::as_str);
@@ -153,7 +153,8 @@ pub(super) fn queue(groups: &[QueuedGroup], max_rows: usize) -> Markup {
     html! { @if !groups.is_empty() { (card("Queued for room", None, rows)) } }
 }
 
-/// The API's status says `down` of what is not meant to run, too.
+/// Picks the word for a workload's badge. The API's own status is `down` even for what is not meant
+/// to run.
 fn status_word(workload: &Workload) -> &str {
     match &workload.job {
         _ if workload.unclaimed || workload.status == "deleting" => &workload.status,

@@ -28,7 +28,7 @@ impl Client {
         self.fetch(&Call::change(Method::POST, "cluster-key/rotate")).await
     }
 
-    /// With a configuration that uses it.
+    /// Makes a token, and returns it with a client configuration that uses it.
     pub async fn create_api_token(
         &mut self,
         terms: &TokenTerms,

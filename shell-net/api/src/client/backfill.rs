@@ -19,7 +19,8 @@ use crate::poll::Tagged;
 use crate::status::workload::Workload;
 
 impl Client {
-    /// With a tag that was seen: once it differs, or as it is after the wait.
+    /// Reads the backfill. Given a tag that was seen, it waits until the answer differs or the time
+    /// is up.
     pub async fn backfill(&mut self, seen: Option<(&str, Duration)>) -> Answer<Tagged<Backfill>> {
         self.poll("backfill", &json!({}), seen).await
     }

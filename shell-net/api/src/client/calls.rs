@@ -22,7 +22,7 @@ impl Client {
         self.fetch(&Call::read(path, &json!({ "stale": stale }))).await
     }
 
-    /// A read that needs a body.
+    /// Makes a read that needs a body.
     pub(super) async fn ask<T: DeserializeOwned>(
         &mut self,
         path: impl Into<String>,
@@ -33,7 +33,7 @@ impl Client {
         self.fetch(&call).await
     }
 
-    /// A read that the server may hold for `wait`, while it has nothing to tell.
+    /// Makes a read that the server may delay for up to `wait`, while it has nothing to tell.
     pub(super) async fn wait<T: DeserializeOwned>(
         &mut self,
         path: impl Into<String>,
@@ -47,7 +47,8 @@ impl Client {
         self.fetch(&call).await
     }
 
-    /// With a tag that was seen: once it differs, or as it is after the wait.
+    /// Makes a long poll. Given a tag that was seen, it waits until the answer differs or the time
+    /// is up.
     pub(super) async fn poll<T: DeserializeOwned>(
         &mut self,
         path: impl Into<String>,
@@ -60,7 +61,7 @@ impl Client {
         self.wait(path, &query, wait).await
     }
 
-    /// Every page as one, with the version of the first.
+    /// Reads every page, and returns them as one list with the version of the first.
     pub(super) async fn list<T: DeserializeOwned>(
         &mut self,
         path: &str,

@@ -19,11 +19,12 @@ pub struct ClientConfig {
     /// The cluster's certificate authority, as PEM.
     pub ca: String,
     pub token: String,
-    /// For a name or a file that gives none.
+    /// The namespace of a name or a file that gives none.
     pub namespace: Option<Name>,
 }
 
-/// Where `berth dev` publishes its configuration, and where a client looks when it is given none.
+/// Returns where `berth dev` publishes its configuration, and where a client looks when it is given
+/// none.
 pub fn dev_config_path() -> PathBuf {
     state_directory().join("dev.toml")
 }
@@ -44,7 +45,7 @@ impl ClientConfig {
         })
     }
 
-    /// Makes any missing directory, for its owner alone.
+    /// Writes the file for its owner alone, and makes any missing directory.
     pub fn save(&self, path: &Path) -> anyhow::Result<()> {
         write_private(path, self.to_toml()?.as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))
@@ -59,7 +60,8 @@ impl ClientConfig {
         fs::remove_file(self.memory_in(&state_directory()))
     }
 
-    /// The file that keeps the servers' addresses. A cluster is known by its certificate authority.
+    /// Returns the file that keeps the servers' addresses. A cluster is known by its certificate
+    /// authority.
     pub(super) fn memory_in(&self, directory: &Path) -> PathBuf {
         let digest = sha256(self.ca.as_bytes());
         let name = hex(&digest[..8]);
@@ -73,7 +75,7 @@ pub(super) fn state_directory() -> PathBuf {
     given.unwrap_or_else(usual).join("berth")
 }
 
-/// Whole or not at all, durably, and for its owner alone.
+/// Writes a file whole or not at all, durably, and for its owner alone.
 pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let directory = path.parent().ok_or(io::ErrorKind::IsADirectory)?;

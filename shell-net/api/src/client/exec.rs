@@ -38,14 +38,14 @@ pub struct Exec {
     _sender: JoinSet<()>,
 }
 
-/// Each method says whether the command may still be there.
+/// The input of a running command. Each method returns false once the command is known to be gone.
 #[derive(Clone)]
 pub struct ExecInput(mpsc::Sender<Message>);
 
 pub enum ExecOutput {
     Stdout(Bytes),
     Stderr(Bytes),
-    /// The last.
+    /// The command has ended. Nothing follows this.
     Exit(Exit),
 }
 
@@ -91,7 +91,7 @@ impl Exec {
         }
     }
 
-    /// `None` when the command starts.
+    /// Receives the next output, or `None` for the notice that the command has started.
     async fn receive(&mut self) -> Result<Option<ExecOutput>, ClientError> {
         loop {
             let message = match timeout(SILENCE, self.source.next()).await {
@@ -129,13 +129,14 @@ impl Exec {
 }
 
 impl ExecInput {
-    /// For a thread of its own. It waits while the command does not read.
+    /// Sends standard input. It blocks while the command does not read, so call it on a thread of
+    /// its own.
     pub fn write(&self, bytes: &[u8]) -> bool {
         let send = |chunk| self.0.blocking_send(binary(STDIN, chunk)).is_ok();
         bytes.chunks(CHUNK_BYTES).all(send)
     }
 
-    /// For a thread of its own.
+    /// Ends standard input. It may block, so call it on a thread of its own.
     pub fn end(self) -> bool {
         self.0.blocking_send(text(&Control::Eof)).is_ok()
     }

@@ -10,20 +10,20 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until};
 
-/// How long new attempts are begun. It outlasts several elections.
+/// New attempts are begun for this long, which outlasts several elections.
 pub const PATIENCE: Duration = Duration::from_secs(6);
 /// How long one server has before the next is asked too.
 const HEAD_START: Duration = Duration::from_millis(300);
-/// Between attempts, once every server has failed.
+/// Once every server has failed, this is the pause between attempts.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// No server gave an answer.
 #[derive(Clone, Debug, Default)]
 pub struct NoAnswer {
     pub causes: BTreeMap<SocketAddr, String>,
-    /// Some server is up, but had no quorum behind it.
+    /// Whether some server was up, but had no quorum behind it.
     pub reached_a_server: bool,
-    /// `None` for a read.
+    /// Whether the change may have been made. It is `None` for a read.
     pub maybe_applied: Option<bool>,
 }
 
@@ -33,7 +33,8 @@ pub(super) struct Miss {
     pub maybe_applied: bool,
 }
 
-/// `expected` is how long a healthy server may take, as in a long poll. `attempt` must end.
+/// Returns the first answer of any server. `expected` is how long a healthy server may take, as in
+/// a long poll. Each `attempt` must end by itself.
 pub(super) async fn first_answer<T, Attempt: Future<Output = Result<T, Miss>>>(
     servers: &[SocketAddr],
     patience: Duration,

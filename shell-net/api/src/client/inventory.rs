@@ -22,7 +22,8 @@ impl Client {
         self.list("nodes", query).await
     }
 
-    /// With a tag that was seen: once it differs, or as it is after the wait.
+    /// Reads a node. Given a tag that was seen, it waits until the answer differs or the time is
+    /// up.
     pub async fn node(
         &mut self,
         node: &NodeName,

@@ -13,7 +13,8 @@ use super::{Client, ClientError, NoAnswer};
 use crate::logs::cursor::Cursor;
 use crate::logs::{HEARTBEAT, Item, LogsQuery, NODE_TIMEOUT};
 
-/// So that a server that keeps breaking the stream is not asked in a tight loop.
+/// This pause keeps a server that breaks the stream again and again from being asked in a tight
+/// loop.
 const RESUME_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Logs<'a> {
@@ -22,7 +23,7 @@ pub struct Logs<'a> {
     query: LogsQuery,
     response: Response,
     unread: BytesMut,
-    /// For each node, once the backlog is over.
+    /// How far each node's lines have been read, once the backlog is over.
     cursors: BTreeMap<String, Cursor>,
 }
 
@@ -37,7 +38,7 @@ impl<'a> Logs<'a> {
         Ok(Self { client, path, query, response, unread, cursors })
     }
 
-    /// The next line, gap or heartbeat, or `None` at the end.
+    /// Returns the next line, gap or heartbeat, or `None` at the end.
     pub async fn next(&mut self) -> Result<Option<Item>, ClientError> {
         loop {
             let item = match self.read_item().await {
@@ -80,7 +81,7 @@ impl<'a> Logs<'a> {
             if let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
                 match serde_json::from_slice(&self.unread.split_to(end + 1)) {
                     Ok(item) => return Ok(item),
-                    // A kind of item that only a newer server has.
+                    // A kind of item that only a newer server has is skipped.
                     Err(_) => continue,
                 }
             }

@@ -16,7 +16,7 @@ use crate::membership::{Departed, Floor, NewMaintenance, RemovalQuery};
 use crate::nodes::NodeDetail;
 use crate::removed::Removed;
 
-/// For a server to encode and seal the largest state.
+/// A server has this long to encode and seal the largest state.
 const SNAPSHOT_WAIT: Duration = Duration::from_secs(20);
 
 impl Client {
@@ -50,7 +50,7 @@ impl Client {
         self.fetch(&Call::change(Method::POST, format!("nodes/{node}/confirm-off"))).await
     }
 
-    /// `None` ends the maintenance.
+    /// Puts a node in maintenance for this long, or with `None` ends its maintenance.
     pub async fn maintain(
         &mut self,
         node: &NodeName,

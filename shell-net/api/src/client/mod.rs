@@ -39,14 +39,14 @@ const LEARN_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Answer<T> = Result<T, ClientError>;
 
-/// A clone shares the connections.
+/// A client of one cluster. A clone shares the connections.
 #[derive(Clone)]
 pub struct Client {
     config: ClientConfig,
     links: BTreeMap<SocketAddr, Link>,
-    /// In the order in which to ask them.
+    /// The servers, in the order in which to ask them.
     servers: Vec<SocketAddr>,
-    /// The user named the one server to ask.
+    /// Whether the user named the one server to ask.
     pinned: bool,
     learned: bool,
     /// The file that keeps the servers' addresses between runs.
@@ -62,12 +62,13 @@ pub enum ClientError {
 }
 
 impl Client {
-    /// With `only`, it asks no other server.
+    /// Makes a client. With `only`, it asks no other server.
     pub fn new(config: ClientConfig, only: Option<SocketAddr>) -> anyhow::Result<Self> {
         Self::remembering_in(&config::state_directory(), config, only)
     }
 
-    /// With the next answer it asks again where the servers are, as one that lives long must.
+    /// Has the client ask where the servers are after its next answer. A client that lives long
+    /// must do so now and then.
     pub fn learn_again(&mut self) {
         self.learned = false;
     }
@@ -116,7 +117,8 @@ impl Client {
         Ok(answer?)
     }
 
-    /// A client that cannot learn or remember still has its configuration, so failure is silent.
+    /// Asks a server where the others are, and remembers them. A client that cannot do so still has
+    /// its configuration, so failure is silent.
     async fn learn(&mut self, from: SocketAddr) -> Option<()> {
         let call = Call::read("servers", &json!({ "stale": true }));
         let Servers { mut servers } = self.links[&from].fetch(&call).await.ok()?.ok()?;

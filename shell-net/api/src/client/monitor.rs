@@ -49,7 +49,8 @@ impl Client {
         self.read(path, stale).await
     }
 
-    /// With a tag that was seen: once it differs, or as it is after the wait.
+    /// Lists orchestrations. Given a tag that was seen, it waits until the answer differs or the
+    /// time is up.
     pub async fn orchestrations(
         &mut self,
         query: OrchestrationsQuery,
@@ -58,7 +59,7 @@ impl Client {
         self.poll("orchestrations", &query, seen).await
     }
 
-    /// While there is none, it waits for at most `wait`.
+    /// Reads a page of events, waiting for at most `wait` while there is none.
     pub async fn events(&mut self, query: &EventsQuery, wait: Duration) -> Answer<Events> {
         self.wait("events", query, wait).await
     }

@@ -48,7 +48,7 @@ impl Client {
         self.post(format!("{}/giveback", workload_path(name)), &json!({})).await
     }
 
-    /// It answers when the sandbox is ready, or as it is after `wait`.
+    /// Creates a sandbox, and returns it once it is ready, or as it is after `wait`.
     pub async fn create_sandbox(
         &mut self,
         namespace: &Name,

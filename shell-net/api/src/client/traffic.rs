@@ -82,7 +82,8 @@ impl Client {
         self.fetch(&Call::change(Method::DELETE, format!("ip-pools/{name}"))).await
     }
 
-    /// With a tag that was seen: once it differs, or as it is after the wait.
+    /// Reads the overlay. Given a tag that was seen, it waits until the answer differs or the time
+    /// is up.
     pub async fn overlay(&mut self, seen: Option<(&str, Duration)>) -> Answer<Tagged<Overlay>> {
         self.poll("overlay", &json!({}), seen).await
     }

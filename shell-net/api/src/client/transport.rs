@@ -18,7 +18,8 @@ use super::failover::Miss;
 use crate::error::{ApiError, ErrorBody};
 use crate::headers::IDEMPOTENCY_KEY;
 
-/// For TCP and TLS together. A frozen server's kernel still accepts, so it fails here.
+/// This bounds TCP's and TLS's handshakes together. A frozen server's kernel still accepts a
+/// connection, so such a server fails here.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a server that has taken a request may stay silent.
 pub(super) const SILENCE: Duration = CALL_TIMEOUT.saturating_add(Duration::from_secs(2));
@@ -29,7 +30,7 @@ pub(super) struct Call {
     path: String,
     query: serde_json::Value,
     body: Option<Bytes>,
-    /// Only a change has one.
+    /// Only a change has a key.
     pub idempotency_key: Option<String>,
     /// How long the server is asked to wait before it answers.
     pub wait: Duration,
@@ -110,7 +111,7 @@ impl Link {
         }
     }
 
-    /// A success, with its body still to read.
+    /// Sends the request, and returns a successful response with its body still to read.
     pub async fn open(&self, call: &Call) -> Answer<Response> {
         let response = within(call.wait + SILENCE, self.request(call).send()).await?;
         let status = response.status();
@@ -143,7 +144,7 @@ impl Link {
     }
 }
 
-/// The next part of a body.
+/// Reads the next part of a body.
 pub(super) async fn chunk(
     response: &mut Response,
     silence: Duration,

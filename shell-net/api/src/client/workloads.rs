@@ -21,7 +21,7 @@ impl Client {
         self.fetch(&Call::read("status", query)).await
     }
 
-    /// The status once its tag is no longer `seen`, or as it is after `wait`.
+    /// Returns the status once its tag is no longer `seen`, or as it is after `wait`.
     pub async fn next_status(
         &mut self,
         query: &StatusQuery,
@@ -39,7 +39,7 @@ impl Client {
         self.read(workload_path(name), stale).await
     }
 
-    /// The next changes, or none after `wait`.
+    /// Returns the next changes, or none after `wait`.
     pub async fn watch(&mut self, query: &WatchQuery, wait: Duration) -> Answer<Batch> {
         self.wait("watch", query, wait).await
     }

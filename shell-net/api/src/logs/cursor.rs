@@ -5,7 +5,7 @@ use berth_core::model::WallTime;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor {
     reached: Place,
-    /// What is left to skip of a second reading.
+    /// While lines are being read again, this is the place up to which they are skipped.
     skip: Option<Place>,
 }
 
@@ -17,12 +17,12 @@ struct Place {
 }
 
 impl Cursor {
-    /// Before the first line of `time`.
+    /// Makes a cursor that stands before the first line of `time`.
     pub fn at(time: WallTime) -> Self {
         Self { reached: Place { time, lines: 0 }, skip: None }
     }
 
-    /// The lines that come next start again from some earlier point.
+    /// Notes that the lines that come next start again from some earlier point.
     pub fn rewind(&mut self) {
         self.skip = Some(self.reached);
     }

@@ -20,13 +20,13 @@ pub struct LogsQuery {
     pub slot: Option<u32>,
     pub epoch: Option<u64>,
     pub resource: Option<Name>,
-    /// Only this many of the last lines.
+    /// Only this many of the last lines are sent.
     #[schemars(range(max = MAX_TAIL))]
     pub tail: Option<usize>,
     pub follow: bool,
     /// One server answers alone: it needs no quorum, and may be behind.
     pub stale: bool,
-    /// From a heartbeat: go on following after a broken stream, with no backlog.
+    /// A heartbeat's `resume`. It goes on following after a broken stream, with no backlog.
     pub resume: Option<i64>,
 }
 
@@ -35,12 +35,12 @@ pub struct LogsQuery {
 #[schemars(rename = "LogItem")]
 pub enum Item {
     Line(Line),
-    /// Lines may be missing.
+    /// Some of a node's lines may be missing.
     Gap {
         node: String,
         message: String,
     },
-    /// The first one ends the backlog.
+    /// The stream is alive. The first heartbeat ends the backlog.
     Heartbeat {
         resume: i64,
     },
@@ -51,7 +51,7 @@ pub enum Item {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "LogLine")]
 pub struct Line {
-    /// Since 1970, by the node's clock.
+    /// When the line was written, in milliseconds since 1970 by the node's clock.
     pub time_millis: i64,
     pub node: String,
     pub slot: u32,

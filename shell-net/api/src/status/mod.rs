@@ -18,12 +18,13 @@ use workload::Workload;
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct StatusQuery {
-    /// With `name`, these choose the workloads. Every node is always listed.
+    /// This and `name` choose the workloads. Every node is always listed.
     pub namespace: Option<Name>,
     pub name: Option<Name>,
     /// One server answers alone: it needs no quorum, and may be behind.
     pub stale: bool,
-    /// The `tag` of an earlier answer. This one comes when it would differ.
+    /// The `tag` of an earlier answer. The server answers once its answer would differ from that
+    /// one.
     pub seen: Option<String>,
     /// How long to wait: at most and by default `60s`.
     #[schemars(with = "Option<DurationText>")]
@@ -33,7 +34,7 @@ pub struct StatusQuery {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub leader: Option<String>,
-    /// It is one server's own view, which no quorum has confirmed.
+    /// Whether this is one server's own view, which no quorum has confirmed.
     pub stale: bool,
     pub nodes: Vec<Node>,
     pub workloads: Vec<Workload>,

@@ -11,7 +11,7 @@ use super::workload::chosen_name;
 use crate::error::{ApiError, Problem};
 use crate::words::format_second;
 
-/// Of the groups in one answer. Each reason takes a run of the planner.
+/// Only this many groups of one answer get a reason, since each reason takes a run of the planner.
 const MAX_REASONS: usize = 32;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -20,15 +20,15 @@ pub struct QueuedGroup {
     pub namespace: String,
     pub workloads: Vec<String>,
     pub priority: i32,
-    /// In the whole cluster's queue, from 1.
+    /// The group's position in the whole cluster's queue, from 1.
     pub position: usize,
     #[schemars(extend("format" = "date-time"))]
     pub since: String,
-    /// Why it would be refused now. `None` if it fits, or is too far down the answer.
+    /// Why the group would be refused now. `None` if it fits, or is too far down the answer.
     pub reason: Option<Problem>,
 }
 
-/// In the order in which they are tried.
+/// Returns the queued groups that the query asks for, in the order in which they are tried.
 pub(super) fn chosen(state: &State, query: &StatusQuery) -> Vec<QueuedGroup> {
     let name = chosen_name(state, query);
     let passes = |filter: &Option<Name>, name: &Name| filter.as_ref().is_none_or(|it| it == name);

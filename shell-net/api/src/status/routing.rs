@@ -15,11 +15,11 @@ use crate::words::word;
 pub struct Routing {
     pub ports: Vec<RoutedPort>,
     pub shard: u8,
-    /// The ingress nodes that have its hostnames' backends.
+    /// The ingress nodes that have the backends of the workload's hostnames.
     pub owners: Vec<String>,
-    /// On every ready ingress node.
+    /// Whether the routes are installed on every ready ingress node.
     pub installed: bool,
-    /// The nodes on which they are not, each with why if it has tried.
+    /// The nodes on which the routes are not installed, each with the reason if it has tried.
     pub pending: BTreeMap<String, Option<String>>,
 }
 
@@ -28,13 +28,13 @@ pub struct RoutedPort {
     pub name: String,
     pub protocol: String,
     pub hostnames: Vec<String>,
-    /// Each with the workload that has it.
+    /// The hostnames that the port asks for in vain, each with the workload that has it.
     pub withheld: BTreeMap<String, String>,
     pub host_port: Option<u16>,
-    /// Of its IP lease.
+    /// The address of the port's IP lease.
     pub address: Option<std::net::SocketAddr>,
     pub backends: usize,
-    /// One for each of its hostnames, if it speaks HTTP.
+    /// A URL for each of the port's hostnames, if it speaks HTTP.
     pub urls: Vec<String>,
 }
 
@@ -88,7 +88,7 @@ impl Routing {
     }
 }
 
-/// The scheme of a route's URLs, and what follows their host.
+/// Returns the scheme of a route's URLs, and what follows their host.
 fn origin(state: &State, route: &Route) -> Option<(&'static str, String)> {
     let [http, https] = routing::ingress_ports(state);
     let (scheme, port, usual) = match https.filter(|_| route.certificate.is_some()) {

@@ -24,47 +24,51 @@ pub struct Workload {
     pub namespace: String,
     pub name: String,
     pub status: String,
-    /// As `status`, but a warning too for an optional resource, a standby, a sync or a task.
+    /// The same as `status`, except that an optional resource, a standby, a sync or a task can also
+    /// make it a warning.
     pub overall: String,
     pub revision: u32,
-    /// That of its oldest instance that has yet to be replaced, or else `revision`.
+    /// The revision of the oldest instance that has yet to be replaced, or else `revision`.
     pub observed_revision: u32,
     pub fenced: bool,
     pub running: u32,
     pub target: u32,
     pub replicas: Replicas,
-    /// Every slot runs the current spec, and nothing is left to stop on a ready node.
+    /// Whether every slot runs the current spec, and nothing is left to stop on a ready node.
     pub settled: bool,
     pub labels: BTreeMap<String, String>,
     pub priority: i32,
     pub frozen: bool,
-    /// Its rollout was aborted or has failed, so outdated instances are left as they are.
+    /// Whether the rollout was aborted or has failed, so that outdated instances are left as they
+    /// are.
     pub halted: bool,
-    /// It is a record that a backfill may adopt, and nothing starts it.
+    /// Whether the workload is only a record that a backfill may adopt. Nothing starts such a
+    /// record.
     pub unclaimed: bool,
     pub disabled: bool,
-    /// `true`, `false` or `mixed`. `None` if it has nothing to provision.
+    /// Whether the resources are provisioned: `true`, `false` or `mixed`. `None` if there is
+    /// nothing to provision.
     pub provisioned: Option<String>,
     pub stopped: Option<Stopped>,
     #[schemars(extend("format" = "date-time"))]
     pub stopped_at: Option<String>,
-    /// When time alone will next change its status.
+    /// When time alone will next change the workload's status.
     #[schemars(extend("format" = "date-time"))]
     pub outdated_at: Option<String>,
-    /// By its maximum age or its idle time-out, whichever is sooner.
+    /// When the workload expires, by its maximum age or its idle time-out, whichever is sooner.
     #[schemars(extend("format" = "date-time"))]
     pub expires_at: Option<String>,
-    /// `stop` or `delete`.
+    /// What expiry does: `stop` or `delete`.
     pub on_expiry: String,
     pub orchestration: Option<Orchestration>,
-    /// What says most about why a slot is not up, or why a job's last run failed.
+    /// The failure that best explains why a slot is not up, or why a job's last run failed.
     pub failure: Option<Blame>,
     pub parents: Vec<Relative>,
     pub children: Vec<Relative>,
     pub job: Option<Job>,
-    /// `None` if no port of it has a route.
+    /// How traffic reaches the workload. `None` if none of its ports has a route.
     pub routing: Option<Routing>,
-    /// Its syncs and tasks.
+    /// The workload's syncs and tasks.
     pub scheduled: Vec<Scheduled>,
     pub instances: Vec<Instance>,
     pub standbys: Vec<Instance>,
@@ -74,19 +78,19 @@ pub struct Workload {
 pub struct Stopped {
     #[schemars(extend("format" = "date-time"))]
     pub at: String,
-    /// `asked`, `max_age` or `idle`.
+    /// Why the workload was stopped: `asked`, `max_age` or `idle`.
     pub reason: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Replicas {
-    /// Slots that have a node.
+    /// How many slots have a node.
     pub total: u32,
-    /// Up, on a ready node.
+    /// How many instances are up on a ready node.
     pub ready: u32,
-    /// Ready for long enough to be trusted.
+    /// How many instances have been ready for long enough to be trusted.
     pub available: u32,
-    /// With the current spec.
+    /// How many instances have the current spec.
     pub updated: u32,
 }
 
@@ -96,7 +100,7 @@ pub struct Relative {
     pub status: String,
 }
 
-/// The name that the query asks for, or that of the workload whose id it gives.
+/// Returns the name that the query asks for, or that of the workload whose id it gives.
 pub(super) fn chosen_name(state: &State, query: &StatusQuery) -> Option<Name> {
     let name = query.name.clone()?;
     let by_id = || {
@@ -111,7 +115,7 @@ pub(super) fn chosen_name(state: &State, query: &StatusQuery) -> Option<Name> {
 }
 
 impl Workload {
-    /// In the order of their names.
+    /// Returns the workloads that the query asks for, in the order of their names.
     pub(super) fn chosen(state: &State, query: &StatusQuery) -> Vec<Self> {
         let name = chosen_name(state, query);
         let passes = |filter: &Option<Name>, name| filter.as_ref().is_none_or(|only| only == name);
@@ -178,7 +182,8 @@ impl Workload {
     }
 }
 
-/// A tombstone or a record has no status but that.
+/// Spells a workload's status. One that is being deleted, or is an unclaimed record, shows only
+/// that.
 pub(crate) fn status_word(workload: &state::Workload, status: Status) -> String {
     match (workload.deleted, workload.monitor.unclaimed) {
         (true, _) => word("deleting"),
@@ -187,7 +192,7 @@ pub(crate) fn status_word(workload: &state::Workload, status: Status) -> String 
     }
 }
 
-/// Its instances, and its standbys.
+/// Returns a workload's instances, and then its standbys.
 fn rows(
     state: &State,
     workload: &state::Workload,

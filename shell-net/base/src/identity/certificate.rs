@@ -23,25 +23,26 @@ use super::{SERVER_NAME, random, sha256};
 const NODE_PREFIX: &str = "node-";
 const NODE_SUFFIX: &str = ".berth.internal";
 
-/// Both are PEM. It is kept only under the cluster key.
+/// The cluster's certificate authority. Its certificate and key are PEM, and it is stored only
+/// sealed under the cluster key.
 #[derive(Clone)]
 pub struct Authority {
     pub certificate: String,
     key: Zeroizing<String>,
 }
 
-/// A certificate signing request, as DER.
+/// Makes a certificate signing request for a PEM key, as DER.
 pub fn request_for(key: &str) -> anyhow::Result<Vec<u8>> {
     let request = CertificateParams::default().serialize_request(&KeyPair::from_pem(key)?)?;
     Ok(request.der().to_vec())
 }
 
-/// The name to verify when dialling this node.
+/// Returns the name to verify when dialling this node.
 pub fn node_name(id: NodeId) -> String {
     format!("{NODE_PREFIX}{id}{NODE_SUFFIX}")
 }
 
-/// Who a certificate stands for. The caller must have verified it.
+/// Returns the node that a certificate stands for. The caller must have verified the certificate.
 pub fn peer_of(certificate: &CertificateDer) -> Option<Peer> {
     let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
     let names = certificate.subject_alternative_name().ok()??;
@@ -74,7 +75,8 @@ pub fn validity_of(pem: &str) -> anyhow::Result<Validity> {
     Ok(Validity { until: WallTime(certificate.validity().not_after.timestamp() * 1000), ip })
 }
 
-/// The key of a signing request, whose signature proves that its sender has the private half.
+/// Returns the key of a signing request, whose signature proves that its sender has the private
+/// half.
 pub fn key_of_request(request: &[u8]) -> Result<Bytes, rcgen::Error> {
     let request = CertificateSigningRequestParams::from_der(&request.into())?;
     Ok(request.public_key.subject_public_key_info().into())
@@ -100,7 +102,7 @@ impl Authority {
         Ok(Self { certificate: certificate.to_owned(), key: key.to_owned().into() })
     }
 
-    /// As PEM.
+    /// Signs a node's certificate, and returns it as PEM.
     pub fn certify(
         &self,
         Certification { peer, key, validity }: &Certification,

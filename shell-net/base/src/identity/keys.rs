@@ -1,5 +1,5 @@
 //! The private keys that are kept in files: a node's own, and the operator's root key. No error
-//! repeats any of such a file.
+//! repeats any part of such a file.
 
 use std::fs::File;
 use std::io::Read;
@@ -22,24 +22,24 @@ const MAX_FILE_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct OwnKeys {
-    /// As PEM.
+    /// The TLS key, as PEM.
     pub tls: Zeroizing<String>,
     #[serde(with = "spelled")]
     pub sealing: SecretKey,
     #[serde(with = "spelled")]
     pub wireguard: SecretKey,
-    /// An Ed25519 seed.
+    /// The Ed25519 seed with which the node signs its census reports.
     #[serde(with = "spelled")]
     pub census: SecretKey,
 }
 
-/// The cluster has only its public halves.
+/// The operator's root key. The cluster has only its public halves.
 #[derive(Serialize, Deserialize)]
 pub struct RootKey {
-    /// An Ed25519 seed.
+    /// The Ed25519 seed that signs the steps of a backfill.
     #[serde(with = "spelled")]
     signing: SecretKey,
-    /// Backups, and each generation of the cluster key, are sealed to it.
+    /// Backups, and each generation of the cluster key, are sealed to this key.
     #[serde(with = "spelled")]
     pub recovery: SecretKey,
 }
@@ -95,13 +95,13 @@ impl RootKey {
     }
 }
 
-/// As TOML, with the format's version.
+/// Writes a value as TOML, with the format's version on the first line.
 pub fn spell(value: &impl Serialize) -> anyhow::Result<Zeroizing<String>> {
     let fields = Zeroizing::new(toml::to_string(value)?);
     Ok([&format!("format = {FORMAT}\n"), fields.as_str()].concat().into())
 }
 
-/// The inverse of [`spell`].
+/// Reads a file that [`spell`] wrote.
 pub fn load<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
     #[derive(Deserialize)]
     struct Head {

@@ -20,10 +20,11 @@ pub use keys::{OwnKeys, RootKey};
 pub use tls::Identity;
 pub use token::{InvalidJoinToken, JoinToken};
 
-/// In every server's certificate and in no other. Clients verify it whatever address they dial.
+/// This name is in every server's certificate and in no other. Clients verify it whatever address
+/// they dial.
 pub const SERVER_NAME: &str = "server.berth.internal";
 
-/// 256 random bits, as text that is safe in a header.
+/// Returns 256 random bits, as text that is safe in a header.
 pub fn new_secret() -> String {
     URL_SAFE_NO_PAD.encode(random::<32>())
 }
@@ -32,7 +33,7 @@ pub fn hash_token(token: &str) -> TokenHash {
     TokenHash(sha256(token.as_bytes()))
 }
 
-/// From the operating system.
+/// Returns random bytes from the operating system.
 pub fn random<const BYTES: usize>() -> [u8; BYTES] {
     let mut bytes = [0; BYTES];
     SystemRandom::new().fill(&mut bytes).expect("the operating system gives random bytes");

@@ -27,13 +27,14 @@ use super::{SERVER_NAME, peer_of, sha256};
 /// setting that was made from one.
 #[derive(Clone)]
 pub struct Identity {
-    /// Both are PEM.
+    /// The key and the CA's certificate are both PEM.
     pub key: Zeroizing<String>,
     pub ca: String,
     shown: Arc<Shown>,
 }
 
-/// The chain includes the CA, because a joiner knows only its fingerprint.
+/// The certificate chain that the node shows. It includes the CA, because a joiner knows only the
+/// CA's fingerprint.
 #[derive(Debug)]
 struct Shown(RwLock<Arc<CertifiedKey>>);
 
@@ -43,7 +44,8 @@ impl Identity {
         Ok(Self { key, ca, shown })
     }
 
-    /// It must be the CA's, in date, and for the same key and node.
+    /// Takes a new certificate into use. It must be signed by the CA, in date, and for the same key
+    /// and node.
     pub fn renew(&self, certificate: &str) -> anyhow::Result<()> {
         let new = certified(&self.key, certificate, &self.ca)?;
         self.verifier()?.verify_client_cert(&new.cert[0], &[], UnixTime::now())?;
@@ -55,12 +57,12 @@ impl Identity {
         Ok(())
     }
 
-    /// For accepting other nodes, which must show a certificate.
+    /// Makes the settings for accepting other nodes, which must show a certificate.
     pub fn accept_nodes(&self) -> anyhow::Result<ServerConfig> {
         self.server(self.verifier()?)
     }
 
-    /// For the API.
+    /// Makes the settings for the API, whose clients show no certificate.
     pub fn accept_clients(&self) -> anyhow::Result<ServerConfig> {
         self.server(WebPkiClientVerifier::no_client_auth())
     }
@@ -120,7 +122,7 @@ fn certified(key: &str, certificate: &str, ca: &str) -> anyhow::Result<Arc<Certi
     Ok(Arc::new(certified.context("the node's certificate is not for its key")?))
 }
 
-/// For a joiner: it accepts a server, and no other node, of the CA with this fingerprint.
+/// Makes a joiner's settings, which accept only a server of the CA with this fingerprint.
 pub fn dial_by_fingerprint(ca_fingerprint: [u8; 32]) -> anyhow::Result<ClientConfig> {
     let verifier = Arc::new(PinnedCa { ca_fingerprint, provider: provider() });
     Ok(client()?.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())

@@ -25,7 +25,8 @@ pub struct JoinToken {
     pub secret: String,
 }
 
-/// None of these repeats the token, which may be all but right.
+/// Why a join token was refused. No message repeats the token, which may be almost right and so
+/// still secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidJoinToken {
     #[error("this is not a join token: `berth token create` prints one, which starts {PREFIX}")]
@@ -37,7 +38,7 @@ pub enum InvalidJoinToken {
 }
 
 impl JoinToken {
-    /// What it is listed and revoked by.
+    /// Returns the id by which the token is listed and revoked.
     pub fn id(&self) -> Name {
         join_token_id(hash_token(&self.secret))
     }

@@ -39,7 +39,7 @@ async fn look(Search { record, method, .. }: Search, site: Site) -> anyhow::Resu
             let mut status = Command::new(&command[0]);
             status.args(&command[1..]).env_clear().envs(setting::inherited_environment());
             match user {
-                // What a user runs is not installed where there is no such user.
+                // If the machine has no such user, that user's service is not installed here.
                 Some(user) if !account::has_user(&user) => return Ok(None),
                 Some(user) => account::run_as(&user, &mut status)?,
                 None => {}
@@ -59,7 +59,7 @@ async fn container(name: &str, site: &Site) -> anyhow::Result<Option<Seen>> {
         Err(error) if has_status(&error, &[404]) => return Ok(None),
         found => found.map_err(cause)?,
     };
-    // The engine also takes the start of an id for a name.
+    // The engine also accepts the start of an id in place of a name, so the name is checked.
     let named = found.name.is_some_and(|own| own.strip_prefix('/') == Some(name));
     let running = found.state.and_then(|state| state.running) == Some(true);
     let policy = found.host_config.and_then(|config| config.restart_policy?.name);

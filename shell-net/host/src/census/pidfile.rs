@@ -1,5 +1,5 @@
-//! Whether a pidfile names its service, and not a stranger that has come to have the pid. It does if
-//! the process is older than the file, and its program is one that the record names.
+//! Decides whether a pidfile names its service, and not a stranger that has been given the same
+//! pid. It does if the process is older than the file and runs a program that the record names.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -18,7 +18,7 @@ use crate::os::process::{identify, parent_of, unless_gone};
 const MAX_BYTES: u64 = 4096;
 /// Some file systems keep times to the second.
 const SLACK: Duration = Duration::from_secs(1);
-/// The kernel cuts a process's name to this.
+/// The kernel cuts a process's name to this length.
 const NAME_BYTES: usize = 15;
 const SUPERVISORS: [&str; 6] =
     ["runsv", "s6-supervise", "supervise", "supervisord", "supervise-daemo", "monit"];
@@ -74,7 +74,8 @@ fn name_of(pid: u32) -> String {
     Process::new(pid as i32).and_then(|it| it.stat()).map(|stat| stat.comm).unwrap_or_default()
 }
 
-/// A word may be a line for a shell, as in `sh -c "exec ./serve"`.
+/// Whether the process runs a program that one of the words names. A word may be a whole line for a
+/// shell, as in `sh -c "exec ./serve"`.
 fn runs_one_of(process: &Process, name: &str, words: &[String]) -> bool {
     let first = process.cmdline().unwrap_or_default().into_iter().next().unwrap_or_default();
     let paths = [process.exe().unwrap_or_default(), first.into()];

@@ -20,15 +20,15 @@ const PREFIX: &str = "berth-keeper-";
 /// Another keeper may sweep a new directory away in the moment before it is locked.
 const ATTEMPTS: usize = 5;
 
-/// Dropping it removes every group that is empty.
+/// One keeper's cgroups. Dropping this removes every group that is empty.
 pub(super) struct Groups {
     node: Hierarchy,
     home: Hierarchy,
     pub claim: Claim,
     limits: BTreeMap<Epoch, Limits>,
-    /// The kernel has not taken their limits yet.
+    /// The epochs whose limits the kernel has not accepted yet.
     behind: BTreeSet<Epoch>,
-    /// There may be groups that nobody needs.
+    /// Whether there may be groups that nobody needs.
     untidy: bool,
 }
 
@@ -59,14 +59,15 @@ impl Groups {
         bail!("cannot lock a cgroup in {}", node.memory.display())
     }
 
-    /// Each limit is set again, since the last change may not have been made.
+    /// Takes over the groups from before an exec. Each limit is set again, since the last change
+    /// may not have been made.
     pub fn resume(node: Hierarchy, claim: Claim, mut limits: BTreeMap<Epoch, Limits>) -> Self {
         let home = node.child(claim.name.clone());
         limits.retain(|epoch, _| home.child(epoch.to_string()).memory.exists());
         Self { node, home, claim, behind: limits.keys().copied().collect(), limits, untidy: true }
     }
 
-    /// Returns the files of a [`super::Membership`].
+    /// Makes the epoch's group if need be, and returns the files of a [`super::GroupHandle`].
     pub fn admit(&mut self, epoch: Epoch, limits: Limits) -> anyhow::Result<Vec<File>> {
         let group = self.group(epoch);
         if self.limits.contains_key(&epoch) {
@@ -123,7 +124,8 @@ impl Groups {
         }
     }
 
-    /// v1 refuses a memory limit that is below what is in use, where v2 kills.
+    /// Tries to set an epoch's limits, and remembers if that fails: v1 refuses a memory limit below
+    /// what is in use, where v2 kills.
     fn catch_up(&mut self, epoch: Epoch) {
         match set_limits(&self.group(epoch), self.limits[&epoch]) {
             Ok(()) => self.behind.remove(&epoch),
@@ -155,12 +157,14 @@ fn set_limits(group: &Hierarchy, limits: Limits) -> io::Result<()> {
         return write(memory, "memory.max", or(bytes, "max"));
     }
     write(cpu, "cpu.shares", shares(limits.cpu_weight))?;
-    // It refuses more than an ancestor has, which is then the limit anyway.
+    // The kernel refuses a quota above an ancestor's, which is then the limit anyway.
     let set_quota = |quota| write(cpu, "cpu.cfs_quota_us", or(quota, "-1"));
     unless(ErrorKind::InvalidInput, set_quota(quota), || set_quota(None))?;
-    // An inherited setting would leave the instance hanging at its limit.
+    // The OOM killer is turned on, since inheriting it turned off would leave the instance hanging
+    // at its limit.
     write(memory, "memory.oom_control", 0)?;
-    // The limit with swap may never be the lower, so it is raised first and lowered last.
+    // The limit that counts swap may never be below the plain one, so it is raised first and
+    // lowered last.
     let with_swap = || write(memory, "memory.memsw.limit_in_bytes", or(bytes, "-1"));
     with_swap().ok();
     write(memory, "memory.limit_in_bytes", or(bytes, "-1"))?;
@@ -182,14 +186,14 @@ fn make(group: &Hierarchy) -> anyhow::Result<()> {
     })
 }
 
-/// `None` if it is another's, or gone.
+/// Locks a keeper's cgroup. Returns `None` if another keeper has it locked, or it is gone.
 fn lock(directory: &Path) -> Option<Lock> {
     let file = File::open(directory).ok()?;
     flock(&file, FlockOperation::NonBlockingLockExclusive).ok()?;
     directory.exists().then_some(Lock(file))
 }
 
-/// With the groups inside it. The kernel keeps one that has a process.
+/// Removes a group and those inside it. The kernel keeps any that still has a process.
 fn remove(directory: &Path) -> io::Result<()> {
     children(directory).for_each(|(_, child)| _ = remove(&child));
     fs::remove_dir(directory)

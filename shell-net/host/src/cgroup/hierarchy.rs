@@ -1,5 +1,5 @@
-//! Where this process may make cgroups. It changes no group that it did not make, but for one of v2
-//! that was delegated to it.
+//! Finds where this process may make cgroups. It changes no group that it did not make, except a v2
+//! group that was delegated to it.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -17,7 +17,7 @@ pub(super) const CONTROLLERS: &str = "+cpu +memory";
 pub(super) struct Hierarchy {
     pub version: Version,
     pub memory: PathBuf,
-    /// The same directory under v2, and where v1 has the two mounted together.
+    /// This is the same directory as `memory` under v2, and also where v1 mounts the two together.
     pub cpu: PathBuf,
 }
 
@@ -40,7 +40,7 @@ impl Hierarchy {
         Ok(own)
     }
 
-    /// From the texts of `/proc/self/cgroup` and `/proc/self/mountinfo`.
+    /// Finds the node's cgroup in the texts of `/proc/self/cgroup` and `/proc/self/mountinfo`.
     pub fn parse(groups: &str, mounts: &str) -> Option<Self> {
         let find = |controller| own_directory(controller, groups, mounts);
         match (find("memory"), find("cpu")) {
@@ -63,7 +63,7 @@ impl Hierarchy {
     }
 }
 
-/// It never creates the file.
+/// Writes one of a group's control files, and never creates it.
 pub(super) fn write(group: &Path, file: &str, value: impl ToString) -> io::Result<()> {
     let path = group.join(file);
     let written = File::options().write(true).open(&path);
@@ -72,7 +72,7 @@ pub(super) fn write(group: &Path, file: &str, value: impl ToString) -> io::Resul
     })
 }
 
-/// No controller means v2.
+/// Finds this process's directory for a v1 controller, or for v2 if `controller` is empty.
 fn own_directory(controller: &str, groups: &str, mounts: &str) -> Option<PathBuf> {
     let lists = |list: &str| list.split(',').any(|item| item == controller);
     let path = groups.lines().find_map(|line| {
@@ -87,14 +87,15 @@ fn own_directory(controller: &str, groups: &str, mounts: &str) -> Option<PathBuf
             "cgroup" => lists(file_system.nth(1)?),
             kind => kind == "cgroup2" && controller.is_empty(),
         };
-        // A container may have only its own part mounted. With `..`, the group is out of its sight.
+        // A container may have only its own part of the hierarchy mounted. A path with `..` is
+        // outside that part.
         let below = path.strip_prefix(root).ok().filter(|_| matches)?;
         let visible = below.components().all(|part| part != Component::ParentDir);
         visible.then(|| Path::new(point).components().chain(below.components()).collect())
     })
 }
 
-/// Has the controllers of a v2 group handed down to its children.
+/// Enables the controllers of a v2 group for its children.
 fn make_room(own: &Path, heads_namespace: bool) -> anyhow::Result<()> {
     let has_both = |file| {
         let listed = fs::read_to_string(own.join(file)).unwrap_or_default();
@@ -112,16 +113,18 @@ fn make_room(own: &Path, heads_namespace: bool) -> anyhow::Result<()> {
     );
     let leaf = own.join(LEAF);
     fs::create_dir_all(&leaf).with_context(|| format!("cannot make {}", leaf.display()))?;
-    // One that has ended needs no moving, and one that stays shows in the next step.
+    // Errors are ignored: a process that has ended needs no moving, and one that stays makes the
+    // next write fail.
     members.lines().filter(|&pid| pid != "0").for_each(|pid| _ = write(&leaf, "cgroup.procs", pid));
     Ok(write(own, "cgroup.subtree_control", CONTROLLERS)?)
 }
 
 fn is_delegated(own: &Path, heads_namespace: bool, members: &str) -> bool {
     let marked = |name| rustix::fs::getxattr(own, name, &mut [0; 1]).is_ok();
-    // The machine's own root has no type.
+    // The machine's own root cgroup has no `cgroup.type`, and a container's has.
     let is_container = heads_namespace && own.join("cgroup.type").exists();
-    // A user owns the group of each of its terminals too, but is not alone there.
+    // A user also owns the cgroup of each of their terminals, but there the node is not the only
+    // process.
     let user = rustix::process::geteuid();
     let is_given = !user.is_root()
         && rustix::fs::stat(own).is_ok_and(|group| group.st_uid == user.as_raw())

@@ -31,27 +31,27 @@ use crate::os::channel::{Channel, words};
 use groups::{Claim, Groups};
 use hierarchy::Hierarchy;
 
-/// For what the kernel refused as busy.
+/// What the kernel refused as busy is tried again this often.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a keeper that is quitting waits for its groups to be removed.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Why this node cannot limit its instances, if it cannot. Call it before a keeper is started: in a
-/// cgroup v2 that was delegated to the node, it first moves the node to a leaf.
+/// Fails with the reason if this node cannot limit its instances. Call it before a keeper is
+/// started: in a cgroup v2 that was delegated to the node, it first moves the node to a leaf.
 pub(crate) fn check_cgroups() -> anyhow::Result<()> {
     let mut groups = Groups::create(Hierarchy::find()?)?;
     let limits = Limits { cpu_weight: MilliCpu(1), cpu: Some(MilliCpu(1)), memory: None };
     groups.admit(Epoch(0), limits).map(drop)
 }
 
-/// No method waits for the kernel.
+/// The keeper's handle on the thread that manages cgroups. No method waits for the kernel.
 pub(crate) struct Cgroups {
     jobs: Sender<Job>,
-    /// Closes when the thread ends.
+    /// This channel closes when the thread ends.
     running: Receiver<()>,
-    /// As they were last asked for.
+    /// Each epoch's limits, as they were last asked for.
     limits: BTreeMap<Epoch, Limits>,
-    /// Set once the thread has made or found it.
+    /// The keeper's own cgroup, which is set once the thread has made or found it.
     home: Arc<OnceLock<Option<Claim>>>,
 }
 
@@ -68,10 +68,11 @@ enum Job {
     Remove(Epoch),
 }
 
-/// An init's hold on its instance's group. The default is a hold on none.
+/// An init's open files of its instance's cgroup. The default stands for no cgroup.
 #[derive(Default)]
 pub(crate) struct Membership {
-    /// The counters of memory events, then what to write to in order to join. Empty without cgroups.
+    /// The first file counts memory events, and a process joins the group by writing to the others.
+    /// There are none without cgroups.
     files: Vec<File>,
     earlier_kills: u64,
 }
@@ -102,7 +103,8 @@ impl Cgroups {
         Estate { home: self.home.get().cloned().flatten(), limits: self.limits.clone() }
     }
 
-    /// Makes the group unless it is there. The init gives the channel to [`Membership::receive`].
+    /// Makes the epoch's group unless it is there. The init gives the returned channel to
+    /// [`GroupHandle::receive`].
     pub fn admit(&mut self, epoch: Epoch, limits: Limits) -> io::Result<Channel> {
         self.limits.insert(epoch, limits);
         let (ours, theirs) = Channel::pair()?;
@@ -175,13 +177,13 @@ impl Membership {
         self.files.iter().map(File::as_fd)
     }
 
-    /// For a process with one thread.
+    /// Moves the calling process, which must have one thread, into the group.
     pub fn join(&self) -> io::Result<()> {
         self.files.iter().skip(1).try_for_each(|members| members.write_all_at(b"0", 0))
     }
 
     /// Whether the kernel has killed any process of the instance for want of memory, since this
-    /// was received.
+    /// handle was received.
     pub fn ran_out_of_memory(&self) -> bool {
         self.kills() > self.earlier_kills
     }

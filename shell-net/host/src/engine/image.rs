@@ -12,21 +12,22 @@ use tokio::sync::Mutex;
 
 use super::{ANSWER_TIMEOUT, Engine, cause, has_status, within};
 
-/// It has no files. A guard's program is mounted into it.
+/// The image of a guard's container. It has no files: the guard's program is mounted into it.
 pub(crate) const GUARD_IMAGE: &str = "berth-guard:1";
 /// Two blocks of zeroes end a tar archive.
 const EMPTY_ARCHIVE: &[u8] = &[0; 1024];
 const DEFAULT_REGISTRY: &str = "https://index.docker.io/v1/";
-/// Between two reports of a pull's progress.
+/// A pull fails if it reports no progress for this long.
 const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 impl Engine {
-    /// With what `docker login` has stored for the node's user. It may block, on a credential helper.
+    /// Pulls the image unless the engine has it, with the credentials that `docker login` stored
+    /// for the node's user. It may block on a credential helper.
     pub async fn pull(&self, image: &str) -> anyhow::Result<()> {
         if self.has(image).await? {
             return Ok(());
         }
-        // With no tag, the engine would pull every one.
+        // With no tag, the engine would pull every tag of the image.
         let tagged = image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
         let (from_image, tag) = (Some(image.to_owned()), (!tagged).then(|| "latest".to_owned()));
         let options = CreateImageOptions { from_image, tag, ..Default::default() };
@@ -79,7 +80,7 @@ fn registry(image: &str) -> &str {
     }
 }
 
-/// A missing file, entry or helper's entry means that there are none.
+/// Finds the node's credentials for a registry. A missing file or entry means that there are none.
 fn credentials(registry: &str) -> anyhow::Result<Option<DockerCredentials>> {
     use docker_credential::CredentialRetrievalError as Why;
     let server =

@@ -24,13 +24,14 @@ use crate::record;
 pub const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
 const NODE_LABEL: &str = "berth.node";
 const TREE_LABEL: &str = "berth.tree";
-/// For a call that does no work.
+/// The engine has this long to answer a call that does no work.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-/// For the first answer to any other. Its caller has a time-out of its own.
+/// The engine has this long to begin its answer to any other call, whose caller has a time-out of
+/// its own.
 const WORK_TIMEOUT: Duration = Duration::from_secs(600);
 const REMOVAL_POLL: Duration = Duration::from_millis(50);
 
-/// Where the engine is, and whose containers are meant.
+/// The engine's socket, and the directory of the node whose containers are meant.
 #[derive(Clone, Debug)]
 pub struct Site {
     pub socket: PathBuf,
@@ -48,7 +49,7 @@ pub(crate) fn has_status(error: &Error, statuses: &[u16]) -> bool {
     matches!(error, Error::DockerResponseServerError { status_code, .. } if statuses.contains(status_code))
 }
 
-/// In the engine's own words, if it had any.
+/// Describes an error in the engine's own words, if it gave any.
 pub(crate) fn cause(error: Error) -> anyhow::Error {
     match error {
         Error::DockerResponseServerError { message, .. } => anyhow!(message),
@@ -76,7 +77,8 @@ impl Site {
 }
 
 impl Engine {
-    /// It is the same at each start, so that a command can find the container of its instance.
+    /// Returns the name of a tree's container. It is the same at each start, so that a command can
+    /// find the container of its instance.
     pub fn name(&self, workload: &FullName, tree: TreeId) -> String {
         let FullName { namespace, name } = workload;
         format!(
@@ -95,7 +97,7 @@ impl Engine {
         labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
     }
 
-    /// Kills it if it runs, and returns once it is gone, with its anonymous volumes.
+    /// Kills a container if it runs, and returns once it and its anonymous volumes are gone.
     pub async fn remove(&self, container: &str) -> anyhow::Result<()> {
         let options = RemoveContainerOptions { v: true, force: true, link: false };
         loop {
@@ -107,8 +109,9 @@ impl Engine {
         }
     }
 
-    /// The ids of this node's containers that have no record in `records`. A record is written before
-    /// its container is asked for, so they are read only after the list.
+    /// Returns the ids of this node's containers that have no record in `records`. A record is
+    /// written before its container is created, so the records are read only after the containers
+    /// are listed.
     pub async fn leftovers(&self, records: &Path) -> anyhow::Result<Vec<String>> {
         let filters = [("label".to_owned(), vec![format!("{NODE_LABEL}={}", self.owner)])];
         let options = ListContainersOptions {

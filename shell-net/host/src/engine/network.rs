@@ -12,16 +12,17 @@ use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
 
 use super::{Engine, NODE_LABEL, cause, has_status};
 
-/// Of Docker 28, the first in which a network can let other machines reach a container's own address.
+/// The minor API version of Docker 28, which is the first whose networks can let other machines
+/// reach a container's own address.
 const ROUTING_API: usize = 48;
 
-/// The node's own address, which is its containers' gateway and their name server.
+/// Returns the node's own address, which is its containers' gateway and their name server.
 pub(crate) fn gateway(ip: Ipv4Addr) -> Ipv4Addr {
     slice_of(ip).hosts().next().expect("a slice has hosts")
 }
 
 impl Engine {
-    /// Makes it if need be, and returns its name.
+    /// Makes the engine's network for the node's slice if need be, and returns its name.
     pub async fn overlay_network(&self, ip: Ipv4Addr) -> anyhow::Result<String> {
         let name = format!(
             "berth.overlay.{:08x}",
@@ -59,7 +60,8 @@ impl Engine {
     }
 }
 
-/// In the chain that the engine leaves to its users. An engine that filters nothing has no such chain.
+/// Lets the overlay's packets reach the node's slice, by a rule in the firewall chain that the
+/// engine leaves to its users. An engine that filters nothing has no such chain.
 fn let_in(ip: Ipv4Addr) -> anyhow::Result<()> {
     let slice = slice_of(ip).to_string();
     let rule = ["-i", INTERFACE, "-d", &slice, "-j", "ACCEPT"];

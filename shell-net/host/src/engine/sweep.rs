@@ -1,5 +1,5 @@
-//! The node's watch on its container engine: whether that answers, and removing the containers that
-//! are the node's own and that no driver has a record of.
+//! The node's watch on its container engine. It tells the core whether the engine answers, and
+//! removes those of the node's containers that no driver has a record of.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use super::{Engine, Site, within};
 use crate::record;
 
 const INTERVAL: Duration = Duration::from_secs(5);
-/// A node's start waits no longer for it.
+/// A starting node waits no longer than this for the engine.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(2);
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -37,17 +37,17 @@ impl Connection {
         if self.outgoing.len() > MAX_QUEUED_BYTES
             || self.codec.encode(notice.encode(), &mut self.outgoing).is_err()
         {
-            // The next exchange fails.
+            // This makes the next exchange fail, which ends the connection.
             self.stream.shutdown(std::net::Shutdown::Both).ok();
         }
     }
 
-    /// Call `exchange` when the socket is ready for this.
+    /// Returns the events to poll for. Call `exchange` when the socket has one of them.
     pub fn interest(&self) -> PollFlags {
         if self.outgoing.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT }
     }
 
-    /// An error ends the connection.
+    /// Reads orders and writes notices, as far as the socket allows. An error ends the connection.
     pub fn exchange(&mut self, inputs: &mut VecDeque<Input>) -> anyhow::Result<()> {
         let mut buffer = [0; READ_BYTES];
         if let Some(count) = unless_blocked(self.stream.read(&mut buffer))? {

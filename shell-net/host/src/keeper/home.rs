@@ -26,9 +26,10 @@ use crate::os::channel::Channel;
 const LOCK: &str = "keeper.lock";
 const PID: &str = "keeper.pid";
 const SOCKET: &str = "keeper.sock";
-/// Takes one datagram for each exec, so the keeper has no connection to wait on.
+/// This socket takes one datagram for each exec or upgrade, so the keeper has no connection to wait
+/// on.
 const DOOR: &str = "keeper.exec";
-/// For killed trees to go, and their last lines to be written.
+/// Killed trees have this long to go, and their last lines to be written.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Stops the keeper of `dir`, if it has one, with all that it runs, and waits until it is gone.
@@ -64,7 +65,8 @@ fn stop(dir: &Path) -> anyhow::Result<()> {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Knock {
     Exec(Target),
-    /// With the versions of the keeper's state that the node's binary reads.
+    /// Asks the keeper to become the binary that is passed. It lists the versions of the keeper's
+    /// state that this binary reads.
     Upgrade(Vec<u8>),
 }
 
@@ -79,7 +81,7 @@ pub(super) struct Home {
     #[serde(with = "crate::os::sys::carried")]
     listener: UnixListener,
     door: Channel,
-    /// A POSIX lock: no child inherits it, and anyone can ask who holds it.
+    /// This is a POSIX lock: no child inherits it, and anyone can ask who holds it.
     #[serde(with = "crate::os::sys::carried")]
     _lock: File,
 }
@@ -93,7 +95,7 @@ impl Home {
             Err(Errno::AGAIN | Errno::ACCESS) => bail!("{} already has a keeper", dir.display()),
             other => other.with_context(|| format!("cannot lock {}", path.display()))?,
         }
-        // Nothing depends on it, so a full disk is no reason to run without a keeper.
+        // Nothing depends on the pid file, so a full disk is no reason to run without a keeper.
         fs::write(dir.join(PID), format!("{}\n", std::process::id())).ok();
         let (listener, door) =
             listen(dir).with_context(|| format!("cannot listen in {}", dir.display()))?;
@@ -104,7 +106,7 @@ impl Home {
         self.listener.as_fd()
     }
 
-    /// A non-blocking connection from this same user.
+    /// Accepts a connection, only from the keeper's own user, and makes it non-blocking.
     pub fn accept(&self) -> Option<UnixStream> {
         let (stream, _) = self.listener.accept().ok()?;
         stream.set_nonblocking(true).ok()?;
@@ -116,7 +118,7 @@ impl Home {
         self.door.as_fd()
     }
 
-    /// What this same user asks for.
+    /// Takes one request from the door, only from the keeper's own user.
     pub fn answer_door(&self) -> Option<(Knock, OwnedFd)> {
         let mut received = self.door.receive().ok()?;
         let file = received.files.pop().filter(|_| received.sender.is_some_and(is_us))?;
@@ -136,7 +138,7 @@ impl Home {
     }
 }
 
-/// A socket's address holds only 107 bytes, so it goes through the open directory.
+/// A socket's address holds only 107 bytes, so the path goes through the open directory.
 pub(super) fn socket_path(dir: &File) -> PathBuf {
     format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd()).into()
 }
@@ -167,7 +169,7 @@ fn is_us(peer: UCred) -> bool {
     peer.uid == process::geteuid()
 }
 
-/// A pidfd of the keeper.
+/// Returns a pidfd of the directory's keeper, if it has one.
 fn find(dir: &Path) -> io::Result<Option<OwnedFd>> {
     let lock = match File::open(dir.join(LOCK)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -179,6 +181,7 @@ fn find(dir: &Path) -> io::Result<Option<OwnedFd>> {
     };
     let Some(pid) = holder()? else { return Ok(None) };
     let keeper = process::pidfd_open(pid, PidfdFlags::empty());
-    // If it still holds the lock, the pid had not passed to a stranger when it was opened.
+    // If the same pid still holds the lock, it had not passed to a stranger when the pidfd was
+    // opened.
     Ok(if holder()? == Some(pid) { Some(keeper?) } else { None })
 }

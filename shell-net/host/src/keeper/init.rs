@@ -65,7 +65,8 @@ fn take_job<'a>(
     process::setsid()?;
     isolation.enter(maps).context("cannot set up its namespaces")?;
     let signals = Signals::block()?;
-    // The keeper's answer proves that it outlived this call, and that it knows whom to kill.
+    // The keeper's answer to `Ready` proves that the keeper outlived this call, and that it knows
+    // whom to kill.
     process::set_parent_process_death_signal(Some(isolation.fatal_signal()))?;
     channel.report(&Report::Ready)?;
     let files = channel.receive()?.files.try_into();
@@ -80,7 +81,8 @@ fn take_job<'a>(
     Ok((Job { launch, cleans, dir, setting, output: [stdout, stderr] }, signals))
 }
 
-/// For a subreaper, to which each child that dies leaves its own children.
+/// Kills a process group and every descendant. The caller must be a subreaper, so that each child
+/// that dies leaves its own children to it.
 pub(super) fn kill_descendants(group: Pid) {
     process::kill_process_group(group, Signal::KILL).ok();
     loop {

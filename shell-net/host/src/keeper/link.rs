@@ -27,7 +27,7 @@ use crate::os::isolation::{self, Isolation};
 use crate::os::sys;
 use crate::setting;
 
-/// A keeper that is this far behind is connected to afresh.
+/// If the keeper falls this many orders behind, the node connects to it afresh.
 const MAX_QUEUED_ORDERS: usize = 1 << 16;
 const CONNECT_INTERVAL: Duration = Duration::from_millis(10);
 const RESTART_INTERVAL: Duration = Duration::from_millis(500);
@@ -50,7 +50,8 @@ impl Equipment {
     }
 }
 
-/// Dropping it closes the connection, and leaves the keeper running.
+/// The node's connection to its keeper. Dropping this closes the connection, and leaves the keeper
+/// running.
 pub struct Link {
     orders: Orders,
     task: JoinHandle<()>,
@@ -68,7 +69,7 @@ impl Link {
         Link { task: tokio::spawn(maintain(dir, equipment, inputs, orders.clone())), orders }
     }
 
-    /// Never blocks. With no keeper attached, the order is dropped.
+    /// Queues an order, and never blocks. With no keeper attached, the order is dropped.
     pub fn send(&self, order: Order) {
         // Closing a full queue ends the connection, so that no later order follows a lost one.
         self.orders.queue().take_if(|queue| queue.try_send(order).is_err());
@@ -115,7 +116,8 @@ async fn maintain(dir: PathBuf, equipment: Equipment, inputs: Sender<Input>, ord
     }
 }
 
-/// A keeper that runs another becomes this one, and the connection is then made again.
+/// Offers the node's binary to the keeper. A keeper that runs a different one execs this one, and
+/// the connection is then made again.
 fn offer_binary(dir: &Path) -> io::Result<()> {
     let (binary, reads) = Heir::offer()?;
     home::knock(dir, &home::Knock::Upgrade(reads), binary.as_fd())
@@ -158,7 +160,7 @@ async fn connect_or_start(dir: &Path, equipment: &Equipment) -> anyhow::Result<U
         return Ok(stream);
     }
     let keeper = tokio::process::Command::from(command(dir, equipment)).spawn()?;
-    // A task of its own, which goes on to reap the keeper whenever it dies.
+    // The wait is a task of its own, which goes on to reap the keeper whenever it dies.
     let ended = tokio::spawn(keeper.wait_with_output());
     while !ended.is_finished() {
         sleep(CONNECT_INTERVAL).await;
@@ -176,7 +178,7 @@ async fn connect(dir: &Path) -> io::Result<UnixStream> {
 }
 
 fn command(dir: &Path, Equipment { engine, watchdog }: &Equipment) -> Command {
-    // This very binary, even if its file has since been replaced.
+    // This path is the running binary, even if its file has since been replaced.
     let mut command = Command::new("/proc/self/exe");
     command.arg0("berth").args(["keeper", "--dir"]).arg(Path::new(".").join(dir));
     command.env_clear().envs(setting::inherited_environment());

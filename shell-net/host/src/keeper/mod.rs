@@ -86,7 +86,7 @@ struct Shell {
     watchdog: Option<Watchdog>,
     node: Option<Connection>,
     self_kill: SelfKill,
-    /// What that is set to.
+    /// The time to which `self_kill` is set.
     kill_at: Option<Instant>,
     heir: Option<Heir>,
     alarm: OwnedFd,
@@ -128,7 +128,7 @@ impl Shell {
         let (signals, trees) = (Signals::block()?, Trees::resume(dir, trees)?);
         let mut shell = Self::new(keeper, trees, watchdog, signals, home)?;
         shell.inputs.push_back(Input::Detached);
-        // That sets the self-kill timer.
+        // Deciding sets the self-kill timer, after which the sentry is not needed.
         shell.decide()?;
         drop(sentry);
         shell.trees.reap(&mut shell.inputs);
@@ -158,7 +158,8 @@ impl Shell {
         })
     }
 
-    /// An upgrade that cannot be made now is tried again at the next wake.
+    /// Gathers what an upgrade hands over, if one is waiting. An upgrade that cannot be made now is
+    /// tried again at the next wake.
     fn make_way(&mut self) -> Option<(Heir, Sentry, trees::Estate)> {
         self.heir.as_ref().filter(|_| self.trees.is_at_rest())?;
         let (sentry, trees) = (Sentry::post(self.kill_at).ok()?, self.trees.bequeath()?);
@@ -207,7 +208,7 @@ impl Shell {
                         inputs.push_back(Input::Detached);
                     }
                 }
-                // What came before is decided first, so that the new node hears none of it.
+                // Waiting inputs are decided first, so that a new node hears none of their effects.
                 Wake::Listener if !self.inputs.is_empty() => {}
                 Wake::Listener => {
                     if let Some(stream) = self.home.accept() {
@@ -266,7 +267,8 @@ impl Shell {
     }
 }
 
-/// An absolute timer setting. Zero disarms.
+/// Makes the absolute setting for a timer that fires once. `None` gives zero, which disarms the
+/// timer.
 fn once_at(at: Option<Instant>) -> Itimerspec {
     let uptime = at.map(|at| at.since(Instant::ZERO).max(Duration::from_nanos(1)));
     let it_value = uptime.unwrap_or_default().try_into().expect("64 bits of nanoseconds fit");

@@ -15,10 +15,11 @@ use crate::os::sys;
 
 pub(super) struct Spawner {
     dir: PathBuf,
-    /// What the node had, and what workloads get.
+    /// The limit on open files that the node was started with, and that workloads get.
     pub file_limit: Rlimit,
     channel: Channel,
-    /// The inits' ends of their channels. One that is dropped tells the keeper that it failed.
+    /// The inits' ends of the channels that the spawner has yet to take. Dropping one tells the
+    /// keeper that its init did not start.
     waiting: VecDeque<(Isolation, Channel)>,
 }
 
@@ -38,7 +39,7 @@ impl Spawner {
         Ok(ours)
     }
 
-    /// Call `flush` when this can be written to.
+    /// Returns the spawner's socket while requests wait. Call `flush` when it can be written to.
     pub fn busy(&self) -> Option<BorrowedFd<'_>> {
         (!self.waiting.is_empty()).then(|| self.channel.as_fd())
     }
@@ -70,7 +71,7 @@ fn fork(dir: &Path, file_limit: Rlimit) -> io::Result<Channel> {
     Ok(ours)
 }
 
-/// Ends with an error when the keeper is gone.
+/// Runs the spawner's process. It ends with an error when the keeper is gone.
 fn serve(requests: &Channel, dir: &Path, file_limit: Rlimit) -> io::Result<()> {
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
     rustix::thread::set_name(c"berth-spawner")?;

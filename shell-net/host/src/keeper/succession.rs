@@ -49,13 +49,14 @@ impl Format for Estate {
 }
 
 impl Estate {
-    /// `None` unless this process was a keeper before its exec.
+    /// Returns what this process left itself before its exec, or `None` if it was not a keeper
+    /// then.
     pub fn inherit() -> anyhow::Result<Option<Self>> {
         let Ok(number) = std::env::var(VARIABLE) else { return Ok(None) };
         Ok(Some(Self::decode(&unpack(sys::carried::claim(number.parse()?)?)?)?))
     }
 
-    /// It returns only if neither the heir nor this binary can be run.
+    /// Execs the heir, or failing that this binary again. It returns only if neither can be run.
     pub fn leave_to(&self, Heir(heir): &Heir) -> anyhow::Result<()> {
         let estate = pack(&self.encode())?;
         let number = sys::carried::keep_open(estate.as_fd())?;
@@ -73,7 +74,7 @@ impl Estate {
 }
 
 impl Heir {
-    /// This binary, as a node offers it, with the versions of [`Estate`] that it reads.
+    /// Opens this binary, as a node offers it, with the versions of [`Estate`] that it reads.
     pub fn offer() -> io::Result<(File, Vec<u8>)> {
         Ok((File::open(THIS_BINARY)?, vec![Estate::VERSION]))
     }

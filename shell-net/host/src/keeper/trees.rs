@@ -38,7 +38,7 @@ pub(super) struct Trees {
 /// What a keeper has of its trees after an exec.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Estate {
-    /// The soft one, as the node had it.
+    /// The soft limit on open files that the node was started with.
     file_limit: Option<u64>,
     pipes: Vec<Pipe>,
     cgroups: cgroup::Estate,
@@ -50,9 +50,11 @@ pub(super) struct Estate {
 struct Tree {
     isolation: Isolation,
     channel: Channel,
-    /// Until the init is ready for it, and for as long as it has a driver.
+    /// The launch is kept until the init is ready for it, and after that only if the tree has a
+    /// driver.
     launch: Option<Box<Launch>>,
-    /// Its driver is only to stop it. If that succeeds, this is how it ended.
+    /// This is set if the driver is only to stop the resource. If it succeeds, this is the exit
+    /// that is reported.
     cleans: Option<Exit>,
     /// A child of the keeper, so the pid is safe to signal until it is reaped.
     #[serde(with = "crate::os::sys::pid")]
@@ -78,7 +80,7 @@ impl Trees {
     ) -> io::Result<Self> {
         let isolation = Isolation::given().unwrap_or_else(Isolation::best);
         let maximum = process::getrlimit(Resource::Nofile).maximum;
-        // A tree takes four files here, and the usual soft limit is 1,024.
+        // A tree takes four of the keeper's open files, and the usual soft limit is 1,024.
         process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
         let spawner = Spawner::start(dir, Rlimit { current: file_limit, maximum })?;
         let (capture, cgroups) = (Capture::start(dir.into(), pipes)?, Cgroups::start(cgroups)?);
@@ -90,7 +92,8 @@ impl Trees {
         self.starting().next().is_none() && self.cgroups.is_ready()
     }
 
-    /// For trees that are at rest. `None`, with nothing changed, if the logs' disk does not answer.
+    /// Gives up the trees, which must be at rest, for an exec. Returns `None`, and changes nothing,
+    /// if the logs' disk does not answer.
     pub fn bequeath(&mut self) -> Option<Estate> {
         let (pipes, cgroups) = (self.capture.give_up()?, self.cgroups.bequeath());
         let (trees, abandoned) =
@@ -158,13 +161,14 @@ impl Trees {
         passed.unwrap_or_else(|cause| node.report_failure(&cause));
     }
 
-    /// Call `hear` when one of these can be read.
+    /// Returns the channels of the trees that are starting. Call `hear` when one can be read.
     pub fn starting(&self) -> impl Iterator<Item = (TreeId, BorrowedFd<'_>)> {
         let starting = self.trees.iter().filter(|(_, tree)| tree.starting);
         starting.map(|(&id, tree)| (id, tree.channel.as_fd()))
     }
 
-    /// Call `ask_spawner` when this can be written to.
+    /// Returns the spawner's socket while requests wait. Call `ask_spawner` when it can be written
+    /// to.
     pub fn busy_spawner(&self) -> Option<BorrowedFd<'_>> {
         self.spawner.busy()
     }
@@ -179,7 +183,7 @@ impl Trees {
             let received = match tree.channel.receive() {
                 Ok(received) => received,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
-                // The init left a message unread. Its own may still follow.
+                // The init closed with a message unread. Its own last report may still follow.
                 Err(error) if error.kind() == io::ErrorKind::ConnectionReset => continue,
                 Err(_) => break,
             };
@@ -211,7 +215,8 @@ impl Trees {
     pub fn reap(&mut self, inputs: &mut Inputs) {
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
             if self.tree_of(pid).is_none() {
-                // Its `Ready` may be unread, and must not name it later, when the pid is free.
+                // The dead child's `Ready` may be unread. It is read now, so that it cannot name
+                // the pid later, when the pid is free.
                 let starting: Vec<_> = self.starting().map(|(id, _)| id).collect();
                 starting.into_iter().for_each(|id| self.hear(id, inputs));
             }
@@ -256,7 +261,7 @@ impl Trees {
         if let Some(launch) = self.abandoned.remove(&id) {
             return self.clean(launch, Exit::Interrupted, inputs);
         }
-        // One that is being cleaned up ends in a bounded time, and cannot be hurried.
+        // A tree that is being cleaned up ends in a bounded time, and cannot be hurried.
         let Some(tree) = self.trees.get(&id).filter(|tree| tree.cleans.is_none()) else { return };
         match tree.init {
             Some(init) => {
@@ -266,7 +271,7 @@ impl Trees {
                 }
                 process::kill_process(init, Signal::CONT).ok();
             }
-            // Its init will find the channel closed, and start nothing.
+            // The tree's init will find the channel closed, and start nothing.
             None => self.end(id, Exit::NotStarted("it was stopped first".into()), inputs),
         }
     }
@@ -316,7 +321,8 @@ impl Tree {
         self.launch.as_deref().filter(|launch| driver::is_driven(launch))
     }
 
-    /// A driver that does not read is not waited for.
+    /// Changes the launch, and sends a driver its new terms. A driver that does not read is not
+    /// waited for.
     fn amend(&mut self, edit: impl FnOnce(&mut Launch)) {
         let Some(launch) = self.launch.as_deref_mut() else { return };
         edit(launch);

@@ -28,13 +28,14 @@ const EVENTS_AT_ONCE: usize = 64;
 /// How long a keeper that is quitting waits for the last lines to be written.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The deadline loop waits this out, so it is less than the delay of the self-kill timer.
+/// The deadline loop waits this long for the thread, so it must be less than the delay of the
+/// self-kill timer.
 const GIVE_UP_TIMEOUT: Duration = Duration::from_millis(50);
 
 pub(crate) struct Capture {
     pipes: Sender<Arrival>,
     bell: Arc<OwnedFd>,
-    /// Closes when the thread ends.
+    /// This channel closes when the thread ends.
     running: Receiver<()>,
 }
 
@@ -55,7 +56,7 @@ pub(crate) struct Pipe {
 }
 
 impl Capture {
-    /// `open` are the pipes that were given up before an exec.
+    /// Starts the thread. `open` has the pipes that were given up before an exec.
     pub fn start(node_dir: PathBuf, open: Vec<Pipe>) -> io::Result<Self> {
         let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let (pipes, arrivals) = mpsc::channel();
@@ -72,7 +73,8 @@ impl Capture {
         Ok(Self { pipes, bell, running })
     }
 
-    /// Returns the end to write to. It is read until every copy of that is closed.
+    /// Makes a pipe, and returns the end to write to. The pipe is read until every copy of that end
+    /// is closed.
     pub fn pipe(
         &self,
         source: &Source,
@@ -89,7 +91,8 @@ impl Capture {
         Ok(writer.into())
     }
 
-    /// Ends the thread and returns its pipes, unless it is held up. It then carries on.
+    /// Ends the thread and returns its pipes. If the thread does not answer in time, this returns
+    /// `None` and the thread carries on.
     pub fn give_up(&self) -> Option<Vec<Pipe>> {
         let (reply, pipes) = mpsc::sync_channel(0);
         self.pipes.send(Arrival::GiveUp(reply)).ok()?;
@@ -153,7 +156,8 @@ fn pump(poller: &OwnedFd, bell: &OwnedFd, arrivals: &Receiver<Arrival>, mut writ
 }
 
 impl Pipe {
-    /// No bytes mean the end, which also ends the last line.
+    /// Turns what was read into stamped lines. Empty `bytes` mean the end of the pipe, which also
+    /// ends the last line.
     fn take(&mut self, bytes: &[u8], records: &mut Vec<u8>) {
         let resource = self.resource.as_ref().map(Name::as_str);
         let head = Head { time: clock::now().wall, stream: self.stream, resource };
@@ -170,7 +174,7 @@ impl Pipe {
     }
 }
 
-/// The first line and what follows it, unless the line may still grow.
+/// Splits off the first line, or returns `None` if the line may still grow.
 fn split_line(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     if let Some(end) = bytes.iter().take(MAX_LINE_BYTES + 1).position(|&byte| byte == b'\n') {
         let line = &bytes[..end];

@@ -14,7 +14,8 @@ pub struct Feed {
 }
 
 impl Feed {
-    /// `None` at the end. An error comes after every line that did arrive.
+    /// Returns the next line, or `None` at the end. An error comes only after every line that did
+    /// arrive.
     pub async fn next(&mut self) -> Result<Option<Line>, String> {
         match self.lines.recv().await {
             None => self.broken.get().cloned().map_or(Ok(None), Err),

@@ -10,11 +10,12 @@ use berth_core::model::{Epoch, FullName, MAX_NAME_BYTES, Name, WallTime};
 
 use super::{Line, Stream};
 
-/// Room for all of a line but its text.
+/// This is enough room for a line's [`Head`].
 pub(super) const MAX_HEAD_BYTES: usize = 32 + MAX_NAME_BYTES;
 const NO_RESOURCE: &str = "-";
 
-/// Whose log it is. An instance's resources, hooks and restarts have its epoch, and so share one.
+/// The instance that a log belongs to. Its resources, hooks and restarts have the same epoch, and
+/// so share one log.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Source {
     pub workload: FullName,
@@ -22,7 +23,7 @@ pub(crate) struct Source {
     pub slot: u32,
 }
 
-/// All of a line but its text.
+/// The fields that come before a line's text.
 pub(super) struct Head<'a> {
     pub time: WallTime,
     pub stream: Stream,
@@ -51,7 +52,7 @@ impl Source {
         node_dir.join(format!("logs/{namespace}.{name}.{slot}.{epoch}"))
     }
 
-    /// `None` for what a full disk or a power cut has left of a line.
+    /// Reads one stored line. Returns `None` for a line that a full disk or a power cut has torn.
     pub(super) fn decode(&self, record: &[u8]) -> Option<Line> {
         let (Head { time, stream, resource }, text) = Head::split(record.strip_suffix(b"\n")?)?;
         let resource = resource.map(str::parse::<Name>).transpose().ok()?;
@@ -61,7 +62,7 @@ impl Source {
 }
 
 impl<'a> Head<'a> {
-    /// With what follows it.
+    /// Splits a stored line into its head and its text.
     pub fn split(record: &'a [u8]) -> Option<(Self, &'a [u8])> {
         let mut fields = record.splitn(4, |&byte| byte == b' ');
         let mut field = || str::from_utf8(fields.next()?).ok();
@@ -91,7 +92,7 @@ pub(super) fn segment_path(dir: &Path, number: u64) -> PathBuf {
     dir.join(format!("{number:06}.log"))
 }
 
-/// Oldest first.
+/// Lists a log's segments, oldest first.
 pub(super) fn segments(dir: &Path) -> Vec<Segment> {
     let segment = |name: String| {
         let number = name.strip_suffix(".log")?.parse().ok()?;
@@ -102,7 +103,7 @@ pub(super) fn segments(dir: &Path) -> Vec<Segment> {
     segments
 }
 
-/// A directory that has not been made yet, or was just pruned, has none.
+/// Lists a directory. One that has not been made yet, or was just pruned, is empty.
 fn names_in(dir: &Path) -> impl Iterator<Item = String> + use<> {
     let entries = fs::read_dir(dir).into_iter().flatten();
     entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok())

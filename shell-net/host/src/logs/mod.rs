@@ -32,7 +32,7 @@ const LIMITS: Limits = Limits {
 pub struct Query {
     pub workload: FullName,
     pub filter: Filter,
-    /// Only the last so many of the lines already written.
+    /// This keeps only so many of the last lines that are already written.
     pub tail: Option<usize>,
     pub follow: bool,
 }
@@ -50,10 +50,10 @@ pub struct Line {
     pub time: WallTime,
     pub slot: u32,
     pub epoch: Epoch,
-    /// `None` for a command of the instance as a whole.
+    /// This is `None` for a command of the instance as a whole.
     pub resource: Option<Name>,
     pub stream: Stream,
-    /// Without its line ending. It may hold any other control character.
+    /// The text has no line ending, but may hold any other control character.
     pub text: String,
 }
 
@@ -66,11 +66,13 @@ pub enum Stream {
 #[derive(Clone, Copy)]
 struct Limits {
     instance_bytes: u64,
-    /// An instance's oldest lines are dropped this many at a time.
+    /// An instance's oldest lines are dropped this many bytes at a time.
     segment_bytes: u64,
-    /// Both of these are for the whole node. The logs that ended first go first.
+    /// This and `finished_bytes` bound the logs of ended instances on the whole node. The logs that
+    /// ended first are removed first.
     finished_instances: usize,
     finished_bytes: u64,
-    /// But first those of a workload that has more than this, such as a frequent job.
+    /// A workload with more ended logs than this, such as a frequent job, loses its own before any
+    /// other does.
     fair_share: usize,
 }

@@ -20,8 +20,8 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 const QUEUED_LINES: usize = 256;
 const BATCH_BYTES: u64 = 8 << 10;
 
-/// This node's lines for a workload, oldest first. `dir` is the node's directory. When following,
-/// it goes on until the receiver is dropped.
+/// Reads this node's lines for a workload, oldest first. `dir` is the node's directory. When
+/// following, it goes on until the receiver is dropped.
 pub fn read(dir: PathBuf, query: Query) -> Receiver<Line> {
     let (lines, receiver) = mpsc::channel(QUEUED_LINES);
     let reader = thread::Builder::new().name("log reader".into());
@@ -79,7 +79,7 @@ struct Position {
 /// Reads one instance's log as far as it went when the cursor was made.
 struct Cursor {
     source: Source,
-    /// The only one whose lines are wanted.
+    /// If this is given, only that resource's lines are wanted.
     resource: Option<Name>,
     dir: PathBuf,
     unread: VecDeque<Segment>,
@@ -109,7 +109,7 @@ impl Cursor {
         self.batch.front()
     }
 
-    /// Whether there was a whole line to read.
+    /// Reads a batch of lines, and returns whether there was a whole line to read.
     fn fill(&mut self, segment: Segment) -> io::Result<bool> {
         let start = self.position.offset;
         let mut file = File::open(files::segment_path(&self.dir, segment.number))?;
@@ -162,7 +162,7 @@ impl Cursor {
         found
     }
 
-    /// It looks only at the head of the first line.
+    /// Whether the first line of `bytes` passes the filter. It looks only at that line's head.
     fn wants(&self, bytes: &[u8]) -> bool {
         let only = self.resource.as_ref().map(Name::as_str);
         let head = bytes[..bytes.len().min(MAX_HEAD_BYTES)].split(|&byte| byte == b'\n').next();

@@ -165,7 +165,8 @@ fn source(name: &str, epoch: u64) -> Source {
     Source { workload, slot: 0, epoch: Epoch(epoch) }
 }
 
-/// One run of an instance, in which each line is its own time, and the resources take turns.
+/// Prints as one run of an instance would. Each line's text is its own time, and the resources take
+/// turns.
 fn print(writer: &mut Writer, source: &Source, times: std::ops::Range<u64>) {
     writer.retain(source);
     for time in times {

@@ -14,14 +14,15 @@ pub(super) struct Writer {
     node_dir: PathBuf,
     limits: Limits,
     live: BTreeMap<Source, Log>,
-    /// Oldest first, each with its bytes.
+    /// The logs of ended instances, oldest first, each with its size in bytes.
     finished: VecDeque<(Source, u64)>,
 }
 
 struct Log {
     dir: PathBuf,
     users: usize,
-    /// `None` before the first write and after a failed one, when only the disk knows the state.
+    /// This is `None` before the first write and after a failed one, when only the disk knows the
+    /// state.
     open: Option<Open>,
 }
 
@@ -32,7 +33,8 @@ struct Open {
 }
 
 impl Writer {
-    /// Every log on disk has finished, but those that are `open`: each of those must be retained.
+    /// Treats every log on disk as finished, except those in `open`. The caller must retain each of
+    /// those.
     pub fn new(node_dir: PathBuf, limits: Limits, open: &BTreeSet<Source>) -> Self {
         let mut found: Vec<_> = Source::all(&node_dir).filter(|it| !open.contains(it)).collect();
         found.sort_by_key(|source| source.epoch);

@@ -4,8 +4,8 @@ use berth_core::model::{ByteCount, Gpu, MAX_GPUS};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
-/// In PCI order, which is how instances are told to number them. It gives all or none, because a
-/// list with a hole would give later devices the wrong numbers.
+/// Returns the GPUs in PCI order, which is how instances are told to number them. It gives all or
+/// none, because a list with a hole would give later devices the wrong numbers.
 pub fn detect() -> Vec<Gpu> {
     let mut gpus = match Nvml::init().and_then(|nvml| devices(&nvml)) {
         Ok(gpus) => gpus,

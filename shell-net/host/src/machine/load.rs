@@ -10,7 +10,7 @@ use tokio::sync::mpsc::Sender;
 const FIRST_INTERVAL: Duration = Duration::from_millis(250);
 const INTERVAL: Duration = Duration::from_secs(5);
 
-/// Of every core together, in the kernel's ticks.
+/// The time that all cores together have spent, in the kernel's ticks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Ticks {
     busy: u64,
@@ -18,7 +18,7 @@ struct Ticks {
     cores: u64,
 }
 
-/// Runs until it is dropped.
+/// Tells the core the machine's load at intervals, until the future is dropped.
 pub async fn watch(inputs: Sender<Input>) {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let (mut before, mut pause) = (None, FIRST_INTERVAL);

@@ -12,7 +12,7 @@ use rustix::thread::CapabilitySet;
 
 use crate::cgroup;
 
-/// A container's own limit, under cgroups v2 and v1.
+/// These files give the limit of a container that the node runs in, under cgroups v2 and v1.
 const MEMORY_LIMITS: [&str; 2] =
     ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
 
@@ -38,7 +38,8 @@ pub fn memory() -> ByteCount {
     ByteCount(MEMORY_LIMITS.into_iter().filter_map(limit).fold(installed, u64::min))
 }
 
-/// The file system's size and not its free space, which would count what instances wrote twice.
+/// Returns the file system's size and not its free space, which would count what instances wrote
+/// twice.
 pub fn disk(dir: &Path) -> anyhow::Result<ByteCount> {
     let space = rustix::fs::statvfs(dir)
         .with_context(|| format!("cannot measure the disk of {}: give --disk", dir.display()))?;

@@ -11,8 +11,8 @@ use rustix::mount::{MountFlags, mount_bind_recursive, mount_remount};
 
 use super::files::make_directories;
 
-/// The real path of `subpath` in `root`. What is missing of it is made, for the owner of its parent.
-/// A symbolic link is followed only if it stays within `root`.
+/// Returns the real path of `subpath` in `root`. Each missing directory is made, and given to the
+/// owner of its parent. A symbolic link is followed only if it stays within `root`.
 pub(crate) fn resolve(root: &str, subpath: Option<&str>) -> anyhow::Result<PathBuf> {
     let root = fs::canonicalize(root).with_context(|| format!("cannot mount {root}"))?;
     let mut reached = root.clone();
@@ -24,7 +24,7 @@ pub(crate) fn resolve(root: &str, subpath: Option<&str>) -> anyhow::Result<PathB
     Ok(reached)
 }
 
-/// For an init with a mount namespace of its own.
+/// Mounts one directory. The caller must be an init with a mount namespace of its own.
 pub(crate) fn mount(Bind { root, subpath, path, read_only }: &Bind) -> anyhow::Result<()> {
     let source = resolve(root, subpath.as_deref())?;
     let mount = || -> io::Result<()> {

@@ -25,7 +25,8 @@ const OWN: &str = "files";
 const MOUNTS: &str = "mounts";
 const MEMORY: &str = "memory";
 const TMPFS: &str = "/dev/shm";
-/// A mount needs a file to cover. This text is how one that was made for the purpose is known.
+/// A mount needs a file to cover. A placeholder that was made for the purpose is recognised by this
+/// text.
 const PLACEHOLDER: &[u8] = b"# Berth mounts a file here, which only its instance sees.\n";
 /// Another node of this machine may remove a placeholder in the moment before it is locked.
 const ATTEMPTS: usize = 5;
@@ -40,7 +41,7 @@ impl Files {
         Self { root: node_dir.join(INSTANCES).join(epoch.to_string()) }
     }
 
-    /// Those that have a directory.
+    /// Lists the epochs that have a directory on this node.
     pub fn epochs(node_dir: &Path) -> Vec<Epoch> {
         let entries = fs::read_dir(node_dir.join(INSTANCES)).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Epoch)).collect()
@@ -54,7 +55,7 @@ impl Files {
         self.part(OWN)
     }
 
-    /// Where the file that a template has at `path` is kept.
+    /// Returns where the file that a template has at `path` is kept.
     pub fn copy_of(&self, path: &Path) -> PathBuf {
         match path.strip_prefix("/") {
             Ok(below) => self.mounts().join(below),
@@ -62,12 +63,14 @@ impl Files {
         }
     }
 
-    /// Any user may pass through it, to reach what the files' own modes allow.
+    /// Makes the epoch's directory. Any user may pass through it, to reach what the files' own
+    /// modes allow.
     pub fn make_root(&self) -> io::Result<()> {
         make_directories(&self.root, 0o711)
     }
 
-    /// Each is replaced whole. None is synced, because all are written again after a power cut.
+    /// Writes the template's files, replacing each whole. None is synced, because all are written
+    /// again after a power cut.
     pub fn write(
         &self,
         files: &[spec::File],
@@ -99,7 +102,8 @@ impl Files {
         })
     }
 
-    /// For an init with a mount namespace of its own, which must keep what this returns.
+    /// Mounts each file that has an absolute path. The caller must be an init with a mount
+    /// namespace of its own, and must keep the returned locks.
     pub fn mount(&self) -> anyhow::Result<Vec<File>> {
         let mount = |path: &Path| -> anyhow::Result<_> {
             let lock = claim_mount_point(path)?;
@@ -113,7 +117,8 @@ impl Files {
         locks.collect()
     }
 
-    /// With each placeholder that no tree is using: removing one would unmount it everywhere.
+    /// Removes the epoch's files, and each placeholder that no tree is using. Removing one that is
+    /// in use would unmount it everywhere.
     pub fn remove(&self) -> io::Result<()> {
         for path in self.absolute_paths().unwrap_or_default() {
             if let Some(unused) = open_placeholder(&path).filter(|file| file.try_lock().is_ok())
@@ -138,7 +143,8 @@ impl Files {
                 .map_err(io::Error::from)
                 .with_context(|| format!("cannot give it to {owner}"))?;
         }
-        // Only now, so that the node's own group never has the rights that are meant for another.
+        // The mode is set only after the owner, so that the node's own group never has the rights
+        // that are meant for another.
         draft.as_file().set_permissions(Permissions::from_mode(file.mode))?;
         draft.persist(copy).map_err(io::Error::from)?;
         Ok(())
@@ -153,7 +159,8 @@ impl Files {
         in_memory.unwrap_or_else(|| self.root.join(name))
     }
 
-    /// After a reboot, anyone may have made a directory of the same name.
+    /// Returns the epoch's directory in memory. Its owner is checked, since after a reboot anyone
+    /// may have made one of the same name.
     fn memory(&self) -> Option<PathBuf> {
         let path = PathBuf::from(fs::read_to_string(self.root.join(MEMORY)).ok()?);
         let found = path.symlink_metadata().ok()?;
@@ -223,17 +230,17 @@ fn is_linked(file: &File) -> bool {
     file.metadata().is_ok_and(|metadata| metadata.nlink() > 0)
 }
 
-/// Beside `path`, and for its owner alone.
+/// Writes a temporary file beside `path`, which only its owner can read.
 fn draft(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
     let directory = path.parent().ok_or(ErrorKind::IsADirectory)?;
     make_directories(directory, 0o755)?;
-    // Its own error names a random path.
+    // Only the error's kind is kept, since its message names a random path.
     let mut draft = NamedTempFile::new_in(directory).map_err(|error| error.kind())?;
     draft.as_file_mut().write_all(content)?;
     Ok(draft)
 }
 
-/// It appears with its owner, or not at all.
+/// Makes a directory that appears with its owner already set, or not at all.
 pub(crate) fn make_owned_directory(path: &Path, owner: Option<&str>) -> anyhow::Result<()> {
     let parent = path.parent().context("it is the root")?;
     let mut draft = tempfile::tempdir_in(parent).map_err(|error| io::Error::from(error.kind()))?;
@@ -246,14 +253,14 @@ pub(crate) fn make_owned_directory(path: &Path, owner: Option<&str>) -> anyhow::
     }
     match fs::rename(&draft, path) {
         Ok(()) => draft.disable_cleanup(true),
-        // Another instance was first, and has written to it.
+        // Another instance made the directory first, and has written to it.
         Err(_) if path.is_dir() => {}
         Err(error) => return Err(error.into()),
     }
     Ok(())
 }
 
-/// Those that are missing get exactly this mode, whatever the umask.
+/// Makes the missing directories of a path with exactly this mode, whatever the umask.
 pub fn make_directories(path: &Path, mode: u32) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let missing = Vec::from_iter(path.ancestors().take_while(|directory| !directory.exists()));

@@ -13,11 +13,11 @@ pub(crate) struct Account {
     pub user: Uid,
     pub group: Gid,
     groups: Vec<Gid>,
-    /// In place of the node's own.
+    /// The user's variables, which replace the node's own.
     pub env: [(&'static str, OsString); 4],
 }
 
-/// Whether this node can run a process as `USER` or `USER:GROUP`, and if not, why.
+/// Fails with the reason unless this node can run a process as `USER` or `USER:GROUP`.
 pub(crate) fn check_user(spelled: &str) -> anyhow::Result<()> {
     Account::find(spelled).map(drop)
 }
@@ -37,7 +37,7 @@ pub(crate) fn run_as(spelled: &str, command: &mut tokio::process::Command) -> an
 }
 
 impl Account {
-    /// One that this node can run a process as.
+    /// Looks a user up, and fails unless this node can run a process as that user.
     pub fn find(spelled: &str) -> anyhow::Result<Self> {
         let account = Self::look_up(spelled)?;
         ensure!(
@@ -47,7 +47,8 @@ impl Account {
         Ok(account)
     }
 
-    /// A number needs no entry in the database. Its group is then the same number, unless given.
+    /// Looks up `USER` or `USER:GROUP`. A numeric user needs no entry in the database, and its
+    /// group is then the same number unless one is given.
     pub fn look_up(spelled: &str) -> anyhow::Result<Self> {
         let (name, group) = spelled.split_once(':').map_or((spelled, None), |(a, b)| (a, Some(b)));
         let entry = uzers::get_user_by_name(name).or_else(|| uzers::get_user_by_uid(id(name)?));
@@ -78,7 +79,8 @@ impl Account {
         (self.user, self.group) == (geteuid(), getegid())
     }
 
-    /// For a process with one thread. It clears the parent-death signal.
+    /// Makes the calling process, which must have one thread, this user. That clears the
+    /// parent-death signal.
     pub fn assume(&self) -> io::Result<()> {
         set_thread_groups(&self.groups)?;
         set_thread_res_gid(self.group, self.group, self.group)?;
@@ -86,7 +88,7 @@ impl Account {
     }
 }
 
-/// To the kernel, the largest number means "leave it as it is".
+/// Reads a numeric id. The largest is refused, since to the kernel it means "leave it as it is".
 fn id(text: &str) -> Option<u32> {
     text.parse().ok().filter(|&id| id != u32::MAX)
 }

@@ -26,31 +26,31 @@ pub(crate) struct Channel(#[serde(with = "super::sys::carried")] pub OwnedFd);
 pub(crate) struct Received {
     pub bytes: Vec<u8>,
     pub files: Vec<OwnedFd>,
-    /// Known only at the keeper's end.
+    /// The sender is known only at the keeper's end.
     pub sender: Option<UCred>,
 }
 
 /// What an init tells the keeper, or an attendant the node, in this order. `Ended` may come at any point.
 #[derive(PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Report {
-    /// It now dies with its parent. It starts nothing until it is answered.
+    /// The sender will now die with its parent. It starts nothing until it is answered.
     Ready,
-    /// From the command's own process, before its exec.
+    /// The command's own process sends this before its exec, which tells the receiver its pid.
     Forked,
     Started,
     Ended(Exit),
-    /// A driver's `Started`, with the resource's own process if it has one.
+    /// A driver sends this in place of `Started`, with the resource's own pid if it has one.
     Up(Option<u32>),
-    /// A driver's last word, in place of `Ended`.
+    /// A driver that could not stop its resource sends this in place of `Ended`.
     StopFailed(String),
 }
 
-/// What the keeper tells a driver whenever it changes.
+/// The deadline and limits of a driver's resource. The keeper sends them whenever they change.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Terms {
     pub until: Option<Instant>,
     pub limits: Limits,
-    /// It is to end, and to leave running what it has adopted.
+    /// Whether the driver is to end, and to leave running what it has adopted.
     pub let_go: bool,
 }
 
@@ -64,12 +64,12 @@ impl Format for Report {
     const VERSION: u8 = 1;
 }
 
-/// As much of it as a message holds.
+/// Returns as much of an error's text as fits in a message.
 pub(crate) fn words(cause: &anyhow::Error) -> String {
     format!("{cause:#}").chars().take(MAX_CAUSE_CHARS).collect()
 }
 
-/// A memory file, which takes a message of any size without waiting for a reader.
+/// Puts bytes in a memory file, which carries a message of any size without waiting for a reader.
 pub(crate) fn pack(bytes: &[u8]) -> io::Result<File> {
     let mut file = File::from(memfd_create(c"message", MemfdFlags::CLOEXEC)?);
     file.write_all(bytes)?;
@@ -87,7 +87,7 @@ impl Channel {
     /// The bytes of what [`Channel::pass`] sends.
     pub const ONLY_FILES: &[u8] = &[0];
 
-    /// The keeper's end, which never blocks, and the child's.
+    /// Returns the keeper's end, which never blocks, and the child's end.
     pub fn pair() -> io::Result<(Self, Self)> {
         let (ours, theirs) = net::socketpair(
             AddressFamily::UNIX,
@@ -100,7 +100,7 @@ impl Channel {
         Ok((Self(ours), Self(theirs)))
     }
 
-    /// It never waits for room.
+    /// Sends one message, and fails rather than wait for room.
     pub fn send(&self, bytes: &[u8], files: &[BorrowedFd]) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FILES))];
         let mut extra = SendAncillaryBuffer::new(&mut space);
@@ -110,7 +110,7 @@ impl Channel {
         Ok(())
     }
 
-    /// A message that is only its files.
+    /// Sends a message that is only its files.
     pub fn pass(&self, files: &[BorrowedFd]) -> io::Result<()> {
         self.send(Self::ONLY_FILES, files)
     }
@@ -123,7 +123,7 @@ impl Channel {
         self.report(&Report::Ended(Exit::NotStarted(words(cause)))).ok();
     }
 
-    /// Once the other end is closed, this is an error.
+    /// Receives one message, or fails if the other end is closed.
     pub fn receive(&self) -> io::Result<Received> {
         let mut bytes = [0; MAX_MESSAGE_BYTES];
         let mut space =

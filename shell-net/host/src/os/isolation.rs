@@ -10,8 +10,8 @@ use rustix::process::{Signal, WaitOptions, getegid, geteuid, waitpid};
 
 use super::sys;
 
-/// How a node tells its keeper what it found. A keeper that looked for itself could fail by chance,
-/// and fence weakly what the cluster believes to be fenced.
+/// A node tells its keeper the isolation that it found in this variable. A keeper that looked for
+/// itself could fail by chance, and fence weakly what the cluster believes to be fenced.
 pub(crate) const VARIABLE: &CStr = c"BERTH_KEEPER_ISOLATION";
 
 /// Whether trees get a PID namespace here, so that the kernel ends them whole.
@@ -32,13 +32,14 @@ pub fn has_namespaces() -> bool {
 )]
 pub(crate) enum Isolation {
     Namespaces,
-    /// The same, inside a user namespace in which the user is still itself.
+    /// As `Namespaces`, but inside a user namespace in which the user keeps its own id.
     UserNamespaces,
-    /// The init hunts down its descendants itself.
+    /// There is no namespace, so the init finds and kills its descendants itself.
     Session,
 }
 
-/// Made before the clone, after which the user has no id and the child may not allocate.
+/// The id maps of a user namespace. They are made before the clone, after which the user has no id
+/// and the child may not allocate.
 pub(crate) struct IdMaps {
     user: String,
     group: String,
@@ -72,12 +73,12 @@ impl Isolation {
         }
     }
 
-    /// What to send an init so that its whole tree dies.
+    /// Returns the signal that makes an init's whole tree die.
     pub fn fatal_signal(self) -> Signal {
         if self == Self::Session { Signal::HUP } else { Signal::KILL }
     }
 
-    /// For a process just cloned with these flags. It makes system calls only.
+    /// Sets up a process that was just cloned with these flags. It makes system calls only.
     pub fn enter(self, maps: &IdMaps) -> io::Result<()> {
         if self == Self::Session {
             return Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?);
@@ -93,7 +94,7 @@ impl Isolation {
         Ok(mount(c"proc", c"/proc", c"proc", flags, None)?)
     }
 
-    /// Tries it: a security module or a container can refuse any one step.
+    /// Finds out by trying, since a security module or a container can refuse any one step.
     fn works(self) -> bool {
         let maps = IdMaps::new();
         let Ok(child) = sys::clone(self.clone_flags(), || self.enter(&maps).is_ok()) else {

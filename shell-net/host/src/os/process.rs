@@ -9,7 +9,7 @@ use procfs::{ProcError, ProcResult};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-/// `None` if there is none, or it has ended.
+/// Identifies the process with this pid. Returns `None` if there is none, or it has ended.
 pub(crate) fn identify(pid: u32) -> anyhow::Result<Option<Found>> {
     let stat = unless_gone(Process::new(pid as i32).and_then(|process| process.stat()))?;
     let boot =
@@ -19,11 +19,12 @@ pub(crate) fn identify(pid: u32) -> anyhow::Result<Option<Found>> {
     Ok(running.map(|stat| Found::Process { pid, started: stat.starttime, boot }))
 }
 
-/// `None` unless it is still the process that was found.
+/// Opens a pidfd, or returns `None` unless the pid is still the process that was found.
 pub(crate) fn hold(found: &Found) -> anyhow::Result<Option<OwnedFd>> {
     let &Found::Process { pid, .. } = found else { return Ok(None) };
     let Some(number) = pid.try_into().ok().and_then(Pid::from_raw) else { return Ok(None) };
-    // It is opened first, so what is then identified is what is held.
+    // The pidfd is opened first, so the process that is then identified is the one that it refers
+    // to.
     match pidfd_open(number, PidfdFlags::empty()) {
         Ok(pidfd) => Ok((identify(pid)?.as_ref() == Some(found)).then_some(pidfd)),
         Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => Ok(None),
@@ -31,7 +32,7 @@ pub(crate) fn hold(found: &Found) -> anyhow::Result<Option<OwnedFd>> {
     }
 }
 
-/// Its children, and theirs.
+/// Returns a process's children, their children, and so on.
 pub(crate) fn descendants(pid: u32) -> Vec<Found> {
     let (mut found, mut parents) = (Vec::new(), vec![pid]);
     while let Some(parent) = parents.pop() {

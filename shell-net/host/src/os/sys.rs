@@ -24,7 +24,7 @@ impl Signals {
         let set = signal_set(&[libc::SIGCHLD, libc::SIGHUP, libc::SIGINT, libc::SIGTERM]);
         // SAFETY: `set` is initialised, no handler is installed, and the descriptor is new.
         unsafe {
-            // If it was inherited as ignored, the kernel would discard every exit status.
+            // If SIGCHLD was inherited as ignored, the kernel would discard every exit status.
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             check(libc::sigprocmask(libc::SIG_BLOCK, &set, ptr::null_mut()))?;
             let fd = check(libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?;
@@ -38,7 +38,7 @@ impl Signals {
         Signal::from_named_raw(i32::from_ne_bytes(*info.first_chunk()?))
     }
 
-    /// `None` once `other` can be read, and no signal is pending.
+    /// Waits for a signal. Returns `None` once `other` can be read and no signal is pending.
     pub fn wait(&self, other: Option<BorrowedFd>) -> Option<Signal> {
         let files = [self.as_fd()].into_iter().chain(other);
         let mut files = Vec::from_iter(files.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
@@ -113,7 +113,7 @@ pub(crate) fn clone(flags: libc::c_int, child: impl FnOnce() -> bool) -> io::Res
     Pid::from_raw(check(pid as i32)?).map_or_else(|| exit_with(child), Ok)
 }
 
-/// Closes all but the standard streams and `kept`. Only for a process that will use no others.
+/// Closes all but the standard streams and `kept`. The process must use no other file afterwards.
 pub(crate) fn close_files(kept: &[BorrowedFd]) -> io::Result<()> {
     let number = |entry: io::Result<fs::DirEntry>| entry.ok()?.file_name().to_str()?.parse().ok();
     let open: Vec<RawFd> = fs::read_dir("/proc/self/fd")?.filter_map(number).collect();
@@ -125,7 +125,8 @@ pub(crate) fn close_files(kept: &[BorrowedFd]) -> io::Result<()> {
     Ok(())
 }
 
-/// For serde's `with`: an open file, as a number that still stands for it after an exec.
+/// Serialises an open file, through serde's `with`, as a number that still stands for the file
+/// after an exec.
 pub(crate) mod carried {
     use rustix::io::{FdFlags, fcntl_setfd};
     use serde::{Deserialize, Deserializer, Serializer, de, ser};
@@ -137,13 +138,14 @@ pub(crate) mod carried {
         Ok(file.as_raw_fd())
     }
 
-    /// For a number that `keep_open` gave before this program's exec.
+    /// Takes ownership of a file whose number `keep_open` gave before this program's exec.
     pub fn claim(number: RawFd) -> io::Result<OwnedFd> {
-        // SAFETY: it touches no memory.
+        // SAFETY: `fcntl` with `F_GETFD` touches no memory.
         if check(unsafe { libc::fcntl(number, libc::F_GETFD) })? != 0 {
             return Err(io::Error::other("the file has an owner"));
         }
-        // SAFETY: it is open and has no owner, since every owned file is closed on exec.
+        // SAFETY: the descriptor is open and has no owner, since every owned file is closed on
+        // exec.
         let file = unsafe { OwnedFd::from_raw_fd(number) };
         fcntl_setfd(&file, FdFlags::CLOEXEC)?;
         Ok(file)
@@ -160,7 +162,7 @@ pub(crate) mod carried {
     }
 }
 
-/// For serde's `with`.
+/// Serialises an optional pid, through serde's `with`.
 pub(crate) mod pid {
     use serde::{Deserialize, Deserializer, Serializer};
 
@@ -176,28 +178,28 @@ pub(crate) mod pid {
 }
 
 pub(crate) fn watch_file(file: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
-    // SAFETY: it owns the descriptor, and nothing replaces it.
+    // SAFETY: the `OwnedFd` owns its descriptor, and nothing replaces it.
     Ok(unsafe { AsyncFd::register(file) }?)
 }
 
 pub(crate) fn watch_channel(channel: Channel) -> io::Result<AsyncFd<Channel>> {
-    // SAFETY: it owns the descriptor, and nothing replaces it.
+    // SAFETY: the channel owns its descriptor, and nothing replaces it.
     Ok(unsafe { AsyncFd::register(channel) }?)
 }
 
-/// Unlike a [`Signal`], the number may be that of a real-time signal.
+/// Sends a signal by its number. Unlike a [`Signal`], the number may be that of a real-time signal.
 pub(crate) fn kill(process: Pid, signal: libc::c_int) {
-    // SAFETY: it touches no memory, and the signal goes to another program.
+    // SAFETY: `kill` touches no memory, and the signal goes to another program.
     unsafe { libc::kill(process.as_raw_pid(), signal) };
 }
 
 /// Has the kernel reap this process's children, the orphans that it is left included.
 pub(crate) fn discard_children() {
-    // SAFETY: it installs no handler.
+    // SAFETY: ignoring a signal installs no handler.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
 }
 
-/// The paths by which the dynamic loader found itself and each library.
+/// Returns the paths by which the dynamic loader found itself and each library.
 pub(crate) fn loaded_libraries() -> Vec<String> {
     unsafe extern "C" fn note(
         info: *mut libc::dl_phdr_info,
@@ -213,11 +215,11 @@ pub(crate) fn loaded_libraries() -> Vec<String> {
     let mut all = Vec::<String>::new();
     // SAFETY: `note` is called only until this returns.
     unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut all).cast()) };
-    // The first is the program, and the kernel's own has no path.
+    // The first entry is the program itself, and the kernel's vDSO has no path.
     all.into_iter().skip(1).filter(|name| name.starts_with('/')).collect()
 }
 
-/// One frame of this EtherType, to all on an Ethernet link.
+/// Sends one frame of this EtherType to every host on an Ethernet link.
 pub(crate) fn broadcast(interface: u32, ether_type: u16, payload: &[u8]) -> io::Result<()> {
     let socket = socket2::Socket::new(socket2::Domain::PACKET, socket2::Type::DGRAM, None)?;
     let everyone = libc::sockaddr_ll {
@@ -237,20 +239,20 @@ pub(crate) fn broadcast(interface: u32, ether_type: u16, payload: &[u8]) -> io::
     check(sent as libc::c_int).map(drop)
 }
 
-/// Makes the command the leader of a new session.
-/// With the limit on open files that this process was given.
+/// Makes the command the leader of a new session, with the limit on open files that this process
+/// was started with.
 pub(crate) fn in_own_session(command: &mut Command) {
     let files = berth_base::open_files::original_limit();
     let prepare = move || {
         rustix::process::setsid()?;
         Ok(rustix::process::setrlimit(rustix::process::Resource::Nofile, files)?)
     };
-    // SAFETY: two system calls.
+    // SAFETY: the closure makes only two system calls.
     unsafe { command.pre_exec(prepare) };
 }
 
-/// Has the command call `prepare` just before its exec, and then gives it default signal state.
-/// Only for a process with one thread.
+/// Has the command call `prepare` just before its exec, and then gives it default signal state. The
+/// calling process must have one thread.
 pub(crate) fn as_workload(
     command: &mut Command,
     prepare: impl Fn() -> io::Result<()> + Send + Sync + 'static,
@@ -266,8 +268,9 @@ pub(crate) fn as_workload(
     unsafe { command.pre_exec(prepare) };
 }
 
-/// By system call: libc refuses to touch the signals that it keeps for itself, and its
-/// `posix_spawn` leaves those ignored in every descendant.
+/// Restores a signal's default action by a raw system call, because libc refuses to touch the
+/// signals that it keeps for itself, and its `posix_spawn` leaves those ignored in every
+/// descendant.
 fn reset_signal(signal: libc::c_int, last: libc::c_int) {
     let (default, set_bytes) = ([0u64; 8], (last as usize).div_ceil(8));
     // SAFETY: all zeroes mean SIG_DFL, and are more than any kernel's `sigaction` takes.
@@ -286,7 +289,7 @@ fn silence_stdio() -> io::Result<()> {
 /// A child must not unwind into the frames that it copied from its parent.
 fn exit_with(body: impl FnOnce() -> bool) -> ! {
     let succeeded = panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or(false);
-    // SAFETY: it runs no handler and touches no memory.
+    // SAFETY: `_exit` runs no handler and touches no memory.
     unsafe { libc::_exit(if succeeded { 0 } else { 1 }) }
 }
 

@@ -25,10 +25,10 @@ struct View<'a> {
     own: Option<&'a Files>,
 }
 
-/// Its files must have been written.
+/// Checks that an instance of the spec could start. The instance's files must already be written.
 pub(super) fn check(spec: &Spec, own: Option<&Files>) -> anyhow::Result<()> {
     let view = View { template: &spec.template, own };
-    // Such a hook may be what makes any of them.
+    // A `provision` hook may be what makes the programs, users and directories.
     if spec.template.has_hook(Hook::Provision) {
         return Ok(());
     }

@@ -30,7 +30,8 @@ pub struct Preparer {
 }
 
 impl Preparer {
-    /// With the epochs that an earlier run of the node prepared and did not release.
+    /// Returns a preparer, and the epochs that an earlier run of the node prepared and did not
+    /// release.
     pub fn resume(site: Site) -> (Self, Vec<Epoch>) {
         let epochs = Files::epochs(&site.node_dir);
         (Self { ports: Ports::resume(&site.node_dir, &epochs), site }, epochs)
@@ -76,7 +77,8 @@ impl Preparer {
         }
     }
 
-    /// One that cannot be a variable is found now, before anything is stopped to make room.
+    /// Opens the template's secrets. One that cannot be a variable is found now, before anything is
+    /// stopped to make room.
     fn open(
         &self,
         template: &Template,
@@ -113,7 +115,7 @@ impl Preparer {
     }
 }
 
-/// Whether its own commands run on the node, and not in a container.
+/// Whether the resource's own commands run on the node, and not in a container.
 fn is_on_node(resource: &Resource) -> bool {
     resource.kind() != DriverKind::Container && resource.context.inside.is_none()
 }

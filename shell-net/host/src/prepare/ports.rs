@@ -16,10 +16,10 @@ use berth_core::model::Epoch;
 
 use crate::mounts::files::Files;
 
-/// Above the exposed ports, and below the kernel's own range, from which any outgoing connection
-/// could take a picked number.
+/// Ports are picked from this range. It is above the exposed ports, and below the kernel's own
+/// range, from which any outgoing connection could take a picked number.
 pub(super) const RANGE: Range<u16> = *berth_core::model::spec::EXPOSED_PORTS.end() + 1..32_000;
-/// A number on each line.
+/// This file in an epoch's directory has one port number on each line.
 const RECORD: &str = "ports";
 
 pub(super) struct Ports(Mutex<BTreeMap<Epoch, Vec<u16>>>);
@@ -35,7 +35,8 @@ impl Ports {
         Self(Mutex::new(epochs.iter().filter_map(recorded).collect()))
     }
 
-    /// `None` asks for a free one. The same epoch gets the same answer again.
+    /// Gives the epoch its ports, picking a free one for each `None`. The same epoch gets the same
+    /// answer again.
     pub fn assign(
         &self,
         epoch: Epoch,
@@ -75,7 +76,8 @@ impl Ports {
     }
 }
 
-/// It starts at random, because other nodes of this machine pick too.
+/// Picks free ports. The search starts at a random one, because other nodes on this machine pick
+/// too.
 pub(super) fn pick(wanted: &[Option<u16>], taken: &BTreeSet<u16>) -> anyhow::Result<Vec<u16>> {
     let start = usize::from(u16::from_le_bytes(random())) % RANGE.len();
     let candidates = RANGE.cycle().skip(start).take(RANGE.len());

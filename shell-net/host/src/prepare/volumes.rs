@@ -36,7 +36,7 @@ pub(super) fn make(
     Ok(())
 }
 
-/// It follows no symbolic link.
+/// Erases a volume's directory, and follows no symbolic link.
 pub fn erase(directory: &VolumeDirectory) -> anyhow::Result<()> {
     check_pool(directory)?;
     match fs::remove_dir_all(directory.path()) {
@@ -50,8 +50,9 @@ fn check_pool(VolumeDirectory { pool, .. }: &VolumeDirectory) -> anyhow::Result<
     Ok(())
 }
 
-/// The `user` of the volume's own resource, or else of the first that has one. A name in a container
-/// is the image's, and only a number means the same here.
+/// Returns who is to own a new volume: the `user` of the volume's own resource, or else of the
+/// first resource that has one. In a container a name is the image's, so only a numeric user counts
+/// there.
 fn owner<'a>(template: &'a Template, volume: &Name) -> Option<&'a str> {
     let own = Driver::Volume { name: volume.clone() };
     let mut resources = template.in_order();

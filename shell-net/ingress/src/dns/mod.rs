@@ -18,7 +18,8 @@ pub(crate) use resolver::Resolver;
 
 use crate::listen;
 
-/// At once. More queries are dropped, and more connections wait.
+/// At most this many queries, and this many connections, are open at once. More queries are
+/// dropped, and more connections wait.
 const MAX_QUERIES: usize = 512;
 const MAX_CONNECTIONS: usize = 64;
 const MAX_QUERY_BYTES: usize = 1232;
@@ -64,7 +65,7 @@ async fn reply(
     }
 }
 
-/// Each message has its length before it.
+/// Answers queries over TCP, where each message has its length before it.
 async fn converse(mut socket: TcpStream, resolver: Arc<Resolver>) -> io::Result<()> {
     loop {
         timeout(TCP_TIMEOUT, async {

@@ -22,7 +22,7 @@ pub(crate) struct Resolver {
 
 struct Entry {
     asked_at: Instant,
-    /// With when it came.
+    /// The latest answer, and when it came.
     known: watch::Sender<Option<(Arc<Endpoints>, Instant)>>,
 }
 
@@ -41,7 +41,7 @@ impl Resolver {
         }
     }
 
-    /// `None` if no server has ever answered for it.
+    /// Returns a name's endpoints, or `None` if no server has ever answered for it.
     pub(super) async fn resolve(&self, name: &FullName) -> Option<Arc<Endpoints>> {
         let (mut known, asked_at) = self.ask(name)?;
         let answered = known.wait_for(|it| it.as_ref().is_some_and(|(_, at)| *at >= asked_at));
@@ -49,7 +49,8 @@ impl Resolver {
         known.borrow().as_ref().map(|(endpoints, _)| endpoints.clone())
     }
 
-    /// Unless it has lately been asked for. Returns when that was.
+    /// Asks the servers for a name, unless it has lately been asked for. Returns where the answer
+    /// will come, and when the name was last asked for.
     #[expect(clippy::type_complexity, reason = "it is an entry's two fields")]
     fn ask(
         &self,
@@ -107,7 +108,7 @@ mod tests {
         let resolver = Arc::new(Resolver::new(Arc::new(drop)));
         let name = FullName { namespace: "a".parse().unwrap(), name: "b".parse().unwrap() };
         resolver.ask(&name);
-        // Its queries wait for as long.
+        // With that time in the future, queries for the name stay open.
         resolver.names().get_mut(&name).unwrap().asked_at += Duration::from_hours(1);
         let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         tokio::spawn(crate::dns::serve(address, resolver.clone()).unwrap());
@@ -119,7 +120,7 @@ mod tests {
         let mut open = Vec::new();
         for _ in 0..513 {
             udp.send_to(&held, address).unwrap();
-            // By the second answer, the one thread has seen to the datagram.
+            // By the second answer over TCP, the server's one thread has handled the datagram.
             for _ in 0..2 {
                 tcp.write_all(&[&[0, refused.len() as u8], &refused[..]].concat()).await.unwrap();
                 let mut answer = vec![0; tcp.read_u16().await.unwrap().into()];

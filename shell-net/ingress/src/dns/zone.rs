@@ -12,7 +12,7 @@ use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
 use super::MAX_QUERY_BYTES;
 use super::resolver::{Resolver, TTL};
 
-/// `None` for what deserves no answer.
+/// Answers one DNS message, or returns `None` if it is not a query.
 pub(super) async fn answer(bytes: &[u8], resolver: &Resolver, over_udp: bool) -> Option<Vec<u8>> {
     let request = Message::from_vec(bytes)
         .ok()
@@ -45,7 +45,8 @@ async fn fill(response: &mut Message, query: &Query, resolver: &Resolver) -> Res
     let (prefix, name, namespace) = match labels[..] {
         _ if query.query_class() != DNSClass::IN => return ResponseCode::Refused,
         [ref prefix @ .., name, namespace, "berth"] => (prefix, name, namespace),
-        // These have names below them.
+        // `berth.` and a namespace have names below them, so they exist although they have no
+        // records.
         [.., "berth"] => return ResponseCode::NoError,
         _ => return ResponseCode::Refused,
     };
@@ -66,7 +67,7 @@ async fn fill(response: &mut Message, query: &Query, resolver: &Resolver) -> Res
     let mut chosen = Vec::from_iter(
         healthy.iter().filter(|it| epoch.is_none_or(|epoch| it.epoch.to_string() == epoch)),
     );
-    // Clients take the first, so each is told another.
+    // Clients take the first record, so the order differs from one query to the next.
     let turn = usize::from(response.metadata.id) % chosen.len().max(1);
     chosen.rotate_left(turn);
     match query.query_type() {

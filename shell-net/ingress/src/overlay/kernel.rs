@@ -9,7 +9,7 @@ use nl_wireguard::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-/// A netlink attribute holds 64 KiB.
+/// Peers are set in batches, since a netlink attribute holds only 64 KiB.
 const PEERS_AT_ONCE: usize = 128;
 
 pub(super) async fn configure(key: &SecretKey, peers: &[MeshPeer]) -> anyhow::Result<()> {

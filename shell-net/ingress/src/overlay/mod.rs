@@ -23,7 +23,8 @@ const DNS_PORT: u16 = 53;
 pub(crate) struct Overlay {
     key: SecretKey,
     resolver: Arc<Resolver>,
-    /// What the interface is known to be. The kernel's may be left from an earlier run.
+    /// The mesh that the interface is known to have. It is unknown at first, since a kernel
+    /// interface may be left from an earlier run.
     applied: Option<Option<Arc<Mesh>>>,
     tunnel: Option<Tunnel>,
     dns: Option<AbortOnDropHandle<()>>,
@@ -34,7 +35,8 @@ impl Overlay {
         Self { key, resolver, applied: None, tunnel: None, dns: None }
     }
 
-    /// `None` while it is off.
+    /// Brings the interface in line with the mesh. Returns how that went, or `None` while the
+    /// overlay is off.
     pub async fn follow(&mut self, mesh: Option<&Arc<Mesh>>) -> Option<Result<(), String>> {
         let mut result = Ok(());
         if self.applied.as_ref().is_none_or(|applied| applied.as_ref() != mesh) {

@@ -21,10 +21,10 @@ use tokio_util::task::AbortOnDropHandle;
 use tun_rs::{AsyncDevice, DeviceBuilder};
 
 const TICK: Duration = Duration::from_millis(250);
-/// In a second. Beyond that, a sender must first prove its address.
+/// Beyond this many handshakes in a second, a sender must first prove its address.
 const MAX_HANDSHAKES: u64 = 100;
 const MAX_PACKET_BYTES: usize = 65_535;
-/// What encryption adds.
+/// Encryption adds this much to a packet.
 const OVERHEAD_BYTES: usize = 32;
 
 pub(super) struct Tunnel {
@@ -37,7 +37,8 @@ struct Switch {
     public: PublicKey,
     limiter: RateLimiter,
     udp: UdpSocket,
-    /// By a number, which boringtun puts in the upper 24 bits of each session's index.
+    /// Each peer is kept under a number, which boringtun puts in the upper 24 bits of each
+    /// session's index.
     peers: HashMap<u32, (MeshPeer, Tunn)>,
     by_slice: HashMap<Ipv4Net, u32>,
     last_number: u32,
@@ -131,7 +132,8 @@ impl Switch {
         Some(())
     }
 
-    /// If the datagram carried a packet, that is at the start of `made`, and this is its length.
+    /// Handles one datagram. If it carried a packet, that is left at the start of `made`, and its
+    /// length is returned.
     async fn receive(
         &mut self,
         mut datagram: &[u8],

@@ -13,7 +13,7 @@ use crate::listen::next_client;
 pub(crate) struct Client {
     pub socket: TcpStream,
     pub address: SocketAddr,
-    /// Its place among the connections.
+    /// This counts the client against the limit on open connections.
     pub place: OwnedSemaphorePermit,
 }
 

@@ -12,10 +12,10 @@ use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-/// For plain TLS, and for HTTP.
+/// One certificate's settings for plain TLS, and for HTTP.
 type Configs = [Arc<ServerConfig>; 2];
 
-/// The last of each that was good, with its stamp.
+/// The last good value of each certificate's secret, with its stamp.
 #[derive(Default)]
 pub(crate) struct Certificates(BTreeMap<FullName, (u64, Configs)>);
 
@@ -24,7 +24,8 @@ impl Certificates {
         self.0.retain(|secret, _| table.certificates.contains_key(secret));
     }
 
-    /// With why it is not the latest, if it is not: a bad value leaves the last good one in use.
+    /// Returns a certificate's settings, and the reason if they are not the latest: a bad value
+    /// leaves the last good one in use.
     pub fn get(
         &mut self,
         table: &RouteTable,

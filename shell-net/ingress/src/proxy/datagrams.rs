@@ -17,7 +17,8 @@ use super::Proxy;
 use super::routes::Backend;
 
 const MAX_DATAGRAM_BYTES: usize = 65_535;
-/// Of one port. Sources can be forged, so the longest idle makes way for a new one.
+/// One port has at most this many sessions. Sources can be forged, so the session that has been
+/// idle longest makes way for a new one.
 const MAX_SESSIONS: usize = 1024;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -26,7 +27,7 @@ struct Port {
     proxy: Arc<Proxy>,
     at: Socket,
     sessions: HashMap<SocketAddr, Session>,
-    /// Each gives the client whose session has something to read.
+    /// Each task returns the client whose session has something to read.
     readable: JoinSet<SocketAddr>,
 }
 
@@ -35,7 +36,7 @@ struct Session {
     backend: Arc<Backend>,
     idle_timeout: Duration,
     active_at: Instant,
-    /// It is the session's place among the connections.
+    /// This counts the session against the limit on open connections.
     _place: tokio::sync::OwnedSemaphorePermit,
     _visit: Option<super::usage::Visit>,
     waiter: tokio::task::AbortHandle,

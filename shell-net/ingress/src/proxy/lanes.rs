@@ -25,7 +25,7 @@ pub(crate) struct Lanes {
     next: AtomicUsize,
 }
 
-/// The number of the lane that this runs on.
+/// Returns the number of the lane that the caller runs on.
 pub(super) fn current() -> usize {
     CURRENT.get()
 }
@@ -46,7 +46,7 @@ impl Lanes {
         Ok(Self { all, next: AtomicUsize::new(0) })
     }
 
-    /// Each in its turn.
+    /// Returns each lane in turn.
     pub fn next(&self) -> &Handle {
         &self.all[self.next.fetch_add(1, Relaxed) % self.all.len()]
     }
@@ -54,7 +54,7 @@ impl Lanes {
 
 const NICENESS: i32 = 5;
 
-/// On Linux each thread has a niceness of its own.
+/// Lowers the calling thread's priority. On Linux each thread has a niceness of its own.
 pub(crate) fn yield_to_the_node() {
     rustix::process::nice(NICENESS).ok();
 }

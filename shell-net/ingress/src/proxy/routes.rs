@@ -17,16 +17,16 @@ use tokio::net::TcpStream;
 use super::http::Pool;
 use super::usage::{Usage, Visit};
 
-/// So that a machine which is gone costs little of a request's time.
+/// This is short, so that a machine which is gone costs little of a request's time.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long a backend that took no connection comes last.
+/// A backend that took no connection is tried last for this long.
 const SHUNNED_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Routes {
     pub hosts: HashMap<String, Arc<Route>>,
     pub sockets: HashMap<Socket, Arc<Route>>,
-    /// In base64.
+    /// The key by which proxies know each other, in base64.
     pub relay_key: Option<String>,
 }
 
@@ -34,19 +34,20 @@ pub(crate) struct Route {
     pub protocol: Protocol,
     pub terms: ProxyTerms,
     pub backends: Choice,
-    /// The HTTP and the TLS listeners of the proxies that have its backends, if this one has not.
+    /// If this proxy does not have the route's backends, these are the HTTP and the TLS listeners
+    /// of the proxies that do.
     pub owners: Option<[Choice; 2]>,
     pub tls: Ending,
-    /// If its workload has an idle time-out.
+    /// This is kept only if the route's workload has an idle time-out.
     pub usage: Option<Arc<Usage>>,
 }
 
-/// What becomes of TLS.
+/// What the proxy does with a route's TLS.
 #[derive(Clone)]
 pub(crate) enum Ending {
     PassesThrough,
     Here(Arc<ServerConfig>),
-    /// It should end here, and there is no certificate.
+    /// TLS should end here, but there is no certificate.
     Broken,
 }
 
@@ -55,7 +56,7 @@ pub(crate) struct Choice {
     next: AtomicUsize,
 }
 
-/// It is carried over from one table to the next.
+/// One address that traffic is passed to. It is carried over from one table to the next.
 pub(crate) struct Backend {
     pub address: SocketAddr,
     pub pool: Pool,
@@ -65,7 +66,7 @@ pub(crate) struct Backend {
     shunned_until: Mutex<Instant>,
 }
 
-/// While it lasts, the backend is not reported withdrawn.
+/// One try's use of a backend. While it lasts, the backend is not reported withdrawn.
 pub(crate) struct Turn(pub Arc<Backend>);
 
 /// The tries of one request or connection. Each is at another backend.
@@ -118,7 +119,8 @@ impl Tries<'_> {
         Some(Turn(backends[at].clone()))
     }
 
-    /// `repeats`: the last try has sent something that must not be sent twice.
+    /// Picks the backend for a retry, if the terms allow one. `repeats` means that the last try
+    /// sent something that must not be sent twice.
     pub fn after(&mut self, case: RetryCase, repeats: bool) -> Option<Turn> {
         self.terms
             .allows_retry(case, self.made.len() as u32, self.began.elapsed(), repeats)

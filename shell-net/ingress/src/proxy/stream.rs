@@ -36,7 +36,8 @@ pub(super) async fn to_backend(
     pipe(&route.backends, &route.terms, header.as_bytes(), client).await
 }
 
-/// An open connection does not hold up its instance's stop, since it may never end.
+/// Joins the client to a backend. An open connection does not hold up its instance's stop, since it
+/// may never end.
 pub(super) async fn pipe(
     choice: &Choice,
     terms: &ProxyTerms,
@@ -58,7 +59,8 @@ pub(super) async fn pipe(
     Ok(())
 }
 
-/// Version 1 of HAProxy's PROXY protocol, in which both addresses are of one family.
+/// Writes the header of version 1 of HAProxy's PROXY protocol, in which both addresses are of one
+/// family.
 fn proxy_header([from, to]: [SocketAddr; 2]) -> String {
     let wide = |ip| match ip {
         IpAddr::V4(ip) => IpAddr::V6(ip.to_ipv6_mapped()),

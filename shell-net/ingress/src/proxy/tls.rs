@@ -17,11 +17,11 @@ use super::{Proxy, http, stream};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HELLO_BYTES: u64 = 32 << 10;
-/// Before the hello, from another proxy: this, the relay key, a space, the client's address and a
-/// newline.
+/// Another proxy sends a line before the client's hello: this prefix, the relay key, a space and
+/// the client's address.
 const RELAYED: &str = "BERTH ";
 const MAX_RELAY_BYTES: u64 = 128;
-/// A record with a fatal `unrecognized_name` alert, as in RFC 6066.
+/// A TLS record with a fatal `unrecognized_name` alert, as in RFC 6066.
 const UNRECOGNIZED_NAME: [u8; 7] = [21, 3, 3, 0, 2, 2, 112];
 
 pub(crate) async fn serve(
@@ -88,7 +88,8 @@ async fn relayed_client(
     client.map(Some).ok_or(ErrorKind::InvalidData.into())
 }
 
-/// The server's name, which may be empty, and all the bytes that were read.
+/// Reads the client's hello. Returns the server name, which may be empty, and all the bytes that
+/// were read.
 async fn read_hello(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<(String, Vec<u8>)> {
     let (mut acceptor, mut bytes) = (Acceptor::default(), Vec::with_capacity(2048));
     let mut reader = reader.take(MAX_HELLO_BYTES);

@@ -19,7 +19,7 @@ impl Usage {
         Visit(self.clone())
     }
 
-    /// Whether it has been used since the last call.
+    /// Whether the workload has been used since the last call.
     pub fn take(&self) -> bool {
         (self.open.load(Relaxed) > 0) | self.ended.swap(false, Relaxed)
     }

@@ -1,4 +1,4 @@
-//! The lines that nodes already hold, merged by time with one line a node in memory.
+//! The lines that nodes already hold, merged by time with only one line of each node in memory.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -36,7 +36,8 @@ pub(super) async fn open(handle: &Handle, holders: &[Member], query: &Query) -> 
     join_all(opening).await
 }
 
-/// Sends the last `tail` of the lines from before `before`, and gives where each node's ended.
+/// Sends the last `tail` of the lines that are older than `before`, and returns how far each node's
+/// lines were read.
 pub(super) async fn merge(
     mut sources: Vec<Source>,
     tail: Option<usize>,
@@ -94,7 +95,7 @@ mod tests {
     use super::*;
     use berth_host::logs::Stream;
 
-    /// The source ends when the sender is dropped.
+    /// Makes a source with lines at these times. It ends when the returned sender is dropped.
     async fn source(node: &str, times: &[i64]) -> (Source, mpsc::Sender<Line>) {
         let (sender, lines) = mpsc::channel(16);
         for &time in times {

@@ -27,7 +27,8 @@ const LINGER: Duration = Duration::from_millis(500);
 /// The ready nodes that have an instance.
 type Hosts = BTreeMap<NodeId, Member>;
 
-/// Runs until the workload is gone. `None` if the client went first, or this server is ending.
+/// Follows the logs until the workload is gone. Returns `None` if the client went first, or this
+/// server is ending.
 pub(super) async fn run(
     caller: &Caller,
     mut state: Arc<State>,

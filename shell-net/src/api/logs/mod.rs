@@ -28,7 +28,7 @@ use crate::handle::Handle;
 const MEDIA_TYPE: &str = "application/x-ndjson";
 const BUFFERED_ITEMS: usize = 256;
 
-/// Sending fails once the client has gone.
+/// The way to the client. Sending fails once the client has gone.
 type Sink = mpsc::Sender<Item>;
 
 pub(super) struct Lines(mpsc::Receiver<Item>);
@@ -59,7 +59,8 @@ pub(super) async fn stream(
             cursors = backlog::merge(sources, query.tail, before, &sink).await?;
         }
         if query.follow {
-            // A backlog of any length may have taken any time to send, so then nothing is skipped.
+            // Sending a backlog with no `tail` may have taken any time, so then following starts
+            // from all the nodes' lines, and the cursors skip what was sent.
             let bounded = query.tail.is_some() || query.resume.is_some();
             (ask.tail, ask.follow) = (bounded.then_some(MAX_TAIL), true);
             follow::run(&caller, state, &ask, start, cursors, &sink).await?;

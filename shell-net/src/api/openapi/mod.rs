@@ -32,7 +32,8 @@ those that you do not know.
 
 `POST /v1/join` is left out: it is between nodes, and its format is private.";
 
-/// A key with a default may be left out of a request and never of an answer, so each has its own.
+/// The schemas of requests and of answers. They are made apart, since a key with a default may be
+/// left out of a request but never of an answer.
 struct Schemas {
     requests: SchemaGenerator,
     answers: SchemaGenerator,
@@ -98,7 +99,7 @@ impl Schemas {
     }
 }
 
-/// Puts what is Rust's in the terms of JSON.
+/// Rewrites what a schema says in Rust's terms, such as `None`, in those of JSON.
 fn tidy(schema: &mut Schema) {
     let one = |schema: &mut Schema| {
         if let Some(Value::String(text)) = schema.get_mut("description") {

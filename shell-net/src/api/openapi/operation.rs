@@ -9,7 +9,7 @@ use super::{Schemas, errors, tidy};
 use crate::api::caller::Access;
 use crate::api::routes::Route;
 
-/// Such as `T::json_schema`. It is a pointer, so that little is compiled for each `T`.
+/// A function such as `T::json_schema`. It is a pointer, so that little is compiled for each `T`.
 pub(in crate::api) type MakeSchema = fn(&mut SchemaGenerator) -> Schema;
 
 pub(in crate::api) struct Operation<'a> {
@@ -42,14 +42,16 @@ impl<'a> Operation<'a> {
         let Access { role, .. } = self.route.access.expect("a route that takes a token has a role");
         self.entry["security"] = json!([{ "token": [role] }]);
         self.refuses(&[400, 401, 403, 503]);
-        // The core decides a change, and may find anything missing or in the way.
+        // Any change may be refused with 404 or 409, since the core may find something missing or
+        // in the way.
         if self.route.method != Method::GET && role > Role::Reader {
             self.parameters.push(json!({ "$ref": "#/components/parameters/IdempotencyKey" }));
             self.refuses(&[404, 409]);
         }
     }
 
-    /// A table has a key for each variable. Anything else is the only one.
+    /// Describes the path's variables. An object's schema has a key for each of them, and any other
+    /// schema is that of the only one.
     pub fn path(&mut self, own: MakeSchema) {
         let schema = self.request(own);
         let segments = self.route.path.split('/');
@@ -70,7 +72,7 @@ impl<'a> Operation<'a> {
         self.refuses(&[400]);
     }
 
-    /// It may be left out if `{}` would do.
+    /// Describes a JSON body, which may be left out if `{}` would do.
     pub fn json_body(&mut self, own: MakeSchema, reference: MakeSchema) {
         let own = self.request(own);
         let required =
@@ -103,7 +105,7 @@ impl<'a> Operation<'a> {
         }
     }
 
-    /// OpenAPI has no word for its messages.
+    /// Describes a WebSocket's messages in an extension, since OpenAPI has no word for them.
     pub fn websocket(&mut self, sent: MakeSchema, received: MakeSchema) {
         let received = received(&mut self.schemas.answers);
         self.entry["x-websocket"] = json!({ "client": self.request(sent), "server": received });
@@ -116,7 +118,8 @@ impl<'a> Operation<'a> {
     }
 }
 
-/// A parameter is left out, and is never null.
+/// Describes one parameter. An optional one is left out and is never null, so null is taken out of
+/// its schema.
 fn parameter(name: &str, place: &str, required: bool, mut schema: Value) -> Value {
     let keys = schema.as_object_mut().expect("each variable has a type");
     let description = keys.remove("description");

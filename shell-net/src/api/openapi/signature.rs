@@ -15,7 +15,7 @@ use crate::api::probes::Exposition;
 
 const JSON: &str = "application/json";
 
-/// For each of a handler's arguments, and then for its answer.
+/// A function that describes each of a handler's arguments, and then one for its answer.
 pub(in crate::api) type Parts = &'static [fn(&mut Operation)];
 
 pub(in crate::api) trait Describe {

@@ -6,8 +6,9 @@ use berth_base::identity::JoinToken;
 
 use super::*;
 
-/// The least role, whether a token for another namespace gets in, and the routes. Where it gets in,
-/// it sees and changes only its own part. `@` is the namespace `default`, and `%` a workload of it.
+/// Each row has the least role, whether a token for another namespace gets in, and the routes. Such
+/// a token sees and changes only its own part. `@` is the namespace `default`, and `%` a workload
+/// of it.
 const LISTED: [(&str, bool, &str); 6] = [
     (
         "reader",
@@ -60,7 +61,8 @@ impl Api {
         made["token"].as_str().unwrap().to_owned()
     }
 
-    /// With an option that no route has, so that one which lets the token in does nothing.
+    /// Calls a route with an option that no route has, so that a route which lets the token in
+    /// still does nothing.
     async fn answer(&self, route: &str, token: Option<&str>) -> &'static str {
         let (method, path) = route.split_once(' ').unwrap();
         let path =

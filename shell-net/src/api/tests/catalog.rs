@@ -3,7 +3,7 @@
 use super::*;
 
 impl Api {
-    /// With a shared pool, `nfs`.
+    /// Starts an API whose cluster has a shared pool, `nfs`.
     async fn with_pool() -> Self {
         let api = Self::start().await;
         success(api.request(Method::PUT, "pools/nfs").json(&json!({ "size": "1GiB" }))).await;

@@ -31,7 +31,8 @@ impl Cluster {
         Self { identity, api, memory: tempfile::tempdir().unwrap() }
     }
 
-    /// A server that has `routes` in place of the real ones, and names `others` as the servers.
+    /// Starts a server that has `routes` in place of the real ones, and names `others` as the
+    /// servers.
     fn serve(&self, routes: Router, others: Vec<SocketAddr>) -> SocketAddr {
         let servers = axum::Json(Servers { servers: others });
         let routes = routes.route("/v1/servers", get(async || servers));
@@ -48,7 +49,8 @@ impl Cluster {
     }
 }
 
-/// Left alone, it is a frozen server: the kernel accepts, and nobody answers.
+/// Binds a port. If nothing serves it, it stands for a frozen server: the kernel accepts, and
+/// nobody answers.
 fn listen() -> (TcpListener, SocketAddr) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();

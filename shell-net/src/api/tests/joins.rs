@@ -13,7 +13,8 @@ use crate::{api, https};
 
 const SERVER: Peer = Peer { id: FOUNDER, is_server: true };
 
-/// A token for a new cluster, whose API shows the certificate of `shown`.
+/// Starts a new cluster whose API shows the certificate of `shown`, and returns a join token for
+/// it.
 async fn cluster(shown: Peer) -> JoinToken {
     let authority = Authority::generate().unwrap();
     let handle = founded_by(&authority, "admin").await;

@@ -8,7 +8,7 @@ use berth_core::wire::{Change, Reply, Request};
 use super::*;
 use crate::samples::profile;
 
-/// Workers that are never heard from, each with the label `rack=far`.
+/// Joins workers that are never heard from, each with the label `rack=far`.
 pub(super) async fn join(handle: &Handle, numbers: std::ops::RangeInclusive<u64>) {
     for number in numbers {
         let (name, roles) =

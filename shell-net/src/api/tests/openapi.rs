@@ -10,7 +10,7 @@ async fn document(api: &Api) -> Value {
     success(api.anonymous(Method::GET, "openapi.json")).await
 }
 
-/// What fits on a line is kept to one.
+/// Lays JSON out, keeping each value that fits on a line to one line.
 fn lay_out(value: &Value, indent: &str) -> String {
     let (flat, inner) = (value.to_string(), format!("{indent} "));
     let (brackets, lines): (_, Vec<_>) = match value {
@@ -50,7 +50,7 @@ async fn each_operation_has_its_own_id_and_asks_for_a_token_just_where_the_serve
     }
 }
 
-/// The fuzzer's node runs nothing, so its answers have no instances.
+/// The contract tests cannot cover this: their node runs nothing, so its answers have no instances.
 #[tokio::test]
 async fn what_is_said_of_a_running_workload_is_as_described() {
     let api = Api::start().await;

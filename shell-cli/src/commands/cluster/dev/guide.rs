@@ -16,7 +16,7 @@ use super::nodes::Node;
 pub(super) struct Guide {
     json: bool,
     program: String,
-    /// Empty if a plain command finds this cluster.
+    /// The flag that printed commands need. It is empty if a plain command finds this cluster.
     config_flag: String,
 }
 
@@ -33,7 +33,8 @@ impl Guide {
         self.config_flag = format!(" --config {}", quote(config));
     }
 
-    /// With `--json`, standard output is kept for the one object.
+    /// Prints a line for people. With `--json` it goes to standard error, since standard output is
+    /// kept for the one object.
     pub fn say(&self, text: &str) {
         let _ = match self.json {
             true => writeln!(io::stderr(), "{text}"),
@@ -111,7 +112,7 @@ impl Guide {
     }
 }
 
-/// A line for each node and instance, which changes when it does.
+/// Returns a line for each node and instance. A line changes when what it describes does.
 pub(super) fn facts(status: &Status) -> BTreeSet<String> {
     let nodes = status.nodes.iter().map(|node| format!("{} is {}", node.name, node.status));
     nodes.chain(instances(status)).collect()

@@ -46,7 +46,8 @@ impl Home {
         self.temporary.is_some()
     }
 
-    /// Fails if another dev cluster has published its own, which then stays.
+    /// Publishes this cluster's configuration. It fails if another dev cluster has published its
+    /// own, which then stays.
     pub fn publish(&mut self, config: &ClientConfig) -> anyhow::Result<()> {
         let path = dev_config_path();
         let lock = lock(&path.with_extension("lock"));
@@ -70,7 +71,7 @@ impl Drop for Home {
     }
 }
 
-/// `None` if another process holds it.
+/// Locks a file, or returns `None` if another process has it locked.
 fn lock(path: &Path) -> anyhow::Result<Option<File>> {
     let dir = path.parent().context("it has no directory")?;
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;

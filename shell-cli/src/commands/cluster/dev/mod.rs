@@ -31,7 +31,7 @@ use nodes::{Exit, Node, Start};
 const DEFAULT_NODES: u8 = 3;
 const MAX_NODES: u8 = 32;
 const START_TIMEOUT: Duration = Duration::from_secs(60);
-/// After this, workloads are shown as they are, running or not.
+/// After this long, workloads are shown as they are, running or not.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 const LONG_POLL: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -102,7 +102,7 @@ fn plan(home: &Path, wanted: Option<u8>) -> Result<Vec<Node>, Failure> {
 }
 
 impl Dev {
-    /// It returns only to fail.
+    /// Starts the cluster, and then tells what happens in it. It returns only with a failure.
     async fn live(
         &mut self,
         files: &[WorkloadFile],
@@ -185,7 +185,7 @@ async fn unless_one_ends<T>(
     }
 }
 
-/// The first status that passes, or the last one after `patience`.
+/// Returns the first status that passes, or the last one after `patience`.
 async fn status_once(
     client: &mut Client,
     patience: Duration,
@@ -225,7 +225,8 @@ fn is_ready(status: &Status, nodes: &[Node]) -> bool {
         && voters.count() >= largest_odd.min(Settings::default().max_voters.into())
 }
 
-/// A resumed cluster at first still believes in the processes of its last run.
+/// Whether the workloads are up. Their pids are checked, since a resumed cluster at first still
+/// believes in the processes of its last run.
 fn has_settled(status: &Status) -> bool {
     let exists = |pid| Path::new(&format!("/proc/{pid}")).exists();
     let is_left_waiting = |workload: &Workload| {

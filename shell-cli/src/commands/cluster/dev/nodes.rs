@@ -22,7 +22,8 @@ use tokio::task::JoinSet;
 
 use crate::commands::cluster::node_run::VARIABLE_PREFIX;
 
-/// Below the ports that the kernel hands out, so that a node finds its own still free on a restart.
+/// Nodes listen below the ports that the kernel hands out, so that a node finds its own still free
+/// on a restart.
 const PORTS: Range<u16> = 20_000..32_000;
 const ZONES: [&str; 3] = ["a", "b", "c"];
 const POOL: &str = "name=local,class=disk,size=10GiB";
@@ -34,7 +35,8 @@ pub(super) struct Node {
     pub name: String,
     pub dir: PathBuf,
     pub log: PathBuf,
-    /// What it says of itself, which its directory does not remember.
+    /// The flags that describe the node. Its directory does not remember them, so each start
+    /// repeats them.
     pub flags: Vec<String>,
 }
 
@@ -60,7 +62,7 @@ impl Node {
         node::running_pid(&self.dir)
     }
 
-    /// The future waits for the process, and kills it if dropped.
+    /// Starts the node. The returned future waits for the process, and kills it if dropped.
     pub fn start(&self, how: Start) -> anyhow::Result<impl Future<Output = Exit> + use<>> {
         let log = File::options().create(true).append(true).open(&self.log);
         let log = log.with_context(|| format!("cannot write {}", self.log.display()))?;
@@ -77,7 +79,7 @@ impl Node {
         }
         match how {
             Start::Init => command.arg("--init"),
-            // Any user can read a command line.
+            // The token goes in a variable, since any user can read a command line.
             Start::Join(token) => command.env("BERTH_NODE_JOIN", token),
             Start::Resume => &mut command,
         };
@@ -94,7 +96,7 @@ impl Node {
         log.lines().skip(skipped).map(|line| format!("\n  {line}")).collect()
     }
 
-    /// Blocks until the process is gone.
+    /// Stops the node, and blocks until its process is gone.
     fn stop(&self) -> anyhow::Result<()> {
         let pid = self.pid().and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
         let Some(process) = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok()) else {
@@ -102,7 +104,7 @@ impl Node {
         };
         let grace = STOP_GRACE.try_into()?;
         for signal in [Signal::TERM, Signal::KILL] {
-            // It may be frozen, or have ended by itself.
+            // The node may be frozen, or have ended by itself.
             let _ = pidfd_send_signal(&process, signal);
             let _ = pidfd_send_signal(&process, Signal::CONT);
             let ended = &mut [PollFd::new(&process, PollFlags::IN)];
@@ -117,7 +119,8 @@ impl Node {
 /// Stops the nodes, and then their keepers with all that they run.
 pub(super) async fn stop(nodes: &[Node], mut children: JoinSet<Exit>) -> anyhow::Result<()> {
     let stopped = with_each(nodes, Node::stop).await;
-    // A child that has yet to take its directory is found only this way.
+    // A child that has yet to lock its directory has no pid file, so it is stopped through its
+    // task.
     children.shutdown().await;
     with_each(nodes, |node| keeper::shut_down(&node.dir)).await.and(stopped)
 }
@@ -131,7 +134,8 @@ async fn with_each(nodes: &[Node], work: fn(&Node) -> anyhow::Result<()>) -> any
     tasks.join_all().await.into_iter().collect()
 }
 
-/// Ctrl-C reaches only `berth dev`, which stops things in order; if it is killed, its nodes stop.
+/// Gives a node its own process group, so that Ctrl-C reaches only `berth dev`, which stops things
+/// in order. If `berth dev` is killed, the node gets SIGTERM.
 #[allow(unsafe_code)]
 fn tie_to_this_process(command: &mut Command) {
     command.process_group(0).kill_on_drop(true);

@@ -60,7 +60,7 @@ fn parse(text: &str) -> Result<Settings, Fault> {
     Ok(settings)
 }
 
-/// Returns whether there is such a key.
+/// Sets one option, and returns false if there is no such key.
 fn set(settings: &mut Settings, key: &str, value: &Value) -> Result<bool, Fault> {
     match key.replace('_', "-").as_str() {
         "dir" => settings.dir = Some(one(value, str::parse)?),
@@ -114,7 +114,7 @@ fn one<T, E: Display>(value: &Value, parse: impl Fn(&str) -> Result<T, E>) -> Re
     parse(&text).map_err(|error| (value.span(), error.to_string()))
 }
 
-/// A list, or one string with commas as the flag takes.
+/// Reads a list, or one string with commas as the flag takes it.
 fn many<T, E: Display>(
     value: &Value,
     parse: impl Fn(&str) -> Result<T, E>,
@@ -125,7 +125,7 @@ fn many<T, E: Display>(
     }
 }
 
-/// One or a list, each a table or a string as the flag takes.
+/// Reads one item or a list of them. Each is a table, or a string as the flag takes it.
 fn records<T>(value: &Value, parse: fn(&str) -> Result<T, String>) -> Result<Vec<T>, Fault> {
     let record = |value: &Value| {
         let DeValue::Table(table) = value.get_ref() else { return one(value, parse) };
@@ -143,7 +143,7 @@ fn records<T>(value: &Value, parse: fn(&str) -> Result<T, String>) -> Result<Vec
     }
 }
 
-/// A list of words, or one string as the flag takes.
+/// Reads a command: a list of words, or one string as the flag takes it.
 fn command(value: &Value) -> Result<Vec<String>, Fault> {
     let DeValue::Array(_) = value.get_ref() else { return one(value, parse_command) };
     check_command(many(value, str::parse)?).map_err(|error| (value.span(), error.to_owned()))

@@ -16,7 +16,7 @@ pub(super) fn parse_pool(text: &str) -> Result<(Name, Pool), String> {
     Ok((name, Pool { class, size: fields.needed("size", parse_size)?, path }))
 }
 
-/// As many devices as its `count` says.
+/// Reads one `--gpu`, which declares as many devices as its `count` says.
 pub(super) fn parse_gpus(text: &str) -> Result<Devices, String> {
     let fields = Fields::parse(text, &["model", "memory", "count", "vendor"])?;
     let count = |text: &str| {

@@ -25,7 +25,7 @@ impl LogFormat {
     }
 }
 
-/// The other fields repeat, for programs, what the message says.
+/// Formats only an event's message. The other fields repeat it for programs.
 fn message_only() -> impl for<'a> tracing_subscriber::fmt::FormatFields<'a> {
     tracing_subscriber::fmt::format::debug_fn(|writer, field, value| match field.name() {
         "message" => writer.write_str(&crate::output::printable(&format!("{value:?}"))),

@@ -20,11 +20,11 @@ use crate::failure::Failure;
 use log::LogFormat;
 use settings::Settings;
 
-/// What the name of every variable that configures a node starts with.
+/// The name of every variable that configures a node starts with this.
 pub(crate) const VARIABLE_PREFIX: &str = "BERTH_NODE_";
 /// The core is one task, so a few threads are enough for the network and the API beside it.
 const MAX_THREADS: usize = 4;
-/// For a write or a snapshot that is under way.
+/// A write or a snapshot that is under way has this long to end when the node stops.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]

@@ -1,4 +1,4 @@
-//! A node's options as flags and variables. A file gives the same [`Settings`].
+//! A node's options as flags and variables. A file gives the same [`NodeFlags`].
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -72,7 +72,7 @@ pub(super) struct Settings {
     #[arg(long, env = "BERTH_NODE_INIT", value_parser = BoolishValueParser::new())]
     pub init: bool,
     /// Join a cluster with the line that `berth token create` prints
-    // It is parsed later, because clap's error would repeat a secret.
+    // The token is parsed later, because clap's error would repeat a secret.
     #[arg(long, env = "BERTH_NODE_JOIN", hide_env_values = true, value_name = "TOKEN")]
     pub join: Option<String>,
     /// What the node does [default: all three]

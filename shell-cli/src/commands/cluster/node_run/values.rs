@@ -42,7 +42,7 @@ pub(super) fn parse_workload(text: &str) -> Result<FullName, InvalidName> {
     Ok(FullName { namespace: namespace.parse()?, name: name.parse()? })
 }
 
-/// Words are quoted as in a shell, and nothing is expanded.
+/// Splits a command into words, which are quoted as in a shell. Nothing is expanded.
 pub(super) fn parse_command(text: &str) -> Result<CommandLine, &'static str> {
     check_command(shlex::split(text).ok_or("a quotation is not closed")?)
 }

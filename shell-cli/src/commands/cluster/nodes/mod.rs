@@ -16,7 +16,7 @@ use crate::global::{Global, short_name};
 use crate::output;
 use crate::wait::{Progress, Wait};
 
-/// Of the instances that a drain waits for, in one line of progress.
+/// A drain's line of progress names at most this many of the instances that it waits for.
 const MAX_NAMED: usize = 3;
 
 #[derive(clap::Subcommand)]
@@ -137,7 +137,7 @@ async fn set_frozen(
     Ok(detail)
 }
 
-/// Not a parser of clap's, whose errors would quote a password.
+/// Reads the `--option` flags. Clap does not parse them, since its errors would quote a password.
 fn read_options(options: &[String]) -> Result<serde_json::Value, Failure> {
     let mut table = serde_json::Map::new();
     for option in options {
@@ -160,7 +160,7 @@ fn progress(NodeDetail { node, instances, .. }: &NodeDetail) -> Result<Progress,
         return Ok(Progress::Done);
     }
     let mut left: Vec<_> = instances.iter().collect();
-    // Those that are stuck come first, and one that only waits for its turn is not stuck.
+    // The instances that are stuck come first, and one that only waits for its turn is not stuck.
     left.sort_by_key(|one| one.waiting.as_ref().is_none_or(|wait| wait.reason == "turn"));
     let named: Vec<_> = left.iter().take(MAX_NAMED).map(|one| describe(one)).collect();
     Ok(Progress::Waiting(format!("{} left on {}: {}", left.len(), node.name, named.join("; "))))

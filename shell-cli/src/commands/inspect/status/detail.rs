@@ -11,15 +11,16 @@ use crate::describe::orchestrations::{doing, ending, has_failed, task};
 use crate::describe::phrases::{self, joined, scheduled, slot_cell};
 use crate::output::{coloured, printable, table, to_the_second};
 
-/// What the workload's own status does not hold of why it is as it is.
+/// What explains a workload's state, beyond what its own status says.
 pub(super) struct Evidence {
-    /// Its last orchestration, if that did not succeed.
+    /// The workload's last orchestration, if that did not succeed.
     pub failed: Option<Orchestration>,
     pub logs: Option<LastLines>,
 }
 
 impl Evidence {
-    /// What cannot be had is left out, since the status is still worth showing.
+    /// Asks for the evidence. What cannot be had is left out, since the status is still worth
+    /// showing.
     pub async fn gather(client: &mut Client, workload: &Workload, stale: bool) -> Self {
         let Workload { namespace, name, .. } = workload;
         let mut failed = None;
@@ -91,7 +92,7 @@ fn relatives(relatives: &[Relative]) -> Option<String> {
     joined(relatives.iter().map(|one| Some(format!("{} is {}", one.name, one.status))))
 }
 
-/// Of the instances whose own rows do not say it all.
+/// Returns a table of resources, for the instances whose own rows do not say it all.
 fn resources(workload: &Workload) -> Option<String> {
     let says_more = |instance: &&Instance| match &instance.resources[..] {
         [only] => only.restarts > 0,

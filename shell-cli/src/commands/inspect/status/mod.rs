@@ -16,7 +16,7 @@ use crate::global::{GivenName, Global, short_name};
 use crate::output::{self, coloured, numbers, printable, table};
 use detail::Evidence;
 
-/// Of one workload's instances in the overview.
+/// The overview shows at most this many of one workload's instances.
 const MAX_ROWS: usize = 10;
 
 /// Show the nodes and the workloads, or one workload
@@ -41,7 +41,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     if let Some(name) =
         name.clone().filter(|_| status.workloads.is_empty() && status.queue.is_empty())
     {
-        // Its own route says why there is none.
+        // Asking for the workload itself gets a refusal that says why there is none.
         status.workloads.push(client.workload(&name, args.stale).await?);
     }
     let named = status.workloads.first().filter(|_| name.is_some());
@@ -174,7 +174,7 @@ fn instance_cells(workload: &Workload, instance: &Instance) -> [String; 7] {
     ]
 }
 
-/// What holds for a workload as a whole.
+/// Describes what is true of a workload as a whole.
 fn remarks(workload: &Workload) -> Option<String> {
     let flags = [
         (workload.frozen, "frozen"),

@@ -54,13 +54,14 @@ impl<'a> Address<'a> {
         Ok(link)
     }
 
-    /// On any interface.
+    /// Finds the address on any of the machine's interfaces.
     async fn assigned(&self) -> anyhow::Result<Vec<AddressMessage>> {
         let found = self.kernel.address().get().set_address_filter(self.ip).execute();
         found.try_collect().await.context("cannot list the machine's addresses")
     }
 
-    /// False if the lease has too little time left. A lifetime is in whole seconds.
+    /// Adds the address, or extends its lifetime. That is in whole seconds, so this returns false
+    /// if the lease has less than one left.
     async fn assign(&self, link: &LinkMessage) -> anyhow::Result<bool> {
         let left = self.terms.borrow().until.map(|until| until.since(clock::now().monotonic));
         let seconds = left.map_or(FOR_EVER, |left| left.as_secs() as u32);
@@ -88,7 +89,8 @@ impl<'a> Address<'a> {
             LinkAttribute::Address(bytes) => bytes.as_slice().try_into().ok(),
             _ => None,
         });
-        // Neighbours that hear nothing find out once their entries are stale.
+        // A failure is ignored, since neighbours that hear nothing find out once their cache
+        // entries are stale.
         hardware.into_iter().for_each(|mac| _ = announce(self.ip, link.header.index, mac));
     }
 
@@ -135,7 +137,7 @@ impl Driver for Address<'_> {
 
     async fn stop(&self) -> anyhow::Result<()> {
         for address in self.assigned().await? {
-            // It may have run out in between.
+            // The address may have expired since it was listed.
             if let Err(error) = self.kernel.address().del(address).execute().await {
                 ensure!(self.assigned().await?.is_empty(), "cannot remove {}: {error}", self.ip);
             }

@@ -26,7 +26,7 @@ pub(super) struct Adopted<'a> {
     pid: u32,
     stop_signal: i32,
     pidfd: OnceCell<AsyncFd<OwnedFd>>,
-    /// Those that it has been seen to have, which end with it.
+    /// The descendants that the process has been seen to have. They are killed with it.
     family: RefCell<BTreeSet<Found>>,
 }
 

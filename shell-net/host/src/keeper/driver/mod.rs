@@ -35,27 +35,29 @@ use crate::os::sys::{self, Signals};
 use crate::record::Record;
 use crate::setting::Setting;
 
-/// One kind of resource. Any call may be dropped half-way, and is then followed by `stop`.
+/// How one kind of resource is started, watched and stopped. Any call may be dropped half-way, and
+/// is then followed by `stop`.
 trait Driver {
     /// Finds what would make the start fail, and changes nothing.
     async fn check(&self) -> anyhow::Result<()> {
         Ok(())
     }
 
-    /// Whether what it is to take over still runs. It changes nothing.
+    /// Whether the resource that is to be adopted still runs. It changes nothing.
     async fn is_there(&self) -> anyhow::Result<bool> {
         Ok(false)
     }
 
-    /// Returns once it is up, with its process if it has one.
+    /// Starts the resource, and returns once it is up, with its pid if it has one.
     async fn start(&self) -> anyhow::Result<Option<u32>>;
 
-    /// Keeps it up, and returns if it ends.
+    /// Keeps the resource up, and returns if it ends.
     async fn watch(&self) -> Exit {
         std::future::pending().await
     }
 
-    /// Sends a program its stop signal, after which `watch` is awaited. False if it is no program.
+    /// Sends a program its stop signal, after which `watch` is awaited. Returns false if the
+    /// resource is not a program.
     async fn signal(&self) -> bool {
         false
     }
@@ -65,36 +67,38 @@ trait Driver {
         node.report_failure(&anyhow!("the resource is not a process or a container"));
     }
 
-    /// `Ok` only if nothing of it is left. It must work without `start`, and take a bounded time.
+    /// Stops the resource, and succeeds only if nothing of it is left. It must work without
+    /// `start`, and take a bounded time.
     async fn stop(&self) -> anyhow::Result<()>;
 }
 
-/// What a driver is given.
+/// What an init is given to run, whether by itself or through a driver.
 pub(super) struct Job<'a> {
     pub launch: Launch,
-    /// It was started by an earlier driver, and is only to be stopped.
+    /// Whether an earlier driver started the resource, so that it is only to be stopped.
     pub cleans: bool,
     pub dir: &'a Path,
-    /// For a script's commands on the machine.
+    /// This is how commands start on the machine. Only a plain process and a script have one.
     pub setting: Option<Arc<Setting>>,
     pub output: [OwnedFd; 2],
 }
 
-/// Whether it needs a driver, and not an init that starts it as a child.
+/// Whether the launch needs a driver, and not an init that starts it as a child.
 pub(super) fn is_driven(launch: &Launch) -> bool {
     !matches!(launch.driver, Kind::Process { .. })
         || launch.container().is_some()
         || launch.adopts().is_some()
 }
 
-/// Whether it has a [`Record`]. What runs inside a container ends with that.
+/// Whether the launch has a [`ResourceRecord`]. What runs inside a container needs none, since it
+/// ends with the container.
 pub(super) fn is_recorded(launch: &Launch) -> bool {
     let lasts =
         matches!(launch.driver, Kind::Address { .. } | Kind::Script { .. } | Kind::Container(_));
     (lasts || launch.adopts().is_some()) && launch.container().is_none()
 }
 
-/// Whether it changes nothing, and so may be left to end with its container.
+/// Whether the command changes nothing, and so may be left to end with its container.
 pub(super) fn is_harmless(part: Part) -> bool {
     matches!(part, Part::Check(_) | Part::Hook(_, Hook::Eligible))
 }
@@ -103,7 +107,8 @@ pub(super) fn needs_setting(launch: &Launch) -> bool {
     matches!(launch.driver, Kind::Script { .. }) && launch.place == Enclosure::Machine
 }
 
-/// What ends it at once. A guard needs only that its driver is gone, which the kernel sees to.
+/// Returns the signal that makes a driver end its resource at once. A guard needs only that its
+/// driver is gone, so SIGKILL does for a guarded container.
 pub(super) fn fatal_signal(launch: &Launch) -> Signal {
     match &launch.driver {
         Kind::Container(container) if container.is_guarded() && launch.adopts().is_none() => {
@@ -114,7 +119,8 @@ pub(super) fn fatal_signal(launch: &Launch) -> Signal {
     }
 }
 
-/// For an init. It makes no thread, since a script's commands are forked from it.
+/// Turns the calling init into the resource's driver. It makes no thread, since a script's commands
+/// are forked from it.
 pub(super) fn run(job: &Job, channel: &Channel, signals: Signals) -> anyhow::Result<()> {
     rustix::thread::set_name(c"berth-driver")?;
     // A script's daemons are the machine's to reap.
@@ -159,7 +165,7 @@ struct Absent;
 struct Line {
     keeper: AsyncFd<Channel>,
     signals: Signals,
-    /// Readable when `signals` is.
+    /// This is readable whenever `signals` is.
     arrivals: AsyncFd<OwnedFd>,
     news: watch::Sender<Terms>,
 }
@@ -204,7 +210,7 @@ impl Line {
         }
         let record = is_recorded(&job.launch).then(|| Record::write(job.dir, &job.launch));
         let record = record.transpose()?;
-        // If the keeper has died, the next may have looked for records already.
+        // If the keeper has died, the next keeper may have looked for records already.
         if self.next_signal().now_or_never().is_some() {
             record.into_iter().for_each(Record::remove);
             anyhow::bail!("it was stopped first");
@@ -212,7 +218,7 @@ impl Line {
         Ok(record)
     }
 
-    /// Until it ends, or must.
+    /// Starts the resource, and watches it until it ends or is told to.
     async fn supervise(&self, driver: &impl Driver) -> Exit {
         let up = Cell::new(false);
         let life = async {
@@ -240,7 +246,7 @@ impl Line {
         }
     }
 
-    /// Until the keeper is gone, or lets go.
+    /// Takes execs and new terms from the keeper, until the keeper is gone or lets the resource go.
     async fn listen(&self, driver: &impl Driver) -> Exit {
         let mut execs = FuturesUnordered::new();
         loop {
@@ -260,7 +266,8 @@ impl Line {
         }
     }
 
-    /// SIGHUP means at once, and any other allows the resource its time.
+    /// Waits for a signal to stop. SIGHUP means at once, and any other allows the resource its
+    /// time.
     async fn next_signal(&self) -> Signal {
         loop {
             match self.signals.next() {

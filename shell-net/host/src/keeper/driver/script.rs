@@ -17,7 +17,8 @@ use crate::os::channel::{Channel, Report};
 use crate::os::sys;
 use crate::setting::{Setting, Streams};
 
-/// A `stop_timeout` of nothing kills a process at once, but would only make a command fail.
+/// A `stop_timeout` of zero kills a process at once, but would only make a `stop` command fail. So
+/// the command gets at least this long.
 pub(super) const LEAST_STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Script<'a> {
@@ -31,13 +32,14 @@ pub(super) struct Script<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Started {
     Maybe,
-    /// Its program could not be run.
+    /// The `start` program could not be run, so there is nothing to stop.
     Nothing,
     /// The agent found that it cannot work here. It may say the same when it is stopped.
     Refused,
 }
 
-/// Dropping it before it has ended kills it, with its process group.
+/// A script's running command. Dropping this before the command has ended kills it, with its
+/// process group.
 struct Child(Option<Pid>);
 
 impl<'a> Script<'a> {
@@ -45,7 +47,8 @@ impl<'a> Script<'a> {
         Self { job, start, stop, started: Cell::new(Started::Maybe), inside: OnceCell::new() }
     }
 
-    /// `None` if it runs inside a container, and that has ended.
+    /// Runs one of the script's commands. Returns `None` if its place is a container that has
+    /// ended.
     async fn run(
         &self,
         words: &[String],
@@ -88,7 +91,8 @@ impl<'a> Script<'a> {
         Ok(setting.exit(reaped.expect("it has ended").1))
     }
 
-    /// An agent may refuse to stop what is promoted. Whether the demotion works, `stop` will say.
+    /// Demotes the resource if it is promoted, since an agent may refuse to stop it otherwise. A
+    /// failure shows in `stop`.
     async fn demote(&self, ocf: &Ocf, env: &[(String, String)]) -> anyhow::Result<()> {
         let found = self.run(&ocf.action("monitor"), env).await?.map(|exit| Ocf::finding(&exit));
         if matches!(found, Some(OcfState::Promoted | OcfState::FailedPromoted)) {
@@ -156,7 +160,7 @@ impl Driver for Script<'_> {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        // It is not reaped, so the group is still its own.
+        // The child is not reaped yet, so this process group is still its own.
         self.0.into_iter().for_each(|group| _ = process::kill_process_group(group, Signal::KILL));
     }
 }

@@ -1,4 +1,5 @@
-//! A volume resource. The node has made its directory, and it is up for as long as that is there.
+//! A volume resource. The node has made its directory, and the resource is up for as long as the
+//! directory is there.
 
 use std::fs;
 use std::time::Duration;

@@ -14,7 +14,7 @@ use crate::os::channel::{Channel, Report};
 use crate::os::sys::{self, Signals};
 use crate::setting::{Setting, Streams};
 
-/// For an init. It only forks.
+/// Forks an attendant for one exec. The init that calls this waits for nothing.
 pub(crate) fn attend(node: &Channel, setting: &Arc<Setting>) {
     let (init, kept) = (process::getpid(), Vec::from_iter(setting.files().chain([node.as_fd()])));
     let child = || run(node, setting, init).inspect_err(|cause| node.report_failure(cause)).is_ok();
@@ -43,7 +43,7 @@ fn run(node: &Channel, setting: &Arc<Setting>, init: Pid) -> anyhow::Result<()> 
     Ok(())
 }
 
-/// Whether the command ended by itself, and the node has been told.
+/// Returns true if the command ended by itself, and the node has been told.
 fn await_end(node: &Channel, setting: &Setting, signals: &Signals, command: Pid) -> bool {
     while let Some(signal) = signals.wait(Some(node.as_fd())) {
         if signal == Signal::HUP {

@@ -26,14 +26,14 @@ use crate::os::channel::{Received, unpack};
 /// The most that one piece of input or output holds.
 pub const CHUNK_BYTES: usize = 32 << 10;
 const QUEUED_CHUNKS: usize = 4;
-/// From SIGHUP to SIGKILL, for a command whose node has gone.
+/// When its node has gone, a command has this long between SIGHUP and SIGKILL.
 pub(super) const HANGUP_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
     pub target: Target,
     pub command: Vec<String>,
-    /// With one, there is no separate standard error.
+    /// With a terminal, there is no separate standard error.
     pub terminal: Option<Terminal>,
 }
 
@@ -44,7 +44,7 @@ pub struct Target {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Terminal {
-    /// For `TERM`.
+    /// The value of `TERM`.
     pub kind: String,
     pub size: Size,
 }
@@ -75,19 +75,20 @@ pub enum Output {
 pub enum End {
     Code(i32),
     Signal(i32),
-    /// It was killed, along with its tree.
+    /// The command was killed along with its tree.
     WithTree,
     NotStarted(String),
 }
 
-/// Dropping `output` ends the command.
+/// The two directions of a running exec. Dropping `output` ends the command.
 pub struct Session {
     pub input: Sender<Input>,
     pub output: Receiver<Output>,
 }
 
 impl Request {
-    /// From what the node passes to an attendant. With the standard input, output and error.
+    /// Reads what the node passes to an attendant: the request, and the command's standard input,
+    /// output and error.
     pub(super) fn unpack(passed: Received) -> anyhow::Result<(Self, [OwnedFd; 3])> {
         let files = passed.files.try_into();
         let [request, streams @ ..]: [_; 4] = files.map_err(|_| anyhow!("too many open files"))?;
@@ -96,7 +97,7 @@ impl Request {
 }
 
 impl Session {
-    /// With its other ends.
+    /// Makes a session, and returns the other ends of its two channels with it.
     pub fn new() -> (Self, Receiver<Input>, Sender<Output>) {
         let (input, inputs) = mpsc::channel(QUEUED_CHUNKS);
         let (outputs, output) = mpsc::channel(QUEUED_CHUNKS);

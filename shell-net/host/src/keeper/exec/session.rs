@@ -24,13 +24,14 @@ use crate::keeper::home;
 use crate::os::channel::{Channel, Report, pack};
 use crate::os::sys;
 
-/// On one node. Each takes four of its files.
+/// One node runs at most this many execs at once. Each takes four of its open files.
 const MAX_SESSIONS: usize = 64;
 const KEEPER_TIMEOUT: Duration = Duration::from_secs(5);
 
 static ROOM: Semaphore = Semaphore::const_new(MAX_SESSIONS);
 
-/// `dir` is the node's directory. The caller must have had the core authorise the command.
+/// Starts an exec on this node. `dir` is the node's directory. The caller must have had the core
+/// authorise the command.
 pub fn start(dir: PathBuf, request: Request) -> Session {
     let (session, inputs, outputs) = Session::new();
     tokio::spawn(async move {
@@ -64,7 +65,8 @@ async fn run(
 
     let over = CancellationToken::new();
     let end = async {
-        // Dropped ahead of the streams, so that their closing is not taken for the command's own end.
+        // The attendant is dropped before the streams, so that it does not take their closing for
+        // the command's own end.
         let attendant = attendant;
         let last = next_report(&attendant).await;
         over.cancel();
@@ -112,7 +114,7 @@ async fn next_report(attendant: &AsyncFd<Channel>) -> Option<Report> {
                 Report::Forked => {}
                 report => return Some(report),
             },
-            // It left a message unread. Its own may still follow.
+            // The attendant closed with a message unread. Its own last report may still follow.
             Err(error) if error.kind() == io::ErrorKind::ConnectionReset => {}
             Err(_) => return None,
         }

@@ -8,7 +8,8 @@ use tokio::io::unix::AsyncFd;
 
 use crate::os::sys;
 
-/// `None` for /dev/null, which cannot be waited on.
+/// A file that a command's output is copied to. It is `None` for /dev/null, which cannot be waited
+/// on.
 pub(crate) struct Sink(Option<AsyncFd<OwnedFd>>);
 
 pub(crate) fn unblocked(file: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
@@ -26,7 +27,7 @@ impl Sink {
     }
 }
 
-/// What has no reader is dropped.
+/// Writes all the bytes, or drops them if the file has no reader.
 pub(super) async fn write(file: Option<&AsyncFd<OwnedFd>>, mut bytes: &[u8]) {
     while let Some(file) = file.filter(|_| !bytes.is_empty()) {
         let write = |file: &OwnedFd| Ok(rustix::io::write(file, bytes)?);

@@ -18,7 +18,7 @@ use super::sink::{unblocked, write};
 use super::{CHUNK_BYTES, Input, Output, Size, Terminal};
 
 /// The most that a pipe can be made to hold, by default. More than this after the command's end
-/// comes from a process that it left behind.
+/// comes from a process that the command left behind.
 const MAX_UNREAD_BYTES: usize = 1 << 20;
 
 type End = AsyncFd<OwnedFd>;
@@ -27,12 +27,13 @@ pub(super) struct Streams {
     stdin: End,
     stdout: End,
     stderr: Option<End>,
-    /// Held open, so that the terminal outlasts a moment in which no process has it.
+    /// The command's end of the terminal is kept open here, so that the terminal outlasts a moment
+    /// in which no process has it.
     terminal: Option<OwnedFd>,
 }
 
 impl Streams {
-    /// With the command's standard input, output and error.
+    /// Returns the node's ends, and the command's standard input, output and error.
     pub fn open(terminal: Option<&Terminal>) -> anyhow::Result<(Self, [OwnedFd; 3])> {
         match terminal {
             Some(terminal) => Self::terminal(terminal.size).context("cannot make a terminal"),
@@ -40,7 +41,8 @@ impl Streams {
         }
     }
 
-    /// Until `over`, and then for as long as what the command had written takes.
+    /// Copies in both directions until `over`, and then passes on what the command had already
+    /// written.
     pub async fn carry(
         self,
         inputs: Receiver<Input>,
@@ -94,7 +96,8 @@ async fn feed(stdin: End, terminal: Option<&OwnedFd>, mut inputs: Receiver<Input
                 write(stdin.as_ref(), &bytes).await;
             }
             Input::EndOfStdin => {
-                // A terminal has no end but its Ctrl-D, of which the first only ends an open line.
+                // A terminal's input can be ended only by Ctrl-D. In the middle of a line it takes
+                // two, since the first only ends the line.
                 if let Some(Ok(modes)) = terminal.map(tcgetattr) {
                     let keys = [modes.special_codes[SpecialCodeIndex::VEOF]; 2];
                     write(stdin.as_ref(), &keys[usize::from(!mid_line)..]).await;

@@ -28,7 +28,7 @@ pub(crate) enum Upload {
 pub(crate) struct Gauge {
     connection: Arc<Connection>,
     began: Instant,
-    /// From `began` to its last piece.
+    /// The time from `began` to the upload's last piece.
     millis: AtomicU64,
     room: AtomicU64,
     pub ended: AtomicBool,
@@ -42,7 +42,7 @@ pub(super) enum Answer {
 
 pub(super) struct Download {
     body: Incoming,
-    /// It goes back to its pool once all has been read.
+    /// The connection to the backend, which goes back to its pool once the body has been read.
     sender: Option<SendRequest<Upload>>,
     turn: Turn,
     open: Open,

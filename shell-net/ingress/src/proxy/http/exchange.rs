@@ -25,18 +25,19 @@ use crate::proxy::usage::Visit;
 /// A body of known length up to this is read first, so that it can be sent again.
 const MAX_KEPT_BYTES: u64 = 64 << 10;
 /// Servers close idle connections after a few seconds, and a request that meets that close cannot
-/// be told from one that was carried out. So one that must not be repeated takes only a recent one.
+/// be told from one that was carried out. So a request that must not be repeated takes only a
+/// connection that was used this recently.
 const RECENT: Duration = Duration::from_secs(1);
 const TOO_LARGE: Refusal =
     Refusal(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than this route allows");
 
 struct Exchange<'a> {
     head: Parts,
-    /// A streamed one is gone once it has been sent.
+    /// A streamed body is gone once it has been sent.
     body: Option<Upload>,
     gauge: Option<Arc<Gauge>>,
     terms: &'a ProxyTerms,
-    /// Something has been sent that must not be sent twice.
+    /// Whether something has been sent that must not be sent twice.
     spent: bool,
 }
 
@@ -83,7 +84,8 @@ pub(super) async fn run(
     Ok(response.map(|body| Answer::relayed(body, sender, turn, open, terms.read_timeout)))
 }
 
-/// It keeps its connection's place, and its workload in use.
+/// Carries an upgraded connection. Until it ends, it counts as an open connection and as use of its
+/// workload.
 async fn tunnel(
     client: OnUpgrade,
     backend: OnUpgrade,
@@ -120,7 +122,7 @@ impl<'a> Exchange<'a> {
                 )
             }
             length => {
-                // Without it, the body of a GET would be dropped.
+                // Without this header, the body of a GET would be dropped.
                 head.headers.extend(
                     length
                         .is_none()
@@ -186,7 +188,7 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    /// An upload moves it on with each piece.
+    /// Returns when the try times out. Each piece of an upload moves that on.
     fn deadline(&self, sent: Instant) -> Instant {
         let ProxyTerms { read_timeout, send_timeout, .. } = *self.terms;
         match &self.gauge {

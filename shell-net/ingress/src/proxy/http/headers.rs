@@ -14,7 +14,7 @@ const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const WEBSOCKET: &str = "websocket";
 
-/// In lower case, with no port or trailing dot.
+/// Returns the request's one host in lower case, with no port or trailing dot.
 pub(super) fn host<B>(request: &Request<B>) -> Option<Cow<'_, str>> {
     let mut given = request.headers().get_all(HOST).iter();
     let host = match (request.uri().host(), given.next(), given.next()) {
@@ -30,7 +30,8 @@ pub(super) fn host<B>(request: &Request<B>) -> Option<Cow<'_, str>> {
     })
 }
 
-/// Makes it the request that is sent on. Returns whether it asks for a WebSocket.
+/// Turns the client's request into the one that is sent on. Returns whether it asks for a
+/// WebSocket.
 pub(super) fn forward<B>(
     request: &mut Request<B>,
     from: &Connection,
@@ -76,7 +77,7 @@ pub(super) fn upgrade(headers: &mut HeaderMap) {
     headers.insert(UPGRADE, HeaderValue::from_static(WEBSOCKET));
 }
 
-/// Removes those that are for one hop, and those that `also` picks.
+/// Removes the headers that are for one hop, and those that `also` picks.
 pub(super) fn strip(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
     let is_listed = |name: &HeaderName| {
         let listed = headers
@@ -100,7 +101,8 @@ pub(super) fn strip(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool)
     }
 }
 
-/// CGI and its heirs cannot tell `_` from `-`.
+/// Whether a header says where a request came from. Underscores count as hyphens, since CGI and its
+/// heirs cannot tell them apart.
 fn tells_of_forwarding(name: &str) -> bool {
     name.starts_with(['x', 'f']) && {
         let name = name.replace('_', "-");

@@ -33,21 +33,22 @@ use bodies::Answer;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_STREAMS: u32 = 100;
-/// What HTTP/2 may buffer of one connection's bodies.
+/// HTTP/2 may buffer this much of one connection's bodies.
 const WINDOW_BYTES: u32 = 256 << 10;
 /// A connection is looked at this often, and must have sent its first request by the first look.
 const LOOK_INTERVAL: Duration = Duration::from_secs(10);
-/// Between requests, a slow head included. It is longer than load balancers keep a connection.
+/// A connection may be idle this long between requests, a slow head included. That is longer than
+/// load balancers keep a connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 
 struct Connection {
     proxy: Arc<Proxy>,
     client: SocketAddr,
-    /// The same, as a header.
+    /// The client's IP, as a header value.
     client_ip: HeaderValue,
-    /// If it came over TLS.
+    /// The name in the client's hello, if the connection came over TLS.
     server_name: Option<String>,
-    /// It grows with each request, and each piece of a body.
+    /// This count grows with each request, and each piece of a body.
     progress: AtomicU64,
     open_requests: AtomicUsize,
     /// The seconds for which an open request may rightly make no progress.
@@ -55,14 +56,14 @@ struct Connection {
     _place: OwnedSemaphorePermit,
 }
 
-/// A request, until its answer has been sent.
+/// This stands for a request until its answer has been sent.
 struct Open {
     connection: Arc<Connection>,
     visit: Option<Visit>,
     _place: OwnedSemaphorePermit,
 }
 
-/// An answer of the proxy's own.
+/// An answer that the proxy gives by itself, with no backend.
 struct Refusal(StatusCode, &'static str);
 
 pub(crate) async fn serve_plain(
@@ -127,7 +128,8 @@ impl Connection {
         if request.method() == Method::CONNECT {
             return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "this is not a forward proxy"));
         }
-        // The parser's own limit bounds its buffer, and lets pass what arrives in one read.
+        // The parser's own limit only bounds its buffer, and lets a larger head pass if it arrives
+        // in one read.
         let fields =
             request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
         if fields.sum::<usize>() > MAX_HEAD_BYTES {
@@ -185,7 +187,8 @@ impl Connection {
         .await
     }
 
-    /// One slow timer for the connection costs less than one for each request.
+    /// Returns once the connection has made no progress for too long. One slow timer for the
+    /// connection costs less than one for each request.
     async fn stalls(&self) {
         let (mut seen, mut since) = (0, Instant::now());
         loop {

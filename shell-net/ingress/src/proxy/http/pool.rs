@@ -8,14 +8,14 @@ use hyper::client::conn::http1::SendRequest;
 use super::bodies::Upload;
 use crate::proxy::lanes;
 
-/// For each lane.
+/// Each lane keeps at most this many idle connections to one backend.
 const MAX_IDLE: usize = 128;
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Each with when it was last used, the latest last.
+/// Idle connections, each with when it was last used, and the latest last.
 type Idle = Vec<(SendRequest<Upload>, Instant)>;
 
-/// By the lane that made them.
+/// A backend's idle connections, kept apart by the lane that made them.
 pub(crate) struct Pool(Box<[Mutex<Idle>]>);
 
 impl Default for Pool {
@@ -25,7 +25,7 @@ impl Default for Pool {
 }
 
 impl Pool {
-    /// One that has been idle for less than `most`.
+    /// Takes a connection that has been idle for less than `most`.
     pub(super) fn take(&self, most: Duration) -> Option<SendRequest<Upload>> {
         let mut idle = self.idle(lanes::current());
         while idle.pop_if(|(sender, _)| sender.is_closed()).is_some() {}

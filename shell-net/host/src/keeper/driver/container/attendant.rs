@@ -73,7 +73,8 @@ async fn feed(stdin: &OwnedFd, mut input: Input) -> std::io::Result<()> {
     }
 }
 
-/// The terminal controls no process here, so no signal tells of a new size.
+/// Polls the terminal's size and passes it on. The terminal controls no process here, so no signal
+/// tells of a new size.
 async fn follow_size(terminal: &OwnedFd, inside: &Inside, exec: &str) {
     let mut told = None;
     while let Ok(size) = tcgetwinsize(terminal) {

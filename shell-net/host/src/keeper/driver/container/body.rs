@@ -19,9 +19,11 @@ use crate::secrets;
 
 /// Where a container finds the files that have a relative path.
 const FILES: &str = "/berth/files";
-/// The second has the servers behind systemd's stub, which a container cannot reach.
+/// The second file has the servers behind systemd's stub resolver, since a container cannot reach
+/// the stub.
 const RESOLVERS: [&str; 2] = ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"];
-/// An update takes nothing to mean no change, so a limit is lifted by one that nothing reaches.
+/// In an update, leaving the limit out means no change. So a limit is lifted by setting this one,
+/// which nothing reaches.
 const ALL_MEMORY: i64 = 1 << 60;
 
 pub(super) fn create(
@@ -76,7 +78,8 @@ pub(super) fn create(
     })
 }
 
-/// The engine asks each name server in turn, and the node's refuses all names but its own.
+/// Puts the container on the overlay. The engine asks each name server in turn, and the node's
+/// refuses all names but its own, so the machine's servers follow it.
 pub(super) fn join_overlay(
     body: &mut ContainerCreateBody,
     network: String,
@@ -111,7 +114,8 @@ pub(super) fn update(Limits { cpu_weight, cpu, memory }: Limits) -> ContainerUpd
     }
 }
 
-/// Without the paths and device numbers of the node, which mean nothing inside.
+/// Returns the container's environment, without the node's paths and device numbers, which mean
+/// nothing inside.
 pub(super) fn environment(launch: &Launch, node_dir: &Path) -> anyhow::Result<Vec<String>> {
     let mut env = launch.env.clone();
     env.extend(secrets::variables(launch, node_dir)?);
@@ -136,7 +140,7 @@ pub(super) fn bind(source: impl AsRef<Path>, target: impl AsRef<Path>, read_only
     }
 }
 
-/// The keeper has the output, and bounds it.
+/// Turns the engine's own log off. The keeper has the output, and bounds it.
 pub(super) fn unlogged() -> HostConfigLogConfig {
     HostConfigLogConfig { typ: Some("none".to_owned()), config: None }
 }

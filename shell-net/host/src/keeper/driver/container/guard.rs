@@ -36,16 +36,17 @@ const SOCKET: &str = "/driver.sock";
 
 pub(super) struct Guard {
     socket: AsyncFd<Channel>,
-    /// Readable only once every process of the namespace is gone.
+    /// The guard's pidfd, which is readable only once every process of the namespace is gone.
     process: AsyncFd<OwnedFd>,
 }
 
-/// Removes the socket's name when it is dropped.
+/// The path of the socket by which a guard reaches its driver. Dropping this removes the path.
 struct Rendezvous(PathBuf);
 
-/// The guard's own side. A driver of an earlier version may be at the other end.
+/// Runs this process as a guard. A driver of an earlier version may be at the other end.
 pub fn run_guard() -> anyhow::Result<()> {
-    // The workload shares its PID namespace, and must not trace it or reach its socket.
+    // The workload shares the guard's PID namespace, and must not trace the guard or reach its
+    // socket.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     sys::discard_children();
     let mut driver = UnixStream::connect(SOCKET).context("only a node runs this")?;
@@ -59,14 +60,15 @@ pub(super) fn name(container: &str) -> String {
     format!("{container}.guard")
 }
 
-/// Several times what the kill margin allows.
+/// Returns how long a container is given to die once its guard is gone, which is several times what
+/// the kill margin allows.
 pub(super) fn time_to_die(limits: Limits) -> Duration {
     let gibibytes = limits.memory.map_or(0, |memory| memory.0 >> 30);
     Duration::from_millis(1000 + 200 * gibibytes)
 }
 
 impl Guard {
-    /// With its container's id, once it is on guard.
+    /// Starts a guard, and returns it with its container's id once it has connected.
     pub async fn start(
         engine: &Engine,
         container: &str,
@@ -106,7 +108,7 @@ impl Drop for Rendezvous {
     }
 }
 
-/// In a directory that only the node's user can enter.
+/// Listens for the guard, in a directory that only the node's user can enter.
 fn listen(job: &Job) -> io::Result<(UnixListener, Rendezvous)> {
     let (directory, name) = (record::directory(job.dir), record::name(job.launch.tree) + ".sock");
     let rendezvous = Rendezvous(directory.canonicalize()?.join(&name));
@@ -120,7 +122,7 @@ fn listen(job: &Job) -> io::Result<(UnixListener, Rendezvous)> {
 
 fn body(socket: &Path, labels: HashMap<String, String>) -> io::Result<ContainerCreateBody> {
     let program = std::env::current_exe()?.to_string_lossy().into_owned();
-    // After an upgrade, it is the new program that is there.
+    // After an upgrade the running program is marked as deleted, and the new one is at its path.
     let program = program.strip_suffix(" (deleted)").unwrap_or(&program);
     let libraries = sys::loaded_libraries();
     let directories: BTreeSet<_> =

@@ -1,5 +1,6 @@
 //! Commands inside a running container: encapsulated resources, checks, hooks and execs. The engine
-//! has no call to signal one, so that goes by its pid, and needs the right to signal its user.
+//! has no call to signal such a command, so it is signalled by its pid, which needs the right to
+//! signal its user.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::fs;
@@ -33,24 +34,26 @@ pub(super) type Input = Pin<Box<dyn AsyncWrite + Send>>;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// A container, and what a command gets there.
+/// A container, and the environment, user and directory that a command gets there.
 pub(crate) struct Inside {
     pub(super) engine: Engine,
     pub(super) container: String,
     config: ExecConfig,
-    /// A command may have started that there is no [`Command`] for.
+    /// Whether a command may have started for which there is no [`Command`].
     pub untracked: Cell<bool>,
 }
 
-/// Dropping it before it has ended kills it, with its process group.
+/// A command in a container. Dropping this before the command has ended kills it, with its process
+/// group.
 pub(super) struct Command {
     engine: Engine,
     pub id: String,
-    /// `None` if it had ended when it was looked for, or cannot be seen from here.
+    /// Its pid and pidfd. They are `None` if the command had already ended, or cannot be seen from
+    /// the node.
     process: Option<(Pid, AsyncFd<OwnedFd>)>,
 }
 
-/// A process resource or a command whose place is a container.
+/// The driver of a process resource, or of a command, that runs inside a container.
 pub(crate) struct Guest<'a> {
     job: &'a Job<'a>,
     words: &'a [String],
@@ -88,12 +91,12 @@ impl Inside {
         })
     }
 
-    /// The container that the job is placed in.
+    /// Connects to the container in which the tree is to run.
     pub async fn host_of(job: &Job<'_>) -> anyhow::Result<Self> {
         Self::of(job, job.launch.container().context("it has no container")?).await
     }
 
-    /// To its end. `None` if the container is not running.
+    /// Runs a command to its end. Returns `None` if the container is not running.
     pub async fn run(
         &self,
         words: &[String],
@@ -107,7 +110,7 @@ impl Inside {
         Ok(Some(command.exit().await))
     }
 
-    /// `None` if the container is not running.
+    /// Starts a command. Returns `None` if the container is not running.
     pub(super) async fn begin(
         &self,
         words: &[String],
@@ -121,7 +124,8 @@ impl Inside {
         config.env.get_or_insert_default().extend(more);
         (config.cmd, config.attach_stdin, config.tty) =
             (Some(words.to_vec()), Some(stdin), Some(tty));
-        // These would otherwise be taken out of a terminal's input.
+        // The engine takes its detach keys out of a terminal's input, so they are set to a sequence
+        // that nobody types.
         config.detach_keys = Some("ctrl-@,ctrl-],ctrl-^,ctrl-_".to_owned());
         let id = match api.create_exec(&self.container, config).await {
             Err(error) if has_status(&error, &[404, 409]) && !self.may_be_running().await => {
@@ -148,7 +152,8 @@ impl Inside {
         Ok(Some((Command { engine: self.engine.clone(), id, process }, input, output)))
     }
 
-    /// One that is paused is, and takes no command either.
+    /// A paused container refuses commands just as a stopped one does, but it still counts as
+    /// running.
     async fn may_be_running(&self) -> bool {
         match self.engine.api.inspect_container(&self.container, None).await {
             Ok(found) => found.state.is_none_or(|state| state.running != Some(false)),
@@ -157,7 +162,8 @@ impl Inside {
     }
 }
 
-/// The pid is the engine's, and may be a stranger's in the node's PID namespace or by now.
+/// Opens the process only if it is in the container. The pid comes from the engine, so in the
+/// node's PID namespace, or by now, it may be a stranger's.
 fn open(pid: Pid, container: &str) -> Option<(Pid, AsyncFd<OwnedFd>)> {
     let handle = process::pidfd_open(pid, PidfdFlags::empty()).ok()?;
     let groups = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
@@ -166,7 +172,7 @@ fn open(pid: Pid, container: &str) -> Option<(Pid, AsyncFd<OwnedFd>)> {
 }
 
 impl Command {
-    /// Call it once its output has ended.
+    /// Returns how the command ended. Call it once the command's output has ended.
     pub async fn exit(&self) -> Exit {
         let mut pause = POLL_INTERVAL;
         loop {
@@ -183,7 +189,8 @@ impl Command {
         }
     }
 
-    /// It leads a session, and the pid is its own for as long as it has not ended.
+    /// Signals the command's process group. The command leads a session, and its pid is its own
+    /// until it ends.
     pub fn signal_group(&self, signal: Signal) {
         self.running().into_iter().for_each(|pid| _ = process::kill_process_group(pid, signal));
     }

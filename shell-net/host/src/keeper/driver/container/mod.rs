@@ -1,5 +1,5 @@
-//! A container. Its engine starts it, and carries its output and its stop signal. Its end depends on
-//! no engine if it has a [`guard`].
+//! The driver of a container. The engine starts the container, and carries its output and its stop
+//! signal. With a [`guard`], killing the container does not depend on the engine.
 
 mod attendant;
 mod body;
@@ -30,7 +30,7 @@ use guard::Guard;
 use inside::{Output, pump};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-/// For its last output or its exit code, once the other has come.
+/// Once either the end of the output or the exit code has come, the other has this long.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// A guarded container that is dead and not removed by then is left to the node's sweep.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -42,7 +42,7 @@ pub(super) struct Container<'a> {
     inside: OnceCell<Inside>,
     guard: OnceCell<Guard>,
     output: RefCell<Option<Output>>,
-    /// Whether the engine may have been told to start it.
+    /// Whether the engine may have been told to start the container.
     begun: Cell<bool>,
 }
 
@@ -74,7 +74,8 @@ impl<'a> Container<'a> {
         Ok(engine.api.attach_container(container, Some(options)).await?.output)
     }
 
-    /// An engine that restarts may keep its containers, so a broken connection is made again.
+    /// Copies the container's output until it exits. An engine that restarts may keep its
+    /// containers, so a broken connection is made again.
     async fn follow(&self) -> Exit {
         let Inside { engine, container, .. } = self.connected();
         let sinks = self.job.output.each_ref().map(Sink::new);
@@ -112,7 +113,8 @@ impl<'a> Container<'a> {
         if starved { Exit::OutOfMemory } else { Exit::Code(code as i32) }
     }
 
-    /// What the engine refuses, as it may a limit below what is in use, is tried again.
+    /// Passes each change of limits to the engine. One that it refuses, such as a limit below what
+    /// is in use, is tried again.
     async fn follow_limits(&self) -> Exit {
         let Inside { engine, container, .. } = self.connected();
         let (mut terms, mut applied) = (self.terms.clone(), self.job.launch.limits);
@@ -126,7 +128,7 @@ impl<'a> Container<'a> {
         }
     }
 
-    /// Its process, if it runs.
+    /// Returns the pid of the container's process, if it runs.
     async fn process(&self) -> anyhow::Result<Option<u32>> {
         let Inside { engine, container, .. } = self.connect().await?;
         match engine.api.inspect_container(container, None).await {
@@ -139,7 +141,8 @@ impl<'a> Container<'a> {
         }
     }
 
-    /// One that was adopted is not Berth's to remove. A stop also suspends its restart policy.
+    /// Stops an adopted container, which is not Berth's to remove. A stop also suspends its restart
+    /// policy.
     async fn stop_adopted(&self) -> anyhow::Result<()> {
         let Inside { engine, container, .. } = self.connect().await?;
         let options = bollard::query_parameters::StopContainerOptions { t: Some(0), signal: None };
@@ -229,7 +232,8 @@ impl Driver for Container<'_> {
                 removal().await.or_else(|cause| if dead { Ok(()) } else { Err(cause) })
             }
             (None, _) if !self.begun.get() => removal().await.or(Ok(())),
-            // Its guard went with the earlier driver, and has had longer than a kill takes.
+            // The guard ended with the earlier driver. If the engine cannot confirm that the
+            // container is gone, this waits longer than a kill takes.
             (None, true) => {
                 let dying = sleep(guard::time_to_die(self.job.launch.limits));
                 if removal().await.is_err() {
@@ -245,7 +249,7 @@ impl Driver for Container<'_> {
     }
 }
 
-/// Returns its id.
+/// Creates a container, and returns its id.
 async fn create(engine: &Engine, name: &str, body: ContainerCreateBody) -> anyhow::Result<String> {
     let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
     Ok(engine.api.create_container(Some(options), body).await.map_err(cause)?.id)
