@@ -17,11 +17,11 @@ pub struct Failure(Box<Details>);
 #[derive(Debug, Serialize)]
 struct Details {
     #[serde(skip)]
-    exit: Exit,
+    exit: FailureKind,
     #[serde(flatten)]
     problem: Problem,
     #[serde(flatten)]
-    place: Option<Place>,
+    place: Option<FilePosition>,
     /// What would help, or an excerpt of the file.
     #[serde(skip)]
     advice: Option<String>,
@@ -33,14 +33,14 @@ struct Details {
 }
 
 #[derive(Debug, Serialize)]
-struct Place {
+struct FilePosition {
     file: String,
     line: usize,
     column: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Exit {
+enum FailureKind {
     Failed = 1,
     BadUsage = 2,
     NoAnswer = 3,
@@ -49,27 +49,27 @@ enum Exit {
 impl Failure {
     /// The command was refused, or it failed. `code` is a stable word for scripts.
     pub fn failed(code: &str, message: impl ToString) -> Self {
-        Self::new(Exit::Failed, code, message)
+        Self::new(FailureKind::Failed, code, message)
     }
 
     /// The command line or a file is wrong.
     pub fn usage(message: impl ToString) -> Self {
-        Self::new(Exit::BadUsage, "bad_usage", message)
+        Self::new(FailureKind::BadUsage, "bad_usage", message)
     }
 
     /// The cluster did not answer.
     pub fn no_answer(message: impl ToString) -> Self {
-        Self::new(Exit::NoAnswer, "unavailable", message)
+        Self::new(FailureKind::NoAnswer, "unavailable", message)
     }
 
     pub(crate) fn bad_file(file: &str, error: FileError) -> Self {
         let FileError::Invalid(error) = error else {
-            return Self::new(Exit::BadUsage, "invalid_file", format!("{file}: {error}"));
+            return Self::new(FailureKind::BadUsage, "invalid_file", format!("{file}: {error}"));
         };
         let (line, column) = error.line_and_column();
         let message = format!("{file}:{line}:{column}: {error}");
-        let mut failure = Self::new(Exit::BadUsage, "invalid_file", message);
-        failure.0.place = Some(Place { file: file.to_owned(), line, column });
+        let mut failure = Self::new(FailureKind::BadUsage, "invalid_file", message);
+        failure.0.place = Some(FilePosition { file: file.to_owned(), line, column });
         failure.0.advice = excerpt(&error, line);
         failure
     }
@@ -119,7 +119,7 @@ impl Failure {
         ExitCode::from(self.0.exit as u8)
     }
 
-    fn new(exit: Exit, code: &str, message: impl ToString) -> Self {
+    fn new(exit: FailureKind, code: &str, message: impl ToString) -> Self {
         let (code, message) = (code.to_owned(), message.to_string());
         let problem = Problem { code, message, maybe_applied: None };
         let beside = serde_json::Value::Null;

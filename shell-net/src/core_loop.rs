@@ -22,14 +22,14 @@ const URGENT_BURST: u32 = 64;
 /// by itself would count turns, and not time.
 const MAX_STINT: Duration = Duration::from_millis(2);
 
-pub(crate) struct Engine {
+pub(crate) struct CoreLoop {
     node: Node,
     recorder: Recorder,
     local: mpsc::Receiver<Input>,
     urgent: mpsc::Receiver<Input>,
     ordinary: mpsc::Receiver<Ordinary>,
     urgent_in_a_row: u32,
-    view: watch::Sender<View>,
+    view: watch::Sender<CoreView>,
     calls: HashMap<CallId, oneshot::Sender<Reply>>,
     last_call: CallId,
 }
@@ -45,7 +45,7 @@ pub(crate) struct Inbox {
 
 /// The core as of its last turn.
 #[derive(Default)]
-pub(crate) struct View {
+pub(crate) struct CoreView {
     pub leader: Option<NodeId>,
     /// A copy of the state. It is kept only while clients call, because with a copy alive the next
     /// entry must copy what it would have changed in place.
@@ -97,12 +97,12 @@ impl Inbox {
     }
 }
 
-impl Engine {
+impl CoreLoop {
     pub fn new(id: NodeId, node: Node) -> (Self, Inbox) {
         let (to_local, local) = mpsc::channel(QUEUE_INPUTS);
         let (to_urgent, urgent) = mpsc::channel(QUEUE_INPUTS);
         let (to_ordinary, ordinary) = mpsc::channel(QUEUE_INPUTS);
-        let engine = Self {
+        let core_loop = Self {
             node,
             recorder: Recorder::new(id),
             local,
@@ -113,10 +113,10 @@ impl Engine {
             calls: HashMap::new(),
             last_call: CallId(0),
         };
-        (engine, Inbox { local: to_local, urgent: to_urgent, ordinary: to_ordinary })
+        (core_loop, Inbox { local: to_local, urgent: to_urgent, ordinary: to_ordinary })
     }
 
-    pub fn view(&self) -> watch::Receiver<View> {
+    pub fn view(&self) -> watch::Receiver<CoreView> {
         self.view.subscribe()
     }
 

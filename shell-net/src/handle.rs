@@ -12,21 +12,21 @@ use berth_host::keeper::exec;
 use berth_host::logs;
 use tokio::sync::{oneshot, watch};
 
-use crate::core_loop::{Call, Inbox, View};
+use crate::core_loop::{Call, CoreView, Inbox};
 use crate::metrics::Metrics;
 use crate::peer::Peers;
 
 /// The API's handle on the node. It is one pointer, since the router copies it several times for
 /// each request.
 #[derive(Clone)]
-pub struct Handle(Arc<Server>);
+pub struct Handle(Arc<NodeParts>);
 
-pub struct Server {
+pub struct NodeParts {
     pub(crate) id: NodeId,
     pub(crate) dir: PathBuf,
     pub(crate) peers: Peers,
     pub(crate) inbox: Inbox,
-    pub(crate) view: watch::Receiver<View>,
+    pub(crate) view: watch::Receiver<CoreView>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) ca_fingerprint: [u8; 32],
     /// This server's own sealing key, which opens the cluster key.
@@ -34,15 +34,15 @@ pub struct Server {
 }
 
 impl Deref for Handle {
-    type Target = Server;
+    type Target = NodeParts;
 
-    fn deref(&self) -> &Server {
+    fn deref(&self) -> &NodeParts {
         &self.0
     }
 }
 
 impl Handle {
-    pub(crate) fn new(server: Server) -> Self {
+    pub(crate) fn new(server: NodeParts) -> Self {
         Self(Arc::new(server))
     }
 

@@ -13,8 +13,8 @@ use berth_core::state::{KeyHolder, Keyring, Mode};
 use berth_core::wire::{Config, MAX_WATCH, Reply, Request};
 use berth_core::{Effect, Input, Node};
 
-use crate::core_loop::Engine;
-use crate::handle::{Handle, Server};
+use crate::core_loop::CoreLoop;
+use crate::handle::{Handle, NodeParts};
 use crate::peer::Peers;
 use crate::pretend;
 use crate::samples::{identity, profile, validity};
@@ -28,23 +28,23 @@ pub(crate) async fn one_node(admin_token: &str) -> Handle {
 /// Works as [`one_node`] does, under a CA that the test can use too.
 pub(crate) async fn founded_by(authority: &Authority, admin_token: &str) -> Handle {
     let keys = OwnKeys::generate().unwrap();
-    let (engine, inbox) = Engine::new(FOUNDER, founder(authority, &keys, admin_token));
+    let (core_loop, inbox) = CoreLoop::new(FOUNDER, founder(authority, &keys, admin_token));
     let identity = identity(authority, Peer { id: FOUNDER, is_server: true });
     let dir = PathBuf::from("/nonexistent");
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-    let handle = Handle::new(Server {
+    let handle = Handle::new(NodeParts {
         id: FOUNDER,
         peers: Peers::new(socket, &identity, inbox.clone(), dir.clone()).unwrap(),
         dir,
         inbox: inbox.clone(),
-        view: engine.view(),
-        metrics: engine.metrics(),
+        view: core_loop.view(),
+        metrics: core_loop.metrics(),
         ca_fingerprint: fingerprint(&identity.ca).unwrap(),
         key: keys.sealing.clone(),
     });
     let machine = pretend::machine(inbox.local.clone());
     let answer = move |input| inbox.local.try_send(input).expect("a test's queue has room");
-    tokio::spawn(engine.run(Vec::new(), move |effect| match effect {
+    tokio::spawn(core_loop.run(Vec::new(), move |effect| match effect {
         Effect::Write(_) => answer(Input::Written(Ok(()))),
         Effect::Compute(job) => answer(Input::Computed(job.run())),
         Effect::Keys(job) => {

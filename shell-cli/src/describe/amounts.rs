@@ -5,20 +5,20 @@ use berth_core::model::QuotaKind;
 
 use crate::output::bytes;
 
-pub(crate) const RESOURCES: [Resource; 4] = [
-    Resource { name: "cpu", of: |all| all.cpu_millis, show: cores },
-    Resource { name: "memory", of: |all| all.memory_bytes, show: bytes },
-    Resource { name: "disk", of: |all| all.disk_bytes, show: bytes },
-    Resource { name: "gpus", of: |all| all.gpu_thousandths, show: cores },
+pub(crate) const CAPACITY_KINDS: [CapacityKind; 4] = [
+    CapacityKind { name: "cpu", of: |all| all.cpu_millis, show: cores },
+    CapacityKind { name: "memory", of: |all| all.memory_bytes, show: bytes },
+    CapacityKind { name: "disk", of: |all| all.disk_bytes, show: bytes },
+    CapacityKind { name: "gpus", of: |all| all.gpu_thousandths, show: cores },
 ];
 
-pub(crate) struct Resource {
+pub(crate) struct CapacityKind {
     pub name: &'static str,
     pub of: fn(Amounts) -> u64,
     show: fn(u64) -> String,
 }
 
-impl Resource {
+impl CapacityKind {
     pub fn show(&self, amounts: Amounts) -> String {
         (self.show)((self.of)(amounts))
     }

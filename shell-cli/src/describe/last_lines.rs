@@ -1,7 +1,7 @@
 //! The last lines that a failed instance printed, to show beside its failure.
 
 use berth_api::client::Client;
-use berth_api::logs::{Item, Line, LogsQuery};
+use berth_api::logs::{LogItem, LogLine, LogsQuery};
 use berth_api::orchestrations::Blame;
 use berth_core::model::FullName;
 
@@ -12,7 +12,7 @@ const LINES: usize = 10;
 const MAX_CHARACTERS: usize = 500;
 
 pub(crate) struct LastLines {
-    pub lines: Vec<Line>,
+    pub lines: Vec<LogLine>,
     /// The command that shows the whole log.
     command: String,
     /// Why some lines may be missing.
@@ -38,11 +38,11 @@ impl LastLines {
             let mut logs = client.logs(&workload, query).await?;
             while let Some(item) = logs.next().await? {
                 match item {
-                    Item::Line(line) => lines.push(line),
-                    Item::Gap { node, message } if Some(&node) == blame.node.as_ref() => {
+                    LogItem::Line(line) => lines.push(line),
+                    LogItem::Gap { node, message } if Some(&node) == blame.node.as_ref() => {
                         gap = Some(message)
                     }
-                    Item::Gap { .. } | Item::Heartbeat { .. } | Item::End => {}
+                    LogItem::Gap { .. } | LogItem::Heartbeat { .. } | LogItem::End => {}
                 }
             }
             anyhow::Ok(())

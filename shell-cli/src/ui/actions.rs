@@ -11,7 +11,7 @@ use berth_core::model::{FullName, Name, NodeName};
 use berth_core::rules::orchestration::Intent;
 use serde::Deserialize;
 
-use super::source::{Cluster, Trouble};
+use super::source::{Cluster, PageError};
 use crate::global::short_name;
 
 #[derive(Deserialize)]
@@ -33,7 +33,7 @@ enum NodeVerb {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Switch {
+struct SwitchQuery {
     to: Option<NodeName>,
     slot: Option<u32>,
 }
@@ -48,7 +48,7 @@ pub(super) fn routes() -> Router<Arc<Cluster>> {
 async fn orchestrate(
     State(cluster): State<Arc<Cluster>>,
     Path((namespace, name, verb)): Path<(Name, Name, WorkloadVerb)>,
-) -> Result<String, Trouble> {
+) -> Result<String, PageError> {
     let (intent, result) = match verb {
         WorkloadVerb::Start => (Intent::Start { recursive: false }, "is starting"),
         WorkloadVerb::Stop => (Intent::Stop { recursive: false, interrupt: false }, "is stopping"),
@@ -64,8 +64,8 @@ async fn orchestrate(
 async fn switch(
     State(cluster): State<Arc<Cluster>>,
     Path(workload): Path<FullName>,
-    Query(Switch { to, slot }): Query<Switch>,
-) -> Result<String, Trouble> {
+    Query(SwitchQuery { to, slot }): Query<SwitchQuery>,
+) -> Result<String, PageError> {
     let to = Destination { to: Vec::from_iter(to), slot, live: false };
     let moving = cluster.client().switch(&workload, &to).await?;
     let name = short_name(&moving.namespace, &moving.name);
@@ -79,7 +79,7 @@ async fn switch(
 async fn node(
     State(cluster): State<Arc<Cluster>>,
     Path((node, verb)): Path<(NodeName, NodeVerb)>,
-) -> Result<String, Trouble> {
+) -> Result<String, PageError> {
     let mut client = cluster.client();
     let detail = match verb {
         NodeVerb::Drain => client.drain(&node).await?,

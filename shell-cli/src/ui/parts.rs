@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use berth_api::inventory::Amounts;
 use maud::{Markup, Render, html};
 
-use crate::describe::amounts::RESOURCES;
+use crate::describe::amounts::CAPACITY_KINDS;
 use crate::global::short_name;
 use crate::output::printable;
 
@@ -87,7 +87,7 @@ pub(super) fn bar(tone: &str, part: u64, held: u64, whole: u64) -> Markup {
 pub(super) fn capacity(used: Amounts, held: Amounts, all: Amounts) -> Markup {
     html! {
         div.capacity {
-            @for resource in RESOURCES.iter().filter(|it| it.is_in(used) || it.is_in(all)) {
+            @for resource in CAPACITY_KINDS.iter().filter(|it| it.is_in(used) || it.is_in(all)) {
                 @let [part, reserved, whole] = [used, held, all].map(resource.of);
                 @let tone = if part > whole / 10 * 9 { "warn" } else { "busy" };
                 @let title = (reserved > 0).then(|| format!("{} reserved", resource.show(held)));

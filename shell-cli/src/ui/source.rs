@@ -41,7 +41,7 @@ pub(super) struct Source {
 }
 
 /// An error that reaches the browser as plain text.
-pub(super) struct Trouble(pub StatusCode, pub String);
+pub(super) struct PageError(pub StatusCode, pub String);
 
 impl Cluster {
     pub fn new(client: Client, namespace: Option<Name>) -> Self {
@@ -59,9 +59,9 @@ impl Cluster {
 }
 
 impl FromRequestParts<Arc<Cluster>> for Source {
-    type Rejection = Trouble;
+    type Rejection = PageError;
 
-    async fn from_request_parts(_: &mut Parts, cluster: &Arc<Cluster>) -> Result<Self, Trouble> {
+    async fn from_request_parts(_: &mut Parts, cluster: &Arc<Cluster>) -> Result<Self, PageError> {
         let mut client = cluster.client();
         let stale = !matches!(timeout(QUORUM_WAIT, client.settings(false)).await, Ok(Ok(_)));
         if stale {
@@ -79,19 +79,19 @@ impl Source {
         self.cluster.namespace.clone()
     }
 
-    pub async fn status(&mut self) -> Result<Status, Trouble> {
+    pub async fn status(&mut self) -> Result<Status, PageError> {
         let (namespace, stale) = (self.namespace(), self.stale);
         let query = StatusQuery { namespace, stale, ..StatusQuery::default() };
         Ok(self.client.status(&query).await?.value)
     }
 
-    pub async fn status_of(&mut self, workload: &FullName) -> Result<Status, Trouble> {
+    pub async fn status_of(&mut self, workload: &FullName) -> Result<Status, PageError> {
         let query = StatusQuery { stale: self.stale, ..StatusQuery::of(workload) };
         Ok(self.client.status(&query).await?.value)
     }
 
     /// Returns the reservations, with the soonest to expire first.
-    pub async fn reservations(&mut self) -> Result<Vec<Reservation>, Trouble> {
+    pub async fn reservations(&mut self) -> Result<Vec<Reservation>, PageError> {
         let (namespace, stale) = (self.namespace(), self.stale);
         let query = ListQuery { namespace, stale, ..ListQuery::default() };
         let mut held = self.client.reservations(&query).await?.items;
@@ -100,7 +100,7 @@ impl Source {
     }
 
     /// Returns the events, newest first.
-    pub async fn events(&mut self) -> Result<Vec<Arc<Event>>, Trouble> {
+    pub async fn events(&mut self) -> Result<Vec<Arc<Event>>, PageError> {
         let mut kept = self.cluster.events.lock().expect("no holder panics").clone();
         let (namespace, stale) = (self.namespace(), self.stale);
         // The last known event is fetched again, since a restored cluster gives its id to another
@@ -128,7 +128,7 @@ impl Source {
     }
 }
 
-impl From<ClientError> for Trouble {
+impl From<ClientError> for PageError {
     fn from(error: ClientError) -> Self {
         let status = match &error {
             // The browser takes 401 to be about the dashboard's own token.
@@ -142,7 +142,7 @@ impl From<ClientError> for Trouble {
     }
 }
 
-impl IntoResponse for Trouble {
+impl IntoResponse for PageError {
     fn into_response(self) -> Response {
         (self.0, self.1).into_response()
     }

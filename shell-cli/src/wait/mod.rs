@@ -38,7 +38,7 @@ pub(crate) struct Wait {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Progress {
+pub(crate) enum WaitState {
     Done,
     Waiting(String),
 }
@@ -58,7 +58,7 @@ impl Wait {
         &self,
         client: &mut Client,
         query: &StatusQuery,
-        judge: impl FnMut(&Status) -> Result<Progress, Failure>,
+        judge: impl FnMut(&Status) -> Result<WaitState, Failure>,
     ) -> Result<Status, Failure> {
         let fetch = async |seen: Option<(&str, Duration)>| match seen {
             None => client.status(query).await,
@@ -72,13 +72,13 @@ impl Wait {
     pub async fn until_answer<T>(
         &self,
         mut fetch: impl AsyncFnMut(Option<(&str, Duration)>) -> Result<Tagged<T>, ClientError>,
-        mut judge: impl FnMut(&T) -> Result<Progress, Failure>,
+        mut judge: impl FnMut(&T) -> Result<WaitState, Failure>,
     ) -> Result<T, Failure> {
         let mut meter = Meter::new(self.timeout.or(Some(DEFAULT_TIMEOUT)));
         let mut answer = fetch(None).await;
         loop {
             let status = answer.map_err(|error| Failure::from(error).after_commit())?;
-            let Progress::Waiting(what) = judge(&status.value)? else {
+            let WaitState::Waiting(what) = judge(&status.value)? else {
                 return Ok(status.value);
             };
             answer = fetch(Some((&status.tag, meter.show(&what, (0, 0))?))).await;

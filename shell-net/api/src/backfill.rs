@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub struct Backfill {
     /// The summary of the latest plan, whether or not that is still open.
     #[serde(flatten)]
-    pub summary: Option<Summary>,
+    pub summary: Option<BackfillSummary>,
     pub roster: Option<Roster>,
     /// Every record that there is now, as `NAMESPACE/NAME`.
     pub unclaimed: Vec<String>,
@@ -22,12 +22,11 @@ pub struct Backfill {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "BackfillSummary")]
-pub struct Summary {
+pub struct BackfillSummary {
     pub id: String,
     pub phase: String,
     pub roster_revision: u64,
-    pub records: Vec<Record>,
+    pub records: Vec<BackfillRecord>,
     /// The SHA-256 of each node's report.
     pub report_hashes: BTreeMap<String, String>,
     /// The records that were found nowhere, or have not been found so far.
@@ -39,8 +38,7 @@ pub struct Summary {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "BackfillRecord")]
-pub struct Record {
+pub struct BackfillRecord {
     pub namespace: String,
     pub name: String,
     pub revision: u32,
@@ -126,7 +124,7 @@ impl Backfill {
     pub fn new(state: &State) -> Self {
         let table = state.backfill();
         Self {
-            summary: table.plan().map(|plan| Summary::new(state, plan)),
+            summary: table.plan().map(|plan| BackfillSummary::new(state, plan)),
             roster: table.roster().map(|roster| Roster {
                 revision: roster.revision.0,
                 home_region: roster.home_region.clone(),
@@ -146,7 +144,7 @@ impl Backfill {
     }
 }
 
-impl Summary {
+impl BackfillSummary {
     pub fn new(state: &State, plan: &Plan) -> Self {
         let name = |node| plan.node_name(node).to_string();
         let is_owner = |node, record| {
@@ -161,10 +159,9 @@ impl Summary {
                 .or_default()
                 .extend(seen.found.as_ref().map(|it| Installation::new(plan, node, it)));
         }
-        let records = plan
-            .records
-            .iter()
-            .map(|one| Record::new(plan, one, installed.remove(&one.name).unwrap_or_default()));
+        let records = plan.records.iter().map(|one| {
+            BackfillRecord::new(plan, one, installed.remove(&one.name).unwrap_or_default())
+        });
         let records = Vec::from_iter(records);
         let unowned = records.iter().filter(|record| record.state == "unowned");
         let troubles = plan.reports.iter().filter_map(|(&node, it)| {
@@ -206,7 +203,7 @@ impl Summary {
     }
 }
 
-impl Record {
+impl BackfillRecord {
     fn new(
         plan: &Plan,
         record: &backfill::BackfillRecord,

@@ -29,8 +29,7 @@ pub struct ExecQuery {
 /// A client's text message.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
-#[schemars(rename = "ExecControl")]
-pub enum Control {
+pub enum ExecControl {
     Start { command: Vec<String>, tty: Option<Tty> },
     Resize { rows: u16, columns: u16 },
     Eof,
@@ -47,16 +46,14 @@ pub struct Tty {
 /// A server's text message. The last is `Exit` or `Error`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
-#[schemars(rename = "ExecNotice")]
-pub enum Notice {
+pub enum ExecNotice {
     Started { node: String, slot: u32, epoch: u64 },
-    Exit(Exit),
+    Exit(ExecExit),
     Error(Problem),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "ExecExit")]
-pub struct Exit {
+pub struct ExecExit {
     /// The exit code as a shell gives it: for a signal, 128 plus the signal's number.
     pub code: i32,
     pub signal: Option<i32>,

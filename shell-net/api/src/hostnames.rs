@@ -22,8 +22,7 @@ pub struct Hostname {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(rename = "HostnameCheck")]
-pub struct Check {
+pub struct HostnameCheck {
     #[schemars(length(max = MAX_NAMES))]
     pub hostnames: Vec<String>,
     /// The workload that would ask for the hostnames. The default is a new one.

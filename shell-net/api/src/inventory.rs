@@ -21,7 +21,7 @@ pub struct Inventory {
     pub gpu_models: Vec<GpuModel>,
     /// The nodes that are workers.
     pub nodes: Vec<NodeInventory>,
-    pub reservations: Vec<Held>,
+    pub reservations: Vec<ReservedRoom>,
     pub pools: Vec<Pool>,
     pub classes: Vec<Class>,
     pub version: u64,
@@ -76,7 +76,8 @@ pub struct GpuModel {
 
 /// A user's reservation. All that it holds is pending.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Held {
+#[schemars(rename = "Held")]
+pub struct ReservedRoom {
     pub id: u64,
     pub namespace: String,
     pub name: String,
@@ -109,7 +110,11 @@ impl Inventory {
             total,
             gpu_models: gpu_models(&nodes),
             nodes,
-            reservations: state.reservations.iter().map(|held| Held::new(state, held)).collect(),
+            reservations: state
+                .reservations
+                .iter()
+                .map(|held| ReservedRoom::new(state, held))
+                .collect(),
             classes: classes(&pools),
             pools,
             version: state.version().0,
@@ -187,7 +192,7 @@ impl Gpu {
     }
 }
 
-impl Held {
+impl ReservedRoom {
     pub fn new(state: &State, reservation: &Reservation) -> Self {
         let (mut pending, mut nodes) = (Amounts::default(), BTreeMap::<_, Amounts>::new());
         for place in &reservation.places {

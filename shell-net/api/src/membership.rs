@@ -30,14 +30,15 @@ pub struct NewMaintenance {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Floor {
+#[schemars(rename = "Floor")]
+pub struct VersionFloor {
     pub floor: u32,
     /// The nodes that are past the floor. The others are in `at_floor`.
     pub upgraded: Vec<String>,
     pub at_floor: Vec<String>,
 }
 
-impl Floor {
+impl VersionFloor {
     pub fn new(state: &State) -> Self {
         let names = |upgraded: bool| {
             let members = state

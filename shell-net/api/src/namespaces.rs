@@ -35,7 +35,8 @@ pub struct Tally<T> {
 /// The limits to change. One that is left out stays as it is.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Limits {
+#[schemars(rename = "Limits")]
+pub struct QuotaLimits {
     pub cpu: Limit,
     pub memory: Limit,
     pub gpus: Limit,
@@ -99,7 +100,7 @@ impl<T: Copy + Default> Tally<T> {
     }
 }
 
-impl Limits {
+impl QuotaLimits {
     pub fn parse(&self) -> Result<BTreeMap<QuotaKind, Option<u64>>, ApiError> {
         let pools = self.pools.iter().map(|(name, limit)| (QuotaKind::Pool(name.clone()), limit));
         let fixed = [

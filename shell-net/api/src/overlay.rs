@@ -28,8 +28,7 @@ pub struct OverlayNode {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(rename = "OverlaySwitch")]
-pub struct Switch {
+pub struct OverlaySwitch {
     pub on: bool,
 }
 

@@ -25,8 +25,7 @@ pub const MAX_WITHOUT: usize = 1000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(rename = "PlanQuestion")]
-pub struct Question {
+pub struct PlanQuestion {
     #[schemars(with = "Option<FileJson>")]
     pub file: Option<serde_json::Value>,
     /// The nodes to lose. Each item is a node's name, or `LABEL=VALUE`.

@@ -29,7 +29,8 @@ pub struct NewReservation {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Renewal {
+#[schemars(rename = "Renewal")]
+pub struct ReservationRenewal {
     /// The new time to live. The default is the one that the reservation had.
     #[schemars(with = "Option<DurationText>")]
     pub ttl: Option<String>,
@@ -45,11 +46,12 @@ pub struct Reservation {
     #[schemars(extend("format" = "date-time"))]
     pub expires_at: String,
     pub expires_in_millis: u64,
-    pub places: Vec<HeldPlace>,
+    pub places: Vec<ReservedPlace>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct HeldPlace {
+#[schemars(rename = "HeldPlace")]
+pub struct ReservedPlace {
     pub workload: String,
     #[serde(flatten)]
     pub seat: Seat,
@@ -71,7 +73,7 @@ impl Reservation {
     pub fn new(state: &State, held: &state::Reservation) -> Self {
         let place = |place: &Place| {
             let spec = &held.group.specs[place.spec as usize];
-            HeldPlace {
+            ReservedPlace {
                 workload: spec.name.to_string(),
                 seat: Seat::new(state, place.slot, place.seat),
                 cpu_millis: spec.template.demand.cpu.0,

@@ -10,8 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::status::workload::status_word;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "WorkloadSummary")]
-pub struct Summary {
+pub struct WorkloadSummary {
     pub id: u64,
     pub namespace: String,
     pub name: String,
@@ -24,7 +23,7 @@ pub struct Summary {
     pub settled: bool,
 }
 
-impl Summary {
+impl WorkloadSummary {
     pub fn new(state: &State, workload: &Workload) -> Self {
         let status = status::of_workload(state, workload);
         Self {

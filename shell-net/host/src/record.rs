@@ -18,7 +18,7 @@ const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 const LOCK_POLL: Duration = Duration::from_millis(20);
 
 /// One resource's file. It is locked for as long as a driver has the resource in hand.
-pub(crate) struct Record {
+pub(crate) struct ResourceRecord {
     path: PathBuf,
     _lock: File,
 }
@@ -66,7 +66,7 @@ pub(crate) fn inherit(node_dir: &Path) -> anyhow::Result<Vec<Launch>> {
     Ok(launches)
 }
 
-impl Record {
+impl ResourceRecord {
     pub fn write(node_dir: &Path, launch: &Launch) -> anyhow::Result<Self> {
         let path = directory(node_dir).join(name(launch.tree));
         let write = || -> io::Result<File> {

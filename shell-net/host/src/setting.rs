@@ -14,10 +14,10 @@ use berth_core::keeper::Launch;
 use berth_core::model::Exit;
 use rustix::process::{self, Pid, Signal, WaitStatus};
 
-use crate::cgroup::Membership;
+use crate::cgroup::GroupHandle;
 use crate::mounts::files::Files;
-use crate::os::account::Account;
-use crate::os::channel::{Channel, Report};
+use crate::os::account::UserAccount;
+use crate::os::channel::{Channel, ChildReport};
 use crate::os::sys;
 use crate::secrets;
 
@@ -29,13 +29,13 @@ const INHERITED: [&str; 9] =
 pub(crate) struct Setting {
     env: BTreeMap<OsString, OsString>,
     /// This is `None` for the keeper's own user.
-    account: Option<Account>,
+    account: Option<UserAccount>,
     directory: Option<PathBuf>,
-    cgroup: Membership,
+    cgroup: GroupHandle,
 }
 
 /// A command's standard input, output and error.
-pub(crate) struct Streams {
+pub(crate) struct StandardStreams {
     pub files: [OwnedFd; 3],
     /// If the files are a terminal, this is its type, for `TERM`.
     pub terminal: Option<String>,
@@ -71,10 +71,10 @@ pub(crate) fn exit_of(status: WaitStatus) -> Exit {
 }
 
 impl Setting {
-    pub fn new(launch: &Launch, node_dir: &Path, cgroup: Membership) -> anyhow::Result<Arc<Self>> {
+    pub fn new(launch: &Launch, node_dir: &Path, cgroup: GroupHandle) -> anyhow::Result<Arc<Self>> {
         let own = launch.has_files.then(|| Files::of(node_dir, launch.tree.epoch));
         let own = own.as_ref();
-        let account = launch.user.as_deref().map(Account::find).transpose()?;
+        let account = launch.user.as_deref().map(UserAccount::find).transpose()?;
         let mut env: BTreeMap<_, _> = inherited_environment().collect();
         let of_user = account.iter().flat_map(|account| account.env.clone());
         env.extend(of_user.map(|(name, value)| (name.into(), value)));
@@ -93,7 +93,7 @@ impl Setting {
         let berths = launch.env.iter().filter(|(name, _)| name.starts_with("BERTH_"));
         let berths = berths.map(|(name, value)| (name.into(), value.into()));
         let env = inherited_environment().chain(berths).collect();
-        Arc::new(Self { env, account: None, directory: None, cgroup: Membership::default() })
+        Arc::new(Self { env, account: None, directory: None, cgroup: GroupHandle::default() })
     }
 
     /// Returns the files that must stay open for `spawn` and `exit`.
@@ -107,7 +107,7 @@ impl Setting {
         self: &Arc<Self>,
         words: &[String],
         more_env: &[(String, String)],
-        Streams { files, terminal }: Streams,
+        StandardStreams { files, terminal }: StandardStreams,
         channel: &Channel,
     ) -> anyhow::Result<Pid> {
         let (program, arguments) = words.split_first().context("its command is empty")?;
@@ -153,7 +153,7 @@ impl Setting {
     }
 
     fn enter(&self, terminal: bool, channel: &Channel) -> anyhow::Result<()> {
-        channel.report(&Report::Forked)?;
+        channel.report(&ChildReport::Forked)?;
         if terminal {
             process::ioctl_tiocsctty(io::stdin()).context("cannot take its terminal")?;
         }

@@ -18,9 +18,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::dns::Resolver;
 use crate::listen;
-use crate::overlay::Overlay;
+use crate::overlay::OverlayDevice;
 use crate::proxy::certificate::Certificates;
-use crate::proxy::routes::{Backend, Choice, Ending, Route, Routes};
+use crate::proxy::routes::{Backend, Choice, Route, Routes, TlsHandling};
 use crate::proxy::usage::Usage;
 use crate::proxy::{Proxy, accept, datagrams, stream};
 use crate::setup::Setup;
@@ -50,7 +50,7 @@ pub(crate) async fn run(
 ) {
     let (answers, queued) = mpsc::unbounded_channel();
     tokio::spawn(answer(queued, setup.inputs.clone()));
-    let mut overlay = Overlay::new(setup.wireguard.clone(), resolver);
+    let mut overlay = OverlayDevice::new(setup.wireguard.clone(), resolver);
     let (backends, certificates, listeners, failures, usage) = Default::default();
     let mut installer =
         Installer { setup, proxy, backends, certificates, listeners, failures, usage };
@@ -167,7 +167,7 @@ impl Installer {
             listeners.map(|of| choice(owners.iter().filter_map(of).map(|at| (None, at)).collect()))
         });
         let secret = served.certificate.as_ref().filter(|_| self.setup.options.https.is_some());
-        let tls = secret.map_or(Ending::PassesThrough, |(secret, _)| {
+        let tls = secret.map_or(TlsHandling::PassesThrough, |(secret, _)| {
             let (config, failure) = self.certificates.get(
                 table,
                 &name.sibling(secret),
@@ -175,7 +175,7 @@ impl Installer {
                 &self.setup.sealing,
             );
             self.failures.extend(failure.map(|cause| (name.clone(), cause)));
-            config.map_or(Ending::Broken, Ending::Here)
+            config.map_or(TlsHandling::Broken, TlsHandling::Here)
         });
         let (terms, usage) = (served.terms.clone(), self.usage.get(name).cloned());
         Route { protocol: served.protocol, terms, backends, owners, tls, usage }

@@ -9,8 +9,8 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use berth_api::error::ApiError;
 use berth_api::exec::{
-    Control, ExecQuery, Exit, HEARTBEAT, MAX_MESSAGE_BYTES, Notice, STDERR, STDIN, STDOUT, Tty,
-    binary, socket_settings, text,
+    ExecControl, ExecExit, ExecNotice, ExecQuery, HEARTBEAT, MAX_MESSAGE_BYTES, STDERR, STDIN,
+    STDOUT, Tty, binary, socket_settings, text,
 };
 use berth_core::model::FullName;
 use berth_core::rules::status;
@@ -95,8 +95,8 @@ impl Describe for Opened {
     fn describe(operation: &mut Operation) {
         operation.answers_empty(101);
         operation.websocket(
-            SchemaGenerator::subschema_for::<Control>,
-            SchemaGenerator::subschema_for::<Notice>,
+            SchemaGenerator::subschema_for::<ExecControl>,
+            SchemaGenerator::subschema_for::<ExecNotice>,
         );
     }
 }
@@ -104,8 +104,8 @@ impl Describe for Opened {
 async fn converse(socket: Socket, caller: &Caller, site: &ExecSite) -> Option<()> {
     let (mut sink, mut source) = socket.split();
     let last = match run(&mut sink, &mut source, caller, site).await {
-        Ok(exit) => Notice::Exit(exit?),
-        Err(error) => Notice::Error(error.problem),
+        Ok(exit) => ExecNotice::Exit(exit?),
+        Err(error) => ExecNotice::Error(error.problem),
     };
     // Closing with input unread would reset the connection, and could lose the last output.
     let drain = async { while let Ok(Some(Ok(_))) = timeout(SILENCE, source.next()).await {} };
@@ -125,7 +125,7 @@ async fn run(
     source: &mut SplitStream<Socket>,
     caller: &Caller,
     site: &ExecSite,
-) -> Result<Option<Exit>, ApiError> {
+) -> Result<Option<ExecExit>, ApiError> {
     let Some(first) = receive(source).await? else { return Ok(None) };
     let request = request(&first, Target { tree: site.tree })?;
     let session = caller.handle.exec(&site.member, request).await;
@@ -142,7 +142,7 @@ async fn run(
 }
 
 fn request(first: &Message, target: Target) -> Result<exec::Request, ApiError> {
-    let Control::Start { command, tty } = control(first)? else {
+    let ExecControl::Start { command, tty } = control(first)? else {
         return Err(invalid("the first message must be `start`"));
     };
     let terminal = tty.map(|Tty { rows, columns, term }| exec::Terminal {
@@ -163,9 +163,9 @@ async fn pass_input(
                 chunks.map(|chunk| Input::Stdin(bytes.slice_ref(chunk))).collect()
             }
             other => vec![match control(other)? {
-                Control::Start { .. } => return Err(invalid("a socket runs only one command")),
-                Control::Resize { rows, columns } => Input::Resize(Size { rows, columns }),
-                Control::Eof => Input::EndOfStdin,
+                ExecControl::Start { .. } => return Err(invalid("a socket runs only one command")),
+                ExecControl::Resize { rows, columns } => Input::Resize(Size { rows, columns }),
+                ExecControl::Eof => Input::EndOfStdin,
             }],
         };
         for one in inputs {
@@ -180,14 +180,14 @@ async fn pass_output(
     sink: &mut SplitSink<Socket, Message>,
     mut output: Receiver<Output>,
     ExecSite { member, slot, tree, .. }: &ExecSite,
-) -> Result<Option<Exit>, ApiError> {
+) -> Result<Option<ExecExit>, ApiError> {
     loop {
         let message = match timeout(HEARTBEAT, output.recv()).await {
             // This also finds a client that went while its input was held back.
             Err(_) => Message::Ping(Bytes::new()),
             Ok(Some(Output::Started)) => {
                 let (node, epoch) = (member.name.to_string(), tree.epoch.0);
-                text(&Notice::Started { node, slot: *slot, epoch })
+                text(&ExecNotice::Started { node, slot: *slot, epoch })
             }
             Ok(Some(Output::Stdout(bytes))) => binary(STDOUT, &bytes),
             Ok(Some(Output::Stderr(bytes))) => binary(STDERR, &bytes),
@@ -203,10 +203,10 @@ async fn pass_output(
     }
 }
 
-fn exit(end: End) -> Result<Exit, ApiError> {
-    let killed = |signal, message| Exit { code: 128 + signal, signal: Some(signal), message };
+fn exit(end: End) -> Result<ExecExit, ApiError> {
+    let killed = |signal, message| ExecExit { code: 128 + signal, signal: Some(signal), message };
     Ok(match end {
-        End::Code(code) => Exit { code, signal: None, message: None },
+        End::Code(code) => ExecExit { code, signal: None, message: None },
         End::Signal(signal) => killed(signal, None),
         End::WithTree => killed(SIGKILL, Some("the command ended with its instance".to_owned())),
         End::NotStarted(cause) => return Err(not_started(cause)),
@@ -245,7 +245,7 @@ async fn receive(source: &mut SplitStream<Socket>) -> Result<Option<Message>, Ap
     }
 }
 
-fn control(message: &Message) -> Result<Control, ApiError> {
+fn control(message: &Message) -> Result<ExecControl, ApiError> {
     let Message::Text(text) = message else {
         return Err(invalid("a binary message comes after `start`, and begins with the byte 0"));
     };

@@ -3,7 +3,7 @@
 use axum::Json;
 use berth_api::error::ApiError;
 use berth_api::hostnames::{
-    BlocklistEdit, Check, Checked, DnsTargets, Hostname, MAX_NAMES, Transfer,
+    BlocklistEdit, Checked, DnsTargets, Hostname, HostnameCheck, MAX_NAMES, Transfer,
 };
 use berth_api::list::{List, ListQuery};
 use berth_api::removed::Removed;
@@ -27,7 +27,8 @@ use super::workloads::commit_and_show;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Question {
+#[schemars(rename = "Question")]
+pub(super) struct AskQuery {
     domain: String,
 }
 
@@ -54,7 +55,7 @@ pub(super) async fn list(
 /// certificates with no quorum.
 pub(super) async fn ask(
     caller: Caller,
-    Params(Question { domain }): Params<Question>,
+    Params(AskQuery { domain }): Params<AskQuery>,
 ) -> Result<Json<Hostname>, ApiError> {
     let (hostname, state) = (parse(&domain)?, caller.read(true).await?);
     let held = state
@@ -68,7 +69,7 @@ pub(super) async fn check(
     caller: Caller,
     Segment(namespace): Segment<Name>,
     _: Params<Nothing>,
-    Body(check): Body<Check>,
+    Body(check): Body<HostnameCheck>,
 ) -> Result<Json<List<Checked>>, ApiError> {
     let (hostnames, state) =
         (parse_all::<model::Hostname>(&check.hostnames)?, caller.read(false).await?);

@@ -44,7 +44,8 @@ pub(super) struct Restart {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Slot {
+#[schemars(rename = "Slot")]
+pub(super) struct SlotChoice {
     /// The slot that is meant. The default is the whole workload.
     slot: Option<u32>,
 }
@@ -78,8 +79,8 @@ handlers! {
     };
     stop(Stop { recursive, interrupt }) => Intent::Stop { recursive, interrupt };
     restart(Restart { force }) => Intent::Restart { force };
-    freeze(Slot { slot }) => Intent::Freeze { slot };
-    unfreeze(Slot { slot }) => Intent::Unfreeze { slot };
+    freeze(SlotChoice { slot }) => Intent::Freeze { slot };
+    unfreeze(SlotChoice { slot }) => Intent::Unfreeze { slot };
     provision(Nothing {}) => Intent::Provision;
     unprovision(Nothing {}) => Intent::Unprovision;
     purge(Nothing {}) => Intent::Purge;

@@ -10,7 +10,8 @@ use serde::Serialize;
 use super::answer::Encoded;
 use super::caller::{Caller, off_thread};
 
-/// Answers with one page: `find` is such as [`|it, filter, page| it.members.list(filter, page)`], and `describe` makes an item.
+/// Answers with one page. `find` lists the records of one table, such as the members, and
+/// `describe` makes an item of each.
 pub(super) async fn answer<Record: 'static, T: Serialize + 'static>(
     caller: &Caller,
     query: &ListQuery,

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use berth_api::error::ApiError;
-use berth_api::membership::{Departed, Floor, NewMaintenance, RemovalQuery};
+use berth_api::membership::{Departed, NewMaintenance, RemovalQuery, VersionFloor};
 use berth_api::nodes::NodeDetail;
 use berth_core::model::NodeName;
 use berth_core::rules::membership::Departure;
@@ -50,15 +50,15 @@ pub(super) async fn end_maintenance(
 pub(super) async fn floor(
     caller: Caller,
     Params(Freshness { stale }): Params<Freshness>,
-) -> Result<Json<Floor>, ApiError> {
-    Ok(Json(Floor::new(&*caller.read(stale).await?)))
+) -> Result<Json<VersionFloor>, ApiError> {
+    Ok(Json(VersionFloor::new(&*caller.read(stale).await?)))
 }
 
 pub(super) async fn raise_floor(
     caller: Caller,
     _: Params<Nothing>,
-) -> Result<Json<Floor>, ApiError> {
-    Ok(Json(Floor::new(&caller.change(Change::RaiseFloor).await?.1)))
+) -> Result<Json<VersionFloor>, ApiError> {
+    Ok(Json(VersionFloor::new(&caller.change(Change::RaiseFloor).await?.1)))
 }
 
 async fn depart(caller: &Caller, departure: Departure) -> Result<Json<Departed>, ApiError> {

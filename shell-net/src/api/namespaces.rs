@@ -3,7 +3,7 @@
 use axum::Json;
 use berth_api::error::ApiError;
 use berth_api::list::List;
-use berth_api::namespaces::{Limits, Namespace};
+use berth_api::namespaces::{Namespace, QuotaLimits};
 use berth_api::removed::Removed;
 use berth_core::model::Name;
 use berth_core::model::refusal::{NamespaceRefusal, Refusal};
@@ -37,7 +37,7 @@ pub(super) async fn set(
     caller: Caller,
     Segment(name): Segment<Name>,
     _: Params<Nothing>,
-    Body(limits): Body<Limits>,
+    Body(limits): Body<QuotaLimits>,
 ) -> Result<Json<Namespace>, ApiError> {
     let (_, state) = caller.change(Change::PutNamespace(name.clone(), limits.parse()?)).await?;
     Ok(Json(Namespace::new(&state, &name)))

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use berth_api::error::ApiError;
-use berth_api::overlay::{Overlay, Switch};
+use berth_api::overlay::{Overlay, OverlaySwitch};
 use berth_api::poll::Tagged;
 use berth_core::rules::routing::RoutingChange;
 use berth_core::wire::Change;
@@ -22,7 +22,7 @@ pub(super) async fn show(
 pub(super) async fn switch(
     caller: Caller,
     _: Params<Nothing>,
-    Body(Switch { on }): Body<Switch>,
+    Body(OverlaySwitch { on }): Body<OverlaySwitch>,
 ) -> Result<Json<Overlay>, ApiError> {
     let (_, state) = caller.change(Change::Routing(RoutingChange::SetOverlay(on))).await?;
     off_thread(move || Ok(Json(Overlay::new(&state)))).await

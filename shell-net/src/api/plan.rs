@@ -2,7 +2,7 @@
 
 use axum::Json;
 use berth_api::error::ApiError;
-use berth_api::plan::{MAX_WITHOUT, Plan, Question};
+use berth_api::plan::{MAX_WITHOUT, Plan, PlanQuestion};
 use berth_core::model::refusal::{AccessRefusal, Refusal};
 use berth_core::rules::backfill;
 use berth_core::rules::workload::Terms;
@@ -14,7 +14,7 @@ use super::workloads::read_group;
 pub(super) async fn show(
     caller: Caller,
     Params(Freshness { stale }): Params<Freshness>,
-    Body(Question { file, without, prune, if_revision }): Body<Question>,
+    Body(PlanQuestion { file, without, prune, if_revision }): Body<PlanQuestion>,
 ) -> Result<Json<Plan>, ApiError> {
     if (file.is_none() && without.is_empty()) || without.len() > MAX_WITHOUT {
         let message = format!("give a `file`, or 1 to {MAX_WITHOUT} items of `without`, or both");

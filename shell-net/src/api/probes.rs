@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use berth_api::error::ApiError;
 use berth_api::inventory::Amounts;
 use berth_api::nodes::Node;
-use berth_api::summaries::Summary;
+use berth_api::summaries::WorkloadSummary;
 use berth_core::state::State;
 use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use prometheus_client::metrics::family::Family;
@@ -25,7 +25,8 @@ use crate::handle::Handle;
 use crate::metrics::{self, Metrics};
 
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Verdict {
+#[schemars(rename = "Verdict")]
+pub(crate) struct ProbeAnswer {
     /// The node is `healthy` or `ready`.
     status: &'static str,
 }
@@ -37,15 +38,15 @@ type Labels = Vec<(&'static str, String)>;
 
 pub(crate) async fn health(
     extract::State(metrics): extract::State<Arc<Metrics>>,
-) -> Result<Json<Verdict>, ApiError> {
-    let verdict = metrics.is_healthy().then_some(Json(Verdict { status: "healthy" }));
+) -> Result<Json<ProbeAnswer>, ApiError> {
+    let verdict = metrics.is_healthy().then_some(Json(ProbeAnswer { status: "healthy" }));
     verdict.ok_or_else(|| refusal("unhealthy", "the node's core has stalled"))
 }
 
 pub(crate) async fn ready(
     extract::State(metrics): extract::State<Arc<Metrics>>,
-) -> Result<Json<Verdict>, ApiError> {
-    let verdict = metrics.is_ready().then_some(Json(Verdict { status: "ready" }));
+) -> Result<Json<ProbeAnswer>, ApiError> {
+    let verdict = metrics.is_ready().then_some(Json(ProbeAnswer { status: "ready" }));
     verdict.ok_or_else(|| refusal("not_ready", "the node has no lease, or knows no leader"))
 }
 
@@ -85,9 +86,12 @@ fn describe_nodes(state: &State, registry: &mut Registry) {
 }
 
 fn describe_workloads(state: &State, registry: &mut Registry) {
-    let all = Vec::from_iter(state.workloads.iter().map(|workload| Summary::new(state, workload)));
-    let name =
-        |it: &Summary| vec![("namespace", it.namespace.clone()), ("workload", it.name.clone())];
+    let all = Vec::from_iter(
+        state.workloads.iter().map(|workload| WorkloadSummary::new(state, workload)),
+    );
+    let name = |it: &WorkloadSummary| {
+        vec![("namespace", it.namespace.clone()), ("workload", it.name.clone())]
+    };
     let mut statuses = BTreeMap::<_, f64>::new();
     all.iter()
         .for_each(|it| *statuses.entry(vec![("status", it.status.clone())]).or_default() += 1.0);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::Json;
 use berth_api::error::ApiError;
 use berth_api::list::{List, ListQuery};
-use berth_api::reservations::{Cancelled, NewReservation, Renewal, Reservation};
+use berth_api::reservations::{Cancelled, NewReservation, Reservation, ReservationRenewal};
 use berth_api::workloads::Applied;
 use berth_core::model::FullName;
 use berth_core::model::refusal::{Refusal, ReservationRefusal};
@@ -56,7 +56,7 @@ pub(super) async fn renew(
     caller: Caller,
     Named(name): Named,
     _: Params<Nothing>,
-    Body(Renewal { ttl }): Body<Renewal>,
+    Body(ReservationRenewal { ttl }): Body<ReservationRenewal>,
 ) -> Result<Json<Reservation>, ApiError> {
     let change = Change::RenewReservation { name: name.clone(), ttl: read_ttl(ttl)? };
     describe(&caller.change(change).await?.1, &name)

@@ -2,7 +2,7 @@
 
 use berth_api::error::ApiError;
 use berth_api::list::{List, ListQuery};
-use berth_api::summaries::Summary;
+use berth_api::summaries::WorkloadSummary;
 
 use super::answer::Encoded;
 use super::caller::Caller;
@@ -12,7 +12,12 @@ use super::list;
 pub(super) async fn list(
     caller: Caller,
     Params(query): Params<ListQuery>,
-) -> Result<Encoded<List<Summary>>, ApiError> {
-    list::answer(&caller, &query, |it, filter, page| it.workloads.list(filter, page), Summary::new)
-        .await
+) -> Result<Encoded<List<WorkloadSummary>>, ApiError> {
+    list::answer(
+        &caller,
+        &query,
+        |it, filter, page| it.workloads.list(filter, page),
+        WorkloadSummary::new,
+    )
+    .await
 }

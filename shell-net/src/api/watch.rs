@@ -7,11 +7,11 @@ use axum::Json;
 use axum::http::StatusCode;
 use berth_api::error::ApiError;
 use berth_api::hostnames::Hostname;
-use berth_api::inventory::Held;
+use berth_api::inventory::ReservedRoom;
 use berth_api::ip_leases::IpLease;
 use berth_api::namespaces::Namespace;
 use berth_api::nodes::Node;
-use berth_api::summaries::Summary;
+use berth_api::summaries::WorkloadSummary;
 use berth_api::volumes::Volume;
 use berth_api::watch::{Batch, Changed, KINDS, Kind, WatchQuery};
 use berth_api::words::word;
@@ -34,7 +34,7 @@ struct Watcher {
 
 #[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-enum Event {
+enum WatchEvent {
     Put,
     Unmatched,
     Deleted,
@@ -106,8 +106,8 @@ impl Watcher {
             // An object that came and went unseen is still news to a watcher with no label filter.
             let filtered = !self.filter.labels.is_empty();
             let unseen =
-                filtered && known.is_some_and(|old| self.event(old, subject) != Event::Put);
-            if event == Event::Put || !unseen {
+                filtered && known.is_some_and(|old| self.event(old, subject) != WatchEvent::Put);
+            if event == WatchEvent::Put || !unseen {
                 changes.push(Changed {
                     version: version.0,
                     event: word(event),
@@ -115,7 +115,7 @@ impl Watcher {
                     id,
                     namespace: namespace.map(Name::to_string),
                     name: name.map(Name::to_string).or_else(|| other_name(state, subject)),
-                    object: (event == Event::Put).then(|| object(state, subject)).flatten(),
+                    object: (event == WatchEvent::Put).then(|| object(state, subject)).flatten(),
                 });
             }
         }
@@ -129,7 +129,7 @@ impl Watcher {
             && self.filter.covers(id.unwrap_or_default(), namespace)
     }
 
-    fn event(&self, state: &State, subject: &Subject) -> Event {
+    fn event(&self, state: &State, subject: &Subject) -> WatchEvent {
         let filter = &self.filter;
         let passes = match subject {
             Subject::Workload(id, _) => state.workloads.get(*id).map(|it| filter.passes(it)),
@@ -150,7 +150,9 @@ impl Watcher {
             Subject::IpLease(id, _) => state.routing.ip_lease(*id).map(|it| filter.passes(it)),
             Subject::Namespace(name) => Namespace::find(state, name).map(|_| true),
         };
-        passes.map_or(Event::Deleted, |passes| if passes { Event::Put } else { Event::Unmatched })
+        passes.map_or(WatchEvent::Deleted, |passes| {
+            if passes { WatchEvent::Put } else { WatchEvent::Unmatched }
+        })
     }
 }
 
@@ -182,10 +184,12 @@ fn other_name(state: &State, subject: &Subject) -> Option<String> {
 
 fn object(state: &State, subject: &Subject) -> Option<Value> {
     Some(match subject {
-        Subject::Workload(id, _) => json!(Summary::new(state, state.workloads.get(*id)?)),
+        Subject::Workload(id, _) => json!(WorkloadSummary::new(state, state.workloads.get(*id)?)),
         Subject::Node(id) => json!(Node::new(state, state.members.get(*id)?)),
         Subject::Volume(id, _) => json!(Volume::new(state, state.volumes.get(*id)?)),
-        Subject::Reservation(id, _) => json!(Held::new(state, state.reservations.get(*id)?)),
+        Subject::Reservation(id, _) => {
+            json!(ReservedRoom::new(state, state.reservations.get(*id)?))
+        }
         Subject::Queued(id, _) => {
             let specs = &state.queue.iter().find(|queued| queued.id == *id)?.group.specs;
             json!({ "workloads": specs.iter().map(|spec| &spec.name).collect::<Vec<_>>() })

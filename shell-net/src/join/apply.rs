@@ -25,7 +25,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 )]
 pub struct NoServerAnswered(String);
 
-enum Answer {
+enum JoinAnswer {
     Admitted(Bytes),
     Refused(String),
 }
@@ -48,8 +48,10 @@ pub(crate) async fn apply(
     loop {
         for &server in &token.servers {
             match ask(&client, server, token, application).await {
-                Ok(Answer::Admitted(body)) => return Ok(Admission::decode(&body)?),
-                Ok(Answer::Refused(message)) => bail!("the cluster refused this node: {message}"),
+                Ok(JoinAnswer::Admitted(body)) => return Ok(Admission::decode(&body)?),
+                Ok(JoinAnswer::Refused(message)) => {
+                    bail!("the cluster refused this node: {message}")
+                }
                 Err(error) => drop(failures.insert(server, error)),
             }
         }
@@ -71,19 +73,19 @@ async fn ask(
     server: SocketAddr,
     token: &JoinToken,
     application: &Application,
-) -> anyhow::Result<Answer> {
+) -> anyhow::Result<JoinAnswer> {
     let request = client.post(format!("https://{server}{PATH}")).bearer_auth(&token.secret);
     let response = request.body(application.encode()).send().await?;
     let status = response.status();
     if status.is_success() {
-        return Ok(Answer::Admitted(response.bytes().await?));
+        return Ok(JoinAnswer::Admitted(response.bytes().await?));
     }
     let body = response.json::<ErrorBody>().await.ok();
     let message = body.with_context(|| format!("it answered {status}"))?.error.message;
     if status.is_server_error() {
         bail!(message);
     }
-    Ok(Answer::Refused(message))
+    Ok(JoinAnswer::Refused(message))
 }
 
 /// Whether a server's certificate was refused. An `io::Error` skips the error that it wraps when

@@ -38,7 +38,7 @@ pub(super) struct DataDir {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Membership {
+pub(super) struct MemberFile {
     pub id: NodeId,
     pub name: NodeName,
     pub roles: Roles,
@@ -60,7 +60,7 @@ pub(super) struct Addresses {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Servers {
+struct ServersFile {
     version: Version,
     servers: Vec<(NodeId, SocketAddr)>,
     last_node: NodeId,
@@ -116,7 +116,7 @@ impl DataDir {
         Ok(dir)
     }
 
-    pub fn membership(&self) -> anyhow::Result<Option<Membership>> {
+    pub fn membership(&self) -> anyhow::Result<Option<MemberFile>> {
         if !self.has(MEMBER_FILE)? {
             return Ok(None);
         }
@@ -146,7 +146,7 @@ impl DataDir {
 
     pub fn finish_enrolment(
         &self,
-        member: &Membership,
+        member: &MemberFile,
         keys: &OwnKeys,
         servers: &Directory,
     ) -> anyhow::Result<()> {
@@ -157,12 +157,12 @@ impl DataDir {
         self.remove(PENDING_KEY_FILE)
     }
 
-    pub fn save_membership(&self, membership: &Membership) -> anyhow::Result<()> {
+    pub fn save_membership(&self, membership: &MemberFile) -> anyhow::Result<()> {
         self.save(MEMBER_FILE, membership)
     }
 
     pub fn directory(&self) -> anyhow::Result<Directory> {
-        let Servers { version, servers, last_node, floor, certificate_seconds } =
+        let ServersFile { version, servers, last_node, floor, certificate_seconds } =
             load(&self.path.join(SERVERS_FILE))?;
         let servers = servers.into_iter().collect();
         let certificate_lifetime = Duration::from_secs(certificate_seconds);
@@ -176,7 +176,7 @@ impl DataDir {
             (servers.into_iter().collect(), certificate_lifetime.as_secs());
         self.save(
             SERVERS_FILE,
-            &Servers { version, servers, last_node, floor, certificate_seconds },
+            &ServersFile { version, servers, last_node, floor, certificate_seconds },
         )
     }
 

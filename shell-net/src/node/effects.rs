@@ -11,9 +11,9 @@ use berth_core::model::{Directory, NodeId, SecretKey, Signed};
 use berth_core::state::KeyHolder;
 use berth_core::wire::Probe;
 use berth_core::{Effect, Input};
-use berth_host::engine::Site;
+use berth_host::engine::EngineSite;
 use berth_host::fence_agent;
-use berth_host::keeper::{Equipment, Link};
+use berth_host::keeper::{Equipment, KeeperLink};
 use berth_host::prepare::{self, Preparer};
 use berth_host::probe::Prober;
 use berth_ingress::Ingress;
@@ -23,7 +23,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use super::chores::Chores;
 use super::data_dir::DataDir;
 use super::journal;
-use super::renewal::Renewal;
+use super::renewal::CertificateRenewer;
 use crate::peer::Peers;
 use crate::store::Store;
 
@@ -31,32 +31,32 @@ use crate::store::Store;
 /// jobs, and one chore for each preparation, health check and lost node.
 pub(super) struct Effects {
     peers: Peers,
-    keeper: Link,
+    keeper: KeeperLink,
     writes: mpsc::UnboundedSender<Write>,
     chores: Chores,
     preparer: Arc<Preparer>,
     prober: Prober,
     ingress: Ingress,
     directory: watch::Sender<Directory>,
-    renewal: Arc<Renewal>,
+    renewal: Arc<CertificateRenewer>,
     holder: (NodeId, SecretKey),
-    census: (Site, SecretKey),
-    ending: watch::Sender<Option<Ending>>,
+    census: (EngineSite, SecretKey),
+    ending: watch::Sender<Option<Shutdown>>,
 }
 
 /// What the core has said of the node's end.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Ending {
+pub(super) enum Shutdown {
     MayStop,
     Removed,
 }
 
 /// What effects are carried out with.
 pub(super) struct Means {
-    pub renewal: Renewal,
+    pub renewal: CertificateRenewer,
     pub holder: (NodeId, SecretKey),
     /// Where a census looks for containers, and the key that signs what it finds.
-    pub census: (Site, SecretKey),
+    pub census: (EngineSite, SecretKey),
     pub store: Option<Store>,
     pub peers: Peers,
     pub preparer: Preparer,
@@ -73,7 +73,7 @@ impl Effects {
     ) -> anyhow::Result<Self> {
         let (dir, renewal) = (renewal.dir.clone(), Arc::new(renewal));
         let (preparer, prober) = (Arc::new(preparer), Prober::new()?);
-        let keeper = Link::spawn(dir.path.clone(), equipment, inputs.clone());
+        let keeper = KeeperLink::spawn(dir.path.clone(), equipment, inputs.clone());
         let (writes, queued_writes) = mpsc::unbounded_channel();
         if let Some(store) = store {
             let (inputs, dir) = (inputs.clone(), dir.clone());
@@ -103,7 +103,7 @@ impl Effects {
         })
     }
 
-    pub fn ending(&self) -> watch::Receiver<Option<Ending>> {
+    pub fn ending(&self) -> watch::Receiver<Option<Shutdown>> {
         self.ending.subscribe()
     }
 
@@ -137,9 +137,9 @@ impl Effects {
             Effect::Route(table) => self.ingress.install(table),
             Effect::Endpoints(name, endpoints) => self.ingress.learn(&name, endpoints),
             Effect::Expel(node) => self.peers.expel(node),
-            Effect::Retire => _ = self.ending.send_replace(Some(Ending::Removed)),
+            Effect::Retire => _ = self.ending.send_replace(Some(Shutdown::Removed)),
             Effect::MayStop => {
-                self.ending.send_modify(|end| _ = end.get_or_insert(Ending::MayStop))
+                self.ending.send_modify(|end| _ = end.get_or_insert(Shutdown::MayStop))
             }
             Effect::Prepare { epoch, revision, volumes, secrets } => {
                 let preparer = self.preparer.clone();
@@ -181,7 +181,7 @@ impl Effects {
             }
             Effect::Event(event) => journal::record(&event),
             Effect::Mark(_) => {}
-            Effect::Reply(..) => unreachable!("the engine delivers replies"),
+            Effect::Reply(..) => unreachable!("the core's loop delivers replies"),
         }
     }
 }

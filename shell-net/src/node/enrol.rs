@@ -19,7 +19,7 @@ use berth_core::rules::membership::{Founding, Newcomer};
 use berth_core::state::{Keyring, State};
 
 use super::data_dir::{
-    ADMIN_FILE, Addresses, DataDir, Membership, ROOT_KEY_FILE, STORE_FILE, cluster_of, is_member,
+    ADMIN_FILE, Addresses, DataDir, MemberFile, ROOT_KEY_FILE, STORE_FILE, cluster_of, is_member,
 };
 use super::{BadOptions, Enrolment, Options, machine};
 use crate::join::{self, Admission, Application};
@@ -27,7 +27,7 @@ use crate::store::Store;
 
 pub(super) struct Enrolled {
     pub dir: DataDir,
-    pub member: Membership,
+    pub member: MemberFile,
     pub keys: OwnKeys,
     pub profile: Profile,
     pub directory: Directory,
@@ -89,11 +89,11 @@ fn bind(listen: SocketAddr, roles: Roles) -> anyhow::Result<(UdpSocket, Option<T
 
 async fn resume(
     dir: &DataDir,
-    mut member: Membership,
+    mut member: MemberFile,
     addresses: Addresses,
     profile: &Profile,
     options: &Options,
-) -> anyhow::Result<Membership> {
+) -> anyhow::Result<MemberFile> {
     if let Some(Enrolment::Join(token)) = &options.enrolment {
         ensure!(
             token.ca_fingerprint == fingerprint(&member.ca)?,
@@ -122,12 +122,12 @@ async fn resume(
 /// lease may be running out.
 async fn rejoin(
     dir: &DataDir,
-    member: &mut Membership,
+    member: &mut MemberFile,
     token: &JoinToken,
     profile: &Profile,
 ) -> anyhow::Result<()> {
     let own = OwnKeys::of(&dir.path)?;
-    let Membership { id, name, roles, mode, .. } = member.clone();
+    let MemberFile { id, name, roles, mode, .. } = member.clone();
     let node = Newcomer { name, roles, mode, keys: own.public()?, profile: profile.clone() };
     let application = Application { node, returning: Some(id), request: request_for(&own.tls)? };
     let admission = join::apply(token, &application, Duration::ZERO).await?;
@@ -140,7 +140,7 @@ async fn rejoin(
 
 /// Opens a server's store, and refuses to start without one: a server that forgot its votes and its
 /// log could undo what the cluster has acknowledged.
-pub(super) fn open_store(dir: &DataDir, member: &Membership) -> anyhow::Result<(Store, Stored)> {
+pub(super) fn open_store(dir: &DataDir, member: &MemberFile) -> anyhow::Result<(Store, Stored)> {
     let (path, name) = (dir.path.join(STORE_FILE), &member.name);
     ensure!(
         dir.has(STORE_FILE)?,
@@ -153,7 +153,7 @@ pub(super) fn open_store(dir: &DataDir, member: &Membership) -> anyhow::Result<(
 
 /// Checks that the store is of this member's cluster. A server that has only just joined has no
 /// state to check yet.
-pub(super) fn check_state(dir: &DataDir, member: &Membership, state: &State) -> anyhow::Result<()> {
+pub(super) fn check_state(dir: &DataDir, member: &MemberFile, state: &State) -> anyhow::Result<()> {
     ensure!(
         state.version().0 == 0 || cluster_of(state.root_key()) == member.cluster,
         "{} is the store of another cluster than {}'s",
@@ -211,13 +211,13 @@ impl<'a> Applicant<'a> {
         write: &Write,
         admission: Admission,
         token: String,
-    ) -> anyhow::Result<Membership> {
+    ) -> anyhow::Result<MemberFile> {
         Store::open(&self.dir.path.join(STORE_FILE))?.0.write(write)?;
         save_admin(self.dir, &admission, token)?;
         self.finish(admission, None)
     }
 
-    fn found(self, settings: Settings, overlay: Overlay) -> anyhow::Result<Membership> {
+    fn found(self, settings: Settings, overlay: Overlay) -> anyhow::Result<MemberFile> {
         let (root, authority, token) = (RootKey::generate(), Authority::generate()?, new_secret());
         let keyring = Keyring::found(
             &mut Boxes,
@@ -249,7 +249,7 @@ impl<'a> Applicant<'a> {
         Ok(member)
     }
 
-    async fn join(self, token: &JoinToken) -> anyhow::Result<Membership> {
+    async fn join(self, token: &JoinToken) -> anyhow::Result<MemberFile> {
         let request = request_for(&self.keys.tls)?;
         let application = Application { node: self.node.clone(), returning: None, request };
         let admission = join::apply(token, &application, join::PATIENCE).await?;
@@ -259,12 +259,12 @@ impl<'a> Applicant<'a> {
         self.finish(admission, Some(token.id())).inspect(|_| tracing::info!("joined the cluster"))
     }
 
-    fn finish(self, admission: Admission, token: Option<Name>) -> anyhow::Result<Membership> {
+    fn finish(self, admission: Admission, token: Option<Name>) -> anyhow::Result<MemberFile> {
         let Self { dir, addresses, keys, node: Newcomer { name, roles, mode, .. } } = self;
         let Admission { id, certificate, ca, root_key, directory } = admission;
         let cluster = cluster_of(root_key);
         let member =
-            Membership { id, name, roles, addresses, mode, certificate, ca, cluster, token };
+            MemberFile { id, name, roles, addresses, mode, certificate, ca, cluster, token };
         dir.finish_enrolment(&member, &keys, &directory)?;
         Ok(member)
     }

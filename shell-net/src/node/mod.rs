@@ -26,7 +26,7 @@ use berth_core::model::Profile;
 use berth_core::model::spec::DriverKind;
 use berth_core::wire::Config;
 use berth_core::{Input, Node};
-use berth_host::engine::{DEFAULT_SOCKET, Site, sweep};
+use berth_host::engine::{DEFAULT_SOCKET, EngineSite, sweep};
 use berth_host::keeper::{self, Equipment};
 use berth_host::machine::load;
 use berth_host::prepare::Preparer;
@@ -43,14 +43,14 @@ pub use revive::{Revived, recover, restore};
 pub use stand_in::StandIn;
 
 use crate::api::{self, metrics_listener};
-use crate::core_loop::Engine;
-use crate::handle::{Handle, Server};
+use crate::core_loop::CoreLoop;
+use crate::handle::{Handle, NodeParts};
 use crate::https;
 use crate::peer::Peers;
-use data_dir::Membership;
-use effects::{Effects, Ending, Means};
+use data_dir::MemberFile;
+use effects::{Effects, Means, Shutdown};
 use enrol::Enrolled;
-use renewal::Renewal;
+use renewal::CertificateRenewer;
 
 const FAREWELL: &str = "stopping the node. Its keeper and workloads run on: start it again before \
     its lease ends, or the fenced ones are stopped. To stop them all now, send SIGTERM to the \
@@ -66,7 +66,7 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 struct Running {
     peers: Peers,
     inputs: mpsc::Sender<Input>,
-    ending: watch::Receiver<Option<Ending>>,
+    ending: watch::Receiver<Option<Shutdown>>,
 }
 
 /// Runs a node until `stop`, and leaves its keeper and workloads running. Among its errors are
@@ -87,7 +87,7 @@ pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::R
         tokio::time::sleep(LEAVE_TIMEOUT).await;
     };
     let result = tokio::select! {
-        () = leave => Ok(Ending::MayStop),
+        () = leave => Ok(Shutdown::MayStop),
         Ok(end) = ending.wait_for(Option::is_some) => Ok(end.expect("it was waited for")),
         ended = tasks.join_next() => Err(match ended {
             Some(Err(panic)) => anyhow!("the node failed: {panic}"),
@@ -96,7 +96,7 @@ pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::R
     };
     tasks.shutdown().await;
     peers.close().await;
-    if result? == Ending::Removed {
+    if result? == Shutdown::Removed {
         let dir = options.dir.clone();
         spawn_blocking(move || keeper::shut_down(&dir)).await??;
         // Starting the node again cannot help, and this kind of error tells a supervisor so.
@@ -122,7 +122,7 @@ async fn start(
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<Running> {
     let Enrolled { dir, member, keys, mut profile, directory, udp, tcp, store } = enrolled;
-    let site = Site { socket: equipment.engine.clone(), node_dir: dir.path.clone() };
+    let site = EngineSite { socket: equipment.engine.clone(), node_dir: dir.path.clone() };
     let has_engine = member.roles.worker && sweep::answers(&site).await;
     profile.drivers.extend(has_engine.then_some(DriverKind::Container));
     let (store, stored) = store.unzip();
@@ -140,10 +140,10 @@ async fn start(
     let node = node.with_context(|| format!("cannot read the store in {}", dir.path.display()))?;
     node.state().map_or(Ok(()), |state| enrol::check_state(&dir, &member, state))?;
     let identity = Identity::new(keys.tls, &member.certificate, member.ca.clone())?;
-    let (engine, inbox) = Engine::new(member.id, node);
+    let (core_loop, inbox) = CoreLoop::new(member.id, node);
     let ip = traffic.http.or(traffic.https).unwrap_or(member.addresses.listen).ip();
     let (sealing, wireguard) = (keys.sealing.clone(), keys.wireguard.clone());
-    let (lookups, counted) = (inbox.clone(), engine.metrics());
+    let (lookups, counted) = (inbox.clone(), core_loop.metrics());
     let ingress = Ingress::start(Setup {
         options: traffic.clone(),
         ip,
@@ -154,19 +154,19 @@ async fn start(
         count_answer: Arc::new(move |status| counted.count_answer(status)),
     })?;
     if let Some(address) = *metrics_at {
-        tasks.spawn(metrics_listener::serve(address, engine.metrics())?);
+        tasks.spawn(metrics_listener::serve(address, core_loop.metrics())?);
     }
     let peers = Peers::new(udp, &identity, inbox.clone(), dir.path.clone())?;
     peers.learn(&directory);
 
     if let Some(tcp) = tcp {
-        let handle = Handle::new(Server {
+        let handle = Handle::new(NodeParts {
             id: member.id,
             dir: dir.path.clone(),
             peers: peers.clone(),
             inbox: inbox.clone(),
-            view: engine.view(),
-            metrics: engine.metrics(),
+            view: core_loop.view(),
+            metrics: core_loop.metrics(),
             ca_fingerprint: fingerprint(&member.ca)?,
             key: keys.sealing.clone(),
         });
@@ -183,7 +183,7 @@ async fn start(
     let unasked = |epoch| Input::Prepared { epoch, result: Err("nothing asked for it".into()) };
     let first = earlier.into_iter().map(unasked).collect();
     let holder = (member.id, keys.sealing);
-    let renewal = Renewal { identity, dir: Arc::new(dir), member: member.into() };
+    let renewal = CertificateRenewer { identity, dir: Arc::new(dir), member: member.into() };
     let means = Means {
         renewal,
         holder,
@@ -196,12 +196,12 @@ async fn start(
     };
     let mut effects = Effects::start(means, inbox.local.clone(), tasks)?;
     let ending = effects.ending();
-    tasks.spawn(engine.run(first, move |effect| effects.carry_out(effect)));
+    tasks.spawn(core_loop.run(first, move |effect| effects.carry_out(effect)));
     tasks.spawn(peers.clone().listen());
     Ok(Running { peers, inputs: inbox.local, ending })
 }
 
-fn introduce(member: &Membership, profile: &Profile) {
+fn introduce(member: &MemberFile, profile: &Profile) {
     let (name, id, roles) = (&member.name, member.id, options::spell(member.roles));
     let (address, capacity) = (profile.address, profile.capacity);
     tracing::info!(

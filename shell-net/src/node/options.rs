@@ -13,7 +13,7 @@ use berth_core::model::{
 use berth_core::state::Mode;
 use berth_ingress::setup::TrafficOptions;
 
-use super::data_dir::{Addresses, Membership};
+use super::data_dir::{Addresses, MemberFile};
 
 const ALL_ROLES: Roles = Roles { server: true, worker: true, ingress: true };
 
@@ -93,7 +93,7 @@ impl Options {
         Ok((name, roles))
     }
 
-    pub(super) fn check_against(&self, member: &Membership) -> anyhow::Result<()> {
+    pub(super) fn check_against(&self, member: &MemberFile) -> anyhow::Result<()> {
         let (dir, known) = (self.dir.display(), &member.name);
         let name = self.name.as_ref().unwrap_or(known);
         ensure!(name == known, "{dir} is the directory of node {known}, not of {name}");

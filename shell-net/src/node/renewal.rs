@@ -7,15 +7,15 @@ use berth_base::identity::{Identity, validity_of};
 use berth_base::warnings::warn;
 use berth_core::Input;
 
-use super::data_dir::{DataDir, Membership};
+use super::data_dir::{DataDir, MemberFile};
 
-pub(super) struct Renewal {
+pub(super) struct CertificateRenewer {
     pub identity: Identity,
     pub dir: Arc<DataDir>,
-    pub member: Mutex<Membership>,
+    pub member: Mutex<MemberFile>,
 }
 
-impl Renewal {
+impl CertificateRenewer {
     /// Takes a certificate into use and saves it, which blocks. If the disk is full, the
     /// certificate still serves until a restart.
     pub fn install(&self, certificate: &[u8]) -> Option<Input> {

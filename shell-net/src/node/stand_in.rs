@@ -15,7 +15,7 @@ use berth_core::wire::Config;
 use berth_core::{Effect, Node};
 use tokio::task::JoinSet;
 
-use crate::core_loop::Engine;
+use crate::core_loop::CoreLoop;
 use crate::join::{self, Application};
 use crate::metrics::Metrics;
 use crate::peer::Peers;
@@ -53,15 +53,16 @@ impl StandIn {
             tuning: Tuning::default(),
             seed: u64::from_le_bytes(random()),
         };
-        let (engine, inbox) = Engine::new(admission.id, Node::new(config, clock::now().monotonic)?);
+        let (core_loop, inbox) =
+            CoreLoop::new(admission.id, Node::new(config, clock::now().monotonic)?);
         let identity = Identity::new(keys.tls, &admission.certificate, admission.ca)?;
         let machine = pretend::machine(inbox.local.clone());
         let peers = Peers::new(socket, &identity, inbox, PathBuf::from("/nonexistent"))?;
         peers.learn(&admission.directory);
 
-        let (metrics, mut tasks) = (engine.metrics(), JoinSet::new());
+        let (metrics, mut tasks) = (core_loop.metrics(), JoinSet::new());
         tasks.spawn(peers.clone().listen());
-        tasks.spawn(engine.run(Vec::new(), move |effect| match effect {
+        tasks.spawn(core_loop.run(Vec::new(), move |effect| match effect {
             Effect::Send { to, message } => peers.send(to, message),
             Effect::Connect(server) => peers.connect(server),
             Effect::Directory(directory) => peers.learn(&directory),

@@ -24,7 +24,7 @@ pub(super) struct Dialler {
     pub has_server_address: bool,
 }
 
-pub(super) enum Verdict {
+pub(super) enum GateDecision {
     /// The handshake may go on, and keeps the permit for as long as it lasts.
     Admit(OwnedSemaphorePermit),
     AskForProof,
@@ -38,19 +38,21 @@ impl Gate {
 
     /// Decides on one handshake. Forged addresses can take no more than half of either bound.
     /// Servers are not paced: the quorum must not wait behind workers.
-    pub fn judge(&mut self, dialler: Dialler, now: Instant) -> Verdict {
+    pub fn judge(&mut self, dialler: Dialler, now: Instant) -> GateDecision {
         let ahead = self.caught_up_at.saturating_duration_since(now);
         let crowded = self.under_way.available_permits() < MAX_HANDSHAKES / 2
             || ahead >= INTERVAL * BURST / 2;
         if crowded && !dialler.proven {
-            return Verdict::AskForProof;
+            return GateDecision::AskForProof;
         }
         if ahead >= INTERVAL * BURST && !dialler.has_server_address {
-            return Verdict::Refuse;
+            return GateDecision::Refuse;
         }
-        let Ok(permit) = self.under_way.clone().try_acquire_owned() else { return Verdict::Refuse };
+        let Ok(permit) = self.under_way.clone().try_acquire_owned() else {
+            return GateDecision::Refuse;
+        };
         self.caught_up_at = now + ahead + INTERVAL;
-        Verdict::Admit(permit)
+        GateDecision::Admit(permit)
     }
 }
 
@@ -59,9 +61,9 @@ mod tests {
     use super::*;
 
     /// Dials until a handshake is not let in, and returns those that were.
-    fn admitted(gate: &mut Gate, proven: bool, is_server: bool, now: Instant) -> Vec<Verdict> {
+    fn admitted(gate: &mut Gate, proven: bool, is_server: bool, now: Instant) -> Vec<GateDecision> {
         let next = || gate.judge(Dialler { proven, has_server_address: is_server }, now);
-        std::iter::repeat_with(next).take_while(|it| matches!(it, Verdict::Admit(_))).collect()
+        std::iter::repeat_with(next).take_while(|it| matches!(it, GateDecision::Admit(_))).collect()
     }
 
     #[test]

@@ -18,13 +18,13 @@ pub(super) const REFUSED: VarInt = VarInt::from_u32(1);
 /// This code closes a connection whose peer has been removed from the cluster.
 pub(super) const EXPELLED: VarInt = VarInt::from_u32(2);
 
-pub(super) struct Link {
+pub(super) struct PeerLink {
     pub connection: Connection,
     urgent: mpsc::Sender<Message>,
     bulk: mpsc::Sender<Message>,
 }
 
-impl Link {
+impl PeerLink {
     /// Makes a link of a connection. The returned future carries the traffic, and ends with the
     /// connection.
     pub fn open(

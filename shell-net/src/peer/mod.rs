@@ -26,8 +26,8 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use crate::core_loop::Inbox;
-use gate::{Dialler, Gate, Verdict};
-use link::{Link, MAX_QUEUED_MESSAGES};
+use gate::{Dialler, Gate, GateDecision};
+use link::{MAX_QUEUED_MESSAGES, PeerLink};
 use transport::{HANDSHAKE_TIMEOUT, Purpose, Transport, identify, was_refused};
 
 /// A server is dialled this often without waiting for earlier dials, so one that is backing off
@@ -36,7 +36,7 @@ const DIAL_INTERVAL: Duration = Duration::from_millis(200);
 /// A server that is too busy for a handshake is left alone for a random time of up to this.
 const MAX_DEFERENCE: Duration = Duration::from_secs(3);
 /// How long a message waits for a connection.
-const HOLD: Duration = Duration::from_secs(1);
+const MAX_WAIT_FOR_LINK: Duration = Duration::from_secs(1);
 /// A node may have several links: dials overlap, both ends may dial, and a restarted node leaves
 /// its old connections behind.
 const MAX_LINKS_PER_NODE: usize = 8;
@@ -50,24 +50,24 @@ struct Shared {
     transport: Transport,
     inbox: Inbox,
     dir: PathBuf,
-    routes: Mutex<Routes>,
+    connections: Mutex<Connections>,
     gate: Mutex<Gate>,
 }
 
 #[derive(Default)]
-struct Routes {
+struct Connections {
     /// Each node's links, oldest first. The newest is the most likely to be alive.
-    links: HashMap<NodeId, Vec<Link>>,
-    servers: BTreeMap<NodeId, Server>,
+    links: HashMap<NodeId, Vec<PeerLink>>,
+    servers: BTreeMap<NodeId, KnownServer>,
     directory: Directory,
     /// Every connection that is being served, by its stable id.
     served: HashMap<usize, (Peer, Connection)>,
 }
 
-struct Server {
+struct KnownServer {
     address: SocketAddr,
     next_dial: Instant,
-    held: VecDeque<(Instant, Message)>,
+    waiting: VecDeque<(Instant, Message)>,
 }
 
 impl Peers {
@@ -80,65 +80,69 @@ impl Peers {
     ) -> anyhow::Result<Self> {
         let transport = Transport::new(socket, identity)?;
         let gate = Mutex::new(Gate::new(Instant::now()));
-        Ok(Self(Arc::new(Shared { transport, inbox, dir, routes: Mutex::default(), gate })))
+        Ok(Self(Arc::new(Shared { transport, inbox, dir, connections: Mutex::default(), gate })))
     }
 
     /// Accepts connections until [`Peers::close`].
     pub async fn listen(self) {
         while let Some(incoming) = self.0.transport.endpoint.accept().await {
             let from = incoming.remote_address();
-            let has_server_address = self.routes().servers.values().any(|it| it.address == from);
+            let has_server_address =
+                self.connections().servers.values().any(|it| it.address == from);
             let dialler =
                 Dialler { proven: incoming.remote_address_validated(), has_server_address };
             let verdict = self.gate().judge(dialler, Instant::now());
             match verdict {
-                Verdict::Admit(permit) => _ = tokio::spawn(self.clone().accept(incoming, permit)),
-                Verdict::AskForProof => _ = incoming.retry(),
-                Verdict::Refuse => incoming.refuse(),
+                GateDecision::Admit(permit) => {
+                    _ = tokio::spawn(self.clone().accept(incoming, permit))
+                }
+                GateDecision::AskForProof => _ = incoming.retry(),
+                GateDecision::Refuse => incoming.refuse(),
             }
         }
     }
 
     pub fn learn(&self, directory: &Directory) {
-        let mut routes = self.routes();
-        routes.directory = directory.clone();
-        let removed = routes.served.values().filter(|(peer, _)| routes.has_removed(*peer));
+        let mut connections = self.connections();
+        connections.directory = directory.clone();
+        let removed =
+            connections.served.values().filter(|(peer, _)| connections.has_removed(*peer));
         removed.for_each(|(_, connection)| link::expel(connection));
-        routes.servers.retain(|id, server| directory.servers.get(id) == Some(&server.address));
+        connections.servers.retain(|id, server| directory.servers.get(id) == Some(&server.address));
         for (&id, &address) in &directory.servers {
-            routes.servers.entry(id).or_insert(Server {
+            connections.servers.entry(id).or_insert(KnownServer {
                 address,
                 next_dial: Instant::now(),
-                held: [].into(),
+                waiting: [].into(),
             });
         }
     }
 
     pub fn expel(&self, node: NodeId) {
-        let routes = self.routes();
-        let own = routes.served.values().filter(|(peer, _)| peer.id == node);
+        let connections = self.connections();
+        let own = connections.served.values().filter(|(peer, _)| peer.id == node);
         own.for_each(|(_, connection)| link::expel(connection));
     }
 
     pub fn send(&self, to: NodeId, message: Message) {
-        let mut routes = self.routes();
-        if let Some(link) = routes.open_link(to) {
+        let mut connections = self.connections();
+        if let Some(link) = connections.open_link(to) {
             return link.send(message);
         }
-        let Some(server) = routes.servers.get_mut(&to) else { return };
+        let Some(server) = connections.servers.get_mut(&to) else { return };
         let now = Instant::now();
         server.forget_stale(now);
-        if server.held.len() < MAX_QUEUED_MESSAGES {
-            server.held.push_back((now, message));
+        if server.waiting.len() < MAX_QUEUED_MESSAGES {
+            server.waiting.push_back((now, message));
         }
-        drop(routes);
+        drop(connections);
         self.connect(to);
     }
 
     pub fn connect(&self, to: NodeId) {
-        let (mut routes, now) = (self.routes(), Instant::now());
-        if routes.open_link(to).is_none()
-            && let Some(server) = routes.servers.get_mut(&to).filter(|it| it.next_dial <= now)
+        let (mut connections, now) = (self.connections(), Instant::now());
+        if connections.open_link(to).is_none()
+            && let Some(server) = connections.servers.get_mut(&to).filter(|it| it.next_dial <= now)
         {
             server.next_dial = now + DIAL_INTERVAL;
             tokio::spawn(self.clone().dial(to, server.address));
@@ -173,13 +177,13 @@ impl Peers {
 
     async fn dial(self, node: NodeId, address: SocketAddr) {
         let dialled = self.0.transport.dial(node, address, Purpose::Messages).await;
-        let overtaken = self.routes().open_link(node).is_some();
+        let overtaken = self.connections().open_link(node).is_some();
         match dialled.and_then(|connection| Ok((identify(&connection)?.0, connection))) {
             Ok((peer, connection)) => self.serve(connection, peer, Purpose::Messages).await,
             Err(_) if overtaken => {}
             Err(error) => {
                 if was_refused(&error) {
-                    self.routes().defer_to(node);
+                    self.connections().defer_to(node);
                 }
                 warn(format!("cannot reach node {node} at {address}: {error}"));
             }
@@ -208,45 +212,47 @@ impl Peers {
     /// first message, but a stream never reaches the core.
     async fn serve(&self, connection: Connection, peer: Peer, purpose: Purpose) {
         let id = connection.stable_id();
-        self.routes().served.insert(id, (peer, connection.clone()));
-        let is_removed = self.routes().has_removed(peer);
+        self.connections().served.insert(id, (peer, connection.clone()));
+        let is_removed = self.connections().has_removed(peer);
         match purpose {
             _ if is_removed => link::expel(&connection),
             Purpose::Messages => self.carry(connection, peer).await,
             Purpose::Stream => stream::serve(connection, peer, &self.0.dir).await,
         }
-        self.routes().served.remove(&id);
+        self.connections().served.remove(&id);
     }
 
     async fn carry(&self, connection: Connection, peer: Peer) {
-        let (link, traffic) = Link::open(connection, peer, self.0.inbox.clone());
-        self.routes().add(peer.id, link);
+        let (link, traffic) = PeerLink::open(connection, peer, self.0.inbox.clone());
+        self.connections().add(peer.id, link);
         traffic.await;
-        self.routes().prune(peer.id);
+        self.connections().prune(peer.id);
     }
 
     fn gate(&self) -> MutexGuard<'_, Gate> {
         self.0.gate.lock().expect("nothing panics with the gate locked")
     }
 
-    fn routes(&self) -> MutexGuard<'_, Routes> {
-        self.0.routes.lock().expect("nothing panics with the routes locked")
+    fn connections(&self) -> MutexGuard<'_, Connections> {
+        self.0.connections.lock().expect("nothing panics with the connections locked")
     }
 }
 
-impl Routes {
+impl Connections {
     fn has_removed(&self, peer: Peer) -> bool {
         peer.is_server && self.directory.has_removed(peer.id)
     }
 
-    fn open_link(&self, node: NodeId) -> Option<&Link> {
+    fn open_link(&self, node: NodeId) -> Option<&PeerLink> {
         self.links.get(&node)?.iter().rfind(|link| link.is_open())
     }
 
-    fn add(&mut self, node: NodeId, link: Link) {
+    fn add(&mut self, node: NodeId, link: PeerLink) {
         if let Some(server) = self.servers.get_mut(&node) {
             server.forget_stale(Instant::now());
-            std::mem::take(&mut server.held).into_iter().for_each(|(_, held)| link.send(held));
+            std::mem::take(&mut server.waiting)
+                .into_iter()
+                .for_each(|(_, waiting)| link.send(waiting));
         }
         let links = self.links.entry(node).or_default();
         // An overtaken dial's link is dropped, since its keep-alives would keep it open for ever.
@@ -266,7 +272,7 @@ impl Routes {
 
     fn prune(&mut self, node: NodeId) {
         if let Some(links) = self.links.get_mut(&node) {
-            links.retain(Link::is_open);
+            links.retain(PeerLink::is_open);
             if links.is_empty() {
                 self.links.remove(&node);
             }
@@ -274,8 +280,8 @@ impl Routes {
     }
 }
 
-impl Server {
+impl KnownServer {
     fn forget_stale(&mut self, now: Instant) {
-        while self.held.pop_front_if(|(since, _)| now - *since > HOLD).is_some() {}
+        while self.waiting.pop_front_if(|(since, _)| now - *since > MAX_WAIT_FOR_LINK).is_some() {}
     }
 }

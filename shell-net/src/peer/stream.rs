@@ -30,7 +30,7 @@ enum Opening {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Item {
+enum StreamItem {
     /// This comes first, so that a refusal is not taken for an empty log.
     Accepted,
     Line(Line),
@@ -43,7 +43,7 @@ impl Format for Opening {
     const VERSION: u8 = 1;
 }
 
-impl Format for Item {
+impl Format for StreamItem {
     const NAME: &'static str = "item of a stream";
     const VERSION: u8 = 1;
 }
@@ -57,9 +57,9 @@ pub(super) async fn ask_for_logs(connection: Connection, query: Query) -> anyhow
         let relay = async {
             loop {
                 match frame::read(&mut items, MAX_WORKER_FRAME_BYTES).await {
-                    Ok(Item::Line(line)) => _ = lines.send(line).await,
-                    Ok(Item::End) => return,
-                    Ok(Item::Accepted) | Err(_) => break,
+                    Ok(StreamItem::Line(line)) => _ = lines.send(line).await,
+                    Ok(StreamItem::End) => return,
+                    Ok(StreamItem::Accepted) | Err(_) => break,
                 }
             }
             broken.get_or_init(|| "the connection to it broke".to_owned());
@@ -113,7 +113,7 @@ async fn open(
 ) -> anyhow::Result<(SendStream, RecvStream)> {
     let (mut sending, mut receiving) = connection.open_bi().await?;
     frame::write(&mut sending, opening).await?;
-    let first = frame::read::<Item>(&mut receiving, MAX_OPENING_BYTES);
+    let first = frame::read::<StreamItem>(&mut receiving, MAX_OPENING_BYTES);
     if let Err(error) = timeout(HANDSHAKE_TIMEOUT, first).await? {
         return Err(connection.close_reason().map_or(error.into(), anyhow::Error::from));
     }
@@ -127,14 +127,14 @@ async fn answer(connection: &Connection, peer: Peer, dir: &Path) -> anyhow::Resu
             refuse(connection, peer, &error.to_string());
         }
     })?;
-    frame::write(&mut sending, Item::Accepted).await?;
+    frame::write(&mut sending, StreamItem::Accepted).await?;
     match opening {
         Opening::Logs(query) => {
             let mut lines = logs::read(dir.to_owned(), query);
             while let Some(line) = lines.recv().await {
-                frame::write(&mut sending, Item::Line(line)).await?;
+                frame::write(&mut sending, StreamItem::Line(line)).await?;
             }
-            frame::write(&mut sending, Item::End).await?;
+            frame::write(&mut sending, StreamItem::End).await?;
             Ok(sending.finish()?)
         }
         Opening::Exec(request) => {

@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::Peers;
-use super::link::{Link, REFUSED};
+use super::link::{PeerLink, REFUSED};
 use super::transport::{Purpose, was_refused};
 use crate::core_loop::Inbox;
 use crate::samples::{identity, profile, validity};
@@ -243,7 +243,7 @@ async fn a_restarted_node_resets_the_connections_of_its_earlier_run() {
     let worker = End::new(&identity(&authority, WORKER));
     worker.peers.learn(&directory(first.address));
     worker.reach(SERVER.id, &mut first).await;
-    let connection = worker.peers.routes().links[&SERVER.id][0].connection.clone();
+    let connection = worker.peers.connections().links[&SERVER.id][0].connection.clone();
 
     // To the worker this is a crash: the first run says nothing more from its address.
     let elsewhere = UdpSocket::bind("127.0.0.1:0").unwrap();
@@ -300,7 +300,8 @@ async fn no_message_comes_in_under_a_strangers_certificate_and_each_under_a_memb
 #[tokio::test]
 async fn a_message_beyond_those_that_may_wait_for_a_peer_is_dropped() {
     let (mut server, worker) = pair(&Authority::generate().unwrap());
-    let (link, traffic) = Link::open(worker.dial(&server).await.unwrap(), SERVER, Inbox::tap().0);
+    let (link, traffic) =
+        PeerLink::open(worker.dial(&server).await.unwrap(), SERVER, Inbox::tap().0);
     let numbered = |number| heartbeat_knowing(Version(number));
     (1..=1025).for_each(|number| link.send(numbered(number)));
     tokio::spawn(traffic);

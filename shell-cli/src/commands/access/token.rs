@@ -7,7 +7,7 @@ use berth_base::identity::JoinToken;
 use berth_core::model::Name;
 use berth_file::units::{format_duration, parse_duration};
 
-use crate::commands::cluster::node_run::Role;
+use crate::commands::cluster::node_run::NodeRole;
 use crate::failure::{Failure, unread};
 use crate::flags::Freshness;
 use crate::global::{Global, show_list};
@@ -34,7 +34,7 @@ enum Command {
         ttl: Option<Duration>,
         /// Without `server` here, it admits no server, and so cannot get the cluster key
         #[arg(long, value_delimiter = ',')]
-        role: Vec<Role>,
+        role: Vec<NodeRole>,
     },
     /// List the tokens that have not expired
     #[command(after_help = "Example:\n  berth token list")]
@@ -50,7 +50,7 @@ enum Command {
 pub(crate) async fn run(Args { command }: Args, global: &Global) -> Result<(), Failure> {
     match command {
         Command::Create { ttl, role } => {
-            let server = Some(role.is_empty() || role.contains(&Role::Server));
+            let server = Some(role.is_empty() || role.contains(&NodeRole::Server));
             let new = global
                 .client()?
                 .create_join_token(&JoinTerms { ttl: ttl.map(format_duration), server })

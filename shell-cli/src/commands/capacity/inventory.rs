@@ -3,7 +3,7 @@
 use berth_api::inventory::{Balance, Class, Gpu, Inventory};
 
 use super::pool;
-use crate::describe::amounts::{RESOURCES, cores};
+use crate::describe::amounts::{CAPACITY_KINDS, cores};
 use crate::failure::{Failure, unread};
 use crate::flags::Freshness;
 use crate::global::{Global, short_name};
@@ -45,7 +45,8 @@ fn balances(inventory: &Inventory) -> String {
         let Balance { allocatable, pending, active, free } = balance;
         let status = if status.is_empty() { String::new() } else { coloured(status) };
         let amounts = [allocatable, pending, active, free];
-        for resource in RESOURCES.iter().filter(|it| amounts.iter().any(|&all| it.is_in(all))) {
+        for resource in CAPACITY_KINDS.iter().filter(|it| amounts.iter().any(|&all| it.is_in(all)))
+        {
             let [allocatable, pending, active, free] = amounts.map(|all| resource.show(all));
             let (name, kind) = (name.to_owned(), resource.name.to_owned());
             rows.push([name, status.clone(), kind, allocatable, pending, active, free]);
@@ -80,7 +81,7 @@ fn reservations(inventory: &Inventory) -> String {
         let total = (held.nodes.len() > 1).then_some(("(total)", held.pending));
         let nodes = held.nodes.iter().map(|(node, amounts)| (node.as_str(), *amounts));
         nodes.chain(total).map(|(node, amounts)| {
-            let [cpu, memory, disk, gpus] = RESOURCES
+            let [cpu, memory, disk, gpus] = CAPACITY_KINDS
                 .map(|it| if it.is_in(amounts) { it.show(amounts) } else { String::new() });
             [short_name(&held.namespace, &held.name), node.to_owned(), cpu, memory, disk, gpus]
         })

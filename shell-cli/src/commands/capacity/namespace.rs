@@ -1,6 +1,6 @@
 //! `berth namespace`: quotas, beside what is used of them.
 
-use berth_api::namespaces::{Limit, Limits, Namespace};
+use berth_api::namespaces::{Limit, Namespace, QuotaLimits};
 use berth_core::model::{Name, QuotaKind};
 
 use crate::failure::{Failure, unread};
@@ -90,9 +90,9 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
 }
 
 impl Set {
-    fn into_limits(self) -> Result<Limits, Failure> {
+    fn into_limits(self) -> Result<QuotaLimits, Failure> {
         let pools = self.pool.into_iter().map(|(pool, size)| (pool, Limit(Some(size))));
-        let limits = Limits {
+        let limits = QuotaLimits {
             cpu: Limit(self.cpu),
             memory: Limit(self.memory),
             gpus: Limit(self.gpus),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use berth_api::list::ListQuery;
-use berth_api::reservations::{HeldPlace, NewReservation, Renewal, Reservation};
+use berth_api::reservations::{NewReservation, Reservation, ReservationRenewal, ReservedPlace};
 use berth_core::model::{ByteCount, MilliCpu, Name, NodeName, WHOLE_GPU};
 use berth_file::units::{format_duration, parse_duration};
 
@@ -105,7 +105,7 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
             global.show(&client.reservation(&global.resolve(which.name)?).await?, details)
         }
         Command::Renew { which, ttl } => {
-            let renewal = Renewal { ttl: ttl.map(format_duration) };
+            let renewal = ReservationRenewal { ttl: ttl.map(format_duration) };
             let held = client.renew(&global.resolve(which.name)?, &renewal).await?;
             global.show(&held, headline)
         }
@@ -122,7 +122,7 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
 }
 
 fn details(held: &Reservation) -> String {
-    let row = |place: &HeldPlace| {
+    let row = |place: &ReservedPlace| {
         let gpus = f64::from(place.gpu_thousandths) / f64::from(WHOLE_GPU);
         let unless_zero =
             |amount: u64, text: String| if amount == 0 { String::new() } else { text };

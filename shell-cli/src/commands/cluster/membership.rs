@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_api::membership::{Departed, Floor, RemovalQuery};
+use berth_api::membership::{Departed, RemovalQuery, VersionFloor};
 use berth_api::nodes::NodeDetail;
 use berth_core::model::NodeName;
 use berth_file::units::parse_duration;
@@ -11,7 +11,7 @@ use crate::describe::nodes::status;
 use crate::failure::Failure;
 use crate::global::Global;
 use crate::output::to_the_second;
-use crate::wait::{Progress, Wait};
+use crate::wait::{Wait, WaitState};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -80,7 +80,7 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
         }
         Command::Floor { raise } => {
             let floor = if raise { client.raise_floor().await? } else { client.floor().await? };
-            global.show(&floor, |Floor { floor, upgraded, at_floor }| {
+            global.show(&floor, |VersionFloor { floor, upgraded, at_floor }| {
                 match (upgraded.len(), at_floor.len()) {
                     (0, _) => format!("the floor is level {floor}, and every node is at it"),
                     (_, 0) => format!(
@@ -96,13 +96,13 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
     }
 }
 
-fn progress(NodeDetail { node, .. }: &NodeDetail) -> Result<Progress, Failure> {
+fn progress(NodeDetail { node, .. }: &NodeDetail) -> Result<WaitState, Failure> {
     match &node.maintenance {
         Some(maintenance) if maintenance.safe_to_stop && node.status != "lost" => {
-            Ok(Progress::Done)
+            Ok(WaitState::Done)
         }
         Some(_) if node.status != "lost" => {
-            Ok(Progress::Waiting("waiting for the longer lease to arrive".to_owned()))
+            Ok(WaitState::Waiting("waiting for the longer lease to arrive".to_owned()))
         }
         _ => Err(Failure::failed(
             "superseded",

@@ -1,6 +1,6 @@
 //! `berth list`: workloads in brief.
 
-use berth_api::summaries::Summary;
+use berth_api::summaries::WorkloadSummary;
 
 use crate::failure::{Failure, unread};
 use crate::flags::{Freshness, Selection};
@@ -23,7 +23,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     if !global.json {
         list.items.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     }
-    let row = |workload: &Summary| {
+    let row = |workload: &WorkloadSummary| {
         [
             short_name(&workload.namespace, &workload.name),
             workload.id.to_string(),

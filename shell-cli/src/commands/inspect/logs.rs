@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
-use berth_api::logs::{Item, Line, LogsQuery, MAX_TAIL};
+use berth_api::logs::{LogItem, LogLine, LogsQuery, MAX_TAIL};
 use berth_api::words::format_time;
 use berth_core::model::{Name, WallTime};
 use berth_core::state::FIRST_STANDBY_SLOT;
@@ -52,10 +52,10 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let (mut out, terminal) = (BufWriter::new(io::stdout()), io::stdout().is_terminal());
     while let Some(item) = logs.next().await? {
         let mut written = match &item {
-            Item::Heartbeat { .. } | Item::End => Ok(()),
+            LogItem::Heartbeat { .. } | LogItem::End => Ok(()),
             _ if global.json => writeln!(out, "{}", serde_json::json!(item)),
-            Item::Line(line) => writeln!(out, "{}", format(line, timestamps, terminal)),
-            Item::Gap { message, .. } => out.flush().inspect(|()| output::warn(message)),
+            LogItem::Line(line) => writeln!(out, "{}", format(line, timestamps, terminal)),
+            LogItem::Gap { message, .. } => out.flush().inspect(|()| output::warn(message)),
         };
         if !logs.has_more() {
             written = written.and_then(|()| out.flush());
@@ -69,7 +69,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
 
 /// Formats a line. Control characters are escaped only for a terminal, so a pipe gets the text as
 /// it was written.
-fn format(line: &Line, timestamp: bool, terminal: bool) -> String {
+fn format(line: &LogLine, timestamp: bool, terminal: bool) -> String {
     let time =
         if timestamp { format_time(WallTime(line.time_millis)) + " " } else { String::new() };
     // A workload that only gives a `command` has one resource, `main`, which is not worth naming.

@@ -1,6 +1,6 @@
 //! `berth hostname`: the names by which the proxy routes.
 
-use berth_api::hostnames::{self, BlocklistEdit, Check, Checked, Transfer};
+use berth_api::hostnames::{self, BlocklistEdit, Checked, HostnameCheck, Transfer};
 use berth_api::list::ListQuery;
 use berth_core::model::{Blocked, Hostname, Name};
 
@@ -90,7 +90,7 @@ pub(crate) async fn run(Args { command }: Args, global: &Global) -> Result<(), F
             let list = client
                 .check_hostnames(
                     &global.usual_namespace(),
-                    &Check { hostnames: texts(&hostnames), workload },
+                    &HostnameCheck { hostnames: texts(&hostnames), workload },
                 )
                 .await?;
             let refused =

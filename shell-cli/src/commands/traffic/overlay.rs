@@ -7,7 +7,7 @@ use berth_api::overlay::Overlay;
 use crate::failure::Failure;
 use crate::global::Global;
 use crate::output::{printable, table};
-use crate::wait::{Progress, Wait};
+use crate::wait::{Wait, WaitState};
 
 /// Show the overlay network, or turn it on or off
 #[derive(clap::Args)]
@@ -52,10 +52,10 @@ pub(crate) async fn run(Args { switch, wait }: Args, global: &Global) -> Result<
     })
 }
 
-fn progress(overlay: &Overlay) -> Result<Progress, Failure> {
+fn progress(overlay: &Overlay) -> Result<WaitState, Failure> {
     let first = |state| overlay.nodes.iter().find(|node| node.state == state);
     match (first("pending"), first("failed")) {
-        (Some(node), _) => Ok(Progress::Waiting(format!("waiting for {}", node.name))),
+        (Some(node), _) => Ok(WaitState::Waiting(format!("waiting for {}", node.name))),
         (None, Some(node)) => {
             let message = format!(
                 "the overlay is on, and {} goes on trying: {}",
@@ -64,6 +64,6 @@ fn progress(overlay: &Overlay) -> Result<Progress, Failure> {
             );
             Err(Failure::failed("overlay_failed", message).after_commit())
         }
-        (None, None) => Ok(Progress::Done),
+        (None, None) => Ok(WaitState::Done),
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use berth_api::client::{Client, ClientError};
 use berth_api::orchestrations::{Orchestration, OrchestrationsQuery};
-use berth_api::plan::{PlannedWorkload, Question};
+use berth_api::plan::{PlanQuestion, PlannedWorkload};
 use berth_api::status::{Status, StatusQuery};
 use berth_api::workloads::{Applied, AppliedWorkload, ApplyQuery};
 use berth_file::WorkloadFile;
@@ -12,7 +12,7 @@ use berth_file::WorkloadFile;
 use crate::failure::Failure;
 use crate::global::{Global, short_name};
 use crate::output;
-use crate::wait::{Progress, Wait, rollout};
+use crate::wait::{Wait, WaitState, rollout};
 use crate::workload_file::Reader;
 
 /// Create or update the workloads of a file, all or none, and wait until they run
@@ -33,13 +33,13 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with_all = ["queue", "if_revision", "prune"])]
     unclaimed: bool,
     #[command(flatten)]
-    terms: Terms,
+    terms: TermsFlags,
     #[command(flatten)]
     wait: Wait,
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Terms {
+pub(crate) struct TermsFlags {
     /// Refuse unless each workload that the file changes is at this revision, or absent for 0
     #[arg(long, value_name = "N", requires = "file")]
     pub if_revision: Option<u32>,
@@ -51,7 +51,7 @@ pub(crate) struct Terms {
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let file = args.reader.read(&args.file, global)?;
     let mut client = global.client()?;
-    let Terms { if_revision, prune } = args.terms;
+    let TermsFlags { if_revision, prune } = args.terms;
     let query = ApplyQuery { queue: args.queue, if_revision, prune, unclaimed: args.unclaimed };
     let mut last = None;
     if args.queue && !args.wait.detach {
@@ -98,7 +98,7 @@ async fn through_queue(
     let mut told = false;
     let judge = |status: &Status| {
         let Some(group) = status.queue.iter().find(|group| group.id == id) else {
-            return Ok(Progress::Done);
+            return Ok(WaitState::Done);
         };
         if !std::mem::replace(&mut told, true) {
             output::note(format_args!(
@@ -106,7 +106,7 @@ async fn through_queue(
             ));
         }
         let reason = crate::describe::phrases::queue_reason(group);
-        Ok(Progress::Waiting(format!("number {} in the queue: {reason}", group.position)))
+        Ok(WaitState::Waiting(format!("number {} in the queue: {reason}", group.position)))
     };
     wait.until(client, &query, judge).await.map(drop)
 }
@@ -119,7 +119,7 @@ async fn admitted(
     last: Option<u64>,
 ) -> Result<Applied, Failure> {
     let after_commit = |error| Failure::from(error).after_commit();
-    let question = Question { file: Some(file.document.clone()), ..Question::default() };
+    let question = PlanQuestion { file: Some(file.document.clone()), ..PlanQuestion::default() };
     let plan = client.plan(&question).await.map_err(after_commit)?;
     let mut begun = orchestrations(client, file).await.map_err(after_commit)?;
     begun.retain(|one| {

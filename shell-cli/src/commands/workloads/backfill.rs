@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use berth_api::backfill::{Backfill, Installation, Record, Step, Summary};
+use berth_api::backfill::{Backfill, BackfillRecord, BackfillSummary, Installation, Step};
 use berth_api::client::Client;
 use berth_base::identity::RootKey;
 use berth_file::units::parse_duration;
@@ -11,7 +11,7 @@ use berth_file::units::parse_duration;
 use crate::failure::Failure;
 use crate::global::{GivenName, Global, short_name};
 use crate::output::{self, printable};
-use crate::wait::{Progress, Wait};
+use crate::wait::{Wait, WaitState};
 
 const EXAMPLES: &str = "Example:\n  berth apply services.toml --unclaimed\n  \
     berth backfill publish --home-region east --root-key root.key\n  \
@@ -44,13 +44,13 @@ enum Command {
     #[command(after_help = EXAMPLES)]
     Adopt {
         #[command(flatten)]
-        census: Census,
+        census: CensusFlags,
         #[command(flatten)]
         wait: Wait,
     },
     /// Close a plan whose records were found nowhere
     #[command(after_help = "Example:\n  berth backfill done first --root-key root.key")]
-    Done(Census),
+    Done(CensusFlags),
     /// End a plan and lift its freeze. What has been taken over stays so
     #[command(after_help = "Example:\n  berth backfill abort first --root-key root.key")]
     Abort(Target),
@@ -87,7 +87,7 @@ struct Target {
 }
 
 #[derive(clap::Args)]
-struct Census {
+struct CensusFlags {
     #[command(flatten)]
     target: Target,
     /// How long to wait for the nodes' reports
@@ -159,7 +159,7 @@ impl Signer {
     }
 }
 
-impl Census {
+impl CensusFlags {
     /// Takes the step once every node has reported, or has had its time.
     async fn take(
         &self,
@@ -167,8 +167,9 @@ impl Census {
         step: fn(String) -> Step,
     ) -> Result<Backfill, Failure> {
         let (Target { id, signer }, began) = (&self.target, Instant::now());
-        let waits =
-            |it: &Summary| it.id == *id && it.phase == "collecting" && !it.unreported.is_empty();
+        let waits = |it: &BackfillSummary| {
+            it.id == *id && it.phase == "collecting" && !it.unreported.is_empty()
+        };
         let mut now = client.backfill(None).await?;
         while let Some(left) = self.report_wait.checked_sub(began.elapsed())
             && now.value.summary.as_ref().is_some_and(waits)
@@ -179,11 +180,11 @@ impl Census {
     }
 }
 
-fn progress(backfill: &Backfill, id: &str) -> Result<Progress, Failure> {
+fn progress(backfill: &Backfill, id: &str) -> Result<WaitState, Failure> {
     match backfill.summary.as_ref().filter(|it| it.id == id) {
-        Some(it) if it.phase == "done" => Ok(Progress::Done),
+        Some(it) if it.phase == "done" => Ok(WaitState::Done),
         Some(it) if it.phase == "adopting" => {
-            Ok(Progress::Waiting(format!("waiting for {} to take over", it.awaited.join(", "))))
+            Ok(WaitState::Waiting(format!("waiting for {} to take over", it.awaited.join(", "))))
         }
         _ => {
             Err(Failure::failed("superseded", format!("the plan {id} was aborted")).after_commit())
@@ -202,14 +203,14 @@ fn roster(backfill: &Backfill) -> String {
     )
 }
 
-fn describe(summary: &Summary) -> String {
+fn describe(summary: &BackfillSummary) -> String {
     let place = |Installation { node, region, pid, container }: &Installation| {
         let what = pid
             .map(|pid| format!(", pid {pid}"))
             .or(container.as_ref().map(|id| format!(", container {id:.12}")));
         printable(&format!("{node} in {region}{}", what.unwrap_or_default()))
     };
-    let row = |it: &Record| {
+    let row = |it: &BackfillRecord| {
         [
             short_name(&it.namespace, &it.name),
             it.revision.to_string(),

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Read, Write};
 
 use berth_api::client::{Exec, ExecInput, ExecOutput};
-use berth_api::exec::{CHUNK_BYTES, ExecQuery, Exit, Tty};
+use berth_api::exec::{CHUNK_BYTES, ExecExit, ExecQuery, Tty};
 use rustix::process::Signal;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::signal::unix::{SignalKind, signal};
@@ -96,7 +96,7 @@ fn copy_stdin(input: &ExecInput) {
     {}
 }
 
-async fn show(exec: &mut Exec) -> Result<Exit, Failure> {
+async fn show(exec: &mut Exec) -> Result<ExecExit, Failure> {
     loop {
         let (mut stream, bytes): (Box<dyn Write + Send>, _) = match exec.next().await? {
             ExecOutput::Stdout(bytes) => (Box::new(io::stdout()), bytes),
@@ -112,7 +112,7 @@ async fn show(exec: &mut Exec) -> Result<Exit, Failure> {
     }
 }
 
-async fn collect(exec: &mut Exec) -> Result<Exit, Failure> {
+async fn collect(exec: &mut Exec) -> Result<ExecExit, Failure> {
     let (mut stdout, mut stderr, mut truncated) = (Vec::new(), Vec::new(), false);
     let exit = loop {
         let (kept, bytes) = match exec.next().await? {
@@ -145,8 +145,8 @@ fn interruption() -> io::Result<impl Future<Output = Signal>> {
     })
 }
 
-fn killed_by(signal: Signal) -> Exit {
-    Exit { code: 128 + signal.as_raw(), signal: Some(signal.as_raw()), message: None }
+fn killed_by(signal: Signal) -> ExecExit {
+    ExecExit { code: 128 + signal.as_raw(), signal: Some(signal.as_raw()), message: None }
 }
 
 /// Returns the terminal's rows and columns.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use berth_api::plan::{Displaced, Loss, Plan, PlannedWorkload, Question, Seat};
+use berth_api::plan::{Displaced, Loss, Plan, PlanQuestion, PlannedWorkload, Seat};
 use berth_file::KeyChange;
 use console::style;
 use serde_json::Value;
@@ -28,7 +28,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     reader: Reader,
     #[command(flatten)]
-    terms: apply::Terms,
+    terms: apply::TermsFlags,
     /// Show what would move if these nodes were lost, after the file. May be repeated
     #[arg(long, value_name = "NODE|LABEL=VALUE")]
     without: Vec<String>,
@@ -36,8 +36,8 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let file = args.reader.read_all(args.file, global)?.pop();
-    let apply::Terms { if_revision, prune } = args.terms;
-    let question = Question {
+    let apply::TermsFlags { if_revision, prune } = args.terms;
+    let question = PlanQuestion {
         file: file.map(|file| file.document),
         without: args.without,
         if_revision,

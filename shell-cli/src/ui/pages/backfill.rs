@@ -1,6 +1,6 @@
 //! How far the latest backfill has got. Its steps need the root key, so none is taken here.
 
-use berth_api::backfill::{Record, Summary};
+use berth_api::backfill::{BackfillRecord, BackfillSummary};
 use maud::{Markup, html};
 
 use super::Page;
@@ -46,7 +46,7 @@ pub(super) async fn page(mut source: Source, listing: Listing) -> Page {
     super::page(&source, "Backfill", optional(plan.map(|it| badge(&it.phase))), body)
 }
 
-fn progress(plan: &Summary) -> Markup {
+fn progress(plan: &BackfillSummary) -> Markup {
     let (reported, records) = (plan.report_hashes.len(), plan.records.len());
     let found = plan.records.iter().filter(|it| !it.installations.is_empty()).count();
     let adopted = plan.records.iter().filter(|it| it.state == "adopted").count();
@@ -69,11 +69,11 @@ fn progress(plan: &Summary) -> Markup {
     }
 }
 
-fn records(plan: &Summary, listing: &Listing) -> Markup {
-    let words = |it: &Record| format!("{}/{} {}", it.namespace, it.name, it.state);
+fn records(plan: &BackfillSummary, listing: &Listing) -> Markup {
+    let words = |it: &BackfillRecord| format!("{}/{} {}", it.namespace, it.name, it.state);
     let found: Vec<_> = plan.records.iter().filter(|it| listing.finds(|| words(it))).collect();
     let (shown, pager) = listing.page(&found, ROWS_PER_PAGE);
-    let row = |record: &&Record| {
+    let row = |record: &&BackfillRecord| {
         html! {
             tr {
                 td { (workload_link(&record.namespace, &record.name)) }

@@ -1,7 +1,7 @@
 //! The last lines that a workload printed.
 
 use axum::extract::{Path, Query};
-use berth_api::logs::{Item, Line, LogsQuery};
+use berth_api::logs::{LogItem, LogLine, LogsQuery};
 use berth_api::words::format_time;
 use berth_core::model::{FullName, WallTime};
 use berth_core::state::FIRST_STANDBY_SLOT;
@@ -37,8 +37,8 @@ pub(super) async fn page(
     let (mut lines, mut gaps) = (Vec::new(), Vec::new());
     while let Some(item) = logs.next().await? {
         match item {
-            Item::Line(line) if listing.finds(|| line.text.clone()) => lines.push(line),
-            Item::Gap { message, .. } => gaps.push(message),
+            LogItem::Line(line) if listing.finds(|| line.text.clone()) => lines.push(line),
+            LogItem::Gap { message, .. } => gaps.push(message),
             _ => {}
         }
     }
@@ -65,7 +65,7 @@ pub(super) async fn page(
     workload::tab(&source, &name, &status, "/logs", body)
 }
 
-fn line(line: &Line) -> Markup {
+fn line(line: &LogLine) -> Markup {
     let text = console::strip_ansi_codes(&line.text);
     let cut = text.char_indices().nth(MAX_LINE_CHARS).map(|(at, _)| at);
     let slot = slot_cell(Some(line.slot).filter(|&slot| slot < FIRST_STANDBY_SLOT));

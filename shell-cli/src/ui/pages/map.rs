@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use berth_api::instances::Instance;
 use berth_api::inventory::Amounts;
 use berth_api::nodes::Node;
-use berth_api::reservations::{HeldPlace, Reservation};
+use berth_api::reservations::{Reservation, ReservedPlace};
 use berth_api::status::Status;
 use berth_api::status::workload::Workload;
 use maud::{Markup, html};
@@ -26,7 +26,7 @@ const MAX_SQUARES: usize = 240;
 
 pub(super) struct Map<'a> {
     pub berths: Vec<Berth<'a>>,
-    unplaced: Vec<Mark<'a>>,
+    unplaced: Vec<Occupant<'a>>,
 }
 
 /// A node, and what is on it.
@@ -35,13 +35,13 @@ pub(super) struct Berth<'a> {
     pub leads: bool,
     /// The room that reservations hold on the node.
     pub held: Amounts,
-    pub marks: Vec<Mark<'a>>,
+    pub occupants: Vec<Occupant<'a>>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Mark<'a> {
+pub(super) enum Occupant<'a> {
     Instance(&'a Workload, &'a Instance),
-    Held(&'a Reservation, &'a HeldPlace),
+    Held(&'a Reservation, &'a ReservedPlace),
 }
 
 pub(super) async fn page(mut source: Source, listing: Listing) -> Page {
@@ -49,11 +49,11 @@ pub(super) async fn page(mut source: Source, listing: Listing) -> Page {
     let Map { mut berths, mut unplaced } = Map::new(&status, &held);
     berths.retain_mut(|berth| {
         listing.finds(|| nodes::words(berth.node)) || {
-            berth.marks.retain(|mark| listing.finds(|| mark.words()));
-            !berth.marks.is_empty()
+            berth.occupants.retain(|occupant| listing.finds(|| occupant.words()));
+            !berth.occupants.is_empty()
         }
     });
-    unplaced.retain(|mark| listing.finds(|| mark.words()));
+    unplaced.retain(|occupant| listing.finds(|| occupant.words()));
     let (shown, pager) = listing.page(&berths, NODES_PER_PAGE);
     let legend = [
         ("good", "running"),
@@ -71,8 +71,8 @@ pub(super) async fn page(mut source: Source, listing: Listing) -> Page {
         @if shown.is_empty() && unplaced.is_empty() { p.empty { "Nothing matches." } }
         (pager)
         @if !unplaced.is_empty() {
-            @let marks = marks(&unplaced, MAX_NAMED_UNPLACED);
-            (card("Not placed", None, html! { div.padded { (marks) } }))
+            @let occupants = occupants(&unplaced, MAX_NAMED_UNPLACED);
+            (card("Not placed", None, html! { div.padded { (occupants) } }))
         }
     };
     super::page(&source, "Map", legend, body)
@@ -82,16 +82,19 @@ impl<'a> Map<'a> {
     pub fn new(status: &'a Status, held: &'a [Reservation]) -> Self {
         let berth = |node: &'a Node| {
             let leads = status.leader.as_ref() == Some(&node.name);
-            (node.name.as_str(), Berth { node, leads, held: Amounts::default(), marks: Vec::new() })
+            (
+                node.name.as_str(),
+                Berth { node, leads, held: Amounts::default(), occupants: Vec::new() },
+            )
         };
         let mut berths: BTreeMap<_, _> = status.nodes.iter().map(berth).collect();
         let mut unplaced = Vec::new();
         for workload in &status.workloads {
             for instance in workload.instances.iter().chain(&workload.standbys) {
-                let mark = Mark::Instance(workload, instance);
+                let occupant = Occupant::Instance(workload, instance);
                 match instance.node.as_deref().and_then(|node| berths.get_mut(node)) {
-                    Some(berth) => berth.marks.push(mark),
-                    None if instance.state == "pending" => unplaced.push(mark),
+                    Some(berth) => berth.occupants.push(occupant),
+                    None if instance.state == "pending" => unplaced.push(occupant),
                     None => {}
                 }
             }
@@ -100,10 +103,11 @@ impl<'a> Map<'a> {
             held.iter().flat_map(|it| it.places.iter().map(move |p| (it, p)))
         {
             let Some(berth) = berths.get_mut(place.seat.node.as_str()) else { continue };
-            let &HeldPlace { cpu_millis, memory_bytes, disk_bytes, gpu_thousandths, .. } = place;
+            let &ReservedPlace { cpu_millis, memory_bytes, disk_bytes, gpu_thousandths, .. } =
+                place;
             let gpu_thousandths = gpu_thousandths.into();
             berth.held += Amounts { cpu_millis, memory_bytes, disk_bytes, gpu_thousandths };
-            berth.marks.push(Mark::Held(reservation, place));
+            berth.occupants.push(Occupant::Held(reservation, place));
         }
         Self { berths: berths.into_values().collect(), unplaced }
     }
@@ -121,14 +125,14 @@ impl Berth<'_> {
                 }
                 div.padded {
                     (capacity(node.used, self.held, node.allocatable))
-                    (marks(&self.marks, MAX_NAMED))
+                    (occupants(&self.occupants, MAX_NAMED))
                 }
             }
         }
     }
 }
 
-impl Mark<'_> {
+impl Occupant<'_> {
     pub fn words(&self) -> String {
         match self {
             Self::Instance(Workload { namespace, name, labels, .. }, instance) => {
@@ -182,18 +186,18 @@ impl Mark<'_> {
 
 /// Renders a node's occupants. A long list is cut, with those in trouble first, so that healthy
 /// ones never hide them.
-fn marks(marks: &[Mark], max_named: usize) -> Markup {
-    let (named, mut shown) = (marks.len() <= max_named, marks.to_vec());
+fn occupants(occupants: &[Occupant], max_named: usize) -> Markup {
+    let (named, mut shown) = (occupants.len() <= max_named, occupants.to_vec());
     if !named {
-        shown.sort_by_key(Mark::is_well);
+        shown.sort_by_key(Occupant::is_well);
         shown.truncate(MAX_SQUARES);
     }
     html! {
         div.marks.squares[!named] {
-            @for mark in &shown { (mark.render(named)) }
-            @if marks.is_empty() { span.note { "No instances" } }
-            @if marks.len() > shown.len() {
-                span.note { "and " (marks.len() - shown.len()) " more" }
+            @for occupant in &shown { (occupant.render(named)) }
+            @if occupants.is_empty() { span.note { "No instances" } }
+            @if occupants.len() > shown.len() {
+                span.note { "and " (occupants.len() - shown.len()) " more" }
             }
         }
     }

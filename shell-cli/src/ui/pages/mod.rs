@@ -21,12 +21,12 @@ use axum::response::Html;
 use axum::routing::get;
 use maud::{Markup, html};
 
-use super::source::{Cluster, Source, Trouble};
+use super::source::{Cluster, PageError, Source};
 
-type Page = Result<Html<String>, Trouble>;
+type Page = Result<Html<String>, PageError>;
 
 pub(super) fn routes() -> Router<Arc<Cluster>> {
-    let missing = || async { Trouble(StatusCode::NOT_FOUND, "there is no such page".into()) };
+    let missing = || async { PageError(StatusCode::NOT_FOUND, "there is no such page".into()) };
     Router::new()
         .route("/overview", get(overview::page))
         .route("/map", get(map::page))

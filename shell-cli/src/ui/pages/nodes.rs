@@ -9,7 +9,7 @@ use berth_core::model::NodeName;
 use maud::{Markup, html};
 
 use super::Page;
-use super::map::{Berth, Map, Mark};
+use super::map::{Berth, Map, Occupant};
 use crate::describe::nodes::remarks;
 use crate::describe::phrases::{cause, slot_cell};
 use crate::global::short_name;
@@ -19,7 +19,7 @@ use crate::ui::parts::{
     action, badge, capacity, card, facts, label_words, labels, node_link, note, optional, table,
     time, workload_link,
 };
-use crate::ui::source::{Source, Trouble};
+use crate::ui::source::{PageError, Source};
 
 pub(super) async fn list(mut source: Source, listing: Listing) -> Page {
     let (status, held) = (source.status().await?, source.reservations().await?);
@@ -34,7 +34,7 @@ pub(super) async fn list(mut source: Source, listing: Listing) -> Page {
                 td { (badges(node)) }
                 td { (optional(raft_role(berth))) div.note { (node.roles.join(", ")) } }
                 td.gauges { (capacity(node.used, berth.held, node.allocatable)) }
-                td { (berth.marks.iter().filter(|it| matches!(it, Mark::Instance(..))).count()) }
+                td { (berth.occupants.iter().filter(|it| matches!(it, Occupant::Instance(..))).count()) }
                 td { (labels(&node.labels)) (note(Some(remarks(node)))) }
                 td.actions { (drain(node)) }
             }
@@ -52,10 +52,10 @@ pub(super) async fn list(mut source: Source, listing: Listing) -> Page {
 pub(super) async fn one(mut source: Source, Path(name): Path<NodeName>, listing: Listing) -> Page {
     let (status, held) = (source.status().await?, source.reservations().await?);
     let mut berths = Map::new(&status, &held).berths.into_iter();
-    let missing = || Trouble(StatusCode::NOT_FOUND, format!("there is no node {name}"));
+    let missing = || PageError(StatusCode::NOT_FOUND, format!("there is no node {name}"));
     let mut berth = berths.find(|berth| berth.node.name == name.as_str()).ok_or_else(missing)?;
-    berth.marks.retain(|mark| listing.finds(|| mark.words()));
-    let (node, (shown, pager)) = (berth.node, listing.page(&berth.marks, ROWS_PER_PAGE));
+    berth.occupants.retain(|occupant| listing.finds(|| occupant.words()));
+    let (node, (shown, pager)) = (berth.node, listing.page(&berth.occupants, ROWS_PER_PAGE));
     let headings = ["Workload", "Slot", "State", "Up since", "Restarts", "Note"];
     let promised = html! { div.padded { (capacity(node.used, berth.held, node.allocatable)) } };
     let body = html! {
@@ -121,11 +121,11 @@ fn held_up(workload: &Workload, instance: &Instance) -> Option<String> {
     same_slot.filter_map(|other| other.waiting.as_ref()).map(|wait| wait.message.clone()).next()
 }
 
-fn resident(mark: &Mark) -> Markup {
+fn resident(occupant: &Occupant) -> Markup {
     html! {
         tr {
-            @match mark {
-                Mark::Instance(workload, instance) => {
+            @match occupant {
+                Occupant::Instance(workload, instance) => {
                     td { (workload_link(&workload.namespace, &workload.name)) }
                     td { (slot_cell(instance.slot)) }
                     td { (badge(&instance.state)) }
@@ -133,7 +133,7 @@ fn resident(mark: &Mark) -> Markup {
                     td { (instance.restarts) }
                     td { (note(cause(instance).or_else(|| held_up(workload, instance)))) }
                 }
-                Mark::Held(held, place) => {
+                Occupant::Held(held, place) => {
                     td {
                         a.name href="#/reservations" {
                             (short_name(&held.namespace, &place.workload))

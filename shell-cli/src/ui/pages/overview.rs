@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use super::map::Map;
 use super::workloads::{self, Standing};
 use super::{Page, events, orchestrations, reservations};
-use crate::describe::amounts::{RESOURCES, Resource};
+use crate::describe::amounts::{CAPACITY_KINDS, CapacityKind};
 use crate::ui::parts::{bar, card, node_link, table};
 use crate::ui::source::Source;
 
@@ -89,7 +89,7 @@ fn totals(status: &Status) -> Markup {
     }
     // Every node has a disk, but few clusters promise any of it, so it is shown only if some is
     // promised.
-    let matters = |it: &&Resource| it.is_in(if it.name == "disk" { used } else { all });
+    let matters = |it: &&CapacityKind| it.is_in(if it.name == "disk" { used } else { all });
     let tile = |what: &str, link: &str, [part, whole]: [String; 2], bar: Markup| {
         html! {
             a.tile href=(link) {
@@ -105,7 +105,7 @@ fn totals(status: &Status) -> Markup {
                 @let bar = bar(if part < whole { "warn" } else { "good" }, part, 0, whole);
                 (tile(what, link, [part, whole].map(|count| count.to_string()), bar))
             }
-            @for resource in RESOURCES.iter().filter(matters) {
+            @for resource in CAPACITY_KINDS.iter().filter(matters) {
                 @let bar = bar("busy", (resource.of)(used), 0, (resource.of)(all));
                 @let figures = [used, all].map(|amounts| resource.show(amounts));
                 (tile(&format!("{} promised", resource.name), "#/nodes", figures, bar))

@@ -21,8 +21,8 @@ use super::transport::{Call, unsure};
 use super::{Client, ClientError, NoAnswer, workload_path};
 use crate::error::ApiError;
 use crate::exec::{
-    CHUNK_BYTES, Control, ExecQuery, Exit, HEARTBEAT, Notice, STDERR, STDIN, STDOUT, Tty, binary,
-    socket_settings, text,
+    CHUNK_BYTES, ExecControl, ExecExit, ExecNotice, ExecQuery, HEARTBEAT, STDERR, STDIN, STDOUT,
+    Tty, binary, socket_settings, text,
 };
 
 const SILENCE: Duration = Duration::from_secs(20);
@@ -46,7 +46,7 @@ pub enum ExecOutput {
     Stdout(Bytes),
     Stderr(Bytes),
     /// The command has ended. Nothing follows this.
-    Exit(Exit),
+    Exit(ExecExit),
 }
 
 impl Client {
@@ -70,7 +70,7 @@ impl Client {
             Socket::from_raw_socket(upgraded.await?, Role::Client, settings).await.split();
         let ((input, queued), mut sender) = (mpsc::channel(QUEUED_MESSAGES), JoinSet::new());
         sender.spawn(send_all(sink, queued));
-        input.send(text(&Control::Start { command, tty })).await.ok();
+        input.send(text(&ExecControl::Start { command, tty })).await.ok();
         let mut exec =
             Exec { server: self.servers[0], source, input: ExecInput(input), _sender: sender };
         while exec.receive().await?.is_some() {}
@@ -107,12 +107,12 @@ impl Exec {
                     _ => continue,
                 },
                 Message::Text(json) => match serde_json::from_str(&json) {
-                    Ok(Notice::Started { .. }) => return Ok(None),
-                    Ok(Notice::Exit(exit)) => ExecOutput::Exit(exit),
-                    Ok(Notice::Error(problem)) if problem.code == "node_lost" => {
+                    Ok(ExecNotice::Started { .. }) => return Ok(None),
+                    Ok(ExecNotice::Exit(exit)) => ExecOutput::Exit(exit),
+                    Ok(ExecNotice::Error(problem)) if problem.code == "node_lost" => {
                         return Err(self.broken(&problem.message));
                     }
-                    Ok(Notice::Error(problem)) => {
+                    Ok(ExecNotice::Error(problem)) => {
                         return Err(ApiError { status: StatusCode::CONFLICT, problem }.into());
                     }
                     Err(_) => continue,
@@ -138,11 +138,11 @@ impl ExecInput {
 
     /// Ends standard input. It may block, so call it on a thread of its own.
     pub fn end(self) -> bool {
-        self.0.blocking_send(text(&Control::Eof)).is_ok()
+        self.0.blocking_send(text(&ExecControl::Eof)).is_ok()
     }
 
     pub async fn resize(&self, rows: u16, columns: u16) -> bool {
-        self.0.send(text(&Control::Resize { rows, columns })).await.is_ok()
+        self.0.send(text(&ExecControl::Resize { rows, columns })).await.is_ok()
     }
 }
 

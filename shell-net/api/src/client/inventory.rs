@@ -10,7 +10,7 @@ use super::transport::Call;
 use super::{Answer, Client};
 use crate::inventory::Inventory;
 use crate::list::{List, ListQuery};
-use crate::namespaces::{Limits, Namespace};
+use crate::namespaces::{Namespace, QuotaLimits};
 use crate::nodes::{ListedNode, NewFenceAgent, NodeDetail};
 use crate::poll::Tagged;
 use crate::pools::{Pool, SharedPool};
@@ -70,7 +70,7 @@ impl Client {
         self.read(format!("namespaces/{name}"), stale).await
     }
 
-    pub async fn set_namespace(&mut self, name: &Name, limits: &Limits) -> Answer<Namespace> {
+    pub async fn set_namespace(&mut self, name: &Name, limits: &QuotaLimits) -> Answer<Namespace> {
         let call = Call::change(Method::PATCH, format!("namespaces/{name}"));
         self.fetch(&call.with_body(limits)).await
     }

@@ -11,7 +11,7 @@ use super::failover::Miss;
 use super::transport::{self, Call, SILENCE, unsure};
 use super::{Client, ClientError, NoAnswer};
 use crate::logs::cursor::Cursor;
-use crate::logs::{HEARTBEAT, Item, LogsQuery, NODE_TIMEOUT};
+use crate::logs::{HEARTBEAT, LogItem, LogsQuery, NODE_TIMEOUT};
 
 /// This pause keeps a server that breaks the stream again and again from being asked in a tight
 /// loop.
@@ -39,7 +39,7 @@ impl<'a> Logs<'a> {
     }
 
     /// Returns the next line, gap or heartbeat, or `None` at the end.
-    pub async fn next(&mut self) -> Result<Option<Item>, ClientError> {
+    pub async fn next(&mut self) -> Result<Option<LogItem>, ClientError> {
         loop {
             let item = match self.read_item().await {
                 Ok(item) => item,
@@ -49,12 +49,12 @@ impl<'a> Logs<'a> {
                 }
             };
             match &item {
-                Item::End => return Ok(None),
-                Item::Heartbeat { resume } => self.query.resume = Some(*resume),
-                Item::Line(line) if !self.is_new(&line.node, WallTime(line.time_millis)) => {
+                LogItem::End => return Ok(None),
+                LogItem::Heartbeat { resume } => self.query.resume = Some(*resume),
+                LogItem::Line(line) if !self.is_new(&line.node, WallTime(line.time_millis)) => {
                     continue;
                 }
-                Item::Line(_) | Item::Gap { .. } => {}
+                LogItem::Line(_) | LogItem::Gap { .. } => {}
             }
             return Ok(Some(item));
         }
@@ -72,7 +72,7 @@ impl<'a> Logs<'a> {
         })
     }
 
-    async fn read_item(&mut self) -> Result<Item, Miss> {
+    async fn read_item(&mut self) -> Result<LogItem, Miss> {
         let silence = match self.query.resume {
             Some(_) => 3 * HEARTBEAT,
             None => 2 * NODE_TIMEOUT + SILENCE,

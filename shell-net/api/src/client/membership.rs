@@ -12,7 +12,7 @@ use super::{Answer, Client};
 use crate::cluster::{NewSettings, Settings};
 use crate::join_tokens::{JoinTerms, NewJoinToken, OpenJoinToken};
 use crate::list::List;
-use crate::membership::{Departed, Floor, NewMaintenance, RemovalQuery};
+use crate::membership::{Departed, NewMaintenance, RemovalQuery, VersionFloor};
 use crate::nodes::NodeDetail;
 use crate::removed::Removed;
 
@@ -64,11 +64,11 @@ impl Client {
         self.fetch(&call).await
     }
 
-    pub async fn floor(&mut self) -> Answer<Floor> {
+    pub async fn floor(&mut self) -> Answer<VersionFloor> {
         self.read("floor", false).await
     }
 
-    pub async fn raise_floor(&mut self) -> Answer<Floor> {
+    pub async fn raise_floor(&mut self) -> Answer<VersionFloor> {
         self.fetch(&Call::change(Method::POST, "floor/raise")).await
     }
 

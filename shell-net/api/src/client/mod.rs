@@ -32,7 +32,7 @@ pub use logs::Logs;
 use crate::cluster::Servers;
 use crate::error::ApiError;
 use failover::PATIENCE;
-use transport::{Call, Link};
+use transport::{Call, ServerLink};
 
 /// Learning the servers' addresses is never worth holding a command up for longer.
 const LEARN_TIMEOUT: Duration = Duration::from_secs(1);
@@ -43,7 +43,7 @@ type Answer<T> = Result<T, ClientError>;
 #[derive(Clone)]
 pub struct Client {
     config: ClientConfig,
-    links: BTreeMap<SocketAddr, Link>,
+    links: BTreeMap<SocketAddr, ServerLink>,
     /// The servers, in the order in which to ask them.
     servers: Vec<SocketAddr>,
     /// Whether the user named the one server to ask.
@@ -102,7 +102,7 @@ impl Client {
     async fn send<T, Attempt: Future<Output = transport::Answer<T>>>(
         &mut self,
         call: &Call,
-        attempt: impl Fn(Link) -> Attempt,
+        attempt: impl Fn(ServerLink) -> Attempt,
     ) -> Answer<T> {
         let attempt = |server| attempt(self.links[&server].clone());
         let answer = failover::first_answer(&self.servers, PATIENCE, call.wait, attempt).await;
@@ -135,7 +135,7 @@ impl Client {
 
     fn add_server(&mut self, server: SocketAddr) -> anyhow::Result<()> {
         if !self.servers.contains(&server) {
-            self.links.insert(server, Link::new(&self.config, server)?);
+            self.links.insert(server, ServerLink::new(&self.config, server)?);
             self.servers.push(server);
         }
         Ok(())

@@ -12,14 +12,14 @@ use super::{Answer, Client, workload_path};
 use crate::explain::{ExplainQuery, Explanation, FileQuestion};
 use crate::life::{Destination, Extension, Moving};
 use crate::list::{List, ListQuery};
-use crate::plan::{Plan, Question};
-use crate::reservations::{Cancelled, NewReservation, Renewal, Reservation};
+use crate::plan::{Plan, PlanQuestion};
+use crate::reservations::{Cancelled, NewReservation, Reservation, ReservationRenewal};
 use crate::sandboxes::{NewSandbox, Sandbox};
 use crate::status::workload::Workload;
 use crate::workloads::Applied;
 
 impl Client {
-    pub async fn plan(&mut self, question: &Question) -> Answer<Plan> {
+    pub async fn plan(&mut self, question: &PlanQuestion) -> Answer<Plan> {
         self.ask("plan", question).await
     }
 
@@ -73,7 +73,11 @@ impl Client {
         self.read(reservation_path(name), false).await
     }
 
-    pub async fn renew(&mut self, name: &FullName, renewal: &Renewal) -> Answer<Reservation> {
+    pub async fn renew(
+        &mut self,
+        name: &FullName,
+        renewal: &ReservationRenewal,
+    ) -> Answer<Reservation> {
         self.post(format!("{}/renew", reservation_path(name)), renewal).await
     }
 

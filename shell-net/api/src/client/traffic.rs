@@ -9,10 +9,10 @@ use serde_json::json;
 
 use super::transport::Call;
 use super::{Answer, Client, workload_path};
-use crate::hostnames::{BlocklistEdit, Check, Checked, DnsTargets, Hostname, Transfer};
+use crate::hostnames::{BlocklistEdit, Checked, DnsTargets, Hostname, HostnameCheck, Transfer};
 use crate::ip_leases::{IpLease, IpPool, NewIpPool};
 use crate::list::{List, ListQuery};
-use crate::overlay::{Overlay, Switch};
+use crate::overlay::{Overlay, OverlaySwitch};
 use crate::poll::Tagged;
 use crate::removed::Removed;
 use crate::status::workload::Workload;
@@ -25,7 +25,7 @@ impl Client {
     pub async fn check_hostnames(
         &mut self,
         namespace: &Name,
-        check: &Check,
+        check: &HostnameCheck,
     ) -> Answer<List<Checked>> {
         self.ask(format!("namespaces/{namespace}/check-hostnames"), check).await
     }
@@ -89,6 +89,6 @@ impl Client {
     }
 
     pub async fn set_overlay(&mut self, on: bool) -> Answer<Overlay> {
-        self.fetch(&Call::change(Method::PUT, "overlay").with_body(&Switch { on })).await
+        self.fetch(&Call::change(Method::PUT, "overlay").with_body(&OverlaySwitch { on })).await
     }
 }

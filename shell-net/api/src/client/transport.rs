@@ -39,7 +39,7 @@ pub(super) struct Call {
 
 /// The pool of connections to one server.
 #[derive(Clone)]
-pub(super) struct Link {
+pub(super) struct ServerLink {
     http: reqwest::Client,
     port: u16,
 }
@@ -80,7 +80,7 @@ impl Call {
     }
 }
 
-impl Link {
+impl ServerLink {
     pub fn new(config: &ClientConfig, server: SocketAddr) -> anyhow::Result<Self> {
         let authorities = reqwest::Certificate::from_pem_bundle(config.ca.as_bytes())?;
         anyhow::ensure!(!authorities.is_empty(), "`ca` holds no PEM certificate");

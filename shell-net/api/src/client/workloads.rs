@@ -12,7 +12,7 @@ use crate::logs::LogsQuery;
 use crate::poll::Tagged;
 use crate::status::workload::Workload;
 use crate::status::{Status, StatusQuery};
-use crate::summaries::Summary;
+use crate::summaries::WorkloadSummary;
 use crate::watch::{Batch, WatchQuery};
 use crate::workloads::{Applied, ApplyQuery, Deleted};
 
@@ -31,7 +31,7 @@ impl Client {
         self.poll("status", query, Some((seen, wait))).await
     }
 
-    pub async fn workloads(&mut self, query: &ListQuery) -> Answer<List<Summary>> {
+    pub async fn workloads(&mut self, query: &ListQuery) -> Answer<List<WorkloadSummary>> {
         self.list("workloads", query).await
     }
 

@@ -4,14 +4,14 @@ use berth_core::model::WallTime;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor {
-    reached: Place,
+    reached: LinePosition,
     /// While lines are being read again, this is the place up to which they are skipped.
-    skip: Option<Place>,
+    skip: Option<LinePosition>,
 }
 
 /// Many lines can share a millisecond, so a place also counts them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Place {
+struct LinePosition {
     time: WallTime,
     lines: usize,
 }
@@ -19,7 +19,7 @@ struct Place {
 impl Cursor {
     /// Makes a cursor that stands before the first line of `time`.
     pub fn at(time: WallTime) -> Self {
-        Self { reached: Place { time, lines: 0 }, skip: None }
+        Self { reached: LinePosition { time, lines: 0 }, skip: None }
     }
 
     /// Notes that the lines that come next start again from some earlier point.
@@ -38,7 +38,7 @@ impl Cursor {
             _ => self.skip = None,
         }
         if time > self.reached.time {
-            self.reached = Place { time, lines: 0 };
+            self.reached = LinePosition { time, lines: 0 };
         }
         self.reached.lines += usize::from(time == self.reached.time);
         true

@@ -32,9 +32,8 @@ pub struct LogsQuery {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
-#[schemars(rename = "LogItem")]
-pub enum Item {
-    Line(Line),
+pub enum LogItem {
+    Line(LogLine),
     /// Some of a node's lines may be missing.
     Gap {
         node: String,
@@ -49,8 +48,7 @@ pub enum Item {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "LogLine")]
-pub struct Line {
+pub struct LogLine {
     /// When the line was written, in milliseconds since 1970 by the node's clock.
     pub time_millis: i64,
     pub node: String,

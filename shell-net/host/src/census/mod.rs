@@ -16,20 +16,23 @@ use bollard::models::RestartPolicyNameEnum as Policy;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::process::Command;
 
-use crate::engine::{Site, cause, has_status, within};
+use crate::engine::{EngineSite, cause, has_status, within};
 use crate::os::account;
 use crate::setting;
 
 const SEARCHES_AT_ONCE: usize = 8;
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub async fn take(inquiry: Inquiry, site: Site) -> Census {
+pub async fn take(inquiry: Inquiry, site: EngineSite) -> Census {
     let looks = inquiry.searches.iter().cloned().map(|search| look(search, site.clone()));
     let seen = stream::iter(Vec::from_iter(looks)).buffered(SEARCHES_AT_ONCE).try_collect().await;
     inquiry.answer(seen.map_err(|error: anyhow::Error| format!("{error:#}")))
 }
 
-async fn look(Search { record, method, .. }: Search, site: Site) -> anyhow::Result<Option<Seen>> {
+async fn look(
+    Search { record, method, .. }: Search,
+    site: EngineSite,
+) -> anyhow::Result<Option<Seen>> {
     let seen = match method {
         Method::Pidfile { path, words } => on_thread(move || pidfile::look(&path, &words)).await,
         Method::ContainerName(name) => {
@@ -51,7 +54,7 @@ async fn look(Search { record, method, .. }: Search, site: Site) -> anyhow::Resu
     seen.with_context(|| format!("cannot look for {record}"))
 }
 
-async fn container(name: &str, site: &Site) -> anyhow::Result<Option<Seen>> {
+async fn container(name: &str, site: &EngineSite) -> anyhow::Result<Option<Seen>> {
     if !site.socket.try_exists()? {
         return Ok(None);
     }

@@ -136,7 +136,7 @@ mod tests {
         let Found::Process { pid: number, started, boot } = found else { panic!() };
         let earlier = Found::Process { pid: number, started: started - 1, boot };
         assert_eq!(
-            [found, earlier].map(|it| crate::os::process::hold(&it).unwrap().is_some()),
+            [found, earlier].map(|it| crate::os::process::open_pidfd(&it).unwrap().is_some()),
             [true, false]
         );
         child.kill().and_then(|()| child.wait()).unwrap();

@@ -14,7 +14,7 @@ use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 
 use super::cpu::{PERIOD_MICROS, quota_micros, shares, weight};
-use super::hierarchy::{CONTROLLERS, Hierarchy, Version, write};
+use super::hierarchy::{CONTROLLERS, CgroupVersion, Hierarchy, write};
 
 const PREFIX: &str = "berth-keeper-";
 /// Another keeper may sweep a new directory away in the moment before it is locked.
@@ -24,7 +24,7 @@ const ATTEMPTS: usize = 5;
 pub(super) struct Groups {
     node: Hierarchy,
     home: Hierarchy,
-    pub claim: Claim,
+    pub claim: LockedGroup,
     limits: BTreeMap<Epoch, Limits>,
     /// The epochs whose limits the kernel has not accepted yet.
     behind: BTreeSet<Epoch>,
@@ -34,7 +34,7 @@ pub(super) struct Groups {
 
 /// The name of a keeper's cgroup, and its lock in each hierarchy.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Claim {
+pub(super) struct LockedGroup {
     name: String,
     locks: Arc<Vec<Lock>>,
 }
@@ -46,12 +46,15 @@ impl Groups {
     pub fn create(node: Hierarchy) -> anyhow::Result<Self> {
         for _ in 0..ATTEMPTS {
             let name = format!("{PREFIX}{:016x}", u64::from_le_bytes(random()));
-            let mut groups =
-                Self::resume(node.clone(), Claim { name, locks: Arc::default() }, BTreeMap::new());
+            let mut groups = Self::resume(
+                node.clone(),
+                LockedGroup { name, locks: Arc::default() },
+                BTreeMap::new(),
+            );
             make(&groups.home)?;
             let Some(locks) = groups.home.directories().map(lock).collect() else { continue };
             groups.claim.locks = Arc::new(locks);
-            if node.version == Version::Two {
+            if node.version == CgroupVersion::Two {
                 write(&groups.home.memory, "cgroup.subtree_control", CONTROLLERS)?;
             }
             return Ok(groups);
@@ -61,7 +64,11 @@ impl Groups {
 
     /// Takes over the groups from before an exec. Each limit is set again, since the last change
     /// may not have been made.
-    pub fn resume(node: Hierarchy, claim: Claim, mut limits: BTreeMap<Epoch, Limits>) -> Self {
+    pub fn resume(
+        node: Hierarchy,
+        claim: LockedGroup,
+        mut limits: BTreeMap<Epoch, Limits>,
+    ) -> Self {
         let home = node.child(claim.name.clone());
         limits.retain(|epoch, _| home.child(epoch.to_string()).memory.exists());
         Self { node, home, claim, behind: limits.keys().copied().collect(), limits, untidy: true }
@@ -80,8 +87,8 @@ impl Groups {
         }
         let (events, members) = match group.version {
             // Moving one thread spares the kernel a lock that can take tens of milliseconds.
-            Version::One => ("memory.oom_control", "tasks"),
-            Version::Two => ("memory.events", "cgroup.procs"),
+            CgroupVersion::One => ("memory.oom_control", "tasks"),
+            CgroupVersion::Two => ("memory.events", "cgroup.procs"),
         };
         let members =
             group.directories().map(|at| File::options().write(true).open(at.join(members)));
@@ -149,7 +156,7 @@ fn set_limits(group: &Hierarchy, limits: Limits) -> io::Result<()> {
     let quota = limits.cpu.map(quota_micros);
     let or = |limit: Option<u64>, none: &str| limit.map_or(none.into(), |limit| limit.to_string());
     let bytes = limits.memory.map(|memory| memory.0);
-    if group.version == Version::Two {
+    if group.version == CgroupVersion::Two {
         write(cpu, "cpu.weight", weight(limits.cpu_weight))?;
         write(cpu, "cpu.max", format!("{} {PERIOD_MICROS}", or(quota, "max")))?;
         let swap = write(memory, "memory.swap.max", or(bytes.and(Some(0)), "max"));

@@ -15,14 +15,14 @@ pub(super) const CONTROLLERS: &str = "+cpu +memory";
 /// The node's own cgroup.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Hierarchy {
-    pub version: Version,
+    pub version: CgroupVersion,
     pub memory: PathBuf,
     /// This is the same directory as `memory` under v2, and also where v1 mounts the two together.
     pub cpu: PathBuf,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Version {
+pub(super) enum CgroupVersion {
     One,
     Two,
 }
@@ -33,7 +33,7 @@ impl Hierarchy {
         let groups = read("/proc/self/cgroup").context("this kernel has no cgroups")?;
         let own = Self::parse(&groups, &read("/proc/self/mountinfo")?);
         let own = own.context("the cpu and memory cgroups are not both mounted")?;
-        if own.version == Version::Two {
+        if own.version == CgroupVersion::Two {
             let heads_namespace = groups.lines().any(|line| line.trim_end_matches(LEAF) == "0::/");
             make_room(&own.memory, heads_namespace)?;
         }
@@ -44,11 +44,11 @@ impl Hierarchy {
     pub fn parse(groups: &str, mounts: &str) -> Option<Self> {
         let find = |controller| own_directory(controller, groups, mounts);
         match (find("memory"), find("cpu")) {
-            (Some(memory), Some(cpu)) => Some(Self { version: Version::One, memory, cpu }),
+            (Some(memory), Some(cpu)) => Some(Self { version: CgroupVersion::One, memory, cpu }),
             (None, None) => {
                 let own = find("")?;
                 let own = if own.ends_with(LEAF) { own.parent()?.to_owned() } else { own };
-                Some(Self { version: Version::Two, memory: own.clone(), cpu: own })
+                Some(Self { version: CgroupVersion::Two, memory: own.clone(), cpu: own })
             }
             _ => None,
         }

@@ -28,7 +28,7 @@ use berth_core::model::{Epoch, MilliCpu};
 use serde::{Deserialize, Serialize};
 
 use crate::os::channel::{Channel, words};
-use groups::{Claim, Groups};
+use groups::{Groups, LockedGroup};
 use hierarchy::Hierarchy;
 
 /// What the kernel refused as busy is tried again this often.
@@ -46,23 +46,23 @@ pub(crate) fn check_cgroups() -> anyhow::Result<()> {
 
 /// The keeper's handle on the thread that manages cgroups. No method waits for the kernel.
 pub(crate) struct Cgroups {
-    jobs: Sender<Job>,
+    jobs: Sender<GroupChange>,
     /// This channel closes when the thread ends.
     running: Receiver<()>,
     /// Each epoch's limits, as they were last asked for.
     limits: BTreeMap<Epoch, Limits>,
     /// The keeper's own cgroup, which is set once the thread has made or found it.
-    home: Arc<OnceLock<Option<Claim>>>,
+    home: Arc<OnceLock<Option<LockedGroup>>>,
 }
 
 /// What a keeper has of its cgroups after an exec.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Estate {
-    home: Option<Claim>,
+pub(crate) struct CgroupsEstate {
+    home: Option<LockedGroup>,
     limits: BTreeMap<Epoch, Limits>,
 }
 
-enum Job {
+enum GroupChange {
     Admit(Epoch, Limits, Channel),
     Limit(Epoch, Limits),
     Remove(Epoch),
@@ -70,7 +70,7 @@ enum Job {
 
 /// An init's open files of its instance's cgroup. The default stands for no cgroup.
 #[derive(Default)]
-pub(crate) struct Membership {
+pub(crate) struct GroupHandle {
     /// The first file counts memory events, and a process joins the group by writing to the others.
     /// There are none without cgroups.
     files: Vec<File>,
@@ -78,7 +78,7 @@ pub(crate) struct Membership {
 }
 
 impl Cgroups {
-    pub fn start(Estate { home: inherited, limits }: Estate) -> io::Result<Self> {
+    pub fn start(CgroupsEstate { home: inherited, limits }: CgroupsEstate) -> io::Result<Self> {
         let (jobs, queued) = mpsc::channel();
         let (alive, running) = mpsc::channel();
         let cgroups = Self { jobs, running, limits: limits.clone(), home: Arc::default() };
@@ -99,8 +99,8 @@ impl Cgroups {
         self.home.get().is_some()
     }
 
-    pub fn bequeath(&self) -> Estate {
-        Estate { home: self.home.get().cloned().flatten(), limits: self.limits.clone() }
+    pub fn bequeath(&self) -> CgroupsEstate {
+        CgroupsEstate { home: self.home.get().cloned().flatten(), limits: self.limits.clone() }
     }
 
     /// Makes the epoch's group unless it is there. The init gives the returned channel to
@@ -108,18 +108,18 @@ impl Cgroups {
     pub fn admit(&mut self, epoch: Epoch, limits: Limits) -> io::Result<Channel> {
         self.limits.insert(epoch, limits);
         let (ours, theirs) = Channel::pair()?;
-        self.jobs.send(Job::Admit(epoch, limits, ours)).ok();
+        self.jobs.send(GroupChange::Admit(epoch, limits, ours)).ok();
         Ok(theirs)
     }
 
     pub fn limit(&mut self, epoch: Epoch, limits: Limits) {
         self.limits.entry(epoch).and_modify(|old| *old = limits);
-        self.jobs.send(Job::Limit(epoch, limits)).ok();
+        self.jobs.send(GroupChange::Limit(epoch, limits)).ok();
     }
 
     pub fn remove(&mut self, epoch: Epoch) {
         self.limits.remove(&epoch);
-        self.jobs.send(Job::Remove(epoch)).ok();
+        self.jobs.send(GroupChange::Remove(epoch)).ok();
     }
 
     pub fn finish(self) {
@@ -128,10 +128,10 @@ impl Cgroups {
     }
 }
 
-fn work(jobs: &Receiver<Job>, groups: Option<Groups>) {
+fn work(jobs: &Receiver<GroupChange>, groups: Option<Groups>) {
     let Some(mut groups) = groups else {
         for job in jobs {
-            if let Job::Admit(.., init) = job {
+            if let GroupChange::Admit(.., init) = job {
                 init.pass(&[]).ok();
             }
         }
@@ -141,9 +141,11 @@ fn work(jobs: &Receiver<Job>, groups: Option<Groups>) {
     loop {
         let wait = retry_at.saturating_duration_since(Instant::now());
         match jobs.recv_timeout(if groups.is_settled() { Duration::MAX } else { wait }) {
-            Ok(Job::Admit(epoch, limits, init)) => _ = answer(&init, groups.admit(epoch, limits)),
-            Ok(Job::Limit(epoch, limits)) => groups.limit(epoch, limits),
-            Ok(Job::Remove(epoch)) => groups.remove(epoch),
+            Ok(GroupChange::Admit(epoch, limits, init)) => {
+                _ = answer(&init, groups.admit(epoch, limits))
+            }
+            Ok(GroupChange::Limit(epoch, limits)) => groups.limit(epoch, limits),
+            Ok(GroupChange::Remove(epoch)) => groups.remove(epoch),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
@@ -161,7 +163,7 @@ fn answer(init: &Channel, admitted: anyhow::Result<Vec<File>>) -> io::Result<()>
     }
 }
 
-impl Membership {
+impl GroupHandle {
     pub fn receive(channel: Channel) -> anyhow::Result<Self> {
         let received = channel.receive().context("cannot get its cgroup")?;
         if received.bytes != Channel::ONLY_FILES {

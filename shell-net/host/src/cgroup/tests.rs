@@ -1,4 +1,4 @@
-use super::hierarchy::{Hierarchy, Version};
+use super::hierarchy::{CgroupVersion, Hierarchy};
 
 const HYBRID: &str = "\
 30 25 0:26 / /sys/fs/cgroup/unified rw shared:5 - cgroup2 cgroup2 rw
@@ -7,7 +7,7 @@ const HYBRID: &str = "\
 33 25 0:29 / /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory";
 const UNIFIED: &str = "30 25 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw,nsdelegate";
 
-fn found(groups: &str, mounts: &str) -> Option<(Version, Vec<String>)> {
+fn found(groups: &str, mounts: &str) -> Option<(CgroupVersion, Vec<String>)> {
     let own = Hierarchy::parse(groups, mounts)?;
     Some((own.version, own.directories().map(|path| path.display().to_string()).collect()))
 }
@@ -15,7 +15,7 @@ fn found(groups: &str, mounts: &str) -> Option<(Version, Vec<String>)> {
 #[test]
 fn a_hybrid_machine_uses_the_hierarchies_that_have_the_controllers() {
     let own = found("4:cpuset:/x\n3:cpu,cpuacct:/a\n2:memory:/b:c\n0::/d", HYBRID).unwrap();
-    assert_eq!(own.0, Version::One);
+    assert_eq!(own.0, CgroupVersion::One);
     assert_eq!(own.1, ["/sys/fs/cgroup/memory/b:c", "/sys/fs/cgroup/cpu,cpuacct/a"]);
     assert_eq!(found("2:memory:/b\n0::/d", HYBRID), None);
 }
@@ -33,6 +33,6 @@ fn a_container_finds_its_group_at_the_top_of_what_is_mounted() {
 fn a_node_that_has_moved_to_its_leaf_finds_the_same_group() {
     for groups in ["0::/system.slice/berth.service", "0::/system.slice/berth.service/berth-node"] {
         let own = vec!["/sys/fs/cgroup/system.slice/berth.service".to_owned()];
-        assert_eq!(found(groups, UNIFIED), Some((Version::Two, own)));
+        assert_eq!(found(groups, UNIFIED), Some((CgroupVersion::Two, own)));
     }
 }

@@ -33,7 +33,7 @@ const REMOVAL_POLL: Duration = Duration::from_millis(50);
 
 /// The engine's socket, and the directory of the node whose containers are meant.
 #[derive(Clone, Debug)]
-pub struct Site {
+pub struct EngineSite {
     pub socket: PathBuf,
     pub node_dir: PathBuf,
 }
@@ -65,7 +65,7 @@ pub(crate) async fn within<T>(limit: Duration, work: impl Future<Output = T>) ->
     tokio::time::timeout(limit, work).await.map_err(late)
 }
 
-impl Site {
+impl EngineSite {
     pub async fn connect(&self) -> anyhow::Result<Engine> {
         let (socket, version) = (self.socket.to_string_lossy(), bollard::API_DEFAULT_VERSION);
         let api = Docker::connect_with_unix(&socket, WORK_TIMEOUT.as_secs(), version)

@@ -7,7 +7,7 @@ use berth_base::warnings;
 use berth_core::Input;
 use tokio::sync::mpsc::Sender;
 
-use super::{Engine, Site, within};
+use super::{Engine, EngineSite, within};
 use crate::record;
 
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -15,14 +15,14 @@ const INTERVAL: Duration = Duration::from_secs(5);
 const FIRST_TIMEOUT: Duration = Duration::from_secs(2);
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub async fn answers(site: &Site) -> bool {
+pub async fn answers(site: &EngineSite) -> bool {
     let connected = within(FIRST_TIMEOUT, site.connect()).await.flatten();
     connected
         .inspect_err(|cause| tracing::info!("this node takes no containers: {cause:#}"))
         .is_ok()
 }
 
-pub async fn watch(site: Site, mut answered: bool, inputs: Sender<Input>) {
+pub async fn watch(site: EngineSite, mut answered: bool, inputs: Sender<Input>) {
     loop {
         let found = look(&site).await;
         let answers = found.is_ok();
@@ -44,7 +44,7 @@ pub async fn watch(site: Site, mut answered: bool, inputs: Sender<Input>) {
     }
 }
 
-async fn look(site: &Site) -> anyhow::Result<(Engine, Vec<String>)> {
+async fn look(site: &EngineSite) -> anyhow::Result<(Engine, Vec<String>)> {
     let engine = site.connect().await?;
     let leftovers = engine.leftovers(&record::directory(&site.node_dir)).await?;
     Ok((engine, leftovers))

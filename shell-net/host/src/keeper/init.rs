@@ -16,15 +16,15 @@ use berth_core::model::{Exit, Part};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
-use super::driver::{self, Job};
+use super::driver::{self, Brief};
 use super::exec;
-use crate::cgroup::Membership;
+use crate::cgroup::GroupHandle;
 use crate::mounts::binds;
 use crate::mounts::files::Files;
-use crate::os::channel::{Channel, Report, unpack};
+use crate::os::channel::{Channel, ChildReport, unpack};
 use crate::os::isolation::{IdMaps, Isolation};
 use crate::os::sys::{self, Signals};
-use crate::setting::{Setting, Streams};
+use crate::setting::{Setting, StandardStreams};
 
 struct Init {
     workload: Pid,
@@ -36,17 +36,17 @@ struct Init {
 
 pub(super) fn run(channel: &Channel, dir: &Path, isolation: Isolation, maps: &IdMaps) -> bool {
     let run = || {
-        let (job, signals) = take_job(channel, dir, isolation, maps)?;
-        if driver::is_driven(&job.launch) {
-            return driver::run(&job, channel, signals);
+        let (brief, signals) = take_brief(channel, dir, isolation, maps)?;
+        if driver::is_driven(&brief.launch) {
+            return driver::run(&brief, channel, signals);
         }
-        let on_machine = job.launch.place == Enclosure::Machine;
-        let init = Init::start(job, channel, isolation, signals)?;
-        channel.report(&Report::Started).ok();
+        let on_machine = brief.launch.place == Enclosure::Machine;
+        let init = Init::start(brief, channel, isolation, signals)?;
+        channel.report(&ChildReport::Started).ok();
         let exit = init.supervise(channel, isolation);
         // A script's hook may start daemons, as its `start` does.
         let leaves = on_machine && matches!(exit, Exit::Code(_));
-        channel.report(&Report::Ended(exit)).ok();
+        channel.report(&ChildReport::Ended(exit)).ok();
         if isolation == Isolation::Session && !leaves {
             kill_descendants(init.workload);
         }
@@ -55,12 +55,12 @@ pub(super) fn run(channel: &Channel, dir: &Path, isolation: Isolation, maps: &Id
     run().inspect_err(|cause| channel.report_failure(cause)).is_ok()
 }
 
-fn take_job<'a>(
+fn take_brief<'a>(
     channel: &Channel,
     dir: &'a Path,
     isolation: Isolation,
     maps: &IdMaps,
-) -> anyhow::Result<(Job<'a>, Signals)> {
+) -> anyhow::Result<(Brief<'a>, Signals)> {
     rustix::thread::set_name(c"berth-init")?;
     process::setsid()?;
     isolation.enter(maps).context("cannot set up its namespaces")?;
@@ -68,7 +68,7 @@ fn take_job<'a>(
     // The keeper's answer to `Ready` proves that the keeper outlived this call, and that it knows
     // whom to kill.
     process::set_parent_process_death_signal(Some(isolation.fatal_signal()))?;
-    channel.report(&Report::Ready)?;
+    channel.report(&ChildReport::Ready)?;
     let files = channel.receive()?.files.try_into();
     let [launch, cgroup, stdout, stderr] = files.map_err(|_| anyhow!("too many open files"))?;
 
@@ -76,9 +76,9 @@ fn take_job<'a>(
     let setting = match launch.tree.part {
         Part::MachineAction => Some(Setting::of_operator(&launch)),
         _ if driver::is_driven(&launch) && !driver::needs_setting(&launch) => None,
-        _ => Some(Setting::new(&launch, dir, Membership::receive(Channel(cgroup))?)?),
+        _ => Some(Setting::new(&launch, dir, GroupHandle::receive(Channel(cgroup))?)?),
     };
-    Ok((Job { launch, cleans, dir, setting, output: [stdout, stderr] }, signals))
+    Ok((Brief { launch, cleans, dir, setting, output: [stdout, stderr] }, signals))
 }
 
 /// Kills a process group and every descendant. The caller must be a subreaper, so that each child
@@ -98,12 +98,13 @@ pub(super) fn kill_descendants(group: Pid) {
 
 impl Init {
     fn start(
-        job: Job,
+        brief: Brief,
         channel: &Channel,
         isolation: Isolation,
         signals: Signals,
     ) -> anyhow::Result<Self> {
-        let Job { launch, dir, setting: Some(setting), output: [stdout, stderr], .. } = job else {
+        let Brief { launch, dir, setting: Some(setting), output: [stdout, stderr], .. } = brief
+        else {
             unreachable!("a process has a setting")
         };
         let Driver::Process { command } = &launch.driver else { unreachable!("it has no driver") };
@@ -114,7 +115,8 @@ impl Init {
         let own = (apart && launch.has_files).then(|| Files::of(dir, launch.tree.epoch));
         let _mount_points = own.map(|own| own.mount()).transpose()?.unwrap_or_default();
         let files = [File::open("/dev/null")?.into(), stdout, stderr];
-        let workload = setting.spawn(command, &[], Streams { files, terminal: None }, channel)?;
+        let workload =
+            setting.spawn(command, &[], StandardStreams { files, terminal: None }, channel)?;
         Ok(Self { workload, stop_signal: launch.stop_signal, setting, signals, _mount_points })
     }
 

@@ -52,21 +52,21 @@ impl Equipment {
 
 /// The node's connection to its keeper. Dropping this closes the connection, and leaves the keeper
 /// running.
-pub struct Link {
-    orders: Orders,
+pub struct KeeperLink {
+    orders: OrderQueue,
     task: JoinHandle<()>,
 }
 
 /// The queue of the connection that the core is attached to.
 #[derive(Clone, Default)]
-struct Orders(Arc<Mutex<Option<Sender<Order>>>>);
+struct OrderQueue(Arc<Mutex<Option<Sender<Order>>>>);
 
-impl Link {
+impl KeeperLink {
     /// Whoever receives `inputs` must send the orders of one input before it takes the next. That
     /// is how an order for a keeper that has gone is told from one for its successor.
-    pub fn spawn(dir: PathBuf, equipment: Equipment, inputs: Sender<Input>) -> Link {
-        let orders = Orders::default();
-        Link { task: tokio::spawn(maintain(dir, equipment, inputs, orders.clone())), orders }
+    pub fn spawn(dir: PathBuf, equipment: Equipment, inputs: Sender<Input>) -> KeeperLink {
+        let orders = OrderQueue::default();
+        KeeperLink { task: tokio::spawn(maintain(dir, equipment, inputs, orders.clone())), orders }
     }
 
     /// Queues an order, and never blocks. With no keeper attached, the order is dropped.
@@ -76,19 +76,19 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for KeeperLink {
     fn drop(&mut self) {
         self.task.abort();
     }
 }
 
-impl Orders {
+impl OrderQueue {
     fn queue(&self) -> MutexGuard<'_, Option<Sender<Order>>> {
         self.0.lock().expect("nothing panics under this lock")
     }
 }
 
-async fn maintain(dir: PathBuf, equipment: Equipment, inputs: Sender<Input>, orders: Orders) {
+async fn maintain(dir: PathBuf, equipment: Equipment, inputs: Sender<Input>, orders: OrderQueue) {
     loop {
         let stream = match connect_or_start(&dir, &equipment).await {
             Ok(stream) => stream,
@@ -126,7 +126,7 @@ fn offer_binary(dir: &Path) -> io::Result<()> {
 async fn converse(
     mut stream: UnixStream,
     inputs: &Sender<Input>,
-    orders: &Orders,
+    orders: &OrderQueue,
 ) -> anyhow::Result<()> {
     let (reader, writer) = stream.split();
     let (queue, mut queued) = mpsc::channel(MAX_QUEUED_ORDERS);

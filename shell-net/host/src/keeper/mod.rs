@@ -1,4 +1,4 @@
-//! The keeper process, a shell around [`berth_core::keeper::Keeper`], and the node's [`Link`] to it.
+//! The keeper process, a shell around [`berth_core::keeper::Keeper`], and the node's [`KeeperLink`] to it.
 //!
 //! ```text
 //! keeper ─┬─ spawner                      clones each init, as a child of the keeper
@@ -41,16 +41,16 @@ use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, 
 pub use crate::os::sys::is_keeper;
 pub use driver::run_guard;
 pub use home::shut_down;
-pub use link::{Equipment, Link};
+pub use link::{Equipment, KeeperLink};
 
-use crate::engine::Site;
+use crate::engine::EngineSite;
 use crate::os::channel::Channel;
 use crate::os::sys::{self, SelfKill, Signals};
 use crate::record;
 use connection::Connection;
 use home::{Home, Knock};
 use succession::{Estate, Heir, Sentry};
-use trees::Trees;
+use trees::LiveTrees;
 use watchdog::Watchdog;
 
 /// How long instances have to stop when the keeper itself is told to.
@@ -76,13 +76,13 @@ pub fn run(dir: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn engine_site(dir: &Path) -> Site {
-    Site { socket: Equipment::given().engine, node_dir: dir.to_owned() }
+fn engine_site(dir: &Path) -> EngineSite {
+    EngineSite { socket: Equipment::given().engine, node_dir: dir.to_owned() }
 }
 
 struct Shell {
     keeper: Keeper,
-    trees: Trees,
+    trees: LiveTrees,
     watchdog: Option<Watchdog>,
     node: Option<Connection>,
     self_kill: SelfKill,
@@ -111,7 +111,7 @@ impl Shell {
         sys::close_files(&[])?;
         let (signals, home) = (Signals::block()?, Home::claim(dir)?);
         let mut keeper = Keeper::new(clock::now().monotonic);
-        let mut trees = Trees::new(dir).context("cannot prepare to start processes")?;
+        let mut trees = LiveTrees::new(dir).context("cannot prepare to start processes")?;
         for launch in record::inherit(dir)? {
             keeper.inherit(launch.tree, launch.fenced || launch.promotable);
             trees.inherit(launch);
@@ -125,7 +125,7 @@ impl Shell {
         dir: &Path,
         Estate { keeper, trees, watchdog, home, sentry }: Estate,
     ) -> anyhow::Result<Self> {
-        let (signals, trees) = (Signals::block()?, Trees::resume(dir, trees)?);
+        let (signals, trees) = (Signals::block()?, LiveTrees::resume(dir, trees)?);
         let mut shell = Self::new(keeper, trees, watchdog, signals, home)?;
         shell.inputs.push_back(Input::Detached);
         // Deciding sets the self-kill timer, after which the sentry is not needed.
@@ -137,7 +137,7 @@ impl Shell {
 
     fn new(
         keeper: Keeper,
-        trees: Trees,
+        trees: LiveTrees,
         watchdog: Option<Watchdog>,
         signals: Signals,
         home: Home,
@@ -160,7 +160,7 @@ impl Shell {
 
     /// Gathers what an upgrade hands over, if one is waiting. An upgrade that cannot be made now is
     /// tried again at the next wake.
-    fn make_way(&mut self) -> Option<(Heir, Sentry, trees::Estate)> {
+    fn make_way(&mut self) -> Option<(Heir, Sentry, trees::TreesEstate)> {
         self.heir.as_ref().filter(|_| self.trees.is_at_rest())?;
         let (sentry, trees) = (Sentry::post(self.kill_at).ok()?, self.trees.bequeath()?);
         Some((self.heir.take()?, sentry, trees))

@@ -30,7 +30,7 @@ const THIS_BINARY: &str = "/proc/self/exe";
 #[derive(Serialize, Deserialize)]
 pub(super) struct Estate {
     pub keeper: Keeper,
-    pub trees: trees::Estate,
+    pub trees: trees::TreesEstate,
     pub watchdog: Option<Watchdog>,
     pub home: Home,
     pub sentry: Sentry,

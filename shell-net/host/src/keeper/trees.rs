@@ -19,35 +19,35 @@ use super::driver;
 use super::spawner::Spawner;
 use crate::cgroup::{self, Cgroups};
 use crate::logs::{Capture, Pipe, Source, Stream};
-use crate::os::channel::{Channel, Report, Terms, pack};
+use crate::os::channel::{Channel, ChildReport, DriverTerms, pack};
 use crate::os::isolation::Isolation;
 use crate::setting::exit_of;
 
 type Inputs = VecDeque<Input>;
 
-pub(super) struct Trees {
+pub(super) struct LiveTrees {
     isolation: Isolation,
     spawner: Spawner,
     capture: Capture,
     cgroups: Cgroups,
-    trees: BTreeMap<TreeId, Tree>,
+    trees: BTreeMap<TreeId, LiveTree>,
     /// Resources that may be up, and have no driver until they are next told to stop.
     abandoned: BTreeMap<TreeId, Launch>,
 }
 
 /// What a keeper has of its trees after an exec.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Estate {
+pub(super) struct TreesEstate {
     /// The soft limit on open files that the node was started with.
     file_limit: Option<u64>,
     pipes: Vec<Pipe>,
-    cgroups: cgroup::Estate,
-    trees: BTreeMap<TreeId, Tree>,
+    cgroups: cgroup::CgroupsEstate,
+    trees: BTreeMap<TreeId, LiveTree>,
     abandoned: BTreeMap<TreeId, Launch>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Tree {
+struct LiveTree {
     isolation: Isolation,
     channel: Channel,
     /// The launch is kept until the init is ready for it, and after that only if the tree has a
@@ -67,16 +67,16 @@ struct Tree {
     stop_failure: Option<String>,
 }
 
-impl Trees {
+impl LiveTrees {
     pub fn new(dir: &Path) -> io::Result<Self> {
         let file_limit = process::getrlimit(Resource::Nofile).current;
         let (pipes, cgroups, trees, abandoned) = Default::default();
-        Self::resume(dir, Estate { file_limit, pipes, cgroups, trees, abandoned })
+        Self::resume(dir, TreesEstate { file_limit, pipes, cgroups, trees, abandoned })
     }
 
     pub fn resume(
         dir: &Path,
-        Estate { file_limit, pipes, cgroups, trees, abandoned }: Estate,
+        TreesEstate { file_limit, pipes, cgroups, trees, abandoned }: TreesEstate,
     ) -> io::Result<Self> {
         let isolation = Isolation::given().unwrap_or_else(Isolation::best);
         let maximum = process::getrlimit(Resource::Nofile).maximum;
@@ -94,11 +94,11 @@ impl Trees {
 
     /// Gives up the trees, which must be at rest, for an exec. Returns `None`, and changes nothing,
     /// if the logs' disk does not answer.
-    pub fn bequeath(&mut self) -> Option<Estate> {
+    pub fn bequeath(&mut self) -> Option<TreesEstate> {
         let (pipes, cgroups) = (self.capture.give_up()?, self.cgroups.bequeath());
         let (trees, abandoned) =
             (std::mem::take(&mut self.trees), std::mem::take(&mut self.abandoned));
-        Some(Estate {
+        Some(TreesEstate {
             file_limit: self.spawner.file_limit.current,
             pipes,
             cgroups,
@@ -144,7 +144,7 @@ impl Trees {
         if let Some((tree, &Launch { until, limits, .. })) =
             self.trees.get(&id).and_then(|it| Some((it, it.driven()?)))
         {
-            tree.channel.send(&Terms { until, limits, let_go: true }.encode(), &[]).ok();
+            tree.channel.send(&DriverTerms { until, limits, let_go: true }.encode(), &[]).ok();
         }
     }
 
@@ -188,21 +188,21 @@ impl Trees {
                 Err(_) => break,
             };
             let sender = received.sender.map(|sender| sender.pid);
-            match Report::decode(&received.bytes) {
-                Ok(Report::Ready) => tree.release(sender, &self.capture, &mut self.cgroups),
-                Ok(Report::Forked) => tree.workload = sender,
-                Ok(Report::Started) => {
+            match ChildReport::decode(&received.bytes) {
+                Ok(ChildReport::Ready) => tree.release(sender, &self.capture, &mut self.cgroups),
+                Ok(ChildReport::Forked) => tree.workload = sender,
+                Ok(ChildReport::Started) => {
                     tree.starting = false;
                     let pid = tree.workload.map(|pid| pid.as_raw_pid() as u32);
                     inputs.extend(pid.map(|pid| Input::Spawned { tree: id, pid }));
                 }
-                Ok(Report::Up(pid)) => {
+                Ok(ChildReport::Up(pid)) => {
                     tree.starting = false;
                     let pid = pid.or(tree.init.map(|pid| pid.as_raw_pid() as u32));
                     inputs.extend(pid.map(|pid| Input::Spawned { tree: id, pid }));
                 }
-                Ok(Report::StopFailed(cause)) => tree.stop_failure = Some(cause),
-                Ok(Report::Ended(exit)) => _ = tree.exit.get_or_insert(exit),
+                Ok(ChildReport::StopFailed(cause)) => tree.stop_failure = Some(cause),
+                Ok(ChildReport::Ended(exit)) => _ = tree.exit.get_or_insert(exit),
                 Err(_) => {}
             }
         }
@@ -242,7 +242,7 @@ impl Trees {
         let apart = launch.place == Enclosure::Apart && launch.tree.part != Part::MachineAction;
         let isolation =
             if apart && !driver::is_driven(launch) { self.isolation } else { Isolation::Session };
-        let tree = Tree {
+        let tree = LiveTree {
             isolation,
             channel: self.spawner.request(isolation)?,
             launch: Some(Box::new(launch.clone())),
@@ -316,7 +316,7 @@ impl Trees {
     }
 }
 
-impl Tree {
+impl LiveTree {
     fn driven(&self) -> Option<&Launch> {
         self.launch.as_deref().filter(|launch| driver::is_driven(launch))
     }
@@ -327,7 +327,7 @@ impl Tree {
         let Some(launch) = self.launch.as_deref_mut() else { return };
         edit(launch);
         if self.init.is_some() {
-            let terms = Terms { until: launch.until, limits: launch.limits, let_go: false };
+            let terms = DriverTerms { until: launch.until, limits: launch.limits, let_go: false };
             self.channel.send(&terms.encode(), &[]).ok();
         }
     }

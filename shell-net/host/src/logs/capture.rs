@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{Head, Source};
 use super::writer::Writer;
-use super::{LIMITS, MAX_LINE_BYTES, Stream};
+use super::{MAX_LINE_BYTES, RETENTION, Stream};
 
 const READ_BYTES: usize = 32 << 10;
 const EVENTS_AT_ONCE: usize = 64;
@@ -68,7 +68,7 @@ impl Capture {
         let their_bell = bell.clone();
         thread::Builder::new().name("logs".into()).spawn(move || {
             let _alive = alive;
-            pump(&poller, &their_bell, &arrivals, Writer::new(node_dir, LIMITS, &sources));
+            pump(&poller, &their_bell, &arrivals, Writer::new(node_dir, RETENTION, &sources));
         })?;
         Ok(Self { pipes, bell, running })
     }

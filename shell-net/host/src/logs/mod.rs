@@ -20,7 +20,7 @@ pub use reader::read;
 /// A longer line is split.
 const MAX_LINE_BYTES: usize = 16 << 10;
 
-const LIMITS: Limits = Limits {
+const RETENTION: Retention = Retention {
     instance_bytes: 50 << 20,
     segment_bytes: 5 << 20,
     finished_instances: 200,
@@ -64,7 +64,7 @@ pub enum Stream {
 }
 
 #[derive(Clone, Copy)]
-struct Limits {
+struct Retention {
     instance_bytes: u64,
     /// An instance's oldest lines are dropped this many bytes at a time.
     segment_bytes: u64,

@@ -41,7 +41,7 @@ fn serve(node_dir: &Path, mut query: Query, lines: &Sender<Line>) {
         });
         let cursor = |source| {
             let position = positions.get(&source).copied().unwrap_or_default();
-            Cursor::new(node_dir, source, resource.clone(), position)
+            LogReader::new(node_dir, source, resource.clone(), position)
         };
         let mut cursors: Vec<_> = sources.map(cursor).collect();
         cursors.sort_by_key(|cursor| cursor.source.epoch);
@@ -58,8 +58,8 @@ fn serve(node_dir: &Path, mut query: Query, lines: &Sender<Line>) {
     }
 }
 
-fn merge(cursors: &mut [Cursor]) -> impl Iterator<Item = Line> {
-    let head = |index, cursor: &mut Cursor| Some(Reverse((cursor.peek()?.time, index)));
+fn merge(cursors: &mut [LogReader]) -> impl Iterator<Item = Line> {
+    let head = |index, cursor: &mut LogReader| Some(Reverse((cursor.peek()?.time, index)));
     let heads = cursors.iter_mut().enumerate().filter_map(|(index, cursor)| head(index, cursor));
     let mut heads: BinaryHeap<_> = heads.collect();
     std::iter::from_fn(move || {
@@ -77,7 +77,7 @@ struct Position {
 }
 
 /// Reads one instance's log as far as it went when the cursor was made.
-struct Cursor {
+struct LogReader {
     source: Source,
     /// If this is given, only that resource's lines are wanted.
     resource: Option<Name>,
@@ -87,7 +87,7 @@ struct Cursor {
     batch: VecDeque<Line>,
 }
 
-impl Cursor {
+impl LogReader {
     fn new(node_dir: &Path, source: Source, resource: Option<Name>, position: Position) -> Self {
         let dir = source.dir(node_dir);
         let unread = files::segments(&dir).into();

@@ -6,7 +6,7 @@ use super::files::Head;
 use super::writer::Writer;
 use super::*;
 
-const SMALL: Limits = Limits {
+const SMALL: Retention = Retention {
     instance_bytes: 1000,
     segment_bytes: 100,
     finished_instances: 3,
@@ -38,7 +38,7 @@ fn lines_are_whole_however_they_were_written() {
 #[test]
 fn a_tail_is_the_end_of_all_instances_merged_by_time() {
     let dir = tempfile::tempdir().unwrap();
-    let limits = Limits { segment_bytes: 100, ..LIMITS };
+    let limits = Retention { segment_bytes: 100, ..RETENTION };
     let mut writer = new_writer(dir.path(), limits);
     for time in 0..60 {
         print(&mut writer, &source("db", time * time % 7), time..time + 1);
@@ -53,7 +53,7 @@ fn a_tail_is_the_end_of_all_instances_merged_by_time() {
 #[test]
 fn a_tail_counts_only_the_lines_of_its_slot_epoch_and_resource() {
     let dir = tempfile::tempdir().unwrap();
-    let mut writer = new_writer(dir.path(), Limits { segment_bytes: 20_000, ..LIMITS });
+    let mut writer = new_writer(dir.path(), Retention { segment_bytes: 20_000, ..RETENTION });
     print(&mut writer, &source("db", 1), 0..3000);
     print(&mut writer, &source("db", 2), 3000..3010);
     print(&mut writer, &Source { slot: 1, ..source("db", 3) }, 3010..3020);
@@ -128,11 +128,11 @@ fn only_the_newest_finished_logs_are_kept_and_a_live_one_always() {
 fn the_log_of_a_running_instance_is_not_dropped_when_the_keeper_execs() {
     let dir = tempfile::tempdir().unwrap();
     let give_up = |capture: Capture| std::iter::repeat_with(|| capture.give_up()).flatten().next();
-    let (running, count) = (source("db", 0), LIMITS.finished_instances + 1);
+    let (running, count) = (source("db", 0), RETENTION.finished_instances + 1);
     let capture = Capture::start(dir.path().to_owned(), Vec::new()).unwrap();
     let _output = capture.pipe(&running, None, Stream::Stdout).unwrap();
     let pipes = give_up(capture).unwrap();
-    let mut writer = new_writer(dir.path(), Limits { finished_instances: count, ..LIMITS });
+    let mut writer = new_writer(dir.path(), Retention { finished_instances: count, ..RETENTION });
     (0..count as u64).for_each(|epoch| print(&mut writer, &source("db", epoch), 0..1));
 
     // The successor answers only once it has looked at the disk.
@@ -156,7 +156,7 @@ fn writing_resumes_on_a_new_line_after_the_disk_failed() {
     assert_eq!(texts(dir.path(), None), ["3", "5"]);
 }
 
-fn new_writer(dir: &Path, limits: Limits) -> Writer {
+fn new_writer(dir: &Path, limits: Retention) -> Writer {
     Writer::new(dir.to_owned(), limits, &Default::default())
 }
 

@@ -7,12 +7,12 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::PathBuf;
 
-use super::Limits;
+use super::Retention;
 use super::files::{self, Segment, Source};
 
 pub(super) struct Writer {
     node_dir: PathBuf,
-    limits: Limits,
+    limits: Retention,
     live: BTreeMap<Source, Log>,
     /// The logs of ended instances, oldest first, each with its size in bytes.
     finished: VecDeque<(Source, u64)>,
@@ -35,7 +35,7 @@ struct Open {
 impl Writer {
     /// Treats every log on disk as finished, except those in `open`. The caller must retain each of
     /// those.
-    pub fn new(node_dir: PathBuf, limits: Limits, open: &BTreeSet<Source>) -> Self {
+    pub fn new(node_dir: PathBuf, limits: Retention, open: &BTreeSet<Source>) -> Self {
         let mut found: Vec<_> = Source::all(&node_dir).filter(|it| !open.contains(it)).collect();
         found.sort_by_key(|source| source.epoch);
         let mut writer =
@@ -92,7 +92,7 @@ impl Writer {
 }
 
 impl Log {
-    fn append(&mut self, records: &[u8], limits: Limits) -> io::Result<Open> {
+    fn append(&mut self, records: &[u8], limits: Retention) -> io::Result<Open> {
         let mut open = self.open.take().map_or_else(|| self.resume(), Ok)?;
         if open.last.bytes >= limits.segment_bytes {
             open.older.push_back(open.last);

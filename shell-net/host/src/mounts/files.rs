@@ -18,7 +18,7 @@ use anyhow::{Context, ensure};
 use berth_core::model::{Epoch, Name, Plain, spec};
 use tempfile::NamedTempFile;
 
-use crate::os::account::Account;
+use crate::os::account::UserAccount;
 
 const INSTANCES: &str = "instances";
 const OWN: &str = "files";
@@ -138,7 +138,7 @@ impl Files {
         let copy = self.copy_of(Path::new(&file.path));
         let draft = draft(&copy, content)?;
         if let Some(owner) = &file.owner {
-            let Account { user, group, .. } = Account::look_up(owner)?;
+            let UserAccount { user, group, .. } = UserAccount::look_up(owner)?;
             rustix::fs::fchown(&draft, Some(user), Some(group))
                 .map_err(io::Error::from)
                 .with_context(|| format!("cannot give it to {owner}"))?;
@@ -246,7 +246,7 @@ pub(crate) fn make_owned_directory(path: &Path, owner: Option<&str>) -> anyhow::
     let mut draft = tempfile::tempdir_in(parent).map_err(|error| io::Error::from(error.kind()))?;
     fs::set_permissions(&draft, Permissions::from_mode(0o755))?;
     if let Some(owner) = owner {
-        let Account { user, group, .. } = Account::look_up(owner)?;
+        let UserAccount { user, group, .. } = UserAccount::look_up(owner)?;
         rustix::fs::chown(draft.path(), Some(user), Some(group))
             .map_err(io::Error::from)
             .with_context(|| format!("cannot give it to {owner}"))?;

@@ -9,7 +9,7 @@ use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use uzers::os::unix::UserExt;
 
 #[derive(Clone)]
-pub(crate) struct Account {
+pub(crate) struct UserAccount {
     pub user: Uid,
     pub group: Gid,
     groups: Vec<Gid>,
@@ -19,16 +19,16 @@ pub(crate) struct Account {
 
 /// Fails with the reason unless this node can run a process as `USER` or `USER:GROUP`.
 pub(crate) fn check_user(spelled: &str) -> anyhow::Result<()> {
-    Account::find(spelled).map(drop)
+    UserAccount::find(spelled).map(drop)
 }
 
 pub(crate) fn has_user(spelled: &str) -> bool {
-    Account::look_up(spelled).is_ok()
+    UserAccount::look_up(spelled).is_ok()
 }
 
 /// Has the command run as `USER` or `USER:GROUP`, without that user's further groups.
 pub(crate) fn run_as(spelled: &str, command: &mut tokio::process::Command) -> anyhow::Result<()> {
-    let account = Account::find(spelled)?;
+    let account = UserAccount::find(spelled)?;
     if !account.is_current() {
         command.uid(account.user.as_raw()).gid(account.group.as_raw());
     }
@@ -36,7 +36,7 @@ pub(crate) fn run_as(spelled: &str, command: &mut tokio::process::Command) -> an
     Ok(())
 }
 
-impl Account {
+impl UserAccount {
     /// Looks a user up, and fails unless this node can run a process as that user.
     pub fn find(spelled: &str) -> anyhow::Result<Self> {
         let account = Self::look_up(spelled)?;

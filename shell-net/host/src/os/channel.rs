@@ -32,7 +32,7 @@ pub(crate) struct Received {
 
 /// What an init tells the keeper, or an attendant the node, in this order. `Ended` may come at any point.
 #[derive(PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Report {
+pub(crate) enum ChildReport {
     /// The sender will now die with its parent. It starts nothing until it is answered.
     Ready,
     /// The command's own process sends this before its exec, which tells the receiver its pid.
@@ -47,19 +47,19 @@ pub(crate) enum Report {
 
 /// The deadline and limits of a driver's resource. The keeper sends them whenever they change.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Terms {
+pub(crate) struct DriverTerms {
     pub until: Option<Instant>,
     pub limits: Limits,
     /// Whether the driver is to end, and to leave running what it has adopted.
     pub let_go: bool,
 }
 
-impl Format for Terms {
+impl Format for DriverTerms {
     const NAME: &'static str = "terms of a driver";
     const VERSION: u8 = 1;
 }
 
-impl Format for Report {
+impl Format for ChildReport {
     const NAME: &'static str = "report from an init";
     const VERSION: u8 = 1;
 }
@@ -115,12 +115,12 @@ impl Channel {
         self.send(Self::ONLY_FILES, files)
     }
 
-    pub fn report(&self, report: &Report) -> io::Result<()> {
+    pub fn report(&self, report: &ChildReport) -> io::Result<()> {
         self.send(&report.encode(), &[])
     }
 
     pub fn report_failure(&self, cause: &anyhow::Error) {
-        self.report(&Report::Ended(Exit::NotStarted(words(cause)))).ok();
+        self.report(&ChildReport::Ended(Exit::NotStarted(words(cause)))).ok();
     }
 
     /// Receives one message, or fails if the other end is closed.

@@ -20,7 +20,7 @@ pub(crate) fn identify(pid: u32) -> anyhow::Result<Option<Found>> {
 }
 
 /// Opens a pidfd, or returns `None` unless the pid is still the process that was found.
-pub(crate) fn hold(found: &Found) -> anyhow::Result<Option<OwnedFd>> {
+pub(crate) fn open_pidfd(found: &Found) -> anyhow::Result<Option<OwnedFd>> {
     let &Found::Process { pid, .. } = found else { return Ok(None) };
     let Some(number) = pid.try_into().ok().and_then(Pid::from_raw) else { return Ok(None) };
     // The pidfd is opened first, so the process that is then identified is the one that it refers

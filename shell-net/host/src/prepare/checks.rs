@@ -20,14 +20,14 @@ use crate::setting;
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
 /// The machine, as an instance will see it.
-struct View<'a> {
+struct InstanceView<'a> {
     template: &'a Template,
     own: Option<&'a Files>,
 }
 
 /// Checks that an instance of the spec could start. The instance's files must already be written.
 pub(super) fn check(spec: &Spec, own: Option<&Files>) -> anyhow::Result<()> {
-    let view = View { template: &spec.template, own };
+    let view = InstanceView { template: &spec.template, own };
     // A `provision` hook may be what makes the programs, users and directories.
     if spec.template.has_hook(Hook::Provision) {
         return Ok(());
@@ -56,7 +56,7 @@ fn commands(resource: &Resource) -> impl Iterator<Item = &CommandLine> {
     own.into_iter().chain(health).chain(resource.hooks.values())
 }
 
-impl View<'_> {
+impl InstanceView<'_> {
     /// What is in an image is found out only by starting it.
     fn check_resource(&self, resource: &Resource) -> anyhow::Result<()> {
         let context = &resource.context;

@@ -18,21 +18,21 @@ use berth_core::state::VolumeDirectory;
 
 pub use volumes::erase;
 
-use crate::engine::Site;
+use crate::engine::EngineSite;
 use crate::mounts::files::Files;
 use crate::os::isolation;
 use crate::secrets;
 use ports::Ports;
 
 pub struct Preparer {
-    site: Site,
+    site: EngineSite,
     ports: Ports,
 }
 
 impl Preparer {
     /// Returns a preparer, and the epochs that an earlier run of the node prepared and did not
     /// release.
-    pub fn resume(site: Site) -> (Self, Vec<Epoch>) {
+    pub fn resume(site: EngineSite) -> (Self, Vec<Epoch>) {
         let epochs = Files::epochs(&site.node_dir);
         (Self { ports: Ports::resume(&site.node_dir, &epochs), site }, epochs)
     }

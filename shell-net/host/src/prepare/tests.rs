@@ -146,5 +146,5 @@ fn a_port_that_is_bound_is_not_free() {
 }
 
 fn resume(dir: &std::path::Path) -> (Preparer, Vec<Epoch>) {
-    Preparer::resume(Site { socket: dir.join("no engine"), node_dir: dir.to_owned() })
+    Preparer::resume(EngineSite { socket: dir.join("no engine"), node_dir: dir.to_owned() })
 }

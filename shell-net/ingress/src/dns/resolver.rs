@@ -17,10 +17,10 @@ const MAX_NAMES: usize = 4096;
 
 pub(crate) struct Resolver {
     look_up: Callback<FullName>,
-    names: Mutex<HashMap<FullName, Entry>>,
+    names: Mutex<HashMap<FullName, CachedName>>,
 }
 
-struct Entry {
+struct CachedName {
     asked_at: Instant,
     /// The latest answer, and when it came.
     known: watch::Sender<Option<(Arc<Endpoints>, Instant)>>,
@@ -67,7 +67,7 @@ impl Resolver {
         }
         let entry = names
             .entry(name.clone())
-            .or_insert_with(|| Entry { asked_at: now, known: watch::Sender::default() });
+            .or_insert_with(|| CachedName { asked_at: now, known: watch::Sender::default() });
         if entry.asked_at == now || now - entry.asked_at >= TTL {
             entry.asked_at = now;
             (self.look_up)(name.clone());
@@ -75,7 +75,7 @@ impl Resolver {
         Some((entry.known.subscribe(), entry.asked_at))
     }
 
-    fn names(&self) -> MutexGuard<'_, HashMap<FullName, Entry>> {
+    fn names(&self) -> MutexGuard<'_, HashMap<FullName, CachedName>> {
         self.names.lock().expect("nothing panics under this lock")
     }
 }

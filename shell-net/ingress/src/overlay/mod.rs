@@ -20,7 +20,7 @@ use user_space::Tunnel;
 
 const DNS_PORT: u16 = 53;
 
-pub(crate) struct Overlay {
+pub(crate) struct OverlayDevice {
     key: SecretKey,
     resolver: Arc<Resolver>,
     /// The mesh that the interface is known to have. It is unknown at first, since a kernel
@@ -30,7 +30,7 @@ pub(crate) struct Overlay {
     dns: Option<AbortOnDropHandle<()>>,
 }
 
-impl Overlay {
+impl OverlayDevice {
     pub fn new(key: SecretKey, resolver: Arc<Resolver>) -> Self {
         Self { key, resolver, applied: None, tunnel: None, dns: None }
     }

@@ -32,7 +32,7 @@ pub(super) struct Tunnel {
     _task: AbortOnDropHandle<()>,
 }
 
-struct Switch {
+struct PacketSwitch {
     secret: StaticSecret,
     public: PublicKey,
     limiter: RateLimiter,
@@ -53,7 +53,7 @@ impl Tunnel {
         let udp = std::net::UdpSocket::bind(SocketAddr::new(mesh.listen, OVERLAY_PORT));
         let udp = udp.with_context(|| format!("cannot listen on UDP port {OVERLAY_PORT}"))?;
         udp.set_nonblocking(true)?;
-        let switch = Switch::new(key, UdpSocket::from_std(udp)?);
+        let switch = PacketSwitch::new(key, UdpSocket::from_std(udp)?);
         let (mesh, changes) = watch::channel(mesh);
         Ok(Self { mesh, _task: AbortOnDropHandle::new(tokio::spawn(switch.run(tun, changes))) })
     }
@@ -63,7 +63,7 @@ impl Tunnel {
     }
 }
 
-impl Switch {
+impl PacketSwitch {
     fn new(key: &SecretKey, udp: UdpSocket) -> Self {
         let secret = StaticSecret::from(*key.0);
         let public = PublicKey::from(&secret);
@@ -179,7 +179,7 @@ mod tests {
     #[tokio::test]
     async fn the_handshake_past_a_hundred_needs_a_cookie() {
         let bind = || UdpSocket::bind("127.0.0.1:0");
-        let mut switch = Switch::new(&SecretKey([1; 32].into()), bind().await.unwrap());
+        let mut switch = PacketSwitch::new(&SecretKey([1; 32].into()), bind().await.unwrap());
         let (udp, secret) = (bind().await.unwrap(), StaticSecret::from([2; 32]));
         let endpoint = udp.local_addr().unwrap();
         let key = berth_core::model::PublicKey(PublicKey::from(&secret).to_bytes());

@@ -10,7 +10,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::Proxy;
 use crate::listen::next_client;
 
-pub(crate) struct Client {
+pub(crate) struct Accepted {
     pub socket: TcpStream,
     pub address: SocketAddr,
     /// This counts the client against the limit on open connections.
@@ -20,7 +20,7 @@ pub(crate) struct Client {
 pub(crate) async fn accept<Serving: Future<Output = io::Result<()>> + Send + 'static>(
     listener: TcpListener,
     proxy: Arc<Proxy>,
-    serve: impl Fn(Arc<Proxy>, Client) -> Serving + Copy + Send + 'static,
+    serve: impl Fn(Arc<Proxy>, Accepted) -> Serving + Copy + Send + 'static,
 ) {
     loop {
         let (socket, address) = next_client(&listener).await;
@@ -30,7 +30,7 @@ pub(crate) async fn accept<Serving: Future<Output = io::Result<()>> + Send + 'st
         let (own, socket) = (proxy.clone(), socket.into_std());
         proxy.lanes.next().spawn(async move {
             let socket = TcpStream::from_std(socket?)?;
-            serve(own, Client { socket, address, place }).await
+            serve(own, Accepted { socket, address, place }).await
         });
     }
 }

@@ -14,7 +14,7 @@ use berth_core::state::routing::Socket;
 use rustls::ServerConfig;
 use tokio::net::TcpStream;
 
-use super::http::Pool;
+use super::http::IdleConnections;
 use super::usage::{Usage, Visit};
 
 /// This is short, so that a machine which is gone costs little of a request's time.
@@ -37,14 +37,14 @@ pub(crate) struct Route {
     /// If this proxy does not have the route's backends, these are the HTTP and the TLS listeners
     /// of the proxies that do.
     pub owners: Option<[Choice; 2]>,
-    pub tls: Ending,
+    pub tls: TlsHandling,
     /// This is kept only if the route's workload has an idle time-out.
     pub usage: Option<Arc<Usage>>,
 }
 
 /// What the proxy does with a route's TLS.
 #[derive(Clone)]
-pub(crate) enum Ending {
+pub(crate) enum TlsHandling {
     PassesThrough,
     Here(Arc<ServerConfig>),
     /// TLS should end here, but there is no certificate.
@@ -59,7 +59,7 @@ pub(crate) struct Choice {
 /// One address that traffic is passed to. It is carried over from one table to the next.
 pub(crate) struct Backend {
     pub address: SocketAddr,
-    pub pool: Pool,
+    pub pool: IdleConnections,
     pub withdrawn: AtomicBool,
     busy: AtomicUsize,
     shunned: AtomicBool,
@@ -133,7 +133,7 @@ impl Backend {
         let (withdrawn, busy, shunned) = Default::default();
         Self {
             address,
-            pool: Pool::default(),
+            pool: IdleConnections::default(),
             withdrawn,
             busy,
             shunned,

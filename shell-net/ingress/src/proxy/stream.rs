@@ -9,12 +9,12 @@ use berth_core::state::routing::Socket;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use super::Proxy;
-use super::accept::Client;
+use super::accept::Accepted;
 use super::routes::{Choice, Route};
 
 pub(crate) async fn serve(
     proxy: Arc<Proxy>,
-    Client { socket, address, place: _place }: Client,
+    Accepted { socket, address, place: _place }: Accepted,
     at: Socket,
 ) -> io::Result<()> {
     let route = proxy.routes().sockets.get(&at).cloned();

@@ -11,8 +11,8 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufRead
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::accept::Client;
-use super::routes::Ending;
+use super::accept::Accepted;
+use super::routes::TlsHandling;
 use super::{Proxy, http, stream};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ const UNRECOGNIZED_NAME: [u8; 7] = [21, 3, 3, 0, 2, 2, 112];
 
 pub(crate) async fn serve(
     proxy: Arc<Proxy>,
-    Client { socket, address, place }: Client,
+    Accepted { socket, address, place }: Accepted,
 ) -> io::Result<()> {
     let local = socket.local_addr()?;
     let (reader, mut writer) = socket.into_split();
@@ -41,8 +41,8 @@ pub(crate) async fn serve(
     };
     let served = |route: &Arc<super::routes::Route>| match (&route.owners, &route.tls) {
         (Some(_), _) => relayed.is_none(),
-        (None, Ending::PassesThrough) => route.protocol == Protocol::Tls,
-        (None, ending) => matches!(ending, Ending::Here(_)),
+        (None, TlsHandling::PassesThrough) => route.protocol == Protocol::Tls,
+        (None, ending) => matches!(ending, TlsHandling::Here(_)),
     };
     let Some(route) = route.filter(served) else {
         return writer.write_all(&UNRECOGNIZED_NAME).await;
@@ -59,7 +59,7 @@ pub(crate) async fn serve(
             )
             .await
         }
-        (None, Ending::Here(config)) => {
+        (None, TlsHandling::Here(config)) => {
             let client =
                 timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(config.clone()).accept(client))
                     .await??;

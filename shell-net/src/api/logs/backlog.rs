@@ -88,7 +88,7 @@ impl Source {
 
 #[cfg(test)]
 mod tests {
-    use berth_api::logs::Item;
+    use berth_api::logs::LogItem;
     use berth_core::model::Epoch;
     use tokio::sync::mpsc;
 
@@ -113,8 +113,8 @@ mod tests {
         let (sink, mut items) = mpsc::channel(16);
         merge(sources, tail, before.map(WallTime), &sink).await.unwrap();
         let words = std::iter::from_fn(|| items.try_recv().ok()).map(|item| match item {
-            Item::Line(line) => line.node + &line.text,
-            Item::Gap { node, .. } => node + "?",
+            LogItem::Line(line) => line.node + &line.text,
+            LogItem::Gap { node, .. } => node + "?",
             other => panic!("{other:?}"),
         });
         words.collect::<Vec<_>>().join(" ")

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::logs::cursor::Cursor;
-use berth_api::logs::{HEARTBEAT, Item};
+use berth_api::logs::{HEARTBEAT, LogItem};
 use berth_core::model::{NodeId, WallTime};
 use berth_core::rules::status;
 use berth_core::state::{Member, State};
@@ -41,7 +41,7 @@ pub(super) async fn run(
     let (mut readers, mut heartbeat_at) = (JoinSet::new(), Instant::now());
     while let Some(workload) = state.workloads.named(&query.workload) {
         if heartbeat_at <= Instant::now() {
-            sink.send(Item::Heartbeat { resume: start.0 }).await.ok()?;
+            sink.send(LogItem::Heartbeat { resume: start.0 }).await.ok()?;
             heartbeat_at = Instant::now() + HEARTBEAT;
         }
         let members = status::current_hosts(&state, workload)

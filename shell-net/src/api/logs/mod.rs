@@ -10,7 +10,7 @@ use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use berth_api::error::ApiError;
-use berth_api::logs::{Item, Line, LogsQuery, MAX_TAIL, NODE_TIMEOUT};
+use berth_api::logs::{LogItem, LogLine, LogsQuery, MAX_TAIL, NODE_TIMEOUT};
 use berth_core::model::{Epoch, WallTime};
 use berth_core::rules::status;
 use berth_core::state::Member;
@@ -29,9 +29,9 @@ const MEDIA_TYPE: &str = "application/x-ndjson";
 const BUFFERED_ITEMS: usize = 256;
 
 /// The way to the client. Sending fails once the client has gone.
-type Sink = mpsc::Sender<Item>;
+type Sink = mpsc::Sender<LogItem>;
 
-pub(super) struct Lines(mpsc::Receiver<Item>);
+pub(super) struct Lines(mpsc::Receiver<LogItem>);
 
 pub(super) async fn stream(
     caller: Caller,
@@ -65,7 +65,7 @@ pub(super) async fn stream(
             (ask.tail, ask.follow) = (bounded.then_some(MAX_TAIL), true);
             follow::run(&caller, state, &ask, start, cursors, &sink).await?;
         }
-        sink.send(Item::End).await.ok()
+        sink.send(LogItem::End).await.ok()
     });
     Ok(Lines(items))
 }
@@ -81,16 +81,16 @@ impl IntoResponse for Lines {
 
 impl Describe for Lines {
     fn describe(operation: &mut Operation) {
-        operation.answers(200, MEDIA_TYPE, SchemaGenerator::subschema_for::<Item>);
+        operation.answers(200, MEDIA_TYPE, SchemaGenerator::subschema_for::<LogItem>);
     }
 }
 
-fn line_item(node: &str, line: logs::Line) -> Item {
+fn line_item(node: &str, line: logs::Line) -> LogItem {
     let stream = match line.stream {
         logs::Stream::Stdout => "stdout",
         logs::Stream::Stderr => "stderr",
     };
-    Item::Line(Line {
+    LogItem::Line(LogLine {
         time_millis: line.time.0,
         node: node.to_owned(),
         slot: line.slot,
@@ -101,12 +101,12 @@ fn line_item(node: &str, line: logs::Line) -> Item {
     })
 }
 
-fn gap_item(node: &str, cause: &str) -> Item {
+fn gap_item(node: &str, cause: &str) -> LogItem {
     let message = format!("lines from {node} may be missing: {cause}");
-    Item::Gap { node: node.to_owned(), message }
+    LogItem::Gap { node: node.to_owned(), message }
 }
 
-fn encode(item: &Item) -> String {
+fn encode(item: &LogItem) -> String {
     serde_json::to_string(item).expect("an item has only text and numbers") + "\n"
 }
 

@@ -7,7 +7,7 @@ use axum::routing::{any, any_service, get};
 use berth_api::client::{Client, ClientConfig, ClientError};
 use berth_api::cluster::Servers;
 use berth_api::error::ApiError;
-use berth_api::logs::{Item, LogsQuery};
+use berth_api::logs::{LogItem, LogsQuery};
 use berth_base::identity::{Authority, Identity};
 use berth_core::model::{FOUNDER, FullName, Peer};
 use berth_core::wire::Unavailable;
@@ -144,7 +144,7 @@ async fn followed_logs_go_on_at_another_server_and_repeat_nothing() {
         client.logs(&name, LogsQuery { follow: true, ..Default::default() }).await.unwrap();
     let mut texts = String::new();
     while let Some(item) = logs.next().await.unwrap() {
-        if let Item::Line(line) = item {
+        if let LogItem::Line(line) = item {
             texts += &line.text;
         }
     }

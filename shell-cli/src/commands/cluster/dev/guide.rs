@@ -10,8 +10,8 @@ use berth_api::status::Status;
 use berth_api::status::workload::Workload;
 use serde_json::json;
 
-use super::home::Home;
-use super::nodes::Node;
+use super::home::DevHome;
+use super::nodes::DevNode;
 
 pub(super) struct Guide {
     json: bool,
@@ -42,11 +42,12 @@ impl Guide {
         };
     }
 
-    pub fn welcome(&self, home: &Home, nodes: &[Node], status: &Status, dashboard: &str) {
+    pub fn welcome(&self, home: &DevHome, nodes: &[DevNode], status: &Status, dashboard: &str) {
         let address =
-            |node: &Node| Some(status.nodes.iter().find(|n| n.name == node.name)?.address);
+            |node: &DevNode| Some(status.nodes.iter().find(|n| n.name == node.name)?.address);
         if self.json {
-            let node = |n: &Node| json!({ "name": n.name, "address": address(n), "pid": n.pid() });
+            let node =
+                |n: &DevNode| json!({ "name": n.name, "address": address(n), "pid": n.pid() });
             let ready = json!({
                 "dir": home.path.to_string_lossy(),
                 "config": home.config_path().to_string_lossy(),
@@ -74,7 +75,7 @@ impl Guide {
         self.say(&lines.join("\n"));
     }
 
-    pub fn restart(&self, node: &Node) -> String {
+    pub fn restart(&self, node: &DevNode) -> String {
         format!(
             "{} node run --dir {} {} >>{} 2>&1 &",
             self.program,
@@ -84,7 +85,7 @@ impl Guide {
         )
     }
 
-    fn suggestions(&self, nodes: &[Node], status: &Status) -> Vec<(String, String)> {
+    fn suggestions(&self, nodes: &[DevNode], status: &Status) -> Vec<(String, String)> {
         let client = |words: &str| format!("{} {words}{}", self.program, self.config_flag);
         let mut steps = vec![("see the nodes and what they run".into(), client("status"))];
         let Some(workload) = status.workloads.iter().min_by_key(|workload| !workload.fenced) else {

@@ -10,9 +10,9 @@ use berth_api::client::{ClientConfig, dev_config_path};
 use berth_net::node::ADMIN_FILE;
 use tempfile::TempDir;
 
-use super::nodes::Node;
+use super::nodes::DevNode;
 
-pub(super) struct Home {
+pub(super) struct DevHome {
     pub path: PathBuf,
     _lock: File,
     temporary: Option<TempDir>,
@@ -20,7 +20,7 @@ pub(super) struct Home {
     published: Option<File>,
 }
 
-impl Home {
+impl DevHome {
     pub fn open(given: Option<&Path>) -> anyhow::Result<Self> {
         let temporary = given.is_none().then(|| {
             tempfile::Builder::new()
@@ -59,13 +59,13 @@ impl Home {
     }
 }
 
-impl Drop for Home {
+impl Drop for DevHome {
     fn drop(&mut self) {
         if self.published.is_some() {
             let _ = fs::remove_file(dev_config_path());
         }
         if self.is_temporary() {
-            let founded = ClientConfig::load(&Node::new(&self.path, 1).dir.join(ADMIN_FILE));
+            let founded = ClientConfig::load(&DevNode::new(&self.path, 1).dir.join(ADMIN_FILE));
             let _ = founded.map(|config| config.forget_servers());
         }
     }

@@ -25,8 +25,8 @@ use crate::signals::stop_signal;
 use crate::ui::Dashboard;
 use crate::workload_file::Reader;
 use guide::Guide;
-use home::Home;
-use nodes::{Exit, Node, Start};
+use home::DevHome;
+use nodes::{DevNode, NodeExit, Start};
 
 const DEFAULT_NODES: u8 = 3;
 const MAX_NODES: u8 = 32;
@@ -58,17 +58,17 @@ pub(crate) struct Args {
 }
 
 struct Dev {
-    home: Home,
+    home: DevHome,
     guide: Guide,
-    nodes: Vec<Node>,
-    children: JoinSet<Exit>,
+    nodes: Vec<DevNode>,
+    children: JoinSet<NodeExit>,
 }
 
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let files = args.reader.read_all(&args.files, global)?;
     let stop = stop_signal()?;
     let dashboard = Dashboard::listen(args.ui_port, !args.no_open).await?;
-    let home = Home::open(args.dir.as_deref())?;
+    let home = DevHome::open(args.dir.as_deref())?;
     let nodes = plan(&home.path, args.nodes)?;
     let mut dev = Dev { home, guide: Guide::new(global.json)?, nodes, children: JoinSet::new() };
     let result = tokio::select! {
@@ -82,8 +82,8 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     Ok(())
 }
 
-fn plan(home: &Path, wanted: Option<u8>) -> Result<Vec<Node>, Failure> {
-    let mut nodes: Vec<_> = (1..=MAX_NODES).map(|number| Node::new(home, number)).collect();
+fn plan(home: &Path, wanted: Option<u8>) -> Result<Vec<DevNode>, Failure> {
+    let mut nodes: Vec<_> = (1..=MAX_NODES).map(|number| DevNode::new(home, number)).collect();
     if let Some((node, pid)) = nodes.iter().find_map(|node| Some((node, node.pid()?))) {
         let dir = node.dir.display();
         return Err(anyhow!("a node is already running in {dir}, as process {pid}").into());
@@ -174,7 +174,7 @@ impl Dev {
 }
 
 async fn unless_one_ends<T>(
-    children: &mut JoinSet<Exit>,
+    children: &mut JoinSet<NodeExit>,
     work: impl Future<Output = Result<T, impl Into<Failure>>>,
 ) -> Result<T, Failure> {
     tokio::select! {
@@ -214,8 +214,8 @@ async fn narrate(client: &mut Client, guide: &Guide, first: Status) {
     }
 }
 
-fn is_ready(status: &Status, nodes: &[Node]) -> bool {
-    let is_up = |node: &Node| {
+fn is_ready(status: &Status, nodes: &[DevNode]) -> bool {
+    let is_up = |node: &DevNode| {
         node.pid().is_some()
             && status.nodes.iter().any(|n| n.name == node.name && n.status == "ready")
     };

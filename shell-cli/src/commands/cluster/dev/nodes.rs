@@ -31,7 +31,7 @@ const STOP_GRACE: Duration = Duration::from_secs(3);
 const LOG_LINES_SHOWN: usize = 5;
 
 #[derive(Clone)]
-pub(super) struct Node {
+pub(super) struct DevNode {
     pub name: String,
     pub dir: PathBuf,
     pub log: PathBuf,
@@ -46,9 +46,9 @@ pub(super) enum Start {
     Resume,
 }
 
-pub(super) type Exit = (Node, io::Result<ExitStatus>);
+pub(super) type NodeExit = (DevNode, io::Result<ExitStatus>);
 
-impl Node {
+impl DevNode {
     pub fn new(cluster: &Path, number: u8) -> Self {
         let name = format!("n{number}");
         let zone = format!("zone={}", ZONES[usize::from(number - 1) % ZONES.len()]);
@@ -63,7 +63,7 @@ impl Node {
     }
 
     /// Starts the node. The returned future waits for the process, and kills it if dropped.
-    pub fn start(&self, how: Start) -> anyhow::Result<impl Future<Output = Exit> + use<>> {
+    pub fn start(&self, how: Start) -> anyhow::Result<impl Future<Output = NodeExit> + use<>> {
         let log = File::options().create(true).append(true).open(&self.log);
         let log = log.with_context(|| format!("cannot write {}", self.log.display()))?;
         let mut command = Command::new(env::current_exe()?);
@@ -117,15 +117,18 @@ impl Node {
 }
 
 /// Stops the nodes, and then their keepers with all that they run.
-pub(super) async fn stop(nodes: &[Node], mut children: JoinSet<Exit>) -> anyhow::Result<()> {
-    let stopped = with_each(nodes, Node::stop).await;
+pub(super) async fn stop(nodes: &[DevNode], mut children: JoinSet<NodeExit>) -> anyhow::Result<()> {
+    let stopped = with_each(nodes, DevNode::stop).await;
     // A child that has yet to lock its directory has no pid file, so it is stopped through its
     // task.
     children.shutdown().await;
     with_each(nodes, |node| keeper::shut_down(&node.dir)).await.and(stopped)
 }
 
-async fn with_each(nodes: &[Node], work: fn(&Node) -> anyhow::Result<()>) -> anyhow::Result<()> {
+async fn with_each(
+    nodes: &[DevNode],
+    work: fn(&DevNode) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let mut tasks = JoinSet::new();
     for node in nodes.iter().filter(|node| node.dir.exists()) {
         let node = node.clone();

@@ -14,7 +14,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::hardware::{parse_gpus, parse_pool};
 use super::log::LogFormat;
-use super::settings::{Role, Settings};
+use super::settings::{NodeFlags, NodeRole};
 use super::values::{
     check_command, parse_advertise, parse_command, parse_fixed, parse_lease, parse_listen,
     parse_mode, parse_network, parse_token, parse_workload,
@@ -26,7 +26,7 @@ const MAX_FILE_BYTES: usize = 64 << 10;
 type Fault = (Range<usize>, String);
 type Value<'a> = Spanned<DeValue<'a>>;
 
-pub(super) fn read(path: &Path) -> Result<Settings, String> {
+pub(super) fn read(path: &Path) -> Result<NodeFlags, String> {
     let (name, mut bytes) = (path.display(), Vec::new());
     let limit = MAX_FILE_BYTES as u64 + 1;
     File::open(path)
@@ -48,10 +48,10 @@ pub(super) fn read(path: &Path) -> Result<Settings, String> {
     Ok(settings)
 }
 
-fn parse(text: &str) -> Result<Settings, Fault> {
+fn parse(text: &str) -> Result<NodeFlags, Fault> {
     let table = DeTable::parse(text)
         .map_err(|error| (error.span().unwrap_or_default(), error.message().to_owned()))?;
-    let mut settings = Settings::default();
+    let mut settings = NodeFlags::default();
     for (key, value) in table.get_ref() {
         if !set(&mut settings, key.get_ref(), value)? {
             return Err((key.span(), unknown(key.get_ref())));
@@ -61,7 +61,7 @@ fn parse(text: &str) -> Result<Settings, Fault> {
 }
 
 /// Sets one option, and returns false if there is no such key.
-fn set(settings: &mut Settings, key: &str, value: &Value) -> Result<bool, Fault> {
+fn set(settings: &mut NodeFlags, key: &str, value: &Value) -> Result<bool, Fault> {
     match key.replace('_', "-").as_str() {
         "dir" => settings.dir = Some(one(value, str::parse)?),
         "name" => settings.name = Some(one(value, str::parse)?),
@@ -155,8 +155,8 @@ fn labels(value: &Value) -> Result<Vec<(String, String)>, Fault> {
     table.iter().map(|(key, value)| label(key.get_ref(), value)).collect()
 }
 
-fn parse_role(text: &str) -> Result<Role, String> {
-    Role::from_str(text.trim(), false)
+fn parse_role(text: &str) -> Result<NodeRole, String> {
+    NodeRole::from_str(text.trim(), false)
         .map_err(|_| format!("{text:?} is not a role: write server, worker or ingress"))
 }
 
@@ -165,7 +165,7 @@ fn parse_log_format(text: &str) -> Result<LogFormat, &'static str> {
 }
 
 fn unknown(key: &str) -> String {
-    let flags = Settings::augment_args(clap::Command::new(""));
+    let flags = NodeFlags::augment_args(clap::Command::new(""));
     let keys = flags.get_arguments().filter_map(clap::Arg::get_long);
     let nearest = keys.min_by_key(|known| strsim::damerau_levenshtein(known, key));
     format!("unknown key {key:?}: the nearest is {:?}", nearest.unwrap_or_default())

@@ -14,11 +14,11 @@ use std::time::Duration;
 use berth_net::node::{self, BadOptions, NoServerAnswered, Options};
 use tokio::signal::unix::{SignalKind, signal};
 
-pub(crate) use settings::Role;
+pub(crate) use settings::NodeRole;
 
 use crate::failure::Failure;
 use log::LogFormat;
-use settings::Settings;
+use settings::NodeFlags;
 
 /// The name of every variable that configures a node starts with this.
 pub(crate) const VARIABLE_PREFIX: &str = "BERTH_NODE_";
@@ -33,7 +33,7 @@ pub(crate) struct Args {
     #[arg(long, env = "BERTH_NODE_FILE", value_name = "PATH")]
     file: Option<PathBuf>,
     #[command(flatten)]
-    settings: Settings,
+    settings: NodeFlags,
 }
 
 pub(crate) fn run(args: Args, json: bool) -> Result<(), Failure> {
@@ -58,7 +58,7 @@ impl Args {
         self.into_settings()?.into_options()
     }
 
-    fn into_settings(self) -> Result<Settings, String> {
+    fn into_settings(self) -> Result<NodeFlags, String> {
         let from_file = self.file.as_deref().map(file::read).transpose()?;
         Ok(self.settings.over(from_file.unwrap_or_default()))
     }

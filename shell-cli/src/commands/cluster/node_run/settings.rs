@@ -26,7 +26,7 @@ use super::values::{
 use crate::flags::parse_label;
 
 #[derive(Default, clap::Args)]
-pub(super) struct Settings {
+pub(super) struct NodeFlags {
     /// Where the node keeps its identity, its store and its instances' logs
     #[arg(long, env = "BERTH_NODE_DIR")]
     pub dir: Option<PathBuf>,
@@ -77,7 +77,7 @@ pub(super) struct Settings {
     pub join: Option<String>,
     /// What the node does [default: all three]
     #[arg(long, env = "BERTH_NODE_ROLE", value_delimiter = ',')]
-    pub role: Vec<Role>,
+    pub role: Vec<NodeRole>,
     /// `full`, or `replicate` for a server that has the whole state and never votes [default: full]
     #[arg(long, env = "BERTH_NODE_MODE", value_parser = parse_mode)]
     pub mode: Option<Mode>,
@@ -141,13 +141,13 @@ pub(super) struct Settings {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Role {
+pub(crate) enum NodeRole {
     Server,
     Worker,
     Ingress,
 }
 
-impl Settings {
+impl NodeFlags {
     /// Takes from `under` whatever `self` leaves out.
     pub fn over(self, under: Self) -> Self {
         let enrols = self.init || self.join.is_some();
@@ -212,7 +212,8 @@ impl Settings {
             (false, None, None) => None,
         };
         let has = |role| self.role.contains(&role);
-        let (server, worker, ingress) = (has(Role::Server), has(Role::Worker), has(Role::Ingress));
+        let (server, worker, ingress) =
+            (has(NodeRole::Server), has(NodeRole::Worker), has(NodeRole::Ingress));
         let advertise = self.advertise.map(|(ip, port)| {
             let port = port.or(self.listen.map(|listen| listen.port()));
             port.map(|port| SocketAddr::new(ip, port))

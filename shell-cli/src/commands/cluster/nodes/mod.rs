@@ -14,7 +14,7 @@ use crate::failure::{Failure, unread};
 use crate::flags::{Freshness, Selection};
 use crate::global::{Global, short_name};
 use crate::output;
-use crate::wait::{Progress, Wait};
+use crate::wait::{Wait, WaitState};
 
 /// A drain's line of progress names at most this many of the instances that it waits for.
 const MAX_NAMED: usize = 3;
@@ -124,8 +124,8 @@ async fn set_frozen(
             let message = format!("another command undid it before {name} had obeyed");
             Err(Failure::failed("superseded", message).after_commit())
         }
-        Node { status, .. } if now.obeyed || status == "lost" => Ok(Progress::Done),
-        Node { name, .. } => Ok(Progress::Waiting(format!("waiting for {name} to obey"))),
+        Node { status, .. } if now.obeyed || status == "lost" => Ok(WaitState::Done),
+        Node { name, .. } => Ok(WaitState::Waiting(format!("waiting for {name} to obey"))),
     };
     if !wait.detach {
         let fetch = async |seen: Option<(&str, Duration)>| client.node(&node, seen).await;
@@ -151,19 +151,19 @@ fn read_options(options: &[String]) -> Result<serde_json::Value, Failure> {
     Ok(table.into())
 }
 
-fn progress(NodeDetail { node, instances, .. }: &NodeDetail) -> Result<Progress, Failure> {
+fn progress(NodeDetail { node, instances, .. }: &NodeDetail) -> Result<WaitState, Failure> {
     if !node.drained {
         let message = format!("{} was undrained before it was empty", node.name);
         return Err(Failure::failed("undrained", message));
     }
     if node.status != "draining" {
-        return Ok(Progress::Done);
+        return Ok(WaitState::Done);
     }
     let mut left: Vec<_> = instances.iter().collect();
     // The instances that are stuck come first, and one that only waits for its turn is not stuck.
     left.sort_by_key(|one| one.waiting.as_ref().is_none_or(|wait| wait.reason == "turn"));
     let named: Vec<_> = left.iter().take(MAX_NAMED).map(|one| describe(one)).collect();
-    Ok(Progress::Waiting(format!("{} left on {}: {}", left.len(), node.name, named.join("; "))))
+    Ok(WaitState::Waiting(format!("{} left on {}: {}", left.len(), node.name, named.join("; "))))
 }
 
 fn describe(instance: &Resident) -> String {

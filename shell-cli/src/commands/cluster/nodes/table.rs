@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use berth_api::nodes::{ListedNode, Node};
 use berth_core::model::MilliCpu;
 
-use crate::describe::amounts::RESOURCES;
+use crate::describe::amounts::CAPACITY_KINDS;
 use crate::describe::nodes::{remarks, status};
 use crate::output::{labels, printable, table, to_the_second};
 
@@ -25,7 +25,7 @@ pub(super) fn overview(nodes: &[ListedNode]) -> String {
             )
         });
 
-        let [cpu, memory, disk, gpus] = RESOURCES.map(|resource| {
+        let [cpu, memory, disk, gpus] = CAPACITY_KINDS.map(|resource| {
             let (used, all) = (resource.show(node.used), resource.show(node.allocatable));
             let has = resource.is_in(node.allocatable) || resource.is_in(node.used);
             if has { format!("{used} / {all}") } else { String::new() }

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 
 use super::Driver;
 use super::announce::announce;
-use crate::os::channel::{Terms, words};
+use crate::os::channel::{DriverTerms, words};
 
 const FOR_EVER: u32 = u32::MAX;
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ pub(super) struct Address<'a> {
     ip: IpAddr,
     prefix: u8,
     interface: &'a str,
-    terms: watch::Receiver<Terms>,
+    terms: watch::Receiver<DriverTerms>,
     kernel: Handle,
 }
 
@@ -37,7 +37,7 @@ impl<'a> Address<'a> {
         ip: IpAddr,
         prefix: u8,
         interface: &'a str,
-        terms: watch::Receiver<Terms>,
+        terms: watch::Receiver<DriverTerms>,
     ) -> anyhow::Result<Self> {
         let (connection, kernel, _) = rtnetlink::new_connection()?;
         tokio::spawn(connection);

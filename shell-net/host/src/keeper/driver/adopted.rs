@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::Driver;
 use crate::os::channel::Channel;
-use crate::os::process::{descendants, hold, identify};
+use crate::os::process::{descendants, identify, open_pidfd};
 use crate::os::sys;
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
@@ -47,7 +47,7 @@ impl<'a> Adopted<'a> {
 
 impl Driver for Adopted<'_> {
     async fn is_there(&self) -> anyhow::Result<bool> {
-        let pidfd = hold(self.found)?.map(sys::watch_file).transpose()?;
+        let pidfd = open_pidfd(self.found)?.map(sys::watch_file).transpose()?;
         Ok(pidfd.is_some_and(|pidfd| self.pidfd.set(pidfd).is_ok()))
     }
 
@@ -81,7 +81,7 @@ impl Driver for Adopted<'_> {
         self.look();
         let mut dying = Vec::new();
         for one in [self.found].into_iter().chain(&self.family.take()) {
-            let Some(pidfd) = hold(one)? else { continue };
+            let Some(pidfd) = open_pidfd(one)? else { continue };
             match pidfd_send_signal(&pidfd, Signal::KILL) {
                 Ok(()) | Err(Errno::SRCH) => dying.push(sys::watch_file(pidfd)?),
                 Err(error) => return Err(error).context("cannot kill the adopted process"),

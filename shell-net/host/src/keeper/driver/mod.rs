@@ -30,9 +30,9 @@ use tokio::sync::watch;
 
 pub use container::guard::run_guard;
 
-use crate::os::channel::{Channel, Report, Terms, words};
+use crate::os::channel::{Channel, ChildReport, DriverTerms, words};
 use crate::os::sys::{self, Signals};
-use crate::record::Record;
+use crate::record::ResourceRecord;
 use crate::setting::Setting;
 
 /// How one kind of resource is started, watched and stopped. Any call may be dropped half-way, and
@@ -73,7 +73,7 @@ trait Driver {
 }
 
 /// What an init is given to run, whether by itself or through a driver.
-pub(super) struct Job<'a> {
+pub(super) struct Brief<'a> {
     pub launch: Launch,
     /// Whether an earlier driver started the resource, so that it is only to be stopped.
     pub cleans: bool,
@@ -121,35 +121,36 @@ pub(super) fn fatal_signal(launch: &Launch) -> Signal {
 
 /// Turns the calling init into the resource's driver. It makes no thread, since a script's commands
 /// are forked from it.
-pub(super) fn run(job: &Job, channel: &Channel, signals: Signals) -> anyhow::Result<()> {
+pub(super) fn run(brief: &Brief, channel: &Channel, signals: Signals) -> anyhow::Result<()> {
     rustix::thread::set_name(c"berth-driver")?;
     // A script's daemons are the machine's to reap.
     process::set_child_subreaper(None)?;
-    process::set_parent_process_death_signal(Some(fatal_signal(&job.launch)))?;
+    process::set_parent_process_death_signal(Some(fatal_signal(&brief.launch)))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let Launch { until, limits, .. } = job.launch;
-    let (news, terms) = watch::channel(Terms { until, limits, let_go: false });
+    let Launch { until, limits, .. } = brief.launch;
+    let (news, terms) = watch::channel(DriverTerms { until, limits, let_go: false });
     let last_word = runtime.block_on(async {
         let keeper = Channel(channel.0.try_clone()?);
         rustix::io::ioctl_fionbio(&keeper, true)?;
         let arrivals = sys::watch_file(signals.as_fd().try_clone_to_owned()?)?;
-        let line = Line { keeper: sys::watch_channel(keeper)?, signals, arrivals, news };
-        Ok::<_, anyhow::Error>(match &job.launch.driver {
+        let line = KeeperLine { keeper: sys::watch_channel(keeper)?, signals, arrivals, news };
+        Ok::<_, anyhow::Error>(match &brief.launch.driver {
             Kind::Address { ip, prefix, interface } => {
-                line.drive(job, address::Address::new(*ip, *prefix, interface, terms)?).await
+                line.drive(brief, address::Address::new(*ip, *prefix, interface, terms)?).await
             }
-            Kind::Volume { .. } => line.drive(job, volume::Volume::new(&job.launch)?).await,
+            Kind::Volume { .. } => line.drive(brief, volume::Volume::new(&brief.launch)?).await,
             Kind::Script { start, stop, .. } => {
-                line.drive(job, script::Script::new(job, start, stop)).await
+                line.drive(brief, script::Script::new(brief, start, stop)).await
             }
             Kind::Container(spec) => {
-                line.drive(job, container::Container::new(job, spec, terms)).await
+                line.drive(brief, container::Container::new(brief, spec, terms)).await
             }
-            Kind::Process { command } => match job.launch.adopts() {
+            Kind::Process { command } => match brief.launch.adopts() {
                 Some(found @ &Found::Process { pid, .. }) => {
-                    line.drive(job, adopted::Adopted::new(found, pid, job.launch.stop_signal)).await
+                    line.drive(brief, adopted::Adopted::new(found, pid, brief.launch.stop_signal))
+                        .await
                 }
-                _ => line.drive(job, container::Guest::new(job, command)).await,
+                _ => line.drive(brief, container::Guest::new(brief, command)).await,
             },
             Kind::Sync { .. } | Kind::Task { .. } => unreachable!("each run of these is a process"),
         })
@@ -162,45 +163,52 @@ pub(super) fn run(job: &Job, channel: &Channel, signals: Signals) -> anyhow::Res
 struct Absent;
 
 /// A driver's line to its keeper.
-struct Line {
+struct KeeperLine {
     keeper: AsyncFd<Channel>,
     signals: Signals,
     /// This is readable whenever `signals` is.
     arrivals: AsyncFd<OwnedFd>,
-    news: watch::Sender<Terms>,
+    news: watch::Sender<DriverTerms>,
 }
 
-impl Line {
-    async fn drive(&self, job: &Job<'_>, driver: impl Driver) -> Report {
-        let (exit, record) = match self.begin(job, &driver).await {
-            Ok(None) if job.cleans => return Report::Ended(Exit::Interrupted),
-            Ok(record) if job.cleans => (Exit::Interrupted, record),
+impl KeeperLine {
+    async fn drive(&self, brief: &Brief<'_>, driver: impl Driver) -> ChildReport {
+        let (exit, record) = match self.begin(brief, &driver).await {
+            Ok(None) if brief.cleans => return ChildReport::Ended(Exit::Interrupted),
+            Ok(record) if brief.cleans => (Exit::Interrupted, record),
             Ok(record) => (self.supervise(&driver).await, record),
-            Err(cause) if cause.is::<Absent>() => return Report::Ended(Exit::Absent),
-            Err(cause) => return Report::Ended(Exit::NotStarted(words(&cause))),
+            Err(cause) if cause.is::<Absent>() => return ChildReport::Ended(Exit::Absent),
+            Err(cause) => return ChildReport::Ended(Exit::NotStarted(words(&cause))),
         };
         let stopped = if exit == Exit::LetGo { Ok(()) } else { driver.stop().await };
         match (stopped, exit) {
             (Ok(()), exit) => {
-                record.into_iter().for_each(Record::remove);
-                Report::Ended(exit)
+                record.into_iter().for_each(ResourceRecord::remove);
+                ChildReport::Ended(exit)
             }
             (Err(cause), Exit::NotStarted(first)) => {
-                Report::StopFailed(words(&anyhow!("{first}, and then {cause:#}")))
+                ChildReport::StopFailed(words(&anyhow!("{first}, and then {cause:#}")))
             }
-            (Err(cause), _) => Report::StopFailed(words(&cause)),
+            (Err(cause), _) => ChildReport::StopFailed(words(&cause)),
         }
     }
 
-    async fn begin(&self, job: &Job<'_>, driver: &impl Driver) -> anyhow::Result<Option<Record>> {
-        if job.cleans {
-            let patience = job.launch.stop_timeout + script::LEAST_STOP_TIMEOUT;
-            let taken = tokio::time::timeout(patience, Record::take_over(job.dir, job.launch.tree));
+    async fn begin(
+        &self,
+        brief: &Brief<'_>,
+        driver: &impl Driver,
+    ) -> anyhow::Result<Option<ResourceRecord>> {
+        if brief.cleans {
+            let patience = brief.launch.stop_timeout + script::LEAST_STOP_TIMEOUT;
+            let taken = tokio::time::timeout(
+                patience,
+                ResourceRecord::take_over(brief.dir, brief.launch.tree),
+            );
             return Ok(taken.await.context("an earlier attempt to stop it has not ended")??);
         }
         let check = async {
             driver.check().await?;
-            anyhow::ensure!(job.launch.adopts().is_none() || driver.is_there().await?, Absent);
+            anyhow::ensure!(brief.launch.adopts().is_none() || driver.is_there().await?, Absent);
             Ok(())
         };
         tokio::select! {
@@ -208,11 +216,12 @@ impl Line {
             _ = self.next_signal() => anyhow::bail!("it was stopped first"),
             checked = check => checked?,
         }
-        let record = is_recorded(&job.launch).then(|| Record::write(job.dir, &job.launch));
+        let record =
+            is_recorded(&brief.launch).then(|| ResourceRecord::write(brief.dir, &brief.launch));
         let record = record.transpose()?;
         // If the keeper has died, the next keeper may have looked for records already.
         if self.next_signal().now_or_never().is_some() {
-            record.into_iter().for_each(Record::remove);
+            record.into_iter().for_each(ResourceRecord::remove);
             anyhow::bail!("it was stopped first");
         }
         Ok(record)
@@ -223,7 +232,7 @@ impl Line {
         let up = Cell::new(false);
         let life = async {
             match driver.start().await {
-                Ok(pid) => self.keeper.get_ref().report(&Report::Up(pid)).ok(),
+                Ok(pid) => self.keeper.get_ref().report(&ChildReport::Up(pid)).ok(),
                 Err(cause) => return Exit::NotStarted(words(&cause)),
             };
             up.set(true);
@@ -255,7 +264,7 @@ impl Line {
                 received = self.keeper.async_io(Interest::READABLE, Channel::receive) => {
                     let Ok(received) = received else { return Exit::Interrupted };
                     execs.extend(received.files.into_iter().map(|node| driver.exec(Channel(node))));
-                    if let Ok(terms) = Terms::decode(&received.bytes) {
+                    if let Ok(terms) = DriverTerms::decode(&received.bytes) {
                         if terms.let_go {
                             return Exit::LetGo;
                         }

@@ -12,17 +12,17 @@ use berth_core::model::spec::{Ocf, OcfState};
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::container::Inside;
-use super::{Driver, Job};
-use crate::os::channel::{Channel, Report};
+use super::{Brief, Driver};
+use crate::os::channel::{Channel, ChildReport};
 use crate::os::sys;
-use crate::setting::{Setting, Streams};
+use crate::setting::{Setting, StandardStreams};
 
 /// A `stop_timeout` of zero kills a process at once, but would only make a `stop` command fail. So
 /// the command gets at least this long.
 pub(super) const LEAST_STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Script<'a> {
-    job: &'a Job<'a>,
+    brief: &'a Brief<'a>,
     start: &'a [String],
     stop: &'a [String],
     started: Cell<Started>,
@@ -43,8 +43,8 @@ enum Started {
 struct Child(Option<Pid>);
 
 impl<'a> Script<'a> {
-    pub fn new(job: &'a Job, start: &'a [String], stop: &'a [String]) -> Self {
-        Self { job, start, stop, started: Cell::new(Started::Maybe), inside: OnceCell::new() }
+    pub fn new(brief: &'a Brief, start: &'a [String], stop: &'a [String]) -> Self {
+        Self { brief, start, stop, started: Cell::new(Started::Maybe), inside: OnceCell::new() }
     }
 
     /// Runs one of the script's commands. Returns `None` if its place is a container that has
@@ -54,13 +54,13 @@ impl<'a> Script<'a> {
         words: &[String],
         env: &[(String, String)],
     ) -> anyhow::Result<Option<Exit>> {
-        if let Some(setting) = &self.job.setting {
+        if let Some(setting) = &self.brief.setting {
             return self.run_on_machine(setting, words, env).await.map(Some);
         }
-        let connected = Inside::host_of(self.job).await?;
+        let connected = Inside::host_of(self.brief).await?;
         let inside = self.inside.get_or_init(|| connected);
         ensure!(!inside.untracked.get(), "its `start` command may still be running");
-        inside.run(words, env, &self.job.output).await
+        inside.run(words, env, &self.brief.output).await
     }
 
     async fn run_on_machine(
@@ -69,21 +69,23 @@ impl<'a> Script<'a> {
         words: &[String],
         env: &[(String, String)],
     ) -> anyhow::Result<Exit> {
-        let [stdout, stderr] = &self.job.output;
+        let [stdout, stderr] = &self.brief.output;
         let files = [File::open("/dev/null")?.into(), stdout.try_clone()?, stderr.try_clone()?];
         let (reports, theirs) = Channel::pair()?;
-        let pid = match setting.spawn(words, env, Streams { files, terminal: None }, &theirs) {
-            Ok(pid) => pid,
-            Err(cause) => {
-                let reports =
-                    std::iter::from_fn(|| Report::decode(&reports.receive().ok()?.bytes).ok());
-                let told = reports.filter_map(|report| match report {
-                    Report::Ended(exit) => Some(exit),
-                    _ => None,
-                });
-                return Ok(told.last().unwrap_or_else(|| Exit::NotStarted(cause.to_string())));
-            }
-        };
+        let pid =
+            match setting.spawn(words, env, StandardStreams { files, terminal: None }, &theirs) {
+                Ok(pid) => pid,
+                Err(cause) => {
+                    let reports = std::iter::from_fn(|| {
+                        ChildReport::decode(&reports.receive().ok()?.bytes).ok()
+                    });
+                    let told = reports.filter_map(|report| match report {
+                        ChildReport::Ended(exit) => Some(exit),
+                        _ => None,
+                    });
+                    return Ok(told.last().unwrap_or_else(|| Exit::NotStarted(cause.to_string())));
+                }
+            };
         let mut child = Child(Some(pid));
         let ended = sys::watch_file(process::pidfd_open(pid, PidfdFlags::empty())?)?;
         drop(ended.readable().await?);
@@ -102,23 +104,23 @@ impl<'a> Script<'a> {
     }
 
     fn failure(&self, action: &str, exit: &Exit) -> anyhow::Error {
-        anyhow!("its `{action}` command {}", self.job.launch.driver.explain(exit))
+        anyhow!("its `{action}` command {}", self.brief.launch.driver.explain(exit))
     }
 }
 
 impl Driver for Script<'_> {
     async fn is_there(&self) -> anyhow::Result<bool> {
         let (status, limit) =
-            self.job.launch.status.as_ref().context("it has no status command")?;
+            self.brief.launch.status.as_ref().context("it has no status command")?;
         let exit = tokio::time::timeout(*limit, self.run(status, &[])).await;
         Ok(exit.context("its status command gave no answer")?? == Some(Exit::SUCCESS))
     }
 
     async fn start(&self) -> anyhow::Result<Option<u32>> {
-        if self.job.launch.adopts().is_some() {
+        if self.brief.launch.adopts().is_some() {
             return Ok(None);
         }
-        let is_agent = self.job.launch.driver.ocf().is_some();
+        let is_agent = self.brief.launch.driver.ocf().is_some();
         match self.run(self.start, &[]).await? {
             Some(Exit::SUCCESS) => Ok(None),
             Some(Exit::NotStarted(cause)) => {
@@ -139,7 +141,7 @@ impl Driver for Script<'_> {
         if self.started.get() == Started::Nothing {
             return Ok(());
         }
-        let launch = &self.job.launch;
+        let launch = &self.brief.launch;
         let (ocf, limit) = (launch.driver.ocf(), launch.stop_timeout.max(LEAST_STOP_TIMEOUT));
         let env = Vec::from_iter(ocf.into_iter().flat_map(|_| Ocf::timing(limit, Duration::ZERO)));
         let stop = async {

@@ -10,9 +10,9 @@ use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::{HANGUP_GRACE, Request};
 use crate::keeper::init::kill_descendants;
-use crate::os::channel::{Channel, Report};
+use crate::os::channel::{Channel, ChildReport};
 use crate::os::sys::{self, Signals};
-use crate::setting::{Setting, Streams};
+use crate::setting::{Setting, StandardStreams};
 
 /// Forks an attendant for one exec. The init that calls this waits for nothing.
 pub(crate) fn attend(node: &Channel, setting: &Arc<Setting>) {
@@ -31,11 +31,12 @@ fn run(node: &Channel, setting: &Arc<Setting>, init: Pid) -> anyhow::Result<()> 
     process::set_parent_process_death_signal(Some(Signal::HUP))?;
     ensure!(process::getppid() == Some(init), "the instance has ended");
     // A node that has given up waiting does not answer, and then nothing is run.
-    node.report(&Report::Ready)?;
+    node.report(&ChildReport::Ready)?;
     let (request, files) = Request::unpack(node.receive()?)?;
-    let streams = Streams { files, terminal: request.terminal.map(|terminal| terminal.kind) };
+    let streams =
+        StandardStreams { files, terminal: request.terminal.map(|terminal| terminal.kind) };
     let command = setting.spawn(&request.command, &[], streams, node)?;
-    node.report(&Report::Started).ok();
+    node.report(&ChildReport::Started).ok();
 
     if !await_end(node, setting, &signals, command) {
         kill_descendants(command);
@@ -51,7 +52,7 @@ fn await_end(node: &Channel, setting: &Setting, signals: &Signals, command: Pid)
         }
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
             if pid == command {
-                return node.report(&Report::Ended(setting.exit(status))).is_ok();
+                return node.report(&ChildReport::Ended(setting.exit(status))).is_ok();
             }
         }
     }

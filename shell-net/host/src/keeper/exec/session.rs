@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::streams::Streams;
 use super::{End, Input, Output, Request, Session, Target};
 use crate::keeper::home;
-use crate::os::channel::{Channel, Report, pack};
+use crate::os::channel::{Channel, ChildReport, pack};
 use crate::os::sys;
 
 /// One node runs at most this many execs at once. Each takes four of its open files.
@@ -60,7 +60,7 @@ async fn run(
     let [stdin, stdout, stderr] = theirs.each_ref().map(AsFd::as_fd);
     attendant.get_ref().pass(&[pack(&request.encode())?.as_fd(), stdin, stdout, stderr])?;
     drop(theirs);
-    expect(&attendant, Report::Started).await?;
+    expect(&attendant, ChildReport::Started).await?;
     outputs.send(Output::Started).await?;
 
     let over = CancellationToken::new();
@@ -71,8 +71,8 @@ async fn run(
         let last = next_report(&attendant).await;
         over.cancel();
         match last {
-            Some(Report::Ended(Exit::Code(code))) => End::Code(code),
-            Some(Report::Ended(Exit::Signal(signal))) => End::Signal(signal),
+            Some(ChildReport::Ended(Exit::Code(code))) => End::Code(code),
+            Some(ChildReport::Ended(Exit::Signal(signal))) => End::Signal(signal),
             Some(_) => End::Signal(Signal::KILL.as_raw()),
             None => End::WithTree,
         }
@@ -95,23 +95,23 @@ async fn enter(dir: &Path, target: &Target) -> anyhow::Result<AsyncFd<Channel>> 
     knock.await.context("cannot reach the instance's keeper")?;
     drop(theirs);
     let attendant = sys::watch_channel(ours)?;
-    expect(&attendant, Report::Ready).await?;
+    expect(&attendant, ChildReport::Ready).await?;
     Ok(attendant)
 }
 
-async fn expect(attendant: &AsyncFd<Channel>, expected: Report) -> anyhow::Result<()> {
+async fn expect(attendant: &AsyncFd<Channel>, expected: ChildReport) -> anyhow::Result<()> {
     match next_report(attendant).await {
         Some(report) if report == expected => Ok(()),
-        Some(Report::Ended(Exit::NotStarted(cause))) => bail!(cause),
+        Some(ChildReport::Ended(Exit::NotStarted(cause))) => bail!(cause),
         _ => bail!("the instance has ended"),
     }
 }
 
-async fn next_report(attendant: &AsyncFd<Channel>) -> Option<Report> {
+async fn next_report(attendant: &AsyncFd<Channel>) -> Option<ChildReport> {
     loop {
         match attendant.async_io(Interest::READABLE, Channel::receive).await {
-            Ok(received) => match Report::decode(&received.bytes).ok()? {
-                Report::Forked => {}
+            Ok(received) => match ChildReport::decode(&received.bytes).ok()? {
+                ChildReport::Forked => {}
                 report => return Some(report),
             },
             // The attendant closed with a message unread. Its own last report may still follow.

@@ -12,7 +12,7 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::client::conn::http1::SendRequest;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::{Connection, Open};
+use super::{Connection, OpenRequest};
 use crate::proxy::routes::Turn;
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -35,7 +35,7 @@ pub(crate) struct Gauge {
     pub overflowed: AtomicBool,
 }
 
-pub(super) enum Answer {
+pub(super) enum ResponseBody {
     Own(Bytes),
     Relayed(Download),
 }
@@ -45,7 +45,7 @@ pub(super) struct Download {
     /// The connection to the backend, which goes back to its pool once the body has been read.
     sender: Option<SendRequest<Upload>>,
     turn: Turn,
-    open: Open,
+    open: OpenRequest,
     read_timeout: Duration,
     waiting: Option<Pin<Box<Sleep>>>,
 }
@@ -101,7 +101,7 @@ impl Body for Upload {
     }
 }
 
-impl Answer {
+impl ResponseBody {
     pub fn own(text: String) -> Self {
         Self::Own(text.into())
     }
@@ -110,7 +110,7 @@ impl Answer {
         body: Incoming,
         sender: Option<SendRequest<Upload>>,
         turn: Turn,
-        open: Open,
+        open: OpenRequest,
         read_timeout: Duration,
     ) -> Self {
         let mut download = Download { body, sender, turn, open, read_timeout, waiting: None };
@@ -146,7 +146,7 @@ impl Download {
     }
 }
 
-impl Body for Answer {
+impl Body for ResponseBody {
     type Data = Bytes;
     type Error = Error;
 

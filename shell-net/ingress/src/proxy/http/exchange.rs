@@ -17,8 +17,8 @@ use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::bodies::{Answer, Gauge, Upload};
-use super::{MAX_HEAD_BYTES, Open, Refusal, headers, pool};
+use super::bodies::{Gauge, ResponseBody, Upload};
+use super::{MAX_HEAD_BYTES, OpenRequest, OwnAnswer, headers, pool};
 use crate::proxy::routes::{Backend, Choice};
 use crate::proxy::usage::Visit;
 
@@ -28,8 +28,8 @@ const MAX_KEPT_BYTES: u64 = 64 << 10;
 /// be told from one that was carried out. So a request that must not be repeated takes only a
 /// connection that was used this recently.
 const RECENT: Duration = Duration::from_secs(1);
-const TOO_LARGE: Refusal =
-    Refusal(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than this route allows");
+const TOO_LARGE: OwnAnswer =
+    OwnAnswer(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than this route allows");
 
 struct Exchange<'a> {
     head: Parts,
@@ -46,13 +46,14 @@ pub(super) async fn run(
     upgrades: bool,
     choice: &Choice,
     terms: &ProxyTerms,
-    mut open: Open,
-) -> Result<Response<Answer>, Refusal> {
+    mut open: OpenRequest,
+) -> Result<Response<ResponseBody>, OwnAnswer> {
     let client = upgrades.then(|| upgrade::on(&mut request));
     let mut exchange = Exchange::new(request, terms, &open).await?;
     let mut tries = choice.tries(terms);
-    let mut turn =
-        tries.first().ok_or(Refusal(StatusCode::SERVICE_UNAVAILABLE, "no instance is healthy"))?;
+    let mut turn = tries
+        .first()
+        .ok_or(OwnAnswer(StatusCode::SERVICE_UNAVAILABLE, "no instance is healthy"))?;
     let (mut response, sender) = loop {
         let result = exchange.attempt(&turn.0).await;
         let case = result
@@ -65,23 +66,25 @@ pub(super) async fn run(
                 return Err(TOO_LARGE);
             }
             (None, Err(RetryCase::Timeout)) => {
-                return Err(Refusal(StatusCode::GATEWAY_TIMEOUT, "no instance answered in time"));
+                return Err(OwnAnswer(StatusCode::GATEWAY_TIMEOUT, "no instance answered in time"));
             }
-            (None, Err(_)) => return Err(Refusal(StatusCode::BAD_GATEWAY, "no instance answered")),
+            (None, Err(_)) => {
+                return Err(OwnAnswer(StatusCode::BAD_GATEWAY, "no instance answered"));
+            }
         }
     };
     *response.version_mut() = Version::HTTP_11;
     headers::strip(response.headers_mut(), |_| false);
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let client = client
-            .ok_or(Refusal(StatusCode::BAD_GATEWAY, "the instance switched protocols unasked"))?;
+            .ok_or(OwnAnswer(StatusCode::BAD_GATEWAY, "the instance switched protocols unasked"))?;
         headers::upgrade(response.headers_mut());
         let held = (open.connection.clone(), open.visit.take());
         tokio::spawn(tunnel(client, upgrade::on(&mut response), held));
-        return Ok(response.map(|_| Answer::own(String::new())));
+        return Ok(response.map(|_| ResponseBody::own(String::new())));
     }
     let sender = exchange.gauge.is_none_or(|it| it.ended.load(Relaxed)).then_some(sender);
-    Ok(response.map(|body| Answer::relayed(body, sender, turn, open, terms.read_timeout)))
+    Ok(response.map(|body| ResponseBody::relayed(body, sender, turn, open, terms.read_timeout)))
 }
 
 /// Carries an upgraded connection. Until it ends, it counts as an open connection and as use of its
@@ -100,22 +103,22 @@ impl<'a> Exchange<'a> {
     async fn new(
         request: Request<Incoming>,
         terms: &'a ProxyTerms,
-        open: &Open,
-    ) -> Result<Self, Refusal> {
+        open: &OpenRequest,
+    ) -> Result<Self, OwnAnswer> {
         let (mut head, body) = request.into_parts();
         let (body, gauge) = match body.size_hint().exact() {
             _ if body.is_end_stream() => (Upload::Whole(Bytes::new()), None),
             Some(length) if length > terms.max_body.0 => return Err(TOO_LARGE),
             Some(..=MAX_KEPT_BYTES) => {
                 let read = timeout(terms.send_timeout, body.collect()).await;
-                let read = read.or(Err(Refusal(
+                let read = read.or(Err(OwnAnswer(
                     StatusCode::REQUEST_TIMEOUT,
                     "the body did not come in time",
                 )))?;
                 head.headers.remove(EXPECT);
                 (
                     Upload::Whole(
-                        read.or(Err(Refusal(StatusCode::BAD_REQUEST, "the body is broken")))?
+                        read.or(Err(OwnAnswer(StatusCode::BAD_REQUEST, "the body is broken")))?
                             .to_bytes(),
                     ),
                     None,

@@ -24,12 +24,12 @@ use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::OwnedSemaphorePermit;
 
-pub(crate) use pool::Pool;
+pub(crate) use pool::IdleConnections;
 
 use super::Proxy;
-use super::accept::Client;
+use super::accept::Accepted;
 use super::usage::Visit;
-use bodies::Answer;
+use bodies::ResponseBody;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_STREAMS: u32 = 100;
@@ -57,18 +57,18 @@ struct Connection {
 }
 
 /// This stands for a request until its answer has been sent.
-struct Open {
+struct OpenRequest {
     connection: Arc<Connection>,
     visit: Option<Visit>,
     _place: OwnedSemaphorePermit,
 }
 
 /// An answer that the proxy gives by itself, with no backend.
-struct Refusal(StatusCode, &'static str);
+struct OwnAnswer(StatusCode, &'static str);
 
 pub(crate) async fn serve_plain(
     proxy: Arc<Proxy>,
-    Client { socket, address, place }: Client,
+    Accepted { socket, address, place }: Accepted,
 ) -> io::Result<()> {
     serve(proxy, socket, address, None, place).await
 }
@@ -97,7 +97,7 @@ pub(super) async fn serve(
         let connection = own.clone();
         async move {
             let answer = connection.clone().answer(request).await;
-            let answer = answer.unwrap_or_else(Refusal::into_response);
+            let answer = answer.unwrap_or_else(OwnAnswer::into_response);
             (connection.proxy.count_answer)(answer.status().as_u16());
             Ok::<_, Infallible>(answer)
         }
@@ -123,33 +123,34 @@ impl Connection {
     async fn answer(
         self: Arc<Self>,
         mut request: Request<Incoming>,
-    ) -> Result<Response<Answer>, Refusal> {
+    ) -> Result<Response<ResponseBody>, OwnAnswer> {
         self.progress.fetch_add(1, Relaxed);
         if request.method() == Method::CONNECT {
-            return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "this is not a forward proxy"));
+            return Err(OwnAnswer(StatusCode::METHOD_NOT_ALLOWED, "this is not a forward proxy"));
         }
         // The parser's own limit only bounds its buffer, and lets a larger head pass if it arrives
         // in one read.
         let fields =
             request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
         if fields.sum::<usize>() > MAX_HEAD_BYTES {
-            return Err(Refusal(
+            return Err(OwnAnswer(
                 StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
                 "the limit is 64 KiB",
             ));
         }
         let routes = self.proxy.routes();
         let host = headers::host(&request)
-            .ok_or(Refusal(StatusCode::BAD_REQUEST, "a request names one host"))?;
+            .ok_or(OwnAnswer(StatusCode::BAD_REQUEST, "a request names one host"))?;
         if self.server_name.as_ref().is_some_and(|name| *name != host) {
-            return Err(Refusal(
+            return Err(OwnAnswer(
                 StatusCode::MISDIRECTED_REQUEST,
                 "this connection is for another host",
             ));
         }
         let route =
             routes.hosts.get(&*host).filter(|route| route.protocol == Protocol::Http).cloned();
-        let route = route.ok_or(Refusal(StatusCode::NOT_FOUND, "no workload has this hostname"))?;
+        let route =
+            route.ok_or(OwnAnswer(StatusCode::NOT_FOUND, "no workload has this hostname"))?;
         let relayed = request
             .headers()
             .get(headers::RELAY)
@@ -163,14 +164,14 @@ impl Connection {
             None => &route.backends,
             Some([owners, _]) if !relayed => owners,
             Some(_) => {
-                return Err(Refusal(
+                return Err(OwnAnswer(
                     StatusCode::SERVICE_UNAVAILABLE,
                     "this hostname's routes are moving",
                 ));
             }
         };
         let place = self.proxy.requests.clone().try_acquire_owned();
-        let place = place.or(Err(Refusal(
+        let place = place.or(Err(OwnAnswer(
             StatusCode::SERVICE_UNAVAILABLE,
             "the proxy has too many open requests",
         )))?;
@@ -182,7 +183,7 @@ impl Connection {
             upgrades,
             choice,
             &route.terms,
-            Open { connection: self, visit: route.visit(), _place: place },
+            OpenRequest { connection: self, visit: route.visit(), _place: place },
         )
         .await
     }
@@ -209,16 +210,16 @@ impl Connection {
     }
 }
 
-impl Drop for Open {
+impl Drop for OpenRequest {
     fn drop(&mut self) {
         self.connection.open_requests.fetch_sub(1, Relaxed);
         self.connection.progress.fetch_add(1, Relaxed);
     }
 }
 
-impl Refusal {
-    fn into_response(self) -> Response<Answer> {
-        let mut response = Response::new(Answer::own(format!("{}: {}\n", self.0, self.1)));
+impl OwnAnswer {
+    fn into_response(self) -> Response<ResponseBody> {
+        let mut response = Response::new(ResponseBody::own(format!("{}: {}\n", self.0, self.1)));
         *response.status_mut() = self.0;
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
         response

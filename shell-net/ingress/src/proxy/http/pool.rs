@@ -16,15 +16,15 @@ pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 type Idle = Vec<(SendRequest<Upload>, Instant)>;
 
 /// A backend's idle connections, kept apart by the lane that made them.
-pub(crate) struct Pool(Box<[Mutex<Idle>]>);
+pub(crate) struct IdleConnections(Box<[Mutex<Idle>]>);
 
-impl Default for Pool {
+impl Default for IdleConnections {
     fn default() -> Self {
         Self((0..*lanes::COUNT).map(|_| Mutex::default()).collect())
     }
 }
 
-impl Pool {
+impl IdleConnections {
     /// Takes a connection that has been idle for less than `most`.
     pub(super) fn take(&self, most: Duration) -> Option<SendRequest<Upload>> {
         let mut idle = self.idle(lanes::current());

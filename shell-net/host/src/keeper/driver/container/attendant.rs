@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::inside::{Input, Inside, pump};
 use crate::keeper::exec::{CHUNK_BYTES, HANGUP_GRACE, Request, Sink, unblocked};
-use crate::os::channel::{Channel, Report};
+use crate::os::channel::{Channel, ChildReport};
 use crate::os::sys;
 
 const RESIZE_POLL: Duration = Duration::from_millis(100);
@@ -29,7 +29,7 @@ pub(super) async fn attend(node: Channel, inside: &Inside) {
 
 async fn run(node: &AsyncFd<Channel>, inside: &Inside) -> anyhow::Result<()> {
     let hear = async || node.async_io(Interest::READABLE, Channel::receive).await;
-    node.get_ref().report(&Report::Ready)?;
+    node.get_ref().report(&ChildReport::Ready)?;
     let (request, [stdin, stdout, stderr]) = Request::unpack(hear().await?)?;
     let Request { command: words, terminal, .. } = request;
     if terminal.is_some() {
@@ -41,7 +41,7 @@ async fn run(node: &AsyncFd<Channel>, inside: &Inside) -> anyhow::Result<()> {
     let env = Vec::from_iter(terminal.iter().map(|it| ("TERM".to_owned(), it.kind.clone())));
     let begun = inside.begin(&words, &env, true, terminal.map(|it| it.size)).await?;
     let (command, input, output) = begun.context("the instance has ended")?;
-    node.get_ref().report(&Report::Started)?;
+    node.get_ref().report(&ChildReport::Started)?;
 
     let end = async {
         pump(output, &[&stdout, &stderr].map(Sink::new)).await;
@@ -52,7 +52,7 @@ async fn run(node: &AsyncFd<Channel>, inside: &Inside) -> anyhow::Result<()> {
         std::future::pending().await
     };
     tokio::select! {
-        exit = end => node.get_ref().report(&Report::Ended(exit))?,
+        exit = end => node.get_ref().report(&ChildReport::Ended(exit))?,
         () = serve => {}
         _ = hear() => {
             command.signal_group(Signal::HUP);

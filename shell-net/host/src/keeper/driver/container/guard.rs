@@ -26,7 +26,7 @@ use tokio::net::UnixListener;
 use super::body::{bind, unlogged};
 use super::create;
 use crate::engine::{Engine, GUARD_IMAGE, cause};
-use crate::keeper::driver::Job;
+use crate::keeper::driver::Brief;
 use crate::os::channel::Channel;
 use crate::os::sys;
 use crate::record;
@@ -72,10 +72,10 @@ impl Guard {
     pub async fn start(
         engine: &Engine,
         container: &str,
-        job: &Job<'_>,
+        brief: &Brief<'_>,
         labels: HashMap<String, String>,
     ) -> anyhow::Result<(Self, String)> {
-        let (listener, rendezvous) = listen(job)?;
+        let (listener, rendezvous) = listen(brief)?;
         let id = create(engine, &name(container), body(&rendezvous.0, labels)?).await?;
         engine.api.start_container(&id, None).await.map_err(cause)?;
         let mut ends = Box::pin(engine.api.wait_container(&id, None));
@@ -109,8 +109,9 @@ impl Drop for Rendezvous {
 }
 
 /// Listens for the guard, in a directory that only the node's user can enter.
-fn listen(job: &Job) -> io::Result<(UnixListener, Rendezvous)> {
-    let (directory, name) = (record::directory(job.dir), record::name(job.launch.tree) + ".sock");
+fn listen(brief: &Brief) -> io::Result<(UnixListener, Rendezvous)> {
+    let (directory, name) =
+        (record::directory(brief.dir), record::name(brief.launch.tree) + ".sock");
     let rendezvous = Rendezvous(directory.canonicalize()?.join(&name));
     fs::remove_file(&rendezvous.0).ok();
     // A socket's address holds only 107 bytes.

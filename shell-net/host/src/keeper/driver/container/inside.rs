@@ -23,7 +23,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{REMOVAL_TIMEOUT, attendant, body};
 use crate::engine::{Engine, cause, has_status};
-use crate::keeper::driver::{Driver, Job, is_harmless};
+use crate::keeper::driver::{Brief, Driver, is_harmless};
 use crate::keeper::engine_site;
 use crate::keeper::exec::{Sink, Size};
 use crate::os::channel::Channel;
@@ -55,7 +55,7 @@ pub(super) struct Command {
 
 /// The driver of a process resource, or of a command, that runs inside a container.
 pub(crate) struct Guest<'a> {
-    job: &'a Job<'a>,
+    brief: &'a Brief<'a>,
     words: &'a [String],
     inside: OnceCell<Inside>,
     command: OnceCell<Command>,
@@ -70,10 +70,10 @@ pub(super) async fn pump(mut output: Output, [stdout, stderr]: &[Sink; 2]) {
 }
 
 impl Inside {
-    pub(super) async fn of(job: &Job<'_>, container: TreeId) -> anyhow::Result<Self> {
-        let (launch, engine) = (&job.launch, engine_site(job.dir).connect().await?);
+    pub(super) async fn of(brief: &Brief<'_>, container: TreeId) -> anyhow::Result<Self> {
+        let (launch, engine) = (&brief.launch, engine_site(brief.dir).connect().await?);
         let config = ExecConfig {
-            env: Some(body::environment(launch, job.dir)?),
+            env: Some(body::environment(launch, brief.dir)?),
             user: launch.user.clone(),
             working_dir: launch.working_dir.clone(),
             attach_stdout: Some(true),
@@ -92,8 +92,8 @@ impl Inside {
     }
 
     /// Connects to the container in which the tree is to run.
-    pub async fn host_of(job: &Job<'_>) -> anyhow::Result<Self> {
-        Self::of(job, job.launch.container().context("it has no container")?).await
+    pub async fn host_of(brief: &Brief<'_>) -> anyhow::Result<Self> {
+        Self::of(brief, brief.launch.container().context("it has no container")?).await
     }
 
     /// Runs a command to its end. Returns `None` if the container is not running.
@@ -216,15 +216,15 @@ impl Drop for Command {
 }
 
 impl<'a> Guest<'a> {
-    pub fn new(job: &'a Job, words: &'a [String]) -> Self {
+    pub fn new(brief: &'a Brief, words: &'a [String]) -> Self {
         let (inside, command, output) = Default::default();
-        Self { job, words, inside, command, output }
+        Self { brief, words, inside, command, output }
     }
 }
 
 impl Driver for Guest<'_> {
     async fn start(&self) -> anyhow::Result<Option<u32>> {
-        let connected = Inside::host_of(self.job).await?;
+        let connected = Inside::host_of(self.brief).await?;
         let inside = self.inside.get_or_init(|| connected);
         let begun = inside.begin(self.words, &[], false, None).await?;
         let (command, _, output) = begun.context("its container is not running")?;
@@ -236,13 +236,13 @@ impl Driver for Guest<'_> {
 
     async fn watch(&self) -> Exit {
         let output = self.output.take().expect("it has started");
-        pump(output, &self.job.output.each_ref().map(Sink::new)).await;
+        pump(output, &self.brief.output.each_ref().map(Sink::new)).await;
         self.command.get().expect("it has started").exit().await
     }
 
     async fn signal(&self) -> bool {
         let pid = self.command.get().and_then(Command::running);
-        pid.inspect(|&pid| sys::kill(pid, self.job.launch.stop_signal)).is_some()
+        pid.inspect(|&pid| sys::kill(pid, self.brief.launch.stop_signal)).is_some()
     }
 
     async fn exec(&self, node: Channel) {
@@ -252,7 +252,7 @@ impl Driver for Guest<'_> {
     async fn stop(&self) -> anyhow::Result<()> {
         self.command.get().into_iter().for_each(|command| command.signal_group(Signal::KILL));
         let ended = match self.command.get() {
-            _ if is_harmless(self.job.launch.tree.part) => true,
+            _ if is_harmless(self.brief.launch.tree.part) => true,
             Some(command) => timeout(REMOVAL_TIMEOUT, command.ended()).await.is_ok(),
             None => self.inside.get().is_none_or(|inside| !inside.untracked.get()),
         };

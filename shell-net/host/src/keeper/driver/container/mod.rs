@@ -22,10 +22,10 @@ use tokio::time::{sleep, timeout};
 
 pub(super) use inside::{Guest, Inside};
 
-use super::{Driver, Job};
+use super::{Brief, Driver};
 use crate::engine::{Engine, cause, has_status, within};
 use crate::keeper::exec::Sink;
-use crate::os::channel::{Channel, Terms};
+use crate::os::channel::{Channel, DriverTerms};
 use guard::Guard;
 use inside::{Output, pump};
 
@@ -36,9 +36,9 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Container<'a> {
-    job: &'a Job<'a>,
+    brief: &'a Brief<'a>,
     spec: &'a spec::Container,
-    terms: watch::Receiver<Terms>,
+    terms: watch::Receiver<DriverTerms>,
     inside: OnceCell<Inside>,
     guard: OnceCell<Guard>,
     output: RefCell<Option<Output>>,
@@ -47,14 +47,18 @@ pub(super) struct Container<'a> {
 }
 
 impl<'a> Container<'a> {
-    pub fn new(job: &'a Job, spec: &'a spec::Container, terms: watch::Receiver<Terms>) -> Self {
+    pub fn new(
+        brief: &'a Brief,
+        spec: &'a spec::Container,
+        terms: watch::Receiver<DriverTerms>,
+    ) -> Self {
         let (inside, guard, output) = Default::default();
-        Self { job, spec, terms, inside, guard, output, begun: Cell::new(job.cleans) }
+        Self { brief, spec, terms, inside, guard, output, begun: Cell::new(brief.cleans) }
     }
 
     async fn connect(&self) -> anyhow::Result<&Inside> {
         if self.inside.get().is_none() {
-            self.inside.set(Inside::of(self.job, self.job.launch.tree).await?).ok();
+            self.inside.set(Inside::of(self.brief, self.brief.launch.tree).await?).ok();
         }
         Ok(self.connected())
     }
@@ -78,7 +82,7 @@ impl<'a> Container<'a> {
     /// containers, so a broken connection is made again.
     async fn follow(&self) -> Exit {
         let Inside { engine, container, .. } = self.connected();
-        let sinks = self.job.output.each_ref().map(Sink::new);
+        let sinks = self.brief.output.each_ref().map(Sink::new);
         loop {
             let output = self.output.take();
             let mut copy = Box::pin(async {
@@ -117,7 +121,7 @@ impl<'a> Container<'a> {
     /// is in use, is tried again.
     async fn follow_limits(&self) -> Exit {
         let Inside { engine, container, .. } = self.connected();
-        let (mut terms, mut applied) = (self.terms.clone(), self.job.launch.limits);
+        let (mut terms, mut applied) = (self.terms.clone(), self.brief.launch.limits);
         loop {
             let changed = terms.wait_for(|terms| terms.limits != applied).await.map(|it| it.limits);
             let Ok(limits) = changed else { return Exit::Interrupted };
@@ -169,19 +173,19 @@ impl Driver for Container<'_> {
     }
 
     async fn start(&self) -> anyhow::Result<Option<u32>> {
-        if self.job.launch.adopts().is_some() {
+        if self.brief.launch.adopts().is_some() {
             self.output.replace(self.attach().await.ok());
             return Ok(self.process().await.unwrap_or_default());
         }
-        let (Inside { engine, container, .. }, launch) = (self.connected(), &self.job.launch);
+        let (Inside { engine, container, .. }, launch) = (self.connected(), &self.brief.launch);
         let labels = engine.labels(&launch.workload, launch.tree);
-        let mut body = body::create(launch, self.spec, self.job.dir, labels.clone())?;
+        let mut body = body::create(launch, self.spec, self.brief.dir, labels.clone())?;
         if let Some(ip) = launch.overlay {
             body::join_overlay(&mut body, engine.overlay_network(ip).await?, ip);
         }
         self.remove().await?;
         if self.spec.is_guarded() {
-            let (guard, id) = Guard::start(engine, container, self.job, labels)
+            let (guard, id) = Guard::start(engine, container, self.brief, labels)
                 .await
                 .context("cannot start its guard")?;
             self.guard.set(guard).ok();
@@ -212,7 +216,7 @@ impl Driver for Container<'_> {
 
     async fn signal(&self) -> bool {
         let Inside { engine, container, .. } = self.connected();
-        let options = KillContainerOptions { signal: self.job.launch.stop_signal.to_string() };
+        let options = KillContainerOptions { signal: self.brief.launch.stop_signal.to_string() };
         engine.api.kill_container(container, Some(options)).await.ok();
         true
     }
@@ -222,7 +226,7 @@ impl Driver for Container<'_> {
     }
 
     async fn stop(&self) -> anyhow::Result<()> {
-        if self.job.launch.adopts().is_some() {
+        if self.brief.launch.adopts().is_some() {
             return within(REMOVAL_TIMEOUT, self.stop_adopted()).await?;
         }
         let removal = async || within(REMOVAL_TIMEOUT, self.remove()).await?;
@@ -235,7 +239,7 @@ impl Driver for Container<'_> {
             // The guard ended with the earlier driver. If the engine cannot confirm that the
             // container is gone, this waits longer than a kill takes.
             (None, true) => {
-                let dying = sleep(guard::time_to_die(self.job.launch.limits));
+                let dying = sleep(guard::time_to_die(self.brief.launch.limits));
                 if removal().await.is_err() {
                     dying.await;
                 }
