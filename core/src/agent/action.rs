@@ -8,7 +8,7 @@ use crate::model::spec::MonitorAction;
 use crate::model::{Exit, Instant, Mark, Part};
 use crate::state::{Activity, FailedAt, Failure};
 
-/// For `pre_monitor_action`, and for a machine to go down once it has been told to.
+/// The limit for `pre_monitor_action`, and for a machine to go down once it has been told to.
 const MAX_ACTION_TIME: Duration = Duration::from_secs(60);
 
 pub(super) struct Escalation {
@@ -33,13 +33,14 @@ impl Escalation {
         Self { failure, step: if acts { Step::BeforeAction { begun: false } } else { Step::Done } }
     }
 
-    /// One that an earlier run of the agent reported. It may have acted, so this one does not.
+    /// Takes up a failure that an earlier run of the agent reported. That run may have acted on it,
+    /// so this one does not.
     pub fn adopt(failure: Failure, now: Instant) -> Self {
         let machine = failure.action.is_for_machine();
         Self { failure, step: if machine { Step::MachineGoingDown(now) } else { Step::Done } }
     }
 
-    /// Whether the failure may be reported.
+    /// Goes as far as it can with the actions. Returns whether the failure may be reported yet.
     pub fn carry_out(&mut self, recorded: &Activity, site: &mut Site) -> bool {
         while let Some(next) = self.next_step(recorded, site) {
             self.step = next;

@@ -1,4 +1,4 @@
-//! A leased address on the node that holds it. To the keeper it is a fenced resource like any other.
+//! A leased address on the node that has it. To the keeper it is a fenced resource like any other.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub(super) struct AddressRunner {
 }
 
 impl AddressRunner {
-    /// Returns what is news, and when to come back.
+    /// Adds or removes the address, as assigned. Returns what to report, and when to come back.
     pub fn run(
         &mut self,
         address: &AssignedAddress,

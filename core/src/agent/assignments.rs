@@ -8,10 +8,9 @@ use crate::state::routing::{AssignedAddress, Receipt};
 use crate::state::{Errand, Location, Placement};
 use crate::wire::{AssignmentUpdate, Locations, Summons};
 
-/// A node's copy.
 #[derive(Default)]
 pub(crate) struct Assignments {
-    /// Zero until the first update.
+    /// The version is zero until the first update.
     pub version: Version,
     pub lease: Option<Lease>,
     pub profile_digest: u64,
@@ -39,7 +38,8 @@ impl Assignments {
         self.volumes.get(&epoch).unwrap_or(const { &BTreeMap::new() })
     }
 
-    /// The epochs that may have changed, or `None` if the update is old or does not follow on.
+    /// Takes an update. Returns the epochs that may have changed, or `None` if the update is old or
+    /// does not follow on.
     pub fn apply(&mut self, update: AssignmentUpdate) -> Option<Vec<Epoch>> {
         if update.version <= self.version || update.base.is_some_and(|base| base > self.version) {
             return None;

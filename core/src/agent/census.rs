@@ -7,13 +7,13 @@ use crate::model::{Instant, LeaseId, Signed, Version};
 use crate::state::backfill::Census;
 use crate::wire::{Effect, Outbox, Report, Summons};
 
-/// From the end of one look to the next.
+/// The pause from the end of one look to the next.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct CensusTaker {
     looking: bool,
-    /// The plan that it last looked for, and when to look again.
+    /// The plan that the node last looked for, and when to look again.
     next: (Version, Instant),
 }
 

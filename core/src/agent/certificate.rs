@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use crate::model::{Instant, Now, Validity};
 
-/// After a new one. A node whose clock is ahead would otherwise ask without end.
+/// The longest pause after a new certificate before the next is asked for. Without a pause, a node
+/// whose clock is ahead would ask without end.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub(super) struct Certificate {

@@ -9,16 +9,17 @@ use crate::model::{Directory, Mark, NodeId, RENEW_INTERVAL};
 use crate::wire::{Effect, Outbox};
 
 const CONTACTS: usize = 2;
-/// Heartbeats without an answer before a contact is swapped.
+/// A contact is swapped after this many heartbeats without an answer.
 const PATIENCE: u32 = 2;
-/// At most so many more while answers are slow, or each contact would be left before its first.
+/// While answers are slow, a contact gets up to this many more heartbeats. Otherwise each would be
+/// left before its first answer came.
 const MAX_LAG: u32 = 4;
-/// Heartbeats between two looks at the spare connection.
+/// The spare connection is looked at once in this many heartbeats.
 const SPARE_INTERVAL: u64 = 10;
 
 pub(super) struct Contacts {
     pub directory: Directory,
-    /// Each with its count of heartbeats since the last answer.
+    /// The servers in use, each with its count of heartbeats since its last answer.
     chosen: Vec<(NodeId, u32)>,
     /// The last server that was tried. Nodes start at different ones, which spreads them.
     cursor: NodeId,
@@ -41,7 +42,7 @@ impl Contacts {
         self.chosen.iter().map(|&(server, _)| server)
     }
 
-    /// True if the directory is news.
+    /// Takes the directory if it is newer, and returns whether it was.
     pub fn learn(&mut self, directory: Directory) -> bool {
         let newer = directory.version > self.directory.version;
         if newer {
@@ -57,7 +58,7 @@ impl Contacts {
         self.keep(from);
     }
 
-    /// Its patience begins anew.
+    /// Gives this contact its full patience again.
     pub fn keep(&mut self, from: NodeId) {
         self.chosen
             .iter_mut()
@@ -65,7 +66,7 @@ impl Contacts {
             .for_each(|(_, silent)| *silent = 0);
     }
 
-    /// Call before each regular heartbeat.
+    /// Swaps each contact that has been silent for too long. Call it before each regular heartbeat.
     pub fn rotate(&mut self, out: &mut Outbox) {
         for index in 0..self.chosen.len() {
             if self.chosen[index].1 >= PATIENCE + self.lag

@@ -16,12 +16,13 @@ pub(super) struct Eraser(BTreeMap<VolumeId, Stage>);
 enum Stage {
     Due(Instant),
     Running,
-    /// It is reported at this time, and never done again: the source may be a new volume's by then.
+    /// The erasure is done, and is reported at this time. It is never done again, since the source
+    /// may be a new volume's by then.
     Done(Instant),
 }
 
 impl Eraser {
-    /// Returns those to report.
+    /// Begins the erasures that are due. Returns those to report as done.
     pub fn poll(
         &mut self,
         assigned: &BTreeMap<VolumeId, Location>,
@@ -38,7 +39,7 @@ impl Eraser {
                     out.effect(Effect::Erase { id, directory });
                     Stage::Running
                 }
-                // Its pool may be back at the node's next start.
+                // The node lacks the volume's pool, which may be back at its next start.
                 (&Stage::Due(at), None) if at <= now => Stage::Due(now + RETRY),
                 (&Stage::Done(at), _) if at <= now => {
                     done.push(id);

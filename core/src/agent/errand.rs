@@ -1,5 +1,5 @@
-//! One errand on its node. It is run at most once: the keeper remembers it through a restart of
-//! the agent, and it ends with the lease, which no other keeper can hold.
+//! One errand on its node. It is run at most once: the keeper remembers it through a restart of the
+//! agent, and it ends with the lease, which no other keeper can have.
 
 use super::preparation::Preparation;
 use super::site::Site;
@@ -13,7 +13,8 @@ pub(super) struct ErrandRunner {
 }
 
 impl ErrandRunner {
-    /// How it ended, once it has. `wanted` is false if it is called off, or serves an instance that is not up.
+    /// Runs the errand, and returns how it ended once it has. `wanted` is false if it is called
+    /// off, or serves an instance that is not up.
     pub fn run(
         &mut self,
         errand: &Errand,

@@ -1,5 +1,6 @@
-//! A node's hold on something that a census found. Until that is known to be gone, a start only takes
-//! it over, so it never gets a second copy; and a stop takes it over first, so it is never left behind.
+//! A node's grip on something that a census found. Until that is known to be gone, a start only
+//! takes it over, so it never gets a second copy; and a stop takes it over first, so it is never
+//! left behind.
 
 use std::time::Duration;
 
@@ -7,12 +8,12 @@ use super::resource::Duty;
 use super::site::Site;
 use crate::model::{Exit, Found, Instant, Part};
 
-/// Between attempts to take over what is to be stopped.
+/// The wait between attempts to take over what is to be stopped.
 const RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Grip {
-    /// The keeper's present or last tree had it in hand.
+    /// The keeper's present or last tree had taken over what was found.
     held: bool,
     gone: bool,
     next_attempt: Instant,
@@ -33,7 +34,8 @@ impl Grip {
         (!self.gone).then_some(found)
     }
 
-    /// True once what was found is gone, or is in the keeper's hands.
+    /// Has the keeper take over what was found. Returns true once it has, or what was found is
+    /// gone.
     pub fn secure(&mut self, duty: Duty, site: &mut Site) -> bool {
         let Some(found) = self.found(duty, site) else { return true };
         if !site.is_live(Part::Resource(duty.index))

@@ -20,7 +20,7 @@ pub(super) struct Checker {
     next: Instant,
     running: Option<Instant>,
     answer: Option<Result<(), String>>,
-    /// As `promotion` gave it when the running check began.
+    /// What `promotion` gave when the running check began.
     promoted: Option<bool>,
 }
 
@@ -54,7 +54,8 @@ impl Checker {
         }
     }
 
-    /// The inner `None` is for a check that says nothing of the resource.
+    /// The result of the running check, once it has ended. The inner `None` is for a check that
+    /// says nothing of the resource, because it died with the lease.
     fn result(
         &mut self,
         index: u8,

@@ -1,4 +1,4 @@
-//! A placement that is only reserved: its node prepares it, lets its standby veto it, and renews the
+//! A hold on its node. The node prepares the placement, lets its standby veto it, and renews the
 //! hold until it is granted.
 
 use std::time::Duration;
@@ -21,7 +21,7 @@ pub(super) struct HoldRunner {
     seen: Option<(Version, Instant)>,
     /// How many resources have been vetted.
     vetted: usize,
-    /// The next one's `eligible` command has been started.
+    /// The `eligible` command of the next resource has been started.
     vetting: bool,
     veto: Option<String>,
 }
@@ -52,7 +52,8 @@ impl HoldRunner {
         })
     }
 
-    /// Asks ahead of time what the start will ask again, so that a veto stops nothing elsewhere.
+    /// Runs each `eligible` hook ahead of time. The start will ask again, but a veto now stops
+    /// nothing elsewhere.
     fn vet(&mut self, view: View, site: &mut Site) -> Option<Result<(), String>> {
         while self.veto.is_none() && self.vetted < view.placement.template().resources.len() {
             let Duty { index, resource, partner, .. } = view.duty(self.vetted);

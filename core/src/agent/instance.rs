@@ -20,7 +20,8 @@ const QUIET_START: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct InstanceRunner {
-    /// In the order of the template. Empty until it has been granted.
+    /// A runner for each resource, in the order of the template. This is empty until the placement
+    /// is granted.
     resources: Vec<ResourceRunner>,
     granted_at: Instant,
     has_been_up: bool,
@@ -183,7 +184,7 @@ impl InstanceRunner {
         }
     }
 
-    /// True once every resource is done.
+    /// Stops the resources in the reverse of their order. Returns true once every one is done.
     fn in_reverse(
         &mut self,
         view: View,
@@ -198,7 +199,8 @@ impl InstanceRunner {
         })
     }
 
-    /// The first failure of a required resource decides, unless it called for nothing.
+    /// Decides whether the instance has failed. The first failure of a required resource decides,
+    /// but that of a monitored resource replaces that of one that is not monitored.
     fn judge(&mut self, view: View, site: &mut Site) {
         let spec = &view.placement.revision.spec;
         for (index, runner) in self.resources.iter().enumerate() {

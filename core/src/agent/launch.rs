@@ -29,7 +29,8 @@ impl Site<'_, '_> {
             forwards.iter().map(|(name, one)| (variable("PORT", name), one.inside.to_string())),
         );
         env.extend(resource.into_iter().flat_map(|resource| self.variables_of(part, resource)));
-        // Such a command runs on the node, where the container's user and paths mean nothing.
+        // A container's command that runs on the node ignores the container's user and paths, which
+        // mean nothing there.
         let foreign = place == Enclosure::Machine
             && resource.is_some_and(|one| one.kind() == DriverKind::Container);
         let mounts = mounts.iter().filter(|_| !foreign);
@@ -86,7 +87,7 @@ impl Site<'_, '_> {
             .cloned()
     }
 
-    /// The grant that it is, or that it serves.
+    /// The epoch of the instance: the placement's own, or that of the grant that an errand serves.
     fn instance(&self) -> Epoch {
         self.subject.errand.and_then(|(instance, _)| instance).unwrap_or(self.subject.epoch)
     }
@@ -149,7 +150,8 @@ impl Site<'_, '_> {
             ("BERTH_EPOCH", self.instance().to_string()),
         ];
         if !self.host.profile.gpus.is_empty() {
-            // Set for those with no GPU too, which would otherwise see every device.
+            // These are set for an instance with no GPU too, which would otherwise see every
+            // device.
             let devices =
                 gpus.iter().map(|device| device.to_string()).collect::<Vec<_>>().join(",");
             let gpu = self.template().gpu.as_ref().filter(|_| errand.is_none());

@@ -1,5 +1,5 @@
-//! The worker's side of leases: taking one, renewing it, and passing each deadline to the keeper.
-//! A lapse is final. After one, the holder asks for a new lease and never uses the old again.
+//! The worker's side of leases: taking one, renewing it, and passing each deadline to the keeper. A
+//! lapse is final. After one, the agent asks for a new lease and never uses the old again.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use crate::wire::Outbox;
 const KEEPER_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) enum LeaseHolder {
-    /// There is no keeper to hold a lease.
+    /// No keeper is attached, so there can be no lease.
     Detached,
     Seeking {
         nonce: u64,
@@ -30,7 +30,7 @@ pub(crate) struct Holding {
     lease: LeaseId,
     /// Answers to renewals from before this moment were meant for an earlier agent.
     since: Instant,
-    /// The terms that the keeper holds, once it holds any.
+    /// The terms that the keeper has acknowledged, once it has any.
     acknowledged: Option<Version>,
     unanswered_since: Option<Instant>,
 }
@@ -84,7 +84,8 @@ impl LeaseHolder {
         }
     }
 
-    /// Follows the node's latest lease in its assignments. True if that is a lease just won.
+    /// Follows the node's latest lease in its assignments. Returns true if that is a lease that
+    /// this agent has just won.
     pub fn observe(
         &mut self,
         latest: Lease,
@@ -111,7 +112,8 @@ impl LeaseHolder {
         false
     }
 
-    /// Passes the leader's answer on to the keeper. False if it is not for this holder.
+    /// Passes the leader's answer on to the keeper. Returns false if the answer is too late, or is
+    /// not for this agent's lease.
     pub fn renewed(&mut self, renewed: Renewed, now: Instant, out: &mut Outbox) -> bool {
         let Self::Holding(holding) = self else {
             return false;
@@ -126,7 +128,8 @@ impl LeaseHolder {
         true
     }
 
-    /// True if the keeper has just exchanged its terms for others.
+    /// Notes the lease that the keeper says it has. Returns true if the keeper has just exchanged
+    /// its terms for others.
     pub fn keeper_holds(&mut self, held: KeptLease) -> bool {
         match self {
             Self::Holding(holding) if holding.lease == held.id => {

@@ -1,4 +1,4 @@
-//! The agent: on every node it holds the lease, brings local instances to what is assigned, and
+//! The agent: on every node it renews the lease, brings local instances to what is assigned, and
 //! reports. It stores nothing; after a restart the keeper and the servers tell it all again.
 
 mod action;
@@ -55,12 +55,12 @@ use site::Host;
 use usage::Traffic;
 use work::{REPORT_INTERVAL, Work};
 
-/// In one message, and so in one log entry.
+/// The most items in one report, and so in one log entry.
 const MAX_REPORT_ITEMS: usize = 64;
 
 pub(crate) struct Agent {
     pub load: Option<Load>,
-    /// Its own id, if it is a server.
+    /// The node's own id, if it is a server.
     server: Option<NodeId>,
     certificate: Certificate,
     name: NodeName,
@@ -73,7 +73,7 @@ pub(crate) struct Agent {
     /// The version of the assignments in the leader's first answer. Until it has that version, a
     /// restarted agent could be hearing from a lagging server, and so does nothing.
     floor: Option<Version>,
-    /// The same, in the latest answer.
+    /// The highest version of the assignments that any answer has named.
     announced: Version,
     /// When the assignments last moved on.
     updated_at: Option<Instant>,
@@ -82,7 +82,7 @@ pub(crate) struct Agent {
     router: Router,
     usage: Traffic,
     eraser: Eraser,
-    /// Whether the work last saw fresh assignments, and under which lease.
+    /// Whether the last pass had fresh assignments, and the lease under which it ran.
     footing: (bool, Option<LeaseId>),
 
     next_heartbeat: Instant,
@@ -144,7 +144,7 @@ impl Agent {
         }
     }
 
-    /// Whether it holds a lease and has its current assignments.
+    /// Whether the node has a lease and its current assignments.
     pub fn is_ready(&self) -> bool {
         matches!(self.footing, (true, Some(_)))
     }
@@ -210,7 +210,8 @@ impl Agent {
         }
     }
 
-    /// Nothing is done until a keeper says which trees are left.
+    /// The connection to the keeper broke. Nothing is done until a keeper says which trees are
+    /// left.
     pub fn keeper_gone(&mut self) {
         self.holder = LeaseHolder::Detached;
     }
@@ -284,7 +285,8 @@ impl Agent {
             self.send(&ToServer::Report(Report::Used(names.to_vec())), out);
         }
         if self.request_at().is_some_and(|at| at <= now) {
-            // At a fixed pace, every request could meet a flapping link while it is down.
+            // The pace varies, since at a fixed one every request could meet a flapping link while
+            // it is down.
             let early = (digest(&now.since(self.keeper_born)) % 256) as u32;
             self.next_request = now + (REPORT_INTERVAL - REPORT_INTERVAL * early / 1024);
             self.request(now, out);
@@ -306,7 +308,8 @@ impl Agent {
         ])
     }
 
-    /// A server can make its own, even once it has expired and no other node will listen.
+    /// Asks for a new certificate when one is due. A server asks itself too, which works even once
+    /// its certificate has expired and no other node will listen.
     fn ask_for_certificate(&self, now: Now, out: &mut Outbox) {
         let lifetime = self.directory().certificate_lifetime;
         if self.certificate.is_due(lifetime, self.profile.address.ip(), now) {
@@ -336,7 +339,7 @@ impl Agent {
         }
         let after = self.assignments.lease;
         if before.map(|lease| lease.id) != after.map(|lease| lease.id) {
-            // Only now is there a renewal for it to answer.
+            // This contact has had no renewal to answer until now, so its silence does not count.
             self.contacts.keep(from);
             self.next_request = now;
         } else if before.map(|lease| lease.terms) != after.map(|lease| lease.terms) {
@@ -361,8 +364,9 @@ impl Agent {
             out.mark(Mark::WaitedForFreshAssignments);
         }
         self.floor.get_or_insert(renewed.assignments);
-        // A server that relays answers but not assignments is of no use either. One that is merely
-        // behind with them is busy, and so would the next be.
+        // A server that relays answers but not assignments is of no use, so its answer does not
+        // count. A server that is merely behind with them is busy, as the next would be, and is
+        // kept.
         let moving = self.updated_at.is_some_and(|at| now < at + RENEW_INTERVAL);
         if moving || self.assignments.version >= self.announced {
             self.contacts.answered(from, now.since(renewed.sent));
@@ -370,7 +374,8 @@ impl Agent {
         self.announced = self.announced.max(renewed.assignments);
     }
 
-    /// A census waits for the end of all that has no grant, which it might not recognise.
+    /// The summons to a census, once the keeper runs nothing that is not assigned. The census might
+    /// take such a leftover for a service to adopt.
     fn summons(&self) -> Option<&Summons> {
         let all_assigned = || self.work.trees.all().all(|(id, _)| self.assignments.has(id.epoch));
         self.assignments.summons.as_ref().filter(|_| all_assigned())

@@ -13,7 +13,7 @@ pub(super) enum Preparation {
     #[default]
     NotBegun,
     Since(Instant),
-    /// With a number for each of the template's ports.
+    /// The preparation has given a number to each of the template's ports.
     Done(Vec<u16>),
     Failed(String),
 }
@@ -25,7 +25,7 @@ impl Preparation {
         }
     }
 
-    /// `None` while it is under way.
+    /// Begins the preparation if need be. Returns its result, or `None` while it is under way.
     pub fn poll(&mut self, site: &mut Site) -> Option<Result<&[u16], &str>> {
         if let Self::NotBegun = self {
             let secrets = site.subject.secrets?.clone();

@@ -26,16 +26,16 @@ pub(super) struct ResourceRunner {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) enum Stage {
-    /// It starts as soon as those before it are up.
+    /// The resource starts as soon as those before it are up.
     #[default]
     Down,
     Starting(Instant),
     Up(Instant),
-    /// What is left of it is being stopped, after this.
+    /// What is left of the resource is being stopped, after it ended in this way.
     Ending(Exit),
-    /// It restarts at this time.
+    /// The resource restarts at this time.
     Resting(Instant),
-    /// It went down with its machine or its keeper.
+    /// The resource went down with its machine or its keeper.
     Halted,
     Failed(FailedAt),
     Completed,
@@ -46,7 +46,7 @@ pub(super) enum Stage {
 pub(super) struct Duty<'a> {
     pub index: u8,
     pub resource: &'a Resource,
-    /// Whether the node's standby runs it, and the instance only takes a role in it.
+    /// Whether the node's standby runs the resource, and the instance only takes a role in it.
     pub is_role: bool,
     pub partner: Option<Partner>,
     pub found: Option<&'a Found>,
@@ -76,7 +76,8 @@ impl ResourceRunner {
             Was::Failed => Stage::Failed(FailedAt::Running),
             Was::Completed => Stage::Completed,
             Was::Up | Was::Unhealthy if promoted || !duty.is_role => Stage::Up(now),
-            // The keeper still remembers the end that halted it.
+            // The keeper still remembers the exit that halted the resource, which is no sign of a
+            // new start.
             Was::Halted if site.trees.exit(id) == Some(&Exit::Fenced) => Stage::Halted,
             _ if known => Stage::Starting(now),
             Was::Halted => Stage::Halted,
@@ -106,7 +107,7 @@ impl ResourceRunner {
         matches!(self.stage, Stage::Up(_))
     }
 
-    /// Whether the resources after it may start.
+    /// Whether the resources after this one may start.
     pub fn lets_pass(&self, resource: &Resource) -> bool {
         match self.stage {
             Stage::Up(_) | Stage::Completed => true,
@@ -117,7 +118,7 @@ impl ResourceRunner {
         }
     }
 
-    /// Forgets its failures. What is down starts again, even if it is frozen.
+    /// Forgets the resource's failures. If it is down it starts again, even if it is frozen.
     pub fn retry(&mut self) {
         self.spent = 0;
         if let Stage::Resting(_) | Stage::Halted | Stage::Failed(_) = self.stage {
@@ -125,29 +126,31 @@ impl ResourceRunner {
         }
     }
 
-    /// It went down with its machine, which also pays for its failures.
+    /// Notes that the resource went down with its machine, which also refills its restart budget.
     pub fn halt(&mut self) {
         (self.stage, self.spent) = (Stage::Halted, 0);
     }
 
-    /// `in_turn`: all that comes before it is up.
+    /// Takes the resource as far as it can go now. `in_turn` says that all that comes before it is
+    /// up.
     pub fn run(&mut self, duty: Duty, in_turn: bool, site: &mut Site) {
         while let Some(next) = self.next_stage(duty, in_turn, site) {
             self.stage = next;
         }
     }
 
-    /// Whether what a census found of it may still be running.
+    /// Whether what a census found of the resource may still be running.
     pub fn is_as_found(&self, duty: Duty) -> bool {
         !self.grip.is_over(duty)
     }
 
-    /// As `stop`, for good: what was found is stopped too, even if it was never taken over.
+    /// Stops the resource for good. What a census found is stopped too, even if it was never taken
+    /// over.
     pub fn end(&mut self, duty: Duty, site: &mut Site) -> bool {
         self.grip.secure(duty, site) && self.stop(duty, site) && self.grip.is_over(duty)
     }
 
-    /// True once nothing of it is left.
+    /// Stops the resource. Returns true once nothing of it is left.
     pub fn stop(&mut self, duty: Duty, site: &mut Site) -> bool {
         let checked = site.stop(site.id(Part::Check(duty.index)), Duration::ZERO);
         let stopped = match duty.is_role {
@@ -157,7 +160,7 @@ impl ResourceRunner {
         checked && stopped
     }
 
-    /// As `stop`, for an instance that stays and may be told to try again.
+    /// Stops the resource of an instance that stays placed, and may be told to try again.
     pub fn roll_back(&mut self, duty: Duty, site: &mut Site) -> bool {
         if !matches!(self.stage, Stage::Failed(_)) {
             self.stage = Stage::Ending(Exit::Interrupted);
@@ -193,12 +196,12 @@ impl ResourceRunner {
     }
 
     fn next_stage(&mut self, duty: Duty, in_turn: bool, site: &mut Site) -> Option<Stage> {
-        // It runs already, so it waits for no turn.
+        // What a census found runs already, so it waits for no turn.
         let in_turn = self.grip.found(duty, site).is_some() || in_turn;
         match self.stage.clone() {
             Stage::Down if site.is_live(duty.part()) => Some(Stage::Ending(Exit::Interrupted)),
             Stage::Down => in_turn.then(|| self.start(duty, site))?,
-            // Something before it has gone down while it was being vetted.
+            // An earlier resource has gone down while this one was being vetted.
             Stage::Starting(_) if duty.is_role && !in_turn && self.role.is_undecided() => {
                 Some(Stage::Ending(Exit::Interrupted))
             }
@@ -234,7 +237,8 @@ impl ResourceRunner {
         started.then_some(Stage::Starting(site.host.now))
     }
 
-    /// Whether it is there, or how it ended. It checks the health of one that is.
+    /// Whether the resource is running yet, or how it ended. This also checks the health of one
+    /// that runs.
     fn presence(&mut self, duty: Duty, site: &mut Site) -> Result<bool, Exit> {
         if duty.is_role {
             self.checker.passed = true;
@@ -278,7 +282,7 @@ impl ResourceRunner {
             site.out.mark(Mark::RestartBudgetRefilled);
             self.spent = 0;
         }
-        // With no lease it could be stopped and not started.
+        // With no lease, an unhealthy resource could be stopped and not started again.
         let may_restart = !duty.frozen && site.host.lease.is_some();
         let cause = self.checker.cause.clone().filter(|_| self.checker.is_failing(duty.resource));
         cause.filter(|_| may_restart).map(|cause| Stage::Ending(Exit::Unhealthy(cause)))
@@ -303,7 +307,8 @@ impl ResourceRunner {
             Exit::Code(0) if is_run => Stage::Completed,
             Exit::Absent => return Stage::Down,
             Exit::Fenced if duty.is_job => Stage::Failed(FailedAt::Running),
-            // It was being stopped, but may have done all its work first.
+            // The run was being stopped, but may have done all its work first, so it is not
+            // restarted.
             _ if is_run && matches!(own_exit, Some(Exit::Code(0) | Exit::Fenced)) => {
                 Stage::Failed(FailedAt::Running)
             }

@@ -24,7 +24,7 @@ pub(super) enum RoleRunner {
     Promoting,
     Promoted,
     Demoting,
-    /// It has no demotion or that failed, and only its death ends its promotion.
+    /// The resource has no `demote` hook or that failed, so only its death ends its promotion.
     Killing,
 }
 
@@ -38,7 +38,7 @@ impl RoleRunner {
         matches!(self, Self::Waiting | Self::Vetting)
     }
 
-    /// Whether it is promoted, or why it is not and will not be.
+    /// Vets and promotes the resource. Returns whether it is promoted yet, or why it will not be.
     pub fn take(
         &mut self,
         index: u8,
@@ -90,7 +90,7 @@ impl RoleRunner {
         }
     }
 
-    /// True once the resource is not promoted, and no command could make it so.
+    /// Demotes the resource. Returns true once it is not promoted, and no command could make it so.
     pub fn give_up(
         &mut self,
         index: u8,
@@ -109,7 +109,8 @@ impl RoleRunner {
             return site.stop(site.id(demote), Duration::ZERO);
         };
         let Some(command) = resource.hook(Hook::Demote) else {
-            // Its standby starts it afresh, and does not count that as a failure.
+            // With no hook, the resource is stopped. Its standby starts it afresh, and does not
+            // count that as a failure.
             *self = Self::Killing;
             site.end(tree, resource.stop_timeout, Exit::Interrupted);
             return false;

@@ -11,7 +11,7 @@ use crate::state::routing::{Installed, Receipt};
 use crate::wire::{Effect, Outbox, Report, RouteTable, RouteUpdate, ToServer};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-/// In one request.
+/// The most certificates that one request asks for.
 const MAX_CERTIFICATES: usize = 32;
 
 #[derive(Default)]
@@ -19,7 +19,8 @@ pub(super) struct Router {
     pub table: RouteTable,
     /// The node listens for TLS, and so needs certificates.
     ends_tls: bool,
-    /// Those that it lacks, each with a workload that uses it, and its stamp.
+    /// The certificates that the node lacks, each with a workload that uses it and the number that
+    /// changes with its value.
     lacking: BTreeMap<FullName, (FullName, u64)>,
     install_at: Option<Instant>,
     installed: Option<Installed>,
@@ -66,7 +67,8 @@ impl Router {
         }
     }
 
-    /// `recorded` is its last receipt that the cluster has. Returns what to send.
+    /// Installs the table when that is due, and returns what to send. `recorded` is the node's last
+    /// receipt that the cluster has.
     pub fn poll(&mut self, recorded: &Receipt, now: Instant, out: &mut Outbox) -> Vec<ToServer> {
         let mut messages = Vec::new();
         if self.install_time(recorded).is_some_and(|at| at <= now) {
@@ -98,7 +100,9 @@ impl Router {
         earliest([self.install_time(recorded), self.news(recorded).map(|_| self.next_report), ask])
     }
 
-    /// After a restart, a server that is behind could bring back what the node has withdrawn.
+    /// When to install the table. One that is older than the node's last receipt is never
+    /// installed: after a restart, a server that is behind could bring back what the node has
+    /// withdrawn.
     fn install_time(&self, recorded: &Receipt) -> Option<Instant> {
         self.install_at.filter(|_| self.table.version >= recorded.installed.version)
     }

@@ -1,5 +1,5 @@
-//! The means of one placement or errand during one pass of the agent: its keeper's trees and
-//! its timer.
+//! What one placement or errand has to work with during one pass of the agent: its keeper's trees,
+//! and its timer.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,19 +17,19 @@ use crate::model::{
 use crate::state::{Revision, VolumeDirectory};
 use crate::wire::{Locations, Outbox};
 
-/// Sealed to this node.
+/// Secrets by name, each sealed to this node.
 pub(super) type SealedSecrets = BTreeMap<Name, Sealed>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Host<'a> {
     pub name: &'a NodeName,
     pub profile: &'a Profile,
-    /// Without it nothing starts, and nothing is reported.
+    /// Without a lease nothing starts, and nothing is reported.
     pub lease: Option<LeaseId>,
     pub now: Instant,
 }
 
-/// What the commands are run for.
+/// The placement or errand that commands are run for.
 #[derive(Clone, Copy)]
 pub(super) struct Runnable<'a> {
     pub epoch: Epoch,
@@ -40,12 +40,12 @@ pub(super) struct Runnable<'a> {
     pub ports: &'a [u16],
     pub overlay: &'a [(u8, std::net::Ipv4Addr)],
     pub volumes: &'a Locations,
-    /// `None` until a server has sent them, and nothing starts.
+    /// This is `None` until a server has sent the secrets, and until then nothing starts.
     pub secrets: Option<&'a SealedSecrets>,
-    /// For each of the template's resources.
+    /// For each of the template's resources, its counterpart in this node's standby.
     pub partners: &'a [Option<Partner>],
     pub found: Option<&'a Founds>,
-    /// False while it is only reserved.
+    /// False while the placement is only a hold.
     pub granted: bool,
     /// The grant that an errand serves, and the errand's own variables.
     pub errand: Option<(Option<Epoch>, &'a BTreeMap<String, String>)>,
@@ -80,7 +80,8 @@ impl<'a> Site<'a, '_> {
         self.trees.get(self.id(part)).is_some()
     }
 
-    /// False if it cannot be started yet: it has no lease or no secrets, or its last run has not ended.
+    /// Has the keeper start a tree. Returns false if it cannot yet: there is no lease, the secrets
+    /// have not come, or the part's last run has not ended.
     pub fn start(&mut self, part: Part, resource: Option<&Resource>, driver: Driver) -> bool {
         let Some(lease) = self.lease_to_start(part) else { return false };
         let launch = self.launch(part, resource, driver);
@@ -88,7 +89,7 @@ impl<'a> Site<'a, '_> {
         true
     }
 
-    /// As `start`, for what already runs.
+    /// Does as `start` does, but has the keeper take over what already runs.
     pub fn take_over(&mut self, duty: Duty, found: &Found) -> bool {
         let part = Part::Resource(duty.index);
         let Some(lease) = self.lease_to_start(part) else { return false };
@@ -120,7 +121,7 @@ impl<'a> Site<'a, '_> {
         None
     }
 
-    /// Stops a command, and makes `verdict` its result.
+    /// Stops a command, and makes the given exit its result.
     pub fn end(&mut self, id: TreeId, grace: Duration, verdict: Exit) {
         if let Some(tree) = self.trees.get_mut(id) {
             tree.verdict.get_or_insert(verdict);
@@ -128,7 +129,7 @@ impl<'a> Site<'a, '_> {
         self.stop(id, grace);
     }
 
-    /// True once it is gone.
+    /// Stops a tree. Returns true once it is gone.
     pub fn stop(&mut self, id: TreeId, grace: Duration) -> bool {
         let again = self.trees.stop(id, grace, self.host.now, self.out);
         self.wake = earliest([self.wake, again]);
@@ -149,7 +150,7 @@ impl<'a> Site<'a, '_> {
         self.subject.ports.get(index).copied()
     }
 
-    /// `None` if this node does not have it.
+    /// The volume's directory, or `None` if this node does not have it.
     pub fn volume(&self, name: &Name) -> Option<VolumeDirectory> {
         self.subject.volumes.get(name)?.on(self.host.profile)
     }

@@ -1,4 +1,4 @@
-//! The agent's copy of what its keeper holds.
+//! The agent's copy of what its keeper runs.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,7 +13,7 @@ const LAST_STOP_RETRY: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub(super) struct Trees {
     live: BTreeMap<TreeId, KnownTree>,
-    /// Until they are taken.
+    /// How trees have ended, until a runner takes each exit.
     exits: BTreeMap<TreeId, Exit>,
 }
 
@@ -25,14 +25,15 @@ pub(super) struct KnownTree {
     pub since: Instant,
     pub stopping: bool,
     pub stop_failure: Option<String>,
-    /// Why it was stopped, which says more than how it then exits.
+    /// Why the agent stopped the tree, which says more than how it then exits.
     pub verdict: Option<Exit>,
     failed_stops: u32,
     next_stop: Instant,
 }
 
 impl Trees {
-    /// What the keeper no longer knows of has died with an earlier keeper.
+    /// Takes the list of a keeper that has just been attached. A tree that it does not know has
+    /// died with an earlier keeper.
     pub fn attach(&mut self, statuses: Vec<TreeStatus>, now: Instant) {
         self.exits.extend(std::mem::take(&mut self.live).into_keys().map(|id| (id, Exit::Fenced)));
         for TreeStatus { tree: id, fenced, adopted, pid, stopping, exit } in statuses {
@@ -125,7 +126,7 @@ impl Trees {
         out.order(Order::Start { lease, launch: Box::new(launch) });
     }
 
-    /// After a failed stop it waits, and returns when to ask again.
+    /// Orders a tree stopped. After a failed stop it waits instead, and returns when to ask again.
     pub fn stop(
         &mut self,
         id: TreeId,

@@ -35,7 +35,7 @@ impl Traffic {
         }
     }
 
-    /// Those to report now.
+    /// The workloads to report now.
     pub fn poll(&mut self, now: Instant) -> Vec<FullName> {
         let mut names = Vec::new();
         if self.due.is_some_and(|due| due <= now) {

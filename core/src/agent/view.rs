@@ -8,7 +8,7 @@ use crate::state::Placement;
 /// What else the node has of the same workload.
 #[derive(Default)]
 pub(super) struct Company {
-    /// For each of the template's resources.
+    /// For each of the template's resources, its counterpart in this node's standby.
     pub partners: Vec<Option<Partner>>,
     pub errand_running: bool,
     pub migrating: bool,

@@ -21,7 +21,7 @@ use crate::wire::{Effect, Outbox};
 
 pub(super) const REPORT_INTERVAL: Duration = Duration::from_millis(400);
 const MAX_REPORT_INTERVAL: Duration = Duration::from_millis(1600);
-/// For a tree that the cluster knows nothing of.
+/// The time to stop that is given to a tree that the cluster knows nothing of.
 const STRAY_GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -45,7 +45,7 @@ pub(super) struct Runner {
     next_ask: Instant,
     /// The grant that the errand serves, which may be waiting for its end.
     serves: Option<Epoch>,
-    /// With when it is to be repeated, and how often it has been.
+    /// The last report, when it is to be repeated, and how often it has been.
     reported: Option<(Progress, Instant, u32)>,
     timer: Option<Instant>,
 }
@@ -71,7 +71,7 @@ impl Work {
         self.to_reconcile.extend(self.runners.keys().copied().chain(assigned));
     }
 
-    /// Until the next `touch_all`.
+    /// Drops all pending work, until the next `touch_all`.
     pub fn suspend(&mut self) {
         self.to_reconcile.clear();
         self.timers.clear();
@@ -132,7 +132,7 @@ impl Work {
         items
     }
 
-    /// Returns when to ask again.
+    /// Asks for the epoch's secrets if it lacks them. Returns when to ask again.
     fn ask_for_secrets(
         &mut self,
         runner: &mut Runner,
@@ -150,7 +150,8 @@ impl Work {
         runner.secrets.is_none().then_some(runner.next_ask)
     }
 
-    /// With all that waits on them. Standbys and errands come before the instances that look to them.
+    /// The epochs that need a look, with all that wait on them. Standbys and errands come before
+    /// the instances that depend on them.
     fn take_due(&mut self, assignments: &Assignments) -> Vec<Epoch> {
         let mut due = std::mem::take(&mut self.to_reconcile);
         let served: Vec<_> =
@@ -264,7 +265,8 @@ impl Work {
         )
     }
 
-    /// What was adopted under it has been handed back, and is let go.
+    /// Stops the trees of an epoch that is no longer assigned. What was adopted under it has been
+    /// handed back, and so is let go and left running.
     fn stop_stray(&mut self, epoch: Epoch, now: Instant, out: &mut Outbox) -> Option<Instant> {
         let is_as_found =
             |tree: &KnownTree| tree.adopted && !tree.stopping && tree.stop_failure.is_none();

@@ -5,7 +5,8 @@ use crate::model::{Rights, TokenHash, WallTime};
 use crate::state::State;
 use crate::wire::{Change, Request};
 
-/// A read gives the whole state to any API token: the shell shows each only its own part.
+/// Any valid API token may read. It gets the whole state, of which the shell shows each caller only
+/// its own part.
 pub(crate) fn authorise(
     state: &State,
     credential: TokenHash,

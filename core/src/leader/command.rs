@@ -1,4 +1,4 @@
-//! From a client's change to the entry that the leader proposes. Ids are looked up and places are
+//! From a client's change to the command that the leader proposes. Ids are looked up and places are
 //! chosen here, once; every server checks them again when it applies the entry.
 
 use super::Planner;
@@ -21,7 +21,7 @@ use crate::rules::{backfill, volume, workload};
 use crate::state::{Cause, State};
 use crate::wire::Change;
 
-/// The entry that the leader proposes for it, when it is to follow `state`.
+/// The command that the leader proposes for the change, as the entry that follows `state`.
 pub(crate) fn command_for(change: Change, state: &State, planner: &mut Planner) -> Command {
     let change = match change {
         Change::Apply(group) => Change::Apply(backfill::as_adopted(state, group)),

@@ -8,7 +8,7 @@ use crate::state::routing::{RouteView, route_shard};
 use crate::state::{Keyring, SecretVersion, State};
 use crate::wire::{Body, Effect, Outbox, ToAgent};
 
-/// Under way at once.
+/// The most key jobs that are under way at once.
 const MAX_JOBS: usize = 64;
 
 pub(crate) struct Custodian {
@@ -21,7 +21,8 @@ impl Custodian {
         Self { me, jobs: 0 }
     }
 
-    /// Only for what is placed on the node that asks.
+    /// Seals the secrets of these epochs to the node that asks. It gets only those of what is
+    /// placed on it.
     pub fn deliver(&mut self, node: NodeId, epochs: &[Epoch], state: &State, out: &mut Outbox) {
         let Some(to) = state.members.get(node).map(|member| member.keys.sealing) else { return };
         for &epoch in epochs.iter().take(MAX_JOBS) {
@@ -31,7 +32,7 @@ impl Custodian {
         }
     }
 
-    /// Only the certificates with which the node that asks ends TLS.
+    /// Seals routes' certificates to the node that asks. It gets only those with which it ends TLS.
     pub fn deliver_for_routes(
         &mut self,
         node: NodeId,
@@ -62,7 +63,8 @@ impl Custodian {
         out.effect(Effect::Keys(job));
     }
 
-    /// A new keyring is the leader's to propose.
+    /// Sends a job's result to the node that asked. A new keyring is returned instead, for the
+    /// leader to propose.
     pub fn finish(
         &mut self,
         KeyResult(result): KeyResult,
@@ -93,7 +95,7 @@ impl Custodian {
     }
 }
 
-/// `None` unless the node ends TLS with it for this workload.
+/// The latest version of the secret, or `None` unless the node ends TLS with it for this workload.
 fn certificate_for(
     state: &State,
     node: NodeId,

@@ -8,10 +8,11 @@ use crate::rules::workload::LifeChange;
 use crate::state::{Deed, State, join_token_id};
 use crate::wire::{Change, Use};
 
-/// Of a group's workloads.
+/// A deed names this many of a group's workloads.
 const MAX_NAMED: usize = 8;
 
-/// `None` for a keep-alive, of which there are enough to push all else out.
+/// The deed for a change. A renewal or a touch has none, since there are enough of those to push
+/// all else out of the trail.
 pub(crate) fn deed(state: &State, credential: TokenHash, change: &Change) -> Option<Box<Deed>> {
     let (action, namespace, object) = describe(change)?;
     let actor = match (change, state.api_tokens.get(credential)) {

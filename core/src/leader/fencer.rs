@@ -21,11 +21,11 @@ pub(crate) struct Fencer {
 struct Attempt {
     lease: LeaseId,
     failures: u32,
-    /// When the one that is under way began.
+    /// When the attempt that is under way began.
     sent: Option<Instant>,
-    /// The entry that must commit before the next begins.
+    /// The entry that must commit before the next attempt begins.
     proof: Option<Version>,
-    /// When to try, or to give up on the one that is under way.
+    /// When to try, or to give up on the attempt that is under way.
     due: Instant,
 }
 
@@ -40,7 +40,7 @@ impl Fencer {
         fencer
     }
 
-    /// Must be told of each change to a node's lease or fence agent.
+    /// Call this after each change to a node's lease or fence agent.
     pub fn refresh(&mut self, node: NodeId, state: &State, now: Instant) {
         match membership::lease_to_fence(state, node) {
             Some(lease)
@@ -54,8 +54,9 @@ impl Fencer {
         }
     }
 
-    /// Whether the leader must propose an entry, since an attempt is due. One that has been deposed, as
-    /// in a pause, finds every node silent; it cannot commit, and so turns nothing off.
+    /// Whether the leader must propose an entry, since an attempt is due. A leader that has been
+    /// deposed, as in a pause, finds every node silent. It cannot commit that entry, and so turns
+    /// nothing off.
     pub fn wants_proof(&mut self, future: &State, now: Instant) -> bool {
         self.attempts.retain(|&node, attempt| {
             attempt.due > now || membership::lease_to_fence(future, node).is_some()
@@ -67,7 +68,8 @@ impl Fencer {
         due.map(|attempt| attempt.proof = Some(Version(future.version().0 + 1))).count() > 0
     }
 
-    /// Begins the attempts whose proof is `applied`. Returns one that has hung, which has then failed.
+    /// Begins the attempts whose proof has been applied. Returns an attempt that has hung, which
+    /// then counts as failed.
     pub fn poll(
         &mut self,
         state: &State,
@@ -96,7 +98,7 @@ impl Fencer {
         None
     }
 
-    /// False for the answer to an attempt that no longer counts.
+    /// Notes that an attempt has ended. Returns false if that attempt no longer counts.
     pub fn answered(&mut self, id: FenceId, now: Instant) -> bool {
         let attempt = self.attempts.get_mut(&id.node);
         let Some(attempt) =

@@ -22,7 +22,8 @@ struct Heard {
     lease: LeaseId,
     heard: Instant,
     longest: Length,
-    /// No later than the lease could expire. Kill margins are worked out only then.
+    /// When to look at the lease next, which is no later than it could expire. Kill margins are
+    /// worked out only then.
     check_at: Option<Instant>,
 }
 
@@ -47,7 +48,8 @@ impl LeaseWatch {
         self.watch(node, Heard { check_at: watch.runs_out(), ..watch });
     }
 
-    /// Counts from now, unless the lease is over or its expiry has been proposed.
+    /// Counts the node's silence from now. Returns false if the lease is over, or its expiry has
+    /// been proposed.
     pub fn hear(&mut self, node: NodeId, lease: LeaseId, now: Instant) -> bool {
         let watch = self.watches.get_mut(&node).filter(|watch| watch.lease == lease);
         watch.map(|watch| watch.heard = now).is_some()

@@ -36,8 +36,8 @@ use crate::wire::{Body, Change, FenceId, Outbox, Report, ToLeader};
 const TICK_INTERVAL: Duration = Duration::from_secs(1);
 /// With this many entries unapplied, requests and reports are dropped; their senders repeat them.
 const MAX_UNAPPLIED: u64 = 16_384;
-/// Proposals that may gather. It also bounds the slot commands for one input, so that renewals get
-/// their turn.
+/// The most proposals that may gather. This also bounds the slot commands for one input, so that
+/// renewals get their turn.
 const MAX_BATCH: usize = 1024;
 
 pub(crate) struct Office {
@@ -46,7 +46,7 @@ pub(crate) struct Office {
     future: State,
     clock: ClusterClock,
     proposals: Vec<LogEntry>,
-    /// What those have done to the future.
+    /// What `proposals` have done to the future.
     changes: Changes,
     leases: LeaseWatch,
     steps: SlotWatch,
@@ -58,7 +58,7 @@ pub(crate) struct Office {
 }
 
 impl Office {
-    /// The server must lead, and have applied its whole log.
+    /// Opens the office. The server must lead, and have applied its whole log.
     pub fn open(consensus: &Consensus<State>, clock: ClusterClock, now: Instant) -> Self {
         let future = consensus.state().clone();
         let mut leases = LeaseWatch::default();
@@ -131,7 +131,7 @@ impl Office {
         }
     }
 
-    /// Does every duty that is due. True if Raft has more to do because of it.
+    /// Does every duty that is due. Returns true if Raft has more to do because of it.
     pub fn poll(
         &mut self,
         consensus: &mut Consensus<State>,
@@ -171,7 +171,8 @@ impl Office {
         proposed || began_round || (hands_over && consensus.hand_over(now.monotonic))
     }
 
-    /// It is refused if a server has come or gone since the rotation began.
+    /// Proposes a new keyring. That is refused if a server has come or gone since the rotation
+    /// began.
     pub fn rotated(&mut self, keyring: Arc<Keyring>, now: Now, out: &mut Outbox) {
         self.steward.rotated(now.monotonic);
         if !self.propose(None, Command::Secret(SecretCommand::Rotate(keyring)), now) {
@@ -217,7 +218,8 @@ impl Office {
         })
     }
 
-    /// Its server has authorised it too, on a state that may have been behind.
+    /// Plans and proposes a client's change. It is authorised again here, since the server that
+    /// took the call may have been behind.
     fn change(&mut self, origin: Origin, credential: TokenHash, change: Change, now: Now) {
         let deed = super::deed(&self.future, credential, &change);
         self.planner.now = self.clock.read(now.monotonic);
@@ -234,7 +236,8 @@ impl Office {
         self.propose(Some((origin, deed)), command, now);
     }
 
-    /// True if this leader is to be removed, and must hand over first.
+    /// Takes the next step for the membership. Returns true if this leader is to be removed, and
+    /// must hand over first.
     fn tend_members(
         &mut self,
         consensus: &Consensus<State>,
@@ -336,7 +339,8 @@ impl Office {
         }
     }
 
-    /// Instances that lost their node come first.
+    /// Tries a queued group, but only once every slot that waits has been offered room: instances
+    /// that lost their node come first.
     fn admit_queued(&mut self, time: ClusterTime, now: Now, out: &mut Outbox) {
         if !self.steps.is_placing()
             && let Some(admission) = self.queue.next(&self.future, &mut self.planner, time)
@@ -391,7 +395,8 @@ impl Office {
         );
     }
 
-    /// A refused command that no client waits for is not worth an entry.
+    /// Applies the command to the future, and queues its entry. Returns false if it is refused and
+    /// no client waits for it, since that is not worth an entry.
     fn propose(
         &mut self,
         request: Option<(Origin, Option<Box<Deed>>)>,

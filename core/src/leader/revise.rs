@@ -7,7 +7,8 @@ use crate::model::refusal::WorkloadRefusal;
 use crate::model::spec::{Group, Spec, Topology};
 use crate::state::{Cause, Revision, State};
 
-/// A plain number of replicas changes as a whole. A range stays, and bounds the target.
+/// The group that scales the workload to `target`. A plain number of replicas changes as a whole. A
+/// range stays, and bounds the target.
 pub(super) fn scaled(
     state: &State,
     name: &FullName,
@@ -27,7 +28,8 @@ pub(super) fn scaled(
     Ok((workload.alone(Spec { topology, ..workload.spec().clone() }), Cause::Scaled))
 }
 
-/// Without a number: the newest revision that differs, and whose rollout did not fail.
+/// The group that goes back to revision `to`. Without a number, that is the newest revision that
+/// differs and whose rollout did not fail.
 pub(super) fn rolled_back(
     state: &State,
     name: &FullName,

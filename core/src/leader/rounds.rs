@@ -9,12 +9,12 @@ use crate::model::{NodeId, ReadTicket, Renewal, Renewed, Version};
 use crate::state::State;
 use crate::wire::{Body, FromLeader, MAX_CALLS, Outbox};
 
-/// Confirmed rounds that wait for the leader's own disk.
+/// The most confirmed rounds that may wait for the leader's own disk.
 const MAX_UNAPPLIED_ROUNDS: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Rounds {
-    /// By the server to answer through.
+    /// Who waits for the next round, by the server to answer through.
     waiting: BTreeMap<NodeId, Waiters>,
     in_flight: Option<(ReadRound, BTreeMap<NodeId, Waiters>)>,
     confirmed: VecDeque<(Version, BTreeMap<NodeId, Waiters>)>,
@@ -45,7 +45,7 @@ impl Rounds {
         }
     }
 
-    /// True if it began a round.
+    /// Answers the rounds that are complete, and begins the next. Returns true if it began one.
     pub fn poll(&mut self, consensus: &mut Consensus<State>, out: &mut Outbox) -> bool {
         let state = consensus.state();
         while let Some((index, waiters)) =
@@ -72,7 +72,8 @@ impl Rounds {
         begin
     }
 
-    /// Word for word, so it is no more than a message that the network has doubled and delayed.
+    /// Answers the second copy of a renewal with no new round. The answer is the first one word for
+    /// word, so it is no more than a message that the network has doubled and delayed.
     fn repeat_answers(&mut self, index: Version, out: &mut Outbox) {
         self.waiting.retain(|&via, waiters| {
             let mut renewed = Vec::new();
@@ -90,7 +91,8 @@ impl Rounds {
     }
 }
 
-/// From the applied state: a longer lease is granted only once its length has committed.
+/// Answers a renewal from the applied state, so that a longer lease is granted only once its length
+/// has committed.
 fn answer(state: &State, node: NodeId, renewal: Renewal) -> Option<Renewed> {
     let lease = state
         .members

@@ -13,18 +13,19 @@ use crate::rules::keys::KeyJob;
 use crate::rules::membership::{Departure, MembershipCommand};
 use crate::state::{Changes, Deed, Origin, State};
 
-/// A leader has by then heard from every node that is up.
+/// After this long in office, a leader has heard from every node that is up.
 const SETTLE: Duration = Duration::from_millis(1500);
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
-/// Its server repeats a request for as long as a client waits.
+/// A departure is dropped after this long, unless it comes again. A server repeats a request for as
+/// long as its client waits.
 const DEPARTURE_PATIENCE: Duration = Duration::from_secs(1);
-/// Before a rotation that has not been proposed is begun again.
+/// The wait before a rotation that has not been proposed is begun again.
 const ROTATION_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(super) struct Steward {
     since: Instant,
     heard: BTreeMap<NodeId, (Instant, Option<Load>)>,
-    /// While there is one, the voters change only for it.
+    /// The departure that is under way. While there is one, the voters change only for it.
     departing: Option<(AskedDeparture, Instant)>,
     next_review: Instant,
     next_rotation: Instant,
@@ -73,14 +74,15 @@ impl Steward {
         }
     }
 
-    /// One at a time: another is dropped, and comes again.
+    /// Takes on one departure at a time. Any other is dropped, and its server will send it again.
     pub fn depart(&mut self, request: AskedDeparture, now: Instant) {
         if self.departing.as_ref().is_none_or(|(first, _)| first.origin.id == request.origin.id) {
             (self.departing, self.next_review) = (Some((request, now + DEPARTURE_PATIENCE)), now);
         }
     }
 
-    /// No change of voters may be uncommitted. A leader's heartbeats bring it here often enough.
+    /// The next step for the membership. Call it only when every change of voters has committed. It
+    /// has no timer of its own, since a leader's heartbeats bring it here often enough.
     pub fn next(
         &mut self,
         future: &State,

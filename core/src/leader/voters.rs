@@ -17,9 +17,9 @@ pub(crate) const SWAP_AFTER: Duration = Duration::from_secs(10);
 pub(crate) struct Outlook<'a> {
     pub leader: NodeId,
     pub time: ClusterTime,
-    /// It has led long enough to have heard from every node that is up.
+    /// The leader has led for long enough to have heard from every node that is up.
     pub settled: bool,
-    /// The server has just answered it.
+    /// Whether a server has just answered the leader.
     pub in_touch: &'a dyn Fn(NodeId) -> bool,
     pub caught_up: &'a dyn Fn(NodeId) -> bool,
 }
@@ -75,10 +75,11 @@ pub(crate) fn next_voter_change(state: &State, outlook: &Outlook) -> Option<(Nod
     promote.filter(|_| grows || has_dead || spreads)
 }
 
-/// Those that could vote now, from the zone with fewest voters on.
+/// The learners that could vote now. Those in the zones with fewest voters come first.
 fn ready_learners<'a>(state: &'a State, outlook: &Outlook) -> Vec<&'a Member> {
-    // The founder's lease has no end until its keeper has acknowledged one. More voters would seem
-    // to tolerate its death, yet nothing of it could ever move.
+    // The founder's lease has no end until its keeper has acknowledged one. With more voters the
+    // cluster would seem to tolerate the founder's death, yet none of its instances could ever
+    // move.
     let mut leases = state.members.voters().filter_map(|server| server.live_lease());
     if leases.any(|lease| lease.longest == Length::Unbounded) {
         return Vec::new();
@@ -96,7 +97,8 @@ fn ready_learners<'a>(state: &'a State, outlook: &Outlook) -> Vec<&'a Member> {
     ready
 }
 
-/// `renews`: whether the leader has just heard from a node's agent.
+/// The next step towards a node's departure. `renews` says whether the leader has just heard from a
+/// node's agent.
 pub(crate) fn departure_step(
     state: &State,
     departure: &Departure,

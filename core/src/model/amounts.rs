@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::MAX_GPUS;
 
-/// The most that a node may declare or an instance ask for. A node's sums cannot overflow.
+/// The most that a node may declare or an instance ask for, so that a node's sums cannot overflow.
 pub const MAX_CPU: MilliCpu = MilliCpu(100_000 * 1000);
 pub const MAX_BYTES: ByteCount = ByteCount(1 << 50);
 
@@ -29,13 +29,13 @@ pub struct Amounts {
     pub disk: ByteCount,
 }
 
-/// What a node lacks.
+/// What a node lacks in order to take an instance.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shortage {
     pub amounts: Amounts,
-    /// In thousandths, on the devices that come closest.
+    /// The GPU that is missing, in thousandths, on the devices that come closest.
     pub gpu_thousandths: u64,
-    /// It has as many instances as a node may have.
+    /// The node already has as many instances as a node may have.
     pub instances: bool,
 }
 
@@ -94,13 +94,13 @@ impl Amounts {
         self.cpu <= room.cpu && self.memory <= room.memory && self.disk <= room.disk
     }
 
-    /// How many of these `room` could take.
+    /// How many instances of this size would fit in `room`.
     pub(crate) fn copies_in(self, room: Self) -> u64 {
         let copies = room.zip(self, |room, each| room.checked_div(each).unwrap_or(u64::MAX));
         copies.cpu.0.min(copies.memory.0).min(copies.disk.0)
     }
 
-    /// The largest share that any amount is of what `whole` has of it, in millionths.
+    /// The largest share of `whole` that any of these amounts takes, in millionths.
     pub(crate) fn share_of(self, whole: Self) -> u64 {
         let shares = self.zip(whole, |part, whole| {
             let share = (u128::from(part) * 1_000_000).checked_div(u128::from(whole));

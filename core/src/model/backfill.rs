@@ -7,20 +7,21 @@ use serde::{Deserialize, Serialize};
 /// What tells one running thing from any other, now or later.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Found {
-    /// `started` is in clock ticks since the boot with the id `boot`.
+    /// A pid can be reused, so the start time goes with it: `started` is in clock ticks since the
+    /// boot with the id `boot`.
     Process { pid: u32, started: u64, boot: u128 },
-    /// By its id.
+    /// A container, by its id.
     Container(String),
-    /// Only its status command can tell.
+    /// A script has no identity: only its status command can tell that it runs.
     Script,
 }
 
-/// By the index of the resource.
+/// What was found of one instance, by the index of each resource in the template.
 pub type Founds = BTreeMap<u8, Found>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Seen {
-    /// `None` if something runs that may or may not be it.
+    /// `None` if something runs that may or may not be the resource.
     pub found: Option<Found>,
     pub warning: Option<String>,
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ByteCount, InvalidAmount};
 
-/// On one node.
+/// The most GPUs that one node may have.
 pub const MAX_GPUS: usize = 16;
 pub const WHOLE_GPU: u16 = 1000;
 
@@ -18,12 +18,12 @@ pub struct Gpu {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct GpuDemand {
-    /// Under 1,000 for a share of one device, and otherwise a multiple of 1,000.
+    /// The demand is under 1,000 for a share of one device, and otherwise a multiple of 1,000.
     pub thousandths: u32,
-    /// Any one of these. Empty means any model.
+    /// A device must be of one of these models. An empty list allows any.
     pub models: Vec<String>,
     pub vendor: Option<String>,
-    /// Of each device, whatever share of it is taken.
+    /// The least memory that each device must have, whatever share of it is taken.
     pub min_memory: ByteCount,
 }
 
@@ -49,7 +49,7 @@ pub(crate) fn names_model(wanted: &str, model: &str) -> bool {
 }
 
 impl GpuDemand {
-    /// Of any model.
+    /// A demand that any model meets.
     pub fn new(thousandths: u32) -> Self {
         Self { thousandths, models: Vec::new(), vendor: None, min_memory: ByteCount(0) }
     }
@@ -63,7 +63,7 @@ impl GpuDemand {
         (self.thousandths / u32::from(WHOLE_GPU)).max(self.thousandths.min(1)) as usize
     }
 
-    /// What it takes of each of its devices.
+    /// The thousandths that an instance takes of each of its devices.
     pub fn share(&self) -> u16 {
         self.thousandths.min(WHOLE_GPU.into()) as u16
     }
@@ -75,7 +75,7 @@ impl GpuDemand {
                 || self.models.iter().any(|name| names_model(name, &gpu.model)))
     }
 
-    /// Which of `gpus` it could use.
+    /// The devices among `gpus` that meet the demand.
     pub(crate) fn eligible(&self, gpus: &[Gpu]) -> GpuSet {
         let mut previous = None;
         let accepted = gpus.iter().enumerate().filter(|&(_, gpu)| {
@@ -87,7 +87,7 @@ impl GpuDemand {
 }
 
 impl GpuSet {
-    /// All the devices of a node that has this many.
+    /// All the devices of a node that has `count` of them.
     pub(crate) fn first(count: usize) -> Self {
         Self(((1u32 << count) - 1) as u16)
     }

@@ -11,13 +11,13 @@ pub(crate) const MAX_BLOCKED: usize = 10_000;
 const MAX_HOSTNAME_BYTES: usize = 253;
 const MAX_DNS_LABEL_BYTES: usize = 63;
 
-/// In lower-case ASCII, with no trailing dot. Parsing converts by IDNA. Decoding only checks, so a
-/// newer Unicode cannot make replicas differ.
+/// A hostname in lower-case ASCII, with no trailing dot. Parsing converts by IDNA. Decoding only
+/// checks, so a newer Unicode cannot make replicas differ.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Hostname(pub(crate) Arc<str>);
 
-/// `x.com` is that name, and `.x.com` is that name and all below it.
+/// An entry of the blocklist: `x.com` blocks that name, and `.x.com` that name and all below it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Blocked {
     pub(crate) name: Hostname,

@@ -20,12 +20,12 @@ macro_rules! number {
 }
 
 number! {
-    /// From 1, with no gaps.
+    /// Events are numbered from 1, with no gaps.
     EventId(u64)
 }
 
 number! {
-    /// Of the cluster key, from 1.
+    /// The number of a cluster key. The first is 1, and each rotation adds one.
     Generation(u32)
 }
 
@@ -56,12 +56,12 @@ number! {
 }
 
 number! {
-    /// The shell's handle for one open call. Each call gets exactly one [`Reply`].
+    /// The shell's handle for one open call. Each call gets exactly one reply.
     CallId(u64)
 }
 
 number! {
-    /// Chosen by the client, and kept for every retry of the same change.
+    /// The client chooses this id, and keeps it for every retry of the same change.
     RequestId(u128)
 }
 
@@ -70,8 +70,8 @@ number! {
 }
 
 number! {
-    /// Pairs a read with the leader's answer. They start at random, so that an answer meant for an
-    /// earlier run of this server matches nothing.
+    /// Pairs a read with the leader's answer. Tickets start at a random number, so that an answer
+    /// meant for an earlier run of this server matches nothing.
     ReadTicket(u64)
 }
 
@@ -81,7 +81,7 @@ number! {
 }
 
 number! {
-    /// Milliseconds since 1970. It may step either way.
+    /// Milliseconds since 1970, by a clock that may step either way.
     WallTime(i64)
 }
 

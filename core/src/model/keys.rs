@@ -9,11 +9,11 @@ use zeroize::Zeroizing;
 
 use super::Certification;
 
-/// X25519.
+/// An X25519 public key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PublicKey(pub [u8; 32]);
 
-/// X25519, or an Ed25519 seed.
+/// An X25519 private key, or an Ed25519 seed.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SecretKey(pub Zeroizing<[u8; 32]>);
 
@@ -27,9 +27,9 @@ pub trait Cipher {
     fn new_key(&mut self) -> SecretKey;
     fn public_key(&self, key: &SecretKey) -> PublicKey;
     fn seal(&mut self, to: PublicKey, plain: &[u8]) -> Sealed;
-    /// `None` if it is damaged, or sealed to another key.
+    /// Returns `None` if the bytes are damaged, or are sealed to another key.
     fn open(&self, key: &SecretKey, sealed: &Sealed) -> Option<Plain>;
-    /// `authority` is what the cluster was founded with.
+    /// Makes a node's certificate. `authority` is the CA that the cluster was founded with.
     fn certify(&mut self, authority: &[u8], what: &Certification) -> Result<Bytes, String>;
 }
 

@@ -23,7 +23,8 @@ pub enum InvalidLabel {
     TooMany,
 }
 
-/// Every valid label can be written in a filter such as `zone=a,tier!=db`.
+/// The characters are limited so that every valid label can be written in a filter such as
+/// `zone=a,tier!=db`.
 pub(crate) fn check_labels(labels: &Labels) -> Result<(), InvalidLabel> {
     if labels.len() > MAX_LABELS {
         return Err(InvalidLabel::TooMany);

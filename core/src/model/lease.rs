@@ -23,20 +23,21 @@ pub const MAX_DRIFT_PERCENT: u32 = 5;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Length {
     Bounded(Duration),
-    /// In a cluster of one node, nobody could take over.
+    /// The lease has no end, because in a cluster of one node nobody could take over.
     Unbounded,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     pub id: LeaseId,
-    /// Chosen by the agent that asked, which is how it knows the lease for its own.
+    /// The agent that asked chose this number, which is how it knows the lease for its own.
     pub(crate) nonce: u64,
-    /// What a renewal grants.
+    /// How long each renewal makes the lease last.
     pub length: Length,
     /// The version at which `length` was set.
     pub(crate) terms: Version,
-    /// What the keeper may still hold from earlier terms. The leader waits this long.
+    /// The longest length that the keeper may still be going by, since earlier terms may have been
+    /// longer. The leader waits this long before it expires the lease.
     pub longest: Length,
     /// A maintenance has set the terms, and the keeper has yet to acknowledge them.
     pub(crate) awaits_keeper: bool,
@@ -58,9 +59,9 @@ pub(crate) struct Acquire {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Renewal {
     pub lease: LeaseId,
-    /// By the worker's clock.
+    /// When the renewal was sent, by the worker's clock.
     pub sent: Instant,
-    /// The newest terms that its keeper has acknowledged.
+    /// The newest terms that the worker's keeper has acknowledged.
     pub terms: Version,
     pub load: Option<Load>,
 }
@@ -77,7 +78,7 @@ pub(crate) struct Renewed {
 }
 
 impl Lease {
-    /// Whether the keeper's acknowledgement of its terms is worth an entry.
+    /// Whether the keeper's acknowledgement of the lease's terms is worth a log entry.
     pub(crate) fn is_unsettled(self) -> bool {
         self.longest > self.length || self.awaits_keeper
     }

@@ -15,12 +15,12 @@ pub struct Pool {
     /// A kind of storage, such as `ssd`, that a volume can ask for in place of a pool's name.
     pub class: Name,
     pub size: ByteCount,
-    /// The directory that holds its volumes.
+    /// The directory that the pool's volumes are in.
     pub path: String,
 }
 
-/// What is `None` stays as it is, or for a new pool follows from its name. The leader merges it, so
-/// two edits at once both hold.
+/// A change to a shared pool. A field that is `None` stays as it is, or for a new pool follows from
+/// its name. The leader merges the edit, so that two edits at once both take effect.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PoolEdit {
     pub class: Option<Name>,
@@ -42,7 +42,8 @@ impl Pool {
         valid.then_some(()).ok_or(VolumeRefusal::InvalidPoolPath)
     }
 
-    /// Erasing a volume of one pool must never reach into another.
+    /// Refuses a pool that lies within another or around it, since erasing a volume of one pool
+    /// must never reach into another.
     pub(crate) fn check_apart<'a>(
         &self,
         name: &Name,
@@ -58,7 +59,7 @@ impl Pool {
     }
 }
 
-/// Nodes may each have a pool of the same name.
+/// Identifies one pool. The name is not enough, since nodes may each have a pool of the same name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PoolKey {
     pub name: Name,

@@ -9,31 +9,31 @@ use super::amounts::thousandths;
 use super::spec::Spec;
 use super::{ByteCount, MilliCpu, Name};
 
-/// Entries in one namespace's quota.
+/// The most entries that one namespace's quota may have.
 pub(crate) const MAX_QUOTA_ENTRIES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum QuotaKind {
-    /// In thousandths of a core.
+    /// CPU is counted in thousandths of a core.
     Cpu,
     Memory,
-    /// In thousandths of a device.
+    /// GPUs are counted in thousandths of a device.
     Gpus,
     Workloads,
     Volumes,
-    /// Bytes of the pools of this name.
+    /// The bytes that volumes take of all pools with this name.
     Pool(Name),
     Addresses,
 }
 
-/// A kind that is missing has no limit.
+/// A namespace's limits. A kind that is missing has no limit.
 pub type Quota = BTreeMap<QuotaKind, u64>;
 
 /// What the specs of workloads and reservations call for, running or not, and what volumes take.
 pub type Usage = BTreeMap<QuotaKind, u128>;
 
 impl QuotaKind {
-    /// An amount of this kind, for people.
+    /// Spells an amount of this kind for people.
     pub fn amount(&self, amount: u128) -> String {
         let clamped = u64::try_from(amount).unwrap_or(u64::MAX);
         match self {

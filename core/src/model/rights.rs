@@ -37,9 +37,9 @@ pub enum Role {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rights {
     pub role: Role,
-    /// `None` for the whole cluster.
+    /// The one namespace that the rights reach, or `None` for the whole cluster.
     pub namespace: Option<Name>,
-    /// To run on a node itself, which amounts to owning it.
+    /// The right to run on a node itself, which amounts to owning the node.
     pub host: bool,
 }
 

@@ -20,21 +20,22 @@ use super::{GpuSet, NodeId};
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Policy {
-    /// The zone with fewest of its instances, then the node with fewest, then the least loaded.
+    /// The zone with fewest of the workload's instances, then the node with fewest, then the least
+    /// loaded.
     Spread,
-    /// The place that strands the least.
+    /// The place that leaves the least capacity unusable.
     Pack,
-    /// The node with fewest of its instances, then the first in `nodes`.
+    /// The node with fewest of the workload's instances, then the first in `nodes`.
     NodesOrder,
     /// Where the slot last started, and otherwise as `Spread`.
     LastStart,
     /// The node with the smallest share of its capacity promised.
     Load,
-    /// By a consistent hash of the workload's name and the slot.
+    /// The node that a consistent hash of the workload's name and the slot gives.
     Hash,
     /// The nodes in order, rotated by the slot.
     Shift,
-    /// Only where an operator says.
+    /// Only the node that an operator names.
     None,
 }
 
@@ -55,7 +56,7 @@ pub struct Place {
 }
 
 impl Seat {
-    /// With no GPUs.
+    /// A seat that takes no GPUs.
     pub(crate) fn on(node: NodeId) -> Self {
         Self { node, gpus: GpuSet::default() }
     }

@@ -18,7 +18,8 @@ pub struct Settings {
     pub certificate_lifetime: Duration,
 }
 
-/// What is `None` stays as it is. The leader merges it, so two edits at once both hold.
+/// A change to the settings. A field that is `None` stays as it is. The leader merges the edit, so
+/// that two edits at once both take effect.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct SettingsEdit {
     pub lease: Option<Duration>,

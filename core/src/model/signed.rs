@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::SecretKey;
 use crate::format::Format;
 
-/// SHA-256.
+/// A SHA-256 hash.
 pub type Hash = [u8; 32];
 
 pub trait Signable: Format {
-    /// What is signed: its kind's name first, so that a signature of one kind never fits another.
+    /// The bytes that are signed. The kind's name comes first, so that a signature of one kind
+    /// never fits another.
     fn message(&self) -> Vec<u8> {
         [Self::NAME.as_bytes(), b"\0", &self.encode()].concat()
     }

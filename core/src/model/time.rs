@@ -25,7 +25,7 @@ macro_rules! monotonic {
         impl $name {
             pub const ZERO: Self = Self(0);
 
-            /// Zero if `earlier` is not earlier.
+            /// The time since `earlier`, or zero if that is not earlier.
             pub fn since(self, earlier: Self) -> Duration {
                 Duration::from_nanos(self.0.saturating_sub(earlier.0))
             }

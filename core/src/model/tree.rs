@@ -8,25 +8,25 @@ use serde::{Deserialize, Serialize};
 use super::Epoch;
 use super::spec::Hook;
 
-/// Reasons go into the log, so they are cut to this.
+/// Reasons go into the log, so they are cut to this length.
 const MAX_REASON_CHARS: usize = 300;
 
-/// One thing that the keeper holds: a resource that is up, or a command that is running.
+/// Names one thing that the keeper runs: a resource that is up, or a command that is running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TreeId {
-    /// Of a placement or an errand.
+    /// The epoch of the placement, errand or leased address that the tree belongs to.
     pub epoch: Epoch,
     pub part: Part,
 }
 
-/// The numbers are indexes into the template's resources.
+/// Which of an epoch's trees this is. The numbers are indexes into the template's resources.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Part {
     Resource(u8),
     Check(u8),
     Hook(u8, Hook),
     PreMonitorAction,
-    /// A `reboot` or a `crash`.
+    /// The command of a `reboot` or a `crash`.
     MachineAction,
     Errand,
 }
@@ -36,15 +36,15 @@ pub enum Exit {
     Code(i32),
     Signal(i32),
     NotStarted(String),
-    /// Its lease ended or its keeper died.
+    /// The tree's lease ended, or its keeper died.
     Fenced,
     OutOfMemory,
-    /// With why its last check failed.
+    /// The tree was stopped as unhealthy. The string says why its last check failed.
     Unhealthy(String),
     TimedOut(Duration),
-    /// What it was part of was stopped.
+    /// The tree was stopped with the instance or the errand that it was part of.
     Interrupted,
-    /// Its driver no longer has it in hand, and says why.
+    /// The tree's driver has lost track of it, for this reason.
     Vanished(String),
     /// What was to be taken over is not there.
     Absent,

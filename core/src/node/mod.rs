@@ -47,7 +47,7 @@ impl Node {
         }
     }
 
-    /// When to send `Input::Timer`, unless another input comes first. It may be in the past.
+    /// When to send `Input::Timer`, unless another input comes first. The time may be in the past.
     pub fn next_deadline(&self) -> Option<Instant> {
         earliest([self.agent.next_deadline(), self.server.as_ref().and_then(Server::next_deadline)])
     }
@@ -63,7 +63,8 @@ impl Node {
         Some((consensus.leader()?, consensus.term()))
     }
 
-    /// Whether it holds a lease, has its current assignments and, if it is a server, knows a leader.
+    /// Whether the node has a lease and its current assignments and, if it is a server, knows a
+    /// leader.
     pub fn is_ready(&self) -> bool {
         self.agent.is_ready() && (self.server.is_none() || self.leader().is_some())
     }

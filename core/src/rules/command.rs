@@ -39,7 +39,7 @@ pub(crate) struct Entry {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
-    /// Only advances cluster time, or carries a deed.
+    /// A tick only advances cluster time, or carries a deed to the audit trail.
     Tick,
     /// The leader's refusal of a request. It is logged so that a delayed copy of the request cannot
     /// succeed after its client was told no.
@@ -59,7 +59,7 @@ pub(crate) enum Command {
     Census(NodeId, Arc<Signed<Census>>),
     Routing(RoutingChange),
     Installed(NodeId, Arc<Receipt>),
-    /// These have had traffic through this node.
+    /// These workloads have had traffic through this node.
     Used(NodeId, Vec<FullName>),
 }
 

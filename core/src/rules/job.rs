@@ -65,7 +65,7 @@ pub(super) fn interrupted_run(state: &State, job: &Workload) -> Option<Epoch> {
     job.monitor.runs.iter().find(|run| run.ended.is_none() && !granted(run)).map(|run| run.epoch)
 }
 
-/// Why the run that was ordered will never start, if no node can prepare it.
+/// The failure that keeps the ordered run from ever starting, if no node can prepare it.
 pub(super) fn hopeless_run<'a>(state: &'a State, job: &Workload) -> Option<&'a Blame> {
     let slot = state
         .instances

@@ -18,7 +18,8 @@ pub(crate) enum NamespaceCommand {
     Delete(Name),
 }
 
-/// A default amount is only reserved: the instance could take any more, past the quota.
+/// Under a quota on CPU or memory, a spec must give that amount. A default amount is no limit, so
+/// the instance could use more, past the quota.
 pub(super) fn check_capped(
     state: &State,
     namespace: &Name,

@@ -17,12 +17,13 @@ use crate::model::{
 };
 use crate::state::{Changes, KeyHolder, Mode, State};
 
-/// The start of 2026. Counted from it in microseconds, versions stay exact in JSON for centuries.
+/// The start of 2026. Versions that count microseconds from then stay exact in JSON for centuries.
 const ORIGIN: WallTime = WallTime(1_767_225_600_000);
-/// The least leap, should the clock be wrong.
+/// Numbers leap by at least this much, should the clock be wrong.
 const LEAST_LEAP: u64 = 1_000_000_000;
 const LEAST_LEAP_OF_NODES: u64 = 1000;
-/// For what the old cluster started after the snapshot, whose kill margin is not known.
+/// The kill margin for what the old cluster started after the snapshot, whose own margin is not
+/// known.
 const KILL_MARGIN: Duration = Duration::from_secs(2);
 
 /// The state of the new incarnation, whose only server is `server`.
@@ -44,7 +45,7 @@ pub enum RevivalError {
 }
 
 impl Revival {
-    /// Onto a new server. `snapshot` is from [`snapshot::encode`].
+    /// Restores a snapshot onto a new server. `snapshot` is from [`snapshot::encode`].
     pub fn restore(
         snapshot: &[u8],
         server: &Newcomer,
@@ -63,7 +64,8 @@ impl Revival {
         Ok(Self::of(state, id))
     }
 
-    /// It takes the whole log, since what the server does not know to have committed may have.
+    /// Recovers from one server's store. It replays the whole log, since an entry may have
+    /// committed without this server learning so.
     pub fn recover(
         stored: &Stored,
         server: NodeId,
@@ -84,7 +86,8 @@ impl Revival {
         Ok(Self::of(state, server))
     }
 
-    /// Rotates the cluster key, which the old servers had, and gives the server's first write.
+    /// Rotates the cluster key, which the old servers had. Returns the first write for the server's
+    /// store.
     pub fn finish(&mut self, cipher: &mut impl Cipher, holder: KeyHolder) -> Result<Write, Locked> {
         if let Done::Rotated(keyring) = KeyJob::rotation(&self.state).run(cipher, holder).0? {
             keys::install_keyring(&mut self.state, &keyring).expect("it was made for this state");
@@ -109,7 +112,8 @@ fn reincarnate(state: &mut State, survivor: Option<NodeId>, admin_token: TokenHa
     head.last_node = (millis / 1000).max(head.last_node + LEAST_LEAP_OF_NODES);
     (head.term, head.wall, head.journal_floor) = (head.term + 1, now, head.version);
     membership::revise_directory(state);
-    // A token may have been used since, and an erasure done and its directory taken again.
+    // A join token may have been used since the snapshot. So may an erasure have been done, and its
+    // directory taken by a new volume.
     (state.join_tokens, state.journal) = Default::default();
     state.volumes.forget_erasures();
     access::add_admin_token(state, admin_token, &format!("admin-{first}"));
@@ -131,7 +135,8 @@ fn reincarnate(state: &mut State, survivor: Option<NodeId>, admin_token: TokenHa
     }
     let members = state.members.iter().map(|it| (it.id, it.lease, it.roles.server));
     for (node, lease, is_server) in members.collect::<Vec<_>>() {
-        // Its keeper may hold a later lease than the one that is known.
+        // The node's keeper may have a later lease than the one that is known, so the expired lease
+        // gets an id past any such.
         let (id, expired_at) = (LeaseId(first), Some(state.head.time));
         let lease = lease.map(|lease| Lease { id, expired_at, ..lease });
         state.members.edit(node, changes, |it| (it.lease, it.maintenance) = (lease, None));

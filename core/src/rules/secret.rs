@@ -17,7 +17,8 @@ pub struct NewSecret {
     pub name: FullName,
     pub generation: Generation,
     pub sealed: Sealed,
-    /// Sealing is random, so this tells a retry from another value. It must not give the value away.
+    /// Sealing is random, so the sealed bytes cannot tell a retry from another value, and this
+    /// does. It must not give the value away.
     pub fingerprint: u64,
 }
 
@@ -29,7 +30,8 @@ pub(crate) enum SecretCommand {
     Rotate(Arc<Keyring>),
 }
 
-/// Each spec that names it: declared, still running, reserved or queued. One may come twice.
+/// Each spec that names the secret: declared, still running, reserved or queued. A spec may come
+/// twice.
 pub fn users_of_secret<'a>(state: &'a State, name: &'a FullName) -> impl Iterator<Item = &'a Spec> {
     let declared =
         state.workloads.in_namespace(&name.namespace).filter(|workload| !workload.deleted);
@@ -41,7 +43,7 @@ pub fn users_of_secret<'a>(state: &'a State, name: &'a FullName) -> impl Iterato
         .chain(holders_of_secret(state, name).map(|(_, revision)| &revision.spec))
 }
 
-/// The placements and errands that have it.
+/// The placements and errands that have the secret.
 pub fn holders_of_secret<'a>(
     state: &'a State,
     name: &'a FullName,
@@ -54,7 +56,8 @@ pub fn holders_of_secret<'a>(
     each.filter(|(_, of)| of.spec.template.secret_names().any(|used| *used == name.name))
 }
 
-/// Those that exist, of what the placement or errand names. `None` unless it is on this node.
+/// The secrets that a placement or an errand names, in the versions that it gets. One that no
+/// longer exists is left out. `None` unless the epoch is on this node.
 pub(crate) fn secrets_of(
     state: &State,
     node: NodeId,

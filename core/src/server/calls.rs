@@ -19,7 +19,7 @@ const RESEND_INTERVAL: Duration = Duration::from_millis(400);
 pub(super) struct Calls {
     open: BTreeMap<ReadTicket, Call>,
     last_ticket: ReadTicket,
-    /// What every open call has been checked against.
+    /// The version and the leader that every open call has been checked against.
     seen: (Version, Option<(NodeId, u64)>),
     next_poll: Option<Instant>,
 }
@@ -28,7 +28,7 @@ pub(super) struct Calls {
 #[derive(Clone, Copy)]
 pub(super) struct Standpoint<'a> {
     pub state: &'a State,
-    /// With its term.
+    /// The leader and its term.
     pub leader: Option<(NodeId, u64)>,
     pub disk_failing: bool,
     pub wall: WallTime,
@@ -41,7 +41,7 @@ struct Call {
     origin: Option<Origin>,
     deadline: Instant,
     read_index: Option<Version>,
-    /// To which leader, and when it may be sent again.
+    /// The leader that the call was last sent to, and when it may be sent again.
     sent: Option<((NodeId, u64), Instant)>,
     forwarded: bool,
 }
@@ -161,7 +161,8 @@ impl Call {
         // A token that this server does not know may only be newer than its state.
         let denial = authorise(state, self.credential, &self.request, view.wall).err();
         let allowed = denial.is_none();
-        // The change may itself have taken the right away.
+        // A change that was forwarded gets its result even if the token is no longer good, since
+        // the change may itself have revoked it.
         if let Some(result) = self
             .origin
             .filter(|_| allowed || self.forwarded)

@@ -12,7 +12,7 @@ const BATCH_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub(crate) struct Relay {
-    /// The newest of each worker. They wait here while there is no leader.
+    /// The newest renewal of each worker. They wait here while there is no leader.
     waiting: BTreeMap<NodeId, Renewal>,
     next_batch: Instant,
 }

@@ -1,5 +1,5 @@
-//! Floating addresses. One spec in the cluster *names* each, and one grant at a time *holds* it,
-//! which may be a grant of a workload that named it before.
+//! Floating addresses. One spec in the cluster *names* each address, and one grant at a time *has*
+//! it. That may be a grant of a workload that named the address before.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -48,7 +48,8 @@ impl Addresses {
         hold.template().addresses().find_map(holder).copied()
     }
 
-    /// Checks a spec that has been counted.
+    /// Refuses a spec that names another workload's address. The spec must have been counted
+    /// already.
     pub(crate) fn check(&self, namespace: &Name, spec: &Spec) -> Result<(), WorkloadRefusal> {
         let own = spec.full_name(namespace);
         let taken = spec.template.addresses().find_map(|&ip| {

@@ -39,7 +39,7 @@ impl ApiTokens {
         self.0.iter().find(|(_, token)| token.name == *name).map(|(&hash, it)| (hash, it))
     }
 
-    /// Expired tokens included.
+    /// Every token, expired ones included.
     pub(crate) fn records(&self) -> impl Iterator<Item = (TokenHash, &ApiToken)> {
         self.0.iter().map(|(&hash, token)| (hash, token))
     }

@@ -9,7 +9,7 @@ use super::{Outcome, State};
 use crate::model::refusal::Refusal;
 use crate::model::{Name, Version, WallTime};
 
-/// The oldest go to make room.
+/// The trail keeps this many records. The oldest go to make room.
 pub(crate) const MAX_AUDIT_RECORDS: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +37,7 @@ pub struct AuditRecord {
 pub struct Audit(Vector<Arc<AuditRecord>>);
 
 impl Audit {
-    /// Oldest first.
+    /// The records, oldest first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &AuditRecord> {
         self.0.iter().map(Arc::as_ref)
     }
@@ -46,7 +46,7 @@ impl Audit {
         self.0.iter()
     }
 
-    /// The oldest goes to make room.
+    /// Adds a record. If the trail is full, the oldest goes.
     pub(crate) fn push(&mut self, record: Arc<AuditRecord>) {
         if self.0.len() == MAX_AUDIT_RECORDS {
             self.0.pop_front();

@@ -6,7 +6,7 @@ use crate::model::{Epoch, NodeId, RaftRole, WorkloadId};
 #[derive(Debug, Default)]
 pub struct Changes {
     pub instances: Vec<InstanceKey>,
-    /// Those whose own records or errands changed.
+    /// Workloads whose own records or errands changed.
     pub workloads: Vec<WorkloadId>,
     pub placements: Vec<(NodeId, Epoch)>,
     /// Nodes whose lease or profile changed.
@@ -15,7 +15,7 @@ pub struct Changes {
     pub told: Vec<NodeId>,
     /// Some node's table of routes may have changed.
     pub routes: bool,
-    /// `None` for a server that was removed.
+    /// Servers whose Raft role changed. The role is `None` for a server that was removed.
     pub raft_roles: Vec<(NodeId, Option<RaftRole>)>,
     /// Something that did not fit may fit now.
     pub room_freed: bool,
@@ -25,7 +25,7 @@ pub struct Changes {
     pub company_arrived: bool,
     /// Nodes that have more or less room than before.
     pub accounts: Vec<NodeId>,
-    /// For the journal, which takes them after each entry.
+    /// What to note in the journal, which takes these after each entry.
     pub subjects: Vec<Subject>,
 }
 

@@ -1,8 +1,9 @@
-//! Counts that are derived from records. None is zero, so a snapshot rebuilds the same map.
+//! Counts that are derived from records. A count of zero is never kept, so that a snapshot rebuilds
+//! the same map.
 
 use imbl::OrdMap;
 
-/// Edits a count, and keeps none that is zero.
+/// Edits a count, and removes it if it becomes zero.
 pub(crate) fn recount<K: Ord + Clone, V: Clone + Default + PartialEq>(
     counts: &mut OrdMap<K, V>,
     key: K,

@@ -20,21 +20,21 @@ pub struct Errand<R = Arc<Revision>> {
     /// An index into the template's resources.
     pub resource: u8,
     pub purpose: Purpose,
-    /// On top of the resource's.
+    /// These variables go on top of the resource's.
     pub env: BTreeMap<String, String>,
-    /// The grant that it serves, and that it does not outlive.
+    /// The grant that the errand serves, and that it does not outlive.
     pub instance: Option<Epoch>,
-    /// Its result counts for no other.
+    /// The orchestration that sent the errand. Its result counts for no other.
     pub orchestration: Option<OrchestrationId>,
     pub since: ClusterTime,
-    /// Its node is to stop it, and its failure counts for nothing.
+    /// The node is to stop the errand, and its failure counts for nothing.
     pub called_off: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
     Task,
-    /// To this node.
+    /// A sync that copies to this node.
     Sync(NodeId),
     Hook(Hook),
 }
@@ -66,7 +66,7 @@ impl<R> Errand<R> {
 }
 
 impl Errand {
-    /// One that has yet to be sent.
+    /// An errand that has yet to be sent, and so has no epoch.
     pub(crate) fn new(
         node: NodeId,
         revision: &Arc<Revision>,
@@ -105,7 +105,7 @@ impl Errand {
         &self.revision.spec.template.resources[usize::from(self.resource)]
     }
 
-    /// Whose command it is, the command, and how long it may take.
+    /// The resource whose command the errand runs, that command, and how long it may take.
     pub(crate) fn command(&self) -> (&Resource, &[String], Duration) {
         let resource = self.resource();
         let found = match self.purpose {

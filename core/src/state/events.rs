@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::State;
 use crate::model::{EventId, FullName, NodeId, WallTime, WorkloadId};
 
-/// The oldest go to make room.
+/// The table keeps this many events. The oldest go to make room.
 pub const MAX_EVENTS: usize = 2048;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub struct Event {
     pub reason: Reason,
     pub note: String,
     pub object: Object,
-    /// The node on whose word it is known. `None` for a decision of the cluster.
+    /// The node that reported the event, or `None` for a decision of the cluster.
     pub reporter: Option<NodeId>,
 }
 
@@ -58,7 +58,7 @@ pub enum Reason {
 pub struct Events(Vector<Arc<Event>>);
 
 impl Reason {
-    /// Whether an operator should look into it.
+    /// Whether an operator should look into such an event.
     pub fn is_warning(self) -> bool {
         match self {
             Self::OrchestrationBegan
@@ -86,14 +86,14 @@ impl Reason {
 }
 
 impl Events {
-    /// Oldest first.
+    /// The events that came after the one with this id, oldest first.
     pub fn after(&self, after: EventId) -> impl DoubleEndedIterator<Item = &Event> {
         let first = self.0.front().map_or(0, |event| event.id.0);
         let seen = after.0.saturating_add(1).saturating_sub(first).min(MAX_EVENTS as u64);
         (seen as usize..self.0.len()).map(|index| self.0[index].as_ref())
     }
 
-    /// Zero if there has been none.
+    /// The id of the latest event, or zero if there has been none.
     pub fn last_id(&self) -> EventId {
         self.0.back().map_or(EventId(0), |event| event.id)
     }
@@ -102,7 +102,7 @@ impl Events {
         self.0.iter()
     }
 
-    /// The oldest goes to make room.
+    /// Adds an event. If the table is full, the oldest goes.
     pub(crate) fn push(&mut self, record: Arc<Event>) {
         if self.0.len() == MAX_EVENTS {
             self.0.pop_front();

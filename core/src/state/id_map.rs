@@ -24,7 +24,7 @@ pub(crate) struct IdMap<K, V> {
     keys: PhantomData<K>,
 }
 
-/// None is ever empty.
+/// A node of the trie. An empty one is removed, so every node leads to a value.
 #[derive(Clone)]
 enum Node<V> {
     Branch(Arc<[Option<Node<V>>; WIDTH]>),
@@ -104,12 +104,13 @@ impl<K: Id, V: Clone> IdMap<K, V> {
         self.iter().map(|(_, value)| value)
     }
 
-    /// `None` if the number has more digits than the trie has levels.
+    /// The root, or `None` if the number has more digits than the trie has levels.
     fn root_for(&self, number: u64) -> Option<&Node<V>> {
         self.root.as_ref().filter(|_| number >> self.shift < WIDTH as u64)
     }
 
-    /// Makes the path to it, and makes that this map's own. The caller must leave a value there.
+    /// Makes the path to the number's cell, and copies any node on it that another map shares. The
+    /// caller must leave a value in the cell.
     fn cell(&mut self, number: u64) -> &mut Option<V> {
         while number >> self.shift >= WIDTH as u64 {
             self.shift += DIGIT_BITS;
@@ -192,7 +193,7 @@ impl<K: Id + fmt::Debug, V: Clone + fmt::Debug> fmt::Debug for IdMap<K, V> {
     }
 }
 
-/// A slot's number.
+/// Slots are numbered by a plain `u32`.
 impl Id for u32 {
     fn number(self) -> u64 {
         self.into()

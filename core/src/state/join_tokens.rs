@@ -22,13 +22,13 @@ pub fn join_token_id(hash: TokenHash) -> Name {
 }
 
 impl JoinTokens {
-    /// Those that have not expired, with their ids.
+    /// The tokens that have not expired, with their ids.
     pub fn open(&self, now: WallTime) -> impl Iterator<Item = (Name, &JoinToken)> {
         let open = self.0.iter().filter(move |(_, token)| now < token.expires_at);
         open.map(|(&hash, token)| (join_token_id(hash), token))
     }
 
-    /// Expired tokens included.
+    /// Every token, expired ones included.
     pub(crate) fn records(&self) -> impl Iterator<Item = (TokenHash, JoinToken)> {
         self.0.iter().map(|(&hash, &token)| (hash, token))
     }
@@ -42,7 +42,7 @@ impl JoinTokens {
         self.0.insert(hash, token);
     }
 
-    /// False if no token has this id.
+    /// Returns false if no token has this id.
     pub(crate) fn remove(&mut self, id: &Name) -> bool {
         let hash = self.0.keys().copied().find(|&hash| join_token_id(hash) == *id);
         hash.and_then(|hash| self.0.remove(&hash)).is_some()

@@ -15,23 +15,24 @@ use crate::model::{
 /// A watch can resume from a version unless more than this many things have changed since.
 pub const MAX_JOURNAL_SUBJECTS: usize = 8192;
 
-/// It carries enough to tell a watcher what is gone.
+/// Something that has changed. Each variant carries enough to tell a watcher what is gone, once its
+/// record can no longer be looked up.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Subject {
-    /// Its spec or any of its instances.
+    /// A workload's spec, or any of its instances.
     Workload(WorkloadId, FullName),
-    /// Its status or profile.
+    /// A node's status or profile.
     Node(NodeId),
     Reservation(ReservationId, FullName),
-    /// Its record or its attachments.
+    /// A volume's record or its attachments.
     Volume(VolumeId, FullName),
-    /// With its namespace.
+    /// A queued group, with its namespace.
     Queued(QueueId, Name),
-    /// Its quota.
+    /// A namespace's quota.
     Namespace(Name),
-    /// With its namespace.
+    /// A claimed hostname, with its id and its namespace.
     Hostname(u64, Name, Hostname),
-    /// With its workload.
+    /// An IP lease, with its id and its workload.
     IpLease(u64, FullName),
 }
 
@@ -85,7 +86,8 @@ impl Journal {
 }
 
 impl State {
-    /// What has changed after `version`, oldest first. Look each up for how it stands, or is gone.
+    /// What has changed after `version`, oldest first. The caller looks each subject up, to learn
+    /// how it stands or that it is gone.
     pub fn changed_since(
         &self,
         version: Version,

@@ -13,28 +13,28 @@ use crate::model::{
 
 pub const MAX_INSTANCES_PER_NODE: u32 = 1000;
 
-/// What is promised on one node, or one holder's part of that.
+/// What is promised on one node, or one slot's part of that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Account {
-    /// Held by reservations.
+    /// The room of holds: those of starts, and users' reservations.
     pub pending: Amounts,
     pub pending_gpus: GpuShares,
-    /// Held by grants, until they have ended.
+    /// The room of grants, until they have ended.
     pub active: Amounts,
     pub active_gpus: GpuShares,
     pub instances: u32,
 }
 
-/// All that one slot holds on one node.
+/// All that one slot takes of one node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Claim {
     pub node: NodeId,
     pub account: Account,
-    /// False once it is only waiting to stop.
+    /// False once the slot is only waiting to stop there.
     pub wanted: bool,
-    /// The workloads that may not join it.
+    /// The workloads that may not join the slot on this node.
     pub shuns: Vec<Name>,
-    /// It takes room, and does not count as its workload's presence.
+    /// A standby takes room, and does not count as its workload's presence.
     pub standby: bool,
 }
 
@@ -57,11 +57,11 @@ pub(crate) struct Room {
 pub struct Ledger {
     accounts: IdMap<NodeId, Account>,
     presence: PerNode<Presence>,
-    /// How many slots on the node shun the workload.
+    /// For each workload and node, how many slots there name the workload in their `anti_affinity`.
     shunned: PerNode<u32>,
 }
 
-/// A count for each workload and node. None is kept that is zero.
+/// A count for each workload and node. A count of zero is not kept.
 #[derive(Clone, Debug, Default)]
 struct PerNode<V>(OrdMap<FullName, OrdMap<NodeId, V>>);
 
@@ -74,12 +74,13 @@ impl Account {
         self.pending_gpus.zip(self.active_gpus, |a, b| a + b)
     }
 
-    /// All that decides a node's room and load. A promotion leaves it as it is.
+    /// All of the account that decides a node's room and load. A promotion leaves this as it is.
     fn taken(&self) -> (Amounts, GpuShares, u32) {
         (self.used(), self.used_gpus(), self.instances)
     }
 
-    /// What is left beside this account. `own` is the part of it that the asker would take over.
+    /// The room that the node has left. `own` is the part of this account that the asking slot
+    /// would take over, and so counts as free.
     pub(crate) fn room(&self, profile: &Profile, own: &Account) -> Room {
         let whole = GpuShares::of(GpuSet::first(profile.gpus.len()), WHOLE_GPU);
         Room {
@@ -99,8 +100,8 @@ impl Account {
 }
 
 impl Claim {
-    /// Adds a placement. A reserved one waits for the slot's grants on this node to end and then
-    /// takes over their room, so it needs only what it asks beyond theirs; add it last.
+    /// Adds a placement to the claim. A hold waits for the slot's grants on this node to end and
+    /// then takes over their room, so it needs only what it asks beyond theirs. Add it last.
     pub fn add(&mut self, template: &Template, gpus: GpuSet, reserved: bool, wanted: bool) {
         let gpus = GpuShares::of(gpus, template.gpu.as_ref().map_or(0, GpuDemand::share));
         let account = &mut self.account;
@@ -120,7 +121,8 @@ impl Claim {
 }
 
 impl Room {
-    /// `eligible` are the devices that the template's GPU demand accepts.
+    /// What this room lacks for an instance of the template. `eligible` are the devices that the
+    /// template's GPU demand accepts.
     pub fn shortage(&self, template: &Template, eligible: GpuSet) -> Shortage {
         let gpu_thousandths = template.gpu.as_ref().map_or(0, |demand| {
             let mut lacks = [demand.share(); MAX_GPUS];
@@ -157,7 +159,8 @@ impl Ledger {
         self.shunned.get(workload, node)
     }
 
-    /// Replaces one slot's claim on a node. A default claim, apart from its node, holds nothing.
+    /// Replaces one slot's claim on a node. A default claim with only its node set stands for no
+    /// claim.
     fn exchange(&mut self, workload: &FullName, old: &Claim, new: &Claim) {
         let (node, from, to) = (new.node, &old.account, &new.account);
         let swap = |held: GpuShares, from, to| held.zip(from, |a, b| a - b).zip(to, |a, b| a + b);

@@ -14,12 +14,12 @@ pub const SHARDS: u16 = 16_384;
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub namespace: Option<Name>,
-    /// All must hold.
+    /// An item must pass all of these tests.
     pub labels: Vec<LabelTest>,
     pub shards: Option<RangeInclusive<u16>>,
 }
 
-/// Parsed from `KEY`, `!KEY`, `KEY=VALUE` or `KEY!=VALUE`.
+/// One test of an item's labels, parsed from `KEY`, `!KEY`, `KEY=VALUE` or `KEY!=VALUE`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LabelTest {
     key: String,
@@ -31,21 +31,21 @@ pub struct LabelTest {
 pub struct Page {
     /// The `next` of the page before.
     pub after: Option<u64>,
-    /// Cut to 1..=[`MAX_PAGE`].
+    /// The most items to give. It is cut to the range from 1 to [`MAX_PAGE`].
     pub limit: usize,
 }
 
 #[derive(Clone, Debug)]
 pub struct Paged<'a, T> {
     pub items: Vec<&'a T>,
-    /// `None` on the last page.
+    /// What to pass as `after` for the next page, or `None` on the last.
     pub next: Option<u64>,
 }
 
 pub trait Listed {
     fn id(&self) -> u64;
     fn namespace(&self) -> Option<&Name>;
-    /// It passes a filter if any one of these sets does.
+    /// The item's sets of labels. It passes a filter if any one set does.
     fn labels(&self) -> impl Iterator<Item = &Labels>;
 }
 
@@ -56,7 +56,8 @@ impl Filter {
                 || item.labels().any(|labels| self.labels.iter().all(|test| test.passes(labels))))
     }
 
-    /// The part of the filter that can be told of something that is gone.
+    /// Tests only the namespace and the shard, which is all that is known of something that is
+    /// gone.
     pub fn covers(&self, id: u64, namespace: Option<&Name>) -> bool {
         self.namespace.as_ref().zip(namespace).is_none_or(|(wanted, has)| wanted == has)
             && self.shards.as_ref().is_none_or(|shards| shards.contains(&shard(id)))
@@ -157,7 +158,7 @@ impl Listed for Volume {
     }
 }
 
-/// 64-bit FNV-1a of the id in decimal, modulo [`SHARDS`].
+/// A thing's shard: the 64-bit FNV-1a hash of its id in decimal, modulo [`SHARDS`].
 pub fn shard(id: u64) -> u16 {
     let mut hasher = fnv::FnvHasher::default();
     hasher.write(id.to_string().as_bytes());

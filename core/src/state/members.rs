@@ -20,24 +20,24 @@ pub struct Member {
     pub name: NodeName,
     pub roles: Roles,
     pub mode: Mode,
-    /// `None` unless it is a server.
+    /// `None` unless the node is a server.
     pub raft_role: Option<RaftRole>,
     pub keys: NodeKeys,
-    /// Its number in the overlay range.
+    /// The number of the node's slice of the overlay range.
     pub slice: u32,
     pub profile: Profile,
     pub joined_at: WallTime,
-    /// Its latest lease, live or expired. `None` until it first starts.
+    /// The node's latest lease, live or expired. This is `None` until the node first starts.
     pub lease: Option<Lease>,
     pub maintenance: Option<Maintenance>,
-    /// An operator wants it empty.
+    /// An operator wants the node empty.
     pub drained: bool,
-    /// Nothing starts, stops or restarts on it by itself.
+    /// Nothing starts, stops or restarts on the node by itself.
     pub frozen: bool,
-    /// This is its tombstone, with no roles and another name.
+    /// The node has been removed. This record is its tombstone, with no roles and another name.
     pub removed: bool,
     pub fence_agent: Option<FenceAgent>,
-    /// Why the last attempt to fence it failed, until one succeeds or it is back.
+    /// Why the last attempt to turn the machine off failed, until one succeeds or the node is back.
     pub fence_failure: Option<String>,
 }
 
@@ -49,19 +49,19 @@ pub struct Members {
     removed: OrdSet<NodeId>,
     maintained: OrdSet<NodeId>,
     by_slice: OrdMap<u32, NodeId>,
-    /// How many devices there are of each.
+    /// How many devices the members have of each GPU model.
     gpu_models: OrdMap<String, u32>,
 }
 
 /// The public halves of the keys that a node makes for itself, and keeps for life.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeKeys {
-    /// Of its certificate, as a DER `SubjectPublicKeyInfo`.
+    /// The key of the node's certificate, as a DER `SubjectPublicKeyInfo`.
     pub tls: Bytes,
-    /// Secrets and the cluster key are sealed to it.
+    /// Secrets and the cluster key are sealed to this key.
     pub sealing: PublicKey,
     pub wireguard: PublicKey,
-    /// Ed25519. It signs the node's census in a backfill.
+    /// The Ed25519 key that verifies the node's census in a backfill.
     pub census: [u8; 32],
 }
 
@@ -95,7 +95,7 @@ pub struct Maintenance {
 }
 
 impl Member {
-    /// Whether new instances may go to it.
+    /// Whether new instances may go to the node.
     pub(crate) fn takes_instances(&self) -> bool {
         self.roles.worker
             && self.live_lease().is_some()
@@ -147,12 +147,12 @@ impl Members {
         self.by_id.len()
     }
 
-    /// Without tombstones.
+    /// How many members there are, tombstones aside.
     pub(crate) fn remaining_count(&self) -> usize {
         self.by_id.len() - self.removed.len()
     }
 
-    /// In the order of their ids, tombstones included.
+    /// The members in the order of their ids, tombstones included.
     pub fn iter(&self) -> impl Iterator<Item = &Member> {
         self.records().map(Arc::as_ref)
     }
@@ -169,7 +169,7 @@ impl Members {
         self.get(*self.by_name.get(name)?)
     }
 
-    /// By its name, or else by its id.
+    /// Finds a member by its name, or else by its id.
     pub fn find(&self, given: &NodeName) -> Option<&Member> {
         self.named(given).or_else(|| self.get(NodeId(given.as_str().parse().ok()?)))
     }
@@ -179,7 +179,7 @@ impl Members {
         member.map(|member| member.id).ok_or_else(|| MembershipRefusal::NodeNotFound(name.clone()))
     }
 
-    /// For a sentence.
+    /// The node's name for use in a sentence, or `node ID` if it has no record.
     pub fn name_of(&self, node: NodeId) -> String {
         self.get(node).map_or_else(|| format!("node {node}"), |member| member.name.to_string())
     }

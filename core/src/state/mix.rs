@@ -25,8 +25,8 @@ pub(crate) struct Shape {
 pub(crate) struct Mix {
     #[serde(deserialize_with = "crate::format::collect")]
     seen: OrdMap<Shape, u64>,
-    /// Instances to see before `typical` is worked out again. In between it stands still, which is
-    /// what lets the planner keep its scores.
+    /// How many more instances to see before `typical` is worked out again. Until then `typical`
+    /// stands still, which is what lets the planner keep its scores.
     until_refresh: u64,
     typical: Arc<Vec<(Shape, u64)>>,
 }

@@ -15,13 +15,13 @@ pub struct Namespaces {
 }
 
 impl Namespaces {
-    /// In the order of their names.
+    /// The namespaces that have a quota or use anything, in the order of their names.
     pub fn names(&self) -> impl Iterator<Item = &Name> {
         let names = self.quotas.keys().chain(self.usage.keys());
         names.collect::<std::collections::BTreeSet<_>>().into_iter()
     }
 
-    /// `None` unless the namespace has been declared.
+    /// The namespace's quota, or `None` if it has never been given one.
     pub fn quota(&self, namespace: &Name) -> Option<&Quota> {
         self.quotas.get(namespace).map(Arc::as_ref)
     }
@@ -46,7 +46,7 @@ impl Namespaces {
         self.edit_usage(namespace, amounts, |used, amount| *used -= amount);
     }
 
-    /// Checks the usage now against the quota, where it has grown since `before`.
+    /// Refuses any kind of usage that has grown since `before` and is now past the quota.
     pub(crate) fn check_quota(
         &self,
         namespace: &Name,

@@ -21,25 +21,27 @@ pub enum Outcome {
     },
     Joined(NodeId),
     Queued(QueueId),
-    /// The new seats are reserved; the instances have yet to move.
+    /// The new seats have their holds, and the instances have yet to move.
     Moving {
         moves: Vec<Move>,
         orchestration: OrchestrationId,
     },
-    /// These have begun, or were under way with the same goal. For an abort, the one that it ended.
+    /// These orchestrations have begun, or were under way with the same goal. An abort gives the
+    /// one that it ended.
     Orchestrating(Vec<OrchestrationId>),
     Volume {
         id: VolumeId,
         created: bool,
     },
-    /// With its source, if no other volume names that data, which is then erased.
+    /// `reclaimable` is the volume's source if no other volume names that data, which is then
+    /// erased.
     VolumeDeleted {
         reclaimable: Option<String>,
     },
     Departed(NodeId),
-    /// With its version's number.
+    /// The secret has a new version with this number.
     SecretSet(u32),
-    /// To this generation.
+    /// The cluster key is being rotated to this generation.
     Rotating(Generation),
 }
 
@@ -56,7 +58,8 @@ pub struct Admitted {
     pub name: Name,
     pub revision: u32,
     pub verdict: Revised,
-    /// What it set going, or found under way. `None` if there is nothing to wait for.
+    /// The orchestration that the change began, or found under way. `None` if there is nothing to
+    /// wait for.
     pub orchestration: Option<OrchestrationId>,
 }
 
@@ -66,6 +69,6 @@ pub enum Revised {
     Created,
     Updated,
     Unchanged,
-    /// It was pruned.
+    /// The workload was deleted by `--prune`.
     Deleted,
 }

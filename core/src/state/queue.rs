@@ -27,7 +27,7 @@ pub struct Queue {
 }
 
 impl Queued {
-    /// That of its most urgent workload.
+    /// A group has the priority of its most urgent workload.
     pub fn priority(&self) -> i32 {
         self.group.specs.iter().map(|spec| spec.priority).max().unwrap_or_default()
     }
@@ -47,7 +47,7 @@ impl Queue {
         self.in_order.values()
     }
 
-    /// In the order in which they are tried.
+    /// The groups, in the order in which they are tried.
     pub fn iter(&self) -> impl Iterator<Item = &Queued> {
         self.records().map(Arc::as_ref)
     }
@@ -57,7 +57,8 @@ impl Queue {
         self.by_workload.get(workload).map(Arc::as_ref)
     }
 
-    /// Takes out the waiting groups that `group` stands in for. It must have all their workloads.
+    /// Takes out the waiting groups that `group` replaces. It is refused unless `group` has all
+    /// their workloads.
     pub(crate) fn supersede(
         &mut self,
         group: &Group,
@@ -80,7 +81,7 @@ impl Queue {
         Ok(())
     }
 
-    /// Takes out the whole group that has this workload. False if there is none.
+    /// Takes out the whole group that has this workload. Returns false if there is none.
     pub(crate) fn remove(&mut self, workload: &FullName, changes: &mut Changes) -> bool {
         let Some(queued) = self.by_workload.get(workload).cloned() else {
             return false;
@@ -95,7 +96,7 @@ impl Queue {
         self.in_order.len()
     }
 
-    /// In the order in which the groups are tried.
+    /// The groups' ranks, in the order in which they are tried.
     pub(crate) fn ranks(&self) -> impl DoubleEndedIterator<Item = Rank> {
         self.in_order.keys().copied()
     }

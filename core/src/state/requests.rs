@@ -11,8 +11,9 @@ use super::{Head, Outcome};
 use crate::model::refusal::{Refusal, RequestRefusal};
 use crate::model::{ClusterTime, RequestId, Version};
 
-/// A result is forgotten once it is this old and this many have come after it. A busy cluster so
-/// keeps what clients may still be retrying, and does not grow for a quarter of an hour.
+/// A result is forgotten once it meets any one row: it is that old, and that many results have come
+/// after it. So a busy cluster keeps what clients may still be retrying, and does not keep all of a
+/// quarter of an hour.
 pub(super) const REQUEST_MEMORY: [(Duration, usize); 3] = [
     (Duration::from_secs(15 * 60), 0),
     (Duration::from_secs(60), 5_000),
@@ -21,7 +22,8 @@ pub(super) const REQUEST_MEMORY: [(Duration, usize); 3] = [
 
 #[derive(Clone, Debug, Default)]
 pub struct Requests {
-    /// A scattered id makes a write copy a node that no cache has. Plain values keep that cheap.
+    /// Ids are random, so a write here copies a node of the map that no cache has. The values are
+    /// plain numbers to keep that cheap.
     by_id: OrdMap<RequestId, Version>,
     by_age: IdMap<Version, Arc<Remembered>>,
 }
@@ -38,7 +40,7 @@ pub(crate) struct Remembered {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Origin {
     pub id: RequestId,
-    /// Of the change, to tell a retry from another change under the same id.
+    /// A digest of the change, which tells a retry from another change under the same id.
     pub digest: u64,
 }
 

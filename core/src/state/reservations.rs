@@ -20,7 +20,7 @@ pub struct Reservation {
     pub id: ReservationId,
     pub name: FullName,
     pub group: Group,
-    /// Those that the holder named.
+    /// The nodes that the user named, if any.
     pub nodes: Vec<NodeName>,
     pub places: Vec<Place>,
     pub ttl: Duration,
@@ -45,17 +45,18 @@ pub struct Reservations {
     by_id: OrdMap<ReservationId, Arc<Reservation>>,
     by_name: OrdMap<FullName, ReservationId>,
     by_workload: OrdMap<FullName, ReservationId>,
-    /// Of both kinds of hold.
+    /// When each hold expires, be it a start's or a user's.
     expiries: OrdMap<(ClusterTime, Hold), Version>,
 }
 
 impl Reservation {
-    /// What it holds for one of its places.
+    /// The room that the reservation holds for one of its places.
     pub fn account(&self, place: &Place) -> Account {
         self.claim(place).1.account
     }
 
-    /// One of its places as a slot's record, so that `explain` does not count it against itself.
+    /// One of the reservation's places as a slot's record, so that `explain` does not count the
+    /// place's room against the place itself.
     pub fn instance(&self, place: &Place) -> Instance {
         let revision = Arc::new(Revision {
             workload: Default::default(),
@@ -89,7 +90,7 @@ impl Reservation {
 }
 
 impl Reservations {
-    /// In the order of their ids.
+    /// The reservations, in the order of their ids.
     pub fn iter(&self) -> impl Iterator<Item = &Reservation> {
         self.records().map(Arc::as_ref)
     }

@@ -12,7 +12,8 @@ pub const MAX_SECRET_BYTES: usize = 64 * 1024;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Secret {
     pub name: FullName,
-    /// Oldest first: the latest, and each that an instance had when the latest was set.
+    /// The versions that are kept, oldest first: the latest, and each that an instance had when the
+    /// latest was set.
     pub versions: Vec<SecretVersion>,
 }
 
@@ -22,7 +23,7 @@ pub struct SecretVersion {
     pub set_at: WallTime,
     pub generation: Generation,
     pub(crate) sealed: Sealed,
-    /// It is for the epochs after this one.
+    /// This version is for the placements whose epochs come after this one.
     pub(crate) after: Epoch,
 }
 
@@ -40,7 +41,7 @@ impl Secret {
 }
 
 impl Secrets {
-    /// In the order of their names.
+    /// The secrets, in the order of their names.
     pub fn iter(&self) -> impl Iterator<Item = &Secret> {
         self.0.values().map(Arc::as_ref)
     }

@@ -26,7 +26,7 @@ pub struct Bench {
 }
 
 impl Bench {
-    /// Ready workers, of which there must be at least one.
+    /// A cluster of these workers, all ready. There must be at least one.
     pub fn new(nodes: impl IntoIterator<Item = (NodeName, Profile)>) -> Result<Self, Refusal> {
         let mut nodes = nodes.into_iter();
         let (name, profile) = nodes.next().ok_or(Refusal::Overtaken)?;

@@ -32,7 +32,7 @@ pub struct Cluster {
     pub wall: WallTime,
     /// Every entry so far, with its term.
     pub log: Vec<(u64, Entry)>,
-    /// One that has followed every change, as a leader's has.
+    /// A planner that has followed every change, as a leader's has.
     planner: Planner,
 }
 
@@ -111,7 +111,7 @@ impl Cluster {
         cluster
     }
 
-    /// As a new leader would take it over.
+    /// Takes on another state, as a new leader would.
     pub fn replace(&mut self, state: State) {
         (self.planner, self.term) = (Planner::new(&state), state.head.term);
         self.state = state;
@@ -134,7 +134,7 @@ impl Cluster {
         }))
     }
 
-    /// As the first server would, if a rotation is due.
+    /// Rotates the cluster key as the first server would, if a rotation is due.
     pub fn rotate(&mut self) {
         if keys::is_rotation_due(&self.state) {
             self.run(self.rotation()).unwrap();
@@ -182,7 +182,7 @@ impl Cluster {
         result
     }
 
-    /// The leader's command for the change. It asserts that a new planner would choose the same.
+    /// The leader's command for the change. This asserts that a new planner would choose the same.
     pub fn plan(&mut self, change: Change) -> Command {
         let command = command_for(change.clone(), &self.state, &mut self.planner);
         let afresh = command_for(change, &self.state, &mut Planner::new(&self.state));
@@ -195,7 +195,7 @@ impl Cluster {
         SlotWatch::new(&self.state).next(&self.state, &mut self.planner, self.time, || None)
     }
 
-    /// One pass over the queue.
+    /// Makes one pass over the queue.
     pub fn admit_queued(&mut self) {
         let mut watch = QueueWatch::new();
         while let Some(due) = watch.next_deadline(&self.state) {
@@ -269,7 +269,8 @@ impl Cluster {
         while self.advance(|_| true) {}
     }
 
-    /// One report from a ready node, of a kind that `allowed` lets through, after the leader's turn.
+    /// Lets the leader act, and then makes one report from a ready node, of a kind that `allowed`
+    /// lets through. Returns false if there was none.
     pub fn advance(&mut self, allowed: impl Fn(&Progress) -> bool) -> bool {
         self.lead();
         let placements = self.state.instances.iter().flat_map(|(_, instance)| &instance.placements);
@@ -287,7 +288,7 @@ impl Cluster {
         instances.flat_map(|(_, instance)| instance.placements.clone()).collect()
     }
 
-    /// Such as `running n1, reserved n2`, by slot and then newest first.
+    /// The workload's instances by slot and then newest first, such as `running n1, reserved n2`.
     pub fn summary(&self, workload: &str) -> String {
         let Some(workload) = self.state.workloads.named(&name(workload)) else {
             return "gone".to_owned();

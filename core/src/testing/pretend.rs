@@ -10,7 +10,7 @@ use crate::model::{
 use crate::rules::membership::{Founding, Newcomer};
 use crate::state::{Keyring, Mode, NodeKeys};
 
-/// The number of the last key that it made.
+/// The field is the number of the last key that the cipher made.
 #[derive(Clone, Debug)]
 pub struct Pretend(u64);
 
@@ -24,7 +24,7 @@ impl Pretend {
     /// The number of the operator's keys. Nodes take lower ones.
     pub const RECOVERY: u64 = 1 << 32;
 
-    /// One that makes none of the first so many keys.
+    /// A cipher that skips its first `keys` keys, so that it makes none that another has made.
     pub fn after(keys: u64) -> Self {
         Self(Self::RECOVERY + keys)
     }
@@ -35,7 +35,7 @@ impl Pretend {
 }
 
 impl Newcomer {
-    /// With the key of this number.
+    /// A newcomer whose keys all come from the number `key`.
     pub fn pretend(name: NodeName, roles: Roles, profile: Profile, key: u64) -> Self {
         let public = PublicKey(*Pretend::key(key).0);
         let keys = NodeKeys {
@@ -84,7 +84,7 @@ impl Cipher for Pretend {
         sealed.0.strip_prefix(&key.0[..8]).map(|plain| Zeroizing::new(plain.to_vec()))
     }
 
-    /// The certificate is only its end.
+    /// The certificate is only the time at which it ends.
     fn certify(&mut self, _: &[u8], what: &Certification) -> Result<Bytes, String> {
         Ok(what.validity.until.0.to_le_bytes().to_vec().into())
     }

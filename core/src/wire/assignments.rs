@@ -15,7 +15,8 @@ use crate::state::{Errand, Location, Placement, Revision, RevisionIndex};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct AssignmentUpdate {
-    /// It has all that changed after this version. `None`: it has everything.
+    /// The update has all that changed after this version. With `None` it has all the node's
+    /// assignments.
     pub(crate) base: Option<Version>,
     pub(crate) version: Version,
     pub(crate) lease: Option<Lease>,
@@ -24,9 +25,9 @@ pub(crate) struct AssignmentUpdate {
     pub(crate) placed: Vec<Placement<RevisionIndex>>,
     pub(crate) errands: Vec<Errand<RevisionIndex>>,
     pub(crate) ended: Vec<Epoch>,
-    /// For those of `placed` and `errands` that have any.
+    /// Where the volumes are, for each of `placed` and `errands` that has any.
     pub(crate) volumes: Vec<(Epoch, Locations)>,
-    /// These are not deltas.
+    /// This field and those after it are always sent whole, and never as deltas.
     pub(crate) erasures: BTreeMap<VolumeId, Location>,
     pub(crate) summons: Option<Summons>,
     pub(crate) addresses: BTreeMap<Epoch, AssignedAddress>,
@@ -35,12 +36,12 @@ pub(crate) struct AssignmentUpdate {
 
 pub(crate) type Locations = BTreeMap<Name, Location>;
 
-/// What a node is told while a plan collects.
+/// What a node is told while a backfill plan collects.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Summons {
     pub plan: Version,
     pub(crate) searches: Arc<[Search]>,
-    /// The serial and the gist of its last report.
+    /// The serial and a digest of the node's last report, from which it can tell what is news.
     pub(crate) reported: Option<(u32, u64)>,
 }
 

@@ -7,13 +7,13 @@ pub struct Config {
     pub id: NodeId,
     pub name: NodeName,
     pub profile: Profile,
-    /// From the join, or the last `Effect::Directory`.
+    /// The directory from the node's join, or from the last `Effect::Directory`.
     pub directory: Directory,
     pub certificate: Validity,
-    /// `Some` for a server, and only for one.
+    /// What a server's store has. This is `None` for any other node.
     pub stored: Option<Stored>,
     pub tuning: Tuning,
-    /// It must differ at every start: it is how a node tells answers to itself from answers to its
-    /// earlier runs.
+    /// The seed must differ at every start: it is how a node tells answers to itself from answers
+    /// to its earlier runs.
     pub seed: u64,
 }

@@ -23,7 +23,7 @@ use crate::state::{Revision, VolumeDirectory};
 
 #[derive(Clone, Debug)]
 pub enum Input {
-    /// The time of `next_deadline` has come. An early or extra one is harmless.
+    /// The time of `next_deadline` has come. An early or extra timer is harmless.
     Timer,
     Peer {
         from: Peer,
@@ -41,7 +41,8 @@ pub enum Input {
     /// The node has this certificate now.
     Certified(Validity),
     Load(Load),
-    /// With a number for each of the template's ports, in their order.
+    /// A preparation has ended. A success has a number for each of the template's ports, in their
+    /// order.
     Prepared {
         epoch: Epoch,
         result: Result<Vec<u16>, String>,
@@ -50,7 +51,7 @@ pub enum Input {
         id: ProbeId,
         result: Result<(), String>,
     },
-    /// `Ok` only if the machine is known to be off.
+    /// A fence agent has ended. The result is `Ok` only if the machine is known to be off.
     PowerFenced {
         id: FenceId,
         result: Result<(), String>,
@@ -65,7 +66,8 @@ pub enum Input {
     },
     Census(Arc<Signed<Census>>),
     Routed(Installed),
-    /// It is answered with an `Effect::Endpoints` for each server that can be reached.
+    /// DNS needs this workload's addresses. The answer is an `Effect::Endpoints` from each server
+    /// that can be reached.
     Lookup(FullName),
     /// These workloads, which have an idle time-out, have had traffic since the last such input, or
     /// have a connection open.
@@ -83,7 +85,8 @@ pub enum Input {
 
 #[derive(Clone, Debug)]
 pub enum Effect {
-    /// Best effort. A server in the directory is dialled; any other node has dialled in.
+    /// Send this message, which may be lost. A server in the directory is dialled; any other node
+    /// has dialled in.
     Send {
         to: NodeId,
         message: Message,
@@ -91,22 +94,23 @@ pub enum Effect {
     /// Dial this server, unless there is a connection. Messages for it may follow.
     Connect(NodeId),
     Reply(CallId, Reply),
-    /// Answer with `Input::Written`. No other comes until then.
+    /// Write this to the store, and answer with `Input::Written`. No other write comes until then.
     Write(Write),
-    /// Run it off the core's thread, and answer with `Input::Computed`.
+    /// Run the job off the core's thread, and answer with `Input::Computed`.
     Compute(SnapshotJob<State>),
-    /// Run it with the node's own key, and answer with `Input::Keys`.
+    /// Run the job with the node's own key, and answer with `Input::Keys`.
     Keys(KeyJob),
-    /// Use it from now on and keep it, and answer with `Input::Certified`, unless it is not valid.
+    /// Use this certificate from now on, keep it, and answer with `Input::Certified`. Ignore one
+    /// that is not valid.
     Certificate(Bytes),
     /// Get ready to start this placement or errand: write its files, make its volumes' directories,
-    /// pull its images, find its ports, check its programs and users.
-    /// Answer with `Input::Prepared`. It may come again after a restart.
+    /// pull its images, find its ports, check its programs and users. Answer with
+    /// `Input::Prepared`. The same effect may come again after a restart.
     Prepare {
         epoch: Epoch,
         revision: Arc<Revision>,
         volumes: BTreeMap<Name, VolumeDirectory>,
-        /// Sealed to this node.
+        /// The secrets are sealed to this node.
         secrets: BTreeMap<Name, Sealed>,
     },
     /// The placement has ended: undo its preparation, finished or not.
@@ -116,13 +120,14 @@ pub enum Effect {
         id: VolumeId,
         directory: VolumeDirectory,
     },
-    /// Make its searches, and answer with `Input::Census`, signed with the node's census key.
+    /// Make the inquiry's searches, and answer with `Input::Census`, signed with the node's census
+    /// key.
     Census(Inquiry),
-    /// Route by this table from now on. Answer each in turn with `Input::Routed`, once the requests to
-    /// the backends that it lacks have ended, or after `DRAIN_TIME`.
+    /// Route by this table from now on. Answer each table in turn with `Input::Routed`, once the
+    /// requests to the backends that it lacks have ended, or after `DRAIN_TIME`.
     Route(RouteTable),
     Endpoints(FullName, Endpoints),
-    /// Answer with `Input::Probed`.
+    /// Make this health check, and answer with `Input::Probed`.
     Probe(Probe),
     /// Turn the machine off, confirm it, and answer with `Input::PowerFenced`. Give up after `timeout`.
     PowerFence {
@@ -131,11 +136,11 @@ pub enum Effect {
         agent: FenceAgent,
         timeout: Duration,
     },
-    /// Drop it if no keeper is attached.
+    /// Pass this order to the keeper. Drop it if no keeper is attached.
     Keeper(Order),
-    /// Dial by this from now on, and keep it for the next start's `Config`.
+    /// Dial by this directory from now on, and keep it for the next start's `Config`.
     Directory(Directory),
-    /// The node has been removed: end every connection with it, and tell it so.
+    /// That node has been removed: end every connection with it, and tell it so.
     Expel(NodeId),
     /// This node has been removed: shut the keeper down, and end.
     Retire,
@@ -149,11 +154,13 @@ pub enum Effect {
 pub struct Probe {
     pub id: ProbeId,
     pub port: u16,
-    /// For an HTTP GET, which passes with a status from 200 to 399. `None`: it only connects.
+    /// The path for an HTTP GET, which passes with a status from 200 to 399. With `None`, the probe
+    /// only connects.
     pub path: Option<String>,
-    /// It leads into a container, by way of a proxy that accepts a connection even if that does not.
+    /// The port leads into a container, by way of a proxy that accepts a connection even if the
+    /// container does not.
     pub proxied: bool,
-    /// A later answer does not count.
+    /// An answer that takes longer than this does not count.
     pub timeout: Duration,
 }
 
@@ -222,7 +229,7 @@ impl<'a> Outbox<'a> {
 }
 
 impl Inquiry {
-    /// From what each search saw, in their order.
+    /// Makes the census from what each search saw, in the order of the searches.
     pub fn answer(&self, seen: Result<Vec<Option<Seen>>, String>) -> Census {
         let finding = |(search, seen): (&Search, Option<Seen>)| {
             let Seen { found, warning } = seen?;

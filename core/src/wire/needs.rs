@@ -10,10 +10,10 @@ use crate::rules::routing::RoutingChange;
 use crate::rules::secret;
 use crate::state::State;
 
-/// What changes nothing, and is authorised and audited as a change is.
+/// A request that changes nothing, but is authorised and audited as a change is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Use {
-    /// `on_host`: the command would not be in a container that is confined.
+    /// `on_host` says that the command would not be confined to a container.
     Exec {
         workload: FullName,
         on_host: bool,
@@ -63,7 +63,8 @@ impl Change {
             Self::Switch(switch) => within(&switch.workload.namespace, false),
             // A source names a directory of the pool, which may be another namespace's.
             Self::CreateVolume(volume) => within(&volume.name.namespace, volume.source.is_some()),
-            // A variable or a file can decide what a program does.
+            // A secret in a variable or a file can decide what a program does, so setting it needs
+            // the rights of the workloads that use it.
             Self::SetSecret(new) => {
                 let host = secret::users_of_secret(state, &new.name).any(Spec::runs_on_host);
                 within(&new.name.namespace, host)

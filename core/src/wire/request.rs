@@ -28,7 +28,7 @@ use crate::state::{NewVolume, Outcome, State};
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 /// The longest that a [`Request::Watch`] waits.
 pub const MAX_WATCH: Duration = Duration::from_secs(60);
-/// Open calls on one server.
+/// The most calls that one server has open.
 pub(crate) const MAX_CALLS: usize = 4096;
 
 #[derive(Clone, Debug)]
@@ -50,8 +50,8 @@ pub enum Request {
     Vitals,
 }
 
-/// A workload or a reservation that exists may be given by its id. The leader looks that up, so a
-/// retry is the same change even once the id stands for nothing.
+/// What a client asks to have changed. A workload or a reservation that exists may be given by its
+/// id. The leader looks that up, so a retry is the same change even once the id stands for nothing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
     Apply(Group),
@@ -66,9 +66,9 @@ pub enum Change {
     CreateJoinToken(NewJoinToken),
     Join(Box<Join>),
     Configure(SettingsEdit),
-    /// As `Apply`, but a group for which there is no room now waits for it.
+    /// The same as `Apply`, but a group for which there is no room now waits for it.
     ApplyOrQueue(Group),
-    /// As `Apply`, but refused if one of the names is taken.
+    /// The same as `Apply`, but refused if one of the names is taken.
     Create(Group),
     Life(FullName, LifeChange),
     Switch(Switch),
@@ -83,17 +83,17 @@ pub enum Change {
     CreateVolume(Box<NewVolume>),
     DeleteVolume(FullName),
     GrowVolume(FullName, ByteCount),
-    /// As `Apply`, on these terms.
+    /// The same as `Apply`, on these terms.
     ApplyIf(Group, Terms),
     Orchestrate(FullName, Intent),
     Scale(FullName, u32),
-    /// To this revision, or else to the last one that differs and did not fail.
+    /// Goes back to this revision, or else to the last one that differs and did not fail.
     Rollback(FullName, Option<u32>),
     FreezeNode(NodeName, bool),
     SetFenceAgent(NodeName, Option<FenceAgent>),
     RevokeJoinToken(Name),
     Depart(Departure),
-    /// `None` ends the maintenance.
+    /// Gives the node a lease of this length for a maintenance. `None` ends the maintenance.
     Maintain(NodeName, Option<Duration>),
     RaiseFloor,
     SetSecret(Box<NewSecret>),
@@ -114,7 +114,8 @@ pub enum Reply {
         /// This server's state, at or after the change.
         state: Box<State>,
     },
-    /// A copy that costs nothing to take, and that another thread can read at leisure.
+    /// A copy of the state, which costs nothing to take, and which another thread can read at
+    /// leisure.
     State(Box<State>),
     Vitals(BTreeMap<NodeId, Vitals>),
     Denied(AccessRefusal),
@@ -140,7 +141,7 @@ pub enum Unavailable {
 }
 
 impl Change {
-    /// The same for every retry.
+    /// A digest that is the same for every retry of the change.
     pub(crate) fn digest(&self) -> u64 {
         match self {
             Self::SetSecret(new) => digest(&(&new.name, new.fingerprint)),

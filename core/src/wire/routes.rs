@@ -10,46 +10,49 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Epoch, FullName, Listeners, Name, Sealed, Version};
 use crate::state::routing::{MeshPeer, Service, route_shard};
 
-/// In one answer.
+/// The most endpoints that one DNS answer has.
 pub(crate) const MAX_ENDPOINTS: usize = 256;
 
-/// One proxy shows it to another, which then believes what it says of the client.
+/// One proxy shows this key to another, which then believes what the first says of the client.
 pub type RelayKey = [u8; 16];
 
 #[derive(Clone, Debug, Default)]
 pub struct RouteTable {
     pub version: Version,
     pub shards: BTreeMap<u8, Arc<ShardRoutes>>,
-    /// `None` while no proxy forwards.
+    /// This is `None` while no proxy forwards.
     pub relay_key: Option<RelayKey>,
-    /// Those that have come, sealed to this node, each with its stamp.
+    /// The certificates that have arrived, sealed to this node, each with the number that changes
+    /// with its value.
     pub certificates: BTreeMap<FullName, (u64, Sealed)>,
     pub mesh: Option<Arc<Mesh>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ShardRoutes {
-    /// Where its hostnames are to be forwarded. Empty for an owner.
+    /// The proxies to which the shard's hostnames are forwarded. This is empty if the node is
+    /// itself an owner.
     pub owners: Vec<Listeners>,
     pub services: Vec<Service>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct RouteUpdate {
-    /// It has all that changed after this version.
+    /// The update has all that changed after this version.
     pub(crate) base: Version,
     pub(crate) version: Version,
     pub(crate) shards: Vec<(u8, Arc<ShardRoutes>)>,
     pub(crate) relay_key: Option<RelayKey>,
-    /// `None` if it has not changed.
+    /// The outer `None` means that the overlay has not changed, and the inner that it is off.
     pub(crate) mesh: Option<Option<Arc<Mesh>>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Endpoints {
-    /// Of the state that they are from. Two servers may answer.
+    /// The version of the state that the answer is from. Two servers may answer, and this tells
+    /// which is newer.
     pub version: Version,
-    /// `None` if there is no such workload.
+    /// The healthy instances, or `None` if there is no such workload.
     pub healthy: Option<Vec<Endpoint>>,
 }
 
@@ -64,10 +67,10 @@ pub struct Endpoint {
 /// The overlay as one node has it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mesh {
-    /// Its own address, with the prefix of the whole overlay.
+    /// The node's own overlay address. `prefix` is that of the whole overlay.
     pub ip: Ipv4Addr,
     pub prefix: u8,
-    /// Where its peers reach it.
+    /// Where the node's peers reach it.
     pub listen: std::net::IpAddr,
     pub peers: Vec<MeshPeer>,
 }
@@ -82,7 +85,7 @@ impl RouteTable {
         self.shards.values().flat_map(|shard| &shard.services)
     }
 
-    /// False if the update is old, or does not follow on.
+    /// Returns false, and changes nothing, if the update is old or does not follow on.
     pub(crate) fn apply(&mut self, update: RouteUpdate) -> bool {
         let follows = (update.base..update.version).contains(&self.version);
         if follows {

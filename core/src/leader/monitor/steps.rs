@@ -13,20 +13,22 @@ use crate::rules::status::Waiting;
 use crate::rules::{monitor, orchestration, rollout};
 use crate::state::{Changes, FIRST_STANDBY_SLOT, InstanceKey, State, Workload};
 
-/// Nodes that fail together are not found lost together. A slot leaves the room to any of higher
-/// priority that will need it within this time.
+/// Nodes that fail together are not found lost together. So a slot leaves the room to any slot of
+/// higher priority that will need it within this time.
 pub(crate) const SAME_FAILURE: Duration = Duration::from_secs(2);
 const DEFERRAL: Duration = Duration::from_millis(50);
-/// What one call may do, so that renewals get their turn: slots looked at, slots placed, and the
-/// planner's work.
+/// These three bound one call, so that renewals get their turn: the slots looked at, the slots
+/// placed, and the planner's work.
 const MAX_VISITS: usize = 4096;
 const MAX_PLACED: usize = 1024;
 const MAX_WORK: usize = 20_000;
-/// A look at a workload visits all its slots, and each of those may ask for one. So after a look
-/// that found nothing to do, a workload of at least this many slots rests for a time for each.
+/// A look at a workload visits all its slots, and each of those may ask for another look. So after
+/// a look that found nothing to do, a workload with at least this many slots rests for
+/// `REST_PER_SLOT` for each.
 const MANY_SLOTS: u32 = 32;
 const REST_PER_SLOT: Duration = Duration::from_micros(20);
-/// Their rests follow one another, up to this, so that many cost the leader no more than one.
+/// The rests of several workloads follow one another, so that many cost the leader no more than
+/// one. A rest waits at most this long for its turn.
 const MAX_WAIT_FOR_REST: Duration = Duration::from_millis(200);
 
 type Ranked = (Reverse<i32>, InstanceKey);
@@ -37,14 +39,14 @@ pub(crate) struct SlotWatch {
     to_place: BTreeSet<Ranked>,
     deferred_until: Option<ClusterTime>,
     without_room: BTreeSet<Ranked>,
-    /// Those without room that have an affinity, and so may fit once something else is placed.
+    /// Slots without room that have an affinity, and so may fit once something else is placed.
     without_company: BTreeSet<Ranked>,
     without_turn: BTreeSet<InstanceKey>,
-    /// Those that wait for another slot of their workload, or for a relative.
+    /// Slots that wait for another slot of their workload, or for a relative.
     entwined: BTreeSet<InstanceKey>,
-    /// Those that have changed, or have a slot that has.
+    /// Workloads that have changed, or have a slot that has.
     stirred: BTreeSet<WorkloadId>,
-    /// Those for which something may be due, or in which the turn may have passed on.
+    /// Workloads for which something may be due, or in which the turn may have passed on.
     to_check: BTreeSet<WorkloadId>,
     alarms: BTreeSet<(ClusterTime, WorkloadId)>,
     alarm_of: BTreeMap<WorkloadId, ClusterTime>,
@@ -99,7 +101,7 @@ impl SlotWatch {
         }
         let ringing = self.alarms.iter().take_while(|&&(at, _)| at <= now);
         self.to_check.extend(ringing.map(|&(_, id)| id));
-        // Those that wait for others are looked at again only once the others have had their say.
+        // Slots that wait for others are looked at again only once the others have had their say.
         while !self.changed.is_empty() || !self.stirred.is_empty() {
             if self.changed.is_empty() {
                 self.spread_stir(state);
@@ -141,7 +143,7 @@ impl SlotWatch {
             || (!self.to_place.is_empty() && self.deferred_until.is_none())
     }
 
-    /// The rare kinds of waiting that some slot is in.
+    /// A mark for each rare kind of waiting that some slot is in.
     pub fn marks(&self) -> impl Iterator<Item = Mark> {
         let deferred = self.deferred_until.map(|_| Mark::PlacementDeferredForPriority);
         deferred.into_iter().chain(self.without_volume.first().map(|_| Mark::WaitedForVolume))
@@ -221,7 +223,8 @@ impl SlotWatch {
         Vec::new()
     }
 
-    /// Standbys go before the instance that stands on one.
+    /// The commands of up to `free` slots that wait for a turn. Standbys go first, since the
+    /// instance needs the one on its node.
     fn take_turns(
         &mut self,
         state: &State,
@@ -287,7 +290,7 @@ impl SlotWatch {
                 standbys.into_iter().map(|key| (key, trial.place_standby(key))).collect();
             seats.extend(trial.place(workload, &slots, None, false));
             for (key, seat) in seats {
-                // What waits for this slot may have to give up.
+                // If this slot has no room, the slots that wait for it may have to give up.
                 self.changed
                     .extend(self.entwined.extract_if(slots_of(workload), |_| seat.is_none()));
                 match seat {
@@ -303,8 +306,8 @@ impl SlotWatch {
     }
 }
 
-/// What a leader that took office at `now` would propose first. The simulator asks, to find a
-/// change that failed to wake the sitting one.
+/// What a leader that took office at `now` would propose first. The simulator asks, in order to
+/// find a change that failed to wake the sitting leader.
 pub fn overdue_step(state: &State, now: ClusterTime) -> Option<String> {
     let (mut steps, mut planner) = (SlotWatch::new(state), Planner::new(state));
     while steps.has_work() {

@@ -16,7 +16,7 @@ pub(crate) fn plan_switch(
     let to: Vec<_> =
         switch.to.iter().map(|name| state.members.id_of(name)).collect::<Result<_, _>>()?;
     let mut slots = monitor::slots_to_switch(state, workload, switch)?;
-    // One that is there already, or on its way, needs nothing: a retry is harmless.
+    // A slot that is there already, or on its way, needs nothing. That makes a retry harmless.
     slots.retain(|&slot| {
         monitor::ready_home(state, InstanceKey { workload: workload.id, slot })
             .is_none_or(|home| !to.contains(&home))
@@ -34,7 +34,7 @@ pub(crate) fn plan_switch(
             )
         });
     }
-    // One that is on its way from there only has to stay.
+    // A slot that is on its way from one of the named nodes only has to stay there.
     let grant = |slot| state.instances.get(InstanceKey { workload: workload.id, slot })?.current();
     let stays = |slot| {
         grant(slot).filter(|grant| to.contains(&grant.node) && state.members.is_live(grant.node))

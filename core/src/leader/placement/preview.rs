@@ -12,7 +12,7 @@ use crate::state::{Admitted, Cause, Changes, InstanceKey, State};
 
 #[derive(Clone, Debug)]
 pub struct Preview {
-    /// In the order of the group's specs, and then what it would prune.
+    /// What would become of each spec, in the order of the group, and then what would be pruned.
     pub admitted: Vec<Admitted>,
     pub places: Vec<Place>,
     /// The state once the group has been admitted.
@@ -30,9 +30,10 @@ pub struct Consequence {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fate {
     Moves(Seat),
-    /// Its workload does not move by itself.
+    /// The instance's workload does not move by itself.
     Orphaned,
-    /// `None` if its policy leaves the choice to an operator.
+    /// The instance would wait, for this reason. `None` if its policy leaves the choice to an
+    /// operator.
     Waits(Option<PlacementRefusal>),
 }
 
@@ -58,7 +59,7 @@ pub fn keeps_quorum_without(state: &State, nodes: &[NodeId]) -> bool {
     2 * left.count() > state.members.voters().count()
 }
 
-/// What would become of their instances if these nodes were lost together, and stayed lost.
+/// What would become of the instances on these nodes, if they were lost together and stayed lost.
 pub fn preview_loss(state: &State, nodes: &[NodeId]) -> Vec<Consequence> {
     let (mut trial, changes) = (state.clone(), &mut Changes::default());
     trial.skip(trial.head.term);
@@ -67,7 +68,8 @@ pub fn preview_loss(state: &State, nodes: &[NodeId]) -> Vec<Consequence> {
             lease::expire_lease(&mut trial, node, lease, changes);
         }
     }
-    // The fenced are replaced at once, and so choose before the rest, whatever their priority.
+    // Fenced instances are replaced at once, and so choose before the rest, whatever their
+    // priority.
     for wait in [Default::default(), MAX_SPEC_DURATION] {
         trial.head.time = trial.head.time + wait;
         let (mut steps, mut planner) = (SlotWatch::new(&trial), Planner::new(&trial));

@@ -17,9 +17,9 @@ const PAUSE_PER_WORK: Duration = Duration::from_micros(2);
 
 /// The leader's progress through the queue.
 pub(crate) struct QueueWatch {
-    /// What is left of this pass, last first.
+    /// The groups that are left in this pass, with the next one last.
     to_try: Vec<Rank>,
-    /// Since this pass began.
+    /// Whether room may have come since this pass began.
     room_may_have_come: bool,
     /// Whether a waiting group has an affinity, and so may fit once something else is placed.
     wants_company: bool,
@@ -47,7 +47,7 @@ impl QueueWatch {
             || (changes.company_arrived && self.wants_company);
     }
 
-    /// Tries one group, since a refusal may take a search.
+    /// Tries only one group in a call, since a refusal may take a search.
     pub fn next(
         &mut self,
         state: &State,
@@ -65,7 +65,7 @@ impl QueueWatch {
         self.next_try = now + PAUSE_PER_WORK * (planner.work() - before) as u32;
         let places = places.ok()?;
         if self.room_may_have_come && !self.restarted {
-            // It may fit only thanks to room that those ahead of it have not been offered.
+            // The group may fit only thanks to room that those ahead of it have not been offered.
             self.begin(state, now, true);
             return None;
         }

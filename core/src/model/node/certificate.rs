@@ -12,7 +12,7 @@ use crate::model::WallTime;
 #[derive(Clone, Debug)]
 pub struct Certification {
     pub peer: Peer,
-    /// A DER `SubjectPublicKeyInfo`.
+    /// The node's public key, as a DER `SubjectPublicKeyInfo`.
     pub key: Bytes,
     pub validity: Validity,
 }
@@ -20,12 +20,13 @@ pub struct Certification {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Validity {
     pub until: WallTime,
-    /// Only a server's names its address: a worker's could otherwise pass for the API at any.
+    /// Only a server's certificate names its address. A worker could otherwise declare any address,
+    /// and pass for the API there.
     pub ip: Option<IpAddr>,
 }
 
 impl Validity {
-    /// A third of its life has gone, or the node has moved.
+    /// Whether to renew the certificate: a third of its life has gone, or the node has moved.
     pub(crate) fn is_due(self, lifetime: Duration, ip: IpAddr, now: WallTime) -> bool {
         self.until < now + lifetime * 2 / 3 || self.ip.is_some_and(|named| named != ip)
     }

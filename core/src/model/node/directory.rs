@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{NodeId, Version};
 
-/// Every node keeps the newest that it has seen.
+/// Every node keeps the newest directory that it has seen.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Directory {
     pub version: Version,
@@ -20,7 +20,8 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// For a node whose certificate is a server's.
+    /// Whether this server has been removed. Ask only about a node whose certificate is a server's,
+    /// since workers are never listed.
     pub fn has_removed(&self, server: NodeId) -> bool {
         server <= self.last_node && !self.servers.contains_key(&server)
     }

@@ -10,14 +10,15 @@ use crate::model::refusal::MembershipRefusal;
 use crate::model::spec::CommandLine;
 
 pub(crate) const FENCE_TIMEOUT: Duration = Duration::from_secs(60);
-/// Encoded.
+/// The most that a fence agent and its options may take, encoded.
 const MAX_FENCE_AGENT_BYTES: usize = 8 * 1024;
 
 /// A program of the fence-agents convention, which must be on every server.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FenceAgent {
     pub command: CommandLine,
-    /// Its standard input, as lines of `key=value`. They may hold a password, so are never shown.
+    /// The agent reads these on its standard input, as lines of `key=value`. They may include a
+    /// password, so they are never shown.
     pub options: BTreeMap<String, String>,
 }
 

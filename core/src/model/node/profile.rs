@@ -14,41 +14,42 @@ use crate::model::{
     Release, WallTime, check_labels,
 };
 
-/// Encoded.
+/// The most that a profile may take, encoded.
 pub const MAX_PROFILE_BYTES: usize = 16 * 1024;
 pub const MAX_OVERCOMMIT_PERCENT: u32 = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
-    /// Where other nodes and clients reach it.
+    /// Where other nodes and clients reach the node.
     pub address: SocketAddr,
-    /// For its instances' traffic, within the cluster and from outside it.
+    /// Other nodes reach the node's instances at `data_ip`. Clients outside the cluster use
+    /// `public_ip`.
     pub data_ip: IpAddr,
     pub public_ip: IpAddr,
     pub public_name: Option<Hostname>,
     pub ingress: Listeners,
     pub release: Release,
-    /// The only workloads that it takes. Empty means any.
+    /// The only workloads that the node takes. An empty list allows any.
     pub hosts: Vec<FullName>,
     pub os: String,
     pub arch: String,
     pub capacity: Amounts,
     pub overcommit: Overcommit,
-    /// In the order of their device numbers.
+    /// The node's GPUs, in the order of their device numbers.
     pub gpus: Vec<Gpu>,
     pub pools: BTreeMap<Name, Pool>,
     pub labels: Labels,
     /// The node has no PID namespaces, so its instances could outlive its keeper.
     pub weakly_fenced: bool,
-    /// The kinds of resource that it can start. Syncs and tasks need none.
+    /// The kinds of resource that the node can start. Syncs and tasks need no driver.
     pub drivers: BTreeSet<DriverKind>,
-    /// What its operator has given for `reboot` and `crash`.
+    /// The commands that the node's operator has given for `reboot` and `crash`.
     pub machine_actions: BTreeMap<MonitorAction, CommandLine>,
-    /// False if it cannot make cgroups.
+    /// False if the node cannot make cgroups.
     pub limits_enforced: bool,
 }
 
-/// What a whole machine is using. It is never in the log.
+/// What a whole machine is using. This is never written to the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Load {
     pub cpu: MilliCpu,

@@ -1,11 +1,11 @@
-//! Why a backfill is refused. Each says what to do next.
+//! Why a backfill is refused. Each message says what to do next.
 
 use serde::{Deserialize, Serialize};
 
 use super::{Objection, RefusalKind};
 use crate::model::{FullName, MAX_RECORDS, NodeName, PlanPhase};
 
-/// More names than this are only counted.
+/// A message names this many nodes, and only counts the rest.
 const MAX_NAMED: usize = 16;
 
 #[derive(

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::spec::{DriverKind, MonitorAction};
 use crate::model::{Name, Shortage};
 
-/// Why a node cannot take an instance.
+/// One rule that a node fails for an instance.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Objection {
@@ -24,12 +24,12 @@ pub enum Objection {
         wanted: String,
         has: Option<String>,
     },
-    /// It is for production, and the workload is not.
+    /// The node is for production, and the workload is not.
     Stage,
     NoDriver(DriverKind),
     NoMachineAction(MonitorAction),
     NoFenceAgent,
-    /// It is for disaster recovery, and no operator has named it.
+    /// The node is for disaster recovery, and no operator has named it.
     Drp,
     NoSuchGpu,
     VolumeElsewhere(Name),
@@ -38,11 +38,11 @@ pub enum Objection {
     Frozen,
     Affinity(Name),
     AntiAffinity(Name),
-    /// An instance there has this workload in its own `anti_affinity`.
+    /// An instance on the node has this workload in its own `anti_affinity`.
     Shunned,
     Short(Shortage),
     Maintenance,
-    /// The node lists the only workloads that it takes.
+    /// The node lists the only workloads that it takes, and this is not one of them.
     NotHosted,
 }
 

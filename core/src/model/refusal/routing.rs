@@ -8,7 +8,8 @@ use super::RefusalKind;
 use crate::model::spec::EXPOSED_PORTS;
 use crate::model::{FullName, Hostname, MAX_BLOCKED, MAX_INTERFACE_BYTES, MAX_IP_LEASES, Name};
 
-/// None names what another namespace has.
+/// No message says which other namespace or workload has a claim, since the caller may have no
+/// right to know.
 #[derive(
     Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, strum::IntoStaticStr,
 )]

@@ -16,12 +16,13 @@ use crate::model::Policy;
 pub struct Update {
     /// How many instances may be on their way to a new revision at once.
     pub batch: u32,
-    /// This many go first, and the rest only once they have been healthy for `canary_for`.
+    /// This many instances go first, and the rest only once they have been healthy for
+    /// `canary_for`.
     pub canaries: u32,
     pub canary_for: Duration,
-    /// How long a new instance must stay healthy to count. It doubles with each restart.
+    /// How long a new instance must stay healthy to count. Each restart of it doubles the time.
     pub healthy_after: Duration,
-    /// For any orchestration. A rollout or a restart has it anew for each batch.
+    /// How long any orchestration may take. A rollout or a restart has this anew for each batch.
     pub deadline: Duration,
     pub auto_rollback: bool,
 }
@@ -32,9 +33,9 @@ pub struct Recovery {
     pub pre_monitor_action: Option<CommandLine>,
     /// `None` for the default: see [`Spec::monitor_action`].
     pub monitor_action: Option<MonitorAction>,
-    /// For when a `reboot` or a `crash` does not happen.
+    /// The action to take when a `reboot` or a `crash` does not happen.
     pub fallback: Option<MonitorAction>,
-    /// A takeover waits until the lost node's fence agent has confirmed that it is off.
+    /// A takeover waits until the lost node's fence agent has confirmed that the machine is off.
     pub stonith: bool,
 }
 
@@ -64,7 +65,7 @@ pub enum MonitorAction {
     Crash,
 }
 
-/// It runs to completion: once for each revision, or at each time of its schedule.
+/// A job runs to completion: once for each revision, or at each time of its schedule.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
     pub schedule: Option<Schedule>,
@@ -114,7 +115,7 @@ pub struct Expiry {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum OnExpiry {
-    /// It keeps its name, spec and quota, and can be started again.
+    /// The workload keeps its name, spec and quota, and can be started again.
     #[default]
     Stop,
     Delete,
@@ -134,21 +135,22 @@ impl Default for Update {
 }
 
 impl MonitorAction {
-    /// Whether it is a command that the node's operator must have configured.
+    /// Whether the action is a command that the node's operator must have configured.
     pub(crate) fn is_for_machine(self) -> bool {
         matches!(self, Self::Reboot | Self::Crash)
     }
 }
 
 impl Spec {
-    /// Only a service that moves by itself switches by default.
+    /// The action that the spec gives, or else the default. That is `Switch` for a workload that
+    /// moves by itself and is not a job, and `None` for any other.
     pub fn monitor_action(&self) -> MonitorAction {
         let moves = self.orchestrate == Orchestrate::Ha && self.job.is_none();
         let default = if moves { MonitorAction::Switch } else { MonitorAction::None };
         self.recovery.monitor_action.unwrap_or(default)
     }
 
-    /// The `reboot` and `crash` that it may call for.
+    /// Those of `reboot` and `crash` that the spec may call for.
     pub(crate) fn machine_actions(&self) -> impl Iterator<Item = MonitorAction> + use<> {
         let actions = [self.recovery.monitor_action, self.recovery.fallback];
         actions.into_iter().flatten().filter(|action| action.is_for_machine())

@@ -17,21 +17,21 @@ pub(super) const MAX_IMAGE_BYTES: usize = 512;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Container {
     pub image: String,
-    /// Either is the image's own if it is empty.
+    /// An empty `entrypoint` or `command` leaves the image's own in force.
     pub entrypoint: CommandLine,
     pub command: CommandLine,
-    /// `None` for the engine's default.
+    /// `None` leaves the choice of network to the engine.
     pub network: Option<String>,
     pub runtime: Option<String>,
-    /// False for an image that must be process 1.
+    /// False for an image that must be process 1, and so cannot share a guard's PID namespace.
     pub guard: bool,
-    /// Those of the template's ports that lead into it.
+    /// Those of the template's ports that lead into this container.
     pub ports: BTreeMap<Name, Published>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Published {
-    /// Inside the container. `None` for the number that it has on the node.
+    /// The port inside the container. `None` gives it the number that it has on the node.
     pub port: Option<u16>,
     pub udp: bool,
 }
@@ -39,7 +39,7 @@ pub struct Published {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
     pub source: MountSource,
-    /// Where the resource sees it.
+    /// Where the resource sees the directory.
     pub path: String,
     pub read_only: bool,
 }
@@ -51,18 +51,18 @@ pub enum MountSource {
 }
 
 impl Container {
-    /// One with every default.
+    /// A container with every default.
     pub fn new(image: String) -> Self {
         let (entrypoint, command, ports) = Default::default();
         Self { image, entrypoint, command, network: None, runtime: None, guard: true, ports }
     }
 
-    /// Whether it runs in a guard's PID namespace, and so dies with its keeper.
+    /// Whether the container runs in a guard's PID namespace, and so dies with its keeper.
     pub fn is_guarded(&self) -> bool {
         self.guard && self.runtime.as_deref().is_none_or(|name| GUARDED_RUNTIMES.contains(&name))
     }
 
-    /// Whether its ports are the node's own, as a process's are.
+    /// Whether the container's ports are the node's own, as a process's are.
     pub fn is_on_host_network(&self) -> bool {
         self.network.as_deref() == Some("host")
     }
@@ -104,7 +104,7 @@ pub(super) fn check_mounts(mounts: &[Mount]) -> Result<(), InvalidResource> {
     Ok(())
 }
 
-/// Whether it is relative, and every part of it goes one level down.
+/// Whether the path is relative, and every part of it goes one level down.
 pub(crate) fn is_plain_path(path: &str) -> bool {
     path.split('/').all(|part| !["", ".", ".."].contains(&part)) && !path.contains(char::is_control)
 }

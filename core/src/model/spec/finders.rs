@@ -11,12 +11,14 @@ use super::{
 };
 use crate::model::{FullName, Name, NodeName};
 
-/// It is outside the template, so a change to it restarts nothing by itself.
+/// How a backfill finds a workload's resources. This is outside the template, so a change to it
+/// restarts nothing by itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Adoption {
-    /// By resource.
+    /// The way to find each resource, by its id.
     pub finders: BTreeMap<Name, Finder>,
-    /// The file gave `on_disconnect`. It is false for a spec of which nothing can be found.
+    /// Whether the file gave `on_disconnect`. This is false for a spec of which nothing can be
+    /// found.
     pub disconnect_given: bool,
 }
 
@@ -47,7 +49,7 @@ pub enum Method {
         words: CommandLine,
     },
     ContainerName(String),
-    /// It is there if the command exits with 0.
+    /// The resource is running if this command exits with 0.
     Status {
         command: CommandLine,
         env: BTreeMap<String, String>,
@@ -58,7 +60,7 @@ pub enum Method {
 }
 
 impl Resource {
-    /// Of a script or an agent.
+    /// The status command of a script or an OCF agent, with its time-out.
     pub(crate) fn status_command(&self) -> Option<(&CommandLine, Duration)> {
         let health = self.health.as_ref().filter(|_| self.kind() == DriverKind::Script)?;
         if let Check::Command(command) = &health.check {
@@ -70,7 +72,7 @@ impl Resource {
 }
 
 impl Spec {
-    /// Whether a census could find anything of it.
+    /// Whether a census could find any of the spec's resources.
     pub fn is_findable(&self) -> bool {
         !self.adoption.finders.is_empty()
             || self.template.resources.iter().any(|one| one.status_command().is_some())
@@ -109,7 +111,8 @@ impl Spec {
         })
     }
 
-    /// As it is once it has been adopted on `home`: pinned there and not fenced, unless it says otherwise.
+    /// The spec as it is once it has been adopted on the nodes `home`: pinned there, and not
+    /// fenced. `None` if adoption leaves the spec as it is, as when it asks to fail over.
     pub(crate) fn adopted_on(&self, home: &[NodeName]) -> Option<Spec> {
         let (given, listed) = (self.adoption.disconnect_given, !self.nodes.is_empty());
         let moves = self.recovery.stonith
@@ -123,7 +126,8 @@ impl Spec {
         let mut spec = Spec { nodes: home.to_vec(), ..self.clone() };
         spec.drp_nodes.retain(|node| !home.contains(node));
         (spec.template.on_disconnect, spec.adoption.disconnect_given) = (OnDisconnect::Keep, true);
-        // A lost node's replica must not start beside another, whose ports and pidfile it has.
+        // Replicas are kept apart, since a lost node's must not start beside another that has the
+        // same ports and pidfile.
         if spec.topology != Topology::Failover && !spec.template.anti_affinity.contains(&spec.name)
         {
             spec.template.anti_affinity.push(spec.name.clone());

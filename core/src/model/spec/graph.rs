@@ -13,7 +13,8 @@ pub(crate) fn unordered<'a>(graph: &Graph<'a>) -> Option<&'a Name> {
     graph.keys().copied().find(|name| !depths.contains_key(name))
 }
 
-/// Those in or behind a cycle get no depth.
+/// For each workload, the length of the longest chain that it follows. A workload in or behind a
+/// cycle is left out.
 pub(super) fn depths<'a>(graph: &Graph<'a>) -> BTreeMap<&'a Name, usize> {
     let mut followers: BTreeMap<&Name, Vec<&Name>> = BTreeMap::new();
     let mut waits_for = BTreeMap::new();

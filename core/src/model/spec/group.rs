@@ -11,9 +11,10 @@ use crate::model::{FullName, Name};
 
 pub(crate) const MAX_WORKLOADS_PER_GROUP: usize = 1000;
 pub const MAX_INSTANCES_PER_GROUP: u32 = 10_000;
-/// One group, encoded.
+/// The most that one group may take, encoded.
 pub const MAX_GROUP_BYTES: usize = 1024 * 1024;
-/// Of its jobs, syncs and tasks. The leader works out the due times of each.
+/// The schedules of jobs, syncs and tasks are limited because the leader works out the due times of
+/// each.
 pub(crate) const MAX_SCHEDULES_PER_GROUP: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

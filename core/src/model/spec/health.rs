@@ -15,7 +15,7 @@ pub struct Health {
     pub check: Check,
     pub interval: Duration,
     pub timeout: Duration,
-    /// This many in a row make a healthy resource unhealthy.
+    /// This many failed checks in a row make a healthy resource unhealthy.
     pub failures: u32,
 }
 

@@ -51,32 +51,33 @@ use crate::format::encoded_bytes;
 use resource::{MAX_RESOURCES, VARIABLE_RULE};
 use template::{MAX_SECRET_VARIABLES, repeated};
 
-/// One workload's spec with its files, encoded.
+/// The most that one workload's spec may take with its files, encoded.
 pub const MAX_SPEC_BYTES: usize = 128 * 1024;
-/// In each list that every instance pays for, such as `affinity`, `parents` or `ports`.
+/// The limit on each list that every instance pays for, such as `affinity`, `parents` or `ports`.
 pub const MAX_LIST_ITEMS: usize = 16;
-/// For every duration in a spec.
+/// The limit on every duration in a spec.
 pub const MAX_SPEC_DURATION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 pub(crate) const PRODUCTION: &str = "production";
-/// The label that a workload's `app` is.
+/// The label that the key `app` is short for.
 pub const APP_LABEL: &str = "app";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
     pub name: Name,
-    /// Its own, for filtering lists.
+    /// The workload's own labels, by which lists are filtered.
     pub labels: Labels,
     pub topology: Topology,
     pub orchestrate: Orchestrate,
-    /// When instances or groups wait for room, the higher gets it first. Nothing is evicted for it.
+    /// When instances or groups wait for room, the higher priority gets it first. Nothing is
+    /// evicted to make room.
     pub priority: i32,
-    /// The nodes that it may run on, in order of preference. Empty means any.
+    /// The nodes that the workload may run on, in order of preference. An empty list allows any.
     pub nodes: Vec<NodeName>,
-    /// These get its syncs, and its instance only when an operator says so.
+    /// These nodes get the workload's syncs, and its instance only when an operator says so.
     pub drp_nodes: Vec<NodeName>,
-    /// Anything but [`PRODUCTION`] keeps it off the nodes whose `stage` label says that.
+    /// Any stage but [`PRODUCTION`] keeps the workload off the nodes whose `stage` label says that.
     pub stage: Option<Name>,
-    /// A node must have all of these.
+    /// A node must have all of these labels.
     pub node_labels: Labels,
     pub os: Option<String>,
     pub arch: Option<String>,
@@ -87,7 +88,7 @@ pub struct Spec {
     /// How long an instance that is not fenced stays with a lost node.
     pub replace_after: Duration,
     pub expiry: Expiry,
-    /// It keeps its record and runs nothing.
+    /// A disabled workload keeps its record and runs nothing.
     pub disabled: bool,
     pub parents: Vec<Name>,
     pub children: Vec<Name>,
@@ -95,7 +96,7 @@ pub struct Spec {
     pub update: Update,
     pub recovery: Recovery,
     pub adoption: Adoption,
-    /// By the name of the port.
+    /// The traffic to each port, by the name of the port.
     pub routes: BTreeMap<Name, Route>,
     pub template: Template,
 }
@@ -103,11 +104,11 @@ pub struct Spec {
 /// When a workload is started without being told to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Orchestrate {
-    /// It is kept at its target, and moves when its node is lost.
+    /// The workload is kept at its target, and moves when its node is lost.
     Ha,
-    /// It starts again when its node has booted. On a lost node it is an orphan.
+    /// The workload starts again when its node has booted. On a lost node it is an orphan.
     Start,
-    /// Never. On a lost node it is an orphan.
+    /// The workload never starts by itself. On a lost node it is an orphan.
     No,
 }
 
@@ -129,7 +130,7 @@ pub enum InvalidSpec {
     RepeatedResource(Name),
     #[error("resource {id}: {cause}")]
     Resource { id: Name, cause: InvalidResource },
-    /// In a key of the workload itself.
+    /// The bad value is in a key of the workload itself, and not of a resource.
     #[error(transparent)]
     Value(#[from] InvalidResource),
     #[error("{0:?} cannot be set: {VARIABLE_RULE}")]
@@ -190,7 +191,7 @@ pub enum InvalidSpec {
     MaxAge,
     #[error("`idle_timeout` must be from 1 second to 30 days")]
     IdleTimeout,
-    /// With the key.
+    /// The string is the key of the list.
     #[error("`{0}` may name {MAX_LIST_ITEMS} at most")]
     ListTooLong(String),
     #[error("`secrets` may set {} variables at most", MAX_SECRET_VARIABLES)]
@@ -283,7 +284,7 @@ impl Spec {
         })
     }
 
-    /// Whether every placement that suits one suits the other.
+    /// Whether every placement that suits one of the two specs suits the other.
     pub(crate) fn places_like(&self, other: &Spec) -> bool {
         fn rules(spec: &Spec) -> impl PartialEq {
             let nodes = (&spec.nodes, &spec.drp_nodes, &spec.node_labels, &spec.stage);
@@ -311,7 +312,7 @@ impl Spec {
         check_label_key(&self.spread_over).map_err(InvalidSpec::SpreadOver)
     }
 
-    /// Whether anything of it runs outside a container, or reaches out of one.
+    /// Whether anything of the workload runs outside a container, or reaches out of one.
     pub fn runs_on_host(&self) -> bool {
         self.recovery.pre_monitor_action.is_some()
             || self.recovery.stonith

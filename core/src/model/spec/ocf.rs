@@ -17,14 +17,14 @@ pub struct Ocf {
     pub provider: String,
     pub agent: String,
     pub params: BTreeMap<String, String>,
-    /// Its `promote` and `demote` actions are the resource's hooks.
+    /// Whether the agent's `promote` and `demote` actions are the resource's hooks.
     pub promotable: bool,
 }
 
 /// What an agent's `monitor` has found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OcfState {
-    /// Degraded or not.
+    /// The resource runs, degraded or not.
     Running,
     Promoted,
     FailedPromoted,
@@ -40,7 +40,8 @@ impl Ocf {
         vec![format!("{root}/resource.d/{provider}/{agent}"), action.to_owned()]
     }
 
-    /// Its `monitor`, with the default timing. An agent retries for itself, so one failure counts.
+    /// The agent's `monitor` as a health check, with the default timing. An agent retries for
+    /// itself, so one failure is enough.
     pub fn health(&self) -> Health {
         let (interval, timeout) = (Duration::from_secs(5), Duration::from_secs(20));
         Health { check: Check::Command(self.action("monitor")), interval, timeout, failures: 1 }
@@ -123,7 +124,8 @@ impl Driver {
         }
     }
 
-    /// How one of its commands ended, with what that means if it is an agent's.
+    /// Says how one of the resource's commands ended, with what the code means if the command is an
+    /// OCF agent's.
     pub fn explain(&self, exit: &Exit) -> String {
         let meaning = match exit {
             Exit::Code(0) => "running, and not promoted",

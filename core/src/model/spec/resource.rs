@@ -20,7 +20,7 @@ const MIN_RESTART_DELAY: Duration = Duration::from_millis(500);
 const SIGTERM: i32 = 15;
 pub(super) const VARIABLE_RULE: &str =
     "a variable needs a name with no `=` that does not start with BERTH_, and no NUL character";
-/// The budget refills for a resource that has stayed up this long.
+/// The restart budget refills for a resource that has stayed up this long.
 pub(crate) const STABLE_AFTER: Duration = Duration::from_secs(60);
 
 /// A program and its arguments. It never passes through a shell.
@@ -31,25 +31,25 @@ pub struct Resource {
     pub id: Name,
     pub driver: Driver,
     pub context: Context,
-    /// Resources of one kind that name the same subset start together, and stop together.
+    /// Resources of one kind that give the same name here start together, and stop together.
     pub parallel: Option<Name>,
-    /// Its failure only warns.
+    /// The failure of an optional resource only warns.
     pub optional: bool,
     pub disabled: bool,
     /// Whether a spent restart budget calls for the workload's monitor action.
     pub monitored: bool,
-    /// It is provisioned once, by the leader instance, and not on each node.
+    /// A shared resource is provisioned once for all nodes, and not on each.
     pub shared: bool,
     pub standby: Option<Standby>,
     pub health: Option<Health>,
     pub hooks: BTreeMap<Hook, CommandLine>,
-    /// The restart budget.
+    /// The restart budget: how often the resource is restarted in place.
     pub restarts: u32,
-    /// Before the first restart. It doubles with each.
+    /// The wait before the first restart. It doubles with each further one.
     pub restart_delay: Duration,
-    /// Until it is up and has passed its health check.
+    /// How long the resource has to come up and pass its health check.
     pub start_timeout: Duration,
-    /// From `stop_signal` to SIGKILL.
+    /// The time from `stop_signal` to SIGKILL.
     pub stop_timeout: Duration,
     pub stop_signal: i32,
 }
@@ -71,18 +71,18 @@ pub enum Driver {
     Volume {
         name: Name,
     },
-    /// Its status command is its health check.
+    /// A script's status command is kept as the resource's health check.
     Script {
         start: CommandLine,
         stop: CommandLine,
-        /// The agent whose actions these are.
+        /// The OCF agent whose actions `start` and `stop` are, if there is one.
         ocf: Option<Box<Ocf>>,
     },
     Container(Box<Container>),
     Process {
         command: CommandLine,
     },
-    /// Run once for each other node of the workload.
+    /// A sync runs once for each other node of the workload.
     Sync {
         job: Recurring,
         max_delay: Option<Duration>,
@@ -104,14 +104,15 @@ pub struct Recurring {
 pub struct Context {
     pub user: Option<String>,
     pub working_dir: Option<String>,
-    /// On top of the workload's.
+    /// These variables go on top of the workload's.
     pub env: BTreeMap<String, String>,
-    /// The container resource in which it is encapsulated.
+    /// The id of the container resource that the commands run in.
     pub inside: Option<Name>,
     pub mounts: Vec<Mount>,
 }
 
-/// A standby resource runs on every node of its workload, and takes this there.
+/// A standby resource runs on every node of its workload, and this is the room that it takes on
+/// each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Standby {
     pub demand: Amounts,
@@ -135,7 +136,7 @@ pub struct Standby {
 )]
 #[strum(serialize_all = "snake_case")]
 pub enum Hook {
-    /// Vetoes a takeover by failing.
+    /// This hook runs before a promotion, and vetoes the takeover by failing.
     Eligible,
     Promote,
     Demote,
@@ -147,7 +148,7 @@ pub enum Hook {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum InvalidResource {
-    /// With the key.
+    /// The string is the key whose value is wrong.
     #[error("`{0}` must name a program, and cannot contain a NUL character")]
     Command(String),
     #[error("`{0}` cannot be empty or contain a control character")]
@@ -193,7 +194,7 @@ pub enum InvalidResource {
     Mounts,
     #[error("there may be {MAX_LIST_ITEMS} mounts at most")]
     TooManyMounts,
-    /// These three come with the mount's index.
+    /// This and the next two variants carry the index of the mount.
     #[error("a mount needs an absolute `path` of its own, with no `.`, `..` or empty part")]
     MountPath(usize),
     #[error("`host` must be an absolute path, with no `.`, `..` or empty part")]
@@ -256,17 +257,17 @@ impl Resource {
         }
     }
 
-    /// Whether it is started with its instance, and kept up.
+    /// Whether the resource is started with its instance, and kept up.
     pub fn is_started(&self) -> bool {
         !self.disabled && self.kind() < DriverKind::Sync
     }
 
-    /// Whether the instance is up only when this is.
+    /// Whether the instance is up only when this resource is.
     pub fn is_required(&self) -> bool {
         self.is_started() && !self.optional
     }
 
-    /// Whether a job is over only once this has ended by itself.
+    /// Whether a job is over only once this resource has ended by itself.
     pub(crate) fn runs_to_completion(&self) -> bool {
         self.is_required() && matches!(self.kind(), DriverKind::Container | DriverKind::Process)
     }
@@ -275,7 +276,8 @@ impl Resource {
         self.hooks.get(&hook).filter(|_| !self.disabled)
     }
 
-    /// Whether only a command or its engine can end it, which no keeper can promise.
+    /// Whether only a stop command or the container engine can end the resource, which no keeper
+    /// can promise.
     pub(crate) fn can_outlive_keeper(&self) -> bool {
         match &self.driver {
             _ if self.disabled => false,
@@ -285,7 +287,7 @@ impl Resource {
         }
     }
 
-    /// Resources start in the order of this, and those with equal ranks together.
+    /// Resources start in the order of their ranks, and those with equal ranks start together.
     pub fn rank(&self) -> (DriverKind, &Name) {
         let kind = if self.context.inside.is_some() {
             self.kind().max(DriverKind::Process)

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{InvalidSpec, MAX_SPEC_DURATION, Spec};
 use crate::model::{ByteCount, Hostname, Name};
 
-/// Of one workload.
+/// The most hostnames that one workload may have.
 const MAX_HOSTNAMES: usize = 25;
 const MAX_TRIES: u32 = 10;
 pub const EXPOSED_PORTS: RangeInclusive<u16> = 22_000..=23_000;
@@ -56,7 +56,7 @@ pub enum Expose {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IpRequest {
-    /// `None` if the cluster has just one.
+    /// The pool may be left out if the cluster has just one.
     pub pool: Option<Name>,
     pub port: u16,
     pub sharing_key: Option<Name>,
@@ -64,12 +64,12 @@ pub struct IpRequest {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProxyTerms {
-    /// Between two reads from an instance, and between two writes to it.
+    /// The longest wait between two reads from an instance. `send_timeout` is the same for writes.
     pub read_timeout: Duration,
     pub send_timeout: Duration,
     pub max_body: ByteCount,
     pub tries: u32,
-    /// No try begins later than this after the first.
+    /// No try begins later than this long after the first.
     pub retry_for: Option<Duration>,
     pub retry_on: BTreeSet<RetryCase>,
     /// Each TCP connection to an instance begins with the client's address, in the PROXY protocol.
@@ -99,7 +99,7 @@ pub enum InvalidRoute {
     Expose,
     #[error("the port of a leased address cannot be 0")]
     IpPort,
-    /// With the key.
+    /// The string is the key of the time-out.
     #[error("`{0}` must be more than nothing and at most 30 days")]
     Timeout(String),
     #[error("`tries` must be from 1 to {MAX_TRIES}")]
@@ -113,8 +113,8 @@ pub enum InvalidRoute {
 pub(crate) type Routes = BTreeMap<Name, Route>;
 
 impl ProxyTerms {
-    /// Whether another try may follow `tries` that have taken `spent`. `repeats`: the last one has
-    /// sent something that must not be sent twice.
+    /// Whether another try may follow, after `tries` that have taken `spent` together. `repeats`
+    /// says that the last try has sent something that must not be sent twice.
     pub fn allows_retry(
         &self,
         case: RetryCase,
@@ -190,7 +190,7 @@ impl Spec {
         self.routes.values().flat_map(|route| &route.hostnames)
     }
 
-    /// Its instances' and its routes'. One may come twice.
+    /// The secrets of the spec's instances and of its routes. A name may come twice.
     pub fn secret_names(&self) -> impl Iterator<Item = &Name> {
         self.template
             .secret_names()
@@ -211,7 +211,8 @@ impl Spec {
         })
     }
 
-    /// With each route as `edit` leaves it, less what has then lost its purpose.
+    /// A copy of the spec with `edit` applied to each route. A certificate with no hostname left is
+    /// dropped, and so is a route that asks for nothing.
     pub(crate) fn with_routes(&self, edit: impl Fn(&Name, &mut Route)) -> Self {
         let mut spec = self.clone();
         spec.routes.retain(|port, route| {

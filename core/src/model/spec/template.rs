@@ -16,29 +16,31 @@ use crate::model::{Amounts, ByteCount, GpuDemand, MilliCpu, Name};
 /// What an instance, or a standby resource, takes unless its file says otherwise.
 pub const DEFAULT_DEMAND: Amounts =
     Amounts { cpu: MilliCpu(100), memory: ByteCount(64 << 20), disk: ByteCount(0) };
-/// In one workload's `secrets`.
+/// The most variables that one workload's `secrets` may set.
 pub(super) const MAX_SECRET_VARIABLES: usize = 64;
 
-/// In the life of a grant only its CPU and memory can change, and ports with a number come and go.
+/// What an instance is started from. In the life of a grant only the CPU and memory can change, and
+/// ports with a number can come and go.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Template {
     pub resources: Vec<Resource>,
     pub env: BTreeMap<String, String>,
     /// Variables, each with the secret that is its value.
     pub secrets: BTreeMap<String, Name>,
-    /// `None` for one that the node picks.
+    /// The number of each port, or `None` for a port whose number the node picks.
     pub ports: BTreeMap<Name, Option<u16>>,
     pub files: Vec<File>,
     pub demand: Amounts,
     pub capped: Capped,
     pub gpu: Option<GpuDemand>,
     pub volumes: Vec<VolumeUse>,
-    /// It is placed only on a node that has an instance of each of these workloads.
+    /// An instance is placed only on a node that has an instance of each of these workloads.
     pub affinity: Vec<Name>,
-    /// It never shares a node with an instance of these. Its own name keeps its replicas apart.
+    /// An instance never shares a node with an instance of these workloads. The workload's own name
+    /// keeps its replicas apart.
     pub anti_affinity: Vec<Name>,
     pub on_disconnect: OnDisconnect,
-    /// Fail over on the lease alone, even when weakly fenced.
+    /// The instance fails over on the lease alone, even when it is weakly fenced.
     pub trust_lease: bool,
 }
 
@@ -57,10 +59,10 @@ pub struct VolumeUse {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct File {
-    /// Absolute, or within the instance's own directory.
+    /// The path is absolute, or lies within the instance's own directory.
     pub path: String,
     pub content: Bytes,
-    /// In place of `content`.
+    /// The secret whose value the file has, in place of `content`.
     pub secret: Option<Name>,
     pub mode: u32,
     pub owner: Option<String>,
@@ -68,7 +70,7 @@ pub struct File {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum OnDisconnect {
-    /// Fenced: never two copies.
+    /// The instance is fenced: two copies of it never run.
     Stop,
     Keep,
 }
@@ -80,7 +82,7 @@ impl Capped {
 }
 
 impl Template {
-    /// One resource, and every default.
+    /// A template with one resource, and every default.
     pub fn new(resource: Resource, on_disconnect: OnDisconnect) -> Self {
         Self {
             resources: vec![resource],
@@ -110,7 +112,7 @@ impl Template {
         resources
     }
 
-    /// Of its variables and its files. One may come twice.
+    /// The secrets that the template's variables and files name. A name may come twice.
     pub fn secret_names(&self) -> impl Iterator<Item = &Name> {
         self.secrets.values().chain(self.files.iter().filter_map(|file| file.secret.as_ref()))
     }
@@ -119,7 +121,7 @@ impl Template {
         self.resources.iter().any(|resource| resource.hook(hook).is_some())
     }
 
-    /// As `in_order`.
+    /// The resources that have this hook, with their indexes, in the order in which they start.
     pub(crate) fn with_hook(&self, hook: Hook) -> Vec<(usize, &Resource)> {
         let mut resources = self.in_order();
         resources.retain(|(_, resource)| resource.hook(hook).is_some());
@@ -144,7 +146,7 @@ impl Template {
         })
     }
 
-    /// Whether a running instance of one can become one of the other, with no restart.
+    /// Whether a running instance of this template can become one of `other`, with no restart.
     pub(crate) fn runs_like(&self, other: &Self) -> bool {
         fn fixed(template: &Template) -> impl PartialEq {
             let Template {
@@ -297,7 +299,7 @@ pub(super) fn repeated<'a, T: Ord>(items: impl IntoIterator<Item = &'a T>) -> Op
     items.into_iter().find(|&item| !seen.insert(item))
 }
 
-/// `BERTH_KIND_NAME`
+/// The variable `BERTH_<KIND>_<NAME>`, in capitals and with `_` for `-`.
 pub(crate) fn variable(kind: &str, name: &Name) -> String {
     format!("BERTH_{kind}_{}", name.as_str().to_ascii_uppercase().replace('-', "_"))
 }

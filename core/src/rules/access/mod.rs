@@ -1,4 +1,5 @@
-//! API tokens. One has no right that its maker lacks, and does not outlive it.
+//! Creating and revoking API tokens. A token has no right that its maker lacks, and does not
+//! outlive its maker.
 
 #[cfg(test)]
 mod tests;
@@ -26,7 +27,7 @@ pub(crate) enum AccessCommand {
     Revoke(Name),
 }
 
-/// For `admin.toml`.
+/// Adds the token of `admin.toml`, which has every right and never expires.
 pub(super) fn add_admin_token(state: &mut State, hash: TokenHash, name: &str) {
     let (name, created_at) = (name.parse().expect("it is a valid name"), state.head.wall);
     state

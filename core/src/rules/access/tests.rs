@@ -1,3 +1,5 @@
+//! Tests of API tokens, their rights and the audit trail.
+
 use std::time::Duration;
 
 use super::NewApiToken;

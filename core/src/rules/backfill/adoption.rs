@@ -16,7 +16,8 @@ use crate::state::{
     Activity, Cause, Changes, Condition, Instance, InstanceKey, Phase, Placement, State,
 };
 
-/// The group as it is to be applied, so that the file of an adopted workload changes nothing.
+/// The group as it is to be applied. Each adopted workload is pinned as its adoption pinned it, so
+/// that applying its file again changes nothing.
 pub fn as_adopted(state: &State, mut group: Group) -> Group {
     for spec in &mut group.specs {
         let workload = state.workloads.live(&spec.full_name(&group.namespace)).ok();
@@ -29,7 +30,8 @@ pub fn as_adopted(state: &State, mut group: Group) -> Group {
     group
 }
 
-/// After each change to a slot.
+/// Notes the adopted grants that their nodes have now taken over. It runs after each change to a
+/// slot.
 pub(crate) fn follow_adoption(state: &mut State, old: &Instance, new: &Instance) {
     for grant in old.placements.iter().filter(|one| one.found.is_some()) {
         let key = (grant.node, grant.epoch);
@@ -90,7 +92,8 @@ pub(super) fn adopt(state: &mut State, plan: &Plan, changes: &mut Changes) -> Re
     Ok(())
 }
 
-/// A workload of which nothing has been taken over is a record again.
+/// Aborts a plan that is adopting. A workload of which nothing has been taken over becomes an
+/// unclaimed record again.
 pub(super) fn abort_adoption(state: &mut State, changes: &mut Changes) {
     let plan = state.plan_mut().clone();
     (state.plan_mut().phase, state.plan_mut().awaited) = (PlanPhase::Aborted, Default::default());
@@ -182,7 +185,7 @@ fn grant_found(
         Want { name: &workload, spec: &revision.spec, instance: &instance },
     );
     let fit = fit.expect("it has reported");
-    // These only steer what has yet to start.
+    // These rules only steer what has yet to start, so they do not count against what already runs.
     let steers = |it: &Objection| {
         matches!(
             it,

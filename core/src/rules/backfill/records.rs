@@ -8,10 +8,10 @@ use crate::rules::{monitor, routing, workload};
 use crate::state::backfill::{BackfillRecord, Unclaimed};
 use crate::state::{Admitted, Cause, Changes, Outcome, Revised, State, Workload};
 
-/// Every node is sent them all.
+/// The limit on all searches together, encoded, since every node is sent them all.
 const MAX_SEARCH_BYTES: usize = 1 << 20;
 
-/// In the order of their names. It visits every workload.
+/// The unclaimed records, in the order of their names. This visits every workload.
 pub fn unclaimed(state: &State) -> Vec<BackfillRecord> {
     let records = state.workloads.iter().filter(|one| !one.deleted).filter_map(|workload| {
         let acquisition =
@@ -41,7 +41,8 @@ pub(crate) fn check_not_frozen(state: &State, name: &FullName) -> Result<(), Bac
     plan.map_or(Ok(()), |plan| Err(BackfillRefusal::RecordFrozen { workload: name.clone(), plan }))
 }
 
-/// Makes it Berth's, if it is a record, so that it can be started.
+/// Turns an unclaimed record into an ordinary workload, so that it can be started. Any other
+/// workload is left as it is.
 pub(crate) fn claim(
     state: &mut State,
     id: WorkloadId,

@@ -5,7 +5,7 @@ use crate::model::{check_labels, hash};
 use crate::state::State;
 use crate::state::backfill::{REGION_LABEL, Roster, RosterNode};
 
-/// As it would be published by this entry.
+/// The roster that this entry would publish.
 pub(super) fn current_roster(state: &State, home_region: &str) -> Result<Roster, BackfillRefusal> {
     let as_label = [(REGION_LABEL.to_owned(), home_region.to_owned())].into();
     if home_region.is_empty() || check_labels(&as_label).is_err() {
@@ -29,7 +29,8 @@ pub(super) fn current_roster(state: &State, home_region: &str) -> Result<Roster,
     })
 }
 
-/// The published one, if its floor still holds, and whether its members are still the cluster's.
+/// The published roster, and whether its nodes are still the cluster's members. It is refused if
+/// the floor has changed since.
 pub(super) fn published_roster(
     state: &State,
 ) -> Result<(&std::sync::Arc<Roster>, bool), BackfillRefusal> {

@@ -1,5 +1,5 @@
-//! The steps of a plan. A server drafts one on the state that it has read, the operator signs it, and
-//! it is taken only if what it was drafted on still holds.
+//! The steps of a plan. A server drafts a step on the state that it has read, the operator signs
+//! it, and it is taken only if what it was drafted on has not changed.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

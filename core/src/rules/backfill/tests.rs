@@ -1,3 +1,5 @@
+//! Tests of backfill, from unclaimed records to adoption and abort.
+
 use std::sync::Arc;
 
 use super::BackfillChange;
@@ -51,7 +53,7 @@ fn abort() -> Action {
     Action::Abort("p".into())
 }
 
-/// Two nodes, a roster, and these records.
+/// A cluster with two nodes, a published roster, and these specs as unclaimed records.
 fn published(specs: impl IntoIterator<Item = Spec>) -> Cluster {
     let mut cluster = Cluster::new(&[2, 2]);
     specs.into_iter().for_each(|spec| assert_eq!(cluster.code(record(spec)), "done"));
@@ -59,7 +61,8 @@ fn published(specs: impl IntoIterator<Item = Spec>) -> Cluster {
     cluster
 }
 
-/// The plan `p`, with what each node runs, as names and pids.
+/// A cluster whose plan `p` has a report from each node. `running` has the names and pids that each
+/// found.
 fn collected(specs: impl IntoIterator<Item = Spec>, running: [&[(&str, u32)]; 2]) -> Cluster {
     let mut cluster = published(specs);
     assert_eq!(cluster.step(collect()), "done");
@@ -73,7 +76,7 @@ impl Cluster {
         Change::Backfill(BackfillChange::Step(Box::new(step)))
     }
 
-    /// It asserts that a dry run says the same.
+    /// Takes the step, and asserts that a dry run says the same.
     fn step(&mut self, action: Action) -> &'static str {
         let previewed =
             preview_step(&self.state, &action).map_or_else(|it| it.classify().0, |_| "done");
@@ -311,6 +314,7 @@ fn abort_keeps_what_was_taken_over_and_returns_the_rest() {
     assert_eq!([cluster.summary("db"), cluster.summary("web")], ["running n1", ""]);
     assert_eq!(*cluster.state.workloads.named(&name("web")).unwrap().spec(), service("web"));
     assert_eq!(cluster.try_to("web", START), "may_be_running");
-    // These nodes say that they started it themselves.
+    // The test's nodes report that they started the instance themselves, so it is not as it was
+    // adopted.
     assert_eq!(cluster.code(release()), "not_as_adopted");
 }

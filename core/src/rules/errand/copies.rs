@@ -4,7 +4,8 @@ use crate::model::spec::Driver;
 use crate::model::{ClusterTime, Name, NodeId, WorkloadId};
 use crate::state::{Changes, Errand, Reason, State, SyncCopy, Workload};
 
-/// The copy that will be too old first, and when. A node that has the instance has the original.
+/// The copy that will be too old first, and when. The node that has the instance is left out, since
+/// it has the original.
 pub(crate) fn next_breach(
     state: &State,
     workload: &Workload,

@@ -19,7 +19,7 @@ use crate::state::{Changes, Errand, Purpose, Reason, State, Subject};
 use copies::record_copy;
 use provision::{hook_failed, record_hook};
 
-/// Its node must be live.
+/// Gives the errand an epoch, and assigns it to its node, which must have a lease.
 pub(super) fn send_errand(state: &mut State, errand: Errand, changes: &mut Changes) {
     state.head.last_epoch += 1;
     let errand = Errand { epoch: Epoch(state.head.last_epoch), since: state.head.time, ..errand };
@@ -30,7 +30,8 @@ pub(super) fn send_errand(state: &mut State, errand: Errand, changes: &mut Chang
     state.errands.insert(errand);
 }
 
-/// So that one that hangs does not hold up what an operator does about it.
+/// Calls off the workload's errands that run these hooks, so that a hook that hangs does not block
+/// what an operator does about it.
 pub(super) fn call_off(state: &mut State, id: WorkloadId, hooks: &[Hook], changes: &mut Changes) {
     let named = |errand: &&Errand| hooks.iter().any(|&hook| errand.purpose == Purpose::Hook(hook));
     for errand in state.errands.of(id).filter(named).cloned().collect::<Vec<_>>() {
@@ -39,7 +40,7 @@ pub(super) fn call_off(state: &mut State, id: WorkloadId, hooks: &[Hook], change
     }
 }
 
-/// An errand that tells its command where the other node is.
+/// Adds to the errand the variables that tell its command where `target` is.
 pub(super) fn towards(state: &State, mut errand: Errand, target: NodeId) -> Errand {
     let profile = state.members.get(target).map(|member| &member.profile);
     let address = profile.map(|profile| profile.address.ip().to_string());
@@ -58,7 +59,7 @@ pub(super) fn end_errands_on(state: &mut State, node: NodeId, changes: &mut Chan
     }
 }
 
-/// False if there is no such errand.
+/// Records how an errand ended. Returns false if there is no such errand.
 pub(super) fn end_errand(
     state: &mut State,
     node: NodeId,

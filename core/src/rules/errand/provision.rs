@@ -1,5 +1,6 @@
-//! Provisioning. A resource is provisioned on a node before it first starts there. The leader
-//! instance goes first and does the shared resources too; to unprovision, it goes last.
+//! Provisioning. A resource is provisioned on a node before it first starts there. One node, the
+//! workload's *leader node*, goes first and does the shared resources too. To unprovision, it goes
+//! last.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -28,7 +29,8 @@ pub(crate) enum Provisioning {
     Waiting,
 }
 
-/// The node of the lowest slot that has a ready one, or else the first ready node that it lists.
+/// The node that provisions first: that of the lowest slot that has a ready node, or else the first
+/// ready node that the workload lists.
 pub fn leader_node(state: &State, workload: &Workload) -> Option<NodeId> {
     let placed = state.instances.of(workload.id).filter_map(|(_, instance)| {
         instance
@@ -40,7 +42,7 @@ pub fn leader_node(state: &State, workload: &Workload) -> Option<NodeId> {
     placed.chain(workload.monitor.listed.iter().copied()).find(|&node| state.members.is_live(node))
 }
 
-/// `None` if it has nothing to provision.
+/// How far the workload is provisioned, or `None` if it has nothing to provision.
 pub fn provisioned(state: &State, workload: &Workload) -> Option<Provisioned> {
     let resources =
         workload.spec().template.resources.iter().filter(|one| one.hook(Hook::Provision).is_some());
@@ -56,7 +58,7 @@ pub fn provisioned(state: &State, workload: &Workload) -> Option<Provisioned> {
     })
 }
 
-/// The members that it lists, is on, or was last on.
+/// The members that the workload lists, is on, or was last on.
 pub(crate) fn homes(state: &State, workload: &Workload) -> BTreeSet<NodeId> {
     let instances = state.instances.of(workload.id).map(|(_, instance)| instance);
     let placed = instances.flat_map(|instance| {
@@ -124,7 +126,8 @@ pub(crate) fn unprovisioning(state: &State, workload: &Workload) -> Vec<Errand> 
     }
 }
 
-/// A resource with no `provision` command was provisioned by someone else, wherever it may be.
+/// Records as provisioned each resource that has `unprovision` and no `provision`. Someone else
+/// provisioned it, on whichever of the workload's nodes it may be.
 pub(crate) fn assume_provisioned(state: &mut State, workload: &Workload, changes: &mut Changes) {
     let homes = self::homes(state, workload);
     let resources = workload.spec().template.resources.iter();
@@ -149,7 +152,7 @@ pub(crate) fn provision_for_hold(
         return Err(Refusal::Overtaken);
     };
     send_errand(state, Errand { slot: key.slot, ..*errand }, changes);
-    // It now waits for the errand, and the leader must know to wake it.
+    // The slot now waits for the errand, and the leader must know to wake it.
     changes.instances.push(key);
     Ok(())
 }
@@ -163,7 +166,9 @@ pub(super) fn record_hook(state: &mut State, errand: &Errand, hook: Hook, change
     });
 }
 
-/// A node that is lost leaves the barrier, unless its work was for all.
+/// Follows up a hook that has failed: it fails the hook's orchestration, or gives up the hold that
+/// needed it. A hook that died with its node's lease fails no orchestration, unless it was a
+/// migration or was for a shared resource.
 pub(super) fn hook_failed(
     state: &mut State,
     errand: &Errand,
@@ -197,7 +202,8 @@ pub(super) fn hook_failed(
         .is_some_and(|hold| hold.node == node && hold.epoch < epoch);
     match errand.orchestration {
         Some(_) if errand.orchestration == current && !excused => {
-            // A command that has failed has moved nothing.
+            // A command that failed by itself has migrated nothing, so its stage does not count as
+            // begun.
             let undone = u32::from(matches!(exit, Exit::Code(_) | Exit::NotStarted(_)));
             state.workloads.edit_monitor(id, changes, |monitor| {
                 monitor.orchestration.iter_mut().for_each(|one| one.stage -= undone)
@@ -208,7 +214,8 @@ pub(super) fn hook_failed(
             let now = state.head.time;
             monitor::edit_instance(state, key, changes, |instance| {
                 instance.abandon_hold(note, now);
-                // Its output is under the errand's epoch.
+                // The hook's output is logged under the errand's epoch, so the blame must point
+                // there.
                 instance.trouble.iter_mut().for_each(|trouble| trouble.last.epoch = epoch);
             });
         }
@@ -216,7 +223,8 @@ pub(super) fn hook_failed(
     }
 }
 
-/// The leader, of the nodes that are on their way to provisioning something.
+/// The node that is to provision the shared resources: the leader node during `berth provision`,
+/// and otherwise the node of the first hold.
 fn provisioner(state: &State, workload: &Workload) -> Option<NodeId> {
     let mut holds = state.instances.of(workload.id).filter_map(|(_, instance)| instance.hold());
     match workload.goal() {

@@ -1,5 +1,6 @@
-//! Schedules. The log records how far each workload's have been dealt with, so neither an election
-//! nor a wall clock that steps back launches a due time again. Of those missed, the last is launched.
+//! Launching what schedules call for. The log records how far each workload's schedules have been
+//! dealt with, so neither an election nor a wall clock that steps back launches a due time again.
+//! Of several times that were missed, only the last is launched.
 
 use super::{send_errand, towards};
 use crate::model::refusal::Refusal;
@@ -46,7 +47,8 @@ fn launch_run(state: &mut State, job: &Workload, due: WallTime, changes: &mut Ch
     }
 }
 
-/// Only the lowest slot that is up runs it, and not while its last run goes on.
+/// Launches a sync or a task beside the lowest slot that is up. It is skipped while its last run
+/// goes on.
 fn launch_recurring(
     state: &mut State,
     workload: &Workload,

@@ -41,7 +41,8 @@ impl KeyJob {
         Self { keyring: state.keyring.clone(), work }
     }
 
-    /// The keyring to follow the state's. Until it commits, secrets may be set under the current key.
+    /// The job that makes the next keyring. It keeps the current key too, since secrets may be set
+    /// under that until the rotation commits.
     pub(crate) fn rotation(state: &State) -> Self {
         let servers =
             state.members.servers().map(|server| (server.id, server.keys.sealing)).collect();

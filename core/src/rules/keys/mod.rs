@@ -15,13 +15,14 @@ pub use job::{KeyJob, KeyResult};
 use crate::model::refusal::Refusal;
 use crate::state::{Keyring, State};
 
-/// A server has joined or been removed, or an operator has asked.
+/// A rotation is due when a server has joined or been removed, or an operator has asked for one.
 pub(crate) fn is_rotation_due(state: &State) -> bool {
     state.head.rotation_asked
         || !state.keyring.holders().eq(state.members.servers().map(|one| one.id))
 }
 
-/// Whether a server that has been removed could open what is sealed now.
+/// Whether the current key may be known outside the cluster: a removed server has it, or an
+/// operator has asked for a rotation.
 pub(super) fn is_key_exposed(state: &State) -> bool {
     state.head.rotation_asked || state.keyring.holders().any(|node| state.is_removed(node))
 }

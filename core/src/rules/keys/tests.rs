@@ -1,3 +1,5 @@
+//! Tests of rotating the cluster key, and of who gets which secret.
+
 use crate::model::refusal::Refusal;
 use crate::model::spec::Topology;
 use crate::model::{Locked, NodeId};

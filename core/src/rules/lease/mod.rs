@@ -19,7 +19,7 @@ use crate::state::{Activity, Changes, Hint, Object, Phase, Placement, Reason, St
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum LeaseCommand {
     Acquire(NodeId, Acquire),
-    /// The keeper has acknowledged `terms`, and so holds nothing longer.
+    /// The keeper has acknowledged `terms`, and so no longer goes by any longer ones.
     Lower {
         node: NodeId,
         lease: LeaseId,
@@ -42,7 +42,7 @@ pub(crate) fn fatal_silence(state: &State, node: NodeId) -> Option<Duration> {
     }
 }
 
-/// Long enough for a node that has just booted to take a new lease.
+/// A time that is long enough for a node that has just booted to take a new lease.
 pub(crate) fn time_to_return(state: &State, node: NodeId) -> Duration {
     with_drift(state.settings().lease + kill_margin(state, node))
 }
@@ -109,7 +109,7 @@ fn kill_margin(state: &State, node: NodeId) -> Duration {
     )
 }
 
-/// Whether it is fenced, and could outlive its keeper all the same.
+/// Whether the placement is fenced, and could outlive its keeper all the same.
 pub(super) fn is_weakly_fenced(state: &State, placement: &Placement) -> bool {
     let weak = state.members.get(placement.node).is_some_and(|member| member.profile.weakly_fenced);
     placement.is_fenced()
@@ -164,7 +164,8 @@ fn acquire_lease(
     let lingering: BTreeSet<_> = lingering.map(|(key, _)| key.workload).collect();
     monitor::edit_placements_on(state, node, changes, |instance, placement| {
         if placement.is_fenced() && !placement.is_reserved() {
-            // What was found may run with no keeper having it in hand.
+            // What a backfill found may be running with no keeper supervising it, so it is revoked
+            // like a stop that has failed.
             match lingering.contains(&placement.revision.workload) || placement.found.is_some() {
                 true => instance.revoke(placement.epoch),
                 false => instance.end(placement.epoch),
@@ -173,7 +174,8 @@ fn acquire_lease(
         } else if placement.revision.spec.job.is_some()
             && placement.condition().is_some_and(|is| is.activity == Activity::Starting)
         {
-            // It may have run before its machine went down, with no time to say so.
+            // The job may have run before its machine went down, with no time to say so. It must
+            // not run twice.
             instance.revoke(placement.epoch);
         }
     });

@@ -1,3 +1,5 @@
+//! Tests of when a lease may be acquired, shortened and expired.
+
 use std::time::Duration;
 
 use super::{LeaseCommand, fatal_silence};
@@ -46,7 +48,7 @@ fn an_expiry_waits_for_drift_and_for_the_largest_grant_to_be_reaped() {
     let mut db = spec("db", Topology::Failover, 2);
     db.template.demand.memory.0 = 6 << 30;
     cluster.start(db);
-    // 4 s of lease, 0.25 s to kill and 0.6 s to reap, and 5% on top.
+    // The wait is 4 s of lease, 0.25 s to kill and 0.6 s to reap, and 5% on top.
     let needed = Duration::from_micros(5_092_500);
     assert!(cluster.run(cluster.expiry(1, needed - Duration::from_micros(1))).is_err());
     assert!(cluster.run(cluster.expiry(1, needed)).is_ok());
@@ -56,7 +58,8 @@ fn an_expiry_waits_for_drift_and_for_the_largest_grant_to_be_reaped() {
 fn an_expiry_waits_longer_for_a_node_with_many_instances() {
     let mut cluster = Cluster::new(&[400, 1]);
     cluster.start(spec("web", Topology::replicas(101), 2));
-    // 4 s of lease, 0.25625 s for one tree and 0.1 s for the hundred others, and 5% on top.
+    // The wait is 4 s of lease, 0.25625 s for one tree and 0.1 s for the hundred others, and 5% on
+    // top.
     assert_eq!(fatal_silence(&cluster.state, NodeId(1)), Some(Duration::from_nanos(4_574_062_500)));
 }
 

@@ -3,7 +3,7 @@
 use crate::model::{Certification, NodeId, Peer, Validity, WallTime};
 use crate::state::State;
 
-/// `None` unless the node is a member.
+/// What the node's next certificate is to say, or `None` unless the node is a member.
 pub fn certification(state: &State, node: NodeId, now: WallTime) -> Option<Certification> {
     let member = state.members.get(node).filter(|member| !member.removed)?;
     let until = now + state.settings().certificate_lifetime;

@@ -11,7 +11,7 @@ use crate::state::{Changes, InstanceKey, Member, State, Subject};
 pub enum NodeStatus {
     Ready,
     Draining,
-    /// Every instance that it had has exited.
+    /// The node is drained, and every instance that it had has exited.
     Drained,
     Maintenance,
     Lost,
@@ -32,14 +32,15 @@ pub fn node_status(state: &State, member: &Member) -> NodeStatus {
     }
 }
 
-/// What a drained node has decides its status, so its watchers must hear of each change to that.
+/// A drained node's status depends on what is left on it, so its watchers must hear of each change
+/// to that.
 pub(crate) fn touch_if_drained(state: &State, node: NodeId, changes: &mut Changes) {
     if state.members.get(node).is_some_and(|member| member.drained) {
         changes.touch(Subject::Node(node));
     }
 }
 
-/// Whether its grants have all been told of their latest orders, such as to freeze.
+/// Whether the node has carried out the latest orders of all its grants, such as to freeze.
 pub fn has_obeyed(state: &State, member: &Member) -> bool {
     state.instances.placements_on(member.id).all(|(_, placement)| placement.has_obeyed())
 }

@@ -19,7 +19,8 @@ pub(super) fn set_fence_agent(
     Ok(())
 }
 
-/// It counts only for the lease after whose expiry it was tried.
+/// Records an attempt to turn a machine off. It counts only for the lease after whose expiry it was
+/// made.
 pub(super) fn record_fence(
     state: &mut State,
     node: NodeId,

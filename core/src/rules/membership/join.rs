@@ -47,8 +47,8 @@ pub struct Founding {
 pub struct Join {
     pub token: TokenHash,
     pub node: Newcomer,
-    /// It is this member already, and has lost touch: with the servers' addresses, or by the end of
-    /// its certificate.
+    /// The node is this member already, and has lost touch: it knows no server's address, or its
+    /// certificate has expired.
     pub returning: Option<NodeId>,
 }
 
@@ -56,12 +56,12 @@ pub struct Join {
 pub struct NewJoinToken {
     pub hash: TokenHash,
     pub ttl: Duration,
-    /// Whether it admits a server, which gets the cluster key.
+    /// Whether the token admits a server, which gets the cluster key.
     pub for_server: bool,
 }
 
 impl NewJoinToken {
-    /// For any role, with the usual TTL.
+    /// A token for any role, with the usual TTL.
     pub fn new(hash: TokenHash) -> Self {
         Self { hash, ttl: JOIN_TOKEN_TTL, for_server: true }
     }
@@ -75,7 +75,7 @@ impl Newcomer {
         self.profile.check()
     }
 
-    /// For the only voter of a new cluster.
+    /// Checks a node that is to be the only voter of a new cluster.
     pub(crate) fn check_founder(&self) -> Result<(), MembershipRefusal> {
         let votes = self.roles.server && self.mode == Mode::Full;
         votes.then_some(()).ok_or(MembershipRefusal::FounderNotAServer)?;
@@ -83,7 +83,8 @@ impl Newcomer {
     }
 }
 
-/// The state after entry 1, which no log holds: every other server starts from a snapshot.
+/// Founds a cluster. Returns the state after entry 1, which is in no log: every other server starts
+/// from a snapshot.
 pub fn found(founding: Founding) -> Result<State, MembershipRefusal> {
     let Founding { founder, settings, overlay, keyring, root_key, admin_token, wall } = founding;
     settings.check()?;

@@ -10,7 +10,8 @@ pub(crate) fn check_release(state: &State, release: &Release) -> Result<(), Memb
     release.check(state.head.floor)
 }
 
-/// With every member at the floor already, there is nothing to do.
+/// Raises the floor by one level, once every member is above it. With every member at the floor,
+/// there is nothing to do.
 pub(super) fn raise_floor(state: &mut State) -> Result<(), MembershipRefusal> {
     let floor = state.head.floor;
     let at_floor = |member: &&Member| member.profile.release.level <= floor;

@@ -14,12 +14,12 @@ use crate::state::{Changes, Member, Object, Outcome, Reason, State};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Departure {
-    /// Its name or id.
+    /// The node's name or id.
     pub node: NodeName,
     pub remove: bool,
-    /// Remove it even though it has a lease.
+    /// Remove the node even though it has a lease.
     pub force: bool,
-    /// The operator attests that nothing runs on it.
+    /// The operator attests that nothing runs on the node.
     pub off: bool,
 }
 
@@ -60,7 +60,8 @@ pub(crate) fn remove_member(state: &mut State, node: NodeId, changes: &mut Chang
         changes.raft_roles.push((node, None));
     }
     state.tell(Object::Node(node), None, Reason::NodeRemoved, format!("it was {}", old.name));
-    // Under a lease an errand may still be running. The expiry ends it.
+    // While the node has a lease, an errand may still be running there. The lease's expiry will end
+    // it.
     if old.live_lease().is_none() {
         errand::end_errands_on(state, node, changes);
     }
@@ -76,7 +77,7 @@ pub(crate) fn remove_member(state: &mut State, node: NodeId, changes: &mut Chang
     lease::revise_lease_lengths(state, changes);
 }
 
-/// Drops the tombstones that hold nothing.
+/// Drops the tombstones of removed nodes of which nothing is left.
 pub(super) fn forget_removed(state: &mut State) {
     let gone = state.members.tombstones().filter(|&node| is_gone(state, node));
     for node in gone.collect::<Vec<_>>() {
@@ -85,7 +86,7 @@ pub(super) fn forget_removed(state: &mut State) {
     }
 }
 
-/// It has been removed, and nothing of it is left.
+/// Whether the node has been removed, and has neither a lease nor an instance left.
 pub(super) fn is_gone(state: &State, node: NodeId) -> bool {
     state.is_removed(node)
         && !state.members.is_live(node)

@@ -20,7 +20,7 @@ pub(super) fn set_raft_role(
     Ok(())
 }
 
-/// The voters in its zone.
+/// How many voters there are in the server's zone.
 pub(crate) fn voters_beside(state: &State, server: &Member) -> usize {
     let zone = server.profile.labels.get(ZONE_LABEL);
     state.members.voters().filter(|voter| voter.profile.labels.get(ZONE_LABEL) == zone).count()

@@ -85,8 +85,8 @@ pub(crate) fn reserve_slot(
     hold_seat(state, key, seat, changes)
 }
 
-/// Holds the seat for the slot's next placement. A grant that is stranded on a lost node is
-/// revoked only here, once there is somewhere else to go.
+/// Holds the seat for the slot's next placement. A grant that is stranded on a lost node is revoked
+/// only here, once the slot has somewhere else to go.
 pub(crate) fn hold_seat(
     state: &mut State,
     key: InstanceKey,

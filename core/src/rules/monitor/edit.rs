@@ -17,7 +17,8 @@ pub(crate) fn edit_instance(
     let mut new = old.clone();
     edit(&mut new);
     new.placements.shrink_to_fit();
-    // A start has been carried out once it is up. A job's is used up by its grant.
+    // An order to start has been carried out once the instance is up. A job's order is used up when
+    // its run is granted.
     let is_up = |grant: &Placement| grant.is_up() && grant.revision.spec.job.is_none();
     new.ordered &= new.hold().is_some() || !new.current().is_some_and(is_up);
     let frozen = state.workloads.known(key.workload).is_frozen(&new);

@@ -13,12 +13,13 @@ use crate::state::{Changes, Goal, Hint, InstanceKey, Move, Outcome, State, Workl
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Switch {
     pub workload: FullName,
-    /// If it is not given: the only slot, or else those that have no ready node.
+    /// The slot to move. If none is given, that is the only slot, or else each that has no ready
+    /// node.
     pub slot: Option<u32>,
-    /// If it is empty: any other node, by the workload's policy. With several and no slot, every slot
-    /// that is not on one of them moves.
+    /// The nodes to move to. An empty list means any other node, by the workload's policy. With
+    /// several nodes and no slot, every slot that is not on one of them moves.
     pub to: Vec<NodeName>,
-    /// By its resources' `migrate` commands.
+    /// The instance moves by its resources' `migrate` commands.
     pub live: bool,
 }
 

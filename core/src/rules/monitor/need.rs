@@ -11,7 +11,8 @@ use crate::state::{Goal, Instance, InstanceKey, Placement, State, Workload, node
 pub(crate) enum Need {
     Nothing,
     Now,
-    /// After a back-off, or once its lost node has had its time to return.
+    /// The slot needs a placement at this time: after a back-off, or once its lost node has had its
+    /// time to return.
     At(ClusterTime),
 }
 
@@ -56,8 +57,8 @@ pub(crate) fn wants(state: &State, workload: &Workload, slot: u32) -> bool {
     }
 }
 
-/// The slot's latest grant, if that is on a lost node and the workload does not move by itself.
-/// It may have been revoked, on the way to a new revision on the same node.
+/// The slot's latest grant, if that is on a lost node and the workload does not move by itself. The
+/// grant may have been revoked, on the way to a new revision on the same node.
 pub(crate) fn orphan<'a>(
     state: &State,
     workload: &Workload,

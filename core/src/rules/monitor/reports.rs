@@ -10,7 +10,7 @@ use crate::state::{
     State, node_of,
 };
 
-/// False if the report is not news.
+/// Records a node's report on one epoch. Returns false if the report is not news.
 pub(super) fn record(
     state: &mut State,
     node: NodeId,
@@ -63,7 +63,8 @@ pub(super) fn record(
     true
 }
 
-/// False if the slot has no hold.
+/// Gives up the slot's hold, and remembers that as a failure. Returns false if the slot has no
+/// hold.
 pub(crate) fn abandon(
     state: &mut State,
     key: InstanceKey,
@@ -83,7 +84,7 @@ pub(crate) fn abandon(
     true
 }
 
-/// Such as `slot 2 on n1`.
+/// Words for where an instance is, such as `slot 2 on n1`.
 pub(crate) fn whereabouts(state: &State, slot: u32, node: NodeId) -> String {
     let node = state.members.name_of(node);
     node_of(slot)
@@ -119,7 +120,8 @@ fn record_condition(state: &mut State, old: Placement, next: &Condition, changes
     };
     let blame = failure.map(|failure| new.blame(failure));
     let frozen = new.orders.frozen;
-    // It was told to start while its node was away, and does not by itself.
+    // A halted instance does not start by itself. One that was told to start while its node was
+    // away must be told again.
     let is_owed = next.activity == Activity::Halted
         && new.has_obeyed()
         && state.instances.get(key).is_some_and(|instance| {

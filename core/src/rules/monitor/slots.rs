@@ -9,8 +9,8 @@ use crate::rules::placement;
 use crate::rules::placement::Want;
 use crate::state::{Changes, Instance, InstanceKey, Placement, State, Workload};
 
-/// Opens the slots that are called for and closes the rest, drops holds for an older spec, and
-/// hands the new one to the grants that can take it as they run.
+/// Opens the slots that are called for and closes the rest. It drops holds for an older spec, and
+/// hands the new spec to the grants that can take it with no restart.
 pub(crate) fn align_slots(state: &mut State, id: WorkloadId, changes: &mut Changes) {
     let workload = &state.workloads.known(id).clone();
     let standbys = workload.standby_nodes().iter().map(|&node| InstanceKey::standby(id, node));
@@ -38,7 +38,7 @@ pub(crate) fn edit_slots(
     }
 }
 
-/// Has the leader look at each slot again, after a change to what they wait for.
+/// Has the leader look at each of the workload's slots again, after a change to what they wait for.
 pub(crate) fn rouse_slots(state: &State, id: WorkloadId, changes: &mut Changes) {
     changes.instances.extend(state.instances.of(id).map(|(key, _)| key));
 }

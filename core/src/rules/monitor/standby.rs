@@ -15,7 +15,7 @@ pub(super) fn wants_standby(state: &State, workload: &Workload, node: NodeId) ->
         && state.members.get(node).is_some_and(|member| !member.drained)
 }
 
-/// The standby's one possible seat, if it can have it now.
+/// A standby's slot has only one possible seat. Returns it, if the standby can have it now.
 pub(crate) fn standby_seat(state: &State, key: InstanceKey) -> Option<Seat> {
     let (revision, node) =
         (state.workloads.get(key.workload)?.standby.as_ref()?, key.standby_node()?);
@@ -27,7 +27,7 @@ pub(crate) fn standby_seat(state: &State, key: InstanceKey) -> Option<Seat> {
     placement::fit(state, node, want).filter(|fit| fit.passes()).map(|_| Seat::on(node))
 }
 
-/// Reserves what a workload's standbys need on each ready node.
+/// Makes a hold for each of the workload's standbys that needs one, on each ready node.
 pub(crate) fn hold_standbys(
     state: &mut State,
     id: WorkloadId,
@@ -56,7 +56,7 @@ pub(super) fn standby_failure<'a>(
     standby_on(state, workload, node)?.current()?.failure()
 }
 
-/// Why the instance should not wait for this node's standby.
+/// Why the hold should be given up, if the standby on its node is not going to come up.
 pub(super) fn standby_veto(state: &State, workload: &Workload, hold: &Placement) -> Option<String> {
     let standby = standby_on(state, workload, hold.node).filter(|_| !hold.revision.standby)?;
     if standby.current().is_some_and(Placement::is_up) {
@@ -88,7 +88,8 @@ fn stays_down(workload: &Workload, standby: &Instance) -> bool {
     }
 }
 
-/// The standby that the hold needs, unless it is up and has no replacement coming.
+/// Makes the hold wait for the standby on its node, unless that is up and has no replacement
+/// coming.
 pub(crate) fn awaited_standby(
     state: &State,
     workload: &Workload,
@@ -100,7 +101,8 @@ pub(crate) fn awaited_standby(
     (!standby.current().is_some_and(ready)).then_some(Waiting::Standby)
 }
 
-/// An instance is replaced last, so that a bad revision is found out on another node's standby.
+/// Makes the instance wait until the standbys on other nodes have been replaced, so that a bad
+/// revision is found out on one of those first.
 pub(super) fn standby_to_renew_before(
     state: &State,
     workload: &Workload,
@@ -114,14 +116,15 @@ pub(super) fn standby_to_renew_before(
     (!grant.revision.standby && due(grant) && grants.any(due)).then_some(Waiting::Turn)
 }
 
-/// Whether the standby beneath the grant has a replacement, which must wait until it has gone.
+/// Whether the standby on the grant's node has a replacement, which must wait until the grant has
+/// gone.
 pub(super) fn pins_standby(state: &State, workload: &Workload, grant: &Placement) -> bool {
     let standby = standby_on(state, workload, grant.node).filter(|_| !grant.revision.standby);
     let old = standby.filter(|standby| standby.hold().is_some()).and_then(Instance::current);
     old.is_some_and(|old| is_due_for_replacement(state, old, workload))
 }
 
-/// If the grant is a standby's, whether the instance on its node keeps it from being stopped.
+/// Makes a standby's grant wait to be stopped, for as long as the instance is on its node.
 pub(crate) fn user_of(state: &State, workload: &Workload, grant: &Placement) -> Option<Waiting> {
     let main = state
         .instances

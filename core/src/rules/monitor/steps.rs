@@ -14,7 +14,7 @@ pub(crate) enum Step {
     Propose(InstanceCommand),
     Place,
     WaitUntil(ClusterTime),
-    /// Once few enough other slots are being replaced.
+    /// The command must wait until few enough other slots are being replaced.
     ProposeInTurn(InstanceCommand),
     WaitFor(Waiting),
 }
@@ -58,13 +58,14 @@ pub(crate) fn leaves_at(state: &State, key: InstanceKey) -> Option<ClusterTime> 
     Some(leaving(state, state.workloads.get(key.workload)?, instance)?.1)
 }
 
-/// A slot that is only surplus stays while it is frozen.
+/// Whether a grant that its workload no longer needs stays all the same, because it is frozen.
 pub(crate) fn is_kept_by_freeze(workload: &Workload, grant: &Placement) -> bool {
     grant.is_granted() && grant.orders.frozen && !grant.revision.standby && workload.is_active()
 }
 
-/// A grant that is to be revoked with no hold waiting for it, and when. An older grant overlaps
-/// its successor only while it serves and the successor is not proven.
+/// A grant that is to be revoked although no hold waits for it, and when. That is a job's grant on
+/// a lost node, or an older grant. An older one overlaps its successor only while it serves and the
+/// successor is not proven.
 fn leaving<'a>(
     state: &State,
     workload: &Workload,
@@ -195,7 +196,8 @@ fn before_start(state: &State, workload: &Workload, hold: &Placement) -> Option<
         .or(migration)
 }
 
-/// Relatives keep their order only when both are being switched.
+/// The relatives whose moves this workload's must be ordered with. There are none unless the
+/// workload is itself being switched.
 fn relatives_in_switch<'a>(state: &'a State, workload: &Workload, kin: Kin) -> Vec<&'a Workload> {
     match workload.goal() {
         Some(Goal::Placed { .. }) => state.workloads.relatives(workload, kin),

@@ -19,12 +19,13 @@ enum Due {
     Act(Act),
 }
 
-/// When to propose `Advance`, unless something changes first. It may be `now`.
+/// When to propose `Advance` for the workload, unless something changes first. The answer may be
+/// `now`.
 pub(crate) fn advance_at(state: &State, id: WorkloadId, now: ClusterTime) -> Option<ClusterTime> {
     due(state, state.workloads.get(id)?, now).map_or_else(|later| later, |_| Some(now))
 }
 
-/// The first parent that keeps it from starting.
+/// The first parent that keeps the workload from starting.
 pub(crate) fn awaited_parent<'a>(state: &'a State, workload: &Workload) -> Option<&'a Workload> {
     state
         .workloads
@@ -118,7 +119,7 @@ fn succeed(state: &mut State, id: WorkloadId, note: Option<String>, changes: &mu
     }
 }
 
-/// The error is when to look again.
+/// What is due for the workload now. If nothing is, the error says when to look again.
 fn due(state: &State, workload: &Workload, now: ClusterTime) -> Result<Due, Option<ClusterTime>> {
     if workload.monitor.awaits_parents && awaited_parent(state, workload).is_none() {
         return Ok(Due::ParentsUp);
@@ -149,7 +150,8 @@ fn due(state: &State, workload: &Workload, now: ClusterTime) -> Result<Due, Opti
     }
 }
 
-/// A job that runs once must have succeeded. Anything else must have its minimum up.
+/// A job that runs once must have succeeded before its children start. A service must have its
+/// minimum up. A parent that is disabled or scheduled keeps nobody waiting.
 pub(super) fn lets_children_start(state: &State, parent: &Workload) -> bool {
     let spec = parent.spec();
     let needed = match spec.topology {

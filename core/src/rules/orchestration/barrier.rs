@@ -1,4 +1,4 @@
-//! What each goal waits for, and what it does next. A lost node holds up none of them.
+//! What each goal waits for, and what it does next. No goal waits for a lost node.
 
 use super::running::await_running;
 use super::{awaited_parent, last_failure};
@@ -29,11 +29,11 @@ pub(super) enum Act {
 /// How far an orchestration has got.
 #[derive(Clone, Debug)]
 pub struct Advancement {
-    /// Of its slots.
+    /// How many of the orchestration's `total` slots are done.
     pub done: u32,
     pub total: u32,
     pub awaited: Awaited,
-    /// When it goes on even if nothing else happens.
+    /// When the orchestration goes on even if nothing else happens.
     pub(super) until: Option<ClusterTime>,
 }
 
@@ -42,7 +42,7 @@ pub enum Awaited {
     Parent(Name),
     Child(Name),
     Syncs,
-    /// A command of the workload's, on this node.
+    /// A command of the workload is running on this node.
     Command(NodeId),
     Slot(u32),
     Canaries,
@@ -60,7 +60,8 @@ impl Next {
     }
 }
 
-/// `None` if it has no orchestration, or that is about to take its next step.
+/// How far the workload's orchestration has got. `None` if it has none, or that is about to take
+/// its next step.
 pub fn advancement(state: &State, workload: &Workload) -> Option<Advancement> {
     match next_for(state, workload, workload.monitor.orchestration.as_ref()?, state.time()) {
         Next::Wait(advancement) => Some(advancement),
@@ -226,7 +227,8 @@ fn provision(state: &State, workload: &Workload) -> Next {
     }
 }
 
-/// One stage for each resource, on every ready node or, if it is shared, on the leader.
+/// A resize has one stage for each resource with that hook. It runs on every ready node or, for a
+/// shared resource, only on the leader node.
 fn resize(
     state: &State,
     workload: &Workload,
@@ -251,7 +253,8 @@ fn resize(
     }
 }
 
-/// One stage for each resource, and a last one with no errand, which lets the slot go on.
+/// A migration has one stage for each resource with that hook, and a last stage with no errand,
+/// which lets the slot go on.
 fn migrate(
     state: &State,
     workload: &Workload,
@@ -287,7 +290,8 @@ fn migrate(
     Next::Act(Act::Stage(errand.into_iter().collect()))
 }
 
-/// Sends the errands once those before them have ended. With none left, it has succeeded.
+/// Sends the errands once those before them have ended. With no errand left, the orchestration has
+/// succeeded.
 fn run_stage(
     state: &State,
     workload: &Workload,

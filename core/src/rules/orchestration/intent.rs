@@ -16,20 +16,21 @@ use crate::state::{Changes, Goal, Instance, InstanceKey, Outcome, State, Verdict
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Intent {
-    /// `recursive`: its parents too, and theirs.
+    /// With `recursive`, the workload's parents start too, and theirs.
     Start {
         recursive: bool,
     },
-    /// `recursive`: its children too, and theirs. `interrupt`: without waiting for syncs.
+    /// With `recursive`, the workload's children stop too, and theirs. With `interrupt`, the stop
+    /// does not wait for syncs.
     Stop {
         recursive: bool,
         interrupt: bool,
     },
-    /// `force`: its standbys too.
+    /// With `force`, the standbys restart too.
     Restart {
         force: bool,
     },
-    /// The whole workload, unless a slot is given.
+    /// Freezes the whole workload, unless a slot is given.
     Freeze {
         slot: Option<u32>,
     },
@@ -49,7 +50,8 @@ pub enum Intent {
     ForceStart,
 }
 
-/// With `recursive`, the named workload's orchestration comes first in the outcome.
+/// Carries out an operator's request. With `recursive`, the named workload's orchestration comes
+/// first in the outcome.
 pub(crate) fn orchestrate(
     state: &mut State,
     name: &FullName,
@@ -86,8 +88,8 @@ pub(crate) fn orchestrate(
     })
 }
 
-/// Refuses a request while an orchestration runs, unless all that is left of that is to see its
-/// instances stay up: it then succeeds. A rollout is never cut short so.
+/// Refuses a request while an orchestration runs. If that only has to see its instances stay up, it
+/// is ended as a success instead. A rollout is never cut short in this way.
 pub(crate) fn make_way(
     state: &mut State,
     id: WorkloadId,
@@ -110,7 +112,8 @@ pub(crate) fn make_way(
     Ok(())
 }
 
-/// For a request that needs a service with instances.
+/// Refuses a request that needs running instances, if the workload is unclaimed, disabled, a job or
+/// stopped.
 pub(crate) fn check_runs(state: &State, workload: &Workload) -> Result<(), Refusal> {
     let name = workload.revision.full_name();
     backfill::check_claimed(state, &name)?;
@@ -250,7 +253,8 @@ fn start(state: &mut State, id: WorkloadId, changes: &mut Changes) {
     }
 }
 
-/// Orders a start of each slot that is not up, after `prepare`.
+/// Calls `prepare` on each slot that should have an instance, and orders a start of each that is
+/// not up.
 fn order_starts(
     state: &mut State,
     id: WorkloadId,
@@ -268,7 +272,8 @@ fn order_starts(
     }
 }
 
-/// It stops in this same entry, if it has nothing to wait for.
+/// Begins an orchestration that stops the workload. The stop is in this same entry, if it has
+/// nothing to wait for.
 fn begin_stop(
     state: &mut State,
     id: WorkloadId,
@@ -320,7 +325,7 @@ fn set_frozen(
             }
             (true, false) => {
                 instance.frozen = false;
-                // It was added while frozen.
+                // A slot that was added while the workload was frozen has never been told to start.
                 instance.ordered |=
                     runs && key.slot < workload.target() && instance.last_start.is_none();
             }

@@ -22,7 +22,7 @@ use crate::state::{
     Blame, Changes, Ending, Goal, Instance, Orchestration, Reason, State, Verdict, Workload,
 };
 
-/// The workload must have none.
+/// Begins an orchestration. The workload must not have one already.
 pub(super) fn begin(
     state: &mut State,
     id: WorkloadId,
@@ -93,7 +93,8 @@ pub(super) fn conclude(
 pub(super) fn supersede(state: &mut State, id: WorkloadId, by: &str, changes: &mut Changes) {
     let reason = Some(format!("it was superseded by {by}"));
     match state.workloads.known(id).goal() {
-        // What a rollout or a start has begun, the next takes on.
+        // The starts that these goals have ordered stay, since the next orchestration takes them
+        // on.
         None | Some(Goal::Started | Goal::Scaled { .. } | Goal::RolledOut | Goal::RolledBack) => {
             conclude(state, id, Verdict::Aborted, reason, None, changes)
         }
@@ -114,7 +115,8 @@ pub(super) fn fail(
     }
 }
 
-/// Ends it, and takes back the starts and moves that it had ordered. What has been done stays.
+/// Ends the workload's orchestration, and takes back the starts and moves that it had ordered. What
+/// has been done stays.
 pub(super) fn give_up(
     state: &mut State,
     id: WorkloadId,

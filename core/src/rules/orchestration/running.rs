@@ -12,10 +12,10 @@ use crate::state::{
 /// How one slot stands towards the goal.
 enum Standing {
     Done,
-    /// It is up, and done at this time if it stays so.
+    /// The slot is up, and is done at this time if it stays up.
     Proving(ClusterTime),
     Waiting,
-    /// It has left the barrier, for this reason.
+    /// The orchestration does not wait for the slot, for this reason.
     Excused(Excuse),
     Failed(String, Option<Blame>),
 }
@@ -58,7 +58,8 @@ pub(super) fn await_running(
             Standing::Done => tally.done += u32::from(wanted),
             Standing::Proving(at) if at <= now => tally.done += 1,
             Standing::Proving(at) => tally.proving = earliest([tally.proving, Some(at)]),
-            // One that is on its way says more than one that waits for its turn.
+            // A slot that is on its way up says more about the wait than one that waits for its
+            // turn.
             Standing::Waiting if instance.current().is_some_and(Placement::is_up) => {
                 _ = tally.waiting.get_or_insert(key.slot)
             }
@@ -74,7 +75,8 @@ pub(super) fn await_running(
         }
     }
     let Tally { done, total, waiting, proving, excuse, stranded } = tally;
-    // With nothing else to judge by, a lost node is no verdict on the goal.
+    // If no other slot is done or up, wait for the one on a lost node to be placed anew, since the
+    // loss says nothing about the goal.
     let waiting = waiting.or(stranded.filter(|_| done == 0 && proving.is_none()));
     let canaries = canaries_pass_at(state, workload, orchestration);
     let parent = awaited_parent(state, workload)
@@ -231,7 +233,7 @@ fn canaries_pass_at(
     let renewed = grants().filter(|grant| !monitor::is_outdated(state, grant, workload));
     let watched = |grant: &Placement| {
         let proven = rollout::proven_at(state, workload, grant)?;
-        // One that was in date already has been watched for long enough.
+        // A grant that was in date before the rollout began has been watched for long enough.
         Some(if grant.epoch > orchestration.after {
             proven.max(grant.up_since? + update.canary_for)
         } else {
@@ -243,7 +245,8 @@ fn canaries_pass_at(
     times.get(update.canaries as usize - 1).copied()
 }
 
-/// A lost node is no reason to go back on a revision.
+/// How an orchestration ends when no slot is left to wait for. A rollout succeeds even if all its
+/// nodes are lost, since that is no reason to go back on a revision.
 fn conclusion(goal: &Goal, nothing_done: bool, excuse: Option<Excuse>) -> Act {
     let note = excuse.map(|excuse| match excuse {
         Excuse::LostNode => "an instance is on a lost node",

@@ -6,8 +6,8 @@ use crate::model::spec::Spec;
 use crate::model::{Name, NodeId};
 use crate::state::{Instance, InstanceKey, Member, State};
 
-/// For every node, every rule that it fails. `instance` is the slot's record, if it has one:
-/// what it holds already does not count against it.
+/// For every node, every rule that it fails. `instance` is the slot's record, if it has one, so
+/// that the room that the slot already has does not count against it.
 pub fn explain<'a>(
     state: &'a State,
     namespace: &Name,
@@ -28,7 +28,7 @@ pub(crate) fn why_waiting(state: &State, key: InstanceKey) -> Option<PlacementRe
     why_not_among(state, key, |node| key.standby_node().is_none_or(|own| own == node))
 }
 
-/// `None` if one of the nodes that `among` lets through would take it.
+/// Why no node that `among` lets through would take the slot, or `None` if one would.
 pub(crate) fn why_not_among(
     state: &State,
     key: InstanceKey,

@@ -22,7 +22,7 @@ pub(crate) struct Fit<'a> {
     state: &'a State,
     member: &'a Member,
     want: Want<'a>,
-    /// What the slot already holds there, which its successor takes over.
+    /// What the slot already takes of the node, which its next placement takes over.
     own: Claim,
     eligible: GpuSet,
 }
@@ -66,7 +66,7 @@ impl<'a> Fit<'a> {
         self.short_of(self.room())
     }
 
-    /// Those that would remain if the node were ready and empty.
+    /// The objections that would remain if the node were ready and empty.
     pub fn objections_when_empty(&self) -> Vec<Objection> {
         let mut all = Vec::new();
         _ = self.lasting(&mut keep_in(&mut all));
@@ -78,7 +78,7 @@ impl<'a> Fit<'a> {
         self.state.ledger.account(self.member.id).room(&self.member.profile, &self.own.account)
     }
 
-    /// How many such instances the node could hold with nothing else on it.
+    /// How many such instances would fit on the node with nothing else on it.
     pub fn copies_when_empty(&self) -> u64 {
         if !self.objections_when_empty().is_empty() {
             return 0;
@@ -162,7 +162,7 @@ impl<'a> Fit<'a> {
         let unwelcome = template.anti_affinity.iter().filter(|&other| {
             presence(other).slots > if *other == spec.name { self.own.account.instances } else { 0 }
         });
-        // Between replicas, `unwelcome` says it already.
+        // Between replicas of one workload, `unwelcome` already makes this objection.
         let shunned = ledger.shunned(name, member.id)
             > u32::from(self.own.shuns.contains(&spec.name))
             && unwelcome.clone().all(|other| *other != spec.name);
@@ -216,7 +216,7 @@ pub(crate) fn fit<'a>(state: &'a State, node: NodeId, want: Want<'a>) -> Option<
     Some(Fit::new(state, state.members.get(node)?, want))
 }
 
-/// Whether the planner's choice still holds.
+/// Checks that the seat that the planner chose still meets every rule.
 pub(crate) fn check_seat(state: &State, seat: Seat, want: Want) -> Result<(), Refusal> {
     let fit = self::fit(state, seat.node, want).filter(Fit::passes).ok_or(Refusal::Overtaken)?;
     let (devices, share) =

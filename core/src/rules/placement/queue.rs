@@ -1,4 +1,5 @@
-//! Groups that wait for room. They hold their names and nothing else.
+//! Putting a group in the queue, and admitting it from there. A queued group has its names, and no
+//! room.
 
 use std::sync::Arc;
 

@@ -1,5 +1,6 @@
-//! Holds on capacity that end by themselves. Every start begins as one, which its worker holds
-//! while it prepares; a user can also hold room and names for a group, and use them later.
+//! Holds: room that is set aside, and that ends by itself. Every start begins as a hold, which its
+//! worker renews while it prepares. A user can also hold room and names for a group, and use them
+//! later.
 //!
 //! An expiry names the version of the hold that the sweep saw, so it cannot remove one that was
 //! renewed or promoted since.

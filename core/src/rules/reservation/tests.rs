@@ -1,3 +1,5 @@
+//! Tests of holds, and of the races between their expiry, renewal and promotion.
+
 use super::{DEFAULT_TTL, MIN_TTL, Reserve};
 use crate::leader::next_expiry;
 use crate::model::refusal::{Refusal, ReservationRefusal};

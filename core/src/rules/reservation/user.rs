@@ -15,11 +15,11 @@ use crate::state::{Changes, Claim, Hold, Instance, InstanceKey, Outcome, Reserva
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reserve {
-    /// The holder's name for it, in the group's namespace. Reserving it again renews.
+    /// The user's name for the reservation, in the group's namespace. Reserving it again renews it.
     pub name: Name,
     pub group: Group,
     pub ttl: Duration,
-    /// If not empty, room is held only on these.
+    /// If this list is not empty, room is held only on these nodes.
     pub nodes: Vec<NodeName>,
 }
 
@@ -112,7 +112,8 @@ pub(super) fn renew_reservation(
     Ok(put_reservation(state, Reservation { ttl, lifetime: state.lifetime(ttl), ..old }, changes))
 }
 
-/// It inherits the names, the quota, the claims and the volumes, so none of them is checked again.
+/// Turns a reservation into workloads. They inherit its names, quota, claims and volumes, so none
+/// of those is checked again.
 pub(super) fn promote_reservation(
     state: &mut State,
     name: &FullName,
@@ -151,7 +152,7 @@ fn held(state: &State, name: &FullName) -> Result<Reservation, ReservationRefusa
     held.ok_or_else(|| ReservationRefusal::ReservationNotFound(name.clone()))
 }
 
-/// Returns the nodes that it names.
+/// Checks a request for a new reservation. Returns the ids of the nodes that it names.
 pub(crate) fn check_reserve(state: &State, reserve: &Reserve) -> Result<Vec<NodeId>, Refusal> {
     check_ttl(reserve.ttl)?;
     workload::check_group(state, &reserve.group)?;

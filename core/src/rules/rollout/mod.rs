@@ -11,7 +11,7 @@ use crate::model::spec::{Group, Kin};
 use crate::model::{OrchestrationId, WorkloadId};
 use crate::state::{Blame, Cause, Changes, Goal, Instance, State, Verdict, Workload};
 
-/// Whether it has instances, and each slot's is up and in date.
+/// Whether the workload has an instance, and every grant on a ready node is up and in date.
 pub(super) fn runs_as_declared(state: &State, workload: &Workload) -> bool {
     let grants = || wanted_slots(state, workload).filter_map(|(_, instance)| instance.current());
     let in_date =
@@ -20,8 +20,8 @@ pub(super) fn runs_as_declared(state: &State, workload: &Workload) -> bool {
         && grants().filter(|grant| state.members.is_live(grant.node)).all(in_date)
 }
 
-/// Begins what the revision just written calls for, if anything. `old` is the workload before
-/// it, unless it is new.
+/// Begins the orchestration that the revision just written calls for, if any. `old` is the workload
+/// as it was before, unless it is new.
 pub(super) fn follow_revision(
     state: &mut State,
     id: WorkloadId,

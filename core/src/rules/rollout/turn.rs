@@ -9,14 +9,14 @@ use crate::rules::monitor;
 use crate::state::Activity;
 use crate::state::{Goal, Instance, InstanceKey, Phase, Placement, State, Workload};
 
-/// How long an instance of a known revision must stay up to count, at most.
+/// Outside a rollout or a restart, an instance need stay up no longer than this to count.
 const SETTLE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Turns {
     /// How many more slots may be taken down now.
     pub free: u32,
-    /// When there may be more, if nothing changes.
+    /// When more slots may be free to go, if nothing changes.
     pub until: Option<ClusterTime>,
 }
 
@@ -64,9 +64,11 @@ pub(crate) fn turns(state: &State, workload: &Workload, now: ClusterTime) -> Tur
             _ if !is_within_reach(state, instance) => {}
             _ if !main && workload.goal() == Some(&Goal::Restarted { force: false }) => {}
             Some(grant) if monitor::is_due_for_replacement(state, grant, workload) => {
-                // One that was reserved before a restart began may only now be starting.
+                // A slot whose hold was made before the restart began may only now be starting, and
+                // counts as down.
                 let starts = grant.condition().is_some_and(|is| is.activity == Activity::Starting);
-                // The copy that served has had its turn, and has left one that is down.
+                // A slot also counts as down if its serving copy has already been stopped in its
+                // turn, and the outdated copy that is left does not serve.
                 let stops = |one: &Placement| {
                     one.phase == (Phase::Revoked { failure: None })
                         && state.members.is_live(one.node)
@@ -74,7 +76,8 @@ pub(crate) fn turns(state: &State, workload: &Workload, now: ClusterTime) -> Tur
                 let had_turn = !serves && instance.placements.iter().any(stops);
                 in_flight += u32::from(restarts && starts || had_turn);
             }
-            // Its old copy still serves, and may have to take a turn to make way for the next.
+            // The new copy has failed, but the old one still serves. The slot is not in flight,
+            // since the old copy may need a turn to make way for the next.
             Some(grant) if serves && grant.failure().is_some() && instance.hold().is_some() => {}
             Some(grant) => {
                 let proven = proven_at(state, workload, grant);
@@ -82,7 +85,8 @@ pub(crate) fn turns(state: &State, workload: &Workload, now: ClusterTime) -> Tur
                 until = earliest([until, proven.filter(|&at| at > now)]);
                 renewed += 1;
             }
-            // It is down until its node's standby has had a turn.
+            // The slot is down until the standby on its node has had a turn, so it must not use
+            // that turn up.
             None if instance
                 .hold()
                 .is_some_and(|hold| monitor::awaited_standby(state, workload, hold).is_some()) => {}
@@ -114,7 +118,8 @@ pub(crate) fn wanted_slots<'a>(
     state.instances.of(workload.id).filter(|(key, _)| monitor::wants(state, workload, key.slot))
 }
 
-/// A slot that has no node, or waits for a lost one, holds up nobody's turn.
+/// Whether the slot can make progress. One that has no node, or waits for a lost one, uses up no
+/// turn.
 fn is_within_reach(state: &State, instance: &Instance) -> bool {
     let newest = instance.current().or(instance.placements.last());
     newest.is_some_and(|newest| {

@@ -9,8 +9,8 @@ use crate::rules::workload;
 use crate::state::routing::{Availability, ClaimedHostname};
 use crate::state::{Cause, Changes, State};
 
-/// All let go before any claims, so that a claim may move within a group. On a refusal the state
-/// must be thrown away.
+/// Makes the claims that the group's specs ask for. Every workload lets go before any claims, so
+/// that a claim may move within a group. On a refusal the state must be thrown away.
 pub(crate) fn claim_routes(
     state: &mut State,
     group: &Group,
@@ -79,7 +79,7 @@ pub(super) fn release_hostname(
     })
 }
 
-/// As a new revision.
+/// Edits the workload's routes, and writes the result as a new revision.
 pub(super) fn edit_routes(
     state: &mut State,
     workload: &FullName,

@@ -1,5 +1,6 @@
-//! Which ingress node has each leased address. A holder is fenced as an instance is: it has an epoch
-//! under one lease of its node, and the next follows only once it has stopped or that lease is over.
+//! Which ingress node has each leased address. That node is fenced as an instance is: it has the
+//! address under an epoch and one lease of its own, and the next node gets it only once the first
+//! has given it up or that lease is over.
 
 use std::net::IpAddr;
 
@@ -9,7 +10,7 @@ use crate::model::{Epoch, NodeId, cut};
 use crate::state::routing::AddressHolder;
 use crate::state::{Changes, Member, Progress, State};
 
-/// False if the report is not news.
+/// Records a node's report on a leased address. Returns false if the report is not news.
 pub(crate) fn record_holder(
     state: &mut State,
     node: NodeId,
@@ -78,7 +79,8 @@ pub(super) fn settle_addresses(state: &mut State, changes: &mut Changes) {
     }
 }
 
-/// `None` if it cannot hold the address, and true if any other that can is better.
+/// `None` if the member cannot have the address. `Some(true)` if it can, but only for want of a
+/// better node.
 fn unfitness(state: &State, ip: IpAddr, member: &Member) -> Option<bool> {
     let able = member.roles.ingress && member.profile.drivers.contains(&DriverKind::Address);
     let lease = member.live_lease().filter(|_| able)?;
@@ -89,7 +91,8 @@ fn unfitness(state: &State, ip: IpAddr, member: &Member) -> Option<bool> {
     )
 }
 
-/// With its unfitness. A hash spreads the addresses over the nodes.
+/// The best node for the address, and whether it is only a last resort. A hash spreads the
+/// addresses over the nodes.
 fn next_holder(state: &State, ip: IpAddr) -> Option<(bool, NodeId)> {
     let ranked = state
         .members

@@ -12,8 +12,8 @@ use crate::state::{Changes, Member, Placement, State};
 /// The host numbers of a node's slice that its containers may have. Number 1 is the node's own.
 const CONTAINER_HOSTS: std::ops::RangeInclusive<u8> = 2..=254;
 
-/// For the containers of a new grant that name no network, by resource. With the slice full, a
-/// container is reached only through its ports on the node.
+/// Overlay addresses for the containers of a new grant that name no network, each with the index of
+/// its resource. With the slice full, a container is reached only through its ports on the node.
 pub(crate) fn overlay_addresses_for(state: &State, hold: &Placement) -> Box<[(u8, Ipv4Addr)]> {
     let Some(member) =
         state.members.get(hold.node).filter(|it| state.routing.overlay_on(it.id) == Some(&Ok(())))
@@ -28,7 +28,8 @@ pub(crate) fn overlay_addresses_for(state: &State, hold: &Placement) -> Box<[(u8
     let others = state.instances.placements_on(hold.node).take_while(|_| !containers.is_empty());
     let taken = BTreeSet::from_iter(others.flat_map(|(_, one)| &one.overlay).map(|&(_, ip)| ip));
     let [a, b, c, _] = membership::overlay_address(state, member).addr().octets();
-    // From a different place for each epoch, so that an address is not taken again at once.
+    // The search starts at a different place for each epoch, so that an address is not taken again
+    // at once.
     let hosts = CONTAINER_HOSTS
         .cycle()
         .skip(hold.epoch.0 as usize % CONTAINER_HOSTS.len())

@@ -40,9 +40,9 @@ use withdrawal::end_withdrawals;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum RoutingChange {
-    /// To this workload, whose spec must name them all.
+    /// Gives the hostnames to this workload, whose spec must name them all.
     Transfer(FullName, Vec<Hostname>),
-    /// Takes it out of every spec of this namespace.
+    /// Takes the hostname out of every spec of this namespace.
     ReleaseHostname(Name, Hostname),
     /// Takes the lease of this port out of the workload's spec.
     ReleaseIpLease(FullName, Name),
@@ -50,7 +50,7 @@ pub enum RoutingChange {
         add: Vec<Blocked>,
         remove: Vec<Blocked>,
     },
-    /// `None` deletes it.
+    /// Declares an IP pool, or with `None` deletes it.
     SetIpPool(Name, Option<IpPool>),
     SetOverlay(bool),
 }

@@ -8,7 +8,7 @@ use crate::model::{FullName, Hostname, Name};
 use crate::state::routing::{Backend, Claims, Served, Service, Socket, route_shard};
 use crate::state::{Changes, Placement, State, Workload};
 
-/// The secret has a new value.
+/// Marks the workloads whose routes use this secret as changed, because it has a new value.
 pub(crate) fn touch_users_of_certificate(state: &State, secret: &FullName, changes: &mut Changes) {
     let users = state
         .routing
@@ -17,7 +17,7 @@ pub(crate) fn touch_users_of_certificate(state: &State, secret: &FullName, chang
     users.for_each(|service| touch_workload(state, &service.workload, changes));
 }
 
-/// Those that are up, on a ready node.
+/// The workload's instances that are up, on a ready node. Standbys are left out.
 pub(crate) fn healthy<'a>(
     state: &'a State,
     workload: &Workload,

@@ -1,3 +1,5 @@
+//! Tests of hostnames, host ports, IP leases, withdrawals and shards.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 

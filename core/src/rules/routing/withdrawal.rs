@@ -11,8 +11,8 @@ use crate::state::routing::{
 };
 use crate::state::{Changes, Member, State};
 
-/// The ready ingress nodes that do not yet route as the workload's service says, each with why, if
-/// it has tried.
+/// The ready ingress nodes that do not yet route as the workload's service says, each with the
+/// cause if it has tried and failed.
 pub fn not_installed_on<'a>(
     state: &'a State,
     workload: &FullName,
@@ -81,7 +81,7 @@ fn ready_ingress(state: &State) -> impl Iterator<Item = &Member> {
     state.members.remaining().filter(|it| it.roles.ingress && it.live_lease().is_some())
 }
 
-/// False if the grant has ended.
+/// Sets whether the grant's stop must wait for the proxies. Returns false if the grant has ended.
 fn set_withdrawing(
     state: &mut State,
     (node, epoch): (NodeId, Epoch),

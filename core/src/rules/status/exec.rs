@@ -31,8 +31,8 @@ pub enum NoExecSite {
     NotRunning { workload: FullName, part: String },
 }
 
-/// The first that runs, of those asked for. It need not be healthy: that is when an exec is
-/// wanted most.
+/// The first process or container that runs, of those asked for. It need not be healthy: an
+/// unhealthy one is where an exec is wanted most.
 pub fn exec_site(
     state: &State,
     workload: &Workload,
@@ -68,7 +68,8 @@ fn standby_tree(state: &State, placement: &Placement, resource: &Resource) -> Op
     running.find(|(_, other)| other.id == resource.id).map(|(tree, _)| tree)
 }
 
-/// Between two touches of a workload that has an open exec. One with no idle time-out may get one.
+/// The time between two touches of a workload that has an open exec. One with no idle time-out is
+/// touched too, since it may be given one meanwhile.
 pub fn touch_interval(idle_timeout: Option<Duration>) -> Duration {
     let interval = idle_timeout.unwrap_or(Duration::MAX) / TOUCHES_PER_IDLE_TIMEOUT;
     interval.clamp(MIN_TOUCH_INTERVAL, MAX_TOUCH_INTERVAL)
@@ -78,7 +79,7 @@ fn is_program(resource: &Resource) -> bool {
     matches!(resource.kind(), DriverKind::Container | DriverKind::Process)
 }
 
-/// Those that run, in the order in which they start.
+/// The placement's processes and containers that are running, in the order in which they start.
 fn processes(placement: &Placement) -> impl Iterator<Item = (TreeId, &Resource)> {
     let runs = |index: usize| match &placement.phase {
         Phase::Granted(condition) => {

@@ -20,16 +20,17 @@ pub enum Status {
 /// The status of one placement.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Folded {
-    /// Of its required resources, other than syncs and tasks.
+    /// The status of the required resources, which syncs and tasks are not.
     pub avail: Status,
     pub optional: Status,
     pub overall: Status,
-    /// In the order of the template.
+    /// The status of each resource, in the order of the template.
     pub resources: Vec<Status>,
 }
 
 impl Status {
-    /// It depends only on which statuses there are, so their order cannot matter.
+    /// Makes one status of several. The result depends only on which statuses are present, so their
+    /// order cannot matter.
     pub fn fold(statuses: impl IntoIterator<Item = Self>) -> Self {
         let present = statuses.into_iter().fold(0u8, |set, status| set | 1 << status as u8);
         let has = |status: Self| present & 1 << status as u8 != 0;
@@ -139,7 +140,7 @@ mod tests {
         }
     }
 
-    /// Folding pair by pair would hide it, if the standby came first.
+    /// Folding pair by pair would hide the resource that is down, if the standby came first.
     #[test]
     fn a_standby_does_not_hide_a_resource_that_is_down_beside_one_that_is_up() {
         assert_eq!(Status::fold([StandbyUp, Down, Up]), Warn);

@@ -8,13 +8,13 @@ use crate::state::{Member, State, Workload};
 /// The state says only where a workload ran lately. Up to this many workers, all are asked.
 const MAX_WORKERS_SEARCHED: usize = 64;
 
-/// Where it has an instance now, and so may print more.
+/// The nodes on which the workload has an instance now, and so may print more.
 pub fn current_hosts(state: &State, workload: &Workload) -> BTreeSet<NodeId> {
     let placements = state.instances.of(workload.id).flat_map(|(_, it)| &it.placements);
     placements.map(|placement| placement.node).collect()
 }
 
-/// The workers that may hold what it has printed.
+/// The workers that may have the workload's logs.
 pub fn log_holders<'a>(state: &'a State, workload: &Workload) -> Vec<&'a Member> {
     let mut workers = Vec::from_iter(state.members.iter().filter(|member| member.roles.worker));
     if workers.len() > MAX_WORKERS_SEARCHED {
@@ -25,7 +25,7 @@ pub fn log_holders<'a>(state: &'a State, workload: &Workload) -> Vec<&'a Member>
     workers
 }
 
-/// Of each failure and each run that the state remembers.
+/// The nodes of each last start, failure and run of the workload that the state remembers.
 fn former_hosts(state: &State, workload: &Workload) -> Vec<NodeId> {
     let name = workload.revision.full_name();
     let instances = state.instances.of(workload.id).flat_map(|(_, instance)| {

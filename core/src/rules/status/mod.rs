@@ -23,61 +23,64 @@ use waiting::waiting_for_room;
 
 #[derive(Clone, Debug)]
 pub struct WorkloadStatus<'a> {
-    /// Whether it serves: by the required resources of its instances, and by how many are up.
+    /// Whether the workload serves, judged by its instances' required resources and by how many
+    /// instances are up.
     pub status: Status,
-    /// As `status`, but a warning too for an optional resource, a standby, a sync or a task.
+    /// The same as `status`, but it also warns of an optional resource, a standby, a sync or a
+    /// task.
     pub overall: Status,
-    /// Slots that have an instance up on a ready node.
+    /// How many slots have an instance up on a ready node.
     pub running: u32,
-    /// Of those, the ones that have been up for long enough to be trusted.
+    /// How many of the running slots have been up for long enough to be trusted.
     pub available: u32,
-    /// Slots whose instance has the current spec.
+    /// How many slots have an instance with the current spec.
     pub updated: u32,
     /// Every slot runs the current spec, and nothing is left to stop on a ready node.
     pub settled: bool,
-    /// When time alone will next change its status.
+    /// When time alone will next change the status.
     pub outdated_at: Option<ClusterTime>,
     /// The failure that says most about why a slot is not up, or why a job's last run failed.
     pub failure: Option<Blame>,
-    /// One for each placement, and one for each slot that lacks the place that it should have.
+    /// A row for each placement, and one for each slot that lacks the place that it should have.
     pub instances: Vec<InstanceStatus<'a>>,
 }
 
 #[derive(Clone, Debug)]
 pub struct InstanceStatus<'a> {
-    /// From `FIRST_STANDBY_SLOT` for a standby.
+    /// The slots of standbys are numbered from `FIRST_STANDBY_SLOT`.
     pub slot: u32,
     pub state: InstanceState,
     pub placement: Option<&'a Placement>,
     pub waiting: Option<Waiting>,
     pub frozen: bool,
-    /// Fenced, on a node or with a resource that cannot promise it.
+    /// The instance is fenced, but its node or one of its resources cannot promise that.
     pub weakly_fenced: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum InstanceState {
-    /// It has no node.
+    /// The slot has no node.
     Pending,
-    /// It has no node, and will get none until an operator says so.
+    /// The slot has no node, and will get none until an operator says so.
     Idle,
     Reserved,
     Starting,
     Running,
     Unhealthy,
-    /// It will be started again, unless it is frozen.
+    /// The instance will be started again, unless it is frozen.
     Exited,
-    /// It went down with its machine, and does not start by itself.
+    /// The instance went down with its machine, and does not start by itself.
     Halted,
     StartFailed,
-    /// Its restart budget is spent.
+    /// The instance has spent its restart budget.
     Failed,
     Stopping,
     StopFailed,
-    /// Its node is lost, and it may still be running there.
+    /// The instance's node is lost, and it may still be running there.
     Lost,
-    /// As `Lost`, and it stays its node's until that returns or an operator moves it.
+    /// The instance's node is lost, and it stays there until the node returns or an operator moves
+    /// it.
     Orphaned,
 }
 
@@ -156,8 +159,8 @@ pub(super) fn serving_slots(state: &State, workload: &Workload) -> u32 {
         .count() as u32
 }
 
-/// Newest first, so that a slot's first row is the one that matters. `room` keeps the reason
-/// that all of a workload's pending slots share.
+/// The status rows of one slot, newest first, so that the first is the one that matters. `room`
+/// caches the reason that all of a workload's pending slots share.
 fn slot_rows<'a>(
     state: &State,
     workload: &Workload,

@@ -13,23 +13,23 @@ use crate::state::{Activity, Instance, InstanceKey, Phase, Placement, State, Wor
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Waiting {
     Room(PlacementRefusal),
-    /// The node is preparing it, after an earlier attempt that failed for this reason.
+    /// The node is preparing the instance, after an earlier attempt that failed for this reason.
     Retry(String),
-    /// It has failed, and is tried again after this long.
+    /// The slot has failed, and is tried again after this long.
     BackOff(Duration),
     EarlierCopy(NodeName),
     /// The earlier copy is on a node that can no longer say that it has stopped.
     Confirmation(NodeName),
-    /// With why the last attempt failed, if one has.
+    /// The node has yet to be turned off. The string says why the last attempt failed, if one has.
     Fence(NodeName, Option<String>),
     StopFailed(NodeName, String),
     Turn,
     Volume(Name),
     Address(std::net::IpAddr),
-    /// Its policy leaves the choice of node to an operator.
+    /// The workload's policy leaves the choice of node to an operator.
     Operator,
     Frozen,
-    /// It does not start by itself.
+    /// The workload does not start by itself.
     Start,
     Parent(Name),
     Child(Name),

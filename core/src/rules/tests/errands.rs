@@ -1,3 +1,5 @@
+//! Tests of hooks, syncs and jobs.
+
 use std::time::Duration;
 
 use super::{START, STOP, ask, db, on, web};
@@ -17,7 +19,7 @@ fn each_minute() -> Schedule {
     Schedule { cron: "* * * * *".to_owned(), time_zone: "UTC".to_owned() }
 }
 
-/// With the resources `disk`, which is shared, and `main`.
+/// A spec with these hooks on two resources: `disk`, which is shared, and `main`.
 fn with_hooks(hooks: &[Hook]) -> Spec {
     let mut spec = on(db(), &["n1", "n2"]);
     spec.template.resources[0].hooks =
@@ -64,7 +66,7 @@ impl Cluster {
         self.report(errand.node, errand.epoch, Progress::ErrandEnded(exit)).unwrap();
     }
 
-    /// Whether anything was due at this second of the wall clock.
+    /// Sets the wall clock to this second, and launches what is due. Returns whether anything was.
     fn launch(&mut self, workload: &str, second: i64) -> bool {
         self.wall = WallTime(second * 1000);
         let id = self.state.workloads.named(&name(workload)).unwrap().id;

@@ -1,3 +1,5 @@
+//! Tests of what follows a failure, and of standbys.
+
 use super::{STOP, db, on};
 use crate::model::spec::{Driver, MonitorAction, Resource, Spec, Standby};
 use crate::model::{EventId, FenceAgent, NodeId};

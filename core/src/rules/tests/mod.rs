@@ -1,3 +1,5 @@
+//! Tests of several subjects' rules together, and the helpers that they share.
+
 mod errands;
 mod failures;
 mod orchestrations;
@@ -47,7 +49,7 @@ impl Cluster {
         self.settle();
     }
 
-    /// Such as `started succeeded, stopped running`.
+    /// The workload's orchestrations in order, such as `started succeeded, stopped running`.
     fn story(&self, workload: &str) -> String {
         let ended = self.state.endings.iter().filter(|ending| ending.workload == name(workload));
         let ended = ended.map(|ending| (ending.orchestration.goal.name(), ending.verdict.into()));
@@ -78,7 +80,7 @@ impl Cluster {
         self.say(&self.grant(workload, slot), Activity::Failed(Box::new(failure)));
     }
 
-    /// As `settle`, but no grant is reported up.
+    /// Does as `settle` does, but no grant is reported up.
     fn until_starting(&mut self) {
         while self.advance(|progress| !matches!(progress, Progress::Condition(_))) {}
     }

@@ -1,3 +1,5 @@
+//! Tests of orchestrations, parents and children, and freezing.
+
 use super::{START, STOP, ask, db, on, switch, web};
 use crate::model::spec::{MonitorAction, OnDisconnect, Orchestrate, Spec, Topology};
 use crate::rules::orchestration::Intent;

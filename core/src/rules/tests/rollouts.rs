@@ -1,3 +1,5 @@
+//! Tests of rollouts, rollbacks and scaling.
+
 use std::time::Duration;
 
 use super::{db, on, web};

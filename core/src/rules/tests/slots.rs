@@ -1,3 +1,5 @@
+//! Tests of a slot's placements through failover, deletion and new revisions.
+
 use crate::model::NodeId;
 use crate::model::refusal::Refusal;
 use crate::model::spec::{OnDisconnect, Topology};

@@ -5,7 +5,8 @@ use crate::model::refusal::VolumeRefusal;
 use crate::model::spec::{MountSource, OnDisconnect, Orchestrate, Spec, Topology};
 use crate::state::State;
 
-/// Checks a spec that has been counted among its volumes' users.
+/// Refuses a spec whose volume is missing, or that could give a single-writer volume two writers.
+/// The spec must have been counted among its volumes' users.
 pub(crate) fn check_volumes(
     state: &State,
     namespace: &Name,

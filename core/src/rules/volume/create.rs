@@ -13,7 +13,8 @@ use crate::state::{Changes, NewVolume, Outcome, PoolChoice, State, Subject, Volu
 /// A volume's nodes, and what it takes of each pool.
 type Siting = (Vec<NodeId>, Vec<(PoolKey, ByteCount)>);
 
-/// Get or create: asking again for the same volume charges nothing, so it works at the quota.
+/// Creates the volume unless it exists. Asking again for the same volume charges nothing, so that
+/// works even at the quota.
 pub(super) fn create_volume(
     state: &mut State,
     request: &NewVolume,
@@ -36,7 +37,8 @@ pub(super) fn create_volume(
         let eraser = eraser.unwrap_or_else(|| "the next worker to join".to_owned());
         return Err(VolumeRefusal::SourceBeingErased(eraser).into());
     }
-    // One writer for each volume would not be one writer of the data.
+    // A single-writer volume cannot share its source, since one writer for each volume would be
+    // several writers of the data.
     if let Some(alias) = state.volumes.of_source(&source).find(|alias| {
         alias.name().namespace != request.name.namespace
             || alias.request.single_writer
@@ -60,7 +62,7 @@ pub(super) fn create_volume(
     Ok(Outcome::Volume { id, created: true })
 }
 
-/// On a refusal the state must be thrown away.
+/// Grows a volume. On a refusal the state must be thrown away.
 pub(crate) fn grow_volume(
     state: &mut State,
     name: &FullName,
@@ -145,7 +147,8 @@ fn site_in(state: &State, pool: &Name, request: &NewVolume) -> Result<Siting, Re
     first.or_else(|refusal| sitings.find(Result::is_ok).unwrap_or(Err(refusal)))
 }
 
-/// A shared pool is charged once, and a node's on each of `nodes`.
+/// What the volume takes of each pool. A shared pool is charged once, and a node's own pool on each
+/// of `nodes`.
 fn charges(
     state: &State,
     pool: &Name,

@@ -5,10 +5,11 @@ use crate::model::refusal::Refusal;
 use crate::model::{NodeId, VolumeId};
 use crate::state::{Changes, Location, State, Volume};
 
-/// No node has this id. It holds the erasures of shared pools while there is no worker.
+/// No node has this id. The erasures of shared pools wait under it while there is no worker.
 const NEXT_WORKER: NodeId = NodeId(0);
 
-/// For a volume that has been removed. True if none of its data is another volume's.
+/// Orders the erasure of a volume that has been removed, wherever no other volume has the same
+/// data. Returns true if every copy is to be erased.
 pub(super) fn order_erasure(state: &mut State, volume: &Volume, changes: &mut Changes) -> bool {
     let aliases = state.volumes.of_source(&volume.source);
     let aliases: Vec<_> = aliases.filter(|alias| alias.pool == volume.pool).collect();
@@ -23,7 +24,8 @@ pub(super) fn order_erasure(state: &mut State, volume: &Volume, changes: &mut Ch
     nodes.len() == copies
 }
 
-/// What a removed node had to erase of its own pools has gone with it.
+/// Gives a removed node's erasures in shared pools to another worker. What it had to erase in its
+/// own pools has gone with it.
 pub(crate) fn pass_erasures_on(state: &mut State, removed: NodeId, changes: &mut Changes) {
     let own = state.volumes.erasures().filter(|&(node, ..)| node == removed);
     for (id, location) in own.map(|(_, id, at)| (id, at.clone())).collect::<Vec<_>>() {
@@ -34,7 +36,7 @@ pub(crate) fn pass_erasures_on(state: &mut State, removed: NodeId, changes: &mut
     }
 }
 
-/// For when a node has joined.
+/// Gives the erasures that waited for a worker to one, now that a node has joined.
 pub(crate) fn hand_out_erasures(state: &mut State, changes: &mut Changes) {
     pass_erasures_on(state, NEXT_WORKER, changes);
 }

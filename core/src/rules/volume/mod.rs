@@ -31,7 +31,7 @@ pub(crate) enum VolumeCommand {
     PutPool(Name, Pool),
     DeletePool(Name),
     Grow(FullName, ByteCount),
-    /// A node's word.
+    /// This node reports that it has erased the volume's data.
     Erased(NodeId, VolumeId),
 }
 
@@ -61,10 +61,10 @@ pub(super) fn insert_volume(state: &mut State, volume: Arc<Volume>) {
     state.volumes.insert(volume);
 }
 
-/// Those of a purged workload's volumes that nothing else names or has attached.
+/// Deletes those of a purged workload's volumes that nothing else names or has attached.
 pub(super) fn delete_unused_volumes(state: &mut State, revision: &Revision, changes: &mut Changes) {
     for used in &revision.spec.template.volumes {
-        // A refusal says that it is in use.
+        // A refusal only means that the volume is in use, and so stays.
         let _ = delete_volume(state, &revision.full_name().sibling(&used.name), changes);
     }
 }

@@ -4,7 +4,7 @@ use crate::model::refusal::{Refusal, VolumeRefusal};
 use crate::model::{ByteCount, MAX_SHARED_POOLS, Name, Pool, PoolEdit, PoolKey};
 use crate::state::State;
 
-/// The shared pools, and then each node's.
+/// Every pool: the shared ones, and then each node's.
 pub fn pools(state: &State) -> impl Iterator<Item = (PoolKey, &Pool)> {
     let shared = state.volumes.shared_pools().map(|(name, pool)| (name, None, pool));
     let local = state.members.iter().flat_map(|member| {
@@ -22,7 +22,7 @@ pub(crate) fn edited_pool(state: &State, name: &Name, edit: PoolEdit) -> Pool {
     Pool { class: edit.class.unwrap_or(class), size: edit.size, path: edit.path.unwrap_or(path) }
 }
 
-/// `None` if there is no such pool.
+/// The room that is left in the pool, or `None` if there is no such pool.
 pub(super) fn pool_free(state: &State, key: &PoolKey) -> Option<ByteCount> {
     let pool = match key.node {
         None => state.volumes.shared_pool(&key.name),

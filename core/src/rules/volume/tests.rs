@@ -1,3 +1,5 @@
+//! Tests of volumes, pools, single writers and erasure.
+
 use super::pools;
 use crate::model::spec::{OnDisconnect, Spec, Topology, VolumeUse};
 use crate::model::{ByteCount, FOUNDER, Name, NodeId, Pool, PoolEdit, Profile, QuotaKind};

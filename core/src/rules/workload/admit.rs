@@ -17,9 +17,10 @@ use crate::state::{
 
 /// A group whose specs have been written.
 pub(crate) struct Declared {
-    /// In the order of the specs.
+    /// What became of each spec, in the order of the group.
     pub admitted: Vec<Admitted>,
-    /// The slots that the change opens or outdates. One that was waiting already waits on.
+    /// The slots that the change opens or outdates, and so must place. A slot that was already
+    /// waiting for room is not among them, and waits on.
     pub unplaced: Vec<Slot>,
 }
 
@@ -66,7 +67,8 @@ pub(crate) fn admit_workloads(
     Ok(admitted)
 }
 
-/// As `declare`, with the terms met first and room held for standbys. What was pruned comes last.
+/// Does as `declare` does, but first meets the terms, and then makes the holds of standbys. The
+/// workloads that were pruned come last in the result.
 pub(crate) fn declare_on(
     state: &mut State,
     group: &Group,
@@ -116,7 +118,7 @@ pub(crate) fn write_specs(
     cause: Cause,
     changes: &mut Changes,
 ) -> Declared {
-    // All are written before any is followed up, since one may be another's parent.
+    // All specs are written before any is followed up, since one may be another's parent.
     let written: Vec<_> = group
         .specs
         .iter()
@@ -219,7 +221,7 @@ pub(crate) fn check_counted<'a>(
     Ok(state.namespaces.check_quota(namespace, before)?)
 }
 
-/// For requests that may only create.
+/// Refuses a group if any of its names is taken, for requests that may only create.
 pub(crate) fn check_names_free(state: &State, group: &Group) -> Result<(), WorkloadRefusal> {
     let taken =
         |name: &_| state.workloads.live(name).is_ok() || state.queue.of_workload(name).is_some();

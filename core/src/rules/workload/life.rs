@@ -13,9 +13,9 @@ use crate::state::{Changes, Life, Outcome, Reason, State, StopCause, Workload};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum LifeChange {
-    /// Adds to its maximum age.
+    /// Adds this much to the workload's maximum age.
     Extend(Duration),
-    /// It is in use, so its idle time-out starts again.
+    /// The workload is in use, so its idle time-out starts again.
     Touch,
 }
 
@@ -60,7 +60,8 @@ pub(crate) fn take_usage(
     Ok(Outcome::Done)
 }
 
-/// It checks the time again, so an extension or a touch that commits first wins.
+/// Stops or deletes a workload whose time is up. It checks the time again, so an extension or a
+/// touch that commits first wins.
 pub(super) fn expire_workload(
     state: &mut State,
     id: WorkloadId,
@@ -91,11 +92,12 @@ pub(crate) fn stop_workload(
     let mut workload = state.workloads.known(id).clone();
     workload.life.stopped.get_or_insert((state.head.time, cause));
     put_workload(state, &workload, changes);
-    // Its standbys may have to go, even if it was stopped already.
+    // The workload's standbys may have to go, even if it was stopped already.
     monitor::align_slots(state, id, changes);
 }
 
-/// Its age and the age of its copies count from now, if it was stopped.
+/// Ends the workload's stop, if it was stopped. Its age, and the age of its syncs' copies, then
+/// count from now.
 pub(crate) fn resume_workload(state: &mut State, id: WorkloadId, changes: &mut Changes) {
     let now = state.head.time;
     if state.workloads.known(id).life.stopped.is_some() {

@@ -36,14 +36,14 @@ pub(crate) enum WorkloadCommand {
         places: Vec<Place>,
     },
     Delete(FullName),
-    /// As `Admit`, unless one of the names is taken.
+    /// The same as `Admit`, but refused if one of the names is taken.
     Create {
         group: Group,
         places: Vec<Place>,
     },
     Life(FullName, LifeChange),
     Expire(WorkloadId),
-    /// As `Admit`, for another cause or on other terms.
+    /// The same as `Admit`, for another cause or on other terms.
     Revise {
         group: Group,
         places: Vec<Place>,
@@ -91,7 +91,8 @@ pub(super) fn insert_workload(state: &mut State, workload: &Workload) {
     }
 }
 
-/// Counts the spec against its namespace's quota and among its volumes' users, or stops doing so.
+/// Counts the spec in its namespace's usage and in the indexes of volumes, addresses and relatives.
+/// With `counted` false, it takes the spec out of them.
 pub(super) fn count_spec(state: &mut State, namespace: &Name, spec: &Spec, counted: bool) {
     match counted {
         true => state.namespaces.add_usage(namespace, spec.usage()),
@@ -102,7 +103,7 @@ pub(super) fn count_spec(state: &mut State, namespace: &Name, spec: &Spec, count
     state.workloads.set_related(namespace, spec, counted);
 }
 
-/// Drops a tombstone that has nothing left to hold.
+/// Drops the workload if it is a tombstone with no instance or errand left.
 pub(super) fn forget_if_ended(state: &mut State, id: WorkloadId, changes: &mut Changes) {
     if state.workloads.get(id).is_some_and(|workload| workload.deleted)
         && state.instances.of(id).next().is_none()
@@ -121,13 +122,13 @@ fn begin_delete(state: &mut State, id: WorkloadId, changes: &mut Changes) -> Orc
     orchestration
 }
 
-/// Makes it a tombstone.
+/// Makes the workload a tombstone, and frees its claims.
 pub(super) fn bury(state: &mut State, id: WorkloadId, changes: &mut Changes) {
     routing::drop_claims(state, &state.workloads.known(id).revision.full_name(), changes);
     put_workload(state, &Workload { deleted: true, ..state.workloads.known(id).clone() }, changes);
 }
 
-/// A group that waits in the queue with this workload goes too.
+/// Deletes a workload. A group that waits in the queue with this workload goes too.
 fn delete_workload(
     state: &mut State,
     name: &FullName,
@@ -146,7 +147,7 @@ fn delete_workload(
 fn put_workload(state: &mut State, workload: &Workload, changes: &mut Changes) {
     let shape = |one: &Workload| (one.revision.version, one.deleted, one.is_active());
     let old = state.workloads.get(workload.id);
-    // The relatives that it had may have been waiting for it.
+    // The relatives that the workload had before this change may have been waiting for it.
     let relatives = old
         .into_iter()
         .flat_map(|old| [Kin::Parent, Kin::Child].map(|kin| state.workloads.relatives(old, kin)));
@@ -156,7 +157,7 @@ fn put_workload(state: &mut State, workload: &Workload, changes: &mut Changes) {
     changes.touch(Subject::Workload(workload.id, workload.revision.full_name()));
     if old != Some(shape(workload)) {
         monitor::align_slots(state, workload.id, changes);
-        // A group in the queue may have been held back by the quota.
+        // A group in the queue may have been kept out by the quota.
         changes.room_freed |= old.is_some();
     }
     forget_if_ended(state, workload.id, changes);

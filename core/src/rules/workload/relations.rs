@@ -29,7 +29,8 @@ pub(super) fn check_affinity(state: &State, group: &Group) -> Result<(), Workloa
     unordered(&graph).map_or(Ok(()), |name| Err(WorkloadRefusal::AffinityCycle(name.clone())))
 }
 
-/// Checks a group that has been written. A child may be applied later, and a parent may not.
+/// Refuses a group with a missing parent, or a cycle of parents. The group must have been written.
+/// A child may be missing, since it can be applied later.
 pub(crate) fn check_family(state: &State, group: &Group) -> Result<(), WorkloadRefusal> {
     for spec in &group.specs {
         let workload = spec.full_name(&group.namespace);

@@ -12,15 +12,15 @@ use crate::state::{Admitted, Changes, Revised, State, Workload};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terms {
-    /// Each workload that the group changes must be at this revision, or absent for 0. If it changes
-    /// none, one of them must.
+    /// Each workload that the group changes must be at this revision, or absent for 0. If the group
+    /// changes none, one of its workloads must be.
     pub if_revision: Option<u32>,
-    /// Delete the namespace's other workloads. If each of the group's has an `app`, only the others
-    /// of those apps.
+    /// Delete the namespace's other workloads. If each workload of the group has an `app`, delete
+    /// only the others of those apps.
     pub prune: bool,
 }
 
-/// What the terms call for before the group is written. Returns what was pruned.
+/// Checks the revision and prunes, before the group is written. Returns what was pruned.
 pub(super) fn meet_terms(
     state: &mut State,
     group: &Group,

@@ -1,3 +1,5 @@
+//! Tests of quotas and expiry.
+
 use std::time::Duration;
 
 use super::LifeChange;

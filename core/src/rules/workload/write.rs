@@ -10,7 +10,8 @@ use crate::state::{
     Cause, Changes, Goal, Life, Monitor, Revised, Revision, State, SyncCopy, Workload,
 };
 
-/// Returns the workload as it was before, unless it is new.
+/// Writes the spec as a new revision, unless nothing has changed. Returns the workload's id, what
+/// became of it, and its earlier record if it was updated.
 pub(crate) fn write_spec(
     state: &mut State,
     namespace: &Name,
@@ -76,7 +77,8 @@ pub(crate) fn write_spec(
     (id, if old.is_some() { Revised::Updated } else { Revised::Created }, old)
 }
 
-/// The name has come to stand for another node, or for none.
+/// Updates the workloads that list this node's name, because the name now stands for another node,
+/// or for none.
 pub(crate) fn relist(state: &mut State, node: &NodeName, changes: &mut Changes) {
     let lists = |spec: &Spec| spec.nodes.contains(node) || spec.drp_nodes.contains(node);
     let affected = state.workloads.iter().filter(|workload| lists(workload.spec()));
@@ -88,14 +90,15 @@ pub(crate) fn relist(state: &mut State, node: &NodeName, changes: &mut Changes) 
     }
 }
 
-/// A revision that is still being rolled out has not, even if it looks well so far.
+/// Whether the current revision is known to work. One that is still being rolled out is not, even
+/// if it looks well so far.
 fn has_proven_itself(state: &State, workload: &Workload) -> bool {
     let on_trial = workload.goal() == Some(&Goal::RolledOut)
         || workload.monitor.failed.contains(&workload.revision.number);
     !on_trial && rollout::runs_as_declared(state, workload)
 }
 
-/// Drops what the record has of resources and nodes that are gone, and adds what is new.
+/// Drops what the monitor remembers of resources and nodes that are gone, and adds what is new.
 fn fit_monitor(state: &State, monitor: &mut Monitor, old: Option<&Spec>, spec: &Spec) {
     let listed =
         spec.nodes.iter().chain(&spec.drp_nodes).filter_map(|name| state.members.named(name));

@@ -40,7 +40,7 @@ struct Subscriber {
 struct Stream {
     /// Every change up to this version has been sent.
     sent: Version,
-    /// What had been sent by its previous heartbeat, and so should have arrived by now.
+    /// What had been sent by the node's previous heartbeat, and so should have arrived by now.
     due: Version,
     /// What the node had at its previous heartbeat.
     had: Option<Version>,
@@ -53,9 +53,11 @@ impl Stream {
         Self { sent: version, due: version, ..Self::default() }
     }
 
-    /// At a heartbeat of a node that `has` this version: whether to send again what it has missed.
+    /// Whether to send again what a node has missed, when its heartbeat says that it `has` this
+    /// version.
     fn is_owed(&mut self, has: Version, now: Instant) -> bool {
-        // One that is still moving on is only slow, and a full update would slow it further.
+        // A node whose version is still rising is only slow, and a full update would slow it
+        // further.
         let moving = self.had.replace(has).is_some_and(|had| has > had);
         if has >= std::mem::replace(&mut self.due, self.sent) || moving {
             (self.repeats, self.next_repeat) = (0, now);
@@ -161,7 +163,7 @@ impl Feed {
         }
     }
 
-    /// After a snapshot, nothing says what changed.
+    /// Forgets every subscriber, since after a snapshot nothing says what has changed.
     pub fn reset(&mut self) {
         self.subscribers.clear();
     }

@@ -50,7 +50,7 @@ pub(crate) fn table_update(state: &State, node: NodeId, base: Version) -> Option
     })
 }
 
-/// Only servers and the holder of `root.key` know what it is made of.
+/// The key is derived from the recovery key, which only servers and the owner of `root.key` know.
 fn relay_key(state: &State) -> RelayKey {
     let hash = digest(&SHA256, &[b"berth relay", &state.keyring.recovery_key.0[..]].concat());
     *hash.as_ref().first_chunk().expect("SHA-256 has 32 bytes")
@@ -67,7 +67,8 @@ pub fn endpoints(state: &State, name: &FullName) -> Endpoints {
     Endpoints { version: state.version(), healthy }
 }
 
-/// That of its container on the overlay, if one has all its ports; or else its node's.
+/// Where DNS says that the instance is: at its container's overlay address, if one container has
+/// all its ports, or else at its node's address.
 fn endpoint(state: &State, grant: &Placement) -> Option<Endpoint> {
     let (member, template) = (state.members.get(grant.node)?, grant.template());
     let meshed = state.routing.overlay_on(member.id) == Some(&Ok(()));

@@ -18,11 +18,11 @@ pub struct Finding {
 pub struct Census {
     /// The entry that opened the plan.
     pub plan: Version,
-    /// It holds only as long as this lease.
+    /// The report counts only as long as this lease lasts.
     pub lease: LeaseId,
-    /// From 1, for each node and plan.
+    /// A node numbers its reports for each plan from 1, so that a late one changes nothing.
     pub serial: u32,
-    /// In the order of the searches, or why the node could not look.
+    /// What was found, in the order of the searches, or why the node could not look.
     pub findings: Result<Vec<Finding>, String>,
 }
 
@@ -40,7 +40,7 @@ impl Census {
 }
 
 impl Plan {
-    /// Of every node's latest report, in the order of the nodes.
+    /// The findings of every node's latest report, in the order of the nodes.
     pub fn findings(&self) -> impl Iterator<Item = (NodeId, &Finding)> {
         self.reports.iter().flat_map(|(&node, report)| {
             report.body.findings.iter().flatten().map(move |one| (node, one))

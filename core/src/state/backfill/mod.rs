@@ -32,19 +32,19 @@ pub struct Backfill {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub id: String,
-    /// The entry that opened it, which tells it from any other of the same id.
+    /// The entry that opened the plan, which tells it from any other of the same id.
     pub opened: Version,
     pub phase: PlanPhase,
     pub roster: Arc<Roster>,
-    /// In the order of their names.
+    /// The records that the plan has frozen, in the order of their names.
     pub records: Arc<[BackfillRecord]>,
     pub(crate) searches: Arc<[Search]>,
-    /// Each node's latest.
+    /// Each node's latest report.
     #[serde(deserialize_with = "crate::format::collect")]
     pub reports: OrdMap<NodeId, Arc<Signed<Census>>>,
-    /// Who had no valid report when collecting ended.
+    /// The nodes that had no valid report when collecting ended.
     pub(crate) missed: Arc<[NodeId]>,
-    /// The nodes of each adopted record, by slot. `None` until `adopt`.
+    /// The nodes of each adopted record, by slot. This is `None` until `adopt`.
     pub owners: Option<Arc<BTreeMap<FullName, Vec<NodeId>>>>,
     /// The grants that their nodes have yet to take over.
     #[serde(deserialize_with = "crate::format::collect")]
@@ -67,14 +67,15 @@ impl Plan {
         self.awaited.iter().map(|&(node, _)| node).collect()
     }
 
-    /// Only for a node of its roster.
+    /// The node's name as the roster has it. Panics for a node that is not on the roster.
     pub fn node_name(&self, node: NodeId) -> NodeName {
         self.roster.node(node).expect("only the roster's nodes report").name.clone()
     }
 }
 
 impl Backfill {
-    /// The entry of the last step. The next must name it.
+    /// The entry of the last step. The next step must name it, so that a signature cannot be used
+    /// twice.
     pub fn revision(&self) -> Version {
         self.revision
     }

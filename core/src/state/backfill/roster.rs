@@ -8,12 +8,12 @@ pub(crate) const REGION_LABEL: &str = "region";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Roster {
-    /// The entry that published it.
+    /// The entry that published the roster.
     pub revision: Version,
     pub home_region: String,
-    /// Of the version floor.
+    /// A hash of the version floor when the roster was published.
     pub floor_digest: Hash,
-    /// In the order of their ids.
+    /// The members, in the order of their ids.
     pub nodes: Vec<RosterNode>,
 }
 
@@ -21,7 +21,7 @@ pub struct Roster {
 pub struct RosterNode {
     pub id: NodeId,
     pub name: NodeName,
-    /// Its label, or else the home region.
+    /// The node's label `region`, or else the home region.
     pub region: String,
     pub census_key: [u8; 32],
 }

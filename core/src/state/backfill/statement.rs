@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::format::Format;
 use crate::model::{Hash, Signable, Version};
 
-/// With a plan's id.
+/// What a step does. The string of each variant after `Publish` is the plan's id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
     Publish { home_region: String },
@@ -18,10 +18,10 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Statement {
     pub action: Action,
-    /// With `revision`, this keeps a signature from being used twice.
+    /// With `revision`, this keeps a signature from being used twice, even after a restore.
     pub(crate) incarnation: Version,
     pub(crate) revision: Version,
-    /// Of the roster, the records or the reports that the action rests on.
+    /// A hash of the roster, the records or the reports that the action rests on.
     pub(crate) basis: Hash,
 }
 

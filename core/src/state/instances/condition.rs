@@ -11,12 +11,12 @@ use crate::state::{Phase, Placement};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Orders {
-    /// Grows with each change to these, or to the placement's revision.
+    /// This grows with each change to the orders, or to the placement's revision.
     pub serial: u32,
-    /// The serial at which it was last told to forget its failures, and try again.
+    /// The serial at which the node was last told to forget the grant's failures, and try again.
     pub retry: u32,
     pub frozen: bool,
-    /// A proxy may still send it requests, so it is not to be stopped yet.
+    /// A proxy may still send the instance requests, so it is not to be stopped yet.
     pub withdrawing: bool,
 }
 
@@ -27,7 +27,8 @@ pub struct Condition {
     /// The serial of the orders that the node has carried out.
     pub obeyed: u32,
     pub activity: Activity,
-    /// In the order of the template. Empty until the first report.
+    /// How each resource stands, in the order of the template. This is empty until the first
+    /// report.
     pub resources: Box<[ResourceCondition]>,
 }
 
@@ -37,9 +38,10 @@ pub enum Activity {
     Starting,
     /// Every required resource is up and healthy.
     Up,
-    /// One is not, and will be restarted unless the instance is frozen.
+    /// A required resource is down or unhealthy, and will be restarted unless the instance is
+    /// frozen.
     Degraded,
-    /// It went down with its machine, and may not start by itself.
+    /// The instance went down with its machine, and may not start by itself.
     Halted,
     /// A job has run to its end.
     Completed,
@@ -50,10 +52,10 @@ pub enum Activity {
 pub struct ResourceCondition {
     pub state: ResourceState,
     pub pid: Option<u32>,
-    /// It is what a backfill found, and not something that Berth started.
+    /// What runs is what a backfill found, and not something that Berth started.
     pub adopted: bool,
     pub restarts: u32,
-    /// Of its restart budget.
+    /// How much of its restart budget the resource has spent.
     pub spent: u32,
     pub last_exit: Option<Box<Exit>>,
 }
@@ -79,7 +81,7 @@ pub enum ResourceState {
     Unhealthy,
     Restarting,
     Halted,
-    /// Its start failed, or its restart budget is spent.
+    /// The resource's start failed, or its restart budget is spent.
     Failed,
     Completed,
 }
@@ -89,16 +91,16 @@ pub struct Failure {
     pub resource: Option<Name>,
     pub exit: Exit,
     pub stage: FailedAt,
-    /// What the node does about it, or asks of the cluster.
+    /// What the node does about the failure, or asks of the cluster.
     pub action: MonitorAction,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum FailedAt {
-    /// Before anything was stopped or started for it.
+    /// The instance failed before anything was stopped or started for it.
     Preparing,
-    /// What had been started has been stopped again.
+    /// The start failed, and what had been started has been stopped again.
     Starting,
     Running,
 }
@@ -107,9 +109,9 @@ pub enum FailedAt {
 /// assignments show it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Progress {
-    /// Renew the hold, which the worker saw at this version.
+    /// The worker asks to renew the hold, which it saw at this version.
     StillHolding(Version),
-    /// With a number for each of the template's ports.
+    /// The placement is ready to start, with a number for each of the template's ports.
     Prepared(Box<[u16]>),
     Abandoned(String),
     Condition(Condition),
@@ -139,7 +141,7 @@ impl Condition {
         self.resources.iter().fold(0, |sum, resource| sum.saturating_add(resource.restarts))
     }
 
-    /// The report that follows this one when all goes well, for stand-ins of a node.
+    /// The report that follows this one when all goes well. Tests use it to stand in for a node.
     pub(crate) fn all_up(&self, orders: Orders, resources: usize) -> Self {
         let up = ResourceCondition { state: ResourceState::Up, ..ResourceCondition::default() };
         let (activity, resources) = (Activity::Up, vec![up; resources].into());
@@ -164,7 +166,7 @@ impl fmt::Display for Failure {
 }
 
 impl Placement {
-    /// What a node that obeys at once would report next, for stand-ins of one.
+    /// What a node that obeys at once would report next. Tests use it to stand in for a node.
     pub(crate) fn obedient_report(&self) -> Option<Progress> {
         let template = self.template();
         match &self.phase {
@@ -184,7 +186,7 @@ impl Placement {
         }
     }
 
-    /// Why a grant that is not up is not, as far as its resources say.
+    /// Why the grant is not up, as far as its node has said.
     pub fn cause(&self) -> Option<Failure> {
         let each = self.template().resources.iter().zip(&self.condition()?.resources);
         let mut down = each.filter(|(resource, is)| {

@@ -23,14 +23,15 @@ pub struct InstanceKey {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Instance<R = Arc<Revision>> {
-    /// Oldest first. Only the last can be reserved.
+    /// The slot's placements, oldest first. Only the last can be a hold.
     pub placements: Vec<Placement<R>>,
     pub hint: Option<Hint>,
-    /// The node of its latest grant, even once that has ended.
+    /// The node of the slot's latest grant, even once that has ended.
     pub last_start: Option<NodeId>,
-    /// It has been told to start, and is not yet up. Until then it starts even if nothing else would.
+    /// The slot has been told to start, and is not yet up. Until it is, it starts even if it would
+    /// not by itself.
     pub ordered: bool,
-    /// On its own, whatever its workload is.
+    /// This slot is frozen on its own, whether or not its workload is.
     pub frozen: bool,
     pub trouble: Option<Box<Trouble>>,
 }
@@ -38,9 +39,9 @@ pub struct Instance<R = Arc<Revision>> {
 /// What the planner should know of the slot's last placement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hint {
-    /// It ended with the node's lease, and the node is back.
+    /// The last placement ended with this node's lease, and the node is back.
     Return(NodeId),
-    /// An operator is naming its node, which may then be frozen or for disaster recovery.
+    /// An operator is naming the slot's node, which may then be frozen or for disaster recovery.
     Sent,
 }
 
@@ -50,30 +51,33 @@ pub struct Placement<R = Arc<Revision>> {
     pub slot: u32,
     pub node: NodeId,
     pub gpus: GpuSet,
-    /// In the order of the template's, once it is prepared.
+    /// The number of each port, in the order of the template, once the placement is prepared.
     pub ports: Box<[u16]>,
-    /// The addresses of its containers on the overlay, each with the index of its resource.
+    /// The addresses of the placement's containers on the overlay, each with the index of its
+    /// resource.
     pub overlay: Box<[(u8, std::net::Ipv4Addr)]>,
     pub revision: R,
-    /// Of all the revisions that it has had, since a lowered limit takes back nothing at once.
+    /// The most memory of any revision that the placement has had. The kill margin goes by this,
+    /// since a lowered limit takes back nothing at once.
     pub(crate) most_memory: ByteCount,
-    /// What ran before the grant was made, and is taken over and not started.
+    /// What ran before the grant was made. The node takes that over, and does not start it.
     pub found: Option<Arc<Founds>>,
     pub orders: Orders,
-    /// While it is up: since when, with no restart.
+    /// Since when the grant has been up with no restart, if it is up.
     pub up_since: Option<ClusterTime>,
     pub phase: Phase,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
-    /// The node has room for it, and may not start it.
+    /// The placement is a hold: the node has room for the instance, and may not start it yet.
     Reserved {
         lifetime: Lifetime,
         prepared: bool,
     },
     Granted(Condition),
-    /// The node must stop it, and it may still be running. With why a stop has failed.
+    /// The node must stop the instance, which may still be running. `failure` says why a stop has
+    /// failed.
     Revoked {
         failure: Option<String>,
     },
@@ -103,12 +107,12 @@ impl<R> Placement<R> {
         self.condition().is_some_and(|condition| condition.activity == Activity::Up)
     }
 
-    /// Whether its node has carried out its latest orders.
+    /// Whether the placement's node has carried out its latest orders.
     pub fn has_obeyed(&self) -> bool {
         self.condition().is_none_or(|condition| condition.obeyed >= self.orders.serial)
     }
 
-    /// One from before it was last told to try again does not count.
+    /// The grant's failure. One from before the node was last told to try again does not count.
     pub fn failure(&self) -> Option<&Failure> {
         match self.condition()? {
             Condition { activity: Activity::Failed(failure), obeyed, .. }
@@ -127,7 +131,7 @@ impl<R> Placement<R> {
         }
     }
 
-    /// Whether it is down, and its node will not bring it up unless it is told to.
+    /// Whether the grant is down, and its node will not bring it up unless it is told to.
     pub(crate) fn is_stuck(&self) -> bool {
         self.condition().is_some_and(|condition| match condition.activity {
             Activity::Failed(_) | Activity::Halted => true,
@@ -136,7 +140,7 @@ impl<R> Placement<R> {
         })
     }
 
-    /// Whether there is nothing in it to try again.
+    /// Whether the grant is starting or up, with no failure that a retry would clear.
     pub(super) fn is_sound(&self) -> bool {
         self.condition().is_some_and(|condition| {
             let stuck = |state| {
@@ -219,7 +223,8 @@ impl Placement {
         InstanceKey { workload: self.revision.workload, slot: self.slot }
     }
 
-    /// Whether it ends only on the word of its node, or of its node's fence agent.
+    /// Whether an expired lease is not enough to end the placement: its node, or the node's fence
+    /// agent, must confirm that it has stopped.
     pub(crate) fn needs_power_fence(&self) -> bool {
         self.revision.spec.recovery.stonith && !self.is_reserved()
     }
@@ -232,14 +237,15 @@ impl Placement {
             .sum()
     }
 
-    /// Whether all that [`Instance::claim_on`] reads of the two is the same.
+    /// Whether the two placements agree in all that [`Instance::claim_on`] reads.
     pub(crate) fn claims_like(&self, other: &Placement) -> bool {
         self.seat() == other.seat()
             && discriminant(&self.phase) == discriminant(&other.phase)
             && Arc::ptr_eq(&self.revision, &other.revision)
     }
 
-    /// Whether `self` must end before `later` is granted. On one node they would share the room.
+    /// Whether `self` must end before `later` is granted. Two placements on one node count too,
+    /// since they share one claim on its room.
     pub(crate) fn blocks(&self, later: &Placement) -> bool {
         self.epoch < later.epoch
             && (self.is_fenced()
@@ -260,7 +266,7 @@ impl Placement<RevisionIndex> {
 }
 
 impl Instance {
-    /// The reserved placement.
+    /// The slot's hold: the placement that is reserved, and not yet granted.
     pub fn hold(&self) -> Option<&Placement> {
         self.placements.last().filter(|placement| placement.is_reserved())
     }
@@ -300,7 +306,8 @@ impl Instance {
         }
     }
 
-    /// Only for a placement that never started, or that is known to have stopped.
+    /// Forgets a placement. Call it only for one that never started, or that is known to have
+    /// stopped.
     pub(crate) fn end(&mut self, epoch: Epoch) {
         self.placements.retain(|placement| placement.epoch != epoch);
     }
@@ -309,7 +316,7 @@ impl Instance {
         self.placements.pop_if(|placement| placement.is_reserved())
     }
 
-    /// Nothing that was under way for it goes on.
+    /// Freezes the slot, and calls off any start or move that was under way for it.
     pub(crate) fn freeze(&mut self) {
         self.drop_hold();
         (self.frozen, self.ordered) = (true, false);

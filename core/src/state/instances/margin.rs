@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::model::{ADDRESS_LINGER, ByteCount, SELF_KILL_DELAY};
 use crate::state::{Errand, Placement};
 
-/// From SIGKILL until a tree is gone, apart from its memory.
+/// The time from SIGKILL until a tree is gone, apart from the time to free its memory.
 const KILL_TIME: Duration = Duration::from_millis(150);
 const KILL_TIME_PER_GIB: Duration = Duration::from_millis(100);
 /// A node's trees die together, and share its cores to do so.

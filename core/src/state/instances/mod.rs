@@ -25,9 +25,10 @@ use crate::model::{Epoch, NodeId, WorkloadId};
 pub struct Instances {
     /// Every slot that its workload calls for, and any other that still has a placement.
     slots: IdMap<WorkloadId, IdMap<u32, Arc<Instance>>>,
-    /// Each node's, in the order of their epochs.
+    /// Each node's grants, in the order of their epochs.
     grants: IdMap<NodeId, Arc<Vec<(Epoch, InstanceKey)>>>,
-    /// These are made on copies of the state, where a write to a map as large as `grants` is dear.
+    /// Holds have an index of their own. They are made on copies of the state, where a write to a
+    /// map as large as `grants` is dear.
     holds: OrdMap<(NodeId, Epoch), InstanceKey>,
 }
 
@@ -80,7 +81,7 @@ impl Instances {
         self.slots.get(key.workload)?.get(key.slot).map(Arc::as_ref)
     }
 
-    /// In the order of their epochs.
+    /// The node's holds and grants, in the order of their epochs.
     pub fn placements_on(&self, node: NodeId) -> impl Iterator<Item = (InstanceKey, &Placement)> {
         let holds = self.holds.range((node, Epoch(0))..=(node, Epoch(u64::MAX)));
         let mut holds = holds.map(|(&(_, epoch), &key)| (epoch, key)).peekable();
@@ -98,14 +99,15 @@ impl Instances {
         epoch: Epoch,
     ) -> Option<(InstanceKey, &Placement)> {
         let key = self.holds.get(&(node, epoch)).copied().or_else(|| {
-            // News is mostly of the latest.
+            // Most reports are about a recent grant, so the search begins with the latest.
             let mut grants = self.grants_on(node).iter();
             grants.rfind(|&&(other, _)| other == epoch).map(|&(_, key)| key)
         })?;
         Some((key, self.get(key)?.placement(epoch)?))
     }
 
-    /// Forgets a workload's slots, and leaves what they hold in the ledger. Only for a trial.
+    /// Forgets a workload's slots, and leaves their room counted in the ledger. Only a planner's
+    /// trial may do that.
     pub(crate) fn detach_slots(&mut self, workload: WorkloadId) {
         self.slots.remove(workload);
     }
@@ -114,7 +116,8 @@ impl Instances {
         self.slots.get(key.workload)?.get(key.slot)
     }
 
-    /// The caller has indexed its placements. Only `edit_instance` calls it.
+    /// Stores a slot whose placements the caller has indexed. Only `rules::monitor::edit_instance`
+    /// may call this, since it keeps the ledger in step.
     pub(crate) fn insert(&mut self, key: InstanceKey, instance: Instance) {
         self.slots.get_or_default(key.workload).insert(key.slot, Arc::new(instance));
     }

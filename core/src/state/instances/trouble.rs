@@ -18,9 +18,9 @@ pub struct Trouble {
     pub last: Blame,
     pub at: ClusterTime,
     pub count: u32,
-    /// Where it has failed, the latest last.
+    /// The nodes on which the slot has failed, the latest last.
     pub nodes: Vec<NodeId>,
-    /// There was nowhere left to go but a node where it had failed.
+    /// The slot had nowhere left to go but a node where it had failed.
     pub exhausted: bool,
 }
 
@@ -42,7 +42,8 @@ impl Placement {
 }
 
 impl Trouble {
-    /// The first failure is followed up at once.
+    /// When the slot may be tried again. The first failure is followed up at once, and later ones
+    /// ever more slowly.
     pub fn retry_at(&self) -> ClusterTime {
         let earlier = self.count.checked_sub(2);
         self.at + earlier.map_or(Duration::ZERO, |count| backoff(FIRST_RETRY, LAST_RETRY, count))
@@ -54,7 +55,7 @@ impl Instance {
         self.trouble.as_ref().map_or(&[], |trouble| &trouble.nodes)
     }
 
-    /// When its failures are forgotten, if it stays up.
+    /// When the slot's failures are forgotten, if it stays up.
     pub(crate) fn forgiven_at(&self) -> Option<ClusterTime> {
         Some(self.trouble.as_ref()?.at.max(self.current()?.up_since?) + STABLE_AFTER)
     }
@@ -78,7 +79,7 @@ impl Instance {
         self.trouble = Some(Box::new(Trouble { last, at, count, nodes, exhausted }));
     }
 
-    /// Forgets its failures, and tells its nodes to try again what has failed there.
+    /// Forgets the slot's failures, and tells its nodes to try again what has failed there.
     pub(crate) fn retry(&mut self) {
         self.forget_failures();
         // A standby that is tried again in place needs no successor, which could wait for ever.

@@ -13,9 +13,9 @@ use crate::state::{Filter, Listed, Page, Paged, Subject};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claims {
-    /// Those that are withheld from it too.
+    /// The hostnames that the workload asks for, those that are withheld from it included.
     pub hostnames: BTreeSet<Hostname>,
-    /// These two are by the name of the port.
+    /// Host ports and IP leases are kept by the name of the workload's port.
     pub host_ports: BTreeMap<Name, u16>,
     pub leases: BTreeMap<Name, u64>,
 }
@@ -25,7 +25,8 @@ pub struct ClaimedHostname {
     pub id: u64,
     pub hostname: Hostname,
     pub owner: FullName,
-    /// The other workloads of its namespace that ask for it. The first gets it when the owner lets go.
+    /// The other workloads of the owner's namespace that ask for the hostname. The first gets it
+    /// when the owner lets go.
     pub withheld_from: Vec<Name>,
 }
 
@@ -95,7 +96,8 @@ impl Routing {
         self.host_ports.iter().map(|(&port, workload)| (port, workload))
     }
 
-    /// For a workload of the namespace, which may be a new one.
+    /// What would come of a claim of the hostname by a workload of the namespace. `workload` is
+    /// `None` for a new one.
     pub fn availability(
         &self,
         hostname: &Hostname,
@@ -114,7 +116,8 @@ impl Routing {
         }
     }
 
-    /// Free ones are handed out in turn, so a client of the last owner is unlikely to reach the next.
+    /// Claims the port that `expose` asks for. Free ports are handed out in turn, so that a client
+    /// of a port's last owner is unlikely to reach its next.
     pub(crate) fn claim_host_port(
         &mut self,
         workload: &FullName,
@@ -155,7 +158,7 @@ impl Routing {
         has(hostname.as_str(), false) || domains.any(|domain| has(domain, true))
     }
 
-    /// What is claimed already stays so.
+    /// Edits the blocklist. A hostname that is claimed already stays claimed.
     pub(crate) fn edit_blocklist(
         &mut self,
         add: &[Blocked],
@@ -167,7 +170,7 @@ impl Routing {
         (list.len() <= MAX_BLOCKED).then_some(()).ok_or(RoutingRefusal::BlocklistFull)
     }
 
-    /// `None` is for a workload that has no route.
+    /// Stores the workload's claims. Pass `None` for a workload that has no route.
     pub(crate) fn set_claims(&mut self, workload: FullName, claims: Option<Claims>) {
         match claims {
             Some(claims) => self.claims.insert(workload, Arc::new(claims)),

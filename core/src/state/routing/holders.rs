@@ -16,11 +16,11 @@ pub struct AddressHolder {
     pub(crate) lease: LeaseId,
     pub up: bool,
     pub revoked: bool,
-    /// Why its node could not add it. The node goes on trying.
+    /// Why the node could not add the address. The node goes on trying.
     pub failure: Option<String>,
 }
 
-/// What the holder is told.
+/// What a node is told of a leased address that it is to have.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct AssignedAddress {
     pub driver: Driver,
@@ -28,7 +28,7 @@ pub(crate) struct AssignedAddress {
 }
 
 impl AssignedAddress {
-    /// After the lease's deadline, for a node that holds any.
+    /// How long after the lease's deadline a node may still have a leased address.
     pub const KILL_MARGIN: Duration = ADDRESS_LINGER.saturating_add(SELF_KILL_DELAY);
 }
 

@@ -16,9 +16,10 @@ use crate::state::{Changes, Filter, Listed, Page, Paged, Subject};
 pub struct IpPool {
     pub first: IpAddr,
     pub last: IpAddr,
-    /// Of the subnet.
+    /// The length of the subnet's prefix.
     pub prefix: u8,
-    /// On every ingress node.
+    /// The interface to which an ingress node adds the addresses. It has this name on every such
+    /// node.
     pub interface: String,
 }
 
@@ -33,23 +34,25 @@ pub struct IpLease {
     pub sharing_key: Option<Name>,
 }
 
-/// It outlives its last lease until its holder has let go of it.
+/// An address of a pool that is in use. The record outlives the address's last IP lease, until its
+/// node has let go of it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LeasedAddress {
     pub pool: Name,
     tenant: Tenant,
     pub(crate) leases: BTreeSet<u64>,
     pub holder: Option<AddressHolder>,
-    /// The nodes' leases under which it could not be added.
+    /// The leases of the nodes that could not add the address. Such a node is chosen last while
+    /// that lease lasts.
     pub(crate) failed_under: BTreeSet<LeaseId>,
 }
 
-/// Whose leases may have an address.
+/// Whose IP leases may share an address.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Tenant {
-    /// A namespace and a key.
+    /// The leases of this namespace that give this sharing key.
     Sharing(Name, Name),
-    /// A workload and a port.
+    /// Only the lease of this port of this workload.
     Alone(FullName, Name),
 }
 
@@ -129,7 +132,7 @@ impl Routing {
         pooled.map_or(Ok(()), Err)
     }
 
-    /// Returns the lease's id.
+    /// Gives the workload's port an IP lease, and returns the lease's id.
     pub(crate) fn lease_ip(
         &mut self,
         workload: &FullName,
@@ -176,7 +179,7 @@ impl Routing {
         Ok(id)
     }
 
-    /// Ends the lease, and returns false, unless the route still asks for it.
+    /// Returns true if the route still asks for this lease. Otherwise it ends the lease.
     pub(crate) fn keep_lease_for(
         &mut self,
         id: u64,
@@ -199,7 +202,7 @@ impl Routing {
         stays
     }
 
-    /// The one that the tenant has or has just had, or else a free one, with its pool.
+    /// The address that the tenant has or has just had, or else a free one, with its pool.
     fn address_for(
         &self,
         workload: &FullName,
@@ -235,12 +238,12 @@ impl Routing {
         self.pools.remove(name)
     }
 
-    /// Only for an address that is leased, or that still has a holder.
+    /// Panics unless the address is leased, or some node still has it.
     pub(crate) fn known_address(&self, ip: IpAddr) -> &LeasedAddress {
         &self.addresses[&ip]
     }
 
-    /// Only for a lease that a claim or an address names.
+    /// Panics unless the lease exists, as one that a claim or an address names does.
     pub(crate) fn known_lease(&self, id: u64) -> &IpLease {
         &self.leases[&id]
     }

@@ -18,7 +18,7 @@ pub const OVERLAY_PORT: u16 = 51_871;
 pub struct MeshPeer {
     pub key: PublicKey,
     pub endpoint: SocketAddr,
-    /// The first address of its slice, which is its own.
+    /// The peer's own address, which is the first of its slice.
     pub ip: Ipv4Addr,
 }
 
@@ -33,12 +33,13 @@ impl Routing {
         self.mesh.is_some()
     }
 
-    /// `None` while the overlay is off, or the node has yet to try it.
+    /// Whether the node has joined the overlay, or why it could not. `None` while the overlay is
+    /// off, or the node has yet to try.
     pub fn overlay_on(&self, node: NodeId) -> Option<&Result<(), String>> {
         self.installed(node).filter(|_| self.overlay_is_on())?.overlay.as_ref()
     }
 
-    /// `None` while the overlay is off.
+    /// The overlay's peers, or `None` while it is off.
     pub(crate) fn mesh(&self) -> Option<&OrdMap<NodeId, MeshPeer>> {
         self.mesh.as_ref()
     }

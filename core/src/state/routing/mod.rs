@@ -31,7 +31,7 @@ use shards::Shard;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Routing {
-    /// Of each declared or reserved workload that has a route.
+    /// The claims of each declared or reserved workload that has a route.
     #[serde(deserialize_with = "crate::format::collect")]
     claims: OrdMap<FullName, Arc<Claims>>,
     #[serde(deserialize_with = "crate::format::collect")]
@@ -49,24 +49,24 @@ pub struct Routing {
     leases: OrdMap<u64, IpLease>,
     #[serde(deserialize_with = "crate::format::collect")]
     addresses: OrdMap<IpAddr, LeasedAddress>,
-    /// Of hostnames and leases.
+    /// The last id given to a hostname or an IP lease.
     last_id: u64,
     #[serde(deserialize_with = "crate::format::collect")]
     shards: OrdMap<u8, Shard>,
     /// The ready ingress nodes that listen for hostnames.
     #[serde(deserialize_with = "crate::format::collect")]
     proxies: OrdMap<NodeId, Listeners>,
-    /// Each shard's. Empty while every proxy has every route.
+    /// The two owners of each shard. This is empty while every proxy has every route.
     owners: Arc<[[NodeId; 2]]>,
     /// The last entry that changed `proxies`.
     layout: Version,
-    /// `None` while the overlay is off.
+    /// The overlay's peers, or `None` while it is off.
     #[serde(deserialize_with = "crate::format::maybe_collect")]
     mesh: Option<OrdMap<NodeId, MeshPeer>>,
     mesh_version: Version,
     #[serde(deserialize_with = "crate::format::collect")]
     receipts: OrdMap<NodeId, Arc<Receipt>>,
-    /// Oldest first.
+    /// The withdrawals that are under way, oldest first.
     #[serde(deserialize_with = "crate::format::collect")]
     withdrawals: Vector<Withdrawal>,
 }

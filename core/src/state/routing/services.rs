@@ -17,7 +17,7 @@ use crate::state::Placement;
 pub struct Service {
     pub workload: FullName,
     pub routes: Vec<Served>,
-    /// If it has one, its traffic is reported.
+    /// Ingress nodes report the traffic of a workload that has an idle time-out.
     pub idle_timeout: Option<std::time::Duration>,
 }
 
@@ -25,9 +25,9 @@ pub struct Service {
 pub struct Served {
     pub port: Name,
     pub protocol: Protocol,
-    /// Only those that it owns.
+    /// The hostnames that the workload owns. Those that are withheld from it are left out.
     pub hostnames: Vec<Hostname>,
-    /// The secret, and a number that changes with its value.
+    /// The secret that has the certificate, and a number that changes with the secret's value.
     pub certificate: Option<(Name, u64)>,
     pub sockets: Vec<Socket>,
     pub terms: ProxyTerms,
@@ -37,7 +37,7 @@ pub struct Served {
 /// Where every ingress node listens for a route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Socket {
-    /// A leased address, or else the node's own.
+    /// A leased address, or `None` for the node's own.
     pub ip: Option<IpAddr>,
     pub port: u16,
     pub udp: bool,
@@ -51,7 +51,7 @@ pub struct Backend {
 }
 
 impl Service {
-    /// `None` if there is nothing in it for such a node.
+    /// The part of the service that a node with this view is told, or `None` if that is nothing.
     pub(crate) fn seen_by(&self, view: RouteView) -> Option<Self> {
         let mut routes = self.routes.clone();
         routes.retain_mut(|route| {
@@ -74,7 +74,7 @@ impl Service {
 }
 
 impl Placement {
-    /// Its number on the node.
+    /// The number that the named port has on the placement's node.
     pub fn port(&self, name: &Name) -> Option<u16> {
         self.ports.get(self.template().ports.keys().position(|port| port == name)?).copied()
     }

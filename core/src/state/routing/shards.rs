@@ -1,5 +1,6 @@
-//! Which ingress node has which routes. Every one has the exposed and leased ports. Hostnames are
-//! for those that listen for them: a few each have all, and among more each shard has two owners.
+//! Which ingress node has which routes. Every ingress node has the exposed and leased ports.
+//! Hostnames go to the *proxies*, the nodes that listen for them. While those are few, each has
+//! every hostname. Among more, each shard of the routes has two owners.
 
 use std::sync::Arc;
 
@@ -13,19 +14,19 @@ use crate::format::digest;
 use crate::model::{FullName, Listeners, NodeId, Version};
 use crate::state::Member;
 
-/// This many proxies each have every route.
+/// Up to this many proxies each have every route.
 pub const MAX_UNSHARDED: usize = 10;
 
 /// How much of a service an ingress node is told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RouteView {
     Ports,
-    /// Its hostnames too, to pass on to an owner.
+    /// The node is told the service's hostnames too, to pass their requests on to an owner.
     Forwarder,
     Owner,
 }
 
-/// For each [`View`], the last entry that changed it.
+/// For each [`RouteView`], the last entry that changed what it shows.
 pub(crate) type Versions = [Version; 3];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -45,7 +46,7 @@ impl Routing {
         sharded.map_or_else(|| self.proxies.keys().copied().collect(), |owners| owners.to_vec())
     }
 
-    /// `None` unless it is an ingress node.
+    /// How much the member is told of the shard, or `None` unless it is an ingress node.
     pub(crate) fn view(&self, member: &Member, shard: u8) -> Option<RouteView> {
         let owns = || self.owners.get(usize::from(shard)).is_none_or(|it| it.contains(&member.id));
         member.roles.ingress.then(|| match member.profile.ingress == Listeners::default() {

@@ -14,7 +14,7 @@ use crate::state::Member;
 pub const DRAIN_TIME: Duration = Duration::from_secs(10);
 /// How long a stop waits for an ingress node that has its lease and says nothing.
 pub const WITHDRAWAL_TIME: Duration = Duration::from_secs(15);
-/// In one report. With this many, any route may have failed.
+/// The most failures that one receipt lists. If it has this many, any route may have failed.
 pub(crate) const MAX_FAILURES: usize = 256;
 
 /// A node's word that it routes by this version of its table, or a later one, and has let the requests
@@ -22,20 +22,21 @@ pub(crate) const MAX_FAILURES: usize = 256;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Installed {
     pub version: Version,
-    /// The workloads of which some route does not work here.
+    /// The workloads of which some route does not work on the node, each with the cause.
     pub failures: BTreeMap<FullName, String>,
-    /// `None` while the overlay is off.
+    /// Whether the node could join the overlay, or `None` while that is off.
     pub overlay: Option<Result<(), String>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Receipt {
-    /// Each must follow the one that is recorded, so a late one changes nothing.
+    /// Each receipt must follow the one that is recorded, so that a late one changes nothing.
     pub serial: u64,
     pub installed: Installed,
 }
 
-/// Grants that have left one service.
+/// Grants that have left one service, and that may not stop until every ingress node knows or the
+/// deadline has passed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Withdrawal {
     pub(crate) grants: BTreeSet<(NodeId, Epoch)>,
@@ -87,12 +88,13 @@ impl Routing {
         self.receipts.remove(&node);
     }
 
-    /// Oldest first.
+    /// The withdrawals that are under way, oldest first.
     pub(crate) fn withdrawals(&self) -> impl Iterator<Item = &Withdrawal> {
         self.withdrawals.iter()
     }
 
-    /// A grant that an earlier withdrawal from its shard has too now waits for this one alone.
+    /// Adds a withdrawal. A grant that is also in an earlier one of the same shard now waits for
+    /// the new one alone.
     pub(crate) fn add_withdrawal(&mut self, new: Withdrawal) {
         for earlier in self.withdrawals.iter_mut().filter(|earlier| earlier.shard == new.shard) {
             earlier.grants.retain(|grant| !new.grants.contains(grant));

@@ -1,3 +1,5 @@
+//! Tests of lists and watches.
+
 use crate::model::spec::{Group, Spec, Topology};
 use crate::model::{Name, Version};
 use crate::state::{

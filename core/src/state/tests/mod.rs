@@ -1,3 +1,5 @@
+//! Tests of the state as a whole: retries, replay and snapshots.
+
 mod catalog;
 
 use std::fmt::Write as _;

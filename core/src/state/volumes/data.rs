@@ -14,7 +14,8 @@ const ERASURES_AT_ONCE: usize = 16;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Location {
     pub pool: Name,
-    /// A shared pool's. Only a node knows where its own are just now.
+    /// The directory of a shared pool. For a node's own pool this is `None`, since only the node
+    /// knows where that is just now.
     pub pool_path: Option<String>,
     pub source: String,
 }
@@ -27,7 +28,7 @@ pub struct VolumeDirectory {
 }
 
 impl Location {
-    /// `None` if the node no longer has the pool.
+    /// The volume's directory on this node, or `None` if the node no longer has the pool.
     pub fn on(&self, node: &Profile) -> Option<VolumeDirectory> {
         let pool = self.pool_path.as_ref().or_else(|| Some(&node.pools.get(&self.pool)?.path))?;
         Some(VolumeDirectory { pool: pool.clone(), source: self.source.clone() })
@@ -41,7 +42,7 @@ impl VolumeDirectory {
 }
 
 impl Volumes {
-    /// With the node that must erase each.
+    /// Every erasure that is pending, with the node that must carry it out.
     pub fn erasures(&self) -> impl Iterator<Item = (NodeId, VolumeId, &Location)> {
         self.erasures.iter().map(|(&(node, id), location)| (node, id, location))
     }
@@ -51,7 +52,7 @@ impl Volumes {
         own.take(ERASURES_AT_ONCE).map(|(&(_, id), location)| (id, location.clone())).collect()
     }
 
-    /// Of those of the revision's volumes that the node reaches.
+    /// Where each of the revision's volumes is, for those that the node reaches.
     pub(crate) fn locations(&self, revision: &Revision, node: NodeId) -> BTreeMap<Name, Location> {
         let located = revision.spec.template.volumes.iter().filter_map(|used| {
             let volume = self.named(&revision.full_name().sibling(&used.name))?;

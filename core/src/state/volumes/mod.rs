@@ -27,7 +27,7 @@ pub struct Volume {
     pub request: NewVolume,
     pub pool: Name,
     pub source: String,
-    /// Empty for a shared volume.
+    /// The nodes that have a copy of the volume. This is empty for a shared volume.
     pub nodes: Vec<NodeId>,
     pub charges: Vec<(PoolKey, ByteCount)>,
     pub created_at: WallTime,
@@ -36,11 +36,11 @@ pub struct Volume {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum VolumeKind {
-    /// On one node, to which it pins its instances.
+    /// The volume is on one node, to which it pins its instances.
     Local,
-    /// A separate copy on each of its nodes.
+    /// Each of the volume's nodes has a separate copy.
     PerNode,
-    /// Reached from every node.
+    /// Every node reaches the volume.
     Shared,
 }
 
@@ -83,7 +83,7 @@ impl Volume {
 }
 
 impl Volumes {
-    /// Newest first.
+    /// The volumes, newest first.
     pub fn iter(&self) -> impl Iterator<Item = &Volume> {
         self.by_id.values().rev().map(Arc::as_ref)
     }
@@ -96,7 +96,7 @@ impl Volumes {
         self.by_id.get(&id).map(Arc::as_ref)
     }
 
-    /// Newest first.
+    /// The volumes that have this source, newest first.
     pub fn of_source(&self, source: &str) -> impl Iterator<Item = &Volume> {
         let ids = self
             .by_source
@@ -104,7 +104,7 @@ impl Volumes {
         ids.rev().filter_map(|&(_, id)| self.get(id))
     }
 
-    /// Newest first.
+    /// One page of the volumes that pass the filter, newest first.
     pub fn list(&self, filter: &Filter, page: Page) -> Paged<'_, Volume> {
         let volumes = self.by_id.range((Bound::Unbounded, page.start(VolumeId)));
         filter.page(volumes.rev().map(|(_, volume)| volume.as_ref()), page)
@@ -131,7 +131,7 @@ impl Volumes {
         self.shared_pools.remove(name)
     }
 
-    /// Oldest first.
+    /// The volumes, oldest first.
     pub(crate) fn records(&self) -> impl Iterator<Item = &Arc<Volume>> {
         self.by_id.values()
     }

@@ -16,14 +16,14 @@ pub struct NewVolume {
     pub name: FullName,
     pub pool: PoolChoice,
     pub size: ByteCount,
-    /// What it takes of other pools, for a journal or a backup, say.
+    /// What the volume takes of other pools, for a journal or a backup, say.
     pub also_charges: BTreeMap<Name, ByteCount>,
-    /// For a node's pool: one node for a local volume, or several for a copy on each. If it is
-    /// empty, the ready worker with most room is chosen.
+    /// The nodes for a volume of a node's own pool: one for a local volume, or several for a copy
+    /// on each. If the list is empty, the ready worker with most room is chosen.
     pub nodes: Vec<NodeName>,
-    /// For a shared pool: it is attached for writing to one epoch at a time.
+    /// Only one grant at a time may write to the volume, which must be of a shared pool.
     pub single_writer: bool,
-    /// Its directory in the pool. Volumes that give the same source name the same data.
+    /// The volume's directory in the pool. Volumes that give the same source name the same data.
     pub source: Option<String>,
     pub labels: Labels,
 }

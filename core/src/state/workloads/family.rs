@@ -1,4 +1,4 @@
-//! An index of parents and children. Either side may declare the relation, and it holds while both
+//! An index of parents and children. Either side may declare the relation, and it lasts while both
 //! exist.
 
 use std::collections::BTreeSet;
@@ -24,7 +24,8 @@ impl Workloads {
         names.into_iter().filter_map(|name| self.live(&own.sibling(name)).ok()).collect()
     }
 
-    /// The workloads, and all that can be reached from them by these steps.
+    /// The workloads in `from`, and all that can be reached from them through these kinds of
+    /// relative.
     pub(crate) fn lineage<'a>(&'a self, from: Vec<&'a Workload>, kin: &[Kin]) -> Vec<&'a Workload> {
         let mut seen: BTreeSet<_> = from.iter().map(|workload| workload.id).collect();
         let (mut found, mut next) = (from, 0);

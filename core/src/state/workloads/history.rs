@@ -6,11 +6,11 @@ use super::Workload;
 use crate::model::spec::{Group, Spec};
 use crate::state::Revision;
 
-/// The current one included.
+/// How many revisions a workload keeps, the current one included.
 pub(crate) const MAX_REVISIONS: usize = 10;
 
 impl Workload {
-    /// Oldest first, and the current one last.
+    /// The workload's revisions, oldest first and ending with the current one.
     pub fn revisions(&self) -> impl DoubleEndedIterator<Item = &Arc<Revision>> {
         self.history.iter().chain([&self.revision])
     }
@@ -19,7 +19,8 @@ impl Workload {
         self.revisions().find(|revision| revision.number == number)
     }
 
-    /// The history of the next revision. The oldest makes room, unless it is the last good one.
+    /// The history for the workload's next revision. If that is full, the oldest revision goes; but
+    /// if that is the last good one, the one after it goes instead.
     pub(crate) fn next_history(&self, good: Option<u32>) -> Arc<[Arc<Revision>]> {
         let mut history: Vec<_> = self.revisions().cloned().collect();
         if history.len() == MAX_REVISIONS {

@@ -10,12 +10,12 @@ use crate::model::{ClusterTime, earliest};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Life {
-    /// When it was created, or last started. Its age counts from here.
+    /// When the workload was created, or last started after a stop. Its age counts from here.
     pub since: ClusterTime,
-    /// Added to its maximum age.
+    /// What extensions have added to the workload's maximum age.
     pub extended_by: Duration,
     pub active_at: ClusterTime,
-    /// Nothing starts it again but a start.
+    /// When and why the workload was stopped. Only a request to start it ends that.
     pub stopped: Option<(ClusterTime, StopCause)>,
 }
 
@@ -34,12 +34,12 @@ impl Life {
 }
 
 impl Workload {
-    /// When it will be stopped or deleted, and why.
+    /// When the workload will be stopped or deleted, and why.
     pub fn expires(&self) -> Option<(ClusterTime, StopCause)> {
         let (expiry, life) = (self.spec().expiry, self.life);
         let aged = expiry.max_age.map(|age| life.since + age + life.extended_by);
         let idle = expiry.idle_timeout.map(|timeout| life.active_at + timeout);
-        // A stopped workload that is to be deleted still is, in its time.
+        // A workload that is to be deleted when it expires still expires once it has been stopped.
         let over = self.deleted || (life.stopped.is_some() && expiry.then == OnExpiry::Stop);
         let at = earliest([aged, idle]).filter(|_| !over)?;
         Some((at, if aged == Some(at) { StopCause::MaxAge } else { StopCause::Idle }))

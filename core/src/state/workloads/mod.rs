@@ -37,9 +37,10 @@ use family::DeclaredKin;
 pub struct Workload<R = Arc<Revision>> {
     pub id: WorkloadId,
     pub revision: R,
-    /// What each of its nodes runs of its standby resources, if it has any.
+    /// The revision that each of the workload's nodes runs for its standby resources, if it has
+    /// any.
     pub standby: Option<R>,
-    /// The revisions before it, oldest first.
+    /// The revisions before the current one, oldest first.
     pub(crate) history: Arc<[R]>,
     pub deleted: bool,
     pub life: Life,
@@ -65,7 +66,7 @@ impl Workload {
         if self.is_active() { self.slots() } else { 0 }
     }
 
-    /// Whether it is neither stopped, disabled, unclaimed nor deleted.
+    /// Whether the workload is neither stopped, disabled, unclaimed nor deleted.
     pub fn is_active(&self) -> bool {
         self.life.stopped.is_none()
             && !self.deleted
@@ -73,7 +74,7 @@ impl Workload {
             && self.monitor.unclaimed.is_none()
     }
 
-    /// The slots below this number keep their records, even while it is stopped.
+    /// The slots below this number keep their records, even while the workload is stopped.
     pub(crate) fn slots(&self) -> u32 {
         if self.deleted { 0 } else { self.spec().topology.target() }
     }
@@ -118,12 +119,12 @@ impl Workload {
 }
 
 impl Workloads {
-    /// In the order of their ids, tombstones included.
+    /// The workloads in the order of their ids, tombstones included.
     pub fn iter(&self) -> impl Iterator<Item = &Workload> {
         self.by_id.values().map(Arc::as_ref)
     }
 
-    /// In the order of their names, tombstones included.
+    /// The namespace's workloads in the order of their names, tombstones included.
     pub(crate) fn in_namespace<'a>(
         &'a self,
         namespace: &'a Name,
@@ -138,7 +139,7 @@ impl Workloads {
             .map(|(_, &id)| self.known(id))
     }
 
-    /// It may be a tombstone.
+    /// The workload of this name, which may be a tombstone.
     pub fn named(&self, name: &FullName) -> Option<&Workload> {
         self.get(*self.by_name.get(name)?)
     }
@@ -157,12 +158,12 @@ impl Workloads {
         filter.page(workloads.map(|(_, workload)| workload.as_ref()), page)
     }
 
-    /// The workload on which this one is running.
+    /// The workload on which this orchestration is running.
     pub fn orchestrated_by(&self, id: OrchestrationId) -> Option<&Workload> {
         self.get(*self.orchestrated.get(&id)?)
     }
 
-    /// Only for a workload that the command has checked.
+    /// Panics if there is no such workload, so the command must have checked it.
     pub(crate) fn known(&self, id: WorkloadId) -> &Workload {
         self.get(id).expect("the command checked the workload")
     }
@@ -172,7 +173,7 @@ impl Workloads {
         self.expiries.get_min().copied()
     }
 
-    /// Gives back the record that it replaces, unless that was a tombstone.
+    /// Stores a workload. Returns the record that it replaces, unless that was a tombstone.
     pub(crate) fn insert(&mut self, workload: &Workload) -> Option<Arc<Workload>> {
         let id = workload.id;
         self.by_name.insert(workload.revision.full_name(), id);

@@ -15,32 +15,34 @@ use crate::state::{Changes, Goal, Instance, Orchestration, Run, Subject, SyncCop
 pub struct Monitor {
     pub orchestration: Option<Orchestration>,
     pub unclaimed: Option<Unclaimed>,
-    /// The nodes to which its adoption has pinned it.
+    /// The nodes to which the workload's adoption has pinned it.
     pub home: Option<Vec<NodeName>>,
     pub frozen: bool,
-    /// Its rollout was aborted or has failed, so outdated instances are left as they are.
+    /// The workload's rollout was aborted or has failed, so outdated instances are left as they
+    /// are.
     pub halted: bool,
-    /// It has been told to start, and its parents have yet to be up.
+    /// The workload has been told to start, and its parents have yet to be up.
     pub awaits_parents: bool,
-    /// It has been unprovisioned, so not even its standby resources run.
+    /// The workload has been unprovisioned, so not even its standby resources run.
     pub dismantled: bool,
     /// The last revision that was seen to work, to which a failed rollout goes back.
     pub good: Option<u32>,
-    /// The revisions of its history whose rollouts failed.
+    /// The revisions in the workload's history whose rollouts failed.
     pub failed: BTreeSet<u32>,
-    /// The spec's `nodes`, then its `drp_nodes`.
+    /// The ids of the spec's `nodes`, then of its `drp_nodes`.
     pub listed: Vec<NodeId>,
-    /// Each resource, with the node unless it is shared.
+    /// The resources that have been provisioned, each with its node unless it is shared.
     pub provisioned: BTreeSet<(Name, Option<NodeId>)>,
-    /// Every time of its schedules up to this one has been dealt with. It never goes back.
+    /// Every time of the workload's schedules up to this one has been dealt with. This never goes
+    /// back.
     pub due_through: WallTime,
-    /// The time for which a job's next run was launched, until that has a node.
+    /// The scheduled time of a job's run that has been launched, until the run is granted.
     pub due: Option<WallTime>,
-    /// Oldest first.
+    /// A job's latest runs, oldest first.
     pub runs: Vec<Run>,
     /// When each sync or task last ended, and how.
     pub results: BTreeMap<Name, (WallTime, Exit)>,
-    /// For each sync, what each node has.
+    /// For each sync and node, how old that node's copy is.
     pub copies: BTreeMap<(Name, NodeId), SyncCopy>,
 }
 
@@ -77,7 +79,7 @@ impl Workload {
         instance.ordered || self.heals(instance)
     }
 
-    /// Whether the slot's grant was told to start, and nothing holds that start back any longer.
+    /// Whether the slot's grant was told to start, and no longer has to wait for a parent.
     pub(crate) fn owes_start(&self, instance: &Instance) -> bool {
         instance.ordered
             && instance.current().is_some()

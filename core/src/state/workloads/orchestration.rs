@@ -14,15 +14,16 @@ use crate::state::{InstanceKey, Move};
 pub struct Orchestration {
     pub id: OrchestrationId,
     pub goal: Goal,
-    /// The workload's when it began.
+    /// The number of the workload's revision when the orchestration began.
     pub revision: u32,
     pub began_at: WallTime,
     pub deadline: ClusterTime,
-    /// Every later epoch was made while it ran.
+    /// The last epoch before the orchestration began, which tells its own placements from older
+    /// ones.
     pub after: Epoch,
-    /// How many of its stages have begun, or for a rollout whether it is past its canaries.
+    /// How many stages have begun. In a rollout this is 0 until it is past its canaries.
     pub(crate) stage: u32,
-    /// How many slots were done when its deadline was last set.
+    /// How many slots were done when the deadline was last set.
     pub(crate) done: u32,
 }
 
@@ -30,11 +31,11 @@ pub struct Orchestration {
 #[strum(serialize_all = "snake_case")]
 pub enum Goal {
     Started,
-    /// `interrupt`: without waiting for running syncs.
+    /// With `interrupt`, the stop does not wait for running syncs.
     Stopped {
         interrupt: bool,
     },
-    /// `force`: its standbys too.
+    /// With `force`, the standbys restart too.
     Restarted {
         force: bool,
     },
@@ -49,7 +50,7 @@ pub enum Goal {
     Unprovisioned,
     Deleted,
     Purged,
-    /// From this many slots.
+    /// `from` is how many slots the workload had before.
     Scaled {
         from: u32,
     },
@@ -66,7 +67,7 @@ impl Goal {
         self.into()
     }
 
-    /// Whether a new revision may have set it.
+    /// Whether a new revision may have set this goal.
     pub(crate) fn is_for_revision(&self) -> bool {
         self.is_rollout() || matches!(self, Self::Started | Self::Scaled { .. } | Self::Capped)
     }
@@ -77,7 +78,8 @@ impl Goal {
 }
 
 impl Workload {
-    /// The slot of a live switch, from the moment that some of it may be running on the other node.
+    /// The slot of a live switch, from the moment that some of its instance may be running on the
+    /// other node.
     pub(crate) fn migrated_slot(&self) -> Option<InstanceKey> {
         match self.monitor.orchestration.as_ref()? {
             Orchestration { goal: Goal::Placed { moves, live: true }, stage: 1.., .. } => {
@@ -87,7 +89,7 @@ impl Workload {
         }
     }
 
-    /// The refusal of a request while its orchestration runs.
+    /// The refusal that a request gets while the workload has an orchestration, if it has one.
     pub(crate) fn busy(&self) -> Option<Refusal> {
         let orchestration = self.monitor.orchestration.as_ref()?;
         let (id, goal) = (orchestration.id, orchestration.goal.name().to_owned());

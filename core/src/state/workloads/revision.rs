@@ -11,15 +11,15 @@ use crate::model::{FullName, Name, Version, WallTime, WorkloadId};
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revision {
     pub workload: WorkloadId,
-    /// The entry that wrote it. With `workload` and `standby`, this identifies it.
+    /// The entry that wrote the revision. With `workload` and `standby`, this identifies it.
     pub version: Version,
-    /// From 1, and from 1 again after a delete.
+    /// Revisions are numbered from 1, and from 1 again after a delete.
     pub number: u32,
     pub namespace: Name,
     pub spec: Spec,
     pub written_at: WallTime,
     pub cause: Cause,
-    /// It was derived from the workload's own, for its standby slots.
+    /// This revision was derived from the workload's own, for its standby slots.
     pub standby: bool,
 }
 
@@ -28,9 +28,9 @@ pub enum Cause {
     #[default]
     Applied,
     Scaled,
-    /// To the spec of this revision.
+    /// The workload went back to the spec of the revision with this number.
     RolledBack(u32),
-    /// It was pinned to where a backfill found it.
+    /// The workload was pinned to where a backfill found it.
     Adopted,
 }
 
@@ -39,8 +39,8 @@ impl Revision {
         self.spec.full_name(&self.namespace)
     }
 
-    /// Its standby resources as a workload of their own, which is not fenced and is tied to nothing.
-    /// `shares` says whether every node may use a volume at once.
+    /// The revision's standby resources as a workload of their own, which is not fenced and has no
+    /// affinities. `shares` says whether every node may use a volume at once.
     pub(crate) fn for_standby(&self, shares: impl Fn(&VolumeUse) -> bool) -> Option<Self> {
         let (whole, resources) = (&self.spec.template, self.spec.template.standby_resources());
         let standbys = resources.clone().filter_map(|resource| resource.standby);
@@ -68,7 +68,7 @@ impl Revision {
     }
 }
 
-/// Stands for a revision in a snapshot or a message, which then holds each only once.
+/// Stands for a revision in a snapshot or a message, which then carries each revision only once.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct RevisionIndex(u32);
 

@@ -14,7 +14,7 @@ pub struct Run {
     pub epoch: Epoch,
     pub node: NodeId,
     pub revision: u32,
-    /// `None` for one that no schedule called for.
+    /// The scheduled time of the run, or `None` if no schedule called for it.
     pub due: Option<WallTime>,
     pub started_at: WallTime,
     pub ended: Option<(WallTime, RunResult)>,
@@ -25,7 +25,7 @@ pub struct Run {
 pub enum RunResult {
     Succeeded,
     Failed(Failure),
-    /// It was stopped, or its node was lost.
+    /// The run was stopped, or its node was lost.
     Interrupted,
 }
 
@@ -55,7 +55,7 @@ impl Workload {
         InstanceKey { workload: self.id, slot: 0 }
     }
 
-    /// When each of its schedules is due next.
+    /// When each of the workload's schedules is due next.
     pub fn next_runs(&self) -> impl Iterator<Item = (Option<&Name>, WallTime)> {
         let schedules = self.spec().schedules().filter(|_| self.is_active());
         schedules

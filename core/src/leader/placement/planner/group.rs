@@ -14,15 +14,16 @@ use crate::rules::workload::Slot;
 use crate::state::State;
 
 impl Trial<'_> {
-    /// The group must have been declared in the trial. The places are in an order in which they can
-    /// be reserved.
+    /// Places every slot of a group that has been declared in the trial. The places come in an
+    /// order in which they can be reserved.
     pub fn place_group(
         &mut self,
         group: &Group,
         mut slots: Vec<Slot>,
     ) -> Result<Vec<Place>, PlacementRefusal> {
         let depths = group.affinity_depths();
-        // Companions after those that they follow, and otherwise the largest while there is choice.
+        // A workload with an affinity goes after those that it follows. Otherwise the largest go
+        // first, while there is most choice.
         slots.sort_by_cached_key(|slot| {
             let template = &group.specs[slot.spec as usize].template;
             let size = (template.gpu.as_ref().map(|gpu| gpu.thousandths), template.demand);

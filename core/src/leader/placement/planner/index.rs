@@ -8,14 +8,16 @@ use crate::format::digest;
 use crate::model::NodeId;
 use crate::state::{Member, State};
 
-/// Points tried on the ring. With one, a node after a long gap would get many times its share.
+/// How many points of the hash ring a key tries. With only one, a node after a long gap would get
+/// many times its share.
 const RING_PROBES: u64 = 21;
 
 #[derive(Default)]
 pub(super) struct Index {
     nodes: ByNode<(Arc<Member>, u64)>,
     by_load: BTreeSet<(u64, NodeId)>,
-    /// Those with GPUs, whose load is often far from the others'.
+    /// The nodes with GPUs have an order of their own, since their load is often far from the
+    /// others'.
     with_gpus_by_load: BTreeSet<(u64, NodeId)>,
     pub by_id: Vec<NodeId>,
     labels: BTreeMap<String, Label>,
@@ -23,7 +25,7 @@ pub(super) struct Index {
     ring: BTreeSet<(u64, NodeId)>,
 }
 
-/// Stands for one value of one label, for as long as some node has that.
+/// Stands for one value of one label, for as long as some node has that value.
 pub(super) type Value = u64;
 
 #[derive(Default)]

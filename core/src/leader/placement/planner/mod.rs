@@ -24,20 +24,20 @@ use crate::state::{Changes, InstanceKey, State};
 use index::Index;
 use pack::Pack;
 
-/// Only for lookups: its order means nothing.
+/// A map that is only for lookups: its order means nothing.
 type ByNode<V> = hashbrown::HashMap<NodeId, V, FnvBuildHasher>;
 
 pub(crate) struct Planner {
-    /// The time of the entry that it plans, if that is later than the state's.
+    /// The time of the entry that is being planned, if that is later than the state's.
     pub now: ClusterTime,
     index: Lazy<Index>,
     pack: Lazy<Pack>,
-    /// Roughly, how many times it has weighed a node. It runs on the leader's thread, so callers that
-    /// could go on for long watch this.
+    /// Roughly how many times the planner has weighed a node. It runs on the leader's thread, so
+    /// callers that could go on for long watch this count.
     work: Cell<usize>,
 }
 
-/// A view of the nodes, and those whose entries in it may be out of date.
+/// A view of the nodes, and the nodes whose entries in it may be out of date.
 struct Lazy<T> {
     view: T,
     stale: BTreeSet<NodeId>,
@@ -48,7 +48,7 @@ pub(crate) struct Trial<'a> {
     pub state: State,
     /// The nodes that differ from the state that the trial began with.
     touched: BTreeSet<NodeId>,
-    /// If not empty, no other node is considered.
+    /// If this list is not empty, no other node is considered.
     pub only: Vec<NodeId>,
 }
 
@@ -63,7 +63,7 @@ impl Planner {
         }
     }
 
-    /// Must be told of every change to the state that it plans on.
+    /// Call this after every change to the state that the planner plans on.
     pub fn notice(&mut self, changes: &Changes) {
         changes.nodes.iter().chain(&changes.accounts).for_each(|&node| self.outdate(node));
     }

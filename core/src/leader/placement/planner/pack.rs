@@ -1,5 +1,5 @@
-//! The `pack` policy: the place that strands the least. Nodes are grouped by state, and a state is
-//! scored once for each shape, for as long as the typical mix stands.
+//! The `pack` policy: the place that leaves the least capacity unusable. Nodes are grouped by
+//! state, and a state is scored once for each shape, for as long as the typical mix stands.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -32,7 +32,8 @@ pub(super) struct Pack {
 #[derive(Default)]
 struct Class {
     nodes: BTreeSet<NodeId>,
-    /// The rise in stranded GPU, once it is known; `Some(None)` if the shape does not fit.
+    /// For each shape, the rise in stranded GPU once that is known. `Some(None)` means that the
+    /// shape does not fit.
     scores: Vec<Option<Option<i64>>>,
     stranded: Option<i64>,
 }
@@ -102,7 +103,8 @@ impl Pack {
         }
     }
 
-    /// The node that is left with least of whatever it has most of, counted in copies of `demand`.
+    /// The node with no idle GPU that `demand` fits most tightly. A node is measured by what it has
+    /// most of, counted in copies of `demand`.
     fn tightest(&self, demand: Amounts, mut takes: impl FnMut(NodeId) -> bool) -> Option<NodeId> {
         let mut rest = self.plain.range((demand, NodeId(0))..);
         let taking = std::iter::from_fn(|| {
@@ -149,7 +151,7 @@ impl Pack {
     }
 
     fn state_of(&mut self, member: &Member, room: Room) -> NodeState {
-        // Busy devices get their kinds too, since a slot may take over its own.
+        // Busy devices have their kinds registered too, since a slot may take over its own.
         let devices = member.profile.gpus.iter().zip(room.gpus.0);
         let mut devices: Vec<_> =
             devices.map(|(gpu, free)| Device { kind: self.kind(gpu), free }).collect();

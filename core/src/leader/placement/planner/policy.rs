@@ -25,7 +25,8 @@ pub(super) struct Session {
     /// The spec's `nodes`, in its order.
     listed: Vec<NodeId>,
     spread: Option<Spread>,
-    /// Room only shrinks in a session, so these need not be weighed again.
+    /// The nodes that have refused a slot. Room only shrinks in a session, so they need not be
+    /// weighed again.
     rejected: BTreeSet<NodeId>,
     /// Whether each node takes a slot that has no past. `pack` asks again for every slot, and the
     /// answer changes only when the session places one there.
@@ -65,7 +66,8 @@ impl Trial<'_> {
             let instance = session.want(&self.state, *key).instance;
             let leaving = instance.current().filter(|_| away).map(|grant| grant.node);
             let mut avoided = monitor::last_choices(&self.state, *key);
-            // On its own nodes a slot takes over room, so they may do where no other slot fits.
+            // On its own nodes a slot takes over the room that it has, so it may fit there when no
+            // other slot would.
             let own = instance.placements.iter().map(|placement| placement.node);
             let last_resorts: Vec<_> = own
                 .filter(|node| !avoided.contains(node))
@@ -103,7 +105,7 @@ impl Trial<'_> {
         let revision =
             self.state.workloads.get(workload).expect("a slot has its workload").revision.clone();
         let policy = match revision.spec.policy() {
-            // The operator has said where.
+            // An operator has named the nodes, so it only remains to choose among them.
             Policy::None if !self.only.is_empty() => Policy::Spread,
             policy => policy,
         };
@@ -201,7 +203,8 @@ impl Trial<'_> {
         seat
     }
 
-    /// The index is left as it is meanwhile, since the spread has a cursor in it.
+    /// The best seat by the session's spread. The index is not refreshed meanwhile, since the
+    /// spread has a cursor in it.
     fn spread(
         &mut self,
         session: &mut Session,
@@ -230,7 +233,7 @@ impl Trial<'_> {
         seat
     }
 
-    /// The smallest known set outside which no node will do, if there is a small one.
+    /// The smallest known set of nodes outside which none will do, if there is one.
     fn few(&self, session: &Session) -> Option<Vec<NodeId>> {
         let (index, spec) = (&self.planner.index.view, &session.revision.spec);
         let small = |nodes: &BTreeSet<NodeId>| {

@@ -6,7 +6,7 @@ use crate::model::{NodeId, Policy, Seat, WorkloadId};
 use crate::rules::monitor;
 use crate::state::{Instance, InstanceKey};
 
-/// In one giveback. That of a very large workload makes fewer, so as not to stall the leader.
+/// The most moves in one giveback. A very large workload gets fewer, so as not to stall the leader.
 const MAX_GIVEBACK_MOVES: usize = 256;
 const MAX_WORK: usize = 200_000;
 
@@ -37,7 +37,8 @@ impl Trial<'_> {
                 continue;
             };
             still.pop();
-            // Its old room stays taken until it has stopped, but it no longer counts as a sibling.
+            // The slot's old room stays taken until it has stopped there. Revoking the grant keeps
+            // it from counting as a sibling.
             self.reserve(key, seat);
             let revoke = |instance: &mut Instance| instance.revoke(instance.placements[0].epoch);
             self.edit(|state, changes| monitor::edit_instance(state, key, changes, revoke));
@@ -46,7 +47,8 @@ impl Trial<'_> {
         moves
     }
 
-    /// Returns how many are as badly placed as the last.
+    /// Sorts the slots from the best placed to the worst. Returns how many are as badly placed as
+    /// the last.
     fn sort_worst_last(
         &mut self,
         workload: WorkloadId,
@@ -60,8 +62,8 @@ impl Trial<'_> {
         slots.iter().rev().take_while(|slot| Some(rank(slot)) == worst).count()
     }
 
-    /// Where the slot would go if it were nowhere, if that is better than `from`. A policy that
-    /// ranks the nodes for each slot apart has made that comparison already.
+    /// Where the slot would go if it were nowhere, if that is better than `from`. With `by_slot`
+    /// the policy ranks the nodes for each slot apart, and so has made that comparison already.
     fn better_seat(&mut self, key: InstanceKey, from: NodeId, by_slot: bool) -> Option<Seat> {
         let (mut lifted, avoided) = (Instance::default(), monitor::last_choices(&self.state, key));
         self.swap_instance(key, &mut lifted);

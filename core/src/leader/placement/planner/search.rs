@@ -13,12 +13,12 @@ use crate::state::{Changes, Instance, Member, State};
 const MAX_SLOTS: usize = 32;
 /// The search's budget, in checks of one slot against one node. It runs on the leader's thread.
 const MAX_WORK: usize = 60_000;
-/// What a reservation costs, in the same unit.
+/// What making one hold costs, in the same unit.
 const RESERVE_WORK: usize = 30;
 
 pub(super) enum Searched {
     Seats(Vec<Seat>),
-    /// There is no way.
+    /// The search was complete, and there is no way to seat the group.
     Nothing,
     GaveUp,
 }
@@ -38,7 +38,7 @@ impl SeatSearch<'_> {
         let revision = &state.workloads.get(key.workload).expect("it was declared").revision;
         let instance = state.instances.get(key).expect("it was declared");
         let want = Want { name: &revision.full_name(), spec: &revision.spec, instance };
-        // Replicas that hold nothing yet can swap nodes, so only one of their orders is tried.
+        // Replicas that have no placement yet can swap nodes, so only one of their orders is tried.
         let twin = self.seats.len().checked_sub(1).filter(|&previous| {
             let earlier = self.slots[previous];
             let held_nothing = state
@@ -76,8 +76,8 @@ impl SeatSearch<'_> {
     }
 }
 
-/// The same nodes, all ready and with nothing on them but these open slots. `None` if the slots
-/// follow instances that would then be missing.
+/// The state with the same nodes, all ready and with nothing on them, and these slots open. `None`
+/// if the slots have an affinity for instances that would then be missing.
 pub(super) fn emptied(state: &State, group: &Group, slots: &[Slot]) -> Option<State> {
     let placed =
         |name: &Name| slots.iter().any(|slot| group.specs[slot.spec as usize].name == *name);

@@ -12,15 +12,16 @@ use crate::state::State;
 
 type Zone = Option<Value>;
 
-/// A node's siblings, its load or place in the list, and its id.
+/// How a drawn node ranks: by the workload's instances on it, its load or place in the list, and
+/// its id.
 type Drawn = (u32, u64, NodeId);
 
 /// What makes one node better than another.
 pub(super) enum Ranking {
-    /// Fewer instances in its zone by this label, then fewer on it, then less load.
+    /// Fewer instances in the node's zone by this label, then fewer on the node, then less load.
     Zones(String),
     Load,
-    /// Fewer instances on it, then an earlier place in the workload's list.
+    /// Fewer instances on the node, then an earlier place in the workload's list.
     Listed(BTreeMap<NodeId, u64>),
 }
 
@@ -28,9 +29,10 @@ pub(super) struct Spread {
     ranking: Ranking,
     needs_gpus: bool,
     siblings: ByNode<u32>,
-    /// Each zone's instances, and its drawn nodes.
+    /// For each zone, how many of the workload's instances it has, and its nodes that have been
+    /// drawn.
     zones: BTreeMap<Zone, (u32, BTreeSet<Drawn>)>,
-    /// The last node drawn from the index. `None` once there are no more.
+    /// The last node drawn from the index, or `None` if nothing is to be drawn from it.
     cursor: Option<Bound<(u64, NodeId)>>,
 }
 
@@ -70,7 +72,7 @@ impl Spread {
             let undrawn = self.cursor.and_then(|after| {
                 index.by_load(self.needs_gpus).range((after, Bound::Unbounded)).next().copied()
             });
-            // At best, the next to be drawn has no sibling and is in the emptiest zone.
+            // At best, the next node to be drawn has no sibling and is in the emptiest zone.
             let fewest = self.zones.values().map(|(instances, _)| *instances).min();
             let hope = undrawn.zip(fewest).map(|((load, node), fewest)| (fewest, (0, load, node)));
             let drawn = self

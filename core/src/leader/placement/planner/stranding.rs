@@ -12,13 +12,13 @@ use crate::state::Shape;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct NodeState {
     pub free: Amounts,
-    /// Sorted, and only those with something free.
+    /// The devices that have something free, sorted.
     pub devices: Vec<Device>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Device {
-    /// Its place in the list of kinds of GPU.
+    /// The device's place in the list of kinds of GPU.
     pub kind: usize,
     pub free: u16,
 }
@@ -34,7 +34,8 @@ pub(super) struct Ask {
 #[derive(Default)]
 pub(super) struct Stranding {
     typical: Vec<(Ask, u64)>,
-    /// Sums over the typical shapes, by weight.
+    /// This field and the next three are sums over the typical shapes, each weighted by how common
+    /// it is.
     weight: u64,
     cpu: u128,
     memory: u128,
@@ -116,7 +117,7 @@ impl Stranding {
     }
 }
 
-/// The first two measures, for one shape.
+/// The first two of the three measures, for one shape.
 fn unusable(node: &NodeState, idle: u64, ask: &Ask) -> u64 {
     if !ask.amounts.fits_in(node.free) {
         return 2 * idle;

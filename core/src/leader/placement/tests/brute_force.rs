@@ -85,7 +85,8 @@ fn random_node(rng: &mut impl Rng) -> Profile {
     node
 }
 
-/// It follows only earlier workloads, so that instances can be tried in the order of their specs.
+/// A spec whose affinity is only for earlier workloads, so that instances can be tried in the order
+/// of their specs.
 fn random_spec(index: usize, rng: &mut impl Rng) -> Spec {
     let policies: Vec<_> = Policy::iter()
         .filter(|policy| ![Policy::None, Policy::NodesOrder].contains(policy))

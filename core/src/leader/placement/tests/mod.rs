@@ -1,3 +1,5 @@
+//! Tests of the planner, and the helpers that they share.
+
 mod brute_force;
 mod moves;
 mod policies;

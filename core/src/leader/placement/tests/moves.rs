@@ -1,3 +1,5 @@
+//! Tests of switches, drains, givebacks, orphans and priority.
+
 use super::{code, flex, names, one, with};
 use crate::leader::{Fate, Planner, SlotWatch, preview_loss};
 use crate::model::refusal::PlacementRefusal;

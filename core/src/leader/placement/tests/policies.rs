@@ -1,3 +1,5 @@
+//! Tests of each placement policy.
+
 use super::moves::switch;
 use super::{code, flex, gpu_job, in_zone, names, nodes_of, one, with, with_gpus};
 use crate::model::Policy;

@@ -1,3 +1,5 @@
+//! Tests of the queue of groups that wait for room.
+
 use super::{names, one, with};
 use crate::leader::next_workload_expiry;
 use crate::model::Name;

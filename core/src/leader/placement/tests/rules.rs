@@ -1,3 +1,5 @@
+//! Tests of the rules that a node must meet, and of how a refusal is explained.
+
 use super::{code, flex, gpu_job, in_zone, names, nodes_of, one, with, with_gpus};
 use crate::leader;
 use crate::model::refusal::all_of;

@@ -1,3 +1,5 @@
+//! Tests of removal, maintenance and restore.
+
 use std::time::Duration;
 
 use crate::leader::{DepartureStep, departure_step};

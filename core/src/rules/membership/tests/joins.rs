@@ -1,3 +1,5 @@
+//! Tests of join tokens, joining and the version floor.
+
 use crate::model::{NodeId, Profile, Release, TokenHash};
 use crate::rules::command::Command;
 use crate::rules::keys;

@@ -1,3 +1,5 @@
+//! Tests of changes to the cluster's nodes, and the helpers that they share.
+
 mod departures;
 mod joins;
 mod voters;
@@ -17,14 +19,15 @@ impl Cluster {
         self.code(Change::Join(Box::new(join)))
     }
 
-    /// As a leader n1 would see it, which hears from every node but those `silent`.
+    /// Calls `decide` with the outlook of a leader n1 that hears from every node but those in
+    /// `silent`.
     fn seen<T>(&self, silent: &[u64], decide: impl FnOnce(&Outlook) -> T) -> T {
         let up = |node: NodeId| !silent.contains(&node.0);
         let (leader, time) = (FOUNDER, self.time);
         decide(&Outlook { leader, time, settled: true, in_touch: &up, caught_up: &up })
     }
 
-    /// Makes each change of voters that is due. Gives the voters after each.
+    /// Makes each change of voters that is due. Returns the voters after each change.
     fn balance(&mut self, silent: &[u64]) -> Vec<Vec<u64>> {
         let mut steps = Vec::new();
         while let Some((node, role)) = self.seen(silent, |it| next_voter_change(&self.state, it)) {

@@ -1,3 +1,5 @@
+//! Tests of which servers vote.
+
 use crate::leader::SWAP_AFTER;
 use crate::model::{FOUNDER, Profile};
 use crate::rules::command::Command;
