@@ -111,7 +111,7 @@ struct Show {
     timeline: Option<PathBuf>,
 }
 
-/// What a command has to say, both ways.
+/// What a command has to say, both as text and as JSON.
 struct Output {
     passed: bool,
     text: Vec<String>,
@@ -123,7 +123,7 @@ fn main() -> ExitCode {
     match execute(cli.command) {
         Ok(output) => {
             let text = if cli.json { output.json.to_string() } else { output.text.join("\n") };
-            // A reader that has gone, such as `head`, changes nothing about the verdict.
+            // A reader that has gone, such as `head`, changes nothing about the exit code.
             let _ = writeln!(std::io::stdout(), "{text}");
             ExitCode::from(u8::from(!output.passed))
         }

@@ -13,7 +13,7 @@ pub struct Recount {
     pub gpu_thousandths: u64,
 }
 
-/// The error names the first node that is overfull, or holds what it may not.
+/// The error names the first node that is overfull, or has an instance that it may not.
 pub fn recount(state: &State, nodes: &[(NodeName, Profile)]) -> Result<Recount, String> {
     let mut total = Recount::default();
     for (name, profile) in nodes {

@@ -33,8 +33,8 @@ impl Run {
         ))
     }
 
-    /// Each step, with what clients and workloads saw before the next. It leaves out what varies
-    /// with the seed: times, epochs, and the names of nodes that the scenario does not name.
+    /// Each step, with what clients and workloads saw before the next. The story leaves out what
+    /// varies with the seed: times, epochs, and the names of nodes that the scenario does not name.
     pub fn story(&self) -> String {
         let steps = &self.scenario.steps;
         let (mut lines, mut told, mut aftermath) = (Vec::new(), BTreeSet::new(), Vec::new());

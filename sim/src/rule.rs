@@ -111,5 +111,5 @@ impl Rule {
     }
 }
 
-/// The error says what is wrong.
+/// Whether a check has passed. The error says what is wrong.
 pub(crate) type Verdict = Result<(), String>;

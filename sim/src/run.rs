@@ -20,13 +20,13 @@ use crate::scenario::Scenario;
 use crate::trace::{Phase, Trace};
 use crate::world::{Machine, NodeSet, World, voters};
 
-/// It allows for a slow preparation, `replace_after` and the longest restart back-off, one after
-/// another, and a rollout.
+/// The time that the cluster has to converge. It allows for a slow preparation, `replace_after` and
+/// the longest restart back-off, one after another, and a rollout.
 const CONVERGENCE_LIMIT: Duration = Duration::from_secs(120);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// A reservation with a longer TTL is cancelled. The others must expire by themselves.
 const LONGEST_AWAITED_TTL: Duration = Duration::from_secs(30);
-/// A reboot that has been ordered begins within this.
+/// A reboot that has been ordered begins within this time.
 const REBOOT_TIME: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Debug)]
@@ -34,7 +34,7 @@ pub struct Run {
     pub scenario: Arc<Scenario>,
     pub trace: Trace,
     pub violation: Option<Violation>,
-    /// Those that cut at least one link between members.
+    /// How many partitions cut at least one link between members.
     pub partitions: u64,
     pub simulated: Duration,
 }
@@ -42,7 +42,7 @@ pub struct Run {
 struct Director(Arc<Mutex<World>>);
 
 pub fn run(scenario: Scenario) -> Run {
-    // madsim can seed a thread's hash maps only once.
+    // Each run has a thread of its own, since madsim can seed a thread's hash maps only once.
     let thread = std::thread::spawn(move || {
         let runtime = Runtime::with_seed_and_config(scenario.seed, madsim::Config::default());
         runtime.block_on(async {
@@ -64,7 +64,7 @@ pub fn run(scenario: Scenario) -> Run {
 }
 
 impl Director {
-    /// `None` after a violation.
+    /// Plays the whole run. Returns `None` after a violation.
     async fn play(&self) -> Option<()> {
         self.world().enter(Phase::Forming);
         self.world().found();
@@ -195,7 +195,8 @@ impl Director {
         world.read();
     }
 
-    /// Whatever waits for that room must get it, with no election or other change to wake it.
+    /// Frees some room. Whatever waits for it must get it, with no election or other change to wake
+    /// the leader.
     fn free_some_room(&self) {
         let world = &mut *self.world();
         let state = world.committed.clone();
@@ -211,7 +212,8 @@ impl Director {
         }
     }
 
-    /// One change that should wake what waits. Under faults, an election would hide it if it did not.
+    /// Makes one change that should wake what waits, and returns false if none is left. This is
+    /// done with no faults, since an election would hide a missed wake-up.
     fn make_room(&self) -> bool {
         let mut world = self.world();
         let state = world.committed.clone();

@@ -1,4 +1,4 @@
-//! Shrinking: the smallest scenario that it can find which still breaks the same rule.
+//! Shrinking: finding as small a scenario as possible that still breaks the same rule.
 
 use std::time::Duration;
 
@@ -37,7 +37,7 @@ pub fn shrink(failure: Run, progress: &dyn Fn(&Scenario)) -> Run {
 }
 
 impl Shrinker<'_> {
-    /// Halves first, then ever smaller runs of steps.
+    /// Drops halves of the steps first, and then ever smaller runs of them.
     fn drop_steps(&mut self) -> bool {
         let before = self.steps();
         let mut size = before.div_ceil(2);

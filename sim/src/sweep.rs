@@ -1,4 +1,4 @@
-//! Many seeds on many threads. It keeps only totals and failures, so its memory stays flat.
+//! Many seeds on many threads. A sweep keeps only totals and failures, so its memory stays flat.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;

@@ -15,7 +15,7 @@ pub struct Trace {
     pub records: Vec<Record>,
     /// When the cluster had formed. The times of steps count from here.
     pub origin: Duration,
-    /// Covers every record, and the time and receiver of every input.
+    /// The hash covers every event, and the time and receiver of every input.
     pub hash: u64,
     /// How often each coverage mark was reached.
     pub marks: BTreeMap<&'static str, u64>,
@@ -25,7 +25,7 @@ pub struct Trace {
 pub struct Record {
     /// True time, which no machine's clock runs slower than.
     pub at: Duration,
-    /// An index: 0 is `n1`.
+    /// The index of the machine, in which 0 is `n1`.
     pub node: Option<usize>,
     pub what: Happening,
 }
@@ -43,33 +43,33 @@ pub enum Happening {
         term: u64,
     },
     StoppedLeading,
-    /// The keeper's first deadline under this lease.
+    /// The keeper has its first deadline under this lease.
     LeaseHeld(LeaseId),
-    /// The keeper let it go, or died.
+    /// The keeper let the lease go, or died.
     LeaseLapsed(LeaseId),
-    /// The cluster committed its expiry.
+    /// The cluster committed the lease's expiry.
     LeaseExpired(LeaseId),
     TreeStarted(TreeLabel),
-    /// It was to be started, and could not be.
+    /// The tree was to be started, and could not be.
     TreeRefused(TreeLabel),
     /// A resource is up, and has passed a health check if it has one.
     TreeReady(TreeLabel),
-    /// Its keeper has asked it to stop.
+    /// The tree's keeper has asked it to stop.
     TreeStopping(TreeLabel),
     TreeGone(TreeLabel, Ending),
     Promoted(TreeLabel),
     Demoted(TreeLabel),
-    /// By Berth, and by this means.
+    /// The machine was turned off on purpose, by this means.
     TurnedOff(&'static str),
-    /// A volume's directory.
+    /// This directory of a volume was erased.
     Erased(String),
     /// What somebody did to a service, in words.
     ByHand(String),
-    /// A leased one.
+    /// The machine added this leased address.
     AddressAdded(std::net::IpAddr),
-    /// By anything.
+    /// The machine lost its power, whatever the cause.
     PowerCut,
-    /// The cluster committed an orchestration's verdict, which this tells.
+    /// The cluster committed an orchestration's verdict, which the string tells.
     Concluded(String),
     FaultBegan {
         id: usize,
@@ -105,15 +105,15 @@ pub enum Phase {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TreeLabel {
     pub workload: FullName,
-    /// `None` for a standby's.
+    /// `None` for a tree of a standby.
     pub slot: Option<u32>,
     pub epoch: Epoch,
-    /// The resource that it is, or whose command it is.
+    /// The resource that the tree is, or whose command it is.
     pub resource: Option<Name>,
     pub command: Option<Command>,
-    /// It takes over what was started by hand.
+    /// The tree takes over what was started by hand.
     pub adopted: bool,
-    /// By the scenario's word.
+    /// Whether the tree is fenced, by the scenario's word and not the cluster's.
     pub fenced: bool,
 }
 
@@ -144,12 +144,12 @@ pub enum Ending {
 }
 
 impl TreeLabel {
-    /// It is one of an instance's resources, and not a standby's or a command.
+    /// Whether the tree is one of an instance's resources, and not a standby's or a command.
     pub fn is_of_instance(&self) -> bool {
         self.slot.is_some() && self.command.is_none()
     }
 
-    /// Such as `db[0]`, `db[standby].engine` or `db[0].engine promote`.
+    /// A short name, such as `db[0]`, `db[standby].engine` or `db[0].engine promote`.
     pub fn title(&self) -> String {
         let slot = self.slot.map_or("standby".to_owned(), |slot| slot.to_string());
         let resource = self.resource.as_ref().filter(|id| id.as_str() != "main");
@@ -180,7 +180,7 @@ impl Happening {
 }
 
 impl Trace {
-    /// One record as a line of text.
+    /// One event as a line of text.
     pub fn line(&self, record: &Record) -> String {
         let seconds = record.at.as_secs_f64() - self.origin.as_secs_f64();
         let node = record.node.map(|node| node_name(node).to_string()).unwrap_or_default();

@@ -1,5 +1,6 @@
-//! A rollout or a restart takes down no more than a batch of good instances until their successors
-//! have really been ready, and none that the workload's minimum needs.
+//! A rollout or a restart takes down at most one batch of good instances at a time, and the next
+//! only once their successors have really been ready. It takes down none that the workload's
+//! minimum needs.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +25,8 @@ impl Checker for Availability {
                 Goal::Restarted { .. } => None,
                 _ => continue,
             };
-            // What was revoked in these entries may be the work of an earlier one.
+            // An orchestration that began in these entries is not judged yet, since what they
+            // revoked may be the work of an earlier one.
             let old = before.workloads.get(workload.id).filter(|old| {
                 old.monitor.orchestration.as_ref().is_some_and(|one| one.id == running.id)
             });
@@ -66,7 +68,8 @@ fn judge(
             taken = Some(revoked);
         }
         let replaced = |epoch| both().any(|one| one.epoch > epoch && was_ready(one));
-        // A lost node leaves every barrier, and so does a slot that has nowhere to go.
+        // A slot no longer counts as down once it is replaced. Nor does one on a lost node or with
+        // nowhere to go, since no orchestration waits for those.
         if down
             .get(&key)
             .is_some_and(|&epoch| replaced(epoch) || new.is_empty() || !both().all(live))
@@ -94,7 +97,8 @@ fn judge(
     Ok(())
 }
 
-/// Whether nothing has happened to it that the cluster could have heard of in the same entries.
+/// Whether nothing has gone wrong with the grant that the cluster could have heard of in the same
+/// entries.
 fn is_sound(world: &World, grant: &Placement) -> bool {
     let reported = || grant.condition().into_iter().flat_map(|is| &is.resources);
     let trees = world.instance_trees().filter(|(_, tree)| {

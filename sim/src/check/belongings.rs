@@ -1,4 +1,5 @@
-//! What passes from one instance or volume to another: floating addresses, and data.
+//! What passes from one owner to another has one at a time: an address is never in two places, and
+//! data is erased only once nothing names or uses it.
 
 use std::collections::BTreeMap;
 

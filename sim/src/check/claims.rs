@@ -1,5 +1,5 @@
-//! Hostnames, host ports and IP leases, counted again from the specs: each is had once, by one that asks
-//! for it, and is kept for as long as that does.
+//! Hostnames, host ports and IP leases, counted again from the specs. Each has one owner, whose
+//! spec asks for it, and is kept for as long as that spec does.
 
 use std::collections::{BTreeMap, BTreeSet};
 

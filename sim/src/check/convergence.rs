@@ -13,7 +13,7 @@ use crate::rule::Verdict;
 use crate::trace;
 use crate::world::{Machine, World, voters};
 
-/// An orchestration with a longer one may outlast the wait.
+/// An orchestration with a longer deadline is not waited for, since it may outlast the wait.
 const LONGEST_AWAITED_DEADLINE: Duration = Duration::from_secs(40);
 
 /// Every node is in, and its last traces of joining are gone.
@@ -54,14 +54,14 @@ pub(crate) fn formed(world: &World) -> Verdict {
     Ok(())
 }
 
-/// Healed machines hold leases, dead ones are lost, and all that can run on healed ones does.
+/// Healed machines have leases, dead ones are lost, and all that can run on healed ones does.
 pub(crate) fn converged(world: &World) -> Verdict {
     settled(world)?;
     all_runs_that_can(world, false)?;
     super::routes::routes_have_converged(world)
 }
 
-/// As `converged`, once an operator has unfrozen, cleared and started all that needed it.
+/// The same as `converged`, once an operator has unfrozen, cleared and started all that needed it.
 pub(crate) fn tended(world: &World) -> Verdict {
     settled(world).and_then(|()| all_runs_that_can(world, true))
 }

@@ -13,10 +13,12 @@ use crate::world::{Checker, Tree, World};
 
 pub(super) struct OneCopy;
 
-/// Stricter than [`OneCopy`]: it fails even when no successor happens to start in time.
+/// A process runs only under a grant. This is stricter than [`OneCopy`]: it fails even when no
+/// successor happens to start in time.
 pub(super) struct Grants;
 
-/// Stricter again: it fails even when the node runs nothing.
+/// The cluster ends no lease that a keeper still goes by. This is stricter again: it fails even
+/// when the node runs nothing.
 pub(super) struct Leases;
 
 #[derive(Default)]
@@ -27,7 +29,7 @@ pub(super) struct Epochs {
 }
 
 impl Tree {
-    /// The slot of whose one copy it is a part, if any.
+    /// The slot whose one copy this tree is part of, if any.
     fn slot(&self) -> Option<u32> {
         let own =
             self.label.slot.filter(|_| self.label.command.is_none_or(|c| c.needs_its_instance()));
@@ -115,7 +117,7 @@ fn is_covered(state: &State, node: NodeId, tree: &Tree) -> bool {
         grant.epoch == tree.instance && tree.label.slot.is_none_or(|slot| slot == grant.slot)
     };
     match (tree.launch.tree.part, tree.label.command) {
-        // It is asked ahead of the grant, and changes nothing.
+        // An `eligible` hook runs ahead of the grant, and changes nothing.
         (_, Some(Command::Eligible)) => true,
         (Part::Errand, command) => {
             let needs_one = command.is_some_and(Command::needs_its_instance);

@@ -23,17 +23,19 @@ pub(super) struct Deadlines {
 
 struct Running {
     title: String,
-    /// As its workload's table has it.
+    /// How long the orchestration may take, by its workload's table in the scenario.
     allowed: Duration,
     deadline: ClusterTime,
-    /// The true time at which that was set, put off by what elections have cost cluster time.
+    /// The true time at which the deadline was set, put off by what elections have cost cluster
+    /// time.
     since: Duration,
-    /// How often it may yet be put off: once for each slot.
+    /// How often the deadline may yet be put off: once for each slot.
     extensions: usize,
 }
 
 impl Checker for Deadlines {
-    /// A new leader goes on from the last stamp, even after a clean restart, which is no fault.
+    /// Allows for the cluster time that an election loses. A new leader goes on from the last stamp
+    /// even after a clean restart, which counts as no fault.
     fn happened(&mut self, world: &World, record: &Record) -> Verdict {
         if let Happening::Leads { .. } = record.what {
             let lost = world.now - std::mem::replace(&mut self.stamped, world.now);

@@ -48,7 +48,8 @@ impl Checker for Expiry {
     }
 }
 
-/// Unless the leader must also wait for a script to stop.
+/// The machine's live lease and its length. `None` if that has no end, or if `trust_lease` may make
+/// the leader wait for a script to stop as well.
 fn live_lease(world: &World, machine: &Machine) -> Option<(LeaseId, Duration)> {
     let (state, node) = (&world.committed, machine.id?);
     let lease = state.members.get(node)?.lease.filter(|lease| lease.expired_at.is_none())?;

@@ -20,10 +20,11 @@ pub(super) struct Family {
 }
 
 struct Wait {
-    /// Each with the version of its revision: a new one may undo the relation.
+    /// The child and the parent each go with the version of their revision, since a new one may
+    /// undo the relation.
     child: (WorkloadId, Version),
     parent: (WorkloadId, Version),
-    /// Earlier epochs are of its former life.
+    /// Only later epochs must wait. Earlier ones were placed before this start was asked for.
     after: Epoch,
 }
 
@@ -41,7 +42,7 @@ fn unchanged(state: &State, marked: (WorkloadId, Version)) -> Option<&Workload> 
     state.workloads.get(marked.0).filter(|one| mark(one) == marked && !one.deleted)
 }
 
-/// Whether enough of what the cluster has granted it has really been ready.
+/// Whether enough of the parent's granted instances have really been ready for a child to start.
 fn has_been_up(world: &World, states: [&State; 2], parent: &Workload) -> bool {
     let table = &world.written(parent.spec()).table;
     if table.disabled {
@@ -111,7 +112,7 @@ impl Checker for Family {
 }
 
 impl Family {
-    /// Those that were its parents by this version.
+    /// Makes the child wait for each workload that was its parent as of version `by`.
     fn await_parents(&mut self, world: &World, child: &Workload, by: Version) {
         let after = self.newest.get(&child.id).copied().unwrap_or_default();
         let all = world.committed.workloads.iter();

@@ -108,7 +108,8 @@ impl Position {
         }
     }
 
-    /// Those that keep the order of the log, with the likeliest last, and then the others.
+    /// The positions that can follow this one: first those that keep the order of the log, with the
+    /// likeliest last, and then the others.
     fn moves(
         &self,
         calls: &[Call],
@@ -132,7 +133,7 @@ impl Position {
             else {
                 continue;
             };
-            // What changes nothing wherever it is put may as well be put first.
+            // A call that changes nothing wherever it is put may as well be put first.
             if matches!(reply, Reply::State(_) | Reply::Changed { result: Err(_), .. })
                 || client.change().is_some_and(is_unmodelled)
             {
@@ -145,7 +146,7 @@ impl Position {
     }
 }
 
-/// Whether the model has nothing of what the change does.
+/// Whether the model knows nothing of what the change does.
 fn is_unmodelled(change: &Change) -> bool {
     use Change::{FreezeNode, Giveback, GrowVolume, Orchestrate, Switch};
     match change {
@@ -160,7 +161,8 @@ fn is_unmodelled(change: &Change) -> bool {
     }
 }
 
-/// The `backfill` rule judges these.
+/// Whether the change concerns a backfill. The `backfill` rule judges those, so the history leaves
+/// them out.
 fn is_of_a_backfill(world: &World, change: &Change) -> bool {
     let is_findable = |name: &FullName| {
         let mut tables = world.scenario.workloads.iter();

@@ -1,4 +1,4 @@
-//! Holds end on time. That none ends early is the history's business.
+//! Holds end on time. The history checker sees that none ends early.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,7 +10,8 @@ use crate::rule::Verdict;
 use crate::trace::{Happening, Record};
 use crate::world::{Checker, World, voters};
 
-/// After the last fault: elections, and a snapshot in small chunks.
+/// The time that the cluster is given after the last fault, for elections and a snapshot in small
+/// chunks.
 pub(super) const RECOVERY: Duration = Duration::from_secs(5);
 const SWEEP_LIMIT: Duration = Duration::from_secs(1);
 /// Cluster time is committed every second, and a commit takes a little longer.
@@ -21,7 +22,8 @@ pub(super) struct Holds {
     /// The true time at which cluster time last moved.
     stamped: Duration,
     started: BTreeSet<usize>,
-    /// With fewer than three voters, the restart of one takes the quorum with it.
+    /// When the quorum last came back. With fewer than three voters, the restart of one takes the
+    /// quorum with it.
     quorum_back: Option<Duration>,
 }
 

@@ -14,7 +14,7 @@ use crate::world::{Checker, World, voters};
 #[derive(Default)]
 pub(super) struct Members(BTreeMap<NodeId, PublicKey>);
 
-/// How many failures they outlast.
+/// How many failures this many voters outlast.
 fn tolerance(voters: usize) -> usize {
     voters.saturating_sub(1) / 2
 }

@@ -1,5 +1,5 @@
 //! The order of resources within an instance: each starts after those before it, and stops before
-//! them.
+//! they do.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -16,7 +16,8 @@ use crate::world::{Checker, Tree, World};
 pub(super) struct Order {
     /// When each resource of each epoch was last started.
     started: BTreeMap<(Epoch, Name), Duration>,
-    /// Those that have been ready since, or whose promotion has succeeded.
+    /// The resources that have been ready since they were started, or whose promotion has
+    /// succeeded.
     ready: BTreeSet<(Epoch, Name)>,
 }
 
@@ -76,8 +77,8 @@ impl Order {
         Ok(())
     }
 
-    /// As opposed to a restart of this one resource, for its health, its start's time-out or a
-    /// failed demotion.
+    /// Whether the tree is stopping with its whole instance. Otherwise only this resource is being
+    /// restarted, for its health, its start's time-out or a failed demotion.
     fn is_part_of_a_stop(&self, world: &World, tree: &Tree, key: &(Epoch, Name)) -> bool {
         let resource = tree.written.spec.template.resource(&key.1).expect("it was written");
         let young = world.now + Duration::from_secs(1) < self.started[key] + resource.start_timeout;
@@ -103,7 +104,7 @@ fn rank_of(tree: &Tree) -> Option<(Kind, &Name)> {
     Some(rank(tree.label.resource.as_ref()?, tree.resource()?))
 }
 
-/// The resources that start with it, itself included.
+/// The resources that start with the tree's instance or standby, its own included.
 fn others(tree: &Tree) -> impl Iterator<Item = (&Name, &Resource)> {
     let resources = tree.written.resources.iter();
     resources

@@ -67,7 +67,7 @@ pub(super) fn must_stay_apart(one: &Spec, other: &Spec) -> bool {
         || other.template.anti_affinity.contains(&one.name)
 }
 
-/// The single-writer volumes that it writes to.
+/// The single-writer volumes that the spec writes to.
 pub(super) fn written_alone<'a>(
     state: &'a State,
     spec: &'a Spec,

@@ -14,7 +14,8 @@ use crate::rule::Verdict;
 use crate::scenario::{Command, namespace};
 use crate::world::World;
 
-/// What is frozen, or has failed for good, is let off until an operator has `tended` it.
+/// Every instance that has room runs. One that is frozen, or has failed for good, is let off until
+/// an operator has `tended` it.
 pub(super) fn all_runs_that_can(world: &World, tended: bool) -> Verdict {
     let state = &world.committed;
     for workload in state.workloads.iter() {
@@ -22,7 +23,8 @@ pub(super) fn all_runs_that_can(world: &World, tended: bool) -> Verdict {
             format!("{stuck}; its status says {:?}", reasons(state, &workload.spec().name))
         })?;
     }
-    // Only a lone new instance, for which nothing but room can stand in the way.
+    // Only a queued group of one new instance is judged, since nothing but room can stand in its
+    // way.
     for queued in state.queue.iter().filter(|_| state.namespaces.quota(&namespace()).is_none()) {
         if let [spec] = &queued.group.specs[..]
             && spec.topology.target() == 1
@@ -59,7 +61,7 @@ fn lacks_an_address(world: &World, spec: &Spec) -> bool {
     all_leased && spec.routes.values().any(|route| route.ip.is_some())
 }
 
-/// Whether some slot of it will not run, or move on, until an operator does something.
+/// Whether some slot of the workload will not run, or move on, until an operator does something.
 pub(crate) fn needs_tending(world: &World, workload: &Workload) -> bool {
     let mut slots = world.committed.instances.of(workload.id);
     workload.is_active()
@@ -109,7 +111,8 @@ fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Verdict {
     if !workload.is_active() || placements.any(awaits) || awaits_a_parent(world, workload) {
         return Ok(());
     }
-    // A request that it was too busy for has done nothing.
+    // A workload with an orchestration under way may have refused the operator as busy, so it does
+    // not count as tended.
     let tended = tended && workload.monitor.orchestration.is_none();
     let let_off = |instance: &Instance| !tended && is_left_alone(world, workload, instance);
     let slots: Vec<_> = state.instances.of(workload.id).collect();
@@ -148,7 +151,7 @@ fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Verdict {
     {
         let standby = workload.standby.as_ref().filter(|_| !workload.monitor.dismantled);
         let room = standby.is_some_and(|it| has_room(world, &it.spec, instance, |one| one == node));
-        // To replace it would stop the instance that stands on it, and that waits for an operator.
+        // Replacing this standby would stop the instance on its node, which waits for an operator.
         let bears_one_let_off = slots
             .iter()
             .any(|(_, slot)| let_off(slot) && slot.current().is_some_and(|one| one.node == node));
@@ -167,7 +170,7 @@ fn describe(instance: &Instance) -> String {
     format!("its placements are {:?}", placements.collect::<Vec<_>>())
 }
 
-/// Whether it has yet to have its first start, and some parent is not wholly up.
+/// Whether the child has yet to have its first start, and some parent is not wholly up.
 fn awaits_a_parent(world: &World, child: &Workload) -> bool {
     let (state, ours) = (&world.committed, child.spec());
     let mut parents = state.workloads.iter().filter(|one| {
@@ -214,7 +217,8 @@ fn is_held_up(world: &World, spec: &Spec, placement: &Placement, rivals: bool) -
     may_still_run || is_orphan || lease.is_some_and(|lease| lease.expired_at.is_none())
 }
 
-/// Whether it is said to be up on a healed machine, and all that it needs is really there.
+/// Whether the placement is said to be up on a healed machine, and all that it needs is really
+/// there.
 fn runs(world: &World, placement: &Placement) -> bool {
     let machine =
         world.machine_of(placement.node).filter(|&machine| world.faults.is_healed(machine));

@@ -17,13 +17,13 @@ pub(super) struct Names;
 
 pub(super) struct Quotas;
 
-/// The counts beside the nodes' accounts.
+/// Recounts what is booked outside the nodes' accounts: quota use, pools and attachments.
 pub(super) struct Books;
 
 /// A watcher must be told of everything that differs.
 pub(super) struct Journal;
 
-/// Of workloads and reservations.
+/// The specs of all workloads and reservations.
 pub(super) fn specs(state: &State) -> impl Iterator<Item = &Spec> {
     let workloads = state.workloads.iter().filter(|workload| !workload.deleted);
     workloads
@@ -77,7 +77,8 @@ impl Checker for Names {
         let state = &world.committed;
         let held = state.reservations.iter().flat_map(|held| &held.group.specs);
         let queued = state.queue.iter().flat_map(|queued| &queued.group.specs);
-        // A waiting group may be an update of a workload, and of nothing else.
+        // A queued group may share its names with workloads, which it updates, but not with
+        // reservations or other queued groups.
         for specs in [specs(state).collect::<Vec<_>>(), held.chain(queued).collect()] {
             let mut names = BTreeSet::new();
             for name in specs.into_iter().map(|spec| &world.written(spec).spec.name) {

@@ -1,5 +1,5 @@
-//! What is frozen or stopped starts only when somebody asks. It goes by what clients asked for and
-//! were told.
+//! What is frozen or stopped starts only when somebody asks. The checker goes by what clients asked
+//! for and were told.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,8 +19,8 @@ use crate::world::{Checker, Client, World, new_endings};
 pub(super) struct Restraint {
     /// The grants that have been up while frozen, with the serial of their orders then.
     up_and_frozen: BTreeMap<Epoch, u32>,
-    /// The machines on which only the standby's end can undo a promotion, until it is next ready:
-    /// the instance has no `demote`, or that has failed.
+    /// The machines and workloads where only the standby's end can undo a promotion, because the
+    /// resource has no `demote` or that has failed. An entry stays until the standby is next ready.
     undemoted: BTreeSet<(usize, FullName)>,
     /// The orchestrations that have succeeded, each with the last epoch before it.
     succeeded: BTreeMap<OrchestrationId, (FullName, Epoch)>,
@@ -68,7 +68,8 @@ impl Checker for Restraint {
         let placement = placement_of(world, label.epoch).filter(|one| starts || one.is_granted());
         let serial = placement.map(|placement| placement.orders.serial);
         let mut trees = world.machines[machine].trees.iter();
-        // An optional resource may be on its first start, and one that stays promoted must die.
+        // Some resources are exempt: an optional one may be on its first start, and one that stays
+        // promoted must die.
         let tree = trees.find(|tree| tree.label == *label);
         let resource = tree.and_then(|tree| tree.resource());
         let promoted = tree.is_some_and(|tree| tree.promoted);
@@ -159,7 +160,8 @@ impl Restraint {
         let lifts = |other: &Client| {
             let is_later = other.answer.as_ref().is_none_or(|&(at, _)| at >= client.called);
             match other.change() {
-                // These take effect at some later time.
+                // A queued group and a drain take effect at some later time, so even an earlier one
+                // counts.
                 Some(change @ Change::ApplyOrQueue(_)) if !is_stop => {
                     may_start(change, &label.workload)
                 }

@@ -8,7 +8,7 @@ use super::ledger::{Count, Size, recount};
 use super::placement::{gpu_suits, must_stay_apart, suits};
 use crate::world::World;
 
-/// On a node that is `wanted`.
+/// Whether the instance has room on some node that `wanted` lets through.
 pub(super) fn has_room(
     world: &World,
     spec: &Spec,

@@ -1,4 +1,5 @@
-//! The proxies' tables: an instance leaves each before it is stopped, and in the end each is right.
+//! The proxies' tables: an instance leaves every table before it is stopped, and in the end every
+//! table is right.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +15,8 @@ use crate::scenario::public_port;
 use crate::trace::{Happening, Record};
 use crate::world::{Checker, Machine, World};
 
-/// For each grant that has been a backend: a time and the live leases from while it still was.
+/// For each grant that has ceased to be a backend: the cluster time and the live leases from just
+/// before that.
 #[derive(Default)]
 pub(super) struct Withdrawal(BTreeMap<Epoch, (ClusterTime, BTreeMap<NodeId, LeaseId>)>);
 
@@ -84,7 +86,7 @@ impl Checker for Withdrawal {
     }
 }
 
-/// On every healed ingress node.
+/// Every healed ingress node has the right routes and addresses.
 pub(super) fn routes_have_converged(world: &World) -> Verdict {
     let state = &world.committed;
     let is_healed = |node| world.machine_of(node).is_some_and(|it| world.faults.is_healed(it));

@@ -24,7 +24,7 @@ pub(super) struct Schedules {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Occasion {
     workload: FullName,
-    /// Of a sync or a task.
+    /// The sync or the task, or `None` for a job's own schedule.
     resource: Option<Name>,
     target: Option<String>,
     due_second: String,
@@ -53,7 +53,8 @@ impl Checker for Schedules {
         }
     }
 
-    /// A workload that is made anew owes nothing to the last of its name.
+    /// Forgets the due times of a workload that is made anew, since it owes nothing to the last of
+    /// its name.
     fn committed(&mut self, world: &World, before: &State) -> Verdict {
         for workload in world.committed.workloads.iter() {
             if workload.revisions().any(|one| one.number == 1 && one.version > before.version()) {

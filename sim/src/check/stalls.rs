@@ -19,7 +19,7 @@ use crate::world::{Checker, World};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(3);
-/// Longer than a stop and a proof of health take.
+/// A standstill is longer than a stop and a proof of health take.
 const STANDSTILL: Duration = Duration::from_secs(14);
 
 /// A leader misses no wake-up: it leaves nothing undone that a new leader would do at once.
@@ -62,10 +62,11 @@ impl Checker for Stalls {
 }
 
 /// With nothing wrong in the world, an orchestration moves on unless it has something to wait for.
-/// Its deadline would end a deadlock too, and a rollback would hide it.
+/// This needs a checker of its own because the deadline would end a deadlock too, and a rollback
+/// would hide it.
 #[derive(Default)]
 pub(super) struct Standstills {
-    /// How each one's placements stand, and since when.
+    /// A digest of how each orchestration's placements stand, and since when they have.
     seen: BTreeMap<OrchestrationId, (u64, Duration)>,
 }
 
@@ -93,7 +94,8 @@ impl Checker for Standstills {
             let placements = state.instances.of(workload.id).flat_map(|(_, slot)| &slot.placements);
             let deaf =
                 placements.filter(|one| world.written(&one.revision.spec).table.ignores_sigterm);
-            // Its resources are stopped one after another, and it reports only the last.
+            // An instance's resources are stopped one after another, and its node reports only the
+            // last.
             let stops = deaf.map(|one| one.template().resources.len() as u32).max().unwrap_or(1);
             (since.max(well) + STANDSTILL * stops < world.now).then_some(workload)
         });
@@ -105,7 +107,8 @@ impl Checker for Standstills {
     }
 }
 
-/// Whether it waits for something that only time, another workload or an operator can give.
+/// Whether the workload waits for something that only time, another workload or an operator can
+/// give.
 fn has_cause(state: &State, workload: &Workload) -> bool {
     use Waiting::{Address, BackOff, Frozen, Operator, Room, Start, Volume};
     let timed = orchestration::advancement(state, workload).is_some_and(|is| {
@@ -115,7 +118,7 @@ fn has_cause(state: &State, workload: &Workload) -> bool {
         )
     });
     let rows = status::of_workload(state, workload).instances;
-    // One that has been restarted takes longer to prove itself.
+    // An instance that has been restarted takes longer to prove itself.
     let proves = rows.iter().all(|row| row.waiting != Some(Waiting::Instance));
     timed
         || rows.iter().any(|row| {

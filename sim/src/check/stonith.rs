@@ -12,12 +12,14 @@ use crate::world::{Checker, FENCE_AGENT, OPERATOR, World};
 
 #[derive(Default)]
 pub(super) struct Stonith {
-    /// The epochs that have asked for it, and the lease that each began under. An address lingers,
-    /// so its node may have the next lease by the time that it goes.
+    /// The epochs that have `stonith`, and the lease that each began under. That is noted at the
+    /// start because an address lingers, so its node may have the next lease by the time that it
+    /// goes.
     guarded: BTreeMap<Epoch, LeaseId>,
     /// Each slot that went down with no way to say so: on which machine, and under which lease.
     lost: BTreeMap<(FullName, u32), (usize, LeaseId)>,
-    /// The last lease of each machine under which its agent really turned it off.
+    /// The last lease of each machine under which its fence agent or an operator really turned it
+    /// off.
     fenced: BTreeMap<usize, LeaseId>,
 }
 

@@ -1,5 +1,5 @@
 //! Many real nodes and keepers on one queue of events. Links, disks and drivers never fail here,
-//! and nothing is traced, which is what lets it hold ten thousand machines.
+//! and nothing is traced, which is what lets it run ten thousand machines.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -21,14 +21,14 @@ use crate::usage::thread_time;
 /// Each machine is up to this far from the middle of the network.
 const MAX_DISTANCE: Duration = Duration::from_millis(1);
 const WRITE_TIME: Duration = Duration::from_millis(2);
-/// To encode or decode a snapshot.
+/// The time to encode or decode a snapshot.
 const COMPUTE_TIME: Duration = Duration::from_millis(500);
 
 pub(super) struct Machines {
     pub now: Duration,
     pub replies: Vec<(CallId, Reply)>,
     pub findings: Findings,
-    /// In the order of their ids, which are also the numbers of their keys.
+    /// The machines in the order of their ids, which are also the numbers of their keys.
     machines: Vec<Machine>,
     queue: BTreeMap<(Duration, u64), (NodeId, Box<Due>)>,
     posted: u64,
@@ -73,7 +73,7 @@ struct Running {
 
 enum Due {
     Node(Input),
-    /// The first of the inputs that wait.
+    /// The node may take the first of its bulk inputs.
     Bulk,
     Keeper(keeper::Input),
 }
@@ -94,13 +94,13 @@ impl Machines {
         }
     }
 
-    /// The next member's machine, which is down.
+    /// Adds the next member's machine, which is down until it is booted.
     pub fn add(&mut self, member: Newcomer, disk: Stored) {
         let distance = self.rng.random_range(Duration::ZERO..=MAX_DISTANCE);
         self.machines.push(Machine { member, distance, disk, snapshot_index: 0, running: None });
     }
 
-    /// `state` stands for the answer to its join.
+    /// Starts a machine's node and keeper. `state` stands for the answer to its join.
     pub fn boot(&mut self, id: NodeId, state: &State) {
         let (now, seed) = (Instant::ZERO + self.now, self.rng.random());
         let certification =
@@ -133,12 +133,12 @@ impl Machines {
         self.queue.retain(|_, (to, _)| *to != id);
     }
 
-    /// `None` while it is down.
+    /// The machine's node, or `None` while it is down.
     pub fn node(&self, id: NodeId) -> Option<&Node> {
         Some(&self.machines.get(id.0 as usize - 1)?.running.as_ref()?.node)
     }
 
-    /// Of the last snapshot that it has written.
+    /// The index of the last snapshot that the machine has written.
     pub fn snapshot_index(&self, id: NodeId) -> u64 {
         self.machines[id.0 as usize - 1].snapshot_index
     }
@@ -295,7 +295,7 @@ impl Machines {
         self.findings.least_left = self.findings.least_left.into_iter().chain(left).min();
     }
 
-    /// Servers are killed on purpose, and are never to blame.
+    /// Notes a violation by a worker. Servers are killed on purpose, and are never to blame.
     fn blame(&mut self, id: NodeId, what: &str) {
         let member = &self.machines[id.0 as usize - 1].member;
         if member.roles.worker {
@@ -323,7 +323,7 @@ fn rings(timer: &mut Option<Duration>, now: Duration) -> bool {
     timer.take_if(|due| *due == now).is_some()
 }
 
-/// The timer's new time, if the deadline is before the one that it has.
+/// Moves the timer to the deadline if that is earlier, and then returns its new time.
 fn bring_forward(
     timer: &mut Option<Duration>,
     deadline: Option<Instant>,

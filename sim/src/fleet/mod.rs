@@ -29,10 +29,11 @@ const SERVERS: u64 = 3;
 /// Each node takes a join token, and a cluster may have 20,000 of those.
 const MAX_WORKERS: u32 = 20_000 - SERVERS as u32;
 const REPLICAS: u32 = 100;
-/// Room for as many instances as a node may have.
+/// Each node has room for as many instances as a node may have.
 const CAPACITY: Amounts =
     Amounts { cpu: MilliCpu(128_000), memory: ByteCount(512 << 30), disk: ByteCount(0) };
-/// After the kill. A new leader expires a lease only once it has led for longer than one.
+/// How long the fleet is watched after the kill. A new leader expires a lease only once it has led
+/// for longer than a lease lasts.
 const WATCH: Duration = DEFAULT_LEASE.saturating_mul(3);
 
 #[derive(Clone, Copy, Debug, Serialize, clap::Args)]
@@ -56,11 +57,11 @@ pub struct Endurance {
     #[serde(flatten)]
     pub fleet: Fleet,
     pub simulated_seconds: f64,
-    /// The last that was written.
+    /// The size of the last snapshot that was written.
     pub snapshot_bytes: usize,
     /// The least that was left of any worker's lease when it was renewed.
     pub least_lease_left_seconds: Option<f64>,
-    /// In CPU time, as is the next.
+    /// This figure and the next are in CPU time.
     pub longest_server_input_seconds: f64,
     pub server_seconds: f64,
     pub violation: Option<String>,
@@ -118,7 +119,7 @@ impl Fleet {
         Ok(workers)
     }
 
-    /// With fenced instances, which the loss of a lease would stop.
+    /// Fills the fleet with fenced instances, which the loss of a lease would stop.
     fn fill(self, operator: &mut Operator) -> Verdict {
         let instances = self.instances.get();
         operator.change((0..instances.div_ceil(REPLICAS)).map(|number| {

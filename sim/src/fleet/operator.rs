@@ -19,7 +19,7 @@ const ADMIN: TokenHash = TokenHash([0; 32]);
 const OPEN_CALLS: usize = 64;
 const REPLY_POLL: Duration = Duration::from_millis(1);
 const CONDITION_POLL: Duration = Duration::from_millis(100);
-/// For any one condition, in simulated time.
+/// The longest wait for any one condition, in simulated time.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub(super) struct Operator {
@@ -47,13 +47,13 @@ impl Operator {
         claims.max_by_key(|&(_, term)| term).map(|(leader, _)| leader)
     }
 
-    /// That of the running server which has applied most.
+    /// The state of the running server that has applied most.
     pub fn state(&self) -> &State {
         let states = servers().filter_map(|id| self.machines.node(id)?.state());
         states.max_by_key(|state| state.version()).expect("a server is running")
     }
 
-    /// Their machines stay down.
+    /// Joins these members. Their machines stay down until they are booted.
     pub fn join(&mut self, members: &[Newcomer]) -> Verdict {
         let token = |member: &Newcomer| TokenHash(member.keys.sealing.0);
         members.iter().for_each(|member| self.machines.add(member.clone(), Stored::default()));
@@ -74,7 +74,8 @@ impl Operator {
         self.machines.boot(id, &state);
     }
 
-    /// Several at a time, in order. It is an error unless each succeeds at its first call.
+    /// Makes the changes in order, several at a time. It is an error unless each succeeds at its
+    /// first call.
     pub fn change(&mut self, mut changes: impl Iterator<Item = Change>) -> Verdict {
         self.wait_until("a server leads", |operator| operator.leader().is_some())?;
         let server = self.leader().expect("it has been waited for");
@@ -114,7 +115,7 @@ impl Operator {
         Ok(())
     }
 
-    /// It is an error once a worker has lost its lease.
+    /// Lets simulated time pass. It is an error once a worker has lost its lease.
     pub fn pass(&mut self, span: Duration) -> Verdict {
         self.machines.run_for(span);
         self.machines.findings.violation.clone().map_or(Ok(()), Err)

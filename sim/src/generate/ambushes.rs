@@ -11,8 +11,8 @@ use crate::scenario::{
     Traffic, Workload, node_name,
 };
 
-/// Each with the percentage of seeds that have it. It gets its start and the lease, in
-/// milliseconds.
+/// Each ambush, with the percentage of seeds that have it. An ambush is given its start and the
+/// length of the lease, in milliseconds.
 const AMBUSHES: &[(u32, Ambush)] = &[
     (10, Draw::blackout),
     (15, Draw::power_cut_in_a_write),
@@ -34,7 +34,8 @@ impl Draw {
         let lease = self.scenario.cluster.lease.0.as_millis() as u64;
         for &(percent, ambush) in AMBUSHES {
             if self.chance(percent) {
-                // Before the other faults have done much, or after they have mostly ended.
+                // An ambush begins before the other faults have done much, or after they have
+                // mostly ended.
                 let at = self.pick(&[1000, self.length_millis + lease]);
                 let at = self.rng.random_range(at..at + 2000);
                 ambush(self, at, lease);
@@ -50,7 +51,8 @@ impl Draw {
         }
     }
 
-    /// A healthy disk has a write in flight for only a few milliseconds.
+    /// The disk is stalled first, since a healthy one has a write in flight for only a few
+    /// milliseconds.
     fn power_cut_in_a_write(&mut self, at: u64, _: u64) {
         let apply = Operation::Apply(self.group());
         self.operation(at + 1, apply);
@@ -64,10 +66,10 @@ impl Draw {
         self.linger(at + 2000);
     }
 
-    /// It finds old acknowledgements in its sockets, and hears nothing newer.
+    /// The leader wakes to find old acknowledgements in its sockets, and hears nothing newer.
     fn leader_wakes_deposed(&mut self, at: u64, lease: u64) {
         let pause = self.rng.random_range(1000..lease - 500);
-        // A read, so that a round is likely to be in flight.
+        // A read comes first, so that a round is likely to be in flight.
         self.operation(at, Operation::Read(Consistency::Linearizable)).via = Some(Target::Leader);
         let latency = self.scenario.cluster.latency.0.as_millis() as u64;
         let at = at + self.rng.random_range(1..=latency + 2);
@@ -76,7 +78,8 @@ impl Draw {
         self.linger(at + 2 * lease);
     }
 
-    /// A lease that no keeper has held yet cannot have lapsed, so only the leader can refuse it.
+    /// A lease that no keeper has had yet cannot have lapsed, so only the leader can refuse its
+    /// first renewal.
     fn first_renewal_meets_expiry(&mut self, at: u64, lease: u64) {
         let node = self.node();
         let silence = lease * 105 / 100 + self.rng.random_range(0..1500);
@@ -111,7 +114,8 @@ impl Draw {
         self.linger(at + 7000);
     }
 
-    /// An instance loses its node, and a hold is in the way on the only other that it may use.
+    /// An instance loses its node, and a reservation is in the way on the only other that it may
+    /// use.
     fn hold_blocks_a_failover(&mut self, at: u64, lease: u64) {
         let workers = (0..self.scenario.node_count()).filter(|&n| self.scenario.roles(n).worker);
         let [.., first, second] = workers.collect::<Vec<_>>()[..] else {
@@ -133,7 +137,8 @@ impl Draw {
         self.linger(at + lease);
     }
 
-    /// A start's hold lasts two minutes, which is longer than other seeds run.
+    /// Makes a preparation outlast its hold. That takes two minutes, which is longer than other
+    /// seeds run.
     fn long_preparation(&mut self, _: u64, _: u64) {
         let at = self.length_millis + 15_000;
         for node in (0..self.scenario.node_count()).map(Target::node) {
@@ -148,7 +153,8 @@ impl Draw {
         self.linger(at + 135_000);
     }
 
-    /// A restart budget refills, and failures are forgiven, only after a minute.
+    /// Lets the run go on, since a restart budget refills and failures are forgiven only after a
+    /// minute.
     fn long_calm(&mut self, _: u64, _: u64) {
         self.linger(self.length_millis + 70_000);
     }
@@ -168,7 +174,7 @@ impl Draw {
         self.linger(at + 3 * lease);
     }
 
-    /// The node's assignments keep changing, which is no sign of life.
+    /// A dead node's assignments keep changing, which the leader must not take for a sign of life.
     fn work_for_a_dead_worker(&mut self, _: u64, lease: u64) {
         if self.scenario.cluster.workers == 0 {
             return;
@@ -190,7 +196,7 @@ impl Draw {
         self.step(Span::millis(at), Action::Operation(operation))
     }
 
-    /// Healing begins after the last step.
+    /// Keeps the run's steps going until this time, since healing begins after the last step.
     fn linger(&mut self, until: u64) {
         self.operation(until, Operation::Read(Consistency::Linearizable));
     }

@@ -77,7 +77,7 @@ impl Draw {
         self.scenario.workloads.insert(service.clone(), table);
     }
 
-    /// Returns when it should have ended.
+    /// Draws the steps of one backfill plan. Returns when it should have ended.
     fn plan(&mut self, mut at: u64, id: String) -> u64 {
         let mut steps = vec![PlanStep::Publish("east".to_owned()), PlanStep::Collect(id.clone())];
         steps.extend(self.chance(20).then(|| PlanStep::Done(id.clone())));

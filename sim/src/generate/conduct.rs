@@ -30,7 +30,8 @@ impl Draw {
         self.at_times(1, |draw| draw.pick(&shapes)).unwrap_or(Plain)
     }
 
-    /// `place` is the workload's among the names. Parents come before their children.
+    /// Draws how the workload is run. `place` is its index among the names, and a parent always has
+    /// a lower one than its child, so that there is no cycle.
     pub(super) fn conduct(&mut self, mut table: Workload, shape: Shape, place: usize) -> Workload {
         table.deadline = Some(Span::millis(self.pick(&[8000, 20_000, 40_000])));
         table.healthy_after = Some(Span::millis(self.pick(&[0, 500, 3000])));
@@ -191,7 +192,7 @@ impl Draw {
         format!("*/{} * * * * *", self.pick(&[3, 5, 10]))
     }
 
-    /// The last worker may be for disaster recovery.
+    /// Gives the workload `nodes` if it has none. The last worker may be for disaster recovery.
     fn name_nodes(&mut self, table: &mut Workload) {
         if table.nodes.is_empty() {
             let workers =
@@ -205,7 +206,7 @@ impl Draw {
         }
     }
 
-    /// With this seed's chance of a feature of the monitor, divided by `rarity`.
+    /// Draws with this seed's chance of a feature of the monitor, divided by `rarity`.
     fn at_times<T>(&mut self, rarity: u32, draw: impl FnOnce(&mut Self) -> T) -> Option<T> {
         (self.conduct_percent > 0 && self.chance(self.conduct_percent / rarity)).then(|| draw(self))
     }

@@ -66,7 +66,7 @@ impl Draw {
         let partitions = self.mix(PARTITIONS);
         let others = self.mix(OTHERS);
         let counts = [self.pick(&[3, 7, 10, 16]), self.pick(&[2, 6, 12, 20])];
-        // Under many faults few orchestrations would get far.
+        // Seeds with orchestrations get fewer faults, since under many faults few would get far.
         let thinning = if self.conduct_percent > 0 { self.pick(&[1, 2, 4, 20]) } else { 1 };
         for (mix, count) in [partitions, others].into_iter().zip(counts) {
             for _ in 0..count / thinning {
@@ -82,7 +82,7 @@ impl Draw {
         }
     }
 
-    /// One short fault at a time.
+    /// Draws the faults of a quiet run: one at a time, and each too short to end a lease.
     pub(super) fn blips(&mut self) {
         let lease = self.scenario.cluster.lease.0.as_millis() as u64;
         let longest = lease.saturating_sub(RECOVERY_MILLIS).max(100);
@@ -99,7 +99,8 @@ impl Draw {
         self.step(at, Action::Fault(fault)).lasts = lasts;
     }
 
-    /// Often just after an earlier step, while the cluster is still dealing with that one.
+    /// When a fault begins. That is often just after an earlier step, while the cluster is still
+    /// dealing with that one.
     pub(super) fn onset(&mut self) -> Span {
         if self.chance(60) {
             return self.moment();

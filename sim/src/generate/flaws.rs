@@ -1,4 +1,5 @@
-//! Drawing what goes wrong with workloads' own programs. Each flaw is of something that they have.
+//! Drawing what goes wrong with workloads' own programs. A flaw is drawn only for a resource or a
+//! command that the workload has.
 
 use super::Draw;
 use crate::scenario::{

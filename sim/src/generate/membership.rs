@@ -10,7 +10,7 @@ const SECRETS: [&str; 2] = ["s1", "s2"];
 
 type Kind = fn(&mut Draw) -> Action;
 
-/// What stops no instance.
+/// The actions that stop no instance, and so suit a quiet run.
 const GENTLE: &[Kind] = &[
     |draw| Action::Operation(Operation::SetSecret(name(draw.pick(&SECRETS)))),
     |_| Action::Operation(Operation::RotateKey {}),
@@ -32,7 +32,8 @@ const ROUGH: &[Kind] = &[
 ];
 
 impl Draw {
-    /// After the workloads and their first steps are drawn, which it puts off until the secrets are set.
+    /// Call this after the workloads and their first steps are drawn. It puts those steps off until
+    /// the secrets are set.
     pub(super) fn membership(&mut self) {
         self.scenario.steps.iter_mut().for_each(|step| step.at.0 += Duration::from_millis(200));
         for secret in SECRETS {
@@ -46,7 +47,7 @@ impl Draw {
             let last = node_name(self.scenario.cluster.servers - 1);
             self.scenario.nodes.entry(last).or_default().replicates = true;
         }
-        // Short certificates, and a clock that is far enough ahead to find them due.
+        // Some seeds get short certificates, and a clock that is far enough ahead to find them due.
         if !self.scenario.quiet && self.chance(15) {
             self.scenario.cluster.certificate_lifetime = Span(Duration::from_hours(30 * 24));
             let (at, node, lasts) = (self.onset(), self.target(), self.millis(500..=5000));

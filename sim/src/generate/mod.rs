@@ -40,13 +40,13 @@ struct Draw {
     length_millis: u64,
     /// The chance that a workload has each of the commoner placement rules.
     placement_percent: u32,
-    /// The same, for the features of the instance monitor.
+    /// The chance that a workload has each of the commoner features of the instance monitor.
     conduct_percent: u32,
 }
 
 pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
-    // The world draws from stream 0.
+    // The scenario is drawn from a stream of its own, since the world draws from stream 0.
     rng.set_stream(1);
     let mut draw = Draw {
         rng,

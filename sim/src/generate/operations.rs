@@ -14,7 +14,7 @@ const RESERVATIONS: [&str; 2] = ["r1", "r2"];
 
 pub(super) type Kind = fn(&mut Draw) -> Operation;
 
-/// What leaves running instances alone.
+/// The operations that leave running instances alone, and so suit a quiet run.
 const GENTLE: &[Kind] = &[
     |draw| Operation::Reserve {
         name: draw.hold(),
@@ -67,7 +67,8 @@ impl Draw {
         }
     }
 
-    /// It differs from the first only in its programs, or only in its limits.
+    /// Makes the workload's second version differ from the first only in its programs, or only in
+    /// its limits.
     fn derive_second_version(&mut self, workload: &str) {
         let [first, second] = [1, 2].map(|version| name(&format!("{workload}{version}")));
         let mut table = self.scenario.workloads[&first].clone();
@@ -120,7 +121,7 @@ impl Draw {
         names.map(|workload| self.version_of(workload)).collect()
     }
 
-    /// Uses the hold while it lives, or just as it expires.
+    /// Uses the reservation while it lives, or just as it expires.
     fn race_the_sweep(&mut self, reserved: Span, hold: &Name, ttl: Span) {
         let (name, ttl) = (hold.clone(), ttl.0.as_millis() as u64);
         let after = if self.chance(50) { ttl - 60..=ttl + 30 } else { 0..=ttl };

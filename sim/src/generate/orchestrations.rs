@@ -8,7 +8,7 @@ use super::Draw;
 use super::operations::name;
 use crate::scenario::{Action, Command, Event, Operation as Op, Span, Workload};
 
-/// It gets the workload's name, and returns a request and what may undo it later.
+/// Draws a request for the named workload, and another that may undo it later.
 type Kind = fn(&mut Draw, Name) -> (Op, Option<Op>);
 
 const FOR_ALL: &[Kind] = &[

@@ -86,7 +86,7 @@ impl Draw {
         table
     }
 
-    /// The pool and the volumes that the workloads name. Returns when they should exist.
+    /// Makes the pool and the volumes that the workloads name. Returns when they should exist.
     pub(super) fn storage(&mut self) -> Span {
         if self.placement_percent == 0 {
             return Span::default();
@@ -119,7 +119,7 @@ impl Draw {
         }
     }
 
-    /// With this seed's chance of a placement rule, divided by `rarity`.
+    /// Draws with this seed's chance of a placement rule, divided by `rarity`.
     fn sometimes<T>(&mut self, rarity: u32, draw: impl FnOnce(&mut Self) -> T) -> Option<T> {
         (self.placement_percent > 0 && self.chance(self.placement_percent / rarity))
             .then(|| draw(self))

@@ -20,7 +20,8 @@ const OPERATIONS: &[Kind] = &[
 ];
 
 impl Draw {
-    /// After the workloads and their first steps are drawn, which it puts off until there is a pool.
+    /// Call this after the workloads and their first steps are drawn. It puts those steps off until
+    /// there is an IP pool.
     pub(super) fn routes(&mut self) {
         self.scenario.steps.iter_mut().for_each(|step| step.at.0 += Span::millis(200).0);
         let pool = Operation::IpPool(self.pick(&[1, 2, 4]));

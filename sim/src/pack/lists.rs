@@ -20,7 +20,7 @@ pub struct Lists {
 pub(super) struct Task {
     pub demand: Amounts,
     pub gpu: Option<GpuDemand>,
-    /// It names models, and no node has any of them.
+    /// The task names GPU models, and no node has any of them.
     pub fits_nowhere: bool,
 }
 
@@ -116,7 +116,8 @@ impl Models {
         known.unwrap_or(self.0.len() - 1).to_string()
     }
 
-    /// In one order, so that tasks which list the same models have the same shape.
+    /// The models that a task names, always in one order, so that tasks which list the same models
+    /// have the same shape.
     fn among(&self, spec: &str) -> Vec<String> {
         let named = |number: &usize| spec.split('|').any(|name| name.trim() == self.0[*number]);
         (0..self.0.len()).filter(named).map(|number| number.to_string()).collect()
@@ -134,7 +135,7 @@ fn read<R: DeserializeOwned, T>(
 ) -> Result<Vec<T>> {
     let text = std::fs::read_to_string(file);
     let text = text.with_context(|| format!("cannot read {}", file.display()))?;
-    // csv would put each row that follows a CRLF on the line before.
+    // The csv crate would give each row that follows a CRLF the number of the line before.
     let text = text.replace("\r\n", "\n");
     let mut reader =
         ReaderBuilder::new().trim(Trim::All).flexible(true).from_reader(text.as_bytes());

@@ -28,7 +28,7 @@ use lists::Task;
 use crate::recount::recount;
 use crate::scenario::namespace;
 
-/// Of the cluster's GPU.
+/// Tasks arrive until they have asked for this percentage of the cluster's GPU.
 const DEMAND_PERCENT: u64 = 130;
 /// The most tasks that it may take, on average, to make up that demand.
 const MAX_ARRIVALS: u64 = 1_000_000;
@@ -148,7 +148,7 @@ fn arrivals(lists: &Lists, seed: u64) -> Vec<&Task> {
     shuffled.into_iter().chain(drawn).take_while(within_limit).collect()
 }
 
-/// How many tasks were placed, and their GPU in thousandths.
+/// Places the tasks. Returns how many were placed, and their GPU in thousandths.
 fn place(lists: &Lists, tasks: &[&Task]) -> Result<(u64, u64), String> {
     let mut bench = Bench::new(lists.nodes.iter().cloned()).map_err(|error| error.to_string())?;
     let mut admitted = (0, 0);

@@ -44,12 +44,12 @@ pub(super) struct Workloads<'a> {
     instances: u64,
     instances_left: u64,
     unit_millis: u64,
-    /// Beyond one for each instance.
+    /// The units of CPU that are left to give out, beyond one for each instance.
     spare_units: u64,
     spare_gpu_thousandths: u64,
 }
 
-/// One in ten has eight GPUs, and one in three the label `disk = "ssd"`.
+/// Draws the nodes. One in ten has eight GPUs, and one in three the label `disk = "ssd"`.
 pub(super) fn nodes(count: usize, rng: &mut ChaCha8Rng) -> Vec<(NodeName, Profile)> {
     let node = |index: usize| {
         let has_gpus = index % 10 == 9;
@@ -116,7 +116,8 @@ impl<'a> Workloads<'a> {
         Amounts { cpu: MilliCpu(cpu), memory: ByteCount(memory), disk: ByteCount(0) }
     }
 
-    /// Gives some workloads one rule each, where the nodes that it leaves them cannot be full.
+    /// Gives some workloads one rule each, but only where the nodes that the rule leaves them
+    /// cannot be full.
     fn constrain(&mut self, spec: &mut Spec, replicas: u64) {
         let nodes = self.nodes.len() as u64;
         match self.rng.random_range(0..100) {

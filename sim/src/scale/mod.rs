@@ -32,17 +32,17 @@ pub struct Scaling {
     pub nodes: u32,
     pub instances: u32,
     pub workloads: u64,
-    /// Those that the recount finds running.
+    /// How many instances the recount finds running.
     pub placed: u64,
-    /// All of it: joining the nodes, placing, and the recount.
+    /// The time for the whole run: joining the nodes, placing, and the recount.
     pub wall_seconds: f64,
     /// The same span, in user and system time.
     pub cpu_seconds: f64,
     pub cpu_micros_per_instance: f64,
-    /// The most that the process had resident. Only Linux tells.
+    /// The most memory that the process had resident. Only Linux tells.
     pub peak_memory_bytes: Option<u64>,
     pub bytes_per_instance: Option<u64>,
-    /// Of where each instance went, so that two builds can be seen to choose alike.
+    /// A hash of where each instance went, so that two builds can be seen to choose alike.
     pub placement_hash: String,
     pub violation: Option<String>,
     /// The run that this one is compared with.
@@ -51,7 +51,7 @@ pub struct Scaling {
     pub cost_ratio: Option<f64>,
 }
 
-/// A run of a tenth of the nodes and instances, and then one of them all.
+/// Runs a tenth of the nodes and instances, and then all of them, to compare the two.
 pub fn scale_with_tenth(nodes: NonZeroU32, instances: NonZeroU32, seed: u64) -> Result<Scaling> {
     let part = |whole: NonZeroU32| {
         NonZeroU32::new(whole.get() / 10).context("--with-tenth needs 10 nodes and 10 instances")
@@ -102,7 +102,7 @@ impl Scaling {
         self.violation.is_none() && self.tenth.as_deref().is_none_or(Self::passed)
     }
 
-    /// It stops at the first refusal, and returns it.
+    /// Admits the workloads. It stops at the first refusal, and returns that.
     fn admit(
         &mut self,
         bench: &mut Bench,

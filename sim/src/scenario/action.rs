@@ -23,11 +23,11 @@ pub enum Action {
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 #[strum(serialize_all = "snake_case")]
 pub enum Operation {
-    /// These `[workload]` tables, as one group.
+    /// Applies these `[workload]` tables, as one group.
     Apply(Vec<Name>),
-    /// As `apply`, but the group waits if there is no room.
+    /// The same as `apply`, but the group waits if there is no room.
     Queue(Vec<Name>),
-    /// As `apply`, but only under names that are free.
+    /// The same as `apply`, but only under names that are free.
     Create(Vec<Name>),
     /// Reads the state, and works out from it what `apply` and the loss of each node would do.
     Plan(Vec<Name>),
@@ -38,14 +38,14 @@ pub enum Operation {
     Delete(Name),
     Start(Name),
     Stop(Name),
-    /// Its parents too.
+    /// Starts the workload and its parents.
     StartFamily(Name),
-    /// Its children too.
+    /// Stops the workload and its children.
     StopFamily(Name),
-    /// As `stop`, without waiting for its syncs.
+    /// Stops the workload without waiting for its syncs.
     Interrupt(Name),
     Restart(Name),
-    /// Its standbys too.
+    /// Restarts the workload and its standbys.
     ForceRestart(Name),
     Freeze(Name),
     Unfreeze(Name),
@@ -81,7 +81,7 @@ pub enum Operation {
     Giveback(Name),
     Drain(NodeName),
     Undrain(NodeName),
-    /// Of the one namespace. A limit that is not given is lifted.
+    /// Sets the quota of the one namespace. A limit that is not given is lifted.
     Quota {
         cpu_millis: Option<u64>,
         gpu_thousandths: Option<u64>,
@@ -133,7 +133,7 @@ pub enum Operation {
     SetSecret(Name),
     DeleteSecret(Name),
     RotateKey {},
-    /// These `[workload]` tables, as unclaimed records.
+    /// Writes these `[workload]` tables as unclaimed records.
     Record(Vec<Name>),
     Backfill(PlanStep),
     Release(Name),
@@ -146,12 +146,12 @@ pub enum Operation {
     ReleaseIpLease(Name),
     Block(Hostname),
     Unblock(Hostname),
-    /// Declares the one pool, with this many addresses.
+    /// Declares the one IP pool, with this many addresses.
     IpPool(u8),
     Overlay(bool),
 }
 
-/// With a plan's id, or for `publish` the home region.
+/// A step of a backfill. The string is a plan's id, or for `publish` the home region.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PlanStep {
@@ -166,13 +166,13 @@ pub enum PlanStep {
 #[serde(deny_unknown_fields)]
 pub struct Removal {
     pub node: Target,
-    /// Its disk is lost first. Otherwise it is removed while it runs.
+    /// The node's disk is lost first. Otherwise it is removed while it runs.
     #[serde(default)]
     pub wiped: bool,
-    /// From its removal until it is turned off, and confirmed to be.
+    /// The time from the node's removal until it is turned off, and confirmed to be.
     #[serde(default)]
     pub lingers: Span,
-    /// It then joins again, as a new node with the same name.
+    /// The machine then joins again, as a new node with the same name.
     #[serde(default)]
     pub rejoins: bool,
 }
@@ -191,19 +191,19 @@ pub enum Consistency {
 pub enum Event {
     Join(Target),
     Remove(Removal),
-    /// A clean stop, and a start soon after.
+    /// The node stops cleanly, and starts again soon after.
     RestartNode(Target),
     UpgradeKeeper(Target),
     SaveSnapshot {},
     /// Every server is destroyed, and the last snapshot is restored on this machine.
     RestoreOn(Target),
-    /// Every other server is destroyed.
+    /// Every other server is destroyed, and the cluster is recovered from this one.
     RecoverFrom(Target),
     /// A worker learns where the servers now are.
     Rejoin(Target),
     /// The workload's newest process exits by itself.
     CrashInstance(Name),
-    /// A process of a workload that has `pidfile`, which Berth knows nothing of.
+    /// Someone starts the process of a workload that has `pidfile`, and Berth knows nothing of it.
     StartByHand {
         name: Name,
         node: Target,
@@ -254,7 +254,7 @@ impl Action {
         }
     }
 
-    /// The `[workload]` tables that it uses.
+    /// The `[workload]` tables that the action uses.
     pub(crate) fn tables(&self) -> &[Name] {
         match self {
             Self::Operation(
@@ -270,7 +270,7 @@ impl Action {
     }
 }
 
-/// As its line in a file.
+/// Writes the action as its line in a scenario file.
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let value = toml::Value::try_from(self).map_err(|_| fmt::Error)?;

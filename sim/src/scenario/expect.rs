@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Command, Target};
 
-/// For each of some workloads.
+/// An expectation for each of some workloads, by name.
 type Each<T> = Option<BTreeMap<Name, T>>;
 
 /// What must be so at the time of the step.
@@ -20,31 +20,32 @@ pub struct Expect {
     pub promoted: Each<Vec<Target>>,
     /// Where what was started by hand still runs, adopted or not.
     pub by_hand: Each<Vec<Target>>,
-    /// The nodes to which every ingress node that runs sends its traffic, and those that DNS gives.
+    /// The nodes to which every running ingress node sends the workload's traffic. `resolved` has
+    /// those that DNS gives.
     pub routed: Each<Vec<Target>>,
     pub resolved: Each<Vec<Target>>,
-    /// The ingress nodes on which its routes are not reported installed.
+    /// The ingress nodes on which the workload's routes are not reported installed.
     pub uninstalled: Each<Vec<Target>>,
-    /// Those that have its leased address.
+    /// The nodes that have the workload's leased address.
     pub address_on: Each<Vec<Target>>,
     pub host_port: Each<u16>,
-    /// Of every instance that runs.
+    /// The build of every instance that runs.
     pub builds: Each<Vec<String>>,
-    /// The limit of every instance that runs.
+    /// The CPU limit of every instance that runs.
     pub cpu_millis: Each<Vec<u64>>,
-    /// All that run, in any instance.
+    /// All the resources that run, in any instance.
     pub resources: Each<Vec<Name>>,
     /// How many resources were started so far.
     pub starts: Each<usize>,
-    /// Under how many epochs those were.
+    /// Under how many epochs resources were started so far.
     pub epochs: Each<usize>,
     /// The least and the most starts, those that failed included.
     pub attempts: Each<[usize; 2]>,
     /// How often each command was run so far.
     pub ran: Each<BTreeMap<Command, usize>>,
-    /// The goal of the latest, and its verdict or `running`.
+    /// The goal of the latest orchestration, and its verdict or `running`.
     pub orchestration: Each<String>,
-    /// Words of the reasons that its status gives.
+    /// Words that must be among the reasons that the workload's status gives.
     pub says: Each<String>,
     pub rpo_breached: Each<Vec<Target>>,
     pub at_most: Option<Bounds>,
@@ -54,38 +55,39 @@ pub struct Expect {
     pub expiries: Option<usize>,
     pub not_leader: Option<Target>,
     pub voters: Option<usize>,
-    /// Without those that have been removed.
+    /// How many nodes there are, without those that have been removed.
     pub members: Option<usize>,
-    /// The least that the cluster key has.
+    /// The least generation that the cluster key may have.
     pub generation: Option<u32>,
-    /// All that users hold.
+    /// The names of all users' reservations.
     pub reservations: Option<Vec<Name>>,
     /// The workloads of all the groups that wait.
     pub queued: Option<Vec<Name>>,
     /// All the nodes whose drain is complete.
     pub drained: Option<Vec<NodeName>>,
-    /// Over all volumes.
+    /// How many attachments all volumes have together.
     pub attachments: Option<usize>,
-    /// In the ledger, over all nodes.
+    /// The CPU that holds take in the ledger, over all nodes.
     pub pending_cpu_millis: Option<u64>,
     /// The phase of the latest backfill, or `none`.
     pub backfill: Option<String>,
     pub unclaimed: Option<Vec<Name>>,
-    /// Coverage marks.
+    /// The coverage marks that must have been reached.
     pub reached: Option<Vec<String>>,
 }
 
-/// On what the run has cost so far.
+/// Bounds on what the run has cost so far.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Bounds {
-    /// That the state keeps.
+    /// The most events that the state may keep.
     pub events: Option<u64>,
     pub entries: Option<u64>,
-    /// Of the largest message from a dedicated worker, and to one.
+    /// The size of the largest message from a dedicated worker. `assignment_bytes` is that of the
+    /// largest to one.
     pub report_bytes: Option<u64>,
     pub assignment_bytes: Option<u64>,
-    /// That all nodes have handled.
+    /// The most inputs that all nodes together may have handled.
     pub inputs: Option<u64>,
 }
 

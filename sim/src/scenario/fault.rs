@@ -13,7 +13,7 @@ use super::{Command, Span, Target, Traffic};
 pub enum Fault {
     Partition(Partition),
     Degrade(Degrade),
-    /// This percentage of the replies to clients.
+    /// This percentage of the replies to clients is lost.
     LoseReplies(u8),
     CrashNode(Target),
     CrashKeeper(Target),
@@ -89,7 +89,7 @@ pub struct Partition {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Degrade {
-    /// Their links to all others. By default, every link.
+    /// The nodes whose links to all others are degraded. By default, every link is.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<Target>,
     pub direction: Option<Direction>,
@@ -104,21 +104,21 @@ pub struct Degrade {
     pub reorder: Span,
 }
 
-/// A workload's own programs go wrong. Those that have begun are spared a flaw of their start.
+/// A workload's own programs go wrong. A flaw of the start spares those that have already started.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Flaw {
     /// A workload's name, or one `build` of it.
     pub of: Name,
-    /// By default, all of them.
+    /// The resource that has the flaw. By default, all do.
     pub resource: Option<Name>,
     /// The flaw is this command's, and not the resource's.
     pub command: Option<Command>,
-    /// By default, all of them.
+    /// The nodes on which the flaw shows. By default, it shows on all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<Target>,
     pub how: Symptom,
-    /// How long it takes to exit, or to do what it is slow at.
+    /// How long the program takes to exit, or to do what it is slow at.
     #[serde(default, skip_serializing_if = "Span::is_zero")]
     pub takes: Span,
 }
@@ -127,19 +127,19 @@ pub struct Flaw {
 #[serde(rename_all = "snake_case")]
 pub enum Symptom {
     StartFails,
-    /// With code 1.
+    /// The program exits with code 1.
     Exits,
     /// A resource does not come up, or a command does not end, until the flaw does.
     Hangs,
     /// A resource is slow to come up, or a command to end.
     Slow,
     Unhealthy,
-    /// Of anything but a process, which a signal stops.
+    /// The resource's stop fails. A process cannot have this flaw, since a signal stops it.
     StopFails,
     SlowStop,
 }
 
-/// As seen from `nodes`. Without one, a fault goes both ways.
+/// Which way a fault goes, as seen from `nodes`. With no direction it goes both ways.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Direction {
@@ -148,7 +148,7 @@ pub enum Direction {
 }
 
 impl Fault {
-    /// The nodes that it strikes, and the far side of a partition.
+    /// The nodes that the fault strikes, and the far side of a partition.
     pub(crate) fn sides(&self) -> [&[Target]; 2] {
         match self {
             Self::Partition(partition) => [&partition.nodes, &partition.from],
@@ -183,7 +183,7 @@ impl Fault {
         }
     }
 
-    /// Whether the servers decide and commit as fast as ever under it.
+    /// Whether the servers decide and commit as fast as ever under this fault.
     pub(crate) fn spares_servers(&self) -> bool {
         use Fault::{
             Drift, FailDriver, FailFence, HangDriver, HangFence, SlowDriver, StepWallClock,

@@ -62,7 +62,7 @@ impl FromStr for Scenario {
     }
 }
 
-/// As a file, without the keys that have their defaults.
+/// Writes the scenario as a file, without the keys that have their defaults.
 impl fmt::Display for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "seed = {}", self.seed)?;

@@ -35,22 +35,22 @@ pub(crate) use workload::{ADOPTED, BUILD, Orchestrate, SECRET, Workload, Written
 
 use crate::rule::Rule;
 
-/// A set of nodes is one `u64`.
+/// The limit comes from keeping a set of nodes in one `u64`.
 pub(crate) const MAX_NODES: usize = 64;
-/// On one node.
+/// The most GPUs that one simulated node has.
 pub(crate) const MAX_GPUS: usize = 4;
 pub(crate) const ZONE: &str = "zone";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Scenario {
-    /// It decides every latency, time-out and tie.
+    /// The seed decides every latency, time-out and tie.
     #[serde(skip_serializing)]
     pub seed: u64,
     /// No fault is longer than the lease allows, so nothing may stop or restart.
     pub quiet: bool,
     pub story: Story,
-    /// Judge only these. Empty means all.
+    /// Only these rules are judged. An empty list means all.
     pub rules: Vec<Rule>,
     pub cluster: Cluster,
     #[serde(rename = "node")]
@@ -67,11 +67,11 @@ pub struct Scenario {
 pub enum Story {
     #[default]
     InOrder,
-    /// Its instances race each other.
+    /// The instances race each other, so what they do is sorted.
     Sorted,
-    /// Only what clients are told.
+    /// Only what clients are told is the same on every seed.
     Answers,
-    /// Even that varies.
+    /// Even the answers vary, so only the steps are told.
     Steps,
 }
 
@@ -100,29 +100,29 @@ pub struct NodeSetup {
     pub cpu_millis: u64,
     pub memory_mib: u64,
     pub disk_mib: u64,
-    /// Of its CPU.
+    /// How much of its CPU the node may promise.
     pub overcommit_percent: u32,
-    /// The model of each.
+    /// The model of each GPU.
     pub gpus: Vec<String>,
-    /// The size of its pool `local`.
+    /// The size of the node's pool `local`.
     pub pool_mib: Option<u64>,
     pub zone: Option<String>,
     pub arch: Option<String>,
-    /// Its trees outlive its keeper, until the next keeper kills them.
+    /// The node's trees outlive its keeper, until the next keeper kills them.
     pub weakly_fenced: bool,
-    /// It is left out until a `join` step.
+    /// The node is left out until a `join` step.
     pub joins_late: bool,
-    /// It tries to join with the token of this node, and stays out if that has been used.
+    /// The node tries to join with the token of this other, and stays out if that has been used.
     pub token_of: Option<NodeName>,
-    /// It is a server that never votes.
+    /// The node is a server that never votes.
     pub replicates: bool,
-    /// It has the ingress role, and listens for hostnames.
+    /// The node has the ingress role, and listens for hostnames.
     pub ingress: bool,
-    /// Its operator has configured a fence agent, and commands to reboot and to crash it.
+    /// The node's operator has configured a fence agent, and commands to reboot and to crash it.
     pub can_be_turned_off: bool,
-    /// After any of those.
+    /// How long the machine takes to come back after it has been turned off.
     pub boot_time: Span,
-    /// It has a watchdog, which resets it if it is not fed for this long.
+    /// The machine has a watchdog, which resets it if it is not fed for this long.
     pub watchdog: Option<Span>,
 }
 

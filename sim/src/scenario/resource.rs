@@ -30,25 +30,25 @@ pub struct Resource {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hooks: Vec<Command>,
     pub restarts: Option<u32>,
-    /// Of a container.
+    /// The resource is a container with no guard.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unguarded: bool,
-    /// Of an address: the workload whose address it is, if not its own.
+    /// For an address: the workload whose address it is, if not its own.
     pub address_of: Option<Name>,
     pub start_timeout: Option<Span>,
     pub stop_timeout: Option<Span>,
-    /// Of a sync or a task.
+    /// This key and the next two are for a sync or a task.
     pub schedule: Option<String>,
     pub timeout: Option<Span>,
     pub max_delay: Option<Span>,
 }
 
-/// In the order in which they must start.
+/// The kinds of resource, in the order in which they must start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Address,
-    /// It has the name of the volume.
+    /// A volume resource has the name of its volume.
     Volume,
     Script,
     Container,
@@ -104,7 +104,7 @@ impl Command {
         vec![self.to_string()]
     }
 
-    /// Whether it may run only as part of the one instance of its slot.
+    /// Whether the command may run only as part of the one instance of its slot.
     pub(crate) fn needs_its_instance(self) -> bool {
         !matches!(self, Self::Eligible | Self::Provision | Self::Unprovision | Self::Resize)
     }
@@ -125,25 +125,27 @@ impl Command {
 }
 
 impl Kind {
-    /// Whether it is what does a job's work.
+    /// Whether a resource of this kind is what does a job's work.
     pub(crate) fn is_program(self) -> bool {
         matches!(self, Self::Container | Self::Process)
     }
 }
 
 impl Resource {
-    /// Whether it starts with its instance.
+    /// Whether the resource starts with its instance.
     pub(crate) fn is_started(&self) -> bool {
         !self.disabled && self.kind < Kind::Sync
     }
 
-    /// Whether nothing but a stop command or its engine, or a power cut, can end it.
+    /// Whether nothing but a stop command, the container engine or a power cut can end the
+    /// resource.
     pub(crate) fn outlives_its_keeper(&self) -> bool {
         (self.kind == Kind::Script && self.inside.is_none())
             || (self.kind == Kind::Container && self.unguarded)
     }
 
-    /// A check of a port uses the one that has the resource's name.
+    /// The resource as a spec has it. A health check of a port uses the port that has the
+    /// resource's name.
     pub(super) fn spec(&self, workload: &Name, id: &Name) -> spec::Resource {
         let plain = spec::Resource::new(id.clone(), self.driver(workload, id));
         let check = |check| match check {

@@ -14,10 +14,10 @@ const OPTIONS: &[&str] = &["at", "for", "via", "outcome", "repeat"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
-    /// From the moment that the cluster has formed.
+    /// The step's time, counted from the moment that the cluster has formed.
     pub at: Span,
     pub action: Action,
-    /// How long a fault lasts. Without it, to the end.
+    /// How long a fault lasts. Without this, it lasts to the end.
     pub lasts: Option<Span>,
     /// The server that an operation tries first.
     pub via: Option<Target>,
@@ -39,7 +39,7 @@ impl Step {
     }
 }
 
-/// As its lines in a file.
+/// Writes the step as its lines in a scenario file.
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fn option(

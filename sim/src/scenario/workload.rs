@@ -17,7 +17,7 @@ const TABLE: &str = "table";
 /// The variable that tells a simulated program which version it is.
 pub(crate) const BUILD: &str = "BUILD";
 pub(crate) const SECRET: &str = "SECRET";
-/// After a table's name: the table as adoption leaves it.
+/// This suffix on a table's name stands for the table as adoption leaves it.
 pub(crate) const ADOPTED: &str = " adopted";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,10 +25,11 @@ pub(crate) const ADOPTED: &str = " adopted";
 pub struct Workload {
     /// The name in the cluster, if not the table's. This is how one workload has several versions.
     pub name: Option<Name>,
-    /// The version of its programs, if not the table's name. A change of it replaces instances.
+    /// The version of the workload's programs, if not the table's name. A change of it replaces
+    /// instances.
     pub build: Option<Name>,
     pub replicas: Option<u32>,
-    /// The least and the most, if not `replicas`.
+    /// The least and the most replicas, if not `replicas`.
     pub range: Option<[u32; 2]>,
     pub fenced: Option<bool>,
     pub orchestrate: Orchestrate,
@@ -48,17 +49,17 @@ pub struct Workload {
     pub anti_affinity: Vec<Name>,
     pub parents: Vec<Name>,
     pub children: Vec<Name>,
-    /// Volumes.
+    /// The volumes that the workload writes to. `reads` has those that it only reads.
     pub writes: Vec<Name>,
     pub reads: Vec<Name>,
-    /// It has this one as a variable.
+    /// The workload has this secret as a variable.
     pub secret: Option<Name>,
     pub replace_after: Option<Span>,
     pub ignores_sigterm: bool,
     pub max_age: Option<Span>,
     pub idle_timeout: Option<Span>,
     pub deleted_on_expiry: bool,
-    /// It is a job, whose processes end after this long.
+    /// The workload is a job, whose processes end after this long.
     pub runs_for: Option<Span>,
     pub schedule: Option<String>,
     pub time_zone: Option<String>,
@@ -73,15 +74,16 @@ pub struct Workload {
     pub fallback: Option<MonitorAction>,
     pub stonith: bool,
     pub trust_lease: bool,
-    /// A census can find its one process. What clients see of it is left out of the history.
+    /// A census can find the workload's one process. What clients see of such a workload is left
+    /// out of the history.
     pub pidfile: bool,
-    /// These four make the route to its one public port. With `hostnames`, its `secret` is also its
-    /// certificate.
+    /// These four keys make the route to the workload's one public port. With `hostnames`, its
+    /// `secret` is also its certificate.
     pub hostnames: Vec<Hostname>,
     pub expose: bool,
     pub ip_port: Option<u16>,
     pub sharing_key: Option<Name>,
-    /// These three are of the one process that it has if it lists no resource.
+    /// These three keys are for the one process that the workload has if it lists no resource.
     pub health: Option<HealthCheck>,
     pub restarts: Option<u32>,
     pub stop_timeout: Option<Span>,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::trace::Trace;
 
-/// A stretch with no record is folded if it is longer than this, and than a twentieth of the run.
+/// A stretch with no event is folded if it is longer than this, and than a twentieth of the run.
 const LONGEST_UNFOLDED: Duration = Duration::from_secs(30);
 /// What is left unfolded at each end of such a stretch.
 const HEM: Duration = Duration::from_secs(2);
@@ -23,7 +23,7 @@ pub(super) struct Axis {
     pub end: Duration,
     pub folds: Vec<Range<Duration>>,
     origin: Duration,
-    /// Widths, in seconds of the even scale.
+    /// This width and the next are in seconds of the even scale.
     fold_width: f64,
     width: f64,
 }
@@ -42,7 +42,7 @@ impl Axis {
         Self { end, folds, origin: trace.origin, fold_width, width }
     }
 
-    /// From 0 to 100.
+    /// How far across the chart a time falls, from 0 to 100.
     pub fn percent(&self, at: Duration) -> f64 {
         let saved = self.folds.iter().map(|fold| {
             let within = (at.clamp(fold.start, fold.end) - fold.start).as_secs_f64();
@@ -51,7 +51,7 @@ impl Axis {
         100.0 * (at.as_secs_f64() - saved.sum::<f64>()) / self.width
     }
 
-    /// As steps count it: from when the cluster had formed.
+    /// A time as steps count it: in seconds from when the cluster had formed.
     pub fn seconds(&self, at: Duration) -> f64 {
         (at.as_nanos() as i128 - self.origin.as_nanos() as i128) as f64 / 1e9
     }

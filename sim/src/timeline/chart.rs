@@ -17,7 +17,8 @@ const BAR_PIXELS: usize = 14;
 const LANE_MARGIN_PIXELS: usize = 5;
 /// A label is shown from the zoom at which this much of it fits.
 const LEAST_CHARACTERS: usize = 6;
-/// Zooming in on the end hides the labels of bars that began before this, so they are said again.
+/// Zooming in on the end hides the labels of bars that began before this point, so their labels are
+/// repeated at the end.
 const REPEAT_LABEL_BEFORE_PERCENT: f64 = 95.0;
 
 /// A lane, laid out.
@@ -68,7 +69,7 @@ pub(super) fn chart(run: &Run) -> Markup {
     }
 }
 
-/// For the legend.
+/// A small bar or mark of this kind, for the legend.
 pub(super) fn sample(kind: Kind) -> Markup {
     html! { g class=(kind) { (shape(kind, if kind.is_mark() { 50.0 } else { 5.0 }, 95.0, 1)) } }
 }

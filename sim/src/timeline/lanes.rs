@@ -17,7 +17,7 @@ const FIRST_NODE_LANE: usize = 2;
 pub(super) struct Lane {
     pub name: String,
     pub role: &'static str,
-    /// In order of their start.
+    /// The lane's bars, in the order of their starts.
     pub bars: Vec<Bar>,
 }
 
@@ -29,7 +29,7 @@ pub(super) struct Bar {
     pub details: String,
 }
 
-/// Its name is its class in `page.css`.
+/// What a bar shows. The name of each kind is its class in `page.css`.
 #[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
 pub(super) enum Kind {
@@ -51,7 +51,7 @@ pub(super) enum Kind {
     Sabotage,
 }
 
-/// What a bar is about, by which the record that ends it finds it.
+/// What a bar is about, by which the event that ends the bar finds it.
 #[derive(PartialEq, Eq, Hash)]
 enum Subject<'a> {
     Phase,
@@ -94,7 +94,7 @@ pub(super) fn lanes(run: &Run, end: Duration) -> Vec<Lane> {
 }
 
 impl Kind {
-    /// It happens at one moment.
+    /// Whether this kind happens at one moment, and so is drawn as a mark.
     pub fn is_mark(self) -> bool {
         matches!(self, Self::Step | Self::Expiry | Self::KeeperEnd)
     }
@@ -237,7 +237,8 @@ impl<'a> Builder<'a> {
         while self.finish_oldest(subject).is_some() {}
     }
 
-    /// One epoch can be started again on a node before its last tree is gone.
+    /// Ends only the subject's oldest bar, since one epoch can be started again on a node before
+    /// its last tree is gone.
     fn finish_oldest(&mut self, subject: &Subject<'a>) -> Option<&mut Bar> {
         let (lane, at) = self.open.get_mut(subject).filter(|open| !open.is_empty())?.remove(0);
         let bar = &mut self.lanes[lane].bars[at];
@@ -246,7 +247,7 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// A step without the punctuation of its file. Its details keep that.
+/// A step's text without the punctuation of its file. The bar's details keep that.
 fn terse(text: &str) -> String {
     let text = text.replace(['"', '{', '}', '='], "").replace(", ", " ");
     text.split_whitespace().collect::<Vec<_>>().join(" ")

@@ -3,7 +3,7 @@
 use super::axis::Axis;
 use super::lanes::{Bar, Kind, Lane};
 
-/// Of a label, as a percentage of a usual window's width.
+/// The width of one character of a label, as a percentage of a usual window's width.
 pub(super) const CHARACTER_PERCENT: f64 = 0.5;
 /// More bars of one sort than this at once are drawn over each other.
 const MAX_ROWS: usize = 24;
@@ -23,7 +23,7 @@ const SORTS: [(&[Kind], usize); 7] = [
 #[derive(Default)]
 pub(super) struct Row<'a> {
     pub bars: Vec<&'a Bar>,
-    /// Drawn over the bars.
+    /// The marks are drawn over the bars.
     pub marks: Vec<&'a Bar>,
 }
 

@@ -19,7 +19,7 @@ pub(crate) trait Checker: Send {
         Ok(())
     }
 
-    /// Five times a second.
+    /// The world calls this five times a second, for rules about what takes too long.
     fn looked(&mut self, _world: &World) -> Verdict {
         Ok(())
     }

@@ -24,13 +24,14 @@ pub(crate) struct Client {
     pub text: String,
     pub request: Request,
     pub called: Duration,
-    /// An unavailable reply is final only if no attempt can have been applied.
+    /// The final reply, and when it came. An unavailable reply is final only if no attempt can have
+    /// been applied.
     pub answer: Option<(Duration, Reply)>,
     attempt: u32,
-    /// The last that it tried.
+    /// The last server that the client tried.
     server: Option<usize>,
     maybe_applied: bool,
-    /// Without one, the client may give up.
+    /// What to do with the reply. A client with nothing to do may give up.
     sequel: Option<Sequel>,
 }
 
@@ -44,7 +45,7 @@ impl Client {
 }
 
 impl World {
-    /// Returns the client's index.
+    /// Has a new client ask for the change. Returns the client's index.
     pub fn change(&mut self, text: String, change: Change) -> usize {
         let request = self.request_for(change);
         self.call(text, request, None, Some(Box::new(|_, _| {})))

@@ -22,7 +22,7 @@ impl Clock {
         self.anchor.1 + (now - self.anchor.0) * self.speed_percent / 100
     }
 
-    /// The true time by which it has passed `instant`, at its present speed.
+    /// The true time by which the clock has passed `instant`, at its present speed.
     pub fn when(&self, instant: Instant) -> Duration {
         let ahead = instant.since(self.anchor.1) * 100 / self.speed_percent;
         self.anchor.0 + ahead + Duration::from_nanos(2)

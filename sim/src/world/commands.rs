@@ -12,7 +12,7 @@ use crate::scenario::{Command, Symptom};
 use crate::trace::{Ending, Happening};
 
 impl World {
-    /// `failure` is how long it takes to fail, if it will.
+    /// Runs a command. `failure` is how long it takes to fail, if it will.
     pub(super) fn begin_command(
         &mut self,
         machine: usize,
@@ -51,7 +51,8 @@ impl World {
         self.subject(machine, tree).filter(|_| tree.label.command == Some(Command::Check))
     }
 
-    /// Its check could not be run, or has timed out.
+    /// Notes that a tree's node has cause to think it unhealthy: its check could not be run, or has
+    /// timed out.
     pub(super) fn doubt(&mut self, machine: usize, number: Option<usize>) {
         if let Some(tree) = number.and_then(|number| self.tree_mut(machine, number)) {
             tree.doubted = true;
@@ -87,7 +88,8 @@ impl World {
         }
     }
 
-    /// Whether the check passes. Its node may take one that is not `sound` for a failure anyway.
+    /// Whether a health check of the tree passes. If the check is not `sound`, as when it is late,
+    /// its node may take it for a failure anyway.
     fn examine(&mut self, machine: usize, number: usize, sound: bool) -> bool {
         let healthy = self.tree(machine, number).is_some_and(|tree| self.is_healthy(machine, tree));
         if healthy {

@@ -21,7 +21,8 @@ pub(crate) const OPERATOR: &str = "an operator";
 const RETRY_INTERVAL: Duration = Duration::from_millis(700);
 
 impl World {
-    /// It does nothing during another, or if the cluster could not outlive it.
+    /// Takes a machine out of the cluster. This does nothing during another departure, or if the
+    /// cluster could not outlive it.
     pub(super) fn depart(&mut self, machine: usize, removal: &Removal) -> Option<()> {
         let member = self
             .committed
@@ -60,7 +61,8 @@ impl World {
         Some(())
     }
 
-    /// Every other server is destroyed. `backup` is `None` to go on from this one's own store.
+    /// Destroys every other server, and revives the cluster on this machine: from `backup`, or with
+    /// `None` from the machine's own store.
     pub(super) fn revive(&mut self, machine: usize, backup: Option<&[u8]>) -> Option<()> {
         let (own, wall) = (self.machines[machine].id?, self.time_on(machine).wall);
         self.stop_node(machine);
@@ -93,14 +95,15 @@ impl World {
         Some(())
     }
 
-    /// As with a new join token: the node restarts, with the servers' addresses.
+    /// Restarts the node with the servers' addresses, as a new join token would.
     pub(super) fn rejoin(&mut self, machine: usize) {
         self.stop_node(machine);
         self.machines[machine].directory = membership::directory(&self.committed);
         self.start_node(machine);
     }
 
-    /// What the manual asks for a healed node that has heard of no server that it can reach.
+    /// Rejoins each healed node that has heard of no server that it can reach, as the manual tells
+    /// an operator to.
     pub fn rejoin_the_stranded(&mut self) {
         for index in 0..self.machines.len() {
             let is_there = |at: usize| {
@@ -150,7 +153,8 @@ impl World {
         );
     }
 
-    /// A node that is no longer known has left nothing to confirm.
+    /// Asks for a departure until the cluster takes it, and then calls `then`. A node that is no
+    /// longer known has left nothing to confirm, so that counts as success.
     fn insist(
         &mut self,
         text: String,

@@ -15,7 +15,7 @@ pub(crate) struct Disk {
     in_flight: Option<Write>,
     /// The write in flight waits for a stall to end.
     stalled: bool,
-    /// Tells the write in flight from one that a crash cut short.
+    /// The count of writes, which tells the write in flight from one that a crash cut short.
     writes: u64,
 }
 
@@ -43,7 +43,8 @@ impl Disk {
         self.contents.stored.absorb(write);
     }
 
-    /// What a node finds at its start, with `rot`'s first bytes turned into its second.
+    /// What a node finds at its start. With `rot`, each occurrence of its first string is turned
+    /// into its second.
     pub(super) fn read(&self, rot: Option<&(String, String)>) -> Stored {
         let mut stored = self.contents.stored.clone();
         if let Some((find, replace)) = rot {
@@ -62,7 +63,7 @@ impl Disk {
         stored
     }
 
-    /// Returns the last index that it had.
+    /// Empties the disk. Returns the last index that it had.
     pub(super) fn wipe(&mut self) -> u64 {
         let index = self.durable_index();
         *self = Self { writes: self.writes + 1, ..Self::default() };

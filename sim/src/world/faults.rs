@@ -17,16 +17,17 @@ pub(crate) struct NodeSet(u64);
 #[derive(Default)]
 pub(crate) struct Faults {
     pub partitions: u64,
-    /// No fault strikes these, or a link between two of them. Once it is set, no fault ends by
-    /// itself.
+    /// No fault strikes these nodes, or a link between two of them. Once this is set, no fault ends
+    /// by itself.
     pub healed: Option<NodeSet>,
-    /// Since when nothing has been in force that could hold the cluster up.
+    /// Since when no fault has been in force that could slow the cluster down.
     pub calm_since: Option<Duration>,
-    /// The same, apart from dedicated workers that are down.
+    /// The same as `calm_since`, but dedicated workers that are down do not count.
     pub servers_calm_since: Option<Duration>,
     /// Since when nothing has been wrong with any driver or workload either.
     pub well_since: Option<Duration>,
-    /// A tree that began under a flaw crashes even if the flaw has ended by then.
+    /// When the last crash that a flaw has set going is due. A tree that began under a flaw crashes
+    /// even if the flaw has ended by then.
     pub last_crash: Duration,
     /// The machines that Berth has turned off, and that have yet to boot.
     pub(super) outages: Vec<usize>,
@@ -300,7 +301,8 @@ impl World {
             && new.node_paused != old.node_paused
         {
             self.processes.set_paused(pid, new.node_paused);
-            // On waking, its timer and its sockets are all ready, and either may come first.
+            // When a node wakes, its timer and its sockets are all ready, and either may come
+            // first.
             if !new.node_paused && self.chance(50) {
                 self.post_first(pid, move |world| world.handle_node(index, Input::Timer));
             }

@@ -1,4 +1,5 @@
-//! A node's proxy, which only holds its table, and the leased addresses that its keeper adds.
+//! A node's proxy, which only keeps its table, and the leased addresses that the node's keeper
+//! adds.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -18,7 +19,7 @@ use crate::trace::Happening;
 #[derive(Default)]
 pub(crate) struct Proxy {
     pub table: RouteTable,
-    /// When it answers for its last table.
+    /// When the proxy answers for its last table.
     answers_at: Duration,
 }
 
@@ -55,7 +56,7 @@ impl World {
         self.tell_node(machine, due, Input::Routed(installed));
     }
 
-    /// Through any proxy that has a route to it.
+    /// Sends the workload a request, through any proxy that has a route to it.
     pub(super) fn visit(&mut self, workload: &berth_core::model::Name) {
         let routes = self.machines.iter().enumerate().filter_map(|(at, machine)| {
             let mut services = machine.node.as_ref()?.proxy.table.services();
@@ -68,7 +69,7 @@ impl World {
         }
     }
 
-    /// False unless it is a leased address.
+    /// Adds a leased address. Returns false, and does nothing, if the launch is for anything else.
     pub(super) fn add_leased(&mut self, machine: usize, keeper: Pid, launch: &Launch) -> bool {
         let (&Driver::Address { ip, .. }, None, tree) =
             (&launch.driver, &launch.resource, launch.tree)
@@ -103,7 +104,7 @@ impl World {
         }
     }
 
-    /// Their keeper has died.
+    /// The machine's keeper has died, so its leased addresses go when their lifetimes run out.
     pub(super) fn let_leased_run_out(&mut self, machine: usize) {
         let host = &self.machines[machine];
         let ends = Vec::from_iter(

@@ -41,7 +41,7 @@ impl World {
         let token = token(self.machines[shared.unwrap_or(index)].key);
         let join = Join { token, node: self.newcomer(index), returning: None };
         let text = format!("a join token for {}", join.node.name);
-        // Servers' wall clocks step by days.
+        // The token has the longest TTL, since servers' wall clocks step by days.
         let new = NewJoinToken { ttl: MAX_JOIN_TOKEN_TTL, ..NewJoinToken::new(token) };
         self.change_then(text, Change::CreateJoinToken(new), move |world, _| {
             let text = format!("join {}", join.node.name);

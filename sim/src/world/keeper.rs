@@ -15,20 +15,20 @@ use crate::trace::{Ending, Happening};
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) struct KeeperProcess {
-    /// What it last said that it holds.
+    /// The lease that the keeper last said it has.
     pub lease: Option<KeptLease>,
-    /// Those that it has spawned trees of, and has not been told to forget.
+    /// The epochs of which the keeper has spawned trees, and that it has not been told to forget.
     pub epochs: BTreeSet<Epoch>,
     pub(super) pid: Pid,
     core: Keeper,
-    /// The node that it reads from.
+    /// The node that the keeper reads from.
     node: Option<Pid>,
     timer: Option<Duration>,
     self_kill_at: Option<Instant>,
 }
 
 impl World {
-    /// Run by the node, which starts a keeper if there is none.
+    /// Connects the node to its keeper, and starts a keeper if there is none.
     pub(super) fn connect(&mut self, machine: usize) {
         let node = self.node_mut(machine).pid;
         let super::Machine { keeper, health, .. } = &self.machines[machine];
@@ -83,7 +83,8 @@ impl World {
         }
     }
 
-    /// It execs: its state goes through bytes, and its connection and its timer are lost.
+    /// The keeper execs a new binary: its state goes through bytes, and its connection and its
+    /// timer are lost.
     pub(super) fn upgrade_keeper(&mut self, machine: usize) {
         let Some(pid) = self.machines[machine].keeper.as_ref().map(|keeper| keeper.pid) else {
             return;

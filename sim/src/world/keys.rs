@@ -12,7 +12,8 @@ use super::{World, WorldMark};
 use crate::scenario::full_name;
 
 impl World {
-    /// Each value is new, and is sealed to the newest key that any server has.
+    /// The change that sets a secret. Each value is new, and is sealed to the newest key that any
+    /// server has.
     pub(super) fn set_secret(&mut self, name: &Name) -> Change {
         let fingerprint = self.secret_values.len() as u64;
         let (value, keyring) =

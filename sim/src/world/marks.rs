@@ -33,7 +33,8 @@ pub(super) enum WorldMark {
     VolumeErased,
 }
 
-/// The goal of each orchestration that succeeds is a mark, and so is the verdict of any other.
+/// The goal of each orchestration that succeeds is a mark, and so is the verdict of one that does
+/// not.
 const ENDINGS: [&str; 17] = [
     "started",
     "stopped",

@@ -13,7 +13,7 @@ use super::{Costs, World, WorldMark};
 const STRAGGLER: Duration = Duration::from_millis(50);
 
 pub(super) struct Network {
-    /// By sender, receiver and lane: when the last message in order arrives.
+    /// When the last message that keeps its order arrives, by sender, receiver and lane.
     last_arrival: Vec<Vec<[Duration; 2]>>,
 }
 
@@ -49,7 +49,7 @@ impl World {
 
         let due = self.now + self.up_to(self.scenario.cluster.latency.0) + link.delay;
         let last = &mut self.network.last_arrival[from][to][message.lane() as usize];
-        // A delay that picks out some kinds of message holds up no others.
+        // A delay that picks out some kinds of message does not delay the others.
         let mut due = due.max(*last);
         if !link.selective {
             *last = due;
@@ -60,7 +60,7 @@ impl World {
             self.deliver(to, due + late, Input::Peer { from: peer, message: message.clone() });
         }
         if !link.reorder.is_zero() {
-            // Most are a little late, and a few very late.
+            // Most messages are a little late, and a few very late.
             let most = if self.chance(10) { link.reorder } else { link.reorder / 20 };
             due += self.up_to(most);
         }
@@ -85,7 +85,8 @@ impl World {
         match due - self.now {
             delay if delay <= STRAGGLER => self.tell_node(to, due, input),
             delay => {
-                // A dialler checks who is at an address.
+                // A message never reaches a new node on the same machine, since a dialler checks
+                // who is at an address.
                 let id = self.machines[to].id;
                 self.after(delay, move |world| {
                     if world.machines[to].id == id {

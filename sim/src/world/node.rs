@@ -14,17 +14,17 @@ use super::process::Pid;
 use crate::rule::Rule;
 use crate::trace::Happening;
 
-/// 2030-01-01, at true time zero.
+/// The wall clock reads 2030-01-01 at true time zero.
 const WALL_MILLIS: i64 = 1_893_456_000_000;
-/// Timers in a row that leave the deadline in the past, before the node counts as spinning.
+/// After this many timers in a row that leave its deadline in the past, a node counts as spinning.
 const MAX_SPINS: u32 = 100;
 
 pub(crate) struct NodeProcess {
-    /// Prepared or being prepared, and not yet released.
+    /// The epochs that are prepared or being prepared, and not yet released.
     pub prepared: BTreeSet<Epoch>,
     pub proxy: super::ingress::Proxy,
     pub(super) pid: Pid,
-    /// The keeper that it is connected to.
+    /// The keeper that the node is connected to.
     pub(super) keeper: Option<Pid>,
     core: Node,
     timer: Option<Duration>,
@@ -95,7 +95,7 @@ impl World {
         }
     }
 
-    /// For the node process that runs now, if any.
+    /// Gives the input to the node process that runs now, if any. A later process never gets it.
     pub(super) fn tell_node(&mut self, machine: usize, due: Duration, input: Input) {
         if let Some(node) = &self.machines[machine].node {
             self.post(node.pid, due, move |world| world.handle_node(machine, input));
@@ -174,7 +174,7 @@ impl World {
         }
     }
 
-    /// Once the node's other effects are carried out.
+    /// Runs `act` once the node's other effects have been carried out.
     fn in_turn(&mut self, machine: usize, act: impl FnOnce(&mut World) + Send + 'static) {
         let pid = self.node_mut(machine).pid;
         self.post(pid, self.now, act);

@@ -30,7 +30,7 @@ impl World {
         !health.fence_fails && !health.fence_hangs
     }
 
-    /// The server at `machine` runs the agent, which dies with it.
+    /// The server on `machine` runs a fence agent, which dies if that server does.
     pub(super) fn power_fence(&mut self, machine: usize, id: FenceId, timeout: Duration) {
         let Some(victim) = self.machine_of(id.node) else { return };
         let (pid, health) = (self.node_mut(machine).pid, self.machines[victim].health.clone());

@@ -15,10 +15,11 @@ use madsim::time::TimeHandle;
 use super::World;
 use crate::rule::Rule;
 
-/// It runs all that no fault can stop: kernels, disks, clients and the faults themselves.
+/// The process that runs all that no fault can stop: kernels, disks, clients and the faults
+/// themselves.
 const ENVIRONMENT: Pid = Pid(0);
 
-/// Never reused.
+/// The number of a simulated process, which is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Pid(usize);
 
@@ -35,7 +36,7 @@ struct Process {
     node: madsim::task::NodeId,
     mail: BTreeMap<(Duration, u64), Mail>,
     waker: Option<Waker>,
-    /// When madsim will wake it, the earliest last. Its timers cannot be cancelled.
+    /// When madsim will wake the process, the earliest last. madsim's timers cannot be cancelled.
     alarms: Vec<Duration>,
 }
 
@@ -93,12 +94,13 @@ impl World {
         self.now = self.processes.time.elapsed();
     }
 
-    /// madsim frees a node only once it has been killed.
+    /// Kills every process, since madsim frees a node only once it has been killed.
     pub fn end(&mut self) {
         (0..self.processes.all.len()).for_each(|pid| self.processes.kill(Pid(pid)));
     }
 
-    /// Has the process run `mail` at `due`, or as soon after as it runs. A dead one runs nothing.
+    /// Has the process run `mail` at `due`, or as soon after as it runs. A dead process runs
+    /// nothing.
     pub(super) fn post(
         &mut self,
         pid: Pid,
@@ -115,7 +117,7 @@ impl World {
         }
     }
 
-    /// Ahead of all the mail that piled up while the process was paused.
+    /// Posts `mail` ahead of all that piled up while the process was paused.
     pub(super) fn post_first(&mut self, pid: Pid, mail: impl FnOnce(&mut World) + Send + 'static) {
         if let Some(process) = &mut self.processes.all[pid.0] {
             process.mail.insert((Duration::ZERO, 0), Box::new(mail));

@@ -15,7 +15,7 @@ pub(crate) struct Readiness {
 }
 
 impl Readiness {
-    /// Every required resource of its own has been ready at some time.
+    /// Whether every required resource of the grant's own has been ready at some time.
     pub fn has_been_ready(&self, grant: &Placement) -> bool {
         let mut required = grant.template().resources.iter().filter(|one| one.is_required());
         let awaited = self.awaited.get(&grant.epoch);
@@ -24,7 +24,7 @@ impl Readiness {
             && awaited.map_or_else(|| required.all(|one| one.standby.is_some()), BTreeSet::is_empty)
     }
 
-    /// A program of this run of a job has ended well.
+    /// Whether a program of this run of a job has ended well.
     pub fn has_completed(&self, epoch: Epoch) -> bool {
         self.completed.contains(&epoch)
     }

@@ -1,4 +1,4 @@
-//! Services that somebody started by hand, the census that finds them, and a keeper's hold on them.
+//! Services that somebody started by hand, the census that finds them, and a keeper's grip on them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,11 +19,12 @@ use crate::trace::{Ending, Happening, TreeLabel};
 
 #[derive(Default)]
 pub(crate) struct Services {
-    /// All that were ever started. The index is the pid.
+    /// Every service that was ever started. Its index is its pid.
     pub all: Vec<Service>,
     /// Every report that a machine has signed with its own key.
     pub reports: BTreeSet<(usize, Hash)>,
-    /// Of the grants that name something found. One may be revoked before it is prepared.
+    /// The revision of each grant that names something found. It is noted from the state because
+    /// such a grant may be revoked before it is prepared.
     pub(super) revisions: BTreeMap<Epoch, Arc<Revision>>,
 }
 
@@ -31,7 +32,7 @@ pub(crate) struct Service {
     pub workload: FullName,
     pub machine: usize,
     pub runs: bool,
-    /// The number of the tree that has it in hand.
+    /// The number of the tree that has taken the service over.
     tree: Option<usize>,
 }
 
@@ -57,7 +58,7 @@ fn pid(found: &Found) -> Option<usize> {
 }
 
 impl World {
-    /// Signed on the newest state that any server has.
+    /// The change for a step of a backfill, signed on the newest state that any server has.
     pub fn backfill_step(&self, action: Action) -> Change {
         let step = Signed::new(
             leader::statement(&self.committed, action),
@@ -66,7 +67,7 @@ impl World {
         Change::Backfill(BackfillChange::Step(Box::new(step)))
     }
 
-    /// Whether an operator has had its grant handed back, which its node may not know yet.
+    /// Whether an operator has had the tree's grant handed back, which its node may not know yet.
     pub fn is_handed_back(&self, label: &TreeLabel) -> bool {
         let hands_back = |change: &Change| match change {
             Change::Backfill(BackfillChange::Release(name)) => *name == label.workload,
@@ -84,7 +85,7 @@ impl World {
             && self.clients.iter().filter_map(|client| client.change()).any(hands_back)
     }
 
-    /// Only on a member that is on, and has no such service.
+    /// Starts a service, but only on a member that is on and has no such service.
     pub(super) fn start_by_hand(&mut self, machine: usize, name: &Name) {
         let (workload, host) = (full_name(name), &self.machines[machine]);
         if host.id.is_some()
@@ -96,7 +97,7 @@ impl World {
         }
     }
 
-    /// The first that still runs.
+    /// Kills the first service of this name that still runs.
     pub(super) fn kill_by_hand(&mut self, name: &Name) -> Option<()> {
         let service =
             self.services.all.iter_mut().find(|one| one.runs && one.workload.name == *name)?;
@@ -119,7 +120,8 @@ impl World {
         });
     }
 
-    /// False if what the tree is to take over is not there.
+    /// Has the tree take over what its launch names, if anything. Returns false if that is not
+    /// there.
     pub(super) fn grip(&mut self, machine: usize, tree: &Tree) -> bool {
         let Some(found) = tree.launch.adopts() else { return true };
         let service = pid(found).and_then(|pid| self.services.all.get_mut(pid));
@@ -127,7 +129,7 @@ impl World {
             self.trace.mark(WorldMark::ServiceAbsent);
             return false;
         };
-        // An earlier grant of it was handed back, and its tree is about to be let go.
+        // An earlier grant of the service was handed back, and its tree is about to be let go.
         if let Some(earlier) = service.tree.replace(tree.number) {
             self.end_tree(machine, earlier, Exit::LetGo, Ending::LetGo);
         }

@@ -10,7 +10,7 @@ use crate::scenario::{Action, Event, Step, Target};
 use crate::trace::Happening;
 
 impl World {
-    /// Returns how long it is until the last step.
+    /// Sets every step going at its time. Returns how long it is until the last.
     pub fn schedule_steps(&mut self) -> Duration {
         let mut last = Duration::ZERO;
         for (index, step) in self.scenario.clone().steps.iter().enumerate() {

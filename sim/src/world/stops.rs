@@ -1,6 +1,6 @@
-//! How trees are stopped and killed. After SIGKILL one takes as long as Berth allows for, more
-//! often than not. A script is different: only its own stop command ends it, or a power cut. When
-//! a keeper dies, its drivers are taken to die with it, and to stop nothing.
+//! How trees are stopped and killed. After SIGKILL, a tree more often than not takes as long to die
+//! as Berth allows for. A script is different: only its own stop command ends it, or a power cut.
+//! When a keeper dies, its drivers are taken to die with it, and to stop nothing.
 
 use std::time::Duration;
 
@@ -12,7 +12,8 @@ use super::{Tree, World, WorldMark};
 use crate::scenario::{Kind, Symptom};
 use crate::trace::{Ending, Happening};
 
-/// The promised 150 ms, less the four timers of madsim, each 1 ms late at most, that lead up to it.
+/// The promised 150 ms, less 1 ms for each of the four madsim timers that lead up to it, which may
+/// each be that late.
 const KILL_TIME: Duration = Duration::from_millis(146);
 /// How late Linux may be in removing an address.
 pub(super) const ADDRESS_LINGER: Duration = Duration::from_millis(1250);
@@ -91,7 +92,7 @@ impl World {
         });
     }
 
-    /// All that a signal can end.
+    /// Kills every tree of the machine that a signal can end.
     pub(super) fn kill_trees(&mut self, machine: usize, how: Ending) {
         for number in
             self.numbers(machine, |tree| !tree.outlives_its_keeper() && !tree.is_address())
@@ -100,7 +101,7 @@ impl World {
         }
     }
 
-    /// A new keeper finds the records of these.
+    /// Gives a new keeper the trees that outlived the last, as their records on disk would.
     pub(super) fn bequeath(&mut self, machine: usize, keeper: Pid, core: &mut Keeper) {
         self.bequeath_leased(machine, keeper, core);
         let trees = self.machines[machine].trees.iter_mut();

@@ -19,32 +19,34 @@ pub(super) const HANG_POLL: Duration = Duration::from_millis(500);
 
 pub(crate) struct Tree {
     pub label: TreeLabel,
-    /// The epoch in its environment, which for an errand is that of the instance that it serves.
+    /// The epoch in the tree's environment, which for an errand is that of the instance that it
+    /// serves.
     pub instance: Epoch,
     pub revision: Arc<Revision>,
     pub written: Arc<Written>,
     pub launch: Launch,
-    /// It has been up, and has passed a health check if it has one.
+    /// The tree has been up, and has passed a health check if it has one.
     pub was_ready: bool,
-    /// Its node has had cause to think it unhealthy.
+    /// The tree's node has had cause to think it unhealthy.
     pub doubted: bool,
-    /// From the start of its promotion until a demotion has succeeded.
+    /// This is true from the start of the tree's promotion until a demotion has succeeded.
     pub promoted: bool,
     pub stopping: bool,
-    /// From when it would pass a health check.
+    /// From when the tree would pass a health check.
     pub(super) warm_at: Option<Duration>,
     pub(super) keeper: Pid,
-    /// Unique, since one id may be started many times. It is also its PID.
+    /// A number that is unique, as a `TreeId` is not, since one id may be started many times. It is
+    /// also the tree's PID.
     pub number: usize,
 }
 
 impl Tree {
-    /// It is one of an instance's resources, and not a standby's or a command.
+    /// Whether the tree is one of an instance's resources, and not a standby's or a command.
     pub fn is_of_instance(&self) -> bool {
         self.label.is_of_instance()
     }
 
-    /// The resource that it is, or whose command it is.
+    /// The resource that the tree is, or whose command it is.
     pub fn resource(&self) -> Option<&Resource> {
         self.written.resources.get(self.label.resource.as_ref()?)
     }
@@ -61,7 +63,7 @@ impl Tree {
         &self.launch.env[BUILD]
     }
 
-    /// The devices that its environment names.
+    /// The devices that the tree's environment names.
     pub fn gpus(&self) -> Vec<usize> {
         let devices = self.launch.env.get("BERTH_GPUS").into_iter().flat_map(|all| all.split(','));
         devices.filter_map(|device| device.parse().ok()).collect()
@@ -117,7 +119,7 @@ impl World {
         trees.filter(|tree| tree.label.epoch == epoch).for_each(|tree| tree.launch.limits = limits);
     }
 
-    /// How long it takes, if the tree has this symptom just now.
+    /// How long the symptom takes, if the tree has it just now.
     pub(super) fn symptom(&self, machine: usize, tree: &Tree, how: Symptom) -> Option<Duration> {
         let label = &tree.label;
         let flaw = self.machines[machine].health.flaws.iter().find(|flaw| {
@@ -128,7 +130,7 @@ impl World {
         flaw.map(|flaw| flaw.takes.0)
     }
 
-    /// Whether it would pass a health check.
+    /// Whether the tree would pass a health check.
     pub fn is_healthy(&self, machine: usize, tree: &Tree) -> bool {
         tree.warm_at.is_some_and(|at| at <= self.now)
             && self.symptom(machine, tree, Symptom::Unhealthy).is_none()
@@ -140,7 +142,7 @@ impl World {
         }
     }
 
-    /// Its machine and number.
+    /// The machine and the number of the workload's newest tree.
     pub(super) fn newest_tree(&self, workload: &Name) -> Option<(usize, usize)> {
         let trees = self.instance_trees().filter(|(_, tree)| tree.label.workload.name == *workload);
         trees.map(|(machine, tree)| (machine, tree.number)).max_by_key(|&(_, number)| number)
@@ -165,7 +167,7 @@ impl World {
         }
     }
 
-    /// The one that this keeper knows by this id.
+    /// The tree that this keeper knows by this id.
     pub(super) fn held(&self, machine: usize, keeper: Pid, id: TreeId) -> Option<&Tree> {
         let mut trees = self.machines[machine].trees.iter();
         trees.find(|tree| tree.keeper == keeper && tree.launch.tree == id)

@@ -15,7 +15,7 @@ use crate::scenario::{Expect, Target, full_name, node_name};
 use crate::trace::{Happening, TreeLabel};
 use crate::world::{Tree, World};
 
-/// What runs now.
+/// Checks the keys about what runs now.
 pub(super) fn present(world: &World, expect: &Expect) -> Verdict {
     let places = |targets: &Vec<Target>| nodes(world, targets);
     let host = |(machine, _): (usize, &Tree)| node_name(machine).to_string();
@@ -112,7 +112,7 @@ pub(super) fn traffic(world: &World, expect: &Expect) -> Verdict {
     )
 }
 
-/// What has happened so far.
+/// Checks the keys about what has happened so far.
 pub(super) fn past(world: &World, expect: &Expect) -> Verdict {
     let records = || world.trace.records.iter().map(|record| &record.what);
     let started = |name: &Name| -> Vec<&TreeLabel> {
@@ -145,7 +145,7 @@ pub(super) fn past(world: &World, expect: &Expect) -> Verdict {
     Ok(())
 }
 
-/// What the cluster would tell a user.
+/// Checks the keys about what the cluster would tell a user.
 pub(super) fn told(world: &World, expect: &Expect) -> Verdict {
     let state = &world.committed;
     each(
@@ -180,7 +180,8 @@ pub(super) fn told(world: &World, expect: &Expect) -> Verdict {
     Ok(())
 }
 
-/// What it waits for, why it has failed, and why its last two orchestrations ended as they did.
+/// What the workload waits for, why it has failed, and why its last two orchestrations ended as
+/// they did.
 pub(in crate::check) fn reasons(state: &State, name: &Name) -> Vec<String> {
     let endings = state.endings.iter().rev().filter(|ending| ending.workload.name == *name);
     let mut reasons: Vec<_> = endings.take(2).filter_map(|ending| ending.reason.clone()).collect();
@@ -197,7 +198,7 @@ pub(in crate::check) fn reasons(state: &State, name: &Name) -> Vec<String> {
     reasons
 }
 
-/// One tree of each epoch of the workload that has any such.
+/// One wanted tree of each epoch of the workload that has any, with its machine.
 fn epochs<'a, F: Fn(&Tree) -> bool>(
     world: &'a World,
     name: &Name,
