@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 
 use berth_core::model;
-use berth_file::schema::DurationText;
 use berth_file::units::format_duration;
+use berth_file::value::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -3,7 +3,7 @@
 use berth_core::model::{EventId, FullName, Name};
 use berth_core::state;
 use berth_core::state::{Object, State};
-use berth_file::schema::DurationText;
+use berth_file::value::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

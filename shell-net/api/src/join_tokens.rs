@@ -1,6 +1,6 @@
 //! Join tokens, and the terms on which one is made.
 
-use berth_file::schema::DurationText;
+use berth_file::value::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,7 @@
 //! The requests that prolong or move a workload, and their answers.
 
 use berth_core::model::NodeName;
-use berth_file::schema::DurationText;
+use berth_file::value::DurationText;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};

@@ -1,7 +1,7 @@
 //! A node's removal and maintenance, and the version floor.
 
 use berth_core::state::State;
-use berth_file::schema::DurationText;
+use berth_file::value::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -5,7 +5,7 @@ use berth_core::rules::orchestration;
 use berth_core::rules::orchestration::Awaited;
 use berth_core::state;
 use berth_core::state::{Cause, Ending, Goal, State, Workload};
-use berth_file::schema::DurationText;
+use berth_file::value::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -4,7 +4,7 @@ use berth_core::model;
 use berth_core::model::{Name, PoolKey};
 use berth_core::rules::volume;
 use berth_core::state::State;
-use berth_file::schema::SizeText;
+use berth_file::value::SizeText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

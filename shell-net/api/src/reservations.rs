@@ -6,8 +6,9 @@ use berth_base::clock;
 use berth_core::model::{Name, NodeName, Place};
 use berth_core::state;
 use berth_core::state::State;
-use berth_file::schema::{DurationText, FileJson};
+use berth_file::schema::FileJson;
 use berth_file::units::format_duration;
+use berth_file::value::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

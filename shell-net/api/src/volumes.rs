@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use berth_core::model::{Name, NodeName};
 use berth_core::state;
 use berth_core::state::State;
-use berth_file::schema::SizeText;
+use berth_file::value::SizeText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

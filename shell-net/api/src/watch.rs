@@ -2,7 +2,7 @@
 
 use berth_core::model::Name;
 use berth_core::state::MAX_PAGE;
-use berth_file::schema::DurationText;
+use berth_file::value::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

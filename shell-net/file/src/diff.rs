@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::spell::{self, spell};
+use crate::document::{FileTable, WorkloadTable, to_json};
 
 /// Enough to tell two contents apart by eye, and to compare with `sha256sum`.
 const DIGEST_BYTES: usize = 8;
@@ -35,7 +35,9 @@ pub fn diff(old: Option<&Spec>, new: &Spec) -> Vec<KeyChange> {
 /// Its table, with `files` by path and without their contents.
 fn outline(spec: &Spec) -> Value {
     let file = |file: &File| {
-        let mut table = spell::file(file);
+        let Value::Object(mut table) = to_json(&FileTable::of(file)) else {
+            unreachable!("a struct is written as a table")
+        };
         table.retain(|key, _| ["mode", "owner", "secret"].contains(&key.as_str()));
         if file.secret.is_some() {
             return (file.path.clone(), table);
@@ -46,7 +48,7 @@ fn outline(spec: &Spec) -> Value {
         table.insert("sha256".to_owned(), digest.collect::<String>().into());
         (file.path.clone(), table)
     };
-    let mut table = spell(spec);
+    let mut table = WorkloadTable::of(spec).to_json();
     table["files"] = spec.template.files.iter().map(file).collect();
     table
 }

@@ -1,152 +1,25 @@
-//! Workload files. TOML becomes the JSON document that the API takes, and the server checks that
-//! document with the same `to_group`, so the two cannot disagree.
+//! Workload files. Their keys are declared once, as the types of [`document`]. The reader, the
+//! writer, the lists of keys and the JSON Schema derive from those.
+//!
+//! TOML becomes the JSON that the API takes, and the server checks that with the same code, so the
+//! two cannot disagree.
 
-mod backfill;
-mod conduct;
-mod container;
-mod culprit;
+mod decode;
 mod diff;
+pub mod document;
 mod field;
-mod files;
-mod group;
-mod health;
-mod ocf;
-mod placement;
-mod port;
-mod resource;
-mod route;
+mod place;
 pub mod schema;
-mod spell;
-mod syntax;
 #[cfg(test)]
 mod tests;
+mod text;
 pub mod units;
-mod variables;
+pub mod value;
 
-use std::collections::BTreeSet;
-use std::io::{self, Read};
-use std::ops::Range;
-use std::path::Path;
-
-use berth_core::model::Name;
-use berth_core::model::spec::Group;
-use serde_json::Value;
-use toml::Spanned;
-use toml::de::{DeTable, DeValue};
-
-pub use diff::KeyChange;
-pub use diff::diff;
-pub use field::InvalidDocument;
-use field::Step;
-pub use group::to_group;
-pub use group::to_spec;
+pub use diff::{KeyChange, diff};
+pub use document::{default_namespace, to_group, to_spec};
+pub use place::InvalidDocument;
 pub use schema::schema;
-use syntax::{Fault, locate, reference_fault, syntax_fault, to_json};
-use variables::Substitution;
-pub use variables::{Variables, is_variable_name};
-
-pub const MAX_FILE_BYTES: usize = 1024 * 1024;
-
-/// A file that has passed every check that needs no cluster.
-#[derive(Clone, Debug)]
-pub struct WorkloadFile {
-    pub document: Value,
-    pub group: Group,
-    /// The workload that comes first in the text. The group has them in the order of their names.
-    pub first: Name,
-    pub used_variables: BTreeSet<String>,
-}
-
-/// What a file is read with.
-#[derive(Clone, Copy, Debug)]
-pub struct Surroundings<'a> {
-    /// A file that names no namespace gets this one, and one that names another is refused.
-    pub namespace: Option<&'a Name>,
-    /// Without that, a file that names no namespace gets this one.
-    pub home: Option<&'a Name>,
-    pub variables: &'a Variables,
-    /// Where a relative `source` starts.
-    pub directory: &'a Path,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum FileError {
-    #[error("cannot read it: {0}")]
-    Unreadable(#[from] io::Error),
-    #[error("it is larger than {MAX_FILE_BYTES} bytes: split it")]
-    TooLarge,
-    #[error(transparent)]
-    Invalid(#[from] InvalidFile),
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct InvalidFile {
-    pub message: String,
-    /// The file's text, in which `span` counts bytes.
-    pub text: String,
-    pub span: Range<usize>,
-}
-
-pub fn default_namespace() -> Name {
-    "default".parse().expect("it is a valid name")
-}
-
-impl WorkloadFile {
-    pub fn read(source: impl Read, surroundings: Surroundings) -> Result<Self, FileError> {
-        let mut bytes = Vec::new();
-        if source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_FILE_BYTES {
-            return Err(FileError::TooLarge);
-        }
-        let text = str::from_utf8(&bytes).map_err(|error| {
-            let text = String::from_utf8_lossy(&bytes[..error.valid_up_to()]).into_owned();
-            let message = "this is not UTF-8 text: save the file as UTF-8".to_owned();
-            InvalidFile { message, span: text.len()..text.len(), text }
-        })?;
-        // A carriage return would otherwise reach a script written as a multi-line string.
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        Self::parse(&text, surroundings)
-            .map_err(|(span, message)| InvalidFile { message, text, span }.into())
-    }
-
-    fn parse(text: &str, surroundings: Surroundings) -> Result<Self, Fault> {
-        let Surroundings { namespace, home, variables, directory } = surroundings;
-        let tree = DeTable::parse(text).map_err(|error| syntax_fault(text, &error))?;
-        let tree = Spanned::new(0..0, DeValue::Table(tree.into_inner()));
-        let mut substitution = Substitution::new(variables);
-        let mut fill = |value: &str, span| {
-            substitution.apply(value).map_err(|bad| reference_fault(text, span, bad))
-        };
-        let mut document = to_json(&tree, "", 0, &mut fill)?;
-        if let Some(namespace) = namespace.or(home).filter(|_| document.get("namespace").is_none())
-        {
-            document["namespace"] = namespace.as_str().into();
-        }
-        let group = files::attach(&mut document, directory)
-            .and_then(|()| to_group(&document))
-            .map_err(|error| (locate(&tree, &error.path, error.in_key), error.to_string()))?;
-        if let Some(asked) = namespace.filter(|&asked| *asked != group.namespace) {
-            let span = locate(&tree, &[Step::Key("namespace".to_owned())], false);
-            return Err((
-                span,
-                format!("the file's namespace is not {asked}, which was asked for"),
-            ));
-        }
-        let start = |name: &&Name| {
-            let path = ["workload", name.as_str()].map(|key| Step::Key(key.to_owned()));
-            locate(&tree, &path, true).start
-        };
-        let first = group.specs.iter().map(|spec| &spec.name).min_by_key(start);
-        let first = first.expect("an empty group is refused").clone();
-        Ok(Self { first, document, group, used_variables: substitution.used })
-    }
-}
-
-impl InvalidFile {
-    /// Both count from 1, and the column counts characters.
-    pub fn line_and_column(&self) -> (usize, usize) {
-        let before = &self.text[..self.text.floor_char_boundary(self.span.start)];
-        let column = before.chars().rev().take_while(|&c| c != '\n').count();
-        (before.matches('\n').count() + 1, column + 1)
-    }
-}
+pub use text::{
+    FileError, InvalidFile, MAX_FILE_BYTES, Surroundings, Variables, WorkloadFile, is_variable_name,
+};

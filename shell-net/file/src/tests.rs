@@ -6,13 +6,17 @@ mod resources;
 mod round_trip;
 mod schema;
 
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
 use std::time::Duration;
 
-use berth_core::model::spec::{Capped, OnDisconnect, OnExpiry, Orchestrate, Spec, Topology};
-use berth_core::model::{Amounts, ByteCount, GpuDemand, MilliCpu, Policy};
+use berth_core::model::spec::{Capped, Group, OnDisconnect, OnExpiry, Orchestrate, Spec, Topology};
+use berth_core::model::{Amounts, ByteCount, GpuDemand, MilliCpu, Name, Policy};
+use serde_json::Value;
 
-use super::spell::spell;
-use super::syntax::MAX_NESTING;
+use super::document::{Document, WorkloadTable};
+use super::text::syntax::MAX_NESTING;
 use super::*;
 
 const MINIMAL: &str = "[workload.db]\ncommand = [\"serve\"]\n";
@@ -64,6 +68,10 @@ fn plain() -> Surroundings<'static> {
 /// [`MINIMAL`] with these further lines.
 fn spec_with(more: &str) -> Spec {
     read([MINIMAL, more].concat()).unwrap().specs.remove(0)
+}
+
+fn spell(spec: &Spec) -> Value {
+    WorkloadTable::of(spec).to_json()
 }
 
 fn name(text: &str) -> Name {
@@ -156,6 +164,38 @@ fn the_document_survives_the_trip_as_json() {
     let file = WorkloadFile::read(FULL.as_bytes(), plain()).unwrap();
     let received = serde_json::from_str(&file.document.to_string()).unwrap();
     assert_eq!(to_group(&received).unwrap(), file.group);
+}
+
+#[test]
+fn a_document_that_is_built_in_code_is_checked_and_printed_as_one_that_is_read() {
+    let mut table = WorkloadTable::default();
+    table.run.command = Some(words("serve").into());
+    table.contents.memory = Some(ByteCount(3 << 29).into());
+    let mut document = Document { namespace: None, workload: [(name("db"), table)].into() };
+    let text = toml::to_string(&document.to_json()).unwrap();
+    assert_eq!(text, format!("{MINIMAL}memory = \"1536MiB\"\n"));
+    assert_eq!(document.to_group().unwrap(), read(text).unwrap());
+
+    document.workload.get_mut(&name("db")).unwrap().placement.nodes = Some(Vec::new());
+    let error = document.to_group().unwrap_err().to_string();
+    assert!(error.starts_with("workload.db.nodes: name at least one node"), "{error}");
+}
+
+#[test]
+fn null_is_no_way_to_leave_a_key_out_and_a_list_is_no_table() {
+    for (key, value, error) in [
+        ("user", "null", "user: expected text in quotes, found null"),
+        ("update", "null", "update: expected a table, found null"),
+        ("update", r#"{ "batch": null }"#, "update.batch: expected a whole number"),
+        ("update", "[1, 0]", "update: expected a table, found a list"),
+        ("replicas", "[1, 2, 3]", "replicas: expected a whole number"),
+        ("mounts", r#"[["data"]]"#, "mounts[0]: expected a table, found a list"),
+    ] {
+        let value: Value = serde_json::from_str(value).unwrap();
+        let table = serde_json::json!({ "command": ["a"], key: value });
+        let found = to_spec(name("db"), &table).unwrap_err().to_string();
+        assert!(found.starts_with(error), "{found}");
+    }
 }
 
 #[test]

@@ -8,8 +8,8 @@ use berth_core::model::FullName;
 use berth_core::rules::orchestration::Intent;
 use berth_core::state::Outcome;
 use berth_core::wire::Change;
-use berth_file::schema::SizeText;
 use berth_file::units::parse_size;
+use berth_file::value::SizeText;
 use schemars::JsonSchema;
 use serde::Deserialize;
 

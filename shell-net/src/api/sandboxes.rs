@@ -10,7 +10,7 @@ use berth_core::model::spec::Group;
 use berth_core::model::{FullName, Name};
 use berth_core::state::State;
 use berth_core::wire::Change;
-use berth_file::schema::DurationText;
+use berth_file::value::DurationText;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};

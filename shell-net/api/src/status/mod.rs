@@ -6,7 +6,7 @@ pub mod workload;
 
 use berth_core::model::{FullName, Name, NodeId};
 use berth_core::state::State;
-use berth_file::schema::DurationText;
+use berth_file::value::DurationText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

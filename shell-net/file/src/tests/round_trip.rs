@@ -14,6 +14,7 @@ use rand_chacha::ChaCha8Rng;
 use strum::IntoEnumIterator;
 
 use super::*;
+use crate::document::{has_own_network, with_actions};
 
 const SEEDS: u64 = 1000;
 const TEXTS: [&str; 7] = ["a", "3", "true", "é \"'\\", "${X}", "a.b = [", "#"];
@@ -34,8 +35,10 @@ fn any_spec_reads_back_from_its_spelling_as_json_and_as_toml() {
         spelled
             .extend(resources.chain([table]).flat_map(|t| t.as_object().unwrap().keys()).cloned());
     }
-    let mut missed = [group::keys(), resource::KEYS.clone()].concat();
-    missed.retain(|&key| !spelled.contains(key));
+    let schema = schema();
+    let tables = ["WorkloadTable", "ResourceTable"].map(|name| &schema["definitions"][name]);
+    let keys = tables.iter().flat_map(|table| table["properties"].as_object().unwrap().keys());
+    let missed = Vec::from_iter(keys.filter(|&key| !spelled.contains(key)));
     assert_eq!(missed, ["app"], "only this key, which is spelled as a label, may go untried");
 }
 
@@ -74,7 +77,7 @@ fn with_agents_own(mut resource: Resource) -> Resource {
     let (monitor, timing) = (ocf.health(), resource.health.take());
     resource.hooks.retain(|hook, _| !matches!(hook, Hook::Promote | Hook::Demote));
     let health = Some(Health { check: monitor.check.clone(), ..timing.unwrap_or(monitor) });
-    Resource { health, ..ocf::with_actions(resource) }
+    Resource { health, ..with_actions(resource) }
 }
 
 struct Dice(ChaCha8Rng);
@@ -155,7 +158,7 @@ impl Dice {
                 .collect(),
             topology: self.maybe(|_| flex).unwrap_or(Topology::Failover),
             orchestrate: self
-                .maybe(|dice| dice.pick(&placement::ORCHESTRATE).1)
+                .maybe(|dice| dice.pick(&[Orchestrate::Start, Orchestrate::No]))
                 .unwrap_or(Orchestrate::Ha),
             priority: self.0.random(),
             nodes: self.pick(&[vec![], vec![node("n2"), node("n1")]]),
@@ -170,7 +173,7 @@ impl Dice {
             expiry: Expiry {
                 max_age: self.maybe(Self::span),
                 idle_timeout: self.maybe(Self::span),
-                then: self.pick(&placement::ON_EXPIRY).1,
+                then: self.pick(&[OnExpiry::Stop, OnExpiry::Delete]),
             },
             disabled: self.rarely(),
             parents: self.maybe(|_| name("net")).into_iter().collect(),
@@ -231,7 +234,7 @@ impl Dice {
             volumes: vec![VolumeUse { name: name("data"), read_only: self.rarely() }],
             affinity: self.maybe(|_| name("cache")).into_iter().collect(),
             anti_affinity: self.maybe(|_| name("db")).into_iter().collect(),
-            on_disconnect: self.pick(&group::ON_DISCONNECT).1,
+            on_disconnect: self.pick(&[OnDisconnect::Stop, OnDisconnect::Keep]),
             trust_lease: self.rarely(),
         }
     }
@@ -241,7 +244,7 @@ impl Dice {
         let outer = resources.iter_mut().filter(|one| one.context.inside.is_none());
         let mut outer = Vec::from_iter(outer);
         let chosen = self.0.random_range(0..outer.len().max(1));
-        let owner = outer.get_mut(chosen).filter(|one| port::has_own_network(one));
+        let owner = outer.get_mut(chosen).filter(|one| has_own_network(one));
         if let Some(Driver::Container(container)) = owner.map(|one| &mut one.driver) {
             let published =
                 Published { port: self.maybe(|dice| dice.0.random()), udp: self.rarely() };

@@ -1,12 +1,14 @@
-//! Where in a document the core's refusals belong.
+//! Where in a document the core's refusals belong. One that names its key, in backticks, needs no
+//! line here.
 
 use berth_core::model::refusal::WorkloadRefusal;
 use berth_core::model::spec::{
-    APP_LABEL, Contradiction, Hook, InvalidResource, InvalidSchedule, InvalidSpec,
+    APP_LABEL, Contradiction, Hook, InvalidResource, InvalidRoute, InvalidSchedule, InvalidSpec,
 };
 use berth_core::model::{InvalidAmount, InvalidLabel, Name};
 
-use super::field::{Field, InvalidDocument};
+use crate::field::Field;
+use crate::place::InvalidDocument;
 
 pub(super) fn blame_group(root: &Field, refusal: &WorkloadRefusal) -> InvalidDocument {
     let culprit = || {
@@ -16,20 +18,19 @@ pub(super) fn blame_group(root: &Field, refusal: &WorkloadRefusal) -> InvalidDoc
             WorkloadRefusal::ParentCycle(name) => {
                 let adopts = |(_, other): (_, Field<'_>)| {
                     let children = other.get("children")?;
-                    let child =
-                        children.items().ok()?.find(|child| child.value == name.as_str())?;
-                    Some(child.refuse(refusal))
+                    let child = children.items().find(|child| child.value == name.as_str())?;
+                    Some(child.place.refuse(refusal))
                 };
                 let parents = workloads.at(&[name.as_str(), "parents"]);
                 let parents = parents.filter(|parents| parents.value.get(0).is_some());
-                let own = parents.map(|parents| parents.refuse(refusal));
-                return own.or_else(|| workloads.entries().ok()?.find_map(adopts));
+                let own = parents.map(|parents| parents.place.refuse(refusal));
+                return own.or_else(|| workloads.entries().find_map(adopts));
             }
             _ => None,
         }
-        .map(|field| field.refuse(refusal))
+        .map(|field| field.place.refuse(refusal))
     };
-    culprit().unwrap_or_else(|| root.refuse(refusal))
+    culprit().unwrap_or_else(|| root.place.refuse(refusal))
 }
 
 pub(super) fn blame_spec(table: &Field, cause: &InvalidSpec) -> InvalidDocument {
@@ -45,7 +46,7 @@ pub(super) fn blame_spec(table: &Field, cause: &InvalidSpec) -> InvalidDocument 
         }
         _ => (table.clone(), in_spec(table, cause), cause.to_string()),
     };
-    field.map_or_else(|| table.refuse_key(&cause), |field| field.refuse(&cause))
+    field.map_or_else(|| table.place.refuse_key(&cause), |field| field.place.refuse(&cause))
 }
 
 fn in_spec<'a>(table: &Field<'a>, cause: &InvalidSpec) -> Option<Field<'a>> {
@@ -56,20 +57,19 @@ fn in_spec<'a>(table: &Field<'a>, cause: &InvalidSpec) -> Option<Field<'a>> {
         InvalidSpec::Value(InvalidResource::Duration(key)) => table.at(&["update", key]),
         InvalidSpec::Value(InvalidResource::Text(key)) => {
             let owners = table.get("files")?;
-            let mut owners = owners.items().ok()?.filter_map(|file| file.get(key));
+            let mut owners = owners.items().filter_map(|file| file.get(key));
             let is_bad = |text: &str| text.is_empty() || text.contains(char::is_control);
             owners.find(|owner| owner.value.as_str().is_some_and(is_bad))
         }
         InvalidSpec::Value(cause) => in_resource(table, cause),
         InvalidSpec::Variable(name) => table.at(&["env", name]).or(table.at(&["secrets", name])),
         InvalidSpec::SecretInEnv(name) => table.at(&["secrets", name]),
-        InvalidSpec::TooManySecrets => table.get("secrets"),
         InvalidSpec::UnknownPort { id, .. } => resource(table, id).at(&["health", "port"]),
         InvalidSpec::UnknownContainer { id, .. } => resource(table, id).get("inside"),
         InvalidSpec::UnlistedVolume { id, volume } => {
             let resource = resource(table, id);
             let mounted = |mounts: Field<'a>| {
-                let mut names = mounts.items().ok()?.filter_map(|mount| mount.get("volume"));
+                let mut names = mounts.items().filter_map(|mount| mount.get("volume"));
                 names.find(|name| name.value == volume.as_str())
             };
             resource.get("volume").or_else(|| mounted(resource.get("mounts")?))
@@ -79,10 +79,9 @@ fn in_spec<'a>(table: &Field<'a>, cause: &InvalidSpec) -> Option<Field<'a>> {
             let ports = table.get("ports")?;
             let numbers = ports
                 .entries()
-                .ok()?
                 .flat_map(|(_, port)| [port.get("port"), port.get("host_port")])
                 .flatten();
-            numbers.filter(|field| field.integer() == Ok((*number).into())).last()
+            numbers.filter(|field| *field.value == *number).last()
         }
         InvalidSpec::FilePath(path) | InvalidSpec::FileUnseen(path) => {
             file(table, path)?.get("path")
@@ -97,69 +96,73 @@ fn in_spec<'a>(table: &Field<'a>, cause: &InvalidSpec) -> Option<Field<'a>> {
         InvalidSpec::RepeatedNode(node) => {
             let again = |key| {
                 let list = table.get(key)?;
-                list.items().ok()?.filter(|item| item.value == node.as_str()).nth(1)
+                list.items().filter(|item| item.value == node.as_str()).nth(1)
             };
             again("nodes").or_else(|| again("drp_nodes"))
         }
-        InvalidSpec::ReplaceAfter => table.get("replace_after"),
         InvalidSpec::Labels(cause) => {
             let is_app = matches!(cause, InvalidLabel::Value(key) if key == APP_LABEL);
             table.get("app").filter(|_| is_app).or_else(|| label(table.get("labels")?, cause))
         }
         InvalidSpec::NodeLabels(cause) => label(table.get("node_labels")?, cause),
-        InvalidSpec::SpreadOver(_) => table.get("spread_over"),
-        InvalidSpec::FencedWithoutHa => table.get("on_disconnect"),
         InvalidSpec::OrderWithoutNodes => table.get("policy"),
-        InvalidSpec::Affinity(_) => table.get("affinity"),
-        InvalidSpec::RepeatedVolume(_) => table.get("volumes"),
-        InvalidSpec::ListTooLong(key) => table.get(key),
-        InvalidSpec::MaxAge => table.get("max_age"),
-        InvalidSpec::IdleTimeout => table.get("idle_timeout"),
-        InvalidSpec::Route { port, cause } => {
-            table.at(&["ports", port.as_str(), super::route::culprit(cause)])
-        }
-        InvalidSpec::TooLarge => None,
+        InvalidSpec::Route { port, cause } => table.at(&["ports", port.as_str(), in_route(cause)]),
+        _ => named(table, cause),
     }
 }
 
 fn in_resource<'a>(table: &Field<'a>, cause: &InvalidResource) -> Option<Field<'a>> {
-    let of_mount = |index, key| table.get("mounts")?.items().ok()?.nth(index)?.get(key);
+    let of_mount = |index, key| table.get("mounts")?.items().nth(index)?.get(key);
     match cause {
         InvalidResource::Command(key) if key == "health" => table.at(&["health", "command"]),
-        InvalidResource::Command(key) | InvalidResource::Text(key) => table.get(key),
         InvalidResource::Duration(key) => table.get(key).or_else(|| table.at(&["health", key])),
         InvalidResource::Variable(name) => table.at(&["env", name]),
         InvalidResource::Restarts => table.get("restart_delay"),
-        InvalidResource::Signal => table.get("stop_signal"),
         InvalidResource::Health => table.get("health"),
         InvalidResource::Path => table.at(&["health", "http"]),
-        InvalidResource::NotStandby(hook) => table.get(hook.into()),
-        InvalidResource::HalfPromoted => table.get("demote"),
-        InvalidResource::Pidfile => table.get("pidfile"),
-        InvalidResource::ContainerName => table.get("container_name"),
         InvalidResource::Image => table.get("image"),
         InvalidResource::Agent => table.get("ocf"),
-        InvalidResource::OcfRoot => table.get("ocf_root"),
         InvalidResource::Param(name) => table.at(&["params", name]),
         InvalidResource::Mounts | InvalidResource::TooManyMounts => table.get("mounts"),
         &InvalidResource::MountPath(index) => of_mount(index, "path"),
         &InvalidResource::MountHost(index) => of_mount(index, "host"),
         &InvalidResource::Subpath(index) => of_mount(index, "subpath"),
         InvalidResource::StandbyAddress => table.get("standby"),
-        InvalidResource::NothingShared => table.get("shared"),
         InvalidResource::Scheduled => table.get("health").or_else(|| table.get("standby")),
         InvalidResource::Inside | InvalidResource::PromotedInside => table.get("inside"),
         InvalidResource::Prefix { .. } => table.get("address"),
         InvalidResource::Schedule(cause) => in_schedule(table, cause),
         InvalidResource::Amount(cause) => in_amounts(&table.get("standby")?, cause),
+        _ => named(table, cause),
+    }
+}
+
+/// The first of the table's keys that the refusal names.
+fn named<'a>(table: &Field<'a>, cause: &impl ToString) -> Option<Field<'a>> {
+    cause.to_string().split('`').skip(1).step_by(2).find_map(|key| table.get(key))
+}
+
+fn in_route(cause: &InvalidRoute) -> &str {
+    match cause {
+        InvalidRoute::Idle | InvalidRoute::RepeatedHostname(_) | InvalidRoute::TooManyHostnames => {
+            "hostnames"
+        }
+        InvalidRoute::HostnamesNeedProtocol => "protocol",
+        InvalidRoute::CertificateWithoutHostnames => "certificate",
+        InvalidRoute::Expose => "expose",
+        InvalidRoute::IpPort => "ip",
+        InvalidRoute::Timeout(key) => key,
+        InvalidRoute::Tries => "tries",
+        InvalidRoute::RetryStatus => "retry_on",
+        InvalidRoute::ProxyProtocol => "proxy_protocol",
     }
 }
 
 fn contradicting<'a>(table: &Field<'a>, found: Contradiction) -> Option<Field<'a>> {
     let of_a_resource = |key| {
         let resources = table.get("resource")?;
-        let mut fields = resources.entries().ok()?.filter_map(|(_, resource)| resource.get(key));
-        fields.find(|field| field.flag() != Ok(false))
+        let mut fields = resources.entries().filter_map(|(_, resource)| resource.get(key));
+        fields.find(|field| *field.value != false)
     };
     match found {
         Contradiction::SwitchWithoutHa | Contradiction::Fallback | Contradiction::JobAction => {
@@ -202,7 +205,7 @@ fn resource<'a>(workload: &Field<'a>, id: &Name) -> Field<'a> {
 
 fn file<'a>(workload: &Field<'a>, path: &str) -> Option<Field<'a>> {
     let files = workload.get("files")?;
-    files.items().ok()?.filter(|file| file.value["path"] == path).last()
+    files.items().filter(|file| file.value["path"] == path).last()
 }
 
 fn label<'a>(labels: Field<'a>, cause: &InvalidLabel) -> Option<Field<'a>> {

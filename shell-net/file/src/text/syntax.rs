@@ -1,4 +1,4 @@
-//! From TOML's tree to a document, and from a fault back to its place in the text.
+//! From TOML's tree to JSON, and from a fault back to its place in the text.
 
 use std::ops::Range;
 
@@ -6,11 +6,11 @@ use serde_json::{Number, Value};
 use toml::Spanned;
 use toml::de::DeValue;
 
-use super::field::Step;
 use super::variables::{self, BadReference};
+use crate::place::{Place, Step};
 
 /// Tables and lists within one another.
-pub(super) const MAX_NESTING: usize = 16;
+pub(crate) const MAX_NESTING: usize = 16;
 
 /// An error that has yet to be given its text.
 pub(super) type Fault = (Range<usize>, String);
@@ -74,9 +74,9 @@ pub(super) fn syntax_fault(text: &str, error: &toml::de::Error) -> Fault {
     (span, message)
 }
 
-pub(super) fn locate(tree: &Spanned<DeValue>, path: &[Step], in_key: bool) -> Range<usize> {
+pub(super) fn locate(tree: &Spanned<DeValue>, place: &Place, in_key: bool) -> Range<usize> {
     let (mut key_span, mut value) = (tree.span(), tree);
-    for step in path {
+    for step in &place.0 {
         let next = match (step, value.get_ref()) {
             (Step::Key(key), DeValue::Table(table)) => {
                 table.get_key_value(key.as_str()).map(|(key, item)| (key.span(), item))

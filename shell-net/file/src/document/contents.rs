@@ -1,0 +1,171 @@
+//! The keys that say what each instance takes and is given.
+
+use std::collections::BTreeMap;
+
+use berth_core::model::spec::{Capped, DEFAULT_DEMAND, Standby, Template, VolumeUse};
+use berth_core::model::{Amounts, GpuDemand, Name, WHOLE_GPU};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::keys::{filled, listed, set};
+use super::{FileTable, describe};
+use crate::place::{Place, Read};
+use crate::value::{Cpu, Flag, GpuCount, Memory, OrTable, SizeText, Term};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ContentKeys {
+    /// Cores for each instance: 0.5 or "500m". If given, a limit too. Default: "100m".
+    pub cpu: Option<Cpu>,
+    /// For each instance. If given, a limit too. Default: "64MiB".
+    pub memory: Option<Memory>,
+    /// Scratch space that is counted for each instance, and not enforced.
+    pub disk: Option<SizeText>,
+    /// Whole GPUs, or a share of one.
+    pub gpus: Option<OrTable<GpuCount, GpusTable>>,
+    /// Variables. A name cannot start with BERTH_.
+    pub env: Option<BTreeMap<String, String>>,
+    /// Variables, each with the name of the secret that is its value.
+    pub secrets: Option<BTreeMap<String, Name>>,
+    /// Files that are put in place before it starts.
+    pub files: Option<Vec<FileTable>>,
+    /// The volumes that it uses.
+    pub volumes: Option<Vec<OrTable<Name, VolumeTable>>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(transform = describe::table)]
+pub struct GpusTable {
+    /// Whole GPUs, or a share of one. Default: 1.
+    pub count: Option<GpuCount>,
+    /// The models that will do. Default: any.
+    pub models: Option<Vec<Term>>,
+    /// Such as "nvidia". Default: any.
+    pub vendor: Option<Term>,
+    /// The least that a device must have.
+    pub memory: Option<SizeText>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(transform = describe::table)]
+pub struct VolumeTable {
+    /// The volume's name.
+    pub name: Name,
+    /// The workload only reads it.
+    pub read_only: Option<Flag>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(transform = describe::table)]
+pub struct StandbyTable {
+    /// Cores on each node. If given, a limit too. Default: "100m".
+    pub cpu: Option<Cpu>,
+    /// On each node. If given, a limit too. Default: "64MiB".
+    pub memory: Option<Memory>,
+}
+
+impl ContentKeys {
+    pub(super) fn of(template: &Template) -> Self {
+        let (cpu, memory) = limits(&template.demand, template.capped);
+        let volume = |VolumeUse { name, read_only }: &VolumeUse| match filled(read_only) {
+            None => OrTable::Plain(name.clone()),
+            read_only => OrTable::Table(VolumeTable { name: name.clone(), read_only }),
+        };
+        Self {
+            cpu,
+            memory,
+            disk: filled(&template.demand.disk),
+            gpus: template.gpu.as_ref().map(GpusTable::of),
+            env: filled(&template.env),
+            secrets: filled(&template.secrets),
+            files: listed(template.files.iter().map(FileTable::of)),
+            volumes: listed(template.volumes.iter().map(volume)),
+        }
+    }
+
+    pub(super) fn apply(self, template: &mut Template, at: &Place) -> Read<()> {
+        let Self { cpu, memory, disk, gpus, env, secrets, files, volumes } = self;
+        (template.demand, template.capped) = demand(cpu, memory);
+        set(&mut template.demand.disk, disk);
+        template.gpu = match gpus {
+            None => None,
+            Some(OrTable::Plain(count)) => Some(GpuDemand::new(count.0)),
+            Some(OrTable::Table(table)) => Some(table.into_demand(&at.key("gpus"))?),
+        };
+        set(&mut template.env, env);
+        set(&mut template.secrets, secrets);
+        template.files = at.key("files").each(files, FileTable::into_file)?;
+        // Moving a file within the list must roll nothing out.
+        template.files.sort_by(|a, b| a.path.cmp(&b.path));
+        let volume = |volume| match volume {
+            OrTable::Plain(name) => VolumeUse { name, read_only: false },
+            OrTable::Table(VolumeTable { name, read_only }) => {
+                VolumeUse { name, read_only: read_only == Some(Flag(true)) }
+            }
+        };
+        template.volumes = volumes.into_iter().flatten().map(volume).collect();
+        Ok(())
+    }
+}
+
+impl GpusTable {
+    fn of(demand: &GpuDemand) -> OrTable<GpuCount, Self> {
+        let GpuDemand { thousandths, models, vendor, min_memory } = demand;
+        if *demand == GpuDemand::new(*thousandths) {
+            return OrTable::Plain(GpuCount(*thousandths));
+        }
+        OrTable::Table(Self {
+            count: Some(GpuCount(*thousandths)),
+            models: listed(models.iter().cloned().map(Term)),
+            vendor: vendor.clone().map(Term),
+            memory: filled(min_memory),
+        })
+    }
+
+    fn into_demand(self, at: &Place) -> Read<GpuDemand> {
+        let Self { count, models, vendor, memory } = self;
+        if models.as_ref().is_some_and(Vec::is_empty) {
+            let cause = "name at least one model, or leave `models` out to allow any";
+            return Err(at.key("models").refuse(cause));
+        }
+        Ok(GpuDemand {
+            thousandths: count.map_or(WHOLE_GPU.into(), Into::into),
+            models: models.into_iter().flatten().map(Into::into).collect(),
+            vendor: vendor.map(Into::into),
+            min_memory: memory.map(Into::into).unwrap_or_default(),
+        })
+    }
+}
+
+impl StandbyTable {
+    pub(super) fn of(Standby { demand, capped }: &Standby) -> OrTable<Flag, Self> {
+        match limits(demand, *capped) {
+            (None, None) => OrTable::Plain(Flag(true)),
+            (cpu, memory) => OrTable::Table(Self { cpu, memory }),
+        }
+    }
+
+    pub(super) fn into_standby(key: OrTable<Flag, Self>) -> Option<Standby> {
+        let Self { cpu, memory } = match key {
+            OrTable::Plain(Flag(is_standby)) => is_standby.then(Self::default)?,
+            OrTable::Table(table) => table,
+        };
+        let (demand, capped) = demand(cpu, memory);
+        Some(Standby { demand, capped })
+    }
+}
+
+/// An amount that is given is a limit too.
+fn demand(cpu: Option<Cpu>, memory: Option<Memory>) -> (Amounts, Capped) {
+    let capped = Capped { cpu: cpu.is_some(), memory: memory.is_some() };
+    let mut demand = DEFAULT_DEMAND;
+    set(&mut demand.cpu, cpu);
+    set(&mut demand.memory, memory);
+    (demand, capped)
+}
+
+fn limits(demand: &Amounts, capped: Capped) -> (Option<Cpu>, Option<Memory>) {
+    (capped.cpu.then_some(Cpu(demand.cpu)), capped.memory.then_some(Memory(demand.memory)))
+}
