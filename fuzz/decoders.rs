@@ -1,7 +1,7 @@
 //! Each target refuses its input, or takes it for a value that then survives encoding.
 
 use berth_base::identity::JoinToken;
-use berth_core::format::Format;
+use berth_core::format::{Format, Level};
 use berth_core::model::Profile;
 use berth_core::model::spec::DEFAULT_DEMAND;
 use berth_core::rules::snapshot;
@@ -20,7 +20,12 @@ pub const TARGETS: [Target; 3] = [
     Target {
         name: "frame",
         recode: |bytes| Some(Message::decode(bytes).ok()?.encode().into()),
-        seeds: || Message::specimens().iter().map(|(_, message)| message.encode().into()).collect(),
+        seeds: || {
+            let at_each_level = |(_, message): (_, Message)| {
+                Level::ALL.map(|level| message.encode_at(level).expect("it is released").into())
+            };
+            Message::specimens().into_iter().flat_map(at_each_level).collect()
+        },
     },
     Target {
         name: "token",

@@ -2,7 +2,7 @@
 //! nothing away.
 //!
 //! ```text
-//! "berth-snapshot\n" | version | SHA-256 of the recovery key | sealed box | SHA-256 of all before
+//! "berth-snapshot\n" | level | SHA-256 of the recovery key | sealed box | SHA-256 of all before
 //! ```
 
 use std::fs::File;
@@ -10,13 +10,13 @@ use std::io::Read;
 use std::path::Path;
 
 use berth_base::identity::{Boxes, RootKey, sha256};
+use berth_core::format::Level;
 use berth_core::model::{Cipher, Plain, Sealed};
 use berth_core::rules::snapshot;
 use berth_core::state::State;
 use bytes::Bytes;
 
 const MAGIC: &[u8] = b"berth-snapshot\n";
-const VERSION: u8 = 1;
 
 /// A saved snapshot whose checksum has been verified.
 pub struct Backup {
@@ -28,8 +28,8 @@ pub struct Backup {
 pub enum InvalidBackup {
     #[error("it is not a snapshot: `berth snapshot save` writes one")]
     NotASnapshot,
-    #[error("the snapshot has format version {0}, and this berth knows only version {VERSION}")]
-    UnknownVersion(u8),
+    #[error("the snapshot is of level {0}, and this berth has level {own}: use a later release", own = Level::CURRENT.number())]
+    LaterLevel(u8),
     #[error("the snapshot is damaged or cut short")]
     Damaged,
     #[error("the snapshot and the root key are of different clusters")]
@@ -39,7 +39,7 @@ pub enum InvalidBackup {
 pub(crate) fn save(state: &State) -> Vec<u8> {
     let key = state.keyring().recovery_key;
     let Sealed(sealed) = Boxes.seal(key, &snapshot::encode(state));
-    let mut file = [MAGIC, &[VERSION], &sha256(&key.0), &sealed].concat();
+    let mut file = [MAGIC, &[state.level() as u8], &sha256(&key.0), &sealed].concat();
     file.extend(sha256(&file));
     file
 }
@@ -54,11 +54,11 @@ impl Backup {
     }
 
     pub fn read(file: &Bytes) -> Result<Self, InvalidBackup> {
-        use crate::backup::InvalidBackup::{Damaged, NotASnapshot, UnknownVersion};
-        let (&version, rest) =
+        use crate::backup::InvalidBackup::{Damaged, LaterLevel, NotASnapshot};
+        let (&level, rest) =
             file.strip_prefix(MAGIC).ok_or(NotASnapshot)?.split_first().ok_or(Damaged)?;
-        if version != VERSION {
-            return Err(UnknownVersion(version));
+        if level > Level::CURRENT as u8 {
+            return Err(LaterLevel(level));
         }
         let (&key_digest, rest) = rest.split_first_chunk().ok_or(Damaged)?;
         let (sealed, digest) = rest.split_last_chunk::<32>().ok_or(Damaged)?;
@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     fn every_cut_and_every_changed_byte_is_refused() {
-        let mut file = [MAGIC, &[VERSION], &[7; 80]].concat();
+        let mut file = [MAGIC, &[1], &[7; 80]].concat();
         file.extend(sha256(&file));
         let read = |bytes: &[u8]| Backup::read(&Bytes::copy_from_slice(bytes)).err();
         assert_eq!(read(&file), None);
@@ -90,7 +90,7 @@ mod tests {
             changed[at] ^= 2;
             let expected = match at.cmp(&MAGIC.len()) {
                 std::cmp::Ordering::Less => InvalidBackup::NotASnapshot,
-                std::cmp::Ordering::Equal => InvalidBackup::UnknownVersion(3),
+                std::cmp::Ordering::Equal => InvalidBackup::LaterLevel(3),
                 std::cmp::Ordering::Greater => InvalidBackup::Damaged,
             };
             assert_eq!(read(&changed), Some(expected));

@@ -87,7 +87,7 @@ pub enum Happening {
     Answered {
         client: usize,
         text: String,
-        outcome: &'static str,
+        outcome: String,
     },
     Violated(Violation),
 }

@@ -51,7 +51,7 @@ impl<M: Machine> Consensus<M> {
     }
 
     fn apply(&mut self, entry: &eraftpb::Entry, changes: &mut M::Changes, out: &mut impl Output) {
-        if let Err(error) = self.state.apply(entry.term, &entry.context, changes) {
+        if let Err(error) = self.state.apply(entry.term, &entry.context, self.level, changes) {
             self.unreadable = true;
             return out.event(LogEvent::CannotApply { index: entry.index, error });
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::StoreError;
 use super::{Machine, Output};
-use crate::format::Format;
+use crate::format::{Format, Level};
 use crate::model::{Instant, LogEvent, Mark};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
@@ -32,7 +32,6 @@ pub struct LogEntry {
 
 impl Format for HardState {
     const NAME: &'static str = "Raft state";
-    const VERSION: u8 = 1;
 }
 
 /// Entries with their indexes, as a store keeps them together.
@@ -41,7 +40,6 @@ pub struct LogRun(pub Vec<(u64, LogEntry)>);
 
 impl Format for LogRun {
     const NAME: &'static str = "run of stored log entries";
-    const VERSION: u8 = 1;
 }
 
 /// All that is durable. A server that has just joined starts from the default.
@@ -63,20 +61,27 @@ pub struct Write {
     /// Removes the entries from this index on, before `entries` are added.
     pub truncate_from: Option<u64>,
     pub entries: BTreeMap<u64, LogEntry>,
+    /// The store's own records are written at this level, or at a later one that it has reached.
+    pub floor: Level,
 }
 
 impl Stored {
     /// The state after every entry, committed or not.
     pub(crate) fn replay<M: Machine>(&self) -> Result<M, StoreError> {
-        let mut state =
-            self.snapshot.as_deref().map(M::from_snapshot).transpose()?.unwrap_or_default();
+        let mut state: M = self.first_state(Level::CURRENT)?;
         for (&index, entry) in &self.entries {
             if index != state.index() + 1 {
                 return Err(StoreError::MissingEntry(state.index() + 1));
             }
-            state.apply(entry.term, &entry.command, &mut M::Changes::default())?;
+            state.apply(entry.term, &entry.command, Level::CURRENT, &mut M::Changes::default())?;
         }
         Ok(state)
+    }
+
+    /// The state that the entries follow, as a server of this level reads it.
+    pub(super) fn first_state<M: Machine>(&self, level: Level) -> Result<M, StoreError> {
+        let read = |bytes| M::from_snapshot(bytes, level);
+        Ok(self.snapshot.as_deref().map(read).transpose()?.unwrap_or_default())
     }
 
     pub fn absorb(&mut self, mut write: Write) {
@@ -98,7 +103,8 @@ impl Write {
         let index = state.index();
         Self {
             hard_state: HardState { term: state.term(), vote: 0, commit: index },
-            snapshot: Some((index, state.to_snapshot())),
+            snapshot: Some((index, state.to_snapshot(Level::CURRENT))),
+            floor: state.level(),
             ..Self::default()
         }
     }
@@ -222,6 +228,7 @@ mod tests {
                     snapshot: snapshot.map(|index| (index, Bytes::from(vec![index as u8]))),
                     truncate_from: append.map(|(from, _)| from),
                     entries: indexes.map(|index| (index, entry.clone())).collect(),
+                    ..Write::default()
                 }
             })
     }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::{Chunk, ChunkAck, RaftMessage, SnapshotJob, Write};
-use crate::format::FormatError;
+use crate::format::{FormatError, Level};
 use crate::model::{LogEvent, Mark, NodeId, RaftRole};
 
 /// A replicated state machine. A clone must be cheap, since snapshots are encoded from one.
@@ -20,8 +20,11 @@ pub trait Machine: Clone + Default {
     /// The servers that have this role, in the order of their ids.
     fn servers(&self, role: RaftRole) -> impl Iterator<Item = NodeId>;
 
-    /// Whether [`Self::apply`] could read the command.
-    fn check(command: &[u8]) -> Result<(), FormatError>;
+    /// The newest level that may be written.
+    fn level(&self) -> Level;
+
+    /// Whether [`Self::apply`] could read the command. Here and below, `level` is the server's own.
+    fn check(command: &[u8], level: Level) -> Result<(), FormatError>;
 
     /// Applies the next entry, whose command is empty if it is a new leader's first. After an error
     /// nothing has changed.
@@ -29,6 +32,7 @@ pub trait Machine: Clone + Default {
         &mut self,
         term: u64,
         command: &[u8],
+        level: Level,
         changes: &mut Self::Changes,
     ) -> Result<(), FormatError>;
 
@@ -37,9 +41,9 @@ pub trait Machine: Clone + Default {
 
     fn append_changes(changes: &mut Self::Changes, later: Self::Changes);
 
-    fn to_snapshot(&self) -> Bytes;
+    fn to_snapshot(&self, level: Level) -> Bytes;
 
-    fn from_snapshot(bytes: &[u8]) -> Result<Self, FormatError>;
+    fn from_snapshot(bytes: &[u8], level: Level) -> Result<Self, FormatError>;
 }
 
 /// Takes what consensus wants sent, stored or told, and keeps it in order.

@@ -26,7 +26,7 @@ pub use snapshots::{SnapshotJob, SnapshotResult};
 pub(crate) use transfer::{Chunk, ChunkAck};
 pub(crate) use wire::RaftMessage;
 
-use crate::format::FormatError;
+use crate::format::{FormatError, Level};
 use crate::model::{Instant, LogEvent, Mark, NodeId, earliest};
 use apply::Foreseen;
 use disk::Disk;
@@ -77,6 +77,8 @@ pub(crate) struct Consensus<M: Machine> {
     incoming: Option<(M, Bytes)>,
     /// The entry that this binary cannot read. Nothing is applied past it.
     unreadable: bool,
+    /// This server's own. It reads and writes nothing later.
+    level: Level,
     last_read_round: u64,
     disk_lag: Option<DiskLag>,
     leaving: Leaving,
@@ -114,13 +116,13 @@ impl Default for Tuning {
 impl<M: Machine> Consensus<M> {
     pub fn new(
         id: NodeId,
+        level: Level,
         stored: Stored,
         tuning: Tuning,
         now: Instant,
         rng: &mut impl RngCore,
     ) -> Result<Self, StoreError> {
-        let state =
-            stored.snapshot.as_deref().map(M::from_snapshot).transpose()?.unwrap_or_default();
+        let state: M = stored.first_state(level)?;
         let HardState { term, vote, commit } = stored.hard_state;
         let applied = state.index();
         let hard_state =
@@ -131,7 +133,7 @@ impl<M: Machine> Consensus<M> {
                 return Err(StoreError::MissingEntry(log.last() + 1));
             }
             if !entry.command.is_empty() {
-                M::check(&entry.command)?;
+                M::check(&entry.command, level)?;
             }
             log.append([entry.into_raft(index)]);
         }
@@ -157,6 +159,7 @@ impl<M: Machine> Consensus<M> {
             snapshots: Snapshots::new(tuning, (applied, snapshot_bytes)),
             incoming: None,
             unreadable: false,
+            level,
             last_read_round: 0,
             disk_lag: None,
             leaving: Leaving::No,

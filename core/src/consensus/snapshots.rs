@@ -9,12 +9,12 @@ use super::log::metadata;
 use super::transfer::{Receiver, Senders, TransferId};
 use super::{Chunk, ChunkAck, Consensus, MAX_LOG_BYTES, Tuning, Write};
 use super::{Machine, Output};
-use crate::format::FormatError;
+use crate::format::{FormatError, Level};
 use crate::model::{Instant, LogEvent, Mark, NodeId};
 
 /// Work whose time grows with the size of the cluster.
 #[derive(Clone, Debug)]
-pub struct SnapshotJob<M>(Work<M>);
+pub struct SnapshotJob<M>(Work<M>, Level);
 
 #[derive(Clone, Debug)]
 enum Work<M> {
@@ -34,10 +34,15 @@ enum Done<M> {
 impl<M: Machine> SnapshotJob<M> {
     pub fn run(self) -> SnapshotResult<M> {
         SnapshotResult(match self.0 {
-            Work::Encode(state) => Done::Encoded(Box::new(metadata(&*state)), state.to_snapshot()),
-            Work::Decode { from, id, bytes } => {
-                Done::Decoded { from, id, state: M::from_snapshot(&bytes).map(Box::new), bytes }
+            Work::Encode(state) => {
+                Done::Encoded(Box::new(metadata(&*state)), state.to_snapshot(self.1))
             }
+            Work::Decode { from, id, bytes } => Done::Decoded {
+                from,
+                id,
+                state: M::from_snapshot(&bytes, self.1).map(Box::new),
+                bytes,
+            },
         })
     }
 }
@@ -95,7 +100,7 @@ impl<M: Machine> Consensus<M> {
         if !self.snapshots.encoding && (wanted || self.snapshots.is_due(self.state.index())) {
             self.snapshots.encoding = true;
             self.snapshots.log_bytes = 0;
-            out.compute(SnapshotJob(Work::Encode(Box::new(self.state.clone()))));
+            out.compute(SnapshotJob(Work::Encode(Box::new(self.state.clone())), self.level));
         }
     }
 
@@ -120,7 +125,7 @@ impl<M: Machine> Consensus<M> {
         if receiver.id == chunk.id
             && let Some(bytes) = receiver.receive(from, chunk, out)
         {
-            out.compute(SnapshotJob(Work::Decode { from, id: chunk.id, bytes }));
+            out.compute(SnapshotJob(Work::Decode { from, id: chunk.id, bytes }, self.level));
         }
     }
 

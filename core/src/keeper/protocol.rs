@@ -73,12 +73,10 @@ pub enum Notice {
 
 impl Format for Order {
     const NAME: &'static str = "order to the keeper";
-    const VERSION: u8 = 1;
 }
 
 impl Format for Notice {
     const NAME: &'static str = "notice from the keeper";
-    const VERSION: u8 = 1;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

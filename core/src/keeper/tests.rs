@@ -149,3 +149,9 @@ fn what_will_not_stop_inside_a_container_is_gone_only_with_that() {
     let gone = Notice::Exited { tree: guest, exit: Exit::Vanished("stuck".to_owned()) };
     assert_eq!(effects.last(), Some(&Effect::Notify(gone)));
 }
+
+#[test]
+fn orders_and_notices_extend_their_released_formats() {
+    crate::format::fixtures::check::<Order>();
+    crate::format::fixtures::check::<Notice>();
+}

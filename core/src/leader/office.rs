@@ -8,6 +8,8 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::lease::LeaseWatch;
 use super::monitor::{SAME_FAILURE, Timetable};
 use super::reservation::next_expiry;
@@ -15,7 +17,8 @@ use super::rounds::Rounds;
 use super::steward::{AskedDeparture, Steward, StewardStep};
 use super::{Custodian, Fencer, Planner, QueueWatch, SlotWatch, authorise_change, command_for};
 use crate::consensus::{Consensus, LogEntry};
-use crate::format::Format;
+use crate::format::{Format, Level};
+use crate::model::refusal::Refusal;
 use crate::model::{
     ClusterClock, ClusterTime, FENCE_TIMEOUT, Instant, LogEvent, Mark, NodeId, Now, RaftRole,
     Renewal, TokenHash, cut, earliest,
@@ -44,6 +47,8 @@ pub(crate) struct Office {
     pub term: u64,
     pub rounds: Rounds,
     future: State,
+    /// Of the applied state. A raise that is only proposed may never commit, so it allows nothing.
+    floor: Level,
     clock: ClusterClock,
     proposals: Vec<LogEntry>,
     /// What `proposals` have done to the future.
@@ -74,6 +79,7 @@ impl Office {
             timetable: Timetable::new(&future),
             fencer: Fencer::new(&future, now),
             steward: Steward::new(now),
+            floor: future.level(),
             future,
             clock,
             proposals: Vec::new(),
@@ -90,6 +96,7 @@ impl Office {
         now: Now,
         out: &mut Outbox,
     ) {
+        self.floor = applied.level();
         let backlog = self.future.version().0 - applied.version().0;
         match message {
             ToLeader::Renewals(renewals) => {
@@ -141,6 +148,7 @@ impl Office {
     ) -> bool {
         let time = self.clock.read(now.monotonic);
         self.planner.now = time;
+        self.floor = consensus.state().level();
         self.expire_leases(now, out);
         self.end_maintenances(time, now, out);
         self.sweep_holds(time, now, out);
@@ -406,13 +414,14 @@ impl Office {
         let (origin, deed) = request.unzip();
         let changes_voters =
             matches!(command, Command::Membership(MembershipCommand::SetRaftRole(..)));
-        let entry = Entry {
+        let mut entry = Entry {
             time: self.clock.read(now.monotonic),
             wall: now.wall,
             origin,
             deed: deed.flatten(),
             command,
         };
+        let encoded = self.encode_within_floor(&mut entry);
         let (head, mut changes) = (self.future.head, Changes::default());
         if command::apply(&mut self.future, self.term, &entry, &mut changes).is_err()
             && origin.is_none()
@@ -420,7 +429,7 @@ impl Office {
             self.future.head = head;
             return false;
         }
-        self.proposals.push(LogEntry { term: self.term, changes_voters, command: entry.encode() });
+        self.proposals.push(LogEntry { term: self.term, changes_voters, command: encoded });
         self.steps.notice(&changes);
         self.planner.notice(&changes);
         self.queue.notice(&changes);
@@ -432,6 +441,15 @@ impl Office {
         }
         self.changes.append(changes);
         true
+    }
+
+    /// Every proposal passes this gate. One that the floor does not allow becomes its own refusal.
+    fn encode_within_floor(&self, entry: &mut Entry) -> Bytes {
+        entry.encode_at(self.floor).unwrap_or_else(|too_new| {
+            let refusal = Refusal::from(too_new).stored_at(self.floor);
+            entry.command = Command::Refuse(Refusal::Stored(refusal));
+            entry.encode_at(self.floor).expect("every level can express this refusal")
+        })
     }
 }
 

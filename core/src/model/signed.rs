@@ -6,7 +6,7 @@ use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
 
 use super::SecretKey;
-use crate::format::Format;
+use crate::format::{Format, canonical};
 
 /// A SHA-256 hash.
 pub type Hash = [u8; 32];
@@ -49,8 +49,7 @@ pub fn verifying_key(seed: &SecretKey) -> [u8; 32] {
 }
 
 pub(crate) fn hash(value: &impl Serialize) -> Hash {
-    let bytes = postcard::to_stdvec(value).expect("a Vec takes any record");
-    digest(&SHA256, &bytes).as_ref().try_into().expect("SHA-256 has 32 bytes")
+    digest(&SHA256, &canonical(value)).as_ref().try_into().expect("SHA-256 has 32 bytes")
 }
 
 fn signer(seed: &SecretKey) -> Ed25519KeyPair {

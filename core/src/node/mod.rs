@@ -8,6 +8,8 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::agent::Agent;
 use crate::consensus::StoreError;
+use crate::format::Level;
+use crate::model::refusal::MembershipRefusal;
 use crate::model::{Instant, LogEvent, Mark, NodeId, Now, Peer, earliest};
 use crate::rules::membership;
 use crate::server::Server;
@@ -16,22 +18,41 @@ use crate::wire::{Body, Config, Effect, Input, Outbox, Reply, Unavailable};
 
 pub struct Node {
     id: NodeId,
+    level: Level,
     agent: Agent,
     server: Option<Server>,
     rng: ChaCha8Rng,
 }
 
+/// Why a node cannot start. It has written nothing.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Level(#[from] MembershipRefusal),
+}
+
 impl Node {
-    pub fn new(config: Config, now: Instant) -> Result<Self, StoreError> {
+    pub fn new(config: Config, now: Instant) -> Result<Self, StartError> {
+        let release = &config.profile.release;
+        // An empty directory has a floor of 0, which means that the node does not know it yet.
+        if config.directory.floor > 0 {
+            release.check(config.directory.floor)?;
+        }
+        let level = Level::at_most(release.level);
         let mut rng = ChaCha8Rng::seed_from_u64(config.seed);
         let agent = Agent::new(&config, now, &mut rng);
         let server = config
             .stored
-            .map(|stored| Server::new(config.id, stored, config.tuning, now, &mut rng));
-        Ok(Self { id: config.id, agent, server: server.transpose()?, rng })
+            .map(|stored| Server::new(config.id, level, stored, config.tuning, now, &mut rng));
+        let node = Self { id: config.id, level, agent, server: server.transpose()?, rng };
+        release.check_reads(node.state().map_or(0, State::floor))?;
+        Ok(node)
     }
 
     pub fn handle(&mut self, now: Now, input: Input, effects: &mut Vec<Effect>) {
+        let earlier = effects.len();
         let out = &mut Outbox::new(self.id, effects);
         if let Some(server) = &mut self.server {
             server.consensus.tick(now.monotonic, &mut self.rng);
@@ -45,6 +66,7 @@ impl Node {
             };
             self.receive(Peer { id: self.id, is_server: true }, body, now, out);
         }
+        self.set_floor(&mut effects[earlier..]);
     }
 
     /// When to send `Input::Timer`, unless another input comes first. The time may be in the past.
@@ -69,10 +91,22 @@ impl Node {
         self.agent.is_ready() && (self.server.is_none() || self.leader().is_some())
     }
 
+    /// It comes last, because this very input may have raised the floor and used what that allows.
+    fn set_floor(&self, effects: &mut [Effect]) {
+        let floor = Level::at_most(self.agent.directory().floor).min(self.level);
+        for effect in effects {
+            match effect {
+                Effect::Send { message, .. } => message.floor = floor,
+                Effect::Write(write) => write.floor = floor,
+                _ => {}
+            }
+        }
+    }
+
     fn dispatch(&mut self, input: Input, now: Now, out: &mut Outbox) {
         let at = now.monotonic;
         match (input, &mut self.server) {
-            (Input::Peer { from, message }, _) => self.receive(from, message.0, now, out),
+            (Input::Peer { from, message }, _) => self.receive(from, message.body, now, out),
             (Input::Keeper(notice), _) => self.agent.notice(notice, at, &mut self.rng, out),
             (Input::KeeperGone, _) => self.agent.keeper_gone(),
             (Input::Prepared { epoch, result }, _) => self.agent.prepared(epoch, result),

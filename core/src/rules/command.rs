@@ -43,6 +43,7 @@ pub(crate) enum Command {
     Tick,
     /// The leader's refusal of a request. It is logged so that a delayed copy of the request cannot
     /// succeed after its client was told no.
+    #[serde(serialize_with = "Refusal::store", deserialize_with = "Refusal::load")]
     Refuse(Refusal),
     Membership(MembershipCommand),
     Lease(LeaseCommand),
@@ -65,7 +66,6 @@ pub(crate) enum Command {
 
 impl Format for Entry {
     const NAME: &'static str = "log entry";
-    const VERSION: u8 = 1;
 }
 
 fn execute(

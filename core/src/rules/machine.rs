@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::command::{self, Entry};
 use super::snapshot;
 use crate::consensus::Machine;
-use crate::format::{Format, FormatError};
+use crate::format::{Format, FormatError, Level};
 use crate::model::{NodeId, RaftRole};
 use crate::state::{Changes, State};
 
@@ -24,20 +24,25 @@ impl Machine for State {
         self.members.servers().filter(move |it| it.raft_role == Some(role)).map(|it| it.id)
     }
 
-    fn check(command: &[u8]) -> Result<(), FormatError> {
-        Entry::decode(command).map(drop)
+    fn level(&self) -> Level {
+        State::level(self)
+    }
+
+    fn check(command: &[u8], level: Level) -> Result<(), FormatError> {
+        Entry::decode_at(command, level).map(drop)
     }
 
     fn apply(
         &mut self,
         term: u64,
         command: &[u8],
+        level: Level,
         changes: &mut Changes,
     ) -> Result<(), FormatError> {
         match command.is_empty() {
             true => self.skip(term),
             // A refusal is remembered for its client, and does not concern consensus.
-            false => drop(command::apply(self, term, &Entry::decode(command)?, changes)),
+            false => drop(command::apply(self, term, &Entry::decode_at(command, level)?, changes)),
         }
         Ok(())
     }
@@ -50,11 +55,11 @@ impl Machine for State {
         changes.append(later);
     }
 
-    fn to_snapshot(&self) -> Bytes {
-        snapshot::encode(self)
+    fn to_snapshot(&self, level: Level) -> Bytes {
+        snapshot::encode_at(self, self.level().min(level))
     }
 
-    fn from_snapshot(bytes: &[u8]) -> Result<Self, FormatError> {
-        snapshot::decode(bytes)
+    fn from_snapshot(bytes: &[u8], level: Level) -> Result<Self, FormatError> {
+        snapshot::decode_at(bytes, level)
     }
 }

@@ -12,8 +12,8 @@ use super::{access, backfill, errand, keys, membership, monitor, routing, snapsh
 use crate::consensus::{StoreError, Stored, Write};
 use crate::model::refusal::MembershipRefusal;
 use crate::model::{
-    Cipher, Lease, LeaseId, Length, Locked, NodeId, RaftRole, TokenHash, Version, WallTime,
-    with_drift,
+    Cipher, Lease, LeaseId, Length, Locked, NodeId, RaftRole, Release, TokenHash, Version,
+    WallTime, with_drift,
 };
 use crate::state::{Changes, KeyHolder, Mode, State};
 
@@ -73,6 +73,7 @@ impl Revival {
         now: WallTime,
     ) -> Result<Self, RevivalError> {
         let mut state: State = stored.replay()?;
+        Release::of_this_binary().check_reads(state.floor())?;
         state
             .members
             .servers()

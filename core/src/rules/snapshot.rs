@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{monitor, reservation, volume, workload};
-use crate::format::{Format, FormatError};
+use crate::format::{self, Format, FormatError, Level};
 use crate::model::{Name, NodeId, Pool, Quota, TokenHash, Version, VolumeId};
 use crate::state::backfill::Backfill;
 use crate::state::routing::Routing;
@@ -16,12 +16,12 @@ use crate::state::{
     RevisionTable, Secret, State, Subject, Volume, Workload,
 };
 
+/// A checksum follows it. Records are trusted to agree with each other, so damage must not pass for
+/// data.
 #[derive(Serialize, Deserialize)]
 struct Snapshot {
     revisions: Vec<Arc<Revision>>,
     records: Vec<SnapshotRecord>,
-    /// Of both. Records are trusted to agree with each other, so damage must not pass for data.
-    digest: u64,
 }
 
 /// Most records are small, so the large ones are boxed.
@@ -55,12 +55,12 @@ enum SnapshotRecord {
 
 impl Format for Snapshot {
     const NAME: &'static str = "snapshot";
-    const VERSION: u8 = 1;
 }
 
-/// Equal on every replica at the same version. It visits every record.
+/// Equal on every replica at the same version, whatever its release's wording, and whichever format
+/// it was stored in. It visits every record.
 pub fn digest(state: &State) -> u64 {
-    take(state).digest
+    format::digest_of_meaning(&take(state))
 }
 
 /// A table whose indexes are not what a snapshot would rebuild. Lookups may hide a stale
@@ -86,22 +86,30 @@ pub fn table_with_stale_index(state: &State) -> Option<&'static str> {
     pairs.find(|(kept, rebuilt)| kept != rebuilt).map(|((table, _), _)| table)
 }
 
-/// It visits every record.
+/// At the level of its floor. It visits every record.
 pub fn encode(state: &State) -> Bytes {
-    take(state).encode()
+    encode_at(state, state.level())
 }
 
 pub fn decode(bytes: &[u8]) -> Result<State, FormatError> {
-    let Snapshot { revisions, records, digest: expected } = Snapshot::decode(bytes)?;
+    decode_at(bytes, Level::CURRENT)
+}
+
+pub(super) fn encode_at(state: &State, level: Level) -> Bytes {
+    let encoded = take(state).encode_at(level);
+    format::with_checksum(encoded.expect("only entries that the floor allows have made the state"))
+}
+
+/// As a node of this level would.
+pub(super) fn decode_at(bytes: &[u8], level: Level) -> Result<State, FormatError> {
+    let Snapshot { revisions, records } = format::checked(bytes, level)?;
     let garbled = || FormatError::Garbled { format: Snapshot::NAME };
-    if crate::format::digest(&(&revisions, &records)) != expected {
-        return Err(garbled());
-    }
     let mut state = State::default();
     for record in records {
         restore(&mut state, record, &revisions).ok_or_else(garbled)?;
     }
-    Ok(state)
+    // It could not be written again if it had more than its own floor allows.
+    if bytes[0] > state.level().version() { Err(garbled()) } else { Ok(state) }
 }
 
 fn take(state: &State) -> Snapshot {
@@ -156,8 +164,7 @@ fn take(state: &State) -> Snapshot {
     records.extend(state.audit.records().cloned().map(SnapshotRecord::Audit));
     records.push(SnapshotRecord::Backfill(state.backfill.clone()));
     records.push(SnapshotRecord::Routing(state.routing.clone()));
-    let revisions = table.into_revisions();
-    Snapshot { digest: crate::format::digest(&(&revisions, &records)), revisions, records }
+    Snapshot { revisions: table.into_revisions(), records }
 }
 
 fn restore(state: &mut State, record: SnapshotRecord, revisions: &[Arc<Revision>]) -> Option<()> {
@@ -197,4 +204,14 @@ fn restore(state: &mut State, record: SnapshotRecord, revisions: &[Arc<Revision>
         SnapshotRecord::Changed(version, subjects) => _ = state.journal.record(version, subjects),
     }
     Some(())
+}
+
+#[test]
+fn every_released_record_is_read_and_written_back_with_its_checksum() {
+    for released in format::fixtures::values(Snapshot::NAME) {
+        let snapshot: Snapshot = format::checked(&released, Level::One).unwrap();
+        let encoded = snapshot.encode_at(Level::One).unwrap();
+        format::fixtures::check_value::<Snapshot>(&encoded, || ());
+        assert_eq!(format::with_checksum(encoded), released);
+    }
 }

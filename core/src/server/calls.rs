@@ -173,6 +173,15 @@ impl Call {
             }
             return Some(Reply::Changed { result, state: copy() });
         }
+        // A change that the floor does not allow cannot even be sent to the leader. The floor that
+        // this server knows may be behind, so it is refused only once a read has confirmed that.
+        let too_new = match &self.request {
+            Request::Change { change, .. } if !self.forwarded => state.level().admit(change).err(),
+            _ => None,
+        };
+        if let Some(too_new) = too_new.filter(|_| allowed && up_to_date) {
+            return Some(Reply::Changed { result: Err(too_new.into()), state: copy() });
+        }
         match self.request {
             _ if !allowed && up_to_date && !self.forwarded => return denial.map(Reply::Denied),
             _ if !allowed => {}
@@ -194,7 +203,9 @@ impl Call {
 
         let leader = view.leader?;
         let change = match (&self.request, self.origin) {
-            (Request::Change { change, .. }, Some(origin)) if allowed || self.forwarded => {
+            (Request::Change { change, .. }, Some(origin))
+                if (allowed && too_new.is_none()) || self.forwarded =>
+            {
                 Some((origin, change))
             }
             _ => None,

@@ -13,6 +13,7 @@ pub use feed::endpoints;
 pub(crate) use feed::table_update;
 
 use crate::consensus::{Consensus, StoreError, Stored, Tuning};
+use crate::format::Level;
 use crate::leader::{Custodian, Office};
 use crate::model::{
     CallId, ClusterClock, Instant, LogEvent, NodeId, Now, ReadTicket, TokenHash, Vitals, WallTime,
@@ -43,12 +44,13 @@ pub(crate) struct Server {
 impl Server {
     pub fn new(
         id: NodeId,
+        level: Level,
         stored: Stored,
         tuning: Tuning,
         now: Instant,
         rng: &mut impl RngCore,
     ) -> Result<Self, StoreError> {
-        let consensus = Consensus::<State>::new(id, stored, tuning, now, rng)?;
+        let consensus = Consensus::<State>::new(id, level, stored, tuning, now, rng)?;
         Ok(Self {
             clock: ClusterClock { stamp: consensus.state().time(), seen: now },
             consensus,

@@ -19,6 +19,7 @@ pub struct Ending {
     pub at: WallTime,
     pub verdict: Verdict,
     /// Why it did not succeed, or what a success left undone.
+    #[serde(serialize_with = "crate::format::prose")]
     pub reason: Option<String>,
     pub blame: Option<Blame>,
     /// The rollback that its failure began.

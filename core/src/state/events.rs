@@ -17,6 +17,7 @@ pub struct Event {
     pub id: EventId,
     pub at: WallTime,
     pub reason: Reason,
+    #[serde(serialize_with = "crate::format::prose")]
     pub note: String,
     pub object: Object,
     /// The node that reported the event, or `None` for a decision of the cluster.

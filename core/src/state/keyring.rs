@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use super::SecretVersion;
-use crate::format::encoded_bytes;
 use crate::model::{
     Cipher, FOUNDER, Generation, Locked, NodeId, Plain, PublicKey, Sealed, SecretKey,
 };
@@ -19,6 +18,7 @@ pub enum KeyHolder<'a> {
     Recovery(&'a SecretKey),
 }
 
+/// It is sealed as plain postcard, with no version, so it cannot take another field.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Vault {
     pub(crate) authority: Plain,
@@ -108,9 +108,18 @@ impl Vault {
         let recovery = cipher.seal(recovery_key, &*key.0);
         self.keys.insert(generation, key);
         // At its full size, since a vector that grows leaves copies behind.
-        let mut plain = Zeroizing::new(vec![0; encoded_bytes(&self)]);
+        let size = postcard::serialize_with_flavor(&self, postcard::ser_flavors::Size::default());
+        let mut plain = Zeroizing::new(vec![0; size.expect("a counter takes any record")]);
         postcard::to_slice(&self, &mut plain).expect("it was measured");
         let vault = cipher.seal(public, &plain);
         Keyring { generation, public, recovery_key, holders, recovery, vault }
+    }
+}
+
+#[test]
+fn a_released_vault_opens_and_is_sealed_as_the_same_bytes() {
+    for bytes in crate::format::fixtures::values("vault") {
+        let vault: Vault = postcard::from_bytes(&bytes).unwrap();
+        assert_eq!(postcard::to_stdvec(&vault).unwrap(), bytes);
     }
 }

@@ -86,6 +86,7 @@ pub use workloads::{
 };
 pub(crate) use workloads::{MAX_RUNS, RevisionIndex, RevisionTable};
 
+use crate::format::Level;
 use crate::model::refusal::Refusal;
 use crate::model::spec::Spec;
 use crate::model::{
@@ -234,6 +235,11 @@ impl State {
 
     pub fn floor(&self) -> u32 {
         self.head.floor
+    }
+
+    /// The newest level that the floor allows anything to be written at.
+    pub fn level(&self) -> Level {
+        Level::at_most(self.head.floor)
     }
 
     /// False for an id that this state has yet to hear of.

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::id_map::IdMap;
 use super::{Head, Outcome};
-use crate::model::refusal::{Refusal, RequestRefusal};
+use crate::format::Level;
+use crate::model::refusal::{Refusal, RequestRefusal, StoredRefusal};
 use crate::model::{ClusterTime, RequestId, Version};
 
 /// A result is forgotten once it meets any one row: it is that old, and that many results have come
@@ -33,7 +34,7 @@ pub(crate) struct Remembered {
     origin: Origin,
     version: Version,
     time: ClusterTime,
-    result: Result<Outcome, Refusal>,
+    result: Result<Outcome, StoredRefusal>,
 }
 
 /// The client's request behind a command.
@@ -53,7 +54,7 @@ impl Requests {
     pub(crate) fn recall(&self, origin: Origin) -> Option<Result<Outcome, Refusal>> {
         let first = self.by_age.get(*self.by_id.get(&origin.id)?)?;
         Some(if first.origin.digest == origin.digest {
-            first.result.clone()
+            first.result.clone().map_err(Refusal::Stored)
         } else {
             Err(RequestRefusal::RequestIdReused.into())
         })
@@ -65,7 +66,8 @@ impl Requests {
         head: &Head,
         result: Result<Outcome, Refusal>,
     ) {
-        let Head { version, time, .. } = *head;
+        let Head { version, time, floor, .. } = *head;
+        let result = result.map_err(|refusal| refusal.stored_at(Level::at_most(floor)));
         self.insert(Arc::new(Remembered { origin, version, time, result }));
         while let Some(oldest) = { self.iter().next().cloned() }
             && REQUEST_MEMORY

@@ -36,6 +36,11 @@ pub struct Cluster {
     planner: Planner,
 }
 
+/// It is leaked, so that a test can compare arrays of codes with literals.
+pub fn code_of(refusal: Refusal) -> &'static str {
+    refusal.classify().0.to_owned().leak()
+}
+
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
@@ -301,7 +306,7 @@ impl Cluster {
     }
 
     pub fn code(&mut self, change: Change) -> &'static str {
-        self.change(change).map_or_else(|refusal| refusal.classify().0, |_| "done")
+        self.change(change).map_or_else(code_of, |_| "done")
     }
 
     pub fn used_cores(&self, node: u64) -> u64 {

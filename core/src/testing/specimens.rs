@@ -44,7 +44,7 @@ impl Message {
             ("endpoints", Body::ToAgent(ToAgent::Endpoints(name, zero()))),
             ("vitals", Body::Vitals(zero(), zero())),
         ];
-        bodies.map(|(name, body)| (name, Message(body))).into()
+        bodies.map(|(name, body)| (name, Message::new(body))).into()
     }
 }
 

@@ -6,6 +6,7 @@ use crate::model::{Directory, NodeId, NodeName, Profile, Validity};
 pub struct Config {
     pub id: NodeId,
     pub name: NodeName,
+    /// Its release gives the node's level. A node reads and writes nothing of a later one.
     pub profile: Profile,
     /// The directory from the node's join, or from the last `Effect::Directory`.
     pub directory: Directory,

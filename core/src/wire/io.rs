@@ -203,7 +203,7 @@ impl<'a> Outbox<'a> {
         if to == self.me {
             self.to_self.push_back(body);
         } else {
-            self.effect(Effect::Send { to, message: Message(body) });
+            self.effect(Effect::Send { to, message: Message::new(body) });
         }
     }
 

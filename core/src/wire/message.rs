@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{AssignmentUpdate, Change, Endpoints, RouteUpdate};
 use crate::consensus::{Chunk, ChunkAck, RaftMessage};
-use crate::format::Format;
+use crate::format::{Format, Level};
 use crate::model::spec::MAX_SPEC_BYTES;
 use crate::model::{
     Acquire, Directory, Epoch, FullName, Name, NodeId, Profile, ReadTicket, Renewal, Renewed,
@@ -24,13 +24,17 @@ pub const MAX_SERVER_FRAME_BYTES: usize =
 /// The largest frame that any other node sends: a report on every placement.
 pub const MAX_WORKER_FRAME_BYTES: usize = 4 << 20;
 
-/// A shell only carries it, as one frame.
+/// A shell only carries it, as one frame that is encoded at [`Message::floor`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Message(pub(crate) Body);
+#[serde(transparent)]
+pub struct Message {
+    pub(crate) body: Body,
+    #[serde(skip)]
+    pub(crate) floor: Level,
+}
 
 impl Format for Message {
     const NAME: &'static str = "frame";
-    const VERSION: u8 = 1;
 }
 
 /// Messages of one lane should keep their order, and must not wait behind those of the other.
@@ -139,8 +143,17 @@ pub enum MessageKind {
 }
 
 impl Message {
+    pub(crate) fn new(body: Body) -> Self {
+        Self { body, floor: Level::One }
+    }
+
+    /// The version floor as its sender knew it.
+    pub fn floor(&self) -> Level {
+        self.floor
+    }
+
     pub fn lane(&self) -> Lane {
-        match (&self.0, self.kind()) {
+        match (&self.body, self.kind()) {
             (Body::Raft(raft), _) if !raft.is_bulky() => Lane::Urgent,
             (_, MessageKind::Renewal | MessageKind::Answer) => Lane::Urgent,
             _ => Lane::Bulk,
@@ -148,7 +161,7 @@ impl Message {
     }
 
     pub fn kind(&self) -> MessageKind {
-        match &self.0 {
+        match &self.body {
             Body::Raft(_) => MessageKind::Raft,
             Body::Chunk(_) | Body::ChunkAck(_) => MessageKind::Snapshot,
             Body::ToServer(ToServer::Heartbeat(_)) | Body::ToLeader(ToLeader::Renewals(_)) => {
@@ -160,4 +173,9 @@ impl Message {
             Body::ToAgent(_) => MessageKind::Assignments,
         }
     }
+}
+
+#[test]
+fn a_frame_extends_its_released_format() {
+    crate::format::fixtures::check::<Message>();
 }

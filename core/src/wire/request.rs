@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Use;
-use crate::format::digest;
+use crate::format::{Format, digest};
 use crate::model::refusal::{AccessRefusal, Refusal};
 use crate::model::spec::Group;
 use crate::model::{
@@ -140,6 +140,10 @@ pub enum Unavailable {
     Overloaded,
 }
 
+impl Format for Change {
+    const NAME: &'static str = "change";
+}
+
 impl Change {
     /// A digest that is the same for every retry of the change.
     pub(crate) fn digest(&self) -> u64 {
@@ -147,5 +151,19 @@ impl Change {
             Self::SetSecret(new) => digest(&(&new.name, new.fingerprint)),
             other => digest(other),
         }
+    }
+}
+
+#[test]
+fn a_released_change_has_the_digest_by_which_its_retry_is_known() {
+    use crate::format::fixtures;
+
+    for (body, line) in fixtures::values(Change::NAME).iter().zip(fixtures::lines(Change::NAME)) {
+        let bytes = [&[1], &body[..]].concat();
+        fixtures::check_value::<Change>(&bytes, || ());
+        assert!(
+            line.ends_with(&format!(" {}", Change::decode(&bytes).unwrap().digest())),
+            "{line}"
+        );
     }
 }

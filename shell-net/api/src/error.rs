@@ -92,7 +92,7 @@ impl From<Refusal> for ApiError {
             RefusalKind::Unauthorized => StatusCode::UNAUTHORIZED,
             RefusalKind::Forbidden => StatusCode::FORBIDDEN,
         };
-        Self::new(status, code, refusal)
+        Self::new(status, code, &refusal)
     }
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use berth_core::format::Format;
+use berth_core::format::{Format, Level};
 use berth_core::keeper::Launch;
 use berth_core::model::{Part, TreeId};
 use serde::{Deserialize, Serialize};
@@ -30,7 +30,6 @@ struct Contents(Launch);
 
 impl Format for Contents {
     const NAME: &'static str = "record of a resource";
-    const VERSION: u8 = 1;
 }
 
 pub(crate) fn directory(node_dir: &Path) -> PathBuf {
@@ -66,6 +65,10 @@ pub(crate) fn inherit(node_dir: &Path) -> anyhow::Result<Vec<Launch>> {
     Ok(launches)
 }
 
+pub(crate) fn is_readable_at(launch: &Launch, level: Level) -> bool {
+    level.admit(&Contents(launch.clone())).is_ok()
+}
+
 impl ResourceRecord {
     pub fn write(node_dir: &Path, launch: &Launch) -> anyhow::Result<Self> {
         let path = directory(node_dir).join(name(launch.tree));
@@ -97,5 +100,29 @@ impl ResourceRecord {
     /// A record that cannot be removed costs only another stop, by the next keeper.
     pub fn remove(self) {
         fs::remove_file(self.path).ok();
+    }
+}
+
+#[test]
+fn a_released_record_is_inherited_and_a_later_one_is_refused_by_name_and_kept() {
+    use berth_core::format::fixtures;
+
+    fixtures::check::<Contents>();
+    let dir = tempfile::tempdir().unwrap();
+    assert!(inherit(dir.path()).unwrap().is_empty());
+    let path = directory(dir.path()).join("7-0");
+    let inherit_from = |contents: &[u8]| {
+        let file = [&fs::read(BOOT_ID).unwrap(), contents].concat();
+        fs::write(&path, &file).unwrap();
+        let launches = inherit(dir.path());
+        assert_eq!(fs::read(&path).unwrap(), file);
+        launches.map(|launches| launches.len()).map_err(|error| format!("{error:#}"))
+    };
+    assert_eq!(inherit_from(&fixtures::values(Contents::NAME)[0]), Ok(1));
+    for (later, cause) in
+        [([3, 0], "format version 3"), ([2, 99], "a field or a variant of Launch")]
+    {
+        let refusal = inherit_from(&later).unwrap_err();
+        assert!(refusal.contains("7-0") && refusal.contains(cause), "{refusal}");
     }
 }

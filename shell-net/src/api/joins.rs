@@ -7,7 +7,7 @@ use berth_api::error::ApiError;
 use berth_base::clock;
 use berth_base::identity::{Authority, Boxes, hash_token, key_of_request, random};
 use berth_core::format::Format;
-use berth_core::model::refusal::{AccessRefusal, MembershipRefusal, Refusal};
+use berth_core::model::refusal::{AccessRefusal, MembershipRefusal};
 use berth_core::model::{MAX_PROFILE_BYTES, NodeId, RequestId};
 use berth_core::rules::membership;
 use berth_core::rules::membership::Join;
@@ -38,10 +38,13 @@ pub(crate) async fn admit(
     let change = Change::Join(Box::new(Join { token, node, returning }));
     match handle.call(token, Request::Change { id, change }).await {
         Reply::Changed { result: Ok(Outcome::Joined(id)), state } => {
-            Ok(admission(&handle, &state, id).map_err(ApiError::internal)?.encode())
+            let admission = admission(&handle, &state, id).map_err(ApiError::internal)?;
+            admission.encode_at(state.level()).map_err(ApiError::internal)
         }
-        Reply::Denied(_)
-        | Reply::Changed { result: Err(Refusal::Access(AccessRefusal::Unauthorized)), .. } => {
+        Reply::Denied(_) => Err(unknown_token()),
+        Reply::Changed { result: Err(refusal), .. }
+            if refusal.classify().0 == <&str>::from(AccessRefusal::Unauthorized) =>
+        {
             Err(unknown_token())
         }
         Reply::Changed { result: Err(refusal), .. } => Err(refusal.into()),

@@ -34,10 +34,14 @@ pub(crate) struct Admission {
 
 impl Format for Application {
     const NAME: &'static str = "request to join";
-    const VERSION: u8 = 1;
 }
 
 impl Format for Admission {
     const NAME: &'static str = "answer to a join";
-    const VERSION: u8 = 1;
+}
+
+#[test]
+fn a_join_and_its_answer_extend_their_released_formats() {
+    berth_core::format::fixtures::check::<Application>();
+    berth_core::format::fixtures::check::<Admission>();
 }

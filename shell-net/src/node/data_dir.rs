@@ -12,7 +12,7 @@ use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_base::identity::keys::{NODE_KEY_FILE, load, spell};
 use berth_base::identity::{OwnKeys, sha256};
-use berth_core::model::{Directory, Name, NodeId, NodeName, Roles, Version};
+use berth_core::model::{Directory, Name, NodeId, NodeName, Release, Roles, Version};
 use berth_core::state::Mode;
 use serde::{Deserialize, Serialize};
 
@@ -116,9 +116,21 @@ impl DataDir {
         Ok(dir)
     }
 
+    /// It refuses a directory of a later level before it reads or changes anything else there.
     pub fn membership(&self) -> anyhow::Result<Option<MemberFile>> {
+        #[derive(Deserialize)]
+        struct Floor {
+            floor: u32,
+        }
+
         if !self.has(MEMBER_FILE)? {
             return Ok(None);
+        }
+        // If the file is lost or damaged, a rejoin can still write it anew.
+        if let Ok(Floor { floor }) = load(&self.path.join(SERVERS_FILE)) {
+            let readable = Release::of_this_binary().check_reads(floor);
+            readable
+                .with_context(|| format!("cannot use the directory {}", self.path.display()))?;
         }
         let membership = load(&self.path.join(MEMBER_FILE))?;
         self.remove(PENDING_KEY_FILE)?;

@@ -1,6 +1,6 @@
 //! Frames on a QUIC stream: a length of four bytes, then that much of a versioned format.
 
-use berth_core::format::{Format, FormatError};
+use berth_core::format::{Format, FormatError, Level};
 use quinn::{RecvStream, SendStream};
 use tokio::io::AsyncReadExt;
 
@@ -32,8 +32,12 @@ pub(super) async fn read<T: Format>(
     }
 }
 
-pub(super) async fn write(stream: &mut SendStream, value: impl Format) -> anyhow::Result<()> {
-    let body = value.encode();
+pub(super) async fn write(
+    stream: &mut SendStream,
+    value: impl Format,
+    floor: Level,
+) -> anyhow::Result<()> {
+    let body = value.encode_at(floor)?;
     let length = u32::try_from(body.len())?.to_be_bytes();
     Ok(stream.write_all_chunks(&mut [length.to_vec().into(), body]).await?)
 }

@@ -2,6 +2,7 @@
 
 use berth_base::warnings::warn;
 use berth_core::Input;
+use berth_core::format::BeyondFloor;
 use berth_core::model::Peer;
 use berth_core::wire::{Lane, MAX_SERVER_FRAME_BYTES, MAX_WORKER_FRAME_BYTES, Message};
 use quinn::{Connection, ConnectionError, VarInt};
@@ -95,7 +96,12 @@ async fn write_lane(
     let mut stream = connection.open_uni().await?;
     stream.set_priority(priority)?;
     while let Some(message) = queue.recv().await {
-        frame::write(&mut stream, message).await?;
+        let floor = message.floor();
+        match frame::write(&mut stream, message, floor).await {
+            // Any message may be lost, and this one is sent again once the floor is known.
+            Err(error) if error.is::<BeyondFloor>() => warn(format!("dropped a message: {error}")),
+            written => written?,
+        }
     }
     Ok(())
 }

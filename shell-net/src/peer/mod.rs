@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use berth_base::identity::{Identity, random};
 use berth_base::warnings::warn;
+use berth_core::format::Level;
 use berth_core::model::{Directory, NodeId, Peer};
 use berth_core::wire::Message;
 use berth_host::keeper::exec;
@@ -156,7 +157,7 @@ impl Peers {
         query: Query,
     ) -> anyhow::Result<Feed> {
         let connection = self.0.transport.dial(node, address, Purpose::Stream).await?;
-        stream::ask_for_logs(connection, query).await
+        stream::ask_for_logs(connection, query, self.floor()).await
     }
 
     pub async fn exec(
@@ -166,7 +167,7 @@ impl Peers {
         request: exec::Request,
     ) -> anyhow::Result<exec::Session> {
         let connection = self.0.transport.dial(node, address, Purpose::Stream).await?;
-        stream::ask_to_exec(connection, request).await
+        stream::ask_to_exec(connection, request, self.floor()).await
     }
 
     pub async fn close(&self) {
@@ -217,7 +218,7 @@ impl Peers {
         match purpose {
             _ if is_removed => link::expel(&connection),
             Purpose::Messages => self.carry(connection, peer).await,
-            Purpose::Stream => stream::serve(connection, peer, &self.0.dir).await,
+            Purpose::Stream => stream::serve(connection, peer, &self.0.dir, self.floor()).await,
         }
         self.connections().served.remove(&id);
     }
@@ -231,6 +232,10 @@ impl Peers {
 
     fn gate(&self) -> MutexGuard<'_, Gate> {
         self.0.gate.lock().expect("nothing panics with the gate locked")
+    }
+
+    fn floor(&self) -> Level {
+        Level::at_most(self.connections().directory.floor)
     }
 
     fn connections(&self) -> MutexGuard<'_, Connections> {

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use berth_core::format::Format;
+use berth_core::format::{Format, Level};
 use berth_core::model::Peer;
 use berth_core::wire::MAX_WORKER_FRAME_BYTES;
 use berth_host::keeper::exec::{self, Session};
@@ -40,16 +40,18 @@ enum StreamItem {
 
 impl Format for Opening {
     const NAME: &'static str = "request for a stream";
-    const VERSION: u8 = 1;
 }
 
 impl Format for StreamItem {
     const NAME: &'static str = "item of a stream";
-    const VERSION: u8 = 1;
 }
 
-pub(super) async fn ask_for_logs(connection: Connection, query: Query) -> anyhow::Result<Feed> {
-    let (_, mut items) = open(&connection, Opening::Logs(query)).await?;
+pub(super) async fn ask_for_logs(
+    connection: Connection,
+    query: Query,
+    floor: Level,
+) -> anyhow::Result<Feed> {
+    let (_, mut items) = open(&connection, Opening::Logs(query), floor).await?;
     let (lines, receiver) = mpsc::channel(QUEUED_LINES);
     let feed = Feed::from(receiver);
     let broken = feed.broken.clone();
@@ -76,12 +78,13 @@ pub(super) async fn ask_for_logs(connection: Connection, query: Query) -> anyhow
 pub(super) async fn ask_to_exec(
     connection: Connection,
     request: exec::Request,
+    floor: Level,
 ) -> anyhow::Result<Session> {
-    let (sending, receiving) = open(&connection, Opening::Exec(request)).await?;
+    let (sending, receiving) = open(&connection, Opening::Exec(request), floor).await?;
     let (session, inputs, outputs) = Session::new();
     tokio::spawn(async move {
         let send_input = async {
-            send_all(inputs, sending).await.ok();
+            send_all(inputs, sending, floor).await.ok();
             std::future::pending().await
         };
         tokio::select! {
@@ -96,23 +99,24 @@ pub(super) async fn ask_to_exec(
     Ok(session)
 }
 
-pub(super) async fn serve(connection: Connection, peer: Peer, dir: &Path) {
+pub(super) async fn serve(connection: Connection, peer: Peer, dir: &Path, floor: Level) {
     if !peer.is_server {
         return refuse(&connection, peer, "only a server may open a stream");
     }
     // Closing first would discard what the asker has yet to read, so it is left to the asker.
     tokio::select! {
         _ = connection.closed() => {}
-        Err(_) = answer(&connection, peer, dir) => {}
+        Err(_) = answer(&connection, peer, dir, floor) => {}
     }
 }
 
 async fn open(
     connection: &Connection,
     opening: Opening,
+    floor: Level,
 ) -> anyhow::Result<(SendStream, RecvStream)> {
     let (mut sending, mut receiving) = connection.open_bi().await?;
-    frame::write(&mut sending, opening).await?;
+    frame::write(&mut sending, opening, floor).await?;
     let first = frame::read::<StreamItem>(&mut receiving, MAX_OPENING_BYTES);
     if let Err(error) = timeout(HANDSHAKE_TIMEOUT, first).await? {
         return Err(connection.close_reason().map_or(error.into(), anyhow::Error::from));
@@ -120,33 +124,42 @@ async fn open(
     Ok((sending, receiving))
 }
 
-async fn answer(connection: &Connection, peer: Peer, dir: &Path) -> anyhow::Result<()> {
+async fn answer(
+    connection: &Connection,
+    peer: Peer,
+    dir: &Path,
+    floor: Level,
+) -> anyhow::Result<()> {
     let (mut sending, mut receiving) = connection.accept_bi().await?;
     let opening = frame::read(&mut receiving, MAX_OPENING_BYTES).await.inspect_err(|error| {
         if !matches!(error, FrameError::Ended) {
             refuse(connection, peer, &error.to_string());
         }
     })?;
-    frame::write(&mut sending, StreamItem::Accepted).await?;
+    frame::write(&mut sending, StreamItem::Accepted, floor).await?;
     match opening {
         Opening::Logs(query) => {
             let mut lines = logs::read(dir.to_owned(), query);
             while let Some(line) = lines.recv().await {
-                frame::write(&mut sending, StreamItem::Line(line)).await?;
+                frame::write(&mut sending, StreamItem::Line(line), floor).await?;
             }
-            frame::write(&mut sending, StreamItem::End).await?;
+            frame::write(&mut sending, StreamItem::End, floor).await?;
             Ok(sending.finish()?)
         }
         Opening::Exec(request) => {
             let Session { input, output } = exec::start(dir.to_owned(), request);
-            tokio::join!(send_all(output, sending), receive_all(receiving, &input)).0
+            tokio::join!(send_all(output, sending, floor), receive_all(receiving, &input)).0
         }
     }
 }
 
-async fn send_all(mut queue: Receiver<impl Format>, mut stream: SendStream) -> anyhow::Result<()> {
+async fn send_all(
+    mut queue: Receiver<impl Format>,
+    mut stream: SendStream,
+    floor: Level,
+) -> anyhow::Result<()> {
     while let Some(next) = queue.recv().await {
-        frame::write(&mut stream, next).await?;
+        frame::write(&mut stream, next, floor).await?;
     }
     Ok(stream.finish()?)
 }
@@ -155,4 +168,12 @@ async fn receive_all(mut stream: RecvStream, queue: &Sender<impl Format>) {
     while let Ok(next) = frame::read(&mut stream, MAX_CHUNK_FRAME_BYTES).await
         && queue.send(next).await.is_ok()
     {}
+}
+
+#[test]
+fn what_a_stream_carries_extends_its_released_format() {
+    use berth_core::format::fixtures::check;
+
+    check::<Opening>();
+    check::<StreamItem>();
 }

@@ -197,7 +197,7 @@ async fn the_handshake_past_256_at_once_is_refused() {
 
 #[tokio::test]
 async fn a_garbled_frame_is_refused() {
-    assert_frame_refused(&framed(&[Message::VERSION, 0xff, 0xff]), "garbled").await;
+    assert_frame_refused(&framed(&[1, 0xff, 0xff]), "garbled").await;
 }
 
 #[tokio::test]

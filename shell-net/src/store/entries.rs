@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use berth_core::consensus::{LogEntry, LogRun, Write};
-use berth_core::format::Format;
+use berth_core::format::{Format, Level};
 use redb::{ReadableTable, Table};
 
 /// A row is ended once its commands have this many bytes, so that cutting a row stays cheap.
@@ -24,17 +24,17 @@ pub(super) fn read_from(
     Ok(entries)
 }
 
-pub(super) fn remove_through(log: &mut Log, last: u64) -> anyhow::Result<()> {
+pub(super) fn remove_through(log: &mut Log, last: u64, level: Level) -> anyhow::Result<()> {
     super::remove(log, ..=last)?;
     let first = log.first()?.map(|(_, row)| LogRun::decode(row.value())).transpose()?;
     let mut row = first.unwrap_or_default();
     row.0.retain(|&(index, _)| index > last);
-    insert(log, &row)
+    insert(log, &row, level)
 }
 
 /// Applies a write's truncation and new entries. Unless a new leader overwrites the log, that
 /// touches no earlier row.
-pub(super) fn extend(log: &mut Log, write: &Write) -> anyhow::Result<()> {
+pub(super) fn extend(log: &mut Log, write: &Write, level: Level) -> anyhow::Result<()> {
     let first = write.entries.keys().next().copied().into_iter().chain(write.truncate_from).min();
     let Some(first) = first else { return Ok(()) };
     let mut tail = read_from(log, first)?;
@@ -47,16 +47,16 @@ pub(super) fn extend(log: &mut Log, write: &Write) -> anyhow::Result<()> {
         bytes += entry.command.len();
         row.0.push((index, entry));
         if bytes >= ROW_BYTES {
-            insert(log, &std::mem::take(&mut row))?;
+            insert(log, &std::mem::take(&mut row), level)?;
             bytes = 0;
         }
     }
-    insert(log, &row)
+    insert(log, &row, level)
 }
 
-fn insert(log: &mut Log, row: &LogRun) -> anyhow::Result<()> {
+fn insert(log: &mut Log, row: &LogRun, level: Level) -> anyhow::Result<()> {
     if let Some((last, _)) = row.0.last() {
-        log.insert(last, &*row.encode())?;
+        log.insert(last, &*row.encode_at(level)?)?;
     }
     Ok(())
 }

@@ -11,9 +11,9 @@ use std::ops::RangeBounds;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use berth_core::consensus::{HardState, Stored, Write};
-use berth_core::format::Format;
+use berth_core::format::{Format, Level};
 use redb::backends::FileBackend;
 use redb::{Database, ReadableDatabase, ReadableTable, StorageBackend, Table, TableDefinition};
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,8 @@ pub struct Store {
     connect: Connect,
     /// redb refuses all work after an IO error, so a failed write drops it and the next reopens it.
     database: Option<Database>,
+    /// What its layout says. It never goes down.
+    level: Level,
 }
 
 type Connect = Box<dyn Fn() -> anyhow::Result<Database> + Send>;
@@ -48,7 +50,7 @@ impl Store {
             let path = path.to_owned();
             Self::load(Box::new(move || {
                 let file = File::options().read(true).write(true).open(&path)?;
-                anyhow::ensure!(file.metadata()?.len() > 0, "the file is empty");
+                ensure!(file.metadata()?.len() > 0, "the file is empty");
                 database_on(FileBackend::new(file)?)
             }))
         };
@@ -58,25 +60,27 @@ impl Store {
     /// Blocks until the write is durable. A write that fails may or may not have been made.
     pub fn write(&mut self, write: &Write) -> anyhow::Result<()> {
         let database = self.database.take().map_or_else(&self.connect, Ok)?;
-        commit(&database, write)?;
-        self.database = Some(database);
+        commit(&database, write, self.level)?;
+        (self.database, self.level) = (Some(database), self.level.max(write.floor));
         Ok(())
     }
 
     fn load(connect: Connect) -> anyhow::Result<(Store, Stored)> {
         let database = connect()?;
-        let stored = read(&database)?;
-        Ok((Self { connect, database: Some(database) }, stored))
+        let (level, stored) = read(&database)?;
+        Ok((Self { connect, database: Some(database), level }, stored))
     }
 }
 
-/// Stands for the set of tables and keys, whose version it carries.
-#[derive(Serialize, Deserialize)]
-struct Layout;
+/// It is read first, so that a release refuses a later one's store before it reads or writes more.
+#[derive(Default, Serialize, Deserialize)]
+struct Layout {
+    /// The highest floor that the store has been written at. Level 1 has no such field, and so 0.
+    level: u32,
+}
 
 impl Format for Layout {
     const NAME: &'static str = "store";
-    const VERSION: u8 = 1;
 }
 
 /// Creates an empty store. redb cannot open a file whose creation was cut short, so the file gets
@@ -99,17 +103,19 @@ fn database_on(backend: impl StorageBackend) -> anyhow::Result<Database> {
 
 fn initialize(database: &Database) -> anyhow::Result<()> {
     let transaction = database.begin_write()?;
-    transaction.open_table(META)?.insert(LAYOUT_KEY, &*Layout.encode())?;
+    transaction.open_table(META)?.insert(LAYOUT_KEY, &*Layout::default().encode())?;
     transaction.open_table(SNAPSHOT)?;
     transaction.commit()?;
-    commit(database, &Write::default())
+    commit(database, &Write::default(), Level::One)
 }
 
-fn read(database: &Database) -> anyhow::Result<Stored> {
+fn read(database: &Database) -> anyhow::Result<(Level, Stored)> {
     let transaction = database.begin_read()?;
     let meta = transaction.open_table(META)?;
     let value = |key| meta.get(key)?.with_context(|| format!("it has no {key}"));
-    Layout::decode(value(LAYOUT_KEY)?.value())?;
+    let (Layout { level }, own) =
+        (Layout::decode(value(LAYOUT_KEY)?.value())?, Level::CURRENT.number());
+    ensure!(level <= own, "it is of level {level}, and this berth has level {own}: upgrade it");
     let hard_state = HardState::decode(value(HARD_STATE_KEY)?.value())?;
 
     let mut stored = Stored { hard_state, ..Stored::default() };
@@ -120,12 +126,18 @@ fn read(database: &Database) -> anyhow::Result<Stored> {
     // A snapshot has at least its version byte.
     stored.snapshot = (!snapshot.is_empty()).then(|| snapshot.into());
     stored.entries = entries::read_from(&transaction.open_table(ENTRIES)?, 0)?;
-    Ok(stored)
+    Ok((Level::at_most(level), stored))
 }
 
-fn commit(database: &Database, write: &Write) -> anyhow::Result<()> {
-    let transaction = database.begin_write()?;
-    transaction.open_table(META)?.insert(HARD_STATE_KEY, &*write.hard_state.encode())?;
+/// `reached` is the level that the store's layout has.
+fn commit(database: &Database, write: &Write, reached: Level) -> anyhow::Result<()> {
+    let (transaction, level) = (database.begin_write()?, reached.max(write.floor));
+    let mut meta = transaction.open_table(META)?;
+    if level > reached {
+        meta.insert(LAYOUT_KEY, &*Layout { level: level.number() }.encode_at(level)?)?;
+    }
+    meta.insert(HARD_STATE_KEY, &*write.hard_state.encode_at(level)?)?;
+    drop(meta);
     let mut log = transaction.open_table(ENTRIES)?;
     if let Some((index, bytes)) = &write.snapshot {
         let mut snapshot = transaction.open_table(SNAPSHOT)?;
@@ -133,9 +145,9 @@ fn commit(database: &Database, write: &Write) -> anyhow::Result<()> {
         for (number, piece) in (0..).zip(bytes.chunks(SNAPSHOT_PIECE_BYTES)) {
             snapshot.insert(number, piece)?;
         }
-        entries::remove_through(&mut log, *index)?;
+        entries::remove_through(&mut log, *index, level)?;
     }
-    entries::extend(&mut log, write)?;
+    entries::extend(&mut log, write, level)?;
     drop(log);
     Ok(transaction.commit()?)
 }

@@ -80,19 +80,64 @@ fn a_file_that_is_not_a_store_is_refused_and_left_alone() {
     }
 }
 
+/// The version bytes of the layout, the Raft state and the last row of entries.
+fn versions(path: &Path) -> [u8; 3] {
+    let transaction = Database::open(path).map(|it| (it.begin_read().unwrap(), it)).unwrap();
+    let (meta, log) =
+        (transaction.0.open_table(META).unwrap(), transaction.0.open_table(ENTRIES).unwrap());
+    let [layout, raft] = [LAYOUT_KEY, HARD_STATE_KEY].map(|key| meta.get(key).unwrap().unwrap());
+    [layout, raft, log.last().unwrap().unwrap().1].map(|bytes| bytes.value()[0])
+}
+
 #[test]
-fn an_unknown_version_is_refused_by_name() {
-    let disk = Disk::default();
-    disk.format();
-    let database = database_on(disk.clone()).unwrap();
-    let transaction = database.begin_write().unwrap();
-    transaction.open_table(META).unwrap().insert(LAYOUT_KEY, [9].as_slice()).unwrap();
-    transaction.commit().unwrap();
-    drop(database);
-    assert_eq!(
-        disk.open().err().unwrap().to_string(),
-        "the store has format version 9, and this berth knows only version 1"
-    );
+fn a_store_has_version_1_until_the_floor_is_raised_and_never_goes_back() {
+    berth_core::format::fixtures::check::<Layout>();
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("store");
+    for (index, floor, version) in [(1, Level::One, 1), (2, Level::Two, 2), (3, Level::One, 2)] {
+        let (mut store, stored) = Store::open(&path).unwrap();
+        assert_eq!(stored.entries.len() as u64, index - 1);
+        let entry = LogEntry { term: 1, changes_voters: false, command: Bytes::new() };
+        store
+            .write(&Write { entries: [(index, entry)].into(), floor, ..Write::default() })
+            .unwrap();
+        drop(store);
+        assert_eq!(versions(&path), [version; 3]);
+    }
+}
+
+#[test]
+fn a_store_of_a_later_release_is_refused_by_name_and_keeps_what_it_has() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("store");
+    let write = random_write(&Stored::default(), &mut ChaCha8Rng::seed_from_u64(0));
+    Store::open(&path).unwrap().0.write(&write).unwrap();
+    let before = Store::open(&path).unwrap().1;
+    let swap_layout = |bytes: &[u8]| {
+        let database = Database::open(&path).unwrap();
+        let transaction = database.begin_write().unwrap();
+        let old = transaction
+            .open_table(META)
+            .unwrap()
+            .insert(LAYOUT_KEY, bytes)
+            .unwrap()
+            .unwrap()
+            .value()
+            .to_vec();
+        transaction.commit().unwrap();
+        old
+    };
+    for (layout, cause) in [
+        (&[2, 1, 3][..], "it is of level 3, and this berth has level 2"),
+        (&[2, 2, 3, 1], "the store has a field or a variant of Layout"),
+        (&[9], "the store has format version 9"),
+    ] {
+        let own = swap_layout(layout);
+        let refusal = format!("{:#}", Store::open(&path).err().unwrap());
+        assert!(refusal.contains(cause), "{refusal}");
+        assert_eq!(swap_layout(&own), layout);
+    }
+    assert!(Store::open(&path).unwrap().1 == before);
 }
 
 /// Cuts the power at a random operation, which may be one of the recovery from the last cut.
@@ -138,6 +183,7 @@ fn random_write(stored: &Stored, rng: &mut ChaCha8Rng) -> Write {
         (index, LogEntry { term, changes_voters: false, command: bytes(rng, most) })
     });
     Write {
+        floor: Level::CURRENT,
         entries: entries.collect(),
         hard_state: HardState { term, vote: rng.random(), commit: last },
         snapshot: rng.random_ratio(1, 8).then(|| (last.saturating_sub(5), bytes(rng, 300_000))),

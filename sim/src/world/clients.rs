@@ -185,7 +185,10 @@ impl World {
             self.trace.mark(WorldMark::ClientGaveUp);
         }
         let text = self.clients[index].text.clone();
-        self.record(None, Happening::Answered { client: index, text, outcome: outcome(&reply) });
+        self.record(
+            None,
+            Happening::Answered { client: index, text, outcome: outcome(&reply).to_owned() },
+        );
         if let Some(sequel) = self.clients[index].sequel.take() {
             sequel(self, &reply);
         }
@@ -197,7 +200,7 @@ impl World {
     }
 }
 
-pub(super) fn outcome(reply: &Reply) -> &'static str {
+pub(super) fn outcome(reply: &Reply) -> &str {
     match reply {
         Reply::Changed { result: Ok(_), .. } | Reply::State(_) | Reply::Vitals(_) => "ok",
         Reply::Changed { result: Err(refusal), .. } => refusal.classify().0,

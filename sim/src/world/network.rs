@@ -35,8 +35,12 @@ impl World {
         {
             return;
         }
+        // A node refuses a frame of a later level than its own.
+        if message.floor().number() > self.machines[to].profile.release.level {
+            return;
+        }
         if self.scenario.cluster.encode {
-            let bytes = message.encode();
+            let bytes = message.encode_at(message.floor()).expect("the floor allows what is sent");
             message = Message::decode(&bytes).expect("a message decodes");
             let Costs { report_bytes, assignment_bytes, .. } = &mut self.costs;
             for (worker, most) in [(from, report_bytes), (to, assignment_bytes)] {

@@ -9,6 +9,7 @@ use crate::rules::monitor::{InstanceCommand, Need};
 use crate::rules::workload::Terms;
 use crate::rules::{lease, monitor, placement, workload};
 use crate::state::{Admitted, Cause, Changes, InstanceKey, State};
+use crate::wire::Change;
 
 #[derive(Clone, Debug)]
 pub struct Preview {
@@ -39,6 +40,7 @@ pub enum Fate {
 
 /// What applying the group now would do.
 pub fn preview(state: &State, group: &Group, terms: Terms) -> Result<Preview, Refusal> {
+    state.level().admit(&Change::ApplyIf(group.clone(), terms))?;
     let places = plan_revision(state, &mut Planner::new(state), group, (Cause::Applied, terms))?;
     let mut after = state.clone();
     after.skip(after.head.term);

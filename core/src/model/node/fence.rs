@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::encoded_bytes;
+use crate::format::fits_within;
 use crate::model::refusal::MembershipRefusal;
 use crate::model::spec::CommandLine;
 
@@ -30,7 +30,7 @@ impl FenceAgent {
                 && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
         };
         let cause = match self.command.first() {
-            _ if encoded_bytes(self) > MAX_FENCE_AGENT_BYTES => {
+            _ if !fits_within(self, MAX_FENCE_AGENT_BYTES) => {
                 &format!("it takes more than {MAX_FENCE_AGENT_BYTES} bytes")
             }
             None => "it must name a program",

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::encoded_bytes;
+use crate::format::fits_within;
 use crate::model::refusal::MembershipRefusal;
 use crate::model::spec::{CommandLine, DriverKind, MonitorAction};
 use crate::model::{
@@ -120,7 +120,7 @@ impl Profile {
 
     pub fn check(&self) -> Result<(), MembershipRefusal> {
         let invalid = |cause: &dyn ToString| MembershipRefusal::InvalidCapacity(cause.to_string());
-        if encoded_bytes(self) > MAX_PROFILE_BYTES {
+        if !fits_within(self, MAX_PROFILE_BYTES) {
             return Err(MembershipRefusal::ProfileTooLarge);
         }
         check_labels(&self.labels).map_err(MembershipRefusal::InvalidLabel)?;

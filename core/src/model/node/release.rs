@@ -2,10 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::format::Level;
 use crate::model::refusal::MembershipRefusal;
-
-/// It goes up with each release that adds to the log's or the wire's vocabulary.
-const LEVEL: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Release {
@@ -15,8 +13,13 @@ pub struct Release {
 }
 
 impl Release {
-    pub(super) fn of_this_binary() -> Self {
-        Self { level: LEVEL, version: env!("CARGO_PKG_VERSION").to_owned() }
+    pub fn of_this_binary() -> Self {
+        Self { level: Level::CURRENT.number(), version: env!("CARGO_PKG_VERSION").to_owned() }
+    }
+
+    /// For a floor that was stored, and may have been raised since.
+    pub fn check_reads(&self, floor: u32) -> Result<(), MembershipRefusal> {
+        if self.level < floor { self.check(floor) } else { Ok(()) }
     }
 
     pub fn check(&self, floor: u32) -> Result<(), MembershipRefusal> {

@@ -53,8 +53,8 @@ pub enum MembershipRefusal {
     )]
     BelowFloor { level: u32, floor: u32 },
     #[error(
-        "this berth has level {level}, and the cluster's version floor is {floor}: upgrade one \
-         level at a time, and raise the floor after each"
+        "level {level} is too new for the cluster's version floor of {floor}: upgrade every node \
+         one level at a time, and run `berth node floor --raise` after each"
     )]
     TooFarAboveFloor { level: u32, floor: u32 },
     #[error("{0} has not been upgraded: upgrade or remove it before the floor is raised")]

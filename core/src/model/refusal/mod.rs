@@ -10,6 +10,7 @@ mod placement;
 mod reservation;
 mod routing;
 mod secret;
+mod stored;
 mod volume;
 mod workload;
 
@@ -27,9 +28,14 @@ pub(crate) use placement::all_of;
 pub use reservation::ReservationRefusal;
 pub use routing::RoutingRefusal;
 pub use secret::SecretRefusal;
+pub use stored::StoredRefusal;
 pub use volume::VolumeRefusal;
 pub use workload::WorkloadRefusal;
 
+use crate::format::BeyondFloor;
+pub use crate::format::RefusalKind;
+
+/// It is stored as a [`StoredRefusal`]. Its own serde form serves only level 1, which knows it by name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
     /// A leader's or a worker's command that the state has moved past.
@@ -59,17 +65,13 @@ pub enum Refusal {
     Backfill(#[from] BackfillRefusal),
     #[error(transparent)]
     Routing(#[from] RoutingRefusal),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RefusalKind {
-    /// Wrong whatever the state.
-    Invalid,
-    NotFound,
-    /// At odds with the state as it is now.
-    Conflict,
-    Unauthorized,
-    Forbidden,
+    #[error(transparent)]
+    #[serde(skip)]
+    BeyondFloor(#[from] BeyondFloor),
+    /// Any of the others, as the log or the state has kept it. Tell it by its code.
+    #[error(transparent)]
+    #[serde(skip)]
+    Stored(StoredRefusal),
 }
 
 #[derive(
@@ -83,7 +85,7 @@ pub enum RequestRefusal {
 
 impl Refusal {
     /// A stable snake_case word for scripts, and the kind of refusal.
-    pub fn classify(&self) -> (&'static str, RefusalKind) {
+    pub fn classify(&self) -> (&str, RefusalKind) {
         match self {
             Self::Overtaken => ("overtaken", RefusalKind::Conflict),
             Self::Request(refusal) => (refusal.into(), RefusalKind::Invalid),
@@ -98,6 +100,8 @@ impl Refusal {
             Self::Backfill(refusal) => (refusal.into(), refusal.kind()),
             Self::Routing(refusal) => (refusal.into(), refusal.kind()),
             Self::Access(refusal) => (refusal.into(), refusal.kind()),
+            Self::BeyondFloor(_) => ("floor_too_low", RefusalKind::Conflict),
+            Self::Stored(stored) => (&stored.told().code, stored.told().kind),
         }
     }
 

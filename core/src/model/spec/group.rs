@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::Spec;
-use crate::format::encoded_bytes;
+use crate::format::fits_within;
 use crate::model::refusal::WorkloadRefusal;
 use crate::model::{FullName, Name};
 
@@ -42,7 +42,7 @@ impl Group {
         let instances: u64 = self.specs.iter().map(|spec| u64::from(spec.topology.target())).sum();
         if self.specs.len() > MAX_WORKLOADS_PER_GROUP
             || instances > u64::from(MAX_INSTANCES_PER_GROUP)
-            || encoded_bytes(self) > MAX_GROUP_BYTES
+            || !fits_within(self, MAX_GROUP_BYTES)
         {
             return Err(WorkloadRefusal::GroupTooLarge);
         }

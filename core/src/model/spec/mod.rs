@@ -47,7 +47,7 @@ use super::{
     FullName, InvalidAmount, InvalidLabel, Labels, Name, NodeName, Policy, check_label_key,
     check_labels,
 };
-use crate::format::encoded_bytes;
+use crate::format::fits_within;
 use resource::{MAX_RESOURCES, VARIABLE_RULE};
 use template::{MAX_SECRET_VARIABLES, repeated};
 
@@ -239,7 +239,7 @@ impl Spec {
     }
 
     pub fn check(&self) -> Result<(), InvalidSpec> {
-        if encoded_bytes(self) > MAX_SPEC_BYTES {
+        if !fits_within(self, MAX_SPEC_BYTES) {
             return Err(InvalidSpec::TooLarge);
         }
         if let Topology::Flex { min, target, max } = self.topology

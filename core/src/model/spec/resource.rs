@@ -1,5 +1,6 @@
 //! The resources that make an instance, and the order in which they start.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
@@ -55,13 +56,12 @@ pub struct Resource {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumDiscriminants)]
-#[strum_discriminants(
-    name(DriverKind),
-    derive(PartialOrd, Ord, Serialize, Deserialize, strum::Display)
-)]
+#[strum_discriminants(name(DriverKind), derive(Serialize, Deserialize, strum::Display))]
 #[strum_discriminants(derive(strum::IntoStaticStr, strum::EnumIter))]
 #[strum_discriminants(strum(serialize_all = "snake_case"))]
-#[strum_discriminants(doc = "The kinds of resource, in the order in which they start.")]
+#[strum_discriminants(
+    doc = "The kinds of resource. They compare by the order in which they start."
+)]
 pub enum Driver {
     Address {
         ip: IpAddr,
@@ -215,6 +215,33 @@ pub enum InvalidResource {
     Schedule(#[from] InvalidSchedule),
     #[error(transparent)]
     Amount(#[from] InvalidAmount),
+}
+
+impl DriverKind {
+    /// It is apart from the order of the variants, which is stored and so can grow only at its end.
+    fn start_order(self) -> u8 {
+        match self {
+            Self::Address => 0,
+            Self::Volume => 1,
+            Self::Script => 2,
+            Self::Container => 3,
+            Self::Process => 4,
+            Self::Sync => 5,
+            Self::Task => 6,
+        }
+    }
+}
+
+impl Ord for DriverKind {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.start_order().cmp(&other.start_order())
+    }
+}
+
+impl PartialOrd for DriverKind {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl Resource {

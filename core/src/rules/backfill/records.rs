@@ -1,6 +1,6 @@
 //! Unclaimed records, and what may be done to them.
 
-use crate::format::encoded_bytes;
+use crate::format::fits_within;
 use crate::model::refusal::{BackfillRefusal, Refusal, Unadoptable};
 use crate::model::spec::{DriverKind, Expiry, Group, Search, Spec};
 use crate::model::{FullName, MAX_RECORDS, WorkloadId};
@@ -84,7 +84,7 @@ pub(super) fn record_unclaimed(
     workload::check_counted(state, &group.namespace, group.specs.iter(), &before)?;
     routing::claim_routes(state, group, changes)?;
     let records = unclaimed(state);
-    if records.len() > MAX_RECORDS || encoded_bytes(&searches(state, &records)) > MAX_SEARCH_BYTES {
+    if records.len() > MAX_RECORDS || !fits_within(&searches(state, &records), MAX_SEARCH_BYTES) {
         return Err(BackfillRefusal::TooManyRecords.into());
     }
     Ok(Outcome::Admitted(admitted))

@@ -13,7 +13,9 @@ use crate::rules::revival::Revival;
 use crate::rules::snapshot;
 use crate::state::backfill::{Action, Census};
 use crate::testing::Pretend;
-use crate::testing::cluster::{ADMIN, Cluster, group, name, newcomer, profile, revised, spec};
+use crate::testing::cluster::{
+    ADMIN, Cluster, code_of, group, name, newcomer, profile, revised, spec,
+};
 use crate::wire::Change;
 
 const START: Intent = Intent::Start { recursive: false };
@@ -78,8 +80,7 @@ impl Cluster {
 
     /// Takes the step, and asserts that a dry run says the same.
     fn step(&mut self, action: Action) -> &'static str {
-        let previewed =
-            preview_step(&self.state, &action).map_or_else(|it| it.classify().0, |_| "done");
+        let previewed = preview_step(&self.state, &action).map_or_else(code_of, |_| "done");
         assert_eq!(self.code(self.signed(action)), previewed);
         previewed
     }
@@ -96,8 +97,7 @@ impl Cluster {
 
     fn submit(&mut self, node: u64, census: Census, key: u64) -> &'static str {
         let report = Arc::new(Signed::new(census, &Pretend::key(key)));
-        self.run(Command::Census(NodeId(node), report))
-            .map_or_else(|it| it.classify().0, |_| "done")
+        self.run(Command::Census(NodeId(node), report)).map_or_else(code_of, |_| "done")
     }
 
     fn look(&mut self, node: u64, running: &[(&str, u32)]) {

@@ -3,6 +3,7 @@
 mod errands;
 mod failures;
 mod orchestrations;
+mod released;
 mod rollouts;
 mod slots;
 

@@ -28,7 +28,6 @@ pub struct Census {
 
 impl Format for Census {
     const NAME: &'static str = "berth census";
-    const VERSION: u8 = 1;
 }
 
 impl Signable for Census {}

@@ -27,7 +27,6 @@ pub struct Statement {
 
 impl Format for Statement {
     const NAME: &'static str = "berth backfill step";
-    const VERSION: u8 = 1;
 }
 
 impl Signable for Statement {}

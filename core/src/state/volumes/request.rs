@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::encoded_bytes;
+use crate::format::fits_within;
 use crate::model::refusal::VolumeRefusal;
 use crate::model::spec::is_plain_path;
 use crate::model::{
@@ -59,6 +59,6 @@ impl NewVolume {
         }) {
             return Err(VolumeRefusal::InvalidSource);
         }
-        (encoded_bytes(self) <= MAX_VOLUME_BYTES).then_some(()).ok_or(VolumeRefusal::VolumeTooLarge)
+        fits_within(self, MAX_VOLUME_BYTES).then_some(()).ok_or(VolumeRefusal::VolumeTooLarge)
     }
 }

@@ -113,6 +113,13 @@ mod tests {
     }
 
     #[test]
+    fn a_released_token_is_read_and_printed_as_it_was() {
+        for line in include_str!("../../../../fixtures/formats/join-token.txt").lines() {
+            assert_eq!(line.parse::<JoinToken>().unwrap().to_string(), line);
+        }
+    }
+
+    #[test]
     fn debug_output_hides_the_secret() {
         assert!(!format!("{:?}", token()).contains("hush"));
     }

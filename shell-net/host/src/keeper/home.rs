@@ -65,14 +65,12 @@ fn stop(dir: &Path) -> anyhow::Result<()> {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Knock {
     Exec(Target),
-    /// Asks the keeper to become the binary that is passed. It lists the versions of the keeper's
-    /// state that this binary reads.
+    /// Asks the keeper to become the binary that is passed. It lists the levels that binary reads.
     Upgrade(Vec<u8>),
 }
 
 impl Format for Knock {
     const NAME: &'static str = "request to the keeper";
-    const VERSION: u8 = 1;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -184,4 +182,9 @@ fn find(dir: &Path) -> io::Result<Option<OwnedFd>> {
     // If the same pid still holds the lock, it had not passed to a stranger when the pidfd was
     // opened.
     Ok(if holder()? == Some(pid) { Some(keeper?) } else { None })
+}
+
+#[test]
+fn a_knock_extends_its_released_format() {
+    berth_core::format::fixtures::check::<Knock>();
 }

@@ -161,7 +161,7 @@ impl Shell {
     /// Gathers what an upgrade hands over, if one is waiting. An upgrade that cannot be made now is
     /// tried again at the next wake.
     fn make_way(&mut self) -> Option<(Heir, Sentry, trees::TreesEstate)> {
-        self.heir.as_ref().filter(|_| self.trees.is_at_rest())?;
+        self.heir.as_ref().filter(|heir| self.trees.is_at_rest() && self.trees.fit(heir.level))?;
         let (sentry, trees) = (Sentry::post(self.kill_at).ok()?, self.trees.bequeath()?);
         Some((self.heir.take()?, sentry, trees))
     }

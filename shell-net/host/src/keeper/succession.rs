@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use berth_core::format::Format;
+use berth_core::format::{Format, Level};
 use berth_core::keeper::Keeper;
 use berth_core::model::Instant;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -40,12 +40,15 @@ pub(super) struct Estate {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Sentry(#[serde(with = "sys::carried")] OwnedFd);
 
-/// Another binary, which reads this one's [`Estate`].
-pub(super) struct Heir(File);
+/// Another binary, which the keeper is to become.
+pub(super) struct Heir {
+    binary: File,
+    /// The newest that both binaries know.
+    pub level: Level,
+}
 
 impl Format for Estate {
     const NAME: &'static str = "state of a keeper";
-    const VERSION: u8 = 1;
 }
 
 impl Estate {
@@ -57,8 +60,9 @@ impl Estate {
     }
 
     /// Execs the heir, or failing that this binary again. It returns only if neither can be run.
-    pub fn leave_to(&self, Heir(heir): &Heir) -> anyhow::Result<()> {
-        let estate = pack(&self.encode())?;
+    pub fn leave_to(&self, heir: &Heir) -> anyhow::Result<()> {
+        let (level, bytes) = self.encode_oldest();
+        let estate = pack(&bytes)?;
         let number = sys::carried::keep_open(estate.as_fd())?;
         let run = |binary: &str| {
             let arguments = std::env::args_os().skip(1);
@@ -68,22 +72,26 @@ impl Estate {
                 .env(VARIABLE, number.to_string())
                 .exec()
         };
-        run(&format!("/proc/self/fd/{}", heir.as_raw_fd()));
+        // An heir that could not read the estate would end, and every instance with it.
+        if level <= heir.level {
+            run(&format!("/proc/self/fd/{}", heir.binary.as_raw_fd()));
+        }
         Err(run(THIS_BINARY).into())
     }
 }
 
 impl Heir {
-    /// Opens this binary, as a node offers it, with the versions of [`Estate`] that it reads.
+    /// Opens this binary, as a node offers it, with the levels that it reads.
     pub fn offer() -> io::Result<(File, Vec<u8>)> {
-        Ok((File::open(THIS_BINARY)?, vec![Estate::VERSION]))
+        Ok((File::open(THIS_BINARY)?, Level::ALL.map(|level| level as u8).into()))
     }
 
     pub fn accept(binary: OwnedFd, reads: &[u8]) -> Option<Self> {
         let binary = File::from(binary);
         let [new, own] = [binary.metadata().ok()?, fs::metadata(THIS_BINARY).ok()?];
         let differs = (new.dev(), new.ino()) != (own.dev(), own.ino());
-        (differs && reads.contains(&Estate::VERSION)).then_some(Self(binary))
+        let level = Level::ALL.into_iter().rfind(|&level| reads.contains(&(level as u8)))?;
+        differs.then_some(Self { binary, level })
     }
 }
 
@@ -99,5 +107,46 @@ impl Sentry {
             !files[0].revents().is_empty() || process::kill_process(keeper, Signal::KILL).is_ok()
         })?;
         Ok(Self(relief.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::IntoRawFd;
+
+    use berth_core::format::fixtures;
+
+    use super::*;
+
+    /// The fixtures' open files have these numbers.
+    const FILES: std::ops::Range<i32> = 700..764;
+
+    #[test]
+    fn a_hand_over_extends_its_released_format() {
+        let close_the_rest = || FILES.for_each(|number| drop(sys::carried::claim(number)));
+        let open_all = || {
+            close_the_rest();
+            for number in FILES {
+                let file =
+                    rustix::io::fcntl_dupfd_cloexec(File::open("/dev/null").unwrap(), number);
+                let file = file.unwrap();
+                assert_eq!(sys::carried::keep_open(file.as_fd()).unwrap(), number);
+                _ = file.into_raw_fd();
+            }
+        };
+        for bytes in fixtures::values(Estate::NAME) {
+            fixtures::check_value::<Estate>(&bytes, open_all);
+        }
+        close_the_rest();
+    }
+
+    #[test]
+    fn an_heir_is_accepted_at_the_newest_level_that_both_know() {
+        let level =
+            |reads| Heir::accept(tempfile::tempfile().unwrap().into(), reads).map(|it| it.level);
+        assert_eq!(
+            [&[1][..], &[1, 2, 3], &[3]].map(level),
+            [Some(Level::One), Some(Level::Two), None]
+        );
     }
 }

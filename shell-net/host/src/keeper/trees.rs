@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use anyhow::Context;
-use berth_core::format::Format;
+use berth_core::format::{Format, Level};
 use berth_core::keeper::{Enclosure, Input, Launch, Limits};
 use berth_core::model::{Epoch, Exit, Instant, Part, TreeId};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
@@ -21,6 +21,7 @@ use crate::cgroup::{self, Cgroups};
 use crate::logs::{Capture, Pipe, Source, Stream};
 use crate::os::channel::{Channel, ChildReport, DriverTerms, pack};
 use crate::os::isolation::Isolation;
+use crate::record;
 use crate::setting::exit_of;
 
 type Inputs = VecDeque<Input>;
@@ -90,6 +91,12 @@ impl LiveTrees {
     /// Whether nothing is under way that an exec would lose.
     pub fn is_at_rest(&self) -> bool {
         self.starting().next().is_none() && self.cgroups.is_ready()
+    }
+
+    /// Whether a keeper of this level could read what each was launched with.
+    pub fn fit(&self, level: Level) -> bool {
+        let kept = self.trees.values().filter_map(|tree| tree.launch.as_deref());
+        kept.chain(self.abandoned.values()).all(|launch| record::is_readable_at(launch, level))
     }
 
     /// Gives up the trees, which must be at rest, for an exec. Returns `None`, and changes nothing,

@@ -56,12 +56,10 @@ pub(crate) struct DriverTerms {
 
 impl Format for DriverTerms {
     const NAME: &'static str = "terms of a driver";
-    const VERSION: u8 = 1;
 }
 
 impl Format for ChildReport {
     const NAME: &'static str = "report from an init";
-    const VERSION: u8 = 1;
 }
 
 /// Returns as much of an error's text as fits in a message.
@@ -159,4 +157,10 @@ impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+#[test]
+fn terms_and_reports_extend_their_released_formats() {
+    berth_core::format::fixtures::check::<DriverTerms>();
+    berth_core::format::fixtures::check::<ChildReport>();
 }

@@ -8,7 +8,7 @@ use crate::rules::membership::{
     overlay_address,
 };
 use crate::state::{Member, Outcome, join_token_id};
-use crate::testing::cluster::{Cluster, founding, join, newcomer, profile, token};
+use crate::testing::cluster::{Cluster, code_of, founding, join, newcomer, profile, token};
 use crate::wire::Change;
 
 fn with_token() -> Cluster {
@@ -85,10 +85,12 @@ fn a_full_overlay_is_refused_until_a_node_is_gone_and_its_id_is_not_used_again()
 #[test]
 fn a_node_can_go_back_a_level_until_the_floor_is_raised() {
     let mut cluster = Cluster::new(&[4, 4]);
+    cluster.state.head.floor = 1;
     let describe = |cluster: &mut Cluster, node, level| {
         let command = MembershipCommand::Describe(NodeId(node), at_level(level).into());
-        cluster.run(Command::Membership(command)).map_or_else(|it| it.classify().0, |_| "done")
+        cluster.run(Command::Membership(command)).map_or_else(code_of, |_| "done")
     };
+    assert_eq!([1, 2].map(|node| describe(&mut cluster, node, 1)), ["done"; 2]);
     assert_eq!(describe(&mut cluster, 1, 3), "too_far_above_floor");
     for level in [2, 1, 2] {
         assert_eq!(describe(&mut cluster, 1, level), "done");

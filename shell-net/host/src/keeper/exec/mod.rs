@@ -107,15 +107,19 @@ impl Session {
 
 impl Format for Request {
     const NAME: &'static str = "request for an exec";
-    const VERSION: u8 = 1;
 }
 
 impl Format for Input {
     const NAME: &'static str = "input of an exec";
-    const VERSION: u8 = 1;
 }
 
 impl Format for Output {
     const NAME: &'static str = "output of an exec";
-    const VERSION: u8 = 1;
+}
+
+#[test]
+fn what_an_exec_carries_extends_its_released_format() {
+    berth_core::format::fixtures::check::<Request>();
+    berth_core::format::fixtures::check::<Input>();
+    berth_core::format::fixtures::check::<Output>();
 }
