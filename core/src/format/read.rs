@@ -5,7 +5,7 @@ use serde::de::value::{StrDeserializer, U32Deserializer};
 use serde::de::{self, DeserializeSeed, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::shape::{Parts, Shape, take, take_length};
+use super::shape::{Parts, Shape, take, take_length, take_number};
 use super::{FormatError, refusal};
 
 pub(super) struct Reader<'de> {
@@ -72,6 +72,35 @@ impl<'de> Reader<'de> {
     #[inline]
     fn scalar<T: Deserialize<'de>>(&mut self) -> Read<T> {
         take(&mut self.input).ok_or(Misfit)
+    }
+
+    #[inline]
+    fn byte(&mut self) -> Read<u8> {
+        self.input.split_off_first().copied().ok_or(Misfit)
+    }
+
+    #[inline]
+    fn flag(&mut self) -> Read<bool> {
+        match self.byte()? {
+ byte @ (0 | 1) => Ok(byte == 1),
+ _ => Err(Misfit),
+}
+    }
+
+    #[inline]
+    fn number<T: TryFrom<u64>>(&mut self) -> Read<T> {
+        take_number(&mut self.input).ok_or(Misfit)?.try_into().map_err(|_| Misfit)
+    }
+
+    #[inline]
+    fn bytes(&mut self) -> Read<&'de [u8]> {
+        let length = self.number()?;
+        self.input.split_off(..length).ok_or(Misfit)
+    }
+
+    #[inline]
+    fn text(&mut self) -> Read<&'de str> {
+        str::from_utf8(self.bytes()?).map_err(|_| Misfit)
     }
 
     /// Gives the released parts back, unless today's type has lost some.
@@ -159,7 +188,7 @@ impl<'a, 'de> Slot<'a, 'de> {
     fn fields(self, name: &'static str, today: &[&str]) -> Read<Fields<'a, 'de>> {
         let Self { reader, shape } = self;
         let (released, present): (Parts, _) = match shape {
-            Shape::Any if reader.counted => (&[], reader.scalar::<u8>()? as usize),
+            Shape::Any if reader.counted => (&[], reader.byte()? as usize),
             Shape::Struct(fields) => (reader.compare(name, fields, today)?, fields.len()),
             _ => return Err(Misfit),
         };
@@ -172,10 +201,10 @@ impl<'a, 'de> Slot<'a, 'de> {
     #[inline]
     fn variant(self, of: &'static str, today: &'static [&'static str]) -> Read<Variant<'a, 'de>> {
         let Self { reader, shape } = self;
-        let index = match (of, shape) {
+        let index: u32 = match (of, shape) {
             (refusal::FORMS, Shape::Verbatim(_)) => 0,
             (refusal::FORMS, _) => 1,
-            _ => reader.scalar::<u32>()?,
+            _ => reader.number()?,
         };
         let (name, shape) = match shape {
             Shape::Any | Shape::Verbatim(_) => {
@@ -196,7 +225,7 @@ impl<'a, 'de> Slot<'a, 'de> {
     fn bytes(self) -> Read<&'de [u8]> {
         let whole = self.reader.input;
         match self.shape {
-            Shape::Any | Shape::Bytes => self.reader.scalar(),
+            Shape::Any | Shape::Bytes => self.reader.bytes(),
             Shape::Verbatim(inner) => {
                 inner.skip(&mut self.reader.input).ok_or(Misfit)?;
                 Ok(&whole[..whole.len() - self.reader.input.len()])
@@ -213,7 +242,7 @@ impl<'a, 'de> Slot<'a, 'de> {
             Shape::Maybe(inner) => inner,
             _ => return Err(Misfit),
         };
-        Ok(self.reader.scalar::<bool>()?.then_some(Slot { shape, ..self }))
+        Ok(self.reader.flag()?.then_some(Slot { shape, ..self }))
     }
 
     #[inline]
@@ -223,11 +252,11 @@ impl<'a, 'de> Slot<'a, 'de> {
 }
 
 macro_rules! scalars {
-    ($($method:ident $visit:ident $($shape:ident)?;)*) => {$(
+    ($($method:ident $visit:ident $read:ident $($shape:ident)?;)*) => {$(
         #[inline]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
             match self.shape {
-                Shape::Any $(| Shape::$shape)? => visitor.$visit(self.reader.scalar()?),
+                Shape::Any $(| Shape::$shape)? => visitor.$visit(self.reader.$read()?),
                 _ => Err(Misfit),
             }
         }
@@ -238,21 +267,21 @@ impl<'de> Deserializer<'de> for Slot<'_, 'de> {
     type Error = Misfit;
 
     scalars! {
-        deserialize_bool visit_bool Bool;
-        deserialize_u8 visit_u8 U8;
-        deserialize_u16 visit_u16 U16;
-        deserialize_u32 visit_u32 U32;
-        deserialize_u64 visit_u64 U64;
-        deserialize_u128 visit_u128 U128;
-        deserialize_i8 visit_i8;
-        deserialize_i16 visit_i16;
-        deserialize_i32 visit_i32 I32;
-        deserialize_i64 visit_i64 I64;
-        deserialize_f32 visit_f32;
-        deserialize_f64 visit_f64;
-        deserialize_char visit_char;
-        deserialize_str visit_borrowed_str Str;
-        deserialize_string visit_borrowed_str Str;
+        deserialize_bool visit_bool flag Bool;
+        deserialize_u8 visit_u8 byte U8;
+        deserialize_u16 visit_u16 number U16;
+        deserialize_u32 visit_u32 number U32;
+        deserialize_u64 visit_u64 number U64;
+        deserialize_u128 visit_u128 scalar U128;
+        deserialize_i8 visit_i8 scalar;
+        deserialize_i16 visit_i16 scalar;
+        deserialize_i32 visit_i32 scalar I32;
+        deserialize_i64 visit_i64 scalar I64;
+        deserialize_f32 visit_f32 scalar;
+        deserialize_f64 visit_f64 scalar;
+        deserialize_char visit_char scalar;
+        deserialize_str visit_borrowed_str text Str;
+        deserialize_string visit_borrowed_str text Str;
     }
 
     serde::forward_to_deserialize_any!(identifier ignored_any);

@@ -54,15 +54,27 @@ impl Shape {
 }
 
 /// One scalar, as postcard has it.
-#[inline]
 pub(super) fn take<'de, T: serde::Deserialize<'de>>(input: &mut &'de [u8]) -> Option<T> {
     let value;
     (value, *input) = postcard::take_from_bytes(input).ok()?;
     Some(value)
 }
 
+/// An unsigned number of up to 64 bits. Most take one byte, for which a call to postcard costs
+/// several times what the reading does.
+#[inline]
+pub(super) fn take_number(input: &mut &[u8]) -> Option<u64> {
+    match input.split_first()? {
+        (&small @ ..0x80, rest) => {
+            *input = rest;
+            Some(small.into())
+        }
+        _ => take(input),
+    }
+}
+
 /// Every item of a list takes a byte or more, so a length that lies is refused before any work.
 #[inline]
 pub(super) fn take_length(input: &mut &[u8]) -> Option<usize> {
-    take(input).filter(|&length| length <= input.len())
+    usize::try_from(take_number(input)?).ok().filter(|&length| length <= input.len())
 }

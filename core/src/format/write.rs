@@ -66,9 +66,30 @@ impl Writer {
         Misfit
     }
 
+    fn scalar(&mut self, value: impl Serialize) -> Written {
+        postcard::serialize_with_flavor(&value, Append(&mut self.out)).map_err(|_| Misfit)
+    }
+
     #[inline]
-    fn scalar(&mut self, value: &(impl Serialize + ?Sized)) -> Written {
-        postcard::serialize_with_flavor(value, Append(&mut self.out)).map_err(|_| Misfit)
+    fn byte(&mut self, byte: impl Into<u8>) -> Written {
+        self.out.push(byte.into());
+        Ok(())
+    }
+
+    /// Most take one byte, for which a call to postcard costs several times what the writing does.
+    #[inline]
+    fn number(&mut self, number: impl Into<u64>) -> Written {
+        match number.into() {
+            small @ ..0x80 => self.byte(small as u8),
+            large => self.scalar(large),
+        }
+    }
+
+    #[inline]
+    fn text(&mut self, text: &str) -> Written {
+        self.number(text.len() as u64)?;
+        self.out.extend_from_slice(text.as_bytes());
+        Ok(())
     }
 }
 
@@ -122,14 +143,14 @@ impl<'a> Slot<'a> {
             }
             _ => return Err(Misfit),
         };
-        writer.scalar(&index)?;
+        writer.number(index as u64)?;
         Ok(Self { writer, shape })
     }
 
     /// Writes the length, and gives the shape of an item.
     #[inline]
     fn list(&mut self, length: Option<usize>) -> Written<&'static [&'static Shape]> {
-        self.writer.scalar(&length.ok_or(Misfit)?)?;
+        self.writer.number(length.ok_or(Misfit)? as u64)?;
         match self.shape {
             Shape::Any => Ok(&[&Shape::Any]),
             Shape::List(item) => Ok(std::slice::from_ref(item)),
@@ -159,11 +180,11 @@ impl<'a> Slot<'a> {
 }
 
 macro_rules! scalars {
-    ($($method:ident($type:ty) $($shape:ident)?;)*) => {$(
+    ($($method:ident($type:ty) $write:ident $($shape:ident)?;)*) => {$(
         #[inline]
         fn $method(self, value: $type) -> Written {
             match self.shape {
-                Shape::Any $(| Shape::$shape)? => self.writer.scalar(&value),
+                Shape::Any $(| Shape::$shape)? => self.writer.$write(value),
                 _ => Err(Misfit),
             }
         }
@@ -182,20 +203,20 @@ impl<'a> ser::Serializer for Slot<'a> {
     type SerializeStructVariant = Fields<'a>;
 
     scalars! {
-        serialize_bool(bool) Bool;
-        serialize_u8(u8) U8;
-        serialize_u16(u16) U16;
-        serialize_u32(u32) U32;
-        serialize_u64(u64) U64;
-        serialize_u128(u128) U128;
-        serialize_i8(i8);
-        serialize_i16(i16);
-        serialize_i32(i32) I32;
-        serialize_i64(i64) I64;
-        serialize_f32(f32);
-        serialize_f64(f64);
-        serialize_char(char);
-        serialize_str(&str) Str;
+        serialize_bool(bool) byte Bool;
+        serialize_u8(u8) byte U8;
+        serialize_u16(u16) number U16;
+        serialize_u32(u32) number U32;
+        serialize_u64(u64) number U64;
+        serialize_u128(u128) scalar U128;
+        serialize_i8(i8) scalar;
+        serialize_i16(i16) scalar;
+        serialize_i32(i32) scalar I32;
+        serialize_i64(i64) scalar I64;
+        serialize_f32(f32) scalar;
+        serialize_f64(f64) scalar;
+        serialize_char(char) scalar;
+        serialize_str(&str) text Str;
     }
 
     fn is_human_readable(&self) -> bool {
@@ -205,7 +226,7 @@ impl<'a> ser::Serializer for Slot<'a> {
     #[inline]
     fn serialize_bytes(self, bytes: &[u8]) -> Written {
         match self.shape {
-            Shape::Any | Shape::Bytes => self.writer.scalar(&bytes.len())?,
+            Shape::Any | Shape::Bytes => self.writer.number(bytes.len() as u64)?,
             Shape::Verbatim(_) => {}
             _ => return Err(Misfit),
         }
@@ -365,7 +386,7 @@ impl Fields<'_> {
     #[inline]
     fn complete(&mut self, name: &'static str, begun: &Begun) -> Written {
         let Writer { out, counted, .. } = self.writer;
-        let is_zero = matches!(out[begun.at..], [0]);
+        let is_zero = out.len() == begun.at + 1 && out.last() == Some(&0);
         self.index += 1;
         match begun.added {
             Some(_) if !is_zero => return Err(self.writer.lacks(name)),
@@ -469,11 +490,7 @@ impl Flavor for Append<'_> {
 
     #[inline]
     fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        match bytes {
-            // Most numbers are small, and a call to copy one byte costs more than the rest.
-            &[byte] => self.0.push(byte),
-            _ => self.0.extend_from_slice(bytes),
-        }
+        self.0.extend_from_slice(bytes);
         Ok(())
     }
 
