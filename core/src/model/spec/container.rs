@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::resource::{check_command, check_text};
 use super::template::repeated;
 use super::{CommandLine, InvalidResource, MAX_LIST_ITEMS};
-use crate::model::Name;
+use crate::model::{ByteCount, MAX_BYTES, Name};
 
 /// Runtimes that are known to put a container in the PID namespace that they are given. A sandbox
 /// or a virtual machine may not.
@@ -27,6 +27,8 @@ pub struct Container {
     pub guard: bool,
     /// Those of the template's ports that lead into this container.
     pub ports: BTreeMap<Name, Published>,
+    /// The size of its `/dev/shm`, or `None` for the engine's default.
+    pub shm_size: Option<ByteCount>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,8 +55,8 @@ pub enum MountSource {
 impl Container {
     /// A container with every default.
     pub fn new(image: String) -> Self {
-        let (entrypoint, command, ports) = Default::default();
-        Self { image, entrypoint, command, network: None, runtime: None, guard: true, ports }
+        let (entrypoint, command, network, runtime, ports, shm_size) = Default::default();
+        Self { image, entrypoint, command, network, runtime, guard: true, ports, shm_size }
     }
 
     /// Whether the container runs in a guard's PID namespace, and so dies with its keeper.
@@ -78,6 +80,10 @@ impl Container {
             if !line.is_empty() {
                 check_command(key, line)?;
             }
+        }
+        // The engine would take zero for its default.
+        if self.shm_size.is_some_and(|size| !(1..=MAX_BYTES.0).contains(&size.0)) {
+            return Err(InvalidResource::ShmSize);
         }
         self.network.iter().try_for_each(|network| check_text("network", network))?;
         self.runtime.iter().try_for_each(|runtime| check_text("runtime", runtime))

@@ -215,6 +215,8 @@ pub enum InvalidResource {
     Schedule(#[from] InvalidSchedule),
     #[error(transparent)]
     Amount(#[from] InvalidAmount),
+    #[error("`shm_size` must be more than zero and at most {}", crate::model::MAX_BYTES)]
+    ShmSize,
 }
 
 impl DriverKind {

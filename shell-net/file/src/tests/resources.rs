@@ -1,7 +1,9 @@
+use berth_core::format::{Format, Level};
 use berth_core::model::spec::{
     Check, Container, Context, DEFAULT_DEMAND, Driver, Health, Hook, Published, Recurring,
     Resource, Schedule, Standby,
 };
+use berth_core::wire::Change;
 use strum::IntoEnumIterator;
 
 use super::*;
@@ -134,6 +136,41 @@ fn a_port_of_a_container_has_its_number_inside_and_a_free_one_on_the_node() {
         "resource = { a.image = 'i', b = { command = ['c'], inside = 'a' }, c.command = ['c'] }";
     assert_eq!(seen(&format!("{two}\nports.p.resource = 'b'")), (None, into("a", None, false)));
     assert_eq!(seen(&format!("{two}\nports.p = {{ resource = 'c', port = 1 }}")), (Some(1), None));
+}
+
+#[test]
+fn a_container_has_the_engines_shared_memory_unless_it_gives_a_size() {
+    let size = |keys: &str| match resources(&format!("image = 'i'\n{keys}")).remove(0).driver {
+        Driver::Container(container) => container.shm_size,
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(size(""), None);
+    assert_eq!(size("shm_size = '1.5GiB'"), Some(ByteCount(3 << 29)));
+    assert_eq!(size("shm_size = '256m'"), Some(ByteCount(256_000_000)));
+}
+
+#[test]
+fn a_size_of_zero_that_no_text_can_spell_is_refused_by_the_core_at_its_key() {
+    let mut table = WorkloadTable::default();
+    (table.container.image, table.container.shm_size) =
+        (Some("i".into()), Some(ByteCount(0).into()));
+    let document = Document { namespace: None, workload: [(name("db"), table)].into() };
+    let error = document.to_group().unwrap_err().to_string();
+    assert!(
+        error.starts_with("workload.db.shm_size: `shm_size` must be more than zero"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_file_with_shm_size_needs_the_floor_raised_and_is_told_how() {
+    let apply = |keys| Change::Apply(read(format!("{MINIMAL}image = 'i'\n{keys}")).unwrap());
+    assert_eq!(Level::One.admit(&apply("")), Ok(()));
+    let sized = apply("shm_size = '1GiB'");
+    let refusal = Level::One.admit(&sized).unwrap_err().to_string();
+    assert!(refusal.starts_with("`shm_size` is too new"), "{refusal}");
+    assert!(refusal.ends_with("run `berth node floor --raise`"), "{refusal}");
+    assert_eq!(Change::decode(&sized.encode_at(Level::Two).unwrap()).unwrap(), sized);
 }
 
 #[test]

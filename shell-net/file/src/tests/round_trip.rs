@@ -327,6 +327,7 @@ impl Dice {
                 network: self.maybe(|dice| dice.pick(&["host", "é"]).into()),
                 runtime: self.maybe(Self::text),
                 guard: !self.rarely(),
+                shm_size: self.maybe(Self::size),
                 ..Container::new(self.pick(&["a", "example.com:1/a@sha256:00"]).into())
             })),
             DriverKind::Process => Driver::Process { command: self.command() },

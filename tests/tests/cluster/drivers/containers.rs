@@ -38,6 +38,17 @@ fn a_container_has_its_variables_files_mounts_user_and_stop_signal() {
 
 #[test]
 #[ignore = "needs root and Docker"]
+fn a_container_has_the_shared_memory_that_it_asks_for_and_a_new_size_replaces_it() {
+    let yard = Yard::new(1);
+    let script = "echo shm $(($(stat -f -c '%b * %S' /dev/shm))) bytes; exec sleep 300";
+    for (keys, bytes) in [("shm_size = '200MiB'", 200 << 20), ("shm_size = '1MiB'", 1 << 20)] {
+        yard.cluster.apply(&yard.container("box", script, keys));
+        yard.cluster.wait_for_log("box", &format!("shm {bytes} bytes"));
+    }
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
 fn replicas_each_get_a_port_of_the_node_and_are_checked_through_it() {
     let yard = Yard::new(1);
     let serve = "echo $BERTH_SLOT:$BERTH_PORT_HTTP > /tmp/index.html; exec httpd -f -p 80 -h /tmp";

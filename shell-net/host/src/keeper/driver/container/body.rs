@@ -61,6 +61,7 @@ pub(super) fn create(
             port_bindings: Some(ports),
             network_mode: spec.network.clone(),
             runtime: spec.runtime.clone(),
+            shm_size: spec.shm_size.map(|size| size.0 as i64),
             device_requests: (!launch.gpus.is_empty()).then(|| vec![gpus]),
             cpu_shares: limits.cpu_shares,
             cpu_period: limits.cpu_period,
