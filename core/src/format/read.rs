@@ -82,9 +82,9 @@ impl<'de> Reader<'de> {
     #[inline]
     fn flag(&mut self) -> Read<bool> {
         match self.byte()? {
- byte @ (0 | 1) => Ok(byte == 1),
- _ => Err(Misfit),
-}
+            byte @ (0 | 1) => Ok(byte == 1),
+            _ => Err(Misfit),
+        }
     }
 
     #[inline]

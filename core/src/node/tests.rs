@@ -6,14 +6,18 @@ use crate::consensus::{Stored, Tuning, Write};
 use crate::format::Level;
 use crate::keeper;
 use crate::keeper::Keeper;
+use crate::leader::preview;
+use crate::model::refusal::Refusal;
+use crate::model::spec::{Container, Driver, Group, Topology};
 use crate::model::{
-    CallId, DEFAULT_LEASE, Directory, FOUNDER, Instant, Length, LogEvent, NodeId, Now, Peer,
-    Profile, RENEW_INTERVAL, Release, RequestId, Validity, WallTime,
+    ByteCount, CallId, DEFAULT_LEASE, Directory, FOUNDER, Instant, Length, LogEvent, NodeId, Now,
+    Peer, Profile, RENEW_INTERVAL, Release, RequestId, Validity, WallTime,
 };
 use crate::rules::membership;
 use crate::rules::membership::Departure;
-use crate::testing::cluster::{ADMIN, founding, join, name, profile, token};
-use crate::wire::{Change, Config, Effect, Input, Message, Request};
+use crate::state::{Origin, Outcome};
+use crate::testing::cluster::{ADMIN, code_of, founding, group, join, name, profile, spec, token};
+use crate::wire::{Body, Change, Config, Effect, Input, Message, Reply, Request, ToLeader};
 
 /// A founder and its keeper, with an instant disk and no network.
 struct Alone {
@@ -24,6 +28,8 @@ struct Alone {
     stored: Stored,
     /// That of the last write.
     floor: Level,
+    /// The results of the changes that have been answered.
+    results: Vec<Result<Outcome, Refusal>>,
 }
 
 fn profile_at(level: u32) -> Profile {
@@ -55,7 +61,8 @@ impl Alone {
         let state = membership::found(founding(profile_at(level.number()))).unwrap();
         stored.absorb(Write::starting_from(&state));
         let (node, keeper) = (start(&stored, level.number(), 0, now).unwrap(), Keeper::new(now));
-        let mut alone = Self { node, keeper, now, inputs: VecDeque::new(), stored, floor: level };
+        let (inputs, results) = Default::default();
+        let mut alone = Self { node, keeper, now, inputs, stored, floor: level, results };
         alone.tell_keeper(keeper::Input::Attached);
         alone
     }
@@ -77,6 +84,13 @@ impl Alone {
         let credential = if let Change::Join(join) = &change { join.token } else { ADMIN };
         let request = Request::Change { id: RequestId(id.into()), change };
         self.inputs.push_back(Input::Call { id: CallId(id), credential, request });
+    }
+
+    fn result_of(&mut self, id: u64, change: Change) -> Result<Outcome, Refusal> {
+        self.results.clear();
+        self.change(id, change);
+        self.run_for(Duration::from_millis(100));
+        self.results.pop().expect("it is answered")
     }
 
     fn run_for(&mut self, span: Duration) {
@@ -102,6 +116,7 @@ impl Alone {
                     self.stored.absorb(write);
                     self.inputs.push_back(Input::Written(Ok(())));
                 }
+                Effect::Reply(_, Reply::Changed { result, .. }) => self.results.push(result),
                 Effect::Keeper(order) => self.tell_keeper(keeper::Input::Order(order)),
                 _ => {}
             }
@@ -215,4 +230,75 @@ fn a_new_cluster_writes_only_version_2() {
     alone.run_for(Duration::from_secs(2));
     assert!(alone.stored.entries.len() > 1);
     assert_eq!(alone.versions(), ([2].into(), Level::Two));
+}
+
+/// A container, which needs level 2 if it sets `shm_size`.
+fn container(shm_size: Option<u64>) -> Group {
+    let container = Container { shm_size: shm_size.map(ByteCount), ..Container::new("db".into()) };
+    let mut db = spec("db", Topology::Failover, 1);
+    db.template.resources[0].driver = Driver::Container(container.into());
+    group([db])
+}
+
+/// A node of level 2 with a container engine, whose cluster's floor is still 1.
+fn upgraded() -> Alone {
+    let mut alone = Alone::founded_at(Level::One);
+    alone.restart_at(2);
+    alone.inputs.push_back(Input::Engine { answers: true });
+    alone.run_for(Duration::from_secs(2));
+    alone
+}
+
+#[test]
+fn a_new_field_is_refused_and_not_planned_until_the_floor_is_raised() {
+    let (mut alone, new) = (upgraded(), container(Some(1 << 20)));
+    let planned = preview(alone.node.state().unwrap(), &new, Default::default()).unwrap_err();
+    assert_eq!(alone.result_of(1, Change::Apply(new.clone())), Err(planned.clone()));
+    let words = planned.to_string();
+    assert!(
+        words.contains("`shm_size`") && words.contains("`berth node floor --raise`"),
+        "{words}"
+    );
+    assert_eq!(code_of(planned), "floor_too_low");
+    alone.result_of(2, Change::Apply(container(None))).unwrap();
+    assert_eq!(alone.versions(), ([1].into(), Level::One));
+
+    alone.result_of(3, Change::RaiseFloor).unwrap();
+    alone.result_of(1, Change::Apply(new.clone())).unwrap();
+    alone.restart_at(2);
+    let db = alone.node.state().unwrap().workloads.named(&name("db")).unwrap();
+    assert_eq!(*db.spec(), new.specs[0]);
+}
+
+#[test]
+fn a_leader_logs_a_refusal_in_place_of_a_command_that_the_floor_does_not_allow() {
+    let (mut alone, change) = (upgraded(), Change::Apply(container(Some(1))));
+    let origin = Origin { id: RequestId(1), digest: change.digest() };
+    let message = Message::new(Body::ToLeader(ToLeader::Change(origin, ADMIN, change)));
+    alone.inputs.push_back(Input::Peer { from: Peer { id: FOUNDER, is_server: true }, message });
+    alone.run_for(Duration::from_millis(100));
+    assert_eq!(alone.versions(), ([1].into(), Level::One));
+
+    alone.restart_at(1);
+    let state = alone.node.state().unwrap();
+    let refusal = state.requests.recall(origin).unwrap().unwrap_err();
+    assert!(refusal.to_string().contains("`berth node floor --raise`"), "{refusal}");
+    assert!(state.workloads.named(&name("db")).is_none());
+}
+
+#[test]
+fn a_retry_is_told_the_same_refusal_whichever_level_stored_it() {
+    let (mut alone, delete) = (upgraded(), || Change::Delete(name("absent")));
+    let first = alone.result_of(1, delete());
+    alone.result_of(2, Change::RaiseFloor).unwrap();
+    assert_eq!(alone.result_of(3, delete()), first);
+    alone.restart_at(2);
+    assert_eq!([1, 3].map(|id| alone.result_of(id, delete())), [first.clone(), first.clone()]);
+    assert_eq!(code_of(first.unwrap_err()), "workload_not_found");
+}
+
+#[test]
+fn changes_that_differ_only_in_a_new_field_are_not_taken_for_retries() {
+    let digests = [None, Some(1), Some(2)].map(|size| Change::Apply(container(size)).digest());
+    assert_eq!(BTreeSet::from(digests).len(), 3);
 }

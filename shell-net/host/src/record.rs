@@ -126,3 +126,18 @@ fn a_released_record_is_inherited_and_a_later_one_is_refused_by_name_and_kept() 
         assert!(refusal.contains("7-0") && refusal.contains(cause), "{refusal}");
     }
 }
+
+#[test]
+fn a_launch_is_readable_at_level_1_until_it_uses_a_new_field() {
+    use berth_core::model::ByteCount;
+    use berth_core::model::spec::{Container, Driver};
+
+    let released = &berth_core::format::fixtures::values(Contents::NAME)[0];
+    let Contents(launch) = Contents::decode(released).unwrap();
+    let levels = |shm_size| {
+        let container = Container { shm_size, ..Container::new("db".into()) };
+        let launch = Launch { driver: Driver::Container(container.into()), ..launch.clone() };
+        Level::ALL.map(|level| is_readable_at(&launch, level))
+    };
+    assert_eq!([None, Some(ByteCount(1))].map(levels), [[true, true], [false, true]]);
+}

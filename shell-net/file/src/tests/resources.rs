@@ -170,7 +170,8 @@ fn a_file_with_shm_size_needs_the_floor_raised_and_is_told_how() {
     let refusal = Level::One.admit(&sized).unwrap_err().to_string();
     assert!(refusal.starts_with("`shm_size` is too new"), "{refusal}");
     assert!(refusal.ends_with("run `berth node floor --raise`"), "{refusal}");
-    assert_eq!(Change::decode(&sized.encode_at(Level::Two).unwrap()).unwrap(), sized);
+    let stored = Change::decode(&sized.encode_at(Level::Two).unwrap()).unwrap();
+    assert!(matches!((stored, sized), (Change::Apply(a), Change::Apply(b)) if a == b));
 }
 
 #[test]

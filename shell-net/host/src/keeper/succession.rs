@@ -56,7 +56,11 @@ impl Estate {
     /// then.
     pub fn inherit() -> anyhow::Result<Option<Self>> {
         let Ok(number) = std::env::var(VARIABLE) else { return Ok(None) };
-        Ok(Some(Self::decode(&unpack(sys::carried::claim(number.parse()?)?)?)?))
+        Self::read(sys::carried::claim(number.parse()?)?).map(Some)
+    }
+
+    fn read(file: OwnedFd) -> anyhow::Result<Self> {
+        Ok(Self::decode(&unpack(file)?)?)
     }
 
     /// Execs the heir, or failing that this binary again. It returns only if neither can be run.
@@ -138,6 +142,14 @@ mod tests {
             fixtures::check_value::<Estate>(&bytes, open_all);
         }
         close_the_rest();
+    }
+
+    #[test]
+    fn a_hand_over_of_a_later_release_is_refused_by_name() {
+        for (later, cause) in [([3, 0], "format version 3"), ([2, 99], "a variant of Estate")] {
+            let refusal = Estate::read(pack(&later).unwrap().into()).err().unwrap().to_string();
+            assert!(refusal.contains("state of a keeper") && refusal.contains(cause), "{refusal}");
+        }
     }
 
     #[test]

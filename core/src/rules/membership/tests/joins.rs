@@ -104,4 +104,5 @@ fn a_node_can_go_back_a_level_until_the_floor_is_raised() {
     assert_eq!(describe(&mut cluster, 1, 1), "below_floor");
     cluster.change(token(3)).unwrap();
     assert_eq!(cluster.admit(join(3, at_level(1))), "below_floor");
+    assert_eq!(cluster.admit(join(3, at_level(4))), "too_far_above_floor");
 }
