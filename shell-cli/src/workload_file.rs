@@ -9,13 +9,13 @@ use crate::failure::Failure;
 use crate::global::Global;
 
 #[derive(clap::Args)]
-pub(crate) struct Reader {
+pub(crate) struct WorkloadReader {
     /// What ${var.KEY} stands for in the file. May be repeated
     #[arg(long = "var", value_name = "KEY=VALUE", value_parser = assignment)]
     variables: Vec<(String, String)>,
 }
 
-impl Reader {
+impl WorkloadReader {
     /// Reads one file, where `-` is standard input.
     pub fn read(&self, path: &Path, global: &Global) -> Result<WorkloadFile, Failure> {
         Ok(self.read_all([path], global)?.remove(0))

@@ -58,7 +58,7 @@ impl Handle {
 
     /// Reads what instances printed on `node`. The caller must have had the core authorise the
     /// reading.
-    pub async fn logs(&self, node: &Member, query: logs::Query) -> anyhow::Result<logs::Feed> {
+    pub async fn logs(&self, node: &Member, query: logs::Query) -> anyhow::Result<logs::LogFeed> {
         if node.id == self.id {
             return Ok(logs::read(self.dir.clone(), query).into());
         }

@@ -12,7 +12,7 @@ use super::Cli;
 use crate::failure::Failure;
 use crate::global::Global;
 use crate::output;
-use crate::workload_file::Reader;
+use crate::workload_file::WorkloadReader;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -23,7 +23,7 @@ pub(crate) enum Command {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         #[command(flatten)]
-        reader: Reader,
+        reader: WorkloadReader,
     },
     /// Print the JSON Schema of workload files, for an editor
     #[command(after_help = "Example:\n  berth schema > berth.schema.json")]
@@ -60,7 +60,7 @@ pub(crate) fn run(command: Command, global: &Global) -> Result<(), Failure> {
     }
 }
 
-fn validate(paths: &[PathBuf], reader: &Reader, global: &Global) -> Result<(), Failure> {
+fn validate(paths: &[PathBuf], reader: &WorkloadReader, global: &Global) -> Result<(), Failure> {
     let (mut lines, mut valid) = (Vec::new(), Vec::new());
     for (path, file) in paths.iter().zip(reader.read_all(paths, global)?) {
         let (path, group) = (path.display().to_string(), file.group);

@@ -7,7 +7,7 @@ use berth_api::client::Client;
 use berth_api::orchestrations::{MAX_IDS, Orchestration, OrchestrationsQuery};
 use serde_json::json;
 
-use super::{Meter, Wait};
+use super::{Meter, WaitFlags};
 use crate::describe::last_lines::LastLines;
 use crate::describe::orchestrations::{doing, ending, has_failed, task};
 use crate::failure::Failure;
@@ -22,7 +22,7 @@ const MAX_TOLD: usize = 5;
 pub(crate) async fn follow(
     client: &mut Client,
     ids: &[u64],
-    wait: &Wait,
+    wait: &WaitFlags,
 ) -> Result<Vec<Orchestration>, Failure> {
     let mut followed = Followed { open: ids.iter().copied().collect(), ..Followed::default() };
     let waited = followed.wait(client, Meter::new(wait.timeout)).await;

@@ -27,7 +27,7 @@ const BAR: &str = "{spinner} {bar:20} {wide_msg}";
 const SPINNER_TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, clap::Args)]
-pub(crate) struct Wait {
+pub(crate) struct WaitFlags {
     /// Return once the change is committed, without waiting for its result
     #[arg(long)]
     pub detach: bool,
@@ -52,7 +52,7 @@ pub(crate) struct Meter {
     noted: (Instant, String),
 }
 
-impl Wait {
+impl WaitFlags {
     /// Shows `judge` the status whenever it changes, and returns the one that it found done.
     pub async fn until(
         &self,

@@ -8,7 +8,7 @@ use berth_api::status::workload::Workload;
 use berth_api::workloads::{Applied, AppliedWorkload};
 use serde_json::json;
 
-use super::{Wait, follow, routes};
+use super::{WaitFlags, follow, routes};
 use crate::describe::phrases::summary;
 use crate::failure::Failure;
 use crate::global::{Global, short_name};
@@ -18,7 +18,7 @@ use crate::output;
 pub(crate) async fn follow(
     client: &mut Client,
     applied: &Applied,
-    wait: &Wait,
+    wait: &WaitFlags,
     global: &Global,
 ) -> Result<(), Failure> {
     announce(applied, global)?;

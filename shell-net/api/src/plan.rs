@@ -39,7 +39,8 @@ pub struct PlanQuestion {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Plan {
+#[schemars(rename = "Plan")]
+pub struct ApplyPlan {
     pub workloads: Vec<PlannedWorkload>,
     /// Why `apply` would refuse the file. With a refusal nothing starts or stops, and there is no
     /// `loss`.
@@ -93,7 +94,7 @@ pub struct Displaced {
     pub message: Option<String>,
 }
 
-impl Plan {
+impl ApplyPlan {
     pub fn new(
         state: &State,
         group: Option<&Group>,

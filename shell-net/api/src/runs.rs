@@ -42,7 +42,7 @@ pub struct Scheduled {
     pub kind: String,
     #[schemars(extend("format" = "date-time"))]
     pub next_run_at: Option<String>,
-    pub running: Vec<Running>,
+    pub running: Vec<CurrentRun>,
     #[schemars(extend("format" = "date-time"))]
     pub last_ended_at: Option<String>,
     pub last_exit: Option<Exit>,
@@ -50,7 +50,8 @@ pub struct Scheduled {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Running {
+#[schemars(rename = "Running")]
+pub struct CurrentRun {
     pub node: Option<String>,
     /// The node that a sync copies to.
     pub to: Option<String>,
@@ -113,7 +114,7 @@ impl Scheduled {
             id: resource.id.to_string(),
             kind: word(resource.kind()),
             next_run_at: next_run(workload, Some(&resource.id)),
-            running: errands.filter_map(|errand| Running::new(state, errand)).collect(),
+            running: errands.filter_map(|errand| CurrentRun::new(state, errand)).collect(),
             last_ended_at: last.map(|&(at, _)| format_time(at)),
             last_exit: last.map(|(_, exit)| exit.into()),
             breaches: breaches.map(breach).collect(),
@@ -121,7 +122,7 @@ impl Scheduled {
     }
 }
 
-impl Running {
+impl CurrentRun {
     fn new(state: &State, errand: &Errand) -> Option<Self> {
         let to = match errand.purpose {
             Purpose::Task => None,

@@ -10,7 +10,7 @@ use strum::VariantNames;
 
 use crate::list;
 
-pub const KINDS: &[&str] = Kind::VARIANTS;
+pub const KINDS: &[&str] = WatchKind::VARIANTS;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -36,7 +36,7 @@ pub struct WatchQuery {
     Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString, strum::VariantNames,
 )]
 #[strum(serialize_all = "snake_case")]
-pub enum Kind {
+pub enum WatchKind {
     Workload,
     Node,
     Volume,
@@ -48,7 +48,8 @@ pub enum Kind {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Batch {
+#[schemars(rename = "Batch")]
+pub struct WatchBatch {
     /// The changes, oldest first.
     pub changes: Vec<Changed>,
     /// The version to resume from. It is never less than the one that was asked for.

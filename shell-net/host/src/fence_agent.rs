@@ -25,7 +25,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A running fence agent. Dropping this before the agent has ended kills it, with all that it
 /// started.
-struct AgentProcess(Child);
+struct FenceAgentProcess(Child);
 
 /// Turns the node off, and succeeds only if the agent then confirms that it is off.
 pub async fn power_off(
@@ -56,7 +56,7 @@ async fn ask(
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(setting::inherited_environment()).process_group(0);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut agent = AgentProcess(command.spawn().map_err(|error| match error.kind() {
+    let mut agent = FenceAgentProcess(command.spawn().map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => setting::no_such_program(program, None),
         _ => anyhow!("cannot run {program}: {error}"),
     })?);
@@ -92,7 +92,7 @@ fn input(node: &NodeName, options: &BTreeMap<String, String>) -> anyhow::Result<
     Ok(lines)
 }
 
-impl AgentProcess {
+impl FenceAgentProcess {
     /// Gives the agent its input and waits for its exit, or returns `None` if its time runs out.
     /// `said` gets the ends of its standard error and output.
     async fn converse(
@@ -119,7 +119,7 @@ impl AgentProcess {
     }
 }
 
-impl Drop for AgentProcess {
+impl Drop for FenceAgentProcess {
     fn drop(&mut self) {
         // A child has an id only until it is reaped, so this process group is still the agent's.
         if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {

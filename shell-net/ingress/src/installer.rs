@@ -21,7 +21,7 @@ use crate::listen;
 use crate::overlay::OverlayDevice;
 use crate::proxy::certificate::Certificates;
 use crate::proxy::routes::{Backend, Choice, Route, Routes, TlsHandling};
-use crate::proxy::usage::Usage;
+use crate::proxy::usage::TrafficUsage;
 use crate::proxy::{Proxy, accept, datagrams, stream};
 use crate::setup::Setup;
 
@@ -39,7 +39,7 @@ struct Installer {
     certificates: Certificates,
     listeners: HashMap<Socket, AbortOnDropHandle<()>>,
     failures: BTreeMap<FullName, String>,
-    usage: BTreeMap<FullName, Arc<Usage>>,
+    usage: BTreeMap<FullName, Arc<TrafficUsage>>,
 }
 
 pub(crate) async fn run(

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use berth_api::error::ApiError;
-use berth_api::plan::{MAX_WITHOUT, Plan, PlanQuestion};
+use berth_api::plan::{ApplyPlan, MAX_WITHOUT, PlanQuestion};
 use berth_core::model::refusal::{AccessRefusal, Refusal};
 use berth_core::rules::backfill;
 use berth_core::rules::workload::Terms;
@@ -15,7 +15,7 @@ pub(super) async fn show(
     caller: Caller,
     Params(Freshness { stale }): Params<Freshness>,
     Body(PlanQuestion { file, without, prune, if_revision }): Body<PlanQuestion>,
-) -> Result<Json<Plan>, ApiError> {
+) -> Result<Json<ApplyPlan>, ApiError> {
     if (file.is_none() && without.is_empty()) || without.len() > MAX_WITHOUT {
         let message = format!("give a `file`, or 1 to {MAX_WITHOUT} items of `without`, or both");
         return Err(ApiError::invalid_body(message));
@@ -31,7 +31,7 @@ pub(super) async fn show(
     let state = caller.read(stale).await?;
     let terms = Terms { if_revision, prune };
     off_thread(move || {
-        Plan::new(
+        ApplyPlan::new(
             &state,
             group.map(|it| backfill::as_adopted(&state, it)).as_ref(),
             terms,

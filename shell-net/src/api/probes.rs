@@ -34,7 +34,7 @@ pub(crate) struct ProbeAnswer {
 /// Metrics in Prometheus's text format.
 pub(crate) struct Exposition(String);
 
-type Labels = Vec<(&'static str, String)>;
+type MetricLabels = Vec<(&'static str, String)>;
 
 pub(crate) async fn health(
     extract::State(metrics): extract::State<Arc<Metrics>>,
@@ -114,9 +114,9 @@ fn gauge(
     registry: &mut Registry,
     name: &str,
     help: &str,
-    values: impl IntoIterator<Item = (Labels, f64)>,
+    values: impl IntoIterator<Item = (MetricLabels, f64)>,
 ) {
-    let family = Family::<Labels, Gauge<f64, std::sync::atomic::AtomicU64>>::default();
+    let family = Family::<MetricLabels, Gauge<f64, std::sync::atomic::AtomicU64>>::default();
     values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).set(value));
     registry.register(name, help, family);
 }

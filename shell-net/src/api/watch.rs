@@ -13,7 +13,7 @@ use berth_api::namespaces::Namespace;
 use berth_api::nodes::Node;
 use berth_api::summaries::WorkloadSummary;
 use berth_api::volumes::Volume;
-use berth_api::watch::{Batch, Changed, KINDS, Kind, WatchQuery};
+use berth_api::watch::{Changed, KINDS, WatchBatch, WatchKind, WatchQuery};
 use berth_api::words::word;
 use berth_core::model::{Name, Version};
 use berth_core::state::{Filter, State, Subject};
@@ -28,7 +28,7 @@ use super::poll::{REBUILD_INTERVAL, deadline};
 struct Watcher {
     filter: Filter,
     /// The kinds to watch. If it is empty, every kind is.
-    kinds: Vec<Kind>,
+    kinds: Vec<WatchKind>,
     limit: usize,
 }
 
@@ -43,7 +43,7 @@ enum WatchEvent {
 pub(super) async fn next(
     caller: Caller,
     Params(query): Params<WatchQuery>,
-) -> Result<Json<Batch>, ApiError> {
+) -> Result<Json<WatchBatch>, ApiError> {
     let (watcher, deadline) = (Arc::new(Watcher::new(&query)?), deadline(query.wait.as_deref())?);
     // This read is not stale, so no list or batch from any server can be ahead of it.
     let mut state = caller.read(false).await?;
@@ -89,14 +89,14 @@ impl Watcher {
         state: &State,
         after: Version,
         known: Option<&State>,
-    ) -> Result<Batch, ApiError> {
+    ) -> Result<WatchBatch, ApiError> {
         let gone = |gone| ApiError::new(StatusCode::GONE, "version_gone", gone);
         let mut changes: Vec<Changed> = Vec::new();
         for (version, subject) in state.changed_since(after).map_err(gone)? {
             // A watch resumes from a whole version, so one is never split.
             let full = changes.last().filter(|_| changes.len() >= self.limit);
             if let Some(last) = full.map(|last| last.version).filter(|&last| last < version.0) {
-                return Ok(Batch { changes, version: last });
+                return Ok(WatchBatch { changes, version: last });
             }
             let (kind, id, namespace, name) = identify(subject);
             if !self.covers(kind, id, namespace) {
@@ -119,10 +119,10 @@ impl Watcher {
                 });
             }
         }
-        Ok(Batch { changes, version: state.version().0 })
+        Ok(WatchBatch { changes, version: state.version().0 })
     }
 
-    fn covers(&self, kind: Kind, id: Option<u64>, namespace: Option<&Name>) -> bool {
+    fn covers(&self, kind: WatchKind, id: Option<u64>, namespace: Option<&Name>) -> bool {
         let Filter { labels, shards, .. } = &self.filter;
         (self.kinds.is_empty() || self.kinds.contains(&kind))
             && (id.is_some() || (labels.is_empty() && shards.is_none()))
@@ -157,18 +157,20 @@ impl Watcher {
 }
 
 /// Returns a subject's kind, id, namespace and name.
-fn identify(subject: &Subject) -> (Kind, Option<u64>, Option<&Name>, Option<&Name>) {
+fn identify(subject: &Subject) -> (WatchKind, Option<u64>, Option<&Name>, Option<&Name>) {
     let (kind, id, name) = match subject {
-        Subject::Workload(id, name) => (Kind::Workload, id.0, name),
-        Subject::Volume(id, name) => (Kind::Volume, id.0, name),
-        Subject::Reservation(id, name) => (Kind::Reservation, id.0, name),
-        Subject::IpLease(id, workload) => (Kind::IpLease, *id, workload),
+        Subject::Workload(id, name) => (WatchKind::Workload, id.0, name),
+        Subject::Volume(id, name) => (WatchKind::Volume, id.0, name),
+        Subject::Reservation(id, name) => (WatchKind::Reservation, id.0, name),
+        Subject::IpLease(id, workload) => (WatchKind::IpLease, *id, workload),
         Subject::Hostname(id, namespace, _) => {
-            return (Kind::Hostname, Some(*id), Some(namespace), None);
+            return (WatchKind::Hostname, Some(*id), Some(namespace), None);
         }
-        Subject::Node(id) => return (Kind::Node, Some(id.0), None, None),
-        Subject::Queued(id, namespace) => return (Kind::Queued, Some(id.0), Some(namespace), None),
-        Subject::Namespace(name) => return (Kind::Namespace, None, Some(name), None),
+        Subject::Node(id) => return (WatchKind::Node, Some(id.0), None, None),
+        Subject::Queued(id, namespace) => {
+            return (WatchKind::Queued, Some(id.0), Some(namespace), None);
+        }
+        Subject::Namespace(name) => return (WatchKind::Namespace, None, Some(name), None),
     };
     (kind, Some(id), Some(&name.namespace), Some(&name.name))
 }

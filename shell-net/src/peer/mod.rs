@@ -21,7 +21,7 @@ use berth_core::format::Level;
 use berth_core::model::{Directory, NodeId, Peer};
 use berth_core::wire::Message;
 use berth_host::keeper::exec;
-use berth_host::logs::{Feed, Query};
+use berth_host::logs::{LogFeed, Query};
 use quinn::{Connection, ConnectionError, Incoming};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
@@ -29,7 +29,7 @@ use tokio::time::timeout;
 use crate::core_loop::Inbox;
 use gate::{Dialler, Gate, GateDecision};
 use link::{MAX_QUEUED_MESSAGES, PeerLink};
-use transport::{HANDSHAKE_TIMEOUT, Purpose, Transport, identify, was_refused};
+use transport::{ConnectionUse, HANDSHAKE_TIMEOUT, Transport, identify, was_refused};
 
 /// A server is dialled this often without waiting for earlier dials, so one that is backing off
 /// does not delay the next, and a slow one can still finish.
@@ -155,8 +155,8 @@ impl Peers {
         node: NodeId,
         address: SocketAddr,
         query: Query,
-    ) -> anyhow::Result<Feed> {
-        let connection = self.0.transport.dial(node, address, Purpose::Stream).await?;
+    ) -> anyhow::Result<LogFeed> {
+        let connection = self.0.transport.dial(node, address, ConnectionUse::Stream).await?;
         stream::ask_for_logs(connection, query, self.floor()).await
     }
 
@@ -166,7 +166,7 @@ impl Peers {
         address: SocketAddr,
         request: exec::Request,
     ) -> anyhow::Result<exec::Session> {
-        let connection = self.0.transport.dial(node, address, Purpose::Stream).await?;
+        let connection = self.0.transport.dial(node, address, ConnectionUse::Stream).await?;
         stream::ask_to_exec(connection, request, self.floor()).await
     }
 
@@ -177,10 +177,10 @@ impl Peers {
     }
 
     async fn dial(self, node: NodeId, address: SocketAddr) {
-        let dialled = self.0.transport.dial(node, address, Purpose::Messages).await;
+        let dialled = self.0.transport.dial(node, address, ConnectionUse::Messages).await;
         let overtaken = self.connections().open_link(node).is_some();
         match dialled.and_then(|connection| Ok((identify(&connection)?.0, connection))) {
-            Ok((peer, connection)) => self.serve(connection, peer, Purpose::Messages).await,
+            Ok((peer, connection)) => self.serve(connection, peer, ConnectionUse::Messages).await,
             Err(_) if overtaken => {}
             Err(error) => {
                 if was_refused(&error) {
@@ -211,14 +211,14 @@ impl Peers {
 
     /// Serves a connection, unless it is a removed server's. The core expels a removed node at its
     /// first message, but a stream never reaches the core.
-    async fn serve(&self, connection: Connection, peer: Peer, purpose: Purpose) {
+    async fn serve(&self, connection: Connection, peer: Peer, purpose: ConnectionUse) {
         let id = connection.stable_id();
         self.connections().served.insert(id, (peer, connection.clone()));
         let is_removed = self.connections().has_removed(peer);
         match purpose {
             _ if is_removed => link::expel(&connection),
-            Purpose::Messages => self.carry(connection, peer).await,
-            Purpose::Stream => stream::serve(connection, peer, &self.0.dir, self.floor()).await,
+            ConnectionUse::Messages => self.carry(connection, peer).await,
+            ConnectionUse::Stream => stream::serve(connection, peer, &self.0.dir, self.floor()).await,
         }
         self.connections().served.remove(&id);
     }

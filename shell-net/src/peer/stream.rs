@@ -7,7 +7,7 @@ use berth_core::format::{Format, Level};
 use berth_core::model::Peer;
 use berth_core::wire::MAX_WORKER_FRAME_BYTES;
 use berth_host::keeper::exec::{self, Session};
-use berth_host::logs::{self, Feed, Line, Query};
+use berth_host::logs::{self, Line, LogFeed, Query};
 use quinn::{Connection, RecvStream, SendStream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{self, Receiver, Sender};
@@ -50,10 +50,10 @@ pub(super) async fn ask_for_logs(
     connection: Connection,
     query: Query,
     floor: Level,
-) -> anyhow::Result<Feed> {
+) -> anyhow::Result<LogFeed> {
     let (_, mut items) = open(&connection, Opening::Logs(query), floor).await?;
     let (lines, receiver) = mpsc::channel(QUEUED_LINES);
-    let feed = Feed::from(receiver);
+    let feed = LogFeed::from(receiver);
     let broken = feed.broken.clone();
     tokio::spawn(async move {
         let relay = async {

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use super::Peers;
 use super::link::{PeerLink, REFUSED};
-use super::transport::{Purpose, was_refused};
+use super::transport::{ConnectionUse, was_refused};
 use crate::core_loop::Inbox;
 use crate::samples::{identity, profile, validity};
 
@@ -59,7 +59,7 @@ impl End {
     }
 
     async fn dial(&self, server: &End) -> anyhow::Result<Connection> {
-        self.peers.0.transport.dial(SERVER.id, server.address, Purpose::Messages).await
+        self.peers.0.transport.dial(SERVER.id, server.address, ConnectionUse::Messages).await
     }
 }
 
@@ -124,7 +124,7 @@ async fn assert_frame_refused(bytes: &[u8], reason: &str) {
 
 async fn assert_handshake_refused(authority: &Authority, mut tls: rustls::ClientConfig) {
     let (mut server, worker) = pair(authority);
-    tls.alpn_protocols = vec![Purpose::Messages.protocol()];
+    tls.alpn_protocols = vec![ConnectionUse::Messages.protocol()];
     let config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).unwrap()));
     let endpoint = quinn::Endpoint::client(([127, 0, 0, 1], 0).into()).unwrap();
     let connecting = endpoint.connect_with(config, server.address, &node_name(SERVER.id));

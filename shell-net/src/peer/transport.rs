@@ -35,7 +35,7 @@ const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 /// What a connection is for. A stream has a connection of its own, so that it cannot hold up
 /// leases.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(super) enum ConnectionUse {
     Messages,
     Stream,
 }
@@ -46,7 +46,7 @@ pub(super) struct Transport {
     stream: ClientConfig,
 }
 
-impl Purpose {
+impl ConnectionUse {
     pub fn protocol(self) -> Vec<u8> {
         match self {
             Self::Messages => b"berth-messages".to_vec(),
@@ -59,7 +59,8 @@ impl Transport {
     pub fn new(socket: UdpSocket, identity: &Identity) -> anyhow::Result<Self> {
         socket2::SockRef::from(&socket).set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
         let mut tls = identity.accept_nodes()?;
-        tls.alpn_protocols = vec![Purpose::Messages.protocol(), Purpose::Stream.protocol()];
+        tls.alpn_protocols =
+            vec![ConnectionUse::Messages.protocol(), ConnectionUse::Stream.protocol()];
         let mut server = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls)?));
         // The shorter of the two ends' time-outs holds, so the dialler's decides.
         let mut accepted = settings(STREAM_IDLE)?;
@@ -73,8 +74,8 @@ impl Transport {
         let runtime = Arc::new(quinn::TokioRuntime);
         Ok(Self {
             endpoint: Endpoint::new(resetting(identity), Some(server), socket, runtime)?,
-            messages: client(identity, Purpose::Messages, messages)?,
-            stream: client(identity, Purpose::Stream, stream)?,
+            messages: client(identity, ConnectionUse::Messages, messages)?,
+            stream: client(identity, ConnectionUse::Stream, stream)?,
         })
     }
 
@@ -83,11 +84,11 @@ impl Transport {
         &self,
         node: NodeId,
         address: SocketAddr,
-        purpose: Purpose,
+        purpose: ConnectionUse,
     ) -> anyhow::Result<Connection> {
         let config = match purpose {
-            Purpose::Messages => self.messages.clone(),
-            Purpose::Stream => self.stream.clone(),
+            ConnectionUse::Messages => self.messages.clone(),
+            ConnectionUse::Stream => self.stream.clone(),
         };
         let connecting = self.endpoint.connect_with(config, address, &node_name(node))?;
         let connected = tokio::time::timeout(HANDSHAKE_TIMEOUT, connecting).await;
@@ -96,12 +97,13 @@ impl Transport {
 }
 
 /// Returns who is at the other end of a finished handshake, and what the connection is for.
-pub(super) fn identify(connection: &Connection) -> anyhow::Result<(Peer, Purpose)> {
+pub(super) fn identify(connection: &Connection) -> anyhow::Result<(Peer, ConnectionUse)> {
     let read = || {
         let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?;
         let protocol = connection.handshake_data()?.downcast::<HandshakeData>().ok()?.protocol?;
-        let purpose =
-            [Purpose::Messages, Purpose::Stream].into_iter().find(|p| p.protocol() == protocol)?;
+        let purpose = [ConnectionUse::Messages, ConnectionUse::Stream]
+            .into_iter()
+            .find(|p| p.protocol() == protocol)?;
         Some((peer_of(chain.first()?)?, purpose))
     };
     read().context("its certificate names no node")
@@ -133,7 +135,7 @@ fn resetting(identity: &Identity) -> EndpointConfig {
 
 fn client(
     identity: &Identity,
-    purpose: Purpose,
+    purpose: ConnectionUse,
     settings: TransportConfig,
 ) -> anyhow::Result<ClientConfig> {
     let mut tls = identity.dial_nodes()?;

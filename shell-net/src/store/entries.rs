@@ -10,7 +10,7 @@ use redb::{ReadableTable, Table};
 /// A row is ended once its commands have this many bytes, so that cutting a row stays cheap.
 const ROW_BYTES: usize = 48 << 10;
 
-type Log<'a> = Table<'a, u64, &'static [u8]>;
+type LogTable<'a> = Table<'a, u64, &'static [u8]>;
 
 /// Reads the entries of every row that reaches `index`, which may include some before it.
 pub(super) fn read_from(
@@ -24,7 +24,7 @@ pub(super) fn read_from(
     Ok(entries)
 }
 
-pub(super) fn remove_through(log: &mut Log, last: u64, level: Level) -> anyhow::Result<()> {
+pub(super) fn remove_through(log: &mut LogTable, last: u64, level: Level) -> anyhow::Result<()> {
     super::remove(log, ..=last)?;
     let first = log.first()?.map(|(_, row)| LogRun::decode(row.value())).transpose()?;
     let mut row = first.unwrap_or_default();
@@ -34,7 +34,7 @@ pub(super) fn remove_through(log: &mut Log, last: u64, level: Level) -> anyhow::
 
 /// Applies a write's truncation and new entries. Unless a new leader overwrites the log, that
 /// touches no earlier row.
-pub(super) fn extend(log: &mut Log, write: &Write, level: Level) -> anyhow::Result<()> {
+pub(super) fn extend(log: &mut LogTable, write: &Write, level: Level) -> anyhow::Result<()> {
     let first = write.entries.keys().next().copied().into_iter().chain(write.truncate_from).min();
     let Some(first) = first else { return Ok(()) };
     let mut tail = read_from(log, first)?;
@@ -54,7 +54,7 @@ pub(super) fn extend(log: &mut Log, write: &Write, level: Level) -> anyhow::Resu
     insert(log, &row, level)
 }
 
-fn insert(log: &mut Log, row: &LogRun, level: Level) -> anyhow::Result<()> {
+fn insert(log: &mut LogTable, row: &LogRun, level: Level) -> anyhow::Result<()> {
     if let Some((last, _)) = row.0.last() {
         log.insert(last, &*row.encode_at(level)?)?;
     }

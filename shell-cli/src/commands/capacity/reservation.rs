@@ -13,8 +13,8 @@ use crate::describe::phrases::some_of;
 use crate::failure::Failure;
 use crate::global::{GivenName, Global, short_name};
 use crate::output::{self, numbers, table};
-use crate::wait::{Wait, rollout};
-use crate::workload_file::Reader;
+use crate::wait::{WaitFlags, rollout};
+use crate::workload_file::WorkloadReader;
 
 /// Hold room and names for the workloads of a file, without starting them
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub(crate) struct ReserveArgs {
     /// A workload file, or - for standard input
     file: PathBuf,
     #[command(flatten)]
-    reader: Reader,
+    reader: WorkloadReader,
     /// How long to hold it, from 1s to 7d [default: 2m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     ttl: Option<Duration>,
@@ -50,12 +50,12 @@ pub(crate) enum Command {
     },
     /// Show one, with its places
     #[command(after_help = "Example:\n  berth reservation show job")]
-    Show(Which),
+    Show(ReservationChoice),
     /// Start its TTL again
     #[command(after_help = "Example:\n  berth reservation renew job --ttl 10m")]
     Renew {
         #[command(flatten)]
-        which: Which,
+        which: ReservationChoice,
         /// [default: the TTL that it had]
         #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         ttl: Option<Duration>,
@@ -64,17 +64,17 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  berth reservation promote job")]
     Promote {
         #[command(flatten)]
-        which: Which,
+        which: ReservationChoice,
         #[command(flatten)]
-        wait: Wait,
+        wait: WaitFlags,
     },
     /// Give back all that it holds
     #[command(after_help = "Example:\n  berth reservation cancel job")]
-    Cancel(Which),
+    Cancel(ReservationChoice),
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Which {
+pub(crate) struct ReservationChoice {
     /// NAME or NAMESPACE/NAME. An id does for a name
     name: GivenName,
 }

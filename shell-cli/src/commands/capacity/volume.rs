@@ -100,7 +100,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
         Command::Create(create) => {
             let name = global.resolve(create.name.clone())?;
             let ensured = client.ensure_volume(&name, &create.into_request()?).await?;
-            global.show(&ensured, verdict)
+            global.show(&ensured, what_was_done)
         }
         Command::List { source, selection, freshness } => {
             let query = ListQuery { source, ..selection.query(global, freshness.stale) };
@@ -158,7 +158,7 @@ fn parse_charge(text: &str) -> Result<(Name, String), String> {
     Ok((pool, format_size(parse_size(&size).map_err(|error| error.to_string())?)))
 }
 
-fn verdict(Ensured { created, volume }: &Ensured) -> String {
+fn what_was_done(Ensured { created, volume }: &Ensured) -> String {
     let place = match volume.nodes.len() {
         0 => format!("the shared pool {}", volume.pool),
         1 => format!("the pool {} on {}", volume.pool, volume.nodes[0]),

@@ -11,7 +11,7 @@ use crate::describe::nodes::status;
 use crate::failure::Failure;
 use crate::global::Global;
 use crate::output::to_the_second;
-use crate::wait::{Wait, WaitState};
+use crate::wait::{WaitFlags, WaitState};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -29,7 +29,7 @@ pub(crate) enum Command {
         #[arg(long, conflicts_with = "length")]
         end: bool,
         #[command(flatten)]
-        wait: Wait,
+        wait: WaitFlags,
     },
     /// Take a node out of the cluster for good, revoke its certificate and free its name
     #[command(after_help = "Examples:\n  berth node remove n2\n  berth node remove n2 --force")]

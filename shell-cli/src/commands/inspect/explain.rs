@@ -8,7 +8,7 @@ use console::style;
 use crate::failure::Failure;
 use crate::global::{GivenName, Global, short_name};
 use crate::output::{self, printable, table};
-use crate::workload_file::Reader;
+use crate::workload_file::WorkloadReader;
 
 /// Show, for every node, every rule that keeps a workload off it
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub(crate) struct Args {
     #[arg(long)]
     file: Option<PathBuf>,
     #[command(flatten)]
-    reader: Reader,
+    reader: WorkloadReader,
 }
 
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {

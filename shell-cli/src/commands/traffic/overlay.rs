@@ -7,7 +7,7 @@ use berth_api::overlay::Overlay;
 use crate::failure::Failure;
 use crate::global::Global;
 use crate::output::{printable, table};
-use crate::wait::{Wait, WaitState};
+use crate::wait::{WaitFlags, WaitState};
 
 /// Show the overlay network, or turn it on or off
 #[derive(clap::Args)]
@@ -16,7 +16,7 @@ pub(crate) struct Args {
     #[arg(value_parser = ["on", "off"])]
     switch: Option<String>,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitFlags,
 }
 
 pub(crate) async fn run(Args { switch, wait }: Args, global: &Global) -> Result<(), Failure> {

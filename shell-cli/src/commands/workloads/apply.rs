@@ -12,8 +12,8 @@ use berth_file::WorkloadFile;
 use crate::failure::Failure;
 use crate::global::{Global, short_name};
 use crate::output;
-use crate::wait::{Wait, WaitState, rollout};
-use crate::workload_file::Reader;
+use crate::wait::{WaitFlags, WaitState, rollout};
+use crate::workload_file::WorkloadReader;
 
 /// Create or update the workloads of a file, all or none, and wait until they run
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub(crate) struct Args {
     /// A workload file, or - for standard input
     file: PathBuf,
     #[command(flatten)]
-    reader: Reader,
+    reader: WorkloadReader,
     /// If there is no room now, wait in the queue for it
     #[arg(long, conflicts_with_all = ["if_revision", "prune"])]
     queue: bool,
@@ -35,7 +35,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     terms: TermsFlags,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitFlags,
 }
 
 #[derive(clap::Args)]
@@ -90,7 +90,7 @@ async fn through_queue(
     client: &mut Client,
     file: &WorkloadFile,
     id: u64,
-    wait: &Wait,
+    wait: &WaitFlags,
 ) -> Result<(), Failure> {
     let name = short_name(file.group.namespace.as_str(), file.first.as_str());
     let (namespace, first) = (file.group.namespace.clone(), file.first.clone());

@@ -11,7 +11,7 @@ use berth_file::units::parse_duration;
 use crate::failure::Failure;
 use crate::global::{GivenName, Global, short_name};
 use crate::output::{self, printable};
-use crate::wait::{Wait, WaitState};
+use crate::wait::{WaitFlags, WaitState};
 
 const EXAMPLES: &str = "Example:\n  berth apply services.toml --unclaimed\n  \
     berth backfill publish --home-region east --root-key root.key\n  \
@@ -39,21 +39,21 @@ enum Command {
     },
     /// Open a plan: freeze the unclaimed records, and have every node look for them
     #[command(after_help = EXAMPLES)]
-    Collect(Target),
+    Collect(PlanChoice),
     /// Give each record to the node where it was found, and wait until all are taken over
     #[command(after_help = EXAMPLES)]
     Adopt {
         #[command(flatten)]
         census: CensusFlags,
         #[command(flatten)]
-        wait: Wait,
+        wait: WaitFlags,
     },
     /// Close a plan whose records were found nowhere
     #[command(after_help = "Example:\n  berth backfill done first --root-key root.key")]
     Done(CensusFlags),
     /// End a plan and lift its freeze. What has been taken over stays so
     #[command(after_help = "Example:\n  berth backfill abort first --root-key root.key")]
-    Abort(Target),
+    Abort(PlanChoice),
     /// Show the roster and the latest plan
     #[command(after_help = "Example:\n  berth backfill status --json")]
     Status {
@@ -79,7 +79,7 @@ struct Signer {
 }
 
 #[derive(clap::Args)]
-struct Target {
+struct PlanChoice {
     /// The plan's id: 1 to 64 of a-z, 0-9, `.`, `_` and `-`
     id: String,
     #[command(flatten)]
@@ -89,7 +89,7 @@ struct Target {
 #[derive(clap::Args)]
 struct CensusFlags {
     #[command(flatten)]
-    target: Target,
+    target: PlanChoice,
     /// How long to wait for the nodes' reports
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "10s")]
     report_wait: Duration,
@@ -101,10 +101,12 @@ pub(crate) async fn run(Args { command }: Args, global: &Global) -> Result<(), F
         Command::Publish { home_region, signer } => {
             return global.show(&signer.take(client, Step::Publish { home_region }).await?, roster);
         }
-        Command::Collect(Target { id, signer }) => {
+        Command::Collect(PlanChoice { id, signer }) => {
             signer.take(client, Step::Collect { id }).await?
         }
-        Command::Abort(Target { id, signer }) => signer.take(client, Step::Abort { id }).await?,
+        Command::Abort(PlanChoice { id, signer }) => {
+            signer.take(client, Step::Abort { id }).await?
+        }
         Command::Done(census) => census.take(client, |id| Step::Done { id }).await?,
         Command::Adopt { census, wait } => {
             match census.take(client, |id| Step::Adopt { id }).await? {
@@ -166,7 +168,7 @@ impl CensusFlags {
         client: &mut Client,
         step: fn(String) -> Step,
     ) -> Result<Backfill, Failure> {
-        let (Target { id, signer }, began) = (&self.target, Instant::now());
+        let (PlanChoice { id, signer }, began) = (&self.target, Instant::now());
         let waits = |it: &BackfillSummary| {
             it.id == *id && it.phase == "collecting" && !it.unreported.is_empty()
         };

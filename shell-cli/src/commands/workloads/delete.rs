@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::failure::Failure;
 use crate::global::{GivenName, Global, short_name};
 use crate::output;
-use crate::wait::Wait;
+use crate::wait::WaitFlags;
 use crate::wait::follow::follow;
 
 /// Stop a workload's instances and forget it, and take its group out of the queue
@@ -15,7 +15,7 @@ pub(crate) struct Args {
     /// NAME or NAMESPACE/NAME
     name: GivenName,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitFlags,
 }
 
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {

@@ -12,7 +12,7 @@ use crate::failure::Failure;
 use crate::global::{GivenName, Global, short_name};
 use crate::output;
 use crate::wait::follow::follow;
-use crate::wait::{Wait, rollout};
+use crate::wait::{WaitFlags, rollout};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -20,7 +20,7 @@ pub(crate) enum Command {
     #[command(after_help = "Examples:\n  berth start shop/db\n  berth start web --recursive")]
     Start {
         #[command(flatten)]
-        target: Target,
+        target: WorkloadChoice,
         /// Start its parents too, and theirs
         #[arg(long)]
         recursive: bool,
@@ -32,7 +32,7 @@ pub(crate) enum Command {
     #[command(after_help = "Examples:\n  berth stop shop/web\n  berth stop db --recursive")]
     Stop {
         #[command(flatten)]
-        target: Target,
+        target: WorkloadChoice,
         /// Stop its children too, and theirs
         #[arg(long)]
         recursive: bool,
@@ -44,17 +44,17 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  berth restart web")]
     Restart {
         #[command(flatten)]
-        target: Target,
+        target: WorkloadChoice,
         /// Restart its standby resources too
         #[arg(long)]
         force: bool,
     },
     /// Keep a workload from starting, stopping, restarting or moving by itself
     #[command(after_help = "Examples:\n  berth freeze db\n  berth freeze web --slot 2")]
-    Freeze(Scope),
+    Freeze(ScopeFlags),
     /// Let a frozen workload look after itself again
     #[command(after_help = "Example:\n  berth unfreeze db")]
-    Unfreeze(Scope),
+    Unfreeze(ScopeFlags),
     /// End a workload's orchestration. What it has done stays
     #[command(after_help = "Example:\n  berth abort web")]
     Abort {
@@ -63,21 +63,21 @@ pub(crate) enum Command {
     },
     /// Forget a workload's failures, and try again
     #[command(after_help = "Example:\n  berth clear db")]
-    Clear(Target),
+    Clear(WorkloadChoice),
     /// Run the `provision` commands of a workload's resources
     #[command(after_help = "Example:\n  berth provision db")]
-    Provision(Target),
+    Provision(WorkloadChoice),
     /// Stop a workload, and run the `unprovision` commands of its resources
     #[command(after_help = "Example:\n  berth unprovision db")]
-    Unprovision(Target),
+    Unprovision(WorkloadChoice),
     /// Unprovision a workload, and delete it with the volumes that only it uses
     #[command(after_help = "Example:\n  berth purge db")]
-    Purge(Target),
+    Purge(WorkloadChoice),
     /// Run the `resize` commands of a workload's resources
     #[command(after_help = "Example:\n  berth resize db 20GiB")]
     Resize {
         #[command(flatten)]
-        target: Target,
+        target: WorkloadChoice,
         /// The commands get it in BERTH_SIZE, as bytes
         #[arg(value_parser = parse_size)]
         size: ByteCount,
@@ -85,24 +85,24 @@ pub(crate) enum Command {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Target {
+pub(crate) struct WorkloadChoice {
     /// NAME or NAMESPACE/NAME
     name: GivenName,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitFlags,
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Scope {
+pub(crate) struct ScopeFlags {
     #[command(flatten)]
-    target: Target,
+    target: WorkloadChoice,
     /// Only this slot's instance
     #[arg(long, value_name = "N")]
     slot: Option<u32>,
 }
 
 pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure> {
-    let (Target { name, wait }, intent) = command.into_intent();
+    let (WorkloadChoice { name, wait }, intent) = command.into_intent();
     let (given, mut client) = (global.resolve(name)?, global.client()?);
     let mut begun = client.orchestrate(&given, intent).await?;
     // The name may have been given as an id.
@@ -141,7 +141,7 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
 }
 
 impl Command {
-    fn into_intent(self) -> (Target, Intent) {
+    fn into_intent(self) -> (WorkloadChoice, Intent) {
         match self {
             Self::Start { target, force: true, .. } => (target, Intent::ForceStart),
             Self::Start { target, recursive, .. } => (target, Intent::Start { recursive }),
@@ -149,12 +149,13 @@ impl Command {
                 (target, Intent::Stop { recursive, interrupt })
             }
             Self::Restart { target, force } => (target, Intent::Restart { force }),
-            Self::Freeze(Scope { target, slot }) => (target, Intent::Freeze { slot }),
-            Self::Unfreeze(Scope { target, slot }) => (target, Intent::Unfreeze { slot }),
+            Self::Freeze(ScopeFlags { target, slot }) => (target, Intent::Freeze { slot }),
+            Self::Unfreeze(ScopeFlags { target, slot }) => (target, Intent::Unfreeze { slot }),
             // An abort is over once it is committed, so there is nothing to wait for.
-            Self::Abort { name } => {
-                (Target { name, wait: Wait { detach: true, timeout: None } }, Intent::Abort)
-            }
+            Self::Abort { name } => (
+                WorkloadChoice { name, wait: WaitFlags { detach: true, timeout: None } },
+                Intent::Abort,
+            ),
             Self::Clear(target) => (target, Intent::Clear),
             Self::Provision(target) => (target, Intent::Provision),
             Self::Unprovision(target) => (target, Intent::Unprovision),

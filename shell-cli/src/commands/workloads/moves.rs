@@ -9,7 +9,7 @@ use crate::describe::phrases::summary;
 use crate::failure::Failure;
 use crate::global::{GivenName, Global, short_name};
 use crate::output;
-use crate::wait::{Wait, follow, rollout};
+use crate::wait::{WaitFlags, follow, rollout};
 
 /// Move an instance to another node, or give an orphan a new one
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub(crate) struct SwitchArgs {
     #[arg(long, value_name = "N")]
     slot: Option<u32>,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitFlags,
 }
 
 /// Move a workload's instances to where its policy would have them now, with few moves
@@ -39,7 +39,7 @@ pub(crate) struct GivebackArgs {
     /// NAME or NAMESPACE/NAME
     name: GivenName,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitFlags,
 }
 
 pub(crate) async fn switch(args: SwitchArgs, global: &Global) -> Result<(), Failure> {
@@ -59,7 +59,7 @@ pub(crate) async fn giveback(args: GivebackArgs, global: &Global) -> Result<(), 
 async fn follow(
     client: &mut Client,
     moving: &Moving,
-    wait: &Wait,
+    wait: &WaitFlags,
     global: &Global,
 ) -> Result<(), Failure> {
     let name = short_name(&moving.namespace, &moving.name);

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use berth_api::plan::{Displaced, Loss, Plan, PlanQuestion, PlannedWorkload, Seat};
+use berth_api::plan::{ApplyPlan, Displaced, Loss, PlanQuestion, PlannedWorkload, Seat};
 use berth_file::KeyChange;
 use console::style;
 use serde_json::Value;
@@ -11,7 +11,7 @@ use super::apply;
 use crate::failure::Failure;
 use crate::global::{Global, short_name};
 use crate::output::{self, numbers, printable, table};
-use crate::workload_file::Reader;
+use crate::workload_file::WorkloadReader;
 
 /// At most this many of one workload's starts are shown, and as many of its stops.
 const MAX_SEATS: usize = 20;
@@ -26,7 +26,7 @@ pub(crate) struct Args {
     #[arg(required_unless_present = "without")]
     file: Option<PathBuf>,
     #[command(flatten)]
-    reader: Reader,
+    reader: WorkloadReader,
     #[command(flatten)]
     terms: apply::TermsFlags,
     /// Show what would move if these nodes were lost, after the file. May be repeated
@@ -58,7 +58,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     }
 }
 
-fn sections(plan: &Plan) -> Vec<String> {
+fn sections(plan: &ApplyPlan) -> Vec<String> {
     plan.workloads.iter().map(workload).chain(plan.loss.iter().map(loss)).collect()
 }
 

@@ -7,7 +7,7 @@ use crate::failure::{Failure, unread};
 use crate::flags::Freshness;
 use crate::global::{GivenName, Global};
 use crate::output::{printable, table, to_the_second};
-use crate::wait::{Wait, rollout};
+use crate::wait::{WaitFlags, rollout};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -19,7 +19,7 @@ pub(crate) enum Command {
         #[arg(value_name = "N", allow_negative_numbers = true)]
         replicas: u32,
         #[command(flatten)]
-        wait: Wait,
+        wait: WaitFlags,
     },
     /// Go back to an earlier revision's spec, as a new revision
     #[command(after_help = "Examples:\n  berth rollback web\n  berth rollback web --to-revision 3")]
@@ -30,7 +30,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "N")]
         to_revision: Option<u32>,
         #[command(flatten)]
-        wait: Wait,
+        wait: WaitFlags,
     },
     /// List a workload's last revisions, and what each changed
     #[command(after_help = "Example:\n  berth history web")]

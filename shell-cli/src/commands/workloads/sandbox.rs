@@ -13,7 +13,7 @@ use crate::failure::Failure;
 use crate::global::{GivenName, Global, short_name};
 use crate::output;
 use crate::wait::follow::follow;
-use crate::wait::{POLL, Wait, rollout};
+use crate::wait::{POLL, WaitFlags, rollout};
 
 /// Run a command as a new workload, or keep one from expiring
 #[derive(clap::Subcommand)]
@@ -68,7 +68,7 @@ pub(crate) struct CreateArgs {
     #[arg(long, value_name = "stop|delete")]
     on_expiry: Option<String>,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitFlags,
     /// The program and its arguments. No shell sees them
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<String>,

@@ -18,7 +18,7 @@ const UNITS = [
 const main = find("main");
 const dialog = /** @type {HTMLDialogElement} */ (find("dialog"));
 
-/** Unlike a cookie, this storage is apart for each port, and is sent only where it is asked for. */
+/** Unlike a cookie, this storage is separate for each port, and the browser never sends it. */
 let token = localStorage.getItem("token") ?? "";
 let round = new AbortController();
 /** The route that `main` shows. */
@@ -94,7 +94,7 @@ function show(route, status, text) {
     else pulse("warn", "refused");
     return;
   }
-  // Only now, so that another site's link cannot replace the token with a wrong one.
+  // It is stored only now, so that another site's link cannot replace the token with a wrong one.
   localStorage.setItem("token", token);
   const page = new DOMParser().parseFromString(text, "text/html").body;
   for (const countdown of page.querySelectorAll("[data-left]")) {
@@ -161,7 +161,7 @@ function patch(current, wanted) {
 }
 
 /**
- * Such as `3m`, or with two units `3m 20s`.
+ * Writes a duration, such as `3m`, or with two units `3m 20s`.
  * @param {number} seconds
  * @param {number} units
  */
@@ -196,7 +196,7 @@ function writeTimes(root) {
 }
 
 /**
- * The fields that are not empty, with a leading `?` if there are any.
+ * Makes a query of the fields that are not empty, with a leading `?` if there are any.
  * @param {HTMLFormElement} form
  */
 function queryOf(form) {

@@ -19,7 +19,7 @@ const MAX_LINES: usize = 500;
 const MAX_LINE_CHARS: usize = 2000;
 
 #[derive(Deserialize)]
-pub(super) struct Which {
+pub(super) struct WhichLogs {
     slot: Option<u32>,
     epoch: Option<u64>,
 }
@@ -27,7 +27,7 @@ pub(super) struct Which {
 pub(super) async fn page(
     mut source: Source,
     Path(name): Path<FullName>,
-    Query(Which { slot, epoch }): Query<Which>,
+    Query(WhichLogs { slot, epoch }): Query<WhichLogs>,
     listing: Listing,
 ) -> Page {
     let status = source.status_of(&name).await?;

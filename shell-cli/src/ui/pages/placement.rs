@@ -12,14 +12,14 @@ use crate::ui::parts::{card, node_link, note, table, toned_badge};
 use crate::ui::source::Source;
 
 #[derive(Deserialize)]
-pub(super) struct Which {
+pub(super) struct SlotQuery {
     slot: Option<u32>,
 }
 
 pub(super) async fn page(
     mut source: Source,
     Path(name): Path<FullName>,
-    Query(Which { slot }): Query<Which>,
+    Query(SlotQuery { slot }): Query<SlotQuery>,
     listing: Listing,
 ) -> Page {
     let status = source.status_of(&name).await?;
@@ -35,12 +35,12 @@ pub(super) async fn page(
         @if let Some(refusal) = &explanation.refusal {
             p.banner.warn { strong { "Not admitted now: " } (note(Some(&refusal.message))) }
         }
-        @for explained in &explanation.workloads { (verdicts(explained, &listing)) }
+        @for explained in &explanation.workloads { (objections(explained, &listing)) }
     };
     workload::tab(&source, &name, &status, "/placement", body)
 }
 
-fn verdicts(explained: &ExplainedSlot, listing: &Listing) -> Markup {
+fn objections(explained: &ExplainedSlot, listing: &Listing) -> Markup {
     let ExplainedSlot { slot, policy, nodes, .. } = explained;
     let fitting = nodes.iter().filter(|node| node.objections.is_empty()).count();
     let title = format!(
@@ -59,7 +59,7 @@ fn verdicts(explained: &ExplainedSlot, listing: &Listing) -> Markup {
     found.sort_by_key(|node| (!node.chosen, node.objections.len()));
     let (shown, pager) = listing.page(&found, ROWS_PER_PAGE);
     let row = |node: &&ExplainedNode| {
-        let verdict = match (node.chosen, node.objections.is_empty()) {
+        let fit = match (node.chosen, node.objections.is_empty()) {
             (true, _) => toned_badge("good", chosen),
             (false, true) => toned_badge("idle", "fits"),
             (false, false) => toned_badge("bad", "no"),
@@ -67,7 +67,7 @@ fn verdicts(explained: &ExplainedSlot, listing: &Listing) -> Markup {
         html! {
             tr data-key=(node.name) {
                 td { (node_link(&node.name)) }
-                td { (verdict) }
+                td { (fit) }
                 td.wide {
                     @for one in &node.objections {
                         div { span.label { (one.rule) } " " (note(Some(&one.message))) }

@@ -99,7 +99,7 @@ impl Client {
         self.send(call, |link| async move { link.fetch(call).await }).await
     }
 
-    async fn send<T, Attempt: Future<Output = transport::Answer<T>>>(
+    async fn send<T, Attempt: Future<Output = transport::ServerAnswer<T>>>(
         &mut self,
         call: &Call,
         attempt: impl Fn(ServerLink) -> Attempt,

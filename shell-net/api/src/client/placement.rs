@@ -12,14 +12,14 @@ use super::{Answer, Client, workload_path};
 use crate::explain::{ExplainQuery, Explanation, FileQuestion};
 use crate::life::{Destination, Extension, Moving};
 use crate::list::{List, ListQuery};
-use crate::plan::{Plan, PlanQuestion};
+use crate::plan::{ApplyPlan, PlanQuestion};
 use crate::reservations::{Cancelled, NewReservation, Reservation, ReservationRenewal};
 use crate::sandboxes::{NewSandbox, Sandbox};
 use crate::status::workload::Workload;
 use crate::workloads::Applied;
 
 impl Client {
-    pub async fn plan(&mut self, question: &PlanQuestion) -> Answer<Plan> {
+    pub async fn plan(&mut self, question: &PlanQuestion) -> Answer<ApplyPlan> {
         self.ask("plan", question).await
     }
 

@@ -45,7 +45,7 @@ pub(super) struct ServerLink {
 }
 
 /// A refusal is an answer too, and no other server is asked after it.
-pub(super) type Answer<T> = Result<Result<T, ApiError>, Miss>;
+pub(super) type ServerAnswer<T> = Result<Result<T, ApiError>, Miss>;
 
 impl Call {
     pub fn read(path: impl Into<String>, query: &impl Serialize) -> Self {
@@ -97,14 +97,14 @@ impl ServerLink {
         Ok(Self { http: builder.build()?, port: server.port() })
     }
 
-    pub async fn fetch<T: DeserializeOwned>(&self, call: &Call) -> Answer<T> {
+    pub async fn fetch<T: DeserializeOwned>(&self, call: &Call) -> ServerAnswer<T> {
         match self.open(call).await? {
             Ok(response) => decode(response).await.map(Ok),
             Err(refusal) => Ok(Err(refusal)),
         }
     }
 
-    pub async fn fetch_bytes(&self, call: &Call) -> Answer<Bytes> {
+    pub async fn fetch_bytes(&self, call: &Call) -> ServerAnswer<Bytes> {
         match self.open(call).await? {
             Ok(mut response) => Ok(Ok(whole(&mut response).await?.into())),
             Err(refusal) => Ok(Err(refusal)),
@@ -112,7 +112,7 @@ impl ServerLink {
     }
 
     /// Sends the request, and returns a successful response with its body still to read.
-    pub async fn open(&self, call: &Call) -> Answer<Response> {
+    pub async fn open(&self, call: &Call) -> ServerAnswer<Response> {
         let response = within(call.wait + SILENCE, self.request(call).send()).await?;
         let status = response.status();
         if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {

@@ -13,7 +13,7 @@ use crate::poll::Tagged;
 use crate::status::workload::Workload;
 use crate::status::{Status, StatusQuery};
 use crate::summaries::WorkloadSummary;
-use crate::watch::{Batch, WatchQuery};
+use crate::watch::{WatchBatch, WatchQuery};
 use crate::workloads::{Applied, ApplyQuery, Deleted};
 
 impl Client {
@@ -40,7 +40,7 @@ impl Client {
     }
 
     /// Returns the next changes, or none after `wait`.
-    pub async fn watch(&mut self, query: &WatchQuery, wait: Duration) -> Answer<Batch> {
+    pub async fn watch(&mut self, query: &WatchQuery, wait: Duration) -> Answer<WatchBatch> {
         self.wait("watch", query, wait).await
     }
 

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::driver;
 use super::spawner::Spawner;
 use crate::cgroup::{self, Cgroups};
-use crate::logs::{Capture, Pipe, Source, Stream};
+use crate::logs::{Capture, LogSource, Pipe, Stream};
 use crate::os::channel::{Channel, ChildReport, DriverTerms, pack};
 use crate::os::isolation::Isolation;
 use crate::record;
@@ -354,7 +354,7 @@ impl LiveTree {
         let file = pack(&postcard::to_stdvec(&(&launch, self.cleans.is_some()))?)?;
         let Launch { tree: TreeId { epoch, .. }, workload, slot, resource, .. } = launch;
         let cgroup = cgroups.admit(epoch, launch.limits)?;
-        let source = Source { workload, slot, epoch };
+        let source = LogSource { workload, slot, epoch };
         let output = |stream| match launch.logged {
             true => capture.pipe(&source, resource.clone(), stream),
             false => File::options().write(true).open("/dev/null").map(OwnedFd::from),

@@ -19,8 +19,8 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::files::{Head, Source};
-use super::writer::Writer;
+use super::files::{LineHead, LogSource};
+use super::writer::LogWriter;
 use super::{MAX_LINE_BYTES, RETENTION, Stream};
 
 const READ_BYTES: usize = 32 << 10;
@@ -46,7 +46,7 @@ enum Arrival {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Pipe {
-    source: Source,
+    source: LogSource,
     resource: Option<Name>,
     stream: Stream,
     #[serde(with = "crate::os::sys::carried")]
@@ -68,7 +68,7 @@ impl Capture {
         let their_bell = bell.clone();
         thread::Builder::new().name("logs".into()).spawn(move || {
             let _alive = alive;
-            pump(&poller, &their_bell, &arrivals, Writer::new(node_dir, RETENTION, &sources));
+            pump(&poller, &their_bell, &arrivals, LogWriter::new(node_dir, RETENTION, &sources));
         })?;
         Ok(Self { pipes, bell, running })
     }
@@ -77,7 +77,7 @@ impl Capture {
     /// is closed.
     pub fn pipe(
         &self,
-        source: &Source,
+        source: &LogSource,
         resource: Option<Name>,
         stream: Stream,
     ) -> io::Result<OwnedFd> {
@@ -115,7 +115,7 @@ fn watch(poller: &OwnedFd, fd: &(impl AsRawFd + std::os::fd::AsFd)) -> io::Resul
     Ok(epoll::add(poller, fd, EventData::new_u64(fd.as_raw_fd() as u64), EventFlags::IN)?)
 }
 
-fn pump(poller: &OwnedFd, bell: &OwnedFd, arrivals: &Receiver<Arrival>, mut writer: Writer) {
+fn pump(poller: &OwnedFd, bell: &OwnedFd, arrivals: &Receiver<Arrival>, mut writer: LogWriter) {
     let mut pipes = HashMap::new();
     let mut events = Vec::with_capacity(EVENTS_AT_ONCE);
     let (mut buffer, mut records) = (vec![0; READ_BYTES], Vec::new());
@@ -160,7 +160,7 @@ impl Pipe {
     /// ends the last line.
     fn take(&mut self, bytes: &[u8], records: &mut Vec<u8>) {
         let resource = self.resource.as_ref().map(Name::as_str);
-        let head = Head { time: clock::now().wall, stream: self.stream, resource };
+        let head = LineHead { time: clock::now().wall, stream: self.stream, resource };
         let joined = [&self.partial, bytes].concat();
         let mut rest = &joined[..];
         while let Some((line, after)) = split_line(rest) {

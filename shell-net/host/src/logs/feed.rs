@@ -7,13 +7,13 @@ use tokio::sync::mpsc::Receiver;
 use super::Line;
 
 #[derive(Debug)]
-pub struct Feed {
+pub struct LogFeed {
     lines: Receiver<Line>,
     /// A sender that breaks off says why here, before it goes.
     pub broken: Arc<OnceLock<String>>,
 }
 
-impl Feed {
+impl LogFeed {
     /// Returns the next line, or `None` at the end. An error comes only after every line that did
     /// arrive.
     pub async fn next(&mut self) -> Result<Option<Line>, String> {
@@ -24,7 +24,7 @@ impl Feed {
     }
 }
 
-impl From<Receiver<Line>> for Feed {
+impl From<Receiver<Line>> for LogFeed {
     fn from(lines: Receiver<Line>) -> Self {
         Self { lines, broken: Arc::default() }
     }

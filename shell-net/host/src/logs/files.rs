@@ -10,21 +10,21 @@ use berth_core::model::{Epoch, FullName, MAX_NAME_BYTES, Name, WallTime};
 
 use super::{Line, Stream};
 
-/// This is enough room for a line's [`Head`].
+/// This is enough room for a line's [`LineHead`].
 pub(super) const MAX_HEAD_BYTES: usize = 32 + MAX_NAME_BYTES;
 const NO_RESOURCE: &str = "-";
 
 /// The instance that a log belongs to. Its resources, hooks and restarts have the same epoch, and
 /// so share one log.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Source {
+pub(crate) struct LogSource {
     pub workload: FullName,
     pub epoch: Epoch,
     pub slot: u32,
 }
 
 /// The fields that come before a line's text.
-pub(super) struct Head<'a> {
+pub(super) struct LineHead<'a> {
     pub time: WallTime,
     pub stream: Stream,
     pub resource: Option<&'a str>,
@@ -36,7 +36,7 @@ pub(super) struct Segment {
     pub bytes: u64,
 }
 
-impl Source {
+impl LogSource {
     pub(super) fn all(node_dir: &Path) -> impl Iterator<Item = Self> {
         names_in(&node_dir.join("logs")).filter_map(|name| {
             let mut parts = name.splitn(4, '.');
@@ -54,14 +54,15 @@ impl Source {
 
     /// Reads one stored line. Returns `None` for a line that a full disk or a power cut has torn.
     pub(super) fn decode(&self, record: &[u8]) -> Option<Line> {
-        let (Head { time, stream, resource }, text) = Head::split(record.strip_suffix(b"\n")?)?;
+        let (LineHead { time, stream, resource }, text) =
+            LineHead::split(record.strip_suffix(b"\n")?)?;
         let resource = resource.map(str::parse::<Name>).transpose().ok()?;
         let text = String::from_utf8_lossy(text).into_owned();
         Some(Line { time, slot: self.slot, epoch: self.epoch, resource, stream, text })
     }
 }
 
-impl<'a> Head<'a> {
+impl<'a> LineHead<'a> {
     /// Splits a stored line into its head and its text.
     pub fn split(record: &'a [u8]) -> Option<(Self, &'a [u8])> {
         let mut fields = record.splitn(4, |&byte| byte == b' ');

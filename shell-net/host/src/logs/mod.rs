@@ -13,8 +13,8 @@ use berth_core::model::{Epoch, FullName, Name, WallTime};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use capture::{Capture, Pipe};
-pub use feed::Feed;
-pub(crate) use files::Source;
+pub use feed::LogFeed;
+pub(crate) use files::LogSource;
 pub use reader::read;
 
 /// A longer line is split.
@@ -31,7 +31,7 @@ const RETENTION: Retention = Retention {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Query {
     pub workload: FullName,
-    pub filter: Filter,
+    pub filter: LogFilter,
     /// This keeps only so many of the last lines that are already written.
     pub tail: Option<usize>,
     pub follow: bool,
@@ -39,7 +39,7 @@ pub struct Query {
 
 /// A line must match all that is given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Filter {
+pub struct LogFilter {
     pub slot: Option<u32>,
     pub epoch: Option<Epoch>,
     pub resource: Option<Name>,

@@ -13,8 +13,8 @@ use std::time::Duration;
 use berth_core::model::Name;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
-use super::files::{self, Head, MAX_HEAD_BYTES, Segment, Source};
-use super::{Filter, Line, Query};
+use super::files::{self, LineHead, LogSource, MAX_HEAD_BYTES, Segment};
+use super::{Line, LogFilter, Query};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 const QUEUED_LINES: usize = 256;
@@ -32,9 +32,9 @@ pub fn read(dir: PathBuf, query: Query) -> Receiver<Line> {
 }
 
 fn serve(node_dir: &Path, mut query: Query, lines: &Sender<Line>) {
-    let (mut positions, Filter { slot, epoch, resource }) = (BTreeMap::new(), &query.filter);
+    let (mut positions, LogFilter { slot, epoch, resource }) = (BTreeMap::new(), &query.filter);
     loop {
-        let sources = Source::all(node_dir).filter(|source| {
+        let sources = LogSource::all(node_dir).filter(|source| {
             source.workload == query.workload
                 && slot.is_none_or(|slot| slot == source.slot)
                 && epoch.is_none_or(|epoch| epoch == source.epoch)
@@ -78,7 +78,7 @@ struct Position {
 
 /// Reads one instance's log as far as it went when the cursor was made.
 struct LogReader {
-    source: Source,
+    source: LogSource,
     /// If this is given, only that resource's lines are wanted.
     resource: Option<Name>,
     dir: PathBuf,
@@ -88,7 +88,7 @@ struct LogReader {
 }
 
 impl LogReader {
-    fn new(node_dir: &Path, source: Source, resource: Option<Name>, position: Position) -> Self {
+    fn new(node_dir: &Path, source: LogSource, resource: Option<Name>, position: Position) -> Self {
         let dir = source.dir(node_dir);
         let unread = files::segments(&dir).into();
         Self { source, resource, unread, dir, position, batch: VecDeque::new() }
@@ -166,6 +166,7 @@ impl LogReader {
     fn wants(&self, bytes: &[u8]) -> bool {
         let only = self.resource.as_ref().map(Name::as_str);
         let head = bytes[..bytes.len().min(MAX_HEAD_BYTES)].split(|&byte| byte == b'\n').next();
-        head.and_then(Head::split).is_some_and(|(head, _)| only.is_none() || only == head.resource)
+        head.and_then(LineHead::split)
+            .is_some_and(|(head, _)| only.is_none() || only == head.resource)
     }
 }

@@ -2,8 +2,8 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
-use super::files::Head;
-use super::writer::Writer;
+use super::files::LineHead;
+use super::writer::LogWriter;
 use super::*;
 
 const SMALL: Retention = Retention {
@@ -56,14 +56,14 @@ fn a_tail_counts_only_the_lines_of_its_slot_epoch_and_resource() {
     let mut writer = new_writer(dir.path(), Retention { segment_bytes: 20_000, ..RETENTION });
     print(&mut writer, &source("db", 1), 0..3000);
     print(&mut writer, &source("db", 2), 3000..3010);
-    print(&mut writer, &Source { slot: 1, ..source("db", 3) }, 3010..3020);
-    let all = Filter::default();
-    let by_slot = Filter { slot: Some(0), ..all.clone() };
+    print(&mut writer, &LogSource { slot: 1, ..source("db", 3) }, 3010..3020);
+    let all = LogFilter::default();
+    let by_slot = LogFilter { slot: Some(0), ..all.clone() };
     assert_eq!(filtered(dir.path(), by_slot, Some(12)), numbers(2998..3010));
-    let by_epoch = Filter { epoch: Some(Epoch(2)), ..all.clone() };
+    let by_epoch = LogFilter { epoch: Some(Epoch(2)), ..all.clone() };
     assert_eq!(filtered(dir.path(), by_epoch, Some(12)), numbers(3000..3010));
 
-    let by_resource = Filter { resource: "app".parse().ok(), ..all };
+    let by_resource = LogFilter { resource: "app".parse().ok(), ..all };
     let own = Vec::from_iter(numbers(1..3020).into_iter().step_by(3));
     assert_eq!(filtered(dir.path(), by_resource.clone(), None), own);
     for tail in (0..1100).step_by(13) {
@@ -79,7 +79,7 @@ fn a_frequent_job_does_not_push_out_the_log_of_another_workload() {
     print(&mut writer, &source("db", 0), 0..1);
     (1..10).for_each(|epoch| print(&mut writer, &source("job", epoch), 1..2));
     assert_eq!(texts(dir.path(), None), ["0"]);
-    assert_eq!(Source::all(dir.path()).count(), SMALL.finished_instances);
+    assert_eq!(LogSource::all(dir.path()).count(), SMALL.finished_instances);
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn a_log_keeps_its_newest_lines_within_its_cap_across_restarts() {
 fn only_the_newest_finished_logs_are_kept_and_a_live_one_always() {
     let dir = tempfile::tempdir().unwrap();
     let kept = || {
-        let mut epochs = Vec::from_iter(Source::all(dir.path()).map(|source| source.epoch.0));
+        let mut epochs = Vec::from_iter(LogSource::all(dir.path()).map(|source| source.epoch.0));
         epochs.sort_unstable();
         epochs
     };
@@ -156,23 +156,23 @@ fn writing_resumes_on_a_new_line_after_the_disk_failed() {
     assert_eq!(texts(dir.path(), None), ["3", "5"]);
 }
 
-fn new_writer(dir: &Path, limits: Retention) -> Writer {
-    Writer::new(dir.to_owned(), limits, &Default::default())
+fn new_writer(dir: &Path, limits: Retention) -> LogWriter {
+    LogWriter::new(dir.to_owned(), limits, &Default::default())
 }
 
-fn source(name: &str, epoch: u64) -> Source {
+fn source(name: &str, epoch: u64) -> LogSource {
     let workload = FullName { namespace: "shop".parse().unwrap(), name: name.parse().unwrap() };
-    Source { workload, slot: 0, epoch: Epoch(epoch) }
+    LogSource { workload, slot: 0, epoch: Epoch(epoch) }
 }
 
 /// Prints as one run of an instance would. Each line's text is its own time, and the resources take
 /// turns.
-fn print(writer: &mut Writer, source: &Source, times: std::ops::Range<u64>) {
+fn print(writer: &mut LogWriter, source: &LogSource, times: std::ops::Range<u64>) {
     writer.retain(source);
     for time in times {
         let (mut record, text) = (Vec::new(), time.to_string());
         let resource = [None, Some("app"), Some("app-2")][time as usize % 3];
-        let head = Head { time: WallTime(time as i64), stream: Stream::Stdout, resource };
+        let head = LineHead { time: WallTime(time as i64), stream: Stream::Stdout, resource };
         head.encode(text.as_bytes(), &mut record);
         writer.append(source, &record);
     }
@@ -184,14 +184,14 @@ fn numbers(range: std::ops::Range<u64>) -> Vec<String> {
 }
 
 fn query(tail: Option<usize>, follow: bool) -> Query {
-    Query { workload: source("db", 0).workload, filter: Filter::default(), tail, follow }
+    Query { workload: source("db", 0).workload, filter: LogFilter::default(), tail, follow }
 }
 
 fn texts(dir: &Path, tail: Option<usize>) -> Vec<String> {
-    filtered(dir, Filter::default(), tail)
+    filtered(dir, LogFilter::default(), tail)
 }
 
-fn filtered(dir: &Path, filter: Filter, tail: Option<usize>) -> Vec<String> {
+fn filtered(dir: &Path, filter: LogFilter, tail: Option<usize>) -> Vec<String> {
     let mut lines = read(dir.to_owned(), Query { filter, ..query(tail, false) });
     std::iter::from_fn(|| Some(lines.blocking_recv()?.text)).collect()
 }

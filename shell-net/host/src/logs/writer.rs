@@ -1,5 +1,5 @@
-//! Appends to the instances' logs and holds them within their [`Limits`]. What the disk refuses is
-//! dropped, so that an instance runs on.
+//! Appends to the instances' logs and holds them within their [`Retention`]. What the disk refuses
+//! is dropped, so that an instance runs on.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::{self, DirBuilder, File};
@@ -8,17 +8,17 @@ use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::PathBuf;
 
 use super::Retention;
-use super::files::{self, Segment, Source};
+use super::files::{self, LogSource, Segment};
 
-pub(super) struct Writer {
+pub(super) struct LogWriter {
     node_dir: PathBuf,
     limits: Retention,
-    live: BTreeMap<Source, Log>,
+    live: BTreeMap<LogSource, OpenLog>,
     /// The logs of ended instances, oldest first, each with its size in bytes.
-    finished: VecDeque<(Source, u64)>,
+    finished: VecDeque<(LogSource, u64)>,
 }
 
-struct Log {
+struct OpenLog {
     dir: PathBuf,
     users: usize,
     /// This is `None` before the first write and after a failed one, when only the disk knows the
@@ -32,11 +32,11 @@ struct Open {
     file: File,
 }
 
-impl Writer {
+impl LogWriter {
     /// Treats every log on disk as finished, except those in `open`. The caller must retain each of
     /// those.
-    pub fn new(node_dir: PathBuf, limits: Retention, open: &BTreeSet<Source>) -> Self {
-        let mut found: Vec<_> = Source::all(&node_dir).filter(|it| !open.contains(it)).collect();
+    pub fn new(node_dir: PathBuf, limits: Retention, open: &BTreeSet<LogSource>) -> Self {
+        let mut found: Vec<_> = LogSource::all(&node_dir).filter(|it| !open.contains(it)).collect();
         found.sort_by_key(|source| source.epoch);
         let mut writer =
             Self { node_dir, limits, live: BTreeMap::new(), finished: VecDeque::new() };
@@ -45,13 +45,13 @@ impl Writer {
     }
 
     /// The log is live until there has been a `release` for every `retain`.
-    pub fn retain(&mut self, source: &Source) {
+    pub fn retain(&mut self, source: &LogSource) {
         self.finished.retain(|(finished, _)| finished != source);
-        let new = || Log { dir: source.dir(&self.node_dir), users: 0, open: None };
+        let new = || OpenLog { dir: source.dir(&self.node_dir), users: 0, open: None };
         self.live.entry(source.clone()).or_insert_with(new).users += 1;
     }
 
-    pub fn release(&mut self, source: Source) {
+    pub fn release(&mut self, source: LogSource) {
         let log = self.live.get_mut(&source).expect("it was retained");
         log.users -= 1;
         if log.users == 0 {
@@ -60,14 +60,14 @@ impl Writer {
         }
     }
 
-    pub fn append(&mut self, source: &Source, records: &[u8]) {
+    pub fn append(&mut self, source: &LogSource, records: &[u8]) {
         let log = self.live.get_mut(source).expect("it was retained");
         if !records.is_empty() {
             log.open = log.append(records, self.limits).ok();
         }
     }
 
-    fn finish(&mut self, source: Source) {
+    fn finish(&mut self, source: LogSource) {
         let dir = source.dir(&self.node_dir);
         if dir.exists() {
             let bytes = files::segments(&dir).iter().map(|segment| segment.bytes).sum();
@@ -91,7 +91,7 @@ impl Writer {
     }
 }
 
-impl Log {
+impl OpenLog {
     fn append(&mut self, records: &[u8], limits: Retention) -> io::Result<Open> {
         let mut open = self.open.take().map_or_else(|| self.resume(), Ok)?;
         if open.last.bytes >= limits.segment_bytes {

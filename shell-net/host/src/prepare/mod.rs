@@ -22,11 +22,11 @@ use crate::engine::EngineSite;
 use crate::mounts::files::Files;
 use crate::os::isolation;
 use crate::secrets;
-use ports::Ports;
+use ports::GivenPorts;
 
 pub struct Preparer {
     site: EngineSite,
-    ports: Ports,
+    ports: GivenPorts,
 }
 
 impl Preparer {
@@ -34,7 +34,7 @@ impl Preparer {
     /// release.
     pub fn resume(site: EngineSite) -> (Self, Vec<Epoch>) {
         let epochs = Files::epochs(&site.node_dir);
-        (Self { ports: Ports::resume(&site.node_dir, &epochs), site }, epochs)
+        (Self { ports: GivenPorts::resume(&site.node_dir, &epochs), site }, epochs)
     }
 
     /// Returns a number for each of the template's ports.

@@ -22,9 +22,9 @@ pub(super) const RANGE: Range<u16> = *berth_core::model::spec::EXPOSED_PORTS.end
 /// This file in an epoch's directory has one port number on each line.
 const RECORD: &str = "ports";
 
-pub(super) struct Ports(Mutex<BTreeMap<Epoch, Vec<u16>>>);
+pub(super) struct GivenPorts(Mutex<BTreeMap<Epoch, Vec<u16>>>);
 
-impl Ports {
+impl GivenPorts {
     pub fn resume(node_dir: &Path, epochs: &[Epoch]) -> Self {
         let recorded = |&epoch: &Epoch| {
             let text = fs::read_to_string(Files::of(node_dir, epoch).root().join(RECORD)).ok()?;

@@ -26,12 +26,12 @@ struct Port {
     listener: UdpSocket,
     proxy: Arc<Proxy>,
     at: Socket,
-    sessions: HashMap<SocketAddr, Session>,
+    sessions: HashMap<SocketAddr, UdpSession>,
     /// Each task returns the client whose session has something to read.
     readable: JoinSet<SocketAddr>,
 }
 
-struct Session {
+struct UdpSession {
     socket: Arc<UdpSocket>,
     backend: Arc<Backend>,
     idle_timeout: Duration,
@@ -71,7 +71,7 @@ impl Port {
             {
                 self.sessions.remove(&idlest);
             }
-            let new = Session::open(&self.proxy, self.at, client, &mut self.readable).await;
+            let new = UdpSession::open(&self.proxy, self.at, client, &mut self.readable).await;
             self.sessions.extend(new.map(|new| (client, new)));
         }
         if let Some(session) = self.sessions.get_mut(&client) {
@@ -97,7 +97,7 @@ impl Port {
     }
 }
 
-impl Session {
+impl UdpSession {
     async fn open(
         proxy: &Proxy,
         at: Socket,
@@ -127,7 +127,7 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for UdpSession {
     fn drop(&mut self) {
         self.waiter.abort();
     }

@@ -15,7 +15,7 @@ use rustls::ServerConfig;
 use tokio::net::TcpStream;
 
 use super::http::IdleConnections;
-use super::usage::{Usage, Visit};
+use super::usage::{TrafficUsage, Visit};
 
 /// This is short, so that a machine which is gone costs little of a request's time.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -39,7 +39,7 @@ pub(crate) struct Route {
     pub owners: Option<[Choice; 2]>,
     pub tls: TlsHandling,
     /// This is kept only if the route's workload has an idle time-out.
-    pub usage: Option<Arc<Usage>>,
+    pub usage: Option<Arc<TrafficUsage>>,
 }
 
 /// What the proxy does with a route's TLS.
@@ -87,7 +87,7 @@ impl Routes {
 
 impl Route {
     pub fn visit(&self) -> Option<Visit> {
-        self.usage.as_ref().map(Usage::visit)
+        self.usage.as_ref().map(TrafficUsage::visit)
     }
 }
 

@@ -5,15 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 #[derive(Default)]
-pub(crate) struct Usage {
+pub(crate) struct TrafficUsage {
     open: AtomicUsize,
     ended: AtomicBool,
 }
 
 /// A request or a connection, for as long as it lasts.
-pub(crate) struct Visit(Arc<Usage>);
+pub(crate) struct Visit(Arc<TrafficUsage>);
 
-impl Usage {
+impl TrafficUsage {
     pub fn visit(self: &Arc<Self>) -> Visit {
         self.open.fetch_add(1, Relaxed);
         Visit(self.clone())

@@ -6,26 +6,26 @@ use berth_api::logs::NODE_TIMEOUT;
 use berth_api::logs::cursor::Cursor;
 use berth_core::model::WallTime;
 use berth_core::state::Member;
-use berth_host::logs::{Feed, Line, Query};
+use berth_host::logs::{Line, LogFeed, Query};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::{Sink, ask_node, gap_item, line_item, silent};
+use super::{ToClient, ask_node, gap_item, line_item, silent};
 use crate::handle::Handle;
 
-pub(super) struct Source {
+pub(super) struct BacklogSource {
     node: String,
-    lines: Result<Feed, String>,
+    lines: Result<LogFeed, String>,
     head: Option<Line>,
 }
 
-pub(super) async fn open(handle: &Handle, holders: &[Member], query: &Query) -> Vec<Source> {
+pub(super) async fn open(handle: &Handle, holders: &[Member], query: &Query) -> Vec<BacklogSource> {
     let open = async |member: &Member| {
         let lines = match member.live_lease() {
             Some(_) => ask_node(handle, member, query).await,
             None => Err("it is lost".to_owned()),
         };
-        let mut source = Source { node: member.name.to_string(), lines, head: None };
+        let mut source = BacklogSource { node: member.name.to_string(), lines, head: None };
         source.advance().await;
         source
     };
@@ -39,10 +39,10 @@ pub(super) async fn open(handle: &Handle, holders: &[Member], query: &Query) -> 
 /// Sends the last `tail` of the lines that are older than `before`, and returns how far each node's
 /// lines were read.
 pub(super) async fn merge(
-    mut sources: Vec<Source>,
+    mut sources: Vec<BacklogSource>,
     tail: Option<usize>,
     before: Option<WallTime>,
-    sink: &Sink,
+    sink: &ToClient,
 ) -> Option<BTreeMap<String, Cursor>> {
     let (mut last, mut cursors) = (VecDeque::new(), BTreeMap::new());
     while let Some((source, line)) = take_oldest(&mut sources)
@@ -67,7 +67,7 @@ pub(super) async fn merge(
     Some(cursors)
 }
 
-fn take_oldest(sources: &mut [Source]) -> Option<(&mut Source, Line)> {
+fn take_oldest(sources: &mut [BacklogSource]) -> Option<(&mut BacklogSource, Line)> {
     let ready = sources.iter_mut().filter(|source| source.head.is_some());
     let source =
         ready.min_by_key(|source| source.head.as_ref().map(|line| (line.time, line.epoch)))?;
@@ -75,7 +75,7 @@ fn take_oldest(sources: &mut [Source]) -> Option<(&mut Source, Line)> {
     Some((source, line))
 }
 
-impl Source {
+impl BacklogSource {
     async fn advance(&mut self) {
         if let Ok(lines) = &mut self.lines {
             match timeout(NODE_TIMEOUT, lines.next()).await.unwrap_or_else(|_| Err(silent())) {
@@ -96,7 +96,7 @@ mod tests {
     use berth_host::logs::Stream;
 
     /// Makes a source with lines at these times. It ends when the returned sender is dropped.
-    async fn source(node: &str, times: &[i64]) -> (Source, mpsc::Sender<Line>) {
+    async fn source(node: &str, times: &[i64]) -> (BacklogSource, mpsc::Sender<Line>) {
         let (sender, lines) = mpsc::channel(16);
         for &time in times {
             let (time, text) = (WallTime(time), time.to_string());
@@ -104,12 +104,17 @@ mod tests {
             let line = Line { time, slot: 0, epoch, resource: None, stream, text };
             sender.send(line).await.unwrap();
         }
-        let mut source = Source { node: node.to_owned(), lines: Ok(lines.into()), head: None };
+        let mut source =
+            BacklogSource { node: node.to_owned(), lines: Ok(lines.into()), head: None };
         source.advance().await;
         (source, sender)
     }
 
-    async fn merged(sources: Vec<Source>, tail: Option<usize>, before: Option<i64>) -> String {
+    async fn merged(
+        sources: Vec<BacklogSource>,
+        tail: Option<usize>,
+        before: Option<i64>,
+    ) -> String {
         let (sink, mut items) = mpsc::channel(16);
         merge(sources, tail, before.map(WallTime), &sink).await.unwrap();
         let words = std::iter::from_fn(|| items.try_recv().ok()).map(|item| match item {

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::{Sink, ask_node, gap_item, line_item};
+use super::{ToClient, ask_node, gap_item, line_item};
 use crate::api::caller::Caller;
 use crate::handle::Handle;
 
@@ -35,7 +35,7 @@ pub(super) async fn run(
     query: &Query,
     start: WallTime,
     cursors: BTreeMap<String, Cursor>,
-    sink: &Sink,
+    sink: &ToClient,
 ) -> Option<()> {
     let (current, mut followed) = (watch::Sender::new(Hosts::new()), BTreeSet::new());
     let (mut readers, mut heartbeat_at) = (JoinSet::new(), Instant::now());
@@ -70,7 +70,7 @@ struct Reader {
     handle: Handle,
     query: Query,
     cursor: Cursor,
-    sink: Sink,
+    sink: ToClient,
 }
 
 impl Reader {

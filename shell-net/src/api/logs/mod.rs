@@ -29,7 +29,7 @@ const MEDIA_TYPE: &str = "application/x-ndjson";
 const BUFFERED_ITEMS: usize = 256;
 
 /// The way to the client. Sending fails once the client has gone.
-type Sink = mpsc::Sender<LogItem>;
+type ToClient = mpsc::Sender<LogItem>;
 
 pub(super) struct Lines(mpsc::Receiver<LogItem>);
 
@@ -50,7 +50,7 @@ pub(super) async fn stream(
     tokio::spawn(async move {
         let start = WallTime(query.resume.unwrap_or(jiff::Timestamp::now().as_millisecond()));
         let (slot, epoch, resource) = (query.slot, query.epoch.map(Epoch), query.resource);
-        let filter = logs::Filter { slot, epoch, resource };
+        let filter = logs::LogFilter { slot, epoch, resource };
         let mut ask = logs::Query { workload, filter, tail: query.tail, follow: false };
         let mut cursors = Default::default();
         if query.resume.is_none() {
@@ -114,7 +114,7 @@ async fn ask_node(
     handle: &Handle,
     node: &Member,
     query: &logs::Query,
-) -> Result<logs::Feed, String> {
+) -> Result<logs::LogFeed, String> {
     let lines = tokio::time::timeout(NODE_TIMEOUT, handle.logs(node, query.clone())).await;
     lines.map_err(|_| silent())?.map_err(|error| format!("{error:#}"))
 }

@@ -23,10 +23,10 @@ use crate::failure::Failure;
 use crate::global::Global;
 use crate::signals::stop_signal;
 use crate::ui::Dashboard;
-use crate::workload_file::Reader;
+use crate::workload_file::WorkloadReader;
 use guide::Guide;
 use home::DevHome;
-use nodes::{DevNode, NodeExit, Start};
+use nodes::{DevNode, NodeExit, StartMode};
 
 const DEFAULT_NODES: u8 = 3;
 const MAX_NODES: u8 = 32;
@@ -42,7 +42,7 @@ pub(crate) struct Args {
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]
-    reader: Reader,
+    reader: WorkloadReader,
     /// How many nodes to start [default: 3, or as many as DIR has]
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_NODES)))]
     nodes: Option<u8>,
@@ -146,10 +146,10 @@ impl Dev {
         let (members, mut newcomers): (Vec<_>, Vec<_>) =
             nodes.iter().partition(|node| is_member(&node.dir));
         for node in &members {
-            children.spawn(node.start(Start::Resume)?);
+            children.spawn(node.start(StartMode::Resume)?);
         }
         if members.is_empty() {
-            children.spawn(newcomers.remove(0).start(Start::Init)?);
+            children.spawn(newcomers.remove(0).start(StartMode::Init)?);
         }
         let founded = async {
             while !is_member(&nodes[0].dir) {
@@ -163,7 +163,7 @@ impl Dev {
             let token = unless_one_ends(children, client.create_join_token(&Default::default()))
                 .await?
                 .token;
-            children.spawn(node.start(Start::Join(token))?);
+            children.spawn(node.start(StartMode::Join(token))?);
         }
         let ready = status_once(&mut client, START_TIMEOUT, |status| is_ready(status, nodes));
         let status = unless_one_ends(children, ready).await?;

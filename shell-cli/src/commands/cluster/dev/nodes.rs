@@ -40,7 +40,7 @@ pub(super) struct DevNode {
     pub flags: Vec<String>,
 }
 
-pub(super) enum Start {
+pub(super) enum StartMode {
     Init,
     Join(String),
     Resume,
@@ -63,7 +63,7 @@ impl DevNode {
     }
 
     /// Starts the node. The returned future waits for the process, and kills it if dropped.
-    pub fn start(&self, how: Start) -> anyhow::Result<impl Future<Output = NodeExit> + use<>> {
+    pub fn start(&self, how: StartMode) -> anyhow::Result<impl Future<Output = NodeExit> + use<>> {
         let log = File::options().create(true).append(true).open(&self.log);
         let log = log.with_context(|| format!("cannot write {}", self.log.display()))?;
         let mut command = Command::new(env::current_exe()?);
@@ -74,14 +74,14 @@ impl DevNode {
                 command.env_remove(variable);
             }
         }
-        if !matches!(how, Start::Resume) {
+        if !matches!(how, StartMode::Resume) {
             command.arg("--listen").arg(free_address()?.to_string());
         }
         match how {
-            Start::Init => command.arg("--init"),
+            StartMode::Init => command.arg("--init"),
             // The token goes in a variable, since any user can read a command line.
-            Start::Join(token) => command.env("BERTH_NODE_JOIN", token),
-            Start::Resume => &mut command,
+            StartMode::Join(token) => command.env("BERTH_NODE_JOIN", token),
+            StartMode::Resume => &mut command,
         };
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
         tie_to_this_process(&mut command);

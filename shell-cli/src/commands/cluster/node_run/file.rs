@@ -23,7 +23,7 @@ use crate::flags::parse_label;
 
 const MAX_FILE_BYTES: usize = 64 << 10;
 
-type Fault = (Range<usize>, String);
+type Mistake = (Range<usize>, String);
 type Value<'a> = Spanned<DeValue<'a>>;
 
 pub(super) fn read(path: &Path) -> Result<NodeFlags, String> {
@@ -48,7 +48,7 @@ pub(super) fn read(path: &Path) -> Result<NodeFlags, String> {
     Ok(settings)
 }
 
-fn parse(text: &str) -> Result<NodeFlags, Fault> {
+fn parse(text: &str) -> Result<NodeFlags, Mistake> {
     let table = DeTable::parse(text)
         .map_err(|error| (error.span().unwrap_or_default(), error.message().to_owned()))?;
     let mut settings = NodeFlags::default();
@@ -61,7 +61,7 @@ fn parse(text: &str) -> Result<NodeFlags, Fault> {
 }
 
 /// Sets one option, and returns false if there is no such key.
-fn set(settings: &mut NodeFlags, key: &str, value: &Value) -> Result<bool, Fault> {
+fn set(settings: &mut NodeFlags, key: &str, value: &Value) -> Result<bool, Mistake> {
     match key.replace('_', "-").as_str() {
         "dir" => settings.dir = Some(one(value, str::parse)?),
         "name" => settings.name = Some(one(value, str::parse)?),
@@ -101,7 +101,7 @@ fn set(settings: &mut NodeFlags, key: &str, value: &Value) -> Result<bool, Fault
     Ok(true)
 }
 
-fn one<T, E: Display>(value: &Value, parse: impl Fn(&str) -> Result<T, E>) -> Result<T, Fault> {
+fn one<T, E: Display>(value: &Value, parse: impl Fn(&str) -> Result<T, E>) -> Result<T, Mistake> {
     let text = match value.get_ref() {
         DeValue::String(text) => text.to_string(),
         DeValue::Integer(number) => number.to_string(),
@@ -118,7 +118,7 @@ fn one<T, E: Display>(value: &Value, parse: impl Fn(&str) -> Result<T, E>) -> Re
 fn many<T, E: Display>(
     value: &Value,
     parse: impl Fn(&str) -> Result<T, E>,
-) -> Result<Vec<T>, Fault> {
+) -> Result<Vec<T>, Mistake> {
     match value.get_ref() {
         DeValue::Array(items) => items.iter().map(|item| one(item, &parse)).collect(),
         _ => one(value, |text| text.split(',').map(&parse).collect()),
@@ -126,7 +126,7 @@ fn many<T, E: Display>(
 }
 
 /// Reads one item or a list of them. Each is a table, or a string as the flag takes it.
-fn records<T>(value: &Value, parse: fn(&str) -> Result<T, String>) -> Result<Vec<T>, Fault> {
+fn records<T>(value: &Value, parse: fn(&str) -> Result<T, String>) -> Result<Vec<T>, Mistake> {
     let record = |value: &Value| {
         let DeValue::Table(table) = value.get_ref() else { return one(value, parse) };
         let field = |key: &str, text: &str| match text.contains(',') {
@@ -144,12 +144,12 @@ fn records<T>(value: &Value, parse: fn(&str) -> Result<T, String>) -> Result<Vec
 }
 
 /// Reads a command: a list of words, or one string as the flag takes it.
-fn command(value: &Value) -> Result<Vec<String>, Fault> {
+fn command(value: &Value) -> Result<Vec<String>, Mistake> {
     let DeValue::Array(_) = value.get_ref() else { return one(value, parse_command) };
     check_command(many(value, str::parse)?).map_err(|error| (value.span(), error.to_owned()))
 }
 
-fn labels(value: &Value) -> Result<Vec<(String, String)>, Fault> {
+fn labels(value: &Value) -> Result<Vec<(String, String)>, Mistake> {
     let DeValue::Table(table) = value.get_ref() else { return many(value, parse_label) };
     let label = |key: &str, value| one(value, |text| parse_label(&format!("{key}={text}")));
     table.iter().map(|(key, value)| label(key.get_ref(), value)).collect()

@@ -14,7 +14,7 @@ use crate::failure::{Failure, unread};
 use crate::flags::{Freshness, Selection};
 use crate::global::{Global, short_name};
 use crate::output;
-use crate::wait::{Wait, WaitState};
+use crate::wait::{WaitFlags, WaitState};
 
 /// A drain's line of progress names at most this many of the instances that it waits for.
 const MAX_NAMED: usize = 3;
@@ -35,7 +35,7 @@ pub(crate) enum Command {
         /// Its name or id
         node: NodeName,
         #[command(flatten)]
-        wait: Wait,
+        wait: WaitFlags,
     },
     /// Let a drained node take instances again. Nothing moves back by itself
     #[command(after_help = "Example:\n  berth node undrain n2")]
@@ -72,7 +72,7 @@ pub(crate) struct Freezing {
     /// Its name or id
     node: NodeName,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitFlags,
 }
 
 pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure> {

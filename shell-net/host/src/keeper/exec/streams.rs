@@ -21,12 +21,12 @@ use super::{CHUNK_BYTES, Input, Output, Size, Terminal};
 /// comes from a process that the command left behind.
 const MAX_UNREAD_BYTES: usize = 1 << 20;
 
-type End = AsyncFd<OwnedFd>;
+type StreamEnd = AsyncFd<OwnedFd>;
 
 pub(super) struct Streams {
-    stdin: End,
-    stdout: End,
-    stderr: Option<End>,
+    stdin: StreamEnd,
+    stdout: StreamEnd,
+    stderr: Option<StreamEnd>,
     /// The command's end of the terminal is kept open here, so that the terminal outlasts a moment
     /// in which no process has it.
     terminal: Option<OwnedFd>,
@@ -87,7 +87,7 @@ fn resize(terminal: &OwnedFd, Size { rows, columns }: Size) -> io::Result<()> {
 }
 
 /// Input that the command no longer takes is dropped.
-async fn feed(stdin: End, terminal: Option<&OwnedFd>, mut inputs: Receiver<Input>) {
+async fn feed(stdin: StreamEnd, terminal: Option<&OwnedFd>, mut inputs: Receiver<Input>) {
     let (mut stdin, mut mid_line) = (Some(stdin), false);
     while let Some(input) = inputs.recv().await {
         match input {
@@ -110,7 +110,7 @@ async fn feed(stdin: End, terminal: Option<&OwnedFd>, mut inputs: Receiver<Input
 }
 
 async fn read(
-    end: &End,
+    end: &StreamEnd,
     wrap: fn(Bytes) -> Output,
     outputs: &Sender<Output>,
     over: &CancellationToken,

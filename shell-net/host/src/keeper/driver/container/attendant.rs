@@ -12,7 +12,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::time::{sleep, timeout};
 
-use super::inside::{Input, Inside, pump};
+use super::inside::{EngineInput, Inside, pump};
 use crate::keeper::exec::{CHUNK_BYTES, HANGUP_GRACE, Request, Sink, unblocked};
 use crate::os::channel::{Channel, ChildReport};
 use crate::os::sys;
@@ -62,7 +62,7 @@ async fn run(node: &AsyncFd<Channel>, inside: &Inside) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn feed(stdin: &OwnedFd, mut input: Input) -> std::io::Result<()> {
+async fn feed(stdin: &OwnedFd, mut input: EngineInput) -> std::io::Result<()> {
     let (stdin, mut buffer) = (unblocked(stdin.try_clone()?)?, vec![0; CHUNK_BYTES]);
     loop {
         let read = |file: &OwnedFd| Ok(rustix::io::read(file, &mut buffer[..])?);

@@ -29,8 +29,8 @@ use crate::keeper::exec::{Sink, Size};
 use crate::os::channel::Channel;
 use crate::os::sys;
 
-pub(super) type Output = Pin<Box<dyn Stream<Item = Result<LogOutput, Error>> + Send>>;
-pub(super) type Input = Pin<Box<dyn AsyncWrite + Send>>;
+pub(super) type EngineOutput = Pin<Box<dyn Stream<Item = Result<LogOutput, Error>> + Send>>;
+pub(super) type EngineInput = Pin<Box<dyn AsyncWrite + Send>>;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -59,10 +59,10 @@ pub(crate) struct Guest<'a> {
     words: &'a [String],
     inside: OnceCell<Inside>,
     command: OnceCell<Command>,
-    output: RefCell<Option<Output>>,
+    output: RefCell<Option<EngineOutput>>,
 }
 
-pub(super) async fn pump(mut output: Output, [stdout, stderr]: &[Sink; 2]) {
+pub(super) async fn pump(mut output: EngineOutput, [stdout, stderr]: &[Sink; 2]) {
     while let Some(Ok(piece)) = output.next().await {
         let sink = if matches!(piece, LogOutput::StdErr { .. }) { stderr } else { stdout };
         sink.write(&piece.into_bytes()).await;
@@ -117,7 +117,7 @@ impl Inside {
         env: &[(String, String)],
         stdin: bool,
         terminal: Option<Size>,
-    ) -> anyhow::Result<Option<(Command, Input, Output)>> {
+    ) -> anyhow::Result<Option<(Command, EngineInput, EngineOutput)>> {
         let (api, mut config, tty) = (&self.engine.api, self.config.clone(), terminal.is_some());
         config.console_size = terminal.map(|size| vec![size.rows.into(), size.columns.into()]);
         let more = env.iter().map(|(name, value)| format!("{name}={value}"));

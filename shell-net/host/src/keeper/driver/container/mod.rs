@@ -27,7 +27,7 @@ use crate::engine::{Engine, cause, has_status, within};
 use crate::keeper::exec::Sink;
 use crate::os::channel::{Channel, DriverTerms};
 use guard::Guard;
-use inside::{Output, pump};
+use inside::{EngineOutput, pump};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Once either the end of the output or the exit code has come, the other has this long.
@@ -41,7 +41,7 @@ pub(super) struct Container<'a> {
     terms: watch::Receiver<DriverTerms>,
     inside: OnceCell<Inside>,
     guard: OnceCell<Guard>,
-    output: RefCell<Option<Output>>,
+    output: RefCell<Option<EngineOutput>>,
     /// Whether the engine may have been told to start the container.
     begun: Cell<bool>,
 }
@@ -67,7 +67,7 @@ impl<'a> Container<'a> {
         self.inside.get().expect("it has been checked")
     }
 
-    async fn attach(&self) -> Result<Output, Error> {
+    async fn attach(&self) -> Result<EngineOutput, Error> {
         let Inside { engine, container, .. } = self.connected();
         let options = AttachContainerOptions {
             stream: true,
