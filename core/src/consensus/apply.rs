@@ -1,5 +1,6 @@
-//! From committed entries to the state. A leader has applied its own entries already, to plan the
-//! next, so it takes that result. Its applied state and its future then share their memory too.
+//! Applying committed entries to the state. A leader has already applied its own entries to a copy,
+//! its future, in order to plan the next ones. It takes that result and does not apply them twice,
+//! so its applied state and its future also share their memory.
 
 use raft::eraftpb;
 use raft::eraftpb::{ConfChange, ConfChangeType};
@@ -8,9 +9,9 @@ use super::{Consensus, Write};
 use super::{Machine, Output};
 use crate::model::{LogEvent, RaftRole};
 
-/// What a batch of this leader's proposals leads to.
+/// The state and the changes that a batch of this leader's proposals leads to, once it commits.
 pub(super) struct Foreseen<M: Machine> {
-    /// The index of the first.
+    /// The index of the batch's first entry.
     pub first: u64,
     pub state: M,
     pub changes: M::Changes,
@@ -34,7 +35,9 @@ impl<M: Machine> Consensus<M> {
         }
     }
 
-    /// How many of the entries it stood for. An index and a term name one entry, and all before it.
+    /// Takes the foreseen result of the first entries, if there is one, and returns how many
+    /// entries it covers. Comparing the last is enough, since an index and a term identify an entry
+    /// and all before it.
     fn take_foreseen(
         &mut self,
         entries: &[eraftpb::Entry],
@@ -64,10 +67,12 @@ impl<M: Machine> Consensus<M> {
             let change = ConfChange { change_type, node_id: node.0, ..ConfChange::default() };
             self.raw.apply_conf_change(&change).expect("the state keeps a voter");
             if self.is_leader() && !self.raw.raft.promotable() {
-                // raft-rs would lead on, and could confirm reads beside its successor.
+                // This leader is no longer a voter. raft-rs would let it lead on, and it could then
+                // confirm reads beside its successor.
                 self.raw.raft.become_follower(self.term(), raft::INVALID_ID);
             }
-            // A restart applies only up to the stored commit index, and must not forget who votes.
+            // The commit index is stored now, because a restart applies entries only up to it, and
+            // must not forget who votes.
             self.disk.enqueue(Write { hard_state: self.hard_state(), ..Write::default() });
         }
     }

@@ -24,9 +24,10 @@ pub struct HardState {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogEntry {
     pub term: u64,
-    /// Raft allows one uncommitted change of voters at a time, and must be able to tell them.
+    /// Raft allows only one uncommitted change of voters at a time, so it must be able to tell
+    /// which entries are such changes.
     pub changes_voters: bool,
-    /// Empty for a new leader's first entry.
+    /// The command is empty in a new leader's first entry.
     pub command: Bytes,
 }
 
@@ -42,17 +43,17 @@ impl Format for LogRun {
     const NAME: &'static str = "run of stored log entries";
 }
 
-/// All that is durable. A server that has just joined starts from the default.
+/// All that a server keeps durably. A server that has just joined starts from the default.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stored {
     pub hard_state: HardState,
-    /// It starts with its own format version.
+    /// The encoded state that the entries follow. It starts with its own format version.
     pub snapshot: Option<Bytes>,
     pub entries: BTreeMap<u64, LogEntry>,
 }
 
-/// One change to [`Stored`], to be made whole or not at all, as [`Stored::absorb`] defines it.
-/// Making it twice is the same as making it once.
+/// One change to [`Stored`], which must be made whole or not at all. [`Stored::absorb`] defines
+/// what it does. Making it twice is the same as making it once.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Write {
     pub hard_state: HardState,
@@ -61,12 +62,13 @@ pub struct Write {
     /// Removes the entries from this index on, before `entries` are added.
     pub truncate_from: Option<u64>,
     pub entries: BTreeMap<u64, LogEntry>,
-    /// The store's own records are written at this level, or at a later one that it has reached.
+    /// The version floor. The store writes its own records at this level, or at a later one if it
+    /// has already reached that.
     pub floor: Level,
 }
 
 impl Stored {
-    /// The state after every entry, committed or not.
+    /// Returns the state after every stored entry, committed or not.
     pub(crate) fn replay<M: Machine>(&self) -> Result<M, StoreError> {
         let mut state: M = self.first_state(Level::CURRENT)?;
         for (&index, entry) in &self.entries {
@@ -78,7 +80,7 @@ impl Stored {
         Ok(state)
     }
 
-    /// The state that the entries follow, as a server of this level reads it.
+    /// Returns the state that the entries follow, as a server of this level reads it.
     pub(super) fn first_state<M: Machine>(&self, level: Level) -> Result<M, StoreError> {
         let read = |bytes| M::from_snapshot(bytes, level);
         Ok(self.snapshot.as_deref().map(read).transpose()?.unwrap_or_default())
@@ -98,7 +100,8 @@ impl Stored {
 }
 
 impl Write {
-    /// The first write of the only server of a cluster, or of an incarnation.
+    /// Returns the first write of a server that begins a cluster, or a new incarnation of one,
+    /// alone.
     pub fn starting_from(state: &impl Machine) -> Self {
         let index = state.index();
         Self {
@@ -124,14 +127,14 @@ impl Write {
     }
 }
 
-/// A write, and what must wait until it is durable.
+/// A write, with the messages that must wait until it is durable.
 #[derive(Default)]
 pub(super) struct Batch {
     write: Write,
-    /// The number of raft-rs's last `Ready` in it.
+    /// The number of the last of raft-rs's `Ready`s that this batch covers.
     pub ready: u64,
     pub messages: Vec<raft::eraftpb::Message>,
-    /// False if it only compacts, which nothing has to wait for.
+    /// This is false if the batch only compacts the log, since nothing has to wait for that.
     awaited: bool,
 }
 
@@ -139,7 +142,7 @@ pub(super) struct Batch {
 pub(super) struct Disk {
     in_flight: Option<Batch>,
     next: Option<Batch>,
-    /// Set from a failed write until one succeeds.
+    /// When to try again. It is set from a failed write until one succeeds.
     retry_at: Option<Instant>,
 }
 
@@ -161,7 +164,7 @@ impl Disk {
         self.next.get_or_insert_default().write.merge(write);
     }
 
-    /// The batch after which everything so far is durable, unless it already is.
+    /// Returns the batch after which everything so far is durable, or `None` if it already is.
     pub fn last_batch(&mut self) -> Option<&mut Batch> {
         [&mut self.next, &mut self.in_flight].into_iter().flatten().find(|batch| batch.awaited)
     }
@@ -176,7 +179,8 @@ impl Disk {
         }
     }
 
-    /// The batch that is now durable.
+    /// Takes the result of the write in flight. Returns its batch if that is now durable, and
+    /// otherwise queues it again.
     pub fn finish(
         &mut self,
         result: Result<(), String>,

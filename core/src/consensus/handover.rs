@@ -42,7 +42,8 @@ impl<M: Machine> Consensus<M> {
         self.leaving = Leaving::By(now + patience);
     }
 
-    /// False unless this server leads, and another voter could.
+    /// Starts to hand leadership to the voter with the longest log. Returns false if this server
+    /// does not lead, or no other voter is in touch.
     pub fn hand_over(&mut self, now: Instant) -> bool {
         let others = self.state.servers(RaftRole::Voter).filter(|&voter| voter != self.id());
         let matched = |voter: &NodeId| self.raw.raft.prs().get(voter.0).map(|it| it.matched);
@@ -52,7 +53,8 @@ impl<M: Machine> Consensus<M> {
             .is_some()
     }
 
-    /// It stays until its successor leads, since that may need its vote.
+    /// A server that is leaving stays until its successor leads, since the successor may need its
+    /// vote.
     pub(super) fn hand_over_if_leaving(&mut self, now: Instant, out: &mut impl Output) {
         let succeeded = || self.leader().is_some_and(|leader| leader != self.id());
         if self.leaving.deadline().is_some_and(|deadline| deadline <= now || succeeded()) {
@@ -61,8 +63,9 @@ impl<M: Machine> Consensus<M> {
         }
     }
 
-    /// A leader applies only what its own disk has, so it could answer no client and no renewal,
-    /// while its heartbeats kept every other server from standing.
+    /// A leader applies only what its own disk has. With a disk that has stopped, it could answer
+    /// no client and no renewal, while its heartbeats kept every other server from standing for
+    /// election.
     pub(super) fn hand_over_if_disk_lags(&mut self, now: Instant, out: &mut impl Output) {
         let Some(successor) = self.voter_ahead() else {
             self.disk_lag = None;
@@ -77,7 +80,7 @@ impl<M: Machine> Consensus<M> {
         }
     }
 
-    /// Of the voters whose disks have more than this leader's, the best to follow it.
+    /// Returns the best successor among the voters whose disks have more than this leader's.
     fn voter_ahead(&self) -> Option<u64> {
         let raft = &self.raw.raft;
         if !self.is_leader() || self.disk.is_idle() {

@@ -17,17 +17,17 @@ pub(super) struct Log {
     entries: VecDeque<Entry>,
     /// The metadata of the snapshot whose bytes are ready to send.
     pub offered: Option<Snapshot>,
-    /// raft-rs asked for a snapshot, and there was none that would do.
+    /// This is set when raft-rs has asked for a snapshot and there was none that would do.
     pub snapshot_wanted: Cell<bool>,
 }
 
-/// Raft's configuration is a view of the replicated members, and is stored nowhere else.
+/// Derives Raft's configuration from the replicated members. It is stored nowhere else.
 fn conf_state(state: &impl Machine) -> ConfState {
     let with = |role| state.servers(role).map(|node| node.0).collect::<Vec<_>>();
     ConfState::from((with(RaftRole::Voter), with(RaftRole::Learner)))
 }
 
-/// A snapshot as raft-rs sees it: its bytes travel apart.
+/// Returns a snapshot as raft-rs sees it, which is only metadata. The bytes are sent separately.
 pub(super) fn metadata(state: &impl Machine) -> Snapshot {
     let mut snapshot = Snapshot::default();
     let metadata = snapshot.mut_metadata();

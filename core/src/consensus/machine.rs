@@ -20,10 +20,11 @@ pub trait Machine: Clone + Default {
     /// The servers that have this role, in the order of their ids.
     fn servers(&self, role: RaftRole) -> impl Iterator<Item = NodeId>;
 
-    /// The newest level that may be written.
+    /// The newest level that the version floor allows to be written.
     fn level(&self) -> Level;
 
-    /// Whether [`Self::apply`] could read the command. Here and below, `level` is the server's own.
+    /// Checks that [`Self::apply`] could read the command. Here and below, `level` is that of the
+    /// server's own release.
     fn check(command: &[u8], level: Level) -> Result<(), FormatError>;
 
     /// Applies the next entry, whose command is empty if it is a new leader's first. After an error
@@ -55,7 +56,8 @@ pub(crate) trait Output {
     fn chunk_ack(&mut self, to: NodeId, ack: ChunkAck);
     fn write(&mut self, write: Write);
     fn compute(&mut self, job: SnapshotJob<Self::Machine>);
-    /// This server has handed over, or has waited long enough to.
+    /// Says that this server may stop, because it has handed leadership over or has waited long
+    /// enough for that.
     fn may_stop(&mut self);
     fn event(&mut self, event: LogEvent);
     fn mark(&mut self, mark: Mark);

@@ -38,11 +38,12 @@ use ticker::{Ticker, config};
 /// The log is compacted when it has grown by this much, however few entries that is.
 const MAX_LOG_BYTES: usize = 32 << 20;
 const MAX_APPEND_BYTES: u64 = 256 << 10;
-/// Messages that wait for one write. Past this they are dropped, and Raft sends them again.
+/// At most this many messages wait for one write. Any more are dropped, and Raft sends them again.
 const MAX_WAITING_MESSAGES: usize = 4096;
-/// Batches whose results a leader keeps until they commit. Any more are applied as a follower does.
+/// A leader keeps the results of at most this many batches until they commit. It applies any more
+/// as a follower does.
 const MAX_FORESEEN: usize = 16;
-/// A learner this close to the commit index may vote.
+/// A learner within this many entries of the commit index may become a voter.
 const CAUGHT_UP_ENTRIES: u64 = 64;
 /// A server that has said nothing for this long is out of touch.
 const IN_TOUCH: Duration = Duration::from_secs(1);
@@ -51,7 +52,8 @@ const IN_TOUCH: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
     pub compact_after_entries: u64,
-    /// Entries kept in memory behind a snapshot, for a follower that is a little behind.
+    /// This many entries are kept in memory behind a snapshot, for a follower that is a little
+    /// behind.
     pub keep_entries: u64,
     /// A snapshot up to this size is cheap enough to take whenever the log is long.
     pub small_snapshot_bytes: usize,
@@ -75,9 +77,9 @@ pub(crate) struct Consensus<M: Machine> {
     snapshots: Snapshots,
     /// A snapshot that raft-rs has accepted, until the next `Ready` installs it.
     incoming: Option<(M, Bytes)>,
-    /// The entry that this binary cannot read. Nothing is applied past it.
+    /// This is set at an entry that this binary cannot read. Nothing is applied past that entry.
     unreadable: bool,
-    /// This server's own. It reads and writes nothing later.
+    /// The level of this server's own release. The server reads and writes nothing of a later one.
     level: Level,
     last_read_round: u64,
     disk_lag: Option<DiskLag>,
@@ -89,13 +91,14 @@ pub(crate) struct Consensus<M: Machine> {
 #[derive(Default)]
 pub(crate) struct Advanced<Changes> {
     pub changes: Changes,
-    /// A snapshot replaced the state, so `changes` is not all.
+    /// A snapshot replaced the state, so more has changed than `changes` says.
     pub replaced: bool,
     /// Read-index rounds that a quorum has confirmed, with their indexes.
     pub reads: Vec<(ReadRound, u64)>,
 }
 
-/// Unique, so that a late acknowledgement cannot confirm another round.
+/// Identifies one round of read-index. It is unique, so that a late acknowledgement cannot confirm
+/// another round.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct ReadRound {
     term: u64,
@@ -200,8 +203,9 @@ impl<M: Machine> Consensus<M> {
         self.disk.is_failing()
     }
 
-    /// It is near the end of the log, and needs no snapshot, which a quorum would have to wait for.
-    /// Not by raft-rs's state for it: after a snapshot, that stays `Probe` until the next entry.
+    /// Whether the server is near the end of the log and needs no snapshot, which a quorum would
+    /// have to wait for. raft-rs's own state for the server is not used, because after a snapshot
+    /// that stays `Probe` until the next entry.
     pub fn is_caught_up(&self, node: NodeId) -> bool {
         self.raw.raft.prs().get(node.0).is_some_and(|progress| {
             progress.matched > 0
@@ -222,12 +226,13 @@ impl<M: Machine> Consensus<M> {
         self.raw.raft.has_pending_conf()
     }
 
-    /// Appends the entries, in order, to the log of this leader. They make `changes`, and lead to
-    /// `state`.
+    /// Appends the entries, in order, to this leader's log. `state` and `changes` are what the
+    /// leader has found that they lead to.
     pub fn propose(&mut self, entries: Vec<LogEntry>, state: &M, mut changes: M::Changes) {
         let first = self.raw.raft.raft_log.last_index() + 1;
         assert_eq!(first + entries.len() as u64, state.index() + 1, "the future follows the log");
-        // Raft is told of each change of roles as its own entry is applied.
+        // A batch that changes roles is not foreseen, because Raft must be told of each such change
+        // as its own entry is applied.
         if M::role_changes(&mut changes).is_empty() && self.foreseen.len() < MAX_FORESEEN {
             self.foreseen.push_back(Foreseen { first, state: state.clone(), changes });
         }
@@ -269,7 +274,7 @@ impl<M: Machine> Consensus<M> {
         };
         self.heard.insert(from, now);
         if message.msg_type != MessageType::MsgTimeoutNow || self.may_campaign() {
-            // It fails only for an answer from a server that this one does not know yet.
+            // The step fails only for an answer from a server that this one does not know yet.
             let _ = self.raw.step(message);
         }
     }
@@ -281,7 +286,7 @@ impl<M: Machine> Consensus<M> {
         out: &mut impl Output<Machine = M>,
     ) {
         if let Some(batch) = self.disk.finish(result, now, out) {
-            // Sent first: persisting can make raft-rs say more.
+            // The messages are sent first, since `on_persist_ready` can make raft-rs produce more.
             self.send(batch.messages, out);
             self.raw.on_persist_ready(batch.ready);
         }
@@ -338,8 +343,8 @@ impl<M: Machine> Consensus<M> {
         ])
     }
 
-    /// raft-rs asserts that a new leader's log is durable, and a server that cannot write or apply
-    /// would make a useless one.
+    /// A server campaigns only when its disk is idle, since raft-rs asserts that a new leader's log
+    /// is durable. One that cannot write or apply would also make a useless leader.
     fn may_campaign(&self) -> bool {
         self.disk.is_idle() && !self.unreadable && self.leaving == Leaving::No
     }
@@ -351,7 +356,7 @@ impl<M: Machine> Consensus<M> {
     ) {
         let mut ready = self.raw.ready();
         self.send(ready.take_messages(), out);
-        // A new commit index alone is not worth a write: it goes with the next.
+        // A new commit index alone is not worth a write, so it is stored with the next one.
         if ready.must_sync() {
             let mut write = Write { hard_state: self.hard_state(), ..Write::default() };
             if !ready.snapshot().is_empty() {

@@ -12,7 +12,8 @@ use super::{Machine, Output};
 use crate::format::{FormatError, Level};
 use crate::model::{Instant, LogEvent, Mark, NodeId};
 
-/// Work whose time grows with the size of the cluster.
+/// The encoding or decoding of a snapshot. Its time grows with the size of the cluster, so it is
+/// done off the core's thread.
 #[derive(Clone, Debug)]
 pub struct SnapshotJob<M>(Work<M>, Level);
 
@@ -51,7 +52,7 @@ pub(super) struct Snapshots {
     tuning: Tuning,
     /// The index and size of the newest snapshot given to the disk.
     stored: (u64, usize),
-    /// Of the entries applied since the last snapshot was begun.
+    /// The size of the entries applied since the last snapshot was begun.
     pub log_bytes: usize,
     encoding: bool,
     /// The bytes of `Log::offered`.
@@ -78,7 +79,8 @@ impl Snapshots {
         self.senders.next_deadline()
     }
 
-    /// A large state waits for a log of twice its size, which bounds the cost of each entry.
+    /// Whether a snapshot should be taken. A large state waits for a log of twice its size, which
+    /// bounds what snapshots cost for each entry.
     fn is_due(&self, applied: u64) -> bool {
         let (index, bytes) = self.stored;
         let long =

@@ -11,7 +11,7 @@ const HEARTBEAT_TICKS: usize = 10;
 
 pub(super) fn config() -> raft::Config {
     raft::Config {
-        // raft-rs's own beat cannot be put off, so it is as rare as it may be.
+        // raft-rs's own heartbeat cannot be put off, so it is made as rare as raft-rs allows.
         heartbeat_tick: ELECTION_TICKS.start - 1,
         election_tick: ELECTION_TICKS.start,
         min_election_tick: ELECTION_TICKS.start,
@@ -22,9 +22,10 @@ pub(super) fn config() -> raft::Config {
 
 pub(super) struct Ticker {
     last_tick: Instant,
-    /// raft-rs draws its own from the thread's generator, which no seed controls.
+    /// The election time-out. It is drawn here because raft-rs would draw it from the thread's
+    /// generator, which no seed controls.
     election_ticks: usize,
-    /// Since this leader's last heartbeat.
+    /// The ticks since this leader's last heartbeat.
     silent_ticks: usize,
 }
 
@@ -37,8 +38,8 @@ impl Ticker {
         self.silent_ticks = 0;
     }
 
-    /// Runs the ticks up to `now`. A server that was paused stops at the first that does something,
-    /// so that it does not hold ten elections, or two checks of its quorum, on waking.
+    /// Runs the ticks up to `now`. A server that was paused stops at the first tick that does
+    /// something, so that it does not start ten elections, or check its quorum twice, on waking.
     pub fn tick(
         &mut self,
         raw: &mut RawNode<Log>,
@@ -54,7 +55,8 @@ impl Ticker {
         for _ in 0..due.min(ELECTION_TICKS.end) {
             raw.raft.set_randomized_election_timeout(self.election_ticks);
             let acted = raw.tick();
-            // Only a leader counts, and its count starts again at its own beat.
+            // raft-rs counts heartbeat ticks only in a leader, and starts again at each of its own
+            // heartbeats.
             self.silent_ticks = (self.silent_ticks + 1).min(raw.raft.heartbeat_elapsed());
             if acted {
                 self.election_ticks = rng.random_range(ELECTION_TICKS);

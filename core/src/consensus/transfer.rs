@@ -10,10 +10,10 @@ use super::Output;
 use crate::model::{Instant, Mark, NodeId};
 
 const RESEND_INTERVAL: Duration = Duration::from_millis(500);
-/// Sends of one chunk before the transfer is given up.
+/// A transfer is given up after this many unanswered sends of one chunk.
 const MAX_SENDS: u32 = 10;
 
-/// Within one term there is one sender, so this names one transfer's bytes.
+/// Identifies a transfer. A term has one sender, so the term and the index determine the bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct TransferId {
     pub term: u64,
@@ -30,7 +30,7 @@ pub(crate) struct Chunk {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum ChunkAck {
-    /// Send from this offset.
+    /// The receiver has the bytes up to this offset, and wants the rest.
     Received(TransferId, u64),
     /// The receiver's log now reaches the snapshot.
     Installed(TransferId),
@@ -63,12 +63,13 @@ impl Senders {
         self.transfers.clear();
     }
 
-    /// The log must keep what follows this index, or a receiver would need another snapshot at once.
+    /// Returns the index of the oldest snapshot that is being sent. The log must keep what follows
+    /// it, or the receiver would need another snapshot at once.
     pub fn oldest_index(&self) -> Option<u64> {
         self.transfers.values().map(|sending| sending.id.index).min()
     }
 
-    /// True when that completes the transfer.
+    /// Takes an acknowledgement, and returns true if it completes the transfer.
     pub fn acknowledge(&mut self, from: NodeId, ack: ChunkAck) -> bool {
         match (self.transfers.get_mut(&from), ack) {
             (Some(sending), ChunkAck::Installed(id)) if sending.id == id => {
@@ -76,7 +77,8 @@ impl Senders {
             }
             (Some(sending), ChunkAck::Received(id, offset)) if sending.id == id => {
                 let offset = usize::try_from(offset).unwrap_or(usize::MAX).min(sending.bytes.len());
-                // Only progress sends at once, so that duplicated acknowledgements cannot multiply.
+                // Only an acknowledgement of progress sends the next chunk at once, so that
+                // duplicated ones cannot multiply the traffic.
                 if offset > sending.offset && offset < sending.bytes.len() {
                     sending.send_at = Instant::ZERO;
                 }
@@ -127,7 +129,7 @@ impl Receiver {
         Self { id, bytes: BytesMut::new(), received: 0, complete: false }
     }
 
-    /// The whole snapshot, once, when this chunk completes it.
+    /// Takes a chunk, and returns the whole snapshot if this chunk completes it. That happens once.
     pub fn receive(&mut self, from: NodeId, chunk: &Chunk, out: &mut impl Output) -> Option<Bytes> {
         let expected = !self.complete && chunk.offset == self.received;
         if expected {

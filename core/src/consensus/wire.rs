@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::LogEntry;
 use crate::model::NodeId;
 
-/// Terms and indexes never get near this, and raft-rs adds to them unchecked.
+/// A message with a larger term or index is refused. Real ones never get near this, and raft-rs
+/// adds to them unchecked.
 const MAX_COUNTER: u64 = 1 << 62;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,7 +18,7 @@ pub(crate) struct RaftMessage {
     term: u64,
     log_term: u64,
     index: u64,
-    /// They follow `index`.
+    /// The first of these entries is the one after `index`.
     entries: Vec<LogEntry>,
     commit: u64,
     commit_term: u64,
@@ -39,7 +40,7 @@ enum Kind {
     TimeoutNow,
 }
 
-/// In the order of `Kind`.
+/// The pairs are in the order of `Kind`, which indexes them.
 const KINDS: [(Kind, MessageType); 9] = [
     (Kind::Append, MessageType::MsgAppend),
     (Kind::AppendResponse, MessageType::MsgAppendResponse),
@@ -69,7 +70,8 @@ impl RaftMessage {
         })
     }
 
-    /// `None` if raft-rs could panic on it, given that our log ends at `last_index`.
+    /// Returns the message for raft-rs, or `None` if raft-rs could panic on it. `term`, `leads` and
+    /// `last_index` describe this server.
     pub fn into_raft(
         self,
         from: NodeId,
@@ -85,7 +87,8 @@ impl RaftMessage {
             Kind::AppendResponse => {
                 leads && self.term == term && !self.reject && self.index > last_index
             }
-            // raft-rs takes term 0 for that of any index past its log.
+            // raft-rs gives term 0 to any index past its log, so a `log_term` of 0 would match
+            // there.
             Kind::Append => {
                 (self.log_term == 0 && self.index > 0)
                     || self.entries.iter().any(|entry| !(1..=self.term).contains(&entry.term))

@@ -12,24 +12,27 @@ use super::{Format, FormatError, Level, split_version};
 
 /// The name of the newtype by which [`prose`] marks a field.
 pub(super) const PROSE: &str = "$prose";
-/// Of a 64-bit number in postcard.
+/// The most bytes that postcard takes for a 64-bit number.
 const MAX_CHECKSUM_BYTES: usize = 10;
 
-/// The bytes that stand for a value in a hash: those of version 1 if that can express it.
+/// Returns the bytes that stand for a value in a hash. They are those of version 1 if that can
+/// express the value.
 pub fn canonical(value: &impl Serialize) -> Vec<u8> {
     let write = |writer: Writer| writer.write(value, &Shape::Any);
     let written = write(Writer::plain()).or_else(|_| write(Writer::of_version(2)));
     written.expect("version 2 can express every value")
 }
 
-/// FNV-1a of the canonical bytes: the same on every platform, and no defence against forgery.
+/// Returns FNV-1a of the canonical bytes. It is the same on every platform, and is no defence
+/// against forgery.
 pub fn digest(value: &impl Serialize) -> u64 {
     fnv(&canonical(value))
 }
 
 /// Whether the canonical bytes are this many at most.
 pub fn fits_within(value: &impl Serialize, bytes: usize) -> bool {
-    // Plain postcard is measured much faster, and lacks only one byte for each struct.
+    // Plain postcard is measured much faster, and is shorter by only one byte for each struct, so a
+    // value that is far below the limit needs no more.
     let plain = postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default());
     plain.is_ok_and(|plain| plain <= bytes / 8) || canonical(value).len() <= bytes
 }
@@ -40,7 +43,8 @@ pub fn digest_of_meaning(value: &impl Serialize) -> u64 {
     fnv(&written.expect("version 2 can express every value"))
 }
 
-/// For serde's `serialize_with`: words for people, which a release may change. It is stored as it is.
+/// Marks a field, through serde's `serialize_with`, as words for people, which a release may
+/// change. The field is stored as it is, but [`digest_of_meaning`] leaves it out.
 pub fn prose<S: Serializer>(words: &impl Serialize, to: S) -> Result<S::Ok, S::Error> {
     to.serialize_newtype_struct(PROSE, words)
 }
@@ -52,8 +56,8 @@ pub fn with_checksum(encoded: Bytes) -> Bytes {
     whole.expect("a Vec takes a number").into()
 }
 
-/// Decodes what [`with_checksum`] gave, as a node of this level would. Damage is found first, so it
-/// is never taken for the work of a later release.
+/// Decodes what [`with_checksum`] gave, as a node of this level would. The checksum is checked
+/// first, so damage is never taken for the work of a later release.
 pub fn checked<T: Format>(bytes: &[u8], level: Level) -> Result<T, FormatError> {
     let (_, rest) = split_version(T::NAME, bytes, level)?;
     // The checksum's length varies, so each place where it could start is tried.

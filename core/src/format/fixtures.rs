@@ -1,17 +1,18 @@
-//! Tests of today's types against what the release wrote, in `fixtures/formats`. Each format has
-//! one, beside its type.
+//! Checks of today's types against what the release wrote, which is in `fixtures/formats`. Each
+//! format has a test that calls them, beside its type.
 
 use super::read::{Names, Reader};
 use super::shape::{Parts, Shape};
 use super::{Format, Level, Typed, digest_of_meaning, v1};
 
-/// Every released value of the format reads as today's type, is written back to the same bytes, and
-/// loses nothing in version 2. The type has lost no field or variant, and moved or retyped none.
+/// Checks that every released value of the format reads as today's type, is written back to the
+/// same bytes, and loses nothing in version 2. It also checks that the type has not lost, moved or
+/// retyped a field or a variant.
 pub fn check<T: Format>() {
     values(T::NAME).iter().for_each(|bytes| check_value::<T>(bytes, || ()));
 }
 
-/// As [`check`], for one value. `prepare` runs before each reading of it.
+/// Does what [`check`] does, for one value. `prepare` runs before each reading of the value.
 pub fn check_value<T: Format>(released: &[u8], prepare: impl Fn()) {
     let name = T::NAME;
     let shape = v1::format(name).expect("the release had a format of this name");
@@ -28,7 +29,7 @@ pub fn check_value<T: Format>(released: &[u8], prepare: impl Fn()) {
     let again = T::decode(&grown).expect(name);
     assert_eq!(again.encode_at(Level::Two).as_ref(), Ok(&grown), "{name}");
     assert_eq!(digest_of_meaning(&again), meaning, "{name}");
-    // Only a refusal has no way back, since version 2 keeps just its code and its text.
+    // Only a refusal cannot return to version 1, since version 2 keeps just its code and its text.
     match again.encode_at(Level::One) {
         Ok(bytes) => assert_eq!(bytes, released, "{name}"),
         Err(_) => assert!(["log entry", "snapshot"].contains(&name), "{name}"),
@@ -81,7 +82,7 @@ fn locate(path: &str) -> String {
     format!("{}/../fixtures/{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
-/// A part may be renamed. One that has kept its name must have kept its place.
+/// A field or a variant may be renamed, but one that has kept its name must have kept its place.
 fn assert_only_extended(name: &str, released: Parts, today: &[&str]) {
     assert!(released.len() <= today.len(), "{name} has lost a field or a variant");
     for (place, (part, _)) in released.iter().enumerate() {

@@ -32,19 +32,21 @@ use write::Writer;
 /// What a release can read. There is one level for each release.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
-    /// Berth 0.1. Every release reads it, so it is also for a node that does not know the floor.
+    /// The level of Berth 0.1. Every release reads it, so a node that does not know the version
+    /// floor also writes it.
     #[default]
     One = 1,
-    /// Berth 0.2.
+    /// The level of Berth 0.2.
     Two = 2,
 }
 
 /// Something that crosses a process boundary or reaches a disk.
 pub trait Format: Serialize + DeserializeOwned {
-    /// Errors use it, and the frozen layout finds the format by it, so it never changes.
+    /// Errors use this name, and the frozen layout finds the format by it, so it never changes.
     const NAME: &'static str;
 
-    /// For all that the cluster's version floor governs.
+    /// Encodes the value for readers of this level, or fails if it uses something newer. Use it for
+    /// all that the cluster's version floor governs.
     fn encode_at(&self, level: Level) -> Result<Bytes, BeyondFloor> {
         let shape = match level {
             Level::One => const { v1::format(Self::NAME) },
@@ -55,13 +57,14 @@ pub trait Format: Serialize + DeserializeOwned {
         written.map(Bytes::from).map_err(|part| BeyondFloor { part, floor: level })
     }
 
-    /// At the oldest level that can express the value. It is for a reader that no floor speaks for,
-    /// such as a driver that an earlier release started, and for bytes that are signed.
+    /// Encodes the value at the oldest level that can express it. Use it for a reader that the
+    /// version floor does not cover, such as a driver that an earlier release started, and for
+    /// bytes that are signed.
     fn encode(&self) -> Bytes {
         self.encode_oldest().1
     }
 
-    /// As [`Format::encode`], with the level that a reader needs.
+    /// Does what [`Format::encode`] does, and also returns the level that a reader needs.
     fn encode_oldest(&self) -> (Level, Bytes) {
         let mut levels = Level::ALL.into_iter();
         let oldest = levels.find_map(|level| Some((level, self.encode_at(level).ok()?)));
@@ -72,7 +75,7 @@ pub trait Format: Serialize + DeserializeOwned {
         Self::decode_at(bytes, Level::CURRENT)
     }
 
-    /// As a node of this level would.
+    /// Decodes as a node of this level would, refusing a later version.
     fn decode_at(bytes: &[u8], level: Level) -> Result<Self, FormatError> {
         let format = Self::NAME;
         let (reader, shape) = match split_version(format, bytes, level)? {
@@ -106,18 +109,18 @@ pub enum FormatError {
     floor.number()
 )]
 pub struct BeyondFloor {
-    /// The field or the variant.
+    /// The name of the field or the variant that is too new.
     pub part: &'static str,
     pub floor: Level,
 }
 
 impl Level {
-    /// Oldest first.
+    /// Every level that this release knows, oldest first.
     pub const ALL: [Self; 2] = [Self::One, Self::Two];
-    /// This release's own.
+    /// The level of this release.
     pub const CURRENT: Self = Self::Two;
 
-    /// The newest level that is known here and is not above `number`, or else the first.
+    /// Returns the newest known level that is not above `number`, or else the first level.
     pub fn at_most(number: u32) -> Self {
         Self::ALL.into_iter().rfind(|level| level.number() <= number).unwrap_or_default()
     }
@@ -131,13 +134,14 @@ impl Level {
         self as u32
     }
 
-    /// Version 2 can grow, so later levels keep it.
+    /// Returns the version byte of this level. Version 2 can take new fields, so later levels keep
+    /// it.
     pub fn version(self) -> u8 {
         if self == Self::One { 1 } else { 2 }
     }
 }
 
-/// The version, which a node of this level must know, and the rest.
+/// Splits the version byte from the rest, and fails unless a node of this level knows that version.
 fn split_version<'a>(
     format: &'static str,
     bytes: &'a [u8],

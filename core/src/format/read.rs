@@ -13,22 +13,25 @@ pub(super) struct Reader<'de> {
     /// Whether a struct starts with the count of its fields, as in version 2.
     counted: bool,
     names: Names,
-    /// After a failure, the struct or the enum that has more in the input than today's type has.
+    /// After a failure, this names the struct or the enum that has more in the input than today's
+    /// type has.
     outgrown: Option<&'static str>,
 }
 
-/// What is made of the names in a released shape.
+/// What the reader does with the names in a released shape.
 #[derive(Clone, Copy)]
 pub(super) enum Names {
     Ignored,
     /// A variant is found by its name, and not by its position.
     Followed,
-    /// A test is shown each type's name, its released parts, and the names of today's.
+    /// For tests. The function is given each type's name, its released parts, and the names of
+    /// today's parts.
     #[cfg_attr(not(any(test, feature = "testing")), expect(dead_code))]
     Checked(fn(&str, Parts, &[&str])),
 }
 
-/// It is empty because every step returns it, and a larger one slows them all.
+/// The input does not fit the type. The error is empty because every step returns it, and a larger
+/// one slows them all.
 #[derive(Debug, thiserror::Error)]
 #[error("the input does not fit the type")]
 struct Misfit;
@@ -36,12 +39,12 @@ struct Misfit;
 type Read<T> = Result<T, Misfit>;
 
 impl<'de> Reader<'de> {
-    /// Version 1.
+    /// Returns a reader of version 1.
     pub fn plain(input: &'de [u8]) -> Self {
         Self { input, counted: false, names: Names::Ignored, outgrown: None }
     }
 
-    /// Version 2.
+    /// Returns a reader of version 2.
     pub fn counted(input: &'de [u8]) -> Self {
         Self { input, counted: true, names: Names::Ignored, outgrown: None }
     }
@@ -50,7 +53,7 @@ impl<'de> Reader<'de> {
         Self { names, ..self }
     }
 
-    /// The value must take the whole input.
+    /// Reads one value, which must take the whole input.
     pub fn read<T: Deserialize<'de>>(
         mut self,
         format: &'static str,
@@ -103,7 +106,7 @@ impl<'de> Reader<'de> {
         str::from_utf8(self.bytes()?).map_err(|_| Misfit)
     }
 
-    /// Gives the released parts back, unless today's type has lost some.
+    /// Returns the released parts, or fails if today's type has fewer.
     #[inline]
     fn compare(&self, name: &str, released: Parts, today: &[&str]) -> Read<Parts> {
         if let Names::Checked(check) = self.names {
@@ -113,7 +116,7 @@ impl<'de> Reader<'de> {
     }
 }
 
-/// For imbl's collections, whose own decoders allocate whatever length the input claims.
+/// Decodes one of imbl's collections, whose own decoders allocate whatever length the input claims.
 pub fn collect<'de, D: Deserializer<'de>, C>(input: D) -> Result<C, D::Error>
 where
     C: IntoIterator<Item: Deserialize<'de>> + FromIterator<<C as IntoIterator>::Item>,
@@ -128,30 +131,31 @@ where
     Ok(Option::<Vec<C::Item>>::deserialize(input)?.map(C::from_iter))
 }
 
-/// The place of one value.
+/// Reads one value, which has this shape.
 struct Slot<'a, 'de> {
     reader: &'a mut Reader<'de>,
     shape: &'static Shape,
 }
 
-/// The places of the items of a list, a map or a tuple.
+/// Reads the items of a list, a map or a tuple.
 struct Items<'a, 'de> {
     reader: &'a mut Reader<'de>,
-    /// They repeat for as long as there are items.
+    /// The shapes of the items. They repeat for as long as there are items.
     shapes: &'static [&'static Shape],
     index: usize,
     left: usize,
 }
 
-/// The places of a struct's fields.
+/// Reads the fields of a struct.
 struct Fields<'a, 'de> {
     reader: &'a mut Reader<'de>,
-    /// Empty in version 2.
+    /// The fields that the release had. In version 2 there is no released shape, and this is empty.
     released: Parts,
     index: usize,
-    /// How many of them the input has.
+    /// How many fields the input has.
     present: usize,
-    /// The reader's input, and whether that is counted, for when the struct has been read.
+    /// While missing fields are read from a zero byte, this keeps the reader's `input` and
+    /// `counted`. They are put back when the struct has been read.
     resume: Option<(&'de [u8], bool)>,
 }
 
@@ -163,7 +167,7 @@ struct Variant<'a, 'de> {
 }
 
 impl<'a, 'de> Slot<'a, 'de> {
-    /// Reads the length, and gives it with the shape of an item.
+    /// Reads a list's length, and returns it with the shape of an item.
     #[inline]
     fn list(&mut self) -> Read<(usize, &'static [&'static Shape])> {
         let length = take_length(&mut self.reader.input).ok_or(Misfit)?;
@@ -234,7 +238,7 @@ impl<'a, 'de> Slot<'a, 'de> {
         }
     }
 
-    /// `None` if the option is.
+    /// Reads an option's tag, and returns the reader of its contents if it has any.
     #[inline]
     fn inside_option(self) -> Read<Option<Self>> {
         let shape = match self.shape {
@@ -290,7 +294,7 @@ impl<'de> Deserializer<'de> for Slot<'_, 'de> {
         false
     }
 
-    /// The bytes do not describe themselves.
+    /// This always fails, because the bytes do not describe themselves.
     fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Read<V::Value> {
         Err(Misfit)
     }

@@ -1,5 +1,6 @@
-//! A refusal as it is stored. Version 2 has its code and its text, so the enums of refusals can
-//! change. Version 1 has the value of the enum that it released, which is kept as bytes.
+//! A refusal as it is stored. Version 2 stores its code and its text, so that the enums of refusals
+//! can change. Version 1 stores the value of the enum that it released, which is kept here as
+//! bytes.
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
@@ -11,17 +12,18 @@ use super::shape::Shape;
 use super::v1;
 use super::write::Writer;
 
-/// The name by which the writer and the reader know to take one form, with no tag.
+/// A type of this name is a refusal. The writer and the reader then take only the form of their
+/// version, with no tag.
 pub(super) const FORMS: &str = "$refusal";
 pub(super) const TYPED_ONLY: &[&Shape] = &[&Shape::Verbatim(&Shape::Any), &Shape::Omitted];
 pub(super) const TOLD_ONLY: &[&Shape] = &[&Shape::Omitted, &Shape::Any];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RefusalKind {
-    /// Wrong whatever the state.
+    /// The request is wrong whatever the state.
     Invalid,
     NotFound,
-    /// At odds with the state as it is now.
+    /// The request is at odds with the state as it is now.
     Conflict,
     Unauthorized,
     Forbidden,
@@ -37,11 +39,11 @@ pub struct Told {
     pub text: String,
 }
 
-/// The form of version 1.
+/// A refusal in the form of version 1: the bytes of the released enum.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Typed(pub(super) Bytes);
 
-/// What decoding finds.
+/// A stored refusal as decoding finds it, in the form of one version or the other.
 #[derive(Deserialize)]
 #[serde(rename = "$refusal")]
 pub enum RefusalForm {
@@ -50,12 +52,12 @@ pub enum RefusalForm {
 }
 
 impl Typed {
-    /// `None` unless version 1 has a refusal of this name, with these contents.
+    /// Returns `None` unless version 1 has a refusal of this name, with these contents.
     pub fn of(refusal: &impl Serialize) -> Option<Self> {
         Writer::plain().by_name().write(refusal, v1::REFUSALS).ok().map(|bytes| Self(bytes.into()))
     }
 
-    /// `None` if today's enum no longer has a refusal of this name, with these contents.
+    /// Returns `None` if today's enum no longer has a refusal of this name, with these contents.
     pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
         Reader::plain(&self.0).with_names(Names::Followed).read("refusal", v1::REFUSALS).ok()
     }
@@ -71,7 +73,8 @@ impl Typed {
 }
 
 impl RefusalForm {
-    /// The writer keeps the form of its version. With no `typed`, version 1 cannot express it.
+    /// Offers both forms, of which the writer keeps that of its version. With no `typed`, version 1
+    /// cannot express the refusal.
     pub fn serialize<S: Serializer>(
         typed: Option<&Typed>,
         told: &Told,

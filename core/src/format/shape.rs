@@ -4,10 +4,11 @@
 /// A struct's fields, or an enum's variants, with the names that they had in the release.
 pub(super) type Parts = &'static [(&'static str, &'static Shape)];
 
-/// A newtype has the shape of what it wraps, and a map that of a list of pairs.
+/// The layout of one value. A newtype has the shape of what it wraps, and a map that of a list of
+/// pairs.
 #[derive(Debug)]
 pub(super) enum Shape {
-    /// Whatever today's type is.
+    /// There is no released layout to keep to, so any type fits.
     Any,
     Unit,
     Bool,
@@ -53,7 +54,7 @@ impl Shape {
     }
 }
 
-/// One scalar, as postcard has it.
+/// Takes one scalar, in postcard's encoding, from the front of the input.
 pub(super) fn take<'de, T: serde::Deserialize<'de>>(input: &mut &'de [u8]) -> Option<T> {
     let value;
     (value, *input) = postcard::take_from_bytes(input).ok()?;
@@ -73,7 +74,8 @@ pub(super) fn take_number(input: &mut &[u8]) -> Option<u64> {
     }
 }
 
-/// Every item of a list takes a byte or more, so a length that lies is refused before any work.
+/// Takes a list's length. Every item takes a byte or more, so a length that lies is refused before
+/// any work is done.
 #[inline]
 pub(super) fn take_length(input: &mut &[u8]) -> Option<usize> {
     usize::try_from(take_number(input)?).ok().filter(|&length| length <= input.len())

@@ -1,3 +1,5 @@
+//! Tests of the two versions of the format, of the version floor's gate, and of the frozen layout.
+
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
@@ -27,7 +29,7 @@ raft_state!(Shrunk { term: u64, vote: u64 });
 raft_state!(Retyped { term: u32, vote: u64, commit: u64 });
 raft_state!(Demanding { term: u64, vote: u64, commit: u64, pair: (u8, u8) });
 
-/// The released `Item`, less what a `Line` holds, with one more variant.
+/// The released `Item`, without the contents of a `Line`, and with one more variant.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 enum Item {
     Accepted,
@@ -155,8 +157,8 @@ fn a_refusal_that_todays_enum_has_moved_or_lost_keeps_its_code_and_its_kind() {
     assert_eq!(Typed::of(&Refusal::Novel), None);
 }
 
-/// A variant, or an option or a list that is empty or is not. It is named by the struct or the enum
-/// that has it, and the way from there.
+/// One choice that a value can make: a variant, or whether an option or a list is empty. It is
+/// identified by the struct or the enum that has it, and the path from there.
 type Choice = (*const (), Vec<usize>);
 
 /// Notes the choices that the input makes, or with no input every choice that the shape has.

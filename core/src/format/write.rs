@@ -1,5 +1,6 @@
-//! From a value to bytes, in either version. With a released shape it writes only what that release
-//! can read, and fails on anything else. That failure is what the version floor refuses by.
+//! From a value to bytes, in either version. Given a released shape, the writer writes only what
+//! that release can read, and fails on anything else. That failure is how the version floor refuses
+//! what is too new.
 
 use postcard::ser_flavors::Flavor;
 use serde::{Serialize, ser};
@@ -7,7 +8,7 @@ use serde::{Serialize, ser};
 use super::shape::{Parts, Shape};
 use super::{digest, refusal, v1};
 
-/// Most messages and log entries fit in it.
+/// Most messages and log entries fit in this many bytes.
 const FIRST_ALLOCATION_BYTES: usize = 128;
 
 pub(super) struct Writer {
@@ -17,11 +18,12 @@ pub(super) struct Writer {
     /// Whether a variant is found in the shape by its name, and not by its position.
     by_name: bool,
     skips_prose: bool,
-    /// After a failure, the field or the variant that the shape lacks.
+    /// After a failure, this names the field or the variant that the shape lacks.
     lacking: &'static str,
 }
 
-/// It is empty because every step returns it, and a larger one slows them all.
+/// The value does not fit the shape. The error is empty because every step returns it, and a larger
+/// one slows them all.
 #[derive(Debug, thiserror::Error)]
 #[error("the value does not fit the shape")]
 struct Misfit;
@@ -29,14 +31,14 @@ struct Misfit;
 type Written<T = ()> = Result<T, Misfit>;
 
 impl Writer {
-    /// It starts with the version byte.
+    /// Returns a writer whose output starts with the version byte.
     pub fn of_version(version: u8) -> Self {
         let mut writer = Self { counted: version > 1, ..Self::plain() };
         writer.out.push(version);
         writer
     }
 
-    /// Version 1, with no version byte.
+    /// Returns a writer of version 1 that writes no version byte.
     pub fn plain() -> Self {
         let out = Vec::with_capacity(FIRST_ALLOCATION_BYTES);
         Self { out, counted: false, by_name: false, skips_prose: false, lacking: "a value" }
@@ -50,7 +52,7 @@ impl Writer {
         Self { skips_prose: true, ..self }
     }
 
-    /// The error is the field or the variant that the shape lacks.
+    /// Writes one value. The error names the field or the variant that the shape lacks.
     pub fn write(
         mut self,
         value: &impl Serialize,
@@ -93,26 +95,26 @@ impl Writer {
     }
 }
 
-/// The place of one value.
+/// Writes one value, which must have this shape.
 struct Slot<'a> {
     writer: &'a mut Writer,
     shape: &'static Shape,
 }
 
-/// The places of the items of a list, a map or a tuple.
+/// Writes the items of a list, a map or a tuple.
 struct Items<'a> {
     writer: &'a mut Writer,
-    /// They repeat for as long as there are items.
+    /// The shapes of the items. They repeat for as long as there are items.
     shapes: &'static [&'static Shape],
     index: usize,
 }
 
-/// The places of a struct's fields.
+/// Writes the fields of a struct.
 struct Fields<'a> {
     writer: &'a mut Writer,
     released: Option<Parts>,
     index: u8,
-    /// Where the count goes.
+    /// The position in the output of the count of fields.
     start: usize,
     /// How many fields there are up to the last that is not zero, and where that one ends.
     kept: (u8, usize),
@@ -128,7 +130,7 @@ impl<'a> Slot<'a> {
         self
     }
 
-    /// Writes the tag, and gives the place of the variant's contents.
+    /// Writes the tag, and returns the writer of the variant's contents.
     #[inline]
     fn variant(self, of: &str, index: u32, name: &'static str) -> Written<Self> {
         let Self { writer, shape } = self.named(of);
@@ -147,7 +149,7 @@ impl<'a> Slot<'a> {
         Ok(Self { writer, shape })
     }
 
-    /// Writes the length, and gives the shape of an item.
+    /// Writes a list's length, and returns the shape of an item.
     #[inline]
     fn list(&mut self, length: Option<usize>) -> Written<&'static [&'static Shape]> {
         self.writer.number(length.ok_or(Misfit)? as u64)?;
@@ -358,12 +360,14 @@ impl Items<'_> {
 /// A field that is being written: where it starts, and whether the release lacks it.
 struct Begun {
     at: usize,
-    /// With whether structs were counted before it.
+    /// This is `Some` if the release lacks the field. It keeps the writer's `counted`, to be put
+    /// back afterwards.
     added: Option<bool>,
 }
 
 impl Fields<'_> {
-    /// The work around the value is apart, so that it is not compiled again for every type.
+    /// The work before and after the value is in other functions, so that it is not compiled again
+    /// for every type.
     #[inline]
     fn field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Written {
         let (shape, begun) = self.begin();
@@ -455,7 +459,7 @@ macro_rules! fields {
                 self.field(name, value)
             }
 
-            /// The fields after it would be read in the wrong places.
+            /// A field cannot be skipped, because those after it would be read in the wrong places.
             fn skip_field(&mut self, name: &'static str) -> Written {
                 panic!("{name} is stored, and so cannot have `skip_serializing_if`")
             }
@@ -476,7 +480,7 @@ impl ser::Error for Misfit {
     }
 }
 
-/// Lets postcard write scalars at the end of what there is.
+/// Lets postcard write scalars at the end of the output.
 struct Append<'a>(&'a mut Vec<u8>);
 
 impl Flavor for Append<'_> {

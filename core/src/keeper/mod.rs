@@ -17,9 +17,11 @@ pub use protocol::{
 use crate::model::spec::Driver;
 use crate::model::{Epoch, Exit, Instant, LeaseId, SELF_KILL_DELAY, TreeId, earliest};
 
-/// How long a keeper with no node and nothing to keep stays, unless its lease has a later deadline.
+/// How long a keeper stays when it has no node and no trees. It stays longer if its lease has a
+/// later deadline.
 const LINGER: Duration = Duration::from_secs(5);
-/// Between attempts to stop a fenced resource that has outlived its lease.
+/// The pause between attempts to stop a resource that must go, such as a fenced one that has
+/// outlived its lease.
 const KILL_RETRY: Duration = Duration::from_secs(5);
 const FEED_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -40,7 +42,7 @@ pub enum Input {
         tree: TreeId,
         exit: Exit,
     },
-    /// Its driver could not carry out a `Terminate` or a `Kill`.
+    /// The tree's driver could not carry out a `Terminate` or a `Kill`.
     StopFailed {
         tree: TreeId,
         reason: String,
@@ -51,7 +53,7 @@ pub enum Input {
     },
 }
 
-/// To be carried out in order.
+/// What the keeper's shell must do. Effects are carried out in order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
     Notify(Notice),
@@ -73,21 +75,23 @@ pub enum Effect {
     Quit,
 }
 
-/// It can be carried across an exec. `Input::Detached` must then come first.
+/// The keeper's state. It can be carried across an exec of a new binary, after which the first
+/// input must be `Input::Detached`.
 #[derive(Serialize, Deserialize)]
 pub struct Keeper {
     born: Instant,
     lease: Option<KeptLease>,
-    /// No lease up to this one is ever held again.
+    /// The newest lease that is over. Neither it nor an earlier one is ever kept again.
     lapsed: LeaseId,
     trees: BTreeMap<TreeId, Tree>,
     exits: BTreeMap<TreeId, Exit>,
-    /// An exec deletes the timer.
+    /// When the self-kill timer fires. It is not carried across an exec, since that deletes the
+    /// timer.
     #[serde(skip)]
     self_kill_at: Option<Instant>,
     detached_since: Option<Instant>,
     shutting_down: bool,
-    /// `None` without a watchdog.
+    /// When the watchdog is next fed, or `None` if there is no watchdog.
     next_feed: Option<Instant>,
 }
 
@@ -97,13 +101,16 @@ struct Tree {
     pid: Option<u32>,
     adopted: bool,
     fate: TreeFate,
-    /// It has outlived its lease or its keeper, and is stopped until that succeeds.
+    /// The tree has outlived its lease or its keeper, so the keeper tries to stop it until that
+    /// succeeds.
     doomed: bool,
-    /// The kernel ends it by itself, unless its lifetime is extended.
+    /// The tree is a fenced address, which the kernel removes by itself unless its lifetime is
+    /// extended.
     fades: bool,
-    /// The container that it runs inside.
+    /// The container that the tree runs inside, if any.
     host: Option<TreeId>,
-    /// Why it did not stop there. It then ends with its container, which is killed for it.
+    /// Why the tree did not stop inside its container. It then ends with the container, which is
+    /// killed for that purpose.
     stranded: Option<String>,
 }
 
@@ -131,13 +138,14 @@ impl Keeper {
         }
     }
 
-    /// It is fed only while nothing fenced has outlived its lease, so the machine resets if such a
-    /// resource will not stop.
+    /// Starts to feed the watchdog. It is fed only while nothing fenced has outlived its lease, so
+    /// the machine resets if such a resource will not stop.
     pub fn feed_watchdog(&mut self) {
         self.next_feed = Some(self.born);
     }
 
-    /// A resource that an earlier keeper started and did not see stop. Call it before `handle`.
+    /// Takes on a resource that an earlier keeper started and did not see stop, in order to stop
+    /// it. Call this before `handle`.
     pub fn inherit(&mut self, id: TreeId, fenced: bool) {
         let tree =
             Tree { fenced, fate: TreeFate::KillAt(self.born), doomed: true, ..Tree::default() };
@@ -251,7 +259,8 @@ impl Keeper {
                     ..Tree::default()
                 };
                 self.trees.insert(launch.tree, tree);
-                // Armed first: the keeper could freeze between the two effects.
+                // The timer is armed first, because the keeper could freeze between the two
+                // effects.
                 self.arm(effects);
                 effects.push(Effect::Spawn(launch));
             }

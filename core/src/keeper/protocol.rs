@@ -15,6 +15,7 @@ use crate::model::{
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
+    /// Keep this lease until its deadline. Each renewal comes as one of these.
     Hold(KeptLease),
     /// The cluster has ended this lease.
     Lapse(LeaseId),
@@ -22,7 +23,7 @@ pub enum Order {
         lease: LeaseId,
         launch: Box<Launch>,
     },
-    /// Ask it to stop, and kill it after `grace`.
+    /// Ask the tree to stop, and kill it after `grace`.
     Stop {
         tree: TreeId,
         grace: Duration,
@@ -32,13 +33,13 @@ pub enum Order {
         tree: TreeId,
         lease: LeaseId,
     },
-    /// It has been demoted.
+    /// The resource has been demoted, and no longer dies with the lease.
     Unfence(TreeId),
     Limit {
         epoch: Epoch,
         limits: Limits,
     },
-    /// The epoch is over, and has no tree left.
+    /// The epoch is over and has no tree left, so its exits and what its trees shared can go.
     Forget(Epoch),
     /// Cease to supervise an adopted resource that is up, and leave it running.
     LetGo(TreeId),
@@ -52,6 +53,7 @@ pub enum Notice {
         lease: Option<KeptLease>,
         trees: Vec<TreeStatus>,
     },
+    /// The answer to an `Order::Hold`: the lease that the keeper now has.
     Holding(KeptLease),
     /// This lease and all before it are over, and their fenced trees have been sent SIGKILL.
     Lapsed(LeaseId),
@@ -64,7 +66,7 @@ pub enum Notice {
         tree: TreeId,
         exit: Exit,
     },
-    /// It may still be up, and takes another `Order::Stop`.
+    /// The tree may still be up, and can be given another `Order::Stop`.
     StopFailed {
         tree: TreeId,
         reason: String,
@@ -82,7 +84,7 @@ impl Format for Notice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeptLease {
     pub id: LeaseId,
-    /// Newer terms replace the deadline, even by an earlier one.
+    /// The version of the lease's terms. Newer terms replace the deadline, even by an earlier one.
     pub terms: Version,
     pub deadline: Option<Instant>,
 }
@@ -92,18 +94,19 @@ pub struct Launch {
     pub tree: TreeId,
     pub workload: FullName,
     pub slot: u32,
-    /// The resource that it is, or whose command it is.
+    /// The resource that the tree is, or whose command it is.
     pub resource: Option<Name>,
     pub fenced: bool,
-    /// It is a standby resource that an `Order::Fence` may follow.
+    /// The tree is a standby resource, which an `Order::Fence` may later fence.
     pub promotable: bool,
-    /// For a fenced address: the lease's deadline, which the keeper fills in.
+    /// When a fenced address ends by itself. The keeper fills in the lease's deadline.
     pub until: Option<Instant>,
-    /// A process, for anything but a `Part::Resource`.
+    /// What to run. For anything but a `Part::Resource`, this is a process.
     pub driver: Driver,
-    /// For a resource, what to take over. For a command, the adopted container that it runs in.
+    /// For a resource, this is what to take over. For a command, it is the adopted container that
+    /// the command runs in.
     pub found: Option<Found>,
-    /// For a script that is taken over: the command that says whether it is there, and its time-out.
+    /// The command that says whether a script that is taken over is running, with its time-out.
     pub status: Option<(Vec<String>, Duration)>,
     pub env: BTreeMap<String, String>,
     /// More variables, sealed to the node.
@@ -111,27 +114,29 @@ pub struct Launch {
     pub user: Option<String>,
     pub working_dir: Option<String>,
     pub place: Enclosure,
-    /// For a volume resource: its directory.
+    /// The directories to mount. For a volume resource, this is the volume's own directory.
     pub binds: Vec<Bind>,
-    /// These three are for a container.
+    /// `forwards`, `overlay` and `gpus` are used only for a container.
     pub forwards: Vec<Forward>,
     pub overlay: Option<std::net::Ipv4Addr>,
     pub gpus: Vec<u32>,
     pub stop_signal: i32,
     pub stop_timeout: Duration,
-    /// Whether the preparation of its epoch wrote files.
+    /// Whether files were written when the tree's epoch was prepared.
     pub has_files: bool,
-    /// Shared by every tree of its epoch.
+    /// These limits are shared by every tree of the epoch.
     pub limits: Limits,
-    /// False for a health check, whose output would drown the instance's.
+    /// Whether the output is kept. That of a health check is not, since it would drown the
+    /// instance's.
     pub logged: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Enclosure {
-    /// In namespaces of its own.
+    /// The tree runs in namespaces of its own.
     Apart,
-    /// In the machine's namespaces, where what it starts or mounts stays when it has ended.
+    /// The tree runs in the machine's namespaces, where what it starts or mounts stays when it has
+    /// ended.
     Machine,
     Container(TreeId),
 }
@@ -139,7 +144,7 @@ pub enum Enclosure {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bind {
     pub root: String,
-    /// It is made if it is missing, and must not lead out of `root`.
+    /// A directory under `root`. It is made if it is missing, and must not lead out of `root`.
     pub subpath: Option<String>,
     pub path: String,
     pub read_only: bool,
@@ -155,7 +160,7 @@ pub struct Forward {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
-    /// Its share when CPU is short.
+    /// The epoch's share of the CPU when there is not enough for all.
     pub cpu_weight: MilliCpu,
     pub cpu: Option<MilliCpu>,
     pub memory: Option<ByteCount>,
@@ -165,7 +170,7 @@ pub struct Limits {
 pub struct TreeStatus {
     pub tree: TreeId,
     pub fenced: bool,
-    /// `None` while it is starting.
+    /// This is `None` while the tree is starting.
     pub pid: Option<u32>,
     pub adopted: bool,
     pub stopping: bool,
@@ -178,7 +183,7 @@ impl Launch {
         if let Enclosure::Container(container) = self.place { Some(container) } else { None }
     }
 
-    /// What it takes over, in place of starting anything.
+    /// Returns what the tree takes over, if it does that in place of starting anything.
     pub fn adopts(&self) -> Option<&Found> {
         self.found.as_ref().filter(|_| matches!(self.tree.part, Part::Resource(_)))
     }

@@ -1,3 +1,5 @@
+//! Tests of the keeper: deadlines, fencing, stopping and quitting.
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -58,7 +60,7 @@ fn handle(keeper: &mut Keeper, millis: u64, input: Input) -> Vec<Effect> {
     effects
 }
 
-/// Holds lease 1 until 4 s, and runs one fenced tree and one other.
+/// Returns a keeper that has lease 1 until 4 s, and runs one fenced tree and one other.
 fn busy() -> Keeper {
     let mut keeper = Keeper::new(at(0));
     for input in [Input::Attached, hold(1, 1, 4000), start(1, FENCED), start(1, UNFENCED)] {

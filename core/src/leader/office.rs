@@ -47,7 +47,8 @@ pub(crate) struct Office {
     pub term: u64,
     pub rounds: Rounds,
     future: State,
-    /// Of the applied state. A raise that is only proposed may never commit, so it allows nothing.
+    /// The version floor of the applied state. A raise that is only proposed may never commit, so
+    /// it allows nothing.
     floor: Level,
     clock: ClusterClock,
     proposals: Vec<LogEntry>,

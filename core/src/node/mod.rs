@@ -91,7 +91,8 @@ impl Node {
         self.agent.is_ready() && (self.server.is_none() || self.leader().is_some())
     }
 
-    /// It comes last, because this very input may have raised the floor and used what that allows.
+    /// Stamps the version floor on the effects. This comes last, because the same input may have
+    /// raised the floor and used what that allows.
     fn set_floor(&self, effects: &mut [Effect]) {
         let floor = Level::at_most(self.agent.directory().floor).min(self.level);
         for effect in effects {

@@ -1,3 +1,5 @@
+//! Tests of one whole node with its keeper.
+
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
@@ -26,7 +28,7 @@ struct Alone {
     now: Instant,
     inputs: VecDeque<Input>,
     stored: Stored,
-    /// That of the last write.
+    /// The version floor of the last write.
     floor: Level,
     /// The results of the changes that have been answered.
     results: Vec<Result<Outcome, Refusal>>,
@@ -104,7 +106,7 @@ impl Alone {
         }
     }
 
-    /// It takes time, as on a real clock: a renewal is known by when it was sent.
+    /// Each step takes time, as on a real clock, because a renewal is known by when it was sent.
     fn step(&mut self, input: Input) {
         self.now = self.now + Duration::from_micros(1);
         let mut effects = Vec::new();

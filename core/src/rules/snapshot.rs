@@ -16,8 +16,8 @@ use crate::state::{
     RevisionTable, Secret, State, Subject, Volume, Workload,
 };
 
-/// A checksum follows it. Records are trusted to agree with each other, so damage must not pass for
-/// data.
+/// The stored form of the state, which a checksum follows. The records are trusted to agree with
+/// each other, so damage must not pass for data.
 #[derive(Serialize, Deserialize)]
 struct Snapshot {
     revisions: Vec<Arc<Revision>>,
@@ -57,14 +57,14 @@ impl Format for Snapshot {
     const NAME: &'static str = "snapshot";
 }
 
-/// Equal on every replica at the same version, whatever its release's wording, and whichever format
-/// it was stored in. It visits every record.
+/// Returns a digest that is equal on every replica at the same version, whatever its release's
+/// wording, and whichever format it was stored in. It visits every record.
 pub fn digest(state: &State) -> u64 {
     format::digest_of_meaning(&take(state))
 }
 
-/// A table whose indexes are not what a snapshot would rebuild. Lookups may hide a stale
-/// entry, so the simulator could not find one otherwise. It visits every record.
+/// Names a table whose indexes are not what a snapshot would rebuild, if there is one. Lookups may
+/// hide a stale entry, so the simulator could not find one otherwise. It visits every record.
 pub fn table_with_stale_index(state: &State) -> Option<&'static str> {
     let rebuilt = decode(&encode(state)).expect("a snapshot decodes");
     let tables = |state: &State| {
@@ -86,7 +86,7 @@ pub fn table_with_stale_index(state: &State) -> Option<&'static str> {
     pairs.find(|(kept, rebuilt)| kept != rebuilt).map(|((table, _), _)| table)
 }
 
-/// At the level of its floor. It visits every record.
+/// Encodes the state at the level of its version floor. It visits every record.
 pub fn encode(state: &State) -> Bytes {
     encode_at(state, state.level())
 }
@@ -100,7 +100,7 @@ pub(super) fn encode_at(state: &State, level: Level) -> Bytes {
     format::with_checksum(encoded.expect("only entries that the floor allows have made the state"))
 }
 
-/// As a node of this level would.
+/// Decodes a snapshot as a node of this level would.
 pub(super) fn decode_at(bytes: &[u8], level: Level) -> Result<State, FormatError> {
     let Snapshot { revisions, records } = format::checked(bytes, level)?;
     let garbled = || FormatError::Garbled { format: Snapshot::NAME };
@@ -108,7 +108,8 @@ pub(super) fn decode_at(bytes: &[u8], level: Level) -> Result<State, FormatError
     for record in records {
         restore(&mut state, record, &revisions).ok_or_else(garbled)?;
     }
-    // It could not be written again if it had more than its own floor allows.
+    // A snapshot in a version that its own floor does not allow is refused, since the state could
+    // not be written again.
     if bytes[0] > state.level().version() { Err(garbled()) } else { Ok(state) }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Blame, Orchestration};
 use crate::model::{FullName, OrchestrationId, WallTime};
 
-/// How many are remembered once they have ended.
+/// How many orchestrations are remembered once they have ended.
 pub const MAX_ENDED_ORCHESTRATIONS: usize = 2048;
 
 /// An orchestration that is over.
@@ -18,11 +18,11 @@ pub struct Ending {
     pub orchestration: Orchestration,
     pub at: WallTime,
     pub verdict: Verdict,
-    /// Why it did not succeed, or what a success left undone.
+    /// Why the orchestration did not succeed, or what a success left undone.
     #[serde(serialize_with = "crate::format::prose")]
     pub reason: Option<String>,
     pub blame: Option<Blame>,
-    /// The rollback that its failure began.
+    /// The rollback that the orchestration's failure began.
     pub followed_by: Option<OrchestrationId>,
 }
 
@@ -38,7 +38,7 @@ pub enum Verdict {
 pub struct Endings(Vector<Arc<Ending>>);
 
 impl Endings {
-    /// In the order in which they ended.
+    /// The orchestrations, in the order in which they ended.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Ending> {
         self.0.iter().map(Arc::as_ref)
     }
@@ -51,7 +51,7 @@ impl Endings {
         self.0.iter()
     }
 
-    /// The oldest goes to make room.
+    /// Adds an ending. If the table is full, the oldest goes.
     pub(crate) fn push(&mut self, record: Arc<Ending>) {
         if self.0.len() == MAX_ENDED_ORCHESTRATIONS {
             self.0.pop_front();

@@ -22,19 +22,19 @@ pub enum KeyHolder<'a> {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Vault {
     pub(crate) authority: Plain,
-    /// Its own generation's too.
+    /// The private key of each generation that is still needed, the current one included.
     pub(crate) keys: BTreeMap<Generation, SecretKey>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Keyring {
     pub generation: Generation,
-    /// New secrets are sealed to it.
+    /// New secrets are sealed to this key.
     pub public: PublicKey,
     pub recovery_key: PublicKey,
     holders: BTreeMap<NodeId, Sealed>,
     recovery: Sealed,
-    /// A [`job::Vault`], sealed to `public`.
+    /// A [`Vault`], sealed to `public`.
     vault: Sealed,
 }
 
@@ -94,7 +94,8 @@ impl Vault {
         key.and_then(|key| cipher.open(key, &version.sealed)).ok_or(Locked::Damaged)
     }
 
-    /// Under a new key.
+    /// Seals the vault under a new cluster key, and that key to each server and to the recovery
+    /// key.
     pub(crate) fn close(
         mut self,
         cipher: &mut impl Cipher,
@@ -107,7 +108,8 @@ impl Vault {
         let holders = servers.iter().map(|(&node, &to)| (node, cipher.seal(to, &*key.0))).collect();
         let recovery = cipher.seal(recovery_key, &*key.0);
         self.keys.insert(generation, key);
-        // At its full size, since a vector that grows leaves copies behind.
+        // The buffer is made at its full size, since a vector that grows leaves copies of the keys
+        // behind.
         let size = postcard::serialize_with_flavor(&self, postcard::ser_flavors::Size::default());
         let mut plain = Zeroizing::new(vec![0; size.expect("a counter takes any record")]);
         postcard::to_slice(&self, &mut plain).expect("it was measured");

@@ -141,12 +141,13 @@ pub(crate) struct Head {
     pub root_key: [u8; 32],
     pub floor: u32,
     pub incarnation: Version,
-    /// Until then, a lease of the incarnation before may be in force.
+    /// No lease is granted before this time, since one of the previous incarnation may be in force
+    /// until then.
     pub no_lease_before: ClusterTime,
     pub rotation_asked: bool,
     pub directory_version: Version,
     pub directory_last_node: NodeId,
-    /// The journal has every change after this.
+    /// The journal has every change after this version.
     pub journal_floor: Version,
     pub last_node: u64,
     pub last_slice: Option<u32>,
@@ -166,7 +167,7 @@ impl State {
         self.head.time
     }
 
-    /// A cluster time by the wall clock of the last entry's leader, for display.
+    /// Converts a cluster time for display, by the wall clock of the last entry's leader.
     pub fn wall_time_of(&self, time: ClusterTime) -> WallTime {
         let millis = |span: std::time::Duration| span.as_millis() as i64;
         let ahead = millis(time.since(self.head.time)) - millis(self.head.time.since(time));
@@ -242,7 +243,8 @@ impl State {
         Level::at_most(self.head.floor)
     }
 
-    /// False for an id that this state has yet to hear of.
+    /// Whether the node has been removed. This is false for an id that the state has yet to hear
+    /// of.
     pub fn is_removed(&self, node: NodeId) -> bool {
         self.members.get(node).map_or(node.0 <= self.head.last_node, |member| member.removed)
     }

@@ -40,7 +40,7 @@ impl Format for Message {
 /// Messages of one lane should keep their order, and must not wait behind those of the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
-    /// Small, and what leases and leadership depend on.
+    /// The small messages that leases and leadership depend on.
     Urgent,
     Bulk,
 }
@@ -58,17 +58,17 @@ pub(crate) enum Body {
     Vitals(ReadTicket, BTreeMap<NodeId, Vitals>),
 }
 
-/// From any node's agent. It speaks only for the node that sent it.
+/// What any node's agent says to a server. An agent speaks only for its own node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(strum::EnumCount))]
 pub(crate) enum ToServer {
     Heartbeat(Heartbeat),
     Report(Report),
-    /// Asks for those of these placements and errands.
+    /// The node asks for the secrets of these placements and errands.
     Secrets(Vec<Epoch>),
-    /// Asks for its next one.
+    /// The node asks for its next certificate.
     Certificate,
-    /// Asks for certificates, each as a workload and its secret.
+    /// The node asks for the TLS certificates of routes, each named by its workload and its secret.
     RouteSecrets(Vec<(FullName, FullName)>),
     Lookup(FullName),
 }
@@ -76,7 +76,7 @@ pub(crate) enum ToServer {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Heartbeat {
     pub renewal: Option<Renewal>,
-    /// The versions that the node has.
+    /// The versions that the node has of its assignments, the directory and its routes.
     pub assignments: Version,
     pub directory: Version,
     pub routes: Version,
@@ -118,11 +118,11 @@ pub(crate) enum ToAgent {
     Assignments(Box<AssignmentUpdate>),
     Renewed(Renewed),
     Directory(Directory),
-    /// Sealed to the node.
+    /// The secrets of one epoch, sealed to the node.
     Secrets(Epoch, BTreeMap<Name, Sealed>),
     Certificate(Bytes),
     Routes(RouteUpdate),
-    /// With its stamp, and sealed to the node.
+    /// A route's certificate, sealed to the node, with the number that changes with its value.
     RouteSecret(FullName, u64, Sealed),
     Endpoints(FullName, Endpoints),
 }
@@ -133,9 +133,9 @@ pub(crate) enum ToAgent {
 pub enum MessageKind {
     Raft,
     Snapshot,
-    /// On its way to the leader.
+    /// A heartbeat or a renewal, on its way to the leader.
     Renewal,
-    /// The leader's, to renewals and reads.
+    /// The leader's answer to renewals and reads.
     Answer,
     Report,
     Request,

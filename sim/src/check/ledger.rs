@@ -36,7 +36,8 @@ impl Size {
         Self::of(&template.demand, devices.into_iter().map(|device| (device, share.into())))
     }
 
-    /// Of all the trees of its epoch, under the limits that its keeper last set.
+    /// The size of all the trees of this tree's epoch together, under the limits that its keeper
+    /// last set.
     fn of_tree(tree: &Tree) -> Self {
         let (mut size, limits) =
             (Self::of_instance(&tree.revision.spec.template, tree.gpus()), tree.launch.limits);
@@ -144,7 +145,7 @@ pub(super) fn recount(state: &State) -> BTreeMap<NodeId, Count> {
 }
 
 impl Checker for Ledger {
-    /// On every server, since each rebuilds its own from a snapshot.
+    /// Every server is checked, since each rebuilds its own ledger from a snapshot.
     fn applied(&mut self, world: &World, server: usize, state: &State) -> Verdict {
         for (node, counted) in recount(state) {
             let booked = Count::in_ledger(state, node);
@@ -187,7 +188,7 @@ impl Checker for Capacity {
     }
 }
 
-/// What `plan` and `plan --without` would tell a client holds up too.
+/// Checks that what `plan` and `plan --without` would tell a client overfills no node either.
 fn previews_fit(world: &World, state: &State, group: &Group) -> Verdict {
     let after = leader::preview(state, group, Default::default())
         .map_or_else(|_| state.clone(), |preview| preview.after);

@@ -1,6 +1,6 @@
-//! What one server that took requests one at a time would answer. It knows names, revisions, holds
-//! and the queue, and nothing of room: a refusal that it has no word for may come at any time, and
-//! must change nothing.
+//! What one server that took requests one at a time would answer. The model knows names, revisions,
+//! reservations and the queue, and nothing of room: a refusal that it has no word for may come at
+//! any time, and must change nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -26,7 +26,7 @@ const MODELLED_REFUSALS: [&str; 9] = [
     "reservation_not_found",
     "reservation_differs",
     "volume_not_found",
-    // No client gives cause for these two.
+    // No client gives cause for these two, so the model never allows them.
     "request_id_reused",
     "overtaken",
 ];
@@ -48,12 +48,14 @@ pub(super) struct Model {
 /// Which spec each rollback went back to. That depends on what had worked, which no client sees.
 #[derive(Default)]
 pub(super) struct Rollbacks {
-    /// The name, its revision and spec until then, its spec after, and the entry that did it. A
-    /// name that is deleted and used again has the same revision numbers twice.
+    /// For each rollback: the workload's name, its revision and spec until then, its spec after,
+    /// and the entry that did it. The entry is needed because a name that is deleted and used again
+    /// has the same revision numbers twice.
     made: BTreeSet<(FullName, u32, Spec, Spec, Version)>,
     /// The revisions whose rollouts failed, and were rolled back unasked.
     failed: BTreeSet<(FullName, u32)>,
-    /// The revisions that were gone before any state showed them, and so what they went back to.
+    /// The revisions that were gone before any state showed them, so that what they went back to is
+    /// not known.
     unseen: BTreeSet<(FullName, u32)>,
 }
 
@@ -61,10 +63,10 @@ pub(super) struct Rollbacks {
 struct Workload {
     revision: u32,
     spec: Spec,
-    /// No later than the true time of its creation.
+    /// A true time that is no later than the workload's creation.
     born: Duration,
     earlier: BTreeSet<Spec>,
-    /// It is being purged, and so may go at any time.
+    /// The workload is being purged, and so may go at any time.
     doomed: bool,
 }
 
@@ -74,19 +76,19 @@ struct Hold {
     specs: Specs,
     nodes: Vec<NodeName>,
     ttl: Duration,
-    /// The true time from which it may expire.
+    /// The true time from which the reservation may expire.
     safe_until: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Spec {
-    /// Of all but its replicas and its routes.
+    /// A digest of all of the spec but its replicas and its routes.
     digest: u64,
     /// A bit for each claim that can be released.
     claims: u64,
-    /// The least, the target and the most.
+    /// The least, the target and the most replicas.
     replicas: Option<[u32; 3]>,
-    /// The least age at which it may delete itself.
+    /// The least age at which the workload may delete itself.
     lifespan: Option<Duration>,
 }
 
@@ -117,7 +119,8 @@ impl Rollbacks {
         }
     }
 
-    /// Each must be one that the workload has had. `entry` is that of the request, if one was made.
+    /// The specs that a rollback may have gone back to, each of which the workload must have had.
+    /// `entry` is that of the request, if one was made.
     fn targets(&self, name: &FullName, workload: &Workload, entry: Option<Version>) -> Vec<Specs> {
         let made = self.made.iter().filter(|(of, number, from, to, version)| {
             (of, *number, *from) == (name, workload.revision, workload.spec)
@@ -135,7 +138,7 @@ impl Model {
         Self { lease, ..Self::default() }
     }
 
-    /// The model after the request, if it could give this reply.
+    /// The model after the request, or `None` if it could not give this reply.
     pub fn explain(
         &self,
         request: &Request,
@@ -285,7 +288,7 @@ impl Model {
         objections.into_iter().filter(|&(_, applies)| applies).map(|(code, _)| code).collect()
     }
 
-    /// True if the outcome is the right one.
+    /// Makes the change in the model. Returns `Some(true)` only if the outcome is the right one.
     fn make(
         &mut self,
         change: &Change,
@@ -359,7 +362,7 @@ impl Model {
         Some(true)
     }
 
-    /// The specs that it changes.
+    /// The specs that a release changes, as it leaves them.
     fn after_release(&self, change: &RoutingChange) -> Specs {
         let claimants = self.workloads.iter().filter(|(name, it)| releases(change, name, &it.spec));
         claimants
@@ -374,7 +377,8 @@ impl Model {
         self.queue.retain(|queued, _| queued.iter().all(|(queued, _)| queued != name));
     }
 
-    /// Returns each workload's revision and verdict.
+    /// Writes the specs. Returns each workload's revision, and whether it was created, updated or
+    /// unchanged.
     fn declare(&mut self, specs: &Specs, called: Duration) -> Vec<(u32, Revised)> {
         self.queue.retain(|queued, _| overlap(queued, specs) == 0);
         let declare = |(name, spec): &(FullName, Spec)| {
@@ -443,7 +447,7 @@ fn releases(change: &RoutingChange, name: &FullName, spec: &Spec) -> bool {
         && !matches!(change, RoutingChange::ReleaseIpLease(of, _) if of != name)
 }
 
-/// The fastest clock gains 5%.
+/// The earliest true time at which `span` can be over, since the fastest clock gains 5%.
 fn safe_until(from: Duration, span: Duration) -> Duration {
     from + span * 100 / 105
 }

@@ -56,14 +56,14 @@ use crate::trace::{Happening, Phase, Record, Trace};
 
 pub(crate) struct World {
     pub scenario: Arc<Scenario>,
-    /// True time.
+    /// The true time, which no machine's clock runs slower than.
     pub now: Duration,
     pub phase: Phase,
     pub machines: Vec<Machine>,
     pub clients: Vec<Client>,
     /// The newest state that any server has applied.
     pub committed: State,
-    /// Its version when its voters last changed.
+    /// The version of the committed state when its voters last changed.
     pub last_promotion: Version,
     pub trace: Trace,
     pub violation: Option<Violation>,
@@ -72,7 +72,7 @@ pub(crate) struct World {
     pub services: services::Services,
     pub costs: Costs,
     pub rng: ChaCha8Rng,
-    /// How many are under way.
+    /// How many departures are under way.
     pub departures: usize,
     /// The last index that each wiped disk had.
     pub wiped_indexes: Vec<u64>,
@@ -93,7 +93,7 @@ pub(crate) struct Machine {
     pub name: NodeName,
     pub roles: Roles,
     pub profile: Profile,
-    /// `None` until it has joined.
+    /// `None` until the machine has joined.
     pub id: Option<NodeId>,
     pub clock: clock::Clock,
     pub disk: disk::Disk,
@@ -103,31 +103,32 @@ pub(crate) struct Machine {
     pub leased: Vec<ingress::Leased>,
     pub health: faults::Health,
     pub joining: bool,
-    /// Its node has been wiped or knows that it was removed, and does not start again.
+    /// The node has been wiped or knows that it was removed, and does not start again.
     pub retired: bool,
-    /// The number of its own key.
+    /// The number of the node's own key.
     pub key: u64,
     certificate: Validity,
-    /// Of volumes.
+    /// The directories of volumes on this machine.
     pub directories: BTreeSet<String>,
-    /// When its watchdog was last fed, while that is armed.
+    /// When the machine's watchdog was last fed, while that is armed.
     fed_at: Option<Duration>,
     directory: Directory,
-    /// What was prepared here, which tells the size of a tree.
+    /// The revision of each epoch that was prepared here, which tells the size of its trees.
     revisions: BTreeMap<Epoch, Arc<Revision>>,
     last_port: u16,
 }
 
 #[derive(Default)]
 pub(crate) struct Costs {
-    /// The largest message that has been encoded from a dedicated worker, and to one.
+    /// The size of the largest message that has been encoded from a dedicated worker.
+    /// `assignment_bytes` is that of the largest to one.
     pub report_bytes: u64,
     pub assignment_bytes: u64,
     pub inputs: u64,
 }
 
 impl World {
-    /// It must be made and used inside one madsim runtime.
+    /// The world must be made and used inside one madsim runtime.
     pub fn new(
         scenario: Arc<Scenario>,
         mut checkers: Vec<(Rule, Box<dyn Checker>)>,
@@ -200,7 +201,7 @@ impl World {
         self.machines.iter().position(|machine| machine.id == Some(id))
     }
 
-    /// As the cluster has it.
+    /// The machine's record in the committed state.
     pub fn member(&self, machine: &Machine) -> Option<&Member> {
         self.committed.members.get(machine.id?)
     }
@@ -234,7 +235,7 @@ impl World {
         self.check(|checker, world| checker.finished(world));
     }
 
-    /// The first violation ends the run.
+    /// Records a violation of the rule, if the check has failed. The first violation ends the run.
     pub fn judge(&mut self, rule: Rule, verdict: Verdict) {
         let rules = &self.scenario.rules;
         let judged = rules.is_empty() || rules.contains(&rule) || rule == Rule::Panic;

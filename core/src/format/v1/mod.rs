@@ -1,5 +1,5 @@
-//! Version 1: the layout of every format as Berth 0.1.0 wrote it, with the names that it used. It is
-//! frozen. Today's types may only extend it, which the tests of `fixtures/formats` hold them to.
+//! Version 1: the layout of every format as Berth 0.1.0 wrote it, with the names that it used. It
+//! is frozen. Today's types may only extend it, which the tests of `fixtures/formats` check.
 
 #[rustfmt::skip]
 mod keeper;
@@ -19,7 +19,8 @@ use self::{keeper::*, log::*, refusals::*, snapshot::*, spec::*, wire::*};
 use super::RefusalKind;
 use super::shape::Shape::{self, *};
 
-/// By their `Format::NAME`. The last three are stored or hashed with no version byte.
+/// Every released format, by its `Format::NAME`. The last three are stored or hashed with no
+/// version byte.
 pub(super) const FORMATS: &[(&str, &Shape)] = &[
     ("answer to a join", &ADMISSION),
     ("berth backfill step", &STATEMENT),
@@ -66,7 +67,7 @@ pub(super) const HASHED: &[(&str, &Shape)] = &[
 
 pub(super) const REFUSALS: &Shape = &REFUSAL;
 
-/// `None` for a format that came later.
+/// Returns the released shape of a format, or `None` for a format that came later.
 pub(super) const fn format(name: &str) -> Option<&'static Shape> {
     let mut formats = FORMATS;
     while let [(known, shape), rest @ ..] = formats {

@@ -215,7 +215,7 @@ pub(super) static ROUTING_REFUSAL: Shape = Enum(&[
     ("AddressInIpPool", &Struct(&[("ip", &IP_ADDR), ("pool", &Str)])),
 ]);
 
-/// The code and the kind of each, by the tag of its subject and then by its own.
+/// The code and the kind of each refusal, indexed by the tag of its subject and then by its own.
 pub(super) static CLASSES: &[&[(&str, RefusalKind)]] = &[
     &[("overtaken", Conflict)],
     &[("request_id_reused", Invalid)],

@@ -8,7 +8,7 @@ use crate::model::refusal::MembershipRefusal;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Release {
     pub level: u32,
-    /// For people.
+    /// The version is only shown to people. Decisions go by `level`.
     pub version: String,
 }
 
@@ -17,7 +17,7 @@ impl Release {
         Self { level: Level::CURRENT.number(), version: env!("CARGO_PKG_VERSION").to_owned() }
     }
 
-    /// For a floor that was stored, and may have been raised since.
+    /// Checks this release against a floor that was stored, and may have been raised since.
     pub fn check_reads(&self, floor: u32) -> Result<(), MembershipRefusal> {
         if self.level < floor { self.check(floor) } else { Ok(()) }
     }

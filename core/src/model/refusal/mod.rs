@@ -35,10 +35,11 @@ pub use workload::WorkloadRefusal;
 use crate::format::BeyondFloor;
 pub use crate::format::RefusalKind;
 
-/// It is stored as a [`StoredRefusal`]. Its own serde form serves only level 1, which knows it by name.
+/// Why a change was refused. It is stored as a [`StoredRefusal`]. Its own serde form serves only
+/// level 1, which finds each variant by name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
-    /// A leader's or a worker's command that the state has moved past.
+    /// The state has moved on since a leader or a worker decided on this command.
     #[error("the cluster changed while this was under way: try again")]
     Overtaken,
     #[error(transparent)]
