@@ -4,7 +4,7 @@
 use berth_core::model::{NodeName, Profile, WHOLE_GPU};
 use berth_core::state::{Placement, State};
 
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Recount {
@@ -18,19 +18,21 @@ pub fn recount(state: &State, nodes: &[(NodeName, Profile)]) -> Result<Recount, 
     let mut total = Recount::default();
     for (name, profile) in nodes {
         let member = state.members.named(name).ok_or_else(|| format!("{name} is not a member"))?;
-        let held: Vec<_> =
+        let placements: Vec<_> =
             state.instances.placements_on(member.id).map(|(_, placement)| placement).collect();
         let blame = |wrong| format!("{name} {wrong}");
-        amounts_fit(profile, &held).and(rules_hold(profile, &held)).map_err(blame)?;
-        total.gpu_thousandths += gpu_thousandths(profile, &held).map_err(blame)?;
-        total.placed += held.len() as u64;
-        total.running += held.iter().filter(|placement| placement.is_up()).count() as u64;
+        amounts_fit(profile, &placements)
+            .and(rules_are_kept(profile, &placements))
+            .map_err(blame)?;
+        total.gpu_thousandths += gpu_thousandths(profile, &placements).map_err(blame)?;
+        total.placed += placements.len() as u64;
+        total.running += placements.iter().filter(|placement| placement.is_up()).count() as u64;
     }
     Ok(total)
 }
 
-fn amounts_fit(profile: &Profile, held: &[&Placement]) -> Verdict {
-    let demands = || held.iter().map(|placement| placement.template().demand);
+fn amounts_fit(profile: &Profile, placements: &[&Placement]) -> Judgement {
+    let demands = || placements.iter().map(|placement| placement.template().demand);
     let cpu: u64 = demands().map(|demand| demand.cpu.0).sum();
     let memory: u64 = demands().map(|demand| demand.memory.0).sum();
     let sums = [
@@ -43,13 +45,13 @@ fn amounts_fit(profile: &Profile, held: &[&Placement]) -> Verdict {
     }
 }
 
-fn rules_hold(profile: &Profile, held: &[&Placement]) -> Verdict {
-    for placement in held {
+fn rules_are_kept(profile: &Profile, placements: &[&Placement]) -> Judgement {
+    for placement in placements {
         let spec = &placement.revision.spec;
         if spec.node_labels.iter().any(|(key, value)| profile.labels.get(key) != Some(value)) {
             return Err(format!("lacks a label that {} asks for", spec.name));
         }
-        let others = || held.iter().filter(|other| other.epoch != placement.epoch);
+        let others = || placements.iter().filter(|other| other.epoch != placement.epoch);
         let mut shunned = spec.template.anti_affinity.iter();
         if let Some(other) = shunned.find(|&name| others().any(|o| o.revision.spec.name == *name)) {
             return Err(format!("holds {} beside {other}, which it shuns", spec.name));
@@ -58,9 +60,9 @@ fn rules_hold(profile: &Profile, held: &[&Placement]) -> Verdict {
     Ok(())
 }
 
-fn gpu_thousandths(profile: &Profile, held: &[&Placement]) -> Result<u64, String> {
+fn gpu_thousandths(profile: &Profile, placements: &[&Placement]) -> Result<u64, String> {
     let (whole, mut used) = (u32::from(WHOLE_GPU), vec![0; profile.gpus.len()]);
-    for placement in held {
+    for placement in placements {
         let (name, demand) = (&placement.revision.spec.name, placement.template().gpu.as_ref());
         let (asked, models) = demand.map_or((0, &[][..]), |gpu| (gpu.thousandths, &gpu.models));
         if placement.gpus.len() as u32 != asked.div_ceil(whole) {

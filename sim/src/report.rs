@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::rule::Rule;
 use crate::run::Run;
 use crate::scenario::{Action, Story, Target, node_name};
-use crate::trace::{Happening, Phase, Record};
+use crate::trace::{Happening, Phase, TraceRecord};
 
 const REPORTED_EVENTS: usize = 25;
 
@@ -76,7 +76,7 @@ impl Run {
         answers.drain(..).chain(lines.drain(..)).collect()
     }
 
-    fn tell(&self, record: &Record) -> Option<String> {
+    fn tell(&self, record: &TraceRecord) -> Option<String> {
         let node = record.node.map(|node| self.alias(node)).unwrap_or_default();
         let line = match &record.what {
             what if what.is_routine() => return None,
@@ -120,7 +120,7 @@ fn bears_on(rule: Rule, what: &Happening) -> bool {
         Happening::TreeReady(_) | Happening::TreeStopping(_) => about_order,
         Happening::TreeStarted(_)
         | Happening::TreeGone(..)
-        | Happening::LeaseHeld(_)
+        | Happening::LeaseKept(_)
         | Happening::LeaseLapsed(_)
         | Happening::KeeperStarted
         | Happening::KeeperStopped(_) => {

@@ -112,4 +112,4 @@ impl Rule {
 }
 
 /// Whether a check has passed. The error says what is wrong.
-pub(crate) type Verdict = Result<(), String>;
+pub(crate) type Judgement = Result<(), String>;

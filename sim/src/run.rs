@@ -15,7 +15,7 @@ use rand::Rng;
 use rand::seq::SliceRandom;
 
 use crate::check;
-use crate::rule::{Rule, Verdict, Violation};
+use crate::rule::{Judgement, Rule, Violation};
 use crate::scenario::Scenario;
 use crate::trace::{Phase, Trace};
 use crate::world::{Machine, NodeSet, World, voters};
@@ -255,7 +255,7 @@ impl Director {
         }
     }
 
-    async fn reach(&self, rule: Rule, goal: fn(&World) -> Verdict) -> Option<()> {
+    async fn reach(&self, rule: Rule, goal: fn(&World) -> Judgement) -> Option<()> {
         let limit = self.world().now + CONVERGENCE_LIMIT;
         loop {
             self.pause().await?;

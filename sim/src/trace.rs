@@ -12,7 +12,7 @@ use crate::scenario::{Command, node_name};
 
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
-    pub records: Vec<Record>,
+    pub records: Vec<TraceRecord>,
     /// When the cluster had formed. The times of steps count from here.
     pub origin: Duration,
     /// The hash covers every event, and the time and receiver of every input.
@@ -22,7 +22,7 @@ pub struct Trace {
 }
 
 #[derive(Clone, Debug, Hash)]
-pub struct Record {
+pub struct TraceRecord {
     /// True time, which no machine's clock runs slower than.
     pub at: Duration,
     /// The index of the machine, in which 0 is `n1`.
@@ -44,7 +44,7 @@ pub enum Happening {
     },
     StoppedLeading,
     /// The keeper has its first deadline under this lease.
-    LeaseHeld(LeaseId),
+    LeaseKept(LeaseId),
     /// The keeper let the lease go, or died.
     LeaseLapsed(LeaseId),
     /// The cluster committed the lease's expiry.
@@ -181,13 +181,13 @@ impl Happening {
 
 impl Trace {
     /// One event as a line of text.
-    pub fn line(&self, record: &Record) -> String {
+    pub fn line(&self, record: &TraceRecord) -> String {
         let seconds = record.at.as_secs_f64() - self.origin.as_secs_f64();
         let node = record.node.map(|node| node_name(node).to_string()).unwrap_or_default();
         format!("{seconds:9.3}s  {node:3} {}", record.what)
     }
 
-    pub(crate) fn push(&mut self, record: Record) {
+    pub(crate) fn push(&mut self, record: TraceRecord) {
         self.mix(&record);
         self.records.push(record);
     }
@@ -218,7 +218,7 @@ impl fmt::Display for Happening {
             Self::KeeperStopped(how) => write!(f, "the keeper {how}"),
             Self::Leads { term } => write!(f, "leads in term {term}"),
             Self::StoppedLeading => f.write_str("no longer leads"),
-            Self::LeaseHeld(lease) => write!(f, "holds lease {lease}"),
+            Self::LeaseKept(lease) => write!(f, "holds lease {lease}"),
             Self::LeaseLapsed(lease) => write!(f, "lease {lease} lapses"),
             Self::LeaseExpired(lease) => write!(f, "the cluster expires lease {lease}"),
             Self::TreeStarted(tree) if tree.adopted => write!(f, "{tree} is taken over"),

@@ -13,11 +13,11 @@ const MAX_ACTION_TIME: Duration = Duration::from_secs(60);
 
 pub(super) struct Escalation {
     pub failure: Failure,
-    step: Step,
+    step: ActionStep,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
+enum ActionStep {
     BeforeAction {
         begun: bool,
     },
@@ -30,14 +30,20 @@ enum Step {
 impl Escalation {
     pub fn new(failure: Failure, monitored: bool) -> Self {
         let acts = monitored && failure.stage == FailedAt::Running;
-        Self { failure, step: if acts { Step::BeforeAction { begun: false } } else { Step::Done } }
+        Self {
+            failure,
+            step: if acts { ActionStep::BeforeAction { begun: false } } else { ActionStep::Done },
+        }
     }
 
     /// Takes up a failure that an earlier run of the agent reported. That run may have acted on it,
     /// so this one does not.
     pub fn adopt(failure: Failure, now: Instant) -> Self {
         let machine = failure.action.is_for_machine();
-        Self { failure, step: if machine { Step::MachineGoingDown(now) } else { Step::Done } }
+        Self {
+            failure,
+            step: if machine { ActionStep::MachineGoingDown(now) } else { ActionStep::Done },
+        }
     }
 
     /// Goes as far as it can with the actions. Returns whether the failure may be reported yet.
@@ -45,46 +51,47 @@ impl Escalation {
         while let Some(next) = self.next_step(recorded, site) {
             self.step = next;
         }
-        !matches!(self.step, Step::BeforeAction { .. })
+        !matches!(self.step, ActionStep::BeforeAction { .. })
     }
 
-    fn next_step(&mut self, recorded: &Activity, site: &mut Site) -> Option<Step> {
+    fn next_step(&mut self, recorded: &Activity, site: &mut Site) -> Option<ActionStep> {
         let (recovery, action) = (&site.subject.revision.spec.recovery, self.failure.action);
-        let acting = if action.is_for_machine() { Step::Announcing } else { Step::Done };
+        let acting =
+            if action.is_for_machine() { ActionStep::Announcing } else { ActionStep::Done };
         match (self.step, &recovery.pre_monitor_action) {
-            (Step::BeforeAction { begun: false }, None) => Some(acting),
-            (Step::BeforeAction { begun: false }, Some(command)) => {
+            (ActionStep::BeforeAction { begun: false }, None) => Some(acting),
+            (ActionStep::BeforeAction { begun: false }, Some(command)) => {
                 let part = Part::PreMonitorAction;
                 (site.is_live(part) || site.run(part, None, command))
-                    .then_some(Step::BeforeAction { begun: true })
+                    .then_some(ActionStep::BeforeAction { begun: true })
             }
-            (Step::BeforeAction { begun: true }, _) => {
+            (ActionStep::BeforeAction { begun: true }, _) => {
                 site.result(Part::PreMonitorAction, MAX_ACTION_TIME).map(|_| acting)
             }
-            (Step::Announcing, _) if !matches!(recorded, Activity::Failed(failure) if failure.action == action) => {
+            (ActionStep::Announcing, _) if !matches!(recorded, Activity::Failed(failure) if failure.action == action) => {
                 None
             }
-            (Step::Announcing, _) => match site.host.profile.machine_actions.get(&action) {
+            (ActionStep::Announcing, _) => match site.host.profile.machine_actions.get(&action) {
                 Some(command) => site
                     .run(Part::MachineAction, None, command)
-                    .then_some(Step::MachineGoingDown(site.host.now)),
+                    .then_some(ActionStep::MachineGoingDown(site.host.now)),
                 None => Some(self.fall_back(site)),
             },
-            (Step::MachineGoingDown(since), _) => {
+            (ActionStep::MachineGoingDown(since), _) => {
                 let id = site.id(Part::MachineAction);
                 let refused = site.trees.take_exit(id).is_some_and(|exit| exit != Exit::SUCCESS);
                 let over = refused || site.reached(since + MAX_ACTION_TIME);
                 (over && site.stop(id, Duration::ZERO)).then(|| self.fall_back(site))
             }
-            (Step::Done, _) => None,
+            (ActionStep::Done, _) => None,
         }
     }
 
-    fn fall_back(&mut self, site: &mut Site) -> Step {
+    fn fall_back(&mut self, site: &mut Site) -> ActionStep {
         site.out.mark(Mark::MonitorActionFellBack);
         let fallback = site.subject.revision.spec.recovery.fallback;
         let fallback = fallback.filter(|&fallback| fallback != self.failure.action);
         self.failure.action = fallback.unwrap_or(MonitorAction::None);
-        if self.failure.action.is_for_machine() { Step::Announcing } else { Step::Done }
+        if self.failure.action.is_for_machine() { ActionStep::Announcing } else { ActionStep::Done }
     }
 }

@@ -11,9 +11,9 @@ use crate::wire::{Effect, Outbox};
 const RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub(super) struct Eraser(BTreeMap<VolumeId, Stage>);
+pub(super) struct Eraser(BTreeMap<VolumeId, Erasure>);
 
-enum Stage {
+enum Erasure {
     Due(Instant),
     Running,
     /// The erasure is done, and is reported at this time. It is never done again, since the source
@@ -30,20 +30,20 @@ impl Eraser {
         now: Instant,
         out: &mut Outbox,
     ) -> Vec<VolumeId> {
-        self.0.retain(|id, stage| assigned.contains_key(id) || matches!(stage, Stage::Running));
+        self.0.retain(|id, stage| assigned.contains_key(id) || matches!(stage, Erasure::Running));
         let mut done = Vec::new();
         for (&id, location) in assigned {
-            let stage = self.0.entry(id).or_insert(Stage::Due(now));
+            let stage = self.0.entry(id).or_insert(Erasure::Due(now));
             *stage = match (&*stage, location.on(profile)) {
-                (&Stage::Due(at), Some(directory)) if at <= now => {
+                (&Erasure::Due(at), Some(directory)) if at <= now => {
                     out.effect(Effect::Erase { id, directory });
-                    Stage::Running
+                    Erasure::Running
                 }
                 // The node lacks the volume's pool, which may be back at its next start.
-                (&Stage::Due(at), None) if at <= now => Stage::Due(now + RETRY),
-                (&Stage::Done(at), _) if at <= now => {
+                (&Erasure::Due(at), None) if at <= now => Erasure::Due(now + RETRY),
+                (&Erasure::Done(at), _) if at <= now => {
                     done.push(id);
-                    Stage::Done(now + REPORT_INTERVAL)
+                    Erasure::Done(now + REPORT_INTERVAL)
                 }
                 _ => continue,
             };
@@ -61,17 +61,17 @@ impl Eraser {
         let stage = result.map_or_else(
             |cause| {
                 out.event(LogEvent::CannotErase { cause });
-                Stage::Due(now + RETRY)
+                Erasure::Due(now + RETRY)
             },
-            |()| Stage::Done(now),
+            |()| Erasure::Done(now),
         );
         self.0.insert(id, stage);
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
         let times = self.0.values().filter_map(|stage| match *stage {
-            Stage::Due(at) | Stage::Done(at) => Some(at),
-            Stage::Running => None,
+            Erasure::Due(at) | Erasure::Done(at) => Some(at),
+            Erasure::Running => None,
         });
         times.min()
     }

@@ -14,7 +14,7 @@ const RETRY: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(super) struct Grip {
     /// The keeper's present or last tree had taken over what was found.
-    held: bool,
+    taken_over: bool,
     gone: bool,
     next_attempt: Instant,
 }
@@ -25,11 +25,11 @@ impl Grip {
         let (found, id) = (duty.found?, site.id(Part::Resource(duty.index)));
         match (site.trees.get(id), site.trees.exit(id)) {
             (Some(tree), _) => {
-                (self.held, self.gone) = (tree.pid.is_some(), self.gone || !tree.adopted)
+                (self.taken_over, self.gone) = (tree.pid.is_some(), self.gone || !tree.adopted)
             }
             (None, Some(Exit::Absent)) => self.gone = true,
-            (None, None | Some(Exit::Fenced)) => self.held = false,
-            (None, Some(_)) => self.gone |= self.held,
+            (None, None | Some(Exit::Fenced)) => self.taken_over = false,
+            (None, Some(_)) => self.gone |= self.taken_over,
         }
         (!self.gone).then_some(found)
     }
@@ -44,7 +44,7 @@ impl Grip {
         {
             self.next_attempt = site.host.now + RETRY;
         }
-        self.held
+        self.taken_over
     }
 
     /// Whether a stop that has just ended has left nothing.

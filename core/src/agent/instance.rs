@@ -26,7 +26,7 @@ pub(super) struct InstanceRunner {
     granted_at: Instant,
     has_been_up: bool,
     obeyed: u32,
-    verdict: Option<Escalation>,
+    escalation: Option<Escalation>,
     hold: HoldRunner,
 }
 
@@ -82,10 +82,10 @@ impl InstanceRunner {
         // A failed preparation is no reason to stop what runs without it.
         let as_found =
             (0..).zip(&self.resources).any(|(index, it)| it.is_as_found(view.duty(index)));
-        if let (Some(Err(reason)), None, false) = (&prepared, &self.verdict, as_found) {
+        if let (Some(Err(reason)), None, false) = (&prepared, &self.escalation, as_found) {
             let failure =
                 Failure { stage: FailedAt::Starting, ..Failure::preparing(reason.clone()) };
-            self.verdict = Some(Escalation::new(failure, false));
+            self.escalation = Some(Escalation::new(failure, false));
         }
         if !self.is_rolling_back() {
             self.start_in_order(view, prepared == Some(Ok(())), site);
@@ -94,8 +94,9 @@ impl InstanceRunner {
         let rolled_back = !self.is_rolling_back()
             || self.in_reverse(view, site, ResourceRunner::roll_back)
             || stop_failure(view, site).is_some();
-        let verdict = self.verdict.as_mut().filter(|_| rolled_back);
-        let failed = verdict.is_some_and(|verdict| verdict.carry_out(&recorded.activity, site));
+        let escalation = self.escalation.as_mut().filter(|_| rolled_back);
+        let failed =
+            escalation.is_some_and(|escalation| escalation.carry_out(&recorded.activity, site));
 
         let conditions = self.resources.iter().enumerate();
         let actual = Condition {
@@ -135,7 +136,7 @@ impl InstanceRunner {
                 self.resources.iter_mut().for_each(ResourceRunner::halt);
             }
             Activity::Failed(failure) => {
-                self.verdict = Some(Escalation::adopt(Failure::clone(failure), now))
+                self.escalation = Some(Escalation::adopt(Failure::clone(failure), now))
             }
             _ => {}
         }
@@ -155,7 +156,7 @@ impl InstanceRunner {
     fn obey(&mut self, placement: &Placement, preparation: &mut Preparation, site: &mut Site) {
         let orders = placement.orders;
         if orders.retry > self.obeyed {
-            self.verdict = None;
+            self.escalation = None;
             self.resources.iter_mut().for_each(ResourceRunner::retry);
             site.trees.forget_failed_stops(placement.epoch);
             if let Preparation::Failed(_) = preparation {
@@ -169,7 +170,9 @@ impl InstanceRunner {
     }
 
     fn is_rolling_back(&self) -> bool {
-        self.verdict.as_ref().is_some_and(|verdict| verdict.failure.stage == FailedAt::Starting)
+        self.escalation
+            .as_ref()
+            .is_some_and(|escalation| escalation.failure.stage == FailedAt::Starting)
     }
 
     fn start_in_order(&mut self, view: View, prepared: bool, site: &mut Site) {
@@ -214,15 +217,15 @@ impl InstanceRunner {
                 FailedAt::Running => MonitorAction::None,
                 FailedAt::Preparing | FailedAt::Starting => MonitorAction::Switch,
             };
-            let unmonitored = |verdict: &Escalation| {
+            let unmonitored = |escalation: &Escalation| {
                 let failed =
-                    verdict.failure.resource.as_ref().and_then(|id| spec.template.resource(id));
+                    escalation.failure.resource.as_ref().and_then(|id| spec.template.resource(id));
                 failed.is_some_and(|failed| !failed.monitored)
             };
             if self
-                .verdict
+                .escalation
                 .as_ref()
-                .is_none_or(|verdict| unmonitored(verdict) && resource.monitored)
+                .is_none_or(|escalation| unmonitored(escalation) && resource.monitored)
             {
                 let exit = runner.last_exit.clone().unwrap_or(Exit::Interrupted);
                 let failure = Failure { resource: Some(resource.id.clone()), exit, stage, action };
@@ -231,7 +234,7 @@ impl InstanceRunner {
                 } else {
                     Mark::StartRolledBack
                 });
-                self.verdict = Some(Escalation::new(failure, resource.monitored));
+                self.escalation = Some(Escalation::new(failure, resource.monitored));
             }
         }
     }
@@ -252,10 +255,10 @@ impl InstanceRunner {
         let mut ending = each().filter(|(resource, _)| resource.runs_to_completion());
         let completed = view.placement.revision.spec.job.is_some()
             && ending.all(|(_, runner)| runner.stage == Stage::Completed);
-        let activity = match self.verdict.as_ref().filter(|_| failed) {
-            Some(verdict) => Activity::Failed(Box::new(verdict.failure.clone())),
+        let activity = match self.escalation.as_ref().filter(|_| failed) {
+            Some(escalation) => Activity::Failed(Box::new(escalation.failure.clone())),
             None if completed => Activity::Completed,
-            None if self.verdict.is_none() && each().all(serves) => Activity::Up,
+            None if self.escalation.is_none() && each().all(serves) => Activity::Up,
             None if each().any(|(_, runner)| runner.stage == Stage::Halted) => Activity::Halted,
             None if self.has_been_up || each().any(|(_, runner)| runner.last_exit.is_some()) => {
                 Activity::Degraded

@@ -15,18 +15,18 @@ use crate::wire::Outbox;
 /// start nothing does not look ready.
 const KEEPER_PATIENCE: Duration = Duration::from_secs(1);
 
-pub(crate) enum LeaseHolder {
+pub(crate) enum Tenure {
     /// No keeper is attached, so there can be no lease.
     Detached,
     Seeking {
         nonce: u64,
     },
-    Holding(Holding),
+    Keeping(OwnLease),
     /// The keeper has been told to let this lease go, and has yet to answer.
     Yielding(LeaseId),
 }
 
-pub(crate) struct Holding {
+pub(crate) struct OwnLease {
     lease: LeaseId,
     /// Answers to renewals from before this moment were meant for an earlier agent.
     since: Instant,
@@ -35,37 +35,37 @@ pub(crate) struct Holding {
     unanswered_since: Option<Instant>,
 }
 
-impl LeaseHolder {
+impl Tenure {
     pub fn attach(
-        held: Option<KeptLease>,
+        kept: Option<KeptLease>,
         now: Instant,
         rng: &mut impl RngCore,
         out: &mut Outbox,
     ) -> Self {
-        let Some(held) = held else {
+        let Some(kept) = kept else {
             return Self::seek(rng);
         };
         out.mark(Mark::LeaseResumed);
-        Self::hold(held.id, Some(held.terms), now)
+        Self::keep(kept.id, Some(kept.terms), now)
     }
 
     /// The lease under which the keeper will start instances.
     pub fn confirmed(&self) -> Option<LeaseId> {
         match self {
-            Self::Holding(holding) => holding.acknowledged.map(|_| holding.lease),
+            Self::Keeping(own) => own.acknowledged.map(|_| own.lease),
             _ => None,
         }
     }
 
     pub fn renewal(&self, load: Option<Load>, now: Instant) -> Option<Renewal> {
-        let Self::Holding(holding) = self else {
+        let Self::Keeping(own) = self else {
             return None;
         };
-        let patient = holding.unanswered_since.is_none_or(|since| now < since + KEEPER_PATIENCE);
+        let patient = own.unanswered_since.is_none_or(|since| now < since + KEEPER_PATIENCE);
         patient.then(|| Renewal {
-            lease: holding.lease,
+            lease: own.lease,
             sent: now,
-            terms: holding.acknowledged.unwrap_or_default(),
+            terms: own.acknowledged.unwrap_or_default(),
             load,
         })
     }
@@ -97,11 +97,11 @@ impl LeaseHolder {
         match *self {
             Self::Seeking { nonce } if nonce == latest.nonce && live => {
                 out.event(LogEvent::LeaseAcquired(latest.id));
-                *self = Self::hold(latest.id, None, now);
+                *self = Self::keep(latest.id, None, now);
                 return true;
             }
             Self::Seeking { nonce } if nonce == latest.nonce => *self = Self::seek(rng),
-            Self::Holding(Holding { lease, .. })
+            Self::Keeping(OwnLease { lease, .. })
                 if latest.id > lease || (latest.id == lease && !live) =>
             {
                 out.order(Order::Lapse(lease));
@@ -115,33 +115,33 @@ impl LeaseHolder {
     /// Passes the leader's answer on to the keeper. Returns false if the answer is too late, or is
     /// not for this agent's lease.
     pub fn renewed(&mut self, renewed: Renewed, now: Instant, out: &mut Outbox) -> bool {
-        let Self::Holding(holding) = self else {
+        let Self::Keeping(own) = self else {
             return false;
         };
         let deadline = renewed.length.after(renewed.sent);
-        let ours = renewed.lease == holding.lease && (holding.since..=now).contains(&renewed.sent);
+        let ours = renewed.lease == own.lease && (own.since..=now).contains(&renewed.sent);
         if !ours || deadline.is_some_and(|deadline| deadline <= now) {
             return false;
         }
-        out.order(Order::Hold(KeptLease { id: renewed.lease, terms: renewed.terms, deadline }));
-        holding.unanswered_since.get_or_insert(now);
+        out.order(Order::Keep(KeptLease { id: renewed.lease, terms: renewed.terms, deadline }));
+        own.unanswered_since.get_or_insert(now);
         true
     }
 
     /// Notes the lease that the keeper says it has. Returns true if the keeper has just exchanged
     /// its terms for others.
-    pub fn keeper_holds(&mut self, held: KeptLease) -> bool {
+    pub fn keeper_has(&mut self, kept: KeptLease) -> bool {
         match self {
-            Self::Holding(holding) if holding.lease == held.id => {
-                holding.unanswered_since = None;
-                holding.acknowledged.replace(held.terms).is_some_and(|terms| terms != held.terms)
+            Self::Keeping(own) if own.lease == kept.id => {
+                own.unanswered_since = None;
+                own.acknowledged.replace(kept.terms).is_some_and(|terms| terms != kept.terms)
             }
             _ => false,
         }
     }
 
     pub fn keeper_lapsed(&mut self, lapsed: LeaseId, rng: &mut impl RngCore, out: &mut Outbox) {
-        if let Self::Holding(Holding { lease, .. }) | Self::Yielding(lease) = *self
+        if let Self::Keeping(OwnLease { lease, .. }) | Self::Yielding(lease) = *self
             && lease <= lapsed
         {
             out.event(LogEvent::LeaseLapsed(lease));
@@ -153,7 +153,7 @@ impl LeaseHolder {
         Self::Seeking { nonce: rng.next_u64() }
     }
 
-    fn hold(lease: LeaseId, acknowledged: Option<Version>, since: Instant) -> Self {
-        Self::Holding(Holding { lease, since, acknowledged, unanswered_since: None })
+    fn keep(lease: LeaseId, acknowledged: Option<Version>, since: Instant) -> Self {
+        Self::Keeping(OwnLease { lease, since, acknowledged, unanswered_since: None })
     }
 }

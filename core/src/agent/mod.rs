@@ -49,7 +49,7 @@ use census::CensusTaker;
 use certificate::Certificate;
 use contacts::Contacts;
 use eraser::Eraser;
-use lease::LeaseHolder;
+use lease::Tenure;
 use router::Router;
 use site::Host;
 use usage::Traffic;
@@ -67,12 +67,12 @@ pub(crate) struct Agent {
     profile: Profile,
     profile_digest: u64,
     contacts: Contacts,
-    holder: LeaseHolder,
+    tenure: Tenure,
     keeper_born: Instant,
     assignments: Assignments,
     /// The version of the assignments in the leader's first answer. Until it has that version, a
     /// restarted agent could be hearing from a lagging server, and so does nothing.
-    floor: Option<Version>,
+    catch_up_to: Option<Version>,
     /// The highest version of the assignments that any answer has named.
     announced: Version,
     /// When the assignments last moved on.
@@ -104,10 +104,10 @@ impl Agent {
                 config.directory.clone(),
                 rng,
             ),
-            holder: LeaseHolder::Detached,
+            tenure: Tenure::Detached,
             keeper_born: now,
             assignments: Assignments::default(),
-            floor: None,
+            catch_up_to: None,
             announced: Version(0),
             updated_at: None,
             work: Work::default(),
@@ -174,7 +174,7 @@ impl Agent {
             Notice::Attached { born, lease, trees } => {
                 self.keeper_gone();
                 self.keeper_born = born;
-                self.holder = LeaseHolder::attach(lease, now, rng, out);
+                self.tenure = Tenure::attach(lease, now, rng, out);
                 for status in &trees {
                     if status.exit.is_none() {
                         out.mark(Mark::TreeAdopted);
@@ -186,12 +186,12 @@ impl Agent {
                 self.follow_lease(now, rng, out);
                 self.next_heartbeat = now;
             }
-            Notice::Holding(held) => {
-                if self.holder.keeper_holds(held) {
+            Notice::Keeping(kept) => {
+                if self.tenure.keeper_has(kept) {
                     self.next_heartbeat = now;
                 }
             }
-            Notice::Lapsed(lease) => self.holder.keeper_lapsed(lease, rng, out),
+            Notice::Lapsed(lease) => self.tenure.keeper_lapsed(lease, rng, out),
             Notice::Started { tree, pid } => {
                 self.work.trees.started(tree, pid);
                 self.work.touch([tree.epoch]);
@@ -213,7 +213,7 @@ impl Agent {
     /// The connection to the keeper broke. Nothing is done until a keeper says which trees are
     /// left.
     pub fn keeper_gone(&mut self) {
-        self.holder = LeaseHolder::Detached;
+        self.tenure = Tenure::Detached;
     }
 
     pub fn prepared(&mut self, epoch: Epoch, result: Result<Vec<u16>, String>) {
@@ -266,7 +266,7 @@ impl Agent {
             self.next_heartbeat = now + RENEW_INTERVAL;
             self.contacts.rotate(out);
             let heartbeat = Heartbeat {
-                renewal: self.holder.renewal(self.load, now),
+                renewal: self.tenure.renewal(self.load, now),
                 assignments: self.assignments.version,
                 directory: self.directory().version,
                 routes: self.router.table.version,
@@ -351,19 +351,19 @@ impl Agent {
     }
 
     fn follow_lease(&mut self, now: Instant, rng: &mut impl RngCore, out: &mut Outbox) {
-        if self.assignments.lease.is_some_and(|latest| self.holder.observe(latest, now, rng, out)) {
+        if self.assignments.lease.is_some_and(|latest| self.tenure.observe(latest, now, rng, out)) {
             self.next_heartbeat = now;
         }
     }
 
     fn renewed(&mut self, from: NodeId, renewed: Renewed, now: Instant, out: &mut Outbox) {
-        if !self.holder.renewed(renewed, now, out) {
+        if !self.tenure.renewed(renewed, now, out) {
             return;
         }
-        if self.floor.is_none() && self.assignments.version < renewed.assignments {
+        if self.catch_up_to.is_none() && self.assignments.version < renewed.assignments {
             out.mark(Mark::WaitedForFreshAssignments);
         }
-        self.floor.get_or_insert(renewed.assignments);
+        self.catch_up_to.get_or_insert(renewed.assignments);
         // A server that relays answers but not assignments is of no use, so its answer does not
         // count. A server that is merely behind with them is busy, as the next would be, and is
         // kept.
@@ -382,7 +382,7 @@ impl Agent {
     }
 
     fn has_caught_up(&self) -> bool {
-        self.floor.is_some_and(|floor| self.assignments.version >= floor)
+        self.catch_up_to.is_some_and(|version| self.assignments.version >= version)
     }
 
     /// When to ask for a lease or to correct the profile, if either is called for.
@@ -393,7 +393,7 @@ impl Agent {
         if self.assignments.profile_digest != self.profile_digest {
             return Some(self.next_request);
         }
-        if !matches!(self.holder, LeaseHolder::Seeking { .. })
+        if !matches!(self.tenure, Tenure::Seeking { .. })
             || self.work.trees.all().any(|(_, tree)| tree.fenced && tree.stop_failure.is_none())
         {
             return None;
@@ -414,7 +414,7 @@ impl Agent {
         let report = if self.assignments.profile_digest == self.profile_digest {
             let lingering = self.work.trees.all().filter(|(_, tree)| tree.fenced);
             let lingering = lingering.map(|(id, _)| id.epoch).collect();
-            self.holder
+            self.tenure
                 .acquire(self.assignments.lease, now.since(self.keeper_born), lingering)
                 .map(Report::Acquire)
         } else {
@@ -424,11 +424,11 @@ impl Agent {
     }
 
     fn reconcile(&mut self, now: Instant, out: &mut Outbox) {
-        let attached = !matches!(self.holder, LeaseHolder::Detached);
+        let attached = !matches!(self.tenure, Tenure::Detached);
         let fresh = attached && self.has_caught_up();
         let assigned =
             self.assignments.lease.filter(|lease| lease.expired_at.is_none()).map(|lease| lease.id);
-        let lease = self.holder.confirmed().filter(|&held| assigned == Some(held));
+        let lease = self.tenure.confirmed().filter(|&kept| assigned == Some(kept));
         if std::mem::replace(&mut self.footing, (fresh, lease)) != (fresh, lease) {
             self.work.touch_all(&self.assignments);
         }

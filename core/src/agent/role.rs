@@ -80,12 +80,12 @@ impl RoleRunner {
             },
             (Self::Promoted | Self::Demoting | Self::Killing, ..) => {}
         }
-        let holds = match resource.hook(Hook::Promote) {
+        let stands = match resource.hook(Hook::Promote) {
             Some(_) => is_fenced(partner, site),
             None => up.is_some(),
         };
         match *self {
-            Self::Promoted if !holds => Err(Exit::Unhealthy("its standby went down".to_owned())),
+            Self::Promoted if !stands => Err(Exit::Unhealthy("its standby went down".to_owned())),
             role => Ok(role == Self::Promoted),
         }
     }

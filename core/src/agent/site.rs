@@ -122,9 +122,9 @@ impl<'a> Site<'a, '_> {
     }
 
     /// Stops a command, and makes the given exit its result.
-    pub fn end(&mut self, id: TreeId, grace: Duration, verdict: Exit) {
+    pub fn end(&mut self, id: TreeId, grace: Duration, stop_cause: Exit) {
         if let Some(tree) = self.trees.get_mut(id) {
-            tree.verdict.get_or_insert(verdict);
+            tree.stop_cause.get_or_insert(stop_cause);
         }
         self.stop(id, grace);
     }

@@ -26,7 +26,7 @@ pub(super) struct KnownTree {
     pub stopping: bool,
     pub stop_failure: Option<String>,
     /// Why the agent stopped the tree, which says more than how it then exits.
-    pub verdict: Option<Exit>,
+    pub stop_cause: Option<Exit>,
     failed_stops: u32,
     next_stop: Instant,
 }
@@ -67,7 +67,7 @@ impl Trees {
 
     pub fn exited(&mut self, id: TreeId, exit: Exit) {
         if let Some(tree) = self.live.remove(&id) {
-            self.exits.insert(id, tree.verdict.unwrap_or_else(|| cut_exit(exit)));
+            self.exits.insert(id, tree.stop_cause.unwrap_or_else(|| cut_exit(exit)));
         }
     }
 

@@ -15,11 +15,11 @@ const REPEATS: u8 = 2;
 
 #[derive(Default)]
 pub(super) struct Traffic {
-    recent: BTreeMap<FullName, Use>,
+    recent: BTreeMap<FullName, RecentUse>,
     due: Option<Instant>,
 }
 
-struct Use {
+struct RecentUse {
     interval: Duration,
     next: Instant,
     owed: u8,
@@ -30,7 +30,7 @@ impl Traffic {
         for (name, timeout) in names.iter().filter_map(|it| Some((it, table.idle_timeout(it)?))) {
             let interval = (timeout / REPORTS_PER_TIMEOUT).min(MAX_INTERVAL);
             let next = self.recent.get(name).map_or(now, |last| last.next.min(now + interval));
-            self.recent.insert(name.clone(), Use { interval, next, owed: REPEATS });
+            self.recent.insert(name.clone(), RecentUse { interval, next, owed: REPEATS });
             self.due = Some(self.due.map_or(next, |due| due.min(next)));
         }
     }

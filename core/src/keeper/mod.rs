@@ -160,8 +160,8 @@ impl Keeper {
             Input::Detached => self.detached_since = Some(now),
             Input::Order(order) => self.obey(order, now, effects),
             Input::Spawned { tree, pid } => {
-                if let Some(held) = self.trees.get_mut(&tree) {
-                    held.pid = Some(pid);
+                if let Some(kept) = self.trees.get_mut(&tree) {
+                    kept.pid = Some(pid);
                     self.notify(Notice::Started { tree, pid }, effects);
                 }
             }
@@ -196,8 +196,8 @@ impl Keeper {
     }
 
     fn exited(&mut self, tree: TreeId, exit: Exit, effects: &mut Vec<Effect>) {
-        let Some(held) = self.trees.remove(&tree) else { return };
-        let exit = if held.doomed { Exit::Fenced } else { exit };
+        let Some(kept) = self.trees.remove(&tree) else { return };
+        let exit = if kept.doomed { Exit::Fenced } else { exit };
         self.exits.insert(tree, exit.clone());
         self.notify(Notice::Exited { tree, exit }, effects);
         for (guest, reason) in self.stranded_in(tree) {
@@ -213,16 +213,16 @@ impl Keeper {
         effects: &mut Vec<Effect>,
     ) {
         let awaited = self.shutting_down || !self.stranded_in(tree).is_empty();
-        let Some(held) = self.trees.get_mut(&tree) else { return };
-        let Some(host) = held.host else {
-            held.fate = if awaited || held.doomed {
+        let Some(kept) = self.trees.get_mut(&tree) else { return };
+        let Some(host) = kept.host else {
+            kept.fate = if awaited || kept.doomed {
                 TreeFate::KillAt(now + KILL_RETRY)
             } else {
                 TreeFate::Runs
             };
             return self.notify(Notice::StopFailed { tree, reason }, effects);
         };
-        (held.fate, held.stranded) = (TreeFate::Killed, Some(reason.clone()));
+        (kept.fate, kept.stranded) = (TreeFate::Killed, Some(reason.clone()));
         match self.trees.get_mut(&host) {
             Some(container) if container.fate != TreeFate::Killed => {
                 container.fate = TreeFate::KillAt(now)
@@ -238,12 +238,12 @@ impl Keeper {
     }
 
     fn obey(&mut self, order: Order, now: Instant, effects: &mut Vec<Effect>) {
-        let holds = |lease| self.lease.is_some_and(|held| held.id == lease);
+        let keeps = |lease| self.lease.is_some_and(|kept| kept.id == lease);
         match order {
-            Order::Hold(offered) => self.hold(offered, effects),
+            Order::Keep(offered) => self.keep(offered, effects),
             Order::Lapse(lease) => self.lapse(lease, effects),
             Order::Start { launch, .. } if self.trees.contains_key(&launch.tree) => {}
-            Order::Start { lease, launch } if self.shutting_down || !holds(lease) => {
+            Order::Start { lease, launch } if self.shutting_down || !keeps(lease) => {
                 self.notify(Notice::Exited { tree: launch.tree, exit: Exit::Fenced }, effects);
             }
             Order::Start { mut launch, .. } => {
@@ -265,28 +265,28 @@ impl Keeper {
                 effects.push(Effect::Spawn(launch));
             }
             Order::Stop { tree, grace } => {
-                if let Some(held) = self.trees.get_mut(&tree) {
-                    held.stop(tree, now + grace, effects);
+                if let Some(kept) = self.trees.get_mut(&tree) {
+                    kept.stop(tree, now + grace, effects);
                 }
             }
             Order::Fence { tree, lease } => {
-                let in_time = holds(lease);
-                if let Some(held) = self.trees.get_mut(&tree) {
-                    held.fenced = true;
+                let in_time = keeps(lease);
+                if let Some(kept) = self.trees.get_mut(&tree) {
+                    kept.fenced = true;
                     if !in_time {
-                        (held.fate, held.doomed) = (TreeFate::Killed, true);
+                        (kept.fate, kept.doomed) = (TreeFate::Killed, true);
                         effects.push(Effect::Kill(tree));
                     }
                 }
             }
             Order::LetGo(tree) => {
-                let is_up = |held: &&Tree| {
-                    held.adopted && held.pid.is_some() && held.fate == TreeFate::Runs
+                let is_up = |kept: &&Tree| {
+                    kept.adopted && kept.pid.is_some() && kept.fate == TreeFate::Runs
                 };
                 effects.extend(self.trees.get(&tree).filter(is_up).map(|_| Effect::LetGo(tree)));
             }
             Order::Unfence(tree) => {
-                self.trees.get_mut(&tree).into_iter().for_each(|held| held.fenced = false);
+                self.trees.get_mut(&tree).into_iter().for_each(|kept| kept.fenced = false);
             }
             Order::Limit { epoch, limits } => effects.push(Effect::Limit(epoch, limits)),
             Order::Forget(epoch) => {
@@ -296,29 +296,29 @@ impl Keeper {
         }
     }
 
-    fn hold(&mut self, offered: KeptLease, effects: &mut Vec<Effect>) {
-        if let Some(held) = self.lease.filter(|held| held.id < offered.id) {
-            self.lapse(held.id, effects);
+    fn keep(&mut self, offered: KeptLease, effects: &mut Vec<Effect>) {
+        if let Some(kept) = self.lease.filter(|kept| kept.id < offered.id) {
+            self.lapse(kept.id, effects);
         }
         if offered.id <= self.lapsed {
             return self.notify(Notice::Lapsed(self.lapsed), effects);
         }
         // Within the same terms, either both deadlines are unbounded or neither is.
         let rank = |lease: &KeptLease| (lease.id, lease.terms, lease.deadline);
-        let held = self.lease.filter(|held| rank(held) > rank(&offered)).unwrap_or(offered);
-        self.lease = Some(held);
+        let kept = self.lease.filter(|kept| rank(kept) > rank(&offered)).unwrap_or(offered);
+        self.lease = Some(kept);
         // The node will tell the leader of these terms, so the timer must already follow them.
         self.arm(effects);
         let fading = self.trees.iter().filter(|(_, tree)| tree.fades && tree.needs_lease());
-        effects.extend(fading.map(|(&id, _)| Effect::Extend(id, held.deadline)));
-        self.notify(Notice::Holding(held), effects);
+        effects.extend(fading.map(|(&id, _)| Effect::Extend(id, kept.deadline)));
+        self.notify(Notice::Keeping(kept), effects);
     }
 
     fn enforce(&mut self, now: Instant, effects: &mut Vec<Effect>) {
-        if let Some(held) = self.lease
-            && held.deadline.is_some_and(|deadline| deadline <= now)
+        if let Some(kept) = self.lease
+            && kept.deadline.is_some_and(|deadline| deadline <= now)
         {
-            self.lapse(held.id, effects);
+            self.lapse(kept.id, effects);
         }
         for (&id, tree) in &mut self.trees {
             if matches!(tree.fate, TreeFate::KillAt(at) if at <= now) {
@@ -330,7 +330,7 @@ impl Keeper {
 
     fn lapse(&mut self, lease: LeaseId, effects: &mut Vec<Effect>) {
         self.lapsed = self.lapsed.max(lease);
-        if self.lease.take_if(|held| held.id <= lease).is_some() {
+        if self.lease.take_if(|kept| kept.id <= lease).is_some() {
             for (&id, tree) in self.trees.iter_mut().filter(|(_, tree)| tree.fenced) {
                 tree.doomed = true;
                 if std::mem::replace(&mut tree.fate, TreeFate::Killed) != TreeFate::Killed {
@@ -343,12 +343,12 @@ impl Keeper {
 
     fn attach(&mut self, effects: &mut Vec<Effect>) {
         self.detached_since = None;
-        let held = self.trees.iter().map(|(&tree, held)| TreeStatus {
+        let kept = self.trees.iter().map(|(&tree, kept)| TreeStatus {
             tree,
-            fenced: held.fenced,
-            adopted: held.adopted,
-            pid: held.pid,
-            stopping: held.fate != TreeFate::Runs,
+            fenced: kept.fenced,
+            adopted: kept.adopted,
+            pid: kept.pid,
+            stopping: kept.fate != TreeFate::Runs,
             exit: None,
         });
         let gone = self.exits.iter().map(|(&tree, exit)| TreeStatus {
@@ -359,7 +359,7 @@ impl Keeper {
             stopping: false,
             exit: Some(exit.clone()),
         });
-        let trees = held.chain(gone).collect();
+        let trees = kept.chain(gone).collect();
         self.notify(Notice::Attached { born: self.born, lease: self.lease, trees }, effects);
     }
 

@@ -16,7 +16,7 @@ use crate::model::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
     /// Keep this lease until its deadline. Each renewal comes as one of these.
-    Hold(KeptLease),
+    Keep(KeptLease),
     /// The cluster has ended this lease.
     Lapse(LeaseId),
     Start {
@@ -53,8 +53,8 @@ pub enum Notice {
         lease: Option<KeptLease>,
         trees: Vec<TreeStatus>,
     },
-    /// The answer to an `Order::Hold`: the lease that the keeper now has.
-    Holding(KeptLease),
+    /// The answer to an `Order::Keep`: the lease that the keeper now has.
+    Keeping(KeptLease),
     /// This lease and all before it are over, and their fenced trees have been sent SIGKILL.
     Lapsed(LeaseId),
     Started {

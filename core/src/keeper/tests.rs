@@ -19,9 +19,9 @@ fn at(millis: u64) -> Instant {
     Instant::ZERO + Duration::from_millis(millis)
 }
 
-fn hold(id: u64, terms: u64, deadline_millis: u64) -> Input {
+fn keep(id: u64, terms: u64, deadline_millis: u64) -> Input {
     let deadline = Some(at(deadline_millis));
-    Input::Order(Order::Hold(KeptLease { id: LeaseId(id), terms: Version(terms), deadline }))
+    Input::Order(Order::Keep(KeptLease { id: LeaseId(id), terms: Version(terms), deadline }))
 }
 
 fn start(lease: u64, tree: TreeId) -> Input {
@@ -63,7 +63,7 @@ fn handle(keeper: &mut Keeper, millis: u64, input: Input) -> Vec<Effect> {
 /// Returns a keeper that has lease 1 until 4 s, and runs one fenced tree and one other.
 fn busy() -> Keeper {
     let mut keeper = Keeper::new(at(0));
-    for input in [Input::Attached, hold(1, 1, 4000), start(1, FENCED), start(1, UNFENCED)] {
+    for input in [Input::Attached, keep(1, 1, 4000), start(1, FENCED), start(1, UNFENCED)] {
         handle(&mut keeper, 0, input);
     }
     keeper
@@ -84,7 +84,7 @@ fn at_the_deadline_only_fenced_trees_are_killed_and_only_then_is_the_timer_disar
 #[test]
 fn a_renewal_that_arrives_after_the_deadline_revives_nothing() {
     let mut keeper = busy();
-    assert!(handle(&mut keeper, 4001, hold(1, 1, 8000)).contains(&Effect::Kill(FENCED)));
+    assert!(handle(&mut keeper, 4001, keep(1, 1, 8000)).contains(&Effect::Kill(FENCED)));
     let refused = Notice::Exited { tree: tree(3), exit: Exit::Fenced };
     assert_eq!(handle(&mut keeper, 4002, start(1, tree(3))), [Effect::Notify(refused)]);
 }
@@ -92,7 +92,7 @@ fn a_renewal_that_arrives_after_the_deadline_revives_nothing() {
 #[test]
 fn the_self_kill_timer_is_armed_before_a_fenced_tree_is_spawned() {
     let mut keeper = Keeper::new(at(0));
-    handle(&mut keeper, 0, hold(1, 1, 4000));
+    handle(&mut keeper, 0, keep(1, 1, 4000));
     let effects = handle(&mut keeper, 1, start(1, FENCED));
     assert!(
         matches!(effects[..], [Effect::SelfKillAt(Some(time)), Effect::Spawn(_)] if time == at(4100))
@@ -102,10 +102,10 @@ fn the_self_kill_timer_is_armed_before_a_fenced_tree_is_spawned() {
 #[test]
 fn newer_terms_shorten_the_lease_and_a_delayed_longer_answer_does_not_undo_that() {
     let mut keeper = busy();
-    handle(&mut keeper, 1, hold(1, 1, 60_000));
-    handle(&mut keeper, 2, hold(1, 2, 3000));
-    handle(&mut keeper, 3, hold(1, 1, 61_000));
-    handle(&mut keeper, 4, hold(1, 2, 2500));
+    handle(&mut keeper, 1, keep(1, 1, 60_000));
+    handle(&mut keeper, 2, keep(1, 2, 3000));
+    handle(&mut keeper, 3, keep(1, 1, 61_000));
+    handle(&mut keeper, 4, keep(1, 2, 2500));
     assert_eq!(keeper.next_deadline(), Some(at(3000)));
 }
 

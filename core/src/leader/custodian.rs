@@ -2,7 +2,7 @@
 //! certificates. A node asks again for what it does not get.
 
 use crate::model::{Epoch, FullName, LogEvent, NodeId, WallTime};
-use crate::rules::keys::{Done, KeyJob, KeyResult, Work};
+use crate::rules::keys::{KeyDone, KeyJob, KeyResult, KeyWork};
 use crate::rules::{membership, secret};
 use crate::state::routing::{RouteView, route_shard};
 use crate::state::{Keyring, SecretVersion, State};
@@ -27,7 +27,7 @@ impl Custodian {
         let Some(to) = state.members.get(node).map(|member| member.keys.sealing) else { return };
         for &epoch in epochs.iter().take(MAX_JOBS) {
             if let Some(secrets) = secret::secrets_of(state, node, epoch) {
-                self.begin(state, Work::Deliver { node, to, epoch, secrets }, out);
+                self.begin(state, KeyWork::Deliver { node, to, epoch, secrets }, out);
             }
         }
     }
@@ -45,7 +45,7 @@ impl Custodian {
             if let Some(version) = certificate_for(state, node, workload, secret) {
                 self.begin(
                     state,
-                    Work::DeliverForRoute { node, to, secret: secret.clone(), version },
+                    KeyWork::DeliverForRoute { node, to, secret: secret.clone(), version },
                     out,
                 );
             }
@@ -54,7 +54,7 @@ impl Custodian {
 
     pub fn certify(&mut self, node: NodeId, state: &State, now: WallTime, out: &mut Outbox) {
         if let Some(what) = membership::certification(state, node, now) {
-            self.begin(state, Work::Certify(what), out);
+            self.begin(state, KeyWork::Certify(what), out);
         }
     }
 
@@ -72,14 +72,14 @@ impl Custodian {
     ) -> Option<std::sync::Arc<Keyring>> {
         self.jobs = self.jobs.saturating_sub(1);
         match result {
-            Ok(Done::Rotated(keyring)) => return Some(keyring),
-            Ok(Done::Delivered { node, epoch, secrets }) => {
+            Ok(KeyDone::Rotated(keyring)) => return Some(keyring),
+            Ok(KeyDone::Delivered { node, epoch, secrets }) => {
                 out.send(node, Body::ToAgent(ToAgent::Secrets(epoch, secrets)))
             }
-            Ok(Done::DeliveredForRoute { node, secret, stamp, sealed }) => {
+            Ok(KeyDone::DeliveredForRoute { node, secret, stamp, sealed }) => {
                 out.send(node, Body::ToAgent(ToAgent::RouteSecret(secret, stamp, sealed)))
             }
-            Ok(Done::Certified(node, certificate)) => {
+            Ok(KeyDone::Certified(node, certificate)) => {
                 out.send(node, Body::ToAgent(ToAgent::Certificate(certificate)))
             }
             Err(locked) => out.event(LogEvent::Locked(locked)),
@@ -87,8 +87,8 @@ impl Custodian {
         None
     }
 
-    fn begin(&mut self, state: &State, work: Work, out: &mut Outbox) {
-        if self.jobs < MAX_JOBS && state.keyring.is_held_by(self.me) {
+    fn begin(&mut self, state: &State, work: KeyWork, out: &mut Outbox) {
+        if self.jobs < MAX_JOBS && state.keyring.is_sealed_to(self.me) {
             self.jobs += 1;
             out.effect(Effect::Keys(KeyJob::new(state, work)));
         }

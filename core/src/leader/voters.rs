@@ -88,7 +88,7 @@ fn ready_learners<'a>(state: &'a State, outlook: &Outlook) -> Vec<&'a Member> {
         (server.raft_role, server.mode) == (Some(RaftRole::Learner), Mode::Full)
             && server.live_lease().is_some()
             && server.maintenance.is_none()
-            && state.keyring.is_held_by(server.id)
+            && state.keyring.is_sealed_to(server.id)
             && (outlook.in_touch)(server.id)
             && (outlook.caught_up)(server.id)
     };

@@ -130,7 +130,7 @@ pub(crate) fn apply(
     subjects.dedup();
     subjects.shrink_to_fit();
     if let Some(forgotten) = state.journal.record(state.head.version, subjects) {
-        state.head.journal_floor = forgotten;
+        state.head.journal_begins_after = forgotten;
     }
     entry.deed.iter().for_each(|deed| state.record_deed(deed, &result));
     if let Some(origin) = entry.origin {

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::keys::{Done, KeyJob};
+use super::keys::{KeyDone, KeyJob};
 use super::membership::Newcomer;
 use super::{access, backfill, errand, keys, membership, monitor, routing, snapshot, workload};
 use crate::consensus::{StoreError, Stored, Write};
@@ -90,7 +90,7 @@ impl Revival {
     /// Rotates the cluster key, which the old servers had. Returns the first write for the server's
     /// store.
     pub fn finish(&mut self, cipher: &mut impl Cipher, holder: KeyHolder) -> Result<Write, Locked> {
-        if let Done::Rotated(keyring) = KeyJob::rotation(&self.state).run(cipher, holder).0? {
+        if let KeyDone::Rotated(keyring) = KeyJob::rotation(&self.state).run(cipher, holder).0? {
             keys::install_keyring(&mut self.state, &keyring).expect("it was made for this state");
         }
         Ok(Write::starting_from(&self.state))
@@ -111,7 +111,7 @@ fn reincarnate(state: &mut State, survivor: Option<NodeId>, admin_token: TokenHa
     let first = (millis * 1000).max(head.version.0.max(head.last_epoch) + LEAST_LEAP);
     (head.version, head.incarnation, head.last_epoch) = (Version(first), Version(first), first);
     head.last_node = (millis / 1000).max(head.last_node + LEAST_LEAP_OF_NODES);
-    (head.term, head.wall, head.journal_floor) = (head.term + 1, now, head.version);
+    (head.term, head.wall, head.journal_begins_after) = (head.term + 1, now, head.version);
     membership::revise_directory(state);
     // A join token may have been used since the snapshot. So may an erasure have been done, and its
     // directory taken by a new volume.

@@ -112,9 +112,9 @@ fn set_secret(state: &mut State, new: &NewSecret) -> Result<u32, SecretRefusal> 
     }
     let (mut versions, mut number) = (Vec::new(), 1);
     if let Some(old) = state.secrets.named(&new.name) {
-        let held = holders_of_secret(state, &new.name);
-        let held: BTreeSet<_> = held.map(|(epoch, _)| old.version_for(epoch).number).collect();
-        versions.extend(old.versions.iter().filter(|one| held.contains(&one.number)).cloned());
+        let in_use = holders_of_secret(state, &new.name);
+        let in_use: BTreeSet<_> = in_use.map(|(epoch, _)| old.version_for(epoch).number).collect();
+        versions.extend(old.versions.iter().filter(|one| in_use.contains(&one.number)).cloned());
         number = old.latest().number + 1;
     } else if state.secrets.records().len() >= MAX_SECRETS {
         return Err(SecretRefusal::TooManySecrets);

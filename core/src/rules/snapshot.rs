@@ -1,4 +1,4 @@
-//! The state as bytes. A snapshot holds records only; the ledger and every index are rebuilt.
+//! The state as bytes. A snapshot has records only; the ledger and every index are rebuilt.
 
 use std::sync::Arc;
 

@@ -14,7 +14,7 @@ use crate::model::{Epoch, FullName, Name};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Addresses {
     named: OrdMap<IpAddr, BTreeSet<FullName>>,
-    held: OrdSet<(IpAddr, Epoch)>,
+    attached: OrdSet<(IpAddr, Epoch)>,
 }
 
 impl Addresses {
@@ -29,22 +29,22 @@ impl Addresses {
         }
     }
 
-    pub fn set_held(&mut self, grant: &Placement, held: bool) {
+    pub fn set_attached(&mut self, grant: &Placement, attached: bool) {
         for &ip in grant.template().addresses() {
-            match held {
-                true => self.held.insert((ip, grant.epoch)),
-                false => self.held.remove(&(ip, grant.epoch)),
+            match attached {
+                true => self.attached.insert((ip, grant.epoch)),
+                false => self.attached.remove(&(ip, grant.epoch)),
             };
         }
     }
 
     pub fn in_use(&self) -> impl Iterator<Item = IpAddr> {
-        self.named.keys().chain(self.held.iter().map(|(ip, _)| ip)).copied()
+        self.named.keys().chain(self.attached.iter().map(|(ip, _)| ip)).copied()
     }
 
     /// An address that the hold needs, and the grant that still has it.
     pub fn holder(&self, hold: &Placement) -> Option<(IpAddr, Epoch)> {
-        let holder = |&ip| self.held.range((ip, Epoch(0))..=(ip, Epoch(u64::MAX))).next();
+        let holder = |&ip| self.attached.range((ip, Epoch(0))..=(ip, Epoch(u64::MAX))).next();
         hold.template().addresses().find_map(holder).copied()
     }
 

@@ -17,7 +17,7 @@ pub(crate) trait Id: Copy {
 
 #[derive(Clone)]
 pub(crate) struct IdMap<K, V> {
-    root: Option<Node<V>>,
+    root: Option<TrieNode<V>>,
     /// The place of the digit that the root tells apart.
     shift: u32,
     len: usize,
@@ -26,8 +26,8 @@ pub(crate) struct IdMap<K, V> {
 
 /// A node of the trie. An empty one is removed, so every node leads to a value.
 #[derive(Clone)]
-enum Node<V> {
-    Branch(Arc<[Option<Node<V>>; WIDTH]>),
+enum TrieNode<V> {
+    Branch(Arc<[Option<TrieNode<V>>; WIDTH]>),
     Leaf(Arc<Leaf<V>>),
 }
 
@@ -47,8 +47,8 @@ impl<K: Id, V: Clone> IdMap<K, V> {
         let (mut node, mut shift) = (self.root_for(number)?, self.shift);
         loop {
             match node {
-                Node::Branch(children) => node = children[digit(number, shift)].as_ref()?,
-                Node::Leaf(values) => return values[digit(number, 0)].as_ref(),
+                TrieNode::Branch(children) => node = children[digit(number, shift)].as_ref()?,
+                TrieNode::Leaf(values) => return values[digit(number, 0)].as_ref(),
             }
             shift -= DIGIT_BITS;
         }
@@ -105,7 +105,7 @@ impl<K: Id, V: Clone> IdMap<K, V> {
     }
 
     /// The root, or `None` if the number has more digits than the trie has levels.
-    fn root_for(&self, number: u64) -> Option<&Node<V>> {
+    fn root_for(&self, number: u64) -> Option<&TrieNode<V>> {
         self.root.as_ref().filter(|_| number >> self.shift < WIDTH as u64)
     }
 
@@ -117,21 +117,23 @@ impl<K: Id, V: Clone> IdMap<K, V> {
             if let Some(root) = self.root.take() {
                 let mut children = [const { None }; WIDTH];
                 children[0] = Some(root);
-                self.root = Some(Node::Branch(Arc::new(children)));
+                self.root = Some(TrieNode::Branch(Arc::new(children)));
             }
         }
         let (mut node, mut shift) = (&mut self.root, self.shift);
         loop {
-            match node.get_or_insert_with(|| Node::empty(shift)) {
-                Node::Branch(children) => node = &mut Arc::make_mut(children)[digit(number, shift)],
-                Node::Leaf(values) => return &mut Arc::make_mut(values)[digit(number, 0)],
+            match node.get_or_insert_with(|| TrieNode::empty(shift)) {
+                TrieNode::Branch(children) => {
+                    node = &mut Arc::make_mut(children)[digit(number, shift)]
+                }
+                TrieNode::Leaf(values) => return &mut Arc::make_mut(values)[digit(number, 0)],
             }
             shift -= DIGIT_BITS;
         }
     }
 }
 
-impl<V> Node<V> {
+impl<V> TrieNode<V> {
     fn empty(shift: u32) -> Self {
         match shift {
             0 => Self::Leaf(Arc::new([const { None }; WIDTH])),
@@ -154,14 +156,14 @@ impl<V> Node<V> {
     }
 }
 
-fn take<V: Clone>(node: &mut Option<Node<V>>, number: u64, shift: u32) -> Option<V> {
+fn take<V: Clone>(node: &mut Option<TrieNode<V>>, number: u64, shift: u32) -> Option<V> {
     let at = digit(number, shift);
     let (value, emptied) = match node.as_mut()? {
-        Node::Branch(children) => {
+        TrieNode::Branch(children) => {
             let value = take(&mut Arc::make_mut(children)[at], number, shift - DIGIT_BITS);
             (value, children.iter().all(Option::is_none))
         }
-        Node::Leaf(values) => {
+        TrieNode::Leaf(values) => {
             (Arc::make_mut(values)[at].take(), values.iter().all(Option::is_none))
         }
     };

@@ -92,8 +92,8 @@ impl State {
         &self,
         version: Version,
     ) -> Result<impl Iterator<Item = (Version, &Subject)>, VersionGone> {
-        if version < self.head.journal_floor {
-            return Err(VersionGone { asked: version, oldest: self.head.journal_floor });
+        if version < self.head.journal_begins_after {
+            return Err(VersionGone { asked: version, oldest: self.head.journal_begins_after });
         }
         let entries = self.journal.by_version.range((Bound::Excluded(version), Bound::Unbounded));
         Ok(entries

@@ -79,7 +79,7 @@ impl Keyring {
         self.holders.keys().copied()
     }
 
-    pub fn is_held_by(&self, node: NodeId) -> bool {
+    pub fn is_sealed_to(&self, node: NodeId) -> bool {
         self.holders.contains_key(&node)
     }
 }

@@ -163,7 +163,8 @@ impl Ledger {
     /// claim.
     fn exchange(&mut self, workload: &FullName, old: &Claim, new: &Claim) {
         let (node, from, to) = (new.node, &old.account, &new.account);
-        let swap = |held: GpuShares, from, to| held.zip(from, |a, b| a - b).zip(to, |a, b| a + b);
+        let swap =
+            |shares: GpuShares, from, to| shares.zip(from, |a, b| a - b).zip(to, |a, b| a + b);
         if from != to {
             let account = self.accounts.get_or_default(node);
             account.pending = account.pending.minus(from.pending).plus(to.pending);

@@ -16,7 +16,7 @@ const REMEMBERED_SHAPES: usize = 512;
 const MEMORY_INSTANCES: u64 = 16_384;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Shape {
+pub(crate) struct DemandShape {
     pub amounts: Amounts,
     pub gpu: Option<GpuDemand>,
 }
@@ -24,14 +24,14 @@ pub(crate) struct Shape {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Mix {
     #[serde(deserialize_with = "crate::format::collect")]
-    seen: OrdMap<Shape, u64>,
+    seen: OrdMap<DemandShape, u64>,
     /// How many more instances to see before `typical` is worked out again. Until then `typical`
     /// stands still, which is what lets the planner keep its scores.
     until_refresh: u64,
-    typical: Arc<Vec<(Shape, u64)>>,
+    typical: Arc<Vec<(DemandShape, u64)>>,
 }
 
-impl Shape {
+impl DemandShape {
     pub fn of(template: &Template) -> Self {
         Self { amounts: template.demand, gpu: template.gpu.clone() }
     }
@@ -42,7 +42,7 @@ impl Mix {
         if template.gpu.is_none() || instances == 0 {
             return;
         }
-        *self.seen.entry(Shape::of(template)).or_default() += u64::from(instances);
+        *self.seen.entry(DemandShape::of(template)).or_default() += u64::from(instances);
         self.until_refresh = self.until_refresh.saturating_sub(instances.into());
         if self.until_refresh == 0 || self.seen.len() > 2 * REMEMBERED_SHAPES {
             self.refresh();
@@ -53,7 +53,8 @@ impl Mix {
         let mut shapes: Vec<_> = self.seen.clone().into_iter().collect();
         shapes.sort_by_key(|&(_, count)| Reverse(count));
         shapes.truncate(REMEMBERED_SHAPES);
-        let total = |shapes: &[(Shape, u64)]| shapes.iter().map(|(_, count)| count).sum::<u64>();
+        let total =
+            |shapes: &[(DemandShape, u64)]| shapes.iter().map(|(_, count)| count).sum::<u64>();
         while total(&shapes) > MEMORY_INSTANCES {
             shapes.iter_mut().for_each(|(_, count)| *count /= 2);
         }
@@ -64,7 +65,7 @@ impl Mix {
     }
 
     /// The commonest shapes, each with how often it was seen.
-    pub fn typical(&self) -> &Arc<Vec<(Shape, u64)>> {
+    pub fn typical(&self) -> &Arc<Vec<(DemandShape, u64)>> {
         &self.typical
     }
 }

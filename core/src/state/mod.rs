@@ -65,7 +65,7 @@ pub use ledger::{Account, Ledger, MAX_INSTANCES_PER_NODE};
 pub(crate) use ledger::{Claim, Room};
 pub use list::{DEFAULT_PAGE, Filter, LabelTest, Listed, MAX_PAGE, Page, Paged, SHARDS, shard};
 pub use members::{Maintenance, Member, Members, Mode, NodeKeys};
-pub(crate) use mix::{Mix, Shape};
+pub(crate) use mix::{DemandShape, Mix};
 pub use namespaces::Namespaces;
 pub use outcome::{Admitted, Move, Outcome, Revised};
 pub(crate) use queue::Rank;
@@ -148,7 +148,7 @@ pub(crate) struct Head {
     pub directory_version: Version,
     pub directory_last_node: NodeId,
     /// The journal has every change after this version.
-    pub journal_floor: Version,
+    pub journal_begins_after: Version,
     pub last_node: u64,
     pub last_slice: Option<u32>,
     pub last_workload: u64,

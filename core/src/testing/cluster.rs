@@ -14,7 +14,7 @@ use crate::model::{
     Roles, TokenHash, WallTime,
 };
 use crate::rules::command::{Command, Entry};
-use crate::rules::keys::{Done, KeyJob};
+use crate::rules::keys::{KeyDone, KeyJob};
 use crate::rules::lease::LeaseCommand;
 use crate::rules::membership::{Founding, Join, NewJoinToken, Newcomer};
 use crate::rules::monitor::InstanceCommand;
@@ -153,7 +153,7 @@ impl Cluster {
             .run(&mut cipher, KeyHolder::Server(server, &Pretend::key(server.0)))
             .0
         {
-            Ok(Done::Rotated(keyring)) => Command::Secret(SecretCommand::Rotate(keyring)),
+            Ok(KeyDone::Rotated(keyring)) => Command::Secret(SecretCommand::Rotate(keyring)),
             other => panic!("{other:?}"),
         }
     }

@@ -9,7 +9,7 @@ use berth_core::model::{Epoch, OrchestrationId};
 use berth_core::state::{Goal, InstanceKey, Placement, State, Workload};
 
 use super::{keeps_lease, require};
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::world::{Checker, World};
 
 /// The slots that each orchestration has taken down, with the epoch that each had.
@@ -17,7 +17,7 @@ use crate::world::{Checker, World};
 pub(super) struct Availability(BTreeMap<OrchestrationId, BTreeMap<InstanceKey, Epoch>>);
 
 impl Checker for Availability {
-    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
         for workload in world.committed.workloads.iter().filter(|workload| workload.is_active()) {
             let Some(running) = &workload.monitor.orchestration else { continue };
             let batch = match running.goal {
@@ -45,7 +45,7 @@ fn judge(
     workload: &Workload,
     down: &mut BTreeMap<InstanceKey, Epoch>,
     batch: u32,
-) -> Verdict {
+) -> Judgement {
     let (state, name) = (&world.committed, &workload.spec().name);
     let is_member = |one: &Placement| state.members.get(one.node).is_some_and(|node| !node.removed);
     let live = |one: &Placement| keeps_lease(world, before, one.node) && is_member(one);

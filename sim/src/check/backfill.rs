@@ -10,8 +10,8 @@ use berth_core::state::{InstanceKey, Outcome, Revised as Written, State};
 use berth_core::wire::{Change, Reply};
 
 use super::require;
-use crate::rule::Verdict;
-use crate::trace::{Happening, Record};
+use crate::rule::Judgement;
+use crate::trace::{Happening, TraceRecord};
 use crate::world::{Checker, Client, World};
 
 /// The grant with which each plan has adopted each slot.
@@ -19,7 +19,7 @@ use crate::world::{Checker, Client, World};
 pub(super) struct Backfill(BTreeMap<(Version, InstanceKey), Epoch>);
 
 impl Checker for Backfill {
-    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
         let old = before.backfill().plan();
         let Some(plan) = &world.committed.backfill().plan() else {
             return old.map_or(Ok(()), |old| Err(format!("the plan {} has vanished", old.id)));
@@ -31,7 +31,7 @@ impl Checker for Backfill {
         self.adopts_what_was_found(world, before, plan)
     }
 
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         let Happening::TreeStarted(label) = &record.what else { return Ok(()) };
         let is_member = |machine: usize| {
             world.committed.members.remaining().any(|it| Some(it.id) == world.machines[machine].id)
@@ -57,7 +57,7 @@ impl Checker for Backfill {
 }
 
 impl Backfill {
-    fn adopts_what_was_found(&mut self, world: &World, before: &State, plan: &Plan) -> Verdict {
+    fn adopts_what_was_found(&mut self, world: &World, before: &State, plan: &Plan) -> Judgement {
         for (key, instance) in world.committed.instances.iter() {
             let known =
                 |epoch| before.instances.get(key).is_some_and(|old| old.placement(epoch).is_some());
@@ -95,7 +95,7 @@ fn overrides(client: &Client, workload: &FullName) -> bool {
     }
 }
 
-fn moves_forward(old: &Plan, new: &Plan) -> Verdict {
+fn moves_forward(old: &Plan, new: &Plan) -> Judgement {
     let id = &old.id;
     if old.opened != new.opened {
         require!(old.opened < new.opened, "the plan {} is back after {id}", new.id);
@@ -119,7 +119,7 @@ fn moves_forward(old: &Plan, new: &Plan) -> Verdict {
     Ok(())
 }
 
-fn stays_frozen(world: &World, plan: &Plan) -> Verdict {
+fn stays_frozen(world: &World, plan: &Plan) -> Judgement {
     let state = &world.committed;
     for record in plan.records.iter() {
         let adopted = plan.owners.as_ref().is_some_and(|owners| owners.contains_key(&record.name));
@@ -152,7 +152,7 @@ fn stays_frozen(world: &World, plan: &Plan) -> Verdict {
 }
 
 /// Once every machine is well, an open plan waits only for its operator.
-pub(super) fn plan_has_settled(world: &World) -> Verdict {
+pub(super) fn plan_has_settled(world: &World) -> Judgement {
     let Some(plan) = world.committed.backfill().plan().filter(|plan| plan.is_open()) else {
         return Ok(());
     };
@@ -168,7 +168,7 @@ pub(super) fn plan_has_settled(world: &World) -> Verdict {
     Ok(())
 }
 
-pub(crate) fn no_plan_is_open(world: &World) -> Verdict {
+pub(crate) fn no_plan_is_open(world: &World) -> Judgement {
     let plan = world.committed.backfill().plan().filter(|plan| plan.is_open());
     plan.map_or(Ok(()), |plan| Err(format!("an abort has left {} {}", plan.id, plan.phase)))
 }

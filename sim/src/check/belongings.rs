@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use berth_core::model::spec::Driver;
 
 use super::require;
-use crate::rule::Verdict;
-use crate::trace::{Happening, Record};
+use crate::rule::Judgement;
+use crate::trace::{Happening, TraceRecord};
 use crate::world::{Checker, World};
 
 pub(super) struct Addresses;
@@ -15,7 +15,7 @@ pub(super) struct Addresses;
 pub(super) struct Erasure;
 
 impl Checker for Addresses {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         if let Happening::AddressAdded(ip) = record.what {
             let holders =
                 Vec::from_iter(world.machines.iter().flat_map(|it| {
@@ -39,7 +39,7 @@ impl Checker for Addresses {
 }
 
 impl Checker for Erasure {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         let (Happening::Erased(path), Some(machine)) = (&record.what, record.node) else {
             return Ok(());
         };

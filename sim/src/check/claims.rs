@@ -7,14 +7,14 @@ use berth_core::model::FullName;
 use berth_core::state::State;
 
 use super::require;
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::scenario::full_name;
 use crate::world::{Checker, World};
 
 pub(super) struct Claims;
 
 impl Checker for Claims {
-    fn applied(&mut self, world: &World, _: usize, state: &State) -> Verdict {
+    fn applied(&mut self, world: &World, _: usize, state: &State) -> Judgement {
         let (mut named, mut exposed, mut leasing) =
             (BTreeMap::<_, BTreeSet<_>>::new(), Vec::new(), Vec::new());
         for (spec, route) in super::records::specs(state)
@@ -31,10 +31,10 @@ impl Checker for Claims {
             exposed.extend(route.expose.map(|_| name.clone()));
             leasing.extend(route.ip.as_ref().map(|ip| (name, ip.port, ip.sharing_key.clone())));
         }
-        let held = Vec::from_iter(state.routing.hostnames().map(|it| {
+        let claimed = Vec::from_iter(state.routing.hostnames().map(|it| {
             (&it.hostname, it.withheld_from.iter().chain([&it.owner.name]).cloned().collect())
         }));
-        same("hostnames", held, named.into_iter().collect())?;
+        same("hostnames", claimed, named.into_iter().collect())?;
         same(
             "host ports",
             state.routing.host_ports().map(|(_, of)| of.clone()).collect(),
@@ -71,7 +71,7 @@ impl Checker for Claims {
         Ok(())
     }
 
-    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
         let revision = |state: &State, name: &FullName| {
             state.workloads.named(name).filter(|it| !it.deleted).map(|it| it.revision.version)
         };
@@ -97,10 +97,10 @@ impl Checker for Claims {
     }
 }
 
-fn same<T: Ord + std::fmt::Debug>(what: &str, mut held: Vec<T>, mut asked: Vec<T>) -> Verdict {
-    held.sort();
+fn same<T: Ord + std::fmt::Debug>(what: &str, mut claimed: Vec<T>, mut asked: Vec<T>) -> Judgement {
+    claimed.sort();
     asked.sort();
-    require!(held == asked, "the {what} are {held:?}, and the specs ask for {asked:?}");
+    require!(claimed == asked, "the {what} are {claimed:?}, and the specs ask for {asked:?}");
     Ok(())
 }
 

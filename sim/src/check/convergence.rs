@@ -9,7 +9,7 @@ use berth_core::state::{Location, Mode, Phase, State};
 use super::ledger::Count;
 use super::progress::all_runs_that_can;
 use super::require;
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::trace;
 use crate::world::{Machine, World, voters};
 
@@ -17,11 +17,11 @@ use crate::world::{Machine, World, voters};
 const LONGEST_AWAITED_DEADLINE: Duration = Duration::from_secs(40);
 
 /// Every node is in, and its last traces of joining are gone.
-pub(crate) fn formed(world: &World) -> Verdict {
+pub(crate) fn formed(world: &World) -> Judgement {
     let state = &world.committed;
     for machine in world.machines.iter().filter(|machine| machine.joining) {
         require!(machine.node.is_some(), "{} is not running", machine.name);
-        holds_lease(world, machine)?;
+        has_lease(world, machine)?;
         let lease = world.member(machine).and_then(|member| member.lease);
         let long = lease.is_some_and(|lease| lease.longest != lease.length);
         let agent = world.member(machine).is_some_and(|member| member.fence_agent.is_some());
@@ -55,18 +55,18 @@ pub(crate) fn formed(world: &World) -> Verdict {
 }
 
 /// Healed machines have leases, dead ones are lost, and all that can run on healed ones does.
-pub(crate) fn converged(world: &World) -> Verdict {
+pub(crate) fn converged(world: &World) -> Judgement {
     settled(world)?;
     all_runs_that_can(world, false)?;
     super::routes::routes_have_converged(world)
 }
 
 /// The same as `converged`, once an operator has unfrozen, cleared and started all that needed it.
-pub(crate) fn tended(world: &World) -> Verdict {
+pub(crate) fn tended(world: &World) -> Judgement {
     settled(world).and_then(|()| all_runs_that_can(world, true))
 }
 
-fn settled(world: &World) -> Verdict {
+fn settled(world: &World) -> Judgement {
     for client in &world.clients {
         require!(client.answer.is_some(), "`{}` has no answer", client.text);
     }
@@ -81,7 +81,7 @@ fn settled(world: &World) -> Verdict {
     }
     for (index, machine) in world.machines.iter().enumerate().filter(|(_, m)| m.joining) {
         if world.faults.is_healed(index) {
-            holds_lease(world, machine)?;
+            has_lease(world, machine)?;
         } else if machine.node.is_none() {
             // Nobody can take over from a node that may think itself alone.
             let lease = world.member(machine).and_then(|member| member.lease);
@@ -107,7 +107,7 @@ fn settled(world: &World) -> Verdict {
     Ok(())
 }
 
-pub(crate) fn nothing_leaked(world: &World) -> Verdict {
+pub(crate) fn nothing_leaked(world: &World) -> Judgement {
     let state = &world.committed;
     if let Some((machine, tree)) = world.trees().next() {
         return Err(format!("{} still runs on {}", tree.label, world.machines[machine].name));
@@ -136,7 +136,7 @@ pub(crate) fn nothing_leaked(world: &World) -> Verdict {
     stale.map_or(Ok(()), |table| Err(format!("an index of the {table} has a stale entry")))
 }
 
-pub(crate) fn no_storage_leaked(world: &World) -> Verdict {
+pub(crate) fn no_storage_leaked(world: &World) -> Judgement {
     let usage = world.committed.namespaces.usage(&crate::scenario::namespace());
     require!(usage.is_empty(), "the namespace still uses {usage:?}");
     let has_worker = world.committed.members.iter().any(|member| member.roles.worker);
@@ -152,10 +152,10 @@ pub(crate) fn no_storage_leaked(world: &World) -> Verdict {
     Ok(())
 }
 
-fn holds_lease(world: &World, machine: &Machine) -> Verdict {
-    let held = machine.keeper.as_ref().and_then(|keeper| keeper.lease).map(|held| held.id);
+fn has_lease(world: &World, machine: &Machine) -> Judgement {
+    let kept = machine.keeper.as_ref().and_then(|keeper| keeper.lease).map(|kept| kept.id);
     let lease = world.member(machine).and_then(|member| member.lease);
-    let agreed = lease.is_some_and(|lease| lease.expired_at.is_none() && Some(lease.id) == held);
+    let agreed = lease.is_some_and(|lease| lease.expired_at.is_none() && Some(lease.id) == kept);
     require!(agreed, "{} holds no lease", machine.name);
     Ok(())
 }

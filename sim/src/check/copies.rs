@@ -6,10 +6,10 @@ use berth_core::model::{Epoch, FullName, NodeId, Part};
 use berth_core::state::{Placement, State};
 
 use super::require;
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::scenario::Command;
-use crate::trace::{Happening, Record, TreeLabel};
-use crate::world::{Checker, Tree, World};
+use crate::trace::{Happening, TraceRecord, TreeLabel};
+use crate::world::{Checker, SimulatedTree, World};
 
 pub(super) struct OneCopy;
 
@@ -28,7 +28,7 @@ pub(super) struct Epochs {
     newest_committed: Epoch,
 }
 
-impl Tree {
+impl SimulatedTree {
     /// The slot whose one copy this tree is part of, if any.
     fn slot(&self) -> Option<u32> {
         let own =
@@ -46,7 +46,7 @@ impl Tree {
 }
 
 impl Checker for OneCopy {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         let (Happening::TreeStarted(label) | Happening::Promoted(label), Some(machine)) =
             (&record.what, record.node)
         else {
@@ -86,7 +86,7 @@ impl Checker for OneCopy {
 }
 
 impl Checker for Grants {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         match record.what {
             Happening::TreeStarted(_) | Happening::Promoted(_) => {
                 self.committed(world, &world.committed)
@@ -95,7 +95,7 @@ impl Checker for Grants {
         }
     }
 
-    fn committed(&mut self, world: &World, _: &State) -> Verdict {
+    fn committed(&mut self, world: &World, _: &State) -> Judgement {
         for (machine, tree) in world.trees() {
             let (machine, label) = (&world.machines[machine], &tree.label);
             let granted = machine.id.is_some_and(|node| is_covered(&world.committed, node, tree));
@@ -109,7 +109,7 @@ impl Checker for Grants {
     }
 }
 
-fn is_covered(state: &State, node: NodeId, tree: &Tree) -> bool {
+fn is_covered(state: &State, node: NodeId, tree: &SimulatedTree) -> bool {
     let slots = state.instances.of(tree.revision.workload).flat_map(|(_, slot)| &slot.placements);
     let grants: Vec<_> = slots.filter(|one| one.node == node && !one.is_reserved()).collect();
     let mut grants = grants.into_iter();
@@ -128,26 +128,26 @@ fn is_covered(state: &State, node: NodeId, tree: &Tree) -> bool {
 }
 
 impl Checker for Leases {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         match record.what {
-            Happening::LeaseHeld(_) => self.committed(world, &world.committed),
+            Happening::LeaseKept(_) => self.committed(world, &world.committed),
             _ => Ok(()),
         }
     }
 
-    fn committed(&mut self, world: &World, _: &State) -> Verdict {
+    fn committed(&mut self, world: &World, _: &State) -> Judgement {
         for machine in &world.machines {
-            let held = machine.keeper.as_ref().and_then(|keeper| keeper.lease);
+            let kept = machine.keeper.as_ref().and_then(|keeper| keeper.lease);
             let now = machine.clock.read(world.now);
-            let Some(held) = held.filter(|held| held.deadline.is_none_or(|at| now < at)) else {
+            let Some(kept) = kept.filter(|kept| kept.deadline.is_none_or(|at| now < at)) else {
                 continue;
             };
             let lease = world.member(machine).and_then(|member| member.lease);
             require!(
-                lease.is_some_and(|lease| lease.id == held.id && lease.expired_at.is_none()),
+                lease.is_some_and(|lease| lease.id == kept.id && lease.expired_at.is_none()),
                 "the keeper of {} holds lease {}, which the cluster has ended",
                 machine.name,
-                held.id
+                kept.id
             );
         }
         Ok(())
@@ -155,7 +155,7 @@ impl Checker for Leases {
 }
 
 impl Checker for Epochs {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         let (Happening::TreeStarted(tree), Some(machine)) = (&record.what, record.node) else {
             return Ok(());
         };
@@ -179,16 +179,16 @@ impl Checker for Epochs {
         Ok(())
     }
 
-    fn committed(&mut self, world: &World, before: &State) -> Verdict {
-        let floor = self.newest_committed;
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
+        let newest = self.newest_committed;
         for (key, instance) in world.committed.instances.iter() {
             let old = before.instances.get(key).map_or(&[][..], |old| &old.placements);
             for epoch in instance.placements.iter().map(|placement| placement.epoch) {
                 let known = old.iter().any(|placement| placement.epoch == epoch);
                 let restored = before.incarnation() != world.committed.incarnation();
                 require!(
-                    known || restored || epoch > floor,
-                    "epoch {epoch} is given out after {floor}"
+                    known || restored || epoch > newest,
+                    "epoch {epoch} is given out after {newest}"
                 );
                 self.newest_committed = self.newest_committed.max(epoch);
             }

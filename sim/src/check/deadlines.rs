@@ -8,8 +8,8 @@ use berth_core::state::State;
 
 use super::holds::RECOVERY;
 use super::require;
-use crate::rule::Verdict;
-use crate::trace::{Happening, Record};
+use crate::rule::Judgement;
+use crate::trace::{Happening, TraceRecord};
 use crate::world::{Checker, World};
 
 const SLACK: Duration = Duration::from_secs(1);
@@ -36,7 +36,7 @@ struct Running {
 impl Checker for Deadlines {
     /// Allows for the cluster time that an election loses. A new leader goes on from the last stamp
     /// even after a clean restart, which counts as no fault.
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         if let Happening::Leads { .. } = record.what {
             let lost = world.now - std::mem::replace(&mut self.stamped, world.now);
             self.running.values_mut().for_each(|running| running.since += lost);
@@ -44,7 +44,7 @@ impl Checker for Deadlines {
         Ok(())
     }
 
-    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
         if world.committed.time() > before.time() {
             self.stamped = world.now;
         }
@@ -80,7 +80,7 @@ impl Checker for Deadlines {
         Ok(())
     }
 
-    fn looked(&mut self, world: &World) -> Verdict {
+    fn looked(&mut self, world: &World) -> Judgement {
         let Some(calm) = world.faults.calm_since else {
             return Ok(());
         };

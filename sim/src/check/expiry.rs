@@ -7,8 +7,8 @@ use berth_core::model::{LeaseId, Length};
 
 use super::holds::RECOVERY;
 use super::require;
-use crate::rule::Verdict;
-use crate::trace::{Happening, Record};
+use crate::rule::Judgement;
+use crate::trace::{Happening, TraceRecord};
 use crate::world::{Checker, Machine, World};
 
 /// The kill margin of the largest instance or of an address, and a commit.
@@ -21,14 +21,14 @@ pub(super) struct Expiry {
 }
 
 impl Checker for Expiry {
-    fn happened(&mut self, _: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, _: &World, record: &TraceRecord) -> Judgement {
         if let Happening::Leads { .. } | Happening::NodeStarted = record.what {
             self.silent.clear();
         }
         Ok(())
     }
 
-    fn looked(&mut self, world: &World) -> Verdict {
+    fn looked(&mut self, world: &World) -> Judgement {
         let earlier = std::mem::take(&mut self.silent);
         if world.faults.servers_calm_since.is_none_or(|since| world.now < since + RECOVERY) {
             return Ok(());

@@ -7,8 +7,8 @@ use berth_core::model::{Epoch, Version, WorkloadId};
 use berth_core::state::{Run, State, StopCause, Workload};
 
 use super::{keeps_lease, require};
-use crate::rule::Verdict;
-use crate::trace::{Happening, Record};
+use crate::rule::Judgement;
+use crate::trace::{Happening, TraceRecord};
 use crate::world::{Checker, World};
 
 #[derive(Default)]
@@ -65,7 +65,7 @@ fn has_been_up(world: &World, states: [&State; 2], parent: &Workload) -> bool {
 }
 
 impl Checker for Family {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         let (Happening::TreeStarted(label), state) = (&record.what, &world.committed) else {
             return Ok(());
         };
@@ -84,7 +84,7 @@ impl Checker for Family {
         Ok(())
     }
 
-    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
         let state = &world.committed;
         for workload in state.workloads.iter().filter(|workload| !workload.deleted) {
             let old = before.workloads.get(workload.id).filter(|old| !old.deleted);
@@ -121,7 +121,7 @@ impl Family {
     }
 }
 
-fn children_are_down(world: &World, before: &State, parent: &Workload) -> Verdict {
+fn children_are_down(world: &World, before: &State, parent: &Workload) -> Judgement {
     for (machine, tree) in world.instance_trees() {
         let child = world.committed.workloads.get(tree.revision.workload);
         let related = child.is_some_and(|child| {

@@ -13,7 +13,7 @@ use berth_core::wire::{Change, Reply, Request};
 
 use super::model::{Model, Rollbacks};
 use super::require;
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::world::{Checker, Client, World};
 
 const MAX_POSITIONS: usize = 1_000_000;
@@ -40,17 +40,17 @@ pub(super) struct Linearizability {
 }
 
 impl Checker for Linearizability {
-    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
         self.rollbacks.note(before, &world.committed);
         Ok(())
     }
 
-    fn finished(&mut self, world: &World) -> Verdict {
+    fn finished(&mut self, world: &World) -> Judgement {
         linearizable(world, &self.rollbacks)
     }
 }
 
-fn linearizable(world: &World, rollbacks: &Rollbacks) -> Verdict {
+fn linearizable(world: &World, rollbacks: &Rollbacks) -> Judgement {
     let calls = world.clients.iter().filter_map(|client| {
         let (answered, reply) = client.answer.as_ref()?;
         let counts = !matches!(client.request, Request::ReadStale)

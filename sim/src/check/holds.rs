@@ -6,8 +6,8 @@ use std::time::Duration;
 use berth_core::state::State;
 
 use super::require;
-use crate::rule::Verdict;
-use crate::trace::{Happening, Record};
+use crate::rule::Judgement;
+use crate::trace::{Happening, TraceRecord};
 use crate::world::{Checker, World, voters};
 
 /// The time that the cluster is given after the last fault, for elections and a snapshot in small
@@ -28,7 +28,7 @@ pub(super) struct Holds {
 }
 
 impl Checker for Holds {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         if let (Happening::NodeStarted, Some(node)) = (&record.what, record.node) {
             let voters = voters(&world.committed);
             let votes = world.machines[node].id.is_some_and(|id| voters.contains(&id));
@@ -39,14 +39,14 @@ impl Checker for Holds {
         Ok(())
     }
 
-    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
         if world.committed.time() > before.time() {
             self.stamped = world.now;
         }
         Ok(())
     }
 
-    fn looked(&mut self, world: &World) -> Verdict {
+    fn looked(&mut self, world: &World) -> Judgement {
         let recovers = |since| world.now < since + RECOVERY;
         if world.faults.calm_since.is_none_or(recovers) || self.quorum_back.is_some_and(recovers) {
             return Ok(());

@@ -10,10 +10,10 @@ use berth_core::model::{Amounts, GpuShares, NodeId, Profile};
 use berth_core::state::{Instance, Phase, State};
 
 use super::require;
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::scenario::MAX_GPUS;
-use crate::trace::{Happening, Record};
-use crate::world::{Checker, Tree, World};
+use crate::trace::{Happening, TraceRecord};
+use crate::world::{Checker, SimulatedTree, World};
 
 pub(super) struct Ledger;
 
@@ -38,7 +38,7 @@ impl Size {
 
     /// The size of all the trees of this tree's epoch together, under the limits that its keeper
     /// last set.
-    fn of_tree(tree: &Tree) -> Self {
+    fn of_tree(tree: &SimulatedTree) -> Self {
         let (mut size, limits) =
             (Self::of_instance(&tree.revision.spec.template, tree.gpus()), tree.launch.limits);
         size.0[0] = limits.cpu_weight.0;
@@ -146,7 +146,7 @@ pub(super) fn recount(state: &State) -> BTreeMap<NodeId, Count> {
 
 impl Checker for Ledger {
     /// Every server is checked, since each rebuilds its own ledger from a snapshot.
-    fn applied(&mut self, world: &World, server: usize, state: &State) -> Verdict {
+    fn applied(&mut self, world: &World, server: usize, state: &State) -> Judgement {
         for (node, counted) in recount(state) {
             let booked = Count::in_ledger(state, node);
             require!(
@@ -161,11 +161,11 @@ impl Checker for Ledger {
 }
 
 impl Checker for Capacity {
-    fn previewed(&mut self, world: &World, state: &State, group: &Group) -> Verdict {
+    fn previewed(&mut self, world: &World, state: &State, group: &Group) -> Judgement {
         previews_fit(world, state, group)
     }
 
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         let (Happening::TreeStarted(_), Some(machine)) = (&record.what, record.node) else {
             return Ok(());
         };
@@ -183,13 +183,13 @@ impl Checker for Capacity {
         Ok(())
     }
 
-    fn committed(&mut self, world: &World, _: &State) -> Verdict {
+    fn committed(&mut self, world: &World, _: &State) -> Judgement {
         nothing_overfull(world, &world.committed)
     }
 }
 
 /// Checks that what `plan` and `plan --without` would tell a client overfills no node either.
-fn previews_fit(world: &World, state: &State, group: &Group) -> Verdict {
+fn previews_fit(world: &World, state: &State, group: &Group) -> Judgement {
     let after = leader::preview(state, group, Default::default())
         .map_or_else(|_| state.clone(), |preview| preview.after);
     nothing_overfull(world, &after)?;
@@ -217,11 +217,11 @@ fn previews_fit(world: &World, state: &State, group: &Group) -> Verdict {
     Ok(())
 }
 
-fn nothing_overfull(world: &World, state: &State) -> Verdict {
+fn nothing_overfull(world: &World, state: &State) -> Judgement {
     counts_fit(world, recount(state))
 }
 
-fn counts_fit(world: &World, counts: BTreeMap<NodeId, Count>) -> Verdict {
+fn counts_fit(world: &World, counts: BTreeMap<NodeId, Count>) -> Judgement {
     for (node, Count { total, .. }) in counts {
         if let Some(machine) = world.machine_of(node).map(|index| &world.machines[index]) {
             let room = Size::of_machine(&machine.profile);

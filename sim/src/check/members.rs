@@ -8,7 +8,7 @@ use berth_core::rules::membership;
 use berth_core::state::{Mode, State};
 
 use super::require;
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::world::{Checker, World, voters};
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ fn tolerance(voters: usize) -> usize {
 }
 
 impl Checker for Members {
-    fn applied(&mut self, _: &World, _: usize, state: &State) -> Verdict {
+    fn applied(&mut self, _: &World, _: usize, state: &State) -> Judgement {
         let (mut names, mut slices) = (BTreeSet::new(), BTreeSet::new());
         for member in state.members.remaining() {
             let name = &member.name;
@@ -41,7 +41,7 @@ impl Checker for Members {
         Ok(())
     }
 
-    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
         let [old, new] = [before, &world.committed].map(|state| voters(state).len());
         let asked = world.departures > 0 || before.incarnation() != world.committed.incarnation();
         require!(

@@ -94,9 +94,9 @@ fn keeps_lease(world: &World, before: &State, node: NodeId) -> bool {
 
 /// Fails with the formatted text unless the condition holds.
 macro_rules! require {
-    ($holds:expr, $($detail:tt)+) => {
-        let holds: bool = $holds;
-        if !holds {
+    ($condition:expr, $($detail:tt)+) => {
+        let condition: bool = $condition;
+        if !condition {
             return Err(format!($($detail)+));
         }
     };

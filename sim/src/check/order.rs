@@ -7,10 +7,10 @@ use std::time::Duration;
 use berth_core::model::{Epoch, Name};
 
 use super::{placement_of, require};
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::scenario::{Command, Kind, Resource};
-use crate::trace::{Ending, Happening, Record, TreeLabel};
-use crate::world::{Checker, Tree, World};
+use crate::trace::{Ending, Happening, TraceRecord, TreeLabel};
+use crate::world::{Checker, SimulatedTree, World};
 
 #[derive(Default)]
 pub(super) struct Order {
@@ -27,7 +27,7 @@ fn rank<'a>(id: &'a Name, resource: &'a Resource) -> (Kind, &'a Name) {
 }
 
 impl Checker for Order {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         let (Some(machine), Some(label)) = (record.node, record.what.tree()) else {
             return Ok(());
         };
@@ -62,7 +62,7 @@ impl Checker for Order {
 }
 
 impl Order {
-    fn earlier_are_ready(&self, trees: &[Tree], new: &Tree) -> Verdict {
+    fn earlier_are_ready(&self, trees: &[SimulatedTree], new: &SimulatedTree) -> Judgement {
         let label = &new.label;
         for (id, resource) in others(new).filter(|(_, other)| !other.optional) {
             let is_ready = match (resource.standby, label.slot) {
@@ -79,7 +79,7 @@ impl Order {
 
     /// Whether the tree is stopping with its whole instance. Otherwise only this resource is being
     /// restarted, for its health, its start's time-out or a failed demotion.
-    fn is_part_of_a_stop(&self, world: &World, tree: &Tree, key: &(Epoch, Name)) -> bool {
+    fn is_part_of_a_stop(&self, world: &World, tree: &SimulatedTree, key: &(Epoch, Name)) -> bool {
         let resource = tree.written.spec.template.resource(&key.1).expect("it was written");
         let young = world.now + Duration::from_secs(1) < self.started[key] + resource.start_timeout;
         let revoked = placement_of(world, key.0).is_none_or(|placement| !placement.is_granted());
@@ -87,11 +87,11 @@ impl Order {
     }
 }
 
-fn later_are_gone(trees: &[Tree], stopping: &Tree) -> Verdict {
+fn later_are_gone(trees: &[SimulatedTree], stopping: &SimulatedTree) -> Judgement {
     let label = &stopping.label;
     let later = others(stopping).filter(|&(id, other)| Some(rank(id, other)) > rank_of(stopping));
     for (id, _) in later {
-        let runs = trees.iter().any(|Tree { label: other, .. }| {
+        let runs = trees.iter().any(|SimulatedTree { label: other, .. }| {
             (other.epoch, other.resource.as_ref(), other.command) == (label.epoch, Some(id), None)
         });
         let promoted = label.slot.and(standby(trees, label, id)).is_some_and(|tree| tree.promoted);
@@ -100,19 +100,19 @@ fn later_are_gone(trees: &[Tree], stopping: &Tree) -> Verdict {
     Ok(())
 }
 
-fn rank_of(tree: &Tree) -> Option<(Kind, &Name)> {
+fn rank_of(tree: &SimulatedTree) -> Option<(Kind, &Name)> {
     Some(rank(tree.label.resource.as_ref()?, tree.resource()?))
 }
 
 /// The resources that start with the tree's instance or standby, its own included.
-fn others(tree: &Tree) -> impl Iterator<Item = (&Name, &Resource)> {
+fn others(tree: &SimulatedTree) -> impl Iterator<Item = (&Name, &Resource)> {
     let resources = tree.written.resources.iter();
     resources
         .filter(|(_, other)| other.is_started() && (other.standby || tree.label.slot.is_some()))
 }
 
-fn standby<'a>(trees: &'a [Tree], of: &TreeLabel, id: &Name) -> Option<&'a Tree> {
-    trees.iter().find(|Tree { label, .. }| {
+fn standby<'a>(trees: &'a [SimulatedTree], of: &TreeLabel, id: &Name) -> Option<&'a SimulatedTree> {
+    trees.iter().find(|SimulatedTree { label, .. }| {
         (label.slot, label.command) == (None, None)
             && (&label.workload, label.resource.as_ref()) == (&of.workload, Some(id))
     })

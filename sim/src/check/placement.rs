@@ -7,10 +7,10 @@ use berth_core::state::{Phase, State};
 use berth_core::wire::Change;
 
 use super::{placement_of, require};
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::scenario::{ZONE, full_name};
-use crate::trace::{Happening, Record};
-use crate::world::{Checker, Machine, Tree, World};
+use crate::trace::{Happening, TraceRecord};
+use crate::world::{Checker, Machine, SimulatedTree, World};
 
 pub(super) struct Constraints;
 
@@ -80,7 +80,7 @@ pub(super) fn written_alone<'a>(
 }
 
 impl Checker for Constraints {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         let (Happening::TreeStarted(label), Some(machine)) = (&record.what, record.node) else {
             return Ok(());
         };
@@ -104,14 +104,14 @@ impl Checker for Constraints {
         Ok(())
     }
 
-    fn committed(&mut self, world: &World, _: &State) -> Verdict {
+    fn committed(&mut self, world: &World, _: &State) -> Judgement {
         let state = &world.committed;
         for member in state.members.iter().filter(|member| member.drained) {
             let mut placements = state.instances.iter().flat_map(|(_, slot)| &slot.placements);
             let held = placements
                 .any(|p| p.node == member.id && matches!(p.phase, Phase::Reserved { .. }));
             require!(!held, "an instance is on its way to {}, which is drained", member.name);
-            let is_handed_back = |tree: &Tree| {
+            let is_handed_back = |tree: &SimulatedTree| {
                 tree.launch.adopts().is_some() && placement_of(world, tree.label.epoch).is_none()
             };
             let busy = world
@@ -130,7 +130,7 @@ impl Checker for Constraints {
 }
 
 impl Checker for AntiAffinity {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         let (Happening::TreeStarted(_), Some(machine)) = (&record.what, record.node) else {
             return Ok(());
         };
@@ -154,7 +154,7 @@ impl Checker for AntiAffinity {
 }
 
 impl Checker for Writers {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         if !matches!(record.what, Happening::TreeStarted(_)) {
             return Ok(());
         }

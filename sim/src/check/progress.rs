@@ -10,13 +10,13 @@ use super::expectation::reasons;
 use super::placement::written_alone;
 use super::room::{has_room, may_keep};
 use super::{keeps_lease, require};
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::scenario::{Command, namespace};
 use crate::world::World;
 
 /// Every instance that has room runs. One that is frozen, or has failed for good, is let off until
 /// an operator has `tended` it.
-pub(super) fn all_runs_that_can(world: &World, tended: bool) -> Verdict {
+pub(super) fn all_runs_that_can(world: &World, tended: bool) -> Judgement {
     let state = &world.committed;
     for workload in state.workloads.iter() {
         runs_if_it_can(world, workload, tended).map_err(|stuck| {
@@ -85,7 +85,7 @@ fn is_left_alone(world: &World, workload: &Workload, instance: &Instance) -> boo
         || (by_hand && !instance.ordered && !grant.is_some_and(Placement::is_up))
 }
 
-fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Verdict {
+fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Judgement {
     let (state, spec) = (&world.committed, &workload.revision.spec);
     let mut placements = state
         .instances
@@ -103,9 +103,9 @@ fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Verdict {
         let awaits_its_successor = || {
             slot.placements
                 .iter()
-                .any(|next| next.is_reserved() && is_held_up(world, spec, next, rivals))
+                .any(|next| next.is_reserved() && is_delayed(world, spec, next, rivals))
         };
-        (own || rivals) && is_held_up(world, spec, placement, rivals)
+        (own || rivals) && is_delayed(world, spec, placement, rivals)
             || !own && rivals && awaits_its_successor()
     };
     if !workload.is_active() || placements.any(awaits) || awaits_a_parent(world, workload) {
@@ -192,7 +192,7 @@ fn awaits_a_parent(world: &World, child: &Workload) -> bool {
 }
 
 /// Whether the workload may rightly wait for this placement, on a machine that is still faulty.
-fn is_held_up(world: &World, spec: &Spec, placement: &Placement, rivals: bool) -> bool {
+fn is_delayed(world: &World, spec: &Spec, placement: &Placement, rivals: bool) -> bool {
     let Some(machine) = world.machine_of(placement.node).filter(|&m| !world.faults.is_healed(m))
     else {
         return false;

@@ -3,14 +3,14 @@
 use berth_core::model::Length;
 
 use super::require;
-use crate::rule::Verdict;
-use crate::trace::{Happening, Phase, Record};
+use crate::rule::Judgement;
+use crate::trace::{Happening, Phase, TraceRecord};
 use crate::world::{Checker, World};
 
 pub(super) struct Quiet;
 
 impl Checker for Quiet {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         let disturbs = match (&record.what, record.node) {
             (Happening::LeaseLapsed(_), Some(machine)) => !is_deserted(world, machine),
             (

@@ -9,7 +9,7 @@ use berth_core::rules::{membership, volume};
 use berth_core::state::{Phase, State, Subject};
 
 use super::require;
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::scenario::namespace;
 use crate::world::{Checker, World};
 
@@ -73,7 +73,7 @@ fn journalled<'a>(state: &'a State, before: &State) -> BTreeSet<&'a Subject> {
 }
 
 impl Checker for Names {
-    fn committed(&mut self, world: &World, _: &State) -> Verdict {
+    fn committed(&mut self, world: &World, _: &State) -> Judgement {
         let state = &world.committed;
         let held = state.reservations.iter().flat_map(|held| &held.group.specs);
         let queued = state.queue.iter().flat_map(|queued| &queued.group.specs);
@@ -93,7 +93,7 @@ impl Checker for Names {
 }
 
 impl Checker for Quotas {
-    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
         let state = &world.committed;
         // Entries may commit together, so the quota may have been higher in between.
         let changed = || journalled(state, before).contains(&Subject::Namespace(namespace()));
@@ -122,7 +122,7 @@ impl Checker for Quotas {
 }
 
 impl Checker for Books {
-    fn applied(&mut self, _: &World, _: usize, state: &State) -> Verdict {
+    fn applied(&mut self, _: &World, _: usize, state: &State) -> Judgement {
         let (booked, counted) =
             (state.namespaces.usage(&namespace()), usage(state, specs(state).cloned()));
         require!(booked == counted, "the namespace is booked {booked:?}, and uses {counted:?}");
@@ -154,7 +154,7 @@ impl Checker for Books {
 }
 
 impl Checker for Journal {
-    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
         let (now, then) = (looks(&world.committed), looks(before));
         let told = journalled(&world.committed, before);
         // The founder is older than any version that a watch could start from.

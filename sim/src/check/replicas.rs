@@ -7,7 +7,7 @@ use berth_core::rules::snapshot;
 use berth_core::state::State;
 
 use super::require;
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::world::{Checker, World, voters};
 
 /// The first server to reach each index, and its digest there.
@@ -17,7 +17,7 @@ pub(super) struct Agreement(BTreeMap<Version, (usize, u64)>);
 pub(super) struct Durability;
 
 impl Checker for Agreement {
-    fn applied(&mut self, world: &World, server: usize, state: &State) -> Verdict {
+    fn applied(&mut self, world: &World, server: usize, state: &State) -> Judgement {
         let digest = snapshot::digest(state);
         let &mut (first, expected) = self.0.entry(state.version()).or_insert((server, digest));
         require!(
@@ -32,7 +32,7 @@ impl Checker for Agreement {
 }
 
 impl Checker for Durability {
-    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
         let index = world.committed.version().0;
         let copies = world.machines.iter().map(|machine| machine.disk.durable_index());
         let copies =

@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_core::model::{Epoch, FullName, OrchestrationId};
 use berth_core::rules::orchestration::Intent;
 use berth_core::rules::routing::RoutingChange;
-use berth_core::state::{Ending, Outcome, State, Verdict as Result};
+use berth_core::state::{Ending, Outcome, State, Verdict};
 use berth_core::wire::{Change, Reply};
 
 use super::{placement_of, require};
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::scenario::Command;
-use crate::trace::{self, Happening, Record, TreeLabel};
+use crate::trace::{self, Happening, TraceRecord, TreeLabel};
 use crate::world::{Checker, Client, World, new_endings};
 
 #[derive(Default)]
@@ -54,7 +54,7 @@ pub(super) fn may_start(change: &Change, workload: &FullName) -> bool {
 }
 
 impl Checker for Restraint {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         self.note_promotions(world, record);
         let (Happening::TreeStarted(label) | Happening::TreeStopping(label), Some(machine)) =
             (&record.what, record.node)
@@ -88,10 +88,10 @@ impl Checker for Restraint {
             .try_for_each(|client| self.obeys(world, client, label))
     }
 
-    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
         let state = &world.committed;
         for Ending { workload, orchestration, verdict, .. } in new_endings(before, state) {
-            if *verdict == Result::Succeeded {
+            if *verdict == Verdict::Succeeded {
                 self.succeeded.insert(orchestration.id, (workload.clone(), orchestration.after));
             }
         }
@@ -124,7 +124,7 @@ impl Checker for Restraint {
 }
 
 impl Restraint {
-    fn note_promotions(&mut self, world: &World, record: &Record) {
+    fn note_promotions(&mut self, world: &World, record: &TraceRecord) {
         let (Some(tree), Some(machine)) = (record.what.tree(), record.node) else { return };
         let here = || (machine, tree.workload.clone());
         let lacks_demote = || {
@@ -147,7 +147,7 @@ impl Restraint {
     }
 
     /// If this client's stop or freeze has succeeded and still stands, the tree must not be starting.
-    fn obeys(&self, world: &World, client: &Client, label: &TreeLabel) -> Verdict {
+    fn obeys(&self, world: &World, client: &Client, label: &TreeLabel) -> Judgement {
         let Some((intent, after)) = self.success(client, &label.workload) else {
             return Ok(());
         };

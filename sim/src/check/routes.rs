@@ -10,9 +10,9 @@ use berth_core::state::routing::{MAX_UNSHARDED, Service, WITHDRAWAL_TIME};
 use berth_core::wire::RouteTable;
 
 use super::{placement_of, require};
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::scenario::public_port;
-use crate::trace::{Happening, Record};
+use crate::trace::{Happening, TraceRecord};
 use crate::world::{Checker, Machine, World};
 
 /// For each grant that has ceased to be a backend: the cluster time and the live leases from just
@@ -39,7 +39,7 @@ fn tables(world: &World) -> impl Iterator<Item = (usize, &Machine, &RouteTable)>
 }
 
 impl Checker for Withdrawal {
-    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
         for &epoch in backends(before.routing.services())
             .difference(&backends(world.committed.routing.services()))
         {
@@ -48,7 +48,7 @@ impl Checker for Withdrawal {
         Ok(())
     }
 
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         let (Happening::TreeStopping(label), Some(host)) =
             (&record.what, record.node.map(|it| &world.machines[it]))
         else {
@@ -56,7 +56,7 @@ impl Checker for Withdrawal {
         };
         let Some((since, then)) = self.0.get(&label.epoch) else { return Ok(()) };
         // A node may stop what has failed without asking.
-        let is_sound = |tree: &crate::world::Tree| {
+        let is_sound = |tree: &crate::world::SimulatedTree| {
             tree.label == *label
                 && tree.is_of_instance()
                 && tree.was_ready
@@ -87,7 +87,7 @@ impl Checker for Withdrawal {
 }
 
 /// Every healed ingress node has the right routes and addresses.
-pub(super) fn routes_have_converged(world: &World) -> Verdict {
+pub(super) fn routes_have_converged(world: &World) -> Judgement {
     let state = &world.committed;
     let is_healed = |node| world.machine_of(node).is_some_and(|it| world.faults.is_healed(it));
     let live = leases(state);
@@ -149,11 +149,11 @@ pub(super) fn routes_have_converged(world: &World) -> Verdict {
             "the routes of {name} are not reported installed"
         );
     }
-    let can_hold = tables(world).any(|(index, ..)| world.faults.is_healed(index));
+    let can_serve = tables(world).any(|(index, ..)| world.faults.is_healed(index));
     for (ip, address) in state
         .routing
         .leased_addresses()
-        .filter(|(_, it)| can_hold && it.holder.as_ref().is_none_or(|it| is_healed(it.node)))
+        .filter(|(_, it)| can_serve && it.holder.as_ref().is_none_or(|it| is_healed(it.node)))
     {
         let is_there = world.machines.iter().any(|it| it.leased.iter().any(|it| it.ip == ip));
         require!(
@@ -169,7 +169,7 @@ pub(super) fn routes_have_converged(world: &World) -> Verdict {
     unmeshed.map_or(Ok(()), |it| Err(format!("{} is not on the overlay", it.name)))
 }
 
-pub(super) fn no_route_leaked(world: &World) -> Verdict {
+pub(super) fn no_route_leaked(world: &World) -> Judgement {
     let state = &world.committed;
     require!(
         state.routing.services().next().is_none()

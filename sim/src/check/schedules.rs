@@ -7,9 +7,9 @@ use berth_core::state::State;
 
 use super::require;
 use super::restraint::may_start;
-use crate::rule::Verdict;
-use crate::trace::{Ending, Happening, Record, TreeLabel};
-use crate::world::{Checker, Tree, World};
+use crate::rule::Judgement;
+use crate::trace::{Ending, Happening, TraceRecord, TreeLabel};
+use crate::world::{Checker, SimulatedTree, World};
 
 #[derive(Default)]
 pub(super) struct Schedules {
@@ -31,7 +31,7 @@ struct Occasion {
 }
 
 impl Checker for Schedules {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         match (&record.what, record.node) {
             (Happening::TreeStarted(label), Some(machine)) => {
                 let mut trees = world.machines[machine].trees.iter();
@@ -55,7 +55,7 @@ impl Checker for Schedules {
 
     /// Forgets the due times of a workload that is made anew, since it owes nothing to the last of
     /// its name.
-    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
         for workload in world.committed.workloads.iter() {
             if workload.revisions().any(|one| one.number == 1 && one.version > before.version()) {
                 self.fired.retain(|occasion, _| occasion.workload != workload.revision.full_name());
@@ -66,7 +66,7 @@ impl Checker for Schedules {
 }
 
 impl Schedules {
-    fn errand_started(&mut self, tree: &Tree) -> Verdict {
+    fn errand_started(&mut self, tree: &SimulatedTree) -> Judgement {
         let (label, env) = (&tree.label, &tree.launch.env);
         require!(self.errands.insert(label.epoch), "{label} is run a second time");
         let scheduled = tree.resource().is_some_and(|resource| resource.schedule.is_some());
@@ -77,7 +77,7 @@ impl Schedules {
         }
     }
 
-    fn job_started(&mut self, world: &World, tree: &Tree) -> Verdict {
+    fn job_started(&mut self, world: &World, tree: &SimulatedTree) -> Judgement {
         let label = &tree.label;
         let again = self.over.contains(&(label.epoch, label.resource.clone()));
         require!(!again, "{label} is run a second time");
@@ -98,7 +98,7 @@ impl Schedules {
         Ok(())
     }
 
-    fn fire(&mut self, label: &TreeLabel, target: Option<String>, due_second: String) -> Verdict {
+    fn fire(&mut self, label: &TreeLabel, target: Option<String>, due_second: String) -> Judgement {
         let resource = label.command.and(label.resource.clone());
         let occasion = Occasion { workload: label.workload.clone(), resource, target, due_second };
         let first = *self.fired.entry(occasion).or_insert(label.epoch);

@@ -5,9 +5,9 @@ use berth_core::state::{KeyHolder, State};
 use berth_core::testing::Pretend;
 
 use super::require;
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::scenario::SECRET;
-use crate::trace::{Happening, Record};
+use crate::trace::{Happening, TraceRecord};
 use crate::world::{Checker, World};
 
 pub(super) struct Secrets;
@@ -17,11 +17,11 @@ fn was_set(world: &World, name: &Name, value: Option<&Vec<u8>>) -> bool {
 }
 
 impl Checker for Secrets {
-    fn applied(&mut self, world: &World, server: usize, state: &State) -> Verdict {
+    fn applied(&mut self, world: &World, server: usize, state: &State) -> Judgement {
         let (machine, keyring) = (&world.machines[server], state.keyring());
         let [own, recovery] = [machine.key, Pretend::RECOVERY].map(Pretend::key);
         let own =
-            machine.id.filter(|&id| keyring.is_held_by(id)).map(|id| KeyHolder::Server(id, &own));
+            machine.id.filter(|&id| keyring.is_sealed_to(id)).map(|id| KeyHolder::Server(id, &own));
         for secret in state.secrets.iter() {
             for (version, holder) in secret.versions.iter().flat_map(|one| {
                 own.into_iter()
@@ -41,7 +41,7 @@ impl Checker for Secrets {
         Ok(())
     }
 
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         let (Happening::TreeStarted(label), Some(machine)) = (&record.what, record.node) else {
             return Ok(());
         };

@@ -14,7 +14,7 @@ use berth_core::state::{Placement, ResourceState, State, Workload};
 use super::expectation::reasons;
 use super::holds::RECOVERY;
 use super::require;
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::world::{Checker, World};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -33,14 +33,14 @@ pub(super) struct Stalls {
 }
 
 impl Checker for Stalls {
-    fn committed(&mut self, world: &World, before: &State) -> Verdict {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
         if world.committed.time() > before.time() {
             self.stamped = world.now;
         }
         Ok(())
     }
 
-    fn looked(&mut self, world: &World) -> Verdict {
+    fn looked(&mut self, world: &World) -> Judgement {
         let settled = world.faults.calm_since.map(|since| since + RECOVERY);
         let Some(settled) = settled.filter(|&settled| settled <= world.now) else {
             self.overdue = None;
@@ -71,7 +71,7 @@ pub(super) struct Standstills {
 }
 
 impl Checker for Standstills {
-    fn committed(&mut self, world: &World, _: &State) -> Verdict {
+    fn committed(&mut self, world: &World, _: &State) -> Judgement {
         let (state, earlier) = (&world.committed, std::mem::take(&mut self.seen));
         for workload in state.workloads.iter() {
             let Some(running) = &workload.monitor.orchestration else { continue };
@@ -85,7 +85,7 @@ impl Checker for Standstills {
         Ok(())
     }
 
-    fn looked(&mut self, world: &World) -> Verdict {
+    fn looked(&mut self, world: &World) -> Judgement {
         let (state, Some(well)) = (&world.committed, world.faults.well_since) else {
             return Ok(());
         };

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use berth_core::model::{Epoch, FullName, LeaseId};
 
 use super::require;
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::scenario::Command;
-use crate::trace::{Ending, Happening, Record};
+use crate::trace::{Ending, Happening, TraceRecord};
 use crate::world::{Checker, FENCE_AGENT, OPERATOR, World};
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ fn lease_of(world: &World, machine: usize) -> Option<LeaseId> {
 }
 
 impl Checker for Stonith {
-    fn happened(&mut self, world: &World, record: &Record) -> Verdict {
+    fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         let Some((machine, lease)) = record.node.and_then(|at| Some((at, lease_of(world, at)?)))
         else {
             return Ok(());
@@ -41,8 +41,8 @@ impl Checker for Stonith {
             (Happening::TreeGone(tree, how), Some(slot)) if tree.command.is_none() => {
                 use Ending::{ByNextKeeper, Lapsed, PowerCut, WithKeeper};
                 let unheard = matches!(how, Lapsed | WithKeeper | ByNextKeeper | PowerCut);
-                if unheard && let Some(&held) = self.guarded.get(&tree.epoch) {
-                    self.lost.insert(slot, (machine, held));
+                if unheard && let Some(&guarded_by) = self.guarded.get(&tree.epoch) {
+                    self.lost.insert(slot, (machine, guarded_by));
                 }
             }
             (Happening::TreeStarted(tree), Some(slot))
@@ -52,9 +52,10 @@ impl Checker for Stonith {
                 if trees.any(|one| one.label == *tree && one.written.table.stonith) {
                     self.guarded.insert(tree.epoch, lease);
                 }
-                if let Some((old, held)) = self.lost.remove(&slot) {
+                if let Some((old, guarded_by)) = self.lost.remove(&slot) {
                     require!(
-                        lease_of(world, old) != Some(held) || self.fenced.get(&old) == Some(&held),
+                        lease_of(world, old) != Some(guarded_by)
+                            || self.fenced.get(&old) == Some(&guarded_by),
                         "{tree} takes over from {}, which no agent has turned off",
                         world.machines[old].name
                     );

@@ -268,8 +268,8 @@ impl Machines {
         for effect in effects {
             match effect {
                 keeper::Effect::Notify(notice) => {
-                    if let Notice::Holding(held) = notice {
-                        self.renewed(id, held.deadline);
+                    if let Notice::Keeping(kept) = notice {
+                        self.renewed(id, kept.deadline);
                     }
                     self.post(now, id, Due::Node(Input::Keeper(notice)));
                 }

@@ -22,7 +22,7 @@ use serde::Serialize;
 
 use self::operator::{Operator, servers};
 use crate::recount::recount;
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::scenario::{full_name, namespace, node_name};
 
 const SERVERS: u64 = 3;
@@ -84,7 +84,7 @@ impl Fleet {
         })
     }
 
-    fn play(self, operator: &mut Operator) -> Verdict {
+    fn play(self, operator: &mut Operator) -> Judgement {
         let workers = self.assemble(operator)?;
         let leases = self.leases(operator);
         self.fill(operator)?;
@@ -120,7 +120,7 @@ impl Fleet {
     }
 
     /// Fills the fleet with fenced instances, which the loss of a lease would stop.
-    fn fill(self, operator: &mut Operator) -> Verdict {
+    fn fill(self, operator: &mut Operator) -> Judgement {
         let instances = self.instances.get();
         operator.change((0..instances.div_ceil(REPLICAS)).map(|number| {
             let replicas = Topology::replicas(REPLICAS.min(instances - number * REPLICAS));
@@ -133,7 +133,7 @@ impl Fleet {
         })
     }
 
-    fn kill_leader(self, operator: &mut Operator) -> Verdict {
+    fn kill_leader(self, operator: &mut Operator) -> Judgement {
         let (leader, follower) = leader_and_follower(operator)?;
         operator.machines.kill(leader);
         if self.lose_quorum {
@@ -155,7 +155,7 @@ impl Fleet {
 
 /// Keeps a follower down until the log has been compacted past it, so that it needs a snapshot of
 /// the whole fleet.
-fn send_snapshot(operator: &mut Operator) -> Verdict {
+fn send_snapshot(operator: &mut Operator) -> Judgement {
     let (leader, follower) = leader_and_follower(operator)?;
     operator.machines.kill(follower);
     let past = operator.state().version().0 + Tuning::default().keep_entries;

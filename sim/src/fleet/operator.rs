@@ -13,7 +13,7 @@ use berth_core::wire::{Change, Reply, Request};
 
 use super::SERVERS;
 use super::machines::Machines;
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 
 const ADMIN: TokenHash = TokenHash([0; 32]);
 const OPEN_CALLS: usize = 64;
@@ -54,7 +54,7 @@ impl Operator {
     }
 
     /// Joins these members. Their machines stay down until they are booted.
-    pub fn join(&mut self, members: &[Newcomer]) -> Verdict {
+    pub fn join(&mut self, members: &[Newcomer]) -> Judgement {
         let token = |member: &Newcomer| TokenHash(member.keys.sealing.0);
         members.iter().for_each(|member| self.machines.add(member.clone(), Stored::default()));
         self.change(
@@ -76,7 +76,7 @@ impl Operator {
 
     /// Makes the changes in order, several at a time. It is an error unless each succeeds at its
     /// first call.
-    pub fn change(&mut self, mut changes: impl Iterator<Item = Change>) -> Verdict {
+    pub fn change(&mut self, mut changes: impl Iterator<Item = Change>) -> Judgement {
         self.wait_until("a server leads", |operator| operator.leader().is_some())?;
         let server = self.leader().expect("it has been waited for");
         let mut open = 0;
@@ -104,9 +104,9 @@ impl Operator {
         }
     }
 
-    pub fn wait_until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) -> Verdict {
+    pub fn wait_until(&mut self, what: &str, condition: impl Fn(&Self) -> bool) -> Judgement {
         let end = self.machines.now + PATIENCE;
-        while !holds(self) {
+        while !condition(self) {
             if end <= self.machines.now {
                 return Err(format!("it takes over {PATIENCE:?} until {what}"));
             }
@@ -116,7 +116,7 @@ impl Operator {
     }
 
     /// Lets simulated time pass. It is an error once a worker has lost its lease.
-    pub fn pass(&mut self, span: Duration) -> Verdict {
+    pub fn pass(&mut self, span: Duration) -> Judgement {
         self.machines.run_for(span);
         self.machines.findings.violation.clone().map_or(Ok(()), Err)
     }

@@ -8,7 +8,7 @@ use berth_core::model::LeaseId;
 
 use crate::run::Run;
 use crate::scenario::{Action, node_name};
-use crate::trace::{Happening, Phase, Record, TreeLabel};
+use crate::trace::{Happening, Phase, TraceRecord, TreeLabel};
 
 const RUN_LANE: usize = 0;
 const CLIENT_LANE: usize = 1;
@@ -101,7 +101,7 @@ impl Kind {
 }
 
 impl<'a> Builder<'a> {
-    fn read(&mut self, record: &'a Record) {
+    fn read(&mut self, record: &'a TraceRecord) {
         self.now = record.at;
         let (lane, what) =
             (record.node.map_or(RUN_LANE, |node| FIRST_NODE_LANE + node), &record.what);
@@ -129,7 +129,7 @@ impl<'a> Builder<'a> {
                 self.begin(Subject::Leader(lane), lane, Kind::Leader, label, what);
             }
             Happening::StoppedLeading => self.finish(&Subject::Leader(lane)),
-            Happening::LeaseHeld(lease) => {
+            Happening::LeaseKept(lease) => {
                 let label = format!("lease {lease}");
                 self.begin(Subject::Lease(lane, *lease), lane, Kind::Lease, label, what);
             }

@@ -7,7 +7,7 @@ use berth_core::model::Exit;
 use berth_core::wire::Probe;
 
 use super::trees::HANG_POLL;
-use super::{Tree, World};
+use super::{SimulatedTree, World};
 use crate::scenario::{Command, Symptom};
 use crate::trace::{Ending, Happening};
 
@@ -33,7 +33,7 @@ impl World {
         let (pid, sent) = (self.node_mut(machine).pid, self.now);
         let due = self.now + self.millis(0..=5);
         self.post(pid, due, move |world| {
-            let listens = |tree: &&Tree| {
+            let listens = |tree: &&SimulatedTree| {
                 let variable = tree.label.resource.as_ref().map(|id| id.as_str().to_uppercase());
                 let port = variable.and_then(|id| tree.launch.env.get(&format!("BERTH_PORT_{id}")));
                 tree.label.command.is_none() && port == Some(&probe.port.to_string())
@@ -47,7 +47,7 @@ impl World {
     }
 
     /// The resource that this tree checks, if it is a health check.
-    pub(super) fn checked_by(&self, machine: usize, tree: &Tree) -> Option<usize> {
+    pub(super) fn checked_by(&self, machine: usize, tree: &SimulatedTree) -> Option<usize> {
         self.subject(machine, tree).filter(|_| tree.label.command == Some(Command::Check))
     }
 
@@ -113,14 +113,15 @@ impl World {
     }
 
     /// The resource that a command is about: its own instance's, or else the machine's standby's.
-    fn subject(&self, machine: usize, command: &Tree) -> Option<usize> {
-        let subject = self.machines[machine].trees.iter().find(|Tree { label, .. }| {
-            label.command.is_none()
-                && (&label.workload, &label.resource)
-                    == (&command.label.workload, &command.label.resource)
-                && (label.epoch == command.instance
-                    || (label.slot.is_none() && command.label.slot.is_some()))
-        });
+    fn subject(&self, machine: usize, command: &SimulatedTree) -> Option<usize> {
+        let subject =
+            self.machines[machine].trees.iter().find(|SimulatedTree { label, .. }| {
+                label.command.is_none()
+                    && (&label.workload, &label.resource)
+                        == (&command.label.workload, &command.label.resource)
+                    && (label.epoch == command.instance
+                        || (label.slot.is_none() && command.label.slot.is_some()))
+            });
         subject.map(|tree| tree.number)
     }
 }

@@ -141,7 +141,7 @@ impl World {
         let pid = keeper.pid;
         keeper.core.handle(now, input, &mut effects);
         // A detached keeper sends no notice of a lapse.
-        if let Some(lease) = keeper.lease.take_if(|held| held.deadline.is_some_and(|at| at <= now))
+        if let Some(lease) = keeper.lease.take_if(|kept| kept.deadline.is_some_and(|at| at <= now))
         {
             self.record(Some(machine), Happening::LeaseLapsed(lease.id));
         }
@@ -176,15 +176,15 @@ impl World {
 
     fn notify(&mut self, machine: usize, notice: Notice) {
         let keeper = self.keeper_mut(machine);
-        let (node, before) = (keeper.node, keeper.lease.map(|held| held.id));
+        let (node, before) = (keeper.node, keeper.lease.map(|kept| kept.id));
         match notice {
-            Notice::Holding(held) => keeper.lease = Some(held),
-            Notice::Lapsed(lapsed) => drop(keeper.lease.take_if(|held| held.id <= lapsed)),
+            Notice::Keeping(kept) => keeper.lease = Some(kept),
+            Notice::Lapsed(lapsed) => drop(keeper.lease.take_if(|kept| kept.id <= lapsed)),
             _ => {}
         }
-        let after = keeper.lease.map(|held| held.id);
+        let after = keeper.lease.map(|kept| kept.id);
         if before != after {
-            let happenings = [before.map(Happening::LeaseLapsed), after.map(Happening::LeaseHeld)];
+            let happenings = [before.map(Happening::LeaseLapsed), after.map(Happening::LeaseKept)];
             happenings.into_iter().flatten().for_each(|what| self.record(Some(machine), what));
         }
         let input = berth_core::Input::Keeper(self.over_the_wire(notice));

@@ -48,11 +48,11 @@ use marks::WorldMark;
 pub(crate) use marks::all_marks;
 pub(crate) use power::FENCE_AGENT;
 pub(crate) use records::{new_endings, voters};
-pub(crate) use trees::Tree;
+pub(crate) use trees::SimulatedTree;
 
-use crate::rule::{Rule, Verdict, Violation};
+use crate::rule::{Judgement, Rule, Violation};
 use crate::scenario::{ADOPTED, Scenario, Written, node_name, table_of};
-use crate::trace::{Happening, Phase, Record, Trace};
+use crate::trace::{Happening, Phase, Trace, TraceRecord};
 
 pub(crate) struct World {
     pub scenario: Arc<Scenario>,
@@ -99,7 +99,7 @@ pub(crate) struct Machine {
     pub disk: disk::Disk,
     pub node: Option<node::NodeProcess>,
     pub keeper: Option<keeper::KeeperProcess>,
-    pub trees: Vec<Tree>,
+    pub trees: Vec<SimulatedTree>,
     pub leased: Vec<ingress::Leased>,
     pub health: faults::Health,
     pub joining: bool,
@@ -207,13 +207,13 @@ impl World {
     }
 
     /// Every process tree that exists, with its machine.
-    pub fn trees(&self) -> impl Iterator<Item = (usize, &Tree)> {
+    pub fn trees(&self) -> impl Iterator<Item = (usize, &SimulatedTree)> {
         let machines = self.machines.iter().enumerate();
         machines.flat_map(|(index, machine)| machine.trees.iter().map(move |tree| (index, tree)))
     }
 
     /// The resources of instances, without standbys and commands.
-    pub fn instance_trees(&self) -> impl Iterator<Item = (usize, &Tree)> {
+    pub fn instance_trees(&self) -> impl Iterator<Item = (usize, &SimulatedTree)> {
         self.trees().filter(|(_, tree)| tree.is_of_instance())
     }
 
@@ -236,26 +236,26 @@ impl World {
     }
 
     /// Records a violation of the rule, if the check has failed. The first violation ends the run.
-    pub fn judge(&mut self, rule: Rule, verdict: Verdict) {
+    pub fn judge(&mut self, rule: Rule, verdict: Judgement) {
         let rules = &self.scenario.rules;
         let judged = rules.is_empty() || rules.contains(&rule) || rule == Rule::Panic;
         if let (Err(detail), true, None) = (verdict, judged, &self.violation) {
             let violation = Violation { rule, detail };
             let what = Happening::Violated(violation.clone());
-            self.trace.push(Record { at: self.now, node: None, what });
+            self.trace.push(TraceRecord { at: self.now, node: None, what });
             self.violation = Some(violation);
         }
     }
 
     fn record(&mut self, node: Option<usize>, what: Happening) {
         if self.violation.is_none() {
-            let record = Record { at: self.now, node, what };
+            let record = TraceRecord { at: self.now, node, what };
             self.trace.push(record.clone());
             self.check(|checker, world| checker.happened(world, &record));
         }
     }
 
-    fn check(&mut self, ask: impl Fn(&mut dyn Checker, &World) -> Verdict) {
+    fn check(&mut self, ask: impl Fn(&mut dyn Checker, &World) -> Judgement) {
         let mut checkers = std::mem::take(&mut self.checkers);
         for (rule, checker) in &mut checkers {
             let verdict = ask(checker.as_mut(), self);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_core::model::{Epoch, Name};
 use berth_core::state::Placement;
 
-use super::Tree;
+use super::SimulatedTree;
 
 #[derive(Default)]
 pub(crate) struct Readiness {
@@ -29,7 +29,7 @@ impl Readiness {
         self.completed.contains(&epoch)
     }
 
-    pub(super) fn note_ready(&mut self, tree: &Tree) {
+    pub(super) fn note_ready(&mut self, tree: &SimulatedTree) {
         let awaited = self.awaited.entry(tree.label.epoch).or_insert_with(|| {
             let all = tree.written.resources.iter();
             let required = all.filter(|(_, one)| one.is_started() && !one.optional && !one.standby);

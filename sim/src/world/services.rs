@@ -13,7 +13,7 @@ use berth_core::{Input, leader};
 
 use super::process::Pid;
 use super::trees::HANG_POLL;
-use super::{Tree, World, WorldMark};
+use super::{SimulatedTree, World, WorldMark};
 use crate::scenario::full_name;
 use crate::trace::{Ending, Happening, TreeLabel};
 
@@ -122,7 +122,7 @@ impl World {
 
     /// Has the tree take over what its launch names, if anything. Returns false if that is not
     /// there.
-    pub(super) fn grip(&mut self, machine: usize, tree: &Tree) -> bool {
+    pub(super) fn grip(&mut self, machine: usize, tree: &SimulatedTree) -> bool {
         let Some(found) = tree.launch.adopts() else { return true };
         let service = pid(found).and_then(|pid| self.services.all.get_mut(pid));
         let Some(service) = service.filter(|one| one.runs && one.machine == machine) else {
@@ -138,7 +138,7 @@ impl World {
     }
 
     pub(super) fn let_go(&mut self, machine: usize, keeper: Pid, id: TreeId) {
-        if let Some(number) = self.held(machine, keeper, id).map(|tree| tree.number) {
+        if let Some(number) = self.kept_tree(machine, keeper, id).map(|tree| tree.number) {
             self.trace.mark(WorldMark::ServiceLetGo);
             self.end_tree(machine, number, Exit::LetGo, Ending::LetGo);
         }

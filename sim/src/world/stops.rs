@@ -8,7 +8,7 @@ use berth_core::keeper::{Input, Keeper};
 use berth_core::model::{Exit, Instant, TreeId};
 
 use super::process::Pid;
-use super::{Tree, World, WorldMark};
+use super::{SimulatedTree, World, WorldMark};
 use crate::scenario::{Kind, Symptom};
 use crate::trace::{Ending, Happening};
 
@@ -22,7 +22,7 @@ const KILL_TIME_PER_GIB: Duration = Duration::from_millis(100);
 impl World {
     pub(super) fn terminate_tree(&mut self, machine: usize, keeper: Pid, id: TreeId) {
         self.stop_leased(machine, id);
-        if let Some(tree) = self.held(machine, keeper, id) {
+        if let Some(tree) = self.kept_tree(machine, keeper, id) {
             let (number, label) = (tree.number, tree.label.clone());
             self.doubt(machine, self.checked_by(machine, tree));
             self.record(Some(machine), Happening::TreeStopping(label));
@@ -32,7 +32,7 @@ impl World {
 
     pub(super) fn kill_tree(&mut self, machine: usize, keeper: Pid, id: TreeId) {
         self.stop_leased(machine, id);
-        let Some(tree) = self.held(machine, keeper, id) else {
+        let Some(tree) = self.kept_tree(machine, keeper, id) else {
             return;
         };
         let now = self.machines[machine].keeper.as_ref();
@@ -59,7 +59,7 @@ impl World {
         if !weakly_fenced {
             self.kill_trees(machine, Ending::WithKeeper);
         }
-        for number in self.numbers(machine, Tree::is_address) {
+        for number in self.numbers(machine, SimulatedTree::is_address) {
             self.let_run_out(machine, number);
         }
     }
@@ -72,7 +72,7 @@ impl World {
         until: Option<Instant>,
     ) {
         self.extend_leased(machine, id, until);
-        let number = self.held(machine, keeper, id).map(|tree| tree.number);
+        let number = self.kept_tree(machine, keeper, id).map(|tree| tree.number);
         number
             .and_then(|number| self.tree_mut(machine, number))
             .into_iter()
@@ -159,7 +159,7 @@ impl World {
         }
     }
 
-    fn numbers(&self, machine: usize, wanted: impl Fn(&Tree) -> bool) -> Vec<usize> {
+    fn numbers(&self, machine: usize, wanted: impl Fn(&SimulatedTree) -> bool) -> Vec<usize> {
         let trees = self.machines[machine].trees.iter().filter(|tree| wanted(tree));
         trees.map(|tree| tree.number).collect()
     }

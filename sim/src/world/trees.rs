@@ -17,7 +17,7 @@ use crate::trace::{Ending, Happening, TreeLabel};
 /// How often something that hangs looks whether it still does.
 pub(super) const HANG_POLL: Duration = Duration::from_millis(500);
 
-pub(crate) struct Tree {
+pub(crate) struct SimulatedTree {
     pub label: TreeLabel,
     /// The epoch in the tree's environment, which for an errand is that of the instance that it
     /// serves.
@@ -40,7 +40,7 @@ pub(crate) struct Tree {
     pub number: usize,
 }
 
-impl Tree {
+impl SimulatedTree {
     /// Whether the tree is one of an instance's resources, and not a standby's or a command.
     pub fn is_of_instance(&self) -> bool {
         self.label.is_of_instance()
@@ -77,7 +77,7 @@ impl World {
         let due = self.now + self.millis(0..=20);
         let refusal = if self.machines[machine].health.driver_fails {
             Some("the driver failed")
-        } else if container.is_some_and(|host| self.held(machine, keeper, host).is_none()) {
+        } else if container.is_some_and(|host| self.kept_tree(machine, keeper, host).is_none()) {
             Some("its container is not running")
         } else {
             self.symptom(machine, &tree, Symptom::StartFails).map(|_| "its program is missing")
@@ -120,7 +120,12 @@ impl World {
     }
 
     /// How long the symptom takes, if the tree has it just now.
-    pub(super) fn symptom(&self, machine: usize, tree: &Tree, how: Symptom) -> Option<Duration> {
+    pub(super) fn symptom(
+        &self,
+        machine: usize,
+        tree: &SimulatedTree,
+        how: Symptom,
+    ) -> Option<Duration> {
         let label = &tree.label;
         let flaw = self.machines[machine].health.flaws.iter().find(|flaw| {
             (flaw.how, flaw.command) == (how, label.command)
@@ -131,7 +136,7 @@ impl World {
     }
 
     /// Whether the tree would pass a health check.
-    pub fn is_healthy(&self, machine: usize, tree: &Tree) -> bool {
+    pub fn is_healthy(&self, machine: usize, tree: &SimulatedTree) -> bool {
         tree.warm_at.is_some_and(|at| at <= self.now)
             && self.symptom(machine, tree, Symptom::Unhealthy).is_none()
     }
@@ -153,7 +158,7 @@ impl World {
         let Some(position) = trees.iter().position(|tree| tree.number == number) else {
             return;
         };
-        let Tree { label, keeper, launch, .. } = trees.remove(position);
+        let SimulatedTree { label, keeper, launch, .. } = trees.remove(position);
         let inside = trees.iter().filter(|tree| tree.launch.container() == Some(launch.tree));
         let inside: Vec<_> = inside.map(|tree| tree.number).collect();
         self.lose_grip(number, how);
@@ -168,16 +173,21 @@ impl World {
     }
 
     /// The tree that this keeper knows by this id.
-    pub(super) fn held(&self, machine: usize, keeper: Pid, id: TreeId) -> Option<&Tree> {
+    pub(super) fn kept_tree(
+        &self,
+        machine: usize,
+        keeper: Pid,
+        id: TreeId,
+    ) -> Option<&SimulatedTree> {
         let mut trees = self.machines[machine].trees.iter();
         trees.find(|tree| tree.keeper == keeper && tree.launch.tree == id)
     }
 
-    pub(super) fn tree(&self, machine: usize, number: usize) -> Option<&Tree> {
+    pub(super) fn tree(&self, machine: usize, number: usize) -> Option<&SimulatedTree> {
         self.machines[machine].trees.iter().find(|tree| tree.number == number)
     }
 
-    pub(super) fn tree_mut(&mut self, machine: usize, number: usize) -> Option<&mut Tree> {
+    pub(super) fn tree_mut(&mut self, machine: usize, number: usize) -> Option<&mut SimulatedTree> {
         self.machines[machine].trees.iter_mut().find(|tree| tree.number == number)
     }
 
@@ -191,7 +201,7 @@ impl World {
         }
     }
 
-    fn grow(&self, machine: usize, keeper: Pid, launch: Launch) -> Tree {
+    fn grow(&self, machine: usize, keeper: Pid, launch: Launch) -> SimulatedTree {
         let TreeId { epoch, part } = launch.tree;
         let found = launch.adopts().and(self.services.revisions.get(&epoch));
         let revision = self.machines[machine].revisions.get(&epoch).or(found).cloned();
@@ -211,7 +221,7 @@ impl World {
             adopted: launch.adopts().is_some(),
             fenced: written.table.is_fenced() && !revision.standby,
         };
-        Tree {
+        SimulatedTree {
             label,
             instance: Epoch(launch.env["BERTH_EPOCH"].parse().expect("an epoch is a number")),
             revision,

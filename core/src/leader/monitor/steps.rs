@@ -123,12 +123,12 @@ impl SlotWatch {
         let stranded = |key| {
             state.instances.get(key)?.current().filter(|grant| !state.members.is_live(grant.node))
         };
-        let floor = soon
+        let least_priority = soon
             .filter(|&&(_, key)| stranded(key).is_some())
             .map(|&(_, key)| priority(state, key))
             .chain(endangered())
             .max();
-        self.place(state, planner, now, floor)
+        self.place(state, planner, now, least_priority)
     }
 
     pub fn next_deadline(&self) -> Option<ClusterTime> {
@@ -260,7 +260,7 @@ impl SlotWatch {
         state: &State,
         planner: &mut Planner,
         now: ClusterTime,
-        floor: Option<i32>,
+        least_priority: Option<i32>,
     ) -> Vec<InstanceCommand> {
         let (mut trial, mut commands) = (planner.trial(state), Vec::new());
         self.deferred_until = None;
@@ -269,7 +269,7 @@ impl SlotWatch {
             && trial.work() < limit
             && let Some(&(rank, InstanceKey { workload, .. })) = self.to_place.first()
         {
-            if Some(rank.0) < floor {
+            if Some(rank.0) < least_priority {
                 self.deferred_until = Some(now + DEFERRAL);
                 break;
             }

@@ -106,7 +106,7 @@ impl Refusal {
         }
     }
 
-    pub(crate) fn unless(still_holds: bool) -> Result<(), Refusal> {
-        if still_holds { Ok(()) } else { Err(Self::Overtaken) }
+    pub(crate) fn unless(still_true: bool) -> Result<(), Refusal> {
+        if still_true { Ok(()) } else { Err(Self::Overtaken) }
     }
 }

@@ -253,14 +253,14 @@ impl Template {
             if let Some(port) = port.filter(|port| !self.ports.contains_key(port)) {
                 return Err(InvalidSpec::UnknownPort { id: id(), port: port.clone() });
             }
-            let holds = |host: &Resource| {
+            let can_host = |host: &Resource| {
                 host.kind() == DriverKind::Container
                     && (resource.disabled || !host.disabled)
                     && (host.standby.is_some() == resource.standby.is_some()
                         || resource.kind() >= DriverKind::Sync)
             };
             let inside = resource.context.inside.as_ref();
-            if let Some(host) = inside.filter(|host| !self.resource(host).is_some_and(holds)) {
+            if let Some(host) = inside.filter(|host| !self.resource(host).is_some_and(can_host)) {
                 return Err(InvalidSpec::UnknownContainer { id: id(), container: host.clone() });
             }
             let mounted = resource.context.mounts.iter().filter_map(|mount| match &mount.source {

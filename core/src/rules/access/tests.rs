@@ -23,9 +23,9 @@ fn token(number: u8, rights: Rights, maker: TokenHash, ttl: Option<Duration>) ->
     Change::CreateApiToken(Box::new(NewApiToken { hash, name, rights, ttl, maker }))
 }
 
-fn answer(held: Rights, change: &Change) -> &'static str {
+fn answer(rights: Rights, change: &Change) -> &'static str {
     let mut cluster = Cluster::new(&[4]);
-    cluster.change(token(1, held, ADMIN, None)).unwrap();
+    cluster.change(token(1, rights, ADMIN, None)).unwrap();
     let answer = authorise_change(&cluster.state, TokenHash([1; 32]), change, cluster.wall);
     answer.map_or_else(Into::into, |()| "ok")
 }

@@ -39,7 +39,7 @@ fn launch_run(state: &mut State, job: &Workload, due: WallTime, changes: &mut Ch
     let frozen = state.instances.get(job.first_slot()).is_some_and(|slot| job.is_frozen(slot));
     let skipped =
         [(frozen, "it is frozen"), (job::has_run(state, job), "the last one has not ended")];
-    match skipped.into_iter().find(|&(holds, _)| holds) {
+    match skipped.into_iter().find(|&(applies, _)| applies) {
         Some((_, why)) => {
             state.tell_of(job.id, None, Reason::RunSkipped, format!("a run was skipped: {why}"))
         }

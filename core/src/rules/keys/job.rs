@@ -1,4 +1,4 @@
-//! All that is done with the cluster key. A job holds only sealed bytes, and so does its result.
+//! All that is done with the cluster key. A job has only sealed bytes, and so does its result.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,14 +14,14 @@ use crate::state::{KeyHolder, Keyring, SecretVersion, State};
 #[derive(Clone, Debug)]
 pub struct KeyJob {
     keyring: Arc<Keyring>,
-    work: Work,
+    work: KeyWork,
 }
 
 #[derive(Clone, Debug)]
-pub struct KeyResult(pub(crate) Result<Done, Locked>);
+pub struct KeyResult(pub(crate) Result<KeyDone, Locked>);
 
 #[derive(Clone, Debug)]
-pub(crate) enum Work {
+pub(crate) enum KeyWork {
     Rotate { servers: BTreeMap<NodeId, PublicKey>, in_use: BTreeSet<Generation> },
     Deliver { node: NodeId, to: PublicKey, epoch: Epoch, secrets: Vec<(Name, SecretVersion)> },
     DeliverForRoute { node: NodeId, to: PublicKey, secret: FullName, version: SecretVersion },
@@ -29,7 +29,7 @@ pub(crate) enum Work {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Done {
+pub(crate) enum KeyDone {
     Rotated(Arc<Keyring>),
     Delivered { node: NodeId, epoch: Epoch, secrets: BTreeMap<Name, Sealed> },
     DeliveredForRoute { node: NodeId, secret: FullName, stamp: u64, sealed: Sealed },
@@ -37,7 +37,7 @@ pub(crate) enum Done {
 }
 
 impl KeyJob {
-    pub(crate) fn new(state: &State, work: Work) -> Self {
+    pub(crate) fn new(state: &State, work: KeyWork) -> Self {
         Self { keyring: state.keyring.clone(), work }
     }
 
@@ -48,38 +48,38 @@ impl KeyJob {
             state.members.servers().map(|server| (server.id, server.keys.sealing)).collect();
         let versions = state.secrets.iter().flat_map(|secret| &secret.versions);
         let in_use = versions.map(|one| one.generation).chain([state.keyring.generation]).collect();
-        Self::new(state, Work::Rotate { servers, in_use })
+        Self::new(state, KeyWork::Rotate { servers, in_use })
     }
 
     pub fn run(self, cipher: &mut impl Cipher, holder: KeyHolder) -> KeyResult {
         let Self { keyring, work } = self;
         KeyResult(keyring.open(cipher, holder).and_then(|mut vault| match work {
-            Work::Rotate { servers, in_use } => {
+            KeyWork::Rotate { servers, in_use } => {
                 vault.keys.retain(|generation, _| in_use.contains(generation));
                 let next = Generation(keyring.generation.0 + 1);
                 let keyring = vault.close(cipher, next, &servers, keyring.recovery_key);
-                Ok(Done::Rotated(Arc::new(keyring)))
+                Ok(KeyDone::Rotated(Arc::new(keyring)))
             }
-            Work::Deliver { node, to, epoch, secrets } => {
+            KeyWork::Deliver { node, to, epoch, secrets } => {
                 let reseal = |(name, version): (Name, SecretVersion)| {
                     let value = vault.value(cipher, &version)?;
                     Ok((name, cipher.seal(to, &value)))
                 };
                 let secrets = secrets.into_iter().map(reseal).collect::<Result<_, _>>()?;
-                Ok(Done::Delivered { node, epoch, secrets })
+                Ok(KeyDone::Delivered { node, epoch, secrets })
             }
-            Work::DeliverForRoute { node, to, secret, version } => {
+            KeyWork::DeliverForRoute { node, to, secret, version } => {
                 let value = vault.value(cipher, &version)?;
-                Ok(Done::DeliveredForRoute {
+                Ok(KeyDone::DeliveredForRoute {
                     node,
                     secret,
                     stamp: digest(&version.sealed),
                     sealed: cipher.seal(to, &value),
                 })
             }
-            Work::Certify(what) => {
+            KeyWork::Certify(what) => {
                 let certificate = cipher.certify(&vault.authority, &what);
-                Ok(Done::Certified(what.peer.id, certificate.map_err(Locked::Certificate)?))
+                Ok(KeyDone::Certified(what.peer.id, certificate.map_err(Locked::Certificate)?))
             }
         }))
     }

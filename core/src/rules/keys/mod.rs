@@ -9,7 +9,7 @@ mod tests;
 
 use std::sync::Arc;
 
-pub(crate) use job::{Done, Work};
+pub(crate) use job::{KeyDone, KeyWork};
 pub use job::{KeyJob, KeyResult};
 
 use crate::model::refusal::Refusal;

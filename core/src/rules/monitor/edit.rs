@@ -110,7 +110,7 @@ fn reattach(
             grants.filter(|grant| lacks.placement(grant.epoch).is_none_or(Placement::is_reserved))
         {
             state.volumes.set_attached(key, grant, attached, changes);
-            state.addresses.set_held(grant, attached);
+            state.addresses.set_attached(grant, attached);
         }
     }
 }

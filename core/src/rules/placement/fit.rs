@@ -100,11 +100,11 @@ impl<'a> Fit<'a> {
         let Some(demand) = &self.want.spec.template.gpu else {
             return vec![GpuSet::default()];
         };
-        let (free, held) = (self.room().gpus.0, self.own.account.used_gpus().0);
+        let (free, ours) = (self.room().gpus.0, self.own.account.used_gpus().0);
         let gpus = &self.member.profile.gpus;
         let mut devices: Vec<_> =
             self.eligible.iter().filter(|&device| free[device] >= demand.share()).collect();
-        devices.sort_by_key(|&device| (held[device] == 0, free[device]));
+        devices.sort_by_key(|&device| (ours[device] == 0, free[device]));
         if demand.devices() > 1 {
             return devices
                 .windows(demand.devices())
@@ -113,7 +113,7 @@ impl<'a> Fit<'a> {
                 .collect();
         }
         let alike =
-            |a: usize, b: usize| (free[a], held[a], &gpus[a]) == (free[b], held[b], &gpus[b]);
+            |a: usize, b: usize| (free[a], ours[a], &gpus[a]) == (free[b], ours[b], &gpus[b]);
         let distinct = devices
             .iter()
             .enumerate()

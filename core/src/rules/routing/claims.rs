@@ -54,13 +54,15 @@ pub(super) fn transfer(
 ) -> Result<(), Refusal> {
     state.workloads.live(to)?;
     for hostname in hostnames {
-        let held =
-            state.routing.hostname(hostname).filter(|held| held.claimants().any(|it| it == *to));
+        let claimed = state
+            .routing
+            .hostname(hostname)
+            .filter(|claimed| claimed.claimants().any(|it| it == *to));
         let not_asked = || R::HostnameNotAsked { workload: to.clone(), hostname: hostname.clone() };
-        let mut held = held.cloned().ok_or_else(not_asked)?;
-        held.withheld_from.insert(0, std::mem::replace(&mut held.owner, to.clone()).name);
-        held.withheld_from.retain(|name| *name != to.name);
-        put_hostname(state, held, changes);
+        let mut claimed = claimed.cloned().ok_or_else(not_asked)?;
+        claimed.withheld_from.insert(0, std::mem::replace(&mut claimed.owner, to.clone()).name);
+        claimed.withheld_from.retain(|name| *name != to.name);
+        put_hostname(state, claimed, changes);
     }
     Ok(())
 }
@@ -71,9 +73,10 @@ pub(super) fn release_hostname(
     hostname: &Hostname,
     changes: &mut Changes,
 ) -> Result<(), Refusal> {
-    let held = state.routing.hostname(hostname).filter(|held| held.owner.namespace == *namespace);
+    let claimed =
+        state.routing.hostname(hostname).filter(|claimed| claimed.owner.namespace == *namespace);
     let claimants =
-        Vec::from_iter(held.ok_or_else(|| R::HostnameNotFound(hostname.clone()))?.claimants());
+        Vec::from_iter(claimed.ok_or_else(|| R::HostnameNotFound(hostname.clone()))?.claimants());
     claimants.iter().try_for_each(|workload| {
         edit_routes(state, workload, |_, route| _ = route.hostnames.remove(hostname), changes)
     })
@@ -125,15 +128,15 @@ fn claim_hostname(
     hostname: &Hostname,
     changes: &mut Changes,
 ) -> Result<(), R> {
-    let held = match (
+    let claimed = match (
         state.routing.availability(hostname, &workload.namespace, Some(&workload.name)),
         state.routing.hostname(hostname).cloned(),
     ) {
         (Availability::Taken, _) => return Err(R::HostnameTaken(hostname.clone())),
         (Availability::Blocked, _) => return Err(R::HostnameBlocked(hostname.clone())),
-        (_, Some(mut held)) => {
-            held.withheld_from.push(workload.name.clone());
-            held
+        (_, Some(mut claimed)) => {
+            claimed.withheld_from.push(workload.name.clone());
+            claimed
         }
         (_, None) => ClaimedHostname {
             id: state.routing_mut().next_claim_id(),
@@ -142,7 +145,7 @@ fn claim_hostname(
             withheld_from: Vec::new(),
         },
     };
-    put_hostname(state, held, changes);
+    put_hostname(state, claimed, changes);
     Ok(())
 }
 
@@ -152,20 +155,20 @@ fn drop_hostname(
     hostname: &Hostname,
     changes: &mut Changes,
 ) {
-    let mut held = state.routing.hostname(hostname).expect("it is claimed").clone();
-    held.withheld_from.retain(|name| *name != workload.name);
-    if held.owner == *workload {
-        if held.withheld_from.is_empty() {
-            state.routing_mut().remove_hostname(&held);
-            return changes.touch(held.subject());
+    let mut claimed = state.routing.hostname(hostname).expect("it is claimed").clone();
+    claimed.withheld_from.retain(|name| *name != workload.name);
+    if claimed.owner == *workload {
+        if claimed.withheld_from.is_empty() {
+            state.routing_mut().remove_hostname(&claimed);
+            return changes.touch(claimed.subject());
         }
-        held.owner.name = held.withheld_from.remove(0);
+        claimed.owner.name = claimed.withheld_from.remove(0);
     }
-    put_hostname(state, held, changes);
+    put_hostname(state, claimed, changes);
 }
 
-fn put_hostname(state: &mut State, held: ClaimedHostname, changes: &mut Changes) {
-    changes.touch(held.subject());
-    held.claimants().for_each(|workload| touch_workload(state, &workload, changes));
-    state.routing_mut().put_hostname(held);
+fn put_hostname(state: &mut State, claimed: ClaimedHostname, changes: &mut Changes) {
+    changes.touch(claimed.subject());
+    claimed.claimants().for_each(|workload| touch_workload(state, &workload, changes));
+    state.routing_mut().put_hostname(claimed);
 }

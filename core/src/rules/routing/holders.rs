@@ -18,12 +18,12 @@ pub(crate) fn record_holder(
     progress: &Progress,
     changes: &mut Changes,
 ) -> bool {
-    let held = state
+    let assigned = state
         .routing
         .leased_addresses()
         .filter_map(|(ip, it)| Some((ip, it.holder.clone()?)))
         .find(|(_, it)| (it.node, it.epoch) == (node, epoch));
-    let Some((ip, old)) = held else {
+    let Some((ip, old)) = assigned else {
         return false;
     };
     let new = match (progress, old.revoked) {

@@ -60,7 +60,7 @@ fn served(
 ) -> Served {
     let (name, udp) = (workload.revision.full_name(), route.protocol == Protocol::Udp);
     let owns = |hostname: &&Hostname| {
-        state.routing.hostname(hostname).is_some_and(|held| held.owner == name)
+        state.routing.hostname(hostname).is_some_and(|claimed| claimed.owner == name)
     };
     let hostnames = Vec::from_iter(route.hostnames.iter().filter(owns).cloned());
     let stamp = |secret: &Name| {

@@ -36,7 +36,7 @@ pub(super) fn put_pool(state: &mut State, name: &Name, pool: &Pool) -> Result<()
     let (pools, old) = (|| state.volumes.shared_pools(), state.volumes.shared_pool(name));
     pool.check_apart(name, pools().chain(state.members.iter().flat_map(|one| &one.profile.pools)))?;
     if old.is_some_and(|old| old.path != pool.path)
-        && check_pool_holds(state, name, ByteCount(0)).is_err()
+        && check_volumes_fit(state, name, ByteCount(0)).is_err()
     {
         return Err(VolumeRefusal::PoolCannotMove(name.clone()).into());
     }
@@ -46,13 +46,13 @@ pub(super) fn put_pool(state: &mut State, name: &Name, pool: &Pool) -> Result<()
             return Err(VolumeRefusal::TooManyPools.into());
         }
     }
-    check_pool_holds(state, name, pool.size)?;
+    check_volumes_fit(state, name, pool.size)?;
     state.volumes.put_shared_pool(name.clone(), pool.clone());
     Ok(())
 }
 
 pub(super) fn delete_pool(state: &mut State, name: &Name) -> Result<(), Refusal> {
-    check_pool_holds(state, name, ByteCount(0))?;
+    check_volumes_fit(state, name, ByteCount(0))?;
     if state.volumes.remove_shared_pool(name).is_none() {
         check_not_local(state, name)?;
         return Err(VolumeRefusal::UnknownPool(name.clone()).into());
@@ -67,7 +67,7 @@ fn check_not_local(state: &State, name: &Name) -> Result<(), VolumeRefusal> {
     })
 }
 
-fn check_pool_holds(state: &State, name: &Name, size: ByteCount) -> Result<(), VolumeRefusal> {
+fn check_volumes_fit(state: &State, name: &Name, size: ByteCount) -> Result<(), VolumeRefusal> {
     match state.volumes.pool_used(&PoolKey { name: name.clone(), node: None }) {
         used if used > size => Err(VolumeRefusal::PoolInUse { pool: name.clone(), used }),
         _ => Ok(()),

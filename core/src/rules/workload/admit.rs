@@ -21,12 +21,12 @@ pub(crate) struct Declared {
     pub admitted: Vec<Admitted>,
     /// The slots that the change opens or outdates, and so must place. A slot that was already
     /// waiting for room is not among them, and waits on.
-    pub unplaced: Vec<Slot>,
+    pub unplaced: Vec<UnplacedSlot>,
 }
 
 /// A slot that a group must place.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Slot {
+pub(crate) struct UnplacedSlot {
     /// An index into the group's specs.
     pub spec: u32,
     pub key: InstanceKey,
@@ -58,7 +58,7 @@ pub(crate) fn admit_workloads(
             changes,
         )?;
     }
-    let placed = |slot: &Slot| {
+    let placed = |slot: &UnplacedSlot| {
         monitor::need(state, slot.key) != Need::Now
             || group.specs[slot.spec as usize].policy() == Policy::None
     };
@@ -142,7 +142,7 @@ pub(crate) fn write_specs(
                 (kept..spec.topology.target()).map(|slot| InstanceKey { workload: id, slot });
             declared.unplaced.extend(
                 keys.filter(|&key| monitor::need(state, key) == Need::Now)
-                    .map(|key| Slot { spec: index, key }),
+                    .map(|key| UnplacedSlot { spec: index, key }),
             );
         }
         let (name, revision) = (spec.name.clone(), state.workloads.known(id).revision.number);

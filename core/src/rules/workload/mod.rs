@@ -12,8 +12,8 @@ mod write;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use admit::{
-    Slot, admit, admit_workloads, check_counted, check_group, check_names_free, check_specs,
-    declare, declare_on, learn_shapes, write_specs,
+    UnplacedSlot, admit, admit_workloads, check_counted, check_group, check_names_free,
+    check_specs, declare, declare_on, learn_shapes, write_specs,
 };
 pub use life::LifeChange;
 pub(crate) use life::{resume_workload, stop_workload, take_usage};

@@ -105,9 +105,9 @@ impl Routing {
         workload: Option<&Name>,
     ) -> Availability {
         match self.hostname(hostname) {
-            Some(held) if held.owner.namespace != *namespace => Availability::Taken,
-            Some(held) if Some(&held.owner.name) == workload => Availability::Owned,
-            Some(held) if workload.is_some_and(|it| held.withheld_from.contains(it)) => {
+            Some(claimed) if claimed.owner.namespace != *namespace => Availability::Taken,
+            Some(claimed) if Some(&claimed.owner.name) == workload => Availability::Owned,
+            Some(claimed) if workload.is_some_and(|it| claimed.withheld_from.contains(it)) => {
                 Availability::Withheld
             }
             _ if self.is_blocked(hostname) => Availability::Blocked,

@@ -34,13 +34,13 @@ impl AssignedAddress {
 
 impl Routing {
     pub(crate) fn addresses_on(&self, node: NodeId) -> BTreeMap<Epoch, AssignedAddress> {
-        let held = self.leased_addresses().filter_map(|(ip, address)| {
+        let assigned = self.leased_addresses().filter_map(|(ip, address)| {
             let holder = address.holder.clone().filter(|holder| holder.node == node)?;
             let pool = &self.pools[&address.pool];
             let driver =
                 Driver::Address { ip, prefix: pool.prefix, interface: pool.interface.clone() };
             Some((holder.epoch, AssignedAddress { driver, holder }))
         });
-        held.collect()
+        assigned.collect()
     }
 }

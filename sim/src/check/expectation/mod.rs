@@ -11,7 +11,7 @@ use berth_core::rules::membership::NodeStatus;
 pub(super) use workloads::reasons;
 
 use super::require;
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::scenario::{Bounds, Expect, Target, node_name};
 use crate::trace::Happening;
 use crate::world::{Checker, World, voters};
@@ -19,12 +19,12 @@ use crate::world::{Checker, World, voters};
 pub(super) struct Expectations;
 
 impl Checker for Expectations {
-    fn expected(&mut self, world: &World, expect: &Expect) -> Verdict {
+    fn expected(&mut self, world: &World, expect: &Expect) -> Judgement {
         expectation(world, expect)
     }
 }
 
-fn expectation(world: &World, expect: &Expect) -> Verdict {
+fn expectation(world: &World, expect: &Expect) -> Judgement {
     let state = &world.committed;
     workloads::present(world, expect)?;
     workloads::past(world, expect)?;
@@ -81,7 +81,7 @@ fn expectation(world: &World, expect: &Expect) -> Verdict {
     Ok(())
 }
 
-fn within(world: &World, bounds: &Bounds) -> Verdict {
+fn within(world: &World, bounds: &Bounds) -> Judgement {
     let state = &world.committed;
     let measures = [
         ("events", bounds.events, state.events.after(EventId(0)).count() as u64),
@@ -103,7 +103,7 @@ fn nodes(world: &World, targets: &[Target]) -> Vec<String> {
     }))
 }
 
-fn same<T: Debug + PartialEq>(what: &str, expected: Option<T>, found: T) -> Verdict {
+fn same<T: Debug + PartialEq>(what: &str, expected: Option<T>, found: T) -> Judgement {
     match expected {
         Some(expected) if expected != found => {
             Err(format!("{what} are {found:?}, not {expected:?}"))

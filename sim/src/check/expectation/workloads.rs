@@ -10,17 +10,17 @@ use berth_core::state::{State, Workload};
 
 use super::{nodes, same, sorted};
 use crate::check::require;
-use crate::rule::Verdict;
+use crate::rule::Judgement;
 use crate::scenario::{Expect, Target, full_name, node_name};
 use crate::trace::{Happening, TreeLabel};
-use crate::world::{Tree, World};
+use crate::world::{SimulatedTree, World};
 
 /// Checks the keys about what runs now.
-pub(super) fn present(world: &World, expect: &Expect) -> Verdict {
+pub(super) fn present(world: &World, expect: &Expect) -> Judgement {
     let places = |targets: &Vec<Target>| nodes(world, targets);
-    let host = |(machine, _): (usize, &Tree)| node_name(machine).to_string();
+    let host = |(machine, _): (usize, &SimulatedTree)| node_name(machine).to_string();
     let instances = |name: &Name| epochs(world, name, |tree| tree.is_of_instance());
-    let standby = |tree: &Tree| (tree.label.slot, tree.label.command) == (None, None);
+    let standby = |tree: &SimulatedTree| (tree.label.slot, tree.label.command) == (None, None);
     each("the nodes", &expect.running, places, |name| sorted(instances(name).map(host)))?;
     each("the standbys", &expect.standbys, places, |name| {
         sorted(epochs(world, name, standby).map(host))
@@ -57,7 +57,7 @@ pub(super) fn present(world: &World, expect: &Expect) -> Verdict {
     )
 }
 
-pub(super) fn traffic(world: &World, expect: &Expect) -> Verdict {
+pub(super) fn traffic(world: &World, expect: &Expect) -> Judgement {
     let (state, places) = (&world.committed, |targets: &Vec<Target>| nodes(world, targets));
     let proxies =
         world.machines.iter().filter(|it| it.roles.ingress).filter_map(|it| it.node.as_ref());
@@ -113,7 +113,7 @@ pub(super) fn traffic(world: &World, expect: &Expect) -> Verdict {
 }
 
 /// Checks the keys about what has happened so far.
-pub(super) fn past(world: &World, expect: &Expect) -> Verdict {
+pub(super) fn past(world: &World, expect: &Expect) -> Judgement {
     let records = || world.trace.records.iter().map(|record| &record.what);
     let started = |name: &Name| -> Vec<&TreeLabel> {
         let trees = records().filter(|what| matches!(what, Happening::TreeStarted(_)));
@@ -146,7 +146,7 @@ pub(super) fn past(world: &World, expect: &Expect) -> Verdict {
 }
 
 /// Checks the keys about what the cluster would tell a user.
-pub(super) fn told(world: &World, expect: &Expect) -> Verdict {
+pub(super) fn told(world: &World, expect: &Expect) -> Judgement {
     let state = &world.committed;
     each(
         "the last orchestration's goal and verdict",
@@ -199,11 +199,11 @@ pub(in crate::check) fn reasons(state: &State, name: &Name) -> Vec<String> {
 }
 
 /// One wanted tree of each epoch of the workload that has any, with its machine.
-fn epochs<'a, F: Fn(&Tree) -> bool>(
+fn epochs<'a, F: Fn(&SimulatedTree) -> bool>(
     world: &'a World,
     name: &Name,
     wanted: F,
-) -> impl Iterator<Item = (usize, &'a Tree)> + use<'a, F> {
+) -> impl Iterator<Item = (usize, &'a SimulatedTree)> + use<'a, F> {
     let trees = world.trees().filter(|(_, tree)| tree.label.workload.name == *name && wanted(tree));
     BTreeMap::from_iter(trees.map(|found| (found.1.label.epoch, found))).into_values()
 }
@@ -213,7 +213,7 @@ fn each<E, T: Debug + PartialEq>(
     expected: &Option<BTreeMap<Name, E>>,
     read: impl Fn(&E) -> T,
     find: impl Fn(&Name) -> T,
-) -> Verdict {
+) -> Judgement {
     let mut all = expected.iter().flatten();
     all.try_for_each(|(name, value)| {
         same(&format!("{what} of {name}"), Some(read(value)), find(name))

@@ -3,14 +3,14 @@
 use berth_tests::{Cluster, Output};
 use serde_json::Value;
 
-use super::{Verdict, edge, numbered};
+use super::{Judgement, edge, numbered};
 use crate::BERTH;
 
 const DB: &str = "[workload.db]\ncommand = ['true']\n";
 const DAYS_30: usize = 30 * 24 * 60 * 60;
 
 /// A file is taken once a server has planned it, whether or not it would fit.
-fn plan(cluster: &Cluster, text: &str, flags: &[&str]) -> Verdict {
+fn plan(cluster: &Cluster, text: &str, flags: &[&str]) -> Judgement {
     cluster.sandbox.write("file.toml", text);
     let output = cluster.run(&[&["plan", "file.toml", "--json"], flags].concat());
     let planned = |it: Value| it["workloads"].as_array().is_some_and(|all| !all.is_empty());
@@ -20,7 +20,7 @@ fn plan(cluster: &Cluster, text: &str, flags: &[&str]) -> Verdict {
     usage(output)
 }
 
-fn usage(output: Output) -> Verdict {
+fn usage(output: Output) -> Judgement {
     if output.code == Some(2) { Err(output.text()) } else { Ok(()) }
 }
 

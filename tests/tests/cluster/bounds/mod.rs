@@ -15,7 +15,7 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 /// `Err` with the message, if something is refused.
-type Verdict = Result<(), String>;
+type Judgement = Result<(), String>;
 type Tls = StreamOwned<ClientConnection, TcpStream>;
 
 /// The first node's API, for requests that `berth` would not send.
@@ -27,7 +27,7 @@ struct Api {
 
 /// `most` is taken, and one more is refused with `limit` in the message.
 #[track_caller]
-fn edge(most: usize, limit: &str, attempt: impl Fn(usize) -> Verdict) {
+fn edge(most: usize, limit: &str, attempt: impl Fn(usize) -> Judgement) {
     assert_eq!(attempt(most), Ok(()), "at {most}");
     let Err(message) = attempt(most + 1) else { panic!("{} is taken", most + 1) };
     assert!(message.contains(limit), "{limit} is not in: {message}");
@@ -45,7 +45,7 @@ fn connect(address: SocketAddr) -> TcpStream {
     stream
 }
 
-fn verdict(Reply { status, body, .. }: Reply) -> Verdict {
+fn verdict(Reply { status, body, .. }: Reply) -> Judgement {
     if status < 300 { Ok(()) } else { Err(format!("{status} {body}")) }
 }
 
@@ -74,11 +74,11 @@ impl Api {
         format!("{line} HTTP/1.1\r\nHost: berth\r\nAuthorization: Bearer {token}\r\n")
     }
 
-    fn send(&self, request: &str) -> Verdict {
+    fn send(&self, request: &str) -> Judgement {
         verdict(exchange(self.connect(), request).unwrap())
     }
 
-    fn ask(&self, line: &str, body: &str) -> Verdict {
+    fn ask(&self, line: &str, body: &str) -> Judgement {
         self.send(&format!("{}Content-Length: {}\r\n\r\n{body}", self.head(line), body.len()))
     }
 }

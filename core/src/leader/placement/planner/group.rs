@@ -10,7 +10,7 @@ use crate::model::spec::{Group, Spec};
 use crate::model::{Amounts, Place, Policy, Seat, Shortage};
 use crate::rules::placement;
 use crate::rules::placement::{Fit, Want};
-use crate::rules::workload::Slot;
+use crate::rules::workload::UnplacedSlot;
 use crate::state::State;
 
 impl Trial<'_> {
@@ -19,7 +19,7 @@ impl Trial<'_> {
     pub fn place_group(
         &mut self,
         group: &Group,
-        mut slots: Vec<Slot>,
+        mut slots: Vec<UnplacedSlot>,
     ) -> Result<Vec<Place>, PlacementRefusal> {
         let depths = group.affinity_depths();
         // A workload with an affinity goes after those that it follows. Otherwise the largest go
@@ -51,7 +51,11 @@ impl Trial<'_> {
         }
     }
 
-    fn greedy(&mut self, slots: &[Slot], policy: Option<Policy>) -> Result<Vec<Seat>, Slot> {
+    fn greedy(
+        &mut self,
+        slots: &[UnplacedSlot],
+        policy: Option<Policy>,
+    ) -> Result<Vec<Seat>, UnplacedSlot> {
         let mut seats = Vec::with_capacity(slots.len());
         for run in slots.chunk_by(|a, b| a.spec == b.spec) {
             let numbers: Vec<_> = run.iter().map(|slot| slot.key.slot).collect();
@@ -64,7 +68,7 @@ impl Trial<'_> {
         Ok(seats)
     }
 
-    fn refusal(&self, group: &Group, stuck: Slot) -> PlacementRefusal {
+    fn refusal(&self, group: &Group, stuck: UnplacedSlot) -> PlacementRefusal {
         let refusal = placement::why_not_among(&self.state, stuck.key, |node| {
             self.only.is_empty() || self.only.contains(&node)
         });
@@ -73,14 +77,19 @@ impl Trial<'_> {
     }
 
     /// A proof that the slots would not fit even on empty nodes, if there is one.
-    fn never_fits(&self, start: &State, group: &Group, slots: &[Slot]) -> Option<PlacementRefusal> {
+    fn never_fits(
+        &self,
+        start: &State,
+        group: &Group,
+        slots: &[UnplacedSlot],
+    ) -> Option<PlacementRefusal> {
         let workers = || {
             start
                 .members
                 .iter()
                 .filter(|m| m.roles.worker && (self.only.is_empty() || self.only.contains(&m.id)))
         };
-        let spec = |slot: &Slot| -> &Spec { &group.specs[slot.spec as usize] };
+        let spec = |slot: &UnplacedSlot| -> &Spec { &group.specs[slot.spec as usize] };
         for run in slots.chunk_by(|a, b| a.spec == b.spec) {
             let (spec, replicas) = (spec(&run[0]), run.len() as u64);
             let (workload, instance) = (spec.full_name(&group.namespace), Default::default());
@@ -110,7 +119,7 @@ impl Trial<'_> {
     }
 }
 
-fn places(slots: &[Slot], seats: Vec<Seat>) -> Vec<Place> {
+fn places(slots: &[UnplacedSlot], seats: Vec<Seat>) -> Vec<Place> {
     slots
         .iter()
         .zip(seats)

@@ -8,7 +8,7 @@ use super::ByNode;
 use super::stranding::{Ask, Device, NodeState, Stranding};
 use crate::model::{Amounts, Gpu, NodeId, Seat};
 use crate::rules::placement::{Fit, Want};
-use crate::state::{Account, Member, Room, Shape, State};
+use crate::state::{Account, DemandShape, Member, Room, State};
 
 /// Of the states with no idle GPU, how many of the tightest in CPU are compared.
 const TIGHTEST_COMPARED: usize = 32;
@@ -23,10 +23,10 @@ pub(super) struct Pack {
     with_idle_gpu: BTreeMap<NodeState, Class>,
     kinds: Vec<Gpu>,
     /// The mix and the number of kinds that the scores were made for.
-    basis: (Arc<Vec<(Shape, u64)>>, usize),
+    basis: (Arc<Vec<(DemandShape, u64)>>, usize),
     stranding: Stranding,
     /// Each shape's place in `Class::scores`.
-    shapes: BTreeMap<Shape, usize>,
+    shapes: BTreeMap<DemandShape, usize>,
 }
 
 #[derive(Default)]
@@ -68,7 +68,7 @@ impl Pack {
         {
             return Some(Seat::on(node));
         }
-        let shape = Shape::of(template);
+        let shape = DemandShape::of(template);
         let (column, ask) = (self.column(&shape, state), Ask::new(&shape, &self.kinds));
         let mut best = None;
         for (before, class) in
@@ -135,7 +135,7 @@ impl Pack {
     }
 
     /// Where the shape's scores are kept. All scores are dropped if their basis has changed.
-    fn column(&mut self, shape: &Shape, state: &State) -> usize {
+    fn column(&mut self, shape: &DemandShape, state: &State) -> usize {
         let (typical, kinds) = (state.mix.typical(), self.kinds.len());
         let same_mix = Arc::ptr_eq(&self.basis.0, typical) || self.basis.0 == *typical;
         if !same_mix || self.basis.1 != kinds || self.shapes.len() >= MAX_SCORED_SHAPES {

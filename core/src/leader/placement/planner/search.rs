@@ -6,7 +6,7 @@ use super::Trial;
 use crate::model::spec::Group;
 use crate::model::{Lease, Name, NodeId, Seat};
 use crate::rules::placement::{Fit, Want};
-use crate::rules::workload::Slot;
+use crate::rules::workload::UnplacedSlot;
 use crate::rules::{monitor, placement};
 use crate::state::{Changes, Instance, Member, State};
 
@@ -24,7 +24,7 @@ pub(super) enum Searched {
 }
 
 struct SeatSearch<'a> {
-    slots: &'a [Slot],
+    slots: &'a [UnplacedSlot],
     nodes: Vec<NodeId>,
     seats: Vec<Seat>,
     work: usize,
@@ -32,7 +32,7 @@ struct SeatSearch<'a> {
 
 impl SeatSearch<'_> {
     fn extend(&mut self, state: &State) -> bool {
-        let Some(&Slot { key, spec }) = self.slots.get(self.seats.len()) else {
+        let Some(&UnplacedSlot { key, spec }) = self.slots.get(self.seats.len()) else {
             return true;
         };
         let revision = &state.workloads.get(key.workload).expect("it was declared").revision;
@@ -78,7 +78,7 @@ impl SeatSearch<'_> {
 
 /// The state with the same nodes, all ready and with nothing on them, and these slots open. `None`
 /// if the slots have an affinity for instances that would then be missing.
-pub(super) fn emptied(state: &State, group: &Group, slots: &[Slot]) -> Option<State> {
+pub(super) fn emptied(state: &State, group: &Group, slots: &[UnplacedSlot]) -> Option<State> {
     let placed =
         |name: &Name| slots.iter().any(|slot| group.specs[slot.spec as usize].name == *name);
     if !group.specs.iter().flat_map(|spec| &spec.template.affinity).all(placed) {
@@ -104,11 +104,11 @@ pub(super) fn emptied(state: &State, group: &Group, slots: &[Slot]) -> Option<St
     Some(empty)
 }
 
-pub(super) fn is_small(slots: &[Slot]) -> bool {
+pub(super) fn is_small(slots: &[UnplacedSlot]) -> bool {
     slots.len() <= MAX_SLOTS
 }
 
-pub(super) fn search(trial: &Trial, state: &State, slots: &[Slot]) -> Searched {
+pub(super) fn search(trial: &Trial, state: &State, slots: &[UnplacedSlot]) -> Searched {
     let only = &trial.only;
     if !is_small(slots) {
         return Searched::GaveUp;

@@ -6,7 +6,7 @@
 //! feed at the typical ratio.
 
 use crate::model::{Amounts, Gpu};
-use crate::state::Shape;
+use crate::state::DemandShape;
 
 /// A node as packing sees it. Nodes in the same state score alike.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,7 +73,7 @@ impl NodeState {
 }
 
 impl Ask {
-    pub fn new(shape: &Shape, kinds: &[Gpu]) -> Self {
+    pub fn new(shape: &DemandShape, kinds: &[Gpu]) -> Self {
         let gpu = shape.gpu.as_ref();
         Self {
             amounts: shape.amounts,
@@ -89,7 +89,7 @@ impl Ask {
 }
 
 impl Stranding {
-    pub fn new(typical: &[(Shape, u64)], kinds: &[Gpu]) -> Self {
+    pub fn new(typical: &[(DemandShape, u64)], kinds: &[Gpu]) -> Self {
         let typical: Vec<_> =
             typical.iter().map(|(shape, weight)| (Ask::new(shape, kinds), *weight)).collect();
         let sum = |of: fn(&Ask) -> u64| {
