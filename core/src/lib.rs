@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 pub mod consensus;
+pub mod edge;
 pub mod format;
 pub mod keeper;
 pub mod leader;

@@ -49,6 +49,11 @@ pub enum Rule {
     Backfill,
     Claims,
     Withdrawal,
+    Shunning,
+    Dns,
+    Pacing,
+    Remains,
+    Access,
     Liveness,
     Leaks,
     Quiet,
@@ -101,6 +106,11 @@ impl Rule {
                 "Each hostname, host port and IP lease has one owner, which asks for it."
             }
             Self::Withdrawal => "Every proxy withdraws an instance before it is stopped.",
+            Self::Shunning => "A proxy takes instances in turn, and one that has just failed last.",
+            Self::Dns => "DNS gives the servers' newest answer, and asks again after a second.",
+            Self::Pacing => "Dials and handshakes keep their pace, and none is refused needlessly.",
+            Self::Remains => "A keeper knows of all that is left, and calls nothing else gone.",
+            Self::Access => "A token reads all that its role and namespace allow, and no more.",
             Self::Liveness => "The cluster converges once a majority is healthy.",
             Self::Leaks => "Nothing is left once everything is deleted.",
             Self::Quiet => "Faults shorter than the lease allows stop nothing.",

@@ -2,6 +2,7 @@
 //! ones when the lease's deadline passes, whatever has become of the node.
 
 mod protocol;
+mod remains;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use protocol::{
     Bind, Enclosure, Forward, KeptLease, Launch, Limits, Notice, Order, TreeStatus,
 };
+pub use remains::{InitEnd, Remains};
 
 use crate::model::spec::Driver;
 use crate::model::{Epoch, Exit, Instant, LeaseId, SELF_KILL_DELAY, TreeId, earliest};
@@ -146,10 +148,12 @@ impl Keeper {
 
     /// Takes on a resource that an earlier keeper started and did not see stop, in order to stop
     /// it. Call this before `handle`.
-    pub fn inherit(&mut self, id: TreeId, fenced: bool) {
+    pub fn inherit(&mut self, launch: &Launch) {
+        // The record of a standby does not say whether it has been promoted since.
+        let fenced = launch.fenced || launch.promotable;
         let tree =
             Tree { fenced, fate: TreeFate::KillAt(self.born), doomed: true, ..Tree::default() };
-        self.trees.insert(id, tree);
+        self.trees.insert(launch.tree, tree);
     }
 
     pub fn handle(&mut self, now: Instant, input: Input, effects: &mut Vec<Effect>) {

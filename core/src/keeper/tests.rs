@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Effect, Enclosure, Input, Keeper, KeptLease, Launch, Limits, Notice, Order};
+use super::{
+    Effect, Enclosure, InitEnd, Input, Keeper, KeptLease, Launch, Limits, Notice, Order, Remains,
+};
 use crate::model::spec::Driver;
 use crate::model::{Epoch, Exit, Instant, LeaseId, Part, TreeId, Version};
 use crate::testing::cluster::name;
@@ -25,7 +27,16 @@ fn keep(id: u64, terms: u64, deadline_millis: u64) -> Input {
 }
 
 fn start(lease: u64, tree: TreeId) -> Input {
-    let launch = Launch {
+    Input::Order(Order::Start { lease: LeaseId(lease), launch: Box::new(process(tree)) })
+}
+
+fn script(tree: TreeId) -> Launch {
+    let driver = Driver::Script { start: Vec::new(), stop: Vec::new(), ocf: None };
+    Launch { driver, place: Enclosure::Machine, ..process(tree) }
+}
+
+fn process(tree: TreeId) -> Launch {
+    Launch {
         tree,
         workload: name("db"),
         slot: 0,
@@ -50,8 +61,7 @@ fn start(lease: u64, tree: TreeId) -> Input {
         has_files: false,
         limits: Limits { cpu_weight: Default::default(), cpu: None, memory: None },
         logged: true,
-    };
-    Input::Order(Order::Start { lease: LeaseId(lease), launch: Box::new(launch) })
+    }
 }
 
 fn handle(keeper: &mut Keeper, millis: u64, input: Input) -> Vec<Effect> {
@@ -156,4 +166,63 @@ fn what_will_not_stop_inside_a_container_is_gone_only_with_that() {
 fn orders_and_notices_extend_their_released_formats() {
     crate::format::fixtures::check::<Order>();
     crate::format::fixtures::check::<Notice>();
+}
+
+/// The init was given its launch, and was then killed before it could say anything.
+fn killed(launch: Launch) -> InitEnd {
+    InitEnd {
+        tree: launch.tree,
+        launch: Some(Box::new(launch)),
+        released: true,
+        cleans: None,
+        reported: None,
+        stop_failure: None,
+        status: Exit::Signal(9),
+    }
+}
+
+#[test]
+fn a_process_ends_with_its_init_and_a_script_only_on_its_drivers_word() {
+    assert_eq!(killed(process(FENCED)).remains(), Remains::Nothing(Exit::Signal(9)));
+    let (driver, launch) = (|| killed(script(FENCED)), || Box::new(script(FENCED)));
+    assert_eq!(driver().remains(), Remains::Unknown(launch(), Exit::Signal(9)));
+    let ended = InitEnd { reported: Some(Exit::Interrupted), ..driver() };
+    assert_eq!(ended.remains(), Remains::Nothing(Exit::Interrupted));
+    let failed = InitEnd { stop_failure: Some("busy".into()), ..driver() };
+    assert_eq!(failed.remains(), Remains::Abandoned(launch(), "busy".into()));
+    let never_began = InitEnd { released: false, ..driver() };
+    assert_eq!(never_began.remains(), Remains::Nothing(Exit::Signal(9)));
+}
+
+#[test]
+fn a_driver_that_only_cleans_gives_the_first_exit_or_leaves_the_resource_abandoned() {
+    let cleaner =
+        |reported| InitEnd { cleans: Some(Exit::Code(3)), reported, ..killed(script(FENCED)) };
+    let abandoned = |reason: &str| Remains::Abandoned(Box::new(script(FENCED)), reason.into());
+    assert_eq!(cleaner(Some(Exit::Interrupted)).remains(), Remains::Nothing(Exit::Code(3)));
+    assert_eq!(cleaner(Some(Exit::NotStarted("locked".into()))).remains(), abandoned("locked"));
+    assert_eq!(cleaner(None).remains(), abandoned("its driver was killed by signal 9"));
+}
+
+#[test]
+fn what_loses_its_driver_inside_a_container_is_stranded_unless_it_is_only_a_check() {
+    let inside = |part| {
+        let place = Enclosure::Container(UNFENCED);
+        killed(Launch { place, ..process(TreeId { part, ..FENCED }) }).remains()
+    };
+    let reason = "its driver was killed by signal 9".to_owned();
+    assert_eq!(inside(Part::Resource(1)), Remains::Stranded(reason));
+    assert_eq!(inside(Part::Check(1)), Remains::Nothing(Exit::Signal(9)));
+}
+
+#[test]
+fn a_new_keeper_kills_what_it_inherits_and_takes_a_standby_to_have_been_promoted() {
+    for promotable in [false, true] {
+        let mut keeper = Keeper::new(at(0));
+        keeper.feed_watchdog();
+        keeper.inherit(&Launch { promotable, ..script(UNFENCED) });
+        let effects = handle(&mut keeper, 0, Input::Timer);
+        assert!(effects.contains(&Effect::Kill(UNFENCED)));
+        assert_eq!(effects.contains(&Effect::FeedWatchdog), !promotable);
+    }
 }

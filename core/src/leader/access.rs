@@ -6,7 +6,7 @@ use crate::state::State;
 use crate::wire::{Change, Request};
 
 /// Any valid API token may read. It gets the whole state, of which the shell shows each caller only
-/// its own part.
+/// what is in its `Reach`.
 pub(crate) fn authorise(
     state: &State,
     credential: TokenHash,

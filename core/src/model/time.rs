@@ -51,6 +51,13 @@ monotonic! {
     ClusterTime
 }
 
+impl Instant {
+    /// For keeping it in an atomic.
+    pub(crate) fn nanos(self) -> u64 {
+        self.0
+    }
+}
+
 /// Cluster time between entries: a stamp, plus the local time since it was seen.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ClusterClock {

@@ -7,12 +7,15 @@ use berth_core::model::{Instant, Now, WallTime};
 use rustix::time::{ClockId, clock_gettime};
 
 pub fn now() -> Now {
-    let uptime = Duration::try_from(clock_gettime(ClockId::Boottime));
     let wall = clock_gettime(ClockId::Realtime);
-    Now {
-        monotonic: Instant::ZERO + uptime.expect("the time since boot is not negative"),
-        wall: WallTime(wall.tv_sec * 1000 + wall.tv_nsec / 1_000_000),
-    }
+    Now { monotonic: monotonic(), wall: WallTime(wall.tv_sec * 1000 + wall.tv_nsec / 1_000_000) }
+}
+
+/// Reads one clock and not two, for what is done with every request.
+#[inline]
+pub fn monotonic() -> Instant {
+    let uptime = Duration::try_from(clock_gettime(ClockId::Boottime));
+    Instant::ZERO + uptime.expect("the time since boot is not negative")
 }
 
 /// Awaits `work`, or returns `None` if the deadline comes first. Work that is ready wins over a

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -137,7 +136,7 @@ impl Installer {
                 self.failures.insert(name.clone(), cause);
             }
         }
-        old.values().for_each(|backend| backend.withdrawn.store(true, Relaxed));
+        old.values().for_each(|backend| backend.standing.withdraw());
         old
     }
 

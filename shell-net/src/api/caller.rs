@@ -16,7 +16,8 @@ use berth_api::headers::IDEMPOTENCY_KEY;
 use berth_base::clock;
 use berth_base::identity::{hash_token, new_secret, random, sha256};
 use berth_core::model::refusal::Refusal;
-use berth_core::model::{Name, NodeId, RequestId, Rights, Role, TokenHash, Version, Vitals};
+use berth_core::model::{Name, NodeId, RequestId, Rights, TokenHash, Version, Vitals};
+use berth_core::rules::access::{Access, Reach, Scope};
 use berth_core::state::{Outcome, State};
 use berth_core::wire::{Change, Reply, Request};
 use ring::hmac;
@@ -39,27 +40,7 @@ pub(super) struct Caller {
     idempotency_key: Option<Vec<u8>>,
     /// This server's own state when the call began.
     local: Arc<State>,
-    rights: Rights,
-}
-
-/// Who may call a route.
-#[derive(Clone, Copy)]
-pub(super) struct Access {
-    pub role: Role,
-    pub scope: Scope,
-}
-
-/// What a token for one namespace gets of a route.
-#[derive(Clone, Copy)]
-pub(super) enum Scope {
-    /// It gets nothing: the route is about the whole cluster.
-    Cluster,
-    /// The path's `{namespace}` must be the token's own.
-    Path,
-    /// The query's `namespace` must be the token's own, which is also its default.
-    Query,
-    /// The handler or the core keeps the token to its namespace.
-    Own,
+    pub reach: Reach,
 }
 
 #[derive(Deserialize)]
@@ -90,9 +71,8 @@ impl FromRequestParts<Handle> for Caller {
             }
         };
         let known = local.api_tokens.valid(hash, now);
-        let rights = known.ok_or_else(ApiError::unauthorized)?.rights.clone();
-        admit(&rights, parts).await?;
-        Ok(Self { handle: handle.clone(), token, idempotency_key, local, rights })
+        let reach = admit(&known.ok_or_else(ApiError::unauthorized)?.rights, parts).await?;
+        Ok(Self { handle: handle.clone(), token, idempotency_key, local, reach })
     }
 }
 
@@ -104,26 +84,22 @@ fn next_id() -> RequestId {
     RequestId(FIRST.wrapping_add(ISSUED.fetch_add(1, Ordering::Relaxed).into()))
 }
 
-async fn admit(rights: &Rights, parts: &mut Parts) -> Result<(), ApiError> {
-    let Access { role, scope } = *parts.extensions.get().ok_or_else(ApiError::unauthorized)?;
-    let namespace = match (scope, &rights.namespace) {
-        (Scope::Cluster, _) | (_, None) => None,
-        (Scope::Own, Some(own)) => Some(own.clone()),
-        (Scope::Path, Some(_)) => {
-            Segment::<Within>::from_request_parts(parts, &()).await?.0.namespace
-        }
-        (Scope::Query, Some(own)) => {
-            let asked = Params::<Within>::from_request_parts(parts, &()).await?.0.namespace;
-            if asked.is_none() {
-                let (path, query) = (parts.uri.path(), parts.uri.query().unwrap_or_default());
-                parts.uri = format!("{path}?namespace={own}&{query}")
-                    .parse()
-                    .map_err(ApiError::internal)?;
-            }
-            asked.or(Some(own.clone()))
-        }
+/// Asks the core whether the token may call the route. A query that names no namespace is given the
+/// one to which the token is kept, so that no handler of a list can forget that.
+async fn admit(rights: &Rights, parts: &mut Parts) -> Result<Reach, ApiError> {
+    let access: Access = *parts.extensions.get().ok_or_else(ApiError::unauthorized)?;
+    let named = match (access.scope, &rights.namespace) {
+        (Scope::Cluster | Scope::Own, _) | (_, None) => None,
+        (Scope::Path, _) => Segment::<Within>::from_request_parts(parts, &()).await?.0.namespace,
+        (Scope::Query, _) => Params::<Within>::from_request_parts(parts, &()).await?.0.namespace,
     };
-    Ok(rights.cover(&Rights { role, namespace, host: false }).map_err(Refusal::from)?)
+    let reach = access.admit(rights, named.as_ref()).map_err(Refusal::from)?;
+    if let (Scope::Query, None, Some(own)) = (access.scope, named, reach.namespace()) {
+        let (path, query) = (parts.uri.path(), parts.uri.query().unwrap_or_default());
+        parts.uri =
+            format!("{path}?namespace={own}&{query}").parse().map_err(ApiError::internal)?;
+    }
+    Ok(reach)
 }
 
 impl Caller {
@@ -131,14 +107,9 @@ impl Caller {
         hash_token(&self.token)
     }
 
-    /// Returns the token's namespace, or `None` for a token of the whole cluster.
-    pub fn namespace(&self) -> Option<Name> {
-        self.rights.namespace.clone()
-    }
-
-    pub fn may_read(&self, namespace: &Name) -> Result<(), ApiError> {
-        let needed = Rights { role: Role::Reader, namespace: Some(namespace.clone()), host: false };
-        Ok(self.rights.cover(&needed).map_err(Refusal::from)?)
+    /// For a question about one namespace, or with `None` about the whole cluster.
+    pub fn may_read(&self, namespace: Option<&Name>) -> Result<(), ApiError> {
+        Ok(self.reach.check(namespace).map_err(Refusal::from)?)
     }
 
     pub async fn vitals(&self) -> Result<BTreeMap<NodeId, Vitals>, ApiError> {

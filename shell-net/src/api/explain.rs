@@ -35,7 +35,7 @@ pub(super) async fn file(
     Body(FileQuestion { file, name, slot }): Body<FileQuestion>,
 ) -> Result<Json<Explanation>, ApiError> {
     let (group, state) = (read_group(file).await?, caller.read(stale).await?);
-    caller.may_read(&group.namespace)?;
+    caller.may_read(Some(&group.namespace))?;
     let invalid = |message: String| Err(ApiError::invalid_body(message));
     match &name {
         Some(name) if group.specs.iter().all(|spec| spec.name != *name) => {

@@ -58,10 +58,7 @@ pub(super) async fn ask(
     Params(AskQuery { domain }): Params<AskQuery>,
 ) -> Result<Json<Hostname>, ApiError> {
     let (hostname, state) = (parse(&domain)?, caller.read(true).await?);
-    let held = state
-        .routing
-        .hostname(&hostname)
-        .filter(|held| caller.may_read(&held.owner.namespace).is_ok());
+    let held = caller.reach.hostname(&state, &hostname);
     Ok(Json(held.ok_or_else(|| Refusal::from(RoutingRefusal::HostnameNotFound(hostname)))?.into()))
 }
 

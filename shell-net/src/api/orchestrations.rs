@@ -4,7 +4,8 @@ use axum::http::StatusCode;
 use berth_api::error::ApiError;
 use berth_api::orchestrations::{MAX_IDS, Orchestration, Orchestrations, OrchestrationsQuery};
 use berth_api::poll::Tagged;
-use berth_core::model::{FullName, Name, OrchestrationId};
+use berth_core::model::{FullName, OrchestrationId};
+use berth_core::rules::access::{Reach, SeenOrchestration};
 use berth_core::state::{MAX_ENDED_ORCHESTRATIONS, State};
 
 use super::answer::Encoded;
@@ -17,8 +18,8 @@ pub(super) async fn show(
     Segment(id): Segment<u64>,
     Params(poll): Params<Poll>,
 ) -> Result<Encoded<Tagged<Orchestration>>, ApiError> {
-    let within = caller.namespace();
-    caller.poll(poll, move |state| find(state, OrchestrationId(id), within.as_ref())).await
+    let reach = caller.reach.clone();
+    caller.poll(poll, move |state| find(state, OrchestrationId(id), &reach)).await
 }
 
 pub(super) async fn list(
@@ -27,6 +28,7 @@ pub(super) async fn list(
 ) -> Result<Encoded<Tagged<Orchestrations>>, ApiError> {
     let OrchestrationsQuery { ids, namespace, name, stale, seen, wait } = query;
     let ids = ids.as_deref().map(parse_ids).transpose()?;
+    let reach = caller.reach.narrowed(namespace.as_ref());
     let view = move |state: &State| {
         let passes = |of: &FullName| {
             namespace.as_ref().is_none_or(|only| *only == of.namespace)
@@ -34,10 +36,7 @@ pub(super) async fn list(
         };
         let mut items = Vec::new();
         if let Some(ids) = &ids {
-            items = ids
-                .iter()
-                .map(|&id| find(state, id, namespace.as_ref()))
-                .collect::<Result<_, _>>()?;
+            items = ids.iter().map(|&id| find(state, id, &reach)).collect::<Result<_, _>>()?;
         } else {
             let ended = state.endings.iter().filter(|ending| passes(&ending.workload));
             items.extend(ended.map(|ending| Orchestration::ended(state, ending)));
@@ -50,15 +49,12 @@ pub(super) async fn list(
     caller.poll(Poll { stale, seen, wait }, view).await
 }
 
-fn find(
-    state: &State,
-    id: OrchestrationId,
-    within: Option<&Name>,
-) -> Result<Orchestration, ApiError> {
-    let running =
-        state.workloads.orchestrated_by(id).and_then(|one| Orchestration::running_on(state, one));
-    let found = running.or_else(|| Some(Orchestration::ended(state, state.endings.get(id)?)));
-    found.filter(|it| within.is_none_or(|only| only.as_str() == it.namespace)).ok_or_else(|| {
+fn find(state: &State, id: OrchestrationId, reach: &Reach) -> Result<Orchestration, ApiError> {
+    let found = reach.orchestration(state, id).and_then(|seen| match seen {
+        SeenOrchestration::RunsOn(workload) => Orchestration::running_on(state, workload),
+        SeenOrchestration::Ended(ending) => Some(Orchestration::ended(state, ending)),
+    });
+    found.ok_or_else(|| {
         let message = format!(
             "orchestration {id} is neither running nor one of the last \
              {MAX_ENDED_ORCHESTRATIONS} to end"

@@ -3,7 +3,6 @@
 use axum::Json;
 use berth_api::error::ApiError;
 use berth_api::plan::{ApplyPlan, MAX_WITHOUT, PlanQuestion};
-use berth_core::model::refusal::{AccessRefusal, Refusal};
 use berth_core::rules::backfill;
 use berth_core::rules::workload::Terms;
 
@@ -24,9 +23,9 @@ pub(super) async fn show(
         Some(file) => Some(read_group(file).await?),
         None => None,
     };
-    group.iter().try_for_each(|group| caller.may_read(&group.namespace))?;
-    if let Some(own) = caller.namespace().filter(|_| !without.is_empty()) {
-        return Err(Refusal::from(AccessRefusal::OutsideNamespace(own)).into());
+    group.iter().try_for_each(|group| caller.may_read(Some(&group.namespace)))?;
+    if !without.is_empty() {
+        caller.may_read(None)?;
     }
     let state = caller.read(stale).await?;
     let terms = Terms { if_revision, prune };

@@ -5,8 +5,8 @@ use axum::Extension;
 use axum::http::Method;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use berth_core::model::Role;
+use berth_core::rules::access::{Access, Scope};
 
-use super::caller::{Access, Scope};
 use super::openapi::{self, Parts, Signature};
 use super::{
     api_tokens, audit, backfill, cluster, events, exec, explain, hostnames, intents, inventory,

@@ -12,7 +12,7 @@ use super::frame::{self, FrameError};
 use crate::core_loop::Inbox;
 
 /// This many messages may wait for one lane of one connection. More are dropped.
-pub(super) const MAX_QUEUED_MESSAGES: usize = 1024;
+const MAX_QUEUED_MESSAGES: usize = 1024;
 /// This code closes a connection whose peer broke the rules, with the rule as the reason.
 pub(super) const REFUSED: VarInt = VarInt::from_u32(1);
 

@@ -2,42 +2,34 @@
 //! retries: the core sends again what matters, and it is what starts a dial.
 
 mod frame;
-mod gate;
 mod link;
 mod stream;
 #[cfg(test)]
 mod tests;
 mod transport;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::HashMap;
 use std::net::{SocketAddr, UdpSocket};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use berth_base::clock;
 use berth_base::identity::{Identity, random};
 use berth_base::warnings::warn;
+use berth_core::edge::{Dialler, Gate, HANDSHAKE_TIMEOUT, Reception, Visitor};
 use berth_core::format::Level;
 use berth_core::model::{Directory, NodeId, Peer};
 use berth_core::wire::Message;
 use berth_host::keeper::exec;
 use berth_host::logs::{LogFeed, Query};
 use quinn::{Connection, ConnectionError, Incoming};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use crate::core_loop::Inbox;
-use gate::{Dialler, Gate, GateDecision};
-use link::{MAX_QUEUED_MESSAGES, PeerLink};
-use transport::{ConnectionUse, HANDSHAKE_TIMEOUT, Transport, identify, was_refused};
+use link::PeerLink;
+use transport::{ConnectionUse, Transport, identify, was_refused};
 
-/// A server is dialled this often without waiting for earlier dials, so one that is backing off
-/// does not delay the next, and a slow one can still finish.
-const DIAL_INTERVAL: Duration = Duration::from_millis(200);
-/// A server that is too busy for a handshake is left alone for a random time of up to this.
-const MAX_DEFERENCE: Duration = Duration::from_secs(3);
-/// How long a message waits for a connection.
-const MAX_WAIT_FOR_LINK: Duration = Duration::from_secs(1);
 /// A node may have several links: dials overlap, both ends may dial, and a restarted node leaves
 /// its old connections behind.
 const MAX_LINKS_PER_NODE: usize = 8;
@@ -55,21 +47,17 @@ struct Shared {
     gate: Mutex<Gate>,
 }
 
-#[derive(Default)]
 struct Connections {
     /// Each node's links, oldest first. The newest is the most likely to be alive.
     links: HashMap<NodeId, Vec<PeerLink>>,
-    servers: BTreeMap<NodeId, KnownServer>,
+    dialler: Dialler<Message>,
     directory: Directory,
     /// Every connection that is being served, by its stable id.
     served: HashMap<usize, (Peer, Connection)>,
 }
 
-struct KnownServer {
-    address: SocketAddr,
-    next_dial: Instant,
-    waiting: VecDeque<(Instant, Message)>,
-}
+/// A handshake's place at the gate, which is given back when this is dropped.
+struct Handshake(Peers);
 
 impl Peers {
     /// `dir` is the directory of this node, whose logs and execs it serves to servers.
@@ -80,25 +68,26 @@ impl Peers {
         dir: PathBuf,
     ) -> anyhow::Result<Self> {
         let transport = Transport::new(socket, identity)?;
-        let gate = Mutex::new(Gate::new(Instant::now()));
-        Ok(Self(Arc::new(Shared { transport, inbox, dir, connections: Mutex::default(), gate })))
+        let (links, directory, served, gate) = Default::default();
+        let dialler = Dialler::new(u64::from_le_bytes(random()));
+        let connections = Mutex::new(Connections { links, dialler, directory, served });
+        Ok(Self(Arc::new(Shared { transport, inbox, dir, connections, gate })))
     }
 
     /// Accepts connections until [`Peers::close`].
     pub async fn listen(self) {
         while let Some(incoming) = self.0.transport.endpoint.accept().await {
             let from = incoming.remote_address();
-            let has_server_address =
-                self.connections().servers.values().any(|it| it.address == from);
-            let dialler =
-                Dialler { proven: incoming.remote_address_validated(), has_server_address };
-            let verdict = self.gate().judge(dialler, Instant::now());
-            match verdict {
-                GateDecision::Admit(permit) => {
-                    _ = tokio::spawn(self.clone().accept(incoming, permit))
+            let has_server_address = self.connections().dialler.is_server_address(from);
+            let visitor =
+                Visitor { proven: incoming.remote_address_validated(), has_server_address };
+            let reception = self.gate().receive(visitor, clock::monotonic());
+            match reception {
+                Reception::Admit => {
+                    tokio::spawn(self.clone().accept(incoming, Handshake(self.clone())));
                 }
-                GateDecision::AskForProof => _ = incoming.retry(),
-                GateDecision::Refuse => incoming.refuse(),
+                Reception::AskForProof => _ = incoming.retry(),
+                Reception::Refuse => incoming.refuse(),
             }
         }
     }
@@ -109,14 +98,7 @@ impl Peers {
         let removed =
             connections.served.values().filter(|(peer, _)| connections.has_removed(*peer));
         removed.for_each(|(_, connection)| link::expel(connection));
-        connections.servers.retain(|id, server| directory.servers.get(id) == Some(&server.address));
-        for (&id, &address) in &directory.servers {
-            connections.servers.entry(id).or_insert(KnownServer {
-                address,
-                next_dial: Instant::now(),
-                waiting: [].into(),
-            });
-        }
+        connections.dialler.learn(directory);
     }
 
     pub fn expel(&self, node: NodeId) {
@@ -130,23 +112,17 @@ impl Peers {
         if let Some(link) = connections.open_link(to) {
             return link.send(message);
         }
-        let Some(server) = connections.servers.get_mut(&to) else { return };
-        let now = Instant::now();
-        server.forget_stale(now);
-        if server.waiting.len() < MAX_QUEUED_MESSAGES {
-            server.waiting.push_back((now, message));
-        }
+        connections.dialler.defer(to, message, clock::monotonic());
         drop(connections);
         self.connect(to);
     }
 
     pub fn connect(&self, to: NodeId) {
-        let (mut connections, now) = (self.connections(), Instant::now());
+        let mut connections = self.connections();
         if connections.open_link(to).is_none()
-            && let Some(server) = connections.servers.get_mut(&to).filter(|it| it.next_dial <= now)
+            && let Some(address) = connections.dialler.dial(to, clock::monotonic())
         {
-            server.next_dial = now + DIAL_INTERVAL;
-            tokio::spawn(self.clone().dial(to, server.address));
+            tokio::spawn(self.clone().dial(to, address));
         }
     }
 
@@ -184,14 +160,14 @@ impl Peers {
             Err(_) if overtaken => {}
             Err(error) => {
                 if was_refused(&error) {
-                    self.connections().defer_to(node);
+                    self.connections().dialler.refused(node, clock::monotonic());
                 }
                 warn(format!("cannot reach node {node} at {address}: {error}"));
             }
         }
     }
 
-    async fn accept(self, incoming: Incoming, handshake: OwnedSemaphorePermit) {
+    async fn accept(self, incoming: Incoming, handshake: Handshake) {
         let from = incoming.remote_address().ip();
         let accepted = timeout(HANDSHAKE_TIMEOUT, incoming.into_future()).await;
         drop(handshake);
@@ -253,12 +229,8 @@ impl Connections {
     }
 
     fn add(&mut self, node: NodeId, link: PeerLink) {
-        if let Some(server) = self.servers.get_mut(&node) {
-            server.forget_stale(Instant::now());
-            std::mem::take(&mut server.waiting)
-                .into_iter()
-                .for_each(|(_, waiting)| link.send(waiting));
-        }
+        let waiting = self.dialler.connected(node, clock::monotonic());
+        waiting.into_iter().for_each(|message| link.send(message));
         let links = self.links.entry(node).or_default();
         // An overtaken dial's link is dropped, since its keep-alives would keep it open for ever.
         links.retain(|older| !(older.was_dialled() && link.was_dialled()));
@@ -266,13 +238,6 @@ impl Connections {
             links.remove(0);
         }
         links.push(link);
-    }
-
-    fn defer_to(&mut self, node: NodeId) {
-        if let Some(server) = self.servers.get_mut(&node) {
-            let [share] = random();
-            server.next_dial = Instant::now() + MAX_DEFERENCE.mul_f32(f32::from(share) / 255.0);
-        }
     }
 
     fn prune(&mut self, node: NodeId) {
@@ -285,8 +250,8 @@ impl Connections {
     }
 }
 
-impl KnownServer {
-    fn forget_stale(&mut self, now: Instant) {
-        while self.waiting.pop_front_if(|(since, _)| now - *since > MAX_WAIT_FOR_LINK).is_some() {}
+impl Drop for Handshake {
+    fn drop(&mut self) {
+        self.0.gate().finished();
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use berth_base::clock;
 use berth_base::identity::{Authority, Identity, node_name, tls};
 use berth_core::consensus::Tuning;
+use berth_core::edge::{Reception, Visitor};
 use berth_core::format::Format;
 use berth_core::model::{Directory, NodeId, Peer, Version};
 use berth_core::wire::{Config, Lane, MAX_WORKER_FRAME_BYTES, Message};
@@ -183,15 +184,23 @@ async fn another_member_at_the_dialled_address_is_refused() {
 #[tokio::test]
 async fn the_handshake_past_256_at_once_is_refused() {
     let (mut server, worker) = pair(&Authority::generate().unwrap());
-    let handshakes = server.peers.gate().under_way.clone();
-    let others = handshakes.try_acquire_many(255).unwrap();
+    // They came long ago, so they do not count against the pace.
+    let (other, long_ago) =
+        (Visitor { proven: true, has_server_address: true }, berth_core::model::Instant::ZERO);
+    let take_place = |peers: &Peers| peers.gate().receive(other, long_ago) == Reception::Admit;
+    assert!((0..255).all(|_| take_place(&server.peers)));
     assert_eq!(worker.reach(SERVER.id, &mut server).await, WORKER);
 
-    let last = timeout(PATIENCE, handshakes.acquire()).await.unwrap().unwrap();
+    let take_last = async {
+        while !take_place(&server.peers) {
+            tokio::task::yield_now().await;
+        }
+    };
+    timeout(PATIENCE, take_last).await.unwrap();
     let error = worker.dial(&server).await.unwrap_err();
     assert!(was_refused(&error), "{error}");
 
-    drop((others, last));
+    server.peers.gate().finished();
     worker.dial(&server).await.unwrap();
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use berth_base::identity::{Identity, node_name, peer_of};
+use berth_core::edge::HANDSHAKE_TIMEOUT;
 use berth_core::model::{NodeId, Peer};
 use quinn::crypto::rustls::{HandshakeData, QuicClientConfig, QuicServerConfig};
 use quinn::{ClientConfig, Connection, Endpoint, EndpointConfig, ServerConfig, TransportConfig};
@@ -14,7 +15,6 @@ use quinn_proto::HashedConnectionIdGenerator;
 use ring::hmac;
 use rustls::pki_types::CertificateDer;
 
-pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 /// This idle time-out also bounds how far QUIC backs off in a partition, and so how long it stays
 /// silent once the partition heals.
 const MESSAGES_IDLE: Duration = Duration::from_secs(2);

@@ -54,6 +54,7 @@ fn linearizable(world: &World, rollbacks: &Rollbacks) -> Judgement {
     let calls = world.clients.iter().filter_map(|client| {
         let (answered, reply) = client.answer.as_ref()?;
         let counts = !matches!(client.request, Request::ReadStale)
+            && client.token.is_none()
             && !matches!(reply, Reply::Unavailable { .. })
             && !client.change().is_some_and(|change| is_of_a_backfill(world, change));
         let entry = match (&client.request, reply) {
@@ -156,6 +157,8 @@ fn is_unmodelled(change: &Change) -> bool {
         Change::Maintain(..)
         | Change::SetSecret(_)
         | Change::DeleteSecret(_)
+        | Change::CreateApiToken(_)
+        | Change::RevokeApiToken(_)
         | Change::RotateKey => true,
         _ => false,
     }

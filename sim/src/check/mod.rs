@@ -1,6 +1,8 @@
 //! The checkers. They judge from the simulated world and from the records of the state, and call
 //! none of the core's logic.
 
+mod access;
+mod admission;
 mod availability;
 mod backfill;
 mod belongings;
@@ -8,6 +10,7 @@ mod claims;
 mod convergence;
 mod copies;
 mod deadlines;
+mod dns;
 mod expectation;
 mod expiry;
 mod family;
@@ -17,18 +20,24 @@ mod ledger;
 mod members;
 mod model;
 mod order;
+mod pacing;
 mod placement;
 mod progress;
 mod quiet;
 mod records;
+mod remains;
 mod replicas;
 mod restraint;
 mod room;
 mod routes;
 mod schedules;
 mod secrets;
+mod shunning;
 mod stalls;
 mod stonith;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use berth_core::model::{Epoch, NodeId};
 use berth_core::state::{Placement, State};
@@ -38,6 +47,7 @@ pub(crate) use convergence::{converged, formed, no_storage_leaked, nothing_leake
 pub(crate) use progress::needs_tending;
 
 use crate::rule::Rule;
+use crate::trace::{Happening, TraceRecord};
 use crate::world::{Checker, World};
 
 pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
@@ -76,9 +86,36 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::Claims, Box::new(claims::Claims)),
         (Rule::Withdrawal, Box::<routes::Withdrawal>::default()),
         (Rule::Backfill, Box::<backfill::Backfill>::default()),
+        (Rule::Shunning, Box::<shunning::Shunning>::default()),
+        (Rule::Dns, Box::<dns::Dns>::default()),
+        (Rule::Pacing, Box::<pacing::Pacing>::default()),
+        (Rule::Remains, Box::new(remains::Remains)),
+        (Rule::Access, Box::new(access::Access)),
+        (Rule::History, Box::new(admission::Admissions)),
         (Rule::Expectation, Box::new(expectation::Expectations)),
         (Rule::History, Box::<history::Linearizability>::default()),
     ]
+}
+
+/// What a checker knows of each machine's node process. It is forgotten when another starts.
+#[derive(Default)]
+struct PerProcess<T>(BTreeMap<usize, T>);
+
+impl<T: Default> PerProcess<T> {
+    fn follow(&mut self, record: &TraceRecord) {
+        if let (Happening::NodeStarted, Some(machine)) = (&record.what, record.node) {
+            self.0.remove(&machine);
+        }
+    }
+
+    fn on(&mut self, machine: usize) -> &mut T {
+        self.0.entry(machine).or_default()
+    }
+}
+
+/// The least true time in which a clock that is 5% fast can count `span`, less a little for rounding.
+fn shortest(span: Duration) -> Duration {
+    span * 100 / 105 - Duration::from_nanos(10)
 }
 
 fn placement_of(world: &World, epoch: Epoch) -> Option<&Placement> {

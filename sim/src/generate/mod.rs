@@ -4,6 +4,7 @@
 mod ambushes;
 mod backfill;
 mod conduct;
+mod edges;
 mod faults;
 mod flaws;
 mod membership;
@@ -84,6 +85,7 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
     if draw.conduct_percent > 0 {
         draw.fence_faults();
     }
+    draw.edges();
     sabotage.into_iter().for_each(|sabotage| draw.sabotage(sabotage));
     draw.scenario.steps.sort_by_key(|step| step.at);
     draw.scenario

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use berth_core::model::{Hostname, Name, NodeName};
+use berth_core::model::{Hostname, Name, NodeName, Role};
 use berth_core::state::backfill;
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
@@ -134,7 +134,7 @@ pub enum Operation {
     DeleteSecret(Name),
     RotateKey {},
     /// Writes these `[workload]` tables as unclaimed records.
-    Record(Vec<Name>),
+    TraceRecord(Vec<Name>),
     Backfill(PlanStep),
     Release(Name),
     ForceStart(Name),
@@ -149,6 +149,40 @@ pub enum Operation {
     /// Declares the one IP pool, with this many addresses.
     IpPool(u8),
     Overlay(bool),
+    /// Makes an API token that never expires.
+    CreateToken {
+        name: Name,
+        role: Role,
+        namespace: Option<Name>,
+    },
+    RevokeToken(Name),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reading {
+    pub token: Name,
+    pub of: Topic,
+    /// The namespace that the request names.
+    pub namespace: Option<Name>,
+}
+
+/// What a token reads. There is one for each way in which a route is kept to a namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumIter)]
+#[serde(rename_all = "snake_case")]
+pub enum Topic {
+    Workloads,
+    Quota,
+    Nodes,
+    Audit,
+    /// What applying a file would do.
+    Plan,
+    /// What losing a node would do.
+    Loss,
+    /// Each hostname that is claimed, asked for by its name.
+    Hostnames,
+    /// Each orchestration that is known, asked for by its id.
+    Orchestrations,
 }
 
 /// A step of a backfill. The string is a plan's id, or for `publish` the home region.
@@ -211,6 +245,15 @@ pub enum Event {
     KillByHand(Name),
     /// A request for the workload passes through a proxy.
     Visit(Name),
+    /// A node's DNS is asked for the workload.
+    Resolve {
+        name: Name,
+        node: Target,
+    },
+    /// A client reads with a token from `create_token`.
+    ReadAs(Reading),
+    /// The driver of one of the workload's resources is killed, and says nothing.
+    CrashDriver(Name),
     /// Names nodes for later steps: `name = { old = "leader" }`.
     Name(BTreeMap<Name, Target>),
     Expect(Box<Expect>),
@@ -240,6 +283,7 @@ impl Action {
                 | Event::RestoreOn(node)
                 | Event::RecoverFrom(node)
                 | Event::StartByHand { node, .. }
+                | Event::Resolve { node, .. }
                 | Event::Rejoin(node),
             ) => vec![node],
             Self::Event(Event::Name(names)) => names.values().collect(),
@@ -248,6 +292,8 @@ impl Action {
                 Event::CrashInstance(_)
                 | Event::KillByHand(_)
                 | Event::Visit(_)
+                | Event::ReadAs(_)
+                | Event::CrashDriver(_)
                 | Event::SaveSnapshot {},
             )
             | Self::Operation(_) => Vec::new(),
@@ -262,7 +308,7 @@ impl Action {
                 | Operation::Queue(workloads)
                 | Operation::Create(workloads)
                 | Operation::Plan(workloads)
-                | Operation::Record(workloads)
+                | Operation::TraceRecord(workloads)
                 | Operation::Reserve { workloads, .. },
             ) => workloads,
             _ => &[],

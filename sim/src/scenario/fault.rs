@@ -52,6 +52,10 @@ pub enum Fault {
     LyingCensus(Target),
     /// The node cannot install any route.
     FailRoutes(Target),
+    /// Hundreds of other workers dial the node whenever a simulated one does.
+    Crowd(Target),
+    /// Breaks an assumption: a stop command succeeds, and leaves its resource up.
+    LyingStop(Target),
     /// Breaks an assumption: the node says that it has installed each table, and keeps its old one.
     LyingProxy(Target),
     /// Breaks an assumption: the agent says that this node is off, and leaves it on.
@@ -173,6 +177,8 @@ impl Fault {
             | Self::ForgeCensus(node)
             | Self::LyingCensus(node)
             | Self::FailRoutes(node)
+            | Self::Crowd(node)
+            | Self::LyingStop(node)
             | Self::LyingProxy(node)
             | Self::LyingFence(node)
             | Self::LyingDriver(node)
@@ -201,6 +207,7 @@ impl Fault {
             | Self::LyingFence(_)
             | Self::LyingCensus(_)
             | Self::LyingProxy(_)
+            | Self::LyingStop(_)
             | Self::LyingDriver(_)
             | Self::DeafKeeper(_)
             | Self::RotDisk { .. }

@@ -171,6 +171,9 @@ impl Scenario {
                 let is_build = builds.into_iter().any(|build| *build == flaw.of);
                 if is_build { Ok(()) } else { self.check_workload(&flaw.of) }
             }
+            Action::Fault(Fault::Crowd(_)) if !self.cluster.dials => {
+                Err("a crowd needs `dials = true` in [cluster]".into())
+            }
             Action::Fault(fault) => check_fault(fault),
             Action::Event(Event::RestoreOn(target) | Event::RecoverFrom(target))
                 if !(0..self.cluster.servers).any(|server| *target == Target::node(server)) =>
@@ -181,6 +184,8 @@ impl Scenario {
                 Event::CrashInstance(name)
                 | Event::KillByHand(name)
                 | Event::Visit(name)
+                | Event::CrashDriver(name)
+                | Event::Resolve { name, .. }
                 | Event::StartByHand { name, .. },
             ) => self.check_workload(name),
             Action::Event(Event::Expect(expect)) if **expect == Default::default() => {

@@ -23,12 +23,13 @@ use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
 pub use action::{Action, Event, Operation};
-pub(crate) use action::{Consistency, PlanStep, Removal};
+pub(crate) use action::{Consistency, PlanStep, Reading, Removal, Topic};
 pub(crate) use expect::{Bounds, Expect};
 pub use fault::Fault;
 pub(crate) use fault::{Degrade, Direction, Flaw, Partition, Symptom};
 pub use file::BadScenario;
 pub(crate) use resource::{Command, HealthCheck, Kind, Resource};
+pub(crate) use step::Repeat;
 pub use step::Step;
 pub(crate) use values::{Span, Target, Traffic};
 pub(crate) use workload::{ADOPTED, BUILD, Orchestrate, SECRET, Workload, Written, table_of};
@@ -89,6 +90,8 @@ pub struct Cluster {
     pub latency: Span,
     /// Pass every message through its wire format.
     pub encode: bool,
+    /// Whether nodes must dial each other. Otherwise every two are always connected.
+    pub dials: bool,
     pub compact_after_entries: u64,
     pub keep_entries: u64,
     pub snapshot_chunk_bytes: usize,
@@ -207,6 +210,7 @@ impl Default for Cluster {
             certificate_lifetime: Span(Settings::default().certificate_lifetime),
             latency: Span::millis(3),
             encode: true,
+            dials: false,
             compact_after_entries: 64,
             keep_entries: 16,
             snapshot_chunk_bytes: 1024,

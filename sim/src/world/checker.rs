@@ -1,12 +1,59 @@
 //! How the world tells its judges what happens. The judges themselves are in `check`.
 
-use berth_core::model::spec::Group;
-use berth_core::state::State;
+use std::time::Duration;
 
-use super::World;
+use berth_core::edge::Reception;
+use berth_core::keeper::Notice;
+use berth_core::model::spec::{Group, Spec};
+use berth_core::model::{FullName, NodeId};
+use berth_core::rules::placement::Admission;
+use berth_core::state::State;
+use berth_core::state::routing::Backend;
+use berth_core::wire::{Endpoints, RouteTable};
+
+use super::{QueuedFile, TokenRead, World};
 use crate::rule::Judgement;
 use crate::scenario::Expect;
 use crate::trace::TraceRecord;
+
+/// What happens on one machine too often, or with too much detail, to be recorded in the trace.
+#[derive(Clone, Copy)]
+pub(crate) enum Sighting<'a> {
+    /// The keeper has told its node this.
+    Notice(&'a Notice),
+    /// The node had no connection to another, and wanted one.
+    WantedConnection {
+        to: NodeId,
+        dialled: bool,
+    },
+    DialRefused {
+        by: NodeId,
+    },
+    /// A message has been sent, after waiting this long for its connection.
+    MessageWaited(Duration),
+    /// The node has been dialled from this machine, or by one of a crowd.
+    Dialled {
+        from: Option<usize>,
+        reception: Reception,
+    },
+    HandshakeEnded,
+    /// The proxy has installed this table.
+    Routed(&'a RouteTable),
+    /// The proxy has tried these of a route's backends for one request. Each connected or did not.
+    Proxied {
+        backends: &'a [Backend],
+        tries: &'a [(Backend, bool)],
+    },
+    /// The node has asked the servers for a name.
+    LookedUp(&'a FullName),
+    HeardEndpoints(&'a FullName, &'a Endpoints),
+    /// The node has answered a query, which came at this true time.
+    Resolved {
+        name: &'a FullName,
+        came: Duration,
+        answer: Option<&'a Endpoints>,
+    },
+}
 
 /// Judges one rule. The world calls each method when the thing that it names has happened.
 pub(crate) trait Checker: Send {
@@ -31,6 +78,26 @@ pub(crate) trait Checker: Send {
 
     /// A client has been given this state, to work out from it what applying the group would do.
     fn previewed(&mut self, _world: &World, _state: &State, _group: &Group) -> Judgement {
+        Ok(())
+    }
+
+    fn sighted(&mut self, _world: &World, _machine: usize, _sighting: &Sighting) -> Judgement {
+        Ok(())
+    }
+
+    fn read_with_token(&mut self, _world: &World, _read: &TokenRead) -> Judgement {
+        Ok(())
+    }
+
+    /// A client has seen its file leave the queue, and tells its user this of one of its workloads.
+    /// `None` means that the workload was not admitted.
+    fn left_queue(
+        &mut self,
+        _world: &World,
+        _file: &QueuedFile,
+        _spec: &Spec,
+        _told: Option<Admission>,
+    ) -> Judgement {
         Ok(())
     }
 

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use berth_core::Input;
 use berth_core::model::{CallId, RequestId, TokenHash};
+use berth_core::state::Outcome;
 use berth_core::wire::{CALL_TIMEOUT, Change, Reply, Request};
 
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
-use super::{World, WorldMark};
+use super::{QueuedFile, World, WorldMark};
 use crate::rule::Rule;
 use crate::scenario::Operation;
 use crate::trace::Happening;
@@ -23,6 +24,8 @@ type Sequel = Box<dyn FnOnce(&mut World, &Reply) + Send>;
 pub(crate) struct Client {
     pub text: String,
     pub request: Request,
+    /// The token that it shows, if that is neither the admin's nor a join token.
+    pub token: Option<TokenHash>,
     pub called: Duration,
     /// The final reply, and when it came. An unavailable reply is final only if no attempt can have
     /// been applied.
@@ -92,6 +95,15 @@ impl World {
                     sequel.into_iter().for_each(|sequel| sequel(world, reply));
                 }) as Sequel)
             }
+            Operation::Queue(tables) => {
+                let (group, before) = (self.scenario.group(tables), self.committed.clone());
+                Some(Box::new(move |world: &mut World, reply: &Reply| {
+                    if let Reply::Changed { result: Ok(Outcome::Queued(id)), .. } = *reply {
+                        world.queued_files.push(QueuedFile { id, group, before });
+                    }
+                    sequel.into_iter().for_each(|sequel| sequel(world, reply));
+                }) as Sequel)
+            }
             _ => sequel,
         };
         self.call(text, request, via, sequel);
@@ -108,11 +120,23 @@ impl World {
         via: Option<usize>,
         sequel: Option<Sequel>,
     ) -> usize {
+        self.call_as(None, text, request, via, sequel)
+    }
+
+    pub(super) fn call_as(
+        &mut self,
+        token: Option<TokenHash>,
+        text: String,
+        request: Request,
+        via: Option<usize>,
+        sequel: Option<Sequel>,
+    ) -> usize {
         let (client, called) = (self.clients.len(), self.now);
         self.record(None, Happening::Called { client, text: text.clone() });
         self.clients.push(Client {
             text,
             request,
+            token,
             called,
             answer: None,
             attempt: 0,
@@ -149,11 +173,11 @@ impl World {
             return self.retry(index);
         };
         self.clients[index].server = Some(server);
-        let Client { request, attempt, .. } = &self.clients[index];
+        let Client { request, attempt, token, .. } = &self.clients[index];
         let (request, attempt) = (request.clone(), *attempt);
         let credential = match &request {
             Request::Change { change: Change::Join(join), .. } => join.token,
-            _ => ADMIN_TOKEN,
+            _ => token.unwrap_or(ADMIN_TOKEN),
         };
         let id = CallId((index as u64) << 32 | u64::from(attempt));
         let due = self.now + self.up_to(self.scenario.cluster.latency.0);

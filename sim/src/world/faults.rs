@@ -71,6 +71,8 @@ pub(crate) struct Health {
     pub(super) census_lies: bool,
     pub(super) routes_fail: bool,
     pub(super) proxy_lies: bool,
+    pub(super) stop_lies: bool,
+    pub(super) crowded: bool,
     pub(super) flaws: Vec<Flaw>,
 }
 
@@ -103,7 +105,20 @@ impl Faults {
         self.healed.is_some_and(|healed| healed.contains(node))
     }
 
-    pub(super) fn link(&self, from: usize, to: usize, kind: MessageKind, now: Duration) -> Link {
+    /// Whether a connection can be made or kept between the two machines.
+    pub(super) fn are_linked(&self, one: usize, other: usize, now: Duration) -> bool {
+        let passes = |from, to| self.link(from, to, None, now).loss_percent < 100;
+        passes(one, other) && passes(other, one)
+    }
+
+    /// `kind` is `None` for what is not a message, which no fault with `only` strikes.
+    pub(super) fn link(
+        &self,
+        from: usize,
+        to: usize,
+        kind: Option<MessageKind>,
+        now: Duration,
+    ) -> Link {
         let mut link = Link::default();
         if self.is_healed(from) && self.is_healed(to) {
             return link;
@@ -114,7 +129,7 @@ impl Faults {
                     |near, far| active.nodes.contains(near) && active.others.contains(far);
                 let outward = direction != Some(Direction::In) && crosses(from, to);
                 let inward = direction != Some(Direction::Out) && crosses(to, from);
-                (outward || inward) && (only.is_empty() || only.contains(&Traffic(kind)))
+                (outward || inward) && (only.is_empty() || only.iter().any(|it| Some(it.0) == kind))
             };
             match &active.fault {
                 Fault::Partition(cut) if strikes(cut.direction, &cut.only) => {
@@ -172,6 +187,8 @@ impl Faults {
                 Fault::ForgeCensus(_) => health.census_forged = true,
                 Fault::LyingCensus(_) => health.census_lies = true,
                 Fault::FailRoutes(_) => health.routes_fail = true,
+                Fault::Crowd(_) => health.crowded = true,
+                Fault::LyingStop(_) => health.stop_lies = true,
                 Fault::LyingProxy(_) => health.proxy_lies = true,
                 Fault::LyingDriver(_) => health.driver_lies = true,
                 Fault::LyingDisk(_) => health.disk_lies = true,

@@ -1,19 +1,22 @@
-//! A node's proxy, which only keeps its table, and the leased addresses that the node's keeper
-//! adds.
+//! A node's proxy, which keeps its table and chooses backends with the real [`Choice`], and the leased
+//! addresses that its keeper adds.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use berth_core::edge::{self, Choice, Standing};
 use berth_core::keeper::{Keeper, Launch};
-use berth_core::model::spec::Driver;
-use berth_core::model::{Exit, Instant, TreeId};
-use berth_core::state::routing::Installed;
+use berth_core::model::spec::{Driver, RetryCase};
+use berth_core::model::{Exit, FullName, Instant, TreeId};
+use berth_core::state::routing::{Backend, Installed, Served};
 use berth_core::wire::RouteTable;
 use berth_core::{Input, keeper};
 
 use super::process::Pid;
 use super::stops::ADDRESS_LINGER;
-use super::{World, WorldMark};
+use super::{Sighting, World, WorldMark};
 use crate::trace::Happening;
 
 #[derive(Default)]
@@ -21,13 +24,43 @@ pub(crate) struct Proxy {
     pub table: RouteTable,
     /// When the proxy answers for its last table.
     answers_at: Duration,
+    backends: BTreeMap<Backend, Arc<KnownBackend>>,
+    /// A simulated workload has one route at most.
+    routes: BTreeMap<FullName, Arc<(Served, Choice<KnownBackend>)>>,
 }
+
+struct KnownBackend(Backend, Standing);
 
 pub(crate) struct Leased {
     pub ip: IpAddr,
-    tree: TreeId,
+    launch: Launch,
     keeper: Pid,
-    until: Option<Instant>,
+}
+
+impl edge::Backend for KnownBackend {
+    fn standing(&self) -> &Standing {
+        &self.1
+    }
+}
+
+impl Proxy {
+    fn install(&mut self, table: RouteTable) {
+        let mut old = std::mem::take(&mut self.backends);
+        self.routes.clear();
+        for (service, served) in table.services().filter_map(|it| Some((it, it.routes.first()?))) {
+            let backends = served.backends.iter().map(|&backend| {
+                let new = || Arc::new(KnownBackend(backend, Standing::default()));
+                self.backends
+                    .entry(backend)
+                    .or_insert(old.remove(&backend).unwrap_or_else(new))
+                    .clone()
+            });
+            let route = (served.clone(), Choice::new(backends.collect()));
+            self.routes.insert(service.workload.clone(), Arc::new(route));
+        }
+        old.values().for_each(|backend| backend.1.withdraw());
+        self.table = table;
+    }
 }
 
 impl World {
@@ -49,10 +82,11 @@ impl World {
         let drained = self.now + self.millis(0..=100);
         let proxy = &mut self.node_mut(machine).proxy;
         proxy.answers_at = proxy.answers_at.max(drained);
-        if !lies {
-            proxy.table = table;
-        }
         let due = proxy.answers_at;
+        if !lies {
+            proxy.install(table.clone());
+            self.sight(machine, &Sighting::Routed(&table));
+        }
         self.tell_node(machine, due, Input::Routed(installed));
     }
 
@@ -65,8 +99,32 @@ impl World {
         let mut routes = Vec::from_iter(routes);
         if !routes.is_empty() {
             let (machine, name) = routes.swap_remove(self.now.as_millis() as usize % routes.len());
+            self.try_backends(machine, &name);
             self.tell_node(machine, self.now, Input::Used(vec![name]));
         }
+    }
+
+    /// A try takes no time, and connects if the instance is there and its machine can be reached.
+    fn try_backends(&mut self, machine: usize, name: &FullName) {
+        let Some(route) = self.node_mut(machine).proxy.routes.get(name).cloned() else { return };
+        let ((served, choice), now) = (&*route, self.clock_on(machine));
+        let (mut tries, mut made) = (choice.tries(&served.terms, now), Vec::new());
+        let mut next = tries.first();
+        while let Some(KnownBackend(backend, standing)) = next.map(Arc::as_ref) {
+            let connects = self.instance_trees().any(|(host, tree)| {
+                tree.label.epoch == backend.epoch
+                    && (host == machine || self.faults.are_linked(machine, host, self.now))
+            });
+            made.push((*backend, connects));
+            if connects {
+                standing.connected();
+                break;
+            }
+            self.trace.mark(WorldMark::BackendShunned);
+            standing.failed_to_connect(now);
+            next = tries.after(RetryCase::Error, false, now);
+        }
+        self.sight(machine, &Sighting::Proxied { backends: &served.backends, tries: &made });
     }
 
     /// Adds a leased address. Returns false, and does nothing, if the launch is for anything else.
@@ -81,7 +139,7 @@ impl World {
             let exit = Exit::NotStarted("the driver failed".to_owned());
             self.tell_keeper(machine, keeper, due, keeper::Input::Exited { tree, exit });
         } else {
-            self.machines[machine].leased.push(Leased { ip, tree, keeper, until: launch.until });
+            self.machines[machine].leased.push(Leased { ip, launch: launch.clone(), keeper });
             self.trace.mark(WorldMark::LeasedAddressAdded);
             self.record(Some(machine), Happening::AddressAdded(ip));
             self.tell_keeper(machine, keeper, due, keeper::Input::Spawned { tree, pid: 1 });
@@ -93,12 +151,12 @@ impl World {
         self.machines[machine]
             .leased
             .iter_mut()
-            .filter(|it| it.tree == tree)
-            .for_each(|it| it.until = until);
+            .filter(|it| it.launch.tree == tree)
+            .for_each(|it| it.launch.until = until);
     }
 
     pub(super) fn stop_leased(&mut self, machine: usize, tree: TreeId) {
-        if self.machines[machine].leased.iter().any(|it| it.tree == tree) {
+        if self.machines[machine].leased.iter().any(|it| it.launch.tree == tree) {
             let delay = self.millis(0..=20);
             self.remove_leased(machine, tree, delay);
         }
@@ -107,11 +165,9 @@ impl World {
     /// The machine's keeper has died, so its leased addresses go when their lifetimes run out.
     pub(super) fn let_leased_run_out(&mut self, machine: usize) {
         let host = &self.machines[machine];
-        let ends = Vec::from_iter(
-            host.leased
-                .iter()
-                .filter_map(|it| Some((it.tree, host.clock.when(it.until? + ADDRESS_LINGER)))),
-        );
+        let ends = Vec::from_iter(host.leased.iter().filter_map(|it| {
+            Some((it.launch.tree, host.clock.when(it.launch.until? + ADDRESS_LINGER)))
+        }));
         ends.into_iter()
             .for_each(|(tree, at)| self.remove_leased(machine, tree, at.saturating_sub(self.now)));
     }
@@ -119,7 +175,7 @@ impl World {
     pub(super) fn bequeath_leased(&mut self, machine: usize, keeper: Pid, core: &mut Keeper) {
         for leased in &mut self.machines[machine].leased {
             leased.keeper = keeper;
-            core.inherit(leased.tree, true);
+            core.inherit(&leased.launch);
         }
     }
 
@@ -127,7 +183,7 @@ impl World {
         self.after(delay, move |world| {
             let all = &mut world.machines[machine].leased;
             if let Some(Leased { keeper, .. }) =
-                all.iter().position(|it| it.tree == tree).map(|at| all.remove(at))
+                all.iter().position(|it| it.launch.tree == tree).map(|at| all.remove(at))
             {
                 world.tell_keeper(
                     machine,

@@ -8,8 +8,9 @@ use berth_core::format::Format;
 use berth_core::keeper::{Effect, Input, Keeper, KeptLease, Notice, Order};
 use berth_core::model::{Epoch, Instant};
 
+use super::drivers::Orphans;
 use super::process::Pid;
-use super::{World, WorldMark};
+use super::{Sighting, World, WorldMark};
 use crate::trace::{Ending, Happening};
 
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(50);
@@ -20,6 +21,7 @@ pub(crate) struct KeeperProcess {
     /// The epochs of which the keeper has spawned trees, and that it has not been told to forget.
     pub epochs: BTreeSet<Epoch>,
     pub(super) pid: Pid,
+    pub(super) orphans: Orphans,
     core: Keeper,
     /// The node that the keeper reads from.
     node: Option<Pid>,
@@ -120,12 +122,13 @@ impl World {
         }
         let pid = self.processes.spawn();
         let mut core = Keeper::new(self.machines[machine].clock.read(self.now));
-        self.bequeath(machine, pid, &mut core);
+        let orphans = self.bequeath(machine, pid, &mut core);
         self.scenario.setup(machine).watchdog.into_iter().for_each(|_| core.feed_watchdog());
         self.machines[machine].keeper = Some(KeeperProcess {
             lease: None,
             epochs: BTreeSet::new(),
             pid,
+            orphans,
             core,
             node: None,
             timer: None,
@@ -134,7 +137,7 @@ impl World {
         self.record(Some(machine), Happening::KeeperStarted);
     }
 
-    fn handle_keeper(&mut self, machine: usize, input: Input) {
+    pub(super) fn handle_keeper(&mut self, machine: usize, input: Input) {
         let now = self.machines[machine].clock.read(self.now);
         let mut effects = Vec::new();
         let keeper = self.keeper_mut(machine);
@@ -175,6 +178,7 @@ impl World {
     }
 
     fn notify(&mut self, machine: usize, notice: Notice) {
+        self.sight(machine, &Sighting::Notice(&notice));
         let keeper = self.keeper_mut(machine);
         let (node, before) = (keeper.node, keeper.lease.map(|kept| kept.id));
         match notice {
@@ -231,7 +235,7 @@ impl World {
         }
     }
 
-    fn keeper_mut(&mut self, machine: usize) -> &mut KeeperProcess {
+    pub(super) fn keeper_mut(&mut self, machine: usize) -> &mut KeeperProcess {
         self.machines[machine].keeper.as_mut().expect("a dead process runs nothing")
     }
 }

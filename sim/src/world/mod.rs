@@ -5,8 +5,11 @@ mod checker;
 mod clients;
 mod clock;
 mod commands;
+mod connections;
 mod departures;
 mod disk;
+mod dns;
+mod drivers;
 mod faults;
 mod ingress;
 mod join;
@@ -17,6 +20,8 @@ mod network;
 mod node;
 mod power;
 mod process;
+mod queued;
+mod readers;
 mod readiness;
 mod records;
 mod requests;
@@ -30,9 +35,10 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use berth_core::keeper::Launch;
 use berth_core::model::spec::Spec;
 use berth_core::model::{
-    Directory, Epoch, Name, NodeId, NodeName, Profile, Roles, Validity, Version, WallTime,
+    Directory, Epoch, Name, NodeId, NodeName, Profile, Roles, TreeId, Validity, Version, WallTime,
 };
 use berth_core::state;
 use berth_core::state::{Ending, Member, Revision, State};
@@ -40,14 +46,16 @@ use berth_core::testing::Pretend;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-pub(crate) use checker::Checker;
+pub(crate) use checker::{Checker, Sighting};
 pub(crate) use clients::Client;
 pub(crate) use departures::OPERATOR;
 pub(crate) use faults::NodeSet;
 use marks::WorldMark;
 pub(crate) use marks::all_marks;
 pub(crate) use power::FENCE_AGENT;
-pub(crate) use records::{new_endings, voters};
+pub(crate) use queued::QueuedFile;
+pub(crate) use readers::TokenRead;
+pub(crate) use records::{new_endings, orchestrations, voters};
 pub(crate) use trees::SimulatedTree;
 
 use crate::rule::{Judgement, Rule, Violation};
@@ -78,6 +86,8 @@ pub(crate) struct World {
     pub wiped_indexes: Vec<u64>,
     /// Every value that a client has sent, with its secret.
     pub secret_values: BTreeMap<Vec<u8>, Name>,
+    /// The files whose clients wait for them to leave the queue.
+    queued_files: Vec<QueuedFile>,
     cipher: Pretend,
     backup: Option<Vec<u8>>,
     /// The term and machine of the latest election's winner.
@@ -112,7 +122,9 @@ pub(crate) struct Machine {
     pub directories: BTreeSet<String>,
     /// When the machine's watchdog was last fed, while that is armed.
     fed_at: Option<Duration>,
-    directory: Directory,
+    pub directory: Directory,
+    /// The records on its disk of resources that could outlive their drivers.
+    records: BTreeMap<TreeId, Launch>,
     /// The revision of each epoch that was prepared here, which tells the size of its trees.
     revisions: BTreeMap<Epoch, Arc<Revision>>,
     last_port: u16,
@@ -154,6 +166,7 @@ impl World {
                 directories: BTreeSet::new(),
                 fed_at: None,
                 directory: Directory::default(),
+                records: BTreeMap::new(),
                 revisions: BTreeMap::new(),
                 last_port: 1024,
             };
@@ -178,6 +191,7 @@ impl World {
                 departures: 0,
                 wiped_indexes: Vec::new(),
                 secret_values: BTreeMap::new(),
+                queued_files: Vec::new(),
                 cipher: Pretend::default(),
                 backup: None,
                 leader: (0, 0),
@@ -227,6 +241,7 @@ impl World {
     }
 
     pub fn look(&mut self) {
+        self.follow_queued_files();
         self.check(|checker, world| checker.looked(world));
     }
 
@@ -252,6 +267,13 @@ impl World {
             let record = TraceRecord { at: self.now, node, what };
             self.trace.push(record.clone());
             self.check(|checker, world| checker.happened(world, &record));
+        }
+    }
+
+    fn sight(&mut self, machine: usize, sighting: &Sighting) {
+        // After a violation nothing is recorded, so the checkers no longer follow the world.
+        if self.violation.is_none() {
+            self.check(|checker, world| checker.sighted(world, machine, sighting));
         }
     }
 
@@ -294,7 +316,7 @@ impl World {
 
     fn note_ending(&mut self, Ending { workload, orchestration, verdict, reason, .. }: &Ending) {
         let (goal, word) = (orchestration.goal.name(), <&str>::from(verdict));
-        self.trace.mark(if *verdict == state::Verdict::Succeeded { goal } else { word });
+        self.trace.mark(if *verdict == state::Judgement::Succeeded { goal } else { word });
         let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
         self.record(None, Happening::Concluded(format!("{} {goal} {word}{reason}", workload.name)));
     }

@@ -24,11 +24,11 @@ impl Network {
 }
 
 impl World {
-    pub(super) fn send(&mut self, from: usize, to: NodeId, mut message: Message) {
+    pub(super) fn transmit(&mut self, from: usize, to: NodeId, mut message: Message) {
         let Some(to) = self.machine_of(to) else {
             return;
         };
-        let link = self.faults.link(from, to, message.kind(), self.now);
+        let link = self.faults.link(from, to, Some(message.kind()), self.now);
         if self.chance(link.loss_percent)
             || !self.has_certificate(from)
             || !self.has_certificate(to)
@@ -73,7 +73,8 @@ impl World {
 
     pub(super) fn expel(&mut self, from: usize, node: NodeId) {
         if let Some(to) = self.machine_of(node)
-            && !self.chance(self.faults.link(from, to, MessageKind::Raft, self.now).loss_percent)
+            && !self
+                .chance(self.faults.link(from, to, Some(MessageKind::Raft), self.now).loss_percent)
         {
             let due = self.now + self.up_to(self.scenario.cluster.latency.0);
             self.tell_node(to, due, Input::Expelled { by: self.peer(from) });

@@ -10,6 +10,7 @@ use berth_core::{Effect, Input, Node};
 use rand::Rng;
 
 use super::World;
+use super::connections::Peers;
 use super::process::Pid;
 use crate::rule::Rule;
 use crate::trace::Happening;
@@ -23,6 +24,8 @@ pub(crate) struct NodeProcess {
     /// The epochs that are prepared or being prepared, and not yet released.
     pub prepared: BTreeSet<Epoch>,
     pub proxy: super::ingress::Proxy,
+    pub(super) peers: Peers,
+    pub(super) resolver: super::dns::Resolver,
     pub(super) pid: Pid,
     /// The keeper that the node is connected to.
     pub(super) keeper: Option<Pid>,
@@ -59,6 +62,7 @@ impl World {
             tuning: self.scenario.cluster.tuning(),
             seed: self.rng.random(),
         };
+        let peers = Peers::new(config.seed, &config.directory);
         let core = match Node::new(config, machine.clock.read(self.now)) {
             Ok(core) => core,
             Err(error) => {
@@ -69,6 +73,8 @@ impl World {
         self.machines[index].node = Some(NodeProcess {
             prepared: BTreeSet::new(),
             proxy: Default::default(),
+            peers,
+            resolver: Default::default(),
             pid,
             keeper: None,
             core,
@@ -162,14 +168,19 @@ impl World {
             Effect::Probe(probe) => self.probe(machine, probe),
             Effect::PowerFence { id, timeout, .. } => self.power_fence(machine, id, timeout),
             Effect::Keeper(order) => self.order(machine, order),
-            Effect::Directory(directory) => self.machines[machine].directory = directory,
+            Effect::Directory(directory) => {
+                self.node_mut(machine).peers.dialler.learn(&directory);
+                self.machines[machine].directory = directory;
+            }
+            Effect::Connect(server) => self.dial(machine, server),
+            Effect::Endpoints(name, endpoints) => self.learn_endpoints(machine, &name, endpoints),
             Effect::Event(event @ (LogEvent::Ignored { .. } | LogEvent::CannotApply { .. })) => {
                 self.judge(Rule::Sanity, Err(format!("{}: {event}", self.machines[machine].name)));
             }
             Effect::Event(event @ LogEvent::Locked(_)) => {
                 self.judge(Rule::Secrets, Err(event.to_string()))
             }
-            Effect::Event(_) | Effect::Endpoints(..) | Effect::Connect(_) => {}
+            Effect::Event(_) => {}
             Effect::Mark(mark) => self.trace.mark(mark),
         }
     }

@@ -1,6 +1,7 @@
 //! What a client asks for, for each operation of a scenario.
 
-use berth_core::model::{Hostname, QuotaKind, SettingsEdit};
+use berth_core::model::{Hostname, QuotaKind, Rights, SettingsEdit};
+use berth_core::rules::access::NewApiToken;
 use berth_core::rules::backfill::BackfillChange;
 use berth_core::rules::monitor::Switch;
 use berth_core::rules::orchestration::Intent;
@@ -14,6 +15,8 @@ use berth_core::state::{NewVolume, PoolChoice};
 use berth_core::wire::{Change, Request};
 
 use super::World;
+use super::clients::ADMIN_TOKEN;
+use super::readers::token_hash;
 use crate::scenario::{
     Consistency, Operation, full_name, mebibytes, namespace, pool, pool_name, public_port,
 };
@@ -33,7 +36,7 @@ impl World {
             Operation::SetSecret(name) => self.set_secret(name),
             Operation::Backfill(step) => self.backfill_step(step.action()),
             Operation::Apply(tables) => Change::Apply(group(tables)),
-            Operation::Record(tables) => Change::Backfill(BackfillChange::Record(group(tables))),
+            Operation::TraceRecord(tables) => Change::Backfill(BackfillChange::TraceRecord(group(tables))),
             Operation::Release(name) => Change::Backfill(BackfillChange::Release(full_name(name))),
             Operation::Transfer { hostname, to } => {
                 Change::Routing(Transfer(full_name(to), vec![hostname.clone()]))
@@ -51,6 +54,16 @@ impl World {
             }
             Operation::Overlay(on) => Change::Routing(SetOverlay(*on)),
             Operation::DeleteSecret(name) => Change::DeleteSecret(full_name(name)),
+            Operation::CreateToken { name, role, namespace } => {
+                Change::CreateApiToken(Box::new(NewApiToken {
+                    hash: token_hash(name),
+                    name: name.clone(),
+                    rights: Rights { role: *role, namespace: namespace.clone(), host: false },
+                    ttl: None,
+                    maker: ADMIN_TOKEN,
+                }))
+            }
+            Operation::RevokeToken(name) => Change::RevokeApiToken(name.clone()),
             Operation::RotateKey {} => Change::RotateKey,
             Operation::Maintain { node, lease } => Change::Maintain(node.clone(), Some(lease.0)),
             Operation::EndMaintenance(node) => Change::Maintain(node.clone(), None),

@@ -6,7 +6,7 @@ use berth_core::Input;
 use berth_core::rules::snapshot;
 
 use super::World;
-use crate::scenario::{Action, Event, Step, Target};
+use crate::scenario::{Action, Event, Step, Target, full_name};
 use crate::trace::Happening;
 
 impl World {
@@ -78,6 +78,13 @@ impl World {
             }
             Action::Event(Event::KillByHand(name)) => self.kill_by_hand(name)?,
             Action::Event(Event::Visit(workload)) => self.visit(workload),
+            Action::Event(Event::Resolve { name, node }) => {
+                self.query(self.resolve(node)?, full_name(name))?
+            }
+            Action::Event(Event::ReadAs(reading)) => {
+                self.read_as(step.action.to_string(), reading.clone())
+            }
+            Action::Event(Event::CrashDriver(workload)) => self.crash_driver(workload)?,
             Action::Event(Event::CrashInstance(workload)) => self.crash_tree(workload),
             Action::Event(Event::Name(names)) => {
                 for (name, target) in names {

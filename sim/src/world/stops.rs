@@ -4,9 +4,9 @@
 
 use std::time::Duration;
 
-use berth_core::keeper::{Input, Keeper};
 use berth_core::model::{Exit, Instant, TreeId};
 
+use super::drivers::LastWord;
 use super::process::Pid;
 use super::{SimulatedTree, World, WorldMark};
 use crate::scenario::{Kind, Symptom};
@@ -22,6 +22,7 @@ const KILL_TIME_PER_GIB: Duration = Duration::from_millis(100);
 impl World {
     pub(super) fn terminate_tree(&mut self, machine: usize, keeper: Pid, id: TreeId) {
         self.stop_leased(machine, id);
+        self.take_up(machine, keeper, id);
         if let Some(tree) = self.kept_tree(machine, keeper, id) {
             let (number, label) = (tree.number, tree.label.clone());
             self.doubt(machine, self.checked_by(machine, tree));
@@ -32,6 +33,7 @@ impl World {
 
     pub(super) fn kill_tree(&mut self, machine: usize, keeper: Pid, id: TreeId) {
         self.stop_leased(machine, id);
+        self.take_up(machine, keeper, id);
         let Some(tree) = self.kept_tree(machine, keeper, id) else {
             return;
         };
@@ -101,35 +103,32 @@ impl World {
         }
     }
 
-    /// Gives a new keeper the trees that outlived the last, as their records on disk would.
-    pub(super) fn bequeath(&mut self, machine: usize, keeper: Pid, core: &mut Keeper) {
-        self.bequeath_leased(machine, keeper, core);
-        let trees = self.machines[machine].trees.iter_mut();
-        for tree in trees.filter(|tree| tree.outlives_its_keeper() || tree.is_address()) {
-            tree.keeper = keeper;
-            core.inherit(tree.launch.tree, tree.launch.fenced || tree.launch.promotable);
-        }
-    }
-
     pub(super) fn cut_power_to_trees(&mut self, machine: usize) {
         self.cut_power_to_services(machine);
         self.machines[machine].leased.clear();
+        self.machines[machine].records.clear();
         self.machines[machine].fed_at = None;
         for tree in std::mem::take(&mut self.machines[machine].trees) {
             self.record(Some(machine), Happening::TreeGone(tree.label, Ending::PowerCut));
         }
     }
 
-    fn ask_to_stop(&mut self, machine: usize, number: usize, how: Ending) {
+    pub(super) fn ask_to_stop(&mut self, machine: usize, number: usize, how: Ending) {
         let delay = self.millis(20..=300);
         let tree = self.tree(machine, number).expect("the caller found it");
         let signalled = tree.label.command.is_some()
             || tree.resource().is_some_and(|r| r.kind == Kind::Process);
         let deaf = signalled && tree.written.table.ignores_sigterm;
-        let fails = !signalled && self.symptom(machine, tree, Symptom::StopFails).is_some();
+        // A volume has nothing to stop.
+        let has_stop = !signalled && tree.resource().is_some_and(|r| r.kind != Kind::Volume);
+        let lies = has_stop && self.machines[machine].health.stop_lies;
+        let lie = lies.then(|| (tree.keeper, tree.launch.clone()));
+        let fails = has_stop && self.symptom(machine, tree, Symptom::StopFails).is_some();
         let delay = delay + self.symptom(machine, tree, Symptom::SlowStop).unwrap_or_default();
         self.tree_mut(machine, number).expect("it was just there").stopping = true;
-        if fails {
+        if let Some((keeper, launch)) = lie {
+            self.end_driver(machine, keeper, launch, LastWord::Ended(Exit::Interrupted));
+        } else if fails {
             self.after(delay, move |world| world.fail_to_stop(machine, number));
         } else if !deaf {
             self.after(delay, move |world| world.end_tree(machine, number, Exit::Signal(15), how));
@@ -139,14 +138,14 @@ impl World {
     fn fail_to_stop(&mut self, machine: usize, number: usize) {
         if let Some(tree) = self.tree_mut(machine, number) {
             tree.stopping = false;
-            let (keeper, reason) = (tree.keeper, "its stop command exited with code 1".to_owned());
-            let failed = Input::StopFailed { tree: tree.launch.tree, reason };
+            let (keeper, launch) = (tree.keeper, tree.launch.clone());
+            let failed = LastWord::StopFailed("its stop command exited with code 1".to_owned());
             self.trace.mark(WorldMark::StopFailed);
-            self.tell_keeper(machine, keeper, self.now, failed);
+            self.end_driver(machine, keeper, launch, failed);
         }
     }
 
-    fn sigkill(&mut self, machine: usize, number: usize, how: Ending) {
+    pub(super) fn sigkill(&mut self, machine: usize, number: usize, how: Ending) {
         if !self.machines[machine].health.sigkill_ignored
             && let Some(tree) = self.tree_mut(machine, number)
         {

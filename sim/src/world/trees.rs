@@ -9,8 +9,9 @@ use berth_core::model::spec::Driver;
 use berth_core::model::{Epoch, Exit, Name, Part, TreeId};
 use berth_core::state::Revision;
 
-use super::World;
+use super::drivers::LastWord;
 use super::process::Pid;
+use super::{Machine, World};
 use crate::scenario::{BUILD, Resource, Symptom, Written};
 use crate::trace::{Ending, Happening, TreeLabel};
 
@@ -53,6 +54,11 @@ impl SimulatedTree {
 
     pub fn outlives_its_keeper(&self) -> bool {
         self.label.command.is_none() && self.resource().is_some_and(Resource::outlives_its_keeper)
+    }
+
+    /// Whether the keeper that now runs on its machine started it or has inherited it.
+    pub fn is_kept_on(&self, machine: &Machine) -> bool {
+        machine.keeper.as_ref().is_some_and(|keeper| keeper.pid == self.keeper)
     }
 
     pub fn is_address(&self) -> bool {
@@ -99,6 +105,9 @@ impl World {
         let (label, number) = (tree.label.clone(), tree.number);
         let slowness = self.symptom(machine, &tree, Symptom::Slow).unwrap_or_default();
         let crash = self.symptom(machine, &tree, Symptom::Exits);
+        if tree.launch.is_recorded() {
+            self.machines[machine].records.insert(id, tree.launch.clone());
+        }
         self.machines[machine].trees.push(tree);
         self.record(Some(machine), Happening::TreeStarted(label.clone()));
         if label.command.is_some() || self.machines[machine].health.driver_lies {
@@ -166,7 +175,7 @@ impl World {
             self.readiness.note_completed(label.epoch);
         }
         self.record(Some(machine), Happening::TreeGone(label, how));
-        self.tell_keeper(machine, keeper, self.now, Input::Exited { tree: launch.tree, exit });
+        self.end_driver(machine, keeper, launch, LastWord::Ended(exit));
         for number in inside {
             self.end_tree(machine, number, Exit::Signal(9), Ending::WithContainer);
         }

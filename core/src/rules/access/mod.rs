@@ -1,12 +1,15 @@
 //! Creating and revoking API tokens. A token has no right that its maker lacks, and does not
 //! outlive its maker.
 
+mod reading;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+pub use reading::{Access, Reach, Scope, SeenOrchestration};
 
 use crate::model::refusal::AccessRefusal;
 use crate::model::{MAX_API_TOKENS, Name, Rights, TokenHash, earliest};

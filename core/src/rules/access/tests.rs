@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::NewApiToken;
+use super::{Access, NewApiToken, Reach, Scope};
 use crate::leader;
 use crate::leader::authorise_change;
 use crate::model::refusal::Refusal;
 use crate::model::spec::{Container, Driver, Topology};
-use crate::model::{Rights, Role, TokenHash};
+use crate::model::{Name, OrchestrationId, Rights, Role, TokenHash};
 use crate::state::{AuditRecord, MAX_AUDIT_RECORDS};
 use crate::testing::cluster::{ADMIN, Cluster, group, name, spec};
 use crate::wire::Change;
@@ -99,4 +99,49 @@ fn the_audit_trail_keeps_the_latest_deeds() {
     let AuditRecord { actor, action, object, outcome, .. } = state.audit.iter().next().unwrap();
     assert_eq!([actor, action, object, outcome], ["admin", "delete", "w1", "overtaken"]);
     assert_eq!(state.audit.iter().count(), MAX_AUDIT_RECORDS);
+}
+
+fn reach(own: Option<&str>, scope: Scope, named: Option<&str>) -> Result<Reach, &'static str> {
+    let named: Option<Name> = named.map(|it| it.parse().unwrap());
+    let access = Access { role: Role::Reader, scope };
+    let reach = access.admit(&rights(Role::Reader, own, false), named.as_ref());
+    reach.map(|reach| reach.narrowed(named.as_ref())).map_err(Into::into)
+}
+
+#[test]
+fn a_token_for_a_namespace_reads_that_one_whether_or_not_it_names_it() {
+    let listed = |own, scope, named| {
+        reach(own, scope, named).map(|it| it.namespace().map_or("all".into(), Name::to_string))
+    };
+    let (shop, outside) = (Some("shop"), Err("outside_namespace"));
+    for (scope, named, expected) in [
+        (Scope::Query, None, Ok("shop")),
+        (Scope::Query, shop, Ok("shop")),
+        (Scope::Query, Some("default"), outside),
+        (Scope::Path, shop, Ok("shop")),
+        (Scope::Path, Some("default"), outside),
+        (Scope::Own, None, Ok("shop")),
+        (Scope::Cluster, shop, outside),
+    ] {
+        assert_eq!(listed(shop, scope, named), expected.map(String::from), "{scope:?} {named:?}");
+        assert_eq!(listed(None, scope, named), Ok(named.unwrap_or("all").into()));
+    }
+    let audit = Access { role: Role::Admin, scope: Scope::Query };
+    let refused = audit.admit(&rights(Role::Operator, None, true), None);
+    assert_eq!(refused.map_err(<&str>::from), Err("role_needed"));
+}
+
+#[test]
+fn an_orchestration_of_another_namespace_is_not_found_while_it_runs_or_afterwards() {
+    let mut cluster = Cluster::new(&[4]);
+    cluster.apply(spec("db", Topology::Failover, 1)).unwrap();
+    for ended in [0, 1] {
+        assert_eq!(cluster.state.endings.iter().count(), ended);
+        let finds = |own| {
+            let reach = reach(own, Scope::Own, None).unwrap();
+            reach.orchestration(&cluster.state, OrchestrationId(1)).is_some()
+        };
+        assert_eq!([None, Some("default"), Some("shop")].map(finds), [true, true, false]);
+        cluster.settle();
+    }
 }

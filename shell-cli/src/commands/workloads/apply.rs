@@ -7,6 +7,8 @@ use berth_api::orchestrations::{Orchestration, OrchestrationsQuery};
 use berth_api::plan::{PlanQuestion, PlannedWorkload};
 use berth_api::status::{Status, StatusQuery};
 use berth_api::workloads::{Applied, AppliedWorkload, ApplyQuery};
+use berth_core::model::{FullName, OrchestrationId};
+use berth_core::rules::placement::{Begun, Likeness, QueuedApply};
 use berth_file::WorkloadFile;
 
 use crate::failure::Failure;
@@ -53,15 +55,16 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let mut client = global.client()?;
     let TermsFlags { if_revision, prune } = args.terms;
     let query = ApplyQuery { queue: args.queue, if_revision, prune, unclaimed: args.unclaimed };
-    let mut last = None;
+    let mut queued = QueuedApply::default();
     if args.queue && !args.wait.detach {
-        last = orchestrations(&mut client, &file).await?.pop().map(|one| one.id);
+        let earlier = orchestrations(&mut client, &file).await?;
+        queued = QueuedApply::new(earlier.iter().map(|one| OrchestrationId(one.id)));
     }
     let mut applied = client.apply(&file.document, query).await.map_err(refused)?;
     if let Some(id) = applied.queue_id.filter(|_| !args.wait.detach) {
         rollout::announce(&applied, global)?;
         through_queue(&mut client, &file, id, &args.wait).await?;
-        applied = admitted(&mut client, &file, last).await?;
+        applied = admitted(&mut client, &file, queued).await?;
     }
     rollout::follow(&mut client, &applied, &args.wait, global).await
 }
@@ -111,39 +114,61 @@ async fn through_queue(
     wait.until(client, &query, judge).await.map(drop)
 }
 
-/// Finds out what became of a file that has left the queue. Orchestrations up to the id `last`
-/// began before it was applied.
+/// Finds out what became of a file that has left the queue.
 async fn admitted(
     client: &mut Client,
     file: &WorkloadFile,
-    last: Option<u64>,
+    queued: QueuedApply,
 ) -> Result<Applied, Failure> {
     let after_commit = |error| Failure::from(error).after_commit();
     let question = PlanQuestion { file: Some(file.document.clone()), ..PlanQuestion::default() };
     let plan = client.plan(&question).await.map_err(after_commit)?;
-    let mut begun = orchestrations(client, file).await.map_err(after_commit)?;
-    begun.retain(|one| {
-        Some(one.id) > last && matches!(&*one.goal, "started" | "rolled_out" | "scaled" | "capped")
-    });
+    let all = orchestrations(client, file).await.map_err(after_commit)?;
     let mut workloads = Vec::new();
-    for PlannedWorkload { name, verdict, revision, .. } in plan.workloads {
-        let own = begun.iter().rfind(|one| one.workload == name);
-        // The file was admitted if applying it would now change nothing, or if it has been rolled
-        // back.
-        let rolled_back = own.filter(|one| one.followed_by.is_some());
-        if verdict != "unchanged" && rolled_back.is_none() {
-            let name = short_name(file.group.namespace.as_str(), &name);
+    for (name, planned) in file.group.names().zip(plan.workloads) {
+        let likeness = likeness(client, &name, &planned).await.map_err(after_commit)?;
+        let begun = all.iter().filter(|one| one.workload == planned.name).map(|one| Begun {
+            id: OrchestrationId(one.id),
+            goal: &one.goal,
+            revision: one.revision,
+            rolled_back: one.followed_by.is_some(),
+        });
+        let Some(admission) = queued.admission(likeness, begun) else {
+            let name = short_name(&planned.namespace, &planned.name);
             let message = format!("another command replaced {name} or took it out of the queue");
             return Err(Failure::failed("superseded", message).after_commit());
-        }
+        };
         workloads.push(AppliedWorkload {
-            name,
-            revision: rolled_back.map(|one| one.revision).or(revision),
+            name: planned.name,
+            revision: admission.revision,
             verdict: "admitted".to_owned(),
-            orchestration_id: own.map(|one| one.id),
+            orchestration_id: admission.orchestration.map(|id| id.0),
         });
     }
     Ok(Applied { namespace: file.group.namespace.to_string(), workloads, queue_id: None })
+}
+
+/// The API shows no earlier spec. But the previous revision has the file's if the file would now
+/// undo exactly what the current revision changed.
+async fn likeness(
+    client: &mut Client,
+    name: &FullName,
+    planned: &PlannedWorkload,
+) -> Result<Likeness, ClientError> {
+    if planned.verdict == "unchanged" {
+        return Ok(Likeness::Current(planned.revision));
+    }
+    let revisions = match client.history(name, false).await {
+        Err(ClientError::Refused(refusal)) if refusal.problem.code == "workload_not_found" => {
+            return Ok(Likeness::Neither);
+        }
+        history => history?.revisions,
+    };
+    let [.., previous, current] = &revisions[..] else { return Ok(Likeness::Neither) };
+    let undone = current.changes.iter().map(|change| (&change.key, &change.to, &change.from));
+    let undoes =
+        undone.eq(planned.changes.iter().map(|change| (&change.key, &change.from, &change.to)));
+    Ok(if undoes { Likeness::Previous(previous.revision) } else { Likeness::Neither })
 }
 
 /// Lists the orchestrations of the file's namespace.

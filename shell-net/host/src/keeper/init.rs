@@ -37,7 +37,7 @@ struct Init {
 pub(super) fn run(channel: &Channel, dir: &Path, isolation: Isolation, maps: &IdMaps) -> bool {
     let run = || {
         let (brief, signals) = take_brief(channel, dir, isolation, maps)?;
-        if driver::is_driven(&brief.launch) {
+        if brief.launch.is_driven() {
             return driver::run(&brief, channel, signals);
         }
         let on_machine = brief.launch.place == Enclosure::Machine;
@@ -75,7 +75,7 @@ fn take_brief<'a>(
     let (launch, cleans): (Launch, bool) = postcard::from_bytes(&unpack(launch)?)?;
     let setting = match launch.tree.part {
         Part::MachineAction => Some(Setting::of_operator(&launch)),
-        _ if driver::is_driven(&launch) && !driver::needs_setting(&launch) => None,
+        _ if launch.is_driven() && !driver::needs_setting(&launch) => None,
         _ => Some(Setting::new(&launch, dir, GroupHandle::receive(Channel(cgroup))?)?),
     };
     Ok((Brief { launch, cleans, dir, setting, output: [stdout, stderr] }, signals))

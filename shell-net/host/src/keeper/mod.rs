@@ -113,7 +113,7 @@ impl Shell {
         let mut keeper = Keeper::new(clock::now().monotonic);
         let mut trees = LiveTrees::new(dir).context("cannot prepare to start processes")?;
         for launch in record::inherit(dir)? {
-            keeper.inherit(launch.tree, launch.fenced || launch.promotable);
+            keeper.inherit(&launch);
             trees.inherit(launch);
         }
         let watchdog = Equipment::given().watchdog.map(|path| Watchdog::arm(&path)).transpose()?;

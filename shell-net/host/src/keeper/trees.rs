@@ -1,6 +1,6 @@
 //! The keeper's side of every process tree. A workload starts only once its init's pid is known
 //! here, so a kill is never too early, and `Exited` is given only once that init is reaped.
-//! A resource with a record is gone only on its driver's word.
+//! The core decides whether anything is left of the tree then.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
@@ -10,7 +10,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use berth_core::format::{Format, Level};
-use berth_core::keeper::{Enclosure, Input, Launch, Limits};
+use berth_core::keeper::{Enclosure, InitEnd, Input, Launch, Limits, Remains};
 use berth_core::model::{Epoch, Exit, Instant, Part, TreeId};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
@@ -248,7 +248,7 @@ impl LiveTrees {
         // In a PID namespace, the system call to reboot would end only that namespace.
         let apart = launch.place == Enclosure::Apart && launch.tree.part != Part::MachineAction;
         let isolation =
-            if apart && !driver::is_driven(launch) { self.isolation } else { Isolation::Session };
+            if apart && !launch.is_driven() { self.isolation } else { Isolation::Session };
         let tree = LiveTree {
             isolation,
             channel: self.spawner.request(isolation)?,
@@ -283,28 +283,23 @@ impl LiveTrees {
         }
     }
 
-    fn end(&mut self, id: TreeId, unless_reported: Exit, inputs: &mut Inputs) {
+    fn end(&mut self, id: TreeId, status: Exit, inputs: &mut Inputs) {
         let Some(tree) = self.trees.remove(&id) else { return };
-        let is_guest = tree.driven().is_some_and(|launch| launch.container().is_some());
-        if is_guest && tree.init.is_some() && tree.exit.is_none() && !driver::is_harmless(id.part) {
-            let reason = tree.stop_failure.unwrap_or(format!("its driver {unless_reported}"));
-            return inputs.push_back(Input::StopFailed { tree: id, reason });
-        }
-        let recorded = tree.launch.filter(|launch| driver::is_recorded(launch));
-        let exit = match (recorded, tree.cleans, tree.exit, tree.stop_failure) {
-            (Some(launch), .., Some(cause))
-            | (Some(launch), Some(_), Some(Exit::NotStarted(cause)), _) => {
-                return self.abandon(*launch, cause, inputs);
-            }
-            (Some(launch), Some(_), None, _) => {
-                return self.abandon(*launch, format!("its driver {unless_reported}"), inputs);
-            }
-            (Some(launch), None, None, _) if tree.init.is_some() => {
-                return self.clean(*launch, unless_reported, inputs);
-            }
-            (_, cleaned, exit, _) => cleaned.or(exit),
+        let end = InitEnd {
+            tree: id,
+            launch: tree.launch,
+            released: tree.init.is_some(),
+            cleans: tree.cleans,
+            reported: tree.exit,
+            stop_failure: tree.stop_failure,
+            status,
         };
-        inputs.push_back(Input::Exited { tree: id, exit: exit.unwrap_or(unless_reported) });
+        match end.remains() {
+            Remains::Nothing(exit) => inputs.push_back(Input::Exited { tree: id, exit }),
+            Remains::Stranded(reason) => inputs.push_back(Input::StopFailed { tree: id, reason }),
+            Remains::Unknown(launch, exit) => self.clean(*launch, exit, inputs),
+            Remains::Abandoned(launch, reason) => self.abandon(*launch, reason, inputs),
+        }
     }
 
     fn clean(&mut self, launch: Launch, exit: Exit, inputs: &mut Inputs) {
@@ -325,7 +320,7 @@ impl LiveTrees {
 
 impl LiveTree {
     fn driven(&self) -> Option<&Launch> {
-        self.launch.as_deref().filter(|launch| driver::is_driven(launch))
+        self.launch.as_deref().filter(|launch| launch.is_driven())
     }
 
     /// Changes the launch, and sends a driver its new terms. A driver that does not read is not
@@ -343,7 +338,7 @@ impl LiveTree {
     fn release(&mut self, init: Option<Pid>, capture: &Capture, cgroups: &mut Cgroups) {
         let (Some(init), Some(launch)) = (init, self.launch.take()) else { return };
         self.init = Some(init);
-        self.launch = driver::is_driven(&launch).then(|| launch.clone());
+        self.launch = launch.is_driven().then(|| launch.clone());
         if let Err(error) = self.send(*launch, capture, cgroups) {
             self.exit = Some(Exit::NotStarted(error.to_string()));
             rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Write).ok();

@@ -1,29 +1,20 @@
-//! The servers' latest word on each name that has been asked for. It is used again for as long as
-//! its records live, and for longer while no server answers.
+//! Asks the servers for names, and makes queries wait, as the core's cache of names says.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
 
-use berth_core::model::FullName;
+use berth_base::clock;
+use berth_core::edge::{NameCache, Query, Resolution};
+use berth_core::model::{FullName, Instant};
 use berth_core::wire::Endpoints;
 use tokio::sync::watch;
 
 use crate::setup::Callback;
 
-pub(super) const TTL: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_millis(500);
-const MAX_NAMES: usize = 4096;
+type Names = NameCache<watch::Sender<()>>;
 
 pub(crate) struct Resolver {
     look_up: Callback<FullName>,
-    names: Mutex<HashMap<FullName, CachedName>>,
-}
-
-struct CachedName {
-    asked_at: Instant,
-    /// The latest answer, and when it came.
-    known: watch::Sender<Option<(Arc<Endpoints>, Instant)>>,
+    names: Mutex<Names>,
 }
 
 impl Resolver {
@@ -32,74 +23,43 @@ impl Resolver {
     }
 
     pub fn learn(&self, name: &FullName, endpoints: Endpoints) {
-        if let Some(entry) = self.names().get(name) {
-            entry.known.send_if_modified(|known| {
-                let is_current =
-                    known.as_ref().is_none_or(|(old, _)| old.version <= endpoints.version);
-                is_current.then(|| *known = Some((Arc::new(endpoints), Instant::now()))).is_some()
-            });
+        if let Some(waker) = self.names().learn(name, endpoints, clock::monotonic()) {
+            waker.send_replace(());
         }
     }
 
     /// Returns a name's endpoints, or `None` if no server has ever answered for it.
     pub(super) async fn resolve(&self, name: &FullName) -> Option<Arc<Endpoints>> {
-        let (mut known, asked_at) = self.ask(name)?;
-        let answered = known.wait_for(|it| it.as_ref().is_some_and(|(_, at)| *at >= asked_at));
-        drop(tokio::time::timeout_at((asked_at + PATIENCE).into(), answered).await);
-        known.borrow().as_ref().map(|(endpoints, _)| endpoints.clone())
+        let (query, mut news) = self.ask(name, clock::monotonic())?;
+        loop {
+            let resolution = self.names().resolve(name, query, clock::monotonic());
+            match resolution {
+                Resolution::Fresh(endpoints) => return Some(endpoints),
+                Resolution::Stale(endpoints) => return endpoints,
+                Resolution::Wait(until) => _ = clock::before(Some(until), news.changed()).await,
+            }
+        }
     }
 
-    /// Asks the servers for a name, unless it has lately been asked for. Returns where the answer
-    /// will come, and when the name was last asked for.
-    #[expect(clippy::type_complexity, reason = "it is an entry's two fields")]
-    fn ask(
-        &self,
-        name: &FullName,
-    ) -> Option<(watch::Receiver<Option<(Arc<Endpoints>, Instant)>>, Instant)> {
-        let (mut names, now) = (self.names(), Instant::now());
-        if names.len() >= MAX_NAMES && !names.contains_key(name) {
-            let (oldest, _) = names
-                .iter()
-                .min_by_key(|(_, it)| it.asked_at)
-                .filter(|(_, it)| now - it.asked_at >= TTL)?;
-            let oldest = oldest.clone();
-            names.remove(&oldest);
-        }
-        let entry = names
-            .entry(name.clone())
-            .or_insert_with(|| CachedName { asked_at: now, known: watch::Sender::default() });
-        if entry.asked_at == now || now - entry.asked_at >= TTL {
-            entry.asked_at = now;
+    fn ask(&self, name: &FullName, now: Instant) -> Option<(Query, watch::Receiver<()>)> {
+        let mut names = self.names();
+        let asked = names.ask(name, now)?;
+        if asked.look_up {
             (self.look_up)(name.clone());
         }
-        Some((entry.known.subscribe(), entry.asked_at))
+        Some((asked.query, asked.waker.subscribe()))
     }
 
-    fn names(&self) -> MutexGuard<'_, HashMap<FullName, CachedName>> {
+    fn names(&self) -> MutexGuard<'_, Names> {
         self.names.lock().expect("nothing panics under this lock")
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use std::time::Duration;
 
-    #[tokio::test]
-    async fn a_name_beyond_the_most_takes_only_the_place_of_one_that_is_out_of_date() {
-        let resolver = Resolver::new(Arc::new(drop));
-        let name = |number: usize| FullName {
-            namespace: "default".parse().unwrap(),
-            name: number.to_string().parse().unwrap(),
-        };
-        let date = |number, at| resolver.names().get_mut(&name(number)).unwrap().asked_at = at;
-        for number in 0..4096 {
-            assert!(resolver.ask(&name(number)).is_some());
-            date(number, Instant::now() + Duration::from_hours(1));
-        }
-        assert!(resolver.ask(&name(4096)).is_none());
-        date(7, Instant::now() - TTL);
-        assert!(resolver.ask(&name(4096)).is_some() && !resolver.names().contains_key(&name(7)));
-    }
+    use super::*;
 
     #[tokio::test]
     async fn a_query_beyond_those_that_may_be_open_is_dropped() {
@@ -107,9 +67,8 @@ mod tests {
 
         let resolver = Arc::new(Resolver::new(Arc::new(drop)));
         let name = FullName { namespace: "a".parse().unwrap(), name: "b".parse().unwrap() };
-        resolver.ask(&name);
-        // With that time in the future, queries for the name stay open.
-        resolver.names().get_mut(&name).unwrap().asked_at += Duration::from_hours(1);
+        // With its lookup in the future, queries for the name stay open.
+        resolver.ask(&name, clock::monotonic() + Duration::from_hours(1));
         let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         tokio::spawn(crate::dns::serve(address, resolver.clone()).unwrap());
         let query =
@@ -126,7 +85,8 @@ mod tests {
                 let mut answer = vec![0; tcp.read_u16().await.unwrap().into()];
                 tcp.read_exact(&mut answer).await.unwrap();
             }
-            open.push(resolver.names()[&name].known.receiver_count());
+            let mut names = resolver.names();
+            open.push(names.ask(&name, clock::monotonic()).unwrap().waker.receiver_count());
         }
         assert_eq!(open[510..], [511, 512, 512]);
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use berth_core::edge::RECORD_TTL;
 use berth_core::model::FullName;
 use berth_core::wire::Endpoint;
 use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode};
@@ -10,7 +11,7 @@ use hickory_proto::rr::rdata::SRV;
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
 
 use super::MAX_QUERY_BYTES;
-use super::resolver::{Resolver, TTL};
+use super::resolver::Resolver;
 
 /// Answers one DNS message, or returns `None` if it is not a query.
 pub(super) async fn answer(bytes: &[u8], resolver: &Resolver, over_udp: bool) -> Option<Vec<u8>> {
@@ -109,5 +110,5 @@ fn address(name: &Name, ip: IpAddr) -> Record {
 }
 
 fn record(name: &Name, data: RData) -> Record {
-    Record::from_rdata(name.clone(), TTL.as_secs() as u32, data)
+    Record::from_rdata(name.clone(), RECORD_TTL.as_secs() as u32, data)
 }

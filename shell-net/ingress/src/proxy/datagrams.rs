@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use berth_core::state::routing::Socket;
@@ -14,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, interval};
 
 use super::Proxy;
-use super::routes::Backend;
+use super::routes::{Backend, Tries};
 
 const MAX_DATAGRAM_BYTES: usize = 65_535;
 /// One port has at most this many sessions. Sources can be forged, so the session that has been
@@ -64,7 +63,7 @@ pub(crate) async fn serve(listener: UdpSocket, proxy: Arc<Proxy>, at: Socket) {
 
 impl Port {
     async fn pass_on(&mut self, client: SocketAddr, datagram: &[u8]) {
-        if self.sessions.get(&client).is_none_or(|it| it.backend.withdrawn.load(Relaxed)) {
+        if self.sessions.get(&client).is_none_or(|it| it.backend.standing.is_withdrawn()) {
             self.sessions.remove(&client);
             if self.sessions.len() >= MAX_SESSIONS
                 && let Some((&idlest, _)) = self.sessions.iter().min_by_key(|(_, it)| it.active_at)
@@ -106,7 +105,7 @@ impl UdpSession {
     ) -> Option<Self> {
         let route = proxy.routes().sockets.get(&at)?.clone();
         let place = proxy.connections.clone().try_acquire_owned().ok()?;
-        let backend = route.backends.tries(&route.terms).first()?.0.clone();
+        let backend = Tries::new(&route.backends, &route.terms).first()?.0.clone();
         let any: SocketAddr = if backend.address.is_ipv4() {
             (Ipv4Addr::UNSPECIFIED, 0).into()
         } else {

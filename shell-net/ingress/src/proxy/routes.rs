@@ -1,14 +1,16 @@
-//! A table as the proxy looks things up in it, and the choice of a backend for each try.
+//! A table as the proxy looks things up in it, and the backends among which the core chooses.
 
 use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use berth_base::clock;
 use berth_base::identity::sha256;
+use berth_core::edge::{self, Standing};
 use berth_core::model::spec::{Protocol, ProxyTerms, RetryCase};
 use berth_core::state::routing::Socket;
 use rustls::ServerConfig;
@@ -19,8 +21,6 @@ use super::usage::{TrafficUsage, Visit};
 
 /// This is short, so that a machine which is gone costs little of a request's time.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// A backend that took no connection is tried last for this long.
-const SHUNNED_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Routes {
@@ -51,32 +51,21 @@ pub(crate) enum TlsHandling {
     Broken,
 }
 
-pub(crate) struct Choice {
-    backends: Vec<Arc<Backend>>,
-    next: AtomicUsize,
-}
+pub(crate) type Choice = edge::Choice<Backend>;
 
 /// One address that traffic is passed to. It is carried over from one table to the next.
 pub(crate) struct Backend {
     pub address: SocketAddr,
     pub pool: IdleConnections,
-    pub withdrawn: AtomicBool,
+    pub standing: Standing,
     busy: AtomicUsize,
-    shunned: AtomicBool,
-    shunned_until: Mutex<Instant>,
 }
 
 /// One try's use of a backend. While it lasts, the backend is not reported withdrawn.
 pub(crate) struct Turn(pub Arc<Backend>);
 
 /// The tries of one request or connection. Each is at another backend.
-pub(crate) struct Tries<'a> {
-    choice: &'a Choice,
-    terms: &'a ProxyTerms,
-    first: usize,
-    made: Vec<usize>,
-    began: Instant,
-}
+pub(crate) struct Tries<'a>(edge::Tries<'a, Backend>);
 
 impl Routes {
     /// It compares digests, so the time that it takes gives nothing of the key away.
@@ -91,54 +80,32 @@ impl Route {
     }
 }
 
-impl Choice {
-    pub fn new(backends: Vec<Arc<Backend>>) -> Self {
-        Self { backends, next: AtomicUsize::new(0) }
+impl<'a> Tries<'a> {
+    pub fn new(choice: &'a Choice, terms: &'a ProxyTerms) -> Self {
+        Self(choice.tries(terms, clock::monotonic()))
     }
 
-    pub fn tries<'a>(&'a self, terms: &'a ProxyTerms) -> Tries<'a> {
-        Tries {
-            choice: self,
-            terms,
-            first: self.next.fetch_add(1, Relaxed),
-            made: Vec::new(),
-            began: Instant::now(),
-        }
-    }
-}
-
-impl Tries<'_> {
     pub fn first(&mut self) -> Option<Turn> {
-        let backends = &self.choice.backends;
-        let order = (0..backends.len()).map(|step| self.first.wrapping_add(step) % backends.len());
-        let mut left =
-            order.filter(|at| !self.made.contains(at) && !backends[*at].withdrawn.load(Relaxed));
-        let at = left.clone().find(|&at| !backends[at].is_shunned()).or_else(|| left.next())?;
-        self.made.push(at);
-        backends[at].busy.fetch_add(1, Relaxed);
-        Some(Turn(backends[at].clone()))
+        self.0.first().map(Turn::new)
     }
 
     /// Picks the backend for a retry, if the terms allow one. `repeats` means that the last try
     /// sent something that must not be sent twice.
     pub fn after(&mut self, case: RetryCase, repeats: bool) -> Option<Turn> {
-        self.terms
-            .allows_retry(case, self.made.len() as u32, self.began.elapsed(), repeats)
-            .then(|| self.first())?
+        self.0.after(case, repeats, clock::monotonic()).map(Turn::new)
+    }
+}
+
+impl edge::Backend for Backend {
+    fn standing(&self) -> &Standing {
+        &self.standing
     }
 }
 
 impl Backend {
     pub fn new(address: SocketAddr) -> Self {
-        let (withdrawn, busy, shunned) = Default::default();
-        Self {
-            address,
-            pool: IdleConnections::default(),
-            withdrawn,
-            busy,
-            shunned,
-            shunned_until: Mutex::new(Instant::now()),
-        }
+        let (pool, standing, busy) = Default::default();
+        Self { address, pool, standing, busy }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -156,18 +123,18 @@ impl Backend {
             tokio::time::timeout(CONNECT_TIMEOUT.min(terms.send_timeout), connecting).await;
         let result =
             result.map_or(Err(RetryCase::Timeout), |result| result.or(Err(RetryCase::Error)));
-        if result.is_err() {
-            *self.shunned_until.lock().expect("nothing panics under this lock") =
-                Instant::now() + SHUNNED_FOR;
+        match result {
+            Ok(_) => self.standing.connected(),
+            Err(_) => self.standing.failed_to_connect(clock::monotonic()),
         }
-        self.shunned.store(result.is_err(), Relaxed);
         result
     }
+}
 
-    fn is_shunned(&self) -> bool {
-        let lasts =
-            || Instant::now() < *self.shunned_until.lock().expect("nothing panics under this lock");
-        self.shunned.load(Relaxed) && (lasts() || !self.shunned.swap(false, Relaxed))
+impl Turn {
+    fn new(backend: &Arc<Backend>) -> Self {
+        backend.busy.fetch_add(1, Relaxed);
+        Self(backend.clone())
     }
 }
 

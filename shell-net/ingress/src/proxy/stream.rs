@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use super::Proxy;
 use super::accept::Accepted;
-use super::routes::{Choice, Route};
+use super::routes::{Choice, Route, Tries};
 
 pub(crate) async fn serve(
     proxy: Arc<Proxy>,
@@ -44,7 +44,7 @@ pub(super) async fn pipe(
     header: &[u8],
     mut client: impl AsyncRead + AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    let mut tries = choice.tries(terms);
+    let mut tries = Tries::new(choice, terms);
     let mut next = tries.first();
     while let Some(turn) = next {
         match turn.0.connect(terms).await {

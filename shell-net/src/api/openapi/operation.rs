@@ -6,7 +6,6 @@ use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::{Schemas, errors, tidy};
-use crate::api::caller::Access;
 use crate::api::routes::Route;
 
 /// A function such as `T::json_schema`. It is a pointer, so that little is compiled for each `T`.
@@ -39,7 +38,7 @@ impl<'a> Operation<'a> {
     }
 
     pub fn needs_token(&mut self) {
-        let Access { role, .. } = self.route.access.expect("a route that takes a token has a role");
+        let role = self.route.access.expect("a route that takes a token has a role").role;
         self.entry["security"] = json!([{ "token": [role] }]);
         self.refuses(&[400, 401, 403, 503]);
         // Any change may be refused with 404 or 409, since the core may find something missing or

@@ -19,8 +19,8 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use berth_core::format::Format;
 use berth_core::keeper::{Enclosure, Launch};
-use berth_core::model::spec::{Driver as Kind, Hook};
-use berth_core::model::{Exit, Found, Part};
+use berth_core::model::spec::Driver as Kind;
+use berth_core::model::{Exit, Found};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use rustix::process::{self, Signal};
@@ -81,26 +81,6 @@ pub(super) struct Brief<'a> {
     /// This is how commands start on the machine. Only a plain process and a script have one.
     pub setting: Option<Arc<Setting>>,
     pub output: [OwnedFd; 2],
-}
-
-/// Whether the launch needs a driver, and not an init that starts it as a child.
-pub(super) fn is_driven(launch: &Launch) -> bool {
-    !matches!(launch.driver, Kind::Process { .. })
-        || launch.container().is_some()
-        || launch.adopts().is_some()
-}
-
-/// Whether the launch has a [`ResourceRecord`]. What runs inside a container needs none, since it
-/// ends with the container.
-pub(super) fn is_recorded(launch: &Launch) -> bool {
-    let lasts =
-        matches!(launch.driver, Kind::Address { .. } | Kind::Script { .. } | Kind::Container(_));
-    (lasts || launch.adopts().is_some()) && launch.container().is_none()
-}
-
-/// Whether the command changes nothing, and so may be left to end with its container.
-pub(super) fn is_harmless(part: Part) -> bool {
-    matches!(part, Part::Check(_) | Part::Hook(_, Hook::Eligible))
 }
 
 pub(super) fn needs_setting(launch: &Launch) -> bool {
@@ -217,7 +197,7 @@ impl KeeperLine {
             checked = check => checked?,
         }
         let record =
-            is_recorded(&brief.launch).then(|| ResourceRecord::write(brief.dir, &brief.launch));
+            brief.launch.is_recorded().then(|| ResourceRecord::write(brief.dir, &brief.launch));
         let record = record.transpose()?;
         // If the keeper has died, the next keeper may have looked for records already.
         if self.next_signal().now_or_never().is_some() {

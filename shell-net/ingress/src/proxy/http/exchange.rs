@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::bodies::{Gauge, ResponseBody, Upload};
 use super::{MAX_HEAD_BYTES, OpenRequest, OwnAnswer, headers, pool};
-use crate::proxy::routes::{Backend, Choice};
+use crate::proxy::routes::{Backend, Choice, Tries};
 use crate::proxy::usage::Visit;
 
 /// A body of known length up to this is read first, so that it can be sent again.
@@ -50,7 +50,7 @@ pub(super) async fn run(
 ) -> Result<Response<ResponseBody>, OwnAnswer> {
     let client = upgrades.then(|| upgrade::on(&mut request));
     let mut exchange = Exchange::new(request, terms, &open).await?;
-    let mut tries = choice.tries(terms);
+    let mut tries = Tries::new(choice, terms);
     let mut turn = tries
         .first()
         .ok_or(OwnAnswer(StatusCode::SERVICE_UNAVAILABLE, "no instance is healthy"))?;

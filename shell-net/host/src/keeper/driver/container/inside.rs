@@ -23,7 +23,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{REMOVAL_TIMEOUT, attendant, body};
 use crate::engine::{Engine, cause, has_status};
-use crate::keeper::driver::{Brief, Driver, is_harmless};
+use crate::keeper::driver::{Brief, Driver};
 use crate::keeper::engine_site;
 use crate::keeper::exec::{Sink, Size};
 use crate::os::channel::Channel;
@@ -252,7 +252,7 @@ impl Driver for Guest<'_> {
     async fn stop(&self) -> anyhow::Result<()> {
         self.command.get().into_iter().for_each(|command| command.signal_group(Signal::KILL));
         let ended = match self.command.get() {
-            _ if is_harmless(self.brief.launch.tree.part) => true,
+            _ if self.brief.launch.tree.part.is_harmless() => true,
             Some(command) => timeout(REMOVAL_TIMEOUT, command.ended()).await.is_ok(),
             None => self.inside.get().is_none_or(|inside| !inside.untracked.get()),
         };
