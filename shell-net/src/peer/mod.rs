@@ -194,7 +194,9 @@ impl Peers {
         match purpose {
             _ if is_removed => link::expel(&connection),
             ConnectionUse::Messages => self.carry(connection, peer).await,
-            ConnectionUse::Stream => stream::serve(connection, peer, &self.0.dir, self.floor()).await,
+            ConnectionUse::Stream => {
+                stream::serve(connection, peer, &self.0.dir, self.floor()).await
+            }
         }
         self.connections().served.remove(&id);
     }

@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use berth_core::edge::HANDSHAKE_TIMEOUT;
 use berth_core::format::{Format, Level};
 use berth_core::model::Peer;
 use berth_core::wire::MAX_WORKER_FRAME_BYTES;
@@ -15,7 +16,6 @@ use tokio::time::timeout;
 
 use super::frame::{self, FrameError};
 use super::link::refuse;
-use super::transport::HANDSHAKE_TIMEOUT;
 
 /// This is room for any command that the API takes.
 const MAX_OPENING_BYTES: usize = 2 * berth_api::exec::MAX_MESSAGE_BYTES;

@@ -133,8 +133,9 @@ pub enum Operation {
     SetSecret(Name),
     DeleteSecret(Name),
     RotateKey {},
+    RaiseFloor {},
     /// Writes these `[workload]` tables as unclaimed records.
-    TraceRecord(Vec<Name>),
+    Record(Vec<Name>),
     Backfill(PlanStep),
     Release(Name),
     ForceStart(Name),
@@ -228,6 +229,12 @@ pub enum Event {
     /// The node stops cleanly, and starts again soon after.
     RestartNode(Target),
     UpgradeKeeper(Target),
+    /// The machine gets the current release, and its node and keeper restart into it.
+    Upgrade(Target),
+    /// The machine goes back to level 1, unless the floor may have been raised.
+    Downgrade(Target),
+    /// The server restarts from a store that has one record too many.
+    GarbleState(Target),
     SaveSnapshot {},
     /// Every server is destroyed, and the last snapshot is restored on this machine.
     RestoreOn(Target),
@@ -280,6 +287,9 @@ impl Action {
                 | Event::Remove(Removal { node, .. })
                 | Event::RestartNode(node)
                 | Event::UpgradeKeeper(node)
+                | Event::Upgrade(node)
+                | Event::Downgrade(node)
+                | Event::GarbleState(node)
                 | Event::RestoreOn(node)
                 | Event::RecoverFrom(node)
                 | Event::StartByHand { node, .. }
@@ -308,7 +318,7 @@ impl Action {
                 | Operation::Queue(workloads)
                 | Operation::Create(workloads)
                 | Operation::Plan(workloads)
-                | Operation::TraceRecord(workloads)
+                | Operation::Record(workloads)
                 | Operation::Reserve { workloads, .. },
             ) => workloads,
             _ => &[],

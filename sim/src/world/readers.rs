@@ -19,7 +19,7 @@ pub(crate) struct TokenRead<'a> {
     /// The state that the server answered from, unless it did not know the token.
     pub state: Option<&'a State>,
     /// How many things were shown, or the code of the refusal.
-    pub shown: Result<usize, &'static str>,
+    pub shown: Result<usize, &'a str>,
 }
 
 pub(super) fn token_hash(name: &Name) -> TokenHash {

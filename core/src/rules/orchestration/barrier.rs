@@ -266,7 +266,7 @@ fn migrate(
     let Some((grant, hold)) = instance.and_then(|instance| {
         instance.current().filter(|grant| state.members.is_live(grant.node)).zip(instance.hold())
     }) else {
-        let blame = instance.and_then(|instance| last_failure(instance));
+        let blame = instance.and_then(last_failure);
         return Next::Act(Act::Fail(
             "one of its two nodes dropped out before it had migrated".to_owned(),
             blame,

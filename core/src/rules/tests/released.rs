@@ -12,8 +12,10 @@ use crate::state::backfill::{Census, Statement};
 use crate::state::{Origin, State};
 use crate::testing::cluster::Cluster;
 
+type Indexed<T> = Vec<(u64, T)>;
+
 /// A simulated run of the release: its log, and its snapshots with their indexes, oldest first.
-fn run(name: &str) -> (Vec<(u64, LogEntry)>, Vec<(u64, Bytes)>) {
+fn run(name: &str) -> (Indexed<LogEntry>, Indexed<Bytes>) {
     let read = |file: &str| Bytes::from(fixtures::read(&format!("runs/{name}/{file}")));
     let state = |file: &String| Some((file.strip_prefix("state-")?.parse().ok()?, read(file)));
     let mut states: Vec<_> =
