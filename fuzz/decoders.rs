@@ -22,7 +22,9 @@ pub const TARGETS: [Target; 3] = [
         recode: |bytes| Some(Message::decode(bytes).ok()?.encode().into()),
         seeds: || {
             let at_each_level = |(_, message): (_, Message)| {
-                Level::ALL.map(|level| message.encode_at(level).expect("it is released").into())
+                Level::ALL
+                    .into_iter()
+                    .filter_map(move |at| Some(message.encode_at(at).ok()?.into()))
             };
             Message::specimens().into_iter().flat_map(at_each_level).collect()
         },

@@ -154,7 +154,7 @@ impl CoreLoop {
     /// Brings the view up to date. Nobody waits for it to change, so nobody is woken.
     fn publish(&self, has_clients: bool) {
         self.view.send_if_modified(|view| {
-            let current = self.node.state();
+            let current = self.node.served_state();
             view.leader = self.node.leader().map(|(leader, _)| leader);
             view.state.take_if(|copy| Some(copy.version()) != current.map(State::version));
             if has_clients && view.state.is_none() {

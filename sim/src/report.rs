@@ -123,6 +123,7 @@ fn bears_on(rule: Rule, what: &Happening) -> bool {
         | Happening::LeaseKept(_)
         | Happening::LeaseLapsed(_)
         | Happening::KeeperStarted
+        | Happening::StateGarbled
         | Happening::KeeperStopped(_) => {
             !matches!(rule, Rule::History | Rule::Replicas | Rule::Durability)
         }

@@ -90,6 +90,8 @@ pub enum Happening {
         outcome: String,
     },
     Violated(Violation),
+    /// The server's store has been given a record that no entry wrote.
+    StateGarbled,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -214,6 +216,7 @@ impl fmt::Display for Happening {
             Self::Step(index) => write!(f, "step {}", index + 1),
             Self::NodeStarted => f.write_str("the node starts"),
             Self::NodeStopped => f.write_str("the node dies"),
+            Self::StateGarbled => f.write_str("its state is garbled"),
             Self::KeeperStarted => f.write_str("a keeper starts"),
             Self::KeeperStopped(how) => write!(f, "the keeper {how}"),
             Self::Leads { term } => write!(f, "leads in term {term}"),

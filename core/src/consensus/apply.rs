@@ -7,7 +7,7 @@ use raft::eraftpb::{ConfChange, ConfChangeType};
 
 use super::{Consensus, Write};
 use super::{Machine, Output};
-use crate::model::{LogEvent, RaftRole};
+use crate::model::{LogEvent, NodeId, RaftRole};
 
 /// The state and the changes that a batch of this leader's proposals leads to, once it commits.
 pub(super) struct Foreseen<M: Machine> {
@@ -22,7 +22,7 @@ impl<M: Machine> Consensus<M> {
         &mut self,
         mut entries: &[eraftpb::Entry],
         changes: &mut M::Changes,
-        out: &mut impl Output,
+        out: &mut impl Output<Machine = M>,
     ) {
         while let Some(next) = entries.first().filter(|_| !self.unreadable) {
             assert_eq!(next.index, self.state.index() + 1, "entries are applied in order");
@@ -32,6 +32,7 @@ impl<M: Machine> Consensus<M> {
             });
             let applied = entries.split_off(..count).expect("they were counted");
             self.snapshots.log_bytes += applied.iter().map(|it| it.context.len()).sum::<usize>();
+            self.digest_if_awaited(out);
         }
     }
 
@@ -59,21 +60,25 @@ impl<M: Machine> Consensus<M> {
             return out.event(LogEvent::CannotApply { index: entry.index, error });
         }
         for (node, role) in M::role_changes(changes).drain(..) {
-            let change_type = match role {
-                Some(RaftRole::Voter) => ConfChangeType::AddNode,
-                Some(RaftRole::Learner) => ConfChangeType::AddLearnerNode,
-                None => ConfChangeType::RemoveNode,
-            };
-            let change = ConfChange { change_type, node_id: node.0, ..ConfChange::default() };
-            self.raw.apply_conf_change(&change).expect("the state keeps a voter");
-            if self.is_leader() && !self.raw.raft.promotable() {
-                // This leader is no longer a voter. raft-rs would let it lead on, and it could then
-                // confirm reads beside its successor.
-                self.raw.raft.become_follower(self.term(), raft::INVALID_ID);
-            }
+            self.set_role(node, role);
             // The commit index is stored now, because a restart applies entries only up to it, and
             // must not forget who votes.
             self.disk.enqueue(Write { hard_state: self.hard_state(), ..Write::default() });
+        }
+    }
+
+    /// Tells Raft of a server's role. `None` is for one that was removed.
+    pub(super) fn set_role(&mut self, node: NodeId, role: Option<RaftRole>) {
+        let change_type = match role {
+            Some(RaftRole::Voter) => ConfChangeType::AddNode,
+            Some(RaftRole::Learner) => ConfChangeType::AddLearnerNode,
+            None => ConfChangeType::RemoveNode,
+        };
+        let change = ConfChange { change_type, node_id: node.0, ..ConfChange::default() };
+        self.raw.apply_conf_change(&change).expect("the state keeps a voter");
+        if self.is_leader() && !self.raw.raft.promotable() {
+            // raft-rs would lead on, and could confirm reads beside its successor.
+            self.raw.raft.become_follower(self.term(), raft::INVALID_ID);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Chunk, ChunkAck, RaftMessage, SnapshotJob, Write};
+use super::{Chunk, ChunkAck, Comparison, RaftMessage, SnapshotJob, Write};
 use crate::format::{FormatError, Level};
 use crate::model::{LogEvent, Mark, NodeId, RaftRole};
 
@@ -42,6 +42,9 @@ pub trait Machine: Clone + Default {
 
     fn append_changes(changes: &mut Self::Changes, later: Self::Changes);
 
+    /// Equal on all servers that have applied the same entries. It may take long.
+    fn digest(&self) -> u64;
+
     fn to_snapshot(&self, level: Level) -> Bytes;
 
     fn from_snapshot(bytes: &[u8], level: Level) -> Result<Self, FormatError>;
@@ -54,6 +57,7 @@ pub(crate) trait Output {
     fn raft(&mut self, to: NodeId, message: RaftMessage);
     fn chunk(&mut self, to: NodeId, chunk: Chunk);
     fn chunk_ack(&mut self, to: NodeId, ack: ChunkAck);
+    fn comparison(&mut self, to: NodeId, message: Comparison);
     fn write(&mut self, write: Write);
     fn compute(&mut self, job: SnapshotJob<Self::Machine>);
     /// Says that this server may stop, because it has handed leadership over or has waited long

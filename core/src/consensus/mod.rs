@@ -2,10 +2,12 @@
 //! A message that depends on a write leaves only once that write is durable.
 
 mod apply;
+mod comparison;
 mod disk;
 mod handover;
 mod log;
 mod machine;
+mod mend;
 mod snapshots;
 mod ticker;
 mod transfer;
@@ -19,6 +21,7 @@ use raft::eraftpb::{Message, MessageType};
 use raft::{RawNode, StateRole, eraftpb};
 use rand::RngCore;
 
+pub(crate) use comparison::Comparison;
 pub use disk::{HardState, LogEntry, LogRun, Stored, Write};
 pub use machine::Machine;
 pub(crate) use machine::Output;
@@ -29,6 +32,7 @@ pub(crate) use wire::RaftMessage;
 use crate::format::{FormatError, Level};
 use crate::model::{Instant, LogEvent, Mark, NodeId, earliest};
 use apply::Foreseen;
+use comparison::Comparer;
 use disk::Disk;
 use handover::{DiskLag, Leaving};
 use log::Log;
@@ -77,6 +81,9 @@ pub(crate) struct Consensus<M: Machine> {
     snapshots: Snapshots,
     /// A snapshot that raft-rs has accepted, until the next `Ready` installs it.
     incoming: Option<(M, Bytes)>,
+    comparer: Comparer,
+    /// The leader's snapshot for this server, which was outvoted, until the log has reached it.
+    remedy: Option<(M, Bytes)>,
     /// This is set at an entry that this binary cannot read. Nothing is applied past that entry.
     unreadable: bool,
     /// The level of this server's own release. The server reads and writes nothing of a later one.
@@ -161,6 +168,8 @@ impl<M: Machine> Consensus<M> {
             ticker: Ticker::new(now, rng),
             snapshots: Snapshots::new(tuning, (applied, snapshot_bytes)),
             incoming: None,
+            comparer: Comparer::new(now),
+            remedy: None,
             unreadable: false,
             level,
             last_read_round: 0,
@@ -186,9 +195,12 @@ impl<M: Machine> Consensus<M> {
         self.raw.raft.state == StateRole::Leader
     }
 
-    /// Whether this server leads and is not handing over.
+    /// Whether this server leads, trusts its state, and is not handing over.
     pub fn may_decide(&self) -> bool {
-        self.is_leader() && self.raw.raft.promotable() && self.raw.raft.lead_transferee.is_none()
+        self.is_leader()
+            && self.raw.raft.promotable()
+            && self.raw.raft.lead_transferee.is_none()
+            && self.serves()
     }
 
     pub fn has_committed_its_log(&self) -> bool {
@@ -273,6 +285,9 @@ impl<M: Machine> Consensus<M> {
             return out.event(LogEvent::Ignored { from, what: what.to_owned() });
         };
         self.heard.insert(from, now);
+        if message.msg_type == MessageType::MsgRequestPreVote {
+            self.take_over_if_disputed();
+        }
         if message.msg_type != MessageType::MsgTimeoutNow || self.may_campaign() {
             // The step fails only for an answer from a server that this one does not know yet.
             let _ = self.raw.step(message);
@@ -306,6 +321,7 @@ impl<M: Machine> Consensus<M> {
         let mut advanced = Advanced::default();
         self.hand_over_if_disk_lags(now, out);
         self.hand_over_if_leaving(now, out);
+        self.poll_comparison(now, out);
         loop {
             // raft-rs counts an entry as applied only once it is on this disk too.
             if (self.raw.raft.raft_log.applied + 1..=self.raw.raft.raft_log.persisted)
@@ -325,6 +341,7 @@ impl<M: Machine> Consensus<M> {
             }
             self.take_ready(&mut advanced, out);
         }
+        advanced.replaced |= self.mend(out);
         self.poll_snapshots(now, out);
         self.disk.flush(now, out);
         advanced

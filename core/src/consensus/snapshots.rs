@@ -1,6 +1,8 @@
 //! Taking, sending and installing snapshots, and compacting the log behind them. Encoding and
 //! decoding are [`SnapshotJob`]s, which a shell runs off the core's thread.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 use raft::SnapshotStatus;
 use raft::eraftpb::{Message, MessageType, Snapshot};
@@ -20,6 +22,7 @@ pub struct SnapshotJob<M>(Work<M>, Level);
 #[derive(Clone, Debug)]
 enum Work<M> {
     Encode(Box<M>),
+    Digest(Box<M>),
     Decode { from: NodeId, id: TransferId, bytes: Bytes },
 }
 
@@ -29,15 +32,21 @@ pub struct SnapshotResult<M>(Done<M>);
 #[derive(Clone, Debug)]
 enum Done<M> {
     Encoded(Box<Snapshot>, Bytes),
+    Digested { index: u64, digest: u64 },
     Decoded { from: NodeId, id: TransferId, bytes: Bytes, state: Result<Box<M>, FormatError> },
 }
 
 impl<M: Machine> SnapshotJob<M> {
+    pub(super) fn digest(state: &M, level: Level) -> Self {
+        Self(Work::Digest(Box::new(state.clone())), level)
+    }
+
     pub fn run(self) -> SnapshotResult<M> {
         SnapshotResult(match self.0 {
             Work::Encode(state) => {
                 Done::Encoded(Box::new(metadata(&*state)), state.to_snapshot(self.1))
             }
+            Work::Digest(state) => Done::Digested { index: state.index(), digest: state.digest() },
             Work::Decode { from, id, bytes } => Done::Decoded {
                 from,
                 id,
@@ -59,6 +68,8 @@ pub(super) struct Snapshots {
     offered: Option<Bytes>,
     senders: Senders,
     receiver: Option<Receiver>,
+    /// The servers that were outvoted, and have asked this leader for its next snapshot.
+    to_mend: BTreeSet<NodeId>,
 }
 
 impl Snapshots {
@@ -72,11 +83,30 @@ impl Snapshots {
             offered: None,
             senders,
             receiver: None,
+            to_mend: BTreeSet::new(),
         }
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
         self.senders.next_deadline()
+    }
+
+    pub fn stored_index(&self) -> u64 {
+        self.stored.0
+    }
+
+    pub fn stored_bytes(&self) -> usize {
+        self.stored.1
+    }
+
+    pub fn is_encoding(&self) -> bool {
+        self.encoding
+    }
+
+    pub fn send_to(&mut self, outvoted: NodeId) {
+        if !self.senders.is_sending_to(outvoted) {
+            self.to_mend.insert(outvoted);
+        }
     }
 
     /// Whether a snapshot should be taken. A large state waits for a log of twice its size, which
@@ -93,13 +123,17 @@ impl<M: Machine> Consensus<M> {
     pub(super) fn poll_snapshots(&mut self, now: Instant, out: &mut impl Output<Machine = M>) {
         if !self.is_leader() {
             self.snapshots.senders.clear();
+            self.snapshots.to_mend.clear();
         }
         for to in self.snapshots.senders.poll(now, out) {
             out.mark(Mark::SnapshotAbandoned);
             self.raw.report_snapshot(to.0, SnapshotStatus::Failure);
         }
-        let wanted = self.raw.store().snapshot_wanted.get();
-        if !self.snapshots.encoding && (wanted || self.snapshots.is_due(self.state.index())) {
+        let wanted = self.raw.store().snapshot_wanted.get()
+            || !self.snapshots.to_mend.is_empty()
+            || self.snapshots.is_due(self.state.index());
+        // A state that was outvoted is neither stored nor passed on.
+        if wanted && !self.snapshots.encoding && !self.is_outvoted() {
             self.snapshots.encoding = true;
             self.snapshots.log_bytes = 0;
             out.compute(SnapshotJob(Work::Encode(Box::new(self.state.clone())), self.level));
@@ -115,7 +149,8 @@ impl<M: Machine> Consensus<M> {
     }
 
     pub fn chunk(&mut self, from: NodeId, chunk: &Chunk, out: &mut impl Output<Machine = M>) {
-        if chunk.id.index <= self.raw.raft.raft_log.committed {
+        let needs_remedy = self.is_outvoted() && self.remedy.is_none();
+        if chunk.id.index <= self.raw.raft.raft_log.committed && !needs_remedy {
             return out.chunk_ack(from, ChunkAck::Installed(chunk.id));
         }
         if chunk.id.term < self.term() {
@@ -143,6 +178,7 @@ impl<M: Machine> Consensus<M> {
     pub fn job_done(&mut self, result: SnapshotResult<M>, out: &mut impl Output<Machine = M>) {
         match result.0 {
             Done::Encoded(metadata, bytes) => self.encoded(*metadata, bytes, out),
+            Done::Digested { index, digest } => self.digested(index, digest, out),
             Done::Decoded { from, id, bytes, state } => {
                 self.snapshots.receiver.take_if(|receiver| receiver.id == id);
                 match state {
@@ -164,24 +200,35 @@ impl<M: Machine> Consensus<M> {
         write.truncate_from = Some(index + 1);
         self.state = state;
         out.mark(Mark::SnapshotInstalled);
+        self.trust_new_state(out);
     }
 
-    fn drop_offer(&mut self) {
+    pub(super) fn store_snapshot(&mut self, index: u64, bytes: Bytes) {
+        self.snapshots.stored = (index, bytes.len());
+        let (hard_state, snapshot) = (self.hard_state(), Some((index, bytes)));
+        self.disk.enqueue_compaction(Write { hard_state, snapshot, ..Write::default() });
+    }
+
+    pub(super) fn drop_offer(&mut self) {
         self.snapshots.offered = None;
         self.raw.mut_store().offered = None;
     }
 
     fn encoded(&mut self, metadata: Snapshot, bytes: Bytes, out: &mut impl Output<Machine = M>) {
         self.snapshots.encoding = false;
+        if self.is_outvoted() {
+            return;
+        }
         let index = metadata.get_metadata().index;
+        for to in std::mem::take(&mut self.snapshots.to_mend) {
+            if !self.snapshots.senders.is_sending_to(to) {
+                let id = TransferId { term: self.term(), index };
+                self.snapshots.senders.start(to, id, bytes.clone());
+            }
+        }
         if index > self.snapshots.stored.0 {
             out.mark(Mark::LogCompacted);
-            self.snapshots.stored = (index, bytes.len());
-            self.disk.enqueue_compaction(Write {
-                hard_state: self.hard_state(),
-                snapshot: Some((index, bytes.clone())),
-                ..Write::default()
-            });
+            self.store_snapshot(index, bytes.clone());
             let through = index.saturating_sub(self.snapshots.tuning.keep_entries);
             let in_transfer = self.snapshots.senders.oldest_index().unwrap_or(u64::MAX);
             self.raw.mut_store().compact_through(through.min(in_transfer));
@@ -221,6 +268,8 @@ impl<M: Machine> Consensus<M> {
         let _ = self.raw.step(message);
         if self.raw.snap().is_some() {
             self.incoming = Some((state, bytes));
+        } else if self.is_outvoted() && id.index <= self.raw.raft.raft_log.committed {
+            self.remedy = Some((state, bytes));
         }
         if id.index <= self.raw.raft.raft_log.committed {
             out.chunk_ack(from, ChunkAck::Installed(id));

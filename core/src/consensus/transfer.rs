@@ -59,6 +59,10 @@ impl Senders {
             .insert(to, Sending { id, bytes, offset: 0, sends: 0, send_at: Instant::ZERO });
     }
 
+    pub fn is_sending_to(&self, node: NodeId) -> bool {
+        self.transfers.contains_key(&node)
+    }
+
     pub fn clear(&mut self) {
         self.transfers.clear();
     }

@@ -87,6 +87,11 @@ impl Custodian {
         None
     }
 
+    /// A job has ended whose result is not to be used.
+    pub fn abandon(&mut self) {
+        self.jobs = self.jobs.saturating_sub(1);
+    }
+
     fn begin(&mut self, state: &State, work: KeyWork, out: &mut Outbox) {
         if self.jobs < MAX_JOBS && state.keyring.is_sealed_to(self.me) {
             self.jobs += 1;

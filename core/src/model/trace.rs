@@ -38,6 +38,13 @@ pub enum LogEvent {
         error: FormatError,
     },
     Locked(Locked),
+    StateDisputed {
+        index: u64,
+    },
+    StateOutvoted {
+        index: u64,
+    },
+    StateTrusted,
 }
 
 /// A rare branch was taken. A sweep that never reaches one of these has not tested it.
@@ -50,6 +57,7 @@ pub enum Mark {
     AssignmentsResent,
     ContactSwapped,
     DuplicateRequestDropped,
+    HandedOverForOutvotedState,
     HandedOverForSlowDisk,
     HandedOverToBeRemoved,
     HoldAbandoned,
@@ -76,6 +84,7 @@ pub enum Mark {
     SnapshotInstalled,
     StartHoldExpired,
     StartRolledBack,
+    StateMended,
     StopAwaitedWithdrawal,
     TakeoverVetoed,
     TreeAdopted,
@@ -99,6 +108,8 @@ impl LogEvent {
                 | Self::Ignored { .. }
                 | Self::CannotApply { .. }
                 | Self::Locked(_)
+                | Self::StateDisputed { .. }
+                | Self::StateOutvoted { .. }
         )
     }
 }
@@ -125,6 +136,17 @@ impl fmt::Display for LogEvent {
             }
             Self::Ignored { from, what } => write!(f, "ignored a message from node {from}: {what}"),
             Self::Locked(cause) => write!(f, "cannot use the cluster key: {cause}"),
+            Self::StateDisputed { index } => write!(
+                f,
+                "at entry {index} this server's state differs from the leader's: it serves nothing \
+                 until a majority of the voters says which is right"
+            ),
+            Self::StateOutvoted { index } => write!(
+                f,
+                "at entry {index} this server's state differs from that of most voters: it serves \
+                 nothing until it has a snapshot from the leader. Check its disk and memory"
+            ),
+            Self::StateTrusted => f.write_str("this server serves again"),
             Self::CannotApply { index, error } => {
                 write!(f, "cannot apply entry {index} or any after it: {error}")
             }

@@ -79,6 +79,12 @@ impl Node {
         Some(self.server.as_ref()?.consensus.state())
     }
 
+    /// The state, unless it may be wrong. Nothing that the node tells others may come from any other.
+    pub fn served_state(&self) -> Option<&State> {
+        let consensus = &self.server.as_ref()?.consensus;
+        consensus.serves().then(|| consensus.state())
+    }
+
     /// The leader, as far as this server knows, and its term.
     pub fn leader(&self) -> Option<(NodeId, u64)> {
         let consensus = &self.server.as_ref()?.consensus;
@@ -88,7 +94,8 @@ impl Node {
     /// Whether the node has a lease and its current assignments and, if it is a server, knows a
     /// leader.
     pub fn is_ready(&self) -> bool {
-        self.agent.is_ready() && (self.server.is_none() || self.leader().is_some())
+        let serves = self.leader().is_some() && self.served_state().is_some();
+        self.agent.is_ready() && (self.server.is_none() || serves)
     }
 
     /// Stamps the version floor on the effects. This comes last, because the same input may have
@@ -150,7 +157,7 @@ impl Node {
     }
 
     fn knows_removed(&self, peer: Peer) -> bool {
-        self.state().is_some_and(|state| state.is_removed(peer.id))
+        self.served_state().is_some_and(|state| state.is_removed(peer.id))
             || (peer.is_server && self.agent.directory().has_removed(peer.id))
     }
 
@@ -180,6 +187,9 @@ impl Node {
             }
             (Body::Chunk(chunk), Some(server)) => server.consensus.chunk(from.id, &chunk, out),
             (Body::ChunkAck(ack), Some(server)) => server.consensus.chunk_ack(from.id, ack),
+            (Body::Comparison(message), Some(server)) => {
+                server.consensus.compare(from.id, message, at, out)
+            }
             (Body::ToLeader(message), Some(server)) => {
                 server.hear_as_leader(from.id, message, now, out)
             }
@@ -192,7 +202,9 @@ impl Node {
         if let Some(server) = &mut self.server {
             server.poll(now, out);
             let state = server.consensus.state();
-            if state.head.directory_version > self.agent.directory().version {
+            if server.consensus.serves()
+                && state.head.directory_version > self.agent.directory().version
+            {
                 self.agent.learn(membership::directory(state), out);
             }
         }

@@ -55,6 +55,10 @@ impl Machine for State {
         changes.append(later);
     }
 
+    fn digest(&self) -> u64 {
+        snapshot::digest(self)
+    }
+
     fn to_snapshot(&self, level: Level) -> Bytes {
         snapshot::encode_at(self, self.level().min(level))
     }

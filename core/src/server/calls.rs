@@ -31,6 +31,8 @@ pub(super) struct Standpoint<'a> {
     /// The leader and its term.
     pub leader: Option<(NodeId, u64)>,
     pub disk_failing: bool,
+    /// False while the state may be wrong.
+    pub serves: bool,
     pub wall: WallTime,
 }
 
@@ -119,7 +121,7 @@ impl Calls {
 
     pub fn poll(&mut self, view: Standpoint, now: Instant, out: &mut Outbox) {
         let seen = (view.state.version(), view.leader);
-        if self.seen != seen || self.next_poll.is_some_and(|at| at <= now) {
+        if self.seen != seen || !view.serves || self.next_poll.is_some_and(|at| at <= now) {
             (self.seen, self.next_poll) = (seen, None);
             for ticket in self.open.keys().copied().collect::<Vec<_>>() {
                 self.poll_one(ticket, view, now, out);
@@ -154,6 +156,9 @@ impl Call {
         now: Instant,
         out: &mut Outbox,
     ) -> Option<Reply> {
+        if !view.serves {
+            return Some(self.unavailable(Unavailable::StateDiffers));
+        }
         let state = view.state;
         let copy = || Box::new(state.clone());
         let up_to_date = self.read_index.is_some_and(|index| index <= state.version());

@@ -83,6 +83,10 @@ impl Server {
     }
 
     pub fn hear_agent(&mut self, node: NodeId, message: ToServer, now: Now, out: &mut Outbox) {
+        // An agent that gets no answer turns to another server.
+        if !self.consensus.serves() {
+            return;
+        }
         let state = self.consensus.state();
         match message {
             ToServer::Secrets(epochs) => self.custodian.deliver(node, &epochs, state, out),
@@ -141,6 +145,9 @@ impl Server {
     }
 
     pub fn keys_done(&mut self, result: KeyResult, now: Now, out: &mut Outbox) {
+        if !self.consensus.serves() {
+            return self.custodian.abandon();
+        }
         if let (Some(keyring), Some(office)) =
             (self.custodian.finish(result, out), &mut self.office)
         {
@@ -184,10 +191,10 @@ impl Server {
         let before = self.consensus.state().version();
         let advanced = self.consensus.advance(now.monotonic, out);
         let (consensus, state) = (&self.consensus, self.consensus.state());
-        if advanced.replaced {
+        if advanced.replaced || !consensus.serves() {
             self.feed.reset();
         }
-        if state.version() != before {
+        if state.version() != before && consensus.serves() {
             self.feed.push(&advanced.changes, state, now.monotonic, out);
             for &node in advanced.changes.nodes.iter().filter(|&&node| state.is_removed(node)) {
                 out.effect(if node == consensus.id() {
@@ -229,5 +236,6 @@ fn view(consensus: &Consensus<State>, wall: WallTime) -> Standpoint<'_> {
         state: consensus.state(),
         leader: consensus.leader().map(|leader| (leader, consensus.term())),
         disk_failing: consensus.is_disk_failing(),
+        serves: consensus.serves(),
     }
 }

@@ -3,8 +3,10 @@
 mod bench;
 #[cfg(test)]
 pub(crate) mod cluster;
+mod garble;
 mod pretend;
 mod specimens;
 
 pub use bench::Bench;
+pub use garble::{garble, is_garbled};
 pub use pretend::Pretend;

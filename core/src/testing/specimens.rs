@@ -2,6 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
+use crate::format::Format;
 use crate::model::{FullName, Name, Profile};
 use crate::wire::{Body, Change, Message, Report, ToAgent, ToLeader, ToServer};
 
@@ -43,8 +44,13 @@ impl Message {
             ("route_secret", Body::ToAgent(ToAgent::RouteSecret(name.clone(), 0, zero()))),
             ("endpoints", Body::ToAgent(ToAgent::Endpoints(name, zero()))),
             ("vitals", Body::Vitals(zero(), zero())),
+            ("comparison", Body::Comparison(zero())),
         ];
-        bodies.map(|(name, body)| (name, Message::new(body))).into()
+        let at_oldest_level = |(name, body)| {
+            let message = Message::new(body);
+            (name, Message { floor: message.encode_oldest().0, ..message })
+        };
+        bodies.map(at_oldest_level).into()
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{Body, Endpoints, Message, Reply, Request, RouteTable};
-use crate::consensus::{Chunk, ChunkAck, Output, RaftMessage};
+use crate::consensus::{Chunk, ChunkAck, Comparison, Output, RaftMessage};
 use crate::consensus::{SnapshotJob, SnapshotResult, Write};
 use crate::keeper::{Notice, Order};
 use crate::model::spec::Search;
@@ -255,6 +255,10 @@ impl Output for Outbox<'_> {
 
     fn chunk_ack(&mut self, to: NodeId, ack: ChunkAck) {
         self.send(to, Body::ChunkAck(ack));
+    }
+
+    fn comparison(&mut self, to: NodeId, message: Comparison) {
+        self.send(to, Body::Comparison(message));
     }
 
     fn write(&mut self, write: Write) {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{AssignmentUpdate, Change, Endpoints, RouteUpdate};
-use crate::consensus::{Chunk, ChunkAck, RaftMessage};
+use crate::consensus::{Chunk, ChunkAck, Comparison, RaftMessage};
 use crate::format::{Format, Level};
 use crate::model::spec::MAX_SPEC_BYTES;
 use crate::model::{
@@ -56,6 +56,7 @@ pub(crate) enum Body {
     FromLeader(FromLeader),
     ToAgent(ToAgent),
     Vitals(ReadTicket, BTreeMap<NodeId, Vitals>),
+    Comparison(Comparison),
 }
 
 /// What any node's agent says to a server. An agent speaks only for its own node.
@@ -155,6 +156,8 @@ impl Message {
     pub fn lane(&self) -> Lane {
         match (&self.body, self.kind()) {
             (Body::Raft(raft), _) if !raft.is_bulky() => Lane::Urgent,
+            // The index that it names must get there before the news that it has committed.
+            (Body::Comparison(_), _) => Lane::Urgent,
             (_, MessageKind::Renewal | MessageKind::Answer) => Lane::Urgent,
             _ => Lane::Bulk,
         }
@@ -163,7 +166,7 @@ impl Message {
     pub fn kind(&self) -> MessageKind {
         match &self.body {
             Body::Raft(_) => MessageKind::Raft,
-            Body::Chunk(_) | Body::ChunkAck(_) => MessageKind::Snapshot,
+            Body::Chunk(_) | Body::ChunkAck(_) | Body::Comparison(_) => MessageKind::Snapshot,
             Body::ToServer(ToServer::Heartbeat(_)) | Body::ToLeader(ToLeader::Renewals(_)) => {
                 MessageKind::Renewal
             }

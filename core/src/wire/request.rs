@@ -138,6 +138,8 @@ pub enum Unavailable {
     DiskFailing,
     #[error("this server already has {MAX_CALLS} open calls")]
     Overloaded,
+    #[error("this server's state differs from that of the others, so it serves nothing for now")]
+    StateDiffers,
 }
 
 impl Format for Change {

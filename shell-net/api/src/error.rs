@@ -67,6 +67,7 @@ impl ApiError {
             Unavailable::TimedOut => "timed_out",
             Unavailable::DiskFailing => "disk_failing",
             Unavailable::Overloaded => "overloaded",
+            Unavailable::StateDiffers => "state_differs",
         };
         let mut error = Self::new(StatusCode::SERVICE_UNAVAILABLE, code, cause);
         error.problem.maybe_applied = Some(maybe_applied);

@@ -19,6 +19,9 @@ pub(crate) fn record(event: &LogEvent) {
             "exited"
         }
         LogEvent::DiskFailing(_) => "disk_failing",
+        LogEvent::StateDisputed { .. } => "state_disputed",
+        LogEvent::StateOutvoted { .. } => "state_outvoted",
+        LogEvent::StateTrusted => "state_trusted",
         LogEvent::DiskRecovered => "disk_recovered",
         LogEvent::CannotErase { .. } => "cannot_erase",
         LogEvent::Ignored { .. } => "ignored",

@@ -77,6 +77,7 @@ fn settled(world: &World) -> Judgement {
     );
     if world.phase >= trace::Phase::AllHealed {
         formed(world)?;
+        super::replicas::states_agree(world)?;
         super::backfill::plan_has_settled(world)?;
     }
     for (index, machine) in world.machines.iter().enumerate().filter(|(_, m)| m.joining) {

@@ -159,6 +159,7 @@ fn is_unmodelled(change: &Change) -> bool {
         | Change::DeleteSecret(_)
         | Change::CreateApiToken(_)
         | Change::RevokeApiToken(_)
+        | Change::RaiseFloor
         | Change::RotateKey => true,
         _ => false,
     }

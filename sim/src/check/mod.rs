@@ -14,6 +14,7 @@ mod dns;
 mod expectation;
 mod expiry;
 mod family;
+mod floor;
 mod history;
 mod holds;
 mod ledger;
@@ -71,6 +72,7 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::Quotas, Box::new(records::Quotas)),
         (Rule::History, Box::new(records::Journal)),
         (Rule::Replicas, Box::<replicas::Agreement>::default()),
+        (Rule::Replicas, Box::<replicas::Quarantine>::default()),
         (Rule::Durability, Box::new(replicas::Durability)),
         (Rule::Liveness, Box::<stalls::Stalls>::default()),
         (Rule::Liveness, Box::<stalls::Standstills>::default()),
@@ -82,6 +84,7 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::Schedules, Box::<schedules::Schedules>::default()),
         (Rule::Stonith, Box::<stonith::Stonith>::default()),
         (Rule::Members, Box::<members::Members>::default()),
+        (Rule::Floor, Box::<floor::Floor>::default()),
         (Rule::Secrets, Box::new(secrets::Secrets)),
         (Rule::Claims, Box::new(claims::Claims)),
         (Rule::Withdrawal, Box::<routes::Withdrawal>::default()),

@@ -26,7 +26,8 @@ impl Checker for Remains {
                 })
             }
             Sighting::Notice(Notice::Attached { trees: listed, .. }) => {
-                for SimulatedTree { label, launch, promoted, .. } in host.trees.iter().filter(lasts) {
+                for SimulatedTree { label, launch, promoted, .. } in host.trees.iter().filter(lasts)
+                {
                     let status =
                         listed.iter().find(|it| it.tree == launch.tree && it.exit.is_none());
                     require!(

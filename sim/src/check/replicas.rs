@@ -1,25 +1,35 @@
 //! Replication: servers agree, and what they apply is safe on disk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::model::Version;
+use berth_core::Effect;
+use berth_core::model::{LogEvent, Version};
 use berth_core::rules::snapshot;
 use berth_core::state::State;
+use berth_core::testing::is_garbled;
+use berth_core::wire::{MessageKind, Reply};
 
 use super::require;
 use crate::rule::Judgement;
+use crate::trace::{Happening, TraceRecord};
 use crate::world::{Checker, World, voters};
 
-/// The first server to reach each index, and its digest there.
+/// The first server to reach each index, and its digest there. The states that have the world's
+/// own garbling are compared with each other.
 #[derive(Default)]
-pub(super) struct Agreement(BTreeMap<Version, (usize, u64)>);
+pub(super) struct Agreement(BTreeMap<(Version, bool), (usize, u64)>);
+
+/// The servers that have told their operator that their state differs.
+#[derive(Default)]
+pub(super) struct Quarantine(BTreeSet<usize>);
 
 pub(super) struct Durability;
 
 impl Checker for Agreement {
     fn applied(&mut self, world: &World, server: usize, state: &State) -> Judgement {
         let digest = snapshot::digest(state);
-        let &mut (first, expected) = self.0.entry(state.version()).or_insert((server, digest));
+        let key = (state.version(), world.garbled && is_garbled(state));
+        let &mut (first, expected) = self.0.entry(key).or_insert((server, digest));
         require!(
             digest == expected,
             "at index {}, the state of {} is not what {} had",
@@ -29,6 +39,45 @@ impl Checker for Agreement {
         );
         Ok(())
     }
+}
+
+impl Checker for Quarantine {
+    fn happened(&mut self, _: &World, record: &TraceRecord) -> Judgement {
+        if let (Happening::NodeStopped, Some(machine)) = (&record.what, record.node) {
+            self.0.remove(&machine);
+        }
+        Ok(())
+    }
+
+    fn effected(&mut self, world: &World, machine: usize, effect: &Effect) -> Judgement {
+        let name = &world.machines[machine].name;
+        let serves = match effect {
+            Effect::Event(
+                event @ (LogEvent::StateDisputed { .. } | LogEvent::StateOutvoted { .. }),
+            ) => {
+                require!(world.garbled, "no state was garbled, and {name} says that {event}");
+                self.0.insert(machine);
+                false
+            }
+            Effect::Event(LogEvent::StateTrusted) => {
+                self.0.remove(&machine);
+                false
+            }
+            Effect::Reply(_, reply) => !matches!(reply, Reply::Unavailable { .. }),
+            Effect::Send { message, .. } => message.kind() == MessageKind::Assignments,
+            _ => false,
+        };
+        require!(!(serves && self.0.contains(&machine)), "{name} serves from a state that differs");
+        Ok(())
+    }
+}
+
+/// Every server that runs has the garbled record, or none has.
+pub(super) fn states_agree(world: &World) -> Judgement {
+    let states = world.machines.iter().filter_map(|machine| machine.node.as_ref()?.state());
+    let kinds = BTreeSet::from_iter(states.map(is_garbled));
+    require!(kinds.len() <= 1, "a server's state still differs from the others'");
+    Ok(())
 }
 
 impl Checker for Durability {

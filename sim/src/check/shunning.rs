@@ -50,7 +50,12 @@ impl Checker for Shunning {
 }
 
 impl Proxy {
-    fn judge(&mut self, backends: &[Backend], tries: &[(Backend, bool)], now: Duration) -> Judgement {
+    fn judge(
+        &mut self,
+        backends: &[Backend],
+        tries: &[(Backend, bool)],
+        now: Duration,
+    ) -> Judgement {
         let failed_within =
             |it: &Backend, span| self.failed.get(it).is_some_and(|&at| now < at + span);
         let mut left = BTreeSet::from_iter(backends);

@@ -7,6 +7,7 @@ mod conduct;
 mod edges;
 mod faults;
 mod flaws;
+mod levels;
 mod membership;
 mod operations;
 mod orchestrations;
@@ -75,12 +76,19 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
     if draw.chance(20) {
         draw.backfill();
     }
-    if draw.scenario.quiet {
-        draw.blips();
-    } else {
+    let upgrades = draw.chance(25);
+    if upgrades {
+        draw.upgrade();
+    }
+    if !draw.scenario.quiet {
         draw.late_joins();
         draw.faults();
         draw.ambushes();
+        if draw.chance(15) {
+            draw.garble();
+        }
+    } else if !upgrades {
+        draw.blips();
     }
     if draw.conduct_percent > 0 {
         draw.fence_faults();

@@ -57,6 +57,9 @@ pub struct Expect {
     pub voters: Option<usize>,
     /// How many nodes there are, without those that have been removed.
     pub members: Option<usize>,
+    pub floor: Option<u32>,
+    /// All the servers that run with a garbled state.
+    pub garbled: Option<Vec<Target>>,
     /// The least generation that the cluster key may have.
     pub generation: Option<u32>,
     /// The names of all users' reservations.
@@ -93,7 +96,7 @@ pub struct Bounds {
 
 impl Expect {
     pub(super) fn targets(&self) -> impl Iterator<Item = &Target> {
-        let lists = self.places().flat_map(BTreeMap::values).chain(&self.lost);
+        let lists = self.places().flat_map(BTreeMap::values).chain(&self.lost).chain(&self.garbled);
         lists.flatten().chain(&self.not_leader)
     }
 

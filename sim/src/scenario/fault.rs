@@ -74,6 +74,8 @@ pub enum Fault {
     },
     /// Breaks an assumption: the machine has half of the capacity that it declares.
     OverstateCapacity(Target),
+    /// Breaks an assumption: the machine has level 1, whatever its node declares.
+    OverstateLevel(Target),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -185,6 +187,7 @@ impl Fault {
             | Self::LyingDisk(node)
             | Self::DeafKeeper(node)
             | Self::RotDisk { node, .. }
+            | Self::OverstateLevel(node)
             | Self::OverstateCapacity(node) => [std::slice::from_ref(node), &[]],
         }
     }
@@ -211,6 +214,7 @@ impl Fault {
             | Self::LyingDriver(_)
             | Self::DeafKeeper(_)
             | Self::RotDisk { .. }
+            | Self::OverstateLevel(_)
             | Self::OverstateCapacity(_) => true,
             _ => false,
         }

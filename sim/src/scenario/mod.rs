@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use berth_core::consensus::Tuning;
+use berth_core::format::Level;
 use berth_core::model::spec::{DriverKind, Group, MonitorAction};
 use berth_core::model::{
     Amounts, ByteCount, DEFAULT_LEASE, FullName, Gpu, Listeners, MilliCpu, Name, NodeName, Pool,
@@ -127,6 +128,8 @@ pub struct NodeSetup {
     pub boot_time: Span,
     /// The machine has a watchdog, which resets it if it is not fed for this long.
     pub watchdog: Option<Span>,
+    /// The level of the release that the machine has at first. That of `n1` is the first floor.
+    pub level: u32,
 }
 
 impl Scenario {
@@ -165,6 +168,7 @@ impl Scenario {
         profile.arch = setup.arch.unwrap_or(profile.arch);
         let listener = |port| setup.ingress.then_some(SocketAddr::new(address.ip(), port));
         profile.ingress = Listeners { http: listener(80), https: listener(443) };
+        profile.release.level = setup.level;
         profile.weakly_fenced = setup.weakly_fenced;
         profile.drivers = DriverKind::iter().collect();
         if setup.can_be_turned_off {
@@ -235,6 +239,7 @@ impl Default for NodeSetup {
             replicates: false,
             ingress: false,
             watchdog: None,
+            level: Level::CURRENT.number(),
             can_be_turned_off: false,
             boot_time: Span::millis(10_000),
         }

@@ -6,7 +6,7 @@ use berth_core::format::digest;
 use berth_core::model::spec::{
     Capped, Check, DEFAULT_DEMAND, Driver, Health, Hook, Recurring, Schedule, Standby,
 };
-use berth_core::model::{Name, spec};
+use berth_core::model::{ByteCount, Name, spec};
 use serde::{Deserialize, Serialize};
 
 use super::Span;
@@ -33,6 +33,8 @@ pub struct Resource {
     /// The resource is a container with no guard.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unguarded: bool,
+    /// For a container. Level 1 cannot express it, so the floor must have been raised.
+    pub shm_mib: Option<u64>,
     /// For an address: the workload whose address it is, if not its own.
     pub address_of: Option<Name>,
     pub start_timeout: Option<Span>,
@@ -189,6 +191,7 @@ impl Resource {
             Kind::Script => Driver::Script { start: line("start"), stop: line("stop"), ocf: None },
             Kind::Container => Driver::Container(Box::new(spec::Container {
                 guard: !self.unguarded,
+                shm_size: self.shm_mib.map(|mib| ByteCount(mib << 20)),
                 ..spec::Container::new("image".to_owned())
             })),
             Kind::Process => Driver::Process { command: line("serve") },

@@ -175,6 +175,7 @@ impl<'a> Builder<'a> {
             | Happening::TreeStopping(_)
             | Happening::PowerCut
             | Happening::KeeperStarted
+            | Happening::StateGarbled
             | Happening::Violated(_) => {}
         }
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use berth_core::Effect;
 use berth_core::edge::Reception;
 use berth_core::keeper::Notice;
 use berth_core::model::spec::{Group, Spec};
@@ -63,6 +64,11 @@ pub(crate) trait Checker: Send {
 
     /// One server's state has changed, or it has just started.
     fn applied(&mut self, _world: &World, _server: usize, _state: &State) -> Judgement {
+        Ok(())
+    }
+
+    /// A node has asked for an effect, which has yet to be carried out.
+    fn effected(&mut self, _world: &World, _machine: usize, _effect: &Effect) -> Judgement {
         Ok(())
     }
 

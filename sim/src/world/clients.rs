@@ -208,6 +208,9 @@ impl World {
             }
             self.trace.mark(WorldMark::ClientGaveUp);
         }
+        if outcome(&reply) == "floor_too_low" {
+            self.trace.mark(WorldMark::TooNewForFloor);
+        }
         let text = self.clients[index].text.clone();
         self.record(
             None,

@@ -4,6 +4,7 @@ use std::hash::Hasher;
 
 use berth_core::Input;
 use berth_core::consensus::{Stored, Write};
+use berth_core::testing::garble;
 
 use super::{World, WorldMark};
 
@@ -61,6 +62,13 @@ impl Disk {
             stored.snapshot = stored.snapshot.map(|bytes| resealed(&bytes, spoil(&bytes)).into());
         }
         stored
+    }
+
+    /// Returns false if there is no snapshot to garble.
+    pub(super) fn garble(&mut self) -> bool {
+        let snapshot = &mut self.contents.stored.snapshot;
+        *snapshot = snapshot.as_deref().map(garble);
+        snapshot.is_some()
     }
 
     /// Empties the disk. Returns the last index that it had.

@@ -124,7 +124,8 @@ impl World {
             Remains::Unknown(launch, exit) => {
                 self.trace.mark(WorldMark::DriverReplaced);
                 self.clean(machine, keeper, *launch, exit);
-                if let Some(number) = self.kept_tree(machine, keeper, tree).map(|tree| tree.number) {
+                if let Some(number) = self.kept_tree(machine, keeper, tree).map(|tree| tree.number)
+                {
                     self.ask_to_stop(machine, number, Ending::Crashed);
                 }
                 return;

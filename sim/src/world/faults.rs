@@ -49,6 +49,7 @@ pub(crate) struct Health {
     pub node_down: bool,
     pub node_paused: bool,
     pub capacity_halved: bool,
+    pub level_overstated: bool,
     pub(super) keeper_down: bool,
     keeper_paused: bool,
     pub powered_off: bool,
@@ -197,6 +198,7 @@ impl Faults {
                     health.rot = Some((find.clone(), replace.clone()));
                 }
                 Fault::OverstateCapacity(_) => health.capacity_halved = true,
+                Fault::OverstateLevel(_) => health.level_overstated = true,
             }
         }
         health.node_down |= health.powered_off;

@@ -1,6 +1,7 @@
 //! Founding the cluster and growing it, by the same calls as real nodes make.
 
 use berth_core::consensus::Write;
+use berth_core::format::Level;
 use berth_core::model::{FOUNDER, NodeId, TokenHash};
 use berth_core::rules::membership;
 use berth_core::rules::membership::{Founding, Join, MAX_JOIN_TOKEN_TTL, NewJoinToken, Newcomer};
@@ -79,6 +80,14 @@ impl World {
         match reply {
             Reply::Changed { result: Ok(Outcome::Joined(id)), state } => {
                 self.admit(index, *id, state)
+            }
+            // The floor has been raised, so the operator upgrades the machine and tries again.
+            _ if outcome(reply) == "below_floor"
+                && self.machines[index].profile.release.level < self.committed.floor() =>
+            {
+                self.machines[index].joining = false;
+                self.install(index, Level::CURRENT);
+                self.join(index);
             }
             _ if races && outcome(reply) == "join_token_used" => {
                 self.machines[index].joining = false

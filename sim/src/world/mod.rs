@@ -15,6 +15,7 @@ mod ingress;
 mod join;
 mod keeper;
 mod keys;
+mod levels;
 mod marks;
 mod network;
 mod node;
@@ -35,6 +36,7 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use berth_core::format::Level;
 use berth_core::keeper::Launch;
 use berth_core::model::spec::Spec;
 use berth_core::model::{
@@ -88,6 +90,8 @@ pub(crate) struct World {
     pub secret_values: BTreeMap<Vec<u8>, Name>,
     /// The files whose clients wait for them to leave the queue.
     queued_files: Vec<QueuedFile>,
+    /// Whether the state of a server has been garbled in this run.
+    pub garbled: bool,
     cipher: Pretend,
     backup: Option<Vec<u8>>,
     /// The term and machine of the latest election's winner.
@@ -107,6 +111,7 @@ pub(crate) struct Machine {
     pub id: Option<NodeId>,
     pub clock: clock::Clock,
     pub disk: disk::Disk,
+    pub installation: levels::Installation,
     pub node: Option<node::NodeProcess>,
     pub keeper: Option<keeper::KeeperProcess>,
     pub trees: Vec<SimulatedTree>,
@@ -154,6 +159,7 @@ impl World {
                 id: None,
                 clock: clock::Clock::booted(Duration::ZERO, &mut rng),
                 disk: disk::Disk::default(),
+                installation: levels::Installation::of(Level::at_most(scenario.setup(index).level)),
                 node: None,
                 keeper: None,
                 trees: Vec::new(),
@@ -192,6 +198,7 @@ impl World {
                 wiped_indexes: Vec::new(),
                 secret_values: BTreeMap::new(),
                 queued_files: Vec::new(),
+                garbled: false,
                 cipher: Pretend::default(),
                 backup: None,
                 leader: (0, 0),
@@ -280,8 +287,9 @@ impl World {
     fn check(&mut self, ask: impl Fn(&mut dyn Checker, &World) -> Judgement) {
         let mut checkers = std::mem::take(&mut self.checkers);
         for (rule, checker) in &mut checkers {
-            let verdict = ask(checker.as_mut(), self);
-            self.judge(*rule, verdict);
+            if let Err(detail) = ask(checker.as_mut(), self) {
+                self.judge(*rule, Err(detail));
+            }
         }
         self.checkers = checkers;
     }
@@ -302,6 +310,9 @@ impl World {
         if voters(&before) != voters(&state) {
             self.last_promotion = state.version();
         }
+        if before.floor() == 1 && state.floor() > 1 {
+            self.trace.mark(WorldMark::FloorRaised);
+        }
         for member in state.members.iter() {
             let was = before.members.get(member.id).and_then(|member| member.lease);
             if let Some(lease) = member.lease.filter(|lease| lease.expired_at.is_some())
@@ -316,7 +327,7 @@ impl World {
 
     fn note_ending(&mut self, Ending { workload, orchestration, verdict, reason, .. }: &Ending) {
         let (goal, word) = (orchestration.goal.name(), <&str>::from(verdict));
-        self.trace.mark(if *verdict == state::Judgement::Succeeded { goal } else { word });
+        self.trace.mark(if *verdict == state::Verdict::Succeeded { goal } else { word });
         let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
         self.record(None, Happening::Concluded(format!("{} {goal} {word}{reason}", workload.name)));
     }

@@ -52,6 +52,9 @@ impl World {
         else {
             return;
         };
+        let release = machine.installation.release();
+        self.machines[index].profile.release = release;
+        let machine = &self.machines[index];
         let config = Config {
             id,
             name: machine.name.clone(),
@@ -115,6 +118,7 @@ impl World {
         self.costs.inputs += 1;
         self.watch_node(machine);
         for effect in effects {
+            self.check(|checker, world| checker.effected(world, machine, &effect));
             self.carry_out(machine, effect);
         }
         self.set_node_timer(machine);

@@ -36,7 +36,7 @@ impl World {
             Operation::SetSecret(name) => self.set_secret(name),
             Operation::Backfill(step) => self.backfill_step(step.action()),
             Operation::Apply(tables) => Change::Apply(group(tables)),
-            Operation::TraceRecord(tables) => Change::Backfill(BackfillChange::TraceRecord(group(tables))),
+            Operation::Record(tables) => Change::Backfill(BackfillChange::Record(group(tables))),
             Operation::Release(name) => Change::Backfill(BackfillChange::Release(full_name(name))),
             Operation::Transfer { hostname, to } => {
                 Change::Routing(Transfer(full_name(to), vec![hostname.clone()]))
@@ -65,6 +65,7 @@ impl World {
             }
             Operation::RevokeToken(name) => Change::RevokeApiToken(name.clone()),
             Operation::RotateKey {} => Change::RotateKey,
+            Operation::RaiseFloor {} => Change::RaiseFloor,
             Operation::Maintain { node, lease } => Change::Maintain(node.clone(), Some(lease.0)),
             Operation::EndMaintenance(node) => Change::Maintain(node.clone(), None),
 

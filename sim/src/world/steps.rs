@@ -6,7 +6,7 @@ use berth_core::Input;
 use berth_core::rules::snapshot;
 
 use super::World;
-use crate::scenario::{Action, Event, Step, Target, full_name};
+use crate::scenario::{Action, Event, Operation, Step, Target, full_name};
 use crate::trace::Happening;
 
 impl World {
@@ -49,6 +49,7 @@ impl World {
                 let lasts = step.lasts.map(|span| span.0);
                 self.begin_fault(fault, step.action.to_string(), [near?, far?], lasts);
             }
+            Action::Operation(Operation::RaiseFloor {}) if !self.may_raise_floor() => {}
             Action::Operation(operation) => {
                 let via = step.via.as_ref().and_then(|target| self.resolve(target));
                 self.operate(operation, step.action.to_string(), via, step.outcome.clone());
@@ -63,6 +64,9 @@ impl World {
             Action::Event(Event::UpgradeKeeper(target)) => {
                 self.upgrade_keeper(self.resolve(target)?)
             }
+            Action::Event(Event::Upgrade(target)) => self.upgrade(self.resolve(target)?),
+            Action::Event(Event::Downgrade(target)) => self.downgrade(self.resolve(target)?),
+            Action::Event(Event::GarbleState(target)) => self.garble(self.resolve(target)?)?,
             Action::Event(Event::SaveSnapshot {}) => {
                 self.backup = Some(snapshot::encode(&self.committed).into())
             }

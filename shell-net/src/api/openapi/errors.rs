@@ -33,8 +33,8 @@ const MEANINGS: [(u16, &str); 9] = [
     (
         503,
         "Ask again, here or at another server, with the same idempotency key. The codes are \
-           `no_leader`, `timed_out`, `disk_failing`, `overloaded` and `not_a_server`; and of \
-           a probe, `unhealthy` and `not_ready`.",
+           `no_leader`, `timed_out`, `disk_failing`, `overloaded`, `state_differs` and \
+           `not_a_server`; and of a probe, `unhealthy` and `not_ready`.",
     ),
 ];
 

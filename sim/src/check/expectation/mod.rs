@@ -7,6 +7,7 @@ use std::fmt::Debug;
 use berth_core::model::EventId;
 use berth_core::rules::membership;
 use berth_core::rules::membership::NodeStatus;
+use berth_core::testing::is_garbled;
 
 pub(super) use workloads::reasons;
 
@@ -41,6 +42,12 @@ fn expectation(world: &World, expect: &Expect) -> Judgement {
         world.trace.records.iter().filter(|r| matches!(r.what, Happening::LeaseExpired(_)));
     same("the expiries", expect.expiries, expiries.count())?;
     same("the voters", expect.voters, voters(state).len())?;
+    same("the floors", expect.floor, state.floor())?;
+    let garbled = world.machines.iter().filter(|machine| {
+        machine.node.as_ref().and_then(|node| node.state()).is_some_and(is_garbled)
+    });
+    let garbled = sorted(garbled.map(|machine| machine.name.to_string()));
+    same("the garbled servers", expect.garbled.as_deref().map(|it| nodes(world, it)), garbled)?;
     same("the members", expect.members, state.members.remaining().count())?;
     let generation = state.keyring().generation.0;
     require!(expect.generation <= Some(generation), "the cluster key has generation {generation}");
