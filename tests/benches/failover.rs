@@ -4,10 +4,11 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use berth_tests::{Berth, Witness, is_benchmark, require_namespaces, uptime};
+use berth_tests::{
+    Berth, Witness, full_or_quick, is_benchmark, record_figure, require_namespaces, uptime,
+};
 
 const BERTH: Berth = Berth(env!("CARGO_BIN_EXE_berth-under-test"));
-const ROUNDS: u32 = 11;
 /// The time of the kill steps through one of these, because the wait counts from the last renewal.
 const RENEW_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -17,19 +18,21 @@ fn main() -> ExitCode {
     }
     require_namespaces();
     println!("{:<24} {:>7} {:>7} {:>7} {:>7}", "killed", "min", "median", "max", "goal");
-    let mut met = true;
+    let (rounds, mut met) = (full_or_quick(11, 1), true);
     for (case, leads, goal) in [("owner", false, 5.0), ("owner, which also leads", true, 6.0)] {
-        let mut times: Vec<_> = (0..ROUNDS).map(|round| fail_over(leads, round)).collect();
+        let mut times: Vec<_> =
+            (0..rounds).map(|round| fail_over(leads, RENEW_INTERVAL * round / rounds)).collect();
         times.sort();
         let [min, median, max] =
-            [0, ROUNDS / 2, ROUNDS - 1].map(|rank| times[rank as usize].as_secs_f64());
+            [0, rounds / 2, rounds - 1].map(|rank| times[rank as usize].as_secs_f64());
         println!("{case:<24} {min:>5.2} s {median:>5.2} s {max:>5.2} s {goal:>5.2} s");
+        record_figure(&format!("Failover from the {case}"), "s", median);
         met &= max <= goal;
     }
     if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn fail_over(owner_leads: bool, round: u32) -> Duration {
+fn fail_over(owner_leads: bool, delay: Duration) -> Duration {
     let mut cluster = BERTH.cluster(3);
     let leader = cluster.status().leader.unwrap();
     let mut preferred = cluster.names();
@@ -39,7 +42,7 @@ fn fail_over(owner_leads: bool, round: u32) -> Duration {
     let old = witness.first_run();
     assert_eq!(cluster.status().leader.as_ref() == Some(&old.node), owner_leads);
 
-    std::thread::sleep(RENEW_INTERVAL + RENEW_INTERVAL * round / ROUNDS);
+    std::thread::sleep(RENEW_INTERVAL + delay);
     let killed = uptime();
     cluster.crash(&old.node);
     let new = witness.run_after(killed);

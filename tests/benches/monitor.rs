@@ -4,7 +4,9 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use berth_tests::{Berth, Witness, is_benchmark, require_namespaces, uptime};
+use berth_tests::{
+    Berth, Witness, full_or_quick, is_benchmark, record_figure, require_namespaces, uptime,
+};
 
 const BERTH: Berth = Berth(env!("CARGO_BIN_EXE_berth-under-test"));
 const ROUNDS: usize = 11;
@@ -15,7 +17,7 @@ fn main() -> ExitCode {
     }
     require_namespaces();
     println!("{:<30} {:>8} {:>8} {:>8} {:>8}", "", "min", "median", "max", "goal");
-    let (serves, exits) = (0..ROUNDS).map(|_| roll_back()).unzip();
+    let (serves, exits) = (0..full_or_quick(ROUNDS, 1)).map(|_| roll_back()).unzip();
     let met = [
         report("rollback, until it runs again", serves, 15.0),
         report("rollback, until `apply` exits", exits, 15.0),
@@ -26,8 +28,10 @@ fn main() -> ExitCode {
 
 fn report(case: &str, mut times: Vec<Duration>, goal: f64) -> bool {
     times.sort();
-    let [min, median, max] = [0, ROUNDS / 2, ROUNDS - 1].map(|rank| times[rank].as_secs_f64());
+    let [min, median, max] =
+        [0, times.len() / 2, times.len() - 1].map(|rank| times[rank].as_secs_f64());
     println!("{case:<30} {min:>6.3} s {median:>6.3} s {max:>6.3} s {goal:>6.3} s");
+    record_figure(&format!("Monitor: {case}"), "ms", 1000.0 * median);
     max <= goal
 }
 

@@ -4,10 +4,11 @@
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Command, ExitCode};
 
-use berth_tests::{Berth, Cluster, is_benchmark, output_of, wait_until};
+use berth_tests::{
+    Berth, Cluster, full_or_quick, is_benchmark, output_of, record_figure, wait_until,
+};
 
 const BERTH: Berth = Berth(env!("CARGO_BIN_EXE_berth-under-test"));
-const ROUNDS: usize = 7;
 const GOAL: f64 = 0.8;
 
 fn main() -> ExitCode {
@@ -60,21 +61,26 @@ fn main() -> ExitCode {
     wait_until("nginx", || TcpStream::connect(nginx), Result::is_ok);
 
     println!("{:>10} {:>10} {:>6}", "nginx", "berth", "ratio");
-    let mut ratios = [(); ROUNDS].map(|()| {
+    let round = |_| {
         let [theirs, ours] = [nginx, berth].map(requests_a_second);
         println!("{theirs:>10.0} {ours:>10.0} {:>6.2}", ours / theirs);
-        ours / theirs
+        (ours / theirs, ours)
+    };
+    let (ratios, rates) = (0..full_or_quick(7, 3)).map(round).unzip();
+    let [ratio, rate] = [ratios, rates].map(|mut values: Vec<f64>| {
+        values.sort_by(f64::total_cmp);
+        values[values.len() / 2]
     });
-    ratios.sort_by(f64::total_cmp);
-    println!("The median ratio is {:.2}, and the goal is {GOAL:.2}.", ratios[ROUNDS / 2]);
-    if ratios[ROUNDS / 2] < GOAL { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    record_figure("Requests through the proxy", "/s", rate);
+    println!("The median ratio is {ratio:.2}, and the goal is {GOAL:.2}.");
+    if ratio < GOAL { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
 fn requests_a_second(address: SocketAddr) -> f64 {
     let report = output_of(Command::new("wrk").args([
         "-t1",
         "-c64",
-        "-d5s",
+        full_or_quick("-d5s", "-d1s"),
         "-H",
         "Host: a.test",
         &format!("http://{address}/"),

@@ -68,6 +68,13 @@ impl Cluster {
         } else {
             vec!["--join".to_owned(), self.join_token()]
         };
+        self.enlist(name, flags);
+        self.launch(name, &entry);
+        self.wait_until("the new node", |status| status.node_is(name, "ready"));
+    }
+
+    /// Gives a node an address and its flags, and does not start it.
+    pub fn enlist(&mut self, name: &str, flags: &[&str]) {
         let capacity = CAPACITY.iter().filter(|(flag, _)| !flags.contains(flag));
         let capacity = capacity.flat_map(|&(flag, amount)| [flag, amount]);
         let flags = flags.iter().copied().chain(capacity).map(String::from).collect();
@@ -78,8 +85,6 @@ impl Cluster {
             process: None,
         };
         self.nodes.insert(name.to_owned(), member);
-        self.launch(name, &entry);
-        self.wait_until("the new node", |status| status.node_is(name, "ready"));
     }
 
     /// Starts a stopped node again on its directory, and does not wait.
@@ -140,9 +145,11 @@ impl Cluster {
         self.start(name);
     }
 
-    /// Starts a stopped node again with a new join token, and on a new port.
+    /// Starts a stopped node again with a new join token, and if it is on loopback, a new port.
     pub fn rejoin(&mut self, name: &str) {
-        self.member(name).address = self.sandbox.free_address();
+        if self.network.is_none() {
+            self.member(name).address = self.sandbox.free_address();
+        }
         self.launch(name, &["--join".to_owned(), self.join_token()]);
     }
 

@@ -4,6 +4,7 @@
 //! Everything runs on loopback or a [`Network`] of its own, inside a [`Sandbox`], which prints the
 //! processes' output if the test fails, and ends them all when it is dropped.
 
+mod benchmark;
 mod browser;
 mod cluster;
 mod disk;
@@ -18,6 +19,7 @@ mod terminal;
 mod waiting;
 mod witness;
 
+pub use benchmark::{full_or_quick, is_benchmark, record_figure};
 pub use browser::Browser;
 pub use cluster::{Cluster, token_in};
 pub use disk::Disk;
@@ -32,8 +34,3 @@ pub use status::{Instance, Node, Status, Workload};
 pub use terminal::Terminal;
 pub use waiting::{wait_for, wait_until};
 pub use witness::{Breach, Run, Witness, require_namespaces, uptime};
-
-/// `cargo test --all-targets` runs each benchmark too, without this flag.
-pub fn is_benchmark() -> bool {
-    std::env::args().any(|argument| argument == "--bench")
-}

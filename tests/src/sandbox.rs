@@ -20,13 +20,14 @@ use crate::waiting::{PATIENCE, POLL_INTERVAL};
 const FIRST_PORT: u16 = 21_000;
 const SHOWN_LINES: usize = 80;
 
-/// The binary under test. Only a test or a benchmark is told its path.
+/// The binary that Cargo built, with the helper programs beside it. Only a test or a benchmark is
+/// told its path.
 #[derive(Clone, Copy)]
 pub struct Berth(pub &'static str);
 
 pub struct Sandbox {
     berth: Berth,
-    installed: String,
+    installed: PathBuf,
     dir: TempDir,
     /// A loopback address of its own, so that a port stays free while its node is down.
     ip: Ipv4Addr,
@@ -38,6 +39,12 @@ pub struct Sandbox {
 }
 
 impl Berth {
+    /// The binary under test: the one that `BERTH_BINARY` names, or else Cargo's.
+    pub fn binary(self) -> PathBuf {
+        let path = std::env::var_os("BERTH_BINARY").map_or(self.0.into(), PathBuf::from);
+        path.canonicalize().unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+    }
+
     pub fn sandbox(self) -> Sandbox {
         static SANDBOXES: AtomicU8 = AtomicU8::new(0);
         let [.., high, low] = std::process::id().to_be_bytes();
@@ -47,7 +54,7 @@ impl Berth {
         fs::create_dir(dir.path().join("output")).unwrap();
         Sandbox {
             berth: self,
-            installed: self.0.to_owned(),
+            installed: self.binary(),
             dir,
             ip: Ipv4Addr::new(127, high, low, host),
             next_port: Cell::new(FIRST_PORT),
@@ -78,9 +85,14 @@ impl Sandbox {
     pub fn install_new_binary(&mut self) -> PathBuf {
         let path = self.path("new-berth");
         // A child of another thread could inherit a descriptor of our own, and keep the copy busy.
-        crate::process::output_of(Command::new("cp").arg(self.berth.0).arg(&path));
-        self.installed = path.to_str().unwrap().to_owned();
+        crate::process::output_of(Command::new("cp").arg(&self.installed).arg(&path));
+        self.install(&path);
         path
+    }
+
+    /// From now on `berth` is this binary, for nodes and clients alike.
+    pub fn install(&mut self, binary: &Path) {
+        self.installed = binary.to_owned();
     }
 
     /// Free for both TCP and UDP.
@@ -119,7 +131,7 @@ impl Sandbox {
 
     /// `berth`, started by way of the words of `wrapper`, if there are any.
     pub fn command(&self, wrapper: &[&str]) -> Command {
-        let mut words = wrapper.iter().copied().chain([self.installed.as_str()]);
+        let mut words = wrapper.iter().map(Path::new).chain([self.installed.as_path()]);
         let mut command = Command::new(words.next().unwrap());
         command.args(words).current_dir(&self.dir).env_clear().stdin(Stdio::null());
         command.env("PATH", std::env::var_os("PATH").unwrap()).env("RUST_BACKTRACE", "1");

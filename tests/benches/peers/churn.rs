@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
+use berth_tests::record_figure;
 use hyper::Method;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
@@ -52,6 +53,10 @@ pub async fn run(binary: &Path) -> bool {
     let growth = std::array::from_fn::<_, 4, _>(|column| last[column] / before[column]);
     println!("growth    {}", growth.map(|ratio| format!("{ratio:>17.2}")).concat());
     println!("{} sandboxes in {:.1?}", MINUTES * in_a_minute, began.elapsed());
+    let columns = ["server's memory", "server's disk", "worker's memory", "worker's disk"];
+    for (column, mib) in columns.into_iter().zip(last) {
+        record_figure(&format!("Churn: peak of a {column}"), "MiB", mib);
+    }
     kept_up && growth.iter().all(|&ratio| ratio <= MAX_GROWTH)
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use berth_net::node::StandIn;
+use berth_tests::record_figure;
 use hyper::Method;
 use serde_json::json;
 use tokio::time::sleep;
@@ -38,6 +39,8 @@ pub async fn run(binary: &Path) -> bool {
         println!(
             "{stage:<32} {took:>5.1} s {started:>7} starts {lost:>5} leases lost {memory:>5.0} MiB"
         );
+        record_figure(&format!("Fleet: {stage}"), "s", took);
+        record_figure(&format!("Fleet: {stage}, memory"), "MiB", memory);
     };
     let (api, all) = (cluster.leader_api().await, u64::from(WORKLOADS * SHAPE.instances));
 

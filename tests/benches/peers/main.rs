@@ -18,7 +18,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use berth_tests::output_of;
+use berth_tests::{output_of, record_figure};
 use clap::{Parser, ValueEnum};
 
 use berth::Berth;
@@ -26,7 +26,7 @@ use figure::Figure;
 use nomad::Nomad;
 use orchestrator::Orchestrator;
 
-const BERTH: &str = env!("CARGO_BIN_EXE_berth-under-test");
+const BERTH: berth_tests::Berth = berth_tests::Berth(env!("CARGO_BIN_EXE_berth-under-test"));
 
 #[derive(Parser)]
 struct Args {
@@ -86,14 +86,14 @@ async fn run(Args { mut measures, nomad, etcd, .. }: Args) -> bool {
     if measures.is_empty() {
         measures.extend(Measure::value_variants().iter().filter(|&&it| it <= Measure::Idle));
     }
-    for binary in [Path::new(BERTH)].into_iter().chain(nomad.as_deref()).chain(etcd.as_deref()) {
+    let berth = &*BERTH.binary();
+    for binary in [berth].into_iter().chain(nomad.as_deref()).chain(etcd.as_deref()) {
         let version = output_of(Command::new(binary).arg("--version").env_clear());
         println!("{}", version.lines().next().unwrap_or_default());
     }
     println!("{:<46} {:>13} {:>13} {:>9} {:>6}", "", "Berth", "peer", "ratio", "goal");
     let mut met = true;
     for measure in measures {
-        let berth = Path::new(BERTH);
         let (own, peer) = match (measure, &nomad, &etcd) {
             (Measure::Fleet, ..) => {
                 met &= fleet::run(berth).await;
@@ -115,6 +115,7 @@ async fn run(Args { mut measures, nomad, etcd, .. }: Args) -> bool {
             }
         };
         for (row, figure) in own.iter().enumerate() {
+            record_figure(figure.what, figure.unit, figure.value);
             met &= figure.report(peer.get(row));
         }
     }

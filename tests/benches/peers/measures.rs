@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
+use berth_tests::full_or_quick;
 use futures_util::future::join_all;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -18,21 +19,19 @@ use crate::orchestrator::{
 use crate::site::Site;
 use crate::waiting::{PATIENCE, until};
 
-const LATENCY_ROUNDS: u32 = 31;
 const ROUNDS: u32 = 5;
 const BURST: usize = 200;
 pub const STAND_INS: usize = 1000;
 /// Between writes that look for a new leader. One that hangs must not hide the recovery.
 const WRITE_INTERVAL: Duration = Duration::from_millis(50);
-const SETTLE: Duration = Duration::from_secs(10);
-const IDLE: Duration = Duration::from_secs(30);
 const FOOTPRINT_INSTANCES: u32 = 20;
 
 pub async fn latency<O: Orchestrator>(binary: &Path) -> Figure {
     let cluster = Cluster::<O>::ready(binary).await;
     cluster.run("warm", Shape::ONE_SMALL).await;
     let (api, mut times) = (cluster.leader_api().await, Vec::new());
-    for round in 0..LATENCY_ROUNDS {
+    let rounds = full_or_quick(31, 11);
+    for round in 0..rounds {
         let name = format!("timed-{round:02}");
         let (call, began) = (O::submit(&cluster.site, &name, Shape::ONE_SMALL), SystemTime::now());
         api.send(&call).await.unwrap();
@@ -40,8 +39,7 @@ pub async fn latency<O: Orchestrator>(binary: &Path) -> Figure {
         sleep(Duration::from_millis(300)).await;
         api.send(&O::delete(&name)).await.unwrap();
         // Each round meets the orchestrator's timers at another point.
-        sleep(Duration::from_millis(500) + Duration::from_millis(500) * round / LATENCY_ROUNDS)
-            .await;
+        sleep(Duration::from_millis(500) + Duration::from_millis(500) * round / rounds).await;
     }
     let what = "Submit to process running, median";
     Figure { what, unit: "ms", goal: OneIn(10), value: median(times) }
@@ -62,14 +60,19 @@ pub async fn burst<O: Orchestrator>(binary: &Path) -> Figure {
 /// Nomad's stand-ins can only register and fall silent, so that is how the two are compared.
 pub async fn placements<O: Orchestrator>(binary: &Path, silent: bool) -> Vec<Figure> {
     let mut figures = Vec::new();
-    for (what, workloads, instances) in [
-        ("Placements committed, 100 workloads of 100", 100, 100),
-        ("Placements committed, 1,000 workloads of 1", 1000, 1),
-    ] {
+    let [large, small] = match silent {
+        true => [
+            "Placements committed, 100 workloads of 100",
+            "Placements committed, 1,000 workloads of 1",
+        ],
+        false => ["Live placements, 100 workloads of 100", "Live placements, 1,000 workloads of 1"],
+    };
+    for (what, workloads, instances) in [(large, 100, 100), (small, 1000, 1)] {
         let patience = if silent { Patience::AnHour } else { Patience::Default };
         let cluster = O::start(Site::new(binary), 0, patience).await;
-        let _stand_ins = Some(O::add_stand_ins(&cluster, STAND_INS).await).filter(|_| !silent);
-        sleep(SETTLE).await;
+        let nodes = full_or_quick(STAND_INS, 400);
+        let _stand_ins = Some(O::add_stand_ins(&cluster, nodes).await).filter(|_| !silent);
+        settle().await;
         let api = cluster.leader_api().await;
         let shape = Shape { instances, cpu_millis: 500, memory_mib: 256 };
         let calls =
@@ -91,7 +94,7 @@ pub async fn placements<O: Orchestrator>(binary: &Path, silent: bool) -> Vec<Fig
 
 pub async fn worker_killed<O: Orchestrator>(binary: &Path) -> Figure {
     let (mut cluster, mut times) = (Cluster::<O>::ready(binary).await, Vec::new());
-    for round in 0..ROUNDS {
+    for round in 0..full_or_quick(ROUNDS, 1) {
         let name = format!("moved-{round}");
         cluster.run(&name, Shape::ONE_SMALL).await;
         // Steps through both Nomad's 10 s between heartbeats and Berth's 500 ms.
@@ -112,9 +115,9 @@ pub async fn worker_killed<O: Orchestrator>(binary: &Path) -> Figure {
 pub async fn leader_killed<O: Orchestrator>(binary: &Path) -> Figure {
     let (mut cluster, mut times) = (Cluster::<O>::ready(binary).await, Vec::new());
     let nothing = Shape { instances: 0, ..Shape::ONE_SMALL };
-    for round in 0..2 * ROUNDS - 1 {
+    for round in 0..full_or_quick(2 * ROUNDS - 1, 3) {
         cluster.leader().await;
-        sleep(Duration::from_secs(3)).await;
+        sleep(Duration::from_secs(full_or_quick(3, 1))).await;
         let (leader, mut writes) = (cluster.leader().await, JoinSet::new());
         let others = (0..SERVERS).filter(|&server| server != leader);
         let killed = Instant::now();
@@ -138,7 +141,7 @@ pub async fn leader_killed<O: Orchestrator>(binary: &Path) -> Figure {
 
 pub async fn cold_start<O: Orchestrator>(binary: &Path) -> Figure {
     let mut times = Vec::new();
-    for _ in 0..ROUNDS {
+    for _ in 0..full_or_quick(ROUNDS, 3) {
         let (site, began) = (Site::new(binary), SystemTime::now());
         let cluster = O::start(site, 3, Patience::Default).await;
         let call = O::submit(&cluster.site, "first", Shape::ONE_SMALL);
@@ -153,14 +156,14 @@ pub async fn cold_start<O: Orchestrator>(binary: &Path) -> Figure {
 pub async fn footprint<O: Orchestrator>(binary: &Path) -> Vec<Figure> {
     let cluster = Cluster::<O>::ready(binary).await;
     let memory = |machines: &[Machine]| machines.iter().map(Machine::anonymous_mib).sum::<f64>();
-    sleep(SETTLE).await;
+    settle().await;
     let leader = &cluster.servers[cluster.leader().await];
-    let before = leader.cpu_time();
-    sleep(IDLE).await;
-    let cpu = 100.0 * (leader.cpu_time() - before).div_duration_f64(IDLE);
+    let (before, idle) = (leader.cpu_time(), Duration::from_secs(full_or_quick(30, 8)));
+    sleep(idle).await;
+    let cpu = 100.0 * (leader.cpu_time() - before).div_duration_f64(idle);
     let (server, empty) = (memory(&cluster.servers) / SERVERS as f64, memory(&cluster.workers));
     cluster.run("many", Shape { instances: FOOTPRINT_INSTANCES, ..Shape::ONE_SMALL }).await;
-    sleep(SETTLE).await;
+    settle().await;
     let instance = (memory(&cluster.workers) - empty) / f64::from(FOOTPRINT_INSTANCES);
     let figure = |what, unit, goal, value| Figure { what, unit, goal: OneIn(goal), value };
     vec![
@@ -168,6 +171,10 @@ pub async fn footprint<O: Orchestrator>(binary: &Path) -> Vec<Figure> {
         figure("Anonymous memory of an idle server", "MiB", 2, server),
         figure("CPU of an idle leader", "%", 2, cpu),
     ]
+}
+
+async fn settle() {
+    sleep(Duration::from_secs(full_or_quick(10, 2))).await;
 }
 
 async fn first_success(writes: &mut JoinSet<bool>) {

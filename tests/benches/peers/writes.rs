@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use berth_tests::full_or_quick;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use http_body_util::{BodyExt, Full};
@@ -25,7 +26,6 @@ const CLIENTS: usize = 64;
 const KEYS: usize = 1000;
 const VALUE_BYTES: usize = 256;
 const ROUNDS: usize = 3;
-const ROUND: Duration = Duration::from_secs(5);
 const ETCD_PORT: u16 = 2379;
 
 /// Berth has no bare keys, so it sets a namespace's quota, which is authorised and audited too.
@@ -96,11 +96,12 @@ async fn load<Client>(
     committed: impl AsyncFn() -> usize,
 ) -> Figure {
     let (mut rates, sent) = (Vec::new(), std::cell::Cell::new(0));
+    let round = Duration::from_secs(full_or_quick(5, 1));
     for _ in 0..ROUNDS {
         let clients = join_all((0..CLIENTS).map(|_| connect())).await;
         let (before, first, began) = (committed().await, sent.get(), Instant::now());
         let keep_writing = async |mut client| {
-            while began.elapsed() < ROUND {
+            while began.elapsed() < round {
                 write(&mut client, sent.replace(sent.get() + 1)).await.unwrap();
             }
         };

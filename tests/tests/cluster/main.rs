@@ -30,6 +30,7 @@ mod orphans;
 mod placement;
 mod processes;
 mod recovery;
+mod released_data;
 mod resources;
 mod restarts;
 mod rollouts;
@@ -38,6 +39,7 @@ mod secrets;
 mod soak;
 mod stonith;
 mod traffic;
+mod upgrade;
 mod workload_files;
 mod workloads;
 
