@@ -13,7 +13,7 @@ static TARGET: LazyLock<Target> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(
     init: {
-        let corpus = std::env::var("BERTH_CORPUS").expect("fuzz/run sets it");
+        let corpus = std::env::var("BERTH_CORPUS").expect("`cargo xtask fuzz` sets it");
         for (number, seed) in (TARGET.seeds)().iter().enumerate() {
             std::fs::write(format!("{corpus}/seed-{number}"), seed).expect("it can be written");
         }

@@ -1,10 +1,11 @@
 //! Work and history that are cut short, where nothing is refused for its size.
 
-use berth_core::model::Policy;
+use berth_core::model::{MilliCpu, Policy};
 use berth_core::server;
 use berth_core::state::Outcome;
+use berth_core::wire::Change;
 
-use super::*;
+use crate::{apply, bench, edge, flex, name, word};
 
 #[test]
 fn only_a_small_group_is_searched_for_a_way_to_fit() {

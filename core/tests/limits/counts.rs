@@ -3,15 +3,16 @@
 use std::net::Ipv4Addr;
 
 use berth_core::model::spec::{IpRequest, Route};
-use berth_core::model::{Cipher, Pool, Rights};
+use berth_core::model::{ByteCount, Cipher, Pool, Rights};
 use berth_core::rules::access::NewApiToken;
 use berth_core::rules::membership::NewJoinToken;
 use berth_core::rules::routing::RoutingChange;
 use berth_core::rules::secret::NewSecret;
 use berth_core::state::routing::IpPool;
-use berth_core::testing::Pretend;
+use berth_core::testing::{Bench, Pretend};
+use berth_core::wire::Change;
 
-use super::*;
+use crate::{ADMIN, apply, bench, edge, flex, group, hash, name, one, word};
 
 /// Makes the things from 1 to `most`, and the next is refused with `limit` in the message.
 #[track_caller]

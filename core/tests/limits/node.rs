@@ -6,7 +6,7 @@ use std::time::Duration;
 use berth_core::consensus::{Stored, Tuning, Write};
 use berth_core::keeper::Keeper;
 use berth_core::model::refusal::Refusal;
-use berth_core::model::spec::Job;
+use berth_core::model::spec::{Job, Spec};
 use berth_core::model::{
     CallId, Exit, FOUNDER, Instant, Now, RequestId, Roles, Validity, Version, WallTime,
 };
@@ -15,10 +15,10 @@ use berth_core::rules::membership::{Founding, Newcomer};
 use berth_core::rules::orchestration::Intent;
 use berth_core::state::{Outcome, State};
 use berth_core::testing::Pretend;
-use berth_core::wire::{Config, Reply, Request};
+use berth_core::wire::{Change, Config, Reply, Request};
 use berth_core::{Effect, Input, Node, keeper};
 
-use super::*;
+use crate::{ADMIN, apply, name, one, profile, word};
 
 const TICK: Duration = Duration::from_millis(100);
 const SECOND: Duration = Duration::from_secs(1);

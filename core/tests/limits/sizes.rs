@@ -1,9 +1,12 @@
 //! How large one thing may be.
 
+use std::fmt::Display;
 use std::time::Duration;
 
-use berth_core::model::spec::Finder;
-use berth_core::model::{FenceAgent, Gpu, Overcommit, Pool, QuotaKind, Settings};
+use berth_core::model::spec::{Finder, Spec};
+use berth_core::model::{
+    ByteCount, FenceAgent, Gpu, Overcommit, Pool, Profile, QuotaKind, Settings,
+};
 use berth_core::rules::backfill::BackfillChange;
 use berth_core::rules::membership::NewJoinToken;
 use berth_core::rules::reservation::Reserve;
@@ -11,9 +14,10 @@ use berth_core::rules::routing::RoutingChange;
 use berth_core::rules::workload::LifeChange;
 use berth_core::state::routing::IpPool;
 use berth_core::state::{NewVolume, PoolChoice};
+use berth_core::wire::Change;
 use serde::Serialize;
 
-use super::*;
+use crate::{apply, bench, edge, group, hash, name, one, profile, word};
 
 const DAY: usize = 24 * 60 * 60;
 
