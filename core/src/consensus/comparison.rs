@@ -159,13 +159,9 @@ impl<M: Machine> Consensus<M> {
 
     fn begin_comparison(&mut self, index: u64, now: Instant, out: &mut impl Output<Machine = M>) {
         self.comparer.began = now;
-        match self.comparer.digests.get(&self.id()) {
-            Some(&(own, digest)) if own == index => self.announce(index, digest, out),
-            _ => {
-                self.comparer.awaited = Some(index);
-                self.digest_if_awaited(out);
-            }
-        }
+        // An index that was digested before is digested again, since memory can rot while idle.
+        self.comparer.awaited = Some(index);
+        self.digest_if_awaited(out);
     }
 
     fn announce(&mut self, index: u64, digest: u64, out: &mut impl Output) {
@@ -207,9 +203,10 @@ impl<M: Machine> Consensus<M> {
     /// It hands over instead of stepping down, since its log may be the longest, and then no other
     /// voter could be elected.
     fn yield_to_the_majority(&mut self, now: Instant, out: &mut impl Output) {
-        let own = self.comparer.digests.get(&self.id()).map(|&(_, digest)| digest);
-        let differs = |voter: &NodeId| self.comparer.digests.get(voter).map(|it| it.1) != own;
-        let mut heirs = self.state.servers(RaftRole::Voter).filter(differs);
+        let Some(&(index, _)) = self.comparer.digests.get(&self.id()) else { return };
+        let Some(sound) = self.majority_digest(index) else { return };
+        let is_sound = |&voter: &NodeId| self.digest_of(voter, index) == Some(sound);
+        let mut heirs = self.state.servers(RaftRole::Voter).filter(is_sound);
         let heir = heirs.find(|&voter| self.is_in_touch(voter, now));
         drop(heirs);
         if let (Some(heir), None) = (heir, self.raw.raft.lead_transferee) {
@@ -221,9 +218,7 @@ impl<M: Machine> Consensus<M> {
     /// The digest on which most of the voters agree, if that many have told theirs.
     fn majority_digest(&self, index: u64) -> Option<u64> {
         let voters = self.state.servers(RaftRole::Voter);
-        let told = Vec::from_iter(voters.map(|voter| self.digest_of(voter, index)));
-        let votes = |digest| told.iter().filter(|&&other| other == Some(digest)).count();
-        told.iter().flatten().copied().find(|&digest| 2 * votes(digest) > told.len())
+        majority(&Vec::from_iter(voters.map(|voter| self.digest_of(voter, index))))
     }
 
     fn digest_of(&self, node: NodeId, index: u64) -> Option<u64> {
@@ -239,4 +234,17 @@ impl<M: Machine> Consensus<M> {
     pub(super) fn servers(&self) -> Vec<NodeId> {
         self.state.servers(RaftRole::Voter).chain(self.state.servers(RaftRole::Learner)).collect()
     }
+}
+
+/// `told` has an item for each voter, which is `None` for one that has not told its digest.
+fn majority(told: &[Option<u64>]) -> Option<u64> {
+    let votes = |digest| told.iter().filter(|&&other| other == Some(digest)).count();
+    told.iter().flatten().copied().find(|&digest| 2 * votes(digest) > told.len())
+}
+
+#[test]
+fn a_majority_is_more_than_half_of_all_the_voters() {
+    let (a, b) = (Some(1), Some(2));
+    assert_eq!([&[a][..], &[b, a, a], &[a, None, a]].map(majority), [a; 3]);
+    assert_eq!([&[a, b][..], &[a, a, b, b], &[a, None, None], &[a, b, None]].map(majority), [None; 4]);
 }

@@ -19,9 +19,13 @@ use crate::world::{Checker, World, voters};
 #[derive(Default)]
 pub(super) struct Agreement(BTreeMap<(Version, bool), (usize, u64)>);
 
-/// The servers that have told their operator that their state differs.
 #[derive(Default)]
-pub(super) struct Quarantine(BTreeSet<usize>);
+pub(super) struct Quarantine {
+    /// The servers that have told their operator that their state differs.
+    told: BTreeSet<usize>,
+    /// The servers that have ever had the garbled state.
+    garbled: BTreeSet<usize>,
+}
 
 pub(super) struct Durability;
 
@@ -44,30 +48,41 @@ impl Checker for Agreement {
 impl Checker for Quarantine {
     fn happened(&mut self, _: &World, record: &TraceRecord) -> Judgement {
         if let (Happening::NodeStopped, Some(machine)) = (&record.what, record.node) {
-            self.0.remove(&machine);
+            self.told.remove(&machine);
         }
         Ok(())
     }
 
     fn effected(&mut self, world: &World, machine: usize, effect: &Effect) -> Judgement {
         let name = &world.machines[machine].name;
+        let state = world.machines[machine].node.as_ref().and_then(|node| node.state());
+        if world.garbled && state.is_some_and(is_garbled) {
+            self.garbled.insert(machine);
+        }
         let serves = match effect {
             Effect::Event(
                 event @ (LogEvent::StateDisputed { .. } | LogEvent::StateOutvoted { .. }),
             ) => {
                 require!(world.garbled, "no state was garbled, and {name} says that {event}");
-                self.0.insert(machine);
+                // A garbled state can be the majority's only if a snapshot has spread it, or if
+                // voters have left.
+                let wronged = matches!(event, LogEvent::StateOutvoted { .. })
+                    && !self.garbled.contains(&machine)
+                    && self.garbled.len() == 1
+                    && world.departures == 0;
+                require!(!wronged, "the state of {name} is sound, and it says that {event}");
+                self.told.insert(machine);
                 false
             }
             Effect::Event(LogEvent::StateTrusted) => {
-                self.0.remove(&machine);
+                self.told.remove(&machine);
                 false
             }
             Effect::Reply(_, reply) => !matches!(reply, Reply::Unavailable { .. }),
             Effect::Send { message, .. } => message.kind() == MessageKind::Assignments,
             _ => false,
         };
-        require!(!(serves && self.0.contains(&machine)), "{name} serves from a state that differs");
+        require!(!(serves && self.told.contains(&machine)), "{name} serves from a state that differs");
         Ok(())
     }
 }
