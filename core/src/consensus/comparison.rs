@@ -246,5 +246,8 @@ fn majority(told: &[Option<u64>]) -> Option<u64> {
 fn a_majority_is_more_than_half_of_all_the_voters() {
     let (a, b) = (Some(1), Some(2));
     assert_eq!([&[a][..], &[b, a, a], &[a, None, a]].map(majority), [a; 3]);
-    assert_eq!([&[a, b][..], &[a, a, b, b], &[a, None, None], &[a, b, None]].map(majority), [None; 4]);
+    assert_eq!(
+        [&[a, b][..], &[a, a, b, b], &[a, None, None], &[a, b, None]].map(majority),
+        [None; 4]
+    );
 }

@@ -82,7 +82,10 @@ impl Checker for Quarantine {
             Effect::Send { message, .. } => message.kind() == MessageKind::Assignments,
             _ => false,
         };
-        require!(!(serves && self.told.contains(&machine)), "{name} serves from a state that differs");
+        require!(
+            !(serves && self.told.contains(&machine)),
+            "{name} serves from a state that differs"
+        );
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use berth_api::membership::{Departed, RemovalQuery, VersionFloor};
 use berth_api::nodes::NodeDetail;
+use berth_core::format::Level;
 use berth_core::model::NodeName;
 use berth_file::units::parse_duration;
 
@@ -80,6 +81,14 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
         }
         Command::Floor { raise } => {
             let floor = if raise { client.raise_floor().await? } else { client.floor().await? };
+            if raise && floor.floor < Level::CURRENT.number() && floor.upgraded.is_empty() {
+                let message = format!(
+                    "the floor stays at level {}, since no node runs this release yet: restart each \
+                     with the new binary first",
+                    floor.floor
+                );
+                return Err(Failure::failed("node_not_upgraded", message));
+            }
             global.show(&floor, |VersionFloor { floor, upgraded, at_floor }| {
                 match (upgraded.len(), at_floor.len()) {
                     (0, _) => format!("the floor is level {floor}, and every node is at it"),

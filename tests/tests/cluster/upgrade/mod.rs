@@ -37,6 +37,9 @@ fn a_cluster_is_upgraded_taken_back_and_raised_and_nothing_restarts() {
     NODES.iter().for_each(|node| site.move_in("first", node));
     assert_eq!(site.floor(), (1, 0));
 
+    site.cluster.sandbox.install(&today);
+    site.cluster.run_line("node floor --raise").exits(1).says("no node runs this release");
+
     // The leader goes last, so that the release leads today's binary before the reverse.
     let mut order = NODES;
     let leader = site.leader();
