@@ -21,10 +21,10 @@ const HARNESSES: [&str; 4] = ["peers", "failover", "monitor", "proxy"];
 pub struct Args {
     /// The benchmarks to run [default: those up to scale]
     benchmarks: Vec<Benchmark>,
-    /// Fewer rounds and smaller clusters: about 8 minutes in all, in place of an hour
+    /// Fewer rounds and smaller clusters: about 10 minutes in all, in place of an hour
     #[arg(long)]
     quick: bool,
-    /// How often each binary runs each benchmark [default: 1 to 5, the more the noisier it is]
+    /// How often each binary runs each benchmark [default: 1 to 8, the more the noisier it is]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     passes: Option<u32>,
     /// Cargo's profile, for both trees
@@ -104,12 +104,11 @@ impl Benchmark {
     /// What mostly waits for a timer comes out the same each time, and what needs the CPU does not.
     fn passes(self) -> u32 {
         match self {
-            Self::Worker | Self::Idle | Self::Failover | Self::Monitor => 1,
-            Self::Fleet | Self::Churn => 1,
-            Self::Latency | Self::Leader | Self::Cold | Self::Proxy => 2,
+            Self::Worker | Self::Failover | Self::Monitor | Self::Fleet | Self::Churn => 1,
+            Self::Latency | Self::Idle | Self::Cold | Self::Proxy => 2,
             Self::Placements | Self::LivePlacements => 2,
-            Self::Writes => 3,
-            Self::Burst | Self::Scale => 5,
+            Self::Burst | Self::Leader | Self::Scale => 5,
+            Self::Writes => 8,
         }
     }
 
