@@ -2,6 +2,7 @@
 
 mod allocator;
 mod commands;
+mod consent;
 mod describe;
 mod failure;
 mod flags;
@@ -25,6 +26,11 @@ pub fn main() -> ExitCode {
         Err(error) if error.use_stderr() && std::env::args_os().any(|word| word == "--json") => {
             let failure = Failure::usage(error.to_string().trim().trim_start_matches("error: "));
             return output::report(&failure, true);
+        }
+        // The message may quote an argument, and Clap escapes nothing.
+        Err(error) if error.use_stderr() => {
+            error.to_string().lines().for_each(|line| output::note(output::printable(line)));
+            return ExitCode::from(error.exit_code() as u8);
         }
         Err(error) => error.exit(),
     };

@@ -17,7 +17,25 @@ pub(crate) fn print(text: impl Display) -> Result<(), Failure> {
 }
 
 pub(crate) fn json(value: &impl Serialize) -> Result<(), Failure> {
-    print(serde_json::to_string(value).map_err(anyhow::Error::from)?)
+    print(json_text(value)?)
+}
+
+/// JSON in which nothing can control a terminal. The format itself escapes only the first 32
+/// characters, and any other can be only within a string.
+pub(crate) fn json_text(value: &impl Serialize) -> anyhow::Result<String> {
+    let mut shown = String::new();
+    for c in serde_json::to_string(value)?.chars() {
+        match is_unsafe(c) {
+            true => shown += &format!("\\u{:04x}", u32::from(c)),
+            false => shown.push(c),
+        }
+    }
+    Ok(shown)
+}
+
+/// Whether the character is a control, or changes the order of the text around it.
+fn is_unsafe(c: char) -> bool {
+    matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') || (c.is_control() && c != '\t')
 }
 
 /// Prints a line on standard error.
@@ -57,8 +75,7 @@ pub(crate) fn unless_closed(written: io::Result<()>) -> Result<(), Failure> {
 pub(crate) fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if reorders || (c.is_control() && c != '\t') {
+        if is_unsafe(c) {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);

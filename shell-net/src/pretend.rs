@@ -34,7 +34,11 @@ async fn run(mut effects: mpsc::UnboundedReceiver<Effect>, inputs: mpsc::Sender<
             Some(Some(Effect::Prepare { epoch, revision, .. })) => {
                 let ports = revision.spec.template.ports.values().zip(FIRST_FREE_PORT..);
                 let ports = ports.map(|(fixed, free)| fixed.unwrap_or(free)).collect();
-                vec![Input::Prepared { epoch, result: Ok(ports) }]
+                vec![Input::Prepared {
+                    epoch,
+                    result: Ok(ports),
+                    declared: Some(Default::default()),
+                }]
             }
             Some(Some(Effect::Probe(probe))) => {
                 vec![Input::Probed { id: probe.id, result: Ok(()) }]

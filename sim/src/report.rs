@@ -124,6 +124,7 @@ fn bears_on(rule: Rule, what: &Happening) -> bool {
         | Happening::LeaseLapsed(_)
         | Happening::KeeperStarted
         | Happening::StateGarbled
+        | Happening::StoreDamaged
         | Happening::KeeperStopped(_) => {
             !matches!(rule, Rule::History | Rule::Replicas | Rule::Durability)
         }

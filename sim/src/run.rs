@@ -177,7 +177,9 @@ impl Director {
         let growing = (voters.len() + 1) | 1
             <= servers.min(world.scenario.cluster.max_voters.into())
             || world.machines[..servers].iter().any(behind)
-            || world.departures > 0;
+            || world.departures > 0
+            // A server without a store is mended only once every other voter is in touch.
+            || world.machines.iter().any(|machine| machine.disk.is_lost());
         let majority = &voters[..voters.len() / 2 + 1];
         let healed = (0..world.machines.len()).filter(|machine| match voters.contains(machine) {
             _ if growing && *machine < servers => true,

@@ -92,6 +92,7 @@ pub enum Happening {
     Violated(Violation),
     /// The server's store has been given a record that no entry wrote.
     StateGarbled,
+    StoreDamaged,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -216,6 +217,7 @@ impl fmt::Display for Happening {
             Self::Step(index) => write!(f, "step {}", index + 1),
             Self::NodeStarted => f.write_str("the node starts"),
             Self::NodeStopped => f.write_str("the node dies"),
+            Self::StoreDamaged => f.write_str("its store is damaged"),
             Self::StateGarbled => f.write_str("its state is garbled"),
             Self::KeeperStarted => f.write_str("a keeper starts"),
             Self::KeeperStopped(how) => write!(f, "the keeper {how}"),

@@ -6,8 +6,8 @@ use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::{fs, thread};
 
 use crate::process::output_of;
@@ -24,6 +24,7 @@ pub struct Docker {
     /// For `--container-socket`.
     pub socket: String,
     sandbox: PathBuf,
+    derived: Mutex<Vec<String>>,
     hangs: Arc<AtomicBool>,
 }
 
@@ -37,12 +38,31 @@ impl Docker {
             socket: socket.to_str().unwrap().to_owned(),
             sandbox: sandbox.path(""),
             hangs: Arc::default(),
+            derived: Mutex::default(),
         };
         import(&root, &docker.image, ENGINE);
         docker.run(&["network", "create", &docker.network]);
         let (listener, hangs) = (UnixListener::bind(socket).unwrap(), docker.hangs.clone());
         thread::spawn(move || listener.incoming().flatten().for_each(|node| relay(node, &hangs)));
         docker
+    }
+
+    /// Makes another image of the test's own, with these lines of a Dockerfile. It has the user `app`,
+    /// who is 70:71 and owns `/data`, in which there is a file `seed`.
+    pub fn image_with(&self, lines: &[&str]) -> String {
+        let mut derived = self.derived.lock().unwrap();
+        let image = format!("localhost/{}-{}", self.image, derived.len());
+        let build = "cd $0/image && mkdir -p etc data && ln -sf users etc/passwd
+            printf 'root:x:0:0::/:/bin/sh\napp:x:70:71::/:/bin/sh\n' > etc/users
+            echo fresh > data/seed && chown -R 70:71 data && image=$1 && shift
+            tar c . | docker import - $image-base
+            printf '%s\n' \"FROM $image-base\" \"$@\" | docker build -qt $image -
+            docker rmi $image-base";
+        output_of(
+            Command::new("sh").args(["-ec", build]).arg(&self.sandbox).arg(&image).args(lines),
+        );
+        derived.push(image.clone());
+        image
     }
 
     /// While it hangs, the socket takes connections and passes nothing on.
@@ -71,6 +91,9 @@ impl Drop for Docker {
         let of_image = self.run(&["ps", "-aq", "--filter", &format!("ancestor={}", self.image)]);
         for container in self.containers().iter().map(String::as_str).chain(of_image.lines()) {
             docker(&["rm", "--force", container]);
+        }
+        for image in self.derived.get_mut().into_iter().flatten() {
+            docker(&["rmi", "--force", image]);
         }
         docker(&["network", "rm", &self.network]);
         let id = self.run(&["images", "--quiet", &self.image]);

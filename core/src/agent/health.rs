@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::site::Site;
-use crate::model::spec::{Check, Health, Hook, Ocf, OcfState, Resource};
+use crate::model::spec::{Check, DriverKind, Health, Hook, Ocf, OcfState, Resource};
 use crate::model::{Exit, Instant, Part, backoff, cut};
 use crate::wire::{Effect, Probe, ProbeId};
 
@@ -46,7 +46,9 @@ impl Checker {
             self.running = None;
             self.count(result, health, site.host.now);
         }
-        if self.running.is_none() && site.reached(self.next) && begin(index, resource, health, site)
+        if self.running.is_none()
+            && site.reached(self.next)
+            && begin(index, resource, health, self.passed, site)
         {
             self.running = Some(site.host.now);
             self.promoted = promotion(index, site);
@@ -109,7 +111,24 @@ fn promotion(index: u8, site: &Site) -> Option<bool> {
     (!site.trees.all().any(|(id, _)| changes(id.part))).then_some(tree.fenced)
 }
 
-fn begin(index: u8, resource: &Resource, health: &Health, site: &mut Site) -> bool {
+/// The processes whose trees have every socket of the instance. There are none if a script, an
+/// engine or what was taken over may have one.
+fn owners(site: &Site) -> Vec<u32> {
+    let listens_elsewhere = |resource: &Resource| {
+        matches!(resource.kind(), DriverKind::Script | DriverKind::Container)
+            || resource.standby.is_some() != site.subject.revision.standby
+    };
+    if site.subject.found.is_some() || site.template().resources.iter().any(listens_elsewhere) {
+        return Vec::new();
+    }
+    let processes = site.trees.of(site.subject.epoch).filter(|(id, _)| {
+        let resources = &site.template().resources;
+        matches!(id.part, Part::Resource(at) if resources[usize::from(at)].kind() == DriverKind::Process)
+    });
+    processes.filter_map(|(_, tree)| tree.pid).collect()
+}
+
+fn begin(index: u8, resource: &Resource, health: &Health, passed: bool, site: &mut Site) -> bool {
     let (port, path) = match &health.check {
         Check::Command(command) => return site.run(Part::Check(index), Some(resource), command),
         Check::Http { port, path } => (port, Some(path.clone())),
@@ -117,7 +136,18 @@ fn begin(index: u8, resource: &Resource, health: &Health, site: &mut Site) -> bo
     };
     let id = ProbeId { epoch: site.subject.epoch, resource: index, sent: site.host.now };
     let proxied = site.template().container_of_port(port).is_some();
+    let has_traffic = site.subject.revision.spec.routes.get(port).is_some_and(|it| !it.is_idle());
+    let ip = (has_traffic && site.subject.declared).then_some(site.host.profile.data_ip);
+    let owners = if passed || !site.subject.declared { Vec::new() } else { owners(site) };
     let port = site.port(port).expect("a grant has each of its ports");
-    site.out.effect(Effect::Probe(Probe { id, port, path, proxied, timeout: health.timeout }));
+    site.out.effect(Effect::Probe(Probe {
+        id,
+        ip,
+        port,
+        owners,
+        path,
+        proxied,
+        timeout: health.timeout,
+    }));
     true
 }

@@ -2,6 +2,7 @@
 //! variables, mounts and ports.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use super::site::{Runnable, Site};
@@ -16,7 +17,7 @@ pub(super) const SIGTERM: i32 = 15;
 impl Site<'_, '_> {
     pub(super) fn launch(&self, part: Part, resource: Option<&Resource>, driver: Driver) -> Launch {
         let (subject, template) = (self.subject, self.template());
-        let Context { user, working_dir, env: own_env, mounts, .. } =
+        let Context { user, working_dir, env: own_env, .. } =
             resource.map(|resource| resource.context.clone()).unwrap_or_default();
         let place = resource.map_or(Enclosure::Apart, |resource| self.place(part, resource));
         let is_resource = matches!(part, Part::Resource(_));
@@ -25,6 +26,7 @@ impl Site<'_, '_> {
         let mut env = template.env.clone();
         env.extend(own_env);
         env.extend(self.variables());
+        env.extend(self.volume_variables(resource, place));
         env.extend(
             forwards.iter().map(|(name, one)| (variable("PORT", name), one.inside.to_string())),
         );
@@ -33,8 +35,13 @@ impl Site<'_, '_> {
         // mean nothing there.
         let foreign = place == Enclosure::Machine
             && resource.is_some_and(|one| one.kind() == DriverKind::Container);
-        let mounts = mounts.iter().filter(|_| !foreign);
-        let mut binds: Vec<_> = mounts.filter_map(|mount| self.bind(mount)).collect();
+        let mounts = resource.filter(|_| !foreign).map(|it| template.mounts_of(it));
+        let mut binds = Vec::from_iter(mounts.iter().flatten().filter_map(|it| self.bind(it)));
+        let is_apart = place == Enclosure::Apart && part != Part::MachineAction;
+        if is_apart && matches!(driver, Driver::Process { .. }) && !self.host.profile.weakly_fenced
+        {
+            binds.extend(self.volumes_in_place());
+        }
         if let Driver::Volume { name } = &driver {
             let source = MountSource::Volume { name: name.clone(), subpath: None };
             binds.extend(self.bind(&Mount { source, path: String::new(), read_only: false }));
@@ -121,12 +128,60 @@ impl Site<'_, '_> {
         };
         let forwards = container.ports.iter().filter_map(|(name, published)| {
             let (outside, udp) = (self.port(name)?, published.udp);
+            let is_private = self.subject.declared && self.template().ports.get(name)?.is_none();
+            let on = is_private.then(|| self.private_address());
             Some((
                 name.clone(),
-                Forward { outside, inside: published.port.unwrap_or(outside), udp },
+                Forward { outside, inside: published.port.unwrap_or(outside), udp, on },
             ))
         });
         forwards.collect()
+    }
+
+    /// Where a container's private port is. The data address itself may be a router's.
+    fn private_address(&self) -> IpAddr {
+        match self.host.profile.data_ip {
+            ip if ip.is_loopback() => ip,
+            IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        }
+    }
+
+    /// The workload's volumes with their directories on the node, but for its image volume.
+    fn listed_volumes(&self) -> impl Iterator<Item = (&Name, String)> {
+        let listed = self.subject.volumes.iter().filter(|(_, at)| at.image_paths.is_empty());
+        listed.filter_map(|(name, _)| Some((name, self.volume(name)?.path())))
+    }
+
+    /// A process sees nothing of its node's directory but what is mounted. So each of its volumes
+    /// is mounted where it is, which also keeps a reader from writing.
+    fn volumes_in_place(&self) -> impl Iterator<Item = Bind> {
+        self.listed_volumes().filter_map(|(name, path)| {
+            let source = MountSource::Volume { name: name.clone(), subpath: None };
+            self.bind(&Mount { source, path, read_only: false })
+        })
+    }
+
+    /// Where the command finds each volume. In a container that is where the whole of it is mounted.
+    fn volume_variables(
+        &self,
+        resource: Option<&Resource>,
+        place: Enclosure,
+    ) -> Vec<(String, String)> {
+        let host = resource.and_then(|it| self.template().resource(it.context.inside.as_ref()?));
+        let container = host.or(resource).filter(|it| it.kind() == DriverKind::Container);
+        let Some(container) = container.filter(|_| place != Enclosure::Machine) else {
+            return self
+                .listed_volumes()
+                .map(|(name, path)| (variable("VOLUME", name), path))
+                .collect();
+        };
+        let mounts = self.template().mounts_of(container).into_iter();
+        let whole = mounts.filter_map(|Mount { source, path, .. }| match source {
+            MountSource::Volume { name, subpath: None } => Some((variable("VOLUME", &name), path)),
+            MountSource::Volume { .. } | MountSource::Host(_) => None,
+        });
+        whole.collect()
     }
 
     fn bind(&self, Mount { source, path, read_only }: &Mount) -> Option<Bind> {
@@ -141,7 +196,7 @@ impl Site<'_, '_> {
     }
 
     fn variables(&self) -> Vec<(String, String)> {
-        let Runnable { revision, slot, gpus, ports, errand, volumes, .. } = self.subject;
+        let Runnable { revision, slot, gpus, ports, errand, .. } = self.subject;
         let mut own = vec![
             ("BERTH_NODE", self.host.name.to_string()),
             ("BERTH_NAMESPACE", revision.namespace.to_string()),
@@ -164,12 +219,9 @@ impl Site<'_, '_> {
         }
         let ports = self.template().ports.keys().zip(ports);
         let ports = ports.map(|(name, port)| (variable("PORT", name), port.to_string()));
-        let volumes = volumes.keys();
-        let volumes =
-            volumes.filter_map(|name| Some((variable("VOLUME", name), self.volume(name)?.path())));
         let own = own.into_iter().map(|(name, value)| (name.to_owned(), value));
         let errand = errand.into_iter().flat_map(|(_, env)| env.clone());
-        own.chain(ports).chain(volumes).chain(errand).collect()
+        own.chain(ports).chain(errand).collect()
     }
 
     fn variables_of(&self, part: Part, resource: &Resource) -> Vec<(String, String)> {

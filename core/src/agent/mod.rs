@@ -7,6 +7,7 @@ mod assignments;
 mod census;
 mod certificate;
 mod contacts;
+mod declared;
 mod eraser;
 mod errand;
 mod grip;
@@ -29,13 +30,13 @@ use std::sync::Arc;
 
 use rand::RngCore;
 
-use crate::format::digest;
+use crate::format::{Level, digest};
 use crate::keeper::Notice;
-use crate::model::spec::DriverKind;
+use crate::model::spec::{Declarations, DriverKind};
 use crate::model::{
-    Directory, Epoch, FullName, Instant, LeaseId, Load, LogEvent, Mark, NodeId, NodeName, Now,
-    Part, Profile, RENEW_INTERVAL, Renewed, Signed, Validity, Version, VolumeId, earliest,
-    with_drift,
+    Directory, Epoch, FullName, Instant, LeaseId, Load, LogEvent, Mark, MemberAddresses, NodeId,
+    NodeName, Now, Part, Profile, RENEW_INTERVAL, Renewed, Signed, Validity, Version, VolumeId,
+    earliest, with_drift,
 };
 use crate::state::backfill::Census;
 use crate::state::kill_margin;
@@ -82,6 +83,8 @@ pub(crate) struct Agent {
     router: Router,
     usage: Traffic,
     eraser: Eraser,
+    /// The version of the members' addresses that the shell has.
+    admitted: Version,
     /// Whether the last pass had fresh assignments, and the lease under which it ran.
     footing: (bool, Option<LeaseId>),
 
@@ -115,6 +118,7 @@ impl Agent {
             usage: Traffic::default(),
             router: Router::new(config.profile.ingress.https.is_some()),
             eraser: Eraser::default(),
+            admitted: Version(0),
             footing: (false, None),
 
             next_heartbeat: now,
@@ -140,6 +144,11 @@ impl Agent {
                 self.router.deliver(secret, stamp, sealed, now)
             }
             ToAgent::Endpoints(name, endpoints) => out.effect(Effect::Endpoints(name, endpoints)),
+            ToAgent::Addresses(MemberAddresses { version, ips }) if version > self.admitted => {
+                self.admitted = version;
+                out.effect(Effect::Admit(ips));
+            }
+            ToAgent::Addresses(_) => {}
             ToAgent::Certificate(certificate) => out.effect(Effect::Certificate(certificate)),
         }
     }
@@ -216,8 +225,15 @@ impl Agent {
         self.tenure = Tenure::Detached;
     }
 
-    pub fn prepared(&mut self, epoch: Epoch, result: Result<Vec<u16>, String>) {
-        self.work.runner(epoch).preparation.finish(result);
+    pub fn prepared(
+        &mut self,
+        epoch: Epoch,
+        result: Result<Vec<u16>, String>,
+        declared: Option<Declarations>,
+    ) {
+        let runner = self.work.runner(epoch);
+        runner.declarer.learn(declared);
+        runner.preparation.finish(result);
     }
 
     pub fn probed(&mut self, id: ProbeId, result: Result<(), String>) {
@@ -270,6 +286,7 @@ impl Agent {
                 assignments: self.assignments.version,
                 directory: self.directory().version,
                 routes: self.router.table.version,
+                addresses: self.has_private_ports().then_some(self.admitted),
             };
             self.send(&ToServer::Heartbeat(heartbeat), out);
             self.ask_for_certificate(time, out);
@@ -333,6 +350,10 @@ impl Agent {
             return;
         };
         self.updated_at = Some(now);
+        // The proxies will need to reach the port as soon as its container is up.
+        if self.admitted == Version(0) && self.has_private_ports() {
+            self.next_heartbeat = now;
+        }
         self.work.touch(changed);
         if receipt != self.assignments.receipt.serial {
             self.router.heard_back(now);
@@ -379,6 +400,16 @@ impl Agent {
     fn summons(&self) -> Option<&Summons> {
         let all_assigned = || self.work.trees.all().all(|(id, _)| self.assignments.has(id.epoch));
         self.assignments.summons.as_ref().filter(|_| all_assigned())
+    }
+
+    fn level(&self) -> Level {
+        Level::at_most(self.directory().floor.min(self.profile.release.level))
+    }
+
+    fn has_private_ports(&self) -> bool {
+        let mut placements = self.assignments.placements.values();
+        self.level() > Level::One
+            && placements.any(|placement| placement.template().private_ports().next().is_some())
     }
 
     fn has_caught_up(&self) -> bool {
@@ -441,7 +472,8 @@ impl Agent {
         if let Some((summons, lease)) = self.summons().cloned().zip(lease) {
             self.census.poll(&summons, lease, now, out);
         }
-        let host = Host { name: &self.name, profile: &self.profile, lease, now };
+        let host =
+            Host { name: &self.name, profile: &self.profile, level: self.level(), lease, now };
         for items in self.work.reconcile(&self.assignments, host, out).chunks(MAX_REPORT_ITEMS) {
             self.send(&ToServer::Report(Report::Progress(items.to_vec())), out);
         }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use super::declared::image_volume;
 use super::site::Site;
+use crate::format::Level;
 use crate::model::{Instant, cut};
 use crate::wire::Effect;
 
@@ -16,6 +18,8 @@ pub(super) enum Preparation {
     /// The preparation has given a number to each of the template's ports.
     Done(Vec<u16>),
     Failed(String),
+    /// It is begun again once the cluster has made a volume for the data of its images.
+    AwaitsVolume,
 }
 
 impl Preparation {
@@ -37,7 +41,19 @@ impl Preparation {
             *self = match (missing, volumes.collect()) {
                 (Some(secret), _) => Self::Failed(format!("there is no secret {secret}")),
                 (None, Ok(volumes)) => {
-                    site.out.effect(Effect::Prepare { epoch, revision, volumes, secrets });
+                    let image_volume =
+                        image_volume(&revision, site.subject.slot, site.subject.volumes);
+                    // The floor is 2 if there is an image volume, whatever this node has heard.
+                    let declares = site.subject.errand.is_none()
+                        && (site.host.level > Level::One || image_volume.is_some());
+                    site.out.effect(Effect::Prepare {
+                        epoch,
+                        revision,
+                        volumes,
+                        secrets,
+                        declares,
+                        image_volume,
+                    });
                     Self::Since(site.host.now)
                 }
                 (None, Err(pool)) => {
@@ -49,7 +65,7 @@ impl Preparation {
             *self = Self::Failed(format!("it was not ready after {PREPARE_TIMEOUT:?}"));
         }
         match self {
-            Self::NotBegun | Self::Since(_) => None,
+            Self::NotBegun | Self::Since(_) | Self::AwaitsVolume => None,
             Self::Done(ports) => Some(Ok(ports)),
             Self::Failed(reason) => Some(Err(reason)),
         }

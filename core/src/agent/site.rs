@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::resource::Duty;
 use super::role::Partner;
 use super::trees::Trees;
+use crate::format::Level;
 use crate::keeper::{Launch, Limits};
 use crate::model::spec::{Driver, Resource, Template};
 use crate::model::{
@@ -24,6 +25,8 @@ pub(super) type SealedSecrets = BTreeMap<Name, Sealed>;
 pub(super) struct Host<'a> {
     pub name: &'a NodeName,
     pub profile: &'a Profile,
+    /// The level of the version floor.
+    pub level: Level,
     /// Without a lease nothing starts, and nothing is reported.
     pub lease: Option<LeaseId>,
     pub now: Instant,
@@ -47,6 +50,8 @@ pub(super) struct Runnable<'a> {
     pub found: Option<&'a Founds>,
     /// False while the placement is only a hold.
     pub granted: bool,
+    /// False for what level 1 prepared, which runs on by the defaults of its time.
+    pub declared: bool,
     /// The grant that an errand serves, and the errand's own variables.
     pub errand: Option<(Option<Epoch>, &'a BTreeMap<String, String>)>,
 }

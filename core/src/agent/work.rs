@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::address::AddressRunner;
 use super::assignments::Assignments;
+use super::declared::Declarer;
 use super::errand::ErrandRunner;
 use super::instance::InstanceRunner;
 use super::preparation::Preparation;
@@ -13,11 +14,12 @@ use super::role::Partner;
 use super::site::{Host, Runnable, SealedSecrets, Site};
 use super::trees::{KnownTree, Trees};
 use super::view::Company;
+use crate::format::Level;
 use crate::keeper::Order;
-use crate::model::spec::{Hook, Resource};
+use crate::model::spec::{DataPath, Hook, Resource};
 use crate::model::{Epoch, GpuSet, Instant, Part, TreeId, WorkloadId, backoff, earliest};
 use crate::state::{Errand, Placement, Progress, Purpose, Revision};
-use crate::wire::{Effect, Outbox};
+use crate::wire::{Effect, Locations, Outbox};
 
 pub(super) const REPORT_INTERVAL: Duration = Duration::from_millis(400);
 const MAX_REPORT_INTERVAL: Duration = Duration::from_millis(1600);
@@ -38,6 +40,7 @@ pub(super) struct Work {
 #[derive(Default)]
 pub(super) struct Runner {
     pub preparation: Preparation,
+    pub declarer: Declarer,
     pub instance: InstanceRunner,
     errand: ErrandRunner,
     address: AddressRunner,
@@ -194,6 +197,12 @@ impl Work {
         host: Host,
         out: &mut Outbox,
     ) -> (Option<Progress>, Option<Instant>) {
+        let volumes = assignments.volumes_of(placement.epoch);
+        if let Some(paths) = self.await_declarations(runner, placement, volumes, host) {
+            return (Some(Progress::KeepsData(paths)), None);
+        }
+        let filled = runner.declarer.fill_in(placement, volumes);
+        let placement = filled.as_ref().unwrap_or(placement);
         let company = self.company(placement, assignments);
         let Placement { epoch, slot, gpus, ref revision, ref ports, .. } = *placement;
         let subject = Runnable {
@@ -204,11 +213,12 @@ impl Work {
             gpus,
             ports,
             overlay: &placement.overlay,
-            volumes: assignments.volumes_of(epoch),
+            volumes,
             secrets: runner.secrets.as_ref(),
             partners: &company.partners,
             found: placement.found.as_deref(),
             granted: !placement.is_reserved(),
+            declared: runner.declarer.is_known(),
             errand: None,
         };
         let mut site = Site { host, subject, trees: &mut self.trees, out, wake: None };
@@ -216,6 +226,40 @@ impl Work {
             runner.instance.reconcile(placement, &company, &mut runner.preparation, &mut site),
             site.wake,
         )
+    }
+
+    /// Sees to it that nothing starts before its declarations are known and its images' data has a
+    /// volume. Returns the paths that still need one.
+    fn await_declarations(
+        &self,
+        runner: &mut Runner,
+        placement: &Placement,
+        volumes: &Locations,
+        host: Host,
+    ) -> Option<BTreeSet<DataPath>> {
+        let (epoch, revision) = (placement.epoch, &placement.revision);
+        let mut resources = (0..).zip(&placement.template().resources);
+        let is_to_start = (placement.is_reserved() || placement.is_granted())
+            && placement.found.is_none()
+            && resources.any(|(index, resource): (u8, &Resource)| {
+                let runs = resource.is_started() && resource.standby.is_some() == revision.standby;
+                let tree = TreeId { epoch, part: Part::Resource(index) };
+                runs && resource.declares() && self.trees.get(tree).is_none()
+            });
+        let unkept = is_to_start.then(|| runner.declarer.unkept(revision, volumes)).flatten();
+        let is_unknown = is_to_start && host.level > Level::One && !runner.declarer.is_known();
+        match (&runner.preparation, &unkept) {
+            (Preparation::Done(_) | Preparation::AwaitsVolume, Some(_)) => {
+                runner.preparation = Preparation::AwaitsVolume;
+                return unkept;
+            }
+            (Preparation::AwaitsVolume, None) => runner.preparation = Preparation::NotBegun,
+            (Preparation::Done(_), None) if is_unknown => {
+                runner.preparation = Preparation::NotBegun
+            }
+            _ => {}
+        }
+        None
     }
 
     fn run(
@@ -247,6 +291,7 @@ impl Work {
             partners: &company.partners,
             found: None,
             granted: true,
+            declared: false,
             errand: Some((instance, env)),
         };
         let wanted = !errand.called_off

@@ -11,6 +11,7 @@ use std::time::Duration;
 use raft::eraftpb::{Message, MessageType};
 use serde::{Deserialize, Serialize};
 
+use super::transfer::TransferId;
 use super::{Consensus, Machine, Output, SnapshotJob};
 use crate::format::Level;
 use crate::model::{Instant, LogEvent, Mark, NodeId, RaftRole};
@@ -31,6 +32,10 @@ pub(crate) enum Comparison {
     },
     /// The sender was outvoted, and asks the leader for a snapshot.
     Mend,
+    /// The sender has no store. The number is for the answer to repeat.
+    Lost(u64),
+    /// A snapshot of this term, at this index or later, has all that the receiver has forgotten.
+    Promised(u64, TransferId),
 }
 
 /// What the comparisons have shown of this server's state.
@@ -42,6 +47,8 @@ pub(super) enum Soundness {
     Disputed,
     /// A majority of the voters agrees on another.
     Outvoted,
+    /// The server has no store, and so no state.
+    Lost,
 }
 
 pub(super) struct Comparer {
@@ -92,6 +99,10 @@ impl<M: Machine> Consensus<M> {
             }
             Comparison::Mend if self.may_decide() => self.snapshots.send_to(from),
             Comparison::Mend => {}
+            Comparison::Lost(nonce) => self.hear_of_loss(from, nonce, out),
+            Comparison::Promised(nonce, least) => {
+                self.loss.iter_mut().for_each(|loss| loss.promise(nonce, least))
+            }
         }
     }
 
@@ -194,6 +205,7 @@ impl<M: Machine> Consensus<M> {
             Soundness::Trusted => LogEvent::StateTrusted,
             Soundness::Disputed => LogEvent::StateDisputed { index },
             Soundness::Outvoted => LogEvent::StateOutvoted { index },
+            Soundness::Lost => unreachable!("a server can only start so"),
         });
         if soundness == Soundness::Outvoted {
             self.drop_offer();

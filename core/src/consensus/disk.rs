@@ -50,6 +50,9 @@ pub struct Stored {
     /// The encoded state that the entries follow. It starts with its own format version.
     pub snapshot: Option<Bytes>,
     pub entries: BTreeMap<u64, LogEntry>,
+    /// The server had a store, which is damaged or gone. Its first write will have a snapshot from
+    /// the leader.
+    pub is_lost: bool,
 }
 
 /// One change to [`Stored`], which must be made whole or not at all. [`Stored::absorb`] defines
@@ -89,7 +92,7 @@ impl Stored {
     pub fn absorb(&mut self, mut write: Write) {
         self.hard_state = write.hard_state;
         if let Some((index, bytes)) = write.snapshot {
-            self.snapshot = Some(bytes);
+            (self.snapshot, self.is_lost) = (Some(bytes), false);
             self.entries = self.entries.split_off(&(index + 1));
         }
         if let Some(from) = write.truncate_from {

@@ -6,6 +6,7 @@ mod comparison;
 mod disk;
 mod handover;
 mod log;
+mod loss;
 mod machine;
 mod mend;
 mod snapshots;
@@ -36,6 +37,7 @@ use comparison::Comparer;
 use disk::Disk;
 use handover::{DiskLag, Leaving};
 use log::Log;
+use loss::{Loss, Petitions};
 use snapshots::Snapshots;
 use ticker::{Ticker, config};
 
@@ -84,6 +86,9 @@ pub(crate) struct Consensus<M: Machine> {
     comparer: Comparer,
     /// The leader's snapshot for this server, which was outvoted, until the log has reached it.
     remedy: Option<(M, Bytes)>,
+    /// This is set while the server has no store.
+    loss: Option<Loss>,
+    petitions: Petitions,
     /// This is set at an entry that this binary cannot read. Nothing is applied past that entry.
     unreadable: bool,
     /// The level of this server's own release. The server reads and writes nothing of a later one.
@@ -160,7 +165,7 @@ impl<M: Machine> Consensus<M> {
         };
         let logger = slog::Logger::root(slog::Discard, slog::o!());
         let snapshot_bytes = stored.snapshot.map_or(0, |bytes| bytes.len());
-        Ok(Self {
+        let mut consensus = Self {
             raw: RawNode::new(&config, log, &logger).expect("the configuration is valid"),
             state,
             foreseen: VecDeque::new(),
@@ -170,13 +175,19 @@ impl<M: Machine> Consensus<M> {
             incoming: None,
             comparer: Comparer::new(now),
             remedy: None,
+            loss: None,
+            petitions: Petitions::new(),
             unreadable: false,
             level,
             last_read_round: 0,
             disk_lag: None,
             leaving: Leaving::No,
             heard: BTreeMap::new(),
-        })
+        };
+        if stored.is_lost {
+            consensus.begin_without_store(Loss::new(rng.next_u64(), now));
+        }
+        Ok(consensus)
     }
 
     pub fn state(&self) -> &M {
@@ -272,6 +283,9 @@ impl<M: Machine> Consensus<M> {
         now: Instant,
         out: &mut impl Output<Machine = M>,
     ) {
+        if self.loss.is_some() {
+            return;
+        }
         let raft = &self.raw.raft;
         let Some(message) = message.into_raft(
             from,
@@ -285,6 +299,10 @@ impl<M: Machine> Consensus<M> {
             return out.event(LogEvent::Ignored { from, what: what.to_owned() });
         };
         self.heard.insert(from, now);
+        self.petitions.remove(&from);
+        if message.msg_type == MessageType::MsgHeartbeatResponse && message.term == self.term() {
+            self.note_follower(from, &message.context);
+        }
         if message.msg_type == MessageType::MsgRequestPreVote {
             self.take_over_if_disputed();
         }
@@ -341,6 +359,7 @@ impl<M: Machine> Consensus<M> {
             }
             self.take_ready(&mut advanced, out);
         }
+        advanced.reads.retain(|&(round, _)| !self.confirm_petition(round));
         advanced.replaced |= self.mend(out);
         self.poll_snapshots(now, out);
         self.disk.flush(now, out);
@@ -354,6 +373,7 @@ impl<M: Machine> Consensus<M> {
         earliest([
             tick.flatten(),
             handover,
+            self.loss.as_ref().map(Loss::deadline),
             self.leaving.deadline(),
             self.disk.next_deadline(),
             self.snapshots.next_deadline(),

@@ -153,7 +153,9 @@ impl<M: Machine> Consensus<M> {
         if chunk.id.index <= self.raw.raft.raft_log.committed && !needs_remedy {
             return out.chunk_ack(from, ChunkAck::Installed(chunk.id));
         }
-        if chunk.id.term < self.term() {
+        if chunk.id.term < self.term()
+            || self.loss.as_ref().is_some_and(|it| !it.is_covered_by(chunk.id))
+        {
             return;
         }
         let receiver = self.snapshots.receiver.take().filter(|receiver| receiver.id >= chunk.id);
@@ -199,7 +201,11 @@ impl<M: Machine> Consensus<M> {
         write.snapshot = Some((index, bytes));
         write.truncate_from = Some(index + 1);
         self.state = state;
-        out.mark(Mark::SnapshotInstalled);
+        out.mark(if self.loss.take().is_some() {
+            Mark::StoreMended
+        } else {
+            Mark::SnapshotInstalled
+        });
         self.trust_new_state(out);
     }
 

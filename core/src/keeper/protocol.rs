@@ -156,6 +156,9 @@ pub struct Forward {
     pub outside: u16,
     pub inside: u16,
     pub udp: bool,
+    /// The node's address that it is on, which may be the unspecified one of a family. `None` means
+    /// every address.
+    pub on: Option<std::net::IpAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,6 @@
 use super::Planner;
 use super::placement::{plan_giveback, plan_group, plan_revision, plan_switch};
 use super::reservation::plan_reservation;
-use super::revise::{rolled_back, scaled};
 use crate::model::refusal::Refusal;
 use crate::model::spec::Group;
 use crate::rules::access::AccessCommand;
@@ -17,6 +16,7 @@ use crate::rules::reservation::ReservationCommand;
 use crate::rules::secret::SecretCommand;
 use crate::rules::volume::VolumeCommand;
 use crate::rules::workload::{Terms, WorkloadCommand};
+use crate::rules::workload::{rolled_back, scaled};
 use crate::rules::{backfill, volume, workload};
 use crate::state::{Cause, State};
 use crate::wire::Change;

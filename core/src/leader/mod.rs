@@ -12,7 +12,6 @@ mod monitor;
 mod office;
 mod placement;
 mod reservation;
-mod revise;
 mod rounds;
 mod steward;
 mod voters;

@@ -51,12 +51,12 @@ pub(crate) use limits::{
 pub use name::{FullName, InvalidName, MAX_NAME_BYTES, Name, NodeName};
 pub use node::{
     Certification, Directory, FenceAgent, InvalidOverlay, Listeners, Load, MAX_OVERCOMMIT_PERCENT,
-    MAX_PROFILE_BYTES, Overcommit, Overlay, Peer, Profile, RaftRole, Release, Roles, Validity,
-    Vitals, slice_of,
+    MAX_PROFILE_BYTES, MemberAddresses, Overcommit, Overlay, Peer, Profile, RaftRole, Release,
+    Roles, Validity, Vitals, slice_of,
 };
 pub(crate) use node::{FENCE_TIMEOUT, SLICE_PREFIX};
 pub(crate) use pool::MAX_SHARED_POOLS;
-pub use pool::{Pool, PoolEdit, PoolKey};
+pub use pool::{LOCAL_POOL, Pool, PoolEdit, PoolKey};
 pub(crate) use quota::MAX_QUOTA_ENTRIES;
 pub use quota::{Quota, QuotaKind, Usage};
 pub use rights::{Rights, Role, TokenHash};

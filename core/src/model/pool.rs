@@ -7,6 +7,8 @@ use super::refusal::VolumeRefusal;
 use super::spec::is_plain_path;
 use super::{ByteCount, Name, NodeId};
 
+/// Every node has a pool of this name, unless it cannot keep one apart from its others.
+pub const LOCAL_POOL: &str = "local";
 pub(crate) const MAX_SHARED_POOLS: usize = 1000;
 pub(super) const MAX_PATH_BYTES: usize = 1024;
 

@@ -86,6 +86,7 @@ pub enum Mark {
     StartRolledBack,
     StateMended,
     StopAwaitedWithdrawal,
+    StoreMended,
     TakeoverVetoed,
     TreeAdopted,
     VoterDemoted,

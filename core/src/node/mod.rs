@@ -117,7 +117,9 @@ impl Node {
             (Input::Peer { from, message }, _) => self.receive(from, message.body, now, out),
             (Input::Keeper(notice), _) => self.agent.notice(notice, at, &mut self.rng, out),
             (Input::KeeperGone, _) => self.agent.keeper_gone(),
-            (Input::Prepared { epoch, result }, _) => self.agent.prepared(epoch, result),
+            (Input::Prepared { epoch, result, declared }, _) => {
+                self.agent.prepared(epoch, result, declared)
+            }
             (Input::Erased { id, result }, _) => self.agent.erased(id, result, at, out),
             (Input::Engine { answers }, _) => self.agent.set_engine(answers),
             (Input::Census(census), _) => self.agent.took_census(census, at, out),
@@ -200,6 +202,8 @@ impl Node {
 
     fn poll(&mut self, now: Now, out: &mut Outbox) {
         if let Some(server) = &mut self.server {
+            let servers = self.agent.directory().servers.keys().copied();
+            server.consensus.ask_for_a_store(servers, now.monotonic, out);
             server.poll(now, out);
             let state = server.consensus.state();
             if server.consensus.serves()

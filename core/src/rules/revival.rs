@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use super::keys::{KeyDone, KeyJob};
 use super::membership::Newcomer;
-use super::{access, backfill, errand, keys, membership, monitor, routing, snapshot, workload};
+use super::{
+    access, backfill, errand, keys, membership, monitor, routing, snapshot, volume, workload,
+};
 use crate::consensus::{StoreError, Stored, Write};
 use crate::model::refusal::MembershipRefusal;
 use crate::model::{
@@ -61,6 +63,7 @@ impl Revival {
         }
         let id = membership::add_member(&mut state, server, RaftRole::Voter)?;
         workload::relist(&mut state, &server.name, &mut Changes::default());
+        volume::return_copies(&mut state, id, &mut Changes::default());
         Ok(Self::of(state, id))
     }
 
@@ -113,6 +116,7 @@ fn reincarnate(state: &mut State, survivor: Option<NodeId>, admin_token: TokenHa
     head.last_node = (millis / 1000).max(head.last_node + LEAST_LEAP_OF_NODES);
     (head.term, head.wall, head.journal_begins_after) = (head.term + 1, now, head.version);
     membership::revise_directory(state);
+    membership::revise_addresses(state);
     // A join token may have been used since the snapshot. So may an erasure have been done, and its
     // directory taken by a new volume.
     (state.join_tokens, state.journal) = Default::default();

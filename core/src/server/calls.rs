@@ -180,10 +180,12 @@ impl Call {
         }
         // A change that the floor does not allow cannot even be sent to the leader. The floor that
         // this server knows may be behind, so it is refused only once a read has confirmed that.
-        let too_new = match &self.request {
-            Request::Change { change, .. } if !self.forwarded => state.level().admit(change).err(),
+        let fitted = match &self.request {
+            Request::Change { change, .. } => Some(change.fitted_to(state.level())),
             _ => None,
         };
+        let unsent = fitted.as_deref().filter(|_| !self.forwarded);
+        let too_new = unsent.and_then(|change| state.level().admit(change).err());
         if let Some(too_new) = too_new.filter(|_| allowed && up_to_date) {
             return Some(Reply::Changed { result: Err(too_new.into()), state: copy() });
         }
@@ -207,14 +209,8 @@ impl Call {
         }
 
         let leader = view.leader?;
-        let change = match (&self.request, self.origin) {
-            (Request::Change { change, .. }, Some(origin))
-                if (allowed && too_new.is_none()) || self.forwarded =>
-            {
-                Some((origin, change))
-            }
-            _ => None,
-        };
+        let may_send = (allowed && too_new.is_none()) || self.forwarded;
+        let change = self.origin.zip(fitted).filter(|_| may_send);
         let first_forward = change.is_some() && !self.forwarded;
         if first_forward || self.sent.is_none_or(|(to, at)| to != leader || at <= now) {
             self.sent = Some((leader, now + RESEND_INTERVAL));
@@ -222,7 +218,7 @@ impl Call {
             match change {
                 Some((origin, change)) => out.send(
                     leader.0,
-                    Body::ToLeader(ToLeader::Change(origin, self.credential, change.clone())),
+                    Body::ToLeader(ToLeader::Change(origin, self.credential, change.into_owned())),
                 ),
                 None if allowed && matches!(self.request, Request::Vitals) => {
                     out.send(leader.0, Body::ToLeader(ToLeader::Vitals(ticket)))

@@ -76,7 +76,8 @@ pub(crate) use reservations::Hold;
 pub use reservations::{Lifetime, Reservation, Reservations};
 pub use secrets::{MAX_SECRET_BYTES, Secret, SecretVersion, Secrets};
 pub use volumes::{
-    Attachment, Location, NewVolume, PoolChoice, Volume, VolumeDirectory, VolumeKind, Volumes,
+    Attachment, ImageData, Location, NewVolume, PoolChoice, Volume, VolumeDirectory, VolumeKind,
+    Volumes,
 };
 #[cfg(test)]
 pub(crate) use workloads::MAX_REVISIONS;
@@ -155,6 +156,8 @@ pub(crate) struct Head {
     pub last_reservation: u64,
     pub last_epoch: u64,
     pub last_orchestration: u64,
+    /// The last entry that changed which addresses the members have.
+    pub addresses_version: Version,
 }
 
 impl State {

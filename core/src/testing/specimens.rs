@@ -43,6 +43,7 @@ impl Message {
             ("routes", Body::ToAgent(ToAgent::Routes(zero()))),
             ("route_secret", Body::ToAgent(ToAgent::RouteSecret(name.clone(), 0, zero()))),
             ("endpoints", Body::ToAgent(ToAgent::Endpoints(name, zero()))),
+            ("addresses", Body::ToAgent(ToAgent::Addresses(zero()))),
             ("vitals", Body::Vitals(zero(), zero())),
             ("comparison", Body::Comparison(zero())),
         ];

@@ -1,6 +1,7 @@
 //! All that passes between a node and its shell.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use super::{Body, Endpoints, Message, Reply, Request, RouteTable};
 use crate::consensus::{Chunk, ChunkAck, Comparison, Output, RaftMessage};
 use crate::consensus::{SnapshotJob, SnapshotResult, Write};
 use crate::keeper::{Notice, Order};
-use crate::model::spec::Search;
+use crate::model::spec::{Declarations, ImageVolume, Search};
 use crate::model::{
     CallId, Directory, Epoch, FenceAgent, FullName, Instant, LeaseId, Load, LogEvent, Mark, Name,
     NodeId, NodeName, Peer, Sealed, Seen, Signed, TokenHash, Validity, VolumeId, cut,
@@ -46,6 +47,9 @@ pub enum Input {
     Prepared {
         epoch: Epoch,
         result: Result<Vec<u16>, String>,
+        /// What was read of its images and agents, if that was asked for. A node that starts gives
+        /// this again for each epoch that it has not released.
+        declared: Option<Declarations>,
     },
     Probed {
         id: ProbeId,
@@ -112,7 +116,13 @@ pub enum Effect {
         volumes: BTreeMap<Name, VolumeDirectory>,
         /// The secrets are sealed to this node.
         secrets: BTreeMap<Name, Sealed>,
+        /// Whether to read what its images and agents declare, and to keep its private ports from
+        /// all but `Effect::Admit`'s addresses.
+        declares: bool,
+        image_volume: Option<ImageVolume>,
     },
+    /// Only these addresses, and the machine itself, may reach a container's private port.
+    Admit(BTreeSet<IpAddr>),
     /// The placement has ended: undo its preparation, finished or not.
     Release(Epoch),
     /// Remove a deleted volume's directory, and answer with `Input::Erased`.
@@ -153,7 +163,11 @@ pub enum Effect {
 #[derive(Clone, Debug)]
 pub struct Probe {
     pub id: ProbeId,
+    /// Where the proxies reach the port, if it has traffic. Otherwise it is reached on loopback.
+    pub ip: Option<IpAddr>,
     pub port: u16,
+    /// Unless this is empty, a socket counts only if one of these processes' trees has it.
+    pub owners: Vec<u32>,
     /// The path for an HTTP GET, which passes with a status from 200 to 399. With `None`, the probe
     /// only connects.
     pub path: Option<String>,
@@ -164,7 +178,7 @@ pub struct Probe {
     pub timeout: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default)]
 pub struct ProbeId {
     pub epoch: Epoch,
     /// An index into the template's resources.

@@ -10,8 +10,8 @@ use crate::consensus::{Chunk, ChunkAck, Comparison, RaftMessage};
 use crate::format::{Format, Level};
 use crate::model::spec::MAX_SPEC_BYTES;
 use crate::model::{
-    Acquire, Directory, Epoch, FullName, Name, NodeId, Profile, ReadTicket, Renewal, Renewed,
-    Sealed, Signed, TokenHash, Version, Vitals, VolumeId,
+    Acquire, Directory, Epoch, FullName, MemberAddresses, Name, NodeId, Profile, ReadTicket,
+    Renewal, Renewed, Sealed, Signed, TokenHash, Version, Vitals, VolumeId,
 };
 use crate::state::backfill::Census;
 use crate::state::routing::Receipt;
@@ -81,6 +81,8 @@ pub(crate) struct Heartbeat {
     pub assignments: Version,
     pub directory: Version,
     pub routes: Version,
+    /// The version that it has of the members' addresses, if it needs them.
+    pub addresses: Option<Version>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -126,6 +128,7 @@ pub(crate) enum ToAgent {
     /// A route's certificate, sealed to the node, with the number that changes with its value.
     RouteSecret(FullName, u64, Sealed),
     Endpoints(FullName, Endpoints),
+    Addresses(MemberAddresses),
 }
 
 /// What a message is for, to those who trace or filter traffic.

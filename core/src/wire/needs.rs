@@ -8,6 +8,7 @@ use crate::model::{FullName, Name, Rights, Role};
 use crate::rules::backfill::BackfillChange;
 use crate::rules::routing::RoutingChange;
 use crate::rules::secret;
+use crate::rules::workload::rolled_back;
 use crate::state::State;
 
 /// A request that changes nothing, but is authorised and audited as a change is.
@@ -39,16 +40,23 @@ impl Change {
             Self::Reserve(reserve) => of_group(&reserve.group),
             Self::Delete(name)
             | Self::RenewReservation { name, .. }
-            | Self::PromoteReservation(name)
             | Self::CancelReservation(name)
             | Self::Life(name, _)
             | Self::Giveback(name)
             | Self::Orchestrate(name, _)
             | Self::Scale(name, _)
-            | Self::Rollback(name, _)
             | Self::DeleteVolume(name)
             | Self::GrowVolume(name, _)
             | Self::DeleteSecret(name) => within(&name.namespace, false),
+            // These two declare a spec, as an apply does.
+            Self::PromoteReservation(name) => {
+                let held = state.reservations.iter().filter(|held| held.name == *name);
+                within(&name.namespace, held.flat_map(|it| &it.group.specs).any(Spec::runs_on_host))
+            }
+            Self::Rollback(name, to) => {
+                let group = rolled_back(state, &state.workload_name(name), *to);
+                group.map_or(within(&name.namespace, false), |(group, _)| of_group(&group))
+            }
             Self::Backfill(BackfillChange::Record(group)) => of_group(group),
             Self::Backfill(BackfillChange::Release(name)) => within(&name.namespace, true),
             Self::Backfill(BackfillChange::Step(_)) => cluster(Role::Admin, false),
@@ -64,9 +72,14 @@ impl Change {
             // A source names a directory of the pool, which may be another namespace's.
             Self::CreateVolume(volume) => within(&volume.name.namespace, volume.source.is_some()),
             // A secret in a variable or a file can decide what a program does, so setting it needs
-            // the rights of the workloads that use it.
+            // the rights of the workloads that use it, and of each revision that a rollback could
+            // bring back.
             Self::SetSecret(new) => {
-                let host = secret::users_of_secret(state, &new.name).any(Spec::runs_on_host);
+                let workloads = state.workloads.in_namespace(&new.name.namespace);
+                let earlier = workloads.flat_map(|it| it.revisions()).map(|it| &it.spec);
+                let earlier = earlier.filter(|it| it.secret_names().any(|it| *it == new.name.name));
+                let mut users = secret::users_of_secret(state, &new.name).chain(earlier);
+                let host = users.any(Spec::runs_on_host);
                 within(&new.name.namespace, host)
             }
             Self::Use(Use::Exec { workload, on_host }) => within(&workload.namespace, *on_host),

@@ -1,11 +1,13 @@
 //! What a client can ask of a server, and what it gets back.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Use;
+use crate::format::Level;
 use crate::format::{Format, digest};
 use crate::model::refusal::{AccessRefusal, Refusal};
 use crate::model::spec::Group;
@@ -147,6 +149,24 @@ impl Format for Change {
 }
 
 impl Change {
+    /// The change without what this level has no use for: see [`Group::fit_to`].
+    pub(crate) fn fitted_to(&self, level: Level) -> Cow<'_, Self> {
+        if level > Level::One {
+            return Cow::Borrowed(self);
+        }
+        let mut change = self.clone();
+        if let Self::Apply(group)
+        | Self::ApplyOrQueue(group)
+        | Self::Create(group)
+        | Self::ApplyIf(group, _)
+        | Self::Reserve(Reserve { group, .. })
+        | Self::Backfill(BackfillChange::Record(group)) = &mut change
+        {
+            group.fit_to(level);
+        }
+        Cow::Owned(change)
+    }
+
     /// A digest that is the same for every retry of the change.
     pub(crate) fn digest(&self) -> u64 {
         match self {

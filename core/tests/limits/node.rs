@@ -93,7 +93,11 @@ impl Alone {
                     Effect::Reply(call, reply) => _ = self.replies.insert(call, reply),
                     Effect::Keeper(order) => self.tell_keeper(keeper::Input::Order(order)),
                     Effect::Prepare { epoch, .. } if self.prepares => {
-                        self.inputs.push_back(Input::Prepared { epoch, result: Ok(Vec::new()) })
+                        self.inputs.push_back(Input::Prepared {
+                            epoch,
+                            result: Ok(Vec::new()),
+                            declared: None,
+                        })
                     }
                     _ => {}
                 }

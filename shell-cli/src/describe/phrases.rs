@@ -34,7 +34,15 @@ pub(crate) fn summary(workload: &Workload) -> String {
         Some(runs) => [job(runs), life(workload), None],
         None => [Some(count), stuck, life(workload)],
     };
-    printable(&format!("{name}: {}", joined(parts).unwrap_or_else(|| "it has not run".to_owned())))
+    let data = workload.image_volume.as_ref().map(|volume| match &volume.node {
+        Some(node) => format!(
+            "; its image keeps data, in the volume {}, so it stays on {node} unless that is `scratch`",
+            volume.name
+        ),
+        None => format!("; its image keeps data, in the volume {}", volume.name),
+    });
+    let state = joined(parts).unwrap_or_else(|| "it has not run".to_owned());
+    printable(&format!("{name}: {state}{}", data.unwrap_or_default()))
 }
 
 /// Says when a workload was stopped, or when it will expire.

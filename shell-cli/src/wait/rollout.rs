@@ -29,6 +29,7 @@ pub(crate) async fn follow(
     let outcomes = follow::follow(client, &ids, wait).await?;
     let names = applied.workloads.iter().map(|one| one.name.as_str()).collect();
     let mut now = look(client, &applied.namespace, &names).await?;
+    applied.workloads.iter().try_for_each(|one| check_job(one, now.get(&one.name)))?;
     let mut waits = true;
     for workload in now.values_mut() {
         // Whatever delays one workload's routes delays the others' too, so only one wait is made in
@@ -55,6 +56,20 @@ pub(crate) async fn follow(
     let workloads: Vec<_> = applied.workloads.iter().map(with_verdict).collect();
     let namespace = &applied.namespace;
     output::json(&json!({ "namespace": namespace, "workloads": workloads, "outcomes": outcomes }))
+}
+
+/// A file that is applied again does not run its job again, and so does not make good a failed run.
+fn check_job(applied: &AppliedWorkload, now: Option<&Workload>) -> Result<(), Failure> {
+    let job = now.and_then(|it| it.job.as_ref()).filter(|job| job.next_run_at.is_none());
+    let last = job.and_then(|job| job.runs.last()).filter(|run| run.due_at.is_none());
+    match last.filter(|run| applied.verdict == "unchanged" && run.state == "failed") {
+        Some(_) => {
+            let name = &applied.name;
+            let failure = Failure::failed("job_failed", format!("the last run of {name} failed"));
+            Err(failure.advise(format!("`berth start {name}` runs it again.")))
+        }
+        None => Ok(()),
+    }
 }
 
 pub(crate) fn announce(applied: &Applied, global: &Global) -> Result<(), Failure> {

@@ -26,6 +26,9 @@ pub struct Volume {
     pub labels: BTreeMap<String, String>,
     pub charges: Vec<Charge>,
     pub attachments: Vec<Attachment>,
+    /// The workloads that name it, or whose images keep their data in it.
+    #[serde(default)]
+    pub workloads: Vec<String>,
     #[schemars(extend("format" = "date-time"))]
     pub created_at: String,
 }
@@ -98,16 +101,23 @@ impl Volume {
             node: key.node.and_then(|node| node_name(state, node)),
             size_bytes: size.0,
         });
-        let attachments = state.volumes.attachments(volume.name()).filter_map(|attachment| {
+        let named = state.volumes.attachments(volume.name()).filter_map(|attachment| {
             let grant = state.instances.get(attachment.instance)?.placement(attachment.epoch)?;
-            Some(Attachment {
-                workload: grant.revision.spec.name.to_string(),
-                slot: plain_slot(attachment.instance.slot),
-                epoch: attachment.epoch.0,
-                node: node_name(state, grant.node),
-                read_only: attachment.read_only,
-            })
+            Some((grant, attachment.read_only))
         });
+        let owner = volume.workload().and_then(|name| state.workloads.named(&name));
+        let slots = owner.into_iter().flat_map(|owner| state.instances.of(owner.id));
+        let own = slots.flat_map(|(_, instance)| &instance.placements);
+        let own = own.filter(|grant| volume.nodes.contains(&grant.node)).map(|it| (it, false));
+        let attachments = named.chain(own).map(|(grant, read_only)| Attachment {
+            workload: grant.revision.spec.name.to_string(),
+            slot: plain_slot(grant.slot),
+            epoch: grant.epoch.0,
+            node: node_name(state, grant.node),
+            read_only,
+        });
+        let users = state.volumes.users(volume.name()).map(|(name, _)| name);
+        let workloads = users.chain(volume.image_data.as_ref().map(|data| &data.workload));
         Self {
             id: volume.id.0,
             namespace: volume.name().namespace.to_string(),
@@ -121,6 +131,7 @@ impl Volume {
             labels: volume.request.labels.clone(),
             charges: charges.collect(),
             attachments: attachments.collect(),
+            workloads: workloads.map(ToString::to_string).collect(),
             created_at: format_time(volume.created_at),
         }
     }

@@ -6,6 +6,7 @@ pub mod census;
 mod cgroup;
 pub mod engine;
 pub mod fence_agent;
+mod firewall;
 pub mod keeper;
 pub mod logs;
 pub mod machine;

@@ -1,10 +1,20 @@
-//! HTTP and TCP health checks. They reach only this machine's loopback, over IPv4 or else IPv6.
+//! HTTP and TCP health checks. They reach only this machine: the address that the proxies use, or
+//! else its loopback, over IPv4 or else IPv6.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
+use berth_base::blocking::on_thread;
+use berth_core::model::Found;
+use berth_core::wire::Probe;
+use procfs::ProcError;
+use procfs::net::TcpState;
+use procfs::process::{FDTarget, Process};
+use reqwest::header::HOST;
 use reqwest::redirect;
 use tokio::net::TcpStream;
+
+use crate::os::process::{descendants, parent_of};
 
 const PROXY_TIME: Duration = Duration::from_millis(250);
 
@@ -23,27 +33,31 @@ impl Prober {
         builder.build().map(Self)
     }
 
-    /// Checks a port by an HTTP GET if there is a path, and otherwise by connecting.
-    pub async fn probe(
-        &self,
-        port: u16,
-        path: Option<&str>,
-        proxied: bool,
-        timeout: Duration,
-    ) -> Result<(), String> {
+    pub async fn probe(&self, probe: Probe) -> Result<(), String> {
+        let Probe { ip, port, owners, path, proxied, timeout, .. } = probe;
+        // An address that is a router's says nothing of where the instance listens.
+        let ip = ip.filter(|&ip| std::net::UdpSocket::bind((ip, 0)).is_ok());
         let probe = async {
             match path {
-                Some(path) => self.get(port, path).await,
-                None if proxied => stays_open(connect(port).await?, port).await,
-                None => connect(port).await.map(drop),
+                Some(path) => self.get(ip, port, &path).await?,
+                None if proxied => stays_open(connect(ip, port).await?, port).await?,
+                None => drop(connect(ip, port).await?),
             }
+            let is_own = owners.is_empty() || on_thread(move || listens(&owners, port)).await;
+            is_own.then_some(()).ok_or_else(|| format!("another program listens on port {port}"))
         };
         let late = |_| Err(format!("no answer in {timeout:?}"));
-        tokio::time::timeout(timeout, probe).await.unwrap_or_else(late)
+        let result = tokio::time::timeout(timeout, probe).await.unwrap_or_else(late);
+        result.map_err(|cause| match ip {
+            Some(ip) => format!("{cause}, at {ip}, where its traffic comes"),
+            None => cause,
+        })
     }
 
-    async fn get(&self, port: u16, path: &str) -> Result<(), String> {
-        match self.0.get(format!("http://localhost:{port}{path}")).send().await {
+    async fn get(&self, ip: Option<IpAddr>, port: u16, path: &str) -> Result<(), String> {
+        let named = format!("localhost:{port}");
+        let host = ip.map_or(named.clone(), |ip| SocketAddr::new(ip, port).to_string());
+        match self.0.get(format!("http://{host}{path}")).header(HOST, named).send().await {
             Ok(response) if (200..400).contains(&response.status().as_u16()) => Ok(()),
             Ok(response) => {
                 Err(format!("GET {path} on port {port} answered {}", response.status()))
@@ -56,14 +70,34 @@ impl Prober {
     }
 }
 
-async fn connect(port: u16) -> Result<TcpStream, String> {
-    let [v4, v6] = loopback(port);
-    match TcpStream::connect(v4).await {
-        Ok(stream) => Ok(stream),
-        Err(error) => TcpStream::connect(v6)
-            .await
-            .map_err(|_| format!("cannot connect to port {port}: {error}")),
+async fn connect(ip: Option<IpAddr>, port: u16) -> Result<TcpStream, String> {
+    let addresses = ip.map_or(loopback(port).to_vec(), |ip| vec![(ip, port).into()]);
+    let mut first_error = None;
+    for address in addresses {
+        match TcpStream::connect(address).await {
+            Ok(stream) => return Ok(stream),
+            Err(error) => first_error.get_or_insert(error),
+        };
     }
+    Err(format!("cannot connect to port {port}: {}", first_error.expect("one was tried")))
+}
+
+/// Whether a process of the owners' trees has a socket that listens on the port. A process whose open
+/// files the node may not read is given the benefit of the doubt.
+fn listens(owners: &[u32], port: u16) -> bool {
+    let sockets = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
+    let listening =
+        sockets.filter(|it| it.state == TcpState::Listen && it.local_address.port() == port);
+    let inodes = Vec::from_iter(listening.map(|socket| socket.inode));
+    let trees = owners.iter().filter_map(|&pid| parent_of(pid)).flat_map(descendants);
+    trees.into_iter().any(|found| {
+        let Found::Process { pid, .. } = found else { return false };
+        match Process::new(pid as i32).and_then(|process| process.fd()) {
+            Ok(files) => (files.flatten())
+                .any(|file| matches!(file.target, FDTarget::Socket(it) if inodes.contains(&it))),
+            Err(error) => matches!(error, ProcError::PermissionDenied(_)),
+        }
+    })
 }
 
 /// Checks that the connection is not closed at once. An engine's proxy accepts every connection,
@@ -81,6 +115,7 @@ fn loopback(port: u16) -> [SocketAddr; 2] {
 
 #[cfg(test)]
 mod tests {
+    use berth_core::wire::ProbeId;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio::net::{TcpListener, TcpSocket};
 
@@ -89,7 +124,10 @@ mod tests {
     const PATIENCE: Duration = Duration::from_secs(60);
 
     async fn check(port: u16, path: Option<&str>, timeout: Duration) -> Result<(), String> {
-        Prober::new().unwrap().probe(port, path, false, timeout).await
+        let id = ProbeId::default();
+        let (path, owners) = (path.map(str::to_owned), Vec::new());
+        let probe = Probe { id, ip: None, port, owners, path, proxied: false, timeout };
+        Prober::new().unwrap().probe(probe).await
     }
 
     /// Probes a server that gives this reply. Returns the result, and the request that the server

@@ -1,13 +1,15 @@
 //! A file for each resource that could outlive its driver, from before its start until its stop is
-//! confirmed. A new keeper stops what it finds here. None is synced: a reboot ends them all.
+//! confirmed. A new keeper stops what it finds here. Each is synced, so that one which cannot be
+//! read is damaged, and was not merely torn by a power cut that has ended its resource.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use berth_base::identity::sha256;
 use berth_core::format::{Format, Level};
 use berth_core::keeper::Launch;
 use berth_core::model::{Part, TreeId};
@@ -15,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+const LEAST_BOOT_DIFFERENCE: usize = 8;
 const LOCK_POLL: Duration = Duration::from_millis(20);
 
 /// One resource's file. It is locked for as long as a driver has the resource in hand.
@@ -23,8 +26,7 @@ pub(crate) struct ResourceRecord {
     _lock: File,
 }
 
-/// What the file holds after the boot's id. A file of an earlier boot, which a power cut may have
-/// torn, is thus never decoded.
+/// What the file holds after the boot's id.
 #[derive(Serialize, Deserialize)]
 struct Contents(Launch);
 
@@ -42,27 +44,68 @@ pub(crate) fn name(TreeId { epoch, part }: TreeId) -> String {
     format!("{epoch}-{index}")
 }
 
-/// Returns the launches that were recorded in this boot, and removes every other file. A record of
-/// this boot that cannot be read is an error, and stays.
+/// Returns the launches that were recorded in this boot, and removes every other file. A record that
+/// is damaged or cannot be read is an error, and stays.
 pub(crate) fn inherit(node_dir: &Path) -> anyhow::Result<Vec<Launch>> {
     let (boot, mut launches) = (fs::read(BOOT_ID)?, Vec::new());
     crate::mounts::files::make_directories(&directory(node_dir), 0o700)?;
-    for entry in fs::read_dir(directory(node_dir))? {
-        let path = entry?.path();
-        let is_record =
-            path.file_name().is_some_and(|name| !name.as_encoded_bytes().contains(&b'.'));
-        // The resource's driver may have just removed the file.
-        let bytes = is_record.then(|| fs::read(&path).ok()).flatten().unwrap_or_default();
-        let Some(contents) = bytes.strip_prefix(boot.as_slice()) else {
+    let entries = fs::read_dir(directory(node_dir))?.map(|entry| Ok(entry?.path()));
+    for path in entries.collect::<io::Result<Vec<_>>>()? {
+        let record = path.with_extension("");
+        let is_draft = path.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
+        if is_draft || (path != record && path != checksum_path(&record)) {
             fs::remove_file(path).ok();
             continue;
-        };
-        let Contents(launch) = Contents::decode(contents).with_context(|| {
-            format!("cannot read {}: remove it once its resource is stopped", path.display())
+        }
+        let launch = read(&record, &boot).with_context(|| {
+            format!(
+                "cannot read {0}: make sure that the container, script or address of that epoch is \
+                 stopped, and then remove {0}*",
+                record.display()
+            )
         })?;
-        launches.push(launch);
+        match launch {
+            Some(launch) => launches.extend((path == record).then_some(launch)),
+            None => remove(&record),
+        }
     }
     Ok(launches)
+}
+
+/// Returns `None` if the record is of an earlier boot, or its driver has just removed it.
+fn read(path: &Path, boot: &[u8]) -> anyhow::Result<Option<Launch>> {
+    let unless_gone = |path: &Path| match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    };
+    // A checksum is written after its record and removed before it. Level 1 wrote none.
+    let (bytes, sum) = (unless_gone(path)?, unless_gone(&checksum_path(path))?);
+    let Some(bytes) = bytes else {
+        let is_lost = sum.is_some_and(|sum| sum.starts_with(boot)) && !path.try_exists()?;
+        ensure!(!is_lost, "it is missing");
+        return Ok(None);
+    };
+    let is_sound = sum.is_none_or(|sum| sum.ends_with(&sha256(&bytes)));
+    let parts = bytes.split_at_checked(boot.len()).filter(|_| is_sound);
+    let (written_in, contents) = parts.context("it is damaged")?;
+    // The ids of two boots are random, and so differ in most of their digits.
+    let difference = written_in.iter().zip(boot).filter(|(a, b)| a != b).count();
+    ensure!(!(1..LEAST_BOOT_DIFFERENCE).contains(&difference), "it is damaged");
+    Ok(Some(Contents::decode(contents)?.0).filter(|_| difference == 0))
+}
+
+/// The checksum has a file of its own, since level 1 could not read a record that had it. It follows
+/// the boot's id, and so also shows that a record of this boot has gone missing.
+fn checksum_path(record: &Path) -> PathBuf {
+    record.with_extension("sum")
+}
+
+/// A record that cannot be removed costs only another stop, by the next keeper.
+fn remove(record: &Path) {
+    let sum = fs::remove_file(checksum_path(record));
+    if sum.err().is_none_or(|error| error.kind() == ErrorKind::NotFound) {
+        fs::remove_file(record).ok();
+    }
 }
 
 pub(crate) fn is_readable_at(launch: &Launch, level: Level) -> bool {
@@ -73,11 +116,17 @@ impl ResourceRecord {
     pub fn write(node_dir: &Path, launch: &Launch) -> anyhow::Result<Self> {
         let path = directory(node_dir).join(name(launch.tree));
         let write = || -> io::Result<File> {
-            let contents = [&fs::read(BOOT_ID)?[..], &Contents(launch.clone()).encode()].concat();
-            let draft = NamedTempFile::new_in(directory(node_dir))?;
-            fs::write(&draft, contents)?;
-            draft.as_file().lock()?;
-            Ok(draft.persist(&path)?)
+            let boot = fs::read(BOOT_ID)?;
+            let contents = [&boot[..], &Contents(launch.clone()).encode()].concat();
+            let put = |path: &Path, bytes: &[u8]| {
+                let mut draft = NamedTempFile::new_in(directory(node_dir))?;
+                draft.write_all(bytes)?;
+                draft.as_file().sync_data().and_then(|()| draft.as_file().lock())?;
+                io::Result::Ok(draft.persist(path)?)
+            };
+            let record = put(&path, &contents)?;
+            put(&checksum_path(&path), &[&boot[..], &sha256(&contents)].concat())?;
+            Ok(record)
         };
         let _lock = write().with_context(|| format!("cannot write {}", path.display()))?;
         Ok(Self { path, _lock })
@@ -97,9 +146,8 @@ impl ResourceRecord {
         Ok((file.metadata()?.nlink() > 0).then_some(Self { path, _lock: file }))
     }
 
-    /// A record that cannot be removed costs only another stop, by the next keeper.
     pub fn remove(self) {
-        fs::remove_file(self.path).ok();
+        remove(&self.path);
     }
 }
 
@@ -125,6 +173,31 @@ fn a_released_record_is_inherited_and_a_later_one_is_refused_by_name_and_kept() 
         let refusal = inherit_from(&later).unwrap_err();
         assert!(refusal.contains("7-0") && refusal.contains(cause), "{refusal}");
     }
+}
+
+#[test]
+fn a_record_with_any_damage_is_refused_and_one_of_another_boot_is_dropped() {
+    let released = &berth_core::format::fixtures::values(Contents::NAME)[0];
+    let (dir, Contents(launch)) =
+        (tempfile::tempdir().unwrap(), Contents::decode(released).unwrap());
+    inherit(dir.path()).unwrap();
+    let path = ResourceRecord::write(dir.path(), &launch).unwrap().path;
+    let sound = fs::read(&path).unwrap();
+    for at in 0..sound.len() {
+        let mut flipped = sound.clone();
+        flipped[at] ^= 1;
+        for damaged in [&flipped, &sound[..at]] {
+            fs::write(&path, damaged).unwrap();
+            assert!(inherit(dir.path()).unwrap_err().to_string().contains("is stopped"), "{at}");
+        }
+    }
+    fs::remove_file(&path).unwrap();
+    assert!(format!("{:#}", inherit(dir.path()).unwrap_err()).contains("it is missing"));
+    fs::write(&path, &sound).unwrap();
+    for _ in 0..2 {
+        assert_eq!(inherit(dir.path()).unwrap(), std::slice::from_ref(&launch));
+    }
+    assert_eq!(read(&path, &[b'x'; 37]).unwrap(), None);
 }
 
 #[test]

@@ -36,7 +36,7 @@ struct Installer {
     proxy: Arc<Proxy>,
     backends: Backends,
     certificates: Certificates,
-    listeners: HashMap<Socket, AbortOnDropHandle<()>>,
+    listeners: HashMap<Socket, (AbortOnDropHandle<()>, listen::Own)>,
     failures: BTreeMap<FullName, String>,
     usage: BTreeMap<FullName, Arc<TrafficUsage>>,
 }
@@ -196,7 +196,8 @@ impl Installer {
             }),
         };
         let task = task.map_err(|error| format!("cannot listen on {address}: {error}"))?;
-        self.listeners.insert(socket, AbortOnDropHandle::new(task));
+        self.listeners
+            .insert(socket, (AbortOnDropHandle::new(task), listen::Own::note(address, socket.udp)));
         Ok(())
     }
 }

@@ -27,7 +27,20 @@ pub struct NoServerAnswered(String);
 
 enum JoinAnswer {
     Admitted(Bytes),
-    Refused(String),
+    Refused(Refused),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the cluster refused this node: {message}")]
+pub(crate) struct Refused {
+    code: String,
+    message: String,
+}
+
+impl Refused {
+    pub fn is_no_member(&self) -> bool {
+        self.code == "not_a_member"
+    }
 }
 
 /// Asks to be admitted. No new round of the servers begins after `patience`.
@@ -49,9 +62,7 @@ pub(crate) async fn apply(
         for &server in &token.servers {
             match ask(&client, server, token, application).await {
                 Ok(JoinAnswer::Admitted(body)) => return Ok(Admission::decode(&body)?),
-                Ok(JoinAnswer::Refused(message)) => {
-                    bail!("the cluster refused this node: {message}")
-                }
+                Ok(JoinAnswer::Refused(refused)) => return Err(refused.into()),
                 Err(error) => drop(failures.insert(server, error)),
             }
         }
@@ -81,11 +92,12 @@ async fn ask(
         return Ok(JoinAnswer::Admitted(response.bytes().await?));
     }
     let body = response.json::<ErrorBody>().await.ok();
-    let message = body.with_context(|| format!("it answered {status}"))?.error.message;
+    let error = body.with_context(|| format!("it answered {status}"))?.error;
+    let (code, message) = (error.code, error.message);
     if status.is_server_error() {
         bail!(message);
     }
-    Ok(JoinAnswer::Refused(message))
+    Ok(JoinAnswer::Refused(Refused { code, message }))
 }
 
 /// Whether a server's certificate was refused. An `io::Error` skips the error that it wraps when

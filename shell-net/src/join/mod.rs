@@ -9,7 +9,7 @@ use berth_core::rules::membership::Newcomer;
 use serde::{Deserialize, Serialize};
 
 pub use apply::NoServerAnswered;
-pub(crate) use apply::{PATIENCE, apply};
+pub(crate) use apply::{PATIENCE, Refused, apply};
 
 pub(crate) const PATH: &str = "/v1/join";
 

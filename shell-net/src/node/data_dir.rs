@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_base::identity::keys::{NODE_KEY_FILE, load, spell};
 use berth_base::identity::{OwnKeys, sha256};
@@ -66,6 +66,14 @@ struct ServersFile {
     last_node: NodeId,
     floor: u32,
     certificate_seconds: u64,
+}
+
+/// Says what to do about a file without which the node is not who it was.
+pub(super) fn with_remedy(error: anyhow::Error) -> anyhow::Error {
+    anyhow!(
+        "{error:#}. Put the file back, or keep only `pools` in its directory: then remove the node \
+         and join again under its name, or if it was the only server, restore a backup"
+    )
 }
 
 pub fn is_member(dir: &Path) -> bool {
@@ -132,7 +140,7 @@ impl DataDir {
             readable
                 .with_context(|| format!("cannot use the directory {}", self.path.display()))?;
         }
-        let membership = load(&self.path.join(MEMBER_FILE))?;
+        let membership = load(&self.path.join(MEMBER_FILE)).map_err(with_remedy)?;
         self.remove(PENDING_KEY_FILE)?;
         Ok(Some(membership))
     }
@@ -147,7 +155,7 @@ impl DataDir {
         for file in [STORE_FILE, CA_FILE, SERVERS_FILE, NODE_KEY_FILE].iter().chain(outputs) {
             ensure!(
                 !self.has(file)?,
-                "{} has a {file} but no {MEMBER_FILE}: put that back, or use an empty directory",
+                "{} has a {file} but no {MEMBER_FILE}: put that back, or use a directory that has nothing but `pools`",
                 self.path.display()
             );
         }
@@ -167,6 +175,29 @@ impl DataDir {
         self.save_directory(servers)?;
         self.save_membership(member)?;
         self.remove(PENDING_KEY_FILE)
+    }
+
+    /// Moves all that makes this a member's directory into one within it, and returns that. The
+    /// store goes first, so what a crash leaves can never start as the old server.
+    pub fn set_aside(&self, id: NodeId) -> anyhow::Result<PathBuf> {
+        let aside = self.path.join(format!("node-{id}"));
+        berth_host::mounts::files::make_directories(&aside, 0o700)?;
+        let files = [STORE_FILE, CA_FILE, SERVERS_FILE, ADMIN_FILE, MEMBER_FILE, NODE_KEY_FILE];
+        for file in files {
+            if self.has(file)? {
+                let moved = fs::rename(self.path.join(file), aside.join(file));
+                moved.with_context(|| format!("cannot move {file} to {}", aside.display()))?;
+            }
+        }
+        Ok(aside)
+    }
+
+    /// Writes the authority's certificate again if it is not the member's own copy.
+    pub fn mend_ca(&self, member: &MemberFile) -> anyhow::Result<()> {
+        match fs::read(self.path.join(CA_FILE)) {
+            Ok(found) if found == member.ca.as_bytes() => Ok(()),
+            _ => self.write(CA_FILE, &member.ca),
+        }
     }
 
     pub fn save_membership(&self, membership: &MemberFile) -> anyhow::Result<()> {

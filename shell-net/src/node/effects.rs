@@ -1,7 +1,10 @@
 //! Carries out the core's effects without ever making it wait. What is slow is handed to a task or
 //! a thread, which answers with an input.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use berth_base::blocking::on_thread;
 use berth_base::identity::Boxes;
@@ -9,12 +12,11 @@ use berth_base::warnings;
 use berth_core::consensus::Write;
 use berth_core::model::{Directory, NodeId, SecretKey, Signed};
 use berth_core::state::KeyHolder;
-use berth_core::wire::Probe;
 use berth_core::{Effect, Input};
 use berth_host::engine::EngineSite;
 use berth_host::fence_agent;
 use berth_host::keeper::{Equipment, KeeperLink};
-use berth_host::prepare::{self, Preparer};
+use berth_host::prepare::{Preparation, Preparer};
 use berth_host::probe::Prober;
 use berth_ingress::Ingress;
 use tokio::sync::{mpsc, watch};
@@ -27,6 +29,9 @@ use super::renewal::CertificateRenewer;
 use crate::peer::Peers;
 use crate::store::Store;
 
+/// How often the rules for private ports are looked at, since a firewall's reload removes them.
+const FIREWALL_INTERVAL: Duration = Duration::from_secs(5);
+
 /// The queues here need no bounds, because the core bounds what it has under way: one write, few
 /// jobs, and one chore for each preparation, health check and lost node.
 pub(super) struct Effects {
@@ -38,6 +43,7 @@ pub(super) struct Effects {
     prober: Prober,
     ingress: Ingress,
     directory: watch::Sender<Directory>,
+    admitted: watch::Sender<Option<BTreeSet<IpAddr>>>,
     renewal: Arc<CertificateRenewer>,
     holder: (NodeId, SecretKey),
     census: (EngineSite, SecretKey),
@@ -86,6 +92,8 @@ impl Effects {
         let chores = Chores::start(inputs, tasks);
         let (directory, newest) = watch::channel(Directory::default());
         tasks.spawn(keep_directory(dir, newest));
+        let (admitted, members) = watch::channel(None);
+        tasks.spawn(keep_ports_private(preparer.clone(), members));
         let ending = watch::Sender::new(None);
         Ok(Self {
             peers,
@@ -96,6 +104,7 @@ impl Effects {
             prober,
             ingress,
             directory,
+            admitted,
             renewal,
             holder,
             census,
@@ -141,12 +150,19 @@ impl Effects {
             Effect::MayStop => {
                 self.ending.send_modify(|end| _ = end.get_or_insert(Shutdown::MayStop))
             }
-            Effect::Prepare { epoch, revision, volumes, secrets } => {
+            Effect::Admit(members) => _ = self.admitted.send_replace(Some(members)),
+            Effect::Prepare { epoch, revision, volumes, secrets, declares, image_volume } => {
                 let preparer = self.preparer.clone();
                 self.chores.in_turn(epoch, move || {
-                    let result =
-                        preparer.prepare(epoch, &revision.spec, &volumes, &secrets).map_err(cause);
-                    Some(Input::Prepared { epoch, result })
+                    let (revision, volumes, secrets) = (&*revision, &volumes, &secrets);
+                    let image_volume = image_volume.as_ref();
+                    let asked =
+                        Preparation { epoch, revision, volumes, secrets, declares, image_volume };
+                    let (result, declared) = match preparer.prepare(&asked) {
+                        Ok((ports, declared)) => (Ok(ports), declared),
+                        Err(error) => (Err(cause(error)), None),
+                    };
+                    Some(Input::Prepared { epoch, result, declared })
                 });
             }
             Effect::Release(epoch) => {
@@ -156,17 +172,16 @@ impl Effects {
                     None
                 });
             }
-            Effect::Erase { id, directory } => self.chores.run(on_thread(move || Input::Erased {
-                id,
-                result: prepare::erase(&directory).map_err(cause),
-            })),
-            Effect::Probe(Probe { id, port, path, proxied, timeout }) => {
+            Effect::Erase { id, directory } => {
+                let preparer = self.preparer.clone();
+                self.chores.on_thread(move || {
+                    Some(Input::Erased { id, result: preparer.erase(&directory).map_err(cause) })
+                });
+            }
+            Effect::Probe(probe) => {
                 let prober = self.prober.clone();
                 self.chores.run(async move {
-                    Input::Probed {
-                        id,
-                        result: prober.probe(port, path.as_deref(), proxied, timeout).await,
-                    }
+                    Input::Probed { id: probe.id, result: prober.probe(probe).await }
                 });
             }
             Effect::PowerFence { id, node, agent, timeout } => self.chores.run(async move {
@@ -206,6 +221,19 @@ async fn keep_directory(dir: Arc<DataDir>, mut newest: watch::Receiver<Directory
         let (dir, directory) = (dir.clone(), newest.borrow_and_update().clone());
         if let Ok(Err(error)) = spawn_blocking(move || dir.save_directory(&directory)).await {
             warnings::warn(format!("the next start will use older server addresses: {error:#}"));
+        }
+    }
+}
+
+async fn keep_ports_private(
+    preparer: Arc<Preparer>,
+    mut members: watch::Receiver<Option<BTreeSet<IpAddr>>>,
+) {
+    loop {
+        let (preparer, newest) = (preparer.clone(), members.borrow_and_update().clone());
+        on_thread(move || preparer.admit(newest)).await;
+        if let Ok(Err(_)) = tokio::time::timeout(FIREWALL_INTERVAL, members.changed()).await {
+            return;
         }
     }
 }

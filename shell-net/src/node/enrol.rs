@@ -3,32 +3,36 @@
 //! member.
 
 use std::net::{SocketAddr, TcpListener, UdpSocket};
-use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use berth_api::client::ClientConfig;
 use berth_base::clock;
+use berth_base::identity::keys::NODE_KEY_FILE;
 use berth_base::identity::{
-    Authority, Boxes, JoinToken, OwnKeys, RootKey, fingerprint, hash_token, new_secret,
-    request_for, validity_of,
+    Authority, Boxes, Identity, JoinToken, OwnKeys, RootKey, hash_token, new_secret, request_for,
 };
 use berth_core::consensus::{Stored, Write};
-use berth_core::model::{Directory, FOUNDER, Name, NodeId, Overlay, Profile, Roles, Settings};
+use berth_core::format::Level;
+use berth_core::model::{
+    Directory, FOUNDER, Name, NodeId, NodeName, Overlay, Peer, Profile, Roles, Settings,
+};
 use berth_core::rules::membership;
 use berth_core::rules::membership::{Founding, Newcomer};
-use berth_core::state::{Keyring, State};
+use berth_core::state::{Keyring, Mode, State};
 
 use super::data_dir::{
     ADMIN_FILE, Addresses, DataDir, MemberFile, ROOT_KEY_FILE, STORE_FILE, cluster_of, is_member,
+    with_remedy,
 };
-use super::{BadOptions, Enrolment, Options, machine};
+use super::{BadOptions, Enrolment, Options, machine, rejoin};
 use crate::join::{self, Admission, Application};
-use crate::store::Store;
+use crate::store::{Damaged, Store};
 
 pub(super) struct Enrolled {
     pub dir: DataDir,
     pub member: MemberFile,
     pub keys: OwnKeys,
+    pub identity: Identity,
     pub profile: Profile,
     pub directory: Directory,
     pub udp: UdpSocket,
@@ -36,6 +40,10 @@ pub(super) struct Enrolled {
     pub tcp: Option<TcpListener>,
     pub store: Option<(Store, Stored)>,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct StoreLost(String);
 
 /// A node that has made its keys, and is not yet a member.
 pub(super) struct Applicant<'a> {
@@ -48,6 +56,12 @@ pub(super) struct Applicant<'a> {
 pub(super) async fn enrol(options: &Options) -> anyhow::Result<Enrolled> {
     if !is_member(&options.dir) {
         // A mistyped command should not leave a directory behind.
+        let was_member = options.dir.join(NODE_KEY_FILE).exists();
+        ensure!(
+            !was_member || options.enrolment().is_ok(),
+            "{} has a {NODE_KEY_FILE} but no member.toml: put that back, or keep only `pools` in it",
+            options.dir.display()
+        );
         options.enrolment()?;
         options.new_node()?;
         options.addresses(None)?;
@@ -62,10 +76,16 @@ pub(super) async fn enrol(options: &Options) -> anyhow::Result<Enrolled> {
     let profile = machine::profile(options, roles, addresses.advertise)?;
     let (udp, tcp) = bind(addresses.listen, roles)?;
     let member = match known {
-        Some(member) => resume(&dir, member, addresses, &profile, options).await?,
+        Some(member) => rejoin::resume(&dir, member, addresses, &profile, options).await?,
         None => {
             let enrolment = options.enrolment()?;
             let founds = matches!(enrolment, Enrolment::Init(..));
+            ensure!(
+                !(founds && berth_host::prepare::has_used_pool(&dir.path)),
+                "{} has the volumes of an earlier cluster, so `init` founds none here: restore a \
+                 backup into it, join with a token, or move `pools` away",
+                dir.path.display()
+            );
             let outputs: &[_] = if founds { &[ADMIN_FILE, ROOT_KEY_FILE] } else { &[] };
             let applicant = Applicant::new(&dir, options, profile.clone(), outputs)?;
             match enrolment {
@@ -74,10 +94,29 @@ pub(super) async fn enrol(options: &Options) -> anyhow::Result<Enrolled> {
             }
         }
     };
-    let (directory, keys) = (dir.directory()?, OwnKeys::of(&dir.path)?);
-    profile.release.check(directory.floor)?;
-    let store = roles.server.then(|| open_store(&dir, &member)).transpose()?;
-    Ok(Enrolled { dir, member, keys, profile, directory, udp, tcp, store })
+    let keys = OwnKeys::of(&dir.path).map_err(with_remedy)?;
+    let identity = identity(&dir, &member, &keys).map_err(with_remedy)?;
+    let directory = directory_of(&dir, &member)?;
+    // A directory that has lost its `servers.toml` knows no floor.
+    if directory.floor > 0 {
+        profile.release.check(directory.floor)?;
+    }
+    let store = roles.server.then(|| open_or_await_store(&dir, &member, &directory)).transpose()?;
+    dir.mend_ca(&member)?;
+    Ok(Enrolled { dir, member, keys, identity, profile, directory, udp, tcp, store })
+}
+
+/// Other nodes go by the certificate, and the node itself by its file, so the two must agree.
+fn identity(dir: &DataDir, member: &MemberFile, keys: &OwnKeys) -> anyhow::Result<Identity> {
+    let files = format!("member.toml and node.key in {}", dir.path.display());
+    let identity = Identity::new(keys.tls.clone(), &member.certificate, member.ca.clone());
+    let identity = identity.with_context(|| format!("{files} do not agree"))?;
+    ensure!(
+        identity.peer() == Some(Peer { id: member.id, is_server: member.roles.server }),
+        "{} is damaged: its id or its roles are not those of its certificate",
+        dir.path.join("member.toml").display()
+    );
+    Ok(identity)
 }
 
 fn bind(listen: SocketAddr, roles: Roles) -> anyhow::Result<(UdpSocket, Option<TcpListener>)> {
@@ -87,68 +126,58 @@ fn bind(listen: SocketAddr, roles: Roles) -> anyhow::Result<(UdpSocket, Option<T
     Ok((udp, tcp.with_context(|| format!("cannot listen on {listen} (TCP)"))?))
 }
 
-async fn resume(
-    dir: &DataDir,
-    mut member: MemberFile,
-    addresses: Addresses,
-    profile: &Profile,
-    options: &Options,
-) -> anyhow::Result<MemberFile> {
-    if let Some(Enrolment::Join(token)) = &options.enrolment {
-        ensure!(
-            token.ca_fingerprint == fingerprint(&member.ca)?,
-            "{} is the directory of another cluster than the join token's: use an empty directory",
-            dir.path.display()
-        );
-        if member.token != Some(token.id())
-            && let Err(error) = rejoin(dir, &mut member, token, profile).await
-        {
-            tracing::warn!("resuming without the join token: {error:#}");
-        }
-    }
-    // A server signs its own certificate, so only another node's can have expired for good.
-    ensure!(
-        member.roles.server || clock::now().wall < validity_of(&member.certificate)?.until,
-        "the certificate of {} has expired: run it again with --join and a new token",
-        member.name
-    );
-    if std::mem::replace(&mut member.addresses, addresses) != addresses {
-        dir.save_membership(&member)?;
-    }
-    Ok(member)
-}
-
-/// Gets a new certificate, and the servers' addresses. Each server is asked only once, because a
-/// lease may be running out.
-async fn rejoin(
-    dir: &DataDir,
-    member: &mut MemberFile,
-    token: &JoinToken,
-    profile: &Profile,
-) -> anyhow::Result<()> {
-    let own = OwnKeys::of(&dir.path)?;
-    let MemberFile { id, name, roles, mode, .. } = member.clone();
-    let node = Newcomer { name, roles, mode, keys: own.public()?, profile: profile.clone() };
-    let application = Application { node, returning: Some(id), request: request_for(&own.tls)? };
-    let admission = join::apply(token, &application, Duration::ZERO).await?;
-    (member.certificate, member.token) = (admission.certificate, Some(token.id()));
-    dir.save_directory(&admission.directory)?;
-    dir.save_membership(member)?;
-    tracing::info!("rejoined the cluster");
-    Ok(())
-}
-
-/// Opens a server's store, and refuses to start without one: a server that forgot its votes and its
-/// log could undo what the cluster has acknowledged.
+/// Opens a server's store, and fails without one: a server that forgot its votes and its log could
+/// undo what the cluster has acknowledged.
 pub(super) fn open_store(dir: &DataDir, member: &MemberFile) -> anyhow::Result<(Store, Stored)> {
     let (path, name) = (dir.path.join(STORE_FILE), &member.name);
+    let lost = |how: String| {
+        let path = path.display();
+        StoreLost(format!("{path} is {how}, and server {name} cannot safely start without it"))
+            .into()
+    };
+    if !dir.has(STORE_FILE)? {
+        return Err(lost("missing".to_owned()));
+    }
+    Store::open(&path).map_err(|error| match error.downcast_ref::<Damaged>() {
+        Some(damage) => lost(format!("damaged ({damage})")),
+        None => error,
+    })
+}
+
+/// A server that has lost its store starts without, if others can give it a new one.
+fn open_or_await_store(
+    dir: &DataDir,
+    member: &MemberFile,
+    directory: &Directory,
+) -> anyhow::Result<(Store, Stored)> {
+    let lost = match open_store(dir, member) {
+        Err(error) => error.downcast::<StoreLost>()?,
+        opened => return opened,
+    };
+    let restore = "restore a backup into this directory with `berth snapshot restore`";
+    ensure!(directory.servers.keys().any(|&server| server != member.id), "{lost}: {restore}");
     ensure!(
-        dir.has(STORE_FILE)?,
-        "{} is missing, and server {name} cannot safely start without it: run `berth node remove \
- {name}`, and join again with an empty directory",
-        path.display()
+        Level::at_most(directory.floor) > Level::One,
+        "{lost}: run `berth node remove {}`, and start it again with a new join token",
+        member.name
     );
-    Store::open(&path)
+    tracing::warn!(
+        "{lost}. It waits for a new one from the other servers. If they have no majority without it, \
+         run `berth snapshot recover` on one of them, or {restore}"
+    );
+    Ok(Store::lost(&dir.path.join(STORE_FILE)))
+}
+
+/// A server's own store tells it where the others are, once it runs.
+fn directory_of(dir: &DataDir, member: &MemberFile) -> anyhow::Result<Directory> {
+    dir.directory().or_else(|error| match member.roles.server {
+        true => {
+            tracing::warn!("{error:#}: it will be written again");
+            let servers = [(member.id, member.addresses.advertise)].into();
+            Ok(Directory { servers, ..Directory::default() })
+        }
+        false => Err(anyhow!("{error:#}: start the node again with --join and a new token")),
+    })
 }
 
 /// Checks that the store is of this member's cluster. A server that has only just joined has no
@@ -200,7 +229,17 @@ impl<'a> Applicant<'a> {
         outputs: &[&str],
     ) -> anyhow::Result<Self> {
         let ((name, roles), addresses) = (options.new_node()?, options.addresses(None)?);
-        let (keys, mode) = (dir.begin_enrolment(outputs)?, options.mode.unwrap_or_default());
+        Self::of(dir, (name, roles, options.mode.unwrap_or_default()), addresses, profile, outputs)
+    }
+
+    pub fn of(
+        dir: &'a DataDir,
+        (name, roles, mode): (NodeName, Roles, Mode),
+        addresses: Addresses,
+        profile: Profile,
+        outputs: &[&str],
+    ) -> anyhow::Result<Self> {
+        let keys = dir.begin_enrolment(outputs)?;
         let node = Newcomer { name, roles, mode, keys: keys.public()?, profile };
         Ok(Self { dir, addresses, keys, node })
     }
@@ -249,7 +288,7 @@ impl<'a> Applicant<'a> {
         Ok(member)
     }
 
-    async fn join(self, token: &JoinToken) -> anyhow::Result<MemberFile> {
+    pub async fn join(self, token: &JoinToken) -> anyhow::Result<MemberFile> {
         let request = request_for(&self.keys.tls)?;
         let application = Application { node: self.node.clone(), returning: None, request };
         let admission = join::apply(token, &application, join::PATIENCE).await?;

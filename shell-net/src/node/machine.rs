@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use berth_core::model::spec::DriverKind;
-use berth_core::model::{Amounts, Listeners, Name, Pool, Profile, Roles};
+use berth_core::model::{Amounts, ByteCount, LOCAL_POOL, Listeners, Name, Pool, Profile, Roles};
 use berth_host::machine::{can_address, can_limit, cpu, disk, gpus, memory};
 use berth_host::mounts::files;
 use berth_host::os::isolation;
@@ -45,7 +45,7 @@ pub(super) fn profile(
         arch: std::env::consts::ARCH.to_owned(),
         overcommit: options.overcommit,
         gpus: options.gpus.clone().unwrap_or_else(gpus::detect),
-        pools: pools(options)?,
+        pools: pools(options, roles, capacity.disk)?,
         labels: options.labels.clone(),
         weakly_fenced: !isolation::has_namespaces(),
         drivers: [DriverKind::Process, DriverKind::Script, DriverKind::Volume]
@@ -62,8 +62,19 @@ pub(super) fn profile(
 
 /// Finds each pool's directory. A pool with no path gets one in the node's directory. Any other
 /// must exist already, since it may be a mount point.
-fn pools(options: &Options) -> anyhow::Result<BTreeMap<Name, Pool>> {
-    let mut pools = options.pools.clone();
+fn pools(options: &Options, roles: Roles, disk: ByteCount) -> anyhow::Result<BTreeMap<Name, Pool>> {
+    let (mut pools, local) = (options.pools.clone(), LOCAL_POOL.parse::<Name>()?);
+    // No pool may lie within another.
+    let own = options.dir.canonicalize()?.join("pools").join(LOCAL_POOL);
+    let overlaps = |pool: &Pool| {
+        Path::new(&pool.path)
+            .canonicalize()
+            .is_ok_and(|it| own.starts_with(&it) || it.starts_with(&own))
+    };
+    if roles.worker && !pools.values().any(overlaps) {
+        let size = disk.max(ByteCount(1));
+        pools.entry(local.clone()).or_insert(Pool { class: local, size, path: String::new() });
+    }
     for (name, pool) in &mut pools {
         let mut path = PathBuf::from(&pool.path);
         if pool.path.is_empty() {

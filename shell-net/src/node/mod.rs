@@ -8,6 +8,7 @@ mod enrol;
 mod journal;
 mod machine;
 mod options;
+mod rejoin;
 mod renewal;
 mod revive;
 #[cfg(feature = "stand-in")]
@@ -20,7 +21,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use berth_base::clock;
-use berth_base::identity::{Identity, fingerprint, random, validity_of};
+use berth_base::identity::{fingerprint, random, validity_of};
 use berth_core::consensus::Tuning;
 use berth_core::model::Profile;
 use berth_core::model::spec::DriverKind;
@@ -57,7 +58,7 @@ const FAREWELL: &str = "stopping the node. Its keeper and workloads run on: star
     process in keeper.pid";
 
 const REMOVED: &str = "this node has been removed from its cluster, and its instances are stopped: \
-    to join again, use an empty directory";
+    to join again, start it with a new join token";
 
 /// A node that is told to stop waits this long. The core gives up on handing over leadership
 /// sooner.
@@ -121,7 +122,8 @@ async fn start(
     Options { traffic, metrics: metrics_at, .. }: &Options,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<Running> {
-    let Enrolled { dir, member, keys, mut profile, directory, udp, tcp, store } = enrolled;
+    let Enrolled { dir, member, keys, identity, mut profile, directory, udp, tcp, store } =
+        enrolled;
     let site = EngineSite { socket: equipment.engine.clone(), node_dir: dir.path.clone() };
     let has_engine = member.roles.worker && sweep::answers(&site).await;
     profile.drivers.extend(has_engine.then_some(DriverKind::Container));
@@ -139,7 +141,6 @@ async fn start(
     let node = Node::new(config, clock::now().monotonic);
     let node = node.with_context(|| format!("cannot read the store in {}", dir.path.display()))?;
     node.state().map_or(Ok(()), |state| enrol::check_state(&dir, &member, state))?;
-    let identity = Identity::new(keys.tls, &member.certificate, member.ca.clone())?;
     let (core_loop, inbox) = CoreLoop::new(member.id, node);
     let ip = traffic.http.or(traffic.https).unwrap_or(member.addresses.listen).ip();
     let (sealing, wireguard) = (keys.sealing.clone(), keys.wireguard.clone());
@@ -177,10 +178,15 @@ async fn start(
     if member.roles.worker {
         tasks.spawn(sweep::watch(site.clone(), has_engine, inbox.local.clone()));
     }
-    let (preparer, earlier) = Preparer::resume(site.clone());
+    let (preparer, earlier) = Preparer::resume(site.clone(), profile.data_ip);
+    profile.pools.values().for_each(|pool| preparer.know_pool(&pool.path));
     // The core releases each epoch that it hears of and is not assigned. It hears of these before
     // it can ask for any, so it takes none of them for an answer.
-    let unasked = |epoch| Input::Prepared { epoch, result: Err("nothing asked for it".into()) };
+    let unasked = |(epoch, declared)| Input::Prepared {
+        epoch,
+        result: Err("nothing asked for it".into()),
+        declared,
+    };
     let first = earlier.into_iter().map(unasked).collect();
     let holder = (member.id, keys.sealing);
     let renewal = CertificateRenewer { identity, dir: Arc::new(dir), member: member.into() };

@@ -1,7 +1,6 @@
 //! Begins a new incarnation in a directory whose node is not running: from a backup, or from what the
 //! one surviving server has. Either way it leaves a member's directory with a new `admin.toml`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -10,10 +9,11 @@ use berth_base::identity::{Authority, Boxes, OwnKeys, RootKey, hash_token, new_s
 use berth_core::consensus::Write;
 use berth_core::rules::revival::Revival;
 use berth_core::state::KeyHolder;
+use berth_host::keeper;
 use serde::Serialize;
 
-use super::data_dir::{ADMIN_FILE, DataDir, STORE_FILE, is_member};
-use super::enrol::{Applicant, admit_self, check_state, open_store, save_admin};
+use super::data_dir::{ADMIN_FILE, DataDir, STORE_FILE, cluster_of, is_member};
+use super::enrol::{Applicant, StoreLost, admit_self, check_state, open_store, save_admin};
 use super::{Options, machine};
 use crate::backup::Backup;
 use crate::join::Admission;
@@ -30,17 +30,33 @@ pub struct Revived {
     pub awaited_nodes: Vec<String>,
 }
 
-/// Restores a backup into an empty directory, as the new server that `options` describe.
+/// Restores a backup as the new server that `options` describe. The directory is empty but for its
+/// pools, or is that of the saved cluster's server of the same name, which has lost its store.
 pub fn restore(backup: &Backup, root: &RootKey, options: &Options) -> anyhow::Result<Revived> {
     let snapshot = backup.open(root)?;
     let ((_, roles), addresses) = (options.new_node()?, options.addresses(None)?);
     let dir = DataDir::lock(&options.dir)?;
-    ensure!(
-        !is_member(&dir.path),
-        "{} is a member's directory: restore into an empty one",
-        dir.path.display()
-    );
     let profile = machine::profile(options, roles, addresses.advertise)?;
+    if let Some(old) = dir.membership()? {
+        ensure!(
+            old.cluster == cluster_of(root.verifying_key())
+                && options.name.as_ref() == Some(&old.name),
+            "{} is the directory of another member: restore into an empty one, or under the name \
+             that the machine had in the saved cluster",
+            dir.path.display()
+        );
+        // A store that opens is newer than any backup.
+        let failure = old.roles.server.then(|| open_store(&dir, &old).err()).flatten();
+        let lost = failure.map(|error| error.downcast::<StoreLost>()).transpose()?;
+        ensure!(
+            lost.is_some(),
+            "{} is a member's directory, and is whole: start it, run `berth snapshot recover`, or \
+             restore into an empty one",
+            dir.path.display()
+        );
+        keeper::shut_down(&dir.path)?;
+        dir.set_aside(old.id)?;
+    }
     let (applicant, token) = (Applicant::new(&dir, options, profile, &[ADMIN_FILE])?, new_secret());
     let mut revival =
         Revival::restore(&snapshot, &applicant.node, hash_token(&token), clock::now().wall)?;
@@ -62,13 +78,8 @@ pub fn recover(path: &Path, root: Option<&RootKey>) -> anyhow::Result<Revived> {
     let own = KeyHolder::Server(member.id, &keys.sealing);
     let (write, admission) =
         finish(&mut revival, root.map_or(own, |root| KeyHolder::Recovery(&root.recovery)))?;
-    // The old store is kept, and the new one takes its place in one step.
-    let (store, incarnation) = (dir.path.join(STORE_FILE), revival.state.incarnation());
-    let [old, new] =
-        ["before", "of"].map(|word| store.with_added_extension(format!("{word}-{incarnation}")));
-    Store::open(&new)?.0.write(&write)?;
-    let replace = || fs::hard_link(&store, &old).and_then(|()| fs::rename(&new, &store));
-    replace().with_context(|| format!("cannot replace {}", store.display()))?;
+    let suffix = format!("before-{}", revival.state.incarnation());
+    Store::replace(&dir.path.join(STORE_FILE), &write, &suffix)?;
     save_admin(&dir, &admission, token)?;
     dir.save_directory(&admission.directory)?;
     (member.certificate, member.mode) = (admission.certificate, Default::default());

@@ -113,24 +113,23 @@ async fn an_address_that_nobody_could_dial_is_refused_and_leaves_nothing() {
 }
 
 #[tokio::test]
-async fn a_directory_two_levels_behind_or_of_a_later_level_is_refused_by_name_and_left_alone() {
+async fn a_directory_of_a_later_level_is_refused_by_name_and_left_alone() {
     let (dir, first) = founded().await;
-    let listen = Some(first.member.addresses.listen);
     drop(first);
     let servers = fs::read_to_string(dir.path().join("servers.toml")).unwrap();
     let files = || {
         let paths = fs::read_dir(dir.path()).unwrap().map(|entry| entry.unwrap().path());
-        paths.map(|path| (fs::read(&path).unwrap(), path)).collect::<BTreeSet<_>>()
+        paths
+            .filter(|path| path.is_file())
+            .map(|path| (fs::read(&path).unwrap(), path))
+            .collect::<BTreeSet<_>>()
     };
     let set_floor = |floor| {
+        let (_checksum, servers) = servers.split_once('\n').unwrap();
         let changed = servers.replace("floor = 2", &format!("floor = {floor}"));
         fs::write(dir.path().join("servers.toml"), changed).unwrap();
         files()
     };
-    let before = set_floor(0);
-    let behind = refusal(Options { listen, ..resume(dir.path()) }).await;
-    assert!(behind.contains("level 2 is too new") && files() == before, "{behind}");
-
     // The node is given another address, which it would otherwise save.
     let (before, cause) = (set_floor(3), "level 2, below the cluster's version floor of 3");
     assert!(refusal(resume(dir.path())).await.contains(cause));

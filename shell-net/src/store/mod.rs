@@ -1,6 +1,7 @@
 //! A server's [`Stored`], in one redb file. A write is made whole or not at all, and once it has
 //! returned it survives a power cut. After a failed write the store can be used again.
 
+mod audit;
 mod entries;
 #[cfg(test)]
 mod tests;
@@ -9,7 +10,7 @@ use std::fs::{self, File};
 use std::io;
 use std::ops::RangeBounds;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use berth_core::consensus::{HardState, Stored, Write};
@@ -17,6 +18,9 @@ use berth_core::format::{Format, Level};
 use redb::backends::FileBackend;
 use redb::{Database, ReadableDatabase, ReadableTable, StorageBackend, Table, TableDefinition};
 use serde::{Deserialize, Serialize};
+
+pub use audit::Damaged;
+use audit::Tally;
 
 /// The cache is small, since the core has the whole store in memory, and reads it only at the
 /// start.
@@ -29,6 +33,8 @@ const SNAPSHOT: TableDefinition<u64, &[u8]> = TableDefinition::new("snapshot");
 const ENTRIES: TableDefinition<u64, &[u8]> = TableDefinition::new("entries");
 const LAYOUT_KEY: &str = "layout";
 const HARD_STATE_KEY: &str = "hard state";
+/// Level 1 neither reads nor writes this key.
+const WRITES_KEY: &str = "writes";
 
 pub struct Store {
     connect: Connect,
@@ -36,31 +42,73 @@ pub struct Store {
     database: Option<Database>,
     /// What its layout says. It never goes down.
     level: Level,
+    tally: Option<Tally>,
+    /// The path of a store that is damaged or gone, which the first write replaces.
+    lost: Option<PathBuf>,
 }
 
 type Connect = Box<dyn Fn() -> anyhow::Result<Database> + Send>;
 
 impl Store {
-    /// Creates an empty store if there is no file at `path`.
+    /// Creates an empty store if there is no file at `path`. Among its errors is [`Damaged`].
     pub fn open(path: &Path) -> anyhow::Result<(Store, Stored)> {
         let open = || {
             if !path.try_exists()? {
                 create(path)?;
             }
-            let path = path.to_owned();
-            Self::load(Box::new(move || {
-                let file = File::options().read(true).write(true).open(&path)?;
-                ensure!(file.metadata()?.len() > 0, "the file is empty");
-                database_on(FileBackend::new(file)?)
-            }))
+            audit::audit(path, |database| writes(&database.begin_read()?.open_table(META)?))?;
+            let (store, stored) = Self::load(connect_to(path))?;
+            anyhow::Ok((Self { tally: Some(Tally::open(path)?), ..store }, stored))
         };
         open().with_context(|| format!("cannot open the store {}", path.display()))
     }
 
+    /// Stands in for a store that is damaged or gone. That stays as it is until the first write, so
+    /// a server that stops before then starts without a store again.
+    pub fn lost(path: &Path) -> (Store, Stored) {
+        let (connect, lost) = (connect_to(path), Some(path.to_owned()));
+        let store = Self { connect, database: None, level: Level::One, tally: None, lost };
+        (store, Stored { is_lost: true, ..Stored::default() })
+    }
+
+    /// Puts a new store with this one write at `path`, in one step. A store that is there is kept
+    /// with `suffix` after its name.
+    pub fn replace(path: &Path, write: &Write, suffix: &str) -> anyhow::Result<()> {
+        let [new, old] = ["next", suffix].map(|word| path.with_added_extension(word));
+        let replace = || {
+            create(&new)?;
+            // The new store counts on from the old, so the tally holds for whichever has the name.
+            let (database, writes) = (connect_to(&new)()?, Tally::read(path)?);
+            let transaction = database.begin_write()?;
+            transaction.open_table(META)?.insert(WRITES_KEY, &writes.to_le_bytes()[..])?;
+            transaction.commit()?;
+            commit(&database, write, Level::One)?;
+            drop(database);
+            if path.try_exists()? {
+                fs::remove_file(&old).ok();
+                fs::hard_link(path, &old)?;
+            }
+            fs::rename(&new, path)?;
+            sync_directory_of(path)
+        };
+        replace().with_context(|| format!("cannot replace {}", path.display()))
+    }
+
     /// Blocks until the write is durable. A write that fails may or may not have been made.
     pub fn write(&mut self, write: &Write) -> anyhow::Result<()> {
+        if let Some(path) = &self.lost {
+            ensure!(
+                write.snapshot.is_some(),
+                "a server without a store has only a snapshot to write"
+            );
+            Self::replace(path, write, "damaged")?;
+            (self.tally, self.level) = (Some(Tally::open(path)?), write.floor);
+            self.lost = None;
+            return Ok(());
+        }
         let database = self.database.take().map_or_else(&self.connect, Ok)?;
-        commit(&database, write, self.level)?;
+        let writes = commit(&database, write, self.level)?;
+        self.tally.iter().for_each(|tally| tally.record(writes));
         (self.database, self.level) = (Some(database), self.level.max(write.floor));
         Ok(())
     }
@@ -68,8 +116,22 @@ impl Store {
     fn load(connect: Connect) -> anyhow::Result<(Store, Stored)> {
         let database = connect()?;
         let (level, stored) = read(&database)?;
-        Ok((Self { connect, database: Some(database), level }, stored))
+        Ok((Self { connect, database: Some(database), level, tally: None, lost: None }, stored))
     }
+}
+
+fn connect_to(path: &Path) -> Connect {
+    let path = path.to_owned();
+    Box::new(move || {
+        let file = File::options().read(true).write(true).open(&path)?;
+        ensure!(file.metadata()?.len() > 0, "the file is empty");
+        database_on(FileBackend::new(file)?)
+    })
+}
+
+fn writes(meta: &impl ReadableTable<&'static str, &'static [u8]>) -> anyhow::Result<u64> {
+    let Some(count) = meta.get(WRITES_KEY)? else { return Ok(0) };
+    Ok(u64::from_le_bytes(count.value().try_into()?))
 }
 
 /// It is read first, so that a release refuses a later one's store before it reads or writes more.
@@ -90,7 +152,14 @@ fn create(path: &Path) -> anyhow::Result<()> {
     let mut options = File::options();
     let file = options.read(true).write(true).create(true).truncate(true).mode(0o600).open(&draft);
     initialize(&database_on(FileBackend::new(file?)?)?)?;
+    if Tally::path(path).try_exists()? {
+        Tally::forget(path)?;
+    }
     fs::rename(&draft, path)?;
+    sync_directory_of(path)
+}
+
+fn sync_directory_of(path: &Path) -> anyhow::Result<()> {
     let path = std::path::absolute(path)?;
     Ok(File::open(path.parent().context("it has no directory")?)?.sync_all()?)
 }
@@ -106,7 +175,7 @@ fn initialize(database: &Database) -> anyhow::Result<()> {
     transaction.open_table(META)?.insert(LAYOUT_KEY, &*Layout::default().encode())?;
     transaction.open_table(SNAPSHOT)?;
     transaction.commit()?;
-    commit(database, &Write::default(), Level::One)
+    commit(database, &Write::default(), Level::One).map(drop)
 }
 
 fn read(database: &Database) -> anyhow::Result<(Level, Stored)> {
@@ -129,14 +198,16 @@ fn read(database: &Database) -> anyhow::Result<(Level, Stored)> {
     Ok((Level::at_most(level), stored))
 }
 
-/// `reached` is the level that the store's layout has.
-fn commit(database: &Database, write: &Write, reached: Level) -> anyhow::Result<()> {
+/// `reached` is the level that the store's layout has. Returns the count of writes, with this one.
+fn commit(database: &Database, write: &Write, reached: Level) -> anyhow::Result<u64> {
     let (transaction, level) = (database.begin_write()?, reached.max(write.floor));
     let mut meta = transaction.open_table(META)?;
     if level > reached {
         meta.insert(LAYOUT_KEY, &*Layout { level: level.number() }.encode_at(level)?)?;
     }
     meta.insert(HARD_STATE_KEY, &*write.hard_state.encode_at(level)?)?;
+    let writes = writes(&meta)? + 1;
+    meta.insert(WRITES_KEY, &writes.to_le_bytes()[..])?;
     drop(meta);
     let mut log = transaction.open_table(ENTRIES)?;
     if let Some((index, bytes)) = &write.snapshot {
@@ -149,7 +220,8 @@ fn commit(database: &Database, write: &Write, reached: Level) -> anyhow::Result<
     }
     entries::extend(&mut log, write, level)?;
     drop(log);
-    Ok(transaction.commit()?)
+    transaction.commit()?;
+    Ok(writes)
 }
 
 /// Removes a range key by key, because `retain_in` copies a page for every key and frees none until

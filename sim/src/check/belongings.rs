@@ -47,7 +47,8 @@ impl Checker for Erasure {
         for (_, tree) in
             world.trees().filter(|(host, tree)| reaches(*host) && tree.label.command.is_none())
         {
-            let uses = tree.launch.env.values().any(|value| value == path);
+            let uses = tree.launch.env.values().any(|value| value == path)
+                || tree.launch.binds.iter().any(|bind| bind.root == *path);
             require!(!uses, "{path} is erased while {} uses it", tree.label);
         }
         let named = world.committed.volumes.iter().find(|volume| {

@@ -17,6 +17,7 @@ mod family;
 mod floor;
 mod history;
 mod holds;
+mod keeping;
 mod ledger;
 mod members;
 mod model;
@@ -68,6 +69,7 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::Writers, Box::new(placement::Writers)),
         (Rule::Addresses, Box::new(belongings::Addresses)),
         (Rule::Erasure, Box::new(belongings::Erasure)),
+        (Rule::Keeping, Box::<keeping::Keeping>::default()),
         (Rule::Names, Box::new(records::Names)),
         (Rule::Quotas, Box::new(records::Quotas)),
         (Rule::History, Box::new(records::Journal)),

@@ -148,6 +148,12 @@ impl Model {
     ) -> Option<Self> {
         let mut next = self.clone();
         let explained = match (request, reply) {
+            // No client makes an image volume, so none can know when there is one.
+            (Request::Change { change: Change::DeleteVolume(name), .. }, Reply::Changed { .. })
+                if name.name.as_str().ends_with("-image") =>
+            {
+                true
+            }
             (Request::Change { id, change }, Reply::Changed { result: Ok(outcome), state }) => {
                 self.objections(change).is_empty()
                     && next.make(
@@ -412,6 +418,7 @@ impl Model {
             .filter(|member| member.drained)
             .map(|member| member.name.clone());
         let queue: BTreeSet<_> = state.queue.iter().map(|queued| specs(&queued.group)).collect();
+        let volumes = state.volumes.iter().filter(|volume| volume.image_data.is_none());
         self.lease == state.settings().lease
             && self
                 .workloads
@@ -424,7 +431,7 @@ impl Model {
                 .map(|(name, hold)| (name, (hold.id, hold.ttl)))
                 .eq(holds.collect::<BTreeMap<_, _>>())
             && self.queue.keys().eq(&queue)
-            && self.volumes == state.volumes.iter().map(|volume| volume.name().clone()).collect()
+            && self.volumes == volumes.map(|volume| volume.name().clone()).collect()
             && self.drained == drained.collect()
     }
 }

@@ -25,7 +25,9 @@ pub(super) fn suits(world: &World, machine: &Machine, spec: &Spec) -> bool {
         .volumes
         .iter()
         .map(|used| world.committed.volumes.named(&full_name(&used.name)));
+    let home = world.committed.volumes.home_of(&full_name(&spec.name), spec);
     machine.roles.worker
+        && home.is_none_or(|(_, node)| machine.id == Some(node))
         && (spec.nodes.is_empty()
             || spec.nodes.iter().chain(&spec.drp_nodes).any(|node| *node == machine.name))
         && (!turns_off(spec) || !machine.profile.machine_actions.is_empty())

@@ -52,7 +52,7 @@ fn usage(state: &State, specs: impl Iterator<Item = Spec>) -> Usage {
                 as u64,
         );
     }
-    for volume in state.volumes.iter() {
+    for volume in state.volumes.iter().filter(|volume| volume.image_data.is_none()) {
         add(QuotaKind::Volumes, 1);
         add(
             QuotaKind::Pool(volume.pool.clone()),

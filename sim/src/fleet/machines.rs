@@ -237,9 +237,15 @@ impl Machines {
                 let result = job.run(&mut self.cipher, KeyHolder::Server(id, &Pretend::key(id.0)));
                 self.post(at, id, Due::Node(Input::Keys(result)));
             }
-            Effect::Prepare { epoch, .. } => {
-                self.post(at, id, Due::Node(Input::Prepared { epoch, result: Ok(Vec::new()) }))
-            }
+            Effect::Prepare { epoch, .. } => self.post(
+                at,
+                id,
+                Due::Node(Input::Prepared {
+                    epoch,
+                    result: Ok(Vec::new()),
+                    declared: Some(Default::default()),
+                }),
+            ),
             Effect::Keeper(order) => self.post(at, id, Due::Keeper(keeper::Input::Order(order))),
             Effect::Event(LogEvent::LeaseLapsed(_)) => self.blame(id, "has let its lease lapse"),
             Effect::Event(LogEvent::ExpiryProposed(name)) => {

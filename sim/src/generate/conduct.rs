@@ -175,6 +175,7 @@ impl Draw {
             kind,
             unguarded: kind == Kind::Container && self.chance(20),
             shm_mib: (kind == Kind::Container && self.chance(25)).then_some(256),
+            image_volume: kind == Kind::Container && self.chance(30),
             address_of: (kind == Kind::Address && self.chance(40)).then(|| name(WORKLOADS[0])),
             health: self.health(),
             restarts: self.chance(40).then(|| self.pick(&[0, 1])),

@@ -4,7 +4,7 @@
 use rand::seq::SliceRandom;
 
 use super::Draw;
-use crate::scenario::{Action, Event, Operation, Span, Target, node_name};
+use crate::scenario::{Action, Event, Fault, Operation, Span, Target, node_name};
 
 /// In a quiet run, the time that the cluster gets between two restarts.
 const QUIET_GAP_MILLIS: u64 = 4000;
@@ -44,8 +44,17 @@ impl Draw {
         }
     }
 
+    pub(super) fn damage_store(&mut self) {
+        let (at, node) = (self.onset(), self.target());
+        self.step(at, Action::Event(Event::DamageStore(node)));
+    }
+
     pub(super) fn garble(&mut self) {
         let (at, node) = (self.onset(), self.target());
         self.step(at, Action::Event(Event::GarbleState(node)));
+        // An election before the states are next compared may give that server the lead.
+        if self.chance(50) {
+            self.fault(at, Fault::CrashNode(Target::Leader), Some(Span::millis(300)));
+        }
     }
 }

@@ -67,7 +67,9 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
     draw.cluster();
     draw.workloads();
     draw.operations();
-    if draw.chance(35) {
+    draw.local_pools();
+    let departs = draw.chance(35);
+    if departs {
         draw.membership();
     }
     if draw.chance(30) {
@@ -86,6 +88,8 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
         draw.ambushes();
         if draw.chance(15) {
             draw.garble();
+        } else if !departs && draw.chance(25) {
+            draw.damage_store();
         }
     } else if !upgrades {
         draw.blips();
@@ -129,6 +133,14 @@ impl Draw {
             };
             let setup = self.equip(setup);
             self.scenario.nodes.insert(node_name(node), setup);
+        }
+    }
+
+    /// A real node has a pool for its images' data unless it is told otherwise.
+    fn local_pools(&mut self) {
+        let mut resources = self.scenario.workloads.values().flat_map(|it| it.resource.values());
+        if resources.any(|resource| resource.image_volume) {
+            self.scenario.nodes.values_mut().for_each(|node| _ = node.pool_mib.get_or_insert(100));
         }
     }
 

@@ -235,6 +235,8 @@ pub enum Event {
     Downgrade(Target),
     /// The server restarts from a store that has one record too many.
     GarbleState(Target),
+    /// A server restarts, and finds that its store fails its checksums.
+    DamageStore(Target),
     SaveSnapshot {},
     /// Every server is destroyed, and the last snapshot is restored on this machine.
     RestoreOn(Target),
@@ -290,6 +292,7 @@ impl Action {
                 | Event::Upgrade(node)
                 | Event::Downgrade(node)
                 | Event::GarbleState(node)
+                | Event::DamageStore(node)
                 | Event::RestoreOn(node)
                 | Event::RecoverFrom(node)
                 | Event::StartByHand { node, .. }

@@ -62,6 +62,8 @@ pub enum Fault {
     LyingFence(Target),
     /// Breaks an assumption: a resource is said to be up and healthy as soon as it is asked for.
     LyingDriver(Target),
+    /// Breaks an assumption: the node's engine says that no image declares anything.
+    LyingEngine(Target),
     /// Breaks an assumption: a power cut loses writes that were reported durable.
     LyingDisk(Target),
     /// Breaks an assumption: SIGKILL has no effect.
@@ -184,6 +186,7 @@ impl Fault {
             | Self::LyingProxy(node)
             | Self::LyingFence(node)
             | Self::LyingDriver(node)
+            | Self::LyingEngine(node)
             | Self::LyingDisk(node)
             | Self::DeafKeeper(node)
             | Self::RotDisk { node, .. }
@@ -207,6 +210,7 @@ impl Fault {
         match self {
             Self::Drift { percent, .. } => !(0..=5).contains(percent),
             Self::LyingDisk(_)
+            | Self::LyingEngine(_)
             | Self::LyingFence(_)
             | Self::LyingCensus(_)
             | Self::LyingProxy(_)

@@ -29,7 +29,7 @@ pub(crate) use expect::{Bounds, Expect};
 pub use fault::Fault;
 pub(crate) use fault::{Degrade, Direction, Flaw, Partition, Symptom};
 pub use file::BadScenario;
-pub(crate) use resource::{Command, HealthCheck, Kind, Resource};
+pub(crate) use resource::{Command, DATA_IMAGE, HealthCheck, IMAGE_VOLUME, Kind, Resource};
 pub(crate) use step::Repeat;
 pub use step::Step;
 pub(crate) use values::{Span, Target, Traffic};

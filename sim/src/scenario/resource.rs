@@ -11,6 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Span;
 
+/// The one image that has a `VOLUME`, and the path of that.
+pub(crate) const DATA_IMAGE: &str = "data";
+pub(crate) const IMAGE_VOLUME: &str = "/data";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Resource {
@@ -35,6 +39,12 @@ pub struct Resource {
     pub unguarded: bool,
     /// For a container. Level 1 cannot express it, so the floor must have been raised.
     pub shm_mib: Option<u64>,
+    /// The container's image has a `VOLUME`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub image_volume: bool,
+    /// What the image keeps there may be lost.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub scratch: bool,
     /// For an address: the workload whose address it is, if not its own.
     pub address_of: Option<Name>,
     pub start_timeout: Option<Span>,
@@ -192,7 +202,8 @@ impl Resource {
             Kind::Container => Driver::Container(Box::new(spec::Container {
                 guard: !self.unguarded,
                 shm_size: self.shm_mib.map(|mib| ByteCount(mib << 20)),
-                ..spec::Container::new("image".to_owned())
+                scratch: Vec::from_iter(self.scratch.then(|| IMAGE_VOLUME.to_owned())),
+                ..spec::Container::new(if self.image_volume { DATA_IMAGE } else { "image" }.into())
             })),
             Kind::Process => Driver::Process { command: line("serve") },
             Kind::Sync => Driver::Sync {

@@ -176,6 +176,7 @@ impl<'a> Builder<'a> {
             | Happening::PowerCut
             | Happening::KeeperStarted
             | Happening::StateGarbled
+            | Happening::StoreDamaged
             | Happening::Violated(_) => {}
         }
     }

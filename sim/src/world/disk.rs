@@ -71,6 +71,17 @@ impl Disk {
         snapshot.is_some()
     }
 
+    pub fn is_lost(&self) -> bool {
+        self.contents.stored.is_lost
+    }
+
+    /// Does as `wipe` does, but the server will know that it had a store.
+    pub(super) fn damage(&mut self) -> u64 {
+        let index = self.wipe();
+        self.contents.stored.is_lost = true;
+        index
+    }
+
     /// Empties the disk. Returns the last index that it had.
     pub(super) fn wipe(&mut self) -> u64 {
         let index = self.durable_index();

@@ -78,6 +78,22 @@ impl World {
         self.tell_node(index, self.now, Input::Leave);
     }
 
+    /// Restarts a server without its store, if it knows that the floor allows it to be mended, and
+    /// the other voters are a majority.
+    pub(super) fn damage_store(&mut self, machine: usize) -> Option<()> {
+        let is_alone = !self.machines.iter().any(|machine| machine.disk.is_lost());
+        let is_settled = |it: &Machine| it.disk.commit_index() >= self.last_promotion.0;
+        let several = super::voters(&self.committed).len() >= 3
+            && self.machines.iter().filter(|it| it.roles.server && it.id.is_some()).all(is_settled);
+        (several && is_alone && self.machines[machine].directory.floor > 1).then_some(())?;
+        self.machines[machine].node.as_ref()?.state()?;
+        self.stop_node(machine);
+        self.wiped_indexes.push(self.machines[machine].disk.damage());
+        self.record(Some(machine), Happening::StoreDamaged);
+        self.start_node(machine);
+        Some(())
+    }
+
     /// Restarts a server from a store that has been changed in a way that no checksum shows. It is
     /// done once in a run, to one of several servers, and only once they compare their states.
     pub(super) fn garble(&mut self, machine: usize) -> Option<()> {

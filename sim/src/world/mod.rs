@@ -38,7 +38,7 @@ use std::time::Duration;
 
 use berth_core::format::Level;
 use berth_core::keeper::Launch;
-use berth_core::model::spec::Spec;
+use berth_core::model::spec::{Declarations, Spec};
 use berth_core::model::{
     Directory, Epoch, Name, NodeId, NodeName, Profile, Roles, TreeId, Validity, Version, WallTime,
 };
@@ -132,6 +132,8 @@ pub(crate) struct Machine {
     records: BTreeMap<TreeId, Launch>,
     /// The revision of each epoch that was prepared here, which tells the size of its trees.
     revisions: BTreeMap<Epoch, Arc<Revision>>,
+    /// What the node has stored of the images of each epoch that it has not released.
+    declarations: BTreeMap<Epoch, Declarations>,
     last_port: u16,
 }
 
@@ -170,6 +172,7 @@ impl World {
                 key: index as u64 + 1,
                 certificate: Validity { until: WallTime(0), ip: None },
                 directories: BTreeSet::new(),
+                declarations: BTreeMap::new(),
                 fed_at: None,
                 directory: Directory::default(),
                 records: BTreeMap::new(),

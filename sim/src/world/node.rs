@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use berth_core::model::spec::{Declarations, Declared, Driver, Spec};
 use berth_core::model::{Epoch, LogEvent, Now, Version, VolumeId, WallTime};
 use berth_core::state::{State, VolumeDirectory};
 use berth_core::wire::Config;
@@ -13,6 +14,7 @@ use super::World;
 use super::connections::Peers;
 use super::process::Pid;
 use crate::rule::Rule;
+use crate::scenario::{DATA_IMAGE, IMAGE_VOLUME};
 use crate::trace::Happening;
 
 /// The wall clock reads 2030-01-01 at true time zero.
@@ -88,6 +90,11 @@ impl World {
             hung: Vec::new(),
         });
         self.record(Some(index), Happening::NodeStarted);
+        let kept = self.machines[index].declarations.clone().into_iter();
+        for (epoch, declared) in kept.filter(|(_, declared)| !declared.0.is_empty()) {
+            let (result, declared) = (Err("nothing asked for it".to_owned()), Some(declared));
+            self.tell_node(index, self.now, Input::Prepared { epoch, result, declared });
+        }
         self.tell_node(index, self.now, Input::Timer);
         self.post(pid, self.now, move |world| world.connect(index));
     }
@@ -157,7 +164,13 @@ impl World {
                 let pause = world.millis(20..=300);
                 world.after(pause, move |world| world.start_node(machine));
             }),
-            Effect::Prepare { epoch, revision, volumes, .. } => {
+            Effect::Admit(_) => {}
+            Effect::Prepare { epoch, revision, volumes, declares, .. } => {
+                let declared = declares.then(|| match self.machines[machine].health.engine_lies {
+                    true => Declarations::default(),
+                    false => declarations(&revision.spec),
+                });
+                self.machines[machine].declarations.extend(declared.map(|it| (epoch, it)));
                 self.machines[machine]
                     .directories
                     .extend(volumes.values().map(VolumeDirectory::path));
@@ -165,7 +178,10 @@ impl World {
                 self.node_mut(machine).prepared.insert(epoch);
                 self.prepare(machine, epoch);
             }
-            Effect::Release(epoch) => drop(self.node_mut(machine).prepared.remove(&epoch)),
+            Effect::Release(epoch) => {
+                self.node_mut(machine).prepared.remove(&epoch);
+                self.machines[machine].declarations.remove(&epoch);
+            }
             Effect::Erase { id, directory } => self.erase(machine, id, directory.path()),
             Effect::Census(inquiry) => self.take_census(machine, inquiry),
             Effect::Route(table) => self.route(machine, table),
@@ -234,7 +250,8 @@ impl World {
         } else {
             Ok(ports.collect())
         };
-        self.tell_node(machine, due, Input::Prepared { epoch, result });
+        let declared = self.machines[machine].declarations.get(&epoch).cloned();
+        self.tell_node(machine, due, Input::Prepared { epoch, result, declared });
     }
 
     fn watch_node(&mut self, machine: usize) {
@@ -281,4 +298,12 @@ impl World {
             }
         });
     }
+}
+
+fn declarations(spec: &Spec) -> Declarations {
+    let with_data = spec.template.resources.iter().filter(
+        |resource| matches!(&resource.driver, Driver::Container(it) if it.image == DATA_IMAGE),
+    );
+    let declared = Declared { volumes: [IMAGE_VOLUME.to_owned()].into(), ..Declared::default() };
+    Declarations(with_data.map(|resource| (resource.id.clone(), declared.clone())).collect())
 }

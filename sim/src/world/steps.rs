@@ -66,6 +66,9 @@ impl World {
             }
             Action::Event(Event::Upgrade(target)) => self.upgrade(self.resolve(target)?),
             Action::Event(Event::Downgrade(target)) => self.downgrade(self.resolve(target)?),
+            Action::Event(Event::DamageStore(target)) => {
+                self.damage_store(self.resolve(target)?)?
+            }
             Action::Event(Event::GarbleState(target)) => self.garble(self.resolve(target)?)?,
             Action::Event(Event::SaveSnapshot {}) => {
                 self.backup = Some(snapshot::encode(&self.committed).into())

@@ -33,15 +33,15 @@ fn megabytes_of_binary_input_come_back_whole_and_their_end_is_passed_on() {
     let bytes =
         Vec::from_iter((0..8_000_000u32).map(|n| (n.wrapping_mul(2_654_435_761) >> 24) as u8));
     cluster.sandbox.write("sent", &bytes);
-    shell(&cluster, "cat sent | \"$0\" exec box -- cat > received").wait().ok();
+    shell(&cluster, "cat sent | \"$0\" exec -i box -- cat > received").wait().ok();
     assert!(fs::read(cluster.sandbox.path("received")).unwrap() == bytes);
 
-    let unread = shell(&cluster, "yes | \"$0\" exec box -- head -n 2").wait().ok();
+    let unread = shell(&cluster, "yes | \"$0\" exec -i box -- head -n 2").wait().ok();
     assert_eq!(unread.stdout, "y\ny\n");
     let unwanted = shell(&cluster, "\"$0\" exec box -- yes unwanted | head -n 1").wait().ok();
     assert_eq!(unwanted.text(), "unwanted\n");
     cluster.wait_until_no_process_has("yes unwanted");
-    let at_a_terminal = shell(&cluster, "printf abc | \"$0\" exec box -t -- wc -c").wait().ok();
+    let at_a_terminal = shell(&cluster, "printf abc | \"$0\" exec box -it -- wc -c").wait().ok();
     assert_eq!(at_a_terminal.stdout, "abc3\r\n");
 }
 

@@ -41,7 +41,7 @@ fn a_file_has_its_mode_and_owner_whatever_the_nodes_umask() {
         files = [
             {{ path = 'conf/own', content = 'one ', mode = '0440', owner = '54321:54322' }},
             {{ path = {mounted:?}, content = 'two', mode = '0400', owner = '54321' }},
-            {{ path = 'roots', content = 'hush', mode = '0600' }},
+            {{ path = 'roots', content = 'hush', mode = '0600', owner = '0:0' }},
         ]"
     );
     cluster.apply(&script("app", IDLE, &keys));
@@ -64,7 +64,7 @@ fn another_user_reaches_its_files_and_nothing_private_of_the_node() {
         Vec::from_iter(names.map(|entry| entry.unwrap().file_name().into_string().unwrap()));
     let readable = "do if test -r $it; then echo $it; fi; done";
     let seen = sh(&cluster, &format!("cd ../../..; for it in {}; {readable}", names.join(" ")));
-    assert_eq!(seen, "keeper.pid\n");
+    assert_eq!(seen, "instances\n");
 }
 
 #[test]
@@ -123,6 +123,7 @@ fn a_node_that_returns_removes_the_files_of_what_has_ended_and_keeps_the_rest() 
     cluster.start("n2");
     cluster.apply(&script("later", IDLE, "nodes = ['n2']"));
     assert_eq!(sh(&cluster, "echo $BERTH_NODE $(cat a)"), "n2 text\n");
+    cluster.run(&["delete", "later"]).ok();
 
     cluster.crash("n2");
     cluster.wait_until("a failover", |status| status.running_on("app") == ["n1"]);

@@ -34,6 +34,7 @@ mod released_data;
 mod resources;
 mod restarts;
 mod rollouts;
+mod safety;
 mod saved_files;
 mod secrets;
 mod soak;

@@ -40,6 +40,8 @@ pub enum Fate {
 
 /// What applying the group now would do.
 pub fn preview(state: &State, group: &Group, terms: Terms) -> Result<Preview, Refusal> {
+    let group = &mut group.clone();
+    group.fit_to(state.level());
     state.level().admit(&Change::ApplyIf(group.clone(), terms))?;
     let places = plan_revision(state, &mut Planner::new(state), group, (Cause::Applied, terms))?;
     let mut after = state.clone();

@@ -1,7 +1,7 @@
 //! What every node needs to know of the cluster, even with no state of its own.
 
-use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,13 @@ pub struct Directory {
     pub last_node: NodeId,
     pub floor: u32,
     pub certificate_lifetime: Duration,
+}
+
+/// Only a node with a container's private port asks for these, since they grow with the cluster.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MemberAddresses {
+    pub version: Version,
+    pub ips: BTreeSet<IpAddr>,
 }
 
 impl Directory {

@@ -84,6 +84,11 @@ impl Default for Overcommit {
 }
 
 impl Profile {
+    /// The addresses that the node's connections may come from.
+    pub fn ips(&self) -> [IpAddr; 3] {
+        [self.address.ip(), self.data_ip, self.public_ip]
+    }
+
     /// A plain Linux machine, with no GPUs, pools or labels, that runs processes.
     pub fn new(address: SocketAddr, capacity: Amounts) -> Self {
         Self {

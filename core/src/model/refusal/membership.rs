@@ -36,7 +36,7 @@ pub enum MembershipRefusal {
          first run `berth node remove {0}`"
     )]
     NodeNameTaken(NodeName),
-    #[error("this directory's node {0} is not a member: join with an empty directory")]
+    #[error("this directory's node {0} is no longer a member: it must join as a new node")]
     NotAMember(NodeName),
     #[error("every slice of the overlay range {0} is taken: remove a node first")]
     OverlayFull(String),

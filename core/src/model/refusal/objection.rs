@@ -44,6 +44,15 @@ pub enum Objection {
     Maintenance,
     /// The node lists the only workloads that it takes, and this is not one of them.
     NotHosted,
+    /// No objection in itself: it says why no other node will do.
+    HasVolume(Name),
+}
+
+impl Objection {
+    /// Whether the node takes no instance at all just now, however much room it has.
+    pub(crate) fn is_absence(&self) -> bool {
+        matches!(self, Self::Lost | Self::Drained | Self::Maintenance | Self::Frozen)
+    }
 }
 
 impl fmt::Display for Objection {
@@ -75,6 +84,7 @@ impl fmt::Display for Objection {
             Self::Frozen => f.write_str("is frozen"),
             Self::NoSuchGpu => f.write_str("has no GPU of the kind asked for"),
             Self::VolumeElsewhere(volume) => write!(f, "does not have the volume {volume}"),
+            Self::HasVolume(volume) => write!(f, "is the only one with the volume {volume}"),
             Self::Lost => f.write_str("is lost"),
             Self::Drained => f.write_str("is drained"),
             Self::Maintenance => f.write_str("is in maintenance"),

@@ -15,15 +15,16 @@ pub enum PlacementRefusal {
     #[error("{workload} has no worker to run on: start or join one")]
     NoWorker { workload: FullName },
     #[error(
-        "{workload} can never fit: even when empty, the closest node, {node}, {}. Ask for less, or \
-         add a node that suits it",
-        all_of(objections)
+        "{workload} can never fit: even when empty, the closest node, {node}, {}. {}",
+        all_of(objections),
+        advice(objections, "Ask for less, or add a node that suits it")
     )]
     NeverFits { workload: FullName, node: NodeName, objections: Vec<Objection> },
     #[error(
-        "there is no room now for slot {slot} of {workload}: the closest node, {node}, {}. Ask for \
-         less, free some room or add a node",
-        all_of(objections)
+        "there is no {} now for slot {slot} of {workload}: the closest node, {node}, {}. {}",
+        if is_only_absent(objections) { "node" } else { "room" },
+        all_of(objections),
+        advice(objections, "Ask for less, free some room or add a node")
     )]
     Full { workload: FullName, slot: u32, node: NodeName, objections: Vec<Objection> },
     #[error(
@@ -62,6 +63,28 @@ impl PlacementRefusal {
     pub(super) fn kind(&self) -> RefusalKind {
         RefusalKind::Conflict
     }
+}
+
+/// What would help against these objections. `usual` is for those that more room would answer.
+fn advice(objections: &[Objection], usual: &'static str) -> &'static str {
+    let special = objections.iter().find_map(|objection| match objection {
+        Objection::Lost => Some("It runs once that node is back"),
+        Objection::Drained => Some("`berth node undrain` lets it run there"),
+        Objection::Maintenance => Some("It runs once the maintenance has ended"),
+        Objection::Frozen => Some("`berth node unfreeze` lets it run there"),
+        Objection::VolumeElsewhere(_) => Some(
+            "It runs only where that volume is: allow it that node, or if that was removed, join the \
+             machine again under its name",
+        ),
+        _ => None,
+    });
+    let needs_volume = objections.iter().any(|it| matches!(it, Objection::VolumeElsewhere(_)));
+    special.filter(|_| needs_volume || is_only_absent(objections)).unwrap_or(usual)
+}
+
+/// Whether the node would do, if it were there.
+fn is_only_absent(objections: &[Objection]) -> bool {
+    objections.iter().all(|it| it.is_absence() || matches!(it, Objection::HasVolume(_)))
 }
 
 pub(crate) fn all_of(objections: &[Objection]) -> String {

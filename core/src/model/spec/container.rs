@@ -29,6 +29,10 @@ pub struct Container {
     pub ports: BTreeMap<Name, Published>,
     /// The size of its `/dev/shm`, or `None` for the engine's default.
     pub shm_size: Option<ByteCount>,
+    /// What the image keeps at or below these paths may be lost.
+    pub scratch: Vec<String>,
+    /// The image's own health check is not used.
+    pub unchecked: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,8 +59,20 @@ pub enum MountSource {
 impl Container {
     /// A container with every default.
     pub fn new(image: String) -> Self {
-        let (entrypoint, command, network, runtime, ports, shm_size) = Default::default();
-        Self { image, entrypoint, command, network, runtime, guard: true, ports, shm_size }
+        let (entrypoint, command, network, runtime, ports, shm_size, scratch) = Default::default();
+        let (guard, unchecked) = (true, false);
+        Self {
+            image,
+            entrypoint,
+            command,
+            network,
+            runtime,
+            guard,
+            ports,
+            shm_size,
+            scratch,
+            unchecked,
+        }
     }
 
     /// Whether the container runs in a guard's PID namespace, and so dies with its keeper.
@@ -84,6 +100,11 @@ impl Container {
         // The engine would take zero for its default.
         if self.shm_size.is_some_and(|size| !(1..=MAX_BYTES.0).contains(&size.0)) {
             return Err(InvalidResource::ShmSize);
+        }
+        let absolute =
+            |path: &String| path == "/" || path.strip_prefix('/').is_some_and(is_plain_path);
+        if self.scratch.len() > MAX_LIST_ITEMS || !self.scratch.iter().all(absolute) {
+            return Err(InvalidResource::Scratch);
         }
         self.network.iter().try_for_each(|network| check_text("network", network))?;
         self.runtime.iter().try_for_each(|runtime| check_text("runtime", runtime))

@@ -3,6 +3,7 @@
 mod affinity;
 mod conduct;
 mod container;
+mod declared;
 mod family;
 mod finders;
 mod graph;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 pub use conduct::{Contradiction, Expiry, Job, MonitorAction, OnExpiry, Recovery, Update};
 pub(crate) use container::is_plain_path;
 pub use container::{Container, Mount, MountSource, Published};
+pub use declared::{DataPath, Declarations, Declared, ImageVolume, Yielding};
 pub use family::Kin;
 pub(crate) use family::check_cycle;
 pub use finders::{Adoption, Finder, Method, Search};
@@ -99,6 +101,9 @@ pub struct Spec {
     /// The traffic to each port, by the name of the port.
     pub routes: BTreeMap<Name, Route>,
     pub template: Template,
+    /// The keys of resources that the file gave with Berth's own default, and that therefore do not
+    /// yield to what an image or an agent declares.
+    pub given: BTreeSet<(Name, Yielding)>,
 }
 
 /// When a workload is started without being told to.
@@ -235,6 +240,7 @@ impl Spec {
             recovery: Recovery::default(),
             replace_after: Duration::from_secs(30),
             template,
+            given: BTreeSet::new(),
         }
     }
 

@@ -217,6 +217,10 @@ pub enum InvalidResource {
     Amount(#[from] InvalidAmount),
     #[error("`shm_size` must be more than zero and at most {}", crate::model::MAX_BYTES)]
     ShmSize,
+    #[error(
+        "`scratch` takes up to {MAX_LIST_ITEMS} absolute paths, with no `.`, `..` or empty part"
+    )]
+    Scratch,
 }
 
 impl DriverKind {

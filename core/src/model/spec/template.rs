@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::resource::{MAX_RESOURCES, check_text};
 use super::{
-    Driver, DriverKind, Hook, InvalidSpec, MAX_LIST_ITEMS, MountSource, Published, Resource,
+    Driver, DriverKind, Hook, InvalidSpec, MAX_LIST_ITEMS, Mount, MountSource, Published, Resource,
     is_plain_path,
 };
 use crate::model::{Amounts, ByteCount, GpuDemand, MilliCpu, Name};
@@ -16,6 +16,8 @@ use crate::model::{Amounts, ByteCount, GpuDemand, MilliCpu, Name};
 /// What an instance, or a standby resource, takes unless its file says otherwise.
 pub const DEFAULT_DEMAND: Amounts =
     Amounts { cpu: MilliCpu(100), memory: ByteCount(64 << 20), disk: ByteCount(0) };
+/// Where a container finds the volumes that its workload lists and does not mount.
+const UNMOUNTED_VOLUMES: &str = "/berth/volumes";
 /// The most variables that one workload's `secrets` may set.
 pub(super) const MAX_SECRET_VARIABLES: usize = 64;
 
@@ -136,6 +138,29 @@ impl Template {
     pub fn standby_demand(&self) -> Amounts {
         let each = self.standby_resources().filter_map(|resource| resource.standby);
         each.fold(Amounts::default(), |sum, standby| sum.plus(standby.demand))
+    }
+
+    /// What the resource mounts. A container also gets each volume that no resource mounts, since
+    /// it could not reach that in any other way.
+    pub fn mounts_of(&self, resource: &Resource) -> Vec<Mount> {
+        let is_mounted = |volume: &Name| {
+            let mut all = self.resources.iter().flat_map(|resource| &resource.context.mounts);
+            all.any(|it| matches!(&it.source, MountSource::Volume { name, .. } if name == volume))
+        };
+        let is_container = resource.kind() == DriverKind::Container;
+        let unmounted = self.volumes.iter().filter(|used| is_container && !is_mounted(&used.name));
+        let by_default = unmounted.map(|VolumeUse { name, read_only }| Mount {
+            source: MountSource::Volume { name: name.clone(), subpath: None },
+            path: format!("{UNMOUNTED_VOLUMES}/{name}"),
+            read_only: *read_only,
+        });
+        resource.context.mounts.iter().cloned().chain(by_default).collect()
+    }
+
+    /// The ports that lead into a container, and that the file has not opened with a `host_port`.
+    pub fn private_ports(&self) -> impl Iterator<Item = (usize, Published)> {
+        let picked = self.ports.iter().enumerate().filter(|(_, (_, number))| number.is_none());
+        picked.filter_map(|(index, (name, _))| Some((index, self.container_of_port(name)?.1)))
     }
 
     /// The container that the port leads into.

@@ -1,6 +1,8 @@
 //! The directory that nodes dial by, and its version.
 
+use crate::format::Level;
 use crate::model::{Directory, NodeId};
+use crate::model::{MemberAddresses, Version};
 use crate::state::State;
 
 pub fn directory(state: &State) -> Directory {
@@ -20,4 +22,21 @@ pub fn directory(state: &State) -> Directory {
 pub(crate) fn revise_directory(state: &mut State) {
     state.head.directory_version = state.head.version;
     state.head.directory_last_node = NodeId(state.head.last_node);
+}
+
+/// The addresses of all members, which may reach a container's private ports.
+pub(crate) fn addresses(state: &State) -> MemberAddresses {
+    let ips = state.members.remaining().flat_map(|member| member.profile.ips()).collect();
+    MemberAddresses { version: addresses_version(state), ips }
+}
+
+/// It is never 0, which is what a node has before its first answer.
+pub(crate) fn addresses_version(state: &State) -> Version {
+    state.head.addresses_version.max(Version(1))
+}
+
+pub(crate) fn revise_addresses(state: &mut State) {
+    if state.level() > Level::One {
+        state.head.addresses_version = state.head.version;
+    }
 }

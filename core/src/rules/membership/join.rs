@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::overlay::free_slice;
 use super::removal::forget_removed;
-use super::{check_release, revise_directory, set_profile};
+use super::{check_release, revise_addresses, revise_directory, set_profile};
 use crate::model::refusal::{MembershipRefusal, Refusal};
 use crate::model::{
     FOUNDER, MAX_JOIN_TOKENS, Name, NodeId, NodeName, Overlay, Profile, RaftRole, Roles, Settings,
@@ -171,6 +171,7 @@ fn admit_member(
     }
     workload::relist(state, &new.name, changes);
     volume::hand_out_erasures(state, changes);
+    volume::return_copies(state, node, changes);
     Ok(node)
 }
 
@@ -187,6 +188,7 @@ pub(crate) fn add_member(
     if roles.server {
         revise_directory(state);
     }
+    revise_addresses(state);
     state.members.insert(Arc::new(Member {
         id,
         name,

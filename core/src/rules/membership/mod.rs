@@ -34,6 +34,8 @@ pub(crate) use removal::{departing, remove_member};
 pub(crate) use voters::voters_beside;
 
 use super::lease;
+pub(crate) use directory::{addresses, addresses_version, revise_addresses};
+
 use crate::model::refusal::Refusal;
 use crate::model::{FenceAgent, LeaseId, Name, NodeId, NodeName, Profile, RaftRole, Settings};
 use crate::state::{Changes, Outcome, State};
@@ -112,6 +114,9 @@ fn describe(
 fn set_profile(state: &mut State, node: NodeId, profile: &Profile, changes: &mut Changes) {
     if state.members.servers().any(|it| it.id == node && it.profile.address != profile.address) {
         revise_directory(state);
+    }
+    if state.members.get(node).is_some_and(|it| it.profile.ips() != profile.ips()) {
+        revise_addresses(state);
     }
     state.members.edit(node, changes, |member| member.profile = profile.clone());
     changes.room_freed = true;

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::revise_directory;
+use super::{revise_addresses, revise_directory};
 use crate::model::refusal::{MembershipRefusal, Refusal};
 use crate::model::{MAX_NAME_BYTES, NodeId, NodeName, RaftRole, Roles};
 use crate::rules::{errand, lease, monitor, volume, workload};
@@ -73,6 +73,8 @@ pub(crate) fn remove_member(state: &mut State, node: NodeId, changes: &mut Chang
         }
     });
     volume::pass_erasures_on(state, node, changes);
+    volume::leave_copies(state, node, &old.name, changes);
+    revise_addresses(state);
     workload::relist(state, &old.name, changes);
     lease::revise_lease_lengths(state, changes);
 }

@@ -1,10 +1,12 @@
 //! What workers report, and what follows from it.
 
+use std::collections::BTreeSet;
+
 use super::{edit_instance, rouse_slots};
-use crate::model::spec::MonitorAction;
+use crate::model::spec::{DataPath, MonitorAction};
 use crate::model::{Epoch, NodeId};
 use crate::rules::reservation::DEFAULT_TTL;
-use crate::rules::{errand, job, routing};
+use crate::rules::{errand, job, routing, volume};
 use crate::state::{
     Activity, Changes, Condition, InstanceKey, Phase, Placement, Progress, Reason, RunResult,
     State, node_of,
@@ -25,6 +27,9 @@ pub(super) fn record(
         };
     };
     let mut new = placement.clone();
+    if let Progress::KeepsData(paths) = progress {
+        return keep_data(state, &new, paths, changes);
+    }
     match (progress, &mut new.phase) {
         (Progress::StillHolding(seen), Phase::Reserved { lifetime, .. })
             if lifetime.version == *seen =>
@@ -35,6 +40,7 @@ pub(super) fn record(
             if ports.len() == placement.template().ports.len() =>
         {
             (*prepared, new.ports) = (true, ports.clone());
+            volume::note_made(state, &new, changes);
         }
         (Progress::Abandoned(reason), Phase::Reserved { .. }) => {
             return abandon(state, key, reason.clone(), Some(node), changes);
@@ -60,6 +66,30 @@ pub(super) fn record(
         _ => return false,
     }
     edit_instance(state, key, changes, |instance| *instance.edit(epoch) = new);
+    true
+}
+
+/// A placement that cannot have a volume for its images' data must not start.
+fn keep_data(
+    state: &mut State,
+    placement: &Placement,
+    paths: &BTreeSet<DataPath>,
+    changes: &mut Changes,
+) -> bool {
+    let (key, epoch) = (placement.key(), placement.epoch);
+    if paths.is_empty() || !(placement.is_reserved() || placement.is_granted()) {
+        return false;
+    }
+    match volume::keep_image_data(state, placement, paths, changes) {
+        Ok(()) => {}
+        Err(reason) if placement.is_reserved() => {
+            abandon(state, key, reason, Some(placement.node), changes);
+        }
+        Err(reason) => {
+            tell_of_placement(state, placement, Reason::InstanceFailed, reason);
+            edit_instance(state, key, changes, |instance| instance.revoke(epoch));
+        }
+    }
     true
 }
 

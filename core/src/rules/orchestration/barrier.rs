@@ -2,8 +2,9 @@
 
 use super::running::await_running;
 use super::{awaited_parent, last_failure};
+use crate::format::Level;
 use crate::model::spec::{Hook, Kin};
-use crate::model::{ByteCount, ClusterTime, Name, NodeId};
+use crate::model::{ByteCount, ClusterTime, Epoch, Name, NodeId};
 use crate::rules::errand::Provisioning;
 use crate::rules::{errand, monitor, status};
 use crate::state::{
@@ -175,14 +176,29 @@ fn await_obedience(state: &State, workload: &Workload) -> Next {
     behind.map_or(Next::succeed(), |one| Next::wait(Awaited::Slot(one.slot)))
 }
 
+/// Whether a start of the workload lasts until its run has ended. At level 1 it lasts until the run
+/// has been up for `healthy_after`.
+fn awaits_runs(state: &State, workload: &Workload) -> bool {
+    state.level() > Level::One
+        && workload.spec().job.as_ref().is_some_and(|job| job.schedule.is_none())
+}
+
+/// The epoch of the run under way, if a start of the workload waits for that.
+pub(super) fn awaited_run(state: &State, workload: &Workload) -> Option<Epoch> {
+    let run = workload.monitor.runs.last().filter(|run| run.ended.is_none())?;
+    awaits_runs(state, workload).then_some(run.epoch)
+}
+
 fn await_run(
     state: &State,
     job: &Workload,
     orchestration: &Orchestration,
     now: ClusterTime,
 ) -> Next {
-    let Some(run) = job.monitor.runs.last().filter(|run| run.epoch > orchestration.after) else {
-        let ordered = state.instances.get(job.first_slot()).is_some_and(|slot| slot.ordered);
+    let is_awaited = awaits_runs(state, job);
+    let ordered = state.instances.get(job.first_slot()).is_some_and(|slot| slot.ordered);
+    let last = job.monitor.runs.last().filter(|_| !(is_awaited && ordered));
+    let Some(run) = last.filter(|run| run.epoch > orchestration.after) else {
         let parent = awaited_parent(state, job).filter(|_| job.monitor.awaits_parents);
         let awaited =
             parent.map_or(Awaited::Slot(0), |parent| Awaited::Parent(parent.spec().name.clone()));
@@ -200,6 +216,7 @@ fn await_run(
         (Some(RunResult::Interrupted), _) => {
             Next::Act(Act::Fail("its run was interrupted".to_owned(), None))
         }
+        (None, _) if is_awaited => Next::wait(Awaited::Slot(0)),
         (None, Some(at)) if at <= now => {
             Next::Act(Act::Succeed(Some("it is still running".to_owned())))
         }

@@ -106,6 +106,14 @@ pub(crate) fn make_way(
         {
             Act::Succeed(None)
         }
+        // A run may last for days.
+        Next::Wait(_)
+            if orchestration.goal == Goal::Started
+                && super::barrier::awaited_run(state, workload).is_some() =>
+        {
+            supersede(state, id, "another request", changes);
+            return Ok(());
+        }
         Next::Act(_) | Next::Wait(_) => return workload.busy().map_or(Ok(()), Err),
     };
     advance::act(state, id, act, changes);

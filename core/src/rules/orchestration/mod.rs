@@ -33,12 +33,13 @@ pub(super) fn begin(
     let (workload, number) =
         (state.workloads.known(id), OrchestrationId(state.head.last_orchestration));
     assert!(workload.goal().is_none(), "a workload has one orchestration at a time");
+    let run = barrier::awaited_run(state, workload).filter(|_| goal == Goal::Started);
     let orchestration = Orchestration {
         id: number,
         revision: workload.revision.number,
         began_at: state.head.wall,
         deadline: state.head.time + workload.spec().update.deadline,
-        after: Epoch(state.head.last_epoch),
+        after: Epoch(run.map_or(state.head.last_epoch, |run| run.0 - 1)),
         stage: 0,
         done: 0,
         goal,

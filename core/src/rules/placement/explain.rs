@@ -1,6 +1,7 @@
 //! Why an instance has no place: every objection of every node, or the closest miss as a refusal.
 
 use super::{Fit, Want};
+use crate::format::Level;
 use crate::model::refusal::{Objection, PlacementRefusal};
 use crate::model::spec::Spec;
 use crate::model::{Name, NodeId};
@@ -75,7 +76,15 @@ pub(crate) fn why_not_among(
         }
     }
     let (_, (member, fit)) = closest?;
-    let objections = fit.objections();
+    let mut objections = fit.objections();
+    if objections.iter().any(Objection::is_absence) && state.level() > Level::One {
+        let listed = want.spec.template.volumes.iter();
+        let listed = listed.filter_map(|used| state.volumes.named(&workload.sibling(&used.name)));
+        let own = state.volumes.home_of(&workload, want.spec).map(|(volume, _)| volume);
+        let local = listed.filter(|volume| volume.nodes == [member.id]).chain(own);
+        objections
+            .extend(local.map(|volume| Objection::HasVolume(volume.name().name.clone())).take(1));
+    }
     (!objections.is_empty()).then(|| PlacementRefusal::Full {
         workload,
         slot,

@@ -137,7 +137,9 @@ impl<'a> Fit<'a> {
             let volume = self.state.volumes.named(&name.sibling(&used.name));
             !volume.is_some_and(|volume| volume.reaches(member.id))
         });
-        to.hear_all(elsewhere.map(|used| Objection::VolumeElsewhere(used.name.clone())))
+        let home = self.state.volumes.home_of(name, spec).filter(|&(_, node)| node != member.id);
+        let elsewhere = elsewhere.map(|used| &used.name).chain(home.map(|(it, _)| &it.name().name));
+        to.hear_all(elsewhere.cloned().map(Objection::VolumeElsewhere))
     }
 
     /// Whether an operator has put the slot on this node, or is doing so.

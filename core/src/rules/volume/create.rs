@@ -55,6 +55,9 @@ pub(super) fn create_volume(
         nodes,
         charges,
         created_at: state.head.wall,
+        made_on: BTreeSet::new(),
+        left_on: Default::default(),
+        image_data: None,
     };
     insert_volume(state, Arc::new(volume));
     state.namespaces.check_quota(&request.name.namespace, &before)?;
@@ -81,6 +84,7 @@ pub(crate) fn grow_volume(
     volume.request.size = size;
     let is_shared = volume.nodes.is_empty();
     volume.nodes.retain(|&node| !state.is_removed(node));
+    volume.left_on.clear();
     if volume.nodes.is_empty() && !is_shared {
         return Err(VolumeRefusal::VolumeLost(name.clone()).into());
     }

@@ -19,9 +19,9 @@ pub(super) fn order_erasure(state: &mut State, volume: &Volume, changes: &mut Ch
     let copies = nodes.len();
     nodes.retain(|&node| !aliases.iter().any(|alias| alias.reaches(node)));
     for &node in &nodes {
-        give_erasure(state, node, volume.id, state.volumes.location(volume), changes);
+        give_erasure(state, node, volume.id, state.volumes.location(volume, node), changes);
     }
-    nodes.len() == copies
+    nodes.len() == copies && volume.left_on.is_empty()
 }
 
 /// Gives a removed node's erasures in shared pools to another worker. What it had to erase in its

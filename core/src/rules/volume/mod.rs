@@ -1,8 +1,10 @@
 //! Volumes: persistent storage that outlives instances, counted against pools and quotas.
 
 mod attach;
+mod copies;
 mod create;
 mod erase;
+mod image;
 mod pool;
 #[cfg(test)]
 mod tests;
@@ -12,8 +14,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use attach::check_volumes;
+pub(crate) use copies::{leave_copies, note_made, return_copies};
 pub(crate) use create::grow_volume;
 pub(crate) use erase::{hand_out_erasures, pass_erasures_on};
+pub(crate) use image::keep_image_data;
 pub(crate) use pool::edited_pool;
 pub use pool::pools;
 
@@ -63,9 +67,9 @@ pub(super) fn insert_volume(state: &mut State, volume: Arc<Volume>) {
 
 /// Deletes those of a purged workload's volumes that nothing else names or has attached.
 pub(super) fn delete_unused_volumes(state: &mut State, revision: &Revision, changes: &mut Changes) {
-    for used in &revision.spec.template.volumes {
+    for name in Vec::from_iter(state.volumes.used_by(revision).map(|it| it.name().clone())) {
         // A refusal only means that the volume is in use, and so stays.
-        let _ = delete_volume(state, &revision.full_name().sibling(&used.name), changes);
+        let _ = delete_volume(state, &name, changes);
     }
 }
 
@@ -88,6 +92,13 @@ fn delete_volume(
             workload: workload.clone(),
         }
         .into());
+    }
+    if let Some(workload) = volume.workload().and_then(|name| state.workloads.named(&name)) {
+        let placed = state.instances.of(workload.id).map(|(_, it)| it.placements.len());
+        if let count @ 1.. = placed.sum() {
+            return Err(VolumeRefusal::VolumeAttached { volume: name.clone(), count }.into());
+        }
+        changes.room_freed = true;
     }
     remove_volume(state, &volume, changes);
     let erased = order_erasure(state, &volume, changes);

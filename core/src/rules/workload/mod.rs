@@ -4,6 +4,7 @@
 mod admit;
 mod life;
 mod relations;
+mod revise;
 mod terms;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ pub(crate) use admit::{
 pub use life::LifeChange;
 pub(crate) use life::{resume_workload, stop_workload, take_usage};
 pub(crate) use relations::check_family;
+pub(crate) use revise::{rolled_back, scaled};
 pub use terms::Terms;
 pub(crate) use write::{relist, write_spec};
 

@@ -95,6 +95,9 @@ impl Feed {
                 out.mark(Mark::AssignmentsResent);
             }
         }
+        if heartbeat.addresses.is_some_and(|has| has < membership::addresses_version(state)) {
+            out.send(node, Body::ToAgent(ToAgent::Addresses(membership::addresses(state))));
+        }
         if subscriber.routes.is_owed(heartbeat.routes, now)
             && let Some(update) = table_update(state, node, heartbeat.routes)
         {

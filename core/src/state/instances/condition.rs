@@ -3,8 +3,11 @@
 
 use std::fmt;
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
+use crate::model::spec::DataPath;
 use crate::model::spec::MonitorAction;
 use crate::model::{Exit, Name, Version};
 use crate::state::{Phase, Placement};
@@ -122,6 +125,8 @@ pub(crate) enum Progress {
         reason: String,
     },
     ErrandEnded(Exit),
+    /// The placement's images keep data at these paths, and it starts once it has a volume for them.
+    KeepsData(BTreeSet<DataPath>),
 }
 
 impl Orders {

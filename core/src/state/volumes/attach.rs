@@ -20,7 +20,7 @@ impl Volumes {
     }
 
     /// The workloads, running or reserved, whose specs name the volume, and whether each writes.
-    pub(crate) fn users(&self, volume: &FullName) -> impl Iterator<Item = (&Name, bool)> {
+    pub fn users(&self, volume: &FullName) -> impl Iterator<Item = (&Name, bool)> {
         self.users.get(volume).into_iter().flatten().map(|(name, writes)| (name, *writes))
     }
 

@@ -1,10 +1,11 @@
 //! Where a volume's data is, and the erasures that nodes have yet to confirm.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Volume, Volumes};
+use crate::model::spec::DataPath;
 use crate::model::{Name, NodeId, Profile, VolumeId};
 use crate::state::Revision;
 
@@ -18,20 +19,25 @@ pub struct Location {
     /// knows where that is just now.
     pub pool_path: Option<String>,
     pub source: String,
+    /// The directory is known to have been made, so if it is missing, its data is elsewhere.
+    pub made: bool,
+    /// The paths that it keeps, if it is the image volume of the placement's own workload.
+    pub image_paths: BTreeSet<DataPath>,
 }
 
 /// A volume on one machine: the entry `source` of the directory `pool`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VolumeDirectory {
     pub pool: String,
     pub source: String,
+    pub made: bool,
 }
 
 impl Location {
     /// The volume's directory on this node, or `None` if the node no longer has the pool.
     pub fn on(&self, node: &Profile) -> Option<VolumeDirectory> {
         let pool = self.pool_path.as_ref().or_else(|| Some(&node.pools.get(&self.pool)?.path))?;
-        Some(VolumeDirectory { pool: pool.clone(), source: self.source.clone() })
+        Some(VolumeDirectory { pool: pool.clone(), source: self.source.clone(), made: self.made })
     }
 }
 
@@ -54,17 +60,23 @@ impl Volumes {
 
     /// Where each of the revision's volumes is, for those that the node reaches.
     pub(crate) fn locations(&self, revision: &Revision, node: NodeId) -> BTreeMap<Name, Location> {
-        let located = revision.spec.template.volumes.iter().filter_map(|used| {
-            let volume = self.named(&revision.full_name().sibling(&used.name))?;
-            volume.reaches(node).then(|| (used.name.clone(), self.location(volume)))
+        let located = self.used_by(revision).filter(|volume| volume.reaches(node)).map(|volume| {
+            let own = volume.image_data.iter().filter(|data| data.workload == revision.spec.name);
+            let image_paths = own.flat_map(|data| data.paths.clone()).collect();
+            (volume.name().name.clone(), Location { image_paths, ..self.location(volume, node) })
         });
         located.collect()
     }
 
-    pub(crate) fn location(&self, volume: &Volume) -> Location {
+    pub(crate) fn location(&self, volume: &Volume, node: NodeId) -> Location {
         let shared = self.shared_pools.get(&volume.pool).filter(|_| volume.nodes.is_empty());
-        let pool_path = shared.map(|pool| pool.path.clone());
-        Location { pool: volume.pool.clone(), pool_path, source: volume.source.clone() }
+        Location {
+            pool: volume.pool.clone(),
+            pool_path: shared.map(|pool| pool.path.clone()),
+            source: volume.source.clone(),
+            made: volume.is_made(node),
+            image_paths: BTreeSet::new(),
+        }
     }
 
     pub(crate) fn add_erasure(&mut self, node: NodeId, id: VolumeId, at: Location) {

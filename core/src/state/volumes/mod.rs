@@ -4,7 +4,7 @@ mod attach;
 mod data;
 mod request;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -16,9 +16,11 @@ pub use data::{Location, VolumeDirectory};
 pub use request::{NewVolume, PoolChoice};
 
 use super::recount;
-use super::{Filter, Page, Paged};
+use super::{Filter, Page, Paged, Revision};
+use crate::model::spec::{DataPath, Spec, Topology};
 use crate::model::{
-    ByteCount, Epoch, FullName, Name, NodeId, Pool, PoolKey, QuotaKind, VolumeId, WallTime,
+    ByteCount, Epoch, FullName, Name, NodeId, NodeName, Pool, PoolKey, QuotaKind, VolumeId,
+    WallTime,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,6 +33,19 @@ pub struct Volume {
     pub nodes: Vec<NodeId>,
     pub charges: Vec<(PoolKey, ByteCount)>,
     pub created_at: WallTime,
+    /// The nodes that are known to have made its directory. For a shared volume, the first.
+    pub made_on: BTreeSet<NodeId>,
+    /// Those of `nodes` that have been removed, by the names that they had.
+    pub left_on: BTreeMap<NodeName, NodeId>,
+    pub image_data: Option<ImageData>,
+}
+
+/// What Berth made a volume for, if no user asked for it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ImageData {
+    pub workload: Name,
+    /// Every path at which one of the workload's images has kept data.
+    pub paths: BTreeSet<DataPath>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -50,6 +65,8 @@ pub struct Volumes {
     shared_pools: OrdMap<Name, Pool>,
     erasures: OrdMap<(NodeId, VolumeId), Location>,
     by_name: OrdMap<FullName, VolumeId>,
+    /// The image volume of each workload that has one.
+    by_workload: OrdMap<FullName, VolumeId>,
     by_source: OrdSet<(String, VolumeId)>,
     used: OrdMap<PoolKey, u64>,
     users: OrdMap<FullName, BTreeMap<Name, bool>>,
@@ -73,12 +90,21 @@ impl Volume {
         self.nodes.is_empty() || self.nodes.contains(&node)
     }
 
+    pub(crate) fn is_made(&self, node: NodeId) -> bool {
+        self.made_on.contains(&node) || (self.nodes.is_empty() && !self.made_on.is_empty())
+    }
+
+    /// The workload whose image volume this is.
+    pub fn workload(&self) -> Option<FullName> {
+        Some(self.name().sibling(&self.image_data.as_ref()?.workload))
+    }
+
     pub(crate) fn usage(&self) -> impl Iterator<Item = (QuotaKind, u128)> {
         let pools = self
             .charges
             .iter()
             .map(|(key, size)| (QuotaKind::Pool(key.name.clone()), size.0.into()));
-        pools.chain([(QuotaKind::Volumes, 1)])
+        pools.chain(self.image_data.is_none().then_some((QuotaKind::Volumes, 1)))
     }
 }
 
@@ -94,6 +120,32 @@ impl Volumes {
 
     pub fn get(&self, id: VolumeId) -> Option<&Volume> {
         self.by_id.get(&id).map(Arc::as_ref)
+    }
+
+    /// The volume that Berth has made for the data of the workload's images.
+    pub fn of_images(&self, workload: &FullName) -> Option<&Volume> {
+        self.get(*self.by_workload.get(workload)?)
+    }
+
+    /// The workload's image volume and its first node, if a single instance of this spec keeps data
+    /// there. The instance then runs nowhere else.
+    pub fn home_of(&self, workload: &FullName, spec: &Spec) -> Option<(&Volume, NodeId)> {
+        let volume = self.of_images(workload).filter(|_| spec.topology == Topology::Failover)?;
+        let is_used = volume.image_data.iter().flat_map(|data| &data.paths).any(|(id, path)| {
+            // A resource that is gone may only have been renamed.
+            let is_gone = spec.template.resource(id).is_none();
+            let mut heirs = spec.template.resources.iter().filter(|it| is_gone || it.id == *id);
+            heirs.any(|it| it.standby.is_none() && it.would_lose(path))
+        });
+        volume.nodes.first().filter(|_| is_used).map(|&node| (volume, node))
+    }
+
+    /// The volumes that the revision names, and its workload's image volume.
+    pub fn used_by<'a>(&'a self, revision: &'a Revision) -> impl Iterator<Item = &'a Volume> {
+        let named = revision.spec.template.volumes.iter();
+        let named = named.filter_map(|used| self.named(&revision.full_name().sibling(&used.name)));
+        let has_any = !self.by_workload.is_empty();
+        named.chain(has_any.then(|| self.of_images(&revision.full_name())).flatten())
     }
 
     /// The volumes that have this source, newest first.
@@ -141,6 +193,7 @@ impl Volumes {
             recount(&mut self.used, key.clone(), |used| *used += size.0);
         }
         self.by_name.insert(volume.name().clone(), volume.id);
+        self.by_workload.extend(volume.workload().map(|workload| (workload, volume.id)));
         self.by_source.insert((volume.source.clone(), volume.id));
         self.by_id.insert(volume.id, volume);
     }
@@ -150,6 +203,7 @@ impl Volumes {
             recount(&mut self.used, key.clone(), |used| *used -= size.0);
         }
         self.by_name.remove(volume.name());
+        volume.workload().iter().for_each(|workload| _ = self.by_workload.remove(workload));
         self.by_source.remove(&(volume.source.clone(), volume.id));
         self.by_id.remove(&volume.id);
     }

@@ -2,9 +2,10 @@
 
 use berth_api::list::ListQuery;
 use berth_api::volumes::{Attachment, Charge, Ensured, NewSize, Volume, VolumeRequest};
-use berth_core::model::{ByteCount, Name, NodeName};
+use berth_core::model::{ByteCount, LOCAL_POOL, Name, NodeName};
 use berth_file::units::{format_size, parse_size};
 
+use crate::consent::{self, ConsentFlags};
 use crate::describe::phrases::slot_cell;
 use crate::failure::{Failure, unread};
 use crate::flags::{Freshness, Selection, by_key, parse_label, parse_pool_and};
@@ -60,15 +61,17 @@ enum Command {
     Delete {
         /// NAME or ID, alone or after NAMESPACE/
         name: GivenName,
+        #[command(flatten)]
+        consent: ConsentFlags,
     },
 }
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("place").required(true))]
+#[command(group = clap::ArgGroup::new("place"))]
 struct Create {
     /// NAME or NAMESPACE/NAME
     name: GivenName,
-    /// The pool to take it from
+    /// The pool to take it from [default: local]
     #[arg(long, group = "place")]
     pool: Option<Name>,
     /// Or the first pool of this class that has room
@@ -118,11 +121,14 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
                 .await?;
             global.show(&volume, |volume| overview(std::slice::from_ref(volume)))
         }
-        Command::Delete { name } => {
+        Command::Delete { name, consent } => {
             let given = global.resolve(name)?;
             // The volume is looked up first, since it may have been given by its id.
-            let name = client.volume(&given, false).await?.name.parse();
-            let name = given.sibling(&name.map_err(anyhow::Error::from)?);
+            let volume = client.volume(&given, false).await?;
+            let name = given.sibling(&volume.name.parse().map_err(anyhow::Error::from)?);
+            if consent.is_needed() {
+                consent::ask("Delete it", [&volume])?;
+            }
             let deleted = client.delete_volume(&name).await?;
             global.show(&deleted, |deleted| {
                 format!(
@@ -130,7 +136,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
                     short_name(&deleted.namespace, &deleted.name),
                     match deleted.reclaimable {
                         Some(_) => "Its data is being erased.",
-                        None => "Another volume has the same source, and keeps its data.",
+                        None => "Data stays, since another volume has the same source or a removed node has a copy.",
                     }
                 )
             })
@@ -141,7 +147,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
 impl Create {
     fn into_request(self) -> Result<VolumeRequest, Failure> {
         Ok(VolumeRequest {
-            pool: self.pool,
+            pool: self.pool.or(LOCAL_POOL.parse().ok().filter(|_| self.class.is_none())),
             class: self.class,
             size: format_size(self.size),
             nodes: self.node,

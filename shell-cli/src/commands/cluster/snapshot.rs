@@ -101,7 +101,8 @@ fn describe(Revived { server, config, workloads, secrets, awaited_nodes, .. }: &
     );
     if !awaited_nodes.is_empty() {
         text += &format!(
-            "\nInstances may still run on: {}.\nFenced ones wait until their node rejoins, or until \
+            "\nInstances may still run on: {}.\nFenced ones wait until their worker rejoins. For an old \
+             server that has rejoined, or a machine that is off, run \
   `berth node confirm-off NODE`.",
             awaited_nodes.join(", ")
         );

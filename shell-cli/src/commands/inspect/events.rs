@@ -41,7 +41,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
             output::warn(&format!("{} events are no longer kept", page.missed));
         }
         for event in &page.items {
-            let text = if global.json { serde_json::json!(event).to_string() } else { line(event) };
+            let text = if global.json { crate::output::json_text(event)? } else { line(event) };
             if let closed @ Err(_) = writeln!(io::stdout(), "{text}") {
                 return output::unless_closed(closed);
             }

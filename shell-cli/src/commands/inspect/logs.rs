@@ -53,7 +53,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     while let Some(item) = logs.next().await? {
         let mut written = match &item {
             LogItem::Heartbeat { .. } | LogItem::End => Ok(()),
-            _ if global.json => writeln!(out, "{}", serde_json::json!(item)),
+            _ if global.json => writeln!(out, "{}", output::json_text(&item)?),
             LogItem::Line(line) => writeln!(out, "{}", format(line, timestamps, terminal)),
             LogItem::Gap { message, .. } => out.flush().inspect(|()| output::warn(message)),
         };

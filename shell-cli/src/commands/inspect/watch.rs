@@ -41,7 +41,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     loop {
         for change in &batch.changes {
             let text =
-                if global.json { serde_json::json!(change).to_string() } else { describe(change) };
+                if global.json { crate::output::json_text(change)? } else { describe(change) };
             if let closed @ Err(_) = writeln!(io::stdout(), "{text}") {
                 return output::unless_closed(closed);
             }

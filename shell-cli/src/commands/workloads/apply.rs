@@ -73,8 +73,8 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
 pub(crate) fn advice(code: &str) -> Option<&'static str> {
     match code {
         "full" | "no_worker" => Some(
-            "`berth apply --queue` waits for room, and `berth explain --file` shows what each \
-             node lacks.",
+            "`berth apply --queue` waits until it can run, and `berth explain --file` shows what \
+             each node lacks.",
         ),
         "never_fits" => Some("`berth explain --file` shows what each node lacks."),
         _ => None,

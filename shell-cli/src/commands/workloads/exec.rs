@@ -29,7 +29,7 @@ pub(crate) struct Args {
     /// The resource to run beside [default: the instance's first process that runs]
     #[arg(long, value_name = "ID")]
     resource: Option<String>,
-    /// Pass on standard input [default: with a terminal, and when it is a pipe or a file]
+    /// Pass on standard input [default: only when it is a terminal, and the command gets one]
     #[arg(short = 'i', long)]
     stdin: bool,
     /// Give the command a terminal [default: when standard input and output are one]
@@ -60,7 +60,10 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
 
     let interrupted = interruption().map_err(anyhow::Error::from)?;
     let raw = (tty && typed).then(RawMode::enter).transpose().map_err(anyhow::Error::from)?;
-    let (input, pass_stdin) = (exec.input(), args.stdin || tty || !typed);
+    let (input, pass_stdin) = (exec.input(), args.stdin || (tty && typed));
+    if !pass_stdin && std::fs::metadata("/dev/stdin").is_ok_and(|it| it.is_file()) {
+        eprintln!("warning: without -i, the command does not get the file on standard input");
+    }
     std::thread::spawn(move || {
         if pass_stdin {
             copy_stdin(&input);

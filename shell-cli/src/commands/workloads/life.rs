@@ -2,11 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use berth_api::client::Client;
+use berth_api::list::ListQuery;
 use berth_core::model::ByteCount;
+use berth_core::model::FullName;
 use berth_core::rules::orchestration::Intent;
 use berth_file::units::parse_size;
 use serde_json::json;
 
+use crate::consent::{self, ConsentFlags};
 use crate::describe::phrases::summary;
 use crate::failure::Failure;
 use crate::global::{GivenName, Global, short_name};
@@ -72,7 +76,12 @@ pub(crate) enum Command {
     Unprovision(WorkloadChoice),
     /// Unprovision a workload, and delete it with the volumes that only it uses
     #[command(after_help = "Example:\n  berth purge db")]
-    Purge(WorkloadChoice),
+    Purge {
+        #[command(flatten)]
+        target: WorkloadChoice,
+        #[command(flatten)]
+        consent: ConsentFlags,
+    },
     /// Run the `resize` commands of a workload's resources
     #[command(after_help = "Example:\n  berth resize db 20GiB")]
     Resize {
@@ -102,8 +111,12 @@ pub(crate) struct ScopeFlags {
 }
 
 pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure> {
+    let asks = matches!(&command, Command::Purge { consent, .. } if consent.is_needed());
     let (WorkloadChoice { name, wait }, intent) = command.into_intent();
     let (given, mut client) = (global.resolve(name)?, global.client()?);
+    if asks {
+        ask_to_purge(&mut client, &given).await?;
+    }
     let mut begun = client.orchestrate(&given, intent).await?;
     // The name may have been given as an id.
     let name = begun.workload.as_ref().map_or(given.name.to_string(), |one| one.name.clone());
@@ -140,6 +153,15 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
     })
 }
 
+async fn ask_to_purge(client: &mut Client, given: &FullName) -> Result<(), Failure> {
+    // The name may have been given as an id.
+    let name = client.workload(given, false).await?.name;
+    let query = ListQuery { namespace: Some(given.namespace.clone()), ..ListQuery::default() };
+    let volumes = client.volumes(&query).await?.items;
+    let own = volumes.iter().filter(|volume| volume.workloads == [name.as_str()]);
+    consent::ask(&format!("Purge {}", short_name(given.namespace.as_str(), &name)), own)
+}
+
 impl Command {
     fn into_intent(self) -> (WorkloadChoice, Intent) {
         match self {
@@ -159,7 +181,7 @@ impl Command {
             Self::Clear(target) => (target, Intent::Clear),
             Self::Provision(target) => (target, Intent::Provision),
             Self::Unprovision(target) => (target, Intent::Unprovision),
-            Self::Purge(target) => (target, Intent::Purge),
+            Self::Purge { target, .. } => (target, Intent::Purge),
             Self::Resize { target, size } => (target, Intent::Resize { size }),
         }
     }

@@ -60,10 +60,10 @@ impl ClientConfig {
         fs::remove_file(self.memory_in(&state_directory()))
     }
 
-    /// Returns the file that keeps the servers' addresses. A cluster is known by its certificate
-    /// authority.
+    /// Returns the file that keeps the servers' addresses. A restored cluster has the authority and
+    /// the tokens of the one that was saved, so the configuration's own servers tell the two apart.
     pub(super) fn memory_in(&self, directory: &Path) -> PathBuf {
-        let digest = sha256(self.ca.as_bytes());
+        let digest = sha256(format!("{}{:?}", self.ca, self.servers).as_bytes());
         let name = hex(&digest[..8]);
         directory.join(format!("servers/{name}.json"))
     }

@@ -120,11 +120,11 @@ impl Client {
     /// Asks a server where the others are, and remembers them. A client that cannot do so still has
     /// its configuration, so failure is silent.
     async fn learn(&mut self, from: SocketAddr) -> Option<()> {
+        // A server that was named may be one of a restored copy of the cluster.
+        (!self.pinned).then_some(())?;
         let call = Call::read("servers", &json!({ "stale": true }));
         let Servers { mut servers } = self.links[&from].fetch(&call).await.ok()?.ok()?;
-        if !self.pinned {
-            servers.iter().try_for_each(|&server| self.add_server(server)).ok()?;
-        }
+        servers.iter().try_for_each(|&server| self.add_server(server)).ok()?;
         // The next run starts with the server that answered this one.
         servers.sort_by_key(|&server| server != from);
         if servers != self.remembered() {

@@ -72,6 +72,15 @@ pub struct Workload {
     pub scheduled: Vec<Scheduled>,
     pub instances: Vec<Instance>,
     pub standbys: Vec<Instance>,
+    /// The volume that Berth has made for what its images keep at their `VOLUME`.
+    pub image_volume: Option<ImageVolume>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ImageVolume {
+    pub name: String,
+    /// The node that its single instance stays on. `None` if the volume binds it to none.
+    pub node: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -136,7 +145,14 @@ impl Workload {
         let behind = instances.iter().chain(&standbys).filter(|one| one.outdated);
         let oldest = behind.filter_map(|one| one.revision).min();
         let stopped = |(at, cause)| Stopped { at: format_second(state, at), reason: word(cause) };
+        let name = workload.revision.full_name();
+        let home = state.volumes.home_of(&name, workload.spec());
+        let image_volume = state.volumes.of_images(&name).map(|volume| ImageVolume {
+            name: volume.name().name.to_string(),
+            node: home.map(|(_, node)| state.members.name_of(node)),
+        });
         Self {
+            image_volume,
             id: workload.id.0,
             namespace: workload.revision.namespace.to_string(),
             name: workload.spec().name.to_string(),

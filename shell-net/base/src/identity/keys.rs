@@ -14,10 +14,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use super::Boxes;
+use super::{Boxes, hex, sha256};
 
 pub const NODE_KEY_FILE: &str = "node.key";
 const FORMAT: u32 = 1;
+const CHECKSUM: &str = "# checksum ";
 const MAX_FILE_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -95,10 +96,17 @@ impl RootKey {
     }
 }
 
-/// Writes a value as TOML, with the format's version on the first line.
+/// Writes a value as TOML, after a checksum and the format's version. The checksum is a comment, so
+/// level 1 reads the file too. It comes first, so no cut takes it away.
 pub fn spell(value: &impl Serialize) -> anyhow::Result<Zeroizing<String>> {
     let fields = Zeroizing::new(toml::to_string(value)?);
-    Ok([&format!("format = {FORMAT}\n"), fields.as_str()].concat().into())
+    let body = Zeroizing::new([&format!("format = {FORMAT}\n"), fields.as_str()].concat());
+    Ok([CHECKSUM, &checksum(&body), "\n", &body].concat().into())
+}
+
+/// It leaves out the white space, which an editor or a mail may change.
+fn checksum(body: &str) -> String {
+    hex(&sha256(Zeroizing::new(String::from_iter(body.split_whitespace())).as_bytes())[..8])
 }
 
 /// Reads a file that [`spell`] wrote.
@@ -118,6 +126,11 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
         format == FORMAT,
         "{name} has format version {format}, and this berth knows only version {FORMAT}"
     );
+    // Level 1 wrote no checksum.
+    if let Some(rest) = text.trim_start_matches('\u{feff}').strip_prefix(CHECKSUM) {
+        let (written, body) = rest.split_once('\n').unwrap_or_default();
+        ensure!(written.trim() == checksum(body), "{name} is damaged: it fails its checksum");
+    }
     toml::from_str(&text).map_err(damaged)
 }
 

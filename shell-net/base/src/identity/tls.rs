@@ -3,6 +3,7 @@
 use std::sync::{Arc, PoisonError, RwLock};
 
 use anyhow::{Context, ensure};
+use berth_core::model::Peer;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{ResolvesClientCert, Resumption, WebPkiServerVerifier};
 use rustls::crypto::{CryptoProvider, verify_tls13_signature};
@@ -42,6 +43,11 @@ impl Identity {
     pub fn new(key: Zeroizing<String>, certificate: &str, ca: String) -> anyhow::Result<Self> {
         let shown = Arc::new(Shown(RwLock::new(certified(&key, certificate, &ca)?)));
         Ok(Self { key, ca, shown })
+    }
+
+    /// The node that its certificate names.
+    pub fn peer(&self) -> Option<Peer> {
+        peer_of(&self.shown.get().cert[0])
     }
 
     /// Takes a new certificate into use. It must be signed by the CA, in date, and for the same key

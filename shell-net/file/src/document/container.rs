@@ -21,6 +21,10 @@ pub struct ContainerKeys {
     pub guard: Option<Flag>,
     /// The size of the container's /dev/shm. Default: the engine's, which is usually "64MiB".
     pub shm_size: Option<SizeText>,
+    /// Paths of the image's VOLUME whose data may be lost, so that the instance may move.
+    pub scratch: Option<Vec<String>>,
+    /// False to ignore the image's HEALTHCHECK. Default: true.
+    pub image_health: Option<Flag>,
 }
 
 impl ContainerKeys {
@@ -35,6 +39,8 @@ impl ContainerKeys {
             guard,
             ports: _,
             shm_size,
+            scratch,
+            unchecked,
         } = container;
         Self {
             image: Some(image.clone()),
@@ -43,15 +49,20 @@ impl ContainerKeys {
             runtime: runtime.clone(),
             guard: unless(guard, &true),
             shm_size: shm_size.map(SizeText),
+            scratch: filled(scratch),
+            image_health: unless(&!unchecked, &true),
         }
     }
 
     /// Takes out every key, if there is an image.
     pub(super) fn take(&mut self) -> Option<Container> {
         let mut container = Container::new(self.image.take()?);
-        let Self { image: _, entrypoint, network, runtime, guard, shm_size } = std::mem::take(self);
+        let Self { image: _, entrypoint, network, runtime, guard, shm_size, scratch, image_health } =
+            std::mem::take(self);
         set(&mut container.entrypoint, entrypoint);
         set(&mut container.guard, guard);
+        set(&mut container.scratch, scratch);
+        container.unchecked = image_health.is_some_and(|used| !bool::from(used));
         Some(Container { network, runtime, shm_size: shm_size.map(Into::into), ..container })
     }
 }

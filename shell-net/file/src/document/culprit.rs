@@ -118,6 +118,7 @@ fn in_resource<'a>(table: &Field<'a>, cause: &InvalidResource) -> Option<Field<'
         InvalidResource::Duration(key) => table.get(key).or_else(|| table.at(&["health", key])),
         InvalidResource::Variable(name) => table.at(&["env", name]),
         InvalidResource::Restarts => table.get("restart_delay"),
+        InvalidResource::Scratch => table.get("scratch"),
         InvalidResource::Health => table.get("health"),
         InvalidResource::Path => table.at(&["health", "http"]),
         InvalidResource::Image => table.get("image"),

@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use std::time::Duration;
+
 use berth_core::model::Name;
-use berth_core::model::spec::{Check, Driver, DriverKind, Finder, Health, Hook, Resource, Spec};
+use berth_core::model::spec::{
+    Check, Driver, DriverKind, Finder, Health, Hook, Resource, Spec, Yielding,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -50,7 +54,7 @@ pub struct RunKeys {
     pub restart_delay: Option<DurationText>,
     /// Until it is up and healthy. Default: "30s".
     pub start_timeout: Option<DurationText>,
-    /// A signal's name or number. Default: "SIGTERM".
+    /// A signal's name or number. Default: the image's STOPSIGNAL, or "SIGTERM".
     pub stop_signal: Option<Signal>,
     /// From `stop_signal` to SIGKILL. Default: "10s".
     pub stop_timeout: Option<DurationText>,
@@ -119,7 +123,22 @@ impl ResourceTable {
             _ => Default::default(),
         };
         let run = RunKeys::of(resource, &usual, spec.adoption.finders.get(&resource.id));
-        let run = RunKeys { command, health: filled(&health), ..run };
+        let is_given = |key| spec.given.contains(&(resource.id.clone(), key));
+        if let Some(own) = resource.health.as_ref().filter(|_| is_given(Yielding::CheckTimeout)) {
+            health.timeout = Some(own.timeout.into());
+        }
+        let given = |key, span: Duration| is_given(key).then(|| span.into());
+        let run = RunKeys {
+            command,
+            health: filled(&health),
+            start_timeout: run
+                .start_timeout
+                .or(given(Yielding::StartTimeout, resource.start_timeout)),
+            stop_timeout: run.stop_timeout.or(given(Yielding::StopTimeout, resource.stop_timeout)),
+            stop_signal: (run.stop_signal)
+                .or(is_given(Yielding::StopSignal).then(|| resource.stop_signal.into())),
+            ..run
+        };
         Self { kind, container, run, role: RoleKeys::of(resource, &usual) }
     }
 
@@ -206,6 +225,12 @@ impl RunKeys {
     }
 
     fn apply(self, resource: &mut Resource, spec: &mut Spec, at: &Place) -> Read<()> {
+        let given = [
+            (Yielding::StopSignal, self.stop_signal.is_some()),
+            (Yielding::StartTimeout, self.start_timeout.is_some()),
+            (Yielding::StopTimeout, self.stop_timeout.is_some()),
+            (Yielding::CheckTimeout, self.health.as_ref().is_some_and(|it| it.timeout.is_some())),
+        ];
         resource.context.mounts = at.key("mounts").each(self.mounts, MountTable::into_mount)?;
         resource.context.user = self.user.map(Into::into);
         resource.context.working_dir = self.working_dir;
@@ -218,6 +243,8 @@ impl RunKeys {
         set(&mut resource.start_timeout, self.start_timeout);
         set(&mut resource.stop_signal, self.stop_signal);
         set(&mut resource.stop_timeout, self.stop_timeout);
+        let given = given.into_iter().filter(|&(key, is_given)| is_given && resource.yields(key));
+        spec.given.extend(given.map(|(key, _)| (resource.id.clone(), key)));
 
         let (pidfile, name) = (self.pidfile, self.container_name);
         at.one_of(&[("pidfile", pidfile.is_some()), ("container_name", name.is_some())])?;

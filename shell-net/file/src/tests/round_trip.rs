@@ -7,7 +7,7 @@ use berth_core::model::spec::{
     Check, Container, Context, DEFAULT_DEMAND, Driver, DriverKind, Expiry, Expose, File, Finder,
     Health, Hook, IpRequest, Job, MonitorAction, Mount, MountSource, Ocf, Protocol, ProxyTerms,
     Published, Recovery, Recurring, Resource, RetryCase, Route, Schedule, Standby, Template,
-    Update, VolumeUse,
+    Update, VolumeUse, Yielding,
 };
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -96,6 +96,9 @@ impl Dice {
     fn spec(&mut self) -> Spec {
         let mut spec = self.unfindable_spec();
         for resource in &spec.template.resources {
+            use Yielding::{CheckTimeout, StartTimeout, StopSignal, StopTimeout};
+            let key = self.pick(&[StopSignal, StartTimeout, StopTimeout, CheckTimeout]);
+            spec.given.extend(resource.yields(key).then(|| (resource.id.clone(), key)));
             let finder = match resource.kind() {
                 DriverKind::Container => Finder::ContainerName("old-db".into()),
                 DriverKind::Process => {
@@ -151,6 +154,7 @@ impl Dice {
         let flex = Topology::Flex { min, target: min + more, max: min + 2 * more };
         let node = |text: &str| text.parse().unwrap();
         Spec {
+            given: Default::default(),
             name: name("db"),
             labels: self
                 .maybe(|dice| (dice.pick(&["app", "a/b"]).into(), dice.text()))
@@ -328,6 +332,8 @@ impl Dice {
                 runtime: self.maybe(Self::text),
                 guard: !self.rarely(),
                 shm_size: self.maybe(Self::size),
+                scratch: self.maybe(|_| "/é".into()).into_iter().collect(),
+                unchecked: self.rarely(),
                 ..Container::new(self.pick(&["a", "example.com:1/a@sha256:00"]).into())
             })),
             DriverKind::Process => Driver::Process { command: self.command() },

@@ -1,6 +1,7 @@
 //! The container engine, by the Docker Engine API, which Podman also serves. Several nodes may share
 //! one engine, so every container has a label with its node's directory, and no other is touched.
 
+mod contents;
 mod image;
 mod network;
 pub mod sweep;
@@ -16,6 +17,7 @@ use bollard::Docker;
 use bollard::errors::Error;
 use bollard::query_parameters::{ListContainersOptions, RemoveContainerOptions};
 
+pub(crate) use contents::{ImageFacts, ImageUsers};
 pub(crate) use image::GUARD_IMAGE;
 pub(crate) use network::gateway;
 

@@ -10,7 +10,7 @@ use berth_core::format::digest;
 use berth_core::model::slice_of;
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
 
-use super::{Engine, NODE_LABEL, cause, has_status};
+use super::{ANSWER_TIMEOUT, Engine, NODE_LABEL, cause, has_status, within};
 
 /// The minor API version of Docker 28, which is the first whose networks can let other machines
 /// reach a container's own address.
@@ -22,6 +22,18 @@ pub(crate) fn gateway(ip: Ipv4Addr) -> Ipv4Addr {
 }
 
 impl Engine {
+    /// The interfaces through which the engine's containers reach this machine.
+    pub async fn bridges(&self) -> anyhow::Result<Vec<String>> {
+        let networks =
+            within(ANSWER_TIMEOUT, self.api.list_networks(None)).await?.map_err(cause)?;
+        let bridges = networks.into_iter().filter(|it| it.driver.as_deref() == Some("bridge"));
+        let names = bridges.filter_map(|network| {
+            let given = network.options?.remove("com.docker.network.bridge.name");
+            given.or_else(|| Some(format!("br-{}", network.id?.get(..12)?)))
+        });
+        Ok(names.collect())
+    }
+
     /// Makes the engine's network for the node's slice if need be, and returns its name.
     pub async fn overlay_network(&self, ip: Ipv4Addr) -> anyhow::Result<String> {
         let name = format!(

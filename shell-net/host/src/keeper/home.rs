@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use super::SHUTDOWN_GRACE;
 use super::exec::Target;
+use crate::firewall::Firewall;
 use crate::mounts::files::Files;
 use crate::os::channel::Channel;
 
@@ -37,7 +38,8 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 pub fn shut_down(dir: &Path) -> anyhow::Result<()> {
     stop(dir)?;
     let mut epochs = Files::epochs(dir).into_iter();
-    Ok(epochs.try_for_each(|epoch| Files::of(dir, epoch).remove_secrets())?)
+    epochs.try_for_each(|epoch| Files::of(dir, epoch).remove_secrets())?;
+    Firewall::of(dir).remove()
 }
 
 fn stop(dir: &Path) -> anyhow::Result<()> {
@@ -98,6 +100,17 @@ impl Home {
         let (listener, door) =
             listen(dir).with_context(|| format!("cannot listen in {}", dir.display()))?;
         Ok(Self { dir: dir.to_owned(), listener, door, _lock: lock })
+    }
+
+    /// Makes the keeper's files again, since a node has not found it by them. If that fails, the node
+    /// goes on trying.
+    pub fn mend(&mut self) {
+        if let Ok(mended) = Self::claim(&self.dir) {
+            *self = mended;
+            // To close any descriptor of a file ends the process's lock on it, and the old one may
+            // have been of the same file.
+            rustix::fs::fcntl_lock(&self._lock, FlockOperation::NonBlockingLockExclusive).ok();
+        }
     }
 
     pub fn listener(&self) -> BorrowedFd<'_> {

@@ -12,17 +12,17 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, ensure};
 use berth_core::keeper::{Enclosure, Launch};
 use berth_core::model::spec::Driver;
-use berth_core::model::{Exit, Part};
+use berth_core::model::{Exit, Found, Part};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::driver::{self, Brief};
 use super::exec;
 use crate::cgroup::GroupHandle;
-use crate::mounts::binds;
-use crate::mounts::files::Files;
+use crate::mounts::view;
 use crate::os::channel::{Channel, ChildReport, unpack};
 use crate::os::isolation::{IdMaps, Isolation};
+use crate::os::process::descendants;
 use crate::os::sys::{self, Signals};
 use crate::setting::{Setting, StandardStreams};
 
@@ -43,10 +43,13 @@ pub(super) fn run(channel: &Channel, dir: &Path, isolation: Isolation, maps: &Id
         let on_machine = brief.launch.place == Enclosure::Machine;
         let init = Init::start(brief, channel, isolation, signals)?;
         channel.report(&ChildReport::Started).ok();
-        let exit = init.supervise(channel, isolation);
+        let (exit, was_stopped) = init.supervise(channel, isolation);
         // A script's hook may start daemons, as its `start` does.
         let leaves = on_machine && matches!(exit, Exit::Code(_));
         channel.report(&ChildReport::Ended(exit)).ok();
+        if was_stopped && !on_machine {
+            init.stop_the_rest(isolation);
+        }
         if isolation == Isolation::Session && !leaves {
             kill_descendants(init.workload);
         }
@@ -86,14 +89,25 @@ fn take_brief<'a>(
 pub(super) fn kill_descendants(group: Pid) {
     process::kill_process_group(group, Signal::KILL).ok();
     loop {
-        let children = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
-        for child in children.split(' ').filter_map(|pid| Pid::from_raw(pid.parse().ok()?)) {
+        for child in children() {
             process::kill_process(child, Signal::KILL).ok();
         }
         if process::wait(WaitOptions::empty()).is_err_and(|error| error == Errno::CHILD) {
             return;
         }
     }
+}
+
+fn children() -> Vec<Pid> {
+    let children = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
+    children.split(' ').filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
+}
+
+/// The init's children, but for those that attend an exec.
+fn orphans() -> Vec<Pid> {
+    let name = |pid: &Pid| fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+    let attends = |pid: &Pid| name(pid).trim_ascii_end() == exec::ATTENDANT.to_bytes();
+    children().into_iter().filter(|pid| !attends(pid)).collect()
 }
 
 impl Init {
@@ -111,17 +125,16 @@ impl Init {
         // Without a namespace the mounts would be the machine's.
         let apart = isolation != Isolation::Session;
         ensure!(apart || launch.binds.is_empty(), "this node has no mount namespaces");
-        launch.binds.iter().try_for_each(binds::mount)?;
-        let own = (apart && launch.has_files).then(|| Files::of(dir, launch.tree.epoch));
-        let _mount_points = own.map(|own| own.mount()).transpose()?.unwrap_or_default();
+        let _mount_points = if apart { view::arrange(&launch, dir)? } else { Vec::new() };
         let files = [File::open("/dev/null")?.into(), stdout, stderr];
         let workload =
             setting.spawn(command, &[], StandardStreams { files, terminal: None }, channel)?;
         Ok(Self { workload, stop_signal: launch.stop_signal, setting, signals, _mount_points })
     }
 
-    fn supervise(&self, channel: &Channel, isolation: Isolation) -> Exit {
-        let mut keeper = Some(channel.as_fd());
+    /// Returns how the workload ended, and whether it had been asked to stop and has time left.
+    fn supervise(&self, channel: &Channel, isolation: Isolation) -> (Exit, bool) {
+        let (mut keeper, mut was_stopped) = (Some(channel.as_fd()), false);
         loop {
             match self.signals.wait(keeper) {
                 None => match channel.receive() {
@@ -130,17 +143,36 @@ impl Init {
                     Err(_) => keeper = None,
                 },
                 Some(fatal) if fatal == isolation.fatal_signal() => {
-                    return Exit::Signal(Signal::KILL.as_raw());
+                    return (Exit::Signal(Signal::KILL.as_raw()), false);
                 }
                 Some(Signal::CHILD) => {}
-                Some(Signal::TERM) => sys::kill(self.workload, self.stop_signal),
+                Some(Signal::TERM) => {
+                    was_stopped = true;
+                    sys::kill(self.workload, self.stop_signal);
+                }
                 Some(other) => _ = process::kill_process(self.workload, other),
             }
             while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
                 if pid == self.workload {
-                    return self.setting.exit(status);
+                    return (self.setting.exit(status), was_stopped);
                 }
             }
+        }
+    }
+
+    /// A script that starts the real server dies of the stop signal, and does not pass it on. So what
+    /// is left gets that signal too, and has until the keeper's kill.
+    fn stop_the_rest(&self, isolation: Isolation) {
+        for child in orphans() {
+            let below = descendants(child.as_raw_pid() as u32).into_iter();
+            let below = below.filter_map(|found| match found {
+                Found::Process { pid, .. } => Pid::from_raw(pid as i32),
+                _ => None,
+            });
+            below.chain([child]).for_each(|pid| sys::kill(pid, self.stop_signal));
+        }
+        while !orphans().is_empty() && self.signals.wait(None) != Some(isolation.fatal_signal()) {
+            while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
         }
     }
 }

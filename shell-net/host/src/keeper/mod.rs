@@ -12,6 +12,7 @@
 //! the deadline loop, and waits for nothing but its `poll`: not the disk, the node, a cgroup or a
 //! spawn.
 
+mod claim;
 mod connection;
 mod driver;
 pub mod exec;
@@ -47,6 +48,7 @@ use crate::engine::EngineSite;
 use crate::os::channel::Channel;
 use crate::os::sys::{self, SelfKill, Signals};
 use crate::record;
+use claim::{Claim, Rival};
 use connection::Connection;
 use home::{Home, Knock};
 use succession::{Estate, Heir, Sentry};
@@ -93,6 +95,7 @@ struct Shell {
     inputs: VecDeque<Input>,
     signals: Signals,
     home: Home,
+    claim: Option<Claim>,
 }
 
 #[derive(Clone, Copy)]
@@ -102,6 +105,7 @@ enum Wake {
     Node,
     Listener,
     Door,
+    Rival,
     Spawner,
     Tree(TreeId),
 }
@@ -109,7 +113,7 @@ enum Wake {
 impl Shell {
     fn begin(dir: &Path) -> anyhow::Result<Self> {
         sys::close_files(&[])?;
-        let (signals, home) = (Signals::block()?, Home::claim(dir)?);
+        let (signals, claim, home) = (Signals::block()?, Claim::stake(dir)?, Home::claim(dir)?);
         let mut keeper = Keeper::new(clock::now().monotonic);
         let mut trees = LiveTrees::new(dir).context("cannot prepare to start processes")?;
         for launch in record::inherit(dir)? {
@@ -118,7 +122,7 @@ impl Shell {
         }
         let watchdog = Equipment::given().watchdog.map(|path| Watchdog::arm(&path)).transpose()?;
         watchdog.iter().for_each(|_| keeper.feed_watchdog());
-        Self::new(keeper, trees, watchdog, signals, home)
+        Ok(Self { claim: Some(claim), ..Self::new(keeper, trees, watchdog, signals, home)? })
     }
 
     fn resume(
@@ -131,6 +135,8 @@ impl Shell {
         // Deciding sets the self-kill timer, after which the sentry is not needed.
         shell.decide()?;
         drop(sentry);
+        // The exec has ended the earlier claim. To fail now would end every instance.
+        shell.claim = Claim::stake(dir).ok();
         shell.trees.reap(&mut shell.inputs);
         Ok(shell)
     }
@@ -155,6 +161,7 @@ impl Shell {
             inputs: VecDeque::new(),
             signals,
             home,
+            claim: None,
         })
     }
 
@@ -225,6 +232,13 @@ impl Shell {
                     }
                     None => {}
                 },
+                Wake::Rival => match self.claim.as_ref().and_then(Claim::meet_rival) {
+                    Some(Rival::SameDirectory) if self.node.is_none() => self.home.mend(),
+                    Some(Rival::DirectoryGone) => {
+                        self.inputs.push_back(Input::Shutdown { grace: SHUTDOWN_GRACE });
+                    }
+                    Some(Rival::SameDirectory) | None => {}
+                },
                 Wake::Spawner => self.trees.ask_spawner(),
                 Wake::Tree(tree) => self.trees.hear(tree, &mut self.inputs),
             }
@@ -240,6 +254,8 @@ impl Shell {
         ];
         sources.extend(self.node.iter().map(|node| (Wake::Node, node.as_fd(), node.interest())));
         sources.extend(self.trees.busy_spawner().map(|fd| (Wake::Spawner, fd, PollFlags::OUT)));
+        let rivals = self.claim.iter().flat_map(Claim::listeners);
+        sources.extend(rivals.map(|fd| (Wake::Rival, fd, PollFlags::IN)));
         let starting = self.trees.starting();
         sources.extend(starting.map(|(tree, fd)| (Wake::Tree(tree), fd, PollFlags::IN)));
         sources.push((Wake::Listener, self.home.listener(), PollFlags::IN));

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SendError, Sender, SyncSender, TryRecvError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use berth_base::clock;
 use berth_core::model::Name;
@@ -24,6 +24,8 @@ use super::writer::LogWriter;
 use super::{MAX_LINE_BYTES, RETENTION, Stream};
 
 const READ_BYTES: usize = 32 << 10;
+/// How long a line may be without its end before it is shown.
+const UNFINISHED_DELAY: Duration = Duration::from_millis(500);
 const EVENTS_AT_ONCE: usize = 64;
 /// How long a keeper that is quitting waits for the last lines to be written.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -53,6 +55,13 @@ pub(crate) struct Pipe {
     file: File,
     /// The start of a line whose end has not come.
     partial: Vec<u8>,
+    /// When `partial` is to be written as it is, unless its end has come by then.
+    #[serde(skip)]
+    show_at: Option<Instant>,
+    /// How often this line has been written so. Each wait is twice the last, so that a line of dots
+    /// does not fill the log.
+    #[serde(skip)]
+    shown: u32,
 }
 
 impl Capture {
@@ -83,7 +92,15 @@ impl Capture {
     ) -> io::Result<OwnedFd> {
         let (reader, writer) = io::pipe()?;
         let file = OwnedFd::from(reader).into();
-        let pipe = Pipe { source: source.clone(), resource, stream, file, partial: Vec::new() };
+        let pipe = Pipe {
+            source: source.clone(),
+            resource,
+            stream,
+            file,
+            partial: Vec::new(),
+            show_at: None,
+            shown: 0,
+        };
         self.pipes
             .send(Arrival::Pipe(pipe))
             .map_err(|_| io::Error::other("log capture has stopped"))?;
@@ -116,7 +133,7 @@ fn watch(poller: &OwnedFd, fd: &(impl AsRawFd + std::os::fd::AsFd)) -> io::Resul
 }
 
 fn pump(poller: &OwnedFd, bell: &OwnedFd, arrivals: &Receiver<Arrival>, mut writer: LogWriter) {
-    let mut pipes = HashMap::new();
+    let (mut pipes, mut next_show) = (HashMap::<u64, Pipe>::new(), None::<Instant>);
     let mut events = Vec::with_capacity(EVENTS_AT_ONCE);
     let (mut buffer, mut records) = (vec![0; READ_BYTES], Vec::new());
     loop {
@@ -137,7 +154,20 @@ fn pump(poller: &OwnedFd, bell: &OwnedFd, arrivals: &Receiver<Arrival>, mut writ
             Err(TryRecvError::Disconnected) if pipes.is_empty() => return,
             Err(_) => {}
         }
-        match epoll::wait(poller, spare_capacity(&mut events), None) {
+        let now = Instant::now();
+        if next_show.is_some_and(|at| at <= now) {
+            for pipe in pipes.values_mut() {
+                if pipe.show_at.take_if(|at| *at <= now).is_some() {
+                    pipe.shown += 1;
+                    records.clear();
+                    pipe.head(true).encode(&pipe.partial, &mut records);
+                    writer.append(&pipe.source, &records);
+                }
+            }
+            next_show = pipes.values().filter_map(|pipe| pipe.show_at).min();
+        }
+        let wait = next_show.and_then(|at| at.saturating_duration_since(now).try_into().ok());
+        match epoll::wait(poller, spare_capacity(&mut events), wait.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => panic!("cannot wait for output: {error}"),
         }
@@ -147,6 +177,7 @@ fn pump(poller: &OwnedFd, bell: &OwnedFd, arrivals: &Receiver<Arrival>, mut writ
             records.clear();
             pipe.take(&buffer[..count], &mut records);
             writer.append(&pipe.source, &records);
+            next_show = next_show.into_iter().chain(pipe.show_at).min();
             if count == 0 {
                 epoll::delete(poller, &pipe.file).ok();
                 writer.release(pipes.remove(&key).expect("it was just read").source);
@@ -159,8 +190,7 @@ impl Pipe {
     /// Turns what was read into stamped lines. Empty `bytes` mean the end of the pipe, which also
     /// ends the last line.
     fn take(&mut self, bytes: &[u8], records: &mut Vec<u8>) {
-        let resource = self.resource.as_ref().map(Name::as_str);
-        let head = LineHead { time: clock::now().wall, stream: self.stream, resource };
+        let head = self.head(false);
         let joined = [&self.partial, bytes].concat();
         let mut rest = &joined[..];
         while let Some((line, after)) = split_line(rest) {
@@ -170,7 +200,17 @@ impl Pipe {
         if bytes.is_empty() && !rest.is_empty() {
             head.encode(rest, records);
         }
+        let is_same_line = rest.len() == joined.len();
+        let show_at = self.show_at.filter(|_| is_same_line);
+        self.shown = if is_same_line { self.shown } else { 0 };
+        let delay = UNFINISHED_DELAY * (1 << self.shown.min(8));
+        self.show_at = (!rest.is_empty()).then(|| show_at.unwrap_or(Instant::now() + delay));
         self.partial = rest.to_vec();
+    }
+
+    fn head(&self, is_unfinished: bool) -> LineHead<'_> {
+        let resource = self.resource.as_ref().map(Name::as_str);
+        LineHead { time: clock::now().wall, stream: self.stream, resource, is_unfinished }
     }
 }
 

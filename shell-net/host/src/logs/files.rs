@@ -28,6 +28,8 @@ pub(super) struct LineHead<'a> {
     pub time: WallTime,
     pub stream: Stream,
     pub resource: Option<&'a str>,
+    /// The text is the start of a line whose end has not come. A later record has it again.
+    pub is_unfinished: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -52,13 +54,16 @@ impl LogSource {
         node_dir.join(format!("logs/{namespace}.{name}.{slot}.{epoch}"))
     }
 
-    /// Reads one stored line. Returns `None` for a line that a full disk or a power cut has torn.
-    pub(super) fn decode(&self, record: &[u8]) -> Option<Line> {
-        let (LineHead { time, stream, resource }, text) =
+    /// Reads one stored line, and says whether it is unfinished. Returns `None` for a line that a full disk or a power cut has torn.
+    pub(super) fn decode(&self, record: &[u8]) -> Option<(Line, bool)> {
+        let (LineHead { time, stream, resource, is_unfinished }, text) =
             LineHead::split(record.strip_suffix(b"\n")?)?;
         let resource = resource.map(str::parse::<Name>).transpose().ok()?;
         let text = String::from_utf8_lossy(text).into_owned();
-        Some(Line { time, slot: self.slot, epoch: self.epoch, resource, stream, text })
+        Some((
+            Line { time, slot: self.slot, epoch: self.epoch, resource, stream, text },
+            is_unfinished,
+        ))
     }
 }
 
@@ -68,13 +73,15 @@ impl<'a> LineHead<'a> {
         let mut fields = record.splitn(4, |&byte| byte == b' ');
         let mut field = || str::from_utf8(fields.next()?).ok();
         let time = WallTime(field()?.parse().ok()?);
-        let stream = match field()? {
+        let word = field()?;
+        let is_unfinished = word.ends_with('~');
+        let stream = match word.trim_end_matches('~') {
             "out" => Stream::Stdout,
             "err" => Stream::Stderr,
             _ => return None,
         };
         let resource = Some(field()?).filter(|&name| name != NO_RESOURCE);
-        Some((Self { time, stream, resource }, fields.next()?))
+        Some((Self { time, stream, resource, is_unfinished }, fields.next()?))
     }
 
     pub fn encode(&self, text: &[u8], records: &mut Vec<u8>) {
@@ -83,7 +90,8 @@ impl<'a> LineHead<'a> {
             Stream::Stderr => "err",
         };
         let (time, resource) = (self.time, self.resource.unwrap_or(NO_RESOURCE));
-        write!(records, "{time} {stream} {resource} ").expect("a Vec takes any text");
+        let mark = if self.is_unfinished { "~" } else { "" };
+        write!(records, "{time} {stream}{mark} {resource} ").expect("a Vec takes any text");
         records.extend_from_slice(text);
         records.push(b'\n');
     }

@@ -19,6 +19,8 @@ use super::{Line, LogFilter, Query};
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 const QUEUED_LINES: usize = 256;
 const BATCH_BYTES: u64 = 8 << 10;
+/// How far the end of an unfinished line is looked for, before the line is given as it is.
+const LOOK_AHEAD_BATCHES: u64 = 32;
 
 /// Reads this node's lines for a workload, oldest first. `dir` is the node's directory. When
 /// following, it goes on until the receiver is dropped.
@@ -116,16 +118,29 @@ impl LogReader {
         file.seek(SeekFrom::Start(start))?;
         let mut reader = BufReader::new(file.take(segment.bytes - start));
         let mut record = Vec::new();
-        while self.position.offset < start + BATCH_BYTES {
+        // The lines in the batch that are unfinished, each of which the next of its pipe replaces.
+        let mut unfinished = Vec::<Line>::new();
+        let limit = |waits: bool| start + BATCH_BYTES * if waits { LOOK_AHEAD_BATCHES } else { 1 };
+        while self.position.offset < limit(!unfinished.is_empty()) {
             record.clear();
             reader.read_until(b'\n', &mut record)?;
             if !record.ends_with(b"\n") {
                 break;
             }
             self.position.offset += record.len() as u64;
-            if self.wants(&record) {
-                self.batch.extend(self.source.decode(&record));
+            let wanted = self
+                .source
+                .decode(&record)
+                .filter(|(line, _)| self.resource.is_none() || self.resource == line.resource);
+            let Some((line, is_unfinished)) = wanted else { continue };
+            let same_pipe =
+                |it: &mut Line| (&it.resource, it.stream) == (&line.resource, line.stream);
+            for replaced in unfinished.extract_if(.., same_pipe) {
+                let at = self.batch.iter().rposition(|it| *it == replaced);
+                self.batch.remove(at.expect("it is in this batch"));
             }
+            unfinished.extend(is_unfinished.then(|| line.clone()));
+            self.batch.push_back(line);
         }
         Ok(self.position.offset > start)
     }
@@ -162,11 +177,12 @@ impl LogReader {
         found
     }
 
-    /// Whether the first line of `bytes` passes the filter. It looks only at that line's head.
+    /// Whether the first line of `bytes` is finished and passes the filter. It looks only at that line's head.
     fn wants(&self, bytes: &[u8]) -> bool {
         let only = self.resource.as_ref().map(Name::as_str);
         let head = bytes[..bytes.len().min(MAX_HEAD_BYTES)].split(|&byte| byte == b'\n').next();
-        head.and_then(LineHead::split)
-            .is_some_and(|(head, _)| only.is_none() || only == head.resource)
+        head.and_then(LineHead::split).is_some_and(|(head, _)| {
+            !head.is_unfinished && (only.is_none() || only == head.resource)
+        })
     }
 }

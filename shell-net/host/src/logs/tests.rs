@@ -172,7 +172,12 @@ fn print(writer: &mut LogWriter, source: &LogSource, times: std::ops::Range<u64>
     for time in times {
         let (mut record, text) = (Vec::new(), time.to_string());
         let resource = [None, Some("app"), Some("app-2")][time as usize % 3];
-        let head = LineHead { time: WallTime(time as i64), stream: Stream::Stdout, resource };
+        let head = LineHead {
+            is_unfinished: false,
+            time: WallTime(time as i64),
+            stream: Stream::Stdout,
+            resource,
+        };
         head.encode(text.as_bytes(), &mut record);
         writer.append(source, &record);
     }

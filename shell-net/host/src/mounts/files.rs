@@ -9,27 +9,25 @@
 //! has a secret, it is in memory instead, under the path that `EPOCH/memory` gives.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
+use berth_core::format::digest;
 use berth_core::model::{Epoch, Name, Plain, spec};
 use tempfile::NamedTempFile;
 
-use crate::os::account::UserAccount;
+use super::placeholder;
+use crate::os::beneath::{Owner, Pinned, remove_tree};
 
 const INSTANCES: &str = "instances";
 const OWN: &str = "files";
 const MOUNTS: &str = "mounts";
 const MEMORY: &str = "memory";
 const TMPFS: &str = "/dev/shm";
-/// A mount needs a file to cover. A placeholder that was made for the purpose is recognised by this
-/// text.
-const PLACEHOLDER: &[u8] = b"# Berth mounts a file here, which only its instance sees.\n";
-/// Another node of this machine may remove a placeholder in the moment before it is locked.
-const ATTEMPTS: usize = 5;
+const MEMORY_PREFIX: &str = "berth-";
 
 #[derive(Clone)]
 pub(crate) struct Files {
@@ -70,84 +68,58 @@ impl Files {
     }
 
     /// Writes the template's files, replacing each whole. None is synced, because all are written
-    /// again after a power cut.
+    /// again after a power cut. `user` gets the instance's own directory, and `owner_of` says who gets
+    /// each file.
     pub fn write(
         &self,
         files: &[spec::File],
         secrets: &BTreeMap<Name, Plain>,
+        user: Option<Owner>,
+        owner_of: impl Fn(&str) -> anyhow::Result<Owner>,
     ) -> anyhow::Result<()> {
         let make = |part, mode| {
             let is_in_it = |file: &&spec::File| file.path.starts_with('/') == (part == MOUNTS);
-            self.make_root()?;
-            match files.iter().filter(is_in_it).any(|file| file.secret.is_some()) {
-                true => make_directories(&self.make_memory()?.join(part), mode),
-                false => make_directories(&self.root.join(part), mode),
-            }
+            // A reboot empties the memory, and a script's `stop` must still have a directory to run in.
+            self.make_root().and_then(|()| make_directories(&self.root.join(part), mode))?;
+            let top = match files.iter().filter(is_in_it).any(|file| file.secret.is_some()) {
+                true => self.make_memory()?.join(part),
+                false => self.root.join(part),
+            };
+            make_directories(&top, mode)?;
+            Pinned::open(&top)
         };
-        make(OWN, 0o755)
-            .and_then(|()| make(MOUNTS, 0o700))
-            .with_context(|| format!("cannot make {}", self.root.display()))?;
+        let make_both = || {
+            let (own, mounts) = (make(OWN, 0o755)?, make(MOUNTS, 0o700)?);
+            user.map(|user| own.give(user)).transpose()?;
+            io::Result::Ok((own, mounts))
+        };
+        let (own, mounts) =
+            make_both().with_context(|| format!("cannot make {}", self.root.display()))?;
         files.iter().try_for_each(|file| {
             let content = file.secret.as_ref().map_or(&file.content[..], |name| &secrets[name]);
-            self.write_one(file, content)
-                .with_context(|| format!("cannot write the file {}", file.path))
+            let top = if file.path.starts_with('/') { &mounts } else { &own };
+            let write = || {
+                let owner = file.owner.as_deref().map(&owner_of).transpose()?;
+                write_one(top, file, content, owner.or(user))
+            };
+            write().with_context(|| format!("cannot write the file {}", file.path))
         })
     }
 
-    /// Finds out now whether `mount` will have a file to cover at each path.
-    pub fn make_mount_points(&self) -> anyhow::Result<()> {
-        self.absolute_paths()?.iter().try_for_each(|path| {
-            let claimed = claim_mount_point(path).map(drop);
+    /// Finds out now whether a process will have a file to cover at each path for which
+    /// `is_on_machine` holds.
+    pub fn make_mount_points(&self, is_on_machine: impl Fn(&Path) -> bool) -> anyhow::Result<()> {
+        self.absolute_paths()?.iter().filter(|path| is_on_machine(path)).try_for_each(|path| {
+            let claimed = placeholder::claim(path).map(drop);
             claimed.with_context(|| format!("cannot write the file {}", path.display()))
         })
     }
 
-    /// Mounts each file that has an absolute path. The caller must be an init with a mount
-    /// namespace of its own, and must keep the returned locks.
-    pub fn mount(&self) -> anyhow::Result<Vec<File>> {
-        let mount = |path: &Path| -> anyhow::Result<_> {
-            let lock = claim_mount_point(path)?;
-            rustix::mount::mount_bind(self.copy_of(path), path).map_err(io::Error::from)?;
-            Ok(lock)
-        };
-        let paths = self.absolute_paths().context("cannot find its files")?;
-        let locks = paths.iter().filter_map(|path| {
-            mount(path).with_context(|| format!("cannot mount {}", path.display())).transpose()
-        });
-        locks.collect()
-    }
-
-    /// Removes the epoch's files, and each placeholder that no tree is using. Removing one that is
-    /// in use would unmount it everywhere.
-    pub fn remove(&self) -> io::Result<()> {
-        for path in self.absolute_paths().unwrap_or_default() {
-            if let Some(unused) = open_placeholder(&path).filter(|file| file.try_lock().is_ok())
-                && is_linked(&unused)
-            {
-                fs::remove_file(path).ok();
-            }
-        }
+    /// Removes the epoch's files, and their placeholders.
+    pub fn remove(&self) -> anyhow::Result<()> {
+        self.absolute_paths().iter().flatten().for_each(|path| placeholder::release(path));
         self.remove_secrets()?;
-        match fs::remove_dir_all(&self.root) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            other => other,
-        }
-    }
-
-    fn write_one(&self, file: &spec::File, content: &[u8]) -> anyhow::Result<()> {
-        let copy = self.copy_of(Path::new(&file.path));
-        let draft = draft(&copy, content)?;
-        if let Some(owner) = &file.owner {
-            let UserAccount { user, group, .. } = UserAccount::look_up(owner)?;
-            rustix::fs::fchown(&draft, Some(user), Some(group))
-                .map_err(io::Error::from)
-                .with_context(|| format!("cannot give it to {owner}"))?;
-        }
-        // The mode is set only after the owner, so that the node's own group never has the rights
-        // that are meant for another.
-        draft.as_file().set_permissions(Permissions::from_mode(file.mode))?;
-        draft.persist(copy).map_err(io::Error::from)?;
-        Ok(())
+        remove_tree(&self.root)
     }
 
     fn mounts(&self) -> PathBuf {
@@ -159,26 +131,38 @@ impl Files {
         in_memory.unwrap_or_else(|| self.root.join(name))
     }
 
-    /// Returns the epoch's directory in memory. Its owner is checked, since after a reboot anyone
-    /// may have made one of the same name.
     fn memory(&self) -> Option<PathBuf> {
+        self.recorded_memory()
+            .or_else(|| self.usual_memory().ok().filter(|it| is_own_directory(it)))
+    }
+
+    /// Its name follows from the epoch's directory, so it is found even if the record is damaged.
+    fn usual_memory(&self) -> io::Result<PathBuf> {
+        let root = self.root.metadata()?;
+        let name = digest(&(root.dev(), root.ino(), root.created().ok()));
+        Ok(memory_root().join(format!("{MEMORY_PREFIX}{name:016x}")))
+    }
+
+    /// The record may be damaged, and after a reboot anyone may have made a directory of that name, so
+    /// both are checked.
+    fn recorded_memory(&self) -> Option<PathBuf> {
         let path = PathBuf::from(fs::read_to_string(self.root.join(MEMORY)).ok()?);
-        let found = path.symlink_metadata().ok()?;
-        (found.is_dir() && found.uid() == rustix::process::geteuid().as_raw()).then_some(path)
+        let name = path.strip_prefix(TMPFS).ok()?.file_name()?.to_str()?;
+        (name.starts_with(MEMORY_PREFIX) && is_own_directory(&path)).then_some(path)
     }
 
     fn make_memory(&self) -> io::Result<PathBuf> {
         if let Some(memory) = self.memory() {
             return Ok(memory);
         }
-        let memory = tempfile::Builder::new().prefix("berth-").tempdir_in(TMPFS)?;
-        fs::set_permissions(&memory, Permissions::from_mode(0o711))?;
-        fs::write(self.root.join(MEMORY), memory.path().as_os_str().as_encoded_bytes())?;
-        Ok(memory.keep())
+        let memory = make_memory_root().and_then(|_| self.usual_memory())?;
+        make_directories(&memory, 0o711)?;
+        fs::write(self.root.join(MEMORY), memory.as_os_str().as_encoded_bytes())?;
+        Ok(memory)
     }
 
-    pub fn remove_secrets(&self) -> io::Result<()> {
-        self.memory().map_or(Ok(()), fs::remove_dir_all)
+    pub fn remove_secrets(&self) -> anyhow::Result<()> {
+        self.memory().map_or(Ok(()), |memory| remove_tree(&memory))
     }
 
     pub fn absolute_paths(&self) -> io::Result<Vec<PathBuf>> {
@@ -194,70 +178,52 @@ impl Files {
     }
 }
 
-/// Sees to it that there is a file at `path`. If that is a placeholder, it stays for as long as the
-/// result is kept.
-fn claim_mount_point(path: &Path) -> anyhow::Result<Option<File>> {
-    for _ in 0..ATTEMPTS {
-        if let Some(placeholder) = open_placeholder(path) {
-            if placeholder.try_lock_shared().is_ok() && is_linked(&placeholder) {
-                return Ok(Some(placeholder));
-            }
-            std::thread::sleep(std::time::Duration::from_millis(10));
-        } else if path.symlink_metadata().is_ok() {
-            ensure!(path.is_file(), "this machine has something other than a file there");
-            return Ok(None);
-        } else {
-            let draft = draft(path, PLACEHOLDER)?;
-            draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
-            match draft.persist_noclobber(path).map_err(io::Error::from) {
-                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
-                _ => {}
-            }
-        }
+/// Makes the directory that has the secrets of all this user's nodes, so that one mount hides them.
+pub(super) fn make_memory_root() -> io::Result<PathBuf> {
+    let root = memory_root();
+    make_directories(&root, 0o711)?;
+    let taken = || io::Error::other(format!("{} is another user's: remove it", root.display()));
+    if is_own_directory(&root) { Ok(root) } else { Err(taken()) }
+}
+
+fn memory_root() -> PathBuf {
+    format!("{TMPFS}/berth.{}", rustix::process::geteuid().as_raw()).into()
+}
+
+fn is_own_directory(path: &Path) -> bool {
+    let me = rustix::process::geteuid().as_raw();
+    path.symlink_metadata().is_ok_and(|found| found.is_dir() && found.uid() == me)
+}
+
+fn write_one(
+    top: &Pinned,
+    file: &spec::File,
+    content: &[u8],
+    owner: Option<Owner>,
+) -> anyhow::Result<()> {
+    let path = Path::new(file.path.trim_start_matches('/'));
+    let (mut parents, name) = (path.iter(), path.file_name().context("it has no name")?);
+    parents.next_back();
+    let directory =
+        parents.try_fold(Pinned::open(&top.handle())?, |it, part| it.own_directory(part))?;
+    let draft = draft(&directory.handle(), content)?;
+    if let Some((user, group)) = owner {
+        let given = rustix::fs::fchown(&draft, Some(user), Some(group)).map_err(io::Error::from);
+        given.with_context(|| format!("cannot give it to user {}", user.as_raw()))?;
     }
-    anyhow::bail!("another process keeps locking or removing it")
+    // The mode is set only after the owner, so that the node's own group never has the rights that
+    // are meant for another.
+    draft.as_file().set_permissions(Permissions::from_mode(file.mode))?;
+    draft.persist(directory.handle().join(name)).map_err(io::Error::from)?;
+    Ok(())
 }
 
-fn open_placeholder(path: &Path) -> Option<File> {
-    let found = path.symlink_metadata().ok()?;
-    (found.is_file() && found.len() == PLACEHOLDER.len() as u64).then_some(())?;
-    let (mut file, mut text) = (File::open(path).ok()?, [0; PLACEHOLDER.len()]);
-    file.read_exact(&mut text).ok()?;
-    (text == PLACEHOLDER).then_some(file)
-}
-
-fn is_linked(file: &File) -> bool {
-    file.metadata().is_ok_and(|metadata| metadata.nlink() > 0)
-}
-
-/// Writes a temporary file beside `path`, which only its owner can read.
-fn draft(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
-    let directory = path.parent().ok_or(ErrorKind::IsADirectory)?;
-    make_directories(directory, 0o755)?;
+/// Writes a temporary file, which only its owner can read.
+pub(super) fn draft(directory: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
     // Only the error's kind is kept, since its message names a random path.
     let mut draft = NamedTempFile::new_in(directory).map_err(|error| error.kind())?;
     draft.as_file_mut().write_all(content)?;
     Ok(draft)
-}
-
-/// Makes a directory that appears with its owner already set, or not at all.
-pub(crate) fn make_owned_directory(path: &Path, owner: Option<&str>) -> anyhow::Result<()> {
-    let parent = path.parent().context("it is the root")?;
-    let mut draft = tempfile::tempdir_in(parent).map_err(|error| io::Error::from(error.kind()))?;
-    fs::set_permissions(&draft, Permissions::from_mode(0o755))?;
-    if let Some(owner) = owner {
-        let UserAccount { user, group, .. } = UserAccount::look_up(owner)?;
-        rustix::fs::chown(draft.path(), Some(user), Some(group))
-            .map_err(io::Error::from)
-            .with_context(|| format!("cannot give it to {owner}"))?;
-    }
-    match fs::rename(&draft, path) {
-        Ok(()) => draft.disable_cleanup(true),
-        // Another instance made the directory first, and has written to it.
-        Err(_) if path.is_dir() => {}
-        Err(error) => return Err(error.into()),
-    }
-    Ok(())
 }
 
 /// Makes the missing directories of a path with exactly this mode, whatever the umask.

@@ -1,4 +1,6 @@
 //! The files and directories that an instance is given.
 
-pub(crate) mod binds;
 pub mod files;
+mod placeholder;
+pub(crate) mod plan;
+pub(crate) mod view;

@@ -11,8 +11,8 @@ use berth_core::model::spec::{
     Check, CommandLine, Context, Driver, Hook, MountSource, Resource, Spec, Template,
 };
 
-use crate::mounts::binds;
 use crate::mounts::files::Files;
+use crate::mounts::plan;
 use crate::os::{account, isolation};
 use crate::setting;
 
@@ -62,7 +62,7 @@ impl InstanceView<'_> {
         let context = &resource.context;
         for mount in &context.mounts {
             if let MountSource::Host(path) = &mount.source {
-                binds::resolve(path, None)?;
+                plan::resolve(path, None)?;
             }
         }
         if !super::is_on_node(resource) {

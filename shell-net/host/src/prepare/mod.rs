@@ -2,79 +2,176 @@
 //! must come one after another.
 
 mod checks;
+mod memo;
+mod pools;
 mod ports;
+mod programs;
 #[cfg(test)]
 mod tests;
 mod volumes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Context, ensure};
 use berth_base::identity::OwnKeys;
 use berth_base::warnings;
-use berth_core::model::spec::{Driver, DriverKind, Resource, Spec, Template};
+use berth_core::model::spec::{Declarations, DriverKind, ImageVolume, Resource, Template};
 use berth_core::model::{Epoch, Name, Plain, Sealed};
-use berth_core::state::VolumeDirectory;
-
-pub use volumes::erase;
+use berth_core::state::{Revision, VolumeDirectory};
 
 use crate::engine::EngineSite;
+use crate::firewall::{Firewall, PrivatePort};
 use crate::mounts::files::Files;
 use crate::os::isolation;
 use crate::secrets;
+use memo::Memo;
+pub use pools::has_used_pool;
 use ports::GivenPorts;
+use programs::Programs;
 
 pub struct Preparer {
     site: EngineSite,
     ports: GivenPorts,
+    /// A node whose data address is on loopback needs none.
+    firewall: Option<Mutex<Firewall>>,
+}
+
+/// What `Effect::Prepare` asks for.
+pub struct Preparation<'a> {
+    pub epoch: Epoch,
+    pub revision: &'a Revision,
+    pub volumes: &'a BTreeMap<Name, VolumeDirectory>,
+    pub secrets: &'a BTreeMap<Name, Sealed>,
+    pub declares: bool,
+    pub image_volume: Option<&'a ImageVolume>,
 }
 
 impl Preparer {
     /// Returns a preparer, and the epochs that an earlier run of the node prepared and did not
-    /// release.
-    pub fn resume(site: EngineSite) -> (Self, Vec<Epoch>) {
+    /// release, each with what it had read of their images.
+    pub fn resume(site: EngineSite, data_ip: IpAddr) -> (Self, Vec<(Epoch, Option<Declarations>)>) {
         let epochs = Files::epochs(&site.node_dir);
-        (Self { ports: GivenPorts::resume(&site.node_dir, &epochs), site }, epochs)
+        let mut firewall = Firewall::of(&site.node_dir).for_family_of(data_ip);
+        let ports = GivenPorts::resume(&site.node_dir, &epochs);
+        let earlier = Vec::from_iter(epochs.iter().map(|&epoch| {
+            let files = Files::of(&site.node_dir, epoch);
+            let memo = Memo::read(&files);
+            if memo.is_none() && Memo::exists(&files) {
+                // Any of its ports may be private.
+                let all = ports.of(epoch).into_iter().flat_map(|it| [(it, false), (it, true)]);
+                firewall
+                    .ports
+                    .extend(Some((epoch, all.collect::<Vec<_>>())).filter(|it| !it.1.is_empty()));
+            }
+            let private = memo.iter().filter(|memo| !memo.private_ports.is_empty());
+            firewall.ports.extend(private.map(|memo| (epoch, memo.private_ports.clone())));
+            (epoch, memo.map(|memo| memo.declared))
+        }));
+        let firewall = (!data_ip.is_loopback()).then(|| firewall.into());
+        (Self { ports, site, firewall }, earlier)
     }
 
-    /// Returns a number for each of the template's ports.
-    pub fn prepare(
-        &self,
-        epoch: Epoch,
-        spec: &Spec,
-        volumes: &BTreeMap<Name, VolumeDirectory>,
-        secrets: &BTreeMap<Name, Sealed>,
-    ) -> anyhow::Result<Vec<u16>> {
-        let (template, files) = (&spec.template, Files::of(&self.site.node_dir, epoch));
-        let mounts = template
-            .resources
-            .iter()
-            .any(|one| is_on_node(one) && one.kind() >= DriverKind::Process);
-        if let Some(file) = template.files.iter().find(|file| mounts && file.path.starts_with('/'))
-        {
-            ensure!(
-                isolation::has_namespaces(),
-                "this node has no mount namespaces, so it cannot put a file at {}: give a relative \
-                 path",
-                file.path
-            );
+    pub fn know_pool(&self, path: &str) {
+        if let Err(error) = pools::get_to_know(&self.site.node_dir, path) {
+            warnings::warn(format!("cannot mark the pool at {path}: {error:#}"));
         }
-        let own = (!template.files.is_empty()).then_some(&files);
+    }
+
+    /// Returns a number for each of the template's ports, and the declarations if they were asked for.
+    pub fn prepare(&self, asked: &Preparation) -> anyhow::Result<(Vec<u16>, Option<Declarations>)> {
+        let &Preparation { epoch, revision, volumes, secrets, declares, image_volume } = asked;
+        let (node_dir, spec) = (&self.site.node_dir, &revision.spec);
+        let (template, files) = (&spec.template, Files::of(node_dir, epoch));
         let secrets = self.open(template, secrets)?;
-        own.map(|own| own.write(&template.files, &secrets)).transpose()?;
-        own.filter(|_| mounts).map(Files::make_mount_points).transpose()?;
+        let programs = Programs::fetch(&self.site, template, declares)?;
+        let own = (!template.files.is_empty()).then_some(&files);
+        own.map(|own| write_files(own, template, &secrets, &programs)).transpose()?;
         checks::check(spec, own)?;
-        volumes::make(template, volumes)?;
-        self.pull(template)?;
-        self.ports.assign(epoch, Vec::from_iter(template.ports.values().copied()), &files)
+        volumes::make(node_dir, volumes)?;
+        let ports =
+            self.ports.assign(epoch, Vec::from_iter(template.ports.values().copied()), &files)?;
+        if let Some(declared) = programs.declared.clone() {
+            let private = template.private_ports().map(|(index, it)| (ports[index], it.udp));
+            let memo = Memo { declared, private_ports: private.collect() };
+            self.guard(epoch, &memo.private_ports, &programs)?;
+            match memo.write(&files) {
+                // A full disk is no reason not to start a process.
+                Err(error) if !template.resources.iter().any(Resource::declares) => {
+                    warnings::warn(format!("{error:#}"))
+                }
+                written => written?,
+            }
+        }
+        // Volumes change hands last, since the instance that this one replaces may go on using them.
+        let declared = programs.declared.as_ref().filter(|declared| !declared.0.is_empty());
+        let filled = declared.map(|it| spec.as_declared(it, revision.standby, image_volume));
+        let filled = filled.as_ref().map_or(template, |spec| &spec.template);
+        volumes::furnish(node_dir, &revision.full_name(), filled, volumes, &programs)?;
+        Ok((ports, programs.declared))
     }
 
     pub fn release(&self, epoch: Epoch) {
         self.ports.release(epoch);
+        self.tend_firewall(|firewall| match firewall.ports.remove(&epoch) {
+            Some(_) if firewall.ports.is_empty() => firewall.remove(),
+            Some(_) => firewall.write(),
+            None => Ok(()),
+        });
         let files = Files::of(&self.site.node_dir, epoch);
         if let Err(error) = files.remove() {
-            warnings::warn(format!("cannot remove {}: {error}", files.root().display()));
+            warnings::warn(format!("cannot remove {}: {error:#}", files.root().display()));
         }
+    }
+
+    pub fn erase(&self, directory: &VolumeDirectory) -> anyhow::Result<()> {
+        volumes::erase(&self.site.node_dir, directory)
+    }
+
+    /// Lets these addresses reach the private ports, and puts back any rule that has gone.
+    pub fn admit(&self, members: Option<BTreeSet<IpAddr>>) {
+        self.tend_firewall(|firewall| {
+            let is_news = members.is_some() && firewall.members != members;
+            firewall.members = members.or(firewall.members.take());
+            if firewall.ports.is_empty() {
+                return Ok(());
+            }
+            let engine = async { self.site.connect().await?.bridges().await };
+            // While the engine does not answer, its bridges are as they were.
+            let bridges = tokio::runtime::Handle::current().block_on(engine).ok();
+            let bridges = bridges.filter(|bridges| *bridges != firewall.bridges);
+            let is_news = bridges.map(|bridges| firewall.bridges = bridges).is_some() || is_news;
+            if is_news { firewall.write() } else { firewall.mend() }
+        });
+    }
+
+    fn guard(
+        &self,
+        epoch: Epoch,
+        ports: &[PrivatePort],
+        programs: &Programs,
+    ) -> anyhow::Result<()> {
+        let Some(mut firewall) = self.firewall().filter(|_| !ports.is_empty()) else {
+            return Ok(());
+        };
+        firewall.bridges = programs.bridges()?;
+        firewall.ports.insert(epoch, ports.to_vec());
+        firewall.write().context(
+            "cannot keep its ports from the outside, which takes root and iptables. To open one to \
+             all, give it a `host_port`",
+        )
+    }
+
+    fn tend_firewall(&self, tend: impl FnOnce(&mut Firewall) -> anyhow::Result<()>) {
+        if let Some(Err(error)) = self.firewall().map(|mut firewall| tend(&mut firewall)) {
+            warnings::warn(format!("cannot update the rules for private ports: {error:#}"));
+        }
+    }
+
+    fn firewall(&self) -> Option<MutexGuard<'_, Firewall>> {
+        Some(self.firewall.as_ref()?.lock().expect("nothing panics under this lock"))
     }
 
     /// Opens the template's secrets. One that cannot be a variable is found now, before anything is
@@ -98,21 +195,29 @@ impl Preparer {
         }
         Ok(opened)
     }
+}
 
-    fn pull(&self, template: &Template) -> anyhow::Result<()> {
-        for resource in template.resources.iter().filter(|resource| !resource.disabled) {
-            let Driver::Container(container) = &resource.driver else { continue };
-            let pulled = tokio::runtime::Handle::current().block_on(async {
-                let engine = self.site.connect().await?;
-                if container.is_guarded() {
-                    engine.make_guard_image().await?;
-                }
-                engine.pull(&container.image).await
-            });
-            pulled.or_else(|cause| if resource.optional { Ok(()) } else { Err(cause) })?;
-        }
-        Ok(())
+fn write_files(
+    files: &Files,
+    template: &Template,
+    secrets: &BTreeMap<Name, Plain>,
+    programs: &Programs,
+) -> anyhow::Result<()> {
+    let processes = template.resources.iter();
+    let processes =
+        Vec::from_iter(processes.filter(|it| is_on_node(it) && it.kind() >= DriverKind::Process));
+    let absolute = template.files.iter().find(|file| file.path.starts_with('/'));
+    if let Some(file) = absolute.filter(|_| !processes.is_empty()) {
+        ensure!(
+            isolation::has_namespaces(),
+            "this node has no mount namespaces, so it cannot put a file at {}: give a relative path",
+            file.path
+        );
     }
+    files.write(&template.files, secrets, programs.user()?, |owner| programs.owner(owner))?;
+    let is_mounted =
+        |it: &Resource, path: &Path| it.context.mounts.iter().any(|it| path.starts_with(&it.path));
+    files.make_mount_points(|path| processes.iter().any(|process| !is_mounted(process, path)))
 }
 
 /// Whether the resource's own commands run on the node, and not in a container.

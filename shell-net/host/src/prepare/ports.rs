@@ -67,6 +67,10 @@ impl GivenPorts {
         Ok(numbers)
     }
 
+    pub fn of(&self, epoch: Epoch) -> Vec<u16> {
+        self.live().get(&epoch).cloned().unwrap_or_default()
+    }
+
     pub fn release(&self, epoch: Epoch) {
         self.live().remove(&epoch);
     }

@@ -3,7 +3,8 @@ use std::fs;
 use std::net::{TcpListener, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 
-use berth_core::model::spec::{Check, Driver, File, Health, Hook, Resource, Topology};
+use berth_core::model::spec::{Check, Driver, File, Health, Hook, Resource, Spec, Topology};
+use berth_core::model::{Version, WallTime, WorkloadId};
 use tempfile::TempDir;
 
 use super::*;
@@ -30,8 +31,7 @@ fn file(path: &str, mode: u32) -> File {
 
 fn verdict(spec: Spec) -> String {
     let (_dir, preparer) = node();
-    preparer
-        .prepare(Epoch(1), &spec, &BTreeMap::new(), &BTreeMap::new())
+    prepare(&preparer, Epoch(1), &spec)
         .map_or_else(|cause| format!("{cause:#}"), |_| "ready".into())
 }
 
@@ -83,15 +83,15 @@ fn files_are_written_again_by_a_repeat_and_leave_with_their_epoch() {
     let spec = spec("sh", |it| it.template.files.push(file("conf/app.ini", 0o640)));
     let path = Files::of(dir.path(), Epoch(1)).own_directory().join("conf/app.ini");
     for _ in 0..2 {
-        preparer.prepare(Epoch(1), &spec, &BTreeMap::new(), &BTreeMap::new()).unwrap();
+        prepare(&preparer, Epoch(1), &spec).unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), "text");
         assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o7777, 0o640);
         assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);
         fs::write(&path, "").unwrap();
     }
-    preparer.prepare(Epoch(2), &spec, &BTreeMap::new(), &BTreeMap::new()).unwrap();
+    prepare(&preparer, Epoch(2), &spec).unwrap();
     preparer.release(Epoch(1));
-    assert_eq!(resume(dir.path()).1, [Epoch(2)]);
+    assert_eq!(resume(dir.path()).1, [(Epoch(2), Some(Default::default()))]);
 }
 
 #[test]
@@ -101,14 +101,24 @@ fn an_absolute_path_changes_no_file_of_the_machine_and_leaves_none() {
     fs::write(&old, "the operator's").unwrap();
     let files = Files::of(dir.path(), Epoch(1));
     files
-        .write(&[&new, &old].map(|path| file(path.to_str().unwrap(), 0o600)), &BTreeMap::new())
+        .write(
+            &[&new, &old].map(|path| file(path.to_str().unwrap(), 0o600)),
+            &BTreeMap::new(),
+            None,
+            |_| unreachable!(),
+        )
         .unwrap();
-    files.make_mount_points().unwrap();
+    files.make_mount_points(|_| true).unwrap();
     assert!(fs::read_to_string(&new).unwrap().starts_with("# Berth mounts"));
     files
-        .write(&[file(dir.path().join("instances").to_str().unwrap(), 0o600)], &BTreeMap::new())
+        .write(
+            &[file(dir.path().join("instances").to_str().unwrap(), 0o600)],
+            &BTreeMap::new(),
+            None,
+            |_| unreachable!(),
+        )
         .unwrap();
-    let directory = files.make_mount_points().unwrap_err();
+    let directory = files.make_mount_points(|_| true).unwrap_err();
     assert!(directory.to_string().starts_with("cannot write the file"), "{directory}");
     files.remove().unwrap();
     assert!(!new.exists());
@@ -122,13 +132,11 @@ fn an_epoch_keeps_its_ports_through_a_restart_and_shares_none() {
         let name = |number: u16| format!("p{number:02}").parse().unwrap();
         it.template.ports = (0..16).map(|at| (name(at), (at == 0).then_some(80))).collect();
     });
-    let prepare = |preparer: &Preparer, epochs: std::ops::Range<u64>| {
-        Vec::from_iter(epochs.map(|epoch| {
-            preparer.prepare(Epoch(epoch), &spec, &BTreeMap::new(), &BTreeMap::new()).unwrap()
-        }))
+    let ports_of = |preparer: &Preparer, epochs: std::ops::Range<u64>| {
+        Vec::from_iter(epochs.map(|epoch| prepare(preparer, Epoch(epoch), &spec).unwrap()))
     };
-    let before = prepare(&preparer, 0..100);
-    let after = prepare(&resume(dir.path()).0, 0..200);
+    let before = ports_of(&preparer, 0..100);
+    let after = ports_of(&resume(dir.path()).0, 0..200);
     assert_eq!(before, after[..100]);
     assert!(after.iter().all(|numbers| numbers[0] == 80));
     assert_eq!(BTreeSet::from_iter(after.iter().flat_map(|numbers| &numbers[1..])).len(), 200 * 15);
@@ -145,6 +153,24 @@ fn a_port_that_is_bound_is_not_free() {
     assert_eq!(refusal, "no port from 23001 to 31999 is free");
 }
 
-fn resume(dir: &std::path::Path) -> (Preparer, Vec<Epoch>) {
-    Preparer::resume(EngineSite { socket: dir.join("no engine"), node_dir: dir.to_owned() })
+fn resume(dir: &Path) -> (Preparer, Vec<(Epoch, Option<Declarations>)>) {
+    let site = EngineSite { socket: dir.join("no engine"), node_dir: dir.to_owned() };
+    Preparer::resume(site, [127, 0, 0, 1].into())
+}
+
+fn prepare(preparer: &Preparer, epoch: Epoch, spec: &Spec) -> anyhow::Result<Vec<u16>> {
+    let revision = &Revision {
+        workload: WorkloadId(1),
+        version: Version(1),
+        number: 1,
+        namespace: "default".parse().unwrap(),
+        spec: spec.clone(),
+        written_at: WallTime(0),
+        cause: Default::default(),
+        standby: false,
+    };
+    let (volumes, secrets) = (&BTreeMap::new(), &BTreeMap::new());
+    let asked =
+        Preparation { epoch, revision, volumes, secrets, declares: true, image_volume: None };
+    Ok(preparer.prepare(&asked)?.0)
 }

@@ -1,64 +1,211 @@
-//! The directories of volumes. One is made when an instance first needs it. A pool's own is never
-//! made here: if that is missing, its storage is not mounted.
+//! The directories of volumes. One is made when an instance first needs it, and never again. A pool's
+//! own is never made here: if that is missing, its storage is not mounted.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::io::ErrorKind;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use berth_core::model::Name;
-use berth_core::model::spec::{Driver, MountSource, Template};
+use berth_core::format::digest;
+use berth_core::model::spec::{Driver, DriverKind, MountSource, Resource, Template};
+use berth_core::model::{FullName, Name};
 use berth_core::state::VolumeDirectory;
 
-use crate::mounts::{binds, files};
+use super::pools;
+use super::programs::Programs;
+use crate::mounts::files::make_directories;
+use crate::mounts::plan::resolve;
+use crate::os::beneath::{Owner, Pinned, remove_tree};
 
-pub(super) fn make(
+/// In the node's directory, this has a directory for each volume that Berth made or gave away, and in
+/// that a file for each part that it gave to a user.
+const OWNERS: &str = "owners";
+
+pub(super) type Directories = BTreeMap<Name, VolumeDirectory>;
+
+pub(super) fn make(node_dir: &Path, volumes: &Directories) -> anyhow::Result<()> {
+    for (name, directory @ VolumeDirectory { pool, made, .. }) in volumes {
+        let path = PathBuf::from(directory.path());
+        let exists =
+            path.try_exists().with_context(|| format!("cannot look for {}", path.display()))?;
+        pools::identify(node_dir, pool, exists || !made)?;
+        ensure!(
+            exists || !made,
+            "the volume {name} had its data in {}, which is missing: put it back, or make that \
+             directory to go on without the data",
+            path.display()
+        );
+        if !exists {
+            let make = || {
+                make_directories(&owners(node_dir, directory), 0o700)?;
+                make_directories(&path, 0o755)?;
+                File::open(pool)?.sync_all()
+            };
+            make()
+                .with_context(|| format!("cannot make {} for the volume {name}", path.display()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes each directory that a resource mounts of a volume. One at a path of its image's `VOLUME`
+/// gets what the image has there, and each belongs to the first resource with a user that writes to it.
+pub(super) fn furnish(
+    node_dir: &Path,
+    workload: &FullName,
     template: &Template,
-    volumes: &BTreeMap<Name, VolumeDirectory>,
+    volumes: &Directories,
+    programs: &Programs,
 ) -> anyhow::Result<()> {
-    for (name, directory) in volumes {
-        check_pool(directory)?;
-        let path = directory.path();
-        if !Path::new(&path).exists() {
-            files::make_owned_directory(Path::new(&path), owner(template, name))
-                .with_context(|| format!("cannot make {path} for the volume {name}"))?;
-        }
-    }
-    let resources = template.resources.iter().filter(|one| !one.disabled && !one.optional);
-    for mount in resources.flat_map(|resource| &resource.context.mounts) {
-        if let MountSource::Volume { name, subpath } = &mount.source
-            && let Some(directory) = volumes.get(name)
-        {
-            binds::resolve(&directory.path(), subpath.as_deref())?;
-        }
-    }
-    Ok(())
-}
-
-/// Erases a volume's directory, and follows no symbolic link.
-pub fn erase(directory: &VolumeDirectory) -> anyhow::Result<()> {
-    check_pool(directory)?;
-    match fs::remove_dir_all(directory.path()) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        other => other.with_context(|| format!("cannot erase {}", directory.path())),
-    }
-}
-
-fn check_pool(VolumeDirectory { pool, .. }: &VolumeDirectory) -> anyhow::Result<()> {
-    ensure!(Path::new(pool).is_dir(), "the pool's directory {pool} is missing on this node");
-    Ok(())
-}
-
-/// Returns who is to own a new volume: the `user` of the volume's own resource, or else of the
-/// first resource that has one. In a container a name is the image's, so only a numeric user counts
-/// there.
-fn owner<'a>(template: &'a Template, volume: &Name) -> Option<&'a str> {
-    let own = Driver::Volume { name: volume.clone() };
     let mut resources = template.in_order();
-    resources.sort_by_key(|(_, resource)| resource.driver != own);
-    resources.into_iter().find_map(|(_, resource)| {
-        let numeric = |user: &&str| user.bytes().all(|b| b.is_ascii_digit() || b == b':');
-        resource.context.user.as_deref().filter(|user| super::is_on_node(resource) || numeric(user))
-    })
+    resources.retain(|(_, resource)| !resource.disabled);
+    resources.sort_by_key(|(_, resource)| !matches!(resource.driver, Driver::Volume { .. }));
+    let by_root = resources.iter().filter(|(_, resource)| {
+        resource.kind() >= DriverKind::Script && matches!(programs.user_of(resource), Ok(None))
+    });
+    let by_root = by_root.flat_map(|(_, resource)| parts(template, resource));
+    let written_by_root =
+        BTreeSet::from_iter(by_root.filter(|it| it.is_written).map(|it| it.volume));
+    let mut given = BTreeSet::new();
+    for (_, resource) in resources {
+        for part in parts(template, resource) {
+            let Some(volume) = volumes.get(&part.volume) else { continue };
+            let mut furnish = || {
+                let directory = resolve(&volume.path(), part.subpath.as_deref())?;
+                let is_seeded = match &part.path {
+                    Some(path) if part.is_written => programs.seed(resource, path, &directory)?,
+                    _ => false,
+                };
+                let user =
+                    part.is_written.then(|| programs.user_of(resource)).transpose()?.flatten();
+                let key = format!("{:016x}", digest(&part.subpath));
+                let record = owners(node_dir, volume).join(key);
+                let is_berths =
+                    is_seeded || is_made_by_berth(node_dir, workload, &part.volume, volume);
+                match user.filter(|_| given.insert((part.volume.clone(), part.subpath.clone()))) {
+                    Some(user) => {
+                        let is_roots = written_by_root.contains(&part.volume);
+                        let terms = Terms { is_seeded, is_berths, is_roots };
+                        give(&directory, user, workload, &record, terms)
+                    }
+                    None if user.is_none() && part.is_written && is_berths && !record.exists() => {
+                        // A full disk is no reason not to start.
+                        note_owner(&record, 0, workload).or(Ok(()))
+                    }
+                    None => Ok(()),
+                }
+            };
+            let furnished =
+                furnish().with_context(|| format!("cannot use the volume {}", part.volume));
+            furnished.or_else(|cause| if resource.optional { Ok(()) } else { Err(cause) })?;
+        }
+    }
+    Ok(())
+}
+
+/// Erases a volume's directory. It follows no link, and crosses no mount.
+pub fn erase(node_dir: &Path, directory: &VolumeDirectory) -> anyhow::Result<()> {
+    let path = PathBuf::from(directory.path());
+    let erase = || {
+        pools::identify(node_dir, &directory.pool, path.try_exists()? || !directory.made)?;
+        remove_tree(&path)?;
+        // The cluster will hear that the data is gone, so a power cut must not bring it back.
+        File::open(&directory.pool)?.sync_all()?;
+        remove_tree(&owners(node_dir, directory))
+    };
+    erase().with_context(|| format!("cannot erase {}", path.display()))
+}
+
+/// A directory of a volume, as one resource uses it.
+struct UsedPart {
+    volume: Name,
+    subpath: Option<String>,
+    /// Where the resource mounts it, if it does.
+    path: Option<String>,
+    is_written: bool,
+}
+
+fn parts(template: &Template, resource: &Resource) -> Vec<UsedPart> {
+    let is_written =
+        |name: &Name| template.volumes.iter().any(|it| it.name == *name && !it.read_only);
+    let mounted = template.mounts_of(resource).into_iter().filter_map(|mount| match mount.source {
+        MountSource::Volume { name, subpath } => Some(UsedPart {
+            is_written: is_written(&name) && !mount.read_only,
+            volume: name,
+            subpath,
+            path: Some(mount.path),
+        }),
+        MountSource::Host(_) => None,
+    });
+    let whole = template.volumes.iter().filter(|used| match &resource.driver {
+        Driver::Volume { name } => *name == used.name,
+        _ => super::is_on_node(resource),
+    });
+    let whole = whole.map(|used| UsedPart {
+        volume: used.name.clone(),
+        subpath: None,
+        path: None,
+        is_written: !used.read_only,
+    });
+    // An outer part comes first, so that what is made within it has its owner.
+    let mut parts = Vec::from_iter(mounted.chain(whole));
+    parts.sort_by(|a, b| a.subpath.cmp(&b.subpath));
+    parts
+}
+
+/// A directory that `--source` named may be an operator's own.
+fn is_made_by_berth(
+    node_dir: &Path,
+    workload: &FullName,
+    name: &Name,
+    at: &VolumeDirectory,
+) -> bool {
+    let id = at.source.strip_prefix(&format!("{}.{name}.", workload.namespace));
+    id.is_some_and(|id| id.parse::<u64>().is_ok()) || owners(node_dir, at).exists()
+}
+
+struct Terms {
+    is_seeded: bool,
+    is_berths: bool,
+    /// Another of the workload's resources writes to the volume as root.
+    is_roots: bool,
+}
+
+/// Gives a directory to the workload's user, with all in it that its owner had. That is done only if
+/// its owner is root, the image, or an earlier user of the same workload, and so is not the choice of
+/// an operator or another workload. What another resource or workload wrote as root stays root's.
+fn give(
+    directory: &Pinned,
+    user: Owner,
+    workload: &FullName,
+    record: &Path,
+    Terms { is_seeded, is_berths, is_roots }: Terms,
+) -> anyhow::Result<()> {
+    let (owner, uid) = (directory.metadata()?.uid(), user.0.as_raw());
+    let was_given = fs::read(record).is_ok_and(|text| text == note(owner, workload).as_bytes());
+    if owner != uid && (is_seeded || was_given || (is_berths && owner == 0)) {
+        let is_anothers = owner == 0 && (is_roots || (record.exists() && !was_given));
+        let given = match is_anothers && !is_seeded {
+            true => directory.give(user).map_err(Into::into),
+            false => directory.give_all(owner, user),
+        };
+        given.with_context(|| format!("cannot give it to user {uid}"))?;
+    } else if was_given || owner != uid || !is_berths || record.exists() {
+        return Ok(());
+    }
+    note_owner(record, uid, workload)
+}
+
+fn note(uid: u32, workload: &FullName) -> String {
+    format!("{uid} {workload}\n")
+}
+
+fn note_owner(record: &Path, uid: u32, workload: &FullName) -> anyhow::Result<()> {
+    make_directories(record.parent().expect("it is in a directory"), 0o700)?;
+    Ok(fs::write(record, note(uid, workload))?)
+}
+
+fn owners(node_dir: &Path, volume: &VolumeDirectory) -> PathBuf {
+    node_dir.join(OWNERS).join(format!("{:016x}", digest(&volume.path())))
 }

@@ -86,9 +86,12 @@ async fn a_later_run_finds_a_server_that_its_configuration_does_not_name() {
     let first = cluster.serve(Router::new(), vec![frozen, second]);
     cluster.client(&[first], None).settings(false).await.unwrap();
 
-    let mut later = cluster.client(&[frozen], None);
+    let mut later = cluster.client(&[first], None);
+    assert_eq!(later.servers(), [frozen, second, first]);
     later.settings(false).await.unwrap();
     assert_eq!(later.servers()[0], second);
+    // A configuration with other servers may be of a restored copy of the cluster.
+    assert_eq!(cluster.client(&[frozen], None).servers(), [frozen]);
     assert_eq!(cluster.client(&[first], Some(frozen)).servers(), [frozen]);
 }
 

@@ -29,7 +29,7 @@ fn a_long_list_is_paged_and_filtered_and_says_what_is_not_placed() {
     assert!(!ui.page("workloads?show=troubled").contains(">first<"));
     cluster.run(&["node", "drain", "n1", "--detach"]).ok();
     assert!(ui.page("workloads?show=troubled").contains(">first<"));
-    assert!(ui.page("nodes/n1").contains("there is no room"));
+    assert!(ui.page("nodes/n1").contains("there is no node now"));
 
     for (line, status, text) in [
         ("GET /view/nowhere", 404, "no such page"),

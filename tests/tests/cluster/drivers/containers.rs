@@ -103,7 +103,7 @@ fn exec_runs_in_the_container_with_input_an_exit_code_and_a_terminal() {
         cluster.run(&["exec", "box", "--", "sh", "-c", "cat /tmp/mark; echo no >&2; exit 7"]);
     assert_eq!((output.code, &*output.stdout, &*output.stderr), (Some(7), "inside\n", "no\n"));
     let mut piped = cluster.sandbox.command(&["sh", "-c", "seq 100000 | \"$0\" \"$@\""]);
-    piped.env("BERTH_CONFIG", "n1/admin.toml").args(["exec", "box", "--", "wc", "-l"]);
+    piped.env("BERTH_CONFIG", "n1/admin.toml").args(["exec", "-i", "box", "--", "wc", "-l"]);
     cluster.sandbox.spawn("exec", &mut piped).wait().ok().says("100000");
 
     let program = "trap 'exit 5' INT; echo $TERM

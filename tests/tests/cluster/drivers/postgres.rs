@@ -79,7 +79,8 @@ fn postgres_loses_no_row_and_never_has_two_primaries_through_a_kill_a_cut_and_a_
     for node in &nodes {
         wait_until_clean(&cluster, node);
         let pool = cluster.sandbox.path(node).join("pools/local");
-        wait_until("its erasure", || fs::read_dir(&pool).unwrap().count(), |&left| left == 0);
+        let volumes = || fs::read_dir(&pool).unwrap().flatten().filter(|it| it.path().is_dir());
+        wait_until("its erasure", || volumes().count(), |&left| left == 0);
     }
 }
 

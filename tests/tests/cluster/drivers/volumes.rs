@@ -33,7 +33,8 @@ fn a_volume_keeps_its_data_through_a_delete_grows_and_is_erased_by_a_purge() {
     wait_until(
         "its erasure",
         || fs::read_dir(cluster.sandbox.path("pool")).unwrap().count(),
-        |&left| left == 0,
+        // The pool's mark stays.
+        |&left| left == 1,
     );
     assert!(cluster.sandbox.path("outside").exists());
 }

@@ -105,7 +105,11 @@ fn a_backup_is_restored_with_everything_in_it() {
 
     // A restore ends the leases and changes the members, and the backup has a shorter lease.
     let changed = ["status", "settings", "overlay", "ip list", "api-token list", "events", "audit"];
-    assert_same_answers(&cluster, |command| !changed.contains(&command));
+    assert_same_answers(&cluster, |command| !changed.contains(&command) && command != "pool list");
+    // The new server has brought a pool of its own.
+    let saved = reports::read("reports.jsonl").into_iter().find(|it| it.command == "pool list");
+    let (saved, now) = (saved.unwrap().output, ask(&cluster, "pool list"));
+    assert_eq!(now["items"].as_array().unwrap()[1..], saved["items"].as_array().unwrap()[..]);
     assert_token_keeps_its_rights(&cluster, "r1");
     assert_secrets_have_their_values(&cluster, "r1");
 

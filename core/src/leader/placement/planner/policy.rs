@@ -253,10 +253,11 @@ impl Trial<'_> {
             .filter_map(|used| self.state.volumes.named(&session.name.sibling(&used.name)));
         let pinned =
             volumes.filter(|volume| !volume.nodes.is_empty()).map(|volume| volume.nodes.clone());
+        let home = self.state.volumes.home_of(&session.name, spec).map(|(_, node)| vec![node]);
         let companions = spec.template.affinity.iter().map(|other| session.name.sibling(other));
         let beside = companions
             .map(|other| self.state.ledger.wanted_on(&other).map(|(node, _)| node).collect());
-        named.chain(labelled).chain(pinned).chain(beside).min_by_key(Vec::len)
+        named.chain(labelled).chain(pinned).chain(home).chain(beside).min_by_key(Vec::len)
     }
 
     fn seat_on(&self, node: NodeId, want: Want) -> Option<Seat> {

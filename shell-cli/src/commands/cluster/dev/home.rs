@@ -61,12 +61,14 @@ impl DevHome {
 
 impl Drop for DevHome {
     fn drop(&mut self) {
+        if self.is_temporary() {
+            let founded = DevNode::new(&self.path, 1).dir.join(ADMIN_FILE);
+            for path in [founded, self.path.join(ADMIN_FILE)] {
+                let _ = ClientConfig::load(&path).map(|config| config.forget_servers());
+            }
+        }
         if self.published.is_some() {
             let _ = fs::remove_file(dev_config_path());
-        }
-        if self.is_temporary() {
-            let founded = ClientConfig::load(&DevNode::new(&self.path, 1).dir.join(ADMIN_FILE));
-            let _ = founded.map(|config| config.forget_servers());
         }
     }
 }

@@ -24,7 +24,7 @@ pub(crate) fn attend(node: &Channel, setting: &Arc<Setting>) {
 }
 
 fn run(node: &Channel, setting: &Arc<Setting>, init: Pid) -> anyhow::Result<()> {
-    rustix::thread::set_name(c"berth-exec")?;
+    rustix::thread::set_name(super::ATTENDANT)?;
     process::set_child_subreaper(Some(process::getpid()))?;
     let signals = Signals::block()?;
     // Without a namespace, nothing else would end the command if the init were killed.

@@ -28,6 +28,8 @@ pub const CHUNK_BYTES: usize = 32 << 10;
 const QUEUED_CHUNKS: usize = 4;
 /// When its node has gone, a command has this long between SIGHUP and SIGKILL.
 pub(super) const HANGUP_GRACE: Duration = Duration::from_secs(1);
+/// The name of an attendant's process.
+pub(super) const ATTENDANT: &std::ffi::CStr = c"berth-exec";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {

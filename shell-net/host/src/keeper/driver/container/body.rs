@@ -1,9 +1,9 @@
 //! What the engine is told about a container.
 
 use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
-use anyhow::Context;
 use berth_core::keeper::{Forward, Launch, Limits};
 use berth_core::model::spec::Container;
 use bollard::models::{
@@ -13,8 +13,8 @@ use bollard::models::{
 };
 
 use crate::cgroup::cpu::{PERIOD_MICROS, quota_micros, shares};
-use crate::mounts::binds;
 use crate::mounts::files::Files;
+use crate::mounts::plan::plan;
 use crate::secrets;
 
 /// Where a container finds the files that have a relative path.
@@ -34,10 +34,16 @@ pub(super) fn create(
 ) -> anyhow::Result<ContainerCreateBody> {
     let given = |line: &Vec<String>| (!line.is_empty()).then(|| line.clone());
     let mut ports = HashMap::<_, Option<Vec<_>>>::new();
-    for &Forward { outside, inside, udp } in &launch.forwards {
-        let binding = PortBinding { host_ip: None, host_port: Some(outside.to_string()) };
+    for &Forward { outside, inside, udp, on } in &launch.forwards {
+        // A health check comes to the usual loopback address.
+        let usual = IpAddr::from(Ipv4Addr::LOCALHOST);
+        let also = on.filter(|&ip| ip.is_ipv4() && ip.is_loopback() && ip != usual).map(|_| usual);
+        let bindings = [on].into_iter().chain(also.map(Some)).map(|ip| PortBinding {
+            host_ip: ip.map(|ip| ip.to_string()),
+            host_port: Some(outside.to_string()),
+        });
         let key = format!("{inside}/{}", if udp { "udp" } else { "tcp" });
-        ports.entry(key).or_default().get_or_insert_default().push(binding);
+        ports.entry(key).or_default().get_or_insert_default().extend(bindings);
     }
     let gpus = DeviceRequest {
         device_ids: Some(launch.gpus.iter().map(u32::to_string).collect()),
@@ -81,11 +87,7 @@ pub(super) fn create(
 
 /// Puts the container on the overlay. The engine asks each name server in turn, and the node's
 /// refuses all names but its own, so the machine's servers follow it.
-pub(super) fn join_overlay(
-    body: &mut ContainerCreateBody,
-    network: String,
-    ip: std::net::Ipv4Addr,
-) {
+pub(super) fn join_overlay(body: &mut ContainerCreateBody, network: String, ip: Ipv4Addr) {
     let address = EndpointIpamConfig { ipv4_address: Some(ip.to_string()), ..Default::default() };
     let endpoint = EndpointSettings { ipam_config: Some(address), ..Default::default() };
     body.networking_config =
@@ -93,10 +95,8 @@ pub(super) fn join_overlay(
     let files = RESOLVERS
         .iter()
         .filter_map(|path| resolv_conf::Config::parse(std::fs::read(path).ok()?).ok());
-    let others = files
-        .flat_map(|file| file.nameservers)
-        .map(std::net::IpAddr::from)
-        .filter(|ip| !ip.is_loopback());
+    let others =
+        files.flat_map(|file| file.nameservers).map(IpAddr::from).filter(|ip| !ip.is_loopback());
     let servers =
         [crate::engine::gateway(ip).into()].into_iter().chain(others).map(|ip| ip.to_string());
     let config = body.host_config.get_or_insert_default();
@@ -115,12 +115,11 @@ pub(super) fn update(Limits { cpu_weight, cpu, memory }: Limits) -> ContainerUpd
     }
 }
 
-/// Returns the container's environment, without the node's paths and device numbers, which mean
-/// nothing inside.
+/// Returns the container's environment, without the node's device numbers, which mean nothing
+/// inside.
 pub(super) fn environment(launch: &Launch, node_dir: &Path) -> anyhow::Result<Vec<String>> {
     let mut env = launch.env.clone();
     env.extend(secrets::variables(launch, node_dir)?);
-    env.retain(|name, _| !name.starts_with("BERTH_VOLUME_"));
     if env.contains_key("BERTH_GPUS") {
         env.remove("CUDA_VISIBLE_DEVICES");
         // An image may ask for every device, and under NVIDIA's runtime would get them.
@@ -147,19 +146,7 @@ pub(super) fn unlogged() -> HostConfigLogConfig {
 }
 
 fn mounts(launch: &Launch, node_dir: &Path) -> anyhow::Result<Vec<Mount>> {
-    let mut mounts = Vec::new();
-    for one in &launch.binds {
-        mounts.push(bind(
-            binds::resolve(&one.root, one.subpath.as_deref())?,
-            &one.path,
-            one.read_only,
-        ));
-    }
-    if launch.has_files {
-        let files = Files::of(&node_dir.canonicalize()?, launch.tree.epoch);
-        let absolute = files.absolute_paths().context("cannot find its files")?;
-        mounts.extend(absolute.iter().map(|path| bind(files.copy_of(path), path, false)));
-        mounts.push(bind(files.own_directory(), FILES, false));
-    }
-    Ok(mounts)
+    let own = launch.has_files.then(|| Files::of(node_dir, launch.tree.epoch));
+    let planned = plan(&launch.binds, own.as_ref().map(|files| (files, Path::new(FILES))))?;
+    planned.iter().map(|it| Ok(bind(it.source.path()?, &it.target, it.read_only))).collect()
 }

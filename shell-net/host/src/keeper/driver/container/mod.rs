@@ -34,6 +34,8 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// A guarded container that is dead and not removed by then is left to the node's sweep.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(5);
+const SIGNAL_TRIES: usize = 10;
+const SIGNAL_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct Container<'a> {
     brief: &'a Brief<'a>,
@@ -217,7 +219,13 @@ impl Driver for Container<'_> {
     async fn signal(&self) -> bool {
         let Inside { engine, container, .. } = self.connected();
         let options = KillContainerOptions { signal: self.brief.launch.stop_signal.to_string() };
-        engine.api.kill_container(container, Some(options)).await.ok();
+        // 404 and 409 say that it has ended.
+        for _ in 0..SIGNAL_TRIES {
+            match engine.api.kill_container(container, Some(options.clone())).await {
+                Err(error) if !has_status(&error, &[404, 409]) => sleep(SIGNAL_PAUSE).await,
+                _ => break,
+            }
+        }
         true
     }
 

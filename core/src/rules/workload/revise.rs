@@ -9,7 +9,7 @@ use crate::state::{Cause, Revision, State};
 
 /// The group that scales the workload to `target`. A plain number of replicas changes as a whole. A
 /// range stays, and bounds the target.
-pub(super) fn scaled(
+pub(crate) fn scaled(
     state: &State,
     name: &FullName,
     target: u32,
@@ -30,7 +30,7 @@ pub(super) fn scaled(
 
 /// The group that goes back to revision `to`. Without a number, that is the newest revision that
 /// differs and whose rollout did not fail.
-pub(super) fn rolled_back(
+pub(crate) fn rolled_back(
     state: &State,
     name: &FullName,
     to: Option<u32>,

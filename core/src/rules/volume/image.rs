@@ -1,0 +1,77 @@
+//! The volume that a workload gets by itself, for the paths at which its images keep data. It has a
+//! copy on each node where such an instance has been, and outlives the workload as any volume does.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::insert_volume;
+use crate::model::spec::DataPath;
+use crate::model::{ByteCount, FullName, LOCAL_POOL, MAX_NAME_BYTES, Name, VolumeId};
+use crate::state::{Changes, ImageData, NewVolume, Placement, PoolChoice, State, Subject, Volume};
+
+/// The most paths that one such volume remembers, and the most bytes of each.
+const MAX_DATA_PATHS: usize = 256;
+const MAX_PATH_BYTES: usize = 1024;
+
+/// Gives the placement's node a copy of the workload's image volume, or says why it can have none.
+pub(crate) fn keep_image_data(
+    state: &mut State,
+    placement: &Placement,
+    paths: &BTreeSet<DataPath>,
+    changes: &mut Changes,
+) -> Result<(), String> {
+    let (workload, spec, node) =
+        (placement.revision.full_name(), &placement.revision.spec, placement.node);
+    let pool: Name = LOCAL_POOL.parse().expect("it is a name");
+    if !state.members.get(node).is_some_and(|member| member.profile.pools.contains_key(&pool)) {
+        return Err(format!("its image keeps data, and its node has no pool `{pool}` for that"));
+    }
+    let home = state.volumes.home_of(&workload, spec).map(|(_, home)| home);
+    if let Some(home) = home.filter(|&home| home != node) {
+        return Err(format!("the data of its image is on {}", state.members.name_of(home)));
+    }
+    let old = state.volumes.of_images(&workload).cloned();
+    let mut volume = old.clone().unwrap_or_else(|| new_volume(state, &workload, pool));
+    let data = volume.image_data.as_mut().expect("it is an image volume");
+    data.paths.extend(Vec::from_iter(paths.iter().map(|it| spec.kept_as(it, paths, &data.paths))));
+    if data.paths.len() > MAX_DATA_PATHS || paths.iter().any(|it| it.1.len() > MAX_PATH_BYTES) {
+        return Err(format!(
+            "its images may keep data at {MAX_DATA_PATHS} paths, of {MAX_PATH_BYTES} bytes each"
+        ));
+    }
+    // The first node is the one that a single instance stays on.
+    if placement.slot == 0 {
+        volume.nodes.retain(|&other| other != node);
+        volume.nodes.insert(0, node);
+    } else if !volume.nodes.contains(&node) {
+        volume.nodes.push(node);
+    }
+    old.into_iter().for_each(|old| super::remove_volume(state, &old, changes));
+    changes.touch(Subject::Volume(volume.id, volume.name().clone()));
+    changes.placements.push((node, placement.epoch));
+    insert_volume(state, Arc::new(volume));
+    Ok(())
+}
+
+/// It has no size, so it takes nothing of its pool or of a quota.
+fn new_volume(state: &State, workload: &FullName, pool: Name) -> Volume {
+    let mut names = (0u32..).map(|taken| {
+        let again = if taken == 0 { String::new() } else { format!("-{taken}") };
+        let name = format!("{:.*}-image{again}", MAX_NAME_BYTES - 16, workload.name.as_str());
+        workload.sibling(&name.parse().expect("it is a valid name"))
+    });
+    let name = names.find(|name| state.volumes.named(name).is_none()).expect("one is free");
+    let id = VolumeId(state.head.version.0);
+    Volume {
+        id,
+        source: format!("{}.{}.{id}", name.namespace, name.name),
+        request: NewVolume::new(name, PoolChoice::Named(pool.clone()), ByteCount(0)),
+        pool,
+        nodes: Vec::new(),
+        charges: Vec::new(),
+        created_at: state.head.wall,
+        made_on: BTreeSet::new(),
+        left_on: Default::default(),
+        image_data: Some(ImageData { workload: workload.name.clone(), paths: BTreeSet::new() }),
+    }
+}
