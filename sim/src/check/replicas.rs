@@ -64,12 +64,13 @@ impl Checker for Quarantine {
                 event @ (LogEvent::StateDisputed { .. } | LogEvent::StateOutvoted { .. }),
             ) => {
                 require!(world.garbled, "no state was garbled, and {name} says that {event}");
-                // A garbled state can be the majority's only if a snapshot has spread it, or if
-                // voters have left.
+                // A garbled state can be the majority's only if a snapshot has spread it, if
+                // voters are leaving, or if it is that of the only voter left.
                 let wronged = matches!(event, LogEvent::StateOutvoted { .. })
                     && !self.garbled.contains(&machine)
                     && self.garbled.len() == 1
-                    && world.departures == 0;
+                    && world.departures == 0
+                    && voters(&world.committed).len() > 1;
                 require!(!wronged, "the state of {name} is sound, and it says that {event}");
                 self.told.insert(machine);
                 false

@@ -67,7 +67,6 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
     draw.cluster();
     draw.workloads();
     draw.operations();
-    draw.local_pools();
     let departs = draw.chance(35);
     if departs {
         draw.membership();
@@ -98,6 +97,7 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
         draw.fence_faults();
     }
     draw.edges();
+    draw.local_pools();
     sabotage.into_iter().for_each(|sabotage| draw.sabotage(sabotage));
     draw.scenario.steps.sort_by_key(|step| step.at);
     draw.scenario
@@ -140,7 +140,9 @@ impl Draw {
     fn local_pools(&mut self) {
         let mut resources = self.scenario.workloads.values().flat_map(|it| it.resource.values());
         if resources.any(|resource| resource.image_volume) {
-            self.scenario.nodes.values_mut().for_each(|node| _ = node.pool_mib.get_or_insert(100));
+            for node in 0..self.scenario.node_count() {
+                self.scenario.nodes.entry(node_name(node)).or_default().pool_mib.get_or_insert(100);
+            }
         }
     }
 
