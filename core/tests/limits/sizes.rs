@@ -23,7 +23,7 @@ const DAY: usize = 24 * 60 * 60;
 
 /// What `make` gives for the padding with which it takes so many bytes, encoded.
 fn padded<T: Serialize>(bytes: usize, make: impl Fn(usize) -> T) -> T {
-    let size = |padding| postcard::to_stdvec(&make(padding)).unwrap().len();
+    let size = |padding| berth_core::format::canonical(&make(padding)).len();
     // Lengths take more bytes as they grow, so the first guess is a little too large.
     let guess = bytes - size(0);
     make((0..=guess).rev().take(100).find(|&padding| size(padding) == bytes).unwrap())
