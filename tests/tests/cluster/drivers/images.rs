@@ -152,8 +152,14 @@ fn root_does_not_write_through_a_link_that_a_container_has_put_among_its_files()
         "files = [{ path = 'conf/app', content = 'text' }]",
     ));
     yard.cluster.wait_for_log("box", "linked");
-    yard.cluster.crash("n1");
+    // A node that has lost its memo of an epoch prepares that again before a restart in place.
+    yard.cluster.kill("n1");
+    for epoch in fs::read_dir(yard.cluster.sandbox.path("n1/instances")).unwrap() {
+        fs::remove_file(epoch.unwrap().path().join("declared")).unwrap();
+    }
     yard.cluster.start("n1");
+    yard.cluster.wait_until_healthy();
+    crash(&yard, "box");
     let logs = || yard.cluster.run_line("logs box").stdout;
     wait_until("a second start", logs, |logs| logs.matches("start").count() == 2);
     assert_eq!(
