@@ -1,5 +1,7 @@
 //! One request to the API.
 
+use std::io::Write;
+
 use berth_tests::exchange;
 use serde_json::{Value, json};
 use tungstenite::client::IntoClientRequest;
@@ -91,8 +93,12 @@ fn a_server_carries_only_so_many_execs_and_their_messages_are_only_so_large() {
     edge(256 << 10, "262144 bytes", |n| {
         let mut socket = sockets.borrow_mut().pop().unwrap();
         let start = json!({ "type": "start", "command": ["true"] }).to_string();
-        // The refusal may come before all has been sent.
-        socket.send(Message::text(format!("{start}{}", " ".repeat(n - start.len())))).ok();
+        // A text frame with a mask of zeros. The server may refuse it by its head and hang up, and a
+        // write after that would lose its answer.
+        let head = [&[0x81, 0xff], &(n as u64).to_be_bytes()[..], &[0; 4]].concat();
+        let text = if n > 256 << 10 { start } else { start.clone() + &" ".repeat(n - start.len()) };
+        socket.get_mut().write_all(&[head, text.into_bytes()].concat()).unwrap();
+        socket.get_mut().flush().unwrap();
         let text = std::iter::repeat_with(|| socket.read().unwrap()).find(Message::is_text);
         let text = text.unwrap().to_string();
         if text.contains("\"started\"") { Ok(()) } else { Err(text) }

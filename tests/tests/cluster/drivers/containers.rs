@@ -148,7 +148,10 @@ fn encapsulated_resources_start_restart_and_stop_inside_their_container() {
     ));
     cluster.wait_for_log("app", "worker | /tmp/up");
     cluster.wait_for_log("app", "chore is inside");
-    cluster.run(&["exec", "app", "--", "sh", "-c", "kill -9 $(cat /tmp/pid)"]).ok();
+    // A command that ran beside the worker would end with it.
+    cluster
+        .run(&["exec", "app", "--resource", "box", "--", "sh", "-c", "kill -9 $(cat /tmp/pid)"])
+        .ok();
     let worker = || {
         let mut resources = workload(cluster, "app")["instances"][0]["resources"].take();
         resources
