@@ -12,6 +12,7 @@ use berth_core::wire::{Lane, Message, Reply, Request};
 use berth_core::{Effect, Input, Node};
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::flight_recorder::FlightRecorder;
 use crate::metrics::{Metrics, Recorder};
 
 /// This many inputs may wait in each queue. A full queue makes its senders wait.
@@ -25,6 +26,7 @@ const MAX_STINT: Duration = Duration::from_millis(2);
 pub(crate) struct CoreLoop {
     node: Node,
     recorder: Recorder,
+    flight_recorder: Option<FlightRecorder>,
     local: mpsc::Receiver<Input>,
     urgent: mpsc::Receiver<Input>,
     ordinary: mpsc::Receiver<Ordinary>,
@@ -98,13 +100,14 @@ impl Inbox {
 }
 
 impl CoreLoop {
-    pub fn new(id: NodeId, node: Node) -> (Self, Inbox) {
+    pub fn new(id: NodeId, node: Node, flight_recorder: Option<FlightRecorder>) -> (Self, Inbox) {
         let (to_local, local) = mpsc::channel(QUEUE_INPUTS);
         let (to_urgent, urgent) = mpsc::channel(QUEUE_INPUTS);
         let (to_ordinary, ordinary) = mpsc::channel(QUEUE_INPUTS);
         let core_loop = Self {
             node,
             recorder: Recorder::new(id),
+            flight_recorder,
             local,
             urgent,
             ordinary,
@@ -130,7 +133,7 @@ impl CoreLoop {
         let (mut input, mut worked) = (Input::Timer, Duration::ZERO);
         loop {
             let began = self.recorder.before_turn(&input);
-            self.node.handle(clock::now(), input, &mut effects);
+            self.turn(input, &mut effects);
             self.recorder.after_turn(began, &self.node, &effects);
             self.publish(effects.iter().any(|effect| matches!(effect, Effect::Reply(..))));
             for effect in effects.drain(..) {
@@ -149,6 +152,16 @@ impl CoreLoop {
                 None => self.next_input().await,
             };
         }
+    }
+
+    fn turn(&mut self, input: Input, effects: &mut Vec<Effect>) {
+        let now = clock::now();
+        let Some(recorder) = &mut self.flight_recorder else {
+            return self.node.handle(now, input, effects);
+        };
+        recorder.record(|tape, out| tape.input(now, &input, out));
+        self.node.handle(now, input, effects);
+        recorder.record(|tape, out| tape.effects(effects, self.node.next_deadline(), out));
     }
 
     /// Brings the view up to date. Nobody waits for it to change, so nobody is woken.

@@ -5,6 +5,7 @@
 mod api;
 pub mod backup;
 mod core_loop;
+mod flight_recorder;
 mod handle;
 mod https;
 mod join;

@@ -28,7 +28,7 @@ pub(crate) async fn one_node(admin_token: &str) -> Handle {
 /// Works as [`one_node`] does, under a CA that the test can use too.
 pub(crate) async fn founded_by(authority: &Authority, admin_token: &str) -> Handle {
     let keys = OwnKeys::generate().unwrap();
-    let (core_loop, inbox) = CoreLoop::new(FOUNDER, founder(authority, &keys, admin_token));
+    let (core_loop, inbox) = CoreLoop::new(FOUNDER, founder(authority, &keys, admin_token), None);
     let identity = identity(authority, Peer { id: FOUNDER, is_server: true });
     let dir = PathBuf::from("/nonexistent");
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();

@@ -47,6 +47,12 @@ enum Command {
         #[command(flatten)]
         show: Show,
     },
+    /// Run the core over what `berth node run --record` wrote, and check that it does the same
+    Playback {
+        file: PathBuf,
+        #[command(flatten)]
+        show: Show,
+    },
     /// Run many seeds, on every core
     Sweep {
         #[arg(long, value_name = "FROM..TO", default_value = "0..2000", value_parser = range)]
@@ -154,6 +160,7 @@ fn execute(command: Command) -> Result<Output> {
             let run = berth_sim::run(generate(seed, generator.sabotage));
             show.run(&run, &generator.command("replay", seed))
         }
+        Command::Playback { file, show } => show.playback(&file),
         Command::Sweep { seeds, threads, require_marks, generator } => {
             let threads = threads.map_or_else(std::thread::available_parallelism, Ok)?;
             sweep(seeds, threads, require_marks, generator)
@@ -182,11 +189,21 @@ impl Output {
 }
 
 impl Show {
+    fn draw(&self, page: impl FnOnce() -> String) -> Result<()> {
+        let Some(out) = &self.timeline else { return Ok(()) };
+        std::fs::write(out, page()).with_context(|| format!("cannot write {}", out.display()))
+    }
+
+    fn playback(&self, file: &Path) -> Result<Output> {
+        let play = || anyhow::Ok(berth_sim::playback(std::fs::File::open(file)?)?);
+        let playback = play().with_context(|| format!("cannot play {}", file.display()))?;
+        self.draw(|| playback.timeline(&format!("cargo sim playback {}", file.display())))?;
+        let text = playback.lines().filter(|_| self.trace).chain([playback.to_string()]).collect();
+        Ok(Output { passed: playback.played.fault.is_none(), text, json: playback.json() })
+    }
+
     fn run(&self, run: &Run, again: &str) -> Result<Output> {
-        if let Some(out) = &self.timeline {
-            std::fs::write(out, run.timeline(again))
-                .with_context(|| format!("cannot write {}", out.display()))?;
-        }
+        self.draw(|| run.timeline(again))?;
         let (seed, hash) = (run.scenario.seed, format!("{:016x}", run.trace.hash));
         let records = run.trace.records.iter().filter(|_| self.trace);
         let mut text: Vec<_> = records.map(|record| run.trace.line(record)).collect();

@@ -44,7 +44,7 @@ impl Format for LogRun {
 }
 
 /// All that a server keeps durably. A server that has just joined starts from the default.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stored {
     pub hard_state: HardState,
     /// The encoded state that the entries follow. It starts with its own format version.

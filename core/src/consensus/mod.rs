@@ -26,9 +26,11 @@ pub(crate) use comparison::Comparison;
 pub use disk::{HardState, LogEntry, LogRun, Stored, Write};
 pub use machine::Machine;
 pub(crate) use machine::Output;
-pub use snapshots::{SnapshotJob, SnapshotResult};
+pub use snapshots::{JobName, SnapshotJob, SnapshotResult};
 pub(crate) use transfer::{Chunk, ChunkAck};
 pub(crate) use wire::RaftMessage;
+
+use serde::{Deserialize, Serialize};
 
 use crate::format::{FormatError, Level};
 use crate::model::{Instant, LogEvent, Mark, NodeId, earliest};
@@ -55,7 +57,7 @@ const CAUGHT_UP_ENTRIES: u64 = 64;
 const IN_TOUCH: Duration = Duration::from_secs(1);
 
 /// Sizes that change how often something happens, and never what is decided.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Tuning {
     pub compact_after_entries: u64,
     /// This many entries are kept in memory behind a snapshot, for a follower that is a little

@@ -6,12 +6,13 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use raft::SnapshotStatus;
 use raft::eraftpb::{Message, MessageType, Snapshot};
+use serde::{Deserialize, Serialize};
 
 use super::log::metadata;
 use super::transfer::{Receiver, Senders, TransferId};
 use super::{Chunk, ChunkAck, Consensus, MAX_LOG_BYTES, Tuning, Write};
 use super::{Machine, Output};
-use crate::format::{FormatError, Level};
+use crate::format::{FormatError, Level, digest};
 use crate::model::{Instant, LogEvent, Mark, NodeId};
 
 /// The encoding or decoding of a snapshot. Its time grows with the size of the cluster, so it is
@@ -36,7 +37,35 @@ enum Done<M> {
     Decoded { from: NodeId, id: TransferId, bytes: Bytes, state: Result<Box<M>, FormatError> },
 }
 
+/// What a job and its result have in common, and no job with other work has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JobName {
+    /// The number of each of these two is the state's index.
+    Encode(u64),
+    Digest(u64),
+    /// This one's is a digest of the transfer.
+    Decode(u64),
+}
+
+impl<M> SnapshotResult<M> {
+    pub fn name(&self) -> JobName {
+        match &self.0 {
+            Done::Encoded(snapshot, _) => JobName::Encode(snapshot.get_metadata().index),
+            Done::Digested { index, .. } => JobName::Digest(*index),
+            Done::Decoded { from, id, .. } => JobName::Decode(digest(&(from, id))),
+        }
+    }
+}
+
 impl<M: Machine> SnapshotJob<M> {
+    pub fn name(&self) -> JobName {
+        match &self.0 {
+            Work::Encode(state) => JobName::Encode(state.index()),
+            Work::Digest(state) => JobName::Digest(state.index()),
+            Work::Decode { from, id, .. } => JobName::Decode(digest(&(from, id))),
+        }
+    }
+
     pub(super) fn digest(state: &M, level: Level) -> Self {
         Self(Work::Digest(Box::new(state.clone())), level)
     }

@@ -33,7 +33,7 @@ pub trait Cipher {
     fn certify(&mut self, authority: &[u8], what: &Certification) -> Result<Bytes, String>;
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Locked {
     #[error("this key does not open the cluster key")]
     WrongKey,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::WallTime;
 
 /// The time of an input.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Now {
     pub monotonic: Instant,
     pub wall: WallTime,

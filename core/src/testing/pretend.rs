@@ -3,12 +3,15 @@
 use bytes::Bytes;
 use zeroize::Zeroizing;
 
+use crate::consensus::{Stored, Tuning, Write};
 use crate::model::{
-    Certification, Cipher, NodeName, Overlay, Plain, Profile, PublicKey, Roles, Sealed, SecretKey,
-    Settings, TokenHash, WallTime, verifying_key,
+    Amounts, ByteCount, Certification, Cipher, Directory, FOUNDER, MilliCpu, NodeName, Overlay,
+    Plain, Profile, PublicKey, Roles, Sealed, SecretKey, Settings, TokenHash, Validity, WallTime,
+    verifying_key,
 };
-use crate::rules::membership::{Founding, Newcomer};
+use crate::rules::membership::{Founding, Newcomer, found};
 use crate::state::{Keyring, Mode, NodeKeys};
+use crate::wire::Config;
 
 /// The field is the number of the last key that the cipher made.
 #[derive(Clone, Debug)]
@@ -45,6 +48,33 @@ impl Newcomer {
             census: verifying_key(&Pretend::key(key)),
         };
         Self { name, roles, mode: Mode::Full, keys, profile }
+    }
+}
+
+impl Config {
+    /// The first start of a founder that has every role, and whose administrator's token has this hash.
+    pub fn pretend(admin_token: TokenHash) -> Self {
+        let capacity =
+            Amounts { cpu: MilliCpu(4000), memory: ByteCount(8 << 30), disk: ByteCount(0) };
+        let profile = Profile::new(([127, 0, 0, 1], 7000).into(), capacity);
+        let name: NodeName = "n1".parse().expect("it is a name");
+        let roles = Roles { server: true, worker: true, ingress: true };
+        let founder = Newcomer::pretend(name.clone(), roles, profile.clone(), 1);
+        let state = found(Founding::pretend(founder, &mut Pretend::default(), admin_token));
+        let mut stored = Stored::default();
+        stored.absorb(Write::starting_from(&state.expect("it can found a cluster")));
+        let certificate = Validity { until: WallTime(i64::MAX), ip: None };
+        let (directory, tuning) = (Directory::default(), Tuning::default());
+        Self {
+            id: FOUNDER,
+            name,
+            profile,
+            directory,
+            certificate,
+            stored: Some(stored),
+            tuning,
+            seed: 1,
+        }
     }
 }
 

@@ -1,8 +1,11 @@
 //! What a shell tells a node as it starts.
 
+use serde::{Deserialize, Serialize};
+
 use crate::consensus::{Stored, Tuning};
 use crate::model::{Directory, NodeId, NodeName, Profile, Validity};
 
+#[derive(Serialize, Deserialize)]
 pub struct Config {
     pub id: NodeId,
     pub name: NodeName,

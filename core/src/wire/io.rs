@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::{Body, Endpoints, Message, Reply, Request, RouteTable};
 use crate::consensus::{Chunk, ChunkAck, Comparison, Output, RaftMessage};
@@ -22,7 +23,7 @@ use crate::state::backfill::{Census, Finding};
 use crate::state::routing::Installed;
 use crate::state::{Revision, VolumeDirectory};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Input {
     /// The time of `next_deadline` has come. An early or extra timer is harmless.
     Timer,
@@ -37,7 +38,6 @@ pub enum Input {
     },
     /// The last `Effect::Write` is durable, or failed and may or may not be.
     Written(Result<(), String>),
-    Computed(SnapshotResult<State>),
     Keys(KeyResult),
     /// The node has this certificate now.
     Certified(Validity),
@@ -85,6 +85,9 @@ pub enum Input {
     },
     /// The node is about to stop. It hands over, and answers with `Effect::MayStop`.
     Leave,
+    /// A recording has only the name of its job. Serde can skip a variant only if that is the last.
+    #[serde(skip)]
+    Computed(SnapshotResult<State>),
 }
 
 #[derive(Clone, Debug)]
@@ -178,7 +181,7 @@ pub struct Probe {
     pub timeout: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Default)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct ProbeId {
     pub epoch: Epoch,
     /// An index into the template's resources.
@@ -187,7 +190,7 @@ pub struct ProbeId {
 }
 
 /// One attempt to fence a node, after one lease of it has expired.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FenceId {
     pub node: NodeId,
     pub(crate) lease: LeaseId,

@@ -33,7 +33,7 @@ pub const MAX_WATCH: Duration = Duration::from_secs(60);
 /// The most calls that one server has open.
 pub(crate) const MAX_CALLS: usize = 4096;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     Change {
         id: RequestId,

@@ -45,6 +45,7 @@ pub use stand_in::StandIn;
 
 use crate::api::{self, metrics_listener};
 use crate::core_loop::CoreLoop;
+use crate::flight_recorder::{DEFAULT_RECORDING_BYTES, FlightRecorder};
 use crate::handle::{Handle, NodeParts};
 use crate::https;
 use crate::peer::Peers;
@@ -119,7 +120,7 @@ fn equipment(options: &Options) -> anyhow::Result<Equipment> {
 async fn start(
     enrolled: Enrolled,
     equipment: Equipment,
-    Options { traffic, metrics: metrics_at, .. }: &Options,
+    Options { traffic, metrics: metrics_at, record, record_limit, .. }: &Options,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<Running> {
     let Enrolled { dir, member, keys, identity, mut profile, directory, udp, tcp, store } =
@@ -138,10 +139,14 @@ async fn start(
         tuning: Tuning::default(),
         seed: u64::from_le_bytes(random()),
     };
-    let node = Node::new(config, clock::now().monotonic);
+    let limit = record_limit.unwrap_or(DEFAULT_RECORDING_BYTES);
+    let mut recorder = record.as_ref().map(|path| FlightRecorder::open(path, limit)).transpose()?;
+    let now = clock::now().monotonic;
+    recorder.iter_mut().for_each(|it| it.record(|tape, out| tape.start(now, &config, out)));
+    let node = Node::new(config, now);
     let node = node.with_context(|| format!("cannot read the store in {}", dir.path.display()))?;
     node.state().map_or(Ok(()), |state| enrol::check_state(&dir, &member, state))?;
-    let (core_loop, inbox) = CoreLoop::new(member.id, node);
+    let (core_loop, inbox) = CoreLoop::new(member.id, node, recorder);
     let ip = traffic.http.or(traffic.https).unwrap_or(member.addresses.listen).ip();
     let (sealing, wireguard) = (keys.sealing.clone(), keys.wireguard.clone());
     let (lookups, counted) = (inbox.clone(), core_loop.metrics());

@@ -54,6 +54,9 @@ pub struct Options {
     /// If this is `None`, Docker's usual socket is used.
     pub container_socket: Option<PathBuf>,
     pub watchdog: Option<PathBuf>,
+    /// The file of a recording, and its greatest size.
+    pub record: Option<PathBuf>,
+    pub record_limit: Option<ByteCount>,
 }
 
 #[derive(Clone, Debug)]

@@ -54,7 +54,7 @@ impl StandIn {
             seed: u64::from_le_bytes(random()),
         };
         let (core_loop, inbox) =
-            CoreLoop::new(admission.id, Node::new(config, clock::now().monotonic)?);
+            CoreLoop::new(admission.id, Node::new(config, clock::now().monotonic)?, None);
         let identity = Identity::new(keys.tls, &admission.certificate, admission.ca)?;
         let machine = pretend::machine(inbox.local.clone());
         let peers = Peers::new(socket, &identity, inbox, PathBuf::from("/nonexistent"))?;

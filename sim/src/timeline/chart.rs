@@ -7,9 +7,8 @@ use maud::{Markup, html};
 
 use super::ZOOMS;
 use super::axis::Axis;
-use super::lanes::{Bar, Kind, Lane, lanes};
+use super::lanes::{Bar, Kind, Lane, Picture, lanes};
 use super::rows::{CHARACTER_PERCENT, Row, rows};
-use crate::run::Run;
 
 const AXIS_PIXELS: usize = 22;
 const ROW_PIXELS: usize = 17;
@@ -29,8 +28,8 @@ struct Band<'a> {
     height: usize,
 }
 
-pub(super) fn chart(run: &Run) -> Markup {
-    let axis = Axis::new(&run.trace);
+pub(super) fn chart(run: &Picture) -> Markup {
+    let axis = Axis::new(run.trace);
     let lanes = lanes(run, axis.end);
     let (mut bands, mut bottom) = (Vec::new(), AXIS_PIXELS);
     for lane in &lanes {

@@ -6,13 +6,22 @@ use std::time::Duration;
 
 use berth_core::model::LeaseId;
 
-use crate::run::Run;
-use crate::scenario::{Action, node_name};
-use crate::trace::{Happening, Phase, TraceRecord, TreeLabel};
+use crate::rule::Violation;
+use crate::scenario::{Action, Step};
+use crate::trace::{Happening, Phase, Trace, TraceRecord, TreeLabel};
 
 const RUN_LANE: usize = 0;
 const CLIENT_LANE: usize = 1;
 const FIRST_NODE_LANE: usize = 2;
+
+/// What is drawn: a simulated run, or the playback of a real node's.
+pub(crate) struct Picture<'a> {
+    pub trace: &'a Trace,
+    /// The name and the role of each node.
+    pub nodes: Vec<(String, &'static str)>,
+    pub steps: &'a [Step],
+    pub violation: Option<&'a Violation>,
+}
 
 pub(super) struct Lane {
     pub name: String,
@@ -65,7 +74,7 @@ enum Subject<'a> {
 }
 
 struct Builder<'a> {
-    run: &'a Run,
+    run: &'a Picture<'a>,
     lanes: Vec<Lane>,
     /// The lane and place of each bar that has not ended, oldest first.
     open: HashMap<Subject<'a>, Vec<(usize, usize)>>,
@@ -75,13 +84,10 @@ struct Builder<'a> {
     end: Duration,
 }
 
-pub(super) fn lanes(run: &Run, end: Duration) -> Vec<Lane> {
+pub(super) fn lanes(run: &Picture, end: Duration) -> Vec<Lane> {
     let lane = |name: String, role| Lane { name, role, bars: Vec::new() };
     let mut lanes = vec![lane("run".to_owned(), ""), lane("clients".to_owned(), "")];
-    lanes.extend((0..run.scenario.node_count()).map(|node| {
-        let role = if run.scenario.roles(node).server { "server" } else { "worker" };
-        lane(node_name(node).to_string(), role)
-    }));
+    lanes.extend(run.nodes.iter().map(|(name, role)| lane(name.clone(), role)));
     let (open, now) = (HashMap::new(), Duration::ZERO);
     let mut builder = Builder { run, lanes, open, action: None, now, end };
     run.trace.records.iter().for_each(|record| builder.read(record));
@@ -112,7 +118,7 @@ impl<'a> Builder<'a> {
                 self.begin(Subject::Phase, lane, Kind::Phase, phase_name(*phase), what);
             }
             Happening::Step(index) => {
-                let action = &self.run.scenario.steps[*index].action;
+                let action = &self.run.steps[*index].action;
                 self.action = Some(action);
                 if let Action::Event(_) = action {
                     self.add(lane, Kind::Step, action.to_string(), format!("{what}: {action}"));

@@ -8,7 +8,9 @@ mod rows;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::run::Run;
+use crate::scenario::node_name;
 use lanes::Kind;
+pub(crate) use lanes::Picture;
 
 /// How many times wider than the window the chart can be made. `page.css` has a rule for each.
 const ZOOMS: [u32; 4] = [1, 4, 16, 64];
@@ -30,13 +32,46 @@ const LEGEND: [(Kind, &str); 14] = [
     (Kind::Culprit, "named by the violation"),
 ];
 
+/// The words around the chart.
+pub(crate) struct Caption<'a> {
+    pub verdict: String,
+    /// The command that replays the run.
+    pub again: &'a str,
+    pub totals: String,
+    /// This is `None` unless the run has failed.
+    pub report: Option<String>,
+}
+
 impl Run {
     /// The page. `again` is the command that replays the run.
     pub fn timeline(&self, again: &str) -> String {
-        let verdict = match &self.violation {
-            Some(violation) => format!("Seed {} broke {}", self.scenario.seed, violation.rule),
-            None => format!("Seed {} passed", self.scenario.seed),
+        let Self { scenario, trace, violation, .. } = self;
+        let verdict = match violation {
+            Some(violation) => format!("Seed {} broke {}", scenario.seed, violation.rule),
+            None => format!("Seed {} passed", scenario.seed),
         };
+        let totals = format!(
+            "{} nodes, {} steps, {:.1} simulated seconds, trace hash {:016x}",
+            scenario.node_count(),
+            scenario.steps.len(),
+            self.simulated.as_secs_f64(),
+            trace.hash
+        );
+        let role = |node| if scenario.roles(node).server { "server" } else { "worker" };
+        let nodes =
+            (0..scenario.node_count()).map(|node| (node_name(node).to_string(), role(node)));
+        let picture = Picture {
+            trace,
+            nodes: nodes.collect(),
+            steps: &scenario.steps,
+            violation: violation.as_ref(),
+        };
+        picture.page(&Caption { verdict, again, totals, report: self.failure_report() })
+    }
+}
+
+impl Picture<'_> {
+    pub fn page(&self, Caption { verdict, again, totals, report }: &Caption) -> String {
         let page = html! {
             (DOCTYPE)
             html lang="en" {
@@ -46,8 +81,15 @@ impl Run {
                     title { (verdict) }
                     style { (PreEscaped(include_str!("page.css"))) }
                 }
-                body.failed[self.violation.is_some()] {
-                    (self.summary(&verdict, again))
+                body.failed[report.is_some()] {
+                    header {
+                        h1 { (verdict) }
+                        @if let Some(violation) = self.violation {
+                            p { (violation.rule.promise()) }
+                            p.detail { (violation.detail) }
+                        }
+                        p { "Replay: " code { (again) } span.hint { (totals) } }
+                    }
                     (legend())
                     "Zoom "
                     @for zoom in ZOOMS {
@@ -56,35 +98,11 @@ impl Run {
                     }
                     span.hint { "Hover over anything for its times and details." }
                     (chart::chart(self))
-                    @if let Some(report) = self.failure_report() { pre { (report) } }
+                    @if let Some(report) = report { pre { (report) } }
                 }
             }
         };
         page.into_string()
-    }
-
-    fn summary(&self, verdict: &str, again: &str) -> Markup {
-        html! {
-            header {
-                h1 { (verdict) }
-                @if let Some(violation) = &self.violation {
-                    p { (violation.rule.promise()) }
-                    p.detail { (violation.detail) }
-                }
-                p {
-                    "Replay: " code { (again) }
-                    span.hint {
-                        (format!(
-                            "{} nodes, {} steps, {:.1} simulated seconds, trace hash {:016x}",
-                            self.scenario.node_count(),
-                            self.scenario.steps.len(),
-                            self.simulated.as_secs_f64(),
-                            self.trace.hash
-                        ))
-                    }
-                }
-            }
-        }
     }
 }
 

@@ -3,13 +3,13 @@ use std::process::Command;
 use serde_json::Value;
 
 /// The exit code, and all that was printed.
-fn sim(arguments: &[&str]) -> (i32, String) {
+pub fn sim(arguments: &[&str]) -> (i32, String) {
     let output = Command::new(env!("CARGO_BIN_EXE_berth-sim")).args(arguments).output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     (output.status.code().unwrap(), text)
 }
 
-fn json(arguments: &[&str]) -> (i32, Value) {
+pub fn json(arguments: &[&str]) -> (i32, Value) {
     let (code, text) = sim(&[arguments, &["--json"]].concat());
     (code, serde_json::from_str(&text).expect(&text))
 }

@@ -6,6 +6,7 @@ mod files;
 mod fleet;
 mod limits;
 mod placement;
+mod playback;
 mod scenarios;
 mod seeds;
 mod timeline;

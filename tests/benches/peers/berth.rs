@@ -152,7 +152,8 @@ fn address(index: usize) -> SocketAddr {
 fn node(site: &Site, name: &str, index: usize, flags: &str) -> Machine {
     let listen = address(index);
     let words = format!("node run --dir . --name {name} --listen {listen} --container-socket none");
-    let mut machine = site.machine(name, &format!("{words} {flags}"));
+    let record = if site.records { "--record recording" } else { "" };
+    let mut machine = site.machine(name, &format!("{words} {flags} {record}"));
     machine.start();
     machine
 }

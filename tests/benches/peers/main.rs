@@ -54,6 +54,7 @@ enum Measure {
     LivePlacements,
     Fleet,
     Churn,
+    Recording,
 }
 
 fn main() -> ExitCode {
@@ -103,6 +104,10 @@ async fn run(Args { mut measures, nomad, etcd, .. }: Args) -> bool {
                 met &= churn::run(berth).await;
                 continue;
             }
+            (Measure::Recording, ..) => {
+                met &= writes::cost_of_recording(berth).await;
+                continue;
+            }
             (Measure::Writes, _, None) => (vec![writes::of_berth(berth).await], Vec::new()),
             (Measure::Writes, _, Some(etcd)) => {
                 (vec![writes::of_berth(berth).await], vec![writes::of_etcd(etcd).await])
@@ -132,6 +137,8 @@ async fn take<O: Orchestrator>(measure: Measure, binary: &Path) -> Vec<Figure> {
         Measure::Leader => vec![measures::leader_killed::<O>(binary).await],
         Measure::Cold => vec![measures::cold_start::<O>(binary).await],
         Measure::Idle => measures::footprint::<O>(binary).await,
-        Measure::Writes | Measure::Fleet | Measure::Churn => unreachable!("Nomad has no part"),
+        Measure::Writes | Measure::Fleet | Measure::Churn | Measure::Recording => {
+            unreachable!("Nomad has no part")
+        }
     }
 }

@@ -17,6 +17,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Site {
     dir: TempDir,
+    /// Whether each of Berth's nodes makes a recording.
+    pub records: bool,
 }
 
 pub struct Stamp {
@@ -28,7 +30,7 @@ pub struct Stamp {
 impl Site {
     /// It has a copy of the binary, which `nobody` might not reach where it is.
     pub fn new(binary: &Path) -> Self {
-        let site = Self { dir: TempDir::with_prefix("bench").unwrap() };
+        let site = Self { dir: TempDir::with_prefix("bench").unwrap(), records: false };
         fs::set_permissions(&site.dir, Permissions::from_mode(0o755)).unwrap();
         fs::copy(binary, site.dir.path().join("program")).unwrap();
         output_of(Command::new("sync").arg("--file-system").arg(site.dir.path()));

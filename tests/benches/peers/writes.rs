@@ -26,11 +26,39 @@ const CLIENTS: usize = 64;
 const KEYS: usize = 1000;
 const VALUE_BYTES: usize = 256;
 const ROUNDS: usize = 3;
+const MAX_RECORDING_COST: f64 = 0.05;
 const ETCD_PORT: u16 = 2379;
 
-/// Berth has no bare keys, so it sets a namespace's quota, which is authorised and audited too.
 pub async fn of_berth(binary: &Path) -> Figure {
-    let cluster = Berth::start(Site::new(binary), 0, Patience::Default).await;
+    at(Site::new(binary)).await
+}
+
+/// Prints what `--record` on every server costs of the rate. False if that is too much.
+pub async fn cost_of_recording(binary: &Path) -> bool {
+    let mut ratios = Vec::new();
+    for pair in 0..full_or_quick(9, 3) {
+        let mut rates = [0.0; 2];
+        // Each goes first in turn, in case the machine's speed drifts.
+        for records in [pair % 2 == 0, pair % 2 == 1] {
+            let mut site = Site::new(binary);
+            site.records = records;
+            rates[usize::from(records)] = at(site).await.value;
+        }
+        println!("{:.0} writes a second, and {:.0} while recording", rates[0], rates[1]);
+        ratios.push(rates[1] / rates[0]);
+    }
+    let cost = 1.0 - median(ratios);
+    println!(
+        "Recording costs {:.1}% of the write rate, and may cost {}%",
+        100.0 * cost,
+        100.0 * MAX_RECORDING_COST
+    );
+    cost < MAX_RECORDING_COST
+}
+
+/// Berth has no bare keys, so it sets a namespace's quota, which is authorised and audited too.
+async fn at(site: Site) -> Figure {
+    let cluster = Berth::start(site, 0, Patience::Default).await;
     let api = cluster.leader_api().await;
     for pool in pools() {
         let call = Call::new(Method::PUT, format!("/v1/pools/{pool}"), &json!({ "size": "1TiB" }));

@@ -29,6 +29,7 @@ mod orchestrations;
 mod orphans;
 mod placement;
 mod processes;
+mod recording;
 mod recovery;
 mod released_data;
 mod resources;

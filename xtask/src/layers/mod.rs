@@ -34,6 +34,7 @@ const CORE_MODULES: Layers = &[
 /// The crates of the workspace, by their folders.
 const CRATES: Layers = &[
     &["core", "xtask"],
+    &["recording"],
     &["shell-net/base", "shell-net/file", "sim"],
     &["shell-net/api", "shell-net/host", "shell-net/ingress"],
     &["shell-net"],

@@ -37,7 +37,7 @@ pub enum RaftRole {
 }
 
 /// Who a peer is, by its certificate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Peer {
     pub id: NodeId,
     pub is_server: bool,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use crate::format::digest;
 use crate::model::{
@@ -17,7 +18,7 @@ pub struct KeyJob {
     work: KeyWork,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KeyResult(pub(crate) Result<KeyDone, Locked>);
 
 #[derive(Clone, Debug)]
@@ -28,7 +29,7 @@ pub(crate) enum KeyWork {
     Certify(Certification),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum KeyDone {
     Rotated(Arc<Keyring>),
     Delivered { node: NodeId, epoch: Epoch, secrets: BTreeMap<Name, Sealed> },

@@ -1,5 +1,5 @@
 //! Real faults under a steady load, judged from what the workloads wrote and what clients were
-//! told. A seed fixes what is drawn, but not the timing, so a run cannot be replayed.
+//! told. A seed fixes what is drawn, but not the timing, so each node records what it was given.
 
 mod client;
 mod convergence;
@@ -41,6 +41,7 @@ fn real_faults_cause_no_second_copy_lose_no_write_and_leak_nothing() {
     let leaks = || Footprint::of(&mut soak.cluster).leaks_since(&before);
     wait_until("nothing to be left", leaks, Vec::is_empty);
     let changes = Footprint::of(&mut soak.cluster).changes_since(&before);
+    soak.play_back();
     soak.report(&changes);
 }
 

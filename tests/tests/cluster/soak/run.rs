@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use berth_tests::{Cluster, Disk, Process, Witness, uptime, wait_until};
+use berth_tests::{Cluster, Disk, Process, Signal, Witness, uptime, wait_until};
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use serde_json::Value;
@@ -17,6 +18,7 @@ use super::roles::{Operator, Writer};
 use super::tally::Tally;
 use super::{NODES, Random, SERVERS};
 use crate::BERTH;
+use crate::recording::play_back;
 
 /// Its node process and its keeper live through the whole soak, so that a slow leak adds up.
 const VETERAN: &str = "n1";
@@ -51,8 +53,12 @@ impl Soak {
         let mut cluster = Cluster::networked(BERTH.sandbox());
         let disks = NODES.map(|node| (node, cluster.sandbox.mount_disk(node))).into();
         for node in NODES {
-            cluster.add(node, if SERVERS.contains(&node) { &[] } else { &["--role", "worker"] });
+            let path = recording(node);
+            std::fs::write(&path, "").unwrap();
+            let role: &[_] = if SERVERS.contains(&node) { &[] } else { &["--role", "worker"] };
+            cluster.add(node, &[role, &["--record", path.to_str().unwrap()]].concat());
         }
+        say(&format!("soak: each node records, as n1 does in {}", recording("n1").display()));
         cluster.wait_until_healthy();
         let life = duration + 2 * MAX_OVERTIME;
         let witnesses = FENCED.map(|name| Witness::lasting(&cluster.sandbox, name, life));
@@ -112,6 +118,20 @@ impl Soak {
             self.cluster.run(&["delete", &workload.name]).ok();
         }
         self.judge_copies();
+    }
+
+    pub fn play_back(&mut self) {
+        for node in NODES {
+            self.cluster.stop(node, Signal::TERM);
+        }
+        for node in NODES {
+            let played = play_back(&recording(node));
+            assert!(played.inputs > 0 && !played.is_cut_short, "{played:?}");
+            say(&format!(
+                "soak: {node} plays back, with {} inputs in {} runs",
+                played.inputs, played.runs
+            ));
+        }
     }
 
     pub fn report(&self, footprint: &[String]) {
@@ -205,6 +225,11 @@ impl Soak {
             assert!(breach.is_none(), "{}: {breach:#?}", witness.name());
         }
     }
+}
+
+/// It outlives the test, so that a failure can be played back.
+fn recording(node: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("soak-{node}.recording"))
 }
 
 /// Past the harness's capture, so that it is seen when the test passes.

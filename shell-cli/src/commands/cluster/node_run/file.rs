@@ -95,6 +95,8 @@ fn set(settings: &mut NodeFlags, key: &str, value: &Value) -> Result<bool, Mista
         "crash-command" => settings.crash_command = Some(command(value)?),
         "container-socket" => settings.container_socket = Some(one(value, str::parse)?),
         "watchdog" => settings.watchdog = Some(one(value, str::parse)?),
+        "record" => settings.record = Some(one(value, str::parse)?),
+        "record-limit" => settings.record_limit = Some(one(value, parse_size)?),
         "lease" => settings.lease = Some(one(value, parse_lease)?),
         _ => return Ok(false),
     }

@@ -132,6 +132,12 @@ pub(super) struct NodeFlags {
     /// A watchdog device, which resets the machine if the keeper dies or cannot stop what is fenced
     #[arg(long, env = "BERTH_NODE_WATCHDOG", value_name = "PATH")]
     pub watchdog: Option<PathBuf>,
+    /// Record all that the node decides by, so that `cargo sim playback` can run it again
+    #[arg(long, env = "BERTH_NODE_RECORD", value_name = "FILE")]
+    pub record: Option<PathBuf>,
+    /// The size at which a recording ends [default: 1GiB]
+    #[arg(long, env = "BERTH_NODE_RECORD_LIMIT", value_name = "SIZE", value_parser = parse_size)]
+    pub record_limit: Option<ByteCount>,
     /// With --init: how long a silent node's fenced instances run on [default: 4s]
     #[arg(long, env = "BERTH_NODE_LEASE", value_name = "DURATION", value_parser = parse_lease)]
     pub lease: Option<Duration>,
@@ -191,6 +197,8 @@ impl NodeFlags {
             crash_command: self.crash_command.or(under.crash_command),
             container_socket: self.container_socket.or(under.container_socket),
             watchdog: self.watchdog.or(under.watchdog),
+            record: self.record.or(under.record),
+            record_limit: self.record_limit.or(under.record_limit),
             lease: self.lease.or(under.lease),
             overlay: self.overlay.or(under.overlay),
         }
@@ -258,6 +266,8 @@ impl NodeFlags {
             machine_actions: actions.collect(),
             container_socket: self.container_socket,
             watchdog: self.watchdog,
+            record: self.record,
+            record_limit: self.record_limit,
         })
     }
 }
