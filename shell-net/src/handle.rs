@@ -60,7 +60,7 @@ impl Handle {
     /// reading.
     pub async fn logs(&self, node: &Member, query: logs::Query) -> anyhow::Result<logs::LogFeed> {
         if node.id == self.id {
-            return Ok(logs::read(self.dir.clone(), query).into());
+            return Ok(logs::read(self.dir.clone(), query));
         }
         let (name, address) = (&node.name, node.profile.address);
         let lines = self.peers.logs(node.id, address, query).await;

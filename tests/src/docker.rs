@@ -26,7 +26,11 @@ pub struct Docker {
     sandbox: PathBuf,
     derived: Mutex<Vec<String>>,
     hangs: Arc<AtomicBool>,
+    ambush: Ambush,
 }
+
+/// A text to look for in requests, and what to do before the first that has it is passed on.
+type Ambush = Arc<Mutex<Option<(&'static str, Box<dyn FnOnce() + Send>)>>>;
 
 impl Docker {
     pub fn new(sandbox: &Sandbox) -> Self {
@@ -38,12 +42,16 @@ impl Docker {
             socket: socket.to_str().unwrap().to_owned(),
             sandbox: sandbox.path(""),
             hangs: Arc::default(),
+            ambush: Arc::default(),
             derived: Mutex::default(),
         };
         import(&root, &docker.image, ENGINE);
         docker.run(&["network", "create", &docker.network]);
         let (listener, hangs) = (UnixListener::bind(socket).unwrap(), docker.hangs.clone());
-        thread::spawn(move || listener.incoming().flatten().for_each(|node| relay(node, &hangs)));
+        let ambush = docker.ambush.clone();
+        thread::spawn(move || {
+            listener.incoming().flatten().for_each(|node| relay(node, &hangs, &ambush))
+        });
         docker
     }
 
@@ -68,6 +76,10 @@ impl Docker {
     /// While it hangs, the socket takes connections and passes nothing on.
     pub fn set_hanging(&self, hangs: bool) {
         self.hangs.store(hangs, Ordering::Relaxed);
+    }
+
+    pub fn before_request(&self, text: &'static str, deed: impl FnOnce() + Send + 'static) {
+        *self.ambush.lock().unwrap() = Some((text, Box::new(deed)));
     }
 
     #[track_caller]
@@ -109,14 +121,17 @@ pub(crate) fn import(root: &Path, image: &str, socket: &str) {
     output_of(Command::new("sh").args(["-ec", build]).arg(root).args([image, socket]));
 }
 
-fn relay(node: UnixStream, hangs: &Arc<AtomicBool>) {
+fn relay(node: UnixStream, hangs: &Arc<AtomicBool>, ambush: &Ambush) {
     let engine = UnixStream::connect(ENGINE).unwrap();
     for (from, to) in [(&node, &engine), (&engine, &node)] {
         let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
-        let (hangs, mut buffer) = (hangs.clone(), [0; 8192]);
+        let (hangs, ambush, mut buffer) = (hangs.clone(), ambush.clone(), [0; 8192]);
         thread::spawn(move || {
             loop {
                 let count = from.read(&mut buffer).unwrap_or(0);
+                let passing = String::from_utf8_lossy(&buffer[..count]);
+                let sprung = ambush.lock().unwrap().take_if(|(text, _)| passing.contains(*text));
+                sprung.into_iter().for_each(|(_, deed)| deed());
                 while hangs.load(Ordering::Relaxed) {
                     thread::sleep(POLL_INTERVAL);
                 }

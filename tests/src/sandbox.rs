@@ -200,6 +200,14 @@ impl Drop for Sandbox {
             left.iter().for_each(|&(pid, _)| _ = kill_process(pid, Signal::KILL));
             std::thread::sleep(POLL_INTERVAL);
         }
+        // A node that is killed leaves its instances' secret files in memory.
+        let entries =
+            |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten().map(|it| it.path());
+        let epochs = entries(self.path("")).flat_map(|node| entries(node.join("instances")));
+        let memories = epochs.filter_map(|epoch| fs::read_to_string(epoch.join("memory")).ok());
+        let is_an_epochs =
+            |path: &String| path.starts_with("/dev/shm/berth") && path.contains("/berth-");
+        memories.filter(is_an_epochs).for_each(|memory| _ = fs::remove_dir_all(memory));
         self.disks.borrow().iter().for_each(Disk::unmount);
     }
 }

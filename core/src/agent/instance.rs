@@ -41,15 +41,23 @@ impl InstanceRunner {
         }
     }
 
-    /// Brings the keeper's trees in line with the placement, and returns what is news.
+    /// Whether a resource of an adopted placement is Berth's own to start.
+    pub fn has_lost_what_was_found(&self, placement: &Placement) -> bool {
+        let view = View { placement, company: &Company::default() };
+        let mut duties = self.resources.iter().enumerate().map(|(at, it)| (it, view.duty(at)));
+        duties.any(|(runner, duty)| duty.resource.is_started() && !runner.is_as_found(duty))
+    }
+
+    /// Brings the keeper's trees in line with the placement, and returns what is news. Unless
+    /// `may_start`, only what a census found is taken over.
     pub fn reconcile(
         &mut self,
-        placement: &Placement,
-        company: &Company,
+        view: View,
         preparation: &mut Preparation,
+        may_start: bool,
         site: &mut Site,
     ) -> Option<Progress> {
-        let view = View { placement, company };
+        let placement = view.placement;
         match &placement.phase {
             Phase::Reserved { lifetime, prepared } => {
                 let news =
@@ -57,7 +65,7 @@ impl InstanceRunner {
                 news.or_else(|| self.hold.renew(lifetime.version, site))
             }
             Phase::Granted(recorded) => {
-                self.run(view, recorded, preparation, site).map(Progress::Condition)
+                self.run(view, recorded, preparation, may_start, site).map(Progress::Condition)
             }
             Phase::Revoked { .. } if placement.orders.withdrawing => {
                 site.out.mark(Mark::StopAwaitedWithdrawal);
@@ -72,6 +80,7 @@ impl InstanceRunner {
         view: View,
         recorded: &Condition,
         preparation: &mut Preparation,
+        may_start: bool,
         site: &mut Site,
     ) -> Option<Condition> {
         if self.resources.is_empty() {
@@ -88,7 +97,7 @@ impl InstanceRunner {
             self.escalation = Some(Escalation::new(failure, false));
         }
         if !self.is_rolling_back() {
-            self.start_in_order(view, prepared == Some(Ok(())), site);
+            self.start_in_order(view, may_start && prepared == Some(Ok(())), site);
             self.judge(view, site);
         }
         let rolled_back = !self.is_rolling_back()

@@ -13,7 +13,7 @@ use super::preparation::Preparation;
 use super::role::Partner;
 use super::site::{Host, Runnable, SealedSecrets, Site};
 use super::trees::{KnownTree, Trees};
-use super::view::Company;
+use super::view::{Company, View};
 use crate::format::Level;
 use crate::keeper::Order;
 use crate::model::spec::{DataPath, Hook, Resource};
@@ -201,6 +201,10 @@ impl Work {
         if let Some(paths) = self.await_declarations(runner, placement, volumes, host) {
             return (Some(Progress::KeepsData(paths)), None);
         }
+        // What a census found may turn out to be gone in this very pass.
+        let may_start = placement.found.is_none()
+            || (runner.declarer.unkept(&placement.revision, volumes).is_none()
+                && (host.level == Level::One || runner.declarer.is_known()));
         let filled = runner.declarer.fill_in(placement, volumes);
         let placement = filled.as_ref().unwrap_or(placement);
         let company = self.company(placement, assignments);
@@ -222,10 +226,10 @@ impl Work {
             errand: None,
         };
         let mut site = Site { host, subject, trees: &mut self.trees, out, wake: None };
-        (
-            runner.instance.reconcile(placement, &company, &mut runner.preparation, &mut site),
-            site.wake,
-        )
+        let (view, preparation) = (View { placement, company: &company }, &mut runner.preparation);
+        let progress = runner.instance.reconcile(view, preparation, may_start, &mut site);
+        let is_held_back = !may_start && runner.instance.has_lost_what_was_found(placement);
+        (progress, earliest([site.wake, is_held_back.then_some(host.now + REPORT_INTERVAL)]))
     }
 
     /// Sees to it that nothing starts before its declarations are known and its images' data has a
@@ -240,7 +244,7 @@ impl Work {
         let (epoch, revision) = (placement.epoch, &placement.revision);
         let mut resources = (0..).zip(&placement.template().resources);
         let is_to_start = (placement.is_reserved() || placement.is_granted())
-            && placement.found.is_none()
+            && (placement.found.is_none() || runner.instance.has_lost_what_was_found(placement))
             && resources.any(|(index, resource): (u8, &Resource)| {
                 let runs = resource.is_started() && resource.standby.is_some() == revision.standby;
                 let tree = TreeId { epoch, part: Part::Resource(index) };

@@ -197,7 +197,7 @@ impl From<&Waiting> for Wait {
             Waiting::Room(_) => "room",
             Waiting::Retry(_) => "retry",
             Waiting::EarlierCopy(_) => "earlier_copy",
-            Waiting::Confirmation(_) => "confirmation",
+            Waiting::Confirmation { .. } => "confirmation",
             Waiting::Turn => "turn",
             Waiting::Volume(_) => "volume",
             Waiting::Address(_) => "address",

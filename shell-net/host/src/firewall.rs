@@ -1,6 +1,7 @@
 //! Keeps strangers from the private ports of a node's containers. The engine forwards a port before
 //! the machine's own firewall sees it, so these rules are in the `mangle` table, which comes earlier
-//! still. They stay while the node is down, as the containers do.
+//! still. Before Docker 28 it also forwards what a neighbour sends straight to a container's address.
+//! The rules stay while the node is down, as the containers do.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
@@ -12,9 +13,18 @@ use anyhow::{Context, ensure};
 use berth_base::overlay::INTERFACE;
 use berth_core::format::digest;
 use berth_core::model::Epoch;
+use serde::{Deserialize, Serialize};
 
-/// A port of the node, and whether it is for UDP.
-pub(crate) type PrivatePort = (u16, bool);
+const HOOKS: [&str; 2] = ["PREROUTING", "FORWARD"];
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PrivatePort {
+    /// Its number on the node.
+    pub outside: u16,
+    /// Its number in the container.
+    pub inside: u16,
+    pub udp: bool,
+}
 
 pub(crate) struct Firewall {
     /// The chain that picks out the ports. They lead to the chain of this name with `-FROM`.
@@ -45,11 +55,11 @@ impl Firewall {
     pub fn write(&mut self) -> anyhow::Result<()> {
         let (chain, from) = (&self.chain, self.sources());
         let mut rules = format!("*mangle\n:{chain} - [0:0]\n");
+        let is_plain = |name: &&str| name.bytes().all(|b| b.is_ascii_graphic() && b != b'"');
+        let bridges = Vec::from_iter(self.bridges.iter().map(String::as_str).filter(is_plain));
         if self.members.is_some() || self.list(&from)?.is_none() {
             rules += &format!(":{from} - [0:0]\n");
-            let is_plain = |name: &&str| name.bytes().all(|b| b.is_ascii_graphic() && b != b'"');
-            let bridges = self.bridges.iter().map(String::as_str).filter(is_plain);
-            for interface in ["lo", INTERFACE].into_iter().chain(bridges) {
+            for interface in ["lo", INTERFACE].iter().chain(&bridges) {
                 rules += &format!("-A {from} -i {interface} -j RETURN\n");
             }
             for ip in self.members.iter().flatten().filter(|ip| ip.is_ipv6() == self.is_ipv6) {
@@ -57,24 +67,47 @@ impl Firewall {
             }
             rules += &format!("-A {from} -j DROP\n");
         }
-        for &(port, udp) in self.ports.values().flatten() {
-            let protocol = if udp { "udp" } else { "tcp" };
-            rules += &format!(
-                "-A {chain} -p {protocol} --dport {port} -m addrtype --dst-type LOCAL -j {from}\n"
-            );
+        for &PrivatePort { outside, inside, udp } in self.ports.values().flatten() {
+            let head = format!("-A {chain} -p {} --dport", if udp { "udp" } else { "tcp" });
+            rules += &format!("{head} {outside} -m addrtype --dst-type LOCAL -j {from}\n");
+            // What the engine has translated came to a port of the node, and was judged there.
+            let direct = "-m conntrack --ctdir ORIGINAL ! --ctstate DNAT";
+            for bridge in &bridges {
+                rules += &format!("{head} {inside} -o {bridge} {direct} -j {from}\n");
+            }
         }
-        if !self.is_hooked()? {
-            rules += &format!("-I PREROUTING -j {chain}\n");
+        for hook in self.hooks(false)? {
+            rules += &format!("-I {hook} -j {chain}\n");
         }
         self.restore(&(rules + "COMMIT\n"))?;
         self.written = self.listings()?;
         Ok(())
     }
 
+    /// The ports in the rules that an earlier run wrote. A machine without iptables has none.
+    pub fn guarded(&self) -> Vec<PrivatePort> {
+        let listing = self.list(&self.chain).ok().flatten().unwrap_or_default();
+        let mut ports = Vec::<PrivatePort>::new();
+        for rule in String::from_utf8_lossy(&listing).lines() {
+            let number = rule.split(' ').skip_while(|&word| word != "--dport").nth(1);
+            let Some(number) = number.and_then(|it| it.parse().ok()) else { continue };
+            match ports.last_mut().filter(|_| rule.contains(" -o ")) {
+                Some(port) => port.inside = number,
+                None => ports.push(PrivatePort {
+                    outside: number,
+                    inside: number,
+                    udp: rule.contains(" -p udp"),
+                }),
+            }
+        }
+        ports
+    }
+
     /// Writes the rules again if they are gone or changed, as after the reload of a firewall.
     pub fn mend(&mut self) -> anyhow::Result<()> {
-        let is_whole =
-            self.written.is_some() && self.is_hooked()? && self.listings()? == self.written;
+        let is_whole = self.written.is_some()
+            && self.hooks(false)?.is_empty()
+            && self.listings()? == self.written;
         if is_whole { Ok(()) } else { self.write() }
     }
 
@@ -87,7 +120,7 @@ impl Firewall {
             if !matches!(self.list(&chain), Ok(Some(_))) {
                 return Ok(());
             }
-            let unhook = if self.is_hooked()? { format!("-D PREROUTING -j {chain}\n") } else { String::new() };
+            let unhook = String::from_iter(self.hooks(true)?.iter().map(|hook| format!("-D {hook} -j {chain}\n")));
             self.restore(&format!("*mangle\n{unhook}:{chain} - [0:0]\n:{from} - [0:0]\n-X {chain}\n-X {from}\nCOMMIT\n"))
         });
         self.is_ipv6 = own;
@@ -98,8 +131,14 @@ impl Firewall {
         format!("{}-FROM", self.chain)
     }
 
-    fn is_hooked(&self) -> anyhow::Result<bool> {
-        Ok(self.run(&["-C", "PREROUTING", "-j", &self.chain])?.status.success())
+    /// The built-in chains that lead to this one, or else those that do not.
+    fn hooks(&self, leading: bool) -> anyhow::Result<Vec<&'static str>> {
+        let mut found = Vec::new();
+        for hook in HOOKS {
+            let leads = self.run(&["-C", hook, "-j", &self.chain])?.status.success();
+            found.extend((leads == leading).then_some(hook));
+        }
+        Ok(found)
     }
 
     fn listings(&self) -> anyhow::Result<Option<[Vec<u8>; 2]>> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_base::warnings::warn;
 use berth_core::Input;
+use berth_core::model::spec::Protocol;
 use berth_core::model::{Epoch, FullName, Listeners};
 use berth_core::state::routing::{DRAIN_TIME, Installed, Served, Socket};
 use berth_core::wire::RouteTable;
@@ -36,7 +37,7 @@ struct Installer {
     proxy: Arc<Proxy>,
     backends: Backends,
     certificates: Certificates,
-    listeners: HashMap<Socket, (AbortOnDropHandle<()>, listen::Own)>,
+    listeners: HashMap<Socket, AbortOnDropHandle<()>>,
     failures: BTreeMap<FullName, String>,
     usage: BTreeMap<FullName, Arc<TrafficUsage>>,
 }
@@ -129,6 +130,32 @@ impl Installer {
                 wanted.extend(served.sockets.iter().map(|&socket| (name, socket)));
             }
         }
+        // A proxy that listened where an instance is expected would be taken for it, by itself or by
+        // another, and they would forward to each other without end.
+        let mut expected = HashMap::<_, Vec<_>>::new();
+        for served in table.services().flat_map(|it| &it.routes) {
+            for address in served.backends.iter().map(|it| it.address) {
+                expected
+                    .entry((address.port(), served.protocol == Protocol::Udp))
+                    .or_default()
+                    .push(address);
+            }
+        }
+        wanted.retain(|&(name, socket)| {
+            let mut expected = expected.get(&(socket.port, socket.udp)).into_iter().flatten();
+            let Some(taken) = expected.find(|&&to| listen::reaches(to, self.address_of(socket)))
+            else {
+                return true;
+            };
+            self.failures.insert(
+                name.clone(),
+                format!(
+                    "an instance is to listen at {taken}, so the proxy cannot: expose another port"
+                ),
+            );
+            routes.sockets.remove(&socket);
+            false
+        });
         self.listeners.retain(|socket, _| routes.sockets.contains_key(socket));
         *self.proxy.routes.write().expect("nothing panics under this lock") = Arc::new(routes);
         for (name, socket) in wanted {
@@ -148,6 +175,21 @@ impl Installer {
         owners: &[Listeners],
         old: &mut Backends,
     ) -> Route {
+        let own = [self.setup.options.http, self.setup.options.https];
+        let mut addresses = served
+            .backends
+            .iter()
+            .map(|it| it.address)
+            .filter(|_| served.protocol != Protocol::Udp);
+        let taken = addresses.find(|&to| own.iter().flatten().any(|&at| listen::reaches(to, at)));
+        let failure = taken.map(|at| {
+            format!("the proxy listens at {at}, so an instance cannot: give it another port")
+        });
+        self.failures.extend(failure.map(|cause| (name.clone(), cause)));
+        let reached = served
+            .backends
+            .iter()
+            .filter(|it| taken.is_none_or(|at| at.port() != it.address.port()));
         let mut choice = |keys: Vec<(Option<Epoch>, SocketAddr)>| {
             let backend = |key| {
                 self.backends
@@ -159,8 +201,7 @@ impl Installer {
             };
             Choice::new(keys.into_iter().map(backend).collect())
         };
-        let backends =
-            choice(served.backends.iter().map(|it| (Some(it.epoch), it.address)).collect());
+        let backends = choice(reached.map(|it| (Some(it.epoch), it.address)).collect());
         let listeners: [fn(&Listeners) -> _; 2] = [|it| it.http, |it| it.https];
         let owners = (!owners.is_empty()).then(|| {
             listeners.map(|of| choice(owners.iter().filter_map(of).map(|at| (None, at)).collect()))
@@ -180,12 +221,15 @@ impl Installer {
         Route { protocol: served.protocol, terms, backends, owners, tls, usage }
     }
 
+    fn address_of(&self, socket: Socket) -> SocketAddr {
+        SocketAddr::new(socket.ip.unwrap_or(self.setup.ip), socket.port)
+    }
+
     fn listen(&mut self, socket: Socket) -> Result<(), String> {
         if self.listeners.contains_key(&socket) {
             return Ok(());
         }
-        let (address, proxy) =
-            (SocketAddr::new(socket.ip.unwrap_or(self.setup.ip), socket.port), self.proxy.clone());
+        let (address, proxy) = (self.address_of(socket), self.proxy.clone());
         let task = match socket.udp {
             true => listen::udp(address)
                 .map(|bound| tokio::spawn(datagrams::serve(bound, proxy, socket))),
@@ -196,8 +240,7 @@ impl Installer {
             }),
         };
         let task = task.map_err(|error| format!("cannot listen on {address}: {error}"))?;
-        self.listeners
-            .insert(socket, (AbortOnDropHandle::new(task), listen::Own::note(address, socket.udp)));
+        self.listeners.insert(socket, AbortOnDropHandle::new(task));
         Ok(())
     }
 }

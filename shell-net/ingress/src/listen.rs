@@ -4,7 +4,6 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_base::warnings::warn;
@@ -13,9 +12,6 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
 const BACKLOG: i32 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-
-/// While this is kept, the node is known to listen at an address, for UDP or else for TCP.
-pub(crate) struct Own(SocketAddr, bool);
 
 pub(crate) fn tcp(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = bound(address, Type::STREAM)?;
@@ -30,38 +26,13 @@ pub(crate) fn tcp(address: SocketAddr) -> io::Result<TcpListener> {
 /// the machine's.
 pub(crate) fn tcp_alone(address: SocketAddr) -> io::Result<TcpListener> {
     drop(std::net::TcpListener::bind(address)?);
-    // These listeners stay for as long as the node does.
-    tcp(address).inspect(|_| std::mem::forget(Own::note(address, false)))
+    tcp(address)
 }
 
-impl Own {
-    pub fn note(address: SocketAddr, udp: bool) -> Self {
-        own().push((address, udp));
-        Self(address, udp)
-    }
-}
-
-impl Drop for Own {
-    fn drop(&mut self) {
-        let mut own = own();
-        let at = own.iter().position(|&it| it == (self.0, self.1)).expect("it was noted");
-        own.swap_remove(at);
-    }
-}
-
-/// Whether what is sent to this address would come to the node itself. An instance cannot have that
-/// socket, and a proxy that took it for one would forward to itself without end.
-pub(crate) fn is_own(to: SocketAddr, udp: bool) -> bool {
+/// Whether what is sent to `to` comes to a listener at `at`.
+pub(crate) fn reaches(to: SocketAddr, at: SocketAddr) -> bool {
     let is_local = || std::net::UdpSocket::bind((to.ip(), 0)).is_ok();
-    own().iter().any(|&(at, kind)| {
-        (at.port(), kind) == (to.port(), udp)
-            && (at.ip() == to.ip() || (at.ip().is_unspecified() && is_local()))
-    })
-}
-
-fn own() -> MutexGuard<'static, Vec<(SocketAddr, bool)>> {
-    static OWN: Mutex<Vec<(SocketAddr, bool)>> = Mutex::new(Vec::new());
-    OWN.lock().expect("nothing panics under this lock")
+    at.port() == to.port() && (at.ip() == to.ip() || (at.ip().is_unspecified() && is_local()))
 }
 
 pub(crate) fn udp(address: SocketAddr) -> io::Result<UdpSocket> {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_base::identity::keys::{NODE_KEY_FILE, load, spell};
-use berth_base::identity::{OwnKeys, sha256};
+use berth_base::identity::{OwnKeys, hex, sha256};
 use berth_core::model::{Directory, Name, NodeId, NodeName, Release, Roles, Version};
 use berth_core::state::Mode;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,8 @@ pub(super) const ROOT_KEY_FILE: &str = "root.key";
 pub(super) const STORE_FILE: &str = "store.redb";
 const CA_FILE: &str = "ca.pem";
 const LOCK_FILE: &str = "node.lock";
+const MACHINE_FILE: &str = "machine";
+const MACHINE_ID: &str = "/etc/machine-id";
 const MEMBER_FILE: &str = "member.toml";
 /// This file has the keys of a node that is not yet a member. It also marks the files beside it as
 /// half-made.
@@ -78,6 +80,24 @@ pub(super) fn with_remedy(error: anyhow::Error) -> anyhow::Error {
 
 pub fn is_member(dir: &Path) -> bool {
     dir.join(MEMBER_FILE).exists()
+}
+
+/// Fails if a directory that is no member's has a member's files or one of `outputs`, unless an
+/// unfinished enrolment left them.
+pub(super) fn check_unused(dir: &Path, outputs: &[&str]) -> anyhow::Result<()> {
+    for file in [STORE_FILE, CA_FILE, SERVERS_FILE, NODE_KEY_FILE].iter().chain(outputs) {
+        ensure!(
+            !has(dir, file)? || has(dir, PENDING_KEY_FILE)?,
+            "{} has a {file} but no {MEMBER_FILE}: put that back, or use a directory that has nothing but `pools`",
+            dir.display()
+        );
+    }
+    Ok(())
+}
+
+fn has(dir: &Path, file: &str) -> anyhow::Result<bool> {
+    let path = dir.join(file);
+    path.try_exists().with_context(|| format!("cannot look for {}", path.display()))
 }
 
 pub(super) fn cluster_of(root_key: [u8; 32]) -> String {
@@ -145,6 +165,31 @@ impl DataDir {
         Ok(Some(membership))
     }
 
+    /// Refuses a member's directory that has come from another machine. The original may still run
+    /// there, and the two would take the lease from each other while both had the instances.
+    pub fn bind_to_machine(&self, is_member: bool) -> anyhow::Result<()> {
+        let id = fs::read_to_string(MACHINE_ID).unwrap_or_default();
+        if id.trim().is_empty() {
+            return Ok(());
+        }
+        // The id itself is not to be shown to others.
+        let own = hex(&sha256(format!("berth {}", id.trim()).as_bytes()));
+        let path = self.path.join(MACHINE_FILE);
+        if is_member && self.has(MACHINE_FILE)? {
+            let found =
+                fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            ensure!(
+                found == own.as_bytes(),
+                "{} is damaged, or its directory has come from another machine. Once you are sure that \
+                 no other copy of the directory runs, or ever will, remove that file",
+                path.display()
+            );
+            return Ok(());
+        }
+        // A full disk is no reason to let the lease run out.
+        self.write(MACHINE_FILE, &own).or_else(|cause| if is_member { Ok(()) } else { Err(cause) })
+    }
+
     /// Returns the keys to found or join with: those of an earlier try, if there was one. `outputs`
     /// are the files that the caller will write, which must not be anyone else's.
     pub fn begin_enrolment(&self, outputs: &[&str]) -> anyhow::Result<OwnKeys> {
@@ -152,13 +197,7 @@ impl DataDir {
             self.remove(STORE_FILE)?;
             return load(&self.path.join(PENDING_KEY_FILE));
         }
-        for file in [STORE_FILE, CA_FILE, SERVERS_FILE, NODE_KEY_FILE].iter().chain(outputs) {
-            ensure!(
-                !self.has(file)?,
-                "{} has a {file} but no {MEMBER_FILE}: put that back, or use a directory that has nothing but `pools`",
-                self.path.display()
-            );
-        }
+        check_unused(&self.path, outputs)?;
         let keys = OwnKeys::generate()?;
         self.save(PENDING_KEY_FILE, &keys)?;
         Ok(keys)
@@ -224,8 +263,7 @@ impl DataDir {
     }
 
     pub fn has(&self, file: &str) -> anyhow::Result<bool> {
-        let path = self.path.join(file);
-        path.try_exists().with_context(|| format!("cannot look for {}", path.display()))
+        has(&self.path, file)
     }
 
     /// Replaces a file durably, and for its owner alone.

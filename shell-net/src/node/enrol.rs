@@ -7,7 +7,6 @@ use std::net::{SocketAddr, TcpListener, UdpSocket};
 use anyhow::{Context, anyhow, ensure};
 use berth_api::client::ClientConfig;
 use berth_base::clock;
-use berth_base::identity::keys::NODE_KEY_FILE;
 use berth_base::identity::{
     Authority, Boxes, Identity, JoinToken, OwnKeys, RootKey, hash_token, new_secret, request_for,
 };
@@ -21,8 +20,8 @@ use berth_core::rules::membership::{Founding, Newcomer};
 use berth_core::state::{Keyring, Mode, State};
 
 use super::data_dir::{
-    ADMIN_FILE, Addresses, DataDir, MemberFile, ROOT_KEY_FILE, STORE_FILE, cluster_of, is_member,
-    with_remedy,
+    ADMIN_FILE, Addresses, DataDir, MemberFile, ROOT_KEY_FILE, STORE_FILE, check_unused,
+    cluster_of, is_member, with_remedy,
 };
 use super::{BadOptions, Enrolment, Options, machine, rejoin};
 use crate::join::{self, Admission, Application};
@@ -56,18 +55,14 @@ pub(super) struct Applicant<'a> {
 pub(super) async fn enrol(options: &Options) -> anyhow::Result<Enrolled> {
     if !is_member(&options.dir) {
         // A mistyped command should not leave a directory behind.
-        let was_member = options.dir.join(NODE_KEY_FILE).exists();
-        ensure!(
-            !was_member || options.enrolment().is_ok(),
-            "{} has a {NODE_KEY_FILE} but no member.toml: put that back, or keep only `pools` in it",
-            options.dir.display()
-        );
+        check_unused(&options.dir, &[])?;
         options.enrolment()?;
         options.new_node()?;
         options.addresses(None)?;
     }
     let dir = DataDir::lock(&options.dir)?;
     let known = dir.membership()?;
+    dir.bind_to_machine(known.is_some())?;
     let roles = match &known {
         Some(member) => options.check_against(member).map(|()| member.roles)?,
         None => options.new_node()?.1,

@@ -10,6 +10,7 @@ use berth_core::model::{Amounts, ByteCount, LOCAL_POOL, Listeners, Name, Pool, P
 use berth_host::machine::{can_address, can_limit, cpu, disk, gpus, memory};
 use berth_host::mounts::files;
 use berth_host::os::isolation;
+use berth_host::prepare::own_pool;
 
 use super::{BadOptions, Options};
 
@@ -65,7 +66,7 @@ pub(super) fn profile(
 fn pools(options: &Options, roles: Roles, disk: ByteCount) -> anyhow::Result<BTreeMap<Name, Pool>> {
     let (mut pools, local) = (options.pools.clone(), LOCAL_POOL.parse::<Name>()?);
     // No pool may lie within another.
-    let own = options.dir.canonicalize()?.join("pools").join(LOCAL_POOL);
+    let own = own_pool(&options.dir.canonicalize()?, LOCAL_POOL);
     let overlaps = |pool: &Pool| {
         Path::new(&pool.path)
             .canonicalize()
@@ -78,7 +79,7 @@ fn pools(options: &Options, roles: Roles, disk: ByteCount) -> anyhow::Result<BTr
     for (name, pool) in &mut pools {
         let mut path = PathBuf::from(&pool.path);
         if pool.path.is_empty() {
-            path = options.dir.join("pools").join(name.as_str());
+            path = own_pool(&options.dir, name.as_str());
             files::make_directories(&path, 0o755)
                 .with_context(|| format!("cannot make {}", path.display()))?;
         }

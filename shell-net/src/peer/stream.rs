@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use berth_base::warnings;
 use berth_core::edge::HANDSHAKE_TIMEOUT;
 use berth_core::format::{Format, Level};
 use berth_core::model::Peer;
@@ -64,7 +65,8 @@ pub(super) async fn ask_for_logs(
                     Ok(StreamItem::Accepted) | Err(_) => break,
                 }
             }
-            broken.get_or_init(|| "the connection to it broke".to_owned());
+            broken
+                .get_or_init(|| "it could not read them, or the connection to it broke".to_owned());
         };
         tokio::select! {
             biased;
@@ -140,7 +142,13 @@ async fn answer(
     match opening {
         Opening::Logs(query) => {
             let mut lines = logs::read(dir.to_owned(), query);
-            while let Some(line) = lines.recv().await {
+            // A stream with no `End` is taken for broken.
+            while let Some(line) = lines
+                .next()
+                .await
+                .inspect_err(|cause| warnings::warn(format!("logs are missing: {cause}")))
+                .map_err(anyhow::Error::msg)?
+            {
                 frame::write(&mut sending, StreamItem::Line(line), floor).await?;
             }
             frame::write(&mut sending, StreamItem::End, floor).await?;

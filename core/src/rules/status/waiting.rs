@@ -19,7 +19,10 @@ pub enum Waiting {
     BackOff(Duration),
     EarlierCopy(NodeName),
     /// The earlier copy is on a node that can no longer say that it has stopped.
-    Confirmation(NodeName),
+    Confirmation {
+        node: NodeName,
+        is_removed: bool,
+    },
     /// The node has yet to be turned off. The string says why the last attempt failed, if one has.
     Fence(NodeName, Option<String>),
     StopFailed(NodeName, String),
@@ -49,9 +52,13 @@ impl fmt::Display for Waiting {
             Self::EarlierCopy(node) => {
                 write!(f, "waiting until the earlier copy on {node} has stopped")
             }
-            Self::Confirmation(node) => write!(
+            Self::Confirmation { node, is_removed } => write!(
                 f,
-                "the earlier copy may be running on {node}: start that node, or once it is off, run `berth node confirm-off {node}`"
+                "the earlier copy may be running on {node}: {}, run `berth node confirm-off {node}`",
+                match is_removed {
+                    true => "once that removed node is off or has rejoined",
+                    false => "start that node, or once it is off",
+                }
             ),
             Self::Fence(node, None) => {
                 write!(f, "waiting until the fence agent of {node} has turned it off")
@@ -164,7 +171,9 @@ fn waiting_for_promotion(
                 Waiting::Fence(node, member.fence_failure.clone())
             }
             Some(cause) => Waiting::StopFailed(node, cause.to_owned()),
-            None if member.live_lease().is_none() => Waiting::Confirmation(node),
+            None if member.live_lease().is_none() => {
+                Waiting::Confirmation { node, is_removed: member.removed }
+            }
             None => Waiting::EarlierCopy(node),
         });
     }

@@ -23,6 +23,8 @@ pub struct Location {
     pub made: bool,
     /// The paths that it keeps, if it is the image volume of the placement's own workload.
     pub image_paths: BTreeSet<DataPath>,
+    /// Some node has made a volume in this shared pool, so a directory with no mark is not the pool.
+    pub pool_is_marked: bool,
 }
 
 /// A volume on one machine: the entry `source` of the directory `pool`.
@@ -31,13 +33,20 @@ pub struct VolumeDirectory {
     pub pool: String,
     pub source: String,
     pub made: bool,
+    pub pool_is_marked: bool,
 }
 
 impl Location {
     /// The volume's directory on this node, or `None` if the node no longer has the pool.
     pub fn on(&self, node: &Profile) -> Option<VolumeDirectory> {
         let pool = self.pool_path.as_ref().or_else(|| Some(&node.pools.get(&self.pool)?.path))?;
-        Some(VolumeDirectory { pool: pool.clone(), source: self.source.clone(), made: self.made })
+        let Self { made, pool_is_marked, .. } = *self;
+        Some(VolumeDirectory {
+            pool: pool.clone(),
+            source: self.source.clone(),
+            made,
+            pool_is_marked,
+        })
     }
 }
 
@@ -70,7 +79,11 @@ impl Volumes {
 
     pub(crate) fn location(&self, volume: &Volume, node: NodeId) -> Location {
         let shared = self.shared_pools.get(&volume.pool).filter(|_| volume.nodes.is_empty());
+        let is_made_there =
+            |it: &Volume| it.pool == volume.pool && it.nodes.is_empty() && it.is_made(node);
         Location {
+            pool_is_marked: shared.is_some()
+                && (is_made_there(volume) || self.iter().any(is_made_there)),
             pool: volume.pool.clone(),
             pool_path: shared.map(|pool| pool.path.clone()),
             source: volume.source.clone(),

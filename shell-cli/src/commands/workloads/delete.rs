@@ -21,6 +21,8 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let workload = global.resolve(args.name)?;
     let mut client = global.client()?;
+    // One that is only queued is not found, and has no volume.
+    let image_volume = client.workload(&workload, false).await.ok().and_then(|it| it.image_volume);
     let deleted = client.delete(&workload).await?;
     let name = short_name(&deleted.namespace, &deleted.name);
     let others = deleted.dequeued.iter().filter(|other| **other != deleted.name);
@@ -31,6 +33,12 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let mut outcomes = Vec::new();
     if !args.wait.detach {
         outcomes = follow(&mut client, deleted.orchestration_id.as_slice(), &args.wait).await?;
+    }
+    if let Some(volume) = image_volume {
+        let volume = short_name(&deleted.namespace, &volume.name);
+        output::note(format!(
+            "its data stays in a volume: `berth volume delete {volume}` erases it"
+        ));
     }
     // A deletion that succeeded gives a reason only if a lost node may still run the workload.
     let stopped = !args.wait.detach && outcomes.iter().all(|one| one.reason.is_none());

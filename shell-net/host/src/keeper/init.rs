@@ -19,6 +19,8 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 use super::driver::{self, Brief};
 use super::exec;
 use crate::cgroup::GroupHandle;
+use crate::mounts::files::Files;
+use crate::mounts::handover::Handovers;
 use crate::mounts::view;
 use crate::os::channel::{Channel, ChildReport, unpack};
 use crate::os::isolation::{IdMaps, Isolation};
@@ -76,6 +78,9 @@ fn take_brief<'a>(
     let [launch, cgroup, stdout, stderr] = files.map_err(|_| anyhow!("too many open files"))?;
 
     let (launch, cleans): (Launch, bool) = postcard::from_bytes(&unpack(launch)?)?;
+    if !cleans && launch.adopts().is_none() && !launch.tree.part.is_harmless() {
+        Handovers::carry_out(&Files::of(dir, launch.tree.epoch))?;
+    }
     let setting = match launch.tree.part {
         Part::MachineAction => Some(Setting::of_operator(&launch)),
         _ if launch.is_driven() && !driver::needs_setting(&launch) => None,

@@ -8,7 +8,7 @@ use super::Line;
 
 #[derive(Debug)]
 pub struct LogFeed {
-    lines: Receiver<Line>,
+    pub(super) lines: Receiver<Line>,
     /// A sender that breaks off says why here, before it goes.
     pub broken: Arc<OnceLock<String>>,
 }

@@ -40,7 +40,7 @@ pub(super) struct Segment {
 
 impl LogSource {
     pub(super) fn all(node_dir: &Path) -> impl Iterator<Item = Self> {
-        names_in(&node_dir.join("logs")).filter_map(|name| {
+        names_in(&root(node_dir)).filter_map(|name| {
             let mut parts = name.splitn(4, '.');
             let namespace = parts.next()?.parse().ok()?;
             let workload = FullName { namespace, name: parts.next()?.parse().ok()? };
@@ -51,7 +51,7 @@ impl LogSource {
 
     pub(super) fn dir(&self, node_dir: &Path) -> PathBuf {
         let Self { workload: FullName { namespace, name }, slot, epoch } = self;
-        node_dir.join(format!("logs/{namespace}.{name}.{slot}.{epoch}"))
+        root(node_dir).join(format!("{namespace}.{name}.{slot}.{epoch}"))
     }
 
     /// Reads one stored line, and says whether it is unfinished. Returns `None` for a line that a full disk or a power cut has torn.
@@ -95,6 +95,10 @@ impl<'a> LineHead<'a> {
         records.extend_from_slice(text);
         records.push(b'\n');
     }
+}
+
+pub(super) fn root(node_dir: &Path) -> PathBuf {
+    node_dir.join("logs")
 }
 
 pub(super) fn segment_path(dir: &Path, number: u64) -> PathBuf {

@@ -1,20 +1,21 @@
 //! Merges the logs of a workload's instances by time, in bounded memory and with one file open at a
-//! time. A segment that is dropped while it is being read is skipped.
+//! time. A segment that is dropped while it is being read is skipped, and one that cannot be read breaks
+//! the feed.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
 use berth_core::model::Name;
-use tokio::sync::mpsc::{self, Receiver, Sender};
+use tokio::sync::mpsc::{self, Sender};
 
 use super::files::{self, LineHead, LogSource, MAX_HEAD_BYTES, Segment};
-use super::{Line, LogFilter, Query};
+use super::{Line, LogFeed, LogFilter, Query};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 const QUEUED_LINES: usize = 256;
@@ -24,16 +25,32 @@ const LOOK_AHEAD_BATCHES: u64 = 32;
 
 /// Reads this node's lines for a workload, oldest first. `dir` is the node's directory. When
 /// following, it goes on until the receiver is dropped.
-pub fn read(dir: PathBuf, query: Query) -> Receiver<Line> {
+pub fn read(dir: PathBuf, query: Query) -> LogFeed {
     let (lines, receiver) = mpsc::channel(QUEUED_LINES);
-    let reader = thread::Builder::new().name("log reader".into());
-    if let Err(error) = reader.spawn(move || serve(&dir, query, &lines)) {
-        tracing::warn!("cannot read logs: {error}");
+    let feed = LogFeed::from(receiver);
+    let broken = feed.broken.clone();
+    let work = move || {
+        if let Err(cause) = serve(&dir, query, &lines) {
+            broken.get_or_init(|| cause);
+        }
+    };
+    if let Err(error) = thread::Builder::new().name("log reader".into()).spawn(work) {
+        feed.broken.get_or_init(|| format!("it cannot read its logs: {error}"));
     }
-    receiver
+    feed
 }
 
-fn serve(node_dir: &Path, mut query: Query, lines: &Sender<Line>) {
+/// Logs are made and pruned at any time, so it is no failure that one is not there.
+fn failure(path: &Path, error: &io::Error) -> Option<String> {
+    (error.kind() != ErrorKind::NotFound)
+        .then(|| format!("it cannot read {}: {error}", path.display()))
+}
+
+fn failure_to_list(dir: &Path) -> Option<String> {
+    failure(dir, &fs::read_dir(dir).err()?)
+}
+
+fn serve(node_dir: &Path, mut query: Query, lines: &Sender<Line>) -> Result<(), String> {
     let (mut positions, LogFilter { slot, epoch, resource }) = (BTreeMap::new(), &query.filter);
     loop {
         let sources = LogSource::all(node_dir).filter(|source| {
@@ -52,8 +69,10 @@ fn serve(node_dir: &Path, mut query: Query, lines: &Sender<Line>) {
             found.sum::<usize>().saturating_sub(tail)
         });
         let sent = merge(&mut cursors).skip(surplus).try_for_each(|line| lines.blocking_send(line));
+        let failure = cursors.iter_mut().find_map(|cursor| cursor.failure.take());
+        failure.or_else(|| failure_to_list(&files::root(node_dir))).map_or(Ok(()), Err)?;
         if sent.is_err() || !query.follow || lines.is_closed() {
-            return;
+            return Ok(());
         }
         positions = cursors.into_iter().map(|cursor| (cursor.source, cursor.position)).collect();
         thread::sleep(FOLLOW_INTERVAL);
@@ -87,13 +106,14 @@ struct LogReader {
     unread: VecDeque<Segment>,
     position: Position,
     batch: VecDeque<Line>,
+    failure: Option<String>,
 }
 
 impl LogReader {
     fn new(node_dir: &Path, source: LogSource, resource: Option<Name>, position: Position) -> Self {
         let dir = source.dir(node_dir);
-        let unread = files::segments(&dir).into();
-        Self { source, resource, unread, dir, position, batch: VecDeque::new() }
+        let (unread, failure) = (files::segments(&dir).into(), failure_to_list(&dir));
+        Self { source, resource, unread, dir, position, batch: VecDeque::new(), failure }
     }
 
     fn peek(&mut self) -> Option<&Line> {
@@ -104,7 +124,12 @@ impl LogReader {
             }
             let pending =
                 segment.number == self.position.segment && self.position.offset < segment.bytes;
-            if !(pending && self.fill(segment).is_ok_and(|advanced| advanced)) {
+            let filled = if pending { self.fill(segment) } else { Ok(false) };
+            if let Err(error) = &filled {
+                let failure = failure(&files::segment_path(&self.dir, segment.number), error);
+                self.failure = self.failure.take().or(failure);
+            }
+            if !matches!(filled, Ok(true)) {
                 self.unread.pop_front();
             }
         }

@@ -31,7 +31,7 @@ fn lines_are_whole_however_they_were_written() {
     assert!(lines.iter().all(|line| line.len() <= MAX_LINE_BYTES));
     assert!(lines[4..7].concat() == long);
     assert_eq!(lines[7..], ["last words"]);
-    let line = read(dir.path().to_owned(), query(None, false)).blocking_recv().unwrap();
+    let line = read(dir.path().to_owned(), query(None, false)).lines.blocking_recv().unwrap();
     assert_eq!((line.epoch, line.stream), (Epoch(7), Stream::Stderr));
 }
 
@@ -82,12 +82,23 @@ fn a_frequent_job_does_not_push_out_the_log_of_another_workload() {
     assert_eq!(LogSource::all(dir.path()).count(), SMALL.finished_instances);
 }
 
+#[tokio::test]
+async fn a_segment_that_cannot_be_read_breaks_the_feed_after_the_lines_of_the_others() {
+    let (dir, db) = (tempfile::tempdir().unwrap(), source("db", 1));
+    print(&mut new_writer(dir.path(), SMALL), &db, 0..1);
+    let unreadable = files::segment_path(&db.dir(dir.path()), 0);
+    std::fs::create_dir_all(unreadable.join("entry")).unwrap();
+    let mut feed = read(dir.path().to_owned(), query(None, false));
+    assert_eq!(feed.next().await.unwrap().unwrap().text, numbers(0..1)[0]);
+    assert!(feed.next().await.unwrap_err().contains("000000.log"));
+}
+
 #[test]
 fn a_follower_sees_later_lines_and_later_instances_once() {
     let dir = tempfile::tempdir().unwrap();
     let mut writer = new_writer(dir.path(), SMALL);
     print(&mut writer, &source("db", 1), 0..5);
-    let mut lines = read(dir.path().to_owned(), query(Some(2), true));
+    let mut lines = read(dir.path().to_owned(), query(Some(2), true)).lines;
     let mut next = |count| Vec::from_iter((0..count).map(|_| lines.blocking_recv().unwrap().text));
     assert_eq!(next(2), numbers(3..5));
     print(&mut writer, &source("db", 1), 5..50);
@@ -197,6 +208,6 @@ fn texts(dir: &Path, tail: Option<usize>) -> Vec<String> {
 }
 
 fn filtered(dir: &Path, filter: LogFilter, tail: Option<usize>) -> Vec<String> {
-    let mut lines = read(dir.to_owned(), Query { filter, ..query(tail, false) });
+    let mut lines = read(dir.to_owned(), Query { filter, ..query(tail, false) }).lines;
     std::iter::from_fn(|| Some(lines.blocking_recv()?.text)).collect()
 }

@@ -178,8 +178,26 @@ impl Files {
     }
 }
 
+/// Every directory that has secrets of this user's nodes. Level 1 made one for each epoch, whose name
+/// ends in six random characters.
+pub(super) fn memories() -> impl Iterator<Item = PathBuf> {
+    let is_an_epochs = |entry: &fs::DirEntry| {
+        entry
+            .file_name()
+            .to_str()
+            .and_then(|it| it.strip_prefix(MEMORY_PREFIX))
+            .is_some_and(|it| it.len() == 6)
+    };
+    let entries = fs::read_dir(TMPFS).into_iter().flatten().flatten().filter(is_an_epochs);
+    // Where the root cannot be made, no secret can be either.
+    entries
+        .map(|entry| entry.path())
+        .filter(|it| is_own_directory(it))
+        .chain(make_memory_root().ok())
+}
+
 /// Makes the directory that has the secrets of all this user's nodes, so that one mount hides them.
-pub(super) fn make_memory_root() -> io::Result<PathBuf> {
+fn make_memory_root() -> io::Result<PathBuf> {
     let root = memory_root();
     make_directories(&root, 0o711)?;
     let taken = || io::Error::other(format!("{} is another user's: remove it", root.display()));

@@ -15,6 +15,8 @@ pub(crate) struct Planned {
     pub read_only: bool,
     /// Whether the target lies in an earlier mount, where its mount point has been made.
     pub is_nested: bool,
+    /// Whether an instance can change where the source's path leads.
+    pub is_subpath: bool,
 }
 
 /// Opens `subpath` in `root`, and makes it if it is missing.
@@ -57,8 +59,8 @@ pub(crate) fn plan(binds: &[Bind], files: Option<(&Files, &Path)>) -> anyhow::Re
         }
         let source = resolve(&root, subpath.as_deref())?;
         make_mount_point(source.metadata()?.is_dir())?;
-        let is_nested = around.is_some();
-        planned.push(Planned { source, target, read_only, is_nested });
+        let (is_nested, is_subpath) = (around.is_some(), subpath.is_some());
+        planned.push(Planned { source, target, read_only, is_nested, is_subpath });
     }
     Ok(planned)
 }

@@ -1,11 +1,12 @@
-//! What a process sees of the machine: its mounts, and nothing else of its node's directory or of
+//! What a process sees of the machine: its mounts, and nothing else of a node's directory or of
 //! other instances' secrets.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use berth_base::identity::keys::NODE_KEY_FILE;
 use berth_core::keeper::Launch;
 use rustix::mount::{MountFlags, mount, mount_bind_recursive, mount_remount};
 
@@ -19,18 +20,20 @@ pub(crate) fn arrange(launch: &Launch, node_dir: &Path) -> anyhow::Result<Vec<Fi
     let own = own.as_ref().map(|files| (files, files.own_directory()));
     // Every source is opened before anything is covered.
     let planned = plan(&launch.binds, own.as_ref().map(|(files, at)| (*files, at.as_path())))?;
-    // Where that directory cannot be made, no secret can be either.
-    let secrets = files::make_memory_root().ok();
-    let hidden = Vec::from_iter([node_dir.canonicalize()?].into_iter().chain(secrets));
+    let mut hidden = with_neighbours(&node_dir.canonicalize()?);
+    hidden.extend(files::memories());
     if std::env::current_dir().is_ok_and(|it| hidden.iter().any(|dir| it.starts_with(dir))) {
         std::env::set_current_dir("/")?;
     }
     let plain = MountFlags::NOSUID | MountFlags::NODEV;
+    let mut covers = Vec::new();
     for dir in &hidden {
         let covered = mount("berth", dir, "tmpfs", plain, c"mode=755").map_err(io::Error::from);
-        covered.with_context(|| format!("cannot hide {}", dir.display()))?;
+        match covered.and_then(|()| File::open(dir)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            cover => covers.push(cover.with_context(|| format!("cannot hide {}", dir.display()))?),
+        }
     }
-    let covers = hidden.iter().map(File::open).collect::<io::Result<Vec<_>>>()?;
     let locks = planned.iter().filter_map(|one| {
         bind(one).with_context(|| format!("cannot mount {}", one.target.display())).transpose()
     });
@@ -43,8 +46,17 @@ pub(crate) fn arrange(launch: &Launch, node_dir: &Path) -> anyhow::Result<Vec<Fi
     Ok(locks)
 }
 
+/// A node's directory, and those of other nodes beside it, as `berth dev` has.
+fn with_neighbours(node_dir: &Path) -> Vec<PathBuf> {
+    let beside = node_dir.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let beside =
+        beside.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir())).map(|it| it.path());
+    let nodes = beside.filter(|dir| dir != node_dir && dir.join(NODE_KEY_FILE).exists());
+    nodes.chain([node_dir.to_owned()]).collect()
+}
+
 fn bind(
-    Planned { source, target, read_only, is_nested }: &Planned,
+    Planned { source, target, read_only, is_nested, .. }: &Planned,
 ) -> anyhow::Result<Option<File>> {
     let lock = match (is_nested, source.metadata()?.is_dir()) {
         (true, _) => None,

@@ -32,21 +32,20 @@ pub(crate) fn open_pidfd(found: &Found) -> anyhow::Result<Option<OwnedFd>> {
     }
 }
 
+pub(crate) fn children(parent: u32) -> Vec<Found> {
+    let tasks = Process::new(parent as i32).and_then(|process| process.tasks());
+    let pids =
+        tasks.into_iter().flatten().flatten().flat_map(|task| task.children().unwrap_or_default());
+    let known = |child| identify(child).ok().flatten().filter(|_| parent_of(child) == Some(parent));
+    pids.filter_map(known).collect()
+}
+
 /// Returns a process's children, their children, and so on.
 pub(crate) fn descendants(pid: u32) -> Vec<Found> {
-    let (mut found, mut parents) = (Vec::new(), vec![pid]);
-    while let Some(parent) = parents.pop() {
-        let tasks = Process::new(parent as i32).and_then(|process| process.tasks());
-        for child in tasks
-            .into_iter()
-            .flatten()
-            .flatten()
-            .flat_map(|task| task.children().unwrap_or_default())
-        {
-            let known = identify(child).ok().flatten().filter(|_| parent_of(child) == Some(parent));
-            parents.extend(known.as_ref().map(|_| child));
-            found.extend(known);
-        }
+    let (mut found, mut looked) = (children(pid), 0);
+    while let Some(&Found::Process { pid, .. }) = found.get(looked) {
+        found.extend(children(pid));
+        looked += 1;
     }
     found
 }

@@ -306,3 +306,9 @@ fn signal_set(signals: &[libc::c_int]) -> libc::sigset_t {
 fn check(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
+
+/// Gives the calling thread a root and a working directory of its own.
+pub(crate) fn unshare_directories() -> io::Result<()> {
+    // SAFETY: the table of open files stays shared, so every descriptor stays valid in every thread.
+    check(unsafe { libc::unshare(libc::CLONE_FS) }).map(drop)
+}

@@ -28,7 +28,7 @@ use crate::mounts::files::Files;
 use crate::os::isolation;
 use crate::secrets;
 use memo::Memo;
-pub use pools::has_used_pool;
+pub use pools::{has_used_pool, own_pool};
 use ports::GivenPorts;
 use programs::Programs;
 
@@ -56,18 +56,17 @@ impl Preparer {
         let epochs = Files::epochs(&site.node_dir);
         let mut firewall = Firewall::of(&site.node_dir).for_family_of(data_ip);
         let ports = GivenPorts::resume(&site.node_dir, &epochs);
+        let guarded = if data_ip.is_loopback() { Vec::new() } else { firewall.guarded() };
         let earlier = Vec::from_iter(epochs.iter().map(|&epoch| {
-            let files = Files::of(&site.node_dir, epoch);
-            let memo = Memo::read(&files);
-            if memo.is_none() && Memo::exists(&files) {
-                // Any of its ports may be private.
-                let all = ports.of(epoch).into_iter().flat_map(|it| [(it, false), (it, true)]);
-                firewall
-                    .ports
-                    .extend(Some((epoch, all.collect::<Vec<_>>())).filter(|it| !it.1.is_empty()));
-            }
-            let private = memo.iter().filter(|memo| !memo.private_ports.is_empty());
-            firewall.ports.extend(private.map(|memo| (epoch, memo.private_ports.clone())));
+            let memo = Memo::read(&Files::of(&site.node_dir, epoch));
+            let private = match &memo {
+                Some(memo) => memo.private_ports.clone(),
+                // What is guarded now stays so.
+                None => Vec::from_iter(
+                    guarded.iter().copied().filter(|port| ports.of(epoch).contains(&port.outside)),
+                ),
+            };
+            firewall.ports.extend((!private.is_empty()).then_some((epoch, private)));
             (epoch, memo.map(|memo| memo.declared))
         }));
         let firewall = (!data_ip.is_loopback()).then(|| firewall.into());
@@ -94,7 +93,11 @@ impl Preparer {
         let ports =
             self.ports.assign(epoch, Vec::from_iter(template.ports.values().copied()), &files)?;
         if let Some(declared) = programs.declared.clone() {
-            let private = template.private_ports().map(|(index, it)| (ports[index], it.udp));
+            let private = template.private_ports().map(|(index, it)| PrivatePort {
+                outside: ports[index],
+                inside: it.port.unwrap_or(ports[index]),
+                udp: it.udp,
+            });
             let memo = Memo { declared, private_ports: private.collect() };
             self.guard(epoch, &memo.private_ports, &programs)?;
             match memo.write(&files) {
@@ -105,11 +108,11 @@ impl Preparer {
                 written => written?,
             }
         }
-        // Volumes change hands last, since the instance that this one replaces may go on using them.
         let declared = programs.declared.as_ref().filter(|declared| !declared.0.is_empty());
         let filled = declared.map(|it| spec.as_declared(it, revision.standby, image_volume));
         let filled = filled.as_ref().map_or(template, |spec| &spec.template);
-        volumes::furnish(node_dir, &revision.full_name(), filled, volumes, &programs)?;
+        volumes::furnish(node_dir, &revision.full_name(), filled, volumes, &programs)?
+            .leave_for_start(&files)?;
         Ok((ports, programs.declared))
     }
 

@@ -16,6 +16,7 @@ use crate::mounts::files::make_directories;
 use crate::os::beneath::mounts;
 
 const MARK: &str = ".berth-pool";
+const OWN_POOLS: &str = "pools";
 const MEMORIES: &str = "disks";
 
 /// Fails unless the directory is the pool that this node has known at that path. The first time, it
@@ -59,9 +60,14 @@ pub(super) fn get_to_know(node_dir: &Path, pool: &str) -> anyhow::Result<()> {
     if has_data && !is_known { identify(node_dir, pool, true) } else { Ok(()) }
 }
 
+/// The directory of a node's pool that is given no other.
+pub fn own_pool(node_dir: &Path, name: &str) -> PathBuf {
+    node_dir.join(OWN_POOLS).join(name)
+}
+
 /// Whether a pool in the node's directory has had a volume.
 pub fn has_used_pool(node_dir: &Path) -> bool {
-    let mut pools = fs::read_dir(node_dir.join("pools")).into_iter().flatten().flatten();
+    let mut pools = fs::read_dir(node_dir.join(OWN_POOLS)).into_iter().flatten().flatten();
     pools.any(|pool| pool.path().join(MARK).exists())
 }
 

@@ -15,8 +15,9 @@ use berth_core::state::VolumeDirectory;
 use super::pools;
 use super::programs::Programs;
 use crate::mounts::files::make_directories;
+use crate::mounts::handover::{Handover, Handovers};
 use crate::mounts::plan::resolve;
-use crate::os::beneath::{Owner, Pinned, remove_tree};
+use crate::os::beneath::remove_tree;
 
 /// In the node's directory, this has a directory for each volume that Berth made or gave away, and in
 /// that a file for each part that it gave to a user.
@@ -29,7 +30,7 @@ pub(super) fn make(node_dir: &Path, volumes: &Directories) -> anyhow::Result<()>
         let path = PathBuf::from(directory.path());
         let exists =
             path.try_exists().with_context(|| format!("cannot look for {}", path.display()))?;
-        pools::identify(node_dir, pool, exists || !made)?;
+        identify_pool(node_dir, directory, exists)?;
         ensure!(
             exists || !made,
             "the volume {name} had its data in {}, which is missing: put it back, or make that \
@@ -49,15 +50,20 @@ pub(super) fn make(node_dir: &Path, volumes: &Directories) -> anyhow::Result<()>
     Ok(())
 }
 
+fn identify_pool(node_dir: &Path, volume: &VolumeDirectory, exists: bool) -> anyhow::Result<()> {
+    pools::identify(node_dir, &volume.pool, exists || !(volume.made || volume.pool_is_marked))
+}
+
 /// Makes each directory that a resource mounts of a volume. One at a path of its image's `VOLUME`
 /// gets what the image has there, and each belongs to the first resource with a user that writes to it.
+/// Returns the changes of owner that must wait for the start, since the directory has been in use.
 pub(super) fn furnish(
     node_dir: &Path,
     workload: &FullName,
     template: &Template,
     volumes: &Directories,
     programs: &Programs,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Handovers> {
     let mut resources = template.in_order();
     resources.retain(|(_, resource)| !resource.disabled);
     resources.sort_by_key(|(_, resource)| !matches!(resource.driver, Driver::Volume { .. }));
@@ -67,7 +73,7 @@ pub(super) fn furnish(
     let by_root = by_root.flat_map(|(_, resource)| parts(template, resource));
     let written_by_root =
         BTreeSet::from_iter(by_root.filter(|it| it.is_written).map(|it| it.volume));
-    let mut given = BTreeSet::new();
+    let (mut given, mut later) = (BTreeSet::new(), Handovers::default());
     for (_, resource) in resources {
         for part in parts(template, resource) {
             let Some(volume) = volumes.get(&part.volume) else { continue };
@@ -87,7 +93,25 @@ pub(super) fn furnish(
                     Some(user) => {
                         let is_roots = written_by_root.contains(&part.volume);
                         let terms = Terms { is_seeded, is_berths, is_roots };
-                        give(&directory, user, workload, &record, terms)
+                        let owner = directory.metadata()?.uid();
+                        let handover = |from| Handover {
+                            root: volume.path(),
+                            subpath: part.subpath.clone(),
+                            from,
+                            to: (user.0.as_raw(), user.1.as_raw()),
+                            record: (record.clone(), note(user.0.as_raw(), workload)),
+                        };
+                        match terms.due(owner, user.0.as_raw(), workload, &record) {
+                            Due::Nothing => Ok(()),
+                            Due::Note => note_owner(&record, owner, workload),
+                            Due::Handover(from) if is_seeded || !record.exists() => {
+                                handover(from).carry_out()
+                            }
+                            Due::Handover(from) => {
+                                later.0.push(handover(from));
+                                Ok(())
+                            }
+                        }
                     }
                     None if user.is_none() && part.is_written && is_berths && !record.exists() => {
                         // A full disk is no reason not to start.
@@ -101,14 +125,14 @@ pub(super) fn furnish(
             furnished.or_else(|cause| if resource.optional { Ok(()) } else { Err(cause) })?;
         }
     }
-    Ok(())
+    Ok(later)
 }
 
 /// Erases a volume's directory. It follows no link, and crosses no mount.
 pub fn erase(node_dir: &Path, directory: &VolumeDirectory) -> anyhow::Result<()> {
     let path = PathBuf::from(directory.path());
     let erase = || {
-        pools::identify(node_dir, &directory.pool, path.try_exists()? || !directory.made)?;
+        identify_pool(node_dir, directory, path.try_exists()?)?;
         remove_tree(&path)?;
         // The cluster will hear that the data is gone, so a power cut must not bring it back.
         File::open(&directory.pool)?.sync_all()?;
@@ -172,29 +196,30 @@ struct Terms {
     is_roots: bool,
 }
 
-/// Gives a directory to the workload's user, with all in it that its owner had. That is done only if
-/// its owner is root, the image, or an earlier user of the same workload, and so is not the choice of
-/// an operator or another workload. What another resource or workload wrote as root stays root's.
-fn give(
-    directory: &Pinned,
-    user: Owner,
-    workload: &FullName,
-    record: &Path,
-    Terms { is_seeded, is_berths, is_roots }: Terms,
-) -> anyhow::Result<()> {
-    let (owner, uid) = (directory.metadata()?.uid(), user.0.as_raw());
-    let was_given = fs::read(record).is_ok_and(|text| text == note(owner, workload).as_bytes());
-    if owner != uid && (is_seeded || was_given || (is_berths && owner == 0)) {
-        let is_anothers = owner == 0 && (is_roots || (record.exists() && !was_given));
-        let given = match is_anothers && !is_seeded {
-            true => directory.give(user).map_err(Into::into),
-            false => directory.give_all(owner, user),
-        };
-        given.with_context(|| format!("cannot give it to user {uid}"))?;
-    } else if was_given || owner != uid || !is_berths || record.exists() {
-        return Ok(());
+enum Due {
+    Nothing,
+    /// The directory is the user's already, and Berth has yet to note that.
+    Note,
+    /// With a user, all that it owns in the directory goes along.
+    Handover(Option<u32>),
+}
+
+impl Terms {
+    /// A directory goes to the workload's user, with all in it that its owner had. That is so only if
+    /// its owner is root, the image, or an earlier user of the same workload, and so is not the choice
+    /// of an operator or another workload. What another resource or workload wrote as root stays root's.
+    fn due(&self, owner: u32, user: u32, workload: &FullName, record: &Path) -> Due {
+        let &Self { is_seeded, is_berths, is_roots } = self;
+        let was_given = fs::read(record).is_ok_and(|it| it == note(owner, workload).as_bytes());
+        if owner != user && (is_seeded || was_given || (is_berths && owner == 0)) {
+            let is_anothers = owner == 0 && (is_roots || (record.exists() && !was_given));
+            Due::Handover((is_seeded || !is_anothers).then_some(owner))
+        } else if owner == user && is_berths && !record.exists() {
+            Due::Note
+        } else {
+            Due::Nothing
+        }
     }
-    note_owner(record, uid, workload)
 }
 
 fn note(uid: u32, workload: &FullName) -> String {

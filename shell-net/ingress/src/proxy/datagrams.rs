@@ -106,7 +106,6 @@ impl UdpSession {
         let route = proxy.routes().sockets.get(&at)?.clone();
         let place = proxy.connections.clone().try_acquire_owned().ok()?;
         let backend = Tries::new(&route.backends, &route.terms).first()?.0.clone();
-        (!crate::listen::is_own(backend.address, true)).then_some(())?;
         let any: SocketAddr = if backend.address.is_ipv4() {
             (Ipv4Addr::UNSPECIFIED, 0).into()
         } else {

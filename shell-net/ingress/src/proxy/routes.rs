@@ -114,9 +114,6 @@ impl Backend {
 
     pub async fn connect(&self, terms: &ProxyTerms) -> Result<TcpStream, RetryCase> {
         let connecting = async {
-            if crate::listen::is_own(self.address, false) {
-                return Err(io::ErrorKind::ConnectionRefused.into());
-            }
             let socket = TcpStream::connect(self.address).await?;
             socket.set_nodelay(true)?;
             rustix::net::sockopt::set_socket_keepalive(&socket, true)?;

@@ -77,7 +77,7 @@ fn each_replica_keeps_its_own_data_and_scratch_has_no_volume() {
 #[test]
 #[ignore = "needs root and Docker"]
 fn writes_reach_a_volume_that_is_mounted_above_the_images_or_nowhere() {
-    let yard = Yard::with(1, &[]);
+    let yard = Yard::new(1);
     let cluster = &yard.cluster;
     for name in ["above", "loose"] {
         cluster
@@ -119,7 +119,7 @@ fn an_images_stop_signal_and_health_check_are_the_defaults() {
 #[test]
 #[ignore = "needs root and Docker"]
 fn what_is_made_for_a_container_is_its_images_users_and_follows_a_later_user() {
-    let yard = Yard::with(1, &[]);
+    let yard = Yard::new(1);
     let cluster = &yard.cluster;
     cluster.run_line("volume create rows --pool local --size 1MiB").ok();
     cluster.set_secret("key", "sesame").ok();
@@ -166,4 +166,61 @@ fn root_does_not_write_through_a_link_that_a_container_has_put_among_its_files()
         (logs().matches("start text").count(), fs::read_dir(&outside).unwrap().count()),
         (2, 0)
     );
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_subpath_that_is_swapped_for_a_link_during_a_start_leads_nowhere_else() {
+    let yard = Yard::new(1);
+    let (cluster, sandbox) = (&yard.cluster, &yard.cluster.sandbox);
+    cluster.run_line("volume create site --pool local --size 1MiB --source site").ok();
+    for (directory, text) in
+        [("outside", "the machine's"), ("n1/pools/local/site/public", "its own")]
+    {
+        fs::create_dir_all(sandbox.path(directory)).unwrap();
+        sandbox.write(&format!("{directory}/file"), text);
+    }
+    let (public, outside) = (sandbox.path("n1/pools/local/site/public"), sandbox.path("outside"));
+    yard.docker.before_request("\"/www\"", move || {
+        fs::rename(&public, public.with_extension("old")).unwrap();
+        std::os::unix::fs::symlink(outside, public).unwrap();
+    });
+    let keys =
+        "volumes = ['site']\nmounts = [{ volume = 'site', subpath = 'public', path = '/www' }]";
+    cluster.apply(&yard.container("web", "echo read $(cat /www/file).; exec sleep 300", keys));
+    assert!(sandbox.path("n1/pools/local/site/public").is_symlink());
+    assert_eq!(cluster.wait_for_log("web", "read"), "n1/0 | read its own.\n");
+    assert!(
+        !fs::read_to_string("/proc/self/mounts")
+            .unwrap()
+            .contains(sandbox.path("").to_str().unwrap())
+    );
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn the_server_that_a_containers_script_started_gets_the_stop_signal_and_its_time() {
+    let yard = Yard::new(1);
+    let server =
+        "trap 'sleep 0.5; echo saved; exit' TERM; echo serving; while :; do sleep 0.1; done";
+    let keys = format!("files = [{{ path = '/server.sh', content = {server:?} }}]");
+    yard.cluster.apply(&yard.container("db", "sh /server.sh; echo never", &keys));
+    yard.cluster.wait_for_log("db", "serving");
+    yard.cluster.run_line("stop db").ok();
+    assert!(!yard.cluster.wait_for_log("db", "saved").contains("never"));
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_volume_changes_hands_only_once_its_earlier_user_has_stopped() {
+    let yard = Yard::new(1);
+    let cluster = &yard.cluster;
+    cluster.run_line("volume create rows --pool local --size 1MiB").ok();
+    let script = "trap 'echo $(id -u) >> /rows/last; exit' TERM; echo $(id -u) >> /rows/last
+        echo rows $(cat /rows/last).; while :; do sleep 0.1; done";
+    let keys = "volumes = ['rows']\nmounts = [{ volume = 'rows', path = '/rows' }]";
+    for (user, rows) in [(70, "rows 70."), (80, "rows 70 70 80.")] {
+        cluster.apply(&yard.container("db", script, &format!("{keys}\nuser = {user}")));
+        cluster.wait_for_log("db", rows);
+    }
 }

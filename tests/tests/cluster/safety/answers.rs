@@ -1,6 +1,5 @@
 //! An exit code of 0 means that what was asked for happened, and a message has the real cause.
 
-use std::io::Read;
 use std::net::{TcpListener, TcpStream};
 
 use berth_tests::{Cluster, wait_until};
@@ -61,15 +60,17 @@ fn another_programs_socket_does_not_pass_for_an_instances() {
 }
 
 #[test]
-fn the_proxy_does_not_forward_to_itself() {
-    let mut cluster = BERTH.cluster(1);
-    cluster.apply(&quick("web", IDLE, "ports.http = { port = 22080, expose = 22080 }"));
-    let connect = || TcpStream::connect((cluster.address("n1").ip(), 22080));
-    wait_until("the route", connect, Result::is_ok);
-    let mut client = connect().unwrap();
-    client.set_read_timeout(Some(std::time::Duration::from_secs(30))).unwrap();
-    assert_eq!(client.read(&mut [0]).unwrap(), 0);
-    assert!(!cluster.stop("n1", berth_tests::Signal::TERM).text().contains("cannot accept"));
+fn proxies_forward_neither_to_themselves_nor_to_each_other() {
+    let cluster = BERTH.cluster(2);
+    let keys = "replicas = 2\nports.http = { port = 22080, expose = 22080 }";
+    cluster.try_apply(&quick("web", IDLE, keys), &["--detach"]).ok();
+    cluster.wait_until("both", |status| status.running_on("web").len() == 2);
+    for node in ["n1", "n2"] {
+        let connect = || TcpStream::connect((cluster.address(node).ip(), 22080));
+        wait_until("the proxy to leave the port", connect, Result::is_err);
+    }
+    let status = || cluster.run_line("status web").text();
+    wait_until("its cause", status, |text| text.contains("expose another port"));
 }
 
 #[test]

@@ -32,6 +32,17 @@ fn the_keeper_of_a_directory_that_was_moved_ends_before_another_begins() {
 }
 
 #[test]
+#[ignore = "needs /etc/machine-id"]
+fn a_directory_from_another_machine_does_not_start_until_the_operator_says_so() {
+    let mut cluster = BERTH.cluster(1);
+    restart_after(&mut cluster, "n1", "test -s n1/machine; echo other > n1/machine");
+    cluster.wait_for_end("n1").exits(1).says("has come from another machine");
+    on_machine(&cluster, "rm n1/machine");
+    cluster.start("n1");
+    cluster.wait_until_healthy();
+}
+
+#[test]
 fn a_keeper_whose_files_were_removed_is_found_again_and_restarts_nothing() {
     let mut cluster = BERTH.cluster(1);
     cluster.apply(&quick("db", ALONE, ""));

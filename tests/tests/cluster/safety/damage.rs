@@ -14,8 +14,13 @@ use super::on_machine;
 use crate::{BERTH, QUICK};
 
 const TRIALS: usize = 250;
-const REMEDIES: [&str; 4] =
-    ["Put the file back", "put that back", "restore a backup", "and then remove"];
+const REMEDIES: [&str; 5] = [
+    "Put the file back",
+    "put that back",
+    "restore a backup",
+    "and then remove",
+    "remove that file",
+];
 
 /// Each resource notes it in `twice` if it starts while another copy is up.
 fn workload(node: &str, dir: &Path) -> String {

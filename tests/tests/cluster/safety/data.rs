@@ -35,6 +35,24 @@ fn a_volume_whose_disk_is_not_mounted_is_neither_made_anew_nor_taken_for_erased(
 }
 
 #[test]
+fn a_new_volume_is_not_made_on_a_node_that_has_never_had_the_share_mounted() {
+    let cluster = BERTH.cluster(2);
+    on_machine(&cluster, "mkdir share");
+    let share = cluster.sandbox.path("share");
+    cluster
+        .run_line(&format!("pool set nfs --class network --size 1GiB --path {}", share.display()))
+        .ok();
+    for name in ["first", "data"] {
+        cluster.run(&["volume", "create", name, "--pool", "nfs", "--size", "1MiB"]).ok();
+    }
+    cluster.apply(&quick("app", crate::IDLE, "volumes = ['first']\nnodes = ['n1']"));
+    on_machine(&cluster, "mv share unmounted; mkdir share");
+    let file = quick("db", WRITER, "volumes = ['data']\nnodes = ['n2']");
+    cluster.try_apply(&file, &[]).exits(1).says("mount its disk there");
+    assert_eq!(on_machine(&cluster, "ls -A share"), "");
+}
+
+#[test]
 #[ignore = "needs root"]
 fn an_erasure_does_not_cross_a_mount() {
     let mut cluster = Cluster::new(BERTH.sandbox());

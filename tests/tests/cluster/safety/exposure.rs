@@ -64,6 +64,23 @@ fn a_scan_from_outside_finds_only_the_api_and_the_ports_that_a_file_opens() {
         assert_eq!(scan(node), [80, 7400, 22001].into_iter().chain(more).collect(), "{node}");
     }
 
+    // Before Docker 28, the engine has no rule against a neighbour that routes to its bridge.
+    let on =
+        |host, script: &str| output_of(cluster.network().command(host, "sh").args(["-ec", script]));
+    let inner = on(
+        Some("n1"),
+        "iptables -t raw -F || true; iptables -I FORWARD -j ACCEPT; iptables -t nat -S",
+    );
+    let inner = inner.lines().find(|rule| rule.contains(&format!("--dport {private} "))).unwrap();
+    let inner = inner.rsplit(' ').next().unwrap();
+    for host in [Some("n3"), None] {
+        on(host, &format!("ip route add {} via {}", inner.split(':').next().unwrap(), ip("n1")));
+    }
+    assert_eq!(
+        [Some("n3"), None].map(|from| get(from, &format!("http://{inner}/"))),
+        [&b"hello\n"[..], b""]
+    );
+
     let rules = || {
         output_of(cluster.network().command(Some("n1"), "iptables").args(["-t", "mangle", "-S"]))
     };
@@ -80,10 +97,14 @@ fn a_scan_from_outside_finds_only_the_api_and_the_ports_that_a_file_opens() {
 fn a_process_sees_only_its_own_part_of_the_nodes_directory_and_its_own_secrets() {
     let mut cluster = Cluster::new(BERTH.sandbox());
     cluster.add("n1", &["--pool", "name=local,size=1GiB"]);
+    cluster.add("n2", &[]);
     for name in ["own", "other"] {
         cluster.set_secret(name, &format!("secret of {name}")).ok();
         cluster
-            .run(&["volume", "create", name, "--pool", "local", "--size", "1MiB", "--source", name])
+            .run(&[
+                "volume", "create", name, "--pool", "local", "--size", "1MiB", "--source", name,
+                "--node", "n1",
+            ])
             .ok();
         let keys = format!(
             "volumes = [{{ name = '{name}', read_only = true }}]
@@ -93,7 +114,7 @@ fn a_process_sees_only_its_own_part_of_the_nodes_directory_and_its_own_secrets()
     }
     let dir = cluster.sandbox.path("n1");
     let look = format!(
-        "cd {}; find . -mindepth 1; grep -rsh 'secret of' /dev/shm; touch $BERTH_VOLUME_OWN/x || echo locked",
+        "cd {}; find . ../n2 -mindepth 1; grep -rsh 'secret of' /dev/shm; touch $BERTH_VOLUME_OWN/x || echo locked",
         dir.display()
     );
     let seen = cluster.run(&["exec", "own", "--", "sh", "-c", &look]).ok().stdout;

@@ -57,7 +57,8 @@ fn each_machine_comes_back_under_its_name_with_its_volumes() {
 
 #[test]
 fn a_restore_into_an_emptied_directory_founds_no_cluster_and_starts_no_second_copy() {
-    let mut cluster = BERTH.cluster(1);
+    let mut cluster = Cluster::new(BERTH.sandbox());
+    cluster.add("n1", &["--pool", "name=local,size=1GiB"]);
     cluster.run_line("volume create data --pool local --size 1MiB").ok();
     let program =
         "exec 9> lock; flock -n 9 || echo twice >> starts; echo once >> starts; exec sleep 300";

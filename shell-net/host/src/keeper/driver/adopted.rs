@@ -9,11 +9,12 @@ use std::time::Duration;
 use anyhow::Context;
 use berth_core::model::{Exit, Found};
 use rustix::io::Errno;
-use rustix::process::{Signal, pidfd_send_signal};
+use rustix::process::{Pid, Signal, pidfd_send_signal};
 use tokio::io::unix::AsyncFd;
 use tokio::time::timeout;
 
 use super::Driver;
+use super::wrappers::Wrappers;
 use crate::os::channel::Channel;
 use crate::os::process::{descendants, identify, open_pidfd};
 use crate::os::sys;
@@ -67,6 +68,9 @@ impl Driver for Adopted<'_> {
 
     async fn signal(&self) -> bool {
         self.look();
+        let still_there = open_pidfd(self.found).ok().flatten().and(Pid::from_raw(self.pid as i32));
+        let Some(pid) = still_there else { return false };
+        let _wrappers = Wrappers::stop_wrapped(pid, self.stop_signal).await;
         let signal = Signal::from_named_raw(self.stop_signal).unwrap_or(Signal::TERM);
         self.pidfd.get().is_some_and(|pidfd| pidfd_send_signal(pidfd, signal).is_ok())
     }

@@ -10,6 +10,7 @@ mod announce;
 mod container;
 mod script;
 mod volume;
+mod wrappers;
 
 use std::cell::Cell;
 use std::os::fd::{AsFd, OwnedFd};

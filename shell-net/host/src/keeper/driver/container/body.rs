@@ -15,6 +15,7 @@ use bollard::models::{
 use crate::cgroup::cpu::{PERIOD_MICROS, quota_micros, shares};
 use crate::mounts::files::Files;
 use crate::mounts::plan::plan;
+use crate::mounts::stage::Stage;
 use crate::secrets;
 
 /// Where a container finds the files that have a relative path.
@@ -31,6 +32,7 @@ pub(super) fn create(
     spec: &Container,
     node_dir: &Path,
     labels: HashMap<String, String>,
+    stage: Option<&Stage>,
 ) -> anyhow::Result<ContainerCreateBody> {
     let given = |line: &Vec<String>| (!line.is_empty()).then(|| line.clone());
     let mut ports = HashMap::<_, Option<Vec<_>>>::new();
@@ -63,7 +65,7 @@ pub(super) fn create(
         exposed_ports: Some(ports.keys().cloned().collect()),
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
         host_config: Some(HostConfig {
-            mounts: Some(mounts(launch, node_dir)?),
+            mounts: Some(mounts(launch, node_dir, stage)?),
             port_bindings: Some(ports),
             network_mode: spec.network.clone(),
             runtime: spec.runtime.clone(),
@@ -145,8 +147,9 @@ pub(super) fn unlogged() -> HostConfigLogConfig {
     HostConfigLogConfig { typ: Some("none".to_owned()), config: None }
 }
 
-fn mounts(launch: &Launch, node_dir: &Path) -> anyhow::Result<Vec<Mount>> {
+fn mounts(launch: &Launch, node_dir: &Path, stage: Option<&Stage>) -> anyhow::Result<Vec<Mount>> {
     let own = launch.has_files.then(|| Files::of(node_dir, launch.tree.epoch));
-    let planned = plan(&launch.binds, own.as_ref().map(|files| (files, Path::new(FILES))))?;
+    let plan = || plan(&launch.binds, own.as_ref().map(|files| (files, Path::new(FILES))));
+    let planned = stage.map_or_else(plan, |stage| stage.hold(plan))?;
     planned.iter().map(|it| Ok(bind(it.source.path()?, &it.target, it.read_only))).collect()
 }

@@ -23,6 +23,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{REMOVAL_TIMEOUT, attendant, body};
 use crate::engine::{Engine, cause, has_status};
+use crate::keeper::driver::wrappers::Wrappers;
 use crate::keeper::driver::{Brief, Driver};
 use crate::keeper::engine_site;
 use crate::keeper::exec::{Sink, Size};
@@ -164,7 +165,7 @@ impl Inside {
 
 /// Opens the process only if it is in the container. The pid comes from the engine, so in the
 /// node's PID namespace, or by now, it may be a stranger's.
-fn open(pid: Pid, container: &str) -> Option<(Pid, AsyncFd<OwnedFd>)> {
+pub(super) fn open(pid: Pid, container: &str) -> Option<(Pid, AsyncFd<OwnedFd>)> {
     let handle = process::pidfd_open(pid, PidfdFlags::empty()).ok()?;
     let groups = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
     (!container.is_empty() && groups.contains(container)).then_some(())?;
@@ -241,8 +242,10 @@ impl Driver for Guest<'_> {
     }
 
     async fn signal(&self) -> bool {
-        let pid = self.command.get().and_then(Command::running);
-        pid.inspect(|&pid| sys::kill(pid, self.brief.launch.stop_signal)).is_some()
+        let (running, signal) = (|| self.command.get()?.running(), self.brief.launch.stop_signal);
+        let Some(pid) = running() else { return false };
+        let _wrappers = Wrappers::stop_wrapped(pid, signal).await;
+        running().inspect(|&pid| sys::kill(pid, signal)).is_some()
     }
 
     async fn exec(&self, node: Channel) {

@@ -17,14 +17,18 @@ use bollard::query_parameters::{
     AttachContainerOptions, CreateContainerOptions, KillContainerOptions,
 };
 use futures_util::StreamExt;
+use rustix::process::Pid;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 pub(super) use inside::{Guest, Inside};
 
+use super::wrappers::Wrappers;
 use super::{Brief, Driver};
 use crate::engine::{Engine, cause, has_status, within};
+use crate::keeper::engine_site;
 use crate::keeper::exec::Sink;
+use crate::mounts::stage::Stage;
 use crate::os::channel::{Channel, DriverTerms};
 use guard::Guard;
 use inside::{EngineOutput, pump};
@@ -147,6 +151,17 @@ impl<'a> Container<'a> {
         }
     }
 
+    async fn stop_wrapped(&self) -> Option<Wrappers> {
+        let Inside { engine, container, .. } = self.connected();
+        let found = timeout(DRAIN_TIMEOUT, engine.api.inspect_container(container, None))
+            .await
+            .ok()?
+            .ok()?;
+        let pid = Pid::from_raw(found.state?.pid?.try_into().ok()?)?;
+        inside::open(pid, &found.id?)?;
+        Some(Wrappers::stop_wrapped(pid, self.brief.launch.stop_signal).await)
+    }
+
     /// Stops an adopted container, which is not Berth's to remove. A stop also suspends its restart
     /// policy.
     async fn stop_adopted(&self) -> anyhow::Result<()> {
@@ -181,7 +196,12 @@ impl Driver for Container<'_> {
         }
         let (Inside { engine, container, .. }, launch) = (self.connected(), &self.brief.launch);
         let labels = engine.labels(&launch.workload, launch.tree);
-        let mut body = body::create(launch, self.spec, self.brief.dir, labels.clone())?;
+        let stage = match launch.binds.iter().any(|bind| bind.subpath.is_some()) {
+            true => Stage::of(&engine_site(self.brief.dir), launch.tree).await?,
+            false => None,
+        };
+        let mut body =
+            body::create(launch, self.spec, self.brief.dir, labels.clone(), stage.as_ref())?;
         if let Some(ip) = launch.overlay {
             body::join_overlay(&mut body, engine.overlay_network(ip).await?, ip);
         }
@@ -218,6 +238,7 @@ impl Driver for Container<'_> {
 
     async fn signal(&self) -> bool {
         let Inside { engine, container, .. } = self.connected();
+        let _wrappers = self.stop_wrapped().await;
         let options = KillContainerOptions { signal: self.brief.launch.stop_signal.to_string() };
         // 404 and 409 say that it has ended.
         for _ in 0..SIGNAL_TRIES {
@@ -237,6 +258,7 @@ impl Driver for Container<'_> {
         if self.brief.launch.adopts().is_some() {
             return within(REMOVAL_TIMEOUT, self.stop_adopted()).await?;
         }
+        Stage::clear(&engine_site(self.brief.dir), self.brief.launch.tree).await;
         let removal = async || within(REMOVAL_TIMEOUT, self.remove()).await?;
         match (self.guard.get(), self.spec.is_guarded()) {
             (Some(guard), _) => {
