@@ -97,6 +97,40 @@ fn forty_processes_and_a_container_are_adopted_while_the_leader_is_killed() {
 }
 
 #[test]
+#[ignore = "needs root and Docker"]
+fn the_container_that_replaces_an_adopted_one_keeps_its_images_data() {
+    let sandbox = BERTH.sandbox();
+    let docker = Docker::new(&sandbox);
+    let mut cluster = Cluster::new(sandbox);
+    cluster.add("n1", &["--container-socket", &docker.socket]);
+    let (image, name, network) =
+        (docker.image_with(&["VOLUME /data"]), &docker.image, &docker.network);
+    docker.run(&[
+        "run",
+        "-d",
+        "--rm",
+        "--name",
+        name,
+        "--network",
+        network,
+        &image,
+        "sleep",
+        "600",
+    ]);
+    let keys = format!(
+        "image = '{image}'\nnetwork = '{network}'\ncontainer_name = '{name}'\nstop_timeout = '0s'"
+    );
+    let script = "printf x >> /data/starts; echo starts=$(cat /data/starts).; exec sleep 600";
+    collect(&cluster, &crate::quick("box", script, &keys));
+    cluster.run_line("backfill adopt p --root-key n1/root.key").ok();
+    docker.run(&["kill", name]);
+    cluster.wait_for_log("box", "starts=x.");
+    cluster.run_line("restart box").ok();
+    cluster.wait_for_log("box", "starts=xx.");
+    drop(cluster);
+}
+
+#[test]
 fn the_manuals_guide_works_as_it_is_written() {
     let cluster = BERTH.cluster(1);
     let page = fs::read_to_string(Path::new(EXAMPLES).with_file_name("backfill.md")).unwrap();
