@@ -15,6 +15,7 @@ pub mod scenario;
 mod check;
 mod fleet;
 mod generate;
+mod hunt;
 mod pack;
 mod playback;
 mod recount;
@@ -31,6 +32,7 @@ mod world;
 
 pub use fleet::{Endurance, Fleet};
 pub use generate::{Sabotage, generate};
+pub use hunt::{Hunt, hunt};
 pub use pack::{Lists, Packing, Trial, pack};
 pub use playback::{Playback, playback};
 pub use recount::{Recount, recount};

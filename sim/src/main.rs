@@ -6,10 +6,10 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow, bail};
-use berth_sim::{Fleet, Lists, Run, Sabotage, Scenario, generate};
+use berth_sim::{Fleet, Lists, Run, Sabotage, Scenario, Violation, generate};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
@@ -65,9 +65,12 @@ enum Command {
         #[command(flatten)]
         generator: Generator,
     },
-    /// Cut a failing seed down to a short scenario file that still fails
+    /// Look for failures for a time, most of all near the runs that reach rare marks
+    Hunt(HuntArgs),
+    /// Cut a failing seed or scenario file down to a short file that still fails
     Shrink {
-        seed: u64,
+        #[arg(value_name = "SEED|FILE")]
+        failure: String,
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
         #[command(flatten)]
@@ -107,6 +110,22 @@ struct Generator {
     sabotage: Option<Sabotage>,
 }
 
+#[derive(Args)]
+struct HuntArgs {
+    #[arg(long = "for", value_name = "DURATION", default_value = "10m", value_parser = humantime::parse_duration)]
+    time: Duration,
+    /// The first seed [default: the time, so that each hunt is another]
+    #[arg(long, value_name = "SEED")]
+    from: Option<u64>,
+    /// Where each failing scenario is written
+    #[arg(long, value_name = "DIRECTORY", default_value = ".")]
+    out: PathBuf,
+    #[arg(long)]
+    threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    generator: Generator,
+}
+
 #[derive(Args, Default)]
 struct Show {
     /// Print every event
@@ -143,10 +162,7 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> Result<Output> {
     match command {
         Command::Run { file, seed, show } => {
-            let text = std::fs::read_to_string(&file)
-                .with_context(|| format!("cannot read {}", file.display()))?;
-            let mut scenario: Scenario =
-                text.parse().map_err(|error| anyhow!("{}:{error}", file.display()))?;
+            let mut scenario = load(&file)?;
             scenario.seed = seed.unwrap_or(scenario.seed);
             let again = format!("cargo sim run {} --seed {}", file.display(), scenario.seed);
             let run = berth_sim::run(scenario);
@@ -165,7 +181,11 @@ fn execute(command: Command) -> Result<Output> {
             let threads = threads.map_or_else(std::thread::available_parallelism, Ok)?;
             sweep(seeds, threads, require_marks, generator)
         }
-        Command::Shrink { seed, out, generator } => shrink(seed, &out, generator),
+        Command::Hunt(args) => hunt(args),
+        Command::Shrink { failure, out, generator } => match failure.parse() {
+            Ok(seed) => shrink(generate(seed, generator.sabotage), &out),
+            Err(_) => shrink(load(failure.as_ref())?, &out),
+        },
         Command::Pack { nodes, tasks, seeds } => {
             let result = berth_sim::pack(&Lists::read(&nodes, &tasks)?, seeds)?;
             Ok(Output::of(&result, result.passed()))
@@ -288,8 +308,51 @@ fn sweep(
     Ok(Output { passed, text, json })
 }
 
-fn shrink(seed: u64, out: &Path, generator: Generator) -> Result<Output> {
-    let failure = berth_sim::run(generate(seed, generator.sabotage));
+fn hunt(HuntArgs { time, from, out, threads, generator }: HuntArgs) -> Result<Output> {
+    let threads = threads.map_or_else(std::thread::available_parallelism, Ok)?;
+    let from = from.unwrap_or(UNIX_EPOCH.elapsed()?.as_millis() as u64);
+    std::fs::create_dir_all(&out).with_context(|| format!("cannot make {}", out.display()))?;
+    let (spinner, began) = (ProgressBar::new_spinner(), Instant::now());
+    let hunt = berth_sim::hunt(from, generator.sabotage, threads, |so_far| {
+        spinner.set_message(format!("{} runs, {} failed", so_far.runs, so_far.failed.len()));
+        began.elapsed() < time
+    });
+    spinner.finish_and_clear();
+    let (marks, mut files) = (hunt.marks(), Vec::new());
+    let mut text = vec!["Runs that reached each mark:".to_owned()];
+    text.extend(marks.iter().map(|(mark, runs)| format!("{runs:10}  {mark}")));
+    for (scenario, violation) in &hunt.failed {
+        let file = out.join(format!("hunt-{}.toml", scenario.seed));
+        save(scenario, violation, &file)?;
+        text.push(format!("{} broke {violation}", file.display()));
+        files.push(file);
+    }
+    text.extend(
+        files.first().map(|file| format!("Shrink: cargo sim shrink {} --out FILE", file.display())),
+    );
+    let (runs, varied) = (hunt.runs, hunt.varied);
+    text.push(format!(
+        "{runs} runs from seed {from}, {varied} of them near earlier ones; {} failed",
+        files.len()
+    ));
+    let json =
+        json!({ "from": from, "runs": runs, "varied": varied, "failed": files, "marks": marks });
+    Ok(Output { passed: files.is_empty(), text, json })
+}
+
+fn load(file: &Path) -> Result<Scenario> {
+    let text =
+        std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+    text.parse().map_err(|error| anyhow!("{}:{error}", file.display()))
+}
+
+fn save(scenario: &Scenario, violation: &Violation, file: &Path) -> Result<()> {
+    let text = format!("# It breaks this rule: {}\n\n{scenario}", violation.rule.promise());
+    std::fs::write(file, text).with_context(|| format!("cannot write {}", file.display()))
+}
+
+fn shrink(scenario: Scenario, out: &Path) -> Result<Output> {
+    let (seed, failure) = (scenario.seed, berth_sim::run(scenario));
     let Some(violation) = failure.violation.clone() else {
         bail!("seed {seed} breaks no rule, so there is nothing to shrink");
     };
@@ -300,9 +363,7 @@ fn shrink(seed: u64, out: &Path, generator: Generator) -> Result<Output> {
         spinner.set_message(format!("{} steps", scenario.steps.len()));
     });
     spinner.finish_and_clear();
-    let file =
-        format!("# It breaks this rule: {}\n\n{}", violation.rule.promise(), shrunk.scenario);
-    std::fs::write(out, file).with_context(|| format!("cannot write {}", out.display()))?;
+    save(&shrunk.scenario, &violation, out)?;
     let mut output = Show::default().run(&shrunk, &format!("cargo sim run {}", out.display()))?;
     output.json["out"] = out.display().to_string().into();
     Ok(output)

@@ -45,7 +45,7 @@ pub fn playback(recording: impl Read) -> Result<Playback, Unplayable> {
     let mut onlooker = Onlooker::default();
     let played = play(recording, |sight| onlooker.see(sight))?;
     // The chart ends with the last event.
-    onlooker.note(Happening::NodeStopped);
+    onlooker.note(Happening::Concluded("the playback ends".to_owned()));
     let first = onlooker.changes.saturating_sub(DRAWN_CHANGES);
     onlooker.trace.records.retain(|record| match record.what {
         Happening::Called { client, .. } | Happening::Answered { client, .. } => client >= first,

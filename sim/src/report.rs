@@ -51,8 +51,9 @@ impl Run {
                         lines.extend(self.in_order(&mut answers, &mut aftermath));
                         let lasts = step.lasts.map(|span| format!(", for {span}"));
                         let repeat = step.repeat.map(|r| format!(", {} times", r.times));
+                        let on = step.on.map(|point| format!(", on {point}")).unwrap_or_default();
                         let options = lasts.unwrap_or_default() + &repeat.unwrap_or_default();
-                        lines.push(format!("{}: {}{options}", step.at, step.action));
+                        lines.push(format!("{}{on}: {}{options}", step.at, step.action));
                     }
                 }
                 _ if repeating => {}

@@ -110,7 +110,7 @@ impl Draw {
         Span(self.scenario.steps[earlier].at.0 + self.millis(0..=most).0)
     }
 
-    fn length(&mut self) -> Span {
+    pub(super) fn length(&mut self) -> Span {
         let lease = self.scenario.cluster.lease.0.as_millis() as u64;
         let range =
             [1..=100, 100..=2000, 100..=2000, lease - 1000..=lease + 1500, lease..=3 * lease];

@@ -7,6 +7,7 @@ mod conduct;
 mod edges;
 mod faults;
 mod flaws;
+mod injections;
 mod levels;
 mod membership;
 mod operations;
@@ -21,8 +22,10 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::scenario::{
-    Action, Cluster, Event, Fault, NodeSetup, Scenario, Span, Step, Target, node_name,
+    Action, Cluster, Event, Fault, NodeSetup, Point, Scenario, Span, Step, Target, node_name,
 };
+
+const MAX_WAITING_STEPS: usize = 16;
 
 /// An assumption of Berth's to break on every machine, to watch the checkers at work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -47,16 +50,7 @@ struct Draw {
 }
 
 pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
-    let mut rng = ChaCha8Rng::seed_from_u64(seed);
-    // The scenario is drawn from a stream of its own, since the world draws from stream 0.
-    rng.set_stream(1);
-    let mut draw = Draw {
-        rng,
-        scenario: Scenario { seed, ..Scenario::default() },
-        length_millis: 0,
-        placement_percent: 0,
-        conduct_percent: 0,
-    };
+    let mut draw = Draw::of(Scenario { seed, ..Scenario::default() });
     draw.length_millis = draw.rng.random_range(20_000..=45_000);
     draw.scenario.quiet = draw.chance(8);
     draw.placement_percent = if draw.scenario.quiet { 0 } else { draw.pick(&[0, 0, 20, 45]) };
@@ -98,12 +92,42 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
     }
     draw.edges();
     draw.local_pools();
+    if !draw.scenario.quiet && draw.chance(40) {
+        draw.injections();
+    }
     sabotage.into_iter().for_each(|sabotage| draw.sabotage(sabotage));
     draw.scenario.steps.sort_by_key(|step| step.at);
     draw.scenario
 }
 
+/// A scenario near another: its timing is that of a new seed, and it has one or two other steps that
+/// wait for a point, which is often `favoured`.
+pub(crate) fn vary(scenario: &Scenario, seed: u64, favoured: Option<Point>) -> Scenario {
+    let mut draw = Draw::of(Scenario { seed, ..scenario.clone() });
+    draw.length_millis = scenario.steps.last().map_or(0, |last| last.at.0.as_millis() as u64);
+    let all = Vec::from_iter(Point::all());
+    for _ in 0..if scenario.quiet { 0 } else { draw.pick(&[1, 2]) } {
+        let waiting = draw.scenario.steps.iter().enumerate().filter(|(_, step)| step.on.is_some());
+        let waiting = Vec::from_iter(waiting.map(|(index, _)| index));
+        if waiting.len() >= MAX_WAITING_STEPS {
+            let dropped = draw.pick(&waiting);
+            draw.scenario.steps.remove(dropped);
+        }
+        let point = favoured.filter(|_| draw.chance(50)).unwrap_or_else(|| draw.pick(&all));
+        draw.inject(point);
+    }
+    draw.scenario.steps.sort_by_key(|step| step.at);
+    draw.scenario
+}
+
 impl Draw {
+    fn of(scenario: Scenario) -> Self {
+        let mut rng = ChaCha8Rng::seed_from_u64(scenario.seed);
+        // The scenario is drawn from a stream of its own, since the world draws from stream 0.
+        rng.set_stream(1);
+        Self { rng, scenario, length_millis: 0, placement_percent: 0, conduct_percent: 0 }
+    }
+
     fn cluster(&mut self) {
         let servers = self.pick(&[1, 1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7]);
         let workers = self.pick(&[0, 0, 1, 1, 2, 3]);

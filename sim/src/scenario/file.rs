@@ -145,6 +145,7 @@ impl Scenario {
     fn check_step(&self, step: &Step, aliases: &BTreeSet<&Name>) -> Result<(), String> {
         for target in step.action.targets().into_iter().chain(&step.via) {
             match target {
+                Target::Named(name) if step.on.is_some() && *name == super::Point::here() => {}
                 Target::Named(name)
                     if self.node_index(name.as_str()).is_none() && !aliases.contains(name) =>
                 {

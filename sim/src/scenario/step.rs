@@ -8,14 +8,16 @@ use serde::de::{self, DeserializeSeed, IntoDeserializer, MapAccess};
 use serde::{Deserialize, Deserializer, Serialize};
 use strum::VariantNames;
 
-use super::{Action, Event, Fault, Operation, Span, Target};
+use super::{Action, Event, Fault, Operation, Point, Span, Target};
 
-const OPTIONS: &[&str] = &["at", "for", "via", "outcome", "repeat"];
+const OPTIONS: &[&str] = &["at", "on", "for", "via", "outcome", "repeat"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     /// The step's time, counted from the moment that the cluster has formed.
     pub at: Span,
+    /// With this, the step waits from its time until some node reaches the point.
+    pub on: Option<Point>,
     pub action: Action,
     /// How long a fault lasts. Without this, it lasts to the end.
     pub lasts: Option<Span>,
@@ -35,7 +37,7 @@ pub struct Repeat {
 
 impl Step {
     pub fn new(at: Span, action: Action) -> Self {
-        Self { at, action, lasts: None, via: None, outcome: None, repeat: None }
+        Self { at, on: None, action, lasts: None, via: None, outcome: None, repeat: None }
     }
 }
 
@@ -51,7 +53,9 @@ impl fmt::Display for Step {
                 writeln!(f, "{key} = {}", toml::Value::try_from(value).map_err(|_| fmt::Error)?)
             })
         }
-        writeln!(f, "[[step]]\nat = \"{}\"\n{}", self.at, self.action)?;
+        writeln!(f, "[[step]]\nat = \"{}\"", self.at)?;
+        option(f, "on", &self.on)?;
+        writeln!(f, "{}", self.action)?;
         option(f, "for", &self.lasts)?;
         option(f, "via", &self.via)?;
         option(f, "outcome", &self.outcome)?;
@@ -75,11 +79,12 @@ impl<'de> de::Visitor<'de> for StepVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Step, A::Error> {
-        let (mut at, mut action, mut lasts) = (None, None, None);
+        let (mut at, mut on, mut action, mut lasts) = (None, None, None, None);
         let (mut via, mut outcome, mut repeat) = (None, None, None);
         while let Some(Key(key)) = map.next_key()? {
             match key.as_str() {
                 "at" => at = Some(map.next_value()?),
+                "on" => on = Some(map.next_value()?),
                 "for" => lasts = Some(map.next_value()?),
                 "via" => via = Some(map.next_value()?),
                 "outcome" => outcome = Some(map.next_value()?),
@@ -92,6 +97,7 @@ impl<'de> de::Visitor<'de> for StepVisitor {
         }
         Ok(Step {
             at: at.ok_or_else(|| de::Error::missing_field("at"))?,
+            on,
             action: action.ok_or_else(|| de::Error::custom("this step does nothing"))?,
             lasts,
             via,

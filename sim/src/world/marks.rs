@@ -40,6 +40,7 @@ pub(super) enum WorldMark {
     ServiceLetGo,
     ServiceTakenOver,
     ShardForwarded,
+    StepTakenAtPoint,
     StopFailed,
     TooNewForFloor,
     TreeOutlivedKeeper,

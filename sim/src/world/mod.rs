@@ -61,7 +61,7 @@ pub(crate) use records::{new_endings, orchestrations, voters};
 pub(crate) use trees::SimulatedTree;
 
 use crate::rule::{Judgement, Rule, Violation};
-use crate::scenario::{ADOPTED, Scenario, Written, node_name, table_of};
+use crate::scenario::{ADOPTED, Point, Scenario, Written, node_name, table_of};
 use crate::trace::{Happening, Phase, Trace, TraceRecord};
 
 pub(crate) struct World {
@@ -97,6 +97,8 @@ pub(crate) struct World {
     /// The term and machine of the latest election's winner.
     leader: (u64, usize),
     aliases: BTreeMap<Name, usize>,
+    /// The index of each step whose time has come, and whose point has not.
+    waiting_steps: Vec<(Point, usize)>,
     written: BTreeMap<String, Arc<Written>>,
     network: network::Network,
     processes: process::Processes,
@@ -206,6 +208,7 @@ impl World {
                 backup: None,
                 leader: (0, 0),
                 aliases: BTreeMap::new(),
+                waiting_steps: Vec::new(),
                 processes: process::Processes::new(shared.clone()),
                 checkers,
             })

@@ -124,7 +124,13 @@ impl World {
         self.node_mut(machine).core.handle(now, input, &mut effects);
         self.costs.inputs += 1;
         self.watch_node(machine);
+        let pid = self.node_mut(machine).pid;
         for effect in effects {
+            self.reach_point(machine, &effect);
+            // A node that is killed at a point has none of the effects from there on.
+            if self.machines[machine].node.as_ref().is_none_or(|node| node.pid != pid) {
+                return;
+            }
             self.check(|checker, world| checker.effected(world, machine, &effect));
             self.carry_out(machine, effect);
         }

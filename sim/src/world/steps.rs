@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use berth_core::Input;
 use berth_core::rules::snapshot;
+use berth_core::{Effect, Input};
 
-use super::World;
-use crate::scenario::{Action, Event, Operation, Step, Target, full_name};
-use crate::trace::Happening;
+use super::{World, WorldMark};
+use crate::scenario::{Action, Event, Operation, Point, Step, Target, full_name};
+use crate::trace::{Happening, Phase};
 
 impl World {
     /// Sets every step going at its time. Returns how long it is until the last.
@@ -17,13 +17,34 @@ impl World {
             let (every, times) = step.repeat.map_or((Duration::ZERO, 1), |r| (r.every.0, r.times));
             for at in (0..times).map(|time| step.at.0 + every * time.into()) {
                 last = last.max(at);
-                self.after(at, move |world| {
-                    world.record(None, Happening::Step(index));
-                    world.take(&world.scenario.clone().steps[index]);
-                });
+                match step.on {
+                    Some(point) => {
+                        self.after(at, move |world| world.waiting_steps.push((point, index)))
+                    }
+                    None => self.after(at, move |world| world.take_step(index)),
+                }
             }
         }
         last
+    }
+
+    /// Takes the steps that wait for the point at which this effect stands.
+    pub(super) fn reach_point(&mut self, machine: usize, effect: &Effect) {
+        if self.waiting_steps.is_empty() || self.phase != Phase::Steps {
+            return;
+        }
+        let point = Point::of(effect);
+        let due = Vec::from_iter(self.waiting_steps.extract_if(.., |(at, _)| Some(*at) == point));
+        for (_, index) in due {
+            self.trace.mark(WorldMark::StepTakenAtPoint);
+            self.aliases.insert(Point::here(), machine);
+            self.take_step(index);
+        }
+    }
+
+    fn take_step(&mut self, index: usize) {
+        self.record(None, Happening::Step(index));
+        self.take(&self.scenario.clone().steps[index]);
     }
 
     pub fn resolve(&self, target: &Target) -> Option<usize> {

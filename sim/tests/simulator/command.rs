@@ -59,6 +59,17 @@ fn a_failure_that_a_sweep_finds_can_be_replayed_shrunk_and_run() {
 }
 
 #[test]
+fn a_failure_that_a_hunt_finds_is_a_file_that_fails_again() {
+    let directory = tempfile::tempdir().unwrap();
+    let out = directory.path().to_str().unwrap();
+    let (code, found) = json(&["hunt", "--from", "0", "--break", "lying-disk", "--out", out]);
+    assert_eq!(code, 1);
+    for file in found["failed"].as_array().unwrap().iter().take(3) {
+        assert_eq!(sim(&["run", file.as_str().unwrap()]).0, 1);
+    }
+}
+
+#[test]
 fn a_file_saved_on_windows_under_any_name_runs_the_same() {
     let plain = crate::scenarios_dir().join("failed_or_hung_fence_blocks_the_takeover.toml");
     let text = std::fs::read_to_string(&plain).unwrap().replace('\n', "\r\n");

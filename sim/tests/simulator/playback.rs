@@ -42,8 +42,8 @@ fn it_exits_with_0_for_the_same_effects_1_for_others_and_2_for_a_garbled_file() 
         );
         let page = std::fs::read_to_string(&page).unwrap();
         assert!(
-            page.contains("leader, term") && page.contains("At input 100") == (code == 1),
-            "{page}"
+            page.contains("leader term") && page.contains("At input 100") == (code == 1),
+            "exit code {code}"
         );
     }
     let mut garbled = recording(None);

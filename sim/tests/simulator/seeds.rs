@@ -1,6 +1,6 @@
 use std::num::NonZeroUsize;
 
-use berth_sim::{generate, run, sweep};
+use berth_sim::{generate, hunt, run, sweep};
 
 #[test]
 fn three_hundred_seeds_break_no_rule() {
@@ -19,4 +19,18 @@ fn a_generated_scenario_read_back_from_its_file_runs_the_same() {
     }
     let from_file = generate(7, None).to_string().parse().unwrap();
     assert_eq!(run(from_file).trace.hash, run(generate(7, None)).trace.hash);
+}
+
+#[test]
+fn a_hunt_reaches_rare_marks_in_more_runs_than_fresh_seeds_do() {
+    const RUNS: u64 = 80;
+    let hunt = hunt(0, None, NonZeroUsize::MIN, |so_far| so_far.runs < RUNS);
+    assert!(hunt.failed.is_empty() && hunt.varied > RUNS / 4, "{:?}", hunt.failed);
+    let mut fresh = std::collections::BTreeMap::<_, u64>::new();
+    let marks = (0..RUNS).flat_map(|seed| run(generate(seed, None)).trace.marks.into_keys());
+    marks.for_each(|mark| *fresh.entry(mark).or_default() += 1);
+    let met_once = |marks: std::collections::BTreeMap<_, u64>| {
+        marks.into_values().filter(|&runs| runs == 1).count()
+    };
+    assert!(met_once(hunt.marks()) < met_once(fresh));
 }
