@@ -2,9 +2,9 @@
 //! writes that out. When the disk is too slow or the file is full, the recording ends and the node
 //! goes on.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
@@ -112,5 +112,6 @@ fn open(path: &Path, limit: u64) -> anyhow::Result<File> {
         }
         Err(cause) => return Err(cause.into()),
     }
+    file.set_permissions(Permissions::from_mode(0o600))?;
     Ok(file)
 }

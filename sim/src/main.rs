@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use berth_sim::{Fleet, Lists, Run, Sabotage, Scenario, Violation, generate};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -217,6 +217,9 @@ impl Show {
     fn playback(&self, file: &Path) -> Result<Output> {
         let play = || anyhow::Ok(berth_sim::playback(std::fs::File::open(file)?)?);
         let playback = play().with_context(|| format!("cannot play {}", file.display()))?;
+        ensure!(playback.played.runs > 0, "{} ends before its first run has begun", file.display());
+        let page = self.timeline.as_ref().and_then(|page| page.canonicalize().ok());
+        ensure!(page != Some(file.canonicalize()?), "the timeline would overwrite the recording");
         self.draw(|| playback.timeline(&format!("cargo sim playback {}", file.display())))?;
         let text = playback.lines().filter(|_| self.trace).chain([playback.to_string()]).collect();
         Ok(Output { passed: playback.played.fault.is_none(), text, json: playback.json() })

@@ -103,7 +103,8 @@ impl Playback {
         let Played { runs, inputs, is_cut_short, .. } = self.played;
         let (seconds, cut) =
             (self.onlooker.now.as_secs_f64(), if is_cut_short { "; it is cut short" } else { "" });
-        format!("{inputs} inputs in {runs} runs, over {seconds:.1} seconds{cut}")
+        let runs = if runs == 1 { "one run".to_owned() } else { format!("{runs} runs") };
+        format!("{inputs} inputs in {runs}, over {seconds:.1} seconds{cut}")
     }
 }
 

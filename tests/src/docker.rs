@@ -102,7 +102,12 @@ impl Drop for Docker {
         let docker = |words: &[&str]| Command::new("docker").args(words).output().ok();
         let of_image = self.run(&["ps", "-aq", "--filter", &format!("ancestor={}", self.image)]);
         for container in self.containers().iter().map(String::as_str).chain(of_image.lines()) {
-            docker(&["rm", "--force", container]);
+            docker(&["rm", "--force", "--volumes", container]);
+            let stage = Path::new("/run/berth-mounts").join(container);
+            if stage.exists() {
+                Command::new("umount").arg("--lazy").arg(&stage).output().ok();
+                fs::remove_dir(stage).ok();
+            }
         }
         for image in self.derived.get_mut().into_iter().flatten() {
             docker(&["rmi", "--force", image]);

@@ -472,8 +472,14 @@ impl Agent {
         if let Some((summons, lease)) = self.summons().cloned().zip(lease) {
             self.census.poll(&summons, lease, now, out);
         }
-        let host =
-            Host { name: &self.name, profile: &self.profile, level: self.level(), lease, now };
+        let host = Host {
+            name: &self.name,
+            profile: &self.profile,
+            routes: &self.router.table,
+            level: self.level(),
+            lease,
+            now,
+        };
         for items in self.work.reconcile(&self.assignments, host, out).chunks(MAX_REPORT_ITEMS) {
             self.send(&ToServer::Report(Report::Progress(items.to_vec())), out);
         }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::declared::image_volume;
 use super::site::Site;
 use crate::format::Level;
+use crate::model::spec::{EXPOSED_PORTS, Protocol};
 use crate::model::{Instant, cut};
+use crate::state::routing::Socket;
 use crate::wire::Effect;
 
 const PREPARE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
@@ -64,10 +66,31 @@ impl Preparation {
         if matches!(*self, Self::Since(since) if site.reached(since + PREPARE_TIMEOUT)) {
             *self = Self::Failed(format!("it was not ready after {PREPARE_TIMEOUT:?}"));
         }
+        if matches!(self, Self::Done(_))
+            && let Some(cause) = port_of_the_proxy(site)
+        {
+            *self = Self::Failed(cause);
+        }
         match self {
             Self::NotBegun | Self::Since(_) | Self::AwaitsVolume => None,
             Self::Done(ports) => Some(Ok(ports)),
             Self::Failed(reason) => Some(Err(reason)),
         }
     }
+}
+
+/// Why a hold cannot have one of its fixed ports, if this node's proxy serves a route there.
+fn port_of_the_proxy(site: &Site) -> Option<String> {
+    let mut fixed = site.template().ports.iter().filter(|_| !site.subject.granted);
+    fixed.find_map(|(name, &number)| {
+        let route = site.subject.revision.spec.routes.get(name);
+        let udp = route.is_some_and(|route| route.protocol == Protocol::Udp);
+        let socket = Socket { ip: None, port: number.filter(|it| EXPOSED_PORTS.contains(it))?, udp };
+        let mut services = site.host.routes.services();
+        let owner = services.find(|it| it.routes.iter().any(|route| route.sockets.contains(&socket)))?;
+        Some(format!(
+            "the proxy of its node listens on port {}, which {} exposes: give its port {name} another number",
+            socket.port, owner.workload
+        ))
+    })
 }

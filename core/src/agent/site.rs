@@ -16,7 +16,7 @@ use crate::model::{
     TreeId, earliest,
 };
 use crate::state::{Revision, VolumeDirectory};
-use crate::wire::{Locations, Outbox};
+use crate::wire::{Locations, Outbox, RouteTable};
 
 /// Secrets by name, each sealed to this node.
 pub(super) type SealedSecrets = BTreeMap<Name, Sealed>;
@@ -25,6 +25,7 @@ pub(super) type SealedSecrets = BTreeMap<Name, Sealed>;
 pub(super) struct Host<'a> {
     pub name: &'a NodeName,
     pub profile: &'a Profile,
+    pub routes: &'a RouteTable,
     /// The level of the version floor.
     pub level: Level,
     /// Without a lease nothing starts, and nothing is reported.

@@ -19,7 +19,7 @@ use crate::keeper::Order;
 use crate::model::spec::{DataPath, Hook, Resource};
 use crate::model::{Epoch, GpuSet, Instant, Part, TreeId, WorkloadId, backoff, earliest};
 use crate::state::{Errand, Placement, Progress, Purpose, Revision};
-use crate::wire::{Effect, Locations, Outbox};
+use crate::wire::{Effect, Outbox};
 
 pub(super) const REPORT_INTERVAL: Duration = Duration::from_millis(400);
 const MAX_REPORT_INTERVAL: Duration = Duration::from_millis(1600);
@@ -198,13 +198,19 @@ impl Work {
         out: &mut Outbox,
     ) -> (Option<Progress>, Option<Instant>) {
         let volumes = assignments.volumes_of(placement.epoch);
-        if let Some(paths) = self.await_declarations(runner, placement, volumes, host) {
+        let is_to_start = self.is_to_start_what_declares(placement);
+        let unkept =
+            is_to_start.then(|| runner.declarer.unkept(&placement.revision, volumes)).flatten();
+        let is_unknown = is_to_start && host.level > Level::One && !runner.declarer.is_known();
+        // What a census found is taken over as it is, but may turn out to be gone in this very pass.
+        let is_adopted = placement.found.is_some();
+        let may_start = !is_adopted || (unkept.is_none() && !is_unknown);
+        let is_own = !is_adopted || runner.instance.has_lost_what_was_found(placement);
+        if let Some(paths) =
+            runner.await_declarations(unkept.filter(|_| is_own), is_unknown && is_own)
+        {
             return (Some(Progress::KeepsData(paths)), None);
         }
-        // What a census found may turn out to be gone in this very pass.
-        let may_start = placement.found.is_none()
-            || (runner.declarer.unkept(&placement.revision, volumes).is_none()
-                && (host.level == Level::One || runner.declarer.is_known()));
         let filled = runner.declarer.fill_in(placement, volumes);
         let placement = filled.as_ref().unwrap_or(placement);
         let company = self.company(placement, assignments);
@@ -232,38 +238,16 @@ impl Work {
         (progress, earliest([site.wake, is_held_back.then_some(host.now + REPORT_INTERVAL)]))
     }
 
-    /// Sees to it that nothing starts before its declarations are known and its images' data has a
-    /// volume. Returns the paths that still need one.
-    fn await_declarations(
-        &self,
-        runner: &mut Runner,
-        placement: &Placement,
-        volumes: &Locations,
-        host: Host,
-    ) -> Option<BTreeSet<DataPath>> {
-        let (epoch, revision) = (placement.epoch, &placement.revision);
+    /// Whether a resource that has an image or an agent is not running, and may have to start.
+    fn is_to_start_what_declares(&self, placement: &Placement) -> bool {
         let mut resources = (0..).zip(&placement.template().resources);
-        let is_to_start = (placement.is_reserved() || placement.is_granted())
-            && (placement.found.is_none() || runner.instance.has_lost_what_was_found(placement))
+        (placement.is_reserved() || placement.is_granted())
             && resources.any(|(index, resource): (u8, &Resource)| {
-                let runs = resource.is_started() && resource.standby.is_some() == revision.standby;
-                let tree = TreeId { epoch, part: Part::Resource(index) };
+                let runs = resource.is_started()
+                    && resource.standby.is_some() == placement.revision.standby;
+                let tree = TreeId { epoch: placement.epoch, part: Part::Resource(index) };
                 runs && resource.declares() && self.trees.get(tree).is_none()
-            });
-        let unkept = is_to_start.then(|| runner.declarer.unkept(revision, volumes)).flatten();
-        let is_unknown = is_to_start && host.level > Level::One && !runner.declarer.is_known();
-        match (&runner.preparation, &unkept) {
-            (Preparation::Done(_) | Preparation::AwaitsVolume, Some(_)) => {
-                runner.preparation = Preparation::AwaitsVolume;
-                return unkept;
-            }
-            (Preparation::AwaitsVolume, None) => runner.preparation = Preparation::NotBegun,
-            (Preparation::Done(_), None) if is_unknown => {
-                runner.preparation = Preparation::NotBegun
-            }
-            _ => {}
-        }
-        None
+            })
     }
 
     fn run(
@@ -359,6 +343,25 @@ impl Work {
 }
 
 impl Runner {
+    /// Sees to it that nothing starts before its declarations are known and its images' data has a
+    /// volume. Returns the paths that are `unkept`, once it is time to ask for one.
+    fn await_declarations(
+        &mut self,
+        unkept: Option<BTreeSet<DataPath>>,
+        is_unknown: bool,
+    ) -> Option<BTreeSet<DataPath>> {
+        match (&self.preparation, &unkept) {
+            (Preparation::Done(_) | Preparation::AwaitsVolume, Some(_)) => {
+                self.preparation = Preparation::AwaitsVolume;
+                return unkept;
+            }
+            (Preparation::AwaitsVolume, None) => self.preparation = Preparation::NotBegun,
+            (Preparation::Done(_), None) if is_unknown => self.preparation = Preparation::NotBegun,
+            _ => {}
+        }
+        None
+    }
+
     /// A report is repeated until the assignments show it, ever less often: the cause may be a leader
     /// that has too much to do.
     fn report(&mut self, progress: Option<Progress>, now: Instant) -> Option<Progress> {

@@ -14,7 +14,10 @@ use berth_base::identity::keys::{NODE_KEY_FILE, load, spell};
 use berth_base::identity::{OwnKeys, hex, sha256};
 use berth_core::model::{Directory, Name, NodeId, NodeName, Release, Roles, Version};
 use berth_core::state::Mode;
+use rustix::fs::{FsWord, statfs};
 use serde::{Deserialize, Serialize};
+
+use super::bad_options::BadOptions;
 
 pub const ADMIN_FILE: &str = "admin.toml";
 pub(super) const ROOT_KEY_FILE: &str = "root.key";
@@ -23,6 +26,7 @@ const CA_FILE: &str = "ca.pem";
 const LOCK_FILE: &str = "node.lock";
 const MACHINE_FILE: &str = "machine";
 const MACHINE_ID: &str = "/etc/machine-id";
+const TMPFS_MAGIC: FsWord = 0x0102_1994;
 const MEMBER_FILE: &str = "member.toml";
 /// This file has the keys of a node that is not yet a member. It also marks the files beside it as
 /// half-made.
@@ -169,7 +173,9 @@ impl DataDir {
     /// there, and the two would take the lease from each other while both had the instances.
     pub fn bind_to_machine(&self, is_member: bool) -> anyhow::Result<()> {
         let id = fs::read_to_string(MACHINE_ID).unwrap_or_default();
-        if id.trim().is_empty() {
+        // A system whose `/etc` is read-only makes a new id at each boot, and keeps it in memory.
+        let is_of_one_boot = statfs(MACHINE_ID).is_ok_and(|it| it.f_type == TMPFS_MAGIC);
+        if id.trim().is_empty() || is_of_one_boot {
             return Ok(());
         }
         // The id itself is not to be shown to others.
@@ -178,12 +184,12 @@ impl DataDir {
         if is_member && self.has(MACHINE_FILE)? {
             let found =
                 fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-            ensure!(
-                found == own.as_bytes(),
-                "{} is damaged, or its directory has come from another machine. Once you are sure that \
-                 no other copy of the directory runs, or ever will, remove that file",
+            let refusal = format!(
+                "{} is damaged, or its directory has come from a machine with another {MACHINE_ID}. Once \
+                 you are sure that no other copy of the directory runs, or ever will, remove that file",
                 path.display()
             );
+            ensure!(found == own.as_bytes(), BadOptions(refusal));
             return Ok(());
         }
         // A full disk is no reason to let the lease run out.

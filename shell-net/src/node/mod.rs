@@ -1,6 +1,7 @@
 //! The production node: the core, wired to the disk, the keeper, its peers and the API. If any of
 //! these fails or panics the whole node ends, and the keeper enforces its lease.
 
+mod bad_options;
 mod chores;
 mod data_dir;
 mod effects;
@@ -37,8 +38,9 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 
 pub use crate::join::NoServerAnswered;
+pub use bad_options::BadOptions;
 pub use data_dir::{ADMIN_FILE, is_member, running_pid};
-pub use options::{BadOptions, Enrolment, Options};
+pub use options::{Enrolment, Options};
 pub use revive::{Revived, recover, restore};
 #[cfg(feature = "stand-in")]
 pub use stand_in::StandIn;

@@ -13,6 +13,7 @@ use berth_core::model::{
 use berth_core::state::Mode;
 use berth_ingress::setup::TrafficOptions;
 
+use super::bad_options::BadOptions;
 use super::data_dir::{Addresses, MemberFile};
 
 const ALL_ROLES: Roles = Roles { server: true, worker: true, ingress: true };
@@ -64,11 +65,6 @@ pub enum Enrolment {
     Init(Settings, Overlay),
     Join(JoinToken),
 }
-
-/// The options are wrong or incomplete, whatever the machine or the cluster.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BadOptions(pub(super) String);
 
 impl Options {
     pub(super) fn enrolment(&self) -> Result<&Enrolment, BadOptions> {

@@ -148,6 +148,9 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
             (Intent::Freeze { slot: Some(slot) } | Intent::Unfreeze { slot: Some(slot) }, _) => {
                 format!("{name}: slot {slot} is {}", one.goal)
             }
+            (Intent::Purge, _) => {
+                format!("{name}: {}. The data of its own volumes is being erased", one.goal)
+            }
             _ => format!("{name}: {}", one.goal),
         })
     })

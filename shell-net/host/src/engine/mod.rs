@@ -67,14 +67,27 @@ pub(crate) async fn within<T>(limit: Duration, work: impl Future<Output = T>) ->
     tokio::time::timeout(limit, work).await.map_err(late)
 }
 
+fn name(owner: &str, FullName { namespace, name }: &FullName, tree: TreeId) -> String {
+    format!("berth.{namespace}.{name}.{}.{:08x}", record::name(tree), digest(&owner) as u32)
+}
+
 impl EngineSite {
     pub async fn connect(&self) -> anyhow::Result<Engine> {
         let (socket, version) = (self.socket.to_string_lossy(), bollard::API_DEFAULT_VERSION);
         let api = Docker::connect_with_unix(&socket, WORK_TIMEOUT.as_secs(), version)
             .map_err(|_| anyhow!("there is no container engine at {socket}"))?;
         let api = within(ANSWER_TIMEOUT, api.negotiate_version()).await?.map_err(cause)?;
+        Ok(Engine { api, owner: self.owner()? })
+    }
+
+    /// The same as [`Engine::name`], when the engine may be out of reach.
+    pub(crate) fn name(&self, workload: &FullName, tree: TreeId) -> anyhow::Result<String> {
+        Ok(name(&self.owner()?, workload, tree))
+    }
+
+    fn owner(&self) -> anyhow::Result<String> {
         let owner = self.node_dir.canonicalize().context("cannot find the node's directory")?;
-        Ok(Engine { api, owner: owner.to_string_lossy().into_owned() })
+        Ok(owner.to_string_lossy().into_owned())
     }
 }
 
@@ -82,12 +95,7 @@ impl Engine {
     /// Returns the name of a tree's container. It is the same at each start, so that a command can
     /// find the container of its instance.
     pub fn name(&self, workload: &FullName, tree: TreeId) -> String {
-        let FullName { namespace, name } = workload;
-        format!(
-            "berth.{namespace}.{name}.{}.{:08x}",
-            record::name(tree),
-            digest(&self.owner) as u32
-        )
+        name(&self.owner, workload, tree)
     }
 
     pub fn labels(&self, workload: &FullName, tree: TreeId) -> HashMap<String, String> {

@@ -79,7 +79,7 @@ fn take_brief<'a>(
 
     let (launch, cleans): (Launch, bool) = postcard::from_bytes(&unpack(launch)?)?;
     if !cleans && launch.adopts().is_none() && !launch.tree.part.is_harmless() {
-        Handovers::carry_out(&Files::of(dir, launch.tree.epoch))?;
+        Handovers::carry_out(&Files::of(dir, launch.tree.epoch), &stderr)?;
     }
     let setting = match launch.tree.part {
         Part::MachineAction => Some(Setting::of_operator(&launch)),

@@ -1,6 +1,7 @@
 //! Paths for a container engine that no instance can change. The engine takes a mount's source by its
 //! path, and any part of a `subpath` can be swapped for a link by whoever writes to the volume. So the
-//! directory that was checked is mounted in the node's directory, until the container has started.
+//! directory that was checked is mounted in `/run`, for as long as the container is there: the engine
+//! goes by the path again for `docker cp`.
 //!
 //! That is done in the mount namespace of whoever serves the engine's socket, which the node's own
 //! mounts may not reach. The mount points are on a tmpfs, so an engine that does not see them finds
@@ -12,7 +13,6 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use berth_core::model::TreeId;
 use rustix::mount::{
     MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind_recursive, mount_change,
     unmount,
@@ -26,9 +26,8 @@ use super::plan::Planned;
 use crate::engine::EngineSite;
 use crate::os::beneath::Pinned;
 use crate::os::sys;
-use crate::record;
 
-const STAGES: &str = "stages";
+pub(super) const STAGES: &str = "/run/berth-mounts";
 
 /// Dropping this removes its mounts.
 pub(crate) struct Stage {
@@ -38,7 +37,7 @@ pub(crate) struct Stage {
 
 impl Stage {
     /// Returns `None` if this node may not mount where the engine looks, which takes root.
-    pub async fn of(site: &EngineSite, tree: TreeId) -> anyhow::Result<Option<Self>> {
+    pub async fn of(site: &EngineSite, container: &str) -> anyhow::Result<Option<Self>> {
         let socket = UnixStream::connect(&site.socket).await;
         let peer = socket.context("cannot reach the container engine")?.peer_cred()?.pid();
         // The peer has no pid here if the node is itself in a container.
@@ -47,13 +46,13 @@ impl Stage {
         };
         let namespace = File::open(format!("/proc/{peer}/ns/mnt"))
             .context("cannot find the engine's mounts")?;
-        Ok(Some(Self { dir: directory(&site.node_dir.canonicalize()?, tree), namespace }))
+        Ok(Some(Self { dir: Path::new(STAGES).join(container), namespace }))
     }
 
     /// Removes what a driver that was killed has left.
-    pub async fn clear(site: &EngineSite, tree: TreeId) {
-        if directory(&site.node_dir, tree).exists() {
-            drop(Self::of(site, tree).await);
+    pub async fn clear(site: &EngineSite, container: &str) {
+        if !matches!(Self::of(site, container).await, Ok(Some(_))) {
+            clear(&Path::new(STAGES).join(container));
         }
     }
 
@@ -68,18 +67,31 @@ impl Stage {
                 clear(dir);
                 make_directories(dir, 0o700)?;
                 mount("berth", dir, "tmpfs", MountFlags::empty(), c"mode=700")?;
+                // A copy of a mount shares its unmounts with the original, so the stage's removal would
+                // unmount what is within the volume itself. A copy of a private copy shares nothing.
+                let private = dir.join("private");
+                fs::create_dir(&private)?;
+                mount("berth", &private, "tmpfs", MountFlags::empty(), c"mode=700")?;
+                mount_change(&private, MountPropagationFlags::PRIVATE)?;
                 for (index, one) in planned.iter_mut().enumerate().filter(|(_, it)| it.is_subpath) {
-                    let at = dir.join(index.to_string());
-                    if one.source.metadata()?.is_dir() {
-                        fs::create_dir(&at)
-                    } else {
-                        File::create(&at).map(drop)
-                    }?;
-                    mount_bind_recursive(one.source.handle(), &at)?;
-                    // Otherwise its removal would also unmount what is mounted within the volume itself.
-                    mount_change(&at, MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+                    let [first, at] = [&*private, dir].map(|it| it.join(index.to_string()));
+                    let is_directory = one.source.metadata()?.is_dir();
+                    for point in [&first, &at] {
+                        if is_directory {
+                            fs::create_dir(point)
+                        } else {
+                            File::create(point).map(drop)
+                        }?;
+                    }
+                    mount_bind_recursive(one.source.handle(), &first)?;
+                    mount_change(
+                        &first,
+                        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+                    )?;
+                    mount_bind_recursive(&first, &at)?;
                     one.source = Pinned::open(&at)?;
                 }
+                unmount(&private, UnmountFlags::DETACH)?;
                 Ok(())
             };
             hold().with_context(|| format!("cannot mount in {}", dir.display()))?;
@@ -111,10 +123,6 @@ impl Drop for Stage {
         });
         drop(cleared);
     }
-}
-
-fn directory(node_dir: &Path, tree: TreeId) -> PathBuf {
-    node_dir.join(STAGES).join(record::name(tree))
 }
 
 fn clear(dir: &Path) {

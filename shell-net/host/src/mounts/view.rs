@@ -13,6 +13,7 @@ use rustix::mount::{MountFlags, mount, mount_bind_recursive, mount_remount};
 use super::files::{self, Files, make_directories};
 use super::placeholder;
 use super::plan::{Planned, plan};
+use super::stage::STAGES;
 
 /// Sets up the calling init's own mount namespace. The caller must keep the returned locks.
 pub(crate) fn arrange(launch: &Launch, node_dir: &Path) -> anyhow::Result<Vec<File>> {
@@ -22,6 +23,10 @@ pub(crate) fn arrange(launch: &Launch, node_dir: &Path) -> anyhow::Result<Vec<Fi
     let planned = plan(&launch.binds, own.as_ref().map(|(files, at)| (*files, at.as_path())))?;
     let mut hidden = with_neighbours(&node_dir.canonicalize()?);
     hidden.extend(files::memories());
+    // Only root can make that directory, or enter it.
+    let is_root =
+        rustix::process::geteuid().is_root() && make_directories(STAGES.as_ref(), 0o700).is_ok();
+    hidden.extend(is_root.then(|| STAGES.into()));
     if std::env::current_dir().is_ok_and(|it| hidden.iter().any(|dir| it.starts_with(dir))) {
         std::env::set_current_dir("/")?;
     }

@@ -75,16 +75,22 @@ impl Pinned {
         Ok(chownat(&self.0, "", Some(user), Some(group), AtFlags::EMPTY_PATH)?)
     }
 
-    /// Gives away all that `from` owns here, on this file system. The directory itself comes last, so
-    /// its owner shows whether all is done.
-    pub fn give_all(&self, from: u32, to: Owner) -> anyhow::Result<()> {
+    /// Gives away all that these users own here, on this file system. A file keeps its group unless
+    /// that is its user's. The directory itself comes last.
+    pub fn give_all(&self, from: &[(u32, u32)], to: Owner) -> anyhow::Result<()> {
         self.give_within(from, to, self.metadata()?.dev(), MAX_DEPTH)
     }
 
-    fn give_within(&self, from: u32, to: Owner, device: u64, depth: usize) -> anyhow::Result<()> {
+    fn give_within(
+        &self,
+        from: &[(u32, u32)],
+        to: Owner,
+        device: u64,
+        depth: usize,
+    ) -> anyhow::Result<()> {
         let found = self.metadata()?;
         // A file of root's with another name may be one from outside, which an instance has linked.
-        if found.dev() != device || (from == 0 && found.nlink() > 1 && !found.is_dir()) {
+        if found.dev() != device || (found.uid() == 0 && found.nlink() > 1 && !found.is_dir()) {
             return Ok(());
         }
         if found.is_dir() {
@@ -96,7 +102,11 @@ impl Pinned {
                 }
             }
         }
-        Ok(if found.uid() == from { self.give(to) } else { Ok(()) }?)
+        if from.iter().any(|&(user, _)| user == found.uid()) {
+            let is_users = from.contains(&(found.uid(), found.gid()));
+            self.give((to.0, if is_users { to.1 } else { Gid::from_raw(found.gid()) }))?;
+        }
+        Ok(())
     }
 
     /// Opens an entry of this directory, and follows no link.

@@ -15,7 +15,7 @@ use berth_core::state::VolumeDirectory;
 use super::pools;
 use super::programs::Programs;
 use crate::mounts::files::make_directories;
-use crate::mounts::handover::{Handover, Handovers};
+use crate::mounts::handover::{Handover, Handovers, Ids};
 use crate::mounts::plan::resolve;
 use crate::os::beneath::remove_tree;
 
@@ -93,7 +93,8 @@ pub(super) fn furnish(
                     Some(user) => {
                         let is_roots = written_by_root.contains(&part.volume);
                         let terms = Terms { is_seeded, is_berths, is_roots };
-                        let owner = directory.metadata()?.uid();
+                        let found = directory.metadata()?;
+                        let owner = (found.uid(), found.gid());
                         let handover = |from| Handover {
                             root: volume.path(),
                             subpath: part.subpath.clone(),
@@ -101,9 +102,9 @@ pub(super) fn furnish(
                             to: (user.0.as_raw(), user.1.as_raw()),
                             record: (record.clone(), note(user.0.as_raw(), workload)),
                         };
-                        match terms.due(owner, user.0.as_raw(), workload, &record) {
+                        match terms.due(owner, user.0.as_raw(), workload, &record)? {
                             Due::Nothing => Ok(()),
-                            Due::Note => note_owner(&record, owner, workload),
+                            Due::Note => note_owner(&record, owner.0, workload),
                             Due::Handover(from) if is_seeded || !record.exists() => {
                                 handover(from).carry_out()
                             }
@@ -200,25 +201,36 @@ enum Due {
     Nothing,
     /// The directory is the user's already, and Berth has yet to note that.
     Note,
-    /// With a user, all that it owns in the directory goes along.
-    Handover(Option<u32>),
+    /// All that these own in the directory goes along.
+    Handover(Vec<Ids>),
 }
 
 impl Terms {
     /// A directory goes to the workload's user, with all in it that its owner had. That is so only if
     /// its owner is root, the image, or an earlier user of the same workload, and so is not the choice
     /// of an operator or another workload. What another resource or workload wrote as root stays root's.
-    fn due(&self, owner: u32, user: u32, workload: &FullName, record: &Path) -> Due {
+    fn due(
+        &self,
+        (owner, group): Ids,
+        user: u32,
+        workload: &FullName,
+        record: &Path,
+    ) -> anyhow::Result<Due> {
         let &Self { is_seeded, is_berths, is_roots } = self;
         let was_given = fs::read(record).is_ok_and(|it| it == note(owner, workload).as_bytes());
-        if owner != user && (is_seeded || was_given || (is_berths && owner == 0)) {
+        let mut from = Handover::left_between(record)?;
+        from.retain(|&(other, _)| other != user);
+        Ok(if owner != user && (is_seeded || was_given || (is_berths && owner == 0)) {
             let is_anothers = owner == 0 && (is_roots || (record.exists() && !was_given));
-            Due::Handover((is_seeded || !is_anothers).then_some(owner))
+            from.extend((is_seeded || !is_anothers).then_some((owner, group)));
+            Due::Handover(from)
+        } else if owner == user && !from.is_empty() {
+            Due::Handover(from)
         } else if owner == user && is_berths && !record.exists() {
             Due::Note
         } else {
             Due::Nothing
-        }
+        })
     }
 }
 

@@ -190,11 +190,11 @@ fn a_subpath_that_is_swapped_for_a_link_during_a_start_leads_nowhere_else() {
     cluster.apply(&yard.container("web", "echo read $(cat /www/file).; exec sleep 300", keys));
     assert!(sandbox.path("n1/pools/local/site/public").is_symlink());
     assert_eq!(cluster.wait_for_log("web", "read"), "n1/0 | read its own.\n");
-    assert!(
-        !fs::read_to_string("/proc/self/mounts")
-            .unwrap()
-            .contains(sandbox.path("").to_str().unwrap())
-    );
+    let container =
+        yard.docker.containers().into_iter().find(|it| !it.ends_with(".guard")).unwrap();
+    assert!(yard.docker.run(&["cp", &format!("{container}:/www/file"), "-"]).contains("its own"));
+    cluster.run_line("stop web").ok();
+    assert!(!fs::read_to_string("/proc/self/mounts").unwrap().contains(&container));
 }
 
 #[test]
@@ -202,12 +202,19 @@ fn a_subpath_that_is_swapped_for_a_link_during_a_start_leads_nowhere_else() {
 fn the_server_that_a_containers_script_started_gets_the_stop_signal_and_its_time() {
     let yard = Yard::new(1);
     let server =
-        "trap 'sleep 0.5; echo saved; exit' TERM; echo serving; while :; do sleep 0.1; done";
-    let keys = format!("files = [{{ path = '/server.sh', content = {server:?} }}]");
-    yard.cluster.apply(&yard.container("db", "sh /server.sh; echo never", &keys));
-    yard.cluster.wait_for_log("db", "serving");
-    yard.cluster.run_line("stop db").ok();
-    assert!(!yard.cluster.wait_for_log("db", "saved").contains("never"));
+        "trap 'sleep 0.5; echo saved; exit' TERM INT; echo serving; while :; do sleep 0.1; done";
+    let files = format!("files = [{{ path = '/server.sh', content = {server:?} }}]");
+    for (name, rest, signal) in [("a", "", "TERM"), ("b", "| cat", "TERM"), ("c", "", "INT")] {
+        let keys = format!("{files}\nstop_signal = '{signal}'");
+        yard.cluster.apply(&yard.container(
+            name,
+            &format!("sh /server.sh {rest}; echo never"),
+            &keys,
+        ));
+        yard.cluster.wait_for_log(name, "serving");
+        yard.cluster.run(&["stop", name]).ok();
+        assert!(!yard.cluster.wait_for_log(name, "saved").contains("never"));
+    }
 }
 
 #[test]
@@ -223,4 +230,32 @@ fn a_volume_changes_hands_only_once_its_earlier_user_has_stopped() {
         cluster.apply(&yard.container("db", script, &format!("{keys}\nuser = {user}")));
         cluster.wait_for_log("db", rows);
     }
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_change_of_user_that_fails_half_way_is_undone_with_its_rollout() {
+    let yard = Yard::new(1);
+    let cluster = &yard.cluster;
+    cluster.run_line("volume create rows --pool local --size 1MiB --source rows").ok();
+    let keys =
+        "volumes = ['rows']\nmounts = [{ volume = 'rows', path = '/rows' }]\nstop_timeout = '0s'";
+    let file = |user| yard.container("db", IDLE, &format!("{keys}\nuser = '{user}:{user}'"));
+    cluster.apply(&file(70));
+    let on_machine = |script| {
+        let mut shell = std::process::Command::new("sh");
+        berth_tests::output_of(
+            shell.args(["-ec", script]).current_dir(cluster.sandbox.path("n1/pools/local/rows")),
+        )
+    };
+    // Root's directories nest too deeply to be walked, and they lie among files in no fixed order.
+    on_machine(
+        "touch $(seq 100); chown 70:70 *; chgrp 99 1; for it in a b c; do mkdir -p $it/$(yes x | head -300 | tr '\\n' /); done",
+    );
+    cluster.try_apply(&file(80), &[]).exits(1).says("nest too deeply");
+    on_machine("rm -r a b c");
+    cluster.run_line("clear db").ok();
+    cluster.apply(&file(70));
+    let owners = || on_machine("stat -c %u:%g . * | sort -u");
+    wait_until("the owners to be back", owners, |owners| owners == "70:70\n70:99\n");
 }

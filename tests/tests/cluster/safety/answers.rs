@@ -60,17 +60,28 @@ fn another_programs_socket_does_not_pass_for_an_instances() {
 }
 
 #[test]
+fn a_port_that_the_proxy_serves_is_given_to_no_instance() {
+    let cluster = BERTH.cluster(1);
+    cluster.apply(&quick("good", IDLE, "ports.http = { expose = 22090 }"));
+    for (keys, owner) in [("port = 22090", "good"), ("port = 22080, expose = 22080", "web")] {
+        let file = quick("web", IDLE, &format!("ports.http = {{ {keys} }}"));
+        cluster.try_apply(&file, &[]).exits(1).says(&format!("which default/{owner} exposes"));
+        cluster.run_line("delete web").ok();
+    }
+}
+
+#[test]
 fn proxies_forward_neither_to_themselves_nor_to_each_other() {
     let cluster = BERTH.cluster(2);
-    let keys = "replicas = 2\nports.http = { port = 22080, expose = 22080 }";
-    cluster.try_apply(&quick("web", IDLE, keys), &["--detach"]).ok();
-    cluster.wait_until("both", |status| status.running_on("web").len() == 2);
-    for node in ["n1", "n2"] {
-        let connect = || TcpStream::connect((cluster.address(node).ip(), 22080));
-        wait_until("the proxy to leave the port", connect, Result::is_err);
-    }
+    let file =
+        |keys| quick("web", IDLE, &format!("replicas = 2\nports.http = {{ port = 22080{keys} }}"));
+    cluster.apply(&file(""));
+    cluster.try_apply(&file(", expose = 22080"), &["--detach"]).ok();
     let status = || cluster.run_line("status web").text();
     wait_until("its cause", status, |text| text.contains("expose another port"));
+    for node in ["n1", "n2"] {
+        assert!(TcpStream::connect((cluster.address(node).ip(), 22080)).is_err());
+    }
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn the_keeper_of_a_directory_that_was_moved_ends_before_another_begins() {
 fn a_directory_from_another_machine_does_not_start_until_the_operator_says_so() {
     let mut cluster = BERTH.cluster(1);
     restart_after(&mut cluster, "n1", "test -s n1/machine; echo other > n1/machine");
-    cluster.wait_for_end("n1").exits(1).says("has come from another machine");
+    cluster.wait_for_end("n1").exits(2).says("has come from a machine with another");
     on_machine(&cluster, "rm n1/machine");
     cluster.start("n1");
     cluster.wait_until_healthy();

@@ -5,11 +5,13 @@
 use std::os::fd::OwnedFd;
 
 use berth_core::model::Found;
-use procfs::process::Process;
+use procfs::process::{FDTarget, Process};
 use rustix::process::{Pid, Signal, pidfd_send_signal};
 
 use crate::os::process::{children, identify, open_pidfd};
 use crate::os::sys;
+
+const SHELLS: [&str; 4] = ["bash", "busybox", "dash", "sh"];
 
 /// The wrappers that are held. Dropping this lets them go on.
 #[derive(Default)]
@@ -19,7 +21,7 @@ impl Wrappers {
     /// Returns once the programs that this process wraps have ended, and at once if it wraps none.
     /// It is for the caller to signal the process itself.
     pub async fn stop_wrapped(pid: Pid, signal: i32) -> Self {
-        let (mut held, mut stopping) = (Self::default(), Vec::new());
+        let (mut held, mut programs) = (Self::default(), Vec::new());
         let Some(signal) = Signal::from_named_raw(signal) else { return held };
         let top = identify(pid.as_raw_pid() as u32).ok().flatten();
         let mut next = Vec::from_iter(top.clone());
@@ -28,18 +30,28 @@ impl Wrappers {
             else {
                 continue;
             };
-            let wraps = !heeds(pid, signal) && !children(pid).is_empty();
-            let is_held = wraps && pidfd_send_signal(&pidfd, Signal::STOP).is_ok();
-            let is_signalled = top != Some(found) && pidfd_send_signal(&pidfd, signal).is_ok();
-            if is_held {
+            let (wraps, is_top) =
+                (!heeds(pid, signal) && !children(pid).is_empty(), top == Some(found));
+            if wraps && pidfd_send_signal(&pidfd, Signal::STOP).is_ok() {
+                if !is_top {
+                    pidfd_send_signal(&pidfd, signal).ok();
+                }
                 next.extend(children(pid));
                 held.0.push(pidfd);
-            } else if is_signalled {
-                stopping.extend(sys::watch_file(pidfd));
+            } else if !is_top {
+                programs.extend(sys::watch_file(pidfd).map(|pidfd| (reads_a_pipe(pid), pidfd)));
             }
         }
-        for pidfd in stopping {
-            drop(pidfd.readable().await);
+        // What a server writes while it stops must still have a reader.
+        for are_readers in [false, true] {
+            let each = || {
+                programs.iter().filter(|(reads, _)| *reads == are_readers).map(|(_, pidfd)| pidfd)
+            };
+            for pidfd in
+                Vec::from_iter(each().filter(|pidfd| pidfd_send_signal(pidfd, signal).is_ok()))
+            {
+                drop(pidfd.readable().await);
+            }
         }
         held
     }
@@ -51,8 +63,16 @@ impl Drop for Wrappers {
     }
 }
 
-/// Whether the process catches, blocks or ignores the signal.
+/// Whether the process acts on the signal. A shell catches the terminal's signals by itself, and then
+/// leaves them to its command, which a terminal would have signalled too.
 fn heeds(pid: u32, signal: Signal) -> bool {
-    let status = Process::new(pid as i32).and_then(|process| process.status());
-    status.is_ok_and(|it| (it.sigcgt | it.sigblk | it.sigign) >> (signal.as_raw() - 1) & 1 == 1)
+    let Ok(process) = Process::new(pid as i32) else { return false };
+    let is_shell = || process.exe().is_ok_and(|path| SHELLS.iter().any(|it| path.ends_with(it)));
+    process.status().is_ok_and(|it| (it.sigcgt | it.sigblk) >> (signal.as_raw() - 1) & 1 == 1)
+        && !([Signal::INT, Signal::QUIT].contains(&signal) && is_shell())
+}
+
+fn reads_a_pipe(pid: u32) -> bool {
+    let input = Process::new(pid as i32).and_then(|process| process.fd_from_fd(0));
+    input.is_ok_and(|input| matches!(input.target, FDTarget::Pipe(_)))
 }

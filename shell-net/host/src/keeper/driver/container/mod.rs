@@ -47,6 +47,7 @@ pub(super) struct Container<'a> {
     terms: watch::Receiver<DriverTerms>,
     inside: OnceCell<Inside>,
     guard: OnceCell<Guard>,
+    stage: OnceCell<Stage>,
     output: RefCell<Option<EngineOutput>>,
     /// Whether the engine may have been told to start the container.
     begun: Cell<bool>,
@@ -58,8 +59,8 @@ impl<'a> Container<'a> {
         spec: &'a spec::Container,
         terms: watch::Receiver<DriverTerms>,
     ) -> Self {
-        let (inside, guard, output) = Default::default();
-        Self { brief, spec, terms, inside, guard, output, begun: Cell::new(brief.cleans) }
+        let (inside, guard, stage, output) = Default::default();
+        Self { brief, spec, terms, inside, guard, stage, output, begun: Cell::new(brief.cleans) }
     }
 
     async fn connect(&self) -> anyhow::Result<&Inside> {
@@ -67,6 +68,10 @@ impl<'a> Container<'a> {
             self.inside.set(Inside::of(self.brief, self.brief.launch.tree).await?).ok();
         }
         Ok(self.connected())
+    }
+
+    fn has_subpath(&self) -> bool {
+        self.brief.launch.binds.iter().any(|bind| bind.subpath.is_some())
     }
 
     fn connected(&self) -> &Inside {
@@ -196,12 +201,13 @@ impl Driver for Container<'_> {
         }
         let (Inside { engine, container, .. }, launch) = (self.connected(), &self.brief.launch);
         let labels = engine.labels(&launch.workload, launch.tree);
-        let stage = match launch.binds.iter().any(|bind| bind.subpath.is_some()) {
-            true => Stage::of(&engine_site(self.brief.dir), launch.tree).await?,
-            false => None,
-        };
+        if self.has_subpath()
+            && let Some(stage) = Stage::of(&engine_site(self.brief.dir), container).await?
+        {
+            self.stage.set(stage).ok();
+        }
         let mut body =
-            body::create(launch, self.spec, self.brief.dir, labels.clone(), stage.as_ref())?;
+            body::create(launch, self.spec, self.brief.dir, labels.clone(), self.stage.get())?;
         if let Some(ip) = launch.overlay {
             body::join_overlay(&mut body, engine.overlay_network(ip).await?, ip);
         }
@@ -258,7 +264,12 @@ impl Driver for Container<'_> {
         if self.brief.launch.adopts().is_some() {
             return within(REMOVAL_TIMEOUT, self.stop_adopted()).await?;
         }
-        Stage::clear(&engine_site(self.brief.dir), self.brief.launch.tree).await;
+        if self.brief.cleans && self.has_subpath() {
+            let (site, launch) = (engine_site(self.brief.dir), &self.brief.launch);
+            if let Ok(container) = site.name(&launch.workload, launch.tree) {
+                Stage::clear(&site, &container).await;
+            }
+        }
         let removal = async || within(REMOVAL_TIMEOUT, self.remove()).await?;
         match (self.guard.get(), self.spec.is_guarded()) {
             (Some(guard), _) => {
