@@ -13,6 +13,7 @@ mod membership;
 mod operations;
 mod orchestrations;
 mod placement;
+mod revivals;
 mod traffic;
 
 use std::ops::RangeInclusive;
@@ -83,6 +84,8 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
             draw.garble();
         } else if !departs && draw.chance(25) {
             draw.damage_store();
+        } else if !departs && !upgrades && draw.chance(12) {
+            draw.revival();
         }
     } else if !upgrades {
         draw.blips();

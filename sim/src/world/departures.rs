@@ -88,6 +88,7 @@ impl World {
         self.machines[machine].disk.absorb(write);
         self.leader = (0, machine);
         self.admit(machine, revival.server, &revival.state);
+        self.observe(machine, revival.state);
         for (server, id) in old {
             self.departures += 1;
             self.confirm_off(server, id, false);

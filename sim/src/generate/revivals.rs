@@ -1,0 +1,40 @@
+//! Drawing the loss of every server, or of all but one, and the cluster's revival.
+
+use rand::Rng;
+
+use super::Draw;
+use crate::rule::Rule;
+use crate::scenario::{Action, Event, Span, Target};
+
+/// The rules that hold although the log goes back, and what was acknowledged may be lost.
+const RULES: &[Rule] = &[
+    Rule::OneCopy,
+    Rule::Epochs,
+    Rule::Ledger,
+    Rule::Writers,
+    Rule::Addresses,
+    Rule::Names,
+    Rule::Members,
+    Rule::Secrets,
+    Rule::Claims,
+    Rule::Remains,
+    Rule::Liveness,
+    Rule::Leaks,
+    Rule::Sanity,
+];
+
+impl Draw {
+    pub(super) fn revival(&mut self) {
+        self.scenario.rules = RULES.to_vec();
+        let at = self.rng.random_range(2000..self.length_millis);
+        let server = Target::node(self.rng.random_range(0..self.scenario.cluster.servers));
+        let revival = if self.chance(50) {
+            let saved = self.millis(1000..=at - 1);
+            self.step(saved, Action::Event(Event::SaveSnapshot {}));
+            Event::RestoreOn(server)
+        } else {
+            Event::RecoverFrom(server)
+        };
+        self.step(Span::millis(at), Action::Event(revival));
+    }
+}
