@@ -13,6 +13,7 @@ compile_error!(
 pub mod scenario;
 
 mod check;
+mod excuse;
 mod fleet;
 mod generate;
 mod hunt;

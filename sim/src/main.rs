@@ -277,6 +277,8 @@ fn sweep(
 
     let mut text = vec!["Coverage marks:".to_owned()];
     text.extend(sweep.marks.iter().map(|(mark, count)| format!("{count:10}  {mark}")));
+    text.push("Runs that needed each excuse:".to_owned());
+    text.extend(sweep.excuses.iter().map(|(excuse, runs)| format!("{runs:10}  {excuse}")));
     let unreached = sweep.unreached();
     if !unreached.is_empty() {
         text.push(format!("Never reached: {}", unreached.join(", ")));
@@ -306,6 +308,7 @@ fn sweep(
         "wall_seconds": wall,
         "threads": threads,
         "marks": sweep.marks,
+        "excuses": sweep.excuses,
     });
     let passed = sweep.failed.is_empty() && (unreached.is_empty() || !require_marks);
     Ok(Output { passed, text, json })

@@ -13,7 +13,11 @@ impl Run {
     /// The broken rule and the events that led up to it, if a rule was broken.
     pub fn failure_report(&self) -> Option<String> {
         let violation = self.violation.as_ref()?;
-        let records = self.trace.records.iter();
+        let is_bad = |record: &TraceRecord| matches!(record.what, Happening::Answered { client, .. } if Some(client) == self.trace.culprit);
+        let (records, which) = match self.trace.records.iter().position(is_bad) {
+            Some(answer) => (self.trace.records[..=answer].iter(), "The events up to that answer"),
+            None => (self.trace.records.iter(), "The last events"),
+        };
         let relevant: Vec<_> = records.filter(|r| bears_on(violation.rule, &r.what)).collect();
         let (earlier, last) = relevant.split_at(relevant.len().saturating_sub(REPORTED_EVENTS));
         let ended = |fault: usize| {
@@ -25,7 +29,7 @@ impl Run {
             .filter(|record| matches!(record.what, Happening::FaultBegan { id, .. } if !ended(id)));
         let lines: Vec<_> = in_force.chain(last).map(|record| self.trace.line(record)).collect();
         Some(format!(
-            "Broken rule: {}. {}\n  {}\n\nThe last events, after the faults then in force:\n{}",
+            "Broken rule: {}. {}\n  {}\n\n{which}, after the faults then in force:\n{}",
             violation.rule,
             violation.rule.promise(),
             violation.detail,
@@ -124,10 +128,8 @@ fn bears_on(rule: Rule, what: &Happening) -> bool {
         | Happening::LeaseKept(_)
         | Happening::LeaseLapsed(_)
         | Happening::KeeperStarted
-        | Happening::StateGarbled
-        | Happening::StoreDamaged
         | Happening::KeeperStopped(_) => {
-            !matches!(rule, Rule::History | Rule::Replicas | Rule::Durability)
+            !matches!(rule, Rule::History | Rule::Replicas | Rule::Durability | Rule::Raft)
         }
         _ => true,
     }

@@ -36,6 +36,7 @@ pub enum Rule {
     Quotas,
     Replicas,
     Durability,
+    Raft,
     History,
     Holds,
     Deadlines,
@@ -88,19 +89,26 @@ impl Rule {
             Self::Writers => "A single-writer volume has one writer at a time.",
             Self::Addresses => "An address is on one machine, for one instance, at a time.",
             Self::Erasure => "Data is erased only when no volume names it and nothing uses it.",
-            Self::Keeping => "What an image keeps is there at its next start.",
+            Self::Keeping => "Data is there at the next start, and no other slot has it.",
             Self::Names => "A name has one owner.",
             Self::Quotas => "A namespace never grows past its quota.",
             Self::Replicas => "Servers have equal states, and one that differs serves nothing.",
             Self::Durability => "An entry is applied only once a majority has it on disk.",
+            Self::Raft => {
+                "A term has one leader, logs match, and no leader lacks what has committed."
+            }
             Self::History => "What clients see is linearizable, and no hold expires early.",
             Self::Holds => "Without faults, cluster time keeps up and holds end within a second.",
             Self::Deadlines => "Every orchestration ends by its deadline.",
             Self::Order => "An instance's resources start in order, and stop in reverse.",
             Self::Family => "Parents start before their children, and stop after them.",
-            Self::Restraint => "What is frozen or stopped starts only when it is told to.",
-            Self::Availability => "A rollout or a restart keeps its minimum available.",
-            Self::Schedules => "No run is made twice.",
+            Self::Restraint => {
+                "What is frozen, stopped or out of restarts starts only when told to."
+            }
+            Self::Availability => "A rollout or a restart keeps to its `update` and its minimum.",
+            Self::Schedules => {
+                "No run is made twice or beside the last, or is wrongly called good."
+            }
             Self::Stonith => "A workload with `stonith` is taken only from a machine that is off.",
             Self::Members => "Names, ids and slices are unique, and no failure costs a voter.",
             Self::Floor => "Nothing new is written until the floor is raised over upgraded nodes.",

@@ -37,6 +37,8 @@ pub struct Run {
     /// How many partitions cut at least one link between members.
     pub partitions: u64,
     pub simulated: Duration,
+    /// Every excuse that checkers have, and whether this run needed it.
+    pub excuses: Vec<(&'static str, bool)>,
 }
 
 struct Director(Arc<Mutex<World>>);
@@ -57,6 +59,7 @@ pub fn run(scenario: Scenario) -> Run {
                 violation: world.violation.take(),
                 partitions: world.faults.partitions,
                 simulated: world.now,
+                excuses: world.excuses.all().collect(),
             }
         })
     });
@@ -263,9 +266,11 @@ impl Director {
             self.pause().await?;
             let mut world = self.world();
             world.rejoin_the_stranded();
+            let excuses = world.excuses.clone();
             match goal(&world) {
                 Ok(()) => return Some(()),
-                Err(_) if world.now < limit => {}
+                // An excuse counts only if the goal is reached with it.
+                Err(_) if world.now < limit => world.excuses = excuses,
                 Err(pending) => {
                     world.judge(rule, Err(format!("after {CONVERGENCE_LIMIT:?}, {pending}")));
                     return world.violation.is_none().then_some(());

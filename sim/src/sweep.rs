@@ -19,6 +19,8 @@ pub struct Sweep {
     pub simulated: Duration,
     /// Every coverage mark, reached or not.
     pub marks: BTreeMap<&'static str, u64>,
+    /// Every excuse that checkers have, and how many runs needed it.
+    pub excuses: BTreeMap<&'static str, u64>,
 }
 
 /// Calls `progress` after each seed.
@@ -56,6 +58,9 @@ impl Sweep {
         self.partitions += run.partitions;
         self.simulated += run.simulated;
         self.failed.extend(run.violation.map(|violation| (run.scenario.seed, violation)));
+        for (excuse, needed) in run.excuses {
+            *self.excuses.entry(excuse).or_default() += u64::from(needed);
+        }
         for (mark, count) in run.trace.marks {
             *self.marks.entry(mark).or_default() += count;
         }

@@ -19,6 +19,8 @@ pub struct Trace {
     pub hash: u64,
     /// How often each coverage mark was reached.
     pub marks: BTreeMap<&'static str, u64>,
+    /// The client whose answer broke a rule, if one did.
+    pub culprit: Option<usize>,
 }
 
 #[derive(Clone, Debug, Hash)]

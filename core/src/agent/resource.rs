@@ -68,6 +68,7 @@ impl ResourceRunner {
         let (id, now) = (site.id(duty.part()), site.host.now);
         let was_up = matches!(recorded.state, Was::Up | Was::Unhealthy);
         let promoted = duty.resource.hook(Hook::Promote).is_none() || is_fenced(duty.partner, site);
+        let is_demoting = site.is_live(Part::Hook(duty.index, Hook::Demote));
         let known = site.trees.get(id).is_some() || site.trees.has_exit(id);
         let stage = match recorded.state {
             _ if site.trees.get(id).is_some_and(|tree| tree.stopping) => {
@@ -75,6 +76,11 @@ impl ResourceRunner {
             }
             Was::Failed => Stage::Failed(FailedAt::Running),
             Was::Completed => Stage::Completed,
+            // A role has no health of its own. It was being given up, and its tree stays fenced until
+            // that is done, even if its promotion failed.
+            _ if duty.is_role && (recorded.state == Was::Unhealthy || is_demoting) => {
+                Stage::Ending(Exit::Interrupted)
+            }
             Was::Up | Was::Unhealthy if promoted || !duty.is_role => Stage::Up(now),
             // The keeper still remembers the exit that halted the resource, which is no sign of a
             // new start.

@@ -1,5 +1,6 @@
 //! The state as bytes. A snapshot has records only; the ledger and every index are rebuilt.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -25,7 +26,7 @@ struct Snapshot {
 }
 
 /// Most records are small, so the large ones are boxed.
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 enum SnapshotRecord {
     Head(Box<Head>),
     ApiToken(TokenHash, Box<ApiToken>),
@@ -61,6 +62,19 @@ impl Format for Snapshot {
 /// wording, and whichever format it was stored in. It visits every record.
 pub fn digest(state: &State) -> u64 {
     format::digest_of_meaning(&take(state))
+}
+
+/// The first record in which two states differ, as each has it. A record starts with the name of its
+/// table. It visits every record.
+pub fn difference(ours: &State, theirs: &State) -> Option<[String; 2]> {
+    fn first<T: Serialize + Debug>(ours: &[T], theirs: &[T]) -> Option<[String; 2]> {
+        let mut pairs = (0..ours.len().max(theirs.len())).map(|at| [ours.get(at), theirs.get(at)]);
+        let meaning = format::digest_of_meaning;
+        let pair = pairs.find(|[ours, theirs]| meaning(ours) != meaning(theirs))?;
+        Some(pair.map(|it| it.map_or("nothing".to_owned(), |it| format!("{it:?}"))))
+    }
+    let [ours, theirs] = [ours, theirs].map(take);
+    first(&ours.revisions, &theirs.revisions).or_else(|| first(&ours.records, &theirs.records))
 }
 
 /// Names a table whose indexes are not what a snapshot would rebuild, if there is one. Lookups may

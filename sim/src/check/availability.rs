@@ -1,14 +1,15 @@
 //! A rollout or a restart takes down at most one batch of good instances at a time, and the next
-//! only once their successors have really been ready. It takes down none that the workload's
+//! only once their successors have really been ready for `healthy_after`. It takes down none that the workload's
 //! minimum needs.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use berth_core::model::spec::Topology;
 use berth_core::model::{Epoch, OrchestrationId};
 use berth_core::state::{Goal, InstanceKey, Placement, State, Workload};
 
-use super::{keeps_lease, require};
+use super::{has_lasted, keeps_lease, require, stays_ready};
 use crate::rule::Judgement;
 use crate::world::{Checker, World};
 
@@ -47,9 +48,13 @@ fn judge(
     batch: u32,
 ) -> Judgement {
     let (state, name) = (&world.committed, &workload.spec().name);
-    let is_member = |one: &Placement| state.members.get(one.node).is_some_and(|node| !node.removed);
-    let live = |one: &Placement| keeps_lease(world, before, one.node) && is_member(one);
+    let live = |one: &Placement| stays_ready(world, before, one.node);
     let was_ready = |one: &Placement| world.readiness.has_been_ready(one);
+    // A rollback waits for less, so that a bad revision goes soon.
+    let span = match workload.goal() {
+        Some(Goal::RolledBack) => Duration::ZERO,
+        _ => world.written(workload.spec()).spec.update.healthy_after,
+    };
     let (mut taken, mut available) = (None, 0);
     for slot in 0..workload.target() {
         let key = InstanceKey { workload: workload.id, slot };
@@ -67,7 +72,11 @@ fn judge(
             down.insert(key, revoked.epoch);
             taken = Some(revoked);
         }
-        let replaced = |epoch| both().any(|one| one.epoch > epoch && was_ready(one));
+        let replaced = |epoch| {
+            both().any(|one| {
+                one.epoch > epoch && was_ready(one) && has_lasted(world, one.epoch, span)
+            })
+        };
         // A slot no longer counts as down once it is replaced. Nor does one on a lost node or with
         // nowhere to go, since no orchestration waits for those.
         if down
@@ -85,7 +94,7 @@ fn judge(
     };
     require!(
         down.len() <= batch as usize,
-        "{name}[{slot}] is taken down, which makes {} that have no ready successor",
+        "{name}[{slot}] is taken down, which makes {} that have no proven successor",
         down.len()
     );
     if let Topology::Flex { min, target, .. } = workload.spec().topology {
@@ -99,7 +108,7 @@ fn judge(
 
 /// Whether nothing has gone wrong with the grant that the cluster could have heard of in the same
 /// entries.
-fn is_sound(world: &World, grant: &Placement) -> bool {
+pub(super) fn is_sound(world: &World, grant: &Placement) -> bool {
     let reported = || grant.condition().into_iter().flat_map(|is| &is.resources);
     let trees = world.instance_trees().filter(|(_, tree)| {
         tree.label.epoch == grant.epoch && reported().any(|one| one.pid == Some(tree.number as u32))

@@ -9,6 +9,7 @@ use berth_core::state::{Location, Mode, Phase, State};
 use super::ledger::Count;
 use super::progress::all_runs_that_can;
 use super::require;
+use crate::excuse::Excuse;
 use crate::rule::Judgement;
 use crate::trace;
 use crate::world::{Machine, World, voters};
@@ -92,8 +93,10 @@ fn settled(world: &World) -> Judgement {
         }
     }
     for workload in world.committed.workloads.iter() {
-        let awaited = workload.spec().update.deadline <= LONGEST_AWAITED_DEADLINE;
-        if let Some(goal) = workload.goal().filter(|_| awaited) {
+        let is_long = workload.spec().update.deadline > LONGEST_AWAITED_DEADLINE;
+        if let Some(goal) = workload.goal()
+            && !world.excuses.grant(Excuse::LongDeadline, is_long)
+        {
             return Err(format!("{} is not yet {}", workload.spec().name, goal.name()));
         }
     }

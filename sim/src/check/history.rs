@@ -13,6 +13,7 @@ use berth_core::wire::{Change, Reply, Request};
 
 use super::model::{Model, Rollbacks};
 use super::require;
+use crate::excuse::Excuse;
 use crate::rule::Judgement;
 use crate::world::{Checker, Client, World};
 
@@ -37,6 +38,7 @@ struct Position {
 #[derive(Default)]
 pub(super) struct Linearizability {
     rollbacks: Rollbacks,
+    culprit: Option<usize>,
 }
 
 impl Checker for Linearizability {
@@ -46,17 +48,23 @@ impl Checker for Linearizability {
     }
 
     fn finished(&mut self, world: &World) -> Judgement {
-        linearizable(world, &self.rollbacks)
+        linearizable(world, &self.rollbacks, &mut self.culprit)
+    }
+
+    fn culprit(&self) -> Option<usize> {
+        self.culprit
     }
 }
 
-fn linearizable(world: &World, rollbacks: &Rollbacks) -> Judgement {
+fn linearizable(world: &World, rollbacks: &Rollbacks, culprit: &mut Option<usize>) -> Judgement {
     let calls = world.clients.iter().filter_map(|client| {
         let (answered, reply) = client.answer.as_ref()?;
         let counts = !matches!(client.request, Request::ReadStale)
             && client.token.is_none()
             && !matches!(reply, Reply::Unavailable { .. })
-            && !client.change().is_some_and(|change| is_of_a_backfill(world, change));
+            && !client.change().is_some_and(|change| {
+                is_of_a_backfill(world, change) || is_of_an_image_volume(world, change)
+            });
         let entry = match (&client.request, reply) {
             (Request::Change { id, .. }, Reply::Changed { state, .. }) => {
                 state.requests.entry_of(*id)
@@ -84,11 +92,13 @@ fn linearizable(world: &World, rollbacks: &Rollbacks) -> Judgement {
         }
     }
     let Call { client, answered, reply, .. } = calls[furthest.1];
+    *culprit = world.clients.iter().position(|other| std::ptr::eq(other, client));
     let seconds = |time: Duration| time.as_secs_f64() - world.trace.origin.as_secs_f64();
     Err(format!(
-        "no order of the operations explains `{}`, called at {:.3}s and answered at {:.3}s with {}",
+        "no order of the operations explains `{}`, called at {:.3}s and answered by {} at {:.3}s with {}",
         client.text,
         seconds(client.called),
+        client.server_name(world),
         seconds(answered),
         Model::describe(reply)
     ))
@@ -163,6 +173,12 @@ fn is_unmodelled(change: &Change) -> bool {
         | Change::RotateKey => true,
         _ => false,
     }
+}
+
+/// No client makes an image volume, so none can know when there is one.
+fn is_of_an_image_volume(world: &World, change: &Change) -> bool {
+    let is = matches!(change, Change::DeleteVolume(it) if it.name.as_str().ends_with("-image"));
+    world.excuses.grant(Excuse::HistoryOfImageVolume, is)
 }
 
 /// Whether the change concerns a backfill. The `backfill` rule judges those, so the history leaves

@@ -25,18 +25,25 @@ mod order;
 mod pacing;
 mod placement;
 mod progress;
+mod queue;
 mod quiet;
+mod raft;
 mod records;
+mod refusals;
 mod remains;
 mod replicas;
+mod restarts;
 mod restraint;
 mod room;
 mod routes;
+mod runs;
 mod schedules;
 mod secrets;
 mod shunning;
 mod stalls;
+mod standstills;
 mod stonith;
+mod updates;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -48,6 +55,7 @@ pub(crate) use backfill::no_plan_is_open;
 pub(crate) use convergence::{converged, formed, no_storage_leaked, nothing_leaked, tended};
 pub(crate) use progress::needs_tending;
 
+use crate::excuse::Excuse;
 use crate::rule::Rule;
 use crate::trace::{Happening, TraceRecord};
 use crate::world::{Checker, World};
@@ -70,20 +78,26 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::Addresses, Box::new(belongings::Addresses)),
         (Rule::Erasure, Box::new(belongings::Erasure)),
         (Rule::Keeping, Box::<keeping::Keeping>::default()),
+        (Rule::Keeping, Box::<keeping::Making>::default()),
         (Rule::Names, Box::new(records::Names)),
         (Rule::Quotas, Box::new(records::Quotas)),
         (Rule::History, Box::new(records::Journal)),
         (Rule::Replicas, Box::<replicas::Agreement>::default()),
         (Rule::Replicas, Box::<replicas::Quarantine>::default()),
         (Rule::Durability, Box::new(replicas::Durability)),
+        (Rule::Raft, Box::<raft::Raft>::default()),
+        (Rule::Raft, Box::<raft::Mending>::default()),
         (Rule::Liveness, Box::<stalls::Stalls>::default()),
-        (Rule::Liveness, Box::<stalls::Standstills>::default()),
+        (Rule::Liveness, Box::<standstills::Standstills>::default()),
         (Rule::Deadlines, Box::<deadlines::Deadlines>::default()),
         (Rule::Order, Box::<order::Order>::default()),
         (Rule::Family, Box::<family::Family>::default()),
         (Rule::Restraint, Box::<restraint::Restraint>::default()),
+        (Rule::Restraint, Box::<restarts::Restarts>::default()),
         (Rule::Availability, Box::<availability::Availability>::default()),
+        (Rule::Availability, Box::<updates::Updates>::default()),
         (Rule::Schedules, Box::<schedules::Schedules>::default()),
+        (Rule::Schedules, Box::<runs::Runs>::default()),
         (Rule::Stonith, Box::<stonith::Stonith>::default()),
         (Rule::Members, Box::<members::Members>::default()),
         (Rule::Floor, Box::<floor::Floor>::default()),
@@ -97,6 +111,7 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::Remains, Box::new(remains::Remains)),
         (Rule::Access, Box::new(access::Access)),
         (Rule::History, Box::new(admission::Admissions)),
+        (Rule::History, Box::<refusals::Refusals>::default()),
         (Rule::Expectation, Box::new(expectation::Expectations)),
         (Rule::History, Box::<history::Linearizability>::default()),
     ]
@@ -123,6 +138,18 @@ fn shortest(span: Duration) -> Duration {
     span * 100 / 105 - Duration::from_nanos(10)
 }
 
+/// Whether the instance of this epoch was first ready long enough ago for a clock to count `span`.
+fn has_lasted(world: &World, epoch: Epoch, span: Duration) -> bool {
+    world.readiness.since(epoch).is_some_and(|since| world.now - since >= span * 100 / 105)
+}
+
+/// Any request ends an orchestration, other than a rollout, that waits only to see instances stay up.
+fn is_proof_cut_short(world: &World, before: &State) -> bool {
+    let mut clients = world.clients.iter();
+    let is = clients.any(|client| client.commits_between(before, &world.committed));
+    world.excuses.grant(Excuse::ProofCutShort, is)
+}
+
 fn placement_of(world: &World, epoch: Epoch) -> Option<&Placement> {
     world.committed.instances.iter().find_map(|(_, instance)| instance.placement(epoch))
 }
@@ -132,6 +159,12 @@ fn keeps_lease(world: &World, before: &State, node: NodeId) -> bool {
     let lease =
         |state: &State| state.members.get(node)?.lease.filter(|lease| lease.expired_at.is_none());
     lease(before).zip(lease(&world.committed)).is_some_and(|(old, new)| old.id == new.id)
+}
+
+/// Whether it has, and has not been removed either.
+fn stays_ready(world: &World, before: &State, node: NodeId) -> bool {
+    keeps_lease(world, before, node)
+        && world.committed.members.get(node).is_some_and(|it| !it.removed)
 }
 
 /// Fails with the formatted text unless the condition holds.

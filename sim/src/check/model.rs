@@ -1,6 +1,6 @@
 //! What one server that took requests one at a time would answer. The model knows names, revisions,
-//! reservations and the queue, and nothing of room: a refusal that it has no word for may come at
-//! any time, and must change nothing.
+//! reservations and the queue, and nothing of room. A refusal that it has no word for must change
+//! nothing, and [`super::refusals`] looks for its cause.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -18,7 +18,7 @@ use berth_core::wire::{Change, Reply, Request};
 use crate::world::new_endings;
 
 const IP_LEASE_BIT: u64 = 1 << 63;
-const MODELLED_REFUSALS: [&str; 9] = [
+pub(super) const MODELLED_REFUSALS: [&str; 9] = [
     "workload_not_found",
     "workload_exists",
     "name_reserved",
@@ -148,12 +148,6 @@ impl Model {
     ) -> Option<Self> {
         let mut next = self.clone();
         let explained = match (request, reply) {
-            // No client makes an image volume, so none can know when there is one.
-            (Request::Change { change: Change::DeleteVolume(name), .. }, Reply::Changed { .. })
-                if name.name.as_str().ends_with("-image") =>
-            {
-                true
-            }
             (Request::Change { id, change }, Reply::Changed { result: Ok(outcome), state }) => {
                 self.objections(change).is_empty()
                     && next.make(

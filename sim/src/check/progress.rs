@@ -1,17 +1,16 @@
 //! Whether all that can run does.
 
-use std::net::IpAddr;
-
 use berth_core::model::Policy;
 use berth_core::model::spec::{MonitorAction, OnDisconnect, Orchestrate, Spec, Topology};
-use berth_core::state::{Activity, Instance, InstanceKey, Placement, RunResult, Workload};
+use berth_core::state::{Activity, Instance, InstanceKey, Placement, RunResult, State, Workload};
 
 use super::expectation::reasons;
 use super::placement::written_alone;
 use super::room::{has_room, may_keep};
 use super::{keeps_lease, require};
+use crate::excuse::Excuse;
 use crate::rule::Judgement;
-use crate::scenario::{Command, namespace};
+use crate::scenario::Command;
 use crate::world::World;
 
 /// Every instance that has room runs. One that is frozen, or has failed for good, is let off until
@@ -23,42 +22,7 @@ pub(super) fn all_runs_that_can(world: &World, tended: bool) -> Judgement {
             format!("{stuck}; its status says {:?}", reasons(state, &workload.spec().name))
         })?;
     }
-    // Only a queued group of one new instance is judged, since nothing but room can stand in its
-    // way.
-    for queued in state.queue.iter().filter(|_| state.namespaces.quota(&namespace()).is_none()) {
-        if let [spec] = &queued.group.specs[..]
-            && spec.topology.target() == 1
-            && spec.template.volumes.is_empty()
-            && spec.template.affinity.is_empty()
-            && spec.parents.is_empty()
-            && !has_blocked_hostname(world, spec)
-            && !lacks_an_address(world, spec)
-            && spec.template.standby_resources().next().is_none()
-            && state.workloads.iter().all(|workload| workload.revision.spec.name != spec.name)
-        {
-            require!(
-                !has_room(world, spec, &Instance::default(), |_| true),
-                "{} is queued, though there is room",
-                spec.name
-            );
-        }
-    }
-    Ok(())
-}
-
-fn has_blocked_hostname(world: &World, spec: &Spec) -> bool {
-    let mut hostnames = spec.routes.values().flat_map(|route| &route.hostnames);
-    hostnames
-        .any(|name| world.committed.routing.blocklist().any(|it| it.to_string() == name.as_str()))
-}
-
-fn lacks_an_address(world: &World, spec: &Spec) -> bool {
-    let state = &world.committed;
-    let all_leased = state.routing.ip_pools().all(|(_, pool)| {
-        let (IpAddr::V4(first), IpAddr::V4(last)) = (pool.first, pool.last) else { return false };
-        (first..=last).all(|ip| state.routing.leased_address(ip.into()).is_some())
-    });
-    all_leased && spec.routes.values().any(|route| route.ip.is_some())
+    super::queue::none_waits_needlessly(world)
 }
 
 /// Whether some slot of the workload will not run, or move on, until an operator does something.
@@ -85,36 +49,57 @@ fn is_left_alone(world: &World, workload: &Workload, instance: &Instance) -> boo
         || (by_hand && !instance.ordered && !grant.is_some_and(Placement::is_up))
 }
 
-fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Judgement {
+/// Whether the spec needs a single-writer volume or an address that the placement has.
+pub(super) fn are_rivals(state: &State, spec: &Spec, placement: &Placement) -> bool {
+    let mut theirs = written_alone(state, &placement.revision.spec);
+    let mut addresses = placement.template().addresses();
+    theirs.any(|volume| written_alone(state, spec).any(|ours| ours == volume))
+        || addresses.any(|ip| spec.template.addresses().any(|ours| ours == ip))
+}
+
+/// A slot that serves may wait for its turn behind any other, and a standby or a resource that is to
+/// be provisioned ties slots together. Otherwise a slot waits only for its own copies and its rivals.
+fn awaits_a_faulty_machine(world: &World, workload: &Workload, instance: &Instance) -> bool {
     let (state, spec) = (&world.committed, &workload.revision.spec);
+    let mut resources = world.written(spec).resources.values();
+    let is_tied = instance.placements.iter().any(|one| runs(world, one))
+        || resources.any(|one| one.standby || one.hooks.contains(&Command::Provision));
     let mut placements = state
         .instances
         .iter()
         .flat_map(|(_, slot)| slot.placements.iter().map(move |one| (slot, one)));
-    let awaits = |(slot, placement): (&Instance, &Placement)| {
+    placements.any(|(slot, placement)| {
         let own = placement.revision.workload == workload.id;
-        let mut theirs = written_alone(state, &placement.revision.spec);
-        let same_volume =
-            theirs.any(|volume| written_alone(state, spec).any(|ours| ours == volume));
-        let mut addresses = placement.template().addresses();
-        let rivals =
-            same_volume || addresses.any(|ip| spec.template.addresses().any(|ours| ours == ip));
+        let rivals = are_rivals(state, spec, placement);
         // A rival gives way only once its successor is prepared.
         let awaits_its_successor = || {
             slot.placements
                 .iter()
                 .any(|next| next.is_reserved() && is_delayed(world, spec, next, rivals))
         };
-        (own || rivals) && is_delayed(world, spec, placement, rivals)
+        (rivals || (own && is_tied) || std::ptr::eq(slot, instance))
+            && is_delayed(world, spec, placement, rivals)
             || !own && rivals && awaits_its_successor()
-    };
-    if !workload.is_active() || placements.any(awaits) || awaits_a_parent(world, workload) {
+    })
+}
+
+fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Judgement {
+    let (state, spec) = (&world.committed, &workload.revision.spec);
+    if !workload.is_active() {
         return Ok(());
     }
     // A workload with an orchestration under way may have refused the operator as busy, so it does
     // not count as tended.
     let tended = tended && workload.monitor.orchestration.is_none();
     let let_off = |instance: &Instance| !tended && is_left_alone(world, workload, instance);
+    let excuse = |excuse, applies| world.excuses.grant(excuse, applies);
+    let waits = |instance| {
+        excuse(Excuse::SlotAwaitsParent, awaits_a_parent(world, workload))
+            || excuse(
+                Excuse::SlotAwaitsFaultyMachine,
+                awaits_a_faulty_machine(world, workload, instance),
+            )
+    };
     let slots: Vec<_> = state.instances.of(workload.id).collect();
     let serving = |instance: &Instance| instance.placements.iter().any(|one| runs(world, one));
     let up =
@@ -129,8 +114,7 @@ fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Judgement
             workload.monitor.halted
                 || (*one.template() == spec.template && may_keep(world, machine, spec))
         };
-        let runs =
-            instance.placements.iter().any(|one| runs(world, one) && (no_turn || is_latest(one)));
+        let runs = instance.placements.iter().any(|one| runs(world, one) && is_latest(one));
         let idle = spec.job.is_some() && (!instance.ordered || instance.current().is_some());
         let stands = |node| {
             let standby = state.instances.get(InstanceKey::standby(workload.id, node));
@@ -138,9 +122,13 @@ fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Judgement
         };
         require!(
             runs || idle
-                || let_off(instance)
-                || spec.policy == Some(Policy::None)
-                || !has_room(world, spec, instance, stands),
+                || excuse(
+                    Excuse::SlotAwaitsOperator,
+                    let_off(instance) || spec.policy == Some(Policy::None)
+                )
+                || excuse(Excuse::SlotAwaitsRoom, !has_room(world, spec, instance, stands))
+                || excuse(Excuse::SlotAwaitsTurn, no_turn && serving(instance))
+                || waits(instance),
             "{}[{slot}] does not run its latest spec, though there is room; {}",
             spec.name,
             describe(instance)
@@ -156,7 +144,10 @@ fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Judgement
             .iter()
             .any(|(_, slot)| let_off(slot) && slot.current().is_some_and(|one| one.node == node));
         require!(
-            serving(instance) || let_off(instance) || bears_one_let_off || !room,
+            serving(instance)
+                || excuse(Excuse::SlotAwaitsOperator, let_off(instance) || bears_one_let_off)
+                || excuse(Excuse::SlotAwaitsRoom, !room)
+                || waits(instance),
             "{} has no standby on node {node}, though there is room; {}",
             spec.name,
             describe(instance)
@@ -170,14 +161,15 @@ fn describe(instance: &Instance) -> String {
     format!("its placements are {:?}", placements.collect::<Vec<_>>())
 }
 
+pub(super) fn is_parent(parent: &Workload, child: &Workload) -> bool {
+    let (theirs, ours) = (parent.spec(), child.spec());
+    !parent.deleted && (ours.parents.contains(&theirs.name) || theirs.children.contains(&ours.name))
+}
+
 /// Whether the child has yet to have its first start, and some parent is not wholly up.
-fn awaits_a_parent(world: &World, child: &Workload) -> bool {
-    let (state, ours) = (&world.committed, child.spec());
-    let mut parents = state.workloads.iter().filter(|one| {
-        let theirs = one.spec();
-        !one.deleted
-            && (ours.parents.contains(&theirs.name) || theirs.children.contains(&ours.name))
-    });
+pub(super) fn awaits_a_parent(world: &World, child: &Workload) -> bool {
+    let state = &world.committed;
+    let mut parents = state.workloads.iter().filter(|one| is_parent(one, child));
     let is_down = |parent: &Workload| match parent.spec().job {
         Some(_) => {
             let last = parent.monitor.runs.last();

@@ -14,10 +14,16 @@ use crate::rule::Judgement;
 use crate::trace::{Happening, TraceRecord};
 use crate::world::{Checker, World, voters};
 
-/// The first server to reach each index, and its digest there. The states that have the world's
-/// own garbling are compared with each other.
+/// How many of the newest states are kept whole, to say how another differs from them.
+const KEPT_STATES: usize = 64;
+
+/// The states that have the world's own garbling are compared with each other.
 #[derive(Default)]
-pub(super) struct Agreement(BTreeMap<(Version, bool), (usize, u64)>);
+pub(super) struct Agreement {
+    /// The first server to reach each index, and its digest there.
+    firsts: BTreeMap<(Version, bool), (usize, u64)>,
+    states: BTreeMap<(Version, bool), State>,
+}
 
 #[derive(Default)]
 pub(super) struct Quarantine {
@@ -33,16 +39,33 @@ impl Checker for Agreement {
     fn applied(&mut self, world: &World, server: usize, state: &State) -> Judgement {
         let digest = snapshot::digest(state);
         let key = (state.version(), world.garbled && is_garbled(state));
-        let &mut (first, expected) = self.0.entry(key).or_insert((server, digest));
+        let &mut (first, expected) = self.firsts.entry(key).or_insert_with(|| {
+            self.states.insert(key, state.clone());
+            (server, digest)
+        });
         require!(
             digest == expected,
-            "at index {}, the state of {} is not what {} had",
+            "at index {}, the state of {} is not what {} had{}",
             state.version(),
             world.machines[server].name,
-            world.machines[first].name
+            world.machines[first].name,
+            (self.states.get(&key).and_then(|theirs| snapshot::difference(state, theirs)))
+                .map_or(String::new(), contrast)
         );
+        if self.states.len() > KEPT_STATES {
+            self.states.pop_first();
+        }
         Ok(())
     }
+}
+
+/// The start of our record, and both records around the first place where they differ.
+fn contrast([ours, theirs]: [String; 2]) -> String {
+    const CONTEXT: usize = 60;
+    let same = ours.chars().zip(theirs.chars()).take_while(|(a, b)| a == b).count();
+    let part = |text: &str, from| String::from_iter(text.chars().skip(from).take(2 * CONTEXT));
+    let around = |text| part(text, same.saturating_sub(CONTEXT));
+    format!(": `{}` has `{}` in place of `{}`", part(&ours, 0), around(&ours), around(&theirs))
 }
 
 impl Checker for Quarantine {

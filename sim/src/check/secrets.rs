@@ -1,8 +1,10 @@
-//! Every secret stays readable, and an instance gets its own.
+//! Every secret stays readable, and an instance gets its own. None is sealed to a key that an
+//! operator has been told is on its way out.
 
 use berth_core::model::{Cipher, Name};
-use berth_core::state::{KeyHolder, State};
+use berth_core::state::{KeyHolder, Outcome, State};
 use berth_core::testing::Pretend;
+use berth_core::wire::{Change, Reply};
 
 use super::require;
 use crate::rule::Judgement;
@@ -35,6 +37,25 @@ impl Checker for Secrets {
                     machine.name,
                     version.number,
                     secret.name
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn finished(&mut self, world: &World) -> Judgement {
+        for client in &world.clients {
+            if let Some(Change::SetSecret(secret)) = client.change()
+                && let Some((_, Reply::Changed { result: Ok(_), .. })) = client.answer
+            {
+                let is_retired = world.clients.iter().any(|other| {
+                    matches!(other.answer, Some((at, Reply::Changed { result: Ok(Outcome::Rotating(next)), .. }))
+                        if at < client.called && secret.generation < next)
+                });
+                require!(
+                    !is_retired,
+                    "`{}` is sealed to a key that was to be replaced",
+                    client.text
                 );
             }
         }

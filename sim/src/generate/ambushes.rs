@@ -188,11 +188,11 @@ impl Draw {
         self.linger(at + 3 * lease);
     }
 
-    fn strike(&mut self, at: u64, fault: Fault, millis: u64) {
+    pub(super) fn strike(&mut self, at: u64, fault: Fault, millis: u64) {
         self.fault(Span::millis(at), fault, Some(Span::millis(millis)));
     }
 
-    fn operation(&mut self, at: u64, operation: Operation) -> &mut Step {
+    pub(super) fn operation(&mut self, at: u64, operation: Operation) -> &mut Step {
         self.step(Span::millis(at), Action::Operation(operation))
     }
 

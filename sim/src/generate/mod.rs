@@ -9,6 +9,7 @@ mod faults;
 mod flaws;
 mod injections;
 mod levels;
+mod meetings;
 mod membership;
 mod operations;
 mod orchestrations;
@@ -94,6 +95,9 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
         draw.fence_faults();
     }
     draw.edges();
+    if !draw.scenario.quiet {
+        draw.meetings();
+    }
     draw.local_pools();
     if !draw.scenario.quiet && draw.chance(40) {
         draw.injections();

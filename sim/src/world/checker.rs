@@ -22,6 +22,10 @@ use crate::trace::TraceRecord;
 pub(crate) enum Sighting<'a> {
     /// The keeper has told its node this.
     Notice(&'a Notice),
+    /// The disk has made a write, whose entries begin at this index.
+    Stored {
+        from: Option<u64>,
+    },
     /// The node had no connection to another, and wanted one.
     WantedConnection {
         to: NodeId,
@@ -110,6 +114,11 @@ pub(crate) trait Checker: Send {
     /// The scenario has reached an `expect` step.
     fn expected(&mut self, _world: &World, _expect: &Expect) -> Judgement {
         Ok(())
+    }
+
+    /// After a failure, the client whose answer was wrong, if one was.
+    fn culprit(&self) -> Option<usize> {
+        None
     }
 
     /// The run has taken its last step.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use berth_core::Input;
 use berth_core::model::{CallId, RequestId, TokenHash};
-use berth_core::state::Outcome;
+use berth_core::state::{Outcome, State};
 use berth_core::wire::{CALL_TIMEOUT, Change, Reply, Request};
 
 use rand::Rng;
@@ -44,6 +44,17 @@ impl Client {
             Request::Change { change, .. } => Some(change),
             _ => None,
         }
+    }
+
+    /// Whether the client's change is among the entries that lead from one state to the other.
+    pub fn commits_between(&self, before: &State, after: &State) -> bool {
+        let Request::Change { id, .. } = self.request else { return false };
+        after.requests.entry_of(id).is_some_and(|entry| entry > before.version())
+    }
+
+    /// The last server that the client tried, which is the one that has answered it.
+    pub fn server_name<'a>(&self, world: &'a World) -> &'a str {
+        self.server.map_or("no server", |server| world.machines[server].name.as_str())
     }
 }
 
@@ -208,8 +219,10 @@ impl World {
             }
             self.trace.mark(WorldMark::ClientGaveUp);
         }
-        if outcome(&reply) == "floor_too_low" {
-            self.trace.mark(WorldMark::TooNewForFloor);
+        match outcome(&reply) {
+            "floor_too_low" => self.trace.mark(WorldMark::TooNewForFloor),
+            "key_rotating" => self.trace.mark(WorldMark::SecretMetRotation),
+            _ => {}
         }
         let text = self.clients[index].text.clone();
         self.record(

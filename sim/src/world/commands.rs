@@ -7,7 +7,7 @@ use berth_core::model::Exit;
 use berth_core::wire::Probe;
 
 use super::trees::HANG_POLL;
-use super::{SimulatedTree, World};
+use super::{SimulatedTree, World, WorldMark};
 use crate::scenario::{Command, Symptom};
 use crate::trace::{Ending, Happening};
 
@@ -74,6 +74,9 @@ impl World {
             Some(Command::Promote) => subject.is_some() && !fails,
             _ => !fails,
         };
+        if command == Some(Command::Demote) && !succeeds {
+            self.trace.mark(WorldMark::DemotionFailed);
+        }
         match command.filter(|_| succeeds) {
             Some(Command::Demote) => self.set_promoted(machine, number, false),
             Some(Command::Reboot | Command::Crash) => {

@@ -6,7 +6,7 @@ use berth_core::Input;
 use berth_core::consensus::{Stored, Write};
 use berth_core::testing::garble;
 
-use super::{World, WorldMark};
+use super::{Sighting, World, WorldMark};
 
 #[derive(Default)]
 pub(crate) struct Disk {
@@ -31,6 +31,16 @@ impl Disk {
     pub fn durable_index(&self) -> u64 {
         let contents = self.really_synced.as_ref().unwrap_or(&self.contents);
         contents.stored.entries.keys().next_back().copied().unwrap_or(contents.snapshot_index)
+    }
+
+    pub fn stored(&self) -> &Stored {
+        &self.contents.stored
+    }
+
+    /// Whether the disk has this entry, or a snapshot that covers its index.
+    pub fn has(&self, index: u64, term: u64) -> bool {
+        index <= self.contents.snapshot_index
+            || self.stored().entries.get(&index).is_some_and(|entry| entry.term == term)
     }
 
     pub fn commit_index(&self) -> u64 {
@@ -139,10 +149,16 @@ impl World {
         let disk = &mut self.machines[machine].disk;
         disk.stalled = false;
         match disk.in_flight.take() {
-            Some(write) if made => disk.absorb(write),
+            Some(write) if made => self.store(machine, write),
             Some(_) => self.trace.mark(WorldMark::UnsyncedWriteLost),
             None => {}
         }
+    }
+
+    fn store(&mut self, machine: usize, write: Write) {
+        let from = write.entries.keys().next().copied();
+        self.machines[machine].disk.absorb(write);
+        self.sight(machine, &Sighting::Stored { from });
     }
 
     fn finish_write(&mut self, machine: usize) {
@@ -154,7 +170,7 @@ impl World {
             return;
         };
         if made {
-            disk.absorb(write);
+            self.store(machine, write);
         }
         let result = if full { Err("no space left on the device".to_owned()) } else { Ok(()) };
         self.tell_node(machine, self.now, Input::Written(result));

@@ -88,8 +88,8 @@ impl World {
         (several && is_alone && self.machines[machine].directory.floor > 1).then_some(())?;
         self.machines[machine].node.as_ref()?.state()?;
         self.stop_node(machine);
-        self.wiped_indexes.push(self.machines[machine].disk.damage());
         self.record(Some(machine), Happening::StoreDamaged);
+        self.wiped_indexes.push(self.machines[machine].disk.damage());
         self.start_node(machine);
         Some(())
     }

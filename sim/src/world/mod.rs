@@ -60,6 +60,7 @@ pub(crate) use readers::TokenRead;
 pub(crate) use records::{new_endings, orchestrations, voters};
 pub(crate) use trees::SimulatedTree;
 
+use crate::excuse::Excuses;
 use crate::rule::{Judgement, Rule, Violation};
 use crate::scenario::{ADOPTED, Point, Scenario, Written, node_name, table_of};
 use crate::trace::{Happening, Phase, Trace, TraceRecord};
@@ -77,6 +78,7 @@ pub(crate) struct World {
     pub last_promotion: Version,
     pub trace: Trace,
     pub violation: Option<Violation>,
+    pub excuses: Excuses,
     pub faults: faults::Faults,
     pub readiness: readiness::Readiness,
     pub services: services::Services,
@@ -194,6 +196,7 @@ impl World {
                 last_promotion: Version(0),
                 trace: Trace::default(),
                 violation: None,
+                excuses: Excuses::default(),
                 faults: faults::Faults::default(),
                 readiness: readiness::Readiness::default(),
                 services: services::Services::default(),
@@ -294,6 +297,9 @@ impl World {
         let mut checkers = std::mem::take(&mut self.checkers);
         for (rule, checker) in &mut checkers {
             if let Err(detail) = ask(checker.as_mut(), self) {
+                if self.violation.is_none() {
+                    self.trace.culprit = checker.culprit();
+                }
                 self.judge(*rule, Err(detail));
             }
         }
@@ -310,6 +316,8 @@ impl World {
             return;
         }
         let before = std::mem::replace(&mut self.committed, state.clone());
+        self.readiness.note_grants(&state, self.now);
+        self.note_ended_adoptions(&before);
         for ending in new_endings(&before, &state) {
             self.note_ending(ending);
         }

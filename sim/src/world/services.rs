@@ -13,7 +13,8 @@ use berth_core::{Input, leader};
 
 use super::process::Pid;
 use super::trees::HANG_POLL;
-use super::{SimulatedTree, World, WorldMark};
+use super::{Client, SimulatedTree, World, WorldMark};
+use crate::excuse::Excuse;
 use crate::scenario::full_name;
 use crate::trace::{Ending, Happening, TreeLabel};
 
@@ -26,6 +27,8 @@ pub(crate) struct Services {
     /// The revision of each grant that names something found. It is noted from the state because
     /// such a grant may be revoked before it is prepared.
     pub(super) revisions: BTreeMap<Epoch, Arc<Revision>>,
+    /// Those of these grants that have ended in any other way than by being handed back.
+    ended: BTreeSet<Epoch>,
 }
 
 pub(crate) struct Service {
@@ -69,20 +72,34 @@ impl World {
 
     /// Whether an operator has had the tree's grant handed back, which its node may not know yet.
     pub fn is_handed_back(&self, label: &TreeLabel) -> bool {
-        let hands_back = |change: &Change| match change {
-            Change::Backfill(BackfillChange::Release(name)) => *name == label.workload,
-            Change::Backfill(BackfillChange::Step(step)) => {
-                matches!(step.body.action, Action::Abort(_))
+        let mut slots = self.committed.instances.iter();
+        let is = self.services.revisions.contains_key(&label.epoch)
+            && !self.services.ended.contains(&label.epoch)
+            && slots.all(|(_, slot)| slot.placement(label.epoch).is_none());
+        self.excuses.grant(Excuse::CopyHandedBack, is)
+    }
+
+    /// A grant is handed back only by the very entry of a release or an abort.
+    pub(super) fn note_ended_adoptions(&mut self, before: &State) {
+        let state = &self.committed;
+        let grants = before.instances.iter().flat_map(|(_, slot)| &slot.placements);
+        for grant in grants.filter(|it| it.found.is_some()) {
+            let hands_back = |client: &Client| match client.change() {
+                Some(Change::Backfill(BackfillChange::Release(name))) => {
+                    *name == grant.revision.full_name()
+                }
+                Some(Change::Backfill(BackfillChange::Step(step))) => {
+                    matches!(step.body.action, Action::Abort(_))
+                }
+                _ => false,
+            };
+            let mut committed = self.clients.iter().filter(|it| it.commits_between(before, state));
+            if state.instances.get(grant.key()).is_none_or(|it| it.placement(grant.epoch).is_none())
+                && !(grant.is_granted() && committed.any(hands_back))
+            {
+                self.services.ended.insert(grant.epoch);
             }
-            _ => false,
-        };
-        self.services.revisions.contains_key(&label.epoch)
-            && self
-                .committed
-                .instances
-                .iter()
-                .all(|(_, slot)| slot.placement(label.epoch).is_none())
-            && self.clients.iter().filter_map(|client| client.change()).any(hands_back)
+        }
     }
 
     /// Starts a service, but only on a member that is on and has no such service.

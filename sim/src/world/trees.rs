@@ -204,7 +204,7 @@ impl World {
         let mut trees = self.machines[machine].trees.iter_mut();
         if let Some(tree) = trees.find(|tree| tree.number == number && !tree.was_ready) {
             tree.was_ready = true;
-            self.readiness.note_ready(tree);
+            self.readiness.note_ready(tree, self.now);
             let label = tree.label.clone();
             self.record(Some(machine), Happening::TreeReady(label));
         }

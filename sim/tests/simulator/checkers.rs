@@ -23,6 +23,20 @@ fn each_checker_fails_when_the_world_breaks_an_assumption_and_only_then() {
 }
 
 #[test]
+fn a_state_that_differs_is_reported_with_the_record_that_does() {
+    let violation = run(load(&scenarios_dir().join("broken/replicas.toml"))).violation.unwrap();
+    assert!(violation.detail.contains(" in place of "), "{violation}");
+}
+
+#[test]
+fn the_report_of_a_bad_answer_ends_with_that_answer() {
+    let run = run(load(&scenarios_dir().join("broken/forgotten_answer.toml")));
+    let (report, client) = (run.failure_report().unwrap(), run.trace.culprit.unwrap());
+    assert!(report.contains("answered by n"), "{report}");
+    assert!(report.lines().last().unwrap().contains(&format!("client {client} gets")), "{report}");
+}
+
+#[test]
 fn a_panic_is_a_violation_and_not_the_end_of_a_sweep() {
     let unknown = Operation::Apply(vec!["nothing".parse().unwrap()]);
     let steps = vec![Step::new(Default::default(), Action::Operation(unknown))];

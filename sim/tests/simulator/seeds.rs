@@ -7,6 +7,7 @@ fn three_hundred_seeds_break_no_rule() {
     let sweep = sweep(0..300, None, NonZeroUsize::new(2).unwrap(), |_| {});
     assert!(sweep.failed.is_empty(), "`cargo sim replay SEED` shows each: {:#?}", sweep.failed);
     assert_eq!(sweep.seeds, 300);
+    assert!((1..300).contains(&sweep.excuses["slot_awaits_room"]), "{:?}", sweep.excuses);
     assert!(sweep.partitions > 1000, "{}", sweep.partitions);
     assert!(sweep.marks["fenced_tree_killed_by_lapse"] > 50, "{:?}", sweep.marks);
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::leader::Planner;
 use crate::model::spec::Kin;
-use crate::model::{ClusterTime, Mark, WorkloadId, earliest};
+use crate::model::{ClusterTime, Mark, NodeId, WorkloadId, earliest};
 use crate::rules::monitor::{InstanceCommand, Step};
 use crate::rules::status::Waiting;
 use crate::rules::{monitor, orchestration, rollout};
@@ -41,6 +41,9 @@ pub(crate) struct SlotWatch {
     without_room: BTreeSet<Ranked>,
     /// Slots without room that have an affinity, and so may fit once something else is placed.
     without_company: BTreeSet<Ranked>,
+    /// The workloads whose standby has found no room on each node. No change to the node touches such
+    /// a slot, though an orchestration waits for it only while the node is ready and not frozen.
+    without_standby: BTreeSet<(NodeId, WorkloadId)>,
     without_turn: BTreeSet<InstanceKey>,
     /// Slots that wait for another slot of their workload, or for a relative.
     entwined: BTreeSet<InstanceKey>,
@@ -75,6 +78,13 @@ impl SlotWatch {
                 .map(|key| key.workload)
                 .chain(changes.workloads.iter().copied()),
         );
+        for &node in &changes.nodes {
+            let there = (node, WorkloadId(0))..=(node, WorkloadId(u64::MAX));
+            for (_, id) in self.without_standby.extract_if(there, |_| true) {
+                self.changed.insert(InstanceKey::standby(id, node));
+                self.stirred.insert(id);
+            }
+        }
         if changes.room_freed {
             self.to_place.extend(std::mem::take(&mut self.without_room));
             self.changed.extend(std::mem::take(&mut self.without_volume));
@@ -293,6 +303,8 @@ impl SlotWatch {
                 // If this slot has no room, the slots that wait for it may have to give up.
                 self.changed
                     .extend(self.entwined.extract_if(slots_of(workload), |_| seat.is_none()));
+                let node = key.standby_node().filter(|_| seat.is_none());
+                self.without_standby.extend(node.map(|node| (node, workload)));
                 match seat {
                     Some(seat) => commands.push(InstanceCommand::Reserve(key, seat)),
                     None if spec.template.affinity.is_empty() => {

@@ -6,8 +6,7 @@ use std::time::Duration;
 use crate::model::spec::{STABLE_AFTER, Topology};
 use crate::model::{ClusterTime, backoff, earliest};
 use crate::rules::monitor;
-use crate::state::Activity;
-use crate::state::{Goal, Instance, InstanceKey, Phase, Placement, State, Workload};
+use crate::state::{Goal, Instance, InstanceKey, Placement, State, Workload};
 
 /// Outside a rollout or a restart, an instance need stay up no longer than this to count.
 const SETTLE: Duration = Duration::from_secs(1);
@@ -53,45 +52,27 @@ pub(crate) fn needs_turn(
         && !(awaited || asked || alone || monitor::switches(state, workload, instance, grant))
 }
 
+/// A slot has a turn until its newest copy that has not failed is good: an old one that still
+/// serves, or any that has proven itself.
 pub(crate) fn turns(state: &State, workload: &Workload, now: ClusterTime) -> Turns {
     let (mut in_flight, mut renewed, mut serving, mut until) = (0, 0, 0, None);
     let restarts = matches!(workload.goal(), Some(Goal::Restarted { .. }));
+    let spares_standbys = workload.goal() == Some(&Goal::Restarted { force: false });
     for (key, instance) in wanted_slots(state, workload) {
         let main = key.standby_node().is_none();
         let serves = instance.placements.iter().any(|one| monitor::is_serving(state, one));
         serving += u32::from(main && serves);
-        match instance.current() {
-            _ if !is_within_reach(state, instance) => {}
-            _ if !main && workload.goal() == Some(&Goal::Restarted { force: false }) => {}
-            Some(grant) if monitor::is_due_for_replacement(state, grant, workload) => {
-                // A slot whose hold was made before the restart began may only now be starting, and
-                // counts as down.
-                let starts = grant.condition().is_some_and(|is| is.activity == Activity::Starting);
-                // A slot also counts as down if its serving copy has already been stopped in its
-                // turn, and the outdated copy that is left does not serve.
-                let stops = |one: &Placement| {
-                    one.phase == (Phase::Revoked { failure: None })
-                        && state.members.is_live(one.node)
-                };
-                let had_turn = !serves && instance.placements.iter().any(stops);
-                in_flight += u32::from(restarts && starts || had_turn);
-            }
-            // The new copy has failed, but the old one still serves. The slot is not in flight,
-            // since the old copy may need a turn to make way for the next.
-            Some(grant) if serves && grant.failure().is_some() && instance.hold().is_some() => {}
-            Some(grant) => {
-                let proven = proven_at(state, workload, grant);
-                in_flight += u32::from(proven.is_none_or(|at| at > now));
-                until = earliest([until, proven.filter(|&at| at > now)]);
-                renewed += 1;
-            }
-            // The slot is down until the standby on its node has had a turn, so it must not use
-            // that turn up.
-            None if instance
-                .hold()
-                .is_some_and(|hold| monitor::awaited_standby(state, workload, hold).is_some()) => {}
-            None => (in_flight, renewed) = (in_flight + 1, renewed + 1),
+        if (spares_standbys && !main) || !can_go_on(state, workload, instance) {
+            continue;
         }
+        let copy = instance.placements.iter().rfind(|it| it.is_granted() && it.failure().is_none());
+        let old = copy.filter(|copy| monitor::is_due_for_replacement(state, copy, workload));
+        let is_trusted = old.is_some_and(|old| old.is_up() && !came_up_in_restart(workload, old));
+        let good_at =
+            if is_trusted { Some(now) } else { copy.and_then(|it| proven_at(state, workload, it)) };
+        in_flight += u32::from(good_at.is_none_or(|at| at > now));
+        renewed += u32::from(old.is_none());
+        until = earliest([until, good_at.filter(|&at| at > now)]);
     }
     let update = workload.spec().update;
     let batch = match workload.spec().topology {
@@ -118,12 +99,24 @@ pub(crate) fn wanted_slots<'a>(
     state.instances.of(workload.id).filter(|(key, _)| monitor::wants(state, workload, key.slot))
 }
 
-/// Whether the slot can make progress. One that has no node, or waits for a lost one, uses up no
-/// turn.
-fn is_within_reach(state: &State, instance: &Instance) -> bool {
+/// A restart takes a hold that was made before it for old, and that may have come up only since the
+/// last batch, which is when the deadline was set.
+fn came_up_in_restart(workload: &Workload, grant: &Placement) -> bool {
+    let due = grant.up_since.map(|since| since + workload.spec().update.deadline);
+    let running = workload.monitor.orchestration.as_ref();
+    running.is_some_and(|it| matches!(it.goal, Goal::Restarted { .. }) && due > Some(it.deadline))
+}
+
+/// Whether the slot needs nothing from elsewhere. One that waits for a node, or for another slot that
+/// may itself need a turn, uses up none.
+fn can_go_on(state: &State, workload: &Workload, instance: &Instance) -> bool {
     let newest = instance.current().or(instance.placements.last());
-    newest.is_some_and(|newest| {
+    let has_nodes = newest.is_some_and(|newest| {
         let mut earlier = instance.placements.iter().filter(|one| one.blocks(newest));
         state.members.is_live(newest.node) && earlier.all(|one| state.members.is_live(one.node))
-    })
+    });
+    let awaited = instance.hold().and_then(|hold| {
+        monitor::awaited_standby(state, workload, hold).or(monitor::user_of(state, workload, hold))
+    });
+    has_nodes && awaited.is_none()
 }

@@ -1,0 +1,64 @@
+//! The cases in which a checker lets something pass that it would otherwise fail. A sweep counts the
+//! runs that need each, so that one which hides too much shows.
+
+use std::cell::Cell;
+
+use strum::IntoEnumIterator;
+
+#[derive(Clone, Copy, Debug, strum::IntoStaticStr, strum::EnumIter)]
+#[strum(serialize_all = "snake_case")]
+pub(crate) enum Excuse {
+    /// A tree has no grant, since an operator has had it handed back and its node has yet to hear.
+    CopyHandedBack,
+    /// A container has no volume for its image's data, in a cluster that has been at level 1.
+    DataOfLevelOne,
+    /// A replica's data may be made anew on a node that was removed and has come back.
+    DataOfReturnedReplica,
+    /// The history takes any answer to the deletion of an image volume, which no client has made.
+    HistoryOfImageVolume,
+    /// An orchestration is not waited for, since its deadline is longer than the wait.
+    LongDeadline,
+    /// A restart, or the start of a job, succeeds before `healthy_after`, since another request has come.
+    ProofCutShort,
+    /// A queued group may be waiting for its namespace's quota.
+    QueuedUnderQuota,
+    /// A queued group updates a workload, or needs more than room.
+    QueuedWithTies,
+    /// No state shows the cause of a refusal, but several requests have committed together.
+    RefusalAmidOthers,
+    /// Nothing is known of what causes a refusal, such as one for lack of room.
+    RefusalNotJudged,
+    /// A slot does not run, or runs an old spec, for this reason.
+    SlotAwaitsFaultyMachine,
+    SlotAwaitsOperator,
+    SlotAwaitsParent,
+    SlotAwaitsRoom,
+    SlotAwaitsTurn,
+    /// An orchestration stands still for this reason.
+    StandstillForBackOff,
+    StandstillForOperator,
+    StandstillForProof,
+    StandstillForRelative,
+    StandstillForRival,
+    StandstillForRoom,
+    /// A run of a sync or a task has outlived its keeper on a weakly fenced machine.
+    WeaklyFencedErrand,
+}
+
+/// The excuses that one run has needed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Excuses(Cell<u64>);
+
+impl Excuses {
+    /// Notes the excuse if it applies, and returns whether it does. Ask only once the check has
+    /// failed.
+    pub fn grant(&self, excuse: Excuse, applies: bool) -> bool {
+        self.0.set(self.0.get() | u64::from(applies) << excuse as u32);
+        applies
+    }
+
+    /// Every excuse, and whether it was needed.
+    pub fn all(&self) -> impl Iterator<Item = (&'static str, bool)> {
+        Excuse::iter().map(|excuse| (excuse.into(), self.0.get() >> excuse as u32 & 1 == 1))
+    }
+}
