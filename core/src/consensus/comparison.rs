@@ -14,13 +14,15 @@ use serde::{Deserialize, Serialize};
 use super::transfer::TransferId;
 use super::{Consensus, Machine, Output, SnapshotJob};
 use crate::format::Level;
-use crate::model::{Instant, LogEvent, Mark, NodeId, RaftRole};
+use crate::model::{Instant, LogEvent, Mark, NodeId, RaftRole, backoff};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 /// A large state is compared less often, so that digests take well under 1% of a core.
 const INTERVAL_PER_MIB: Duration = Duration::from_secs(5);
 /// How often a server that was outvoted asks the leader for a snapshot.
 const ASK_INTERVAL: Duration = Duration::from_secs(1);
+/// The longest time between two takeovers by a server whose state is disputed.
+const LONGEST_RESPITE: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Comparison {
@@ -60,6 +62,8 @@ pub(super) struct Comparer {
     digests: BTreeMap<NodeId, (u64, u64)>,
     began: Instant,
     asked: Option<Instant>,
+    /// How often this server has taken the lead for a dispute, and when it may again.
+    takeovers: (u32, Instant),
 }
 
 impl Comparer {
@@ -71,6 +75,7 @@ impl Comparer {
             digests: BTreeMap::new(),
             began: now,
             asked: None,
+            takeovers: (0, now),
         }
     }
 }
@@ -136,10 +141,19 @@ impl<M: Machine> Consensus<M> {
     }
 
     /// Call this when another voter asks for votes. The leader does not reach that voter, which
-    /// could settle the dispute, and this server does. So this server takes the lead.
-    pub(super) fn take_over_if_disputed(&mut self) {
+    /// could settle the dispute, and this server does. So this server takes the lead. It does so ever
+    /// more rarely, since that voter may hear no server at all, and the lead would then pass back and
+    /// forth too fast for any lease to expire.
+    pub(super) fn take_over_if_disputed(&mut self, now: Instant) {
         let follows = self.leader().is_some() && !self.is_leader();
-        if self.comparer.soundness == Soundness::Disputed && follows && self.may_campaign() {
+        let (count, next) = self.comparer.takeovers;
+        if self.comparer.soundness == Soundness::Disputed
+            && follows
+            && next <= now
+            && self.may_campaign()
+        {
+            self.comparer.takeovers =
+                (count.saturating_add(1), now + backoff(INTERVAL, LONGEST_RESPITE, count));
             let order = Message { msg_type: MessageType::MsgTimeoutNow, ..Message::default() };
             self.raw.raft.step(order).expect("a follower takes it");
         }

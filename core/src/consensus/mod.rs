@@ -306,7 +306,7 @@ impl<M: Machine> Consensus<M> {
             self.note_follower(from, &message.context);
         }
         if message.msg_type == MessageType::MsgRequestPreVote {
-            self.take_over_if_disputed();
+            self.take_over_if_disputed(now);
         }
         if message.msg_type != MessageType::MsgTimeoutNow || self.may_campaign() {
             // The step fails only for an answer from a server that this one does not know yet.

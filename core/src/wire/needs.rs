@@ -50,8 +50,8 @@ impl Change {
             | Self::DeleteSecret(name) => within(&name.namespace, false),
             // These two declare a spec, as an apply does.
             Self::PromoteReservation(name) => {
-                let held = state.reservations.iter().filter(|held| held.name == *name);
-                within(&name.namespace, held.flat_map(|it| &it.group.specs).any(Spec::runs_on_host))
+                let held = state.reservations.named(&state.reservations.resolve(name));
+                held.map_or(within(&name.namespace, false), |held| of_group(&held.group))
             }
             Self::Rollback(name, to) => {
                 let group = rolled_back(state, &state.workload_name(name), *to);

@@ -8,6 +8,7 @@ use crate::leader::authorise_change;
 use crate::model::refusal::Refusal;
 use crate::model::spec::{Container, Driver, Topology};
 use crate::model::{Name, OrchestrationId, Rights, Role, TokenHash};
+use crate::rules::reservation::Reserve;
 use crate::state::{AuditRecord, MAX_AUDIT_RECORDS};
 use crate::testing::cluster::{ADMIN, Cluster, group, name, spec};
 use crate::wire::Change;
@@ -49,6 +50,21 @@ fn a_process_or_a_container_that_reaches_out_needs_the_right_to_the_host() {
         let apply = Change::Apply(group([spec]));
         assert_eq!(answer(rights(Role::Admin, None, false), &apply), expected);
         assert_eq!(answer(rights(Role::Operator, None, true), &apply), "ok");
+    }
+}
+
+#[test]
+fn promoting_a_process_needs_the_right_to_the_host_by_id_as_by_name() {
+    let mut cluster = Cluster::new(&[4]);
+    cluster.change(token(1, rights(Role::Operator, None, false), ADMIN, None)).unwrap();
+    let (group, nodes) = (group([spec("web", Topology::Failover, 1)]), Vec::new());
+    let reserve = Reserve { name: name("held").name, group, ttl: 60 * SECOND, nodes };
+    cluster.change(Change::Reserve(reserve)).unwrap();
+    let id = cluster.state.reservations.iter().next().unwrap().id.0.to_string();
+    for given in ["held", &id] {
+        let promote = Change::PromoteReservation(name(given));
+        let answer = authorise_change(&cluster.state, TokenHash([1; 32]), &promote, cluster.wall);
+        assert_eq!(answer.map_err(<&str>::from), Err("host_needed"), "{given}");
     }
 }
 

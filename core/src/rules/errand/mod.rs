@@ -19,6 +19,8 @@ use crate::state::{Changes, Errand, Purpose, Reason, State, Subject};
 use copies::record_copy;
 use provision::{hook_failed, record_hook};
 
+const TARGET_NODE: &str = "BERTH_TARGET_NODE";
+
 /// Gives the errand an epoch, and assigns it to its node, which must have a lease.
 pub(super) fn send_errand(state: &mut State, errand: Errand, changes: &mut Changes) {
     state.head.last_epoch += 1;
@@ -49,7 +51,7 @@ pub(super) fn towards(state: &State, mut errand: Errand, target: NodeId) -> Erra
         errand.env.extend(path.map(|path| (variable("TARGET_VOLUME", &name), path)));
     }
     errand
-        .with("BERTH_TARGET_NODE", state.members.name_of(target))
+        .with(TARGET_NODE, state.members.name_of(target))
         .with("BERTH_TARGET_ADDRESS", address.unwrap_or_default())
 }
 

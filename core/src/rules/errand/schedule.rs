@@ -2,7 +2,8 @@
 //! dealt with, so neither an election nor a wall clock that steps back launches a due time again.
 //! Of several times that were missed, only the last is launched.
 
-use super::{send_errand, towards};
+use super::{TARGET_NODE, send_errand, towards};
+use crate::format::Level;
 use crate::model::refusal::Refusal;
 use crate::model::spec::DriverKind;
 use crate::model::{Name, WallTime, WorkloadId};
@@ -65,8 +66,14 @@ fn launch_recurring(
         );
     let errands = up.map(|grant| recurring_errands(state, workload, grant, resource));
     for errand in errands.into_iter().flatten() {
-        let same =
-            |other: &Errand| other.purpose == errand.purpose && other.resource().id == *resource;
+        // A machine that has rejoined is another node, and its last sync may be going on.
+        let is_namesake = |other: &Errand| {
+            state.level() > Level::One && other.env.get(TARGET_NODE) == errand.env.get(TARGET_NODE)
+        };
+        let same = |other: &Errand| {
+            other.resource().id == *resource
+                && (other.purpose == errand.purpose || is_namesake(other))
+        };
         if state.errands.of(workload.id).any(same) {
             let note = format!("a run of {resource} was skipped: the last one has not ended");
             state.tell_of(workload.id, None, Reason::RunSkipped, note);

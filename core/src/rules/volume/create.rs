@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::pool::pool_free;
 use super::{insert_volume, remove_volume};
 use crate::model::refusal::{MembershipRefusal, Refusal, VolumeRefusal};
-use crate::model::{ByteCount, FullName, Name, NodeId, PoolKey, VolumeId};
+use crate::model::{ByteCount, FullName, Name, NodeId, PoolKey};
 use crate::state::{Changes, NewVolume, Outcome, PoolChoice, State, Subject, Volume};
 
 /// A volume's nodes, and what it takes of each pool.
@@ -29,7 +29,7 @@ pub(super) fn create_volume(
         None => {}
     }
     let (pool, (nodes, charges)) = site(state, request)?;
-    let id = VolumeId(state.head.version.0);
+    let id = state.volumes.next_id(state.head.version);
     let FullName { namespace, name } = &request.name;
     let source = request.source.clone().unwrap_or_else(|| format!("{namespace}.{name}.{id}"));
     if let Some((node, ..)) = state.volumes.erasures().find(|(_, _, at)| at.source == source) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::insert_volume;
 use crate::model::spec::DataPath;
-use crate::model::{ByteCount, FullName, LOCAL_POOL, MAX_NAME_BYTES, Name, VolumeId};
+use crate::model::{ByteCount, FullName, LOCAL_POOL, MAX_NAME_BYTES, Name};
 use crate::state::{Changes, ImageData, NewVolume, Placement, PoolChoice, State, Subject, Volume};
 
 /// The most paths that one such volume remembers, and the most bytes of each.
@@ -61,7 +61,7 @@ fn new_volume(state: &State, workload: &FullName, pool: Name) -> Volume {
         workload.sibling(&name.parse().expect("it is a valid name"))
     });
     let name = names.find(|name| state.volumes.named(name).is_none()).expect("one is free");
-    let id = VolumeId(state.head.version.0);
+    let id = state.volumes.next_id(state.head.version);
     Volume {
         id,
         source: format!("{}.{}.{id}", name.namespace, name.name),

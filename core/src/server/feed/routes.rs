@@ -13,20 +13,25 @@ use crate::state::routing::RouteView;
 use crate::state::{Member, Placement, State};
 use crate::wire::{Endpoint, Endpoints, MAX_ENDPOINTS, Mesh, RelayKey, RouteUpdate, ShardRoutes};
 
-/// The last entry that changed the node's table. It is 0 until there has been anything to route.
+/// The last entry that changed the node's table. It is 0 until there has been anything to route, or a
+/// revival.
 pub(super) fn table_version(state: &State, node: NodeId) -> Version {
     let Some(member) = state.members.get(node) else { return Version(0) };
     let shards = state
         .routing
         .shards()
         .map(|(number, shard)| state.routing.version_for(member, number, shard.versions));
-    shards.fold(state.routing.mesh_version(), Version::max)
+    shards.fold(state.routing.mesh_version().max(state.incarnation()), Version::max)
 }
 
 pub(crate) fn table_update(state: &State, node: NodeId, base: Version) -> Option<RouteUpdate> {
     let (member, routing) = (state.members.get(node)?, &state.routing);
+    // A table from before a revival may have what only the lost part of the log had.
+    let is_stale = (Version(1)..state.incarnation()).contains(&base);
+    let nothing = Arc::new(ShardRoutes { owners: Vec::new(), services: Vec::new() });
+    let emptied = (0..=u8::MAX).filter(|_| is_stale).map(|number| (number, nothing.clone()));
     let changed = routing.shards().filter(|&(number, shard)| {
-        state.routing.version_for(member, number, shard.versions) > base
+        is_stale || state.routing.version_for(member, number, shard.versions) > base
     });
     let shards = changed.filter_map(|(number, shard)| {
         let view = state.routing.view(member, number)?;
@@ -44,9 +49,9 @@ pub(crate) fn table_update(state: &State, node: NodeId, base: Version) -> Option
     Some(RouteUpdate {
         base,
         version: table_version(state, node),
-        shards: shards.collect(),
+        shards: emptied.chain(shards).collect(),
         relay_key: forwards.then(|| relay_key(state)),
-        mesh: (routing.mesh_version() > base).then(|| mesh(state, member)),
+        mesh: (is_stale || routing.mesh_version() > base).then(|| mesh(state, member)),
     })
 }
 

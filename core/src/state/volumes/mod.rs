@@ -19,8 +19,8 @@ use super::recount;
 use super::{Filter, Page, Paged, Revision};
 use crate::model::spec::{DataPath, Spec, Topology};
 use crate::model::{
-    ByteCount, Epoch, FullName, Name, NodeId, NodeName, Pool, PoolKey, QuotaKind, VolumeId,
-    WallTime,
+    ByteCount, Epoch, FullName, Name, NodeId, NodeName, Pool, PoolKey, QuotaKind, Version,
+    VolumeId, WallTime,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -154,6 +154,11 @@ impl Volumes {
             .by_source
             .range((source.to_owned(), VolumeId(0))..=(source.to_owned(), VolumeId(u64::MAX)));
         ids.rev().filter_map(|&(_, id)| self.get(id))
+    }
+
+    /// A new volume's id is the entry that makes it. One entry may make several, which count on from it.
+    pub(crate) fn next_id(&self, entry: Version) -> VolumeId {
+        VolumeId(self.by_id.get_max().map_or(entry.0, |(last, _)| entry.0.max(last.0 + 1)))
     }
 
     /// One page of the volumes that pass the filter, newest first.

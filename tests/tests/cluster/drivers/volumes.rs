@@ -89,8 +89,12 @@ fn a_shared_pool_that_is_not_mounted_is_not_made_and_a_volume_that_goes_is_misse
 #[ignore = "needs rsync"]
 fn the_rsync_example_carries_a_volume_to_the_node_that_takes_over() {
     let mut cluster = Cluster::new(BERTH.sandbox());
-    ["n1", "n2"].iter().for_each(|node| cluster.add(node, &["--pool", "name=local,size=1GiB"]));
-    // In place of ssh: both nodes are this machine.
+    // Both nodes are this machine, and what stands in for ssh sees no more than the sync does. So the
+    // pools lie outside the nodes' directories.
+    for node in ["n1", "n2"] {
+        fs::create_dir(cluster.sandbox.path(&format!("{node}-pool"))).unwrap();
+        cluster.add(node, &["--pool", &format!("name=local,size=1GiB,path={node}-pool")]);
+    }
     cluster.sandbox.write("rsh", "#!/bin/sh\nshift; exec \"$@\"");
     fs::set_permissions(cluster.sandbox.path("rsh"), fs::Permissions::from_mode(0o755)).unwrap();
     let volume =
@@ -98,7 +102,7 @@ fn the_rsync_example_carries_a_volume_to_the_node_that_takes_over() {
     cluster.run(&[&volume[..], &["--node", "n1,n2"]].concat()).ok();
     let file = format!("{EXAMPLES}/rsync/notes.toml");
     cluster.run(&["apply", &file, "--var", "rsh=./rsh", "--var", "schedule=* * * * * *"]).ok();
-    let visits = |node| fs::read_to_string(cluster.sandbox.path(node).join("pools/local/n/visits"));
+    let visits = |node| fs::read_to_string(cluster.sandbox.path(&format!("{node}-pool/n/visits")));
     wait_until("a copy", || visits("n2").unwrap_or_default(), |copy| copy == "n1\n");
     cluster.run(&["switch", "notes"]).ok();
     wait_until("a copy back", || visits("n1").unwrap_or_default(), |copy| copy == "n1\nn2\n");
