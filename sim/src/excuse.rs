@@ -10,6 +10,8 @@ use strum::IntoEnumIterator;
 pub(crate) enum Excuse {
     /// A tree has no grant, since an operator has had it handed back and its node has yet to hear.
     CopyHandedBack,
+    /// A directory is left that a revived cluster may never have known of, or was about to erase.
+    DataOfEarlierIncarnation,
     /// A container has no volume for its image's data, in a cluster that has been at level 1.
     DataOfLevelOne,
     /// A replica's data may be made anew on a node that was removed and has come back.
@@ -24,10 +26,10 @@ pub(crate) enum Excuse {
     QueuedUnderQuota,
     /// A queued group updates a workload, or needs more than room.
     QueuedWithTies,
-    /// No state shows the cause of a refusal, but several requests have committed together.
-    RefusalAmidOthers,
     /// Nothing is known of what causes a refusal, such as one for lack of room.
     RefusalNotJudged,
+    /// A failed rollout does not go back, and says that the earlier spec is refused.
+    RollbackRefused,
     /// A slot does not run, or runs an old spec, for this reason.
     SlotAwaitsFaultyMachine,
     SlotAwaitsOperator,

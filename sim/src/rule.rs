@@ -83,34 +83,40 @@ impl Rule {
             Self::Ledger => "The ledger equals a recount.",
             Self::Capacity => "No node is promised or runs more than it has.",
             Self::Constraints => {
-                "An instance runs only where its spec allows, and a drain is honoured."
+                "An instance is placed only where and when its spec and its nodes allow."
             }
             Self::AntiAffinity => "Instances that must stay apart never share a node.",
             Self::Writers => "A single-writer volume has one writer at a time.",
             Self::Addresses => "An address is on one machine, for one instance, at a time.",
             Self::Erasure => "Data is erased only when no volume names it and nothing uses it.",
             Self::Keeping => "Data is there at the next start, and no other slot has it.",
-            Self::Names => "A name has one owner.",
+            Self::Names => "A name has one owner, and what a spec names exists.",
             Self::Quotas => "A namespace never grows past its quota.",
             Self::Replicas => "Servers have equal states, and one that differs serves nothing.",
-            Self::Durability => "An entry is applied only once a majority has it on disk.",
+            Self::Durability => {
+                "An entry is applied only once a majority has it on disk, and is not lost."
+            }
             Self::Raft => {
                 "A term has one leader, logs match, and no leader lacks what has committed."
             }
             Self::History => "What clients see is linearizable, and no hold expires early.",
-            Self::Holds => "Without faults, cluster time keeps up and holds end within a second.",
-            Self::Deadlines => "Every orchestration ends by its deadline.",
-            Self::Order => "An instance's resources start in order, and stop in reverse.",
+            Self::Holds => "Cluster time keeps up, and holds and workloads expire on time.",
+            Self::Deadlines => {
+                "Every orchestration keeps its order, and ends truly and by its deadline."
+            }
+            Self::Order => "An instance's resources and hooks start in order, and stop in reverse.",
             Self::Family => "Parents start before their children, and stop after them.",
             Self::Restraint => {
-                "What is frozen, stopped or out of restarts starts only when told to."
+                "A program starts, stops and is given up only as its spec and its operator say."
             }
             Self::Availability => "A rollout or a restart keeps to its `update` and its minimum.",
             Self::Schedules => {
-                "No run is made twice or beside the last, or is wrongly called good."
+                "No run is missed, made twice or beside the last, or wrongly called good."
             }
             Self::Stonith => "A workload with `stonith` is taken only from a machine that is off.",
-            Self::Members => "Names, ids and slices are unique, and no failure costs a voter.",
+            Self::Members => {
+                "Members are invited and unique, and no failure or change costs the quorum."
+            }
             Self::Floor => "Nothing new is written until the floor is raised over upgraded nodes.",
             Self::Secrets => "Every secret stays readable, and an instance gets its own.",
             Self::Backfill => "A plan only moves forward, and adopts what was found, once.",
@@ -122,7 +128,7 @@ impl Rule {
             Self::Dns => "DNS gives the servers' newest answer, and asks again after a second.",
             Self::Pacing => "Dials and handshakes keep their pace, and none is refused needlessly.",
             Self::Remains => "A keeper knows of all that is left, and calls nothing else gone.",
-            Self::Access => "A token reads all that its role and namespace allow, and no more.",
+            Self::Access => "A token does all that its rights allow, and no more.",
             Self::Liveness => "The cluster converges once a majority is healthy.",
             Self::Leaks => "Nothing is left once everything is deleted.",
             Self::Quiet => "Faults shorter than the lease allows stop nothing.",

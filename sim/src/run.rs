@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use berth_core::model::{FullName, TokenHash};
 use berth_core::rules::membership::NewJoinToken;
-use berth_core::rules::orchestration::Intent;
-use berth_core::state::{State, backfill};
+use berth_core::state::State;
 use berth_core::wire::Change;
 use madsim::runtime::Runtime;
 use madsim::time::sleep;
@@ -16,7 +15,7 @@ use rand::seq::SliceRandom;
 
 use crate::check;
 use crate::rule::{Judgement, Rule, Violation};
-use crate::scenario::Scenario;
+use crate::scenario::{Operation, PlanStep, Scenario, Step};
 use crate::trace::{Phase, Trace};
 use crate::world::{Machine, NodeSet, World, voters};
 
@@ -39,6 +38,8 @@ pub struct Run {
     pub simulated: Duration,
     /// Every excuse that checkers have, and whether this run needed it.
     pub excuses: Vec<(&'static str, bool)>,
+    /// What the run itself asked for after the scenario's steps, as further steps.
+    pub afterthoughts: Vec<Step>,
 }
 
 struct Director(Arc<Mutex<World>>);
@@ -60,6 +61,7 @@ pub fn run(scenario: Scenario) -> Run {
                 partitions: world.faults.partitions,
                 simulated: world.now,
                 excuses: world.excuses.all().collect(),
+                afterthoughts: std::mem::take(&mut world.afterthoughts),
             }
         })
     });
@@ -112,8 +114,7 @@ impl Director {
     async fn abort_any_plan(&self) -> Option<()> {
         let plan = self.world().committed.backfill().plan().cloned().filter(|plan| plan.is_open());
         if let Some(id) = plan.map(|plan| plan.id) {
-            let abort = self.world().backfill_step(backfill::Action::Abort(id.clone()));
-            self.world().change(format!("abort {id}"), abort);
+            self.world().afterthought(Operation::Backfill(PlanStep::Abort(id)));
             self.reach(Rule::Backfill, check::no_plan_is_open).await?;
             self.reach(Rule::Liveness, check::converged).await?;
         }
@@ -149,19 +150,14 @@ impl Director {
 
     async fn tend_once(&self, state: &State, needy: &[FullName]) -> Option<()> {
         for node in state.members.iter().filter(|member| member.frozen) {
-            let unfreeze = Change::FreezeNode(node.name.clone(), false);
-            self.world().change(format!("unfreeze {}", node.name), unfreeze);
+            self.world().afterthought(Operation::UnfreezeNode(node.name.clone()));
         }
-        let intents =
-            [Intent::Unfreeze { slot: None }, Intent::Clear, Intent::Start { recursive: false }];
-        for intent in intents.into_iter().filter(|_| !needy.is_empty()) {
+        let remedies = [Operation::Unfreeze, Operation::Clear, Operation::Start];
+        for remedy in remedies.into_iter().filter(|_| !needy.is_empty()) {
             sleep(REBOOT_TIME).await;
             self.reach(Rule::Liveness, check::converged).await?;
             for name in needy {
-                self.world().change(
-                    format!("{intent:?} {name}"),
-                    Change::Orchestrate(name.clone(), intent),
-                );
+                self.world().afterthought(remedy(name.name.clone()));
             }
             self.reach(Rule::Liveness, check::converged).await?;
         }
@@ -182,7 +178,9 @@ impl Director {
             || world.machines[..servers].iter().any(behind)
             || world.departures > 0
             // A server without a store is mended only once every other voter is in touch.
-            || world.machines.iter().any(|machine| machine.disk.is_lost());
+            || world.machines.iter().any(|machine| machine.disk.is_lost())
+            // A disputed server passes nothing on, and a voter that hears the leader asks it for nothing.
+            || (world.garbled && world.faults.has_one_way_cut());
         let majority = &voters[..voters.len() / 2 + 1];
         let healed = (0..world.machines.len()).filter(|machine| match voters.contains(machine) {
             _ if growing && *machine < servers => true,
@@ -207,13 +205,12 @@ impl Director {
         let state = world.committed.clone();
         let long: Vec<_> =
             state.reservations.iter().filter(|r| r.ttl > LONGEST_AWAITED_TTL).collect();
-        for name in long.iter().map(|held| held.name.clone()) {
-            world.change(format!("cancel {name}"), Change::CancelReservation(name));
+        for name in long.iter().map(|held| held.name.name.clone()) {
+            world.afterthought(Operation::Cancel(name));
         }
         let first = state.workloads.iter().find(|workload| !workload.deleted);
         if let Some(workload) = first.filter(|_| long.is_empty() && !world.scenario.quiet) {
-            let name = workload.revision.full_name();
-            world.change(format!("delete {name}"), Change::Delete(name));
+            world.afterthought(Operation::Delete(workload.spec().name.clone()));
         }
     }
 
@@ -226,17 +223,10 @@ impl Director {
             .workloads
             .iter()
             .find(|workload| !workload.deleted && state.queue.iter().next().is_some());
-        match (state.members.remaining().find(|member| member.drained), blocker) {
-            (Some(node), _) => {
-                world.change(format!("undrain {}", node.name), Change::Undrain(node.name.clone()))
-            }
-            (None, Some(workload)) => {
-                let name = workload.revision.full_name();
-                world.change(format!("delete {name}"), Change::Delete(name))
-            }
-            (None, None) => return false,
-        };
-        true
+        let drained = state.members.remaining().find(|member| member.drained);
+        let undrain = drained.map(|node| Operation::Undrain(node.name.clone()));
+        let delete = blocker.map(|workload| Operation::Delete(workload.spec().name.clone()));
+        undrain.or(delete).map(|change| world.afterthought(change)).is_some()
     }
 
     fn delete_everything(&self) {
@@ -246,17 +236,14 @@ impl Director {
         let workloads = state.workloads.iter().filter(|workload| !workload.deleted);
         let queued = state.queue.iter().flat_map(|queued| queued.group.names());
         for name in workloads.map(|workload| workload.revision.full_name()).chain(queued) {
-            world.change(format!("delete {name}"), Change::Delete(name));
+            world.afterthought(Operation::Delete(name.name));
         }
     }
 
     fn delete_volumes(&self) {
         let mut world = self.world();
         for volume in world.committed.clone().volumes.iter() {
-            world.change(
-                format!("delete the volume {}", volume.name()),
-                Change::DeleteVolume(volume.name().clone()),
-            );
+            world.afterthought(Operation::DeleteVolume(volume.name().name.clone()));
         }
     }
 

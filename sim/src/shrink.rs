@@ -1,4 +1,4 @@
-//! Shrinking: finding as small a scenario as possible that still breaks the same rule.
+//! Shrinking: finding as small a scenario as possible that still fails in the same way.
 
 use std::time::Duration;
 
@@ -6,16 +6,17 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use toml::Table;
 
-use crate::rule::Rule;
+use crate::rule::{Rule, Violation};
 use crate::run::{Run, run};
-use crate::scenario::{Cluster, NodeSetup, Scenario, Span, Target};
+use crate::scenario::{Action, Cluster, NodeSetup, Scenario, Span, Target};
+use crate::trace::{Happening, Phase};
 
 /// Any cut shifts every later latency, so a candidate gets several seeds to hit the same race with:
 /// few while the scenario is long, and more once that is cheap.
 const SEEDS_PER_CANDIDATE: [u64; 2] = [3, 12];
 
 struct Shrinker<'a> {
-    rule: Rule,
+    failure: (Rule, Vec<String>),
     best: Run,
     seeds: u64,
     progress: &'a dyn Fn(&Scenario),
@@ -23,17 +24,26 @@ struct Shrinker<'a> {
 
 /// A run that broke no rule comes back as it is. `progress` sees each smaller scenario.
 pub fn shrink(failure: Run, progress: &dyn Fn(&Scenario)) -> Run {
-    let Some(rule) = failure.violation.as_ref().map(|violation| violation.rule) else {
+    let Some(gist) = failure.violation.as_ref().map(gist) else {
         return failure;
     };
-    let mut shrinker = Shrinker { rule, best: failure, seeds: 0, progress };
+    let mut shrinker = Shrinker { failure: gist, best: failure, seeds: 0, progress };
     for seeds in SEEDS_PER_CANDIDATE {
         shrinker.seeds = seeds;
         while shrinker.drop_steps() | shrinker.drop_nodes() {}
         shrinker.simplify();
     }
+    shrinker.spell_out_the_trigger();
     shrinker.close_gaps();
     shrinker.best
+}
+
+/// What tells one failure from another: its rule, and the words of its first clause. Those with
+/// digits are left out, since times, epochs and nodes change with each cut.
+fn gist(violation: &Violation) -> (Rule, Vec<String>) {
+    let words = violation.detail.split([';', ':', '{']).take(1).flat_map(str::split_whitespace);
+    let words = words.filter(|word| !word.contains(|it: char| it.is_ascii_digit()));
+    (violation.rule, words.map(str::to_owned).collect())
 }
 
 impl Shrinker<'_> {
@@ -125,6 +135,23 @@ impl Shrinker<'_> {
         }
     }
 
+    /// A run heals faults and makes requests of its own after the last step. The requests that came
+    /// before the failure become steps, and the faults get their ends.
+    fn spell_out_the_trigger(&mut self) {
+        let Run { afterthoughts, trace, .. } = self.best.clone();
+        let mut records = trace.records.iter();
+        let healed = records.find(|it| matches!(it.what, Happening::Phase(Phase::AllHealed)));
+        let healed = healed.map(|record| record.at - trace.origin);
+        self.attempt(|scenario| {
+            for step in &mut scenario.steps {
+                if matches!(step.action, Action::Fault(_)) && !afterthoughts.is_empty() {
+                    step.lasts = step.lasts.or(healed.map(|at| Span(at.saturating_sub(step.at.0))));
+                }
+            }
+            scenario.steps.extend(afterthoughts);
+        });
+    }
+
     /// Brings each step, and all after it, to within a second of the one before.
     fn close_gaps(&mut self) {
         for index in 0..self.steps() {
@@ -141,12 +168,14 @@ impl Shrinker<'_> {
     fn attempt(&mut self, edit: impl FnOnce(&mut Scenario)) -> bool {
         let mut candidate = Scenario::clone(&self.best.scenario);
         edit(&mut candidate);
+        candidate.give_pools();
         if candidate == *self.best.scenario || candidate.check().is_err() {
             return false;
         }
         let seeds = (0..self.seeds).map(|offset| candidate.seed.wrapping_add(offset));
         let mut runs = seeds.map(|seed| run(Scenario { seed, ..candidate.clone() }));
-        let failure = runs.find(|run| run.violation.as_ref().is_some_and(|v| v.rule == self.rule));
+        let failure =
+            runs.find(|run| run.violation.as_ref().is_some_and(|it| gist(it) == self.failure));
         failure.inspect(|run| (self.progress)(&run.scenario)).map(|run| self.best = run).is_some()
     }
 

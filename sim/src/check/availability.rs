@@ -26,7 +26,7 @@ impl Checker for Availability {
                 Goal::Restarted { .. } => None,
                 _ => continue,
             };
-            // An orchestration that began in these entries is not judged yet, since what they
+            // An orchestration that began in this entry is not judged yet, since what the entry
             // revoked may be the work of an earlier one.
             let old = before.workloads.get(workload.id).filter(|old| {
                 old.monitor.orchestration.as_ref().is_some_and(|one| one.id == running.id)
@@ -107,7 +107,7 @@ fn judge(
 }
 
 /// Whether nothing has gone wrong with the grant that the cluster could have heard of in the same
-/// entries.
+/// entry.
 pub(super) fn is_sound(world: &World, grant: &Placement) -> bool {
     let reported = || grant.condition().into_iter().flat_map(|is| &is.resources);
     let trees = world.instance_trees().filter(|(_, tree)| {

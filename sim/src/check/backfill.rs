@@ -25,6 +25,10 @@ impl Checker for Backfill {
             return old.map_or(Ok(()), |old| Err(format!("the plan {} has vanished", old.id)));
         };
         old.into_iter().try_for_each(|old| moves_forward(old, plan))?;
+        let acts = plan.phase != PlanPhase::Collecting && plan.phase != PlanPhase::Aborted;
+        if let Some(old) = old.filter(|old| acts && old.phase == PlanPhase::Collecting) {
+            every_report_stands(before, old)?;
+        }
         if plan.is_open() {
             stays_frozen(world, plan)?;
         }
@@ -64,6 +68,12 @@ impl Backfill {
             for grant in instance.placements.iter().filter(|one| !known(one.epoch)) {
                 let Some(founds) = &grant.found else { continue };
                 let name = grant.revision.full_name();
+                let wanted = world.written(&grant.revision.spec).spec.topology.target();
+                require!(
+                    key.slot < wanted,
+                    "the plan {} adopts more of {name} than {wanted}",
+                    plan.id
+                );
                 let first = *self.0.entry((plan.opened, key)).or_insert(grant.epoch);
                 require!(first == grant.epoch, "the plan {} adopts {name} twice", plan.id);
                 let mut services = founds.values().map(|found| world.services.of(found));
@@ -157,11 +167,14 @@ pub(super) fn plan_has_settled(world: &World) -> Judgement {
         return Ok(());
     };
     require!(plan.phase == PlanPhase::Collecting, "{} is still adopting", plan.id);
-    let members = world.committed.members.remaining();
-    for member in members.filter(|member| plan.roster.node(member.id).is_some()) {
+    every_report_stands(&world.committed, plan)
+}
+
+fn every_report_stands(state: &State, plan: &Plan) -> Judgement {
+    for member in state.members.remaining().filter(|member| plan.roster.node(member.id).is_some()) {
         let report = plan.reports.get(&member.id).map(|report| &report.body);
         let stands = report.is_some_and(|it| {
-            it.findings.is_ok() && Some(it.lease) == member.lease.map(|lease| lease.id)
+            it.findings.is_ok() && Some(it.lease) == member.live_lease().map(|lease| lease.id)
         });
         require!(stands, "{} has no report from {}", plan.id, member.name);
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_core::model::Length;
+use berth_core::model::{Length, Version};
 use berth_core::rules::snapshot;
 use berth_core::state::{Location, Mode, Phase, State};
 
@@ -151,7 +151,12 @@ pub(crate) fn no_storage_leaked(world: &World) -> Judgement {
     );
     for machine in &world.machines {
         let left = machine.directories.iter().find(|path| path.starts_with("/local/"));
-        require!(left.is_none(), "{} still has {left:?}", machine.name);
+        let was_revived = world.committed.incarnation() > Version(0);
+        require!(
+            left.is_none() || world.excuses.grant(Excuse::DataOfEarlierIncarnation, was_revived),
+            "{} still has {left:?}",
+            machine.name
+        );
     }
     Ok(())
 }

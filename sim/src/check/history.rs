@@ -60,7 +60,7 @@ fn linearizable(world: &World, rollbacks: &Rollbacks, culprit: &mut Option<usize
     let calls = world.clients.iter().filter_map(|client| {
         let (answered, reply) = client.answer.as_ref()?;
         let counts = !matches!(client.request, Request::ReadStale)
-            && client.token.is_none()
+            && (client.token.is_none() || matches!(reply, Reply::Changed { .. }))
             && !matches!(reply, Reply::Unavailable { .. })
             && !client.change().is_some_and(|change| {
                 is_of_a_backfill(world, change) || is_of_an_image_volume(world, change)

@@ -43,6 +43,11 @@ impl Checker for Holds {
         if world.committed.time() > before.time() {
             self.stamped = world.now;
         }
+        let state = &world.committed;
+        for held in state.reservations.iter().filter(|it| it.lifetime.version == state.version()) {
+            let left = held.lifetime.expires_at.since(state.time());
+            require!(left == held.ttl, "{} is held for {left:?}, not {:?}", held.name, held.ttl);
+        }
         Ok(())
     }
 

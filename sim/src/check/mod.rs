@@ -15,10 +15,14 @@ mod expectation;
 mod expiry;
 mod family;
 mod floor;
+mod halts;
 mod history;
 mod holds;
+mod hooks;
 mod keeping;
 mod ledger;
+mod lifespans;
+mod lists;
 mod members;
 mod model;
 mod order;
@@ -34,22 +38,30 @@ mod remains;
 mod replicas;
 mod restarts;
 mod restraint;
+mod revivals;
+mod rights;
 mod room;
 mod routes;
 mod runs;
 mod schedules;
+mod seats;
 mod secrets;
 mod shunning;
 mod stalls;
 mod standstills;
+mod status;
 mod stonith;
+mod timeouts;
+mod timetable;
 mod updates;
+mod verdicts;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use berth_core::model::{Epoch, NodeId};
-use berth_core::state::{Placement, State};
+use berth_core::model::{ClusterTime, Epoch, NodeId};
+use berth_core::state::{Instance, Placement, State};
+use berth_core::wire::Change;
 
 pub(crate) use backfill::no_plan_is_open;
 pub(crate) use convergence::{converged, formed, no_storage_leaked, nothing_leaked, tended};
@@ -101,7 +113,7 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::Stonith, Box::<stonith::Stonith>::default()),
         (Rule::Members, Box::<members::Members>::default()),
         (Rule::Floor, Box::<floor::Floor>::default()),
-        (Rule::Secrets, Box::new(secrets::Secrets)),
+        (Rule::Secrets, Box::<secrets::Secrets>::default()),
         (Rule::Claims, Box::new(claims::Claims)),
         (Rule::Withdrawal, Box::<routes::Withdrawal>::default()),
         (Rule::Backfill, Box::<backfill::Backfill>::default()),
@@ -111,7 +123,19 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::Remains, Box::new(remains::Remains)),
         (Rule::Access, Box::new(access::Access)),
         (Rule::History, Box::new(admission::Admissions)),
+        (Rule::History, Box::new(lists::Lists)),
         (Rule::History, Box::<refusals::Refusals>::default()),
+        (Rule::Constraints, Box::new(seats::Seats)),
+        (Rule::Constraints, Box::new(queue::Priorities)),
+        (Rule::Availability, Box::<halts::Halts>::default()),
+        (Rule::Deadlines, Box::<verdicts::Verdicts>::default()),
+        (Rule::Order, Box::<hooks::Hooks>::default()),
+        (Rule::Restraint, Box::<timeouts::Timeouts>::default()),
+        (Rule::Holds, Box::<lifespans::Lifespans>::default()),
+        (Rule::Schedules, Box::<timetable::Timetable>::default()),
+        (Rule::History, Box::<status::Status>::default()),
+        (Rule::Durability, Box::<revivals::Revivals>::default()),
+        (Rule::Access, Box::new(rights::Rights)),
         (Rule::Expectation, Box::new(expectation::Expectations)),
         (Rule::History, Box::<history::Linearizability>::default()),
     ]
@@ -133,6 +157,46 @@ impl<T: Default> PerProcess<T> {
     }
 }
 
+/// What the leader should have dealt with, and the cluster time at which each was first seen so. A
+/// leader that was frozen may stamp some entries before it gets to them.
+struct Overdue<K>(BTreeMap<K, ClusterTime>);
+
+impl<K> Default for Overdue<K> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<K: Ord> Overdue<K> {
+    /// Takes all that is due now, and returns one that has been for too long.
+    fn follow(&mut self, now: ClusterTime, due: impl IntoIterator<Item = K>) -> Option<&K> {
+        let mut earlier = std::mem::take(&mut self.0);
+        self.0.extend(due.into_iter().map(|key| earlier.remove_entry(&key).unwrap_or((key, now))));
+        let late = self.0.iter().find(|(_, since)| now.since(**since) > Duration::from_secs(2));
+        late.map(|(key, _)| key)
+    }
+}
+
+/// The change that the last entry has carried out or refused, if a client asked for that entry.
+fn request_of<'a>(world: &'a World, before: &State) -> Option<&'a Change> {
+    world.clients.iter().rfind(|client| client.commits_between(before, &world.committed))?.change()
+}
+
+fn is_live(state: &State, node: NodeId) -> bool {
+    state.members.get(node).is_some_and(|member| member.live_lease().is_some())
+}
+
+/// The placements that the last entry has made, each with its slot as it was before.
+fn new_placements<'a>(
+    before: &'a State,
+    after: &'a State,
+) -> impl Iterator<Item = (Option<&'a Instance>, &'a Placement)> {
+    after.instances.iter().filter_map(|(key, slot)| {
+        let (old, newest) = (before.instances.get(key), slot.placements.last()?);
+        old.is_none_or(|old| old.placement(newest.epoch).is_none()).then_some((old, newest))
+    })
+}
+
 /// The least true time in which a clock that is 5% fast can count `span`, less a little for rounding.
 fn shortest(span: Duration) -> Duration {
     span * 100 / 105 - Duration::from_nanos(10)
@@ -145,16 +209,14 @@ fn has_lasted(world: &World, epoch: Epoch, span: Duration) -> bool {
 
 /// Any request ends an orchestration, other than a rollout, that waits only to see instances stay up.
 fn is_proof_cut_short(world: &World, before: &State) -> bool {
-    let mut clients = world.clients.iter();
-    let is = clients.any(|client| client.commits_between(before, &world.committed));
-    world.excuses.grant(Excuse::ProofCutShort, is)
+    world.excuses.grant(Excuse::ProofCutShort, request_of(world, before).is_some())
 }
 
 fn placement_of(world: &World, epoch: Epoch) -> Option<&Placement> {
     world.committed.instances.iter().find_map(|(_, instance)| instance.placement(epoch))
 }
 
-/// Whether the node has had one live lease through all the entries since `before`.
+/// Whether the node has had one live lease before and after the last entry.
 fn keeps_lease(world: &World, before: &State, node: NodeId) -> bool {
     let lease =
         |state: &State| state.members.get(node)?.lease.filter(|lease| lease.expired_at.is_none());

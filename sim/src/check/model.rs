@@ -12,10 +12,8 @@ use berth_core::rules::monitor::Switch;
 use berth_core::rules::orchestration::Intent;
 use berth_core::rules::reservation::Reserve;
 use berth_core::rules::routing::RoutingChange;
-use berth_core::state::{Admitted, Cause, Ending, Outcome, Revised, State};
+use berth_core::state::{Admitted, Cause, Outcome, Revised, State};
 use berth_core::wire::{Change, Reply, Request};
-
-use crate::world::new_endings;
 
 const IP_LEASE_BIT: u64 = 1 << 63;
 pub(super) const MODELLED_REFUSALS: [&str; 9] = [
@@ -54,9 +52,6 @@ pub(super) struct Rollbacks {
     made: BTreeSet<(FullName, u32, Spec, Spec, Version)>,
     /// The revisions whose rollouts failed, and were rolled back unasked.
     failed: BTreeSet<(FullName, u32)>,
-    /// The revisions that were gone before any state showed them, so that what they went back to is
-    /// not known.
-    unseen: BTreeSet<(FullName, u32)>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -84,6 +79,8 @@ struct Hold {
 struct Spec {
     /// A digest of all of the spec but its replicas and its routes.
     digest: u64,
+    /// A digest of its `app`.
+    app: Option<u64>,
     /// A bit for each claim that can be released.
     claims: u64,
     /// The least, the target and the most replicas.
@@ -108,15 +105,6 @@ impl Rollbacks {
             self.failed
                 .extend(workload.monitor.failed.iter().map(|&number| (name.clone(), number)));
         }
-        for Ending { workload: name, orchestration, .. } in new_endings(before, state) {
-            let shows = |state: &State| {
-                let workload = state.workloads.named(name);
-                workload.is_some_and(|it| it.revision_numbered(orchestration.revision).is_some())
-            };
-            if !shows(before) && !shows(state) {
-                self.unseen.insert((name.clone(), orchestration.revision));
-            }
-        }
     }
 
     /// The specs that a rollback may have gone back to, each of which the workload must have had.
@@ -127,9 +115,7 @@ impl Rollbacks {
                 && entry.is_none_or(|entry| entry == *version)
                 && workload.earlier.contains(to)
         });
-        let unseen = self.unseen.contains(&(name.clone(), workload.revision + 1));
-        let any = workload.earlier.iter().find(|&&spec| unseen && spec != workload.spec);
-        made.map(|(.., to, _)| to).chain(any).map(|&to| vec![(name.clone(), to)]).collect()
+        made.map(|(.., to, _)| vec![(name.clone(), *to)]).collect()
     }
 }
 
@@ -231,7 +217,7 @@ impl Model {
         };
         let missing = |name| ("workload_not_found", !self.workloads.contains_key(name));
         let objections = match change {
-            Change::Apply(group) | Change::ApplyOrQueue(group) => {
+            Change::Apply(group) | Change::ApplyOrQueue(group) | Change::ApplyIf(group, _) => {
                 let specs = specs(group);
                 let splits = self
                     .queue
@@ -305,6 +291,9 @@ impl Model {
                 Outcome::Admitted(admitted),
             ) => {
                 return Some(self.declare(&specs(group), called) == told(admitted));
+            }
+            (Change::ApplyIf(group, _), Outcome::Admitted(admitted)) => {
+                return Some(self.prune_and_declare(&specs(group), called) == told(admitted));
             }
             (Change::Scale(name, target), Outcome::Admitted(admitted)) => {
                 let old = self.workloads.get(name)?.spec;
@@ -398,6 +387,18 @@ impl Model {
         specs.iter().map(declare).collect()
     }
 
+    /// What is pruned comes last, in the order in which it was made.
+    fn prune_and_declare(&mut self, specs: &Specs, called: Duration) -> Vec<(u32, Revised)> {
+        let is_pruned = |name: &FullName, old: &mut Workload| {
+            specs.iter().all(|(kept, _)| kept != name)
+                && specs.iter().any(|(_, it)| it.app.is_none() || it.app == old.spec.app)
+        };
+        let mut pruned = Vec::from_iter(self.workloads.extract_if(.., is_pruned).map(|(_, it)| it));
+        pruned.sort_by_key(|it| it.born);
+        let pruned = pruned.into_iter().map(|it| (it.revision, Revised::Deleted));
+        self.declare(specs, called).into_iter().chain(pruned).collect()
+    }
+
     fn shows_as(&self, state: &State) -> bool {
         let workloads = state
             .workloads
@@ -474,6 +475,7 @@ fn spec(spec: &spec::Spec) -> Spec {
             routes: BTreeMap::new(),
             ..spec.clone()
         }),
+        app: spec.labels.get("app").map(digest),
         claims: spec
             .hostnames()
             .map(hostname_bit)

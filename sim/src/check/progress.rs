@@ -42,11 +42,15 @@ fn is_left_alone(world: &World, workload: &Workload, instance: &Instance) -> boo
     });
     let by_hand = workload.spec().orchestrate != Orchestrate::Ha
         || grant.is_some_and(|grant| grant.revision.spec.orchestrate == Orchestrate::No);
+    let boots = grant.is_some_and(|grant| {
+        grant.revision.spec.orchestrate == Orchestrate::Start
+            && grant.condition().is_some_and(|is| is.activity == Activity::Halted)
+    });
     workload.monitor.frozen
         || instance.frozen
         || node.is_some_and(|node| node.frozen)
         || given_up
-        || (by_hand && !instance.ordered && !grant.is_some_and(Placement::is_up))
+        || (by_hand && !boots && !instance.ordered && !grant.is_some_and(Placement::is_up))
 }
 
 /// Whether the spec needs a single-writer volume or an address that the placement has.
@@ -192,6 +196,8 @@ fn is_delayed(world: &World, spec: &Spec, placement: &Placement, rivals: bool) -
     let written = world.written(&placement.revision.spec);
     let may_still_run = match written.spec.template.on_disconnect {
         _ if placement.revision.standby => false,
+        // A revived cluster takes no lease for proof that what its forerunner granted has stopped.
+        OnDisconnect::Stop if placement.epoch.0 < world.committed.incarnation().0 => true,
         OnDisconnect::Stop if written.table.stonith => !world.can_be_fenced(machine),
         OnDisconnect::Stop => {
             let scripts =

@@ -1,29 +1,30 @@
 //! A queued group that needs nothing but room does not wait once there plainly is some: a node of its
-//! own for each of its instances.
+//! own for each of its instances. Nor does it wait while one that ranks below it is admitted.
 
+use std::cmp::Reverse;
 use std::net::IpAddr;
 
+use berth_core::model::NodeId;
 use berth_core::model::spec::{Group, Spec};
-use berth_core::state::Instance;
+use berth_core::state::{Instance, Queued, State};
 
 use super::placement::written_alone;
-use super::require;
-use super::room::has_room;
+use super::room::has_room_in;
+use super::{is_live, request_of, require};
 use crate::excuse::Excuse;
 use crate::rule::Judgement;
 use crate::scenario::{full_name, namespace};
-use crate::world::World;
+use crate::world::{Checker, World};
+
+pub(super) struct Priorities;
 
 pub(super) fn none_waits_needlessly(world: &World) -> Judgement {
-    let (state, excuses) = (&world.committed, &world.excuses);
+    let state = &world.committed;
     for group in state.queue.iter().map(|queued| &queued.group) {
         require!(
-            !fits(world, group)
-                || excuses.grant(Excuse::QueuedWithTies, has_ties(world, group))
-                || excuses.grant(
-                    Excuse::QueuedUnderQuota,
-                    state.namespaces.quota(&namespace()).is_some()
-                ),
+            !fits(world, state, group, |node| {
+                world.machine_of(node).is_some_and(|it| world.faults.is_healed(it))
+            }) || is_excused(world, group),
             "{} is queued, though there is room",
             group.specs[0].name
         );
@@ -31,12 +32,47 @@ pub(super) fn none_waits_needlessly(world: &World) -> Judgement {
     Ok(())
 }
 
-fn fits(world: &World, group: &Group) -> bool {
-    let mut free = Vec::from_iter(world.committed.members.iter().map(|member| member.id));
+impl Checker for Priorities {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
+        let state = &world.committed;
+        let rank = |queued: &Queued| {
+            (queued.group.specs.iter().map(|spec| spec.priority).max(), Reverse(queued.id))
+        };
+        let has_left = |queued: &&Queued| state.queue.iter().all(|it| it.id != queued.id);
+        let is_written = |queued: &&Queued| {
+            let mut workloads = queued.group.names().map(|name| state.workloads.named(&name));
+            workloads.all(|it| it.is_some_and(|it| it.revision.version == state.version()))
+        };
+        let Some(admitted) = before.queue.iter().filter(has_left).find(is_written) else {
+            return Ok(());
+        };
+        for other in state.queue.iter().filter(|other| rank(other) > rank(admitted)) {
+            require!(
+                request_of(world, before).is_some()
+                    || !fits(world, before, &other.group, |node| is_live(before, node))
+                    || is_excused(world, &other.group),
+                "{} leaves the queue before {}, which ranks higher and has room",
+                admitted.group.specs[0].name,
+                other.group.specs[0].name
+            );
+        }
+        Ok(())
+    }
+}
+
+fn is_excused(world: &World, group: &Group) -> bool {
+    let has_quota = world.committed.namespaces.quota(&namespace()).is_some();
+    world.excuses.grant(Excuse::QueuedWithTies, has_ties(world, group))
+        || world.excuses.grant(Excuse::QueuedUnderQuota, has_quota)
+}
+
+fn fits(world: &World, state: &State, group: &Group, is_well: impl Fn(NodeId) -> bool) -> bool {
+    let mut free = Vec::from_iter(state.members.iter().map(|it| it.id).filter(|&it| is_well(it)));
     let mut instances =
         group.specs.iter().flat_map(|it| (0..it.topology.target()).map(move |_| it));
     instances.all(|spec| {
-        let suits = |&own: &_| has_room(world, spec, &Instance::default(), |node| node == own);
+        let suits =
+            |&own: &_| has_room_in(world, state, spec, &Instance::default(), |node| node == own);
         free.iter().position(suits).map(|at| free.remove(at)).is_some()
     })
 }

@@ -1,4 +1,4 @@
-//! Raft's own invariants, judged from the servers' disks: a term has one leader, logs that share an
+//! Raft's own invariants, judged from the servers' disks: a term has one leader, a vote stands, logs have no gaps, those that share an
 //! entry agree up to it, and a new leader has all that has committed. A server that has lost its
 //! store gets one back only when nothing that it has forgotten can count any more.
 
@@ -69,8 +69,19 @@ impl Checker for Raft {
     }
 
     fn sighted(&mut self, world: &World, machine: usize, sighting: &Sighting) -> Judgement {
-        let Sighting::Stored { from: Some(from) } = *sighting else { return Ok(()) };
-        let log = &world.machines[machine].disk.stored().entries;
+        let Sighting::Stored { from, before } = *sighting else { return Ok(()) };
+        let (name, disk) = (&world.machines[machine].name, &world.machines[machine].disk);
+        let (log, now) = (&disk.stored().entries, disk.stored().hard_state);
+        require!(
+            now.term > before.term
+                || (now.term == before.term && [0, now.vote].contains(&before.vote)),
+            "{name} has stored {now:?} over {before:?}"
+        );
+        let Some(from) = from else { return Ok(()) };
+        require!(
+            log.contains_key(&(from - 1)) || disk.has(from - 1, 0),
+            "the log of {name} has a gap before entry {from}"
+        );
         for (&index, entry) in log.range(from..) {
             let follows = log.get(&(index - 1)).map(|before| before.term);
             let new = || FirstCopy { machine, entry: entry.clone(), follows };

@@ -10,7 +10,7 @@ use berth_core::state::{Phase, State, Subject};
 
 use super::require;
 use crate::rule::Judgement;
-use crate::scenario::namespace;
+use crate::scenario::{full_name, namespace};
 use crate::world::{Checker, World};
 
 pub(super) struct Names;
@@ -31,7 +31,7 @@ pub(super) fn specs(state: &State) -> impl Iterator<Item = &Spec> {
         .chain(state.reservations.iter().flat_map(|held| &held.group.specs))
 }
 
-fn usage(state: &State, specs: impl Iterator<Item = Spec>) -> Usage {
+pub(super) fn usage(state: &State, specs: impl Iterator<Item = Spec>) -> Usage {
     let mut usage = Usage::new();
     let mut add = |kind, amount: u64| *usage.entry(kind).or_default() += u128::from(amount);
     for Spec { topology, template, nodes, drp_nodes, routes, .. } in specs {
@@ -85,6 +85,17 @@ impl Checker for Names {
                 require!(names.insert(name.clone()), "the name {name} has two owners");
             }
         }
+        let waiting = state.queue.iter().flat_map(|queued| &queued.group.specs);
+        for spec in specs(state).chain(waiting) {
+            let mut secrets = spec.template.secrets.values();
+            let is_there = secrets.all(|it| state.secrets.named(&full_name(it)).is_some());
+            require!(is_there, "a secret of {} is gone", spec.name);
+        }
+        for spec in specs(state) {
+            let mut volumes = spec.template.volumes.iter();
+            let is_there = volumes.all(|it| state.volumes.named(&full_name(&it.name)).is_some());
+            require!(is_there, "a volume of {} is gone", spec.name);
+        }
         let volumes: BTreeSet<_> =
             state.volumes.iter().map(|volume| &volume.request.name).collect();
         require!(volumes.len() == state.volumes.iter().count(), "two volumes have one name");
@@ -95,9 +106,7 @@ impl Checker for Names {
 impl Checker for Quotas {
     fn committed(&mut self, world: &World, before: &State) -> Judgement {
         let state = &world.committed;
-        // Entries may commit together, so the quota may have been higher in between.
-        let changed = || journalled(state, before).contains(&Subject::Namespace(namespace()));
-        let Some(quota) = state.namespaces.quota(&namespace()).filter(|_| !changed()) else {
+        let Some(quota) = state.namespaces.quota(&namespace()) else {
             return Ok(());
         };
         let written = |state| {

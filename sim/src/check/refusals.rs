@@ -12,7 +12,9 @@ use berth_core::state::{State, Workload};
 use berth_core::wire::Change;
 
 use super::model::MODELLED_REFUSALS;
+use super::records::{specs, usage};
 use super::require;
+use super::rights::DENIALS;
 use crate::excuse::Excuse;
 use crate::rule::Judgement;
 use crate::scenario::{full_name, namespace};
@@ -43,23 +45,17 @@ impl Checker for Refusals {
             return Ok(());
         };
         let (client, code) = (&world.clients[*index], outcome.as_str());
-        let is_judged_here = !["ok", "unavailable", "floor_too_low"].contains(&code)
-            && !MODELLED_REFUSALS.contains(&code);
-        let Some(change) = client.change().filter(|_| is_judged_here) else { return Ok(()) };
+        let is_judged_elsewhere = ["ok", "unavailable", "floor_too_low"].contains(&code)
+            || MODELLED_REFUSALS.contains(&code)
+            || (client.token.is_some() && DENIALS.contains(&code));
+        let Some(change) = client.change().filter(|_| !is_judged_elsewhere) else { return Ok(()) };
         let met = self.past.iter().filter(|(_, left)| *left >= client.called);
         let met = Vec::from_iter(met.map(|(state, _)| state).chain([&world.committed]));
         let cause = |state: &&State| has_cause(state, change, code);
-        // What holds between two entries that commit together shows in no state.
-        let is_crowded = |pair: &[&State]| {
-            let mut others = world.clients.iter().filter(|other| !std::ptr::eq(*other, client));
-            pair[1].version().0 > pair[0].version().0 + 1
-                && others.any(|other| other.commits_between(pair[0], pair[1]))
-        };
         self.culprit = Some(*index);
         require!(
             world.excuses.grant(Excuse::RefusalNotJudged, cause(&met[0]).is_none())
-                || met.iter().any(|state| cause(state) == Some(true))
-                || world.excuses.grant(Excuse::RefusalAmidOthers, met.windows(2).any(is_crowded)),
+                || met.iter().any(|state| cause(state) == Some(true)),
             "`{}` gets {code} from {}, and there is no cause for that",
             client.text,
             client.server_name(world)
@@ -87,8 +83,25 @@ fn has_cause(state: &State, change: &Change, code: &str) -> Option<bool> {
         ("volume_in_use", DeleteVolume(name)) => {
             all_specs(state).any(|it| it.template.volumes.iter().any(|used| used.name == name.name))
         }
+        ("quota_exceeded", Change::Apply(group) | Change::ApplyOrQueue(group)) => {
+            outgrows_quota(state, &group.specs)
+        }
+        ("quota_exceeded", Change::Scale(name, target)) => {
+            let spec = state.workloads.named(name).map(Workload::spec);
+            let topology = Topology::Flex { min: *target, target: *target, max: *target };
+            spec.is_some_and(|spec| outgrows_quota(state, &[Spec { topology, ..spec.clone() }]))
+        }
         _ => return workloads_give_cause(state, change, code),
     })
+}
+
+/// Whether the specs would use more than before of something, and more than the quota.
+fn outgrows_quota(state: &State, new: &[Spec]) -> bool {
+    let others = specs(state).filter(|old| new.iter().all(|it| it.name != old.name));
+    let (then, now) =
+        (usage(state, specs(state).cloned()), usage(state, others.chain(new).cloned()));
+    let mut limits = state.namespaces.quota(&namespace()).into_iter().flatten();
+    limits.any(|(kind, &limit)| now.get(kind) > then.get(kind).max(Some(&limit.into())))
 }
 
 fn is_member(state: &State, node: &NodeName) -> bool {
@@ -101,7 +114,7 @@ fn all_specs(state: &State) -> impl Iterator<Item = &Spec> {
     let running =
         placements.map(|it| &it.revision).chain(state.errands.iter().map(|it| &it.revision));
     let queued = state.queue.iter().flat_map(|queued| &queued.group.specs);
-    super::records::specs(state).chain(queued).chain(running.map(|revision| &revision.spec))
+    specs(state).chain(queued).chain(running.map(|revision| &revision.spec))
 }
 
 fn workloads_give_cause(state: &State, change: &Change, code: &str) -> Option<bool> {

@@ -124,6 +124,9 @@ pub(super) fn states_agree(world: &World) -> Judgement {
 
 impl Checker for Durability {
     fn committed(&mut self, world: &World, before: &State) -> Judgement {
+        if before.incarnation() != world.committed.incarnation() {
+            return Ok(());
+        }
         let index = world.committed.version().0;
         let copies = world.machines.iter().map(|machine| machine.disk.durable_index());
         let copies =

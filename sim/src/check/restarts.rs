@@ -14,6 +14,8 @@ use crate::world::{Checker, World};
 
 /// A resource that has been up for this long has all its restarts again.
 const REFILL: Duration = Duration::from_secs(60);
+/// The first restart waits for this long, and each after it for twice as long as the last.
+const RESTART_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Restarts(BTreeMap<(Epoch, Name), Tally>);
@@ -25,6 +27,7 @@ struct Tally {
     started: Duration,
     /// The crashes that its node has surely counted.
     crashes: u32,
+    crashed: Duration,
 }
 
 impl Checker for Restarts {
@@ -56,11 +59,18 @@ impl Checker for Restarts {
                     "{label} starts after {} crashes, and has {restarts} restarts",
                     tally.crashes
                 );
+                let delay = RESTART_DELAY * (1 << (tally.crashes - 1));
+                require!(
+                    record.at - tally.crashed >= shortest(delay),
+                    "{label} starts less than {delay:?} after its crash"
+                );
             }
             Happening::TreeGone(..) if record.at >= tally.started + shortest(REFILL) => {
                 tally.crashes = 0
             }
-            Happening::TreeGone(_, Ending::Crashed) => tally.crashes += 1,
+            Happening::TreeGone(_, Ending::Crashed) => {
+                (tally.crashes, tally.crashed) = (tally.crashes + 1, record.at)
+            }
             _ => {}
         }
         Ok(())

@@ -9,7 +9,7 @@ use berth_core::rules::routing::RoutingChange;
 use berth_core::state::{Ending, Outcome, State, Verdict};
 use berth_core::wire::{Change, Reply};
 
-use super::{placement_of, require};
+use super::{placement_of, require, stays_ready};
 use crate::rule::Judgement;
 use crate::scenario::Command;
 use crate::trace::{self, Happening, TraceRecord, TreeLabel};
@@ -114,6 +114,20 @@ impl Checker for Restraint {
                 let node_frozen =
                     state.members.get(placement.node).is_some_and(|member| member.frozen);
                 let frozen = workload.monitor.frozen || instance.frozen || node_frozen;
+                let is_surplus = workload.is_active()
+                    && !placement.revision.standby
+                    && key.slot >= workload.target();
+                let is_stopped = placement.is_revoked()
+                    && known.is_some_and(|it| {
+                        it.is_granted() && it.orders.frozen && it.found.is_none()
+                    })
+                    && stays_ready(world, before, placement.node);
+                require!(
+                    !(frozen && is_surplus && is_stopped),
+                    "{} is frozen, and its slot {} is stopped for a change of replicas",
+                    workload.spec().name,
+                    key.slot
+                );
                 if frozen && placement.is_up() && placement.has_obeyed() {
                     self.up_and_frozen.insert(placement.epoch, placement.orders.serial);
                 }

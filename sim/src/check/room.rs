@@ -2,26 +2,41 @@
 
 use berth_core::model::spec::Spec;
 use berth_core::model::{Name, NodeId};
-use berth_core::state::Instance;
+use berth_core::state::{Instance, State};
 
 use super::ledger::{Count, Size, recount};
 use super::placement::{gpu_suits, must_stay_apart, suits};
 use crate::world::World;
 
-/// Whether the instance has room on some node that `wanted` lets through.
+/// Whether the instance has room on some healed node that `wanted` lets through.
 pub(super) fn has_room(
     world: &World,
     spec: &Spec,
     instance: &Instance,
     wanted: impl Fn(NodeId) -> bool,
 ) -> bool {
-    recount(&world.committed).into_iter().any(|(node, count)| {
-        let Some(index) =
-            world.machine_of(node).filter(|&index| wanted(node) && may_host(world, index, spec))
+    let is_healed = |node| world.machine_of(node).is_some_and(|it| world.faults.is_healed(it));
+    has_room_in(world, &world.committed, spec, instance, |node| is_healed(node) && wanted(node))
+}
+
+/// The same in any state, and whatever is wrong with the machines.
+pub(super) fn has_room_in(
+    world: &World,
+    state: &State,
+    spec: &Spec,
+    instance: &Instance,
+    wanted: impl Fn(NodeId) -> bool,
+) -> bool {
+    recount(state).into_iter().any(|(node, count)| {
+        let machine = world.machine_of(node).map(|index| &world.machines[index]);
+        let is_open = state.members.get(node).is_some_and(|member| {
+            let is_closed = member.frozen || member.drained || member.maintenance.is_some();
+            !is_closed && !spec.drp_nodes.contains(&member.name)
+        });
+        let Some(machine) = machine.filter(|it| is_open && wanted(node) && suits(world, it, spec))
         else {
             return false;
         };
-        let machine = &world.machines[index];
         let free = Size::of_machine(&machine.profile)
             .less(count.total.less(Count::of_slot(instance, node).total));
         let thousandths = spec.template.gpu.as_ref().map_or(0, |gpu| gpu.thousandths);
@@ -31,12 +46,11 @@ pub(super) fn has_room(
         });
         Size::of_instance(&spec.template, []).fits_in(free)
             && usable.count() >= thousandths.div_ceil(1000) as usize
-            && likes_neighbours(world, node, spec, instance)
+            && likes_neighbours(state, node, spec, instance)
     })
 }
 
-fn likes_neighbours(world: &World, node: NodeId, spec: &Spec, instance: &Instance) -> bool {
-    let state = &world.committed;
+fn likes_neighbours(state: &State, node: NodeId, spec: &Spec, instance: &Instance) -> bool {
     let placed = state.instances.iter().flat_map(|(_, slot)| &slot.placements);
     let placed = placed.filter(|p| {
         p.node == node
@@ -53,13 +67,6 @@ fn likes_neighbours(world: &World, node: NodeId, spec: &Spec, instance: &Instanc
         |name: &Name| neighbours.iter().any(|&(other, staying)| staying && other.name == *name);
     spec.template.affinity.iter().all(has)
         && !neighbours.iter().any(|(other, _)| must_stay_apart(spec, other))
-}
-
-fn may_host(world: &World, index: usize, spec: &Spec) -> bool {
-    let machine = &world.machines[index];
-    let open =
-        world.member(machine).is_some_and(|member| !member.frozen && member.maintenance.is_none());
-    open && may_keep(world, index, spec) && !spec.drp_nodes.contains(&machine.name)
 }
 
 /// Whether an instance that is on this machine may stay.

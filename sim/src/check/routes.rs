@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_core::model::{ClusterTime, Epoch, LeaseId, NodeId};
 use berth_core::rules::routing;
-use berth_core::state::State;
 use berth_core::state::routing::{MAX_UNSHARDED, Service, WITHDRAWAL_TIME};
+use berth_core::state::{Member, State};
 use berth_core::wire::RouteTable;
 
 use super::{placement_of, require};
 use crate::rule::Judgement;
-use crate::scenario::public_port;
+use crate::scenario::{Action, Fault, public_port};
 use crate::trace::{Happening, TraceRecord};
 use crate::world::{Checker, Machine, World};
 
@@ -159,6 +159,17 @@ pub(super) fn routes_have_converged(world: &World) -> Judgement {
         require!(
             is_there && address.holder.as_ref().is_some_and(|it| it.up && !it.revoked),
             "{ip} is on no machine"
+        );
+        let is_open = |it: &Member| !it.drained && it.maintenance.is_none();
+        let is_open = |node| state.members.get(node).is_some_and(is_open);
+        // A node that has failed to add the address is no better than a drained one.
+        let mut steps = world.scenario.steps.iter();
+        let has_choice = !steps.any(|it| matches!(it.action, Action::Fault(Fault::FailDriver(_))))
+            && tables(world)
+                .any(|(at, it, _)| world.faults.is_healed(at) && it.id.is_some_and(is_open));
+        require!(
+            !has_choice || address.holder.as_ref().is_some_and(|it| is_open(it.node)),
+            "{ip} stays on a drained node"
         );
     }
     let unmeshed = state.members.remaining().find(|it| {

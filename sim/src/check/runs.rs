@@ -13,7 +13,7 @@ use crate::scenario::Command;
 use crate::trace::{Ending, Happening, TraceRecord};
 use crate::world::{Checker, SimulatedTree, World, new_endings};
 
-const TARGET: &str = "BERTH_TARGET_NODE";
+pub(super) const TARGET: &str = "BERTH_TARGET_NODE";
 
 /// A workload, one of its syncs, and a node.
 type SyncCopy = (WorkloadId, Name, NodeName);

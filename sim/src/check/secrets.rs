@@ -1,18 +1,22 @@
-//! Every secret stays readable, and an instance gets its own. None is sealed to a key that an
+//! Every secret stays readable, and an instance gets its own, as it was when it was placed. None is sealed to a key that an
 //! operator has been told is on its way out.
 
-use berth_core::model::{Cipher, Name};
+use std::collections::BTreeMap;
+
+use berth_core::model::{Cipher, Epoch, Name};
 use berth_core::state::{KeyHolder, Outcome, State};
 use berth_core::testing::Pretend;
 use berth_core::wire::{Change, Reply};
 
-use super::require;
+use super::{new_placements, require};
 use crate::rule::Judgement;
-use crate::scenario::SECRET;
+use crate::scenario::{SECRET, full_name};
 use crate::trace::{Happening, TraceRecord};
 use crate::world::{Checker, World};
 
-pub(super) struct Secrets;
+/// The value that each placement's secret had when it was placed.
+#[derive(Default)]
+pub(super) struct Secrets(BTreeMap<Epoch, Option<Vec<u8>>>);
 
 fn was_set(world: &World, name: &Name, value: Option<&Vec<u8>>) -> bool {
     value.and_then(|value| world.secret_values.get(value)) == Some(name)
@@ -38,6 +42,19 @@ impl Checker for Secrets {
                     version.number,
                     secret.name
                 );
+            }
+        }
+        Ok(())
+    }
+
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
+        let (state, recovery) = (&world.committed, Pretend::key(Pretend::RECOVERY));
+        for (_, placement) in new_placements(before, state) {
+            let name = world.written(&placement.revision.spec).table.secret.as_ref();
+            if let Some(secret) = name.and_then(|name| state.secrets.named(&full_name(name))) {
+                let holder = KeyHolder::Recovery(&recovery);
+                let value = state.keyring().value(&Pretend::default(), holder, secret.latest());
+                self.0.entry(placement.epoch).or_insert(value.ok().as_deref().cloned());
             }
         }
         Ok(())
@@ -78,6 +95,10 @@ impl Checker for Secrets {
             .as_ref()
             .map_or(sealed.is_none(), |name| was_set(world, name, value.as_deref()));
         require!(is_right, "{label} starts without its secret, or with another");
+        require!(
+            self.0.get(&label.epoch).is_none_or(|placed| placed.as_ref() == value.as_deref()),
+            "{label} starts with another version of its secret than it was placed with"
+        );
         Ok(())
     }
 }

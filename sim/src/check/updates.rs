@@ -85,7 +85,7 @@ impl Updates {
     }
 }
 
-/// Each of the workload's slots, before and after the entries.
+/// Each of the workload's slots, before and after the entry.
 fn slots<'a>(
     world: &'a World,
     before: &'a State,

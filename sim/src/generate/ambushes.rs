@@ -197,7 +197,7 @@ impl Draw {
     }
 
     /// Keeps the run's steps going until this time, since healing begins after the last step.
-    fn linger(&mut self, until: u64) {
+    pub(super) fn linger(&mut self, until: u64) {
         self.operation(until, Operation::Read(Consistency::Linearizable));
     }
 

@@ -5,7 +5,9 @@ use rand::Rng;
 
 use super::Draw;
 use super::operations::name;
-use crate::scenario::{Action, Event, Fault, Operation, PlanStep, Span, Target, Workload};
+use crate::scenario::{
+    Action, Event, Fault, Operation, Partition, PlanStep, Span, Target, Workload,
+};
 
 const SERVICES: [&str; 3] = ["x", "y", "z"];
 
@@ -46,10 +48,38 @@ impl Draw {
             let (at, action) = (self.onset(), self.pick(&mix)(self.pick(&services)));
             self.step(at, action);
         }
+        if self.chance(25) {
+            self.census_goes_stale(at);
+        }
         if self.chance(20) {
             let (at, node, lasts) = (self.millis(0..=at), self.target(), self.millis(500..=8000));
             self.fault(at, Fault::ForgeCensus(node), Some(lasts));
         }
+    }
+
+    /// A node on which a service runs is cut off before it reports, or is lost after that. The plan is
+    /// to be adopted all the same, and then the service to be started.
+    fn census_goes_stale(&mut self, at: u64) {
+        let (service, id) = (name("w"), "late".to_owned());
+        let table =
+            Workload { pidfile: true, deadline: Some(Span::millis(20_000)), ..Workload::default() };
+        self.scenario.workloads.insert(service.clone(), table);
+        let node = Target::node(self.scenario.node_count() - 1);
+        self.step(
+            Span::default(),
+            Action::Event(Event::StartByHand { name: service.clone(), node: node.clone() }),
+        );
+        self.operation(at, Operation::Record(vec![service.clone()]));
+        self.operation(at + 300, Operation::Backfill(PlanStep::Publish("east".to_owned())));
+        self.operation(at + 600, Operation::Backfill(PlanStep::Collect(id.clone())));
+        let lost = at + 3500 + self.scenario.cluster.lease.0.as_millis() as u64;
+        let cut = Fault::Partition(Partition { nodes: vec![node], ..Partition::default() });
+        let onset = at + self.pick(&[500, 1500]);
+        self.strike(onset, cut, lost + 2000 - onset);
+        self.operation(lost, Operation::Backfill(PlanStep::Adopt(id.clone())));
+        self.operation(lost + 300, Operation::Backfill(PlanStep::Abort(id)));
+        self.operation(lost + 600, Operation::Start(service.clone()));
+        self.operation(lost + 2000, Operation::Release(service));
     }
 
     fn service(&mut self, service: &Name) {
@@ -65,8 +95,11 @@ impl Draw {
         let workers = Vec::from_iter(
             (0..self.scenario.node_count()).filter(|&it| self.scenario.roles(it).worker),
         );
-        let copies =
-            if self.chance(5) { 3 } else { table.replicas.unwrap_or(self.pick(&[0, 1, 1, 1])) };
+        let copies = if self.chance(8) {
+            table.replicas.unwrap_or(1) + 1
+        } else {
+            table.replicas.unwrap_or(self.pick(&[0, 1, 1, 1]))
+        };
         for _ in 0..copies {
             let node = Target::node(self.pick(&workers));
             self.step(

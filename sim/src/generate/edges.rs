@@ -1,6 +1,7 @@
 //! Drawing what happens at a node's edges: dials and handshakes, requests through proxies, DNS
-//! queries, reads with limited tokens, and the deaths of drivers.
+//! queries, paged lists, limited and used tokens, and the deaths of drivers.
 
+use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 
 use berth_core::model::{Name, Role};
@@ -10,7 +11,8 @@ use strum::IntoEnumIterator;
 use super::Draw;
 use super::operations::name;
 use crate::scenario::{
-    Action, Event, Fault, Operation, Reading, Repeat, Span, Target, Topic, namespace,
+    Action, Event, Fault, List, Listing, Operation, Pretext, Reading, Repeat, Span, Step, Target,
+    Topic, namespace,
 };
 
 const TOKENS: [&str; 3] = ["t1", "t2", "t3"];
@@ -28,6 +30,21 @@ impl Draw {
         }
         if self.chance(20) {
             self.tokens();
+        }
+        for _ in 0..self.pick(&[0, 0, 0, 6]) {
+            let (at, workload) = (self.moment(), self.workload());
+            let of = self.pick(&Vec::from_iter(List::iter()));
+            let has_labels = matches!(of, List::Workloads | List::Reservations);
+            let listing = Listing {
+                of,
+                limit: NonZeroUsize::MIN.saturating_add(self.pick(&[0, 0, 1])),
+                except: (has_labels && self.chance(60)).then(|| self.version_of(workload.as_str())),
+            };
+            self.step(at, Action::Event(Event::List(listing)));
+        }
+        for _ in 0..self.pick(&[0, 0, 0, 0, 2]) {
+            let (at, pretext) = (self.onset(), self.pick(&Vec::from_iter(Pretext::iter())));
+            self.step(at, Action::Event(Event::Stranger(pretext)));
         }
         for _ in 0..if self.conduct_percent > 0 { self.pick(&[0, 2, 6]) } else { 0 } {
             let (at, workload) = (self.onset(), self.workload());
@@ -66,6 +83,8 @@ impl Draw {
                 name: token.clone(),
                 role,
                 namespace: self.pick(&namespaces),
+                host: false,
+                ttl: None,
             };
             self.step(at, Action::Operation(create));
             if self.chance(30) {
@@ -78,6 +97,34 @@ impl Draw {
             let (of, namespace) =
                 (self.pick(&Vec::from_iter(Topic::iter())), self.pick(&namespaces));
             self.step(at, Action::Event(Event::ReadAs(Reading { token, of, namespace })));
+        }
+    }
+
+    /// Some of the scenario's requests are made once more, with tokens that may lack the right.
+    pub(super) fn borrowed_rights(&mut self) {
+        if !self.chance(15) {
+            return;
+        }
+        let is_change = |step: &&Step| match &step.action {
+            Action::Operation(Operation::Read(_) | Operation::Plan(_)) => false,
+            Action::Operation(Operation::CreateToken { .. } | Operation::RevokeToken(_)) => false,
+            action => matches!(action, Action::Operation(_)),
+        };
+        let changes = Vec::from_iter(self.scenario.steps.iter().filter(is_change).cloned());
+        let tokens = ["u1", "u2", "u3"].map(name);
+        for (token, role) in tokens.iter().zip([Role::Reader, Role::Operator, Role::Admin]) {
+            let namespace = self.pick(&[None, None, Some(namespace()), Some(name("other"))]);
+            // The admin's own token must stay the only one that has every right for ever.
+            let host = self.chance(40) && (role != Role::Admin || namespace.is_some());
+            self.operation(
+                0,
+                Operation::CreateToken { name: token.clone(), role, namespace, host, ttl: None },
+            );
+        }
+        for _ in 0..10 {
+            let (step, token) = (self.pick(&changes), self.pick(&tokens));
+            self.step(Span(step.at.0.saturating_sub(Span::millis(50).0)), step.action).token =
+                Some(token);
         }
     }
 

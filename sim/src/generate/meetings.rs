@@ -1,34 +1,45 @@
 //! Requests and faults that must meet to reach some rule, and that independent draws almost never
 //! bring together. Those that need a workload bring their own.
 
-use berth_core::model::Name;
+use std::time::Duration;
+
+use berth_core::model::{Name, NodeName, Role};
 use rand::Rng;
 
 use super::Draw;
 use super::operations::name;
 use crate::scenario::{
-    Action, Command, Event, Fault, Flaw, Kind, Operation, Removal, Resource, Span, Symptom, Target,
-    Workload, node_name,
+    Action, Command, Event, Fault, Flaw, Kind, Operation, Partition, Removal, Resource, Span,
+    Symptom, Target, Workload, node_name,
 };
 
 /// Each meeting, with the percentage of seeds that have it. It is given its start and the length of
 /// the lease, in milliseconds.
 const MEETINGS: &[(u32, Meeting)] = &[
     (8, Draw::image_data),
-    (2, Draw::job_is_interrupted),
+    (3, Draw::job_is_interrupted),
     (2, Draw::demotion_fails),
     (2, Draw::sync_goes_wrong),
-    (3, Draw::careful_rollout),
     (5, Draw::secret_meets_rotation),
     (15, Draw::store_is_lost_at_a_bad_time),
+    (3, Draw::lease_lapses_in_a_stop),
+    (2, Draw::weak_node_loses_its_keeper),
+    (3, Draw::secret_changes_under_an_instance),
+    (4, Draw::volumes_share_a_source),
+    (5, Draw::second_voter_is_to_go),
+    (3, Draw::tokens_reach_too_far),
 ];
 
-type Meeting = fn(&mut Draw, u64, u64);
+pub(super) type Meeting = fn(&mut Draw, u64, u64);
 
 impl Draw {
     pub(super) fn meetings(&mut self) {
+        self.some_of(MEETINGS);
+    }
+
+    pub(super) fn some_of(&mut self, meetings: &[(u32, Meeting)]) {
         let lease = self.scenario.cluster.lease.0.as_millis() as u64;
-        for &(percent, meeting) in MEETINGS {
+        for &(percent, meeting) in meetings {
             if self.chance(percent) {
                 let at = self.rng.random_range(500..self.length_millis / 2);
                 meeting(self, at, lease);
@@ -64,11 +75,15 @@ impl Draw {
 
     fn job_is_interrupted(&mut self, at: u64, lease: u64) {
         let schedule = self.chance(40).then(|| "*/2 * * * * *".to_owned());
-        let job = Workload { runs_for: Some(Span::millis(3000)), schedule, ..named("once") };
-        let job = self.table("once", job);
+        let (runs_for, fenced) = (Some(Span::millis(3000)), Some(self.chance(40)));
+        let job = self.table("once", Workload { runs_for, schedule, fenced, ..named("once") });
+        // Its node may go down before it has said that the run is up.
+        let takes = self.millis(0..=4000);
+        self.strike(at, Fault::Flaw(Flaw { takes, ..flaw(&job, Symptom::Slow) }), 3000);
         self.operation(at, Operation::Apply(vec![job.clone()]));
         let at = at + self.rng.random_range(300..3000);
-        self.strike(at, Fault::PowerOff(Target::Owner(job)), 2 * lease);
+        let lasts = self.pick(&[100, 2 * lease]);
+        self.strike(at, Fault::PowerOff(Target::Owner(job)), lasts);
     }
 
     fn demotion_fails(&mut self, at: u64, _: u64) {
@@ -89,33 +104,6 @@ impl Draw {
         let (how, takes) = (self.pick(&[Symptom::Exits, Symptom::Slow]), self.millis(0..=7000));
         self.spoil(&name, Command::Sync, how, takes);
         self.operation(at, Operation::Apply(vec![name]));
-    }
-
-    /// A rollout has a canary, and may not be rolled back even if its revision is bad.
-    fn careful_rollout(&mut self, at: u64, _: u64) {
-        let careful = Workload {
-            replicas: Some(3),
-            canaries: 1,
-            canary_for: Some(Span::millis(5000)),
-            healthy_after: Some(Span::millis(1500)),
-            auto_rollback: Some(false),
-            ..named("careful")
-        };
-        let [first, second] = ["careful1", "careful2"].map(|it| self.table(it, careful.clone()));
-        if self.chance(40) {
-            let (how, takes) = (Symptom::Exits, self.millis(0..=1000));
-            let flaw = Flaw {
-                of: second.clone(),
-                resource: None,
-                command: None,
-                nodes: Vec::new(),
-                how,
-                takes,
-            };
-            self.strike(at, Fault::Flaw(flaw), 20_000);
-        }
-        self.operation(at, Operation::Apply(vec![first]));
-        self.operation(at + 5000, Operation::Apply(vec![second]));
     }
 
     fn secret_meets_rotation(&mut self, at: u64, _: u64) {
@@ -146,34 +134,158 @@ impl Draw {
         self.step(Span::millis(at + 2 * latency + 8), lost);
     }
 
-    fn table(&mut self, id: &str, table: Workload) -> Name {
+    fn lease_lapses_in_a_stop(&mut self, at: u64, lease: u64) {
+        let slow = Workload {
+            ignores_sigterm: true,
+            stop_timeout: Some(Span::millis(9000)),
+            ..named("slow")
+        };
+        let slow = self.table("slow", slow);
+        self.operation(at, Operation::Apply(vec![slow.clone()]));
+        self.operation(at + 2000, Operation::Restart(slow.clone()));
+        let cut = Partition { nodes: vec![Target::Owner(slow)], ..Partition::default() };
+        self.strike(at + 2500, Fault::Partition(cut), 2 * lease);
+    }
+
+    fn weak_node_loses_its_keeper(&mut self, at: u64, lease: u64) {
+        let nodes = self.last_workers(2);
+        self.scenario.nodes.entry(nodes[0].clone()).or_default().weakly_fenced = true;
+        let weak = self.table("weak", Workload { nodes, ..named("weak") });
+        self.operation(at, Operation::Apply(vec![weak.clone()]));
+        self.strike(at + 1500, Fault::CrashKeeper(Target::Owner(weak)), lease + 3000);
+    }
+
+    /// Its node forgets the value, and has to ask for it again.
+    fn secret_changes_under_an_instance(&mut self, at: u64, _: u64) {
+        let holder = self.table("holder", Workload { secret: Some(name("s3")), ..named("holder") });
+        self.operation(at, Operation::SetSecret(name("s3")));
+        self.operation(at + 300, Operation::Apply(vec![holder.clone()]));
+        self.operation(at + 1500, Operation::SetSecret(name("s3")));
+        self.strike(at + 2000, Fault::CrashNode(Target::Owner(holder.clone())), 100);
+        self.step(Span::millis(at + 3500), Action::Event(Event::CrashInstance(holder)));
+    }
+
+    /// One of two volumes with one source is deleted. Then the other is too while its node is away, and
+    /// the source is asked for again.
+    fn volumes_share_a_source(&mut self, at: u64, lease: u64) {
+        let nodes = self.last_workers(1);
+        self.scenario.nodes.entry(nodes[0].clone()).or_default().pool_mib.get_or_insert(100);
+        let create = |volume| local_volume(volume, Some("twins"), &nodes);
+        self.operation(at, create("twin1"));
+        self.operation(at, create("twin2"));
+        self.operation(at + 500, Operation::DeleteVolume(name("twin1")));
+        let node = Target::Named(name(nodes[0].as_str()));
+        self.strike(at + 3000, Fault::CrashNode(node), lease + 3000);
+        self.operation(at + 3100, Operation::DeleteVolume(name("twin2")));
+        self.operation(at + lease + 5000, create("twin1"));
+    }
+
+    /// One voter has long been down when another is to be maintained or removed.
+    fn second_voter_is_to_go(&mut self, at: u64, lease: u64) {
+        if self.scenario.cluster.servers != 3 {
+            return;
+        }
+        self.strike(at, Fault::CrashNode(Target::node(1)), lease + 6000);
+        let at = at + lease + 2500;
+        if self.has_step(|it| matches!(it, Event::DamageStore(_) | Event::GarbleState(_)))
+            || self.chance(50)
+        {
+            self.operation(
+                at,
+                Operation::Maintain { node: node_name(2), lease: Span::millis(12_000) },
+            );
+        } else {
+            let removal = Removal {
+                node: Target::node(2),
+                wiped: false,
+                lingers: Span::default(),
+                rejoins: true,
+            };
+            self.step(Span::millis(at), Action::Event(Event::Remove(removal)));
+        }
+    }
+
+    /// A token that expires makes one that would not, and tries to bring back a host workload. The
+    /// admin's own is to be revoked beside one that may do as much, but not for ever.
+    fn tokens_reach_too_far(&mut self, at: u64, _: u64) {
+        let token = |it, hours, host| Operation::CreateToken {
+            name: name(it),
+            role: Role::Admin,
+            namespace: None,
+            host,
+            ttl: Some(Span(Duration::from_hours(hours))),
+        };
+        let [first, second] = ["host1", "host2"].map(|it| self.table(it, named("host")));
+        let held = self.table("held", named("held"));
+        let (workloads, ttl) = (vec![held.clone()], Span::millis(10_000));
+        self.operation(at, token("maker", 100, false));
+        self.operation(at, token("deputy", 100, true));
+        self.operation(at + 1000, Operation::RevokeToken(name("admin")));
+        self.operation(at, Operation::Apply(vec![first]));
+        self.operation(
+            at,
+            Operation::Reserve { name: held.clone(), workloads, ttl, nodes: Vec::new() },
+        );
+        self.operation(at + 2500, Operation::Apply(vec![second]));
+        let reaches = [
+            token("heir", 200, false),
+            token("owner", 50, true),
+            Operation::Rollback(name("host")),
+            Operation::Promote(held),
+        ];
+        for operation in reaches {
+            self.operation(at + 3000, operation).token = Some(name("maker"));
+        }
+    }
+
+    pub(super) fn last_workers(&self, count: usize) -> Vec<NodeName> {
+        let workers = (0..self.scenario.node_count()).filter(|&it| self.scenario.roles(it).worker);
+        workers.rev().take(count).map(node_name).collect()
+    }
+
+    pub(super) fn table(&mut self, id: &str, table: Workload) -> Name {
         self.scenario.workloads.insert(name(id), table);
         name(id)
     }
 
     /// A workload of a process and this resource, on the last two workers.
-    fn pair(&mut self, id: &str, resource: Resource) -> Name {
-        let workers = (0..self.scenario.node_count()).filter(|&it| self.scenario.roles(it).worker);
-        let nodes = workers.rev().take(2).map(node_name).collect();
+    pub(super) fn pair(&mut self, id: &str, resource: Resource) -> Name {
+        let nodes = self.last_workers(2);
         let resource = [(name("main"), Resource::default()), (name("part"), resource)].into();
         self.table(id, Workload { nodes, resource, ..named(id) })
     }
 
-    fn spoil(&mut self, workload: &Name, command: Command, how: Symptom, takes: Span) {
-        let (of, command) = (workload.clone(), Some(command));
-        let flaw = Flaw { of, resource: None, command, nodes: Vec::new(), how, takes };
+    pub(super) fn spoil(&mut self, workload: &Name, command: Command, how: Symptom, takes: Span) {
+        let flaw = Flaw { command: Some(command), takes, ..flaw(workload, how) };
         self.fault(Span::default(), Fault::Flaw(flaw), None);
     }
 
-    fn has_step(&self, is: fn(&Event) -> bool) -> bool {
+    pub(super) fn has_step(&self, is: fn(&Event) -> bool) -> bool {
         self.scenario.steps.iter().any(|step| matches!(&step.action, Action::Event(it) if is(it)))
     }
 }
 
-fn named(workload: &str) -> Workload {
+pub(super) fn named(workload: &str) -> Workload {
     Workload {
         name: Some(name(workload)),
         deadline: Some(Span::millis(20_000)),
         ..Workload::default()
+    }
+}
+
+pub(super) fn flaw(of: &Name, how: Symptom) -> Flaw {
+    let (of, takes) = (of.clone(), Span::default());
+    Flaw { of, resource: None, command: None, nodes: Vec::new(), how, takes }
+}
+
+pub(super) fn local_volume(volume: &str, source: Option<&str>, nodes: &[NodeName]) -> Operation {
+    let (name, source, nodes) = (name(volume), source.map(str::to_owned), nodes.to_vec());
+    Operation::CreateVolume {
+        name,
+        size_mib: 10,
+        shared: false,
+        single_writer: false,
+        source,
+        nodes,
     }
 }

@@ -16,6 +16,7 @@ mod orchestrations;
 mod placement;
 mod revivals;
 mod traffic;
+mod trials;
 
 use std::ops::RangeInclusive;
 
@@ -24,7 +25,8 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::scenario::{
-    Action, Cluster, Event, Fault, NodeSetup, Point, Scenario, Span, Step, Target, node_name,
+    Action, Cluster, Event, Fault, NodeSetup, Operation, Point, Scenario, Span, Step, Target,
+    node_name,
 };
 
 const MAX_WAITING_STEPS: usize = 16;
@@ -85,8 +87,6 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
             draw.garble();
         } else if !departs && draw.chance(25) {
             draw.damage_store();
-        } else if !departs && !upgrades && draw.chance(12) {
-            draw.revival();
         }
     } else if !upgrades {
         draw.blips();
@@ -97,8 +97,13 @@ pub fn generate(seed: u64, sabotage: Option<Sabotage>) -> Scenario {
     draw.edges();
     if !draw.scenario.quiet {
         draw.meetings();
+        draw.trials();
+        draw.borrowed_rights();
+        if draw.chance(12) {
+            draw.revival();
+        }
     }
-    draw.local_pools();
+    draw.scenario.give_pools();
     if !draw.scenario.quiet && draw.chance(40) {
         draw.injections();
     }
@@ -167,16 +172,6 @@ impl Draw {
         }
     }
 
-    /// A real node has a pool for its images' data unless it is told otherwise.
-    fn local_pools(&mut self) {
-        let mut resources = self.scenario.workloads.values().flat_map(|it| it.resource.values());
-        if resources.any(|resource| resource.image_volume) {
-            for node in 0..self.scenario.node_count() {
-                self.scenario.nodes.entry(node_name(node)).or_default().pool_mib.get_or_insert(100);
-            }
-        }
-    }
-
     fn late_joins(&mut self) {
         let percent = self.pick(&[0, 0, 0, 0, 30, 100]);
         for node in 1..self.scenario.node_count() {
@@ -184,6 +179,11 @@ impl Draw {
                 self.scenario.nodes.entry(node_name(node)).or_default().joins_late = true;
                 let at = self.millis(0..=self.length_millis / 2);
                 self.step(at, Action::Event(Event::Join(Target::node(node))));
+                // A server's join replaces the cluster key.
+                if node < self.scenario.cluster.servers && self.chance(30) {
+                    let set = Operation::SetSecret(operations::name("s1"));
+                    self.step(at, Action::Operation(set)).on = Point::named("use_keys");
+                }
             }
         }
     }

@@ -35,6 +35,7 @@ pub(super) const OPERATIONS: &[Kind] = &[
         gpu_thousandths: draw.chance(30).then(|| draw.pick(&[0, 1000, 3000])),
         workloads: draw.chance(30).then(|| draw.pick(&[2, 3])),
         volumes: draw.chance(30).then_some(1),
+        pool_mib: draw.chance(40).then_some(250),
     },
     |draw| Operation::DeleteVolume(draw.volume()),
     |draw| Operation::GrowVolume { name: draw.volume(), size_mib: draw.pick(&[120, 400]) },

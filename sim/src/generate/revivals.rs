@@ -11,6 +11,7 @@ const RULES: &[Rule] = &[
     Rule::OneCopy,
     Rule::Epochs,
     Rule::Ledger,
+    Rule::Durability,
     Rule::Writers,
     Rule::Addresses,
     Rule::Names,
@@ -24,7 +25,14 @@ const RULES: &[Rule] = &[
 ];
 
 impl Draw {
+    /// Call this last: it does nothing beside other steps that take a server's store or its level.
     pub(super) fn revival(&mut self) {
+        use Event::{DamageStore, GarbleState, Remove, Upgrade};
+        if self
+            .has_step(|it| matches!(it, Remove(_) | DamageStore(_) | GarbleState(_) | Upgrade(_)))
+        {
+            return;
+        }
         self.scenario.rules = RULES.to_vec();
         let at = self.rng.random_range(2000..self.length_millis);
         let server = Target::node(self.rng.random_range(0..self.scenario.cluster.servers));

@@ -49,6 +49,16 @@ impl Draw {
             let (at, operation) = (self.onset(), self.pick(&mix)(self));
             self.step(at, Action::Operation(operation));
         }
+        if !self.scenario.quiet && self.chance(30) {
+            let (at, node) = (self.moment(), self.node_name());
+            self.step(at, Action::Operation(Operation::Drain(node)));
+        }
+        // A proxy that restarts once all is still gets no later change to bring it its routes.
+        if !self.scenario.quiet && self.chance(20) {
+            let (at, node) = (self.length_millis + 20_000, self.target());
+            self.strike(at, Fault::CrashNode(node), 100);
+            self.linger(at + 200);
+        }
         for _ in 0..self.pick(&[0, 0, 2]) {
             let (at, node, lasts) = (self.onset(), self.target(), self.millis(500..=8000));
             self.fault(at, Fault::FailRoutes(node), Some(lasts));

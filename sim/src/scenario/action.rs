@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroUsize;
 
 use berth_core::model::{Hostname, Name, NodeName, Role};
 use berth_core::state::backfill;
@@ -29,6 +30,8 @@ pub enum Operation {
     Queue(Vec<Name>),
     /// The same as `apply`, but only under names that are free.
     Create(Vec<Name>),
+    /// The same as `apply`, with `--prune`.
+    Prune(Vec<Name>),
     /// Reads the state, and works out from it what `apply` and the loss of each node would do.
     Plan(Vec<Name>),
     Scale {
@@ -87,6 +90,8 @@ pub enum Operation {
         gpu_thousandths: Option<u64>,
         workloads: Option<u64>,
         volumes: Option<u64>,
+        /// For each of the two pools.
+        pool_mib: Option<u64>,
     },
     /// Declares the pool `shared`.
     SharedPool {
@@ -150,11 +155,13 @@ pub enum Operation {
     /// Declares the one IP pool, with this many addresses.
     IpPool(u8),
     Overlay(bool),
-    /// Makes an API token that never expires.
     CreateToken {
         name: Name,
         role: Role,
         namespace: Option<Name>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        host: bool,
+        ttl: Option<Span>,
     },
     RevokeToken(Name),
 }
@@ -184,6 +191,40 @@ pub enum Topic {
     Hostnames,
     /// Each orchestration that is known, asked for by its id.
     Orchestrations,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Listing {
+    pub of: List,
+    /// The size of a page.
+    pub limit: NonZeroUsize,
+    /// A filter on labels leaves out the specs of this `[workload]` table.
+    pub except: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumIter)]
+#[serde(rename_all = "snake_case")]
+pub enum List {
+    Workloads,
+    Nodes,
+    Volumes,
+    Reservations,
+    Hostnames,
+    IpLeases,
+}
+
+/// What is wrong with a stranger's join.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumIter)]
+#[serde(rename_all = "snake_case")]
+pub enum Pretext {
+    /// The last machine has joined with the token.
+    UsedToken,
+    ExpiredToken,
+    /// The stranger is a server, and the token is only for a worker.
+    WorkersToken,
+    /// The stranger's release is below the floor.
+    OldRelease,
 }
 
 /// A step of a backfill. The string is a plan's id, or for `publish` the home region.
@@ -261,6 +302,10 @@ pub enum Event {
     },
     /// A client reads with a token from `create_token`.
     ReadAs(Reading),
+    /// A client reads a list, page by page.
+    List(Listing),
+    /// A machine that must not be let in tries to join.
+    Stranger(Pretext),
     /// The driver of one of the workload's resources is killed, and says nothing.
     CrashDriver(Name),
     /// Names nodes for later steps: `name = { old = "leader" }`.
@@ -306,6 +351,8 @@ impl Action {
                 | Event::KillByHand(_)
                 | Event::Visit(_)
                 | Event::ReadAs(_)
+                | Event::List(_)
+                | Event::Stranger(_)
                 | Event::CrashDriver(_)
                 | Event::SaveSnapshot {},
             )
@@ -320,6 +367,7 @@ impl Action {
                 Operation::Apply(workloads)
                 | Operation::Queue(workloads)
                 | Operation::Create(workloads)
+                | Operation::Prune(workloads)
                 | Operation::Plan(workloads)
                 | Operation::Record(workloads)
                 | Operation::Reserve { workloads, .. },

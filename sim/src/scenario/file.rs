@@ -161,9 +161,9 @@ impl Scenario {
         if step.lasts.is_some() && !matches!(step.action, Action::Fault(_)) {
             return Err("only a fault takes `for`".into());
         }
-        let asks = step.via.is_some() || step.outcome.is_some();
+        let asks = step.via.is_some() || step.token.is_some() || step.outcome.is_some();
         if asks && !matches!(step.action, Action::Operation(_)) {
-            return Err("only a client's operation takes `via` or `outcome`".into());
+            return Err("only a client's operation takes `via`, `token` or `outcome`".into());
         }
         match &step.action {
             Action::Fault(Fault::Flaw(flaw)) => {

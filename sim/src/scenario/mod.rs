@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
 pub use action::{Action, Event, Operation};
-pub(crate) use action::{Consistency, PlanStep, Reading, Removal, Topic};
+pub(crate) use action::{Consistency, List, Listing, PlanStep, Pretext, Reading, Removal, Topic};
 pub(crate) use expect::{Bounds, Expect};
 pub use fault::Fault;
 pub(crate) use fault::{Degrade, Direction, Flaw, Partition, Symptom};
@@ -35,7 +35,9 @@ pub(crate) use resource::{Command, DATA_IMAGE, HealthCheck, IMAGE_VOLUME, Kind, 
 pub(crate) use step::Repeat;
 pub use step::Step;
 pub(crate) use values::{Span, Target, Traffic};
-pub(crate) use workload::{ADOPTED, BUILD, Orchestrate, SECRET, Workload, Written, table_of};
+pub(crate) use workload::{
+    ADOPTED, BUILD, Orchestrate, SECRET, TABLE, Workload, Written, table_of,
+};
 
 use crate::rule::Rule;
 
@@ -135,6 +137,16 @@ pub struct NodeSetup {
 }
 
 impl Scenario {
+    /// A real node has a pool for its images' data unless it is told otherwise.
+    pub(crate) fn give_pools(&mut self) {
+        let mut resources = self.workloads.values().flat_map(|it| it.resource.values());
+        if resources.any(|resource| resource.image_volume) {
+            for node in 0..self.node_count() {
+                self.nodes.entry(node_name(node)).or_default().pool_mib.get_or_insert(100);
+            }
+        }
+    }
+
     pub fn node_count(&self) -> usize {
         self.cluster.servers.saturating_add(self.cluster.workers)
     }

@@ -3,6 +3,7 @@
 
 use std::fmt;
 
+use berth_core::model::Name;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, DeserializeSeed, IntoDeserializer, MapAccess};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -10,7 +11,7 @@ use strum::VariantNames;
 
 use super::{Action, Event, Fault, Operation, Point, Span, Target};
 
-const OPTIONS: &[&str] = &["at", "on", "for", "via", "outcome", "repeat"];
+const OPTIONS: &[&str] = &["at", "on", "for", "via", "token", "outcome", "repeat"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
@@ -23,6 +24,8 @@ pub struct Step {
     pub lasts: Option<Span>,
     /// The server that an operation tries first.
     pub via: Option<Target>,
+    /// The API token that an operation shows, if not the admin's.
+    pub token: Option<Name>,
     /// What an operation must get: `ok`, or a refusal's code.
     pub outcome: Option<String>,
     pub repeat: Option<Repeat>,
@@ -37,7 +40,16 @@ pub struct Repeat {
 
 impl Step {
     pub fn new(at: Span, action: Action) -> Self {
-        Self { at, on: None, action, lasts: None, via: None, outcome: None, repeat: None }
+        Self {
+            at,
+            on: None,
+            action,
+            lasts: None,
+            via: None,
+            token: None,
+            outcome: None,
+            repeat: None,
+        }
     }
 }
 
@@ -58,6 +70,7 @@ impl fmt::Display for Step {
         writeln!(f, "{}", self.action)?;
         option(f, "for", &self.lasts)?;
         option(f, "via", &self.via)?;
+        option(f, "token", &self.token)?;
         option(f, "outcome", &self.outcome)?;
         option(f, "repeat", &self.repeat)
     }
@@ -80,13 +93,14 @@ impl<'de> de::Visitor<'de> for StepVisitor {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Step, A::Error> {
         let (mut at, mut on, mut action, mut lasts) = (None, None, None, None);
-        let (mut via, mut outcome, mut repeat) = (None, None, None);
+        let (mut via, mut token, mut outcome, mut repeat) = (None, None, None, None);
         while let Some(Key(key)) = map.next_key()? {
             match key.as_str() {
                 "at" => at = Some(map.next_value()?),
                 "on" => on = Some(map.next_value()?),
                 "for" => lasts = Some(map.next_value()?),
                 "via" => via = Some(map.next_value()?),
+                "token" => token = Some(map.next_value()?),
                 "outcome" => outcome = Some(map.next_value()?),
                 "repeat" => repeat = Some(map.next_value()?),
                 _ if action.is_some() => {
@@ -101,6 +115,7 @@ impl<'de> de::Visitor<'de> for StepVisitor {
             action: action.ok_or_else(|| de::Error::custom("this step does nothing"))?,
             lasts,
             via,
+            token,
             outcome,
             repeat,
         })

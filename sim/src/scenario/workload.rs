@@ -13,7 +13,7 @@ use super::resource::schedule;
 use super::{Command, HealthCheck, Resource, Scenario, Span, ZONE, amounts};
 
 /// The label that names a spec's table.
-const TABLE: &str = "table";
+pub(crate) const TABLE: &str = "table";
 /// The variable that tells a simulated program which version it is.
 pub(crate) const BUILD: &str = "BUILD";
 pub(crate) const SECRET: &str = "SECRET";
@@ -28,6 +28,7 @@ pub struct Workload {
     /// The version of the workload's programs, if not the table's name. A change of it replaces
     /// instances.
     pub build: Option<Name>,
+    pub app: Option<Name>,
     pub replicas: Option<u32>,
     /// The least and the most replicas, if not `replicas`.
     pub range: Option<[u32; 2]>,
@@ -123,7 +124,10 @@ impl Workload {
         let time_zone = self.time_zone.as_deref();
         let schedule = self.schedule.as_ref().map(|cron| schedule(cron, time_zone));
         Spec {
-            labels: [(TABLE.to_owned(), table.to_string())].into(),
+            labels: [(TABLE, Some(table)), ("app", self.app.as_ref())]
+                .into_iter()
+                .filter_map(|(key, value)| Some((key.to_owned(), value?.to_string())))
+                .collect(),
             orchestrate: match self.orchestrate {
                 Orchestrate::Ha => spec::Orchestrate::Ha,
                 Orchestrate::Start => spec::Orchestrate::Start,

@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use berth_core::Effect;
+use berth_core::consensus::HardState;
 use berth_core::edge::Reception;
 use berth_core::keeper::Notice;
 use berth_core::model::spec::{Group, Spec};
-use berth_core::model::{FullName, NodeId};
+use berth_core::model::{FullName, NodeId, Version};
 use berth_core::rules::placement::Admission;
 use berth_core::state::State;
 use berth_core::state::routing::Backend;
 use berth_core::wire::{Endpoints, RouteTable};
 
-use super::{QueuedFile, TokenRead, World};
+use super::{QueuedFile, SimulatedTree, TokenRead, Walk, World};
 use crate::rule::Judgement;
 use crate::scenario::Expect;
 use crate::trace::TraceRecord;
@@ -22,9 +23,21 @@ use crate::trace::TraceRecord;
 pub(crate) enum Sighting<'a> {
     /// The keeper has told its node this.
     Notice(&'a Notice),
-    /// The disk has made a write, whose entries begin at this index.
+    /// A health check of this resource has ended.
+    Checked {
+        tree: &'a SimulatedTree,
+        passed: bool,
+    },
+    /// The cluster is to be revived on this machine with this state, from a backup or a log that has
+    /// every entry up to `kept`.
+    Revived {
+        state: &'a State,
+        kept: Version,
+    },
+    /// The disk has made a write, whose entries begin at this index. It had this term and vote before.
     Stored {
         from: Option<u64>,
+        before: HardState,
     },
     /// The node had no connection to another, and wanted one.
     WantedConnection {
@@ -81,7 +94,7 @@ pub(crate) trait Checker: Send {
         Ok(())
     }
 
-    /// `World::committed` has moved on, by one entry or more.
+    /// `World::committed` has moved on by one entry, or to the state of a revived cluster.
     fn committed(&mut self, _world: &World, _before: &State) -> Judgement {
         Ok(())
     }
@@ -96,6 +109,11 @@ pub(crate) trait Checker: Send {
     }
 
     fn read_with_token(&mut self, _world: &World, _read: &TokenRead) -> Judgement {
+        Ok(())
+    }
+
+    /// A client has read the last page of a list.
+    fn listed(&mut self, _world: &World, _walk: &Walk) -> Judgement {
         Ok(())
     }
 

@@ -11,9 +11,10 @@ use berth_core::wire::{CALL_TIMEOUT, Change, Reply, Request};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
+use super::readers::token_hash;
 use super::{QueuedFile, World, WorldMark};
 use crate::rule::Rule;
-use crate::scenario::Operation;
+use crate::scenario::{Action, Operation, Span, Step};
 use crate::trace::Happening;
 
 pub(super) const ADMIN_TOKEN: TokenHash = TokenHash([0xad; 32]);
@@ -65,6 +66,14 @@ impl World {
         self.call(text, request, None, Some(Box::new(|_, _| {})))
     }
 
+    /// Does what a later step could have done, until it is answered.
+    pub fn afterthought(&mut self, operation: Operation) {
+        let (request, at) = (self.request(&operation), Span(self.now - self.trace.origin));
+        let step = Step::new(at, Action::Operation(operation));
+        self.call(step.action.to_string(), request, None, Some(Box::new(|_, _| {})));
+        self.afterthoughts.push(step);
+    }
+
     pub(super) fn change_then(
         &mut self,
         text: String,
@@ -79,16 +88,15 @@ impl World {
         self.call("read".to_owned(), Request::Read, None, Some(Box::new(|_, _| {})))
     }
 
-    pub(super) fn operate(
-        &mut self,
-        operation: &Operation,
-        text: String,
-        via: Option<usize>,
-        expected: Option<String>,
-    ) {
-        let request = self.request(operation);
+    pub(super) fn operate(&mut self, operation: &Operation, step: &Step) {
+        let via = step.via.as_ref().and_then(|target| self.resolve(target));
+        let (text, token) = (step.action.to_string(), step.token.as_ref().map(token_hash));
+        let mut request = self.request(operation);
+        if let Request::Change { change: Change::CreateApiToken(new), .. } = &mut request {
+            new.maker = token.unwrap_or(new.maker);
+        }
         let about = text.clone();
-        let sequel = expected.map(|expected| -> Sequel {
+        let sequel = step.outcome.clone().map(|expected| -> Sequel {
             Box::new(move |world, reply| {
                 if outcome(reply) != expected {
                     let detail = format!("`{about}` got {}, not {expected}", outcome(reply));
@@ -117,7 +125,7 @@ impl World {
             }
             _ => sequel,
         };
-        self.call(text, request, via, sequel);
+        self.call_as(token, text, request, via, sequel);
     }
 
     pub(super) fn request_for(&mut self, change: Change) -> Request {

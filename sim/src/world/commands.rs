@@ -7,7 +7,7 @@ use berth_core::model::Exit;
 use berth_core::wire::Probe;
 
 use super::trees::HANG_POLL;
-use super::{SimulatedTree, World, WorldMark};
+use super::{Sighting, SimulatedTree, World, WorldMark};
 use crate::scenario::{Command, Symptom};
 use crate::trace::{Ending, Happening};
 
@@ -57,6 +57,7 @@ impl World {
         if let Some(tree) = number.and_then(|number| self.tree_mut(machine, number)) {
             tree.doubted = true;
         }
+        self.note_check(machine, number, false);
     }
 
     fn end_command(&mut self, machine: usize, number: usize, fails: bool) {
@@ -101,7 +102,17 @@ impl World {
         if let Some(tree) = self.tree_mut(machine, number) {
             tree.doubted |= tree.was_ready && !(healthy && sound);
         }
+        self.note_check(machine, Some(number), healthy && sound);
         healthy || self.machines[machine].health.driver_lies
+    }
+
+    fn note_check(&mut self, machine: usize, number: Option<usize>, passed: bool) {
+        self.check(|checker, world| {
+            let tree = number.and_then(|number| world.tree(machine, number));
+            tree.map_or(Ok(()), |tree| {
+                checker.sighted(world, machine, &Sighting::Checked { tree, passed })
+            })
+        });
     }
 
     fn set_promoted(&mut self, machine: usize, hook: usize, promoted: bool) {

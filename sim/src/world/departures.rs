@@ -4,16 +4,17 @@
 
 use std::time::Duration;
 
-use berth_core::model::{Directory, NodeId, RaftRole};
-use berth_core::rules::membership;
+use berth_core::consensus::{LogEntry, Machine as _};
+use berth_core::model::{Directory, NodeId, RaftRole, Version};
 use berth_core::rules::membership::Departure;
-use berth_core::rules::revival::Revival;
-use berth_core::state::KeyHolder;
+use berth_core::rules::revival::{Revival, RevivalError};
+use berth_core::rules::{membership, snapshot};
+use berth_core::state::{KeyHolder, State};
 use berth_core::testing::Pretend;
 use berth_core::wire::Change;
 
 use super::clients::{ADMIN_TOKEN, outcome};
-use super::{World, WorldMark, voters};
+use super::{Sighting, World, WorldMark, voters};
 use crate::rule::Rule;
 use crate::scenario::{MAX_NODES, Removal};
 
@@ -63,8 +64,13 @@ impl World {
 
     /// Destroys every other server, and revives the cluster on this machine: from `backup`, or with
     /// `None` from the machine's own store.
-    pub(super) fn revive(&mut self, machine: usize, backup: Option<&[u8]>) -> Option<()> {
+    pub(super) fn revive(&mut self, machine: usize, backup: Option<&State>) -> Option<()> {
         let (own, wall) = (self.machines[machine].id?, self.time_on(machine).wall);
+        // An operator would have seen a join through, or called it off.
+        self.machines.iter().all(|it| it.id.is_some() || !it.joining).then_some(())?;
+        // Nor is a cluster recovered from a server that has yet to store its own join.
+        let trial = Revival::recover(self.machines[machine].disk.stored(), own, ADMIN_TOKEN, wall);
+        (backup.is_some() || !matches!(trial, Err(RevivalError::NotAMember))).then_some(())?;
         self.stop_node(machine);
         let doomed = |&other: &usize| other != machine || backup.is_some();
         let old: Vec<_> = (0..self.scenario.cluster.servers)
@@ -72,8 +78,18 @@ impl World {
             .filter_map(|at| Some((at, self.machines[at].id?)))
             .collect();
         old.iter().for_each(|&(server, _)| self.wipe(server));
+        let disk = &self.machines[machine].disk;
+        let is_of_this_term = |(_, entry): &(&u64, &LogEntry)| entry.term == self.committed.term();
+        let last = disk.stored().entries.last_key_value().filter(is_of_this_term);
+        let kept = last.map_or(disk.commit_index(), |(&index, _)| index);
+        let kept = backup.map_or(Version(kept), State::version);
         let revival = match backup {
-            Some(backup) => Revival::restore(backup, &self.newcomer(machine), ADMIN_TOKEN, wall),
+            Some(backup) => Revival::restore(
+                &snapshot::encode(backup),
+                &self.newcomer(machine),
+                ADMIN_TOKEN,
+                wall,
+            ),
             None => {
                 Revival::recover(&self.machines[machine].disk.read(None), own, ADMIN_TOKEN, wall)
             }
@@ -87,11 +103,22 @@ impl World {
         (self.machines[machine].disk, self.machines[machine].retired) = Default::default();
         self.machines[machine].disk.absorb(write);
         self.leader = (0, machine);
+        // A worker that joined after what is left of the log has to join again.
+        let workers = self.scenario.cluster.servers..self.machines.len();
+        let workers = workers.filter_map(|at| Some((at, self.machines[at].id?)));
+        let strangers =
+            Vec::from_iter(workers.filter(|&(_, id)| revival.state.members.get(id).is_none()));
+        strangers.iter().for_each(|&(worker, _)| self.wipe(worker));
+        self.sight(machine, &Sighting::Revived { state: &revival.state, kept });
         self.admit(machine, revival.server, &revival.state);
         self.observe(machine, revival.state);
         for (server, id) in old {
             self.departures += 1;
             self.confirm_off(server, id, false);
+        }
+        for (worker, id) in strangers {
+            self.departures += 1;
+            self.confirm_off(worker, id, true);
         }
         Some(())
     }

@@ -157,8 +157,9 @@ impl World {
 
     fn store(&mut self, machine: usize, write: Write) {
         let from = write.entries.keys().next().copied();
+        let before = self.machines[machine].disk.stored().hard_state;
         self.machines[machine].disk.absorb(write);
-        self.sight(machine, &Sighting::Stored { from });
+        self.sight(machine, &Sighting::Stored { from, before });
     }
 
     fn finish_write(&mut self, machine: usize) {

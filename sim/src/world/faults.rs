@@ -88,6 +88,13 @@ pub(super) struct Link {
     pub selective: bool,
 }
 
+impl Health {
+    /// Whether the node or its keeper is down or paused.
+    pub fn halts_berth(&self) -> bool {
+        self.node_down || self.node_paused || self.keeper_down || self.keeper_paused
+    }
+}
+
 impl NodeSet {
     pub const ALL: Self = Self(u64::MAX);
 
@@ -105,6 +112,12 @@ impl FromIterator<usize> for NodeSet {
 impl Faults {
     pub fn is_healed(&self, node: usize) -> bool {
         self.healed.is_some_and(|healed| healed.contains(node))
+    }
+
+    pub fn has_one_way_cut(&self) -> bool {
+        self.active
+            .iter()
+            .any(|it| matches!(&it.fault, Fault::Partition(cut) if cut.direction.is_some()))
     }
 
     /// Whether a connection can be made or kept between the two machines.

@@ -1,5 +1,7 @@
 //! Founding the cluster and growing it, by the same calls as real nodes make.
 
+use std::time::Duration;
+
 use berth_core::consensus::Write;
 use berth_core::format::Level;
 use berth_core::model::{FOUNDER, NodeId, TokenHash};
@@ -8,9 +10,12 @@ use berth_core::rules::membership::{Founding, Join, MAX_JOIN_TOKEN_TTL, NewJoinT
 use berth_core::state::{Mode, Outcome, State};
 use berth_core::wire::{Change, Reply};
 
-use super::World;
 use super::clients::{ADMIN_TOKEN, outcome};
+use super::{World, WorldMark};
 use crate::rule::Rule;
+use crate::scenario::Pretext;
+
+const STRANGERS_KEYS: u64 = 1 << 20;
 
 impl World {
     pub fn found(&mut self) {
@@ -50,6 +55,43 @@ impl World {
                 world.joined(index, reply, shared.is_some())
             });
         });
+    }
+
+    /// It does nothing if the join would be in order.
+    pub(super) fn send_stranger(&mut self, text: String, pretext: Pretext) -> Option<()> {
+        let (founder, key) = (&self.machines[0], STRANGERS_KEYS + self.clients.len() as u64);
+        let name = "stranger".parse().expect("it is a name");
+        let mut node = Newcomer::pretend(name, founder.roles, founder.profile.clone(), key);
+        let mut new = NewJoinToken::new(token(key));
+        match pretext {
+            Pretext::UsedToken => {
+                new.hash = token(
+                    self.machines[1..].last().filter(|it| it.id.is_some() && !it.retired)?.key,
+                )
+            }
+            Pretext::ExpiredToken => {
+                new.ttl = self.true_wall_time().and(Some(Duration::from_millis(100)))?
+            }
+            Pretext::WorkersToken => new.for_server = false,
+            Pretext::OldRelease => {
+                node.profile.release.level = self.committed.floor().checked_sub(1)?
+            }
+        }
+        let join = Change::Join(Box::new(Join { token: new.hash, node, returning: None }));
+        let ask = move |world: &mut World| {
+            let request = world.request_for(join);
+            world.trace.mark(WorldMark::StrangerAskedToJoin);
+            world.call_as(Some(new.hash), text, request, None, None);
+        };
+        if pretext == Pretext::UsedToken {
+            ask(self);
+        } else {
+            let text = "a join token for a stranger".to_owned();
+            self.change_then(text, Change::CreateJoinToken(new), |world, _| {
+                world.after(Duration::from_millis(200), ask)
+            });
+        }
+        Some(())
     }
 
     pub(super) fn newcomer(&self, index: usize) -> Newcomer {

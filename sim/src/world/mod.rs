@@ -5,6 +5,7 @@ mod checker;
 mod clients;
 mod clock;
 mod commands;
+mod commits;
 mod connections;
 mod departures;
 mod disk;
@@ -16,6 +17,7 @@ mod join;
 mod keeper;
 mod keys;
 mod levels;
+mod lists;
 mod marks;
 mod network;
 mod node;
@@ -42,8 +44,7 @@ use berth_core::model::spec::{Declarations, Spec};
 use berth_core::model::{
     Directory, Epoch, Name, NodeId, NodeName, Profile, Roles, TreeId, Validity, Version, WallTime,
 };
-use berth_core::state;
-use berth_core::state::{Ending, Member, Revision, State};
+use berth_core::state::{Member, Revision, State};
 use berth_core::testing::Pretend;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -52,6 +53,7 @@ pub(crate) use checker::{Checker, Sighting};
 pub(crate) use clients::Client;
 pub(crate) use departures::OPERATOR;
 pub(crate) use faults::NodeSet;
+pub(crate) use lists::Walk;
 use marks::WorldMark;
 pub(crate) use marks::all_marks;
 pub(crate) use power::FENCE_AGENT;
@@ -62,7 +64,7 @@ pub(crate) use trees::SimulatedTree;
 
 use crate::excuse::Excuses;
 use crate::rule::{Judgement, Rule, Violation};
-use crate::scenario::{ADOPTED, Point, Scenario, Written, node_name, table_of};
+use crate::scenario::{ADOPTED, Point, Scenario, Step, Written, node_name, table_of};
 use crate::trace::{Happening, Phase, Trace, TraceRecord};
 
 pub(crate) struct World {
@@ -94,8 +96,10 @@ pub(crate) struct World {
     queued_files: Vec<QueuedFile>,
     /// Whether the state of a server has been garbled in this run.
     pub garbled: bool,
+    /// What the run itself has asked for since the scenario's steps, as further steps.
+    pub afterthoughts: Vec<Step>,
     cipher: Pretend,
-    backup: Option<Vec<u8>>,
+    backup: Option<State>,
     /// The term and machine of the latest election's winner.
     leader: (u64, usize),
     aliases: BTreeMap<Name, usize>,
@@ -207,6 +211,7 @@ impl World {
                 secret_values: BTreeMap::new(),
                 queued_files: Vec::new(),
                 garbled: false,
+                afterthoughts: Vec::new(),
                 cipher: Pretend::default(),
                 backup: None,
                 leader: (0, 0),
@@ -304,46 +309,6 @@ impl World {
             }
         }
         self.checkers = checkers;
-    }
-
-    /// A server's state has changed, or it has just started.
-    fn observe(&mut self, server: usize, state: State) {
-        if !self.services.all.is_empty() {
-            self.services.note_grants(&state);
-        }
-        self.check(|checker, world| checker.applied(world, server, &state));
-        if state.version() <= self.committed.version() {
-            return;
-        }
-        let before = std::mem::replace(&mut self.committed, state.clone());
-        self.readiness.note_grants(&state, self.now);
-        self.note_ended_adoptions(&before);
-        for ending in new_endings(&before, &state) {
-            self.note_ending(ending);
-        }
-        if voters(&before) != voters(&state) {
-            self.last_promotion = state.version();
-        }
-        if before.floor() == 1 && state.floor() > 1 {
-            self.trace.mark(WorldMark::FloorRaised);
-        }
-        for member in state.members.iter() {
-            let was = before.members.get(member.id).and_then(|member| member.lease);
-            if let Some(lease) = member.lease.filter(|lease| lease.expired_at.is_some())
-                && was != Some(lease)
-            {
-                self.trace.mark(WorldMark::LeaseExpired);
-                self.record(self.machine_of(member.id), Happening::LeaseExpired(lease.id));
-            }
-        }
-        self.check(|checker, world| checker.committed(world, &before));
-    }
-
-    fn note_ending(&mut self, Ending { workload, orchestration, verdict, reason, .. }: &Ending) {
-        let (goal, word) = (orchestration.goal.name(), <&str>::from(verdict));
-        self.trace.mark(if *verdict == state::Verdict::Succeeded { goal } else { word });
-        let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        self.record(None, Happening::Concluded(format!("{} {goal} {word}{reason}", workload.name)));
     }
 
     fn millis(&mut self, range: RangeInclusive<u64>) -> Duration {

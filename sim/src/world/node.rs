@@ -14,7 +14,7 @@ use super::World;
 use super::connections::Peers;
 use super::process::Pid;
 use crate::rule::Rule;
-use crate::scenario::{DATA_IMAGE, IMAGE_VOLUME};
+use crate::scenario::{Action, DATA_IMAGE, Fault, IMAGE_VOLUME};
 use crate::trace::Happening;
 
 /// The wall clock reads 2030-01-01 at true time zero.
@@ -146,6 +146,14 @@ impl World {
         let machine = &self.machines[machine];
         let wall = WALL_MILLIS + self.now.as_millis() as i64 + machine.health.wall_seconds * 1000;
         Now { monotonic: machine.clock.read(self.now), wall: WallTime(wall) }
+    }
+
+    /// The time on every wall clock, unless the scenario ever steps one.
+    pub fn true_wall_time(&self) -> Option<WallTime> {
+        let mut steps = self.scenario.steps.iter();
+        let is_stepped =
+            steps.any(|it| matches!(it.action, Action::Fault(Fault::StepWallClock { .. })));
+        (!is_stepped).then(|| self.time_on(0).wall)
     }
 
     pub(super) fn node_mut(&mut self, machine: usize) -> &mut NodeProcess {

@@ -9,7 +9,7 @@ use berth_core::rules::reservation::Reserve;
 use berth_core::rules::routing::RoutingChange::{
     EditBlocklist, ReleaseHostname, ReleaseIpLease, SetIpPool, SetOverlay, Transfer,
 };
-use berth_core::rules::workload::LifeChange;
+use berth_core::rules::workload::{LifeChange, Terms};
 use berth_core::state::routing::IpPool;
 use berth_core::state::{NewVolume, PoolChoice};
 use berth_core::wire::{Change, Request};
@@ -54,12 +54,12 @@ impl World {
             }
             Operation::Overlay(on) => Change::Routing(SetOverlay(*on)),
             Operation::DeleteSecret(name) => Change::DeleteSecret(full_name(name)),
-            Operation::CreateToken { name, role, namespace } => {
+            Operation::CreateToken { name, role, namespace, host, ttl } => {
                 Change::CreateApiToken(Box::new(NewApiToken {
                     hash: token_hash(name),
                     name: name.clone(),
-                    rights: Rights { role: *role, namespace: namespace.clone(), host: false },
-                    ttl: None,
+                    rights: Rights { role: *role, namespace: namespace.clone(), host: *host },
+                    ttl: ttl.map(|ttl| ttl.0),
                     maker: ADMIN_TOKEN,
                 }))
             }
@@ -71,6 +71,9 @@ impl World {
 
             Operation::Queue(tables) => Change::ApplyOrQueue(group(tables)),
             Operation::Create(tables) => Change::Create(group(tables)),
+            Operation::Prune(tables) => {
+                Change::ApplyIf(group(tables), Terms { prune: true, if_revision: None })
+            }
             Operation::Scale { workload, replicas } => {
                 Change::Scale(full_name(workload), *replicas)
             }
@@ -103,12 +106,14 @@ impl World {
             Operation::Configure { lease } => {
                 Change::Configure(SettingsEdit { lease: Some(lease.0), ..SettingsEdit::default() })
             }
-            Operation::Quota { cpu_millis, gpu_thousandths, workloads, volumes } => {
+            Operation::Quota { cpu_millis, gpu_thousandths, workloads, volumes, pool_mib } => {
                 let limits = [
                     (QuotaKind::Cpu, *cpu_millis),
                     (QuotaKind::Gpus, *gpu_thousandths),
                     (QuotaKind::Workloads, *workloads),
                     (QuotaKind::Volumes, *volumes),
+                    (QuotaKind::Pool(pool_name(true)), pool_mib.map(|mib| mib << 20)),
+                    (QuotaKind::Pool(pool_name(false)), pool_mib.map(|mib| mib << 20)),
                 ];
                 Change::PutNamespace(namespace(), limits.into())
             }

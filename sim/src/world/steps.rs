@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use berth_core::rules::snapshot;
 use berth_core::{Effect, Input};
 
-use super::{World, WorldMark};
+use super::{Walk, World, WorldMark};
 use crate::scenario::{Action, Event, Operation, Point, Step, Target, full_name};
 use crate::trace::{Happening, Phase};
 
@@ -71,10 +70,7 @@ impl World {
                 self.begin_fault(fault, step.action.to_string(), [near?, far?], lasts);
             }
             Action::Operation(Operation::RaiseFloor {}) if !self.may_raise_floor() => {}
-            Action::Operation(operation) => {
-                let via = step.via.as_ref().and_then(|target| self.resolve(target));
-                self.operate(operation, step.action.to_string(), via, step.outcome.clone());
-            }
+            Action::Operation(operation) => self.operate(operation, step),
             Action::Event(Event::Join(target)) => self.join(self.resolve(target)?),
             Action::Event(Event::Remove(removal)) => {
                 self.depart(self.resolve(&removal.node)?, removal)?
@@ -91,9 +87,7 @@ impl World {
                 self.damage_store(self.resolve(target)?)?
             }
             Action::Event(Event::GarbleState(target)) => self.garble(self.resolve(target)?)?,
-            Action::Event(Event::SaveSnapshot {}) => {
-                self.backup = Some(snapshot::encode(&self.committed).into())
-            }
+            Action::Event(Event::SaveSnapshot {}) => self.backup = Some(self.committed.clone()),
             Action::Event(Event::RestoreOn(target)) => {
                 self.revive(self.resolve(target)?, Some(&self.backup.clone()?))?
             }
@@ -111,6 +105,13 @@ impl World {
             }
             Action::Event(Event::ReadAs(reading)) => {
                 self.read_as(step.action.to_string(), reading.clone())
+            }
+            Action::Event(Event::List(listing)) => {
+                let (text, listing) = (step.action.to_string(), listing.clone());
+                self.read_page(Walk { text, listing, pages: Vec::new() }, None)
+            }
+            Action::Event(Event::Stranger(pretext)) => {
+                self.send_stranger(step.action.to_string(), *pretext)?
             }
             Action::Event(Event::CrashDriver(workload)) => self.crash_driver(workload)?,
             Action::Event(Event::CrashInstance(workload)) => self.crash_tree(workload),

@@ -1,0 +1,132 @@
+//! What follows when an orchestration is given up. Moves that have stopped nothing are called off. A
+//! failed rollout goes back to the last revision that worked, or else leaves its old instances alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_core::model::WorkloadId;
+use berth_core::state::{Cause, Ending, Goal, Instance, State, Verdict, Workload};
+
+use super::{is_live, new_placements, request_of, require};
+use crate::excuse::Excuse;
+use crate::rule::Judgement;
+use crate::world::{Checker, World, new_endings};
+
+#[derive(Default)]
+pub(super) struct Halts {
+    halted: BTreeSet<WorkloadId>,
+    /// The number of each workload's last revision that was wholly up when its orchestration ended.
+    good: BTreeMap<WorkloadId, u32>,
+}
+
+impl Checker for Halts {
+    fn committed(&mut self, world: &World, before: &State) -> Judgement {
+        let state = &world.committed;
+        for ending in new_endings(before, state) {
+            let Some(old) = before.workloads.orchestrated_by(ending.orchestration.id) else {
+                continue;
+            };
+            let Some(new) = state.workloads.get(old.id) else { continue };
+            let goal = &ending.orchestration.goal;
+            if ending.verdict == Verdict::Succeeded {
+                let mut slots = before.instances.of(old.id).map(|(_, slot)| slot.current());
+                let is_up = slots.all(|grant| {
+                    grant
+                        .is_some_and(|it| it.is_up() && it.revision.version == old.revision.version)
+                });
+                let is_for_revision =
+                    matches!(goal, Goal::Started | Goal::RolledOut | Goal::RolledBack);
+                if is_for_revision && is_up && ending.reason.is_none() && old.target() > 0 {
+                    self.good.insert(old.id, old.revision.number);
+                }
+                continue;
+            }
+            if (goal, ending.verdict) == (&Goal::RolledOut, Verdict::Failed) {
+                self.goes_back(world, ending, old, new)?;
+            }
+            if new.goal().is_none() && new.is_active() && old.revision == new.revision {
+                moves_are_called_off(before, state, ending, new)?;
+                self.halted.extend((*goal == Goal::RolledOut).then_some(new.id));
+            }
+        }
+        let is_there = |id: &WorkloadId| state.workloads.get(*id).filter(|it| !it.deleted);
+        self.good.retain(|id, _| is_there(id).is_some());
+        self.halted.retain(|id| {
+            is_there(id)
+                .is_some_and(|it| !matches!(it.goal(), Some(Goal::RolledOut | Goal::RolledBack)))
+        });
+        if self.halted.is_empty() {
+            return Ok(());
+        }
+        for (old, hold) in new_placements(before, state) {
+            let workload = state.workloads.get(hold.revision.workload);
+            let Some(workload) = workload.filter(|it| self.halted.contains(&it.id)) else {
+                continue;
+            };
+            let is_well = old.and_then(Instance::current).is_some_and(|grant| {
+                let is_drained = state.members.get(grant.node).is_some_and(|it| it.drained);
+                grant.is_up() && is_live(state, grant.node) && !is_drained
+            });
+            // An instance goes when the standby beneath it fails.
+            require!(
+                !is_well
+                    || workload.goal().is_some()
+                    || hold.template().standby_resources().next().is_some()
+                    || workload.standby.is_some()
+                    || request_of(world, before).is_some(),
+                "{}[{}] is replaced, though its rollout is halted",
+                workload.spec().name,
+                hold.slot
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Halts {
+    fn goes_back(
+        &self,
+        world: &World,
+        ending: &Ending,
+        old: &Workload,
+        new: &Workload,
+    ) -> Judgement {
+        let is_wanted = world.written(old.spec()).table.auto_rollback != Some(false);
+        let Some(&good) = self.good.get(&old.id).filter(|_| is_wanted) else { return Ok(()) };
+        let name = &old.spec().name;
+        if let (Cause::RolledBack(to), true) = (new.revision.cause, new.revision != old.revision) {
+            require!(to >= good, "{name} goes back to revision {to}, though {good} has worked");
+            return Ok(());
+        }
+        let mut later =
+            old.revisions().filter(|it| (good..old.revision.number).contains(&it.number));
+        let is_refused = ending.reason.as_ref().is_some_and(|it| it.contains("cannot go back"));
+        require!(
+            good == old.revision.number
+                || later.any(|it| it.spec == *old.spec())
+                || world.excuses.grant(Excuse::RollbackRefused, is_refused),
+            "the rollout of {name} has failed, and it does not go back to revision {good}"
+        );
+        Ok(())
+    }
+}
+
+fn moves_are_called_off(
+    before: &State,
+    state: &State,
+    ending: &Ending,
+    of: &Workload,
+) -> Judgement {
+    for (key, slot) in state.instances.of(of.id) {
+        let was_held =
+            |epoch| before.instances.get(key).is_some_and(|it| it.placement(epoch).is_some());
+        let serves = slot.current().is_some_and(|it| it.is_up() && is_live(state, it.node));
+        require!(
+            !serves || of.spec().job.is_some() || !slot.hold().is_some_and(|it| was_held(it.epoch)),
+            "{}[{}] is still to be replaced, though it is no longer to be {}",
+            of.spec().name,
+            key.slot,
+            ending.orchestration.goal.name()
+        );
+    }
+    Ok(())
+}
