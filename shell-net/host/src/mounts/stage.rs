@@ -23,7 +23,6 @@ use tokio::net::UnixStream;
 
 use super::files::make_directories;
 use super::plan::Planned;
-use crate::engine::EngineSite;
 use crate::os::beneath::Pinned;
 use crate::os::sys;
 
@@ -37,8 +36,8 @@ pub(crate) struct Stage {
 
 impl Stage {
     /// Returns `None` if this node may not mount where the engine looks, which takes root.
-    pub async fn of(site: &EngineSite, container: &str) -> anyhow::Result<Option<Self>> {
-        let socket = UnixStream::connect(&site.socket).await;
+    pub async fn of(socket: &Path, container: &str) -> anyhow::Result<Option<Self>> {
+        let socket = UnixStream::connect(socket).await;
         let peer = socket.context("cannot reach the container engine")?.peer_cred()?.pid();
         // The peer has no pid here if the node is itself in a container.
         let Some(peer) = peer.filter(|&pid| pid > 0 && geteuid().is_root()) else {
@@ -50,8 +49,8 @@ impl Stage {
     }
 
     /// Removes what a driver that was killed has left.
-    pub async fn clear(site: &EngineSite, container: &str) {
-        if !matches!(Self::of(site, container).await, Ok(Some(_))) {
+    pub async fn clear(socket: &Path, container: &str) {
+        if !matches!(Self::of(socket, container).await, Ok(Some(_))) {
             clear(&Path::new(STAGES).join(container));
         }
     }

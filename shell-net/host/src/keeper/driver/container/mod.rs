@@ -202,7 +202,7 @@ impl Driver for Container<'_> {
         let (Inside { engine, container, .. }, launch) = (self.connected(), &self.brief.launch);
         let labels = engine.labels(&launch.workload, launch.tree);
         if self.has_subpath()
-            && let Some(stage) = Stage::of(&engine_site(self.brief.dir), container).await?
+            && let Some(stage) = Stage::of(&engine_site(self.brief.dir).socket, container).await?
         {
             self.stage.set(stage).ok();
         }
@@ -267,7 +267,7 @@ impl Driver for Container<'_> {
         if self.brief.cleans && self.has_subpath() {
             let (site, launch) = (engine_site(self.brief.dir), &self.brief.launch);
             if let Ok(container) = site.name(&launch.workload, launch.tree) {
-                Stage::clear(&site, &container).await;
+                Stage::clear(&site.socket, &container).await;
             }
         }
         let removal = async || within(REMOVAL_TIMEOUT, self.remove()).await?;
