@@ -10,7 +10,7 @@ use strum::IntoEnumIterator;
 pub(crate) enum Excuse {
     /// A tree has no grant, since an operator has had it handed back and its node has yet to hear.
     CopyHandedBack,
-    /// A directory is left that a revived cluster may never have known of, or was about to erase.
+    /// A directory is left of a volume that only the lost part of a revived cluster's log had.
     DataOfEarlierIncarnation,
     /// A container has no volume for its image's data, in a cluster that has been at level 1.
     DataOfLevelOne,
@@ -26,12 +26,13 @@ pub(crate) enum Excuse {
     QueuedUnderQuota,
     /// A queued group updates a workload, or needs more than room.
     QueuedWithTies,
-    /// Nothing is known of what causes a refusal, such as one for lack of room.
+    /// The cause of a refusal lies in what the leader has heard, or in a census.
     RefusalNotJudged,
     /// A failed rollout does not go back, and says that the earlier spec is refused.
     RollbackRefused,
     /// A slot does not run, or runs an old spec, for this reason.
-    SlotAwaitsFaultyMachine,
+    SlotAwaitsCopyOnFaultyMachine,
+    SlotAwaitsOtherOnFaultyMachine,
     SlotAwaitsOperator,
     SlotAwaitsParent,
     SlotAwaitsRoom,

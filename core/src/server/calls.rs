@@ -6,6 +6,7 @@ use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use crate::leader::authorise;
+use crate::model::refusal::AccessRefusal;
 use crate::model::{
     CallId, Instant, Mark, NodeId, ReadTicket, TokenHash, Version, Vitals, WallTime, earliest,
 };
@@ -167,10 +168,12 @@ impl Call {
         let denial = authorise(state, self.credential, &self.request, view.wall).err();
         let allowed = denial.is_none();
         // A change that was forwarded gets its result even if the token is no longer good, since
-        // the change may itself have revoked it.
+        // the change may itself have revoked it. Nor need a retry have the rights that the change
+        // would need now, since it may itself have raised them.
+        let is_known = denial != Some(AccessRefusal::Unauthorized);
         if let Some(result) = self
             .origin
-            .filter(|_| allowed || self.forwarded)
+            .filter(|_| is_known || self.forwarded)
             .and_then(|origin| state.requests.recall(origin))
         {
             if !self.forwarded {

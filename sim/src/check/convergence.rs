@@ -1,8 +1,9 @@
 //! States that the cluster must reach in time. Each error names what is still pending.
 
+use std::path::Path;
 use std::time::Duration;
 
-use berth_core::model::{Length, Version};
+use berth_core::model::Length;
 use berth_core::rules::snapshot;
 use berth_core::state::{Location, Mode, Phase, State};
 
@@ -150,13 +151,15 @@ pub(crate) fn no_storage_leaked(world: &World) -> Judgement {
         "a volume has not been erased"
     );
     for machine in &world.machines {
-        let left = machine.directories.iter().find(|path| path.starts_with("/local/"));
-        let was_revived = world.committed.incarnation() > Version(0);
-        require!(
-            left.is_none() || world.excuses.grant(Excuse::DataOfEarlierIncarnation, was_revived),
-            "{} still has {left:?}",
-            machine.name
-        );
+        for left in machine.directories.iter().filter(|path| path.starts_with("/local/")) {
+            let is_forgotten =
+                world.forgotten_sources.iter().any(|it| Path::new(left).ends_with(it));
+            require!(
+                world.excuses.grant(Excuse::DataOfEarlierIncarnation, is_forgotten),
+                "{} still has {left:?}",
+                machine.name
+            );
+        }
     }
     Ok(())
 }

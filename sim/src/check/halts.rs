@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_core::model::WorkloadId;
 use berth_core::state::{Cause, Ending, Goal, Instance, State, Verdict, Workload};
 
-use super::{is_live, new_placements, request_of, require};
+use super::{is_live, new_placements, require};
 use crate::excuse::Excuse;
 use crate::rule::Judgement;
 use crate::world::{Checker, World, new_endings};
@@ -72,7 +72,7 @@ impl Checker for Halts {
                     || workload.goal().is_some()
                     || hold.template().standby_resources().next().is_some()
                     || workload.standby.is_some()
-                    || request_of(world, before).is_some(),
+                    || world.last_request().is_some(),
                 "{}[{}] is replaced, though its rollout is halted",
                 workload.spec().name,
                 hold.slot

@@ -8,7 +8,7 @@ use berth_core::rules::workload::LifeChange;
 use berth_core::state::{Goal, State, StopCause, Workload};
 use berth_core::wire::Change;
 
-use super::{Overdue, request_of, require};
+use super::{Overdue, require};
 use crate::rule::Judgement;
 use crate::scenario::{Action, Event};
 use crate::world::{Checker, World};
@@ -37,7 +37,7 @@ impl Checker for Lifespans {
                 old.life.stopped.is_none()
                     && new.life.stopped.is_some_and(|(_, cause)| cause != StopCause::Asked)
             });
-            if has_expired && request_of(world, before).is_none() {
+            if has_expired && world.last_request().is_none() {
                 let end = self.lives.get(&old.id).and_then(|life| life.end(world, old, true));
                 require!(end.is_some_and(|end| end <= now), "{} expires early", old.spec().name);
             }
@@ -55,7 +55,7 @@ impl Checker for Lifespans {
             if written.max_age.or(written.idle_timeout).is_none() {
                 continue;
             }
-            match request_of(world, before) {
+            match world.last_request() {
                 Some(Change::Life(name, change)) if name.name == workload.spec().name => {
                     match change {
                         LifeChange::Touch => life.used = now,

@@ -6,6 +6,7 @@ mod admission;
 mod availability;
 mod backfill;
 mod belongings;
+mod causes;
 mod claims;
 mod convergence;
 mod copies;
@@ -61,7 +62,6 @@ use std::time::Duration;
 
 use berth_core::model::{ClusterTime, Epoch, NodeId};
 use berth_core::state::{Instance, Placement, State};
-use berth_core::wire::Change;
 
 pub(crate) use backfill::no_plan_is_open;
 pub(crate) use convergence::{converged, formed, no_storage_leaked, nothing_leaked, tended};
@@ -177,11 +177,6 @@ impl<K: Ord> Overdue<K> {
     }
 }
 
-/// The change that the last entry has carried out or refused, if a client asked for that entry.
-fn request_of<'a>(world: &'a World, before: &State) -> Option<&'a Change> {
-    world.clients.iter().rfind(|client| client.commits_between(before, &world.committed))?.change()
-}
-
 fn is_live(state: &State, node: NodeId) -> bool {
     state.members.get(node).is_some_and(|member| member.live_lease().is_some())
 }
@@ -204,12 +199,12 @@ fn shortest(span: Duration) -> Duration {
 
 /// Whether the instance of this epoch was first ready long enough ago for a clock to count `span`.
 fn has_lasted(world: &World, epoch: Epoch, span: Duration) -> bool {
-    world.readiness.since(epoch).is_some_and(|since| world.now - since >= span * 100 / 105)
+    world.readiness.since(epoch).is_some_and(|since| world.now - since >= shortest(span))
 }
 
 /// Any request ends an orchestration, other than a rollout, that waits only to see instances stay up.
-fn is_proof_cut_short(world: &World, before: &State) -> bool {
-    world.excuses.grant(Excuse::ProofCutShort, request_of(world, before).is_some())
+fn is_proof_cut_short(world: &World) -> bool {
+    world.excuses.grant(Excuse::ProofCutShort, world.last_request().is_some())
 }
 
 fn placement_of(world: &World, epoch: Epoch) -> Option<&Placement> {

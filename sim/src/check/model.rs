@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_core::format::digest;
-use berth_core::model::spec::{Group, OnExpiry, Topology};
+use berth_core::model::spec::{APP_LABEL, Group, OnExpiry, Topology};
 use berth_core::model::{FullName, Hostname, NodeName, Version, spec};
 use berth_core::rules::monitor::Switch;
 use berth_core::rules::orchestration::Intent;
@@ -475,7 +475,7 @@ fn spec(spec: &spec::Spec) -> Spec {
             routes: BTreeMap::new(),
             ..spec.clone()
         }),
-        app: spec.labels.get("app").map(digest),
+        app: spec.labels.get(APP_LABEL).map(digest),
         claims: spec
             .hostnames()
             .map(hostname_bit)

@@ -19,13 +19,10 @@ pub(super) struct AntiAffinity;
 pub(super) struct Writers;
 
 /// The rules that lie in the spec and the machine alone.
-pub(super) fn suits(world: &World, machine: &Machine, spec: &Spec) -> bool {
-    let mut volumes = spec
-        .template
-        .volumes
-        .iter()
-        .map(|used| world.committed.volumes.named(&full_name(&used.name)));
-    let home = world.committed.volumes.home_of(&full_name(&spec.name), spec);
+pub(super) fn suits(state: &State, machine: &Machine, spec: &Spec) -> bool {
+    let mut volumes =
+        spec.template.volumes.iter().map(|used| state.volumes.named(&full_name(&used.name)));
+    let home = state.volumes.home_of(&full_name(&spec.name), spec);
     machine.roles.worker
         && home.is_none_or(|(_, node)| machine.id == Some(node))
         && (spec.nodes.is_empty()
@@ -94,7 +91,7 @@ impl Checker for Constraints {
             let unasked = spec.drp_nodes.contains(&machine.name)
                 && !was_named(world, &label.workload, machine);
             require!(
-                suits(world, machine, spec) && !unasked,
+                suits(&world.committed, machine, spec) && !unasked,
                 "{label} may not run on {}",
                 machine.name
             );

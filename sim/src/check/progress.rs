@@ -7,7 +7,7 @@ use berth_core::state::{Activity, Instance, InstanceKey, Placement, RunResult, S
 use super::expectation::reasons;
 use super::placement::written_alone;
 use super::room::{has_room, may_keep};
-use super::{keeps_lease, require};
+use super::{is_live, keeps_lease, require};
 use crate::excuse::Excuse;
 use crate::rule::Judgement;
 use crate::scenario::Command;
@@ -62,8 +62,8 @@ pub(super) fn are_rivals(state: &State, spec: &Spec, placement: &Placement) -> b
 }
 
 /// A slot that serves may wait for its turn behind any other, and a standby or a resource that is to
-/// be provisioned ties slots together. Otherwise a slot waits only for its own copies and its rivals.
-fn awaits_a_faulty_machine(world: &World, workload: &Workload, instance: &Instance) -> bool {
+/// be provisioned ties slots together. Otherwise a slot waits only for its rivals.
+fn awaits_another(world: &World, workload: &Workload, instance: &Instance) -> bool {
     let (state, spec) = (&world.committed, &workload.revision.spec);
     let mut resources = world.written(spec).resources.values();
     let is_tied = instance.placements.iter().any(|one| runs(world, one))
@@ -81,8 +81,7 @@ fn awaits_a_faulty_machine(world: &World, workload: &Workload, instance: &Instan
                 .iter()
                 .any(|next| next.is_reserved() && is_delayed(world, spec, next, rivals))
         };
-        (rivals || (own && is_tied) || std::ptr::eq(slot, instance))
-            && is_delayed(world, spec, placement, rivals)
+        (rivals || (own && is_tied)) && is_delayed(world, spec, placement, rivals)
             || !own && rivals && awaits_its_successor()
     })
 }
@@ -97,11 +96,14 @@ fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Judgement
     let tended = tended && workload.monitor.orchestration.is_none();
     let let_off = |instance: &Instance| !tended && is_left_alone(world, workload, instance);
     let excuse = |excuse, applies| world.excuses.grant(excuse, applies);
-    let waits = |instance| {
+    let waits = |instance: &Instance| {
+        let mut copies = instance.placements.iter();
+        let is_held_up = |copy| is_delayed(world, spec, copy, are_rivals(state, spec, copy));
         excuse(Excuse::SlotAwaitsParent, awaits_a_parent(world, workload))
+            || excuse(Excuse::SlotAwaitsCopyOnFaultyMachine, copies.any(is_held_up))
             || excuse(
-                Excuse::SlotAwaitsFaultyMachine,
-                awaits_a_faulty_machine(world, workload, instance),
+                Excuse::SlotAwaitsOtherOnFaultyMachine,
+                awaits_another(world, workload, instance),
             )
     };
     let slots: Vec<_> = state.instances.of(workload.id).collect();
@@ -118,7 +120,9 @@ fn runs_if_it_can(world: &World, workload: &Workload, tended: bool) -> Judgement
             workload.monitor.halted
                 || (*one.template() == spec.template && may_keep(world, machine, spec))
         };
-        let runs = instance.placements.iter().any(|one| runs(world, one) && is_latest(one));
+        let runs = instance.placements.iter().any(|one| {
+            runs(world, one) && is_latest(one) || runs_in_spite_of_faults(world, one, spec)
+        });
         let idle = spec.job.is_some() && (!instance.ordered || instance.current().is_some());
         let stands = |node| {
             let standby = state.instances.get(InstanceKey::standby(workload.id, node));
@@ -218,11 +222,20 @@ fn is_delayed(world: &World, spec: &Spec, placement: &Placement, rivals: bool) -
 /// Whether the placement is said to be up on a healed machine, and all that it needs is really
 /// there.
 fn runs(world: &World, placement: &Placement) -> bool {
-    let machine =
-        world.machine_of(placement.node).filter(|&machine| world.faults.is_healed(machine));
-    let Some(trees) = machine.map(|machine| &world.machines[machine].trees) else {
-        return false;
-    };
+    let machine = world.machine_of(placement.node);
+    machine.is_some_and(|at| world.faults.is_healed(at) && is_whole(world, at, placement))
+}
+
+/// Whether the spec's own template runs on a machine that is faulty, and has its lease all the same.
+fn runs_in_spite_of_faults(world: &World, placement: &Placement, spec: &Spec) -> bool {
+    let machine = world.machine_of(placement.node).filter(|&at| !world.faults.is_healed(at));
+    *placement.template() == spec.template
+        && is_live(&world.committed, placement.node)
+        && machine.is_some_and(|at| is_whole(world, at, placement))
+}
+
+fn is_whole(world: &World, machine: usize, placement: &Placement) -> bool {
+    let trees = &world.machines[machine].trees;
     let resources = world.written(&placement.revision.spec).resources.iter();
     let mut required = resources.filter(|(_, one)| {
         one.is_started() && !one.optional && (one.standby || !placement.revision.standby)

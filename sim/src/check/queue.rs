@@ -6,11 +6,11 @@ use std::net::IpAddr;
 
 use berth_core::model::NodeId;
 use berth_core::model::spec::{Group, Spec};
-use berth_core::state::{Instance, Queued, State};
+use berth_core::state::{Queued, State};
 
 use super::placement::written_alone;
-use super::room::has_room_in;
-use super::{is_live, request_of, require};
+use super::room::{each_has_a_node, has_room_on};
+use super::{is_live, require};
 use crate::excuse::Excuse;
 use crate::rule::Judgement;
 use crate::scenario::{full_name, namespace};
@@ -48,7 +48,7 @@ impl Checker for Priorities {
         };
         for other in state.queue.iter().filter(|other| rank(other) > rank(admitted)) {
             require!(
-                request_of(world, before).is_some()
+                world.last_request().is_some()
                     || !fits(world, before, &other.group, |node| is_live(before, node))
                     || is_excused(world, &other.group),
                 "{} leaves the queue before {}, which ranks higher and has room",
@@ -67,13 +67,8 @@ fn is_excused(world: &World, group: &Group) -> bool {
 }
 
 fn fits(world: &World, state: &State, group: &Group, is_well: impl Fn(NodeId) -> bool) -> bool {
-    let mut free = Vec::from_iter(state.members.iter().map(|it| it.id).filter(|&it| is_well(it)));
-    let mut instances =
-        group.specs.iter().flat_map(|it| (0..it.topology.target()).map(move |_| it));
-    instances.all(|spec| {
-        let suits =
-            |&own: &_| has_room_in(world, state, spec, &Instance::default(), |node| node == own);
-        free.iter().position(suits).map(|at| free.remove(at)).is_some()
+    each_has_a_node(state, &group.specs, |spec, node| {
+        is_well(node) && has_room_on(world, state, spec, node)
     })
 }
 
@@ -81,7 +76,7 @@ fn has_ties(world: &World, group: &Group) -> bool {
     let state = &world.committed;
     let addresses = group.specs.iter().filter(|it| it.routes.values().any(|it| it.ip.is_some()));
     let exists = |name| state.workloads.named(&full_name(name));
-    addresses.count() > free_addresses(world)
+    addresses.count() > free_addresses(state)
         || group.specs.iter().any(|spec| {
             exists(&spec.name).is_some()
                 || spec.parents.iter().any(|parent| exists(parent).is_none_or(|it| it.deleted))
@@ -104,8 +99,8 @@ fn has_blocked_hostname(world: &World, spec: &Spec) -> bool {
         .any(|name| world.committed.routing.blocklist().any(|it| it.to_string() == name.as_str()))
 }
 
-fn free_addresses(world: &World) -> usize {
-    let routing = &world.committed.routing;
+pub(super) fn free_addresses(state: &State) -> usize {
+    let routing = &state.routing;
     let pools = routing.ip_pools().filter_map(|(_, pool)| match (pool.first, pool.last) {
         (IpAddr::V4(first), IpAddr::V4(last)) => Some(first..=last),
         _ => None,

@@ -56,7 +56,7 @@ impl Checker for Rights {
         if tokens.all_valid(always).count() <= before.api_tokens.all_valid(always).count() {
             return Ok(());
         }
-        if let Some(Change::CreateApiToken(new)) = super::request_of(world, before)
+        if let Some(Change::CreateApiToken(new)) = world.last_request()
             && let Some((made, maker)) =
                 tokens.valid(new.hash, always).zip(tokens.valid(new.maker, always))
         {

@@ -6,7 +6,7 @@ use berth_core::state::{Instance, State};
 
 use super::ledger::{Count, Size, recount};
 use super::placement::{gpu_suits, must_stay_apart, suits};
-use crate::world::World;
+use crate::world::{Machine, World};
 
 /// Whether the instance has room on some healed node that `wanted` lets through.
 pub(super) fn has_room(
@@ -33,21 +33,43 @@ pub(super) fn has_room_in(
             let is_closed = member.frozen || member.drained || member.maintenance.is_some();
             !is_closed && !spec.drp_nodes.contains(&member.name)
         });
-        let Some(machine) = machine.filter(|it| is_open && wanted(node) && suits(world, it, spec))
-        else {
-            return false;
-        };
-        let free = Size::of_machine(&machine.profile)
-            .less(count.total.less(Count::of_slot(instance, node).total));
-        let thousandths = spec.template.gpu.as_ref().map_or(0, |gpu| gpu.thousandths);
-        let usable = (0..machine.profile.gpus.len()).filter(|&device| {
-            gpu_suits(machine, device, spec)
-                && Size::of_instance(&spec.template, [device]).fits_in(free)
-        });
-        Size::of_instance(&spec.template, []).fits_in(free)
-            && usable.count() >= thousandths.div_ceil(1000) as usize
+        let taken = count.total.less(Count::of_slot(instance, node).total);
+        is_open
+            && wanted(node)
+            && machine.is_some_and(|machine| fits_beside(state, machine, spec, taken))
             && likes_neighbours(state, node, spec, instance)
     })
+}
+
+/// Whether the machine suits the spec, and is large enough once this much of it is taken.
+pub(super) fn fits_beside(state: &State, machine: &Machine, spec: &Spec, taken: Size) -> bool {
+    let free = Size::of_machine(&machine.profile).less(taken);
+    let thousandths = spec.template.gpu.as_ref().map_or(0, |gpu| gpu.thousandths);
+    let usable = (0..machine.profile.gpus.len()).filter(|&device| {
+        gpu_suits(machine, device, spec)
+            && Size::of_instance(&spec.template, [device]).fits_in(free)
+    });
+    suits(state, machine, spec)
+        && Size::of_instance(&spec.template, []).fits_in(free)
+        && usable.count() >= thousandths.div_ceil(1000) as usize
+}
+
+/// Whether each instance of the specs can have a member to itself that `takes` it.
+pub(super) fn each_has_a_node(
+    state: &State,
+    specs: &[Spec],
+    takes: impl Fn(&Spec, NodeId) -> bool,
+) -> bool {
+    let mut free = Vec::from_iter(state.members.remaining().map(|it| it.id));
+    let mut instances = specs.iter().flat_map(|it| (0..it.topology.target()).map(move |_| it));
+    instances.all(|spec| {
+        free.iter().position(|&node| takes(spec, node)).map(|at| free.remove(at)).is_some()
+    })
+}
+
+/// Whether the node has room for one more instance of the spec, whatever is wrong with its machine.
+pub(super) fn has_room_on(world: &World, state: &State, spec: &Spec, node: NodeId) -> bool {
+    has_room_in(world, state, spec, &Instance::default(), |other| other == node)
 }
 
 fn likes_neighbours(state: &State, node: NodeId, spec: &Spec, instance: &Instance) -> bool {
@@ -74,5 +96,5 @@ pub(super) fn may_keep(world: &World, index: usize, spec: &Spec) -> bool {
     let machine = &world.machines[index];
     world.faults.is_healed(index)
         && world.member(machine).is_some_and(|member| !member.drained)
-        && suits(world, machine, spec)
+        && suits(&world.committed, machine, spec)
 }

@@ -150,7 +150,7 @@ fn start_has_succeeded(world: &World, before: &State, job: &Workload, after: Epo
     let may_last = written.table.schedule.is_some() || before.floor() == 1;
     let is_proven = |epoch| {
         has_lasted(world, epoch, written.spec.update.healthy_after)
-            || (world.readiness.since(epoch).is_some() && is_proof_cut_short(world, before))
+            || (world.readiness.since(epoch).is_some() && is_proof_cut_short(world))
     };
     let Some(first) = job.monitor.runs.iter().find(|run| run.epoch > after) else { return Ok(()) };
     let later = world.committed.workloads.get(job.id).into_iter().flat_map(|it| &it.monitor.runs);

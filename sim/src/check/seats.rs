@@ -7,7 +7,7 @@ use berth_core::state::{Instance, Member, Placement, State, Workload};
 use berth_core::wire::Change;
 
 use super::room::has_room_in;
-use super::{is_live, new_placements, request_of, require};
+use super::{is_live, new_placements, require};
 use crate::rule::Judgement;
 use crate::scenario::ZONE;
 use crate::world::{Checker, World};
@@ -18,7 +18,7 @@ impl Checker for Seats {
     fn committed(&mut self, world: &World, before: &State) -> Judgement {
         let state = &world.committed;
         for (old, hold) in new_placements(before, state).filter(|(_, it)| it.is_reserved()) {
-            let request = request_of(world, before);
+            let request = world.last_request();
             // A reservation's places were chosen when it was made.
             if hold.revision.standby || matches!(request, Some(Change::PromoteReservation(_))) {
                 continue;

@@ -8,7 +8,7 @@ use berth_core::state::{Errand, Purpose, State, Workload};
 
 use super::holds::RECOVERY;
 use super::runs::TARGET;
-use super::{Overdue, is_live, request_of, require};
+use super::{Overdue, is_live, require};
 use crate::rule::Judgement;
 use crate::world::{Checker, World};
 
@@ -33,10 +33,7 @@ impl Checker for Timetable {
                 old.revision.version == workload.revision.version
                     && old.monitor.due_through < workload.monitor.due_through
             });
-            if written.table.schedule.is_some()
-                && is_dealt_with
-                && request_of(world, before).is_none()
-            {
+            if written.table.schedule.is_some() && is_dealt_with && world.last_request().is_none() {
                 is_launched_unless_skipped(before, state, workload)?;
             }
             let mut grants = state.instances.of(workload.id).filter_map(|(_, it)| it.current());

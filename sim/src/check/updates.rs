@@ -107,7 +107,7 @@ fn has_stayed_healthy(
     {
         require!(
             has_lasted(world, grant.epoch, span)
-                || (done.goal != Goal::RolledOut && is_proof_cut_short(world, before)),
+                || (done.goal != Goal::RolledOut && is_proof_cut_short(world)),
             "{} is {}, and epoch {} has not been ready for {span:?}",
             workload.spec().name,
             done.goal.name(),

@@ -5,15 +5,14 @@ use berth_core::wire::MessageKind;
 use rand::Rng;
 
 use super::Draw;
+use super::meetings::Meeting;
 use super::operations::name;
 use crate::scenario::{
     Action, Consistency, Direction, Event, Fault, Operation, Partition, Span, Step, Target,
     Traffic, Workload, node_name,
 };
 
-/// Each ambush, with the percentage of seeds that have it. An ambush is given its start and the
-/// length of the lease, in milliseconds.
-const AMBUSHES: &[(u32, Ambush)] = &[
+const AMBUSHES: &[Meeting] = &[
     (10, Draw::blackout),
     (15, Draw::power_cut_in_a_write),
     (15, Draw::leader_wakes_deposed),
@@ -27,20 +26,13 @@ const AMBUSHES: &[(u32, Ambush)] = &[
     (8, Draw::work_for_a_dead_worker),
 ];
 
-type Ambush = fn(&mut Draw, u64, u64);
-
 impl Draw {
     pub(super) fn ambushes(&mut self) {
-        let lease = self.scenario.cluster.lease.0.as_millis() as u64;
-        for &(percent, ambush) in AMBUSHES {
-            if self.chance(percent) {
-                // An ambush begins before the other faults have done much, or after they have
-                // mostly ended.
-                let at = self.pick(&[1000, self.length_millis + lease]);
-                let at = self.rng.random_range(at..at + 2000);
-                ambush(self, at, lease);
-            }
-        }
+        // An ambush begins before the other faults have done much, or after they have mostly ended.
+        self.some_from(AMBUSHES, |draw, lease| {
+            let at = draw.pick(&[1000, draw.length_millis + lease]);
+            at..at + 2000
+        });
     }
 
     fn blackout(&mut self, _: u64, _: u64) {
@@ -206,7 +198,7 @@ impl Draw {
     }
 }
 
-fn cut(node: Target, only: Option<MessageKind>) -> Partition {
+pub(super) fn cut(node: Target, only: Option<MessageKind>) -> Partition {
     let only = only.map(Traffic).into_iter().collect();
     Partition { nodes: vec![node], only, ..Partition::default() }
 }

@@ -4,10 +4,9 @@ use berth_core::model::Name;
 use rand::Rng;
 
 use super::Draw;
+use super::ambushes::cut;
 use super::operations::name;
-use crate::scenario::{
-    Action, Event, Fault, Operation, Partition, PlanStep, Span, Target, Workload,
-};
+use crate::scenario::{Action, Event, Fault, Operation, PlanStep, Span, Target, Workload};
 
 const SERVICES: [&str; 3] = ["x", "y", "z"];
 
@@ -73,7 +72,7 @@ impl Draw {
         self.operation(at + 300, Operation::Backfill(PlanStep::Publish("east".to_owned())));
         self.operation(at + 600, Operation::Backfill(PlanStep::Collect(id.clone())));
         let lost = at + 3500 + self.scenario.cluster.lease.0.as_millis() as u64;
-        let cut = Fault::Partition(Partition { nodes: vec![node], ..Partition::default() });
+        let cut = Fault::Partition(cut(node, None));
         let onset = at + self.pick(&[500, 1500]);
         self.strike(onset, cut, lost + 2000 - onset);
         self.operation(lost, Operation::Backfill(PlanStep::Adopt(id.clone())));

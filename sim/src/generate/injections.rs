@@ -5,7 +5,8 @@ use rand::Rng;
 use strum::IntoEnumIterator;
 
 use super::Draw;
-use crate::scenario::{Action, Deed, Fault, Partition, Point, Target};
+use super::ambushes::cut;
+use crate::scenario::{Action, Deed, Fault, Point, Target};
 
 const FAULTS: &[fn(Target) -> Fault] = &[
     Fault::CrashNode,
@@ -16,7 +17,7 @@ const FAULTS: &[fn(Target) -> Fault] = &[
     Fault::PauseKeeper,
     Fault::StallDisk,
     Fault::FillDisk,
-    |node| Fault::Partition(Partition { nodes: vec![node], ..Partition::default() }),
+    |node| Fault::Partition(cut(node, None)),
 ];
 
 impl Draw {

@@ -1,21 +1,21 @@
 //! Requests and faults that must meet to reach some rule, and that independent draws almost never
 //! bring together. Those that need a workload bring their own.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use berth_core::model::{Name, NodeName, Role};
 use rand::Rng;
 
 use super::Draw;
+use super::ambushes::cut;
 use super::operations::name;
 use crate::scenario::{
-    Action, Command, Event, Fault, Flaw, Kind, Operation, Partition, Removal, Resource, Span,
-    Symptom, Target, Workload, node_name,
+    Action, Command, Event, Fault, Flaw, Kind, Operation, Removal, Resource, Span, Symptom, Target,
+    Workload, node_name,
 };
 
-/// Each meeting, with the percentage of seeds that have it. It is given its start and the length of
-/// the lease, in milliseconds.
-const MEETINGS: &[(u32, Meeting)] = &[
+const MEETINGS: &[Meeting] = &[
     (8, Draw::image_data),
     (3, Draw::job_is_interrupted),
     (2, Draw::demotion_fails),
@@ -30,18 +30,30 @@ const MEETINGS: &[(u32, Meeting)] = &[
     (3, Draw::tokens_reach_too_far),
 ];
 
-pub(super) type Meeting = fn(&mut Draw, u64, u64);
+/// The percentage of seeds that have a meeting, and what draws it. That is given its start and the
+/// length of the lease, in milliseconds.
+pub(super) type Meeting = (u32, fn(&mut Draw, u64, u64));
 
 impl Draw {
     pub(super) fn meetings(&mut self) {
         self.some_of(MEETINGS);
     }
 
-    pub(super) fn some_of(&mut self, meetings: &[(u32, Meeting)]) {
+    pub(super) fn some_of(&mut self, meetings: &[Meeting]) {
+        self.some_from(meetings, |draw, _| 500..draw.length_millis / 2);
+    }
+
+    /// `starts` is given the length of the lease, and says when a meeting may begin.
+    pub(super) fn some_from(
+        &mut self,
+        meetings: &[Meeting],
+        starts: fn(&mut Self, u64) -> Range<u64>,
+    ) {
         let lease = self.scenario.cluster.lease.0.as_millis() as u64;
         for &(percent, meeting) in meetings {
             if self.chance(percent) {
-                let at = self.rng.random_range(500..self.length_millis / 2);
+                let starts = starts(self, lease);
+                let at = self.rng.random_range(starts);
                 meeting(self, at, lease);
             }
         }
@@ -143,8 +155,7 @@ impl Draw {
         let slow = self.table("slow", slow);
         self.operation(at, Operation::Apply(vec![slow.clone()]));
         self.operation(at + 2000, Operation::Restart(slow.clone()));
-        let cut = Partition { nodes: vec![Target::Owner(slow)], ..Partition::default() };
-        self.strike(at + 2500, Fault::Partition(cut), 2 * lease);
+        self.strike(at + 2500, Fault::Partition(cut(Target::Owner(slow), None)), 2 * lease);
     }
 
     fn weak_node_loses_its_keeper(&mut self, at: u64, lease: u64) {
@@ -168,8 +179,7 @@ impl Draw {
     /// One of two volumes with one source is deleted. Then the other is too while its node is away, and
     /// the source is asked for again.
     fn volumes_share_a_source(&mut self, at: u64, lease: u64) {
-        let nodes = self.last_workers(1);
-        self.scenario.nodes.entry(nodes[0].clone()).or_default().pool_mib.get_or_insert(100);
+        let nodes = self.worker_with_a_pool();
         let create = |volume| local_volume(volume, Some("twins"), &nodes);
         self.operation(at, create("twin1"));
         self.operation(at, create("twin2"));
@@ -258,6 +268,12 @@ impl Draw {
     pub(super) fn spoil(&mut self, workload: &Name, command: Command, how: Symptom, takes: Span) {
         let flaw = Flaw { command: Some(command), takes, ..flaw(workload, how) };
         self.fault(Span::default(), Fault::Flaw(flaw), None);
+    }
+
+    pub(super) fn worker_with_a_pool(&mut self) -> Vec<NodeName> {
+        let nodes = self.last_workers(1);
+        self.scenario.nodes.entry(nodes[0].clone()).or_default().pool_mib.get_or_insert(100);
+        nodes
     }
 
     pub(super) fn has_step(&self, is: fn(&Event) -> bool) -> bool {

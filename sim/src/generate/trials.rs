@@ -10,7 +10,7 @@ use crate::scenario::{
 };
 
 /// Each trial, with the percentage of seeds that have it.
-const TRIALS: &[(u32, Meeting)] = &[
+const TRIALS: &[Meeting] = &[
     (3, Draw::careful_rollout),
     (3, Draw::replicas_in_batches),
     (3, Draw::family_moves),
@@ -128,8 +128,7 @@ impl Draw {
             pool_mib,
         };
         let costly = Workload { replicas: Some(3), cpu_millis: Some(50), ..named("costly") };
-        let (workload, nodes) = (self.table("costly", costly), self.last_workers(1));
-        self.scenario.nodes.entry(nodes[0].clone()).or_default().pool_mib.get_or_insert(100);
+        let (workload, nodes) = (self.table("costly", costly), self.worker_with_a_pool());
         self.operation(at, Operation::Apply(vec![workload.clone()]));
         self.operation(at, local_volume("costly", None, &nodes));
         self.operation(at + 2000, quota(Some(50), Some(5)));
@@ -158,8 +157,7 @@ impl Draw {
     }
 
     fn reservation_keeps_what_it_names(&mut self, at: u64, _: u64) {
-        let (needs, nodes) = (name("needs"), self.last_workers(1));
-        self.scenario.nodes.entry(nodes[0].clone()).or_default().pool_mib.get_or_insert(100);
+        let (needs, nodes) = (name("needs"), self.worker_with_a_pool());
         let table =
             Workload { secret: Some(needs.clone()), reads: vec![needs.clone()], ..named("needs") };
         let (workloads, ttl) = (vec![self.table("needs", table)], Span::millis(4000));

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use berth_core::model::spec::{
-    Adoption, Capped, Expiry, Expose, Finder, IpRequest, Job, MonitorAction, OnDisconnect,
-    OnExpiry, Protocol, Recovery, Route, Spec, Template, Topology, Update, VolumeUse,
+    APP_LABEL, Adoption, Capped, Expiry, Expose, Finder, IpRequest, Job, MonitorAction,
+    OnDisconnect, OnExpiry, Protocol, Recovery, Route, Spec, Template, Topology, Update, VolumeUse,
 };
 use berth_core::model::{GpuDemand, Hostname, Name, NodeName, Policy, spec};
 use serde::{Deserialize, Serialize};
@@ -124,7 +124,7 @@ impl Workload {
         let time_zone = self.time_zone.as_deref();
         let schedule = self.schedule.as_ref().map(|cron| schedule(cron, time_zone));
         Spec {
-            labels: [(TABLE, Some(table)), ("app", self.app.as_ref())]
+            labels: [(TABLE, Some(table)), (APP_LABEL, self.app.as_ref())]
                 .into_iter()
                 .filter_map(|(key, value)| Some((key.to_owned(), value?.to_string())))
                 .collect(),

@@ -3,11 +3,17 @@
 use berth_core::consensus::Machine as _;
 use berth_core::format::Level;
 use berth_core::state::{Ending, State, Verdict};
+use berth_core::wire::Change;
 
 use super::{World, WorldMark, new_endings, voters};
 use crate::trace::Happening;
 
 impl World {
+    /// The change that the last entry has carried out or refused, if a client asked for that entry.
+    pub fn last_request(&self) -> Option<&Change> {
+        self.clients[self.requester?].change()
+    }
+
     /// A server's state has changed, or it has just started.
     pub(super) fn observe(&mut self, server: usize, state: State) {
         if !self.services.all.is_empty() {
@@ -38,6 +44,7 @@ impl World {
 
     fn commit(&mut self, state: State) {
         let before = std::mem::replace(&mut self.committed, state.clone());
+        self.requester = self.clients.iter().rposition(|it| it.commits_between(&before, &state));
         self.readiness.note_grants(&state, self.now);
         self.note_ended_adoptions(&before);
         for ending in new_endings(&before, &state) {

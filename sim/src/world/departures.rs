@@ -109,18 +109,25 @@ impl World {
         let strangers =
             Vec::from_iter(workers.filter(|&(_, id)| revival.state.members.get(id).is_none()));
         strangers.iter().for_each(|&(worker, _)| self.wipe(worker));
+        self.forget_sources(&revival.state);
         self.sight(machine, &Sighting::Revived { state: &revival.state, kept });
         self.admit(machine, revival.server, &revival.state);
         self.observe(machine, revival.state);
-        for (server, id) in old {
+        for (gone, id) in old.into_iter().chain(strangers) {
             self.departures += 1;
-            self.confirm_off(server, id, false);
-        }
-        for (worker, id) in strangers {
-            self.departures += 1;
-            self.confirm_off(worker, id, true);
+            self.confirm_off(gone, id, gone >= self.scenario.cluster.servers);
         }
         Some(())
+    }
+
+    /// Notes each copy of a volume that the old cluster had, or had yet to erase, and the new lacks.
+    fn forget_sources(&mut self, revived: &State) {
+        let old = &self.committed.volumes;
+        let lost = old.iter().filter(|old| {
+            revived.volumes.get(old.id).is_none_or(|new| new.nodes.len() < old.nodes.len())
+        });
+        let unerased = old.erasures().map(|(.., at)| &at.source);
+        self.forgotten_sources.extend(lost.map(|it| &it.source).chain(unerased).cloned());
     }
 
     /// Restarts the node with the servers' addresses, as a new join token would.

@@ -98,6 +98,10 @@ pub(crate) struct World {
     pub garbled: bool,
     /// What the run itself has asked for since the scenario's steps, as further steps.
     pub afterthoughts: Vec<Step>,
+    /// The directories, by their last part, of volumes that a revived cluster no longer knows.
+    pub forgotten_sources: BTreeSet<String>,
+    /// The client that asked for the last entry, if one did.
+    requester: Option<usize>,
     cipher: Pretend,
     backup: Option<State>,
     /// The term and machine of the latest election's winner.
@@ -212,6 +216,8 @@ impl World {
                 queued_files: Vec::new(),
                 garbled: false,
                 afterthoughts: Vec::new(),
+                forgotten_sources: BTreeSet::new(),
+                requester: None,
                 cipher: Pretend::default(),
                 backup: None,
                 leader: (0, 0),

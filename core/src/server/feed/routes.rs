@@ -28,8 +28,8 @@ pub(crate) fn table_update(state: &State, node: NodeId, base: Version) -> Option
     let (member, routing) = (state.members.get(node)?, &state.routing);
     // A table from before a revival may have what only the lost part of the log had.
     let is_stale = (Version(1)..state.incarnation()).contains(&base);
-    let nothing = Arc::new(ShardRoutes { owners: Vec::new(), services: Vec::new() });
-    let emptied = (0..=u8::MAX).filter(|_| is_stale).map(|number| (number, nothing.clone()));
+    let nothing = || Arc::new(ShardRoutes { owners: Vec::new(), services: Vec::new() });
+    let emptied = (0..=u8::MAX).take_while(|_| is_stale).map(|number| (number, nothing()));
     let changed = routing.shards().filter(|&(number, shard)| {
         is_stale || state.routing.version_for(member, number, shard.versions) > base
     });
