@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use berth_core::model::{LogEvent, NodeId};
 use berth_core::{Effect, Input, Node};
 use prometheus_client::encoding::prometheus_text;
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -90,6 +90,12 @@ impl Metrics {
         ] {
             registry.register(name, help, histogram.clone());
         }
+        let dropped = ConstCounter::new(berth_base::log::dropped_lines());
+        registry.register(
+            "log_lines_dropped",
+            "Lines of this node's log that nothing read",
+            dropped,
+        );
         let answers = Family::<_, Counter>::default();
         for (digit, count) in (1..).zip(&self.answers) {
             answers.get_or_create(&[("class", format!("{digit}xx"))]).inc_by(count.get());

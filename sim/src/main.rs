@@ -358,9 +358,9 @@ fn save(scenario: &Scenario, violation: &Violation, file: &Path) -> Result<()> {
 }
 
 fn shrink(scenario: Scenario, out: &Path) -> Result<Output> {
-    let (seed, failure) = (scenario.seed, berth_sim::run(scenario));
+    let failure = berth_sim::run(scenario);
     let Some(violation) = failure.violation.clone() else {
-        bail!("seed {seed} breaks no rule, so there is nothing to shrink");
+        bail!("it breaks no rule, so there is nothing to shrink");
     };
     // A panic is reported as a violation, and each candidate would print it again.
     std::panic::set_hook(Box::new(|_| {}));

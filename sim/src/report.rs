@@ -8,6 +8,8 @@ use crate::scenario::{Action, Story, Target, node_name};
 use crate::trace::{Happening, Phase, TraceRecord};
 
 const REPORTED_EVENTS: usize = 25;
+/// So many earlier events are added that concern an instance or a node which the failure names.
+const EVENTS_OF_SUBJECT: usize = 8;
 
 impl Run {
     /// The broken rule and the events that led up to it, if a rule was broken.
@@ -18,18 +20,35 @@ impl Run {
             Some(answer) => (self.trace.records[..=answer].iter(), "The events up to that answer"),
             None => (self.trace.records.iter(), "The last events"),
         };
-        let relevant: Vec<_> = records.filter(|r| bears_on(violation.rule, &r.what)).collect();
+        let words = Vec::from_iter(violation.detail.split([' ', ',', ':', ';']));
+        let is_subject = |record: &TraceRecord| match &record.what {
+            Happening::TreeStarted(tree)
+            | Happening::TreeStopping(tree)
+            | Happening::TreeGone(tree, _) => {
+                words.iter().any(|word| word.contains('[') && tree.title().starts_with(word))
+            }
+            Happening::LeaseLapsed(_) | Happening::LeaseExpired(_) => {
+                record.node.is_some_and(|node| words.contains(&node_name(node).as_str()))
+            }
+            _ => false,
+        };
+        let relevant: Vec<_> =
+            records.filter(|r| bears_on(violation.rule, &r.what) || is_subject(r)).collect();
         let (earlier, last) = relevant.split_at(relevant.len().saturating_sub(REPORTED_EVENTS));
         let ended = |fault: usize| {
             let mut earlier = earlier.iter().map(|record| &record.what);
             earlier.any(|what| matches!(what, Happening::FaultEnded { id, .. } if *id == fault))
         };
-        let in_force = earlier
-            .iter()
-            .filter(|record| matches!(record.what, Happening::FaultBegan { id, .. } if !ended(id)));
+        let latest =
+            earlier.iter().filter(|it| is_subject(it)).rev().take(EVENTS_OF_SUBJECT).last();
+        let in_force = earlier.iter().filter(|record| {
+            matches!(record.what, Happening::FaultBegan { id, .. } if !ended(id))
+                || (is_subject(record) && latest.is_some_and(|first| first.at <= record.at))
+        });
         let lines: Vec<_> = in_force.chain(last).map(|record| self.trace.line(record)).collect();
         Some(format!(
-            "Broken rule: {}. {}\n  {}\n\n{which}, after the faults then in force:\n{}",
+            "Broken rule: {}, which says: {}\n  {}\n\n{which}, after the faults then in force and what \
+             befell its subject:\n{}",
             violation.rule,
             violation.rule.promise(),
             violation.detail,
@@ -66,6 +85,13 @@ impl Run {
             }
         }
         lines.extend(self.in_order(&mut answers, &mut aftermath));
+        let missed = steps.iter().enumerate().filter(|(index, _)| !told.contains(index));
+        lines.extend(missed.filter_map(|(_, step)| {
+            Some(format!(
+                "{}, on {}: not taken, since no node got there: {}",
+                step.at, step.on?, step.action
+            ))
+        }));
         lines.join("\n")
     }
 

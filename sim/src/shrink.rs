@@ -39,8 +39,12 @@ pub fn shrink(failure: Run, progress: &dyn Fn(&Scenario)) -> Run {
 }
 
 /// What tells one failure from another: its rule, and the words of its first clause. Those with
-/// digits are left out, since times, epochs and nodes change with each cut.
+/// digits are left out, since times, epochs and nodes change with each cut. A scenario's own
+/// expectation is too easy to break in another way, so there every word counts.
 fn gist(violation: &Violation) -> (Rule, Vec<String>) {
+    if violation.rule == Rule::Expectation {
+        return (violation.rule, vec![violation.detail.clone()]);
+    }
     let words = violation.detail.split([';', ':', '{']).take(1).flat_map(str::split_whitespace);
     let words = words.filter(|word| !word.contains(|it: char| it.is_ascii_digit()));
     (violation.rule, words.map(str::to_owned).collect())

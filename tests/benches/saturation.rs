@@ -1,12 +1,11 @@
 //! Workloads keep every core busy for five minutes, or for `BERTH_SATURATION_SECONDS`. It fails if
 //! a lease lapses or a fenced instance is restarted. Every setting is the default.
 
-use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use berth_tests::{Berth, Cluster, Witness, http, is_benchmark, require_namespaces, uptime};
+use berth_tests::{Berth, Cluster, Witness, is_benchmark, metric, require_namespaces, uptime};
 
 const BERTH: Berth = Berth(env!("CARGO_BIN_EXE_berth-under-test"));
 const NODES: [&str; 3] = ["n1", "n2", "n3"];
@@ -34,7 +33,14 @@ fn main() -> ExitCode {
     cluster.wait_until_healthy();
     let life = duration + Duration::from_secs(300);
     let witnesses = NODES.map(|node| Witness::lasting(&cluster.sandbox, node, life));
-    let pinned = |witness: &Witness| witness.toml(&format!("nodes = ['{}']", witness.name()));
+    // With only one node it would be anchored, and outlive a lapse.
+    let pinned = |it: &Witness| {
+        it.toml(&format!(
+            "nodes = ['{}']\ndrp_nodes = ['{}']",
+            it.name(),
+            NODES[usize::from(it.name() == NODES[0])]
+        ))
+    };
     cluster.apply(&String::from_iter(witnesses.iter().map(pinned)));
     let terms = || metrics.map(|node| metric(node, "berth_raft_term")).into_iter().max().unwrap();
     let first_term = terms();
@@ -66,12 +72,6 @@ fn main() -> ExitCode {
         held &= lapses == 0 && matches!(&runs[..], [only] if only.last > ended);
     }
     if held { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-}
-
-fn metric(node: SocketAddr, name: &str) -> u64 {
-    let text = http(node, "GET /metrics", &[("host", "berth")], "").unwrap().body;
-    let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-    value.unwrap_or_else(|| panic!("no {name} in {text}")).parse().unwrap()
 }
 
 /// Of all cores together: those that were not idle, and all.

@@ -59,3 +59,10 @@ pub fn http_1_0(address: impl ToSocketAddrs, path: &str) -> String {
     stream.read_to_string(&mut answer).unwrap();
     answer
 }
+
+/// One of a node's own metrics that is a whole number.
+pub fn metric(node: SocketAddr, name: &str) -> u64 {
+    let text = http(node, "GET /metrics", &[("host", "berth")], "").unwrap().body;
+    let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+    value.unwrap_or_else(|| panic!("no {name} in {text}")).parse().unwrap()
+}

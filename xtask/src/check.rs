@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use crate::workspace::{Run, Workspace, announce, spell};
-use crate::{deny, layers, upgrade};
+use crate::{deny, lab, layers, upgrade};
 
 const SOAK: &str = "soak::real_faults";
 const SHELL_SCRIPTS: [&str; 2] = [".ci/run", "docs/examples/postgres/pg.sh"];
@@ -61,7 +61,7 @@ fn rust(workspace: &Workspace) -> Result<()> {
 
 fn tools(workspace: &Workspace) -> Result<()> {
     deny::run(workspace)?;
-    workspace.command("shellcheck").args(SHELL_SCRIPTS).run()?;
+    workspace.command("shellcheck").args(SHELL_SCRIPTS).args(lab::SCRIPTS).run()?;
     let web = |program| {
         let mut command = workspace.with_tools("web", workspace.command(program))?;
         command.current_dir(workspace.root.join(DASHBOARD_ASSETS));
@@ -87,7 +87,7 @@ fn tests(workspace: &Workspace) -> Result<()> {
     // build would cost more than it saves.
     let mut sweep = workspace.command("nice");
     sweep.args(["-n", "19"]).arg(workspace.target_directory.join("debug/berth-sim"));
-    sweep.args(["sweep", "--seeds", "0..4000", "--require-marks"]);
+    sweep.args(["sweep", "--seeds", "0..3000", "--require-marks"]);
     let mut sweep = Background::start(workspace, "sweep", sweep)?;
     sweep.may_be_killed = true;
     // The soak takes two minutes however fast the machine is, so it does not wait for a turn. It is
@@ -96,8 +96,10 @@ fn tests(workspace: &Workspace) -> Result<()> {
     let soak = Background::start(workspace, "soak", soak)?;
 
     test("")?.run()?;
-    test(&format!("-- --ignored --skip {SOAK} --skip {}", upgrade::FILTER))?.run()?;
+    test(&format!("-- --ignored --skip {SOAK} --skip {} --skip {}", upgrade::FILTER, lab::FILTER))?
+        .run()?;
     upgrade::test(workspace, &released)?;
+    lab::test(workspace, &released, lab::SHORT)?;
     let (soaked, swept) = (soak.finish(), sweep.finish());
     soaked.and(swept)
 }

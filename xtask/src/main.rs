@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod deny;
 mod fuzz;
+mod lab;
 mod layers;
 mod package;
 mod released;
@@ -30,6 +31,8 @@ enum Chore {
     Advisories,
     /// Upgrade a real cluster from the last release. It needs root and Docker
     Upgrade(upgrade::Args),
+    /// Test on virtual machines with Debian's kernel, systemd and Docker. It needs root
+    Lab(lab::Args),
     /// Run the benchmarks on this tree and on the last release, and compare them. It needs root
     Bench(bench::Args),
     /// Build the release archive and its checksum
@@ -58,6 +61,7 @@ fn run(chore: Chore) -> anyhow::Result<()> {
         Chore::Deny => deny::run(workspace),
         Chore::Advisories => deny::advisories(workspace),
         Chore::Upgrade(args) => upgrade::run(workspace, &args),
+        Chore::Lab(args) => lab::run(workspace, &args),
         Chore::Bench(args) => bench::run(workspace, &args),
         Chore::Package(args) => package::run(workspace, &args),
         Chore::Fuzz(args) => fuzz::run(workspace, &args),

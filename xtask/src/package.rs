@@ -43,20 +43,24 @@ pub fn run(workspace: &Workspace, Args { dir, binary }: &Args) -> Result<()> {
             .get("berth")?
             .into(),
     };
-    let version = workspace.command(&berth).arg("--version").read()?;
+    let dir = dir.clone().unwrap_or_else(|| workspace.target_directory.join("dist"));
+    archive(workspace, &berth, &dir)
+}
+
+pub fn archive(workspace: &Workspace, berth: &Path, dir: &Path) -> Result<()> {
+    let version = workspace.command(berth).arg("--version").read()?;
     let version = version.split_whitespace().nth(1).context("the binary gave no version")?;
     let (name, stage) = (format!("berth-{version}-linux-{ARCH}"), tempfile::tempdir()?);
-    lay_out(workspace, &berth, &stage.path().join(&name))?;
+    lay_out(workspace, berth, &stage.path().join(&name))?;
 
-    let dir = dir.clone().unwrap_or_else(|| workspace.target_directory.join("dist"));
-    fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
     let archive = format!("{name}.tar.gz");
     // The owners and modes must not depend on who built it, or under which umask.
     let flags = "--create --gzip --sort=name --owner=0 --group=0 --mode=u=rwX,go=rX,a-s --file";
     let mut tar = workspace.command("tar");
-    tar.current_dir(&dir).args(flags.split(' ')).arg(&archive);
+    tar.current_dir(dir).args(flags.split(' ')).arg(&archive);
     tar.arg("--directory").arg(stage.path()).arg(&name).read()?;
-    let checksum = workspace.command("sha256sum").current_dir(&dir).arg(&archive).read()?;
+    let checksum = workspace.command("sha256sum").current_dir(dir).arg(&archive).read()?;
     fs::write(dir.join(format!("{archive}.sha256")), checksum)?;
     println!("{}", dir.join(archive).display());
     Ok(())

@@ -36,6 +36,11 @@ impl Released {
     }
 }
 
+/// A file of the release's source.
+pub fn file(workspace: &Workspace, path: &str) -> Result<String> {
+    workspace.command("git").arg("show").arg(format!("{COMMIT}:{path}")).read()
+}
+
 /// The build shares this tree's compiled dependencies, which take most of the time.
 fn build(workspace: &Workspace, names: &[&str], flags: &[&str]) -> Result<Programs> {
     let home = workspace.target_directory.join("released").join(COMMIT);

@@ -85,5 +85,6 @@ fn launch(tree: TreeId, address: &AssignedAddress) -> Launch {
         has_files: false,
         limits: Limits { cpu_weight: DEFAULT_DEMAND.cpu, cpu: None, memory: None },
         logged: false,
+        anchored: false,
     }
 }

@@ -19,6 +19,8 @@ pub(super) struct Checker {
     failures: u32,
     next: Instant,
     running: Option<Instant>,
+    /// The command of the running check has been seen to start.
+    has_begun: bool,
     answer: Option<Result<(), String>>,
     /// What `promotion` gave when the running check began.
     promoted: Option<bool>,
@@ -50,14 +52,14 @@ impl Checker {
             && site.reached(self.next)
             && begin(index, resource, health, self.passed, site)
         {
-            self.running = Some(site.host.now);
+            (self.running, self.has_begun) = (Some(site.host.now), false);
             self.promoted = promotion(index, site);
             site.reached(site.host.now + health.timeout);
         }
     }
 
     /// The result of the running check, once it has ended. The inner `None` is for a check that
-    /// says nothing of the resource, because it died with the lease.
+    /// says nothing of the resource: it died with the lease, or could not be made.
     fn result(
         &mut self,
         index: u8,
@@ -68,7 +70,15 @@ impl Checker {
     ) -> Option<Option<Result<(), String>>> {
         match health.check {
             Check::Command(_) => {
+                let tree = site.trees.get(site.id(Part::Check(index)));
+                self.has_begun |= tree.is_some_and(|tree| tree.pid.is_some());
                 let exit = site.result(Part::Check(index), health.timeout)?;
+                // Before the first pass, the cause is what a failed start will be told by.
+                let is_void = match exit {
+                    Exit::NotStarted(_) => self.passed,
+                    Exit::TimedOut(_) => self.passed && !self.has_begun,
+                    _ => exit == Exit::Fenced,
+                };
                 let promoted = self.promoted.filter(|&was| Some(was) == promotion(index, site));
                 let (what, passed) = match resource.driver.ocf().map(|_| Ocf::finding(&exit)) {
                     None => ("command", exit == Exit::SUCCESS),
@@ -77,7 +87,7 @@ impl Checker {
                     Some(_) => ("monitor", false),
                 };
                 let cause = || format!("its {what} {}", resource.driver.explain(&exit));
-                Some((exit != Exit::Fenced).then(|| passed.then_some(()).ok_or_else(cause)))
+                Some((!is_void).then(|| passed.then_some(()).ok_or_else(cause)))
             }
             Check::Http { .. } | Check::Tcp { .. } => {
                 let late = || Err(format!("no answer in {:?}", health.timeout));

@@ -9,14 +9,15 @@ use super::preparation::Preparation;
 use super::resource::{Duty, ResourceRunner, Stage};
 use super::site::Site;
 use super::view::{Company, View};
-use crate::keeper::Order;
+use crate::keeper::{Anchoring, Order};
 use crate::model::spec::{MonitorAction, Resource};
 use crate::model::{Exit, Instant, LogEvent, Mark, Part};
-use crate::state::{Activity, Condition, FailedAt, Failure, Phase, Placement, Progress};
+use crate::state::{Activity, Condition, FailedAt, Failure, Orders, Phase, Placement, Progress};
 use crate::wire::ProbeId;
 
 /// A start that is over within this time is reported only as its result.
 const QUIET_START: Duration = Duration::from_millis(250);
+const CLOSING_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct InstanceRunner {
@@ -26,6 +27,8 @@ pub(super) struct InstanceRunner {
     granted_at: Instant,
     has_been_up: bool,
     obeyed: u32,
+    /// The serial of the last orders to anchor the grant, or not, that the keeper has carried out.
+    pub anchored_by: u32,
     escalation: Option<Escalation>,
     hold: HoldRunner,
 }
@@ -59,6 +62,17 @@ impl InstanceRunner {
     ) -> Option<Progress> {
         let placement = view.placement;
         match &placement.phase {
+            // A standby is stopped once it is no longer promoted, and a parent once its children
+            // have. To the cluster, the instance goes down with its machine.
+            Phase::Reserved { .. } | Phase::Granted(_) if site.host.is_closing => {
+                let is_promoted = site.trees.of(placement.epoch).any(|(_, tree)| tree.fenced);
+                if (placement.revision.standby && is_promoted) || view.company.awaits_child {
+                    site.reached(site.host.now + CLOSING_POLL);
+                } else if placement.is_granted() {
+                    self.stop(view, true, site);
+                }
+                None
+            }
             Phase::Reserved { lifetime, prepared } => {
                 let news =
                     if *prepared { None } else { self.hold.prepare(view, preparation, site) };
@@ -67,7 +81,7 @@ impl InstanceRunner {
             Phase::Granted(recorded) => {
                 self.run(view, recorded, preparation, may_start, site).map(Progress::Condition)
             }
-            Phase::Revoked { .. } if placement.orders.withdrawing => {
+            Phase::Revoked { .. } if placement.orders.withdrawing && !site.host.is_closing => {
                 site.out.mark(Mark::StopAwaitedWithdrawal);
                 None
             }
@@ -164,6 +178,20 @@ impl InstanceRunner {
 
     fn obey(&mut self, placement: &Placement, preparation: &mut Preparation, site: &mut Site) {
         let orders = placement.orders;
+        // The cluster counts on the lease again as soon as these orders are obeyed, so the keeper
+        // must have them first. With no lease it would kill the instance.
+        if placement.anchored && orders.serial > self.obeyed.max(self.anchored_by) {
+            let Orders { anchored, serial, .. } = orders;
+            if anchored || site.host.lease.is_some() {
+                site.out.mark(if anchored { Mark::AnchorConfirmed } else { Mark::AnchorLifted });
+                site.out.order(Order::Anchor(Anchoring {
+                    epoch: placement.epoch,
+                    anchored,
+                    serial,
+                }));
+            }
+            return;
+        }
         if orders.retry > self.obeyed {
             self.escalation = None;
             self.resources.iter_mut().for_each(ResourceRunner::retry);

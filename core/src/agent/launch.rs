@@ -80,6 +80,7 @@ impl Site<'_, '_> {
             has_files: !template.files.is_empty(),
             limits: self.limits(),
             logged: !matches!(part, Part::Check(_)),
+            anchored: subject.anchored,
         }
     }
 

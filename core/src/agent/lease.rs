@@ -140,13 +140,15 @@ impl Tenure {
         }
     }
 
-    pub fn keeper_lapsed(&mut self, lapsed: LeaseId, rng: &mut impl RngCore, out: &mut Outbox) {
+    /// Returns the lease that this agent has lost by it, if any.
+    pub fn keeper_lapsed(&mut self, lapsed: LeaseId, rng: &mut impl RngCore) -> Option<LeaseId> {
         if let Self::Keeping(OwnLease { lease, .. }) | Self::Yielding(lease) = *self
             && lease <= lapsed
         {
-            out.event(LogEvent::LeaseLapsed(lease));
             *self = Self::seek(rng);
+            return Some(lease);
         }
+        None
     }
 
     fn seek(rng: &mut impl RngCore) -> Self {

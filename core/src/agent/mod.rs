@@ -6,6 +6,7 @@ mod address;
 mod assignments;
 mod census;
 mod certificate;
+mod closing;
 mod contacts;
 mod declared;
 mod eraser;
@@ -26,17 +27,18 @@ mod usage;
 mod view;
 mod work;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rand::RngCore;
 
 use crate::format::{Level, digest};
-use crate::keeper::Notice;
+use crate::keeper::{Anchoring, Notice, Order};
 use crate::model::spec::{Declarations, DriverKind};
 use crate::model::{
-    Directory, Epoch, FullName, Instant, LeaseId, Load, LogEvent, Mark, MemberAddresses, NodeId,
-    NodeName, Now, Part, Profile, RENEW_INTERVAL, Renewed, Signed, Validity, Version, VolumeId,
-    earliest, with_drift,
+    Directory, Epoch, FullName, Instant, LeaseId, Length, Load, LogEvent, Mark, MemberAddresses,
+    NodeId, NodeName, Now, Part, Profile, RENEW_INTERVAL, Renewed, Signed, Validity, Version,
+    VolumeId, earliest, with_drift,
 };
 use crate::state::backfill::Census;
 use crate::state::kill_margin;
@@ -48,6 +50,7 @@ use crate::wire::{
 use assignments::Assignments;
 use census::CensusTaker;
 use certificate::Certificate;
+use closing::{Closing, Standing};
 use contacts::Contacts;
 use eraser::Eraser;
 use lease::Tenure;
@@ -85,11 +88,24 @@ pub(crate) struct Agent {
     eraser: Eraser,
     /// The version of the members' addresses that the shell has.
     admitted: Version,
-    /// Whether the last pass had fresh assignments, and the lease under which it ran.
-    footing: (bool, Option<LeaseId>),
+    /// What the last pass ran under.
+    footing: Footing,
+    /// The last lease whose lapse has been logged.
+    lapsed: LeaseId,
+    closing: Closing,
 
     next_heartbeat: Instant,
     next_request: Instant,
+}
+
+/// When any of this changes, every instance needs a look.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Footing {
+    /// A keeper is attached, and the assignments are current.
+    is_fresh: bool,
+    lease: Option<LeaseId>,
+    is_clear: bool,
+    is_closing: bool,
 }
 
 impl Agent {
@@ -119,7 +135,9 @@ impl Agent {
             router: Router::new(config.profile.ingress.https.is_some()),
             eraser: Eraser::default(),
             admitted: Version(0),
-            footing: (false, None),
+            footing: Footing::default(),
+            lapsed: LeaseId(0),
+            closing: Closing::Open,
 
             next_heartbeat: now,
             next_request: now,
@@ -155,7 +173,15 @@ impl Agent {
 
     /// Whether the node has a lease and its current assignments.
     pub fn is_ready(&self) -> bool {
-        matches!(self.footing, (true, Some(_)))
+        self.footing.is_fresh && self.footing.lease.is_some()
+    }
+
+    /// The machine is going down. `Effect::Vacated` follows once the instances have moved or stopped.
+    pub fn shut_down(&mut self, now: Instant) {
+        self.profile.shutting_down = self.level() > Level::One;
+        self.profile_digest = digest(&self.profile);
+        self.next_request = now;
+        self.closing.begin(self.profile.shutting_down, now);
     }
 
     pub fn directory(&self) -> &Directory {
@@ -200,7 +226,15 @@ impl Agent {
                     self.next_heartbeat = now;
                 }
             }
-            Notice::Lapsed(lease) => self.tenure.keeper_lapsed(lease, rng, out),
+            Notice::Lapsed(lease) => {
+                if let Some(own) = self.tenure.keeper_lapsed(lease, rng) {
+                    self.log_lapse(own, out);
+                }
+            }
+            Notice::Anchored(anchoring) => {
+                self.work.trees.anchored(anchoring);
+                self.work.runner(anchoring.epoch).instance.anchored_by = anchoring.serial;
+            }
             Notice::Started { tree, pid } => {
                 self.work.trees.started(tree, pid);
                 self.work.touch([tree.epoch]);
@@ -290,8 +324,12 @@ impl Agent {
             };
             self.send(&ToServer::Heartbeat(heartbeat), out);
             self.ask_for_certificate(time, out);
+            for epoch in self.anchored_before_revival() {
+                out.order(Order::Anchor(Anchoring { epoch, anchored: false, serial: 0 }));
+            }
         }
         self.reconcile(now, out);
+        self.close(now, out);
         if self.has_caught_up() {
             self.router
                 .poll(&self.assignments.receipt, now, out)
@@ -311,8 +349,8 @@ impl Agent {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        let erasure = self.eraser.next_deadline().filter(|_| self.footing.0);
-        let summons = self.summons().filter(|_| matches!(self.footing, (true, Some(_))));
+        let erasure = self.eraser.next_deadline().filter(|_| self.footing.is_fresh);
+        let summons = self.summons().filter(|_| self.is_ready());
         let census = summons.and_then(|summons| self.census.next_deadline(summons));
         earliest([
             Some(self.next_heartbeat),
@@ -321,6 +359,7 @@ impl Agent {
             erasure,
             census,
             self.usage.next_deadline(),
+            self.closing.next_deadline(),
             self.router.next_deadline(&self.assignments.receipt).filter(|_| self.has_caught_up()),
         ])
     }
@@ -424,8 +463,15 @@ impl Agent {
         if self.assignments.profile_digest != self.profile_digest {
             return Some(self.next_request);
         }
+        self.clear_at().map(|at| at.max(self.next_request))
+    }
+
+    /// For a node that seeks a lease: when all that had to die with the last one, or with the last
+    /// keeper, has done so or has failed to. `None` while that is not known.
+    fn clear_at(&self) -> Option<Instant> {
         if !matches!(self.tenure, Tenure::Seeking { .. })
             || self.work.trees.all().any(|(_, tree)| tree.fenced && tree.stop_failure.is_none())
+            || !self.anchored_before_revival().is_empty()
         {
             return None;
         }
@@ -438,11 +484,51 @@ impl Agent {
                         .map_or(Default::default(), |_| AssignedAddress::KILL_MARGIN),
                 ),
         );
-        Some(self.next_request.max(self.keeper_born + dying))
+        Some(self.keeper_born + dying)
+    }
+
+    /// A restored or recovered cluster may not know what is anchored here, so all of that must die
+    /// before the node takes a lease from it. A backup may be from before the node's first lease.
+    fn anchored_before_revival(&self) -> BTreeSet<Epoch> {
+        let is_revived = matches!(self.tenure, Tenure::Seeking { .. })
+            && self.assignments.version > Version(0)
+            && self.assignments.lease.is_none_or(|lease| lease.is_of_revival());
+        let trees = self.work.trees.all().take_while(|_| is_revived);
+        trees.filter(|(_, tree)| tree.anchored).map(|(id, _)| id.epoch).collect()
+    }
+
+    fn log_lapse(&mut self, lease: LeaseId, out: &mut Outbox) {
+        if lease > self.lapsed {
+            self.lapsed = lease;
+            out.event(LogEvent::LeaseLapsed(lease));
+        }
+    }
+
+    fn close(&mut self, now: Instant, out: &mut Outbox) {
+        let standing = Standing {
+            is_fresh: self.footing.is_fresh,
+            has_lease: self.is_ready(),
+            is_heard: self.assignments.profile_digest == self.profile_digest,
+        };
+        while let Some(next) = self.closing.next(standing, &self.assignments, &self.work.trees, now)
+        {
+            if next.is_stopping() && !self.closing.is_stopping() {
+                self.assignments.epochs().for_each(|it| self.work.trees.forget_failed_stops(it));
+            }
+            self.closing = next;
+            self.reconcile(now, out);
+            if next == Closing::Done {
+                out.effect(Effect::Vacated);
+            }
+        }
     }
 
     fn request(&mut self, now: Instant, out: &mut Outbox) {
         let report = if self.assignments.profile_digest == self.profile_digest {
+            // The last lease may have ended unseen, with a keeper or while this process was down.
+            if let Some(last) = self.assignments.lease.filter(|it| it.length != Length::Unbounded) {
+                self.log_lapse(last.id, out);
+            }
             let lingering = self.work.trees.all().filter(|(_, tree)| tree.fenced);
             let lingering = lingering.map(|(id, _)| id.epoch).collect();
             self.tenure
@@ -460,7 +546,12 @@ impl Agent {
         let assigned =
             self.assignments.lease.filter(|lease| lease.expired_at.is_none()).map(|lease| lease.id);
         let lease = self.tenure.confirmed().filter(|&kept| assigned == Some(kept));
-        if std::mem::replace(&mut self.footing, (fresh, lease)) != (fresh, lease) {
+        // A lease that the keeper has yet to confirm was asked for only once the node was clear.
+        let is_clear = matches!(self.tenure, Tenure::Keeping(_) | Tenure::Yielding(_))
+            || self.clear_at().is_some_and(|at| at <= now);
+        let is_closing = self.closing.is_stopping();
+        let footing = Footing { is_fresh: fresh, lease, is_clear, is_closing };
+        if std::mem::replace(&mut self.footing, footing) != footing {
             self.work.touch_all(&self.assignments);
         }
         if !fresh {
@@ -478,6 +569,8 @@ impl Agent {
             routes: &self.router.table,
             level: self.level(),
             lease,
+            is_clear,
+            is_closing,
             now,
         };
         for items in self.work.reconcile(&self.assignments, host, out).chunks(MAX_REPORT_ITEMS) {

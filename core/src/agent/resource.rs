@@ -288,8 +288,8 @@ impl ResourceRunner {
             site.out.mark(Mark::RestartBudgetRefilled);
             self.spent = 0;
         }
-        // With no lease, an unhealthy resource could be stopped and not started again.
-        let may_restart = !duty.frozen && site.host.lease.is_some();
+        // An unhealthy resource is not stopped unless it can be started again.
+        let may_restart = !duty.frozen && site.may_start();
         let cause = self.checker.cause.clone().filter(|_| self.checker.is_failing(duty.resource));
         cause.filter(|_| may_restart).map(|cause| Stage::Ending(Exit::Unhealthy(cause)))
     }

@@ -28,8 +28,12 @@ pub(super) struct Host<'a> {
     pub routes: &'a RouteTable,
     /// The level of the version floor.
     pub level: Level,
-    /// Without a lease nothing starts, and nothing is reported.
+    /// Without a lease nothing is reported, and nothing starts that would die with it.
     pub lease: Option<LeaseId>,
+    /// Nothing is left of what an earlier lease or keeper ran, and must have ended with it.
+    pub is_clear: bool,
+    /// The machine is going down, so every instance is to stop.
+    pub is_closing: bool,
     pub now: Instant,
 }
 
@@ -40,6 +44,7 @@ pub(super) struct Runnable<'a> {
     pub slot: u32,
     pub revision: &'a Arc<Revision>,
     pub fenced: bool,
+    pub anchored: bool,
     pub gpus: GpuSet,
     pub ports: &'a [u16],
     pub overlay: &'a [(u8, std::net::Ipv4Addr)],
@@ -86,7 +91,7 @@ impl<'a> Site<'a, '_> {
         self.trees.get(self.id(part)).is_some()
     }
 
-    /// Has the keeper start a tree. Returns false if it cannot yet: there is no lease, the secrets
+    /// Has the keeper start a tree. Returns false if it cannot yet: it needs a lease, the secrets
     /// have not come, or the part's last run has not ended.
     pub fn start(&mut self, part: Part, resource: Option<&Resource>, driver: Driver) -> bool {
         let Some(lease) = self.lease_to_start(part) else { return false };
@@ -98,7 +103,7 @@ impl<'a> Site<'a, '_> {
     /// Does as `start` does, but has the keeper take over what already runs.
     pub fn take_over(&mut self, duty: Duty, found: &Found) -> bool {
         let part = Part::Resource(duty.index);
-        let Some(lease) = self.lease_to_start(part) else { return false };
+        let Some(lease) = self.lease_to_start(part).and(self.host.lease) else { return false };
         let launch = self.launch(part, Some(duty.resource), duty.resource.driver.clone());
         let status =
             duty.resource.status_command().map(|(command, timeout)| (command.clone(), timeout));
@@ -161,7 +166,15 @@ impl<'a> Site<'a, '_> {
         self.subject.volumes.get(name)?.on(self.host.profile)
     }
 
+    /// A grant that outlives the lease also restarts without one. Only its node can end it, so
+    /// nothing can have taken its place that it must not run beside.
+    pub fn may_start(&self) -> bool {
+        let Runnable { fenced, anchored, granted, .. } = self.subject;
+        self.host.lease.is_some() || (self.host.is_clear && granted && (anchored || !fenced))
+    }
+
     fn lease_to_start(&self, part: Part) -> Option<LeaseId> {
-        self.host.lease.filter(|_| self.subject.secrets.is_some() && !self.is_live(part))
+        let may = self.may_start() && self.subject.secrets.is_some() && !self.is_live(part);
+        may.then(|| self.host.lease.unwrap_or(LeaseId(0)))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::keeper::{Launch, Order, TreeStatus};
+use crate::keeper::{Anchoring, Launch, Order, TreeStatus};
 use crate::model::{Epoch, Exit, Instant, LeaseId, Part, TreeId, backoff, cut};
 use crate::wire::Outbox;
 
@@ -19,7 +19,9 @@ pub(super) struct Trees {
 
 #[derive(Default)]
 pub(super) struct KnownTree {
+    /// The tree dies with the lease. An anchored one does not.
     pub fenced: bool,
+    pub anchored: bool,
     pub pid: Option<u32>,
     pub adopted: bool,
     pub since: Instant,
@@ -36,7 +38,7 @@ impl Trees {
     /// died with an earlier keeper.
     pub fn attach(&mut self, statuses: Vec<TreeStatus>, now: Instant) {
         self.exits.extend(std::mem::take(&mut self.live).into_keys().map(|id| (id, Exit::Fenced)));
-        for TreeStatus { tree: id, fenced, adopted, pid, stopping, exit } in statuses {
+        for TreeStatus { tree: id, fenced, adopted, pid, stopping, exit, anchored } in statuses {
             match (exit, id.part) {
                 (None, _) => {
                     self.exits.remove(&id);
@@ -44,6 +46,7 @@ impl Trees {
                         id,
                         KnownTree {
                             fenced,
+                            anchored,
                             adopted,
                             pid,
                             stopping,
@@ -76,6 +79,13 @@ impl Trees {
             tree.next_stop = now + backoff(FIRST_STOP_RETRY, LAST_STOP_RETRY, tree.failed_stops);
             tree.failed_stops = tree.failed_stops.saturating_add(1);
             (tree.stopping, tree.stop_failure) = (false, Some(cut(reason)));
+        }
+    }
+
+    pub fn anchored(&mut self, Anchoring { epoch, anchored, .. }: Anchoring) {
+        let trees = self.live.range_mut(parts_of(epoch)).map(|(_, tree)| tree);
+        for tree in trees.filter(|tree| tree.fenced || tree.anchored) {
+            (tree.fenced, tree.anchored) = (!anchored, anchored);
         }
     }
 
@@ -117,7 +127,8 @@ impl Trees {
         self.live.insert(
             launch.tree,
             KnownTree {
-                fenced: launch.fenced,
+                fenced: launch.is_leased(),
+                anchored: launch.anchored,
                 adopted: launch.adopts().is_some(),
                 since: now,
                 ..KnownTree::default()

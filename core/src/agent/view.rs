@@ -12,6 +12,8 @@ pub(super) struct Company {
     pub partners: Vec<Option<Partner>>,
     pub errand_running: bool,
     pub migrating: bool,
+    /// The machine is going down, and a child of the workload still runs on it.
+    pub awaits_child: bool,
 }
 
 /// A placement, as one pass sees it.

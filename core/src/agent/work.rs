@@ -213,13 +213,15 @@ impl Work {
         }
         let filled = runner.declarer.fill_in(placement, volumes);
         let placement = filled.as_ref().unwrap_or(placement);
-        let company = self.company(placement, assignments);
+        let awaits_child = host.is_closing && self.runs_child_of(&placement.revision, assignments);
+        let company = Company { awaits_child, ..self.company(placement, assignments) };
         let Placement { epoch, slot, gpus, ref revision, ref ports, .. } = *placement;
         let subject = Runnable {
             epoch,
             slot,
             revision,
             fenced: placement.is_fenced(),
+            anchored: placement.orders.anchored,
             gpus,
             ports,
             overlay: &placement.overlay,
@@ -271,6 +273,7 @@ impl Work {
             slot,
             revision,
             fenced: true,
+            anchored: false,
             gpus: GpuSet::default(),
             ports,
             overlay: &[],
@@ -283,6 +286,7 @@ impl Work {
             errand: Some((instance, env)),
         };
         let wanted = !errand.called_off
+            && !host.is_closing
             && grant.is_none_or(|grant| {
                 grant.is_some_and(|grant| {
                     grant.is_up() || errand.purpose == Purpose::Hook(Hook::Migrate)
@@ -338,7 +342,22 @@ impl Work {
             partners: placement.template().resources.iter().map(partner).collect(),
             errand_running: errands().any(|errand| self.trees.of(errand.epoch).next().is_some()),
             migrating: errands().any(|errand| errand.purpose == Purpose::Hook(Hook::Migrate)),
+            awaits_child: false,
         }
+    }
+
+    fn runs_child_of(&self, parent: &Revision, assignments: &Assignments) -> bool {
+        let is_child = |child: &Revision| {
+            child.full_name().namespace == parent.full_name().namespace
+                && (child.spec.parents.contains(&parent.spec.name)
+                    || parent.spec.children.contains(&child.spec.name))
+        };
+        // What will not stop is not waited for.
+        let runs = |epoch| {
+            let trees = || self.trees.of(epoch).map(|(_, tree)| tree);
+            trees().next().is_some() && trees().all(|tree| tree.stop_failure.is_none())
+        };
+        assignments.placements.values().any(|it| is_child(&it.revision) && runs(it.epoch))
     }
 }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use protocol::{
-    Bind, Enclosure, Forward, KeptLease, Launch, Limits, Notice, Order, TreeStatus,
+    Anchoring, Bind, Enclosure, Forward, KeptLease, Launch, Limits, Notice, Order, TreeStatus,
 };
 pub use remains::{InitEnd, Remains};
 
@@ -114,6 +114,8 @@ struct Tree {
     /// Why the tree did not stop inside its container. It then ends with the container, which is
     /// killed for that purpose.
     stranded: Option<String>,
+    /// The tree is not `fenced`, and will be if an order says so.
+    anchored: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -247,12 +249,14 @@ impl Keeper {
             Order::Keep(offered) => self.keep(offered, effects),
             Order::Lapse(lease) => self.lapse(lease, effects),
             Order::Start { launch, .. } if self.trees.contains_key(&launch.tree) => {}
-            Order::Start { lease, launch } if self.shutting_down || !keeps(lease) => {
+            Order::Start { lease, launch }
+                if self.shutting_down || (launch.is_leased() && !keeps(lease)) =>
+            {
                 self.notify(Notice::Exited { tree: launch.tree, exit: Exit::Fenced }, effects);
             }
             Order::Start { mut launch, .. } => {
                 self.exits.remove(&launch.tree);
-                let (fenced, host) = (launch.fenced, launch.container());
+                let (fenced, host) = (launch.is_leased(), launch.container());
                 let fades = fenced && matches!(launch.driver, Driver::Address { .. });
                 launch.until = self.lease_deadline().filter(|_| fades);
                 let tree = Tree {
@@ -260,6 +264,7 @@ impl Keeper {
                     adopted: launch.adopts().is_some(),
                     fades,
                     host,
+                    anchored: launch.anchored,
                     ..Tree::default()
                 };
                 self.trees.insert(launch.tree, tree);
@@ -292,6 +297,7 @@ impl Keeper {
             Order::Unfence(tree) => {
                 self.trees.get_mut(&tree).into_iter().for_each(|kept| kept.fenced = false);
             }
+            Order::Anchor(anchoring) => self.anchor(anchoring, effects),
             Order::Limit { epoch, limits } => effects.push(Effect::Limit(epoch, limits)),
             Order::Forget(epoch) => {
                 self.exits.retain(|tree, _| tree.epoch != epoch);
@@ -335,14 +341,25 @@ impl Keeper {
     fn lapse(&mut self, lease: LeaseId, effects: &mut Vec<Effect>) {
         self.lapsed = self.lapsed.max(lease);
         if self.lease.take_if(|kept| kept.id <= lease).is_some() {
-            for (&id, tree) in self.trees.iter_mut().filter(|(_, tree)| tree.fenced) {
-                tree.doomed = true;
-                if std::mem::replace(&mut tree.fate, TreeFate::Killed) != TreeFate::Killed {
-                    effects.push(Effect::Kill(id));
+            let fenced = self.trees.iter_mut().filter(|(_, tree)| tree.fenced);
+            fenced.for_each(|(&id, tree)| tree.doom(id, effects));
+        }
+        self.notify(Notice::Lapsed(self.lapsed), effects);
+    }
+
+    fn anchor(&mut self, anchoring: Anchoring, effects: &mut Vec<Effect>) {
+        let Anchoring { epoch, anchored, .. } = anchoring;
+        for (&id, tree) in &mut self.trees {
+            if id.epoch == epoch && (tree.fenced || tree.anchored) && !tree.doomed {
+                (tree.fenced, tree.anchored) = (!anchored, anchored);
+                if tree.fenced && self.lease.is_none() {
+                    tree.doom(id, effects);
                 }
             }
         }
-        self.notify(Notice::Lapsed(self.lapsed), effects);
+        // The node will tell the leader of this, so the timer must already follow it.
+        self.arm(effects);
+        self.notify(Notice::Anchored(anchoring), effects);
     }
 
     fn attach(&mut self, effects: &mut Vec<Effect>) {
@@ -354,6 +371,7 @@ impl Keeper {
             pid: kept.pid,
             stopping: kept.fate != TreeFate::Runs,
             exit: None,
+            anchored: kept.anchored,
         });
         let gone = self.exits.iter().map(|(&tree, exit)| TreeStatus {
             tree,
@@ -362,6 +380,7 @@ impl Keeper {
             pid: None,
             stopping: false,
             exit: Some(exit.clone()),
+            anchored: false,
         });
         let trees = kept.chain(gone).collect();
         self.notify(Notice::Attached { born: self.born, lease: self.lease, trees }, effects);
@@ -398,6 +417,13 @@ impl Keeper {
 impl Tree {
     fn needs_lease(&self) -> bool {
         self.fenced && !self.doomed && self.fate != TreeFate::Killed
+    }
+
+    fn doom(&mut self, id: TreeId, effects: &mut Vec<Effect>) {
+        self.doomed = true;
+        if std::mem::replace(&mut self.fate, TreeFate::Killed) != TreeFate::Killed {
+            effects.push(Effect::Kill(id));
+        }
     }
 
     fn stop(&mut self, id: TreeId, kill_at: Instant, effects: &mut Vec<Effect>) {

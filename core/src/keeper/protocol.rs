@@ -43,6 +43,16 @@ pub enum Order {
     Forget(Epoch),
     /// Cease to supervise an adopted resource that is up, and leave it running.
     LetGo(TreeId),
+    /// From now on the epoch's fenced trees outlive the lease, or die with it again.
+    Anchor(Anchoring),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Anchoring {
+    pub epoch: Epoch,
+    pub anchored: bool,
+    /// The serial of the orders that call for it.
+    pub serial: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +81,8 @@ pub enum Notice {
         tree: TreeId,
         reason: String,
     },
+    /// The answer to an `Order::Anchor`, which has been carried out.
+    Anchored(Anchoring),
 }
 
 impl Format for Order {
@@ -129,6 +141,8 @@ pub struct Launch {
     /// Whether the output is kept. That of a health check is not, since it would drown the
     /// instance's.
     pub logged: bool,
+    /// The tree is fenced, but for now outlives the lease.
+    pub anchored: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -179,9 +193,15 @@ pub struct TreeStatus {
     pub stopping: bool,
     /// An exit is kept until its epoch is forgotten, so that a node that was down still learns it.
     pub exit: Option<Exit>,
+    pub anchored: bool,
 }
 
 impl Launch {
+    /// Whether the tree starts only under a lease, and dies with it.
+    pub(crate) fn is_leased(&self) -> bool {
+        self.fenced && !self.anchored
+    }
+
     pub fn container(&self) -> Option<TreeId> {
         if let Enclosure::Container(container) = self.place { Some(container) } else { None }
     }

@@ -61,6 +61,7 @@ fn process(tree: TreeId) -> Launch {
         has_files: false,
         limits: Limits { cpu_weight: Default::default(), cpu: None, memory: None },
         logged: true,
+        anchored: false,
     }
 }
 

@@ -32,7 +32,7 @@ use crate::rules::secret::SecretCommand;
 use crate::rules::volume::VolumeCommand;
 use crate::rules::workload::WorkloadCommand;
 use crate::rules::{command, membership};
-use crate::state::{Changes, Deed, Hold, Keyring, Origin, State, Workloads};
+use crate::state::{Changes, Deed, Hold, Keyring, Member, Origin, State, Workloads};
 use crate::wire::{Body, Change, FenceId, Outbox, Report, ToLeader};
 
 /// Cluster time is committed this often while a deadline is pending, so an election loses little.
@@ -42,10 +42,13 @@ const MAX_UNAPPLIED: u64 = 16_384;
 /// The most proposals that may gather. This also bounds the slot commands for one input, so that
 /// renewals get their turn.
 const MAX_BATCH: usize = 1024;
+/// The time that a new node has to take its first lease, from its join or from an election.
+const START_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) struct Office {
     pub term: u64,
     pub rounds: Rounds,
+    opened: Instant,
     future: State,
     /// The version floor of the applied state. A raise that is only proposed may never commit, so
     /// it allows nothing.
@@ -74,6 +77,7 @@ impl Office {
         Self {
             term: consensus.term(),
             rounds: Rounds::default(),
+            opened: now,
             steps: SlotWatch::new(&future),
             planner: Planner::new(&future),
             queue: QueueWatch::new(),
@@ -242,7 +246,27 @@ impl Office {
             }
             (Ok(()), change) => command_for(change, &self.future, &mut self.planner),
         };
-        self.propose(Some((origin, deed)), command, now);
+        if !self.awaits_a_worker(&command, now) {
+            self.propose(Some((origin, deed)), command, now);
+        }
+    }
+
+    /// Whether the command lacks a node, and a worker is about to take its first lease. It is then
+    /// dropped, and its server asks again.
+    fn awaits_a_worker(&self, command: &Command, now: Now) -> bool {
+        let members = &self.future.members;
+        let lacks_a_node = match command {
+            Command::Refuse(Refusal::Placement(refusal)) => refusal.is_for_now(),
+            Command::Volume(VolumeCommand::Create(_)) => {
+                !members.iter().any(Member::takes_instances)
+            }
+            _ => false,
+        };
+        let is_due = |member: &Member| {
+            now.monotonic < self.opened + START_TIME
+                || (member.joined_at..member.joined_at + START_TIME).contains(&now.wall)
+        };
+        lacks_a_node && members.iter().any(|it| it.roles.worker && it.is_starting() && is_due(it))
     }
 
     /// Takes the next step for the membership. Returns true if this leader is to be removed, and
@@ -367,7 +391,7 @@ impl Office {
                     .failing(now.monotonic, SAME_FAILURE)
                     .flat_map(|node| self.future.instances.placements_on(node));
                 let moving = placements
-                    .filter(|(_, placement)| placement.is_fenced() || placement.is_reserved());
+                    .filter(|(_, placement)| placement.is_leased() || placement.is_reserved());
                 moving
                     .filter_map(|(key, _)| self.future.workloads.get(key.workload))
                     .map(|workload| workload.spec().priority)

@@ -78,6 +78,11 @@ pub(crate) struct Renewed {
 }
 
 impl Lease {
+    /// Whether a restore or a recovery has put this, already expired, in place of the node's own.
+    pub(crate) fn is_of_revival(&self) -> bool {
+        self.id.0 > self.terms.0
+    }
+
     /// Whether the keeper's acknowledgement of the lease's terms is worth a log entry.
     pub(crate) fn is_unsettled(self) -> bool {
         self.longest > self.length || self.awaits_keeper

@@ -54,6 +54,8 @@ pub enum LogEvent {
 #[strum(serialize_all = "snake_case")]
 pub enum Mark {
     AdmittedFromQueue,
+    AnchorConfirmed,
+    AnchorLifted,
     AssignmentsResent,
     ContactSwapped,
     DuplicateRequestDropped,
@@ -121,7 +123,7 @@ impl fmt::Display for LogEvent {
             Self::Leader { leader, term } => write!(f, "node {leader} leads in term {term}"),
             Self::LeaseAcquired(lease) => write!(f, "took lease {lease}"),
             Self::LeaseLapsed(lease) => {
-                write!(f, "lease {lease} lapsed: fenced instances are stopped")
+                write!(f, "lease {lease} lapsed: fenced instances that could move are stopped")
             }
             Self::ExpiryProposed(node) => write!(f, "{node} is silent: expiring its lease"),
             Self::Starting { workload, slot, epoch } => {

@@ -133,6 +133,7 @@ impl Node {
                     out.effect(Effect::Retire);
                 }
             }
+            (Input::ShutDown, _) => self.agent.shut_down(at),
             (Input::Leave, Some(server)) => server.consensus.leave(at),
             (Input::Leave, None) => out.effect(Effect::MayStop),
             (Input::Keys(result), Some(server)) => server.keys_done(result, now, out),

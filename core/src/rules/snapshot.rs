@@ -12,9 +12,9 @@ use crate::model::{Name, NodeId, Pool, Quota, TokenHash, Version, VolumeId};
 use crate::state::backfill::Backfill;
 use crate::state::routing::Routing;
 use crate::state::{
-    ApiToken, AuditRecord, Changes, Ending, Errand, Event, Head, Instance, InstanceKey, JoinToken,
-    Keyring, Location, Member, Mix, Queued, Remembered, Reservation, Revision, RevisionIndex,
-    RevisionTable, Secret, State, Subject, Volume, Workload,
+    ApiToken, AuditRecord, Ending, Errand, Event, Head, Instance, InstanceKey, JoinToken, Keyring,
+    Location, Member, Mix, Queued, Remembered, Reservation, Revision, RevisionIndex, RevisionTable,
+    Secret, State, Subject, Volume, Workload,
 };
 
 /// The stored form of the state, which a checksum follows. The records are trusted to agree with
@@ -200,8 +200,7 @@ fn restore(state: &mut State, record: SnapshotRecord, revisions: &[Arc<Revision>
             workload::insert_workload(state, &workload.unpack(revisions)?)
         }
         SnapshotRecord::Instance(key, instance) => {
-            let instance = instance.unpack(revisions)?;
-            monitor::edit_instance(state, key, &mut Changes::default(), |slot| *slot = instance);
+            monitor::restore_instance(state, key, instance.unpack(revisions)?)
         }
         SnapshotRecord::Reservation(reservation) => {
             reservation::restore_reservation(state, reservation)

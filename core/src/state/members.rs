@@ -99,8 +99,17 @@ impl Member {
     pub(crate) fn takes_instances(&self) -> bool {
         self.roles.worker
             && self.live_lease().is_some()
-            && !self.drained
+            && !self.is_emptying()
             && self.maintenance.is_none()
+    }
+
+    /// Whether the node is drained, or its machine is shutting down.
+    pub fn is_emptying(&self) -> bool {
+        self.drained || self.profile.shutting_down
+    }
+
+    pub(crate) fn is_starting(&self) -> bool {
+        self.lease.is_none() && !self.removed
     }
 
     pub fn live_lease(&self) -> Option<Lease> {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::model::{Rights, TokenHash, WallTime};
+use crate::model::{Rights, Role, TokenHash, WallTime};
 use crate::rules::snapshot;
 use crate::state::{ApiToken, State};
 
@@ -12,7 +12,8 @@ const FORGED: TokenHash = TokenHash([0x6b; 32]);
 pub fn garble(sound: &[u8]) -> Bytes {
     let mut state = snapshot::decode(sound).expect("the snapshot is sound");
     let name = "forged".parse().expect("it is a name");
-    let token = ApiToken { name, rights: Rights::ALL, created_at: WallTime(0), expires_at: None };
+    let rights = Rights { role: Role::Reader, namespace: None, host: false };
+    let token = ApiToken { name, rights, created_at: WallTime(0), expires_at: None };
     state.api_tokens.insert(FORGED, token);
     snapshot::encode(&state)
 }

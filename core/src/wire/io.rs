@@ -85,6 +85,9 @@ pub enum Input {
     },
     /// The node is about to stop. It hands over, and answers with `Effect::MayStop`.
     Leave,
+    /// The machine is about to go down. The node has its instances moved or stopped, and answers
+    /// with `Effect::Vacated`.
+    ShutDown,
     /// A recording has only the name of its job. Serde can skip a variant only if that is the last.
     #[serde(skip)]
     Computed(SnapshotResult<State>),
@@ -158,6 +161,8 @@ pub enum Effect {
     /// This node has been removed: shut the keeper down, and end.
     Retire,
     MayStop,
+    /// Shut the keeper down, and then stop the node.
+    Vacated,
     Event(LogEvent),
     Mark(Mark),
 }

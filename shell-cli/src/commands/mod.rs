@@ -99,6 +99,11 @@ pub(crate) enum NodeCommand {
         berth node run --file /etc/berth/node.toml"
     )]
     Run(Box<node_run::Args>),
+    /// Say what this machine lacks for each feature, and how to get it. It takes the options of `run`
+    #[command(
+        after_help = "Examples:\n  berth node check\n  berth node check --listen 10.0.0.1:7400"
+    )]
+    Check(Box<node_run::Args>),
     #[command(flatten)]
     Other(nodes::Command),
     #[command(flatten)]
@@ -109,6 +114,7 @@ pub(crate) fn run(command: Command, global: &Global) -> Result<(), Failure> {
     match command {
         Command::Dev(args) => block_on(dev::run(args, global)),
         Command::Node(NodeCommand::Run(args)) => node_run::run(*args, global.json),
+        Command::Node(NodeCommand::Check(args)) => block_on(node_run::check::run(*args, global)),
         Command::Node(NodeCommand::Other(command)) => block_on(nodes::run(command, global)),
         Command::Node(NodeCommand::Membership(command)) => {
             block_on(membership::run(command, global))

@@ -45,6 +45,9 @@ pub struct Instance {
     /// Whether the instance was made from an earlier spec, and will be replaced.
     pub outdated: bool,
     pub weakly_fenced: bool,
+    /// Whether the instance is fenced and outlives its node's lease, since it has nowhere else to run.
+    #[serde(default)]
+    pub anchored: bool,
     pub orphaned: Option<Orphaned>,
 }
 
@@ -108,6 +111,7 @@ impl Instance {
             overall: word(Status::Down),
             waiting: status.waiting.as_ref().map(Wait::from),
             weakly_fenced: status.weakly_fenced,
+            anchored: status.placement.is_some_and(|placement| placement.anchored),
             ..Self::default()
         };
         let Some(placement) = status.placement else {

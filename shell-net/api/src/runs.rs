@@ -72,7 +72,7 @@ impl Job {
     pub(crate) fn of(state: &State, workload: &Workload) -> Option<Self> {
         workload.spec().job.as_ref()?;
         let runs = workload.monitor.runs.iter().map(|run| Run::new(state, run)).collect();
-        Some(Self { next_run_at: next_run(workload, None), runs })
+        Some(Self { next_run_at: next_run(state, workload, None), runs })
     }
 }
 
@@ -113,7 +113,7 @@ impl Scheduled {
         Self {
             id: resource.id.to_string(),
             kind: word(resource.kind()),
-            next_run_at: next_run(workload, Some(&resource.id)),
+            next_run_at: next_run(state, workload, Some(&resource.id)),
             running: errands.filter_map(|errand| CurrentRun::new(state, errand)).collect(),
             last_ended_at: last.map(|&(at, _)| format_time(at)),
             last_exit: last.map(|(_, exit)| exit.into()),
@@ -134,6 +134,6 @@ impl CurrentRun {
     }
 }
 
-fn next_run(workload: &Workload, resource: Option<&Name>) -> Option<String> {
-    workload.next_runs().find(|(id, _)| *id == resource).map(|(_, at)| format_time(at))
+fn next_run(state: &State, workload: &Workload, resource: Option<&Name>) -> Option<String> {
+    workload.next_runs(state.level()).find(|(id, _)| *id == resource).map(|(_, at)| format_time(at))
 }

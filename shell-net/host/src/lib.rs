@@ -17,3 +17,4 @@ pub mod probe;
 mod record;
 mod secrets;
 mod setting;
+pub mod systemd;

@@ -5,7 +5,9 @@ use std::marker::PhantomData;
 
 use axum::Json;
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use serde::Serialize;
 
 /// A JSON answer that is encoded when it is made, so that this can be done off the runtime's
@@ -18,6 +20,12 @@ pub(super) struct Whether<T, const YES: u16, const NO: u16>(pub bool, pub T);
 impl<T: Serialize> Encoded<T> {
     pub fn new(value: T) -> Self {
         Self(Json(value).into_response(), PhantomData)
+    }
+}
+
+impl<T> Encoded<T> {
+    pub fn already(json: Bytes) -> Self {
+        Self(([(CONTENT_TYPE, "application/json")], json).into_response(), PhantomData)
     }
 }
 

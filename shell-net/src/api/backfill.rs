@@ -14,7 +14,7 @@ use berth_core::state::backfill::Action;
 use berth_core::wire::Change;
 
 use super::answer::Encoded;
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::{Body, Named, Nothing, Params};
 use super::poll::Poll;
 use super::workloads::commit_and_show;
@@ -32,19 +32,21 @@ pub(super) async fn draft(
     Body(step): Body<Step>,
 ) -> Result<Json<Draft>, ApiError> {
     let (state, action) = (caller.read(false).await?, Action::from(step));
-    off_thread(move || {
-        let after = leader::preview_step(&state, &action)?;
-        let statement = after
-            .as_ref()
-            .map(|_| BASE64_STANDARD.encode(leader::statement(&state, action).message()));
-        let root_key = BASE64_STANDARD.encode(state.root_key());
-        Ok(Json(Draft {
-            statement,
-            root_key,
-            after: Backfill::new(after.as_ref().unwrap_or(&state)),
-        }))
-    })
-    .await
+    caller
+        .share
+        .off_thread(move || {
+            let after = leader::preview_step(&state, &action)?;
+            let statement = after
+                .as_ref()
+                .map(|_| BASE64_STANDARD.encode(leader::statement(&state, action).message()));
+            let root_key = BASE64_STANDARD.encode(state.root_key());
+            Ok(Json(Draft {
+                statement,
+                root_key,
+                after: Backfill::new(after.as_ref().unwrap_or(&state)),
+            }))
+        })
+        .await
 }
 
 pub(super) async fn take(
@@ -56,7 +58,7 @@ pub(super) async fn take(
         ApiError::invalid_body("this is not a drafted statement and its signature")
     })?;
     let (_, state) = caller.change(Change::Backfill(BackfillChange::Step(Box::new(step)))).await?;
-    off_thread(move || Ok(Json(Backfill::new(&state)))).await
+    caller.share.off_thread(move || Ok(Json(Backfill::new(&state)))).await
 }
 
 pub(super) async fn release(

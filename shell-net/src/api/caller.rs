@@ -25,6 +25,7 @@ use serde::Deserialize;
 use tokio::time::sleep;
 
 use super::extract::{Params, Segment};
+use super::share::{Budget, Share};
 use crate::handle::Handle;
 
 pub(super) const MAX_KEY_BYTES: usize = 255;
@@ -41,6 +42,14 @@ pub(super) struct Caller {
     /// This server's own state when the call began.
     local: Arc<State>,
     pub reach: Reach,
+    pub share: Share,
+}
+
+/// What a route that takes a token gives its caller.
+#[derive(Clone)]
+pub(super) struct Terms {
+    pub access: Access,
+    pub budget: Arc<Budget>,
 }
 
 #[derive(Deserialize)]
@@ -72,7 +81,10 @@ impl FromRequestParts<Handle> for Caller {
         };
         let known = local.api_tokens.valid(hash, now);
         let reach = admit(&known.ok_or_else(ApiError::unauthorized)?.rights, parts).await?;
-        Ok(Self { handle: handle.clone(), token, idempotency_key, local, reach })
+        let share =
+            parts.extensions.get::<Terms>().expect("it was admitted by them").budget.share(hash);
+        parts.extensions.insert(share.clone());
+        Ok(Self { handle: handle.clone(), token, idempotency_key, local, reach, share })
     }
 }
 
@@ -87,7 +99,7 @@ fn next_id() -> RequestId {
 /// Asks the core whether the token may call the route. A query that names no namespace is given the
 /// one to which the token is kept, so that no handler of a list can forget that.
 async fn admit(rights: &Rights, parts: &mut Parts) -> Result<Reach, ApiError> {
-    let access: Access = *parts.extensions.get().ok_or_else(ApiError::unauthorized)?;
+    let Terms { access, .. } = *parts.extensions.get().ok_or_else(ApiError::unauthorized)?;
     let named = match (access.scope, &rights.namespace) {
         (Scope::Cluster | Scope::Own, _) | (_, None) => None,
         (Scope::Path, _) => Segment::<Within>::from_request_parts(parts, &()).await?.0.namespace,
@@ -110,6 +122,12 @@ impl Caller {
     /// For a question about one namespace, or with `None` about the whole cluster.
     pub fn may_read(&self, namespace: Option<&Name>) -> Result<(), ApiError> {
         Ok(self.reach.check(namespace).map_err(Refusal::from)?)
+    }
+
+    /// For what a handler does by itself, before the core has seen the change.
+    pub fn needs(&self, rights: &Rights) -> Result<(), ApiError> {
+        let token = self.local.api_tokens.valid(self.hash(), clock::now().wall);
+        Ok(token.ok_or_else(ApiError::unauthorized)?.rights.cover(rights).map_err(Refusal::from)?)
     }
 
     pub async fn vitals(&self) -> Result<BTreeMap<NodeId, Vitals>, ApiError> {
@@ -148,6 +166,7 @@ impl Caller {
             let id = tag.as_ref().first_chunk().copied();
             RequestId(u128::from_le_bytes(id.expect("SHA-256 has 32 bytes")))
         });
+        let _room = self.share.take_change(&change).await?;
         match self.call(Request::Change { id, change }).await {
             Reply::Changed { result, state } => Ok((result?, state)),
             other => Err(other.into()),
@@ -178,14 +197,6 @@ impl Caller {
     async fn call(&self, request: Request) -> Reply {
         self.handle.call(self.hash(), request).await
     }
-}
-
-/// Runs work that grows with the cluster or the request on another thread, since the runtime's
-/// threads also carry leases.
-pub(super) async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
-) -> Result<T, ApiError> {
-    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
 }
 
 pub(crate) fn bearer_token(headers: &HeaderMap) -> Option<&str> {

@@ -10,7 +10,7 @@ use berth_core::rules::membership;
 use berth_core::state::State;
 use berth_core::wire::{Change, Use};
 
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::{Body, Freshness, Nothing, Params, duration};
 use crate::backup;
 
@@ -45,7 +45,7 @@ pub(super) async fn configure(
 /// Answers with a backup, which has every change that was acknowledged before the call.
 pub(super) async fn snapshot(caller: Caller, _: Params<Nothing>) -> Result<Vec<u8>, ApiError> {
     let (_, state) = caller.change(Change::Use(Use::SaveSnapshot)).await?;
-    off_thread(move || Ok(backup::save(&state))).await
+    caller.share.off_thread(move || Ok(backup::save(&state))).await
 }
 
 pub(super) fn addresses(state: &State) -> Vec<SocketAddr> {

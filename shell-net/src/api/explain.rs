@@ -13,7 +13,7 @@ use berth_core::model::{FullName, Name};
 use berth_core::rules::placement;
 use berth_core::state::{Instance, InstanceKey, State, Workload};
 
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::{Body, Freshness, Named, Params};
 use super::workloads::{find, read_group};
 
@@ -26,7 +26,10 @@ pub(super) async fn workload(
     Params(ExplainQuery { slot, stale }): Params<ExplainQuery>,
 ) -> Result<Json<Explanation>, ApiError> {
     let state = caller.read(stale).await?;
-    off_thread(move || of_name(&state, &state.workload_name(&name), slot).map(Json)).await
+    caller
+        .share
+        .off_thread(move || of_name(&state, &state.workload_name(&name), slot).map(Json))
+        .await
 }
 
 pub(super) async fn file(
@@ -34,7 +37,7 @@ pub(super) async fn file(
     Params(Freshness { stale }): Params<Freshness>,
     Body(FileQuestion { file, name, slot }): Body<FileQuestion>,
 ) -> Result<Json<Explanation>, ApiError> {
-    let (group, state) = (read_group(file).await?, caller.read(stale).await?);
+    let (group, state) = (read_group(&caller, file).await?, caller.read(stale).await?);
     caller.may_read(Some(&group.namespace))?;
     let invalid = |message: String| Err(ApiError::invalid_body(message));
     match &name {
@@ -45,7 +48,9 @@ pub(super) async fn file(
             format!("{MAX_VERDICTS} workloads times nodes can be explained at once: name one"),
         ),
         _ => {
-            off_thread(move || of_group(&state, &group, name.as_ref(), slot, "file").map(Json))
+            caller
+                .share
+                .off_thread(move || of_group(&state, &group, name.as_ref(), slot, "file").map(Json))
                 .await
         }
     }

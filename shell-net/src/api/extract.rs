@@ -3,8 +3,10 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use axum::body::HttpBody;
 use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_LENGTH;
 use axum::http::request::Parts;
 use berth_api::error::ApiError;
 use berth_core::model::FullName;
@@ -15,8 +17,15 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::share::Share;
+
 /// This is room for the largest workload file, whose text may grow when JSON escapes it.
 pub(super) const MAX_BODY_BYTES: usize = 4 * berth_file::MAX_FILE_BYTES;
+/// These are more than a workload file can have that is within its own limits.
+const MAX_OBJECTS: usize = 65_536;
+const MAX_VALUES: usize = 524_288;
+/// Up to this size, a body is parsed in less time than it takes to pass it to another thread.
+const SMALL_BODY_BYTES: usize = 8 << 10;
 
 /// A JSON body, whatever its `Content-Type` says. An empty one stands for `{}`.
 pub(super) struct Body<T>(pub T);
@@ -52,6 +61,12 @@ pub(super) async fn read_body(
     what: &str,
     limit: usize,
 ) -> Result<Bytes, ApiError> {
+    if let Some(share) = request.extensions().get::<Share>().cloned() {
+        let length =
+            request.headers().get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+        let length = if request.body().is_end_stream() { Some(0) } else { length };
+        share.take_body(length.unwrap_or(limit).min(limit)).await?;
+    }
     DefaultBodyLimit::max(limit).apply(&mut request);
     Bytes::from_request(request, &()).await.map_err(|error| {
         if error.status() != StatusCode::PAYLOAD_TOO_LARGE {
@@ -75,26 +90,54 @@ fn with_integers(json: &[u8]) -> Option<Vec<u8>> {
     found.then(|| body.to_string().into_bytes())
 }
 
-impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+impl<S: Send + Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        let share = request.extensions().get::<Share>().cloned();
         let bytes = read_body(request, "a body", MAX_BODY_BYTES).await?;
-        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        let json = if json.is_empty() { b"{}" } else { json };
-        let unexpected = |cause: &dyn Display| {
-            ApiError::invalid_body(format!("the body is not the JSON expected: {cause}"))
-        };
-        let body = serde_json::from_slice(json)
-            .or_else(|error| serde_json::from_slice(&with_integers(json).ok_or(error)?));
-        let body = body.map_err(|error| unexpected(&error))?;
-        // A list is refused, since serde would take its items for the values of the keys, in their
-        // order.
-        match json.trim_ascii_start().starts_with(b"{") {
-            true => Ok(Self(body)),
-            false => Err(unexpected(&"it must be an object")),
+        match share.filter(|_| bytes.len() > SMALL_BODY_BYTES) {
+            Some(share) => share.off_thread(move || parse(&bytes)).await.map(Self),
+            None => parse(&bytes).map(Self),
         }
     }
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let json = if json.is_empty() { b"{}" } else { json };
+    check_parts(json)?;
+    let unexpected = |cause: &dyn Display| {
+        ApiError::invalid_body(format!("the body is not the JSON expected: {cause}"))
+    };
+    let body = serde_json::from_slice(json)
+        .or_else(|error| serde_json::from_slice(&with_integers(json).ok_or(error)?));
+    let body = body.map_err(|error| unexpected(&error))?;
+    // A list is refused, since serde would take its items for the values of the keys, in their
+    // order.
+    match json.trim_ascii_start().starts_with(b"{") {
+        true => Ok(body),
+        false => Err(unexpected(&"it must be an object")),
+    }
+}
+
+/// An object of eight bytes takes eighty times that once it is parsed, so they are counted first.
+fn check_parts(json: &[u8]) -> Result<(), ApiError> {
+    let (mut objects, mut values, mut is_text, mut bytes) = (0, 0, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match (byte, is_text) {
+            (b'"', _) => is_text = !is_text,
+            (b'\\', true) => _ = bytes.next(),
+            (b'{', false) => objects += 1,
+            (b',' | b'[', false) => values += 1,
+            _ => {}
+        }
+    }
+    let message = format!("a body may have {MAX_OBJECTS} objects and {MAX_VALUES} values at most");
+    let is_within = objects <= MAX_OBJECTS && values <= MAX_VALUES;
+    is_within
+        .then_some(())
+        .ok_or_else(|| ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message))
 }
 
 impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {

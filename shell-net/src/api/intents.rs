@@ -13,7 +13,7 @@ use berth_file::value::SizeText;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::{Body, Named, Nothing, Params};
 use super::workloads::{commit, find};
 
@@ -95,9 +95,11 @@ async fn begin(caller: Caller, name: FullName, intent: Intent) -> Result<Json<Be
         return Err(ApiError::wrong_outcome());
     };
     let orchestration_ids = ids.into_iter().map(|id| id.0).collect();
-    off_thread(move || {
-        let workload = find(&state, &name).ok().map(|found| Workload::new(&state, found));
-        Ok(Json(Begun { workload, orchestration_ids }))
-    })
-    .await
+    caller
+        .share
+        .off_thread(move || {
+            let workload = find(&state, &name).ok().map(|found| Workload::new(&state, found));
+            Ok(Json(Begun { workload, orchestration_ids }))
+        })
+        .await
 }

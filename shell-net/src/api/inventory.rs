@@ -4,7 +4,7 @@ use berth_api::error::ApiError;
 use berth_api::inventory::Inventory;
 
 use super::answer::Encoded;
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::{Freshness, Params};
 
 pub(super) async fn show(
@@ -12,5 +12,5 @@ pub(super) async fn show(
     Params(Freshness { stale }): Params<Freshness>,
 ) -> Result<Encoded<Inventory>, ApiError> {
     let state = caller.read(stale).await?;
-    off_thread(move || Ok(Encoded::new(Inventory::new(&state)))).await
+    caller.share.off_thread(move || Ok(Encoded::new(Inventory::new(&state)))).await
 }

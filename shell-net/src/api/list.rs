@@ -8,7 +8,7 @@ use berth_core::state::{DEFAULT_PAGE, Filter, MAX_PAGE, Page, Paged, State};
 use serde::Serialize;
 
 use super::answer::Encoded;
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 
 /// Answers with one page. `find` lists the records of one table, such as the members, and
 /// `describe` makes an item of each.
@@ -24,12 +24,14 @@ pub(super) async fn answer<Record: 'static, T: Serialize + 'static>(
     let limit = limit(query.limit)?;
     let filter = filter(&query.namespace, &query.label, &query.shard)?;
     let (page, state) = (Page { after: query.after, limit }, caller.read(query.stale).await?);
-    off_thread(move || {
-        let Paged { items, next } = find(&state, &filter, page);
-        let items = items.into_iter().map(|record| describe(&state, record)).collect();
-        Ok(Encoded::new(List { items, next, version: state.version().0 }))
-    })
-    .await
+    caller
+        .share
+        .off_thread(move || {
+            let Paged { items, next } = find(&state, &filter, page);
+            let items = items.into_iter().map(|record| describe(&state, record)).collect();
+            Ok(Encoded::new(List { items, next, version: state.version().0 }))
+        })
+        .await
 }
 
 pub(super) fn limit(given: Option<usize>) -> Result<usize, ApiError> {

@@ -36,6 +36,7 @@ mod revisions;
 mod routes;
 mod sandboxes;
 mod secrets;
+mod share;
 mod status;
 mod summaries;
 #[cfg(test)]
@@ -44,19 +45,30 @@ mod volumes;
 mod watch;
 mod workloads;
 
-use axum::Router;
+use std::sync::Arc;
+
 use axum::http::{Method, StatusCode};
 use axum::routing::post;
+use axum::{Extension, Router};
 use berth_api::error::ApiError;
 
 use crate::handle::Handle;
 use crate::join;
+use routes::Route;
 
 pub fn router(handle: Handle) -> Router {
     let joining = Router::new().route(join::PATH, post(joins::admit));
-    let routes = routes::all().into_iter();
-    routes
-        .fold(joining, |router, route| router.route(&route.path, route.handler))
+    let budget = Arc::<share::Budget>::default();
+    let add = |router: Router<Handle>, Route { path, handler, access, .. }| match access {
+        Some(access) => {
+            let terms = caller::Terms { access, budget: budget.clone() };
+            router.route(&path, handler.route_layer(Extension(terms)))
+        }
+        None => router.route(&path, handler),
+    };
+    routes::all()
+        .into_iter()
+        .fold(joining, add)
         .fallback(async || {
             ApiError::new(StatusCode::NOT_FOUND, "unknown_route", "this server has no such route")
         })

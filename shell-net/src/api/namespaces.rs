@@ -9,7 +9,7 @@ use berth_core::model::Name;
 use berth_core::model::refusal::{NamespaceRefusal, Refusal};
 use berth_core::wire::Change;
 
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::{Body, Freshness, Nothing, Params, Segment};
 
 pub(super) async fn list(
@@ -17,11 +17,13 @@ pub(super) async fn list(
     Params(Freshness { stale }): Params<Freshness>,
 ) -> Result<Json<List<Namespace>>, ApiError> {
     let state = caller.read(stale).await?;
-    off_thread(move || {
-        let items = state.namespaces.names().map(|name| Namespace::new(&state, name)).collect();
-        Ok(Json(List::whole(&state, items)))
-    })
-    .await
+    caller
+        .share
+        .off_thread(move || {
+            let items = state.namespaces.names().map(|name| Namespace::new(&state, name)).collect();
+            Ok(Json(List::whole(&state, items)))
+        })
+        .await
 }
 
 pub(super) async fn show(

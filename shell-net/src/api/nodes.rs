@@ -10,12 +10,13 @@ use berth_api::nodes::{ListedNode, Live, NewFenceAgent, Node, NodeDetail};
 use berth_api::poll::Tagged;
 use berth_api::words::format_time;
 use berth_core::model::refusal::{MembershipRefusal, Refusal};
-use berth_core::model::{FenceAgent, NodeName};
+use berth_core::model::{FenceAgent, NodeName, Rights};
 use berth_core::state::{Member, State};
 use berth_core::wire::Change;
+use berth_host::fence_agent;
 
 use super::answer::Encoded;
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::{Body, Nothing, Params, Segment};
 use super::list;
 use super::poll::Poll;
@@ -95,6 +96,13 @@ pub(super) async fn set_fence_agent(
     let invalid = |_| ApiError::invalid_body("`options` must be a table of text");
     let options = options.map(serde_json::from_value).transpose().map_err(invalid)?;
     let agent = FenceAgent { command, options: options.unwrap_or_default() };
+    // The check runs the program, so the caller's rights come first.
+    caller.needs(&Rights::ALL)?;
+    agent.check().map_err(Refusal::from)?;
+    let name = find(&*caller.read(false).await?, &node)?.name.clone();
+    let checked = fence_agent::check(&name, &agent.command, &agent.options).await;
+    let refusal = |cause| MembershipRefusal::InvalidFenceAgent(format!("{cause:#}"));
+    checked.map_err(|cause| Refusal::from(refusal(cause)))?;
     change(&caller, &node, |name| Change::SetFenceAgent(name, Some(agent))).await
 }
 
@@ -110,5 +118,5 @@ pub(super) async fn change(
 ) -> Result<Json<NodeDetail>, ApiError> {
     let name = find(&*caller.read(false).await?, node)?.name.clone();
     let (_, state) = caller.change(change(name.clone())).await?;
-    off_thread(move || Ok(Json(NodeDetail::new(&state, find(&state, &name)?)))).await
+    caller.share.off_thread(move || Ok(Json(NodeDetail::new(&state, find(&state, &name)?)))).await
 }

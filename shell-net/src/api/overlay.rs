@@ -8,7 +8,7 @@ use berth_core::rules::routing::RoutingChange;
 use berth_core::wire::Change;
 
 use super::answer::Encoded;
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::{Body, Nothing, Params};
 use super::poll::Poll;
 
@@ -25,5 +25,5 @@ pub(super) async fn switch(
     Body(OverlaySwitch { on }): Body<OverlaySwitch>,
 ) -> Result<Json<Overlay>, ApiError> {
     let (_, state) = caller.change(Change::Routing(RoutingChange::SetOverlay(on))).await?;
-    off_thread(move || Ok(Json(Overlay::new(&state)))).await
+    caller.share.off_thread(move || Ok(Json(Overlay::new(&state)))).await
 }

@@ -6,7 +6,7 @@ use berth_api::plan::{ApplyPlan, MAX_WITHOUT, PlanQuestion};
 use berth_core::rules::backfill;
 use berth_core::rules::workload::Terms;
 
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::{Body, Freshness, Params};
 use super::workloads::read_group;
 
@@ -20,7 +20,7 @@ pub(super) async fn show(
         return Err(ApiError::invalid_body(message));
     }
     let group = match file {
-        Some(file) => Some(read_group(file).await?),
+        Some(file) => Some(read_group(&caller, file).await?),
         None => None,
     };
     group.iter().try_for_each(|group| caller.may_read(Some(&group.namespace)))?;
@@ -29,14 +29,16 @@ pub(super) async fn show(
     }
     let state = caller.read(stale).await?;
     let terms = Terms { if_revision, prune };
-    off_thread(move || {
-        ApplyPlan::new(
-            &state,
-            group.map(|it| backfill::as_adopted(&state, it)).as_ref(),
-            terms,
-            &without,
-        )
-        .map(Json)
-    })
-    .await
+    caller
+        .share
+        .off_thread(move || {
+            ApplyPlan::new(
+                &state,
+                group.map(|it| backfill::as_adopted(&state, it)).as_ref(),
+                terms,
+                &without,
+            )
+            .map(Json)
+        })
+        .await
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use super::answer::Encoded;
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 
 /// How often a busy cluster makes a long poll build its answer again.
 pub(super) const REBUILD_INTERVAL: Duration = Duration::from_millis(25);
@@ -45,7 +45,8 @@ impl Caller {
         let mut state = self.read(poll.stale).await?;
         loop {
             let (version, view) = (state.version(), view.clone());
-            let (tag, response) = off_thread(move || view(&state).and_then(tagged)).await?;
+            let (tag, response) =
+                self.share.off_thread(move || view(&state).and_then(tagged)).await?;
             if poll.seen != Some(tag) || Instant::now() >= deadline {
                 return Ok(response);
             }

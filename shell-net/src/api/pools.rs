@@ -9,7 +9,7 @@ use berth_core::model::{Name, PoolEdit, PoolKey};
 use berth_core::wire::Change;
 use berth_file::units::parse_size;
 
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::{Body, Freshness, Nothing, Params, Segment};
 
 pub(super) async fn list(
@@ -17,7 +17,7 @@ pub(super) async fn list(
     Params(Freshness { stale }): Params<Freshness>,
 ) -> Result<Json<List<Pool>>, ApiError> {
     let state = caller.read(stale).await?;
-    off_thread(move || Ok(Json(List::whole(&state, Pool::all(&state))))).await
+    caller.share.off_thread(move || Ok(Json(List::whole(&state, Pool::all(&state))))).await
 }
 
 pub(super) async fn put(

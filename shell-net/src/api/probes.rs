@@ -19,7 +19,7 @@ use prometheus_client::registry::Registry;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::{Nothing, Params};
 use crate::handle::Handle;
 use crate::metrics::{self, Metrics};
@@ -54,13 +54,15 @@ pub(crate) async fn ready(
 /// state, so that they can be had without a quorum.
 pub(super) async fn metrics(caller: Caller, _: Params<Nothing>) -> Result<Exposition, ApiError> {
     let state = caller.read(true).await?;
-    off_thread(move || {
-        let mut registry = caller.handle.metrics.registry();
-        describe_nodes(&state, &mut registry);
-        describe_workloads(&state, &mut registry);
-        Ok(Exposition::of(&registry))
-    })
-    .await
+    caller
+        .share
+        .off_thread(move || {
+            let mut registry = caller.handle.metrics.registry();
+            describe_nodes(&state, &mut registry);
+            describe_workloads(&state, &mut registry);
+            Ok(Exposition::of(&registry))
+        })
+        .await
 }
 
 fn refusal(code: &str, message: &str) -> ApiError {

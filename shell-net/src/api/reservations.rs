@@ -37,7 +37,7 @@ pub(super) async fn reserve(
     _: Params<Nothing>,
     Body(NewReservation { file, name, ttl, nodes }): Body<NewReservation>,
 ) -> Result<Json<Reservation>, ApiError> {
-    let (group, ttl) = (read_group(file).await?, read_ttl(ttl)?.unwrap_or(DEFAULT_TTL));
+    let (group, ttl) = (read_group(&caller, file).await?, read_ttl(ttl)?.unwrap_or(DEFAULT_TTL));
     let name = name.unwrap_or_else(|| group.specs[0].name.clone());
     let full_name = FullName { namespace: group.namespace.clone(), name: name.clone() };
     let (_, state) = caller.change(Change::Reserve(Reserve { name, group, ttl, nodes })).await?;

@@ -7,7 +7,7 @@ use berth_api::workloads::Applied;
 use berth_core::model::FullName;
 use berth_core::wire::Change;
 
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::{Body, Freshness, Named, Nothing, Params};
 use super::workloads::{commit, find};
 
@@ -17,7 +17,7 @@ pub(super) async fn history(
     Params(Freshness { stale }): Params<Freshness>,
 ) -> Result<Json<History>, ApiError> {
     let state = caller.read(stale).await?;
-    off_thread(move || Ok(Json(History::new(find(&state, &name)?)))).await
+    caller.share.off_thread(move || Ok(Json(History::new(find(&state, &name)?)))).await
 }
 
 pub(super) async fn scale(

@@ -1,7 +1,6 @@
 //! Every route, with the least role that may call it and how it is kept to a token's namespace.
 //! What a change needs beyond that, the core decides.
 
-use axum::Extension;
 use axum::http::Method;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use berth_core::model::Role;
@@ -315,12 +314,9 @@ impl Route {
         access: Option<Access>,
         about: About,
         parts: Parts,
-        mut handler: MethodRouter<Handle>,
+        handler: MethodRouter<Handle>,
     ) -> Self {
         let path = format!("/v1/{}", path.replace('@', "namespaces/{namespace}"));
-        if let Some(access) = access {
-            handler = handler.route_layer(Extension(access));
-        }
         Self { method, path, access, about, parts, handler }
     }
 }

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
 use super::answer::Whether;
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::{Body, Params, Segment};
 use super::poll::{REBUILD_INTERVAL, deadline};
 use super::workloads::find;
@@ -38,7 +38,10 @@ pub(super) async fn create(
     let deadline = deadline(wait.as_deref())?;
     let name = name.unwrap_or_else(|| generated_name(&caller));
     let invalid = |error| ApiError::invalid("invalid_document", error);
-    let spec = off_thread(move || berth_file::to_spec(name, &keys.into()).map_err(invalid)).await?;
+    let spec = caller
+        .share
+        .off_thread(move || berth_file::to_spec(name, &keys.into()).map_err(invalid))
+        .await?;
     let name = spec.full_name(&namespace);
     let (outcome, state) =
         caller.change(Change::Create(Group { namespace, specs: vec![spec] })).await?;
@@ -63,7 +66,10 @@ async fn until_ready(
 ) -> Result<Workload, ApiError> {
     loop {
         let (version, name) = (state.version(), name.clone());
-        let workload = off_thread(move || Ok(Workload::new(&state, find(&state, &name)?))).await?;
+        let workload = caller
+            .share
+            .off_thread(move || Ok(Workload::new(&state, find(&state, &name)?)))
+            .await?;
         let stuck =
             workload.failure.is_some() || workload.instances.iter().any(Instance::needs_operator);
         if workload.settled || stuck || Instant::now() >= deadline {

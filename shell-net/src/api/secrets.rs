@@ -17,7 +17,7 @@ use berth_core::wire::{Change, Unavailable};
 use schemars::json_schema;
 use tokio::time::Instant;
 
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::{Freshness, Named, Nothing, Params, read_body};
 use super::openapi::{Describe, Operation};
 
@@ -32,12 +32,17 @@ pub(super) async fn list(
     Params(query): Params<NamespaceQuery>,
 ) -> Result<Json<List<Secret>>, ApiError> {
     let state = caller.read(query.stale).await?;
-    off_thread(move || {
-        let secrets =
-            state.secrets.iter().filter(|secret| query.covers(Some(&secret.name.namespace)));
-        Ok(Json(List::whole(&state, secrets.map(|secret| Secret::new(&state, secret)).collect())))
-    })
-    .await
+    caller
+        .share
+        .off_thread(move || {
+            let secrets =
+                state.secrets.iter().filter(|secret| query.covers(Some(&secret.name.namespace)));
+            Ok(Json(List::whole(
+                &state,
+                secrets.map(|secret| Secret::new(&state, secret)).collect(),
+            )))
+        })
+        .await
 }
 
 pub(super) async fn set(

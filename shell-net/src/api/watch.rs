@@ -20,7 +20,7 @@ use berth_core::state::{Filter, State, Subject};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::Params;
 use super::list;
 use super::poll::{REBUILD_INTERVAL, deadline};
@@ -56,7 +56,10 @@ pub(super) async fn next(
     loop {
         let (watcher, current) = (watcher.clone(), state.clone());
         let before: Option<Arc<State>> = known.take();
-        let batch = off_thread(move || watcher.batch(&current, after, before.as_deref())).await?;
+        let batch = caller
+            .share
+            .off_thread(move || watcher.batch(&current, after, before.as_deref()))
+            .await?;
         if !batch.changes.is_empty() || Instant::now() >= deadline {
             return Ok(Json(batch));
         }

@@ -17,7 +17,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::answer::Encoded;
-use super::caller::{Caller, off_thread};
+use super::caller::Caller;
 use super::extract::{Body, Named, Nothing, Params};
 use super::poll::Poll;
 
@@ -31,7 +31,7 @@ pub(super) async fn apply(
     Params(ApplyQuery { queue, if_revision, prune, unclaimed }): Params<ApplyQuery>,
     Body(Document(document)): Body<Document>,
 ) -> Result<Json<Applied>, ApiError> {
-    let group = read_group(document).await?;
+    let group = read_group(&caller, document).await?;
     let (namespace, names) = (group.namespace.clone(), Vec::from_iter(group.names()));
     let change = match (queue, if_revision.is_some() || prune) {
         (false, false) if unclaimed => Change::Backfill(BackfillChange::Record(group)),
@@ -90,9 +90,12 @@ pub(super) async fn delete(
     }))
 }
 
-pub(super) async fn read_group(document: serde_json::Value) -> Result<Group, ApiError> {
+pub(super) async fn read_group(
+    caller: &Caller,
+    document: serde_json::Value,
+) -> Result<Group, ApiError> {
     let invalid = |error| ApiError::invalid("invalid_document", error);
-    off_thread(move || berth_file::to_group(&document).map_err(invalid)).await
+    caller.share.off_thread(move || berth_file::to_group(&document).map_err(invalid)).await
 }
 
 /// Makes a change to a workload. A name that is only queued or reserved is refused as that, and not
@@ -117,7 +120,10 @@ pub(super) async fn commit_and_show(
     change: Change,
 ) -> Result<Json<workload::Workload>, ApiError> {
     let (_, state) = commit(caller, &name, change).await?;
-    off_thread(move || Ok(Json(workload::Workload::new(&state, find(&state, &name)?)))).await
+    caller
+        .share
+        .off_thread(move || Ok(Json(workload::Workload::new(&state, find(&state, &name)?))))
+        .await
 }
 
 /// Finds a workload by its name or its id.

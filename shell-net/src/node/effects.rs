@@ -48,6 +48,7 @@ pub(super) struct Effects {
     holder: (NodeId, SecretKey),
     census: (EngineSite, SecretKey),
     ending: watch::Sender<Option<Shutdown>>,
+    vacated: watch::Sender<()>,
 }
 
 /// What the core has said of the node's end.
@@ -109,11 +110,13 @@ impl Effects {
             holder,
             census,
             ending,
+            vacated: watch::Sender::new(()),
         })
     }
 
-    pub fn ending(&self) -> watch::Receiver<Option<Shutdown>> {
-        self.ending.subscribe()
+    /// Tell when the node may end, and when its instances have left for the machine's shutdown.
+    pub fn ending(&self) -> (watch::Receiver<Option<Shutdown>>, watch::Receiver<()>) {
+        (self.ending.subscribe(), self.vacated.subscribe())
     }
 
     /// Starts one effect. A failed send is ignored: it means that a task has ended, which ends the
@@ -147,6 +150,7 @@ impl Effects {
             Effect::Endpoints(name, endpoints) => self.ingress.learn(&name, endpoints),
             Effect::Expel(node) => self.peers.expel(node),
             Effect::Retire => _ = self.ending.send_replace(Some(Shutdown::Removed)),
+            Effect::Vacated => self.vacated.send_replace(()),
             Effect::MayStop => {
                 self.ending.send_modify(|end| _ = end.get_or_insert(Shutdown::MayStop))
             }

@@ -2,6 +2,7 @@
 //! these fails or panics the whole node ends, and the keeper enforces its lease.
 
 mod bad_options;
+mod check;
 mod chores;
 mod data_dir;
 mod effects;
@@ -39,6 +40,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 
 pub use crate::join::NoServerAnswered;
 pub use bad_options::BadOptions;
+pub use check::{ITSELF, check};
 pub use data_dir::{ADMIN_FILE, is_member, running_pid};
 pub use options::{Enrolment, Options};
 pub use revive::{Revived, recover, restore};
@@ -57,8 +59,8 @@ use enrol::Enrolled;
 use renewal::CertificateRenewer;
 
 const FAREWELL: &str = "stopping the node. Its keeper and workloads run on: start it again before \
-    its lease ends, or the fenced ones are stopped. To stop them all now, send SIGTERM to the \
-    process in keeper.pid";
+    its lease ends, or the fenced ones that could move are stopped. To stop them all now, send \
+    SIGTERM to the process in keeper.pid";
 
 const REMOVED: &str = "this node has been removed from its cluster, and its instances are stopped: \
     to join again, start it with a new join token";
@@ -67,26 +69,41 @@ const REMOVED: &str = "this node has been removed from its cluster, and its inst
 /// sooner.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Why a node is to stop.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    /// Its keeper and workloads run on.
+    Node,
+    /// The machine is going down. What can move does, and the rest is stopped.
+    Machine,
+}
+
 struct Running {
     peers: Peers,
     inputs: mpsc::Sender<Input>,
     ending: watch::Receiver<Option<Shutdown>>,
+    vacated: watch::Receiver<()>,
 }
 
-/// Runs a node until `stop`, and leaves its keeper and workloads running. Among its errors are
-/// [`BadOptions`] and [`NoServerAnswered`].
-pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+/// Runs a node until `stop`. Among its errors are [`BadOptions`] and [`NoServerAnswered`].
+pub async fn run(options: &Options, stop: impl Future<Output = Stop>) -> anyhow::Result<()> {
     let mut stop = std::pin::pin!(stop);
     let equipment = equipment(options)?;
     let enrolled = tokio::select! {
         enrolled = enrol::enrol(options) => enrolled?,
-        () = &mut stop => return Ok(()),
+        _ = &mut stop => return Ok(()),
     };
     let mut tasks = JoinSet::new();
-    let Running { peers, inputs, mut ending } =
+    let Running { peers, inputs, mut ending, mut vacated } =
         start(enrolled, equipment, options, &mut tasks).await?;
+    let mut cause = Stop::Node;
     let leave = async {
-        stop.await;
+        cause = stop.await;
+        if cause == Stop::Machine {
+            tracing::info!("the machine is going down: moving and stopping its instances");
+            inputs.send(Input::ShutDown).await.ok();
+            vacated.changed().await.ok();
+        }
         inputs.send(Input::Leave).await.ok();
         tokio::time::sleep(LEAVE_TIMEOUT).await;
     };
@@ -100,13 +117,18 @@ pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::R
     };
     tasks.shutdown().await;
     peers.close().await;
-    if result? == Shutdown::Removed {
-        let dir = options.dir.clone();
-        spawn_blocking(move || keeper::shut_down(&dir)).await??;
+    let is_removed = result? == Shutdown::Removed;
+    if !is_removed && cause == Stop::Node {
+        tracing::info!("{FAREWELL}");
+        return Ok(());
+    }
+    let dir = options.dir.clone();
+    spawn_blocking(move || keeper::shut_down(&dir)).await??;
+    if is_removed {
         // Starting the node again cannot help, and this kind of error tells a supervisor so.
         return Err(BadOptions(REMOVED.into()).into());
     }
-    tracing::info!("{FAREWELL}");
+    tracing::info!("the node has stopped, and runs nothing");
     Ok(())
 }
 
@@ -178,7 +200,7 @@ async fn start(
             ca_fingerprint: fingerprint(&member.ca)?,
             key: keys.sealing.clone(),
         });
-        tasks.spawn(https::serve(tcp, &identity, api::router(handle))?);
+        tasks.spawn(https::serve_apart(tcp, &identity, api::router(handle))?);
     }
     tasks.spawn(load::watch(inbox.local.clone()));
     introduce(&member, &profile);
@@ -208,10 +230,10 @@ async fn start(
         ingress,
     };
     let mut effects = Effects::start(means, inbox.local.clone(), tasks)?;
-    let ending = effects.ending();
+    let (ending, vacated) = effects.ending();
     tasks.spawn(core_loop.run(first, move |effect| effects.carry_out(effect)));
     tasks.spawn(peers.clone().listen());
-    Ok(Running { peers, inputs: inbox.local, ending })
+    Ok(Running { peers, inputs: inbox.local, ending, vacated })
 }
 
 fn introduce(member: &MemberFile, profile: &Profile) {

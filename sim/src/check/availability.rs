@@ -74,7 +74,11 @@ fn judge(
         }
         let replaced = |epoch| {
             both().any(|one| {
-                one.epoch > epoch && was_ready(one) && has_lasted(world, one.epoch, span)
+                // What a drain had started from the earlier spec needs no proof.
+                let is_old = *one.template() != workload.spec().template && stays(one);
+                one.epoch > epoch
+                    && was_ready(one)
+                    && (is_old || has_lasted(world, one.epoch, span))
             })
         };
         // A slot no longer counts as down once it is replaced. Nor does one on a lost node or with

@@ -72,6 +72,10 @@ fn settled(world: &World) -> Judgement {
     for client in &world.clients {
         require!(client.answer.is_some(), "`{}` has no answer", client.text);
     }
+    for (index, machine) in world.machines.iter().enumerate() {
+        let is_closing = machine.is_shutting_down() && world.faults.is_healed(index);
+        require!(!is_closing, "{} is still shutting down", machine.name);
+    }
     require!(world.departures == 0, "a node is still being removed");
     require!(
         world.committed.members.iter().all(|member| member.maintenance.is_none()),

@@ -63,7 +63,7 @@ impl Checker for Halts {
                 continue;
             };
             let is_well = old.and_then(Instance::current).is_some_and(|grant| {
-                let is_drained = state.members.get(grant.node).is_some_and(|it| it.drained);
+                let is_drained = state.members.get(grant.node).is_some_and(|it| it.is_emptying());
                 grant.is_up() && is_live(state, grant.node) && !is_drained
             });
             // An instance goes when the standby beneath it fails.

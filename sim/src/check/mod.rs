@@ -3,6 +3,7 @@
 
 mod access;
 mod admission;
+mod anchors;
 mod availability;
 mod backfill;
 mod belongings;
@@ -48,6 +49,7 @@ mod schedules;
 mod seats;
 mod secrets;
 mod shunning;
+mod shutdowns;
 mod stalls;
 mod standstills;
 mod status;
@@ -136,6 +138,8 @@ pub(crate) fn checkers() -> Vec<(Rule, Box<dyn Checker>)> {
         (Rule::History, Box::<status::Status>::default()),
         (Rule::Durability, Box::<revivals::Revivals>::default()),
         (Rule::Access, Box::new(rights::Rights)),
+        (Rule::Restraint, Box::<anchors::Anchors>::default()),
+        (Rule::Availability, Box::new(shutdowns::Shutdowns)),
         (Rule::Expectation, Box::new(expectation::Expectations)),
         (Rule::History, Box::<history::Linearizability>::default()),
     ]
@@ -194,7 +198,7 @@ fn new_placements<'a>(
 
 /// The least true time in which a clock that is 5% fast can count `span`, less a little for rounding.
 fn shortest(span: Duration) -> Duration {
-    span * 100 / 105 - Duration::from_nanos(10)
+    (span * 100 / 105).saturating_sub(Duration::from_nanos(10))
 }
 
 /// Whether the instance of this epoch was first ready long enough ago for a clock to count `span`.

@@ -202,6 +202,7 @@ fn is_delayed(world: &World, spec: &Spec, placement: &Placement, rivals: bool) -
         _ if placement.revision.standby => false,
         // A revived cluster takes no lease for proof that what its forerunner granted has stopped.
         OnDisconnect::Stop if placement.epoch.0 < world.committed.incarnation().0 => true,
+        OnDisconnect::Stop if placement.anchored && !written.table.stonith => true,
         OnDisconnect::Stop if written.table.stonith => !world.can_be_fenced(machine),
         OnDisconnect::Stop => {
             let scripts =

@@ -36,7 +36,8 @@ impl Checker for Remains {
                         host.name
                     );
                     require!(
-                        status.is_some_and(|it| it.fenced) || !(label.fenced || *promoted),
+                        status.is_some_and(|it| it.fenced || it.anchored)
+                            || !(label.fenced || *promoted),
                         "the keeper of {} does not take {label} to be fenced",
                         host.name
                     );

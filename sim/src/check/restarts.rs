@@ -28,6 +28,8 @@ struct Tally {
     /// The crashes that its node has surely counted.
     crashes: u32,
     crashed: Duration,
+    /// It has been asked to stop, so how it ends is no news to its node.
+    is_stopping: bool,
 }
 
 impl Checker for Restarts {
@@ -46,7 +48,7 @@ impl Checker for Restarts {
         let tally = self.0.entry((label.epoch, id.clone())).or_default();
         match record.what {
             Happening::TreeStarted(_) | Happening::TreeRefused(_) => {
-                (tally.machine, tally.started) = (machine, record.at);
+                (tally.machine, tally.started, tally.is_stopping) = (machine, record.at, false);
                 tally.starts += 1;
                 let is_retried = |grant: &Placement| {
                     grant.condition().is_none_or(|is| is.obeyed < grant.orders.retry)
@@ -68,7 +70,8 @@ impl Checker for Restarts {
             Happening::TreeGone(..) if record.at >= tally.started + shortest(REFILL) => {
                 tally.crashes = 0
             }
-            Happening::TreeGone(_, Ending::Crashed) => {
+            Happening::TreeStopping(_) => tally.is_stopping = true,
+            Happening::TreeGone(_, Ending::Crashed) if !tally.is_stopping => {
                 (tally.crashes, tally.crashed) = (tally.crashes + 1, record.at)
             }
             _ => {}

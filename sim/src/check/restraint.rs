@@ -61,7 +61,7 @@ impl Checker for Restraint {
         else {
             return Ok(());
         };
-        if label.command.is_some() {
+        if label.command.is_some() || world.machines[machine].is_shutting_down() {
             return Ok(());
         }
         let starts = matches!(record.what, Happening::TreeStarted(_));

@@ -30,7 +30,7 @@ pub(super) fn has_room_in(
     recount(state).into_iter().any(|(node, count)| {
         let machine = world.machine_of(node).map(|index| &world.machines[index]);
         let is_open = state.members.get(node).is_some_and(|member| {
-            let is_closed = member.frozen || member.drained || member.maintenance.is_some();
+            let is_closed = member.frozen || member.is_emptying() || member.maintenance.is_some();
             !is_closed && !spec.drp_nodes.contains(&member.name)
         });
         let taken = count.total.less(Count::of_slot(instance, node).total);

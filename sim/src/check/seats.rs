@@ -72,7 +72,7 @@ fn objection(state: &State, member: &Member, spec: &Spec, is_chosen: bool) -> Op
 fn has_waited_for_its_node(state: &State, spec: &Spec, grant: &Placement) -> Judgement {
     let lost_at = state.members.get(grant.node).and_then(|member| member.lease?.expired_at);
     require!(
-        lost_at.is_none_or(|at| state.time() >= at + spec.replace_after),
+        grant.is_fenced() || lost_at.is_none_or(|at| state.time() >= at + spec.replace_after),
         "{} is replaced before its node has been lost for {:?}",
         spec.name,
         spec.replace_after

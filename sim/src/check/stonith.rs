@@ -16,8 +16,8 @@ pub(super) struct Stonith {
     /// start because an address lingers, so its node may have the next lease by the time that it
     /// goes.
     guarded: BTreeMap<Epoch, LeaseId>,
-    /// Each slot that went down with no way to say so: on which machine, and under which lease.
-    lost: BTreeMap<(FullName, u32), (usize, LeaseId)>,
+    /// Each slot that went down with no way to say so: on which machine, and under which lease and epoch.
+    lost: BTreeMap<(FullName, u32), (usize, LeaseId, Epoch)>,
     /// The last lease of each machine under which its fence agent or an operator really turned it
     /// off.
     fenced: BTreeMap<usize, LeaseId>,
@@ -42,7 +42,7 @@ impl Checker for Stonith {
                 use Ending::{ByNextKeeper, Lapsed, PowerCut, WithKeeper};
                 let unheard = matches!(how, Lapsed | WithKeeper | ByNextKeeper | PowerCut);
                 if unheard && let Some(&guarded_by) = self.guarded.get(&tree.epoch) {
-                    self.lost.insert(slot, (machine, guarded_by));
+                    self.lost.insert(slot, (machine, guarded_by, tree.epoch));
                 }
             }
             (Happening::TreeStarted(tree), Some(slot))
@@ -52,7 +52,10 @@ impl Checker for Stonith {
                 if trees.any(|one| one.label == *tree && one.written.table.stonith) {
                     self.guarded.insert(tree.epoch, lease);
                 }
-                if let Some((old, guarded_by)) = self.lost.remove(&slot) {
+                // An anchored instance that starts again in place takes over from nobody.
+                if let Some((old, guarded_by, _)) =
+                    self.lost.remove(&slot).filter(|it| it.2 != tree.epoch)
+                {
                     require!(
                         lease_of(world, old) != Some(guarded_by)
                             || self.fenced.get(&old) == Some(&guarded_by),

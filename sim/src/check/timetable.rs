@@ -64,7 +64,9 @@ impl Checker for Timetable {
         let is_calm = world.faults.calm_since.is_some_and(|since| since + RECOVERY <= world.now);
         let Some(wall) = world.true_wall_time().filter(|_| is_calm) else { return Ok(()) };
         for workload in world.committed.workloads.iter() {
-            let is_late = workload.next_runs().any(|(_, due)| due + LATENESS + RECOVERY < wall);
+            let is_late = workload
+                .next_runs(world.committed.level())
+                .any(|(_, due)| due + LATENESS + RECOVERY < wall);
             require!(!is_late, "a schedule of {} has stood still", workload.spec().name);
         }
         Ok(())

@@ -138,7 +138,7 @@ fn keeps_its_order(
                     before.instances.of(workload.id).filter_map(|(_, it)| it.current());
                 let is_old = |it: &Placement| {
                     let is_listed = workload.monitor.listed.contains(&it.node);
-                    let stays = state.members.get(it.node).is_some_and(|it| !it.drained);
+                    let stays = state.members.get(it.node).is_some_and(|it| !it.is_emptying());
                     (it.revision.standby && it.node != grant.node && is_listed && stays)
                         && is_live(state, it.node)
                         && *it.template() != newest.spec.template

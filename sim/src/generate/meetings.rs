@@ -28,6 +28,9 @@ const MEETINGS: &[Meeting] = &[
     (4, Draw::volumes_share_a_source),
     (5, Draw::second_voter_is_to_go),
     (3, Draw::tokens_reach_too_far),
+    (8, Draw::anchor_is_lifted),
+    (6, Draw::node_of_an_anchor_is_lost),
+    (8, Draw::calm_reboot),
 ];
 
 /// The percentage of seeds that have a meeting, and what draws it. That is given its start and the
@@ -268,6 +271,65 @@ impl Draw {
     pub(super) fn spoil(&mut self, workload: &Name, command: Command, how: Symptom, takes: Span) {
         let flaw = Flaw { command: Some(command), takes, ..flaw(workload, how) };
         self.fault(Span::default(), Fault::Flaw(flaw), None);
+    }
+
+    /// A workload has one node, and is given a second and perhaps one again, around the time that
+    /// the first is cut off or its keeper stalls.
+    fn anchor_is_lifted(&mut self, at: u64, lease: u64) {
+        let both = self.last_workers(2);
+        let (one, stonith) = (both[..1].to_vec(), self.conduct_percent > 0 && self.chance(30));
+        let pinned = self.table("moored1", Workload { nodes: one, stonith, ..named("moored") });
+        let free = self.table("moored2", Workload { nodes: both, stonith, ..named("moored") });
+        let (owner, lifted) = (Target::Owner(name("moored")), at + 3000);
+        self.operation(at, Operation::Apply(vec![pinned.clone()]));
+        self.operation(lifted, Operation::Apply(vec![free]));
+        if self.chance(40) {
+            let again = lifted + self.rng.random_range(0..2 * lease);
+            self.operation(again, Operation::Apply(vec![pinned]));
+        }
+        let fault = self.pick(&[Fault::PauseKeeper, |node| Fault::Partition(cut(node, None))]);
+        let spread = self.pick(&[30, 2000]);
+        let struck = self.rng.random_range(lifted - spread..lifted + spread);
+        self.strike(struck, fault(owner), 3 * lease);
+        self.linger(struck + 3 * lease);
+    }
+
+    /// A workload has one node, by name or through its volume, or one and another for a disaster. That
+    /// node is cut off, and perhaps removed once the workload may run elsewhere.
+    fn node_of_an_anchor_is_lost(&mut self, at: u64, lease: u64) {
+        let (both, mut table) = (self.last_workers(2), named("berthed"));
+        let free = self.table("berthed2", Workload { nodes: both.clone(), ..table.clone() });
+        let (first, second) = both.split_at(1);
+        match self.rng.random_range(0..4) {
+            0 => (table.nodes, table.drp_nodes) = (first.to_vec(), second.to_vec()),
+            1 => {
+                let nodes = self.worker_with_a_pool();
+                self.operation(at - 400, local_volume("berth", None, &nodes));
+                table.writes = vec![name("berth")];
+            }
+            _ => table.nodes = first.to_vec(),
+        }
+        let (pinned, owner) = (self.table("berthed1", table), Target::Owner(name("berthed")));
+        self.operation(at, Operation::Apply(vec![pinned]));
+        self.strike(at + 3000, Fault::Partition(cut(owner.clone(), None)), 4 * lease);
+        let lost = at + 3000 + 2 * lease;
+        let takes_a_store =
+            |it: &Event| matches!(it, Event::DamageStore(_) | Event::GarbleState(_));
+        if self.scenario.cluster.workers >= 2 && !self.has_step(takes_a_store) && self.chance(50) {
+            let lingers = Span::millis(2 * lease);
+            let removal = Removal { node: owner, wiped: false, lingers, rejoins: true };
+            self.operation(lost - 100, Operation::Apply(vec![free]));
+            let removed = lost - self.pick(&[0, 500]);
+            self.step(Span::millis(removed), Action::Event(Event::Remove(removal)));
+        }
+        self.linger(lost + 2 * lease);
+    }
+
+    /// A machine reboots once the faults are over.
+    fn calm_reboot(&mut self, _: u64, lease: u64) {
+        let (at, owner) = (self.length_millis + 3 * lease + 10_000, Target::Owner(self.workload()));
+        self.step(Span::millis(at), Action::Event(Event::Reboot(owner)));
+        self.linger(at + 5000);
     }
 
     pub(super) fn worker_with_a_pool(&mut self) -> Vec<NodeName> {

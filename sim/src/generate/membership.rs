@@ -21,6 +21,7 @@ const ROUGH: &[Kind] = &[
     |draw| Action::Event(Event::Remove(draw.removal(false))),
     |draw| Action::Event(Event::Remove(draw.removal(true))),
     |draw| Action::Event(Event::RestartNode(draw.target())),
+    |draw| Action::Event(Event::Reboot(draw.target())),
     |draw| {
         Action::Operation(Operation::Maintain {
             node: draw.node_name(),

@@ -269,6 +269,8 @@ pub enum Event {
     Remove(Removal),
     /// The node stops cleanly, and starts again soon after.
     RestartNode(Target),
+    /// The machine shuts down in good order, and boots again.
+    Reboot(Target),
     UpgradeKeeper(Target),
     /// The machine gets the current release, and its node and keeper restart into it.
     Upgrade(Target),
@@ -333,6 +335,7 @@ impl Action {
                 Event::Join(node)
                 | Event::Remove(Removal { node, .. })
                 | Event::RestartNode(node)
+                | Event::Reboot(node)
                 | Event::UpgradeKeeper(node)
                 | Event::Upgrade(node)
                 | Event::Downgrade(node)

@@ -145,7 +145,9 @@ impl Scenario {
     fn check_step(&self, step: &Step, aliases: &BTreeSet<&Name>) -> Result<(), String> {
         for target in step.action.targets().into_iter().chain(&step.via) {
             match target {
-                Target::Named(name) if step.on.is_some() && *name == super::Point::here() => {}
+                Target::Named(name) if *name == super::Point::here() => {
+                    step.on.ok_or("only a step with `on` has a node `here`")?;
+                }
                 Target::Named(name)
                     if self.node_index(name.as_str()).is_none() && !aliases.contains(name) =>
                 {
@@ -160,6 +162,9 @@ impl Scenario {
         }
         if step.lasts.is_some() && !matches!(step.action, Action::Fault(_)) {
             return Err("only a fault takes `for`".into());
+        }
+        if step.repeat.is_some_and(|repeat| repeat.times == 0) {
+            return Err("`times` cannot be 0".into());
         }
         let asks = step.via.is_some() || step.token.is_some() || step.outcome.is_some();
         if asks && !matches!(step.action, Action::Operation(_)) {
@@ -193,6 +198,12 @@ impl Scenario {
                 Err("this step expects nothing".into())
             }
             Action::Event(Event::Expect(expect)) => {
+                let mut marks = expect.reached.iter().flatten();
+                if let Some(mark) =
+                    marks.find(|mark| crate::world::all_marks().all(|it| it != *mark))
+                {
+                    return Err(format!("there is no coverage mark {mark:?}"));
+                }
                 expect.workloads().into_iter().try_for_each(|name| self.check_workload(name))
             }
             Action::Event(_) | Action::Operation(_) => Ok(()),

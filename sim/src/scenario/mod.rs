@@ -137,6 +137,11 @@ pub struct NodeSetup {
 }
 
 impl Scenario {
+    pub(crate) fn judges(&self, rule: Rule) -> bool {
+        let always = [Rule::Expectation, Rule::Panic];
+        self.rules.is_empty() || self.rules.contains(&rule) || always.contains(&rule)
+    }
+
     /// A real node has a pool for its images' data unless it is told otherwise.
     pub(crate) fn give_pools(&mut self) {
         let mut resources = self.workloads.values().flat_map(|it| it.resource.values());

@@ -16,13 +16,15 @@ use berth_core::wire::{Endpoints, RouteTable};
 use super::{QueuedFile, SimulatedTree, TokenRead, Walk, World};
 use crate::rule::Judgement;
 use crate::scenario::Expect;
-use crate::trace::TraceRecord;
+use crate::trace::{TraceRecord, TreeLabel};
 
 /// What happens on one machine too often, or with too much detail, to be recorded in the trace.
 #[derive(Clone, Copy)]
 pub(crate) enum Sighting<'a> {
     /// The keeper has told its node this.
     Notice(&'a Notice),
+    /// The keeper has no lease, and kills this tree of its own, which nothing had asked to stop.
+    Fenced(&'a TreeLabel),
     /// A health check of this resource has ended.
     Checked {
         tree: &'a SimulatedTree,

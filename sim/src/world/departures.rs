@@ -110,6 +110,7 @@ impl World {
             Vec::from_iter(workers.filter(|&(_, id)| revival.state.members.get(id).is_none()));
         strangers.iter().for_each(|&(worker, _)| self.wipe(worker));
         self.forget_sources(&revival.state);
+        self.stop_unknown_anchors(&revival.state);
         self.sight(machine, &Sighting::Revived { state: &revival.state, kept });
         self.admit(machine, revival.server, &revival.state);
         self.observe(machine, revival.state);
@@ -118,6 +119,20 @@ impl World {
             self.confirm_off(gone, id, gone >= self.scenario.cluster.servers);
         }
         Some(())
+    }
+
+    /// The manual has an operator stop each machine that runs something anchored, unless the revived
+    /// cluster has that slot there.
+    fn stop_unknown_anchors(&mut self, revived: &State) {
+        let slots = self.committed.instances.iter();
+        let anchored = slots.flat_map(|(_, slot)| &slot.placements).filter(|it| it.anchored);
+        let unknown = anchored.filter(|old| {
+            let known = revived.instances.get(old.key()).into_iter().flat_map(|it| &it.placements);
+            !known.filter(|it| it.is_fenced()).any(|it| it.node == old.node)
+        });
+        for machine in Vec::from_iter(unknown.filter_map(|it| self.machine_of(it.node))) {
+            self.restart_machine(machine, OPERATOR);
+        }
     }
 
     /// Notes each copy of a volume that the old cluster had, or had yet to erase, and the new lacks.

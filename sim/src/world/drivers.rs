@@ -37,7 +37,7 @@ impl World {
         self.bequeath_leased(machine, keeper, core);
         let super::Machine { trees, records, .. } = &mut self.machines[machine];
         let recorded = trees.iter_mut().filter(|tree| records.contains_key(&tree.launch.tree));
-        recorded.for_each(|tree| tree.keeper = keeper);
+        recorded.for_each(|tree| (tree.keeper, tree.is_inherited) = (keeper, true));
         records.values().for_each(|launch| core.inherit(launch));
         Orphans { abandoned: records.clone(), ..Orphans::default() }
     }

@@ -26,6 +26,7 @@ pub(super) enum WorldMark {
     LeasedAddressAdded,
     ListHadMorePages,
     MachineFenced,
+    MachineRebooted,
     MachineWiped,
     MessageAwaitedConnection,
     MessageDuplicated,

@@ -149,6 +149,12 @@ pub(crate) struct Machine {
     last_port: u16,
 }
 
+impl Machine {
+    pub fn is_shutting_down(&self) -> bool {
+        self.node.as_ref().is_some_and(|node| node.shutting_down.is_some())
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Costs {
     /// The size of the largest message that has been encoded from a dedicated worker.
@@ -191,7 +197,7 @@ impl World {
                 revisions: BTreeMap::new(),
                 last_port: 1024,
             };
-            checkers.retain(|(rule, _)| scenario.rules.is_empty() || scenario.rules.contains(rule));
+            checkers.retain(|(rule, _)| scenario.judges(*rule));
             Mutex::new(Self {
                 machines: (0..scenario.node_count()).map(machine).collect(),
                 network: network::Network::new(scenario.node_count()),
@@ -279,8 +285,7 @@ impl World {
 
     /// Records a violation of the rule, if the check has failed. The first violation ends the run.
     pub fn judge(&mut self, rule: Rule, verdict: Judgement) {
-        let rules = &self.scenario.rules;
-        let judged = rules.is_empty() || rules.contains(&rule) || rule == Rule::Panic;
+        let judged = self.scenario.judges(rule);
         if let (Err(detail), true, None) = (verdict, judged, &self.violation) {
             let violation = Violation { rule, detail };
             let what = Happening::Violated(violation.clone());

@@ -25,6 +25,8 @@ const MAX_SPINS: u32 = 100;
 pub(crate) struct NodeProcess {
     /// The epochs that are prepared or being prepared, and not yet released.
     pub prepared: BTreeSet<Epoch>,
+    /// When the node was told that its machine is going down.
+    pub shutting_down: Option<Duration>,
     pub proxy: super::ingress::Proxy,
     pub(super) peers: Peers,
     pub(super) resolver: super::dns::Resolver,
@@ -77,6 +79,7 @@ impl World {
         let pid = self.processes.spawn();
         self.machines[index].node = Some(NodeProcess {
             prepared: BTreeSet::new(),
+            shutting_down: None,
             proxy: Default::default(),
             peers,
             resolver: Default::default(),
@@ -108,6 +111,10 @@ impl World {
             self.record(Some(machine), Happening::NodeStopped);
             self.abandon_write(machine);
             self.disconnect(machine, node.pid);
+            // A shutdown goes on once the node has ended, whether or not it was done.
+            if node.shutting_down.is_some() {
+                self.after(Duration::ZERO, move |world| world.reboot(machine));
+            }
         }
     }
 
@@ -178,6 +185,7 @@ impl World {
                 let pause = world.millis(20..=300);
                 world.after(pause, move |world| world.start_node(machine));
             }),
+            Effect::Vacated => self.in_turn(machine, move |world| world.stop_node(machine)),
             Effect::Admit(_) => {}
             Effect::Prepare { epoch, revision, volumes, declares, .. } => {
                 let declared = declares.then(|| match self.machines[machine].health.engine_lies {

@@ -65,6 +65,17 @@ impl World {
         });
     }
 
+    pub(super) fn shut_down(&mut self, machine: usize) -> Option<()> {
+        self.machines[machine].node.as_mut()?.shutting_down.get_or_insert(self.now);
+        self.tell_node(machine, self.now, Input::ShutDown);
+        Some(())
+    }
+
+    pub(super) fn reboot(&mut self, machine: usize) {
+        self.trace.mark(WorldMark::MachineRebooted);
+        self.restart_machine(machine, "a reboot");
+    }
+
     pub(super) fn restart_machine(&mut self, machine: usize, by: &'static str) {
         self.record(Some(machine), Happening::TurnedOff(by));
         self.faults.outages.push(machine);

@@ -78,6 +78,7 @@ impl World {
             Action::Event(Event::RestartNode(target)) => {
                 self.tell_node(self.resolve(target)?, self.now, Input::Leave)
             }
+            Action::Event(Event::Reboot(target)) => self.shut_down(self.resolve(target)?)?,
             Action::Event(Event::UpgradeKeeper(target)) => {
                 self.upgrade_keeper(self.resolve(target)?)
             }

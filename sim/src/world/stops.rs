@@ -8,7 +8,7 @@ use berth_core::model::{Exit, Instant, TreeId};
 
 use super::drivers::LastWord;
 use super::process::Pid;
-use super::{SimulatedTree, World, WorldMark};
+use super::{Sighting, SimulatedTree, World, WorldMark};
 use crate::scenario::{Kind, Symptom};
 use crate::trace::{Ending, Happening};
 
@@ -32,6 +32,13 @@ impl World {
     }
 
     pub(super) fn kill_tree(&mut self, machine: usize, keeper: Pid, id: TreeId) {
+        let has_lease = self.keeper_mut(machine).lease.is_some();
+        let own = self
+            .kept_tree(machine, keeper, id)
+            .filter(|tree| !(tree.stopping || tree.is_inherited || has_lease));
+        if let Some(label) = own.map(|tree| tree.label.clone()) {
+            self.sight(machine, &Sighting::Fenced(&label));
+        }
         self.stop_leased(machine, id);
         self.take_up(machine, keeper, id);
         let Some(tree) = self.kept_tree(machine, keeper, id) else {

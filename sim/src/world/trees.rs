@@ -36,6 +36,8 @@ pub(crate) struct SimulatedTree {
     /// From when the tree would pass a health check.
     pub(super) warm_at: Option<Duration>,
     pub(super) keeper: Pid,
+    /// An earlier keeper started it.
+    pub(super) is_inherited: bool,
     /// A number that is unique, as a `TreeId` is not, since one id may be started many times. It is
     /// also the tree's PID.
     pub number: usize,
@@ -242,6 +244,7 @@ impl World {
             stopping: false,
             warm_at: None,
             keeper,
+            is_inherited: false,
             number: self.trace.records.len(),
         }
     }

@@ -1,8 +1,11 @@
 //! Never two copies, judged from the timestamps that the workload and its grandchild write.
 
-use berth_tests::{Cluster, Run, Signal, Witness, require_namespaces, uptime, wait_until};
+use std::time::Duration;
 
-use crate::{BERTH, NO_NAMESPACES, PAST_A_LEASE};
+use berth_tests::{Cluster, Run, Signal, Witness, require_namespaces, uptime, wait_until};
+use rustix::process::kill_process;
+
+use crate::{BERTH, NO_NAMESPACES, PAST_A_LEASE, quick, workload};
 
 #[test]
 fn a_killed_node_is_replaced_without_overlap() {
@@ -75,6 +78,65 @@ fn losing_the_quorum_stops_what_is_fenced_and_nothing_else() {
     fenced.run_after(healed);
     fenced.assert_never_two_copies();
     assert!(matches!(&kept.runs()[..], [run] if run.last > healed), "{:#?}", kept.runs());
+}
+
+#[test]
+fn what_has_nowhere_else_to_run_outlives_the_quorum_and_moves_once_its_node_knows_that_it_may() {
+    let (mut cluster, db, old) = running("nodes = ['n1']");
+    let fenced = Witness::new(&cluster.sandbox, "free");
+    cluster.apply(&fenced.toml("nodes = ['n1', 'n2']"));
+    assert_eq!(workload(&cluster, "db")["instances"][0]["anchored"], true);
+    ["n2", "n3"].iter().for_each(|name| cluster.crash(name));
+    cluster.wait_until_no_process_has("free.witness");
+    db.watch_for(PAST_A_LEASE);
+    assert_eq!(db.runs().len(), 1);
+    let running = cluster.sandbox.processes_with("db.witness");
+    running.into_iter().for_each(|(pid, _)| _ = kill_process(pid, Signal::KILL));
+    let again = db.run_after(old.first);
+    assert_eq!(again.epoch, old.epoch);
+
+    ["n2", "n3"].iter().for_each(|name| cluster.start(name));
+    cluster.wait_until_healthy();
+    cluster.apply(&db.toml("nodes = ['n1', 'n2']"));
+    let is_anchored = || workload(&cluster, "db")["instances"][0]["anchored"].clone();
+    wait_until("the anchor to be lifted", is_anchored, |anchored| *anchored == false);
+    assert_eq!(db.runs().len(), 2);
+    cluster.kill("n1");
+    expect_move(&cluster, &db, &again);
+    db.assert_never_two_copies();
+}
+
+#[test]
+fn an_anchored_instance_leaves_a_lost_node_only_once_that_is_confirmed_to_be_off() {
+    let (mut cluster, db, old) = running("nodes = ['n3']");
+    cluster.kill("n3");
+    cluster.wait_until("its loss", |status| status.node_is("n3", "lost"));
+    cluster.try_apply(&db.toml("nodes = ['n2']"), &["--detach"]).ok();
+    cluster.wait_for_status("db", "berth node confirm-off n3");
+    db.watch_for(Duration::from_secs(1));
+    cluster.signal_keeper("n3", Signal::KILL);
+    cluster.wait_until_no_process_has("db.witness");
+    cluster.run_line("node confirm-off n3").ok();
+    assert_eq!(db.run_after(old.first).node, "n2");
+    db.assert_never_two_copies();
+}
+
+#[test]
+fn a_machine_that_shuts_down_moves_what_can_move_and_stops_the_rest_cleanly() {
+    let (mut cluster, db, old) = running("");
+    let program = "trap 'sleep 1; touch clean; exit' TERM; while sleep 0.1; do :; done";
+    cluster.apply(&quick("pinned", program, &format!("nodes = ['{}']", old.node)));
+    let keeper = cluster.keeper(&old.node);
+    cluster.stop(&old.node, Signal::USR1).ok().says("runs nothing");
+    // A lease that had run out would have left no word of the stop.
+    cluster.run_line("events db").ok().says("it has stopped");
+    assert_ne!(db.run_after(old.first).node, old.node);
+    assert!(cluster.sandbox.path("clean").exists() && !cluster.sandbox.has_process(keeper));
+    cluster.start(&old.node);
+    cluster.wait_until("its return", |status| {
+        status.node_is(&old.node, "ready") && status.running_on("pinned") == [old.node.clone()]
+    });
+    db.assert_never_two_copies();
 }
 
 #[test]

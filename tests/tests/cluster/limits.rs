@@ -67,6 +67,21 @@ fn the_resources_of_an_instance_share_one_cgroup_and_no_other_does() {
 }
 
 #[test]
+#[ignore = "needs root, for cgroups"]
+fn the_cgroups_of_a_node_are_made_again_if_they_were_removed_while_empty() {
+    let cluster = BERTH.cluster(1);
+    let file = script("db", IDLE, "cpu = '500m'");
+    cluster.apply(&file);
+    let group = group(only(&cluster, "sleep 300 "), "cpu");
+    cluster.run(&["delete", "db"]).ok();
+    let home = group.parent().unwrap();
+    assert!(home.file_name().unwrap().to_string_lossy().starts_with("berth"), "{home:?}");
+    wait_until("the node's group to be empty", || fs::remove_dir(home), Result::is_ok);
+    cluster.apply(&file);
+    assert_eq!(quota(only(&cluster, "sleep 300 ")), Some(50_000));
+}
+
+#[test]
 #[ignore = "needs root, to be another user"]
 fn a_process_its_check_and_an_exec_run_as_its_user_in_its_directory() {
     let cluster = BERTH.cluster(1);

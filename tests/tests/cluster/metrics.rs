@@ -1,10 +1,12 @@
 //! What a node tells supervisors, Prometheus and collectors of logs.
 
 use std::fs;
-use std::net::SocketAddr;
-use std::process::Command;
+use std::io::Write;
+use std::net::{SocketAddr, TcpStream};
+use std::process::{Command, Stdio};
 
 use berth_tests::{Cluster, Signal, http_1_0, output_of, wait_until};
+use rustix::pipe::fcntl_getpipe_size;
 use serde_json::Value;
 
 use crate::{BERTH, IDLE, quick};
@@ -79,4 +81,34 @@ fn every_line_of_a_json_log_is_an_object_and_a_start_names_its_instance() {
     let [start] = &starts[..] else { panic!("{log}") };
     assert_eq!((&start["workload"], &start["level"]), (&"default/db".into(), &"INFO".into()));
     assert!(start["epoch"].is_u64() && start["timestamp"].is_string(), "{start}");
+}
+
+#[test]
+fn a_lease_that_lapses_while_the_node_is_down_is_counted() {
+    let mut cluster = BERTH.cluster(1);
+    let address = cluster.sandbox.free_address();
+    cluster.add("n2", &["--role", "worker", "--metrics", &address.to_string()]);
+    wait_for_answer(address, "/metrics", "\nberth_lease_lapses_total 0\n");
+    cluster.kill("n2");
+    cluster.wait_until("its loss", |status| status.node_is("n2", "lost"));
+    cluster.start("n2");
+    cluster.wait_until_healthy();
+    wait_for_answer(address, "/metrics", "\nberth_lease_lapses_total 1\n");
+}
+
+#[test]
+fn a_node_whose_log_nobody_reads_runs_on() {
+    let cluster = Cluster::new(BERTH.sandbox());
+    let [listen, metrics] = [(); 2].map(|()| cluster.sandbox.free_address());
+    let (_unread, mut full) = std::io::pipe().unwrap();
+    full.write_all(&vec![b'.'; fcntl_getpipe_size(&full).unwrap()]).unwrap();
+    let mut node = cluster.node_command("n1", "n1", listen);
+    node.args(["--init", "--metrics", &metrics.to_string()]).stdout(Stdio::null());
+    let mut node = node.stderr(full).spawn().unwrap();
+    wait_until("its port", || TcpStream::connect(metrics), Result::is_ok);
+    wait_for_answer(metrics, "/v1/ready", "200 OK");
+    cluster.sandbox.write("web.toml", quick("web", IDLE, ""));
+    cluster.sandbox.run(&["--config", "n1/admin.toml", "apply", "web.toml"]).ok();
+    wait_for_answer(metrics, "/metrics", "\nberth_log_lines_dropped_total 0\n");
+    node.kill().and_then(|()| node.wait()).unwrap();
 }

@@ -68,7 +68,12 @@ fn fence_dummy_blocks_the_takeover_while_it_fails_and_allows_it_once_it_confirms
     cluster.kill_everything("n2");
     cluster.wait_for_status("db", "no takeover, since n2 could not be fenced: fence_dummy exited");
     assert!(!cluster.sandbox.path("on-n1").exists());
-    set_agent(&cluster, "n2", &[format!("status_file={}", power.display())]);
+    let set = |more: &str| cluster.run_line(&format!("node fence-agent n2 {more}"));
+    set("-- fence_ipmilan").exits(1).says("fence address");
+    set("--option statusfile=x -- fence_dummy").exits(1).says("it has no option `statusfile`");
+    set("-- fence_nothing").exits(1).says("no such program");
+    // With an argument the agent would read no input, and reboot the machine.
+    set(&format!("-- fence_dummy --status-file={}", power.display())).ok();
     wait_for_the_takeover(&cluster);
     assert_eq!(fs::read_to_string(power).unwrap(), "off");
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::model::{Instant, Now, WallTime, WorkloadId};
 use crate::rules::monitor::InstanceCommand;
-use crate::state::{Changes, State, Workload};
+use crate::state::{Changes, State};
 
 /// The wall clock may step, so a wait for it is cut into pieces of this length.
 const WALL_CHECK: Duration = Duration::from_secs(1);
@@ -37,7 +37,8 @@ impl Timetable {
                 .remove(&id)
                 .into_iter()
                 .for_each(|due| _ = self.by_time.remove(&(due, id)));
-            let runs = state.workloads.get(id).into_iter().flat_map(Workload::next_runs);
+            let runs =
+                state.workloads.get(id).into_iter().flat_map(|it| it.next_runs(state.level()));
             if let Some(due) = runs.map(|(_, due)| due).min() {
                 self.by_workload.insert(id, due);
                 self.by_time.insert((due, id));

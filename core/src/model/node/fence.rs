@@ -23,7 +23,7 @@ pub struct FenceAgent {
 }
 
 impl FenceAgent {
-    pub(crate) fn check(&self) -> Result<(), MembershipRefusal> {
+    pub fn check(&self) -> Result<(), MembershipRefusal> {
         let is_key = |key: &str| {
             !key.is_empty()
                 && key != "action"

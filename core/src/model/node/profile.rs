@@ -47,6 +47,8 @@ pub struct Profile {
     pub machine_actions: BTreeMap<MonitorAction, CommandLine>,
     /// False if the node cannot make cgroups.
     pub limits_enforced: bool,
+    /// The machine is about to go down, so what can move is to leave it.
+    pub shutting_down: bool,
 }
 
 /// What a whole machine is using. This is never written to the log.
@@ -110,6 +112,7 @@ impl Profile {
             drivers: [DriverKind::Process].into(),
             machine_actions: BTreeMap::new(),
             limits_enforced: true,
+            shutting_down: false,
         }
     }
 

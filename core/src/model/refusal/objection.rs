@@ -46,12 +46,15 @@ pub enum Objection {
     NotHosted,
     /// No objection in itself: it says why no other node will do.
     HasVolume(Name),
+    Starting,
+    ShuttingDown,
 }
 
 impl Objection {
     /// Whether the node takes no instance at all just now, however much room it has.
     pub(crate) fn is_absence(&self) -> bool {
-        matches!(self, Self::Lost | Self::Drained | Self::Maintenance | Self::Frozen)
+        use Objection::{Drained, Frozen, Lost, Maintenance, ShuttingDown, Starting};
+        matches!(self, Starting | Lost | ShuttingDown | Drained | Maintenance | Frozen)
     }
 }
 
@@ -86,6 +89,8 @@ impl fmt::Display for Objection {
             Self::VolumeElsewhere(volume) => write!(f, "does not have the volume {volume}"),
             Self::HasVolume(volume) => write!(f, "is the only one with the volume {volume}"),
             Self::Lost => f.write_str("is lost"),
+            Self::Starting => f.write_str("has yet to start"),
+            Self::ShuttingDown => f.write_str("is shutting down"),
             Self::Drained => f.write_str("is drained"),
             Self::Maintenance => f.write_str("is in maintenance"),
             Self::NotHosted => f.write_str("does not have it in `--hosts`"),

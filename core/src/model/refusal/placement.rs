@@ -68,7 +68,8 @@ impl PlacementRefusal {
 /// What would help against these objections. `usual` is for those that more room would answer.
 fn advice(objections: &[Objection], usual: &'static str) -> &'static str {
     let special = objections.iter().find_map(|objection| match objection {
-        Objection::Lost => Some("It runs once that node is back"),
+        Objection::Lost | Objection::ShuttingDown => Some("It runs once that node is back"),
+        Objection::Starting => Some("It runs once that node is ready"),
         Objection::Drained => Some("`berth node undrain` lets it run there"),
         Objection::Maintenance => Some("It runs once the maintenance has ended"),
         Objection::Frozen => Some("`berth node unfreeze` lets it run there"),

@@ -9,7 +9,7 @@ use crate::format::fits_within;
 use crate::model::refusal::WorkloadRefusal;
 use crate::model::{FullName, Name};
 
-pub(crate) const MAX_WORKLOADS_PER_GROUP: usize = 1000;
+pub const MAX_WORKLOADS_PER_GROUP: usize = 1000;
 pub const MAX_INSTANCES_PER_GROUP: u32 = 10_000;
 /// The most that one group may take, encoded.
 pub const MAX_GROUP_BYTES: usize = 1024 * 1024;

@@ -2,6 +2,8 @@
 //!
 //! A time of day that daylight saving skips is due when the gap ends, and one that it repeats is
 //! due once. A schedule with `*` or a step in its hours or minutes follows real time instead.
+//! As in Debian's cron, a day and a weekday must both match if either begins with `*`, and otherwise
+//! either may. At level 1 either always may.
 
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
@@ -10,6 +12,7 @@ use jiff::{Timestamp, ZonedDateTime};
 use serde::{Deserialize, Serialize};
 
 use super::Spec;
+use crate::format::Level;
 use crate::model::{Name, WallTime};
 
 const MAX_CRON_BYTES: usize = 256;
@@ -38,29 +41,35 @@ pub enum InvalidSchedule {
 
 impl Schedule {
     pub fn check(&self) -> Result<(), InvalidSchedule> {
-        let (cron, start) = self.parse(WallTime(0))?;
+        let (cron, start) = self.parse(WallTime(0), Level::One)?;
         let due = cron.find_next_occurrence(&start, false);
         due.map(drop).map_err(|_| InvalidSchedule::NeverDue(self.cron.clone()))
     }
 
-    pub(crate) fn next_after(&self, time: WallTime) -> Option<WallTime> {
-        let (cron, start) = self.parse(time).ok()?;
+    pub(crate) fn next_after(&self, time: WallTime, level: Level) -> Option<WallTime> {
+        let (cron, start) = self.parse(time, level).ok()?;
         cron.find_next_occurrence(&start, false).ok().map(|due| wall_time(&due))
     }
 
     /// The last due time after `after`, up to and including `now`.
-    pub(crate) fn latest(&self, after: WallTime, now: WallTime) -> Option<WallTime> {
-        let first = self.next_after(after).filter(|&due| due <= now)?;
-        let (cron, end) = self.parse(now).ok()?;
+    pub(crate) fn latest(&self, after: WallTime, now: WallTime, level: Level) -> Option<WallTime> {
+        let first = self.next_after(after, level).filter(|&due| due <= now)?;
+        let (cron, end) = self.parse(now, level).ok()?;
         let last = cron.find_previous_occurrence(&end, true).ok().map(|due| wall_time(&due));
         last.filter(|&last| last <= now).max(Some(first))
     }
 
-    fn parse(&self, time: WallTime) -> Result<(Cron, ZonedDateTime), InvalidSchedule> {
+    fn parse(
+        &self,
+        time: WallTime,
+        level: Level,
+    ) -> Result<(Cron, ZonedDateTime), InvalidSchedule> {
         if self.cron.len().max(self.time_zone.len()) > MAX_CRON_BYTES {
             return Err(InvalidSchedule::TooLong);
         }
+        let mut days = self.cron.split_whitespace().rev().step_by(2).take(2);
         let parser = CronParser::builder()
+            .dom_and_dow(level > Level::One && days.any(|field| field.starts_with('*')))
             .seconds(Seconds::Optional)
             .year(Year::Disallowed)
             .fixed_time_rule(FixedTimeRule::NoWildcard);
@@ -104,7 +113,11 @@ mod tests {
     fn launches(cron: &str, from: &str) -> Vec<WallTime> {
         let minutes = (0..2 * 24 * 60).map(|minute| at(from).0 + minute * 60_000 + 7);
         let schedule = schedule(cron);
-        minutes.filter_map(|now| schedule.latest(WallTime(now - 60_000), WallTime(now))).collect()
+        minutes
+            .filter_map(|now| {
+                schedule.latest(WallTime(now - 60_000), WallTime(now), Level::CURRENT)
+            })
+            .collect()
     }
 
     #[test]
@@ -125,9 +138,21 @@ mod tests {
     }
 
     #[test]
+    fn a_day_that_begins_with_a_star_must_also_be_the_weekday() {
+        // The 1st is a Tuesday, so the Mondays are the 7th, the 14th and the 21st.
+        let next = |cron, level| schedule(cron).next_after(at("2030-01-07T12:00:00Z"), level);
+        assert_eq!(next("0 1 */2 * 1", Level::CURRENT), Some(at("2030-01-21T00:00:00Z")));
+        assert_eq!(next("0 1 1-31/2 * 1", Level::CURRENT), Some(at("2030-01-09T00:00:00Z")));
+        assert_eq!(next("0 1 */2 * 1", Level::One), Some(at("2030-01-09T00:00:00Z")));
+    }
+
+    #[test]
     fn of_many_missed_times_only_the_last_is_due() {
         let (after, now) = (at("2030-01-01T00:00:00Z"), at("2030-01-09T12:10:00Z"));
-        assert_eq!(schedule("@hourly").latest(after, now), Some(at("2030-01-09T12:00:00Z")));
+        assert_eq!(
+            schedule("@hourly").latest(after, now, Level::CURRENT),
+            Some(at("2030-01-09T12:00:00Z"))
+        );
     }
 
     #[test]

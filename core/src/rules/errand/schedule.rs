@@ -23,8 +23,9 @@ pub(crate) fn launch_due(
         .clone();
     let (after, wall) = (workload.monitor.due_through, state.head.wall);
     let schedules = workload.spec().schedules();
-    let due: Vec<_> =
-        schedules.filter_map(|(id, schedule)| Some((id, schedule.latest(after, wall)?))).collect();
+    let due: Vec<_> = schedules
+        .filter_map(|(id, schedule)| Some((id, schedule.latest(after, wall, state.level())?)))
+        .collect();
     Refusal::unless(!due.is_empty())?;
     state.workloads.edit_monitor(id, changes, |monitor| monitor.due_through = wall);
     for (resource, due) in due {

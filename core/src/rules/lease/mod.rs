@@ -163,7 +163,7 @@ fn acquire_lease(
         acquire.lingering.iter().filter_map(|&epoch| state.instances.placement(node, epoch));
     let lingering: BTreeSet<_> = lingering.map(|(key, _)| key.workload).collect();
     monitor::edit_placements_on(state, node, changes, |instance, placement| {
-        if placement.is_fenced() && !placement.is_reserved() {
+        if placement.is_leased() && !placement.is_reserved() {
             // What a backfill found may be running with no keeper supervising it, so it is revoked
             // like a stop that has failed.
             match lingering.contains(&placement.revision.workload) || placement.found.is_some() {
@@ -206,7 +206,7 @@ pub(crate) fn expire_lease(state: &mut State, node: NodeId, lease: Lease, change
     monitor::edit_placements_on(state, node, changes, |instance, placement| {
         match placement.phase {
             Phase::Reserved { .. } => instance.end(placement.epoch),
-            _ if !placement.is_fenced() => {}
+            _ if !placement.is_leased() => {}
             _ if doubted.contains(&placement.epoch) => instance.revoke(placement.epoch),
             _ => instance.end(placement.epoch),
         }

@@ -14,11 +14,14 @@ pub enum NodeStatus {
     /// The node is drained, and every instance that it had has exited.
     Drained,
     Maintenance,
+    /// The node has joined, and has yet to take its first lease.
+    Starting,
     Lost,
 }
 
 pub fn node_status(state: &State, member: &Member) -> NodeStatus {
-    match (member.live_lease(), member.drained) {
+    match (member.live_lease(), member.is_emptying()) {
+        (None, _) if member.is_starting() => NodeStatus::Starting,
         (None, _) => NodeStatus::Lost,
         (Some(_), true)
             if state.instances.placements_on(member.id).next().is_some()
@@ -35,7 +38,7 @@ pub fn node_status(state: &State, member: &Member) -> NodeStatus {
 /// A drained node's status depends on what is left on it, so its watchers must hear of each change
 /// to that.
 pub(crate) fn touch_if_drained(state: &State, node: NodeId, changes: &mut Changes) {
-    if state.members.get(node).is_some_and(|member| member.drained) {
+    if state.members.get(node).is_some_and(Member::is_emptying) {
         changes.touch(Subject::Node(node));
     }
 }
@@ -76,10 +79,16 @@ pub(super) fn set_drained(
     changes.room_freed |= !drained;
     let standbys = state.workloads.iter().filter(|workload| workload.standby.is_some());
     changes.instances.extend(standbys.map(|workload| InstanceKey::standby(workload.id, node)));
+    follow_emptying(state, node, changes);
+    Ok(())
+}
+
+/// Has the leader look at each of the node's slots, and ends the holds on a node that is to be empty.
+pub(super) fn follow_emptying(state: &mut State, node: NodeId, changes: &mut Changes) {
+    let is_emptying = state.members.get(node).is_some_and(Member::is_emptying);
     monitor::edit_placements_on(state, node, changes, |instance, placement| {
-        if drained && placement.is_reserved() {
+        if is_emptying && placement.is_reserved() {
             instance.end(placement.epoch);
         }
     });
-    Ok(())
 }

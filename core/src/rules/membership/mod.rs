@@ -39,7 +39,7 @@ pub(crate) use directory::{addresses, addresses_version, revise_addresses};
 use crate::model::refusal::Refusal;
 use crate::model::{FenceAgent, LeaseId, Name, NodeId, NodeName, Profile, RaftRole, Settings};
 use crate::state::{Changes, Outcome, State};
-use drain::{set_drained, set_node_frozen};
+use drain::{follow_emptying, set_drained, set_node_frozen};
 use fence::{record_fence, set_fence_agent};
 use join::{create_join_token, revoke_join_token};
 use maintenance::{end_maintenance, maintain};
@@ -76,7 +76,7 @@ pub(super) fn execute(
         MembershipCommand::Depart(departure) => return depart(state, departure, changes),
         MembershipCommand::Maintain(node, lease) => maintain(state, *node, *lease, changes)?,
         MembershipCommand::EndMaintenance(node) => end_maintenance(state, *node, changes),
-        MembershipCommand::RaiseFloor => raise_floor(state)?,
+        MembershipCommand::RaiseFloor => raise_floor(state, changes)?,
         MembershipCommand::Join(join) => return join::join(state, join, changes),
         MembershipCommand::Describe(node, profile) => describe(state, *node, profile, changes)?,
         MembershipCommand::SetRaftRole(node, role) => set_raft_role(state, *node, *role, changes)?,
@@ -118,6 +118,10 @@ fn set_profile(state: &mut State, node: NodeId, profile: &Profile, changes: &mut
     if state.members.get(node).is_some_and(|it| it.profile.ips() != profile.ips()) {
         revise_addresses(state);
     }
+    let was_shutting_down = state.members.get(node).is_some_and(|it| it.profile.shutting_down);
     state.members.edit(node, changes, |member| member.profile = profile.clone());
+    if was_shutting_down != profile.shutting_down {
+        follow_emptying(state, node, changes);
+    }
     changes.room_freed = true;
 }

@@ -68,7 +68,7 @@ pub(crate) fn remove_member(state: &mut State, node: NodeId, changes: &mut Chang
     monitor::edit_placements_on(state, node, changes, |instance, placement| {
         if placement.is_reserved() {
             instance.end(placement.epoch);
-        } else if !placement.is_fenced() || old.live_lease().is_some() {
+        } else if !placement.is_leased() || old.live_lease().is_some() {
             instance.revoke(placement.epoch);
         }
     });

@@ -1,6 +1,7 @@
 //! The one way to change an instance. [`edit_instance`] keeps the ledger and every index in step,
 //! so no command can forget one.
 
+use super::anchor;
 use crate::model::NodeId;
 use crate::rules::{backfill, membership, workload};
 use crate::state::{Changes, Hold, Instance, InstanceKey, Placement, State, Subject};
@@ -21,12 +22,23 @@ pub(crate) fn edit_instance(
     // its run is granted.
     let is_up = |grant: &Placement| grant.is_up() && grant.revision.spec.job.is_none();
     new.ordered &= new.hold().is_some() || !new.current().is_some_and(is_up);
-    let frozen = state.workloads.known(key.workload).is_frozen(&new);
-    for placement in &mut new.placements {
-        placement.orders.set_frozen(
-            frozen || state.members.get(placement.node).is_some_and(|member| member.frozen),
-        );
-    }
+    give_orders(state, key, old, &mut new);
+    replace(state, key, old, new, changes);
+}
+
+/// Takes a record from a snapshot just as it is. The tables that its orders follow from may be
+/// restored only later.
+pub(crate) fn restore_instance(state: &mut State, key: InstanceKey, instance: Instance) {
+    replace(state, key, &Instance::default(), instance, &mut Changes::default());
+}
+
+fn replace(
+    state: &mut State,
+    key: InstanceKey,
+    old: &Instance,
+    new: Instance,
+    changes: &mut Changes,
+) {
     reindex(state, key, old, &new, changes);
     reattach(state, key, old, &new, changes);
     backfill::follow_adoption(state, old, &new);
@@ -59,6 +71,22 @@ pub(crate) fn edit_placements_on(
     }
 }
 
+/// Brings the orders of each placement in line with its workload and its node.
+fn give_orders(state: &State, key: InstanceKey, old: &Instance, new: &mut Instance) {
+    let workload = state.workloads.known(key.workload);
+    let (frozen, newest) = (workload.is_frozen(new), new.placements.last().map(|it| it.epoch));
+    for placement in &mut new.placements {
+        let member = state.members.get(placement.node);
+        placement.orders.set_frozen(frozen || member.is_some_and(|member| member.frozen));
+        placement.orders.moving =
+            member.is_some_and(|it| it.profile.shutting_down) && Some(placement.epoch) != newest;
+        if placement.is_granted() {
+            let is_new = old.placement(placement.epoch).is_none_or(Placement::is_reserved);
+            anchor::follow(state, workload, placement, is_new);
+        }
+    }
+}
+
 fn reindex(
     state: &mut State,
     key: InstanceKey,
@@ -82,6 +110,13 @@ fn reindex(
             (&before.phase, before.orders) != (&placement.phase, placement.orders)
         }) {
             changes.placements.push((placement.node, placement.epoch));
+        }
+        // The leader's duty to turn a lost node off begins when its anchored grant is revoked.
+        if placement.anchored
+            && before.is_some_and(|it| !it.needs_power_fence())
+            && placement.needs_power_fence()
+        {
+            changes.nodes.push(placement.node);
         }
         changes.room_freed |=
             before.is_some_and(|before| before.template().demand != placement.template().demand);

@@ -6,6 +6,7 @@
 //! There is one way for a slot to move, in `steps`. An orchestration moves nothing itself: it
 //! changes what slots call for, and watches them until its goal is met or cannot be.
 
+mod anchor;
 mod commands;
 mod edit;
 mod moves;
@@ -16,7 +17,7 @@ mod standby;
 mod steps;
 
 pub(crate) use commands::{InstanceCommand, execute, hold_seat, reserve_slot};
-pub(crate) use edit::{edit_instance, edit_placements_on};
+pub(crate) use edit::{edit_instance, edit_placements_on, restore_instance};
 pub use moves::Switch;
 pub(crate) use moves::{
     Moves, clear_for_move, execute_moves, movable, ready_home, slots_to_switch,

@@ -39,11 +39,16 @@ pub(crate) fn need(state: &State, key: InstanceKey) -> Need {
         _ if workload.spec().job.is_some() => Need::Nothing,
         Some(_) if grant.revision.standby || !workload.may_start(instance) => Need::Nothing,
         Some(lost_at) => {
-            Need::At((lost_at + workload.spec().replace_after).max(retry_at.unwrap_or_default()))
+            let due =
+                if grant.is_fenced() { lost_at } else { lost_at + workload.spec().replace_after };
+            Need::At(due.max(retry_at.unwrap_or_default()))
         }
         None => when(
-            member.is_some_and(|member| member.drained)
-                || is_due_for_replacement(state, grant, workload)
+            member.is_some_and(|member| {
+                let moves =
+                    workload.heals(instance) && !grant.orders.frozen && !grant.revision.standby;
+                member.drained || (member.profile.shutting_down && moves)
+            }) || is_due_for_replacement(state, grant, workload)
                 || switches(state, workload, instance, grant),
         ),
     }

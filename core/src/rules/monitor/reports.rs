@@ -81,7 +81,8 @@ fn keep_data(
         return false;
     }
     match volume::keep_image_data(state, placement, paths, changes) {
-        Ok(()) => {}
+        // The volume may anchor the slot's grant.
+        Ok(()) => edit_instance(state, key, changes, |_| {}),
         Err(reason) if placement.is_reserved() => {
             abandon(state, key, reason, Some(placement.node), changes);
         }

@@ -106,9 +106,7 @@ fn distance(objections: impl IntoIterator<Item = Objection>, want: Want) -> (usi
         }
         // A node that is out of the question is the least useful to name.
         Objection::NotListed | Objection::NotHosted | Objection::Drp => (rules + 100, lack),
-        Objection::Lost | Objection::Drained | Objection::Maintenance | Objection::Frozen => {
-            (rules + 10, lack)
-        }
+        _ if objection.is_absence() => (rules + 10, lack),
         _ => (rules + 1, lack),
     })
 }

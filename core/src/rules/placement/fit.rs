@@ -4,6 +4,7 @@
 use std::ops::ControlFlow;
 use std::ops::ControlFlow::{Break, Continue};
 
+use crate::format::Level;
 use crate::model::refusal::{Objection, Refusal};
 use crate::model::spec::{PRODUCTION, Spec};
 use crate::model::{FullName, GpuSet, Name, NodeId, Seat};
@@ -151,7 +152,14 @@ impl<'a> Fit<'a> {
 
     fn passing(&self, to: &mut impl Hearer) -> ControlFlow<()> {
         let (Want { name, spec, instance }, member) = (self.want, self.member);
-        to.hear_if(member.live_lease().is_none(), Objection::Lost)?;
+        let absence = match member.live_lease() {
+            None if member.is_starting() && self.state.level() > Level::One => {
+                Some(Objection::Starting)
+            }
+            None => Some(Objection::Lost),
+            Some(_) => member.profile.shutting_down.then_some(Objection::ShuttingDown),
+        };
+        to.hear_all(absence)?;
         to.hear_if(member.drained, Objection::Drained)?;
         to.hear_if(member.maintenance.is_some(), Objection::Maintenance)?;
         let told_to_start = instance.ordered

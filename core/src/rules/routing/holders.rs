@@ -85,7 +85,7 @@ fn unfitness(state: &State, ip: IpAddr, member: &Member) -> Option<bool> {
     let able = member.roles.ingress && member.profile.drivers.contains(&DriverKind::Address);
     let lease = member.live_lease().filter(|_| able)?;
     Some(
-        member.drained
+        member.is_emptying()
             || member.maintenance.is_some()
             || state.routing.known_address(ip).failed_under.contains(&lease.id),
     )

@@ -11,7 +11,7 @@ use crate::state::{Changes, Member, State};
 /// out, unless all are.
 pub fn dns_targets(state: &State) -> (BTreeSet<&Hostname>, BTreeSet<IpAddr>) {
     let proxies = || state.routing.proxies().filter_map(|node| state.members.get(node));
-    let stays = |member: &Member| !member.drained && member.maintenance.is_none();
+    let stays = |member: &Member| !member.is_emptying() && member.maintenance.is_none();
     let any_stays = proxies().any(stays);
     let chosen = || proxies().filter(|it| stays(it) || !any_stays).map(|it| &it.profile);
     (

@@ -148,6 +148,12 @@ pub(super) fn waiting(
                 .map(|_| Waiting::Frozen)
         }
         Phase::Granted(_) => None,
+        Phase::Revoked { failure: None } if instance.hold().is_none() => {
+            let member =
+                state.members.get(placement.node).filter(|it| it.live_lease().is_none())?;
+            let (node, is_removed) = (member.name.clone(), member.removed);
+            (!placement.needs_power_fence()).then_some(Waiting::Confirmation { node, is_removed })
+        }
         Phase::Revoked { ref failure } => Some(Waiting::StopFailed(
             state.members.get(placement.node)?.name.clone(),
             failure.clone()?,

@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use super::pool::pool_free;
 use super::{insert_volume, remove_volume};
+use crate::format::Level;
 use crate::model::refusal::{MembershipRefusal, Refusal, VolumeRefusal};
 use crate::model::{ByteCount, FullName, Name, NodeId, PoolKey};
+use crate::rules::monitor;
 use crate::state::{Changes, NewVolume, Outcome, PoolChoice, State, Subject, Volume};
 
 /// A volume's nodes, and what it takes of each pool.
@@ -92,6 +94,11 @@ pub(crate) fn grow_volume(
     let id = volume.id;
     insert_volume(state, Arc::new(volume));
     state.namespaces.check_quota(&name.namespace, &before)?;
+    // With fewer nodes, the volume may anchor its users.
+    let users = state.volumes.attachments(name).filter(|_| state.level() > Level::One);
+    for user in Vec::from_iter(users) {
+        monitor::edit_instance(state, user.instance, changes, |_| {});
+    }
     Ok(Outcome::Volume { id, created: false })
 }
 

@@ -129,7 +129,7 @@ fn a_local_volume_goes_where_there_is_most_room_and_pins_its_instance() {
     assert_eq!(cluster.summary("db"), "running n2");
     cluster.lose(2);
     cluster.settle();
-    assert_eq!(cluster.summary("db"), "pending");
+    assert_eq!(cluster.summary("db"), "pending, lost n2");
 }
 
 #[test]

@@ -21,6 +21,10 @@ pub struct Orders {
     pub frozen: bool,
     /// A proxy may still send the instance requests, so it is not to be stopped yet.
     pub withdrawing: bool,
+    /// The instance is to outlive its node's lease.
+    pub anchored: bool,
+    /// The node is shutting down, and the slot has a place elsewhere to wait for.
+    pub moving: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -66,6 +66,9 @@ pub struct Placement<R = Arc<Revision>> {
     /// Since when the grant has been up with no restart, if it is up.
     pub up_since: Option<ClusterTime>,
     pub phase: Phase,
+    /// The grant is fenced, and may be running although its node has no lease. So it ends only
+    /// when its stop is confirmed. This outlasts `orders.anchored` until the node has obeyed.
+    pub anchored: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -166,7 +169,7 @@ impl<R> Placement<R> {
     }
 
     fn with_revision<S>(&self, revision: S) -> Placement<S> {
-        let Self { epoch, slot, node, gpus, most_memory, orders, up_since, .. } = *self;
+        let Self { epoch, slot, node, gpus, most_memory, orders, up_since, anchored, .. } = *self;
         let (ports, phase, found) = (self.ports.clone(), self.phase.clone(), self.found.clone());
         Placement {
             epoch,
@@ -181,6 +184,7 @@ impl<R> Placement<R> {
             orders,
             up_since,
             phase,
+            anchored,
         }
     }
 }
@@ -208,6 +212,7 @@ impl Placement {
             orders: Orders::default(),
             up_since: None,
             phase,
+            anchored: false,
         }
     }
 
@@ -219,14 +224,20 @@ impl Placement {
         self.template().on_disconnect == OnDisconnect::Stop
     }
 
+    /// Whether the placement dies with its node's lease.
+    pub(crate) fn is_leased(&self) -> bool {
+        self.is_fenced() && !self.anchored
+    }
+
     pub fn key(&self) -> InstanceKey {
         InstanceKey { workload: self.revision.workload, slot: self.slot }
     }
 
     /// Whether an expired lease is not enough to end the placement: its node, or the node's fence
-    /// agent, must confirm that it has stopped.
+    /// agent, must confirm that it has stopped. An anchored grant is left to run until it is revoked.
     pub(crate) fn needs_power_fence(&self) -> bool {
-        self.revision.spec.recovery.stonith && !self.is_reserved()
+        self.revision.spec.recovery.stonith
+            && (self.is_revoked() || (self.is_granted() && !self.anchored))
     }
 
     pub(crate) fn required_restarts(&self) -> u64 {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Workload;
+use crate::format::Level;
 use crate::model::{Epoch, Name, NodeId, WallTime};
 use crate::state::{Blame, Failure, InstanceKey};
 
@@ -56,9 +57,9 @@ impl Workload {
     }
 
     /// When each of the workload's schedules is due next.
-    pub fn next_runs(&self) -> impl Iterator<Item = (Option<&Name>, WallTime)> {
+    pub fn next_runs(&self, level: Level) -> impl Iterator<Item = (Option<&Name>, WallTime)> {
         let schedules = self.spec().schedules().filter(|_| self.is_active());
         schedules
-            .filter_map(|(id, schedule)| Some((id, schedule.next_after(self.monitor.due_through)?)))
+            .filter_map(move |(id, it)| Some((id, it.next_after(self.monitor.due_through, level)?)))
     }
 }

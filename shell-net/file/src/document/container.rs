@@ -17,7 +17,7 @@ pub struct ContainerKeys {
     pub network: Option<String>,
     /// The container's runtime, such as "nvidia".
     pub runtime: Option<String>,
-    /// False for an image that must be process 1. Default: true.
+    /// False leaves the container to the engine alone, so that it is weakly fenced. Default: true.
     pub guard: Option<Flag>,
     /// The size of the container's /dev/shm. Default: the engine's, which is usually "64MiB".
     pub shm_size: Option<SizeText>,

@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use berth_core::model::Name;
+use berth_core::model::refusal::WorkloadRefusal;
+use berth_core::model::spec::MAX_WORKLOADS_PER_GROUP;
 
 use super::describe::keys_of;
 use super::{Document, PortTable, ResourceTable, WorkloadTable};
@@ -21,6 +23,12 @@ static RESOURCE_KEYS: LazyLock<Vec<String>> = LazyLock::new(keys_of::<ResourceTa
 pub(super) fn document(root: &Field) -> Read<Document> {
     check_keys(root, &DOCUMENT_KEYS, |_| None)?;
     let how = "a workload is a table with a name: [workload.NAME]";
+    // A table takes a hundred times its least text, so too many are refused before any is read.
+    if let Some(all) =
+        root.get("workload").filter(|all| all.entries().count() > MAX_WORKLOADS_PER_GROUP)
+    {
+        return Err(all.place.refuse_key(WorkloadRefusal::GroupTooLarge));
+    }
     let workloads = root.get("workload").map(|all| named(&all, how, workload));
     Ok(Document {
         namespace: root.get("namespace").as_ref().map(decode).transpose()?,

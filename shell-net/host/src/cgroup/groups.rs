@@ -51,15 +51,30 @@ impl Groups {
                 LockedGroup { name, locks: Arc::default() },
                 BTreeMap::new(),
             );
-            make(&groups.home)?;
-            let Some(locks) = groups.home.directories().map(lock).collect() else { continue };
-            groups.claim.locks = Arc::new(locks);
-            if node.version == CgroupVersion::Two {
-                write(&groups.home.memory, "cgroup.subtree_control", CONTROLLERS)?;
+            if groups.make_home()? {
+                return Ok(groups);
             }
-            return Ok(groups);
         }
         bail!("cannot lock a cgroup in {}", node.memory.display())
+    }
+
+    /// Makes the keeper's own group wherever it is missing. Returns whether it could be locked.
+    fn make_home(&mut self) -> anyhow::Result<bool> {
+        let missing = Vec::from_iter(self.home.directories().filter(|it| !it.exists()));
+        if missing.is_empty() {
+            return Ok(true);
+        }
+        make(&self.home)?;
+        let Some(new) = missing.into_iter().map(lock).collect::<Option<Vec<_>>>() else {
+            return Ok(false);
+        };
+        let old = self.claim.locks.iter().map(|Lock(file)| file.try_clone().map(Lock));
+        self.claim.locks = Arc::new(old.chain(new.into_iter().map(Ok)).collect::<Result<_, _>>()?);
+        if self.node.version == CgroupVersion::Two {
+            write(&self.node.memory, "cgroup.subtree_control", CONTROLLERS)?;
+            write(&self.home.memory, "cgroup.subtree_control", CONTROLLERS)?;
+        }
+        Ok(true)
     }
 
     /// Takes over the groups from before an exec. Each limit is set again, since the last change
@@ -77,9 +92,11 @@ impl Groups {
     /// Makes the epoch's group if need be, and returns the files of a [`super::GroupHandle`].
     pub fn admit(&mut self, epoch: Epoch, limits: Limits) -> anyhow::Result<Vec<File>> {
         let group = self.group(epoch);
-        if self.limits.contains_key(&epoch) {
+        // Anyone may remove an empty group, and systemd does whenever it restarts a service.
+        if self.limits.contains_key(&epoch) && group.directories().all(Path::exists) {
             self.limit(epoch, limits);
         } else {
+            self.make_home()?;
             let made = make(&group).and_then(|()| Ok(set_limits(&group, limits)?));
             self.untidy |= made.is_err();
             made?;

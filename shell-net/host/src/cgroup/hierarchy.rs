@@ -7,6 +7,8 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
+use crate::systemd;
+
 /// Under v2, a group whose children have limits can hold no process itself, so the node and its
 /// keeper live in a child of this name.
 const LEAF: &str = "berth-node";
@@ -29,15 +31,30 @@ pub(super) enum CgroupVersion {
 
 impl Hierarchy {
     pub fn find() -> anyhow::Result<Self> {
+        let (own, groups) = Self::read()?;
+        if own.version == CgroupVersion::Two {
+            let path = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or_default();
+            make_room(&own.memory, path)?;
+        }
+        Ok(own)
+    }
+
+    /// Fails unless a new scope of systemd's can have both controllers. It changes nothing.
+    pub fn check_machine() -> anyhow::Result<()> {
+        let is_split = Self::read()?.0.version == CgroupVersion::One;
+        ensure!(
+            is_split || lists_both(Path::new("/sys/fs/cgroup"), "cgroup.controllers"),
+            "the kernel's cpu or memory controller is off"
+        );
+        Ok(())
+    }
+
+    /// Also returns the text of `/proc/self/cgroup`.
+    fn read() -> anyhow::Result<(Self, String)> {
         let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let groups = read("/proc/self/cgroup").context("this kernel has no cgroups")?;
         let own = Self::parse(&groups, &read("/proc/self/mountinfo")?);
-        let own = own.context("the cpu and memory cgroups are not both mounted")?;
-        if own.version == CgroupVersion::Two {
-            let heads_namespace = groups.lines().any(|line| line.trim_end_matches(LEAF) == "0::/");
-            make_room(&own.memory, heads_namespace)?;
-        }
-        Ok(own)
+        Ok((own.context("the cpu and memory cgroups are not both mounted")?, groups))
     }
 
     /// Finds the node's cgroup in the texts of `/proc/self/cgroup` and `/proc/self/mountinfo`.
@@ -95,17 +112,25 @@ fn own_directory(controller: &str, groups: &str, mounts: &str) -> Option<PathBuf
     })
 }
 
-/// Enables the controllers of a v2 group for its children.
-fn make_room(own: &Path, heads_namespace: bool) -> anyhow::Result<()> {
-    let has_both = |file| {
-        let listed = fs::read_to_string(own.join(file)).unwrap_or_default();
-        ["cpu", "memory"].iter().all(|wanted| listed.split_whitespace().any(|one| one == *wanted))
-    };
-    if has_both("cgroup.subtree_control") {
+fn lists_both(group: &Path, file: &str) -> bool {
+    let listed = fs::read_to_string(group.join(file)).unwrap_or_default();
+    ["cpu", "memory"].iter().all(|wanted| listed.split_whitespace().any(|one| one == *wanted))
+}
+
+/// Enables the controllers of a v2 group for its children. `path` is this process's cgroup.
+fn make_room(own: &Path, path: &str) -> anyhow::Result<()> {
+    if lists_both(own, "cgroup.subtree_control") {
         return Ok(());
     }
-    let shown = own.display();
-    ensure!(has_both("cgroup.controllers"), "the cgroup {shown} lacks cpu or memory control");
+    let (shown, heads_namespace) = (own.display(), path.trim_end_matches(LEAF) == "/");
+    ensure!(
+        !path.ends_with(".service"),
+        "systemd could not restart {shown} with limits in it: set DelegateSubgroup={LEAF}"
+    );
+    ensure!(
+        lists_both(own, "cgroup.controllers"),
+        "the cgroup {shown} lacks cpu or memory control"
+    );
     let members = fs::read_to_string(own.join("cgroup.procs"))?;
     ensure!(
         is_delegated(own, heads_namespace, &members),
@@ -129,5 +154,10 @@ fn is_delegated(own: &Path, heads_namespace: bool, members: &str) -> bool {
     let is_given = !user.is_root()
         && rustix::fs::stat(own).is_ok_and(|group| group.st_uid == user.as_raw())
         && members.lines().all(|pid| pid.parse() == Ok(std::process::id()));
-    marked("user.delegate") || marked("trusted.delegate") || is_container || is_given
+    // systemd marks a delegated group only since version 251.
+    systemd::is_own_scope(own)
+        || marked("user.delegate")
+        || marked("trusted.delegate")
+        || is_container
+        || is_given
 }

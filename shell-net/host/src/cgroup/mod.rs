@@ -38,7 +38,10 @@ const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Fails with the reason if this node cannot limit its instances. Call it before a keeper is
 /// started: in a cgroup v2 that was delegated to the node, it first moves the node to a leaf.
-pub(crate) fn check_cgroups() -> anyhow::Result<()> {
+pub(crate) fn check_cgroups(gets_scope: bool) -> anyhow::Result<()> {
+    if gets_scope {
+        return Hierarchy::check_machine();
+    }
     let mut groups = Groups::create(Hierarchy::find()?)?;
     let limits = Limits { cpu_weight: MilliCpu(1), cpu: Some(MilliCpu(1)), memory: None };
     groups.admit(Epoch(0), limits).map(drop)

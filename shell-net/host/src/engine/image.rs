@@ -1,9 +1,13 @@
 //! Getting images. One that the engine has is never pulled again, so a registry that is down holds
 //! up no failover.
 
+use std::fs::File;
+use std::io::{BufReader, ErrorKind};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, bail};
+use bollard::BollardRequest;
 use bollard::auth::DockerCredentials;
 use bollard::query_parameters::CreateImageOptions;
 use docker_credential::DockerCredential;
@@ -31,10 +35,15 @@ impl Engine {
         let tagged = image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
         let (from_image, tag) = (Some(image.to_owned()), (!tagged).then(|| "latest".to_owned()));
         let options = CreateImageOptions { from_image, tag, ..Default::default() };
-        let pull = async {
-            follow(self.api.create_image(Some(options), None, credentials(registry(image))?)).await
-        };
-        pull.await.with_context(|| format!("cannot pull the image {image}"))
+        // A public image needs no credentials, so trouble with them is told only if the pull fails.
+        let (registry, api) = (registry(image), self.api.clone().with_request_modifier(url_safe));
+        let found = credentials(registry);
+        let given = found.as_ref().ok().cloned().flatten();
+        let pulled = follow(api.create_image(Some(options), None, given)).await;
+        pulled.with_context(|| match found {
+            Ok(_) => format!("cannot pull the image {image}"),
+            Err(why) => format!("cannot pull the image {image}, with no credentials since {why:#}"),
+        })
     }
 
     pub async fn make_guard_image(&self) -> anyhow::Result<()> {
@@ -80,22 +89,47 @@ fn registry(image: &str) -> &str {
     }
 }
 
+/// The engine takes the credentials for none unless they are in base64url, and bollard writes plain
+/// base64.
+fn url_safe(mut request: BollardRequest) -> BollardRequest {
+    if let Some(header) = request.headers_mut().get_mut("x-registry-auth") {
+        let text = String::from_utf8_lossy(header.as_bytes()).replace('+', "-").replace('/', "_");
+        *header = text.parse().expect("it is still base64");
+    }
+    request
+}
+
 /// Finds the node's credentials for a registry. A missing file or entry means that there are none.
 fn credentials(registry: &str) -> anyhow::Result<Option<DockerCredentials>> {
     use docker_credential::CredentialRetrievalError as Why;
+    // A service has no `HOME`, and `home_dir` then asks the user's account.
+    let usual = || Some(std::env::home_dir()?.join(".docker"));
+    let Some(directory) = std::env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(usual)
+    else {
+        return Ok(None);
+    };
+    let path = directory.join("config.json");
+    let file = match File::open(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        other => other.with_context(|| format!("{} cannot be read", path.display()))?,
+    };
     let server =
         DockerCredentials { serveraddress: Some(registry.to_owned()), ..Default::default() };
-    match docker_credential::get_credential(registry) {
+    match docker_credential::get_credential_from_reader(BufReader::new(file), registry) {
         Ok(DockerCredential::UsernamePassword(user, password)) => {
             Ok(Some(DockerCredentials { username: Some(user), password: Some(password), ..server }))
         }
         Ok(DockerCredential::IdentityToken(token)) => {
             Ok(Some(DockerCredentials { identitytoken: Some(token), ..server }))
         }
-        Err(why @ (Why::CredentialDecodingError | Why::CredentialMismatchError)) => {
-            Err(anyhow!("the node's credentials for {registry} are damaged: {why}"))
+        Err(Why::NoCredentialConfigured) => Ok(None),
+        Err(Why::HelperFailure { helper, stdout, stderr }) => {
+            bail!("{helper} says: {}", format!("{stdout} {stderr}").trim())
         }
-        Err(_) => Ok(None),
+        Err(Why::HelperCommunicationError) => {
+            bail!("the credential helper that {} names cannot be run", path.display())
+        }
+        Err(why) => bail!("those in {} are damaged: {why}", path.display()),
     }
 }
 

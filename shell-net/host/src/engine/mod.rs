@@ -1,4 +1,4 @@
-//! The container engine, by the Docker Engine API, which Podman also serves. Several nodes may share
+//! The container engine, by the Docker Engine API. Several nodes may share
 //! one engine, so every container has a label with its node's directory, and no other is touched.
 
 mod contents;

@@ -1,8 +1,11 @@
 //! The engine's network for the node's slice of the overlay.
 
 use std::collections::HashMap;
+use std::fs::{File, TryLockError};
 use std::net::Ipv4Addr;
+use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Context;
 use berth_base::overlay::{INTERFACE, MTU};
@@ -11,10 +14,13 @@ use berth_core::model::slice_of;
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
 
 use super::{ANSWER_TIMEOUT, Engine, NODE_LABEL, cause, has_status, within};
+use crate::record;
 
 /// The minor API version of Docker 28, which is the first whose networks can let other machines
 /// reach a container's own address.
 const ROUTING_API: usize = 48;
+const GATEWAY_MODE: &str = "com.docker.network.bridge.gateway_mode_ipv4";
+const TURN_POLL: Duration = Duration::from_millis(20);
 
 /// Returns the node's own address, which is its containers' gateway and their name server.
 pub(crate) fn gateway(ip: Ipv4Addr) -> Ipv4Addr {
@@ -42,10 +48,25 @@ impl Engine {
         );
         let routes = self.api.client_version().minor_version >= ROUTING_API;
         if !routes {
-            let_in(ip).context("cannot let the overlay through the engine's firewall")?;
+            let_in(ip, "filter", "DOCKER-USER")
+                .context("cannot let the overlay through the engine's firewall")?;
         }
-        if self.api.inspect_network(&name, None).await.is_ok() {
-            return Ok(name);
+        // Each container has a driver of its own, and the engine refuses the second that makes this.
+        let turn = File::open(record::directory(Path::new(&self.owner)))?;
+        while let Err(TryLockError::WouldBlock) = turn.try_lock() {
+            tokio::time::sleep(TURN_POLL).await;
+        }
+        if let Ok(found) = self.api.inspect_network(&name, None).await {
+            // What an earlier engine made drops traffic under this one. It cannot go while in use.
+            let is_outdated =
+                routes && found.options.is_none_or(|it| !it.contains_key(GATEWAY_MODE));
+            if !is_outdated {
+                return Ok(name);
+            }
+            if self.api.remove_network(&name).await.is_err() {
+                let_in(ip, "raw", "PREROUTING")?;
+                return let_in(ip, "filter", "DOCKER-USER").map(|()| name);
+            }
         }
 
         let slice = IpamConfig {
@@ -54,7 +75,7 @@ impl Engine {
             ..Default::default()
         };
         let mtu = ("com.docker.network.driver.mtu", MTU.to_string());
-        let mode = ("com.docker.network.bridge.gateway_mode_ipv4", "nat-unprotected".to_owned());
+        let mode = (GATEWAY_MODE, "nat-unprotected".to_owned());
         let options = [mtu].into_iter().chain(routes.then_some(mode));
         let request = NetworkCreateRequest {
             name: name.clone(),
@@ -72,13 +93,16 @@ impl Engine {
     }
 }
 
-/// Lets the overlay's packets reach the node's slice, by a rule in the firewall chain that the
-/// engine leaves to its users. An engine that filters nothing has no such chain.
-fn let_in(ip: Ipv4Addr) -> anyhow::Result<()> {
+/// Lets the overlay's packets reach the node's slice, by a rule at the head of a chain of the
+/// firewall. An engine that filters nothing has no chain for its users.
+fn let_in(ip: Ipv4Addr, table: &str, chain: &str) -> anyhow::Result<()> {
     let slice = slice_of(ip).to_string();
     let rule = ["-i", INTERFACE, "-d", &slice, "-j", "ACCEPT"];
     let iptables = |action: &str, rule: &[&str]| {
-        Command::new("iptables").args(["--wait", "2", action, "DOCKER-USER"]).args(rule).output()
+        Command::new("iptables")
+            .args(["--wait", "2", "-t", table, action, chain])
+            .args(rule)
+            .output()
     };
     let filters = iptables("-S", &[]).is_ok_and(|it| it.status.success());
     if filters && !iptables("-C", &rule)?.status.success() {

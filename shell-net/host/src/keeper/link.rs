@@ -25,7 +25,7 @@ use super::home;
 use super::succession::Heir;
 use crate::os::isolation::{self, Isolation};
 use crate::os::sys;
-use crate::setting;
+use crate::{setting, systemd};
 
 /// If the keeper falls this many orders behind, the node connects to it afresh.
 const MAX_QUEUED_ORDERS: usize = 1 << 16;
@@ -179,7 +179,10 @@ async fn connect(dir: &Path) -> io::Result<UnixStream> {
 
 fn command(dir: &Path, Equipment { engine, watchdog }: &Equipment) -> Command {
     // This path is the running binary, even if its file has since been replaced.
-    let mut command = Command::new("/proc/self/exe");
+    let mut command = match systemd::is_service() {
+        true => systemd::in_new_scope(),
+        false => Command::new("/proc/self/exe"),
+    };
     command.arg0("berth").args(["keeper", "--dir"]).arg(Path::new(".").join(dir));
     command.env_clear().envs(setting::inherited_environment());
     command.env(&*isolation::VARIABLE.to_string_lossy(), <&str>::from(Isolation::best()));

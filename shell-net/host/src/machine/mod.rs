@@ -2,6 +2,7 @@
 
 pub mod gpus;
 pub mod load;
+pub mod needs;
 
 use std::path::Path;
 use std::{fs, thread};
@@ -10,7 +11,7 @@ use anyhow::Context;
 use berth_core::model::{ByteCount, MAX_BYTES, MilliCpu};
 use rustix::thread::CapabilitySet;
 
-use crate::cgroup;
+use crate::{cgroup, systemd};
 
 /// These files give the limit of a container that the node runs in, under cgroups v2 and v1.
 const MEMORY_LIMITS: [&str; 2] =
@@ -24,7 +25,7 @@ pub fn can_address() -> bool {
 pub fn can_limit() -> bool {
     let warn =
         |cause: &_| tracing::warn!("instances will run with no CPU or memory limit: {cause:#}");
-    cgroup::check_cgroups().inspect_err(warn).is_ok()
+    cgroup::check_cgroups(systemd::is_service()).inspect_err(warn).is_ok()
 }
 
 pub fn cpu() -> MilliCpu {

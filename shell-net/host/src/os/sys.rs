@@ -92,6 +92,13 @@ pub fn is_keeper() -> bool {
     !unsafe { libc::getenv(super::isolation::VARIABLE.as_ptr()) }.is_null()
 }
 
+/// Whether something, such as NTP, keeps the wall clock right.
+pub(crate) fn clock_is_synchronised() -> bool {
+    // SAFETY: zeroes are a valid `timex`, and with no `modes` the call only reads.
+    let state = unsafe { libc::adjtimex(&mut std::mem::zeroed()) };
+    ![-1, libc::TIME_ERROR].contains(&state)
+}
+
 /// Runs `child` in a copy of this process, in which `kept` are the only open files and the standard
 /// streams are /dev/null. The child may allocate, but must take no other lock.
 pub(crate) fn fork(kept: &[BorrowedFd], child: impl FnOnce() -> bool) -> io::Result<()> {

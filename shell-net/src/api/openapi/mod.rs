@@ -4,21 +4,22 @@ mod errors;
 mod operation;
 mod signature;
 
-use std::sync::LazyLock;
-
 use berth_api::error::ApiError;
 use berth_api::headers::IDEMPOTENCY_KEY;
+use berth_base::blocking::on_thread;
 use berth_core::model::Role;
+use bytes::Bytes;
 use schemars::generate::SchemaSettings;
 use schemars::transform::{RecursiveTransform, Transform};
 use schemars::{Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
+use tokio::sync::OnceCell;
 
 pub(super) use operation::Operation;
 pub(super) use signature::{Describe, Parts, Signature};
 
 use super::answer::Encoded;
-use super::caller::{MAX_KEY_BYTES, off_thread};
+use super::caller::MAX_KEY_BYTES;
 use super::extract::{Nothing, Params};
 use super::routes;
 
@@ -40,8 +41,10 @@ struct Schemas {
 }
 
 pub(super) async fn show(_: Params<Nothing>) -> Result<Encoded<&'static Value>, ApiError> {
-    static DOCUMENT: LazyLock<Value> = LazyLock::new(document);
-    off_thread(|| Ok(Encoded::new(&*DOCUMENT))).await
+    // Anyone may ask, so it is encoded only once.
+    static DOCUMENT: OnceCell<Bytes> = OnceCell::const_new();
+    let encoded = DOCUMENT.get_or_init(|| on_thread(|| document().to_string().into()));
+    Ok(Encoded::already(encoded.await.clone()))
 }
 
 fn document() -> Value {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_core::model::{NodeName, PlanPhase, RaftRole, Rights, WallTime};
+use berth_core::model::{NodeName, PlanPhase, RaftRole, Rights, Version, WallTime};
 use berth_core::rules::backfill::BackfillChange;
 use berth_core::rules::membership::Join;
 use berth_core::state::State;
@@ -39,6 +39,13 @@ pub(super) fn in_members(
         ("node_not_upgraded", _) => {
             state.members.remaining().any(|it| it.profile.release.level <= state.floor())
         }
+        ("key_rotating", Change::SetSecret(new)) => {
+            let servers = state.members.servers().map(|server| server.id);
+            let mut changes = world.clients.iter().filter_map(|client| client.change());
+            changes.any(|it| matches!(it, Change::RotateKey))
+                || new.generation != state.keyring().generation
+                || !state.keyring().holders().eq(servers)
+        }
         ("api_token_not_found", RevokeApiToken(name)) => tokens().all(|it| it.name != *name),
         ("last_admin_token", RevokeApiToken(name)) => tokens()
             .filter(|it| it.rights == Rights::ALL && it.expires_at.is_none())
@@ -72,7 +79,9 @@ pub(super) fn in_backfill(state: &State, change: &Change, code: &str) -> Option<
     let open = plan.filter(|plan| plan.is_open());
     let action = match change {
         Change::Backfill(BackfillChange::Step(step)) => &step.body.action,
-        Change::Backfill(BackfillChange::Record(_)) if code == "record_frozen" => {
+        Change::Backfill(BackfillChange::Record(_) | BackfillChange::Release(_))
+            if code == "record_frozen" =>
+        {
             return Some(open.is_some());
         }
         _ if code == "record_frozen" => {
@@ -91,6 +100,10 @@ pub(super) fn in_backfill(state: &State, change: &Change, code: &str) -> Option<
         "plan_not_found" => named.is_none(),
         "plan_open" => open.is_some(),
         "wrong_phase" => named.is_some_and(|plan| plan.phase != PlanPhase::Collecting),
+        "plan_changed" => backfill.revision() > Version(0) || state.incarnation() > Version(0),
+        "installed" => {
+            named.is_some_and(|plan| plan.findings().any(|(_, it)| it.seen.found.is_some()))
+        }
         "roster_unpublished" => backfill.roster().is_none(),
         _ => return None,
     })

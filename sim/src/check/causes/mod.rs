@@ -55,7 +55,6 @@ fn groups(state: &State, change: &Change) -> Vec<Vec<Spec>> {
             return workload.revisions().map(|it| vec![it.spec.clone()]).collect();
         }
         Change::Switch(Switch { workload: name, .. })
-        | Change::Backfill(BackfillChange::Release(name))
         | Change::Routing(RoutingChange::ReleaseIpLease(name, _)) => Vec::from_iter(spec(name)),
         Change::Routing(RoutingChange::ReleaseHostname(_, hostname)) => {
             specs(state).filter(|it| it.hostnames().any(|it| it == hostname)).cloned().collect()
@@ -75,6 +74,7 @@ fn subjects(state: &State, change: &Change) -> Vec<FullName> {
         Change::Orchestrate(name, _)
         | Change::Life(name, _)
         | Change::Delete(name)
+        | Change::Backfill(BackfillChange::Release(name))
         | Change::Giveback(name) => vec![name.clone()],
         _ => {
             let specs = groups(state, change).into_iter().flatten();

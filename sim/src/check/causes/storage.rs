@@ -73,7 +73,10 @@ fn in_new_volume(state: &State, new: &NewVolume, code: &str) -> Option<bool> {
     let named = || new.nodes.iter().filter_map(|name| state.members.named(name));
     let is_ready = |node| {
         state.members.get(node).is_some_and(|it| {
-            it.roles.worker && it.live_lease().is_some() && !it.drained && it.maintenance.is_none()
+            it.roles.worker
+                && it.live_lease().is_some()
+                && !it.is_emptying()
+                && it.maintenance.is_none()
         })
     };
     let offered = pools(state).filter(|(key, _)| {

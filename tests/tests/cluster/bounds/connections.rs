@@ -60,16 +60,17 @@ impl Ingress {
 /// With so many connections that say nothing, `ask` is answered only once one has been cut off.
 /// With one fewer it is answered while all are open.
 fn waits_beyond(most: usize, address: SocketAddr, ask: impl Fn()) {
-    let is_open = |stream: &TcpStream| {
-        stream.set_nonblocking(true).unwrap();
-        stream.peek(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-    };
     let mut silent = Vec::from_iter((1..most).map(|_| connect(address)));
     ask();
     assert!(silent.iter().all(is_open), "{address} takes fewer than {most}");
     silent.push(connect(address));
     ask();
     assert!(!silent.iter().all(is_open), "{address} takes more than {most}");
+}
+
+fn is_open(stream: &TcpStream) -> bool {
+    stream.set_nonblocking(true).unwrap();
+    stream.peek(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
 }
 
 /// A client's hello of so many bytes, in its records.
@@ -165,12 +166,14 @@ fn the_longest_idle_udp_client_makes_way_for_one_more() {
 }
 
 #[test]
-fn the_port_for_metrics_takes_only_so_many_connections() {
+fn idle_connections_to_the_port_for_metrics_make_room_for_a_new_one() {
     let mut cluster = Cluster::new(BERTH.sandbox());
     let metrics = cluster.sandbox.free_address();
     cluster.add("n1", &["--metrics", &metrics.to_string()]);
-    waits_beyond(64, metrics, || {
-        let request = "GET /v1/health HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
-        assert_eq!(exchange(connect(metrics), request).unwrap().status, 200);
-    });
+    let idle = Vec::from_iter((0..80).map(|_| connect(metrics)));
+    let request = "GET /v1/health HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
+    assert_eq!(exchange(connect(metrics), request).unwrap().status, 200);
+    // Had it waited for their time to run out, the newest would be gone too.
+    wait_until("the oldest to go", || idle.iter().filter(|it| is_open(it)).count(), |it| *it < 64);
+    assert!(!is_open(&idle[0]) && is_open(&idle[79]));
 }

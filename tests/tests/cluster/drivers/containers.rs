@@ -119,6 +119,12 @@ fn exec_runs_in_the_container_with_input_an_exit_code_and_a_terminal() {
     terminal.wait_to_show("50 132\r\n");
     terminal.press("\x03");
     assert_eq!(terminal.wait(), Some(5));
+    // To the engine's client, a byte from 0 to 2 can look like the head of a frame.
+    let mut command = cluster.sandbox.command(&Terminal::WRAPPER);
+    command.env("BERTH_CONFIG", "n1/admin.toml");
+    let program = r"printf '\001all of this'; sleep 1";
+    Terminal::run(command.args(["exec", "box", "--", "sh", "-c", program]), 31, 97)
+        .wait_to_show("all of this");
 
     let processes = || cluster.run(&["exec", "box", "--", "ps"]).ok().stdout;
     let abandoned = cluster.spawn(&["exec", "box", "--", "sleep", "301"]);

@@ -3,11 +3,12 @@
 use std::fs;
 use std::net::TcpStream;
 use std::process::Command;
+use std::time::Duration;
 
-use berth_tests::{Cluster, output_of, wait_until};
+use berth_tests::{Cluster, Witness, output_of, wait_until};
 
 use super::Yard;
-use crate::{BERTH, IDLE, json, quick, workload};
+use crate::{BERTH, IDLE, QUICK, json, quick, workload};
 
 #[test]
 fn a_node_with_no_engine_says_so_and_gets_no_container() {
@@ -42,6 +43,22 @@ fn a_hung_engine_fails_a_start_with_its_cause_and_holds_up_nothing_else() {
 
 #[test]
 #[ignore = "needs root and Docker"]
+fn a_health_check_that_the_engine_does_not_carry_counts_for_nothing() {
+    let yard = Yard::new(1);
+    let cluster = &yard.cluster;
+    let clock = Witness::new(&cluster.sandbox, "clock");
+    let health = "health = { command = ['true'], interval = '200ms', timeout = '1s' }";
+    cluster.apply(&(yard.container("box", IDLE, health) + &clock.toml(QUICK)));
+    let instance = || workload(cluster, "box")["instances"][0].take();
+    let pid = instance()["pid"].take();
+    yard.docker.set_hanging(true);
+    clock.watch_for(Duration::from_secs(10));
+    let after = instance();
+    assert_eq!((&after["state"], &after["pid"]), (&"running".into(), &pid));
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
 fn a_node_removes_its_own_leftovers_and_nothing_else() {
     let yard = Yard::new(1);
     let create = |labels: &[(&str, &str)]| {
@@ -65,7 +82,8 @@ fn an_image_is_pulled_with_the_nodes_credentials_and_a_missing_one_stops_nothing
     let yard = Yard::new(1);
     let (cluster, sandbox) = (&yard.cluster, &yard.cluster.sandbox);
     let address = sandbox.free_address();
-    sandbox.write("users", output_of(Command::new("htpasswd").args(["-Bbn", "ann", "sesame"])));
+    sandbox
+        .write("users", output_of(Command::new("htpasswd").args(["-Bbn", "ann", "a8Q~~~defgh"])));
     let settings = format!(
         "version: 0.1\nstorage: {{ filesystem: {{ rootdirectory: {:?} }} }}\nhttp: {{ addr: '{address}' }}\n\
          auth: {{ htpasswd: {{ realm: test, path: users }} }}",
@@ -78,10 +96,10 @@ fn an_image_is_pulled_with_the_nodes_credentials_and_a_missing_one_stops_nothing
     wait_until("the registry", || TcpStream::connect(address), Result::is_ok);
     let (image, login) = (format!("{address}/box"), sandbox.path("login"));
     fs::create_dir(&login).unwrap();
-    // ann:sesame
+    // ann:a8Q~~~defgh, which is not the same in base64 and in base64url
     fs::write(
         login.join("config.json"),
-        format!(r#"{{"auths": {{"{address}": {{"auth": "YW5uOnNlc2FtZQ=="}}}}}}"#),
+        format!(r#"{{"auths": {{"{address}": {{"auth": "YW5uOmE4UX5+fmRlZmdo"}}}}}}"#),
     )
     .unwrap();
     yard.docker.run(&["tag", &yard.docker.image, &image]);
@@ -94,7 +112,11 @@ fn an_image_is_pulled_with_the_nodes_credentials_and_a_missing_one_stops_nothing
     };
     cluster.try_apply(&of(&image), &[]).exits(1).says("cannot pull the image").says("auth");
     cluster.run(&["delete", "box"]).ok();
-    fs::rename(login, sandbox.path(".docker")).unwrap();
+    fs::create_dir(sandbox.path(".docker")).unwrap();
+    sandbox.write(".docker/config.json", r#"{"credsStore": "missing"}"#);
+    cluster.try_apply(&of(&image), &[]).exits(1).says("credential helper");
+    cluster.run(&["delete", "box"]).ok();
+    fs::rename(login.join("config.json"), sandbox.path(".docker/config.json")).unwrap();
     cluster.apply(&of(&image));
     let running = yard.docker.containers();
     cluster

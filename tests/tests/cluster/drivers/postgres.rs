@@ -5,11 +5,12 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
+use std::time::Duration;
 
-use berth_tests::{Cluster, Network, Process, output_of, wait_for, wait_until};
+use berth_tests::{Cluster, Network, Process, output_of, uptime, wait_for, wait_until};
 
 use super::wait_until_clean;
-use crate::{EXAMPLES, holders, networked, workload};
+use crate::{BERTH, EXAMPLES, holders, networked, quick, workload};
 
 const IP: &str = Network::SPARE.0;
 const PSQL: &str = "psql --no-psqlrc -Atq --username postgres";
@@ -140,4 +141,42 @@ fn shell(cluster: &Cluster, host: Option<&str>, script: &str) -> Command {
     command.args(["-c", script]).current_dir(cluster.sandbox.path(""));
     command.env("PGPASSWORD", PASSWORD).env("PGCONNECT_TIMEOUT", "10");
     command
+}
+
+#[test]
+#[ignore = "needs root and postgresql"]
+fn postgres_on_a_local_volume_commits_while_the_other_two_servers_are_down_for_a_minute() {
+    let mut cluster = BERTH.cluster(3);
+    fs::set_permissions(cluster.sandbox.path(""), fs::Permissions::from_mode(0o755)).unwrap();
+    cluster.run_line("volume create rows --pool local --size 100MiB --node n1").ok();
+    let address = cluster.sandbox.free_address();
+    let (ip, port) = (address.ip(), address.port());
+    let server = format!(
+        "export PATH=$(echo /usr/lib/postgresql/*/bin):$PATH PGDATA=$BERTH_VOLUME_ROWS/data
+        [ -d $PGDATA ] || initdb --no-sync && echo 'host all all 127.0.0.0/8 trust' > $PGDATA/pg_hba.conf
+        exec postgres -h {ip} -p {port} -k ''"
+    );
+    cluster.apply(&quick("pg", &server, "volumes = ['rows']\nuser = 'postgres'"));
+    let ask = |query: &str| {
+        let line = format!("{PSQL} --host {ip} --port {port} -c \"{query}\"");
+        Command::new("sh").args(["-c", &line]).output().unwrap()
+    };
+    wait_until("PostgreSQL", || ask("create table rows (id int)"), |it| it.status.success());
+    let started = || ask("select pg_postmaster_start_time()").stdout;
+    let (first, mut rows) = (started(), 0);
+
+    ["n2", "n3"].iter().for_each(|name| cluster.crash(name));
+    let end = uptime() + Duration::from_secs(60);
+    while uptime() < end {
+        assert!(ask("insert into rows select 1 from pg_sleep(0.5)").status.success());
+        rows += 1;
+    }
+    cluster.run(&["status"]).exits(3);
+    ["n2", "n3"].iter().for_each(|name| cluster.start(name));
+    cluster.wait_until_healthy();
+    cluster.wait_until("its status", |status| status.running_on("pg") == ["n1"]);
+    assert_eq!(
+        (started(), ask("select count(*) from rows").stdout),
+        (first, format!("{rows}\n").into())
+    );
 }

@@ -61,9 +61,17 @@ fn containers_on_different_nodes_slices_reach_each_other() {
         command = ['sh', '-c', 'hostname -i > /tmp/index.html; httpd -h /tmp; while sleep 0.2; do wget -qO- http://{other}.default.berth/; done']\n",
         OwnEngine::IMAGE)
     };
-    cluster.apply(&(table("a", "n1", "b") + &table("b", "n2", "a")));
+    // Each of these finds that its node has no network yet.
+    let crowd = format!(
+        "image = '{}'\nnodes = ['n1']\nreplicas = 4\nstop_timeout = '100ms'",
+        OwnEngine::IMAGE
+    );
+    cluster.apply(
+        &(quick("crowd", crate::IDLE, &crowd) + &table("a", "n1", "b") + &table("b", "n2", "a")),
+    );
+    assert!(!cluster.run(&["events"]).ok().stdout.contains("overlaps"));
     cluster.wait_for_log("a", "| 10.192.1.");
     cluster.wait_for_log("b", "| 10.192.0.");
-    ["a", "b"].iter().for_each(|name| drop(cluster.run(&["delete", name]).ok()));
+    ["a", "b", "crowd"].iter().for_each(|name| drop(cluster.run(&["delete", name]).ok()));
     drop(engines);
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Trial;
 use crate::model::spec::Group;
-use crate::model::{Lease, Name, NodeId, Seat};
+use crate::model::{Lease, Name, NodeId, Profile, Seat};
 use crate::rules::placement::{Fit, Want};
 use crate::rules::workload::UnplacedSlot;
 use crate::rules::{monitor, placement};
@@ -86,12 +86,14 @@ pub(super) fn emptied(state: &State, group: &Group, slots: &[UnplacedSlot]) -> O
     }
     let mut empty =
         State { instances: Default::default(), ledger: Default::default(), ..state.clone() };
-    for member in state.members.remaining().filter(|member| !member.takes_instances()) {
+    for member in state.members.remaining().filter(|it| it.frozen || !it.takes_instances()) {
         let lease = member.lease.or(state.members.iter().find_map(|other| other.lease))?;
         let lease = Some(Lease { expired_at: None, ..lease });
         empty.members.insert(Arc::new(Member {
             lease,
             drained: false,
+            frozen: false,
+            profile: Profile { shutting_down: false, ..member.profile.clone() },
             maintenance: None,
             ..member.clone()
         }));

@@ -2,6 +2,8 @@
 
 use std::io::{self, IsTerminal};
 
+use berth_base::log::Flush;
+
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub(super) enum LogFormat {
     #[default]
@@ -10,9 +12,10 @@ pub(super) enum LogFormat {
 }
 
 impl LogFormat {
-    pub fn install(self) {
+    pub fn install(self) -> Flush {
+        let (writer, flush) = berth_base::log::to_standard_error();
         let log = tracing_subscriber::fmt()
-            .with_writer(io::stderr)
+            .with_writer(writer)
             .with_target(false)
             // Reporting a closed standard error on standard error would panic.
             .log_internal_errors(false);
@@ -22,6 +25,7 @@ impl LogFormat {
             }
             Self::Json => log.json().flatten_event(true).init(),
         }
+        flush
     }
 }
 

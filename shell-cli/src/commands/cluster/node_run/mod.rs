@@ -1,5 +1,6 @@
 //! `berth node run`: one node, in the foreground until it is told to stop.
 
+pub(crate) mod check;
 mod file;
 mod hardware;
 mod log;
@@ -11,7 +12,8 @@ mod values;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use berth_net::node::{self, BadOptions, NoServerAnswered, Options};
+use berth_host::systemd;
+use berth_net::node::{self, BadOptions, NoServerAnswered, Options, Stop};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub(crate) use settings::NodeRole;
@@ -38,7 +40,8 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, json: bool) -> Result<(), Failure> {
     let settings = args.into_settings().map_err(Failure::usage)?;
-    settings.log_format.or(json.then_some(LogFormat::Json)).unwrap_or_default().install();
+    let _flush =
+        settings.log_format.or(json.then_some(LogFormat::Json)).unwrap_or_default().install();
     let options = settings.into_options().map_err(Failure::usage)?;
     serve(&options).map_err(failure)
 }
@@ -71,10 +74,15 @@ fn serve(options: &Options) -> anyhow::Result<()> {
     let ended = runtime.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
+        let mut vacate = signal(SignalKind::user_defined1())?;
         let stop = async {
             tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
+                _ = interrupt.recv() => Stop::Node,
+                _ = terminate.recv() => match systemd::is_shutting_down().await {
+                    true => Stop::Machine,
+                    false => Stop::Node,
+                },
+                _ = vacate.recv() => Stop::Machine,
             }
         };
         node::run(options, stop).await

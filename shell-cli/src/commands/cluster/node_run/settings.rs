@@ -126,7 +126,7 @@ pub(super) struct NodeFlags {
     #[arg(long, env = "BERTH_NODE_CRASH_COMMAND", value_name = "CMD")]
     #[arg(value_parser = parse_command)]
     pub crash_command: Option<CommandLine>,
-    /// The socket of Docker's or Podman's engine [default: /var/run/docker.sock]
+    /// The socket of Docker's engine [default: /var/run/docker.sock]
     #[arg(long, env = "BERTH_NODE_CONTAINER_SOCKET", value_name = "PATH")]
     pub container_socket: Option<PathBuf>,
     /// A watchdog device, which resets the machine if the keeper dies or cannot stop what is fenced

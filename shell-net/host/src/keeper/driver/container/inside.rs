@@ -135,7 +135,9 @@ impl Inside {
             other => other.map_err(cause)?.id,
         };
         self.untracked.set(true);
-        let options = StartExecOptions { tty, ..Default::default() };
+        // Unless it is told of the terminal here too, the engine frames the output. bollard would take
+        // some bytes of an unframed one for a frame's head.
+        let options = StartExecOptions { tty: false, ..Default::default() };
         let StartExecResults::Attached { input, output } =
             api.start_exec(&id, Some(options)).await.map_err(cause)?
         else {

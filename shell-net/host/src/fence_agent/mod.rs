@@ -2,8 +2,11 @@
 //! standard input, exits with 0 when an action has worked, and answers `status` with 2 if the machine
 //! is off. Only that answer counts.
 
+mod metadata;
+
 use std::collections::BTreeMap;
 use std::io;
+use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -15,10 +18,13 @@ use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 use crate::setting;
+use metadata::Metadata;
 
 const OFF: i32 = 2;
-/// This much of the end of each output stream is kept, to quote its last line.
-const KEPT_BYTES: usize = 4096;
+/// This much of the end of each output stream is kept, which is room for an agent's metadata.
+const KEPT_BYTES: usize = 256 << 10;
+/// The time for an agent to describe itself and to check its options.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 /// After the agent exits, its output has this long to end. A process that it left behind could keep
 /// the pipes open for ever.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
@@ -34,15 +40,78 @@ pub async fn power_off(
     options: &BTreeMap<String, String>,
     limit: Duration,
 ) -> anyhow::Result<()> {
-    let (begun, options) = (Instant::now(), input(node, options)?);
-    ask(command, &options, "off", 0, begun, limit).await?;
-    ask(command, &options, "status", OFF, begun, limit)
-        .await
-        .context("it is not confirmed to be off")
+    let begun = Instant::now();
+    let Invocation { command, input, .. } =
+        Invocation::new(node, command, options, begun, limit).await?;
+    ask(command, &input, "off", 0, begun, limit).await?;
+    let status = ask(command, &input, "status", OFF, begun, limit).await;
+    status.map(drop).context("it is not confirmed to be off")
 }
 
-/// Runs the agent for one action. An agent takes the last value of a repeated key, so `action`
-/// comes last.
+/// Finds, without touching the machine, why a standard agent could never turn it off and confirm
+/// that. Any other program is not run, since nothing says that it knows a harmless action.
+pub async fn check(
+    node: &NodeName,
+    command: &[String],
+    options: &BTreeMap<String, String>,
+) -> anyhow::Result<()> {
+    let begun = Instant::now();
+    if let Some(program) = command.first().filter(|program| program.starts_with("fence_")) {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let is_there = std::env::split_paths(&path).any(|dir| dir.join(program).is_file());
+        ensure!(is_there, setting::no_such_program(program, None));
+    }
+    let invocation = Invocation::new(node, command, options, begun, CHECK_TIMEOUT).await?;
+    let Invocation { command, input, metadata: Some(metadata) } = invocation else { return Ok(()) };
+    for needed in ["off", "status"] {
+        ensure!(metadata.has_action(needed), "it has no action `{needed}`");
+    }
+    options.keys().try_for_each(|key| metadata.check_option(key))?;
+    if metadata.has_action("validate-all") {
+        ask(command, &input, "validate-all", 0, begun, CHECK_TIMEOUT).await?;
+    }
+    Ok(())
+}
+
+struct Invocation<'a> {
+    command: &'a [String],
+    /// The lines before the action's.
+    input: String,
+    metadata: Option<Metadata>,
+}
+
+impl<'a> Invocation<'a> {
+    /// A standard agent that has arguments reads no input, and reboots the machine. So its arguments
+    /// become input too.
+    async fn new(
+        node: &NodeName,
+        command: &'a [String],
+        options: &BTreeMap<String, String>,
+        begun: Instant,
+        limit: Duration,
+    ) -> anyhow::Result<Self> {
+        let Some(at) = command.iter().position(|word| is_standard(word)) else {
+            return Ok(Self { command, input: input(node, options)?, metadata: None });
+        };
+        let (command, arguments) = command.split_at(at + 1);
+        let described = ask(command, "", "metadata", 0, begun, limit).await?;
+        let metadata = Metadata::read(&described).context("its metadata cannot be read")?;
+        let mut all = metadata.options_for(arguments)?;
+        all.extend(options.clone());
+        Ok(Self { command, input: input(node, &all)?, metadata: Some(metadata) })
+    }
+}
+
+/// Whether the word names an agent that the system's packages have installed. A program of the
+/// operator's own could take any action that it does not know for `off`.
+fn is_standard(word: &str) -> bool {
+    let path = Path::new("/usr/sbin").join(word);
+    ["/usr/sbin/fence_", "/sbin/fence_"].iter().any(|it| path.to_string_lossy().starts_with(it))
+        && path.is_file()
+}
+
+/// Runs the agent for one action, and returns its output. An agent takes the last value of a
+/// repeated key, so `action` comes last.
 async fn ask(
     command: &[String],
     options: &str,
@@ -50,7 +119,7 @@ async fn ask(
     expected: i32,
     begun: Instant,
     limit: Duration,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<String> {
     let (program, arguments) = command.split_first().context("the fence agent has no program")?;
     let input = format!("{options}action={action}\n");
     let mut command = Command::new(program);
@@ -63,7 +132,9 @@ async fn ask(
     let mut said = [Vec::new(), Vec::new()];
     let failure =
         match agent.converse(&input, limit.saturating_sub(begun.elapsed()), &mut said).await {
-            Some(Ok(status)) if status.code() == Some(expected) => return Ok(()),
+            Some(Ok(status)) if status.code() == Some(expected) => {
+                return Ok(String::from_utf8_lossy(&said[1]).into_owned());
+            }
             Some(Ok(status)) => match status.code() {
                 Some(code) => format!("exited with code {code}"),
                 None => format!("was killed by {status}"),
@@ -129,7 +200,7 @@ impl Drop for FenceAgentProcess {
 }
 
 async fn keep_end(mut stream: impl AsyncRead + Unpin, kept: &mut Vec<u8>) {
-    let mut buffer = [0; KEPT_BYTES];
+    let mut buffer = [0; 4096];
     while let Ok(count @ 1..) = stream.read(&mut buffer).await {
         kept.extend_from_slice(&buffer[..count]);
         kept.drain(..kept.len().saturating_sub(KEPT_BYTES));
@@ -138,14 +209,17 @@ async fn keep_end(mut stream: impl AsyncRead + Unpin, kept: &mut Vec<u8>) {
 
 fn last_line(bytes: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(bytes);
-    let line = text.lines().map(str::trim).rfind(|line| !line.is_empty())?;
+    // A standard agent follows each complaint with the same words.
+    let is_routine =
+        |line: &str| ["for usage", "validate-all failed"].iter().any(|it| line.ends_with(it));
+    let says_more = |line: &&str| !line.is_empty() && !is_routine(line);
+    let line = text.lines().map(str::trim).rfind(says_more)?;
     Some(line.replace(char::is_control, " "))
 }
 
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::path::Path;
 
     use super::*;
 
@@ -176,6 +250,16 @@ mod tests {
         let asked = fs::read_to_string(file).unwrap();
         let options = "nodename=n2\naction=on\nplug=a=b $c\n";
         assert_eq!(asked, format!("{options}action=off\n{options}action=status\n"));
+    }
+
+    #[tokio::test]
+    async fn an_operators_own_agent_is_not_run_when_it_is_set() {
+        let dir = tempfile::tempdir().unwrap();
+        let (agent, ran) = (dir.path().join("fence_pdu"), dir.path().join("ran"));
+        fs::write(&agent, format!("touch {}", ran.display())).unwrap();
+        let command = ["sh".to_owned(), agent.display().to_string()];
+        check(&"n2".parse().unwrap(), &command, &BTreeMap::new()).await.unwrap();
+        assert!(!ran.exists());
     }
 
     #[tokio::test]
