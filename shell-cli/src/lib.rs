@@ -34,7 +34,7 @@ pub fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
-    if !matches!(command, Command::Keeper { .. } | Command::Guard) {
+    if !matches!(command, Command::Keeper { .. } | Command::Guard | Command::Gate) {
         global.find_home();
     }
     match run(command, &global) {

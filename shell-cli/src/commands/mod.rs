@@ -89,6 +89,9 @@ pub(crate) enum Command {
     /// Fence a container. Only a node runs this
     #[command(hide = true)]
     Guard,
+    /// Become a container's program once it is fenced. Only a node runs this
+    #[command(hide = true)]
+    Gate,
 }
 
 #[derive(Subcommand)]
@@ -154,6 +157,7 @@ pub(crate) fn run(command: Command, global: &Global) -> Result<(), Failure> {
         Command::Offline(command) => offline::run(command, global),
         Command::Keeper { dir } => Ok(berth_host::keeper::run(&dir)?),
         Command::Guard => Ok(berth_host::keeper::run_guard()?),
+        Command::Gate => Ok(berth_host::keeper::run_gate()?),
     }
 }
 

@@ -40,7 +40,7 @@ use rustix::process::Signal;
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 pub use crate::os::sys::is_keeper;
-pub use driver::run_guard;
+pub use driver::{run_gate, run_guard};
 pub use home::shut_down;
 pub use link::{Equipment, KeeperLink};
 

@@ -9,7 +9,7 @@ use std::process::Command;
 use std::{fs, io, ptr};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::time::Itimerspec;
 use tokio::io::unix::AsyncFd;
 
@@ -204,6 +204,51 @@ pub(crate) fn kill(process: Pid, signal: libc::c_int) {
 pub(crate) fn discard_children() {
     // SAFETY: ignoring a signal installs no handler.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
+}
+
+/// Why a traced thread waits for its tracer.
+#[derive(Clone, Copy)]
+pub(crate) enum Pause {
+    /// It is about to get this signal.
+    Signal(i32),
+    /// Its process has been stopped, and must stay so until SIGCONT.
+    Stopped,
+    Other,
+}
+
+/// Has the calling thread trace this process and its later threads, which are killed if it ends.
+pub(crate) fn seize(pid: Pid) -> io::Result<()> {
+    let options = (libc::PTRACE_O_EXITKILL | libc::PTRACE_O_TRACECLONE) as usize;
+    // SAFETY: this request reads and writes no memory.
+    match unsafe { libc::ptrace(libc::PTRACE_SEIZE, pid.as_raw_pid(), 0_usize, options) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
+/// Waits until a thread that the calling one traces pauses. Returns `None` once there is none.
+pub(crate) fn next_pause() -> Option<(Pid, Pause)> {
+    let own = WaitOptions::from_bits_retain((libc::__WALL | libc::__WNOTHREAD) as u32);
+    loop {
+        let (thread, status) = rustix::io::retry_on_intr(|| rustix::process::wait(own)).ok()??;
+        let Some(signal) = status.stopping_signal() else { continue };
+        return Some(match status.as_raw() >> 16 {
+            0 => (thread, Pause::Signal(signal)),
+            libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => (thread, Pause::Stopped),
+            _ => (thread, Pause::Other),
+        });
+    }
+}
+
+/// Lets a paused thread do what it would have done untraced. It may have been killed meanwhile.
+pub(crate) fn resume(thread: Pid, pause: Pause) {
+    let (request, signal) = match pause {
+        Pause::Signal(signal) => (libc::PTRACE_CONT, signal as usize),
+        Pause::Stopped => (libc::PTRACE_LISTEN, 0),
+        Pause::Other => (libc::PTRACE_CONT, 0),
+    };
+    // SAFETY: these requests read and write no memory.
+    unsafe { libc::ptrace(request, thread.as_raw_pid(), 0_usize, signal) };
 }
 
 /// Returns the paths by which the dynamic loader found itself and each library.

@@ -80,7 +80,7 @@ fn new_limits_reach_a_running_container_and_its_memory_limit_kills() {
         ))
     };
     apply("cpu = '200m'\nmemory = '64MiB'");
-    let name = yard.docker.containers().into_iter().find(|name| !name.ends_with("guard")).unwrap();
+    let name = yard.docker.containers().remove(0);
     let format = "{{.HostConfig.CpuQuota}} {{.HostConfig.Memory}} {{.State.Pid}}";
     let limits = || yard.docker.run(&["inspect", "--format", format, &name]);
     let pid = workload(&yard.cluster, "box")["instances"][0]["pid"].clone();

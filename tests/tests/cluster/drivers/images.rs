@@ -190,8 +190,7 @@ fn a_subpath_that_is_swapped_for_a_link_during_a_start_leads_nowhere_else() {
     cluster.apply(&yard.container("web", "echo read $(cat /www/file).; exec sleep 300", keys));
     assert!(sandbox.path("n1/pools/local/site/public").is_symlink());
     assert_eq!(cluster.wait_for_log("web", "read"), "n1/0 | read its own.\n");
-    let container =
-        yard.docker.containers().into_iter().find(|it| !it.ends_with(".guard")).unwrap();
+    let container = yard.docker.containers().remove(0);
     assert!(yard.docker.run(&["cp", &format!("{container}:/www/file"), "-"]).contains("its own"));
     cluster.run_line("stop web").ok();
     assert!(!fs::read_to_string("/proc/self/mounts").unwrap().contains(&container));

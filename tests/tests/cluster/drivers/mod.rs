@@ -6,6 +6,7 @@ mod container_fencing;
 mod containers;
 mod engines;
 mod images;
+mod leash;
 mod postgres;
 mod sameness;
 mod scripts;

@@ -21,7 +21,7 @@ pub struct Tenants {
     prefix: String,
     process: Witness,
     container: Witness,
-    /// The id, pid and start of the container and of its guard.
+    /// The id, pid and start of the container and of any guard.
     in_engine: String,
     /// The script's commands add a line to it.
     trace: PathBuf,
@@ -116,9 +116,10 @@ fn in_engine(docker: &Docker, prefix: &str) -> String {
     let mut names = docker.containers();
     names.retain(|name| name.contains(&format!(".{prefix}-container.")));
     names.sort();
-    assert_eq!(names.len(), 2, "a container and its guard: {names:?}");
     let format = "{{.Id}} {{.State.Pid}} {{.State.StartedAt}}";
-    docker.run(&["inspect", "--format", format, &names[0], &names[1]])
+    docker.run(&Vec::from_iter(
+        ["inspect", "--format", format].into_iter().chain(names.iter().map(String::as_str)),
+    ))
 }
 
 fn read(path: &Path) -> String {

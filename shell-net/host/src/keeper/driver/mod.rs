@@ -30,6 +30,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::watch;
 
 pub use container::guard::run_guard;
+pub use container::leash::run_gate;
 
 use crate::os::channel::{Channel, ChildReport, DriverTerms, words};
 use crate::os::sys::{self, Signals};
@@ -88,8 +89,8 @@ pub(super) fn needs_setting(launch: &Launch) -> bool {
     matches!(launch.driver, Kind::Script { .. }) && launch.place == Enclosure::Machine
 }
 
-/// Returns the signal that makes a driver end its resource at once. A guard needs only that its
-/// driver is gone, so SIGKILL does for a guarded container.
+/// Returns the signal that makes a driver end its resource at once. A guarded container needs only
+/// that its driver is gone, so SIGKILL does for that.
 pub(super) fn fatal_signal(launch: &Launch) -> Signal {
     match &launch.driver {
         Kind::Container(container) if container.is_guarded() && launch.adopts().is_none() => {

@@ -1,10 +1,12 @@
 //! The driver of a container. The engine starts the container, and carries its output and its stop
-//! signal. With a [`guard`], killing the container does not depend on the engine.
+//! signal. With a [`leash`] or a [`guard`], killing the container does not depend on the engine.
 
 mod attendant;
 mod body;
 pub(super) mod guard;
 mod inside;
+pub(super) mod leash;
+mod tether;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::time::Duration;
@@ -30,8 +32,9 @@ use crate::keeper::engine_site;
 use crate::keeper::exec::Sink;
 use crate::mounts::stage::Stage;
 use crate::os::channel::{Channel, DriverTerms};
-use guard::Guard;
 use inside::{EngineOutput, pump};
+use leash::Leash;
+use tether::{Rendezvous, Tether};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Once either the end of the output or the exit code has come, the other has this long.
@@ -46,7 +49,9 @@ pub(super) struct Container<'a> {
     spec: &'a spec::Container,
     terms: watch::Receiver<DriverTerms>,
     inside: OnceCell<Inside>,
-    guard: OnceCell<Guard>,
+    /// It holds the container's own process 1 if there is a leash, and otherwise its guard's.
+    tether: OnceCell<Tether>,
+    leash: OnceCell<Leash>,
     stage: OnceCell<Stage>,
     output: RefCell<Option<EngineOutput>>,
     /// Whether the engine may have been told to start the container.
@@ -59,8 +64,18 @@ impl<'a> Container<'a> {
         spec: &'a spec::Container,
         terms: watch::Receiver<DriverTerms>,
     ) -> Self {
-        let (inside, guard, stage, output) = Default::default();
-        Self { brief, spec, terms, inside, guard, stage, output, begun: Cell::new(brief.cleans) }
+        let (inside, tether, leash, stage, output) = Default::default();
+        Self {
+            brief,
+            spec,
+            terms,
+            inside,
+            tether,
+            leash,
+            stage,
+            output,
+            begun: Cell::new(brief.cleans),
+        }
     }
 
     async fn connect(&self) -> anyhow::Result<&Inside> {
@@ -87,6 +102,37 @@ impl<'a> Container<'a> {
             ..Default::default()
         };
         Ok(engine.api.attach_container(container, Some(options)).await?.output)
+    }
+
+    async fn create(&self, body: ContainerCreateBody) -> anyhow::Result<()> {
+        let Inside { engine, container, .. } = self.connected();
+        create(engine, container, body).await?;
+        self.output.replace(Some(self.attach().await.map_err(cause)?));
+        self.begun.set(true);
+        Ok(())
+    }
+
+    /// Returns false, and leaves nothing, if the container cannot be put on a leash. Its own program
+    /// has then not run.
+    async fn start_on_leash(&self, mut body: ContainerCreateBody) -> anyhow::Result<bool> {
+        let Inside { engine, container, .. } = self.connected();
+        let line = leash::command_line(engine, &body).await?;
+        let rendezvous = Rendezvous::new(self.brief)?;
+        rendezvous.equip(&mut body, "gate", leash::SOCKET)?;
+        self.create(body).await?;
+        let attach = |it| Ok((Leash::attach(&it, self.brief.launch.stop_signal)?, it));
+        let (leash, tether) = match rendezvous.start(engine, container).await.and_then(attach) {
+            Ok(attached) => attached,
+            Err(cause) => {
+                let line = format!(
+                    "berth: this is not process 1, since it can have no leash: {cause:#}\n"
+                );
+                rustix::io::write(&self.brief.output[1], line.as_bytes()).ok();
+                return self.remove().await.map(|()| false);
+            }
+        };
+        self.leash.set(leash).ok();
+        leash::open_gate(self.tether.get_or_init(|| tether), &line).await.map(|()| true)
     }
 
     /// Copies the container's output until it exits. An engine that restarts may keep its
@@ -122,6 +168,7 @@ impl<'a> Container<'a> {
 
     async fn exit(&self, code: i64) -> Exit {
         let Inside { engine, container, .. } = self.connected();
+        let code = self.leash.get().and_then(Leash::exit_code).unwrap_or(code);
         let killed =
             async || engine.api.inspect_container(container, None).await.ok()?.state?.oom_killed;
         let starved = code == 137 && timeout(DRAIN_TIMEOUT, killed()).await == Ok(Some(true));
@@ -206,29 +253,29 @@ impl Driver for Container<'_> {
         {
             self.stage.set(stage).ok();
         }
-        let mut body =
-            body::create(launch, self.spec, self.brief.dir, labels.clone(), self.stage.get())?;
+        let mut body = body::create(launch, self.spec, self.brief.dir, labels, self.stage.get())?;
         if let Some(ip) = launch.overlay {
             body::join_overlay(&mut body, engine.overlay_network(ip).await?, ip);
         }
         self.remove().await?;
         if self.spec.is_guarded() {
-            let (guard, id) = Guard::start(engine, container, self.brief, labels)
+            if rustix::process::geteuid().is_root() && self.start_on_leash(body.clone()).await? {
+                return self.process().await;
+            }
+            let (guard, id) = guard::start(engine, container, self.brief, body.labels.clone())
                 .await
                 .context("cannot start its guard")?;
-            self.guard.set(guard).ok();
+            self.tether.set(guard).ok();
             body.host_config.get_or_insert_default().pid_mode = Some(format!("container:{id}"));
         }
-        create(engine, container, body).await?;
-        self.output.replace(Some(self.attach().await.map_err(cause)?));
-        self.begun.set(true);
+        self.create(body).await?;
         engine.api.start_container(container, None).await.map_err(cause)?;
         self.process().await
     }
 
     async fn watch(&self) -> Exit {
         let unguarded = async {
-            match self.guard.get() {
+            match self.tether.get().filter(|_| self.leash.get().is_none()) {
                 Some(guard) => guard.ended().await,
                 None => std::future::pending().await,
             }
@@ -264,6 +311,7 @@ impl Driver for Container<'_> {
         if self.brief.launch.adopts().is_some() {
             return within(REMOVAL_TIMEOUT, self.stop_adopted()).await?;
         }
+        Rendezvous::clear(self.brief);
         if self.brief.cleans && self.has_subpath() {
             let (site, launch) = (engine_site(self.brief.dir), &self.brief.launch);
             if let Ok(container) = site.name(&launch.workload, launch.tree) {
@@ -271,16 +319,16 @@ impl Driver for Container<'_> {
             }
         }
         let removal = async || within(REMOVAL_TIMEOUT, self.remove()).await?;
-        match (self.guard.get(), self.spec.is_guarded()) {
-            (Some(guard), _) => {
-                let dead = timeout(REMOVAL_TIMEOUT, guard.kill()).await.is_ok();
+        match (self.tether.get(), self.spec.is_guarded()) {
+            (Some(tether), _) => {
+                let dead = timeout(REMOVAL_TIMEOUT, tether.kill()).await.is_ok();
                 removal().await.or_else(|cause| if dead { Ok(()) } else { Err(cause) })
             }
             (None, _) if !self.begun.get() => removal().await.or(Ok(())),
-            // The guard ended with the earlier driver. If the engine cannot confirm that the
+            // Its process 1 ended with the earlier driver. If the engine cannot confirm that the
             // container is gone, this waits longer than a kill takes.
             (None, true) => {
-                let dying = sleep(guard::time_to_die(self.brief.launch.limits));
+                let dying = sleep(tether::time_to_die(self.brief.launch.limits));
                 if removal().await.is_err() {
                     dying.await;
                 }
