@@ -75,7 +75,13 @@ impl Resource {
 
     fn is_scratch(&self, path: &str) -> bool {
         let Driver::Container(container) = &self.driver else { return false };
-        container.scratch.iter().any(|scratch| below(scratch, path).is_some())
+        let in_memory = container.memory_mounts().map(|(path, _)| path);
+        container
+            .scratch
+            .iter()
+            .map(String::as_str)
+            .chain(in_memory)
+            .any(|it| below(it, path).is_some())
     }
 
     /// The innermost mount that has this path, and the rest of the path below it.

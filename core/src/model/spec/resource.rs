@@ -221,6 +221,8 @@ pub enum InvalidResource {
         "`scratch` takes up to {MAX_LIST_ITEMS} absolute paths, with no `.`, `..` or empty part"
     )]
     Scratch,
+    #[error("`{key}` takes {what}")]
+    Takes { key: String, what: String },
 }
 
 impl DriverKind {
@@ -426,8 +428,7 @@ impl Resource {
             || match &self.driver {
                 Driver::Container(container) => {
                     let on_node = |hook: &Hook| !matches!(hook, Hook::Promote | Hook::Demote);
-                    !matches!(container.network.as_deref(), None | Some("bridge" | "none"))
-                        || self.hooks.keys().any(on_node)
+                    container.opens_the_machine() || self.hooks.keys().any(on_node)
                 }
                 Driver::Volume { .. } => !self.hooks.is_empty() || self.health.is_some(),
                 Driver::Address { .. } => true,

@@ -32,7 +32,7 @@ use serde_json::Value;
 use crate::field::Field;
 use crate::place::{InvalidDocument, Place};
 pub use conduct::{ConductKeys, UpdateTable};
-pub use container::ContainerKeys;
+pub use container::{ContainerKeys, UlimitTable};
 pub use contents::{ContentKeys, GpusTable, StandbyTable, VolumeTable};
 pub use files::FileTable;
 pub(crate) use files::check_file_size;

@@ -71,9 +71,11 @@ mod words;
 
 pub use amounts::{Cpu, DurationText, GpuCount, Memory, SizeText};
 pub use forms::{Command, OrList, OrTable};
-pub use numbers::{Count, Exposure, Flag, Instances, Integer, PortNumber, Restarts, TcpCheck};
+pub use numbers::{
+    Count, Exposure, Flag, Instances, Integer, Limit, PortNumber, Restarts, TcpCheck,
+};
 pub use texts::{Account, Base64, Cidr, HostnameText, Mode, Param, PortName, Subset, Term};
 pub use words::{
-    ActionWord, Off, OnDisconnectWord, OnExpiryWord, OrchestrateWord, PolicyWord, ProtocolWord,
-    RetryWord, Signal,
+    ActionWord, HostWord, Off, OnDisconnectWord, OnExpiryWord, OrchestrateWord, PolicyWord,
+    ProtocolWord, RetryWord, Signal,
 };

@@ -37,6 +37,18 @@ scalar! {
     schema: |_| whole(i32::MIN.into(), i32::MAX.into());
 }
 
+scalar! {
+    /// One of a process's limits, or -1 for none.
+    Limit(i64);
+    read: |value| {
+        let limit = value.as_i64().or_else(|| value.as_str()?.parse().ok());
+        let limit = limit.filter(|limit| *limit >= -1);
+        limit.ok_or_else(|| "expected a whole number, or -1 for no limit".to_owned())
+    };
+    write: |limit| json!(limit);
+    schema: |_| whole(-1, i64::MAX);
+}
+
 /// Declares whole numbers from 0 to a limit.
 macro_rules! counts {
     ($($(#[$doc:meta])* $name:ident($inner:ty) <= $most:expr;)*) => {$(

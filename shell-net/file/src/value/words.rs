@@ -46,6 +46,7 @@ words! {
         [("ha", Orchestrate::Ha), ("start", Orchestrate::Start), ("no", Orchestrate::No)];
     OnExpiryWord(OnExpiry) = [("stop", OnExpiry::Stop), ("delete", OnExpiry::Delete)];
     OnDisconnectWord(OnDisconnect) = [("stop", OnDisconnect::Stop), ("keep", OnDisconnect::Keep)];
+    HostWord(()) = [("host", ())];
     PolicyWord(Policy) = variants::<Policy>();
     ProtocolWord(Protocol) = variants::<Protocol>();
     ActionWord(MonitorAction) = variants::<MonitorAction>();

@@ -49,6 +49,41 @@ fn a_container_has_the_shared_memory_that_it_asks_for_and_a_new_size_replaces_it
 
 #[test]
 #[ignore = "needs root and Docker"]
+fn a_container_gets_the_options_that_are_spelled_as_in_compose() {
+    let yard = Yard::new(1);
+    let look = "echo $$ $(hostname) $(id -G) $(ulimit -Sn) $(ulimit -Hn) $(stat -f -c %T /run)
+        echo $(cat /proc/sys/net/core/somaxconn) $(grep 'CapBnd\\|NoNew' /proc/1/status) $(grep peer /etc/hosts)
+        touch /x; head -c 1 /dev/nothing | wc -c; cat; echo closed";
+    let keys = "hostname = 'box'\nread_only = true\nstdin_open = true\ngroup_add = [44]
+        cap_drop = ['ALL']\ncap_add = ['CHOWN']\nsecurity_opt = ['no-new-privileges']
+        tmpfs = ['/run:size=1m']\nextra_hosts = ['peer=192.0.2.9']\ndevices = ['/dev/zero:/dev/nothing:r']
+        sysctls = { 'net.core.somaxconn' = 77 }\nulimits.nofile = { soft = 100, hard = 200 }\npids_limit = 50";
+    let beside = yard.container("reaped", "echo pid $(($$ > 1)); exec sleep 300", "init = true");
+    yard.cluster.apply(&(yard.container("box", look, keys) + &beside));
+    let log = yard.cluster.wait_for_log("box", "| 1\n");
+    let lines = [
+        "1 box 0 44 100 200 tmpfs",
+        "77 CapBnd: 0000000000000001 NoNewPrivs: 1 192.0.2.9 peer",
+        "Read-only",
+    ];
+    assert!(lines.iter().all(|line| log.contains(line)) && !log.contains("closed"), "{log}");
+    yard.cluster.wait_for_log("reaped", "pid 1");
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn an_empty_entrypoint_drops_that_of_the_image() {
+    let yard = Yard::new(1);
+    let image = yard.docker.image_with(&[r#"ENTRYPOINT ["echo", "image's"]"#]);
+    for (name, guard) in [("leashed", true), ("free", false)] {
+        let keys = format!("image = '{image}'\nentrypoint = []\nguard = {guard}");
+        yard.cluster.apply(&crate::quick(name, "echo own; exec sleep 300", &keys));
+        assert_eq!(yard.cluster.wait_for_log(name, "own"), "n1/0 | own\n");
+    }
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
 fn replicas_each_get_a_port_of_the_node_and_are_checked_through_it() {
     let yard = Yard::new(1);
     let serve = "echo $BERTH_SLOT:$BERTH_PORT_HTTP > /tmp/index.html; exec httpd -f -p 80 -h /tmp";

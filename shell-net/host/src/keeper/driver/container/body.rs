@@ -7,9 +7,10 @@ use std::path::Path;
 use berth_core::keeper::{Forward, Launch, Limits};
 use berth_core::model::spec::Container;
 use bollard::models::{
-    ContainerCreateBody, ContainerUpdateBody, DeviceRequest, EndpointIpamConfig, EndpointSettings,
-    HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType, NetworkingConfig, PortBinding,
-    RestartPolicy, RestartPolicyNameEnum,
+    ContainerCreateBody, ContainerUpdateBody, DeviceMapping, DeviceRequest, EndpointIpamConfig,
+    EndpointSettings, HealthConfig, HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig,
+    Mount, MountType, NetworkingConfig, PortBinding, ResourcesUlimits, RestartPolicy,
+    RestartPolicyNameEnum,
 };
 
 use crate::cgroup::cpu::{PERIOD_MICROS, quota_micros, shares};
@@ -62,6 +63,8 @@ pub(super) fn create(
         user: launch.user.clone(),
         working_dir: launch.working_dir.clone(),
         labels: Some(labels),
+        hostname: spec.hostname.clone(),
+        open_stdin: Some(spec.stdin_open),
         exposed_ports: Some(ports.keys().cloned().collect()),
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
         host_config: Some(HostConfig {
@@ -81,14 +84,57 @@ pub(super) fn create(
                 ..Default::default()
             }),
             log_config: Some(unlogged()),
-            ..Default::default()
+            ..options(spec)
         }),
         ..Default::default()
     })
 }
 
+/// The keys that only the engine acts on.
+fn options(spec: &Container) -> HostConfig {
+    let (list, host) = (
+        |items: &Vec<String>| Some(items.clone()),
+        |shares: bool| shares.then(|| "host".to_owned()),
+    );
+    let device = |parts: [&str; 3]| {
+        let [path_on_host, path_in_container, cgroup_permissions] =
+            parts.map(|it| Some(it.to_owned()));
+        DeviceMapping { path_on_host, path_in_container, cgroup_permissions }
+    };
+    let ulimit = |(name, &(soft, hard)): (&String, _)| ResourcesUlimits {
+        name: Some(name.clone()),
+        soft: Some(soft),
+        hard: Some(hard),
+    };
+    HostConfig {
+        // A guard is an init too, and the engine's own would keep the gate from being process 1.
+        init: Some(spec.init && !spec.is_guarded()),
+        readonly_rootfs: Some(spec.read_only),
+        privileged: Some(spec.privileged),
+        cap_add: list(&spec.cap_add),
+        cap_drop: list(&spec.cap_drop),
+        devices: Some(spec.device_paths().map(device).collect()),
+        security_opt: list(&spec.security_opt),
+        group_add: list(&spec.group_add),
+        tmpfs: Some(spec.memory_mounts().map(|(path, how)| (path.into(), how.into())).collect()),
+        extra_hosts: Some(spec.host_entries().map(|(name, to)| format!("{name}:{to}")).collect()),
+        dns: list(&spec.dns),
+        dns_search: list(&spec.dns_search),
+        dns_options: list(&spec.dns_opt),
+        sysctls: Some(spec.sysctls.clone().into_iter().collect()),
+        ulimits: Some(spec.ulimits.iter().map(ulimit).collect()),
+        pids_limit: spec.pids_limit.map(Into::into),
+        pid_mode: host(spec.pid),
+        ipc_mode: host(spec.ipc),
+        uts_mode: host(spec.uts),
+        userns_mode: host(spec.userns_mode),
+        cgroupns_mode: spec.cgroup.then_some(HostConfigCgroupnsModeEnum::HOST),
+        ..Default::default()
+    }
+}
+
 /// Puts the container on the overlay. The engine asks each name server in turn, and the node's
-/// refuses all names but its own, so the machine's servers follow it.
+/// refuses all names but its own, so the container's servers follow it, or else the machine's.
 pub(super) fn join_overlay(body: &mut ContainerCreateBody, network: String, ip: Ipv4Addr) {
     let address = EndpointIpamConfig { ipv4_address: Some(ip.to_string()), ..Default::default() };
     let endpoint = EndpointSettings { ipam_config: Some(address), ..Default::default() };
@@ -97,12 +143,15 @@ pub(super) fn join_overlay(body: &mut ContainerCreateBody, network: String, ip: 
     let files = RESOLVERS
         .iter()
         .filter_map(|path| resolv_conf::Config::parse(std::fs::read(path).ok()?).ok());
-    let others =
+    let machines =
         files.flat_map(|file| file.nameservers).map(IpAddr::from).filter(|ip| !ip.is_loopback());
-    let servers =
-        [crate::engine::gateway(ip).into()].into_iter().chain(others).map(|ip| ip.to_string());
     let config = body.host_config.get_or_insert_default();
-    (config.network_mode, config.dns) = (Some(network), Some(servers.collect()));
+    let servers = config.dns.get_or_insert_default();
+    if servers.is_empty() {
+        servers.extend(machines.map(|ip| ip.to_string()));
+    }
+    servers.insert(0, crate::engine::gateway(ip).to_string());
+    config.network_mode = Some(network);
 }
 
 pub(super) fn update(Limits { cpu_weight, cpu, memory }: Limits) -> ContainerUpdateBody {

@@ -259,7 +259,8 @@ impl Driver for Container<'_> {
         }
         self.remove().await?;
         if self.spec.is_guarded() {
-            if rustix::process::geteuid().is_root() && self.start_on_leash(body.clone()).await? {
+            let may_be_leashed = rustix::process::geteuid().is_root() && !self.spec.init;
+            if may_be_leashed && self.start_on_leash(body.clone()).await? {
                 return self.process().await;
             }
             let (guard, id) = guard::start(engine, container, self.brief, body.labels.clone())
