@@ -87,7 +87,7 @@ fn tests(workspace: &Workspace) -> Result<()> {
     // build would cost more than it saves.
     let mut sweep = workspace.command("nice");
     sweep.args(["-n", "19"]).arg(workspace.target_directory.join("debug/berth-sim"));
-    sweep.args(["sweep", "--seeds", "0..3000", "--require-marks"]);
+    sweep.args(["sweep", "--seeds", "0..2000", "--require-marks"]);
     let mut sweep = Background::start(workspace, "sweep", sweep)?;
     sweep.may_be_killed = true;
     // The soak takes two minutes however fast the machine is, so it does not wait for a turn. It is

@@ -66,7 +66,10 @@ impl Escalation {
                     .then_some(ActionStep::BeforeAction { begun: true })
             }
             (ActionStep::BeforeAction { begun: true }, _) => {
-                site.result(Part::PreMonitorAction, MAX_ACTION_TIME).map(|_| acting)
+                // A keeper that has died may not have run it.
+                let again = ActionStep::BeforeAction { begun: false };
+                let exit = site.result(Part::PreMonitorAction, MAX_ACTION_TIME)?;
+                Some(if exit == Exit::Fenced { again } else { acting })
             }
             (ActionStep::Announcing, _) if !matches!(recorded, Activity::Failed(failure) if failure.action == action) => {
                 None

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::site::Site;
-use crate::model::spec::{Check, DriverKind, Health, Hook, Ocf, OcfState, Resource};
+use crate::model::spec::{Check, Driver, DriverKind, Health, Hook, Ocf, OcfState, Resource};
 use crate::model::{Exit, Instant, Part, backoff, cut};
 use crate::wire::{Effect, Probe, ProbeId};
 
@@ -74,9 +74,11 @@ impl Checker {
                 self.has_begun |= tree.is_some_and(|tree| tree.pid.is_some());
                 let exit = site.result(Part::Check(index), health.timeout)?;
                 // Before the first pass, the cause is what a failed start will be told by.
+                let needs_engine = matches!(resource.driver, Driver::Container(_))
+                    || resource.context.inside.is_some();
                 let is_void = match exit {
-                    Exit::NotStarted(_) => self.passed,
-                    Exit::TimedOut(_) => self.passed && !self.has_begun,
+                    Exit::NotStarted(_) => needs_engine && self.passed,
+                    Exit::TimedOut(_) => needs_engine && self.passed && !self.has_begun,
                     _ => exit == Exit::Fenced,
                 };
                 let promoted = self.promoted.filter(|&was| Some(was) == promotion(index, site));

@@ -93,6 +93,8 @@ pub(crate) struct Agent {
     /// The last lease whose lapse has been logged.
     lapsed: LeaseId,
     closing: Closing,
+    /// The cluster has been revived, and what it does not know of may still run here.
+    has_bygones: bool,
 
     next_heartbeat: Instant,
     next_request: Instant,
@@ -138,6 +140,7 @@ impl Agent {
             footing: Footing::default(),
             lapsed: LeaseId(0),
             closing: Closing::Open,
+            has_bygones: false,
 
             next_heartbeat: now,
             next_request: now,
@@ -497,6 +500,12 @@ impl Agent {
         trees.filter(|(_, tree)| tree.anchored).map(|(id, _)| id.epoch).collect()
     }
 
+    /// Whether something that is not assigned has yet to stop, or to fail to.
+    fn has_strays(&self) -> bool {
+        let mut trees = self.work.trees.all();
+        trees.any(|(id, tree)| !self.assignments.has(id.epoch) && tree.stop_failure.is_none())
+    }
+
     fn log_lapse(&mut self, lease: LeaseId, out: &mut Outbox) {
         if lease > self.lapsed {
             self.lapsed = lease;
@@ -530,7 +539,12 @@ impl Agent {
                 self.log_lapse(last.id, out);
             }
             let lingering = self.work.trees.all().filter(|(_, tree)| tree.fenced);
-            let lingering = lingering.map(|(id, _)| id.epoch).collect();
+            // What a revived cluster does not know of may be a copy of any slot that it has here.
+            let doubted = self.assignments.placements.keys().filter(|_| {
+                self.assignments.lease.is_some_and(|lease| lease.is_of_revival())
+                    && self.has_strays()
+            });
+            let lingering = lingering.map(|(id, _)| id.epoch).chain(doubted.copied()).collect();
             self.tenure
                 .acquire(self.assignments.lease, now.since(self.keeper_born), lingering)
                 .map(Report::Acquire)
@@ -545,7 +559,11 @@ impl Agent {
         let fresh = attached && self.has_caught_up();
         let assigned =
             self.assignments.lease.filter(|lease| lease.expired_at.is_none()).map(|lease| lease.id);
-        let lease = self.tenure.confirmed().filter(|&kept| assigned == Some(kept));
+        // Until those are gone nothing is reported, so that no slot of theirs is taken for free.
+        self.has_bygones = self.assignments.lease.is_some_and(|lease| lease.is_of_revival())
+            || (self.has_bygones && self.has_strays());
+        let lease =
+            self.tenure.confirmed().filter(|&kept| assigned == Some(kept) && !self.has_bygones);
         // A lease that the keeper has yet to confirm was asked for only once the node was clear.
         let is_clear = matches!(self.tenure, Tenure::Keeping(_) | Tenure::Yielding(_))
             || self.clear_at().is_some_and(|at| at <= now);

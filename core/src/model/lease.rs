@@ -79,7 +79,7 @@ pub(crate) struct Renewed {
 
 impl Lease {
     /// Whether a restore or a recovery has put this, already expired, in place of the node's own.
-    pub(crate) fn is_of_revival(&self) -> bool {
+    pub fn is_of_revival(&self) -> bool {
         self.id.0 > self.terms.0
     }
 

@@ -149,7 +149,8 @@ fn reincarnate(state: &mut State, survivor: Option<NodeId>, admin_token: TokenHa
         monitor::edit_placements_on(state, node, changes, |instance, placement| {
             if placement.is_reserved() {
                 instance.end(placement.epoch);
-            } else if placement.is_fenced() {
+            } else {
+                // Even one that is not fenced could start again, after a copy with a later epoch.
                 instance.revoke(placement.epoch);
             }
         });

@@ -28,6 +28,10 @@ impl JoinTokens {
         open.map(|(&hash, token)| (join_token_id(hash), token))
     }
 
+    pub(crate) fn has_open(&self, count: usize, now: WallTime) -> bool {
+        self.0.len() >= count && self.open(now).count() >= count
+    }
+
     /// Every token, expired ones included.
     pub(crate) fn records(&self) -> impl Iterator<Item = (TokenHash, JoinToken)> {
         self.0.iter().map(|(&hash, &token)| (hash, token))

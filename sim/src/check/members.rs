@@ -12,6 +12,7 @@ use berth_core::wire::Change;
 
 use super::require;
 use crate::rule::Judgement;
+use crate::scenario::{Action, Fault};
 use crate::trace::{Happening, TraceRecord};
 use crate::world::{Checker, World, voters};
 
@@ -107,7 +108,13 @@ impl Members {
         let Some(removal) = removal else { return Ok(()) };
         let voters = voters(&world.committed);
         let down = voters.iter().filter_map(|&voter| self.down.get(&world.machine_of(voter)?));
-        let gone = down.filter(|&&since| since + SILENCE < removal.called).count();
+        // What a server sent before it went down may come this late.
+        let delays = world.scenario.steps.iter().filter_map(|step| match &step.action {
+            Action::Fault(Fault::Degrade(bad)) => Some(bad.reorder.0),
+            _ => None,
+        });
+        let silence = SILENCE + delays.max().unwrap_or_default();
+        let gone = down.filter(|&&since| since + silence < removal.called).count();
         require!(gone * 2 < voters.len(), "the removal of {} costs the quorum", leaving.name);
         Ok(())
     }

@@ -90,6 +90,11 @@ fn has_ties(world: &World, group: &Group) -> bool {
                     .iter()
                     .any(|it| state.volumes.named(&full_name(&it.name)).is_none())
                 || has_blocked_hostname(world, spec)
+                || spec.routes.values().filter_map(|it| it.ip.as_ref()).any(|ip| {
+                    let mut routes =
+                        state.workloads.iter().flat_map(|it| it.spec().routes.values());
+                    ip.sharing_key.is_some() && routes.any(|it| it.ip.as_ref() == Some(ip))
+                })
         })
 }
 

@@ -28,7 +28,7 @@ struct Tally {
     /// The crashes that its node has surely counted.
     crashes: u32,
     crashed: Duration,
-    /// It has been asked to stop, so how it ends is no news to its node.
+    /// It has been asked to stop, or its keeper has died, so how it ends is no news to its node.
     is_stopping: bool,
 }
 
@@ -40,6 +40,12 @@ impl Checker for Restarts {
         // nothing.
         if let NodeStarted | KeeperStarted | LeaseKept(_) = record.what {
             self.0.values_mut().filter(|it| it.machine == machine).for_each(|it| it.crashes = 0);
+        }
+        if let Happening::KeeperStopped(_) = record.what {
+            self.0
+                .values_mut()
+                .filter(|it| it.machine == machine)
+                .for_each(|it| it.is_stopping = true);
         }
         let Some(label) = record.what.tree().filter(|label| label.is_of_instance()) else {
             return Ok(());

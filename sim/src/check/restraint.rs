@@ -85,7 +85,7 @@ impl Checker for Restraint {
             .clients
             .iter()
             .filter(|_| starts)
-            .try_for_each(|client| self.obeys(world, client, label))
+            .try_for_each(|client| self.obeys(world, client, machine, label))
     }
 
     fn committed(&mut self, world: &World, before: &State) -> Judgement {
@@ -161,7 +161,13 @@ impl Restraint {
     }
 
     /// If this client's stop or freeze has succeeded and still stands, the tree must not be starting.
-    fn obeys(&self, world: &World, client: &Client, label: &TreeLabel) -> Judgement {
+    fn obeys(
+        &self,
+        world: &World,
+        client: &Client,
+        machine: usize,
+        label: &TreeLabel,
+    ) -> Judgement {
         let Some((intent, after)) = self.success(client, &label.workload) else {
             return Ok(());
         };
@@ -191,7 +197,10 @@ impl Restraint {
                 None => false,
             }
         };
-        let is_new = is_stop || label.epoch > after;
+        // A stop does not wait for a lost node, which restarts in place until it hears.
+        let is_unheard =
+            world.machines[machine].keeper.as_ref().is_none_or(|it| it.lease.is_none());
+        let is_new = if is_stop { !is_unheard } else { label.epoch > after };
         require!(
             !is_new || world.clients.iter().any(lifts),
             "{label} starts after `{}`",

@@ -144,6 +144,11 @@ fn cause_of_slot(
         }
         Waiting::Operator => (Excuse::StandstillForOperator, spec.policy == Some(Policy::None)),
         Waiting::Start => (Excuse::StandstillForOperator, spec.orchestrate != Orchestrate::Ha),
+        Waiting::Confirmation { .. } => {
+            let revoked = slot.placements.iter().filter(|it| it.is_revoked());
+            let mut leases = revoked.filter_map(|it| state.members.get(it.node)?.lease);
+            (Excuse::StandstillForOperator, leases.any(|lease| lease.is_of_revival()))
+        }
         Waiting::Frozen => {
             let node = row.placement.and_then(|it| state.members.get(it.node));
             let frozen = workload.monitor.frozen || slot.frozen || node.is_some_and(|it| it.frozen);

@@ -66,6 +66,15 @@ impl Checker for Timeouts {
                 };
                 self.lives.insert(key, life);
             }
+            // A check that the engine could not make counts for nothing.
+            (Happening::TreeRefused(_), Some(life)) if label.command == Some(Command::Check) => {
+                let grant = placement_of(world, label.epoch);
+                let resource =
+                    grant.and_then(|it| world.written(&it.revision.spec).resources.get(&key.1));
+                if resource.is_some_and(|it| it.kind == Kind::Container || it.inside.is_some()) {
+                    life.failed_in_a_row = life.failed_in_a_row.min(FAILURES - 1);
+                }
+            }
             (Happening::TreeStopping(_), Some(life)) if is_timed => {
                 life.asked_to_stop.get_or_insert(record.at);
                 life.blameless_since.take_if(|_| !life.has_passed);

@@ -35,7 +35,9 @@ impl Draw {
         }
         self.scenario.rules = RULES.to_vec();
         let at = self.rng.random_range(2000..self.length_millis);
-        let server = Target::node(self.rng.random_range(0..self.scenario.cluster.servers));
+        let server = self.rng.random_range(0..self.scenario.cluster.servers);
+        // A restore is refused in the mode `replicate`, which n1 never has.
+        let server = Target::node(if self.scenario.setup(server).replicates { 0 } else { server });
         let revival = if self.chance(50) {
             let saved = self.millis(1000..=at - 1);
             self.step(saved, Action::Event(Event::SaveSnapshot {}));

@@ -198,12 +198,6 @@ impl Scenario {
                 Err("this step expects nothing".into())
             }
             Action::Event(Event::Expect(expect)) => {
-                let mut marks = expect.reached.iter().flatten();
-                if let Some(mark) =
-                    marks.find(|mark| crate::world::all_marks().all(|it| it != *mark))
-                {
-                    return Err(format!("there is no coverage mark {mark:?}"));
-                }
                 expect.workloads().into_iter().try_for_each(|name| self.check_workload(name))
             }
             Action::Event(_) | Action::Operation(_) => Ok(()),

@@ -2,6 +2,8 @@
 //! departure has these steps, and a wipe comes first or third: remove the node, let it linger, turn
 //! it off and wipe it, confirm that it is off, and perhaps join it as a new node.
 
+use std::collections::BTreeSet;
+
 use std::time::Duration;
 
 use berth_core::consensus::{LogEntry, Machine as _};
@@ -122,7 +124,7 @@ impl World {
     }
 
     /// The manual has an operator stop each machine that runs something anchored, unless the revived
-    /// cluster has that slot there.
+    /// cluster has that slot there, and each whose lease is longer than that cluster knows.
     fn stop_unknown_anchors(&mut self, revived: &State) {
         let slots = self.committed.instances.iter();
         let anchored = slots.flat_map(|(_, slot)| &slot.placements).filter(|it| it.anchored);
@@ -130,7 +132,12 @@ impl World {
             let known = revived.instances.get(old.key()).into_iter().flat_map(|it| &it.placements);
             !known.filter(|it| it.is_fenced()).any(|it| it.node == old.node)
         });
-        for machine in Vec::from_iter(unknown.filter_map(|it| self.machine_of(it.node))) {
+        let longest = |state: &State, node| Some(state.members.get(node)?.lease?.longest);
+        let members = self.committed.members.iter().map(|member| member.id);
+        let outlasting =
+            members.filter(|&node| longest(&self.committed, node) > longest(revived, node));
+        let nodes = BTreeSet::from_iter(unknown.map(|it| it.node).chain(outlasting));
+        for machine in Vec::from_iter(nodes.into_iter().filter_map(|it| self.machine_of(it))) {
             self.restart_machine(machine, OPERATOR);
         }
     }

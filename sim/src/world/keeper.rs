@@ -88,6 +88,10 @@ impl World {
     /// The keeper execs a new binary: its state goes through bytes, and its connection and its
     /// timer are lost.
     pub(super) fn upgrade_keeper(&mut self, machine: usize) {
+        // Only a node that starts upgrades its keeper, and none does in a shutdown.
+        if self.machines[machine].node.as_ref().is_some_and(|node| node.shutting_down.is_some()) {
+            return;
+        }
         let Some(pid) = self.machines[machine].keeper.as_ref().map(|keeper| keeper.pid) else {
             return;
         };

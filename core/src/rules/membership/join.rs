@@ -105,7 +105,7 @@ pub(super) fn create_join_token(state: &mut State, new: NewJoinToken) -> Result<
         return Err(MembershipRefusal::JoinTokenTtlOutOfRange.into());
     }
     let now = state.head.wall;
-    if state.join_tokens.open(now).count() >= MAX_JOIN_TOKENS {
+    if state.join_tokens.has_open(MAX_JOIN_TOKENS, now) {
         return Err(MembershipRefusal::TooManyJoinTokens.into());
     }
     state.join_tokens.forget_expired(now);
