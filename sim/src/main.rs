@@ -15,6 +15,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use serde_json::json;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const LISTED_FAILURES: usize = 20;
 
 /// Runs Berth's core under simulated faults
@@ -46,6 +49,12 @@ enum Command {
         generator: Generator,
         #[command(flatten)]
         show: Show,
+    },
+    /// Print the scenario that a seed generates, as a file that `run` takes
+    Print {
+        seed: u64,
+        #[command(flatten)]
+        generator: Generator,
     },
     /// Run the core over what `berth node run --record` wrote, and check that it does the same
     Playback {
@@ -175,6 +184,10 @@ fn execute(command: Command) -> Result<Output> {
         Command::Replay { seed, generator, show } => {
             let run = berth_sim::run(generate(seed, generator.sabotage));
             show.run(&run, &generator.command("replay", seed))
+        }
+        Command::Print { seed, generator } => {
+            let file = generate(seed, generator.sabotage).to_string();
+            Ok(Output { passed: true, json: json!({ "scenario": file }), text: vec![file] })
         }
         Command::Playback { file, show } => show.playback(&file),
         Command::Sweep { seeds, threads, require_marks, generator } => {

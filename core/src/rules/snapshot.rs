@@ -21,14 +21,14 @@ use crate::state::{
 /// The stored form of the state, which a checksum follows. The records are trusted to agree with
 /// each other, so damage must not pass for data.
 #[derive(Serialize, Deserialize)]
-struct Snapshot {
-    revisions: Vec<Arc<Revision>>,
-    records: Vec<SnapshotRecord>,
+pub(crate) struct Snapshot {
+    pub revisions: Vec<Arc<Revision>>,
+    pub records: Vec<SnapshotRecord>,
 }
 
 /// Most records are small, so the large ones are boxed.
 #[derive(Debug, Serialize, Deserialize)]
-enum SnapshotRecord {
+pub(crate) enum SnapshotRecord {
     Head(Box<Head>),
     ApiToken(TokenHash, Box<ApiToken>),
     JoinToken(TokenHash, Box<JoinToken>),
@@ -131,7 +131,7 @@ pub(super) fn decode_at(bytes: &[u8], level: Level) -> Result<State, FormatError
     if bytes[0] > state.level().version() { Err(garbled()) } else { Ok(state) }
 }
 
-fn take(state: &State) -> Snapshot {
+pub(crate) fn take(state: &State) -> Snapshot {
     let mut table = RevisionTable::default();
     let mut records = vec![SnapshotRecord::Head(Box::new(state.head))];
     for (hash, token) in state.api_tokens.records() {

@@ -6,7 +6,7 @@ use berth_core::Effect;
 use berth_core::model::{LogEvent, Version};
 use berth_core::rules::snapshot;
 use berth_core::state::State;
-use berth_core::testing::is_garbled;
+use berth_core::testing::{Digests, is_garbled};
 use berth_core::wire::{MessageKind, Reply};
 
 use super::require;
@@ -23,6 +23,7 @@ pub(super) struct Agreement {
     /// The first server to reach each index, and its digest there.
     firsts: BTreeMap<(Version, bool), (usize, u64)>,
     states: BTreeMap<(Version, bool), State>,
+    digests: Digests,
 }
 
 #[derive(Default)]
@@ -37,7 +38,7 @@ pub(super) struct Durability;
 
 impl Checker for Agreement {
     fn applied(&mut self, world: &World, server: usize, state: &State) -> Judgement {
-        let digest = snapshot::digest(state);
+        let digest = self.digests.of(state);
         let key = (state.version(), world.garbled && is_garbled(state));
         let &mut (first, expected) = self.firsts.entry(key).or_insert_with(|| {
             self.states.insert(key, state.clone());

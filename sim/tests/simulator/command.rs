@@ -27,6 +27,14 @@ fn a_seed_has_the_same_trace_hash_in_separate_processes() {
 }
 
 #[test]
+fn a_printed_scenario_runs_as_its_seed_does() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, sim(&["print", "4"]).1).unwrap();
+    let [ran, replayed] = [["run", file.path().to_str().unwrap()], ["replay", "4"]];
+    assert_eq!(json(&ran), json(&replayed));
+}
+
+#[test]
 fn a_sweep_fails_on_an_unreached_mark_only_when_asked_to() {
     let (code, totals) = json(&["sweep", "--seeds", "0..2"]);
     assert_eq!((code, &totals["seeds"], &totals["failed"]), (0, &2.into(), &Value::Array(vec![])));
