@@ -264,6 +264,12 @@ impl<M: Machine> Consensus<M> {
     pub fn propose(&mut self, entries: Vec<LogEntry>, state: &M, mut changes: M::Changes) {
         let first = self.raw.raft.raft_log.last_index() + 1;
         assert_eq!(first + entries.len() as u64, state.index() + 1, "the future follows the log");
+        // raft-rs would put an empty entry in place of a second, and the future would be false.
+        let voter_changes = entries.iter().filter(|it| it.changes_voters).count();
+        assert!(
+            voter_changes <= usize::from(!self.is_changing_voters()),
+            "voters change one by one"
+        );
         // A batch that changes roles is not foreseen, because Raft must be told of each such change
         // as its own entry is applied.
         if M::role_changes(&mut changes).is_empty() && self.foreseen.len() < MAX_FORESEEN {

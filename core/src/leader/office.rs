@@ -248,11 +248,10 @@ impl Office {
     /// Proposals gather while earlier ones commit, so that under load many share each message and
     /// each write. A change of voters does not wait, since the next is planned on Raft's word.
     fn is_batch_due(&self, consensus: &Consensus<State>) -> bool {
-        self.proposals.last().is_some_and(|last| {
-            consensus.has_committed_its_log()
-                || last.changes_voters
+        !self.proposals.is_empty()
+            && (consensus.has_committed_its_log()
                 || self.proposals.len() >= MAX_BATCH
-        })
+                || self.proposals.iter().any(|it| it.changes_voters))
     }
 
     /// Plans and proposes a client's change. It is authorised again here, since the server that
