@@ -84,16 +84,18 @@ impl Storage {
                 out,
             );
             all.extend(news.into_iter().map(|it| (id, it)));
-            if (was_open.contains(&id), was_closing.contains(&id))
-                != (self.is_open(id), self.closing.contains(&id))
-            {
-                work.touch(assignments.users_of(id));
-            }
             let is_there = ground.is_fresh && (duty.mirror.is_none() || self.is_open(id));
             let task = duty.task.filter(|_| is_there).zip(duty.location.data_on(ground.profile));
             offers.extend(task.map(|(it, directory)| {
                 (id, Offer { transfer: it.transfer, access: it.access, directory })
             }));
+        }
+        // A copy whose duty has ended is among these too.
+        for &id in was_open
+            .symmetric_difference(&self.open)
+            .chain(was_closing.symmetric_difference(&self.closing))
+        {
+            work.touch(assignments.users_of(id));
         }
         if offers != self.offered {
             out.effect(Effect::Offer(offers.clone()));
