@@ -70,6 +70,9 @@ impl ResourceRunner {
         let promoted = duty.resource.hook(Hook::Promote).is_none() || is_fenced(duty.partner, site);
         let is_demoting = site.is_live(Part::Hook(duty.index, Hook::Demote));
         let known = site.trees.get(id).is_some() || site.trees.has_exit(id);
+        // A node that is cut off starts things again, and the cluster does not hear of it.
+        let is_another =
+            !duty.is_role && site.trees.get(id).is_some_and(|tree| tree.pid != recorded.pid);
         let stage = match recorded.state {
             _ if site.trees.get(id).is_some_and(|tree| tree.stopping) => {
                 Stage::Ending(Exit::Interrupted)
@@ -81,6 +84,7 @@ impl ResourceRunner {
             _ if duty.is_role && (recorded.state == Was::Unhealthy || is_demoting) => {
                 Stage::Ending(Exit::Interrupted)
             }
+            Was::Up | Was::Unhealthy if is_another => Stage::Starting(now),
             Was::Up | Was::Unhealthy if promoted || !duty.is_role => Stage::Up(now),
             // The keeper still remembers the exit that halted the resource, which is no sign of a
             // new start.
@@ -92,7 +96,7 @@ impl ResourceRunner {
             Was::Down | Was::Starting | Was::Up | Was::Unhealthy => Stage::Down,
         };
         let mut checker = Checker::default();
-        checker.passed = was_up;
+        checker.passed = was_up && !is_another;
         Self {
             role: if matches!(stage, Stage::Up(_)) {
                 RoleRunner::Promoted
