@@ -82,11 +82,10 @@ pub(crate) fn is_spent(state: &State, hostname: &Site, now: WallTime) -> bool {
             Some(Hindrance::NoIssuer | Hindrance::Wildcard | Hindrance::PrivateName)
         );
     state.certificates.get(hostname).is_some_and(|record| {
-        let is_over = match &record.issued {
-            Some(issued) => issued.expires_at <= now,
-            None => record.effort.pause.1 + MEMORY <= now,
-        };
-        is_over && !is_renewed
+        let (issued, effort) = (record.issued.as_ref(), &record.effort);
+        let has_tried = issued.is_none() || effort.attempt.is_some() || effort.failure.is_some();
+        let is_remembered = has_tried && now < effort.pause.1 + MEMORY;
+        issued.is_none_or(|it| it.expires_at <= now) && !is_remembered && !is_renewed
     })
 }
 
