@@ -66,6 +66,7 @@ impl Node {
             };
             self.receive(Peer { id: self.id, is_server: true }, body, now, out);
         }
+        effects.extract_if(earlier.., |it| self.is_early_request(it)).for_each(drop);
         self.set_floor(&mut effects[earlier..]);
     }
 
@@ -107,6 +108,13 @@ impl Node {
     fn is_early_report(&self, message: &Message) -> bool {
         matches!(message.body, Body::ToServer(ToServer::Report(_)))
             && self.floor().admit(message).is_err()
+    }
+
+    /// Whether the agent answers routes or assignments of a floor that its directory has yet to tell
+    /// of. It will ask again.
+    fn is_early_request(&self, effect: &Effect) -> bool {
+        matches!(effect, Effect::Send { message, .. }
+            if matches!(message.body, Body::ToServer(_)) && self.floor().admit(message).is_err())
     }
 
     /// Stamps the version floor on the effects. This comes last, because the same input may have
