@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::model::{Epoch, FullName, OrchestrationId, WorkloadId};
+use berth_core::model::{Epoch, FullName, Name, OrchestrationId, WorkloadId};
 use berth_core::rules::orchestration::Intent;
 use berth_core::rules::routing::RoutingChange;
-use berth_core::state::{Ending, Outcome, State, Verdict};
+use berth_core::state::{Ending, Outcome, Placement, ResourceState, State, Verdict};
 use berth_core::wire::{Change, Reply};
 
 use super::{placement_of, require, stays_ready};
@@ -22,6 +22,9 @@ pub(super) struct Restraint {
     /// The machines and workloads where only the standby's end can undo a promotion, because the
     /// resource has no `demote` or that has failed. An entry stays until the standby is next ready.
     undemoted: BTreeSet<(usize, FullName)>,
+    /// The resources of frozen grants whose start has been judged, and of which the cluster has heard
+    /// no more. A node that loses its power knows only that too, and so starts them again.
+    begun: BTreeSet<(Epoch, Name)>,
     /// The orchestrations that have succeeded, each with the last epoch before it.
     succeeded: BTreeMap<OrchestrationId, (FullName, Epoch)>,
     /// For each workload that has slept, the slots that have been up since.
@@ -79,7 +82,14 @@ impl Checker for Restraint {
         let promoted = tree.is_some_and(|tree| tree.promoted);
         let is_demoted =
             label.slot.is_none() && self.undemoted.contains(&(machine, label.workload.clone()));
-        let exempt = promoted || resource.is_some_and(|one| one.optional) || is_demoted;
+        let exempt = promoted
+            || resource.is_some_and(|one| one.optional)
+            || is_demoted
+            || (starts
+                && label
+                    .resource
+                    .clone()
+                    .is_some_and(|id| self.begun.contains(&(label.epoch, id))));
         require!(
             exempt || serial.is_none() || self.up_and_frozen.get(&label.epoch) != serial.as_ref(),
             "{}, though it is frozen",
@@ -133,6 +143,9 @@ impl Checker for Restraint {
                     workload.spec().name,
                     key.slot
                 );
+                if frozen {
+                    self.note_starts(placement);
+                }
                 if frozen && placement.is_up() && placement.has_obeyed() {
                     self.up_and_frozen.insert(placement.epoch, placement.orders.serial);
                 }
@@ -143,6 +156,18 @@ impl Checker for Restraint {
 }
 
 impl Restraint {
+    fn note_starts(&mut self, grant: &Placement) {
+        let conditions = grant.condition().into_iter().flat_map(|it| &it.resources);
+        for (resource, condition) in grant.template().resources.iter().zip(conditions) {
+            let key = (grant.epoch, resource.id.clone());
+            match condition.state {
+                ResourceState::Starting => _ = self.begun.insert(key),
+                ResourceState::Down => {}
+                _ => _ = self.begun.remove(&key),
+            }
+        }
+    }
+
     fn note_wakings(&mut self, before: &State, state: &State) {
         let sleepers = before.workloads.iter().filter(|it| it.is_asleep());
         self.woken.extend(sleepers.map(|it| (it.id, BTreeSet::new())));

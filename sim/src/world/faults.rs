@@ -113,6 +113,11 @@ impl FromIterator<usize> for NodeSet {
 }
 
 impl Faults {
+    /// Something has gone wrong for a moment.
+    pub(super) fn end_calm(&mut self) {
+        (self.calm_since, self.servers_calm_since, self.well_since) = (None, None, None);
+    }
+
     pub fn is_healed(&self, node: usize) -> bool {
         self.healed.is_some_and(|healed| healed.contains(node))
     }

@@ -87,7 +87,7 @@ impl World {
             && self.machines.iter().filter(|it| it.roles.server && it.id.is_some()).all(is_settled);
         (several && is_alone && self.machines[machine].directory.floor > 1).then_some(())?;
         self.machines[machine].node.as_ref()?.state()?;
-        self.stop_node(machine);
+        self.crash_server(machine);
         self.record(Some(machine), Happening::StoreDamaged);
         self.wiped_indexes.push(self.machines[machine].disk.damage());
         self.start_node(machine);
@@ -101,12 +101,21 @@ impl World {
         let several = super::voters(state).len() >= 3 && self.departures == 0;
         (several && state.floor() > 1 && !self.garbled).then_some(())?;
         self.machines[machine].node.as_ref()?.state()?;
-        self.stop_node(machine);
+        self.crash_server(machine);
         self.garbled = self.machines[machine].disk.garble();
         if self.garbled {
             self.record(Some(machine), Happening::StateGarbled);
         }
         self.start_node(machine);
         Some(())
+    }
+
+    /// The others do without a follower at once, but must elect another leader.
+    fn crash_server(&mut self, machine: usize) {
+        if self.leader.1 == machine {
+            self.faults.end_calm();
+        }
+        self.stop_node(machine);
+        self.follow_faults();
     }
 }

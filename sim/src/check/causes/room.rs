@@ -30,15 +30,20 @@ pub(super) fn lacks(
         takes(spec, node).is_some_and(|it| !spec.drp_nodes.contains(&it.name))
             && machine.is_some_and(|it| fits_beside(state, it, spec, Size::default()))
     };
+    let is_due =
+        |spec: &Spec, node| spec.topology == Topology::EveryNode && fits_when_empty(spec, node);
     let fits_now = |spec: &Spec, node| {
+        // No instance has a node to itself while others of the group run on every node.
+        let mut together = spec.clone();
+        for other in specs.iter().filter(|it| it.name != spec.name && is_due(it, node)) {
+            together.template.demand = together.template.demand.plus(other.template.demand);
+        }
         takes(spec, node).is_some_and(|it| it.live_lease().is_some())
-            && has_room_on(world, state, spec, node)
+            && has_room_on(world, state, &together, node)
     };
     let fits_everywhere = |spec: &Spec| {
         let ready = state.members.remaining().filter(|it| it.live_lease().is_some() && !it.drained);
-        let mut due =
-            ready.filter(|it| spec.topology == Topology::EveryNode && fits_when_empty(spec, it.id));
-        due.all(|it| fits_now(spec, it.id))
+        ready.filter(|it| is_due(spec, it.id)).all(|it| fits_now(spec, it.id))
     };
     let fits = match code {
         "no_worker" => return Some(state.members.iter().all(|it| offered(it.id).is_none())),
