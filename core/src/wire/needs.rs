@@ -52,8 +52,8 @@ impl Change {
             namespace: Some(namespace.clone()),
             host,
         };
-        let of_group =
-            |group: &Group| within(&group.namespace, group.specs.iter().any(Spec::runs_on_host));
+        let needs_host = |spec: &Spec| state.routing.needs_host(spec);
+        let of_group = |group: &Group| within(&group.namespace, group.specs.iter().any(needs_host));
         match self {
             Self::Apply(group)
             | Self::ApplyOrQueue(group)
@@ -105,8 +105,7 @@ impl Change {
                 let earlier = workloads.flat_map(|it| it.revisions()).map(|it| &it.spec);
                 let earlier = earlier.filter(|it| it.secret_names().any(|it| *it == new.name.name));
                 let mut users = secret::users_of_secret(state, &new.name).chain(earlier);
-                let host = users.any(Spec::runs_on_host);
-                within(&new.name.namespace, host)
+                within(&new.name.namespace, users.any(needs_host))
             }
             Self::Use(Use::Exec { workload, on_host, .. }) => within(&workload.namespace, *on_host),
             Self::Use(Use::Denied(_)) => cluster(Role::Reader, false),

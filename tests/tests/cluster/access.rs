@@ -14,6 +14,9 @@ fn a_token_does_what_its_role_allows_and_is_audited_until_it_is_revoked() {
     cluster.sandbox.write("web.toml", quick("web", "echo up; exec sleep 300", ""));
     with("viewer", &["apply", "web.toml"]).exits(1).says("operator");
     with("deployer", &["apply", "web.toml"]).exits(1).says("--host");
+    // The engine's own bridge is outside the walls between namespaces.
+    cluster.sandbox.write("box.toml", "[workload.box]\nimage = 'localhost/a'\nnetwork = 'bridge'");
+    with("deployer", &["apply", "box.toml"]).exits(1).says("--host");
     with("ci", &["apply", "web.toml", "-n", "default"])
         .exits(1)
         .says("only for the namespace shop");

@@ -60,7 +60,7 @@ pub fn exec_site(
             member: member.clone(),
             slot: placement.slot,
             tree: if one.standby.is_some() { standby_tree(state, placement, one)? } else { tree },
-            on_host: placement.revision.spec.runs_on_host(),
+            on_host: state.routing.needs_host(&placement.revision.spec),
             ports: own_ports(placement),
             has_own_kernel: one.container().is_some_and(|it| !it.has_plain_runtime()),
         })

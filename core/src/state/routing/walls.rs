@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Routing;
-use crate::model::spec::Guest;
+use crate::model::spec::{Guest, Resource, Spec};
 use crate::model::{FullName, NodeId, Version};
 
 /// Where an instance can be reached.
@@ -30,6 +30,14 @@ pub(crate) struct Opening {
 impl Routing {
     pub fn is_isolated(&self) -> bool {
         self.isolated
+    }
+
+    /// Whether the workload takes a token with the host right. A container on the engine's own bridge is
+    /// outside the walls.
+    pub(crate) fn needs_host(&self, spec: &Spec) -> bool {
+        let mut containers = spec.template.resources.iter().filter_map(Resource::container);
+        spec.runs_on_host()
+            || (self.isolated && containers.any(|it| it.network.as_deref() == Some("bridge")))
     }
 
     pub(crate) fn openings(&self) -> impl Iterator<Item = &Opening> {
