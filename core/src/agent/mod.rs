@@ -24,6 +24,7 @@ mod preparation;
 mod resource;
 mod role;
 mod router;
+mod seeking;
 mod site;
 mod storage;
 mod trees;
@@ -31,7 +32,6 @@ mod usage;
 mod view;
 mod work;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rand::RngCore;
@@ -40,13 +40,12 @@ use crate::format::{Level, digest};
 use crate::keeper::{Anchoring, Notice, Order};
 use crate::model::spec::{Declarations, DriverKind};
 use crate::model::{
-    ByteCount, Directory, Epoch, FullName, Instant, LeaseId, Length, Load, LogEvent, Mark,
-    MemberAddresses, NodeId, NodeName, Now, Part, Profile, RENEW_INTERVAL, Renewed, Signed,
-    Validity, Version, VolumeId, earliest, with_drift,
+    ByteCount, Directory, Epoch, FullName, Instant, LeaseId, Load, LogEvent, Mark, MemberAddresses,
+    NodeId, NodeName, Now, Part, Profile, RENEW_INTERVAL, Signed, Validity, Version, VolumeId,
+    earliest,
 };
 use crate::state::backfill::Census;
-use crate::state::kill_margin;
-use crate::state::routing::{AssignedAddress, CertificateId, Installed};
+use crate::state::routing::{CertificateId, Installed};
 use crate::wire::{
     AssignmentUpdate, Body, Config, Effect, Heartbeat, MirrorSight, Names, Outbox, ProbeId, Report,
     RouteTable, Summons, ToAgent, ToServer,
@@ -481,30 +480,6 @@ impl Agent {
         self.follow_lease(now, rng, out);
     }
 
-    fn follow_lease(&mut self, now: Instant, rng: &mut impl RngCore, out: &mut Outbox) {
-        if self.assignments.lease.is_some_and(|latest| self.tenure.observe(latest, now, rng, out)) {
-            self.next_heartbeat = now;
-        }
-    }
-
-    fn renewed(&mut self, from: NodeId, renewed: Renewed, now: Instant, out: &mut Outbox) {
-        if !self.tenure.renewed(renewed, now, out) {
-            return;
-        }
-        if self.catch_up_to.is_none() && self.assignments.version < renewed.assignments {
-            out.mark(Mark::WaitedForFreshAssignments);
-        }
-        self.catch_up_to.get_or_insert(renewed.assignments);
-        // A server that relays answers but not assignments is of no use, so its answer does not
-        // count. A server that is merely behind with them is busy, as the next would be, and is
-        // kept.
-        let moving = self.updated_at.is_some_and(|at| now < at + RENEW_INTERVAL);
-        if moving || self.assignments.version >= self.announced {
-            self.contacts.answered(from, now.since(renewed.sent));
-        }
-        self.announced = self.announced.max(renewed.assignments);
-    }
-
     /// The summons to a census, once the keeper runs nothing that is not assigned. The census might
     /// take such a leftover for a service to adopt.
     fn summons(&self) -> Option<&Summons> {
@@ -538,61 +513,6 @@ impl Agent {
         self.catch_up_to.is_some_and(|version| self.assignments.version >= version)
     }
 
-    /// When to ask for a lease or to correct the profile, if either is called for.
-    fn request_at(&self) -> Option<Instant> {
-        if self.assignments.version == Version(0) {
-            return None;
-        }
-        if self.assignments.profile_digest != self.profile_digest {
-            return Some(self.next_request);
-        }
-        self.clear_at().map(|at| at.max(self.next_request))
-    }
-
-    /// For a node that seeks a lease: when all that had to die with the last one, or with the last
-    /// keeper, has done so or has failed to. `None` while that is not known.
-    fn clear_at(&self) -> Option<Instant> {
-        if !matches!(self.tenure, Tenure::Seeking { .. })
-            || self.work.trees.all().any(|(_, tree)| tree.fenced && tree.stop_failure.is_none())
-            || !self.anchored_before_revival().is_empty()
-        {
-            return None;
-        }
-        let dying = with_drift(
-            kill_margin(self.assignments.placements.values(), self.assignments.errands.values())
-                .max(
-                    self.assignments
-                        .addresses
-                        .first_key_value()
-                        .map_or(Default::default(), |_| AssignedAddress::KILL_MARGIN),
-                ),
-        );
-        Some(self.keeper_born + dying)
-    }
-
-    /// A restored or recovered cluster may not know what is anchored here, so all of that must die
-    /// before the node takes a lease from it. A backup may be from before the node's first lease.
-    fn anchored_before_revival(&self) -> BTreeSet<Epoch> {
-        let is_revived = matches!(self.tenure, Tenure::Seeking { .. })
-            && self.assignments.version > Version(0)
-            && self.assignments.lease.is_none_or(|lease| lease.is_of_revival());
-        let trees = self.work.trees.all().take_while(|_| is_revived);
-        trees.filter(|(_, tree)| tree.anchored).map(|(id, _)| id.epoch).collect()
-    }
-
-    /// Whether something that is not assigned has yet to stop, or to fail to.
-    fn has_strays(&self) -> bool {
-        let mut trees = self.work.trees.all();
-        trees.any(|(id, tree)| !self.assignments.has(id.epoch) && tree.stop_failure.is_none())
-    }
-
-    fn log_lapse(&mut self, lease: LeaseId, out: &mut Outbox) {
-        if lease > self.lapsed {
-            self.lapsed = lease;
-            out.event(LogEvent::LeaseLapsed(lease));
-        }
-    }
-
     fn close(&mut self, now: Instant, out: &mut Outbox) {
         let standing = Standing {
             is_fresh: self.footing.is_fresh,
@@ -611,28 +531,6 @@ impl Agent {
                 out.effect(Effect::Vacated);
             }
         }
-    }
-
-    fn request(&mut self, now: Instant, out: &mut Outbox) {
-        let report = if self.assignments.profile_digest == self.profile_digest {
-            // The last lease may have ended unseen, with a keeper or while this process was down.
-            if let Some(last) = self.assignments.lease.filter(|it| it.length != Length::Unbounded) {
-                self.log_lapse(last.id, out);
-            }
-            let lingering = self.work.trees.all().filter(|(_, tree)| tree.fenced);
-            // What a revived cluster does not know of may be a copy of any slot that it has here.
-            let doubted = self.assignments.placements.keys().filter(|_| {
-                self.assignments.lease.is_some_and(|lease| lease.is_of_revival())
-                    && self.has_strays()
-            });
-            let lingering = lingering.map(|(id, _)| id.epoch).chain(doubted.copied()).collect();
-            self.tenure
-                .acquire(self.assignments.lease, now.since(self.keeper_born), lingering)
-                .map(Report::Acquire)
-        } else {
-            Some(Report::Describe(Box::new(self.profile.clone())))
-        };
-        report.into_iter().for_each(|report| self.send(&ToServer::Report(report), out));
     }
 
     fn reconcile(&mut self, now: Instant, out: &mut Outbox) {

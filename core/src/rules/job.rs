@@ -78,9 +78,7 @@ pub(super) fn hopeless_run<'a>(state: &'a State, job: &Workload) -> Option<&'a B
 pub(super) fn has_code_to_run(job: &Workload) -> bool {
     let (spec, last) =
         (job.spec(), job.last_run().and_then(|run| job.revision_numbered(run.revision)));
-    spec.job.as_ref().is_some_and(|it| it.schedule.is_none())
-        && !spec.disabled
-        && last.is_some_and(|it| it.spec.template != spec.template)
+    spec.runs_once() && !spec.disabled && last.is_some_and(|it| it.spec.template != spec.template)
 }
 
 pub(super) fn give_up_run(state: &mut State, id: WorkloadId, blame: Blame, changes: &mut Changes) {

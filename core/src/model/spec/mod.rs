@@ -322,6 +322,15 @@ impl Spec {
         FullName { namespace: namespace.clone(), name: self.name.clone() }
     }
 
+    /// Whether it is a job with no schedule.
+    pub fn runs_once(&self) -> bool {
+        self.job.is_some() && !self.is_scheduled()
+    }
+
+    pub fn is_scheduled(&self) -> bool {
+        self.job.as_ref().is_some_and(|job| job.schedule.is_some())
+    }
+
     pub fn policy(&self) -> Policy {
         self.policy.unwrap_or(if self.nodes.is_empty() {
             Policy::Spread

@@ -39,8 +39,7 @@ pub(crate) fn awaited_parent<'a>(state: &'a State, workload: &Workload) -> Optio
 pub(crate) fn holds_up_release(state: &State, parent: &Workload, child: &Workload) -> bool {
     let is_ahead = parent.goal() == Some(&Goal::RolledOut)
         && parent.revision.version == child.revision.version;
-    let runs_once = child.spec().job.as_ref().is_some_and(|job| job.schedule.is_none());
-    let has_job = parent.spec().job.is_some() || runs_once;
+    let has_job = parent.spec().job.is_some() || child.spec().runs_once();
     is_ahead || job::has_code_to_run(parent) || (has_job && !lets_start(state, parent, child))
 }
 
@@ -187,8 +186,7 @@ pub(super) fn lets_children_start(state: &State, parent: &Workload) -> bool {
         Topology::Flex { min, target, .. } => min.max(1).min(target),
     };
     match &spec.job {
-        _ if spec.disabled => true,
-        Some(job) if job.schedule.is_some() => true,
+        _ if spec.disabled || spec.is_scheduled() => true,
         Some(_) => {
             !job::has_run(state, parent)
                 && parent.last_run().is_some_and(|run| run.result() == Some(&RunResult::Succeeded))

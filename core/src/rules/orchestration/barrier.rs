@@ -179,8 +179,7 @@ fn await_obedience(state: &State, workload: &Workload) -> Next {
 /// Whether a start of the workload lasts until its run has ended. At level 1 it lasts until the run
 /// has been up for `healthy_after`.
 fn awaits_runs(state: &State, workload: &Workload) -> bool {
-    state.level() > Level::One
-        && workload.spec().job.as_ref().is_some_and(|job| job.schedule.is_none())
+    state.level() > Level::One && workload.spec().runs_once()
 }
 
 /// The epoch of the run under way, if a start of the workload waits for that.

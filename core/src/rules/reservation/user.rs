@@ -162,8 +162,7 @@ pub(crate) fn check_reserve(state: &State, reserve: &Reserve) -> Result<Vec<Node
     if let Some(spec) = reserve.group.specs.iter().find(|it| it.topology == Topology::EveryNode) {
         return Err(WorkloadRefusal::OnEveryNode(spec.full_name(&reserve.group.namespace)).into());
     }
-    let idle =
-        |spec: &&Spec| spec.disabled || spec.job.as_ref().is_some_and(|job| job.schedule.is_some());
+    let idle = |spec: &&Spec| spec.disabled || spec.is_scheduled();
     if let Some(spec) = reserve.group.specs.iter().find(idle) {
         return Err(
             WorkloadRefusal::NothingToReserve(spec.full_name(&reserve.group.namespace)).into()

@@ -42,7 +42,7 @@ pub(super) fn follow_revision(
         monitor.good = monitor.good.max(carries_on.then_some(workload.revision.number));
     });
     let goal = goal?;
-    let scheduled = workload.spec().job.as_ref().is_some_and(|job| job.schedule.is_some());
+    let scheduled = workload.spec().is_scheduled();
     let from = if let Goal::Scaled { from } = goal { from } else { 0 };
     let wanted: Vec<_> = wanted_slots(state, &workload).map(|(key, _)| key).collect();
     for key in wanted.into_iter().filter(|key| goal != Goal::Capped && key.slot >= from) {

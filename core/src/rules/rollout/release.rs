@@ -84,7 +84,7 @@ fn run_failed_parents_again(
     changes: &mut Changes,
 ) {
     let has_failed = |parent: &&Workload| {
-        parent.spec().job.as_ref().is_some_and(|job| job.schedule.is_none())
+        parent.spec().runs_once()
             && (parent.is_active() && parent.goal().is_none() && !job::has_run(state, parent))
             && (job::has_code_to_run(parent)
                 || parent.last_run().is_none_or(|run| run.result() != Some(&RunResult::Succeeded)))

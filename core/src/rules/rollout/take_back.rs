@@ -119,13 +119,12 @@ fn disown(state: &mut State, id: WorkloadId, good: u32, changes: &mut Changes) -
         monitor.good = monitor.good.min(Some(good));
     });
     let earlier = &workload.revision_numbered(good).expect("it was looked for").spec;
-    let is_scheduled = |spec: &Spec| spec.job.as_ref().is_some_and(|job| job.schedule.is_some());
     // A run that has begun is left to end, since a migration cut short does the most harm. One that a
     // schedule has ordered is made by the earlier revision.
     if is_job {
         monitor::edit_instance(state, workload.first_slot(), changes, |slot| {
             slot.drop_hold();
-            slot.ordered &= is_scheduled(workload.spec()) && is_scheduled(earlier);
+            slot.ordered &= workload.spec().is_scheduled() && earlier.is_scheduled();
         });
     }
     earlier.clone()

@@ -43,11 +43,13 @@ pub(crate) fn keep_image_data(
     let needs_old_data = old.as_ref().is_some_and(|it| it.home_for(spec).is_some());
     let home = volume.home_for(spec);
     let home = home.filter(|&home| home != node && (needs_old_data || !state.is_removed(home)));
-    if home.is_none() && placement.slot == 0 {
-        volume.nodes.retain(|&other| other != node);
-        volume.nodes.insert(0, node);
-    } else if home.is_none() && !volume.nodes.contains(&node) {
-        volume.nodes.push(node);
+    match (home, placement.slot) {
+        (None, 0) => {
+            volume.nodes.retain(|&other| other != node);
+            volume.nodes.insert(0, node);
+        }
+        (None, _) if !volume.nodes.contains(&node) => volume.nodes.push(node),
+        _ => {}
     }
     old.into_iter().for_each(|old| super::remove_volume(state, &old, changes));
     changes.touch(Subject::Volume(volume.id, volume.name().clone()));

@@ -103,8 +103,7 @@ fn has_run(state: &State, workload: &Workload) -> bool {
 /// Whether somebody waits for the workload, or a child of it may be using it.
 fn is_needed(state: &State, workload: &Workload) -> bool {
     let runs = |child: &&Workload| {
-        let is_one_run = child.spec().job.as_ref().is_some_and(|job| job.schedule.is_none());
-        (child.is_active() && !is_one_run)
+        (child.is_active() && !child.spec().runs_once())
             || child.goal().is_some()
             || state.instances.of(child.id).any(|(_, it)| !it.placements.is_empty())
     };
