@@ -1,5 +1,5 @@
 //! Carries out the core's table of routes: the proxy, service DNS, names and the overlay. It has threads
-//! of its own, at a lower priority, so that no load on it delays a lease's renewal.
+//! of its own, which make way for the node, so that no load on it delays a lease's renewal.
 
 mod dns;
 mod installer;

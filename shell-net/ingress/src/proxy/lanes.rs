@@ -1,6 +1,8 @@
-//! The threads that serve connections, one for each core. A connection stays on one, and so do
-//! those that it makes to backends: a request that passes between threads spends much of its time
-//! on waking them.
+//! The threads that serve connections. A connection stays on one, and so do those that it makes to
+//! backends: a request that passes between threads spends much of its time on waking them.
+//!
+//! They leave one core to the node, so that no load on them delays a lease's renewal. A low priority
+//! would do that too, but each backend that a lane wakes would then interrupt it.
 
 use std::cell::Cell;
 use std::sync::LazyLock;
@@ -13,8 +15,9 @@ use tokio_util::sync::CancellationToken;
 
 const MAX_LANES: usize = 16;
 
-pub(super) static COUNT: LazyLock<usize> =
-    LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from).min(MAX_LANES));
+static CORES: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+pub(super) static COUNT: LazyLock<usize> = LazyLock::new(|| (*CORES - 1).clamp(1, MAX_LANES));
 
 thread_local! {
     static CURRENT: Cell<usize> = const { Cell::new(0) };
@@ -36,7 +39,9 @@ impl Lanes {
             let runtime = Builder::new_current_thread().enable_all().build()?;
             let (handle, stop) = (runtime.handle().clone(), stop.clone());
             thread::Builder::new().name("berth-proxy".into()).spawn(move || {
-                yield_to_the_node();
+                if *CORES == 1 {
+                    yield_to_the_node();
+                }
                 CURRENT.set(number);
                 runtime.block_on(stop.cancelled());
             })?;

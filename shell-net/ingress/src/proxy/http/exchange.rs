@@ -1,12 +1,13 @@
 //! One request's tries at the backends.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use berth_core::model::spec::{Protocol, ProxyTerms, RetryCase};
 use bytes::Bytes;
+use futures_util::future::{Either, select};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::TrySendError;
@@ -15,7 +16,7 @@ use hyper::http::request::Parts;
 use hyper::upgrade::{self, OnUpgrade};
 use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::bodies::{Download, Gauge, ResponseBody, Upload};
 use super::headers::{self, Client};
@@ -211,11 +212,13 @@ impl<'a> Exchange<'a> {
                 self.asides
                     .into_iter()
                     .for_each(|asides| pass_interim_on(&mut request, asides.clone()));
-                self.await_answer(link.sender.try_send_request(request), terms).await
+                let answer = link.sender.try_send_request(request);
+                self.await_answer(answer, link.timer.as_mut(), terms).await
             }
             Link::Shared(link) => {
                 let answer = link.sender.clone().try_send_request(request);
-                Box::pin(self.await_answer(answer, terms)).await
+                let mut timer = Box::pin(sleep(terms.read_timeout));
+                Box::pin(self.await_answer(answer, timer.as_mut(), terms)).await
             }
         }
     }
@@ -223,24 +226,26 @@ impl<'a> Exchange<'a> {
     async fn await_answer(
         &mut self,
         answer: impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Upload>>>>,
+        mut timer: Pin<&mut Sleep>,
         terms: &ProxyTerms,
     ) -> Result<Response<Incoming>, RetryCase> {
         let (mut answer, sent) = (pin!(answer), Instant::now());
-        loop {
-            match timeout_at(self.deadline(sent, terms), answer.as_mut()).await {
-                Ok(Ok(response)) => return Ok(response),
-                Ok(Err(mut error)) => {
-                    if let Some(unsent) = error.take_message() {
-                        (self.body, self.spent) = (Some(unsent.into_body()), false);
-                    }
-                    return Err(RetryCase::Error);
-                }
-                Err(_) if self.deadline(sent, terms) <= Instant::now() => {
+        let answered = loop {
+            timer.as_mut().reset(self.deadline(sent, terms));
+            match select(answer.as_mut(), timer.as_mut()).await {
+                Either::Left((answered, _)) => break answered,
+                _ if self.deadline(sent, terms) <= Instant::now() => {
                     return Err(RetryCase::Timeout);
                 }
-                Err(_) => {}
+                _ => {}
             }
-        }
+        };
+        answered.map_err(|mut error| {
+            if let Some(unsent) = error.take_message() {
+                (self.body, self.spent) = (Some(unsent.into_body()), false);
+            }
+            RetryCase::Error
+        })
     }
 
     /// Returns when the try times out. Each piece of an upload moves that on.

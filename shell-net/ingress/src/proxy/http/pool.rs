@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use berth_core::model::spec::{ProxyTerms, RetryCase};
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::time::{Sleep, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::bodies::Upload;
@@ -32,6 +33,8 @@ pub(super) enum Link {
 /// A connection of HTTP/1.1. Dropping it ends an upload that its backend has stopped reading.
 pub(super) struct OwnLink {
     pub sender: http1::SendRequest<Upload>,
+    /// Each request moves this on, which costs less than a timer of its own.
+    pub timer: Pin<Box<Sleep>>,
     _task: AbortOnDropHandle<hyper::Result<()>>,
 }
 
@@ -120,7 +123,11 @@ pub(super) async fn connect(
             .await
             .or(Err(RetryCase::Error))?;
         let _task = AbortOnDropHandle::new(tokio::spawn(connection.with_upgrades()));
-        return Ok(Link::Own(OwnLink { sender, _task }));
+        return Ok(Link::Own(OwnLink {
+            sender,
+            timer: Box::pin(sleep(terms.read_timeout)),
+            _task,
+        }));
     }
     // Every stream may fill its window, so that one slow client holds up no other.
     let (sender, connection) = http2::Builder::new(TokioExecutor::new())
