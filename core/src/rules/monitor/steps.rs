@@ -7,7 +7,7 @@ use crate::model::spec::{Kin, Topology};
 use crate::model::{ClusterTime, Epoch};
 use crate::rules::errand::Provisioning;
 use crate::rules::status::Waiting;
-use crate::rules::{errand, orchestration, rollout, volume};
+use crate::rules::{errand, orchestration, rollout, routing, volume};
 use crate::state::{Goal, Instance, InstanceKey, Phase, Placement, State, Workload};
 
 pub(crate) enum Step {
@@ -129,6 +129,11 @@ fn step_towards_promotion(
                 waiting,
                 rollout::needs_turn(state, workload, instance, blocker),
             )
+        }
+        None if routing::would_be_unwalled(state, hold) => {
+            let node = state.members.name_of(hold.node);
+            let reason = format!("{node} has no address left for a container");
+            return Step::Propose(InstanceCommand::Abandon(key, reason));
         }
         None => {
             let rolls =
