@@ -133,13 +133,19 @@ pub(crate) fn departure_step(
     let others: Vec<_> =
         state.members.voters().map(|it| it.id).filter(|&it| it != member.id).collect();
     let can_lead = |node| state.members.key_holders().any(|it| it.id == node);
-    let has_quorum = others.iter().filter(|&&other| in_touch(other)).count() > others.len() / 2
-        && others.iter().any(|&other| in_touch(other) && can_lead(other));
+    let are_a_quorum = |counts: &dyn Fn(NodeId) -> bool| {
+        others.iter().filter(|&&other| counts(other)).count() > others.len() / 2
+            && others.iter().any(|&other| counts(other) && can_lead(other))
+    };
+    let has_quorum = are_a_quorum(&in_touch);
+    // Nothing would commit until a server that has just come back had had its snapshot.
+    let lags = !are_a_quorum(&|other| in_touch(other) && (outlook.caught_up)(other));
     let successor =
         || ready_learners(state, outlook).iter().map(|it| it.id).find(|&it| can_lead(it));
     Ok(match demotes {
         _ if departure.off && !outlook.settled => DepartureStep::Wait,
         false => DepartureStep::Propose,
+        true if has_quorum && lags => DepartureStep::Wait,
         true if has_quorum && member.id == outlook.leader => DepartureStep::HandOver,
         true if has_quorum => DepartureStep::First(member.id, RaftRole::Learner),
         true => match others.is_empty().then(successor).flatten() {
