@@ -89,11 +89,14 @@ pub(super) fn emptied(state: &State, group: &Group, slots: &[UnplacedSlot]) -> O
     for member in state.members.remaining().filter(|it| it.frozen || !it.takes_instances()) {
         let lease = member.lease.or(state.members.iter().find_map(|other| other.lease))?;
         let lease = Some(Lease { expired_at: None, ..lease });
+        // A node tells of its abilities only once it runs.
+        let mut profile = Profile { shutting_down: false, ..member.profile.clone() };
+        profile.abilities().into_iter().for_each(|has| *has |= member.is_starting());
         empty.members.insert(Arc::new(Member {
             lease,
             drained: false,
             frozen: false,
-            profile: Profile { shutting_down: false, ..member.profile.clone() },
+            profile,
             maintenance: None,
             ..member.clone()
         }));
