@@ -71,8 +71,8 @@ impl ResourceRunner {
         let is_demoting = site.is_live(Part::Hook(duty.index, Hook::Demote));
         let known = site.trees.get(id).is_some() || site.trees.has_exit(id);
         // A node that is cut off starts things again, and the cluster does not hear of it.
-        let is_another =
-            !duty.is_role && site.trees.get(id).is_some_and(|tree| tree.pid != recorded.pid);
+        let program = site.trees.get(duty.partner.map_or(id, |partner| partner.tree));
+        let is_another = program.is_some_and(|tree| tree.pid != recorded.pid);
         let stage = match recorded.state {
             _ if site.trees.get(id).is_some_and(|tree| tree.stopping) => {
                 Stage::Ending(Exit::Interrupted)
