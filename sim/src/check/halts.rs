@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_core::model::spec::Group;
 use berth_core::model::{Version, WorkloadId};
-use berth_core::state::{Cause, Ending, Goal, Instance, State, Verdict, Workload};
+use berth_core::state::{Cause, Ending, Goal, Instance, Placement, State, Verdict, Workload};
 use berth_core::wire::Change;
 
 use super::{is_live, new_placements, require};
@@ -38,16 +38,13 @@ impl Checker for Halts {
             let Some(new) = state.workloads.get(old.id) else { continue };
             let goal = &ending.orchestration.goal;
             if ending.verdict == Verdict::Succeeded {
-                let mut slots = before.instances.of(old.id).map(|(_, slot)| slot.current());
-                let is_up = slots.all(|grant| {
-                    grant
-                        .is_some_and(|it| it.is_up() && it.revision.version == old.revision.version)
-                });
-                let mut grants = before.instances.of(old.id).map(|(_, slot)| slot.current());
+                let are_up = |is_due: &dyn Fn(&Placement) -> bool| {
+                    let mut grants = before.instances.of(old.id).map(|(_, slot)| slot.current());
+                    grants.all(|grant| grant.is_some_and(|it| it.is_up() && is_due(it)))
+                };
+                let is_up = are_up(&|it| it.revision.version == old.revision.version);
                 if matches!(goal, Goal::Scaled { .. })
-                    && grants.all(|grant| {
-                        grant.is_some_and(|it| it.is_up() && *it.template() == old.spec().template)
-                    })
+                    && are_up(&|it| *it.template() == old.spec().template)
                 {
                     self.scaled.insert((old.id, old.revision.version));
                 }
@@ -67,6 +64,9 @@ impl Checker for Halts {
                 moves_are_called_off(before, state, ending, new)?;
                 self.halted.extend((*goal == Goal::RolledOut).then_some(new.id));
             }
+        }
+        if world.last_request().is_none() {
+            self.disown(state);
         }
         let is_there = |id: &WorkloadId| state.workloads.get(*id).filter(|it| !it.deleted);
         self.good.retain(|id, _| is_there(id).is_some());
@@ -112,6 +112,15 @@ impl Halts {
             };
             for done in file().filter(is_done) {
                 self.good.extend(self.earlier.get(&done.id).map(|&it| (done.id, it)));
+            }
+        }
+    }
+
+    /// A revision that has been taken back with the rest of its file no longer counts as one that works.
+    fn disown(&mut self, state: &State) {
+        for workload in state.workloads.iter().filter(|it| it.revision.version == state.version()) {
+            if let Cause::RolledBack(to) = workload.revision.cause {
+                self.good.entry(workload.id).and_modify(|good| *good = to.min(*good));
             }
         }
     }

@@ -23,8 +23,11 @@ pub(super) struct Restraint {
     /// resource has no `demote` or that has failed. An entry stays until the standby is next ready.
     undemoted: BTreeSet<(usize, FullName)>,
     /// The resources of frozen grants whose start has been judged, and of which the cluster has heard
-    /// no more. A node that loses its power knows only that too, and so starts them again.
+    /// no more.
     begun: BTreeSet<(Epoch, Name)>,
+    /// The resources that have gone down with their keeper since their last start. Their node knows
+    /// only what the cluster has heard, so it starts again those that had just begun.
+    felled: BTreeSet<(Epoch, Name)>,
     /// The orchestrations that have succeeded, each with the last epoch before it.
     succeeded: BTreeMap<OrchestrationId, (FullName, Epoch)>,
     /// For each workload that has slept, the slots that have been up since.
@@ -63,6 +66,10 @@ pub(super) fn may_start(change: &Change, workload: &FullName) -> bool {
 impl Checker for Restraint {
     fn happened(&mut self, world: &World, record: &TraceRecord) -> Judgement {
         self.note_promotions(world, record);
+        use trace::Ending::{ByNextKeeper, PowerCut, WithKeeper};
+        if let Happening::TreeGone(tree, PowerCut | WithKeeper | ByNextKeeper) = &record.what {
+            self.felled.extend(tree.resource.clone().map(|id| (tree.epoch, id)));
+        }
         let (Happening::TreeStarted(label) | Happening::TreeStopping(label), Some(machine)) =
             (&record.what, record.node)
         else {
@@ -82,14 +89,11 @@ impl Checker for Restraint {
         let promoted = tree.is_some_and(|tree| tree.promoted);
         let is_demoted =
             label.slot.is_none() && self.undemoted.contains(&(machine, label.workload.clone()));
-        let exempt = promoted
-            || resource.is_some_and(|one| one.optional)
-            || is_demoted
-            || (starts
-                && label
-                    .resource
-                    .clone()
-                    .is_some_and(|id| self.begun.contains(&(label.epoch, id))));
+        let key = label.resource.clone().map(|id| (label.epoch, id)).filter(|_| starts);
+        let is_begun_again =
+            key.is_some_and(|it| self.felled.remove(&it) && self.begun.contains(&it));
+        let exempt =
+            promoted || resource.is_some_and(|one| one.optional) || is_demoted || is_begun_again;
         require!(
             exempt || serial.is_none() || self.up_and_frozen.get(&label.epoch) != serial.as_ref(),
             "{}, though it is frozen",
@@ -136,7 +140,9 @@ impl Checker for Restraint {
                     && known.is_some_and(|it| {
                         it.is_granted() && it.orders.frozen && it.found.is_none()
                     })
-                    && stays_ready(world, before, placement.node);
+                    && stays_ready(world, before, placement.node)
+                    // A rollback stops a successor, and keeps the copy that it was to replace.
+                    && !instance.placements.iter().any(|it| it.is_granted());
                 require!(
                     !(frozen && is_surplus && is_stopped),
                     "{} is frozen, and its slot {} is stopped for a change of replicas",

@@ -2,6 +2,7 @@
 //! operator has been told is on its way out.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use berth_core::Effect;
 use berth_core::model::{Cipher, Epoch, Name};
@@ -13,11 +14,15 @@ use super::{new_placements, require};
 use crate::rule::Judgement;
 use crate::scenario::{SECRET, full_name};
 use crate::trace::{Happening, TraceRecord};
-use crate::world::{Checker, World};
+use crate::world::{Checker, Sighting, World};
 
-/// The value that each placement's secret had when it was placed.
 #[derive(Default)]
-pub(super) struct Secrets(BTreeMap<Epoch, Option<Vec<u8>>>);
+pub(super) struct Secrets {
+    /// The value that each placement's secret had when it was placed.
+    placed: BTreeMap<Epoch, Option<Vec<u8>>>,
+    /// A revived cluster counts its keys on from those of its backup, so it uses some numbers again.
+    revived: Option<Duration>,
+}
 
 fn was_set(world: &World, name: &Name, value: Option<&Vec<u8>>) -> bool {
     value.and_then(|value| world.secret_values.get(value)) == Some(name)
@@ -55,7 +60,7 @@ impl Checker for Secrets {
             if let Some(secret) = name.and_then(|name| state.secrets.named(&full_name(name))) {
                 let holder = KeyHolder::Recovery(&recovery);
                 let value = state.keyring().value(&Pretend::default(), holder, secret.latest());
-                self.0.entry(placement.epoch).or_insert(value.ok().as_deref().cloned());
+                self.placed.entry(placement.epoch).or_insert(value.ok().as_deref().cloned());
             }
         }
         Ok(())
@@ -78,6 +83,13 @@ impl Checker for Secrets {
         Ok(())
     }
 
+    fn sighted(&mut self, world: &World, _: usize, sighting: &Sighting) -> Judgement {
+        if let Sighting::Revived { .. } = sighting {
+            self.revived = Some(world.now);
+        }
+        Ok(())
+    }
+
     fn finished(&mut self, world: &World) -> Judgement {
         for client in &world.clients {
             if let Some(Change::SetSecret(secret)) = client.change()
@@ -85,7 +97,8 @@ impl Checker for Secrets {
             {
                 let is_retired = world.clients.iter().any(|other| {
                     matches!(other.answer, Some((at, Reply::Changed { result: Ok(Outcome::Rotating(next)), .. }))
-                        if at < client.called && secret.generation < next)
+                        if at < client.called && secret.generation < next
+                            && !self.revived.is_some_and(|revived| (at..=client.called).contains(&revived)))
                 });
                 require!(
                     !is_retired,
@@ -114,7 +127,7 @@ impl Checker for Secrets {
             .map_or(sealed.is_none(), |name| was_set(world, name, value.as_deref()));
         require!(is_right, "{label} starts without its secret, or with another");
         require!(
-            self.0.get(&label.epoch).is_none_or(|placed| placed.as_ref() == value.as_deref()),
+            self.placed.get(&label.epoch).is_none_or(|placed| placed.as_ref() == value.as_deref()),
             "{label} starts with another version of its secret than it was placed with"
         );
         Ok(())

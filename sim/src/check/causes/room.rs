@@ -36,6 +36,9 @@ pub(super) fn lacks(
         // No instance has a node to itself while others of the group run on every node.
         let mut together = spec.clone();
         for other in specs.iter().filter(|it| it.name != spec.name && is_due(it, node)) {
+            if state.instances.placements_on(node).any(|(_, it)| it.revision.spec == *other) {
+                continue;
+            }
             together.template.demand = together.template.demand.plus(other.template.demand);
         }
         takes(spec, node).is_some_and(|it| it.live_lease().is_some())
