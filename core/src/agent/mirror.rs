@@ -128,6 +128,8 @@ impl MirrorRunner {
         self.running =
             next.or((self.look_at <= now).then_some(Step::Look)).map(|step| (step, terms));
         let news = if is_asking { Some(MirrorNews::Alone) } else { self.news(duty, demand, sight) };
+        // That would undo the leave to go on alone, which is about to be used.
+        let news = news.filter(|it| !(needs_leave && *it == MirrorNews::InStep));
         let news = news.map(|it| VolumeNews::Mirror(duty.generation, it));
         let news = news.filter(|_| demand.is_fresh).and_then(|it| self.unless_just_said(it, now));
         let remark = self.remark(duty, sight, now).filter(|_| demand.is_fresh);
