@@ -137,7 +137,11 @@ pub(crate) fn hold_seat(
 
 /// Whether the successor of a lone replica can start on its node before that stops.
 fn may_run_beside(state: &State, instance: &Instance, hold: &Placement) -> bool {
-    let ([grant], spec) = (&instance.placements[..], &hold.revision.spec) else { return false };
+    // A successor that has failed is no reason to stop what it was to replace.
+    let mut sound = instance.placements.iter().filter(|it| it.failure().is_none());
+    let (Some(grant), None, spec) = (sound.next(), sound.next(), &hold.revision.spec) else {
+        return false;
+    };
     let has_room = |member: &Member| {
         let room = state.ledger.account(member.id).room(&member.profile, &Default::default());
         spec.template.demand.fits_in(room.amounts)
