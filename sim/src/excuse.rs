@@ -62,6 +62,9 @@ pub(crate) enum Excuse {
     StartLostWithNode,
     /// At level 1, a sync to a machine that has rejoined starts beside one to the node that it was.
     SyncOfLevelOne,
+    /// A fenced instance runs beside an unfenced one that only the lost part of a revived cluster's log had, on a
+    /// worker that has yet to rejoin.
+    UnfencedOfEarlierIncarnation,
     /// A run of a sync or a task has outlived its keeper on a weakly fenced machine.
     WeaklyFencedErrand,
 }

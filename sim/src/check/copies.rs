@@ -6,7 +6,7 @@ use crate::excuse::Excuse;
 use berth_core::model::{Epoch, FullName, NodeId, Part};
 use berth_core::state::{Placement, State};
 
-use super::require;
+use super::{is_live, placement_of, require};
 use crate::rule::Judgement;
 use crate::scenario::Command;
 use crate::trace::{Happening, TraceRecord, TreeLabel};
@@ -75,7 +75,11 @@ impl Checker for OneCopy {
             let together = host == machine && (promoted || old.instance == new.instance);
             let twins = old.label == *label && label.command.is_none();
             require!(
-                (together && !twins) || !(promoted || old.label.fenced || label.fenced),
+                (together && !twins)
+                    || !(promoted || old.label.fenced || label.fenced)
+                    || world
+                        .excuses
+                        .grant(Excuse::UnfencedOfEarlierIncarnation, is_bygone(world, host, old)),
                 "these run at once: {} on {}, {label} on {}",
                 old.label,
                 world.machines[host].name,
@@ -84,6 +88,16 @@ impl Checker for OneCopy {
         }
         Ok(())
     }
+}
+
+/// Whether the tree is not fenced, and only the lost part of a revived cluster's log had it. Its node
+/// must stop it before it gets a lease.
+fn is_bygone(world: &World, machine: usize, tree: &SimulatedTree) -> bool {
+    let (state, TreeLabel { epoch, fenced, .. }) = (&world.committed, &tree.label);
+    !(*fenced || tree.promoted)
+        && epoch.0 < state.incarnation().0
+        && placement_of(world, *epoch).is_none()
+        && world.machines[machine].id.is_some_and(|node| !is_live(state, node))
 }
 
 impl Checker for Grants {
