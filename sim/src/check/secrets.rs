@@ -93,12 +93,12 @@ impl Checker for Secrets {
     fn finished(&mut self, world: &World) -> Judgement {
         for client in &world.clients {
             if let Some(Change::SetSecret(secret)) = client.change()
-                && let Some((_, Reply::Changed { result: Ok(_), .. })) = client.answer
+                && let Some((answered, Reply::Changed { result: Ok(_), .. })) = client.answer
             {
                 let is_retired = world.clients.iter().any(|other| {
                     matches!(other.answer, Some((at, Reply::Changed { result: Ok(Outcome::Rotating(next)), .. }))
                         if at < client.called && secret.generation < next
-                            && !self.revived.is_some_and(|revived| (at..=client.called).contains(&revived)))
+                            && !self.revived.is_some_and(|revived| (at..=answered).contains(&revived)))
                 });
                 require!(
                     !is_retired,

@@ -118,6 +118,7 @@ impl World {
         self.sight(machine, &Sighting::Revived { state: &revival.state, kept, has_stale_entries });
         self.admit(machine, revival.server, &revival.state);
         self.observe(machine, revival.state);
+        self.seal_open_secrets_again();
         for (gone, id) in old.into_iter().chain(strangers) {
             self.departures += 1;
             self.confirm_off(gone, id, gone >= self.scenario.cluster.servers);

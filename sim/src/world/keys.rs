@@ -7,7 +7,7 @@ use berth_core::rules::membership::{self, Bearer};
 use berth_core::rules::secret::NewSecret;
 use berth_core::state::{KeyHolder, State};
 use berth_core::testing::Pretend;
-use berth_core::wire::Change;
+use berth_core::wire::{Change, Request};
 
 use super::{World, WorldMark};
 use crate::scenario::full_name;
@@ -16,7 +16,24 @@ impl World {
     /// The change that sets a secret. Each value is new, and is sealed to the newest key that any
     /// server has.
     pub(super) fn set_secret(&mut self, name: &Name) -> Change {
-        let fingerprint = self.secret_values.len() as u64;
+        self.seal_secret(name, self.secret_values.len() as u64)
+    }
+
+    /// A real server seals a value anew for each call. That matters only once a revived cluster has
+    /// given the number of the client's key to another.
+    pub(super) fn seal_open_secrets_again(&mut self) {
+        for index in 0..self.clients.len() {
+            let client = &self.clients[index];
+            if let (Request::Change { id, change: Change::SetSecret(new) }, None) =
+                (client.request.clone(), &client.answer)
+            {
+                let change = self.seal_secret(&new.name.name, new.fingerprint);
+                self.clients[index].request = Request::Change { id, change };
+            }
+        }
+    }
+
+    fn seal_secret(&mut self, name: &Name, fingerprint: u64) -> Change {
         let value = format!("hush {fingerprint}").into_bytes();
         let sealed = self.committed.keyring().entrust(&mut self.cipher, &value, fingerprint);
         self.secret_values.insert(value, name.clone());
