@@ -71,6 +71,8 @@ impl Drbd {
         let lock =
             File::options().create(true).append(true).mode(0o600).open(file_of(&name, "lock"))?;
         lock.lock()?;
+        // A promotion has the lock, so a permit that is here now is of one that was killed.
+        fs::remove_file(file_of(&name, "permit")).ok();
         Ok(Self { name, lock })
     }
 
@@ -97,7 +99,6 @@ impl Drbd {
     pub fn attach(&self, minor: u32, disk: &Path, meta: &Path) -> anyhow::Result<()> {
         self.tool("modprobe", ["drbd"])?;
         let (name, permit, config) = (&self.name, self.note("permit"), self.note("res"));
-        fs::remove_file(&permit).ok();
         fs::write(self.note("minor"), minor.to_string())?;
         let (disk, meta) = (Loop::of(self, disk)?, Loop::of(self, meta)?);
         let end =
@@ -148,7 +149,6 @@ resource {name} {{
 
     pub fn promote(&self, minor: u32, alone: bool, forced: bool) -> anyhow::Result<()> {
         let permit = self.note("permit");
-        fs::remove_file(&permit).ok();
         if alone {
             self.disconnect(minor)?;
         }
