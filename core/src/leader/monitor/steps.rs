@@ -10,7 +10,7 @@ use crate::model::spec::Kin;
 use crate::model::{ClusterTime, Mark, NodeId, WorkloadId, earliest};
 use crate::rules::monitor::{InstanceCommand, Step};
 use crate::rules::status::Waiting;
-use crate::rules::{monitor, orchestration, rollout};
+use crate::rules::{monitor, orchestration, rollout, routing};
 use crate::state::{Changes, FIRST_STANDBY_SLOT, InstanceKey, State, Workload};
 
 /// Nodes that fail together are not found lost together. So a slot leaves the room to any slot of
@@ -242,7 +242,7 @@ impl SlotWatch {
         free: u32,
         now: ClusterTime,
     ) -> Vec<InstanceCommand> {
-        let mut commands = Vec::new();
+        let (mut commands, mut addressing) = (Vec::new(), BTreeSet::new());
         let standbys = InstanceKey { workload: id, slot: FIRST_STANDBY_SLOT }..=*slots_of(id).end();
         while commands.len() < MAX_PLACED.min(free as usize)
             && let Some(&key) = self
@@ -253,6 +253,16 @@ impl SlotWatch {
         {
             self.without_turn.remove(&key);
             match monitor::step(state, key, now) {
+                // Each was judged by the same state, and two could count on a node's last address.
+                Step::ProposeInTurn(InstanceCommand::Promote(..))
+                    if (state.instances.get(key).and_then(|it| it.hold())).is_some_and(
+                        |hold| {
+                            routing::needs_addresses(state, hold) && !addressing.insert(hold.node)
+                        },
+                    ) =>
+                {
+                    self.changed.insert(key);
+                }
                 Step::ProposeInTurn(command) => commands.push(command),
                 _ => _ = self.changed.insert(key),
             }

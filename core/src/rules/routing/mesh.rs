@@ -41,13 +41,17 @@ pub(crate) fn overlay_addresses_for(state: &State, hold: &Placement) -> Box<[(u8
         .collect()
 }
 
-/// Whether a container of the hold would be outside the walls between namespaces, which hold in only
-/// what has an address of the slice.
+/// Whether the hold has containers that the walls between namespaces are to hold in, which they do only
+/// for an address of the slice.
+pub(crate) fn needs_addresses(state: &State, hold: &Placement) -> bool {
+    state.routing.is_isolated()
+        && hold.template().resources.iter().any(|it| it.joins_its_namespace())
+        && state.members.get(hold.node).is_some_and(|it| it.profile.serves_names)
+}
+
 pub(crate) fn would_be_unwalled(state: &State, hold: &Placement) -> bool {
     let containers = hold.template().resources.iter().filter(|it| it.joins_its_namespace());
-    state.routing.is_isolated()
-        && state.members.get(hold.node).is_some_and(|it| it.profile.serves_names)
-        && overlay_addresses_for(state, hold).len() < containers.count()
+    needs_addresses(state, hold) && overlay_addresses_for(state, hold).len() < containers.count()
 }
 
 pub(super) fn set_overlay(

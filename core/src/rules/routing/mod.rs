@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use claims::{claim_routes, drop_claims};
 pub(crate) use holders::record_holder;
-pub(crate) use mesh::{overlay_addresses_for, would_be_unwalled};
+pub(crate) use mesh::{needs_addresses, overlay_addresses_for, would_be_unwalled};
 pub(crate) use names::open_zone;
 pub use proxies::{dns_targets, ingress_ports};
 pub(crate) use services::{healthy, touch_users_of_certificate};
