@@ -3,15 +3,20 @@
 //! is held still, while the programs beneath it get the signal and their time.
 
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use berth_core::model::Found;
+use futures_util::future::join_all;
 use procfs::process::{FDTarget, Process};
 use rustix::process::{Pid, Signal, pidfd_send_signal};
+use tokio::time::timeout;
 
 use crate::os::process::{children, identify, open_pidfd};
 use crate::os::sys;
 
 const SHELLS: [&str; 4] = ["bash", "busybox", "dash", "sh"];
+/// The reader of a pipe has this long to end by itself once its writer has.
+const DRAIN_TIME: Duration = Duration::from_secs(1);
 
 /// The wrappers that are held. Dropping this lets them go on.
 #[derive(Default)]
@@ -42,11 +47,13 @@ impl Wrappers {
                 programs.extend(sys::watch_file(pidfd).map(|pidfd| (reads_a_pipe(pid), pidfd)));
             }
         }
-        // What a server writes while it stops must still have a reader.
-        for are_readers in [false, true] {
-            let each = || {
-                programs.iter().filter(|(reads, _)| *reads == are_readers).map(|(_, pidfd)| pidfd)
-            };
+        // What a server writes while it stops must still have a reader, and time to pass through it.
+        let (readers, writers): (Vec<_>, Vec<_>) = programs.into_iter().partition(|it| it.0);
+        for (programs, pause) in [(&writers, false), (&readers, !writers.is_empty())] {
+            let each = || programs.iter().map(|(_, pidfd)| pidfd);
+            if pause {
+                timeout(DRAIN_TIME, join_all(each().map(|it| it.readable()))).await.ok();
+            }
             for pidfd in
                 Vec::from_iter(each().filter(|pidfd| pidfd_send_signal(pidfd, signal).is_ok()))
             {
