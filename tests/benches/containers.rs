@@ -41,7 +41,7 @@ fn main() -> ExitCode {
     let docker = Docker::new(&sandbox);
     let image = docker.image_with(&[]);
     let mut cluster = Cluster::new(sandbox);
-    cluster.add("n1", &[]);
+    cluster.add("n1", &["--container-socket", "/var/run/docker.sock"]);
     cluster.wait_until_healthy();
     let met = [
         compare("A fenced container's start", 1.15, full_or_quick(21, 5), |round| {
@@ -84,7 +84,7 @@ fn start(cluster: &Cluster, docker: &Docker, image: &str, round: u32) -> (f64, f
 }
 
 fn first_number(log: impl Fn() -> String) -> f64 {
-    wait_for("its first line", log, |log| log.split_whitespace().next()?.parse().ok())
+    wait_for("its first line", log, |log| log.split_whitespace().find_map(|it| it.parse().ok()))
 }
 
 /// Berth has its network already, so the peer is given one too.
