@@ -7,7 +7,7 @@ use super::steps::{hindrance, rival};
 use super::{Need, abandon, edit_instance, is_serving, need, rouse_slots, wants};
 use crate::format::Level;
 use crate::model::refusal::Refusal;
-use crate::model::spec::Topology;
+use crate::model::spec::{Template, Topology};
 use crate::model::{Epoch, NodeId, Seat, WorkloadId};
 use crate::rules::placement::Want;
 use crate::rules::reservation::DEFAULT_TTL;
@@ -137,22 +137,18 @@ pub(crate) fn hold_seat(
 
 /// Whether the successor of a lone replica can start on its node before that stops.
 fn may_run_beside(state: &State, instance: &Instance, hold: &Placement) -> bool {
-    // A successor that has failed is no reason to stop what it was to replace.
-    let mut sound = instance.placements.iter().filter(|it| it.failure().is_none());
-    let (Some(grant), None, spec) = (sound.next(), sound.next(), &hold.revision.spec) else {
-        return false;
-    };
+    let spec = &hold.revision.spec;
+    let here = || instance.placements.iter().filter(|it| it.node == hold.node);
+    let shares =
+        |it: &Template| !it.needs_its_node_alone() && !it.anti_affinity.contains(&spec.name);
     let has_room = |member: &Member| {
         let room = state.ledger.account(member.id).room(&member.profile, &Default::default());
         spec.template.demand.fits_in(room.amounts)
     };
     state.level() > Level::One
         && matches!(spec.topology, Topology::Flex { target: 1, .. })
-        && (grant.node == hold.node && is_serving(state, grant))
-        && !(grant.template().needs_its_node_alone() || spec.template.needs_its_node_alone())
-        && ![grant.template(), &spec.template]
-            .iter()
-            .any(|it| it.anti_affinity.contains(&spec.name))
+        && here().any(|it| is_serving(state, it))
+        && here().chain([hold]).map(Placement::template).all(shares)
         && state.volumes.of_images(&hold.revision.full_name()).is_none()
         && state.members.get(hold.node).is_some_and(has_room)
 }
