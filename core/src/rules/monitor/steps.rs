@@ -1,7 +1,10 @@
 //! The next step of a slot. It is a pure function of the state, so a new leader needs no handover.
 
 use super::standby::{standby_to_renew_before, standby_veto};
-use super::{InstanceCommand, Need, awaited_standby, is_outdated, need, user_of, wants};
+use super::{
+    InstanceCommand, Need, awaited_standby, is_due_for_replacement, is_outdated, need, user_of,
+    wants,
+};
 use crate::model::refusal::Objection;
 use crate::model::spec::{Kin, Topology};
 use crate::model::{ClusterTime, Epoch};
@@ -65,8 +68,8 @@ pub(crate) fn is_kept_by_freeze(workload: &Workload, grant: &Placement) -> bool 
 }
 
 /// A grant that is to be revoked although no hold waits for it, and when. That is a job's grant on
-/// a lost node, or an older grant. An older one overlaps its successor only while it serves and the
-/// successor is not proven.
+/// a lost node, one whose slot now belongs to a lost node, or an older grant. An older one overlaps
+/// its successor only while it serves and the successor is not proven.
 fn leaving<'a>(
     state: &State,
     workload: &Workload,
@@ -76,6 +79,15 @@ fn leaving<'a>(
     if workload.spec().job.is_some() {
         let lost_at = state.members.get(current.node)?.lease?.expired_at?;
         return Some((current, lost_at + workload.spec().replace_after));
+    }
+    let lost_home = workload.own_node(current.slot).filter(|&it| !state.members.is_live(it));
+    let is_astray = |it: &&Placement| {
+        it.is_granted()
+            && lost_home.is_some_and(|home| home != it.node)
+            && is_due_for_replacement(state, it, workload)
+    };
+    if let Some(astray) = instance.placements.iter().find(is_astray) {
+        return Some((astray, ClusterTime::ZERO));
     }
     let older =
         instance.placements.iter().filter(|one| one.is_granted() && one.epoch < current.epoch);

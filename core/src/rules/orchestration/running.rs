@@ -174,7 +174,9 @@ fn standing(
     let replaced_now =
         || matches!(monitor::need(state, key), Need::At(time) if time <= now) && own_node.is_none();
     if node.is_some_and(|node| !state.members.is_live(node)) && !replaced_now() {
-        return Standing::Excused(Excuse::LostNode);
+        let is_astray = own_node.is_some()
+            && live().any(|it| monitor::is_due_for_replacement(state, it, workload));
+        return if is_astray { Standing::Waiting } else { Standing::Excused(Excuse::LostNode) };
     }
     let manual = workload.spec().policy() == Policy::None && key.standby_node().is_none();
     let node_frozen =
