@@ -21,7 +21,7 @@ impl Machine for State {
     }
 
     fn is_witness(&self, server: NodeId) -> bool {
-        self.members.get(server).is_some_and(|it| it.mode == crate::state::Mode::Witness)
+        self.members.is_witness(server)
     }
 
     fn servers(&self, role: RaftRole) -> impl Iterator<Item = NodeId> {

@@ -213,6 +213,10 @@ impl Members {
         self.gpu_models.keys()
     }
 
+    pub(crate) fn is_witness(&self, node: NodeId) -> bool {
+        self.get(node).is_some_and(|it| it.mode == Mode::Witness)
+    }
+
     pub fn is_live(&self, node: NodeId) -> bool {
         self.get(node).is_some_and(|member| member.live_lease().is_some())
     }

@@ -11,7 +11,7 @@ use crate::model::spec::{Hook, MonitorAction, Resource};
 use crate::model::{Exit, Name, NodeId};
 use crate::rules::{monitor, rollout};
 use crate::state::{
-    Blame, Changes, Errand, FailedAt, Failure, Goal, InstanceKey, Mode, Purpose, Revision, State,
+    Blame, Changes, Errand, FailedAt, Failure, Goal, InstanceKey, Purpose, Revision, State,
     Workload,
 };
 
@@ -39,7 +39,7 @@ pub fn leader_node(state: &State, workload: &Workload) -> Option<NodeId> {
             .map(|placement| placement.node)
             .or(instance.last_start)
     });
-    placed.chain(workload.monitor.listed.iter().copied()).find(|&node| state.members.is_live(node))
+    placed.chain(listed(state, workload)).find(|&node| state.members.is_live(node))
 }
 
 /// How far the workload is provisioned, or `None` if it has nothing to provision.
@@ -58,15 +58,18 @@ pub fn provisioned(state: &State, workload: &Workload) -> Option<Provisioned> {
     })
 }
 
-/// The members that the workload lists, is on, or was last on. A witness runs nothing.
+/// The members that the workload lists, is on, or was last on.
 pub(crate) fn homes(state: &State, workload: &Workload) -> BTreeSet<NodeId> {
     let instances = state.instances.of(workload.id).map(|(_, instance)| instance);
     let placed = instances.flat_map(|instance| {
         instance.placements.iter().map(|one| one.node).chain(instance.last_start)
     });
-    let homes = placed.chain(workload.monitor.listed.iter().copied());
-    let is_witness = |node| state.members.get(node).is_some_and(|it| it.mode == Mode::Witness);
-    homes.filter(|&node| !state.is_removed(node) && !is_witness(node)).collect()
+    placed.chain(listed(state, workload)).filter(|&node| !state.is_removed(node)).collect()
+}
+
+/// A witness runs nothing, even if it is listed.
+fn listed(state: &State, workload: &Workload) -> impl Iterator<Item = NodeId> {
+    workload.monitor.listed.iter().copied().filter(|&node| !state.members.is_witness(node))
 }
 
 pub(crate) fn provisioning(
