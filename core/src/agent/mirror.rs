@@ -210,7 +210,8 @@ fn next_step(duty: &MirrorDuty, demand: Demand, sight: MirrorSight) -> Option<St
         (Disk::Missing, _) => (is_alone && !(duty.leads && demand.is_made))
             .then_some(Step::Make { is_first: duty.leads })?,
         (Disk::Down, _) => Step::Attach,
-        _ if demand.open
+        // An outdated copy fills no other until it has been opened once.
+        _ if (demand.open || forced)
             && demand.is_made
             && may_write
             && !sight.is_mounted
