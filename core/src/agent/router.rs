@@ -60,8 +60,10 @@ impl Router {
             return;
         }
         (self.lacking, self.install_at, self.next_ask) = (self.needed(), Some(now), now);
+        // A table from before the remembered one would bring back an earlier certificate.
         self.lacking.retain(|id, (_, stamp)| {
-            self.table.certificates.get(id).is_none_or(|(has, _)| has != stamp)
+            self.table.version >= self.least
+                && self.table.certificates.get(id).is_none_or(|(has, _)| has != stamp)
         });
     }
 
