@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use berth_core::model::{ByteCount, NodeId, Peer, Version, VolumeId};
-use berth_core::state::TransferPart;
+use berth_core::rules::volume::source_of_move;
 use berth_core::wire::{Access, CopySource};
 use berth_host::storage::{Line, MAX_PART_BYTES, Part, Storage, Ticket};
 use quinn::{RecvStream, SendStream};
@@ -101,19 +101,10 @@ impl Peers {
 
     async fn source_for(&self, target: NodeId, ticket: Ticket) -> anyhow::Result<Line> {
         let state = self.0.inbox.state().await;
-        let find = || {
-            let state = state.as_ref()?;
-            let source =
-                state.volumes.get(ticket.volume).filter(|_| ticket.access == Access::Send)?;
-            let TransferPart::MovesTo(to) =
-                source.transfer.as_ref().filter(|it| it.id == ticket.transfer)?.part
-            else {
-                return None;
-            };
-            let node = state.members.get(source.nodes[0])?;
-            (state.volumes.get(to)?.nodes[0] == target).then_some((node.id, node.profile.address))
-        };
-        self.reach_volume(find().context("the server knows of no such move")?, ticket).await
+        let state = state.as_ref().filter(|_| ticket.access == Access::Send);
+        let node = state.and_then(|it| source_of_move(it, ticket.volume, ticket.transfer, target));
+        let node = node.context("the server knows of no such move")?;
+        self.reach_volume((node.id, node.profile.address), ticket).await
     }
 
     async fn dial_line(

@@ -32,7 +32,7 @@ pub(crate) use mirror::{lead_on, open_elsewhere};
 pub(crate) use pool::edited_pool;
 pub use pool::pools;
 pub use requests::{CopyNews, MirrorNews, VolumeChange, VolumeNews};
-pub use transfer::TRANSFER_TTL;
+pub use transfer::{TRANSFER_TTL, source_of_move};
 pub(crate) use users::hindrance;
 
 use crate::model::refusal::{Refusal, VolumeRefusal};

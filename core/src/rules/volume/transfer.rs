@@ -14,7 +14,8 @@ use crate::model::refusal::{Refusal, VolumeRefusal};
 use crate::model::{FullName, MAX_TRANSFERS, NodeId, Version, VolumeId, cut};
 use crate::rules::monitor;
 use crate::state::{
-    Changes, NewVolume, Object, Reason, State, Transfer, TransferPart, TransferStage, Volume,
+    Changes, Member, NewVolume, Object, Reason, State, Transfer, TransferPart, TransferStage,
+    Volume,
 };
 
 /// A backup or a restore ends this long after its client was last heard of.
@@ -234,6 +235,10 @@ fn commit(state: &mut State, all: &[Volume], changes: &mut Changes) {
         insert_volume(state, Arc::new(new.clone()));
         order_erasure(state, &old, changes);
         rouse_users(state, &new, changes);
+        // An instance of an earlier revision may have run on without the volume, anchored by it.
+        for id in Vec::from_iter(workloads_of(state, &new).into_iter().map(|it| it.id)) {
+            monitor::edit_slots(state, id, changes, |_, _| {});
+        }
     }
 }
 
@@ -284,4 +289,22 @@ fn edit(
             volume.due = volume.transfer.as_ref().and_then(|it| it.until);
         });
     }
+}
+
+/// The node that has the volume's files, if this transfer moves them to `target`.
+pub fn source_of_move(
+    state: &State,
+    volume: VolumeId,
+    transfer: Version,
+    target: NodeId,
+) -> Option<&Member> {
+    let source = state.volumes.get(volume)?;
+    let TransferPart::MovesTo(to) = source.transfer.as_ref().filter(|it| it.id == transfer)?.part
+    else {
+        return None;
+    };
+    state
+        .members
+        .get(source.nodes[0])
+        .filter(|_| state.volumes.get(to).is_some_and(|it| it.nodes[0] == target))
 }
