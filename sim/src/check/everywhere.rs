@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use berth_core::model::NodeId;
 use berth_core::model::spec::{Spec, Topology};
-use berth_core::state::{State, Workload};
+use berth_core::state::{Member, State, Workload};
 
 use super::ledger::Size;
 use super::room::fits_beside;
@@ -93,8 +93,16 @@ pub(super) fn has_a_slot_on_each_node(world: &World, workload: &Workload) -> Jud
 
 fn is_due_on(world: &World, workload: &Workload, node: NodeId) -> bool {
     let (state, written) = (&world.committed, world.written(workload.spec()));
-    let machine = world.machine_of(node).map(|it| &world.machines[it]);
     written.table.every_node
-        && state.members.get(node).is_some_and(|it| !it.drained && !it.removed)
-        && machine.is_some_and(|it| fits_beside(state, it, &written.spec, Size::default()))
+        && state
+            .members
+            .get(node)
+            .is_some_and(|it| suits_every_node(world, state, &written.spec, it))
+}
+
+/// Whether the member would have a slot, if the spec were of a workload on every node.
+pub(super) fn suits_every_node(world: &World, state: &State, spec: &Spec, member: &Member) -> bool {
+    let machine = world.machine_of(member.id).map(|it| &world.machines[it]);
+    !(member.drained || member.removed)
+        && machine.is_some_and(|it| fits_beside(state, it, spec, Size::default()))
 }

@@ -6,12 +6,12 @@ use berth_core::rules::membership;
 use berth_core::state::{Phase, State};
 use berth_core::wire::Change;
 
-use super::{placement_of, require};
+use super::require;
 use crate::excuse::Excuse;
 use crate::rule::Judgement;
 use crate::scenario::{IMAGE_VOLUME, ZONE, full_name};
 use crate::trace::{Happening, TraceRecord};
-use crate::world::{Checker, Machine, SimulatedTree, World};
+use crate::world::{Checker, Machine, World};
 
 pub(super) struct Constraints;
 
@@ -132,16 +132,14 @@ impl Checker for Constraints {
             let held = placements
                 .any(|p| p.node == member.id && matches!(p.phase, Phase::Reserved { .. }));
             require!(!held, "an instance is on its way to {}, which is drained", member.name);
-            let is_handed_back = |tree: &SimulatedTree| {
-                tree.launch.adopts().is_some() && placement_of(world, tree.label.epoch).is_none()
+            let is_busy = || {
+                let trees = world.instance_trees();
+                let mut here = trees.filter(|&(at, _)| world.machines[at].id == Some(member.id));
+                here.any(|(_, tree)| !world.is_handed_back(&tree.label))
             };
-            let busy = world
-                .instance_trees()
-                .filter(|(_, tree)| !is_handed_back(tree))
-                .any(|(machine, _)| world.machines[machine].id == Some(member.id));
             let status: &str = membership::node_status(state, member).into();
             require!(
-                !(busy && status == "drained"),
+                !(status == "drained" && is_busy()),
                 "{} is shown as drained, and runs a process",
                 member.name
             );

@@ -232,8 +232,7 @@ pub(super) fn awaits_a_parent(world: &World, child: &Workload) -> bool {
     };
     let (is_first, is_released) = (child.monitor.awaits_parents, child.monitor.awaits_release);
     parents.any(|parent| {
-        let runs_once = child.spec().job.as_ref().is_some_and(|job| job.schedule.is_none());
-        let has_job = parent.spec().job.is_some() || runs_once;
+        let has_job = parent.spec().job.is_some() || child.spec().runs_once();
         ((is_first || (is_released && has_job)) && is_down(parent))
             || (is_released && (is_ahead(parent) || has_unrun_code(parent)))
     })

@@ -32,14 +32,21 @@ pub(super) fn specs(state: &State) -> impl Iterator<Item = &Spec> {
 }
 
 pub(super) fn usage(state: &State, specs: impl Iterator<Item = Spec>) -> Usage {
+    usage_with(state, specs.map(|spec| (seats_of(state, &spec), spec)))
+}
+
+/// How many nodes a declared workload on every node has.
+pub(super) fn seats_of(state: &State, spec: &Spec) -> usize {
+    let workload = state.workloads.named(&full_name(&spec.name));
+    workload.map_or(0, |it| it.monitor.seats.iter().flatten().count())
+}
+
+/// Each spec comes with the number of its nodes, which counts if it is on every node.
+pub(super) fn usage_with(state: &State, specs: impl Iterator<Item = (usize, Spec)>) -> Usage {
     let mut usage = Usage::new();
     let mut add = |kind, amount: u64| *usage.entry(kind).or_default() += u128::from(amount);
-    for Spec { name, topology, template, nodes, drp_nodes, routes, .. } in specs {
-        let seats = state
-            .workloads
-            .named(&full_name(&name))
-            .map(|it| it.monitor.seats.iter().flatten().count());
-        let seats = seats.filter(|_| topology == Topology::EveryNode).unwrap_or(0);
+    for (seats, Spec { topology, template, nodes, drp_nodes, routes, .. }) in specs {
+        let seats = if topology == Topology::EveryNode { seats } else { 0 };
         let replicas = u64::from(topology.target()) + seats as u64;
         let (each, homes) = (template.standby_demand(), (nodes.len() + drp_nodes.len()) as u64);
         add(QuotaKind::Cpu, homes * each.cpu.0);

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_core::model::{Epoch, FullName, Name, OrchestrationId, WorkloadId};
 use berth_core::rules::orchestration::Intent;
 use berth_core::rules::routing::RoutingChange;
-use berth_core::state::{Ending, Outcome, Placement, ResourceState, State, Verdict};
+use berth_core::state::{
+    Ending, Instance, Outcome, Placement, ResourceState, State, Verdict, Workload,
+};
 use berth_core::wire::{Change, Reply};
 
 use super::{placement_of, require, stays_ready};
@@ -61,6 +63,12 @@ pub(super) fn may_start(change: &Change, workload: &FullName) -> bool {
         }
         _ => false,
     }
+}
+
+/// Whether the placement is a successor, and the workload has gone back to the copy that it was to replace.
+fn is_backed_out(workload: &Workload, slot: &Instance, placement: &Placement) -> bool {
+    let is_kept = |it: &Placement| it.is_granted() && *it.template() == workload.spec().template;
+    slot.placements.iter().any(|it| it.epoch < placement.epoch && is_kept(it))
 }
 
 impl Checker for Restraint {
@@ -141,8 +149,7 @@ impl Checker for Restraint {
                         it.is_granted() && it.orders.frozen && it.found.is_none()
                     })
                     && stays_ready(world, before, placement.node)
-                    // A rollback stops a successor, and keeps the copy that it was to replace.
-                    && !instance.placements.iter().any(|it| it.is_granted());
+                    && !is_backed_out(workload, instance, placement);
                 require!(
                     !(frozen && is_surplus && is_stopped),
                     "{} is frozen, and its slot {} is stopped for a change of replicas",

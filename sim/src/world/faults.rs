@@ -113,9 +113,9 @@ impl FromIterator<usize> for NodeSet {
 }
 
 impl Faults {
-    /// Something has gone wrong for a moment.
+    /// The servers have been slowed for a moment.
     pub(super) fn end_calm(&mut self) {
-        (self.calm_since, self.servers_calm_since, self.well_since) = (None, None, None);
+        (self.calm_since, self.servers_calm_since) = (None, None);
     }
 
     pub fn is_healed(&self, node: usize) -> bool {

@@ -21,7 +21,7 @@ use crate::world::World;
 pub(super) fn has_cause(world: &World, state: &State, change: &Change, code: &str) -> Option<bool> {
     let mut groups = groups(state, change).into_iter();
     let about_specs = groups.try_fold(false, |found, specs| {
-        let cause = workloads::in_specs(state, &specs, code)
+        let cause = workloads::in_specs(world, state, &specs, code)
             .or_else(|| storage::in_specs(state, &specs, code))
             .or_else(|| room::lacks(world, state, change, &specs, code));
         Some(cause? || found)

@@ -12,11 +12,13 @@ use berth_core::wire::Change;
 
 use super::{all_specs, is_member, subjects};
 use crate::check::claims::{is_blocked, sites};
+use crate::check::everywhere::suits_every_node;
 use crate::check::queue::free_addresses;
-use crate::check::records::{specs, usage};
+use crate::check::records::{seats_of, specs, usage, usage_with};
 use crate::scenario::{full_name, namespace};
+use crate::world::World;
 
-pub(super) fn in_specs(state: &State, new: &[Spec], code: &str) -> Option<bool> {
+pub(super) fn in_specs(world: &World, state: &State, new: &[Spec], code: &str) -> Option<bool> {
     let is_unknown = |name: &Name| {
         let other = state.workloads.named(&full_name(name));
         new.iter().all(|it| it.name != *name) && other.is_none_or(|it| it.deleted)
@@ -65,7 +67,7 @@ pub(super) fn in_specs(state: &State, new: &[Spec], code: &str) -> Option<bool> 
         "node_needed" => each.any(|it| it.policy == Some(Policy::None)),
         // It is a volume that outgrows it.
         "quota_exceeded" if new.is_empty() => has_quota,
-        "quota_exceeded" => outgrows_quota(state, new),
+        "quota_exceeded" => outgrows_quota(world, state, new),
         "uncapped_under_quota" => has_quota,
         _ => return None,
     })
@@ -141,10 +143,15 @@ fn leases_an_address(spec: &Spec) -> bool {
 }
 
 /// Whether the specs would use more than before of something, and more than the quota.
-fn outgrows_quota(state: &State, new: &[Spec]) -> bool {
+fn outgrows_quota(world: &World, state: &State, new: &[Spec]) -> bool {
     let others = specs(state).filter(|old| new.iter().all(|it| it.name != old.name));
-    let (then, now) =
-        (usage(state, specs(state).cloned()), usage(state, others.chain(new).cloned()));
+    let seats = |spec: &Spec| {
+        state.members.iter().filter(|it| suits_every_node(world, state, spec, it)).count()
+    };
+    let seated = others
+        .map(|it| (seats_of(state, it), it.clone()))
+        .chain(new.iter().map(|it| (seats(it), it.clone())));
+    let (then, now) = (usage(state, specs(state).cloned()), usage_with(state, seated));
     let mut limits = state.namespaces.quota(&namespace()).into_iter().flatten();
     limits.any(|(kind, &limit)| now.get(kind) > then.get(kind).max(Some(&limit.into())))
 }
