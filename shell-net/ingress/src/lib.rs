@@ -2,6 +2,7 @@
 //! of its own, which make way for the node, so that no load on it delays a lease's renewal.
 
 mod dns;
+mod flows;
 mod installer;
 mod listen;
 mod metrics;

@@ -9,6 +9,7 @@ use berth_core::wire::{Names, RouteTable};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::dns::{self, DNS_PORT, Resolver};
+use crate::flows;
 use crate::names::NameRules;
 use crate::overlay::OverlayDevice;
 use crate::setup::Setup;
@@ -19,6 +20,8 @@ pub(crate) struct Slice {
     overlay: OverlayDevice,
     /// This is `None` only while a thread has it.
     rules: Option<NameRules>,
+    /// Every UDP flow goes to an instance of these names. `None` if that is not known.
+    flowing: Option<Arc<Names>>,
     dns: Option<AbortOnDropHandle<()>>,
 }
 
@@ -26,7 +29,7 @@ impl Slice {
     pub fn new(setup: Arc<Setup>, resolver: Arc<Resolver>) -> Self {
         let (overlay, rules) =
             (OverlayDevice::new(setup.wireguard.clone()), NameRules::of(&setup.dir));
-        Self { setup, resolver, overlay, rules: Some(rules), dns: None }
+        Self { setup, resolver, overlay, rules: Some(rules), flowing: None, dns: None }
     }
 
     /// Returns how joining the overlay went, or `None` while that is off.
@@ -64,15 +67,22 @@ impl Slice {
 
     async fn write(&mut self, names: Arc<Names>, checks: bool) {
         let mut rules = self.rules.take().expect("it is given back");
+        let new = names.clone();
         let write = move || {
-            if let Err(error) = rules.walls.follow(&names, checks) {
+            if let Err(error) = rules.walls.follow(&new, checks) {
                 warn(format!("this node does not keep namespaces apart: {error:#}"));
             }
-            if let Err(error) = rules.follow(&names, checks) {
-                warn(format!("the names of workloads do not lead to their instances: {error:#}"));
-            }
-            rules
+            (rules.follow(&new, checks), rules)
         };
-        self.rules = Some(on_thread(write).await);
+        let (written, rules) = on_thread(write).await;
+        self.rules = Some(rules);
+        if let Err(error) = written {
+            warn(format!("the names of workloads do not lead to their instances: {error:#}"));
+        } else if let Err(error) = flows::forget_stale(self.flowing.as_deref(), &names).await {
+            self.flowing = None;
+            warn(format!("a sender of UDP may stay with an instance that has gone: {error:#}"));
+        } else {
+            self.flowing = Some(names);
+        }
     }
 }

@@ -41,8 +41,10 @@ pub(crate) fn serve(
             (JoinSet::new(), JoinSet::new(), [0; MAX_QUERY_BYTES]);
         loop {
             tokio::select! {
-                Ok((length, client)) = udp.receive(&mut buffer) => {
-                    if queries.len() < MAX_QUERIES {
+                received = udp.receive(&mut buffer) => {
+                    if let Ok((length, client)) = received
+                        && queries.len() < MAX_QUERIES
+                    {
                         let query = buffer[..length].to_vec();
                         queries.spawn(reply(udp.clone(), client, query, resolver.clone()));
                     }

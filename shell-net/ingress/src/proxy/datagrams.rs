@@ -104,7 +104,7 @@ impl UdpSession {
         readable: &mut JoinSet<Sender>,
     ) -> Option<Self> {
         let door = proxy.routes().sockets.get(&at)?.clone();
-        let (route, visit) = (door.route(), door.visit().ok()?);
+        let (route, visit) = (door.route(), door.visit()?);
         let backend = Tries::new(&route.backends, &route.terms).first()?.0.clone();
         let any: SocketAddr = if backend.address.is_ipv4() {
             (Ipv4Addr::UNSPECIFIED, 0).into()

@@ -47,9 +47,9 @@ impl Door {
         self.route.borrow().clone()
     }
 
-    /// Fails if the route has had its share of the proxy.
-    pub fn visit(self: Arc<Self>) -> Result<Visit, Arc<Self>> {
-        if self.room.take(&self.share) { Ok(Visit(self)) } else { Err(self) }
+    /// Returns `None` if the route has had its share of the proxy.
+    pub fn visit(self: Arc<Self>) -> Option<Visit> {
+        self.room.take(&self.share).then(|| Visit(self))
     }
 
     /// Whether it has been used since the last call.

@@ -45,7 +45,7 @@ pub(super) async fn pipe(
     mut client: impl AsyncRead + AsyncWrite + Unpin,
 ) -> io::Result<()> {
     let (mut route, began) = (door.route(), Instant::now());
-    let Ok(visit) = door.visit() else { return Ok(()) };
+    let Some(visit) = door.visit() else { return Ok(()) };
     loop {
         let mut tries = Tries::new(choice(&route), &route.terms);
         let mut next = tries.first();

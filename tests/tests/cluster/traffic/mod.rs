@@ -8,6 +8,7 @@ mod dns;
 mod grpc;
 mod http;
 mod isolation;
+mod names;
 mod overlay;
 mod paths;
 mod ports;

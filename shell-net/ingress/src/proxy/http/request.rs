@@ -104,7 +104,7 @@ async fn pass_on(
     if route.terms.strip_prefix && route.owners.is_none() {
         headers::strip_prefix(&mut request, prefix);
     }
-    let visit = door.visit().or(Err(OwnAnswer::Full))?;
+    let visit = door.visit().ok_or(OwnAnswer::Full)?;
     let longest = (route.terms.read_timeout + route.terms.send_timeout) * route.terms.tries;
     connection.patience.fetch_max((longest + route.terms.read_timeout).as_secs() + 1, Relaxed);
     connection.open_requests.fetch_add(1, Relaxed);
