@@ -110,8 +110,9 @@ fn read(project: &mut Project, mut keys: Table, image: String) -> Read<Build> {
 
 fn secret_flag(project: &mut Project, mut used: Table, variables: &mut Variables) -> Read<String> {
     let source = used.require("source")?.text()?;
-    let (id, defined) =
-        (used.text("target")?.unwrap_or(source.clone()), project.secrets.get(&source));
+    let (id, at) = (used.text("target")?.unwrap_or(source.clone()), used.at.clone());
+    project.notes.finish(used, "build.secrets")?;
+    let defined = project.secrets.get(&source);
     match ["file", "environment"].map(|key| defined.and_then(|it| it.get(key))) {
         [Some(file), _] => {
             Ok(format!("--secret=id={id},src={}", file.at.path(&file.text()?).display()))
@@ -123,9 +124,7 @@ fn secret_flag(project: &mut Project, mut used: Table, variables: &mut Variables
             );
             Ok(format!("--secret=id={id},env={name}"))
         }
-        _ => Err(used
-            .at
-            .refuse("a build needs one of `secrets` that has a `file` or an `environment`")),
+        _ => Err(at.refuse("a build needs one of `secrets` that has a `file` or an `environment`")),
     }
 }
 

@@ -119,7 +119,14 @@ fn restarts(project: &mut Project, service: &mut Service, is_job: bool) -> Read<
         service.set("restarts", &at, limit.unwrap_or(RESTARTS).min(MAX_RESTARTS));
     }
     // A server that ends has not done its work, whatever its exit code.
-    let serves = ["ports", "healthcheck"].iter().any(|key| service.keys.left.contains_key(*key));
+    let is_off = |check: &Node| {
+        check.get("disable").is_some_and(|it| matches!(it.flag(), Ok(true)))
+            || check.get("test").is_some_and(|it| it.to_json()[0] == "NONE")
+    };
+    let serves = service.keys.left.contains_key("ports")
+        || service.keys.left.get("healthcheck").is_some_and(|it| !is_off(it))
+        || service.has("ports")
+        || service.has("health");
     if !is_job
         && (when == "on-failure"
             || !(serves || ["always", "any", "unless-stopped"].contains(&when)))

@@ -108,7 +108,7 @@ fn source(project: &mut Project, service: &mut Service, mount: &Mounted) -> Read
             service.push("tmpfs", at, format!("{path}{options}"));
             return Ok(None);
         }
-        Source::Anonymous(_) if service.has("replicas") => {
+        Source::Anonymous(_) if service.value("replicas").is_some_and(|it| it != 1) => {
             project.notes.add(format!(
                 "{}: each replica has its own {path}, which is lost with it",
                 service.name

@@ -84,6 +84,10 @@ impl Service {
         [&self.own, &self.out].iter().any(|it| it.get(key).is_some_and(|it| it.to_json() != false))
     }
 
+    pub fn value(&self, key: &str) -> Option<Value> {
+        self.own.get(key).or(self.out.get(key)).map(Node::to_json)
+    }
+
     pub fn add(&mut self, key: &str, node: Node) {
         let wrap = |node: Node, key: &str| {
             node.at.clone().with(Shape::Map([(key.to_owned(), node)].into()))

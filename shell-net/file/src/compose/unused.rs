@@ -12,7 +12,7 @@ const ENGINE: &str = "the engine's default applies";
 const BUILD: &str = "the image is built for the nodes alone";
 
 /// Each with its table, and why it has no meaning here.
-const IGNORED: [(&str, &str, &str); 22] = [
+const IGNORED: [(&str, &str, &str); 23] = [
     ("", "version", "Compose ignores it too"),
     ("", "networks", NETWORKS),
     ("service", "expose", "every port is reached by the service's name"),
@@ -56,6 +56,7 @@ const IGNORED: [(&str, &str, &str); 22] = [
     ("volumes", "bind consistency labels", ENGINE),
     ("secrets", "labels", "it is for Swarm"),
     ("build", "cache_to isolation provenance sbom tags", BUILD),
+    ("build.secrets", "gid mode uid", "the Dockerfile's `--mount` sets these"),
 ];
 
 /// Each with its table, and what to do.
