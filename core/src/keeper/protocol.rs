@@ -190,6 +190,14 @@ pub struct Forward {
     pub on: Option<std::net::IpAddr>,
 }
 
+impl Forward {
+    /// A health check comes to the usual loopback address, so a port on another one listens there too.
+    pub fn also_on(self) -> Option<std::net::IpAddr> {
+        let usual = std::net::Ipv4Addr::LOCALHOST.into();
+        self.on.filter(|&ip| ip.is_ipv4() && ip.is_loopback() && ip != usual).map(|_| usual)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     /// The epoch's share of the CPU when there is not enough for all.

@@ -40,7 +40,12 @@ impl Table {
     }
 
     pub fn leads(self, from: &str, to: &str) -> anyhow::Result<bool> {
-        Ok(self.run(&["-C", from, "-j", to])?.status.success())
+        self.has(from, &format!("-j {to}"))
+    }
+
+    pub fn has(self, chain: &str, rule: &str) -> anyhow::Result<bool> {
+        let words = Vec::from_iter(["-C", chain].into_iter().chain(rule.split(' ')));
+        Ok(self.run(&words)?.status.success())
     }
 
     /// Carries out lines in the form of `iptables-restore`, all at once.

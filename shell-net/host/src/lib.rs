@@ -11,7 +11,7 @@ mod firewall;
 pub mod keeper;
 pub mod logs;
 pub mod machine;
-pub mod mounts;
+mod mounts;
 pub mod os;
 pub mod prepare;
 pub mod probe;

@@ -48,7 +48,7 @@ pub(crate) fn name(TreeId { epoch, part }: TreeId) -> String {
 /// is damaged or cannot be read is an error, and stays.
 pub(crate) fn inherit(node_dir: &Path) -> anyhow::Result<Vec<Launch>> {
     let (boot, mut launches) = (fs::read(BOOT_ID)?, Vec::new());
-    crate::mounts::files::make_directories(&directory(node_dir), 0o700)?;
+    crate::os::directories::make_directories(&directory(node_dir), 0o700)?;
     let entries = fs::read_dir(directory(node_dir))?.map(|entry| Ok(entry?.path()));
     for path in entries.collect::<io::Result<Vec<_>>>()? {
         let record = path.with_extension("");

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::net::SocketAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use berth_api::client::write_private;
 use berth_base::identity::keys::{NODE_KEY_FILE, load, spell};
 use berth_base::identity::{Lineage, OwnKeys, hex, sha256};
 use berth_core::model::{Directory, Name, NodeId, NodeName, Release, Roles, Trust, Version};
@@ -140,7 +141,7 @@ impl DataDir {
         let name = path.display();
         let open = || {
             // An instance's user must reach its files. Whatever is private here has its own mode.
-            berth_host::mounts::files::make_directories(path, 0o711)?;
+            berth_host::os::directories::make_directories(path, 0o711)?;
             let lock =
                 File::options().create(true).append(true).mode(0o600).open(path.join(LOCK_FILE))?;
             io::Result::Ok((path.canonicalize()?, lock))
@@ -245,7 +246,7 @@ impl DataDir {
     /// store goes first, so what a crash leaves can never start as the old server.
     pub fn set_aside(&self, id: NodeId) -> anyhow::Result<PathBuf> {
         let aside = self.path.join(format!("node-{id}"));
-        berth_host::mounts::files::make_directories(&aside, 0o700)?;
+        berth_host::os::directories::make_directories(&aside, 0o700)?;
         let files = [STORE_FILE, CA_FILE, SERVERS_FILE, ADMIN_FILE, MEMBER_FILE, NODE_KEY_FILE];
         for file in files {
             if self.has(file)? {
@@ -321,14 +322,8 @@ impl DataDir {
     /// Replaces a file durably, and for its owner alone.
     pub fn write(&self, file: &str, text: &str) -> anyhow::Result<()> {
         let path = self.path.join(file);
-        let write = || {
-            let mut draft = tempfile::NamedTempFile::new_in(&self.path)?;
-            draft.write_all(text.as_bytes())?;
-            draft.as_file().sync_all()?;
-            draft.persist(&path)?;
-            File::open(&self.path)?.sync_all()
-        };
-        write().with_context(|| format!("cannot write {}", path.display()))
+        write_private(&path, text.as_bytes())
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 
     pub fn save(&self, file: &str, value: &impl Serialize) -> anyhow::Result<()> {

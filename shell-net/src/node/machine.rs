@@ -1,4 +1,5 @@
-//! What a node says of its machine. This is the one place where a [`Profile`] is made.
+//! What a node says of its machine. Its start adds what a worker can do: containers, names, mirrors
+//! and sandboxes.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -8,7 +9,7 @@ use anyhow::Context;
 use berth_core::model::spec::DriverKind;
 use berth_core::model::{Amounts, ByteCount, LOCAL_POOL, Listeners, Name, Pool, Profile, Roles};
 use berth_host::machine::{can_address, can_limit, cpu, disk, gpus, memory};
-use berth_host::mounts::files;
+use berth_host::os::directories::make_directories;
 use berth_host::os::isolation;
 use berth_host::prepare::own_pool;
 
@@ -80,7 +81,7 @@ fn pools(options: &Options, roles: Roles, disk: ByteCount) -> anyhow::Result<BTr
         let mut path = PathBuf::from(&pool.path);
         if pool.path.is_empty() {
             path = own_pool(&options.dir, name.as_str());
-            files::make_directories(&path, 0o755)
+            make_directories(&path, 0o755)
                 .with_context(|| format!("cannot make {}", path.display()))?;
         }
         let found = path.canonicalize().ok().filter(|found| found.is_dir());

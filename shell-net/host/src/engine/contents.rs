@@ -12,11 +12,12 @@ use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, ImageConfig, Mount, MountType,
     MountVolumeOptions, MountVolumeOptionsDriverConfig,
 };
-use bollard::query_parameters::{CreateContainerOptions, DownloadFromContainerOptions};
+use bollard::query_parameters::DownloadFromContainerOptions;
 use futures_util::StreamExt;
 use rustix::process::{Gid, Uid};
 use tokio::sync::Mutex;
 
+use super::sweep::REMOVAL_TIMEOUT;
 use super::{ANSWER_TIMEOUT, Engine, NODE_LABEL, cause, has_status, within};
 use crate::os::beneath::Owner;
 
@@ -106,11 +107,11 @@ impl Engine {
             host_config: Some(HostConfig { mounts: Some(mounts), ..Default::default() }),
             ..Default::default()
         };
-        self.remove(&name).await?;
-        let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
-        self.api.create_container(Some(options), body).await.map_err(cause)?;
+        let remove = async || within(REMOVAL_TIMEOUT, self.remove(&name)).await.flatten();
+        remove().await?;
+        self.create(&name, body).await?;
         let result = work(&name).await;
-        self.remove(&name).await.and(result)
+        remove().await.and(result)
     }
 
     /// A file that the container lacks is empty. The engine answers for a link with the link.

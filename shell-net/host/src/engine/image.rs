@@ -111,7 +111,7 @@ impl Engine {
         self.api.clone().with_request_modifier(url_safe)
     }
 
-    pub async fn make_guard_image(&self) -> anyhow::Result<()> {
+    pub(crate) async fn make_guard_image(&self) -> anyhow::Result<()> {
         static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
         if self.has(GUARD_IMAGE).await? {
             return Ok(());

@@ -17,7 +17,10 @@ use berth_core::format::digest;
 use berth_core::model::{FullName, TreeId};
 use bollard::Docker;
 use bollard::errors::Error;
-use bollard::query_parameters::{ListContainersOptions, RemoveContainerOptions};
+use bollard::models::ContainerCreateBody;
+use bollard::query_parameters::{
+    CreateContainerOptions, ListContainersOptions, RemoveContainerOptions,
+};
 
 pub use archive::{Archive, PeerImages};
 pub(crate) use contents::{ImageFacts, ImageUsers};
@@ -45,7 +48,7 @@ pub struct EngineSite {
 
 #[derive(Clone)]
 pub struct Engine {
-    pub api: Docker,
+    pub(crate) api: Docker,
     owner: String,
 }
 
@@ -110,8 +113,18 @@ impl Engine {
         labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
     }
 
+    /// Creates a container, and returns its id.
+    pub(crate) async fn create(
+        &self,
+        name: &str,
+        body: ContainerCreateBody,
+    ) -> anyhow::Result<String> {
+        let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
+        Ok(self.api.create_container(Some(options), body).await.map_err(cause)?.id)
+    }
+
     /// Kills a container if it runs, and returns once it and its anonymous volumes are gone.
-    pub async fn remove(&self, container: &str) -> anyhow::Result<()> {
+    pub(crate) async fn remove(&self, container: &str) -> anyhow::Result<()> {
         let options = RemoveContainerOptions { v: true, force: true, link: false };
         loop {
             match self.api.remove_container(container, Some(options.clone())).await {

@@ -13,7 +13,7 @@ use crate::record;
 const INTERVAL: Duration = Duration::from_secs(5);
 /// A starting node waits no longer than this for the engine.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(2);
-const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn answers(site: &EngineSite) -> bool {
     let connected = within(FIRST_TIMEOUT, site.connect()).await.flatten();

@@ -17,6 +17,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
+use crate::os::process::has_program;
 use crate::setting;
 use metadata::Metadata;
 
@@ -57,9 +58,7 @@ pub async fn check(
 ) -> anyhow::Result<()> {
     let begun = Instant::now();
     if let Some(program) = command.first().filter(|program| program.starts_with("fence_")) {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let is_there = std::env::split_paths(&path).any(|dir| dir.join(program).is_file());
-        ensure!(is_there, setting::no_such_program(program, None));
+        ensure!(has_program(|name| name == program), setting::no_such_program(program, None));
     }
     let invocation = Invocation::new(node, command, options, begun, CHECK_TIMEOUT).await?;
     let Invocation { command, input, metadata: Some(metadata) } = invocation else { return Ok(()) };

@@ -9,9 +9,9 @@
 //! has a secret, it is in memory instead, under the path that `EPOCH/memory` gives.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, Permissions};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -21,6 +21,7 @@ use tempfile::NamedTempFile;
 
 use super::placeholder;
 use crate::os::beneath::{Owner, Pinned, remove_tree};
+use crate::os::directories::make_directories;
 
 /// Where a container or a sandbox finds the files that have a relative path.
 pub(crate) const FILES_INSIDE: &str = "/berth/files";
@@ -261,17 +262,4 @@ pub(super) fn draft(directory: &Path, content: &[u8]) -> io::Result<NamedTempFil
     let mut draft = NamedTempFile::new_in(directory).map_err(|error| error.kind())?;
     draft.as_file_mut().write_all(content)?;
     Ok(draft)
-}
-
-/// Makes the missing directories of a path with exactly this mode, whatever the umask.
-pub fn make_directories(path: &Path, mode: u32) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let missing = Vec::from_iter(path.ancestors().take_while(|directory| !directory.exists()));
-    missing.into_iter().rev().try_for_each(|directory| {
-        match DirBuilder::new().mode(mode).create(directory) {
-            Ok(()) => fs::set_permissions(directory, Permissions::from_mode(mode)),
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-            Err(error) => Err(error),
-        }
-    })
 }

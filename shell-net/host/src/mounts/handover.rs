@@ -11,8 +11,9 @@ use berth_core::format::{self, Format, Level};
 use rustix::process::{Gid, Uid};
 use serde::{Deserialize, Serialize};
 
-use super::files::{Files, draft, make_directories};
+use super::files::{Files, draft};
 use super::plan::resolve;
+use crate::os::directories::make_directories;
 
 const FILE: &str = "handovers";
 

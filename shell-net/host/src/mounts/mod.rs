@@ -1,6 +1,6 @@
 //! The files and directories that an instance is given.
 
-pub mod files;
+pub(crate) mod files;
 pub(crate) mod handover;
 mod placeholder;
 pub(crate) mod plan;

@@ -7,7 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 
-use super::files::{draft, make_directories};
+use super::files::draft;
+use crate::os::directories::make_directories;
 
 /// A mount needs a file to cover. A placeholder that was made for the purpose is recognised by this
 /// text.

@@ -21,9 +21,9 @@ use rustix::process::geteuid;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::net::UnixStream;
 
-use super::files::make_directories;
 use super::plan::Planned;
 use crate::os::beneath::Pinned;
+use crate::os::directories::make_directories;
 use crate::os::sys;
 
 pub(super) const STAGES: &str = "/run/berth-mounts";

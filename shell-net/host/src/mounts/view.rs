@@ -10,10 +10,13 @@ use berth_base::identity::keys::NODE_KEY_FILE;
 use berth_core::keeper::Launch;
 use rustix::mount::{MountFlags, mount, mount_bind_recursive, mount_remount};
 
-use super::files::{self, Files, make_directories};
+use super::files::{self, Files};
 use super::placeholder;
 use super::plan::{Planned, plan};
 use super::stage::STAGES;
+use crate::os::beneath::Pinned;
+use crate::os::directories::make_directories;
+use crate::os::sys;
 
 /// Sets up the calling init's own mount namespace. The caller must keep the returned locks.
 pub(crate) fn arrange(launch: &Launch, node_dir: &Path) -> anyhow::Result<Vec<File>> {
@@ -34,7 +37,7 @@ pub(crate) fn arrange(launch: &Launch, node_dir: &Path) -> anyhow::Result<Vec<Fi
     let mut covers = Vec::new();
     for dir in &hidden {
         let covered = mount("berth", dir, "tmpfs", plain, c"mode=755").map_err(io::Error::from);
-        match covered.and_then(|()| File::open(dir)) {
+        match covered.and_then(|()| Pinned::open(dir)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             cover => covers.push(cover.with_context(|| format!("cannot hide {}", dir.display()))?),
         }
@@ -45,8 +48,7 @@ pub(crate) fn arrange(launch: &Launch, node_dir: &Path) -> anyhow::Result<Vec<Fi
     let locks = locks.collect::<anyhow::Result<_>>()?;
     // What is written to a cover would be lost with it.
     for cover in &covers {
-        let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(cover));
-        mount_remount(path, plain | MountFlags::BIND | MountFlags::RDONLY, "")?;
+        mount_remount(cover.handle(), plain | MountFlags::BIND | MountFlags::RDONLY, "")?;
     }
     Ok(locks)
 }
@@ -74,6 +76,7 @@ fn bind(
         let had = MountFlags::from_bits_retain(rustix::fs::statvfs(target)?.f_flag.bits() as u32);
         let kept = had & (MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC);
         mount_remount(target, kept | MountFlags::BIND | MountFlags::RDONLY, "")?;
+        sys::make_mounts_read_only(target)?;
     }
     Ok(lock)
 }

@@ -160,7 +160,28 @@ pub(crate) fn remove_tree(path: &Path) -> anyhow::Result<()> {
         _ => path.canonicalize()?,
     };
     check_nothing_mounted(&real)?;
-    Ok(fs::remove_dir_all(real)?)
+    Ok(remove_directory(&real)?)
+}
+
+/// Only root can empty a read-only directory, so any other user first makes its own writable.
+pub(crate) fn remove_directory(path: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            let flags = OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+            make_writable(&Pinned(open(path, flags, Mode::empty())?.into()), MAX_DEPTH);
+            fs::remove_dir_all(path)
+        }
+        removed => removed,
+    }
+}
+
+fn make_writable(found: &Pinned, depth: usize) {
+    if depth > 0 && found.metadata().is_ok_and(|it| it.is_dir()) {
+        fs::set_permissions(found.handle(), Permissions::from_mode(0o700)).ok();
+        for entry in fs::read_dir(found.handle()).into_iter().flatten().flatten() {
+            found.entry(&entry.file_name()).iter().for_each(|it| make_writable(it, depth - 1));
+        }
+    }
 }
 
 /// Each mount point with what is mounted there, in the order of mounting.
@@ -198,5 +219,21 @@ mod tests {
         let replaced = pinned.own_directory("out".as_ref()).unwrap();
         assert_eq!(replaced.path().unwrap(), top.path().canonicalize().unwrap().join("out"));
         assert_eq!(fs::read_dir(&outside).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_user_who_is_not_root_removes_a_tree_with_a_read_only_directory() {
+        let remove = || {
+            // Only this thread becomes nobody, and only if it is root.
+            rustix::thread::set_thread_uid(Uid::from_raw(65534)).ok();
+            let top = tempfile::tempdir_in("/tmp").unwrap();
+            let (tree, cache) = (top.path().join("tree"), top.path().join("tree/cache"));
+            fs::create_dir_all(cache.join("module")).unwrap();
+            fs::set_permissions(&cache, Permissions::from_mode(0o555)).unwrap();
+            assert!(fs::remove_dir_all(&tree).is_err());
+            remove_directory(&tree).unwrap();
+            assert!(!tree.exists());
+        };
+        std::thread::spawn(remove).join().unwrap();
     }
 }

@@ -3,7 +3,9 @@
 pub(crate) mod account;
 pub(crate) mod beneath;
 pub(crate) mod channel;
+pub mod directories;
 pub mod isolation;
 pub(crate) mod process;
+pub(crate) mod program;
 #[allow(unsafe_code)]
 pub(crate) mod sys;

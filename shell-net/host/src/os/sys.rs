@@ -1,10 +1,11 @@
 //! The system calls that no safe crate offers. All of this crate's `unsafe` is here.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::mem::{self, MaybeUninit};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
 use std::process::Command;
 use std::{fs, io, ptr};
 
@@ -358,6 +359,33 @@ fn signal_set(signals: &[libc::c_int]) -> libc::sigset_t {
 
 fn check(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Makes the mount at this path read-only, with all that are within it. Before Linux 5.12 it does nothing.
+pub(crate) fn make_mounts_read_only(path: &Path) -> io::Result<()> {
+    let path = CString::new(path.as_os_str().as_encoded_bytes())?;
+    let attr = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_RDONLY,
+        attr_clr: 0,
+        propagation: 0,
+        userns_fd: 0,
+    };
+    let (call, size) = (libc::SYS_mount_setattr, size_of_val(&attr));
+    // SAFETY: the kernel only reads the path and the attributes, and both outlive the call.
+    let result = unsafe {
+        libc::syscall(
+            call,
+            libc::AT_FDCWD,
+            path.as_ptr(),
+            libc::AT_RECURSIVE,
+            &raw const attr,
+            size,
+        )
+    };
+    match check(result as i32) {
+        Err(error) if error.raw_os_error() != Some(libc::ENOSYS) => Err(error),
+        _ => Ok(()),
+    }
 }
 
 /// Gives the calling thread its own of what these `CLONE_*` flags name.

@@ -12,8 +12,8 @@ use berth_base::identity::{hex, random};
 use berth_core::format::digest;
 use tempfile::NamedTempFile;
 
-use crate::mounts::files::make_directories;
 use crate::os::beneath::mounts;
+use crate::os::directories::make_directories;
 
 const MARK: &str = ".berth-pool";
 const OWN_POOLS: &str = "pools";

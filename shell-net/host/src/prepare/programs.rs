@@ -9,6 +9,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::Context;
+use berth_base::warnings::warn;
 use berth_core::model::spec::{
     Declarations, Declared, Driver, DriverKind, Ocf, Resource, Sandbox, Template,
 };
@@ -78,7 +79,10 @@ impl<'a> Programs<'a> {
                         );
                         programs.facts.insert(id, facts);
                     }
-                    Err(_) if resource.optional => {}
+                    Err(cause) if resource.optional => warn(format!(
+                        "the optional resource {id} of {} has no image: {cause:#}",
+                        programs.workload
+                    )),
                     Err(cause) => return Err(cause),
                 }
             } else if let Some(agent) = resource.driver.ocf()

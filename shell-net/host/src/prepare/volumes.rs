@@ -14,10 +14,10 @@ use berth_core::state::VolumeDirectory;
 
 use super::pools;
 use super::programs::Programs;
-use crate::mounts::files::make_directories;
 use crate::mounts::handover::{Handover, Handovers, Ids};
 use crate::mounts::plan::resolve;
 use crate::os::beneath::remove_tree;
+use crate::os::directories::make_directories;
 
 /// In the node's directory, this has a directory for each volume that Berth made or gave away, and in
 /// that a file for each part that it gave to a user.

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use berth_core::keeper::{Confinement, Launch};
 use berth_core::model::ByteCount;
 use berth_core::model::spec::Sandbox;
@@ -19,8 +19,9 @@ use rustix::mount::{
 };
 use tempfile::NamedTempFile;
 
-use crate::mounts::files::{Files, make_directories};
+use crate::mounts::files::Files;
 use crate::mounts::plan::resolve;
+use crate::os::directories::make_directories;
 use crate::os::sys;
 
 pub(super) const MKFS: &str = "mke2fs";
@@ -117,9 +118,7 @@ fn format(image: &NamedTempFile, size: ByteCount) -> anyhow::Result<()> {
     image.as_file().set_len(size.0)?;
     let mut command = Command::new(MKFS);
     command.args(["-qF", "-text4", "-b4096", "-m0", "-Jsize=4"]).args(SPARSE).arg(image.path());
-    let made = command.output().with_context(|| format!("cannot run {MKFS}"))?;
-    ensure!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr).trim());
-    Ok(())
+    crate::os::program::run(&mut command).map(drop)
 }
 
 fn copy_sparse(mut from: &File, mut to: &File) -> io::Result<()> {

@@ -59,7 +59,7 @@ pub(crate) async fn open(network: OwnedFd, launch: &Launch, node_dir: &Path) -> 
     Ok(())
 }
 
-fn listen(Forward { outside, on, .. }: Forward) -> io::Result<Vec<TcpListener>> {
+fn listen(forward @ Forward { outside, on, .. }: Forward) -> io::Result<Vec<TcpListener>> {
     let listen = |ip: IpAddr| {
         let socket = socket_for(ip)?;
         socket.set_reuseaddr(true)?;
@@ -72,10 +72,7 @@ fn listen(Forward { outside, on, .. }: Forward) -> io::Result<Vec<TcpListener>> 
         let any = listen(Ipv6Addr::UNSPECIFIED.into());
         return Ok(vec![any.or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into()))?]);
     };
-    // A health check comes to the usual loopback address.
-    let usual = IpAddr::from(Ipv4Addr::LOCALHOST);
-    let also = (ip.is_ipv4() && ip.is_loopback() && ip != usual).then_some(usual);
-    [ip].into_iter().chain(also).map(listen).collect()
+    [ip].into_iter().chain(forward.also_on()).map(listen).collect()
 }
 
 fn socket_for(ip: IpAddr) -> io::Result<TcpSocket> {

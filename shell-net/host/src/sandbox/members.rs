@@ -11,7 +11,7 @@ use berth_base::iptables::ENGINE_BRIDGES;
 use berth_base::overlay::INTERFACE;
 use tempfile::NamedTempFile;
 
-use crate::mounts::files::make_directories;
+use crate::os::directories::make_directories;
 
 const FILE: &str = "members";
 /// A node is told of the members just after it is given its first sandbox.

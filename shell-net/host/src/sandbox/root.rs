@@ -18,8 +18,9 @@ use rustix::mount::{
 
 use super::USER;
 use super::disk::Disk;
-use crate::mounts::files::{FILES_INSIDE, Files, make_directories};
+use crate::mounts::files::{FILES_INSIDE, Files};
 use crate::mounts::plan::plan;
+use crate::os::directories::make_directories;
 
 /// `/usr/local` may be a mount of its own, and a copy of a mount has none that lie within it.
 const PROGRAMS: [&str; 6] = ["/usr", "/usr/local", "/bin", "/sbin", "/lib", "/lib64"];

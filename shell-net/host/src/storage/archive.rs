@@ -24,6 +24,8 @@ pub const HEAD_BYTES: usize = 2 * TAR_BLOCK;
 const COMMENT: &str = "berth volume of size ";
 const CHECKSUM: &str = "berth sha256 ";
 const ATTRIBUTE: &str = "SCHILY.xattr.";
+/// Linux refuses an attribute of any other name, such as those that macOS gives its files.
+const NAMESPACES: [&str; 5] = ["user.", "trusted.", "security.", "system.", "btrfs."];
 /// The headers of one entry are read into memory: its names, its attributes and the map of its holes.
 const MAX_HEADER_BYTES: usize = 16 << 20;
 const DAMAGED: &str = "the archive is damaged, is cut short, or is not a plain tar archive. One that is compressed must be unpacked first";
@@ -204,7 +206,9 @@ fn meta_of(header: &Header, headers: &[u8]) -> anyhow::Result<Meta> {
             !key.starts_with("GNU.sparse."),
             "its holes are in pax form: make the archive with `tar --format=gnu`, or with no `--sparse`"
         );
-        if let Some(name) = key.strip_prefix(ATTRIBUTE) {
+        if let Some(name) = key.strip_prefix(ATTRIBUTE)
+            && NAMESPACES.iter().any(|it| name.starts_with(it))
+        {
             meta.attributes
                 .insert(name.replace("%3D", "=").replace("%25", "%").into(), value.to_vec());
         } else if key == "mtime" {

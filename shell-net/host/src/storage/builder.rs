@@ -12,7 +12,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use rustix::fs::{FileType, Mode, mknodat};
 
 use super::tree::{Entry, Kind, Meta, as_path};
-use crate::os::beneath::{MAX_DEPTH, Pinned};
+use crate::os::beneath::{MAX_DEPTH, Pinned, remove_directory};
 
 pub(super) struct Builder {
     /// The volume's own directory, and those that lead from there to the last entry.
@@ -176,7 +176,7 @@ fn found(parent: &Pinned, name: &OsStr) -> io::Result<Option<fs::Metadata>> {
 
 fn remove(parent: &Pinned, name: &OsStr) -> io::Result<()> {
     match found(parent, name)? {
-        Some(old) if old.is_dir() => fs::remove_dir_all(parent.handle().join(name)),
+        Some(old) if old.is_dir() => remove_directory(&parent.handle().join(name)),
         Some(_) => fs::remove_file(parent.handle().join(name)),
         None => Ok(()),
     }

@@ -156,10 +156,10 @@ fn send_blocks(files: &[(Pinned, u64)], talk: &mut Talk) -> anyhow::Result<()> {
         for of_one in sums.chunk_by(|a, b| a.0.0 == b.0.0) {
             let (pinned, size) =
                 files.get(of_one[0].0.0 as usize).context("no such file was listed")?;
-            let file = File::open(pinned.handle())
-                .with_context(|| format!("cannot read {:?}", pinned.path().unwrap_or_default()))?;
+            let reading = || format!("cannot read {:?}", pinned.path().unwrap_or_default());
+            let file = File::open(pinned.handle()).with_context(reading)?;
             for &(id, theirs) in of_one {
-                let block = read_block(&file, id.1, *size)?;
+                let block = read_block(&file, id.1, *size).with_context(reading)?;
                 if let own = sum(&block)
                     && own != theirs
                 {
@@ -234,7 +234,9 @@ impl<Progress: Fn(ByteCount, ByteCount)> Target<'_, Progress> {
         loop {
             let (mut sums, mut bytes) = (Vec::new(), 0);
             for (it, at) in blocks.by_ref().take(SUMS_AT_ONCE) {
-                sums.push(((it.number, at), sum(&read_block(&it.file, at, it.size)?)));
+                let block = read_block(&it.file, at, it.size)
+                    .with_context(|| format!("cannot read ./{}", it.entry.path().display()))?;
+                sums.push(((it.number, at), sum(&block)));
                 bytes += block_length(at, it.size) as u64;
             }
             let is_last = sums.is_empty();

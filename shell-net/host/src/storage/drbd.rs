@@ -13,8 +13,9 @@ use berth_base::identity::{hex, random};
 use berth_core::model::{ByteCount, VolumeId};
 use berth_core::wire::{MirrorDisk, MirrorLink, MirrorSetup, MirrorSight};
 
-use crate::mounts::files::make_directories;
+use crate::os::directories::make_directories;
 use crate::os::process::has_program;
+use crate::os::program::run;
 
 /// Like the kernel's own state, this does not outlast a boot.
 const RUN: &str = "/run/berth-drbd";
@@ -45,19 +46,6 @@ pub fn check_drbd() -> anyhow::Result<()> {
         .or_else(|_| run(Command::new("modinfo").args(["-F", "version", "drbd"])));
     ensure!(version.is_ok_and(|it| it.starts_with("8.4")), "the kernel has no DRBD 8.4");
     Ok(())
-}
-
-/// Returns what the program printed.
-pub(super) fn run(command: &mut Command) -> anyhow::Result<String> {
-    let program = command.get_program().display().to_string();
-    let output = command.output().with_context(|| format!("cannot run {program}"))?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success(),
-        "{program} failed: {}",
-        Vec::from_iter(complaint.split_whitespace()).join(" ")
-    );
-    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
 pub(super) fn minor(setup: &MirrorSetup) -> u32 {

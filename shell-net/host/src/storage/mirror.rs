@@ -9,7 +9,6 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::os::process::kill_users;
 use anyhow::{Context, bail, ensure};
 use berth_core::model::VolumeId;
 use berth_core::state::{MIRROR_DATA, MIRROR_MOUNT, VolumeDirectory};
@@ -18,8 +17,10 @@ use rustix::fs::{FallocateFlags, IFlags, fallocate, ioctl_getflags, ioctl_setfla
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 
 use super::disk::check_room;
-use super::drbd::{self, Drbd, run};
-use crate::mounts::files::make_directories;
+use super::drbd::{self, Drbd};
+use crate::os::directories::make_directories;
+use crate::os::process::kill_users;
+use crate::os::program::run;
 use crate::prepare::volumes;
 
 const DISK: &str = "disk";

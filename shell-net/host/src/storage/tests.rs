@@ -181,7 +181,7 @@ async fn an_archive_restores_the_same_files_and_is_one_that_tar_reads() {
     let (other, file) = (Side::new(), source.home.path().join("archive"));
     fs::write(&file, archive).unwrap();
     let tar = |words: &str| {
-        drbd::run(
+        crate::os::program::run(
             Command::new("tar")
                 .arg("-f")
                 .arg(&file)
@@ -244,4 +244,15 @@ async fn no_path_of_an_archive_leads_outside() {
         assert!(refusal.contains("outside the volume"), "{case:?}: {refusal}");
         assert_eq!(fs::read_to_string(victim).unwrap(), "kept");
     }
+}
+
+#[tokio::test]
+async fn an_archive_with_the_attributes_of_macos_is_restored_without_them() {
+    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_ustar());
+    archive.append_pax_extensions([("SCHILY.xattr.com.apple.provenance", &b"mac"[..])]).unwrap();
+    header.set_metadata(&tempfile::tempfile().unwrap().metadata().unwrap());
+    header.set_size(5);
+    archive.append_data(&mut header, "rows", &b"a row"[..]).unwrap();
+    let side = Side::load(&archive.into_inner().unwrap()).await.unwrap();
+    assert_eq!(fs::read_to_string(side.at("rows")).unwrap(), "a row");
 }

@@ -122,6 +122,21 @@ fn a_process_sees_only_its_own_part_of_the_nodes_directory_and_its_own_secrets()
 }
 
 #[test]
+#[ignore = "needs root"]
+fn a_read_only_mount_covers_a_file_system_within_it() {
+    let cluster = BERTH.cluster(1);
+    let [host, seen] = ["host", "seen"].map(|it| cluster.sandbox.path(it).display().to_string());
+    std::fs::create_dir(&host).unwrap();
+    cluster.sandbox.mount_disk("host/inner");
+    cluster.sandbox.write("host/inner/file", "readable\n");
+    let mounts = format!("mounts = [{{ host = '{host}', path = '{seen}', read_only = true }}]");
+    cluster.apply(&quick("app", IDLE, &mounts));
+    let look = format!("cd {seen}/inner; cat file; touch new || echo locked");
+    let said = cluster.run(&["exec", "app", "--", "sh", "-c", &look]).ok().stdout;
+    assert_eq!(said, "readable\nlocked\n");
+}
+
+#[test]
 fn a_token_without_host_cannot_give_a_value_to_a_process_that_a_rollback_brings_back() {
     let cluster = BERTH.cluster(1);
     cluster.set_secret("preload", "harmless").ok();

@@ -35,11 +35,8 @@ pub(super) fn create(
 ) -> anyhow::Result<ContainerCreateBody> {
     let given = |line: &Vec<String>| (!line.is_empty()).then(|| line.clone());
     let mut ports = HashMap::<_, Option<Vec<_>>>::new();
-    for &Forward { outside, inside, udp, on } in &launch.forwards {
-        // A health check comes to the usual loopback address.
-        let usual = IpAddr::from(Ipv4Addr::LOCALHOST);
-        let also = on.filter(|&ip| ip.is_ipv4() && ip.is_loopback() && ip != usual).map(|_| usual);
-        let bindings = [on].into_iter().chain(also.map(Some)).map(|ip| PortBinding {
+    for forward @ &Forward { outside, inside, udp, on } in &launch.forwards {
+        let bindings = [on].into_iter().chain(forward.also_on().map(Some)).map(|ip| PortBinding {
             host_ip: ip.map(|ip| ip.to_string()),
             host_port: Some(outside.to_string()),
         });
@@ -140,8 +137,8 @@ pub(super) fn join_by_names(body: &mut ContainerCreateBody, network: String, nam
     body.host_config.get_or_insert_default().network_mode = Some(network);
 }
 
-/// Puts the container in its node's slice. The engine asks each name server in turn, and the node's
-/// refuses all names but its own, so the container's servers follow it, or else the machine's.
+/// Puts the container in its node's slice. The engine asks each name server in turn. The node's
+/// comes first. The container's own follow it, or else the machine's, which answer while the node is down.
 pub(super) fn join_slice(
     body: &mut ContainerCreateBody,
     network: String,

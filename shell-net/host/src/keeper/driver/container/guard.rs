@@ -10,7 +10,6 @@ use bollard::models::{ContainerCreateBody, HostConfig};
 use rustix::process::{self, DumpableBehavior};
 
 use super::body::unlogged;
-use super::create;
 use super::tether::{self, Rendezvous, Tether};
 use crate::engine::{Engine, GUARD_IMAGE};
 use crate::keeper::driver::Brief;
@@ -57,6 +56,6 @@ pub(super) async fn start(
     };
     let rendezvous = Rendezvous::new(brief)?;
     rendezvous.equip(&mut body, "guard", SOCKET)?;
-    let id = create(engine, &name(container), body).await?;
+    let id = engine.create(&name(container), body).await?;
     Ok((rendezvous.start(engine, &id).await?, id))
 }

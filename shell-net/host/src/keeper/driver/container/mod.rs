@@ -16,9 +16,7 @@ use anyhow::{Context, bail};
 use berth_core::model::{Exit, spec};
 use bollard::errors::Error;
 use bollard::models::ContainerCreateBody;
-use bollard::query_parameters::{
-    AttachContainerOptions, CreateContainerOptions, KillContainerOptions,
-};
+use bollard::query_parameters::{AttachContainerOptions, KillContainerOptions};
 use futures_util::StreamExt;
 use rustix::process::Pid;
 use tokio::sync::watch;
@@ -28,7 +26,7 @@ pub(super) use inside::{Guest, Inside};
 
 use super::wrappers::Wrappers;
 use super::{Brief, Driver};
-use crate::engine::{Engine, cause, has_status, within};
+use crate::engine::{cause, has_status, within};
 use crate::keeper::engine_site;
 use crate::keeper::exec::Sink;
 use crate::mounts::stage::Stage;
@@ -111,7 +109,7 @@ impl<'a> Container<'a> {
 
     async fn create(&self, body: ContainerCreateBody) -> anyhow::Result<()> {
         let Inside { engine, container, .. } = self.connected();
-        create(engine, container, body).await?;
+        engine.create(container, body).await?;
         self.output.replace(Some(self.attach().await.map_err(cause)?));
         self.begun.set(true);
         Ok(())
@@ -201,12 +199,21 @@ impl<'a> Container<'a> {
     async fn follow_limits(&self) -> Exit {
         let Inside { engine, container, .. } = self.connected();
         let (mut terms, mut applied) = (self.terms.clone(), self.brief.launch.limits);
+        let mut told = None;
         loop {
             let changed = terms.wait_for(|terms| terms.limits != applied).await.map(|it| it.limits);
             let Ok(limits) = changed else { return Exit::Interrupted };
             match engine.api.update_container(container, body::update(limits)).await {
                 Ok(()) => applied = limits,
-                Err(_) => sleep(RETRY_INTERVAL).await,
+                Err(error) => {
+                    if told.replace(limits) != Some(limits) {
+                        let cause = cause(error);
+                        let line =
+                            format!("berth: its new limits are not in force yet: {cause:#}\n");
+                        rustix::io::write(&self.brief.output[1], line.as_bytes()).ok();
+                    }
+                    sleep(RETRY_INTERVAL).await;
+                }
             }
         }
     }
@@ -378,10 +385,4 @@ impl Driver for Container<'_> {
             },
         }
     }
-}
-
-/// Creates a container, and returns its id.
-async fn create(engine: &Engine, name: &str, body: ContainerCreateBody) -> anyhow::Result<String> {
-    let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
-    Ok(engine.api.create_container(Some(options), body).await.map_err(cause)?.id)
 }
