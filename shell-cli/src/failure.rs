@@ -86,7 +86,7 @@ impl Failure {
     }
 
     /// Suggests `--stale`, if a server answered that it has no quorum.
-    pub(crate) fn offer_stale(self) -> Self {
+    fn offer_stale(self) -> Self {
         if !self.0.no_quorum {
             return self;
         }

@@ -1,7 +1,9 @@
 //! The images of this machine's engine: building them, and sending them to the nodes. That is left to
 //! the `docker` command, which knows the user's context, builder and credentials.
 
+use std::fs::File;
 use std::io::{self, Seek, Write};
+use std::os::fd::AsRawFd;
 use std::process::Stdio;
 
 use anyhow::{Context, ensure};
@@ -40,20 +42,16 @@ pub(crate) async fn build(
 
 /// It is uploaded only if no node has it.
 pub(crate) async fn push(client: &mut Client, name: &str) -> Result<PushedImage, Failure> {
-    let id = answer(&["image", "inspect", "--format={{.Id}}", "--", name]).await?;
+    let id = answer(&["image", "inspect", "--format={{.Id}}", "--", name], Stdio::piped()).await?;
     let mut image = Image { name: name.to_owned(), id };
     let bar = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
     bar.set_message(printable(&format!("Sending {name} to the nodes")));
     bar.enable_steady_tick(SPINNER_TICK);
     let pushed = match client.push_image(&image).await {
         Err(ClientError::Refused(refusal)) if refusal.problem.code == "image_not_found" => {
-            // /tmp is often in memory, and an image may be larger than that.
-            let directory = tempfile::tempdir_in("/var/tmp").or_else(|_| tempfile::tempdir());
-            let directory = directory.context("cannot make a temporary directory")?;
-            let archive = directory.path().join("image.tar");
-            answer(&["image", "save", &format!("--output={}", archive.display()), "--", &image.id])
-                .await?;
-            image.id = client.load_image(&archive).await?.id;
+            let archive = save(&image.id).await?;
+            let path = format!("/proc/self/fd/{}", archive.as_raw_fd());
+            image.id = client.load_image(path.as_ref()).await?.id;
             client.push_image(&image).await?
         }
         other => other?,
@@ -67,14 +65,24 @@ pub(crate) async fn push(client: &mut Client, name: &str) -> Result<PushedImage,
     Ok(pushed)
 }
 
+/// The archive has no name, so nothing is left if this process is killed.
+async fn save(id: &str) -> anyhow::Result<File> {
+    // /tmp is often in memory, and an image may be larger than that.
+    let archive = tempfile::tempfile_in("/var/tmp").or_else(|_| tempfile::tempfile());
+    let archive = archive.context("cannot make a temporary file")?;
+    answer(&["image", "save", "--", id], archive.try_clone()?.into()).await?;
+    Ok(archive)
+}
+
 fn docker(words: &[&str]) -> Command {
     let mut command = Command::new("docker");
     command.args(words).stdin(Stdio::null()).kill_on_drop(true);
     command
 }
 
-async fn answer(words: &[&str]) -> anyhow::Result<String> {
-    let said = docker(words).output().await.context(NO_DOCKER)?;
+async fn answer(words: &[&str], output: Stdio) -> anyhow::Result<String> {
+    let started = docker(words).stdout(output).stderr(Stdio::piped()).spawn().context(NO_DOCKER)?;
+    let said = started.wait_with_output().await?;
     ensure!(said.status.success(), "docker says: {}", String::from_utf8_lossy(&said.stderr).trim());
     Ok(String::from_utf8_lossy(&said.stdout).trim().to_owned())
 }

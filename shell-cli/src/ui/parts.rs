@@ -119,7 +119,9 @@ pub(super) fn load(live: Option<&Live>, all: Amounts) -> Markup {
                 div.gauge {
                     span.what { (name) " in use" }
                     span.figures { (figure) }
-                    (bar(if part > whole / 10 * 9 { "warn" } else { "good" }, part, 0, whole))
+                    @if whole > 0 {
+                        (bar(if part > whole / 10 * 9 { "warn" } else { "good" }, part, 0, whole))
+                    }
                 }
             }
         }

@@ -64,9 +64,9 @@ fn check_job(applied: &AppliedWorkload, now: Option<&Workload>) -> Result<(), Fa
     let last = job
         .and_then(|job| job.runs.iter().rfind(|run| !run.taken_back))
         .filter(|run| run.due_at.is_none());
-    match last.filter(|run| applied.verdict == "unchanged" && run.state == "failed") {
-        Some(_) => {
-            let name = &applied.name;
+    match now.zip(last).filter(|(_, run)| applied.verdict == "unchanged" && run.state == "failed") {
+        Some((workload, _)) => {
+            let name = short_name(&workload.namespace, &applied.name);
             let failure = Failure::failed("job_failed", format!("the last run of {name} failed"));
             Err(failure.advise(format!("`berth start {name}` runs it again.")))
         }

@@ -17,7 +17,7 @@ pub fn node_name(state: &State, node: NodeId) -> Option<String> {
 }
 
 /// Returns a slot's number, or `None` for a number under which the core keeps a standby.
-pub(crate) fn plain_slot(slot: u32) -> Option<u32> {
+pub fn plain_slot(slot: u32) -> Option<u32> {
     Some(slot).filter(|&slot| slot < FIRST_STANDBY_SLOT)
 }
 

@@ -44,3 +44,17 @@ fn suggested_kill(output: &Output) -> Option<Pid> {
         .filter(|word| !word.starts_with('-'))
         .find_map(|word| Pid::from_raw(word.parse().ok()?))
 }
+
+#[test]
+fn dev_outlives_a_logout_under_nohup_and_suggests_no_command_for_the_context_in_use() {
+    let sandbox = BERTH.sandbox();
+    let mut command = sandbox.command(&["nohup"]);
+    command.args(["dev", "--nodes", "1"]).env("BERTH_CONTEXT", "production");
+    let mut dev = sandbox.spawn("dev", &mut command);
+    dev.wait_to_print("Ctrl-C stops everything");
+    dev.output().says("apply FILE --config ");
+    let status = procfs::process::Process::new(dev.pid().as_raw_pid()).unwrap().status().unwrap();
+    assert_eq!(status.sigign & 1, 1, "SIGHUP is no longer ignored");
+    dev.signal(Signal::INT);
+    dev.wait().ok();
+}

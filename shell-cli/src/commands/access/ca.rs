@@ -13,7 +13,7 @@ use berth_base::identity::{RootKey, fingerprint, hex, random};
 use berth_core::model::Role;
 use serde_json::json;
 
-use crate::failure::{Failure, unread};
+use crate::failure::Failure;
 use crate::global::Global;
 use crate::output::{self, to_the_second};
 
@@ -48,7 +48,7 @@ enum Command {
 }
 
 pub(crate) async fn run(Args { command }: Args, global: &Global) -> Result<(), Failure> {
-    let authority = global.client()?.authority(None).await.map_err(unread)?.value;
+    let authority = global.client()?.authority(None).await?.value;
     match command {
         Command::Status => global.show(&authority, describe),
         Command::Update => {

@@ -101,7 +101,8 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
             let query =
                 ListQuery { namespace: global.namespace.clone(), label, ..Default::default() };
             let list = client.reservations(&query).await?;
-            global.show(&list, |list| overview(&list.items))
+            let none = "No reservations. `berth reserve FILE` makes one.";
+            global.show_or(&list, |list| overview(&list.items), none)
         }
         Command::Show(which) => {
             global.show(&client.reservation(&global.resolve(which.name)?).await?, details)
@@ -149,9 +150,6 @@ fn headline(held: &Reservation) -> String {
 }
 
 fn overview(reservations: &[Reservation]) -> String {
-    if reservations.is_empty() {
-        return "No reservations. `berth reserve FILE` makes one.".to_owned();
-    }
     let row = |held: &Reservation| {
         let nodes: BTreeSet<_> = held.places.iter().map(|place| place.seat.node.as_str()).collect();
         [

@@ -3,12 +3,12 @@
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use berth_api::logs::{LogItem, LogLine, LogsQuery, MAX_TAIL};
-use berth_api::words::format_time;
+use berth_api::words::{format_time, plain_slot};
 use berth_core::model::{Name, WallTime};
-use berth_core::state::FIRST_STANDBY_SLOT;
 use clap::builder::RangedU64ValueParser;
 
-use crate::failure::Failure;
+use crate::describe::phrases::slot_cell;
+use crate::failure::{Failure, unread};
 use crate::global::{GivenName, Global};
 use crate::output::{self, printable};
 
@@ -48,7 +48,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     let query = LogsQuery { slot, epoch, resource, tail, follow, stale, resume: None };
     let mut client = global.client()?;
     let opened = client.logs(&workload, query).await;
-    let mut logs = opened.map_err(|error| Failure::from(error).offer_stale())?;
+    let mut logs = opened.map_err(unread)?;
     let (mut out, terminal) = (BufWriter::new(io::stdout()), io::stdout().is_terminal());
     while let Some(item) = logs.next().await? {
         let mut written = match &item {
@@ -75,8 +75,7 @@ fn format(line: &LogLine, timestamp: bool, terminal: bool) -> String {
     // A workload that only gives a `command` has one resource, `main`, which is not worth naming.
     let resource = line.resource.iter().filter(|&name| name != "main");
     let resource: String = resource.map(|name| format!(" {name}")).collect();
-    let slot =
-        if line.slot < FIRST_STANDBY_SLOT { line.slot.to_string() } else { "standby".into() };
+    let slot = slot_cell(plain_slot(line.slot));
     let source = console::style(format!("{time}{}/{slot}{resource} |", line.node)).dim();
     format!("{source} {}", if terminal { printable(&line.text) } else { line.text.clone() })
 }

@@ -127,7 +127,7 @@ async fn join(
     let raw = (tty && typed).then(RawMode::enter).transpose().map_err(anyhow::Error::from)?;
     let (input, pass_stdin) = (exec.input(), args.stdin || (tty && typed));
     if !pass_stdin && std::fs::metadata("/dev/stdin").is_ok_and(|it| it.is_file()) {
-        eprintln!("warning: without -i, the command does not get the file on standard input");
+        output::warn("without -i, the command does not get the file on standard input");
     }
     std::thread::spawn(move || {
         if pass_stdin {

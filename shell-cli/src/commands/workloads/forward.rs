@@ -88,16 +88,13 @@ async fn carry(
     let ((mut from, mut to), input, mut sent, mut got) = (stream.split(), exec.input(), 0, 0);
     let send = async {
         let mut buffer = vec![0; CHUNK_BYTES];
-        while let Ok(count) = from.read(&mut buffer).await
-            && input.send(&buffer[..count]).await
-        {
-            sent += count as u64;
-            if count == 0 {
-                break;
+        while let Ok(count) = from.read(&mut buffer).await {
+            if !input.send(&buffer[..count]).await || count == 0 {
+                // The answer may still be coming.
+                std::future::pending::<()>().await;
             }
+            sent += count as u64;
         }
-        // The answer may still be coming.
-        std::future::pending().await
     };
     let receive = async {
         while let ExecOutput::Stdout(bytes) = exec.next().await?

@@ -6,6 +6,7 @@ use berth_api::events::Event;
 use maud::{Markup, html};
 
 use super::Page;
+use crate::global::short_name;
 use crate::ui::listing::{Listing, ROWS_PER_PAGE};
 use crate::ui::parts::{node_link, note, table, time, tone, toned_badge, workload_link};
 use crate::ui::source::Source;
@@ -36,6 +37,11 @@ fn row(event: &Event) -> Markup {
             td { (toned_badge(tone(&event.kind), &event.reason)) }
             td {
                 @match &event.object.namespace {
+                    Some(namespace) if event.object.kind == "volume" => {
+                        a.name href={ "#/volumes?filter=" (namespace) "/" (event.object.name) } {
+                            (short_name(namespace, &event.object.name))
+                        }
+                    }
                     Some(namespace) => { (workload_link(namespace, &event.object.name)) }
                     None => { (node_link(&event.object.name)) }
                 }

@@ -2,9 +2,8 @@
 
 use axum::extract::{Path, Query};
 use berth_api::logs::{LogItem, LogLine, LogsQuery};
-use berth_api::words::format_time;
+use berth_api::words::{format_time, plain_slot};
 use berth_core::model::{FullName, WallTime};
-use berth_core::state::FIRST_STANDBY_SLOT;
 use maud::{Markup, html};
 use serde::Deserialize;
 
@@ -68,7 +67,7 @@ pub(super) async fn page(
 fn line(line: &LogLine) -> Markup {
     let text = console::strip_ansi_codes(&line.text);
     let cut = text.char_indices().nth(MAX_LINE_CHARS).map(|(at, _)| at);
-    let slot = slot_cell(Some(line.slot).filter(|&slot| slot < FIRST_STANDBY_SLOT));
+    let slot = slot_cell(plain_slot(line.slot));
     html! {
         div.line.stderr[line.stream == "stderr"] data-key={ (line.time_millis) "-" (line.epoch) } {
             time.clock datetime=(format_time(WallTime(line.time_millis))) {}

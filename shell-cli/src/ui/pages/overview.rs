@@ -111,7 +111,8 @@ fn totals(status: &Status, loads: &BTreeMap<String, Live>) -> Markup {
                 (tile(what, link, [part, whole].map(|count| count.to_string()), bar))
             }
             @if !loads.is_empty() {
-                @let memory = loads.values().map(|it| it.memory_bytes).sum();
+                @let workers = ready().filter(|node| node.allocatable.memory_bytes > 0);
+                @let memory = workers.filter_map(|node| loads.get(&node.name)).map(|it| it.memory_bytes).sum();
                 @let figures = [memory, all.memory_bytes].map(bytes);
                 (tile("memory in use", "#/nodes", figures, bar("good", memory, 0, all.memory_bytes)))
             }

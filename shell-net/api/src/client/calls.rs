@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use super::failover::Expected;
 use super::transport::Call;
 use super::{Answer, Client};
 use crate::list::{List, ListQuery};
@@ -43,7 +44,7 @@ impl Client {
         let mut query = json!(query);
         query["wait"] = format_duration(wait).into();
         let mut call = Call::read(path, &query);
-        call.wait = wait;
+        call.wait = Expected::Poll(wait);
         self.fetch(&call).await
     }
 

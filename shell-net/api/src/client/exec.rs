@@ -18,6 +18,7 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::Role;
 
+use super::failover::Expected;
 use super::transport::{Call, unsure};
 use super::{Client, ClientError, NoAnswer, workload_path};
 use crate::error::ApiError;
@@ -92,13 +93,13 @@ impl Client {
     ) -> Result<Sandbox, ClientError> {
         let mut call =
             Call::change(Method::POST, format!("{}/run", workload_path(of))).with_query(query);
-        call.wait = MAX_WATCH;
+        call.wait = Expected::Work(MAX_WATCH);
         self.fetch(&call).await
     }
 
     pub async fn top(&mut self, query: &TopQuery) -> Result<Top, ClientError> {
         let mut call = Call::read("top", query);
-        call.wait = MEASURING;
+        call.wait = Expected::Work(MEASURING);
         self.fetch(&call).await
     }
 

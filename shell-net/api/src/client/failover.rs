@@ -33,17 +33,32 @@ pub(super) struct Miss {
     pub maybe_applied: bool,
 }
 
-/// Returns the first answer of any server. `expected` is how long a healthy server may take, as in
-/// a long poll. Each `attempt` must end by itself.
+/// How long a healthy server may take to answer.
+#[derive(Clone, Copy)]
+pub(super) enum Expected {
+    /// It has that much to do.
+    Work(Duration),
+    /// It waits for a change. The caller would have waited anyway, so it outlasts an outage as long.
+    Poll(Duration),
+}
+
+impl Expected {
+    pub fn span(self) -> Duration {
+        let (Self::Work(span) | Self::Poll(span)) = self;
+        span
+    }
+}
+
+/// Returns the first answer of any server. Each `attempt` must end by itself.
 pub(super) async fn first_answer<T, Attempt: Future<Output = Result<T, Miss>>>(
     servers: &[SocketAddr],
     patience: Duration,
-    expected: Duration,
+    expected: Expected,
     attempt: impl Fn(SocketAddr) -> Attempt,
 ) -> Result<(SocketAddr, T), NoAnswer> {
     let (mut idle, mut open) = (VecDeque::from(servers.to_vec()), FuturesUnordered::new());
     let mut next_at = Instant::now();
-    let deadline = next_at + expected + patience;
+    let mut deadline = next_at + expected.span() + patience;
     let mut failure = NoAnswer::default();
     loop {
         tokio::select! {
@@ -51,12 +66,15 @@ pub(super) async fn first_answer<T, Attempt: Future<Output = Result<T, Miss>>>(
                 let server = idle.pop_front().expect("it is not empty");
                 let attempt = attempt(server);
                 open.push(async move { (server, attempt.await) });
-                next_at = Instant::now() + expected + HEAD_START;
+                next_at = Instant::now() + expected.span() + HEAD_START;
             }
             Some((server, result)) = open.next() => {
                 match result {
                     Ok(answer) => return Ok((server, answer)),
                     Err(miss) => failure.record(server, miss),
+                }
+                if matches!(expected, Expected::Work(_)) && failure.causes.len() == servers.len() {
+                    deadline = deadline.min(Instant::now() + patience);
                 }
                 idle.push_back(server);
                 let untried = !failure.causes.contains_key(&idle[0]);
@@ -95,6 +113,8 @@ mod tests {
 
     use super::*;
 
+    const AT_ONCE: Expected = Expected::Work(Duration::ZERO);
+
     fn servers() -> [SocketAddr; 3] {
         [1, 2, 3].map(|port| ([127, 0, 0, 1], port).into())
     }
@@ -110,8 +130,7 @@ mod tests {
             2 => Err(miss(false)),
             _ => Ok(()),
         };
-        let (server, ()) =
-            first_answer(&servers(), PATIENCE, Duration::ZERO, attempt).await.unwrap();
+        let (server, ()) = first_answer(&servers(), PATIENCE, AT_ONCE, attempt).await.unwrap();
         assert_eq!(server.port(), 3);
     }
 
@@ -122,7 +141,7 @@ mod tests {
             0..5 => Err(miss(false)),
             _ => Ok(()),
         };
-        assert!(first_answer(&servers(), PATIENCE, Duration::ZERO, attempt).await.is_ok());
+        assert!(first_answer(&servers(), PATIENCE, AT_ONCE, attempt).await.is_ok());
     }
 
     #[tokio::test]
@@ -130,8 +149,19 @@ mod tests {
         for landed in [true, false] {
             let first = Cell::new(landed);
             let attempt = async |_| Err::<(), _>(miss(first.take()));
-            let failure = first_answer(&servers(), 3 * RETRY_PAUSE, Duration::ZERO, attempt).await;
+            let failure = first_answer(&servers(), 3 * RETRY_PAUSE, AT_ONCE, attempt).await;
             assert_eq!(failure.unwrap_err().maybe_applied, Some(landed));
         }
+    }
+
+    #[tokio::test]
+    async fn servers_that_all_fail_are_not_asked_for_as_long_as_the_work_might_take() {
+        let attempts = Cell::new(0);
+        let attempt = async |_| match attempts.replace(attempts.get() + 1) {
+            0..10 => Err(miss(false)),
+            _ => Ok(()),
+        };
+        let week = Expected::Work(Duration::from_secs(7 * 24 * 60 * 60));
+        assert!(first_answer(&servers(), RETRY_PAUSE, week, attempt).await.is_err());
     }
 }

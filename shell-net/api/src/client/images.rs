@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use reqwest::Method;
 
+use super::failover::Expected;
 use super::transport::Call;
 use super::{Answer, Client};
 use crate::images::{Image, ImageName, LoadedImage, PushedImage};
@@ -22,13 +23,13 @@ impl Client {
     /// `archive` is a file that `docker save` has written.
     pub async fn load_image(&mut self, archive: &Path) -> Answer<LoadedImage> {
         let mut call = Call::change(Method::POST, "images/archive");
-        (call.upload, call.wait) = (Some(archive.to_owned()), PATIENCE);
+        (call.upload, call.wait) = (Some(archive.to_owned()), Expected::Work(PATIENCE));
         self.fetch(&call).await
     }
 
     pub async fn push_image(&mut self, image: &Image) -> Answer<PushedImage> {
         let mut call = Call::change(Method::PUT, "images").with_body(image);
-        call.wait = PATIENCE;
+        call.wait = Expected::Work(PATIENCE);
         self.fetch(&call).await
     }
 

@@ -7,6 +7,7 @@ use berth_file::units::format_duration;
 use bytes::Bytes;
 use reqwest::Method;
 
+use super::failover::Expected;
 use super::transport::Call;
 use super::{Answer, Client};
 use crate::cluster::{NewSettings, Settings};
@@ -74,7 +75,7 @@ impl Client {
 
     pub async fn snapshot(&mut self) -> Answer<Bytes> {
         let mut call = Call::change(Method::POST, "snapshot");
-        call.wait = SNAPSHOT_WAIT;
+        call.wait = Expected::Work(SNAPSHOT_WAIT);
         let call = &call;
         self.send(call, |link| async move { link.fetch_bytes(call).await }).await
     }

@@ -7,6 +7,7 @@ use berth_file::units::format_duration;
 use reqwest::Method;
 use serde_json::json;
 
+use super::failover::Expected;
 use super::transport::Call;
 use super::{Answer, Client, workload_path};
 use crate::explain::{ExplainQuery, Explanation, FileQuestion};
@@ -57,7 +58,7 @@ impl Client {
     ) -> Answer<Sandbox> {
         let path = format!("namespaces/{namespace}/sandboxes?wait={}ms", wait.as_millis());
         let mut call = Call::change(Method::POST, path).with_body(new);
-        call.wait = wait;
+        call.wait = Expected::Poll(wait);
         self.fetch(&call).await
     }
 

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 
 use super::ClientConfig;
+use super::failover::Expected;
 use super::failover::Miss;
 use crate::error::{ApiError, ErrorBody};
 use crate::headers::IDEMPOTENCY_KEY;
@@ -35,8 +36,7 @@ pub(super) struct Call {
     pub upload: Option<PathBuf>,
     /// Only a change has a key.
     pub idempotency_key: Option<String>,
-    /// How long the server is asked to wait before it answers.
-    pub wait: Duration,
+    pub wait: Expected,
     websocket: bool,
 }
 
@@ -57,7 +57,7 @@ impl Call {
             fields.retain(|_, value| !value.is_null());
         }
         let (method, path) = (Method::GET, path.into());
-        let (wait, websocket) = (Duration::ZERO, false);
+        let (wait, websocket) = (Expected::Work(Duration::ZERO), false);
         Self {
             method,
             path,
@@ -132,7 +132,7 @@ impl ServerLink {
                 file.map_err(|error| unsure(format!("cannot read {}: {error}", path.display())))?;
             request = request.header("content-type", "application/x-tar").body(file);
         }
-        let response = within(call.wait + SILENCE, request.send()).await?;
+        let response = within(call.wait.span() + SILENCE, request.send()).await?;
         let status = response.status();
         if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(Ok(response));

@@ -7,6 +7,7 @@ use berth_core::model::FullName;
 use bytes::Bytes;
 use reqwest::{Method, Response};
 
+use super::failover::Expected;
 use super::transport::{self, Call};
 use super::{Answer, Client, NoAnswer};
 use crate::list::{List, ListQuery};
@@ -56,7 +57,7 @@ impl Client {
     /// Returns once the volume's instances have stopped.
     pub async fn back_up_volume(&mut self, name: &FullName) -> Answer<Download> {
         let mut call = Call::change(Method::POST, volume_path(name) + "/backup");
-        call.wait = PATIENCE;
+        call.wait = Expected::Work(PATIENCE);
         let call = &call;
         let response = self.send(call, |link| async move { link.open(call).await }).await?;
         Ok(Download { response, server: self.servers[0] })
@@ -69,7 +70,7 @@ impl Client {
         archive: &Path,
     ) -> Answer<Volume> {
         let mut call = Call::change(Method::POST, volume_path(name) + "/restore").with_query(terms);
-        (call.upload, call.wait) = (Some(archive.to_owned()), PATIENCE);
+        (call.upload, call.wait) = (Some(archive.to_owned()), Expected::Work(PATIENCE));
         self.fetch(&call).await
     }
 

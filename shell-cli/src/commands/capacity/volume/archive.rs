@@ -17,6 +17,7 @@ use crate::consent::{self, ConsentFlags};
 use crate::failure::Failure;
 use crate::global::{GivenName, Global};
 use crate::output::{self, bytes};
+use crate::signals::stop_signal;
 use crate::wait::Meter;
 
 const COMPRESSED: [&str; 6] = ["gz", "tgz", "bz2", "xz", "zst", "zip"];
@@ -105,7 +106,7 @@ impl Backup {
         // The draft is removed only if this process ends in order.
         tokio::select! {
             copied = copy => copied?,
-            _ = tokio::signal::ctrl_c() => return Err(Failure::failed("interrupted", "no backup was written")),
+            () = stop_signal()? => return Err(Failure::failed("interrupted", "no backup was written")),
         }
         let keep = || {
             draft.as_file().sync_all()?;

@@ -129,13 +129,17 @@ pub(crate) async fn move_all_off(
 /// The failure of the volume's last transfer, as its event tells it.
 async fn last_failure(client: &mut Client, name: &FullName) -> Option<Failure> {
     let FullName { namespace, name } = name.clone();
-    let events = client
-        .events(
-            &EventsQuery { namespace: Some(namespace), name: Some(name), ..Default::default() },
-            Duration::ZERO,
-        )
-        .await;
-    let failure = events.ok()?.items.into_iter().rfind(|it| it.reason == "transfer_failed")?;
+    let mut query =
+        EventsQuery { namespace: Some(namespace), name: Some(name), ..Default::default() };
+    let mut last = None;
+    let failure = loop {
+        let page = client.events(&query, Duration::ZERO).await.ok()?;
+        last = page.items.into_iter().rfind(|it| it.reason == "transfer_failed").or(last);
+        if !page.more {
+            break last?;
+        }
+        query.after = Some(page.next);
+    };
     Some(Failure::failed(
         "transfer_failed",
         format!("{} was not moved, and is as it was: {}", failure.object.name, failure.note),

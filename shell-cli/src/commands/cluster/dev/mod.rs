@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
-use berth_api::client::{Client, ClientConfig, ClientError};
+use berth_api::client::{Client, ClientConfig, ClientError, dev_config_path};
 use berth_api::cluster::NewSettings;
 use berth_api::instances::Instance;
 use berth_api::status::workload::Workload;
@@ -132,7 +132,7 @@ impl Dev {
         if let Err(error) = &published {
             self.guide.say(&format!("Commands will need --config to find this cluster: {error:#}"));
         }
-        if published.is_err() || global.config.is_some() {
+        if published.is_err() || global.config_path() != dev_config_path() {
             self.guide.name_config(&self.home.config_path());
         }
         match local_authority(&mut client).await {

@@ -53,7 +53,9 @@ pub(crate) async fn run(Args { flags, mut keys }: Args, global: &Global) -> Resu
     let dir = std::path::absolute(flags.dir.as_deref().unwrap_or(USUAL_NODE_DIR.as_ref()));
     let dir = dir.map_err(|error| Failure::usage(format!("--dir: {error}")))?;
     keys.insert("dir".into(), dir.to_string_lossy().as_ref().into());
-    if node::is_member(&dir) && Path::new(USUAL_FILE).exists() {
+    let earlier = file::read(Path::new(USUAL_FILE)).ok().and_then(|it| it.dir);
+    if Path::new(USUAL_FILE).exists() && earlier.iter().chain([&dir]).any(|it| node::is_member(it))
+    {
         let how = format!("edit {USUAL_FILE}, and run `systemctl restart berth`");
         return Err(Failure::usage(format!("this machine is a node already: to change it, {how}")));
     }
@@ -63,15 +65,18 @@ pub(crate) async fn run(Args { flags, mut keys }: Args, global: &Global) -> Resu
         NodeFlags { dir: None, ..flags }.over(written).into_options().map_err(Failure::usage)?;
     node::enrol(&options).await.map_err(failure)?;
     start_service(&keys)?;
+    let founds = matches!(options.enrolment, Some(Enrolment::Init(..)));
     let began = Instant::now();
     while !node::has_been_ready(&dir) {
         if began.elapsed() > PATIENCE || systemctl(&["is-failed", "berth"]).is_ok() {
             let message = "the node is installed, and is not ready: `journalctl -u berth` says why";
-            return Err(Failure::failed("not_ready", message));
+            let failure = Failure::failed("not_ready", message);
+            let rest = "Once it is ready, run `berth overlay on` and `berth token create`, and move \
+                        root.key off this machine.";
+            return Err(if founds { failure.advise(rest) } else { failure });
         }
         tokio::time::sleep(POLL).await;
     }
-    let founds = matches!(options.enrolment, Some(Enrolment::Init(..)));
     let tokens = if founds { open_cluster(&dir).await? } else { Vec::new() };
     let answer = json!({ "name": options.name, "file": USUAL_FILE, "join_tokens": tokens });
     global.show(&answer, |_| describe(&options, &tokens))

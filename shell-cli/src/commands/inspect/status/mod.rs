@@ -13,7 +13,7 @@ use berth_core::model::{ByteCount, MilliCpu};
 
 use crate::describe::orchestrations;
 use crate::describe::phrases::{self, joined, queue_reason};
-use crate::failure::Failure;
+use crate::failure::{Failure, unread};
 use crate::global::{GivenName, Global, short_name};
 use crate::output::{self, coloured, numbers, printable, table};
 use detail::Evidence;
@@ -39,7 +39,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<(), Failure> {
         StatusQuery { stale: args.stale, ..name.as_ref().map_or_else(all, StatusQuery::of) };
     let mut client = global.client()?;
     let answer = client.status(&query).await;
-    let mut status = answer.map_err(|error| Failure::from(error).offer_stale())?.value;
+    let mut status = answer.map_err(unread)?.value;
     if let Some(name) =
         name.clone().filter(|_| status.workloads.is_empty() && status.queue.is_empty())
     {
