@@ -5,7 +5,8 @@ use std::fmt;
 use super::{Epoch, Exit, FullName, LeaseId, Locked, NodeId, NodeName};
 use crate::format::FormatError;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum LogEvent {
     Leader {
         leader: NodeId,

@@ -90,7 +90,7 @@ impl FromRequestParts<Handle> for Caller {
 
 /// Returns a new request id. The ids count up, because every server keeps them sorted, and
 /// neighbours cost it far less than scattered ones.
-fn next_id() -> RequestId {
+pub(super) fn next_id() -> RequestId {
     static FIRST: LazyLock<u128> = LazyLock::new(|| u128::from_le_bytes(random()));
     static ISSUED: AtomicU64 = AtomicU64::new(0);
     RequestId(FIRST.wrapping_add(ISSUED.fetch_add(1, Ordering::Relaxed).into()))
@@ -199,7 +199,7 @@ impl Caller {
     }
 }
 
-pub(crate) fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+pub(super) fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }

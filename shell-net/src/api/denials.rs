@@ -7,13 +7,13 @@ use axum::extract::{RawPathParams, Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
 use berth_base::clock;
-use berth_base::identity::{hash_token, random};
+use berth_base::identity::hash_token;
 use berth_core::format::Level;
+use berth_core::model::TokenHash;
 use berth_core::model::refusal::AccessRefusal;
-use berth_core::model::{RequestId, TokenHash};
 use berth_core::wire::{self, Change, Denial, Reply, Use};
 
-use super::caller::bearer_token;
+use super::caller::{bearer_token, next_id};
 use crate::handle::Handle;
 
 /// A cluster with no quorum delays a denial by this much at most.
@@ -53,8 +53,7 @@ async fn submit(handle: &Handle, token: TokenHash, mut denial: Denial) -> Option
     (state.level() > Level::One && state.audit.takes_denial(actor.name.as_str(), now))
         .then_some(())?;
     denial.namespace = denial.namespace.or_else(|| actor.rights.namespace.clone());
-    let (id, change) =
-        (RequestId(u128::from_le_bytes(random())), Change::Use(Use::Denied(denial.into())));
+    let (id, change) = (next_id(), Change::Use(Use::Denied(denial.into())));
     handle.call(token, wire::Request::Change { id, change }).await;
     Some(())
 }

@@ -102,8 +102,7 @@ fn choose_slot<'a>(
     workload: Option<&Workload>,
     asked: Option<u32>,
 ) -> (u32, Option<&'a Instance>) {
-    let is_ready =
-        |node| state.members.get(node).is_some_and(|member| member.live_lease().is_some());
+    let is_ready = |node| state.members.is_live(node);
     let homeless = || {
         let workload = workload?;
         let mut slots = state.instances.of(workload.id).take(workload.target() as usize);

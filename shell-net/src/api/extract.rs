@@ -152,8 +152,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
-        let path = Path::from_request_parts(parts, state).await;
-        Ok(Self(path.map_err(|error| ApiError::invalid("invalid_name", error.body_text()))?.0))
+        Ok(Self(Segment::from_request_parts(parts, state).await?.0))
     }
 }
 

@@ -5,10 +5,10 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use berth_api::error::ApiError;
 use berth_base::clock;
-use berth_base::identity::{hash_token, key_of_request, random};
+use berth_base::identity::{hash_token, key_of_request};
 use berth_core::format::Format;
 use berth_core::model::refusal::{AccessRefusal, MembershipRefusal};
-use berth_core::model::{MAX_PROFILE_BYTES, NodeId, RequestId};
+use berth_core::model::{MAX_PROFILE_BYTES, NodeId};
 use berth_core::rules::membership;
 use berth_core::rules::membership::Join;
 use berth_core::state;
@@ -16,7 +16,7 @@ use berth_core::state::Outcome;
 use berth_core::wire::{Change, Reply, Request};
 use bytes::Bytes;
 
-use super::caller::bearer_token;
+use super::caller::{bearer_token, next_id};
 use crate::handle::Handle;
 use crate::join::{Admission, Application};
 
@@ -34,7 +34,7 @@ pub(crate) async fn admit(
         return Err(invalid("the signing request is for another key"));
     }
     // The token and the key already make a join safe to repeat, so each try has an id of its own.
-    let id = RequestId(u128::from_le_bytes(random()));
+    let id = next_id();
     let change = Change::Join(Box::new(Join { token, node, returning }));
     match handle.call(token, Request::Change { id, change }).await {
         Reply::Changed { result: Ok(Outcome::Joined(id)), state } => {

@@ -11,6 +11,7 @@ use berth_base::identity::tls::dial_by_fingerprint;
 use berth_core::format::Format;
 use berth_core::wire::CALL_TIMEOUT;
 use bytes::Bytes;
+use rustls::CertificateError::{ExpiredContext, NotValidYetContext};
 
 use super::{Admission, Application, PATH};
 
@@ -110,6 +111,8 @@ fn is_stranger(error: &anyhow::Error) -> bool {
         while let Some(inner) = cause.downcast_ref().and_then(std::io::Error::get_ref) {
             cause = inner;
         }
-        matches!(cause.downcast_ref(), Some(rustls::Error::InvalidCertificate(_)))
+        // A wrong date says nothing of whose server it is.
+        matches!(cause.downcast_ref(), Some(rustls::Error::InvalidCertificate(why))
+            if !matches!(why, ExpiredContext { .. } | NotValidYetContext { .. }))
     })
 }

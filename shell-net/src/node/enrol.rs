@@ -64,7 +64,10 @@ pub(super) async fn enrol(options: &Options) -> anyhow::Result<Enrolled> {
     let known = dir.membership()?;
     dir.bind_to_machine(known.is_some())?;
     let roles = match &known {
-        Some(member) => options.check_against(member).map(|()| member.roles)?,
+        Some(member) => {
+            options.check_against(member).map_err(|error| BadOptions(error.to_string()))?;
+            member.roles
+        }
         None => options.new_node()?.1,
     };
     let addresses = options.addresses(known.as_ref().map(|member| member.addresses))?;

@@ -17,7 +17,7 @@ const MAX_QUEUED_MESSAGES: usize = 1024;
 pub(super) const REFUSED: VarInt = VarInt::from_u32(1);
 
 /// This code closes a connection whose peer has been removed from the cluster.
-pub(super) const EXPELLED: VarInt = VarInt::from_u32(2);
+const EXPELLED: VarInt = VarInt::from_u32(2);
 
 pub(super) struct PeerLink {
     pub connection: Connection,

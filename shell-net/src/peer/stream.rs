@@ -1,6 +1,7 @@
 //! Bytes that the core does not carry: a server asks a node for logs, use, an exec, an image or a volume,
 //! each on a connection of its own. The node learns nothing of the client.
 
+use anyhow::Context;
 use berth_base::warnings;
 use berth_core::edge::HANDSHAKE_TIMEOUT;
 use berth_core::format::{Format, Level};
@@ -151,7 +152,9 @@ pub(super) async fn open(
     let (mut sending, mut receiving) = connection.open_bi().await?;
     frame::write(&mut sending, opening, floor).await?;
     let first = frame::read::<StreamItem>(&mut receiving, MAX_OPENING_BYTES);
-    if let Err(error) = timeout(HANDSHAKE_TIMEOUT, first).await? {
+    let late =
+        || format!("the node took the connection, and gave no answer in {HANDSHAKE_TIMEOUT:?}");
+    if let Err(error) = timeout(HANDSHAKE_TIMEOUT, first).await.ok().with_context(late)? {
         return Err(connection.close_reason().map_or(error.into(), anyhow::Error::from));
     }
     Ok((sending, receiving))

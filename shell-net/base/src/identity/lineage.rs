@@ -52,7 +52,7 @@ fn der(certificate: &Pem) -> CertificateDer<'static> {
     certificate.contents().to_vec().into()
 }
 
-fn spell(certificates: &[Pem]) -> String {
+pub(super) fn spell(certificates: &[Pem]) -> String {
     let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     certificates.iter().map(|it| pem::encode_config(it, config)).collect()
 }

@@ -37,12 +37,9 @@ pub fn certificates(pem: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> 
 pub fn only_certificates(pem: &str) -> anyhow::Result<String> {
     let each = certificates(pem.as_bytes())?.into_iter().map(|der| {
         x509_parser::parse_x509_certificate(&der)?;
-        Ok(pem::encode_config(
-            &pem::Pem::new("CERTIFICATE", der.to_vec()),
-            pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
-        ))
+        Ok(pem::Pem::new("CERTIFICATE", der.to_vec()))
     });
-    each.collect()
+    Ok(super::lineage::spell(&each.collect::<anyhow::Result<Vec<_>>>()?))
 }
 
 /// When a PEM chain begins and ends. It fails unless its key comes with it, and it is for the

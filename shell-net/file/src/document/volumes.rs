@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::describe;
-use crate::value::SizeText;
+use crate::value::{Flag, SizeText};
 
 /// A volume that is made if it is missing. It is never shrunk or deleted by its file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,7 +18,7 @@ pub struct DeclaredVolumeTable {
     /// Default: "local".
     pub pool: Option<Name>,
     /// Two nodes keep the same data, so that its workloads fail over with no write lost. It needs a `size`.
-    pub mirror: Option<bool>,
+    pub mirror: Option<Flag>,
 }
 
 impl DeclaredVolumeTable {
@@ -28,7 +28,7 @@ impl DeclaredVolumeTable {
             name: name.clone(),
             size: size.map(Into::into),
             pool,
-            mirror: mirror.unwrap_or_default(),
+            mirror: mirror == Some(Flag(true)),
         }
     }
 }

@@ -83,13 +83,17 @@ impl Reader {
             let cause = match ask_node(&self.handle, &member, &self.query).await {
                 Ok(mut lines) => {
                     self.cursor.rewind();
-                    while let Ok(Some(line)) = lines.next().await {
+                    loop {
+                        let line = match lines.next().await {
+                            Ok(Some(line)) => line,
+                            Ok(None) => break "the connection to it broke".to_owned(),
+                            Err(cause) => break cause,
+                        };
                         if self.cursor.is_new(line.time) {
                             reported = false;
                             self.sink.send(line_item(name, line)).await.ok()?;
                         }
                     }
-                    "the connection to it broke".to_owned()
                 }
                 Err(cause) => cause,
             };
