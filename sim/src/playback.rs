@@ -36,6 +36,8 @@ struct Onlooker {
     term: Option<u64>,
     lease: Option<LeaseId>,
     trees: BTreeMap<TreeId, TreeLabel>,
+    /// The trees that the node has asked to stop.
+    stopping: BTreeSet<TreeId>,
     /// The number of each open change among all changes.
     calls: BTreeMap<CallId, usize>,
     changes: usize,
@@ -185,6 +187,9 @@ impl Onlooker {
                 self.trees.insert(launch.tree, label(launch));
                 self.note(Happening::TreeStarted(label(launch)));
             }
+            Effect::Keeper(Order::Stop { tree, .. }) if self.trees.contains_key(tree) => {
+                self.stopping.insert(*tree);
+            }
             Effect::Reply(id, reply) if let Some(client) = self.calls.remove(id) => {
                 let outcome = match reply {
                     Reply::Changed { result: Err(refusal), .. } => refusal.to_string(),
@@ -224,7 +229,10 @@ impl Onlooker {
     }
 
     fn end(&mut self, tree: TreeId, how: Ending) {
+        let was_asked =
+            self.stopping.remove(&tree) && matches!(how, Ending::Crashed | Ending::Failed);
         if let Some(label) = self.trees.remove(&tree) {
+            let how = if was_asked { Ending::Stopped } else { how };
             self.note(Happening::TreeGone(label, how));
         }
     }
