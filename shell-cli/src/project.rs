@@ -29,7 +29,7 @@ impl Loaded {
         for (name, bind) in preparations.not_data {
             let name = FullName { namespace: file.group.namespace.clone(), name };
             if client.volume(&name, false).await.is_ok_and(|it| !it.workloads.is_empty()) {
-                return Err(anyhow::anyhow!("{bind} has files now, which would hide the data in its volume {name}: empty it, or name that volume in the file").into());
+                return Err(anyhow::anyhow!("{bind} has files now, or the binds around it have changed, which would hide the data in its volume {name}: undo that, or name that volume in the file").into());
             }
         }
         for build in &preparations.builds {

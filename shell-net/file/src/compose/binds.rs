@@ -2,6 +2,7 @@
 //! machine, which no node has: its files are sent, or else it is for data and becomes a volume.
 
 use std::collections::BTreeSet;
+use std::fs::DirEntry;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -49,6 +50,12 @@ impl Binds {
         Self { directory: project.path("."), written: written.collect() }
     }
 
+    /// A bind further down that is for data.
+    fn data_within(&self, path: &Path) -> Option<String> {
+        let mut inner = self.written.iter().filter(|it| *it != path && it.starts_with(path));
+        inner.find(|it| has_nothing(it) && !is_named_as_a_file(it)).map(|it| self.relative(it))
+    }
+
     /// A path as it is from the project, so that it is the same in every checkout.
     fn relative(&self, path: &Path) -> String {
         let (up, rest) = (self.directory.ancestors().enumerate())
@@ -83,7 +90,22 @@ pub(super) fn bind(
     let in_home = named.strip_prefix(at.path("~")).ok().filter(|_| written.starts_with('~'));
     let shown =
         in_home.map_or_else(|| project.binds.relative(named), |it| format!("~/{}", it.display()));
+    let is_shared = root.as_ref().is_some_and(|it| project.binds.written.contains(it));
+    if let Some(inner) = project.binds.data_within(&path).filter(|_| !is_shared) {
+        let cause =
+            format!("{written} would not show {inner}, which is a volume: mount {inner} itself");
+        if has_nothing(&path) {
+            return Err(at.refuse(cause));
+        }
+        project.notes.add(cause);
+    }
     if let Some(root) = root {
+        // With other binds around it, its data would be in one of these.
+        let within = path.ancestors().take_while(|it| it.starts_with(&project.binds.directory));
+        for other in within.filter(|it| *it != root) {
+            let name = volume_name("bind", &project.binds.relative(other));
+            project.preparations.not_data.insert(name, written.to_owned());
+        }
         let rest = path.strip_prefix(&root).unwrap_or(&path);
         let name =
             project.declare(volume_name("bind", &shown), shown.clone(), at.holding(json!({})))?;
@@ -124,9 +146,12 @@ fn data_root(binds: &Binds, path: &Path, mount: &Mounted) -> Option<PathBuf> {
 }
 
 fn has_nothing(path: &Path) -> bool {
+    let is_nothing = |it: DirEntry| {
+        PLACEHOLDERS.iter().any(|name| it.file_name() == *name)
+            || (it.file_type().is_ok_and(|kind| kind.is_dir()) && has_nothing(&it.path()))
+    };
     match path.read_dir() {
-        Ok(mut entries) => entries
-            .all(|it| it.is_ok_and(|it| PLACEHOLDERS.iter().any(|name| it.file_name() == *name))),
+        Ok(mut entries) => entries.all(|it| it.is_ok_and(is_nothing)),
         Err(error) => error.kind() == ErrorKind::NotFound,
     }
 }
@@ -134,7 +159,9 @@ fn has_nothing(path: &Path) -> bool {
 /// A missing `nginx.conf` is a slip, and a directory in its place would hide that.
 fn is_named_as_a_file(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.ends_with("file") || name == ".env" || path.extension().is_some_and(|it| it != "d")
+    (name.ends_with("file") && name.starts_with(char::is_uppercase))
+        || name == ".env"
+        || path.extension().is_some_and(|it| it != "d")
 }
 
 fn files_in(directory: &Path, own: &str) -> io::Result<Vec<Value>> {

@@ -27,7 +27,7 @@ const SHARING: &str = "Berth cannot join another container's namespaces: reach i
 pub(super) fn translate(project: &mut Project, service: &mut Service) -> Read<()> {
     for key in ["command", "entrypoint"] {
         if let Some(node) = service.keys.take(key) {
-            let words = words(node.clone())?;
+            let words = words(project, node.clone())?;
             // With no command the engine uses the image's, but an empty entrypoint drops the image's.
             if key == "entrypoint" || !words.is_empty() {
                 service.set(key, &node.at, words);
@@ -46,7 +46,15 @@ pub(super) fn translate(project: &mut Project, service: &mut Service) -> Read<()
     }
     for key in LISTS {
         for item in service.keys.items(key)?.iter().filter(|it| it.to_json() != "") {
-            service.push(key, &item.at, item.text()?);
+            let text = item.text()?;
+            if let ("security_opt", Some(("seccomp", profile))) = (key, text.split_once([':', '=']))
+                && !(["unconfined", "builtin"].contains(&profile) || profile.starts_with('{'))
+            {
+                return Err(item.at.refuse(
+                    "Berth cannot send a profile's file: give its JSON, as seccomp={...}",
+                ));
+            }
+            service.push(key, &item.at, text);
         }
     }
     for key in ["sysctls", "ulimits"] {
@@ -75,12 +83,33 @@ pub(super) fn translate(project: &mut Project, service: &mut Service) -> Read<()
     names(project, service)
 }
 
-/// A text is split as a shell would, and nothing in it is expanded or taken for a comment.
-fn words(node: Node) -> Read<Vec<String>> {
+/// A text is split as Compose does, which is not quite as a shell would: a backslash quotes any character
+/// outside single quotes, and an operator ends the command.
+fn words(project: &mut Project, node: Node) -> Read<Vec<String>> {
     let Shape::Plain(_) = node.shape else { return node.texts() };
-    let words = shlex::split(&node.text()?.replace('#', "\0"));
-    let words = words.ok_or_else(|| node.at.refuse("a quote in this command is never closed"))?;
-    Ok(words.iter().map(|word| word.replace('\0', "#")).collect())
+    let (text, mut words, mut word, mut quote) = (node.text()?, Vec::new(), None::<String>, None);
+    let mut rest = text.chars();
+    while let Some(next) = rest.next() {
+        match (next, quote) {
+            ('\\', None | Some('"')) => word.get_or_insert_default().extend(rest.next()),
+            _ if quote == Some(next) => quote = None,
+            ('"' | '\'', None) => (quote, word) = (Some(next), Some(word.unwrap_or_default())),
+            (' ' | '\t' | '\r' | '\n', None) => words.extend(word.take()),
+            (';' | '&' | '|' | '<' | '>', None) => {
+                // The number of a stream goes with its redirection.
+                word.take_if(|it| next == '>' && it.starts_with(|it: char| it.is_ascii_digit()));
+                project.notes.add(format!(
+                    "no shell reads `{text:.64}`, so all from its `{next}` on is dropped, as by Compose: write sh -c '...'"
+                ));
+                break;
+            }
+            _ => word.get_or_insert_default().push(next),
+        }
+    }
+    match quote {
+        Some(_) => Err(node.at.refuse("a quote in this command is never closed")),
+        None => Ok(words.into_iter().chain(word).collect()),
+    }
 }
 
 /// The parts of a device or a tmpfs, with each path in its plain form.

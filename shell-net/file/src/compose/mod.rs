@@ -52,7 +52,7 @@ pub struct Preparations {
     pub missing: Vec<Fault>,
     /// Where it does not do as it would under Compose.
     pub notes: Vec<String>,
-    /// The writable binds that are sent as files, by the volumes that they would be if they were empty.
+    /// Binds by the volumes that they would be if they were empty, or had other binds around them.
     pub not_data: BTreeMap<Name, String>,
 }
 

@@ -165,6 +165,8 @@ fn ports_keep_their_numbers_and_addresses() {
 fn each_key_gets_the_meaning_that_it_has_in_compose() {
     let cases = [
         ("command: sh -c 'a \"b\"' #c \\$$d", "command", json!(["sh", "-c", "a \"b\""])),
+        ("command: sh -c \"a \\ -b\" ''", "command", json!(["sh", "-c", "a  -b", ""])),
+        ("command: a ';' 2>/dev/null && b", "command", json!(["a", ";"])),
         ("command: 'a #b'", "command", json!(["a", "#b"])),
         ("entrypoint: ''", "entrypoint", json!([])),
         ("restart: 'no'", "restarts", json!(0)),
@@ -250,6 +252,19 @@ fn a_relative_bind_is_files_or_a_volume_and_never_a_path_of_the_node() {
 }
 
 #[test]
+fn a_bind_for_data_may_have_empty_directories_and_names_the_volumes_that_other_binds_would_give_it()
+{
+    let keys = "volumes: [./data:/data, ./data/db:/db, ./vault/file:/vault/file]";
+    let files = [("c.yaml", &*file_of(keys)), ("data/uploads/.gitkeep", "")];
+    let (document, preparations) = Folder::with(&files).document();
+    let made = Vec::from_iter(document["volume"].as_object().unwrap().keys());
+    assert_eq!(made, ["bind-data", "bind-vault-file"]);
+    let others = Vec::from_iter(preparations.not_data.keys().map(|it| it.as_str()));
+    assert!(others.contains(&"bind-data-db") && others.contains(&"bind-vault"), "{others:?}");
+    assert!(!others.contains(&"bind-data"));
+}
+
+#[test]
 fn a_secrets_value_is_sent_apart_from_the_document() {
     let text = file_of("secrets: [db_key, {source: env, target: e, uid: '7', mode: 0400}, theirs]")
         + "secrets: {db_key: {file: key}, env: {environment: SET}, theirs: {external: true}}";
@@ -286,6 +301,8 @@ fn a_fault_is_refused_with_its_line_and_what_to_do() {
         ("ports: ['1-3:5-6']", "c.yaml:4:13: services.a.ports[0]: write a port as"),
         ("ports: ['1-65535:1-65535']", "may publish 256 ports"),
         ("volumes: [rows:/rows]", "the file's `volumes` has no rows"),
+        ("volumes: [./data/db:/db, ./data:/all:ro]", "./data would not show ./data/db"),
+        ("security_opt: ['seccomp:./own.json']", "cannot send a profile's file"),
         ("network_mode: service:b", "cannot join another container's namespaces"),
         (
             "post_start: [{command: x}]",

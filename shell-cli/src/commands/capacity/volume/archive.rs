@@ -106,7 +106,7 @@ impl Backup {
         // The draft is removed only if this process ends in order.
         tokio::select! {
             copied = copy => copied?,
-            () = stop_signal()? => return Err(Failure::failed("interrupted", "no backup was written")),
+            () = stop_signal()? => return Err(Failure::failed("interrupted", "interrupted by a signal, so no backup was written")),
         }
         let keep = || {
             draft.as_file().sync_all()?;
