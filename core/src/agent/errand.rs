@@ -3,6 +3,7 @@
 
 use super::preparation::Preparation;
 use super::site::Site;
+use super::work::REPORT_INTERVAL;
 use crate::model::{Exit, Part};
 use crate::state::Errand;
 
@@ -38,6 +39,10 @@ impl ErrandRunner {
         let (resource, command, timeout) = errand.command();
         self.begun |= site.trees.knows(errand.epoch);
         if !self.begun {
+            if wanted && !site.host.storage.has_seen_all(site.subject.volumes) {
+                site.reached(site.host.now + REPORT_INTERVAL);
+                return None;
+            }
             if wanted && !site.host.storage.has_all_open(site.subject.volumes) {
                 return Some(Exit::NotStarted(
                     "its mirrored volume is open only while its instance runs".to_owned(),

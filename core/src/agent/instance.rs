@@ -9,6 +9,7 @@ use super::hold::HoldRunner;
 use super::preparation::Preparation;
 use super::resource::{Duty, ResourceRunner, Stage};
 use super::site::Site;
+use super::trees::Trees;
 use super::view::{Company, View};
 use crate::keeper::{Anchoring, Order};
 use crate::model::spec::{MonitorAction, Resource};
@@ -40,6 +41,13 @@ pub(super) struct InstanceRunner {
 impl InstanceRunner {
     pub fn resource_is_up(&self, index: usize) -> bool {
         self.resources.get(index).is_some_and(ResourceRunner::is_up)
+    }
+
+    /// Whether the next pass takes over trees that an earlier run of the agent has started.
+    pub fn is_to_adopt(&self, placement: &Placement, trees: &Trees) -> bool {
+        self.resources.is_empty()
+            && placement.found.is_none()
+            && trees.of(placement.epoch).next().is_some()
     }
 
     pub fn probed(&mut self, id: ProbeId, result: Result<(), String>) {
@@ -166,6 +174,9 @@ impl InstanceRunner {
         site: &mut Site,
     ) {
         let (placement, now) = (view.placement, site.host.now);
+        if self.is_to_adopt(placement, site.trees) {
+            *preparation = Preparation::Done(placement.ports.to_vec());
+        }
         let known = site.trees.knows(placement.epoch);
         let adopt = |index| {
             let condition = recorded.resources.get(index).cloned().unwrap_or_default();
@@ -183,9 +194,6 @@ impl InstanceRunner {
                 self.escalation = Some(Escalation::adopt(Failure::clone(failure), now))
             }
             _ => {}
-        }
-        if site.trees.of(placement.epoch).next().is_some() && placement.found.is_none() {
-            *preparation = Preparation::Done(placement.ports.to_vec());
         }
         if recorded.sequence == 0 && !known && placement.found.is_none() {
             let workload = placement.revision.full_name();

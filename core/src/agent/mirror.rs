@@ -37,8 +37,8 @@ pub(super) struct MirrorRunner {
     /// The last sight, with the generation and the setup under which it was asked for.
     sight: Option<(MirrorSight, (Version, MirrorSetup))>,
     running: Option<(Step, (Version, MirrorSetup))>,
-    /// The generation in which the leader found that it must go on alone. A later one in which it does
-    /// stand alone has outdated every report that the copies were in step.
+    /// The generation in which the leader found that it must go on alone. The cluster gives
+    /// leave with a later generation, in which no earlier report that the copies were in step counts.
     asked: Option<Version>,
     /// The step that has failed, how often in a row, and why.
     failed: Option<(Step, u32, String)>,
@@ -63,6 +63,10 @@ impl MirrorRunner {
         let may_be_open = self.sight.is_none_or(|(it, _)| it.is_writable)
             || matches!(self.running, Some((Step::Open { .. }, _)));
         may_be_open && self.failures() < PATIENCE
+    }
+
+    pub fn is_seen(&self) -> bool {
+        self.sight.is_some()
     }
 
     pub fn is_busy(&self) -> bool {
@@ -128,7 +132,7 @@ impl MirrorRunner {
         self.running =
             next.or((self.look_at <= now).then_some(Step::Look)).map(|step| (step, terms));
         let news = if is_asking { Some(MirrorNews::Alone) } else { self.news(duty, demand, sight) };
-        // That would undo the leave to go on alone, which is about to be used.
+        // To report that the copies are in step would cancel the leave to go on alone.
         let news = news.filter(|it| !(needs_leave && *it == MirrorNews::InStep));
         let news = news.map(|it| VolumeNews::Mirror(duty.generation, it));
         let news = news.filter(|_| demand.is_fresh).and_then(|it| self.unless_just_said(it, now));

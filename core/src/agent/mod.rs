@@ -88,8 +88,8 @@ pub(crate) struct Agent {
     catch_up_to: Option<Version>,
     /// The highest version of the assignments that any answer has named.
     announced: Version,
-    /// When the assignments last moved on.
-    updated_at: Option<Instant>,
+    /// When the assignments last moved on, or were found to be up to date.
+    fed_at: Option<Instant>,
     work: Work,
     census: CensusTaker,
     router: Router,
@@ -142,7 +142,7 @@ impl Agent {
             assignments: Assignments::default(),
             catch_up_to: None,
             announced: Version(0),
-            updated_at: None,
+            fed_at: None,
             work: Work::default(),
             census: CensusTaker::default(),
             usage: Traffic::default(),
@@ -458,7 +458,7 @@ impl Agent {
         let Some(changed) = self.assignments.apply(update) else {
             return;
         };
-        self.updated_at = Some(now);
+        self.fed_at = Some(now);
         // The proxies will need to reach the port as soon as its container is up.
         if self.admitted == Version(0) && self.needs_member_addresses() {
             self.next_heartbeat = now;
@@ -583,6 +583,7 @@ impl Agent {
             lease,
             is_clear,
             is_closing,
+            is_behind: self.assignments.version < self.announced,
             now,
         };
         for items in self.work.reconcile(&self.assignments, host, out).chunks(MAX_REPORT_ITEMS) {

@@ -2,18 +2,22 @@
 //! same requests correct the node's profile.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use rand::RngCore;
 
 use super::Agent;
+use super::assignments::Assignments;
 use super::lease::Tenure;
 use crate::model::{
     Epoch, Instant, LeaseId, Length, LogEvent, Mark, NodeId, RENEW_INTERVAL, Renewed, Version,
     with_drift,
 };
 use crate::state::kill_margin;
-use crate::state::routing::AssignedAddress;
 use crate::wire::{Outbox, Report, ToServer};
+
+/// In a large start a node may have to wait this long for its turn in a server's feed.
+const FEED_PATIENCE: Duration = Duration::from_secs(15);
 
 impl Agent {
     pub(super) fn follow_lease(&mut self, now: Instant, rng: &mut impl RngCore, out: &mut Outbox) {
@@ -39,8 +43,11 @@ impl Agent {
         // A server that relays answers but not assignments is of no use, so its answer does not
         // count. A server that is merely behind with them is busy, as the next would be, and is
         // kept.
-        let moving = self.updated_at.is_some_and(|at| now < at + RENEW_INTERVAL);
-        if moving || self.assignments.version >= self.announced {
+        if self.assignments.version >= self.announced {
+            self.fed_at = Some(now);
+        }
+        let patience = if self.has_caught_up() { FEED_PATIENCE } else { RENEW_INTERVAL };
+        if self.fed_at.is_some_and(|at| now < at + patience) {
             self.contacts.answered(from, now.since(renewed.sent));
         }
         self.announced = self.announced.max(renewed.assignments);
@@ -88,15 +95,9 @@ impl Agent {
         {
             return None;
         }
-        let dying = with_drift(
-            kill_margin(self.assignments.placements.values(), self.assignments.errands.values())
-                .max(
-                    self.assignments
-                        .addresses
-                        .first_key_value()
-                        .map_or(Default::default(), |_| AssignedAddress::KILL_MARGIN),
-                ),
-        );
+        let Assignments { placements, errands, addresses, .. } = &self.assignments;
+        let dying =
+            with_drift(kill_margin(placements.values(), errands.values(), !addresses.is_empty()));
         Some(self.keeper_born + dying)
     }
 

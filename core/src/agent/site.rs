@@ -37,6 +37,8 @@ pub(super) struct Host<'a> {
     pub is_clear: bool,
     /// The machine is going down, so every instance is to stop.
     pub is_closing: bool,
+    /// The leader has named a later version of the assignments than the node has.
+    pub is_behind: bool,
     pub now: Instant,
 }
 
@@ -98,7 +100,7 @@ impl<'a> Site<'a, '_> {
     }
 
     /// Has the keeper start a tree. Returns false if it cannot yet: it needs a lease, the secrets
-    /// have not come, or the part's last run has not ended.
+    /// have not come, a mirror is not open, or the part's last run has not ended.
     pub fn start(&mut self, part: Part, resource: Option<&Resource>, driver: Driver) -> bool {
         let Some(lease) = self.lease_to_start(part) else { return false };
         let launch = self.launch(part, resource, driver);

@@ -40,6 +40,11 @@ impl Storage {
         volumes.values().filter_map(|it| it.mirror).all(|id| self.is_open(id))
     }
 
+    /// An agent that has just started does not know yet which of its mirrors are open.
+    pub fn has_seen_all(&self, volumes: &Locations) -> bool {
+        volumes.values().filter_map(|it| self.mirrors.get(&it.mirror?)).all(MirrorRunner::is_seen)
+    }
+
     /// An instance counts as stopped only once what it has left in memory is on both copies.
     pub fn is_closing_one_of(&self, volumes: &Locations) -> bool {
         volumes.values().filter_map(|it| it.mirror).any(|id| self.closing.contains(&id))

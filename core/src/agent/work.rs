@@ -23,6 +23,8 @@ use crate::wire::{Effect, Outbox};
 
 pub(super) const REPORT_INTERVAL: Duration = Duration::from_millis(400);
 const MAX_REPORT_INTERVAL: Duration = Duration::from_millis(1600);
+/// A node that waits for an update sends one in this many of its repeats.
+const REPEATS_WHILE_BEHIND: u32 = 4;
 /// The time to stop that is given to a tree that the cluster knows nothing of.
 const STRAY_GRACE: Duration = Duration::from_secs(10);
 
@@ -126,7 +128,7 @@ impl Work {
                 };
             items.extend(
                 runner
-                    .report(progress.filter(|_| host.lease.is_some()), host.now)
+                    .report(progress.filter(|_| host.lease.is_some()), host.is_behind, host.now)
                     .map(|news| (epoch, news)),
             );
             let repeat = runner.reported.as_ref().map(|&(_, at, _)| at);
@@ -217,7 +219,9 @@ impl Work {
             Some(request) => return (Some(request), None),
             None => {}
         }
-        let has_mirrors = runner.await_mirrors(placement, host.storage.has_all_open(volumes));
+        let is_prepared = runner.instance.is_to_adopt(placement, &self.trees);
+        let are_open = host.storage.has_all_open(volumes);
+        let has_mirrors = runner.await_mirrors(placement, are_open, is_prepared);
         let given = &placement.revision;
         let filled = runner.declarer.fill_in(placement, volumes);
         let placement = filled.as_ref().unwrap_or(placement);
@@ -378,8 +382,10 @@ impl Work {
 
 impl Runner {
     /// Sees to it that a grant is prepared with its mirrors open. Returns whether it may start.
-    fn await_mirrors(&mut self, placement: &Placement, are_open: bool) -> bool {
+    /// One that `is_prepared` by an earlier run of the agent had them open then.
+    fn await_mirrors(&mut self, placement: &Placement, are_open: bool, is_prepared: bool) -> bool {
         match self.preparation {
+            _ if is_prepared => {}
             Preparation::NotBegun | Preparation::AwaitsVolume => self.lacks_mirrors = !are_open,
             Preparation::Done(_) if self.lacks_mirrors && are_open && placement.is_granted() => {
                 (self.preparation, self.lacks_mirrors) = (Preparation::NotBegun, false);
@@ -422,8 +428,13 @@ impl Runner {
     }
 
     /// A report is repeated until the assignments show it, ever less often: the cause may be a leader
-    /// that has too much to do.
-    fn report(&mut self, progress: Option<Progress>, now: Instant) -> Option<Progress> {
+    /// that has too much to do. A node that `is_behind` skips most repeats, since its answer may be on the way.
+    fn report(
+        &mut self,
+        progress: Option<Progress>,
+        is_behind: bool,
+        now: Instant,
+    ) -> Option<Progress> {
         let repeats = match &self.reported {
             Some((last, at, _)) if Some(last) == progress.as_ref() && now < *at => return None,
             Some((last, _, repeats)) if Some(last) == progress.as_ref() => repeats + 1,
@@ -431,7 +442,7 @@ impl Runner {
         };
         let again = now + backoff(REPORT_INTERVAL, MAX_REPORT_INTERVAL, repeats);
         self.reported = progress.clone().map(|progress| (progress, again, repeats));
-        progress
+        progress.filter(|_| repeats.is_multiple_of(REPEATS_WHILE_BEHIND) || !is_behind)
     }
 }
 
@@ -439,7 +450,9 @@ impl Runner {
 fn a_report_is_repeated_ever_less_often_and_news_does_not_wait() {
     let mut runner = Runner::default();
     let at = |millis| Instant::ZERO + Duration::from_millis(millis);
-    let sent = (0..5000).filter(|&ms| runner.report(Some(Progress::Stopped), at(ms)).is_some());
-    assert_eq!(Vec::from_iter(sent), [0, 400, 1200, 2800, 4400]);
-    assert!(runner.report(Some(Progress::Prepared([].into())), at(5000)).is_some());
+    let is_behind = |millis| (2000..5000).contains(&millis);
+    let is_sent =
+        |&ms: &u64| runner.report(Some(Progress::Stopped), is_behind(ms), at(ms)).is_some();
+    assert_eq!(Vec::from_iter((0..5000).filter(is_sent)), [0, 400, 1200, 4400]);
+    assert!(runner.report(Some(Progress::Prepared([].into())), true, at(5000)).is_some());
 }

@@ -66,6 +66,8 @@ pub struct Tuning {
     /// A snapshot up to this size is cheap enough to take whenever the log is long.
     pub small_snapshot_bytes: usize,
     pub snapshot_chunk_bytes: usize,
+    /// The highest rate at which a server goes on telling other nodes of what has changed.
+    pub updates_per_second: u32,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -126,6 +128,7 @@ impl Default for Tuning {
             keep_entries: 1024,
             small_snapshot_bytes: 4 << 20,
             snapshot_chunk_bytes: 512 << 10,
+            updates_per_second: 4000,
         }
     }
 }

@@ -43,7 +43,7 @@ pub enum JobName {
     /// The number of each of these two is the state's index.
     Encode(u64),
     Digest(u64),
-    /// This one's is a digest of the transfer.
+    /// Its number is a digest of the transfer's id.
     Decode(u64),
 }
 

@@ -1,7 +1,7 @@
 //! The three kinds of time. Leases run on [`Instant`], replicated deadlines on [`ClusterTime`], and
 //! [`WallTime`] is for people, schedules and the ends of credentials.
 
-use std::ops::Add;
+use std::ops::{Add, Sub};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -49,6 +49,14 @@ monotonic! {
 monotonic! {
     /// Time as the log tells it. It never goes back, and stands still while no server runs.
     ClusterTime
+}
+
+impl Sub<Duration> for Instant {
+    type Output = Self;
+
+    fn sub(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
 }
 
 impl Instant {

@@ -98,6 +98,7 @@ pub enum Mark {
     StoreMended,
     TakeoverVetoed,
     TreeAdopted,
+    UpdateAwaitedItsTurn,
     VoterDemoted,
     WaitedForFreshAssignments,
     WaitedForVolume,

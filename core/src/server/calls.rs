@@ -16,6 +16,9 @@ use crate::wire::{
 };
 
 const RESEND_INTERVAL: Duration = Duration::from_millis(400);
+/// A server whose feed is strained keeps each new change for this long, which slows the clients that
+/// are making the work.
+const STRAIN_DELAY: Duration = Duration::from_millis(400);
 
 pub(super) struct Calls {
     open: BTreeMap<ReadTicket, Call>,
@@ -34,6 +37,7 @@ pub(super) struct Standpoint<'a> {
     pub disk_failing: bool,
     /// False while the state may be wrong.
     pub serves: bool,
+    pub is_strained: bool,
     pub wall: WallTime,
 }
 
@@ -43,6 +47,8 @@ struct Call {
     request: Request,
     origin: Option<Origin>,
     deadline: Instant,
+    /// It is not sent to the leader before this time.
+    kept_until: Instant,
     read_index: Option<Version>,
     /// The leader that the call was last sent to, and when it may be sent again.
     sent: Option<((NodeId, u64), Instant)>,
@@ -81,6 +87,7 @@ impl Calls {
             request,
             origin,
             deadline: now + wait,
+            kept_until: if view.is_strained && origin.is_some() { now + STRAIN_DELAY } else { now },
             read_index: None,
             sent: None,
             forwarded: false,
@@ -142,7 +149,8 @@ impl Calls {
                 self.open.remove(&ticket);
             }
             None => {
-                let resend_at = call.sent.map(|(_, at)| at).filter(|&at| at > now);
+                let resend_at =
+                    Some(call.sent.map_or(call.kept_until, |(_, at)| at)).filter(|&at| at > now);
                 self.next_poll = earliest([self.next_poll, Some(call.deadline), resend_at]);
             }
         }
@@ -211,7 +219,7 @@ impl Call {
             ));
         }
 
-        let leader = view.leader?;
+        let leader = view.leader.filter(|_| self.kept_until <= now)?;
         let may_send = (allowed && too_new.is_none()) || self.forwarded;
         let change = self.origin.zip(fitted).filter(|_| may_send);
         let first_forward = change.is_some() && !self.forwarded;

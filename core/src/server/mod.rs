@@ -58,7 +58,7 @@ impl Server {
             consensus,
             calls: Calls::new(rng.next_u64()),
             relay: Relay::default(),
-            feed: Feed::default(),
+            feed: Feed::new(tuning.updates_per_second),
             custodian: Custodian::new(id),
             office: None,
             lobby: Vec::new(),
@@ -78,7 +78,7 @@ impl Server {
             id,
             credential,
             request,
-            view(&self.consensus, now.wall),
+            view(&self.consensus, &self.feed, now.wall),
             now.monotonic,
             out,
         );
@@ -135,7 +135,7 @@ impl Server {
             self.calls.read_confirmed(
                 ticket,
                 answers.index,
-                view(&self.consensus, now.wall),
+                view(&self.consensus, &self.feed, now.wall),
                 now.monotonic,
                 out,
             );
@@ -186,14 +186,16 @@ impl Server {
                 break;
             }
         }
+        self.feed.poll(self.consensus.state(), now.monotonic, out);
         self.relay.flush(self.consensus.leader(), now.monotonic, out);
-        self.calls.poll(view(&self.consensus, now.wall), now.monotonic, out);
+        self.calls.poll(view(&self.consensus, &self.feed, now.wall), now.monotonic, out);
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
         earliest([
             self.consensus.next_deadline(),
             self.calls.next_deadline(),
+            self.feed.next_deadline(),
             self.relay.next_deadline(self.consensus.leader()),
             self.office.as_ref().and_then(Office::next_deadline),
         ])
@@ -220,7 +222,7 @@ impl Server {
         if state.time() > self.clock.stamp {
             self.clock = ClusterClock { stamp: state.time(), seen: now.monotonic };
         }
-        let leader = view(consensus, now.wall).leader;
+        let leader = view(consensus, &self.feed, now.wall).leader;
         if std::mem::replace(&mut self.leader, leader) != leader {
             self.lobby.clear();
             if let Some((leader, term)) = leader {
@@ -243,12 +245,13 @@ impl Server {
     }
 }
 
-fn view(consensus: &Consensus<State>, wall: WallTime) -> Standpoint<'_> {
+fn view<'a>(consensus: &'a Consensus<State>, feed: &Feed, wall: WallTime) -> Standpoint<'a> {
     Standpoint {
         wall,
         state: consensus.state(),
         leader: consensus.leader().map(|leader| (leader, consensus.term())),
         disk_failing: consensus.is_disk_failing(),
         serves: consensus.serves(),
+        is_strained: feed.is_strained(),
     }
 }

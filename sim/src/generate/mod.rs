@@ -171,6 +171,9 @@ impl Draw {
             snapshot_chunk_bytes: self.pick(&[128, 512, 4096, 1 << 19]),
             ..Cluster::default()
         };
+        if self.scenario.seed.is_multiple_of(4) {
+            self.scenario.cluster.updates_per_second = 400.try_into().expect("it is not 0");
+        }
         for node in 0..servers + workers {
             let setup = NodeSetup {
                 cpu_millis: self.pick(&[1000, 2000, 4000]),

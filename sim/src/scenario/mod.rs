@@ -13,6 +13,7 @@ mod workload;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use berth_core::consensus::Tuning;
@@ -107,6 +108,8 @@ pub struct Cluster {
     pub compact_after_entries: u64,
     pub keep_entries: u64,
     pub snapshot_chunk_bytes: usize,
+    /// A low rate makes a small cluster's servers pace their feed, as a large one's do.
+    pub updates_per_second: NonZeroU32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -242,6 +245,7 @@ impl Cluster {
             compact_after_entries: self.compact_after_entries,
             keep_entries: self.keep_entries,
             snapshot_chunk_bytes: self.snapshot_chunk_bytes,
+            updates_per_second: self.updates_per_second.get(),
             ..Tuning::default()
         }
     }
@@ -263,6 +267,10 @@ impl Default for Cluster {
             compact_after_entries: 64,
             keep_entries: 16,
             snapshot_chunk_bytes: 1024,
+            updates_per_second: Tuning::default()
+                .updates_per_second
+                .try_into()
+                .expect("it is not 0"),
         }
     }
 }

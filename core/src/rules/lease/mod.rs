@@ -13,7 +13,6 @@ use super::{errand, membership, monitor};
 use crate::model::refusal::Refusal;
 use crate::model::spec::Resource;
 use crate::model::{Acquire, Lease, LeaseId, Length, NodeId, Version, with_drift};
-use crate::state::routing::AssignedAddress;
 use crate::state::{Activity, Changes, Hint, Object, Phase, Placement, Reason, State};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -99,13 +98,7 @@ fn kill_margin(state: &State, node: NodeId) -> Duration {
     crate::state::kill_margin(
         state.instances.placements_on(node).map(|(_, placement)| placement),
         state.errands.on(node),
-    )
-    .max(
-        state
-            .routing
-            .addresses_on(node)
-            .first_key_value()
-            .map_or(Duration::ZERO, |_| AssignedAddress::KILL_MARGIN),
+        !state.routing.addresses_on(node).is_empty(),
     )
 }
 

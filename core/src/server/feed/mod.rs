@@ -3,6 +3,7 @@
 
 mod assignments;
 mod names;
+mod pace;
 mod routes;
 mod storage;
 mod walls;
@@ -18,6 +19,7 @@ use crate::rules::membership;
 use crate::state::{Changes, State};
 use crate::wire::{Body, Heartbeat, Outbox, ToAgent};
 use assignments::full_update;
+use pace::Pace;
 use routes::table_version;
 
 /// A node that has not called for this long has chosen other servers.
@@ -26,15 +28,16 @@ const SUBSCRIPTION: Duration = Duration::from_secs(3);
 const FIRST_REPEAT: Duration = Duration::from_millis(200);
 const LAST_REPEAT: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
 pub(crate) struct Feed {
     subscribers: BTreeMap<NodeId, Subscriber>,
+    pace: Pace,
     directory_version: Version,
 }
 
-#[derive(Default)]
 struct Subscriber {
     heard: Instant,
+    /// The epochs that have changed since the last update, if the node is in line for another.
+    unsent: Option<BTreeSet<Epoch>>,
     assignments: Stream,
     routes: Stream,
 }
@@ -76,6 +79,11 @@ impl Stream {
 }
 
 impl Feed {
+    pub fn new(updates_per_second: u32) -> Self {
+        let pace = Pace::new(updates_per_second);
+        Self { subscribers: BTreeMap::new(), pace, directory_version: Version(0) }
+    }
+
     pub fn heartbeat(
         &mut self,
         node: NodeId,
@@ -86,10 +94,11 @@ impl Feed {
     ) {
         let subscriber = self.subscribers.entry(node).or_insert_with(|| Subscriber {
             heard: now,
+            unsent: None,
             assignments: Stream::at(state.assignment_versions.of(node)),
             routes: Stream::at(table_version(state, node)),
         });
-        subscriber.heard = now;
+        self.pace.heard(now.since(std::mem::replace(&mut subscriber.heard, now)));
         if subscriber.assignments.is_owed(heartbeat.assignments, now)
             && let Some(update) = full_update(state, node)
         {
@@ -112,32 +121,22 @@ impl Feed {
     }
 
     pub fn push(&mut self, changes: &Changes, state: &State, now: Instant, out: &mut Outbox) {
-        let mut changed: BTreeMap<NodeId, BTreeSet<Epoch>> = BTreeMap::new();
-        changed
-            .extend(changes.nodes.iter().chain(&changes.told).map(|&node| (node, BTreeSet::new())));
-        for &(node, epoch) in
-            changes.placements.iter().filter(|(node, _)| self.subscribers.contains_key(node))
-        {
-            changed.entry(node).or_default().insert(epoch);
-        }
-        for (node, epochs) in changed {
-            let Some(subscriber) = self.subscribers.get_mut(&node) else {
-                continue;
-            };
-            if subscriber.heard + SUBSCRIPTION < now {
-                self.subscribers.remove(&node);
-                continue;
+        self.pace.log_grew(now);
+        let told = changes.nodes.iter().chain(&changes.told).map(|&node| (node, None));
+        let placed = changes.placements.iter().map(|&(node, epoch)| (node, Some(epoch)));
+        let mut newly = Vec::new();
+        for (node, epoch) in told.chain(placed) {
+            if let Some(Subscriber { unsent, .. }) = self.subscribers.get_mut(&node) {
+                newly.extend(unsent.is_none().then_some(node));
+                unsent.get_or_insert_default().extend(epoch);
             }
-            // A node that called before this server knew of it has nothing to build on.
-            let update = match subscriber.assignments.sent {
-                Version(0) => full_update(state, node),
-                sent => assignments::update(state, node, Some(sent), epochs.into_iter()),
-            };
-            update.into_iter().for_each(|update| {
-                out.send(node, Body::ToAgent(ToAgent::Assignments(Box::new(update))))
-            });
-            subscriber.assignments.sent = state.assignment_versions.of(node);
         }
+        newly.sort_unstable();
+        newly.into_iter().for_each(|node| self.pace.push(node, now));
+        self.poll(state, now, out);
+        self.next_deadline().into_iter().for_each(|_| out.mark(Mark::UpdateAwaitedItsTurn));
+        // The leader counts a new lease from its entry, so news of the node itself does not wait.
+        changes.nodes.iter().for_each(|&node| self.update(node, state, now, out));
         if changes.routes || !changes.nodes.is_empty() {
             self.push_routes(changes, state, now, out);
         }
@@ -148,6 +147,40 @@ impl Feed {
                 out.send(node, Body::ToAgent(ToAgent::Directory(membership::directory(state))));
             }
         }
+    }
+
+    /// Sends the updates whose time has come.
+    pub fn poll(&mut self, state: &State, now: Instant, out: &mut Outbox) {
+        while let Some(node) = self.pace.pop(now, |node| unsent_epochs(&self.subscribers, node)) {
+            self.update(node, state, now, out);
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.pace.next_deadline()
+    }
+
+    /// Whether the feed has more to tell than its nodes can take for now.
+    pub fn is_strained(&self) -> bool {
+        self.pace.is_strained()
+    }
+
+    fn update(&mut self, node: NodeId, state: &State, now: Instant, out: &mut Outbox) {
+        let Some(subscriber) = self.subscribers.get_mut(&node) else { return };
+        let Some(epochs) = subscriber.unsent.take() else { return };
+        if subscriber.heard + SUBSCRIPTION < now {
+            self.subscribers.remove(&node);
+            return;
+        }
+        // A node that called before this server knew of it has nothing to build on.
+        let update = match subscriber.assignments.sent {
+            Version(0) => full_update(state, node),
+            sent => assignments::update(state, node, Some(sent), epochs.into_iter()),
+        };
+        if let Some(update) = update {
+            out.send(node, Body::ToAgent(ToAgent::Assignments(Box::new(update))));
+        }
+        subscriber.assignments.sent = state.assignment_versions.of(node);
     }
 
     fn push_routes(&mut self, changes: &Changes, state: &State, now: Instant, out: &mut Outbox) {
@@ -173,4 +206,8 @@ impl Feed {
     pub fn reset(&mut self) {
         self.subscribers.clear();
     }
+}
+
+fn unsent_epochs(subscribers: &BTreeMap<NodeId, Subscriber>, node: NodeId) -> usize {
+    subscribers.get(&node).and_then(|it| it.unsent.as_ref()).map_or(0, BTreeSet::len)
 }

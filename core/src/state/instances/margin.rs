@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::model::{ADDRESS_LINGER, ByteCount, SELF_KILL_DELAY};
+use crate::state::routing::AssignedAddress;
 use crate::state::{Errand, Placement};
 
 /// The time from SIGKILL until a tree is gone, apart from the time to free its memory.
@@ -15,6 +16,7 @@ const KILL_TIME_PER_OTHER_TREE: Duration = Duration::from_millis(1);
 pub(crate) fn kill_margin<'a>(
     placements: impl Iterator<Item = &'a Placement>,
     errands: impl Iterator<Item = &'a Errand>,
+    holds_addresses: bool,
 ) -> Duration {
     let started = placements.filter(|placement| !placement.is_reserved());
     let errands = errands.map(|errand| time_to_kill(errand.revision.spec.template.demand.memory));
@@ -22,7 +24,8 @@ pub(crate) fn kill_margin<'a>(
         .map(Placement::kill_margin)
         .chain(errands)
         .fold((0u32, Duration::ZERO), |(count, longest), margin| (count + 1, longest.max(margin)));
-    longest + KILL_TIME_PER_OTHER_TREE * count.saturating_sub(1)
+    let trees = longest + KILL_TIME_PER_OTHER_TREE * count.saturating_sub(1);
+    if holds_addresses { trees.max(AssignedAddress::KILL_MARGIN) } else { trees }
 }
 
 fn time_to_kill(memory: ByteCount) -> Duration {

@@ -96,8 +96,8 @@ impl Routing {
     }
 
     /// Adds a withdrawal. A grant that is also in an earlier one of the same shard now waits for
-    /// the new one alone. Where names are withdrawn, that may be about another table, so it waits for all
-    /// that the earlier one did.
+    /// the new one alone. The two may concern different nodes, if one is of names and the other of
+    /// routes, so the new one then takes on all that the earlier one waited for.
     pub(crate) fn add_withdrawal(&mut self, mut new: Withdrawal) {
         for earlier in self.withdrawals.iter_mut().filter(|earlier| earlier.shard == new.shard) {
             let has_names = !(earlier.readers.is_empty() && new.readers.is_empty());
