@@ -62,7 +62,7 @@ impl Standing {
     }
 
     #[inline]
-    pub fn is_shunned(&self, now: Instant) -> bool {
+    fn is_shunned(&self, now: Instant) -> bool {
         now.nanos() < self.shunned_until.load(Relaxed)
     }
 }

@@ -30,7 +30,7 @@ pub fn digest(value: &impl Serialize) -> u64 {
 }
 
 /// Whether the canonical bytes are this many at most.
-pub fn fits_within(value: &impl Serialize, bytes: usize) -> bool {
+pub(crate) fn fits_within(value: &impl Serialize, bytes: usize) -> bool {
     // Plain postcard is measured much faster, and is shorter by only one byte for each struct, so a
     // value that is far below the limit needs no more.
     let plain = postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default());
@@ -38,14 +38,14 @@ pub fn fits_within(value: &impl Serialize, bytes: usize) -> bool {
 }
 
 /// A digest that leaves out every field that is [`prose`].
-pub fn digest_of_meaning(value: &impl Serialize) -> u64 {
+pub(crate) fn digest_of_meaning(value: &impl Serialize) -> u64 {
     let written = Writer::of_version(2).without_prose().write(value, &Shape::Any);
     fnv(&written.expect("version 2 can express every value"))
 }
 
 /// Marks a field, through serde's `serialize_with`, as words for people, which a release may
 /// change. The field is stored as it is, but [`digest_of_meaning`] leaves it out.
-pub fn prose<S: Serializer>(words: &impl Serialize, to: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn prose<S: Serializer>(words: &impl Serialize, to: S) -> Result<S::Ok, S::Error> {
     to.serialize_newtype_struct(PROSE, words)
 }
 

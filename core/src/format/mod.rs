@@ -20,9 +20,11 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use digest::{canonical, digest, digest_of_meaning, fits_within, prose};
+pub use digest::{canonical, digest};
 pub use digest::{checked, with_checksum};
-pub use read::{collect, maybe_collect};
+pub(crate) use digest::{digest_of_meaning, fits_within, prose};
+pub use read::collect;
+pub(crate) use read::maybe_collect;
 pub use refusal::{RefusalForm, RefusalKind, Told, Typed};
 
 use read::Reader;

@@ -124,7 +124,7 @@ where
     Vec::<C::Item>::deserialize(input).map(C::from_iter)
 }
 
-pub fn maybe_collect<'de, D: Deserializer<'de>, C>(input: D) -> Result<Option<C>, D::Error>
+pub(crate) fn maybe_collect<'de, D: Deserializer<'de>, C>(input: D) -> Result<Option<C>, D::Error>
 where
     C: IntoIterator<Item: Deserialize<'de>> + FromIterator<<C as IntoIterator>::Item>,
 {

@@ -143,7 +143,7 @@ pub struct Launch {
     pub logged: bool,
     /// The tree is fenced, but for now outlives the lease.
     pub anchored: bool,
-    /// The names of a container's own workload.
+    /// The DNS names of a container's own workload.
     pub names: Vec<String>,
     /// The variables whose texts refer to secrets, and those secrets.
     pub quoting: BTreeSet<String>,

@@ -1,5 +1,5 @@
-//! A server's use of the cluster key for other nodes: their instances' secrets, and their
-//! certificates. A node asks again for what it does not get.
+//! A server's use of the cluster key for other nodes, whether it leads or not: their instances' secrets,
+//! and their certificates. A node asks again for what it does not get.
 
 use crate::model::{Epoch, FullName, LogEvent, NodeId, WallTime};
 use crate::rules::keys::{KeyDone, KeyJob, KeyResult, KeyWork};

@@ -1,6 +1,6 @@
 //! Which servers vote. The leader changes one at a time, towards the largest odd number that it can
-//! have, spread over zones. A dead voter gives way only to a learner that has been promoted first, so
-//! a failure never lowers their number.
+//! have, spread over zones. Of an odd number, a dead voter gives way only to a learner that has been
+//! promoted first.
 
 use std::time::Duration;
 

@@ -14,9 +14,9 @@ pub const DEFAULT_LEASE: Duration = Duration::from_secs(4);
 pub const RENEW_INTERVAL: Duration = Duration::from_millis(500);
 /// The time allowed for a worker to find and reach another server.
 const REDIAL: Duration = Duration::from_millis(900);
-pub const MIN_LEASE: Duration =
+pub(crate) const MIN_LEASE: Duration =
     RENEW_INTERVAL.saturating_add(MAX_ELECTION.saturating_mul(2)).saturating_add(REDIAL);
-pub const MAX_LEASE: Duration = Duration::from_secs(60 * 60);
+pub(crate) const MAX_LEASE: Duration = Duration::from_secs(60 * 60);
 /// How much faster one machine's monotonic clock may run than another's.
 pub const MAX_DRIFT_PERCENT: u32 = 5;
 

@@ -17,7 +17,7 @@ pub(crate) const MAX_SECRETS: usize = 10_000;
 /// The limit on the names under which images have been pushed.
 pub(crate) const MAX_IMAGES: usize = 10_000;
 /// Each mirror has a port of its own.
-pub const MAX_MIRRORS: u16 = 1000;
+pub(crate) const MAX_MIRRORS: u16 = 1000;
 /// The limit on the volumes that are moved, saved or restored at once.
 pub(crate) const MAX_TRANSFERS: usize = 64;
 /// A smaller mirror would have no room for a file system with a journal.

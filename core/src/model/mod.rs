@@ -43,15 +43,14 @@ pub use issuer::{Issuer, IssuerEdit, LOCAL_AUTHORITY};
 pub use keys::{Cipher, Entrusted, Locked, Plain, PublicKey, Sealed, SecretKey};
 pub use labels::{InvalidLabel, Labels, MAX_LABELS};
 pub(crate) use labels::{check_label_key, check_labels};
-pub(crate) use lease::{Acquire, Renewal, Renewed, with_drift};
-pub use lease::{
-    DEFAULT_LEASE, Lease, Length, MAX_DRIFT_PERCENT, MAX_LEASE, MIN_LEASE, RENEW_INTERVAL,
-};
+pub(crate) use lease::{Acquire, MAX_LEASE, MIN_LEASE, Renewal, Renewed, with_drift};
+pub use lease::{DEFAULT_LEASE, Lease, Length, MAX_DRIFT_PERCENT, RENEW_INTERVAL};
+pub use limits::MIN_MIRROR_SIZE;
 pub(crate) use limits::{
-    MAX_API_TOKENS, MAX_IMAGES, MAX_INTERFACE_BYTES, MAX_IP_LEASES, MAX_JOIN_TOKENS,
+    MAX_API_TOKENS, MAX_IMAGES, MAX_INTERFACE_BYTES, MAX_IP_LEASES, MAX_JOIN_TOKENS, MAX_MIRRORS,
     MAX_QUEUED_GROUPS, MAX_RECORDS, MAX_SECRETS, MAX_SOURCE_BYTES, MAX_TRANSFERS, MAX_VOLUME_BYTES,
 };
-pub use limits::{MAX_MIRRORS, MIN_MIRROR_SIZE};
+pub(crate) use name::first_free;
 pub use name::{FullName, InvalidName, MAX_NAME_BYTES, Name, NodeName};
 pub use node::{
     Certification, Directory, FenceAgent, InvalidOverlay, Listeners, Load, MAX_OVERCOMMIT_PERCENT,

@@ -120,6 +120,16 @@ impl fmt::Display for FullName {
     }
 }
 
+/// The first name that `is_free`, of `stem`, `stem-1`, `stem-2` and so on. The stem must be a valid name,
+/// with room for the number.
+pub(crate) fn first_free<N: FromStr<Err = InvalidName>>(
+    stem: &str,
+    is_free: impl Fn(&N) -> bool,
+) -> N {
+    let names = std::iter::once(stem.to_owned()).chain((1u32..).map(|it| format!("{stem}-{it}")));
+    names.map(|name| name.parse().expect("it is a valid name")).find(is_free).expect("one is free")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

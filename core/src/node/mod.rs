@@ -1,4 +1,5 @@
-//! One node: an agent and, if it has the role, a server. This file only wires them together.
+//! One node: an agent and, if it has the role, a server. This file wires them together, and keeps
+//! from both what the floor does not allow or the sender may not say.
 
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,6 @@
 //! What each command does, with a module for each subject. A rule is a function of the state: it
-//! reads no clock and checks everything again, so every replica reaches the same state, and a
-//! refused command changes nothing.
+//! reads no clock and checks the leader's choices again, so every replica reaches the same state, and a
+//! refused command changes nothing. The caller's rights are for the leader to check.
 
 pub mod access;
 pub mod backfill;

@@ -16,7 +16,7 @@ pub(crate) const MAX_AUDIT_RECORDS: usize = 10_000;
 /// At most this many of them are denials, so a token with no rights cannot push the rest out.
 pub(crate) const MAX_DENIALS: usize = 1000;
 /// The trail takes this many of one token's denials in a minute.
-pub const DENIALS_PER_MINUTE: usize = 10;
+pub(crate) const DENIALS_PER_MINUTE: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Deed {

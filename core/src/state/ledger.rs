@@ -11,7 +11,7 @@ use crate::model::{
     WHOLE_GPU,
 };
 
-pub const MAX_INSTANCES_PER_NODE: u32 = 1000;
+pub(crate) const MAX_INSTANCES_PER_NODE: u32 = 1000;
 
 /// What is promised on one node, or one slot's part of that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -47,9 +47,9 @@ use serde::{Deserialize, Serialize};
 
 pub use api_tokens::{ApiToken, ApiTokens};
 pub(crate) use audit::Deed;
-pub use audit::{Audit, AuditRecord, DENIALS_PER_MINUTE};
+pub use audit::{Audit, AuditRecord};
 #[cfg(test)]
-pub(crate) use audit::{MAX_AUDIT_RECORDS, MAX_DENIALS};
+pub(crate) use audit::{DENIALS_PER_MINUTE, MAX_AUDIT_RECORDS, MAX_DENIALS};
 pub(crate) use changes::Changes;
 pub(crate) use counts::recount;
 pub use endings::{Ending, Endings, MAX_ENDED_ORCHESTRATIONS, Verdict};
@@ -64,8 +64,8 @@ pub(crate) use instances::{Progress, kill_margin, node_of};
 pub use join_tokens::{JoinToken, JoinTokens, join_token_id};
 pub use journal::{MAX_JOURNAL_SUBJECTS, Subject, VersionGone};
 pub use keyring::{KeyHolder, Keyring, NewRoot, Succession};
-pub use ledger::{Account, Ledger, MAX_INSTANCES_PER_NODE};
-pub(crate) use ledger::{Claim, Room};
+pub use ledger::{Account, Ledger};
+pub(crate) use ledger::{Claim, MAX_INSTANCES_PER_NODE, Room};
 pub use list::{DEFAULT_PAGE, Filter, LabelTest, Listed, MAX_PAGE, Page, Paged, SHARDS, shard};
 pub use members::{Maintenance, Member, Members, Mode, NodeKeys};
 pub(crate) use mix::{DemandShape, Mix};

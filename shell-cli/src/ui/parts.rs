@@ -63,6 +63,10 @@ pub(super) fn workload_link(namespace: &str, name: &str) -> Markup {
     html! { a.name href={ "#" (workload_path(namespace, name)) } { (short_name(namespace, name)) } }
 }
 
+pub(super) fn volume_link(namespace: &str, name: &str) -> Markup {
+    html! { a.name href={ "#/volumes?filter=" (namespace) "/" (name) } { (short_name(namespace, name)) } }
+}
+
 pub(super) fn node_link(name: &str) -> Markup {
     html! { a.name href={ "#/nodes/" (name) } { (name) } }
 }

@@ -10,7 +10,7 @@ use berth_core::leader;
 use berth_core::model::refusal::{Refusal, WorkloadRefusal};
 use berth_core::model::spec::{Group, Spec, Topology};
 use berth_core::model::{FullName, Name};
-use berth_core::rules::placement;
+use berth_core::rules::{placement, workload};
 use berth_core::state::{Instance, InstanceKey, State, Workload};
 
 use super::caller::Caller;
@@ -50,7 +50,10 @@ pub(super) async fn file(
         _ => {
             caller
                 .share
-                .off_thread(move || of_group(&state, &group, name.as_ref(), slot, "file").map(Json))
+                .off_thread(move || {
+                    let group = workload::completed(&state, group);
+                    of_group(&state, &group, name.as_ref(), slot, "file").map(Json)
+                })
                 .await
         }
     }

@@ -24,8 +24,6 @@ pub(super) const MAX_BODY_BYTES: usize = 4 * berth_file::MAX_FILE_BYTES;
 /// These are more than a workload file can have that is within its own limits.
 const MAX_OBJECTS: usize = 65_536;
 const MAX_VALUES: usize = 524_288;
-/// Up to this size, a body is parsed in less time than it takes to pass it to another thread.
-const SMALL_BODY_BYTES: usize = 8 << 10;
 
 /// A JSON body, whatever its `Content-Type` says. An empty one stands for `{}`.
 pub(super) struct Body<T>(pub T);
@@ -96,8 +94,8 @@ impl<S: Send + Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Bo
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
         let share = request.extensions().get::<Share>().cloned();
         let bytes = read_body(request, "a body", MAX_BODY_BYTES).await?;
-        match share.filter(|_| bytes.len() > SMALL_BODY_BYTES) {
-            Some(share) => share.off_thread(move || parse(&bytes)).await.map(Self),
+        match share {
+            Some(share) => share.on_body(move || parse(&bytes)).await.map(Self),
             None => parse(&bytes).map(Self),
         }
     }

@@ -19,6 +19,8 @@ use super::extract::MAX_BODY_BYTES;
 const THREADS: u32 = 4;
 /// With this, a heavy request gets a third of what an ordinary thread does of a busy core.
 const NICENESS: i32 = 5;
+/// Up to this size, a body is parsed in less time than it takes to pass it to another thread.
+const SMALL_BODY_BYTES: usize = 8 << 10;
 /// The weight of the largest change. The core takes about one of those at a time from each server.
 const HEAVIEST: u32 = 1000;
 
@@ -97,6 +99,19 @@ impl Share {
         let claims = (self.take(Kind::Threads, 1).await, self.clone());
         let done = POOL.spawn_blocking(move || (work(), drop(claims)).0);
         done.await.map_err(ApiError::internal)?
+    }
+
+    /// Runs work that grows with the request's body alone: at once if that is small.
+    pub async fn on_body<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let bytes =
+            self.body.lock().expect("no holder panics").as_ref().map(|it| it[0].num_permits());
+        match bytes.is_some_and(|bytes| bytes <= SMALL_BODY_BYTES) {
+            true => work(),
+            false => self.off_thread(work).await,
+        }
     }
 
     async fn take_in_time(&self, kind: Kind, amount: usize) -> Result<Room, ApiError> {

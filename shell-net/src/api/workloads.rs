@@ -95,7 +95,7 @@ pub(super) async fn read_group(
     document: serde_json::Value,
 ) -> Result<Group, ApiError> {
     let invalid = |error| ApiError::invalid("invalid_document", error);
-    caller.share.off_thread(move || berth_file::to_group(&document).map_err(invalid)).await
+    caller.share.on_body(move || berth_file::to_group(&document).map_err(invalid)).await
 }
 
 /// Makes a change to a workload. A name that is only queued or reserved is refused as that, and not

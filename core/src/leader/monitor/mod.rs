@@ -1,6 +1,7 @@
 //! The leader's half of the instance monitor: when to look at each slot, and when a schedule is
 //! due.
 
+mod alarms;
 mod steps;
 mod timetable;
 

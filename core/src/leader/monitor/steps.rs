@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::alarms::Alarms;
 use crate::leader::Planner;
 use crate::model::spec::Kin;
 use crate::model::{ClusterTime, Mark, NodeId, WorkloadId, earliest};
@@ -51,12 +52,11 @@ pub(crate) struct SlotWatch {
     stirred: BTreeSet<WorkloadId>,
     /// Workloads for which something may be due, or in which the turn may have passed on.
     to_check: BTreeSet<WorkloadId>,
-    alarms: BTreeSet<(ClusterTime, WorkloadId)>,
-    alarm_of: BTreeMap<WorkloadId, ClusterTime>,
+    alarms: Alarms<WorkloadId>,
     resting_until: BTreeMap<WorkloadId, ClusterTime>,
     last_rest_ends: ClusterTime,
     without_volume: BTreeSet<InstanceKey>,
-    timers: BTreeSet<(ClusterTime, InstanceKey)>,
+    timers: Alarms<InstanceKey>,
 }
 
 impl SlotWatch {
@@ -103,14 +103,8 @@ impl SlotWatch {
         now: ClusterTime,
         endangered: impl FnOnce() -> Option<i32>,
     ) -> Vec<InstanceCommand> {
-        while let Some(&(at, key)) = self.timers.first()
-            && at <= now
-        {
-            self.timers.pop_first();
-            self.changed.insert(key);
-        }
-        let ringing = self.alarms.iter().take_while(|&&(at, _)| at <= now);
-        self.to_check.extend(ringing.map(|&(_, id)| id));
+        self.changed.extend(std::iter::from_fn(|| self.timers.pop(now)));
+        self.to_check.extend(self.alarms.due(now));
         // Slots that wait for others are looked at again only once the others have had their say.
         while !self.changed.is_empty() || !self.stirred.is_empty() {
             if self.changed.is_empty() {
@@ -129,21 +123,20 @@ impl SlotWatch {
         if self.to_place.is_empty() {
             return Vec::new();
         }
-        let soon = self.timers.iter().take_while(|&&(at, _)| at <= now + SAME_FAILURE);
+        let soon = self.timers.due(now + SAME_FAILURE);
         let stranded = |key| {
             state.instances.get(key)?.current().filter(|grant| !state.members.is_live(grant.node))
         };
         let least_priority = soon
-            .filter(|&&(_, key)| stranded(key).is_some())
-            .map(|&(_, key)| priority(state, key))
+            .filter(|&key| stranded(key).is_some())
+            .map(|key| priority(state, key))
             .chain(endangered())
             .max();
         self.place(state, planner, now, least_priority)
     }
 
     pub fn next_deadline(&self) -> Option<ClusterTime> {
-        let alarm = self.alarms.first().map(|&(at, _)| at);
-        earliest([self.timers.first().map(|&(at, _)| at), alarm, self.deferred_until])
+        earliest([self.timers.first(), self.alarms.first(), self.deferred_until])
     }
 
     pub fn has_work(&self) -> bool {
@@ -166,13 +159,13 @@ impl SlotWatch {
 
     fn visit(&mut self, state: &State, now: ClusterTime) -> Option<InstanceCommand> {
         for key in std::iter::from_fn(|| self.changed.pop_first()).take(MAX_VISITS) {
-            self.timers
-                .extend(monitor::leaves_at(state, key).filter(|&at| at > now).map(|at| (at, key)));
+            let leaves_at = monitor::leaves_at(state, key).filter(|&at| at > now);
+            self.timers.set(key, leaves_at);
             match monitor::step(state, key, now) {
                 Step::Rest => {}
                 Step::Propose(command) => return Some(command),
                 Step::Place => _ = self.to_place.insert((Reverse(priority(state, key)), key)),
-                Step::WaitUntil(time) => _ = self.timers.insert((time, key)),
+                Step::WaitUntil(time) => self.timers.set(key, earliest([leaves_at, Some(time)])),
                 Step::ProposeInTurn(_) => {
                     self.without_turn.insert(key);
                     self.to_check.insert(key.workload);
@@ -200,10 +193,10 @@ impl SlotWatch {
 
     fn check_workloads(&mut self, state: &State, now: ClusterTime) -> Vec<InstanceCommand> {
         while let Some(id) = self.to_check.pop_first() {
-            self.alarm_of.remove(&id).into_iter().for_each(|at| _ = self.alarms.remove(&(at, id)));
+            self.alarms.set(id, None);
             if let Some(until) = self.resting_until.remove(&id).filter(|&until| until > now) {
                 self.resting_until.insert(id, until);
-                self.set_alarm(id, Some(until));
+                self.alarms.set(id, Some(until));
                 continue;
             }
             let mut alarm = orchestration::advance_at(state, id, now);
@@ -222,7 +215,7 @@ impl SlotWatch {
                 return commands;
             }
             alarm = earliest([alarm, turns.and_then(|turns| turns.until)]);
-            self.set_alarm(id, alarm);
+            self.alarms.set(id, alarm);
             let slots = state.workloads.get(id).map_or(0, Workload::slots);
             if slots >= MANY_SLOTS {
                 let begins = self.last_rest_ends.clamp(now, now + MAX_WAIT_FOR_REST);
@@ -268,11 +261,6 @@ impl SlotWatch {
             }
         }
         commands
-    }
-
-    fn set_alarm(&mut self, id: WorkloadId, at: Option<ClusterTime>) {
-        self.alarms.extend(at.map(|at| (at, id)));
-        self.alarm_of.extend(at.map(|at| (id, at)));
     }
 
     fn place(
@@ -347,4 +335,26 @@ fn priority(state: &State, key: InstanceKey) -> i32 {
 
 fn slots_of(workload: WorkloadId) -> std::ops::RangeInclusive<InstanceKey> {
     InstanceKey { workload, slot: 0 }..=InstanceKey { workload, slot: u32::MAX }
+}
+
+#[test]
+fn a_slot_whose_node_has_come_back_leaves_the_leader_no_deadline() {
+    use crate::model::spec::{OnDisconnect, Topology};
+    use crate::testing::cluster::{Cluster, spec};
+
+    let (mut cluster, mut kept) = (Cluster::new(&[4, 4]), spec("web", Topology::Failover, 1));
+    kept.template.on_disconnect = OnDisconnect::Keep;
+    cluster.start(kept);
+    assert_eq!(cluster.summary("web"), "running n1");
+    let mut watch = SlotWatch::default();
+    let mut deadline = |cluster: &Cluster| {
+        let instances = cluster.state.instances.iter().map(|(key, _)| key).collect();
+        watch.notice(&Changes { instances, ..Changes::default() });
+        watch.next(&cluster.state, &mut Planner::new(&cluster.state), cluster.time, || None);
+        watch.next_deadline()
+    };
+    cluster.lose(1);
+    assert!(deadline(&cluster).is_some());
+    cluster.acquire(1);
+    assert_eq!(deadline(&cluster), None);
 }

@@ -24,4 +24,8 @@ pub enum OrchestrationRefusal {
     NoHook { workload: FullName, hook: Hook },
     #[error("--live moves one instance that is up, and {0} has not exactly one to move")]
     NotLive(FullName),
+    #[error(
+        "a live switch has moved a part of {0}, which must be taken over there before it moves again"
+    )]
+    HalfMigrated(FullName),
 }

@@ -61,7 +61,7 @@ pub enum VolumeRefusal {
     PoolHasNoReadyNode(Name),
     #[error("the pool {pool}{} is short of {short}: ask for less, or delete a volume", node.as_ref().map_or(String::new(), |node| format!(" on {node}")))]
     PoolFull { pool: Name, node: Option<NodeName>, short: ByteCount },
-    #[error("volumes take {used} of the pool {pool}: delete them first")]
+    #[error("the pool {pool} has volumes, which take {used}: delete them first")]
     PoolInUse { pool: Name, used: ByteCount },
     #[error(
         "{pool} is a pool of the node {node}, and not shared: name another, or start {node} again without its --pool"

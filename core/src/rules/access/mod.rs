@@ -1,5 +1,5 @@
-//! Creating and revoking API tokens. A token has no right that its maker lacks, and does not
-//! outlive its maker.
+//! Creating and revoking API tokens. A token has no right that its maker lacks, and expires no
+//! later than its maker.
 
 mod reading;
 #[cfg(test)]

@@ -18,7 +18,7 @@ use crate::state::{
 
 /// The group as it is to be applied. Each adopted workload is pinned as its adoption pinned it, so
 /// that applying its file again changes nothing.
-pub fn as_adopted(state: &State, mut group: Group) -> Group {
+pub(crate) fn as_adopted(state: &State, mut group: Group) -> Group {
     for spec in &mut group.specs {
         let workload = state.workloads.live(&spec.full_name(&group.namespace)).ok();
         let home = workload.and_then(|workload| workload.monitor.home.as_ref());

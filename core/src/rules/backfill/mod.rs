@@ -14,7 +14,7 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 
-pub use adoption::as_adopted;
+pub(crate) use adoption::as_adopted;
 pub(crate) use adoption::follow_adoption;
 pub use census::unreported;
 pub(crate) use census::{collecting, take_report};

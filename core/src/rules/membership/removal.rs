@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{revise_addresses, revise_directory};
 use crate::model::refusal::{MembershipRefusal, Refusal};
-use crate::model::{MAX_NAME_BYTES, NodeId, NodeName, RaftRole, Roles};
+use crate::model::{MAX_NAME_BYTES, NodeId, NodeName, RaftRole, Roles, first_free};
 use crate::rules::{errand, lease, monitor, volume, workload};
 use crate::state::{Changes, Member, Object, Outcome, Reason, State};
 
@@ -43,12 +43,8 @@ pub(super) fn depart(
 
 pub(crate) fn remove_member(state: &mut State, node: NodeId, changes: &mut Changes) {
     let old = state.members.get(node).expect("the command checked the node").clone();
-    let mut names = (0u32..).map(|taken| {
-        let again = if taken == 0 { String::new() } else { format!("-{taken}") };
-        let name = format!("{:.*}-removed-{node}{again}", MAX_NAME_BYTES / 2, old.name);
-        name.parse().expect("it is a valid name")
-    });
-    let name = names.find(|name| state.members.named(name).is_none()).expect("one is free");
+    let stem = format!("{:.*}-removed-{node}", MAX_NAME_BYTES / 2, old.name);
+    let name = first_free(&stem, |name| state.members.named(name).is_none());
     state.members.edit(node, changes, |member| {
         (member.name, member.removed, member.drained, member.frozen) = (name, true, true, false);
         member.roles = Roles { server: false, worker: false, ingress: false };

@@ -169,7 +169,7 @@ fn promote(
     let overlay = routing::overlay_addresses_for(state, hold);
     let serves_names = state.members.get(node).is_some_and(|it| it.profile.serves_names);
     let zone = (serves_names && !overlay.is_empty()).then(|| hold.revision.namespace.clone());
-    let hold = hold.clone();
+    let (hold, migrated) = (hold.clone(), super::migration_target(state, instance).is_some());
     volume::lead_on(state, &hold, changes);
     if is_job {
         job::begin_run(state, &hold, changes);
@@ -177,6 +177,7 @@ fn promote(
     edit_instance(state, key, changes, |instance| {
         instance.edit(epoch).phase = Phase::Granted(Condition::default());
         instance.edit(epoch).overlay = overlay;
+        instance.edit(epoch).migrated = migrated;
         instance.hint = None;
         instance.last_start = Some(node);
         instance.ordered &= !is_job;

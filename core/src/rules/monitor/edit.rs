@@ -1,7 +1,7 @@
 //! The one way to change an instance. [`edit_instance`] keeps the ledger and every index in step,
 //! so no command can forget one.
 
-use super::anchor;
+use super::{anchor, migration};
 use crate::model::NodeId;
 use crate::rules::{backfill, image, membership, workload};
 use crate::state::{Changes, Hold, Instance, InstanceKey, Placement, State, Subject};
@@ -17,6 +17,7 @@ pub(crate) fn edit_instance(
     let old = stored.as_deref().unwrap_or(&blank);
     let mut new = old.clone();
     edit(&mut new);
+    migration::follow(state, key, old, &mut new);
     new.placements.shrink_to_fit();
     // An order to start has been carried out once the instance is up. A job's order is used up when
     // its run is granted.

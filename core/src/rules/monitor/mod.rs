@@ -9,6 +9,7 @@
 mod anchor;
 mod commands;
 mod edit;
+mod migration;
 mod moves;
 mod need;
 mod own_node;
@@ -19,6 +20,7 @@ mod steps;
 
 pub(crate) use commands::{InstanceCommand, execute, hold_seat, reserve_slot};
 pub(crate) use edit::{edit_instance, edit_placements_on, restore_instance};
+pub(crate) use migration::migration_target;
 pub use moves::Switch;
 pub(crate) use moves::{
     Moves, clear_for_move, execute_moves, movable, ready_home, slots_to_switch,

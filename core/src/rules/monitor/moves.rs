@@ -35,10 +35,10 @@ pub(crate) struct Moves {
 
 pub(crate) fn execute_moves(
     state: &mut State,
-    Moves { workload, moves, sent, live }: &Moves,
+    Moves { workload: name, moves, sent, live }: &Moves,
     changes: &mut Changes,
 ) -> Result<Outcome, Refusal> {
-    let workload = movable(state, workload)?;
+    let workload = movable(state, name)?;
     let id = workload.id;
     if let Some(running) = workload
         .monitor
@@ -58,7 +58,7 @@ pub(crate) fn execute_moves(
                 .is_some_and(|grant| is_serving(state, grant))
         };
         if moves.len() > 1 || !moves.iter().all(is_up) {
-            return Err(OrchestrationRefusal::NotLive(workload.revision.full_name()).into());
+            return Err(OrchestrationRefusal::NotLive(name.clone()).into());
         }
     }
     state.atomically(changes, |state, changes| {
@@ -70,6 +70,9 @@ pub(crate) fn execute_moves(
         for one in moves {
             let instance = state.instances.get(one.key).ok_or(Refusal::Overtaken)?;
             Refusal::unless(instance.current().map(|grant| grant.node) == one.from)?;
+            if instance.hold().is_some_and(|hold| hold.migrated) {
+                return Err(OrchestrationRefusal::HalfMigrated(name.clone()).into());
+            }
             clear_for_move(state, one.key, *sent, changes);
         }
         for one in moves {

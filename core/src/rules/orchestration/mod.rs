@@ -117,6 +117,11 @@ pub(super) fn give_up(
     let workload = state.workloads.known(id).clone();
     let halts = workload.goal() == Some(&Goal::RolledOut)
         || (verdict == Verdict::Aborted && workload.goal() == Some(&Goal::RolledBack));
+    let migrating = workload.migration().and_then(|it| state.instances.get(it.key));
+    let target = migrating.and_then(|it| monitor::migration_target(state, it));
+    if let Some((key, epoch)) = target.map(|hold| (hold.key(), hold.epoch)) {
+        monitor::edit_instance(state, key, changes, |it| it.edit(epoch).migrated = true);
+    }
     conclude(state, id, verdict, reason, blame, changes);
     state.workloads.edit_monitor(id, changes, |monitor| monitor.halted |= halts);
     let owed: BTreeSet<_> = state
@@ -125,8 +130,8 @@ pub(super) fn give_up(
         .filter(|(_, instance)| is_owed_start(state, &workload, instance))
         .map(|(key, _)| key)
         .collect();
-    let (migrated, after) =
-        (workload.migrated_slot(), workload.monitor.orchestration.as_ref().map(|it| it.after));
+    let migrated = workload.migration().map(|it| it.key);
+    let after = workload.monitor.orchestration.as_ref().map(|it| it.after);
     monitor::edit_slots(state, id, changes, |key, instance| {
         match instance.current().map(|grant| grant.epoch) {
             // What has migrated must not be restarted where it was.

@@ -3,7 +3,7 @@
 use super::{DEFAULT_TTL, MIN_TTL, Reserve};
 use crate::leader::next_expiry;
 use crate::model::refusal::{Refusal, ReservationRefusal};
-use crate::model::spec::Topology;
+use crate::model::spec::{Spec, Topology};
 use crate::model::{FOUNDER, ReservationId};
 use crate::rules::command::Command;
 use crate::rules::monitor::InstanceCommand;
@@ -144,4 +144,18 @@ fn a_reservation_takes_over_no_room_from_a_tombstone() {
     cluster.start(spec("a", Topology::Failover, 3));
     cluster.change(Change::Delete(name("a"))).unwrap();
     assert_eq!(reserve(&mut cluster, "mine", "a", 3).unwrap_err().classify().0, "full");
+}
+
+#[test]
+fn a_cycle_of_parents_through_a_reserved_workload_is_refused() {
+    let child = |name, parent: &str| Spec {
+        parents: vec![parent.parse().unwrap()],
+        ..spec(name, Topology::Failover, 1)
+    };
+    let mut cluster = Cluster::new(&[4]);
+    cluster.start(spec("a", Topology::Failover, 1));
+    let (name, nodes) = ("held".parse().unwrap(), Vec::new());
+    let reserve = Reserve { name, group: group([child("b", "a")]), ttl: DEFAULT_TTL, nodes };
+    cluster.change(Change::Reserve(reserve)).unwrap();
+    assert_eq!(cluster.code(Change::Apply(group([child("a", "b")]))), "parent_cycle");
 }

@@ -105,8 +105,8 @@ pub(crate) fn wanted_slots<'a>(
     state.instances.of(workload.id).filter(|(key, _)| monitor::wants(state, workload, key.slot))
 }
 
-/// A restart takes a hold that was made before it for old, and that may have come up only since the
-/// last batch, which is when the deadline was set.
+/// Whether the grant came up after a restart last set its deadline. A restart replaces every placement
+/// that is older than itself, even one that was only a hold when it began.
 fn came_up_in_restart(workload: &Workload, grant: &Placement) -> bool {
     let due = grant.up_since.map(|since| since + workload.spec().update.deadline);
     let running = workload.monitor.orchestration.as_ref();

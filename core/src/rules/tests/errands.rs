@@ -223,3 +223,61 @@ fn a_live_switch_that_breaks_off_half_way_never_leaves_the_instance_where_it_was
         );
     }
 }
+
+/// On three nodes, with a live switch from n1 to n2 whose `migrate` commands have ended so.
+fn migrating(exits: &[Exit]) -> Cluster {
+    let mut cluster = Cluster::new(&[4, 4, 4]);
+    let mut spec = on(with_hooks(&[Hook::Migrate]), &["n1", "n2", "n3"]);
+    spec.template.resources[1].shared = false;
+    cluster.start(spec);
+    let switch = Switch { workload: name("db"), slot: None, to: Vec::new(), live: true };
+    cluster.change(Change::Switch(switch)).unwrap();
+    cluster.settle();
+    for exit in exits {
+        let errand = cluster.state.errands.iter().next().unwrap().clone();
+        cluster.end(&errand, exit.clone());
+        cluster.lead();
+    }
+    cluster
+}
+
+#[test]
+fn what_may_have_migrated_to_a_node_that_is_lost_starts_nowhere_until_it_is_unfrozen() {
+    let (done, failed) = (Exit::SUCCESS, Exit::Code(1));
+    for exits in [vec![], vec![done.clone()], vec![done.clone(), failed], vec![done; 2]] {
+        let mut cluster = migrating(&exits);
+        cluster.lose(2);
+        cluster.run_errands();
+        assert_eq!(
+            (cluster.summary("db").as_str(), cluster.story("db").as_str()),
+            ("idle", "started succeeded, placed failed"),
+            "after {exits:?}"
+        );
+        cluster.ask("db", Intent::Unfreeze { slot: None });
+        assert!(cluster.summary("db").starts_with("running"));
+    }
+}
+
+#[test]
+fn what_has_migrated_starts_nowhere_if_its_node_is_lost_before_it_answers_the_grant() {
+    let mut cluster = migrating(&[Exit::SUCCESS, Exit::SUCCESS]);
+    let on = |cluster: &Cluster, node| {
+        cluster.state.instances.placements_on(NodeId(node)).next().unwrap().1.clone()
+    };
+    cluster.report(NodeId(1), on(&cluster, 1).epoch, Progress::Stopped).unwrap();
+    cluster.lead();
+    assert!(on(&cluster, 2).is_granted());
+    cluster.lose(2);
+    cluster.run_errands();
+    assert_eq!(cluster.summary("db"), "idle");
+}
+
+#[test]
+fn what_has_migrated_in_part_is_not_switched_to_a_third_node() {
+    let mut cluster = migrating(&[Exit::SUCCESS, Exit::Code(1)]);
+    let to = vec!["n3".parse().unwrap()];
+    let switch = Switch { workload: name("db"), slot: None, to, live: false };
+    assert_eq!(cluster.code(Change::Switch(switch)), "half_migrated");
+    cluster.settle();
+    assert_eq!(cluster.summary("db"), "running n2");
+}

@@ -106,7 +106,10 @@ pub(crate) fn grow_volume(
     let remaining =
         Vec::from_iter(volume.nodes.iter().copied().filter(|&it| !state.is_removed(it)));
     if volume.mirror.is_none() {
-        (volume.nodes, volume.left_on) = (remaining.clone(), Default::default());
+        // A single instance waits for the first copy of its image's data, since the others are older.
+        let home = volume.nodes.first().copied().filter(|_| volume.image_data.is_some());
+        volume.nodes.retain(|&node| remaining.contains(&node) || Some(node) == home);
+        volume.left_on.retain(|_, node| Some(*node) == home);
     }
     if remaining.is_empty() && !is_shared {
         return Err(VolumeRefusal::VolumeLost(name.clone()).into());

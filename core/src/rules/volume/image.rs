@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::insert_volume;
 use crate::model::spec::DataPath;
-use crate::model::{ByteCount, FullName, LOCAL_POOL, MAX_NAME_BYTES, Name};
+use crate::model::{ByteCount, FullName, LOCAL_POOL, Name};
 use crate::state::{Changes, ImageData, NewVolume, Placement, PoolChoice, State, Subject, Volume};
 
 /// The most paths that one such volume remembers, and the most bytes of each.
@@ -62,12 +62,7 @@ pub(crate) fn keep_image_data(
 
 /// It has no size, so it takes nothing of its pool or of a quota.
 fn new_volume(state: &State, workload: &FullName, pool: Name) -> Volume {
-    let mut names = (0u32..).map(|taken| {
-        let again = if taken == 0 { String::new() } else { format!("-{taken}") };
-        let name = format!("{:.*}-image{again}", MAX_NAME_BYTES - 16, workload.name.as_str());
-        workload.sibling(&name.parse().expect("it is a valid name"))
-    });
-    let name = names.find(|name| state.volumes.named(name).is_none()).expect("one is free");
+    let name = super::own_name(state, workload, "image");
     let id = state.volumes.next_id(state.head.version);
     Volume {
         id,

@@ -36,7 +36,7 @@ pub use transfer::{TRANSFER_TTL, source_of_move};
 pub(crate) use users::hindrance;
 
 use crate::model::refusal::{Refusal, VolumeRefusal};
-use crate::model::{ByteCount, FullName, Name, NodeId, Pool, VolumeId};
+use crate::model::{ByteCount, FullName, MAX_NAME_BYTES, Name, NodeId, Pool, VolumeId, first_free};
 use crate::state::{Changes, NewVolume, Outcome, Revision, Standing, State, Subject, Volume};
 use create::create_volume;
 use erase::{confirm_erasure, order_erasure};
@@ -174,7 +174,8 @@ fn delete_volume(
     if let count @ 1.. = state.volumes.attachments(name).count() {
         return Err(VolumeRefusal::VolumeAttached { volume: name.clone(), count }.into());
     }
-    if let Some((workload, _)) = state.volumes.users(name).next() {
+    let declared = state.volumes.users(name).map(|(workload, _)| workload);
+    if let Some(workload) = declared.chain(users::queued(state, name)).next() {
         return Err(VolumeRefusal::VolumeInUse {
             volume: name.clone(),
             workload: workload.clone(),
@@ -200,4 +201,10 @@ fn remove_volume(state: &mut State, volume: &Volume, changes: &mut Changes) {
         volume.nodes.iter().filter(|_| volume.mirror.is_some() || volume.transfer.is_some()),
     );
     changes.touch(Subject::Volume(volume.id, volume.name().clone()));
+}
+
+/// A name for a volume that Berth makes for `owner`.
+fn own_name(state: &State, owner: &FullName, purpose: &str) -> FullName {
+    let stem = format!("{:.*}-{purpose}", MAX_NAME_BYTES - 16, owner.name.as_str());
+    owner.sibling(&first_free(&stem, |name| state.volumes.named(&owner.sibling(name)).is_none()))
 }

@@ -11,7 +11,7 @@ use super::transfer::{check_idle, enlist};
 use super::users::workloads_of;
 use super::{edit_volume, spare};
 use crate::model::refusal::{Objection, Refusal, VolumeRefusal};
-use crate::model::{FullName, MAX_NAME_BYTES, NodeId, NodeName, PoolKey};
+use crate::model::{FullName, NodeId, NodeName, PoolKey};
 use crate::rules::placement::{self, Want};
 use crate::state::{
     Changes, Instance, NewVolume, Outcome, PoolChoice, State, TransferPart, Volume, VolumeKind,
@@ -136,13 +136,8 @@ fn add_target(
         return Err(refuse(volume, "another volume has the same source"));
     }
     let own = volume.name();
-    let mut names = (0u32..).map(|taken| {
-        let again = if taken == 0 { String::new() } else { format!("-{taken}") };
-        let name = format!("{:.*}-moving{again}", MAX_NAME_BYTES - 16, own.name.as_str());
-        own.sibling(&name.parse().expect("it is a valid name"))
-    });
     let request = NewVolume {
-        name: names.find(|name| state.volumes.named(name).is_none()).expect("one is free"),
+        name: super::own_name(state, own, "moving"),
         pool: PoolChoice::Named(volume.pool.clone()),
         nodes: nodes
             .iter()

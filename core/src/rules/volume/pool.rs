@@ -35,9 +35,7 @@ pub(super) fn put_pool(state: &mut State, name: &Name, pool: &Pool) -> Result<()
     pool.check()?;
     let (pools, old) = (|| state.volumes.shared_pools(), state.volumes.shared_pool(name));
     pool.check_apart(name, pools().chain(state.members.iter().flat_map(|one| &one.profile.pools)))?;
-    if old.is_some_and(|old| old.path != pool.path)
-        && check_volumes_fit(state, name, ByteCount(0)).is_err()
-    {
+    if old.is_some_and(|old| old.path != pool.path) && has_volumes(state, name) {
         return Err(VolumeRefusal::PoolCannotMove(name.clone()).into());
     }
     if old.is_none() {
@@ -46,13 +44,17 @@ pub(super) fn put_pool(state: &mut State, name: &Name, pool: &Pool) -> Result<()
             return Err(VolumeRefusal::TooManyPools.into());
         }
     }
-    check_volumes_fit(state, name, pool.size)?;
+    if used(state, name) > pool.size {
+        return Err(in_use(state, name));
+    }
     state.volumes.put_shared_pool(name.clone(), pool.clone());
     Ok(())
 }
 
 pub(super) fn delete_pool(state: &mut State, name: &Name) -> Result<(), Refusal> {
-    check_volumes_fit(state, name, ByteCount(0))?;
+    if state.volumes.shared_pool(name).is_some() && has_volumes(state, name) {
+        return Err(in_use(state, name));
+    }
     if state.volumes.remove_shared_pool(name).is_none() {
         check_not_local(state, name)?;
         return Err(VolumeRefusal::UnknownPool(name.clone()).into());
@@ -67,9 +69,17 @@ fn check_not_local(state: &State, name: &Name) -> Result<(), VolumeRefusal> {
     })
 }
 
-fn check_volumes_fit(state: &State, name: &Name, size: ByteCount) -> Result<(), VolumeRefusal> {
-    match state.volumes.pool_used(&PoolKey { name: name.clone(), node: None }) {
-        used if used > size => Err(VolumeRefusal::PoolInUse { pool: name.clone(), used }),
-        _ => Ok(()),
-    }
+/// A volume with no size takes nothing of its pool, and is in it all the same. Another may be charged
+/// to a pool that it is not in.
+fn has_volumes(state: &State, name: &Name) -> bool {
+    used(state, name) > ByteCount(0)
+        || state.volumes.iter().any(|volume| volume.pool == *name && volume.nodes.is_empty())
+}
+
+fn used(state: &State, name: &Name) -> ByteCount {
+    state.volumes.pool_used(&PoolKey { name: name.clone(), node: None })
+}
+
+fn in_use(state: &State, name: &Name) -> Refusal {
+    VolumeRefusal::PoolInUse { pool: name.clone(), used: used(state, name) }.into()
 }

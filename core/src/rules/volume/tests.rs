@@ -1,7 +1,7 @@
 //! Tests of volumes, pools, single writers and erasure.
 
 use super::pools;
-use crate::model::spec::{OnDisconnect, Spec, Topology, VolumeUse};
+use crate::model::spec::{DeclaredVolume, OnDisconnect, Spec, Topology, VolumeUse};
 use crate::model::{ByteCount, FOUNDER, Name, NodeId, Pool, PoolEdit, Profile, QuotaKind};
 use crate::rules::membership::Departure;
 use crate::state::{Changes, NewVolume, Outcome, PoolChoice, Progress};
@@ -286,4 +286,33 @@ fn with_no_worker_a_shared_volume_is_erased_by_the_next_to_join() {
     cluster.change(token(4)).unwrap();
     cluster.change(Change::Join(Box::new(join(4, profile(4))))).unwrap();
     assert_eq!(cluster.state.volumes.erasures_on(NodeId(4)).len(), 2);
+}
+
+#[test]
+fn a_pool_is_neither_moved_nor_deleted_under_a_volume_that_has_no_size() {
+    let (mut cluster, nfs) = (cluster(), || "nfs".parse::<Name>().unwrap());
+    let mut file = group([user("db", Topology::Failover, false)]);
+    let data = name("data").name;
+    file.volumes.push(DeclaredVolume { name: data, size: None, pool: Some(nfs()), mirror: false });
+    cluster.change(Change::Apply(file)).unwrap();
+    assert_eq!(cluster.code(Change::PutPool(nfs(), pool("new", 100).into())), "pool_cannot_move");
+    assert_eq!(cluster.code(Change::DeletePool(nfs())), "pool_in_use");
+}
+
+#[test]
+fn a_pool_that_a_volume_is_only_charged_to_is_not_deleted() {
+    let (mut cluster, nfs) = (cluster(), || "nfs".parse::<Name>().unwrap());
+    let also_charges = [(nfs(), ByteCount(1))].into();
+    assert_eq!(create(&mut cluster, NewVolume { also_charges, ..volume("a", "disk", 1) }), "done");
+    assert_eq!(cluster.code(Change::DeletePool(nfs())), "pool_in_use");
+}
+
+#[test]
+fn a_volume_that_a_queued_workload_names_is_not_deleted() {
+    let mut cluster = with_single_writer();
+    cluster.start(spec("filler", Topology::EveryNode, 4));
+    let queued =
+        cluster.change(Change::ApplyOrQueue(group([user("db", Topology::Failover, false)])));
+    assert!(matches!(queued, Ok(Outcome::Queued(_))), "{queued:?}");
+    assert_eq!(cluster.code(Change::DeleteVolume(name("data"))), "volume_in_use");
 }

@@ -39,8 +39,7 @@ pub(super) fn enlist(
         let why = format!("{} has a standby, which would keep it open", user.spec().name);
         return Err(VolumeRefusal::Unmovable(volume.name().clone(), why));
     }
-    let (entry, is_move) =
-        (state.head.version, !matches!(part, TransferPart::Saved | TransferPart::Loaded));
+    let (entry, is_move) = (state.head.version, part.is_of_a_move());
     let transfer = Transfer {
         id: entry,
         part,
@@ -70,9 +69,7 @@ pub(super) fn hear_client(
     ended: Option<&Result<(), String>>,
     changes: &mut Changes,
 ) -> Result<(), Refusal> {
-    let is_own = |it: &Transfer| {
-        it.id == id && matches!(it.part, TransferPart::Saved | TransferPart::Loaded)
-    };
+    let is_own = |it: &Transfer| it.id == id && !it.part.is_of_a_move();
     let volume = state.volumes.named(name).filter(|it| it.transfer.as_ref().is_some_and(is_own));
     let volume = volume.ok_or_else(|| VolumeRefusal::NoTransfer(name.clone()))?.clone();
     let until = Some(state.head.time + TRANSFER_TTL);
@@ -138,7 +135,7 @@ fn advance(state: &mut State, id: Version, changes: &mut Changes) -> bool {
     let all = members(state, id);
     let parts = || all.iter().filter_map(|it| it.transfer.as_ref());
     let first = parts().next().expect("a transfer has a volume");
-    let is_move = !matches!(first.part, TransferPart::Saved | TransferPart::Loaded);
+    let is_move = first.part.is_of_a_move();
     let (is_copied, are_live) =
         (parts().all(|it| it.is_copied), all.iter().all(|it| state.members.is_live(it.nodes[0])));
     let failure = if all.iter().any(|it| state.is_removed(it.nodes[0])) {
@@ -173,7 +170,7 @@ fn enter(state: &mut State, all: &[Volume], stage: TransferStage, changes: &mut 
     let (attempt, now) = (state.head.version, state.head.time);
     edit(state, all, changes, |it| {
         (it.stage, it.attempt, it.is_copied) = (stage, attempt, false);
-        if matches!(it.part, TransferPart::MovesTo(_) | TransferPart::FilledFrom(_)) {
+        if it.part.is_of_a_move() {
             it.until = (stage == TransferStage::Stopping).then_some(now + STOP_TIME);
         }
     });

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::format::Level;
 use crate::model::refusal::Objection;
 use crate::model::spec::Spec;
 use crate::model::{FullName, Name, NodeId, WorkloadId};
@@ -15,6 +16,14 @@ pub(super) fn workloads_of<'a>(state: &'a State, volume: &Volume) -> Vec<&'a Wor
     let attached = state.volumes.attachments(volume.name()).map(|it| it.instance.workload);
     let ids = BTreeSet::<WorkloadId>::from_iter(named.chain(attached));
     ids.into_iter().filter_map(|id| state.workloads.get(id)).collect()
+}
+
+/// The queued workloads that name the volume. Level 1 does not keep a volume for those.
+pub(super) fn queued<'a>(state: &'a State, volume: &'a FullName) -> impl Iterator<Item = &'a Name> {
+    let groups = state.queue.iter().map(|queued| &queued.group);
+    let groups = groups.filter(|it| it.namespace == volume.namespace && state.level() > Level::One);
+    let names_it = |spec: &&Spec| spec.template.volumes.iter().any(|it| it.name == volume.name);
+    groups.flat_map(|group| &group.specs).filter(names_it).map(|spec| &spec.name)
 }
 
 pub(super) fn uses(state: &State, revision: &Revision, volume: &Volume) -> bool {

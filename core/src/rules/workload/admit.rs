@@ -194,7 +194,7 @@ pub(crate) fn check_specs(state: &State, group: &Group) -> Result<(), Refusal> {
         let migrating = state
             .workloads
             .named(&workload)
-            .filter(|old| old.migrated_slot().is_some() && old.spec() != spec);
+            .filter(|old| old.migration().is_some() && old.spec() != spec);
         migrating.and_then(Workload::busy).map_or(Ok(()), Err)?;
         check_nodes(state, &workload, spec)?;
         let mut models = spec.template.gpu.iter().flat_map(|gpu| &gpu.models);

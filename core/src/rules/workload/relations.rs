@@ -1,5 +1,6 @@
 //! Checking a group's parents and affinities against the workloads that the cluster already has.
 
+use crate::format::Level;
 use crate::model::refusal::WorkloadRefusal;
 use crate::model::spec::{Group, Kin, check_cycle, unordered};
 use crate::model::{FullName, Name};
@@ -39,6 +40,14 @@ pub(crate) fn check_family(state: &State, group: &Group) -> Result<(), WorkloadR
             return Err(WorkloadRefusal::UnknownParent { parent: parent.clone(), workload });
         }
     }
+    // A reservation is promoted with no further check, and may come between any two workloads.
+    let held = state.reservations.iter().map(|held| &held.group);
+    let held = held.filter(|it| it.namespace == group.namespace && state.level() > Level::One);
+    let reserved = Vec::from_iter(held.flat_map(|group| &group.specs));
     let written = group.names().filter_map(|name| state.workloads.named(&name)).collect();
-    check_cycle(state.workloads.lineage(written, &[Kin::Parent]).into_iter().map(Workload::spec))
+    let related = match reserved.is_empty() {
+        true => state.workloads.lineage(written, &[Kin::Parent]),
+        false => state.workloads.in_namespace(&group.namespace).filter(|it| !it.deleted).collect(),
+    };
+    check_cycle(related.into_iter().map(Workload::spec).chain(reserved))
 }

@@ -73,6 +73,8 @@ pub struct Placement<R = Arc<Revision>> {
     pub beside: bool,
     /// The images of its revision, as far as those are known: see `Monitor::pins`.
     pub pins: Option<Arc<Pins>>,
+    /// A live switch has moved something there. It is set when the switch fails, or with the grant.
+    pub(crate) migrated: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -200,6 +202,7 @@ impl<R> Placement<R> {
             anchored,
             beside: self.beside,
             pins: self.pins.clone(),
+            migrated: self.migrated,
         }
     }
 }
@@ -230,6 +233,7 @@ impl Placement {
             anchored: false,
             beside: false,
             pins: None,
+            migrated: false,
         }
     }
 

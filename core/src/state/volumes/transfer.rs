@@ -42,3 +42,9 @@ pub enum TransferStage {
     /// Nothing has it attached, and nothing may.
     Still,
 }
+
+impl TransferPart {
+    pub(crate) fn is_of_a_move(self) -> bool {
+        matches!(self, Self::MovesTo(_) | Self::FilledFrom(_))
+    }
+}

@@ -7,8 +7,7 @@ use super::Workloads;
 use crate::model::WorkloadId;
 use crate::model::refusal::{OrchestrationRefusal, Refusal};
 use crate::model::{ByteCount, ClusterTime, Epoch, OrchestrationId, WallTime};
-use crate::state::Changes;
-use crate::state::{InstanceKey, Move};
+use crate::state::{Changes, Move};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Orchestration {
@@ -78,12 +77,12 @@ impl Goal {
 }
 
 impl Workload {
-    /// The slot of a live switch, from the moment that some of its instance may be running on the
+    /// The move of a live switch, from the moment that some of its instance may be running on the
     /// other node.
-    pub(crate) fn migrated_slot(&self) -> Option<InstanceKey> {
+    pub(crate) fn migration(&self) -> Option<Move> {
         match self.monitor.orchestration.as_ref()? {
             Orchestration { goal: Goal::Placed { moves, live: true }, stage: 1.., .. } => {
-                Some(moves.first()?.key)
+                moves.first().copied()
             }
             _ => None,
         }

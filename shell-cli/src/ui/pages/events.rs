@@ -6,9 +6,10 @@ use berth_api::events::Event;
 use maud::{Markup, html};
 
 use super::Page;
-use crate::global::short_name;
 use crate::ui::listing::{Listing, ROWS_PER_PAGE};
-use crate::ui::parts::{node_link, note, table, time, tone, toned_badge, workload_link};
+use crate::ui::parts::{
+    node_link, note, table, time, tone, toned_badge, volume_link, workload_link,
+};
 use crate::ui::source::Source;
 
 pub(super) async fn page(mut source: Source, listing: Listing) -> Page {
@@ -38,9 +39,7 @@ fn row(event: &Event) -> Markup {
             td {
                 @match &event.object.namespace {
                     Some(namespace) if event.object.kind == "volume" => {
-                        a.name href={ "#/volumes?filter=" (namespace) "/" (event.object.name) } {
-                            (short_name(namespace, &event.object.name))
-                        }
+                        (volume_link(namespace, &event.object.name))
                     }
                     Some(namespace) => { (workload_link(namespace, &event.object.name)) }
                     None => { (node_link(&event.object.name)) }

@@ -17,7 +17,7 @@ use crate::global::short_name;
 use crate::output::printable;
 use crate::ui::listing::{Listing, ROWS_PER_PAGE};
 use crate::ui::parts::{
-    action, badge, card, facts, labels, node_link, note, optional, table, time, tone,
+    action, badge, card, facts, labels, node_link, note, optional, table, time, tone, volume_link,
     workload_link, workload_path,
 };
 use crate::ui::source::Source;
@@ -206,7 +206,7 @@ fn details(workload: &Workload) -> Markup {
     };
     let volumes = html! {
         @for name in workload.volumes.iter().chain(workload.image_volume.as_ref().map(|it| &it.name)) {
-            div { a.name href={ "#/volumes?filter=" (workload.namespace) "/" (name) } { (name) } }
+            div { (volume_link(&workload.namespace, name)) }
         }
     };
     facts([

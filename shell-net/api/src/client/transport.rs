@@ -15,8 +15,7 @@ use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 
 use super::ClientConfig;
-use super::failover::Expected;
-use super::failover::Miss;
+use super::failover::{Expected, Miss};
 use crate::error::{ApiError, ErrorBody};
 use crate::headers::IDEMPOTENCY_KEY;
 

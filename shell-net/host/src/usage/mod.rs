@@ -19,7 +19,7 @@ use crate::keeper::Programs;
 use account::Account;
 use sizes::Sizes;
 
-pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(30);
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(30);
 const SAMPLES: usize = 120;
 /// A live reading takes this long.
 pub const WINDOW: Duration = Duration::from_secs(1);
