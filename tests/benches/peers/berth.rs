@@ -31,6 +31,7 @@ pub struct StandIns {
 
 impl Orchestrator for Berth {
     type StandIns = StandIns;
+    const HAS_LIVE_STAND_INS: bool = true;
 
     async fn start(site: Site, workers: usize, patience: Patience) -> Cluster<Self> {
         let flags = match patience {

@@ -4,7 +4,7 @@
 #[derive(Clone, Copy)]
 pub(crate) enum Goal {
     OneIn(u32),
-    Times(u32),
+    Times(f64),
 }
 
 pub(crate) struct Figure {
@@ -25,12 +25,12 @@ impl Figure {
             println!("{:<46} {:>13}", self.what, show(self));
             return true;
         };
-        let (better_by, goal, spell): (_, _, fn(f64, usize) -> String) = match self.goal {
-            Goal::OneIn(goal) => (peer.value / self.value, goal, |n, to| format!("1/{n:.to$}")),
-            Goal::Times(goal) => (self.value / peer.value, goal, |n, to| format!("{n:.to$}x")),
+        let (better_by, goal, spell): (_, f64, fn(String) -> String) = match self.goal {
+            Goal::OneIn(goal) => (peer.value / self.value, goal.into(), |n| format!("1/{n}")),
+            Goal::Times(goal) => (self.value / peer.value, goal, |n| format!("{n}x")),
         };
-        let met = better_by >= f64::from(goal);
-        let (ratio, goal) = (spell(better_by, 1), spell(goal.into(), 0));
+        let met = better_by >= goal;
+        let (ratio, goal) = (spell(format!("{better_by:.1}")), spell(goal.to_string()));
         let verdict = if met { "" } else { "  MISSED" };
         let (own, peer) = (show(self), show(peer));
         println!("{:<46} {own:>13} {peer:>13} {ratio:>9} {goal:>6}{verdict}", self.what);

@@ -1,5 +1,5 @@
-//! 1,000 stand-in workers with 100,000 fenced instances must keep every lease while each server
-//! takes a snapshot, while the leader is killed, and while that comes back.
+//! 1,000 stand-in workers must keep every lease while 100,000 fenced instances start, while each
+//! server takes a snapshot, while the leader is killed, and while that comes back.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -19,8 +19,7 @@ use crate::site::Site;
 use crate::waiting::until;
 
 const WORKLOADS: u32 = 1000;
-/// Workloads that start together, and settle before the next. The workers and the servers share one
-/// machine's cores, and waves with no pause between them would starve the renewals.
+/// With `in_waves`, so many workloads start together, and settle before the next.
 const WAVE: u32 = 10;
 const SHAPE: Shape = Shape { instances: 100, cpu_millis: 100, memory_mib: 128 };
 const PADDING_BYTES: usize = 32 << 10;
@@ -28,7 +27,7 @@ const PADDING_BYTES: usize = 32 << 10;
 const WATCH: Duration = Duration::from_secs(15);
 const SLOW_INTERVAL: Duration = Duration::from_secs(1);
 
-pub async fn run(binary: &Path) -> bool {
+pub async fn run(binary: &Path, in_waves: bool) -> bool {
     let mut cluster = Berth::start(Site::new(binary), 0, Patience::Default).await;
     let stand_ins = Berth::add_stand_ins(&cluster, STAND_INS).await;
     let sum = |count: fn(&StandIn) -> u64| stand_ins.all.iter().map(count).sum::<u64>();
@@ -46,15 +45,14 @@ pub async fn run(binary: &Path) -> bool {
 
     let began = Instant::now();
     let submit = |number| Berth::submit(&cluster.site, &format!("w{number}"), SHAPE);
-    for first in (0..WORKLOADS).step_by(WAVE as usize) {
-        let mut connection = api.connect().await.unwrap();
-        for number in first..first + WAVE {
-            connection.send(&submit(number)).await.unwrap();
-        }
-        let wanted = u64::from((first + WAVE) * SHAPE.instances);
+    let wave = if in_waves { WAVE } else { WORKLOADS };
+    let mut submitters = Submitters::connect(api).await;
+    for first in (0..WORKLOADS).step_by(wave as usize) {
+        submitters.send_all((first..first + wave).map(submit).collect()).await;
+        let wanted = u64::from((first + wave) * SHAPE.instances);
         let started = async || Ok((sum(StandIn::instances_started) >= wanted).then_some(()));
         until("running instances", POLL_INTERVAL, started).await;
-        let last = format!("w{}", first + WAVE - 1);
+        let last = format!("w{}", first + wave - 1);
         let settled = async || Ok(Berth::has_settled(api, &last).await?.then_some(()));
         until("settled wave", SLOW_INTERVAL, settled).await;
     }

@@ -36,6 +36,9 @@ struct Args {
     nomad: Option<PathBuf>,
     #[arg(long, value_name = "BINARY")]
     etcd: Option<PathBuf>,
+    /// Start the instances of `fleet` in waves, as release 0.1.0 needs
+    #[arg(long)]
+    waves: bool,
     /// `cargo test --all-targets` runs this too, without the flag.
     #[arg(long, hide = true)]
     bench: bool,
@@ -83,7 +86,7 @@ fn isolate() {
     rustix::process::setrlimit(rustix::process::Resource::Nofile, files).unwrap();
 }
 
-async fn run(Args { mut measures, nomad, etcd, .. }: Args) -> bool {
+async fn run(Args { mut measures, nomad, etcd, waves, .. }: Args) -> bool {
     if measures.is_empty() {
         measures.extend(Measure::value_variants().iter().filter(|&&it| it <= Measure::Idle));
     }
@@ -97,7 +100,7 @@ async fn run(Args { mut measures, nomad, etcd, .. }: Args) -> bool {
     for measure in measures {
         let (own, peer) = match (measure, &nomad, &etcd) {
             (Measure::Fleet, ..) => {
-                met &= fleet::run(berth).await;
+                met &= fleet::run(berth, waves).await;
                 continue;
             }
             (Measure::Churn, ..) => {
@@ -112,9 +115,7 @@ async fn run(Args { mut measures, nomad, etcd, .. }: Args) -> bool {
             (Measure::Writes, _, Some(etcd)) => {
                 (vec![writes::of_berth(berth).await], vec![writes::of_etcd(etcd).await])
             }
-            (Measure::LivePlacements, ..) | (_, None, _) => {
-                (take::<Berth>(measure, berth).await, Vec::new())
-            }
+            (_, None, _) => (take::<Berth>(measure, berth).await, Vec::new()),
             (_, Some(nomad), _) => {
                 (take::<Berth>(measure, berth).await, take::<Nomad>(measure, nomad).await)
             }
@@ -132,7 +133,7 @@ async fn take<O: Orchestrator>(measure: Measure, binary: &Path) -> Vec<Figure> {
         Measure::Latency => vec![measures::latency::<O>(binary).await],
         Measure::Burst => vec![measures::burst::<O>(binary).await],
         Measure::Placements => measures::placements::<O>(binary, true).await,
-        Measure::LivePlacements => measures::placements::<O>(binary, false).await,
+        Measure::LivePlacements => measures::placements::<O>(binary, !O::HAS_LIVE_STAND_INS).await,
         Measure::Worker => vec![measures::worker_killed::<O>(binary).await],
         Measure::Leader => vec![measures::leader_killed::<O>(binary).await],
         Measure::Cold => vec![measures::cold_start::<O>(binary).await],

@@ -58,7 +58,7 @@ pub async fn burst<O: Orchestrator>(binary: &Path) -> Figure {
     Figure { what: "200 one-process workloads, all running", unit: "s", goal: OneIn(20), value }
 }
 
-/// Nomad's stand-ins can only register and fall silent, so that is how the two are compared.
+/// Nomad's stand-ins can only register and fall silent, so Berth's are measured both ways.
 pub async fn placements<O: Orchestrator>(binary: &Path, silent: bool) -> Vec<Figure> {
     let mut figures = Vec::new();
     let [large, small] = match silent {
@@ -68,11 +68,12 @@ pub async fn placements<O: Orchestrator>(binary: &Path, silent: bool) -> Vec<Fig
         ],
         false => ["Live placements, 100 workloads of 100", "Live placements, 1,000 workloads of 1"],
     };
-    for (what, workloads, instances) in [(large, 100, 100), (small, 1000, 1)] {
+    for (what, workloads, instances, live_goal) in [(large, 100, 100, 40.0), (small, 1000, 1, 25.0)]
+    {
         let patience = if silent { Patience::AnHour } else { Patience::Default };
         let cluster = O::start(Site::new(binary), 0, patience).await;
         let nodes = full_or_quick(STAND_INS, 400);
-        let _stand_ins = Some(O::add_stand_ins(&cluster, nodes).await).filter(|_| !silent);
+        let stand_ins = Some(O::add_stand_ins(&cluster, nodes).await).filter(|_| !silent);
         settle().await;
         let api = cluster.leader_api().await;
         let shape = Shape { instances, cpu_millis: 500, memory_mib: 256 };
@@ -88,7 +89,18 @@ pub async fn placements<O: Orchestrator>(binary: &Path, silent: bool) -> Vec<Fig
         };
         let took = until("placements", POLL_INTERVAL * 2, look).await;
         let value = all as f64 / took.as_secs_f64();
-        figures.push(Figure { what, unit: "/s", goal: Times(20), value });
+        figures.push(Figure {
+            what,
+            unit: "/s",
+            goal: Times(if silent { 20.0 } else { live_goal }),
+            value,
+        });
+        if stand_ins.is_some() {
+            let last = format!("w{}", workloads - 1);
+            let running = async || Ok(O::has_settled(api, &last).await?.then_some(()));
+            until("settled workload", POLL_INTERVAL, running).await;
+            println!("The last of {workloads} workloads runs after {:.1?}", began.elapsed());
+        }
     }
     figures
 }

@@ -30,6 +30,7 @@ pub struct Nomad;
 
 impl Orchestrator for Nomad {
     type StandIns = ();
+    const HAS_LIVE_STAND_INS: bool = false;
 
     async fn start(site: Site, workers: usize, patience: Patience) -> Cluster<Self> {
         match patience {

@@ -43,6 +43,8 @@ pub struct Shape {
 pub trait Orchestrator: Sized {
     /// Keeps stand-in nodes alive.
     type StandIns;
+    /// Without them, stand-ins only register and fall silent.
+    const HAS_LIVE_STAND_INS: bool;
 
     /// Returns once all servers vote. The workers may still be on their way.
     async fn start(site: Site, workers: usize, patience: Patience) -> Cluster<Self>;

@@ -140,7 +140,7 @@ async fn load<Client>(
         assert!(committed().await - before >= written, "some writes were not committed");
     }
     let what = "Replicated writes, 64 clients, against etcd";
-    Figure { what, unit: "/s", goal: Goal::Times(2), value: median(rates) }
+    Figure { what, unit: "/s", goal: Goal::Times(2.5), value: median(rates) }
 }
 
 /// The limit on each has its name and eight bytes.

@@ -73,7 +73,7 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
         for side in turns(args.passes.unwrap_or(benchmark.passes())) {
             let programs = if side == Side::Today { &today } else { &released };
             announce(&format!("{} of {}", benchmark.name(), programs.get("berth")?.display()));
-            match benchmark.measure(workspace, &today, programs, args.quick) {
+            match benchmark.measure(workspace, &today, (side, programs), args.quick) {
                 Ok(figures) => comparison.add(side, figures),
                 // The other benchmarks are still worth their table.
                 Err(error) => broken.push(format!("{side:?}: {error:#}")),
@@ -116,7 +116,7 @@ impl Benchmark {
         self,
         workspace: &Workspace,
         harnesses: &Programs,
-        programs: &Programs,
+        (side, programs): (Side, &Programs),
         quick: bool,
     ) -> Result<Vec<Figure>> {
         let (harness, measure) = match self {
@@ -127,6 +127,7 @@ impl Benchmark {
         let file = tempfile::NamedTempFile::new()?;
         let mut command = workspace.command(harnesses.get(&harness)?);
         command.arg("--bench").args(measure).env("BERTH_FIGURES", file.path());
+        command.args((self == Self::Fleet && side == Side::Released).then_some("--waves"));
         command.env("BERTH_BINARY", programs.get("berth")?);
         command.envs(quick.then_some(("BERTH_QUICK", "1")));
         // A harness exits with 1 if it misses a goal of its own, which is not what is asked here.
