@@ -81,14 +81,20 @@ impl Witness {
 
     /// Its table in a workload file, with these further lines.
     pub fn toml(&self, more: &str) -> String {
-        let paths = self.paths().map(|path| path.display().to_string());
-        let command = [&paths[..], &self.pace].concat();
-        format!("[workload.{}]\ncommand = {command:?}\n{more}\n", self.name)
+        format!("[workload.{}]\ncommand = {:?}\n{more}\n", self.name, self.command())
     }
 
-    /// What a container must mount, besides the machine's libraries.
-    pub fn paths(&self) -> [&Path; 2] {
-        [&self.program, &self.file]
+    pub fn command(&self) -> Vec<String> {
+        let paths = [&self.program, &self.file].map(|path| path.display().to_string());
+        [&paths[..], &self.pace].concat()
+    }
+
+    /// The items of a container's `mounts`. The program and its libraries are the machine's.
+    pub fn mounts(&self) -> String {
+        let paths = [&self.program, &self.file, Path::new("/lib"), Path::new("/lib64")];
+        let paths = paths.into_iter().filter(|path| path.exists());
+        Vec::from_iter(paths.map(|path| format!("{{ host = {path:?}, path = {path:?} }}")))
+            .join(", ")
     }
 
     /// In the order in which they began.

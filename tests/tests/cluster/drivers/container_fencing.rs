@@ -1,7 +1,5 @@
 //! Never two copies of a container, judged from the timestamps that it writes.
 
-use std::path::Path;
-
 use berth_tests::{Run, Signal, Witness, uptime, wait_until};
 
 use super::Yard;
@@ -76,15 +74,10 @@ fn a_container_with_no_guard_is_weakly_fenced_and_moves_only_once_it_is_seen_to_
     wait_until("one container", || yard.docker.containers(), |all| all.len() == 1);
 }
 
-/// The witness and its libraries are the machine's, mounted into the image.
 fn running(more: &str) -> (Yard, Witness, Run) {
     let yard = Yard::new(3);
     let witness = Witness::new(&yard.cluster.sandbox, "db");
-    let paths = witness.paths().into_iter().chain(["/lib", "/lib64"].map(Path::new));
-    let mounts = paths
-        .filter(|path| path.exists())
-        .map(|path| format!("{{ host = {path:?}, path = {path:?} }}"));
-    let mounts = Vec::from_iter(mounts).join(", ");
+    let mounts = witness.mounts();
     yard.cluster.apply(&witness.toml(&format!("{}\nmounts = [{mounts}]\n{more}", yard.keys())));
     let run = witness.first_run();
     (yard, witness, run)

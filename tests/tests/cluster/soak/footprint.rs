@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use berth_tests::{Cluster, Pid};
+use berth_tests::{Cluster, Docker, Pid};
 
 use super::NODES;
 use crate::json;
@@ -26,9 +26,10 @@ struct Amount {
 }
 
 impl Footprint {
-    pub fn of(cluster: &mut Cluster) -> Self {
+    pub fn of(cluster: &mut Cluster, docker: &Docker) -> Self {
         let mut footprint = Self::default();
         footprint.add("processes", cluster.sandbox.processes().len() as u64, 0);
+        footprint.add("containers", docker.containers().len() as u64, 0);
         let reservations = json(cluster, &["reservation", "list"])["items"].take();
         footprint.add("reservations", reservations.as_array().unwrap().len() as u64, 0);
         for node in json(cluster, &["status"])["nodes"].as_array().unwrap() {
@@ -38,7 +39,7 @@ impl Footprint {
             }
         }
         for node in NODES {
-            for folder in ["instances", "held"] {
+            for folder in ["instances", "held", "pools/local"] {
                 let count = entries(cluster.sandbox.path(node).join(folder));
                 footprint.add(&format!("{node}: {folder}/"), count, 0);
             }
@@ -102,8 +103,10 @@ pub fn status_field(pid: Pid, name: &str) -> Option<String> {
     value.split_whitespace().next().map(str::to_owned)
 }
 
+/// A pool keeps its mark.
 fn entries(folder: impl AsRef<Path>) -> u64 {
-    fs::read_dir(folder).into_iter().flatten().count() as u64
+    let all = fs::read_dir(folder).into_iter().flatten().flatten();
+    all.filter(|entry| entry.file_name() != ".berth-pool").count() as u64
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod faults;
 mod footprint;
 mod ledger;
 mod roles;
+mod rows;
 mod run;
 mod tally;
 
@@ -15,7 +16,6 @@ use std::time::Duration;
 
 use berth_tests::{Breach, Cluster, Direction, Witness, require_namespaces, wait_until};
 
-use self::footprint::Footprint;
 use self::run::Soak;
 use crate::{BERTH, QUICK};
 
@@ -26,21 +26,21 @@ const SERVERS: [&str; 3] = ["n1", "n2", "n3"];
 const NODES: [&str; 4] = ["n1", "n2", "n3", "w1"];
 
 #[test]
-#[ignore = "needs root, iproute2 and nftables"]
+#[ignore = "needs root, Docker, iproute2 and nftables"]
 fn real_faults_cause_no_second_copy_lose_no_write_and_leak_nothing() {
     require_namespaces();
     let setting = |name, default| env::var(name).map_or(default, |text| text.parse().expect(name));
     let seed = setting("BERTH_SOAK_SEED", 1);
     let duration = Duration::from_secs(setting("BERTH_SOAK_SECONDS", 120));
     let mut soak = Soak::new(seed, duration);
-    let before = Footprint::of(&mut soak.cluster);
+    let before = soak.footprint();
     soak.suffer();
     soak.converge();
 
     soak.empty();
-    let leaks = || Footprint::of(&mut soak.cluster).leaks_since(&before);
+    let leaks = || soak.footprint().leaks_since(&before);
     wait_until("nothing to be left", leaks, Vec::is_empty);
-    let changes = Footprint::of(&mut soak.cluster).changes_since(&before);
+    let changes = soak.footprint().changes_since(&before);
     soak.play_back();
     soak.report(&changes);
 }

@@ -1,12 +1,13 @@
 //! What the clients ask for. Each change writes a number that no other has.
 
-use berth_tests::{Cluster, Witness};
+use berth_tests::{Cluster, Docker, Witness};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 use serde_json::Value;
 
 use super::client::{Change, Role};
 use super::ledger::{Values, Write};
+use super::rows::{Rows, VOLUME};
 use super::{NODES, Random};
 use crate::{QUICK, script};
 
@@ -22,7 +23,8 @@ pub struct Writer {
     number: u64,
 }
 
-/// It applies, deletes and switches workloads, drains nodes, and leaves reservations to expire.
+/// It applies, deletes and switches workloads, drains nodes, moves the volume, and leaves
+/// reservations to expire.
 pub struct Operator {
     /// Each workload's name and table.
     tables: Vec<(String, String)>,
@@ -80,6 +82,11 @@ impl Role for Operator {
         match random.random_range(0..4) {
             0 => batch.push(drain_or_undrain(values, random)),
             1 => batch.push(self.reserve(cluster)),
+            2 => {
+                let node = NODES.choose(random).unwrap();
+                let line = format!("volume move {VOLUME} --to {node} --detach");
+                batch.push(Change { kind: "move", line, write: None });
+            }
             _ => {}
         }
         batch
@@ -87,12 +94,18 @@ impl Role for Operator {
 }
 
 impl Operator {
-    pub fn new(witnesses: &[Witness]) -> Self {
+    pub fn new(witnesses: &[Witness; 5], docker: &Docker, rows: &Rows) -> Self {
         // A rollback would be a write that no client was told of.
         let keys = format!("{QUICK}\nupdate.auto_rollback = false");
         let replicated = format!("{keys}\nreplicas = 2\nreplace_after = '2s'");
         let web = script(WEB.0, &format!("exec {}", WEB.1), &replicated);
-        let fenced = witnesses.iter().map(|one| (one.name().to_owned(), one.toml(&keys)));
+        let contained =
+            format!("{keys}\nimage = '{}'\nnetwork = '{}'", docker.image, docker.network);
+        let container = |it: &Witness| it.toml(&format!("{contained}\nmounts = [{}]", it.mounts()));
+        let [a, b, c, d, db] = witnesses;
+        let tables =
+            [a.toml(&keys), b.toml(&keys), container(c), container(d), rows.toml(db, &contained)];
+        let fenced = witnesses.iter().map(|one| one.name().to_owned()).zip(tables);
         let tables = fenced.chain([(WEB.0.to_owned(), web)]).collect();
         Self { tables, number: 0 }
     }

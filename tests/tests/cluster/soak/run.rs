@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use berth_tests::{Cluster, Disk, Process, Signal, Witness, uptime, wait_until};
+use berth_tests::{Cluster, Disk, Docker, Process, Signal, Witness, uptime, wait_until};
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use serde_json::Value;
@@ -14,7 +14,9 @@ use serde_json::Value;
 use super::client::Client;
 use super::convergence::Picture;
 use super::faults::{Fault, Kind};
+use super::footprint::Footprint;
 use super::roles::{Operator, Writer};
+use super::rows::{Rows, VOLUME};
 use super::tally::Tally;
 use super::{NODES, Random, SERVERS};
 use crate::BERTH;
@@ -22,7 +24,8 @@ use crate::recording::play_back;
 
 /// Its node process and its keeper live through the whole soak, so that a slow leak adds up.
 const VETERAN: &str = "n1";
-const FENCED: [&str; 4] = ["a", "b", "c", "d"];
+/// Two processes, two containers, and a container with the volume.
+const FENCED: [&str; 5] = ["a", "b", "c", "d", "db"];
 const MAX_FAULTS_AT_ONCE: usize = 3;
 /// From less than a lease to twice as long.
 const HOLD_MILLIS: Range<u64> = 1000..8000;
@@ -36,7 +39,10 @@ pub struct Soak {
     /// Before the cluster, so that they are dropped while its sandbox is there.
     operator: Client,
     writer: Client,
-    pub cluster: Cluster,
+    cluster: Cluster,
+    /// The nodes share it.
+    docker: Docker,
+    rows: Rows,
     disks: BTreeMap<&'static str, Disk>,
     witnesses: [Witness; FENCED.len()],
     seed: u64,
@@ -52,22 +58,26 @@ impl Soak {
         say(&format!("soak: seed {seed}, {} s", duration.as_secs()));
         let mut cluster = Cluster::networked(BERTH.sandbox());
         let disks = NODES.map(|node| (node, cluster.sandbox.mount_disk(node))).into();
+        let (docker, rows) = (Docker::new(&cluster.sandbox), Rows::new(&cluster.sandbox));
         for node in NODES {
-            let path = recording(node);
+            let path = recording(seed, node);
             std::fs::write(&path, "").unwrap();
             let role: &[_] = if SERVERS.contains(&node) { &[] } else { &["--role", "worker"] };
-            cluster.add(node, &[role, &["--record", path.to_str().unwrap()]].concat());
+            let flags = ["--record", path.to_str().unwrap(), "--container-socket", &docker.socket];
+            cluster.add(node, &[role, &flags].concat());
         }
-        say(&format!("soak: each node records, as n1 does in {}", recording("n1").display()));
+        say(&format!("soak: each node records, as n1 does in {}", recording(seed, "n1").display()));
         cluster.wait_until_healthy();
         let life = duration + 2 * MAX_OVERTIME;
         let witnesses = FENCED.map(|name| Witness::lasting(&cluster.sandbox, name, life));
         let mut random = Random::seed_from_u64(seed);
         let mut fork = || Random::from_rng(&mut random);
         Self {
-            operator: Client::new("operator", Operator::new(&witnesses), fork()),
+            operator: Client::new("operator", Operator::new(&witnesses, &docker, &rows), fork()),
             writer: Client::new("writer", Writer::default(), fork()),
             cluster,
+            docker,
+            rows,
             disks,
             witnesses,
             seed,
@@ -113,11 +123,20 @@ impl Soak {
         self.judge_copies();
     }
 
+    pub fn footprint(&mut self) -> Footprint {
+        Footprint::of(&mut self.cluster, &self.docker)
+    }
+
     pub fn empty(&self) {
         for workload in self.cluster.status().workloads {
             self.cluster.run(&["delete", &workload.name]).ok();
         }
         self.judge_copies();
+        say(&format!(
+            "soak: the volume has all its {} rows",
+            self.rows.judge_finally(&self.cluster)
+        ));
+        self.cluster.run(&["volume", "delete", VOLUME]).ok();
     }
 
     pub fn play_back(&mut self) {
@@ -125,7 +144,7 @@ impl Soak {
             self.cluster.stop(node, Signal::TERM);
         }
         for node in NODES {
-            let played = play_back(&recording(node));
+            let played = play_back(&recording(self.seed, node));
             assert!(played.inputs > 0 && !played.is_cut_short, "{played:?}");
             say(&format!(
                 "soak: {node} plays back, with {} inputs in {} runs",
@@ -220,6 +239,7 @@ impl Soak {
     }
 
     fn judge_copies(&self) {
+        self.rows.judge();
         for witness in &self.witnesses {
             let breach = witness.breach();
             assert!(breach.is_none(), "{}: {breach:#?}", witness.name());
@@ -228,8 +248,8 @@ impl Soak {
 }
 
 /// It outlives the test, so that a failure can be played back.
-fn recording(node: &str) -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("soak-{node}.recording"))
+fn recording(seed: u64, node: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("soak-{seed}-{node}.recording"))
 }
 
 /// Past the harness's capture, so that it is seen when the test passes.

@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::faults::Kind;
 use super::ledger::Answer;
 
-const COMMANDS: [&str; 8] =
-    ["read", "write", "apply", "delete", "switch", "drain", "undrain", "reserve"];
+const COMMANDS: [&str; 9] =
+    ["read", "write", "apply", "delete", "switch", "drain", "undrain", "reserve", "move"];
 
 #[derive(Default)]
 pub struct Tally {
@@ -58,9 +58,11 @@ impl Tally {
         let effects = [
             (self.new_leaders > 0, "a new leader".to_owned()),
             (self.losses > 0, "a lost node".to_owned()),
-            (witnesses.iter().any(|one| moves(one) > 0), "a move".to_owned()),
         ];
-        let needs = faults.into_iter().chain(commands).chain(effects);
+        // The others are seldom touched.
+        let busy = witnesses.iter().step_by(2);
+        let moved = busy.map(|one| (moves(one) > 0, format!("a move of {}", one.name())));
+        let needs = faults.into_iter().chain(commands).chain(effects).chain(moved);
         needs.filter(|(seen, _)| !seen).map(|(_, what)| what).collect()
     }
 

@@ -35,11 +35,7 @@ impl Tenants {
         let (prefix, place) = (format!("{stage}-{node}"), format!("nodes = ['{node}']"));
         let witness = |kind| Witness::lasting(&cluster.sandbox, &format!("{prefix}-{kind}"), LIFE);
         let (process, container) = (witness("process"), witness("container"));
-        // The witness and its libraries are the machine's, mounted into the image.
-        let paths = container.paths().into_iter().chain(["/lib", "/lib64"].map(Path::new));
-        let mounts =
-            paths.filter(|it| it.exists()).map(|it| format!("{{ host = {it:?}, path = {it:?} }}"));
-        let (Docker { image, network, .. }, mounts) = (docker, Vec::from_iter(mounts).join(", "));
+        let (Docker { image, network, .. }, mounts) = (docker, container.mounts());
         let volume = format!("volume create {prefix} --pool local --size 1MiB --node {node}");
         cluster.run_line(&format!("{volume} --source {prefix}")).ok();
         let variable = prefix.to_uppercase().replace('-', "_");
