@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_core::model::spec::{Spec, Topology};
+use berth_core::model::spec::{Hook, Spec, Topology};
 use berth_core::model::{Name, Policy};
 use berth_core::rules::monitor::Switch;
 use berth_core::rules::orchestration::Intent;
@@ -98,6 +98,10 @@ pub(super) fn in_request(state: &State, change: &Change, code: &str) -> Option<b
         ("replicas_out_of_range", Change::Scale(_, target)) => workload(
             &|it| matches!(it.spec().topology, Topology::Flex { min, max, .. } if !(min..=max).contains(target)),
         ),
+        ("half_migrated", Change::Switch(_)) => workload(&|it| {
+            let mut holds = state.instances.of(it.id).filter_map(|(_, slot)| slot.hold());
+            holds.any(|hold| hold.revision.spec.template.has_hook(Hook::Migrate))
+        }),
         ("slot_needed", Change::Switch(switch)) => {
             switch.slot.is_none() && workload(&|it| it.target() != 1)
         }
