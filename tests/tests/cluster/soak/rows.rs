@@ -9,9 +9,9 @@ use crate::json;
 
 pub const VOLUME: &str = "data";
 /// It goes on from the last row in the volume, and tells of each once it is written. A row's length
-/// divides a page, so a full disk takes all of it or none.
+/// divides a page, so a full disk takes all of it or none. BusyBox's `printf` would not say which.
 const WRITER: &str = r#"cd $BERTH_VOLUME_DATA; until touch rows; do sleep 0.2; done; n=$(wc -l < rows)
-    while sleep 0.2; do /bin/printf '%015d\n' $((n + 1)) >> rows && n=$((n + 1)) && echo $n >> /told; done"#;
+    while sleep 0.2; do echo $(printf %015d $((n + 1))) >> rows && n=$((n + 1)) && echo $n >> /told; done"#;
 
 pub struct Rows {
     told: PathBuf,
