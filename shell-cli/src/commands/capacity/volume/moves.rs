@@ -55,7 +55,7 @@ impl Move {
         }
         let mut volume =
             client.move_volume(&name, &MoveRequest { to: self.to, mirror: self.mirror }).await?;
-        name_companions(client, &volume).await?;
+        name_companions(client, &volume).await.map_err(Failure::after_commit)?;
         if !self.wait.detach {
             volume = follow(client, volume, self.wait.timeout).await?;
         }

@@ -93,7 +93,7 @@ pub(crate) async fn run(command: Command, global: &Global) -> Result<(), Failure
                 moves::move_all_off(&mut client, &node, wait.timeout).await?;
             }
             let mut detail = client.drain(&node).await?;
-            name_volumes(&mut client, &detail.node.name).await?;
+            name_volumes(&mut client, &detail.node.name).await.map_err(Failure::after_commit)?;
             if !wait.detach {
                 let fetch = async |seen: Option<(&str, Duration)>| client.node(&node, seen).await;
                 detail = wait.until_answer(fetch, progress).await?;
