@@ -193,6 +193,10 @@ impl Director {
         let majority = &voters[..voters.len() / 2 + 1];
         // A witness passes nothing on, so a server that reaches only that has no way to a leader which is not healed.
         let growing = growing || majority.iter().any(|&it| world.is_witness(it));
+        // A server that is behind can catch up only from a sound one.
+        let disks = || majority.iter().map(|&it| &world.machines[it].disk);
+        let is_stranded = |behind| disks().any(|disk| disk.has_only_garbled_for(behind));
+        let growing = growing || (world.garbled && disks().any(is_stranded));
         let healed = (0..world.machines.len()).filter(|machine| match voters.contains(machine) {
             _ if growing && *machine < servers => true,
             true => majority.contains(machine),

@@ -229,16 +229,24 @@ impl<M: Machine> Consensus<M> {
     /// It hands over instead of stepping down, since its log may be the longest, and then no other
     /// voter could be elected.
     fn yield_to_the_majority(&mut self, now: Instant, out: &mut impl Output) {
-        let Some(&(index, _)) = self.comparer.digests.get(&self.id()) else { return };
-        let Some(sound) = self.majority_digest(index) else { return };
-        let is_sound = |&voter: &NodeId| self.digest_of(voter, index) == Some(sound);
-        let heirs = self.state.servers(RaftRole::Voter).filter(is_sound);
-        let heirs = heirs.filter(|&voter| self.is_in_touch(voter, now));
-        let heir = heirs.min_by_key(|&voter| self.state.is_witness(voter));
-        if let (Some(heir), None) = (heir, self.raw.raft.lead_transferee) {
-            out.mark(Mark::HandedOverForOutvotedState);
-            self.raw.transfer_leader(heir.0);
+        if self.raw.raft.lead_transferee.is_some() {
+            return;
         }
+        let heir = self.sound_voter(now).map(|heir| self.raw.transfer_leader(heir.0));
+        // The majority that outvoted it may not have met since, and any other voter is a better leader.
+        if heir.is_some() || self.hand_over(now) {
+            out.mark(Mark::HandedOverForOutvotedState);
+        }
+    }
+
+    /// One that is in touch, and was of the majority in this server's last comparison.
+    fn sound_voter(&self, now: Instant) -> Option<NodeId> {
+        let &(index, _) = self.comparer.digests.get(&self.id())?;
+        let sound = self.majority_digest(index)?;
+        let is_sound = |&voter: &NodeId| self.digest_of(voter, index) == Some(sound);
+        let voters = self.state.servers(RaftRole::Voter).filter(is_sound);
+        let voters = voters.filter(|&voter| self.is_in_touch(voter, now));
+        voters.min_by_key(|&voter| self.state.is_witness(voter))
     }
 
     /// Whether the last comparison went against this voter, which would only hand the lead back.

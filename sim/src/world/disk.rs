@@ -4,7 +4,8 @@ use std::hash::Hasher;
 
 use berth_core::Input;
 use berth_core::consensus::{Stored, Write};
-use berth_core::testing::garble;
+use berth_core::rules::snapshot;
+use berth_core::testing::{garble, is_garbled};
 
 use super::{Sighting, World, WorldMark};
 
@@ -79,6 +80,13 @@ impl Disk {
         let snapshot = &mut self.contents.stored.snapshot;
         *snapshot = snapshot.as_deref().map(garble);
         snapshot.is_some()
+    }
+
+    /// Whether all that this disk has of some entries that the other lacks is a garbled snapshot.
+    pub fn has_only_garbled_for(&self, other: &Self) -> bool {
+        let state = || snapshot::decode(self.contents.stored.snapshot.as_ref()?).ok();
+        other.commit_index() < self.contents.snapshot_index
+            && state().is_some_and(|state| is_garbled(&state))
     }
 
     pub fn is_lost(&self) -> bool {
