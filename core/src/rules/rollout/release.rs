@@ -32,9 +32,12 @@ pub(crate) fn release(
     let changed = || admitted.iter().filter(|it| it.verdict != Revised::Unchanged);
     let members =
         admitted.iter().filter(|it| it.verdict != Revised::Unchanged || open.contains_key(&it.id));
-    let members = Vec::from_iter(
-        members.map(|it| (it, open.get(&it.id).map_or_else(|| before(state, it), |it| it.before))),
-    );
+    let before = |it: &Admitted| match open.get(&it.id).map(|open| open.before) {
+        // Nothing had worked before the open release, but its own revision may have since.
+        Some(Before::Unproven) if it.verdict != Revised::Unchanged => before(state, it),
+        earlier => earlier.unwrap_or_else(|| before(state, it)),
+    };
+    let members = Vec::from_iter(members.map(|it| (it, before(it))));
     // A file that is wholly new has nothing to go back to.
     if members.len() > 1 && members.iter().any(|(_, it)| matches!(it, Before::Revision(_))) {
         for (&Admitted { id, orchestration, .. }, before) in members {
