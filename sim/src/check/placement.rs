@@ -26,7 +26,7 @@ pub(super) fn suits(state: &State, machine: &Machine, spec: &Spec) -> bool {
         && suits_without_data(state, machine, spec)
 }
 
-fn suits_without_data(state: &State, machine: &Machine, spec: &Spec) -> bool {
+pub(super) fn suits_without_data(state: &State, machine: &Machine, spec: &Spec) -> bool {
     let mut volumes =
         spec.template.volumes.iter().map(|used| state.volumes.named(&full_name(&used.name)));
     machine.roles.worker

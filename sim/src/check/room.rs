@@ -5,7 +5,7 @@ use berth_core::model::{Name, NodeId};
 use berth_core::state::{Instance, State};
 
 use super::ledger::{Count, Size, recount};
-use super::placement::{gpu_suits, must_stay_apart, suits};
+use super::placement::{gpu_suits, must_stay_apart, suits, suits_without_data};
 use crate::world::{Machine, World};
 
 /// Whether the instance has room on some healed node that `wanted` lets through.
@@ -92,10 +92,13 @@ fn likes_neighbours(state: &State, node: NodeId, spec: &Spec, instance: &Instanc
         && !neighbours.iter().any(|(other, _)| must_stay_apart(spec, other))
 }
 
-/// Whether an instance that is on this machine may stay.
+/// Whether an instance that is on this machine may stay. One that keeps no data of an image need not
+/// follow that of another revision.
 pub(super) fn may_keep(world: &World, index: usize, spec: &Spec) -> bool {
     let machine = &world.machines[index];
+    let keeps_none = world.written(spec).resources.values().all(|it| !it.image_volume);
+    let rule = if keeps_none { suits_without_data } else { suits };
     world.faults.is_healed(index)
         && world.member(machine).is_some_and(|member| !member.drained)
-        && suits(&world.committed, machine, spec)
+        && rule(&world.committed, machine, spec)
 }

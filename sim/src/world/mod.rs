@@ -169,11 +169,13 @@ pub(crate) struct Machine {
     saved_routes: Option<(NodeId, RouteTable)>,
     last_port: u16,
     power_cuts: u32,
+    /// Its node has ended in a shutdown, and the rest of it is about to.
+    awaits_reboot: bool,
 }
 
 impl Machine {
     pub fn is_shutting_down(&self) -> bool {
-        self.node.as_ref().is_some_and(|node| node.shutting_down.is_some())
+        self.awaits_reboot || self.node.as_ref().is_some_and(|node| node.shutting_down.is_some())
     }
 }
 
@@ -221,6 +223,7 @@ impl World {
                 saved_routes: None,
                 last_port: 1024,
                 power_cuts: 0,
+                awaits_reboot: false,
             };
             checkers.retain(|(rule, _)| scenario.judges(*rule));
             Mutex::new(Self {

@@ -123,6 +123,7 @@ impl World {
             self.disconnect(machine, node.pid);
             // A shutdown goes on once the node has ended, whether or not it was done.
             if node.shutting_down.is_some() {
+                self.machines[machine].awaits_reboot = true;
                 self.after(Duration::ZERO, move |world| world.reboot(machine));
             }
         }

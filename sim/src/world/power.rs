@@ -83,6 +83,7 @@ impl World {
     }
 
     pub(super) fn reboot(&mut self, machine: usize) {
+        self.machines[machine].awaits_reboot = false;
         self.trace.mark(WorldMark::MachineRebooted);
         self.restart_machine(machine, "a reboot");
     }
