@@ -87,7 +87,11 @@ fn tests(workspace: &Workspace) -> Result<()> {
         anyhow::Ok(cargo)
     };
     test("--no-run")?.run()?;
-    let released = upgrade::released_binary(workspace, &upgrade::Args::default())?;
+    // The lab's image mostly waits for its packages.
+    let (_, released) = together(
+        || lab::image(workspace),
+        || upgrade::released_binary(workspace, &upgrade::Args::default()),
+    )?;
 
     // The sweep has what the tests leave of the cores. They have built the simulator, and a release
     // build would cost more than it saves.
@@ -101,18 +105,23 @@ fn tests(workspace: &Workspace) -> Result<()> {
     let soak = test(&format!("--test cluster -- --ignored {SOAK}"))?;
     let soak = Background::start(workspace, "soak", soak)?;
 
-    // The lab's image mostly waits for its packages.
-    thread::scope(|scope| {
-        let image = scope.spawn(|| lab::image(workspace));
-        test("")?.run()?;
-        image.join().expect("it does not panic").map(drop)
-    })?;
-    test(&format!("-- --ignored --skip {SOAK} --skip {} --skip {}", upgrade::FILTER, lab::FILTER))?
-        .run()?;
-    upgrade::test(workspace, &released)?;
-    lab::test(workspace, &released, lab::SHORT, false)?;
+    // An emulated guest has one core, and these tests leave about as much.
+    together(|| lab::test(workspace, &released, lab::SHORT, false), || test("")?.run())?;
+    let mut privileged = test(&format!("-- --ignored --skip {SOAK} --skip {}", lab::FILTER))?;
+    privileged.env(upgrade::RELEASED, &released).run()?;
     let (soaked, swept) = (soak.finish(), sweep.finish());
     soaked.and(swept)
+}
+
+/// Returns once both have ended.
+fn together<A: Send, B>(
+    first: impl FnOnce() -> Result<A> + Send,
+    second: impl FnOnce() -> Result<B>,
+) -> Result<(A, B)> {
+    thread::scope(|scope| {
+        let (first, second) = (scope.spawn(first), second());
+        Ok((first.join().expect("it does not panic")?, second?))
+    })
 }
 
 impl Background {
