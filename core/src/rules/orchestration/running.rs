@@ -95,7 +95,9 @@ pub(super) fn await_running(
     if in_turns && done > orchestration.done {
         return Next::Act(Act::Extend(done));
     }
-    Next::Wait(Advancement { done, total, awaited, until: earliest([proving, canaries]) })
+    // Canaries that have passed may still wait for a parent.
+    let until = earliest([proving, canaries.filter(|&at| at > now)]);
+    Next::Wait(Advancement { done, total, awaited, until })
 }
 
 /// The failure that says most about why the slot is not up.
