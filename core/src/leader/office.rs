@@ -119,6 +119,8 @@ impl Office {
             }
             ToLeader::Report(node, _) if self.future.is_removed(node) => {}
             ToLeader::Change(..) | ToLeader::Report(..) if backlog >= MAX_UNAPPLIED => {}
+            // Its server may have applied the raise of the floor already, and will send it again.
+            ToLeader::Change(..) if self.floor < self.future.level() => {}
             ToLeader::Change(origin, ..) if self.future.requests.recall(origin).is_some() => {
                 out.mark(Mark::DuplicateRequestDropped);
             }
