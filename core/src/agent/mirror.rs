@@ -230,7 +230,7 @@ fn next_step(duty: &MirrorDuty, demand: Demand, sight: MirrorSight) -> Option<St
         (_, Link::Off) if duty.setup.other.is_some() => {
             let awaits_leave = duty.leads && duty.standing == Standing::InStep;
             // DRBD would mend a copy whose disk has failed from the other, however old that is.
-            let is_spoilt = duty.leads && is_alone && sight.disk == Disk::Partial;
+            let is_spoilt = duty.leads && sight.disk == Disk::Partial;
             (!awaits_leave && !is_spoilt)
                 .then_some(Step::Connect { discards: !duty.leads && is_alone })?
         }
