@@ -33,7 +33,10 @@ impl Checker for Expiry {
         {
             return Ok(());
         }
-        for machine in world.machines.iter().filter(|machine| machine.node.is_none()) {
+        for (index, machine) in world.machines.iter().enumerate() {
+            if machine.node.is_some() || world.has_renewal_on_the_way(index) {
+                continue;
+            }
             let Some(lease @ (id, length)) = live_lease(world, machine) else { continue };
             let since = earlier.get(&lease).copied().unwrap_or(world.now);
             self.silent.insert(lease, since);

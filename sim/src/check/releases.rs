@@ -4,7 +4,7 @@
 
 use berth_core::model::spec::Group;
 use berth_core::model::{FullName, OrchestrationId, Version, WorkloadId};
-use berth_core::state::{Cause, Ending, Goal, State, Verdict, Workload};
+use berth_core::state::{Cause, Ending, Goal, Run, State, Verdict, Workload};
 use berth_core::wire::Change;
 use std::collections::BTreeMap;
 
@@ -58,8 +58,13 @@ impl Checker for Releases {
             self.0.iter().filter(|it| it.version == own.version && it.is_new_code).map(workload)
         {
             let table = &world.written(job.spec()).table;
-            let mut runs =
-                job.monitor.runs.iter().filter(|run| run.revision == job.revision.number);
+            // A job whose run was given up before it began stands as its last run of that code left it.
+            let is_of_this_code = |run: &&Run| {
+                let mut ran = job.revisions().filter(|it| it.number == run.revision);
+                job.goal().is_none() && ran.any(|it| it.spec.template == job.spec().template)
+            };
+            let runs = job.monitor.runs.iter().filter(|run| run.revision == job.revision.number);
+            let mut runs = runs.chain(job.monitor.runs.last().filter(is_of_this_code));
             require!(
                 table.runs_for.is_none()
                     || table.schedule.is_some()

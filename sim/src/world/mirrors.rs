@@ -261,10 +261,14 @@ impl World {
                 }
                 self.pass_writes(place);
             }
-            (MirrorStep::Close, Some(device)) if device.is_held || !device.waiting.is_empty() => {
+            (MirrorStep::Close, Some(device))
+                if device.is_held || !(device.waiting.is_empty() || device.has_failed) =>
+            {
                 return Err("its writes are held");
             }
             (MirrorStep::Close, Some(device)) => {
+                // Writes that have no disk to go to end in errors.
+                device.waiting.clear();
                 (device.is_writable, device.is_mounted) = (false, false)
             }
             (MirrorStep::Grow { .. }, _) => {

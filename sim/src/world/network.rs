@@ -19,6 +19,8 @@ pub(super) struct Network {
     last_arrival: Vec<Vec<[Duration; 2]>>,
     /// When a chunk of a snapshot was last sent while nothing had committed since the last fault.
     awaited_chunk: Duration,
+    /// When the last renewal that was much delayed arrives, by sender.
+    late_renewal: Vec<Duration>,
 }
 
 impl Network {
@@ -26,6 +28,7 @@ impl Network {
         Self {
             last_arrival: vec![vec![[Duration::ZERO; 2]; machines]; machines],
             awaited_chunk: Duration::ZERO,
+            late_renewal: vec![Duration::ZERO; machines],
         }
     }
 }
@@ -35,6 +38,14 @@ impl World {
     /// snapshot first, and one in small chunks takes the longer the larger the state is.
     pub(crate) fn recovered_by(&self, since: Duration) -> Duration {
         since.max(self.network.awaited_chunk) + RECOVERY
+    }
+
+    /// Whether the machine's node may yet be heard, in a renewal that it or a server sent long ago.
+    pub(crate) fn has_renewal_on_the_way(&self, machine: usize) -> bool {
+        let mut late = self.network.late_renewal.iter().enumerate();
+        late.any(|(from, &due)| {
+            self.now <= due && (from == machine || self.machines[from].roles.server)
+        })
     }
 
     pub(super) fn transmit(&mut self, from: usize, to: NodeId, mut message: Message) {
@@ -63,7 +74,6 @@ impl World {
         if is_chunk && self.faults.servers_calm_since > Some(self.committed_at) {
             self.network.awaited_chunk = self.now;
         }
-        let peer = self.peer(from);
 
         let due = self.now + self.up_to(self.scenario.cluster.latency.0) + link.delay;
         let last = &mut self.network.last_arrival[from][to][message.lane() as usize];
@@ -75,14 +85,14 @@ impl World {
         if self.chance(link.duplicate_percent) {
             self.trace.mark(WorldMark::MessageDuplicated);
             let late = self.up_to(link.reorder.max(STRAGGLER));
-            self.deliver(to, due + late, Input::Peer { from: peer, message: message.clone() });
+            self.deliver(from, to, due + late, message.clone());
         }
         if !link.reorder.is_zero() {
             // Most messages are a little late, and a few very late.
             let most = if self.chance(10) { link.reorder } else { link.reorder / 20 };
             due += self.up_to(most);
         }
-        self.deliver(to, due, Input::Peer { from: peer, message });
+        self.deliver(from, to, due, message);
     }
 
     pub(super) fn expel(&mut self, from: usize, node: NodeId) {
@@ -100,7 +110,11 @@ impl World {
         Peer { id: machine.id.expect("it runs"), is_server: machine.roles.server }
     }
 
-    fn deliver(&mut self, to: usize, due: Duration, input: Input) {
+    fn deliver(&mut self, from: usize, to: usize, due: Duration, message: Message) {
+        if message.kind() == MessageKind::Renewal && due > self.now + STRAGGLER {
+            self.network.late_renewal[from] = self.network.late_renewal[from].max(due);
+        }
+        let input = Input::Peer { from: self.peer(from), message };
         match due - self.now {
             delay if delay <= STRAGGLER => self.tell_node(to, due, input),
             delay => {
