@@ -178,7 +178,7 @@ impl MirrorRunner {
         let fault = match sight.disk {
             Disk::Missing if duty.leads => Some("its files are missing"),
             Disk::Failed => Some("its disk has failed"),
-            Disk::Partial if duty.leads && sight.link == Link::Off => {
+            Disk::Partial if may_be_newest(duty) && sight.link == Link::Off => {
                 Some("DRBD has found it inconsistent")
             }
             Disk::Outdated if duty.leads && !duty.is_forced => Some("DRBD has found it outdated"),
@@ -196,6 +196,11 @@ impl MirrorRunner {
             VolumeNews::Remark(remark)
         })
     }
+}
+
+/// After a restore, either copy may have gone on alone since the backup.
+fn may_be_newest(duty: &MirrorDuty) -> bool {
+    duty.leads || duty.standing == Standing::Doubted
 }
 
 fn next_step(duty: &MirrorDuty, demand: Demand, sight: MirrorSight) -> Option<Step> {
@@ -230,7 +235,7 @@ fn next_step(duty: &MirrorDuty, demand: Demand, sight: MirrorSight) -> Option<St
         (_, Link::Off) if duty.setup.other.is_some() => {
             let awaits_leave = duty.leads && duty.standing == Standing::InStep;
             // DRBD would mend a copy whose disk has failed from the other, however old that is.
-            let is_spoilt = duty.leads && sight.disk == Disk::Partial;
+            let is_spoilt = may_be_newest(duty) && sight.disk == Disk::Partial;
             (!awaits_leave && !is_spoilt)
                 .then_some(Step::Connect { discards: !duty.leads && is_alone })?
         }

@@ -71,7 +71,7 @@ pub(super) fn have_settled(world: &World) -> Judgement {
         let is_due = match (standing, first, second) {
             _ if volume.nodes.iter().any(|&node| state.is_removed(node)) => false,
             (Some(Standing::Doubted), Some(first), Some(second)) => {
-                first.is_good() && !first.has_split_from(second)
+                first.is_good() && second.is_whole() && !first.has_split_from(second)
             }
             (Some(Standing::Doubted), ..) => false,
             _ => can_open(world, volume, volume.nodes[0]),
