@@ -14,9 +14,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_api::client::write_private;
 use berth_base::identity::keys::{NODE_KEY_FILE, load, spell};
 use berth_base::identity::{Lineage, OwnKeys, hex, sha256};
-use berth_core::model::{Directory, Name, NodeId, NodeName, Release, Roles, Trust, Version};
+use berth_core::model::{Directory, Name, NodeId, NodeName, Plain, Release, Roles, Trust, Version};
 use berth_core::state::Mode;
 use rustix::fs::{FsWord, statfs};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::bad_options::BadOptions;
@@ -184,7 +185,7 @@ impl DataDir {
             readable
                 .with_context(|| format!("cannot use the directory {}", self.path.display()))?;
         }
-        let membership = load(&self.path.join(MEMBER_FILE)).map_err(with_remedy)?;
+        let membership = self.load_and_mend(MEMBER_FILE).map_err(with_remedy)?;
         self.remove(PENDING_KEY_FILE)?;
         Ok(Some(membership))
     }
@@ -283,7 +284,7 @@ impl DataDir {
             certificate_seconds,
             witnesses,
             trust,
-        } = load(&self.path.join(SERVERS_FILE))?;
+        } = self.load_and_mend(SERVERS_FILE)?;
         let servers = servers.into_iter().collect();
         let certificate_lifetime = Duration::from_secs(certificate_seconds);
         Ok(Directory { version, servers, last_node, floor, certificate_lifetime, witnesses, trust })
@@ -313,6 +314,23 @@ impl DataDir {
                 trust,
             },
         )
+    }
+
+    pub fn keys(&self) -> anyhow::Result<OwnKeys> {
+        self.load_and_mend(NODE_KEY_FILE).map_err(with_remedy)
+    }
+
+    /// Loads a file, and writes it anew unless it is spelled as it would be saved. One that has no
+    /// checksum, from level 1 or by damage to that line, would show no later damage.
+    fn load_and_mend<T: Serialize + DeserializeOwned>(&self, file: &str) -> anyhow::Result<T> {
+        let path = self.path.join(file);
+        let value = load(&path)?;
+        let text = spell(&value)?;
+        if !fs::read(&path).is_ok_and(|found| *Plain::new(found) == text.as_bytes()) {
+            // A full disk is no reason to let the lease run out.
+            self.write(file, &text).ok();
+        }
+        Ok(value)
     }
 
     pub fn has(&self, file: &str) -> anyhow::Result<bool> {

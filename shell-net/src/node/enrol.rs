@@ -93,7 +93,7 @@ pub(super) async fn enrol(options: &Options) -> anyhow::Result<Enrolled> {
             }
         }
     };
-    let keys = OwnKeys::of(&dir.path).map_err(with_remedy)?;
+    let keys = dir.keys()?;
     let directory = directory_of(&dir, &member)?;
     let identity = identity(&dir, &member, &keys, &directory).map_err(with_remedy)?;
     // A directory that has lost its `servers.toml` knows no floor.

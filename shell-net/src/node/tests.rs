@@ -4,6 +4,7 @@ use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_base::identity::{hash_token, random};
 use berth_core::model::{FOUNDER, Roles, Settings};
 use berth_core::wire::{Reply, Request};
@@ -55,6 +56,20 @@ async fn a_founders_secrets_are_private_and_a_second_init_resumes() {
     let ca = first.member.ca.clone();
     drop(first);
     assert_eq!(enrol(&init(dir.path())).await.unwrap().member.ca, ca);
+}
+
+#[tokio::test]
+async fn a_key_that_lost_its_checksum_gets_one_and_later_damage_is_refused() {
+    let dir = founded().await.0;
+    let path = dir.path().join("node.key");
+    let edit = |from: &str, to: &str| {
+        fs::write(&path, fs::read_to_string(&path).unwrap().replace(from, to)).unwrap()
+    };
+    edit("# checksum", "# checksul");
+    let keys = enrol(&resume(dir.path())).await.unwrap().keys;
+    let [sealing, other] = [keys.sealing, keys.census].map(|it| BASE64_STANDARD.encode(it.0));
+    edit(&sealing, &other);
+    assert!(refusal(resume(dir.path())).await.contains("node.key is damaged"));
 }
 
 #[tokio::test]
