@@ -178,27 +178,11 @@ impl Director {
         let voters = voters(&world.committed);
         let mut voters: Vec<_> = voters.into_iter().filter_map(|id| world.machine_of(id)).collect();
         voters.shuffle(&mut world.rng);
-        // A server counts votes by the promotions that it knows to have committed. Until all know
-        // the last, no smaller set is surely a majority.
-        let servers = world.scenario.cluster.servers;
-        let behind = |machine: &Machine| machine.disk.commit_index() < world.last_promotion.0;
-        let growing = (voters.len() + 1) | 1
-            <= servers.min(world.scenario.cluster.max_voters.into())
-            || world.machines[..servers].iter().any(behind)
-            || world.departures > 0
-            // A server without a store is mended only once every other voter is in touch.
-            || world.machines.iter().any(|machine| machine.disk.is_lost())
-            // A disputed server passes nothing on, and a voter that hears the leader asks it for nothing.
-            || (world.garbled && world.faults.has_one_way_cut());
         let majority = &voters[..voters.len() / 2 + 1];
-        // A witness passes nothing on, so a server that reaches only that has no way to a leader which is not healed.
-        let growing = growing || majority.iter().any(|&it| world.is_witness(it));
-        // A server that is behind can catch up only from a sound one.
-        let disks = || majority.iter().map(|&it| &world.machines[it].disk);
-        let is_stranded = |behind| disks().any(|disk| disk.has_only_garbled_for(behind));
-        let growing = growing || (world.garbled && disks().any(is_stranded));
+        let servers = world.scenario.cluster.servers;
+        let needs_all = !is_enough(world, majority, voters.len());
         let healed = (0..world.machines.len()).filter(|machine| match voters.contains(machine) {
-            _ if growing && *machine < servers => true,
+            _ if needs_all && *machine < servers => true,
             true => majority.contains(machine),
             // A learner may take the place of a voter that is dead.
             false => *machine < servers || world.rng.random(),
@@ -293,4 +277,26 @@ impl Director {
         world.read_time();
         world
     }
+}
+
+/// Whether a cluster with this many voters must go on when only `majority` of them are healed.
+fn is_enough(world: &World, majority: &[usize], voters: usize) -> bool {
+    let cluster = &world.scenario.cluster;
+    // A server counts votes by the promotions that it knows to have committed. Until all know the
+    // last, no smaller set is surely a majority.
+    let is_behind = |machine: &Machine| machine.disk.commit_index() < world.last_promotion.0;
+    let voters_change = (voters + 1) | 1 <= cluster.servers.min(cluster.max_voters.into())
+        || world.machines[..cluster.servers].iter().any(is_behind)
+        || world.departures > 0;
+    // A server without a store is mended only once every other voter is in touch.
+    let lacks_store = world.machines.iter().any(|machine| machine.disk.is_lost());
+    // A witness passes nothing on, so a server that reaches only that has no way to a leader which
+    // is not healed.
+    let has_witness = majority.iter().any(|&it| world.is_witness(it));
+    // A server that is behind can catch up only from a sound one. A disputed server passes nothing
+    // on, and a voter that hears the leader asks it for nothing.
+    let disks = || majority.iter().map(|&it| &world.machines[it].disk);
+    let is_stranded = |behind| disks().any(|disk| disk.has_only_garbled_for(behind));
+    let is_disputed = world.garbled && (world.faults.has_one_way_cut() || disks().any(is_stranded));
+    !(voters_change || lacks_store || has_witness || is_disputed)
 }

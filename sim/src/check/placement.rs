@@ -99,8 +99,8 @@ impl Checker for Constraints {
             // A later revision's data is nothing to an instance that keeps none, and restarts in place.
             let latest = world.committed.workloads.get(tree.revision.workload).map(|it| it.spec());
             let is_outdated = latest.is_some_and(|it| it.template != spec.template);
-            let keeps_none = tree.written.resources.values().all(|it| !it.image_volume);
-            let rule = if is_outdated && keeps_none { suits_without_data } else { suits };
+            let follows_data = !is_outdated || tree.written.keeps_image_data();
+            let rule = if follows_data { suits } else { suits_without_data };
             // Nor is its successor's data anything to one that began at level 1, and has no volume.
             let is_of_level_one = || {
                 let was_level_1 = world.scenario.nodes.values().any(|node| node.level == 1);

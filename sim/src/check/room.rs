@@ -96,8 +96,7 @@ fn likes_neighbours(state: &State, node: NodeId, spec: &Spec, instance: &Instanc
 /// follow that of another revision.
 pub(super) fn may_keep(world: &World, index: usize, spec: &Spec) -> bool {
     let machine = &world.machines[index];
-    let keeps_none = world.written(spec).resources.values().all(|it| !it.image_volume);
-    let rule = if keeps_none { suits_without_data } else { suits };
+    let rule = if world.written(spec).keeps_image_data() { suits } else { suits_without_data };
     world.faults.is_healed(index)
         && world.member(machine).is_some_and(|member| !member.drained)
         && rule(&world.committed, machine, spec)

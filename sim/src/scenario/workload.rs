@@ -266,6 +266,12 @@ pub(crate) struct Written {
     pub spec: Spec,
 }
 
+impl Written {
+    pub(crate) fn keeps_image_data(&self) -> bool {
+        self.resources.values().any(|it| it.image_volume)
+    }
+}
+
 impl Scenario {
     pub(crate) fn written(&self) -> impl Iterator<Item = (String, Written)> {
         self.workloads.iter().flat_map(|(name, table)| {

@@ -173,7 +173,11 @@ fn due(state: &State, workload: &Workload, now: ClusterTime) -> Result<Due, Opti
             );
             Ok(Due::Act(Act::Fail(reason, blame_for(state, workload, &wait.awaited))))
         }
-        Next::Wait(wait) => Err(earliest([breach_at, wait.until, Some(orchestration.deadline)])),
+        Next::Wait(wait) => {
+            // Once its time has passed, it waits for something else.
+            let until = wait.until.filter(|&at| at > now);
+            Err(earliest([breach_at, until, Some(orchestration.deadline)]))
+        }
     }
 }
 

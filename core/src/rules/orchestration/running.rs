@@ -95,9 +95,7 @@ pub(super) fn await_running(
     if in_turns && done > orchestration.done {
         return Next::Act(Act::Extend(done));
     }
-    // Canaries that have passed may still wait for a parent.
-    let until = earliest([proving, canaries.filter(|&at| at > now)]);
-    Next::Wait(Advancement { done, total, awaited, until })
+    Next::Wait(Advancement { done, total, awaited, until: earliest([proving, canaries]) })
 }
 
 /// The failure that says most about why the slot is not up.
