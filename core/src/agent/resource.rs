@@ -324,6 +324,10 @@ impl ResourceRunner {
                 Stage::Failed(FailedAt::Running)
             }
             Exit::Fenced if self.has_been_up => Stage::Halted,
+            // An earlier agent may have found it ending, and a freeze holds off that restart too.
+            Exit::Interrupted if duty.frozen && self.has_been_up && !duty.is_role => {
+                Stage::Resting(site.host.now)
+            }
             Exit::Fenced | Exit::Interrupted => Stage::Down,
             Exit::NotStarted(_) | Exit::Unhealthy(_) if !self.has_been_up => {
                 Stage::Failed(FailedAt::Starting)

@@ -43,7 +43,9 @@ struct Attempt {
     /// When the job that is under way was sent.
     sent: Option<Instant>,
     due: Instant,
-    looks: u32,
+    /// How many looks have had an answer, and how many have failed. Each kind backs off by itself,
+    /// so an order goes on briskly once the authority is back.
+    looks: [u32; 2],
     has_asked: bool,
 }
 
@@ -154,11 +156,11 @@ impl Certifier {
         if let Some(attempt) = attempt.filter(|it| (it.id, it.sent) == (id.attempt, Some(id.sent)))
         {
             // If the answer is refused, as in a rotation of the cluster key, the step is taken again.
-            (attempt.sent, attempt.due) =
-                (None, now + backoff(FIRST_LOOK, LAST_LOOK, attempt.looks));
-            attempt.looks += 1;
+            let looks = &mut attempt.looks[usize::from(matches!(answer, Answer::Failed(..)))];
+            (attempt.sent, attempt.due) = (None, now + backoff(FIRST_LOOK, LAST_LOOK, *looks));
+            *looks += 1;
             attempt.has_asked |= matches!(answer, Answer::Asked);
-            if is_open && attempt.looks > MAX_LOOKS {
+            if is_open && attempt.looks.iter().sum::<u32>() > MAX_LOOKS {
                 answer = Answer::Failed(
                     Setback::Refused,
                     "the authority left the order open".to_owned(),
@@ -174,7 +176,7 @@ impl Certifier {
         if let Some(attempt) = self.attempts.get_mut(of) {
             attempt.awaits = version;
             if has_advanced {
-                (attempt.due, attempt.looks) = (Instant::ZERO, 0);
+                (attempt.due, attempt.looks) = (Instant::ZERO, [0; 2]);
             }
         }
     }
@@ -189,7 +191,7 @@ impl Certifier {
 
 impl Attempt {
     fn new(id: Version, awaits: Version, now: Instant) -> Self {
-        Self { id, awaits, patience: None, sent: None, due: now, looks: 0, has_asked: false }
+        Self { id, awaits, patience: None, sent: None, due: now, looks: [0; 2], has_asked: false }
     }
 }
 

@@ -119,6 +119,7 @@ impl World {
         self.admit(machine, revival.server, &revival.state);
         self.observe(machine, revival.state);
         self.seal_open_secrets_again();
+        self.equip_again(machine);
         for (gone, id) in old.into_iter().chain(strangers) {
             self.departures += 1;
             self.confirm_off(gone, id, gone >= self.scenario.cluster.servers);

@@ -36,6 +36,16 @@ impl World {
         }
     }
 
+    /// Gives their fence agents to the machines that a cluster, revived on this one, knows without.
+    pub(super) fn equip_again(&mut self, revived: usize) {
+        for machine in (0..self.machines.len()).filter(|&it| it != revived) {
+            let member = self.member(&self.machines[machine]);
+            if member.is_some_and(|it| !it.removed && it.fence_agent.is_none()) {
+                self.equip(machine);
+            }
+        }
+    }
+
     pub fn can_be_fenced(&self, machine: usize) -> bool {
         let health = &self.machines[machine].health;
         !health.fence_fails && !health.fence_hangs

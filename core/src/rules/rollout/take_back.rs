@@ -21,22 +21,18 @@ pub(crate) fn take_back(
         let number = culprit.revision.number;
         state.workloads.edit_monitor(id, changes, |monitor| monitor.failed.insert(number));
     }
-    let mut refused = None;
     for going in ways_back(state, &culprit) {
         let ending = (reason.clone(), blame.clone());
-        match state
-            .atomically(changes, |state, changes| go_back(state, &culprit, &going, ending, changes))
-        {
-            Ok(()) => return,
-            Err(refusal) => refused = Some((going, refusal)),
-        }
-    }
-    match refused {
-        Some((going, refusal)) if let [(_, Before::Revision(number))] = going[..] => {
-            reason += &format!("; and it cannot go back to revision {number}: {refusal}");
-        }
-        Some((_, refusal)) => reason += &format!("; and its file cannot go back: {refusal}"),
-        None => {}
+        let tried = state.atomically(changes, |state, changes| {
+            go_back(state, &culprit, &going, ending, changes)
+        });
+        let Err(refusal) = tried else { return };
+        reason += &match going[..] {
+            [(own, Before::Revision(number))] if own == id => {
+                format!("; and it cannot go back to revision {number}: {refusal}")
+            }
+            _ => format!("; and its file cannot go back: {refusal}"),
+        };
     }
     orchestration::give_up(state, id, Verdict::Failed, Some(reason), blame, changes);
 }
@@ -67,7 +63,10 @@ fn ways_back(state: &State, culprit: &Workload) -> Vec<Vec<(WorkloadId, Before)>
     let good = culprit.monitor.good.filter(|_| culprit.goal() == Some(&Goal::RolledOut));
     let alone =
         good.map(Before::Revision).filter(|&it| can_go(culprit, it)).map(|it| (culprit.id, it));
-    [Vec::from_iter(all), Vec::from_iter(alone)].into_iter().filter(|it| !it.is_empty()).collect()
+    let ways = [Vec::from_iter(all), Vec::from_iter(alone)];
+    let mut ways = Vec::from_iter(ways.into_iter().filter(|it| !it.is_empty()));
+    ways.dedup();
+    ways
 }
 
 fn go_back(
