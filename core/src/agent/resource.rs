@@ -314,6 +314,8 @@ impl ResourceRunner {
         let is_run = duty.is_job && resource.runs_to_completion();
         let has_worked = self.has_been_up || resource.health.is_none();
         let own_exit = site.trees.exit(site.id(duty.part()));
+        // The end of a role may stop the standby's resource, which then starts again.
+        let has_role = duty.is_role || site.subject.revision.standby;
         let next = match &exit {
             Exit::Code(0) if is_run || (resource.may_finish && has_worked) => Stage::Completed,
             Exit::Absent => return Stage::Down,
@@ -325,7 +327,7 @@ impl ResourceRunner {
             }
             Exit::Fenced if self.has_been_up => Stage::Halted,
             // An earlier agent may have found it ending, and a freeze holds off that restart too.
-            Exit::Interrupted if duty.frozen && self.has_been_up && !duty.is_role => {
+            Exit::Interrupted if duty.frozen && self.has_been_up && !has_role => {
                 Stage::Resting(site.host.now)
             }
             Exit::Fenced | Exit::Interrupted => Stage::Down,
